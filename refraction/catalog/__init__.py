@@ -1,0 +1,7 @@
+"""Tools and their schemas, read from any supported format."""
+
+from refraction.catalog.catalog import Catalog
+from refraction.catalog.schema import Schema
+from refraction.catalog.tool import Tool
+
+__all__ = ["Catalog", "Schema", "Tool"]

@@ -1,0 +1,61 @@
+"""The tools that a model may call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from refraction.catalog.index import Index
+from refraction.catalog.loader import load_sources
+from refraction.catalog.tool import Tool
+from refraction.model.policy import Mapping
+
+
+class Catalog:
+    """Tools by name. It is immutable, picklable and safe to share between threads. Build one with `load`."""
+
+    def __init__(self, tools: Iterable[Tool], mappings: Iterable[Mapping] = (), warnings: Iterable[str] = ()) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._mappings = tuple(mappings)
+        self._warnings = tuple(warnings)
+
+    @classmethod
+    def load(cls, source: Any) -> Catalog:
+        """Read a path or parsed specifications. Raises `CatalogError` if that gives no catalog."""
+        return source if isinstance(source, Catalog) else cls(*load_sources(source))
+
+    @property
+    def mappings(self) -> tuple[Mapping, ...]:
+        """The mappings that the source itself declares."""
+        return self._mappings
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was left out while loading, and why."""
+        return self._warnings
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(tuple(self))
+
+    def get(self, name: str) -> Tool | None:
+        return self._tools.get(name)
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Catalog, (tuple(self), self._mappings, self._warnings)
+
+    def __repr__(self) -> str:
+        return f"<Catalog of {len(self)} tools>"

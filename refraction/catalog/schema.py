@@ -1,0 +1,203 @@
+"""A normalised JSON Schema, with the questions that checking and repair put to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import jsonschema_rs
+
+from refraction.model.names import text_stems
+from refraction.model.values import Json, type_name
+
+DEFS = "#/$defs/"
+_COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
+_MAX_BRANCHES = 64
+
+
+class Schema:
+    """One node of a draft 2020-12 schema, whose every `$ref` is `#/$defs/NAME` with NAME in `defs`.
+
+    Children are wrapped on first use, so a recursive schema is safe. Nothing is ever changed but those caches.
+    """
+
+    def __init__(self, node: Json, defs: dict[str, Json] | None = None) -> None:
+        self.node: dict[str, Json] = node if isinstance(node, dict) else {} if node else {"not": {}}
+        self.defs = {} if defs is None else defs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.node, self.defs)  # compiled validators do not pickle
+
+    def __repr__(self) -> str:
+        return f"Schema({self.node!r})"
+
+    def accepts(self, value: Json) -> bool:
+        return self.validator.is_valid(value)
+
+    @cached_property
+    def validator(self) -> jsonschema_rs.Draft202012Validator:
+        """Raises `ValueError` if the schema is malformed."""
+        return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=False, offline=True)
+
+    @cached_property
+    def format_validator(self) -> jsonschema_rs.Draft202012Validator | None:
+        """A validator that also asserts `format`, if the schema has one anywhere."""
+        if not any(isinstance(node.get("format"), str) for node in _objects(self.standalone)):
+            return None
+        return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=True, offline=True)
+
+    @cached_property
+    def standalone(self) -> dict[str, Json]:
+        """The schema with just the definitions that it reaches."""
+        reached: dict[str, Json] = {}
+        waiting = [self.node] if self.defs else []
+        while waiting:
+            for node in _objects(waiting.pop()):
+                name = _target(node)
+                if name in self.defs and name not in reached:
+                    reached[name] = self.defs[name]
+                    waiting.append(reached[name])
+        return {**self.node, "$defs": reached} if reached else self.node
+
+    @cached_property
+    def branches(self) -> tuple[Schema, ...]:
+        """The alternatives of a union, each with `$ref` and `allOf` merged in.
+
+        They guide repair only: `accepts` always has the last word.
+        """
+        if _COMBINERS.isdisjoint(self.node):
+            return (self,)
+        return tuple(Schema(node, self.defs) for node in _flatten(self.node, self.defs, ()))
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        """The JSON types that it allows. Empty if it does not say."""
+        found: set[str] = set()
+        for branch in self.branches:
+            node = branch.node
+            if "type" in node:
+                found.update([node["type"]] if isinstance(node["type"], str) else node["type"])
+            elif branch.choices:
+                found.update(filter(None, map(type_name, branch.choices)))
+            elif "properties" in node or "items" in node:
+                found.add("object" if "properties" in node else "array")
+            else:
+                return frozenset()
+        return frozenset(found)
+
+    @cached_property
+    def choices(self) -> tuple[Json, ...]:
+        """The values that its `enum` or `const` lists."""
+        nodes = [branch.node for branch in self.branches]
+        return tuple(value for node in nodes for value in ([node["const"]] if "const" in node else node.get("enum", ())))
+
+    @cached_property
+    def properties(self) -> dict[str, Schema]:
+        """The properties that any branch declares, in their order."""
+        found: dict[str, list[Json]] = {}
+        for branch in self.branches:
+            for name, node in branch.node.get("properties", {}).items():
+                if node not in found.setdefault(name, []):
+                    found[name].append(node)
+        return {name: self._any_of(nodes) for name, nodes in found.items()}
+
+    @cached_property
+    def required(self) -> tuple[str, ...]:
+        """The properties that every branch requires."""
+        first, *others = [branch.node.get("required", ()) for branch in self.branches]
+        return tuple(name for name in first if all(name in other for other in others))
+
+    @cached_property
+    def items(self) -> Schema | None:
+        nodes = [branch.node["items"] for branch in self.branches if "items" in branch.node]
+        return self._any_of(nodes) if nodes else None
+
+    @cached_property
+    def extras(self) -> Schema | None:
+        """What an undeclared property must fit, if the schema explicitly allows such properties."""
+        nodes = [
+            node
+            for branch in self.branches
+            for node in (
+                branch.node.get("additionalProperties", False),
+                branch.node.get("unevaluatedProperties", False),
+                *branch.node.get("patternProperties", {}).values(),
+            )
+            if node is not False
+        ]
+        return self._any_of(nodes) if nodes else None
+
+    @cached_property
+    def defaults(self) -> tuple[Json, ...]:
+        """The declared default, as a tuple of one or none, since null is a default too."""
+        return self._declared("default")
+
+    @cached_property
+    def description(self) -> str:
+        return "".join(map(str, self._declared("description")))
+
+    @cached_property
+    def description_stems(self) -> frozenset[str]:
+        return text_stems(self.description)
+
+    def _declared(self, keyword: str) -> tuple[Json, ...]:
+        return tuple(schema.node[keyword] for schema in (self, *self.branches) if keyword in schema.node)[:1]
+
+    def _any_of(self, nodes: list[Json]) -> Schema:
+        return Schema(nodes[0] if len(nodes) == 1 else {"anyOf": nodes}, self.defs)
+
+
+ANYTHING = Schema({})
+
+
+def _objects(value: Json) -> Iterator[dict[str, Json]]:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            yield value
+            waiting.extend(value.values())
+        elif isinstance(value, list):
+            waiting.extend(value)
+
+
+def _target(node: dict[str, Json]) -> str:
+    reference = node.get("$ref")
+    return reference.removeprefix(DEFS) if isinstance(reference, str) else ""
+
+
+def _flatten(node: Json, defs: dict[str, Json], entered: tuple[str, ...]) -> list[dict[str, Json]]:
+    if not isinstance(node, dict):
+        return [{}]
+    groups = [_flatten(part, defs, entered) for part in node.get("allOf", ())]
+    if (name := _target(node)) in defs and name not in entered:
+        groups.append(_flatten(defs[name], defs, (*entered, name)))
+    for union in (node.get("anyOf"), node.get("oneOf")):
+        if union:
+            groups.append([flat for part in union for flat in _flatten(part, defs, entered)])
+    branches = [{key: value for key, value in node.items() if key not in _COMBINERS}]
+    for group in groups:
+        branches = [_merge(branch, part) for branch in branches for part in group]
+        if len(branches) > _MAX_BRANCHES:
+            branches = [_widen(branches)]
+    return branches
+
+
+def _merge(outer: dict[str, Json], inner: dict[str, Json]) -> dict[str, Json]:
+    merged = {**inner, **outer}
+    if "required" in outer and "required" in inner:
+        merged["required"] = list(dict.fromkeys([*outer["required"], *inner["required"]]))
+    if "properties" in outer and "properties" in inner:
+        merged["properties"] = properties = dict(outer["properties"])
+        for name, node in inner["properties"].items():
+            properties[name] = {"allOf": [properties[name], node]} if name in properties else node
+    return merged
+
+
+def _widen(branches: list[dict[str, Json]]) -> dict[str, Json]:
+    """One loose branch in place of too many. It keeps their property names and their listed values."""
+    if all("const" in branch or "enum" in branch for branch in branches):
+        return {"enum": [value for branch in branches for value in Schema(branch).choices]}
+    names = [name for branch in branches for name in branch.get("properties", ())]
+    return {"properties": {name: {} for name in names}} if names else {}

@@ -1,0 +1,41 @@
+"""One tool of a catalog."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from refraction.catalog.schema import Schema
+from refraction.model.names import text_stems
+from refraction.model.policy import Effects
+from refraction.model.values import Json
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """What a tool takes, returns and does, whatever format described it."""
+
+    name: str
+    description: str
+    input: Schema
+    output: Schema | None = None
+    effects: Effects | None = None
+    """None if the source does not declare them."""
+
+    @cached_property
+    def description_stems(self) -> frozenset[str]:
+        return text_stems(self.description)
+
+    def signature(self, arguments: dict[str, Json]) -> Schema:
+        """The branch of the input schema that these arguments come closest to. Most tools have only one."""
+        branches = self.input.branches
+        if len(branches) == 1:
+            return branches[0]
+        return min(branches, key=lambda branch: _misfit(branch, arguments))
+
+
+def _misfit(branch: Schema, arguments: dict[str, Json]) -> tuple[int, int]:
+    declared = branch.properties
+    refused = [declared[name] for name in arguments if name in declared and not declared[name].accepts(arguments[name])]
+    undeclared = sum(name not in declared for name in arguments)
+    missing = sum(name not in arguments for name in branch.required)
+    # A branch whose tag, such as `mode: "blink"`, has another value is the wrong branch whatever else fits.
+    return sum(len(schema.choices) == 1 for schema in refused), len(refused) + 2 * undeclared + missing

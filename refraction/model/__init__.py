@@ -1,0 +1,1 @@
+"""Data only: calls, references, issues, edits, questions and the policy."""

@@ -1,0 +1,82 @@
+"""What changed, and how to replay it."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from refraction.model.calls import Record, Step
+from refraction.model.values import Json, Path, get_at, with_value
+
+Grade: TypeAlias = Literal["safe", "likely", "unsure"]
+GRADES: tuple[Grade, ...] = ("safe", "likely", "unsure")
+
+EditKind: TypeAlias = Literal[
+    "parse",
+    "rename_tool",
+    "set_label",
+    "set_arguments",
+    "rename_argument",
+    "add_argument",
+    "drop_argument",
+    "set_value",
+    "set_reference",
+    "insert_call",
+    "drop_call",
+    "move_call",
+]
+
+
+def weakest(*grades: Grade) -> Grade:
+    return max(grades, key=GRADES.index, default="safe")
+
+
+class Edit(Record):
+    """One difference between the input and the output. Each applies to what the edits before it left."""
+
+    kind: EditKind
+    step: int | None
+    """None only for an edit of kind `parse` that concerns every call."""
+    path: Path = ()
+    before: Json = None
+    after: Json = None
+    grade: Grade
+    cost: int = 0
+    reason: str
+
+
+def replay(steps: Sequence[Step], edits: Iterable[Edit]) -> dict[int, Step]:
+    """The edited steps by their numbers, in running order."""
+    edited = dict(enumerate(steps))
+    order = list(edited)
+    for edit in edits:
+        number = edit.step
+        if edit.kind == "parse" or number is None:
+            continue
+        if edit.kind == "insert_call":
+            edited[number] = Step(**edit.after["call"])
+            order.insert(edit.after["position"], number)
+        elif edit.kind == "move_call":
+            order.insert(edit.after, order.pop(edit.before))
+        elif edit.kind == "drop_call":
+            order.remove(number)
+        else:
+            edited[number] = apply_to_step(edited[number], edit)
+    return {number: edited[number] for number in order}
+
+
+def apply_to_step(step: Step, edit: Edit) -> Step:
+    name, label, arguments = step.name, step.label, step.arguments
+    if edit.kind == "rename_tool":
+        name = edit.after
+    elif edit.kind == "set_label":
+        label = edit.after
+    elif edit.kind in ("rename_argument", "drop_argument"):
+        parent, old = edit.path[:-1], edit.path[-1]
+        entries = get_at(arguments, parent).items()
+        if edit.kind == "rename_argument":
+            changed = {edit.after if key == old else key: value for key, value in entries}
+        else:
+            changed = {key: value for key, value in entries if key != old}
+        arguments = with_value(arguments, parent, changed)
+    else:
+        arguments = with_value(arguments, edit.path, edit.after)
+    return Step(name=name, arguments=arguments, label=label, id=step.id)

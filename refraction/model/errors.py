@@ -1,0 +1,25 @@
+"""A caller's mistakes raise. A model's mistakes never do: they are results."""
+
+
+class RefractionError(Exception):
+    """The base of every error that Refraction raises on purpose."""
+
+
+class CatalogError(RefractionError):
+    """A catalog cannot be read."""
+
+
+class OptionError(RefractionError):
+    """An option, a memory or an answer is not one that Refraction can use."""
+
+
+class FileError(RefractionError):
+    """A file is missing, or is not in the format that it should be."""
+
+
+class EngineError(RefractionError):
+    """An engine is not installed, or could not finish."""
+
+
+class UnresolvedError(RefractionError):
+    """A reference has no value."""

@@ -1,0 +1,19 @@
+"""What was wrong."""
+
+from typing import Literal
+
+from refraction.model.calls import Record
+from refraction.model.values import Json, Path
+
+
+class Issue(Record):
+    """One fault of the input. An error blocks its call until it is repaired; a warning never does."""
+
+    code: str
+    message: str
+    severity: Literal["error", "warning"] = "error"
+    step: int | None = None
+    """None for a fault of the whole input."""
+    path: Path = ()
+    expected: Json = None
+    found: Json = None

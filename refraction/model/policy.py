@@ -1,0 +1,78 @@
+"""What a caller allows, and knows beyond the catalog."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from refraction.model.calls import Step
+from refraction.model.costs import Costs
+from refraction.model.options import Options
+
+Effects: TypeAlias = Literal["read_only", "write", "destructive"]
+
+Check: TypeAlias = Callable[[Step], str | Iterable[str] | None]
+"""A rule of the caller's own. It returns what is wrong with a call, or None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    """Declares that an output key, such as `location.id`, can feed a parameter."""
+
+    key: str
+    parameter: str
+    from_tool: str | None = None
+    to_tool: str | None = None
+
+
+class Limits(Options):
+    """Past one of the first three, the input is refused. Past the last, the repair may not be the cheapest."""
+
+    input_bytes: PositiveInt = 8 * 1024 * 1024
+    steps: PositiveInt = 2_000
+    depth: int = Field(default=64, ge=1, le=100)
+    """Nesting of lists and objects. The ceiling keeps every walk inside Python's stack."""
+    search_states: PositiveInt = 500
+    """How many partial repairs the search keeps after each decision."""
+
+
+class ToolPolicy(Options):
+    """Overrides for one tool."""
+
+    aliases: tuple[str, ...] = ()
+    """Other names that mean this tool."""
+    parameter_aliases: dict[str, str] = Field(default_factory=dict)
+    """Other names for its parameters, as `{alias: parameter}`."""
+    effects: Effects | None = None
+    """Replaces what the catalog declares."""
+    withheld: bool = False
+    """The model may not call this tool. Such a call is rejected, and no repair leads to it."""
+    withheld_parameters: tuple[str, ...] = ()
+    """Parameters that the host supplies. The model may not pass them, and no repair fills them."""
+
+
+class Policy(Options):
+    """What may be repaired, and what may run unattended."""
+
+    defensive: bool = False
+    """Confirm `likely` edits too."""
+    drop_unknown: bool = False
+    """Drop an argument that the tool does not take, without confirmation."""
+    insert_calls: bool = True
+    reorder: bool = True
+    references: bool | None = None
+    """Whether `$...$` is read as a reference. By default it is when there are labels or a memory."""
+    costs: Costs = Costs()
+    limits: Limits = Limits()
+    timeout: PositiveFloat | None = None
+    """Seconds that the engine may take. Setting it gives up the guarantee of the same result each time."""
+    checks: tuple[Check, ...] = ()
+    tools: dict[str, ToolPolicy] = Field(default_factory=dict)
+
+    def for_tool(self, name: str) -> ToolPolicy:
+        return self.tools.get(name, _NO_OVERRIDES)
+
+
+_NO_OVERRIDES = ToolPolicy()
+DEFAULT_POLICY = Policy()

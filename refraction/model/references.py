@@ -1,0 +1,97 @@
+"""The syntax of `$label.key$`, and the rule for when such text is a reference."""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from refraction.model.values import Path
+
+# Possessive, so that the scan is linear on hostile text.
+LABEL = r"[^\W\d][\w-]*+"
+KEYS = r"(?:\.[^$.\[\]\n]++|\[[^$\[\]\n]*+\])*+"
+_CANDIDATE = re.compile(rf"\$({LABEL})({KEYS})\$")
+_KEY = re.compile(r"\.([^.\[\]]+)|\[(-?[0-9]{1,9})\]|\[([^\]]*)\]")
+_PLAIN_KEY = re.compile(r"[^.\[\]]+")
+_LABEL = re.compile(LABEL)
+
+
+class Reference(NamedTuple):
+    """A reference, and its span in the string that holds it."""
+
+    label: str
+    keys: Path
+    start: int
+    end: int
+
+
+def bare(label: str) -> str:
+    """A step's label as references write it: `$var1` is `var1`."""
+    return label.strip("$")
+
+
+def is_label(text: str) -> bool:
+    """Whether a reference can name this text."""
+    return _LABEL.fullmatch(text) is not None
+
+
+@lru_cache(maxsize=4096)
+def split_label(label: str) -> tuple[str, int | None]:
+    """The stem and the number of a label: `var_12` is `("var", 12)`."""
+    stem = label.rstrip("0123456789")
+    digits = label[len(stem) :]
+    return stem.rstrip("_-").lower(), int(digits) if 0 < len(digits) < 10 else None
+
+
+def parse_keys(text: str) -> Path:
+    return tuple(key or (int(index) if index else quoted.strip("'\"")) for key, index, quoted in _KEY.findall(text))
+
+
+def show_reference(label: str, keys: Path = ()) -> str:
+    parts = (
+        f"[{key}]" if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]'
+        for key in keys
+    )
+    return f"${label}{''.join(parts)}$"
+
+
+class Syntax:
+    """Tells references from prices, shell and LaTeX, given the names in use.
+
+    With `guess` off, only the given names make references.
+    """
+
+    def __init__(self, names: Iterable[str], *, guess: bool = True) -> None:
+        self.names = frozenset(names)
+        self.guess = guess
+
+    def find(self, text: str) -> list[Reference]:
+        return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
+
+    def scan(self, text: str) -> Iterator[Reference]:
+        """The references in a string, escaped ones included."""
+        position = 0
+        while match := _CANDIDATE.search(text, position):
+            label, keys = match.groups()
+            start, position = match.span()
+            if label in self.names or (self.guess and self._looks_meant(label, keys, position - start == len(text))):
+                yield Reference(label, parse_keys(keys) if keys else (), start, position)
+            else:
+                position -= 1  # its closing sign may open the next one
+
+    def _looks_meant(self, label: str, keys: str, whole: bool) -> bool:
+        if whole and keys.startswith((".", "[")) and ("." in keys or len(label) > 1):
+            return True
+        stem, number = split_label(label)
+        if number is None or not self._numbered_stems:
+            return False
+        # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on.
+        return stem in self._numbered_stems or (len(stem) > 2 and (whole or bool(keys)))
+
+    @cached_property
+    def _numbered_stems(self) -> Container[str]:
+        return {stem for stem, number in map(split_label, self.names) if number is not None}
+
+
+def is_escaped(text: str, reference: Reference) -> bool:
+    return reference.start > 0 and text[reference.start - 1] == "\\"

@@ -1,0 +1,76 @@
+"""Plain JSON values, and paths into them."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+Json: TypeAlias = Any
+Path: TypeAlias = tuple[str | int, ...]
+
+_TYPE_NAMES = {
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    list: "array",
+    tuple: "array",
+    dict: "object",
+    type(None): "null",
+}
+
+
+def type_name(value: Json) -> str | None:
+    """The JSON Schema type of a value, or None if it has none."""
+    return _TYPE_NAMES.get(type(value))
+
+
+def strings(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Every string in a value, with its path. Keys are not included."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if isinstance(item, str):
+                yield (*path, key), item
+            elif isinstance(item, dict | list):
+                yield from strings(item, (*path, key))
+
+
+def map_strings(value: Json, change: Callable[[str], Json]) -> Json:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    if isinstance(value, dict):
+        return {key: map_strings(item, change) for key, item in value.items()}
+    return value
+
+
+def get_at(value: Json, path: Path) -> Json:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def with_value(value: Json, path: Path, new: Json) -> Json:
+    """A copy of `value` that has `new` at `path`. Only the containers on the way are copied."""
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = with_value(value[path[0]], path[1:], new) if path[1:] else new
+    return copy
+
+
+def canonical(value: Json) -> str:
+    """Text that is equal for equal values, and that tells `1` from `true` and `1.0`."""
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def show_value(value: Json, limit: int = 60) -> str:
+    """A value for a message: one line of JSON, shortened."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def show_path(path: Path) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")

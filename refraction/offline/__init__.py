@@ -1,0 +1,1 @@
+"""Evaluation away from the agent loop: data sets and what is measured on them."""

@@ -1,0 +1,19 @@
+"""What the parser hands on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from refraction.model.calls import Step
+from refraction.model.edits import Edit
+from refraction.model.issues import Issue
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    """The calls that an input holds. It shares nothing mutable with that input."""
+
+    steps: Sequence[Step]
+    edits: Sequence[Edit] = ()
+    """How the text was read, all of kind `parse`. An `unsure` one is confirmed before its call runs."""
+    issues: Sequence[Issue] = ()
+    """What could not be read. An error rejects its step, or every step if it names none."""
