@@ -1,0 +1,72 @@
+"""What a load has found so far, and where it is reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from refraction.catalog.limits import MAX_TOOLS
+from refraction.catalog.tool import Tool
+from refraction.model.errors import CatalogError
+from refraction.model.policy import Mapping
+from refraction.model.values import Json
+
+
+class CatalogWarning(UserWarning):
+    """Part of a catalog was left out or loosened. `Catalog.warnings` holds the same text."""
+
+
+class BadToolError(Exception):
+    """One tool cannot be read. The others still can."""
+
+
+@dataclass
+class Findings:
+    tools: dict[str, Tool] = field(default_factory=dict)
+    mappings: list[Mapping] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Why each entry that was left out could not be read."""
+    entries_read: int = 0
+    files: dict[Path, Json] = field(default_factory=dict)
+    """The files that a `$ref` has led to."""
+    _places: dict[str, str] = field(default_factory=dict)
+
+    def add(self, tool: Tool, place: str) -> None:
+        self.entries_read += 1
+        kept = self.tools.setdefault(tool.name, tool)
+        first_place = self._places.setdefault(tool.name, place)
+        if kept is not tool and _meaning(kept) != _meaning(tool):
+            self.warnings.append(
+                f"{place}: the name `{tool.name}` clashes with a different tool in {first_place}; the first is kept"
+            )
+        self.expect(0)
+
+    def leave_out(self, place: str, subject: str, cause: object) -> None:
+        self.faults.append(f"{place}: {subject}: {cause}")
+        self.warnings.append(f"{place}: {subject} is left out: {cause}")
+
+    def expect(self, count: int, place: str = "the catalog") -> None:
+        """Refuse before the work is done, if this many tools are too many."""
+        if max(count, len(self.tools), len(self.faults)) > MAX_TOOLS:
+            raise CatalogError(f"{place}: is over the limit of {MAX_TOOLS:,} tools")
+
+
+class Source(NamedTuple):
+    """Where specifications come from, and where what is read from them goes."""
+
+    place: str
+    findings: Findings
+    document: Json = None
+    file: Path | None = None
+    folder: Path | None = None
+    """The only folder whose files a `$ref` may read."""
+
+    def warner(self, tool: str) -> Callable[[str], None]:
+        return lambda message: self.findings.warnings.append(f"{self.place}: tool `{tool}`: {message}")
+
+
+def _meaning(tool: Tool) -> tuple[Json, ...]:
+    return tool.input.standalone, tool.output and tool.output.standalone, tool.effects

@@ -1,0 +1,1 @@
+"""One reader a format. Each gives tools, or the plain specification from which `specs` builds one."""

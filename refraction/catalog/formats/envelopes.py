@@ -1,0 +1,72 @@
+"""The objects that hold tools: a provider's wrapper, a request, a reply to `tools/list`, a table by name."""
+
+import re
+from collections.abc import Mapping
+
+from refraction.catalog.formats.specs import PARAMETER_KEYS
+from refraction.model.values import Json
+
+_CONTENT_KEYS = (
+    *("function", "tools", "functions", "functionDeclarations", "function_declarations"),
+    *("toolSpec", "toolConfig", "apis", "result"),
+)
+_GEMINI_TOOL = re.compile(
+    r"google_?(search(_?retrieval)?|maps)|code_?execution|url_?context|retrieval|(file|enterprise_?web)_?search"
+    r"|computer_?use|cachePoint|systemTool",
+    re.IGNORECASE,
+)
+_SCHEMA_TYPES = ("function", "object", "array", "string", "number", "integer", "boolean")
+
+
+def contents(entry: Mapping[str, Json]) -> list[Json] | None:
+    """What an envelope holds, or None if this is no envelope."""
+    if "name" in entry and not PARAMETER_KEYS.isdisjoint(entry):
+        return None
+    if found := [entry[key] for key in _CONTENT_KEYS if _is_content(entry.get(key))]:
+        return found
+    if "name" in entry and not isinstance(entry["name"], Mapping):
+        return None
+    if isinstance(entry.get("custom"), Mapping):
+        return [{**entry["custom"], "type": "custom"}]
+    if isinstance(entry.get("title"), str) and isinstance(entry.get("properties"), Mapping):
+        return [{"name": entry["title"], "description": entry.get("description"), "parameters": entry}]
+    if entry and PARAMETER_KEYS.isdisjoint(entry) and any(map(_describes_tools, entry.values())):
+        return [_under_name(name, value) for name, value in entry.items() if not isinstance(value, str | int | float)]
+    return None
+
+
+def is_provider_run(entry: Mapping[str, Json]) -> bool:
+    """Whether this only switches on something that the provider runs, such as its web search."""
+    if "name" in entry or not entry or "description" in entry or not PARAMETER_KEYS.isdisjoint(entry):
+        return False
+    if isinstance(entry.get("type"), str):
+        return entry["type"] not in _SCHEMA_TYPES
+    return all(_GEMINI_TOOL.fullmatch(str(key)) for key in entry)
+
+
+def _is_content(value: Json) -> bool:
+    return (
+        value.lstrip().startswith(("[", "{")) if isinstance(value, str) else isinstance(value, Mapping | list | tuple)
+    )
+
+
+def _describes_tools(value: Json) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    if not isinstance(first, Mapping):
+        return callable(first)
+    return not PARAMETER_KEYS.isdisjoint(first) or any(key in first for key in ("tools", "function"))
+
+
+def _under_name(name: Json, value: Json) -> Json:
+    """A table's key is the name of its tool, unless the tool gives its own."""
+    if callable(value):
+        return Named(str(name), value)
+    return {"name": name, **value} if isinstance(value, Mapping) else value
+
+
+class Named:
+    """A function, with the name that the model knows it by."""
+
+    def __init__(self, name: str, function: Json) -> None:
+        self.name = name
+        self.function = function

@@ -1,0 +1,227 @@
+"""OpenAPI 2, 3.0 and 3.1. Each operation is a tool, and each link a mapping."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from refraction.catalog.findings import BadToolError, Source
+from refraction.catalog.formats.effects import effects_of_method
+from refraction.catalog.formats.openapi_body import with_body
+from refraction.catalog.normalise import Located, Normaliser, UnresolvedRefError
+from refraction.catalog.normalise.keywords import read_flag, read_prose
+from refraction.catalog.normalise.pointers import pointer_keys
+from refraction.catalog.schema import Schema
+from refraction.catalog.tool import Tool
+from refraction.model import policy
+from refraction.model.errors import CatalogError
+from refraction.model.values import Json, show_path
+
+_METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
+_IGNORED_HEADERS = ("accept", "content-type", "authorization")
+_LOCATIONS = ("path", "query", "formData", "header", "cookie")
+_PATH_VARIABLE = re.compile(r"\{([^{}]+)\}")
+_WORD = re.compile(r"[^\W_]+")
+_RESPONSE_BODY = "$response.body#"
+
+
+class _Operation(NamedTuple):
+    name: str
+    method: str
+    path: str
+    item: Located
+    fields: Located
+
+
+def is_openapi(entry: Mapping[str, Json]) -> bool:
+    return any(isinstance(entry.get(key), str | int | float) for key in ("openapi", "swagger"))
+
+
+def read_openapi(document: Mapping[str, Json], source: Source) -> None:
+    version = str(document.get("openapi", document.get("swagger")))
+    if not version.startswith(("2", "3")):
+        raise CatalogError(f"{source.place}: OpenAPI {version} is not supported, only 2 and 3")
+    if not isinstance(document.get("paths") or {}, dict):
+        raise CatalogError(f"{source.place}: `paths` is not an object")
+    _Reader(dict(document), source).read()
+
+
+class _Reader:
+    def __init__(self, document: dict[str, Json], source: Source) -> None:
+        self._source = source._replace(document=document)
+        self._root = Located(document, document, source.file)
+        self._normaliser = Normaliser(self._source, source.findings.warnings.append, openapi=True)
+
+    def read(self) -> None:
+        findings, place = self._source.findings, self._source.place
+        operations = list(self._operations())
+        findings.expect(len(operations), place)
+        loaded = []
+        for operation in operations:
+            self._normaliser.warn = self._source.warner(operation.name)
+            try:
+                tool = self._tool(operation)
+            except (BadToolError, UnresolvedRefError) as error:
+                findings.leave_out(place, f"tool `{operation.name}`", error)
+                continue
+            findings.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
+            if findings.tools[tool.name] is tool:
+                loaded.append(operation)
+        names = {id(operation.fields.value): operation.name for operation in loaded}
+        for operation in loaded:
+            try:
+                findings.mappings.extend(self._mappings(operation, names))
+            except UnresolvedRefError as error:
+                self._source.warner(operation.name)(f"a link is ignored: {error}")
+
+    def _operations(self) -> Iterator[_Operation]:
+        for path, raw in _object(self._root.value.get("paths")).items():
+            if str(path).startswith("x-"):
+                continue
+            try:
+                item = self._follow(self._root, raw)
+            except UnresolvedRefError as error:
+                self._source.findings.leave_out(self._source.place, f"path `{path}`", error)
+                continue
+            for method, raw_fields in item.value.items():
+                if str(method).lower() not in _METHODS:
+                    continue
+                try:
+                    fields = self._follow(item, raw_fields)
+                except UnresolvedRefError as error:
+                    self._source.findings.leave_out(self._source.place, f"`{method.upper()} {path}`", error)
+                    continue
+                name = read_prose(fields.value.get("operationId")).strip()
+                yield _Operation(
+                    name or "_".join([method.lower(), *_WORD.findall(str(path))]), method, str(path), item, fields
+                )
+
+    def _follow(self, origin: Located, value: Json) -> Located:
+        found = self._normaliser.resolver.follow(origin.at(value))
+        return found.at(_object(found.value))
+
+    def _tool(self, operation: _Operation) -> Tool:
+        texts = [read_prose(operation.fields.value.get(key)).strip() for key in ("summary", "description")]
+        return Tool(
+            name=operation.name,
+            description="\n".join(dict.fromkeys(filter(None, texts))),
+            input=self._normaliser.as_input(self._input(operation)),
+            output=self._output(operation),
+            effects=effects_of_method(operation.method),
+        )
+
+    def _input(self, operation: _Operation) -> dict[str, Json]:
+        parameters = self._parameters(operation)
+        body = self._follow(operation.fields, operation.fields.value.get("requestBody"))
+        properties: dict[str, Json] = {}
+        required = []
+        for (location, name), parameter in parameters.items():
+            if location == "body":
+                body = parameter
+            elif location != "header" or name.lower() not in _IGNORED_HEADERS:
+                # A name that two locations use stays with the first of them in `_LOCATIONS`.
+                earlier = _LOCATIONS[: _LOCATIONS.index(location)] if location in _LOCATIONS else _LOCATIONS
+                argument = f"{location}_{name}" if any((other, name) in parameters for other in earlier) else name
+                properties[argument] = self._parameter_schema(parameter)
+                if location == "path" or read_flag(parameter.value.get("required")):
+                    required.append(argument)
+        node: dict[str, Json] = {"type": "object", "properties": properties, "required": required}
+        if not body.value:
+            return node
+        return with_body(
+            node,
+            Schema(self._parameter_schema(body), self._normaliser.defs),
+            name=read_prose(body.value.get("name")) or "body",
+            required=bool(read_flag(body.value.get("required"))),
+        )
+
+    def _parameters(self, operation: _Operation) -> dict[tuple[str, str], Located]:
+        """By location and name. An operation's own replace those of its path."""
+        found = {}
+        for owner in (operation.item, operation.fields):
+            listed = owner.value.get("parameters") or []
+            if not isinstance(listed, list):
+                raise BadToolError("`parameters` is not a list")
+            for raw in listed:
+                parameter = self._follow(owner, raw)
+                if not isinstance(parameter.value.get("name"), str):
+                    raise BadToolError("a parameter has no name")
+                found[str(parameter.value.get("in", "query")), parameter.value["name"]] = parameter
+        named = {name for _, name in found}
+        undeclared = [name for name in _PATH_VARIABLE.findall(operation.path) if name not in named]
+        return {**{("path", name): self._root.at({}) for name in undeclared}, **found}
+
+    def _parameter_schema(self, parameter: Located) -> Json:
+        schema = _declared_schema(parameter.value)
+        if schema is None:  # OpenAPI 2 writes the keywords on the parameter itself
+            schema = {key: value for key, value in parameter.value.items() if key != "required"}
+        node = self._normaliser.read(parameter.at(schema))
+        description = read_prose(parameter.value.get("description"))
+        return {**node, "description": description} if description and isinstance(node, dict) else node
+
+    def _successes(self, operation: _Operation) -> list[Located]:
+        responses = _object(operation.fields.value.get("responses"))
+        codes = [code for code in responses if str(code).startswith("2")]
+        # Beside other responses, `default` describes the errors.
+        if list(responses) == ["default"]:
+            codes = ["default"]
+        return [self._follow(operation.fields, responses[code]) for code in codes]
+
+    def _output(self, operation: _Operation) -> Schema | None:
+        nodes = []
+        try:
+            for response in self._successes(operation):
+                schema = _declared_schema(response.value)
+                if schema is not None and (node := self._normaliser.read(response.at(schema))) not in nodes:
+                    nodes.append(node)
+        except (BadToolError, UnresolvedRefError) as error:
+            self._normaliser.warn(f"its output is taken as undeclared: {error}")
+            return None
+        return Schema(nodes[0] if len(nodes) == 1 else {"anyOf": nodes}, self._normaliser.defs) if nodes else None
+
+    def _mappings(self, operation: _Operation, names: dict[int, str]) -> Iterator[policy.Mapping]:
+        for response in self._successes(operation):
+            for raw in _object(response.value.get("links", response.value.get("x-links"))).values():
+                link = self._follow(response, raw)
+                target = link.value.get("operationId")
+                if isinstance(reference := link.value.get("operationRef"), str):
+                    target = names.get(id(self._normaliser.resolver.resolve(reference, link).value))
+                tool = self._source.findings.tools.get(str(target))
+                if tool is None:
+                    self._source.warner(operation.name)(f"a link is ignored: `{target or reference}` is no operation")
+                    continue
+                given = {**_object(link.value.get("requestBody")), **_object(link.value.get("parameters"))}
+                for name, expression in given.items():
+                    key, parameter = _linked_key(expression), _linked_parameter(str(name), tool)
+                    if key and parameter:
+                        yield policy.Mapping(key, parameter, operation.name, tool.name)
+
+
+def _object(value: Json) -> dict[str, Json]:
+    return value if isinstance(value, dict) else {}
+
+
+def _declared_schema(owner: dict[str, Json]) -> Json:
+    """The schema of a parameter, a body or a response: JSON's if it has several media types, else a form's."""
+    if "schema" in owner:
+        return owner["schema"]
+    content = {str(kind): media for kind, media in _object(owner.get("content")).items() if "schema" in _object(media)}
+    best = min(
+        content,
+        key=lambda kind: (not kind.startswith("application/json"), "json" not in kind, "form" not in kind),
+        default=None,
+    )
+    return None if best is None else content[best]["schema"]
+
+
+def _linked_key(expression: Json) -> str:
+    """The output key that a link reads. It has none if the link reads the request or a header, or gives a constant."""
+    if not isinstance(expression, str) or not expression.startswith(_RESPONSE_BODY):
+        return ""
+    keys = pointer_keys(expression.removeprefix(_RESPONSE_BODY))
+    return show_path(tuple(int(key) if key.isdecimal() and len(key) < 9 else key for key in keys))
+
+
+def _linked_parameter(name: str, tool: Tool) -> str | None:
+    location, _, rest = name.partition(".")
+    readings = (name, f"{location}_{rest}", rest) if location in _LOCATIONS else (name,)
+    return next((reading for reading in readings if reading in tool.input.properties), None)

@@ -1,0 +1,61 @@
+"""The three ways to list parameters: a JSON Schema, an object by name, and a list of named entries."""
+
+import json
+from collections.abc import Mapping
+
+from refraction.catalog.findings import BadToolError
+from refraction.catalog.normalise.keywords import KEYWORDS
+from refraction.model.values import Json, show_value
+
+_OBJECT_NAMES = ("object", "dict")
+
+
+def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, Json]:
+    """Any of the three as a schema, not yet normalised. `required` holds for the entries that do not say."""
+    if isinstance(declared, str):
+        try:
+            declared = json.loads(declared or "{}")
+        except (ValueError, RecursionError):
+            raise BadToolError(f"`{key}` is text, not a schema: {show_value(declared)}") from None
+    if isinstance(declared, list | tuple):
+        declared = dict(_named_entry(entry, key) for entry in declared)
+    elif not isinstance(declared, Mapping):
+        raise BadToolError(f"`{key}` is {type(declared).__name__}, not a schema")
+    elif is_schema(declared):
+        return declared if isinstance(declared, dict) else dict(declared)
+    schema: dict[str, Json] = {"type": "object", "properties": declared}
+    if required:
+        schema["required"] = [
+            name for name, entry in declared.items() if not (isinstance(entry, dict) and "required" in entry)
+        ]
+    return schema
+
+
+def _named_entry(entry: Json, key: str) -> tuple[str, Json]:
+    if isinstance(entry, str):
+        return entry, {}
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        raise BadToolError(f"an entry of `{key}` has no name")
+    return entry["name"], {**entry, **entry["schema"]} if isinstance(entry.get("schema"), dict) else entry
+
+
+def is_schema(node: Mapping[str, Json]) -> bool:
+    """Tell a schema from parameters by name, some of which may be called `type`, `properties` or `required`."""
+    kind, properties = node.get("type", node.get("type_")), node.get("properties")
+    if isinstance(kind, Mapping):
+        return False
+    if isinstance(kind, str) and kind.lower() in _OBJECT_NAMES and "properties" in node:
+        return True
+    if any(isinstance(node.get(key), str) for key in ("$ref", "$schema", "$id")):
+        return True
+    if any(isinstance(node.get(key), list) for key in ("anyOf", "oneOf", "allOf", "any_of")):
+        return True
+    others = [node[key] for key in node if key not in KEYWORDS and not str(key).startswith("x-")]
+    if any(isinstance(value, Mapping | str) for value in others):
+        return False
+    if kind is not None or "additionalProperties" in node or "patternProperties" in node:
+        return True
+    if isinstance(properties, Mapping):
+        described = any(isinstance(node.get(key), Mapping) for key in ("description", "title", "required"))
+        return not described and all(isinstance(value, Mapping) for value in properties.values())
+    return isinstance(node.get("required"), list)

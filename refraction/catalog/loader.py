@@ -1,0 +1,202 @@
+"""From whatever a caller has to tools: finding out what each source is, and handing it to its reader."""
+
+import inspect
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from refraction.catalog.builtin import BUILTIN, builtin_path
+from refraction.catalog.files import DATA_SUFFIXES, decode, parse_data, read_data
+from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, Source
+from refraction.catalog.formats import envelopes
+from refraction.catalog.formats.objects import object_spec
+from refraction.catalog.formats.openapi import is_openapi, read_openapi
+from refraction.catalog.formats.specs import read_spec
+from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
+from refraction.catalog.tool import Tool
+from refraction.model import policy
+from refraction.model.errors import CatalogError, FileError
+from refraction.model.values import show_value
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_MAX_ISSUED_WARNINGS = 20
+_MAX_ENTRIES = 10 * MAX_TOOLS
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
+
+
+def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[str]]:
+    """The tools, the declared mappings and the warnings. Raises `CatalogError` if the source is no catalog."""
+    findings = Findings()
+    try:
+        _Loader(findings).load(source)
+    except FileError as error:
+        raise CatalogError(str(error)) from None
+    messages = list(dict.fromkeys(findings.warnings))
+    if messages:
+        _issue(messages)
+    return list(findings.tools.values()), list(dict.fromkeys(findings.mappings)), messages
+
+
+def _issue(messages: list[str]) -> None:
+    """Warn from the caller's own line, so that Python shows each message once for each place that loads it."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    more = len(messages) - _MAX_ISSUED_WARNINGS
+    for message in messages[:_MAX_ISSUED_WARNINGS] + ([f"{more} more are in `catalog.warnings`"] if more > 0 else []):
+        warnings.warn(message, CatalogWarning, stacklevel=level)
+
+
+class _Loader:
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._entries = 0
+
+    def load(self, given: Any) -> None:
+        self._whole(given, Source("the catalog", self._findings), paths=True)
+
+    def _whole(self, value: Any, source: Source, *, paths: bool = False) -> None:
+        """Read one source. If it has entries and none can be read, it is no catalog."""
+        findings = self._findings
+        read, faults = findings.entries_read, len(findings.faults)
+        self._entry(value, source._replace(document=value), "it", 0, paths)
+        if findings.entries_read == read and len(findings.faults) > faults:
+            raise CatalogError(f"no tool can be read from {findings.faults[faults]}")
+
+    def _entry(self, entry: Any, source: Source, subject: str, depth: int, paths: bool = False) -> None:
+        """`paths` holds only for what the caller listed: text inside a document never names a file."""
+        self._entries += 1
+        self._findings.expect(MAX_TOOLS * self._entries // _MAX_ENTRIES, source.place)
+        if depth > MAX_DEPTH:
+            raise CatalogError(f"{source.place}: is nested deeper than the limit of {MAX_DEPTH}")
+        try:
+            if isinstance(entry, Mapping):
+                self._mapping(entry, source, subject, depth)
+            elif isinstance(entry, list | tuple):
+                self._findings.expect(len(entry), source.place)
+                for number, item in enumerate(entry, 1):
+                    self._entry(item, source, f"entry {number}", depth + 1, paths)
+            elif isinstance(entry, str | bytes | os.PathLike):
+                self._text(entry, source, depth, paths)
+            else:
+                self._object(entry, source, subject, depth, paths)
+        except BadToolError as error:
+            name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
+            self._findings.leave_out(
+                source.place, f"tool `{name}`" if name and isinstance(name, str) else subject, error
+            )
+
+    def _mapping(self, entry: Mapping[str, Any], source: Source, subject: str, depth: int) -> None:
+        if is_openapi(entry):
+            read_openapi(entry, source)
+        elif "mcpServers" in entry:
+            raise BadToolError("it configures MCP servers; load what they reply to `tools/list`")
+        elif (contents := envelopes.contents(entry)) is not None:
+            if entry.get("nextCursor") or entry.get("next_cursor"):
+                self._findings.warnings.append(f"{source.place}: is one page of a longer list; load every page")
+            self._findings.expect(len(contents), source.place)
+            for content in contents:
+                self._entry(content, source, subject, depth + 1)
+        elif not envelopes.is_provider_run(entry):
+            if depth == 0 and "name" not in entry:
+                keys = ", ".join(f"`{key}`" for key in list(entry)[:5]) or "none"
+                raise BadToolError(f"expected a tool's `name`, `tools` or `openapi` among its keys, which are {keys}")
+            self._findings.add(read_spec(entry, source), source.place)
+
+    def _text(self, entry: str | bytes | os.PathLike[str], source: Source, depth: int, paths: bool) -> None:
+        text = decode(entry, source.place) if isinstance(entry, bytes) else entry
+        if isinstance(text, str):
+            opening = text.lstrip("\ufeff \t\r\n")
+            is_json = opening.startswith(("[", "{")) and not (paths and opening.endswith(DATA_SUFFIXES))
+            if is_json or (paths and (isinstance(entry, bytes) or "\n" in opening.rstrip())):
+                value = parse_data(text.lstrip("\ufeff"), source.place, warn=self._findings.warnings.append)
+                self._entry(value, source._replace(document=value), "it", depth + 1)
+                return
+        if not paths:
+            raise BadToolError(f"expected a tool, but found the text {show_value(str(text))}")
+        self._path(os.fspath(text))
+
+    def _path(self, text: str) -> None:
+        if _URL.match(text):
+            raise CatalogError(f"{text}: is an address, and nothing is fetched. Download it and give the file's path.")
+        if not text.strip():
+            raise CatalogError("the catalog's path is empty")
+        if text.endswith(".py"):
+            raise CatalogError(f"{text}: Python files are never run. Import it and pass its functions to Catalog.load.")
+        path = builtin_path(text) if text.startswith(BUILTIN) else Path(os.path.expanduser(text))  # noqa: PTH111
+        if os.path.isdir(path):  # noqa: PTH112 (unlike pathlib's, these two never raise)
+            self._folder(path)
+        else:
+            self._file(path, text, None)
+
+    def _file(self, path: Path, place: str, folder: Path | None) -> None:
+        value = read_data(path, warn=self._findings.warnings.append)
+        file = path.resolve()
+        self._whole(value, Source(place, self._findings, file=file, folder=folder or file.parent))
+
+    def _folder(self, folder: Path) -> None:
+        findings = self._findings
+        files = _data_files(folder)
+        failures = {}
+        for file in files:
+            warned, faults = len(findings.warnings), len(findings.faults)
+            try:
+                self._file(file, str(file), folder.resolve())
+            except (CatalogError, FileError) as error:
+                findings.expect(0, str(folder))
+                del findings.warnings[warned:], findings.faults[faults:]
+                failures[file] = error
+        if len(failures) == len(files):
+            cause = next(iter(failures.values()), "it has no JSON or YAML file")
+            raise CatalogError(f"{folder}: holds no catalog: {cause}")
+        # A file of shared schemas is no catalog, and need not be.
+        findings.warnings += [
+            f"a file is left out: {error}" for file, error in failures.items() if file.resolve() not in findings.files
+        ]
+
+    def _object(self, entry: Any, source: Source, subject: str, depth: int, paths: bool) -> None:
+        from refraction.catalog.catalog import Catalog
+
+        if isinstance(entry, Tool):
+            self._findings.add(entry, source.place)
+        elif isinstance(entry, Catalog):
+            for tool in entry:
+                self._findings.add(tool, source.place)
+            self._findings.mappings += entry.mappings
+            self._findings.warnings += entry.warnings
+        elif isinstance(entry, envelopes.Named):
+            self._callable(entry.function, entry.name, source)
+        elif (spec := object_spec(entry)) is not None:
+            self._entry(spec, source, subject, depth + 1)
+        elif callable(entry):
+            self._callable(entry, None, source)
+        elif hasattr(entry, "read") and callable(entry.read):
+            self._text(entry.read(), source, depth, paths=False)
+        elif isinstance(entry, Iterable):
+            # Sorted, since a set's order changes from one process to the next.
+            items = sorted(entry, key=repr) if isinstance(entry, set | frozenset) else entry
+            self._entry(list(islice(items, MAX_TOOLS + 1)), source, subject, depth + 1, paths)
+        else:
+            raise BadToolError(f"expected a tool, but found {'null' if entry is None else type(entry).__name__}")
+
+    def _callable(self, function: Any, name: str | None, source: Source) -> None:
+        from refraction.catalog.formats.python import python_name, python_spec
+
+        name = name or python_name(function)
+        try:
+            self._findings.add(read_spec(python_spec(function, name, source.warner(name)), source), source.place)
+        except BadToolError as error:
+            self._findings.leave_out(source.place, f"tool `{name}`", error)
+
+
+def _data_files(folder: Path) -> list[Path]:
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")) and name != "node_modules")
+        files = [Path(parent, name) for name in sorted(names) if not name.startswith(".")]
+        found += [file for file in files if file.suffix.lower() in DATA_SUFFIXES and file.is_file()]
+    return found

@@ -1,0 +1,291 @@
+"""The walk that copies a schema, keyword by keyword."""
+
+import contextlib
+import datetime
+import decimal
+import enum
+import math
+import re
+from collections.abc import Callable, Mapping
+
+from refraction.catalog.findings import BadToolError, Source
+from refraction.catalog.limits import MAX_DEPTH, MAX_SCHEMA_NODES
+from refraction.catalog.normalise import keywords
+from refraction.catalog.normalise.cycles import CycleCutter
+from refraction.catalog.normalise.keywords import read_flag, read_number, read_prose
+from refraction.catalog.normalise.patterns import translate_pattern
+from refraction.catalog.normalise.pointers import Located, Resolver, UnresolvedRefError
+from refraction.catalog.normalise.type_names import JSON_TYPES, read_type
+from refraction.catalog.schema import DEFS, Schema
+from refraction.model.errors import CatalogError
+from refraction.model.values import Json
+
+Node = dict[str, Json]
+
+_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
+_SEQUENCES = (list, tuple)
+
+
+class _NotJsonError(Exception):
+    pass
+
+
+class Normaliser:
+    """Reads the schemas of one document, which share their definitions. What it returns shares nothing with its input.
+
+    A keyword that cannot be read is left out, so a fault makes a schema looser and never stricter.
+    """
+
+    def __init__(self, source: Source, warn: Callable[[str], None], *, openapi: bool = False) -> None:
+        self.warn = warn
+        self.resolver = Resolver(source)
+        self.defs: Node = {}
+        self._place = source.place
+        self._openapi = openapi
+        self._cycles = CycleCutter(self.defs)
+        self._names: dict[int, tuple[str, Located]] = {}
+        self._waiting: list[tuple[str, Located]] = []
+        self._origin = Located(None, None)
+        self._nodes = 0
+
+    def read(self, located: Located) -> Json:
+        """Raises `BadToolError` for a schema that is too deep, and `CatalogError` for one that is too large."""
+        node = self._read_root(located)
+        added = []
+        while self._waiting:
+            name, target = self._waiting.pop()
+            added.append(name)
+            try:
+                self.defs[name] = self._read_root(target)
+            except BadToolError as error:
+                self.defs[name] = self._unknown(f"in the definition `{name}`, {error}")
+        self._cycles.cut(added, self.warn)
+        return node
+
+    def as_input(self, node: Json) -> Schema:
+        """A normalised node as a tool's input: an object schema that compiles."""
+        schema = Schema(node, self.defs)
+        if "type" not in schema.node or schema.node["type"] != "object":
+            if schema.types and "object" not in schema.types:
+                raise BadToolError(f"its parameters must be an object, not {' or '.join(sorted(schema.types))}")
+            schema = Schema({**schema.node, "type": "object"}, self.defs)
+        declared = {name for branch in schema.branches for name in branch.node.get("properties", ())}
+        # Arguments are closed, so a required one that is not declared could never be passed.
+        if (undeclared := [name for name in schema.required if name not in declared]) and schema.extras is None:
+            properties = {**schema.node.get("properties", {}), **{name: {} for name in undeclared}}
+            schema = Schema({**schema.node, "properties": properties}, self.defs)
+        try:
+            _ = schema.validator
+        except ValueError as error:
+            raise BadToolError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
+        return schema
+
+    def _read_root(self, located: Located) -> Json:
+        self._origin, self._nodes = located, 0
+        return self._schema(located.value, 0)
+
+    def _count(self, depth: int) -> None:
+        self._nodes += 1
+        if depth > MAX_DEPTH:
+            raise BadToolError(f"the schema is nested deeper than the limit of {MAX_DEPTH}")
+        if self._nodes > MAX_SCHEMA_NODES:
+            raise CatalogError(f"{self._place}: a schema expands past the limit of {MAX_SCHEMA_NODES:,} nodes")
+
+    def _unknown(self, cause: object) -> Node:
+        self.warn(f"{cause}, so any value is accepted there")
+        return {"additionalProperties": True}  # explicit, so that at the top it opens the tool's arguments
+
+    def _schema(self, raw: Json, depth: int) -> Json:
+        self._count(depth)
+        if not isinstance(raw, dict):
+            if not isinstance(raw, Mapping):
+                return self._shorthand(raw)
+            raw = dict(raw)
+        if not keywords.ALIASES.keys().isdisjoint(raw):
+            raw = _without_aliases(raw)
+        node: Node = {}
+        for key, value in raw.items():
+            if key in keywords.KEYWORDS and (value is not None or key in ("default", "const")):
+                self._keyword(node, key, value, depth + 1)
+        if "properties" in node:
+            self._gather_required(node, raw["properties"])
+        self._older_drafts(node, raw, depth + 1)
+        if "enum" in node:
+            keywords.settle_enum(node)
+        return keywords.allow_null(node) if "nullable" in raw and read_flag(raw["nullable"]) else node
+
+    def _shorthand(self, raw: Json) -> Json:
+        if (flag := read_flag(raw)) is not None:
+            return flag
+        if isinstance(raw, str):
+            return read_type(raw) or {"description": read_prose(raw)}
+        return read_type(raw.__name__) if isinstance(raw, type) else {}
+
+    def _keyword(self, node: Node, key: str, value: Json, depth: int) -> None:
+        if key == "type":
+            self._type(node, value, depth)
+        elif key in keywords.TEXTS:
+            if text := read_prose(value):
+                node[key] = text
+        elif key in keywords.SCHEMA_MAPS:
+            self._schema_map(node, key, value, depth)
+        elif key == "required":
+            names = [value] if isinstance(value, str) and read_flag(value) is None else value
+            if isinstance(names, _SEQUENCES) and names:
+                node[key] = _names(names)
+        elif key == "$ref":
+            self._reference(node, value)
+        elif key in ("default", "const") or (key in ("enum", "examples") and isinstance(value, _SEQUENCES) and value):
+            with contextlib.suppress(_NotJsonError):
+                node[key] = self._value(value, 0)
+        elif key in keywords.SCHEMA_LISTS:
+            if isinstance(value, _SEQUENCES) and value:
+                node[key] = [*node.get(key, ()), *(self._schema(part, depth) for part in value)]
+        elif key in keywords.SUBSCHEMAS:
+            if not isinstance(value, _SEQUENCES):
+                node[key] = self._schema(value, depth)
+        else:
+            self._constraint(node, key, value)
+
+    def _type(self, node: Node, value: Json, depth: int) -> None:
+        if type(value) is str and value in JSON_TYPES:
+            node["type"] = value
+        elif isinstance(value, dict):
+            node.setdefault("allOf", []).append(self._schema(value, depth))
+        else:
+            for key, implied in read_type(value.__name__ if isinstance(value, type) else value).items():
+                node.setdefault(key, implied)
+
+    def _schema_map(self, node: Node, key: str, value: Json, depth: int) -> None:
+        if not isinstance(value, Mapping):
+            if value != []:  # how PHP and Lua write an empty object
+                node.update(self._unknown(f"`{key}` is not an object"))
+            return
+        node[key] = schemas = {}
+        for name, raw in value.items():
+            if key != "patternProperties":
+                # A list of required names is often misplaced by one level.
+                if not (name == "required" and isinstance(raw, list)):
+                    schemas[str(name)] = self._schema(raw, depth)
+            elif (pattern := self._pattern(str(name))) is None:
+                schemas[""] = {}
+            else:
+                schemas[pattern] = self._schema(raw, depth)
+
+    def _constraint(self, node: Node, key: str, value: Json) -> None:
+        if key in keywords.FLAGS:
+            if read_flag(value):
+                node[key] = True
+        elif key == "pattern":
+            if isinstance(value, str) and (pattern := self._pattern(value)) is not None:
+                node[key] = pattern
+        elif (key in keywords.COUNTS or key in keywords.BOUNDS) and not isinstance(value, bool):
+            number = read_number(value)
+            if (
+                number is None
+                or (key in keywords.COUNTS and (number < 0 or number % 1))
+                or (key == "multipleOf" and number <= 0)
+            ):
+                self.warn(f"`{key}` has no usable number, and is ignored")
+            elif key not in keywords.COUNTS:
+                node[key] = number
+            elif number < 2**63:
+                node[key] = int(number)
+
+    def _pattern(self, pattern: str) -> str | None:
+        translated = translate_pattern(pattern)
+        if translated is None:
+            self.warn(f"the pattern {pattern[:80]!r} cannot be compiled, and is ignored")
+        return translated
+
+    def _reference(self, node: Node, reference: Json) -> None:
+        if not isinstance(reference, str):
+            return
+        try:
+            target = self.resolver.resolve(reference, self._origin)
+        except UnresolvedRefError as error:
+            node.update(self._unknown(error))
+            return
+        if id(target.value) not in self._names:
+            name = _UNSAFE_IN_NAME.sub("_", reference.rpartition("/")[2]).strip("_")[:80] or "root"
+            while name in self.defs:
+                name = f"{name}_{len(self.defs)}"
+            self.defs[name] = {}
+            self._names[id(target.value)] = name, target
+            self._waiting.append((name, target))
+        node["$ref"] = DEFS + self._names[id(target.value)][0]
+
+    def _gather_required(self, node: Node, properties: Mapping[Json, Json]) -> None:
+        """Add the properties that say of themselves that they are required."""
+        required = node.pop("required", [])
+        for name, raw in properties.items():
+            if isinstance(raw, dict):
+                if "required" in raw and read_flag(raw["required"]):
+                    required.append(name)
+            elif name == "required" and isinstance(raw, list):
+                required += raw
+        if self._openapi:
+            required = [name for name in _names(required) if not self._is_read_only(properties.get(name))]
+        if required:
+            node["required"] = _names(required)
+
+    def _is_read_only(self, raw: Json) -> bool:
+        """OpenAPI requires such a property of responses only."""
+        with contextlib.suppress(UnresolvedRefError):
+            forms = (raw, self.resolver.follow(self._origin.at(raw)).value)
+            return any(isinstance(form, dict) and form.get("readOnly") is True for form in forms)
+        return False
+
+    def _older_drafts(self, node: Node, raw: Node, depth: int) -> None:
+        for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+            if inclusive in node and raw.get(exclusive) is True:
+                node[exclusive] = node.pop(inclusive)
+        if isinstance(items := raw.get("items"), _SEQUENCES) and items:
+            listed = [self._schema(item, depth) for item in items]
+            # A list of one, with nothing to say that it is a tuple, is a slip for the schema of every item.
+            if len(listed) == 1 and "additionalItems" not in raw and "maxItems" not in raw:
+                node["items"] = listed[0]
+            else:
+                node["prefixItems"] = listed
+                if "additionalItems" in raw:
+                    node["items"] = self._schema(raw["additionalItems"], depth)
+        for key in ("dependencies", "dependentRequired"):
+            for name, needs in raw[key].items() if isinstance(raw.get(key), dict) else ():
+                if isinstance(needs, _SEQUENCES):
+                    node.setdefault("dependentRequired", {})[str(name)] = _names(needs)
+                else:
+                    node.setdefault("dependentSchemas", {})[str(name)] = self._schema(needs, depth)
+        # Branches that a discriminator tells apart need not exclude each other.
+        if self._openapi and "discriminator" in raw and "oneOf" in node and "anyOf" not in node:
+            node["anyOf"] = node.pop("oneOf")
+
+    def _value(self, value: Json, depth: int) -> Json:
+        self._count(depth)
+        if isinstance(value, enum.Enum):
+            return self._value(value.value, depth + 1)
+        if isinstance(value, str):
+            return read_prose(str(value))
+        if value is None or isinstance(value, int):
+            return value
+        if isinstance(value, float | decimal.Decimal) and math.isfinite(value):
+            return float(value)
+        if isinstance(value, _SEQUENCES):
+            return [self._value(item, depth + 1) for item in value]
+        if isinstance(value, Mapping):
+            return {str(key): self._value(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, datetime.date | datetime.time):
+            return value.isoformat()
+        raise _NotJsonError
+
+
+def _names(names: Json) -> list[str]:
+    return list(dict.fromkeys(str(name) for name in names if isinstance(name, str | int)))
+
+
+def _without_aliases(raw: Node) -> Node:
+    renamed = dict(raw)
+    for alias in raw:
+        name = keywords.ALIASES.get(alias)
+        if name and raw.get(name) in (None, []) and (alias != "ref" or str(raw[alias]).startswith("#/")):
+            renamed[name] = raw[alias]
+    return renamed

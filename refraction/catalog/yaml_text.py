@@ -1,0 +1,144 @@
+"""YAML as plain JSON values.
+
+PyYAML's own loaders follow YAML 1.1, in which `no` is false, `2024-08-15` a date and `010` eight, and they put no bound
+on nesting or aliases. So the values are built here, from its events.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import yaml
+
+from refraction.catalog.limits import MAX_ALIASED_NODES, MAX_FILE_DEPTH
+from refraction.model.errors import FileError
+from refraction.model.values import Json
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_TYPED_TAGS = tuple(_STANDARD_TAG + name for name in ("int", "float", "bool", "null"))
+_WORDS = {
+    spelling: value
+    for word, value in (("true", True), ("false", False), ("null", None), ("~", None), ("", None))
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})")
+_DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,299})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+_MERGE_KEY = "<<"
+
+
+class _Node(NamedTuple):
+    value: Json
+    text: str | None = None
+    """A scalar as it was written, which is what it means as a key."""
+    size: int = 1
+    height: int = 0
+
+
+@dataclass
+class _Collection:
+    start: yaml.CollectionStartEvent
+    children: list[_Node] = field(default_factory=list)
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+def parse_yaml(text: str, place: str, build_object: Callable[[list[tuple[str, Json]]], Json]) -> list[Json]:
+    """The value of each document that is not empty."""
+    builder = _Builder(build_object)
+    line = 0
+    try:
+        for event in yaml.parse(text, Loader=_LOADER):
+            line = event.start_mark.line
+            builder.take(event)
+    except _UnreadableError as error:
+        raise FileError(f"{place}, line {line + 1}: {error}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else line
+        raise FileError(f"{place}, line {line + 1}: neither JSON nor valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise FileError(f"{place}: neither JSON nor valid YAML: {str(error).splitlines()[0]}") from None
+    return [node.value for node in builder.documents if node.value is not None]
+
+
+class _Builder:
+    def __init__(self, build_object: Callable[[list[tuple[str, Json]]], Json]) -> None:
+        self.documents: list[_Node] = []
+        self._build_object = build_object
+        self._open: list[_Collection] = []
+        self._anchors: dict[str | None, _Node] = {}
+        self._aliased = 0
+
+    def take(self, event: yaml.Event) -> None:
+        tag = getattr(event, "tag", None)
+        if tag not in (None, "!") and (not tag.startswith(_STANDARD_TAG) or "python/" in tag):
+            raise _UnreadableError(f"the tag {tag} has no meaning in JSON")
+        if isinstance(event, yaml.ScalarEvent):
+            self._add(_Node(_scalar(event), event.value), event.anchor)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            self._check_depth(1)
+            self._open.append(_Collection(event))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            collection = self._open.pop()
+            self._add(self._close(collection), collection.start.anchor)
+        elif isinstance(event, yaml.AliasEvent):
+            self._add(self._aliased_node(event.anchor), None)
+
+    def _add(self, node: _Node, anchor: str | None) -> None:
+        if anchor:
+            self._anchors[anchor] = node
+        (self._open[-1].children if self._open else self.documents).append(node)
+
+    def _check_depth(self, height: int) -> None:
+        if len(self._open) + height > MAX_FILE_DEPTH:
+            raise _UnreadableError(f"is nested deeper than the limit of {MAX_FILE_DEPTH}")
+
+    def _aliased_node(self, anchor: str | None) -> _Node:
+        if anchor not in self._anchors:
+            raise _UnreadableError(f"the alias *{anchor} is undefined, or stands inside its own anchor")
+        node = self._anchors[anchor]
+        self._aliased += node.size
+        if self._aliased > MAX_ALIASED_NODES:
+            raise _UnreadableError(f"aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
+        self._check_depth(node.height)
+        return node
+
+    def _close(self, collection: _Collection) -> _Node:
+        children = collection.children
+        is_list = isinstance(collection.start, yaml.SequenceStartEvent)
+        return _Node(
+            [child.value for child in children] if is_list else self._object(children),
+            size=1 + sum(child.size for child in children),
+            height=1 + max((child.height for child in children), default=0),
+        )
+
+    def _object(self, children: list[_Node]) -> Json:
+        pairs: list[tuple[str, Json]] = []
+        merged: dict[str, Json] = {}
+        for key, node in zip(children[::2], children[1::2], strict=True):
+            if key.text is None:
+                raise _UnreadableError("a key is a list or an object, which JSON does not allow")
+            bases = node.value if isinstance(node.value, list) else [node.value]
+            if key.text == _MERGE_KEY and all(isinstance(base, dict) for base in bases):
+                for base in bases:
+                    merged.update({name: value for name, value in base.items() if name not in merged})
+            else:
+                pairs.append((key.text, node.value))
+        return {**merged, **self._build_object(pairs)}
+
+
+def _scalar(event: yaml.ScalarEvent) -> Json:
+    text = event.value
+    if event.tag not in _TYPED_TAGS and (event.style or event.tag):
+        return text
+    if text in _WORDS:
+        return _WORDS[text]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _DECIMAL.fullmatch(text):
+        return float(text)
+    # A word processor's quotes, which YAML would take for part of the value.
+    return text[1:-1] if text[0] + text[-1] == "\u201c\u201d" and text.count("\u201c") == 1 else text
