@@ -52,7 +52,7 @@ def parse_yaml(text: str, place: str, build_object: Callable[[list[tuple[str, Js
     line = 0
     try:
         for event in yaml.parse(text, Loader=_LOADER):
-            line = event.start_mark.line
+            line = event.start_mark.line if event.start_mark else line
             builder.take(event)
     except _UnreadableError as error:
         raise FileError(f"{place}, line {line + 1}: {error}") from None

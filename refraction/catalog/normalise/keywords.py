@@ -102,5 +102,7 @@ def allow_null(node: dict[str, Json]) -> dict[str, Json]:
         if "enum" in node and None not in node["enum"]:
             node["enum"].append(None)
         return node
-    notes = {key: node.pop(key) for key in ("description", "title", "default", "readOnly") if key in node}
+    notes: dict[str, Json] = {
+        key: node.pop(key) for key in ("description", "title", "default", "readOnly") if key in node
+    }
     return {**notes, "anyOf": [node, {"type": "null"}]}
