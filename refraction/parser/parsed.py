@@ -1,11 +1,12 @@
 """What the parser hands on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from refraction.model.calls import Step
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
+from refraction.parser.origin import Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,3 +18,5 @@ class Parsed:
     """How the text was read, all of kind `parse`. An `unsure` one is confirmed before its call runs."""
     issues: Sequence[Issue] = ()
     """What could not be read. An error rejects its step, or every step if it names none."""
+    origin: Origin = field(default=Origin(), repr=False, compare=False)
+    """What `to_native` and `tool_errors` need to know of the input."""

@@ -1,0 +1,108 @@
+"""Calls while they are being read, and what the readers of one input share."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from refraction.catalog.catalog import Catalog
+from refraction.model.calls import Step
+from refraction.model.edits import Edit
+from refraction.model.issues import Issue
+from refraction.model.policy import Limits
+from refraction.model.values import Json
+from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exceeded
+from refraction.parser.lookup import Lookup
+from refraction.parser.origin import Origin, Place
+from refraction.parser.parsed import Parsed
+from refraction.parser.plain import Copier
+
+_MAX_NOTES = 20
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    name: str = ""
+    arguments: dict[str, Json] = field(default_factory=dict)
+    label: str | None = None
+    id: str | None = None
+    notes: list[Note] = field(default_factory=list)
+    fault: Fault | None = None
+    raw: str = ""
+    """What the model wrote, for the issue if there is a fault."""
+    place: Place = field(default_factory=Place)
+
+    def block(self, fault: Fault | None, raw: str = "") -> "Draft":
+        if fault and not self.fault:
+            self.fault, self.raw = fault, excerpt(raw)
+        return self
+
+
+class Reading:
+    """The state of reading one input."""
+
+    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+        self.lookup = Lookup(catalog)
+        self.limits = limits
+        self.faults: list[Fault] = []
+        """Those of the whole input."""
+        self.labels: set[str] = set()
+        """The labels so far, which a Python-style call may use as variables."""
+        self.constants: dict[str, tuple[Json, int]] = {}
+        """The variables that were assigned a literal, each with its value and its size."""
+        self.substitutions = Copier(limits)
+        """Counts their uses, since each can double the size of the one before."""
+        self.texts: list[str] = []
+        """All the text that may hold a label."""
+        self._inner_calls = 0
+
+    def check_count(self, count: int) -> None:
+        if count > self.limits.steps:
+            raise limit_exceeded("steps", self.limits.steps)
+
+    def fresh_label(self) -> str:
+        """A label for a nested call, which the input itself does not use."""
+        self._inner_calls += 1
+        return f"{self._unused_stem}{self._inner_calls}"
+
+    @cached_property
+    def _unused_stem(self) -> str:
+        stems = ("inner", "nested", "inner_call", "nested_call")
+        return next((stem for stem in stems if not any(stem in text for text in self.texts)), "refracted_inner")
+
+    def finish(self, drafts: list[Draft], snapshot: Any) -> Parsed:
+        self.check_count(len(drafts))
+        copier = Copier(self.limits)
+        steps, edits = [], []
+        issues = [Issue(code=code, message=text) for code, text in {f.code: str(f) for f in self.faults}.items()]
+        for number, draft in enumerate(drafts):
+            arguments = _plain_arguments(draft, copier)
+            label, call_id = draft.label and encodable(draft.label), draft.id and encodable(draft.id)
+            steps.append(Step(name=encodable(draft.name), arguments=arguments, label=label, id=call_id))
+            if draft.fault:
+                message = encodable(str(draft.fault))
+                issues.append(Issue(code=draft.fault.code, message=message, step=number, found=draft.raw or None))
+            elif draft.notes:
+                edits += [
+                    Edit(kind="parse", step=number, grade=grade, reason=encodable(reason))
+                    for grade, reason in _distinct(draft.notes)
+                ]
+        return Parsed(steps, edits, issues, Origin(snapshot, tuple(draft.place for draft in drafts)))
+
+
+def _plain_arguments(draft: Draft, copier: Copier) -> Json:
+    if not draft.fault:
+        try:
+            return copier.copy(draft.arguments)
+        except Fault as fault:
+            if copier.room < 0:
+                raise
+            draft.block(fault)
+    return {}
+
+
+def _distinct(notes: list[Note]) -> list[Note]:
+    """Each note once. If there are too many, the most doubtful are kept."""
+    distinct = list(dict.fromkeys(notes))
+    if len(distinct) > _MAX_NOTES:
+        distinct.sort(key=lambda note: ("unsure", "likely", "safe").index(note.grade))
+    return distinct[:_MAX_NOTES]

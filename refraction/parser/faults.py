@@ -1,0 +1,66 @@
+"""The two things that reading can give besides a value: a note on how it was read, or a fault."""
+
+from typing import NamedTuple
+
+from refraction.model.edits import Grade
+
+
+class Note(NamedTuple):
+    """A liberty taken in reading. It becomes an edit of kind `parse`."""
+
+    grade: Grade
+    reason: str
+
+
+class Fault(ValueError):
+    """Why something cannot be read. It becomes an issue."""
+
+    def __init__(self, message: str, *, code: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def truncated(message: str) -> Fault:
+    """The input was cut off, or the provider says so. It is never closed and run."""
+    return Fault(message, code="truncated")
+
+
+def unreadable(message: str) -> Fault:
+    """Something meant as a call has no reading."""
+    return Fault(message, code="unreadable")
+
+
+def ambiguous(message: str) -> Fault:
+    """Something meant as a call has two readings."""
+    return Fault(message, code="ambiguous")
+
+
+def duplicate_key(key: str) -> Fault:
+    """One key is given twice."""
+    return Fault(f"`{excerpt(key, 60)}` is given twice", code="duplicate-key")
+
+
+def not_json(message: str) -> Fault:
+    """A value has no JSON form: NaN, half a surrogate pair, an object of some class."""
+    return Fault(message, code="not-json")
+
+
+def lossy_number(text: str) -> Fault:
+    """A number has more digits than can be passed on."""
+    return Fault(f"the number {excerpt(text, 40)} cannot be held without losing digits", code="lossy-number")
+
+
+def limit_exceeded(limit: str, value: int) -> Fault:
+    """The input is past one of `Policy.limits`."""
+    return Fault(f"the input is past the limit `{limit}` of {value:,}", code="limit-exceeded")
+
+
+def excerpt(text: str, limit: int = 200) -> str:
+    """Model output made fit for an issue: short, and without lone surrogates."""
+    if len(text) > limit:
+        text = f"{text[: limit * 2 // 3]} ... {text[-(limit // 4) :]}"
+    return encodable(text)
+
+
+def encodable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

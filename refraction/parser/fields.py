@@ -1,0 +1,61 @@
+"""Dicts and SDK objects, read and updated alike."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from refraction.model.values import Path
+
+_NO_FIELDS: Mapping[str, Any] = {}
+
+
+def fields_of(node: Any) -> Mapping[str, Any]:
+    """One level of a dict or an object. Anything else has no fields."""
+    if isinstance(node, dict):
+        return node
+    if node is None or isinstance(node, str | list | tuple | type):
+        return _NO_FIELDS
+    if isinstance(node, BaseModel):
+        return {**vars(node), **node.model_extra} if node.model_extra else vars(node)
+    if isinstance(node, Mapping):
+        return node
+    if dataclasses.is_dataclass(node):
+        return {field.name: getattr(node, field.name, None) for field in dataclasses.fields(node)}
+    return getattr(node, "__dict__", _NO_FIELDS)
+
+
+def field_at(node: Any, path: Path) -> Any:
+    for key in path:
+        node = node[key] if isinstance(key, int) else fields_of(node).get(key)
+    return node
+
+
+def text_at(node: Any, *path: str) -> str:
+    """A field that should be a string or an enum of strings, or "" if it is not."""
+    value = field_at(node, path)
+    return str.__str__(value) if isinstance(value, str) else ""
+
+
+def with_field(node: Any, path: Path, value: Any) -> Any:
+    """A copy of `node` that has `value` at `path`. Only the objects on the way are copied."""
+    if not path:
+        return value
+    key = path[0]
+    if path[1:]:
+        value = with_field(field_at(node, path[:1]), path[1:], value)
+    if isinstance(key, int):
+        return type(node)([*node[:key], value, *node[key + 1 :]])
+    if isinstance(node, BaseModel):
+        return node.model_copy(update={key: value})
+    if isinstance(node, dict):
+        updated = copy.copy(node)
+        updated[key] = value
+        return updated
+    if isinstance(node, Mapping):
+        return {**node, key: value}
+    record = copy.copy(node)
+    object.__setattr__(record, key, value)  # it may be a frozen dataclass
+    return record

@@ -1,0 +1,48 @@
+"""Which tool a written name points at. The name itself is never changed here: this only guides reading."""
+
+from collections.abc import Collection
+
+from rapidfuzz import fuzz, process
+
+from refraction.catalog.catalog import Catalog
+from refraction.catalog.tool import Tool
+from refraction.model.names import MAX_NAME, fold, segments
+
+_SIMILAR = 82
+_MAX_SEARCHES = 200
+"""A search by spelling reads every name of the catalog, so one input gets only this many."""
+
+
+class Lookup:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self._nearest: dict[str, Tool | None] = {}
+
+    def known(self, name: str) -> Tool | None:
+        """The one tool of this name, apart from case, separators and namespaces."""
+        if (tool := self.catalog.get(name)) or len(name) > MAX_NAME:
+            return tool
+        index, name = self.catalog.index, name.partition("<|")[0]
+        parts = segments(name)
+        tools = index.by_name.get(fold(name)) or index.by_short_name.get(fold(name))
+        for start in range(1, min(len(parts), 4)):
+            tools = tools or index.by_name.get(fold("_".join(parts[start:])))
+        return tools[0] if tools and len(tools) == 1 else None
+
+    def near(self, name: str) -> Tool | None:
+        """The known tool, or else the closest by spelling."""
+        if tool := self.known(name):
+            return tool
+        if name not in self._nearest and len(self._nearest) < _MAX_SEARCHES and 3 < len(name) <= MAX_NAME:
+            index = self.catalog.index
+            match = process.extractOne(fold(name), index.folded_names, scorer=fuzz.ratio, score_cutoff=_SIMILAR)
+            shared = index.by_short_name.get(fold(name))
+            self._nearest[name] = shared[0] if shared else index.tools[match[2]] if match else None
+        return self._nearest.get(name)
+
+    def takes(self, keys: Collection[str]) -> bool:
+        """Whether some tool declares all of these parameters."""
+        groups = [self.catalog.index.by_parameter.get(fold(key), []) for key in keys]
+        return bool(groups) and any(
+            all(key in tool.input.properties for key in keys) for tool in min(groups, key=len)[:50]
+        )

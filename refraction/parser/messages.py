@@ -1,0 +1,180 @@
+"""Finding the calls in lists, messages and whole responses."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from refraction.model.values import Path
+from refraction.parser.drafts import Reading
+from refraction.parser.faults import ambiguous, limit_exceeded, truncated, unreadable
+from refraction.parser.fields import fields_of, text_at
+from refraction.parser.objects import form_of, has_arguments
+from refraction.parser.origin import Form, Provider
+
+_MAX_DEPTH = 12
+_CALL_LISTS = ("tool_calls", "invalid_tool_calls", "toolCalls", "function_calls", "tool_uses", "calls")
+_PLAN_LISTS = ("steps", "plan", "actions", "sequence")
+_PARTS = ("choices", "candidates", "message", "messages", "output", "content", "parts")
+CONTAINER_KEYS = (*_CALL_LISTS, *_PLAN_LISTS, *_PARTS)
+
+_STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
+_OUT_OF_ROOM = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded", "incomplete"})
+_INTERRUPTED = frozenset({"content_filter", "content_filtered", "safety", "recitation", "refusal", "error"})
+_MALFORMED = frozenset({"malformed_function_call", "malformed_tool_use"})
+_NOT_THE_MODEL = frozenset({"user", "human", "system", "developer", "tool", "function_call_output"})
+# Run by the provider, or free text with no arguments to check.
+_PASSED_THROUGH = frozenset({"custom", "custom_tool_call", "server_tool_use", "mcp_tool_use", "mcp_call"})
+
+
+class Site(NamedTuple):
+    """A call object, a line, a message's text, or something else where a call should be."""
+
+    path: Path
+    node: Any
+    form: Form | None = None
+    host: Provider | None = None
+    """Set for a message's text."""
+    message: Path = ()
+
+
+class Finder:
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.interruption = ""
+        """A stop reason that matters only if there are calls."""
+        self.faults = reading.faults
+        self._visits = 0
+
+    def find(self, node: Any, path: Path = (), provider: Provider = "plain") -> Iterator[Site]:
+        """The sites in something that should be a call, or hold calls."""
+        self._visit(path)
+        if isinstance(node, list | tuple):
+            for index in range(_latest_turn(node), len(node)):
+                yield from self.find(node[index], (*path, index), provider)
+            return
+        fields = fields_of(node)
+        if text_at(fields, "type") in _PASSED_THROUGH or _speaker(fields) in _NOT_THE_MODEL:
+            return
+        form = None if _speaker(fields) else form_of(node, provider)
+        if form and "content" in fields and form.name[0] == "function_call":
+            form = None
+        is_message = bool(_speaker(fields)) or any(key in fields for key in CONTAINER_KEYS)
+        if form and (not is_message or has_arguments(node, form) or not _holds_calls(fields)):
+            yield Site(path, node, form)
+        elif is_message:
+            yield from self._in_message(fields, path, provider)
+        elif not _is_other_block(fields):
+            yield Site(path, node)
+
+    def _visit(self, path: Path) -> None:
+        self._visits += 1
+        if len(path) > _MAX_DEPTH:
+            raise unreadable("the input is nested too deeply to be a list of calls or a response")
+        if self._visits > 50 * self.reading.limits.steps:
+            raise limit_exceeded("steps", self.reading.limits.steps)
+
+    def _in_message(self, fields: Mapping[str, Any], path: Path, provider: Provider) -> Iterator[Site]:
+        self._visit(path)
+        self._check_stop(fields)
+        provider = _provider_of(fields) or provider
+        if "delta" in fields:
+            self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
+        listed = [
+            site
+            for key in (*_CALL_LISTS, *_PLAN_LISTS)
+            if fields.get(key)
+            for site in self.find(fields[key], (*path, key), provider)
+        ]
+        if not listed and (form := form_of(fields.get("function_call"), "chat-function")):
+            listed = [Site((*path, "function_call"), fields["function_call"], form)]
+        if listed:  # LangChain repeats its calls in `content`
+            yield from listed
+            return
+        for key in _PARTS:
+            part = fields.get(key)
+            if key in ("choices", "candidates") and isinstance(part, list | tuple):
+                yield from self._in_choices(part, (*path, key), provider)
+            elif key == "messages" or (key == "output" and isinstance(part, list | tuple)):
+                yield from self.find(part or (), (*path, key), provider)
+            elif isinstance(part, list | tuple):
+                for index, block in enumerate(part):
+                    yield from self._in_block(block, (*path, key, index), provider, path)
+            elif part:
+                yield from self._in_block(part, (*path, key), provider, path)
+
+    def _in_block(self, block: Any, path: Path, provider: Provider, message: Path) -> Iterator[Site]:
+        self._visit(path)
+        fields = fields_of(block)
+        kind = text_at(fields, "type") or text_at(fields, "part_kind")
+        host = "chat" if provider == "plain" else provider
+        if isinstance(block, str):
+            yield Site(path, block, None, host, message)
+        elif text_at(fields, "text") and kind in ("", "text", "output_text"):
+            if not fields.get("thought"):
+                yield Site((*path, "text"), fields["text"], None, host, message)
+        elif _speaker(fields):
+            yield from self.find(block, path, provider)
+        elif kind in ("", "tool_use", "tool_call", "tool-call", "function_call", "function"):
+            if form := form_of(block, provider if kind else "plain"):
+                yield Site(path, block, form)
+            elif not isinstance(path[-1], int):
+                yield from self._in_message(fields, path, provider)
+
+    def _in_choices(self, choices: Sequence[Any], path: Path, provider: Provider) -> Iterator[Site]:
+        found = [list(self._in_message(fields_of(one), (*path, index), provider)) for index, one in enumerate(choices)]
+        calling = [sites for sites in found if any(site.form for site in sites)]
+        if len(calling) > 1:
+            self.faults.append(ambiguous("several alternative choices hold calls; pass the one to run"))
+        for sites in calling or found[:1]:
+            yield from sites
+
+    def _check_stop(self, fields: Mapping[str, Any]) -> None:
+        for holder in (fields, fields_of(fields.get("response_metadata"))):
+            for reason in (text_at(holder, key).lower() for key in _STOP_KEYS if key in holder):
+                if reason in _OUT_OF_ROOM:
+                    self.faults.append(truncated(f"the reply was cut off: its stop reason is `{reason}`"))
+                elif reason in _MALFORMED:
+                    self.faults.append(unreadable(f"the provider could not read the call: `{reason}`"))
+                elif reason in _INTERRUPTED:
+                    self.interruption = reason
+
+
+def _speaker(fields: Mapping[str, Any]) -> str:
+    kind = text_at(fields, "type")
+    is_role = kind in ("ai", "AIMessageChunk", "function_call_output") or (
+        kind in _NOT_THE_MODEL and "content" in fields
+    )
+    return text_at(fields, "role") or (kind if is_role else "")
+
+
+def _latest_turn(items: Sequence[Any]) -> int:
+    """In a conversation, the calls before the last word of a user or a tool have already run."""
+    for index in range(len(items), 0, -1):
+        if _speaker(fields_of(items[index - 1])) in _NOT_THE_MODEL:
+            return index
+    return 0
+
+
+def _holds_calls(fields: Mapping[str, Any]) -> bool:
+    return any(key in fields for key in _CALL_LISTS)
+
+
+def _is_other_block(fields: Mapping[str, Any]) -> bool:
+    """Text, reasoning and the like, in a list of content blocks or output items."""
+    kind = text_at(fields, "type")
+    if kind:
+        return kind != "function" and "arguments" not in fields
+    return any(key in fields for key in ("text", "reasoningContent", "thought", "thoughtSignature"))
+
+
+def _provider_of(fields: Mapping[str, Any]) -> Provider | None:
+    if "invalid_tool_calls" in fields or "response_metadata" in fields or _speaker(fields) == "ai":
+        return "langchain"
+    if "candidates" in fields or "parts" in fields:
+        return "gemini"
+    if "stopReason" in fields:
+        return "bedrock"
+    if "stop_reason" in fields and "content" in fields:
+        return "anthropic"
+    if text_at(fields, "object") == "response":
+        return "responses"
+    return "chat" if "choices" in fields else None

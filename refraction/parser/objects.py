@@ -1,0 +1,154 @@
+"""One call object, in any provider's form or a model's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from refraction.model.values import Path
+from refraction.parser.arguments import read_arguments
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Note, ambiguous, truncated, unreadable
+from refraction.parser.fields import field_at, fields_of, text_at
+from refraction.parser.origin import Form, Place, Provider
+
+NAME_KEYS = (
+    *("name", "tool", "tool_name", "toolName", "function", "function_name", "functionName", "recipient_name"),
+    *("func_name", "action", "api", "api_name"),
+)
+ARGUMENT_KEYS = (
+    *("arguments", "args", "input", "parameters", "params", "tool_input", "tool_args", "tool_arguments"),
+    *("action_input", "function_args", "kwargs", "inputs"),
+)
+_ID_KEYS = ("call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
+_OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
+_ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
+
+_HOLDERS: dict[str, Provider] = {
+    "function": "chat",
+    "functionCall": "gemini",
+    "function_call": "gemini",
+    "toolUse": "bedrock",
+    "params": "mcp",
+}
+_TYPES: dict[str, Provider] = {
+    "function_call": "responses",
+    "tool_use": "anthropic",
+    "tool_call": "langchain",
+    "invalid_tool_call": "langchain",
+}
+_USUAL_ARGUMENTS = {"anthropic": "input", "bedrock": "input", "gemini": "args", "langchain": "args"}
+_PARALLEL = frozenset({"multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel"})
+
+
+def form_of(node: Any, provider: Provider = "plain") -> Form | None:
+    """Where this object keeps a call's parts, if it is a call. `provider` is that of the message around it."""
+    fields = fields_of(node)
+    inside: Path = ()
+    for key, holder in _HOLDERS.items():
+        if key in fields and (key != "params" or fields.get("method") == "tools/call") and fields_of(fields[key]):
+            inside, provider = (key,), holder
+            break
+    else:
+        provider = _TYPES.get(text_at(fields, "type")) or _provider_of_class(node) or provider
+    inner = fields_of(field_at(fields, inside))
+    name = next((key for key in NAME_KEYS if isinstance(inner.get(key), str)), None)
+    if name is None and not inside and text_at(fields, "type") not in _TYPES:
+        return None
+    arguments = next((key for key in ARGUMENT_KEYS if key in inner), None)
+    if provider == "plain" and arguments == "args" and "id" in fields:
+        provider = "langchain"
+    ids = [(*inside, key) for key in _ID_KEYS if key in inner] + [(key,) for key in _ID_KEYS if key in fields]
+    if arguments is None and inside and (beside := next((k for k in ARGUMENT_KEYS[:4] if k in fields), None)):
+        return Form(provider, (*inside, name or "name"), (beside,), ids[0] if ids else ())
+    arguments = arguments or _USUAL_ARGUMENTS.get(provider, "arguments")
+    return Form(provider, (*inside, name or "name"), (*inside, arguments), ids[0] if ids else ())
+
+
+def _provider_of_class(node: Any) -> Provider | None:
+    """MCP's and Gemini's bare calls have nothing but their class to tell them by."""
+    module = type(node).__module__
+    return "mcp" if module.startswith("mcp") else "gemini" if module.startswith("google.") else None
+
+
+def has_arguments(node: Any, form: Form) -> bool:
+    return form.arguments[-1] in fields_of(field_at(node, form.arguments[:-1]))
+
+
+def is_definition(node: Any, form: Form) -> bool:
+    """Whether the object describes a tool instead of calling it."""
+    inner = fields_of(field_at(node, form.name[:-1]))
+    if "input_schema" in inner or "inputSchema" in inner:
+        return True
+    return "description" in inner and "properties" in fields_of(inner.get("parameters"))
+
+
+def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Draft]:
+    """The call that an object holds, or the several that it packs."""
+    draft = _read_call(node, form, reading)
+    draft.place = Place(path, form, as_written=not draft.notes)
+    uses = draft.arguments.get("tool_uses")
+    if draft.name.removeprefix("functions.") not in _PARALLEL or draft.name in reading.lookup.catalog or not uses:
+        return [draft]
+    if not isinstance(uses, list) or len(draft.arguments) > 1:
+        return [draft.block(unreadable("a parallel call holds something other than a list of calls"))]
+    reading.check_count(len(uses))
+    return [_unpacked(use, number, draft, reading) for number, use in enumerate(uses, 1)]
+
+
+def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
+    form = form_of(use)
+    draft = _read_call(use, form, reading) if form else Draft().block(unreadable("a packed call names no tool"))
+    draft.id = pack.id and f"{pack.id}_{number}"
+    draft.notes += [*pack.notes, Note("safe", f"the call was unpacked from `{pack.name}`")]
+    draft.place = pack.place._replace(as_written=False)
+    return draft.block(pack.fault, pack.raw)
+
+
+def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
+    fields = fields_of(node)
+    name, given = field_at(fields, form.name), field_at(fields, form.arguments)
+    draft = Draft(_as_text(name) or "", label=_as_text(fields.get("label")))
+    draft.id = _as_text(field_at(fields, form.id)) if form.id else None
+    raw = given if isinstance(given, str) else ""
+    if not draft.name:
+        return draft.block(unreadable("the call names no tool"), raw)
+    if is_definition(fields, form):
+        return draft.block(unreadable("this is a tool's definition, not a call to it"))
+    if text_at(fields, "status") in ("incomplete", "in_progress") and form.provider == "responses":
+        return draft.block(truncated("the provider marks the call as unfinished"), raw)
+    read_arguments(draft, given, reading)
+    if text_at(fields, "type") == "invalid_tool_call":
+        draft.notes.append(Note("safe", "the call was taken from `invalid_tool_calls`"))
+    if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in ARGUMENT_KEYS[:3]:
+        draft.notes.append(Note("safe", f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call"))
+    holder = field_at(node, form.name[:-1])
+    if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and form.provider in ("plain", "chat"):
+        _read_stray_keys(draft, holder, form, reading)
+    return draft
+
+
+def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, reading: Reading) -> None:
+    """Arguments that stand beside the name must not be lost."""
+    flat = form.arguments[-1] not in holder
+    others = [key for key in holder if key not in (form.name[-1], form.arguments[-1])]
+    if not flat and _ENVELOPE_KEYS.issuperset(others):
+        return
+    tool = reading.lookup.near(draft.name)
+    declared = tool.input.properties if tool else {}
+    if any(key in ARGUMENT_KEYS and key not in declared and holder[key] for key in others):
+        draft.block(ambiguous("the call has two sets of arguments"))
+        return
+    if flat:
+        stray = {key: holder[key] for key in others if key in declared or key not in _ENVELOPE_KEYS}
+    else:
+        stray = {key: holder[key] for key in others if key in declared and key not in _ENVELOPE_KEYS}
+        stray = {key: value for key, value in stray.items() if key not in draft.arguments}
+    if stray:
+        draft.arguments = {**draft.arguments, **stray}
+        clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray)
+        draft.notes.append(Note("likely" if clear else "unsure", "keys beside the tool's name were read as arguments"))
+
+
+def _as_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return str.__str__(value)
+    return str(value) if type(value) is int and value.bit_length() < 200 else None

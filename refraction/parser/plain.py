@@ -1,0 +1,87 @@
+"""A caller's values copied into plain JSON."""
+
+import math
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from refraction.model.policy import Limits
+from refraction.model.values import Json
+from refraction.parser.faults import limit_exceeded, lossy_number, not_json
+from refraction.parser.scalars import MAX_INTEGER, read_number
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Copier:
+    """Copies the values of one input. It counts their size, since shared parts can make a small object a huge tree."""
+
+    __slots__ = ("limits", "room")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.room = limits.input_bytes
+
+    def spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise limit_exceeded("input_bytes", self.limits.input_bytes)
+
+    def copy(self, value: Any, depth: int = 1) -> Json:
+        kind = type(value)
+        if kind is str:
+            self.spend(size_of(value))
+            if not value.isascii() and _SURROGATE.search(value):
+                raise not_json("a string holds half of a surrogate pair")
+            return value
+        if kind is dict or kind is list or kind is tuple:
+            if depth > self.limits.depth:
+                raise limit_exceeded("depth", self.limits.depth)
+            if kind is dict:
+                return self._copy_object(value, depth + 1)
+            self.spend(len(value))
+            return [self.copy(item, depth + 1) for item in value]
+        if kind is int:
+            if not -MAX_INTEGER < value < MAX_INTEGER:
+                raise lossy_number(f"of {value.bit_length():,} bits")
+        elif kind is float:
+            if not math.isfinite(value):
+                raise not_json(f"{value} is not a JSON number")
+        elif value is not None and kind is not bool:
+            return self.copy(_as_builtin(value), depth)
+        return value
+
+    def _copy_object(self, value: dict[Any, Any], depth: int) -> dict[str, Json]:
+        copied, size = {}, 0
+        for key, item in value.items():
+            if type(key) is not str or not key.isascii():
+                if not isinstance(key, str):
+                    raise not_json(f"a key of type {type(key).__name__} is not a string")
+                key = self.copy(key)
+            if type(item) is str and item.isascii():
+                size += len(key) + len(item) + 1
+                copied[key] = item
+            else:
+                size += len(key) + 1
+                copied[key] = self.copy(item, depth)
+        self.spend(size)
+        return copied
+
+
+def size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return read_number(str(value))
+    for family, builtin in ((int, int), (float, float), (Mapping, dict), (list, list), (tuple, list)):
+        if isinstance(value, family):
+            return builtin(value)
+    raise not_json(f"a value of type {type(value).__name__} has no JSON form")

@@ -1,0 +1,172 @@
+"""Calls written as `label = Tool(key=value)`, with the variables and nested calls of a Python-style plan."""
+
+import re
+
+from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
+from refraction.model.values import Json, Path
+from refraction.parser.arguments import bind_positional, check_slip
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note, ambiguous, excerpt, unreadable
+from refraction.parser.literals import Reader
+from refraction.parser.scalars import NOT_JSON
+
+NAME = r"\w++(?:(?:::|[./:-]|\\(?=_))\w++)*+"
+WRITTEN_LABEL = r"\$?\w(?:[\w-]|\\_)*+\$?"
+KEY = r"[\w$@](?:[\w$@.-]|\\_|\[\w*+\])*+"
+QUOTED = r'"(?:[^"\\\n]++|\\.)*+"'
+HEAD = re.compile(
+    rf"(?:(?P<label>{WRITTEN_LABEL}|{QUOTED})[ \t]*+=[ \t]*+)?(?:await )?(?P<name>{NAME}|{QUOTED}) ?(?=\()"
+)
+NUMBERED_LABEL = re.compile(r"\$?var_?(?:\d++|result)\b")
+
+_KEYWORD = re.compile(rf"({KEY})\s*+(=(?!=)|:(?=[\s\"']))")
+_QUOTED_KEYWORD = re.compile(rf"(?=(?:{QUOTED}|'[^'\n]*+')\s*+[=:])")
+_SPREAD = re.compile(r"\*\*(?=\{)")
+_INNER_CALL = re.compile(rf"(?:await )?({NAME})(?=\()")
+_UNQUOTED_REFERENCE = re.compile(rf"\${LABEL}(?:\.[\w -]++|\[[^$\[\]\n]{{0,200}}+\])*+\$")
+_VARIABLE = re.compile(r"\$?([^\W\d]\w*+)")
+_ACCESS = re.compile(r"""\.get\((?:"([^"\n]*+)"|'([^'\n]*+)')\)|\.(\w++)|\[(?:"([^"\n]*+)"|'([^'\n]*+)'|(-?[0-9]{1,9}))\]""")
+_ENTRY_END = re.compile(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
+_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
+_PATH = re.compile(rf"({LABEL})({KEYS})")
+_PLAIN_PATH = re.compile(r"""\w++(?:\.\w++|\[(?:-?[0-9]++|"[\w -]*+"|'[\w -]*+')\])*+""")
+
+
+class CallReader(Reader):
+    """Reads one call. `drafts` gets the calls nested in it, and then the call itself."""
+
+    def __init__(self, text: str, position: int, reading: Reading, *, in_list: bool = False) -> None:
+        super().__init__(text, position, reading.limits.depth, in_list=in_list)
+        self.reading = reading
+        self.drafts: list[Draft] = []
+        self.positional = 0
+        """How many of the call's arguments have no name."""
+
+    def read_head(self, head: re.Match[str]) -> Draft:
+        """The label and the name of a match of `HEAD`."""
+        label = self._written(head, "label") if head["label"] else None
+        draft = Draft(self._written(head, "name"), label=label)
+        self.position = head.end()
+        stem = draft.name.removesuffix(".call")
+        if draft.name not in self.reading.lookup.catalog and stem in self.reading.lookup.catalog:
+            draft.name = stem
+            self.note(Note("safe", "`.call` after the tool's name was left out"))
+        return draft
+
+    def read_call(self, draft: Draft) -> None:
+        """Fill a draft from the parenthesis at `position`."""
+        start = self.position
+        values: list[Json] = []
+        for _ in self.entries("("):
+            if (key := self._keyword()) is not None:
+                self.put(draft.arguments, key, self.value())
+            elif self.take(_SPREAD):
+                self.note(Note("safe", "an object after `**` was read as the arguments"))
+                for key, value in self.value().items():
+                    self.put(draft.arguments, key, value)
+            else:
+                if draft.arguments:
+                    self.block(ambiguous("an argument without a name follows one with a name"))
+                values.append(self.value())
+        self.positional = len(values)
+        draft.notes += [note for note in self.notes if note != NOT_JSON]
+        try:
+            if values and not self.fault:
+                bind_positional(draft, values, self.reading)
+            check_slip(draft, self.reading)
+        except Fault as fault:
+            self.block(fault)
+        if self.fault:
+            draft.block(self.fault, draft.name + self.text[start : self.position])
+        self.drafts.append(draft)
+
+    def other(self) -> Json:
+        start = self.position
+        if (reference := self.take(_UNQUOTED_REFERENCE)) and self.take(_ENTRY_END):
+            self.note(Note("safe", "a reference without quotes was read as one"))
+            return reference[0]
+        self.position = start
+        if (call := self.take(_INNER_CALL)) and (call[1] == "dict" or self.reading.lookup.near(call[1])):
+            return self._inner_call(call[1])
+        self.position = start
+        if variable := self.take(_VARIABLE):
+            name, keys = variable[1], self._keys()
+            if self.take(_ENTRY_END) and (found := self._variable(name, keys)):
+                return found[0]
+        self.position = start
+        return super().other()
+
+    def formatted(self, template: str) -> str:
+        def fill(field: re.Match[str]) -> str:
+            if field[1] is None:
+                return field[0][0]
+            path = _PLAIN_PATH.fullmatch(field[1]) and _PATH.fullmatch(field[1])
+            found = self._variable(path[1], parse_keys(path[2])) if path else None
+            if not found or type(found[0]) not in (str, int):
+                self.block(unreadable(f"`{excerpt(field[0], 60)}` is an expression, and nothing is evaluated"))
+                return ""
+            return str(found[0])
+
+        return _FIELD.sub(fill, template)
+
+    def _written(self, head: re.Match[str], group: str) -> str:
+        self.position = head.start(group)
+        return (self.string() or "") if head[group][0] == '"' else self.unescaped(head[group])
+
+    def _keyword(self) -> str | None:
+        if keyword := self.take(_KEYWORD):
+            key, sign = self.unescaped(keyword[1]), keyword[2]
+        elif self.take(_QUOTED_KEYWORD):
+            key, sign = self.string() or "", self.peek()
+            if sign not in "=:":
+                raise self.unexpected("`=`")
+            self.position += 1
+        else:
+            return None
+        if sign == ":":
+            self.note(Note("safe", "`:` after a parameter's name was read as `=`"))
+        return key
+
+    def _keys(self) -> Path:
+        keys: list[str | int] = []
+        while access := self.take(_ACCESS):
+            keys.append(int(access[6]) if access[6] else access[access.lastindex or 0])
+        return tuple(keys)
+
+    def _variable(self, name: str, keys: Path) -> tuple[Json] | None:
+        """The value that a variable stands for, in a tuple since it may be null."""
+        if name in self.reading.constants:
+            if keys:
+                return None
+            value, size = self.reading.constants[name]
+            self.reading.substitutions.spend(size)
+            self.note(Note("likely", f"the variable `{excerpt(name, 60)}` was replaced by the value assigned to it"))
+            return (value,)
+        reference = show_reference(name, keys)
+        if name in self.reading.labels:
+            self.note(Note("safe", f"a variable was read as the reference {excerpt(reference, 80)}"))
+        elif NUMBERED_LABEL.fullmatch(name) or (keys and self.text[self.position - 1] == "]"):
+            self.note(Note("unsure", f"a variable that no call assigns was read as {excerpt(reference, 80)}"))
+        else:
+            return None
+        return (reference,)
+
+    def _inner_call(self, name: str) -> Json:
+        inner = Draft(name)
+        outer_notes, self.notes = self.notes, {}
+        self.read_call(inner)
+        self.notes = outer_notes
+        if name == "dict" and name not in self.reading.lookup.catalog:
+            self.notes.update(dict.fromkeys(self.drafts.pop().notes))
+            self.note(Note("safe", "`dict(...)` was read as an object"))
+            return inner.arguments
+        self.reading.check_count(len(self.drafts))
+        inner.label = self.reading.fresh_label()
+        note = Note("likely", f"a nested call became a step of its own, labelled `{inner.label}`")
+        inner.notes.append(note)
+        self.note(note)
+        reference = show_reference(bare(inner.label), self._keys())
+        if not self.take(_ENTRY_END):
+            super().other()
+            self.block(unreadable("a nested call is part of an expression, and nothing is evaluated"))
+        return reference

@@ -1,0 +1,134 @@
+"""The way in: any input to steps."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from refraction.catalog.catalog import Catalog
+from refraction.model.calls import Step
+from refraction.model.issues import Issue
+from refraction.model.policy import Limits
+from refraction.model.references import bare
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, limit_exceeded, truncated, unreadable
+from refraction.parser.fields import field_at, fields_of, text_at
+from refraction.parser.literals import read_values
+from refraction.parser.messages import Finder, Site
+from refraction.parser.objects import read_object
+from refraction.parser.origin import Origin, Place, snapshot_of
+from refraction.parser.parsed import Parsed
+from refraction.parser.plain import Copier, size_of
+from refraction.parser.text import read_content, read_line, read_text
+
+_PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
+
+
+def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
+    """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
+    if type(source) in (list, dict) and (parsed := _parse_plain(source, limits)):
+        return parsed
+    if isinstance(source, Iterator):
+        source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
+    reading, snapshot = Reading(catalog, limits), snapshot_of(source)
+    try:
+        return reading.finish(_read(source, reading), snapshot)
+    except Fault as fault:
+        return Parsed((), (), [Issue(code=fault.code, message=str(fault))], Origin(snapshot))
+
+
+def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
+    """The hot path: well-formed `{name, arguments, label}` dicts. Anything else is left to the general reader."""
+    calls = source if type(source) is list else (source,)
+    if len(calls) > limits.steps:
+        return None
+    copy, steps = Copier(limits).copy, []
+    for call in calls:
+        if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
+            return None
+        name, arguments, label, call_id = call.get("name"), call.get("arguments"), call.get("label"), call.get("id")
+        if not (
+            type(name) is str
+            and type(arguments) is dict
+            and 0 < len(name) < 1000
+            and name.isascii()
+            and "tool_uses" not in arguments
+            and (label is None or (type(label) is str and label.isascii()))
+            and (call_id is None or (type(call_id) is str and call_id.isascii()))
+        ):
+            return None
+        try:
+            steps.append(Step(name=name, arguments=copy(arguments), label=label, id=call_id))
+        except Fault:
+            return None
+    return Parsed(steps, (), (), Origin(snapshot_of(source), None))
+
+
+def _read(source: Any, reading: Reading) -> list[Draft]:
+    if isinstance(source, bytes | bytearray):
+        try:
+            source = source.decode()
+        except UnicodeDecodeError:
+            raise unreadable("the input is bytes that are not UTF-8") from None
+    if source is None:
+        return []
+    if isinstance(source, str):
+        _admit([source], reading)
+        return read_text(source, reading)
+    finder = Finder(reading)
+    sites = list(finder.find(source))
+    if any(site.form for site in sites):  # beside real calls, a message's text only explains them
+        sites = [site for site in sites if not site.host]
+    texts = [field_at(site.node, site.form.arguments) if site.form else site.node for site in sites]
+    _admit([text for text in texts if isinstance(text, str)], reading)
+    drafts: list[Draft] = []
+    for site in sites:
+        found = _read_site(site, reading)
+        reading.labels.update(bare(draft.label) for draft in found if draft.label)
+        drafts += found
+        reading.check_count(len(drafts))
+    if drafts and finder.interruption:
+        reading.faults.append(truncated(f"the reply was interrupted: its stop reason is `{finder.interruption}`"))
+    _check_raw_arguments(source, drafts, reading)
+    return drafts
+
+
+def _admit(texts: list[str], reading: Reading) -> None:
+    limit = reading.limits.input_bytes
+    if sum(map(len, texts)) > limit or sum(map(size_of, texts)) > limit:
+        raise limit_exceeded("input_bytes", limit)
+    reading.texts = texts
+
+
+def _read_site(site: Site, reading: Reading) -> list[Draft]:
+    if site.form:
+        return read_object(site.node, site.form, site.path, reading)
+    if not isinstance(site.node, str):
+        keys = ", ".join(key for key in list(fields_of(site.node))[:8] if isinstance(key, str))
+        fault = unreadable(f"a value of type {type(site.node).__name__} that names no tool is not a call")
+        draft = Draft(id=text_at(site.node, "id") or None, place=Place(site.path))
+        return [draft.block(fault, keys and f"an object with the keys {keys}")]
+    drafts = (read_content if site.host else read_line)(site.node, reading)
+    for draft in drafts:
+        draft.place = draft.place._replace(path=site.path, host=site.host, message=site.message)
+    return drafts
+
+
+def _check_raw_arguments(source: Any, drafts: list[Draft], reading: Reading) -> None:
+    """LangChain completes cut-off arguments and drops repeated keys, but keeps the text that shows it."""
+    parsed = [draft for draft in drafts if draft.place.form and draft.place.form.provider == "langchain"]
+    by_id = {draft.id: draft for draft in parsed if draft.id}
+    for path in dict.fromkeys(draft.place.path[:-2] for draft in parsed):
+        for call_id, text in _raw_arguments(field_at(source, path)):
+            if call_id in by_id and text.strip():
+                try:
+                    read_values(text, reading.limits.depth)
+                except Fault as fault:
+                    by_id[call_id].block(fault, text)
+
+
+def _raw_arguments(message: Any) -> Iterator[tuple[str, str]]:
+    for calls, text in (
+        (("tool_call_chunks",), ("args",)),
+        (("additional_kwargs", "tool_calls"), ("function", "arguments")),
+    ):
+        if isinstance(found := field_at(message, calls), list):
+            yield from ((text_at(call, "id"), text_at(call, *text)) for call in found)
