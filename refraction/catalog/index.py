@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from refraction.catalog.tool import Tool
-from refraction.model.names import fold, segments, stems
+from refraction.model.names import fold, segments, stems, words
 
 
 class Index:
@@ -32,12 +32,23 @@ class Index:
         return self._group(short_names)
 
     @cached_property
+    def namespaces(self) -> frozenset[str]:
+        """Folded. The first word of a name counts, since `slack_post` is as common as `slack.post`."""
+        firsts = (word for tool in self.tools for word in (*segments(tool.name)[:-1], *words(tool.name)[:1]))
+        return frozenset(map(fold, firsts))
+
+    @cached_property
     def by_word(self) -> dict[str, list[Tool]]:
         return self._group(lambda tool: stems(tool.name))
 
     @cached_property
     def by_parameter(self) -> dict[str, list[Tool]]:
         return self._group(lambda tool: map(fold, tool.input.properties))
+
+    @cached_property
+    def by_output_key(self) -> dict[str, list[Tool]]:
+        """By the last key of each output field, folded."""
+        return self._group(lambda tool: tool.shape.by_key)
 
     def _group(self, keys_of: Callable[[Tool], Iterable[str]]) -> dict[str, list[Tool]]:
         groups: dict[str, list[Tool]] = {}

@@ -9,7 +9,7 @@ from typing import Any
 import jsonschema_rs
 
 from refraction.model.names import text_stems
-from refraction.model.values import Json, type_name
+from refraction.model.values import Json, Path, type_name
 
 DEFS = "#/$defs/"
 _COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
@@ -25,6 +25,7 @@ class Schema:
     def __init__(self, node: Json, defs: dict[str, Json] | None = None) -> None:
         self.node: dict[str, Json] = node if isinstance(node, dict) else {} if node else {"not": {}}
         self.defs = {} if defs is None else defs
+        self._family: dict[int, Schema] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.node, self.defs)  # compiled validators do not pickle
@@ -68,7 +69,7 @@ class Schema:
         """
         if _COMBINERS.isdisjoint(self.node):
             return (self,)
-        return tuple(Schema(node, self.defs) for node in _flatten(self.node, self.defs, ()))
+        return tuple(map(self._child, _flatten(self.node, self.defs, ())))
 
     @cached_property
     def types(self) -> frozenset[str]:
@@ -90,7 +91,9 @@ class Schema:
     def choices(self) -> tuple[Json, ...]:
         """The values that its `enum` or `const` lists."""
         nodes = [branch.node for branch in self.branches]
-        return tuple(value for node in nodes for value in ([node["const"]] if "const" in node else node.get("enum", ())))
+        return tuple(
+            value for node in nodes for value in ([node["const"]] if "const" in node else node.get("enum", ()))
+        )
 
     @cached_property
     def properties(self) -> dict[str, Schema]:
@@ -112,6 +115,11 @@ class Schema:
     def items(self) -> Schema | None:
         nodes = [branch.node["items"] for branch in self.branches if "items" in branch.node]
         return self._any_of(nodes) if nodes else None
+
+    @cached_property
+    def positions(self) -> tuple[Schema, ...]:
+        """The schemas of a tuple's items."""
+        return tuple(map(self._child, self.node.get("prefixItems", ())))
 
     @cached_property
     def extras(self) -> Schema | None:
@@ -141,11 +149,27 @@ class Schema:
     def description_stems(self) -> frozenset[str]:
         return text_stems(self.description)
 
+    def at(self, path: Path) -> Schema:
+        """The schema of the value at a path below this one."""
+        schema = self
+        for key in path:
+            if isinstance(key, str):
+                schema = schema.properties.get(key) or schema.extras or ANYTHING
+            else:
+                schema = schema.positions[key] if key < len(schema.positions) else schema.items or ANYTHING
+        return schema
+
     def _declared(self, keyword: str) -> tuple[Json, ...]:
         return tuple(schema.node[keyword] for schema in (self, *self.branches) if keyword in schema.node)[:1]
 
     def _any_of(self, nodes: list[Json]) -> Schema:
-        return Schema(nodes[0] if len(nodes) == 1 else {"anyOf": nodes}, self.defs)
+        return self._child(nodes[0] if len(nodes) == 1 else {"anyOf": nodes})
+
+    def _child(self, node: Json) -> Schema:
+        """One wrapper for each node, so that walking a recursive schema does not grow the caches."""
+        child = Schema(node, self.defs)
+        child._family = self._family
+        return self._family.setdefault(id(node), child)
 
 
 ANYTHING = Schema({})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from refraction.catalog.schema import Schema
+from refraction.catalog.shape import UNKNOWN_SHAPE, SchemaShape
 from refraction.model.names import text_stems
 from refraction.model.policy import Effects
 from refraction.model.values import Json
@@ -19,6 +20,10 @@ class Tool:
     output: Schema | None = None
     effects: Effects | None = None
     """None if the source does not declare them."""
+
+    @cached_property
+    def shape(self) -> SchemaShape:
+        return SchemaShape(self.output) if self.output else UNKNOWN_SHAPE
 
     @cached_property
     def description_stems(self) -> frozenset[str]:

@@ -1,0 +1,5 @@
+"""The `refraction` command."""
+
+from refraction.cli.app import main
+
+__all__ = ["main"]

@@ -1,11 +1,15 @@
 """What only a person, or the model, can settle."""
 
+import re
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
 from refraction.model.calls import Record
+from refraction.model.names import MAX_NAME
 from refraction.model.values import Json, Path
+
+_SUFFIX = re.compile(r"_[0-9a-f]{1,8}$")
 
 
 class Question(Record):
@@ -24,3 +28,18 @@ class Question(Record):
     """Possible answers to an ask, best first. A value from an output or the memory is given as a reference."""
     edit: int | None = None
     """The place in `Result.edits` of the edit that a confirm is about."""
+
+
+def ask_name(path: Path) -> str:
+    """The stem of the id of an ask about this argument: its last key, as an identifier."""
+    key = next((key for key in reversed(path) if isinstance(key, str)), "")
+    name = re.sub(r"\W+", "_", key[:MAX_NAME]) or "value"
+    return f"_{name}" if name[0].isnumeric() else name
+
+
+def is_placeholder(text: str, path: Path) -> bool:
+    """Whether this is what an unanswered ask leaves at this path, as in `date="$date$"`."""
+    if len(text) < 4 or text[0] != "$" or text[-1] != "$":
+        return False
+    name = ask_name(path)
+    return text[1:-1] == name or (len(name) > 1 and _SUFFIX.sub("", text[1:-1]) == name)

@@ -49,8 +49,7 @@ def parse_keys(text: str) -> Path:
 
 def show_reference(label: str, keys: Path = ()) -> str:
     parts = (
-        f"[{key}]" if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]'
-        for key in keys
+        f"[{key}]" if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]' for key in keys
     )
     return f"${label}{''.join(parts)}$"
 

@@ -74,3 +74,8 @@ def show_value(value: Json, limit: int = 60) -> str:
 
 def show_path(path: Path) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor or start a new line."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,3 @@
+from refraction.cli import main
+
+main()

@@ -1,0 +1,49 @@
+"""`refract` and `check`."""
+
+from collections import abc
+from typing import Any
+
+from refraction.api.pipeline import run, unreadable_steps
+from refraction.api.request import make_request
+from refraction.api.result import Result
+from refraction.checker import find_issues
+from refraction.model.issues import Issue
+from refraction.model.memory import Memory
+from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
+from refraction.model.values import Json
+
+
+def refract(
+    sequence: Any,
+    catalog: Any,
+    *,
+    memory: Memory | None = None,
+    query: str | None = None,
+    mappings: abc.Iterable[Mapping] = (),
+    answers: abc.Mapping[str, Json] | None = None,
+    policy: Policy = DEFAULT_POLICY,
+    engine: str = "search",
+) -> Result:
+    """Check tool calls, repair what the evidence settles, and ask about the rest.
+
+    Args:
+        sequence: What the model wrote: text, lines, call objects, or a provider's message.
+        catalog: A `Catalog`, or anything that `Catalog.load` takes. Load it once if you use it often.
+        memory: Values already known, by label or name.
+        query: The user's request. It only ranks suggestions.
+        mappings: Output keys that are known to feed parameters.
+        answers: Answers to the questions of an earlier result, by id.
+        policy: What may be repaired, and what may run unattended.
+        engine: What solves the repair task.
+
+    Raises:
+        RefractionError: For a caller's mistake. Nothing that a model writes raises.
+    """
+    return run(make_request(sequence, catalog, memory, policy, query, mappings, answers, engine))
+
+
+def check(sequence: Any, catalog: Any, *, memory: Memory | None = None, policy: Policy = DEFAULT_POLICY) -> list[Issue]:
+    """What is wrong with tool calls as they are read, with no repair."""
+    request = make_request(sequence, catalog, memory, policy)
+    unreadable = unreadable_steps(request)
+    return [*request.parsed.issues, *(issue for issue in find_issues(request.flow()) if issue.step not in unreadable)]

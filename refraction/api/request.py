@@ -1,0 +1,98 @@
+"""Everything that one repair depends on, checked once."""
+
+import json
+from collections import abc
+from dataclasses import dataclass
+from typing import Any
+
+from refraction.catalog import Catalog
+from refraction.checker import Flow
+from refraction.model.errors import OptionError
+from refraction.model.memory import Memory
+from refraction.model.policy import Mapping, Policy
+from refraction.model.references import bare
+from refraction.model.values import Json
+from refraction.optimizer import ENGINES
+from refraction.parser import Parsed, parse
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    parsed: Parsed
+    catalog: Catalog
+    memory: Memory
+    policy: Policy
+    query: str | None
+    mappings: tuple[Mapping, ...]
+    answers: dict[str, Json]
+    engine: str
+
+    def flow(self) -> Flow:
+        return Flow(self.parsed.steps, self.catalog, self.memory, self.policy)
+
+
+def make_request(
+    sequence: Any,
+    catalog: Any,
+    memory: Memory | None,
+    policy: Policy,
+    query: str | None = None,
+    mappings: abc.Iterable[Mapping] = (),
+    answers: abc.Mapping[str, Json] | None = None,
+    engine: str = "search",
+) -> Request:
+    """Raises `OptionError` or `CatalogError` for a caller's mistake."""
+    if not isinstance(policy, Policy):
+        raise OptionError(f"policy must be a Policy, not {type(policy).__name__}")
+    if engine not in ENGINES:
+        raise OptionError(f"there is no engine {engine!r}; the engines are {', '.join(ENGINES)}")
+    if query is not None and not isinstance(query, str):
+        raise OptionError(f"query must be text, not {type(query).__name__}")
+    catalog = Catalog.load(catalog)
+    return Request(
+        parse(sequence, catalog, policy.limits),
+        catalog,
+        {} if memory is None else _memory(memory),
+        policy,
+        query,
+        catalog.mappings if mappings == () else (*_mappings(mappings, catalog), *catalog.mappings),
+        {} if answers is None else checked_answers(answers),
+        engine,
+    )
+
+
+def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:
+    """A copy of the answers as plain JSON."""
+    copied = {}
+    for name, value in _named(answers, "answers").items():
+        try:
+            copied[name] = json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
+        except (TypeError, ValueError, RecursionError) as error:
+            raise OptionError(f"the answer to {name} is not a JSON value: {error}") from None
+    return copied
+
+
+def _memory(memory: Memory) -> Memory:
+    return {bare(name): value for name, value in _named(memory, "memory").items()}
+
+
+def _named(values: abc.Mapping[str, Any], what: str) -> abc.Mapping[str, Any]:
+    if not isinstance(values, dict | abc.Mapping):
+        raise OptionError(f"{what} must map names to values, but is of type {type(values).__name__}")
+    for name in values:
+        if not isinstance(name, str):
+            raise OptionError(f"the names in {what} must be text, but one is {name!r}")
+    return values
+
+
+def _mappings(mappings: abc.Iterable[Mapping], catalog: Catalog) -> tuple[Mapping, ...]:
+    checked = tuple(mappings) if isinstance(mappings, abc.Iterable) else (None,)
+    for mapping in checked:
+        if not isinstance(mapping, Mapping) or not (
+            isinstance(mapping.key, str) and isinstance(mapping.parameter, str)
+        ):
+            raise OptionError("mappings must be a list of Mapping(key, parameter, from_tool, to_tool)")
+        for name in (mapping.from_tool, mapping.to_tool):
+            if name is not None and name not in catalog:
+                raise OptionError(f"{mapping} names the tool {name!r}, which is not in the catalog")
+    return checked

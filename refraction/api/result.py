@@ -1,0 +1,116 @@
+"""What `refract` returns."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from pydantic import computed_field
+
+from refraction.api.delivery import deliverable
+from refraction.api.request import Request, checked_answers
+from refraction.differ.enforcement import enforced_tokens
+from refraction.differ.feedback import feedback
+from refraction.differ.view import coloured, diff_lines
+from refraction.model.calls import RUNNABLE, Call, Record, Status, Step
+from refraction.model.edits import Edit
+from refraction.model.errors import OptionError
+from refraction.model.issues import Issue
+from refraction.model.questions import Question
+from refraction.model.references import Syntax, bare
+from refraction.model.tokens import Token
+from refraction.model.values import Json, printable
+from refraction.parser import to_native, tool_errors
+
+FORMAT_VERSION = 1
+
+
+class Result(Record):
+    """A checked and, as far as the evidence goes, repaired sequence. Printing it shows the diff."""
+
+    format_version: int = FORMAT_VERSION
+    status: Status
+    """The worst of the calls' statuses."""
+    calls: list[Call]
+    issues: list[Issue]
+    edits: list[Edit]
+    questions: list[Question]
+    cost: int
+    optimal: bool
+    """False if the search was cut short, so that a cheaper repair may exist."""
+    parsed: list[Step]
+    """The input as it was read. Replaying the edits on it gives `calls`."""
+
+    _request: Request | None = None
+
+    @property
+    def runnable(self) -> bool:
+        """Whether every call may run as it stands in `calls`."""
+        return self.status in RUNNABLE
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @cached_property
+    def diff(self) -> list[str]:
+        """Lines in the form of `difflib.ndiff`, with no line ends."""
+        return diff_lines(self.parsed, self.calls, self.edits, self.questions)
+
+    @cached_property
+    def tokens(self) -> list[Token]:
+        """The separate things that the input asserts, and which of them the output enforces."""
+        labels = [bare(step.label) for step in (*self.parsed, *self.calls) if step.label]
+        flow = self._request and self._request.flow()
+        syntax = Syntax((*labels, *(flow.memory if flow else ())), guess=bool(flow.references_on if flow else labels))
+        return list(enforced_tokens(self.parsed, self.calls, self.edits, syntax))
+
+    def answer(self, answers: Mapping[str, Json] | None = None, /, **named: Json) -> "Result":
+        """The next result, given answers by question id: a value for an ask, true or false for a confirm."""
+        from refraction.api.pipeline import run  # the pipeline builds results, so it imports this module
+
+        request = self._live_request()
+        given = checked_answers({} if answers is None else answers) | checked_answers(named)
+        known = [question.id for question in self.questions]
+        for name in given:
+            if name not in known and name not in request.answers:
+                raise OptionError(f"there is no question {name!r}; open are: {', '.join(known) or 'none'}")
+        return run(dataclasses.replace(request, answers=request.answers | given))
+
+    def feedback(self) -> str:
+        """A short message from which a model can correct itself. It is empty for valid input."""
+        return feedback(self.parsed, self.calls, self.issues, self.questions)
+
+    def to_native(self) -> Any:
+        """The input in its own shape, repaired, with references to the memory resolved.
+
+        A blocked call stays in it as the model wrote it. Do not run that one: answer it from `tool_errors`.
+        """
+        request = self._live_request()
+        return to_native(request.parsed, deliverable(request, self.calls))
+
+    def tool_errors(self) -> list[Any]:
+        """The error reply to each blocked call, in the form of the provider whose message was the input."""
+        request = self._live_request()
+        blocked = [
+            call for call in deliverable(request, self.calls) if not call.runnable and call.step < len(self.parsed)
+        ]
+        texts = (feedback(self.parsed, [call], self.issues, self.questions) for call in blocked)
+        return tool_errors(request.parsed, list(zip(blocked, texts, strict=True)))
+
+    def _live_request(self) -> Request:
+        if self._request is None:
+            raise OptionError("this result was loaded from JSON, and has no catalog: pass its input to refract again")
+        return self._request
+
+    def __eq__(self, other: object) -> bool:
+        fields = type(self).model_fields
+        return isinstance(other, Result) and all(getattr(self, name) == getattr(other, name) for name in fields)
+
+    def __str__(self) -> str:
+        lines = self.diff
+        if self.status == "rejected":
+            rejected = {None, *(call.step for call in self.calls if call.status == "rejected")}
+            faults = (issue for issue in self.issues if issue.severity == "error" and issue.step in rejected)
+            lines = [*lines, *(f"? rejected: {printable(issue.message)}" for issue in faults)]
+        on_terminal = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        return "\n".join(coloured(lines) if on_terminal else lines)

@@ -1,0 +1,126 @@
+"""The keys that can be read from a result: from its schema before the call, from its value after."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from refraction.catalog.schema import ANYTHING, Schema
+from refraction.model.errors import UnresolvedError
+from refraction.model.memory import as_data, look_up
+from refraction.model.names import fold
+from refraction.model.values import Path, type_name
+
+_MAX_FIELDS = 400
+_MAX_DEPTH = 5
+
+
+class Field(NamedTuple):
+    """One key path of a result."""
+
+    keys: tuple[str, ...]
+    types: frozenset[str]
+    description: frozenset[str]
+    in_list: bool
+    """Whether the path passes through a list that may hold several items."""
+
+
+class Shape(ABC):
+    @abstractmethod
+    def types_at(self, keys: Path) -> frozenset[str] | None:
+        """The types at a key path: empty if they are unknown, and None if there is no such path."""
+
+    @abstractmethod
+    def _walk(self) -> Iterator[Field]: ...
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The paths that a repair may propose, shallow before deep."""
+        return tuple(islice(self._walk(), _MAX_FIELDS))
+
+    @cached_property
+    def by_key(self) -> dict[str, list[Field]]:
+        """The fields by their last key, folded."""
+        groups: dict[str, list[Field]] = {}
+        for field in self.fields:
+            groups.setdefault(fold(field.keys[-1]), []).append(field)
+        return groups
+
+
+class SchemaShape(Shape):
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+
+    def types_at(self, keys: Path) -> frozenset[str] | None:
+        schema = self.schema
+        for key in keys:
+            if schema.types and schema.types.isdisjoint(("object", "array")):
+                return None
+            if isinstance(key, int):
+                # Catalogs often describe one item of a list in place of the list, so an object may be indexed.
+                schema = schema.items or (schema if schema.properties else ANYTHING)
+                continue
+            record = _record_of(schema)
+            if key in record.properties:
+                schema = record.properties[key]
+            elif record.extras or not record.properties:
+                return frozenset()
+            else:
+                return None
+        return schema.types
+
+    def _walk(self) -> Iterator[Field]:
+        waiting: deque[tuple[tuple[str, ...], Schema, bool]] = deque([((), self.schema, False)])
+        while waiting:
+            keys, schema, in_list = waiting.popleft()
+            record = _record_of(schema)
+            in_list = in_list or record is not schema
+            for key, child in record.properties.items():
+                yield Field((*keys, key), child.types, child.description_stems, in_list)
+                if len(keys) + 1 < _MAX_DEPTH:
+                    waiting.append(((*keys, key), child, in_list))
+
+
+class ValueShape(Shape):
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def types_at(self, keys: Path) -> frozenset[str] | None:
+        try:
+            return _types_of(look_up(self.value, keys))
+        except UnresolvedError:
+            return None
+
+    def _walk(self) -> Iterator[Field]:
+        waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(self.value), False)])
+        while waiting:
+            keys, value, in_list = waiting.popleft()
+            if isinstance(value, list) and value:
+                value, in_list = as_data(value[0]), in_list or len(value) > 1
+            for key, child in value.items() if isinstance(value, dict) else ():
+                if isinstance(key, str):
+                    yield Field((*keys, key), _types_of(child), frozenset(), in_list)
+                    if len(keys) + 1 < _MAX_DEPTH:
+                        waiting.append(((*keys, key), as_data(child), in_list))
+
+
+UNKNOWN_SHAPE = SchemaShape(ANYTHING)
+
+
+def types_agree(given: frozenset[str], wanted: frozenset[str]) -> bool:
+    """Whether a value of a `given` type can be of a `wanted` one. Unknown types agree with all."""
+    numbers = ("integer", "number")
+    return not (given and wanted and given.isdisjoint(wanted)) or not (
+        given.isdisjoint(numbers) or wanted.isdisjoint(numbers)
+    )
+
+
+def _record_of(schema: Schema) -> Schema:
+    return schema.items if schema.items and not schema.properties else schema
+
+
+def _types_of(value: Any) -> frozenset[str]:
+    name = type_name(as_data(value))
+    return frozenset((name,) if name else ())

@@ -1,0 +1,138 @@
+"""A sequence in its setting: which tool each step calls, and what each reference reads."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from refraction.catalog import Catalog, Tool
+from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
+from refraction.model.calls import RESULT_STEP, Step
+from refraction.model.memory import Memory
+from refraction.model.policy import Policy
+from refraction.model.questions import is_placeholder
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, parse_keys, split_label
+from refraction.model.values import Path, strings
+
+UNKNOWN_VALUE = "\0unknown\0"
+"""Stands in for a value that validation should not judge."""
+
+_MISWRITTEN = re.compile(rf"(\$?\{{\{{? ?|\$?)({LABEL})({KEYS})( ?\}}\}}?\$?|\$?)")
+
+
+class Use(NamedTuple):
+    """One reference in one step's arguments."""
+
+    step: int
+    path: Path
+    reference: Reference
+    whole: bool
+    """Whether the reference is the whole string."""
+    source: int | str | None
+    """The step or the memory entry that its label names at this point, if any."""
+
+
+class Flow:
+    """`pending` holds the ids of open questions, whose placeholders stand for values yet to come."""
+
+    def __init__(
+        self, steps: Sequence[Step], catalog: Catalog, memory: Memory, policy: Policy, pending: Collection[str] = ()
+    ) -> None:
+        self.steps = steps
+        self.catalog = catalog
+        self.memory = memory
+        self.policy = policy
+        self.pending = pending
+        self.tools: list[Tool | None] = [catalog.get(step.name) for step in steps]
+        self.labels = [bare(step.label) or None if step.label else None for step in steps]
+        self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
+        self.uses: list[list[Use]] = [[] for _ in steps]
+        self.placeholders: set[Use] = set()
+        """Uses that stand for a question asked earlier and never answered."""
+        self.miswritten: list[Use] = []
+        """Whole values such as `$var1.id` or `{{var1.id}}`, which name a known label but are not references."""
+        self.markup: list[tuple[int, Path, str]] = []
+        """The strings that hold a tag."""
+        self.deferred = {UNKNOWN_VALUE}
+        """The strings that hold a reference, and so cannot be validated yet."""
+        self.waiting: set[int] = set()
+        """The steps that hold the placeholder of an open question."""
+        self._memory_shapes: dict[str, Shape] = {}
+        self._scan()
+
+    @cached_property
+    def syntax(self) -> Syntax:
+        if not self.references_on:
+            return Syntax(self.pending, guess=False)
+        return Syntax((*filter(None, self.labels), *self.memory, *self.pending))
+
+    @cached_property
+    def definitions(self) -> dict[str, list[int]]:
+        """The steps that carry each label."""
+        found: dict[str, list[int]] = {}
+        for index, label in enumerate(self.labels):
+            if label:
+                found.setdefault(label, []).append(index)
+        return found
+
+    @cached_property
+    def read(self) -> set[int | str | None]:
+        """The sources that some tool's argument reads."""
+        return {use.source for index, uses in enumerate(self.uses) if not self.is_result(index) for use in uses}
+
+    def is_result(self, index: int) -> bool:
+        return self.tools[index] is None and self.steps[index].name == RESULT_STEP
+
+    def shape(self, source: int | str) -> Shape:
+        if isinstance(source, int):
+            tool = self.tools[source]
+            return tool.shape if tool else UNKNOWN_SHAPE
+        if source not in self._memory_shapes:
+            self._memory_shapes[source] = ValueShape(self.memory[source])
+        return self._memory_shapes[source]
+
+    def _scan(self) -> None:
+        visible: dict[str, int] = {}
+        for index, step in enumerate(self.steps):
+            for path, text in strings(step.arguments):
+                if "<" in text:
+                    self.markup.append((index, path, text))
+                if "$" in text or (self.references_on and "." in text):
+                    self._scan_text(index, path, text, visible)
+            if label := self.labels[index]:
+                visible[label] = index
+
+    def _scan_text(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
+        references = self.syntax.find(text)
+        for reference in references:
+            self.deferred.add(text)
+            label = reference.label
+            if label in self.pending:
+                self.waiting.add(index)
+            else:
+                source = visible.get(label, label if label in self.memory else None)
+                self.uses[index].append(
+                    Use(index, path, reference, reference.end - reference.start == len(text), source)
+                )
+        if references:
+            return
+        if is_placeholder(text, path):
+            use = Use(index, path, Reference(text[1:-1], (), 0, len(text)), True, None)
+            self.deferred.add(text)
+            self.uses[index].append(use)
+            self.placeholders.add(use)
+        elif self.references_on and (match := _MISWRITTEN.fullmatch(text)):
+            opening, label, keys, closing = match.groups()
+            reference = Reference(label, parse_keys(keys), 0, len(text))
+            source = visible.get(label, label if label in self.memory else None)
+            if source is not None and self._means_reference(reference, source, marked=bool(opening or closing)):
+                self.deferred.add(text)
+                self.miswritten.append(Use(index, path, reference, True, source))
+
+    def _means_reference(self, reference: Reference, source: int | str, *, marked: bool) -> bool:
+        """`$HOME` and `report.pdf` are text even beside labels `HOME` and `report`, unless the key is a real one."""
+        numbered = split_label(reference.label)[1] is not None
+        has_key = bool(reference.keys and self.shape(source).fields) and (
+            self.shape(source).types_at(reference.keys) is not None
+        )
+        return (marked and (numbered or has_key)) or (numbered and has_key)

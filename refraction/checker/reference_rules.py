@@ -1,0 +1,74 @@
+"""Rules about labels, and the references that read them."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal
+
+from refraction.catalog.shape import types_agree
+from refraction.checker.flow import Flow, Use
+from refraction.model.errors import UnresolvedError
+from refraction.model.issues import Issue
+from refraction.model.memory import AmbiguousIndexError, look_up
+from refraction.model.references import show_reference
+from refraction.model.values import Json, show_path
+
+_KEYS_SHOWN = 30
+
+
+def references(flow: Flow) -> Iterator[Issue]:
+    for tool, uses in zip(flow.tools, flow.uses, strict=True):
+        for use in uses:
+            if use.source is None:
+                yield _unbound(flow, use)
+                continue
+            given = flow.shape(use.source).types_at(use.reference.keys)
+            if given is None:
+                yield _unreadable(flow, use, use.source)
+            elif tool and use.whole and not types_agree(given, wanted := tool.input.at(use.path).types):
+                fault = f"is of type {' or '.join(sorted(given))}, not {' or '.join(sorted(wanted))}"
+                yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(wanted))
+
+
+def _unbound(flow: Flow, use: Use) -> Issue:
+    if use in flow.placeholders:
+        return _issue(use, "stands for a question that has not been answered", code="unanswered-question")
+    if flow.definitions.get(use.reference.label, [-1])[-1] > use.step:
+        return _issue(use, "reads a step that comes later", code="forward-reference")
+    return _issue(use, "names no earlier step and no memory entry", code="unknown-label")
+
+
+def _unreadable(flow: Flow, use: Use, source: int | str) -> Issue:
+    if isinstance(source, str):
+        try:
+            look_up(flow.memory[source], use.reference.keys)
+        except AmbiguousIndexError:
+            return _issue(use, "passes through a list of several items without an index", code="ambiguous-index")
+        except UnresolvedError:
+            pass
+    keys = [show_path(field.keys) for field in flow.shape(source).fields[:_KEYS_SHOWN]]
+    return _issue(use, f"reads a key that {use.reference.label} does not have", code="unknown-key", expected=keys)
+
+
+def miswritten_references(flow: Flow) -> Iterator[Issue]:
+    for use in flow.miswritten:
+        meant = show_reference(use.reference.label, use.reference.keys)
+        message = f"{show_path(use.path)} would be passed as text. As a reference it is written {meant}."
+        yield Issue(code="malformed-reference", step=use.step, path=use.path, expected=meant, message=message)
+
+
+def reused_labels(flow: Flow) -> Iterator[Issue]:
+    for label, steps in flow.definitions.items():
+        for earlier, later in pairwise(steps):
+            if earlier not in flow.read:
+                message = f"The label {label} hides an earlier result that nothing has read."
+                yield Issue(code="reused-label", severity="warning", step=later, found=label, message=message)
+
+
+def _issue(
+    use: Use, fault: str, *, code: str, severity: Literal["error", "warning"] = "error", expected: Json = None
+) -> Issue:
+    found = show_reference(use.reference.label, use.reference.keys)
+    message = f"{found[:200]} in {show_path(use.path)} {fault}."
+    return Issue(
+        code=code, severity=severity, step=use.step, path=use.path, expected=expected, found=found, message=message
+    )

@@ -1,0 +1,22 @@
+"""Runs every rule over a sequence."""
+
+from refraction.checker import call_rules, reference_rules
+from refraction.checker.flow import Flow
+from refraction.model.issues import Issue
+
+_RULES = (
+    call_rules.tool_names,
+    call_rules.arguments,
+    call_rules.swallowed_arguments,
+    reference_rules.references,
+    reference_rules.miswritten_references,
+    reference_rules.reused_labels,
+)
+
+
+def find_issues(flow: Flow) -> list[Issue]:
+    """Every issue of the sequence, in the order of its steps."""
+    issues = [issue for rule in _RULES for issue in rule(flow)]
+    if flow.policy.checks:
+        issues += call_rules.own_checks(flow, {issue.step for issue in issues if issue.severity == "error"})
+    return sorted(issues, key=lambda issue: issue.step or 0)

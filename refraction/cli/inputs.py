@@ -1,0 +1,93 @@
+"""The arguments and options that several commands share, and the reading of their files."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from refraction.catalog import Catalog
+from refraction.catalog.files import YAML_SUFFIXES, decode, parse_data, read_text
+from refraction.model.errors import FileError, OptionError
+from refraction.model.policy import Mapping, Policy
+from refraction.model.values import Json
+from refraction.parser import read_literal
+
+SequenceFile = Annotated[
+    str, typer.Argument(metavar="FILE", help="The calls: lines, JSON, YAML or a model's reply. - is standard input.")
+]
+CatalogOption = Annotated[
+    list[str],
+    typer.Option("--catalog", "-c", metavar="SOURCE", help="A file, a folder or builtin:NAME. Repeat it to merge."),
+]
+MemoryOption = Annotated[
+    str | None, typer.Option("--memory", "-m", metavar="FILE", help="Known values by name, as JSON or YAML.")
+]
+PolicyOption = Annotated[
+    str | None, typer.Option("--policy", metavar="FILE", help="The fields of a Policy, as JSON or YAML.")
+]
+MappingOption = Annotated[
+    list[str] | None,
+    typer.Option("--mapping", metavar="KEY=PARAMETER", help="An output key that can feed a parameter. Repeatable."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def read_input(file: str) -> str:
+    if file != "-":
+        return read_text(file)
+    if sys.stdin is None or sys.stdin.closed:
+        raise FileError("standard input is closed, or was read already: only one file can be -")
+    with sys.stdin:
+        return decode(sys.stdin.buffer.read(), "standard input")
+
+
+def read_sequence(file: str) -> Any:
+    """JSON stays text, so that a slip in it is repaired or reported like any other."""
+    text = read_input(file)
+    if not text.strip():
+        raise FileError(f"{_place(file)}: is empty")
+    return parse_data(text, file) if file.lower().endswith(YAML_SUFFIXES) else text
+
+
+def read_catalog(sources: list[str]) -> Catalog:
+    return Catalog.load([parse_data(read_input("-"), _place("-")) if source == "-" else source for source in sources])
+
+
+def read_object(file: str | None) -> dict[str, Json]:
+    if file is None:
+        return {}
+    data = parse_data(read_input(file), _place(file))
+    if not isinstance(data, dict):
+        raise FileError(f"{_place(file)}: must hold one object of names and values")
+    return data
+
+
+def read_policy(file: str | None, **flags: bool) -> Policy:
+    """Flags that are set win over the file."""
+    return Policy(**(read_object(file) | {name: True for name, value in flags.items() if value}))
+
+
+def read_mappings(pairs: list[str] | None) -> list[Mapping]:
+    return [Mapping(*_split(pair, "--mapping", "KEY=PARAMETER")) for pair in pairs or ()]
+
+
+def read_answers(pairs: list[str] | None) -> dict[str, Json]:
+    """A value stays text unless it is true, false or bracketed: the schema decides whether 007 is a number."""
+    answers = {}
+    for name, text in (_split(pair, "--answer", "ID=VALUE") for pair in pairs or ()):
+        try:
+            answers[name] = read_literal(text) if text in ("true", "false") or text.startswith(("[", "{")) else text
+        except ValueError:
+            answers[name] = text
+    return answers
+
+
+def _split(pair: str, option: str, form: str) -> tuple[str, str]:
+    name, equals, value = pair.partition("=")
+    if not name or not equals:
+        raise OptionError(f"{option} takes {form}, not {pair!r}")
+    return name, value
+
+
+def _place(file: str) -> str:
+    return "standard input" if file == "-" else file

@@ -1,0 +1,188 @@
+"""Turns the chosen moves into drafts of edits, in the order in which they are replayed."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+
+from refraction.catalog import Schema, Tool
+from refraction.catalog.schema import ANYTHING
+from refraction.checker import Use
+from refraction.differ.asking import Asker
+from refraction.differ.drafts import Draft
+from refraction.differ.wiring import Wiring
+from refraction.model.calls import Step
+from refraction.model.memory import as_text
+from refraction.model.values import Json, Path, canonical, get_at, with_value
+from refraction.optimizer.evidence.mending import mend
+from refraction.optimizer.moves import Ask, CallTool, Choice, Constant, Drop, Output, Pass, Rewrite, Supply
+from refraction.optimizer.workspace import Workspace
+
+
+def draft_edits(
+    written: Sequence[Step], space: Workspace, choices: Sequence[Choice], wiring: Wiring, asker: Asker
+) -> list[Draft]:
+    by_step: dict[int, list[Choice]] = {}
+    for choice in choices:
+        by_step.setdefault(choice.move.step, []).append(choice)
+    drafts = list(_placements(space, wiring, asker))
+    for index, step in enumerate(written):
+        if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
+            drafts += _StepEditor(index, step, space, by_step.get(index, []), wiring, asker).drafts()
+    return drafts
+
+
+def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[Draft]:
+    current = list(range(len(space.flow.steps)))
+    for position, number in enumerate(wiring.order) if wiring.hoisted else ():
+        if number in wiring.inserted:
+            insertion, choice = wiring.inserted[number]
+            tool = insertion.tool
+            arguments = {
+                name: _given(value, wiring) if value else asker.value(number, tool, (name,), tool.input.at((name,)))[0]
+                for name, value in insertion.arguments.items()
+            }
+            call = {"name": tool.name, "arguments": arguments, "label": wiring.labels[number], "id": None}
+            current.insert(position, number)
+            yield Draft("insert_call", number, (), None, {"position": position, "call": call}, [choice])
+        elif current[position] != number:
+            before = current.index(number, position)
+            current.insert(position, current.pop(before))
+            yield Draft("move_call", number, (), before, position, [wiring.hoisted[number]])
+
+
+def _given(value: Output | Constant, wiring: Wiring) -> Json:
+    return wiring.reference(value) if isinstance(value, Output) else deepcopy(value.value)
+
+
+class _StepEditor:
+    """Names come first, so that the paths of all later edits are those of the output."""
+
+    def __init__(
+        self, index: int, step: Step, space: Workspace, choices: list[Choice], wiring: Wiring, asker: Asker
+    ) -> None:
+        self.index = index
+        self.step = step
+        self.space = space
+        self.choices = choices
+        self.wiring = wiring
+        self.asker = asker
+        self.tool: Tool | None = space.flow.tools[index]
+        self.arguments = step.arguments
+        self.rewritten: set[str] = set()
+        self.renamed: dict[str | int, str | None] = {}
+
+    def drafts(self) -> Iterator[Draft]:
+        yield from self._names()
+        yield from self._references()
+        for choice in self.choices:
+            move = choice.move
+            if isinstance(move, Pass) and (move.mend.reason or move.mend.holes):
+                yield from self._value(choice, move)
+            elif isinstance(move, Supply):
+                yield Draft(
+                    "add_argument", self.index, (move.parameter,), None, _given(move.value, self.wiring), [choice]
+                )
+            elif isinstance(move, Ask) and isinstance(move.target, str):
+                value, reason = self.asker.value(self.index, self.tool, (move.target,), self._schema((move.target,)))
+                yield Draft("add_argument", self.index, (move.target,), None, value, [choice], reason)
+
+    def _names(self) -> Iterator[Draft]:
+        index, step = self.index, self.step
+        if cause := self.wiring.relabelled.get(index):
+            yield Draft("set_label", index, (), step.label, self.wiring.labels[index], [cause])
+        for choice in self.choices:
+            move = choice.move
+            if isinstance(move, Rewrite):
+                yield Draft(move.kind, index, move.path, get_at(self.arguments, move.path), move.after, [choice])
+                self.arguments = with_value(self.arguments, move.path, move.after)
+            elif isinstance(move, CallTool):
+                self.tool = self.space.flow.catalog[move.name]
+                yield Draft("rename_tool", index, (), step.name, move.name, [choice])
+            elif isinstance(move, Drop):
+                self.renamed[move.argument] = None
+                yield Draft("drop_argument", index, (move.argument,), self.arguments[move.argument], None, [choice])
+            elif isinstance(move, Pass) and move.argument != move.parameter:
+                self.renamed[move.argument] = move.parameter
+                yield Draft("rename_argument", index, (move.argument,), move.argument, move.parameter, [choice])
+        names = ((self.renamed.get(name, name), value) for name, value in self.arguments.items())
+        self.arguments = {name: value for name, value in names if name is not None}
+
+    def _references(self) -> Iterator[Draft]:
+        """One edit for each string, however many of its references change."""
+        asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, Ask)}
+        by_path: dict[Path, list[Use]] = {}
+        for use in self.space.flow.uses[self.index]:
+            if (name := self.renamed.get(use.path[0], use.path[0])) is not None:
+                by_path.setdefault((name, *use.path[1:]), []).append(use)
+        for path, uses in by_path.items():
+            text = get_at(self.arguments, path)
+            draft = Draft("set_reference", self.index, path, text, None)
+            pieces, position = [], 0
+            for use in uses:
+                _, _, start, end = use.reference
+                if use in asks:
+                    piece, draft.reason = self.asker.value(
+                        self.index, self.tool, path, self._schema(path), None if use.whole else start
+                    )
+                    draft.choices.append(asks[use])
+                else:
+                    piece = self._reread(use, draft) or text[start:end]
+                pieces += [text[position:start], piece]
+                position = end
+            draft.after = pieces[1] if uses[0].whole else "".join(map(as_text, pieces)) + text[position:]
+            if draft.after != text:
+                self.arguments = with_value(self.arguments, path, draft.after)
+                self.rewritten.add(as_text(draft.after))
+                yield draft
+
+    def _reread(self, use: Use, draft: Draft) -> str | None:
+        """The new text of a reference, if it changes."""
+        wiring = self.wiring
+        if use in wiring.reads:
+            output, causes = wiring.reads[use]
+        elif use.source in wiring.relabelled and isinstance(use.source, int):
+            output, causes = Output(use.source, use.reference.keys), [wiring.relabelled[use.source]]
+        else:
+            return None
+        same_label = wiring.label(output.source) == use.reference.label
+        if same_label and output.keys == use.reference.keys:
+            return None
+        draft.choices += causes[-1:] if same_label else causes
+        return wiring.reference(output)
+
+    def _value(self, choice: Choice, move: Pass) -> Iterator[Draft]:
+        name, before = move.parameter, self.arguments[move.parameter]
+        mended = move.mend
+        if before is not self.space.flow.steps[self.index].arguments[move.argument]:
+            # A reference inside it has just been rewritten. What the mend must do is the same.
+            mended = mend(before, move.schema, self.space.flow.deferred | self.rewritten)
+        if mended.reason:
+            inner = _narrowest(before, mended.value)
+            after = get_at(mended.value, inner)
+            reason = mended.reason if move.argument != name else "; ".join(filter(None, (mended.reason, choice.reason)))
+            yield Draft("set_value", self.index, (name, *inner), get_at(before, inner), after, [choice], reason)
+        for hole in mended.holes:
+            path = (name, *hole)
+            value, reason = self.asker.value(self.index, self.tool, path, move.schema.at(hole))
+            try:
+                yield Draft("set_value", self.index, path, get_at(mended.value, hole), value, [choice], reason)
+            except KeyError:
+                yield Draft("add_argument", self.index, path, None, value, [choice], reason)
+
+    def _schema(self, path: Path) -> Schema:
+        return self.tool.signature(self.arguments).at(path) if self.tool else ANYTHING
+
+
+def _narrowest(before: Json, after: Json) -> Path:
+    """The deepest path that holds every difference between two values."""
+    if isinstance(before, dict) and isinstance(after, dict) and list(before) == list(after):
+        keys: Sequence[str | int] = list(before)
+    elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        keys = range(len(before))
+    else:
+        return ()
+    changed = [key for key in keys if canonical(get_at(before, (key,))) != canonical(get_at(after, (key,)))]
+    return (
+        (changed[0], *_narrowest(get_at(before, (changed[0],)), get_at(after, (changed[0],))))
+        if len(changed) == 1
+        else ()
+    )

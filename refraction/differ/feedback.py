@@ -1,0 +1,57 @@
+"""A message from which a model can correct itself. It never holds a value from the memory."""
+
+from collections.abc import Sequence
+
+from refraction.model.calls import Call, Step
+from refraction.model.issues import Issue
+from refraction.model.questions import Question
+from refraction.model.values import show_path
+from refraction.parser import show_call
+
+_MAX_ISSUES = 8
+_MAX_CALLS = 10
+_MAX_NAMES = 20
+_MAX_LINE = 1000
+_LISTS = {"unknown-argument": "It takes", "unknown-key": "It has"}
+
+
+def feedback(
+    written: Sequence[Step], calls: Sequence[Call], issues: Sequence[Issue], questions: Sequence[Question]
+) -> str:
+    """What is wrong with these calls. Empty if nothing is."""
+    errors = [issue for issue in issues if issue.severity == "error"]
+    lines = [_issue_line(issue) for issue in errors if issue.step is None]
+    faulty = [call for call in calls if call.status != "valid"] if not lines else []
+    for call in faulty[:_MAX_CALLS]:
+        mine = [issue for issue in errors if issue.step == call.step]
+        asked = [question for question in questions if question.step == call.step]
+        lines += _call_lines(call, written[call.step] if call.step < len(written) else None, mine, asked)
+    if len(faulty) > _MAX_CALLS:
+        lines.append(f"{len(faulty) - _MAX_CALLS} more calls have faults.")
+    return "\n".join(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in lines)
+
+
+def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions: list[Question]) -> list[str]:
+    if written is None:
+        lines = ["A call seems to be missing."]
+    else:
+        verdict = "was corrected" if call.runnable else "was not run"
+        lines = [f"Call {call.step + 1} ({written.name[:100] or 'unnamed'}) {verdict}."]
+    lines += (f"- {_issue_line(issue)}" for issue in issues[:_MAX_ISSUES])
+    changed = written is None or show_call(written) != show_call(call)
+    if not (issues or questions or changed or call.runnable):
+        lines.append("- It depends on a call that could not run.")
+    if call.status != "rejected" and (changed or questions):
+        lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {show_call(call)}")
+        asks = [question for question in questions if question.kind == "ask"]
+        lines += (
+            f"Replace ${ask.id}$ with the value of {show_path(ask.path)}. If you do not know it, ask the user."
+            for ask in asks
+        )
+    return lines
+
+
+def _issue_line(issue: Issue) -> str:
+    if issue.code in _LISTS and issue.expected:
+        return f"{issue.message} {_LISTS[issue.code]}: {', '.join(issue.expected[:_MAX_NAMES])}."
+    return issue.message

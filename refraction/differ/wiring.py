@@ -1,0 +1,142 @@
+"""Orders and labels the steps so that every reference reads the source that the repair intends."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import count
+
+from refraction.checker import Flow, Use
+from refraction.model.references import is_label, show_reference, split_label
+from refraction.optimizer.moves import Ask, Bind, Choice, Drop, Insert, Insertion, Output, Read, Source, Supply
+
+_Need = tuple[int | str, Choice | None]
+"""A source that a step reads, and the choice that makes it do so. None is the model's own."""
+
+
+class Wiring:
+    def __init__(self, flow: Flow, choices: Sequence[Choice]) -> None:
+        self.flow = flow
+        self.reads: dict[Use, tuple[Output, list[Choice]]] = {}
+        """The references that a choice has a say in."""
+        self.inserted: dict[int, tuple[Insertion, Choice]] = {}
+        self.labels: dict[int, str | None] = dict(enumerate(flow.labels))
+        self.relabelled: dict[int, Choice] = {}
+        self.hoisted: dict[int, Choice] = {}
+        self.stuck: set[int] = set()
+        """The steps on a cycle, which no order can satisfy."""
+        self.order = list(range(len(flow.steps)))
+        self._numbers: dict[Insertion, int] = {}
+        self._needs: dict[int, list[_Need]] = {}
+        self._taken = {*flow.definitions, *flow.memory}
+        self._fresh = count(1)
+        if any(isinstance(choice.move, Bind | Read | Supply) for choice in choices):
+            self._collect(choices)
+            self._sort()
+            self._label(choices)
+
+    def number(self, source: Source) -> int | str:
+        return self._numbers[source] if isinstance(source, Insertion) else source
+
+    def label(self, source: Source) -> str | None:
+        number = self.number(source)
+        return number if isinstance(number, str) else self.labels[number]
+
+    def reference(self, output: Output) -> str:
+        return show_reference(self.label(output.source) or "", output.keys)
+
+    def is_taken(self, name: str) -> bool:
+        return name in self._taken
+
+    def _collect(self, choices: Sequence[Choice]) -> None:
+        dropped, asked = set(), set()
+        for choice in choices:
+            move = choice.move
+            if isinstance(move, Insert):
+                self._insert(move.insertion, choice)
+            elif isinstance(move, Bind):
+                if isinstance(move.source, Insertion):
+                    self._insert(move.source, choice)
+                self.reads |= {use: (Output(move.source, use.reference.keys), [choice]) for use in move.uses}
+            elif isinstance(move, Read):
+                self.reads[move.use] = move.output, [*self.reads.get(move.use, (None, []))[1], choice]
+            elif isinstance(move, Supply) and isinstance(move.value, Output):
+                self._need(move.step, move.value.source, choice)
+            elif isinstance(move, Drop):
+                dropped.add((move.step, move.argument))
+            elif isinstance(move, Ask):
+                asked.add(move.target)
+        for uses in self.flow.uses:
+            for use in uses:
+                if use in asked or (use.step, use.path[0]) in dropped:
+                    self.reads.pop(use, None)
+                elif use in self.reads:
+                    self._need(use.step, self.reads[use][0].source, self.reads[use][1][0])
+                elif use.source is not None:
+                    self._need(use.step, use.source, None)
+
+    def _insert(self, insertion: Insertion, choice: Choice) -> None:
+        number = self._numbers[insertion] = len(self.labels)
+        self.inserted[number], self.labels[number] = (insertion, choice), None
+        for value in insertion.arguments.values():
+            if isinstance(value, Output):
+                self._need(number, value.source, choice)
+
+    def _need(self, step: int, source: Source, choice: Choice | None) -> None:
+        self._needs.setdefault(step, []).append((self.number(source), choice))
+
+    def _sort(self) -> None:
+        """Keep the written order, but put each producer just before the first step that needs it."""
+        placed: dict[int, None] = {}
+        for first in self.order:
+            trail: dict[int, Iterator[_Need]] = {} if first in placed else {first: iter(self._needs.get(first, ()))}
+            while trail:
+                step = next(reversed(trail))
+                source, choice = next(trail[step], (None, None))
+                if source is None:
+                    placed[trail.popitem()[0]] = None
+                elif source in trail:
+                    self.stuck.add(step)
+                elif isinstance(source, int) and source not in placed:
+                    self.hoisted[source] = choice or self.hoisted[step]
+                    trail[source] = iter(self._needs.get(source, ()))
+        self.order = list(placed)
+
+    def _label(self, choices: Sequence[Choice]) -> None:
+        for choice in choices:
+            move = choice.move
+            if isinstance(move, Bind) and move.adopt and move.label not in self._taken:
+                source = self.number(move.source)
+                if isinstance(source, int) and source not in self.relabelled:
+                    self._relabel(source, choice, move.label)
+        for needs in self._needs.values():
+            for source, cause in needs:
+                if cause and isinstance(source, int) and not is_label(self.labels[source] or ""):
+                    self._relabel(source, cause)
+        carriers: dict[str | None, list[int]] = {}
+        for step in self.order:
+            for source, cause in self._needs.get(step, ()):
+                hiding = carriers.get(self.label(source), [])
+                while hiding and hiding[-1] != source and (isinstance(source, str) or source in hiding):
+                    hider = hiding.pop()
+                    self._relabel(hider, cause or self.hoisted.get(hider) or choices[0])
+            carriers.setdefault(self.labels[step], []).append(step)
+
+    def _relabel(self, step: int, cause: Choice, label: str | None = None) -> None:
+        if label is None:
+            stem = next(
+                (
+                    label.rstrip("0123456789")
+                    for label in self.flow.definitions
+                    if is_label(label) and split_label(label)[1] is not None
+                ),
+                "var",
+            )
+            label = f"{stem}{step + 1}"
+            while label in self._taken or label in self._mentioned:
+                label = f"{stem}{next(self._fresh)}"
+        self._taken.add(label)
+        self.labels[step], self.relabelled[step] = label, cause
+
+    @cached_property
+    def _mentioned(self) -> set[str]:
+        """A new label must not capture a dangling reference."""
+        return {use.reference.label for uses in self.flow.uses for use in uses}

@@ -1,0 +1,1 @@
+"""Proposes the options of each decision, only where the check failed."""

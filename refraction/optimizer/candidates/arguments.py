@@ -1,0 +1,126 @@
+"""Which parameter each argument is for, and with what value."""
+
+from collections.abc import Iterator
+
+from refraction.catalog import Schema, Tool
+from refraction.checker.values import is_default
+from refraction.model.edits import Grade, weakest
+from refraction.model.values import Json, canonical
+from refraction.optimizer.evidence.likeness import likeness
+from refraction.optimizer.evidence.mending import Mend, mend, unset_grade
+from refraction.optimizer.evidence.parameters import Stray, match_parameter
+from refraction.optimizer.moves import Drop, Pass
+from refraction.optimizer.task import Option
+from refraction.optimizer.workspace import UNREPAIRED, Workspace, weigh
+
+_BEST = 4
+_MEND_EVIDENCE: dict[Grade, float] = {"safe": 0.9, "likely": 0.6, "unsure": 0}
+
+
+def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
+    """Add a decision for each argument in doubt. Returns the options that fill each parameter."""
+    variants = space.variants(index)
+    fillers: dict[str, list[Option]] = {}
+    for name in space.flow.steps[index].arguments:
+        options = []
+        for tool, needs in variants:
+            for option in _options(space, index, name, tool) if tool else [Option(0, name)]:
+                option.needs = needs
+                options.append(option)
+        if not any(option.move for option in options):
+            continue
+        options.sort(key=lambda option: option.cost)
+        for option in space.decide(("argument", index, name), [*options, Option(UNREPAIRED)]):
+            if isinstance(move := option.move, Pass) and move.parameter != name:
+                fillers.setdefault(move.parameter, []).append(option)
+                space.meant.setdefault((index, name), (move.parameter, move.schema))
+            elif isinstance(move, Drop):
+                space.droppable.add((index, name))
+    return fillers
+
+
+def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Option]:
+    arguments = space.flow.steps[index].arguments
+    signature, value = tool.signature(arguments), arguments[name]
+    if name in space.policy.for_tool(tool.name).withheld_parameters:
+        yield _drop(space, index, name, "unsure", "the host supplies this parameter")
+    elif schema := signature.properties.get(name) or signature.extras:
+        yield _value_option(space, index, name, schema, required=name in signature.required)
+        if name not in signature.properties and not arguments.keys() >= set(signature.required):
+            yield from _renamings(space, index, name, tool)
+    else:
+        yield from _renamings(space, index, name, tool)
+        twin = next(
+            (other for other in signature.properties if other in arguments and likeness(name, other).same_words), None
+        )
+        if value is None:
+            yield _drop(space, index, name, "safe", "the tool has no such parameter, and it carries no value")
+        elif twin and canonical(arguments[twin]) == canonical(value):
+            yield _drop(space, index, name, "likely", f"it repeats {twin}")
+        else:
+            grade: Grade = "likely" if space.policy.drop_unknown and not twin else "unsure"
+            yield _drop(space, index, name, grade, f"{tool.name} has no such parameter")
+
+
+def _value_option(space: Workspace, index: int, name: str, schema: Schema, *, required: bool) -> Option:
+    value = space.flow.steps[index].arguments[name]
+    mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
+    if not mended.reason and not mended.holes:
+        return Option(0, name)
+    if not required and (mended.holes or mended.grade == "unsure") and (unset := unset_grade(value)):
+        return _drop(space, index, name, unset, "the parameter is optional, and its schema refuses this blank")
+    move = Pass(index, mended.grade, "", name, name, schema, mended)
+    return Option(_mend_cost(space, mended), (name, canonical(mended.value)), move=move)
+
+
+def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:
+    arguments, overrides = space.flow.steps[index].arguments, space.policy.for_tool(tool.name)
+    signature, value = tool.signature(arguments), arguments[name]
+    free = [
+        other for other in signature.properties if other not in arguments and other not in overrides.withheld_parameters
+    ]
+    uses = [use for use in space.flow.uses[index] if use.path == (name,) and use.whole]
+    stray = Stray(name, value, uses[0].reference.keys if uses else None)
+    alias = overrides.parameter_aliases.get(name)
+    same = [alias] if alias in free else [other for other in free if likeness(name, other).score == 1]
+
+    options = []
+    for parameter in same or free:
+        schema, required = signature.properties[parameter], parameter in signature.required
+        if value is None and not required and not schema.accepts(None):
+            continue
+        match = match_parameter(stray, parameter, schema, tool, required=required, alias=parameter == alias)
+        if match is None:
+            continue
+        mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
+        if not (_fits_unaided(value, mended, schema) if match.guessed else match.score >= 0.8 or not mended.holes):
+            continue
+        grade = weakest(match.grade, mended.grade, "likely" if len(same) > 1 else "safe")
+        move = Pass(index, grade, match.reason, name, parameter, schema, mended, match.guessed)
+        slot = (("argument", index, parameter),)
+        cost = weigh(space.costs.parameter, match.score) + _mend_cost(space, mended)
+        options.append(Option(cost, parameter, gives=slot, claims=slot, move=move))
+    return sorted(options, key=lambda option: option.cost)[:_BEST]
+
+
+def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
+    """When only the fit speaks for a parameter, it must be a real one: anything can be made text, or a list."""
+    if isinstance(value, bool) and "boolean" not in schema.types:
+        return False
+    unchanged = not mended.reason
+    return not mended.holes and (
+        unchanged or (mended.grade == "safe" and isinstance(value, str) and mended.value != [value])
+    )
+
+
+def _mend_cost(space: Workspace, mended: Mend) -> int:
+    changed = weigh(space.costs.value, _MEND_EVIDENCE[mended.grade]) if mended.reason else 0
+    return changed + space.costs.ask * len(mended.holes)
+
+
+def _drop(space: Workspace, index: int, name: str, grade: Grade, reason: str) -> Option:
+    carries_value = grade == "unsure" or (
+        space.policy.drop_unknown and space.flow.steps[index].arguments[name] is not None
+    )
+    cost = space.costs.drop if carries_value else weigh(space.costs.drop, 0.9)
+    return Option(cost, ("drop",), gives=(("dropped", index, name),), move=Drop(index, grade, reason, name))

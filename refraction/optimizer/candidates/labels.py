@@ -1,0 +1,203 @@
+"""Which producer a dangling label means. It is decided once for the label, not for each use."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from refraction.checker import Use
+from refraction.model.edits import Grade
+from refraction.model.names import fold
+from refraction.model.references import is_label, split_label
+from refraction.model.values import Path
+from refraction.optimizer.candidates.insertions import producers_of
+from refraction.optimizer.evidence.effects import seems_risky
+from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
+from refraction.optimizer.evidence.likeness import likeness
+from refraction.optimizer.evidence.numbering import Numbering
+from refraction.optimizer.moves import Bind, Insertion, Output, Source
+from refraction.optimizer.task import Option
+from refraction.optimizer.workspace import Variant, Workspace, weigh
+
+_BEST = 4
+_LATER = 6
+_USES_WEIGHED = 6
+_MAX_VISITS = 200
+
+
+class Labels:
+    def __init__(self, space: Workspace) -> None:
+        self.space = space
+        self.flow = space.flow
+        self.uses: dict[str, list[Use]] = {}
+        for uses in self.flow.uses:
+            for use in uses:
+                if use.source is None and use not in self.flow.placeholders:
+                    self.uses.setdefault(use.reference.label, []).append(use)
+        self._decided: dict[str, list[Option]] = {}
+        self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.flow)
+
+    def bindings(self, label: str) -> list[Option]:
+        """The options that bind a label. Its decision enters the task on the first call."""
+        if label not in self._decided:
+            options = self._options(label)
+            for number, option in enumerate(options):
+                option.gives = (("binds", label, number),)
+            kept = self.space.decide(("label", label), [*options, Option(0)])
+            self._decided[label] = [option for option in kept if option.move]
+        return self._decided[label]
+
+    def keys(self, use: Use, source: Source) -> list[tuple[KeyMatch, Variant]]:
+        """The readings of a use's key path in a source, under each tool that the source may call."""
+        if (use, source) not in self._matches:
+            space = self.space
+            parameter, schema = space.parameter(use)
+            wanted = Wanted(parameter, schema.types, space.mapped(source, space.tool(use.step), parameter))
+            self._matches[use, source] = [
+                (match, variant)
+                for shape, variant in space.shapes(source)
+                for match in match_keys(use.reference.keys, shape, wanted)
+            ]
+        return self._matches[use, source]
+
+    def declares(self, source: Source, keys: Path) -> bool:
+        """Whether a source is known to have a key path, and does not merely admit it."""
+        last = next((key for key in reversed(keys) if isinstance(key, str)), "")
+        return any(
+            fold(last) in shape.by_key and shape.types_at(keys) is not None for shape, _ in self.space.shapes(source)
+        )
+
+    def _options(self, label: str) -> list[Option]:
+        uses = self.uses[label]
+        if (option := self._forward(label, uses)) and option.move.grade == "safe":
+            return [option]
+        sources = self._sources(label, uses)
+        exact = [
+            source
+            for source in sources
+            if all(self.declares(source, use.reference.keys) for use in uses[:_USES_WEIGHED])
+        ]
+        ranked = [(option.cost, option)] if option else []
+        for source in sources:
+            option = self._rebinding(label, source, uses)
+            # Near keys are worth the search only where nothing has the very keys, or the label points here.
+            if (
+                not exact
+                or source in exact
+                or option.cost <= self.space.costs.source // 2
+                or not self.space.shapes(source)[0][0].fields
+            ):
+                ranked += self._ranked(option, uses)
+        best = min((cost for cost, _ in ranked), default=None)
+        if self.space.policy.insert_calls and (
+            best is None or best > self.space.costs.insert // 2 or self.space.refused
+        ):
+            ranked += (entry for option in self._insertions(label, uses) for entry in self._ranked(option, uses))
+        return [option for _, option in sorted(ranked, key=lambda entry: entry[0])[:_BEST]]
+
+    def _ranked(self, option: Option, uses: list[Use]) -> list[tuple[int, Option]]:
+        """The option with an estimate of its whole cost, unless no use can read anything from its source."""
+        source, costs = option.move.source, self.space.costs
+        best = [
+            max((match for match, _ in self.keys(use, source)), key=lambda match: match.score, default=None)
+            for use in uses[:_USES_WEIGHED]
+        ]
+        if not any(best):
+            return []
+        option.meaning = tuple(match and self.space.origin(Output(source, match.keys)) for match in best)
+        return [
+            (option.cost + sum(round(costs.key * (1 - match.score)) if match else costs.ask for match in best), option)
+        ]
+
+    def _forward(self, label: str, uses: list[Use]) -> Option | None:
+        reader = uses[0].step
+        later = [step for step in self.flow.definitions.get(label, ()) if step > reader]
+        if not later or not self._can_hoist(later[0], reader):
+            return None
+        shapes = [shape for shape, _ in self.space.shapes(later[0])]
+        sound = all(shape.types_at(use.reference.keys) is not None for shape in shapes for use in uses)
+        grade: Grade = "unsure" if self._crosses_risk(later[0], reader) else "safe" if sound else "likely"
+        move = Bind(reader, grade, f"{label} must be known before step {reader} reads it", label, later[0], uses)
+        return Option(self.space.costs.order, ("forward", later[0]), move=move)
+
+    def _sources(self, label: str, uses: list[Use]) -> list[int | str]:
+        reader = uses[0].step
+        keys = [key for use in uses[:_USES_WEIGHED] for key in use.reference.keys[-1:] if isinstance(key, str)]
+        sources = self.space.nearby(reader, [*keys, label])
+        namesakes = self._namesakes.get(fold(label), [])
+        sources += (step for step in namesakes[:_BEST] if step < reader and step not in sources)
+        later = range(reader + 1, min(reader + 1 + _LATER, len(self.flow.steps)))
+        return sources + [step for step in later if self.flow.labels[step] != label and self._can_hoist(step, reader)]
+
+    def _rebinding(self, label: str, source: int | str, uses: list[Use]) -> Option:
+        costs, reader = self.space.costs, uses[0].step
+        own = source if isinstance(source, str) else self.flow.labels[source]
+        unread = source not in self.flow.read
+        slot = isinstance(source, int) and self.numbering.fits_slot(label, source)
+        numbers = split_label(label)[1], split_label(own or "")[1]
+        alike = likeness(label, own) if own and numbers[0] == numbers[1] else None
+        grade: Grade = "likely"
+        if alike and alike.same_words:
+            evidence, reason = 0.95, f"its label is spelt {own}"
+        elif slot:
+            evidence, reason = 0.85, f"it stands where {label} belongs"
+        elif alike and numbers[0] is None and alike.score > 0.5:
+            evidence, reason = 0.75, f"its label {own} is similar"
+        else:
+            evidence = (0.55 if unread else 0.3) + 0.1 * (own is None) + 0.05 * bool(alike and numbers[0])
+            reason = "it fits what is read" + (", and nothing else reads it" if unread else "")
+            keyed = [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
+            if keyed and not any(shape.fields for shape, _ in self.space.shapes(source)):
+                evidence -= 0.4
+                grade = "likely" if unread and isinstance(source, int) else "unsure"
+            if self.numbering.is_gap(label) and self.numbering.in_run(label, source):
+                evidence, grade = evidence - 1.1, "unsure"
+        cost = weigh(costs.source, evidence)
+        if isinstance(source, int):
+            cost += min(reader - source - 1, 3) if source < reader else 2 * costs.order
+            if source > reader and self._crosses_risk(source, reader):
+                grade = "unsure"
+        adopt = isinstance(source, int) and (slot or own is None or not is_label(own) or (unread and len(uses) > 1))
+        reason = f"{label} is taken to be {self.space.describe(source)}: {reason}"
+        return Option(cost, move=Bind(reader, grade, reason, label, source, uses, adopt))
+
+    def _insertions(self, label: str, uses: list[Use]) -> Iterator[Option]:
+        keyed = next((use for use in uses if any(isinstance(key, str) for key in use.reference.keys)), None)
+        if keyed is None:
+            return
+        key = next(key for key in reversed(keyed.reference.keys) if isinstance(key, str))
+        surcharge = 0 if self.numbering.is_gap(label) else self.space.costs.insert // 2
+        for tool, cost in producers_of(self.space, key, keyed.step, *self.space.parameter(keyed)):
+            reason = f"no step gives {label}, and {tool.name} returns {key}"
+            insertion = Insertion(tool, uses[0].step, label)
+            yield Option(
+                cost + surcharge, move=Bind(uses[0].step, "unsure", reason, label, insertion, uses, adopt=True)
+            )
+
+    def _can_hoist(self, step: int, reader: int) -> bool:
+        """Whether a later step can run before its reader: it must not depend on that reader."""
+        if not self.space.policy.reorder or self.flow.is_result(step):
+            return False
+        waiting, seen = [step], {step}
+        while waiting and len(seen) < _MAX_VISITS:
+            for use in self.flow.uses[waiting.pop()]:
+                if use.source == reader:
+                    return False
+                if isinstance(use.source, int) and use.source > reader and use.source not in seen:
+                    seen.add(use.source)
+                    waiting.append(use.source)
+        return True
+
+    def _crosses_risk(self, step: int, reader: int) -> bool:
+        """Whether hoisting a step changes its order with a third one, where either may destroy something."""
+        tools = map(self.space.tool, range(reader + 1, min(step + 1, reader + _MAX_VISITS)))
+        return step > reader + 1 and any(tool and seems_risky(tool, self.space.policy) for tool in tools)
+
+    @cached_property
+    def _namesakes(self) -> dict[str, list[int]]:
+        groups: dict[str, list[int]] = {}
+        for label, steps in self.flow.definitions.items():
+            groups.setdefault(fold(label), []).append(steps[-1])
+        return groups

@@ -1,0 +1,96 @@
+"""What each reference in doubt should read."""
+
+from collections.abc import Iterator
+
+from refraction.checker import Use
+from refraction.optimizer.candidates.feeds import Feeds
+from refraction.optimizer.candidates.labels import Labels
+from refraction.optimizer.evidence.roles import Feed
+from refraction.optimizer.moves import Ask, Output, Read, Source
+from refraction.optimizer.task import Fact, Option, Pair
+from refraction.optimizer.workspace import Workspace, weigh
+
+_OTHER_SOURCES = 3
+
+
+class References:
+    def __init__(self, space: Workspace) -> None:
+        self.space = space
+        self.flow = space.flow
+        self.labels = Labels(space)
+
+    def in_doubt(self, use: Use) -> bool:
+        if use.source is None:
+            return True
+        keys = use.reference.keys
+        return any(shape.types_at(keys) is None for shape, _ in self.space.shapes(use.source)) or bool(
+            self._hidden(use)
+        )
+
+    def propose(self, use: Use, feeds: Feeds) -> None:
+        costs, dangling = self.space.costs, use.source is None
+        if use in self.flow.placeholders:
+            options = []
+        elif dangling:
+            bindings = self.labels.bindings(use.reference.label)
+            options = [option for bind in bindings for option in self._readings(use, bind.move.source, bind.gives)]
+        else:
+            options = list(self._alternatives(use))
+        # Where the label is as the model wrote it, its roles are the model's own word.
+        asserted = dangling and options and bindings[0].move.grade == "safe"
+        if not asserted:
+            parameter = self.space.parameter(use)[0]
+            feeds.weigh([(option, Feed(parameter, option.move.output)) for option in options])
+        reason = "nothing gives what this reference reads"
+        options.append(Option(costs.ask + dangling * costs.source, "ask", move=Ask(use.step, "safe", reason, use)))
+        if (use.step, use.path[0]) in self.space.droppable:
+            options.insert(0, Option(0, needs=(("dropped", use.step, use.path[0]),)))
+        self.space.decide(("reference", use.step, use.path, use.reference.start), options)
+
+    def _readings(self, use: Use, source: Source, needs: tuple[Fact, ...] = ()) -> Iterator[Option]:
+        for (keys, score, grade, reason), variant in self.labels.keys(use, source):
+            cost = 0 if keys == use.reference.keys else weigh(self.space.costs.key, score)
+            output = Output(source, keys)
+            # Under a dangling label, the source is that label's own decision.
+            meaning = keys if use.source is None else self.space.origin(output)
+            yield Option(cost, meaning, (*needs, *variant.needs), move=Read(use.step, grade, reason, use, output))
+
+    def _alternatives(self, use: Use) -> Iterator[Option]:
+        """Another key of the source that is named, or the same key of another source."""
+        assert use.source is not None
+        space, keys, hidden = self.space, use.reference.keys, self._hidden(use)
+        own = list(self._readings(use, use.source))
+        yield from own
+        if hidden:
+            self._keep_labels_apart(use.source, own)
+        others: list[int | str] = [*hidden]
+        if all(option.cost for option in own):
+            nearby = space.nearby(use.step, [key for key in keys[-1:] if isinstance(key, str)])
+            others += (
+                source
+                for source in nearby
+                if source != use.source and source not in hidden and self.labels.declares(source, keys)
+            )
+        for source in others[:_OTHER_SOURCES]:
+            shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
+            evidence = 0.8 if shadowed else 0.05 if source in self.flow.read else 0.25
+            reason = f"{space.describe(source)} " + ("had this label first" if shadowed else "has this key")
+            for option in self._readings(use, source):
+                if not option.cost:
+                    option.cost = weigh(space.costs.source, evidence)
+                    option.move.grade, option.move.reason = "likely", reason
+                    yield option
+
+    def _hidden(self, use: Use) -> list[int]:
+        """An unread step whose label was reused. With a label dangling too, the reuse was probably the slip."""
+        if not self.labels.uses or not isinstance(use.source, int):
+            return []
+        steps = self.flow.definitions[use.reference.label]
+        return [step for step in steps[: steps.index(use.source)][-1:] if step not in self.flow.read]
+
+    def _keep_labels_apart(self, source: int | str, readings: list[Option]) -> None:
+        """Two labels rarely mean one step."""
+        for label in list(self.labels.uses)[:_OTHER_SOURCES]:
+            for binding in self.labels.bindings(label):
+                if binding.move.source == source:
+                    self.space.task.pairs += (Pair(binding, option, self.space.costs.role) for option in readings)

@@ -1,0 +1,1 @@
+"""Solvers of a `Task`. Each finds the same least cost."""

@@ -1,0 +1,1 @@
+"""How well one name or value stands for another. Pure measures, with no decisions in them."""

@@ -1,0 +1,117 @@
+"""The other ways in which a single value can be read, given the type that a schema wants."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from rapidfuzz import fuzz
+
+from refraction.catalog import Schema
+from refraction.model.edits import Grade
+from refraction.model.values import Json, canonical
+from refraction.parser import read_literal
+
+# No leading zero, sign or separator that a number could not give back.
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400})(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
+_BOOLEANS: dict[str, tuple[bool, Grade]] = {
+    "true": (True, "safe"),
+    "false": (False, "safe"),
+    "yes": (True, "likely"),
+    "no": (False, "likely"),
+    "1": (True, "likely"),
+    "0": (False, "likely"),
+}
+_SIMILAR = 75
+_MAX_MEMBER = 200
+
+
+class Reading(NamedTuple):
+    value: Json
+    grade: Grade
+    reason: str
+
+
+def readings(value: Json, schema: Schema) -> Iterator[Reading]:
+    """What `value` may stand for under one branch of a schema. The caller checks that each fits."""
+    if schema.choices:
+        yield from _members(value, schema.choices)
+    types = schema.types
+    if isinstance(value, str):
+        yield from _from_text(value.strip(), types)
+    elif isinstance(value, bool):
+        if "string" in types and not schema.choices:
+            yield Reading(canonical(value), "unsure", "the schema wants text")
+    elif isinstance(value, int | float):
+        if "string" in types:
+            # 1.10 was parsed as 1.1, and as a version or a code that is something else.
+            exact = isinstance(value, int) or schema.choices
+            yield Reading(str(value), "safe" if exact else "unsure", "the schema wants the number as text")
+        if "boolean" in types and value in (0, 1):
+            yield Reading(bool(value), "likely", "the schema wants a boolean")
+    elif isinstance(value, dict) and "string" in types and not schema.choices:
+        yield Reading(
+            json.dumps(value, ensure_ascii=False), "unsure", "the schema wants text, so the value is written as JSON"
+        )
+
+
+def _from_text(text: str, types: frozenset[str]) -> Iterator[Reading]:
+    if not types.isdisjoint(("integer", "number")) and (number := _number(text, types)) is not None:
+        yield Reading(number, "safe", "the text is a number, with no digit lost")
+    if "boolean" in types and text.lower() in _BOOLEANS:
+        yield Reading(*_BOOLEANS[text.lower()], "the text is a boolean")
+    if "null" in types and text in ("null", "None"):
+        yield Reading(None, "safe", "the text is a null")
+    if not types.isdisjoint(("array", "object")) and text.startswith(("[", "{", "(", '"')):
+        try:
+            inner = read_literal(text)
+        except ValueError:
+            return
+        if isinstance(inner, list | dict):
+            yield Reading(inner, "safe", "the text is an encoded list or object")
+        elif isinstance(inner, str):
+            yield from _from_text(inner.strip(), types & {"array", "object"})
+
+
+def _number(text: str, types: frozenset[str]) -> int | float | None:
+    match = _NUMBER.fullmatch(text)
+    if not match:
+        return None
+    exact = Decimal(text)
+    if not match[2] and (not match[1] or ("number" not in types and re.fullmatch(r"\.0{1,2}", match[1]))):
+        return int(exact)  # "1.000" is left out: in much of the world it is a thousand
+    if "number" not in types:
+        return None
+    return float(text) if Decimal(repr(float(text))) == exact else None
+
+
+def _members(value: Json, choices: tuple[Json, ...]) -> Iterator[Reading]:
+    if not isinstance(value, str | bool) or len(text := str(value)) > _MAX_MEMBER:
+        return
+    members = [choice for choice in choices if isinstance(choice, str)]
+    same = [member for member in members if _plain(member) == _plain(text)]
+    for member in same:
+        yield Reading(member, "safe", "it is an allowed value but for case and separators")
+    if not same and isinstance(value, str):
+        scores = [(_similarity(_plain(text), _plain(member)), member) for member in members]
+        best = max((score for score, _ in scores), default=0)
+        if best >= _SIMILAR:
+            yield from (
+                Reading(member, "unsure", "it is the nearest allowed value")
+                for score, member in scores
+                if score == best
+            )
+
+
+def _similarity(text: str, member: str) -> float:
+    shorter, longer = sorted((text, member), key=len)
+    if len(shorter) >= 3 and longer.startswith(shorter):
+        return max(_SIMILAR, fuzz.ratio(text, member))
+    return 0 if any(letter.isdigit() for letter in text) else fuzz.ratio(text, member)
+
+
+def _plain(text: str) -> str:
+    """Signs, dots and digits stay: `C++` is not `C`, and `1-2` is not `12`."""
+    return _SEPARATOR.sub("", text.strip().casefold())

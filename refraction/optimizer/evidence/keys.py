@@ -1,0 +1,128 @@
+"""Which key of a result a wrong key path could mean."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refraction.catalog.shape import Field, Shape, types_agree
+from refraction.model.edits import Grade
+from refraction.model.names import stems
+from refraction.model.values import Path, show_path
+from refraction.optimizer.evidence import lexicon
+from refraction.optimizer.evidence.likeness import Likeness, likeness
+
+_BEST = 3
+_WEAKEST = 0.2
+
+
+class KeyMatch(NamedTuple):
+    keys: Path
+    score: float
+    grade: Grade
+    reason: str
+
+
+class Wanted(NamedTuple):
+    """What the reference feeds."""
+
+    parameter: str
+    types: frozenset[str]
+    mapped: Sequence[Path] = ()
+
+
+def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
+    """The best few readings of a key path, best first."""
+    if shape.types_at(written) is not None:
+        return [KeyMatch(written, 1, "safe", "")]
+    names = [key for key in written if isinstance(key, str)]
+    if not shape.fields:
+        grade: Grade = "likely" if names and all(map(_is_envelope, names)) else "unsure"
+        return [KeyMatch((), 0.5, grade, "the result is a single value")] if _is_scalar(shape.types_at(())) else []
+    if not names:
+        return []
+    fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
+    only = shape.fields[0] if len(shape.fields) == 1 else fitting[0] if len(fitting) == 1 else None
+    scored = (_match(names, field, wanted, field is only) for field in shape.fields)
+    best = sorted((match for match in scored if match.score >= _WEAKEST), key=lambda match: -match.score)
+    return list(filter(None, (_indexed(written, match, shape) for match in best[:_BEST])))
+
+
+def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMatch:
+    alike, written_parents, parents = _align(names, field.keys)
+    strange = [
+        name
+        for name in written_parents
+        if not _is_envelope(name) and all(likeness(name, parent).score < 0.6 for parent in parents)
+    ]
+    skipped = [parent for parent in parents if all(likeness(name, parent).score < 0.6 for name in written_parents)]
+    named = max(
+        likeness(field.keys[-1], wanted.parameter).score, likeness("_".join(field.keys[-2:]), wanted.parameter).score
+    )
+    named = 1 if field.keys in wanted.mapped else named
+    agrees = types_agree(field.types, wanted.types)
+    score = max(0.7 * alike.score + 0.3 * named**2, 0.42 * named**2, 0.4 * only)
+    score -= 0.2 * len(strange) + (0.17 + 0.03 * len(skipped) if skipped else 0) + 0.1 * (not agrees)
+
+    changed = (*alike.extra, *alike.lacking)
+    reworded = alike.score >= 0.5 and not (alike.extra and alike.lacking) and lexicon.QUALIFIERS.isdisjoint(changed)
+    shown = show_path(field.keys)
+    if strange or lexicon.opposed(alike.extra, (*alike.lacking, *stems("_".join(skipped)))):
+        return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key, but may be about something else")
+    if (
+        alike.score == 1
+        and len(names) == len(field.keys)
+        and all(likeness(*pair).score == 1 for pair in zip(names, field.keys, strict=True))
+    ):
+        return KeyMatch(field.keys, score, "safe", f"the key is spelt {shown}")
+    if alike.same_words or (reworded and agrees):
+        return KeyMatch(field.keys, score, "likely", f"{shown} is the key that it resembles")
+    if named >= 0.7 and agrees and lexicon.QUALIFIERS.isdisjoint(alike.extra):
+        return KeyMatch(field.keys, score, "likely", f"{shown} is the key that matches the parameter")
+    if only and (alike.score > 0.5 or _is_envelope(names[-1])):
+        return KeyMatch(field.keys, score, "likely", f"{shown} is the only output that fits")
+    return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key")
+
+
+def _align(names: list[str], keys: tuple[str, ...]) -> tuple[Likeness, list[str], Sequence[str]]:
+    """The best way to lay the ends of two paths on each other, and what is left of each before that."""
+    best: tuple[Likeness, list[str], Sequence[str]] = likeness(names[-1], keys[-1]), names[:-1], keys[:-1]
+    if best[0].score == 1:
+        return best
+    others = []
+    if len(names) > 1:
+        others.append((likeness("_".join(names[-2:]), keys[-1]), names[:-2], keys[:-1]))  # `user.id` for `user_id`
+        if _is_envelope(names[-1]):
+            others.append((likeness(names[-2], keys[-1]), names[:-2], keys[:-1]))  # `id.value` for `id`
+    if len(keys) > 1:
+        others.append((likeness(names[-1], "_".join(keys[-2:])), names[:-1], keys[:-2]))  # `user_id` for `user.id`
+    return max([best, *(other for other in others if other[0].same_words)], key=lambda way: way[0].score)
+
+
+def _indexed(written: Path, match: KeyMatch, shape: Shape) -> KeyMatch | None:
+    """Carry the written indexes over to the lists of the new path."""
+    names = match.keys
+    lists = [end for end in range(len(names) + 1) if "array" in (shape.types_at(_firsts(names[:end], shape)) or ())]
+    indexes = [key for key in written if isinstance(key, int)]
+    keys = list(names)
+    for end, index in reversed(list(zip(lists, indexes, strict=False))):
+        keys.insert(end, index)
+    if shape.types_at(tuple(keys)) is None:
+        return None
+    exact = len(indexes) in (0, len(lists)) or not any(indexes)
+    grade = match.grade if len(keys) == len(written) else "likely" if match.grade == "safe" else match.grade
+    return match._replace(keys=tuple(keys), grade=grade if exact else "unsure")
+
+
+def _firsts(names: Path, shape: Shape) -> Path:
+    """A path that takes the first item of each list on its way."""
+    keys: Path = ()
+    for name in names:
+        keys += (0, name) if "array" in (shape.types_at(keys) or ()) else (name,)
+    return keys
+
+
+def _is_envelope(key: str) -> bool:
+    return lexicon.ENVELOPES.issuperset(stems(key))
+
+
+def _is_scalar(types: frozenset[str] | None) -> bool:
+    return bool(types and "object" not in types)

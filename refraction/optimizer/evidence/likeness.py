@@ -1,0 +1,112 @@
+"""How one name resembles another."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from rapidfuzz.distance import OSA, Prefix
+
+from refraction.model.names import MAX_NAME, fold, stems
+from refraction.optimizer.evidence import lexicon
+
+
+class Likeness(NamedTuple):
+    score: float
+    """From 0 for nothing in common to 1 for a difference of case and separators only."""
+    extra: tuple[str, ...] = ()
+    """Written words that the declared name lacks."""
+    lacking: tuple[str, ...] = ()
+    """Declared words that the written name lacks."""
+    loose: bool = False
+    """Whether a word was matched with one that is two or more letters away, and no synonymous verb."""
+
+    @property
+    def same_words(self) -> bool:
+        """Whether the two differ only by a slip of spelling, a plural, a verb's synonym or word order."""
+        return self.score > 0 and not (self.extra or self.lacking or self.loose)
+
+
+_SLIP = 0.9
+_SYNONYM = 0.85
+_LOOSE = 0.7
+
+
+def likeness(written: str, declared: str) -> Likeness:
+    return _likeness(written[:MAX_NAME], declared[:MAX_NAME])
+
+
+@lru_cache(maxsize=32_768)
+def _likeness(written: str, declared: str) -> Likeness:
+    folded, wanted = fold(written), fold(declared)
+    if not folded or not wanted:
+        return Likeness(0)
+    if folded == wanted:
+        return Likeness(1)
+    mine, theirs = stems(written), stems(declared)
+    if _one_slip(folded, wanted) and not _another_word(set(mine) - set(theirs), set(theirs) - set(mine)):
+        return Likeness(_SLIP)
+    mine, theirs = _split_like(mine, theirs), _split_like(theirs, mine)
+    extra = [word for word in mine if word not in theirs]
+    lacking = [word for word in theirs if word not in mine]
+    credit, loose = 0.0, False
+    for word in tuple(extra):
+        if lacking:
+            match = max(lacking, key=lambda other: _word_likeness(word, other))
+            if weight := _word_likeness(word, match):
+                credit, loose = credit + weight, loose or weight < _SYNONYM
+                extra.remove(word)
+                lacking.remove(match)
+    # Leaving words out is a smaller slip than making words up.
+    covered = 0.6 * _share(mine, theirs, credit) + 0.4 * _share(theirs, mine, credit)
+    return Likeness(_SLIP * covered, tuple(extra), tuple(lacking), loose)
+
+
+def _share(words: tuple[str, ...], others: tuple[str, ...], credit: float) -> float:
+    weights = [0.4 if word in lexicon.CONNECTIVES else 1.0 for word in words]
+    shared = sum(weight for word, weight in zip(words, weights, strict=True) if word in others)
+    return min(1.0, (shared + credit) / sum(weights))
+
+
+def _one_slip(first: str, second: str) -> bool:
+    """One letter added, lost, changed, or swapped with the next. Very short words are all a slip apart."""
+    longest = max(len(first), len(second))
+    if longest < 3 or OSA.distance(first, second, score_cutoff=1) > 1:
+        return False
+    return longest > 3 or len(first) != len(second) or sorted(first) == sorted(second)
+
+
+def _another_word(mine: set[str], theirs: set[str]) -> bool:
+    """Whether words that are one letter apart still each mean something: `get` and `set`, `v1` and `v2`."""
+    if lexicon.opposed(mine, theirs) or any(word.isdigit() for word in mine | theirs):
+        return True
+    known = (lexicon.VERBS, lexicon.UNITS)
+    letters = all(len(word) == 1 for word in mine | theirs)  # `point_a` and `point_b`
+    return bool(mine and theirs) and (letters or any(mine <= words and theirs <= words for words in known))
+
+
+@lru_cache(maxsize=32_768)
+def _word_likeness(written: str, declared: str) -> float:
+    if declared in lexicon.VERB_SYNONYMS.get(written, ()):
+        return _SYNONYM
+    if _another_word({written}, {declared}):
+        return 0
+    if _one_slip(written, declared):
+        return _SLIP
+    shared = Prefix.similarity(written, declared)
+    abbreviates = shared >= 3 and shared == min(len(written), len(declared))
+    misspelt = len(declared) >= 6 and OSA.distance(written, declared, score_cutoff=2) <= 2
+    synonyms = declared in lexicon.NOUN_SYNONYMS.get(written, ())
+    return _LOOSE if abbreviates or shared >= 6 or misspelt or synonyms else 0
+
+
+def _split_like(words: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
+    """Split each word that runs several of the other name's words together, as `birthdate` does."""
+    parts: list[str] = []
+    for word in words:
+        runs = (
+            others[start:end]
+            for start in range(len(others) - 1)
+            if word != others[start] and word.startswith(others[start])
+            for end in range(start + 2, len(others) + 1)
+        )
+        parts += next((run for run in runs if "".join(run) == word), (word,))
+    return tuple(parts)

@@ -1,0 +1,166 @@
+"""Makes a value fit its schema, at any depth, or says which parts of it must be asked for."""
+
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from refraction.catalog import Schema
+from refraction.catalog.schema import ANYTHING
+from refraction.checker.values import fits
+from refraction.model.edits import GRADES, Grade, weakest
+from refraction.model.values import Json, Path, canonical
+from refraction.optimizer.evidence.coercion import readings
+from refraction.optimizer.evidence.likeness import likeness
+
+_MAX_HOLES = 6
+"""With more gaps than this, one question for the whole value is kinder."""
+_MAX_DEPTH = 64
+_LISTED = re.compile(r"[,;|\n]|^\s*[\[{(]|^\s*$")
+_SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
+
+
+class Mend(NamedTuple):
+    value: Json
+    grade: Grade = "safe"
+    reason: str = ""
+    """Empty if the value is unchanged."""
+    holes: tuple[Path, ...] = ()
+    """The places in `value` that are still wrong or missing."""
+
+    @property
+    def hopeless(self) -> bool:
+        return () in self.holes
+
+
+def unset_grade(value: Json) -> Grade | None:
+    """How surely a value that its schema refuses means "not given"."""
+    if value is None or value in ("", [], {}) or (isinstance(value, str) and value.isspace()):
+        return "safe"
+    return "likely" if value in ("null", "None") else None
+
+
+def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
+    return _Mender(deferred).mend(value, schema, 0)
+
+
+class _Mender:
+    def __init__(self, deferred: Container[str]) -> None:
+        self.deferred = deferred
+        # Without it, each level of a recursive union would multiply the work. It holds each value to keep its id.
+        self.done: dict[tuple[int, int], tuple[Json, Mend]] = {}
+
+    def mend(self, value: Json, schema: Schema, depth: int) -> Mend:
+        if fits(schema, value, self.deferred):
+            return Mend(value)
+        key = id(value), id(schema)
+        if key not in self.done:
+            self.done[key] = value, Mend(value, holes=((),))  # what a cycle finds
+            if depth < _MAX_DEPTH:
+                self.done[key] = value, self._best(value, schema, depth + 1)
+        return self.done[key][1]
+
+    def _best(self, value: Json, schema: Schema, depth: int) -> Mend:
+        partial: list[Mend] = []
+        for attempt in (self._as_written, self._regrouped):
+            mends = [mend for branch in schema.branches for mend in attempt(value, branch, depth)]
+            partial += (mend for mend in mends if 0 < len(mend.holes) <= _MAX_HOLES and not mend.hopeless)
+            whole = [mend for mend in mends if not mend.holes and fits(schema, mend.value, self.deferred)]
+            if whole:
+                grade = min((mend.grade for mend in whole), key=GRADES.index)
+                best = [mend for mend in whole if mend.grade == grade]
+                # Two readings are a question. 1 and 1.0 are one reading.
+                if all(mend.value == best[0].value and _kind(mend.value) == _kind(best[0].value) for mend in best):
+                    return best[0]
+                return Mend(value, holes=((),))
+        return min(partial, key=lambda mend: len(mend.holes), default=Mend(value, holes=((),)))
+
+    def _as_written(self, value: Json, branch: Schema, depth: int) -> Iterator[Mend]:
+        """Readings that keep the value's structure."""
+        if isinstance(value, dict) and (undressed := self._undressed(value, branch, depth)):
+            yield undressed
+        for reading in readings(value, branch):
+            inner = self.mend(reading.value, branch, depth) if isinstance(reading.value, list | dict) else None
+            yield _joined(Mend(*reading), inner) if inner else Mend(*reading)
+        if isinstance(value, list) and "array" in branch.types:
+            yield self._items(value, branch, depth)
+        elif isinstance(value, dict) and "object" in branch.types:
+            yield self._entries(value, branch, depth)
+
+    def _regrouped(self, value: Json, branch: Schema, depth: int) -> Iterator[Mend]:
+        """Readings that put a list around the value, or take one off."""
+        if isinstance(value, list):
+            if len(value) == 1 and "array" not in branch.types:
+                yield _joined(Mend(value[0], "likely", "the list has one item"), self.mend(value[0], branch, depth))
+        elif "array" in branch.types and value is not None:
+            if not isinstance(value, str) or not _LISTED.search(value):
+                yield _joined(Mend([value], "safe", "one item stands for a list"), self._items([value], branch, depth))
+            elif "," in value and not value.lstrip().startswith(("[", "{", "(")):
+                yield from self._split(value, branch, depth)
+
+    def _split(self, text: str, branch: Schema, depth: int) -> Iterator[Mend]:
+        """Commas part a list for sure only between allowed values: "Paris, France" and "1,200" are one item."""
+        items = branch.items or ANYTHING
+        if items.choices and items.accepts(text):
+            yield Mend([text], "safe", "one item stands for a list")
+            return
+        parts = [part.strip() for part in text.split(",")]
+        split = Mend(parts, "likely" if items.choices else "unsure", "the text lists its items with commas")
+        yield _joined(split, self._items(parts, branch, depth))
+
+    def _undressed(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend | None:
+        """The value inside an imitation of its own schema, such as `{"type": "string", "value": "Paris"}`."""
+        if "object" in branch.types or not value.keys() <= _SCHEMA_WORDS:
+            return None
+        key = "value" if "value" in value else "description"
+        if key not in value or (key == "description" and ("type" not in value or value[key] == branch.description)):
+            return None
+        return _joined(Mend(value[key], "likely", "it is dressed as a schema"), self.mend(value[key], branch, depth))
+
+    def _items(self, value: list[Json], branch: Schema, depth: int) -> Mend:
+        mends = {index: self.mend(item, branch.at((index,)), depth) for index, item in enumerate(value)}
+        return _gathered([mend.value for mend in mends.values()], dict(mends.items()), [])
+
+    def _entries(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend:
+        declared, closed = branch.properties, branch.node.get("additionalProperties") is False and not branch.extras
+        free = [name for name in declared if name not in value and (closed or name in branch.required)]
+        mends: dict[str | int, Mend] = {}
+        notes: list[Mend] = []
+        for key, item in value.items():
+            name = key
+            if key not in declared:
+                matches = [other for other in free if likeness(key, other).same_words]
+                if len(matches) == 1:
+                    free.remove(name := matches[0])
+                    grade: Grade = "safe" if likeness(key, name).score == 1 else "likely"
+                    notes.append(Mend(None, grade, f"the key {key} is spelt {name}"))
+                elif closed:
+                    notes.append(Mend(None, "unsure", f"the schema has no key {key}"))
+                    continue
+            mended = self.mend(item, branch.at((name,)), depth)
+            if mended.hopeless and name not in branch.required and (unset := unset_grade(item)):
+                notes.append(Mend(None, unset, f"the optional {name} is blank"))
+            else:
+                mends[name] = mended
+        notes += (Mend(None, holes=((name,),)) for name in branch.required if name not in mends)
+        return _gathered({name: mend.value for name, mend in mends.items()}, mends, notes)
+
+
+def _gathered(value: Json, children: dict[str | int, Mend], notes: list[Mend]) -> Mend:
+    parts = [*children.values(), *notes]
+    holes = [(key, *hole) for key, child in children.items() for hole in child.holes]
+    reasons = list(dict.fromkeys(part.reason for part in parts if part.reason))
+    return Mend(
+        value,
+        weakest(*{part.grade for part in parts}),
+        "; ".join(reasons[:4]),
+        (*holes, *(hole for note in notes for hole in note.holes)),
+    )
+
+
+def _joined(outer: Mend, inner: Mend) -> Mend:
+    reason = "; ".join(filter(None, (outer.reason, inner.reason)))
+    return Mend(inner.value, weakest(outer.grade, inner.grade), reason, inner.holes)
+
+
+def _kind(value: Json) -> str:
+    return "number" if type(value) in (int, float) else canonical(value)

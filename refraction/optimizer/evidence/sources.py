@@ -1,0 +1,80 @@
+"""How convincing an output is as the value of a missing argument."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refraction.catalog import Schema, Tool
+from refraction.catalog.shape import Field, types_agree
+from refraction.model.names import stems
+from refraction.model.values import Path
+from refraction.optimizer.evidence import lexicon
+from refraction.optimizer.evidence.likeness import likeness
+
+_CONTAINERS = frozenset({"object", "array"})
+
+
+class Need(NamedTuple):
+    """A parameter that has no value."""
+
+    tool: Tool
+    name: str
+    schema: Schema
+
+
+class Support(NamedTuple):
+    keys: Path
+    score: float
+    reason: str
+
+
+def content_words(name: str) -> set[str]:
+    return set(stems(name)) - lexicon.FILLERS - lexicon.VERBS
+
+
+def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[Support]:
+    """What the names and descriptions alone say for each field. `producer` is a tool's or a memory entry's name."""
+    fitting = [field for field in fields if types_agree(field.types, need.schema.types)]
+    subject = content_words(producer)
+    for field in fields:
+        score, reason = max(_by_name(need, field, subject), _by_description(need, field))
+        if field not in fitting[:1] and not types_agree(field.types, need.schema.types):
+            score *= 0.4 if not _CONTAINERS.isdisjoint(field.types | need.schema.types) else 0.9
+        elif len(fitting) == 1:
+            score, reason = max((score + 0.05, reason), (0.2, "it is the only output that fits"))
+        score -= 0.02 * (len(field.keys) - 1) + 0.12 * (len(field.keys) > 1) * (score >= 0.6) + 0.25 * field.in_list
+        if score >= 0.15:
+            yield Support(field.keys, score, reason)
+
+
+def is_specific(name: str) -> bool:
+    return not lexicon.VAGUE.issuperset(stems(name)) and len(name) > 1
+
+
+def _by_name(need: Need, field: Field, subject: set[str]) -> tuple[float, str]:
+    key = field.keys[-1]
+    alike = likeness(key, need.name)
+    if not alike.score:
+        return 0, ""
+    if alike.same_words and alike.score >= 0.9:
+        return 0.75 if is_specific(key) else 0.45, "it has the parameter's name"
+    if lexicon.opposed(alike.extra, alike.lacking) or not lexicon.QUALIFIERS.isdisjoint((*alike.extra, *alike.lacking)):
+        return 0, ""
+    lacking = set(alike.lacking) - lexicon.CONNECTIVES
+    if not alike.extra:
+        owner = {word for parent in field.keys[:-1] for word in stems(parent)} or subject
+        if lacking <= owner:
+            return 0.8 if len(field.keys) > 1 else 0.7, "with its owner's name, it has the parameter's name"
+        return 0.62 if is_specific(key) and not alike.loose else 0.3, "its name is part of the parameter's"
+    if not lacking:
+        return 0.3, "its name holds the parameter's"
+    return 0.35 * alike.score, "its name shares a word with the parameter's"
+
+
+def _by_description(need: Need, field: Field) -> tuple[float, str]:
+    wanted = need.schema.description_stems
+    if not wanted:
+        return 0, ""
+    key = set(stems(field.keys[-1])) - lexicon.CONNECTIVES
+    shared = (wanted & field.description) - lexicon.CONNECTIVES
+    overlap = len(shared) / max(3, min(len(wanted - lexicon.CONNECTIVES), len(field.description - lexicon.CONNECTIVES)))
+    return 0.12 * bool(key and key <= wanted) + 0.25 * overlap, "its description resembles the parameter's"

@@ -1,0 +1,82 @@
+"""Turns a solution into choices: how sure each is, and which must be confirmed."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from refraction.catalog import Tool
+from refraction.model.edits import Grade
+from refraction.model.policy import Policy
+from refraction.optimizer.candidates.offers import CONVINCING, offers
+from refraction.optimizer.evidence.effects import effects, seems_risky
+from refraction.optimizer.evidence.sources import Need
+from refraction.optimizer.moves import Bind, CallTool, Choice, Constant, Insert, Insertion, Output, Pass, Supply
+from refraction.optimizer.task import Decision, Option, Solution
+from refraction.optimizer.workspace import Workspace, confirm_id
+
+
+def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Option, int] | None:
+    """The best option that means something else, and how much dearer the whole repair is with it."""
+    rivals = [option for option in decision.options if option.meaning != chosen.meaning and option in solution.regrets]
+    best = min(rivals, key=solution.regrets.__getitem__, default=None)
+    return (best, solution.regrets[best] - solution.regrets.get(chosen, 0)) if best else None
+
+
+def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) -> Iterator[Choice]:
+    tools = dict(enumerate(space.flow.tools))
+    tools |= {o.move.step: space.flow.catalog[o.move.name] for o in solution.chosen if isinstance(o.move, CallTool)}
+    costs = space.task.costs_of(solution.chosen)
+    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
+        move = option.move
+        if move is None:
+            continue
+        doubt = _doubt(space, decision, option, solution, paired=cost > option.cost)
+        grade: Grade = "unsure" if doubt else move.grade
+        steps = {use.step for use in move.uses} if isinstance(move, Bind) else {move.step}
+        touched = [tool for step in sorted(steps) if (tool := tools[step])]
+        supplies = isinstance(move, Supply) or (isinstance(move, Pass) and move.guessed)
+        risk = caution(touched, space.policy, supplies=supplies) if grade == "likely" else None
+        question = confirm_id(decision.name, option.meaning) if grade == "unsure" or risk is not None else None
+        reason = "; ".join(filter(None, (move.reason, doubt, risk)))
+        yield Choice(move, grade, cost, reason, None if question in confirmed else question)
+        if isinstance(
+            insertion := move.insertion if isinstance(move, Insert) else getattr(move, "source", None), Insertion
+        ):
+            _fill(space, insertion)
+
+
+def _doubt(space: Workspace, decision: Decision, option: Option, solution: Solution, *, paired: bool) -> str | None:
+    """Why a move is unsure here, whatever its own evidence."""
+    if paired or option in space.clashing:
+        return "it goes against the roles of the call's other arguments"
+    if option.move.grade != "likely":
+        return None
+    if option in space.second_tries:
+        return "it is the next best after a refusal"
+    if not solution.optimal:
+        return "the search was cut short"
+    found = rival(decision, option, solution)
+    return "another reading is nearly as good" if found and found[1] < space.costs.margin else None
+
+
+def caution(tools: Iterable[Tool], policy: Policy, *, supplies: bool = False) -> str | None:
+    """Why a likely edit of these tools' calls must be confirmed. The text is empty if the policy alone asks for it."""
+    for tool in tools:
+        if effects(tool, policy) == "destructive":
+            return f"{tool.name} is destructive"
+        if supplies and seems_risky(tool, policy):
+            return f"{tool.name} may destroy something or move money"
+    return "" if policy.defensive else None
+
+
+def _fill(space: Workspace, insertion: Insertion) -> None:
+    """Give an inserted call each required argument that has one convincing source, and leave the rest to be asked."""
+    tool = insertion.tool
+    signature = tool.signature({})
+    for name in signature.required:
+        if name in space.policy.for_tool(tool.name).withheld_parameters:
+            continue
+        need = Need(tool, name, signature.at((name,)))
+        sure = [
+            offer for offer in offers(space, insertion.before, need) if offer.score >= CONVINCING and not offer.needs
+        ]
+        value: Output | Constant | None = sure[0].output if len(sure) == 1 else None
+        insertion.arguments[name] = Constant(need.schema.choices[0]) if len(need.schema.choices) == 1 else value

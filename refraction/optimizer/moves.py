@@ -1,0 +1,120 @@
+"""What an option does if it is chosen. The differ turns these into edits and questions."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from refraction.catalog import Schema, Tool
+from refraction.checker import Use
+from refraction.model.edits import EditKind, Grade
+from refraction.model.values import Json, Path
+from refraction.optimizer.evidence.mending import Mend
+
+
+@dataclass(slots=True, eq=False)
+class Insertion:
+    """A call that is not in the input."""
+
+    tool: Tool
+    before: int
+    """The first step that reads it."""
+    purpose: str
+    """What it is inserted for. It keeps the ids of its questions apart."""
+    arguments: "dict[str, Output | Constant | None]" = field(default_factory=dict)
+    """None stands for a value that must be asked for."""
+
+
+Source: TypeAlias = int | str | Insertion
+"""A step, a memory entry or an inserted call."""
+
+
+class Output(NamedTuple):
+    source: Source
+    keys: Path
+
+
+class Constant(NamedTuple):
+    value: Json
+
+
+@dataclass(slots=True)
+class Move:
+    step: int
+    grade: Grade
+    reason: str
+
+
+@dataclass(slots=True)
+class Rewrite(Move):
+    """A change with one reading, made before anything else is weighed."""
+
+    kind: EditKind
+    path: Path
+    after: Json
+
+
+@dataclass(slots=True)
+class CallTool(Move):
+    name: str
+
+
+@dataclass(slots=True)
+class Pass(Move):
+    """Pass an argument to a parameter, under another name or with a mended value."""
+
+    argument: str
+    parameter: str
+    schema: Schema
+    mend: Mend
+    guessed: bool = False
+    """Whether only the lack of any other parameter speaks for it."""
+
+
+@dataclass(slots=True)
+class Drop(Move):
+    argument: str
+
+
+@dataclass(slots=True)
+class Bind(Move):
+    """Let every use of a dangling label read one source."""
+
+    label: str
+    source: Source
+    uses: list[Use]
+    adopt: bool = False
+    """Whether the source's own label is the mistake, rather than the references."""
+
+
+@dataclass(slots=True)
+class Read(Move):
+    use: Use
+    output: Output
+
+
+@dataclass(slots=True)
+class Insert(Move):
+    insertion: Insertion
+
+
+@dataclass(slots=True)
+class Supply(Move):
+    parameter: str
+    value: Output | Constant
+
+
+@dataclass(slots=True)
+class Ask(Move):
+    """Ask for a missing argument, or for what a reference should have read."""
+
+    target: str | Use
+
+
+class Choice(NamedTuple):
+    """A chosen move, with its final grade."""
+
+    move: Move
+    grade: Grade
+    cost: int
+    reason: str
+    confirm: str | None
+    """The id of the question that must be answered before it runs, if any."""

@@ -1,0 +1,98 @@
+"""Builds the task for a sequence that failed its check."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from refraction.checker import Flow, find_issues
+from refraction.model.edits import Edit, apply_to_step
+from refraction.model.issues import Issue
+from refraction.model.policy import Mapping
+from refraction.model.values import Path, canonical
+from refraction.optimizer.candidates.arguments import propose_arguments
+from refraction.optimizer.candidates.feeds import Feeds
+from refraction.optimizer.candidates.missing import MissingArguments
+from refraction.optimizer.candidates.references import References
+from refraction.optimizer.candidates.rewrites import reference_rewrite, regroupings
+from refraction.optimizer.candidates.tools import tool_options
+from refraction.optimizer.moves import Rewrite
+from refraction.optimizer.task import Option
+from refraction.optimizer.workspace import Workspace, weigh
+
+_MAX_FAULTS = 100
+"""A call with more faults than this is not a slip, and is rejected as it stands."""
+_BEYOND_REPAIR = frozenset({"withheld-tool", "swallowed-argument"})
+_ABOUT_ARGUMENTS = frozenset({"unknown-tool", "unknown-argument", "missing-argument"})
+
+
+def propose(
+    flow: Flow,
+    issues: Sequence[Issue],
+    unreadable: Collection[int],
+    mappings: Sequence[Mapping],
+    refused: Collection[str],
+) -> Workspace:
+    """The workspace holds the task. The steps in `unreadable` are left alone."""
+    errors = [issue for issue in issues if issue.severity == "error"]
+    counts = Counter(issue.step for issue in errors)
+    skipped = {*unreadable, *(issue.step for issue in errors if issue.code in _BEYOND_REPAIR)}
+    skipped |= {step for step, count in counts.items() if count > _MAX_FAULTS}
+    skipped |= {
+        issue.step
+        for issue in errors
+        if issue.code == "unknown-tool" and len(flow.steps[issue.step or 0].arguments) > _MAX_FAULTS
+    }
+    errors = [issue for issue in errors if issue.step not in skipped]
+
+    space = Workspace(flow, mappings, refused)
+    _propose_tools(space, errors)
+    if _rewrite(space, errors, skipped):
+        errors = [issue for issue in find_issues(space.flow) if issue.severity == "error" and issue.step not in skipped]
+        _propose_tools(space, errors)
+
+    faulty = {issue.step for issue in errors}
+    references = References(space)
+    for index, uses in enumerate(space.flow.uses):
+        fillers = propose_arguments(space, index) if index in faulty else {}
+        doubtful = [use for use in uses if references.in_doubt(use)] if index not in skipped else []
+        if doubtful or index in faulty:
+            feeds = Feeds(space, [use for use in uses if use not in doubtful])
+            for use in doubtful:
+                references.propose(use, feeds)
+            if index in faulty:
+                MissingArguments(space, index, feeds).propose(fillers)
+    return space
+
+
+def _propose_tools(space: Workspace, errors: list[Issue]) -> None:
+    unknown: dict[int, list[Path]] = {issue.step or 0: [] for issue in errors if issue.code == "unknown-tool"}
+    for uses in space.flow.uses if unknown else ():
+        for use in uses:
+            if isinstance(use.source, int) and use.source in unknown:
+                unknown[use.source].append(use.reference.keys)
+    space.tools = {index: tool_options(space, index, keys) for index, keys in unknown.items()}
+
+
+def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | None]) -> bool:
+    """Undo the slips of form, and let the workspace see the sequence that results."""
+    flow = space.flow
+    steps = list(flow.steps)
+    changed = False
+
+    def make(move: Rewrite) -> bool:
+        nonlocal changed
+        option = Option(weigh(space.costs.value, 0.8), canonical(move.after), move=move)
+        if not space.decide(("form", move.step, move.path), [option]):
+            return False
+        edit = Edit(kind=move.kind, step=move.step, path=move.path, after=move.after, grade=move.grade, reason="")
+        steps[move.step], changed = apply_to_step(steps[move.step], edit), True
+        return True
+
+    for use in flow.miswritten:
+        if use.step not in skipped:
+            make(reference_rewrite(use))
+    for index in dict.fromkeys(issue.step or 0 for issue in errors if issue.code in _ABOUT_ARGUMENTS):
+        if tool := space.tool(index):
+            all(map(make, regroupings(index, steps[index].arguments, tool)))
+    if changed:
+        space.flow = Flow(steps, flow.catalog, flow.memory, flow.policy)
+    return changed

@@ -1,0 +1,86 @@
+"""The optimisation problem behind a repair. It knows nothing of tools.
+
+Choose one option for each decision, so that every fact that a chosen option needs is given by an option
+chosen for an earlier decision, and no two chosen options claim the same thing. The cost is that of the chosen
+options plus that of each pair that is chosen together.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+Fact: TypeAlias = Hashable
+
+
+@dataclass(slots=True, eq=False)
+class Option:
+    cost: int
+    meaning: Hashable = None
+    """Options of one decision that mean the same are not rivals."""
+    needs: tuple[Fact, ...] = ()
+    gives: tuple[Fact, ...] = ()
+    claims: tuple[Fact, ...] = ()
+    move: Any = None
+    """What choosing it does. Engines do not look at it."""
+
+
+class Decision(NamedTuple):
+    name: tuple[Hashable, ...]
+    options: Sequence[Option]
+
+
+class Pair(NamedTuple):
+    """A cost, never negative, on choosing two options together. `first` belongs to the earlier decision."""
+
+    first: Option
+    second: Option
+    cost: int
+
+
+@dataclass(slots=True)
+class Task:
+    decisions: list[Decision] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+
+    def costs_of(self, chosen: Sequence[Option]) -> list[int]:
+        """What each chosen option adds to the total. A pair counts towards its second option."""
+        costs = {option: option.cost for option in chosen}
+        for first, second, cost in self.pairs:
+            if first in costs and second in costs:
+                costs[second] += cost
+        return list(costs.values())
+
+    def parts(self) -> list[list[int]]:
+        """The decisions, by index, in groups that do not constrain each other."""
+        leaders = list(range(len(self.decisions)))
+
+        def leader(index: int) -> int:
+            while leaders[index] != index:
+                leaders[index] = leaders[leaders[index]]
+                index = leaders[index]
+            return index
+
+        first_seen: dict[Fact, int] = {}
+        partners: dict[Option, list[Fact]] = {}
+        for pair in self.pairs:
+            partners.setdefault(pair.first, []).append(pair.first)
+            partners.setdefault(pair.second, []).append(pair.first)
+        for index, decision in enumerate(self.decisions):
+            for option in decision.options:
+                for link in (*option.needs, *option.gives, *option.claims, *partners.get(option, ())):
+                    other = first_seen.setdefault(link, index)
+                    if other != index:
+                        leaders[leader(index)] = leader(other)
+        groups: dict[int, list[int]] = {}
+        for index in range(len(leaders)):
+            groups.setdefault(leader(index), []).append(index)
+        return list(groups.values())
+
+
+@dataclass(slots=True)
+class Solution:
+    chosen: list[Option]
+    """One option for each decision, in the task's order."""
+    optimal: bool = True
+    regrets: dict[Option, int] = field(default_factory=dict)
+    """How much dearer the best solution with each option is. Options in no solution are left out."""

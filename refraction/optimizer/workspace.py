@@ -1,0 +1,195 @@
+"""What the proposers of candidates share while they build one task."""
+
+import re
+import zlib
+from bisect import bisect_left
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from refraction.catalog import Schema, Tool
+from refraction.catalog.schema import ANYTHING
+from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
+from refraction.checker import Flow, Use
+from refraction.model.names import fold
+from refraction.model.policy import Mapping
+from refraction.model.references import is_label, parse_keys
+from refraction.model.values import Path, canonical
+from refraction.optimizer.moves import Insertion, Output, Source
+from refraction.optimizer.task import Decision, Fact, Option, Task
+
+UNREPAIRED = 100_000
+"""The cost of leaving a fault as it is, which rejects its call. It is not part of a result's cost."""
+
+_CONFIRM_ID = re.compile(r"confirm_(?:parse|form|tool|argument|label|reference|missing|insert)_[0-9a-f]{8}")
+_NEARBY = 10
+_HOLDERS = 3
+
+
+class Variant(NamedTuple):
+    """A tool that a step may turn out to call, and the facts that say so."""
+
+    tool: Tool | None
+    needs: tuple[Fact, ...] = ()
+
+
+def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
+    """The same in every process, and whatever else is answered."""
+    return f"confirm_{name[0]}_{zlib.crc32(ascii((name, meaning)).encode()):08x}"
+
+
+def is_confirm_id(name: str) -> bool:
+    return _CONFIRM_ID.fullmatch(name) is not None
+
+
+def weigh(weight: int, evidence: float) -> int:
+    """A token's weight, less the share that the evidence for its replacement takes off."""
+    return max(min(weight, 1), round(weight * (1 - evidence)))
+
+
+class Workspace:
+    def __init__(self, flow: Flow, mappings: Sequence[Mapping], refused: Collection[str]) -> None:
+        self.flow = flow
+        self.policy = flow.policy
+        self.costs = flow.policy.costs
+        self.mappings = mappings
+        self.refused = refused
+        self.task = Task()
+        self.tools: dict[int, list[Option]] = {}
+        """The options of each step whose tool is in doubt."""
+        self.meant: dict[tuple[int, str], tuple[str, Schema]] = {}
+        """The likeliest parameter for each stray argument."""
+        self.second_tries: set[Option] = set()
+        """The options of decisions in which the user has refused one."""
+        self.clashing: set[Option] = set()
+        """Options that go against the roles of their call's other arguments."""
+        self.droppable: set[tuple[int, str]] = set()
+        self._variants: dict[int, list[Variant]] = {}
+
+    def allowed(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
+        if not self.refused:
+            return options
+        kept = [option for option in options if not option.move or confirm_id(name, option.meaning) not in self.refused]
+        if len(kept) < len(options):
+            self.second_tries.update(kept)
+        return kept
+
+    def decide(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
+        """Add a decision, without the options that the user has refused."""
+        options = self.allowed(name, options)
+        if options:
+            self.task.decisions.append(Decision(name, options))
+        return options
+
+    def variants(self, step: int) -> list[Variant]:
+        """A tool's decision enters the task when it is first needed, which keeps related decisions together."""
+        if step not in self._variants:
+            options = self.decide(("tool", step), self.tools.get(step, []))
+            rivals = len(options) > 1
+            for option in options:
+                option.gives = (("calls", step, option.meaning),) if rivals else ()
+            found = [Variant(self.flow.catalog.get(option.move.name), option.gives) for option in options]
+            self._variants[step] = found or [Variant(self.flow.tools[step])]
+        return self._variants[step]
+
+    def tool(self, source: Source) -> Tool | None:
+        """The likeliest tool behind a source."""
+        if isinstance(source, int):
+            options = self.tools.get(source)
+            return self.flow.catalog.get(options[0].move.name) if options else self.flow.tools[source]
+        return None if isinstance(source, str) else source.tool
+
+    def shapes(self, source: Source) -> list[tuple[Shape, Variant]]:
+        if isinstance(source, str):
+            return [(self.flow.shape(source), Variant(None))]
+        variants = [Variant(source.tool)] if isinstance(source, Insertion) else self.variants(source)
+        return [(variant.tool.shape if variant.tool else UNKNOWN_SHAPE, variant) for variant in variants]
+
+    def parameter(self, use: Use) -> tuple[str, Schema]:
+        """The name and the schema of what a reference feeds, as far as is known."""
+        argument, inner = str(use.path[0]), use.path[1:]
+        tool = self.tool(use.step)
+        name, schema = self.meant.get(
+            (use.step, argument), (argument, tool.input.at((argument,)) if tool else ANYTHING)
+        )
+        name = next((key for key in reversed(inner) if isinstance(key, str)), name)
+        return name, schema.at(inner) if use.whole else ANYTHING
+
+    def nearby(self, step: int, keys: Iterable[str]) -> list[int | str]:
+        """Sources that a step could read, nearest first: the last few, and the last few that have one of the keys."""
+        end = len(self._entries) + step
+        places = set(range(max(0, end - _NEARBY), end))
+        for key in keys if end > _NEARBY else ():
+            holders = self._holders.get(fold(key), [])
+            last = bisect_left(holders, end)
+            places.update(holders[max(0, last - _HOLDERS) : last])
+        sources = (self._source_at(place) for place in sorted(places, reverse=True))
+        return [source for source in sources if self._is_readable(source, step)]
+
+    def mapped(self, source: Source, consumer: Tool | None, parameter: str) -> list[Path]:
+        """The key paths of a source that are declared to feed a parameter."""
+        producer = self.tool(source)
+        return [
+            parse_keys(f".{mapping.key}")
+            for mapping in self.mappings_to(consumer, parameter)
+            if mapping.from_tool is None or producer is None or mapping.from_tool == producer.name
+        ]
+
+    def mappings_to(self, consumer: Tool | None, parameter: str) -> list[Mapping]:
+        found = self._mappings_by_parameter.get(parameter, ())
+        return [mapping for mapping in found if mapping.to_tool in (None, consumer and consumer.name)]
+
+    def origin(self, output: Output) -> Hashable:
+        """What an output means. One that echoes its call's argument means the same as that argument."""
+        source, keys = output
+        if isinstance(source, Insertion):
+            return source.tool.name, keys
+        for _ in range(_NEARBY):
+            if isinstance(source, str) or len(keys) != 1 or keys[0] not in self.flow.steps[source].arguments:
+                break
+            uses = [use for use in self.flow.uses[source] if use.path[0] == keys[0]]
+            if not uses:
+                return canonical(self.flow.steps[source].arguments[str(keys[0])])
+            if not uses[0].whole or uses[0].path != keys or uses[0].source is None:
+                break
+            source, keys = uses[0].source, uses[0].reference.keys
+        return source, keys
+
+    def describe(self, source: Source) -> str:
+        if isinstance(source, str):
+            return f"the memory entry {source}"
+        tool = self.tool(source)
+        return f"step {source}{f' ({tool.name})' if tool else ''}" if isinstance(source, int) else source.tool.name
+
+    def _is_readable(self, source: int | str, step: int) -> bool:
+        if isinstance(source, int):
+            return not self.flow.is_result(source)
+        return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
+
+    def _source_at(self, place: int) -> int | str:
+        return self._entries[place] if place < len(self._entries) else place - len(self._entries)
+
+    @cached_property
+    def _entries(self) -> list[str]:
+        return list(self.flow.memory)
+
+    @cached_property
+    def _holders(self) -> dict[str, list[int]]:
+        """For each folded key, the places that have it: memory entries first, then steps."""
+        holders: dict[str, list[int]] = {}
+        for place in range(len(self._entries) + len(self.flow.steps)):
+            source = self._source_at(place)
+            if isinstance(source, str):
+                keys = {fold(source), *self.flow.shape(source).by_key}
+            else:
+                keys = set(tool.shape.by_key) if (tool := self.tool(source)) else set()
+            for key in keys:
+                holders.setdefault(key, []).append(place)
+        return holders
+
+    @cached_property
+    def _mappings_by_parameter(self) -> dict[str, list[Mapping]]:
+        groups: dict[str, list[Mapping]] = {}
+        for mapping in self.mappings:
+            groups.setdefault(mapping.parameter, []).append(mapping)
+        return groups
