@@ -55,7 +55,7 @@ def make_request(
         {} if memory is None else _memory(memory),
         policy,
         query,
-        catalog.mappings if mappings == () else (*_mappings(mappings, catalog), *catalog.mappings),
+        (*(() if mappings == () else _mappings(mappings, catalog)), *policy.mappings, *catalog.mappings),
         {} if answers is None else checked_answers(answers),
         engine,
     )

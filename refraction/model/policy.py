@@ -69,6 +69,10 @@ class Policy(Options):
     """Seconds that the engine may take. Setting it gives up the guarantee of the same result each time."""
     checks: tuple[Check, ...] = ()
     tools: dict[str, ToolPolicy] = Field(default_factory=dict)
+    mappings: tuple[Mapping, ...] = ()
+    """Mappings that hold for every call. One that names a tool outside the catalog has no effect."""
+    ordering: tuple[tuple[str, str], ...] = ()
+    """Pairs of tools, such as `("log_in", "pay")`: a call to the second needs a call to the first before it."""
 
     def for_tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _NO_OVERRIDES)
