@@ -39,9 +39,8 @@ def main() -> None:
     del catalog
     parsing = min(seconds(lambda: json.loads(path.read_bytes())) for _ in range(options.runs))
     loading = min(seconds(lambda: Catalog.load(path)) for _ in range(options.runs))
-    print(
-        f"best of {options.runs}: json.load {parsing:.2f} s, Catalog.load {loading:.2f} s, ratio {loading / parsing:.1f}"
-    )
+    print(f"best of {options.runs}: json.load {parsing:.2f} s, Catalog.load {loading:.2f} s")
+    print(f"ratio: {loading / parsing:.1f}")
 
 
 if __name__ == "__main__":

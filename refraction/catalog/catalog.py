@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from refraction.catalog.findings import LeftOut
 from refraction.catalog.index import Index
 from refraction.catalog.loader import load_sources
 from refraction.catalog.tool import Tool
@@ -22,7 +23,10 @@ class Catalog:
 
     @classmethod
     def load(cls, source: Any) -> Catalog:
-        """Read a path or parsed specifications. Raises `CatalogError` if that gives no catalog."""
+        """Read a path, parsed specifications, Python functions, other catalogs, or a list that mixes them.
+
+        A tool that cannot be read gives a `CatalogWarning`. A source that is no catalog raises `CatalogError`.
+        """
         return source if isinstance(source, Catalog) else cls(*load_sources(source))
 
     @property
@@ -34,6 +38,12 @@ class Catalog:
     def warnings(self) -> tuple[str, ...]:
         """What was left out while loading, and why."""
         return self._warnings
+
+    @cached_property
+    def left_out(self) -> frozenset[str]:
+        """The tools that the source names but that could not be read. A call to one is no misspelling of another."""
+        named = (warning.tool for warning in self._warnings if isinstance(warning, LeftOut))
+        return frozenset(name for name in named if name and name not in self._tools)
 
     @cached_property
     def index(self) -> Index:

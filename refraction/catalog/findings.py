@@ -18,6 +18,12 @@ class CatalogWarning(UserWarning):
     """Part of a catalog was left out or loosened. `Catalog.warnings` holds the same text."""
 
 
+class LeftOut(str):
+    """The warning that a tool is left out, which also knows the tool's name."""
+
+    tool: str | None = None
+
+
 class BadToolError(Exception):
     """One tool cannot be read. The others still can."""
 
@@ -44,9 +50,12 @@ class Findings:
             )
         self.expect(0)
 
-    def leave_out(self, place: str, subject: str, cause: object) -> None:
-        self.faults.append(f"{place}: {subject}: {cause}")
-        self.warnings.append(f"{place}: {subject} is left out: {cause}")
+    def leave_out(self, place: str, cause: object, *, tool: str | None = None, subject: str = "") -> None:
+        subject = f"tool `{tool}`" if tool else subject
+        self.faults.append(f"{place}: {subject}: {cause}" if subject else f"{place}: {cause}")
+        warning = LeftOut(f"{place}: {subject or 'an entry'} is left out: {cause}")
+        warning.tool = tool
+        self.warnings.append(warning)
 
     def expect(self, count: int, place: str = "the catalog") -> None:
         """Refuse before the work is done, if this many tools are too many."""

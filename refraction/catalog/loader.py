@@ -11,7 +11,7 @@ from typing import Any
 
 from refraction.catalog.builtin import BUILTIN, builtin_path
 from refraction.catalog.files import DATA_SUFFIXES, decode, parse_data, read_data
-from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, Source
+from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
 from refraction.catalog.formats import envelopes
 from refraction.catalog.formats.objects import object_spec
 from refraction.catalog.formats.openapi import is_openapi, read_openapi
@@ -25,6 +25,10 @@ from refraction.model.values import show_value
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _MAX_ISSUED_WARNINGS = 20
 _MAX_ENTRIES = 10 * MAX_TOOLS
+_OTHER_DOCUMENTS = {
+    "mcpServers": "it configures MCP servers; load what they reply to `tools/list`",
+    "discoveryVersion": "it is a Google Discovery document; convert it to OpenAPI",
+}
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
 
@@ -63,14 +67,15 @@ class _Loader:
         """Read one source. If it has entries and none can be read, it is no catalog."""
         findings = self._findings
         read, faults = findings.entries_read, len(findings.faults)
-        self._entry(value, source._replace(document=value), "it", 0, paths)
+        self._entry(value, source._replace(document=value), "", 0, paths)
         if findings.entries_read == read and len(findings.faults) > faults:
             raise CatalogError(f"no tool can be read from {findings.faults[faults]}")
 
     def _entry(self, entry: Any, source: Source, subject: str, depth: int, paths: bool = False) -> None:
         """`paths` holds only for what the caller listed: text inside a document never names a file."""
         self._entries += 1
-        self._findings.expect(MAX_TOOLS * self._entries // _MAX_ENTRIES, source.place)
+        if self._entries > _MAX_ENTRIES:  # lists that share their parts can hold far more than they seem to
+            raise CatalogError(f"{source.place}: expands past the limit of {_MAX_ENTRIES:,} entries")
         if depth > MAX_DEPTH:
             raise CatalogError(f"{source.place}: is nested deeper than the limit of {MAX_DEPTH}")
         try:
@@ -86,15 +91,13 @@ class _Loader:
                 self._object(entry, source, subject, depth, paths)
         except BadToolError as error:
             name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
-            self._findings.leave_out(
-                source.place, f"tool `{name}`" if name and isinstance(name, str) else subject, error
-            )
+            self._findings.leave_out(source.place, error, tool=name if isinstance(name, str) else None, subject=subject)
 
     def _mapping(self, entry: Mapping[str, Any], source: Source, subject: str, depth: int) -> None:
         if is_openapi(entry):
             read_openapi(entry, source)
-        elif "mcpServers" in entry:
-            raise BadToolError("it configures MCP servers; load what they reply to `tools/list`")
+        elif mark := next((key for key in _OTHER_DOCUMENTS if key in entry), None):
+            raise BadToolError(_OTHER_DOCUMENTS[mark])
         elif (contents := envelopes.contents(entry)) is not None:
             if entry.get("nextCursor") or entry.get("next_cursor"):
                 self._findings.warnings.append(f"{source.place}: is one page of a longer list; load every page")
@@ -114,7 +117,7 @@ class _Loader:
             is_json = opening.startswith(("[", "{")) and not (paths and opening.endswith(DATA_SUFFIXES))
             if is_json or (paths and (isinstance(entry, bytes) or "\n" in opening.rstrip())):
                 value = parse_data(text.lstrip("\ufeff"), source.place, warn=self._findings.warnings.append)
-                self._entry(value, source._replace(document=value), "it", depth + 1)
+                self._entry(value, source._replace(document=value), "", depth + 1)
                 return
         if not paths:
             raise BadToolError(f"expected a tool, but found the text {show_value(str(text))}")
@@ -141,22 +144,22 @@ class _Loader:
     def _folder(self, folder: Path) -> None:
         findings = self._findings
         files = _data_files(folder)
-        failures = {}
+        failures: dict[Path, tuple[Exception, list[str]]] = {}
         for file in files:
             warned, faults = len(findings.warnings), len(findings.faults)
             try:
                 self._file(file, str(file), folder.resolve())
             except (CatalogError, FileError) as error:
                 findings.expect(0, str(folder))
+                failures[file] = error, findings.warnings[warned:]
                 del findings.warnings[warned:], findings.faults[faults:]
-                failures[file] = error
         if len(failures) == len(files):
-            cause = next(iter(failures.values()), "it has no JSON or YAML file")
+            cause = failures[files[0]][0] if files else "it has no JSON or YAML file"
             raise CatalogError(f"{folder}: holds no catalog: {cause}")
-        # A file of shared schemas is no catalog, and need not be.
-        findings.warnings += [
-            f"a file is left out: {error}" for file, error in failures.items() if file.resolve() not in findings.files
-        ]
+        for file, (failure, messages) in failures.items():
+            if file.resolve() not in findings.files:  # a file of shared schemas is no catalog, and need not be
+                named = [message for message in messages if isinstance(message, LeftOut) and message.tool]
+                findings.warnings += named or [f"a file is left out: {failure}"]
 
     def _object(self, entry: Any, source: Source, subject: str, depth: int, paths: bool) -> None:
         from refraction.catalog.catalog import Catalog
@@ -190,7 +193,7 @@ class _Loader:
         try:
             self._findings.add(read_spec(python_spec(function, name, source.warner(name)), source), source.place)
         except BadToolError as error:
-            self._findings.leave_out(source.place, f"tool `{name}`", error)
+            self._findings.leave_out(source.place, error, tool=name)
 
 
 def _data_files(folder: Path) -> list[Path]:

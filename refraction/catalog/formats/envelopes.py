@@ -10,8 +10,8 @@ _CONTENT_KEYS = (
     *("function", "tools", "functions", "functionDeclarations", "function_declarations"),
     *("toolSpec", "toolConfig", "apis", "result"),
 )
-_GEMINI_TOOL = re.compile(
-    r"google_?(search(_?retrieval)?|maps)|code_?execution|url_?context|retrieval|(file|enterprise_?web)_?search"
+_PROVIDER_SWITCH = re.compile(
+    r"google_?(search(_?retrieval)?|maps)|code_?execution|url_?context|retrieval|(file|enterprise_?web|\w+ai)_?search"
     r"|computer_?use|cachePoint|systemTool",
     re.IGNORECASE,
 )
@@ -41,7 +41,7 @@ def is_provider_run(entry: Mapping[str, Json]) -> bool:
         return False
     if isinstance(entry.get("type"), str):
         return entry["type"] not in _SCHEMA_TYPES
-    return all(_GEMINI_TOOL.fullmatch(str(key)) for key in entry)
+    return all(_PROVIDER_SWITCH.fullmatch(str(key)) for key in entry if entry[key] is not None)
 
 
 def _is_content(value: Json) -> bool:
@@ -53,13 +53,13 @@ def _is_content(value: Json) -> bool:
 def _describes_tools(value: Json) -> bool:
     first = value[0] if isinstance(value, list) and value else value
     if not isinstance(first, Mapping):
-        return callable(first)
+        return callable(first) or isinstance(getattr(first, "name", None), str)
     return not PARAMETER_KEYS.isdisjoint(first) or any(key in first for key in ("tools", "function"))
 
 
 def _under_name(name: Json, value: Json) -> Json:
     """A table's key is the name of its tool, unless the tool gives its own."""
-    if callable(value):
+    if callable(value) and not hasattr(value, "name"):
         return Named(str(name), value)
     return {"name": name, **value} if isinstance(value, Mapping) else value
 

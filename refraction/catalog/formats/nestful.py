@@ -37,6 +37,8 @@ def merged_groups(spec: Mapping[str, Json]) -> dict[str, Json] | None:
 
 
 def _is_call(spec: Mapping[str, Json]) -> bool:
+    if spec.get("type") == "tool_use":
+        return True
     arguments = spec.get("arguments")
     if arguments is None or "description" in spec:
         return False

@@ -1,36 +1,54 @@
 """The tool objects of SDKs and frameworks, read by their attributes so that none has to be imported."""
 
 import dataclasses
+import inspect
 from typing import Any
 
 from refraction.catalog.findings import BadToolError
 from refraction.catalog.formats.specs import OUTPUT_KEYS, PARAMETER_KEYS
 from refraction.model.values import Json
 
+_ATTRIBUTES = ("name", "description", "annotations", "method", *sorted(PARAMETER_KEYS), *OUTPUT_KEYS)
+
 
 def object_spec(entry: Any) -> dict[str, Json] | None:
     """The plain form of a tool or an envelope, or None if this object is neither."""
-    if isinstance(entry, type):
+    if isinstance(entry, type) or inspect.isroutine(entry):
         return None
     try:
-        if isinstance(getattr(entry, "name", None), str) and (spec := _attributes(entry)):
+        entry = getattr(entry, "tool_def", entry)  # Pydantic AI
+        if isinstance(getattr(entry, "name", None), str) and (spec := _named_spec(entry)):
             return spec
-        if isinstance(getattr(entry, "tools", None), list):
-            return {"tools": entry.tools, "nextCursor": getattr(entry, "next_cursor", None)}
+        tools = getattr(entry, "tools", None)
+        if isinstance(tools, list | dict):
+            listed = list(tools.values()) if isinstance(tools, dict) else tools
+            return {"tools": listed, "nextCursor": getattr(entry, "next_cursor", None)}
         plain = _plain(entry)
     except Exception as error:  # these attributes run other people's code
         raise BadToolError(f"reading it raised {type(error).__name__}: {error}") from error
     return plain if isinstance(plain, dict) else None
 
 
-def _attributes(entry: Any) -> dict[str, Json] | None:
+def _named_spec(entry: Any) -> dict[str, Json] | None:
     if hasattr(entry, "tool_call_schema"):
-        # LangChain's other schemas include the arguments that the host injects.
-        return {"name": entry.name, "description": entry.description, "parameters": _plain(entry.tool_call_schema)}
-    if not any(hasattr(entry, key) for key in PARAMETER_KEYS):
-        return None
-    keys = ("name", "description", "annotations", "method", *PARAMETER_KEYS, *OUTPUT_KEYS)
-    return {key: _plain(value) for key in keys if (value := getattr(entry, key, None)) is not None}
+        return {"name": entry.name, "description": entry.description, "parameters": _langchain_parameters(entry)}
+    # Fields before properties, some of which are deprecated spellings that warn.
+    fields = getattr(entry, "__dict__", {})
+    if PARAMETER_KEYS.isdisjoint(fields):
+        fields = {key: getattr(entry, key, None) for key in _ATTRIBUTES}
+    # Every pydantic model has a method called `schema`.
+    keys = [key for key in _ATTRIBUTES if fields.get(key) is not None and not inspect.isroutine(fields[key])]
+    if not PARAMETER_KEYS.isdisjoint(keys):
+        return {"name": entry.name, **{key: _plain(fields[key]) for key in keys}}
+    # The OpenAI Agents SDK's hosted tools, such as its web search.
+    return {"type": entry.name} if type(entry).__module__ == "agents.tool" else None
+
+
+def _langchain_parameters(tool: Any) -> Json:
+    """What the model is shown. The tool's other schemas include the arguments that the host injects."""
+    if type(tool).__name__ == "Tool" and not tool.args_schema:
+        return {"__arg1": {"type": "string", "required": True}}
+    return _plain(tool.tool_call_schema)
 
 
 def _plain(value: Any) -> Json:

@@ -61,7 +61,7 @@ class _Reader:
             try:
                 tool = self._tool(operation)
             except (BadToolError, UnresolvedRefError) as error:
-                findings.leave_out(place, f"tool `{operation.name}`", error)
+                findings.leave_out(place, error, tool=operation.name)
                 continue
             findings.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
             if findings.tools[tool.name] is tool:
@@ -80,7 +80,7 @@ class _Reader:
             try:
                 item = self._follow(self._root, raw)
             except UnresolvedRefError as error:
-                self._source.findings.leave_out(self._source.place, f"path `{path}`", error)
+                self._source.findings.leave_out(self._source.place, error, subject=f"path `{path}`")
                 continue
             for method, raw_fields in item.value.items():
                 if str(method).lower() not in _METHODS:
@@ -88,7 +88,7 @@ class _Reader:
                 try:
                     fields = self._follow(item, raw_fields)
                 except UnresolvedRefError as error:
-                    self._source.findings.leave_out(self._source.place, f"`{method.upper()} {path}`", error)
+                    self._source.findings.leave_out(self._source.place, error, subject=f"`{method} {path}`")
                     continue
                 name = read_prose(fields.value.get("operationId")).strip()
                 yield _Operation(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from refraction.catalog.findings import BadToolError
 from refraction.catalog.normalise.keywords import KEYWORDS
+from refraction.catalog.normalise.type_names import read_type
 from refraction.model.values import Json, show_value
 
 _OBJECT_NAMES = ("object", "dict")
@@ -21,7 +22,7 @@ def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, 
         declared = dict(_named_entry(entry, key) for entry in declared)
     elif not isinstance(declared, Mapping):
         raise BadToolError(f"`{key}` is {type(declared).__name__}, not a schema")
-    elif is_schema(declared):
+    elif _is_schema(declared, expected="schema" in key.lower()):
         return declared if isinstance(declared, dict) else dict(declared)
     schema: dict[str, Json] = {"type": "object", "properties": declared}
     if required:
@@ -39,23 +40,31 @@ def _named_entry(entry: Json, key: str) -> tuple[str, Json]:
     return entry["name"], {**entry, **entry["schema"]} if isinstance(entry.get("schema"), dict) else entry
 
 
-def is_schema(node: Mapping[str, Json]) -> bool:
+def _is_schema(node: Mapping[str, Json], *, expected: bool) -> bool:
     """Tell a schema from parameters by name, some of which may be called `type`, `properties` or `required`."""
     kind, properties = node.get("type", node.get("type_")), node.get("properties")
-    if isinstance(kind, Mapping):
+    if (
+        any(isinstance(node.get(key), Mapping) for key in ("type", "description", "title"))
+        and kind not in _OBJECT_NAMES
+    ):
         return False
-    if isinstance(kind, str) and kind.lower() in _OBJECT_NAMES and "properties" in node:
-        return True
-    if any(isinstance(node.get(key), str) for key in ("$ref", "$schema", "$id")):
+    is_object = isinstance(kind, str) and kind.lower() in _OBJECT_NAMES
+    if (is_object and "properties" in node) or any(
+        isinstance(node.get(key), str) for key in ("$ref", "$schema", "$id")
+    ):
         return True
     if any(isinstance(node.get(key), list) for key in ("anyOf", "oneOf", "allOf", "any_of")):
         return True
-    others = [node[key] for key in node if key not in KEYWORDS and not str(key).startswith("x-")]
-    if any(isinstance(value, Mapping | str) for value in others):
+    others = [node[key] for key in node if key not in KEYWORDS and not str(key).startswith(("x-", "example"))]
+    if kind is not None and expected:
+        return not is_object or not any(isinstance(value, Mapping) for value in others)
+    if any(isinstance(value, Mapping) or (isinstance(value, str) and not is_object) for value in others):
         return False
-    if kind is not None or "additionalProperties" in node or "patternProperties" in node:
+    if kind is not None or expected or "additionalProperties" in node or "patternProperties" in node:
         return True
     if isinstance(properties, Mapping):
-        described = any(isinstance(node.get(key), Mapping) for key in ("description", "title", "required"))
-        return not described and all(isinstance(value, Mapping) for value in properties.values())
-    return isinstance(node.get("required"), list)
+        return all(isinstance(value, Mapping) for value in properties.values())
+    # What is left is a few keywords, or parameters that happen to have their names.
+    return not any(
+        isinstance(value, Mapping) or (isinstance(value, str) and read_type(value)) for value in node.values()
+    )

@@ -27,6 +27,7 @@ OUTPUT_KEYS = (
 PARAMETER_KEYS = frozenset({*INPUT_KEYS, *nestful.GROUPS})
 _HARMLESS_KEYS = frozenset(
     {"name", "description", "title", "type", "strict", "annotations", "method", "tags", "icons", "cache_control"}
+    | {"behavior", "defer_loading", "allowed_callers", "input_examples", "sample_responses"}
     | {"_meta", "meta", "metadata", "execution", "examples", *OUTPUT_KEYS, *PARAMETER_KEYS}
 )
 
@@ -76,8 +77,8 @@ def _unstated_input(spec: Mapping[str, Json]) -> dict[str, Json]:
     if isinstance(spec.get("type"), str) and spec["type"] != "function":
         return {"additionalProperties": True}  # the provider defines this tool's input, or it is free text
     # Taking it for a tool without parameters would have every argument of its calls dropped.
-    unknown = [key for key in spec if key not in _HARMLESS_KEYS]
-    if any("description" not in spec or isinstance(spec[key], Mapping | list) for key in unknown):
+    unknown = [key for key in spec if key not in _HARMLESS_KEYS and spec[key] is not None]
+    if any("description" not in spec or not isinstance(spec[key], str | int | float) for key in unknown):
         keys = ", ".join(f"`{key}`" for key in unknown[:5])
         raise BadToolError(f"it has no `parameters` or `inputSchema`, only {keys}")
     return {}

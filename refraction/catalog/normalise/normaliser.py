@@ -24,6 +24,7 @@ Node = dict[str, Json]
 
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
 _SEQUENCES = (list, tuple)
+_NULLABLE = ("default", "const")
 
 
 class _NotJsonError(Exception):
@@ -105,7 +106,7 @@ class Normaliser:
             raw = _without_aliases(raw)
         node: Node = {}
         for key, value in raw.items():
-            if key in keywords.KEYWORDS and (value is not None or key in ("default", "const")):
+            if key in keywords.KEYWORDS and (value is not None or (key in _NULLABLE and not _is_dump(raw))):
                 self._keyword(node, key, value, depth + 1)
         if "properties" in node:
             self._gather_required(node, raw["properties"])
@@ -280,6 +281,11 @@ class Normaliser:
 
 def _names(names: Json) -> list[str]:
     return list(dict.fromkeys(str(name) for name in names if isinstance(name, str | int)))
+
+
+def _is_dump(raw: Node) -> bool:
+    """Whether this is an SDK's model written out with null for each keyword that was never set."""
+    return sum(raw.get(key, "") is None for key in ("type", "enum", "items", "properties", "pattern", "format")) > 1
 
 
 def _without_aliases(raw: Node) -> Node:
