@@ -1,5 +1,8 @@
 """Check and repair an LLM's tool calls before they run, with no LLM."""
 
+from importlib import import_module
+from typing import Any
+
 from refraction.api.functions import check, refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
@@ -32,3 +35,23 @@ __all__ = [
     "check",
     "refract",
 ]
+
+# Imported on first use, so that a plain `refract` does not pay for them.
+_LAZY = {
+    "assess": "api.plans",
+    "compress": "api.plans",
+    "plan": "api.plans",
+    "Goal": "model.goals",
+    "verify": "api.verification",
+    "Guard": "runtime",
+    "execute": "runtime",
+    "aexecute": "runtime",
+    "guarded": "runtime",
+    "Refine": "runtime.refine",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'refraction' has no attribute {name!r}")
+    return getattr(import_module(f"refraction.{_LAZY[name]}"), name)

@@ -1,9 +1,10 @@
 """Rules about labels, and the references that read them."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Literal
 
+from refraction.catalog import Schema
 from refraction.catalog.shape import types_agree
 from refraction.checker.flow import Flow, Use
 from refraction.model.errors import UnresolvedError
@@ -13,6 +14,7 @@ from refraction.model.references import show_reference
 from refraction.model.values import Json, show_path
 
 _KEYS_SHOWN = 30
+_ARRAY, _OBJECT = frozenset({"array"}), frozenset({"object"})
 
 
 def references(flow: Flow) -> Iterator[Issue]:
@@ -24,9 +26,21 @@ def references(flow: Flow) -> Iterator[Issue]:
             given = flow.shape(use.source).types_at(use.reference.keys)
             if given is None:
                 yield _unreadable(flow, use, use.source)
-            elif tool and use.whole and not types_agree(given, wanted := tool.input.at(use.path).types):
-                fault = f"is of type {' or '.join(sorted(given))}, not {' or '.join(sorted(wanted))}"
-                yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(wanted))
+            elif tool and (clash := _type_clash(use, given, tool.input)):
+                fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
+                yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
+
+
+def _type_clash(use: Use, given: frozenset[str], schema: Schema) -> tuple[frozenset[str], frozenset[str]] | None:
+    """The types given and wanted, where the reference or a list or object around it is of the wrong one."""
+    for key, inner in zip_longest(use.path, use.path[1:]):
+        schema = schema.at((key,))
+        found = (
+            (given if use.whole else frozenset()) if inner is None else _ARRAY if isinstance(inner, int) else _OBJECT
+        )
+        if not types_agree(found, schema.types):
+            return found, schema.types
+    return None
 
 
 def _unbound(flow: Flow, use: Use) -> Issue:

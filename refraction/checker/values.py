@@ -7,8 +7,10 @@ from jsonschema_rs import ValidationError
 from refraction.catalog import Schema
 from refraction.model.values import Json, Path, strings
 
-# These judge a list or an object by what its members are, which a reference still hides.
-_ABOUT_CONTENT = frozenset({"enum", "const", "constant", "uniqueItems", "contains", "not", "oneOfMultipleValid"})
+# These judge a list or an object as a whole, which waits until the references in it are resolved.
+_ABOUT_CONTENT = frozenset(
+    {"type", "enum", "const", "constant", "uniqueItems", "contains", "not", "oneOfMultipleValid"}
+)
 
 
 def fits(schema: Schema, value: Json, deferred: Container[str]) -> bool:

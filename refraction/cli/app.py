@@ -8,12 +8,13 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli import catalog, repair
+from refraction.cli import catalog, explain, mcp, offline, plans, refine, repair
 from refraction.model.errors import RefractionError
 from refraction.model.values import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.add_typer(repair.app)
+for commands in (repair, explain, plans, mcp, refine, offline):
+    app.add_typer(commands.app)
 app.add_typer(catalog.app, name="catalog")
 
 

@@ -9,7 +9,7 @@ from refraction.model.edits import Edit
 from refraction.model.questions import Question
 from refraction.parser import show_call
 
-_PIECE = re.compile(r"[^\W_]+|.", re.DOTALL)
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[^\W_a-zA-Z]+|.", re.DOTALL)
 _MAX_PIECES = 600
 """Matching is quadratic, so longer lines get no guide."""
 _COLOURS = {"-": "31", "+": "32", "?": "33"}

@@ -29,5 +29,5 @@ def suggestions(space: Workspace, index: int, need: Need, query: str | None) -> 
         return bool(words) and words <= asked
 
     constants = sorted(distinct.values(), key=lambda value: not mentioned(value))[:_MOST_CHOICES]
-    outputs = [offer.output for offer in offers(space, index, need)]
+    outputs = [offer.output for offer in offers(space, index, need) if not offer.needs]
     return [*map(Constant, constants), *list(dict.fromkeys(outputs))[: max(0, _MOST - len(constants))]]

@@ -15,6 +15,7 @@ from refraction.model.names import fold
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path, canonical
+from refraction.optimizer.evidence.numbering import Numbering
 from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Decision, Fact, Option, Task
 
@@ -64,6 +65,10 @@ class Workspace:
         self.clashing: set[Option] = set()
         """Options that go against the roles of their call's other arguments."""
         self.droppable: set[tuple[int, str]] = set()
+        self.bindings: dict[int, list[Option]] = {}
+        """For each step, the options that bind a label which it uses."""
+        self.first_readers: dict[int, int] = {}
+        """For each step that may be moved up, the step before which it would go."""
         self._variants: dict[int, list[Variant]] = {}
 
     def allowed(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
@@ -155,6 +160,25 @@ class Workspace:
             source, keys = uses[0].source, uses[0].reference.keys
         return source, keys
 
+    def precedent(self, parameter: str) -> Output | None:
+        """The one output that the model itself feeds to parameters of this name, anywhere in the sequence."""
+        return self._precedents.get(fold(parameter))
+
+    def standing(self, source: Source, parameter: str) -> int:
+        """1 if a source is a parameter's precedent, -1 if it only takes that value in, and else 0."""
+        precedent = self.precedent(parameter)
+        if precedent is None:
+            return 0
+        if source == precedent.source:
+            # An unread call to the same tool was made for something, and this may be it.
+            return int(self.tool(source) not in self._unread_tools)
+        uses = self.flow.uses[source] if isinstance(source, int) else ()
+        return -any((use.source, use.reference.keys) == precedent for use in uses)
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.flow)
+
     def describe(self, source: Source) -> str:
         if isinstance(source, str):
             return f"the memory entry {source}"
@@ -163,7 +187,7 @@ class Workspace:
 
     def _is_readable(self, source: int | str, step: int) -> bool:
         if isinstance(source, int):
-            return not self.flow.is_result(source)
+            return not self.flow.is_result(source) and source < self.first_readers.get(step, step)
         return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
 
     def _source_at(self, place: int) -> int | str:
@@ -186,6 +210,22 @@ class Workspace:
             for key in keys:
                 holders.setdefault(key, []).append(place)
         return holders
+
+    @cached_property
+    def _unread_tools(self) -> set[Tool]:
+        return {
+            tool for step in range(len(self.flow.steps)) if step not in self.flow.read and (tool := self.tool(step))
+        }
+
+    @cached_property
+    def _precedents(self) -> dict[str, Output]:
+        found: dict[str, list[Output]] = {}
+        for index, uses in enumerate(self.flow.uses):
+            for use in uses if not self.flow.is_result(index) else ():
+                if use.source is not None and use.whole and len(use.path) == 1:
+                    found.setdefault(fold(str(use.path[0])), []).append(Output(use.source, use.reference.keys))
+        # A name that is fed from several places is a name for several things.
+        return {name: outputs[0] for name, outputs in found.items() if len(set(outputs)) == 1}
 
     @cached_property
     def _mappings_by_parameter(self) -> dict[str, list[Mapping]]:

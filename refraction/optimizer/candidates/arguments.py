@@ -100,6 +100,9 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         slot = (("argument", index, parameter),)
         cost = weigh(space.costs.parameter, match.score) + _mend_cost(space, mended)
         options.append(Option(cost, parameter, gives=slot, claims=slot, move=move))
+    if any(not option.move.guessed and option.move.grade != "unsure" for option in options):
+        # An argument that names one parameter is not for another that merely lacks a value.
+        options = [option for option in options if not option.move.guessed or option.cost < space.costs.parameter // 2]
     return sorted(options, key=lambda option: option.cost)[:_BEST]
 
 

@@ -6,6 +6,7 @@ from rapidfuzz.distance import OSA
 from refraction.catalog import Schema, Tool
 from refraction.model.names import MAX_NAME, fold, stems
 from refraction.optimizer.evidence.effects import seems_harmless, seems_risky
+from refraction.optimizer.evidence.lexicon import verb_of
 from refraction.optimizer.evidence.sources import content_words, is_specific
 from refraction.optimizer.workspace import Workspace
 
@@ -53,11 +54,12 @@ def _doubt(space: Workspace, tool: Tool, key: str, reader: int, schema: Schema) 
     related = set(stems(consumer.name)) | schema.description_stems if consumer else schema.description_stems
     depth = min((len(field.keys) for field in tool.shape.by_key.get(key, ())), default=1)
     return (
-        0.2 * (1 - len(words & related) / max(1, len(words)))
+        0.2 * (1 - min(len(words & related), 2) / max(1, min(len(words), 2)))
         + 0.06 * (1 - len(inputs & given - {key}) / max(1, len(inputs)))
         + 0.06 * (not seems_harmless(tool, space.policy))
         + 0.04 * (depth - 1)
         + 0.01 * min(len(tool.input.required), 4)
-        + 0.15 * (key in map(fold, tool.input.required))  # it would need the very value that it is to give
         + 0.3 * (tool is consumer)
+        + 0.15 * any(key in fold(name) for name in tool.input.required)  # it needs the very value that it is to give
+        + 0.04 * (verb_of(tool.name) not in ("search", "find", "lookup"))
     )

@@ -12,7 +12,6 @@ from refraction.optimizer.candidates.insertions import producers_of
 from refraction.optimizer.evidence.effects import seems_risky
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.numbering import Numbering
 from refraction.optimizer.moves import Bind, Insertion, Output, Source
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Variant, Workspace, weigh
@@ -35,10 +34,6 @@ class Labels:
         self._decided: dict[str, list[Option]] = {}
         self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
 
-    @cached_property
-    def numbering(self) -> Numbering:
-        return Numbering(self.flow)
-
     def bindings(self, label: str) -> list[Option]:
         """The options that bind a label. Its decision enters the task on the first call."""
         if label not in self._decided:
@@ -46,7 +41,12 @@ class Labels:
             for number, option in enumerate(options):
                 option.gives = (("binds", label, number),)
             kept = self.space.decide(("label", label), [*options, Option(0)])
-            self._decided[label] = [option for option in kept if option.move]
+            self._decided[label] = bindings = [option for option in kept if option.move]
+            for step in {use.step for use in self.uses[label]}:
+                self.space.bindings.setdefault(step, []).extend(bindings)
+            for move in (option.move for option in bindings[:1]):
+                if isinstance(move.source, int) and move.source > move.step:
+                    self.space.first_readers.setdefault(move.source, move.step)
         return self._decided[label]
 
     def keys(self, use: Use, source: Source) -> list[tuple[KeyMatch, Variant]]:
@@ -134,8 +134,9 @@ class Labels:
     def _rebinding(self, label: str, source: int | str, uses: list[Use]) -> Option:
         costs, reader = self.space.costs, uses[0].step
         own = source if isinstance(source, str) else self.flow.labels[source]
-        unread = source not in self.flow.read
-        slot = isinstance(source, int) and self.numbering.fits_slot(label, source)
+        standing = self.space.standing(source, self.space.parameter(uses[0])[0])
+        unread = source not in self.flow.read and standing >= 0
+        slot = isinstance(source, int) and self.space.numbering.fits_slot(label, source)
         numbers = split_label(label)[1], split_label(own or "")[1]
         alike = likeness(label, own) if own and numbers[0] == numbers[1] else None
         grade: Grade = "likely"
@@ -146,13 +147,17 @@ class Labels:
         elif alike and numbers[0] is None and alike.score > 0.5:
             evidence, reason = 0.75, f"its label {own} is similar"
         else:
-            evidence = (0.55 if unread else 0.3) + 0.1 * (own is None) + 0.05 * bool(alike and numbers[0])
+            evidence = (
+                (0.7 if standing > 0 else 0.55 if unread else 0.3)
+                + 0.1 * (own is None)
+                + 0.05 * bool(alike and numbers[0])
+            )
             reason = "it fits what is read" + (", and nothing else reads it" if unread else "")
             keyed = [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
             if keyed and not any(shape.fields for shape, _ in self.space.shapes(source)):
                 evidence -= 0.4
                 grade = "likely" if unread and isinstance(source, int) else "unsure"
-            if self.numbering.is_gap(label) and self.numbering.in_run(label, source):
+            if self.space.numbering.is_another(label, source):
                 evidence, grade = evidence - 1.1, "unsure"
         cost = weigh(costs.source, evidence)
         if isinstance(source, int):
@@ -168,7 +173,7 @@ class Labels:
         if keyed is None:
             return
         key = next(key for key in reversed(keyed.reference.keys) if isinstance(key, str))
-        surcharge = 0 if self.numbering.is_gap(label) else self.space.costs.insert // 2
+        surcharge = 0 if self.space.numbering.is_gap(label) else self.space.costs.insert // 2
         for tool, cost in producers_of(self.space, key, keyed.step, *self.space.parameter(keyed)):
             reason = f"no step gives {label}, and {tool.name} returns {key}"
             insertion = Insertion(tool, uses[0].step, label)

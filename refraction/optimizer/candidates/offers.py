@@ -8,9 +8,9 @@ from refraction.catalog.shape import Field, Shape
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import stems
 from refraction.model.references import split_label
-from refraction.model.values import Json, show_path
+from refraction.model.values import Json, Path, show_path
 from refraction.optimizer.evidence.sources import Need, Support, content_words, supports
-from refraction.optimizer.moves import Output
+from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Fact
 from refraction.optimizer.workspace import Workspace
 
@@ -30,18 +30,17 @@ def offers(space: Workspace, index: int, need: Need) -> list[Offer]:
     """Best first."""
     if space.policy.references is False:
         return []
-    mapped_keys = [mapping.key.rpartition(".")[2] for mapping in space.mappings_to(need.tool, need.name)]
     found = []
-    for source in space.nearby(index, [need.name, "_".join(stems(need.name)[1:]), *mapped_keys]):
-        if not space.flow.references_on and not space.mapped(source, need.tool, need.name):
-            continue  # unlabelled calls run side by side, and are not chained on a guess
+    for source, binding in _sources(space, index, need):
         for shape, (tool, needs) in space.shapes(source):
-            for keys, score, reason in _supports(space, index, need, source, shape, tool):
+            supported = [*_declared(space, need, source, shape, tool)]
+            if space.flow.references_on:  # unlabelled calls run side by side, and are not chained on a guess
+                supported += _inferred(space, index, need, source, shape, read_here=bool(binding))
+            for keys, score, reason in supported:
                 if score >= _WORTH_OFFERING and _is_usable(space, need, source, shape, keys):
                     place = f"{show_path(keys)} of " if keys else ""
-                    found.append(
-                        Offer(Output(source, keys), score, f"{place}{space.describe(source)}: {reason}", needs)
-                    )
+                    reason = f"{place}{space.describe(source)}: {reason}"
+                    found.append(Offer(Output(source, keys), score, reason, (*needs, *binding)))
     return sorted(found, key=lambda offer: -offer.score)
 
 
@@ -66,58 +65,78 @@ def copies(space: Workspace, index: int, need: Need, *, connected: bool = False)
     return found
 
 
-def _supports(
-    space: Workspace, index: int, need: Need, source: int | str, shape: Shape, tool: Tool | None
-) -> Iterator[Support]:
+def _sources(space: Workspace, index: int, need: Need) -> Iterator[tuple[Source, tuple[Fact, ...]]]:
+    """What comes before a step, and what would if one of its labels were bound, with the facts of that binding."""
+    mapped_keys = [mapping.key.rpartition(".")[2] for mapping in space.mappings_to(need.tool, need.name)]
+    for source in space.nearby(index, [need.name, "_".join(stems(need.name)[1:]), *mapped_keys]):
+        yield source, ()
+    for option in space.bindings.get(index, [])[:_NEAR]:
+        bound = option.move.source
+        if isinstance(bound, Insertion) or (isinstance(bound, int) and bound > index):
+            yield bound, option.gives
+
+
+def _declared(space: Workspace, need: Need, source: Source, shape: Shape, tool: Tool | None) -> Iterator[Support]:
+    """A tool with no output schema admits any key, so there only a mapping that names the tool counts."""
     for keys in space.mapped(source, need.tool, need.name):
-        if shape.types_at(keys) is not None and (
-            shape.fields or (any(m.from_tool for m in space.mappings_to(need.tool, need.name)) and tool)
-        ):
+        named = tool and any(mapping.from_tool == tool.name for mapping in space.mappings_to(need.tool, need.name))
+        if shape.types_at(keys) is not None and (shape.fields or named):
             yield Support(keys, 0.95, "a mapping declares it")
-    if not space.flow.references_on:
-        return
-    name = source if isinstance(source, str) else tool.name if tool else ""
+
+
+def _inferred(
+    space: Workspace, index: int, need: Need, source: Source, shape: Shape, *, read_here: bool
+) -> Iterator[Support]:
+    tool = space.tool(source)
     if isinstance(source, str) and split_label(source)[1] is None:
         entry = Field((source,), shape.types_at(()) or frozenset(), frozenset(), in_list=False)
         for _, score, reason in supports(need, (entry,), ""):
             # The caller chose the entry's name, so even a common word means what it says.
-            yield Support((), 0.9 if stems(source) == stems(need.name) else score, reason)
-    context = _context(space, index, need, source, tool)
-    for keys, score, reason in supports(need, shape.fields, name):
-        yield Support(keys, min(score + context, 0.9), reason)
+            yield Support((), 0.9 if stems(source) == stems(need.name) else min(score, 0.65), reason)
+    read_here = read_here or any(use.source == source for use in space.flow.uses[index])
+    context = _context(space, index, need, source, read_here=read_here)
+    found = {support.keys: support for support in supports(need, shape.fields, tool.name if tool else str(source))}
+    if space.standing(source, need.name) > 0 and (precedent := space.precedent(need.name)):
+        own = found.get(precedent.keys, Support((), 0, "")).score
+        score = min(max(own + 0.15, 0.45), 0.8)
+        found[precedent.keys] = Support(precedent.keys, score, "another call takes this parameter from it")
+    for keys, score, reason in found.values():
+        yield Support(keys, min(score + context, 0.92), reason)
 
 
-def _context(space: Workspace, index: int, need: Need, source: int | str, tool: Tool | None) -> float:
+def _context(space: Workspace, index: int, need: Need, source: Source, *, read_here: bool) -> float:
     """What the place of a source in the sequence says, whatever its keys."""
-    flow = space.flow
-    if tool is need.tool or _contradicts(space, index, source):
-        return -0.45
-    read_here = any(use.source == source for use in flow.uses[index])
+    if isinstance(source, Insertion):
+        return 0.1
+    tool, standing = space.tool(source), space.standing(source, need.name)
+    doubt = _disagreement(space, index, source) + 0.25 * (not read_here and space.numbering.skips_before(index))
     if isinstance(source, str):
-        return 0.1 * read_here
+        return 0.1 * read_here + 0.04 * (source not in space.flow.read) - doubt
     related = tool is not None and not content_words(tool.name).isdisjoint(content_words(need.tool.name))
-    unread = source not in flow.read
-    if not (read_here or related or unread):
-        return -0.2
-    return 0.08 * read_here + 0.06 * related + 0.12 * unread + 0.04 * (source == index - 1)
+    unread = source not in space.flow.read and standing >= 0
+    if tool is need.tool:
+        return -0.45
+    if not (read_here or related or unread or standing > 0):
+        return -0.2 - doubt
+    return (
+        0.08 * read_here + 0.06 * related + 0.08 * unread + 0.03 * (source == index - 1) - 0.1 * (standing < 0) - doubt
+    )
 
 
-def _contradicts(space: Workspace, index: int, source: int | str) -> bool:
+def _disagreement(space: Workspace, index: int, source: int | str) -> float:
     """A source about Paris says nothing of a call about London."""
     flow = space.flow
     known = as_data(flow.memory[source]) if isinstance(source, str) else flow.steps[source].arguments
     mine = flow.steps[index].arguments
-    shared = [name for name in mine if name in known] if isinstance(known, dict) else []
-    pairs = [
-        (mine[name], known[name]) for name in shared if isinstance(mine[name], str) and isinstance(known[name], str)
-    ]
-    literal = [pair for pair in pairs if flow.deferred.isdisjoint(pair)]
-    return 2 * sum(first.casefold() != second.casefold() for first, second in literal) > len(literal)
+    pairs = [(mine[name], known[name]) for name in mine if name in known] if isinstance(known, dict) else []
+    texts = [pair for pair in pairs if all(isinstance(side, str) and side not in flow.deferred for side in pair)]
+    differing = sum(first.casefold() != second.casefold() for first, second in texts)
+    return 0.5 if differing and (isinstance(source, str) or 2 * differing > len(texts)) else 0.25 * bool(differing)
 
 
-def _is_usable(space: Workspace, need: Need, source: int | str, shape: Shape, keys: tuple[str | int, ...]) -> bool:
+def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:
     """A value that is known already must be there, and must not be one that the parameter refuses outright."""
-    if isinstance(source, int):
+    if not isinstance(source, str):
         return True
     if shape.types_at(keys) is None:
         return False

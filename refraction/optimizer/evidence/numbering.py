@@ -5,6 +5,9 @@ from collections import Counter
 from refraction.checker import Flow
 from refraction.model.references import split_label
 
+_REACH = 2
+"""Labels whose numbers are at most this far apart belong to one run."""
+
 
 class Numbering:
     def __init__(self, flow: Flow) -> None:
@@ -15,32 +18,36 @@ class Numbering:
     def fits_slot(self, label: str, step: int) -> bool:
         """Whether a step stands where `label` belongs in the run, and its own label does not belong there."""
         stem, number = split_label(label)
-        if number is None or self.in_run(label, step):
+        if number is None or self._in_run(step, (stem, number)):
             return False
-        before = self._labels[step - 1] if step else None
-        after = self._labels[step + 1] if step + 1 < len(self._labels) else None
-        if before == (stem, number - 1) or after == (stem, number + 1):
-            return True
-        neighbours = any(
-            other and other[0] == stem and self.in_run(label, place)
-            for place, other in ((step - 1, before), (step + 1, after))
-        )
-        return not neighbours and number == self._offset + step + 1
-
-    def in_run(self, label: str, source: int | str) -> bool:
-        """Whether a source's own label is one of a numbered run, to which `label` would belong as well."""
-        stem, number = split_label(source) if isinstance(source, str) else self._labels[source]
-        wanted_stem, wanted = split_label(label)
-        if number is None or stem != wanted_stem:
-            return False
-        if isinstance(source, int) and self._counts[stem, number] > 1:
-            return number == self._offset + source + 1
-        near = [other for other in range(number - 2, number + 3) if other != number]
-        return wanted in near or any((stem, other) in self._counts for other in near)
+        neighbours = [place for place in (step - 1, step + 1) if 0 <= place < len(self._labels)]
+        numbered = [place for place in neighbours if self._in_run(place, (stem, number))]
+        if not numbered:
+            return number == self._offset + step + 1
+        return any(self._labels[place] == (stem, number + place - step) for place in numbered)
 
     def is_gap(self, label: str) -> bool:
-        """Whether the run skips just this label, as it does when a step has been left out."""
+        """Whether the run skips this label, as it does when a step has been left out."""
         stem, number = split_label(label)
         if not number or (stem, number) in self._counts:
             return False
-        return (stem, number + 1) in self._counts or (stem, number + 2) in self._counts
+        return any((stem, number + ahead) in self._counts for ahead in range(1, _REACH + 1))
+
+    def is_another(self, label: str, source: int | str) -> bool:
+        """Whether `label` is a gap in the very run in which the source has a place of its own."""
+        return self.is_gap(label) and self._in_run(source, split_label(label))
+
+    def skips_before(self, step: int) -> bool:
+        """Whether a step's number says that more steps came before it than there are."""
+        stem, number = self._labels[step]
+        fewer = number is not None and 0 < number - (self._offset + step + 1) <= _REACH
+        return fewer and any((stem, earlier) not in self._counts for earlier in range(1, min(number or 0, 20)))
+
+    def _in_run(self, source: int | str, dangling: tuple[str, int | None]) -> bool:
+        stem, number = split_label(source) if isinstance(source, str) else self._labels[source]
+        if number is None:
+            return False
+        if isinstance(source, int) and self._counts[stem, number] > 1:
+            return number == self._offset + source + 1
+        near = [(stem, other) for other in range(number - _REACH, number + _REACH + 1) if other != number]
+        return dangling in near or any(other in self._counts for other in near)

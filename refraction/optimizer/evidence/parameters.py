@@ -43,7 +43,9 @@ def match_parameter(
     support = max(by_key**2, 0.8 * listed)
     if _contradicts(stray, alike):
         return (
-            ParameterMatch(alike.score / 4, "unsure", "it fits, but its name means something else")
+            ParameterMatch(
+                alike.score / 4 - 0.4, "unsure", "it fits, but its name means something else", alike.score < 0.45
+            )
             if required
             else None
         )

@@ -11,6 +11,8 @@ from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import likeness
 
 _CONTAINERS = frozenset({"object", "array"})
+_SINKS = {(word,) for word in ("text", "data", "content", "message", "body", "input", "value", "number", "amount")}
+"""Parameters with only such a word for a name say what kind of value they take, but not what it is about."""
 
 
 class Need(NamedTuple):
@@ -33,14 +35,18 @@ def content_words(name: str) -> set[str]:
 
 def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[Support]:
     """What the names and descriptions alone say for each field. `producer` is a tool's or a memory entry's name."""
-    fitting = [field for field in fields if types_agree(field.types, need.schema.types)]
-    subject = content_words(producer)
+    wanted, subject = need.schema.types, content_words(producer)
+    fitting = [field for field in fields if types_agree(field.types, wanted)]
+    only = fields if len(fields) == 1 else fitting if len(fitting) == 1 else ()
     for field in fields:
         score, reason = max(_by_name(need, field, subject), _by_description(need, field))
-        if field not in fitting[:1] and not types_agree(field.types, need.schema.types):
-            score *= 0.4 if not _CONTAINERS.isdisjoint(field.types | need.schema.types) else 0.9
-        elif len(fitting) == 1:
-            score, reason = max((score + 0.05, reason), (0.2, "it is the only output that fits"))
+        agrees = types_agree(field.types, wanted)
+        if not agrees:
+            score *= 0.9 if _CONTAINERS.isdisjoint(field.types | wanted) else 0.4
+        if field in only and stems(need.name) in _SINKS and (agrees or "string" in wanted):
+            score, reason = max(
+                (score, reason), (0.33, "it is the only output, and the parameter takes any such value")
+            )
         score -= 0.02 * (len(field.keys) - 1) + 0.12 * (len(field.keys) > 1) * (score >= 0.6) + 0.25 * field.in_list
         if score >= 0.15:
             yield Support(field.keys, score, reason)
@@ -75,6 +81,8 @@ def _by_description(need: Need, field: Field) -> tuple[float, str]:
     if not wanted:
         return 0, ""
     key = set(stems(field.keys[-1])) - lexicon.CONNECTIVES
+    if key & set(stems(need.name)) and key - set(stems(need.name)) and set(stems(need.name)) - key:
+        return 0, ""  # siblings, such as number_of_days and number_of_rooms, are described alike
     shared = (wanted & field.description) - lexicon.CONNECTIVES
     overlap = len(shared) / max(3, min(len(wanted - lexicon.CONNECTIVES), len(field.description - lexicon.CONNECTIVES)))
     return 0.12 * bool(key and key <= wanted) + 0.25 * overlap, "its description resembles the parameter's"
