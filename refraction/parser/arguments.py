@@ -10,8 +10,8 @@ from refraction.model.names import fold
 from refraction.model.values import Json, canonical, type_name
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, duplicate_key, unreadable
-from refraction.parser.literals import SLIPPED_BRACKET, read_values
-from refraction.parser.plain import Copier
+from refraction.parser.values.literals import SLIPPED_BRACKET, read_values
+from refraction.parser.values.plain import Copier
 
 _MAX_ENCODINGS = 4
 _FENCED = re.compile(r"```\w*+\s(.*)```", re.DOTALL)

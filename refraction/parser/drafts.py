@@ -14,7 +14,7 @@ from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exce
 from refraction.parser.lookup import Lookup
 from refraction.parser.origin import Origin, Place
 from refraction.parser.parsed import Parsed
-from refraction.parser.plain import Copier
+from refraction.parser.values.plain import Copier
 
 _MAX_NOTES = 20
 

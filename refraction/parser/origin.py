@@ -29,7 +29,9 @@ class Wording(NamedTuple):
     middle: str = ""
     tail: str = ""
     parameter: str = ""
-    """In markup, one argument, as a format string over `key` and `value`."""
+    """In markup, one argument, with `{key}` and `{value}` where those go."""
+    separator: str = "\n"
+    """What would stand between this call and one added after it."""
 
 
 class Place(NamedTuple):
@@ -41,6 +43,8 @@ class Place(NamedTuple):
     wording: Wording = Wording("python")
     as_written: bool = True
     """Whether the call's own text or object says exactly what its step does."""
+    pack_id: str | None = None
+    """For a call unpacked from a parallel one, that one's id, or "" if it has none."""
     host: Provider | None = None
     """For a call in a message's text, that message's provider."""
     message: Path = ()

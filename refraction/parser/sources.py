@@ -9,15 +9,14 @@ from refraction.model.issues import Issue
 from refraction.model.policy import Limits
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import Fault, limit_exceeded, truncated, unreadable
-from refraction.parser.fields import field_at, fields_of, text_at
-from refraction.parser.literals import read_values
-from refraction.parser.messages import Finder, Site
-from refraction.parser.objects import read_object
+from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
-from refraction.parser.plain import Copier, size_of
-from refraction.parser.text import read_content, read_line, read_text
+from refraction.parser.structured.fields import field_at, fields_of, text_at
+from refraction.parser.structured.messages import Finder, Site
+from refraction.parser.structured.objects import read_object
+from refraction.parser.values.literals import read_values
+from refraction.parser.values.plain import Copier, size_of
 
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
@@ -72,7 +71,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return []
     if isinstance(source, str):
         _admit([source], reading)
-        return read_text(source, reading)
+        return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
     if any(site.form for site in sites):  # beside real calls, a message's text only explains them
@@ -85,8 +84,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         reading.labels.update(bare(draft.label) for draft in found if draft.label)
         drafts += found
         reading.check_count(len(drafts))
-    if drafts and finder.interruption:
-        reading.faults.append(truncated(f"the reply was interrupted: its stop reason is `{finder.interruption}`"))
+    finder.report(has_calls=bool(drafts))
     _check_raw_arguments(source, drafts, reading)
     return drafts
 
@@ -106,7 +104,14 @@ def _read_site(site: Site, reading: Reading) -> list[Draft]:
         fault = unreadable(f"a value of type {type(site.node).__name__} that names no tool is not a call")
         draft = Draft(id=text_at(site.node, "id") or None, place=Place(site.path))
         return [draft.block(fault, keys and f"an object with the keys {keys}")]
-    drafts = (read_content if site.host else read_line)(site.node, reading)
+    return _read_text(site, reading)
+
+
+def _read_text(site: Site, reading: Reading) -> list[Draft]:
+    # Imported here because compiling its patterns would be most of the package's import time.
+    from refraction.parser.text.reply import read_content, read_line, read_text
+
+    drafts = (read_content if site.host else read_line if site.path else read_text)(site.node, reading)
     for draft in drafts:
         draft.place = draft.place._replace(path=site.path, host=site.host, message=site.message)
     return drafts

@@ -18,8 +18,8 @@ from refraction.parser.faults import (
     truncated,
     unreadable,
 )
-from refraction.parser.plain import Copier
-from refraction.parser.scalars import (
+from refraction.parser.values.plain import Copier
+from refraction.parser.values.scalars import (
     MARKDOWN,
     NOT_JSON,
     NUMBER,
@@ -141,7 +141,7 @@ class Reader:
         prefix, quote = start.groups()
         if not (rest := self.take(STRING_REST[quote])):
             self.position = len(self.text)
-            raise truncated("the text ends inside a string")
+            raise truncated("the text ends inside a string: it was cut off, or a quote is missing")
         try:
             text = decode_string(rest[1], prefix, quote, self.note)
         except Fault as fault:
@@ -264,6 +264,16 @@ def skip_value(text: str, position: int) -> tuple[int, bool]:
         elif char in ")]}":
             depth -= 1
     return len(text), not depth and not mark
+
+
+def skip_brackets(text: str, position: int) -> int | None:
+    """Where the bracket at this position is closed, if it is."""
+    while True:
+        position, _ = skip_value(text, position + 1)
+        if position == len(text):
+            return None
+        if text[position] not in ",\n":
+            return position + 1
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

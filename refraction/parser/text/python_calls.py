@@ -7,13 +7,10 @@ from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, excerpt, unreadable
-from refraction.parser.literals import Reader
-from refraction.parser.scalars import NOT_JSON
+from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
+from refraction.parser.values.literals import Reader
+from refraction.parser.values.scalars import NOT_JSON
 
-NAME = r"\w++(?:(?:::|[./:-]|\\(?=_))\w++)*+"
-WRITTEN_LABEL = r"\$?\w(?:[\w-]|\\_)*+\$?"
-KEY = r"[\w$@](?:[\w$@.-]|\\_|\[\w*+\])*+"
-QUOTED = r'"(?:[^"\\\n]++|\\.)*+"'
 HEAD = re.compile(
     rf"(?:(?P<label>{WRITTEN_LABEL}|{QUOTED})[ \t]*+=[ \t]*+)?(?:await )?(?P<name>{NAME}|{QUOTED}) ?(?=\()"
 )
@@ -25,7 +22,9 @@ _SPREAD = re.compile(r"\*\*(?=\{)")
 _INNER_CALL = re.compile(rf"(?:await )?({NAME})(?=\()")
 _UNQUOTED_REFERENCE = re.compile(rf"\${LABEL}(?:\.[\w -]++|\[[^$\[\]\n]{{0,200}}+\])*+\$")
 _VARIABLE = re.compile(r"\$?([^\W\d]\w*+)")
-_ACCESS = re.compile(r"""\.get\((?:"([^"\n]*+)"|'([^'\n]*+)')\)|\.(\w++)|\[(?:"([^"\n]*+)"|'([^'\n]*+)'|(-?[0-9]{1,9}))\]""")
+_ACCESS = re.compile(
+    r"""\.get\((?:"([^"\n]*+)"|'([^'\n]*+)')\)|\.(\w++)|\[(?:"([^"\n]*+)"|'([^'\n]*+)'|(-?[0-9]{1,9}))\]"""
+)
 _ENTRY_END = re.compile(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
 _PATH = re.compile(rf"({LABEL})({KEYS})")

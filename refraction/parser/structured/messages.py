@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from refraction.model.values import Path
 from refraction.parser.drafts import Reading
-from refraction.parser.faults import ambiguous, limit_exceeded, truncated, unreadable
-from refraction.parser.fields import fields_of, text_at
-from refraction.parser.objects import form_of, has_arguments
+from refraction.parser.faults import Fault, ambiguous, limit_exceeded, truncated, unreadable
 from refraction.parser.origin import Form, Provider
+from refraction.parser.structured.fields import fields_of, text_at
+from refraction.parser.structured.objects import form_of, has_arguments
 
 _MAX_DEPTH = 12
 _CALL_LISTS = ("tool_calls", "invalid_tool_calls", "toolCalls", "function_calls", "tool_uses", "calls")
@@ -39,10 +39,17 @@ class Site(NamedTuple):
 class Finder:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self.interruption = ""
-        """A stop reason that matters only if there are calls."""
-        self.faults = reading.faults
+        self.faults: list[Fault] = []
+        self._interruption = ""
         self._visits = 0
+
+    def report(self, *, has_calls: bool) -> None:
+        """Hand on the faults of the whole input."""
+        self.reading.faults += self.faults
+        if has_calls and self._interruption:
+            self.reading.faults.append(
+                truncated(f"the reply was interrupted: its stop reason is `{self._interruption}`")
+            )
 
     def find(self, node: Any, path: Path = (), provider: Provider = "plain") -> Iterator[Site]:
         """The sites in something that should be a call, or hold calls."""
@@ -135,7 +142,7 @@ class Finder:
                 elif reason in _MALFORMED:
                     self.faults.append(unreadable(f"the provider could not read the call: `{reason}`"))
                 elif reason in _INTERRUPTED:
-                    self.interruption = reason
+                    self._interruption = reason
 
 
 def _speaker(fields: Mapping[str, Any]) -> str:

@@ -7,8 +7,8 @@ from refraction.model.values import Path
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Note, ambiguous, truncated, unreadable
-from refraction.parser.fields import field_at, fields_of, text_at
 from refraction.parser.origin import Form, Place, Provider
+from refraction.parser.structured.fields import field_at, fields_of, text_at
 
 NAME_KEYS = (
     *("name", "tool", "tool_name", "toolName", "function", "function_name", "functionName", "recipient_name"),
@@ -99,7 +99,7 @@ def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
     draft = _read_call(use, form, reading) if form else Draft().block(unreadable("a packed call names no tool"))
     draft.id = pack.id and f"{pack.id}_{number}"
     draft.notes += [*pack.notes, Note("safe", f"the call was unpacked from `{pack.name}`")]
-    draft.place = pack.place._replace(as_written=False)
+    draft.place = pack.place._replace(as_written=False, pack_id=pack.id or "")
     return draft.block(pack.fault, pack.raw)
 
 

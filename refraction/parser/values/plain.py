@@ -10,8 +10,9 @@ from typing import Any
 from refraction.model.policy import Limits
 from refraction.model.values import Json
 from refraction.parser.faults import limit_exceeded, lossy_number, not_json
-from refraction.parser.scalars import MAX_INTEGER, read_number
+from refraction.parser.values.scalars import MAX_INTEGER, read_number
 
+_BUILTINS: dict[type, type] = {int: int, float: float, Mapping: dict, list: list, tuple: list}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -81,7 +82,7 @@ def _as_builtin(value: Any) -> Any:
         return str.__str__(value)
     if isinstance(value, Decimal) and value.is_finite():
         return read_number(str(value))
-    for family, builtin in ((int, int), (float, float), (Mapping, dict), (list, list), (tuple, list)):
+    for family, builtin in _BUILTINS.items():
         if isinstance(value, family):
             return builtin(value)
     raise not_json(f"a value of type {type(value).__name__} has no JSON form")

@@ -1,0 +1,1 @@
+"""Output calls and error replies in the input's own shape."""

@@ -1,0 +1,88 @@
+"""The output calls in the input's own shape."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from refraction.model.calls import Call
+from refraction.model.values import Path
+from refraction.parser.native.outputs import Output, outputs_by_slot
+from refraction.parser.native.write_objects import append_calls, write_object
+from refraction.parser.native.write_text import without_calls, write_text
+from refraction.parser.origin import Place
+from refraction.parser.parsed import Parsed
+from refraction.parser.structured.fields import field_at, fields_of, text_at, with_field
+from refraction.parser.structured.objects import form_of
+
+_LANGCHAIN_COPIES: tuple[Path, ...] = (("additional_kwargs", "tool_calls"), ("content",), ("tool_call_chunks",))
+
+
+def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
+    """A new object like the input, with these calls in it. A blocked call stays as the model wrote it."""
+    source = parsed.origin.source()
+    slots = outputs_by_slot(parsed, calls)
+    outputs = [output for _, group in slots for output in group]
+    if slots and slots[0][0].host:
+        return _lifted(source, [place for place, _ in slots], outputs)
+    written = {
+        path: _written(source, path, list(group)) for path, group in groupby(slots, key=lambda slot: slot[0].path)
+    }
+    native = source
+    for parent in dict.fromkeys(path[:-1] for path in written if path and isinstance(path[-1], int)):
+        items = field_at(source, parent)
+        changed = [new for index, item in enumerate(items) for new in written.pop((*parent, index), [item])]
+        native = with_field(native, parent, tuple(changed) if isinstance(items, tuple) else changed)
+    for path, items in written.items():  # where the input has room for only one call, several make a list
+        native = with_field(native, path, items[0] if len(items) == 1 else items)
+    in_langchain = [place for place, _ in slots if place.form and place.form.provider == "langchain"]
+    for message in dict.fromkeys(place.path[:-2] for place in in_langchain if len(place.path) > 1):
+        native = with_field(native, message, _settled(field_at(native, message), outputs))
+    return native
+
+
+def _written(source: Any, path: Path, slots: list[tuple[Place, list[Output]]]) -> list[Any]:
+    node = field_at(source, path)
+    if isinstance(node, bytes | bytearray):
+        return [write_text(node.decode(), slots).encode()]
+    if isinstance(node, str) and all(output.place.form is None for _, group in slots for output in group):
+        text = write_text(node, slots)
+        is_line = path and "\n" not in node.strip() and text != node
+        return list(filter(str.strip, text.split("\n"))) if is_line else [text]
+    return [_written_item(source, output) for _, group in slots for output in group]
+
+
+def _written_item(source: Any, output: Output) -> Any:
+    node = field_at(source, output.place.path)
+    if output.place.form:
+        return write_object(node, output.place.form, output)
+    return write_text(node, [(output.place, [output])]) if isinstance(node, str) else node
+
+
+def _settled(message: Any, outputs: list[Output]) -> Any:
+    """LangChain runs only `tool_calls`, and keeps copies of them that it may send back to the provider."""
+    fields = fields_of(message)
+    if fields.get("invalid_tool_calls"):
+        calls = [*(fields.get("tool_calls") or ()), *fields["invalid_tool_calls"]]
+        message = with_field(with_field(message, ("tool_calls",), calls), ("invalid_tool_calls",), [])
+    by_id: dict[str | None, list[Output]] = {}
+    for output in outputs:
+        by_id.setdefault(output.written_id, []).append(output)
+    for path in _LANGCHAIN_COPIES:
+        if isinstance(copies := field_at(message, path), list):
+            message = with_field(message, path, [new for item in copies for new in _copies(item, by_id)])
+    return message
+
+
+def _copies(item: Any, by_id: dict[str | None, list[Output]]) -> list[Any]:
+    form = form_of(item)
+    if form and form.id and (outputs := by_id.get(text_at(item, *map(str, form.id)))):
+        return [write_object(item, form, output) for output in outputs]
+    return [item]
+
+
+def _lifted(source: Any, places: list[Place], outputs: list[Output]) -> Any:
+    """Calls that were written in a message's text become calls of that message."""
+    native = source
+    for path, group in groupby(places, key=lambda place: place.path):
+        native = with_field(native, path, without_calls(field_at(source, path), [place.span for place in group]))
+    return append_calls(native, places[0], outputs)

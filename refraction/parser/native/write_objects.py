@@ -1,0 +1,124 @@
+"""Writing a call into an object of a provider's form."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from refraction.model.calls import Step
+from refraction.model.memory import as_data
+from refraction.model.values import Path
+from refraction.parser.native.outputs import Output
+from refraction.parser.origin import Form, Place
+from refraction.parser.structured.fields import field_at, fields_of, text_at, with_field
+
+UNNAMED = "unknown"
+"""Providers refuse a call with no name in their history."""
+
+_TAKE_OBJECTS = ("anthropic", "bedrock", "gemini", "langchain", "mcp")
+_STOPS_FOR_CALLS = {"finish_reason": "tool_calls", "stop_reason": "tool_use", "stopReason": "tool_use"}
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_serialisable)
+
+
+def _serialisable(value: Any) -> Any:
+    """A value resolved from the memory may be a record, a date or the like."""
+    data = as_data(value)
+    return str(value) if data is value else data
+
+
+def write_object(node: Any, form: Form, output: Output) -> Any:
+    """A copy of a call object that says what the output does."""
+    call, given = output.call, field_at(node, form.arguments)
+    takes_object = form.provider in _TAKE_OBJECTS and text_at(node, "type") != "tool_call_chunk"
+    is_invalid = "error" in fields_of(node) and form.provider == "langchain"
+    is_refused = is_invalid or (takes_object and given is not None and not isinstance(given, Mapping))
+    if output.keeps_its_bytes and not is_refused:
+        return node
+    if is_invalid or text_at(node, "type") == "invalid_tool_call":
+        return {"name": call.name or UNNAMED, "args": call.arguments, "id": call.id, "type": "tool_call"}
+    as_text = not takes_object and (isinstance(given, str) or (given is None and form.provider != "plain"))
+    node = _without_moved_keys(node, form, output.step)
+    node = with_field(node, form.name, call.name or UNNAMED)
+    if output.is_blocked or not as_text or not _says(given, call):
+        node = with_field(node, form.arguments, as_json(call.arguments) if as_text else call.arguments)
+    holder = fields_of(field_at(node, form.arguments[:-1]))
+    for stale, value in (("parsed_arguments", None), ("partial_json", as_json(call.arguments) if as_text else "")):
+        if stale in holder:
+            node = with_field(node, (*form.arguments[:-1], stale), value)
+    if call.label != output.step.label and (form.provider == "plain" or "label" in fields_of(node)):
+        node = with_field(node, ("label",), call.label)
+    if form.id and call.id and call.id != output.written_id:
+        node = with_field(node, form.id, call.id)
+        if form.provider == "responses" and form.id != ("id",) and (item_id := text_at(node, "id")):
+            node = with_field(node, ("id",), item_id + call.id.removeprefix(output.written_id or ""))
+    return node
+
+
+def _says(given: Any, call: Step) -> bool:
+    """Whether the text of the arguments needs no change, as when only the name was repaired."""
+    try:
+        return as_json(json.loads(given)) == as_json(call.arguments)
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _without_moved_keys(node: Any, form: Form, step: Step) -> Any:
+    holder, given = field_at(node, form.name[:-1]), field_at(node, form.arguments)
+    if not isinstance(holder, dict) or isinstance(given, str):
+        return node
+    moved = step.arguments.keys() - fields_of(given).keys() - {form.name[-1], form.arguments[-1], "id", "type"}
+    return with_field(node, form.name[:-1], {key: value for key, value in holder.items() if key not in moved})
+
+
+def append_calls(native: Any, place: Place, outputs: list[Output]) -> Any:
+    """Add calls to the message whose text is at this place."""
+    message = place.message
+    if place.host in ("chat", "langchain"):
+        path: Path = (*message, "tool_calls")
+        if place.host == "chat" and field_at(native, (*message, "content")) == "":
+            native = with_field(native, (*message, "content"), None)
+    elif place.host == "responses":
+        path = message[:-1]
+    else:
+        path = place.path[: len(message) + 1]
+    owner, items = field_at(native, path[:-1]), field_at(native, path) or []
+    if isinstance(items, str):
+        items = [{"type": "text", "text": items}]
+    items = [item for item in items if fields_of(item).get("text") != ""]
+    added = [_typed_like(owner, path[-1:], _new_call(output.call, place)) for output in outputs]
+    native = with_field(native, path, [*items, *added])
+    for end in range(len(message) + 1):
+        for key, reason in _STOPS_FOR_CALLS.items():
+            if field_at(native, (*message[:end], key)) in ("stop", "end_turn"):
+                native = with_field(native, (*message[:end], key), reason)
+    return native
+
+
+def _new_call(call: Step, place: Place) -> dict[str, Any]:
+    name, arguments = call.name or UNNAMED, call.arguments
+    match place.host:
+        case "langchain":
+            return {"name": name, "args": arguments, "id": call.id, "type": "tool_call"}
+        case "anthropic":
+            return {"type": "tool_use", "id": call.id, "name": name, "input": arguments}
+        case "bedrock":
+            return {"toolUse": {"toolUseId": call.id, "name": name, "input": arguments}}
+        case "gemini":
+            return {"functionCall": {"id": call.id, "name": name, "args": arguments}}
+        case "responses":
+            return {"type": "function_call", "call_id": call.id, "name": name, "arguments": as_json(arguments)}
+    return {"id": call.id, "type": "function", "function": {"name": name, "arguments": as_json(arguments)}}
+
+
+def _typed_like(owner: Any, field: Path, item: dict[str, Any]) -> Any:
+    """The item as the SDK's own class, if its list belongs to an SDK object."""
+    if isinstance(owner, BaseModel) and field and (declared := type(owner).model_fields.get(str(field[0]))):
+        annotation: Any = declared.annotation
+        with suppress(ValueError, TypeError):
+            return TypeAdapter(annotation).validate_python([item])[0]
+    return item

@@ -1,0 +1,75 @@
+"""Writing calls back into the text that held them, each in its own style."""
+
+import re
+
+from refraction.parser.faults import Fault
+from refraction.parser.native.outputs import Output
+from refraction.parser.native.write_objects import as_json, write_object
+from refraction.parser.origin import Place
+from refraction.parser.show import show_call
+from refraction.parser.structured.objects import form_of
+from refraction.parser.text import markers
+from refraction.parser.text.pieces import is_glue
+from refraction.parser.values.literals import read_literal
+
+_GONE = "\0"
+_AROUND = rf"(?:{markers.OPEN}|```\w*+|\[)\s*+\0[\s\0,;]*+(?:{markers.CLOSE}|```|\])?"
+_MARKUP = re.compile(r"</|<(?:\w++:)?(?:param|arg)|<!\[|\A\s|\s\Z")
+_PLACEHOLDER = re.compile(r"\{(key|value)\}")
+
+
+def write_text(text: str, slots: list[tuple[Place, list[Output]]]) -> str:
+    parts, position = [], 0
+    for place, outputs in slots:
+        start, end = place.span
+        if outputs and all(output.is_blocked and output.place.span == place.span for output in outputs):
+            continue
+        written = [_written(text, output) for output in outputs]
+        parts += [text[position:start], place.wording.separator.join(written)]
+        position = end
+    return "".join(parts) + text[position:]
+
+
+def _written(text: str, output: Output) -> str:
+    call, wording = output.call, output.place.wording
+    original = text[slice(*output.place.span)]
+    if output.keeps_its_bytes and original:
+        return original
+    if wording.style == "python":
+        return show_call(call)
+    if wording.style == "object":
+        return as_json(_as_object(original, output))
+    if wording.style == "json":
+        arguments = as_json(call.arguments)
+    else:
+        arguments = "".join(_parameter(wording.parameter, key, value) for key, value in call.arguments.items())
+    return f"{wording.head}{call.name}{wording.middle}{arguments}{wording.tail.replace('{name}', call.name)}"
+
+
+def _as_object(original: str, output: Output) -> object:
+    try:
+        node = read_literal(original)
+    except Fault:
+        node = None
+    if form := form_of(node):
+        return write_object(node, form, output)
+    return output.call.model_dump(include={"name", "label", "id"}, exclude_none=True) | {
+        "arguments": output.call.arguments
+    }
+
+
+def _parameter(template: str, key: str, value: object) -> str:
+    text = value if isinstance(value, str) else as_json(value)
+    if _MARKUP.search(text) and "]]>" not in text:
+        text = f"<![CDATA[{text}]]>"
+    return _PLACEHOLDER.sub(lambda match: key if match[1] == "key" else text, template)
+
+
+def without_calls(text: str, spans: list[tuple[int, int]]) -> str:
+    """The prose that is left when the calls, and the tags or fences around them, are taken out."""
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    text = _GONE.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    for _ in range(3):  # a list, in a fence, in a tag
+        text = re.sub(_AROUND, _GONE, text)
+    text = text.replace(_GONE, "").strip()
+    return "" if is_glue(text) else text

@@ -1,0 +1,1 @@
+"""Calls that come as dicts or SDK objects."""

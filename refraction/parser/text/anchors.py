@@ -1,0 +1,44 @@
+"""Everything in a text at which the scanner stops. It has a method `_at_NAME` for each."""
+
+import re
+
+from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
+from refraction.parser.text import markers, markup
+
+_LINE_STARTS = {
+    "comment": r"(?:#(?!#*+\s*+<)|//)[^\n]*+",
+    "thought": r"Thought ?[0-9]*+:[^\n]*+",
+    "observation": r"Observation ?[0-9]*+:[^\n]*+",
+    "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
+    "definition": rf"(?:async )?(?:def|function|func|fn|class) {NAME}(?=\()",
+    "captioned": r"\**+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+\**+:",
+    "quoted": rf"(?=(?:{QUOTED}|{WRITTEN_LABEL}[ \t]*+=[ \t]*+{QUOTED})\(|{QUOTED}[ \t]*+=)",
+    "assignment": rf"{WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",
+}
+_ANYWHERE = {
+    "reasoning": markers.REASONING,
+    "reasoning_end": markers.REASONING_END,
+    "result": markers.RESULT,
+    "open": markers.OPEN,
+    "close": markers.CLOSE,
+    "control": markers.CONTROL,
+    "function": markup.FUNCTION,
+    "element": r"<(?=[\w.-]++>)",
+    "fence": r"(?:`{3,}+|^~{3,}+)(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?",
+    "object": r"\{(?=\s*+(?:[\"'\u201c/]|\w++\s*+:|\Z))",
+}
+_WORDS = {
+    "harmony": markers.HARMONY,
+    "python": rf"(?<!\w[./:\\-])(?<!\w::){NAME}(?:(?=\()|(?= \({KEY}=))",
+}
+
+
+def _any_of(patterns: dict[str, str]) -> str:
+    return "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
+
+
+ANCHOR = re.compile(
+    rf"(?:^|(?<=\A\ufeff))[ \t]*+(?:{_any_of(_LINE_STARTS)})"
+    rf"|(?=[<\[`~{{\u25c1])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
+    re.MULTILINE,
+)

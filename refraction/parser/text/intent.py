@@ -1,0 +1,172 @@
+"""Which of a text's calls were meant to run, and how sure that is."""
+
+import re
+
+from refraction.model.values import canonical
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note
+from refraction.parser.text.layout import Layout, Run
+from refraction.parser.text.pieces import Piece, is_glue
+from refraction.parser.values.plain import Copier
+
+_RUN = r"(?:run|call|execut|send|invok|us|mak|do)(?:e|n?ing)?"
+_DECLINED = re.compile(
+    rf"(?:\b(?:not|never|cannot|avoid|refuse to|instead of|rather than)|n['\u2019]t)\s(?:\w++\s){{0,2}}{_RUN}\b"
+    r"|\b(?:I|we) (?:have |already |just |previously ){0,2}(?:ran|called|executed|invoked)\b"
+    r"|\b(?:wrong|incorrect|invalid|bad)(?: \w++)?[*:]",
+    re.IGNORECASE,
+)
+_ASKS_LEAVE = re.compile(
+    r"\b(?:(?:shall|should|may|can) (?:I|we)|(?:like|want) me to) (?:now )?(?:run|proceed|go ahead|execute|continue)\b"
+    r"|\b(?:if|once|until|after|when) you (?:confirm|approve|agree)\b|\b(?:for|need) your (?:approval|confirmation)\b",
+    re.IGNORECASE,
+)
+_ALTERNATIVE = re.compile(
+    r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\binstead\b",
+    re.IGNORECASE,
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
+
+_WHOLE = Note("safe", "the reply is wholly calls, in a known envelope")
+_SET_APART = Note("likely", "the call is set apart from the prose around it")
+_QUOTED = Note("unsure", "the call is quoted inside a sentence")
+
+
+def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Piece]:
+    """The calls of a text, each with a note on where it stood.
+
+    A model that can make native calls does not make them in prose, so with `beside_native_calls` that counts for less.
+    """
+    is_whole = not layout.has_prose
+    for run in layout.runs:
+        _settle_intent(run, layout, reading, is_whole=is_whole)
+    is_whole &= all(piece.intent == "meant" for run in layout.runs for piece in run.calls)
+    doubt = None if is_whole else _doubt_of_text(layout, beside_native_calls)
+    placed: list[tuple[Run, Piece, Note | None]] = []
+    for run in layout.runs:
+        doubt_of_run = None if is_whole else _doubt_of_run(run, layout) or doubt
+        for piece, on_own_line in zip(run.calls, run.on_own_lines(), strict=True):
+            if piece.intent != "meant":
+                continue
+            if is_whole:
+                placed.append((run, piece, _WHOLE if layout.is_wrapped or _has_envelope(run, piece) else None))
+            elif piece.tagged:
+                placed.append((run, piece, _doubt_of_tagged(run, layout) or _SET_APART))
+            elif on_own_line:
+                placed.append((run, piece, doubt_of_run or _SET_APART))
+            elif _counts_in_sentence(run, piece, beside_native_calls):
+                placed.append((run, piece, _QUOTED))
+    for _, piece, note in placed:
+        if note:
+            piece.note(note)
+    return [piece for _, piece, _ in placed] if len(layout.runs) == 1 else _without_repeats(placed, reading)
+
+
+def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool) -> None:
+    """Decide, by their company, on the pieces that name no known tool."""
+    if all(piece.intent == "meant" for piece in run.calls):
+        return
+    has_call = any(piece.intent == "meant" for piece in run.calls)
+    is_list = "[" in run.punctuation
+    is_bare = is_whole and run.fence is None
+    for index, (piece, on_own_line) in enumerate(zip(run.calls, run.on_own_lines(), strict=True)):
+        draft, is_python = piece.drafts[-1], piece.wording.style == "python"
+        shares_line = index > 0 and "\n" not in run.gaps[index]
+        if has_call and (is_list or shares_line or piece.is_cut):
+            piece.intent = "meant"
+        elif piece.intent == "plausible" and on_own_line and run.fence not in layout.code_in:
+            fits = is_python and (is_list or (not draft.fault and reading.lookup.takes(draft.arguments)))
+            piece.intent = "meant" if has_call or is_bare or fits or (is_whole and piece.is_cut) else "doubtful"
+    if any(piece.intent != "meant" and piece.wording.style == "python" for piece in run.calls):
+        layout.code_in.update([run.fence] if has_call or run.fence is not None else [])
+
+
+def _has_envelope(run: Run, piece: Piece) -> bool:
+    if piece.wording.style in ("json", "markup"):
+        return True
+    edges = run.gaps[0] + run.gaps[-1] if len(run.calls) > 50 else "".join(run.gaps)
+    return "`" in edges[-400:] or (piece.wording.style == "python" and run.gaps[0][-50:].rstrip().endswith("["))
+
+
+def _counts_in_sentence(run: Run, piece: Piece, beside_native_calls: bool) -> bool:
+    if piece.quotable and not beside_native_calls:
+        return True
+    # A line that opens with a call and trails off is no mere mention.
+    opens_line = piece is run.calls[0] and is_glue(run.gaps[0].rpartition("\n")[2]) and run.gaps[0][-1:] not in "`*"
+    is_first = piece is run.calls[0] and run.before is None and not run.gaps[0].strip(" \n[")
+    return bool(piece.drafts[-1].fault) and (opens_line or is_first)
+
+
+def _last_sentence(prose: str) -> str:
+    return _SENTENCE_END.split(prose[-400:].strip())[-1]
+
+
+def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
+    runs = [run for run in layout.runs if any(piece.intent == "meant" for piece in run.calls)]
+    if not runs:
+        return None
+    if beside_native_calls:
+        return Note("unsure", "the call stands in the prose of a message that made no call of its own")
+    if any(piece.tagged for run in runs for piece in run.calls):
+        return Note("unsure", "the call stands outside the tags that hold the reply's other calls")
+    if _ASKS_LEAVE.search(layout.gaps[-1][:1000]) or _ASKS_LEAVE.search(runs[0].lead_in[-400:]):
+        return Note("unsure", "the reply asks for leave to make the call")
+    apart = [run for run in runs if any(run.on_own_lines())]
+    if any(_ALTERNATIVE.match(_last_sentence(run.lead_in)) for run in apart[1:] if run.lead_in != apart[0].lead_in):
+        return Note("unsure", "the reply offers its calls as alternatives, or corrects itself")
+    return None
+
+
+def _doubt_of_run(run: Run, layout: Layout) -> Note | None:
+    if run.fence in layout.code_in:
+        return Note("unsure", "the call is part of a program, which is not run")
+    if _DECLINED.search(_last_sentence(run.lead_in)):
+        return Note("unsure", "the sentence before the call says that it is not to be made")
+    return _doubt_after_result(run)
+
+
+def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:
+    first, last = run.calls[0], run.after if run.after and run.after.kind == "close" else run.calls[-1]
+    if last.kind == "close" and not is_glue(run.gaps[-1]):
+        return Note("unsure", "other text shares the call's tag")
+    start = run.before.start if run.before and run.before.kind == "open" else first.start
+    before = layout.text[max(start - 200, 0) : start].rpartition("\n")[2].strip()
+    after = layout.text[last.end : last.end + 200].partition("\n")[0].strip(" \t\r`")
+    if (before[-1:].isalpha() or before[-1:] == "`") and after[:1].isalpha():
+        return _QUOTED
+    if _DECLINED.search(_last_sentence(run.lead_in)) and run.lead_in.rstrip().endswith(":"):
+        return Note("unsure", "the sentence before the call says that it is not to be made")
+    return _doubt_after_result(run)
+
+
+def _doubt_after_result(run: Run) -> Note | None:
+    return Note("unsure", "the call follows a tool result that the model wrote itself") if run.after_result else None
+
+
+def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Reading) -> list[Piece]:
+    """Leave out a call that an explanation repeats. Repeats within one run, or each in a tag, are meant."""
+    by_weight = sorted(placed, key=lambda entry: (not entry[1].tagged, entry[2] is _QUOTED))
+    firsts: dict[tuple[str, str], tuple[Run, Piece]] = {}
+    repeats: set[Piece] = set()
+    copier = Copier(reading.limits)
+    for run, piece, note in by_weight:
+        draft = piece.drafts[-1]
+        if len(piece.drafts) > 1 or (key := _identity(draft, copier)) is None:
+            continue
+        first_run, first = firsts.setdefault(key, (run, piece))
+        original = first.drafts[-1]
+        has_own_label = draft.label and original.label and draft.label != original.label
+        if first_run is not run and not piece.tagged and not has_own_label and draft.id in (None, original.id):
+            repeats.add(piece)
+            original.label = original.label or draft.label
+            original.notes.append(
+                Note("safe" if note is _QUOTED else "likely", "the call is repeated in the reply, and is read once")
+            )
+    return [piece for _, piece, _ in placed if piece not in repeats]
+
+
+def _identity(draft: Draft, copier: Copier) -> tuple[str, str] | None:
+    try:
+        return None if draft.fault else (draft.name, canonical(copier.copy(draft.arguments)))
+    except Fault:
+        return None

@@ -1,0 +1,107 @@
+"""Telling the JSON that is a call from the JSON that is only data."""
+
+import re
+
+from refraction.model.values import Json
+from refraction.parser.arguments import check_slip
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note, excerpt, unreadable
+from refraction.parser.origin import Form, Wording
+from refraction.parser.structured.fields import field_at, text_at
+from refraction.parser.structured.messages import CONTAINER_KEYS, Finder, Site
+from refraction.parser.structured.objects import (
+    ARGUMENT_KEYS,
+    NAME_KEYS,
+    form_of,
+    has_arguments,
+    is_definition,
+    read_object,
+)
+from refraction.parser.syntax import NAME
+from refraction.parser.text.headers import closed_early
+from refraction.parser.text.pieces import Intent, Piece
+from refraction.parser.values.literals import Reader
+
+OBJECT = Wording("object")
+
+_NAME = re.compile(NAME)
+_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
+_ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
+_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
+
+
+def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
+    """Read the object at the reader's position. Raises `Fault` if its end cannot be found."""
+    start = reader.position
+    value = reader.value()
+    raw = reader.text[start : reader.position]
+    drafts = _calls_in(value, reading, tagged)
+    if not drafts:
+        data = Draft().block(unreadable("this object names no tool"), raw)
+        is_empty_reply = any(key in value for key in CONTAINER_KEYS) and not any(value.values())
+        intent: Intent = "meant" if tagged and not is_empty_reply else "doubtful"
+        return Piece("call", start, reader.position, [data], intent, OBJECT)
+    fault = reader.fault or closed_early(reader.text, reader.position)
+    for draft in drafts:
+        draft.notes += reader.notes
+        try:
+            check_slip(draft, reading)
+        except Fault as slip:
+            fault = fault or slip
+        draft.block(fault, raw)
+        draft.raw = draft.raw or (excerpt(raw) if draft.fault else "")
+    return Piece("call", start, reader.position, drafts, wording=OBJECT)
+
+
+def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:
+    if len(value) == 1 and (drafts := _keyed_by_name(value, reading)):
+        return drafts
+    if len(value) == 1 and form_of(value) is None and form_of(inner := next(iter(value.values()))):
+        value = inner  # one call under a key such as `tool_call`
+    finder = Finder(reading)
+    sites = [site for site in finder.find(value) if not site.host]
+    if not any(site.form and _is_call(site.node, site.form, reading, tagged) for site in sites):
+        return []
+    finder.report(has_calls=True)
+    return [draft for site in sites for draft in _read_site(site, reading)]
+
+
+def _read_site(site: Site, reading: Reading) -> list[Draft]:
+    if site.form:
+        return read_object(site.node, site.form, (), reading)
+    return [Draft().block(unreadable("an item among the calls names no tool"))]
+
+
+def _keyed_by_name(value: dict[str, Json], reading: Reading) -> list[Draft]:
+    """`{"get_time": {"zone": "UTC"}}`"""
+    ((name, arguments),) = value.items()
+    tool = reading.lookup.catalog.get(name)
+    if not tool or not isinstance(arguments, dict) or name in NAME_KEYS:
+        return []
+    if arguments and arguments.keys().isdisjoint(tool.input.properties):
+        return []
+    return [Draft(name, arguments, notes=[Note("likely", "an object under a tool's name was read as its arguments")])]
+
+
+def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
+    name = text_at(node, *map(str, form.name))
+    if tagged or is_definition(node, form):
+        return tagged
+    if form.provider != "plain" and has_arguments(node, form):
+        return True
+    if has_arguments(node, form):
+        usual = form.arguments[-1] in ("arguments", "parameters", "args", "action_input", "tool_input")
+        is_object = isinstance(field_at(node, form.arguments), dict) or form.arguments[-1] == "arguments"
+        return bool((usual and is_object and _NAME.fullmatch(name)) or reading.lookup.near(name))
+    tool = reading.lookup.catalog.get(name)
+    others = field_at(node, form.name[:-1]).keys() - {form.name[-1], "type", "id", "label"}
+    return tool is not None and (not others or not others.isdisjoint(tool.input.properties))
+
+
+def salvage(raw: str, reading: Reading) -> tuple[Draft, bool]:
+    """The name and id in an object that cannot be read, and whether it looks like a call."""
+    raw = raw[:2000]
+    name, arguments = _NAME_ENTRY.search(raw), _ARGUMENTS_ENTRY.search(raw)
+    call_id = _ID_ENTRY.search(raw, 0, arguments.start() if arguments else len(raw))
+    draft = Draft(name[1] if name else "", id=call_id[1] if call_id else None)
+    return draft, bool(name and (arguments or reading.lookup.known(name[1])))

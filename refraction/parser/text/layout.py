@@ -1,0 +1,113 @@
+"""Pieces grouped into runs of calls, each with what surrounds it."""
+
+import re
+from dataclasses import dataclass
+
+from refraction.parser.text.pieces import JOIN, LEAD, TAIL, Piece, is_glue
+
+_CODE_LINE = re.compile(
+    r"^[ \t]*+(?:(?:if|elif|else|for|while|try|except|with|def|class)\b[^\n]*[:{]|return\b[^\n]*+"
+    r"|[\w.\[\]\"']++ ?[-+*/]?= [^\n]*+)[ \t\r]*+$",
+    re.MULTILINE,
+)
+_PUNCTUATION = re.compile(r"[\s,;.\[\])}`]*+")
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """Calls with only punctuation between them. There is a gap before each, and one after the last."""
+
+    calls: list[Piece]
+    gaps: list[str]
+    before: Piece | None
+    """The piece that ends the first gap, if any does. `after` is the one that ends the last."""
+    after: Piece | None = None
+    lead_in: str = ""
+    """The last prose before the run."""
+    fence: int | None = None
+    """The number of the code fence that it is in."""
+    after_result: bool = False
+
+    @property
+    def punctuation(self) -> str:
+        """What holds the calls together, and what directly surrounds them."""
+        lead = self.gaps[0][-200:].rstrip(" \t\r\n`")
+        tail = _PUNCTUATION.match(self.gaps[-1])
+        return ("[" if lead.endswith("[") else "") + "".join(self.gaps[1:-1]) + (tail[0] if tail else "")
+
+    def on_own_lines(self) -> list[bool]:
+        """For each call, whether only calls and punctuation share its lines."""
+        count = len(self.calls)
+        left, right = [False] * count, [False] * count
+        for index in range(count):
+            _, newline, line = self.gaps[index].rpartition("\n")
+            if index and not newline:
+                left[index] = left[index - 1]
+            else:
+                left[index] = bool(LEAD.fullmatch(line)) and bool(newline or not _is_inline(self.before))
+        for index in reversed(range(count)):
+            line, newline, _ = self.gaps[index + 1].partition("\n")
+            if index < count - 1 and not newline:
+                right[index] = right[index + 1]
+            else:
+                right[index] = bool(TAIL.fullmatch(line)) and bool(newline or not _is_inline(self.after))
+        return [starts and ends for starts, ends in zip(left, right, strict=True)]
+
+
+def _is_inline(piece: Piece | None) -> bool:
+    return piece is not None and piece.kind in ("call", "code")
+
+
+class Layout:
+    def __init__(self, text: str, pieces: list[Piece]) -> None:
+        self.text = text
+        self.pieces: list[Piece] = []
+        self.gaps: list[str] = []
+        """The text before each piece, and after the last. A comment or an envelope counts as a line break."""
+        self.is_wrapped = any(piece.kind in ("envelope", "fence", "open", "close") for piece in pieces)
+        parts, position = [], 0
+        for piece in pieces:
+            parts.append(text[position : piece.start])
+            position = piece.end
+            if piece.kind not in ("comment", "envelope"):
+                self.pieces.append(piece)
+                self.gaps.append("\n".join(parts))
+                parts = []
+        self.gaps.append("\n".join([*parts, text[position:]]))
+        self.glue = [is_glue(gap) for gap in self.gaps]
+        self.code_in: set[int | None] = set()
+        """The fences that hold other code, with None for the text outside them."""
+        self.runs = self._find_runs()
+
+    @property
+    def has_prose(self) -> bool:
+        return not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
+
+    def _find_runs(self) -> list[Run]:
+        runs: list[Run] = []
+        fence, lead_in, after_result = None, "", False
+        previous: Piece | None = None
+        for index, piece in enumerate([*self.pieces, None]):
+            gap = self.gaps[index]
+            joined = self.glue[index] and ("\n" in gap or JOIN.fullmatch(gap))
+            if not self.glue[index]:
+                lead_in = gap
+                if fence is not None or _CODE_LINE.search(gap):
+                    self.code_in.add(fence)
+            if previous and previous.kind == "call":
+                runs[-1].gaps.append(gap)
+                runs[-1].after = piece
+            if piece is None:
+                break
+            if piece.kind == "call":
+                if previous and previous.kind == "call" and joined:
+                    runs[-1].calls.append(piece)
+                else:
+                    runs.append(Run([piece], [gap], previous, None, lead_in, fence, after_result))
+            elif piece.kind == "fence":
+                fence = index if fence is None else None
+            elif piece.kind == "code":
+                self.code_in.add(fence)
+            after_result |= piece.kind == "result"
+            previous = piece
+        return runs

@@ -1,0 +1,152 @@
+"""Calls in XML styles. Their values carry no types, so the schema gives them."""
+
+import re
+
+from refraction.catalog.schema import ANYTHING, Schema
+from refraction.model.names import fold
+from refraction.model.values import Json
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note, ambiguous, excerpt, truncated, unreadable
+from refraction.parser.origin import Wording
+from refraction.parser.text.headers import read_object_arguments
+from refraction.parser.text.markers import CLOSE, NAMESPACE
+from refraction.parser.text.pieces import Piece
+from refraction.parser.values.literals import Reader, read_literal
+
+_NAMED = r"""(?:\s?=\s?|\s++name\s?=\s?)["']?"""
+FUNCTION = rf"<{NAMESPACE}(?:function|invoke|tool|tool_call|tool_use|function_call)(?=\s?=|\s+name\s?=)"
+FUNCTION_HEADER = re.compile(
+    rf"""<(?P<tag>[^\s=<>]++){_NAMED}(?P<name>[^\n"'<>{{]{{1,250}}+)["']?[^\n<>{{]{{0,200}}+>?"""
+)
+ELEMENT_HEADER = re.compile(r"<(?P<name>(?P<tag>[\w.-]++))>(?=\s*+(?:<|\{|\Z))")
+CHILD_HEADER = re.compile(
+    r"\s*+<(?:tool_|function_)?name>\s*+(?P<name>[^\s<>]++)\s*+</\w++>(?:\s*+<(?P<tag>arguments|parameters|args|input)>)?"
+)
+
+_PARAMETER_TAG = rf"{NAMESPACE}(?:parameter|param|argument|arg)"
+_PARAMETER = re.compile(
+    rf"""<(?P<tag>{_PARAMETER_TAG}){_NAMED}(?P<key>[^\n"'<>]{{1,250}}+)["']?(?P<attributes>[^\n<>]{{0,200}}+)>"""
+)
+_PAIR = re.compile(r"<arg_key>\s*+(?P<key>[^\n<>]{1,250}+)</arg_key>\s*+<(?P<tag>arg_value)>")
+_ELEMENT = re.compile(r"<(?P<key>(?P<tag>[\w.-]++))>")
+_BOUNDARY = re.compile(rf"</([^\s<>]{{1,250}}+)>|<{_PARAMETER_TAG}(?:\s?=|\s++name\s?=)|<arg_key>|<!\[CDATA\[")
+_CLOSE = re.compile(CLOSE)
+_SPACE = re.compile(r"\s*+")
+_CDATA = re.compile(r"\s*+<!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)\]\]>\s*+")
+_LOOKS_TYPED = re.compile(r"[\[{0-9-]|(?:true|false|null)\Z")
+
+
+def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Reading) -> Piece:
+    """Read from the end of a header to the end of its call. Raises `Fault` if that cannot be found."""
+    text, tag = reader.text, header.groupdict().get("tag")
+    closing = f"</{tag}>" if tag else ""
+    head, middle = text[header.start() : header.start("name")], text[header.end("name") : header.end()]
+    reader.take(_SPACE)
+    if text.startswith("{", reader.position):
+        read_object_arguments(draft, reader, reading)
+        reader.take(_SPACE)
+        wording = Wording("json", head, middle, closing)
+    else:
+        parameter = _read_parameters(draft, reader, reading, tag)
+        wording = Wording("markup", head, middle.rstrip(), f"\n{closing}", parameter)
+    if closing and text.startswith(closing, reader.position):
+        reader.position += len(closing)
+    elif _CLOSE.match(text, reader.position):
+        if closing:
+            draft.notes.append(Note("likely", f"the missing `{excerpt(closing, 40)}` was supplied"))
+    elif wording.style == "json" and reader.position == len(text):
+        draft.notes.append(Note("likely", "the arguments are complete, though their tag is not closed"))
+    elif ">" not in text[reader.position : reader.position + 300] and len(text) - reader.position < 300:
+        reader.position = len(text)
+        raise truncated("the text ends before the call's closing tag")
+    else:
+        raise reader.unexpected("a parameter or the call's closing tag")
+    if header.re is ELEMENT_HEADER:
+        wording = wording._replace(tail=wording.tail.replace(closing, "</{name}>"))
+    return Piece("call", header.start(), reader.position, [draft], wording=wording, tagged=True)
+
+
+def _read_parameters(draft: Draft, reader: Reader, reading: Reading, call_tag: str | None) -> str:
+    """Read them into the draft, and return how one is written."""
+    tool = reading.lookup.near(draft.name)
+    schemas = tool.input.properties if tool else {}
+    folded = {fold(key): schema for key, schema in schemas.items()}
+    template, start = "\n<parameter={key}>\n{value}\n</parameter>", reader.position
+    while opening := reader.take(_PARAMETER) or reader.take(_PAIR) or reader.take(_ELEMENT):
+        key, raw = reader.unescaped(opening["key"].strip()), _raw_value(reader, opening["tag"], call_tag)
+        schema = schemas.get(key) or folded.get(fold(key), ANYTHING)
+        is_text = 'string="true"' in opening[0]
+        reader.put(draft.arguments, key, _trimmed(raw) if is_text else _typed(_trimmed(raw), schema, reader))
+        if len(draft.arguments) == 1:
+            template = _template(opening, "\n" if raw.startswith(("\n", "\r\n")) else "")
+        reader.take(_SPACE)
+    draft.notes += reader.notes
+    if reader.fault:
+        draft.block(reader.fault, reader.text[start : reader.position])
+    return template
+
+
+def _template(opening: re.Match[str], padding: str) -> str:
+    if opening.re is _ELEMENT:
+        return f"\n<{{key}}>{padding}{{value}}{padding}</{{key}}>"
+    before = opening.string[opening.start() : opening.start("key")]
+    after = opening.string[opening.end("key") : opening.end()]
+    if opening.re is _PARAMETER and opening["attributes"]:
+        after = after.replace(opening["attributes"], "")
+    return f"\n{before}{{key}}{after}{padding}{{value}}{padding}</{opening['tag']}>"
+
+
+def _raw_value(reader: Reader, tag: str, call_tag: str | None) -> str:
+    text, start = reader.text, reader.position
+    while boundary := _BOUNDARY.search(text, reader.position):
+        reader.position = boundary.end()
+        if boundary[1] == tag:
+            return text[start : boundary.start()]
+        if boundary[0].startswith("<!"):
+            if (end := text.find("]]>", reader.position)) < 0:
+                break
+            reader.position = end
+        elif boundary[1] in (None, call_tag):
+            raise ambiguous(f"`<{excerpt(tag, 40)}>` is not closed, so its value may have swallowed what follows")
+    reader.position = len(text)
+    raise truncated("the text ends inside a value")
+
+
+def _trimmed(raw: str) -> str:
+    """A value without the line breaks that only lay its tags out."""
+    if cdata := _CDATA.fullmatch(raw):
+        return cdata[1]
+    if raw.startswith("\r\n"):
+        raw = raw.replace("\r\n", "\n")
+    if not raw.startswith("\n"):
+        return raw
+    body, _, indent = raw[1:].rpartition("\n")
+    if indent.strip():
+        return raw[1:]
+    return body.strip() if indent and "\n" not in body else body
+
+
+def _typed(text: str, schema: Schema, reader: Reader) -> Json:
+    word = text.strip()
+    if "string" in schema.types and schema.accepts(text):
+        if "null" not in schema.types or word not in ("null", "None"):
+            return text
+        reader.note(Note("likely", f"`{word}` was read as null, not as text"))
+        return None
+    if schema.types == {"string"} or not (schema.types or _LOOKS_TYPED.match(word)):
+        return text
+    try:
+        value = read_literal(word)
+    except Fault as fault:
+        if fault.code in ("duplicate-key", "lossy-number", "limit-exceeded") and schema.types:
+            reader.block(fault)
+        return text
+    if not schema.types:
+        reader.note(Note("likely", "a value whose type no schema gives was read as JSON"))
+    return text if isinstance(value, str) and not schema.accepts(value) else value
+
+
+def unclosed_header(text: str, start: int) -> Fault:
+    if len(text) - start < 300 and ">" not in text[start:]:
+        return truncated("the text ends inside the call's opening tag")
+    return unreadable("the call's opening tag names no tool")

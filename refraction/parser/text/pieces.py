@@ -1,0 +1,54 @@
+"""What the scanner finds in a text, and the punctuation that may stand around a call."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from refraction.parser.drafts import Draft
+from refraction.parser.faults import Note
+from refraction.parser.origin import Wording
+
+Kind: TypeAlias = Literal["call", "code", "open", "close", "fence", "result", "envelope", "comment"]
+Intent: TypeAlias = Literal["meant", "plausible", "doubtful"]
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """A stretch of text that is not prose. Reasoning and control tokens are `envelope`."""
+
+    kind: Kind
+    start: int
+    end: int
+    drafts: list[Draft] = field(default_factory=list)
+    """A call, after the calls nested in it. Or all the calls of one JSON value."""
+    intent: Intent = "meant"
+    """Whether it is a call by its own looks. If it is not, its company decides."""
+    wording: Wording = field(default=Wording("python"))
+    tagged: bool = False
+    """Whether a tag or a marker declares it a call."""
+    quotable: bool = True
+    """Whether it is enough of a call to count inside a sentence, unlike `search()` or `search(query)`."""
+    as_written: bool = True
+    """Whether it was read without any liberty, apart from where it stands."""
+
+    def note(self, note: Note) -> None:
+        for draft in self.drafts:
+            draft.notes.append(note)
+
+    @property
+    def is_cut(self) -> bool:
+        return any(draft.fault and draft.fault.code == "truncated" for draft in self.drafts)
+
+
+_NUMBERING = r"[-*+\u2022]\s|\(?[0-9]{1,4}[.):|\s]|\[[0-9]{1,4}\]"
+_CAPTION = r"(?:step|call|action|tool|function|output|answer|assistant|response)(?:[ _]?calls?)?\s?[0-9]{0,4}\**[:.]"
+LEAD = re.compile(rf"(?:[\s\ufeff\u200b\[`,]|{_NUMBERING}|\*|{_CAPTION}|functools(?=\[))*+", re.IGNORECASE)
+"""What may precede a call on a line of its own."""
+TAIL = re.compile(r"[\s\u200b,;.\])}`*]*+")
+JOIN = re.compile(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
+"""What may stand between two calls on one line."""
+
+
+def is_glue(gap: str) -> bool:
+    """Whether the text between two pieces holds no prose."""
+    return all(JOIN.fullmatch(line) or LEAD.fullmatch(line) or TAIL.fullmatch(line) for line in gap.split("\n"))

@@ -1,0 +1,114 @@
+"""Telling a Python-style call from prose and code that only look like one."""
+
+import builtins
+import re
+from functools import lru_cache
+
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, unreadable
+from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
+from refraction.parser.text.pieces import Intent, Piece
+from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
+
+_LABEL_BEFORE = re.compile(
+    rf"(?<![\w$.-])(?:(?:const|let|var) )?({WRITTEN_LABEL})[ \t]*+=[ \t]*+(?:await )?\Z|await \Z"
+)
+_STARTS_NAMED = re.compile(rf"\(\s*+(?:{KEY}|{QUOTED})\s*+=")
+_MORE_KEYWORDS = re.compile(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
+_END_OF_LINE = re.compile(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
+_WORD = re.compile(r"\w++")
+_BUILTINS = frozenset(dir(builtins)) | {"if", "elif", "for", "while", "return", "switch", "catch", "assert", "not"}
+
+
+class Program:
+    """A text seen as Python: what it defines, imports and assigns decides what its calls mean."""
+
+    def __init__(self, text: str, reading: Reading) -> None:
+        self.text = text
+        self.reading = reading
+        self._defined: set[str] = set()
+        self._imported: set[str] = set()
+
+    def define(self, statement: str) -> None:
+        self._defined.add(statement.rpartition(" ")[2])
+
+    def add_imports(self, statement: str) -> None:
+        self._imported.update(_WORD.findall(statement))
+
+    def is_tool(self, name: str, *, or_near: bool = False) -> bool:
+        lookup = self.reading.lookup
+        if name in lookup.catalog:
+            return name not in self._defined
+        if name in _BUILTINS or self._is_own(name):
+            return False
+        return (lookup.near if or_near else lookup.known)(name) is not None
+
+    def _is_own(self, name: str) -> bool:
+        return name in self._defined or name.partition(".")[0] in self._imported
+
+    def head_at(self, start: int, end: int, before: str) -> tuple[int, re.Match[str] | None]:
+        """Where the statement starts whose call has a name at this span, and its head. `before` precedes the name."""
+        pattern = HEAD
+        if prefix := self._spaced_prefix(before, self.text[start:end]):
+            start, before = start - len(prefix), before[: -len(prefix)]
+            pattern = _head_for(self.text[start:end])
+        if before.rstrip().endswith(("=", "await")) and (label := _LABEL_BEFORE.search(before)):
+            offset = start - len(before)
+            return offset + label.start(), pattern.match(self.text, offset + label.start(1) if label[1] else start)
+        return start, pattern.match(self.text, start)
+
+    def _spaced_prefix(self, before: str, name: str) -> str:
+        """A tool's name may have spaces in it, which only the catalog can tell."""
+        words = _WORD.finditer(before, max(len(before) - 80, 0)) if before.endswith(" ") else ()
+        prefixes = (before[word.start() :] for word in words)
+        return next((prefix for prefix in prefixes if prefix + name in self.reading.lookup.catalog), "")
+
+    def starts_named(self, head: re.Match[str]) -> bool:
+        return _STARTS_NAMED.match(self.text, head.end()) is not None
+
+    def intent_of(self, draft: Draft, *, has_shape: bool) -> Intent:
+        """`has_shape` says that its arguments, if it has any, are named."""
+        if NUMBERED_LABEL.fullmatch(draft.label or "") or self.is_tool(draft.name, or_near=True):
+            return "meant"
+        return "plausible" if has_shape and not self._is_own(draft.name) else "doubtful"
+
+    def piece_of(self, reader: CallReader, start: int, head: re.Match[str]) -> Piece:
+        """The piece for a call that has been read to its end."""
+        draft, end = reader.drafts[-1], reader.position
+        if _MORE_KEYWORDS.match(self.text, end):
+            draft.block(unreadable("more arguments follow the call's closing bracket"), self.text[start:end])
+        intent = self.intent_of(draft, has_shape=not reader.positional)
+        if intent != "meant" and draft.name == "print" and reader.positional and len(reader.drafts) == 1:
+            return Piece("envelope", start, end)
+        tool = self.reading.lookup.known(draft.name)
+        if reader.positional:
+            has_values = all(note.grade != "unsure" for note in reader.notes)
+        else:
+            has_values = self.starts_named(head) or not (tool and tool.input.properties)
+        return Piece("call", start, end, reader.drafts, intent, quotable=has_values and not draft.fault)
+
+    def assign(self, name: str, reader: CallReader) -> bool:
+        """Read `name = ...` from after the sign. If the rest of the line is a literal, that is the name's value."""
+        start, substitutions = reader.position, self.reading.substitutions
+        room = substitutions.room
+        try:
+            value = reader.value()
+        except Fault as fault:
+            reader.block(fault)
+        self.reading.constants.pop(name, None)
+        if reader.fault or reader.drafts or any(note.grade == "unsure" for note in reader.notes):
+            return False
+        if _holds_call(value) or not reader.take(_END_OF_LINE):
+            return False
+        self.reading.constants[name] = value, reader.position - start + room - substitutions.room
+        return True
+
+
+def _holds_call(value: object) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and "name" in first and ("arguments" in first or "parameters" in first)
+
+
+@lru_cache(maxsize=256)
+def _head_for(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:(?P<label>{WRITTEN_LABEL})[ \t]*+=[ \t]*+)?(?P<name>{re.escape(name)}) ?(?=\()")

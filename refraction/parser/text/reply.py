@@ -1,0 +1,182 @@
+"""Calls in text: a whole reply, a message's content, or one line of a list."""
+
+import re
+import zlib
+from collections.abc import Iterator
+
+from refraction.model.references import bare
+from refraction.model.values import canonical
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note, truncated, unreadable
+from refraction.parser.origin import Place
+from refraction.parser.text.intent import meant_calls
+from refraction.parser.text.layout import Layout, Run
+from refraction.parser.text.pieces import Piece, is_glue
+from refraction.parser.text.python_calls import HEAD, CallReader
+from refraction.parser.text.scanner import Scanner
+from refraction.parser.values.literals import read_values
+
+_ENCODED = re.compile(r'[\s\ufeff]*+(?:\[\s*+)?"')
+_CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
+
+
+def read_text(text: str, reading: Reading) -> list[Draft]:
+    return _read_encoded(text, reading) or _read_reply(text, reading, beside_native_calls=False)
+
+
+def read_content(text: str, reading: Reading) -> list[Draft]:
+    """Calls that a server failed to lift out of a message's text."""
+    drafts = _read_reply(text, reading, beside_native_calls=True)
+    stem = f"call_{zlib.crc32(text.encode(errors='surrogatepass')):08x}" if drafts else ""
+    for number, draft in enumerate(drafts, 1):
+        draft.id = draft.id or f"{stem}_{number}"
+        draft.notes.append(Note("safe", "the call was written in the message's text"))
+    return drafts
+
+
+def read_line(line: str, reading: Reading) -> list[Draft]:
+    """An item of a list of lines, which is a call unless it is blank or a comment."""
+    if drafts := _read_plain_line(line, reading):
+        return drafts
+    layout = Layout(line, Scanner(line, reading, forced=True).scan())
+    drafts = _drafts(layout, reading, beside_native_calls=False)
+    if not drafts and layout.has_prose:
+        return [Draft(place=Place(span=(0, len(line)))).block(unreadable("the line is not a call"), line)]
+    return drafts
+
+
+def _read_plain_line(line: str, reading: Reading) -> list[Draft]:
+    if not (head := HEAD.match(line)) or head["name"] == "print":
+        return []
+    reader = CallReader(line, 0, reading)
+    draft = reader.read_head(head)
+    try:
+        reader.read_call(draft)
+    except Fault:
+        return []
+    if line[reader.position :].strip() or len(reader.drafts) > 1:
+        return []
+    draft.place = Place(span=(0, reader.position), as_written=not draft.notes)
+    return [draft]
+
+
+def _read_encoded(text: str, reading: Reading) -> list[Draft]:
+    """A reply that is a JSON list of lines, or was encoded as a JSON string."""
+    if not _ENCODED.match(text):
+        return []
+    try:
+        (value, *others), _ = read_values(text.strip().lstrip("\ufeff"), reading.limits.depth)
+    except Fault:
+        return []
+    drafts: list[Draft] = []
+    if isinstance(value, str) and not others:
+        drafts = _read_reply(value, reading, beside_native_calls=True)
+        for draft in drafts:
+            draft.notes.append(Note("safe", "the reply was encoded as a JSON string"))
+    elif not others and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
+        for line in value:
+            found = read_line(line, reading)
+            reading.labels.update(bare(draft.label) for draft in found if draft.label)
+            drafts += found
+            reading.check_count(len(drafts))
+    for draft in drafts:
+        draft.place = Place(span=(0, len(text)), as_written=not draft.notes)
+    return drafts
+
+
+def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:
+    layout = Layout(text, Scanner(text, reading).scan())
+    drafts = _drafts(layout, reading, beside_native_calls=beside_native_calls)
+    if len(drafts) > 1 and drafts[-1].fault and drafts[-1].fault.code == "truncated":
+        reading.faults.append(truncated("the reply was cut off, so its calls are not all there"))
+    if _CUT_MARKER.search(layout.gaps[-1][-40:]) and not drafts:
+        reading.faults.append(truncated("the reply ends inside the marker of a call"))
+    return drafts
+
+
+def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:
+    pieces = meant_calls(layout, reading, beside_native_calls=beside_native_calls)
+    kept = set(pieces)
+    for run in layout.runs:
+        if not kept.isdisjoint(run.calls):
+            pieces += _check_brackets(run, layout)
+            _set_separator(run, layout.text)
+    pieces += _empty_tags(layout)
+    drafts = []
+    for piece in sorted(pieces, key=lambda piece: piece.start):
+        for draft in piece.drafts:
+            draft.place = Place(span=(piece.start, piece.end), wording=piece.wording, as_written=piece.as_written)
+            drafts.append(draft)
+    _doubt_nested_repeats(pieces, reading)
+    return drafts
+
+
+def _check_brackets(run: Run, layout: Layout) -> list[Piece]:
+    """A list of calls that is not closed was cut off, or holds something that is no call."""
+    punctuation, last = run.punctuation, run.calls[-1]
+    unclosed = punctuation.count("[") - punctuation.count("]")
+    if last.drafts[-1].fault and (last.is_cut or unclosed > 0):
+        return []
+    note = None
+    if unclosed > 0:
+        rest = run.gaps[-1].strip()
+        if rest or not run.after or run.after.kind not in ("close", "fence"):
+            if "]" in rest or run.after:
+                fault = unreadable("the list holds something that is not a call")
+            else:
+                fault = truncated("the list of calls is never closed")
+            end = last.end + len(run.gaps[-1].partition("\n")[0]) if rest else last.end
+            return [Piece("call", last.end, min(end, len(layout.text)), [Draft().block(fault, rest)])]
+        note = Note("likely", "the list's missing bracket was supplied")
+    elif unclosed < 0 or "}" in punctuation or _has_stray_parenthesis(run, layout):
+        note = Note("likely", "a closing bracket too many was left out")
+    if note:
+        for piece in run.calls:
+            piece.note(note)
+    return []
+
+
+def _has_stray_parenthesis(run: Run, layout: Layout) -> bool:
+    return any(
+        gap.lstrip(" ").startswith(")") and not layout.text[max(piece.start - 10, 0) : piece.start].endswith("print(")
+        for piece, gap in zip(run.calls, run.gaps[1:], strict=True)
+    )
+
+
+def _set_separator(run: Run, text: str) -> None:
+    separator = ", " if "[" in run.punctuation else "\n"
+    if separator == "\n" and run.before and run.before.kind == "open":
+        closing = text[run.calls[-1].end : run.after.end] if run.after and run.after.kind == "close" else ""
+        separator = f"{closing}\n{text[run.before.start : run.calls[0].start]}"
+    for piece in run.calls:
+        piece.wording = piece.wording._replace(separator=separator)
+
+
+def _empty_tags(layout: Layout) -> Iterator[Piece]:
+    """A tag that announces a call, and holds nothing readable."""
+    pieces = [*layout.pieces, None]
+    for index, tag in enumerate(layout.pieces):
+        following, gap = pieces[index + 1], layout.gaps[index + 1]
+        if tag.kind != "open" or (following and following.kind != "close" and layout.glue[index + 1]):
+            continue
+        is_closed = following is not None and following.kind == "close"
+        if layout.glue[index + 1] and (is_closed or "]" in gap):
+            continue
+        if is_closed or layout.glue[index + 1] or is_glue(layout.gaps[index].rpartition("\n")[2]):
+            fault = unreadable("the tag holds no call") if following else truncated("the tag's call is not finished")
+            end = following.start if following else len(layout.text)
+            yield Piece("call", tag.end, end, [Draft().block(fault, layout.text[tag.start : end])])
+
+
+def _doubt_nested_repeats(pieces: list[Piece], reading: Reading) -> None:
+    """`[f(x), g(f(x))]` may mean one call to `f` or two, which matters if `f` changes anything."""
+    if all(len(piece.drafts) == 1 for piece in pieces):
+        return
+    seen: set[tuple[str, str]] = set()
+    for piece in pieces:
+        for draft in piece.drafts if piece.wording.style == "python" else ():
+            key = draft.name, "" if draft.fault else canonical(draft.arguments)
+            tool = reading.lookup.known(draft.name)
+            if key in seen and draft is not piece.drafts[-1] and not (tool and tool.effects == "read_only"):
+                draft.notes.append(Note("unsure", "the nested call repeats an earlier one, and may mean its result"))
+            seen.add(key)

@@ -1,0 +1,285 @@
+"""One pass over a text, from left to right, that cuts it into pieces."""
+
+import re
+from collections.abc import Callable
+
+from refraction.model.references import bare
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, Note, truncated, unreadable
+from refraction.parser.syntax import NAME
+from refraction.parser.text import markers, markup
+from refraction.parser.text.anchors import ANCHOR
+from refraction.parser.text.headers import CAPTIONED_HEADER, HARMONY_HEADER, TAGGED_HEADER, draft_of, read_after_header
+from refraction.parser.text.json_calls import OBJECT, read_json, salvage
+from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
+from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
+from refraction.parser.text.python_pieces import Program
+from refraction.parser.text.recovery import REASONING_END, Failure, extent_of, line_end
+from refraction.parser.values.literals import Reader
+
+_RESULT_END = re.compile(markers.RESULT_END)
+_CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
+_NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
+_COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
+_PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
+_LOOK_BACK = 300
+
+_IN_DOUBT = Note("unsure", "the call follows text that could not be read, and may be a part of it")
+
+
+class Scanner:
+    """With `forced`, the text is known to be a call, so whatever looks like one is meant."""
+
+    def __init__(self, text: str, reading: Reading, *, forced: bool = False) -> None:
+        self.text = text
+        self.reading = reading
+        self.forced = forced
+        self.pieces: list[Piece] = []
+        self.position = 0
+        self._calls = 0
+        self._tag_end: int | None = None
+        self._in_list = False
+        self._in_doubt = False
+        self._program = Program(text, reading)
+        self._rereading = 4 * len(text) + 100_000
+
+    def scan(self) -> list[Piece]:
+        while anchor := ANCHOR.search(self.text, self.position):
+            name = anchor.lastgroup or ""
+            start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
+            getattr(self, f"_at_{name}")(start, anchor.end())
+            if self.position >= len(self.text):
+                break
+        return self.pieces
+
+    def _add(self, kind: Kind, start: int, end: int) -> None:
+        if kind == "open" or (kind in ("fence", "envelope", "comment") and self._is_tagged(start)):
+            self._tag_end = end
+        else:
+            self._tag_end = None
+        self.pieces.append(Piece(kind, start, end))
+        self.position = max(end, self.position)
+
+    def _add_call(self, piece: Piece) -> None:
+        follows_tag = self._is_tagged(piece.start)
+        piece.tagged |= follows_tag
+        piece.as_written = not any(draft.notes for draft in piece.drafts)
+        self._tag_end = piece.end if follows_tag else None
+        self.pieces.append(piece)
+        self.position = max(piece.end, self.position)
+        for draft in piece.drafts:
+            if self._in_doubt:
+                draft.notes.append(_IN_DOUBT)
+            if draft.label:
+                self.reading.labels.add(bare(draft.label))
+                self.reading.constants.pop(draft.label, None)
+        if piece.intent == "meant" and (piece.quotable or self.forced):
+            self._calls += len(piece.drafts)
+            self.reading.check_count(self._calls // 2)  # repeats in an explanation are merged later
+        if comment := _COMMENT_AFTER.match(self.text, piece.end):
+            self._add("comment", *comment.span(1))
+
+    def _is_tagged(self, start: int) -> bool:
+        if self._tag_end is not None and not is_glue(self.text[self._tag_end : start]):
+            self._tag_end = None
+        return self._tag_end is not None
+
+    def _before(self, start: int) -> str:
+        """The text since the last piece, or as much of it as can matter."""
+        return self.text[max(self.pieces[-1].end if self.pieces else 0, start - _LOOK_BACK) : start]
+
+    def _leads_line(self, start: int) -> bool:
+        line = self._before(start).rpartition("\n")[2]
+        return bool(LEAD.fullmatch(line) or JOIN.fullmatch(line))
+
+    def _is_in_list(self, start: int) -> bool:
+        before = self._before(start).rstrip()
+        self._in_list = before.endswith("[") or (self._in_list and before.strip() == ",")
+        return self._in_list
+
+    def _at_comment(self, start: int, end: int) -> None:
+        self._add("comment", start, end)
+
+    def _at_control(self, start: int, end: int) -> None:
+        self._add("envelope", start, end)
+
+    def _at_thought(self, start: int, end: int) -> None:
+        action = self.text.find("Action:", start, end)
+        self._add("envelope", start, end if action < 0 else action)
+        if action >= 0:
+            self.position = action + 1
+            self._at_captioned(action, end)
+
+    def _at_observation(self, start: int, end: int) -> None:
+        self._add("result", start, end)
+
+    def _at_fence(self, start: int, end: int) -> None:
+        self._add("fence", start, end)
+
+    def _at_close(self, start: int, end: int) -> None:
+        self._add("close", start, end)
+
+    def _at_imports(self, start: int, end: int) -> None:
+        self._program.add_imports(self.text[start:end])
+        self._add("envelope", start, end)
+
+    def _at_definition(self, start: int, end: int) -> None:
+        self._program.define(self.text[start:end])
+        self._add("code", start, end)
+
+    def _at_result(self, start: int, end: int) -> None:
+        closing = _RESULT_END.search(self.text, end)
+        self._add("result", start, closing.end() if closing else len(self.text))
+
+    def _at_reasoning(self, start: int, end: int) -> None:
+        if self.text[start - 1 : start] == "`":
+            return
+        closing = (_CHANNEL_END if "<|channel|>" in self.text[start:end] else REASONING_END).search(self.text, end)
+        if not closing:
+            self.reading.faults.append(truncated("the reply ends inside its reasoning"))
+        self._add("envelope", start, closing.end() if closing else len(self.text))
+
+    def _at_reasoning_end(self, start: int, end: int) -> None:
+        """A chat template opened the block, so everything up to here was reasoning."""
+        if self.text[start - 1 : start] != "`":
+            self.pieces.clear()
+            self.reading.constants.clear()
+            self._calls, self._tag_end = 0, None
+            self._add("envelope", 0, end)
+
+    def _at_open(self, start: int, end: int) -> None:
+        if self.text[start - 1 : start] == "`" == self.text[end : end + 1]:
+            return
+        self._add("open", start, end)
+        if header := markup.CHILD_HEADER.match(self.text, end):
+            self._read_headed(header, markup.read_markup)
+        elif header := TAGGED_HEADER.match(self.text, end):
+            following = self.text[header.end() : header.end() + 9]
+            if following.startswith(("{", '"')) or (not following and self.reading.lookup.near(header["name"])):
+                self._read_headed(header, read_after_header)
+            elif following == "<arg_key>" or (following[:2] == "</" and self.reading.lookup.near(header["name"])):
+                self._read_headed(header, markup.read_markup)
+
+    def _at_function(self, start: int, end: int) -> None:
+        if header := markup.FUNCTION_HEADER.match(self.text, start):
+            self._read_headed(header, markup.read_markup)
+        else:
+            piece = Piece("call", start, end, [Draft()], tagged=True)
+            self._add_broken(piece, markup.unclosed_header(self.text, start))
+
+    def _at_element(self, start: int, _: int) -> None:
+        header = markup.ELEMENT_HEADER.match(self.text, start)
+        if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start):
+            self._read_headed(header, markup.read_markup)
+
+    def _at_harmony(self, start: int, _: int) -> None:
+        if header := HARMONY_HEADER.match(self.text, start):
+            self._read_headed(header, read_after_header)
+
+    def _at_captioned(self, start: int, _: int) -> None:
+        header = CAPTIONED_HEADER.match(self.text, start)
+        if header and (self.text.startswith("{", header.end()) or self.reading.lookup.near(header["name"])):
+            self._read_headed(header, read_after_header)
+
+    def _read_headed(
+        self, header: re.Match[str], read: Callable[[re.Match[str], Draft, Reader, Reading], Piece]
+    ) -> Piece:
+        draft, reader = draft_of(header), Reader(self.text, header.end(), self.reading.limits.depth)
+        try:
+            piece = read(header, draft, reader, self.reading)
+        except Fault as fault:
+            piece = Piece("call", header.start(), reader.position, [draft], tagged=True)
+            self._add_broken(piece, fault)
+        else:
+            self._add_call(piece)
+        return piece
+
+    def _at_object(self, start: int, _: int) -> None:
+        reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
+        is_declared = self._is_tagged(start) or self.forced
+        header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
+        try:
+            piece = read_json(reader, self.reading, is_declared)
+        except Fault as fault:
+            draft, is_call = salvage(self.text[start : min(reader.position + 200, start + 2000)], self.reading)
+            if header and not is_call and header["name"] in self.reading.lookup.catalog:
+                draft, is_call = draft_of(header), True
+            is_cut = fault.code == "truncated"
+            intent: Intent = "meant" if is_call or is_declared else "plausible" if is_cut else "doubtful"
+            self._add_broken(Piece("call", start, reader.position, [draft], intent, OBJECT), fault, bracket=start)
+            return
+        if piece.intent != "meant" and header and (tool := self.reading.lookup.catalog.get(header["name"])):
+            piece = self._read_headed(header, read_after_header)
+            piece.tagged = False
+            if piece.drafts[0].arguments.keys().isdisjoint(tool.input.properties):
+                piece.intent = "doubtful"
+        else:
+            self._add_call(piece)
+
+    def _at_assignment(self, start: int, end: int) -> None:
+        name = self.text[start:end].partition("=")[0].strip()
+        reader = CallReader(self.text, end, self.reading)
+        if self._program.assign(name, reader):
+            self._add("envelope", start, reader.position)
+            return
+        self._reread(reader.position - end)
+        if NUMBERED_LABEL.fullmatch(name):
+            end = line_end(self.text, end)
+            fault = unreadable("the line assigns a label, but holds no call")
+            self._add_call(Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])]))
+
+    def _at_quoted(self, start: int, _: int) -> None:
+        if head := HEAD.match(self.text, start):
+            self._read_python(head, start)
+
+    def _at_python(self, start: int, end: int) -> None:
+        printed = _PRINTED.match(self.text, start)
+        if printed and not self._program.is_tool("print") and self._program.is_tool(printed[1]):
+            if self._leads_line(start):
+                self._add("envelope", start, printed.end())
+            return
+        start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
+        if head and (self._leads_line(start) or self._program.is_tool(head["name"])):
+            self._read_python(head, start)
+
+    def _read_python(self, head: re.Match[str], start: int) -> None:
+        reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
+        draft = reader.read_head(head)
+        is_declared = self.forced or self._is_tagged(start)
+        try:
+            reader.read_call(draft)
+        except Fault as fault:
+            is_named = self._program.starts_named(head)
+            intent = "meant" if is_declared else self._program.intent_of(draft, has_shape=is_named)
+            piece = Piece("call", start, reader.position, [draft], intent, quotable=is_named)
+            self._add_broken(piece, fault, bracket=head.end())
+            return
+        piece = self._program.piece_of(reader, start, head)
+        if piece.kind == "envelope":
+            self._add(piece.kind, piece.start, piece.end)
+            return
+        if is_declared:
+            piece.intent = "meant"
+        self._add_call(piece)
+
+    def _add_broken(self, piece: Piece, fault: Fault, bracket: int | None = None) -> None:
+        """Account for something unreadable, whose piece ends where its reader gave up."""
+        if fault.code == "limit-exceeded" and piece.intent == "meant":
+            raise fault
+        is_cut, is_tagged = fault.code == "truncated", piece.tagged or self._is_tagged(piece.start)
+        failure = Failure(piece.start, piece.end, is_cut, bracket, is_tagged, piece.intent != "doubtful")
+        extent = extent_of(failure, self.text)
+        self._reread(extent.looked_to - extent.end)
+        if is_cut and extent.ends_at_tag:
+            fault = unreadable("a string, a bracket or a tag is not closed")
+        piece.end, piece.quotable = extent.end, piece.quotable and is_cut
+        piece.drafts[0].fault = None
+        piece.drafts[0].block(fault, self.text[piece.start : piece.end])
+        self._add_call(piece)
+        self._in_doubt |= not extent.is_certain
+
+    def _reread(self, size: int) -> None:
+        """Going back over what was read is capped, which keeps the pass linear."""
+        self._rereading -= size
+        if self._rereading < 0:
+            raise unreadable("the text has too many brackets or quotes that are never closed")

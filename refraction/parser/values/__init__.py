@@ -1,0 +1,1 @@
+"""Literals in text, and a caller's objects, to plain JSON."""
