@@ -1,0 +1,84 @@
+"""Putting a result's questions to the caller's callback, whether it is plain or async."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, TypeAlias, TypeVar
+
+from refraction.api.request import checked_answers
+from refraction.api.result import Result
+from refraction.model.errors import OptionError
+from refraction.model.questions import Question
+from refraction.model.values import Json
+from refraction.runtime.rows import Answered
+
+T = TypeVar("T")
+
+OnQuestion: TypeAlias = Callable[[Question], Json | Awaitable[Json]]
+"""Returns a value for an ask, true or false for a confirm, or None to leave the question open."""
+
+Dialogue: TypeAlias = Generator[Question, Json, T]
+"""Work that yields each question and is sent its answer, so that it is written once for plain and async callers."""
+
+_MAX_QUESTIONS = 100
+"""A refusal brings up the next best repair, and a callback that refuses everything must still come to an end."""
+
+
+def settle(
+    result: Result, answered: list[Answered], wanted: Callable[[Result, Question], bool] = lambda *_: True
+) -> Dialogue[Result]:
+    """Ask one question at a time, since an answer can make the others moot. Each is asked once."""
+    asked: set[str] = set()
+    while len(asked) < _MAX_QUESTIONS:
+        hopeless = {call.step for call in result.calls if call.status == "rejected"}
+        fresh = (question for question in result.questions if question.id not in asked)
+        question = next((one for one in fresh if one.step not in hopeless and wanted(result, one)), None)
+        if question is None:
+            break
+        asked.add(question.id)
+        answer = yield question
+        if answer is not None:
+            edit = None if question.edit is None else result.edits[question.edit]
+            result = result.answer({question.id: answer})
+            answered.append(Answered(question, answer, edit))
+    return result
+
+
+def checked_callback(on_question: Any) -> OnQuestion | None:
+    if on_question is not None and not callable(on_question):
+        raise OptionError(f"on_question must be a function, not {type(on_question).__name__}")
+    return on_question
+
+
+def converse(dialogue: Dialogue[T], on_question: OnQuestion | None) -> T:
+    answer = None
+    while True:
+        try:
+            question = dialogue.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        answer = on_question(question) if on_question else None
+        if inspect.isawaitable(answer):
+            if inspect.iscoroutine(answer):
+                answer.close()
+            raise OptionError("on_question is async, so it needs an async caller, such as acheck or aexecute")
+        _check_answer(question, answer)
+
+
+async def aconverse(dialogue: Dialogue[T], on_question: OnQuestion | None) -> T:
+    answer = None
+    while True:
+        try:
+            question = dialogue.send(answer)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        answer = on_question(question) if on_question else None
+        if inspect.isawaitable(answer):
+            answer = await answer
+        _check_answer(question, answer)
+
+
+def _check_answer(question: Question, answer: Any) -> None:
+    """Checked out here, where the callback's mistake raises, and is not taken for a fault of Refraction's."""
+    if question.kind == "confirm" and not isinstance(answer, bool | None):
+        raise OptionError(f"on_question must answer a confirm with True, False or None, not {answer!r}")
+    checked_answers({question.id: answer})

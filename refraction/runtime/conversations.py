@@ -1,0 +1,111 @@
+"""What a guard remembers of each conversation. Every part of it is bounded."""
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any, TypeVar
+
+from refraction.model.calls import Step
+from refraction.model.errors import OptionError
+from refraction.model.values import canonical
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_MAX_FAILURES = 64
+_MAX_TOOL_NAMES = 10_000
+
+
+def put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
+    """Store the newest entry, and forget the oldest if that is one too many."""
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > limit:
+        recent.popitem(last=False)
+
+
+def fingerprint(step: Step, *detail: Any) -> bytes:
+    text = canonical([step.name, step.arguments, detail])
+    return hashlib.blake2b(text.encode(), digest_size=16).digest()
+
+
+class Conversation:
+    __slots__ = ("_blocked", "_called", "_errors", "_lock", "_max_results", "_memory")
+
+    def __init__(self, max_results: int) -> None:
+        self._max_results = max_results
+        self._lock = threading.Lock()
+        self._memory: OrderedDict[str, Any] = OrderedDict()
+        self._called: OrderedDict[str, None] = OrderedDict()
+        self._blocked: OrderedDict[bytes, int] = OrderedDict()
+        self._errors: OrderedDict[bytes, int] = OrderedDict()
+
+    def memory(self) -> dict[str, Any]:
+        with self._lock:
+            return dict(self._memory)
+
+    def called(self) -> tuple[str, ...]:
+        with self._lock:
+            return tuple(self._called)
+
+    def remember(self, name: str, value: Any) -> None:
+        with self._lock:
+            put(self._memory, name, value, self._max_results)
+
+    def succeeded(self, tool: str) -> None:
+        with self._lock:
+            put(self._called, tool, None, _MAX_TOOL_NAMES)
+            self._errors.clear()  # something has changed, so what failed may now work
+
+    def failed(self, call: Step, name: str) -> None:
+        key = fingerprint(call)
+        with self._lock:
+            put(self._errors, key, self._errors.get(key, 0) + 1, _MAX_FAILURES)
+            self._memory.pop(name, None)  # or a reference to this call would read the one before it
+
+    def failures(self, call: Step) -> int:
+        """How often the tool has failed on this very call since anything succeeded."""
+        return self._errors.get(fingerprint(call), 0) if self._errors else 0
+
+    def count_block(self, key: bytes) -> int:
+        with self._lock:
+            put(self._blocked, key, count := self._blocked.get(key, 0) + 1, _MAX_FAILURES)
+            return count
+
+    def end_turn(self) -> None:
+        with self._lock:
+            self._blocked.clear()
+            self._errors.clear()
+
+
+class Conversations:
+    """The most recently used conversations, by id."""
+
+    def __init__(self, limit: int, max_results: int) -> None:
+        self._limit = limit
+        self._max_results = max_results
+        self._lock = threading.Lock()
+        self._recent: OrderedDict[Hashable, Conversation] = OrderedDict()
+
+    def __getitem__(self, name: Hashable) -> Conversation:
+        with self._lock:
+            conversation = self._recent.get(_checked(name)) or Conversation(self._max_results)
+            put(self._recent, name, conversation, self._limit)
+            return conversation
+
+    def peek(self, name: Hashable) -> Conversation | None:
+        with self._lock:
+            return self._recent.get(_checked(name))
+
+    def forget(self, name: Hashable) -> None:
+        with self._lock:
+            self._recent.pop(_checked(name), None)
+
+
+def _checked(name: Hashable) -> Hashable:
+    try:
+        hash(name)
+    except TypeError:
+        raise OptionError(f"conversation must be an id, such as a string, not a {type(name).__name__}") from None
+    return name

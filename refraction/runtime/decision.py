@@ -1,0 +1,86 @@
+"""What a guard decided about one reply of the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from refraction.api.delivery import deliverable
+from refraction.api.result import Result
+from refraction.differ.feedback import feedback
+from refraction.model.calls import Call
+from refraction.parser import to_native, tool_errors
+
+Mode: TypeAlias = Literal["probe", "validate", "repair"]
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """Run the calls in `allowed`, and answer each of those in `blocked` with its feedback."""
+
+    mode: Mode
+    result: Result
+    """What a repair would do, whatever the mode, after any answers."""
+    stopped: bool
+    """Whether a failing call has been repeated too often, so that the loop should end."""
+    fault: Exception | None
+    """What went wrong inside Refraction, if anything did."""
+    _enforced: Result = field(repr=False)
+    """The result with the statuses that the mode gives its calls."""
+    _notes: Mapping[int, str] = field(repr=False)
+    """By step, why the guard itself blocks a call."""
+    _written: Any = field(repr=False)
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """Every call as it should run, with references to the memory resolved."""
+        request = self._enforced._request
+        if request is None or self.mode == "probe" or self.fault:
+            return self._enforced.calls
+        return deliverable(request, self._enforced.calls)
+
+    @property
+    def allowed(self) -> list[Call]:
+        return [call for call in self.calls if call.runnable]
+
+    @property
+    def blocked(self) -> list[Call]:
+        """In `probe` mode, only calls whose arguments cannot be read, since there is nothing to run."""
+        return [call for call in self.calls if not call.runnable]
+
+    @property
+    def runnable(self) -> bool:
+        """Whether nothing is blocked. A reply can be unreadable as a whole, and then has no calls."""
+        return self._enforced.runnable and not self.blocked
+
+    def feedback(self, call: Call | None = None) -> str:
+        """What to tell the model about one call, or about all that are blocked. It is empty if there is nothing."""
+        result = self.result
+        if call is None:
+            texts = [self.feedback(one) for one in self.blocked] or ["" if self.runnable else result.feedback()]
+            return "\n".join(dict.fromkeys(texts))
+        # Feedback is built on the unresolved call, so that it holds nothing from the memory.
+        found = next((one for one in result.calls if one.step == call.step), call)
+        note = self._notes.get(call.step, "")
+        if call.runnable:
+            return feedback(result.parsed, [found], result.issues, ()) if call.status == "repaired" else ""
+        if found.runnable:
+            if note:
+                return note
+            found = found.model_copy(update={"status": "needs_input"})
+        return f"{feedback(result.parsed, [found], result.issues, result.questions)}\n{note}".strip()
+
+    def to_native(self) -> Any:
+        """The reply in its own shape, to be kept in the history. A blocked call stays as the model wrote it."""
+        request = self._enforced._request
+        if request is None or self.mode == "probe" or self.fault:
+            return self._written
+        return to_native(request.parsed, self.calls)
+
+    def tool_errors(self) -> list[Any]:
+        """The error reply to each blocked call, in the form of the provider whose message was checked."""
+        request = self._enforced._request
+        if request is None:
+            return []
+        written = len(request.parsed.steps)
+        return tool_errors(request.parsed, [(one, self.feedback(one)) for one in self.blocked if one.step < written])

@@ -1,0 +1,18 @@
+"""Which calls of a sequence must wait for which."""
+
+from collections.abc import Collection, Sequence
+
+from refraction.checker import Flow
+
+
+def prerequisites(flow: Flow, called: Collection[str]) -> list[set[int]]:
+    """For each call, the places of the earlier ones that it reads, or that the policy's ordering puts first."""
+    needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in flow.uses]
+    rules: Sequence[tuple[str, str]] = flow.policy.ordering
+    latest: dict[str, int] = {}
+    for place, step in enumerate(flow.steps if rules else ()):
+        needs[place] |= {
+            latest[first] for first, then in rules if then == step.name and first in latest and first not in called
+        }
+        latest[step.name] = place
+    return needs

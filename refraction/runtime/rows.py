@@ -1,0 +1,132 @@
+"""What an audit row says of a result. Without values, it is built from a list of what may be said."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refraction.api.result import Result
+from refraction.catalog import Catalog
+from refraction.catalog.schema import ANYTHING
+from refraction.model.calls import Call
+from refraction.model.edits import Edit
+from refraction.model.questions import Question
+from refraction.model.references import KEYS, LABEL, bare
+from refraction.model.values import Json, Path
+
+HIDDEN = "*"
+
+# A model can put anything where a name belongs, so only what looks like one is kept.
+_NAME = re.compile(r"[^\W\d][\w./:-]{0,99}")
+_REFERENCE = re.compile(rf"\$({LABEL}){KEYS}\$")
+_RENAMES = ("rename_tool", "rename_argument", "set_label")
+
+
+class Answered(NamedTuple):
+    """A question that was put and answered. `edit` is what a confirm was about."""
+
+    question: Question
+    answer: Json
+    edit: Edit | None = None
+
+
+def describe(result: Result, *, values: bool = False, answered: Sequence[Answered] = ()) -> dict[str, Json]:
+    """The `status`, `calls`, `issues`, `edits` and `questions` of a row."""
+    catalog = result._request.catalog if result._request else Catalog(())
+    writer = _Writer(result, catalog, values)
+    verdicts = [(item.edit, bool(item.answer)) for item in answered if item.edit]
+    confirmed = [_identity(edit) for edit, verdict in verdicts if verdict]
+    waiting = {question.edit for question in result.questions}
+    return {
+        "status": result.status,
+        "calls": [writer.call(call) for call in result.calls],
+        "issues": [
+            issue.model_dump(mode="json", include=None if values else {"code", "severity", "step"})
+            | writer.place(issue.step, issue.path)
+            for issue in result.issues
+        ],
+        "edits": [
+            *(
+                writer.edit(edit, "open" if place in waiting else "confirmed" if _identity(edit) in confirmed else None)
+                for place, edit in enumerate(result.edits)
+            ),
+            *(writer.edit(edit, "refused") for edit, verdict in verdicts if not verdict),
+        ],
+        "questions": [
+            *(writer.question(item.question, item) for item in answered),
+            *(writer.question(question, None) for question in result.questions),
+        ],
+    }
+
+
+def safe_name(name: Json) -> Json:
+    """A name that the model wrote, unless it may be a value."""
+    return name if name is None or (isinstance(name, str) and _NAME.fullmatch(name)) else HIDDEN
+
+
+def _identity(edit: Edit) -> tuple[Json, ...]:
+    return edit.kind, edit.step, edit.path, edit.after
+
+
+class _Writer:
+    def __init__(self, result: Result, catalog: Catalog, values: bool) -> None:
+        self._parsed = result.parsed
+        self._catalog = catalog
+        self._values = values
+        self._tools: dict[int | None, str] = {call.step: call.name for call in result.calls}
+        labels = (bare(call.label) for call in result.calls if call.label)
+        self._sources = {*labels, *(result._request.memory if result._request else ())}
+
+    def call(self, call: Call) -> dict[str, Json]:
+        written = self._parsed[call.step] if call.step < len(self._parsed) else None
+        return {
+            "step": call.step,
+            "id": call.id,
+            "label": self._name(call.label),
+            "status": call.status,
+            **self._signature(call.name, call.arguments),
+            "written": written and self._signature(written.name, written.arguments),
+        }
+
+    def edit(self, edit: Edit, confirmation: str | None) -> dict[str, Json]:
+        row = edit.model_dump(mode="json", include=None if self._values else {"kind", "step", "grade", "cost"})
+        if not self._values and edit.kind in _RENAMES:
+            row |= {"before": self._name(edit.before), "after": self._name(edit.after)}
+        elif not self._values and edit.kind in ("set_reference", "add_argument"):
+            row |= {key: value for key in ("before", "after") if self._is_reference(value := getattr(edit, key))}
+        return row | self.place(edit.step, edit.path) | {"confirmation": confirmation}
+
+    def question(self, question: Question, answered: Answered | None) -> dict[str, Json]:
+        row = {"kind": question.kind, "step": question.step, "answered": answered is not None}
+        if self._values:  # a confirm's id is a digest of values
+            row |= {"id": question.id, "message": question.message, "answer": answered and answered.answer}
+        return row | self.place(question.step, question.path)
+
+    def place(self, step: int | None, path: Path) -> dict[str, Json]:
+        name = self._tools.get(step)
+        return {"tool": self._name(name), "path": list(path) if self._values else self._path(name, path)}
+
+    def _signature(self, name: str, arguments: dict[str, Json]) -> dict[str, Json]:
+        row = {"tool": self._name(name), "parameters": [self._parameter(name, key) for key in arguments]}
+        return row | {"arguments": arguments} if self._values else row
+
+    def _parameter(self, name: str, key: str) -> str | int:
+        return key if self._values else self._path(name, (key,))[0]
+
+    def _name(self, name: Json) -> Json:
+        return name if self._values or name in self._catalog else safe_name(name)
+
+    def _path(self, name: str | None, path: Path) -> list[str | int]:
+        """The keys of a free-form object are data, such as the addresses in `{"scores": {"ann": 3}}`."""
+        tool = self._catalog.get(name or "")
+        schema, keys = tool.input if tool else ANYTHING, []
+        for depth, key in enumerate(path):
+            is_record = (depth == 0 or schema.properties) and schema.extras is None
+            keys.append(
+                key if isinstance(key, int) or key in schema.properties else safe_name(key) if is_record else HIDDEN
+            )
+            schema = schema.at((key,))
+        return keys
+
+    def _is_reference(self, value: Json) -> bool:
+        match = _REFERENCE.fullmatch(value) if isinstance(value, str) and len(value) < 200 else None
+        return match is not None and match[1] in self._sources
