@@ -25,6 +25,7 @@ _WORDS = {
 }
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})")
 _DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,299})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+_FALSE_SPACE = re.compile(r"^ *(\t)|(?:^ *-?|:)\u00a0")
 _MERGE_KEY = "<<"
 
 
@@ -58,10 +59,20 @@ def parse_yaml(text: str, place: str, build_object: Callable[[list[tuple[str, Js
         raise FileError(f"{place}, line {line + 1}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else line
-        raise FileError(f"{place}, line {line + 1}: neither JSON nor valid YAML: {error.problem}") from None
+        cause = f"{error.problem}{_invisible_cause(text, line)}"
+        raise FileError(f"{place}, line {line + 1}: neither JSON nor valid YAML: {cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise FileError(f"{place}: neither JSON nor valid YAML: {str(error).splitlines()[0]}") from None
     return [node.value for node in builder.documents if node.value is not None]
+
+
+def _invisible_cause(text: str, line: int) -> str:
+    """A blank that looks like a space and is none. The parser may only stumble on the line after it."""
+    start = max(line - 1, 0)
+    for number, content in enumerate(text.split("\n")[start : line + 1], start + 1):
+        if blank := _FALSE_SPACE.search(content):
+            return f". Line {number} has a {'tab' if blank[1] else 'no-break space'} where YAML needs plain spaces."
+    return ""
 
 
 class _Builder:

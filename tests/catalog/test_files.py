@@ -66,7 +66,8 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
         ("a.yaml", ALIAS_BOMB, "aliases expand past the limit"),
         ("a.yaml", "a: &a [*a]", "inside its own anchor"),
         ("a.yaml", "a: !include other.yaml", "tag !include"),
-        ("a.yaml", "a: 1\n\tb: 2", "line 2"),
+        ("a.yaml", "a:\n\tb: 2", "Line 2 has a tab"),
+        ("a.yaml", "a:\u00a01\nb: 2", "Line 1 has a no-break space"),
     ],
     ids=lambda value: value[:20],
 )
