@@ -3,9 +3,11 @@
 from collections import abc
 from typing import Any
 
+from refraction.api.aims import Goals
 from refraction.api.pipeline import run, unreadable_steps
 from refraction.api.request import make_request
 from refraction.api.result import Result
+from refraction.api.verdicts import plan_issues
 from refraction.checker import find_issues
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -20,6 +22,8 @@ def refract(
     memory: Memory | None = None,
     query: str | None = None,
     mappings: abc.Iterable[Mapping] = (),
+    goals: Goals = (),
+    called: abc.Iterable[str] = (),
     answers: abc.Mapping[str, Json] | None = None,
     policy: Policy = DEFAULT_POLICY,
     engine: str = "search",
@@ -32,6 +36,8 @@ def refract(
         memory: Values already known, by label or name.
         query: The user's request. It only ranks suggestions.
         mappings: Output keys that are known to feed parameters.
+        goals: Tools that must be called and keys that must be known: each a `Goal`, a name or a call as text.
+        called: The names of the tools that have run already, for the policy's ordering rules.
         answers: Answers to the questions of an earlier result, by id.
         policy: What may be repaired, and what may run unattended.
         engine: What solves the repair task.
@@ -39,11 +45,22 @@ def refract(
     Raises:
         RefractionError: For a caller's mistake. Nothing that a model writes raises.
     """
-    return run(make_request(sequence, catalog, memory, policy, query, mappings, answers, engine))
+    return run(
+        make_request(sequence, catalog, memory, policy, query, mappings, answers, engine, goals=goals, called=called)
+    )
 
 
-def check(sequence: Any, catalog: Any, *, memory: Memory | None = None, policy: Policy = DEFAULT_POLICY) -> list[Issue]:
-    """What is wrong with tool calls as they are read, with no repair."""
-    request = make_request(sequence, catalog, memory, policy)
-    unreadable = unreadable_steps(request)
-    return [*request.parsed.issues, *(issue for issue in find_issues(request.flow()) if issue.step not in unreadable)]
+def check(
+    sequence: Any,
+    catalog: Any,
+    *,
+    memory: Memory | None = None,
+    goals: Goals = (),
+    called: abc.Iterable[str] = (),
+    policy: Policy = DEFAULT_POLICY,
+) -> list[Issue]:
+    """What is wrong with tool calls as they are read, with no repair. The arguments are those of `refract`."""
+    request = make_request(sequence, catalog, memory, policy, goals=goals, called=called)
+    flow, unreadable = request.flow(), unreadable_steps(request)
+    found = (*find_issues(flow), *plan_issues(request, flow))
+    return [*request.parsed.issues, *(issue for issue in found if issue.step not in unreadable)]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.api.verdicts import judge
+from refraction.api.verdicts import judge, plan_issues
 from refraction.checker import Flow, find_issues
 from refraction.differ.changes import Changes, changes, confirm
 from refraction.model.calls import Call
@@ -23,7 +23,8 @@ def run(request: Request) -> Result:
     unreadable = unreadable_steps(request)
     issues = [issue for issue in find_issues(flow) if issue.step not in unreadable]
     faulty = any(issue.severity == "error" for issue in issues)
-    if faulty or parsed.edits or parsed.issues:
+    issues += plan_issues(request, flow)
+    if faulty or request.policy.ordering or parsed.edits or parsed.issues:
         result = _repair(request, flow, issues, unreadable, faulty=faulty)
     else:
         calls = [

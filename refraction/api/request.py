@@ -3,17 +3,23 @@
 import json
 from collections import abc
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
+from refraction.api.aims import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.checker import Flow
 from refraction.model.errors import OptionError
+from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.optimizer import ENGINES
 from refraction.parser import Parsed, parse
+
+Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
+
+_NONE_CALLED: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +32,11 @@ class Request:
     mappings: tuple[Mapping, ...]
     answers: dict[str, Json]
     engine: str
+    goals: tuple[Goal, ...] = ()
+    called: frozenset[str] = frozenset()
+    """The tools that have run already."""
+    tidying: Tidying | None = None
+    """Which steps may go: those that `compress` merges, or those that `assess` finds needless."""
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self.catalog, self.memory, self.policy)
@@ -40,6 +51,10 @@ def make_request(
     mappings: abc.Iterable[Mapping] = (),
     answers: abc.Mapping[str, Json] | None = None,
     engine: str = "search",
+    *,
+    goals: Goals = (),
+    called: abc.Iterable[str] = (),
+    tidying: Tidying | None = None,
 ) -> Request:
     """Raises `OptionError` or `CatalogError` for a caller's mistake."""
     if not isinstance(policy, Policy):
@@ -49,15 +64,19 @@ def make_request(
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
     catalog = Catalog.load(catalog)
+    memory = {} if memory is None else _memory(memory)
     return Request(
         parse(sequence, catalog, policy.limits),
         catalog,
-        {} if memory is None else _memory(memory),
+        memory,
         policy,
         query,
         (*(() if mappings == () else _mappings(mappings, catalog)), *policy.mappings, *catalog.mappings),
         {} if answers is None else checked_answers(answers),
         engine,
+        read_goals(goals, catalog, memory, policy) if goals not in ((), None) else (),
+        read_called(called) if called else _NONE_CALLED,
+        tidying,
     )
 
 

@@ -8,6 +8,19 @@ from refraction.model.calls import RUNNABLE, Call, Status, worst
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
+from refraction.optimizer.planning.goals import goal_issues
+from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, waits
+
+
+def plan_issues(request: Request, flow: Flow) -> list[Issue]:
+    """What is wrong with a sequence as a whole: the ordering rules that it breaks, and the goals that it misses."""
+    if not request.policy.ordering and not request.goals:
+        return []
+    return [
+        *idle_rules(flow),
+        *ordering_issues(flow, request.called),
+        *goal_issues(request.goals, flow, request.called),
+    ]
 
 
 def judge(
@@ -23,22 +36,30 @@ def judge(
     numbers = list(steps)
     pending = {question.id for question in questions if question.kind == "ask"}
     flow = Flow(list(steps.values()), request.catalog, request.memory, request.policy, pending)
+    planned = plan_issues(request, flow)
     remaining = [
         issue.model_copy(update={"step": numbers[issue.step]})
-        for issue in (find_issues(flow) if recheck else ())
+        for issue in (*(find_issues(flow) if recheck else ()), *planned)
         if issue.severity == "error" and issue.step is not None and numbers[issue.step] not in rejected
     ]
     verdicts: dict[int | None, Status] = {edit.step: "repaired" for edit in edits}
     verdicts |= {question.step: "needs_input" for question in questions}
     verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
     overall = verdicts.get(None, "valid")
+    awaited: dict[int, list[int]] = {}
+    for wait in waits(flow, request.called) if request.policy.ordering else ():
+        if wait.after is not None:
+            awaited.setdefault(wait.step, []).append(wait.after)
     calls: list[Call] = []
     for (number, step), uses in zip(steps.items(), flow.uses, strict=True):
-        upstream = (calls[use.source].status for use in uses if isinstance(use.source, int))
+        sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
+        upstream = (calls[source].status for source in sources if isinstance(source, int))
         status = worst(
             (overall, verdicts.get(number, "valid"), *(status for status in upstream if status not in RUNNABLE))
         )
         calls.append(
             Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status=status, step=number)
         )
-    return worst(verdicts.values()), calls, remaining
+    # A goal that is out of reach fails the sequence, but is no fault of any call in it.
+    missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
+    return "rejected" if missed else worst(verdicts.values()), calls, remaining + missed

@@ -1,0 +1,62 @@
+"""The policy's ordering rules: which calls wait for which, and which come too early."""
+
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from refraction.checker import Flow
+from refraction.model.errors import OptionError
+from refraction.model.issues import Issue
+
+
+class Wait(NamedTuple):
+    """A step, a tool that must be called before it, and the nearest earlier step that calls that tool."""
+
+    step: int
+    tool: str
+    after: int | None
+
+
+@lru_cache(maxsize=64)
+def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]:
+    """The tools that must be called before each tool. Raises `OptionError` if no order satisfies the rules."""
+    firsts: dict[str, list[str]] = {}
+    for first, second in dict.fromkeys(ordering):
+        firsts.setdefault(second, []).append(first)
+    try:
+        TopologicalSorter(firsts).prepare()
+    except CycleError as error:
+        raise OptionError(f"the ordering rules form a cycle: {' before '.join(error.args[1])}") from None
+    return firsts
+
+
+def waits(flow: Flow, called: Collection[str]) -> Iterator[Wait]:
+    """A tool in `called` has run already, so nothing waits for it."""
+    firsts = prerequisites(flow.policy.ordering)
+    latest: dict[str, int] = {}
+    for index, step in enumerate(flow.steps if firsts else ()):
+        yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if tool not in called)
+        latest[step.name] = index
+
+
+def ordering_issues(flow: Flow, called: Collection[str]) -> Iterator[Issue]:
+    last = {step.name: index for index, step in enumerate(flow.steps)}
+    for index, tool, after in waits(flow, called):
+        if after is None:
+            name, later = flow.steps[index].name, tool in last
+            yield Issue(
+                code="out-of-order" if later else "missing-prerequisite",
+                step=index,
+                expected=tool,
+                found=name,
+                message=f"{tool} must be called before {name}, {'not after it' if later else 'and has not been'}.",
+            )
+
+
+def idle_rules(flow: Flow) -> Iterator[Issue]:
+    """A policy may serve several catalogs, so this is no error. But a misspelt rule must not fail in silence."""
+    for name in prerequisites(flow.policy.ordering):
+        if name not in flow.catalog:
+            message = f"An ordering rule guards {name}, which is not in the catalog, and so has no effect."
+            yield Issue(code="idle-rule", severity="warning", found=name, message=message)
