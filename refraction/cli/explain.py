@@ -1,0 +1,53 @@
+"""`refraction explain`."""
+
+from typing import Annotated
+
+import typer
+
+from refraction.api import functions
+from refraction.cli import inputs
+from refraction.cli.output import print_json
+from refraction.model.values import printable
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    file: inputs.SequenceFile,
+    catalog: inputs.CatalogOption,
+    memory: inputs.MemoryOption = None,
+    policy: inputs.PolicyOption = None,
+    mapping: inputs.MappingOption = None,
+    answer: Annotated[
+        list[str] | None, typer.Option(metavar="ID=VALUE", help="Answer a question, as for repair. Repeatable.")
+    ] = None,
+    defensive: Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")] = False,
+    drop_unknown: Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")] = False,
+    engine: Annotated[str, typer.Option(metavar="NAME", help="What solves the task: search or nl2flow.")] = "search",
+    pddl: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Write NL2Flow's domain.pddl and problem.pddl there.")
+    ] = None,
+    as_json: inputs.JsonOption = False,
+) -> None:
+    """Show why a repair won: the tokens, each decision's candidates and costs, and the rival."""
+    from refraction.api import explanation
+
+    result = functions.refract(
+        inputs.read_sequence(file),
+        inputs.read_catalog(catalog),
+        memory=inputs.read_object(memory),
+        mappings=inputs.read_mappings(mapping),
+        answers=inputs.read_answers(answer),
+        policy=inputs.read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
+        engine=engine,
+    )
+    explained = explanation.explain(result)
+    if pddl is not None:
+        written = ", ".join(map(str, explanation.write_pddl(result, pddl)))
+        typer.echo(printable(f"Wrote {written}" if written else "No PDDL: there is nothing to decide."), err=True)
+    if as_json:
+        print_json(explained.model_dump(mode="json"))
+    else:
+        typer.echo(str(explained))
+    raise typer.Exit(not result.runnable)
