@@ -1,0 +1,158 @@
+"""The `mcp` command."""
+
+import logging
+import os
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refraction.cli.inputs import PolicyOption, read_policy
+from refraction.model.errors import OptionError
+from refraction.model.values import printable
+
+if TYPE_CHECKING:
+    from refraction.integrations.mcp.upstream import Upstream
+
+app = typer.Typer()
+
+_HOST, _PORT = "127.0.0.1", 8765
+_URL_PANEL = "With --url"
+
+
+class Mode(StrEnum):
+    probe = "probe"
+    validate = "validate"
+    repair = "repair"
+
+
+def _for_url(name: str, metavar: str | None, text: str) -> object:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=_URL_PANEL, show_default=False)
+
+
+# Options end at the server's command, so that its own are never taken for ours.
+@app.command(context_settings={"allow_interspersed_args": False})
+def mcp(
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND", help="A server to start, on stdio.")
+    ] = None,
+    url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A server on streamable HTTP.")] = None,
+    mode: Annotated[
+        Mode, typer.Option(help="probe only observes, validate blocks a faulty call, repair edits it if it can.")
+    ] = Mode.repair,
+    policy: PolicyOption = None,
+    defensive: Annotated[bool, typer.Option("--defensive", help="Make only the edits that have one reading.")] = False,
+    drop_unknown: Annotated[
+        bool, typer.Option("--drop-unknown", help="Drop an argument that the tool does not take.")
+    ] = False,
+    audit: Annotated[str | None, typer.Option(metavar="FILE", help="Append each decision, as JSON Lines.")] = None,
+    audit_values: Annotated[bool, typer.Option("--audit-values", help="Keep argument values in that log.")] = False,
+    max_repeats: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Tell the model to stop once the same call was blocked this often.")
+    ] = 3,
+    list_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long a call waits for the server to list its tools.")
+    ] = 30,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Write only warnings to standard error.")] = False,
+    stdio: Annotated[bool, _for_url("--stdio", None, "Serve the host on stdio, and do not listen.")] = False,
+    host: Annotated[str | None, _for_url("--host", "ADDRESS", f"Where to listen. {_HOST} by default.")] = None,
+    port: Annotated[int | None, _for_url("--port", "PORT", f"{_PORT} by default. 0 takes a free one.")] = None,
+    header: Annotated[list[str] | None, _for_url("--header", "'NAME: VALUE'", "Send this to the server.")] = None,
+    header_env: Annotated[
+        list[str] | None, _for_url("--header-env", "NAME=VARIABLE", "The same, with the value from the environment.")
+    ] = None,
+    allow_host: Annotated[list[str] | None, _for_url("--allow-host", "NAME", "A name that hosts may use.")] = None,
+    allow_origin: Annotated[list[str] | None, _for_url("--allow-origin", "ORIGIN", "A site that may call.")] = None,
+) -> None:
+    """Stand in front of an MCP server, and repair or block the tool calls that are sent to it."""
+    from refraction.integrations.mcp.judge import Judge
+    from refraction.runtime import AuditLog, Guard
+
+    if bool(command) == (url is not None):
+        raise OptionError("give one server: `refraction mcp -- COMMAND`, or `refraction mcp --url URL`")
+    if command:
+        _refuse("needs --url", header=header, header_env=header_env)
+    if command or stdio:
+        _refuse("is for --url without --stdio", host=host, port=port, allow_host=allow_host, allow_origin=allow_origin)
+        if policy == "-":
+            raise OptionError("--policy needs a file, since standard input carries the protocol")
+        if audit in ("-", "/dev/stdout"):
+            raise OptionError("--audit needs a file, since standard output carries the protocol")
+    if audit_values and audit is None:
+        raise OptionError("--audit-values needs --audit")
+    if not 0 < list_timeout <= 86_400:
+        raise OptionError("--list-timeout must be above 0, and at most 86400")
+
+    guard = Guard(
+        mode=mode.value,
+        policy=read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
+        audit=None if audit is None else AuditLog(audit, values=audit_values),
+        max_repeats=max_repeats,
+    )
+    _log_to_stderr(logging.WARNING if quiet else logging.INFO)
+    if url is None or stdio:
+        from refraction.integrations.mcp.child import Child
+        from refraction.integrations.mcp.stdio import Relay, Server
+
+        server: Server
+        if url is None:
+            server = Child(command or [])
+        else:
+            upstream = _upstream(url, header, header_env)
+            from refraction.integrations.mcp.bridge import Bridge
+
+            server = Bridge(upstream)
+        raise typer.Exit(Relay(server, Judge(guard), list_timeout).run())
+
+    upstream = _upstream(url, header, header_env)
+    from refraction.integrations.mcp.access import Access
+    from refraction.integrations.mcp.listener import listen
+
+    host = host or _HOST
+    access = Access([host, *(allow_host or ())], allow_origin or ())
+    listen(host, _PORT if port is None else port, upstream, Judge(guard), access, list_timeout)
+
+
+def _refuse(why: str, **options: object) -> None:
+    for name, value in options.items():
+        if value not in (None, []):
+            raise OptionError(f"--{name.replace('_', '-')} {why}")
+
+
+def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) -> "Upstream":
+    try:
+        import uvicorn  # noqa: F401
+
+        from refraction.integrations.mcp.upstream import Upstream
+    except ImportError as error:
+        raise OptionError(f'--url needs the extra "mcp" ({error}). In a clone, run: pip install ".[mcp]"') from None
+    pairs = [_header(*line.partition(":"), "--header takes 'NAME: VALUE'") for line in lines or ()]
+    for name, equals, variable in (entry.partition("=") for entry in variables or ()):
+        if equals and not os.environ.get(variable):
+            raise OptionError(f"--header-env: the variable for {name} is not set")
+        pairs.append(_header(name, equals, os.environ.get(variable, ""), "--header-env takes NAME=VARIABLE"))
+    return Upstream(url, pairs)
+
+
+def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, bytes]:
+    """An error never shows the value, which is often a secret."""
+    from refraction.integrations.mcp.headers import TOKEN
+
+    if not separator or not TOKEN.fullmatch(name := name.strip()):
+        raise OptionError(usage)
+    if not (value := value.strip()).isprintable():
+        raise OptionError(f"the value of the header {name} has a control character")
+    return name.lower().encode(), value.encode()
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fault = f" ({type(record.exc_info[1]).__name__})" if record.exc_info else ""
+        return printable(f"refraction: {record.getMessage().strip()}{fault}")
+
+
+def _log_to_stderr(level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.getLogger().addHandler(handler)
+    logging.getLogger("refraction").setLevel(level)

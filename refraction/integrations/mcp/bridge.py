@@ -1,0 +1,230 @@
+"""A server at a URL, made to look like one on standard input and output, for hosts that can only start a command."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import threading
+from collections.abc import Coroutine, Iterator
+from dataclasses import dataclass
+
+import httpx2
+
+from refraction.integrations.mcp import headers as header_rules
+from refraction.integrations.mcp import raw_json, sse
+from refraction.integrations.mcp.headers import SESSION, Headers
+from refraction.integrations.mcp.listing import read_page
+from refraction.integrations.mcp.messages import (
+    VERSION_KEY,
+    Message,
+    Packet,
+    RequestId,
+    as_object,
+    error_reply,
+    read_message,
+    read_packet,
+)
+from refraction.integrations.mcp.upstream import UnreachableError, Upstream, is_stream
+from refraction.model.values import Json
+
+_VERSION = b"mcp-protocol-version"
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_MAX_FRUITLESS_RETRIES = 3
+_SECONDS_TO_STOP = 1.0
+
+_log = logging.getLogger("refraction.mcp")
+
+
+@dataclass(slots=True)
+class _Stream:
+    """Where a stream of events has got to, and the requests that it has still to answer."""
+
+    unanswered: dict[RequestId, Message]
+    last_event: bytes = b""
+    retry_seconds: float = 1.0
+
+
+class Bridge:
+    """Its state belongs to the thread of its event loop."""
+
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._session: Headers = []
+        self._schemas: dict[str, Json] = {}
+        self._stateless = False
+        self._posts: set[asyncio.Task[None]] = set()
+        self._requests: dict[RequestId, asyncio.Task[None]] = {}
+        self._barrier: asyncio.Task[None] | None = None
+        self._listeners: set[asyncio.Task[None]] = set()
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._code = 0
+        self._ended = threading.Event()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def send(self, line: bytes) -> None:
+        if line.strip():
+            self._loop.call_soon_threadsafe(self._dispatch, read_packet(line))
+
+    def lines(self) -> Iterator[bytes]:
+        return iter(self._lines.get, b"")
+
+    def close_input(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._finish(), self._loop)
+
+    def wait(self) -> int:
+        self._ended.wait()
+        return self._code
+
+    def stop(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(self._hang_up(), self._loop).result(_SECONDS_TO_STOP)
+        self._lines.put(b"")
+
+    async def _finish(self) -> None:
+        if self._posts:
+            await asyncio.wait(self._posts)
+        self._ended.set()
+
+    async def _hang_up(self) -> None:
+        for task in (*self._posts, *self._listeners):
+            task.cancel()
+        if header_rules.get(self._session, SESSION):
+            with contextlib.suppress(UnreachableError):
+                async with self._upstream.open("DELETE", self._session):
+                    pass
+        await self._upstream.close()
+
+    def _dispatch(self, packet: Packet) -> None:
+        message = _lone(packet)
+        if message.is_request:
+            self._stateless = message.stateless
+        if self._stateless and message.cancels is not None:  # here, hanging up is the way to cancel
+            if post := self._requests.get(message.cancels):
+                post.cancel()
+            return
+        endless = message.method == "subscriptions/listen"
+        task = _spawn(self._post(packet, self._barrier), self._listeners if endless else self._posts)
+        if message.is_request and (request_id := message.id) is not None:
+            self._requests[request_id] = task
+            task.add_done_callback(lambda _: self._requests.pop(request_id, None))
+        if message.method in ("initialize", "notifications/initialized"):  # what follows needs the session
+            self._barrier = task
+
+    async def _post(self, packet: Packet, barrier: asyncio.Task[None] | None) -> None:
+        message = _lone(packet)
+        if barrier and not barrier.done() and not message.is_response:
+            await asyncio.wait([barrier])
+        if message.method == "initialize":
+            self._session = []
+        stream = _Stream({part.id: part for part in packet.messages if part.is_request and part.id is not None})
+        try:
+            await self._read("POST", self._headers_for(message), packet.raw, stream)
+            if stream.unanswered and stream.last_event:
+                await self._follow(stream)
+            failure = "The server ended its response without an answer."
+        except UnreachableError as error:
+            _log.warning("%s", failure := str(error))
+        for request in stream.unanswered.values():
+            self._lines.put(error_reply(request, failure) + b"\n")
+        if message.method == "notifications/initialized":
+            _spawn(self._listen(), self._listeners)
+
+    async def _listen(self) -> None:
+        """Take what the server sends of its own accord. It need not offer that."""
+        with contextlib.suppress(UnreachableError):
+            await self._follow(_Stream({}, retry_seconds=0))
+
+    async def _follow(self, stream: _Stream) -> None:
+        """Reopen a stream where it broke off, as a server may ask a client to do at any time."""
+        endless, fruitless = not stream.unanswered, 0
+        while (endless or stream.unanswered) and fruitless < _MAX_FRUITLESS_RETRIES:
+            await asyncio.sleep(stream.retry_seconds)
+            stream.retry_seconds = stream.retry_seconds or 1.0
+            resume = [(b"last-event-id", stream.last_event)] if stream.last_event else []
+            streamed = await self._read(
+                "GET", [(b"accept", b"text/event-stream"), *self._session, *resume], b"", stream
+            )
+            fruitless = 0 if streamed else fruitless + 1
+
+    async def _read(self, method: str, headers: Headers, body: bytes, stream: _Stream) -> bool:
+        """Pass on the messages of one response. The result says whether it was a stream."""
+        expects_answers = bool(stream.unanswered)
+        async with self._upstream.open(method, headers, body) as response:
+            if not response.is_success:
+                await self._refused(response, stream, in_session=method == "POST" and SESSION in dict(headers))
+                return False
+            if session := header_rules.get(header_rules.end_to_end(response.headers.raw), SESSION):
+                self._session = header_rules.replaced(self._session, [(SESSION, session)])
+            if not is_stream(response):
+                self._deliver(await response.aread(), stream)
+                return False
+            with contextlib.suppress(httpx2.TransportError):  # a broken stream is resumed like one that was closed
+                async for event in sse.events(response.aiter_bytes()):
+                    stream.last_event = sse.field(event, b"id") or stream.last_event
+                    if (retry := sse.field(event, b"retry")).isdigit() and len(retry) < 10:
+                        stream.retry_seconds = int(retry) / 1000
+                    self._deliver(sse.field(event, b"data"), stream)
+                    if expects_answers and not stream.unanswered:
+                        break
+        return True
+
+    async def _refused(self, response: httpx2.Response, stream: _Stream, *, in_session: bool) -> None:
+        answer = read_message(await response.aread())
+        if isinstance(answer.body.get("error"), dict):
+            while stream.unanswered:
+                request_id = raw_json.member(stream.unanswered.popitem()[1].raw, "id") or b"null"
+                self._deliver(raw_json.with_member(answer.raw, "id", request_id), stream)
+        if response.status_code == 404 and in_session:
+            # Only the host can shake hands again, and to a host on stdio a lost session is a server that has exited.
+            for request in stream.unanswered.values():
+                self._lines.put(error_reply(request, "The server has ended the session.") + b"\n")
+            stream.unanswered.clear()
+            self._session, self._code = [], 1
+            self._ended.set()
+        hint = " Give a credential with --header or --header-env." if response.status_code == 401 else ""
+        raise UnreachableError(f"The server answered with the status {response.status_code}.{hint}")
+
+    def _deliver(self, data: bytes, stream: _Stream) -> None:
+        messages = [message for message in read_packet(data).messages if message.body]
+        for message in messages:
+            if message.is_response and message.id is not None and (request := stream.unanswered.pop(message.id, None)):
+                self._learn(request, message)
+        if messages:
+            self._lines.put(data.translate(None, b"\r\n") + b"\n")  # in JSON, a line break is only ever spacing
+
+    def _learn(self, request: Message, response: Message) -> None:
+        if request.method == "initialize":
+            version = as_object(response.body.get("result")).get("protocolVersion")
+            if isinstance(version, str):
+                self._session = header_rules.replaced(self._session, [(_VERSION, header_rules.encoded(version))])
+        elif request.method == "tools/list":
+            tools = map(as_object, read_page(response)[0] or ())
+            self._schemas |= {str(tool.get("name")): tool.get("inputSchema") for tool in tools}
+
+    def _headers_for(self, message: Message) -> Headers:
+        headers = [(b"accept", b"application/json, text/event-stream"), (b"content-type", b"application/json")]
+        if not message.stateless:
+            return headers + self._session
+        method = str(message.method)
+        headers += [
+            (_VERSION, header_rules.encoded(str(message.meta[VERSION_KEY]))),
+            (b"mcp-method", header_rules.encoded(method)),
+        ]
+        name = message.params.get(_NAMED_BY[method]) if method in _NAMED_BY else None
+        if isinstance(name, str):
+            headers.append((b"mcp-name", header_rules.encoded(name)))
+            if message.is_call:
+                headers += header_rules.mirrored(self._schemas.get(name), message.params.get("arguments"))
+        return headers
+
+
+def _lone(packet: Packet) -> Message:
+    return Message(packet.raw, {}) if packet.batch else packet.messages[0]
+
+
+def _spawn(job: Coroutine[None, None, None], tasks: set[asyncio.Task[None]]) -> asyncio.Task[None]:
+    task = asyncio.create_task(job)
+    tasks.add(task)
+    task.add_done_callback(tasks.discard)
+    return task

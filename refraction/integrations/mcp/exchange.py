@@ -1,0 +1,151 @@
+"""What the proxy does to the messages in each direction, whatever carries them. It does no input or output."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from refraction.integrations.mcp import raw_json
+from refraction.integrations.mcp.judge import Judge, Verdict
+from refraction.integrations.mcp.listing import ListingError, Tools, read_page
+from refraction.integrations.mcp.messages import Message, Packet, RequestId, as_object, refusal, with_call, with_note
+
+_MAX_AWAITED = 10_000
+
+
+@dataclass(slots=True)
+class Session:
+    """One caller, and the tools that the server last listed for it."""
+
+    judge: Judge
+    name: str
+    tools: Tools | None = None
+
+    def tools_for(self, packet: Packet) -> Tools | None:
+        """The known tools, if every call here is valid as it stands. Otherwise the list has to be asked for.
+
+        A server need not announce a change, and on an old list a call to a new tool would look like a misspelling.
+        """
+        tools = self.tools
+        return tools if tools and all(self.judge.is_valid(call, tools) for call in calls_in(packet)) else None
+
+
+class Passage(NamedTuple):
+    """What becomes of a host's packet."""
+
+    to_server: bytes | None
+    to_host: bytes | None = None
+    repair: Verdict | None = None
+    """The repair of a call that came alone."""
+
+
+class _Awaited(NamedTuple):
+    """A request whose response the proxy has to read."""
+
+    tool: str | None
+    """None for the first page of a list."""
+    repair: Verdict | None = None
+
+
+def calls_in(packet: Packet) -> list[Message]:
+    """A request that names no tool is not among them: it breaks the protocol, which is for the server to say."""
+    calls = (message for message in packet.messages if message.is_call)
+    return [call for call in calls if isinstance(call.params.get("name"), str) or not call.legible]
+
+
+class Exchange:
+    """The requests under way among which an id is unique."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._awaited: dict[RequestId, _Awaited] = {}
+        self._refusals: dict[RequestId, list[bytes]] = {}  # to go out with the rest of their batch
+        self._held: dict[RequestId, bool] = {}  # whether each is still wanted
+
+    def hold(self, packet: Packet) -> None:
+        """Note that these requests wait in the proxy, where a cancellation has to find them."""
+        self._held |= {message.id: True for message in packet.messages if message.is_request and message.id is not None}
+
+    @contextmanager
+    def holding(self, packet: Packet) -> Iterator[None]:
+        self.hold(packet)
+        try:
+            yield
+        finally:
+            self.release(packet)
+
+    def release(self, packet: Packet) -> None:
+        for message in packet.messages:
+            if message.is_request and message.id is not None:
+                self._held.pop(message.id, None)
+
+    def outbound(self, packet: Packet, tools: Tools | ListingError | None = None) -> Passage:
+        """`tools` is needed if the packet holds a call."""
+        calls = {id(call) for call in calls_in(packet)}
+        passed: list[bytes] = []
+        refusals: list[bytes] = []
+        awaited: list[RequestId] = []
+        repair = None
+        for message in packet.messages:
+            request_id = message.id if message.is_request else None
+            if request_id is not None and not self._held.get(request_id, True):
+                continue
+            verdict = None
+            if id(message) in calls and tools is not None:
+                verdict = self.session.judge.decide(message, tools, self.session.name)
+            if verdict and not verdict.runs:
+                refusals += [refusal(message, verdict.text, verdict.meta)] if "id" in message.body else []
+                continue
+            repair = verdict
+            passed.append(with_call(message, verdict.name, verdict.arguments) if verdict else message.raw)
+            self._track(message, verdict)
+            awaited += [] if request_id is None else [request_id]
+        if refusals and awaited:
+            self._refusals[awaited[0]], refusals = refusals, []
+        answer = (raw_json.array(refusals) if packet.batch else refusals[0]) if refusals else None
+        return Passage(packet.holding(passed), answer, None if packet.batch else repair)
+
+    def inbound(self, packet: Packet) -> list[bytes]:
+        """What the host gets for a server's packet. Most often that is the same bytes."""
+        parts: list[bytes] = []
+        refusals: list[bytes] = []
+        for message in packet.messages:
+            parts.append(self._noted(message))
+            if self._refusals and message.is_response and message.id is not None:
+                refusals += self._refusals.pop(message.id, [])
+        if packet.batch:
+            parts, refusals = parts + refusals, []
+        return [packet.holding(parts) or packet.raw, *refusals]
+
+    def _track(self, message: Message, repair: Verdict | None) -> None:
+        if (cancelled := message.cancels) is not None:
+            self._awaited.pop(cancelled, None)
+            if cancelled in self._held:
+                self._held[cancelled] = False
+        elif message.id is None:
+            return
+        elif repair:
+            self._awaited[message.id] = _Awaited(repair.name, repair)
+        elif message.is_call and self.session.judge.needs_history:
+            self._awaited[message.id] = _Awaited(str(message.params.get("name")))
+        elif message.method == "tools/list" and message.params.get("cursor") is None:
+            self._awaited[message.id] = _Awaited(None)
+        if len(self._awaited) > _MAX_AWAITED:  # this server leaves requests unanswered
+            for request_id in list(self._awaited)[: _MAX_AWAITED // 2]:
+                self._awaited.pop(request_id, None)
+
+    def _noted(self, message: Message) -> bytes:
+        if message.method == "notifications/tools/list_changed":
+            self.session.tools = None
+        awaited = self._awaited.pop(message.id, None) if message.is_response and message.id is not None else None
+        if awaited is None:
+            return message.raw
+        if awaited.tool is None:
+            entries, cursor = read_page(message)
+            # A host may stop at any page, so the proxy walks a longer list itself, at the next call.
+            self.session.tools = Tools(entries) if entries is not None and cursor is None else None
+            return message.raw
+        result = as_object(message.body.get("result"))
+        if "content" in result and not result.get("isError"):
+            self.session.judge.succeeded(awaited.tool, self.session.name)
+        return with_note(message, awaited.repair.text, awaited.repair.meta) if awaited.repair else message.raw

@@ -1,0 +1,110 @@
+"""A guard's decision about one `tools/call`, put in the terms of the protocol."""
+
+import logging
+import secrets
+from dataclasses import dataclass, field
+
+from refraction.api.functions import check
+from refraction.integrations.mcp.listing import ListingError, Tools
+from refraction.integrations.mcp.messages import Message
+from refraction.model.errors import FileError
+from refraction.model.values import Json
+from refraction.runtime import Decision, Guard
+
+META_KEY = "refraction/decision"
+FORMAT_VERSION = 1
+
+_log = logging.getLogger("refraction.mcp")
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """A call that runs in a repaired form, or does not run."""
+
+    runs: bool
+    text: str
+    """For the model."""
+    meta: dict[str, Json]
+    """For the host's code."""
+    name: str = ""
+    arguments: dict[str, Json] = field(default_factory=dict)
+
+
+class Judge:
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._literal_policy = guard.policy.model_copy(update={"references": False, "ordering": ()})
+        self.only_observes = guard.mode == "probe"
+        self.needs_history = bool(guard.policy.ordering)
+
+    def new_conversation(self) -> str:
+        """A name for the audit log, where a session's id or a credential must not stand."""
+        return f"mcp-{secrets.token_hex(6)}"
+
+    def is_valid(self, call: Message, tools: Tools) -> bool:
+        """Unlike `decide`, it leaves no trace in the log or the count of repeats."""
+        try:
+            issues = check(_written(call), tools.catalog, policy=self._literal_policy)
+        except Exception:  # `decide` will meet the same fault, and report it
+            return False
+        return all(issue.severity != "error" for issue in issues)
+
+    def decide(self, call: Message, tools: Tools | ListingError, conversation: str) -> Verdict | None:
+        """None lets the call pass as it is."""
+        if not call.legible:
+            return self._unchecked("it is nested too deeply, or has a number that is too long", conversation)
+        if isinstance(tools, ListingError):
+            return self._unchecked(f"the server's tools could not be listed: {tools}", conversation)
+        try:
+            decision = self._guard.check(_written(call), catalog=tools.catalog, conversation=conversation)
+            return None if self.only_observes else _verdict(call, decision)
+        except Exception as fault:
+            return self._unchecked(f"the check failed with {type(fault).__name__}", conversation)
+
+    def succeeded(self, tool: str, conversation: str) -> None:
+        # Failures are not recorded: a host may well repeat a valid call until the server is ready for it.
+        self._guard.record(tool, conversation=conversation)
+
+    def _unchecked(self, cause: str, conversation: str) -> Verdict | None:
+        _log.warning("a call was %s, because %s", "not checked" if self.only_observes else "blocked", cause)
+        if audit := self._guard.audit:
+            try:
+                audit.write("unchecked", conversation=conversation, mode=self._guard.mode, allowed=self.only_observes)
+            except FileError as error:
+                _log.warning("%s", error)
+        if self.only_observes:
+            return None
+        return Verdict(False, f"Refraction did not run this call, because {cause}.", _meta("rejected"))
+
+
+def _written(call: Message) -> dict[str, Json]:
+    arguments = call.params.get("arguments")
+    return {"id": str(call.id), "name": call.params["name"], "arguments": {} if arguments is None else arguments}
+
+
+def _verdict(written: Message, decision: Decision) -> Verdict | None:
+    result = decision.result
+    if not decision.runnable or len(decision.calls) != 1:
+        # One request has one answer, so a repair that takes several calls can only be suggested.
+        text = decision.feedback() or result.feedback() or "Send one call at a time."
+        status = "needs_input" if result.runnable else result.status
+        return Verdict(False, f"Refraction: {text}", _meta(status, decision))
+    call = decision.calls[0]
+    if not result.edits and isinstance(written.params.get("arguments"), dict | None):
+        return None
+    text = decision.feedback(call) or "The arguments were read as a JSON object. Send them as one."
+    return Verdict(True, f"Refraction: {text}", _meta("repaired", decision, call.name), call.name, call.arguments)
+
+
+def _meta(status: str, decision: Decision | None = None, tool: str | None = None) -> dict[str, Json]:
+    """It holds no values, which may be large and which the text has already."""
+    issues, edits = (decision.result.issues, decision.result.edits) if decision else ([], [])
+    return {
+        META_KEY: {
+            "format_version": FORMAT_VERSION,
+            "status": status,
+            "tool": tool,
+            "issues": [{"code": issue.code, "path": issue.path} for issue in issues],
+            "edits": [{"kind": edit.kind, "path": edit.path, "grade": edit.grade} for edit in edits if tool],
+        }
+    }

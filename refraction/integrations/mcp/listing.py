@@ -1,0 +1,102 @@
+"""A server's tools: asking for them page by page, and reading them as a catalog."""
+
+import json
+import secrets
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
+from itertools import count
+
+from refraction.catalog import Catalog
+from refraction.catalog.limits import MAX_TOOLS
+from refraction.integrations.mcp import raw_json
+from refraction.integrations.mcp.messages import VERSION_KEY, Message, RequestId, as_object
+from refraction.model.errors import CatalogError
+from refraction.model.values import Json, show_value
+
+MAX_PAGES = 10_000
+
+_OWN_PREFIX = f"refraction-{secrets.token_hex(8)}-"
+_own_numbers = count(1)
+_ENVELOPE = (VERSION_KEY, "io.modelcontextprotocol/clientCapabilities", "io.modelcontextprotocol/clientInfo")
+_FIELDS = ("name", "description", "inputSchema", "outputSchema", "annotations")
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+
+
+class ListingError(Exception):
+    """The server did not give its tools. The text completes "The server's tools could not be listed: "."""
+
+
+class Tools:
+    """One complete tool list."""
+
+    def __init__(self, entries: Iterable[Json]) -> None:
+        named = (entry for entry in entries if isinstance(as_object(entry).get("name"), str))
+        self.specs = {entry["name"]: {key: entry[key] for key in _FIELDS if key in entry} for entry in named}
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return _catalog(raw_json.dump(list(self.specs.values())))
+
+
+@lru_cache(maxsize=16)
+def _catalog(listed: bytes) -> Catalog:
+    """Cached, since most lists are the same as the last one, or as another session's."""
+    specs = json.loads(listed)
+    try:
+        catalog = Catalog.load({"tools": specs})
+    except CatalogError:
+        catalog = Catalog(())
+    # A tool whose schema cannot be read worked without the proxy, and has to go on working.
+    unread = [
+        {"name": spec["name"], "inputSchema": _ANY_ARGUMENTS, "annotations": spec.get("annotations")}
+        for spec in specs
+        if spec["name"] not in catalog and spec["name"].strip()
+    ]
+    return Catalog.load([catalog, {"tools": unread}]) if unread else catalog
+
+
+def is_own(request_id: RequestId | None) -> bool:
+    """Whether this is the id of a request that the proxy made, whose response no host may see."""
+    return isinstance(request_id, str) and request_id.startswith(_OWN_PREFIX)
+
+
+class Listing:
+    """The proxy's own walk through the pages: send `request()` and `take` its response, until that gives the tools."""
+
+    def __init__(self, call: Message) -> None:
+        # Without a handshake each request says who asks, so the list is asked for in the caller's name.
+        envelope = {key: call.meta[key] for key in _ENVELOPE if key in call.meta}
+        self._params: dict[str, Json] = {"_meta": envelope} if call.stateless else {}
+        self._entries: list[Json] = []
+        self._cursors: set[str] = set()
+
+    def request(self) -> Message:
+        request_id = f"{_OWN_PREFIX}{next(_own_numbers)}"
+        body = {"jsonrpc": "2.0", "id": request_id, "method": "tools/list", "params": self._params}
+        return Message(raw_json.dump(body), body)
+
+    def take(self, response: Message) -> Tools | None:
+        if "error" in response.body:
+            complaint = as_object(response.body["error"]).get("message")
+            raise ListingError(f"it answered with the error {show_value(complaint, 300)}")
+        entries, cursor = read_page(response)
+        if entries is None:
+            raise ListingError("its answer holds no list of tools")
+        self._entries += entries
+        if len(self._entries) > MAX_TOOLS:
+            raise ListingError(f"they are more than the limit of {MAX_TOOLS:,}")
+        # An empty cursor is a cursor, but some servers mean "no more" by it, and then start again.
+        if cursor is None or (cursor == "" and "" in self._cursors):
+            return Tools(self._entries)
+        if cursor in self._cursors or len(self._cursors) >= MAX_PAGES:
+            raise ListingError("its pages do not end")
+        self._cursors.add(cursor)
+        self._params = self._params | {"cursor": cursor}
+        return None
+
+
+def read_page(response: Message) -> tuple[list[Json] | None, str | None]:
+    """The tools of a `tools/list` response, and the cursor of the next page."""
+    result = as_object(response.body.get("result"))
+    entries, cursor = result.get("tools"), result.get("nextCursor")
+    return entries if isinstance(entries, list) else None, cursor if isinstance(cursor, str) else None

@@ -1,0 +1,167 @@
+"""JSON-RPC messages: reading them beside their bytes, and writing the few that the proxy sends itself."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from refraction.integrations.mcp import raw_json
+from refraction.model.values import Json
+
+RequestId: TypeAlias = str | int | float
+
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    raw: bytes
+    body: dict[str, Json]
+    """Empty for what is no JSON object."""
+    legible: bool = True
+    """False if it is too deep, or has a number too long, for Python. Then only `id` and `method` are read."""
+
+    @property
+    def id(self) -> RequestId | None:
+        return _as_id(self.body.get("id"))
+
+    @property
+    def method(self) -> Json:
+        return self.body.get("method")
+
+    @property
+    def params(self) -> dict[str, Json]:
+        return as_object(self.body.get("params"))
+
+    @property
+    def meta(self) -> dict[str, Json]:
+        return as_object(self.params.get("_meta"))
+
+    @property
+    def stateless(self) -> bool:
+        """Whether this request is of the generation without a handshake, in which each one names its version."""
+        return VERSION_KEY in self.meta
+
+    @property
+    def is_call(self) -> bool:
+        return bool(self.method == "tools/call")
+
+    @property
+    def is_request(self) -> bool:
+        return "method" in self.body and self.id is not None
+
+    @property
+    def is_response(self) -> bool:
+        return "method" not in self.body and "id" in self.body
+
+    @property
+    def cancels(self) -> RequestId | None:
+        return _as_id(self.params.get("requestId")) if self.method == "notifications/cancelled" else None
+
+
+class Packet(NamedTuple):
+    """A line, a body or an event: one message, or a batch of them."""
+
+    raw: bytes
+    messages: list[Message]
+    batch: bool = False
+
+    def holding(self, parts: Sequence[bytes]) -> bytes | None:
+        """This packet with other messages in it. With the same ones, it is the same bytes."""
+        if list(parts) == [message.raw for message in self.messages]:
+            return self.raw
+        if not parts:
+            return None
+        return raw_json.array(list(parts)) if self.batch else parts[0]
+
+
+def read_packet(raw: bytes) -> Packet:
+    if not raw_json.is_array(raw):
+        return Packet(raw, [read_message(raw)])
+    try:
+        _load(raw)
+    except json.JSONDecodeError:
+        return Packet(raw, [Message(raw, {})])
+    except (ValueError, RecursionError):
+        pass  # its other messages may be legible
+    try:
+        return Packet(raw, [read_message(item) for item in raw_json.items(raw)], batch=True)
+    except ValueError:
+        return Packet(raw, [Message(raw, {})])
+
+
+def read_message(raw: bytes) -> Message:
+    try:
+        return Message(raw, as_object(_load(raw)))
+    except json.JSONDecodeError:
+        return Message(raw, {})
+    except (ValueError, RecursionError):
+        pass
+    try:
+        parts = {key: raw_json.member(raw, key) for key in ("id", "method")}
+        return Message(raw, {key: _load(part) for key, part in parts.items() if part}, legible=False)
+    except (ValueError, RecursionError):
+        return Message(raw, {})
+
+
+def reply(request: Message, **outcome: Json) -> bytes:
+    """A response with a `result` or an `error`, under the id as the request spelt it."""
+    response = raw_json.dump({"jsonrpc": "2.0", "id": None, **outcome})
+    return raw_json.with_member(response, "id", raw_json.member(request.raw, "id") or b"null")
+
+
+def error_reply(request: Message, text: str, code: int = INTERNAL_ERROR) -> bytes:
+    return reply(request, error={"code": code, "message": text})
+
+
+def refusal(call: Message, text: str, meta: dict[str, Json]) -> bytes:
+    """The answer to a call that is not run, in a form that a host shows to its model."""
+    if call.params.get("task") is not None:  # this host waits for a task, and could not read a tool's result
+        return error_reply(call, text, INVALID_PARAMS)
+    result = {"content": [{"type": "text", "text": text}], "isError": True, "_meta": meta}
+    return reply(call, result=result | {"resultType": "complete"} if call.stateless or not call.legible else result)
+
+
+def with_note(response: Message, text: str, meta: dict[str, Json]) -> bytes:
+    """The server's response with a note added after its own content."""
+    raw, result = response.raw, response.body.get("result")
+    if isinstance(complaint := as_object(response.body.get("error")).get("message"), str):
+        error = raw_json.member(raw, "error") or b"{}"
+        error = raw_json.with_member(error, "message", raw_json.dump(f"{complaint}\n{text}"))
+        return raw_json.with_member(raw, "error", error)
+    if not isinstance(result, dict):
+        return raw
+    noted = raw_json.member(raw, "result") or b"{}"
+    content = result.get("content")
+    if isinstance(content, list) or "structuredContent" in result:  # a task or a request for input has neither
+        blocks = (isinstance(content, list) and raw_json.member(noted, "content")) or b"[]"
+        blocks = raw_json.appended(blocks, raw_json.dump({"type": "text", "text": text}))
+        noted = raw_json.with_member(noted, "content", blocks)
+    entries = (isinstance(result.get("_meta"), dict) and raw_json.member(noted, "_meta")) or b"{}"
+    for key, value in meta.items():
+        entries = raw_json.with_member(entries, key, raw_json.dump(value))
+    return raw_json.with_member(raw, "result", raw_json.with_member(noted, "_meta", entries))
+
+
+def with_call(call: Message, name: str, arguments: dict[str, Json]) -> bytes:
+    """The request with another name and other arguments."""
+    params = raw_json.member(call.raw, "params") or b"{}"
+    written = raw_json.member(params, "arguments") or b"{}"
+    if raw_json.dump(arguments) != raw_json.dump(call.params.get("arguments", {})):
+        params = raw_json.with_member(params, "arguments", raw_json.dump_as_spelt(arguments, written))
+    return raw_json.with_member(call.raw, "params", raw_json.with_member(params, "name", raw_json.dump(name)))
+
+
+def as_object(value: Json) -> dict[str, Json]:
+    return value if isinstance(value, dict) else {}
+
+
+def _as_id(value: Json) -> RequestId | None:
+    return value if isinstance(value, str | int | float) and not isinstance(value, bool) else None
+
+
+def _load(raw: bytes) -> Json:
+    # Servers read a byte that is not UTF-8 as a replacement character and go on, so such a call is still checked.
+    return json.loads(raw.decode(errors="replace").removeprefix("\ufeff"))

@@ -1,0 +1,103 @@
+"""Finding and replacing parts of a JSON document, so that every other byte stays as it was written."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from refraction.model.values import Json
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_GAP = re.compile(rb"(?:[\s,:]|\xef\xbb\xbf)*+")
+_SCALAR = re.compile(_STRING + rb'|[^\s,:\[\]{}"]++')
+_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])")
+
+
+def dump(value: Json) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def array(items: list[bytes]) -> bytes:
+    return b"[" + b",".join(items) + b"]"
+
+
+def is_array(raw: bytes) -> bool:
+    return raw.startswith(b"[", _skip(raw, 0))
+
+
+def items(raw: bytes) -> list[bytes]:
+    """The items of an array."""
+    return [raw[span] for span in _children(raw)]
+
+
+def member(raw: bytes, key: str) -> bytes | None:
+    """The value of a key of an object."""
+    span = _find(raw, key)
+    return raw[span] if span else None
+
+
+def with_member(raw: bytes, key: str, value: bytes) -> bytes:
+    span = _find(raw, key)
+    return raw[: span.start] + value + raw[span.stop :] if span else appended(raw, dump(key) + b":" + value)
+
+
+def appended(raw: bytes, part: bytes) -> bytes:
+    """An array with one more item, or an object with one more `"key":value`."""
+    end = len(raw.rstrip()) - 1
+    empty = _skip(raw, _skip(raw, 0) + 1) == end
+    return raw[:end] + (b"" if empty else b",") + part + raw[end:]
+
+
+def dump_as_spelt(value: Json, original: bytes) -> bytes:
+    """Encode an edited `original`. A decimal that survives keeps its digits, which a float may not hold."""
+    spellings: dict[float, list[str]] = {}
+    json.loads(
+        original.decode(errors="replace"), parse_float=lambda text: spellings.setdefault(float(text), []).append(text)
+    )
+    for texts in spellings.values():
+        texts.reverse()
+
+    def encode(part: Json) -> bytes:
+        if isinstance(part, dict):
+            return b"{" + b",".join(dump(key) + b":" + encode(item) for key, item in part.items()) + b"}"
+        if isinstance(part, list):
+            return array([encode(item) for item in part])
+        if isinstance(part, float) and (texts := spellings.get(part)):
+            return (texts.pop() if len(texts) > 1 else texts[0]).encode()
+        return dump(part)
+
+    return encode(value)
+
+
+def _find(raw: bytes, key: str) -> slice | None:
+    """Of a repeated key the last counts, as it does for the parsers on both sides."""
+    spans, found = _children(raw), None
+    for name, value in zip(spans, spans, strict=False):
+        if json.loads(raw[name].decode(errors="replace")) == key:
+            found = value
+    return found
+
+
+def _children(raw: bytes) -> Iterator[slice]:
+    """The items of an array, or the keys and values of an object in turn. It does not recurse."""
+    start = _skip(raw, _skip(raw, 0) + 1)
+    while not raw.startswith((b"]", b"}"), start):
+        end = _end_of_value(raw, start)
+        yield slice(start, end)
+        start = _skip(raw, end)
+
+
+def _end_of_value(raw: bytes, position: int) -> int:
+    if scalar := _SCALAR.match(raw, position):
+        return scalar.end()
+    depth = 0
+    while bracket := _UP_TO_BRACKET.match(raw, position):
+        position = bracket.end()
+        depth += 1 if bracket[1] in b"[{" else -1
+        if depth == 0:
+            return position
+    raise ValueError("the JSON text is cut short")
+
+
+def _skip(raw: bytes, position: int) -> int:
+    gap = _GAP.match(raw, position)
+    return gap.end() if gap else position

@@ -1,0 +1,211 @@
+"""The proxy on streamable HTTP, as an ASGI application."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import httpx2
+
+from refraction.integrations.mcp import headers as header_rules
+from refraction.integrations.mcp import raw_json, sse
+from refraction.integrations.mcp.access import Access
+from refraction.integrations.mcp.exchange import Exchange, Passage, Session, calls_in
+from refraction.integrations.mcp.headers import SESSION, Headers
+from refraction.integrations.mcp.judge import Judge
+from refraction.integrations.mcp.listing import Listing, ListingError, Tools, is_own
+from refraction.integrations.mcp.messages import Message, Packet, error_reply, read_message, read_packet
+from refraction.integrations.mcp.upstream import UnreachableError, Upstream, is_stream, packets
+
+Scope: TypeAlias = dict[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
+Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+
+PATH = "/mcp"
+MAX_BODY_BYTES = 64 * 1024 * 1024
+MAX_CALLERS = 256
+
+_NO_REQUEST = Message(b"{}", {})
+_JSON: Headers = [(b"content-type", b"application/json")]
+
+
+class _AnswerError(Exception):
+    """Ends the handling of a request with this response."""
+
+    def __init__(self, status: int, body: bytes, headers: Headers = _JSON) -> None:
+        self.status, self.body, self.headers = status, body, headers
+
+
+@dataclass(slots=True)
+class _Request:
+    method: str
+    headers: Headers
+    query: bytes
+    packet: Packet
+    send: Send
+    streaming: bool = False
+
+    async def answer(self, status: int, body: bytes, headers: Headers) -> None:
+        length = [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
+        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
+        await self.send({"type": "http.response.body", "body": body})
+
+    async def stream(self, status: int, parts: AsyncIterator[bytes], headers: Headers) -> None:
+        self.streaming = True
+        await self.send({"type": "http.response.start", "status": status, "headers": headers})
+        async for part in parts:
+            await self.send({"type": "http.response.body", "body": part, "more_body": True})
+
+    def failure(self, text: str) -> bytes:
+        lone = self.packet.messages[0] if self.packet.messages and not self.packet.batch else _NO_REQUEST
+        return error_reply(lone if lone.is_request else _NO_REQUEST, text)
+
+
+class ReverseProxy:
+    def __init__(self, upstream: Upstream, judge: Judge, access: Access, list_timeout: float) -> None:
+        self.stopping = asyncio.Event()
+        """Setting it ends the open streams, which would otherwise keep the listener from stopping."""
+        self._upstream = upstream
+        self._judge = judge
+        self._access = access
+        self._list_timeout = list_timeout
+        self._paths = {"", PATH, upstream.url.path.rstrip("/")}
+        self._callers: OrderedDict[bytes, Exchange] = OrderedDict()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = header_rules.end_to_end(scope["headers"])
+        request = _Request(scope["method"], headers, scope["query_string"], Packet(b"", []), send)
+        try:
+            self._admit(scope)
+            if (body := await _read_body(receive)) is None:
+                return
+            request.packet = read_packet(body)
+            await self._relay_while_wanted(request, receive)
+        except _AnswerError as answer:
+            await request.answer(answer.status, answer.body, answer.headers)
+        except UnreachableError as error:
+            if not request.streaming:
+                await request.answer(502, request.failure(str(error)), _JSON)
+        if request.streaming:
+            await send({"type": "http.response.body"})
+
+    def _admit(self, scope: Scope) -> None:
+        objection = self._access.objection(scope["headers"])
+        if not objection and scope["path"].rstrip("/") not in self._paths:
+            objection = 404, f"The MCP endpoint is {PATH}."
+        if not objection and header_rules.get(scope["headers"], b"content-encoding") not in (None, b"identity"):
+            objection = 415, "A compressed request cannot be checked."
+        if objection:
+            raise _AnswerError(objection[0], error_reply(_NO_REQUEST, objection[1]))
+
+    async def _relay_while_wanted(self, request: _Request, receive: Receive) -> None:
+        """When the host hangs up so does the proxy, since without a session that is how a call is cancelled."""
+        relay = asyncio.ensure_future(self._relay(request))
+        tasks = [relay, asyncio.ensure_future(receive()), asyncio.ensure_future(self.stopping.wait())]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        try:
+            await relay
+        except asyncio.CancelledError:
+            raise UnreachableError("The proxy stopped before the server answered.") from None
+
+    async def _relay(self, request: _Request) -> None:
+        caller = header_rules.caller(request.headers, request.query)
+        exchange = self._exchange(caller, in_session=header_rules.get(request.headers, SESSION) is not None)
+        passage, headers = await self._screen(request, exchange)
+        if passage.to_server is None:
+            raise _AnswerError(200, passage.to_host) if passage.to_host else _AnswerError(202, b"", [])
+        async with self._upstream.open(request.method, headers, passage.to_server, request.query) as response:
+            status, headers = response.status_code, header_rules.end_to_end(response.headers.raw)
+            if status == 404 or (request.method == "DELETE" and response.is_success):
+                self._callers.pop(caller, None)
+            if is_stream(response):
+                await request.stream(status, _relayed_events(response, exchange), headers)
+                return
+            parts = exchange.inbound(read_packet(await response.aread()))
+        if passage.to_host and status == 202:  # the rest of the batch asked for no answer
+            raise _AnswerError(200, passage.to_host)
+        raise _AnswerError(status, parts[0] if len(parts) == 1 else raw_json.array(parts), headers)
+
+    def _exchange(self, caller: bytes, *, in_session: bool) -> Exchange:
+        if caller not in self._callers:
+            self._callers[caller] = Exchange(Session(self._judge, self._judge.new_conversation()))
+            if len(self._callers) > MAX_CALLERS:
+                self._callers.popitem(last=False)
+        self._callers.move_to_end(caller)
+        # A session's answer may come on a later stream. Without one, hosts that share a credential reuse ids.
+        return self._callers[caller] if in_session else Exchange(self._callers[caller].session)
+
+    async def _screen(self, request: _Request, exchange: Exchange) -> tuple[Passage, Headers]:
+        packet, headers = request.packet, request.headers
+        calls = calls_in(packet)
+        if not calls:
+            return exchange.outbound(packet), headers
+        with exchange.holding(packet):
+            known = await asyncio.to_thread(exchange.session.tools_for, packet)
+            tools = known or await self._list_tools(request, calls[0], exchange.session)
+            passage = await asyncio.to_thread(exchange.outbound, packet, tools)
+        if (repair := passage.repair) and isinstance(tools, Tools):
+            schema = tools.specs.get(repair.name, {}).get("inputSchema")
+            headers = header_rules.for_repaired(headers, calls[0].params["name"], repair.name, repair.arguments, schema)
+        return passage, headers
+
+    async def _list_tools(self, request: _Request, call: Message, session: Session) -> Tools | ListingError:
+        listing, tools = Listing(call), None
+        try:
+            async with asyncio.timeout(self._list_timeout):
+                while tools is None:
+                    tools = listing.take(await self._page(request, call, listing.request()))
+        except TimeoutError:
+            return ListingError(f"it did not answer in {self._list_timeout:g} seconds")
+        except ListingError as error:
+            return error
+        session.tools = tools
+        return tools
+
+    async def _page(self, request: _Request, call: Message, question: Message) -> Message:
+        headers = header_rules.for_listing(request.headers, stateless=call.stateless)
+        async with self._upstream.open("POST", headers, question.raw, request.query) as response:
+            if not response.is_success:
+                if self._judge.only_observes:
+                    raise ListingError(f"it answered with the status {response.status_code}")
+                # An expired token or session is for the host to mend, so it gets what its own call would have got.
+                body = _under_id_of(call, await response.aread())
+                raise _AnswerError(response.status_code, body, header_rules.end_to_end(response.headers.raw))
+            async for packet in packets(response):
+                for message in packet.messages:
+                    if message.is_response and message.id == question.id:
+                        return message
+        raise ListingError("its answer ended early")
+
+
+async def _relayed_events(response: httpx2.Response, exchange: Exchange) -> AsyncIterator[bytes]:
+    async for event in sse.events(response.aiter_bytes()):
+        data = sse.field(event, b"data")
+        first, *others = exchange.inbound(read_packet(data))
+        for other in others:
+            yield sse.with_data(b"", other)
+        yield event if first == data else sse.with_data(event, first)
+
+
+def _under_id_of(call: Message, body: bytes) -> bytes:
+    if not is_own(read_message(body).id):
+        return body
+    return raw_json.with_member(body, "id", raw_json.member(call.raw, "id") or b"null")
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """None if the host hangs up first."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            text = f"The request is larger than the proxy's limit of {MAX_BODY_BYTES:,} bytes."
+            raise _AnswerError(413, error_reply(_NO_REQUEST, text))
+        if not message.get("more_body"):
+            return bytes(body)
+    return None

@@ -1,0 +1,198 @@
+"""The proxy on standard input and output: a thread for each direction, and one for calls that wait for the tools."""
+
+import contextlib
+import logging
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Literal, Protocol
+
+from refraction.integrations.mcp.child import write_all
+from refraction.integrations.mcp.exchange import Exchange, Session, calls_in
+from refraction.integrations.mcp.judge import Judge
+from refraction.integrations.mcp.listing import Listing, ListingError, Tools, is_own
+from refraction.integrations.mcp.messages import Message, Packet, RequestId, read_packet
+
+_SECONDS_TO_ANSWER = 10.0
+_SECONDS_TO_EXIT = 2.0
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGBREAK")
+
+_log = logging.getLogger("refraction.mcp")
+
+_End = Literal["closed", "exited", "stop", "fault"]
+"""One side closed its output; the server exited; the proxy is to stop now; one of its threads failed."""
+
+
+class Server(Protocol):
+    """The far side: a child process, or a bridge to a URL."""
+
+    def send(self, line: bytes) -> None: ...
+    def lines(self) -> Iterator[bytes]: ...
+    def close_input(self) -> None: ...
+    def wait(self) -> int: ...
+    def stop(self) -> None: ...
+
+
+class Relay:
+    def __init__(self, server: Server, judge: Judge, list_timeout: float) -> None:
+        self._server = server
+        self._list_timeout = list_timeout
+        self._exchange = Exchange(Session(judge, judge.new_conversation()))
+        self._held: queue.Queue[Packet] = queue.Queue()
+        self._pages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._ends: queue.SimpleQueue[_End] = queue.SimpleQueue()  # safe to use from a signal handler
+        self._unanswered: set[RequestId] = set()
+        self._outbound = threading.Lock()
+        self._host_output = threading.Lock()
+        self._code = 0
+
+    def run(self) -> int:
+        """Relay until either side ends. The exit code is the server's, or 0 if the proxy had to end it."""
+        try:
+            for name in _STOP_SIGNALS:
+                if hasattr(signal, name):
+                    signal.signal(getattr(signal, name), lambda *_: self._ends.put("stop"))
+            reader = self._start(self._read_server)
+            for job in (self._read_host, self._release_held, self._watch_server):
+                self._start(job)
+            end = self._await_end()
+            code = {"exited": self._code, "fault": 1}.get(end, 0)
+        finally:
+            self._server.stop()
+        # The host gets the server's last words, however slowly it reads, unless it says to stop.
+        deadline = time.monotonic() + (_SECONDS_TO_ANSWER if end == "exited" else 0.2)
+        while reader.is_alive() and time.monotonic() < deadline and self._next_end(0) != "stop":
+            reader.join(0.05)
+        return code
+
+    def _await_end(self) -> _End:
+        end = None
+        while end is None:
+            end = self._next_end(1.0)  # an endless wait would keep signals from their handlers on Windows
+        if end != "closed":
+            return end
+        closed = time.monotonic()
+        while time.monotonic() - closed < (_SECONDS_TO_ANSWER if self._unanswered else _SECONDS_TO_EXIT):
+            if (end := self._next_end(0.1)) and end != "closed":
+                return end
+        return "stop"
+
+    def _next_end(self, seconds: float) -> _End | None:
+        try:
+            return self._ends.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    def _start(self, job: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                job()
+            except Exception as error:  # with a direction gone, the host would wait for ever
+                _log.error("the proxy failed: %r", error)
+                self._ends.put("fault")
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _watch_server(self) -> None:
+        self._code = self._server.wait()
+        self._ends.put("exited")
+
+    def _read_host(self) -> None:
+        # Not sys.stdin, whose lock the interpreter takes when it exits.
+        with contextlib.suppress(OSError), open(0, "rb", closefd=False) as lines:
+            for line in lines:
+                self._from_host(read_packet(line))
+        self._ends.put("closed")
+        self._held.join()
+        with self._outbound:
+            self._server.close_input()
+
+    def _from_host(self, packet: Packet) -> None:
+        self._unanswered.update(_expecting_answers(packet))
+        self._unanswered.difference_update(message.cancels for message in packet.messages)
+        waiting = self._held.unfinished_tasks and not all(map(_may_overtake, packet.messages))
+        has_calls = not waiting and calls_in(packet)
+        tools = self._exchange.session.tools_for(packet) if has_calls else None
+        if waiting or (has_calls and tools is None):
+            self._exchange.hold(packet)
+            self._held.put(packet)
+        else:
+            self._pass_on(packet, tools)
+
+    def _release_held(self) -> None:
+        while True:
+            packet = self._held.get()
+            calls = calls_in(packet)
+            tools = (self._exchange.session.tools_for(packet) or self._list_tools(calls[0])) if calls else None
+            self._pass_on(packet, tools)
+            self._exchange.release(packet)
+            self._held.task_done()
+
+    def _pass_on(self, packet: Packet, tools: Tools | ListingError | None) -> None:
+        with self._outbound:
+            passage = self._exchange.outbound(packet, tools)
+            if passage.to_server is not None:
+                self._server.send(_as_line(passage.to_server, packet))
+        if passage.to_host is not None:
+            self._answered(read_packet(passage.to_host))
+            self._to_host(passage.to_host + b"\n")
+
+    def _list_tools(self, call: Message) -> Tools | ListingError:
+        listing, tools = Listing(call), None
+        deadline = time.monotonic() + self._list_timeout
+        try:
+            while tools is None:
+                request = listing.request()
+                with self._outbound:
+                    self._server.send(request.raw + b"\n")
+                while (page := self._pages.get(timeout=max(deadline - time.monotonic(), 0))).id != request.id:
+                    pass  # the answer to a request that timed out
+                tools = listing.take(page)
+        except queue.Empty:
+            return ListingError(f"it did not answer in {self._list_timeout:g} seconds")
+        except ListingError as error:
+            return error
+        self._exchange.session.tools = tools
+        return tools
+
+    def _read_server(self) -> None:
+        for line in self._server.lines():
+            packet = read_packet(line)
+            first = packet.messages[0] if packet.messages else None
+            if first and not packet.batch and first.is_response and is_own(first.id):
+                self._pages.put(first)
+                continue
+            parts = self._exchange.inbound(packet)
+            self._to_host(b"".join(_as_line(part, packet) for part in parts))
+            self._answered(packet)
+        self._unanswered.clear()
+        self._ends.put("closed")
+
+    def _answered(self, packet: Packet) -> None:
+        self._unanswered.difference_update(message.id for message in packet.messages if message.is_response)
+
+    def _to_host(self, lines: bytes) -> None:
+        try:
+            with self._host_output:
+                write_all(1, lines)
+        except OSError:
+            self._ends.put("stop")
+
+
+def _as_line(part: bytes, source: Packet) -> bytes:
+    return part if part is source.raw or part.endswith(b"\n") else part + b"\n"
+
+
+def _may_overtake(message: Message) -> bool:
+    """The server may need a response before it can list its tools, and the others are of no use late."""
+    return message.is_response or message.method in ("ping", "notifications/cancelled")
+
+
+def _expecting_answers(packet: Packet) -> Iterator[RequestId]:
+    for message in packet.messages:
+        if message.is_request and message.id is not None and message.method != "subscriptions/listen":
+            yield message.id
