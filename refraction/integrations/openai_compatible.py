@@ -1,0 +1,215 @@
+"""A module for `Refine` that asks any OpenAI-compatible endpoint, through the official SDK."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from refraction.catalog import Catalog
+from refraction.model.errors import OptionError, RefractionError
+from refraction.model.policy import Policy
+from refraction.model.values import Json
+from refraction.runtime.refine.callbacks import MisuseError
+from refraction.runtime.refine.records import Turn, plain
+
+try:
+    import openai
+    from openai.types.chat import ChatCompletion
+except ImportError as error:
+    raise ImportError('this needs the extra "openai": pip install ".[openai]"') from error
+
+_TOOL_PROMPT = """You can call these tools:
+{tools}
+Reply with nothing but the calls, one on each line, as: tool_name(parameter="value")"""
+_FIRST_TURN = Turn()
+
+
+class ReplyError(RefractionError):
+    """The endpoint answered, but not with a whole reply."""
+
+
+class OpenAIGenerator:
+    """Call it with `prompt="..."` or `messages=[...]`. Other inputs are written into the user's message.
+
+    With a catalog, `Refine`'s or its own, it returns the whole `ChatCompletion`, so that the stop reason is checked.
+    Without one it returns the reply's text, and raises `ReplyError` if that was cut off.
+
+    Args:
+        model: The model's name at the endpoint.
+        base_url: The endpoint. There is no default.
+        api_key: By default `OPENAI_API_KEY`, or a placeholder for servers that want none.
+        client: An `OpenAI` client of your own, or an `AsyncOpenAI` one for `acall`, in place of `base_url`.
+        catalog: The tools to offer, if they are not those of the `Refine`.
+        native_tools: False lists the tools in the system prompt, for models and servers with no tool calling.
+        system: A system prompt.
+        timeout: Seconds for one request.
+        max_retries: How often the SDK repeats a request after a 429, a 5xx or a timeout, within one attempt.
+        options: Passed on with each request, such as `max_tokens`. `temperature=None` sends no temperature, and a
+            number fixes it.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: openai.OpenAI | openai.AsyncOpenAI | None = None,
+        catalog: Any = None,
+        native_tools: bool = True,
+        system: str | None = None,
+        timeout: float = 60.0,
+        max_retries: int = 2,
+        **options: Any,
+    ) -> None:
+        if (base_url is None) == (client is None):
+            raise OptionError("OpenAIGenerator needs either a base_url or a client")
+        if base_url is not None and not _is_url(base_url):
+            raise OptionError(f"base_url must be an http:// or https:// address, not {base_url!r}")
+        if not timeout > 0 or timeout == float("inf") or max_retries < 0:
+            raise OptionError("timeout must be a positive number of seconds, and max_retries 0 or more")
+        if options.get("stream") or options.get("n", 1) != 1 or "messages" in options:
+            raise OptionError("OpenAIGenerator asks for one whole reply: leave out stream, n and messages")
+        self.__name__ = self.model = model
+        self.catalog = None if catalog is None else Catalog.load(catalog)
+        self.native_tools = native_tools
+        self.system = system
+        self.options = options
+        key = api_key or os.environ.get("OPENAI_API_KEY") or "none"
+        self._connection: dict[str, Any] = {"base_url": base_url, "api_key": key}
+        self._connection |= {"timeout": timeout, "max_retries": max_retries}
+        self._owns_client = client is None
+        self._client = client or openai.OpenAI(**self._connection)
+
+    def __call__(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
+        if isinstance(self._client, openai.AsyncOpenAI):
+            raise MisuseError("this generator has an async client: use `acall`")
+        return self._reply(self._client.chat.completions.create(**self._request(turn, inputs)), turn)
+
+    async def acall(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
+        if isinstance(self._client, openai.AsyncOpenAI):
+            return self._reply(await self._client.chat.completions.create(**self._request(turn, inputs)), turn)
+        if not self._owns_client:
+            return await asyncio.to_thread(self, turn=turn, **inputs)
+        # An async client belongs to one event loop, and the next call may come from another.
+        async with openai.AsyncOpenAI(**self._connection) as client:
+            return self._reply(await client.chat.completions.create(**self._request(turn, inputs)), turn)
+
+    def _catalog(self, turn: Turn) -> Catalog | None:
+        return turn.catalog if self.catalog is None else self.catalog
+
+    def _request(self, turn: Turn, inputs: dict[str, Any]) -> dict[str, Any]:
+        temperature = self.options.get("temperature", inputs.pop("temperature", turn.temperature))
+        feedback = inputs.pop("feedback", turn.feedback)
+        request = {"model": self.model, **self.options, "temperature": temperature}
+        system = [self.system] if self.system else []
+        if catalog := self._catalog(turn):
+            tools = list(_offered(catalog, turn.policy))
+            if self.native_tools:
+                request.setdefault("tools", _native(tools) or None)
+            else:
+                system.append(_TOOL_PROMPT.format(tools="\n".join(json.dumps(t, ensure_ascii=False) for t in tools)))
+        messages = _with_system(_opening(inputs), "\n\n".join(system))
+        request["messages"] = [*messages, *(_exchange(turn.previous, feedback) if feedback else ())]
+        return {name: value for name, value in request.items() if value is not None}
+
+    def _reply(self, completion: Any, turn: Turn) -> ChatCompletion | str:
+        # The SDK does not validate what a server sends.
+        choices = completion.choices if isinstance(completion, ChatCompletion) else None
+        if not isinstance(choices, list) or not choices or not hasattr(getattr(choices[0], "message", None), "content"):
+            raise ReplyError(f"the answer from {self.model} is not a chat completion")
+        if self._catalog(turn) is not None:
+            return completion  # type: ignore[no-any-return]
+        if choices[0].finish_reason in ("length", "content_filter"):
+            raise ReplyError(f"the reply of {self.model} was cut off: its stop reason is `{choices[0].finish_reason}`")
+        return choices[0].message.content or ""
+
+
+def _is_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return text.isprintable() and parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except (ValueError, AttributeError):
+        return False
+
+
+def _offered(catalog: Catalog, policy: Policy) -> Iterator[dict[str, Json]]:
+    """The tools as the model may see them: without what the policy withholds."""
+    for tool in catalog:
+        overrides = policy.for_tool(tool.name)
+        if not overrides.withheld:
+            schema = {"type": "object", "properties": {}} | tool.input.standalone
+            hidden = overrides.withheld_parameters
+            schema["properties"] = {name: node for name, node in schema["properties"].items() if name not in hidden}
+            if "required" in schema:
+                schema["required"] = [name for name in schema["required"] if name not in hidden]
+            yield {"name": tool.name, "description": tool.description, "parameters": schema}
+
+
+def _native(tools: list[dict[str, Json]]) -> list[dict[str, Json]]:
+    """The API takes only plain names. Refraction maps `files_read` back to `files.read`."""
+    by_name: dict[str, dict[str, Json]] = {}
+    for tool in tools:
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", tool["name"])[:64]
+        if by_name.setdefault(name, tool) is not tool:
+            clash = f"{by_name[name]['name']!r} and {tool['name']!r}"
+            raise MisuseError(f"the API cannot tell the tools {clash} apart: list them in the prompt instead")
+    return [{"type": "function", "function": tool | {"name": name}} for name, tool in by_name.items()]
+
+
+def _opening(inputs: dict[str, Any]) -> list[Any]:
+    messages = inputs.pop("messages", [])
+    if not isinstance(messages, list | tuple):
+        raise MisuseError(f"messages must be a list, not {type(messages).__name__}")
+    if not messages and not inputs:
+        raise MisuseError("there is nothing to ask: pass prompt=... or messages=[...]")
+    texts = {name: value if isinstance(value, str) else _json(value) for name, value in inputs.items()}
+    alone = len(texts) == 1
+    lines = [text if alone or name == "prompt" else f"{name}: {text}" for name, text in texts.items()]
+    return [*messages, {"role": "user", "content": "\n\n".join(lines)}] if lines else list(messages)
+
+
+def _with_system(messages: list[Any], system: str) -> list[Any]:
+    """Many chat templates take only one system message."""
+    first = messages[0]
+    if not system:
+        return messages
+    if isinstance(first, dict) and first.get("role") == "system" and isinstance(first.get("content"), str):
+        return [first | {"content": f"{system}\n\n{first['content']}"}, *messages[1:]]
+    return [{"role": "system", "content": system}, *messages]
+
+
+def _exchange(previous: Any, feedback: str) -> list[dict[str, Json]]:
+    """The earlier reply and the advice on it, as a history that servers accept."""
+    if not isinstance(previous, ChatCompletion):
+        said = previous if isinstance(previous, str | None) else _json(previous)
+    else:
+        message = plain(previous.choices[0].message.model_dump(warnings=False))
+        calls = message.get("tool_calls") or []
+        if calls and all(map(_is_replayable, calls)) and len({call["id"] for call in calls}) == len(calls):
+            texts = [feedback, *["Not run. See the first result."] * (len(calls) - 1)]
+            return [
+                {"role": "assistant", "content": message["content"], "tool_calls": calls},
+                *({"role": "tool", "tool_call_id": c["id"], "content": t} for c, t in zip(calls, texts, strict=True)),
+            ]
+        # Servers refuse a history that holds broken arguments, so those are quoted as text.
+        functions = (call.get("function") or {} for call in calls)
+        written = (f"{function.get('name')}({function.get('arguments')})" for function in functions)
+        said = "\n".join(filter(None, (message["content"], *written)))
+    reply = [] if previous is None else [{"role": "assistant", "content": said or "(no reply)"}]
+    return [*reply, {"role": "user", "content": feedback}]
+
+
+def _is_replayable(call: dict[str, Json]) -> bool:
+    try:
+        name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
+        return bool(call["id"] and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)) and isinstance(arguments, dict)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False
+
+
+def _json(value: Any) -> str:
+    return json.dumps(plain(value), ensure_ascii=False)

@@ -1,0 +1,263 @@
+"""One run of the loop. It calls nothing of the user's itself: see `callbacks`."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from refraction.api import pipeline
+from refraction.api.request import make_request
+from refraction.api.result import Result
+from refraction.model.errors import OptionError
+from refraction.parser import parse
+from refraction.runtime.enforcement import unedited
+from refraction.runtime.refine.advice import advise, critique, faults_in_brief
+from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, private, wanted
+from refraction.runtime.refine.growth import merge_calls, merge_values
+from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
+from refraction.runtime.refine.reward import default_reward, has_calls, read_reward
+from refraction.runtime.refine.settings import RefineSettings
+from refraction.runtime.refine.strategies import Stage
+
+logger = logging.getLogger("refraction.refine")
+
+NO_DRAFT: Any = object()
+_QUERY_NAMES = ("query", "prompt", "question")
+_REMINDERS = 3
+_ADD_ONLY = "Send only what should be added to it."
+
+
+class Run:
+    def __init__(self, settings: RefineSettings, inputs: Mapping[str, Any]) -> None:
+        self.settings = settings
+        self.inputs = private(dict(inputs))
+        self.catalog = settings.tools()
+        self.policy = settings.active_policy()
+        self.strategy = settings.plan()
+        self.attempts: list[Attempt] = []
+        self.best: Attempt | None = None
+        self._critiques: dict[int, str] = {}
+        self._rules_settled = True
+
+    def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
+        if draft is NO_DRAFT and self.settings.module is None:
+            raise OptionError("this Refine has no module: give it one, or pass a draft to `improve`")
+        started = time.perf_counter()
+        try:
+            outcome = self._outcome((yield from self._loop(draft)))
+        except BaseException as error:
+            with contextlib.suppress(AttributeError):
+                error.refine_result = self._outcome("failed")  # type: ignore[attr-defined]
+            try:
+                self._report(self._outcome("failed"), started, error)
+            except Exception:
+                logger.exception("a failed run could not be written to the audit log")
+            raise
+        self._report(outcome, started)
+        if self.settings.escalate and self._falls_short(outcome):
+            answer = yield invocation_of("escalate callback", self.settings.escalate, outcome)
+            return dataclasses.replace(outcome, escalation=answer)
+        return outcome
+
+    def _loop(self, draft: Any) -> Steps[ExitReason]:
+        budget = self.settings.budget()
+        schedule = self.strategy.schedule(budget - 1)
+        stage = None
+        while True:
+            attempt = yield from self._attempt(stage, draft)
+            draft = NO_DRAFT
+            self._keep(attempt, stage)
+            if self._meets_threshold(attempt):
+                self.best = attempt
+                return "threshold_met"
+            self._count_failure(attempt)
+            stage = next(schedule, None)
+            # With no candidate yet, even a strategy that never asks again has to.
+            can_ask = stage is not None or (self.best is None and self.settings.module is not None)
+            if len(self.attempts) == budget or not can_ask:
+                break
+        if self.best is None and attempt.error is not None:
+            attempt.error.add_note(f"Refine has no candidate: each of its {len(self.attempts)} attempts raised.")
+            raise attempt.error
+        return "fixed_point" if not self.strategy.stages and self._rules_settled else "budget_exhausted"
+
+    def _attempt(self, stage: Stage | None, draft: Any) -> Steps[Attempt]:
+        number = len(self.attempts) + 1
+        base = self._base(stage)
+        feedback = (yield from self._advice(stage, base)) if stage and base else None
+        temperature = self.settings.temperature(number) if draft is NO_DRAFT else None
+        attempt = Attempt(number, stage.name if stage else "first", temperature, feedback)
+        try:
+            if draft is NO_DRAFT:
+                previous = base and private(base.candidate)
+                draft = yield self._asking(Turn(number, temperature, feedback, previous, self.catalog, self.policy))
+            attempt = dataclasses.replace(attempt, reply=private(draft))
+            candidate = attempt.reply
+            if stage and stage.grows and base:
+                candidate = yield from self._grown(stage, base, candidate)
+            return (yield from self._judged(attempt, (yield from self._rewritten(candidate))))
+        except MisuseError:
+            raise
+        except Exception as error:
+            logger.info("attempt %d of %r raised %s", number, self.settings.target_name(), type(error).__name__)
+            return dataclasses.replace(attempt, error=error)
+
+    def _asking(self, turn: Turn) -> Invocation:
+        module = self.settings.module
+        assert module is not None
+        offered = {"temperature": turn.temperature, "feedback": turn.feedback, "previous": turn.previous, "turn": turn}
+        extras = wanted(module, offered, unnamed=("temperature", "feedback"))
+        return invocation_of("module", module, **(extras | private(self.inputs)))
+
+    def _base(self, stage: Stage | None) -> Attempt | None:
+        if stage is None or stage.builds_on is None:
+            return None
+        scored = (attempt for attempt in reversed(self.attempts) if attempt.error is None)
+        return self.best if stage.builds_on == "best" else next(scored, None)
+
+    def _advice(self, stage: Stage, base: Attempt) -> Steps[str]:
+        if base.number not in self._critiques:
+            self._critiques[base.number] = yield from self._critique(base, grows=stage.grows)
+        advice = self._critiques[base.number]
+        if stage.grows:
+            return f"{advice}\n{_ADD_ONLY}"
+        # Faults that the model can no longer see, and so might make again.
+        others = self.attempts[: base.number - 1] if stage.builds_on == "latest" else self.attempts[base.number :]
+        faults = dict.fromkeys(fault for other in others for fault in faults_in_brief(other.result, other.remark))
+        reminders = [f"- {fault}" for fault in faults if fault not in advice][-_REMINDERS:]
+        return "\n".join(("Other attempts had these faults:", *reminders, advice)) if reminders else advice
+
+    def _critique(self, base: Attempt, *, grows: bool) -> Steps[str]:
+        settings, score = self.settings, base.score or 0.0
+        advice = advise(
+            base.result,
+            score,
+            settings.threshold,
+            remark=base.remark,
+            detail=settings.detail,
+            catalog=self.catalog,
+            policy=self.policy,
+            require_call=settings.require_call,
+            rewrite=not grows,
+        )
+        if settings.critic is None:
+            return advice
+        try:
+            critic = settings.critic
+            return (
+                yield from critique(critic, self.inputs, base.output, score, settings.threshold, base.result, advice)
+            )
+        except MisuseError:
+            raise
+        except Exception:
+            logger.warning("the critic raised, so the default advice is used", exc_info=True)
+            return advice
+
+    def _grown(self, stage: Stage, base: Attempt, reply: Any) -> Steps[Any]:
+        if self.catalog is not None:
+            parsed, alone = parse(reply, self.catalog, self.policy.limits), self._refract(reply)
+            doubted = (question.edit for question in alone.questions if question.edit is not None)
+            if any(issue.severity == "error" for issue in parsed.issues) or any(
+                alone.edits[place].kind == "parse" for place in doubted
+            ):
+                return reply  # merged, a cut-off or doubtful reply would pass for a clean one
+        if stage.merge is not None:
+            return (yield invocation_of("merge function", stage.merge, private(base.candidate), private(reply)))
+        if base.result is None:
+            return merge_values(private(base.candidate), reply)
+        return merge_calls(base.result, parsed, self._refract) or base.candidate
+
+    def _rewritten(self, candidate: Any) -> Steps[Any]:
+        for _ in range(self.strategy.passes if self.strategy.rules else 0):
+            before = candidate
+            for rule in self.strategy.rules:
+                candidate = yield invocation_of("rule", rule, private(candidate))
+                if candidate is None and before is not None:
+                    raise MisuseError("a rule must return the output, changed or not, but one returned None")
+            self._rules_settled = candidate == before
+            if self._rules_settled:
+                break
+        return candidate
+
+    def _judged(self, attempt: Attempt, candidate: Any) -> Steps[Attempt]:
+        settings, output, result, runnable = self.settings, candidate, None, False
+        score, remark, earns = 0.0, "", True
+        if self.catalog is not None:
+            result = self._refract(candidate)
+            earns = has_calls(result) or not settings.require_call
+            runnable = result.runnable and earns
+            output = result.to_native() if runnable else candidate
+            score = default_reward(result, require_call=settings.require_call)
+        if settings.reward_fn is not None and earns:
+            extras = wanted(settings.reward_fn, {"result": result}, after=2)
+            asking = invocation_of("reward_fn", settings.reward_fn, private(self.inputs), private(output), **extras)
+            score, remark = read_reward((yield asking))
+        return dataclasses.replace(
+            attempt, candidate=candidate, output=output, result=result, runnable=runnable, score=score, remark=remark
+        )
+
+    def _refract(self, candidate: Any) -> Result:
+        query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
+        request = make_request(candidate, self.catalog, self.settings.memory, self.policy, query)
+        result = pipeline.run(request)
+        guard = self.settings.guard
+        return unedited(result, request) if guard and guard.mode == "validate" else result
+
+    def _keep(self, attempt: Attempt, stage: Stage | None) -> None:
+        """A sound candidate beats any other. Of equals the earlier stays, except that growth is kept."""
+        self.attempts.append(attempt)
+        if attempt.error is None:
+            new, old = _rank(attempt), self.best and _rank(self.best)
+            grown = stage is not None and stage.grows and attempt.candidate is not attempt.reply
+            if old is None or new > old or (grown and new == old):
+                self.best = attempt
+
+    def _meets_threshold(self, attempt: Attempt) -> bool:
+        threshold = self.settings.threshold
+        if threshold is None or attempt.score is None or attempt.score < threshold:
+            return False
+        if attempt.result is None or attempt.runnable:
+            return True
+        # Only the default reward knows of soundness, so only a low threshold on it can settle for blocked calls.
+        return self.settings.reward_fn is None and attempt.score > 0
+
+    def _count_failure(self, attempt: Attempt) -> None:
+        allowed = self.settings.fail_count
+        failures = sum(other.error is not None for other in self.attempts)
+        if attempt.error is not None and allowed is not None and failures > allowed:
+            attempt.error.add_note(f"Refine stopped at attempt {attempt.number}: fail_count is {allowed}.")
+            raise attempt.error
+
+    def _falls_short(self, outcome: RefineResult) -> bool:
+        if self.settings.threshold is None:
+            return outcome.result is not None and not outcome.runnable
+        return outcome.exit_reason != "threshold_met"
+
+    def _outcome(self, reason: ExitReason) -> RefineResult:
+        best = self.best or Attempt(0, "")
+        return RefineResult(best.output, best.score, reason, best.runnable, best.result, tuple(self.attempts))
+
+    def _report(self, outcome: RefineResult, started: float, error: BaseException | None = None) -> None:
+        target, reason = self.settings.target_name(), outcome.exit_reason
+        logger.info("%r: %s after %d iterations, score %s", target, reason, outcome.iterations, outcome.score)
+        if log := self.settings.log():
+            log.write(
+                "refine",
+                target=target,
+                target_kind=self.settings.target_kind(),
+                strategy=self.strategy.name,
+                iterations=outcome.iterations,
+                model_calls=outcome.model_calls,
+                score=plain(outcome.score),
+                exit_reason=reason,
+                runnable=outcome.runnable,
+                error=None if error is None else type(error).__name__,
+                duration_ms=round((time.perf_counter() - started) * 1000, 3),
+                **({"output": plain(outcome.output)} if log.values else {}),
+            )
+
+
+def _rank(attempt: Attempt) -> tuple[bool, float]:
+    return attempt.runnable, attempt.score or 0.0

@@ -1,0 +1,141 @@
+"""How the budget is spent. A strategy is plain data, which the loop follows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from refraction.model.errors import OptionError
+
+Kind: TypeAlias = Literal["calls", "text", "collection"]
+Rule: TypeAlias = Callable[[Any], Any]
+Merge: TypeAlias = Callable[[Any, Any], Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """One way to ask the module again."""
+
+    name: str
+    builds_on: Literal["latest", "best"] | None
+    iterations: int | None
+    grows: bool = False
+    merge: Merge | None = None
+
+    def __post_init__(self) -> None:
+        if self.iterations is not None:
+            _check_count(self.name, "iterations", self.iterations)
+        if self.merge is not None and not callable(self.merge):
+            raise OptionError(f"{self.name}: merge must be a function of the output so far and the new reply")
+
+
+@dataclass(frozen=True, slots=True)
+class Strategy:
+    """Made by the functions of this module, and joined by `compose`."""
+
+    name: str
+    rules: tuple[Rule, ...] = ()
+    stages: tuple[Stage, ...] = ()
+    passes: int = 0
+
+    def schedule(self, retries: int) -> Iterator[Stage]:
+        """The stage of each attempt after the first. Stages that set no number share what the others leave."""
+        spare = max(0, retries - sum(stage.iterations or 0 for stage in self.stages))
+        sharing = sum(stage.iterations is None for stage in self.stages)
+        for stage in self.stages:
+            share = stage.iterations
+            if share is None:
+                share = -(-spare // sharing)
+                spare, sharing = spare - share, sharing - 1
+            for _ in range(min(share, retries)):
+                retries -= 1
+                yield stage
+
+
+def rewrite_until_fixed(*rules: Rule, passes: int = 20) -> Strategy:
+    """Rules alone, with no second call to the module.
+
+    Each `rule(output)` returns a new output. They are applied in turn until a pass changes nothing, at most `passes`
+    times, and then Refraction is. Rules are free, so in a composition they apply to every candidate and use no
+    iteration.
+    """
+    for rule in rules:
+        if not callable(rule):
+            raise OptionError(f"rewrite_until_fixed: a rule must be a function of the output, not {rule!r}")
+    _check_count("rewrite_until_fixed", "passes", passes)
+    return Strategy("rewrite_until_fixed", rules, passes=passes)
+
+
+def self_reflection(iterations: int | None = None) -> Strategy:
+    """The module sees its latest reply and the advice on it, with a reminder of its earlier faults."""
+    return _single(Stage("self_reflection", "latest", iterations))
+
+
+def propose_critique_refine(iterations: int | None = None) -> Strategy:
+    """The module revises the best proposal so far from a critique of it. A revision that is no better is set aside."""
+    return _single(Stage("propose_critique_refine", "best", iterations))
+
+
+def grow_until_threshold(iterations: int | None = None, *, merge: Merge | None = None) -> Strategy:
+    """Each reply is added to the output so far, and stays unless it lowers the score.
+
+    `merge(so_far, reply)` replaces the default, which joins calls, text, lists, sets and dicts.
+    """
+    return _single(Stage("grow_until_threshold", "best", iterations, grows=True, merge=merge))
+
+
+def best_of_n(iterations: int | None = None) -> Strategy:
+    """Fresh samples at other temperatures, with no advice."""
+    return _single(Stage("best_of_n", None, iterations))
+
+
+def compose(*strategies: Any) -> Strategy:
+    """One strategy after another, on one budget. Each is a strategy, its function, its name, or a list of those."""
+    if not strategies:
+        raise OptionError("a composition needs at least one strategy")
+    parts = [_as_strategy(strategy) for strategy in strategies]
+    return Strategy(
+        "+".join(part.name for part in parts),
+        tuple(rule for part in parts for rule in part.rules),
+        tuple(stage for part in parts for stage in part.stages),
+        max((part.passes for part in parts if part.rules), default=0),
+    )
+
+
+def default_strategy(kind: Kind) -> Strategy:
+    return {
+        "calls": compose(rewrite_until_fixed, self_reflection),
+        "text": propose_critique_refine(),
+        "collection": grow_until_threshold(),
+    }[kind]
+
+
+_MAKERS: tuple[Callable[[], Strategy], ...] = (
+    rewrite_until_fixed,
+    self_reflection,
+    propose_critique_refine,
+    grow_until_threshold,
+    best_of_n,
+)
+
+
+def _check_count(strategy: str, name: str, count: int) -> None:
+    if type(count) is not int or count < 1:
+        raise OptionError(f"{strategy}: {name} must be a whole number from 1, not {count!r}")
+
+
+def _single(stage: Stage) -> Strategy:
+    return Strategy(stage.name, (), (stage,))
+
+
+def _as_strategy(given: Any) -> Strategy:
+    if isinstance(given, Strategy):
+        return given
+    if isinstance(given, list | tuple):
+        return compose(*given)
+    if isinstance(given, str) and "+" in given:
+        return compose(*given.split("+"))
+    for make in _MAKERS:
+        if given is make or given == make.__name__:
+            return make()
+    names = ", ".join(make.__name__ for make in _MAKERS)
+    raise OptionError(f"there is no strategy {given!r}; the strategies are {names}")
