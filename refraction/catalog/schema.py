@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -149,6 +149,16 @@ class Schema:
     def description_stems(self) -> frozenset[str]:
         return text_stems(self.description)
 
+    def given(self, present: Container[str]) -> Schema:
+        """This branch, with what the properties that are present make required."""
+        dependants = self.node.get("dependentRequired", {})
+        required = tuple(
+            dict.fromkeys([*self.required, *(name for key in dependants if key in present for name in dependants[key])])
+        )
+        if required not in self._variants:
+            self._variants[required] = self._child({**self.node, "required": list(required)})
+        return self._variants[required]
+
     def at(self, path: Path) -> Schema:
         """The schema of the value at a path below this one."""
         schema = self
@@ -158,6 +168,10 @@ class Schema:
             else:
                 schema = schema.positions[key] if key < len(schema.positions) else schema.items or ANYTHING
         return schema
+
+    @cached_property
+    def _variants(self) -> dict[tuple[str, ...], Schema]:
+        return {}
 
     def _declared(self, keyword: str) -> tuple[Json, ...]:
         return tuple(schema.node[keyword] for schema in (self, *self.branches) if keyword in schema.node)[:1]

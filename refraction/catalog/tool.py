@@ -32,9 +32,8 @@ class Tool:
     def signature(self, arguments: dict[str, Json]) -> Schema:
         """The branch of the input schema that these arguments come closest to. Most tools have only one."""
         branches = self.input.branches
-        if len(branches) == 1:
-            return branches[0]
-        return min(branches, key=lambda branch: _misfit(branch, arguments))
+        branch = branches[0] if len(branches) == 1 else min(branches, key=lambda branch: _misfit(branch, arguments))
+        return branch.given(arguments) if "dependentRequired" in branch.node else branch
 
 
 def _misfit(branch: Schema, arguments: dict[str, Json]) -> tuple[int, int]:

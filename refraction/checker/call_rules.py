@@ -28,7 +28,8 @@ def tool_names(flow: Flow) -> Iterator[Issue]:
             message = f"The tool {show_value(step.name)} may not be called."
             yield Issue(code="withheld-tool", step=index, found=step.name, message=message)
         elif flow.tools[index] is None and not flow.is_result(index):
-            message = f"There is no tool {show_value(step.name)}."
+            unloaded = " that could be loaded" if step.name in flow.catalog.left_out else ""
+            message = f"There is no tool {show_value(step.name)}{unloaded}."
             yield Issue(code="unknown-tool", step=index, found=step.name, message=message)
 
 

@@ -9,6 +9,7 @@ from refraction.catalog.schema import ANYTHING, Schema
 from refraction.differ.wiring import Wiring
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
+from refraction.model.references import is_label
 from refraction.model.values import Json, Path, show_path, show_value, strings
 from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.evidence.sources import Need
@@ -95,5 +96,5 @@ class Asker:
         return [
             deepcopy(found.value) if isinstance(found, Constant) else self.wiring.reference(found)
             for found in suggestions(self.space, index, Need(tool, name, schema), self.query)
-            if isinstance(found, Constant) or self.wiring.label(found.source)
+            if isinstance(found, Constant) or is_label(self.wiring.label(found.source) or "")
         ]

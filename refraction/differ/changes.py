@@ -13,7 +13,7 @@ from refraction.model.edits import Edit, weakest
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.values import Json
-from refraction.optimizer.moves import Choice, Read
+from refraction.optimizer.moves import Bind, Choice, Read
 from refraction.optimizer.workspace import Workspace
 
 
@@ -42,6 +42,7 @@ def changes(
     edits: list[Edit] = []
     confirms: list[Question] = []
     charged: set[int] = set()
+    held: dict[str, list[int]] = {}
     for draft in drafts:
         fresh = list({id(choice): choice for choice in draft.choices if id(choice) not in charged}.values())
         charged.update(map(id, fresh))
@@ -56,7 +57,14 @@ def changes(
             cost=sum(choice.cost for choice in fresh),
             reason=draft.reason or "; ".join(reasons),
         )
-        confirms += (confirm(choice.confirm, edit, len(edits)) for choice in fresh if choice.confirm)
+        for choice in draft.choices:
+            if choice.confirm and not _is_held(
+                choice, draft.step, steps := held.setdefault(choice.confirm, []), wiring
+            ):
+                confirms.append(
+                    confirm(f"{choice.confirm}_{draft.step}" if steps else choice.confirm, edit, len(edits))
+                )
+                steps.append(draft.step)
         edits.append(edit)
     return Changes(edits, [*confirms, *asker.questions], asker.issues, wiring.stuck, asker.ids)
 
@@ -64,6 +72,13 @@ def changes(
 def confirm(name: str, edit: Edit, place: int) -> Question:
     message = f"{describe(edit)}? ({edit.reason})"
     return Question(kind="confirm", id=name, message=message, step=edit.step, path=edit.path, edit=place)
+
+
+def _is_held(choice: Choice, step: int, held: list[int], wiring: Wiring) -> bool:
+    """Whether a choice's confirms already stop a step: one on the step itself, or on a producer that it reads."""
+    if not held or not isinstance(choice.move, Bind):
+        return held[-1:] == [step]
+    return held[-1] == step or (held[0] == wiring.number(choice.move.source) and wiring.depends(step, held[0]))
 
 
 def _attach_silent(drafts: list[Draft], choices: Sequence[Choice], wiring: Wiring) -> None:

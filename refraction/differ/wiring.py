@@ -43,6 +43,9 @@ class Wiring:
     def reference(self, output: Output) -> str:
         return show_reference(self.label(output.source) or "", output.keys)
 
+    def depends(self, step: int, producer: int) -> bool:
+        return any(source == producer for source, _ in self._needs.get(step, ()))
+
     def is_taken(self, name: str) -> bool:
         return name in self._taken
 

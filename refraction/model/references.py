@@ -14,6 +14,7 @@ _CANDIDATE = re.compile(rf"\$({LABEL})({KEYS})\$")
 _KEY = re.compile(r"\.([^.\[\]]+)|\[(-?[0-9]{1,9})\]|\[([^\]]*)\]")
 _PLAIN_KEY = re.compile(r"[^.\[\]]+")
 _LABEL = re.compile(LABEL)
+_USUAL_STEM = "var"
 
 
 class Reference(NamedTuple):
@@ -82,10 +83,12 @@ class Syntax:
         if whole and keys.startswith((".", "[")) and ("." in keys or len(label) > 1):
             return True
         stem, number = split_label(label)
-        if number is None or not self._numbered_stems:
+        if number is None:
             return False
         # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on.
-        return stem in self._numbered_stems or (len(stem) > 2 and (whole or bool(keys)))
+        if stem == _USUAL_STEM or stem in self._numbered_stems:
+            return True
+        return bool(self._numbered_stems) and len(stem) > 2 and (whole or bool(keys))
 
     @cached_property
     def _numbered_stems(self) -> Container[str]:

@@ -10,7 +10,7 @@ from refraction.optimizer.evidence.effects import effects, seems_risky
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import Bind, CallTool, Choice, Constant, Insert, Insertion, Output, Pass, Supply
 from refraction.optimizer.task import Decision, Option, Solution
-from refraction.optimizer.workspace import Workspace, confirm_id
+from refraction.optimizer.workspace import Workspace, confirm_id, decisions_answered
 
 
 def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Option, int] | None:
@@ -23,6 +23,7 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) -> Iterator[Choice]:
     tools = dict(enumerate(space.flow.tools))
     tools |= {o.move.step: space.flow.catalog[o.move.name] for o in solution.chosen if isinstance(o.move, CallTool)}
+    confirmed = decisions_answered(confirmed)
     costs = space.task.costs_of(solution.chosen)
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
         move = option.move

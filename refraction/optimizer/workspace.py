@@ -22,7 +22,7 @@ from refraction.optimizer.task import Decision, Fact, Option, Task
 UNREPAIRED = 100_000
 """The cost of leaving a fault as it is, which rejects its call. It is not part of a result's cost."""
 
-_CONFIRM_ID = re.compile(r"confirm_(?:parse|form|tool|argument|label|reference|missing|insert)_[0-9a-f]{8}")
+_CONFIRM_ID = re.compile(r"(confirm_[a-z_]+_[0-9a-f]{8})(?:_[0-9]+)?")
 _NEARBY = 10
 _HOLDERS = 3
 
@@ -43,6 +43,11 @@ def is_confirm_id(name: str) -> bool:
     return _CONFIRM_ID.fullmatch(name) is not None
 
 
+def decisions_answered(names: Iterable[str]) -> set[str]:
+    """A decision that edits several calls is confirmed on each, as `ID` and `ID_STEP`. Any one answers for all."""
+    return {match[1] for match in map(_CONFIRM_ID.fullmatch, names) if match}
+
+
 def weigh(weight: int, evidence: float) -> int:
     """A token's weight, less the share that the evidence for its replacement takes off."""
     return max(min(weight, 1), round(weight * (1 - evidence)))
@@ -54,7 +59,7 @@ class Workspace:
         self.policy = flow.policy
         self.costs = flow.policy.costs
         self.mappings = mappings
-        self.refused = refused
+        self.refused = decisions_answered(refused)
         self.task = Task()
         self.tools: dict[int, list[Option]] = {}
         """The options of each step whose tool is in doubt."""

@@ -32,7 +32,8 @@ def producers_of(space: Workspace, key: str, reader: int, parameter: str, schema
         (
             tool,
             round(
-                space.costs.insert * (1 + (0 if tool.name in declared else _doubt(space, tool, folded, reader, schema)))
+                space.costs.insert
+                * (1 + (0 if tool.name in declared else _doubt(space, tool, folded, reader, parameter, schema)))
             ),
         )
         for tool in dict.fromkeys(tools)
@@ -46,12 +47,12 @@ def _may_insert(space: Workspace, tool: Tool) -> bool:
     return not space.policy.for_tool(tool.name).withheld and not seems_risky(tool, space.policy)
 
 
-def _doubt(space: Workspace, tool: Tool, key: str, reader: int, schema: Schema) -> float:
+def _doubt(space: Workspace, tool: Tool, key: str, reader: int, parameter: str, schema: Schema) -> float:
     """From 0 for a look-up of the reader's own family, upwards."""
     consumer, words = space.tool(reader), content_words(tool.name)
     given = set(map(fold, space.flow.steps[reader].arguments))
     inputs = set(map(fold, tool.input.properties))
-    related = set(stems(consumer.name)) | schema.description_stems if consumer else schema.description_stems
+    related = {*stems(consumer.name if consumer else ""), *stems(parameter), *schema.description_stems}
     depth = min((len(field.keys) for field in tool.shape.by_key.get(key, ())), default=1)
     return (
         0.2 * (1 - min(len(words & related), 2) / max(1, min(len(words), 2)))

@@ -164,7 +164,7 @@ class Labels:
             cost += min(reader - source - 1, 3) if source < reader else 2 * costs.order
             if source > reader and self._crosses_risk(source, reader):
                 grade = "unsure"
-        adopt = isinstance(source, int) and (slot or own is None or not is_label(own) or (unread and len(uses) > 1))
+        adopt = isinstance(source, int) and (slot or not is_label(own or ""))
         reason = f"{label} is taken to be {self.space.describe(source)}: {reason}"
         return Option(cost, move=Bind(reader, grade, reason, label, source, uses, adopt))
 

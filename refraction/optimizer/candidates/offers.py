@@ -124,14 +124,16 @@ def _context(space: Workspace, index: int, need: Need, source: Source, *, read_h
 
 
 def _disagreement(space: Workspace, index: int, source: int | str) -> float:
-    """A source about Paris says nothing of a call about London."""
+    """A source about Paris says nothing of a call about London. Below zero if both are about Paris."""
     flow = space.flow
     known = as_data(flow.memory[source]) if isinstance(source, str) else flow.steps[source].arguments
     mine = flow.steps[index].arguments
     pairs = [(mine[name], known[name]) for name in mine if name in known] if isinstance(known, dict) else []
     texts = [pair for pair in pairs if all(isinstance(side, str) and side not in flow.deferred for side in pair)]
     differing = sum(first.casefold() != second.casefold() for first, second in texts)
-    return 0.5 if differing and (isinstance(source, str) or 2 * differing > len(texts)) else 0.25 * bool(differing)
+    if not differing:
+        return -0.18 * bool(texts)
+    return 0.5 if isinstance(source, str) or 2 * differing > len(texts) else 0.25
 
 
 def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:

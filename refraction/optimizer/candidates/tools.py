@@ -45,9 +45,11 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
 def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
     catalog, policy = space.flow.catalog, space.policy
     spellings = {fold(step.name), fold(undecorate(step.name))}
+    if any(_means(step.name, name) for name in catalog.left_out):
+        return []
     for name, overrides in policy.tools.items():
         aliased = not spellings.isdisjoint(map(fold, overrides.aliases))
-        if overrides.withheld and (aliased or _means_withheld(step.name, name)):
+        if overrides.withheld and (aliased or _means(step.name, name)):
             return []
         if aliased and name in catalog:
             return [(catalog[name], NameMatch(1, "safe", "the policy declares this alias"))]
@@ -77,9 +79,9 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
     return plausible
 
 
-def _means_withheld(written: str, withheld: str) -> bool:
-    """A call that meant a withheld tool must not be repaired into its neighbour."""
-    alike = likeness(undecorate(written), undecorate(withheld))
+def _means(written: str, unavailable: str) -> bool:
+    """A call that meant a withheld tool, or one that could not be loaded, must not be repaired into its neighbour."""
+    alike = likeness(undecorate(written), undecorate(unavailable))
     return alike.score > 0 and not alike.extra and not alike.loose and len(alike.lacking) <= 1
 
 

@@ -1,0 +1,131 @@
+"""Which tool a wrong name means, and whether that may run unattended."""
+
+import pytest
+
+from refraction import Catalog, Policy, ToolPolicy, refract
+from tests.core.world import CATALOG, TEXT, one, record, tool
+
+
+def rename(written, *names, arguments=None, policy=None, **hints):
+    specs = [tool(name, record(["item"], item=TEXT), **hints) for name in names]
+    result = refract({"name": written, "arguments": arguments or {"item": "x"}}, specs, policy=policy or Policy())
+    return result.status, result.calls[0].name, next((edit.grade for edit in result.edits), None)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "functions.add_user",
+        "AddUser",
+        "add-user",
+        "default_api:add_user",
+        "add_user<|channel|>final",
+        "functions.add_user:0",
+        "crm.add_user",
+    ],
+)
+def test_decoration_is_safe(written):
+    assert rename(written, "add_user", "add_users_to_team") == ("repaired", "add_user", "safe")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("add_usr", "add_user"),
+        ("add_uesr", "add_user"),
+        ("user_add", "add_user"),
+        ("create_user", "add_user"),
+        ("add_user_api", "add_user"),
+        ("create_user", "crm_add_user"),
+        ("fetch_weather", "get_current_weather"),
+    ],
+)
+def test_a_slip_or_a_synonym_is_likely(written, meant):
+    assert rename(written, meant, "send_parcel") == ("repaired", meant, "likely")
+
+
+@pytest.mark.parametrize(
+    ("written", "nearest"),
+    [
+        ("unlock_door", "lock_door"),
+        ("lock_door", "unlock_door"),
+        ("get_limit", "set_limit"),
+        ("print_queue", "prune_queue"),
+        ("update_order", "update_owner"),
+        ("slack.post_message", "discord.post_message"),
+        ("slack_post_message", "discord_post_message"),
+        ("mcp__test__run_job", "mcp__live__run_job"),
+        ("server1.run_job", "server2.run_job"),
+        ("east.run_job", "west.run_job"),
+        ("prod1.run_job", "prod.run_job"),
+        ("undo_send_mail", "send_mail"),
+        ("undo.send_mail", "send_mail"),
+        ("create_invoice_draft", "create_invoice"),
+        ("create_issue", "create_issue_comment"),
+        ("order_status", "update_order_status"),
+        ("deploy_v1", "deploy_v2"),
+        ("frobnicate", "send_parcel"),
+    ],
+)
+def test_another_word_is_confirmed(written, nearest):
+    assert rename(written, nearest) == ("needs_input", nearest, "unsure")
+
+
+def test_another_word_runs_on_a_read_only_tool_but_another_service_does_not():
+    assert rename("weather_report_today", "weather_report_now", readOnlyHint=True)[0] == "repaired"
+    assert rename("jira_get_issue", "github_get_issue", readOnlyHint=True)[0] == "needs_input"
+    assert rename("list_unread_mail", "list_read_mail", readOnlyHint=True)[0] == "needs_input"
+
+
+def test_a_destructive_tool_runs_only_with_safe_edits():
+    assert rename("WipeDisk", "wipe_disk", destructiveHint=True)[0] == "repaired"
+    assert rename("wipe_dsik", "wipe_disk", destructiveHint=True) == ("needs_input", "wipe_disk", "likely")
+    policy = Policy(tools={"add_user": ToolPolicy(effects="destructive")})
+    assert rename("add_usr", "add_user", policy=policy)[0] == "needs_input"
+
+
+def test_a_name_in_two_namespaces_is_a_question_and_refusing_gives_the_other():
+    specs = [tool(name, record(item=TEXT)) for name in ("git.log", "audit.log")]
+    first = refract(one("log", item="x"), specs)
+    second = first.answer({first.questions[0].id: False})
+    assert [(result.status, result.calls[0].name) for result in (first, second)] == [
+        ("needs_input", "git.log"),
+        ("needs_input", "audit.log"),
+    ]
+    assert second.answer({second.questions[0].id: True}).status == "repaired"
+    assert second.answer({second.questions[0].id: False}).status == "rejected"
+
+
+def test_the_arguments_and_the_keys_read_decide_between_names():
+    specs = [
+        tool("hotels.search", record(["town"], town=TEXT), record(hotel_id=TEXT)),
+        tool("cafes.search", record(["town"], town=TEXT), record(cafe_id=TEXT)),
+        tool("books.search", record(["title"], title=TEXT)),
+    ]
+    assert refract(one("search", title="Emma"), specs).calls[0].name == "books.search"
+    result = refract(['a = search(town="Bath")', 'b = books.search(title="$a.cafe_id$")'], specs)
+    assert (result.status, result.calls[0].name) == ("repaired", "cafes.search")
+
+
+def test_a_hopeless_name_with_nothing_to_go_on_is_rejected():
+    result = refract(one("frobnicate", colour="red"), CATALOG)
+    assert (result.status, result.edits, result.cost) == ("rejected", [], 0)
+    assert 'There is no tool "frobnicate"' in str(result)
+
+
+def test_an_alias_is_safe():
+    policy = Policy(tools={"add_user": ToolPolicy(aliases=("enrol",))})
+    assert rename("enrol", "add_user", policy=policy) == ("repaired", "add_user", "safe")
+
+
+@pytest.mark.parametrize("written", ["add_admin", "AddAdmin", "add_admn"])
+@pytest.mark.parametrize("names", [("add_admin", "add_admins"), ("add_admins",)])
+def test_a_call_to_a_withheld_tool_is_never_repaired_into_a_neighbour(written, names):
+    policy = Policy(tools={"add_admin": ToolPolicy(withheld=True)})
+    assert rename(written, *names, policy=policy) == ("rejected", written, None)
+
+
+def test_nor_is_a_call_to_a_tool_that_could_not_be_loaded():
+    with pytest.warns(UserWarning, match="get_user"):
+        catalog = Catalog.load([{"name": "get_user", "inputSchema": 5}, tool("get_users", record(item=TEXT))])
+    assert refract(one("get_user", item="x"), catalog).status == "rejected"
