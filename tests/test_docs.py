@@ -1,0 +1,86 @@
+"""Every example in the manual runs, and prints what the manual shows."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from refraction import Costs, Limits, Policy, ToolPolicy
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(?P<fence>`{3,})(?P<kind>[^\n`]*)\n(?P<body>.*?)^(?P=fence)$", re.MULTILINE | re.DOTALL)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(autouse=True)
+def from_the_root(monkeypatch):
+    monkeypatch.chdir(ROOT)
+
+
+@each_page
+def test_python_examples(page, capsys, monkeypatch):
+    text = page.read_text("utf-8")
+    module = type(sys)(f"docs_{page.stem}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    blocks = list(BLOCK.finditer(text))
+    for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+        if block["kind"] == "python no-run":
+            compile(block["body"], page.name, "exec", flags=0x2000, dont_inherit=True)  # top-level await is allowed
+        elif block["kind"] == "python":
+            padding = "\n" * (text.count("\n", 0, block.start()) + 1)
+            exec(compile(padding + block["body"], str(page), "exec"), module.__dict__)
+            printed = capsys.readouterr().out
+            if following and following["kind"] == "text" and not text[block.end() : following.start()].strip():
+                assert stripped(printed) == stripped(following["body"])
+
+
+def commands():
+    for page in PAGES:
+        for block in BLOCK.finditer(page.read_text("utf-8")):
+            for entry in (
+                re.split(r"^\$ ", block["body"].replace("\\\n", ""), flags=re.MULTILINE)
+                if block["kind"] == "console"
+                else ()
+            ):
+                if entry.startswith("refraction "):
+                    command, *shown = entry.splitlines()
+                    yield pytest.param(command, shown, id=f"{page.name}: {command[:60]}")
+
+
+@pytest.mark.parametrize(("command", "shown"), list(commands()))
+def test_commands(command, shown):
+    done = subprocess.run(
+        [sys.executable, "-m", *shlex.split(command, comments=True)], capture_output=True, text=True, check=False
+    )
+    assert done.returncode in (0, 1), done.stderr
+    assert "Traceback" not in done.stderr
+    for line in shown:
+        for piece in line.split("..."):
+            assert piece.strip() in done.stdout + done.stderr
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", page.read_text("utf-8"))):
+        assert (page.parent / target).exists(), target
+
+
+def test_every_issue_code_is_documented():
+    source = "".join(file.read_text("utf-8") for file in (ROOT / "refraction").rglob("*.py"))
+    documented = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/issue-codes.md").read_text("utf-8"), re.MULTILINE))
+    assert set(re.findall(r'code="([a-z-]+)"', source)) <= documented
+    assert all(f'"{code}"' in source for code in documented)
+
+
+def test_every_setting_is_documented_and_every_cost_with_its_default():
+    page = (ROOT / "docs/policy.md").read_text("utf-8")
+    assert all(f"| `{name}` |" in page for options in (Policy, ToolPolicy, Limits) for name in options.model_fields)
+    assert all(f"| `{name}` | {weight} |" in page for name, weight in Costs())
+
+
+def stripped(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
