@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from refraction.catalog.catalog import Catalog
 from refraction.model.calls import Step
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits
-from refraction.model.values import Json
+from refraction.model.values import Json, canonical
 from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exceeded
 from refraction.parser.lookup import Lookup
-from refraction.parser.origin import Origin, Place
+from refraction.parser.origin import Held, Origin, Pickled, Place
 from refraction.parser.parsed import Parsed
 from refraction.parser.values.plain import Copier
 
@@ -35,6 +34,13 @@ class Draft:
         if fault and not self.fault:
             self.fault, self.raw = fault, excerpt(raw)
         return self
+
+    def identity(self, copier: Copier) -> tuple[str, str] | None:
+        """What is equal for the same call written twice, if it can be read."""
+        try:
+            return None if self.fault else (self.name, canonical(copier.copy(self.arguments)))
+        except Fault:
+            return None
 
 
 class Reading:
@@ -69,7 +75,7 @@ class Reading:
         stems = ("inner", "nested", "inner_call", "nested_call")
         return next((stem for stem in stems if not any(stem in text for text in self.texts)), "refracted_inner")
 
-    def finish(self, drafts: list[Draft], snapshot: Any) -> Parsed:
+    def finish(self, drafts: list[Draft], snapshot: Pickled | Held | str) -> Parsed:
         self.check_count(len(drafts))
         copier = Copier(self.limits)
         steps, edits = [], []

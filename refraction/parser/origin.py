@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction.model.values import Path
+from refraction.parser.structured.fields import fields_of
+
+_MAX_OUTLINE = 100
 
 Provider: TypeAlias = Literal[
     "plain", "chat", "chat-function", "responses", "anthropic", "gemini", "bedrock", "langchain", "mcp"
@@ -49,35 +52,71 @@ class Place(NamedTuple):
     """For a call in a message's text, that message's provider."""
     message: Path = ()
 
+    @property
+    def slot(self) -> tuple[Path, tuple[int, int]]:
+        """Calls that were nested or packed together share one."""
+        return self.path, self.span
+
 
 class Pickled(NamedTuple):
+    """Pickling is the cheapest deep copy that keeps an SDK's types. Only bytes made here are ever unpickled."""
+
     data: bytes
+
+    def restore(self) -> Any:
+        return pickle.loads(self.data)
+
+
+class Held:
+    """An input that does not pickle. In another process it comes back as dicts and lists."""
+
+    def __init__(self, source: Any) -> None:
+        self._source = _copied(source)
+
+    def restore(self) -> Any:
+        return _copied(self._source)
+
+    def __deepcopy__(self, _: Any) -> "Held":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Held, (_outline(self._source, 0, {}),)
 
 
 class Origin(NamedTuple):
-    snapshot: Any = None
+    snapshot: Pickled | Held | str | None = None
     places: tuple[Place, ...] | None = ()
     """One for each step. None if the input is a list of plain call objects."""
 
     def source(self) -> Any:
         """The input as it was when it was parsed."""
-        return pickle.loads(self.snapshot.data) if isinstance(self.snapshot, Pickled) else _copied(self.snapshot)
+        return self.snapshot.restore() if isinstance(self.snapshot, Pickled | Held) else self.snapshot
 
     def place(self, step: int) -> Place:
         return Place((step,), Form()) if self.places is None else self.places[step]
 
 
-def snapshot_of(source: Any) -> Any:
-    """Pickling is the cheapest deep copy that keeps an SDK's types. Only bytes made here are ever unpickled."""
-    if isinstance(source, str):
+def snapshot_of(source: Any) -> Pickled | Held | str:
+    if type(source) is str:
         return source
     try:
         return Pickled(pickle.dumps(source, pickle.HIGHEST_PROTOCOL))
     except Exception:  # a class of the caller's can fail in any way
-        return _copied(source)
+        return Held(source)
 
 
 def _copied(source: Any) -> Any:
     with suppress(Exception):
         return copy.deepcopy(source)
     return source
+
+
+def _outline(node: Any, depth: int, done: dict[int, Any]) -> Any:
+    if node is None or type(node) in (str, int, float, bool):
+        return node
+    if id(node) not in done and depth < _MAX_OUTLINE:
+        if isinstance(node, list | tuple):
+            done[id(node)] = [_outline(item, depth + 1, done) for item in node]
+        else:
+            done[id(node)] = {str(key): _outline(item, depth + 1, done) for key, item in fields_of(node).items()}
+    return done.get(id(node))

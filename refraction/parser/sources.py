@@ -10,7 +10,7 @@ from refraction.model.policy import Limits
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
-from refraction.parser.origin import Origin, Place, snapshot_of
+from refraction.parser.origin import Form, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
 from refraction.parser.structured.fields import field_at, fields_of, text_at
 from refraction.parser.structured.messages import Finder, Site
@@ -18,6 +18,7 @@ from refraction.parser.structured.objects import read_object
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
 
+_ALONE = (Place((), Form()),)
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 
@@ -58,7 +59,7 @@ def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
             steps.append(Step(name=name, arguments=copy(arguments), label=label, id=call_id))
         except Fault:
             return None
-    return Parsed(steps, (), (), Origin(snapshot_of(source), None))
+    return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))
 
 
 def _read(source: Any, reading: Reading) -> list[Draft]:

@@ -33,7 +33,7 @@ def outputs_by_slot(parsed: Parsed, calls: Sequence[Call]) -> list[tuple[Place, 
     survivors = {call.step for call in kept}
     slots = [
         (places[numbers[0]], numbers)
-        for _, group in groupby(range(count), key=lambda number: (places[number].path, places[number].span))
+        for _, group in groupby(range(count), key=lambda number: places[number].slot)
         if (numbers := list(group))
     ]
     shared = {number for _, numbers in slots if len(numbers) > 1 for number in numbers}

@@ -42,10 +42,11 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
 
 def _written(source: Any, path: Path, slots: list[tuple[Place, list[Output]]]) -> list[Any]:
     node = field_at(source, path)
-    if isinstance(node, bytes | bytearray):
-        return [write_text(node.decode(), slots).encode()]
-    if isinstance(node, str) and all(output.place.form is None for _, group in slots for output in group):
-        text = write_text(node, slots)
+    if isinstance(node, bytes | bytearray) and not path:
+        return [write_text(source, slots).encode()]
+    nodes = [field_at(source, output.place.path) for _, group in slots for output in group]
+    if all(isinstance(each, str) for each in (node, *nodes)):
+        text = write_text(source, slots)
         is_line = path and "\n" not in node.strip() and text != node
         return list(filter(str.strip, text.split("\n"))) if is_line else [text]
     return [_written_item(source, output) for _, group in slots for output in group]
@@ -55,7 +56,7 @@ def _written_item(source: Any, output: Output) -> Any:
     node = field_at(source, output.place.path)
     if output.place.form:
         return write_object(node, output.place.form, output)
-    return write_text(node, [(output.place, [output])]) if isinstance(node, str) else node
+    return write_text(source, [(output.place, [output])]) if isinstance(node, str) else node
 
 
 def _settled(message: Any, outputs: list[Output]) -> Any:

@@ -1,12 +1,14 @@
 """Writing calls back into the text that held them, each in its own style."""
 
 import re
+from typing import Any
 
 from refraction.parser.faults import Fault
 from refraction.parser.native.outputs import Output
 from refraction.parser.native.write_objects import as_json, write_object
 from refraction.parser.origin import Place
 from refraction.parser.show import show_call
+from refraction.parser.structured.fields import field_at
 from refraction.parser.structured.objects import form_of
 from refraction.parser.text import markers
 from refraction.parser.text.pieces import is_glue
@@ -18,16 +20,23 @@ _MARKUP = re.compile(r"</|<(?:\w++:)?(?:param|arg)|<!\[|\A\s|\s\Z")
 _PLACEHOLDER = re.compile(r"\{(key|value)\}")
 
 
-def write_text(text: str, slots: list[tuple[Place, list[Output]]]) -> str:
+def write_text(source: Any, slots: list[tuple[Place, list[Output]]]) -> str:
+    """One text of the source, given all its slots."""
+    text = _text_of(source, slots[0][0])
     parts, position = [], 0
     for place, outputs in slots:
         start, end = place.span
-        if outputs and all(output.is_blocked and output.place.span == place.span for output in outputs):
+        if outputs and all(output.is_blocked and output.place.slot == place.slot for output in outputs):
             continue
-        written = [_written(text, output) for output in outputs]
+        written = [_written(_text_of(source, output.place), output) for output in outputs]
         parts += [text[position:start], place.wording.separator.join(written)]
         position = end
     return "".join(parts) + text[position:]
+
+
+def _text_of(source: Any, place: Place) -> str:
+    text = field_at(source, place.path)
+    return text if isinstance(text, str) else str(text.decode())
 
 
 def _written(text: str, output: Output) -> str:

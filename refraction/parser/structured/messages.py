@@ -162,7 +162,8 @@ def _latest_turn(items: Sequence[Any]) -> int:
 
 
 def _holds_calls(fields: Mapping[str, Any]) -> bool:
-    return any(key in fields for key in _CALL_LISTS)
+    plans = (plan for key in _PLAN_LISTS if isinstance(plan := fields.get(key), list) and plan)
+    return any(key in fields for key in _CALL_LISTS) or any(form_of(plan[0]) for plan in plans)
 
 
 def _is_other_block(fields: Mapping[str, Any]) -> bool:
@@ -176,7 +177,7 @@ def _is_other_block(fields: Mapping[str, Any]) -> bool:
 def _provider_of(fields: Mapping[str, Any]) -> Provider | None:
     if "invalid_tool_calls" in fields or "response_metadata" in fields or _speaker(fields) == "ai":
         return "langchain"
-    if "candidates" in fields or "parts" in fields:
+    if "candidates" in fields or _speaker(fields) == "model":
         return "gemini"
     if "stopReason" in fields:
         return "bedrock"

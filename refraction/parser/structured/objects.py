@@ -21,6 +21,8 @@ ARGUMENT_KEYS = (
 _ID_KEYS = ("call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 _ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
+_REMARKS = frozenset({"description", "reason", "reasoning", "thought", "explanation", "comment", "note", "title"})
+"""Keys that a model may add about a call, and that a tool may also take."""
 
 _HOLDERS: dict[str, Provider] = {
     "function": "chat",
@@ -144,7 +146,7 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
         stray = {key: value for key, value in stray.items() if key not in draft.arguments}
     if stray:
         draft.arguments = {**draft.arguments, **stray}
-        clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray)
+        clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
         draft.notes.append(Note("likely" if clear else "unsure", "keys beside the tool's name were read as arguments"))
 
 

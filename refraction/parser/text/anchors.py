@@ -12,8 +12,9 @@ _LINE_STARTS = {
     "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
     "definition": rf"(?:async )?(?:def|function|func|fn|class) {NAME}(?=\()",
     "captioned": r"\**+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+\**+:",
+    "docstring": "\"{3}|'{3}",
     "quoted": rf"(?=(?:{QUOTED}|{WRITTEN_LABEL}[ \t]*+=[ \t]*+{QUOTED})\(|{QUOTED}[ \t]*+=)",
-    "assignment": rf"{WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",
+    "assignment": rf"(?!{markers.HARMONY}){WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",
 }
 _ANYWHERE = {
     "reasoning": markers.REASONING,
@@ -23,7 +24,8 @@ _ANYWHERE = {
     "close": markers.CLOSE,
     "control": markers.CONTROL,
     "function": markup.FUNCTION,
-    "element": r"<(?=[\w.-]++>)",
+    "quotation": "<!--",
+    "element": r"<(?=[\w.-]++[\s/>])",
     "fence": r"(?:`{3,}+|^~{3,}+)(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?",
     "object": r"\{(?=\s*+(?:[\"'\u201c/]|\w++\s*+:|\Z))",
 }

@@ -31,6 +31,7 @@ CAPTIONED_HEADER = re.compile(
 _KIMI_ID = re.compile(r"(?:functions\.)?(.+):[0-9]+")
 _FENCE_END = re.compile(r"\s*+```")
 _REST_OF_LINE = re.compile(r"[^\n]*+")
+_NOTHING = re.compile(r"(?:None|null|N/A)(?=[ \t\r]*+$)", re.MULTILINE)
 _NEXT_OBJECT = re.compile(r"[ \t]*+(?=\{)")
 _MORE_ENTRIES = re.compile(r"""[\s}\]]{0,200}+,\s{0,200}+["'][\w -]{1,200}+["']\s*+:""")
 
@@ -51,6 +52,8 @@ def read_after_header(header: re.Match[str], draft: Draft, reader: Reader, readi
         read_object_arguments(draft, reader, reading)
     elif text[reader.position] == "<":
         raise unreadable("no arguments follow the tool's name")
+    elif reader.take(_NOTHING):
+        read_arguments(draft, "", reading)
     elif line := reader.take(_REST_OF_LINE):
         draft.notes.append(Note("unsure", "the rest of the line was read as the only argument"))
         bind_positional(draft, [line[0].strip()], reading)

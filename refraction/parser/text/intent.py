@@ -2,9 +2,8 @@
 
 import re
 
-from refraction.model.values import canonical
-from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import Fault, Note
+from refraction.parser.drafts import Reading
+from refraction.parser.faults import Note
 from refraction.parser.text.layout import Layout, Run
 from refraction.parser.text.pieces import Piece, is_glue
 from refraction.parser.values.plain import Copier
@@ -40,6 +39,8 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
     is_whole = not layout.has_prose
     for run in layout.runs:
         _settle_intent(run, layout, reading, is_whole=is_whole)
+        if beside_native_calls:  # the message may well be a final answer in JSON or code
+            _keep_tools_only(run, reading)
     is_whole &= all(piece.intent == "meant" for run in layout.runs for piece in run.calls)
     doubt = None if is_whole else _doubt_of_text(layout, beside_native_calls)
     placed: list[tuple[Run, Piece, Note | None]] = []
@@ -77,8 +78,15 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
         elif piece.intent == "plausible" and on_own_line and run.fence not in layout.code_in:
             fits = is_python and (is_list or (not draft.fault and reading.lookup.takes(draft.arguments)))
             piece.intent = "meant" if has_call or is_bare or fits or (is_whole and piece.is_cut) else "doubtful"
-    if any(piece.intent != "meant" and piece.wording.style == "python" for piece in run.calls):
-        layout.code_in.update([run.fence] if has_call or run.fence is not None else [])
+    others = [piece for piece in run.calls if piece.intent != "meant"]
+    if others and (has_call or (run.fence is not None and others[0].wording.style == "python")):
+        layout.code_in.add(run.fence)
+
+
+def _keep_tools_only(run: Run, reading: Reading) -> None:
+    if not any(piece.tagged or reading.lookup.near(piece.drafts[-1].name) for piece in run.calls):
+        for piece in run.calls:
+            piece.intent = "doubtful"
 
 
 def _has_envelope(run: Run, piece: Piece) -> bool:
@@ -119,7 +127,7 @@ def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
 
 def _doubt_of_run(run: Run, layout: Layout) -> Note | None:
     if run.fence in layout.code_in:
-        return Note("unsure", "the call is part of a program, which is not run")
+        return Note("unsure", "the call stands amid other code or data, which may change its meaning")
     if _DECLINED.search(_last_sentence(run.lead_in)):
         return Note("unsure", "the sentence before the call says that it is not to be made")
     return _doubt_after_result(run)
@@ -151,7 +159,7 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
     copier = Copier(reading.limits)
     for run, piece, note in by_weight:
         draft = piece.drafts[-1]
-        if len(piece.drafts) > 1 or (key := _identity(draft, copier)) is None:
+        if len(piece.drafts) > 1 or (key := draft.identity(copier)) is None:
             continue
         first_run, first = firsts.setdefault(key, (run, piece))
         original = first.drafts[-1]
@@ -163,10 +171,3 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
                 Note("safe" if note is _QUOTED else "likely", "the call is repeated in the reply, and is read once")
             )
     return [piece for _, piece, _ in placed if piece not in repeats]
-
-
-def _identity(draft: Draft, copier: Copier) -> tuple[str, str] | None:
-    try:
-        return None if draft.fault else (draft.name, canonical(copier.copy(draft.arguments)))
-    except Fault:
-        return None

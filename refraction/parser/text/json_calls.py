@@ -95,7 +95,7 @@ def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
         return bool((usual and is_object and _NAME.fullmatch(name)) or reading.lookup.near(name))
     tool = reading.lookup.catalog.get(name)
     others = field_at(node, form.name[:-1]).keys() - {form.name[-1], "type", "id", "label"}
-    return tool is not None and (not others or not others.isdisjoint(tool.input.properties))
+    return tool is not None and ("description" not in others or "description" in tool.input.required)
 
 
 def salvage(raw: str, reading: Reading) -> tuple[Draft, bool]:

@@ -31,3 +31,4 @@ CONTROL = (
 )
 
 HARMONY = r"to=(?=functions\.|[\w.]{1,200}+\s?(?:<\||\w{1,10}<\|))"
+NEXT_HARMONY_CALL = "<|call|><|start|>assistant<|channel|>commentary "

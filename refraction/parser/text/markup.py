@@ -19,6 +19,8 @@ FUNCTION_HEADER = re.compile(
     rf"""<(?P<tag>[^\s=<>]++){_NAMED}(?P<name>[^\n"'<>{{]{{1,250}}+)["']?[^\n<>{{]{{0,200}}+>?"""
 )
 ELEMENT_HEADER = re.compile(r"<(?P<name>(?P<tag>[\w.-]++))>(?=\s*+(?:<|\{|\Z))")
+_ATTRIBUTE = re.compile(r"""\s++([\w.-]++)=(?:"([^"<]*+)"|'([^'<]*+)')""")
+EMPTY_HEADER = re.compile(rf"<(?P<name>[\w.-]++)(?=(?:{_ATTRIBUTE.pattern})*+\s*+/>)")
 CHILD_HEADER = re.compile(
     r"\s*+<(?:tool_|function_)?name>\s*+(?P<name>[^\s<>]++)\s*+</\w++>(?:\s*+<(?P<tag>arguments|parameters|args|input)>)?"
 )
@@ -64,6 +66,19 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
     if header.re is ELEMENT_HEADER:
         wording = wording._replace(tail=wording.tail.replace(closing, "</{name}>"))
     return Piece("call", header.start(), reader.position, [draft], wording=wording, tagged=True)
+
+
+def read_empty(header: re.Match[str], draft: Draft, reader: Reader, reading: Reading) -> Piece:
+    """`<tool key="value"/>`"""
+    schemas = reading.lookup.catalog[draft.name].input.properties
+    while attribute := reader.take(_ATTRIBUTE):
+        key, text = attribute[1], attribute[2] or attribute[3] or ""
+        reader.put(draft.arguments, key, _typed(text, schemas.get(key, ANYTHING), reader))
+    end = reader.text.index("/>", reader.position) + 2
+    draft.notes += reader.notes
+    draft.block(reader.fault, reader.text[header.start() : end])
+    wording = Wording("markup", "<", ">", "\n</{name}>", "\n<{key}>{value}</{key}>")
+    return Piece("call", header.start(), end, [draft], wording=wording, tagged=True)
 
 
 def _read_parameters(draft: Draft, reader: Reader, reading: Reading, call_tag: str | None) -> str:

@@ -46,10 +46,6 @@ class CallReader(Reader):
         label = self._written(head, "label") if head["label"] else None
         draft = Draft(self._written(head, "name"), label=label)
         self.position = head.end()
-        stem = draft.name.removesuffix(".call")
-        if draft.name not in self.reading.lookup.catalog and stem in self.reading.lookup.catalog:
-            draft.name = stem
-            self.note(Note("safe", "`.call` after the tool's name was left out"))
         return draft
 
     def read_call(self, draft: Draft) -> None:

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 
 from refraction.model.references import bare
-from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
 from refraction.parser.origin import Place
@@ -15,6 +14,7 @@ from refraction.parser.text.pieces import Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, CallReader
 from refraction.parser.text.scanner import Scanner
 from refraction.parser.values.literals import read_values
+from refraction.parser.values.plain import Copier
 
 _ENCODED = re.compile(r'[\s\ufeff]*+(?:\[\s*+)?"')
 _CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
@@ -54,10 +54,11 @@ def _read_plain_line(line: str, reading: Reading) -> list[Draft]:
         reader.read_call(draft)
     except Fault:
         return []
-    if line[reader.position :].strip() or len(reader.drafts) > 1:
+    if line[reader.position :].strip():
         return []
-    draft.place = Place(span=(0, reader.position), as_written=not draft.notes)
-    return [draft]
+    for draft in reader.drafts:
+        draft.place = Place(span=(0, reader.position), as_written=not draft.notes)
+    return reader.drafts
 
 
 def _read_encoded(text: str, reading: Reading) -> list[Draft]:
@@ -65,15 +66,20 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     if not _ENCODED.match(text):
         return []
     try:
-        (value, *others), _ = read_values(text.strip().lstrip("\ufeff"), reading.limits.depth)
+        (value, *others), notes = read_values(text.strip().lstrip("\ufeff"), reading.limits.depth)
     except Fault:
         return []
     drafts: list[Draft] = []
-    if isinstance(value, str) and not others:
+    if isinstance(value, str) and not others and not notes:
         drafts = _read_reply(value, reading, beside_native_calls=True)
         for draft in drafts:
             draft.notes.append(Note("safe", "the reply was encoded as a JSON string"))
-    elif not others and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
+    elif (
+        isinstance(value, list)
+        and not others
+        and all(isinstance(line, str) for line in value)
+        and any(map(HEAD.match, value))
+    ):
         for line in value:
             found = read_line(line, reading)
             reading.labels.update(bare(draft.label) for draft in found if draft.label)
@@ -89,7 +95,7 @@ def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> li
     drafts = _drafts(layout, reading, beside_native_calls=beside_native_calls)
     if len(drafts) > 1 and drafts[-1].fault and drafts[-1].fault.code == "truncated":
         reading.faults.append(truncated("the reply was cut off, so its calls are not all there"))
-    if _CUT_MARKER.search(layout.gaps[-1][-40:]) and not drafts:
+    if _CUT_MARKER.search(layout.gaps[-1][-40:]):
         reading.faults.append(truncated("the reply ends inside the marker of a call"))
     return drafts
 
@@ -101,7 +107,7 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> l
         if not kept.isdisjoint(run.calls):
             pieces += _check_brackets(run, layout)
             _set_separator(run, layout.text)
-    pieces += _empty_tags(layout)
+    pieces += _empty_tags(layout, reading)
     drafts = []
     for piece in sorted(pieces, key=lambda piece: piece.start):
         for draft in piece.drafts:
@@ -125,7 +131,10 @@ def _check_brackets(run: Run, layout: Layout) -> list[Piece]:
                 fault = unreadable("the list holds something that is not a call")
             else:
                 fault = truncated("the list of calls is never closed")
-            end = last.end + len(run.gaps[-1].partition("\n")[0]) if rest else last.end
+            if not rest.strip(","):
+                last.drafts[-1].block(fault, layout.text[last.start : last.end])
+                return []
+            end = last.end + len(run.gaps[-1].partition("\n")[0])
             return [Piece("call", last.end, min(end, len(layout.text)), [Draft().block(fault, rest)])]
         note = Note("likely", "the list's missing bracket was supplied")
     elif unclosed < 0 or "}" in punctuation or _has_stray_parenthesis(run, layout):
@@ -148,17 +157,19 @@ def _set_separator(run: Run, text: str) -> None:
     if separator == "\n" and run.before and run.before.kind == "open":
         closing = text[run.calls[-1].end : run.after.end] if run.after and run.after.kind == "close" else ""
         separator = f"{closing}\n{text[run.before.start : run.calls[0].start]}"
-    for piece in run.calls:
+    for piece in run.calls if separator != "\n" else ():
         piece.wording = piece.wording._replace(separator=separator)
 
 
-def _empty_tags(layout: Layout) -> Iterator[Piece]:
+def _empty_tags(layout: Layout, reading: Reading) -> Iterator[Piece]:
     """A tag that announces a call, and holds nothing readable."""
     pieces = [*layout.pieces, None]
     for index, tag in enumerate(layout.pieces):
         following, gap = pieces[index + 1], layout.gaps[index + 1]
         if tag.kind != "open" or (following and following.kind != "close" and layout.glue[index + 1]):
             continue
+        if layout.text[tag.start : tag.end] == "<tool>" and not reading.lookup.near(gap.strip()):
+            continue  # ordinary XML has such elements too
         is_closed = following is not None and following.kind == "close"
         if layout.glue[index + 1] and (is_closed or "]" in gap):
             continue
@@ -172,10 +183,11 @@ def _doubt_nested_repeats(pieces: list[Piece], reading: Reading) -> None:
     """`[f(x), g(f(x))]` may mean one call to `f` or two, which matters if `f` changes anything."""
     if all(len(piece.drafts) == 1 for piece in pieces):
         return
-    seen: set[tuple[str, str]] = set()
+    seen: set[tuple[str, str] | None] = set()
+    copier = Copier(reading.limits)
     for piece in pieces:
         for draft in piece.drafts if piece.wording.style == "python" else ():
-            key = draft.name, "" if draft.fault else canonical(draft.arguments)
+            key = draft.identity(copier)
             tool = reading.lookup.known(draft.name)
             if key in seen and draft is not piece.drafts[-1] and not (tool and tool.effects == "read_only"):
                 draft.notes.append(Note("unsure", "the nested call repeats an earlier one, and may mean its result"))

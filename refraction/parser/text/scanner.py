@@ -23,6 +23,8 @@ _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTIL
 _COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
 _PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
 _LOOK_BACK = 300
+_PIECES_PER_STEP = 20
+"""Tags, comments and repeats count against the limit on steps too, at this rate."""
 
 _IN_DOUBT = Note("unsure", "the call follows text that could not be read, and may be a part of it")
 
@@ -36,10 +38,11 @@ class Scanner:
         self.forced = forced
         self.pieces: list[Piece] = []
         self.position = 0
-        self._calls = 0
         self._tag_end: int | None = None
         self._in_list = False
         self._in_doubt = False
+        self._quoted_until = 0
+        self._has_reasoned = False
         self._program = Program(text, reading)
         self._rereading = 4 * len(text) + 100_000
 
@@ -48,6 +51,7 @@ class Scanner:
             name = anchor.lastgroup or ""
             start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
             getattr(self, f"_at_{name}")(start, anchor.end())
+            self.reading.check_count(len(self.pieces) // _PIECES_PER_STEP)
             if self.position >= len(self.text):
                 break
         return self.pieces
@@ -70,12 +74,11 @@ class Scanner:
         for draft in piece.drafts:
             if self._in_doubt:
                 draft.notes.append(_IN_DOUBT)
+            if piece.start < self._quoted_until:
+                draft.notes.append(Note("unsure", "the call stands inside a block quotation or a comment"))
             if draft.label:
                 self.reading.labels.add(bare(draft.label))
                 self.reading.constants.pop(draft.label, None)
-        if piece.intent == "meant" and (piece.quotable or self.forced):
-            self._calls += len(piece.drafts)
-            self.reading.check_count(self._calls // 2)  # repeats in an explanation are merged later
         if comment := _COMMENT_AFTER.match(self.text, piece.end):
             self._add("comment", *comment.span(1))
 
@@ -99,6 +102,14 @@ class Scanner:
 
     def _at_comment(self, start: int, end: int) -> None:
         self._add("comment", start, end)
+
+    def _at_quotation(self, start: int, end: int) -> None:
+        if start >= self._quoted_until:
+            opening = self.text[start:end]
+            closing = self.text.find("-->" if opening == "<!--" else opening, end)
+            self._quoted_until = len(self.text) if closing < 0 else closing + 1
+
+    _at_docstring = _at_quotation
 
     def _at_control(self, start: int, end: int) -> None:
         self._add("envelope", start, end)
@@ -135,16 +146,23 @@ class Scanner:
         if self.text[start - 1 : start] == "`":
             return
         closing = (_CHANNEL_END if "<|channel|>" in self.text[start:end] else REASONING_END).search(self.text, end)
+        if not closing and not self._leads_line(start):
+            self._reread(len(self.text) - end)
+            self._in_doubt = True
+            return
         if not closing:
             self.reading.faults.append(truncated("the reply ends inside its reasoning"))
+        self._has_reasoned = True
         self._add("envelope", start, closing.end() if closing else len(self.text))
 
     def _at_reasoning_end(self, start: int, end: int) -> None:
         """A chat template opened the block, so everything up to here was reasoning."""
-        if self.text[start - 1 : start] != "`":
+        if self._has_reasoned and len(self.text) - end < 20:  # a stray tag at the very end
+            self._add("envelope", start, end)
+        elif self.text[start - 1 : start] != "`":
             self.pieces.clear()
             self.reading.constants.clear()
-            self._calls, self._tag_end = 0, None
+            self._tag_end = None
             self._add("envelope", 0, end)
 
     def _at_open(self, start: int, end: int) -> None:
@@ -157,24 +175,26 @@ class Scanner:
             following = self.text[header.end() : header.end() + 9]
             if following.startswith(("{", '"')) or (not following and self.reading.lookup.near(header["name"])):
                 self._read_headed(header, read_after_header)
-            elif following == "<arg_key>" or (following[:2] == "</" and self.reading.lookup.near(header["name"])):
+            elif following == "<arg_key>" or (following == "</tool_ca" and self.reading.lookup.near(header["name"])):
                 self._read_headed(header, markup.read_markup)
 
     def _at_function(self, start: int, end: int) -> None:
         if header := markup.FUNCTION_HEADER.match(self.text, start):
-            self._read_headed(header, markup.read_markup)
+            if header["tag"] != "tool" or self.reading.lookup.near(header["name"]):
+                self._read_headed(header, markup.read_markup)
         else:
             piece = Piece("call", start, end, [Draft()], tagged=True)
             self._add_broken(piece, markup.unclosed_header(self.text, start))
 
     def _at_element(self, start: int, _: int) -> None:
-        header = markup.ELEMENT_HEADER.match(self.text, start)
+        header = markup.ELEMENT_HEADER.match(self.text, start) or markup.EMPTY_HEADER.match(self.text, start)
         if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start):
-            self._read_headed(header, markup.read_markup)
+            self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
 
     def _at_harmony(self, start: int, _: int) -> None:
         if header := HARMONY_HEADER.match(self.text, start):
-            self._read_headed(header, read_after_header)
+            piece = self._read_headed(header, read_after_header)
+            piece.wording = piece.wording._replace(separator=markers.NEXT_HARMONY_CALL)
 
     def _at_captioned(self, start: int, _: int) -> None:
         header = CAPTIONED_HEADER.match(self.text, start)
@@ -246,6 +266,8 @@ class Scanner:
         reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
         is_declared = self.forced or self._is_tagged(start)
+        if self._is_tagged(start) and draft.name not in self.reading.lookup.catalog:
+            draft.name = draft.name.removesuffix(".call")  # how Llama calls its built-in tools
         try:
             reader.read_call(draft)
         except Fault as fault:

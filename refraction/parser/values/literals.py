@@ -220,7 +220,7 @@ class Reader:
             self.note(NOT_JSON)
             if len(items) == 1 and "," not in self.text[end : self.position]:
                 return items[0]
-        if end == self.position and len({isinstance(item, list) for item in items}) > 1:
+        if end == self.position and _is_ragged(items):
             self.block(ambiguous("a list is not closed, and its bracket could stand in several places"))
         return items
 
@@ -246,6 +246,15 @@ class Reader:
         if "\\_" in name:
             self.note(MARKDOWN)
         return name.replace("\\_", "_")
+
+
+def _is_ragged(items: Json) -> bool:
+    """Whether a list, or one that it ends in, mixes lists with other items."""
+    while isinstance(items, list) and items:
+        if len({isinstance(item, list) for item in items}) > 1:
+            return True
+        items = items[-1]
+    return False
 
 
 def skip_value(text: str, position: int) -> tuple[int, bool]:

@@ -1,0 +1,90 @@
+"""Fuzz the parser with atheris. Any exception, or an input that takes over five seconds, is a finding.
+
+usage: uv run --with atheris python benchmarks/fuzz_parser.py -max_total_time=600
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import atheris
+
+with atheris.instrument_imports(include=["refraction.parser"]):
+    import refraction.parser.text.reply  # noqa: F401 (the package imports it late, which would go uninstrumented)
+    from refraction import Call, Catalog, Limits
+    from refraction.parser import parse, read_literal, show_call, to_native, tool_errors
+
+PROPERTIES = {"to": {"type": "string"}, "n": {"type": "integer"}, "tags": {"type": "array"}, "body": {"type": "object"}}
+CATALOG = Catalog.load(
+    [
+        {"name": "send", "parameters": {"type": "object", "properties": PROPERTIES, "required": ["to"]}},
+        {"name": "clock.now", "parameters": {"type": "object", "properties": {}}},
+    ]
+)
+LIMITS = Limits()
+
+SEEDS = [
+    'var1 = clock.now()\nvar2 = send(to="$var1.zone$", n=1e3, tags=[1, (2,), None], body={"a": true})',
+    "who = 'x'\nt = clock.now()\nsend(f'{who} {t.zone}', n=t['h'], body=dict(a=clock.now().b), **{'tags': []})",
+    '[{"name": "send", "arguments": {"to": "a\\u00e9\\n", "n": 2}, "id": "c", "label": "v"}, {"tool": "clock.now"}]',
+    '{"to": "a", "body": {"x": [1.5, "\\x41"]}}{"to": "a"}',
+    '{"name": "parallel", "arguments": {"tool_uses": [{"recipient_name": "send", "parameters": "{}"}]}}',
+    '{"choices": [{"finish_reason": "stop", "message": {"role": "assistant", "content": "send(to=1)"}}]}',
+    '{"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "send", "arguments": "{}"}}]}',
+    '{"type": "ai", "content": [], "invalid_tool_calls": [{"name": "send", "args": "{", "id": "c", "error": null}]}',
+    '{"content": [{"type": "text", "text": "a"}, {"type": "tool_use", "id": "c", "name": "send", "input": {}}]}',
+    '{"candidates": [{"content": {"role": "model", "parts": [{"functionCall": {"name": "send", "args": {}}}]}}]}',
+    "<think>send(to='a')</think>Sure:\n```python\nimport os\nprint(send(to='b'))  # why\n```\nOr `send('c')`.",
+    "<tool_call>\n<function=send>\n<parameter=to>\n<![CDATA[a]]>\n</parameter>\n</function>\n</tool_call>",
+    '<invoke name="send"><parameter name="n">1</parameter></invoke><send><to>a</to></send>',
+    "<tool_call>send<arg_key>to</arg_key><arg_value>a</arg_value></tool_call><tool_response>1</tool_response>",
+    '[TOOL_CALLS]send[CALL_ID]abc[ARGS]{"to": "a"}</s>',
+    '<|channel|>commentary to=functions.send <|constrain|>json<|message|>{"to": "a"}<|call|>',
+    '<|tool_call_begin|>functions.send:0<|tool_call_argument_begin|>{"to": "a"}<|tool_call_end|>',
+    'Thought: hm\nAction: send\nAction Input: {"to": \u201ca\u201d}\nObservation: ok',
+]
+
+
+def sources(text: str) -> list[Any]:
+    """The text in each role that model output can have."""
+    call = {"id": "c", "type": "function", "function": {"name": "send", "arguments": text}}
+    found = [text, text.split("\n"), {"role": "assistant", "content": text}, {"tool_calls": [call]}]
+    with contextlib.suppress(ValueError, RecursionError):
+        found.append(json.loads(text))
+    return found
+
+
+def check(source: Any, runnable: bool) -> None:
+    parsed = parse(source, CATALOG, LIMITS)
+    for record in (*parsed.steps, *parsed.edits, *parsed.issues):
+        json.dumps(record.model_dump(mode="json"), allow_nan=False, ensure_ascii=False).encode()
+    for step in parsed.steps[:3]:
+        (again,) = parse([show_call(step)], CATALOG, LIMITS).steps
+        assert again == step.model_copy(update={"id": None}), (step, again)
+    status = "repaired" if runnable and not parsed.issues else "rejected"
+    calls = [Call(**dict(step), status=status, step=number) for number, step in enumerate(parsed.steps)]
+    to_native(parsed, calls)
+    tool_errors(parsed, [(call, "blocked") for call in calls])
+
+
+def test_one_input(data: bytes) -> None:
+    text = data.decode(errors="surrogateescape")
+    with contextlib.suppress(ValueError):
+        read_literal(text)
+    for source in sources(text):
+        check(source, runnable=len(data) % 4 > 0)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS):
+            Path(corpus, str(number)).write_bytes(seed.encode())
+        atheris.Setup([sys.argv[0], corpus, "-timeout=5", "-max_len=600", *sys.argv[1:]], test_one_input)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()
