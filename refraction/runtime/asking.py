@@ -43,12 +43,6 @@ def settle(
     return result
 
 
-def checked_callback(on_question: Any) -> OnQuestion | None:
-    if on_question is not None and not callable(on_question):
-        raise OptionError(f"on_question must be a function, not {type(on_question).__name__}")
-    return on_question
-
-
 def converse(dialogue: Dialogue[T], on_question: OnQuestion | None) -> T:
     answer = None
     while True:

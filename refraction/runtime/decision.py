@@ -1,15 +1,14 @@
 """What a guard decided about one reply of the model."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from refraction.api.delivery import deliverable
 from refraction.api.result import Result
 from refraction.differ.feedback import feedback
 from refraction.model.calls import Call
 from refraction.parser import to_native, tool_errors
+from refraction.runtime.history import presentable
 
 Mode: TypeAlias = Literal["probe", "validate", "repair"]
 
@@ -21,23 +20,19 @@ class Decision:
     mode: Mode
     result: Result
     """What a repair would do, whatever the mode, after any answers."""
-    stopped: bool
+    _: KW_ONLY
+    calls: list[Call]
+    """Every call as it should run, with references to the memory resolved."""
+    stopped: bool = False
     """Whether a failing call has been repeated too often, so that the loop should end."""
-    fault: Exception | None
+    fault: Exception | None = None
     """What went wrong inside Refraction, if anything did."""
     _enforced: Result = field(repr=False)
     """The result with the statuses that the mode gives its calls."""
-    _notes: Mapping[int, str] = field(repr=False)
+    _notes: Mapping[int, str] = field(default_factory=dict, repr=False)
     """By step, why the guard itself blocks a call."""
     _written: Any = field(repr=False)
-
-    @cached_property
-    def calls(self) -> list[Call]:
-        """Every call as it should run, with references to the memory resolved."""
-        request = self._enforced._request
-        if request is None or self.mode == "probe" or self.fault:
-            return self._enforced.calls
-        return deliverable(request, self._enforced.calls)
+    _record: Callable[..., None] = field(repr=False)
 
     @property
     def allowed(self) -> list[Call]:
@@ -71,11 +66,11 @@ class Decision:
         return f"{feedback(result.parsed, [found], result.issues, result.questions)}\n{note}".strip()
 
     def to_native(self) -> Any:
-        """The reply in its own shape, to be kept in the history. A blocked call stays as the model wrote it."""
+        """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
         request = self._enforced._request
         if request is None or self.mode == "probe" or self.fault:
             return self._written
-        return to_native(request.parsed, self.calls)
+        return to_native(request.parsed, presentable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from refraction.api.delivery import deliverable
 from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import Flow
 from refraction.model.calls import Call, Status, Step, worst
 from refraction.model.issues import Issue
+from refraction.model.values import Json
 from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.python_values import json_view
+from refraction.runtime.resolution import UnfitError, real_arguments
 
 _FAULT = "The call was not run, because it could not be checked. The fault is not in the call."
 
@@ -65,28 +69,49 @@ def unedited(result: Result, request: Request) -> Result:
     return result.model_copy(update={"calls": calls, "status": status, "questions": []})
 
 
-def held_back(result: Result, request: Request, called: Collection[str]) -> dict[int, str]:
-    """The calls of a batch that would run side by side with one that the policy puts before them."""
-    if not request.policy.ordering or not is_batch(result.parsed):
-        return {}
-    calls = result.calls
-    return {
-        call.step: f"{call.name} was not run: it must wait for {calls[min(needs)].name}. Send it again after that."
-        for call, needs in zip(calls, _needs(result, request, called), strict=True)
-        if call.runnable and needs
-    }
+def resolved_batch(result: Result, request: Request) -> tuple[dict[int, Json], dict[int, str]]:
+    """By step, the real arguments of the calls that read the memory, and why others cannot run yet.
+
+    Unlabelled calls go straight to the tools, with no executor to order them or to check their real values.
+    """
+    if not (request.memory or request.policy.ordering or result.edits or request.policy.references):
+        return {}, {}
+    if any(step.label for step in result.parsed):
+        return {}, {}
+    flow = _flow(result, request)
+    arguments, notes = {}, {}
+    for place, (call, needs) in enumerate(zip(result.calls, prerequisites(flow, request.called), strict=True)):
+        if call.runnable and needs:
+            first = result.calls[min(needs)].name
+            notes[call.step] = f"{call.name} was not run: it must wait for {first}. Send it again after that."
+        elif call.runnable and flow.references_on:
+            try:
+                arguments[call.step] = json_view(real_arguments(flow, place, request.memory))
+            except UnfitError as error:
+                notes[call.step] = f"{call.name} was not run. {error}"
+    return arguments, notes
 
 
-def blocking(result: Result, request: Request, steps: Mapping[int, str], called: Collection[str]) -> Result:
+def blocking(result: Result, request: Request, steps: Collection[int]) -> Result:
     """The result with these steps blocked too, and with everything that depends on a blocked call."""
     if not steps and result.runnable:
         return result
     calls: list[Call] = []
-    for call, needs in zip(result.calls, _needs(result, request, called), strict=True):
+    for call, needs in zip(result.calls, prerequisites(_flow(result, request), request.called), strict=True):
         blocked = call.runnable and (call.step in steps or not all(calls[place].runnable for place in needs))
         calls.append(call.model_copy(update={"status": "rejected"}) if blocked else call)
     return result.model_copy(update={"calls": calls, "status": worst((result.status, *(c.status for c in calls)))})
 
 
-def _needs(result: Result, request: Request, called: Collection[str]) -> list[set[int]]:
-    return prerequisites(Flow(result.calls, request.catalog, request.memory, request.policy), called)
+def delivered(result: Result, request: Request, resolved: Mapping[int, Json]) -> list[Call]:
+    """The calls with their references to the memory resolved."""
+    if request.memory and any(step.label for step in result.parsed):
+        return deliverable(request, result.calls)
+    return [
+        call.model_copy(update={"arguments": resolved[call.step]}) if call.runnable and call.step in resolved else call
+        for call in result.calls
+    ]
+
+
+def _flow(result: Result, request: Request) -> Flow:
+    return Flow(result.calls, request.catalog, request.memory, request.policy)

@@ -1,12 +1,14 @@
 """The check that an agent loop makes between the model's reply and its tools."""
 
 import dataclasses
+import inspect
 import re
 import time
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
+from refraction.api.aims import read_called
 from refraction.api.pipeline import run
 from refraction.api.request import Request, make_request
 from refraction.api.result import Result
@@ -18,9 +20,10 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import Question
 from refraction.model.references import bare
 from refraction.runtime import enforcement
-from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checked_callback, converse, settle
+from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse, settle
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.catalogs import CatalogCache
+from refraction.runtime.checked import checked_callback, checked_memory, positive
 from refraction.runtime.conversations import Conversation, Conversations, fingerprint
 from refraction.runtime.decision import Decision, Mode
 from refraction.runtime.reporting import Reporter, logger
@@ -68,10 +71,10 @@ class Guard:
         self.mode = mode
         self.policy = policy
         self.on_question = checked_callback(on_question)
-        self.max_repeats = None if max_repeats is None else _positive("max_repeats", max_repeats)
-        self.max_iterations = None if max_iterations is None else _positive("max_iterations", max_iterations)
+        self.max_repeats = None if max_repeats is None else positive("max_repeats", max_repeats)
+        self.max_iterations = None if max_iterations is None else positive("max_iterations", max_iterations)
         self._conversations = Conversations(
-            _positive("max_conversations", max_conversations), _positive("max_results", max_results)
+            positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
         self._catalogs = CatalogCache()
         self._reporter = Reporter(audit, tracer)
@@ -148,7 +151,7 @@ class Guard:
     def remember(self, values: Memory, *, conversation: Hashable = None) -> None:
         """Add values that no tool gave, such as the user's id, to a conversation's memory."""
         state = self._conversations[conversation]
-        for name, value in _checked_memory(values).items():
+        for name, value in checked_memory(values).items():
             state.remember(bare(name), value)
 
     def memory(self, conversation: Hashable = None) -> dict[str, Any]:
@@ -174,8 +177,11 @@ class Guard:
         if query is not None and not isinstance(query, str):
             raise OptionError(f"query must be text, not {type(query).__name__}")
         state = self._conversations[conversation]
-        given = {} if memory is None else _checked_memory(memory)
-        history = (*state.called(), *_checked_names(called)) if self.policy.ordering else ()
+        given = {} if memory is None else checked_memory(memory)
+        history = {*state.called(), *read_called(called)} if self.policy.ordering else ()
+        decision_of = partial(
+            Decision, self.mode, _written=reply, _record=partial(self.record, conversation=conversation)
+        )
         request = None
         answered: list[Answered] = []
         try:
@@ -184,7 +190,7 @@ class Guard:
             result = run(request)
             if self.mode != "probe" and result.questions:
                 result = yield from settle(result, answered, self._may_ask)
-            decision = self._enforce(reply, result, request, state, history)
+            decision = decision_of(result, **self._enforce(result, request, state))
             if decision.calls or not result.runnable:
                 self._reporter.report(decision, conversation, answered, started)
             else:
@@ -192,7 +198,9 @@ class Guard:
         except Exception as fault:
             if isinstance(fault, CatalogError) and self.mode != "probe":
                 raise
-            decision = self._after_fault(reply, request, fault)
+            result = enforcement.faulted(request)
+            enforced = enforcement.observed(result) if self.mode == "probe" else result
+            decision = decision_of(result, calls=enforced.calls, fault=fault, _enforced=enforced)
             try:
                 self._reporter.report(decision, conversation, answered, started)
             except Exception:
@@ -202,7 +210,7 @@ class Guard:
     def _request(
         self, reply: Any, catalog: Any, state: Conversation, given: Memory, called: Collection[str], query: str | None
     ) -> Request:
-        request = make_request(reply, catalog, {**state.memory(), **given}, self.policy, query)
+        request = make_request(reply, catalog, {**state.memory(), **given}, self.policy, query, called=called)
         if not enforcement.is_batch(request.parsed.steps):
             return request
         policy = self._batch_policies[bool(given)]
@@ -218,16 +226,22 @@ class Guard:
     def _may_ask(self, result: Result, question: Question) -> bool:
         return self.mode == "repair" or (question.edit is not None and result.edits[question.edit].kind == "parse")
 
-    def _enforce(
-        self, reply: Any, result: Result, request: Request, state: Conversation, called: Collection[str]
-    ) -> Decision:
+    def _enforce(self, result: Result, request: Request, state: Conversation) -> dict[str, Any]:
+        """The fields of the decision that depend on the mode."""
         if self.mode == "probe":
-            return Decision(self.mode, result, False, None, enforcement.observed(result), {}, reply)
+            enforced = enforcement.observed(result)
+            return {"calls": enforced.calls, "_enforced": enforced}
         enforced = enforcement.unedited(result, request) if self.mode == "validate" else result
+        resolved, notes = enforcement.resolved_batch(enforced, request)
+        enforced = enforcement.blocking(enforced, request, notes)
         repeated = self._repeated(enforced, state)
-        notes = enforcement.held_back(enforced, request, called) | repeated
-        enforced = enforcement.blocking(enforced, request, notes, called)
-        return Decision(self.mode, result, bool(repeated), None, enforced, notes, reply)
+        enforced = enforcement.blocking(enforced, request, repeated)
+        return {
+            "calls": enforcement.delivered(enforced, request, resolved),
+            "stopped": bool(repeated),
+            "_enforced": enforced,
+            "_notes": notes | repeated,
+        }
 
     def _repeated(self, result: Result, state: Conversation) -> dict[int, str]:
         """Counts the blocked calls, and gives the reason for each call that has failed too often."""
@@ -245,11 +259,6 @@ class Guard:
             if count >= self.max_repeats
         }
 
-    def _after_fault(self, reply: Any, request: Request | None, fault: Exception) -> Decision:
-        result = enforcement.faulted(request)
-        enforced = enforcement.observed(result) if self.mode == "probe" else result
-        return Decision(self.mode, result, False, fault, enforced, {}, reply)
-
 
 def _failure_key(result: Result, call: Call | None) -> bytes:
     """Calls that could not be read all have empty arguments, so what was found in them tells them apart."""
@@ -259,20 +268,15 @@ def _failure_key(result: Result, call: Call | None) -> bytes:
     return fingerprint(written or Step(name="", arguments={}), found)
 
 
-def _positive(name: str, number: int) -> int:
-    if type(number) is not int or number < 1:
-        raise OptionError(f"{name} must be a whole number of at least 1, not {number!r}")
-    return number
-
-
-def _checked_memory(memory: Memory) -> Memory:
-    if not isinstance(memory, Mapping) or not all(isinstance(name, str) for name in memory):
-        raise OptionError("memory must map names, as text, to values")
-    return memory
-
-
-def _checked_names(called: Iterable[str]) -> list[str]:
-    names = list(called) if isinstance(called, Iterable) and not isinstance(called, str) else None
-    if names is None or not all(isinstance(name, str) for name in names):
-        raise OptionError("called must be a list of the names of tools")
-    return names
+def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
+    """For whatever takes either a guard or a guard's options."""
+    if guard is None:
+        known = inspect.signature(Guard).parameters.keys() - {"catalog"}
+        if unknown := sorted(options.keys() - known):
+            raise OptionError(f"there is no option {unknown[0]!r}; the options are {', '.join(sorted(known))}")
+        return Guard(**options)
+    if not isinstance(guard, Guard):
+        raise OptionError(f"guard must be a Guard, not a {type(guard).__name__}")
+    if options:
+        raise OptionError(f"give a guard or its options, not both: move {', '.join(options)} into the Guard")
+    return guard

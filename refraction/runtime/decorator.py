@@ -1,0 +1,115 @@
+"""`guarded`: a function that repairs or refuses its own arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast, overload
+
+from refraction.catalog import Catalog
+from refraction.catalog.formats.python import python_name
+from refraction.model.errors import OptionError
+from refraction.model.values import canonical
+from refraction.runtime.decision import Decision
+from refraction.runtime.errors import BlockedCallError
+from refraction.runtime.guard import Guard, guard_of
+from refraction.runtime.python_values import Binder, json_view
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def guarded(function: F, /, *, guard: Guard | None = None, **options: Any) -> F: ...
+@overload
+def guarded(*, guard: Guard | None = None, **options: Any) -> Callable[[F], F]: ...
+def guarded(function: F | None = None, /, *, guard: Guard | None = None, **options: Any) -> F | Callable[[F], F]:
+    """Repair a function's arguments before each call, or raise `BlockedCallError` with feedback for the model.
+
+    It takes a `Guard`, or a guard's options. The function's own signature is the catalog.
+    """
+    # A function cannot tell one conversation from another, so by default it counts no repeats.
+    chosen = guard_of(guard, options if guard else {"max_repeats": None, **options})
+    if function is None:
+        return lambda function: guarded(function, guard=chosen)
+    if isinstance(function, staticmethod | classmethod):
+        return cast(F, type(function)(guarded(function.__func__, guard=chosen)))
+    if not callable(function) or isinstance(function, type):
+        raise OptionError(f"guarded goes on a function, not on {function!r}; its options are given by name")
+    gate = _Gate(function, chosen)
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        call = _Invocation(gate, args, kwargs)
+        return call.prepared(chosen.check(call.reply, catalog=gate.catalog))()
+
+    @functools.wraps(function)
+    async def achecked(*args: Any, **kwargs: Any) -> Any:
+        call = _Invocation(gate, args, kwargs)
+        return await call.prepared(await chosen.acheck(call.reply, catalog=gate.catalog))()
+
+    return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
+
+
+class _Gate:
+    """Read on the first call, by when the annotations' forward references can be resolved."""
+
+    def __init__(self, function: Callable[..., Any], guard: Guard) -> None:
+        self.name = python_name(function).strip("<>")
+        self.binder = Binder(function)
+        self.guard = guard
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        return Catalog.load({self.name: self.binder.function})
+
+    @functools.cached_property
+    def schema_names(self) -> dict[str, str]:
+        return {name: alias for alias, name in self.binder.aliases.items()}
+
+    @functools.cached_property
+    def unchecked(self) -> frozenset[str]:
+        """What the host passes and the model never sees: `self`, a framework's context, withheld parameters."""
+        declared = self.catalog[self.name].input.properties
+        named = (
+            name
+            for name, parameter in self.binder.parameters.items()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        )
+        hidden = (name for name in named if self.schema_names.get(name, name) not in declared)
+        return frozenset((*hidden, *self.guard.policy.for_tool(self.name).withheld_parameters))
+
+
+class _Invocation:
+    def __init__(self, gate: _Gate, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parameters = gate.binder.parameters
+        slots = [name for name, one in parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
+        given = dict(zip(slots, args, strict=False))
+        self._gate = gate
+        self._as_given = functools.partial(gate.binder.function, *args, **kwargs)
+        self._extra = args[len(slots) :]
+        if twice := sorted(given.keys() & kwargs.keys()):
+            raise TypeError(f"{gate.name}() got multiple values for argument {twice[0]!r}")
+        given |= kwargs
+        self._unchecked = {name: given.pop(name) for name in gate.unchecked if name in given}
+        self._given = {gate.schema_names.get(name, name): value for name, value in given.items()}
+        try:
+            self._views = json_view(self._given)
+        except Exception:  # the guard then refuses them as they are, or only observes
+            self._views = self._given
+        self.reply = {"name": gate.name, "arguments": self._views, "id": gate.name}
+
+    def prepared(self, decision: Decision) -> Callable[[], Any]:
+        if decision.mode == "probe":
+            return self._as_given
+        if not decision.runnable:
+            raise BlockedCallError(decision.feedback(), decision)
+        (call,) = decision.calls
+        renamed = {e.after: e.path[0] for e in decision.result.edits if e.kind == "rename_argument" and not e.path[1:]}
+        arguments = {}
+        for name, value in call.arguments.items():
+            written = renamed.get(name, name)
+            is_unchanged = written in self._views and canonical(self._views[written]) == canonical(value)
+            arguments[name] = self._given[str(written)] if is_unchanged else value  # the caller's own object
+        try:
+            return self._gate.binder.bind(arguments, self._extra, self._unchecked)
+        except ValueError as error:
+            raise BlockedCallError(f"{self._gate.name} was not run. {error}", decision) from None

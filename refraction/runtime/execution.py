@@ -1,0 +1,53 @@
+"""What came of running a sequence."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from refraction.api.result import Result
+from refraction.model.calls import Call
+from refraction.model.references import bare
+
+OutcomeStatus: TypeAlias = Literal["done", "failed", "timed_out", "cancelled", "blocked", "skipped"]
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """One call. A `blocked` one was refused, and a `skipped` one never started because of another, or a cancel."""
+
+    call: Call
+    status: OutcomeStatus
+    output: Any = None
+    error: BaseException | None = None
+    """What the tool raised."""
+    reason: str = ""
+    """Why it is not done."""
+    arguments: dict[str, Any] | None = None
+    """The real values that the tool was called with. None if it was not called."""
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    result: Result = field(repr=False)
+    """What was run, after any answers."""
+    outcomes: list[Outcome]
+    """One for each call, in the order of `result.calls`."""
+    memory: dict[str, Any] = field(repr=False)
+    """The memory that was given, and each output under its label."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether the reply was readable and every call is done."""
+        return all(outcome.status == "done" for outcome in self.outcomes) and bool(
+            self.outcomes or self.result.runnable
+        )
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The outputs of the labelled calls that are done."""
+        done = (outcome for outcome in self.outcomes if outcome.status == "done")
+        return {bare(outcome.call.label): outcome.output for outcome in done if outcome.call.label}
+
+    @property
+    def output(self) -> Any:
+        """The last call's output, or None if that call is not done."""
+        return self.outcomes[-1].output if self.outcomes else None

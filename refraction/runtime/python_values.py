@@ -1,0 +1,153 @@
+"""Between the JSON that schemas judge and the objects that Python functions take and return."""
+
+import inspect
+import math
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, partial
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
+
+from refraction.model.memory import as_data
+from refraction.model.values import Json, show_path
+
+_MAX_DEPTH = 100
+_PLAIN_TYPES = (Any, object, str, int, float, bool, list, dict, type(None), typing.Union, types.UnionType)
+
+
+def json_view(value: Any, depth: int = 0) -> Json:
+    """How a value looks to a schema. An object with no JSON form looks like `{}`. Raises `ValueError` on a cycle."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"a value is nested more than {_MAX_DEPTH} deep")
+    if isinstance(value, Enum):
+        return json_view(value.value, depth + 1)
+    if isinstance(value, float):
+        return "NaN" if math.isnan(value) else max(-sys.float_info.max, min(float(value), sys.float_info.max))
+    if isinstance(value, bytes | bytearray):
+        return value.decode(errors="replace")
+    data = as_data(value)
+    if isinstance(data, dict):
+        return {str(json_view(key, depth + 1)): json_view(item, depth + 1) for key, item in data.items()}
+    if isinstance(data, list | Set):
+        return [json_view(item, depth + 1) for item in data]
+    # Looking into an iterator would use it up.
+    return {} if isinstance(data, Iterator) else to_jsonable_python(data, fallback=lambda _: {})
+
+
+class Binder:
+    """Gives a function its arguments as it declares them: a `date` for a date's text, a model for a dict."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        try:
+            return inspect.signature(self.function).parameters
+        except (TypeError, ValueError):
+            return {}
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        inner = inspect.unwrap(self.function.func if isinstance(self.function, partial) else self.function)
+        found = {}
+        for name, parameter in self.parameters.items():
+            if parameter.annotation is not parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
+                holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+                with suppress(Exception):  # an annotation is any expression
+                    found |= typing.get_type_hints(holder, getattr(inner, "__globals__", {}), include_extras=True)
+        return found
+
+    @cached_property
+    def _adapters(self) -> dict[str, TypeAdapter[Any]]:
+        found = {}
+        for name, annotation in self._annotations.items():
+            for config in () if _is_plain(annotation) else (ConfigDict(arbitrary_types_allowed=True), None):
+                with suppress(Exception):  # a model takes no config, and some types have no schema at all
+                    found[name] = TypeAdapter(annotation, config=config)
+                    break
+        return {name: adapter for name, adapter in found.items() if adapter.pydantic_complete}
+
+    @cached_property
+    def _fields(self) -> dict[str, FieldInfo]:
+        """The parameters that `Field(...)` gives an alias or a default."""
+        found = {name: one.default for name, one in self.parameters.items() if isinstance(one.default, FieldInfo)}
+        for name, annotation in self._annotations.items():
+            if typing.get_origin(annotation) is typing.Annotated:
+                found.setdefault(name, FieldInfo.from_annotation(annotation))
+        return found
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """By the name in the schema, the name in Python."""
+        named = ((field.validation_alias, name) for name, field in self._fields.items())
+        return {alias: name for alias, name in named if isinstance(alias, str)}
+
+    def bind(
+        self, arguments: Mapping[str, Any], extra: tuple[Any, ...] = (), untouched: Mapping[str, Any] | None = None
+    ) -> Callable[[], Any]:
+        """The call, ready to make. `extra` is for `*args`. Raises `ValueError` if a value is not of its type."""
+        given = {self.aliases.get(name, name): value for name, value in arguments.items()}
+        keywords = {name: self._converted(name, value) for name, value in given.items()} | dict(untouched or {})
+        for name, field in self._fields.items():
+            default = self.parameters[name].default
+            if name not in keywords and not field.is_required() and default in (field, inspect.Parameter.empty):
+                keywords[name] = field.get_default(call_default_factory=True)
+        positional = []
+        for name, parameter in self.parameters.items():
+            if parameter.kind is parameter.POSITIONAL_ONLY or (
+                extra and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+            ):
+                if name not in keywords and parameter.default is parameter.empty:
+                    break
+                positional.append(keywords.pop(name, parameter.default))
+        return partial(self.function, *positional, *extra, **keywords)
+
+    def _converted(self, name: str, value: Any) -> Any:
+        if self._annotations.get(name) is str and not isinstance(value, str):
+            view = json_view(value)
+            return view if isinstance(view, str) else value
+        adapter = self._adapters.get(name)
+        if adapter is None or (value is None and self.parameters[name].default is None):
+            return value
+        with suppress(ValidationError):
+            exact = adapter.validate_python(value, strict=True)
+            if type(exact) is type(value) and _is_same(exact, value):
+                return value
+        try:
+            return adapter.validate_python(value)
+        except ValidationError:
+            pass
+        try:
+            return adapter.validate_python(json_view(value))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise ValueError(f"{show_path((name, *fault['loc']))} is not acceptable: {fault['msg']}.") from None
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except Exception:  # arrays refuse to be compared
+        return False
+
+
+def _is_plain(annotation: Any) -> bool:
+    """Whether JSON that fits the schema is of this type already."""
+    origin = typing.get_origin(annotation)
+    if origin is typing.Annotated:
+        return _is_plain(typing.get_args(annotation)[0])
+    if origin is typing.Literal:
+        return not any(isinstance(member, Enum) for member in typing.get_args(annotation))
+    if origin is dict and typing.get_args(annotation)[:1] not in ((), (str,), (Any,)):
+        return False
+    return (origin or annotation) in _PLAIN_TYPES and all(map(_is_plain, typing.get_args(annotation)))

@@ -1,0 +1,94 @@
+"""A call's real arguments, and the last check before it runs.
+
+Until now a reference has only been compared by its declared type, and a mismatch was a warning.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from refraction.catalog import Schema, Tool
+from refraction.checker import Flow, call_rules
+from refraction.checker.flow import UNKNOWN_VALUE
+from refraction.model.calls import Step
+from refraction.model.errors import UnresolvedError
+from refraction.model.issues import Issue
+from refraction.model.memory import Memory, resolve
+from refraction.model.references import Syntax
+from refraction.model.values import Path, show_path, show_value, strings, with_value
+from refraction.optimizer.evidence.mending import mend
+from refraction.runtime.arithmetic import work_out
+from refraction.runtime.python_values import json_view
+
+
+class UnfitError(Exception):
+    """The real values do not make a valid call. The message is feedback, so it holds none of them."""
+
+
+def real_arguments(flow: Flow, place: int, known: Memory, *, arithmetic: bool = False) -> dict[str, Any]:
+    """The arguments of a step with its references resolved from `known`, each value keeping its type."""
+    step, tool = flow.steps[place], flow.tools[place]
+    try:
+        arguments: dict[str, Any] = resolve(step.arguments, known, flow.syntax)
+    except UnresolvedError as error:
+        raise UnfitError(f"{error}.") from None
+    if tool is None or not flow.uses[place]:
+        return arguments
+    signature = tool.signature(step.arguments)
+    texts = dict(strings(step.arguments))
+    for path, whole in {use.path: use.whole for use in flow.uses[place]}.items():
+        schema, value = signature.at(path), resolve(texts[path], known, flow.syntax)
+        view = json_view(value)
+        if schema.accepts(view):
+            continue
+        if not whole and not schema.types.isdisjoint(("integer", "number")):
+            # Never read as a number: "$a$$b$" or "$a$0" would glue digits together.
+            value = _number(texts[path], path, known, flow.syntax, allowed=arithmetic)
+        else:
+            value = _coerced(value, view, schema)
+        arguments = with_value(arguments, path, value)
+    _check(flow, step, tool, arguments)
+    return arguments
+
+
+def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bool) -> int | float:
+    subject = f"{show_path(path)} must be a number, but is {show_value(text)}"
+    if not allowed:
+        raise UnfitError(f"{subject}, and arithmetic is not worked out.")
+    references = syntax.find(text)
+    starts, ends = [0, *(one.end for one in references)], [*(one.start for one in references), len(text)]
+    try:
+        return work_out(
+            [text[start:end] for start, end in zip(starts, ends, strict=True)],
+            [resolve(text[one.start : one.end], known, syntax) for one in references],
+        )
+    except ValueError as error:
+        raise UnfitError(f"{subject}: {error}.") from None
+
+
+def _coerced(value: Any, view: Any, schema: Schema) -> Any:
+    mended = mend(view, schema, ())
+    return mended.value if mended.grade == "safe" and not mended.holes else value
+
+
+def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:
+    seen = Step(name=step.name, arguments=json_view(arguments), label=step.label, id=step.id)
+    final = Flow([seen], flow.catalog, {}, flow.policy.model_copy(update={"references": False}))
+    final.deferred = {UNKNOWN_VALUE}  # whatever an output looks like, it is a value now
+    faults = _errors(call_rules.arguments(final)) or _errors(call_rules.own_checks(final, ()))
+    if faults:
+        raise UnfitError(" ".join(dict.fromkeys(_without_values(issue, tool) for issue in faults[:5])))
+
+
+def _errors(issues: Iterable[Issue]) -> list[Issue]:
+    return [issue for issue in issues if issue.severity == "error"]
+
+
+def _without_values(issue: Issue, tool: Tool) -> str:
+    if issue.code == "failed-check":
+        return issue.message
+    if not issue.path:
+        return f"With their real values, the arguments of {tool.name} do not fit together."
+    wanted = ""
+    if len(issue.path) == 1 and issue.expected:
+        wanted = f": expected {show_value(issue.expected, 200)}"
+    return f"The real value of {issue.path[0]} does not fit ({issue.code}{wanted})."

@@ -1,0 +1,120 @@
+"""Starting a schedule's calls: side by side in an event loop, or one by one in the caller's thread."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from refraction.runtime.execution import Outcome, OutcomeStatus
+from refraction.runtime.schedule import Job, Schedule
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+
+
+class Flag(Protocol):
+    """A `threading.Event` or an `asyncio.Event`."""
+
+    def is_set(self) -> bool: ...
+
+
+def run_in_turn(schedule: Schedule, cancel: Flag | None) -> None:
+    while not (cancel and cancel.is_set()) and (job := schedule.next_job()):
+        output, error = _attempt(job.start)
+        if inspect.isawaitable(output):
+            output, error = _attempt(lambda: block_on(_awaited(output)))  # noqa: B023 (called at once)
+        schedule.finish(job, _ended(job, output, error))
+
+
+async def run_together(schedule: Schedule, limit: int, timeout: float | None, cancel: Flag | None) -> None:
+    running: dict[asyncio.Task[Outcome], Job] = {}
+    try:
+        while not (cancel and cancel.is_set()):
+            while len(running) < limit and (job := schedule.next_job()):
+                running[asyncio.create_task(_run(job, timeout))] = job
+            if not running:
+                break
+            patience = _POLL_SECONDS if cancel else None
+            await asyncio.wait(running, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            for task in [task for task in running if task.done()]:
+                _collect(schedule, task, running.pop(task))
+    finally:
+        for task in running:
+            task.cancel()
+        if running:
+            await asyncio.wait(running)
+        for task, job in running.items():
+            _collect(schedule, task, job)
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from plain code, even in a thread whose event loop is busy running that code."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _in_thread(lambda: asyncio.run(work)).result()
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves the thread's own loop in place
+        return runner.run(work)
+
+
+async def _run(job: Job, timeout: float | None) -> Outcome:
+    try:
+        async with asyncio.timeout(timeout) as clock:
+            if inspect.iscoroutinefunction(job.function):
+                output, error = job.start(), None
+            else:
+                output, error = await asyncio.wrap_future(_in_thread(lambda: _attempt(job.start)))
+            return _ended(job, await output if inspect.isawaitable(output) else output, error)
+    except Exception as error:
+        if clock.expired():
+            return _cut_short(job, "timed_out", f"It did not finish in {timeout:g} s, and may still take effect.")
+        return _ended(job, None, error)
+
+
+def _collect(schedule: Schedule, task: asyncio.Task[Outcome], job: Job) -> None:
+    if task.cancelled():
+        schedule.finish(job, _cut_short(job, "cancelled", "It was cancelled, and may still take effect."))
+    else:
+        schedule.finish(job, task.result())
+
+
+def _in_thread(work: Callable[[], T]) -> Future[T]:
+    """A daemon and no pool: a thread cannot be stopped, and one that hangs must hold up neither others nor the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="refraction-tool", daemon=True).start()
+    return future
+
+
+def _attempt(work: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return work(), None
+    except Exception as error:
+        return None, error
+
+
+async def _awaited(pending: Awaitable[T]) -> T:
+    return await pending
+
+
+def _ended(job: Job, output: Any, error: Exception | None) -> Outcome:
+    if error is None:
+        return Outcome(job.call, "done", output, arguments=job.arguments)
+    return Outcome(job.call, "failed", None, error, f"{type(error).__name__}: {error}", job.arguments)
+
+
+def _cut_short(job: Job, status: OutcomeStatus, reason: str) -> Outcome:
+    return Outcome(job.call, status, reason=reason, arguments=job.arguments)

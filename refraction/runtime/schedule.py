@@ -1,0 +1,162 @@
+"""Which calls may start now, and with what. It starts nothing itself."""
+
+import heapq
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from refraction.api.result import Result
+from refraction.checker import Flow
+from refraction.differ.feedback import feedback
+from refraction.model.calls import Call
+from refraction.model.errors import OptionError
+from refraction.model.memory import Memory
+from refraction.model.references import bare
+from refraction.model.values import canonical
+from refraction.runtime.decision import Decision
+from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.execution import Execution, Outcome
+from refraction.runtime.python_values import Binder, json_view
+from refraction.runtime.resolution import UnfitError, real_arguments
+
+logger = logging.getLogger("refraction.execute")
+
+
+class Job(NamedTuple):
+    place: int
+    call: Call
+    arguments: dict[str, Any]
+    function: Callable[..., Any]
+    start: Callable[[], Any]
+
+
+class Schedule:
+    """Each call is handed out at most once, when all that it waits for has ended."""
+
+    def __init__(
+        self,
+        result: Result,
+        decision: Decision | None,
+        tools: Mapping[str, Callable[..., Any]],
+        memory: Memory,
+        *,
+        arithmetic: bool,
+        previous: Execution | None,
+    ) -> None:
+        request = result._live_request()
+        self._result, self._decision, self._arithmetic = result, decision, arithmetic
+        self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
+        self._flow = Flow(result.calls, request.catalog, self._memory, request.policy)
+        wanted = {call.name for call in result.calls if call.runnable and call.name in request.catalog}
+        if missing := sorted(wanted - tools.keys()):
+            raise OptionError(f"tools has no function for {', '.join(missing)}; nothing was run")
+        self._binders = {name: Binder(tools[name]) for name in wanted}
+        started = (one for one in previous.outcomes if one.arguments is not None) if previous else ()
+        self._started_before = list(started)
+        self._outcomes: dict[int, Outcome] = {}
+        self._needs = prerequisites(self._flow, request.called)
+        self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._flow), strict=True)]
+        self._followers: list[list[int]] = [[] for _ in result.calls]
+        for place, awaited in enumerate(self._waiting):
+            for earlier in awaited:
+                self._followers[earlier].append(place)
+        self._ready = [place for place, awaited in enumerate(self._waiting) if not awaited]
+
+    def next_job(self) -> Job | None:
+        """The first call that may start. Those that turn out not to be runnable are settled on the way."""
+        while self._ready:
+            place = heapq.heappop(self._ready)
+            prepared = self._prepare(place)
+            if isinstance(prepared, Job):
+                return prepared
+            self._settle(place, prepared)
+        return None
+
+    def finish(self, job: Job, outcome: Outcome) -> None:
+        if self._decision and outcome.status != "cancelled":
+            error = None if outcome.status == "done" else outcome.reason
+            self._decision._record(job.call, outcome.output, error=error)
+        self._settle(job.place, outcome)
+
+    def execution(self) -> Execution:
+        outcomes = [
+            self._outcomes.get(place) or Outcome(call, "skipped", reason="The run was cancelled first.")
+            for place, call in enumerate(self._result.calls)
+        ]
+        memory = dict(self._memory)
+        for label, outcome in zip(self._flow.labels, outcomes, strict=True):
+            if label and outcome.status == "done":
+                memory[label] = outcome.output
+            elif label:
+                memory.pop(label, None)  # an older value must not pass for this call's
+        return Execution(self._result, outcomes, memory)
+
+    def _settle(self, place: int, outcome: Outcome) -> None:
+        self._outcomes[place] = outcome
+        for follower in self._followers[place]:
+            self._waiting[follower].discard(place)
+            if not self._waiting[follower]:
+                heapq.heappush(self._ready, follower)
+
+    def _prepare(self, place: int) -> Job | Outcome:
+        call = self._result.calls[place]
+        if not call.runnable:
+            return Outcome(call, "blocked", reason=self._feedback(call))
+        for need in sorted(self._needs[place]):
+            if (earlier := self._outcomes[need]).status != "done":
+                return Outcome(call, "skipped", reason=f"It depends on {earlier.call.name}, which did not complete.")
+        try:
+            return self._job(place, call)
+        except UnfitError as error:
+            return Outcome(call, "blocked", reason=str(error))
+        except Exception as fault:
+            logger.exception("a call to %r could not be checked", call.name)
+            return Outcome(call, "blocked", error=fault, reason="It could not be checked against its real values.")
+
+    def _job(self, place: int, call: Call) -> Job | Outcome:
+        known = {
+            use.reference.label: self._outcomes[use.source].output
+            if isinstance(use.source, int)
+            else self._memory[use.source]
+            for use in self._flow.uses[place]
+            if use.source is not None
+        }
+        arguments = real_arguments(self._flow, place, known, arithmetic=self._arithmetic)
+        if self._flow.is_result(place):
+            return Outcome(call, "done", arguments)
+        if call.name not in self._binders:  # only `probe` lets one through
+            raise UnfitError(f"There is no tool {call.name!r}.")
+        if earlier := self._take_earlier(call, arguments):
+            return Outcome(call, earlier.status, earlier.output, earlier.error, earlier.reason, earlier.arguments)
+        binder = self._binders[call.name]
+        try:
+            return Job(place, call, arguments, binder.function, binder.bind(arguments))
+        except ValueError as error:
+            raise UnfitError(str(error)) from None
+
+    def _take_earlier(self, call: Call, arguments: dict[str, Any]) -> Outcome | None:
+        """The outcome that this very call had in the previous execution. Answers can renumber inserted calls."""
+        same_tool = [place for place, one in enumerate(self._started_before) if one.call.name == call.name]
+        wanted = canonical(json_view(arguments)) if same_tool else ""
+        for place in sorted(same_tool, key=lambda place: self._started_before[place].call.step != call.step):
+            if canonical(json_view(self._started_before[place].arguments)) == wanted:
+                return self._started_before.pop(place)
+        return None
+
+    def _feedback(self, call: Call) -> str:
+        if self._decision:
+            return self._decision.feedback(call)
+        return feedback(self._result.parsed, [call], self._result.issues, self._result.questions)
+
+
+def _turns(flow: Flow) -> Iterable[set[int]]:
+    """A tool that is declared to change something runs alone, in its place, since others may see the change."""
+    last_change: set[int] = set()
+    since: set[int] = set()
+    for place, tool in enumerate(flow.tools):
+        if tool and (flow.policy.for_tool(tool.name).effects or tool.effects) in ("write", "destructive"):
+            yield last_change | since
+            last_change, since = {place}, set()
+        else:
+            yield set(last_change)
+            since.add(place)
