@@ -136,7 +136,7 @@ def _weighing(
         subject=_subject(space, decision.name),
         candidates=candidates,
         chosen=options.index(chosen),
-        rival=other and options.index(other),
+        rival=options.index(other) if other else None,
         margin=margin,
         grade=grade,
     )

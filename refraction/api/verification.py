@@ -115,7 +115,7 @@ class _DataFlow:
         return [Link([need.item for need in turn.needs], turn.gives) for turn in self.turns]
 
     def gaps(self) -> list[Gap]:
-        known, gaps = set(self.known), []
+        known, gaps = set(self.known), list[Gap]()
         for turn in self.turns:
             lacking = (need for need in turn.needs if need.item not in known)
             gaps += (Gap(step=turn.step, path=need.path, message=need.lack) for need in lacking)

@@ -5,7 +5,10 @@ It also runs as a script, so that a deadline can stop a long compilation. It the
 
 import json
 import sys
+import warnings
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +33,7 @@ class FlowSpec(NamedTuple):
 
 
 def write_pddl(spec: FlowSpec, folder: Path) -> None:
+    _import_quietly()
     from nl2flow.compile import options, schemas
     from nl2flow.compile.flow import Flow
     from nl2flow.compile.operators import ClassicalOperator
@@ -58,6 +62,13 @@ def write_pddl(spec: FlowSpec, folder: Path) -> None:
         pddl, _ = flow.compile_to_pddl()
     (folder / DOMAIN).write_text(pddl.domain, encoding="utf-8")
     (folder / PROBLEM).write_text(pddl.problem, encoding="utf-8")
+
+
+@cache
+def _import_quietly() -> None:
+    """NL2Flow uses deprecated names of pydantic's, about which a caller can do nothing."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        import_module("nl2flow.compile.flow")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from refraction.optimizer.engines.nl2flow.planner import MAX_COST, Deadline, com
 from refraction.optimizer.engines.nl2flow.pricing import Prices, price
 from refraction.optimizer.task import Fact, Option, Task
 
-_BATCH_OPERATORS = 400
+_BATCH_OPERATORS = 250
 """NL2Flow's time grows with the square of a flow's size, so beyond this another launch is cheaper."""
 
 
@@ -94,7 +94,7 @@ def _flow(batch: Sequence[_Part]) -> FlowSpec:
 
 
 def _picks(part: _Part, taken: set[str]) -> list[int]:
-    picks = []
+    picks: list[int] = []
     for name, stage in zip(_stage_names(part), part.chain, strict=True):
         ranks = [rank for rank in range(len(stage.actions)) if f"{name}_option{rank}" in taken]
         if len(ranks) != 1:

@@ -61,7 +61,7 @@ class Deadline:
 
 
 def require_installed() -> None:
-    if missing := [name for name in _MODULES if find_spec(name) is None]:
+    if missing := [name for name in _MODULES if not _is_installed(name)]:
         raise EngineError(f"NL2Flow is not installed (missing: {', '.join(missing)}). {_INSTALL}")
 
 
@@ -88,6 +88,13 @@ def compile_flow(spec: FlowSpec, folder: Path, deadline: Deadline) -> None:
         raise EngineError(f"NL2Flow cannot be imported ({error}). {_INSTALL}") from error
     finally:
         _COMPILING.release()
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return find_spec(name) is not None
+    except ImportError:  # an import hook refuses it
+        return False
 
 
 def _plan_in(folder: Path, spec: FlowSpec, deadline: Deadline, bound: int) -> list[str] | None:
@@ -125,7 +132,8 @@ def _run(role: str, command: list[str], folder: Path, deadline: Deadline, given:
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe) as process:
         try:
-            _limit_memory(process.pid)
+            if role == "search":
+                _limit_memory(process.pid)
             output, errors = process.communicate(given, timeout=seconds)
         except subprocess.TimeoutExpired:
             raise deadline.missed() from None
