@@ -18,7 +18,7 @@ def deliverable(request: Request, calls: Sequence[Call]) -> list[Call]:
     nothing would, so there a call that reads another is held back until that one has run.
     """
     flow = Flow(calls, request.catalog, request.memory, request.policy)
-    sequenced = any(step.label for step in request.parsed.steps)
+    sequenced = not request.parsed.steps or any(step.label for step in request.parsed.steps)
     delivered = []
     for call, uses in zip(calls, flow.uses, strict=True):
         if call.runnable and flow.references_on:

@@ -4,11 +4,9 @@ from collections import abc
 from typing import Any
 
 from refraction.api.aims import Goals
-from refraction.api.pipeline import run, unreadable_steps
+from refraction.api.pipeline import input_issues, run
 from refraction.api.request import make_request
 from refraction.api.result import Result
-from refraction.api.verdicts import plan_issues
-from refraction.checker import find_issues
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
@@ -61,6 +59,4 @@ def check(
 ) -> list[Issue]:
     """What is wrong with tool calls as they are read, with no repair. The arguments are those of `refract`."""
     request = make_request(sequence, catalog, memory, policy, goals=goals, called=called)
-    flow, unreadable = request.flow(), unreadable_steps(request)
-    found = (*find_issues(flow), *plan_issues(request, flow))
-    return [*request.parsed.issues, *(issue for issue in found if issue.step not in unreadable)]
+    return [*request.parsed.issues, *input_issues(request, request.flow())]

@@ -1,48 +1,43 @@
 """Check, propose, solve, apply, recheck."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import dataclasses
+from collections.abc import Hashable
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.api.verdicts import judge, plan_issues
+from refraction.api.stages.repair import confirm_readings, repair_calls
+from refraction.api.stages.revision import Revision
+from refraction.api.verdicts import PLAN_CODES, judge, plan_issues
 from refraction.checker import Flow, find_issues
-from refraction.differ.changes import Changes, changes, confirm
 from refraction.model.calls import Call
-from refraction.model.edits import Edit
-from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
-from refraction.model.questions import Question
-from refraction.model.values import canonical
-from refraction.optimizer import choices, propose, solve
-from refraction.optimizer.grading import caution
-from refraction.optimizer.workspace import confirm_id, is_confirm_id
 
 
 def run(request: Request) -> Result:
     parsed, flow = request.parsed, request.flow()
-    unreadable = unreadable_steps(request)
-    issues = [issue for issue in find_issues(flow) if issue.step not in unreadable]
-    faulty = any(issue.severity == "error" for issue in issues)
-    issues += plan_issues(request, flow)
-    if faulty or request.policy.ordering or parsed.edits or parsed.issues:
-        result = _repair(request, flow, issues, unreadable, faulty=faulty)
-    else:
-        calls = [
-            Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status="valid", step=index)
-            for index, step in enumerate(parsed.steps)
-        ]
-        result = Result(
-            status="valid",
-            calls=calls,
-            issues=issues,
-            edits=[],
-            questions=[],
-            cost=0,
-            optimal=True,
-            parsed=[*parsed.steps],
-        )
+    issues = input_issues(request, flow)
+    if parsed.edits or parsed.issues or request.tidying or (issues and _any_error(issues)):
+        return conclude(revise(request, flow, issues))
+    calls = [
+        Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status="valid", step=index)
+        for index, step in enumerate(parsed.steps)
+    ]
+    result = Result(
+        status="valid", calls=calls, issues=issues, edits=[], questions=[], cost=0, optimal=True, parsed=[*parsed.steps]
+    )
     result._request = request
     return result
+
+
+def input_issues(request: Request, flow: Flow) -> list[Issue]:
+    """What is wrong with the steps that could be read."""
+    issues = find_issues(flow)
+    if request.policy.ordering or request.goals:
+        issues += plan_issues(request, flow)
+    if not request.parsed.issues:
+        return issues
+    unreadable = unreadable_steps(request)
+    return [issue for issue in issues if issue.step not in unreadable]
 
 
 def unreadable_steps(request: Request) -> set[int]:
@@ -50,89 +45,88 @@ def unreadable_steps(request: Request) -> set[int]:
     return set(range(len(request.parsed.steps))) if None in steps else {step for step in steps if step is not None}
 
 
-def _repair(request: Request, flow: Flow, issues: list[Issue], unreadable: set[int], *, faulty: bool) -> Result:
-    parsed = request.parsed
-    verdicts = _verdicts(request)
-    edits, optimal = list(parsed.edits), True
-    asked: list[Question] = []
-    stuck: set[int] = set()
-    if faulty:
-        first_ids = None
-        if not all(verdicts.values()):
-            first_ids = _solve(request, flow, issues, unreadable, {}, None)[0].ask_ids
-        made, optimal = _solve(request, flow, issues, unreadable, verdicts, first_ids)
-        asked = [_shifted(question, len(edits)) for question in made.questions]
-        edits += made.edits
-        issues += made.issues
-        stuck = made.stuck
-    questions, refusals = _reading_questions(request, edits, verdicts)
-    questions += asked
-    issues = [*parsed.issues, *refusals, *issues]
-    rejected = {*stuck, *(issue.step for issue in (*parsed.issues, *refusals) if issue.severity == "error")}
-    status, calls, late_issues = judge(request, edits, questions, rejected, recheck=faulty)
-    seen = {(issue.code, issue.step, issue.path) for issue in issues}
-    issues += (issue for issue in late_issues if (issue.code, issue.step, issue.path) not in seen)
-    return Result(
+def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
+    """Run each stage that the request calls for. The stages of plans are imported only then."""
+    revision = Revision(request)
+    revision.issues += issues
+    planned = bool(request.goals or request.policy.ordering)
+    # An answer must never reach another question than its own, so ids keep the meaning that they had at first.
+    unanswered = request.answers and (revision.refused or planned)
+    first = revise(dataclasses.replace(request, answers={}), flow, issues) if unanswered else None
+    ask_ids = first.ask_ids if first and revision.refused else None
+    if request.tidying == "compress":
+        _compress(revision, ask_ids)
+    else:
+        _repair(revision, flow, issues, ask_ids)
+    confirm_readings(revision)
+    if request.tidying in ("shorten", "replan"):
+        _shorten(revision)
+    if planned:
+        from refraction.api.stages.completion import complete
+
+        complete(revision, first.plan_ids if first else None)
+    revision.close()
+    return revision
+
+
+def conclude(revision: Revision) -> Result:
+    """Recheck the revised sequence, and give each call its status."""
+    request, edits = revision.request, revision.edits
+    issues = [*request.parsed.issues, *revision.issues]
+    recheck = len(edits) > len(request.parsed.edits) or _any_error(revision.issues)
+    status, calls, late_issues = judge(request, edits, revision.questions, revision.rejected, recheck=recheck)
+    seen = set(map(_identity, issues))
+    issues += (issue for issue in late_issues if _identity(issue) not in seen)
+    result = Result(
         status=status,
         calls=calls,
         issues=issues,
         edits=edits,
-        questions=questions,
+        questions=revision.questions,
         cost=sum(edit.cost for edit in edits),
-        optimal=optimal,
-        parsed=[*parsed.steps],
+        optimal=revision.optimal,
+        parsed=[*request.parsed.steps],
     )
+    result._request = request
+    return result
 
 
-def _solve(
-    request: Request,
-    flow: Flow,
-    issues: Sequence[Issue],
-    unreadable: set[int],
-    verdicts: Mapping[str, bool],
-    first_ids: Mapping[Hashable, str] | None,
-) -> tuple[Changes, bool]:
-    confirmed = {name for name, verdict in verdicts.items() if verdict}
-    space = propose(flow, issues, unreadable, request.mappings, verdicts.keys() - confirmed)
-    solution = solve(space.task, request.policy, request.engine)
-    chosen = list(choices(space, solution, confirmed))
-    return changes(request.parsed.steps, space, chosen, request.answers, request.query, first_ids), solution.optimal
+def _repair(revision: Revision, flow: Flow, issues: list[Issue], ask_ids: dict[Hashable, str] | None) -> None:
+    issues = [issue for issue in issues if issue.code not in PLAN_CODES]
+    if _any_error(issues):
+        repair_calls(revision, flow, issues, unreadable_steps(revision.request), ask_ids)
 
 
-def _verdicts(request: Request) -> dict[str, bool]:
-    """The answers to confirms. Only a boolean will do: "no" is true to Python."""
-    verdicts = {name: answer for name, answer in request.answers.items() if is_confirm_id(name)}
-    for name, verdict in verdicts.items():
-        if not isinstance(verdict, bool):
-            raise OptionError(f"the answer to {name} must be true or false, not {verdict!r}")
-    return verdicts
+def _compress(revision: Revision, ask_ids: dict[Hashable, str] | None) -> None:
+    from refraction.api.stages import tidying
+
+    def repair(target: Revision, ids: dict[Hashable, str] | None) -> None:
+        _repair(target, revision.flow, input_issues(target.request, revision.flow), ids)
+
+    if None in revision.rejected:
+        return
+    tidying.merge_repeats(revision)
+    probe = Revision(dataclasses.replace(revision.request, answers={}))
+    repair(probe, None)
+    tries = tidying.read_tries(revision, probe)
+    tidying.pool_tries(revision, tries)
+    repair(revision, ask_ids)
+    tidying.hold_doubles(revision, tries)
+    tidying.merge_repeats(revision)
 
 
-def _reading_questions(
-    request: Request, edits: Sequence[Edit], verdicts: Mapping[str, bool]
-) -> tuple[list[Question], list[Issue]]:
-    """The confirms about how the text was read. A reading has no next best, so refusing one rejects its call."""
-    questions, refusals = [], []
-    steps = request.parsed.steps
-    renamed = {edit.step: edit.after for edit in edits if edit.kind == "rename_tool"}
-    for place, edit in enumerate(request.parsed.edits):
-        touched = range(len(steps)) if edit.step is None else [edit.step]
-        tools = (request.catalog.get(renamed.get(index, steps[index].name)) for index in touched)
-        if edit.grade == "unsure" or (
-            edit.grade == "likely" and caution(filter(None, tools), request.policy) is not None
-        ):
-            name = confirm_id(("parse", place), canonical([steps[index].model_dump() for index in touched]))
-            if name not in verdicts:
-                questions.append(confirm(name, edit, place))
-            elif not verdicts[name]:
-                message = f"This reading was refused: {edit.reason}."
-                refusals.append(Issue(code="refused-reading", step=edit.step, path=edit.path, message=message))
-    return questions, refusals
+def _shorten(revision: Revision) -> None:
+    from refraction.api.stages import tidying
+
+    revision.issues += tidying.idle_effects(revision)
+    tidying.merge_repeats(revision)
+    tidying.use_memory(revision)
+    tidying.drop_dead_ends(revision)
 
 
-def _shifted(question: Question, offset: int) -> Question:
-    return (
-        question.model_copy(update={"edit": question.edit + offset})
-        if offset and question.edit is not None
-        else question
-    )
+def _any_error(issues: list[Issue]) -> bool:
+    return any(issue.severity == "error" for issue in issues)
+
+
+def _identity(issue: Issue) -> Hashable:
+    return issue.code, issue.step, issue.path, issue.message if issue.code in PLAN_CODES else None

@@ -22,6 +22,7 @@ from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
 from refraction.model.tokens import Token
 from refraction.model.values import Json, printable
+from refraction.optimizer.planning.goals import UNMET_GOAL
 from refraction.parser import to_native, tool_errors
 
 FORMAT_VERSION = 1
@@ -76,9 +77,16 @@ class Result(Record):
                 raise OptionError(f"there is no question {name!r}; open are: {', '.join(known) or 'none'}")
         return run(dataclasses.replace(request, answers=request.answers | given))
 
+    def alternatives(self, k: int = 3) -> list["Result"]:
+        """Up to `k` other repairs, cheapest first. Each differs from this one, and from the rest, in what it does."""
+        from refraction.api.alternatives import alternatives
+
+        return alternatives(self._live_request(), k)
+
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""
-        return feedback(self.parsed, self.calls, self.issues, self.questions)
+        missed = [issue.message for issue in self.issues if issue.code == UNMET_GOAL]
+        return "\n".join(filter(None, (*missed, self._feedback(self.calls))))
 
     def to_native(self) -> Any:
         """The input in its own shape, repaired, with references to the memory resolved.
@@ -94,8 +102,12 @@ class Result(Record):
         blocked = [
             call for call in deliverable(request, self.calls) if not call.runnable and call.step < len(self.parsed)
         ]
-        texts = (feedback(self.parsed, [call], self.issues, self.questions) for call in blocked)
+        texts = (self._feedback([call]) for call in blocked)
         return tool_errors(request.parsed, list(zip(blocked, texts, strict=True)))
+
+    def _feedback(self, calls: list[Call]) -> str:
+        issues = [issue for issue in self.issues if issue.code != UNMET_GOAL]
+        return feedback(self.parsed, calls, issues, self.questions)
 
     def _live_request(self) -> Request:
         if self._request is None:

@@ -8,8 +8,10 @@ from refraction.model.calls import RUNNABLE, Call, Status, worst
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
-from refraction.optimizer.planning.goals import goal_issues
+from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
 from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, waits
+
+PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 
 
 def plan_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -43,6 +45,7 @@ def judge(
         if issue.severity == "error" and issue.step is not None and numbers[issue.step] not in rejected
     ]
     verdicts: dict[int | None, Status] = {edit.step: "repaired" for edit in edits}
+    verdicts |= {numbers[place]: "needs_input" for place in flow.waiting}  # several calls may share one ask
     verdicts |= {question.step: "needs_input" for question in questions}
     verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
     overall = verdicts.get(None, "valid")

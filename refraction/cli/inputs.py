@@ -29,6 +29,17 @@ MappingOption = Annotated[
     list[str] | None,
     typer.Option("--mapping", metavar="KEY=PARAMETER", help="An output key that can feed a parameter. Repeatable."),
 ]
+GOAL_FORMS = "A tool's name, an output key, or a call such as 'find(city=\"Oslo\")'."
+GoalOption = Annotated[list[str] | None, typer.Option("--goal", metavar="GOAL", help=f"{GOAL_FORMS} Repeatable.")]
+CalledOption = Annotated[
+    list[str] | None,
+    typer.Option("--called", metavar="TOOL", help="A tool that has run already, for ordering rules. Repeatable."),
+]
+AnswerOption = Annotated[
+    list[str] | None,
+    typer.Option("--answer", metavar="ID=VALUE", help="Answer a question: a value, true or false. Repeatable."),
+]
+EngineOption = Annotated[str, typer.Option("--engine", metavar="NAME", help="What solves the task: search or nl2flow.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

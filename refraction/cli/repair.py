@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from refraction.api import functions
+from refraction.api.result import Result
 from refraction.cli import inputs
 from refraction.cli.output import issue_line, print_json, print_result
 
@@ -27,27 +28,59 @@ def repair(
     memory: inputs.MemoryOption = None,
     policy: inputs.PolicyOption = None,
     mapping: inputs.MappingOption = None,
-    answer: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ID=VALUE", help="Answer a question: a value, true or false. Repeatable."),
-    ] = None,
+    goal: inputs.GoalOption = None,
+    called: inputs.CalledOption = None,
+    answer: inputs.AnswerOption = None,
     query: Annotated[str | None, typer.Option(metavar="TEXT", help="The user's request. It ranks suggestions.")] = None,
     defensive: Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")] = False,
     drop_unknown: Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")] = False,
+    engine: inputs.EngineOption = "search",
+    verify: Annotated[bool, typer.Option("--verify", help="Have NL2Flow check the output's data flow.")] = False,
+    alternatives: Annotated[int, typer.Option(metavar="K", help="Show up to K next best repairs too.")] = 0,
     as_json: inputs.JsonOption = False,
 ) -> None:
     """Repair calls, and show the diff, the edits and any questions."""
+    sequence, tools = inputs.read_sequence(file), inputs.read_catalog(catalog)
     result = functions.refract(
-        inputs.read_sequence(file),
-        inputs.read_catalog(catalog),
+        sequence,
+        tools,
         memory=inputs.read_object(memory),
         query=query,
         mappings=inputs.read_mappings(mapping),
+        goals=goal or (),
+        called=called or (),
         answers=inputs.read_answers(answer),
         policy=inputs.read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
+        engine=engine,
     )
-    print_result(result, as_json=as_json)
-    raise typer.Exit(not result.runnable)
+    others = result.alternatives(alternatives) if alternatives else None
+    verdict = None
+    if verify:
+        from refraction.api import verification
+
+        verdict = verification.verify(result, tools)
+    if as_json:
+        data = result.model_dump(mode="json")
+        if others is not None:
+            data["alternatives"] = [other.model_dump(mode="json") for other in others]
+        if verdict is not None:
+            data["verification"] = verdict.model_dump(mode="json")
+        print_json(data)
+    else:
+        print_result(result)
+        if verdict is not None:
+            typer.echo(str(verdict))
+        if others is not None:
+            _print_alternatives(result, others)
+    raise typer.Exit(not result.runnable or (verdict is not None and not verdict))
+
+
+def _print_alternatives(result: Result, others: list[Result]) -> None:
+    if not others:
+        typer.echo("\nThere is no other repair.")
+    for number, other in enumerate(others, 1):
+        typer.echo(f"\nAlternative {number}, at a cost of {other.cost} against {result.cost}:")
+        print_result(other)
 
 
 @app.command()
@@ -56,6 +89,8 @@ def check(
     catalog: inputs.CatalogOption,
     memory: inputs.MemoryOption = None,
     policy: inputs.PolicyOption = None,
+    goal: inputs.GoalOption = None,
+    called: inputs.CalledOption = None,
     as_json: inputs.JsonOption = False,
 ) -> None:
     """List what is wrong with calls, and change nothing."""
@@ -63,6 +98,8 @@ def check(
         inputs.read_sequence(file),
         inputs.read_catalog(catalog),
         memory=inputs.read_object(memory),
+        goals=goal or (),
+        called=called or (),
         policy=inputs.read_policy(policy),
     )
     if as_json:

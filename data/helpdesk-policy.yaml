@@ -1,0 +1,2 @@
+ordering:
+  - [find_customer, delete_ticket]

@@ -1,0 +1,77 @@
+"""The next best repairs. Each is the result of refusing some choices of a better one, so it can be answered."""
+
+import dataclasses
+import heapq
+from collections.abc import Hashable, Iterator
+from itertools import count
+
+from refraction.api.pipeline import conclude, input_issues, revise
+from refraction.api.request import Request
+from refraction.api.result import Result
+from refraction.api.stages.revision import Revision
+from refraction.checker import Flow
+from refraction.model.errors import OptionError
+from refraction.optimizer.grading import rival
+from refraction.optimizer.planning.needless import meanings
+from refraction.optimizer.workspace import UNREPAIRED, confirm_id, decisions_answered
+
+MOST = 100
+_TRIES_EACH = 8
+"""The budget is this many repairs for each alternative that is wanted, and for two more."""
+
+
+def alternatives(request: Request, k: int) -> list[Result]:
+    if isinstance(k, bool) or not isinstance(k, int) or not 0 <= k <= MOST:
+        raise OptionError(f"the number of alternatives must be a whole number from 0 to {MOST}, not {k!r}")
+    flow = request.flow()
+    issues = input_issues(request, flow)
+    settled = decisions_answered(request.answers)
+    turn = count()
+    # Each entry is a set of refusals, under the least that its repair can cost.
+    waiting: list[tuple[int, int, frozenset[str]]] = [(0, next(turn), frozenset())]
+    queued = {frozenset[str]()}
+    found: dict[Hashable, Result] = {}
+    for _ in range(_TRIES_EACH * (k + 2)):
+        others = sorted(result.cost for result in list(found.values())[1:])
+        if not (k and waiting) or (len(others) >= k and others[k - 1] <= waiting[0][0]):
+            break
+        refusals = heapq.heappop(waiting)[2]
+        answers = request.answers | dict.fromkeys(sorted(refusals), False)
+        revision = revise(dataclasses.replace(request, answers=answers), flow, issues)
+        result = conclude(revision)
+        if found and _failures(result) > _failures(next(iter(found.values()))):
+            continue
+        found.setdefault(_meaning(result, request), result)
+        for name, extra in _forks(revision):
+            if name not in settled and (more := refusals | {name}) not in queued:
+                queued.add(more)
+                heapq.heappush(waiting, (result.cost + extra, next(turn), more))
+    return sorted(list(found.values())[1:], key=lambda result: result.cost)[:k]
+
+
+def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
+    """The id that refuses each choice, and the least that doing without it adds to the cost."""
+    if revision.solved:
+        task, solution = revision.solved
+        for decision, option in zip(task.decisions, solution.chosen, strict=True):
+            other = rival(decision, option, solution) if option.move else None
+            if other and other[1] < UNREPAIRED // 2:
+                yield confirm_id(decision.name, option.meaning), other[1]
+    yield from ((name, 0) for name in revision.refusable)
+
+
+def _failures(result: Result) -> tuple[bool, int]:
+    return result.status == "rejected", sum(call.status == "rejected" for call in result.calls)
+
+
+def _meaning(result: Result, request: Request) -> Hashable:
+    """Equal for two repairs that differ only in their labels and in the ids of their questions."""
+    asks = {question.id for question in result.questions if question.kind == "ask"}
+    flow = Flow(result.calls, request.catalog, request.memory, request.policy, asks)
+    calls = []
+    for index, call in enumerate(result.calls):
+        text = repr(sorted(meanings(flow, index, {}).items()))
+        for name in asks if index in flow.waiting else ():
+            text = text.replace(f"${name}$", "$$")
+        calls.append((call.name, text))
+    return tuple(calls)

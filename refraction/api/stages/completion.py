@@ -1,0 +1,291 @@
+"""Makes a repaired sequence meet its goals and keep the policy's ordering rules."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from copy import deepcopy
+from typing import NamedTuple
+
+from refraction.api.stages.insertion import Inserter, insertion_id
+from refraction.api.stages.revision import Revision
+from refraction.catalog import Tool
+from refraction.checker import Flow
+from refraction.model.edits import Edit, Grade
+from refraction.model.goals import Goal
+from refraction.model.values import canonical
+from refraction.optimizer.evidence.effects import seems_harmless, seems_risky
+from refraction.optimizer.grading import caution
+from refraction.optimizer.planning.chains import Chain, Wish, choose
+from refraction.optimizer.planning.dataflow import dependencies
+from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
+from refraction.optimizer.planning.ordering import prerequisites, waits
+from refraction.optimizer.planning.producers import Link, Node, Producers
+from refraction.optimizer.planning.suppliers import Suppliers
+from refraction.optimizer.task import Option
+from refraction.optimizer.workspace import confirm_id, weigh
+
+_BEST = 3
+_MAX_SEEDS = 50
+
+
+class _Amendment(NamedTuple):
+    """Gives a call of the goal's tool the goal's arguments."""
+
+    place: int
+    goal: Goal
+    names: list[str]
+    question: str
+
+
+class _Hoist(NamedTuple):
+    """Moves a call, and what it needs, before the step that waits for it."""
+
+    places: list[int]
+    grade: Grade
+    reason: str
+    question: str
+
+
+def complete(revision: Revision, first_ids: Mapping[Hashable, str] | None) -> None:
+    """Goals come first, so that a call which a goal inserts can also be the one that a rule wants."""
+    request = revision.request
+    if None in revision.rejected:
+        return
+    if goals := unmet(request.goals, revision.flow, request.called):
+        _meet(revision, goals, first_ids)
+    given_up: set[str] = set()
+    for turn in range(2 * len(request.policy.ordering)):
+        numbers = revision.numbers
+        early = (wait for wait in waits(revision.flow, request.called) if wait.after is None)
+        wait = next((w for w in early if w.tool not in given_up and numbers[w.step] not in revision.rejected), None)
+        if wait is None:
+            break
+        if not _put_before(
+            revision, wait.tool, wait.step, (wait.tool, turn >= len(request.policy.ordering)), first_ids
+        ):
+            given_up.add(wait.tool)
+
+
+def _meet(revision: Revision, goals: list[Goal], first_ids: Mapping[Hashable, str] | None) -> None:
+    flow = revision.flow
+    end = max((place + 1 for place in range(len(flow.steps)) if not flow.is_result(place)), default=0)
+
+    def wishes(graph: Producers) -> list[Wish]:
+        # The goals that name a tool go first, so that another goal's producer does not take their place.
+        for goal in sorted(goals, key=lambda goal: goal.tool is None):
+            for tool in _seeds(goal, flow):
+                graph.node(tool, (), goal.arguments, wanted=goal.tool is not None)
+        graph.grow()
+        return [
+            Wish(f"it meets the goal {goal}", _meeting(goal, graph), list(_amendments(revision, goal)))
+            for goal in goals
+        ]
+
+    chain = _settle(revision, "goals", end, wishes)
+    for amendment, cost in chain.others:
+        _amend(revision, amendment, cost)
+    Inserter(revision, "goals", first_ids).insert(chain.calls, end)
+
+
+def _put_before(
+    revision: Revision, name: str, place: int, purpose: Hashable, first_ids: Mapping[Hashable, str] | None
+) -> bool:
+    flow = revision.flow
+    tool, reason = flow.catalog.get(name), f"{name} must be called before {flow.steps[place].name}"
+    hoists = list(_hoists(revision, name, place, reason))
+    # A payment that comes too late is moved or stays. It is never made twice.
+    doubles = tool and seems_risky(tool, flow.policy) and tool in flow.tools
+    insertable = not doubles and not flow.policy.for_tool(name).withheld
+
+    def wishes(graph: Producers) -> list[Wish]:
+        node = graph.node(tool, wanted=True) if tool and insertable else None
+        graph.grow()
+        return [Wish(reason, [node] if node else [], hoists)]
+
+    chain = _settle(revision, purpose, place, wishes)
+    numbers = revision.numbers
+    for hoist, cost in chain.others:
+        revision.refusable.append(hoist.question)
+        for offset, moved in enumerate(hoist.places):
+            last = moved == hoist.places[-1]
+            edit = Edit(
+                kind="move_call",
+                step=numbers[moved],
+                before=moved,
+                after=place + offset,
+                grade=hoist.grade,
+                cost=cost * last,
+                reason=hoist.reason if last else f"{name} needs it",
+            )
+            revision.add(edit, hoist.question if last and hoist.grade == "unsure" else None)
+            if hoist.grade == "unsure" and not last:  # it must not run early before the move is confirmed
+                revision.ask_about(len(revision.edits) - 1, f"{hoist.question}_{numbers[moved]}")
+    Inserter(revision, purpose, first_ids).insert(chain.calls, place)
+    return bool(chain.calls or chain.others)
+
+
+def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callable[[Producers], list[Wish]]) -> Chain:
+    """The cheapest chain with no refused call in it.
+
+    Refusing a call that a goal names first rules out the outputs that fed it, and only then the call itself.
+    """
+    request = revision.request
+    suppliers = Suppliers(revision.flow, position, request.mappings)
+    banned: set[Hashable] = set()
+    while True:
+        chain = choose(wishes(Producers(suppliers, banned)), request.policy, request.engine)
+        refused = [call for call in chain.calls if insertion_id(purpose, call) in revision.refused]
+        if not refused:
+            revision.optimal &= chain.optimal
+            revision.refusable += (insertion_id(purpose, call) for call in chain.calls)
+            return chain
+        for call in refused:
+            node, links = call.node, [value for value in call.values.values() if isinstance(value, Link)]
+            guesses = [(node.name, link.name) for link in links if isinstance(link.source, int | str)]
+            banned.update(guesses if node.wanted and guesses else [node.name])
+
+
+def _seeds(goal: Goal, flow: Flow) -> list[Tool]:
+    if goal.tool:
+        return [flow.catalog[goal.tool]]
+    key = key_names(goal.key or "")[-1]
+    tools = [
+        tool
+        for tool in flow.catalog.index.by_output_key.get(key, ())
+        if may_meet(goal, tool) and not flow.policy.for_tool(tool.name).withheld
+    ]
+    return sorted(tools, key=lambda tool: (not seems_harmless(tool, flow.policy), len(tool.input.required)))[
+        :_MAX_SEEDS
+    ]
+
+
+def _meeting(goal: Goal, graph: Producers) -> list[Node]:
+    """The best few nodes that meet a goal. Those that other goals want anyway may come free."""
+    nodes = [
+        node
+        for node in graph.estimates
+        if may_meet(goal, node.tool) and not differences(goal, node.tool, node.given, graph.flow)
+    ]
+    return list(dict.fromkeys((*(node for node in nodes if node.wanted), *nodes[: 2 * _BEST])))
+
+
+def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
+    """Changing a value beats a second call only where that call might do its work twice."""
+    flow, costs = revision.flow, revision.request.policy.costs
+    settled = {
+        (place, name)
+        for other in revision.request.goals
+        for place in steps_meeting(other, flow)[:1]
+        for name in other.arguments
+    }
+    options = []
+    for place, tool in enumerate(flow.tools):
+        number, arguments = revision.numbers[place], flow.steps[place].arguments
+        if tool is None or tool.name != goal.tool or number in revision.rejected:
+            continue
+        names = differences(goal, tool, arguments, flow)
+        question = confirm_id(("goal", number, goal.tool), canonical(goal.arguments))
+        if question in revision.refused or any((place, name) in settled for name in names):
+            continue
+        change = costs.value + costs.insert * seems_harmless(tool, flow.policy)
+        cost = sum(
+            1 if _asks(revision, number, name) else change if name in arguments else weigh(costs.binding, 0.85)
+            for name in names
+        )
+        options.append(Option(cost, claims=(("amends", place),), move=_Amendment(place, goal, names, question)))
+    yield from sorted(options, key=lambda option: option.cost)[:_BEST]
+
+
+def _asks(revision: Revision, number: int, name: str) -> list[int]:
+    """The place of the open question about an argument, if there is one."""
+    return [
+        place
+        for place, question in enumerate(revision.questions)
+        if question.kind == "ask" and (question.step, question.path) == (number, (name,))
+    ]
+
+
+def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
+    """Filling the gap of the only such call is likely. Anything more overrules the model, and is confirmed."""
+    place, goal, names, question = amendment
+    flow, number = revision.flow, revision.numbers[place]
+    tool, arguments = flow.catalog[goal.tool or ""], flow.steps[place].arguments
+    fills = all(_asks(revision, number, name) for name in names) and flow.tools.count(tool) == 1
+    grade: Grade = "likely" if fills else "unsure"
+    reason = f"the goal {goal} gives this value"
+    for name in names:
+        value, share = deepcopy(goal.arguments[name]), cost * (name == names[-1])
+        last = _placeholder_edit(revision, number, name)
+        if last is None:
+            before = arguments.get(name)
+            edit = Edit(
+                kind="set_value" if name in arguments else "add_argument",
+                step=number,
+                path=(name,),
+                before=before,
+                after=value,
+                grade=grade,
+                cost=share,
+                reason=reason,
+            )
+            revision.add(edit)
+            last = len(revision.edits) - 1
+        else:
+            edit = revision.edits[last]
+            changes = {"after": value, "grade": grade, "cost": edit.cost + share, "reason": reason}
+            revision.replace(last, edit.model_copy(update=changes))
+        answered = (number, (name,))
+        revision.questions[:] = [
+            asked for asked in revision.questions if asked.kind != "ask" or (asked.step, asked.path[:1]) != answered
+        ]
+    revision.refusable.append(question)
+    if last is not None and (not fills or caution([tool], flow.policy, supplies=True) is not None):
+        revision.ask_about(last, question)
+
+
+def _placeholder_edit(revision: Revision, number: int, name: str) -> int | None:
+    """The place of the edit that left an ask's placeholder as this argument."""
+    marks = [f"${revision.questions[place].id}$" for place in _asks(revision, number, name)]
+    edits = enumerate(revision.edits)
+    return next((place for place, e in edits if (e.step, e.path) == (number, (name,)) and e.after in marks), None)
+
+
+def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
+    import networkx as nx
+
+    flow, policy, numbers = revision.flow, revision.request.policy, revision.numbers
+    later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
+    graph = dependencies(flow, revision.request.called)
+    for step in later[:1] if policy.reorder else ():
+        moved = sorted(other for other in (step, *nx.descendants(graph, step)) if other >= place)
+        question = confirm_id(("order", numbers[step]), name)
+        if place in moved or question in revision.refused or not _keeps_wiring(flow, moved, place):
+            continue
+        # The rule itself settles the order of this call and those that wait for it, but of no others.
+        firsts = prerequisites(policy.ordering)
+        passed = [other for other in range(place, step) if other not in moved and flow.tools[other]]
+        unruled = [
+            (first, second)
+            for first in moved
+            for second in passed
+            if second < first and flow.steps[first].name not in firsts.get(flow.steps[second].name, ())
+        ]
+        doubtful = numbers[step] < len(revision.written) and any(_may_interact(flow, *pair) for pair in unruled)
+        doubt = "; it passes a call that it may affect" if doubtful else ""
+        hoist = _Hoist(moved, "unsure" if doubtful else "safe", reason + doubt, question)
+        yield Option(policy.costs.order * min(len(moved), 3), move=hoist)
+
+
+def _may_interact(flow: Flow, first: int, second: int) -> bool:
+    tools = [tool for tool in (flow.tools[first], flow.tools[second]) if tool]
+    policy = flow.policy
+    return any(seems_risky(tool, policy) for tool in tools) or not any(seems_harmless(tool, policy) for tool in tools)
+
+
+def _keeps_wiring(flow: Flow, moved: list[int], place: int) -> bool:
+    """Whether every reference still reads the same step. A label that is used twice can undo that."""
+    order = [*range(place), *moved, *sorted(set(range(place, len(flow.steps))) - set(moved))]
+    after = Flow([flow.steps[old] for old in order], flow.catalog, flow.memory, flow.policy, flow.pending)
+    return all(
+        [order[use.source] if isinstance(use.source, int) else use.source for use in uses]
+        == [use.source for use in flow.uses[old]]
+        for old, uses in zip(order, after.uses, strict=True)
+    )

@@ -1,0 +1,125 @@
+"""Writes a chosen chain of calls into the sequence, with a confirm for each and an ask for each missing value."""
+
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
+from copy import deepcopy
+from itertools import count
+
+from refraction.api.stages.revision import Revision
+from refraction.model.edits import Edit
+from refraction.model.issues import Issue
+from refraction.model.questions import Question, ask_name
+from refraction.model.references import is_label, show_reference
+from refraction.model.values import Json, show_value, strings
+from refraction.optimizer.evidence.mending import mend
+from refraction.optimizer.moves import Constant
+from refraction.optimizer.planning.chains import Asked, Planned
+from refraction.optimizer.planning.producers import Link, Node, Slot
+from refraction.optimizer.workspace import confirm_id
+
+_MOST_SUGGESTIONS = 20
+
+
+def insertion_id(purpose: Hashable, call: Planned) -> str:
+    """It covers where each argument comes from, so that a yes to one call never passes for a yes to another."""
+    sources = [(slot.need.name, value.name) for slot, value in call.values.items() if isinstance(value, Link)]
+    return confirm_id(("insert", purpose, call.node.name), repr(sources))
+
+
+class Inserter:
+    """`first_ids` are the ids that the repair with no answers gave out. They keep their meaning for good."""
+
+    def __init__(self, revision: Revision, purpose: Hashable, first_ids: Mapping[Hashable, str] | None) -> None:
+        self.revision = revision
+        self.purpose = purpose
+        self.first_ids = first_ids
+        self._labels: dict[int | str | Node, str | None] = {}
+        self._asked: dict[Hashable, Json] = {}
+
+    def insert(self, calls: Sequence[Planned], position: int) -> None:
+        revision = self.revision
+        self._label(calls, position)
+        self._flow, self._taken = revision.flow, {*revision.names_in_use(), *self._labels.values()}
+        first = len(revision.request.parsed.steps) + sum(edit.kind == "insert_call" for edit in revision.edits)
+        for offset, call in enumerate(calls):
+            number, node = first + offset, call.node
+            waiting = len(revision.questions)
+            arguments = deepcopy(dict(node.given))
+            for slot, value in call.values.items():
+                arguments[slot.need.name] = self._value(number, node, slot, value, calls)
+            asks, revision.questions[waiting:] = revision.questions[waiting:], []
+            step = {"name": node.tool.name, "arguments": arguments, "label": self._labels[node], "id": None}
+            edit = Edit(
+                kind="insert_call",
+                step=number,
+                after={"position": position + offset, "call": step},
+                grade="unsure",
+                cost=call.cost,
+                reason="; ".join(dict.fromkeys(call.reasons)),
+            )
+            revision.add(edit, insertion_id(self.purpose, call))
+            revision.questions += asks
+
+    def _label(self, calls: Sequence[Planned], position: int) -> None:
+        """Label what is read. A plain batch of calls gets no label that it does not need."""
+        flow, fresh = self.revision.flow, self.revision.fresh_labels()
+        read = dict.fromkeys(v.source for call in calls for v in call.values.values() if isinstance(v, Link))
+        visible = {label: place for place, label in enumerate(flow.labels[:position]) if label and is_label(label)}
+        steps = sorted(source for source in read if isinstance(source, int))
+        renamed = {place: next(fresh) for place in steps if visible.get(flow.labels[place] or "") != place}
+        labelled = flow.policy.references is not False and (any(flow.labels) or not flow.steps or bool(steps))
+        self._labels |= {place: renamed.get(place, flow.labels[place]) for place in steps}
+        self._labels |= {entry: entry for entry in read if isinstance(entry, str)}
+        self._labels |= {call.node: next(fresh) if labelled or call.node in read else None for call in calls}
+        self.revision.rewire(renamed, {}, "an inserted call reads it")
+
+    def _value(
+        self, number: int, node: Node, slot: Slot, value: Link | Constant | Asked, calls: Sequence[Planned]
+    ) -> Json:
+        if isinstance(value, Constant):
+            return deepcopy(value.value)
+        if isinstance(value, Link):
+            return show_reference(self._labels[value.source] or "", value.keys)
+        if value.topic not in self._asked:
+            users = [call.node.tool.name for call in calls if value in call.values.values()]
+            self._asked[value.topic] = self._ask(number, node, slot, self._id(value.topic, slot), users)
+        return deepcopy(self._asked[value.topic])
+
+    def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
+        revision, (_, parameter, schema) = self.revision, slot.need
+        if name in revision.request.answers:
+            answer = revision.request.answers[name]
+            mended = mend(answer, schema, {text for _, text in strings(answer) if self._flow.syntax.find(text)})
+            if mended.grade != "unsure" and not mended.holes:
+                return mended.value
+            message = f"The answer to {name}, {show_value(answer)}, does not fit its schema."
+            revision.issues.append(
+                Issue(code="invalid-answer", step=number, path=(parameter,), found=answer, message=message)
+            )
+        described = schema.description.strip().rstrip(".")[:200]
+        role = f", for the {' '.join(node.role)}" if node.role else ""
+        subject = f"{parameter} of {' and '.join(users)}{role}"
+        known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
+        revision.questions.append(
+            Question(
+                kind="ask",
+                id=name,
+                message=f"What is {subject}{f' ({described})' if described else ''}?",
+                step=number,
+                path=(parameter,),
+                value_schema=deepcopy(schema.standalone),
+                suggestions=deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS]),
+            )
+        )
+        return f"${name}$"
+
+    def _id(self, topic: Hashable, slot: Slot) -> str:
+        key, stem = (self.purpose, topic), ask_name((slot.need.name,))
+        if self.first_ids is None:
+            names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+            name = next(name for name in names if name not in self._taken)
+        else:
+            name = self.first_ids.get(key) or f"{stem}_{zlib.crc32(ascii(key).encode()):08x}"
+        self._taken.add(name)
+        self.revision.plan_ids[key] = name
+        return name

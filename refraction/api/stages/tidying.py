@@ -1,0 +1,229 @@
+"""Drops the steps that a sequence can do without. A step that may have effects always stays."""
+
+from collections.abc import Collection, Mapping
+from copy import deepcopy
+from typing import NamedTuple
+
+from refraction.api.stages.revision import Revision
+from refraction.checker import Use, find_issues
+from refraction.model.calls import RESULT_STEP
+from refraction.model.edits import Edit, Grade
+from refraction.model.issues import Issue
+from refraction.model.references import is_label, show_reference
+from refraction.optimizer.evidence.effects import effects
+from refraction.optimizer.moves import Output
+from refraction.optimizer.planning import needless, retries
+from refraction.optimizer.planning.dataflow import dependencies, may_have_effects
+from refraction.optimizer.planning.goals import steps_meeting
+from refraction.optimizer.workspace import confirm_id, weigh
+
+_NEARBY_CALLS = 8
+
+
+class _Drop(NamedTuple):
+    grade: Grade
+    reason: str
+    question: str
+    """The id that refuses it, and that confirms it if it is in doubt."""
+    held: int | None = None
+    """The place of the step that waits for that answer."""
+    cost: int = 0
+
+
+def merge_repeats(revision: Revision) -> None:
+    flow, numbers = revision.flow, revision.numbers
+    busy = {*revision.rejected, *(question.step for question in revision.questions), *revision.held}
+    unsettled = {issue.step or 0 for issue in find_issues(flow) if issue.severity == "error"}
+    unsettled |= {
+        place for place, number in enumerate(numbers) if number in busy or _refusal(number) in revision.refused
+    }
+    same = needless.repeats(flow, unsettled | _pinned(revision))
+    drops = {
+        place: _Drop("safe", f"it repeats step {numbers[first]}", _refusal(numbers[place]))
+        for place, first in same.items()
+    }
+    _drop(revision, drops, _redirected(revision, same))
+
+
+def read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
+    """`probe` is the same sequence with each call repaired alone, which tells what each name meant."""
+    flow = revision.flow
+    tools = dict(enumerate(flow.tools))
+    renamed: dict[int | None, dict[str, str]] = {}
+    failed = {*probe.rejected, *(question.step for question in probe.questions)}
+    failed |= {probe.numbers[issue.step or 0] for issue in find_issues(probe.flow) if issue.severity == "error"}
+    left_alone: set[int | None] = {*_pinned(revision), *revision.rejected}
+    for edit in probe.edits:
+        if edit.kind == "rename_tool" and edit.step is not None and edit.grade != "unsure":
+            tools[edit.step] = flow.catalog[edit.after]
+        elif edit.kind == "rename_argument" and edit.grade != "unsure":
+            renamed.setdefault(edit.step, {})[edit.before] = edit.after
+        elif edit.kind == "add_argument":
+            failed.add(edit.step)
+        elif edit.kind == "set_arguments":
+            left_alone.add(edit.step)
+    return {
+        index: retries.read_try(flow, index, tool, renamed.get(index, {}), failed=index in failed)
+        for index, tool in tools.items()
+        if tool and index not in left_alone and not flow.policy.for_tool(tool.name).withheld
+    }
+
+
+def pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
+    """No step has moved yet, so places and numbers are the same."""
+    flow = revision.flow
+    drops: dict[int, _Drop] = {}
+    same: dict[int, int] = {}
+    edits = []
+    for group in retries.groups(flow, tries):
+        survivor, steps = group.survivor, [attempt.step for attempt in group.tries]
+        question = confirm_id(("merge", survivor.step), tuple(steps))
+        if question in revision.refused:
+            continue
+        pool = retries.pool(group, flow, revision.request.engine)
+        revision.optimal &= pool.optimal
+        doubts = list(dict.fromkeys((*group.doubts, *pool.doubts)))
+        grade: Grade = "unsure" if doubts else "likely"
+        reason = "; ".join((f"it is a failed try at the call of step {survivor.step}", *doubts))
+        for rank, step in enumerate(step for step in steps if step != survivor.step):
+            same[step] = survivor.step
+            drops[step] = _Drop(grade, reason, "" if rank else question, survivor.step, 0 if rank else pool.cost)
+        for name, passed in pool.arguments.items():
+            own = survivor.arguments.get(name)
+            if own is None or own.meaning != passed.meaning:
+                edit = Edit(
+                    kind="set_value" if own else "add_argument",
+                    step=survivor.step,
+                    path=(own.name if own else name,),
+                    before=own.value if own else None,
+                    after=deepcopy(passed.value),
+                    grade=grade,
+                    reason="it is pooled from the tries at this call",
+                )
+                edits.append(edit)
+    for edit in edits:
+        revision.add(edit)
+    _drop(revision, drops, _redirected(revision, same))
+
+
+def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
+    """Tries at a call with effects all stay. But mending one must not make the work happen twice unasked."""
+    acting = [one for one in tries.values() if effects(one.tool, revision.request.policy) != "read_only"]
+    edited = {edit.step: place for place, edit in enumerate(revision.edits) if edit.kind != "parse"}
+    faulty = {issue.step for issue in revision.issues if issue.severity == "error"}
+    for place, attempt in enumerate(acting):
+        near = acting[max(0, place - _NEARBY_CALLS) : place + _NEARBY_CALLS]
+        twin = next((one for one in near if one is not attempt and retries.look_alike(one, attempt)), None)
+        if twin is None:
+            continue
+        message = f"This looks like the call of step {twin.step}, but {twin.tool.name} is not declared read-only."
+        revision.issues.append(Issue(code="may-have-effects", severity="warning", step=attempt.step, message=message))
+        question = confirm_id(("double", attempt.step), twin.step)
+        if question in revision.refused:
+            revision.rejected.add(attempt.step)
+        elif attempt.step in edited and attempt.step in faulty:
+            revision.ask_about(edited[attempt.step], question, f"Make this call as well as that of step {twin.step}?")
+
+
+def use_memory(revision: Revision) -> None:
+    request, numbers = revision.request, revision.numbers
+    drops, reads = {}, {}
+    for place, outputs, by_label in needless.remembered(revision.flow, request.goals, request.called):
+        if (question := _refusal(numbers[place])) not in revision.refused:
+            reason = "the memory holds its result" if by_label else "the memory has the keys that are read from it"
+            # Several readers can all be held up only by holding up every call.
+            held = next(iter(outputs)).step if len({use.step for use in outputs}) == 1 else None
+            drops[place] = _Drop("likely" if by_label else "unsure", reason, question, held)
+            reads |= outputs
+    _drop(revision, drops, reads)
+
+
+def drop_dead_ends(revision: Revision) -> None:
+    """With no goal and no closing step, whatever nothing reads is what the sequence is for."""
+    request, flow, numbers = revision.request, revision.flow, revision.numbers
+    kept = {place for place, number in enumerate(numbers) if _refusal(number) in revision.refused}
+    if not request.goals and not any(step.name == RESULT_STEP for step in revision.written):
+        written = request.flow()
+        kept |= {place for place, number in enumerate(numbers) if number not in written.read}
+    goals = [goal for goal in request.goals if goal.tool or request.tidying != "replan"]
+    dead, optimal = needless.dead_ends(flow, goals, request.called, kept, request.engine)
+    revision.optimal &= optimal
+    _drop(revision, {place: _Drop("likely", "it serves no goal", _refusal(numbers[place])) for place in dead}, {})
+
+
+def idle_effects(revision: Revision) -> list[Issue]:
+    """The steps that stay only because they may have effects."""
+    request, flow = revision.request, revision.flow
+    graph = dependencies(flow, request.called)
+    useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
+    return [
+        Issue(
+            code="may-have-effects",
+            severity="warning",
+            step=revision.numbers[place],
+            message=f"This call serves no goal, but stays, since {step.name} is not declared read-only.",
+        )
+        for place, step in enumerate(flow.steps if request.goals else ())
+        if may_have_effects(flow, place) and place not in useful and not graph.in_degree(place)
+    ]
+
+
+def _refusal(number: int) -> str:
+    return confirm_id(("drop", number), None)
+
+
+def _pinned(revision: Revision) -> set[int]:
+    """The steps that are merged with none: their reading is in doubt, or their label is read before it is set."""
+    flow, doubtful = revision.flow, ("likely", "unsure") if revision.request.policy.defensive else ("unsure",)
+    misread = {edit.step for edit in revision.request.parsed.edits if edit.grade in doubtful}
+    early = {use.reference.label for uses in flow.uses for use in uses if use.source is None}
+    return {place for place, number in enumerate(revision.numbers) if number in misread or flow.labels[place] in early}
+
+
+def _redirected(revision: Revision, same: Mapping[int, int]) -> dict[Use, Output]:
+    read = needless.readers(revision.flow)
+    return {use: Output(first, use.reference.keys) for place, first in same.items() for use in read.get(place, ())}
+
+
+def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Output]) -> None:
+    """Drop the steps at some places, and point their readers at what replaces them."""
+    flow, numbers, policy = revision.flow, revision.numbers, revision.request.policy
+    reads = {use: output for use, output in reads.items() if use.step not in drops}
+    fresh = revision.fresh_labels()
+    labels = {place: next(fresh) for place in _hidden(revision, drops, reads)}
+    references = {
+        use: show_reference(
+            labels.get(source) or flow.labels[source] or "" if isinstance(source, int) else str(source), keys
+        )
+        for use, (source, keys) in reads.items()
+    }
+    revision.rewire(labels, references, "the step that was read is dropped", skipped=drops)
+    for place, (grade, reason, question, held, cost) in drops.items():
+        number = numbers[place]
+        edit = Edit(
+            kind="drop_call",
+            step=number,
+            before=flow.steps[place].model_dump(mode="json"),
+            grade=grade,
+            cost=cost + weigh(policy.costs.drop, 0.9),
+            reason=reason,
+        )
+        doubtful = grade == "unsure" or (grade == "likely" and policy.defensive)
+        revision.drop(edit, question if doubtful else None, None if held is None else numbers[held])
+        revision.refusable += [question] if question else []
+
+
+def _hidden(revision: Revision, dropped: Collection[int], reads: Mapping[Use, Output]) -> list[int]:
+    """The steps that are about to be read from a place where their label, if they have one, means another."""
+    flow = revision.flow
+    visible: dict[str | None, int] = {}
+    hidden: set[int] = set()
+    for place, uses in enumerate(flow.uses):
+        for source in (reads[use].source for use in uses if use in reads):
+            if isinstance(source, int) and not (
+                is_label(label := flow.labels[source] or "") and visible.get(label) == source
+            ):
+                hidden.add(source)
+        if place not in dropped:
+            visible[flow.labels[place]] = place
+    return sorted(hidden)

@@ -1,0 +1,210 @@
+"""The graph of calls that could be inserted: each with the calls that could feed it."""
+
+import heapq
+from collections import deque
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from refraction.catalog import Tool
+from refraction.model.names import stems
+from refraction.model.values import Json, Path, canonical
+from refraction.optimizer.evidence import lexicon
+from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
+from refraction.optimizer.evidence.sources import Need
+from refraction.optimizer.planning.suppliers import Supplier, Suppliers, is_identifier
+from refraction.optimizer.workspace import weigh
+
+QUESTION = 20
+"""In a plan, an ask costs this many times `Costs.ask`, so that a long chain of calls beats one more question."""
+
+_MAX_NODES = 300
+_MAX_ROLE = 4
+_BEST = 3
+
+
+@dataclass(eq=False)
+class Node:
+    """A call that could be inserted."""
+
+    tool: Tool
+    role: tuple[str, ...]
+    """What sets it apart from another call of its tool, such as `origin`."""
+    given: Mapping[str, Json]
+    cost: int
+    wanted: bool = False
+    """Whether a goal or a rule names its tool."""
+    slots: "list[Slot]" = field(default_factory=list)
+
+    @property
+    def name(self) -> Hashable:
+        return self.tool.name, self.role, canonical(self.given)
+
+
+class Link(NamedTuple):
+    """One way to fill a slot."""
+
+    source: int | str | Node
+    keys: Path
+    cost: int
+
+    @property
+    def name(self) -> Hashable:
+        return self.source.name if isinstance(self.source, Node) else self.source, self.keys
+
+
+@dataclass(eq=False)
+class Slot:
+    """A required parameter of a node that has no value yet."""
+
+    need: Need
+    role: tuple[str, ...]
+    links: list[Link]
+    ask: int
+    """What it costs to ask for it."""
+
+
+class Producers:
+    """`banned` holds the names of nodes, and pairs of a node's name and a link's, that the user has refused."""
+
+    def __init__(self, suppliers: Suppliers, banned: Collection[Hashable]) -> None:
+        self.suppliers = suppliers
+        self.flow = suppliers.flow
+        self.costs = self.flow.policy.costs
+        self.banned = banned
+        self.nodes: dict[Hashable, Node] = {}
+        self.estimates: dict[Node, float] = {}
+        self._waiting: deque[Node] = deque()
+
+    def node(
+        self, tool: Tool, role: tuple[str, ...] = (), given: Mapping[str, Json] | None = None, *, wanted: bool = False
+    ) -> Node | None:
+        """The node for a call, or None if it may not be inserted."""
+        node = Node(tool, role, given or {}, self._cost(tool, wanted=wanted), wanted)
+        if node.name in self.banned or not self.flow.policy.insert_calls:
+            return None
+        if node.name not in self.nodes and (wanted or len(self.nodes) < _MAX_NODES):
+            self.nodes[node.name] = node
+            self._waiting.append(node)
+        return self.nodes.get(node.name)
+
+    def grow(self) -> None:
+        """Find the producers of every node, and theirs. Then keep the best few, with no cycle among them."""
+        import networkx as nx
+
+        while self._waiting:
+            node = self._waiting.popleft()
+            node.slots = list(self._slots(node))
+        self._estimate()
+        rank = {node: place for place, node in enumerate(self.estimates)}
+        cycles = nx.strongly_connected_components(nx.DiGraph({node: producers(node) for node in rank}))
+        groups = {node: number for number, group in enumerate(cycles) for node in group}
+        for node in rank:
+            for slot in node.slots:
+                made = [
+                    (self.estimates[source] * (not source.wanted) + link.cost, link)
+                    for link in slot.links
+                    if isinstance(source := link.source, Node)
+                    and (groups[source] != groups[node] or rank[source] < rank[node])
+                ]
+                known = [link for link in slot.links if not isinstance(link.source, Node)]
+                made.sort(key=lambda entry: entry[0])
+                slot.links = [*heapq.nsmallest(_BEST + 1, known, key=lambda link: link.cost)]
+                slot.links += (link for _, link in made[:_BEST])
+
+    def _estimate(self) -> None:
+        """What each node would cost with no sharing, cheapest first: Dijkstra's search, in Knuth's form for trees."""
+        filled = {slot: min([slot.ask, *_known_costs(slot)]) for node in self.nodes.values() for slot in node.slots}
+        readers: dict[Node, list[tuple[Slot, int]]] = {}
+        for slot in filled:
+            for link in slot.links:
+                if isinstance(link.source, Node):
+                    readers.setdefault(link.source, []).append((slot, link.cost))
+
+        def total(node: Node) -> int:
+            return node.cost + sum(filled[slot] for slot in node.slots)
+
+        waiting = list(self.nodes.values())
+        while waiting:
+            waiting.remove(node := min(waiting, key=total))
+            self.estimates[node] = total(node)
+            for slot, cost in readers.get(node, ()):
+                filled[slot] = min(filled[slot], total(node) + cost)
+
+    def _cost(self, tool: Tool, *, wanted: bool) -> int:
+        """A call with effects that nobody named is worth making only if it saves a question."""
+        policy, question = self.flow.policy, QUESTION * self.costs.ask
+        if wanted or seems_harmless(tool, policy):
+            return max(1, self.costs.insert)
+        if seems_risky(tool, policy):
+            return self.costs.insert + 3 * question + 1
+        return self.costs.insert + (question * 3 // 4 if effects(tool, policy) else self.costs.insert // 5) + 1
+
+    def _slots(self, node: Node) -> Iterator[Slot]:
+        tool, signature = node.tool, node.tool.signature(dict(node.given))
+        withheld = self.flow.policy.for_tool(tool.name).withheld_parameters
+        needs = [Need(tool, name, signature.at((name,))) for name in signature.required if name not in withheld]
+        needs += [] if node.given else self.suppliers.filters(tool)
+        roles = self._roles(needs)
+        places = list(dict.fromkeys(filter(None, roles.values())))
+        for need in needs:
+            if need.name in node.given:
+                continue
+            own = roles[need.name]
+            role = tuple(dict.fromkeys((*node.role, *own)))[:_MAX_ROLE]
+            found = [*self.suppliers.entries(need, role, only_input=len(needs) == 1), *self.suppliers.for_need(need)]
+            links = self._links(found, role, places.index(own) if own else None)
+            links = [link for link in links if link.source is not node and (node.name, link.name) not in self.banned]
+            # Between equally many questions, prefer those that a person can answer and no tool can.
+            tenths = 10 + 4 * is_identifier(need.name) + 3 * any(isinstance(link.source, Node) for link in links)
+            yield Slot(need, role, links, QUESTION * self.costs.ask * tenths // 10)
+
+    def _roles(self, needs: list[Need]) -> dict[str, tuple[str, ...]]:
+        """Parameters that one output would fit alike need a producer each. Their role is the words that differ."""
+        fitting = {
+            need.name: {(self._kind(found), found.keys) for found in self.suppliers.for_need(need)} for need in needs
+        }
+        roles = {}
+        for name, outputs in fitting.items():
+            rivals = [set(stems(other)) for other in fitting if other != name and outputs & fitting[other]]
+            roles[name] = tuple(word for word in stems(name) if any(word not in rival for rival in rivals))
+        return roles
+
+    def _links(self, found: list[Supplier], role: tuple[str, ...], place: int | None) -> Iterator[Link]:
+        """The first role takes the first of several like sources. With no role, the latest step is the likeliest."""
+        alike: dict[Hashable, list[tuple[int | str | Node, Supplier]]] = {}
+        for supplier in found:
+            source = supplier.source
+            if isinstance(source, str) and lexicon.opposed(stems(source), role):
+                continue
+            sources: list[int | str | Node] = []
+            if isinstance(source, Tool):
+                sources += (node for node in self.nodes.values() if node.tool is source and node.given)
+                if fresh := self.node(source, role):
+                    yield Link(fresh, supplier.keys, self._link_cost(supplier))
+            else:
+                sources.append(source)
+            alike.setdefault(self._kind(supplier), []).extend((source, supplier) for source in sources)
+        for group in alike.values():
+            for rank, (source, supplier) in enumerate(group):
+                latest = len(group) - 1 if isinstance(source, int) else 0
+                yield Link(
+                    source, supplier.keys, self._link_cost(supplier) + abs(rank - (latest if place is None else place))
+                )
+
+    def _link_cost(self, supplier: Supplier) -> int:
+        return weigh(self.costs.binding // 4, supplier.score)
+
+    def _kind(self, supplier: Supplier) -> Hashable:
+        source = supplier.source
+        return self.flow.tools[source] if isinstance(source, int) else source if isinstance(source, Tool) else None
+
+
+def producers(node: Node) -> list[Node]:
+    return [link.source for slot in node.slots for link in slot.links if isinstance(link.source, Node)]
+
+
+def _known_costs(slot: Slot) -> Iterator[int]:
+    if len(slot.need.schema.choices) == 1:
+        yield 0
+    yield from (link.cost for link in slot.links if not isinstance(link.source, Node))
