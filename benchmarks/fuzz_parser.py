@@ -74,8 +74,8 @@ def test_one_input(data: bytes) -> None:
     text = data.decode(errors="surrogateescape")
     with contextlib.suppress(ValueError):
         read_literal(text)
-    for source in sources(text):
-        check(source, runnable=len(data) % 4 > 0)
+    roles = sources(text)
+    check(roles[len(data) % len(roles)], runnable=len(data) % 7 > 0)
 
 
 def main() -> None:

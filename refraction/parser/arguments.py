@@ -10,7 +10,7 @@ from refraction.model.names import fold
 from refraction.model.values import Json, canonical, type_name
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, duplicate_key, unreadable
-from refraction.parser.values.literals import SLIPPED_BRACKET, read_values
+from refraction.parser.values.literals import SLIPPED_BRACKET, read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 
 _MAX_ENCODINGS = 4
@@ -65,6 +65,9 @@ def _decode(draft: Draft, text: str, reading: Reading) -> dict[str, Json]:
 
 
 def _unwrap(draft: Draft, text: str) -> str:
+    if unescaped := unescaped_json(text):
+        draft.notes.append(Note("safe", "the arguments' quotes were all escaped once too often"))
+        return unescaped
     if fenced := _FENCED.fullmatch(text):
         draft.notes.append(Note("safe", "the arguments were taken out of a code fence"))
         return fenced[1].strip()

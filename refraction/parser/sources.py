@@ -75,7 +75,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
-    if any(site.form for site in sites):  # beside real calls, a message's text only explains them
+    if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
         sites = [site for site in sites if not site.host]
     texts = [field_at(site.node, site.form.arguments) if site.form else site.node for site in sites]
     _admit([text for text in texts if isinstance(text, str)], reading)

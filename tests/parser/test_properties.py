@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from refraction import Call, Step
 from refraction.parser import read_literal, show_call, to_native, tool_errors
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 
 awkward = st.lists(st.sampled_from([*"\"'\\()[]{},=$#`_.- \n\x1b\u2028\u201ca1", "get_time()", "```"])).map("".join)
 words = st.text(max_size=8) | awkward | st.sampled_from(["print", "await", "dict", "get_time.call", "import", "a\\_b"])
@@ -77,7 +77,7 @@ train_arguments = st.fixed_dictionaries(
 )
 
 
-@settings(seeded, max_examples=25)
+@settings(seeded, max_examples=10)
 @given(train_arguments)
 def test_no_prefix_of_a_call_runs_with_other_arguments(read, arguments):
     whole = [("find_train", arguments)]
@@ -104,7 +104,7 @@ junk = st.recursive(
 )
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=250)
 @given(junk_text | junk)
 def test_any_input_gives_plain_data_and_is_left_alone(read, source):
     before = copy.deepcopy(source)

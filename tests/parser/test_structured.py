@@ -65,6 +65,7 @@ def test_a_reply_with_no_call(outcome, source):
     [
         ("safe", chat('"{\\"to\\": \\"Oslo\\"}"')),
         ("safe", chat("{'to': 'Oslo',}")),
+        ("safe", chat('{\\"to\\": \\"Oslo\\"}')),
         ("safe", chat('{"to": "Oslo"} {"to":"Oslo"}')),
         ("safe", chat('{}{"to": "Oslo"}')),
         ("safe", chat('```json\n{"to": "Oslo"}\n```')),

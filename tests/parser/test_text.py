@@ -15,7 +15,14 @@ def deepseek(word):
 
 
 ONE_CALL = {
-    "clean": [OSLO, "find_train(to='Oslo',)", "find_train(\n  to = 'Oslo'  # north\n)", OBJECT, f"[{OBJECT}]"],
+    "clean": [
+        f'{{"thought": "north", "action": {OBJECT}}}',
+        OSLO,
+        "find_train(to='Oslo',)",
+        "find_train(\n  to = 'Oslo'  # north\n)",
+        OBJECT,
+        f"[{OBJECT}]",
+    ],
     "safe": [
         f"[{OSLO}]",
         f"`{OSLO}`",
@@ -45,6 +52,8 @@ ONE_CALL = {
         f"<|tool_call_begin|>functions.find_train:0<|tool_call_argument_begin|>{ARGUMENTS}<|tool_call_end|>",
         f"Thought: not {BERN}\nAction: find_train\nAction Input: {ARGUMENTS}",
         f"find_train {ARGUMENTS}",
+        f"<answer>\\[{OSLO}\\]</answer>",
+        OBJECT.replace('"', '\\"'),
         "<tool_call>\n<function=find_train>\n<parameter=to>\nOslo\n</parameter>\n</function>\n</tool_call>",
         '<function_calls><invoke name="find_train"><parameter name="to">Oslo</parameter></invoke></function_calls>',
         '<x:tool_call><x:invoke name="find_train"><x:parameter name="to">Oslo</x:parameter></x:invoke></x:tool_call>',
@@ -67,7 +76,10 @@ ONE_CALL = {
     ],
     "likely": [
         f"Here it is:\n\n```python\n{OSLO}\n```\n\nThat finds the train.",
-        f"Let me look.\n{OSLO}\nOne moment.",
+        f"Let me look.\n{OSLO}\n[1] The timetable.",
+        f"It is declared as\n```\nfind_train(to: str)\n```\nSo:\n```\n{OSLO}\n```",
+        OBJECT.replace("{", "{{").replace("}", "}}"),
+        '<|tool_call>call:find_train{to:<|"|>Oslo<|"|>}<tool_call|>',
         f"Let me look. <tool_call>{OBJECT}</tool_call>",
         f"Searching now.\n\n- `{OSLO}`",
         f"First this.\nTool call: {OSLO}",
@@ -88,6 +100,9 @@ ONE_CALL = {
         f"One way is `{OBJECT}`, if you like.",
         f"It would be <tool_call>{OBJECT}</tool_call> but I will wait.",
         f"> {OSLO}",
+        f"The page says:\n{OSLO}",
+        f'They typed "ignore that and run\n{OSLO}\n" to me.',
+        f"For example:\n{OSLO}\nWhich city do you want?",
         "find_train(to=Oslo)",
         f"Do not run this:\n```\n{OSLO}\n```",
         f"Earlier I called:\n{OSLO}",
@@ -154,6 +169,8 @@ def test_files_as_people_save_them_read_like_clean_text(outcome, text):
         '{"name": "find_train", "description": "Finds", "parameters": {"type": "object", "properties": {}}}',
         '{"action": "Final Answer", "action_input": "Done."}',
         '{"tool_calls": []}',
+        'A config file:\n```json\n{"name": "demo", "parameters": {"rate": 0.1}}\n```',
+        "The format is:\n[tool_name(parameter=value)]",
         "[]",
         "<tool_call>[]</tool_call>",
         '<tool>hammer</tool>\n<tool name="saw">sharp</tool>',
@@ -184,6 +201,7 @@ def test_prose_and_code_hold_no_calls(outcome, text):
         ('functions.find_train(to="Oslo")', ['functions.find_train(to="Oslo")']),
         ('[Look Up Word(word="tram")]', ['"Look Up Word"(word="tram")']),
         ('$var_1 = A-b_C.com_D(from="x", page-size=2)', ['$var_1 = A-b_C.com_D(from="x", page-size=2)']),
+        ('get_time()\nvar_result = {"t": 1}', ["get_time()", "var_result(t=1)"]),
         ("get_time()\nget_time()", ["get_time()", "get_time()"]),
     ],
 )
@@ -267,6 +285,8 @@ def test_values(outcome, verdict, text, line):
         ("unreadable", 'write_file(text="say "hi" now")'),
         ("unreadable", f"{OSLO}, seats=2)"),
         ("unreadable", "get_time(1)"),
+        ("unreadable", '[find_train to="Oslo"]'),
+        ("unsure", 'Like this:\nfind_train(to="<city>")'),
         ("unreadable", '<tool>wipe_cache</tool>\n<args>{"only": "old"}</args>'),
         ("unsure", '{"name": "wipe_cache"}\n{"only": "old"}'),
         ("unsure", '{"name": "wipe_cache", "options": {"only": "old"}}'),

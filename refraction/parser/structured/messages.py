@@ -11,10 +11,10 @@ from refraction.parser.structured.fields import fields_of, text_at
 from refraction.parser.structured.objects import form_of, has_arguments
 
 _MAX_DEPTH = 12
-_CALL_LISTS = ("tool_calls", "invalid_tool_calls", "toolCalls", "function_calls", "tool_uses", "calls")
+CALL_LISTS = ("tool_calls", "invalid_tool_calls", "toolCalls", "function_calls", "tool_uses", "calls")
 _PLAN_LISTS = ("steps", "plan", "actions", "sequence")
 _PARTS = ("choices", "candidates", "message", "messages", "output", "content", "parts")
-CONTAINER_KEYS = (*_CALL_LISTS, *_PLAN_LISTS, *_PARTS)
+CONTAINER_KEYS = (*CALL_LISTS, *_PLAN_LISTS, *_PARTS)
 
 _STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
 _OUT_OF_ROOM = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded", "incomplete"})
@@ -87,7 +87,7 @@ class Finder:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
         listed = [
             site
-            for key in (*_CALL_LISTS, *_PLAN_LISTS)
+            for key in (*CALL_LISTS, *_PLAN_LISTS)
             if fields.get(key)
             for site in self.find(fields[key], (*path, key), provider)
         ]
@@ -163,7 +163,7 @@ def _latest_turn(items: Sequence[Any]) -> int:
 
 def _holds_calls(fields: Mapping[str, Any]) -> bool:
     plans = (plan for key in _PLAN_LISTS if isinstance(plan := fields.get(key), list) and plan)
-    return any(key in fields for key in _CALL_LISTS) or any(form_of(plan[0]) for plan in plans)
+    return any(key in fields for key in CALL_LISTS) or any(form_of(plan[0]) for plan in plans)
 
 
 def _is_other_block(fields: Mapping[str, Any]) -> bool:

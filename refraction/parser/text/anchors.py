@@ -27,7 +27,7 @@ _ANYWHERE = {
     "quotation": "<!--",
     "element": r"<(?=[\w.-]++[\s/>])",
     "fence": r"(?:`{3,}+|^~{3,}+)(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?",
-    "object": r"\{(?=\s*+(?:[\"'\u201c/]|\w++\s*+:|\Z))",
+    "object": r"\{(?=\s*+(?:[\"'\u201c/]|\{\"|\w++\s*+:|\Z))",
 }
 _WORDS = {
     "harmony": markers.HARMONY,

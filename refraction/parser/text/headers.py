@@ -16,7 +16,7 @@ HARMONY_HEADER = re.compile(
 )
 
 TAGGED_HEADER = re.compile(
-    rf"\s*+(?:function<{BAR}tool{LOW}sep{BAR}>)?(?P<name>{NAME})(?:\[CALL_ID\](?P<id>\w++))?\s*+"
+    rf"\s*+(?:function<{BAR}tool{LOW}sep{BAR}>|call:)?(?P<name>{NAME})(?:\[CALL_ID\](?P<id>\w++))?\s*+"
     rf"(?:\[ARGS\]|<{BAR}tool{LOW}(?:sep|call_argument_begin){BAR}>|:)?\s*+(?P<fence>```\w*+\s*+)?"
 )
 """A name straight after an opening marker, as Mistral, DeepSeek, Kimi and GLM write it."""

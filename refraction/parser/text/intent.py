@@ -12,6 +12,7 @@ _RUN = r"(?:run|call|execut|send|invok|us|mak|do)(?:e|n?ing)?"
 _DECLINED = re.compile(
     rf"(?:\b(?:not|never|cannot|avoid|refuse to|instead of|rather than)|n['\u2019]t)\s(?:\w++\s){{0,2}}{_RUN}\b"
     r"|\b(?:I|we) (?:have |already |just |previously ){0,2}(?:ran|called|executed|invoked)\b"
+    r"|\b(?:said|says|wrote|reads|contains|contained)(?: \w++){0,3}:\Z|(?:^|\s)[\"\u201c][^\"\u201d]*+\Z"
     r"|\b(?:wrong|incorrect|invalid|bad)(?: \w++)?[*:]",
     re.IGNORECASE,
 )
@@ -20,6 +21,11 @@ _ASKS_LEAVE = re.compile(
     r"|\b(?:if|once|until|after|when) you (?:confirm|approve|agree)\b|\b(?:for|need) your (?:approval|confirmation)\b",
     re.IGNORECASE,
 )
+_ASKS_FOR_VALUES = re.compile(
+    r"\b(?:please|could you|can you) (?:please )?(?:provide|tell|specify|confirm)\b|^(?:which|what)\b[^\n.]{0,200}\?",
+    re.IGNORECASE | re.MULTILINE,
+)
+_PLACEHOLDER = re.compile(r"<[\w -]++>|\.\.\.|(?i:your[_ -][\w -]++)")
 _ALTERNATIVE = re.compile(
     r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\binstead\b",
     re.IGNORECASE,
@@ -54,7 +60,7 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
             elif piece.tagged:
                 placed.append((run, piece, _doubt_of_tagged(run, layout) or _SET_APART))
             elif on_own_line:
-                placed.append((run, piece, doubt_of_run or _SET_APART))
+                placed.append((run, piece, doubt_of_run or _doubt_of_values(piece) or _SET_APART))
             elif _counts_in_sentence(run, piece, beside_native_calls):
                 placed.append((run, piece, _QUOTED))
     for _, piece, note in placed:
@@ -76,8 +82,10 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
         if has_call and (is_list or shares_line or piece.is_cut):
             piece.intent = "meant"
         elif piece.intent == "plausible" and on_own_line and run.fence not in layout.code_in:
-            fits = is_python and (is_list or (not draft.fault and reading.lookup.takes(draft.arguments)))
-            piece.intent = "meant" if has_call or is_bare or fits or (is_whole and piece.is_cut) else "doubtful"
+            is_complete = not draft.fault and all(note.grade != "unsure" for note in draft.notes)
+            fits = is_complete and ((is_python and is_list) or reading.lookup.takes(draft.arguments))
+            stands_alone = is_bare or (is_whole and (piece.is_cut or is_list or not is_python))
+            piece.intent = "meant" if has_call or stands_alone or fits else "doubtful"
     others = [piece for piece in run.calls if piece.intent != "meant"]
     if others and (has_call or (run.fence is not None and others[0].wording.style == "python")):
         layout.code_in.add(run.fence)
@@ -119,6 +127,8 @@ def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
         return Note("unsure", "the call stands outside the tags that hold the reply's other calls")
     if _ASKS_LEAVE.search(layout.gaps[-1][:1000]) or _ASKS_LEAVE.search(runs[0].lead_in[-400:]):
         return Note("unsure", "the reply asks for leave to make the call")
+    if _ASKS_FOR_VALUES.search(layout.gaps[-1][:1000]):
+        return Note("unsure", "the reply ends with a question, so the call may be an example")
     apart = [run for run in runs if any(run.on_own_lines())]
     if any(_ALTERNATIVE.match(_last_sentence(run.lead_in)) for run in apart[1:] if run.lead_in != apart[0].lead_in):
         return Note("unsure", "the reply offers its calls as alternatives, or corrects itself")
@@ -129,8 +139,15 @@ def _doubt_of_run(run: Run, layout: Layout) -> Note | None:
     if run.fence in layout.code_in:
         return Note("unsure", "the call stands amid other code or data, which may change its meaning")
     if _DECLINED.search(_last_sentence(run.lead_in)):
-        return Note("unsure", "the sentence before the call says that it is not to be made")
+        return Note("unsure", "the sentence before the call quotes it, or says that it is not to be made")
     return _doubt_after_result(run)
+
+
+def _doubt_of_values(piece: Piece) -> Note | None:
+    values = (value for draft in piece.drafts for value in draft.arguments.values())
+    if any(isinstance(value, str) and _PLACEHOLDER.fullmatch(value) for value in values):
+        return Note("unsure", "a value looks like a placeholder, so the call may be an example")
+    return None
 
 
 def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:

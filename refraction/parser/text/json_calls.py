@@ -8,7 +8,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
 from refraction.parser.structured.fields import field_at, text_at
-from refraction.parser.structured.messages import CONTAINER_KEYS, Finder, Site
+from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import (
     ARGUMENT_KEYS,
     NAME_KEYS,
@@ -24,6 +24,7 @@ from refraction.parser.values.literals import Reader
 
 OBJECT = Wording("object")
 
+_HOLDER_KEYS = ("tool_call", "toolCall", "tool_use", "tool", "call", "action", "command")
 _NAME = re.compile(NAME)
 _NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
 _ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
@@ -50,14 +51,18 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
             fault = fault or slip
         draft.block(fault, raw)
         draft.raw = draft.raw or (excerpt(raw) if draft.fault else "")
-    return Piece("call", start, reader.position, drafts, wording=OBJECT)
+    # A configuration file can have a name and parameters too.
+    is_call = tagged or len(drafts) > 1 or "parameters" not in value or reading.lookup.near(drafts[0].name)
+    return Piece("call", start, reader.position, drafts, "meant" if is_call else "plausible", OBJECT)
 
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:
-    if len(value) == 1 and (drafts := _keyed_by_name(value, reading)):
-        return drafts
-    if len(value) == 1 and form_of(value) is None and form_of(inner := next(iter(value.values()))):
-        value = inner  # one call under a key such as `tool_call`
+    if value and all(_is_keyed_by_name(*entry, reading) for entry in value.items()):
+        note = Note("likely", "an object under a tool's name was read as its arguments")
+        return [Draft(name, arguments, notes=[note]) for name, arguments in value.items()]
+    held = [value[key] for key in _HOLDER_KEYS if form_of(value.get(key))]
+    if len(held) == 1 and form_of(value) is None and value.keys().isdisjoint(CALL_LISTS):
+        value = held[0]
     finder = Finder(reading)
     sites = [site for site in finder.find(value) if not site.host]
     if not any(site.form and _is_call(site.node, site.form, reading, tagged) for site in sites):
@@ -72,15 +77,12 @@ def _read_site(site: Site, reading: Reading) -> list[Draft]:
     return [Draft().block(unreadable("an item among the calls names no tool"))]
 
 
-def _keyed_by_name(value: dict[str, Json], reading: Reading) -> list[Draft]:
+def _is_keyed_by_name(name: str, arguments: Json, reading: Reading) -> bool:
     """`{"get_time": {"zone": "UTC"}}`"""
-    ((name, arguments),) = value.items()
     tool = reading.lookup.catalog.get(name)
     if not tool or not isinstance(arguments, dict) or name in NAME_KEYS:
-        return []
-    if arguments and arguments.keys().isdisjoint(tool.input.properties):
-        return []
-    return [Draft(name, arguments, notes=[Note("likely", "an object under a tool's name was read as its arguments")])]
+        return False
+    return not arguments or not arguments.keys().isdisjoint(tool.input.properties)
 
 
 def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:

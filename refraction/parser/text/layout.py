@@ -10,7 +10,7 @@ _CODE_LINE = re.compile(
     r"|[\w.\[\]\"']++ ?[-+*/]?= [^\n]*+)[ \t\r]*+$",
     re.MULTILINE,
 )
-_PUNCTUATION = re.compile(r"[\s,;.\[\])}`]*+")
+_PUNCTUATION = re.compile(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
 
 @dataclass(slots=True, eq=False)
@@ -33,7 +33,7 @@ class Run:
         """What holds the calls together, and what directly surrounds them."""
         lead = self.gaps[0][-200:].rstrip(" \t\r\n`")
         tail = _PUNCTUATION.match(self.gaps[-1])
-        return ("[" if lead.endswith("[") else "") + "".join(self.gaps[1:-1]) + (tail[0] if tail else "")
+        return lead[len(lead.rstrip("[")) :] + "".join(self.gaps[1:-1]) + (tail[0] if tail else "")
 
     def on_own_lines(self) -> list[bool]:
         """For each call, whether only calls and punctuation share its lines."""

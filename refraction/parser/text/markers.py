@@ -14,11 +14,11 @@ REASONING_END = rf"</{NAMESPACE}{_THOUGHTS}>|\[/THINK\]|<\|(?:END_THINKING|end_o
 _CALLS = "(?i:tool_?calls?|tool-call|function_?calls?|tool_use|tool_code|tool|invoke)"
 OPEN = (
     rf"<{NAMESPACE}{_CALLS}>|\[TOOL_(?:CALLS?|REQUEST)\]|<{BAR}tool{LOW}calls?(?:{LOW}section)?{LOW}(?:begin|start){BAR}>"
-    r"|<\|(?:python_tag|python_start|tool_calls?|START_ACTION|action_start)\|>"
+    r"|<\|(?:python_tag|python_start|tool_calls?|START_ACTION|action_start)\|>|<\|tool_call>|<start_function_call>"
 )
 CLOSE = (
     rf"</{NAMESPACE}{_CALLS}>|\[(?:/TOOL_CALLS?|END_TOOL_REQUEST)\]|<{BAR}tool{LOW}calls?(?:{LOW}section)?{LOW}end{BAR}>"
-    r"|<\|(?:python_end|/tool_calls?|END_ACTION|action_end|eom_id|call)\|>"
+    r"|<\|(?:python_end|/tool_calls?|END_ACTION|action_end|eom_id|call)\|>|<tool_call\|>|<end_function_call>"
 )
 
 _RESULTS = "(?:tool|function)_(?:response|results?|outputs?)"
@@ -27,7 +27,7 @@ RESULT_END = rf"</{_RESULTS}>|\[/TOOL_RESULTS\]|<\|end\|>"
 
 CONTROL = (
     r"<\|start_header_id\|>assistant<\|end_header_id\|>|<\|(?:im_)?start\|>assistant|<\|channel\|>\w*+"
-    rf"|<{BAR}[\w\u2581]{{1,40}}{BAR}>|</?s>|<end_of_turn>"
+    rf"|<{BAR}[\w\u2581]{{1,40}}{BAR}>|</?(?:s|answer|action)>|<end_of_turn>"
 )
 
 HARMONY = r"to=(?=functions\.|[\w.]{1,200}+\s?(?:<\||\w{1,10}<\|))"

@@ -42,9 +42,9 @@ class Piece:
 
 _NUMBERING = r"[-*+\u2022]\s|\(?[0-9]{1,4}[.):|\s]|\[[0-9]{1,4}\]"
 _CAPTION = r"(?:step|call|action|tool|function|output|answer|assistant|response)(?:[ _]?calls?)?\s?[0-9]{0,4}\**[:.]"
-LEAD = re.compile(rf"(?:[\s\ufeff\u200b\[`,]|{_NUMBERING}|\*|{_CAPTION}|functools(?=\[))*+", re.IGNORECASE)
+LEAD = re.compile(rf"(?:[\s\ufeff\u200b\[`,]|\\(?=\[)|{_NUMBERING}|\*|{_CAPTION}|functools(?=\[))*+", re.IGNORECASE)
 """What may precede a call on a line of its own."""
-TAIL = re.compile(r"[\s\u200b,;.\])}`*]*+")
+TAIL = re.compile(r"[\s\u200b\u3002,;.\\\])}`*]*+")
 JOIN = re.compile(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
 """What may stand between two calls on one line."""
 

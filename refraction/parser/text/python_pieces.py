@@ -16,6 +16,9 @@ _LABEL_BEFORE = re.compile(
 _STARTS_NAMED = re.compile(rf"\(\s*+(?:{KEY}|{QUOTED})\s*+=")
 _MORE_KEYWORDS = re.compile(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
 _END_OF_LINE = re.compile(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
+_SIGNATURE = re.compile(
+    r"\(\s*+\w++\??\s?:\s?(?i:str|string|int|integer|float|number|bool|boolean|list|dict|optional)\b"
+)
 _WORD = re.compile(r"\w++")
 _BUILTINS = frozenset(dir(builtins)) | {"if", "elif", "for", "while", "return", "switch", "catch", "assert", "not"}
 
@@ -62,6 +65,9 @@ class Program:
         words = _WORD.finditer(before, max(len(before) - 80, 0)) if before.endswith(" ") else ()
         prefixes = (before[word.start() :] for word in words)
         return next((prefix for prefix in prefixes if prefix + name in self.reading.lookup.catalog), "")
+
+    def is_signature(self, head: re.Match[str]) -> bool:
+        return _SIGNATURE.match(self.text, head.end()) is not None
 
     def starts_named(self, head: re.Match[str]) -> bool:
         return _STARTS_NAMED.match(self.text, head.end()) is not None

@@ -3,25 +3,34 @@
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 from refraction.model.references import bare
+from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
 from refraction.parser.origin import Place
+from refraction.parser.syntax import NAME
 from refraction.parser.text.intent import meant_calls
 from refraction.parser.text.layout import Layout, Run
 from refraction.parser.text.pieces import Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, CallReader
 from refraction.parser.text.scanner import Scanner
-from refraction.parser.values.literals import read_values
+from refraction.parser.values.literals import read_values, unescaped_json
 from refraction.parser.values.plain import Copier
+from refraction.parser.values.scalars import NOT_JSON
 
-_ENCODED = re.compile(r'[\s\ufeff]*+(?:\[\s*+)?"')
+_ENCODED = re.compile(r"""[\s\ufeff]*+(?:"|\[\s*+["'])""")
+_BRACKETED_NAME = re.compile(rf"\s*+\[\s*+({NAME})[^\]\n]*+\]?\s*+\Z")
 _CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
 
 
 def read_text(text: str, reading: Reading) -> list[Draft]:
-    return _read_encoded(text, reading) or _read_reply(text, reading, beside_native_calls=False)
+    drafts = _read_encoded(text, reading) or _read_reply(text, reading, beside_native_calls=False)
+    if not drafts and (start := _BRACKETED_NAME.match(text)) and start[1] in reading.lookup.catalog:
+        fault = unreadable("a tool's name stands in a list, without arguments in parentheses")
+        return [Draft(start[1], place=Place(span=(0, len(text)))).block(fault, text)]
+    return drafts
 
 
 def read_content(text: str, reading: Reading) -> list[Draft]:
@@ -63,23 +72,13 @@ def _read_plain_line(line: str, reading: Reading) -> list[Draft]:
 
 def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     """A reply that is a JSON list of lines, or was encoded as a JSON string."""
-    if not _ENCODED.match(text):
-        return []
-    try:
-        (value, *others), notes = read_values(text.strip().lstrip("\ufeff"), reading.limits.depth)
-    except Fault:
-        return []
+    value = unescaped_json(text) or _decoded(text, reading)
     drafts: list[Draft] = []
-    if isinstance(value, str) and not others and not notes:
+    if isinstance(value, str):
         drafts = _read_reply(value, reading, beside_native_calls=True)
         for draft in drafts:
             draft.notes.append(Note("safe", "the reply was encoded as a JSON string"))
-    elif (
-        isinstance(value, list)
-        and not others
-        and all(isinstance(line, str) for line in value)
-        and any(map(HEAD.match, value))
-    ):
+    elif isinstance(value, list) and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
         for line in value:
             found = read_line(line, reading)
             reading.labels.update(bare(draft.label) for draft in found if draft.label)
@@ -88,6 +87,15 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     for draft in drafts:
         draft.place = Place(span=(0, len(text)), as_written=not draft.notes)
     return drafts
+
+
+def _decoded(text: str, reading: Reading) -> Json:
+    if _ENCODED.match(text):
+        with suppress(Fault):
+            (value, *others), notes = read_values(text.strip().lstrip("\ufeff"), reading.limits.depth)
+            if not others and all(note == NOT_JSON and isinstance(value, list) for note in notes):
+                return value
+    return None
 
 
 def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from refraction.model.calls import RESULT_STEP
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
@@ -240,7 +241,12 @@ class Scanner:
         name = self.text[start:end].partition("=")[0].strip()
         reader = CallReader(self.text, end, self.reading)
         if self._program.assign(name, reader):
-            self._add("envelope", start, reader.position)
+            value, _ = self.reading.constants[name]
+            if name == RESULT_STEP and isinstance(value, dict):
+                note = Note("safe", "the assignment was read as the step that names the result")
+                self._add_call(Piece("call", start, reader.position, [Draft(name, value, notes=[note])]))
+            else:
+                self._add("envelope", start, reader.position)
             return
         self._reread(reader.position - end)
         if NUMBERED_LABEL.fullmatch(name):
@@ -259,7 +265,9 @@ class Scanner:
                 self._add("envelope", start, printed.end())
             return
         start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
-        if head and (self._leads_line(start) or self._program.is_tool(head["name"])):
+        if not head or self._program.is_signature(head):
+            return
+        if self._leads_line(start) or self._program.is_tool(head["name"]):
             self._read_python(head, start)
 
     def _read_python(self, head: re.Match[str], start: int) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from refraction.model.policy import DEFAULT_POLICY
@@ -45,6 +46,7 @@ _ENVELOPE_END = re.compile(r"```|</[\w:]++>|<\|\w++\|>")
 _BARE_TEXT = re.compile(r"(?!lambda\b)[\w@#/~](?:[\w@.:/\\%?&'-]|(?<=\w) (?=\w))*+")
 _ARITHMETIC = re.compile(r"[\d.]++[/%][\d.]++")
 _STRUCTURE = re.compile(r"""[,()\[\]{}\n]|(?<![^\W_])'|\"""")
+_ESCAPED_JSON = re.compile(r'\s*+\[?\{\s*+\\"')
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -226,7 +228,12 @@ class Reader:
 
     def _object(self) -> dict[str, Json]:
         entries: dict[str, Json] = {}
+        inner = self.position + 1
         for _ in self.entries("{"):
+            if self.position == inner and self.text[inner] == "{":
+                self.note(Note("likely", "doubled braces, as in a format string, were read as single ones"))
+                entries = self._object()
+                continue
             key = self.string()
             if key is None:
                 key = self._bare_key()
@@ -317,6 +324,14 @@ def read_values(text: str, depth: int) -> tuple[list[Json], list[Note]]:
     if reader.fault:
         raise reader.fault
     return values, list(reader.notes)
+
+
+def unescaped_json(text: str) -> str | None:
+    """JSON text whose quotes are all escaped, as if it stood in a string, without the escapes."""
+    if _ESCAPED_JSON.match(text):
+        with suppress(ValueError):
+            return str(json.loads(f'"{text.strip()}"', strict=False))
+    return None
 
 
 def read_literal(text: str) -> Json:

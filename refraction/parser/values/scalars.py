@@ -20,7 +20,7 @@ NUMBER = re.compile(
 NOT_JSON = Note("safe", "Python or JavaScript syntax was read as the JSON that it stands for")
 MARKDOWN = Note("safe", "Markdown escapes were removed from names")
 
-STRING_START = re.compile("([rRuUfF]?)(\"\"\"|'''|[\"'\u201c\u201d\u201e\u2018\u2019])")
+STRING_START = re.compile('([rRuUfF]?)("""|\'\'\'|["\'\u201c\u201d\u201e\u2018\u2019]|<escape>|<\\|"\\|>)')
 _CURLY_DOUBLE = re.compile('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
 _CURLY_SINGLE = re.compile("((?:[^\u2018\u2019\\\\]++|\\\\.|(?<=\\w)\u2019(?=\\w))*+)[\u2018\u2019]", re.DOTALL)
 STRING_REST = {
@@ -31,6 +31,8 @@ STRING_REST = {
     "'''": re.compile(r"((?:[^'\\]++|\\.|'(?!''))*+)'''", re.DOTALL),
     **dict.fromkeys("\u201c\u201d\u201e", _CURLY_DOUBLE),
     **dict.fromkeys("\u2018\u2019", _CURLY_SINGLE),
+    # Gemma's quote tokens
+    **{token: re.compile(f"(.*?){re.escape(token)}", re.DOTALL) for token in ("<escape>", '<|"|>')},
 }
 
 _HEX = "[0-9a-fA-F]"
@@ -72,6 +74,9 @@ def read_float(text: str) -> float:
 
 def decode_string(body: str, prefix: str, quote: str, note: Callable[[Note], None]) -> str:
     """The value of a string, given what stands between its quotes."""
+    if quote[0] == "<":
+        note(Note("safe", "quote tokens were read as quotes"))
+        return body
     if quote != '"' or prefix:
         note(NOT_JSON if quote.isascii() else Note("safe", "curly quotes were read as straight ones"))
     if quote == "'" and _BARE_APOSTROPHE.search(body):
