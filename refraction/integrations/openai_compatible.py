@@ -1,17 +1,19 @@
 """A module for `Refine` that asks any OpenAI-compatible endpoint, through the official SDK."""
 
 import asyncio
+import inspect
 import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from refraction.catalog import Catalog
 from refraction.model.errors import OptionError, RefractionError
 from refraction.model.policy import Policy
-from refraction.model.values import Json
+from refraction.model.values import Json, map_strings
 from refraction.runtime.refine.callbacks import MisuseError
 from refraction.runtime.refine.records import Turn, plain
 
@@ -23,7 +25,9 @@ except ImportError as error:
 
 _TOOL_PROMPT = """You can call these tools:
 {tools}
-Reply with nothing but the calls, one on each line, as: tool_name(parameter="value")"""
+Reply with nothing but the calls, one on each line, written as Python calls with keyword arguments."""
+_CUT_OFF = ("length", "model_length", "max_tokens", "content_filter", "error")
+_PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
 _FIRST_TURN = Turn()
 
 
@@ -31,11 +35,15 @@ class ReplyError(RefractionError):
     """The endpoint answered, but not with a whole reply."""
 
 
+ENDPOINT_ERRORS = (openai.OpenAIError, ReplyError)
+
+
 class OpenAIGenerator:
     """Call it with `prompt="..."` or `messages=[...]`. Other inputs are written into the user's message.
 
-    With a catalog, `Refine`'s or its own, it returns the whole `ChatCompletion`, so that the stop reason is checked.
-    Without one it returns the reply's text, and raises `ReplyError` if that was cut off.
+    With native tools, `Refine`'s or its own, it returns the whole `ChatCompletion`, and otherwise the reply's text.
+    Text that was cut off is never returned: with a catalog the completion is, for Refraction to reject, and without
+    one `ReplyError` is raised.
 
     Args:
         model: The model's name at the endpoint.
@@ -71,6 +79,9 @@ class OpenAIGenerator:
             raise OptionError(f"base_url must be an http:// or https:// address, not {base_url!r}")
         if not timeout > 0 or timeout == float("inf") or max_retries < 0:
             raise OptionError("timeout must be a positive number of seconds, and max_retries 0 or more")
+        known = inspect.signature(openai.resources.chat.Completions.create).parameters
+        if unknown := [name for name in options if name not in known]:
+            raise OptionError(f"a request has no option {unknown[0]!r}; a server's own options go in extra_body")
         if options.get("stream") or options.get("n", 1) != 1 or "messages" in options:
             raise OptionError("OpenAIGenerator asks for one whole reply: leave out stream, n and messages")
         self.__name__ = self.model = model
@@ -79,6 +90,8 @@ class OpenAIGenerator:
         self.system = system
         self.options = options
         key = api_key or os.environ.get("OPENAI_API_KEY") or "none"
+        if not (key := key.strip()).isascii() or not key.isprintable():
+            raise OptionError("the API key holds a character that cannot go in a header")
         self._connection: dict[str, Any] = {"base_url": base_url, "api_key": key}
         self._connection |= {"timeout": timeout, "max_retries": max_retries}
         self._owns_client = client is None
@@ -87,33 +100,47 @@ class OpenAIGenerator:
     def __call__(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
         if isinstance(self._client, openai.AsyncOpenAI):
             raise MisuseError("this generator has an async client: use `acall`")
-        return self._reply(self._client.chat.completions.create(**self._request(turn, inputs)), turn)
+        with self._reading():
+            return self._reply(self._client.chat.completions.create(**self._request(turn, inputs)), turn)
 
     async def acall(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
         if isinstance(self._client, openai.AsyncOpenAI):
-            return self._reply(await self._client.chat.completions.create(**self._request(turn, inputs)), turn)
+            return await self._ask(self._client, turn, inputs)
         if not self._owns_client:
             return await asyncio.to_thread(self, turn=turn, **inputs)
         # An async client belongs to one event loop, and the next call may come from another.
         async with openai.AsyncOpenAI(**self._connection) as client:
+            return await self._ask(client, turn, inputs)
+
+    async def _ask(self, client: openai.AsyncOpenAI, turn: Turn, inputs: dict[str, Any]) -> ChatCompletion | str:
+        with self._reading():
             return self._reply(await client.chat.completions.create(**self._request(turn, inputs)), turn)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise ReplyError(f"the answer from {self.model} is not readable JSON") from error
 
     def _catalog(self, turn: Turn) -> Catalog | None:
         return turn.catalog if self.catalog is None else self.catalog
 
     def _request(self, turn: Turn, inputs: dict[str, Any]) -> dict[str, Any]:
-        temperature = self.options.get("temperature", inputs.pop("temperature", turn.temperature))
-        feedback = inputs.pop("feedback", turn.feedback)
-        request = {"model": self.model, **self.options, "temperature": temperature}
+        request = {"model": self.model, "temperature": turn.temperature, **self.options}
         system = [self.system] if self.system else []
         if catalog := self._catalog(turn):
             tools = list(_offered(catalog, turn.policy))
             if self.native_tools:
                 request.setdefault("tools", _native(tools) or None)
             else:
-                system.append(_TOOL_PROMPT.format(tools="\n".join(json.dumps(t, ensure_ascii=False) for t in tools)))
+                system.append(_TOOL_PROMPT.format(tools="\n".join(map(_signature, tools))))
         messages = _with_system(_opening(inputs), "\n\n".join(system))
-        request["messages"] = [*messages, *(_exchange(turn.previous, feedback) if feedback else ())]
+        if turn.feedback:
+            # A model can write half a surrogate pair, which cannot be sent back as UTF-8.
+            exchange = _exchange(turn.previous, turn.feedback)
+            messages += map_strings(exchange, lambda text: text.encode(errors="replace").decode())
+        request["messages"] = messages
         return {name: value for name, value in request.items() if value is not None}
 
     def _reply(self, completion: Any, turn: Turn) -> ChatCompletion | str:
@@ -121,11 +148,15 @@ class OpenAIGenerator:
         choices = completion.choices if isinstance(completion, ChatCompletion) else None
         if not isinstance(choices, list) or not choices or not hasattr(getattr(choices[0], "message", None), "content"):
             raise ReplyError(f"the answer from {self.model} is not a chat completion")
-        if self._catalog(turn) is not None:
+        message, reason = choices[0].message, choices[0].finish_reason
+        whole = reason not in _CUT_OFF
+        if self._catalog(turn) is not None and (self.native_tools or message.tool_calls or not whole):
             return completion  # type: ignore[no-any-return]
-        if choices[0].finish_reason in ("length", "content_filter"):
-            raise ReplyError(f"the reply of {self.model} was cut off: its stop reason is `{choices[0].finish_reason}`")
-        return choices[0].message.content or ""
+        if not whole:
+            raise ReplyError(f"the reply of {self.model} was cut off: its stop reason is `{reason}`")
+        if not isinstance(message.content, str | None):
+            raise ReplyError(f"the reply of {self.model} is not text")
+        return message.content or ""
 
 
 def _is_url(text: str) -> bool:
@@ -160,6 +191,28 @@ def _native(tools: list[dict[str, Json]]) -> list[dict[str, Json]]:
     return [{"type": "function", "function": tool | {"name": name}} for name, tool in by_name.items()]
 
 
+def _signature(tool: dict[str, Json]) -> str:
+    """A tool in the form in which it is called. What a signature cannot say stays JSON Schema."""
+    schema = tool["parameters"]
+    if schema.keys() <= _PLAIN_OBJECT:
+        required = schema.get("required", ())
+        parameters = ", ".join(
+            f"{name}: {_type(node)}{'' if name in required else ' (optional)'}"
+            for name, node in schema["properties"].items()
+        )
+    else:
+        parameters = _json(schema)
+    return f"{tool['name']}({parameters})  # {' '.join(tool['description'].split())}".removesuffix("  # ")
+
+
+def _type(node: Json) -> str:
+    if not isinstance(node, dict) or not isinstance(node.get("type"), str):
+        return _json(node)
+    shown = " | ".join(map(_json, node["enum"])) if "enum" in node else node["type"]
+    rest = {key: value for key, value in node.items() if key not in ("type", "enum", "title")}
+    return f"{shown} {_json(rest)}" if rest else shown
+
+
 def _opening(inputs: dict[str, Any]) -> list[Any]:
     messages = inputs.pop("messages", [])
     if not isinstance(messages, list | tuple):
@@ -187,8 +240,8 @@ def _exchange(previous: Any, feedback: str) -> list[dict[str, Json]]:
     if not isinstance(previous, ChatCompletion):
         said = previous if isinstance(previous, str | None) else _json(previous)
     else:
-        message = plain(previous.choices[0].message.model_dump(warnings=False))
-        calls = message.get("tool_calls") or []
+        message = previous.choices[0].message.model_dump(warnings=False)
+        calls = message["tool_calls"] if isinstance(message.get("tool_calls"), list) else []
         if calls and all(map(_is_replayable, calls)) and len({call["id"] for call in calls}) == len(calls):
             texts = [feedback, *["Not run. See the first result."] * (len(calls) - 1)]
             return [
@@ -196,17 +249,23 @@ def _exchange(previous: Any, feedback: str) -> list[dict[str, Json]]:
                 *({"role": "tool", "tool_call_id": c["id"], "content": t} for c, t in zip(calls, texts, strict=True)),
             ]
         # Servers refuse a history that holds broken arguments, so those are quoted as text.
-        functions = (call.get("function") or {} for call in calls)
-        written = (f"{function.get('name')}({function.get('arguments')})" for function in functions)
-        said = "\n".join(filter(None, (message["content"], *written)))
+        said = "\n".join(str(part) for part in (message["content"], *map(_written, calls)) if part)
     reply = [] if previous is None else [{"role": "assistant", "content": said or "(no reply)"}]
     return [*reply, {"role": "user", "content": feedback}]
+
+
+def _written(call: Json) -> str:
+    try:
+        return f"{call['function']['name']}({call['function']['arguments']})"
+    except (KeyError, TypeError):
+        return _json(call)
 
 
 def _is_replayable(call: dict[str, Json]) -> bool:
     try:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
-        return bool(call["id"] and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)) and isinstance(arguments, dict)
+        named = isinstance(call["id"], str) and call["id"] and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+        return bool(named) and isinstance(arguments, dict)
     except (KeyError, TypeError, ValueError, RecursionError):
         return False
 

@@ -113,7 +113,9 @@ def _faults(
         lines = _bounded(_issues(result))
         if detail == "suggestions":
             lines += _bounded(_changes(result)) + _bounded(_candidates(result))
-    if detail != "issues" and catalog is not None and _lacks_a_tool(result, catalog):
+    if detail != "issues" and any(issue.code.startswith("truncated") for issue in result.issues):
+        lines.append("Keep it short: send only the calls that the request needs.")
+    elif detail != "issues" and catalog is not None and _lacks_a_tool(result, catalog):
         lines += _tool_names(catalog, policy)
     return lines or ["The calls cannot run as they are written."]
 

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Generator, Mapping
+from types import MethodType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import BaseModel
@@ -34,15 +35,15 @@ def drive(steps: Steps[T]) -> T:
     value: Any = None
     while True:
         try:
-            function, arguments, keywords = resume(value)
+            invocation = resume(value)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         try:
-            resume, value = steps.send, function(*arguments, **keywords)
+            resume, value = steps.send, _call(invocation)
             if inspect.isawaitable(value):
                 if inspect.iscoroutine(value):
                     value.close()
-                raise MisuseError(f"{name_of(function)} is async: use `await refine.acall(...)`")
+                raise MisuseError(f"{name_of(invocation.function)} is async: use `await refine.acall(...)`")
         except BaseException as error:
             resume, value = steps.throw, error
 
@@ -67,14 +68,14 @@ async def _await(invocation: Invocation) -> Any:
         function = twin
     if inspect.iscoroutinefunction(function):
         return await function(*arguments, **keywords)
-    value = await asyncio.to_thread(_in_thread, invocation)  # a blocking client must not stall the event loop
+    value = await asyncio.to_thread(_call, invocation)  # a blocking client must not stall the event loop
     return await value if inspect.isawaitable(value) else value
 
 
-def _in_thread(invocation: Invocation) -> Any:
+def _call(invocation: Invocation) -> Any:
     try:
         return invocation.function(*invocation.arguments, **invocation.keywords)
-    except StopIteration as error:  # a future cannot carry this one, and would never finish
+    except StopIteration as error:  # neither a generator nor a future can carry this one
         raise RuntimeError(f"{name_of(invocation.function)} raised StopIteration") from error
 
 
@@ -91,6 +92,8 @@ def wanted(
 
 def invocation_of(role: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Invocation:
     """Raises `MisuseError` if the function cannot be called so."""
+    if not callable(function):
+        raise MisuseError(f"the {role} must be a function, not {type(function).__name__}")
     if signature := _signature(function):
         try:
             signature.bind(*arguments, **keywords)
@@ -100,8 +103,10 @@ def invocation_of(role: str, function: Callable[..., Any], /, *arguments: Any, *
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    # A module in the style of DSPy takes any keyword, and hands it on to its `forward`.
+    forward = getattr(type(function), "forward", None)
     try:
-        return inspect.signature(function)
+        return inspect.signature(MethodType(forward, function) if inspect.isfunction(forward) else function)
     except (TypeError, ValueError):
         return None
 

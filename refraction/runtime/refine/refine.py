@@ -23,7 +23,8 @@ class Refine:
 
     Args:
         module: Called with the inputs as keywords, and with those of `temperature`, `feedback`, `previous` and
-            `turn` that it names. `**kwargs` gets the first two. None if there are only drafts to `improve`.
+            `turn` that it names. `**kwargs` gets the first two, unless it names `turn`. None if there are only
+            drafts to `improve`.
         N: The most iterations.
         reward_fn: `reward_fn(inputs, output)` gives a score, or `(score, advice)`. With a catalog, the default is 1
             for calls that may run and under a half for others.

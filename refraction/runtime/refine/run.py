@@ -48,16 +48,19 @@ class Run:
         try:
             outcome = self._outcome((yield from self._loop(draft)))
         except BaseException as error:
-            with contextlib.suppress(AttributeError):
-                error.refine_result = self._outcome("failed")  # type: ignore[attr-defined]
+            _attach(outcome := self._outcome("failed"), error)
             try:
-                self._report(self._outcome("failed"), started, error)
+                self._report(outcome, started, error)
             except Exception:
                 logger.exception("a failed run could not be written to the audit log")
             raise
         self._report(outcome, started)
         if self.settings.escalate and self._falls_short(outcome):
-            answer = yield invocation_of("escalate callback", self.settings.escalate, outcome)
+            try:
+                answer = yield invocation_of("escalate callback", self.settings.escalate, outcome)
+            except Exception as error:
+                _attach(outcome, error)
+                raise
             return dataclasses.replace(outcome, escalation=answer)
         return outcome
 
@@ -108,7 +111,10 @@ class Run:
         module = self.settings.module
         assert module is not None
         offered = {"temperature": turn.temperature, "feedback": turn.feedback, "previous": turn.previous, "turn": turn}
-        extras = wanted(module, offered, unnamed=("temperature", "feedback"))
+        # A module that takes the turn has everything, and its `**kwargs` are for the inputs.
+        extras = wanted(module, offered)
+        if "turn" not in extras:
+            extras = wanted(module, offered, unnamed=("temperature", "feedback"))
         return invocation_of("module", module, **(extras | private(self.inputs)))
 
     def _base(self, stage: Stage | None) -> Attempt | None:
@@ -261,3 +267,9 @@ class Run:
 
 def _rank(attempt: Attempt) -> tuple[bool, float]:
     return attempt.runnable, attempt.score or 0.0
+
+
+def _attach(outcome: RefineResult, error: BaseException) -> None:
+    """The error keeps its own type, and the candidates that were paid for are not lost."""
+    with contextlib.suppress(AttributeError):
+        error.refine_result = outcome  # type: ignore[attr-defined]
