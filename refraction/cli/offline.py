@@ -1,46 +1,217 @@
 """`refraction eval`, `analyze`, `learn` and `export`."""
 
-from typing import Annotated
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from refraction.cli import inputs
 from refraction.cli.output import print_json
 from refraction.model.errors import OptionError
+from refraction.model.policy import Policy
+from refraction.model.values import Json, printable
+
+if TYPE_CHECKING:
+    from refraction.offline.replay import Replayer
 
 app = typer.Typer()
 evaluation = typer.Typer(no_args_is_help=True, help="Evaluate on a public data set.")
 app.add_typer(evaluation, name="eval")
 
+Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="JSON Lines, a trace a line. - is standard input.")]
+Catalogs = Annotated[
+    list[str] | None,
+    typer.Option("--catalog", "-c", metavar="SOURCE", help="Repeat it to merge. By default, each row's own `tools`."),
+]
+Truth = Annotated[str | None, typer.Option("--truth", metavar="FILE", help="The right calls, a row for each trace.")]
+HintsFile = Annotated[str | None, typer.Option("--hints", metavar="FILE", help="A file from `refraction learn`.")]
+Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Write a report with charts and cases.")]
+Records = Annotated[str | None, typer.Option("--out", "-o", metavar="FILE", help="Write every case, as JSON Lines.")]
+Cases = Annotated[int, typer.Option("--cases", min=0, help="How many cases --json and --html hold, faulty ones first.")]
+Workers = Annotated[int | None, typer.Option("--workers", "-j", min=1, help="Processes. By default, one a core.")]
+Scheduler = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Do not resume an interrupted run.")]
+
+
+class Form(StrEnum):
+    SFT = "sft"
+    PREFERENCE = "preference"
+
 
 @evaluation.command()
 def nestful(
-    sets: Annotated[list[str] | None, typer.Option("--set", metavar="NAME", help="A set. Repeatable.")] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME", help="executable, glaive, sgd (the default three) or complexfuncbench."),
+    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="V2_FILE", help="Tasks that bring their own tools.")] = None,
+    predictions: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Score these, before and after repair.")
+    ] = None,
+    sound_only: Annotated[
+        bool, typer.Option("--sound-only", help="With --predictions: leave out tasks whose gold is faulty.")
+    ] = False,
     inject: Annotated[bool, typer.Option("--inject", help="Break the gold sequences, and score the repairs.")] = False,
-    seed: Annotated[int, typer.Option(help="With --inject: which faults are made.")] = 0,
+    seed: Annotated[int | None, typer.Option(help="With --inject: decides the faults. 0 by default.")] = None,
     kind: Annotated[list[str] | None, typer.Option(metavar="FAULT", help="With --inject: only this kind.")] = None,
     show: Annotated[list[str] | None, typer.Option(metavar="OUTCOME", help="With --inject: print such cases.")] = None,
     policy: inputs.PolicyOption = None,
+    hints: HintsFile = None,
     as_json: inputs.JsonOption = False,
+    html: Html = None,
+    out: Records = None,
+    cases: Cases = 1000,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    restart: Restart = False,
 ) -> None:
-    """Break NESTFUL's gold sequences, and score the repairs."""
-    from refraction.cli import offline_injection as view
-    from refraction.offline import injection
-    from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
+    """Audit NESTFUL's gold sequences, score a model's predictions, or score the repair on injected faults."""
+    from refraction.cli import offline_tables as tables
+    from refraction.cli.offline_running import Where, output_paths, run_on_rows
+    from refraction.offline.analysis import Analysis
+    from refraction.offline.injection import KINDS, OUTCOMES
+    from refraction.offline.injection.job import Injection
+    from refraction.offline.nestful import Benchmark, Predictions
+    from refraction.offline.replay import Replayer
 
-    if not inject:
-        raise OptionError("pass --inject")
-    rules = inputs.read_policy(policy)
-    trials = []
-    for name in sets or ("executable", "glaive", "sgd"):
-        catalog = get_nestful_catalog(name=name)
-        for index, example in enumerate(get_nestful_data(name=name)):
-            cases = injection.inject(example, catalog, index=index, seed=seed, kinds=kind or injection.KINDS)
-            trials += [(name, injection.run_case(case, catalog, rules)) for case in cases]
-    groups = injection.rates(trial for _, trial in trials)
-    shown = [pair for pair in trials if pair[1].outcome in (show or ())]
+    if inject and predictions:
+        raise OptionError("give --inject or --predictions, not both")
+    if not inject and (kind or show or seed is not None):
+        raise OptionError("--seed, --kind and --show go with --inject")
+    if sound_only and not predictions:
+        raise OptionError("--sound-only goes with --predictions")
+    html_path, out_path = output_paths([html, out], [data, predictions, policy, hints])
+    benchmark = Benchmark(sets or (), data)
+    paired = Predictions(predictions, benchmark) if predictions else None
+    rows = [row for row in paired.rows() if not sound_only or benchmark.is_sound(row)] if paired else benchmark.rows()
+    catalogs = benchmark.catalogs if any(row.catalog for row in rows) else {}
+    analysis = Analysis(Replayer(catalogs, _policy(policy, hints)), cases, out is not None)
+    shown = show or [outcome for outcome in OUTCOMES if html and outcome not in ("hands-free", "asked")]
+    job = Injection(analysis, seed or 0, tuple(kind or KINDS), tuple(shown)) if inject else analysis
+    report = job.report(run_on_rows(job, rows, out_path, Where(workers, scheduler, restart)))
+    subject = Path(predictions or data or "").name or ", ".join(benchmark.sets)
+    _write_html(report, f"NESTFUL {'faults' if inject else 'scores' if paired else 'audit'}: {subject}", html_path)
     if as_json:
-        print_json({"faults": view.rates_data(groups), "cases": [view.trial_data(*pair) for pair in shown]})
+        print_json(report)
+    elif inject:
+        tables.print_injection(report, with_cases=bool(show))
+    elif paired:
+        tables.print_analysis(report)
     else:
-        view.print_trials(shown)
-        view.print_rates(groups)
+        tables.print_audit(report)
+
+
+@app.command()
+def analyze(
+    logs: Logs,
+    catalog: Catalogs = None,
+    steps: Annotated[bool, typer.Option("--steps", help="Check step by step, against the recorded results.")] = False,
+    truth: Truth = None,
+    policy: inputs.PolicyOption = None,
+    hints: HintsFile = None,
+    as_json: inputs.JsonOption = False,
+    html: Html = None,
+    out: Records = None,
+    cases: Cases = 1000,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    restart: Restart = False,
+) -> None:
+    """Find where an agent goes wrong in its logs, and what could be repaired."""
+    from refraction.cli import offline_tables as tables
+    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.offline.analysis import Analysis
+
+    html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, hints])
+    job = Analysis(_replayer(catalog, policy, hints, stepwise=steps), cases, out is not None)
+    report = job.report(run_on_logs(job, logs, truth, out_path, Where(workers, scheduler, restart)))
+    others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
+    _write_html(report, f"{Path(logs[0]).name}{others}", html_path)
+    if as_json:
+        print_json(report)
+    else:
+        tables.print_traces(report)
+        tables.print_analysis(report)
+
+
+@app.command()
+def learn(
+    logs: Logs,
+    catalog: Catalogs = None,
+    out: Annotated[
+        str | None, typer.Option("--out", "-o", metavar="FILE", help="JSON, or YAML by its name. By default, print it.")
+    ] = None,
+    min_support: Annotated[int, typer.Option(min=1, help="How many traces must speak for a hint.")] = 2,
+    truth: Truth = None,
+    policy: inputs.PolicyOption = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    restart: Restart = False,
+) -> None:
+    """Learn aliases and mappings from sound calls and from confirmed or safe repairs."""
+    from refraction.catalog.files import YAML_SUFFIXES
+    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.offline import learning
+    from refraction.offline.running.files import write_atomically
+
+    (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy])
+    job = learning.Learning(_replayer(catalog, policy, None, stepwise=True))
+    tally = run_on_logs(job, logs, truth, None, Where(workers, scheduler, restart))
+    hints = learning.hints(tally, min_support)
+    if path:
+        write_atomically(path, hints.to_text(as_yaml=path.suffix.lower() in YAML_SUFFIXES))
+    else:
+        typer.echo(hints.to_text(), nl=False)
+    typer.echo(
+        f"From {tally.total('rows', 'traces'):,} traces: {len(hints.tool_aliases)} tool aliases, "
+        f"{len(hints.parameter_aliases)} parameter aliases, {len(hints.mappings)} mappings. "
+        f"Bad rows: {tally.total('rows', 'bad'):,}.",
+        err=path is None,
+    )
+
+
+@app.command()
+def export(
+    logs: Logs,
+    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="Where the pairs go, as JSON Lines.")],
+    catalog: Catalogs = None,
+    form: Annotated[Form, typer.Option("--format", help="For SFTTrainer, or for DPOTrainer and its kin.")] = Form.SFT,
+    safe_only: Annotated[bool, typer.Option("--safe-only", help="Only confirmed or safe repairs.")] = False,
+    truth: Truth = None,
+    policy: inputs.PolicyOption = None,
+    hints: HintsFile = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    restart: Restart = False,
+) -> None:
+    """Write the repairs in logs as fine-tuning or preference pairs for TRL."""
+    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.offline.export import Export
+
+    (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, hints])
+    job = Export(_replayer(catalog, policy, hints, stepwise=True), form is Form.PREFERENCE, safe_only)
+    tally = run_on_logs(job, logs, truth, path, Where(workers, scheduler, restart))
+    replies = tally.flat("replies")
+    written = replies.pop("written", 0)
+    others = ", ".join(f"{count:,} {reason}" for reason, count in replies.items()) or "none"
+    bad = tally.total("rows", "bad")
+    typer.echo(printable(f"Wrote {written:,} pairs to {out}. Other replies: {others}. Bad rows: {bad:,}."))
+
+
+def _policy(file: str | None, hints: str | None) -> Policy:
+    return Policy(**(inputs.read_object(file) | ({"hints": hints} if hints else {})))
+
+
+def _replayer(catalog: list[str] | None, policy: str | None, hints: str | None, *, stepwise: bool) -> "Replayer":
+    from refraction.offline.replay import Replayer
+
+    return Replayer({"": inputs.read_catalog(catalog)} if catalog else {}, _policy(policy, hints), stepwise)
+
+
+def _write_html(report: dict[str, Json], title: str, path: Path | None) -> None:
+    from refraction.offline.report import render
+    from refraction.offline.running.files import write_atomically
+
+    if path:
+        write_atomically(path, render(report, title))

@@ -1,20 +1,29 @@
-"""Tables and progress bars for the offline commands."""
+"""What the offline commands print on a terminal."""
 
 from collections.abc import Iterable, Sequence
 
+import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from refraction.model.values import printable
+from refraction.model.values import Json, printable
+
+_ROWS = 10
+_METRICS = {
+    "function_f1": "F1 of function names",
+    "parameter_f1": "F1 of parameter names",
+    "partial_match": "partial sequence match",
+    "full_match": "full sequence match",
+}
 
 
-def percent(share: float | None) -> str:
+def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, text_columns: int = 1) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Iterable[object]], *, text_columns: int = 1) -> None:
     """The first columns hold text, and the others figures. No cell is read as markup."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for place, header in enumerate(headers):
@@ -27,3 +36,95 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, tex
             console.width = 200  # a pipe has no width to fold at
         console.print(table)
         console.print()
+
+
+def print_analysis(report: dict[str, Json]) -> None:
+    totals = report["totals"]
+    tools = [row for row in totals["by_tool"] if row["faulty"]]
+    _print_first(("error tag", "count"), list(totals["by_tag"].items()))
+    _print_first(("issue code", "severity", "count"), [tuple(row.values()) for row in totals["by_code"]], 2)
+    _print_first(("tool", "calls", "faulty"), [tuple(row.values()) for row in tools])
+    parameters = [
+        (row["tool"], row["parameter"], ", ".join(row["tags"]), row["count"]) for row in totals["by_parameter"]
+    ]
+    _print_first(("tool", "parameter", "error tags", "count"), parameters, 3)
+    if metrics := totals["metrics"]:
+        print_metrics(metrics)
+    plans = totals["plans"]
+    if plans["assessed"]:
+        goals = f" Of {plans['with_goals']:,} with goals, {plans['meets_goals']:,} meet them"
+        goals += f" and {plans['shortest']:,} are the shortest that does."
+        typer.echo(f"Plans: {plans['sound']:,} of {plans['assessed']:,} are sound.{goals * bool(plans['with_goals'])}")
+        typer.echo(f"Compression: {plans['calls']:,} calls become {plans['compressed_calls']:,}.")
+    print_verdicts(totals)
+
+
+def _print_first(headers: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
+    more = [(f"and {len(rows) - _ROWS:,} more",)] if len(rows) > _ROWS else []
+    print_table(headers, [*rows[:_ROWS], *more], text_columns=text_columns)
+
+
+def print_traces(report: dict[str, Json]) -> None:
+    rows = [
+        (_place(trace), trace["status"], ", ".join(dict.fromkeys(tag["tag"] for tag in trace["tags"])))
+        for trace in report["traces"]
+        if trace["tags"] or trace["status"] != "valid"
+    ][:_ROWS]
+    rest = report["totals"]["faulty"] - len(rows)
+    more = [(f"and {rest:,} more",)] if rows and rest else []
+    print_table(("faulty trace", "status", "error tags"), [*rows, *more], text_columns=3)
+
+
+def print_verdicts(totals: dict[str, Json], noun: str = "traces") -> None:
+    verdicts = ", ".join(f"{count:,} {status}" for status, count in totals["status"].items())
+    typer.echo(f"{totals['traces']:,} {noun}: {verdicts}. Bad rows: {totals['bad_rows']:,}.")
+
+
+def print_metrics(metrics: dict[str, Json]) -> None:
+    stages = ("before", "after", "confirmed")
+    rows = ((title, *(f"{metrics[stage][key]:.3f}" for stage in stages)) for key, title in _METRICS.items())
+    print_table(("metric", "before", "after repair", "with confirms"), rows)
+    typer.echo(
+        f"Scored: {metrics['scored']:,}. The repair made {metrics['fixed']:,} a full match, "
+        f"and {metrics['spoiled']:,} no longer one."
+    )
+
+
+def print_audit(report: dict[str, Json]) -> None:
+    totals = report["totals"]
+    for trace in report["traces"]:
+        for issue in trace["issues"]:
+            if issue["severity"] == "error":
+                step = "" if issue["step"] is None else f" step {issue['step']} ({issue['tool']})"
+                typer.echo(printable(f"{_place(trace)}{step}: {issue['code']}: {issue['message']}"))
+    typer.echo()
+    print_table(("issue code", "severity", "count"), (row.values() for row in totals["by_code"]), text_columns=2)
+    typer.echo(f"{totals['faulty']:,} of {totals['traces']:,} gold sequences break their own catalog.")
+    print_verdicts(totals, "sequences")
+
+
+def print_injection(report: dict[str, Json], *, with_cases: bool) -> None:
+    for trace in report["traces"] if with_cases else ():
+        lines = [
+            f"== {_place(trace)} {trace['kind']} ({', '.join(trace['faults'])}): {trace['outcome']}",
+            *([f"memory: {', '.join(trace['memory'])}"] if trace["memory"] else []),
+            *(f"truth: {line}" for line in trace["intended"]),
+            *trace["diff"],
+            *(f"step {edit['step']}: {edit['text']} [{edit['grade']}: {edit['reason']}]" for edit in trace["edits"]),
+            *(f"{question['kind']} {question['id']}: {question['message']}" for question in trace["questions"]),
+            f"status: {trace['status']}",
+        ]
+        typer.echo("\n".join(map(printable, lines)) + "\n")
+    rows = (
+        (kind, group["cases"], *(_percent(group[key]) for key in ("restored", "hands_free", "harmed")))
+        for kind, group in report["faults"].items()
+    )
+    print_table(("fault", "cases", "restored", "hands-free", "harmed"), rows)
+    outcomes = report["faults"]["all"]["outcomes"]
+    typer.echo("Outcomes: " + ", ".join(f"{count:,} {name}" for name, count in outcomes.items()))
+    counts = report["sequences"]
+    typer.echo(f"Broke {counts['broken']:,} gold sequences, and left out {counts['left_out']:,} that are faulty.")
+
+
+def _place(trace: dict[str, Json]) -> str:
+    return f"{trace['file']}:{trace['line']}"

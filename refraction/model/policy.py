@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from pathlib import Path
+from typing import Literal, Self, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from refraction.model.calls import Step
 from refraction.model.costs import Costs
+from refraction.model.hints import Hints
 from refraction.model.options import Options
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
@@ -73,9 +75,32 @@ class Policy(Options):
     """Mappings that hold for every call. One that names a tool outside the catalog has no effect."""
     ordering: tuple[tuple[str, str], ...] = ()
     """Pairs of tools, such as `("log_in", "pay")`: a call to the second needs a call to the first before it."""
+    hints: str | Path | None = None
+    """A file from `refraction learn`. It is read once, and joins `tools` and `mappings`, whose own entries win."""
+
+    @model_validator(mode="after")
+    def _take_hints(self) -> Self:
+        if self.hints is not None:
+            self.__dict__.update(_with_hints(self, Hints.load(self.hints)))
+        return self
 
     def for_tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _NO_OVERRIDES)
+
+
+def _with_hints(policy: Policy, hints: Hints) -> dict[str, object]:
+    tools = dict(policy.tools)
+    declared = {alias for overrides in tools.values() for alias in overrides.aliases}
+    for hint in hints.tool_aliases:
+        if hint.alias not in declared:
+            own = tools.get(hint.tool, _NO_OVERRIDES)
+            tools[hint.tool] = own.model_copy(update={"aliases": (*own.aliases, hint.alias)})
+    for named in hints.parameter_aliases:
+        own = tools.get(named.tool, _NO_OVERRIDES)
+        aliases = {named.alias: named.parameter} | own.parameter_aliases
+        tools[named.tool] = own.model_copy(update={"parameter_aliases": aliases})
+    learned = (Mapping(hint.key, hint.parameter, hint.from_tool, hint.to_tool) for hint in hints.mappings)
+    return {"tools": tools, "mappings": tuple(dict.fromkeys((*policy.mappings, *learned)))}
 
 
 _NO_OVERRIDES = ToolPolicy()

@@ -48,8 +48,7 @@ def inject(
 
     A case depends only on the example, its `index`, the seed and the kind.
     """
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise OptionError(f"there is no kind of fault {unknown[0]!r}, only {', '.join(KINDS)}")
+    check_kinds(kinds)
     gold = refract(example.calls, catalog)
     if gold.status != "valid":
         return
@@ -62,6 +61,11 @@ def inject(
             yield Case(
                 index, kind, faults, example.request, draft.broken(), [*draft.truth], draft.memory, lost, lost_steps
             )
+
+
+def check_kinds(kinds: Collection[str]) -> None:
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise OptionError(f"there is no kind of fault {unknown[0]!r}, only {', '.join(KINDS)}")
 
 
 def _break(draft: Draft, kind: str, random: Random) -> tuple[str, ...]:

@@ -45,11 +45,11 @@ class Rates:
     needing_no_help: int = 0
     unaided: int = 0
 
-    def add(self, trial: Trial) -> None:
-        self.outcomes[trial.outcome] += 1
-        if trial.case.needs_no_help:
-            self.needing_no_help += 1
-            self.unaided += trial.outcome == "hands-free"
+    def add(self, outcome: str, *, needs_no_help: bool, count: int = 1) -> None:
+        self.outcomes[outcome] += count
+        if needs_no_help:
+            self.needing_no_help += count
+            self.unaided += count * (outcome == "hands-free")
 
     @property
     def cases(self) -> int:
@@ -73,8 +73,8 @@ def rates(trials: Iterable[Trial]) -> dict[str, Rates]:
     """By kind of fault, and under `all`."""
     groups: dict[str, Rates] = {"all": Rates()}
     for trial in trials:
-        groups["all"].add(trial)
-        groups.setdefault(trial.case.kind, Rates()).add(trial)
+        for kind in ("all", trial.case.kind):
+            groups.setdefault(kind, Rates()).add(trial.outcome, needs_no_help=trial.case.needs_no_help)
     return groups
 
 

@@ -8,7 +8,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
 _NAMESPACES = ("functions.", "default_api.", "tool:", "client.", "mcp__toolbox__", "plugins/")
 _SUFFIXES = ("Endpoint", "Function", "Request", "V1")
-_DULL_WORDS = frozenset("a an and api by endpoint for from given in is it its of on or that the this to with".split())
+_DULL_WORD = re.compile("a|an|and|api|by|endpoint|for|from|given|in|is|it|its|of|on|or|that|the|this|to|with|[0-9]+")
 
 # Written apart from the repair's own lexicon, and partly beyond it, so that the score is not a test of one table.
 _OTHER_WORDS = {
@@ -108,4 +108,4 @@ def paraphrased(name: str, description: str) -> Iterator[str]:
 
 
 def _telling_words(text: str) -> list[str]:
-    return list(dict.fromkeys(word for word in split(text[:200]) if word.isalpha() and word not in _DULL_WORDS))
+    return list(dict.fromkeys(word for word in split(text[:200]) if not _DULL_WORD.fullmatch(word)))

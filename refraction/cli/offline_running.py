@@ -1,0 +1,102 @@
+"""Running a job from the command line: the progress bar, bad rows, interrupts and output files."""
+
+import hashlib
+import json
+import signal
+import threading
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from refraction.model.errors import OptionError
+from refraction.model.values import Json, printable
+from refraction.offline.logs.lines import Row, Source, with_truths
+from refraction.offline.running.files import check_writable
+from refraction.offline.running.jobs import Job, Tally
+from refraction.offline.running.pools import core_count
+from refraction.offline.running.runner import Observer, Runner
+
+_BAD_ROWS_SHOWN = 100
+_INTERRUPTED = 130
+
+
+class _Terminal(Observer):
+    """All of it goes to standard error."""
+
+    def __init__(self, rows: Source | Sequence[Row]) -> None:
+        self._console = Console(stderr=True)
+        columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+        self.bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
+        self._rows = rows
+        self._task = self.bar.add_task("", total=rows.size if isinstance(rows, Source) else len(rows))
+        self._bad = 0
+
+    def say(self, text: str) -> None:
+        self._console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def resumed(self, rows: int) -> None:
+        self.say(f"Resuming after {rows:,} rows.")
+
+    def advanced(self, rows: int) -> None:
+        done = self._rows.position if isinstance(self._rows, Source) else rows
+        self.bar.update(self._task, completed=done, description=f"{rows:,} rows")
+
+    def bad_row(self, bad_row: Json) -> None:
+        self._bad += 1
+        if self._bad <= _BAD_ROWS_SHOWN:
+            self.say(f"bad row: {bad_row['file']}, line {bad_row['line']}: {bad_row['error']}")
+        elif self._bad == _BAD_ROWS_SHOWN + 1:
+            self.say("Further bad rows are counted, but not shown here.")
+
+
+class Where(NamedTuple):
+    workers: int | None
+    scheduler: str | None
+    restart: bool
+
+
+def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path | None, where: Where) -> Tally:
+    source, truths = Source(logs), Source([truth] if truth else [])
+    identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
+    return _run(job, with_truths(iter(source), truths) if truth else source, _Terminal(source), identity, output, where)
+
+
+def run_on_rows(job: Job, rows: Sequence[Row], output: Path | None, where: Where) -> Tally:
+    identity = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+    return _run(job, rows, _Terminal(rows), identity, output, where)
+
+
+def _run(
+    job: Job, rows: Iterable[Row], terminal: _Terminal, identity: Json, output: Path | None, where: Where
+) -> Tally:
+    runner = Runner(where.workers or core_count(), where.scheduler, not where.restart, terminal)
+    is_main = threading.current_thread() is threading.main_thread()
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        with terminal.bar:
+            return runner.run(job, rows, identity=identity, output=output)
+    except KeyboardInterrupt:
+        terminal.say("Interrupted." + (" Run the same command to go on from here." if identity else ""))
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        if is_main:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def output_paths(names: Sequence[str | None], inputs: Iterable[str | None]) -> list[Path | None]:
+    """Checked before the run starts. An output may replace neither an input nor another output."""
+    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    paths: list[Path | None] = []
+    for name in names:
+        path = None if name is None else Path(name).expanduser().resolve()
+        if path in taken or name == "-":
+            raise OptionError(f"{name}: an output needs a file of its own")
+        if path:
+            check_writable(path)
+            taken.add(path)
+        paths.append(path)
+    return paths

@@ -1,0 +1,155 @@
+"""Where an agent goes wrong: a study of each trace, and the totals."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from refraction.model.calls import RESULT_STEP, STATUSES
+from refraction.model.names import MAX_NAME
+from refraction.model.values import Json
+from refraction.offline import metrics
+from refraction.offline.logs.lines import Row
+from refraction.offline.quality import COUNTS
+from refraction.offline.records import FORMAT_VERSION, Study
+from refraction.offline.replay import Replayer
+from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
+
+STAGES = ("before", "after", "confirmed")
+"""As written, after the repairs that run unattended, and with every confirm accepted."""
+
+_FAULTY, _SOUND = "faulty traces", "sound traces"
+
+
+@dataclass(frozen=True)
+class Analysis(Job):
+    replayer: Replayer
+    cases: int = 1000
+    """How many traces the report shows."""
+    every_trace: bool = False
+    """Whether each trace gives a line of output."""
+
+    @property
+    def room(self) -> Mapping[str, int]:
+        return {_FAULTY: self.cases, _SOUND: self.cases}
+
+    def identity(self) -> Json:
+        return [self.replayer.identity(), self.cases, self.every_trace]
+
+    def add(self, row: Row, tally: Tally) -> None:
+        if (replay := self.replayer(row)) is None:
+            tally.count("rows", "skipped")
+        else:
+            self.add_study(Study.of(replay), tally)
+
+    def add_study(self, study: Study, tally: Tally, **more: Json) -> None:
+        kind = _FAULTY if study.is_faulty else _SOUND
+        if self.every_trace or tally.has_room(kind):
+            record = study.record() | more
+            tally.keep(kind, record)
+            if self.every_trace:
+                tally.lines.append(json.dumps(record))
+        _count(study, tally)
+
+    def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
+        return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
+
+    def report(self, tally: Tally) -> dict[str, Json]:
+        """The totals, and as many traces as there is room for, the faulty ones first."""
+        traces = [*tally.samples[_FAULTY], *tally.samples[_SOUND]][: self.cases]
+        files = {file: place for place, file in enumerate(dict.fromkeys(trace["file"] for trace in traces))}
+        return {
+            "format_version": FORMAT_VERSION,
+            "totals": _totals(tally),
+            "bad_rows": tally.samples[BAD_ROWS],
+            "traces": sorted(traces, key=lambda trace: (files[trace["file"]], trace["line"])),
+        }
+
+
+def _count(study: Study, tally: Tally) -> None:
+    replay = study.replay
+    tally.count("status", replay.status)
+    tally.count("modes", replay.mode)
+    tally.count("rows", "faulty", by=study.is_faulty)
+    for _, call, _ in replay.calls:
+        if call.name and call.name != RESULT_STEP:
+            tally.count("tools", call.name[:MAX_NAME], "calls")
+    for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in study.tags if tag.step is not None):
+        if tool:
+            tally.count("tools", tool[:MAX_NAME], "faulty")
+    for tag in study.tags:
+        tally.count("tags", tag.tag)
+        if tag.tool and tag.parameter:
+            tally.count("parameters", tag.tool[:MAX_NAME], tag.parameter[:MAX_NAME], tag.tag)
+    for finding in study.findings:
+        tally.count("issues", finding.issue.code[:MAX_NAME], finding.issue.severity)
+    for turn in replay.turns:
+        for edit in turn.result.edits:
+            tally.count("edits", edit.grade)
+    if study.quality:
+        for name, value in study.quality.counts():
+            tally.count("quality", name, by=value)
+    if study.right and replay.truth is not None:
+        _count_truth(study, tally)
+
+
+def _count_truth(study: Study, tally: Tally) -> None:
+    replay, truth = study.replay, study.replay.truth or ()
+    full = []
+    counts = metrics.compare(replay.written, truth)
+    for stage, steps in zip(STAGES, (None, replay.unattended, replay.proposed), strict=True):
+        if steps is not None and replay.status != "valid":
+            counts = metrics.compare(steps, truth)
+        full.append(counts["full"])
+        for name, count in counts.items():
+            tally.count(stage, name, by=count)
+    if full[0] != full[1]:
+        tally.count("changes", "fixed" if full[1] else "spoiled")
+
+
+def _totals(tally: Tally) -> dict[str, Json]:
+    tools = sorted({key[0] for key in tally.counts["tools"]})
+    by_tool = [
+        {"tool": tool, "calls": tally.total("tools", tool, "calls"), "faulty": tally.total("tools", tool, "faulty")}
+        for tool in tools
+    ]
+    parameters: dict[tuple[str, str], dict[str, int]] = {}
+    for (tool, parameter, tag), count in sorted(tally.counts["parameters"].items()):
+        parameters.setdefault((tool, parameter), {})[tag] = count
+    by_parameter = [
+        {"tool": tool, "parameter": parameter, "count": sum(tags.values()), "tags": tags}
+        for (tool, parameter), tags in parameters.items()
+    ]
+    by_code = [
+        {"code": code, "severity": severity, "count": count}
+        for (code, severity), count in sorted(tally.counts["issues"].items())
+    ]
+    return {
+        "traces": tally.counts["status"].total(),
+        "faulty": tally.total("rows", "faulty"),
+        "bad_rows": tally.total("rows", "bad"),
+        "skipped_rows": tally.total("rows", "skipped"),
+        "status": {status: tally.total("status", status) for status in STATUSES},
+        "modes": tally.flat("modes"),
+        "edits": tally.flat("edits"),
+        "by_tag": tally.flat("tags"),
+        "by_code": _largest_first(by_code, "count"),
+        "by_tool": _largest_first(by_tool, "faulty"),
+        "by_parameter": _largest_first(by_parameter, "count"),
+        "plans": {name: tally.total("quality", name) for name in COUNTS},
+        "metrics": _metrics(tally),
+    }
+
+
+def _largest_first(rows: list[dict[str, Json]], key: str) -> list[dict[str, Json]]:
+    return sorted(rows, key=lambda row: -row[key])
+
+
+def _metrics(tally: Tally) -> Json:
+    if not tally.total("before", "pairs"):
+        return None
+    return {
+        "scored": tally.total("before", "pairs"),
+        **{stage: metrics.scores(tally.flat(stage)) for stage in STAGES},
+        "fixed": tally.total("changes", "fixed"),
+        "spoiled": tally.total("changes", "spoiled"),
+    }

@@ -1,0 +1,59 @@
+"""Which result fed which argument: by a reference, or because the model copied the value."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refraction.catalog.shape import ValueShape
+from refraction.model.errors import UnresolvedError
+from refraction.model.memory import look_up
+from refraction.model.references import show_reference
+from refraction.model.values import Json, Path
+from refraction.offline.linking import link, links_in, whole_link
+from refraction.offline.replay import Replay
+
+
+class Feed(NamedTuple):
+    source: int | str
+    """A place in `Replay.calls`, or a name from outside the trace."""
+    keys: Path
+    target: int
+    parameter: str
+    whole: bool
+    """Whether the value is the whole argument."""
+
+    @property
+    def key(self) -> str:
+        """The keys as a reference or a `Mapping` writes them."""
+        return show_reference("", self.keys)[1:-1].removeprefix(".")
+
+
+def feeds(replay: Replay) -> Iterator[Feed]:
+    asks = [question.id for turn in replay.turns for question in turn.result.questions if question.kind == "ask"]
+    seen: dict[Json, tuple[int, Path]] = {}
+    for target, call in enumerate(link(replay.proposed, [*replay.trace.memory, *asks])):
+        for parameter, value in call.arguments.items():
+            for found in links_in(value):
+                yield Feed(found.source, found.keys, target, parameter, whole_link(value) is not None)
+            if _is_distinctive(value) and value in seen:
+                yield Feed(*seen[value], target, parameter, True)
+        _, made, turn = replay.calls[target]
+        if (outcome := turn.returned.get(made.step)) and not outcome.failed:
+            seen |= {value: (target, keys) for value, keys in _values(outcome.value).items()}
+
+
+def _values(result: Json) -> dict[Json, Path]:
+    """Each with its shallowest key. An item of a list is the model's choice, which no mapping can make for it."""
+    values: dict[Json, Path] = {}
+    for field in ValueShape(result).fields:
+        try:
+            value = look_up(result, field.keys)
+        except UnresolvedError:
+            continue
+        if _is_distinctive(value):
+            values.setdefault(value, field.keys)
+    return values
+
+
+def _is_distinctive(value: Json) -> bool:
+    """Small numbers and short words are equal by chance."""
+    return type(value) in (str, int, float) and len(str(value)) >= 4

@@ -1,0 +1,116 @@
+"""Logs to hints."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from refraction.model.edits import Edit
+from refraction.model.hints import Hints, MappingHint, ParameterAlias, ToolAlias
+from refraction.model.names import MAX_NAME
+from refraction.model.values import Json
+from refraction.offline.feeds import feeds
+from refraction.offline.logs.lines import Row
+from refraction.offline.replay import Replay, Replayer
+from refraction.offline.running.jobs import OTHER, Job, Key, Tally
+from refraction.offline.trust import Verdict, verdicts
+from refraction.runtime.rows import HIDDEN
+
+# A hint lets a repair run unasked, so the evidence must be this many times that against it.
+_ALIAS_ODDS = 9
+_MAPPING_ODDS = 4
+
+_Evidence = Iterator[tuple[str, Key]]
+
+
+@dataclass(frozen=True)
+class Learning(Job):
+    """Counts the evidence. A trace counts once for each thing that it shows, however often it shows it."""
+
+    replayer: Replayer
+
+    def identity(self) -> Json:
+        return self.replayer.identity()
+
+    def add(self, row: Row, tally: Tally) -> None:
+        if (replay := self.replayer(row)) is None:
+            return
+        judged = list(verdicts(replay))
+        evidence = dict.fromkeys((*_aliases(replay, judged), *_mappings(replay, judged)))
+        tally.count("rows", "traces")
+        for table, key in evidence:
+            if all(0 < len(name) <= MAX_NAME and name.isprintable() and name != HIDDEN for name in key):
+                tally.count(table, *key)
+
+
+def _aliases(replay: Replay, judged: list[Verdict]) -> _Evidence:
+    for verdict in judged:
+        renames = [edit for edit in verdict.edits if edit.kind in ("rename_tool", "rename_argument")]
+        # A parameter's alias is for one tool, so the tool must be certain too.
+        if all(verdict.trusts(edit) for edit in renames if edit.kind == "rename_tool"):
+            trusted = (edit for edit in renames if verdict.trusts(edit))
+            yield from (("aliases", key) for edit in trusted for key in _alias(verdict.call.name, edit))
+    for turn in replay.turns:
+        yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
+
+
+def _alias(tool: str, edit: Edit) -> Iterator[Key]:
+    """`(alias, tool)`, or `(tool, alias, parameter)`."""
+    if edit.kind == "rename_tool":
+        yield str(edit.before), str(edit.after)
+    elif edit.kind == "rename_argument" and len(edit.path) == 1:
+        yield tool, str(edit.before), str(edit.after)
+
+
+def _mappings(replay: Replay, judged: list[Verdict]) -> _Evidence:
+    sound = [verdict.is_sound and verdict.call.name in replay.catalog for verdict in judged]
+    fed: dict[tuple[int, str], Key] = {}
+    for feed in feeds(replay):
+        if feed.whole and feed.keys and isinstance(feed.source, int) and sound[feed.source] and sound[feed.target]:
+            fed.setdefault((feed.target, feed.parameter), (judged[feed.source].call.name, feed.key))
+    readable: dict[str, None] = {}
+    for place, (call, turn, *_) in enumerate(judged):
+        for parameter in call.arguments if sound[place] else ():
+            source = fed.get((place, parameter))
+            if source:
+                yield "mappings", (source[0], call.name, parameter, source[1])
+            yield from (("unmapped", (tool, call.name, parameter)) for tool in readable if (source or "?")[0] != tool)
+        if sound[place] and (call.label or call.step in turn.returned):
+            readable[call.name] = None
+
+
+def hints(tally: Tally, min_support: int = 2) -> Hints:
+    tools, parameters = [], []
+    for key, support, against in _contest(tally.counts["aliases"]):
+        against += tally.total("refused", *key)
+        if support >= max(min_support, _ALIAS_ODDS * against):
+            if len(key) == 2:
+                tools.append(ToolAlias(alias=key[0], tool=key[1], support=support, against=against))
+            else:
+                parameters.append(
+                    ParameterAlias(tool=key[0], alias=key[1], parameter=key[2], support=support, against=against)
+                )
+    mappings = []
+    for (from_tool, to_tool, parameter, path), support, against in _contest(tally.counts["mappings"]):
+        against += tally.total("unmapped", from_tool, to_tool, parameter)
+        if support >= max(min_support, _MAPPING_ODDS * against):
+            mappings.append(
+                MappingHint(
+                    from_tool=from_tool,
+                    key=path,
+                    to_tool=to_tool,
+                    parameter=parameter,
+                    support=support,
+                    against=against,
+                )
+            )
+    return Hints(tool_aliases=tuple(tools), parameter_aliases=tuple(parameters), mappings=tuple(mappings))
+
+
+def _contest(counts: Counter[Key]) -> Iterator[tuple[Key, int, int]]:
+    """Each key, best first, with its count and that of its rivals: the keys that differ only in their last part."""
+    totals: Counter[Key] = Counter()
+    for key, count in counts.items():
+        totals[key[:-1]] += count
+    for key, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
+        if OTHER not in key:
+            yield key, count, totals[key[:-1]] - count

@@ -1,0 +1,1 @@
+"""Logs to traces: lines, rows, conversations and audit rows."""

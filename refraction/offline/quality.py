@@ -1,0 +1,78 @@
+"""A trace as a plan: whether it was any use, and how much of it was thrashing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refraction.api.aims import Goals, read_goals
+from refraction.api.plans import assess, compress
+from refraction.model.calls import RESULT_STEP
+from refraction.model.errors import OptionError
+from refraction.model.goals import Goal
+from refraction.model.values import Json
+from refraction.offline.linking import link, links_in
+from refraction.offline.replay import Replay
+from refraction.parser import show_call
+
+COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls", "compressed_calls")
+
+
+class Quality(NamedTuple):
+    plan: dict[str, Json]
+    compression: dict[str, Json]
+
+    def counts(self) -> Iterator[tuple[str, int]]:
+        plan, compression = self
+        verdicts = True, plan["sound"], plan["meets_goals"] is not None, plan["meets_goals"], plan["shortest"]
+        return zip(COUNTS, (*map(bool, verdicts), compression["before"], compression["after"]), strict=True)
+
+
+def quality(replay: Replay) -> Quality | None:
+    """None for a row of the audit log, which holds one reply and not a whole plan."""
+    if replay.mode == "recorded":
+        return None
+    return Quality(_plan(replay), _compression(replay))
+
+
+def _written(replay: Replay) -> list[dict[str, Json]]:
+    return [step.model_dump(exclude={"id"}) for step in replay.written if step.name]
+
+
+def _plan(replay: Replay) -> dict[str, Json]:
+    """Of the calls as they were written."""
+    sound = all(issue.severity != "error" for turn in replay.turns for issue in turn.result.issues)
+    goals = _goals(replay)
+    if not goals or not sound:
+        verdict = False if goals else None
+        return {"sound": sound, "meets_goals": verdict, "shortest": verdict, "cheapest_calls": None}
+    found = assess(_written(replay), replay.catalog, goals=goals, memory=replay.trace.memory, policy=replay.policy)
+    cheapest = found.cheaper and sum(call.name != RESULT_STEP for call in found.cheaper.calls)
+    return {"sound": sound, "meets_goals": found.meets_goals, "shortest": found.shortest, "cheapest_calls": cheapest}
+
+
+def _goals(replay: Replay) -> Goals:
+    """The row's own, or else the ground truth's last calls: those that feed no other, with their literals."""
+    if replay.trace.goals or not replay.truth:
+        return read_goals(replay.trace.goals or (), replay.catalog, replay.trace.memory, replay.policy)
+    calls = link(replay.truth, replay.trace.memory)
+    read = {found.source for call in calls if call.name != RESULT_STEP for found in links_in(call.arguments)}
+    try:
+        goals = [
+            Goal(call.name, {name: value for name, value in call.arguments.items() if not any(links_in(value))})
+            for place, call in enumerate(calls)
+            if place not in read and call.name != RESULT_STEP
+        ]
+        return read_goals(goals, replay.catalog, replay.trace.memory, replay.policy)
+    except OptionError:
+        return ()  # a ground truth that breaks the catalog sets no goals
+
+
+def _compression(replay: Replay) -> dict[str, Json]:
+    tools = [call.name for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
+    unchanged = {"before": len(tools), "after": len(tools), "calls": None}
+    if len(set(tools)) == len(tools):
+        return unchanged
+    result = compress(_written(replay), replay.catalog, memory=replay.trace.memory, policy=replay.policy)
+    merged = sum(edit.kind == "drop_call" for edit in result.edits)
+    if not merged:
+        return unchanged
+    return unchanged | {"after": len(tools) - merged, "calls": [show_call(call) for call in result.calls]}

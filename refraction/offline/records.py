@@ -1,0 +1,101 @@
+"""What is said of one trace."""
+
+from dataclasses import dataclass
+
+from refraction.differ.wording import describe
+from refraction.model.references import bare
+from refraction.model.values import Json
+from refraction.offline.feeds import feeds
+from refraction.offline.metrics import same_calls
+from refraction.offline.quality import Quality, quality
+from refraction.offline.replay import Replay
+from refraction.offline.tags import Finding, Tag, findings, tags
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Study:
+    """What the totals need. `record` adds what only a reader does, which costs more."""
+
+    replay: Replay
+    findings: list[Finding]
+    tags: list[Tag]
+    quality: Quality | None
+    right: tuple[bool, bool] | None
+    """Whether it is the ground truth as written, and after an unattended repair."""
+
+    @classmethod
+    def of(cls, replay: Replay) -> "Study":
+        found, truth = list(findings(replay)), replay.truth
+        right = None
+        if truth is not None:
+            before = same_calls(replay.written, truth)
+            right = before, before if replay.status == "valid" else same_calls(replay.unattended, truth)
+        return cls(replay, found, tags(replay, found), quality(replay), right)
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.replay.status != "valid" or bool(self.tags)
+
+    def record(self) -> dict[str, Json]:
+        replay, trace = self.replay, self.replay.trace
+        return {
+            "format_version": FORMAT_VERSION,
+            "file": trace.file,
+            "line": trace.line,
+            "id": trace.id,
+            "request": trace.request,
+            "mode": replay.mode,
+            "status": replay.status,
+            "repairable": None if replay.status == "valid" else replay.status != "rejected",
+            "tags": [tag._asdict() for tag in self.tags],
+            "issues": [
+                {"code": issue.code, "severity": issue.severity, "message": issue.message}
+                | {"step": step, "tool": tool, "parameter": parameter}
+                for issue, step, tool, parameter in self.findings
+            ],
+            "edits": [
+                {"kind": edit.kind, "grade": edit.grade, "text": describe(edit), "reason": edit.reason}
+                | {"step": None if edit.step is None or edit.step >= len(turn.result.parsed) else first + edit.step}
+                for first, turn in replay.numbered_turns()
+                for edit in turn.result.edits
+            ],
+            "questions": [
+                {"kind": question.kind, "id": question.id, "message": question.message}
+                for turn in replay.turns
+                for question in turn.result.questions
+            ],
+            "truth": self.right and {"before": self.right[0], "after": self.right[1]},
+            "plan": self.quality and self.quality.plan,
+            "compression": self.quality and self.quality.compression,
+            "diff": [line for turn in replay.turns for line in turn.result.diff],
+            "flow": _flow(replay),
+        }
+
+
+def _flow(replay: Replay) -> dict[str, Json]:
+    """An edge starts at a node's place, or at a name from outside. It is `edited` if the repair made or moved it."""
+    edited = {
+        (id(turn), edit.step, str(edit.after) if edit.kind == "rename_argument" else edit.path[0])
+        for turn in replay.turns
+        for edit in turn.result.edits
+        if edit.path
+    }
+    nodes = [
+        {"tool": call.name, "label": call.label and bare(call.label), "status": call.status, "step": number}
+        for number, call, _ in replay.calls
+    ]
+    edges = []
+    for feed in dict.fromkeys(feeds(replay)):
+        _, call, turn = replay.calls[feed.target]
+        edges.append(
+            {
+                "from": feed.source,
+                "to": feed.target,
+                "key": feed.key,
+                "parameter": feed.parameter,
+                "edited": (id(turn), call.step, feed.parameter) in edited,
+            }
+        )
+    return {"nodes": nodes, "edges": edges}

@@ -1,0 +1,43 @@
+"""The report as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import html
+import json
+from importlib import resources
+from string import Template
+
+from refraction.model.values import Json
+
+_MAX_TEXT = 4000
+_MAX_ITEMS = 400
+
+
+def render(report: dict[str, Json], title: str) -> str:
+    """The data goes in as JSON, and the script puts it on the page only as text. The page may load nothing."""
+    page, style, script = (
+        resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.html", "style.css", "script.js")
+    )
+    data = {name: [*map(_clipped, value)] if name == "traces" else _clipped(value) for name, value in report.items()}
+    return Template(page).substitute(
+        title=html.escape(title),
+        policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+        style=style,
+        script=script,
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _digest(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _clipped(value: Json) -> Json:
+    """One giant case must not make the page unusable."""
+    if isinstance(value, str):
+        return value if len(value) <= _MAX_TEXT else f"{value[:_MAX_TEXT]}…"
+    if isinstance(value, list | tuple):
+        return [_clipped(item) for item in value[:_MAX_ITEMS]]
+    if isinstance(value, dict):
+        return {key: _clipped(item) for key, item in value.items() if key not in ("broken", "memory")}
+    return value

@@ -1,0 +1,125 @@
+"""What went wrong in a trace, in the terms of NESTFUL's error analysis."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refraction.model.calls import RESULT_STEP, Step
+from refraction.model.issues import Issue
+from refraction.offline.metrics import Grounded, ground
+from refraction.offline.replay import Replay
+
+_BY_CODE = {
+    "unknown-tool": "made_up_api",
+    "unknown-argument": "made_up_parameter",
+    "missing-argument": "missing_parameter",
+    "unknown-key": "made_up_assignment",
+    "unknown-label": "missing_memory",
+    "forward-reference": "missing_memory",
+    "malformed-reference": "wrong_assignment",
+    "ambiguous-index": "wrong_assignment",
+    "wrong-type": "wrong_assignment",
+    "not-in-enum": "wrong_assignment",
+    "invalid-value": "wrong_assignment",
+    "unreadable": "unreadable",
+    "truncated": "unreadable",
+    "ambiguous": "unreadable",
+    "duplicate-key": "unreadable",
+    "swallowed-argument": "unreadable",
+}
+
+
+class Tag(NamedTuple):
+    tag: str
+    step: int | None
+    tool: str | None
+    parameter: str | None = None
+
+
+class Finding(NamedTuple):
+    """An issue, placed in the whole trace. Its tool and parameter are the ones that were meant, where that is known."""
+
+    issue: Issue
+    step: int | None
+    tool: str | None
+    parameter: str | None
+
+
+def findings(replay: Replay) -> Iterator[Finding]:
+    for first, turn in replay.numbered_turns():
+        result = turn.result
+        if not result.issues:
+            continue
+        tools = {call.step: call.name for call in result.calls}
+        renamed = {(edit.step, edit.path): edit.after for edit in result.edits if edit.kind == "rename_argument"}
+        for issue in result.issues:
+            if issue.step is None:
+                yield Finding(issue, None, None, None)
+                continue
+            parameter = renamed.get((issue.step, issue.path[:1]), issue.path[0]) if issue.path else None
+            step = first + issue.step if issue.step < len(result.parsed) else None
+            yield Finding(issue, step, tools.get(issue.step) or None, None if parameter is None else str(parameter))
+
+
+def tags(replay: Replay, found: list[Finding]) -> list[Tag]:
+    """What the catalog shows, and then what only the ground truth does."""
+    listed = [
+        Tag(_BY_CODE.get(finding.issue.code, "other"), *finding[1:])
+        for finding in found
+        if finding.issue.severity == "error"
+    ]
+    # A misspelt parameter is one mistake, though its real name is missing as well.
+    misnamed = {tag[1:] for tag in listed if tag.tag == "made_up_parameter"}
+    listed = [tag for tag in listed if tag.tag != "missing_parameter" or tag[1:] not in misnamed]
+    if replay.truth is not None:
+        explained = {(tag.step, tag.parameter) for tag in listed if tag.parameter}
+        listed += (tag for tag in _against_truth(replay) if (tag.step, tag.parameter) not in explained)
+    return list(dict.fromkeys(listed))
+
+
+def _against_truth(replay: Replay) -> Iterator[Tag]:
+    """The repaired calls are compared, so that a mistake which the catalog shows does not echo through the rest."""
+    numbers = [number for number, _, _ in replay.calls]
+    calls = ground(_with_meant_tools(replay), replay.trace.memory)
+    ours = [(n, call) for n, call in zip(numbers, calls, strict=True) if n is not None and call.name != RESULT_STEP]
+    truths = [call for call in ground(replay.truth or (), replay.trace.memory) if call.name != RESULT_STEP]
+    wanted = {call.name for call in truths}
+    waiting: dict[str, list[Grounded]] = {}
+    for truth in truths:
+        waiting.setdefault(truth.name, []).append(truth)
+    unpaired = []
+    for number, call in ours:
+        if call in waiting.get(call.name, ()):
+            waiting[call.name].remove(call)
+        else:
+            unpaired.append((number, call))
+    for number, call in unpaired:
+        if rivals := waiting.get(call.name):
+            truth = max(rivals, key=lambda rival: len(rival.arguments.items() & call.arguments.items()))
+            rivals.remove(truth)
+            yield from _argument_tags(number, call, truth)
+        elif call.name in replay.catalog:
+            yield Tag("bad_repeat" if call.name in wanted else "new_call", number, call.name)
+    yield from (Tag("missing_call", None, truth.name) for rivals in waiting.values() for truth in rivals)
+
+
+def _with_meant_tools(replay: Replay) -> list[Step]:
+    """A made-up tool that no repair could name stands for the truth's at its place, if that one is missing."""
+    steps: list[Step] = [call for _, call, _ in replay.calls]
+    truth = replay.truth or ()
+    missing = Counter(step.name for step in truth) - Counter(step.name for step in steps)
+    for place, (step, meant) in enumerate(zip(steps, truth, strict=False)):
+        if step.name and step.name not in replay.catalog and missing[meant.name] > 0:
+            missing[meant.name] -= 1
+            steps[place] = step.model_copy(update={"name": meant.name})
+    return steps
+
+
+def _argument_tags(number: int, call: Grounded, truth: Grounded) -> Iterator[Tag]:
+    for name in {**truth.arguments, **call.arguments}:
+        if name not in call.arguments:
+            yield Tag("missing_parameter", number, call.name, name)
+        elif name not in truth.arguments:
+            yield Tag("new_parameter", number, call.name, name)
+        elif call.arguments[name] != truth.arguments[name]:
+            yield Tag("wrong_assignment", number, call.name, name)
