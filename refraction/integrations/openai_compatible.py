@@ -172,7 +172,7 @@ def _offered(catalog: Catalog, policy: Policy) -> Iterator[dict[str, Json]]:
     for tool in catalog:
         overrides = policy.for_tool(tool.name)
         if not overrides.withheld:
-            schema = {"type": "object", "properties": {}} | tool.input.standalone
+            schema: dict[str, Json] = {"type": "object", "properties": {}} | tool.input.standalone
             hidden = overrides.withheld_parameters
             schema["properties"] = {name: node for name, node in schema["properties"].items() if name not in hidden}
             if "required" in schema:

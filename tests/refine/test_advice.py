@@ -1,6 +1,6 @@
 import pytest
 
-from refraction import OptionError, Policy, ToolPolicy, refract
+from refraction import OptionError, Policy, Refine, ToolPolicy, refract
 from refraction.runtime.refine import offer_feedback
 
 FAULTY = 'weather(city="Oslo", colour="red")'
@@ -12,6 +12,10 @@ def test_each_level_says_more(catalog):
     assert all("colour" in advice for advice in (issues, suggestions, corrected))
     assert "Drop colour" in suggestions and "Drop colour" not in issues
     assert 'weather(city="Oslo")' in corrected and 'weather(city="Oslo")' not in issues + suggestions
+
+
+def test_a_loop_advises_with_its_own_settings(catalog):
+    assert "Drop colour" in Refine(catalog=catalog, detail="suggestions").offer_feedback({}, FAULTY, 0, 1)
 
 
 def test_a_result_needs_no_catalog(catalog):

@@ -44,7 +44,7 @@ def test_the_reward_drops_into_dspy_refine():
 
 
 def test_the_reward_can_insist_on_flawless_text(catalog):
-    lm = DummyLM([{"reasoning": "-", "steps": steps} for steps in ('Weather(city="Oslo")', 'weather(city="Oslo")')])
+    lm = DummyLM([{"plan": "-", "steps": steps} for steps in ('Weather(city="Oslo")', 'weather(city="Oslo")')])
     with dspy.context(lm=lm):
         reward = reward_function(catalog, repaired=0.9)
         loop = dspy.BestOfN(dspy.ChainOfThought("question -> steps"), N=2, reward_fn=reward, threshold=1.0)

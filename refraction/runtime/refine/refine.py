@@ -1,14 +1,14 @@
 """`Refine`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
 from refraction.model.memory import Memory
 from refraction.model.policy import Policy
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.guard import Guard
-from refraction.runtime.refine.advice import Detail
+from refraction.runtime.refine.advice import Detail, offer_feedback
 from refraction.runtime.refine.callbacks import adrive, drive
 from refraction.runtime.refine.records import RefineResult
 from refraction.runtime.refine.run import Run
@@ -91,6 +91,22 @@ class Refine:
 
     async def aimprove(self, draft: Any, /, **inputs: Any) -> RefineResult:
         return await adrive(Run(self._settings, inputs).steps(draft))
+
+    def offer_feedback(self, inputs: Mapping[str, Any], outputs: Any, reward: float, threshold: float | None) -> str:
+        """`offer_feedback`, with this loop's catalog, memory, policy, detail and critic."""
+        settings = self._settings
+        return offer_feedback(
+            inputs,
+            outputs,
+            reward,
+            threshold,
+            catalog=settings.tools(),
+            memory=settings.memory,
+            policy=settings.active_policy(),
+            require_call=settings.require_call,
+            detail=settings.detail,
+            critic=settings.critic,
+        )
 
     def update(self, **settings: Any) -> "Refine":
         """Change settings, all or none, for the runs that start from now on."""

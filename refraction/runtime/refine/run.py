@@ -215,7 +215,7 @@ class Run:
         """A sound candidate beats any other. Of equals the earlier stays, except that growth is kept."""
         self.attempts.append(attempt)
         if attempt.error is None:
-            new, old = _rank(attempt), self.best and _rank(self.best)
+            new, old = _rank(attempt), _rank(self.best) if self.best else None
             grown = stage is not None and stage.grows and attempt.candidate is not attempt.reply
             if old is None or new > old or (grown and new == old):
                 self.best = attempt

@@ -19,6 +19,7 @@ Effort: TypeAlias = Literal["low", "medium", "high", "max"]
 EFFORTS: dict[Effort, int] = {"low": 1, "medium": 3, "high": 6, "max": 10}
 
 _Function: TypeAlias = Callable[..., Any] | None
+_LOADERS: dict[str, Callable[[Any], Any]] = {"catalog": Catalog.load, "strategy": compose, "audit": AuditLog.of}
 
 
 class RefineSettings(Options):
@@ -46,8 +47,7 @@ class RefineSettings(Options):
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "RefineSettings":
-        loaders = {"catalog": Catalog.load, "strategy": compose, "audit": AuditLog.of}
-        loaded = {name: load(given[name]) for name, load in loaders.items() if given[name] is not None}
+        loaded = {name: load(given[name]) for name, load in _LOADERS.items() if given[name] is not None}
         settings = cls(**(given | loaded))
         settings._check()
         return settings
