@@ -6,6 +6,7 @@ from typing import Any
 from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
+from refraction.integrations.extras import needs_extra
 from refraction.model.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
@@ -13,10 +14,8 @@ from refraction.runtime.refine.callbacks import MisuseError
 from refraction.runtime.refine.records import Turn
 from refraction.runtime.refine.reward import default_reward
 
-try:
+with needs_extra("dspy"):
     import dspy  # type: ignore[import-untyped]
-except ImportError as error:
-    raise ImportError('this needs the extra "dspy": pip install ".[dspy]"') from error
 
 _USUAL_FIELDS = ("tool_calls", "calls")
 

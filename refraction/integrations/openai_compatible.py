@@ -11,17 +11,16 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from refraction.catalog import Catalog
+from refraction.integrations.extras import needs_extra
 from refraction.model.errors import OptionError, RefractionError
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings
 from refraction.runtime.refine.callbacks import MisuseError
 from refraction.runtime.refine.records import Turn, plain
 
-try:
+with needs_extra("openai"):
     import openai
     from openai.types.chat import ChatCompletion
-except ImportError as error:
-    raise ImportError('this needs the extra "openai": pip install ".[openai]"') from error
 
 _TOOL_PROMPT = """You can call these tools:
 {tools}

@@ -98,6 +98,13 @@ def test_no_reward_makes_an_unsound_candidate_runnable(script, catalog, unsound)
     assert not outcome.runnable and outcome.calls == [] and outcome.exit_reason == "budget_exhausted"
 
 
+def test_a_reply_nested_past_all_reason_is_a_result(script, catalog):
+    nested = []
+    for _ in range(3000):
+        nested = [nested]
+    assert Refine(script([{"name": "weather", "arguments": {"city": nested}}]), catalog=catalog)().score == 0
+
+
 def test_a_sound_candidate_beats_one_that_scores_higher(script, catalog):
     loop = Refine(script(MISSING, GOOD), 2, lambda _, __, result: 0.2 if result.runnable else 0.9, catalog=catalog)
     assert loop().output == GOOD

@@ -1,7 +1,7 @@
 """The advice for the next attempt. Unless a critic writes it, it holds no value from the memory."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, SupportsFloat, TypeAlias, get_args
 
 from refraction.api.functions import refract
 from refraction.api.result import Result
@@ -44,6 +44,8 @@ def offer_feedback(
     """
     if detail not in get_args(Detail):
         raise OptionError(f"there is no detail {detail!r}; the levels are {', '.join(get_args(Detail))}")
+    if not isinstance(reward, SupportsFloat) or not isinstance(threshold, SupportsFloat | None):
+        raise OptionError(f"reward and threshold must be numbers, not {reward!r:.40} and {threshold!r:.40}")
     result = outputs if isinstance(outputs, Result) else None
     if catalog is not None:
         catalog = Catalog.load(catalog)

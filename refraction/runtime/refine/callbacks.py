@@ -117,7 +117,10 @@ def name_of(function: object) -> str:
 
 def private(value: T) -> T:
     """A copy of data, which a callback may change at will. Clients, locks and other live objects stay shared."""
-    return _copy(value, {})  # type: ignore[no-any-return]
+    try:
+        return _copy(value, {})  # type: ignore[no-any-return]
+    except RecursionError:  # the parser will refuse it, and a model's reply must not raise
+        return value
 
 
 def _copy(value: Any, seen: dict[int, Any]) -> Any:
