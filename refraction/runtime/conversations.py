@@ -1,6 +1,7 @@
 """What a guard remembers of each conversation. Every part of it is bounded."""
 
 import hashlib
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -23,6 +24,11 @@ def put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
     recent.move_to_end(key)
     if len(recent) > limit:
         recent.popitem(last=False)
+
+
+def memory_name(tool: str) -> str:
+    """The name under which an unlabelled call's output is remembered: its tool's, as a reference can write it."""
+    return re.sub(r"[^\w-]", "_", tool)
 
 
 def fingerprint(step: Step, *detail: Any) -> bytes:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import inspect
-import re
 import time
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import cached_property, partial
@@ -24,7 +23,7 @@ from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse,
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.catalogs import CatalogCache
 from refraction.runtime.checked import checked_callback, checked_memory, positive
-from refraction.runtime.conversations import Conversation, Conversations, fingerprint
+from refraction.runtime.conversations import Conversation, Conversations, fingerprint, memory_name
 from refraction.runtime.decision import Decision, Mode
 from refraction.runtime.reporting import Reporter, logger
 from refraction.runtime.rows import Answered
@@ -139,7 +138,7 @@ class Guard:
         if not isinstance(call, Step | str):
             raise OptionError(f"record takes a call from a decision or a tool's name, not a {type(call).__name__}")
         step = Step(name=call, arguments={}) if isinstance(call, str) else call
-        name = bare(step.label or "") or re.sub(r"[^\w-]", "_", step.name)
+        name = bare(step.label or "") or memory_name(step.name)
         state = self._conversations[conversation]
         if error is not None:
             state.failed(step, name)
@@ -159,7 +158,13 @@ class Guard:
         state = self._conversations.peek(conversation)
         return state.memory() if state else {}
 
+    def end_turn(self, conversation: Hashable = None) -> None:
+        """Count repeats afresh. Checking a reply that has no call does this too."""
+        if state := self._conversations.peek(conversation):
+            state.end_turn()
+
     def forget(self, conversation: Hashable = None) -> None:
+        """Drop all that is known of a conversation."""
         self._conversations.forget(conversation)
 
     def _decide(

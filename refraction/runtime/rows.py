@@ -10,14 +10,14 @@ from refraction.catalog.schema import ANYTHING
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
 from refraction.model.questions import Question
-from refraction.model.references import KEYS, LABEL, bare
+from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path
 
 HIDDEN = "*"
 
 # A model can put anything where a name belongs, so only what looks like one is kept.
 _NAME = re.compile(r"[^\W\d][\w./:-]{0,99}")
-_REFERENCE = re.compile(rf"\$({LABEL}){KEYS}\$")
+_REFERENCE = re.compile(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")
 _RENAMES = ("rename_tool", "rename_argument", "set_label")
 
 

@@ -1,0 +1,86 @@
+"""Middleware for LangChain's `create_agent`."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from refraction.integrations.extras import needs_extra
+from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
+from refraction.integrations.langchain_turns import BLOCKED_MARK, apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.turns import Turn, adecide, decide
+from refraction.runtime import Decision, Guard
+from refraction.runtime.guard import guard_of
+
+with needs_extra("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.structured_output import AutoStrategy, ToolStrategy
+    from langchain_core.messages import AIMessage
+
+__all__ = ["RefractionMiddleware"]
+
+_SET_ASIDE = "blocked_"
+
+
+class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Repairs or blocks each call before it is approved or run. It takes a `Guard`, or a guard's options.
+
+    List it last, so that it sees the tools that other middleware adds or hides.
+    """
+
+    def __init__(self, guard: Guard | None = None, **options: Any) -> None:
+        super().__init__()
+        self.guard = guard_of(guard, options)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        with streamed_arguments() as streamed:
+            reply = _Reply(request, handler(request), streamed)
+        return reply.revised(decide(self.guard, reply.turn))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        with streamed_arguments() as streamed:
+            reply = _Reply(request, await handler(request), streamed)
+        return reply.revised(await adecide(self.guard, reply.turn))
+
+    def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        """Approval is over, so the blocked calls get their names back."""
+        message, answers = latest_turn(state["messages"])
+        names = {one.tool_call_id: one.name or "" for one in answers if BLOCKED_MARK in one.response_metadata}
+        if message is None or not names or (restored := _renamed(message, names)) == message:
+            return None
+        return {"messages": [restored]}
+
+    async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return self.before_model(state, runtime)
+
+
+class _Reply:
+    def __init__(self, request: ModelRequest[Any], response: ModelResponse[Any], streamed: StreamedArguments) -> None:
+        self._response = response
+        self._message = latest_turn(response.result)[0] or AIMessage("")
+        self._others = _output_tools(request.response_format)
+        history = request.state["messages"] if request.state else request.messages
+        self.turn: Turn = turn_of(streamed.restored(self._message), tool_specs(request.tools), history, self._others)
+
+    def revised(self, decision: Decision) -> ModelResponse[Any]:
+        message, answers = apply(decision, self.turn, self._message, self._others)
+        if message is self._message:
+            return self._response
+        # Approval goes by name and overlooks answers. It would ask about a blocked call, and answer it a second time.
+        message = _renamed(message, {one.tool_call_id: f"{_SET_ASIDE}{one.name}"[:64] for one in answers})
+        result = [message if one is self._message else one for one in self._response.result]
+        return dataclasses.replace(self._response, result=[*result, *answers])
+
+
+def _renamed(message: AIMessage, names: Mapping[str, str]) -> AIMessage:
+    calls = [{**call, "name": names.get(call["id"] or "", call["name"])} for call in message.tool_calls]
+    return message.model_copy(update={"tool_calls": calls})
+
+
+def _output_tools(response_format: Any) -> set[str]:
+    if isinstance(response_format, AutoStrategy):
+        response_format = ToolStrategy(response_format.schema)
+    return {spec.name for spec in response_format.schema_specs} if isinstance(response_format, ToolStrategy) else set()

@@ -1,0 +1,107 @@
+"""LangChain's messages and tools, for the middleware and the LangGraph node."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from refraction.integrations.extras import needs_extra
+from refraction.integrations.turns import Turn, changes_nothing, distinct_ids, feedback_by_id
+from refraction.model.values import Json
+from refraction.runtime import Decision
+
+with needs_extra("langchain"):
+    from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+    from langgraph.config import get_config
+
+BLOCKED_MARK = "refraction_blocked"
+"""The key in the `response_metadata` of the answer to a blocked call."""
+
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+
+
+def tool_specs(tools: Iterable[Any]) -> list[Json]:
+    """What the model is told of each tool, which leaves out injected arguments."""
+    specs = []
+    for tool in tools:
+        spec = convert_to_openai_tool(tool) if not isinstance(tool, dict) or "title" in tool else tool
+        metadata = getattr(tool, "metadata", None) or {}
+        if hints := {hint: metadata[hint] for hint in _HINTS if hint in metadata}:
+            spec = {**spec.get("function", spec), "annotations": hints}
+        specs.append(spec)
+    return specs
+
+
+def turn_of(message: AIMessage, specs: list[Json], history: Sequence[AnyMessage], others: Collection[str] = ()) -> Turn:
+    """`others` names the calls that are not ours to judge, such as one that gives structured output."""
+    valid = [call for call in message.tool_calls if call["name"] not in others]
+    invalid = [call for call in message.invalid_tool_calls if call["name"] not in others]
+    ids = iter(distinct_ids([call.get("id") for call in (*valid, *invalid)]))
+    # With no calls there is nothing to guard: an answer that quotes a call must not be made into one.
+    reply = None
+    if valid or invalid:
+        reply = message.model_copy(
+            update={
+                "tool_calls": [{**call, "id": next(ids)} for call in valid],
+                "invalid_tool_calls": [{**call, "id": next(ids), "type": "invalid_tool_call"} for call in invalid],
+            }
+        )
+    return Turn(reply, specs, _conversation(history), lambda: _outputs(history))
+
+
+def apply(
+    decision: Decision, turn: Turn, message: AIMessage, others: Collection[str] = ()
+) -> tuple[AIMessage, list[ToolMessage]]:
+    """The message as it should stand in the history, and the answer to each blocked call."""
+    if turn.reply is None or changes_nothing(decision):
+        return message, []
+    feedback = feedback_by_id(
+        decision, [call["id"] for call in (*turn.reply.tool_calls, *turn.reply.invalid_tool_calls)]
+    )
+    native: AIMessage = decision.to_native()
+    # An agent ends in silence on a message that has only invalid calls, so even those that stay blocked are moved.
+    unread = [
+        {"name": call["name"] or "unknown", "args": {}, "id": call["id"], "type": "tool_call"}
+        for call in native.invalid_tool_calls
+    ]
+    calls: list[Any] = [*native.tool_calls, *unread]
+    answers = [
+        ToolMessage(
+            feedback[call["id"]],
+            tool_call_id=call["id"],
+            name=call["name"],
+            status="error",
+            response_metadata={BLOCKED_MARK: True},
+        )
+        for call in calls
+        if call["id"] in feedback
+    ]
+    update = {
+        "tool_calls": [*calls, *(call for call in message.tool_calls if call["name"] in others)],
+        "invalid_tool_calls": [call for call in message.invalid_tool_calls if call["name"] in others],
+    }
+    return native.model_copy(update=update), answers
+
+
+def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMessage]]:
+    """The model's last message, and the answers that its calls have so far."""
+    for place in reversed(range(len(messages))):
+        if isinstance(messages[place], AIMessage):
+            return messages[place], [later for later in messages[place + 1 :] if isinstance(later, ToolMessage)]
+    return None, []
+
+
+def _conversation(history: Sequence[AnyMessage]) -> Hashable:
+    with suppress(RuntimeError):  # outside a graph
+        if (thread := get_config().get("configurable", {}).get("thread_id")) is not None:
+            return str(thread)
+    return history[0].id if history else None
+
+
+def _outputs(history: Sequence[AnyMessage]) -> Iterator[tuple[str, Any]]:
+    names: dict[str | None, str] = {}
+    for message in history:
+        if isinstance(message, AIMessage):
+            names |= {call["id"]: call["name"] for call in message.tool_calls}
+        elif isinstance(message, ToolMessage) and message.status != "error":
+            yield message.name or names.get(message.tool_call_id, ""), message.text

@@ -1,0 +1,89 @@
+"""A node for a LangGraph graph of your own, between the model and `ToolNode`."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from refraction.integrations.extras import needs_extra
+from refraction.integrations.langchain_turns import apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.turns import Turn, adecide, decide
+from refraction.model.errors import OptionError
+from refraction.runtime import Decision, Guard
+from refraction.runtime.guard import guard_of
+
+with needs_extra("langchain"):
+    from langchain_core.messages import AIMessage, ToolCall
+    from langchain_core.runnables import Runnable, RunnableLambda
+    from langgraph.constants import END
+    from langgraph.prebuilt import ToolNode
+    from langgraph.types import Send
+
+__all__ = ["guard_node", "pending_calls", "route_calls"]
+
+
+def guard_node(
+    tools: ToolNode | Iterable[Any], guard: Guard | None = None, *, messages_key: str = "messages", **options: Any
+) -> Runnable[Any, Any]:
+    """Replaces the model's last message by its repair, and answers the blocked calls. Leave it by `route_calls`.
+
+    It takes a `Guard`, or a guard's options.
+    """
+    chosen = guard_of(guard, options)
+    specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
+
+    def read(state: Any) -> tuple[AIMessage, Turn]:
+        messages = _messages(state, messages_key)
+        if not messages or not isinstance(messages[-1], AIMessage):
+            raise OptionError("guard_node must come straight after the model, but the last message is not the model's")
+        if messages[-1].id is None:
+            raise OptionError(
+                f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
+            )
+        return messages[-1], turn_of(messages[-1], specs, messages)
+
+    def update(state: Any, written: AIMessage, turn: Turn, decision: Decision) -> Any:
+        message, answers = apply(decision, turn, written)
+        changed = [] if message is written else [message, *answers]
+        return changed if isinstance(state, list) else {messages_key: changed}
+
+    def check(state: Any) -> Any:
+        written, turn = read(state)
+        return update(state, written, turn, decide(chosen, turn))
+
+    async def acheck(state: Any) -> Any:
+        written, turn = read(state)
+        return update(state, written, turn, await adecide(chosen, turn))
+
+    return RunnableLambda(check, acheck, name="refraction")
+
+
+def pending_calls(state: Any, messages_key: str = "messages") -> list[ToolCall]:
+    """The calls of the model's last message that have no answer yet: those to approve and run."""
+    message, answers = latest_turn(_messages(state, messages_key))
+    answered = {answer.tool_call_id for answer in answers}
+    return [call for call in message.tool_calls if call["id"] not in answered] if message else []
+
+
+def route_calls(
+    *, tools: str = "tools", model: str = "model", end: str = END, messages_key: str = "messages"
+) -> Callable[[Any], str | Send]:
+    """A conditional edge in place of `tools_condition`. `ToolNode` would run blocked calls too, so it gets the rest."""
+
+    def route(state: Any) -> str | Send:
+        message, answers = latest_turn(_messages(state, messages_key))
+        if message is None or not message.tool_calls:
+            return end
+        if not answers:
+            return tools
+        pending = pending_calls(state, messages_key)
+        return Send(tools, pending) if pending else model
+
+    return route
+
+
+def _messages(state: Any, key: str) -> Sequence[Any]:
+    if isinstance(state, list):
+        return state
+    messages = state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+    if messages is None:
+        raise OptionError(f"the graph's state has no {key!r}; name its list of messages with messages_key")
+    return list(messages)

@@ -1,0 +1,271 @@
+"""The OpenAI Agents SDK: `guard_agent` puts a guard between an agent's model and its tools.
+
+The SDK's own hooks come after approval, or never see an unknown name or a handoff. So a blocked call is redirected
+to a tool that only returns its feedback. The model is not told of that tool, and is shown its own call again.
+"""
+
+import dataclasses
+import json
+import secrets
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from contextlib import aclosing, nullcontext
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from refraction.integrations.extras import needs_extra
+from refraction.integrations.turns import (
+    RawCall,
+    Ruling,
+    Turn,
+    adecide,
+    as_reply,
+    changes_nothing,
+    in_place_of,
+    rulings,
+)
+from refraction.model.errors import OptionError
+from refraction.model.values import Json
+from refraction.runtime import Guard
+from refraction.runtime.guard import guard_of
+
+with needs_extra("agents"):
+    from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, MultiProvider, Tool
+    from agents.tracing import get_current_trace
+    from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputItemDoneEvent
+
+__all__ = ["guard_agent"]
+
+A = TypeVar("A", bound=Agent[Any])
+
+BLOCKED_TOOL = "refraction_blocked"
+
+_RUNS: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+
+
+def guard_agent(agent: A, guard: Guard | None = None, *, provider: ModelProvider | None = None, **options: Any) -> A:
+    """Guard an agent in place, with the agents that it hands off to, and return it.
+
+    It takes a `Guard`, or a guard's options. `provider` resolves a model that is given by name, in place of
+    `RunConfig.model_provider`.
+    """
+    if not isinstance(agent, Agent):
+        raise OptionError(f"guard_agent takes an Agent, not a {type(agent).__name__}")
+    chosen, provider = guard_of(guard, options), provider or MultiProvider()
+    for one in _reachable(agent):
+        if isinstance(one.model, _GuardedModel) and one is not agent:
+            continue
+        one.model = _GuardedModel(one, provider, chosen)
+        one.tools = [tool for tool in one.tools if not _is_ours(tool)]
+        if chosen.mode != "probe":
+            schema = {"type": "object", "properties": {}}
+            one.tools.append(FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback))
+    return agent
+
+
+class _GuardedModel(Model):
+    def __init__(self, agent: Agent[Any], provider: ModelProvider, guard: Guard) -> None:
+        self.source: Model | str | None = agent.model.source if isinstance(agent.model, _GuardedModel) else agent.model
+        is_implicit = not isinstance(self.source, Model) and agent._uses_implicit_model_settings()
+        self._defaults = agent.model_settings if is_implicit else None
+        self._provider = provider
+        self._guard = guard
+
+    @cached_property
+    def _inner(self) -> Model:
+        """Resolved on first use, as the runner would: it needs credentials."""
+        return self.source if isinstance(self.source, Model) else self._provider.get_model(self.source)
+
+    @property
+    def model(self) -> Any:
+        """The name that the SDK looks for on a model."""
+        return self.source if isinstance(self.source, str) else getattr(self._inner, "model", None)
+
+    def get_default_model_settings(self) -> Any:
+        return self._inner.get_default_model_settings()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._inner.get_retry_advice(request)
+
+    def _get_request_settings(self, *args: Any, **kwargs: Any) -> Any:
+        return self._inner._get_request_settings(*args, **kwargs)
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self._inner._cleanup_on_run_end(owner)
+
+    async def close(self) -> None:
+        if "_inner" in vars(self):
+            await self._inner.close()
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        request = _Request(args, kwargs)
+        response = await self._inner.get_response(**self._with_defaults(request.for_model()))
+        output = await self._revised(response.output, request)
+        return response if output is response.output else dataclasses.replace(response, output=output)
+
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        """Deltas pass at once. A call's `output_item.done` waits for the end, since a reply is judged as a whole."""
+        request = _Request(args, kwargs)
+        items, held = [], []
+        stream: Any = self._inner.stream_response(**self._with_defaults(request.for_model()))
+        async with aclosing(stream) if hasattr(stream, "aclose") else nullcontext(stream):
+            async for event in stream:
+                if isinstance(event, ResponseOutputItemDoneEvent):
+                    items.append(event.item)
+                    if isinstance(event.item, ResponseFunctionToolCall) and self._guard.mode != "probe":
+                        held.append(event)
+                        continue
+                elif isinstance(event, ResponseCompletedEvent):
+                    written = event.response.output or items  # some backends leave the former empty
+                    output = await self._revised(written, request)
+                    calls = [pair for pair in enumerate(output) if isinstance(pair[1], ResponseFunctionToolCall)]
+                    for number, (place, call) in enumerate(calls if held else ()):
+                        yield held[min(number, len(held) - 1)].model_copy(update={"item": call, "output_index": place})
+                    if output is not event.response.output:
+                        event = event.model_copy(
+                            update={"response": event.response.model_copy(update={"output": output})}
+                        )
+                yield event
+
+    def _with_defaults(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The runner gives a named model its default settings, but not one that is an object, as this is."""
+        if self._defaults is None:
+            return given
+        chosen = given["model_settings"]
+        settings = self._inner._get_request_settings(
+            self._defaults.resolve(chosen),
+            prompt=given.get("prompt"),
+            has_tools=bool(given["tools"] or given["handoffs"]),
+            implicit_fields={name for name in ("reasoning", "verbosity") if getattr(chosen, name) is None},
+        )
+        return given | {"model_settings": settings}
+
+    async def _revised(self, output: list[Any], request: "_Request") -> list[Any]:
+        items = [item for item in output if isinstance(item, ResponseFunctionToolCall) and request.judges(item)]
+        written = [RawCall(item.call_id, _qualified(item.name, item.namespace), item.arguments) for item in items]
+        reply = as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
+        decision = await adecide(self._guard, Turn(reply, request.specs(), request.conversation(), request.outputs))
+        if not items or changes_nothing(decision):
+            return output
+        if decision.blocked and not any(map(_is_ours, request.given["tools"])):
+            raise OptionError(f"the agent has lost its tool {BLOCKED_TOOL}: call guard_agent after setting its tools")
+        revised = [request.item(items[ruling.source], ruling) for ruling in rulings(decision, reply)]
+        return in_place_of(output, items, revised)
+
+
+class _Request:
+    """The arguments of one request to the model."""
+
+    _POSITIONAL = ("system_instructions", "input", "model_settings", "tools", "output_schema", "handoffs", "tracing")
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.given = dict(zip(self._POSITIONAL, args, strict=False)) | kwargs
+        self._tools: list[Tool] = [tool for tool in self.given["tools"] if not _is_ours(tool)]
+        self._functions = {tool.qualified_name: tool for tool in self._tools if isinstance(tool, FunctionTool)}
+        self._history = [] if isinstance(self.given["input"], str) else self.given["input"]
+
+    def for_model(self) -> dict[str, Any]:
+        return self.given | {"tools": self._tools, "input": [*map(_as_written, self._history)] or self.given["input"]}
+
+    def judges(self, item: ResponseFunctionToolCall) -> bool:
+        """Some backends send structured output, or a call to a built-in tool, as a function call."""
+        others = [tool.name for tool in self._tools if not isinstance(tool, FunctionTool)]
+        others += ["json_tool_call"] if self.given["output_schema"] else []
+        return item.name in self._functions or item.name not in others
+
+    def specs(self) -> list[Json]:
+        functions = [
+            {
+                "name": name,
+                "description": tool.description,
+                "inputSchema": _lenient(tool.params_json_schema)
+                if tool.strict_json_schema
+                else tool.params_json_schema,
+                "outputSchema": tool.output_json_schema,
+                "annotations": tool.mcp_annotations and tool.mcp_annotations.model_dump(mode="json"),
+            }
+            for name, tool in self._functions.items()
+        ]
+        return functions + [
+            {"name": one.tool_name, "description": one.tool_description, "inputSchema": _lenient(one.input_json_schema)}
+            for one in self.given["handoffs"]
+            if one.tool_name not in self._functions
+        ]
+
+    def conversation(self) -> Hashable:
+        """A model is told nothing of its run, but each run has a trace, even when tracing is off."""
+        if self.given.get("conversation_id") or (trace := get_current_trace()) is None:
+            return self.given.get("conversation_id")
+        if trace not in _RUNS:
+            _RUNS[trace] = trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}"
+        return _RUNS[trace]
+
+    def outputs(self) -> Iterator[tuple[str, Any]]:
+        names = {}
+        for item in self._history:
+            if item.get("type") == "function_call" and item["name"] != BLOCKED_TOOL:
+                names[item["call_id"]] = _qualified(item["name"], item.get("namespace"))
+            elif item.get("type") == "function_call_output" and item["call_id"] in names:
+                yield names.pop(item["call_id"]), item["output"]
+
+    def item(self, written: ResponseFunctionToolCall, ruling: Ruling) -> ResponseFunctionToolCall:
+        call = ruling.call
+        fields: dict[str, Any] = {"name": call.name, "namespace": None, "arguments": call.arguments}
+        if tool := self._functions.get(call.name):
+            namespace = call.name.removesuffix(tool.name)[:-1] or (tool.name if tool.defer_loading else None)
+            fields |= {"name": tool.name, "namespace": namespace}
+        if call.name == _qualified(written.name, written.namespace):
+            fields |= {"name": written.name, "namespace": written.namespace}
+        if ruling.feedback is not None:
+            arguments = json.dumps({"call": fields, "feedback": ruling.feedback}, ensure_ascii=False)
+            fields = {"name": BLOCKED_TOOL, "namespace": None, "arguments": arguments}
+        kept = written.model_dump(exclude_unset=True) | fields | {"call_id": call.id}
+        if call.id != written.call_id:
+            kept.pop("id", None)
+        return ResponseFunctionToolCall.model_construct(**{key: one for key, one in kept.items() if one is not None})
+
+
+async def _give_feedback(context: Any, arguments: str) -> str:
+    return str(json.loads(arguments).get("feedback", "This tool is not for use."))
+
+
+def _as_written(item: Any) -> Any:
+    if not isinstance(item, dict) or item.get("type") != "function_call" or item.get("name") != BLOCKED_TOOL:
+        return item
+    call = json.loads(item["arguments"]).get("call", {})
+    return item | {key: value for key, value in call.items() if value is not None}
+
+
+def _is_ours(tool: Tool) -> bool:
+    return isinstance(tool, FunctionTool) and tool.name == BLOCKED_TOOL
+
+
+def _qualified(name: str, namespace: str | None) -> str:
+    return f"{namespace}.{name}" if namespace and namespace != name else name
+
+
+def _lenient(schema: Json) -> Json:
+    """A strict schema requires every property, yet the tool runs without one that has a default or may be null."""
+    if isinstance(schema, list):
+        return [_lenient(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = {key: _lenient(value) for key, value in schema.items()}
+    if isinstance(required := schema.get("required"), list) and isinstance(schema.get("properties"), dict):
+        copy["required"] = [name for name in required if not _is_optional(schema["properties"].get(name))]
+    return copy
+
+
+def _is_optional(node: Json) -> bool:
+    return isinstance(node, dict) and ("default" in node or {"type": "null"} in node.get("anyOf", ()))
+
+
+def _reachable(agent: Agent[Any]) -> list[Agent[Any]]:
+    found = [agent]
+    for one in found:
+        for handoff in one.handoffs:
+            reference = getattr(handoff, "_agent_ref", None) if isinstance(handoff, Handoff) else None
+            target = reference() if reference else handoff
+            if isinstance(target, Agent) and not any(target is seen for seen in found):
+                found.append(target)
+    return found

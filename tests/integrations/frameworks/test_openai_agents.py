@@ -1,0 +1,103 @@
+"""What is particular to the OpenAI Agents SDK."""
+
+import asyncio
+
+import pytest
+from agents import Agent, ModelProvider, RunConfig, Runner, RunState, function_tool, handoff, tool_namespace
+from agents.testing import ScriptedModel, assistant_message, function_call
+
+from refraction import Guard, OptionError
+from refraction.integrations.openai_agents import guard_agent
+from tests.integrations.frameworks.harness import Play, Said, agents_model
+
+
+def agent_of(play, **options):
+    tools = [function_tool(tool, needs_approval=tool.__name__ == "send_email") for tool in play.tools()]
+    return guard_agent(Agent(name="assistant", model=agents_model(play), tools=tools), **options)
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, handoff])
+def test_a_handoff_is_repaired_and_its_agent_is_guarded(wrap):
+    play = Play([[Said("c2", "get_wether", '{"city": "Oslo"}')]])
+    weather = Agent(name="weather", model=agents_model(play), tools=[function_tool(play.tools()[0])])
+    model = ScriptedModel([[function_call("transfer_to_wether", "{}", call_id="c1")]])
+    triage = Agent(name="triage", model=model, handoffs=[wrap(weather)])
+    weather.handoffs.append(triage)
+    assert Runner.run_sync(guard_agent(triage), "hello").last_agent is weather
+    assert play.ran == [("get_weather", "Oslo", 1)]
+
+
+def test_a_namespace_is_kept_or_supplied():
+    play = Play([])
+    tools = tool_namespace(name="sky", description="Weather.", tools=[function_tool(play.tools()[0])])
+    calls = [
+        function_call("get_wether", {"city": "Oslo"}, call_id="c1", namespace="sky"),
+        function_call("get_weather", {"city": "Rome"}, call_id="c2", namespace="sky"),
+        function_call("get_weather", {}, call_id="c3", namespace="sky"),
+    ]
+    model = ScriptedModel([calls, [assistant_message("done")]])
+    Runner.run_sync(guard_agent(Agent(name="assistant", model=model, tools=tools)), "hello")
+    assert sorted(play.ran) == [("get_weather", "Oslo", 1), ("get_weather", "Rome", 1)]
+    seen = [(item["namespace"], item["name"]) for item in model.last_call.input if item.get("type") == "function_call"]
+    assert seen == [("sky", "get_weather")] * 3
+
+
+def test_a_named_model_keeps_its_default_settings():
+    model = ScriptedModel([[assistant_message("done")]] * 2)
+
+    class Provider(ModelProvider):
+        def get_model(self, model_name):
+            return model
+
+    Runner.run_sync(Agent(name="assistant", model="gpt-5"), "hello", run_config=RunConfig(model_provider=Provider()))
+    Runner.run_sync(guard_agent(Agent(name="assistant", model="gpt-5"), provider=Provider()), "hello")
+    plain, guarded = (call.model_settings for call in model.calls)
+    assert plain.reasoning is not None
+    assert guarded == plain
+
+
+def test_a_paused_run_resumes_under_another_guard():
+    play = Play([[Said("c1", "send_emial", '{"to": "ann", "body": "Hi"}'), Said("c2", "get_weather", "{}")]])
+    stored = Runner.run_sync(agent_of(play), "hello").to_state().to_string()
+
+    async def resume(agent):
+        state = await RunState.from_string(agent, stored)
+        state.approve(state.get_interruptions()[0])
+        return await Runner.run(agent, state)
+
+    assert asyncio.run(resume(agent_of(play))).final_output == "done"
+    assert play.ran == [("send_email", "ann", "Hi")]
+    assert [call.name for call in play.calls] == ["send_email", "get_weather"]
+
+
+def test_a_streams_finished_items_are_the_repaired_ones():
+    async def names():
+        result = Runner.run_streamed(agent_of(Play([[Said("c1", "get_wether", '{"city": "Oslo"}')]])), "hello")
+        events = [event.data async for event in result.stream_events() if event.type == "raw_response_event"]
+        items = [event.item for event in events if event.type == "response.output_item.done"]
+        return [item.name for item in items if item.type == "function_call"]
+
+    assert asyncio.run(names()) == ["get_weather"]
+
+
+def test_concurrent_runs_do_not_share_a_count_of_repeats():
+    guard = Guard(max_repeats=1)
+
+    async def many():
+        agents = [agent_of(Play([[Said("c1", "get_weather", "{}")]]), guard=guard) for _ in range(5)]
+        return await asyncio.gather(*(Runner.run(agent, "hello") for agent in agents))
+
+    assert [result.final_output for result in asyncio.run(many())] == ["done"] * 5
+
+
+def test_guarding_twice_is_guarding_once():
+    play = Play([[Said("c1", "get_weather", "{}")]])
+    assert Runner.run_sync(guard_agent(agent_of(play)), "hello").final_output == "done"
+    assert play.offered == ["get_weather", "send_email"]
+
+
+def test_tools_that_were_replaced_afterwards_are_reported():
+    agent = agent_of(Play([[Said("c1", "get_weather", "{}")]]))
+    agent.tools = agent.tools[:1]
+    with pytest.raises(OptionError, match="after setting its tools"):
+        Runner.run_sync(agent, "hello")
