@@ -13,6 +13,8 @@ from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold
 from refraction.model.values import Path, type_name
 
+CONTAINERS = frozenset({"object", "array"})
+
 _MAX_FIELDS = 400
 _MAX_DEPTH = 5
 
@@ -56,7 +58,7 @@ class SchemaShape(Shape):
     def types_at(self, keys: Path) -> frozenset[str] | None:
         schema = self.schema
         for key in keys:
-            if schema.types and schema.types.isdisjoint(("object", "array")):
+            if schema.types and schema.types.isdisjoint(CONTAINERS):
                 return None
             if isinstance(key, int):
                 # Catalogs often describe one item of a list in place of the list, so an object may be indexed.

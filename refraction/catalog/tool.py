@@ -9,6 +9,8 @@ from refraction.model.names import text_stems
 from refraction.model.policy import Effects
 from refraction.model.values import Json
 
+_PLAIN_KEYWORDS = {"type", "title", "description", "properties", "required", "additionalProperties"}
+
 
 @dataclass(frozen=True, eq=False)
 class Tool:
@@ -28,6 +30,11 @@ class Tool:
     @cached_property
     def description_stems(self) -> frozenset[str]:
         return text_stems(self.description)
+
+    @cached_property
+    def has_joint_rules(self) -> bool:
+        """Whether the input schema says more than which arguments there are, and what each must be."""
+        return not self.input.node.keys() <= _PLAIN_KEYWORDS
 
     def signature(self, arguments: dict[str, Json]) -> Schema:
         """The branch of the input schema that these arguments come closest to. Most tools have only one."""

@@ -43,7 +43,7 @@ def arguments(flow: Flow) -> Iterator[Issue]:
         if withheld or not declared or not tool.input.accepts(given):
             found = list(_argument_issues(flow, index, tool, withheld))
             yield from found
-            if all(issue.severity == "warning" for issue in found):
+            if tool.has_joint_rules and all(issue.severity == "warning" for issue in found):
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
         if formats := tool.input.format_validator:
             yield from _format_warnings(flow, index, formats.iter_errors(given))
@@ -66,7 +66,7 @@ def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ..
                 found=name,
                 message=f"{tool.name} has no parameter {show_value(name)}.",
             )
-        elif not schema.accepts(value):
+        elif not (isinstance(value, str) and value in flow.deferred) and not schema.accepts(value):
             yield from _value_issues(flow, index, name, schema)
     for name in signature.required:
         if name not in given and name not in withheld:

@@ -17,7 +17,8 @@ from refraction.model.values import Path, strings
 UNKNOWN_VALUE = "\0unknown\0"
 """Stands in for a value that validation should not judge."""
 
-_MISWRITTEN = re.compile(rf"(\$?\{{\{{? ?|\$?)({LABEL})({KEYS})( ?\}}\}}?\$?|\$?)")
+_MISWRITTEN = re.compile(rf"({LABEL})({KEYS})")
+_MARKS = "${} "
 
 
 class Use(NamedTuple):
@@ -46,6 +47,8 @@ class Flow:
         self.tools: list[Tool | None] = [catalog.get(step.name) for step in steps]
         self.labels = [bare(step.label) or None if step.label else None for step in steps]
         self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
+        names = (*filter(None, self.labels), *memory, *pending) if self.references_on else pending
+        self.syntax = Syntax(names, guess=self.references_on)
         self.uses: list[list[Use]] = [[] for _ in steps]
         self.placeholders: set[Use] = set()
         """Uses that stand for a question asked earlier and never answered."""
@@ -59,12 +62,6 @@ class Flow:
         """The steps that hold the placeholder of an open question."""
         self._memory_shapes: dict[str, Shape] = {}
         self._scan()
-
-    @cached_property
-    def syntax(self) -> Syntax:
-        if not self.references_on:
-            return Syntax(self.pending, guess=False)
-        return Syntax((*filter(None, self.labels), *self.memory, *self.pending))
 
     @cached_property
     def definitions(self) -> dict[str, list[int]]:
@@ -93,16 +90,31 @@ class Flow:
 
     def _scan(self) -> None:
         visible: dict[str, int] = {}
+        plain: list[tuple[int, Path, str]] = []
         for index, step in enumerate(self.steps):
             for path, text in strings(step.arguments):
                 if "<" in text:
                     self.markup.append((index, path, text))
+                if "$" in text and self._scan_references(index, path, text, visible):
+                    continue
                 if "$" in text or (self.references_on and "." in text):
-                    self._scan_text(index, path, text, visible)
+                    self._scan_lookalike(index, path, text, visible)
+                    plain.append((index, path, text))
             if label := self.labels[index]:
                 visible[label] = index
+        if plain and self.references_on:
+            self._scan_dangling(plain)
 
-    def _scan_text(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
+    def _scan_dangling(self, plain: list[tuple[int, Path, str]]) -> None:
+        """If `$hotel.id$` is a reference, then so is `$hotel$`, even though no step has that label."""
+        dangling = {use.reference.label for uses in self.uses for use in uses if use.source is None}
+        syntax = Syntax(dangling, guess=False)
+        for index, path, text in [entry for entry in plain if entry[2] not in self.deferred] if dangling else ():
+            for reference in syntax.find(text):
+                self.deferred.add(text)
+                self.uses[index].append(Use(index, path, reference, reference.is_whole(text), None))
+
+    def _scan_references(self, index: int, path: Path, text: str, visible: dict[str, int]) -> bool:
         references = self.syntax.find(text)
         for reference in references:
             self.deferred.add(text)
@@ -111,21 +123,19 @@ class Flow:
                 self.waiting.add(index)
             else:
                 source = visible.get(label, label if label in self.memory else None)
-                self.uses[index].append(
-                    Use(index, path, reference, reference.end - reference.start == len(text), source)
-                )
-        if references:
-            return
+                self.uses[index].append(Use(index, path, reference, reference.is_whole(text), source))
+        return bool(references)
+
+    def _scan_lookalike(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
         if is_placeholder(text, path):
             use = Use(index, path, Reference(text[1:-1], (), 0, len(text)), True, None)
             self.deferred.add(text)
             self.uses[index].append(use)
             self.placeholders.add(use)
-        elif self.references_on and (match := _MISWRITTEN.fullmatch(text)):
-            opening, label, keys, closing = match.groups()
-            reference = Reference(label, parse_keys(keys), 0, len(text))
-            source = visible.get(label, label if label in self.memory else None)
-            if source is not None and self._means_reference(reference, source, marked=bool(opening or closing)):
+        elif self.references_on and (match := _MISWRITTEN.fullmatch(inner := text.strip(_MARKS))):
+            source = visible.get(match[1], match[1] if match[1] in self.memory else None)
+            reference = Reference(match[1], parse_keys(match[2]) if source is not None else (), 0, len(text))
+            if source is not None and self._means_reference(reference, source, marked=inner != text.strip()):
                 self.deferred.add(text)
                 self.miswritten.append(Use(index, path, reference, True, source))
 

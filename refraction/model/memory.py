@@ -66,7 +66,7 @@ def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:
     def fill(text: str) -> Any:
         pieces, position = [], 0
         for reference in syntax.scan(text):
-            if reference.end - reference.start == len(text):
+            if reference.is_whole(text):
                 return value_of(reference)
             if is_escaped(text, reference):
                 pieces += [text[position : reference.start - 1], text[reference.start : reference.end]]

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from refraction.model.names import MAX_NAME
 from refraction.model.values import Path
 
 # Possessive, so that the scan is linear on hostile text.
@@ -24,6 +25,9 @@ class Reference(NamedTuple):
     keys: Path
     start: int
     end: int
+
+    def is_whole(self, text: str) -> bool:
+        return self.end - self.start == len(text)
 
 
 def bare(label: str) -> str:
@@ -45,7 +49,14 @@ def split_label(label: str) -> tuple[str, int | None]:
 
 
 def parse_keys(text: str) -> Path:
+    return _remembered_keys(text) if len(text) < MAX_NAME else _parse_keys(text)
+
+
+def _parse_keys(text: str) -> Path:
     return tuple(key or (int(index) if index else quoted.strip("'\"")) for key, index, quoted in _KEY.findall(text))
+
+
+_remembered_keys = lru_cache(maxsize=4096)(_parse_keys)
 
 
 def show_reference(label: str, keys: Path = ()) -> str:
@@ -66,6 +77,8 @@ class Syntax:
         self.guess = guess
 
     def find(self, text: str) -> list[Reference]:
+        if (match := _CANDIDATE.fullmatch(text)) and match[1] in self.names:  # by far the commonest case
+            return [Reference(match[1], parse_keys(match[2]), 0, len(text))]
         return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
 
     def scan(self, text: str) -> Iterator[Reference]:

@@ -18,7 +18,7 @@ class Feeds:
     def __init__(self, space: Workspace, settled: list[Use]) -> None:
         self.space = space
         self.settled = [
-            Feed(space.parameter(use)[0], Output(use.source, use.reference.keys))
+            Feed(space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
             for use in settled[:_MAX_SETTLED]
             if use.source is not None
         ]

@@ -9,6 +9,8 @@ from refraction.model.memory import as_data, look_up
 from refraction.model.names import stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path, show_path
+from refraction.optimizer.evidence.lexicon import OPPOSITES, opposed
+from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.sources import Need, Support, content_words, supports
 from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Fact
@@ -96,12 +98,38 @@ def _inferred(
     read_here = read_here or any(use.source == source for use in space.flow.uses[index])
     context = _context(space, index, need, source, read_here=read_here)
     found = {support.keys: support for support in supports(need, shape.fields, tool.name if tool else str(source))}
-    if space.standing(source, need.name) > 0 and (precedent := space.precedent(need.name)):
+    for keys in _mirrors(space, index, need, source):
+        found[keys] = Support(keys, 0.72, "the opposite parameter takes this key from a call like it")
+    if (
+        space.standing(source, need.name) > 0
+        and (precedent := space.precedent(need.name))
+        and not _repeats(space, index, need)
+    ):
         own = found.get(precedent.keys, Support((), 0, "")).score
         score = min(max(own + 0.15, 0.45), 0.8)
         found[precedent.keys] = Support(precedent.keys, score, "another call takes this parameter from it")
     for keys, score, reason in found.values():
         yield Support(keys, min(score + context, 0.92), reason)
+
+
+def _mirrors(space: Workspace, index: int, need: Need, source: Source) -> Iterator[Path]:
+    """If `from_id` reads a key of one look-up, then `to_id` reads that key of another."""
+    tool = space.tool(source)
+    for use in space.flow.uses[index][:_NEAR] if tool else ():
+        if use.whole and isinstance(use.source, int) and use.source != source and space.tool(use.source) is tool:
+            alike = likeness(str(use.path[0]), need.name)
+            if opposed(alike.extra, alike.lacking) and set(alike.lacking) <= OPPOSITES.keys():
+                yield use.reference.keys
+
+
+def _repeats(space: Workspace, index: int, need: Need) -> bool:
+    """Whether taking another call's value would make this call its duplicate."""
+    steps = space.flow.steps
+    return any(
+        other.name == need.tool.name
+        and other.arguments == steps[index].arguments | {need.name: other.arguments.get(need.name)}
+        for other in steps[max(0, index - _NEAR) : index + _NEAR]
+    )
 
 
 def _context(space: Workspace, index: int, need: Need, source: Source, *, read_here: bool) -> float:

@@ -1,6 +1,8 @@
 """What each reference in doubt should read."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import islice
 
 from refraction.checker import Use
 from refraction.optimizer.candidates.feeds import Feeds
@@ -38,14 +40,17 @@ class References:
             options = list(self._alternatives(use))
         # Where the label is as the model wrote it, its roles are the model's own word.
         asserted = dangling and options and bindings[0].move.grade == "safe"
-        if not asserted:
-            parameter = self.space.parameter(use)[0]
-            feeds.weigh([(option, Feed(parameter, option.move.output)) for option in options])
+        if not asserted and not self.flow.is_result(use.step):
+            feeds.weigh([(option, self._feed(use, option.move.output)) for option in options])
         reason = "nothing gives what this reference reads"
         options.append(Option(costs.ask + dangling * costs.source, "ask", move=Ask(use.step, "safe", reason, use)))
         if (use.step, use.path[0]) in self.space.droppable:
             options.insert(0, Option(0, needs=(("dropped", use.step, use.path[0]),)))
         self.space.decide(("reference", use.step, use.path, use.reference.start), options)
+
+    def _feed(self, use: Use, output: Output) -> Feed:
+        as_labelled = use.source is None or use.source == output.source
+        return Feed(self.space.parameter(use)[0], output, use.reference.label if as_labelled else None)
 
     def _readings(self, use: Use, source: Source, needs: tuple[Fact, ...] = ()) -> Iterator[Option]:
         for (keys, score, grade, reason), variant in self.labels.keys(use, source):
@@ -82,15 +87,20 @@ class References:
                     yield option
 
     def _hidden(self, use: Use) -> list[int]:
-        """An unread step whose label was reused. With a label dangling too, the reuse was probably the slip."""
-        if not self.labels.uses or not isinstance(use.source, int):
+        """The step that had a reused label first. With a label dangling too, the reuse was probably the slip."""
+        if not self.labels.uses or not isinstance(source := use.source, int):
             return []
         steps = self.flow.definitions[use.reference.label]
-        return [step for step in steps[: steps.index(use.source)][-1:] if step not in self.flow.read]
+        place = bisect_left(steps, source)
+        earlier = steps[max(0, place - 1) : place]
+        if earlier and earlier[0] in self.flow.read:
+            dangling = islice(self.labels.uses, _OTHER_SOURCES)
+            return earlier if any(self.space.numbering.fits_slot(label, source) for label in dangling) else []
+        return earlier
 
     def _keep_labels_apart(self, source: int | str, readings: list[Option]) -> None:
         """Two labels rarely mean one step."""
-        for label in list(self.labels.uses)[:_OTHER_SOURCES]:
+        for label in islice(self.labels.uses, _OTHER_SOURCES):
             for binding in self.labels.bindings(label):
                 if binding.move.source == source:
                     self.space.task.pairs += (Pair(binding, option, self.space.costs.role) for option in readings)

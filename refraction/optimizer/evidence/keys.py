@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refraction.catalog.shape import Field, Shape, types_agree
+from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
 from refraction.model.edits import Grade
 from refraction.model.names import stems
 from refraction.model.values import Path, show_path
 from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.likeness import Likeness, likeness
+from refraction.optimizer.evidence.likeness import Likeness, likeness, similar_names
 
 _BEST = 3
+_FEW = 6
 _WEAKEST = 0.2
 
 
@@ -41,17 +42,33 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
         return []
     fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
     only = shape.fields[0] if len(shape.fields) == 1 else fitting[0] if len(fitting) == 1 else None
-    scored = (_match(names, field, wanted, field is only) for field in shape.fields)
+    scored = [_match(names, field, wanted, field is only) for field in _worth_a_look(names, shape, wanted, only)]
+    if any(match.keys[-1] == names[-1] for match in scored):
+        # The key is spelt right for one place and nested right for another.
+        scored = [
+            match._replace(grade="unsure") if match.grade == "safe" and match.keys[-1] != names[-1] else match
+            for match in scored
+        ]
     best = sorted((match for match in scored if match.score >= _WEAKEST), key=lambda match: -match.score)
     return list(filter(None, (_indexed(written, match, shape) for match in best[:_BEST])))
 
 
+def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | None) -> list[Field]:
+    """Of a large result, the fields that are spelt most like the key or the parameter."""
+    if len(shape.fields) <= _FEW:
+        return list(shape.fields)
+    keys = dict.fromkeys(key for name in (*names[-2:], wanted.parameter) for key in similar_names(name, shape.by_key))
+    found = [field for key in keys for field in shape.by_key[key]]
+    return found + [
+        field for field in shape.fields if (field is only or field.keys in wanted.mapped) and field not in found
+    ]
+
+
 def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMatch:
     alike, written_parents, parents = _align(names, field.keys)
+    parent_scores = [max((likeness(name, parent).score for parent in parents), default=0) for name in written_parents]
     strange = [
-        name
-        for name in written_parents
-        if not _is_envelope(name) and all(likeness(name, parent).score < 0.6 for parent in parents)
+        name for name, best in zip(written_parents, parent_scores, strict=True) if best < 0.6 and not _is_envelope(name)
     ]
     skipped = [parent for parent in parents if all(likeness(name, parent).score < 0.6 for name in written_parents)]
     named = max(
@@ -61,6 +78,9 @@ def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMat
     agrees = types_agree(field.types, wanted.types)
     score = max(0.7 * alike.score + 0.3 * named**2, 0.42 * named**2, 0.4 * only)
     score -= 0.2 * len(strange) + (0.17 + 0.03 * len(skipped) if skipped else 0) + 0.1 * (not agrees)
+    score -= 0.3 * sum(1 - best for best in parent_scores if best >= 0.6)
+    # Catalogs are loose about whether an id is a string or a number, but not about what is a list.
+    agrees = agrees or CONTAINERS.isdisjoint(field.types | wanted.types)
 
     changed = (*alike.extra, *alike.lacking)
     reworded = alike.score >= 0.5 and not (alike.extra and alike.lacking) and lexicon.QUALIFIERS.isdisjoint(changed)
@@ -88,7 +108,7 @@ def _align(names: list[str], keys: tuple[str, ...]) -> tuple[Likeness, list[str]
     if best[0].score == 1:
         return best
     others = []
-    if len(names) > 1:
+    if len(names) > 1 and len(names[-1]) > 1:
         others.append((likeness("_".join(names[-2:]), keys[-1]), names[:-2], keys[:-1]))  # `user.id` for `user_id`
         if _is_envelope(names[-1]):
             others.append((likeness(names[-2], keys[-1]), names[:-2], keys[:-1]))  # `id.value` for `id`

@@ -1,8 +1,10 @@
 """How one name resembles another."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
+from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Prefix
 
 from refraction.model.names import MAX_NAME, fold, stems
@@ -25,6 +27,7 @@ class Likeness(NamedTuple):
         return self.score > 0 and not (self.extra or self.lacking or self.loose)
 
 
+_SHORTLIST = 4
 _SLIP = 0.9
 _SYNONYM = 0.85
 _LOOSE = 0.7
@@ -55,9 +58,26 @@ def _likeness(written: str, declared: str) -> Likeness:
                 credit, loose = credit + weight, loose or weight < _SYNONYM
                 extra.remove(word)
                 lacking.remove(match)
+    if len(extra) == len(mine):
+        return Likeness(0, mine, theirs)
     # Leaving words out is a smaller slip than making words up.
     covered = 0.6 * _share(mine, theirs, credit) + 0.4 * _share(theirs, mine, credit)
     return Likeness(_SLIP * covered, tuple(extra), tuple(lacking), loose)
+
+
+def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
+    """A quick shortlist for `likeness`: the names spelt most like this one, or like one of its words."""
+    if len(folded_names) <= _SHORTLIST:
+        return list(folded_names)
+    words = stems(written)
+    probes = [
+        fold(written)[:MAX_NAME],
+        *(other for word in words[-1:] for other in sorted(lexicon.NOUN_SYNONYMS.get(word, ()))),
+    ]
+    names = list(folded_names)
+    close = process.extract(probes[0], names, scorer=fuzz.ratio, limit=_SHORTLIST, score_cutoff=45)
+    parts = [name for name in names if name in probes or name in words or name.endswith(words[-1:])]
+    return list(dict.fromkeys([*(name for name, _, _ in close), *parts[: 2 * _SHORTLIST]]))
 
 
 def _share(words: tuple[str, ...], others: tuple[str, ...], credit: float) -> float:
@@ -87,19 +107,21 @@ def _another_word(mine: set[str], theirs: set[str]) -> bool:
 def _word_likeness(written: str, declared: str) -> float:
     if declared in lexicon.VERB_SYNONYMS.get(written, ()):
         return _SYNONYM
-    if _another_word({written}, {declared}):
-        return 0
     if _one_slip(written, declared):
-        return _SLIP
-    shared = Prefix.similarity(written, declared)
-    abbreviates = shared >= 3 and shared == min(len(written), len(declared))
-    misspelt = len(declared) >= 6 and OSA.distance(written, declared, score_cutoff=2) <= 2
-    synonyms = declared in lexicon.NOUN_SYNONYMS.get(written, ())
-    return _LOOSE if abbreviates or shared >= 6 or misspelt or synonyms else 0
+        weight = _SLIP
+    else:
+        shared = Prefix.similarity(written, declared)
+        abbreviates = shared >= 3 and shared == min(len(written), len(declared))
+        misspelt = len(declared) >= 6 and OSA.distance(written, declared, score_cutoff=2) <= 2
+        synonyms = declared in lexicon.NOUN_SYNONYMS.get(written, ())
+        weight = _LOOSE if abbreviates or shared >= 6 or misspelt or synonyms else 0
+    return weight if weight and not _another_word({written}, {declared}) else 0
 
 
 def _split_like(words: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
     """Split each word that runs several of the other name's words together, as `birthdate` does."""
+    if len(others) < 2 or not any(word.startswith(others[:-1]) and word not in others for word in words):
+        return words
     parts: list[str] = []
     for word in words:
         runs = (

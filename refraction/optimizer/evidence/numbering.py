@@ -1,6 +1,7 @@
 """What the numbers in labels say about a dangling one."""
 
 from collections import Counter
+from functools import cached_property
 
 from refraction.checker import Flow
 from refraction.model.references import split_label
@@ -11,6 +12,7 @@ _REACH = 2
 
 class Numbering:
     def __init__(self, flow: Flow) -> None:
+        self._flow = flow
         self._labels = [split_label(label) if label else ("", None) for label in flow.labels]
         self._counts = Counter([*self._labels, *map(split_label, flow.memory)])
         self._offset = sum(split_label(name)[1] is not None for name in flow.memory)
@@ -44,10 +46,23 @@ class Numbering:
         return fewer and any((stem, earlier) not in self._counts for earlier in range(1, min(number or 0, 20)))
 
     def _in_run(self, source: int | str, dangling: tuple[str, int | None]) -> bool:
+        """Whether a source's label has a place in a run: by its position, its neighbours, or a reader's word."""
         stem, number = split_label(source) if isinstance(source, str) else self._labels[source]
         if number is None:
             return False
-        if isinstance(source, int) and self._counts[stem, number] > 1:
-            return number == self._offset + source + 1
         near = [(stem, other) for other in range(number - _REACH, number + _REACH + 1) if other != number]
-        return dangling in near or any(other in self._counts for other in near)
+        if dangling not in near and not any(other in self._counts for other in near):
+            return False
+        if isinstance(source, str) or number == self._offset + source + 1:
+            return True
+        if self._counts[stem, number] > 1:
+            return False
+        before, after = self._labels[source - 1 : source], self._labels[source + 1 : source + 2]
+        if before == [(stem, number - 1)] or after == [(stem, number + 1)] or source in self._mentioned:
+            return True
+        # A step that uses the dangling label is not the one that should carry it.
+        return any(split_label(use.reference.label) == dangling for use in self._flow.uses[source])
+
+    @cached_property
+    def _mentioned(self) -> set[int | str | None]:
+        return {use.source for uses in self._flow.uses for use in uses}

@@ -41,7 +41,7 @@ def match_parameter(
     by_key = likeness(key, parameter).score if key else 0
     listed = isinstance(stray.value, str) and stray.value in schema.choices
     support = max(by_key**2, 0.8 * listed)
-    if _contradicts(stray, alike):
+    if _contradicts(stray, alike, schema):
         return (
             ParameterMatch(
                 alike.score / 4 - 0.4, "unsure", "it fits, but its name means something else", alike.score < 0.45
@@ -67,16 +67,22 @@ def match_parameter(
     score += 0.6 * (1 - score) * support
     if required:
         return ParameterMatch(score, "likely", "it fits a required parameter that has no value", guessed=True)
-    if support > 0.5 or (alike.score >= 0.4 and described):
+    if support > 0.5 or (described and not unnamed and (alike.score >= 0.4 or len(own) > 1)):
         return ParameterMatch(
-            score, "likely" if unnamed else "unsure", "its value belongs to this parameter", guessed=True
+            score,
+            "likely" if unnamed and support > 0.5 else "unsure",
+            "its value belongs to this parameter",
+            guessed=True,
         )
     return None
 
 
-def _contradicts(stray: Stray, alike: Likeness) -> bool:
+def _contradicts(stray: Stray, alike: Likeness, schema: Schema) -> bool:
     """An opposite, a unit or a bound that the parameter lacks, or a credential that is not meant for it."""
-    if lexicon.opposed(alike.extra, alike.lacking) or not lexicon.QUALIFIERS.isdisjoint(alike.extra):
+    qualifiers = lexicon.QUALIFIERS.intersection(alike.extra)
+    if qualifiers and qualifiers != lexicon.UNITS & schema.description_stems:
+        return True
+    if lexicon.opposed(alike.extra, alike.lacking):
         return True
     if not lexicon.NEGATIONS.isdisjoint(alike.lacking):
         return True

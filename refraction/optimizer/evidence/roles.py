@@ -12,11 +12,14 @@ class Feed(NamedTuple):
 
     parameter: str
     output: Output
+    label: str | None = None
+    """The label that the model wrote, if the output's source is what that label means."""
 
 
 def clash(first: Feed, second: Feed) -> int:
     """How much speaks against two feeds of one call, from 0 to 2."""
-    if first.parameter == second.parameter:
+    # What the model itself feeds from one label belongs together, as a round trip's two ends do.
+    if first.parameter == second.parameter or (first.label and first.label == second.label):
         return 0
     mine, theirs = _role(first), _role(second)
     opposed = lexicon.opposed(mine, theirs)

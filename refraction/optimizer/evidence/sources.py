@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.catalog.shape import Field, types_agree
+from refraction.catalog.shape import CONTAINERS, Field, types_agree
 from refraction.model.names import stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import likeness
 
-_CONTAINERS = frozenset({"object", "array"})
 _SINKS = {(word,) for word in ("text", "data", "content", "message", "body", "input", "value", "number", "amount")}
 """Parameters with only such a word for a name say what kind of value they take, but not what it is about."""
 
@@ -42,7 +41,7 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[S
         score, reason = max(_by_name(need, field, subject), _by_description(need, field))
         agrees = types_agree(field.types, wanted)
         if not agrees:
-            score *= 0.9 if _CONTAINERS.isdisjoint(field.types | wanted) else 0.4
+            score *= 0.9 if CONTAINERS.isdisjoint(field.types | wanted) else 0.4
         if field in only and stems(need.name) in _SINKS and (agrees or "string" in wanted):
             score, reason = max(
                 (score, reason), (0.33, "it is the only output, and the parameter takes any such value")
@@ -67,7 +66,7 @@ def _by_name(need: Need, field: Field, subject: set[str]) -> tuple[float, str]:
         return 0, ""
     lacking = set(alike.lacking) - lexicon.CONNECTIVES
     if not alike.extra:
-        owner = {word for parent in field.keys[:-1] for word in stems(parent)} or subject
+        owner = {word for parent in field.keys[-2:-1] for word in stems(parent)} or subject
         if lacking <= owner:
             return 0.8 if len(field.keys) > 1 else 0.7, "with its owner's name, it has the parameter's name"
         return 0.62 if is_specific(key) and not alike.loose else 0.3, "its name is part of the parameter's"
