@@ -120,6 +120,8 @@ def _shortest(request: Request) -> Result:
     usable = (
         other.status != "rejected"
         and all(question.kind == "confirm" for question in other.questions)
+        # With the same tools it is no other route, only another source, and the memory has been weighed already.
+        and {tool.name for tool in inserted}.isdisjoint(step.name for step in other.parsed)
         and all(effects(tool, request.policy) == "read_only" for tool in inserted)
     )
     return other if usable and len(other.calls) < len(best.calls) else best

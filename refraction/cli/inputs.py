@@ -75,7 +75,8 @@ def read_object(file: str | None) -> dict[str, Json]:
 
 def read_policy(file: str | None, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
-    return Policy(**(read_object(file) | {name: True for name, value in flags.items() if value}))
+    settings: dict[str, Any] = read_object(file) | {name: True for name, value in flags.items() if value}
+    return Policy(**settings)
 
 
 def read_mappings(pairs: list[str] | None) -> list[Mapping]:

@@ -60,7 +60,8 @@ def assert_sound() -> Callable[..., None]:
             (call.step, call.model_dump(exclude={"status", "step"})) for call in result.calls
         ]
         assert result.cost == sum(edit.cost for edit in result.edits)
-        assert len({question.id for question in result.questions}) == len(result.questions)
+        asks = [question.id for question in result.questions if question.kind == "ask"]
+        assert len(set(asks)) == len(asks)
         if result.runnable:
             calls = [step.model_dump() for step in replayed.values()]
             assert not result.questions

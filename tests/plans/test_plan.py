@@ -51,9 +51,9 @@ def test_a_mapping_extends_the_chain(travel):
 
 
 def test_a_long_chain_beats_one_question(tool):
-    words = ["apple", "birch", "cedar", "dahlia", "elder", "fennel", "ginger", "hazel", "iris", "juniper", "kale", "laurel"]
+    words = [f"{shade}_{tree}" for shade in ("red", "pale", "dark") for tree in ("birch", "cedar", "elder", "hazel")]
     catalog = [tool(f"get_{word}", before, word) for before, word in zip(["", *words], words, strict=False)]
-    result = plan("laurel", catalog)
+    result = plan("dark_hazel", catalog)
     assert (len(result.calls), asks(result), result.optimal) == (12, [], True)
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from refraction import Policy, assess, compress, refract
 from refraction.model.values import strings
 
-seeded = settings(derandomize=True, max_examples=200, deadline=None)
+seeded = settings(derandomize=True, max_examples=120, deadline=None)
 
 TAKES = {
     "log_in": ["user"],

@@ -127,7 +127,8 @@ def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
 
 def use_memory(revision: Revision) -> None:
     request, numbers = revision.request, revision.numbers
-    drops, reads = {}, {}
+    drops: dict[int, _Drop] = {}
+    reads: dict[Use, Output] = {}
     for place, outputs, by_label in needless.remembered(revision.flow, request.goals, request.called):
         if (question := _refusal(numbers[place])) not in revision.refused:
             reason = "the memory holds its result" if by_label else "the memory has the keys that are read from it"

@@ -97,7 +97,8 @@ class Producers:
             node.slots = list(self._slots(node))
         self._estimate()
         rank = {node: place for place, node in enumerate(self.estimates)}
-        cycles = nx.strongly_connected_components(nx.DiGraph({node: producers(node) for node in rank}))
+        graph: nx.DiGraph[Node] = nx.DiGraph({node: producers(node) for node in rank})
+        cycles = nx.strongly_connected_components(graph)
         groups = {node: number for number, group in enumerate(cycles) for node in group}
         for node in rank:
             for slot in node.slots:
@@ -153,8 +154,8 @@ class Producers:
             own = roles[need.name]
             role = tuple(dict.fromkeys((*node.role, *own)))[:_MAX_ROLE]
             found = [*self.suppliers.entries(need, role, only_input=len(needs) == 1), *self.suppliers.for_need(need)]
-            links = self._links(found, role, places.index(own) if own else None)
-            links = [link for link in links if link.source is not node and (node.name, link.name) not in self.banned]
+            ways = self._links(found, role, places.index(own) if own else None)
+            links = [link for link in ways if link.source is not node and (node.name, link.name) not in self.banned]
             # Between equally many questions, prefer those that a person can answer and no tool can.
             tenths = 10 + 4 * is_identifier(need.name) + 3 * any(isinstance(link.source, Node) for link in links)
             yield Slot(need, role, links, QUESTION * self.costs.ask * tenths // 10)
@@ -186,10 +187,10 @@ class Producers:
                 sources.append(source)
             alike.setdefault(self._kind(supplier), []).extend((source, supplier) for source in sources)
         for group in alike.values():
-            for rank, (source, supplier) in enumerate(group):
-                latest = len(group) - 1 if isinstance(source, int) else 0
+            for rank, (holder, supplier) in enumerate(group):
+                latest = len(group) - 1 if isinstance(holder, int) else 0
                 yield Link(
-                    source, supplier.keys, self._link_cost(supplier) + abs(rank - (latest if place is None else place))
+                    holder, supplier.keys, self._link_cost(supplier) + abs(rank - (latest if place is None else place))
                 )
 
     def _link_cost(self, supplier: Supplier) -> int:

@@ -20,6 +20,7 @@ from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Option, Pair, Task
 
 _OPEN_GROUPS = 8
+_MAX_TRIES = 50
 _MAX_VALUES = 6
 _MAX_FEEDS = 12
 
@@ -102,7 +103,8 @@ def groups(flow: Flow, tries: Mapping[int, Try]) -> Iterator[Group]:
             own[:] = [
                 group
                 for group in own[-_OPEN_GROUPS:]
-                if not group.survivor.failed or _is_open(flow, group, index, first_reader, visible)
+                if len(group.tries) < _MAX_TRIES
+                and (not group.survivor.failed or _is_open(flow, group, index, first_reader, visible))
             ]
             fitting = [(group, doubts) for group in own if (doubts := _doubts(flow, group, attempt)) is not None]
             if fitting:
@@ -170,12 +172,17 @@ def _rewirings(group: Group, name: str, values: Sequence[Passed], flow: Flow) ->
         for other, passed in attempt.arguments.items()
         if passed.output and _opposed(name, other)
     }
+    if own is None:
+        return []
     found = []
-    for source in list(others)[:_MAX_VALUES] if own else ():
-        assert own is not None
+    for source in list(others)[:_MAX_VALUES]:
         assert isinstance(source, int | str)
         output, label = Output(source, own.keys), source if isinstance(source, str) else flow.labels[source]
-        if label and all(output != passed.output for passed in values) and flow.shape(source).types_at(own.keys):
+        if (
+            label
+            and all(output != passed.output for passed in values)
+            and flow.shape(source).types_at(own.keys) is not None
+        ):
             found.append(Passed(name, show_reference(label, own.keys), repr(output), credible=True, output=output))
     return found
 

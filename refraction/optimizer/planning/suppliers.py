@@ -16,7 +16,7 @@ from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
-from refraction.optimizer.evidence.sources import Need, is_specific, supports
+from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
 
 _ENOUGH = 0.55
 _LIST_DOUBT = 0.25
@@ -114,8 +114,10 @@ class Suppliers:
         echoes = bool(keys) and fold(str(keys[-1])) in map(fold, tool.input.required)
         # Nobody makes a thing only to destroy it.
         futile = effects(need.tool, policy) == "destructive" and not seems_harmless(tool, policy)
-        # The first hit of a search for nothing in particular is no value.
-        arbitrary = 0 in keys and bool(tool.input.properties) and not tool.input.required and not self.filters(tool)
+        # What a search for nothing in particular finds is no value, unless it is one thing and the tool is about it.
+        unrelated = content_words(tool.name).isdisjoint(content_words(f"{need.tool.name} {need.name}"))
+        unfiltered = bool(tool.input.properties) and not tool.input.required and not self.filters(tool)
+        arbitrary = unfiltered and (0 in keys or (unrelated and not self._mappings_to(need)))
         return not (echoes or futile or arbitrary or policy.for_tool(tool.name).withheld or seems_risky(tool, policy))
 
     def _fits(self, need: Need, entry: str, keys: Path) -> bool:
