@@ -6,6 +6,7 @@ uv run python benchmarks/engines.py
 import argparse
 import random
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -27,12 +28,18 @@ SLIPS = (
 )
 
 
+def cpu_clock() -> float:
+    """It counts the planner's processes too. Unlike the wall clock, it is little moved by other work."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def seconds(work: Callable[[], object], repeats: int) -> float:
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = cpu_clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(cpu_clock() - start)
     return statistics.median(times)
 
 
@@ -60,7 +67,7 @@ def main() -> None:
     arguments = parser.parse_args()
     catalog, rng, median = Catalog.load("builtin:travel"), random.Random(0), partial(seconds, repeats=arguments.repeats)
 
-    print(f"{'seconds':28}{'search':>9}{'nl2flow':>9}{'ratio':>7}{'verify':>9}")
+    print(f"{'CPU seconds':28}{'search':>9}{'nl2flow':>9}{'ratio':>7}{'verify':>9}")
     search, planner = (median(partial(in_a_new_process, engine)) for engine in ("search", "nl2flow"))
     print(f"{'the demo, in a new process':28}{search:9.4f}{planner:9.2f}{planner / search:7.0f}")
     for name, lines in (("the demo", DEMO), *((f"{5 * trips} steps", damaged(rng, trips)) for trips in (4, 20))):

@@ -106,7 +106,10 @@ def write_pddl(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
 def _request_of(result: Result) -> Request:
     if not isinstance(result, Result):
         raise OptionError(f"only the Result of refract can be explained, not a {type(result).__name__}")
-    return result._live_request()
+    request = result._live_request()
+    if request.tidying:
+        raise OptionError("only the Result of refract can be explained, not that of compress or assess")
+    return request
 
 
 def _workspace(request: Request) -> Workspace:

@@ -19,12 +19,10 @@ def explain(
     memory: inputs.MemoryOption = None,
     policy: inputs.PolicyOption = None,
     mapping: inputs.MappingOption = None,
-    answer: Annotated[
-        list[str] | None, typer.Option(metavar="ID=VALUE", help="Answer a question, as for repair. Repeatable.")
-    ] = None,
+    answer: inputs.AnswerOption = None,
     defensive: Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")] = False,
     drop_unknown: Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")] = False,
-    engine: Annotated[str, typer.Option(metavar="NAME", help="What solves the task: search or nl2flow.")] = "search",
+    engine: inputs.EngineOption = "search",
     pddl: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Write NL2Flow's domain.pddl and problem.pddl there.")
     ] = None,

@@ -11,6 +11,7 @@ ENGINES = ("search", "nl2flow")
 
 
 def solve(task: Task, policy: Policy, engine: str) -> Solution:
+    require_engine(engine)
     solution = _by_planner(task, policy) if engine == "nl2flow" else _by_search(task, policy)
     if solution is None:  # every decision has an option that needs nothing
         raise EngineError("the repair task has no solution")
@@ -33,9 +34,8 @@ def _by_search(task: Task, policy: Policy) -> Solution | None:
 def _by_planner(task: Task, policy: Policy) -> Solution | None:
     """The planner makes every choice. The search only measures the margins, which would take a launch an option."""
     from refraction.optimizer.engines.nl2flow.engine import cheapest
-    from refraction.optimizer.engines.nl2flow.planner import Deadline, require_installed
+    from refraction.optimizer.engines.nl2flow.planner import Deadline
 
-    require_installed()
     deadline = Deadline(policy.timeout)
     chosen = cheapest(task, deadline)
     if chosen is None:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from refraction import OptionError, Result, refract
+from refraction import OptionError, Result, compress, refract
 from refraction.api.explanation import explain, write_pddl
 from refraction.cli.repair import DEMO
 from refraction.model.errors import FileError
@@ -62,6 +62,8 @@ def test_mistakes_are_named(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(FileError, match="taken: cannot write"):
         write_pddl(result, tmp_path / "taken")
+    with pytest.raises(OptionError, match="not that of compress"):
+        explain(compress(DEMO, "builtin:travel"))
     with pytest.raises(OptionError, match="loaded from JSON"):
         explain(Result.model_validate_json(result.model_dump_json()))
 
