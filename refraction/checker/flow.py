@@ -11,7 +11,7 @@ from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.memory import Memory
 from refraction.model.policy import Policy
 from refraction.model.questions import is_placeholder
-from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, parse_keys, split_label
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, parse_keys
 from refraction.model.values import Path, strings
 
 UNKNOWN_VALUE = "\0unknown\0"
@@ -134,15 +134,18 @@ class Flow:
             self.placeholders.add(use)
         elif self.references_on and (match := _MISWRITTEN.fullmatch(inner := text.strip(_MARKS))):
             source = visible.get(match[1], match[1] if match[1] in self.memory else None)
-            reference = Reference(match[1], parse_keys(match[2]) if source is not None else (), 0, len(text))
-            if source is not None and self._means_reference(reference, source, marked=inner != text.strip()):
-                self.deferred.add(text)
-                self.miswritten.append(Use(index, path, reference, True, source))
+            marked = inner != text.strip()
+            if source is not None or marked or match[1] in self.syntax.names:
+                reference = Reference(match[1], parse_keys(match[2]), 0, len(text))
+                if self._means_reference(reference, source, marked=marked):
+                    self.deferred.add(text)
+                    self.miswritten.append(Use(index, path, reference, True, source))
 
-    def _means_reference(self, reference: Reference, source: int | str, *, marked: bool) -> bool:
+    def _means_reference(self, reference: Reference, source: int | str | None, *, marked: bool) -> bool:
         """`$HOME` and `report.pdf` are text even beside labels `HOME` and `report`, unless the key is a real one."""
-        numbered = split_label(reference.label)[1] is not None
-        has_key = bool(reference.keys and self.shape(source).fields) and (
-            self.shape(source).types_at(reference.keys) is not None
-        )
+        numbered = self.syntax.is_numbered(reference.label)
+        if source is None and reference.label not in self.definitions:
+            return numbered and bool(reference.keys)
+        shape = self.shape(self.definitions[reference.label][0] if source is None else source)
+        has_key = bool(reference.keys and shape.fields) and shape.types_at(reference.keys) is not None
         return (marked and (numbered or has_key)) or (numbered and has_key)

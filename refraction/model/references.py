@@ -95,13 +95,16 @@ class Syntax:
     def _looks_meant(self, label: str, keys: str, whole: bool) -> bool:
         if whole and keys.startswith((".", "[")) and ("." in keys or len(label) > 1):
             return True
-        stem, number = split_label(label)
-        if number is None:
-            return False
-        # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on.
-        if stem == _USUAL_STEM or stem in self._numbered_stems:
+        if self.is_numbered(label):
             return True
-        return bool(self._numbered_stems) and len(stem) > 2 and (whole or bool(keys))
+        # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on.
+        stem, number = split_label(label)
+        return number is not None and bool(self._numbered_stems) and len(stem) > 2 and (whole or bool(keys))
+
+    def is_numbered(self, label: str) -> bool:
+        """Whether a label would belong to a numbered run such as var1, var2."""
+        stem, number = split_label(label)
+        return number is not None and (stem == _USUAL_STEM or stem in self._numbered_stems)
 
     @cached_property
     def _numbered_stems(self) -> Container[str]:

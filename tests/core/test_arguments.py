@@ -117,6 +117,7 @@ def test_a_stray_for_an_optional_parameter(written, status):
         ("end_date", "start_date"),
         ("exclude_tags", "tags"),
         ("api_key", "city"),
+        ("thought", "city"),
     ],
 )
 @pytest.mark.parametrize("required", [True, False])
@@ -159,6 +160,7 @@ def test_an_open_schema_takes_extra_arguments_but_a_misspelt_required_one_is_sti
         {"arguments": {"kwargs": {"Town": "Bath"}}},
         {"args": '{"town": "Bath"}'},
         {"act": {"town": "Bath"}},
+        {"parameters": {"twon": "Bath"}},
     ],
 )
 def test_a_wrapper_is_taken_off(written):

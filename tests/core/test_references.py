@@ -11,6 +11,8 @@ from tests.core.world import BOOK, CATALOG, FROM, TEXT, TO, TRAINS, TRIP, lines,
     [
         ("var2 =", "var72 ="),
         ("var2 =", "result ="),
+        ("var2 =", "var5 ="),
+        ("var1 =", "var0 ="),
         ("var2 = ", ""),
         ("var2 =", "var1 ="),
         ("$var2.", "$var9."),
@@ -26,6 +28,7 @@ from tests.core.world import BOOK, CATALOG, FROM, TEXT, TO, TRAINS, TRIP, lines,
         ("$var2.stationId$", "{{var2.stationId}}"),
         ("$var2.stationId$", "${var2.stationId}"),
         ("$var2.stationId$", "var2.stationId"),
+        ("$var3.trains[0].trainId$", "{{ var3.trains[0].trainId }}"),
         ("trains[0].trainId", "train[0].id"),
         (', destinationStationId="$var2.stationId$"', ""),
     ],
@@ -47,6 +50,28 @@ def test_a_producer_is_moved_before_its_reader():
 
 def test_moving_a_call_past_a_destructive_one_is_confirmed():
     assert repair(FROM, TRAINS, 'var7 = void_ticket(ticket="T")', TO).status == "needs_input"
+
+
+@pytest.mark.parametrize("slip", ["{{var2.stationId}}", "$var2.stationId"])
+def test_a_miswritten_reference_to_a_later_or_missing_step_is_not_passed_as_text(slip):
+    trains = TRAINS.replace("$var2.stationId$", slip)
+    assert lines(repair(FROM, trains, TO)) == [FROM, TO, TRAINS]
+    assert not repair(FROM, trains).runnable
+
+
+def test_the_bare_uses_of_a_dangling_label_are_repaired_with_it():
+    result = repair(FROM, 'send_note(recipient="$station.stationId$", text="See $station$")')
+    assert result.calls[1].arguments == {"recipient": "$var1.stationId$", "text": "See $var1$"}
+
+
+def test_both_ends_of_a_round_trip_may_read_one_label():
+    result = repair(FROM, TRAINS.replace("$var2.stationId$", "$var1.statonId$"))
+    assert (result.status, result.calls[1].arguments["destinationStationId"]) == ("repaired", "$var1.stationId$")
+
+
+def test_a_misspelt_key_is_not_copied_to_a_missing_argument():
+    result = repair(FROM, TO, 'var3 = search_trains(originStationId="$var1.station$", date="2031-05-04")')
+    assert result.calls[2].arguments["destinationStationId"] == "$var2.stationId$"
 
 
 def test_a_cycle_never_runs():

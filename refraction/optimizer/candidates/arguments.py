@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from refraction.catalog import Schema, Tool
 from refraction.checker.values import is_default
 from refraction.model.edits import Grade, weakest
-from refraction.model.values import Json, canonical
+from refraction.model.values import Json, canonical, type_name
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.mending import Mend, mend, unset_grade
 from refraction.optimizer.evidence.parameters import Stray, match_parameter
@@ -109,6 +109,8 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
 def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
     """When only the fit speaks for a parameter, it must be a real one: anything can be made text, or a list."""
     if isinstance(value, bool) and "boolean" not in schema.types:
+        return False
+    if isinstance(value, list | dict) and schema.types and type_name(value) not in schema.types:
         return False
     unchanged = not mended.reason
     return not mended.holes and (

@@ -137,7 +137,7 @@ def _context(space: Workspace, index: int, need: Need, source: Source, *, read_h
     if isinstance(source, Insertion):
         return 0.1
     tool, standing = space.tool(source), space.standing(source, need.name)
-    doubt = _disagreement(space, index, source) + 0.25 * (not read_here and space.numbering.skips_before(index))
+    doubt = _disagreement(space, index, need, source) + 0.25 * (not read_here and space.numbering.skips_before(index))
     if isinstance(source, str):
         return 0.1 * read_here + 0.04 * (source not in space.flow.read) - doubt
     related = tool is not None and not content_words(tool.name).isdisjoint(content_words(need.tool.name))
@@ -151,25 +151,28 @@ def _context(space: Workspace, index: int, need: Need, source: Source, *, read_h
     )
 
 
-def _disagreement(space: Workspace, index: int, source: int | str) -> float:
-    """A source about Paris says nothing of a call about London. Below zero if both are about Paris."""
-    flow = space.flow
+def _disagreement(space: Workspace, index: int, need: Need, source: int | str) -> float:
+    """A source about Paris says nothing of a call about London. Below zero if a known value is about Paris too."""
+    flow, remembered = space.flow, isinstance(source, str)
     known = as_data(flow.memory[source]) if isinstance(source, str) else flow.steps[source].arguments
     mine = flow.steps[index].arguments
-    pairs = [(mine[name], known[name]) for name in mine if name in known] if isinstance(known, dict) else []
-    texts = [pair for pair in pairs if all(isinstance(side, str) and side not in flow.deferred for side in pair)]
-    differing = sum(first.casefold() != second.casefold() for first, second in texts)
-    if not differing:
-        return -0.18 * bool(texts)
-    return 0.5 if isinstance(source, str) or 2 * differing > len(texts) else 0.25
+    agrees = {
+        name: mine[name].casefold() == known[name].casefold()
+        for name in (mine if isinstance(known, dict) else ())
+        if all(isinstance(side, str) and side not in flow.deferred for side in (mine[name], known.get(name)))
+    }
+    if differing := len(agrees) - sum(agrees.values()):
+        return 0.5 if remembered or 2 * differing > len(agrees) else 0.25
+    # Two calls often pick the same member of an enum by chance.
+    return -0.18 * (remembered and any(not need.tool.input.at((name,)).choices for name in agrees))
 
 
 def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:
-    """A value that is known already must be there, and must not be one that the parameter refuses outright."""
-    if not isinstance(source, str):
-        return True
+    """The key must be there, and a value that is known already must be one that the parameter takes."""
     if shape.types_at(keys) is None:
         return False
+    if not isinstance(source, str):
+        return True
     value = look_up(space.flow.memory[source], keys)
     try:
         return value is not None and need.schema.accepts(as_data(value))

@@ -17,7 +17,7 @@ _MAX_LAYERS = 3
 
 def reference_rewrite(use: Use) -> Rewrite:
     meant = show_reference(use.reference.label, use.reference.keys)
-    return Rewrite(use.step, "likely", "it names a known label, so it is a reference", "set_reference", use.path, meant)
+    return Rewrite(use.step, "likely", "it names a label, so it is a reference", "set_reference", use.path, meant)
 
 
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:
@@ -44,8 +44,12 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
             continue
         rest = {name: item for name, item in arguments.items() if name != key and not _is_envelope(name, item, tool)}
         fitting = sum(fold(name) in known for name in inner)
+        # With nothing beside it, and no parameter that takes an object, a wrapper can be nothing else.
+        alone = not rest and not any("object" in schema.types for schema in declared.values())
         layered = len(inner) == 1 and next(iter(inner)).lower() in WRAPPERS
-        holds_arguments = (2 * fitting >= len(inner) or layered) if named else 0 < fitting == len(inner) and not rest
+        holds_arguments = (
+            (2 * fitting >= len(inner) or layered or alone) if named else 0 < fitting == len(inner) and not rest
+        )
         if holds_arguments and rest.keys().isdisjoint(inner) and not any(map(_is_schema, inner.values())):
             grade: Grade = "safe" if named else "likely"
             return Rewrite(index, grade, f"{key} is a wrapper around the arguments", "set_arguments", (), rest | inner)

@@ -120,6 +120,9 @@ WRAPPERS = _set("properties parameters params arguments args kwargs input inputs
 VAGUE = _set("id name type title date time value text data status url code key description amount number count")
 """Keys so common that sharing one says little."""
 
+COMMENTARY = _set("explanation justification rationale reason reasoning thought thinking")
+"""Names under which a model explains its call. What it says there is no tool's input."""
+
 IDENTIFIERS = _set("id uuid guid sku slug token")
 SECRETS = _set("token password secret credential apikey key auth authorization")
 PROVIDER_NAMESPACES = _set("function tool default api mcp action")

@@ -112,7 +112,7 @@ def _word_likeness(written: str, declared: str) -> float:
     else:
         shared = Prefix.similarity(written, declared)
         abbreviates = shared >= 3 and shared == min(len(written), len(declared))
-        misspelt = len(declared) >= 6 and OSA.distance(written, declared, score_cutoff=2) <= 2
+        misspelt = len(declared) >= 8 and OSA.distance(written, declared, score_cutoff=2) <= 2
         synonyms = declared in lexicon.NOUN_SYNONYMS.get(written, ())
         weight = _LOOSE if abbreviates or shared >= 6 or misspelt or synonyms else 0
     return weight if weight and not _another_word({written}, {declared}) else 0

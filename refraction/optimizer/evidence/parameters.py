@@ -78,13 +78,13 @@ def match_parameter(
 
 
 def _contradicts(stray: Stray, alike: Likeness, schema: Schema) -> bool:
-    """An opposite, a unit or a bound that the parameter lacks, or a credential that is not meant for it."""
+    """An opposite, a unit or a bound that the parameter lacks; or a remark or a credential not meant for it."""
     qualifiers = lexicon.QUALIFIERS.intersection(alike.extra)
     if qualifiers and qualifiers != lexicon.UNITS & schema.description_stems:
         return True
     if lexicon.opposed(alike.extra, alike.lacking):
         return True
-    if not lexicon.NEGATIONS.isdisjoint(alike.lacking):
+    if not lexicon.NEGATIONS.isdisjoint(alike.lacking) or lexicon.COMMENTARY.issuperset(stems(stray.name) or ("",)):
         return True
     return (
         not lexicon.SECRETS.isdisjoint(alike.extra) and lexicon.SECRETS.isdisjoint(alike.lacking) and stray.keys is None

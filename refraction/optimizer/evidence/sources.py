@@ -66,12 +66,15 @@ def _by_name(need: Need, field: Field, subject: set[str]) -> tuple[float, str]:
         return 0, ""
     lacking = set(alike.lacking) - lexicon.CONNECTIVES
     if not alike.extra:
+        head = stems(need.name)[-1]  # `hotel` is not a `hotel_id`, but a `name` is a `name_or_id`
         owner = {word for parent in field.keys[-2:-1] for word in stems(parent)} or subject
         if lacking <= owner:
             return 0.8 if len(field.keys) > 1 else 0.7, "with its owner's name, it has the parameter's name"
-        return 0.62 if is_specific(key) and not alike.loose else 0.3, "its name is part of the parameter's"
+        return 0.2 if alike.loose else 0.62 if is_specific(key) and (
+            head not in alike.lacking or "or" in alike.lacking
+        ) else 0.3, "its name is part of the parameter's"
     if not lacking:
-        return 0.3, "its name holds the parameter's"
+        return 0.2 if alike.loose or stems(need.name) == ("id",) else 0.3, "its name holds the parameter's"
     return 0.35 * alike.score, "its name shares a word with the parameter's"
 
 
