@@ -60,7 +60,8 @@ class Source:
             with ExitStack() as stack:
                 try:
                     raw = sys.stdin.buffer if file == "-" else stack.enter_context(Path(file).expanduser().open("rb"))
-                    for count, row in enumerate(_rows(file, _text(raw))):  # type: ignore[arg-type]
+                    text = stack.enter_context(_text(raw))  # type: ignore[arg-type]
+                    for count, row in enumerate(_rows(file, text)):
                         if size and count % 16 == 0:
                             self.position = start + raw.tell()
                         yield row
@@ -98,10 +99,15 @@ def _rows(file: str, text: IO[str]) -> Iterator[Row]:
     for row in rows:
         head.append(row)
         size += len(row.text)
-        # Two lines that each stand alone are JSON Lines. Otherwise this may be one document.
+        # A first line that stands alone, with another after it, means JSON Lines. Otherwise this may be one document.
         if size > MAX_ROW or row.fault or (len(head) == 2 and _is_json(head[0].text)):
-            return chain(head, rows)
-    return iter(_document_rows(head) or head)
+            break
+    else:
+        if found := _document_rows(head):
+            return iter(found)
+    if len(head) > 1 and head[0].text in ("[", "{") and not _is_json(head[1].text.removesuffix(",")):
+        raise FileError(f"{file}: is neither JSON Lines nor well-formed JSON of at most {MAX_ROW >> 20} MB")
+    return chain(head, rows)
 
 
 def _lines(file: str, text: IO[str]) -> Iterator[Row]:

@@ -1,0 +1,82 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the report's tests need chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def open_report(browser, cli, tmp_path):
+    """Fails the test if the page logs an error, opens a dialog or asks for anything but itself."""
+    page, report, faults = browser.new_page(), tmp_path / "report.html", []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url == report.as_uri() or faults.append(request.url))
+
+    def load(*arguments):
+        assert cli(*arguments, "--html", report).code == 0
+        page.goto(report.as_uri())
+        return page
+
+    yield load
+    page.close()
+    assert faults == []
+
+
+def test_charts_filters_diff_and_data_flow(open_report, log, stay):
+    rows = [stay(), stay(geoId="$var1.geo_id$"), stay(checkOut=None), *[stay()] * 120, b"{"]
+    page = open_report("analyze", log(*rows), "-c", "builtin:travel")
+    expect(page.locator("#tiles b")).to_have_text(["123", "1.6%", "1", "1", "0", "1"])
+    expect(page.locator("#bad")).to_contain_text("line 124: is not JSON")
+    expect(page.locator(".case")).to_have_count(100)
+    page.get_by_role("button", name="Show more").click()
+    expect(page.locator(".case")).to_have_count(123)
+
+    page.locator("#charts").get_by_role("button", name="unknown-key").click()
+    expect(page.locator(".case")).to_have_count(1)
+    expect(page.locator(".removed mark")).to_have_text("_id")
+    expect(page.locator(".added")).to_contain_text('geoId="$var1.geoId$"')
+    expect(page.locator(".flow .edge.edited")).to_have_text("geoId ← var1.geoId")
+
+    page.get_by_label("status").select_option("needs_input")
+    expect(page.locator("#detail")).to_have_text("No case fits.")
+    page.get_by_role("button", name="Clear").click()
+    expect(page.locator(".case")).to_have_count(100)
+    page.locator(".case").nth(1).click()
+    expect(page.locator(".flow")).to_contain_text("checkOut ← ask(checkOut)")
+    page.get_by_label("Search").fill("GEO_ID")
+    expect(page.locator("#count")).to_have_text("1 of 123 cases.")
+
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_text_from_logs_stays_text(open_report, log):
+    text = "</script><!--<script><img src=x onerror=alert(1)><b id=mine>$title &amp; \u2028"
+    calls = [{"name": text, "arguments": {text: text}, "label": text}, {"name": "__proto__", "arguments": {}}]
+    page = open_report(
+        "analyze", log({"id": text, "input": text, "calls": calls}, name="<b id=mine>"), "-c", "builtin:travel"
+    )
+    assert page.locator("#detail > p").first.text_content() == text
+    expect(page.locator("h1")).to_have_text("<b id=mine>")
+    expect(page.locator("#mine, img")).to_have_count(0)
+
+
+def test_the_reports_on_nestful(open_report, log):
+    page = open_report(
+        "eval", "nestful", "--set", "sgd", "--inject", "--kind", "tool-made-up", "--show", "asked", "-j", 1
+    )
+    expect(page.get_by_role("row", name="tool-made-up")).to_contain_text("40")
+    expect(page.locator("#detail")).to_contain_text("Injected: tool-made-up")
+    page = open_report("eval", "nestful", "--set", "sgd", "--predictions", log([]))
+    expect(page.get_by_role("row", name="Full sequence match")).to_contain_text("0.0%")

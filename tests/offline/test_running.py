@@ -1,0 +1,153 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from distributed import Client, LocalCluster
+
+from refraction import Catalog, RefractionError
+from refraction.offline.analysis import Analysis
+from refraction.offline.logs.lines import Source
+from refraction.offline.replay import Replayer
+from refraction.offline.running import jobs
+from refraction.offline.running.files import Spool
+from refraction.offline.running.runner import Observer, Runner
+
+JOB = Analysis(Replayer({"": Catalog.load("builtin:travel")}), cases=5, every_trace=True)
+
+
+@pytest.fixture
+def source(log, stay, monkeypatch):
+    monkeypatch.setattr(Analysis, "chunk_rows", 5)
+    kinds = stay(), stay(adults="2"), stay(checkIn=None), b"{", stay()[:1]
+    return Source([log(*(kinds[number * number % 7 % 5] if number % 9 else b"{" for number in range(300)))])
+
+
+def run(source, output, **options):
+    tally = Runner(**options).run(JOB, source, identity=source.identity(), output=output)
+    return JOB.report(tally), output.read_bytes()
+
+
+class Watcher(Observer):
+    def __init__(self, action=None):
+        self.action = action
+        self.skipped = 0
+
+    def resumed(self, rows):
+        self.skipped = rows
+
+    def advanced(self, rows):
+        if rows == 50 and self.action:
+            self.action()
+
+
+def interrupt(source, output):
+    with pytest.raises(KeyboardInterrupt):
+        run(source, output, observer=Watcher(lambda: signal.default_int_handler(signal.SIGINT, None)))
+
+
+def test_two_processes_give_the_same_bytes(source, tmp_path):
+    assert run(source, tmp_path / "two", workers=2) == run(source, tmp_path / "one")
+
+
+def test_an_interrupted_run_keeps_the_old_output_and_resumes(source, tmp_path, checkpoints):
+    output, watcher = tmp_path / "out", Watcher()
+    output.write_text("old")
+    interrupt(source, output)
+    assert output.read_text() == "old"
+    with (tmp_path / "out.partial").open("a") as partial:
+        partial.write('{"written after the last checkp')
+    assert json.dumps(run(source, output, observer=watcher), default=str) == json.dumps(
+        run(source, tmp_path / "straight"), default=str
+    )
+    assert watcher.skipped == 50
+    assert not [*checkpoints.iterdir(), *tmp_path.glob("*.partial")]
+
+
+@pytest.mark.parametrize("change", ["log", "partial", "checkpoint", "restart"])
+def test_a_run_starts_afresh_when_it_cannot_trust_what_was_left(source, tmp_path, checkpoints, change):
+    watcher = Watcher()
+    interrupt(source, tmp_path / "out")
+    if change == "log":
+        (tmp_path / "log.jsonl").write_text((tmp_path / "log.jsonl").read_text().replace("Porto", "Oslo"))
+    elif change != "restart":
+        (tmp_path / "out.partial" if change == "partial" else next(checkpoints.iterdir())).write_text("{")
+    assert run(source, tmp_path / "out", observer=watcher, resume=change != "restart") == run(source, tmp_path / "new")
+    assert watcher.skipped == 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_the_command_resumes_after_a_signal(cli, log, stay, tmp_path, checkpoints, stop):
+    command = [
+        "analyze",
+        str(log(*[stay()[:1]] * 4000)),
+        "-c",
+        "builtin:travel",
+        "-j",
+        "1",
+        "-o",
+        str(tmp_path / "out"),
+    ]
+    # It saves after its first chunk and then waits, so that the signal always comes midway.
+    script = (
+        "import time, refraction.cli, refraction.offline.running.runner as r, refraction.cli.offline_running as c\n"
+        "r.CHECKPOINT_SECONDS = 0; c._Terminal.advanced = lambda *_: time.sleep(600); refraction.cli.main()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, *command], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not list(checkpoints.glob("*.json")):
+            time.sleep(0.02)
+        process.send_signal(stop)
+        assert ("Run the same command" in process.communicate()[1]) == (stop == signal.SIGTERM)
+    assert not (tmp_path / "out").exists()
+    done = cli(*command)
+    assert "Resuming after 250 rows" in done.err
+    assert [json.loads(line)["line"] for line in (tmp_path / "out").read_text().splitlines()] == list(range(1, 4001))
+
+
+def test_two_runs_cannot_write_one_file(source, tmp_path):
+    other = Spool(tmp_path / "out")
+    with pytest.raises(RefractionError, match="another run is writing it"):
+        run(source, tmp_path / "out")
+    other.discard()
+
+
+def test_made_up_names_cannot_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(jobs, "_MAX_KEYS", 2)
+    total, chunk = jobs.Tally({}), jobs.Tally({})
+    for name in "abcda":
+        chunk.count("tools", name)
+    total.merge(chunk)
+    assert total.flat("tools") == {"a": 2, "b": 1, jobs.OTHER: 2}
+
+
+def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, tmp_path):
+    expected = run(source, tmp_path / "local")
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, local_directory=str(tmp_path), **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        assert run(source, tmp_path / "whole", scheduler=cluster.scheduler_address) == expected
+        processes, ended = client.run(os.getpid), []
+
+        def end_a_worker():
+            holding = client.has_what()
+            ended.append(max(holding, key=lambda worker: len(holding[worker])))
+            os.kill(processes[ended[0]], signal.SIGKILL)
+
+        observer = Watcher(end_a_worker)
+        assert run(source, tmp_path / "hit", scheduler=cluster.scheduler_address, observer=observer) == expected
+        assert ended[0] not in client.nthreads()
+
+
+def test_a_scheduler_that_is_not_there(source, tmp_path):
+    with pytest.raises(RefractionError, match="no Dask scheduler at nonsense://"):
+        run(source, tmp_path / "out", scheduler="nonsense://")
+    assert not list(tmp_path.glob("out*"))
