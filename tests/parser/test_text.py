@@ -271,6 +271,7 @@ def test_values(outcome, verdict, text, line):
         ("duplicate-key", '{"name": "find_train", "name": "wipe_cache", "arguments": {}}'),
         ("duplicate-key", "<find_train><to>a</to><to>b</to></find_train>"),
         ("not-json", "find_train(seats=NaN)"),
+        pytest.param("not-json", "<find_train><to>\udc80</to></find_train>", id="surrogate in markup"),
         ("not-json", 'find_train(to="\\ud800")'),
         ("lossy-number", "find_train(seats=0.12345678901234567890123)"),
         ("ambiguous", 'write_file(path="C:\\temp\\old")'),

@@ -12,6 +12,7 @@ from refraction.parser.text.headers import read_object_arguments
 from refraction.parser.text.markers import CLOSE, NAMESPACE
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import Reader, read_literal
+from refraction.parser.values.plain import has_surrogate
 
 _NAMED = r"""(?:\s?=\s?|\s++name\s?=\s?)["']?"""
 FUNCTION = rf"<{NAMESPACE}(?:function|invoke|tool|tool_call|tool_use|function_call)(?=\s?=|\s+name\s?=)"
@@ -142,6 +143,8 @@ def _trimmed(raw: str) -> str:
 
 
 def _typed(text: str, schema: Schema, reader: Reader) -> Json:
+    if has_surrogate(text):  # the validator cannot take it, and the call will be blocked for it
+        return text
     word = text.strip()
     if "string" in schema.types and schema.accepts(text):
         if "null" not in schema.types or word not in ("null", "None"):

@@ -34,6 +34,7 @@ from refraction.parser.values.scalars import (
 SLIPPED_BRACKET = Note("likely", "one missing bracket was supplied where only it could stand")
 ENVELOPE_DEPTH = 10
 """How much nesting may surround a call's arguments."""
+_MAX_OTHERS = 10_000
 
 _SPACE = re.compile(r"\s*+")
 _COMMENT = re.compile(r"(?:(?<=[\s,])#|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
@@ -66,6 +67,7 @@ class Reader:
         self.notes: dict[Note, None] = {}
         self.fault: Fault | None = None
         self._open: list[str] = []
+        self._others = 0
 
     def note(self, note: Note) -> None:
         self.notes[note] = None
@@ -118,6 +120,9 @@ class Reader:
                 self.block(not_json(f"{word} is not a JSON value"))
                 return None
         self.position = start
+        self._others += 1
+        if self._others > _MAX_OTHERS:
+            raise unreadable("too many values are not literals")
         return self.other()
 
     def other(self) -> Json:

@@ -34,7 +34,7 @@ class Copier:
         kind = type(value)
         if kind is str:
             self.spend(size_of(value))
-            if not value.isascii() and _SURROGATE.search(value):
+            if has_surrogate(value):
                 raise not_json("a string holds half of a surrogate pair")
             return value
         if kind is dict or kind is list or kind is tuple:
@@ -69,6 +69,10 @@ class Copier:
                 copied[key] = self.copy(item, depth)
         self.spend(size)
         return copied
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
 
 
 def size_of(text: str) -> int:
