@@ -113,10 +113,10 @@ UNKNOWN_SHAPE = SchemaShape(ANYTHING)
 
 def types_agree(given: frozenset[str], wanted: frozenset[str]) -> bool:
     """Whether a value of a `given` type can be of a `wanted` one. Unknown types agree with all."""
+    if not (given and wanted and given.isdisjoint(wanted)):
+        return True
     numbers = ("integer", "number")
-    return not (given and wanted and given.isdisjoint(wanted)) or not (
-        given.isdisjoint(numbers) or wanted.isdisjoint(numbers)
-    )
+    return not (given.isdisjoint(numbers) or wanted.isdisjoint(numbers))
 
 
 def _record_of(schema: Schema) -> Schema:

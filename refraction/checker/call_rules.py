@@ -23,8 +23,9 @@ _OPENS_ARGUMENT = re.compile(
 
 
 def tool_names(flow: Flow) -> Iterator[Issue]:
+    overrides = flow.policy.tools
     for index, step in enumerate(flow.steps):
-        if flow.policy.for_tool(step.name).withheld:
+        if overrides and flow.policy.for_tool(step.name).withheld:
             message = f"The tool {show_value(step.name)} may not be called."
             yield Issue(code="withheld-tool", step=index, found=step.name, message=message)
         elif flow.tools[index] is None and not flow.is_result(index):
@@ -34,11 +35,12 @@ def tool_names(flow: Flow) -> Iterator[Issue]:
 
 
 def arguments(flow: Flow) -> Iterator[Issue]:
+    overrides = flow.policy.tools
     for index, tool in enumerate(flow.tools):
         if tool is None:
             continue
         given = flow.steps[index].arguments
-        withheld = flow.policy.for_tool(tool.name).withheld_parameters
+        withheld = flow.policy.for_tool(tool.name).withheld_parameters if overrides else ()
         declared = tool.input.properties.keys() >= given.keys()
         if withheld or not declared or not tool.input.accepts(given):
             found = list(_argument_issues(flow, index, tool, withheld))

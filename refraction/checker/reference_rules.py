@@ -33,6 +33,9 @@ def references(flow: Flow) -> Iterator[Issue]:
 
 def _type_clash(use: Use, given: frozenset[str], schema: Schema) -> tuple[frozenset[str], frozenset[str]] | None:
     """The types given and wanted, where the reference or a list or object around it is of the wrong one."""
+    if len(use.path) == 1:
+        wanted = schema.at(use.path).types
+        return None if not use.whole or types_agree(given, wanted) else (given, wanted)
     for key, inner in zip_longest(use.path, use.path[1:]):
         schema = schema.at((key,))
         found = (
@@ -71,7 +74,8 @@ def miswritten_references(flow: Flow) -> Iterator[Issue]:
 
 
 def reused_labels(flow: Flow) -> Iterator[Issue]:
-    for label, steps in flow.definitions.items():
+    labels = list(filter(None, flow.labels))
+    for label, steps in flow.definitions.items() if len(set(labels)) < len(labels) else ():
         for earlier, later in pairwise(steps):
             if earlier not in flow.read:
                 message = f"The label {label} hides an earlier result that nothing has read."

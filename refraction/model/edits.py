@@ -26,7 +26,7 @@ EditKind: TypeAlias = Literal[
 
 
 def weakest(*grades: Grade) -> Grade:
-    return max(grades, key=GRADES.index, default="safe")
+    return "unsure" if "unsure" in grades else "likely" if "likely" in grades else "safe"
 
 
 class Edit(Record):

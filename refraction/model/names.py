@@ -23,7 +23,12 @@ def _words(name: str) -> tuple[str, ...]:
 
 def fold(name: str) -> str:
     """A name without case or separators."""
-    return "".join(words(name)) + name[MAX_NAME:]
+    return _fold(name) if len(name) <= MAX_NAME else _fold(name[:MAX_NAME]) + name[MAX_NAME:]
+
+
+@lru_cache(maxsize=16_384)
+def _fold(name: str) -> str:
+    return "".join(_words(name))
 
 
 def stem(word: str) -> str:

@@ -8,7 +8,7 @@ from refraction.model.policy import Policy
 from refraction.optimizer.candidates.offers import CONVINCING, offers
 from refraction.optimizer.evidence.effects import effects, seems_risky
 from refraction.optimizer.evidence.sources import Need
-from refraction.optimizer.moves import Bind, CallTool, Choice, Constant, Insert, Insertion, Output, Pass, Supply
+from refraction.optimizer.moves import Bind, CallTool, Choice, Constant, Insert, Insertion, Move, Output, Pass, Supply
 from refraction.optimizer.task import Decision, Option, Solution
 from refraction.optimizer.workspace import Workspace, confirm_id, decisions_answered
 
@@ -21,8 +21,7 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 
 
 def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) -> Iterator[Choice]:
-    tools = dict(enumerate(space.flow.tools))
-    tools |= {o.move.step: space.flow.catalog[o.move.name] for o in solution.chosen if isinstance(o.move, CallTool)}
+    renamed = {option.move.step: option.move.name for option in solution.chosen if isinstance(option.move, CallTool)}
     confirmed = decisions_answered(confirmed)
     costs = space.task.costs_of(solution.chosen)
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
@@ -31,10 +30,7 @@ def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) ->
             continue
         doubt = _doubt(space, decision, option, solution, paired=cost > option.cost)
         grade: Grade = "unsure" if doubt else move.grade
-        steps = {use.step for use in move.uses} if isinstance(move, Bind) else {move.step}
-        touched = [tool for step in sorted(steps) if (tool := tools[step])]
-        supplies = isinstance(move, Supply) or (isinstance(move, Pass) and move.guessed)
-        risk = caution(touched, space.policy, supplies=supplies) if grade == "likely" else None
+        risk = _risk(space, move, renamed) if grade == "likely" else None
         question = confirm_id(decision.name, option.meaning) if grade == "unsure" or risk is not None else None
         reason = "; ".join(filter(None, (move.reason, doubt, risk)))
         yield Choice(move, grade, cost, reason, None if question in confirmed else question)
@@ -56,6 +52,14 @@ def _doubt(space: Workspace, decision: Decision, option: Option, solution: Solut
         return "the search was cut short"
     found = rival(decision, option, solution)
     return "another reading is nearly as good" if found and found[1] < space.costs.margin else None
+
+
+def _risk(space: Workspace, move: Move, renamed: dict[int, str]) -> str | None:
+    flow = space.flow
+    steps = dict.fromkeys(use.step for use in move.uses) if isinstance(move, Bind) else [move.step]
+    tools = [flow.catalog[renamed[step]] if step in renamed else flow.tools[step] for step in steps]
+    supplies = isinstance(move, Supply) or (isinstance(move, Pass) and move.guessed)
+    return caution(filter(None, tools), space.policy, supplies=supplies)
 
 
 def caution(tools: Iterable[Tool], policy: Policy, *, supplies: bool = False) -> str | None:

@@ -1,7 +1,7 @@
 """Builds the task for a sequence that failed its check."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 
 from refraction.checker import Flow, find_issues
 from refraction.model.edits import Edit, apply_to_step
@@ -22,6 +22,9 @@ _MAX_FAULTS = 100
 """A call with more faults than this is not a slip, and is rejected as it stands."""
 _BEYOND_REPAIR = frozenset({"withheld-tool", "swallowed-argument"})
 _ABOUT_ARGUMENTS = frozenset({"unknown-tool", "unknown-argument", "missing-argument"})
+_ABOUT_REFERENCES = frozenset(
+    {"unknown-label", "forward-reference", "unknown-key", "ambiguous-index", "unanswered-question"}
+)
 
 
 def propose(
@@ -32,35 +35,41 @@ def propose(
     refused: Collection[str],
 ) -> Workspace:
     """The workspace holds the task. The steps in `unreadable` are left alone."""
-    errors = [issue for issue in issues if issue.severity == "error"]
-    counts = Counter(issue.step for issue in errors)
-    skipped = {*unreadable, *(issue.step for issue in errors if issue.code in _BEYOND_REPAIR)}
-    skipped |= {step for step, count in counts.items() if count > _MAX_FAULTS}
-    skipped |= {
-        issue.step
-        for issue in errors
-        if issue.code == "unknown-tool" and len(flow.steps[issue.step or 0].arguments) > _MAX_FAULTS
-    }
-    errors = [issue for issue in errors if issue.step not in skipped]
-
+    skipped = set(unreadable)
+    errors = _repairable(flow, issues, skipped)
     space = Workspace(flow, mappings, refused)
     _propose_tools(space, errors)
     if _rewrite(space, errors, skipped):
-        errors = [issue for issue in find_issues(space.flow) if issue.severity == "error" and issue.step not in skipped]
+        errors = _repairable(space.flow, find_issues(space.flow), skipped)
         _propose_tools(space, errors)
 
-    faulty = {issue.step for issue in errors}
+    faulty = {issue.step for issue in errors if issue.code not in _ABOUT_REFERENCES}
+    misread = space.tools or any(issue.code in _ABOUT_REFERENCES for issue in errors)
     references = References(space)
     for index, uses in enumerate(space.flow.uses):
         fillers = propose_arguments(space, index) if index in faulty else {}
-        doubtful = [use for use in uses if references.in_doubt(use)] if index not in skipped else []
+        doubtful = [use for use in uses if references.in_doubt(use)] if misread and index not in skipped else []
         if doubtful or index in faulty:
-            feeds = Feeds(space, [use for use in uses if use not in doubtful])
+            feeds = Feeds(space, list(filterfalse(set(doubtful).__contains__, uses)))
             for use in doubtful:
                 references.propose(use, feeds)
             if index in faulty:
                 MissingArguments(space, index, feeds).propose(fillers)
     return space
+
+
+def _repairable(flow: Flow, issues: Sequence[Issue], skipped: set[int]) -> list[Issue]:
+    """The errors that are worth repairing. The steps of the others are added to `skipped`."""
+    by_step: dict[int, list[Issue]] = {}
+    for issue in issues:
+        if issue.severity == "error":
+            by_step.setdefault(issue.step or 0, []).append(issue)
+    for step, errors in by_step.items():
+        # The arguments of an unknown tool have not been checked, so each may be a fault.
+        faults = len(errors) + (0 if flow.tools[step] else len(flow.steps[step].arguments))
+        if faults > _MAX_FAULTS or any(issue.code in _BEYOND_REPAIR for issue in errors):
+            skipped.add(step)
+    return [issue for step, errors in by_step.items() if step not in skipped for issue in errors]
 
 
 def _propose_tools(space: Workspace, errors: list[Issue]) -> None:

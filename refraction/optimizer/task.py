@@ -53,6 +53,8 @@ class Task:
     def parts(self) -> list[list[int]]:
         """The decisions, by index, in groups that do not constrain each other."""
         leaders = list(range(len(self.decisions)))
+        if len(leaders) == 1:
+            return [leaders]
 
         def leader(index: int) -> int:
             while leaders[index] != index:

@@ -21,7 +21,13 @@ def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
     """Add a decision for each argument in doubt. Returns the options that fill each parameter."""
     variants = space.variants(index)
     fillers: dict[str, list[Option]] = {}
-    for name in space.flow.steps[index].arguments:
+    arguments = space.flow.steps[index].arguments
+    signatures = [tool.signature(arguments).properties for tool, _ in variants if tool]
+    for name, value in arguments.items():
+        if not space.policy.tools and all(
+            name in declared and declared[name].accepts(value) for declared in signatures
+        ):
+            continue
         options = []
         for tool, needs in variants:
             for option in _options(space, index, name, tool) if tool else [Option(0, name)]:

@@ -17,15 +17,18 @@ class Feeds:
 
     def __init__(self, space: Workspace, settled: list[Use]) -> None:
         self.space = space
-        self.settled = [
-            Feed(space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
-            for use in settled[:_MAX_SETTLED]
-            if use.source is not None
-        ]
+        self._uses = settled[:_MAX_SETTLED]
+        self._settled: list[Feed] | None = None
         self._earlier: deque[list[tuple[Option, Feed]]] = deque(maxlen=_NEIGHBOURS)
 
     def clashes(self, feed: Feed) -> int:
-        return max((clash(other, feed) for other in self.settled), default=0)
+        if self._settled is None:
+            self._settled = [
+                Feed(self.space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
+                for use in self._uses
+                if use.source is not None
+            ]
+        return max([clash(other, feed) for other in self._settled], default=0)
 
     def weigh(self, options: list[tuple[Option, Feed]]) -> None:
         """Charge the options of one decision for their clashes with the step's other feeds."""

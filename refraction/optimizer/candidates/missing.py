@@ -30,17 +30,20 @@ class MissingArguments:
 
     def propose(self, fillers: dict[str, list[Option]]) -> None:
         """`fillers` are the options that give a stray argument to each parameter."""
-        variants = self.space.variants(self.index)
+        variants, costs = self.space.variants(self.index), self.space.costs
         needs = [self._needs(variant.tool) for variant in variants]
         for name in dict.fromkeys(name for missing in needs for name in missing):
             slot = (("argument", self.index, name),)
             options = [Option(0, needs=slot)] if name in fillers else []
-            spelt = any(option.cost <= self.space.costs.margin for option in fillers.get(name, ()))
+            # A stray that has the parameter's name leaves no source a chance, since the stray would have to be dropped.
+            spelt = any(
+                option.cost + costs.margin <= costs.drop and not option.move.guessed for option in fillers.get(name, ())
+            )
             for variant, missing in zip(variants, needs, strict=True):
                 if name not in missing:
                     options.append(Option(0, needs=variant.needs))
                     continue
-                ask = Option(self.space.costs.ask, "ask", move=Ask(self.index, "safe", "nothing gives its value", name))
+                ask = Option(costs.ask, "ask", move=Ask(self.index, "safe", "nothing gives its value", name))
                 for option in [ask] if spelt and not self.space.refused else [*self._supplies(missing[name]), ask]:
                     option.needs += variant.needs
                     option.claims = slot

@@ -13,6 +13,8 @@ from refraction.optimizer.task import Fact, Option, Pair
 from refraction.optimizer.workspace import Workspace, weigh
 
 _OTHER_SOURCES = 3
+_UNREAD = 0.25
+"""The evidence for another source that has the key, if nothing reads it. Any other has less."""
 
 
 class References:
@@ -69,7 +71,9 @@ class References:
         if hidden:
             self._keep_labels_apart(use.source, own)
         others: list[int | str] = [*hidden]
-        if all(option.cost for option in own):
+        # Another source is worth looking for only if it could win, or come within the margin.
+        nearest = min((option.cost for option in own), default=space.costs.ask)
+        if nearest and (space.refused or nearest + space.costs.margin > weigh(space.costs.source, _UNREAD)):
             nearby = space.nearby(use.step, [key for key in keys[-1:] if isinstance(key, str)])
             others += (
                 source
@@ -78,7 +82,7 @@ class References:
             )
         for source in others[:_OTHER_SOURCES]:
             shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
-            evidence = 0.8 if shadowed else 0.05 if source in self.flow.read else 0.25
+            evidence = 0.8 if shadowed else 0.05 if source in self.flow.read else _UNREAD
             reason = f"{space.describe(source)} " + ("had this label first" if shadowed else "has this key")
             for option in self._readings(use, source):
                 if not option.cost:

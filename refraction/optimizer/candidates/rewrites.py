@@ -23,6 +23,8 @@ def reference_rewrite(use: Use) -> Rewrite:
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:
     """Take a wrapper off the arguments, or put them into the object that should hold them."""
     for _ in range(_MAX_LAYERS):
+        if arguments.keys() <= tool.input.properties.keys():
+            return
         rewrite = _unwrapped(index, arguments, tool) or _nested(index, arguments, tool)
         if rewrite is None:
             return
@@ -34,13 +36,10 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
     declared = tool.input.properties
     if tool.input.extras and arguments.keys() >= set(tool.input.required):
         return None
-    known = set(map(fold, declared))
-    for key, value in arguments.items():
-        if key in declared or fold(key) in known:
-            continue
+    for key in [key for key in arguments if key not in declared]:
         named = key.lower() in WRAPPERS or fold(key) == fold(tool.name)
-        inner = _decoded(value) if named else value
-        if not isinstance(inner, dict):
+        inner = _decoded(arguments[key]) if named else arguments[key]
+        if not isinstance(inner, dict) or fold(key) in (known := set(map(fold, declared))):
             continue
         rest = {name: item for name, item in arguments.items() if name != key and not _is_envelope(name, item, tool)}
         fitting = sum(fold(name) in known for name in inner)
@@ -64,7 +63,7 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
     homes = [
         name
         for name, schema in declared.items()
-        if name not in arguments and schema.properties.keys() >= strays.keys() and "object" in schema.types
+        if name not in arguments and "object" in schema.types and schema.properties.keys() >= strays.keys()
     ]
     if len(homes) != 1 or not set(map(fold, strays)).isdisjoint(map(fold, declared)):
         return None
@@ -76,7 +75,7 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
 
 def _decoded(value: Json) -> Json:
     try:
-        return read_literal(value) if isinstance(value, str) else value
+        return read_literal(value) if isinstance(value, str) and "{" in value else value
     except ValueError:
         return value
 

@@ -8,26 +8,20 @@ gives the cost of the best solution through every option, from which the margins
 import heapq
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import TypeAlias
 
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Solution, Task
 
 _State: TypeAlias = int
 _Edge: TypeAlias = tuple[_State, Option, int, _State]
 
+_Action: TypeAlias = tuple[Option, int, int, int, Sequence[tuple[int, int]]]
+"""An option with its facts as bits: what it needs, claims and adds, and what each earlier partner costs."""
+
 _SPARE_LAYERS = 100
 """The budget is this many layers at full width, plus `_STATES_A_DECISION` for each decision."""
 _STATES_A_DECISION = 16
-
-
-class _Action(NamedTuple):
-    """An option with its facts as bits."""
-
-    option: Option
-    needs: int
-    claims: int
-    adds: int
-    pairs: list[tuple[int, int]]
 
 
 def search(task: Task, width: int = 500, deadline: float | None = None) -> Solution | None:
@@ -41,7 +35,8 @@ def search(task: Task, width: int = 500, deadline: float | None = None) -> Solut
     run = _Run(width, width * _SPARE_LAYERS + _STATES_A_DECISION * len(task.decisions), deadline)
     chosen: dict[int, Option] = {}
     for part in task.parts():
-        best = run.solve(_compile([task.decisions[index] for index in part], pairs))
+        decisions = [task.decisions[index] for index in part]
+        best = run.solve(_compile(decisions, pairs)) if part[1:] else run.pick(decisions[0].options)
         if best is None:
             return None
         chosen.update(zip(part, best, strict=True))
@@ -60,12 +55,18 @@ def _compile(decisions: Sequence[Decision], pairs: dict[Option, list[Pair]]) -> 
     paired = {pair.first for decision in decisions for option in decision.options for pair in pairs.get(option, ())}
 
     def action(option: Option) -> _Action:
-        claims = mask(option.claims, claimed=True)
-        adds = claims | mask((*option.gives, option) if option in paired else option.gives)
-        costs = [(mask((pair.first,)), pair.cost) for pair in pairs.get(option, ())]
-        return _Action(option, mask(option.needs), claims, adds, costs)
+        claims = mask(option.claims, claimed=True) if option.claims else 0
+        gives = (*option.gives, option) if option in paired else option.gives
+        costs = [(mask((pair.first,)), pair.cost) for pair in pairs[option]] if option in pairs else ()
+        return (
+            option,
+            mask(option.needs) if option.needs else 0,
+            claims,
+            claims | mask(gives) if gives else claims,
+            costs,
+        )
 
-    return [[action(option) for option in decision.options] for decision in decisions]
+    return [list(map(action, decision.options)) for decision in decisions]
 
 
 class _Run:
@@ -75,6 +76,15 @@ class _Run:
         self.deadline = deadline
         self.exact = True
         self.regrets: dict[Option, int] = {}
+
+    def pick(self, options: Sequence[Option]) -> list[Option] | None:
+        """A decision that stands alone, as most do, needs no search. Nothing gives what its options need."""
+        possible = [option for option in options if not option.needs]
+        if not possible:
+            return None
+        best = min(possible, key=attrgetter("cost"))
+        self.regrets.update({option: option.cost - best.cost for option in possible})
+        return [best]
 
     def solve(self, layers: list[list[_Action]]) -> list[Option] | None:
         reached: list[dict[_State, int]] = [{0: 0}]
@@ -100,13 +110,16 @@ class _Run:
         best, regrets = reached[-1][0], self.regrets
         to_go: list[dict[_State, int]] = [{0: 0}]
         for edges, so_far in zip(reversed(graph), reversed(reached[:-1]), strict=True):
-            after, before = to_go[-1], dict[_State, int]()
+            after = to_go[-1]
+            before: dict[_State, int] = {}
             for state, option, cost, successor in edges:
                 if successor in after:
                     rest = cost + after[successor]
-                    before[state] = min(rest, before.get(state, rest))
+                    if state not in before or rest < before[state]:
+                        before[state] = rest
                     regret = so_far[state] + rest - best
-                    regrets[option] = min(regret, regrets.get(option, regret))
+                    if option not in regrets or regret < regrets[option]:
+                        regrets[option] = regret
             to_go.append(before)
         return to_go[::-1]
 
@@ -116,9 +129,9 @@ def _live_after(layers: list[list[_Action]]) -> list[int]:
     masks, live = [], 0
     for actions in reversed(layers):
         masks.append(live)
-        for action in actions:
-            live |= action.needs | action.claims
-            for bit, _ in action.pairs:
+        for _, needs, claims, _, pairs in actions:
+            live |= needs | claims
+            for bit, _ in pairs:
                 live |= bit
     return masks[::-1]
 
