@@ -11,7 +11,9 @@ from refraction.api.result import Result
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
 from refraction.model.errors import OptionError
+from refraction.model.goals import Goal
 from refraction.optimizer.grading import rival
+from refraction.optimizer.planning.goals import unmet
 from refraction.optimizer.planning.needless import meanings
 from refraction.optimizer.workspace import UNREPAIRED, confirm_id, decisions_answered
 
@@ -39,7 +41,7 @@ def alternatives(request: Request, k: int) -> list[Result]:
         answers = request.answers | dict.fromkeys(sorted(refusals), False)
         revision = revise(dataclasses.replace(request, answers=answers), flow, issues)
         result = conclude(revision)
-        if found and _failures(result) > _failures(next(iter(found.values()))):
+        if _is_worse(result, next(iter(found.values()), result), request):
             continue
         found.setdefault(_meaning(result, request), result)
         for name, extra in _forks(revision):
@@ -60,8 +62,17 @@ def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
     yield from ((name, 0) for name in revision.refusable)
 
 
-def _failures(result: Result) -> tuple[bool, int]:
-    return result.status == "rejected", sum(call.status == "rejected" for call in result.calls)
+def _is_worse(result: Result, best: Result, request: Request) -> bool:
+    if result.status != "rejected":
+        return False
+    return best.status != "rejected" or not _failures(result, request) <= _failures(best, request)
+
+
+def _failures(result: Result, request: Request) -> set[int | Goal]:
+    """The steps that a repair rejects, and the goals that it misses."""
+    flow = Flow(result.calls, request.catalog, request.memory, request.policy)
+    rejected = (call.step for call in result.calls if call.status == "rejected" and call.step < len(result.parsed))
+    return {*rejected, *unmet(request.goals, flow, request.called)}
 
 
 def _meaning(result: Result, request: Request) -> Hashable:

@@ -22,6 +22,11 @@ def test_other_routes_are_a_plan_s_alternatives(shop):
     assert [[call.name for call in other.calls] for other in plan("price", shop).alternatives(5)] == [["get_price"]]
 
 
+def test_giving_up_a_goal_is_no_alternative(shop):
+    result = refract(["unheard_of()"], shop, goals=["get_balance"])
+    assert (result.status, result.alternatives(3)) == ("rejected", [])
+
+
 def test_a_sole_repair_and_valid_input_have_none(shop):
     assert refract(["functions.get_balance()"], shop).alternatives(3) == []
     assert refract(["get_balance()"], shop).alternatives(3) == []

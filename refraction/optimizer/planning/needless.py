@@ -81,7 +81,7 @@ def remembered(flow: Flow, goals: Sequence[Goal], called: Collection[str]) -> It
         if index in wanted or not only_reads(flow, index):
             continue
         uses = read.get(index, [])
-        if label and label in flow.memory and flow.definitions[label][0] == index:
+        if label and label in flow.memory and flow.definitions[label] == [index]:
             reads = {use: Output(label, use.reference.keys) for use in uses}
             if _is_about(flow, index, label) and all(_serves(flow, use, output) for use, output in reads.items()):
                 yield Remembered(index, reads, by_label=True)
