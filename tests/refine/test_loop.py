@@ -105,6 +105,17 @@ def test_a_reply_nested_past_all_reason_is_a_result(script, catalog):
     assert Refine(script([{"name": "weather", "arguments": {"city": nested}}]), catalog=catalog)().score == 0
 
 
+@pytest.mark.parametrize("echo", ["$city$", "$your_city$", "<city name>"])
+def test_a_placeholder_sent_back_is_no_answer(script, catalog, echo):
+    outcome = Refine(script(MISSING, f'weather(city="{echo}")', GOOD), catalog=catalog)()
+    assert [attempt.runnable for attempt in outcome.attempts] == [False, False, True]
+
+
+def test_a_reference_is_an_answer(script, catalog):
+    assert Refine(script(MISSING, 'weather(city="$home$")'), catalog=catalog, memory={"home": "Oslo"})().runnable
+    assert Refine(script("send_mail()", f'sky = {GOOD}\nsend_mail(to="Ann", body="$sky$")'), catalog=catalog)().runnable
+
+
 def test_a_sound_candidate_beats_one_that_scores_higher(script, catalog):
     loop = Refine(script(MISSING, GOOD), 2, lambda _, __, result: 0.2 if result.runnable else 0.9, catalog=catalog)
     assert loop().output == GOOD
@@ -171,6 +182,13 @@ def test_a_broken_contract_raises_at_once(script):
     assert len(module.seen) == 1
     with pytest.raises(OptionError, match="question"):
         Refine(lambda question: 1, reward_fn=itself)(qestion="?")
+
+
+def test_a_broken_check_costs_no_second_call(script, catalog):
+    module = script(GOOD)
+    with pytest.raises(OptionError, match="check"):
+        Refine(module, catalog=catalog, policy=Policy(checks=[lambda call: 1 / 0]))()
+    assert len(module.seen) == 1
 
 
 def test_nothing_of_the_callers_is_mutated(catalog):

@@ -5,12 +5,15 @@ import dataclasses
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from refraction.api import pipeline
 from refraction.api.request import make_request
 from refraction.api.result import Result
 from refraction.model.errors import OptionError
+from refraction.model.references import bare
+from refraction.model.values import Path
 from refraction.parser import parse
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief
@@ -19,6 +22,7 @@ from refraction.runtime.refine.growth import merge_calls, merge_values
 from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
 from refraction.runtime.refine.reward import default_reward, has_calls, read_reward
 from refraction.runtime.refine.settings import RefineSettings
+from refraction.runtime.refine.stand_ins import asked_in, stand_ins
 from refraction.runtime.refine.strategies import Stage
 
 logger = logging.getLogger("refraction.refine")
@@ -39,6 +43,7 @@ class Run:
         self.attempts: list[Attempt] = []
         self.best: Attempt | None = None
         self._critiques: dict[int, str] = {}
+        self._asked: set[tuple[str, Path]] = set()
         self._rules_settled = True
 
     def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
@@ -126,6 +131,7 @@ class Run:
     def _advice(self, stage: Stage, base: Attempt) -> Steps[str]:
         if base.number not in self._critiques:
             self._critiques[base.number] = yield from self._critique(base, grows=stage.grows)
+            self._asked |= asked_in(base.result) if base.result else set()
         advice = self._critiques[base.number]
         if stage.grows:
             return f"{advice}\n{_ADD_ONLY}"
@@ -207,7 +213,14 @@ class Run:
     def _refract(self, candidate: Any) -> Result:
         query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
         request = make_request(candidate, self.catalog, self.settings.memory, self.policy, query)
-        result = pipeline.run(request)
+        if self._asked:
+            labels = (bare(step.label) for step in request.parsed.steps if step.label)
+            checks = (*self.policy.checks, partial(stand_ins, frozenset(self._asked), {*labels, *request.memory}))
+            request = dataclasses.replace(request, policy=self.policy.model_copy(update={"checks": checks}))
+        try:
+            result = pipeline.run(request)
+        except OptionError as error:  # such as a check of the policy's that raises
+            raise MisuseError(str(error)) from error
         guard = self.settings.guard
         return unedited(result, request) if guard and guard.mode == "validate" else result
 
