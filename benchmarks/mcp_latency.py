@@ -16,6 +16,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -52,12 +54,19 @@ def round_trip(process: "subprocess.Popen[bytes]", line: bytes) -> tuple[float, 
     return (time.perf_counter() - start) * 1000, answer
 
 
+def cpu_seconds(process: "subprocess.Popen[bytes]") -> float:
+    times = psutil.Process(process.pid).cpu_times()
+    return float(times.user + times.system)
+
+
 def compare(label: str, server: list[str], options: list[str], method: str, params: Any, calls: int) -> None:
     proxy = [sys.executable, "-m", "refraction", "mcp", "--quiet", *options, "--", *server]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     alone, proxied = [], []
     with subprocess.Popen(server, **pipes) as direct, subprocess.Popen(proxy, **pipes) as guarded:
         for number in range(-100, calls):  # the first hundred warm up
+            if number == 0:
+                cpu_before = cpu_seconds(guarded)
             line = json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode() + b"\n"
             (plain, expected), (through, answer) = round_trip(direct, line), round_trip(guarded, line)
             if b"isError" in answer or (answer == expected) == (params is SLIPPED):
@@ -65,9 +74,10 @@ def compare(label: str, server: list[str], options: list[str], method: str, para
             if number >= 0:
                 alone.append(plain)
                 proxied.append(through)
+        cpu = (cpu_seconds(guarded) - cpu_before) * 1000 / calls
     base, median = statistics.median(alone), statistics.median(proxied)
     tail = statistics.quantiles(proxied, n=20)[-1]
-    print(f"{label:24}{base:8.3f}{median:9.3f}{median - base:8.3f}{median / base:7.1f}{tail:13.3f}")
+    print(f"{label:24}{base:8.3f}{median:9.3f}{median - base:8.3f}{median / base:7.1f}{tail:13.3f}{cpu:11.3f}")
 
 
 def main() -> None:
@@ -80,8 +90,8 @@ def main() -> None:
         serve(options.tools)
         return
     server = [sys.executable, __file__, "--serve", "--tools", str(options.tools)]
-    print(f"{options.calls} calls, {options.tools} tools; medians in ms")
-    print(f"{'':24}{'direct':>8}{'proxied':>9}{'added':>8}{'ratio':>7}{'proxied p95':>13}")
+    print(f"{options.calls} calls, {options.tools} tools; ms a call: medians, and the mean of the CPU time")
+    print(f"{'':24}{'direct':>8}{'proxied':>9}{'added':>8}{'ratio':>7}{'proxied p95':>13}{'proxy CPU':>11}")
     with tempfile.TemporaryDirectory() as folder:
         audit = ["--audit", str(Path(folder, "audit.jsonl"))]
         compare("other request", server, [], "ping", {}, options.calls)

@@ -9,6 +9,7 @@ threads and half are asyncio tasks, all on one guard with an audit log.
 import argparse
 import asyncio
 import gc
+import logging
 import sys
 import tempfile
 import threading
@@ -51,7 +52,7 @@ class Conversation:
         self.counts: Counter[str] = Counter()
 
     def reply(self) -> Any:
-        """Labels never repeat, and nor do the failing calls, so whatever is not bounded grows."""
+        """Labels never repeat, and nor does one of the failing calls, so whatever is not bounded grows."""
         self.turn += 1
         label, owner = f"t{self.turn // 5}", self.owner
         match self.turn % 5:
@@ -128,4 +129,5 @@ if __name__ == "__main__":
     parser.add_argument("--calls", type=int, default=100_000)
     parser.add_argument("--conversations", type=int, default=100)
     options = parser.parse_args()
+    logging.getLogger("refraction").setLevel(logging.ERROR)  # each stopped repeat is a warning
     sys.exit(0 if soak(options.calls, options.conversations) else 1)

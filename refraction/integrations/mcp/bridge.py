@@ -124,28 +124,28 @@ class Bridge:
                 await self._follow(stream)
             failure = "The server ended its response without an answer."
         except UnreachableError as error:
-            _log.warning("%s", failure := str(error))
+            failure = str(error)
+            if stream.unanswered or not message.is_request:
+                _log.warning("%s", failure)
         for request in stream.unanswered.values():
             self._lines.put(error_reply(request, failure) + b"\n")
         if message.method == "notifications/initialized":
-            _spawn(self._listen(), self._listeners)
-
-    async def _listen(self) -> None:
-        """Take what the server sends of its own accord. It need not offer that."""
-        with contextlib.suppress(UnreachableError):
-            await self._follow(_Stream({}, retry_seconds=0))
+            _spawn(self._follow(_Stream({}, retry_seconds=0)), self._listeners)
 
     async def _follow(self, stream: _Stream) -> None:
-        """Reopen a stream where it broke off, as a server may ask a client to do at any time."""
+        """Reopen a stream where it broke off, as a server may ask a client to do at any time.
+
+        With nothing to answer, it is the stream for what the server sends of its own accord, which it need not offer.
+        """
         endless, fruitless = not stream.unanswered, 0
         while (endless or stream.unanswered) and fruitless < _MAX_FRUITLESS_RETRIES:
             await asyncio.sleep(stream.retry_seconds)
             stream.retry_seconds = stream.retry_seconds or 1.0
             resume = [(b"last-event-id", stream.last_event)] if stream.last_event else []
-            streamed = await self._read(
-                "GET", [(b"accept", b"text/event-stream"), *self._session, *resume], b"", stream
-            )
-            fruitless = 0 if streamed else fruitless + 1
+            fruitless += 1
+            with contextlib.suppress(UnreachableError):
+                if await self._read("GET", [(b"accept", b"text/event-stream"), *self._session, *resume], b"", stream):
+                    fruitless = 0
 
     async def _read(self, method: str, headers: Headers, body: bytes, stream: _Stream) -> bool:
         """Pass on the messages of one response. The result says whether it was a stream."""

@@ -115,13 +115,14 @@ class ReverseProxy:
 
     async def _relay(self, request: _Request) -> None:
         caller = header_rules.caller(request.headers, request.query)
-        exchange = self._exchange(caller, in_session=header_rules.get(request.headers, SESSION) is not None)
+        in_session = header_rules.get(request.headers, SESSION) is not None
+        exchange = self._exchange(caller, in_session=in_session)
         passage, headers = await self._screen(request, exchange)
         if passage.to_server is None:
             raise _AnswerError(200, passage.to_host) if passage.to_host else _AnswerError(202, b"", [])
         async with self._upstream.open(request.method, headers, passage.to_server, request.query) as response:
             status, headers = response.status_code, header_rules.end_to_end(response.headers.raw)
-            if status == 404 or (request.method == "DELETE" and response.is_success):
+            if in_session and (status == 404 or (request.method == "DELETE" and response.is_success)):
                 self._callers.pop(caller, None)
             if is_stream(response):
                 await request.stream(status, _relayed_events(response, exchange), headers)

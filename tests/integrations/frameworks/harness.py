@@ -262,10 +262,14 @@ def in_openai_agents(play: Play, how: str, **options: Any) -> str:
             pass
         return result
 
+    def run():
+        return agents.Runner.run_sync(agent, given)
+
+    def arun():
+        return agents.Runner.run(agent, given)
+
     while True:
-        result = drain(
-            how, lambda: agents.Runner.run_sync(agent, given), lambda: agents.Runner.run(agent, given), stream
-        )
+        result = drain(how, run, arun, stream)
         if not result.interruptions:
             return result.final_output
         given = result.to_state()
