@@ -200,7 +200,10 @@ def export(
 
 
 def _policy(file: str | None, hints: str | None) -> Policy:
-    return Policy(**(inputs.read_object(file) | ({"hints": hints} if hints else {})))
+    fields = inputs.read_object(file)
+    if hints:
+        fields["hints"] = hints
+    return Policy(**fields)
 
 
 def _replayer(catalog: list[str] | None, policy: str | None, hints: str | None, *, stepwise: bool) -> "Replayer":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from refraction.model.options import Options
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 16 << 20
+_NOT_DATA = re.compile(r"^[ \t]*(?://|```).*", re.MULTILINE)
 
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -95,6 +97,7 @@ def _read(path: str | os.PathLike[str]) -> Any:
         text = data.decode(json.detect_encoding(data)).strip("\ufeff\x00\x1a")
     except (OSError, ValueError, RuntimeError) as error:
         raise FileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    text = _NOT_DATA.sub("", text)
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     import yaml

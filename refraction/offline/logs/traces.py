@@ -12,7 +12,7 @@ from refraction.model.values import Json, type_name
 from refraction.offline.logs.conversations import Event, Prompt, Reply, events, is_conversation, returned, text_of
 from refraction.offline.logs.lines import Row
 
-_PREDICTIONS = ("generated_text", "prediction", "calls", "sequence")
+_PREDICTIONS = ("generated_text", "prediction", "completion", "calls", "sequence")
 _TRUTHS = ("ground_truth", "truth", "gold", "expected")
 _CONVERSATIONS = ("messages", "conversation", "contents", "input")
 _REQUESTS = ("input", "query", "request", "prompt", "question")
@@ -122,7 +122,8 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
     trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
     trace.memory = _named(data, "memory")
-    trace.results |= _named(data, "results")
+    results = data.get("results")
+    trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
     history = next((data[key] for key in _CONVERSATIONS if is_conversation(data.get(key))), None)
     if (key := next((key for key in _PREDICTIONS if key in data), None)) is not None:
         _read_sequence(data[key], trace)
@@ -134,7 +135,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
         trace.is_conversation = True
     elif data.get("object") == "response" or not _OF_A_REPLY.isdisjoint(data):
         trace.events, trace.is_conversation = events([data]), "name" not in data
-    elif (reply := _first(data, ("output", "response", "message", "completion", "messages"))) is not None:
+    elif (reply := _first(data, ("output", "response", "message", "messages"))) is not None:
         _read_sequence(reply, trace)
     else:
         raise BadRowError("holds no calls: expected `messages`, `generated_text`, `calls`, `output` or a reply")
@@ -142,8 +143,6 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
 
 def _named(data: dict[str, Json], key: str) -> dict[str, Json]:
     values = data.get(key) or {}
-    if key == "results" and isinstance(values, list):
-        return dict(enumerate(values))  # type: ignore[arg-type]
     if not isinstance(values, dict):
         raise BadRowError(f"`{key}` must be an object of names and values")
     return {bare(name): value for name, value in values.items()}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from refraction.model.errors import EngineError
 from refraction.offline.logs.lines import Row
@@ -74,7 +74,7 @@ def on_cluster(job: Job, address: str) -> Iterator[Pool]:
     except ImportError:
         raise EngineError('--scheduler needs Dask. Install the extra: pip install ".[dask]"') from None
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise EngineError(f"there is no Dask scheduler at {address}: {error}") from None
     with client:
