@@ -1,57 +1,84 @@
-"""Check and repair an LLM's tool calls before they run, with no LLM."""
+"""Check and repair an LLM's tool calls before they run, with no LLM.
+
+The names here, and those that the manual shows, are the public API. Every other module is internal.
+"""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refraction.api.functions import check, refract
 from refraction.api.result import Result
-from refraction.catalog import Catalog
+from refraction.catalog import Catalog, CatalogWarning
 from refraction.model.calls import Call, Step
 from refraction.model.costs import Costs
 from refraction.model.edits import Edit
-from refraction.model.errors import CatalogError, OptionError, RefractionError
+from refraction.model.errors import CatalogError, EngineError, FileError, OptionError, RefractionError
+from refraction.model.goals import Goal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy
 from refraction.model.questions import Question
 from refraction.model.tokens import Token
 
+if TYPE_CHECKING:
+    from refraction.api.explanation import explain, write_pddl
+    from refraction.api.plans import Assessment, assess, compress, plan
+    from refraction.api.verification import verify
+    from refraction.runtime import Guard, aexecute, execute, guarded
+    from refraction.runtime.refine import Refine, offer_feedback
+else:
+    # Imported on first use, so that a plain `refract` does not pay for them.
+    _LAZY = {
+        "api.explanation": ("explain", "write_pddl"),
+        "api.plans": ("Assessment", "assess", "compress", "plan"),
+        "api.verification": ("verify",),
+        "runtime": ("Guard", "aexecute", "execute", "guarded"),
+        "runtime.refine": ("Refine", "offer_feedback"),
+    }
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(import_module(f"refraction.{module}"), name)
+        raise AttributeError(f"module 'refraction' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "Assessment",
     "Call",
     "Catalog",
     "CatalogError",
+    "CatalogWarning",
     "Costs",
     "Edit",
+    "EngineError",
+    "FileError",
+    "Goal",
+    "Guard",
     "Issue",
     "Limits",
     "Mapping",
     "OptionError",
     "Policy",
     "Question",
+    "Refine",
     "RefractionError",
     "Result",
     "Step",
     "Token",
     "ToolPolicy",
+    "aexecute",
+    "assess",
     "check",
+    "compress",
+    "execute",
+    "explain",
+    "guarded",
+    "offer_feedback",
+    "plan",
     "refract",
+    "verify",
+    "write_pddl",
 ]
-
-# Imported on first use, so that a plain `refract` does not pay for them.
-_LAZY = {
-    "assess": "api.plans",
-    "compress": "api.plans",
-    "plan": "api.plans",
-    "Goal": "model.goals",
-    "verify": "api.verification",
-    "Guard": "runtime",
-    "execute": "runtime",
-    "aexecute": "runtime",
-    "guarded": "runtime",
-    "Refine": "runtime.refine",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'refraction' has no attribute {name!r}")
-    return getattr(import_module(f"refraction.{_LAZY[name]}"), name)

@@ -14,7 +14,7 @@ from refraction.model.memory import Memory
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
-from refraction.optimizer import ENGINES
+from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
 
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
@@ -59,8 +59,7 @@ def make_request(
     """Raises `OptionError` or `CatalogError` for a caller's mistake."""
     if not isinstance(policy, Policy):
         raise OptionError(f"policy must be a Policy, not {type(policy).__name__}")
-    if engine not in ENGINES:
-        raise OptionError(f"there is no engine {engine!r}; the engines are {', '.join(ENGINES)}")
+    require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
     catalog = Catalog.load(catalog)

@@ -2,6 +2,6 @@
 
 from refraction.optimizer.grading import choices
 from refraction.optimizer.proposal import propose
-from refraction.optimizer.solving import ENGINES, solve
+from refraction.optimizer.solving import require_engine, solve
 
-__all__ = ["ENGINES", "choices", "propose", "solve"]
+__all__ = ["choices", "propose", "require_engine", "solve"]

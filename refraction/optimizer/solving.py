@@ -2,7 +2,7 @@
 
 import time
 
-from refraction.model.errors import EngineError
+from refraction.model.errors import EngineError, OptionError
 from refraction.model.policy import Policy
 from refraction.optimizer.engines.search import search
 from refraction.optimizer.task import Solution, Task
@@ -11,7 +11,6 @@ ENGINES = ("search", "nl2flow")
 
 
 def solve(task: Task, policy: Policy, engine: str) -> Solution:
-    require_engine(engine)
     solution = _by_planner(task, policy) if engine == "nl2flow" else _by_search(task, policy)
     if solution is None:  # every decision has an option that needs nothing
         raise EngineError("the repair task has no solution")
@@ -19,7 +18,9 @@ def solve(task: Task, policy: Policy, engine: str) -> Solution:
 
 
 def require_engine(engine: str) -> None:
-    """Raises `EngineError`, with the install commands, if the engine is not installed."""
+    """Raises if there is no such engine or it is not installed. Valid input must not hide that until a bad call."""
+    if engine not in ENGINES:
+        raise OptionError(f"there is no engine {engine!r}; the engines are {', '.join(ENGINES)}")
     if engine == "nl2flow":
         from refraction.optimizer.engines.nl2flow.planner import require_installed
 

@@ -100,4 +100,6 @@ def test_a_missing_install_gives_the_commands(monkeypatch, missing):
     with pytest.raises(EngineError, match=commands):
         refract(DEMO, "builtin:travel", engine="nl2flow")
     with pytest.raises(EngineError, match=commands):
+        refract(DEMO[1], "builtin:travel", engine="nl2flow")  # valid input needs no planner, but must not hide its lack
+    with pytest.raises(EngineError, match=commands):
         verify(result, "builtin:travel")

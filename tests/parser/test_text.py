@@ -301,6 +301,22 @@ def test_blocked_with_the_cause_named(outcome, code, text):
     assert outcome(text).verdict == code
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ('set_timer(5, "tea")', ["set_timer"]),
+        ('[setTimer("tea")]', ["setTimer"]),
+        ('{"name": "Set The Timer!", "arguments": {"minutes": 5}}', ["Set The Timer!"]),
+        ("sqrt(16)", []),
+        ("log2(16)", []),
+        ("max_flow(graph)", []),
+        ("Then set_timer(5) rings.", []),
+    ],
+)
+def test_a_reply_that_is_a_call_to_an_unknown_tool_is_not_prose(read, text, names):
+    assert [step.name for step in read(text).steps] == names
+
+
 def test_a_bad_call_blocks_only_itself(read):
     parsed = read(f"[{OSLO}, write_file(path=lambda: (1, 2)), {BERN}]")
     assert [step.name for step in parsed.steps] == ["find_train", "write_file", "find_train"]

@@ -92,9 +92,11 @@ def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
     if form.provider != "plain" and has_arguments(node, form):
         return True
     if has_arguments(node, form):
-        usual = form.arguments[-1] in ("arguments", "parameters", "args", "action_input", "tool_input")
-        is_object = isinstance(field_at(node, form.arguments), dict) or form.arguments[-1] == "arguments"
-        return bool((usual and is_object and _NAME.fullmatch(name)) or reading.lookup.near(name))
+        key, is_object = form.arguments[-1], isinstance(field_at(node, form.arguments), dict)
+        if key == "arguments" and is_object:  # only a call has this shape, however odd its name
+            return True
+        usual = key == "arguments" or (is_object and key in ("parameters", "args", "action_input", "tool_input"))
+        return bool((usual and _NAME.fullmatch(name)) or reading.lookup.near(name))
     tool = reading.lookup.catalog.get(name)
     others = field_at(node, form.name[:-1]).keys() - {form.name[-1], "type", "id", "label"}
     return tool is not None and ("description" not in others or "description" in tool.input.required)

@@ -4,6 +4,7 @@ import builtins
 import re
 from functools import lru_cache
 
+from refraction.model.names import words
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, unreadable
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
@@ -73,7 +74,7 @@ class Program:
         return _STARTS_NAMED.match(self.text, head.end()) is not None
 
     def intent_of(self, draft: Draft, *, has_shape: bool) -> Intent:
-        """`has_shape` says that its arguments, if it has any, are named."""
+        """`has_shape` says that it is written as a tool's call would be, with named arguments or none."""
         if NUMBERED_LABEL.fullmatch(draft.label or "") or self.is_tool(draft.name, or_near=True):
             return "meant"
         return "plausible" if has_shape and not self._is_own(draft.name) else "doubtful"
@@ -83,14 +84,15 @@ class Program:
         draft, end = reader.drafts[-1], reader.position
         if _MORE_KEYWORDS.match(self.text, end):
             draft.block(unreadable("more arguments follow the call's closing bracket"), self.text[start:end])
-        intent = self.intent_of(draft, has_shape=not reader.positional)
+        has_literals = all(note.grade != "unsure" for note in reader.notes)
+        # `set_timer(5)` is a call to some tool, where `sqrt(16)` and `max_flow(graph)` may be an answer.
+        names_tool = has_literals and len(words(draft.name)) > 1 and words(draft.name)[-1].isalpha()
+        intent = self.intent_of(draft, has_shape=not reader.positional or names_tool)
         if intent != "meant" and draft.name == "print" and reader.positional and len(reader.drafts) == 1:
             return Piece("envelope", start, end)
         tool = self.reading.lookup.known(draft.name)
-        if reader.positional:
-            has_values = all(note.grade != "unsure" for note in reader.notes)
-        else:
-            has_values = self.starts_named(head) or not (tool and tool.input.properties)
+        is_named = self.starts_named(head) or not (tool and tool.input.properties)
+        has_values = has_literals if reader.positional else is_named
         return Piece("call", start, end, reader.drafts, intent, quotable=has_values and not draft.fault)
 
     def assign(self, name: str, reader: CallReader) -> bool:
