@@ -22,11 +22,9 @@ def run(request: Request) -> Result:
         Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status="valid", step=index)
         for index, step in enumerate(parsed.steps)
     ]
-    result = Result(
+    return Result(
         status="valid", calls=calls, issues=issues, edits=[], questions=[], cost=0, optimal=True, parsed=[*parsed.steps]
-    )
-    result._request = request
-    return result
+    )._answering(request)
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -75,9 +73,10 @@ def conclude(revision: Revision) -> Result:
     issues = [*request.parsed.issues, *revision.issues]
     recheck = len(edits) > len(request.parsed.edits) or _any_error(revision.issues)
     status, calls, late_issues = judge(request, edits, revision.questions, revision.rejected, recheck=recheck)
-    seen = set(map(_identity, issues))
-    issues += (issue for issue in late_issues if _identity(issue) not in seen)
-    result = Result(
+    if late_issues:
+        seen = set(map(_identity, issues))
+        issues += (issue for issue in late_issues if _identity(issue) not in seen)
+    return Result(
         status=status,
         calls=calls,
         issues=issues,
@@ -86,9 +85,7 @@ def conclude(revision: Revision) -> Result:
         cost=sum(edit.cost for edit in edits),
         optimal=revision.optimal,
         parsed=[*request.parsed.steps],
-    )
-    result._request = request
-    return result
+    )._answering(request)
 
 
 def _repair(revision: Revision, flow: Flow, issues: list[Issue], ask_ids: dict[Hashable, str] | None) -> None:

@@ -22,7 +22,7 @@ Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
 _NONE_CALLED: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     parsed: Parsed
     catalog: Catalog

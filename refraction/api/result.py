@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from pydantic import computed_field
 
@@ -44,7 +44,14 @@ class Result(Record):
     parsed: list[Step]
     """The input as it was read. Replaying the edits on it gives `calls`."""
 
-    _request: Request | None = None
+    @cached_property
+    def _request(self) -> Request | None:
+        """None if it was loaded from JSON. A private attribute of pydantic's would add a tenth to a valid check."""
+        return None
+
+    def _answering(self, request: Request) -> Self:
+        self.__dict__["_request"] = request
+        return self
 
     @property
     def runnable(self) -> bool:

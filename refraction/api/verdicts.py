@@ -48,21 +48,21 @@ def judge(
     verdicts |= {numbers[place]: "needs_input" for place in flow.waiting}  # several calls may share one ask
     verdicts |= {question.step: "needs_input" for question in questions}
     verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
-    overall = verdicts.get(None, "valid")
+    overall, lowest = verdicts.get(None, "valid"), worst(verdicts.values())
     awaited: dict[int, list[int]] = {}
     for wait in waits(flow, request.called) if request.policy.ordering else ():
         if wait.after is not None:
             awaited.setdefault(wait.step, []).append(wait.after)
     calls: list[Call] = []
     for (number, step), uses in zip(steps.items(), flow.uses, strict=True):
-        sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
-        upstream = (calls[source].status for source in sources if isinstance(source, int))
-        status = worst(
-            (overall, verdicts.get(number, "valid"), *(status for status in upstream if status not in RUNNABLE))
-        )
+        status = verdicts.get(number, overall)
+        if lowest not in RUNNABLE:
+            sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
+            upstream = [calls[source].status for source in sources if isinstance(source, int)]
+            status = worst((overall, status, *(other for other in upstream if other not in RUNNABLE)))
         calls.append(
             Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status=status, step=number)
         )
     # A goal that is out of reach fails the sequence, but is no fault of any call in it.
     missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
-    return "rejected" if missed else worst(verdicts.values()), calls, remaining + missed
+    return "rejected" if missed else lowest, calls, remaining + missed

@@ -118,12 +118,12 @@ class Flow:
         references = self.syntax.find(text)
         for reference in references:
             self.deferred.add(text)
-            label = reference.label
+            label, _, start, end = reference
             if label in self.pending:
                 self.waiting.add(index)
             else:
                 source = visible.get(label, label if label in self.memory else None)
-                self.uses[index].append(Use(index, path, reference, reference.is_whole(text), source))
+                self.uses[index].append(Use(index, path, reference, end - start == len(text), source))
         return bool(references)
 
     def _scan_lookalike(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:

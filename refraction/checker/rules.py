@@ -16,7 +16,9 @@ _RULES = (
 
 def find_issues(flow: Flow) -> list[Issue]:
     """Every issue of the sequence, in the order of its steps."""
-    issues = [issue for rule in _RULES for issue in rule(flow)]
+    issues: list[Issue] = []
+    for rule in _RULES:
+        issues += rule(flow)
     if flow.policy.checks:
         issues += call_rules.own_checks(flow, {issue.step for issue in issues if issue.severity == "error"})
-    return sorted(issues, key=lambda issue: issue.step or 0)
+    return sorted(issues, key=lambda issue: issue.step or 0) if issues[1:] else issues

@@ -17,7 +17,7 @@ from refraction.optimizer.moves import Bind, Choice, Read
 from refraction.optimizer.workspace import Workspace
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Changes:
     edits: list[Edit]
     questions: list[Question]

@@ -9,7 +9,7 @@ from refraction.model.issues import Issue
 from refraction.parser.origin import Origin
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Parsed:
     """The calls that an input holds. It shares nothing mutable with that input."""
 

@@ -42,6 +42,8 @@ def repair_calls(
 def confirm_readings(revision: Revision) -> None:
     """The confirms about how the text was read. A reading has no next best, so refusing one rejects its call."""
     request = revision.request
+    if not request.parsed.edits:
+        return
     questions, refusals = [], []
     steps = request.parsed.steps
     renamed = {edit.step: edit.after for edit in revision.edits if edit.kind == "rename_tool"}
