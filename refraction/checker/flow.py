@@ -9,6 +9,7 @@ from refraction.catalog import Catalog, Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.memory import Memory
+from refraction.model.names import fold
 from refraction.model.policy import Policy
 from refraction.model.questions import is_placeholder
 from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, parse_keys
@@ -135,7 +136,7 @@ class Flow:
         elif self.references_on and (match := _MISWRITTEN.fullmatch(inner := text.strip(_MARKS))):
             source = visible.get(match[1], match[1] if match[1] in self.memory else None)
             marked = inner != text.strip()
-            if source is not None or marked or match[1] in self.syntax.names:
+            if source is not None or marked or match[1] in self.syntax.names or self.syntax.is_numbered(match[1]):
                 reference = Reference(match[1], parse_keys(match[2]), 0, len(text))
                 if self._means_reference(reference, source, marked=marked):
                     self.deferred.add(text)
@@ -145,7 +146,9 @@ class Flow:
         """`$HOME` and `report.pdf` are text even beside labels `HOME` and `report`, unless the key is a real one."""
         numbered = self.syntax.is_numbered(reference.label)
         if source is None and reference.label not in self.definitions:
-            return numbered and bool(reference.keys)
+            names = [key for key in reference.keys if isinstance(key, str)]
+            is_output = bool(names) and fold(names[-1]) in self.catalog.index.by_output_key
+            return numbered and bool(reference.keys) and (marked or is_output)
         shape = self.shape(self.definitions[reference.label][0] if source is None else source)
         has_key = bool(reference.keys and shape.fields) and shape.types_at(reference.keys) is not None
         return (marked and (numbered or has_key)) or (numbered and has_key)

@@ -50,8 +50,21 @@ def _doubt(space: Workspace, decision: Decision, option: Option, solution: Solut
         return "it is the next best after a refusal"
     if not solution.optimal:
         return "the search was cut short"
+    if isinstance(option.move, Pass) and option.move.guessed and _fits_a_supplied(space, decision, option, solution):
+        return "it fits another missing parameter as well"
     found = rival(decision, option, solution)
     return "another reading is nearly as good" if found and found[1] < space.costs.margin else None
+
+
+def _fits_a_supplied(space: Workspace, decision: Decision, option: Option, solution: Solution) -> bool:
+    """That an output could feed the other parameter does not show which of the two the model's value was for."""
+    close = {
+        (other.move.step, other.move.parameter)
+        for other in decision.options
+        if isinstance(other.move, Pass) and other is not option and other.cost < option.cost + space.costs.margin
+    }
+    supplies = (chosen.move for chosen in solution.chosen if isinstance(chosen.move, Supply))
+    return bool(close) and any((supply.step, supply.parameter) in close for supply in supplies)
 
 
 def _risk(space: Workspace, move: Move, renamed: dict[int, str]) -> str | None:

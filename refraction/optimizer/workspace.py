@@ -15,6 +15,7 @@ from refraction.model.names import fold
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path, canonical
+from refraction.optimizer.evidence.keys import Wanted, match_keys
 from refraction.optimizer.evidence.numbering import Numbering
 from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Decision, Fact, Option, Task
@@ -190,6 +191,10 @@ class Workspace:
         tool = self.tool(source)
         return f"step {source}{f' ({tool.name})' if tool else ''}" if isinstance(source, int) else source.tool.name
 
+    def _keys_meant(self, use: Use, source: int | str) -> Path:
+        best = match_keys(use.reference.keys, self.flow.shape(source), Wanted(str(use.path[0]), frozenset()))[:1]
+        return best[0].keys if best and best[0].grade != "unsure" else use.reference.keys
+
     def _is_readable(self, source: int | str, step: int) -> bool:
         if isinstance(source, int):
             return not self.flow.is_result(source) and source < self.first_readers.get(step, step)
@@ -228,7 +233,8 @@ class Workspace:
         for index, uses in enumerate(self.flow.uses):
             for use in uses if not self.flow.is_result(index) else ():
                 if use.source is not None and use.whole and len(use.path) == 1:
-                    found.setdefault(fold(str(use.path[0])), []).append(Output(use.source, use.reference.keys))
+                    output = Output(use.source, self._keys_meant(use, use.source))
+                    found.setdefault(fold(str(use.path[0])), []).append(output)
         # A name that is fed from several places is a name for several things.
         return {name: outputs[0] for name, outputs in found.items() if len(set(outputs)) == 1}
 

@@ -14,6 +14,7 @@ from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import UNREPAIRED, Workspace, weigh
 
 _BEST = 4
+_NEAR = 10
 _MEND_EVIDENCE: dict[Grade, float] = {"safe": 0.9, "likely": 0.6, "unsure": 0}
 
 
@@ -86,7 +87,7 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         other for other in signature.properties if other not in arguments and other not in overrides.withheld_parameters
     ]
     uses = [use for use in space.flow.uses[index] if use.path == (name,) and use.whole]
-    stray = Stray(name, value, uses[0].reference.keys if uses else None)
+    stray = Stray(name, value, uses[0].reference.keys if uses else None, _passed_as(space, index, value))
     alias = overrides.parameter_aliases.get(name)
     same = [alias] if alias in free else [other for other in free if likeness(name, other).score == 1]
 
@@ -110,6 +111,12 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         # An argument that names one parameter is not for another that merely lacks a value.
         options = [option for option in options if not option.move.guessed or option.cost < space.costs.parameter // 2]
     return sorted(options, key=lambda option: option.cost)[:_BEST]
+
+
+def _passed_as(space: Workspace, index: int, value: Json) -> set[str]:
+    """Short values, such as "2" or "en", recur by chance."""
+    steps = space.flow.steps[max(0, index - _NEAR) : index] if isinstance(value, str) and len(value) > 3 else ()
+    return {name for step in steps for name, other in step.arguments.items() if other == value}
 
 
 def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:

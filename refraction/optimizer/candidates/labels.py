@@ -90,10 +90,9 @@ class Labels:
                 or not self.space.shapes(source)[0][0].fields
             ):
                 ranked += self._ranked(option, uses)
-        best = min((cost for cost, _ in ranked), default=None)
-        if self.space.policy.insert_calls and (
-            best is None or best > self.space.costs.insert // 2 or self.space.refused
-        ):
+        # Another dangling label may claim the best source.
+        settled = len(self.uses) == 1 and any(cost <= self.space.costs.insert // 2 for cost, _ in ranked)
+        if self.space.policy.insert_calls and (self.space.refused or not settled):
             ranked += (entry for option in self._insertions(label, uses) for entry in self._ranked(option, uses))
         return [option for _, option in sorted(ranked, key=lambda entry: entry[0])[:_BEST]]
 
@@ -114,7 +113,7 @@ class Labels:
     def _forward(self, label: str, uses: list[Use]) -> Option | None:
         reader = uses[0].step
         later = [step for step in self.flow.definitions.get(label, ()) if step > reader]
-        if not later or not self._can_hoist(later[0], reader):
+        if not later or not self._can_hoist(later[0], reader, label):
             return None
         shapes = [shape for shape, _ in self.space.shapes(later[0])]
         sound = all(shape.types_at(use.reference.keys) is not None for shape in shapes for use in uses)
@@ -129,7 +128,8 @@ class Labels:
         namesakes = self._namesakes.get(fold(label), [])
         sources += (step for step in namesakes[:_BEST] if step < reader and step not in sources)
         later = range(reader + 1, min(reader + 1 + _LATER, len(self.flow.steps)))
-        return sources + [step for step in later if self.flow.labels[step] != label and self._can_hoist(step, reader)]
+        unnamed = (step for step in later if self.flow.labels[step] != label)
+        return sources + [step for step in unnamed if self._can_hoist(step, reader, label)]
 
     def _rebinding(self, label: str, source: int | str, uses: list[Use]) -> Option:
         costs, reader = self.space.costs, uses[0].step
@@ -174,21 +174,22 @@ class Labels:
             return
         key = next(key for key in reversed(keyed.reference.keys) if isinstance(key, str))
         surcharge = 0 if self.space.numbering.is_gap(label) else self.space.costs.insert // 2
-        for tool, cost in producers_of(self.space, key, keyed.step, *self.space.parameter(keyed)):
+        readers = list(dict.fromkeys([keyed.step, *(use.step for use in uses[:_USES_WEIGHED])]))
+        for tool, cost in producers_of(self.space, key, readers, *self.space.parameter(keyed)):
             reason = f"no step gives {label}, and {tool.name} returns {key}"
             insertion = Insertion(tool, uses[0].step, label)
             yield Option(
                 cost + surcharge, move=Bind(uses[0].step, "unsure", reason, label, insertion, uses, adopt=True)
             )
 
-    def _can_hoist(self, step: int, reader: int) -> bool:
-        """Whether a later step can run before its reader: it must not depend on that reader."""
+    def _can_hoist(self, step: int, reader: int, label: str) -> bool:
+        """Whether a later step can give a label to its reader. It must depend on neither."""
         if not self.space.policy.reorder or self.flow.is_result(step):
             return False
         waiting, seen = [step], {step}
         while waiting and len(seen) < _MAX_VISITS:
             for use in self.flow.uses[waiting.pop()]:
-                if use.source == reader:
+                if use.source == reader or (use.source is None and use.reference.label == label):
                     return False
                 if isinstance(use.source, int) and use.source > reader and use.source not in seen:
                     seen.add(use.source)

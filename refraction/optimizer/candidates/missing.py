@@ -102,7 +102,7 @@ class MissingArguments:
         space = self.space
         mappings = space.mappings_to(need.tool, need.name)
         for mapping in mappings[:_BEST]:
-            for tool, cost in producers_of(space, mapping.key.rpartition(".")[2], self.index, need.name, need.schema):
+            for tool, cost in producers_of(space, mapping.key.rpartition(".")[2], [self.index], need.name, need.schema):
                 mapped = space.mapped(Insertion(tool, self.index, ""), need.tool, need.name)
                 if keys := next((keys for keys in mapped if tool.shape.types_at(keys) is not None), None):
                     yield tool, min(cost, space.costs.insert + 5), keys
@@ -114,7 +114,7 @@ class MissingArguments:
             or stems(key)[-1] not in lexicon.IDENTIFIERS
         ):
             return
-        for tool, cost in producers_of(space, key, self.index, need.name, need.schema):
+        for tool, cost in producers_of(space, key, [self.index], need.name, need.schema):
             best = max(supports(need, tool.shape.fields, tool.name), key=lambda support: support.score, default=None)
             needs_it = any(stems(name) == stems(key) for name in tool.input.required)
             if best and best.score >= CONVINCING and seems_harmless(tool, space.policy) and not needs_it:

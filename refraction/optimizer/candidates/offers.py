@@ -96,15 +96,12 @@ def _inferred(
             # The caller chose the entry's name, so even a common word means what it says.
             yield Support((), 0.9 if stems(source) == stems(need.name) else min(score, 0.65), reason)
     read_here = read_here or any(use.source == source for use in space.flow.uses[index])
-    context = _context(space, index, need, source, read_here=read_here)
+    context = _context(space, index, need, source, read_here=read_here) - 0.55 * _has_literal_end(space, index, need)
     found = {support.keys: support for support in supports(need, shape.fields, tool.name if tool else str(source))}
     for keys in _mirrors(space, index, need, source):
         found[keys] = Support(keys, 0.72, "the opposite parameter takes this key from a call like it")
-    if (
-        space.standing(source, need.name) > 0
-        and (precedent := space.precedent(need.name))
-        and not _repeats(space, index, need)
-    ):
+    precedent = space.precedent(need.name)
+    if precedent and precedent.source == source and not _repeats(space, index, need):
         own = found.get(precedent.keys, Support((), 0, "")).score
         score = min(max(own + 0.15, 0.45), 0.8)
         found[precedent.keys] = Support(precedent.keys, score, "another call takes this parameter from it")
@@ -114,12 +111,32 @@ def _inferred(
 
 def _mirrors(space: Workspace, index: int, need: Need, source: Source) -> Iterator[Path]:
     """If `from_id` reads a key of one look-up, then `to_id` reads that key of another."""
-    tool = space.tool(source)
-    for use in space.flow.uses[index][:_NEAR] if tool else ():
-        if use.whole and isinstance(use.source, int) and use.source != source and space.tool(use.source) is tool:
-            alike = likeness(str(use.path[0]), need.name)
-            if opposed(alike.extra, alike.lacking) and set(alike.lacking) <= OPPOSITES.keys():
-                yield use.reference.keys
+    for use in space.flow.uses[index][:_NEAR]:
+        if use.whole and _are_twins(space, use.source, source) and _is_other_end(str(use.path[0]), need.name):
+            yield use.reference.keys
+
+
+def _are_twins(space: Workspace, first: Source | None, second: Source) -> bool:
+    """Two calls to one tool, or two memory entries with the same keys."""
+    if first is None or first == second:
+        return False
+    if isinstance(first, str) and isinstance(second, str):
+        return space.flow.shape(first).by_key.keys() == space.flow.shape(second).by_key.keys()
+    return space.tool(first) is space.tool(second) is not None
+
+
+def _is_other_end(name: str, parameter: str) -> bool:
+    """`from_id` and `to_id`, or `latitude` and `longitude`."""
+    alike = likeness(name, parameter)
+    return opposed(alike.extra, alike.lacking) and set(alike.lacking) <= OPPOSITES.keys()
+
+
+def _has_literal_end(space: Workspace, index: int, need: Need) -> bool:
+    """A model that spells out one end of a pair knew the other too, and did not mean to look it up."""
+    if OPPOSITES.keys().isdisjoint(stems(need.name)):
+        return False
+    read = {use.path[0] for use in space.flow.uses[index]}
+    return any(name not in read and _is_other_end(name, need.name) for name in space.flow.steps[index].arguments)
 
 
 def _repeats(space: Workspace, index: int, need: Need) -> bool:

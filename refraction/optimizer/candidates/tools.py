@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from rapidfuzz import fuzz
+from rapidfuzz.distance import Prefix
+
 from refraction.catalog import Tool
 from refraction.model.calls import Step
-from refraction.model.names import fold
+from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.tool_names import NameMatch, match_name, same_names, similar_tools, undecorate
@@ -26,6 +29,8 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
     for tool, match in _matches(space, step):
         unread = sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
         ranked.append((match.score - 0.3 * min(_misfit(step.arguments, tool), 3) - 0.2 * min(unread, 2), tool, match))
+    if len({rank for rank, _, _ in ranked}) < len(ranked):
+        ranked.sort(key=lambda entry: _kinship(space, index, entry[1]), reverse=True)
     ranked.sort(key=lambda entry: -entry[0])
     best_name = max((match.score for _, _, match in ranked), default=0)
     options = []
@@ -36,10 +41,19 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
             grade, reason = "unsure", "the arguments fit it, though the name is closer to another tool's"
         elif grade == "likely" and score < 0.8 and _misfit(step.arguments, tool) > max(1, len(step.arguments)):
             grade, reason = "unsure", "the name is similar, but the arguments do not fit"
+        elif grade == "likely" and score < 0.7 and not step.arguments and tool.input.properties:
+            grade, reason = "unsure", "the name is only partly the tool's, and no argument bears it out"
         options.append(
             Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, grade, reason, tool.name))
         )
     return options
+
+
+def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
+    """Of tools that fit alike, the first is named like one that the step reads, or styled like its own name."""
+    sources = (use.source for use in space.flow.uses[index] if isinstance(use.source, int))
+    shared = max((Prefix.similarity(tool.name, space.flow.steps[source].name) for source in sources), default=0)
+    return shared, fuzz.ratio(tool.name.lower(), space.flow.steps[index].name[:MAX_NAME].lower())
 
 
 def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:

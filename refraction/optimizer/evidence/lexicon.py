@@ -123,6 +123,9 @@ VAGUE = _set("id name type title date time value text data status url code key d
 COMMENTARY = _set("explanation justification rationale reason reasoning thought thinking")
 """Names under which a model explains its call. What it says there is no tool's input."""
 
+PROSE = _set("text content message body comment note description summary")
+"""Names of parameters that take sentences."""
+
 IDENTIFIERS = _set("id uuid guid sku slug token")
 SECRETS = _set("token password secret credential apikey key auth authorization")
 PROVIDER_NAMESPACES = _set("function tool default api mcp action")

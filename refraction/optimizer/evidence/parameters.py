@@ -1,5 +1,7 @@
 """Whether a stray argument could be meant for a parameter."""
 
+import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
@@ -9,12 +11,25 @@ from refraction.model.values import Json, Path
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
+_MARKS = {
+    word: re.compile(mark)
+    for names, mark in (
+        ("date time year phone latitude longitude lat lon lng amount price", r"\d|(?i:now|day|night|morrow|noon|next)"),
+        ("email", "@"),
+        ("url uri", r"[.:/]"),
+    )
+    for word in names.split()
+}
+"""What some text must hold to be a value for a parameter whose name ends in the word."""
+
 
 class Stray(NamedTuple):
     name: str
     value: Json
     keys: Path | None
     """The key path that it reads, if its value is a reference."""
+    passed_as: Container[str] = ()
+    """The names under which nearby calls pass the same text."""
 
 
 class ParameterMatch(NamedTuple):
@@ -39,9 +54,12 @@ def match_parameter(
 
     key = next((key for key in reversed(stray.keys or ()) if isinstance(key, str)), "")
     by_key = likeness(key, parameter).score if key else 0
-    listed = isinstance(stray.value, str) and stray.value in schema.choices
+    listed = isinstance(stray.value, str) and (stray.value in schema.choices or parameter in stray.passed_as)
     support = max(by_key**2, 0.8 * listed)
-    if _contradicts(stray, alike, schema):
+    remark = lexicon.COMMENTARY.issuperset(stems(stray.name) or ("",))
+    if remark and not alike.score and lexicon.PROSE.isdisjoint(stems(parameter)):
+        return None
+    if remark or _contradicts(stray, alike, schema):
         return (
             ParameterMatch(
                 alike.score / 4 - 0.4, "unsure", "it fits, but its name means something else", alike.score < 0.45
@@ -65,6 +83,9 @@ def match_parameter(
     described = all(word in schema.description_stems for word in own)
     score = max(0.6 * alike.score, 0.25 * unnamed, 0.35 * described) or -0.3
     score += 0.6 * (1 - score) * support
+    if _looks_unlike(stray, parameter, schema):
+        reason = "it has the type, but not the look, of this parameter's values"
+        return ParameterMatch(score - 0.8, "unsure", reason, guessed=True) if required else None
     if required:
         return ParameterMatch(score, "likely", "it fits a required parameter that has no value", guessed=True)
     if support > 0.5 or (described and not unnamed and (alike.score >= 0.4 or len(own) > 1)):
@@ -77,14 +98,24 @@ def match_parameter(
     return None
 
 
+def _looks_unlike(stray: Stray, parameter: str, schema: Schema) -> bool:
+    """Any text fits a string, but a `date` or a `latitude` has a digit, and an `email` has an @."""
+    if not isinstance(stray.value, str) or stray.keys is not None or schema.choices or "$" in stray.value:
+        return False
+    if (formats := schema.format_validator) and not formats.is_valid(stray.value):
+        return True
+    mark = _MARKS.get("".join(stems(parameter)[-1:]))
+    return mark is not None and not mark.search(stray.value)
+
+
 def _contradicts(stray: Stray, alike: Likeness, schema: Schema) -> bool:
-    """An opposite, a unit or a bound that the parameter lacks; or a remark or a credential not meant for it."""
+    """An opposite, a unit or a bound that the parameter lacks; or a credential not meant for it."""
     qualifiers = lexicon.QUALIFIERS.intersection(alike.extra)
     if qualifiers and qualifiers != lexicon.UNITS & schema.description_stems:
         return True
     if lexicon.opposed(alike.extra, alike.lacking):
         return True
-    if not lexicon.NEGATIONS.isdisjoint(alike.lacking) or lexicon.COMMENTARY.issuperset(stems(stray.name) or ("",)):
+    if not lexicon.NEGATIONS.isdisjoint(alike.lacking):
         return True
     return (
         not lexicon.SECRETS.isdisjoint(alike.extra) and lexicon.SECRETS.isdisjoint(alike.lacking) and stray.keys is None

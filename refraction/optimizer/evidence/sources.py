@@ -42,7 +42,8 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[S
         agrees = types_agree(field.types, wanted)
         if not agrees:
             score *= 0.9 if CONTAINERS.isdisjoint(field.types | wanted) else 0.4
-        if field in only and stems(need.name) in _SINKS and (agrees or "string" in wanted):
+        id_for_prose = lexicon.PROSE.issuperset(stems(need.name)) and lexicon.IDENTIFIERS & {*stems(field.keys[-1])}
+        if field in only and stems(need.name) in _SINKS and (agrees or "string" in wanted) and not id_for_prose:
             score, reason = max(
                 (score, reason), (0.33, "it is the only output, and the parameter takes any such value")
             )
@@ -64,6 +65,8 @@ def _by_name(need: Need, field: Field, subject: set[str]) -> tuple[float, str]:
         return 0.75 if is_specific(key) else 0.45, "it has the parameter's name"
     if lexicon.opposed(alike.extra, alike.lacking) or not lexicon.QUALIFIERS.isdisjoint((*alike.extra, *alike.lacking)):
         return 0, ""
+    if not lexicon.IDENTIFIERS.isdisjoint(alike.extra) and alike.loose:
+        return 0, ""  # a `search_id` is no `query`
     lacking = set(alike.lacking) - lexicon.CONNECTIVES
     if not alike.extra:
         head = stems(need.name)[-1]  # `hotel` is not a `hotel_id`, but a `name` is a `name_or_id`

@@ -1,0 +1,110 @@
+"""Evidence beyond names: the look of a value, what other calls do, and which tool can produce a key."""
+
+import pytest
+
+from refraction import refract
+from tests.core.world import TEXT, lines, one, record, tool
+
+PLACES = [
+    tool("find_place", record(["query"], query=TEXT), record(placeId=TEXT, latitude=TEXT, longitude=TEXT, city=TEXT)),
+    tool("list_cafes", record(["latitude", "longitude"], latitude=TEXT, longitude=TEXT)),
+    tool("list_shows", record(["city", "date"], city=TEXT, date=TEXT)),
+    tool("list_trips", record(["city", "theme"], city=TEXT, theme=TEXT)),
+    tool("find_cab", record(["from_place", "to_place"], from_place=TEXT, to_place=TEXT)),
+    tool("invite", record(["email"], email=TEXT), record(invitation_id=TEXT)),
+    tool("post_update", record(["message"], message=TEXT)),
+]
+PLACE = 'var1 = find_place(query="Ghent")'
+
+
+def asked(result):
+    return [question.id for question in result.questions if question.kind == "ask"]
+
+
+@pytest.mark.parametrize(
+    ("line", "runs"),
+    [
+        ('invite(who="ana@example.org")', True),
+        ('invite(who="Ana")', False),
+        ('list_cafes(latitude="51.05", east="3.72")', True),
+        ('list_cafes(latitude="51.05", language="en")', False),
+        ('list_shows(city="Ghent", value="tomorrow")', True),
+        ('list_shows(city="Ghent", value="jazz")', False),
+    ],
+)
+def test_a_stray_value_must_look_like_the_parameter(line, runs):
+    assert refract(line, PLACES).runnable is runs
+
+
+def test_a_stray_value_goes_where_another_call_passes_it():
+    result = refract(['list_shows(city="Ghent", date="2031-05-04")', 'list_trips(value="Ghent")'], PLACES)
+    assert result.calls[1].arguments == {"city": "Ghent", "theme": "$theme$"}
+
+
+def test_a_stray_that_fits_two_parameters_is_not_settled_by_supplying_one():
+    assert not refract([PLACE, 'var2 = list_trips(value="Bruges")'], PLACES).runnable
+
+
+def test_a_remark_is_dropped_unless_the_parameter_takes_prose():
+    assert asked(refract('find_place(reasoning="The user asked")', PLACES)) == ["query"]
+    result = refract('post_update(reason="We are late")', PLACES)
+    assert (result.status, result.calls[0].arguments) == ("needs_input", {"message": "We are late"})
+
+
+def test_the_other_end_of_a_literal_is_asked_for():
+    assert asked(refract([PLACE, 'var2 = list_cafes(latitude="48.85")'], PLACES)) == ["longitude"]
+    result = refract([PLACE, 'var2 = list_cafes(latitude="$var1.latitude$")'], PLACES)
+    assert (result.status, result.calls[1].arguments["longitude"]) == ("repaired", "$var1.longitude$")
+
+
+def test_the_other_end_reads_the_same_key_of_a_like_memory_entry():
+    memory = {"var1": {"code": "a", "zone": "b"}, "var2": {"code": "c", "zone": "d"}}
+    result = refract('var3 = find_cab(from_place="$var1.code$")', PLACES, memory=memory)
+    assert result.calls[0].arguments["to_place"] == "$var2.code$"
+
+
+def test_an_identifier_is_no_message():
+    assert asked(refract(['var1 = invite(email="ana@example.org")', "var2 = post_update()"], PLACES)) == ["message"]
+
+
+def test_a_step_never_becomes_its_own_producer():
+    result = refract(['var2 = post_update(message="$var1.city$")', 'var3 = find_place(query="$var1.city$")'], PLACES)
+    assert result.status == "needs_input"
+    assert lines(result)[0] == 'var1 = find_place(query="$query$")'
+
+
+@pytest.mark.parametrize("key", ["invitation", "invitaton_id"])
+def test_a_producer_is_found_for_a_key_that_is_itself_miswritten(key):
+    result = refract(f'var2 = post_update(message="Sent $var1.{key}$")', PLACES)
+    assert lines(result) == [
+        'var1 = invite(email="$email$")',
+        'var2 = post_update(message="Sent $var1.invitation_id$")',
+    ]
+
+
+def test_a_producer_that_can_be_told_what_to_seek_comes_first():
+    gives = record(shop_id=TEXT)
+    tools = [
+        tool("search_all_shops", record(page=TEXT), gives),
+        tool("search_named_shops", record(["name"], name=TEXT), gives),
+        tool("get_hours", record(["shop_id"], shop_id=TEXT)),
+    ]
+    assert refract('var2 = get_hours(shop_id="$var1.shop_id$")', tools).calls[0].name == "search_named_shops"
+
+
+def test_a_reference_without_its_signs_to_a_lost_step_is_not_text():
+    assert not refract('var2 = post_update(message="var1.city")', PLACES).runnable
+    assert refract('var2 = post_update(message="var1.csv")', PLACES).status == "valid"
+
+
+def test_of_two_namesakes_the_producers_sibling_is_proposed():
+    takes = record(["shop"], shop=TEXT)
+    tools = [tool("MallGetHours", takes), tool("Mall_Get_Hours", takes), tool("Mall_Find_Shop", record())]
+    result = refract(["var1 = Mall_Find_Shop()", 'var2 = mallgethours(shop="$var1$")'], tools)
+    assert (result.status, result.calls[1].name) == ("needs_input", "Mall_Get_Hours")
+
+
+def test_half_a_name_with_no_argument_to_bear_it_out_is_confirmed():
+    tools = [tool("city_live_bus_arrival_board", record(stop=TEXT), readOnlyHint=True)]
+    assert refract(one("city_live"), tools).status == "needs_input"
+    assert refract(one("city_live", stop="Dam"), tools).status == "repaired"
