@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from refraction.api.delivery import deliverable
 from refraction.api.request import Request, checked_answers
@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
 class Result(Record):
     """A checked and, as far as the evidence goes, repaired sequence. Printing it shows the diff."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
     status: Status
     """The worst of the calls' statuses."""
     calls: list[Call]

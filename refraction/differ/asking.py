@@ -6,12 +6,12 @@ from copy import deepcopy
 
 from refraction.catalog import Tool
 from refraction.catalog.schema import ANYTHING, Schema
+from refraction.differ.gaps import Gap
 from refraction.differ.wiring import Wiring
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.references import is_label
-from refraction.model.values import Json, Path, show_path, show_value, strings
-from refraction.optimizer.evidence.mending import mend
+from refraction.model.values import Json, Path, show_path
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.suggestions import suggestions
@@ -49,30 +49,16 @@ class Asker:
         """The value to put at a path, and the reason. `start` is the place in the text if only a part is asked."""
         insertion = self.wiring.inserted[step][0] if step in self.wiring.inserted else None
         owner = (insertion.purpose, insertion.tool.name) if insertion else step
-        name = self._id((owner, path, start), path)
-        schema = schema if start is None else ANYTHING
-        if name in self.answers:
-            answer = self.answers[name]
-            references = {text for _, text in strings(answer) if self.space.flow.syntax.find(text)}
-            mended = mend(answer, schema, references)
-            if not mended.holes and mended.grade != "unsure":
-                return mended.value, f"it is the answer to {name}"
-            message = f"The answer to {name}, {show_value(answer)}, does not fit its schema."
-            self.issues.append(Issue(code="invalid-answer", step=step, path=path, found=answer, message=message))
+        gap = Gap(self._id((owner, path, start), path), step, path, schema if start is None else ANYTHING)
+        if gap.id in self.answers:
+            taken = gap.take(self.answers[gap.id], self.space.flow.syntax)
+            if not isinstance(taken, Issue):
+                return taken.value, f"it is the answer to {gap.id}"
+            self.issues.append(taken)
         place = f"{show_path(path)} of {tool.name}" if tool else show_path(path)
-        described = f" ({schema.description.strip().rstrip('.')[:200]})" if schema.description.strip() else ""
-        self.questions.append(
-            Question(
-                kind="ask",
-                id=name,
-                message=f"What {'is' if start is None else 'is missing from'} {place}{described}?",
-                step=step,
-                path=path,
-                value_schema=deepcopy(schema.standalone),
-                suggestions=self._suggest(insertion.before if insertion else step, tool, path, schema),
-            )
-        )
-        return f"${name}$", "nothing gives this value, so it is asked for"
+        suggested = self._suggest(insertion.before if insertion else step, tool, path, gap.schema)
+        self.questions.append(gap.question(f"What {'is' if start is None else 'is missing from'} {place}", suggested))
+        return gap.placeholder, "nothing gives this value, so it is asked for"
 
     def _id(self, key: Hashable, path: Path) -> str:
         if key not in self.ids:

@@ -6,12 +6,12 @@ from copy import deepcopy
 from itertools import count
 
 from refraction.api.stages.revision import Revision
+from refraction.differ.gaps import Gap
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
-from refraction.model.questions import Question, ask_name
+from refraction.model.questions import ask_name
 from refraction.model.references import is_label, show_reference
-from refraction.model.values import Json, show_value, strings
-from refraction.optimizer.evidence.mending import mend
+from refraction.model.values import Json
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.planning.chains import Asked, Planned
 from refraction.optimizer.planning.producers import Link, Node, Slot
@@ -87,31 +87,17 @@ class Inserter:
 
     def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
         revision, (_, parameter, schema) = self.revision, slot.need
+        gap = Gap(name, number, (parameter,), schema)
         if name in revision.request.answers:
-            answer = revision.request.answers[name]
-            mended = mend(answer, schema, {text for _, text in strings(answer) if self._flow.syntax.find(text)})
-            if mended.grade != "unsure" and not mended.holes:
-                return mended.value
-            message = f"The answer to {name}, {show_value(answer)}, does not fit its schema."
-            revision.issues.append(
-                Issue(code="invalid-answer", step=number, path=(parameter,), found=answer, message=message)
-            )
-        described = schema.description.strip().rstrip(".")[:200]
+            taken = gap.take(revision.request.answers[name], self._flow.syntax)
+            if not isinstance(taken, Issue):
+                return taken.value
+            revision.issues.append(taken)
         role = f", for the {' '.join(node.role)}" if node.role else ""
-        subject = f"{parameter} of {' and '.join(users)}{role}"
         known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
-        revision.questions.append(
-            Question(
-                kind="ask",
-                id=name,
-                message=f"What is {subject}{f' ({described})' if described else ''}?",
-                step=number,
-                path=(parameter,),
-                value_schema=deepcopy(schema.standalone),
-                suggestions=deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS]),
-            )
-        )
-        return f"${name}$"
+        suggested = deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS])
+        revision.questions.append(gap.question(f"What is {parameter} of {' and '.join(users)}{role}", suggested))
+        return gap.placeholder
 
     def _id(self, topic: Hashable, slot: Slot) -> str:
         key, stem = (self.purpose, topic), ask_name((slot.need.name,))
