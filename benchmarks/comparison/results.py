@@ -21,7 +21,8 @@ class BenchmarkError(Exception):
 
 def save(part: str, figures: Figures) -> None:
     record = {"format_version": FORMAT_VERSION, "machine": _machine(), **figures}
-    (FOLDER / f"{part}.json").write_text(json.dumps(record, indent=1) + "\n", "utf-8")
+    lines = (f"{json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in record.items())
+    (FOLDER / f"{part}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
 def load(part: str) -> Figures:

@@ -15,17 +15,19 @@ def start(specs: list[dict[str, Any]], gold: list[Calls]) -> Callable[..., dict[
     catalog = Catalog(apis=[API.model_validate(spec) for spec in specs])
     mappings = merge_maps(cache_maps([SequencingData(output=calls) for calls in gold]))
 
-    def repair(calls: Calls, memory: dict[str, Any], **options: Any) -> dict[str, Any]:
+    def repair(calls: Calls, memory: dict[str, Any], use_given_operators_only: bool) -> dict[str, Any]:
         result = refract(
             SequencingData(output=calls),
             catalog,
             memory_objects=memory,
             mappings=mappings,
-            use_given_operators_only=True,
+            use_given_operators_only=use_given_operators_only,
             max_try=5,
-            **options,
         )
-        corrected = result.corrected_function_call(memory, catalog)
+        try:
+            corrected = result.corrected_function_call(memory, catalog)
+        except Exception as error:  # it prints its plan and parses the text, which some values break
+            return {"error": repr(error)}
         if corrected is None:
             return {"error": result.error or "no plan"}
         return {

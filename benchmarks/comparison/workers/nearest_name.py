@@ -1,6 +1,8 @@
 """The usual home-made repair: json-repair, then the nearest known name for each unknown one."""
 
+import contextlib
 import difflib
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -10,6 +12,7 @@ from serving import serve
 
 REFERENCE = re.compile(r"\$([A-Za-z_]\w*)(?:\.([^$]+))?\$")
 INDEX = re.compile(r"\[\d+]")
+TYPES = {"string": str, "integer": int, "number": (int, float), "boolean": bool, "array": list, "object": dict}
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float) -> str:
@@ -52,24 +55,42 @@ def with_known_references(value: Any, keys_by_label: dict[str, list[str]], cutof
     return REFERENCE.sub(mend, value) if isinstance(value, str) else value
 
 
+def fitted(value: Any, spec: dict[str, Any], cutoff: float) -> Any:
+    """A literal of the wrong type goes through json-repair's schema-guided mode, and an enum takes its nearest."""
+    if "$" in str(value):
+        return value
+    if spec.get("type") in TYPES and not isinstance(value, TYPES[spec["type"]]):
+        with contextlib.suppress(ValueError):
+            value = json_repair.loads(json.dumps(value), schema={"type": spec["type"]})
+    choices = [str(choice) for choice in spec.get("enum") or spec.get("allowed_values") or ()]
+    if choices and value not in choices and str(value) in choices:
+        return str(value)
+    return nearest(value, choices, cutoff) if choices and isinstance(value, str) else value
+
+
+def is_call(call: Any) -> bool:
+    return isinstance(call, dict) and isinstance(call.get("name"), str) and isinstance(call.get("arguments"), dict)
+
+
 def start(specs: list[dict[str, Any]]) -> Callable[..., dict[str, Any]]:
     parameters = {spec["name"]: spec.get("path_parameters", {}) | spec.get("query_parameters", {}) for spec in specs}
     outputs = {spec["name"]: list(declared_keys(spec.get("output_parameters", {}))) for spec in specs}
 
     def repair(text: str, memory: dict[str, Any], cutoff: float) -> dict[str, Any]:
         keys_by_label = {label: list(held_keys(value)) for label, value in memory.items()}
-        calls = json_repair.loads(text)
+        read = json_repair.loads(text)
+        calls = read if isinstance(read, list) else [read]
+        if not all(map(is_call, calls)):
+            return {"error": "not a list of calls"}
         for call in calls:
             call["name"] = nearest(call["name"], parameters, cutoff)
             declared, written, call["arguments"] = parameters.get(call["name"], {}), call["arguments"], {}
             for name, value in written.items():
                 free = [other for other in declared if other not in written and other not in call["arguments"]]
                 parameter = name if name in declared else nearest(name, free, cutoff)
-                choices = [str(choice) for choice in declared.get(parameter, {}).get("enum") or ()]
-                if choices and isinstance(value, str) and "$" not in value:
-                    value = nearest(value, choices, cutoff)
+                value = fitted(value, declared.get(parameter, {}), cutoff)
                 call["arguments"][parameter] = with_known_references(value, keys_by_label, cutoff)
-            if "label" in call:
+            if isinstance(call.get("label"), str):
                 keys_by_label[call["label"]] = outputs.get(call["name"], [])
         return {"calls": calls}
 

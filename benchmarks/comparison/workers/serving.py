@@ -16,11 +16,12 @@ def serve(start: Callable[..., Callable[..., dict[str, Any]]]) -> None:
     for line in sys.stdin:
         request = json.loads(line)
         with contextlib.redirect_stdout(io.StringIO()):
-            began = _cpu_clock()
+            began = cpu_clock()
             reply = repair(**request)
-            seconds = _cpu_clock() - began
+            seconds = cpu_clock() - began
         print(json.dumps(reply | {"seconds": seconds}), flush=True)
 
 
-def _cpu_clock() -> float:
+def cpu_clock() -> float:
+    """It counts a planner's processes too, and is little moved by other work on the machine."""
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])

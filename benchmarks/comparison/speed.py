@@ -1,0 +1,77 @@
+"""Refraction's speed, as ratios of CPU times taken in one run."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+import jsonschema
+
+from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain
+from comparison.results import BenchmarkError, Figures
+from comparison.suites import Problem, broken_v1, sound_v1, tools_only
+from comparison.systems import ours, repair_of
+
+Work = Callable[[], object]
+
+_SLIPS = (WRONG_TOOL, WRONG_PARAMETER)
+_IMPORT = "import time; began = time.process_time(); import {}; print(time.process_time() - began)"
+
+
+def measure() -> Figures:
+    sound = [tools_only(problem) for problem in sound_v1()]
+    pairs = [_least(_validation(problem), repair_of(problem)) for problem in sound]
+    yardstick, valid = (statistics.median(times) for times in zip(*pairs, strict=True))
+    # Once each: a second run would find its names in the caches.
+    repairs = sorted(_seconds(repair_of(tools_only(problem))) for problem in broken_v1())
+    return {
+        "yardstick_seconds": yardstick,
+        "ratios": {
+            "valid": valid / yardstick,
+            "repair": statistics.median(repairs) / yardstick,
+            "repair_p99": repairs[len(repairs) * 99 // 100] / yardstick,
+            "tools_valid": _growth(chain(1_000, 5), chain(10_000, 5)),
+            "tools_repair": _growth(chain(1_000, 5, *_SLIPS), chain(10_000, 5, *_SLIPS)),
+            "steps_repair": _growth(chain(100, 50, *_SLIPS), chain(100, 500, *_SLIPS)),
+            "import": _import_ratio(),
+        },
+    }
+
+
+def _validation(problem: Problem) -> Work:
+    """Names and types only, with validators built beforehand. Text is allowed anywhere, as it may be a reference."""
+    checks = []
+    for step in problem.case.truth:
+        schema = problem.suite.catalog[step.name].input
+        properties = {name: {"type": sorted({*child.types, "string"})} for name, child in schema.properties.items()}
+        closed = {"type": "object", "properties": properties, "required": [*schema.required]}
+        checks.append((jsonschema.Draft202012Validator(closed | {"additionalProperties": False}), step.arguments))
+    return lambda: [[*validator.iter_errors(arguments)] for validator, arguments in checks]
+
+
+def _growth(small: Problem, large: Problem) -> float:
+    if any(attempt.outcome != "hands-free" for attempt in ours([small, large])):
+        raise BenchmarkError(f"the chain for {large.suite.name} was not restored, so its time would mean nothing")
+    less, more = _least(repair_of(small), repair_of(large))
+    return more / less
+
+
+def _import_ratio() -> float:
+    def seconds(module: str) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)]))
+
+    own, base = zip(*((seconds("refraction"), seconds("pydantic.main")) for _ in range(7)), strict=True)
+    return min(own) / min(base)
+
+
+def _least(*works: Work) -> list[float]:
+    """The best of five for each, taken in turn so that all meet the same load."""
+    rounds = [[_seconds(work) for work in works] for _ in range(5)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
+def _seconds(work: Work) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began

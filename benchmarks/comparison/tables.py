@@ -1,0 +1,157 @@
+"""The recorded figures as the tables of docs/benchmarks.md."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from comparison.results import BenchmarkError, Figures
+from comparison.scoring import Counts
+from comparison.standings import NAMES, WHOLE_CATALOG, Standings
+from refraction.offline.injection import KINDS
+
+_SLOT = re.compile(r"(?P<opening><!-- table: (?P<name>[\w-]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_SETS = {"v1": "v1 sets", "held_out": "Held out"}
+_RATES = ("Restored", "Hands-free", "Harmed")
+_SPEEDS = {
+    "valid": "Valid input, median / yardstick",
+    "repair": "Repair, median / yardstick",
+    "repair_p99": "Repair, 99th percentile / yardstick",
+    "tools_valid": "Valid input, 10,000 / 1,000 tools",
+    "tools_repair": "Repair, 10,000 / 1,000 tools",
+    "steps_repair": "Repair, 500 / 50 steps",
+    "import": "`import refraction` / `import pydantic.main`",
+}
+_FAMILIES = {
+    "Tool names": ("tool",),
+    "Parameters and arguments": ("parameter", "argument", "literal"),
+    "Values": ("value",),
+    "Labels, references and keys": ("label", "reference", "key"),
+    "A missing step": ("step",),
+    "Two or three faults": ("two", "three"),
+    "One step and a memory": ("memory",),
+}
+
+
+def render(records: dict[str, Figures], standings: Standings) -> dict[str, str]:
+    return {
+        "machine": "; ".join(sorted({record["machine"] for record in records.values()})) + ".\n",
+        "totals": totals(records["accuracy"]),
+        "kinds": kinds(records["accuracy"]),
+        "grades": grades(records["accuracy"]),
+        "speed": speed(records["speed"]),
+        "systems": systems(records, standings),
+        "families": families(records, standings),
+        "texts": texts(records),
+    }
+
+
+def fill(page: str, tables: dict[str, str]) -> str:
+    """The page with each table between its two comments, and all else as it was."""
+    if unmatched := tables.keys() ^ {found["name"] for found in _SLOT.finditer(page)}:
+        raise BenchmarkError(f"the page and the tables do not match in: {', '.join(sorted(unmatched))}")
+    return _SLOT.sub(lambda found: f"{found['opening']}\n{tables[found['name']]}\n", page)
+
+
+def totals(accuracy: Figures) -> str:
+    rows = []
+    for key, title in _SETS.items():
+        counts = accuracy[key]["all"]
+        sizes = accuracy[key]["sequences"], counts["cases"]
+        rows.append((title, *sizes, *_rates(counts), counts["partly_harmed"], counts["unsound"]))
+    return _table(("", "Sequences", "Cases", *_RATES, "Partly harmed", "Unsound"), rows)
+
+
+def kinds(accuracy: Figures) -> str:
+    rows = []
+    for kind in KINDS:
+        found = [accuracy[key]["kinds"].get(kind) for key in _SETS]
+        cells = ((one["cases"], *_rates(one)[:2], one["harmed"]) if one else (0, "", "", "") for one in found)
+        rows.append((f"`{kind}`", *(cell for some in cells for cell in some)))
+    return _table(("Fault", "v1 cases", *_RATES, "Held-out cases", *_RATES), rows)
+
+
+def grades(accuracy: Figures) -> str:
+    rows = [
+        (
+            f"`{grade}`",
+            title,
+            one["edits"],
+            share(one["right"], one["edits"], 2),
+            one["edits"] - one["right"],
+            one["wrong_and_ran"],
+        )
+        for grade in accuracy["v1"]["grades"]
+        for key, title in _SETS.items()
+        for one in [accuracy[key]["grades"][grade]]
+    ]
+    return _table(("Grade", "Set", "Edits", "Right", "Wrong", "Wrong, in a runnable call"), rows)
+
+
+def speed(record: Figures) -> str:
+    rows = [(title, f"{record['ratios'][key]:.1f}") for key, title in _SPEEDS.items()]
+    return _table(("Measure", "Ratio"), rows) + f"\nThe yardstick took {duration(record['yardstick_seconds'])}.\n"
+
+
+def systems(records: dict[str, Figures], standings: Standings) -> str:
+    broken, sound, rows = standings.broken, standings.sound, []
+    for system, name in NAMES.items():
+        cases = records[system]["cases"]
+        counts = broken.counts(cases)
+        failures = (share(counts[key], counts["cases"]) for key in ("unsound", "timed_out"))
+        kept = sound.counts(cases)["hands_free"]
+        rows.append((name, *_rates(counts), *failures, duration(broken.median_seconds(cases)), kept))
+    first, last = f"{len(broken.problems)} broken cases", f"Sound input kept, of {len(sound.problems)}"
+    return _table((first, *_RATES, "Unsound", "Timed out", "Median time", last), rows)
+
+
+def families(records: dict[str, Figures], standings: Standings) -> str:
+    def row(title: str, group: Standings, ibm: str) -> Sequence[object]:
+        counts = (group.counts(records[system]["cases"]) for system in ("search", ibm, "nearest-name"))
+        return title, len(group.problems), *map(_restored_and_harmed, counts)
+
+    rows = []
+    for title, words in _FAMILIES.items():
+        group = standings.where(lambda problem, words=words: problem.case.kind.startswith(words))
+        rows.append(row(title, group, "ibm"))
+        if (again := group.where(lambda problem: problem.digest in records[WHOLE_CATALOG]["cases"])).problems:
+            rows.append(row("The same, IBM's with the whole catalog", again, WHOLE_CATALOG))
+    return _table(("Restored (harmed)", "Cases", NAMES["search"], NAMES["ibm"], NAMES["nearest-name"]), rows)
+
+
+def texts(records: dict[str, Figures]) -> str:
+    own, peer = records["search"]["texts"], records["nearest-name"]["texts"]
+    rows = [
+        (kind, one["cases"], _restored_and_harmed(one), _rates(one)[1], _restored_and_harmed(peer[kind]))
+        for kind, one in own.items()
+    ]
+    return _table(("Restored (harmed)", "Cases", "Refraction", "Refraction, hands-free", "json-repair"), rows)
+
+
+def share(part: int, whole: int, places: int = 1) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if not whole:
+        return ""
+    if part in (0, whole):
+        return f"{part / whole:.0%}"
+    step = 10**-places
+    return f"{min(max(100 * part / whole, step), 100 - step):.{places}f}%"
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{float(f'{seconds * scale:.2g}'):g} {unit}"
+
+
+def _rates(counts: Counts) -> tuple[str, str, str]:
+    restored, harmed = share(counts["restored"], counts["cases"]), share(counts["harmed"], counts["cases"], 2)
+    return restored, share(counts["hands_free"], counts["needing_no_help"]), f"{harmed} ({counts['harmed']})"
+
+
+def _restored_and_harmed(counts: Counts) -> str:
+    return f"{share(counts['restored'], counts['cases'])} ({share(counts['harmed'], counts['cases'])})"
+
+
+def _table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(cells: Iterable[object]) -> str:
+        return f"| {' | '.join(f'{cell:,}' if isinstance(cell, int) else str(cell) for cell in cells)} |\n"
+
+    return line(heading) + f"|---|{'--:|' * (len(heading) - 1)}\n" + "".join(map(line, rows))
