@@ -8,6 +8,7 @@ not: the held-out half has one reference taken out of each sequence, or one of i
 
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from refraction import Catalog, Policy
 from refraction.offline import learning
 from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
-from refraction.offline.injection import inject, rates, run_case
+from refraction.offline.injection import inject, run_case
 from refraction.offline.logs.lines import Row
 from refraction.offline.replay import Replayer
 from refraction.offline.running.runner import Runner
@@ -37,6 +38,10 @@ def policies(items: list[Any], catalog: Catalog) -> dict[str, Policy]:
         return {"without hints": Policy(), "with hints": Policy(hints=path)}
 
 
+def print_row(name: str, faulty: int, right: int, wrong: int) -> None:
+    print(f"  {name:14} of {faulty} faulty plans, {right} ({right / faulty:.1%}) run right and {wrong} run wrong")
+
+
 def simulated_agent() -> None:
     print("A simulated agent")
     catalog, log = Catalog.load("builtin:travel"), list(traces(4000))
@@ -45,20 +50,21 @@ def simulated_agent() -> None:
         job = Analysis(Replayer({"": catalog}, policy), cases=len(held_out))
         faulty = [trace for trace in job.report(Runner().run(job, held_out))["traces"] if trace["status"] != "valid"]
         ran = [trace["truth"]["after"] for trace in faulty if trace["status"] == "repaired"]
-        right, harmed = sum(ran) / len(faulty), ran.count(False) / len(faulty)
-        print(f"  {name:14} of {len(faulty)} faulty plans, {right:.1%} right unattended, {harmed:.1%} harmed")
+        print_row(name, len(faulty), ran.count(True), ran.count(False))
 
 
 def complexfuncbench() -> None:
-    print("ComplexFuncBench")
     catalog, examples = get_nestful_catalog(name="complexfuncbench"), get_nestful_data(name="complexfuncbench")
     kinds = ("reference-missing", "key-reworded")
     # The set is sorted by domain, so the halves are the even and the odd rows.
-    cases = [case for n, one in enumerate(examples) if n % 2 for case in inject(one, catalog, index=n, kinds=kinds)]
-    for name, policy in policies([example.calls for example in examples[::2]], catalog).items():
-        found = rates(run_case(case, catalog, policy) for case in cases)["all"]
-        right = found.outcomes["hands-free"] / found.cases
-        print(f"  {name:14} of {found.cases} broken sequences, {right:.1%} right unattended, {found.harmed:.1%} harmed")
+    for learned, half in enumerate(("even", "odd")):
+        print(f"ComplexFuncBench, learned on the {half} rows")
+        log = [{"input": example.request, "output": example.calls} for example in examples[learned::2]]
+        held_out = [(index, example) for index, example in enumerate(examples) if index % 2 != learned]
+        cases = [case for index, example in held_out for case in inject(example, catalog, index=index, kinds=kinds)]
+        for name, policy in policies(log, catalog).items():
+            outcomes = Counter(run_case(case, catalog, policy).outcome for case in cases)
+            print_row(name, len(cases), outcomes["hands-free"], outcomes["harmed"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-"""How `refraction analyze` scales. Each figure is a ratio within one run, or a peak of memory. It needs Unix.
+"""How `refraction analyze` scales. It needs Unix and two idle cores.
 
-python benchmarks/offline_scale.py linear [--size 1000000]   # one process, a tenth of the size and all of it
-python benchmarks/offline_scale.py cores [--size 100000]     # one process against two, on an idle machine
+    python benchmarks/offline_scale.py [--size 1000000]
+
+A tenth of the size runs on one worker and on two, and then all of it on two. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 from offline_agent import traces
 
 MIX = (90, 6, 4)
-"""Most rows of a real log are one reply."""
+"""Single replies, plans with a ground truth, and conversations, in a hundred traces."""
 
 
 class Run(NamedTuple):
@@ -46,38 +47,37 @@ def analyze(log: Path, workers: int) -> Run:
             sys.exit("the analysis failed")
         output.seek(0)
         totals = json.load(output)["totals"]
+    # The usage covers the workers too: their times are added, and the peak is that of the largest process.
     megabytes = usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
     run = Run(wall, usage.ru_utime + usage.ru_stime, megabytes, totals)
-    print(
-        f"{totals['traces']:>9,} traces, {totals['bad_rows']} bad, {workers} worker(s): {run.wall:.1f} s wall, "
-        f"{run.cpu:.1f} s CPU, {run.megabytes:.0f} MB at most in one process",
-        flush=True,
-    )
+    cells = f"{totals['traces']:,}", workers, f"{wall:.1f} s", f"{run.cpu:.1f} s", f"{megabytes:.0f} MB"
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
     return run
 
 
-def linear(folder: Path, size: int) -> bool:
-    small, large = (analyze(write_log(folder, count), 1) for count in (size // 10, size))
-    ratio = large.cpu / small.cpu
-    print(f"Ten times the traces take {ratio:.1f} times the CPU time, and {large.megabytes:.0f} MB (at most 500).")
-    return ratio < 12 and large.megabytes < 500
-
-
-def cores(folder: Path, size: int) -> bool:
-    log = write_log(folder, size)
-    one, two = analyze(log, 1), analyze(log, 2)
-    print(f"Two workers are {one.wall / two.wall:.2f} times as fast (at least 1.6).")
-    print(f"The totals are {'the same' if one.totals == two.totals else 'DIFFERENT'}.")
+def main(folder: Path, size: int) -> bool:
+    print("| Traces | Workers | Time | CPU time | Peak memory of a process |\n|---|---|---|---|---|")
+    tenth = write_log(folder, size // 10)
+    one, two = analyze(tenth, 1), analyze(tenth, 2)
+    whole = analyze(write_log(folder, size), 2)
+    runs, speed, growth = (one, two, whole), one.wall / two.wall, whole.wall / two.wall
+    peak = max(run.megabytes for run in runs)
+    verdicts = {
+        f"Two workers are {speed:.2f} times as fast as one (at least 1.6)": speed >= 1.6,
+        f"Ten times the traces take {growth:.1f} times as long (at most 11)": growth <= 11,
+        f"The largest process takes {peak:.0f} MB (under 500)": peak < 500,
+        "One worker and two give the same totals": one.totals == two.totals,
+        "Every trace is counted": whole.totals["traces"] == size,
+    }
+    for text, is_met in verdicts.items():
+        print(f"{'ok    ' if is_met else 'MISSED'} {text}")
     if one.cpu < 0.95 * one.wall:
         print(f"One process had only {one.cpu / one.wall:.0%} of a core: the machine is too busy for a fair figure.")
-    return one.wall / two.wall >= 1.6 and one.totals == two.totals
+    return all(verdicts.values())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("linear", "cores"))
-    parser.add_argument("--size", type=int)
-    options = parser.parse_args()
+    parser.add_argument("--size", type=int, default=1_000_000)
     with tempfile.TemporaryDirectory() as name:
-        part, size = (linear, 1_000_000) if options.part == "linear" else (cores, 100_000)
-        sys.exit(not part(Path(name), options.size or size))
+        sys.exit(not main(Path(name), parser.parse_args().size))

@@ -60,6 +60,8 @@ class Where(NamedTuple):
 
 
 def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path | None, where: Where) -> Tally:
+    if [*logs, truth].count("-") > 1:
+        raise OptionError("only one file can be -")
     source, truths = Source(logs), Source([truth] if truth else [])
     identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
     return _run(job, with_truths(iter(source), truths) if truth else source, _Terminal(source), identity, output, where)

@@ -68,7 +68,7 @@ def print_traces(report: dict[str, Json]) -> None:
     rows = [
         (_place(trace), trace["status"], ", ".join(dict.fromkeys(tag["tag"] for tag in trace["tags"])))
         for trace in report["traces"]
-        if trace["tags"] or trace["status"] != "valid"
+        if _is_faulty(trace)
     ][:_ROWS]
     rest = report["totals"]["faulty"] - len(rows)
     more = [(f"and {rest:,} more",)] if rows and rest else []
@@ -77,7 +77,8 @@ def print_traces(report: dict[str, Json]) -> None:
 
 def print_verdicts(totals: dict[str, Json], noun: str = "traces") -> None:
     verdicts = ", ".join(f"{count:,} {status}" for status, count in totals["status"].items())
-    typer.echo(f"{totals['traces']:,} {noun}: {verdicts}. Bad rows: {totals['bad_rows']:,}.")
+    empty = f" With no call: {totals['without_calls']:,}." if totals["without_calls"] else ""
+    typer.echo(f"{totals['traces']:,} {noun}: {verdicts}.{empty} Bad rows: {totals['bad_rows']:,}.")
 
 
 def print_metrics(metrics: dict[str, Json]) -> None:
@@ -85,8 +86,8 @@ def print_metrics(metrics: dict[str, Json]) -> None:
     rows = ((title, *(f"{metrics[stage][key]:.3f}" for stage in stages)) for key, title in _METRICS.items())
     print_table(("metric", "before", "after repair", "with confirms"), rows)
     typer.echo(
-        f"Scored: {metrics['scored']:,}. The repair made {metrics['fixed']:,} a full match, "
-        f"and {metrics['spoiled']:,} no longer one."
+        f"Scored: {metrics['scored']:,}. Full matches that the repair gained: {metrics['fixed']:,}, "
+        f"and lost: {metrics['spoiled']:,}."
     )
 
 
@@ -97,6 +98,8 @@ def print_audit(report: dict[str, Json]) -> None:
             if issue["severity"] == "error":
                 step = "" if issue["step"] is None else f" step {issue['step']} ({issue['tool']})"
                 typer.echo(printable(f"{_place(trace)}{step}: {issue['code']}: {issue['message']}"))
+    if unlisted := totals["faulty"] - sum(map(_is_faulty, report["traces"])):
+        typer.echo(f"and {unlisted:,} more sequences; raise --cases to see them")
     typer.echo()
     print_table(("issue code", "severity", "count"), (row.values() for row in totals["by_code"]), text_columns=2)
     typer.echo(f"{totals['faulty']:,} of {totals['traces']:,} gold sequences break their own catalog.")
@@ -124,6 +127,10 @@ def print_injection(report: dict[str, Json], *, with_cases: bool) -> None:
     typer.echo("Outcomes: " + ", ".join(f"{count:,} {name}" for name, count in outcomes.items()))
     counts = report["sequences"]
     typer.echo(f"Broke {counts['broken']:,} gold sequences, and left out {counts['left_out']:,} that are faulty.")
+
+
+def _is_faulty(trace: dict[str, Json]) -> bool:
+    return bool(trace["tags"]) or trace["status"] != "valid"
 
 
 def _place(trace: dict[str, Json]) -> str:

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt, StringConstraints
 
 from refraction.model.errors import FileError, OptionError
 from refraction.model.options import Options
@@ -17,7 +18,7 @@ FORMAT_VERSION = 1
 _MAX_BYTES = 16 << 20
 _NOT_DATA = re.compile(r"^[ \t]*(?://|```).*", re.MULTILINE)
 
-_Name = Annotated[str, Field(min_length=1)]
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Hint(Options):
@@ -62,10 +63,17 @@ class Hints(Options):
             raise FileError(
                 f"{path}: has format version {data['format_version']!r}, and only {FORMAT_VERSION} is known"
             )
+        groups = {str(name): value for name, value in data.items() if value is not None}
         try:
-            return cls(**{str(name): value for name, value in data.items() if value is not None})
+            for name, kind in _GROUPS.items():
+                if isinstance(entries := groups.get(name), list):
+                    groups[name] = [_hint(kind, one, f"{name}, entry {n}") for n, one in enumerate(entries, 1)]
+            hints = cls(**groups)
+            _require_one_meaning((repr(hint.alias), hint.tool) for hint in hints.tool_aliases)
+            _require_one_meaning((f"{hint.alias!r} of {hint.tool}", hint.parameter) for hint in hints.parameter_aliases)
         except OptionError as error:
             raise FileError(f"{path}: {error}") from None
+        return hints
 
     def to_text(self, *, as_yaml: bool = False) -> str:
         """One hint a line, so that a person can strike one out, and a diff shows which changed."""
@@ -80,6 +88,25 @@ class Hints(Options):
             for name, lines in groups.items()
         )
         return ",\n".join([f'{{\n  "format_version": {FORMAT_VERSION}', *blocks]) + "\n}\n"
+
+
+_GROUPS = {"tool_aliases": ToolAlias, "parameter_aliases": ParameterAlias, "mappings": MappingHint}
+
+
+def _hint(kind: type[Hint], entry: Any, place: str) -> Hint:
+    if not isinstance(entry, dict):
+        raise OptionError(f"{place}: expected an object")
+    try:
+        return kind(**{str(name): value for name, value in entry.items()})
+    except OptionError as error:
+        raise OptionError(f"{place}: {error}") from None
+
+
+def _require_one_meaning(aliases: Iterable[tuple[str, str]]) -> None:
+    meanings: dict[str, str] = {}
+    for alias, meaning in aliases:
+        if meanings.setdefault(alias, meaning) != meaning:
+            raise OptionError(f"the alias {alias} means both {meanings[alias]} and {meaning}; keep one")
 
 
 def _lines(hints: tuple[Hint, ...]) -> Iterator[str]:
@@ -98,13 +125,24 @@ def _read(path: str | os.PathLike[str]) -> Any:
     except (OSError, ValueError, RuntimeError) as error:
         raise FileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
     text = _NOT_DATA.sub("", text)
+
+    def build(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+        """Of two files that were pasted together, the second would replace the first in silence."""
+        if twice := [key for key, count in Counter(str(key) for key, _ in pairs).items() if count > 1]:
+            raise FileError(f"{path}: gives `{twice[0]}` twice")
+        return dict(pairs)
+
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=build)
     import yaml
 
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_constructor("tag:yaml.org,2002:map", lambda loader, node: build(loader.construct_pairs(node, True)))
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        return yaml.load(text, Loader)
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         raise FileError(f"{place}: is neither JSON nor YAML: {getattr(error, 'problem', None) or error}") from None

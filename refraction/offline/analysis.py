@@ -70,6 +70,7 @@ def _count(study: Study, tally: Tally) -> None:
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
     tally.count("rows", "faulty", by=study.is_faulty)
+    tally.count("rows", "without calls", by=not replay.calls)
     for _, call, _ in replay.calls:
         if call.name and call.name != RESULT_STEP:
             tally.count("tools", call.name[:MAX_NAME], "calls")
@@ -126,6 +127,7 @@ def _totals(tally: Tally) -> dict[str, Json]:
     return {
         "traces": tally.counts["status"].total(),
         "faulty": tally.total("rows", "faulty"),
+        "without_calls": tally.total("rows", "without calls"),
         "bad_rows": tally.total("rows", "bad"),
         "skipped_rows": tally.total("rows", "skipped"),
         "status": {status: tally.total("status", status) for status in STATUSES},

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from refraction.api.delivery import deliverable
 from refraction.catalog import Catalog
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
@@ -12,10 +11,11 @@ from refraction.model.values import Json
 from refraction.offline.logs.conversations import Prompt, Reply, Returned, text_of
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.turns import Turn
+from refraction.offline.metrics import same_calls
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import Job, Tally
-from refraction.offline.trust import Verdict, verdicts
-from refraction.parser import show_call
+from refraction.offline.trust import Verdict, meant, verdicts
+from refraction.parser import parse, show_call
 
 FORMAT_VERSION = 1
 _MAX_TOOLS = 64
@@ -39,31 +39,39 @@ class Export(Job):
         if (replay := self.replayer(row)) is None:
             return
         judged = list(verdicts(replay))
-        outcomes = [self._outcome(turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
+        outcomes = [self._outcome(replay, turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
         pairs = zip(replay.turns, outcomes, strict=True)
         tally.lines += [json.dumps(self._pair(replay, turn)) for turn, outcome in pairs if outcome == "written"]
         for outcome in outcomes:
             tally.count("replies", outcome)
 
-    def _outcome(self, turn: Turn, judged: list[Verdict]) -> str:
+    def _outcome(self, replay: Replay, turn: Turn, judged: list[Verdict]) -> str:
         if turn.result.status == "valid":
             return "needed no repair"
         if turn.redacted:
             return "redacted"
-        if any(verdict.contradicted for verdict in judged):
+        is_sound = bool(judged) and all(verdict.is_sound for verdict in judged)
+        if turn.result.status == "rejected" or not (is_sound or turn.result.runnable):
+            return "not repaired"
+        is_short = replay.mode == "whole" and replay.truth and not same_calls(replay.proposed, replay.truth)
+        if is_short or any(verdict.contradicted for verdict in judged):
             return "not the ground truth"
-        if judged and all(verdict.is_sound for verdict in judged):
-            return "written"
-        return "not repaired" if not turn.result.runnable else "not safe" if self.safe_only else "written"
+        if not is_sound and _is_gainsaid(replay, judged):
+            return "not what worked next"
+        if self.safe_only and not is_sound:
+            return "not safe"
+        if self.preference and all(edit.kind == "parse" for edit in turn.result.edits) and not _slipped(replay, turn):
+            return "different only in form"
+        return "written"
 
     def _pair(self, replay: Replay, turn: Turn) -> Json:
         result = turn.result
-        # A provider's call cannot carry a reference, so one to the memory becomes its value.
-        request = result._request if replay.trace.is_conversation else None
-        labelled = any(call.label for call in result.calls)
-        calls = deliverable(request, result.calls) if request and not labelled else result.calls
+        calls = [step for step, (*_, its) in zip(replay.proposed, replay.calls, strict=True) if its is turn]
+        labelled = any(call.label for call in calls)
         prompt = list(_history(replay, turn))
-        chosen, rejected = _message(calls, labelled=labelled), _as_written(replay, turn, labelled=labelled)
+        chosen, rejected = _message(calls, labelled=labelled), _message(result.parsed, labelled=labelled)
+        if text := _slipped(replay, turn):
+            rejected = {"role": "assistant", "content": text}
         if not any(message["role"] == "user" for message in prompt):
             faulty = rejected["content"] or "\n".join(map(show_call, result.parsed))
             prompt.append({"role": "user", "content": f"Correct these tool calls:\n{faulty}"})
@@ -71,6 +79,11 @@ class Export(Job):
         if not self.preference:
             return {"messages": [*prompt, chosen], **shared}
         return {"prompt": prompt, "chosen": [chosen], "rejected": [rejected], **shared}
+
+
+def _is_gainsaid(replay: Replay, judged: list[Verdict]) -> bool:
+    """Whether a call failed, and the model's next try worked and was not our repair of it."""
+    return any(not verdict.is_sound and meant(replay, verdict) is not None for verdict in judged)
 
 
 def _history(replay: Replay, turn: Turn) -> Iterator[Message]:
@@ -91,7 +104,7 @@ def _history(replay: Replay, turn: Turn) -> Iterator[Message]:
             yield {"role": event.role, "content": event.text}
         elif isinstance(event, Reply):
             latest = turns[place]
-            native = any(step.id for step in latest.result.parsed) or not text_of(event.parts)
+            native = latest.result.parsed and not _text_with_calls(replay, latest)
             yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {
                 "content": text_of(event.parts)
             }
@@ -114,14 +127,16 @@ def _message(steps: Sequence[Step], *, labelled: bool = False) -> Message:
     return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
-def _as_written(replay: Replay, turn: Turn, *, labelled: bool) -> Message:
-    """In the repair's form, so that the pair differs only in the mistake; unless the form was the mistake."""
-    slips = [edit for edit in turn.result.edits if edit.kind == "parse"]
-    if slips and replay.mode != "recorded":
-        reply = replay.trace.events[turn.event]
-        parts = reply.parts if isinstance(reply, Reply) else []
-        return {"role": "assistant", "content": text_of(parts) or as_text(parts[0] if len(parts) == 1 else parts)}
-    return _message(turn.result.parsed, labelled=labelled)
+def _slipped(replay: Replay, turn: Turn) -> str:
+    """The reply's own text, if its form was a mistake. A safe reading is none: a chat template may write just that."""
+    is_slip = any(edit.kind == "parse" and edit.grade != "safe" for edit in turn.result.edits)
+    return _text_with_calls(replay, turn) if is_slip else ""
+
+
+def _text_with_calls(replay: Replay, turn: Turn) -> str:
+    reply = replay.trace.events[turn.event] if replay.trace.events else None
+    text = text_of(reply.parts) if isinstance(reply, Reply) else ""
+    return text if text and parse(text, replay.catalog, replay.policy.limits).steps else ""
 
 
 def _tools(catalog: Catalog, calls: Sequence[Step]) -> list[Json]:

@@ -30,15 +30,17 @@ class Feed(NamedTuple):
 def feeds(replay: Replay) -> Iterator[Feed]:
     asks = [question.id for turn in replay.turns for question in turn.result.questions if question.kind == "ask"]
     seen: dict[Json, tuple[int, Path]] = {}
-    for target, call in enumerate(link(replay.proposed, [*replay.trace.memory, *asks])):
+    for target, call in enumerate(link(replay.labelled, [*replay.trace.memory, *asks])):
         for parameter, value in call.arguments.items():
             for found in links_in(value):
                 yield Feed(found.source, found.keys, target, parameter, whole_link(value) is not None)
-            if _is_distinctive(value) and value in seen:
+            if _is_distinctive(value) and value in seen and not replay.trace.says(value):
                 yield Feed(*seen[value], target, parameter, True)
         _, made, turn = replay.calls[target]
         if (outcome := turn.returned.get(made.step)) and not outcome.failed:
-            seen |= {value: (target, keys) for value, keys in _values(outcome.value).items()}
+            # A result that only repeats its call's argument is not where the value came from.
+            echoed = [*made.arguments.values()]
+            seen |= {value: (target, keys) for value, keys in _values(outcome.value).items() if value not in echoed}
 
 
 def _values(result: Json) -> dict[Json, Path]:

@@ -12,7 +12,7 @@ from refraction.offline.feeds import feeds
 from refraction.offline.logs.lines import Row
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import OTHER, Job, Key, Tally
-from refraction.offline.trust import Verdict, verdicts
+from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.runtime.rows import HIDDEN
 
 # A hint lets a repair run unasked, so the evidence must be this many times that against it.
@@ -35,7 +35,7 @@ class Learning(Job):
         if (replay := self.replayer(row)) is None:
             return
         judged = list(verdicts(replay))
-        evidence = dict.fromkeys((*_aliases(replay, judged), *_mappings(replay, judged)))
+        evidence = dict.fromkeys((*_aliases(replay, judged), *_meanings(replay, judged), *_mappings(replay, judged)))
         tally.count("rows", "traces")
         for table, key in evidence:
             if all(0 < len(name) <= MAX_NAME and name.isprintable() and name != HIDDEN for name in key):
@@ -51,6 +51,26 @@ def _aliases(replay: Replay, judged: list[Verdict]) -> _Evidence:
             yield from (("aliases", key) for edit in trusted for key in _alias(verdict.call.name, edit))
     for turn in replay.turns:
         yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
+
+
+def _meanings(replay: Replay, judged: list[Verdict]) -> _Evidence:
+    """Each wrong name whose meaning the log narrows down, and all that it may mean there.
+
+    The repair gives a name the same meaning each time, so only this shows a name that means several things.
+    """
+    for verdict in judged:
+        call, parsed = verdict.call, verdict.turn.result.parsed
+        if call.status == "valid" or call.step >= len(parsed) or (right := meant(replay, verdict)) is None:
+            continue
+        written = parsed[call.step]
+        if written.name not in replay.catalog:
+            yield "narrowed", (written.name,)
+            yield from (("possible", (written.name, step.name)) for step in right)
+        passed = [name for step in right if step.name == call.name for name in step.arguments]
+        if passed and (tool := replay.catalog.get(call.name)):
+            for stray in (name for name in written.arguments if name not in tool.input.properties):
+                yield "narrowed", (call.name, stray)
+                yield from (("possible", (call.name, stray, name)) for name in passed)
 
 
 def _alias(tool: str, edit: Edit) -> Iterator[Key]:
@@ -69,10 +89,12 @@ def _mappings(replay: Replay, judged: list[Verdict]) -> _Evidence:
             fed.setdefault((feed.target, feed.parameter), (judged[feed.source].call.name, feed.key))
     readable: dict[str, None] = {}
     for place, (call, turn, *_) in enumerate(judged):
-        for parameter in call.arguments if sound[place] else ():
+        for parameter, value in call.arguments.items() if sound[place] else ():
             source = fed.get((place, parameter))
             if source:
                 yield "mappings", (source[0], call.name, parameter, source[1])
+            elif replay.trace.says(value):
+                yield "stated", (call.name, parameter)
             yield from (("unmapped", (tool, call.name, parameter)) for tool in readable if (source or "?")[0] != tool)
         if sound[place] and (call.label or call.step in turn.returned):
             readable[call.name] = None
@@ -81,6 +103,7 @@ def _mappings(replay: Replay, judged: list[Verdict]) -> _Evidence:
 def hints(tally: Tally, min_support: int = 2) -> Hints:
     tools, parameters = [], []
     for key, support, against in _contest(tally.counts["aliases"]):
+        against = max(against, tally.total("narrowed", *key[:-1]) - tally.total("possible", *key))
         against += tally.total("refused", *key)
         if support >= max(min_support, _ALIAS_ODDS * against):
             if len(key) == 2:
@@ -91,7 +114,10 @@ def hints(tally: Tally, min_support: int = 2) -> Hints:
                 )
     mappings = []
     for (from_tool, to_tool, parameter, path), support, against in _contest(tally.counts["mappings"]):
-        against += tally.total("unmapped", from_tool, to_tool, parameter)
+        # What users often state themselves should be asked for when it is missing.
+        against += max(
+            tally.total("unmapped", from_tool, to_tool, parameter), tally.total("stated", to_tool, parameter)
+        )
         if support >= max(min_support, _MAPPING_ODDS * against):
             mappings.append(
                 MappingHint(

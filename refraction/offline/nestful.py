@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -10,9 +11,18 @@ from refraction.api.functions import check
 from refraction.catalog import Catalog
 from refraction.model.errors import FileError, OptionError
 from refraction.model.values import Json
-from refraction.offline.datasets import Folder, get_nestful_catalog, get_nestful_data
+from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
 from refraction.offline.logs.lines import Row, Source
-from refraction.offline.logs.traces import BadRowError, catalog_of, id_of, load, request_of, truth_of
+from refraction.offline.logs.traces import (
+    BadRowError,
+    catalog_of,
+    has_prediction,
+    id_of,
+    id_text,
+    load,
+    request_of,
+    truth_of,
+)
 
 V1_SETS = ("executable", "glaive", "sgd")
 
@@ -27,16 +37,15 @@ class Task(NamedTuple):
 class Benchmark:
     """Some of the v1 sets, or a v2 file, whose rows bring their own tools."""
 
-    def __init__(self, sets: Sequence[str] = (), data: str | None = None, folder: Folder = None) -> None:
+    def __init__(self, sets: Sequence[str] = (), data: str | None = None) -> None:
         if sets and data:
             raise OptionError("give --set or --data, not both")
         self.sets = () if data else tuple(dict.fromkeys(name.lower() for name in sets or V1_SETS))
         self.source = Source([data]) if data else None
-        self._folder = folder
 
     @cached_property
     def catalogs(self) -> dict[str, Catalog]:
-        return {name: get_nestful_catalog(name=name, folder=self._folder) for name in self.sets}
+        return {name: get_nestful_catalog(name=name) for name in self.sets}
 
     @cached_property
     def tasks(self) -> list[Task]:
@@ -49,7 +58,7 @@ class Benchmark:
                 one.request,
             )
             for name in self.sets
-            for index, one in enumerate(get_nestful_data(name=name, folder=self._folder))
+            for index, one in enumerate(get_nestful_data(name=name))
         ]
 
     def rows(self) -> list[Row]:
@@ -80,52 +89,69 @@ def _object(row: Row) -> dict[str, Json]:
 
 
 class Predictions:
-    """Each row is paired with its task by `sample_id`, by `index`, by `input`, or else by its place in the file."""
+    """Each row is paired with its task by `sample_id`, by `input`, by `index`, or else by its place in the file."""
 
     def __init__(self, file: str, benchmark: Benchmark) -> None:
-        self.source = Source([file])
-        self.benchmark = benchmark
-
-    @cached_property
-    def stand_alone(self) -> bool:
-        """Whether the rows bring their own gold and tools, as those of NESTFUL v2's scripts do."""
-        first = next((data for data in map(_object, self._rows[:20]) if data), {})
-        return bool(first.get("tools") and truth_of(first))
-
-    @cached_property
-    def _rows(self) -> list[Row]:
-        return list(self.source)
+        self._rows = [(row, _object(row)) for row in Source([file])]
+        self._benchmark = benchmark
 
     def rows(self) -> Iterator[Row]:
-        if self.stand_alone:
-            yield from self._rows
-            return
-        tasks = self.benchmark.tasks
+        objects = [data for _, data in self._rows if data]
+        # Else a row's `output` would be taken for its prediction, and be a perfect one.
+        needs_prediction = any(map(has_prediction, objects))
+        stand_alone = any(data.get("tools") and truth_of(data) for data in objects)
+        rows = (row for row, _ in self._rows) if stand_alone else self._paired()
+        for row, (_, data) in zip(list(rows), self._rows, strict=True):
+            lacks = needs_prediction and data and not has_prediction(data)
+            yield row._replace(fault="has no prediction, though other rows have") if lacks else row
+
+    def _paired(self) -> Iterator[Row]:
+        tasks = self._benchmark.tasks
         if not tasks:
             raise FileError("the gold data has no rows")
-        by_id = {task.id: task for task in tasks if task.id}
-        by_request: dict[str, list[Task]] = {}
-        for task in tasks:
-            by_request.setdefault(task.request.strip(), []).append(task)
-        by_place = 0
-        for place, row in enumerate(self._rows):
-            data = _object(row)
-            index, name, request = data.get("index"), id_of(data), request_of(data).strip()
-            if name and by_id:
-                found = by_id.get(name)
-            elif type(index) is int:
-                found = tasks[index] if 0 <= index < len(tasks) else None
-            elif request and (alike := by_request.get(request)):
-                found = alike[0]
-                alike.append(alike.pop(0))  # some requests occur twice, with different sequences
-            else:
-                found, by_place = tasks[place] if place < len(tasks) else None, by_place + 1
-            if found is None:
-                yield row._replace(fault="the gold data has no task for it")
-            elif truth_of(data):
-                yield row._replace(catalog=found.row.catalog, truth=found.row.text if self.benchmark.source else None)
-            else:
-                yield row._replace(catalog=found.row.catalog, truth=found.row.text)
-        if by_place and len(self._rows) != len(tasks):
-            counts = f"{len(self._rows):,} rows and {len(tasks):,} tasks"
-            warnings.warn(f"{by_place:,} predictions were paired by their place, but there are {counts}", stacklevel=1)
+        by_id = {task.id: place for place, task in enumerate(tasks) if task.id}
+        by_request: dict[str, list[int]] = {}
+        for place, task in enumerate(tasks):
+            by_request.setdefault(task.request.strip(), []).append(place)
+        by_request.pop("", None)
+        uses: Counter[int] = Counter()
+
+        def named(data: dict[str, Json]) -> int | None:
+            """The place of the task that a row names: -1 if there is no such task, and None if it names none."""
+            text = id_text(data.get("index"))
+            index = int(text) if text.isdecimal() and len(text) < 10 and int(text) < len(tasks) else -1
+            if by_id and (name := id_of(data)):
+                return by_id.get(name, -1)
+            if alike := by_request.get(request_of(data).strip()):  # some requests occur twice, with other sequences
+                return index if index in alike else min(alike, key=uses.__getitem__)
+            return index if "index" in data else None
+
+        by_place = all(named(data) is None for _, data in self._rows)
+        for place, (row, data) in enumerate(self._rows):
+            found = place if by_place else named(data)
+            if found is None or not 0 <= found < len(tasks):
+                yield row._replace(fault=_fault(row) or "the gold data has no task for it")
+                continue
+            uses[found] += 1
+            gold = tasks[found].row
+            has_own = truth_of(data) and not self._benchmark.source
+            yield row._replace(catalog=gold.catalog, truth=None if has_own else gold.text)
+        self._warn(uses, by_place=by_place)
+
+    def _warn(self, uses: Counter[int], *, by_place: bool) -> None:
+        rows, tasks = len(self._rows), len(self._benchmark.tasks)
+        if by_place and rows != tasks:
+            text = f"predictions were paired by their place, but there are {rows:,} rows and {tasks:,} tasks"
+            warnings.warn(f"{text}; is the set the right one?", stacklevel=1)
+        elif missing := tasks - len(uses):
+            warnings.warn(f"{missing:,} of {tasks:,} tasks have no prediction, and are not scored", stacklevel=1)
+        if repeated := sum(count > 1 for count in uses.values()):
+            warnings.warn(f"{repeated:,} tasks have several predictions, and each is scored", stacklevel=1)
+
+
+def _fault(row: Row) -> str:
+    try:
+        load(row.text)
+    except BadRowError as error:
+        return row.fault or str(error)
+    return ""

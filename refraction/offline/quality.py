@@ -51,9 +51,11 @@ def _plan(replay: Replay) -> dict[str, Json]:
 
 def _goals(replay: Replay) -> Goals:
     """The row's own, or else the ground truth's last calls: those that feed no other, with their literals."""
-    if replay.trace.goals or not replay.truth:
-        return read_goals(replay.trace.goals or (), replay.catalog, replay.trace.memory, replay.policy)
-    calls = link(replay.truth, replay.trace.memory)
+    if replay.trace.goals:
+        return read_goals(replay.trace.goals, replay.catalog, replay.trace.memory, replay.policy)
+    if not replay.true_plan:
+        return ()
+    calls = link(replay.true_plan, replay.trace.memory)
     read = {found.source for call in calls if call.name != RESULT_STEP for found in links_in(call.arguments)}
     try:
         goals = [

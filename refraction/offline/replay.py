@@ -1,15 +1,18 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
 from refraction.model.calls import Call, Status, Step, worst
+from refraction.model.errors import UnresolvedError
+from refraction.model.memory import resolve
 from refraction.model.policy import DEFAULT_POLICY, Policy
-from refraction.model.references import bare
+from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.conversations import Reply, Returned, returned
@@ -17,6 +20,7 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
 from refraction.offline.logs.turns import DECISION, Turn, recorded_turn
 from refraction.parser import parse
+from refraction.runtime.conversations import memory_name
 
 _NO_TOOLS = Catalog(())
 
@@ -57,7 +61,26 @@ class Replay:
         ]
 
     @cached_property
+    def passes_values(self) -> bool:
+        """In a conversation with no labels, the model copies a result's value where a plan would refer to it."""
+        return self.trace.is_conversation and not any(step.label for step in self.written)
+
+    @cached_property
     def proposed(self) -> list[Step]:
+        """The repaired calls, with references only if the model writes such itself."""
+        return [_with_values(call, turn.memory) if self.passes_values else call for _, call, turn in self.calls]
+
+    @cached_property
+    def unattended(self) -> list[Step]:
+        """The sequence with nobody to answer: a blocked call stays as it was written."""
+        return [
+            step if call.runnable or number is None else self.written[number]
+            for (number, call, _), step in zip(self.calls, self.proposed, strict=True)
+            if call.runnable or number is not None
+        ]
+
+    @cached_property
+    def labelled(self) -> list[Step]:
         """The repaired calls, under the labels by which later turns knew their results."""
         return [
             call.model_copy(update={"label": _memory_name(call)}) if self.mode == "steps" else call
@@ -65,22 +88,49 @@ class Replay:
         ]
 
     @cached_property
-    def unattended(self) -> list[Step]:
-        """The sequence with nobody to answer: a blocked call stays as it was written."""
-        return [
-            call if call.runnable or number is None else self.written[number]
-            for number, call, _ in self.calls
-            if call.runnable or number is not None
+    def truth(self) -> list[Step] | None:
+        """To compare with the trace: if that passes values, so does this."""
+        if self.true_plan is None or not self.passes_values:
+            return self.true_plan
+        outcomes = [
+            (step, outcome.value)
+            for (_, call, turn), step in zip(self.calls, self.proposed, strict=True)
+            if (outcome := turn.returned.get(call.step)) and not outcome.failed
         ]
+        steps, memory = [], dict(self.trace.memory)
+        for step in self.true_plan:
+            steps.append(step := _with_values(step, memory))
+            for made, value in outcomes if step.label else ():
+                if (made.name, made.arguments) == (step.name, step.arguments):
+                    memory[_memory_name(step)] = value
+        return steps
 
     @cached_property
-    def truth(self) -> list[Step] | None:
-        if self.trace.truth is None:
+    def true_plan(self) -> list[Step] | None:
+        """The ground truth as it was given. Raises `BadRowError`."""
+        if (given := self.trace.truth) is None:
             return None
-        parsed = parse(self.trace.truth, self.catalog, self.policy.limits)
+        parsed = parse(given, self.catalog, self.policy.limits)
         if faults := [issue.message for issue in parsed.issues if issue.severity == "error"]:
             raise BadRowError(f"its ground truth cannot be read: {faults[0]}")
+        if not parsed.steps and isinstance(given, str) and given.strip() not in ("", "[]"):
+            raise BadRowError("its ground truth is text with no call in it; where no call is right, write []")
         return [*parsed.steps]
+
+
+class _Known:
+    """What the calls so far have left, as a guard would know it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.memory = dict(trace.memory)
+        self.called: Counter[str] = Counter()
+
+    def note(self, call: Step, outcome: Returned) -> None:
+        if outcome.failed:
+            self.called[call.name] -= 1
+            self.memory.pop(_memory_name(call), None)  # a reference to this call must not read the one before it
+        else:
+            self.memory[_memory_name(call)] = outcome.value
 
 
 @dataclass(frozen=True)
@@ -127,12 +177,16 @@ class Replayer:
         }
         return [tools, repr(self.policy), self.stepwise]
 
-    def _turn(self, reply: Json, trace: Trace, catalog: Catalog, memory: dict[str, Json], event: int = 0) -> Turn:
-        return Turn(refract(reply, catalog, memory=memory, query=trace.request or None, policy=self.policy), event)
+    def _turn(self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, event: int = 0) -> Turn:
+        memory, called = dict(known.memory), list(+known.called)
+        result = refract(reply, catalog, memory=memory, called=called, query=trace.request or None, policy=self.policy)
+        # A log need not hold every result, so a call counts as made until one says that it failed.
+        known.called.update(call.name for call in result.calls if call.step < len(result.parsed))
+        return Turn(result, event, memory)
 
     def _whole(self, trace: Trace, catalog: Catalog) -> Turn:
         parts = [part for event in trace.events if isinstance(event, Reply) for part in event.parts]
-        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, trace.memory)
+        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
         for event in trace.events:
             if isinstance(event, Returned):
                 _note(turn, event)
@@ -144,12 +198,12 @@ class Replayer:
 
     def _conversation(self, trace: Trace, catalog: Catalog) -> list[Turn]:
         turns: list[Turn] = []
-        memory = dict(trace.memory)
+        known = _Known(trace)
         for place, event in enumerate(trace.events):
             if isinstance(event, Reply):
-                turns.append(self._turn(event.parts, trace, catalog, memory, place))
-            elif isinstance(event, Returned) and turns and (call := _note(turns[-1], event)) and not event.failed:
-                memory[_memory_name(call)] = event.value
+                turns.append(self._turn(event.parts, trace, catalog, known, place))
+            elif isinstance(event, Returned) and turns and (call := _note(turns[-1], event)):
+                known.note(call, event)
         return turns
 
     def _sequence(self, trace: Trace, catalog: Catalog, whole: Turn) -> list[Turn]:
@@ -162,13 +216,13 @@ class Replayer:
         unread = any(not step.name for step in result.parsed) or result.status == "rejected"
         if not whole.returned or not needed <= whole.returned.keys() or misread or unread:
             return []
-        turns, memory = [], dict(trace.memory)
+        turns, known = [], _Known(trace)
         for place, step in enumerate(result.parsed):
-            turns.append(turn := self._turn([step.model_dump()], trace, catalog, memory))
+            turns.append(turn := self._turn([step.model_dump()], trace, catalog, known))
             if outcome := whole.returned.get(place):
                 turn.returned[0] = outcome
-                if not outcome.failed:
-                    memory[_memory_name(step)] = outcome.value
+                tool = next((call.name for call in turn.result.calls if call.step == 0), step.name)
+                known.note(step.model_copy(update={"name": tool}), outcome)
         return turns
 
 
@@ -185,4 +239,13 @@ def _note(turn: Turn, event: Returned) -> Call | None:
 
 
 def _memory_name(step: Step) -> str:
-    return bare(step.label or "") or re.sub(r"[^\w-]", "_", step.name)
+    return bare(step.label or "") or memory_name(step.name)
+
+
+def _with_values(step: Step, memory: dict[str, Json]) -> Step:
+    """A reference that leads nowhere stays as it is."""
+    arguments, syntax = dict(step.arguments), Syntax(memory, guess=False)
+    for name, value in step.arguments.items() if memory else ():
+        with suppress(UnresolvedError):
+            arguments[name] = resolve(value, memory, syntax)
+    return step.model_copy(update={"arguments": arguments})

@@ -71,10 +71,20 @@ def tags(replay: Replay, found: list[Finding]) -> list[Tag]:
     # A misspelt parameter is one mistake, though its real name is missing as well.
     misnamed = {tag[1:] for tag in listed if tag.tag == "made_up_parameter"}
     listed = [tag for tag in listed if tag.tag != "missing_parameter" or tag[1:] not in misnamed]
+    listed += _loose_forms(replay)
     if replay.truth is not None:
         explained = {(tag.step, tag.parameter) for tag in listed if tag.parameter}
         listed += (tag for tag in _against_truth(replay) if (tag.step, tag.parameter) not in explained)
     return list(dict.fromkeys(listed))
+
+
+def _loose_forms(replay: Replay) -> Iterator[Tag]:
+    """Reading a call out of an envelope, prose or slipped JSON is an edit with no issue behind it."""
+    for first, turn in replay.numbered_turns():
+        for edit in turn.result.edits:
+            if edit.kind == "parse":
+                tool = next((call.name for call in turn.result.calls if call.step == edit.step), None)
+                yield Tag("loose_form", None if edit.step is None else first + edit.step, tool)
 
 
 def _against_truth(replay: Replay) -> Iterator[Tag]:
@@ -105,7 +115,7 @@ def _against_truth(replay: Replay) -> Iterator[Tag]:
 
 def _with_meant_tools(replay: Replay) -> list[Step]:
     """A made-up tool that no repair could name stands for the truth's at its place, if that one is missing."""
-    steps: list[Step] = [call for _, call, _ in replay.calls]
+    steps = [*replay.proposed]
     truth = replay.truth or ()
     missing = Counter(step.name for step in truth) - Counter(step.name for step in steps)
     for place, (step, meant) in enumerate(zip(steps, truth, strict=False)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.model.calls import Call
+from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.offline.logs.turns import Turn
 from refraction.offline.metrics import ground
@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
     """Whether the ground truth has the repaired call, or the model's next try was that call and it did not fail."""
     contradicted: bool
     """Whether there is a ground truth, and it lacks the call."""
+    retries: list[Call]
+    """The calls of the model's next reply that were valid and did not fail."""
 
     def trusts(self, edit: Edit) -> bool:
         return self.confirmed or edit in self.turn.confirmed or (edit.grade == "safe" and not self.contradicted)
@@ -39,16 +41,24 @@ def verdicts(replay: Replay) -> Iterator[Verdict]:
         truths = {call.key for call in ground(replay.truth, replay.trace.memory)}
         in_truth = [call.key in truths for call in ground(replay.proposed, replay.trace.memory)]
     following = {id(turn): after for turn, after in zip(replay.turns, replay.turns[1:], strict=False)}
-    for (_, call, turn), is_true in zip(replay.calls, in_truth, strict=True):
+    for (_, call, turn), step, is_true in zip(replay.calls, replay.proposed, in_truth, strict=True):
         edits = [edit for edit in turn.result.edits if edit.step in (call.step, None)]
         contradicted = replay.truth is not None and not is_true
-        retried = bool(edits) and not contradicted and _is_retried(call, following.get(id(turn)))
-        yield Verdict(call, turn, edits, is_true or retried, contradicted)
+        retries = [] if call.status == "valid" else _worked(following.get(id(turn)))
+        retried = not contradicted and any((one.name, one.arguments) == (step.name, step.arguments) for one in retries)
+        yield Verdict(call, turn, edits, is_true or retried, contradicted, retries)
 
 
-def _is_retried(call: Call, turn: Turn | None) -> bool:
-    return turn is not None and any(
-        (retry.status, retry.name, retry.arguments) == ("valid", call.name, call.arguments)
-        and not ((outcome := turn.returned.get(retry.step)) and outcome.failed)
-        for retry in turn.result.calls
-    )
+def meant(replay: Replay, verdict: Verdict) -> list[Step] | None:
+    """The calls that the model should have made, if the log says: the ground truth, or its try after a failure."""
+    if replay.truth is not None:
+        return replay.truth
+    outcome = verdict.turn.returned.get(verdict.call.step)
+    return [*verdict.retries] if verdict.retries and outcome and outcome.failed else None
+
+
+def _worked(turn: Turn | None) -> list[Call]:
+    if turn is None:
+        return []
+    failed = {step for step, outcome in turn.returned.items() if outcome.failed}
+    return [call for call in turn.result.calls if call.status == "valid" and call.step not in failed]

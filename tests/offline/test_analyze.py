@@ -55,6 +55,11 @@ def test_a_file_of_truths_must_keep_step(analyze, log, stay):
     assert "has no ground truth for it" in report["bad_rows"][1]["error"]
 
 
+def test_truths_that_are_left_over_are_reported(cli, log, stay):
+    done = cli("analyze", log(stay()), "-c", "builtin:travel", "--truth", log(stay(), stay(), name="truth.jsonl"))
+    assert "truth.jsonl has 1 more rows than the logs" in done.err
+
+
 def test_plan_quality_and_compression(analyze, stay):
     repeated = [stay()[0] | {"label": "var0"}, *stay()]
     rows = ({"calls": calls, "goals": [HOTELS]} for calls in (stay(), repeated, stay()[:1]))
@@ -123,6 +128,69 @@ def test_step_by_step_a_recorded_result_fills_a_gap(analyze, form):
     assert (whole["request"], whole["status"], stepwise["status"]) == ("A hotel in Porto.", "needs_input", "repaired")
     edges = [(edge["from"], edge["key"], edge["to"], edge["edited"]) for edge in stepwise["flow"]["edges"]]
     assert edges == [(0, "geoId", 1, True), (0, "geoId", 2, False)]
+
+
+def test_a_copied_value_equals_the_reference_to_it(analyze, stay):
+    found = chat(PLACE, {"query": "Porto"}, {"geoId": "189180"}, "a")
+    literal = [{"name": call["name"], "arguments": call["arguments"]} for call in stay(geoId="189180")]
+    rows = [
+        {"messages": found + chat(HOTELS, DATES | geo, {}, "b"), "ground_truth": truth}
+        for truth in (stay(), literal)
+        for geo in ({"geoId": "189180"}, {}, {"geoId": "7"})
+    ]
+    traces = analyze(*rows, options=("--steps",))["traces"]
+    assert [tuple(trace["truth"].values()) for trace in traces] == [(True, True), (False, True), (False, False)] * 2
+
+
+def test_step_by_step_an_ordering_rule_knows_what_has_run(analyze, log):
+    policy = log({"ordering": [[PLACE, HOTELS]]}, name="policy.json")
+    hotels = chat(HOTELS, DATES | {"geoId": "1"}, {}, "b")
+    rows = (chat(PLACE, {"query": "Porto"}, result, "a") + hotels for result in ({}, {"error": "down"}))
+    traces = analyze(*rows, options=("--steps", "--policy", policy))["traces"]
+    assert [[issue["code"] for issue in trace["issues"]] for trace in traces] == [[], ["missing-prerequisite"]]
+
+
+def test_step_by_step_a_failed_lookup_hides_the_one_before_it(analyze):
+    lookups = chat(PLACE, {"query": "Porto"}, {"geoId": "1"}, "a") + chat(PLACE, {"query": "Faro"}, {"error": "x"}, "b")
+    assert analyze(lookups + chat(HOTELS, DATES, {}, "c"), options=("--steps",))["traces"][0]["status"] == "needs_input"
+
+
+ASKED = [{"role": "user", "content": "Porto?"}]
+SAID = chat(PLACE, {"Query": "Porto"}, {}, "a")[0]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": ASKED, "choices": [{"message": SAID}]},
+        {"messages": json.dumps([*ASKED, SAID])},
+        {"prompt": ASKED, "completion": [SAID]},
+        {"request": {"body": {"messages": ASKED}}, "response": {"body": {"choices": [{"message": SAID}]}}},
+        {"input": "Porto?", "response": {"status_code": 200, "body": {"choices": [{"message": SAID}]}}},
+        {"input": "Porto?", "result": {"type": "succeeded", "message": anthropic(PLACE, {"Query": "P"}, {}, "a")[0]}},
+        {"input": "Porto?", "name": "run 1", "output": [{"name": PLACE, "arguments": {"Query": "Porto"}}]},
+        {"input": "Porto?", "message": SAID},
+    ],
+)
+def test_a_reply_is_found_wherever_the_row_keeps_it(analyze, row):
+    (trace,) = analyze(row)["traces"]
+    assert (trace["request"], tags(trace)) == ("Porto?", [("made_up_parameter", 0, "query")])
+
+
+def test_what_is_no_trace_is_neither_the_models_fault_nor_its_credit(analyze, stay):
+    rows = [
+        {"name": "root", "level": "info", "message": "started"},
+        {"messages": [{"from": "human", "value": "Porto?"}]},
+        {"calls": stay(), "ground_truth": "The answer is 4."},
+    ]
+    report = analyze(*rows, {"messages": ASKED}, stay())
+    assert [row["line"] for row in report["bad_rows"]] == [1, 2, 3]
+    assert (report["totals"]["traces"], report["totals"]["without_calls"]) == (2, 1)
+
+
+def test_a_call_that_had_to_be_dug_out_has_a_tag(analyze):
+    (trace,) = analyze({"generated_text": f'Sure:\n```\n{PLACE}(query="Porto")\n```'})["traces"]
+    assert (trace["status"], tags(trace)) == ("repaired", [("loose_form", 0, None)])
 
 
 def test_step_by_step_a_key_is_checked_against_the_real_result(analyze, stay):
@@ -212,6 +280,7 @@ def test_file_errors(cli, log, stay, tmp_path):
         ([tmp_path], "is a folder"),
         ([log(name="empty.jsonl")], "has no rows"),
         ([log(b"a,b", name="table.csv"), "--out", tmp_path / "out"], "no row can be used"),
+        (["-", "--truth", "-"], "only one file can be -"),
         ([path, "--html", path], "needs a file of its own"),
         ([path, "--html", tmp_path / "no" / "report.html"], "cannot be written"),
     ]:

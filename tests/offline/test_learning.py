@@ -58,6 +58,21 @@ def test_the_models_own_next_try_confirms_unless_it_fails(learn):
     assert aliases(learn(failed, failed)) == []
 
 
+def test_no_alias_for_a_name_that_means_several_things(learn, stay):
+    def searched(meant):
+        return {"calls": ['TripadvisorSearchLocations(query="Porto")'], "ground_truth": [f'{meant}(query="Porto")']}
+
+    def retried(meant):
+        return turn("TripadvisorSearchLocations", {"error": "no"}, query="Porto") + turn(meant, {}, query="Porto")
+
+    for row in (searched, retried):
+        assert aliases(learn(*[row(PLACE)] * 3)) == [("TripadvisorSearchLocations", 3)]
+        assert aliases(learn(*[row(PLACE)] * 3, row("SkyScrapperSearchAirport"))) == []
+    adults, rooms = ({"calls": stay(adult=2), "ground_truth": stay(**{name: 2})} for name in ("adults", "rooms"))
+    assert aliases(learn(adults, adults)) == [("adult", 2)]
+    assert aliases(learn(adults, adults, rooms)) == []
+
+
 @pytest.mark.parametrize(("answers", "expected"), [("yy", [2]), ("yyn", []), ("--", [])])
 def test_confirms_in_a_redacted_audit_log(cli, tmp_path, stay, answers, expected):
     guard = Guard("builtin:travel", audit=tmp_path / "audit.jsonl", policy=Policy(defensive=True))
@@ -78,6 +93,19 @@ def test_no_mapping_for_a_parameter_that_often_has_another_source(learn):
     mapped = [meal(locationId="$var1.geoId$")] * 3
     assert learn(*mapped, meal(locationId="42"))["mappings"] == []
     assert learn(*mapped, meal(locationId="$var1.name$"))["mappings"] == []
+
+
+def test_a_value_that_the_user_gave_or_a_tool_echoed_teaches_no_mapping(learn):
+    def chain(request, query):
+        asked = [{"role": "user", "content": request}, *turn(PLACE, {"name": "Porto"}, query=query)]
+        return asked + turn("SkyScrapperSearchAirport", {}, query="Porto")
+
+    found = [chain("Fly to the city of port wine.", "port wine")] * 2
+    assert [mapping["key"] for mapping in learn(*found)["mappings"]] == ["name"]
+    assert learn(*[chain("Fly to porto.", "port wine")] * 2)["mappings"] == []
+    assert learn(*[chain("Fly there.", "Porto")] * 2)["mappings"] == []
+    stated = {"input": "Fly to Oslo.", "calls": ['SkyScrapperSearchAirport(query="Oslo")']}
+    assert learn(*found, stated)["mappings"] == []
 
 
 def test_hints_from_one_half_help_on_the_other(cli, log, stay, tmp_path):
@@ -110,6 +138,12 @@ def test_a_policy_loads_hints(tmp_path, as_yaml, encoding):
     assert (result.status, result.calls[1].arguments) == ("repaired", {"locationId": "$var1.geoId$"})
 
 
+def test_the_last_hint_can_be_struck_out(tmp_path):
+    text = HINTS.model_copy(update={"mappings": HINTS.mappings * 2}).to_text().splitlines()
+    (tmp_path / "hints.json").write_text("\n".join([*text[:-3], *text[-2:]]), "utf-8")
+    assert Hints.load(tmp_path / "hints.json") == HINTS
+
+
 def test_the_policys_own_entries_win(tmp_path):
     (tmp_path / "hints").write_text(HINTS.to_text())
     own = {FOOD: ToolPolicy(aliases=("géocode",)), HOTELS: ToolPolicy(parameter_aliases={"people": "rooms"})}
@@ -125,7 +159,10 @@ def test_the_policys_own_entries_win(tmp_path):
         ("[]", "is not a hints file"),
         ('{"format_version": 2}', "has format version 2"),
         ('{"format_version": 1,\n"mappings": [}', "line 2"),
-        ('{"format_version": 1, "tool_aliases": [{"alias": "a"}]}', "tool: Field required"),
+        ('{"format_version": 1, "tool_aliases": [{"alias": "a"}]}', "entry 1.*tool: Field required"),
+        ('{"format_version": 1, "mappings": [], "mappings": []}', "gives `mappings` twice"),
+        ("format_version: 1\nmappings: []\nmappings: []", "gives `mappings` twice"),
+        ("format_version: 1\ntool_aliases: [{alias: a, tool: b}, {alias: a, tool: c}]", "means both b and c"),
     ],
 )
 def test_a_bad_hints_file_is_named(tmp_path, text, message):
@@ -166,7 +203,28 @@ def test_only_finished_repairs_that_nothing_contradicts_are_exported(export, sta
     assert export(*rows, options=("--safe-only",)) == [safe]
 
 
-def test_a_slip_of_form_is_rejected_as_it_was_written(export):
-    text = f'{{"name": "{PLACE}", "arguments": {{"query": "Porto",}}}}'
-    (pair,) = export({"input": "Porto?", "generated_text": text}, options=("--format", "preference"))
-    assert pair["rejected"] == [{"role": "assistant", "content": text}]
+def test_a_slip_of_form_is_rejected_as_it_was_written_but_an_envelope_is_no_mistake(export):
+    call = f'{{"name": "{PLACE}", "arguments": {{"query": "Porto"}}}}'
+    slipped, wrapped = (f"<tool_call>{text}</tool_call>" for text in (call[:-1], call))
+    rows = [
+        {"input": "Porto?", "generated_text": text} for text in (slipped, wrapped, wrapped.replace("query", "Query"))
+    ]
+    slip, misnamed = export(*rows, options=("--format", "preference"))
+    assert slip["rejected"] == [{"role": "assistant", "content": slipped}]
+    assert misnamed["rejected"][0]["tool_calls"][0]["function"]["arguments"] == {"Query": "Porto"}
+
+
+def test_a_call_in_a_messages_text_is_in_the_history_once(export):
+    said = {
+        "role": "assistant",
+        "content": f'<tool_call>{{"name": "{PLACE}", "arguments": {{"query": "A"}}}}</tool_call>',
+    }
+    messages = [{"role": "user", "content": "A."}, said, {"role": "tool", "content": "{}"}, *turn(PLACE, {}, Query="B")]
+    assert export(messages)[-1]["messages"][1] == said
+
+
+def test_a_repair_that_the_log_speaks_against_is_not_exported(export, stay):
+    failed = turn(PLACE, {"error": "no"}, town="Porto")
+    assert export(failed + turn("SkyScrapperSearchAirport", {}, query="Porto")) == []
+    assert len(export(failed + turn(PLACE, {}, query="Porto"))) == 1
+    assert export({"calls": [stay()[0] | {"name": PLACE.lower()}], "ground_truth": stay()}) == []

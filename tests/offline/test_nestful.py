@@ -39,7 +39,34 @@ def test_predictions_are_paired_with_their_tasks(cli, log, form):
     done = cli("eval", "nestful", "--set", "sgd", "--json", "--predictions", log(*(rows if by_place else rows[::-1])))
     metrics = done.json["totals"]["metrics"]
     assert (metrics["scored"], metrics["before"]["full_match"], metrics["after"]["full_match"]) == (4, 0, 1)
-    assert ("4 predictions were paired by their place, but there are 4 rows and 46 tasks" in done.err) == by_place
+    assert ("predictions were paired by their place, but there are 4 rows and 46 tasks" in done.err) == by_place
+
+
+def test_a_prediction_is_never_scored_against_a_guessed_task(cli, log):
+    examples = get_nestful_data(name="sgd")
+    rows = [
+        {"index": "3", "generated_text": json.dumps(examples[3].calls)},
+        {"index": 2.0, "generated_text": json.dumps(examples[2].calls)},
+        {"index": 0, "input": examples[4].request, "calls": examples[4].calls},
+        {"index": 3, "generated_text": None},
+        {"generated_text": "[]"},
+        {"index": "first", "generated_text": "[]"},
+        {"index": 5, "output": examples[5].calls},
+        b"{",
+    ]
+    done = cli("eval", "nestful", "--set", "sgd", "--json", "--predictions", log(*rows))
+    assert [trace["truth"]["before"] for trace in done.json["traces"]] == [True, True, True, False]
+    assert [row["error"][:17] for row in done.json["bad_rows"]] == [
+        *["the gold data has"] * 2,
+        "has no prediction",
+        "is not JSON: Expe",
+    ]
+    assert "42 of 46 tasks have no prediction" in done.err
+    assert "1 tasks have several predictions" in done.err
+
+
+def test_an_audit_says_what_it_leaves_unlisted(cli):
+    assert "and 4 more sequences" in cli("eval", "nestful", "--set", "sgd", "--cases", 2).out
 
 
 def test_faulty_gold_can_be_left_out(cli, log):

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -170,3 +171,5 @@ def with_truths(rows: Iterator[Row], truths: Source) -> Iterator[Row]:
             yield row._replace(fault=f"{truths.files[0]} has no ground truth for it")
         else:
             yield row._replace(truth=truth.text)
+    if spare := sum(1 for _ in others):
+        warnings.warn(f"{truths.files[0]} has {spare:,} more rows than the logs; are they in step?", stacklevel=1)

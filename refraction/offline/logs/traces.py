@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from refraction.catalog import Catalog
 from refraction.model.errors import CatalogError, RefractionError
@@ -12,13 +14,16 @@ from refraction.model.values import Json, type_name
 from refraction.offline.logs.conversations import Event, Prompt, Reply, events, is_conversation, returned, text_of
 from refraction.offline.logs.lines import Row
 
-_PREDICTIONS = ("generated_text", "prediction", "completion", "calls", "sequence")
+_COMPLETIONS = ("generated_text", "prediction", "completion")
+_PREDICTIONS = (*_COMPLETIONS, "calls", "sequence")
 _TRUTHS = ("ground_truth", "truth", "gold", "expected")
-_CONVERSATIONS = ("messages", "conversation", "contents", "input")
+_CONVERSATIONS = ("messages", "conversation", "contents", "input", "prompt")
 _REQUESTS = ("input", "query", "request", "prompt", "question")
-_IDS = ("id", "sample_id", "trace_id")
+_IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
-_OF_A_REPLY = frozenset({"role", "choices", "candidates", "tool_calls", "content", "name", "function", "stopReason"})
+_OF_A_RESPONSE = frozenset({"choices", "candidates", "stopReason"})
+_OF_A_REPLY = _OF_A_RESPONSE | {"role", "tool_calls", "content", "function"}
+_OF_A_CALL = frozenset({"arguments", "args", "parameters"})
 _SURROGATE = re.compile("[\udc80-\udcff]")
 
 
@@ -42,6 +47,16 @@ class Trace:
     tools: Json = None
     decision: dict[str, Json] | None = None
     """A row of the audit log, which is its own verdict."""
+
+    def says(self, value: Json) -> bool:
+        """Whether the user wrote this value, so that it need not have come from a tool."""
+        if type(value) not in (str, int, float) or not (text := str(value).casefold()) or text not in self._said:
+            return False
+        return re.search(rf"(?<!\w){re.escape(text)}(?!\w)", self._said) is not None
+
+    @cached_property
+    def _said(self) -> str:
+        return "\n".join([self.request, *_user_texts(self.events)]).casefold()
 
 
 def load(text: str) -> Json:
@@ -71,13 +86,29 @@ def read_trace(row: Row) -> Trace:
         raise BadRowError(f"is a {type_name(data)}, not a trace")
     if row.truth is not None:
         _read_truth(row.truth, trace)
-    asked = (event.text for event in trace.events if isinstance(event, Prompt) and event.role == "user")
-    trace.request = trace.request or next(asked, "")
+    trace.request = trace.request or next(_user_texts(trace.events), "")
     return trace
 
 
+def _user_texts(happened: list[Event]) -> Iterator[str]:
+    return (event.text for event in happened if isinstance(event, Prompt) and event.role == "user")
+
+
 def id_of(data: dict[str, Json]) -> str | None:
-    return next((str(data[key]) for key in _IDS if isinstance(data.get(key), str | int)), None)
+    for key in _IDS:
+        if (value := data.get(key)) is not None and (text := id_text(value)):
+            return text
+    return None
+
+
+def id_text(value: Json) -> str:
+    """A data frame writes a column of whole numbers with a gap in it as 1.0, 2.0."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return str(value).strip() if type(value) in (str, int) else ""
+
+
+def has_prediction(data: dict[str, Json]) -> bool:
+    return not data.keys().isdisjoint(_PREDICTIONS)
 
 
 def request_of(data: dict[str, Json]) -> str:
@@ -86,7 +117,7 @@ def request_of(data: dict[str, Json]) -> str:
 
 def truth_of(data: dict[str, Json]) -> Json:
     """NESTFUL's `output` is the truth only beside a prediction."""
-    keys = (*_TRUTHS, "output") if any(key in data for key in _PREDICTIONS) else _TRUTHS
+    keys = (*_TRUTHS, "output") if has_prediction(data) else _TRUTHS
     return _first(data, keys)
 
 
@@ -113,32 +144,67 @@ def _first(data: dict[str, Json], keys: tuple[str, ...]) -> Json:
 
 
 def _read_object(data: dict[str, Json], trace: Trace) -> None:
-    if "format_version" in data and "kind" in data:
+    if "format_version" in data and "kind" in data and "time" in data:
         trace.decision = data
         trace.id = None if data.get("conversation") is None else str(data["conversation"])
         return
-    if isinstance(data.get("request"), dict):
-        data = data["request"] | data
+    if isinstance(request := _body(data.get("request")), dict):
+        data = request | data
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
     trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
     trace.memory = _named(data, "memory")
     results = data.get("results")
     trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
-    history = next((data[key] for key in _CONVERSATIONS if is_conversation(data.get(key))), None)
+    history, reply = _history(data), _body(_first(data, ("response", "output")))
     if (key := next((key for key in _PREDICTIONS if key in data), None)) is not None:
-        _read_sequence(data[key], trace)
-    elif history is not None:
-        system = text_of(data.get("system") or data.get("instructions"))
-        trace.events = [*([Prompt("system", system)] if system else []), *events(history)]
-        if reply := _first(data, ("response", "output")):
-            trace.events += events(reply) if isinstance(reply, list) else [Reply([reply])]
-        trace.is_conversation = True
-    elif data.get("object") == "response" or not _OF_A_REPLY.isdisjoint(data):
-        trace.events, trace.is_conversation = events([data]), "name" not in data
-    elif (reply := _first(data, ("output", "response", "message", "messages"))) is not None:
+        if key in _COMPLETIONS and history and not isinstance(history[-1], Reply):
+            trace.events, trace.is_conversation = [*history, *_replies(data[key])], True
+        else:
+            trace.request = trace.request or next(_user_texts(history), "")
+            _read_sequence(data[key], trace)
+    elif history:
+        reply = reply or {key: data[key] for key in _OF_A_RESPONSE if key in data}
+        trace.events, trace.is_conversation = [*history, *(_replies(reply) if reply else ())], True
+    elif "name" in data and (not _OF_A_CALL.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
+        trace.events = [Reply([data])]
+    elif data.get("object") == "response" or data.get("type") == "tool_use" or not _OF_A_REPLY.isdisjoint(data):
+        trace.events, trace.is_conversation = events([data]), True
+    elif reply is not None or _is_reply(reply := _body(data.get("result")) or data.get("message")):
         _read_sequence(reply, trace)
     else:
-        raise BadRowError("holds no calls: expected `messages`, `generated_text`, `calls`, `output` or a reply")
+        raise BadRowError(
+            "holds no calls: expected `messages` with roles, `generated_text`, `calls`, `output` or a reply"
+        )
+
+
+def _is_reply(value: Json) -> bool:
+    return isinstance(value, dict) and not _OF_A_REPLY.isdisjoint(value)
+
+
+def _body(value: Json) -> Json:
+    """Batch APIs wrap a request or a response with its status."""
+    if isinstance(value, dict):
+        if isinstance(value.get("body"), dict):
+            return value["body"]
+        if value.get("type") == "succeeded":
+            return value.get("message")
+    return value
+
+
+def _history(data: dict[str, Json]) -> list[Event]:
+    for key in _CONVERSATIONS:
+        messages: Json = data.get(key)
+        if isinstance(messages, str) and messages.startswith("["):  # as a table's cell holds them
+            with suppress(ValueError, RecursionError):
+                messages = json.loads(messages)
+        if is_conversation(messages):
+            system = text_of(data.get("system") or data.get("instructions"))
+            return [*([Prompt("system", system)] if system else []), *events(messages)]
+    return []
+
+
+def _replies(reply: Json) -> list[Event]:
+    return events(reply) if isinstance(reply, list) and reply else [Reply([reply or ""])]
 
 
 def _named(data: dict[str, Json], key: str) -> dict[str, Json]:

@@ -21,6 +21,8 @@ class Turn:
     result: Result
     event: int = 0
     """Its place among the trace's events."""
+    memory: dict[str, Json] = field(default_factory=dict)
+    """What was known when it was written."""
     returned: dict[int, Returned] = field(default_factory=dict)
     """By step, what the log says that the tool returned."""
     confirmed: list[Edit] = field(default_factory=list)

@@ -87,7 +87,7 @@ class _Progress:
         self.tally = Tally(job.room)
         self._checkpoint = checkpoint
         self._spool = spool
-        self._saved_at = time.monotonic()
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
         self._is_consistent = True
 
     @property
@@ -109,7 +109,7 @@ class _Progress:
         if self._spool:
             self._spool.write(done.lines)
         self._is_consistent = True
-        if time.monotonic() - self._saved_at >= CHECKPOINT_SECONDS:
+        if time.monotonic() >= self._due:
             self._save()
 
     def stop(self) -> None:
@@ -132,6 +132,7 @@ class _Progress:
             self._checkpoint.remove()
 
     def _save(self) -> None:
+        started = time.monotonic()
         if self._checkpoint:
             state = {"tally": self.tally.dump(), "output": self._spool and self._spool.mark()}
             try:
@@ -139,7 +140,8 @@ class _Progress:
             except FileError as error:
                 self._checkpoint = None
                 warnings.warn(f"this run cannot be resumed: {error}", stacklevel=1)
-        self._saved_at = time.monotonic()
+        # Large cases make a checkpoint slow, and saving should stay a hundredth of the run.
+        self._due = started + max(CHECKPOINT_SECONDS, 100 * (time.monotonic() - started))
 
 
 def _chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
