@@ -14,7 +14,7 @@ from refraction.runtime.guard import guard_of
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import AutoStrategy, ToolStrategy
-    from langchain_core.messages import AIMessage
+    from langchain_core.messages import AIMessage, RemoveMessage
 
 __all__ = ["RefractionMiddleware"]
 
@@ -46,12 +46,14 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         return reply.revised(await adecide(self.guard, reply.turn))
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        """Approval is over, so the blocked calls get their names back."""
+        """Approval is over, so the blocked calls get their names back, and lose any answer but ours."""
         message, answers = latest_turn(state["messages"])
         names = {one.tool_call_id: one.name or "" for one in answers if BLOCKED_MARK in one.response_metadata}
-        if message is None or not names or (restored := _renamed(message, names)) == message:
+        if message is None or not names:
             return None
-        return {"messages": [restored]}
+        # Middleware that limits or refuses calls answers them too, and providers refuse a second answer.
+        second = (one for one in answers if one.tool_call_id in names and BLOCKED_MARK not in one.response_metadata)
+        return {"messages": [_renamed(message, names), *(RemoveMessage(one.id) for one in second if one.id)]}
 
     async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return self.before_model(state, runtime)

@@ -1,16 +1,18 @@
 """LangChain's messages and tools, for the middleware and the LangGraph node."""
 
+import json
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import Turn, changes_nothing, distinct_ids, feedback_by_id
+from refraction.integrations.turns import FAILED, RawCall, Turn, changes_nothing, feedback_by_id, refusals
 from refraction.model.values import Json
 from refraction.runtime import Decision
 
 with needs_extra("langchain"):
-    from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+    from langchain_core.messages.tool import tool_call
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.config import get_config
 
@@ -36,14 +38,13 @@ def turn_of(message: AIMessage, specs: list[Json], history: Sequence[AnyMessage]
     """`others` names the calls that are not ours to judge, such as one that gives structured output."""
     valid = [call for call in message.tool_calls if call["name"] not in others]
     invalid = [call for call in message.invalid_tool_calls if call["name"] not in others]
-    ids = iter(distinct_ids([call.get("id") for call in (*valid, *invalid)]))
     # With no calls there is nothing to guard: an answer that quotes a call must not be made into one.
     reply = None
     if valid or invalid:
         reply = message.model_copy(
             update={
-                "tool_calls": [{**call, "id": next(ids)} for call in valid],
-                "invalid_tool_calls": [{**call, "id": next(ids), "type": "invalid_tool_call"} for call in invalid],
+                "tool_calls": [{**call, "id": call.get("id")} for call in valid],
+                "invalid_tool_calls": [{**call, "id": call.get("id"), "type": "invalid_tool_call"} for call in invalid],
             }
         )
     return Turn(reply, specs, _conversation(history), lambda: _outputs(history))
@@ -53,18 +54,16 @@ def apply(
     decision: Decision, turn: Turn, message: AIMessage, others: Collection[str] = ()
 ) -> tuple[AIMessage, list[ToolMessage]]:
     """The message as it should stand in the history, and the answer to each blocked call."""
-    if turn.reply is None or changes_nothing(decision):
+    if turn.reply is None or changes_nothing(decision, turn):
         return message, []
-    feedback = feedback_by_id(
-        decision, [call["id"] for call in (*turn.reply.tool_calls, *turn.reply.invalid_tool_calls)]
-    )
     native: AIMessage = decision.to_native()
     # An agent ends in silence on a message that has only invalid calls, so even those that stay blocked are moved.
-    unread = [
-        {"name": call["name"] or "unknown", "args": {}, "id": call["id"], "type": "tool_call"}
-        for call in native.invalid_tool_calls
-    ]
-    calls: list[Any] = [*native.tool_calls, *unread]
+    calls: list[Any] = [*native.tool_calls, *native.invalid_tool_calls]
+    feedback = feedback_by_id(decision, (call["id"] for call in calls))
+    if not decision.calls:
+        ruled = refusals(decision, [RawCall(call["id"], call["name"], None) for call in calls])
+        calls = [tool_call(name=one.call.name, args=json.loads(one.call.arguments), id=one.call.id) for one in ruled]
+        feedback = {one.call.id: one.feedback or "" for one in ruled}
     answers = [
         ToolMessage(
             feedback[call["id"]],
@@ -95,7 +94,10 @@ def _conversation(history: Sequence[AnyMessage]) -> Hashable:
     with suppress(RuntimeError):  # outside a graph
         if (thread := get_config().get("configurable", {}).get("thread_id")) is not None:
             return str(thread)
-    return history[0].id if history else None
+    # Not the first message, which may be a system prompt that all conversations share.
+    return next(
+        (one.id for one in reversed(history) if isinstance(one, HumanMessage)), history[0].id if history else None
+    )
 
 
 def _outputs(history: Sequence[AnyMessage]) -> Iterator[tuple[str, Any]]:
@@ -103,5 +105,6 @@ def _outputs(history: Sequence[AnyMessage]) -> Iterator[tuple[str, Any]]:
     for message in history:
         if isinstance(message, AIMessage):
             names |= {call["id"]: call["name"] for call in message.tool_calls}
-        elif isinstance(message, ToolMessage) and message.status != "error":
-            yield message.name or names.get(message.tool_call_id, ""), message.text
+        elif isinstance(message, ToolMessage):
+            output = FAILED if message.status == "error" else message.text
+            yield message.name or names.get(message.tool_call_id, ""), output

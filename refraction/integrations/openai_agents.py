@@ -6,24 +6,15 @@ to a tool that only returns its feedback. The model is not told of that tool, an
 
 import dataclasses
 import json
-import secrets
 from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
+from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import (
-    RawCall,
-    Ruling,
-    Turn,
-    adecide,
-    as_reply,
-    changes_nothing,
-    in_place_of,
-    rulings,
-)
+from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
+from refraction.integrations.turns import RawCall, Ruling, Turn
 from refraction.model.errors import OptionError
 from refraction.model.values import Json
 from refraction.runtime import Guard
@@ -31,16 +22,15 @@ from refraction.runtime.guard import guard_of
 
 with needs_extra("agents"):
     from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, MultiProvider, Tool
-    from agents.tracing import get_current_trace
+    from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
     from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputItemDoneEvent
 
 __all__ = ["guard_agent"]
 
 A = TypeVar("A", bound=Agent[Any])
 
-BLOCKED_TOOL = "refraction_blocked"
-
-_RUNS: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+_FAILURES = (DEFAULT_APPROVAL_REJECTION_MESSAGE, "An error occurred while running the tool.")
+"""The SDK marks neither a refusal nor an error, so they are known by how its default texts start."""
 
 
 def guard_agent(agent: A, guard: Guard | None = None, *, provider: ModelProvider | None = None, **options: Any) -> A:
@@ -55,21 +45,20 @@ def guard_agent(agent: A, guard: Guard | None = None, *, provider: ModelProvider
     for one in _reachable(agent):
         if isinstance(one.model, _GuardedModel) and one is not agent:
             continue
-        one.model = _GuardedModel(one, provider, chosen)
-        one.tools = [tool for tool in one.tools if not _is_ours(tool)]
-        if chosen.mode != "probe":
-            schema = {"type": "object", "properties": {}}
-            one.tools.append(FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback))
+        watch = Watch()
+        one.model = _GuardedModel(one, provider, chosen, watch)
+        prepare(one, None if chosen.mode == "probe" else watch)
     return agent
 
 
 class _GuardedModel(Model):
-    def __init__(self, agent: Agent[Any], provider: ModelProvider, guard: Guard) -> None:
+    def __init__(self, agent: Agent[Any], provider: ModelProvider, guard: Guard, watch: Watch) -> None:
         self.source: Model | str | None = agent.model.source if isinstance(agent.model, _GuardedModel) else agent.model
         is_implicit = not isinstance(self.source, Model) and agent._uses_implicit_model_settings()
         self._defaults = agent.model_settings if is_implicit else None
         self._provider = provider
         self._guard = guard
+        self._watch = watch
 
     @cached_property
     def _inner(self) -> Model:
@@ -141,16 +130,18 @@ class _GuardedModel(Model):
         return given | {"model_settings": settings}
 
     async def _revised(self, output: list[Any], request: "_Request") -> list[Any]:
+        self._watch.seen.add(current_run())
         items = [item for item in output if isinstance(item, ResponseFunctionToolCall) and request.judges(item)]
         written = [RawCall(item.call_id, _qualified(item.name, item.namespace), item.arguments) for item in items]
-        reply = as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
-        decision = await adecide(self._guard, Turn(reply, request.specs(), request.conversation(), request.outputs))
-        if not items or changes_nothing(decision):
+        reply = turns.as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
+        turn = Turn(reply, request.specs(), request.conversation(), request.outputs)
+        decision = await turns.adecide(self._guard, turn)
+        if not items or turns.changes_nothing(decision, turn):
             return output
-        if decision.blocked and not any(map(_is_ours, request.given["tools"])):
+        if not decision.runnable and not any(map(is_ours, request.given["tools"])):
             raise OptionError(f"the agent has lost its tool {BLOCKED_TOOL}: call guard_agent after setting its tools")
-        revised = [request.item(items[ruling.source], ruling) for ruling in rulings(decision, reply)]
-        return in_place_of(output, items, revised)
+        revised = [request.item(items[ruling.source], ruling) for ruling in turns.rulings(decision, written)]
+        return turns.in_place_of(output, items, revised)
 
 
 class _Request:
@@ -160,7 +151,7 @@ class _Request:
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.given = dict(zip(self._POSITIONAL, args, strict=False)) | kwargs
-        self._tools: list[Tool] = [tool for tool in self.given["tools"] if not _is_ours(tool)]
+        self._tools: list[Tool] = [tool for tool in self.given["tools"] if not is_ours(tool)]
         self._functions = {tool.qualified_name: tool for tool in self._tools if isinstance(tool, FunctionTool)}
         self._history = [] if isinstance(self.given["input"], str) else self.given["input"]
 
@@ -193,20 +184,18 @@ class _Request:
         ]
 
     def conversation(self) -> Hashable:
-        """A model is told nothing of its run, but each run has a trace, even when tracing is off."""
-        if self.given.get("conversation_id") or (trace := get_current_trace()) is None:
-            return self.given.get("conversation_id")
-        if trace not in _RUNS:
-            _RUNS[trace] = trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}"
-        return _RUNS[trace]
+        return self.given.get("conversation_id") or current_run().id
 
     def outputs(self) -> Iterator[tuple[str, Any]]:
         names = {}
         for item in self._history:
-            if item.get("type") == "function_call" and item["name"] != BLOCKED_TOOL:
-                names[item["call_id"]] = _qualified(item["name"], item.get("namespace"))
+            if item.get("type") == "function_call":
+                written = _as_written(item)
+                names[item["call_id"]] = _qualified(written["name"], written.get("namespace")), written is not item
             elif item.get("type") == "function_call_output" and item["call_id"] in names:
-                yield names.pop(item["call_id"]), item["output"]
+                (name, is_blocked), output = names.pop(item["call_id"]), item["output"]
+                has_failed = is_blocked or (isinstance(output, str) and output.startswith(_FAILURES))
+                yield name, turns.FAILED if has_failed else output
 
     def item(self, written: ResponseFunctionToolCall, ruling: Ruling) -> ResponseFunctionToolCall:
         call = ruling.call
@@ -219,14 +208,10 @@ class _Request:
         if ruling.feedback is not None:
             arguments = json.dumps({"call": fields, "feedback": ruling.feedback}, ensure_ascii=False)
             fields = {"name": BLOCKED_TOOL, "namespace": None, "arguments": arguments}
-        kept = written.model_dump(exclude_unset=True) | fields | {"call_id": call.id}
+        kept: dict[str, Any] = written.model_dump(exclude_unset=True) | fields | {"call_id": call.id}
         if call.id != written.call_id:
             kept.pop("id", None)
         return ResponseFunctionToolCall.model_construct(**{key: one for key, one in kept.items() if one is not None})
-
-
-async def _give_feedback(context: Any, arguments: str) -> str:
-    return str(json.loads(arguments).get("feedback", "This tool is not for use."))
 
 
 def _as_written(item: Any) -> Any:
@@ -234,10 +219,6 @@ def _as_written(item: Any) -> Any:
         return item
     call = json.loads(item["arguments"]).get("call", {})
     return item | {key: value for key, value in call.items() if value is not None}
-
-
-def _is_ours(tool: Tool) -> bool:
-    return isinstance(tool, FunctionTool) and tool.name == BLOCKED_TOOL
 
 
 def _qualified(name: str, namespace: str | None) -> str:

@@ -4,17 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import (
-    RawCall,
-    Ruling,
-    Turn,
-    adecide,
-    as_reply,
-    changes_nothing,
-    in_place_of,
-    rulings,
-)
+from refraction.integrations.turns import RawCall, Ruling, Turn
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
@@ -50,19 +42,19 @@ class RefractionCapability(AbstractCapability[Any]):
         outputs = {tool.name for tool in parameters.output_tools}
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         written = [RawCall(part.tool_call_id, part.tool_name, part.args or {}) for part in parts]
-        reply = as_reply(written, response.finish_reason)
+        reply = turns.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
         turn = Turn(reply, specs, ctx.conversation_id or ctx.run_id, lambda: _outputs(ctx.messages))
-        decision = await adecide(self.guard, turn)
-        if not parts or changes_nothing(decision):
+        decision = await turns.adecide(self.guard, turn)
+        if not parts or turns.changes_nothing(decision, turn):
             return response
-        ruled = rulings(decision, reply)
+        ruled = turns.rulings(decision, written)
         revised = [_revised(parts[one.source], written[one.source], one) for one in ruled]
-        for ruling, part in zip(ruled, revised, strict=True) if request_context.streaming else ():
+        if request_context.streaming:
             # When text comes first, `run_stream` ignores the response returned here, and runs the parts it streamed.
-            if part.tool_call_id == parts[ruling.source].tool_call_id:
-                vars(parts[ruling.source]).update(vars(part))
-        return dataclasses.replace(response, parts=in_place_of(response.parts, parts, revised))
+            for source, part in _one_for_each(ruled, revised).items():
+                vars(parts[source]).update(vars(part))
+        return dataclasses.replace(response, parts=turns.in_place_of(response.parts, parts, revised))
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
@@ -109,6 +101,12 @@ def _revised(part: ToolCallPart, written: RawCall, ruling: Ruling) -> ToolCallPa
     return part
 
 
+def _one_for_each(ruled: Sequence[Ruling], revised: Sequence[ToolCallPart]) -> dict[int, ToolCallPart]:
+    """By the place of each written call, its own revision. Those that were unpacked or inserted have longer ids."""
+    pairs = sorted(zip(ruled, revised, strict=True), key=lambda pair: -len(pair[1].tool_call_id))
+    return {ruling.source: part for ruling, part in pairs}
+
+
 def _feedback(call: ToolCallPart) -> str | None:
     return (call.provider_details or {}).get(_BLOCKED)
 
@@ -120,5 +118,7 @@ def _blocked(messages: Sequence[ModelMessage]) -> Mapping[str, str]:
 
 
 def _outputs(messages: Sequence[ModelMessage]) -> Iterator[tuple[str, Any]]:
-    parts = (part for message in messages for part in message.parts if isinstance(part, ToolReturnPart))
-    return ((part.tool_name, part.content) for part in parts if part.outcome == "success")
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, ToolReturnPart | RetryPromptPart) and part.tool_name:
+            is_done = isinstance(part, ToolReturnPart) and part.outcome == "success"
+            yield part.tool_name, part.content if is_done else turns.FAILED

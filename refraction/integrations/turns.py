@@ -1,7 +1,6 @@
 """What the framework adapters share: one reply of the model, put to a guard."""
 
 import json
-import secrets
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -9,6 +8,12 @@ from typing import Any, NamedTuple
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
+from refraction.runtime.history import UNREADABLE, acceptable_name, distinct_ids
+
+_UNREAD = "The call was not run, because it could not be read."
+
+FAILED: Any = object()
+"""In a history, the output of a call that failed or was refused."""
 
 
 class Turn(NamedTuple):
@@ -16,7 +21,7 @@ class Turn(NamedTuple):
     specs: list[Json]
     conversation: Hashable
     history: Callable[[], Iterable[tuple[str, Any]]]
-    """The name and the output of each call that has run, oldest first.
+    """The name and the output of each call that was answered, oldest first.
 
     They are read from the framework's own messages, which survive a restart and belong to one conversation.
     """
@@ -47,39 +52,31 @@ async def adecide(guard: Guard, turn: Turn) -> Decision:
     return _unless_stopped(guard, turn, await guard.acheck(turn.reply, **_setting(guard, turn)))
 
 
-def changes_nothing(decision: Decision) -> bool:
+def changes_nothing(decision: Decision, turn: Turn) -> bool:
     if decision.mode == "probe":
         return True
-    as_written = [step.arguments for step in decision.result.parsed]
-    return decision.runnable and not decision.result.edits and [call.arguments for call in decision.calls] == as_written
+    as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
+    return decision.runnable and as_written and not decision.result.edits and decision._written is turn.reply
 
 
 def as_reply(calls: Sequence[RawCall], stop_reason: str | None) -> dict[str, Json]:
     """The calls as one Chat Completions message."""
     listed = [
-        {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call_id, call in zip(distinct_ids([call.id for call in calls]), calls, strict=True)
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in calls
     ]
     return {"role": "assistant", "tool_calls": listed, "finish_reason": stop_reason} if calls else {"role": "assistant"}
 
 
-def distinct_ids(ids: Sequence[str | None]) -> list[str]:
-    """Some local models give no ids, or one id to several calls. Each call needs its own to be answered under."""
-    taken: dict[str, None] = {}
-    for place, call_id in enumerate(ids):
-        chosen = call_id or f"call_{secrets.token_hex(8)}"
-        while chosen in taken or (chosen != call_id and chosen in ids):
-            chosen += f"_{place}"
-        taken[chosen] = None
-    return list(taken)
-
-
-def rulings(decision: Decision, reply: dict[str, Json]) -> list[Ruling]:
-    """For a reply made by `as_reply`."""
-    written = [call["id"] for call in reply["tool_calls"]]
-    feedback = feedback_by_id(decision, written)
+def rulings(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
+    """For the reply that `as_reply` made of these calls."""
+    if not decision.calls:
+        return refusals(decision, calls)
+    written = [call["id"] for call in decision._written["tool_calls"]]
+    revised = decision.to_native()["tool_calls"]
+    feedback = feedback_by_id(decision, (call["id"] for call in revised))
     found = []
-    for call in decision.to_native()["tool_calls"]:
+    for call in revised:
         # An unpacked or inserted call's id starts with that of the call that it stands for.
         origin = call["id"] if call["id"] in written else max(filter(call["id"].startswith, written), key=len)
         raw = RawCall(call["id"], call["function"]["name"], call["function"]["arguments"])
@@ -87,29 +84,41 @@ def rulings(decision: Decision, reply: dict[str, Json]) -> list[Ruling]:
     return found
 
 
+def refusals(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
+    """For a reply that was refused whole, as past a limit. Nothing in it was read, so nothing may run."""
+    text = decision.feedback() or _UNREAD
+    ids, arguments = distinct_ids([call.id for call in calls]), json.dumps({UNREADABLE: ""})
+    return [
+        Ruling(RawCall(ids[place], acceptable_name(call.name or "unknown"), arguments), place, text)
+        for place, call in enumerate(calls)
+    ]
+
+
 def in_place_of(items: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
     """The items with new calls in the places of the old, so that text and reasoning stay where they were."""
     places = {id(item): place for place, item in enumerate(old)}
-    changed = []
+    changed: list[Any] = []
     for item in items:
         place = places.get(id(item))
         changed += [item] if place is None else new[place : None if item is old[-1] else place + 1]
     return changed
 
 
-def feedback_by_id(decision: Decision, written: Sequence[str]) -> dict[str, str]:
-    if decision.fault or not (decision.calls or decision.runnable):  # nothing was read, so nothing may run
-        return dict.fromkeys(written, decision.feedback())
-    return {call.id: decision.feedback(call) for call in decision.blocked if call.id}
+def feedback_by_id(decision: Decision, ids: Iterable[str | None]) -> dict[str | None, str]:
+    """For each of these calls but those that are known to be allowed."""
+    allowed = {call.id for call in decision.allowed}
+    feedback = {call.id: decision.feedback(call) for call in decision.blocked}
+    return {one: feedback.get(one) or _UNREAD for one in ids if one in feedback or one not in allowed}
 
 
 def _setting(guard: Guard, turn: Turn) -> dict[str, Any]:
     setting: dict[str, Any] = {"catalog": turn.specs, "conversation": turn.conversation}
     if guard.policy.ordering or guard.policy.references:
-        latest = dict(turn.history())
-        setting["called"] = list(latest)
-        if guard.policy.references:
-            setting["memory"] = {memory_name(name): _as_data(output) for name, output in latest.items()}
+        history = list(turn.history())
+        setting["called"] = list({name for name, output in history if output is not FAILED})
+        if guard.policy.references:  # after a failure, an older output must not pass for the latest
+            latest = {memory_name(name): output for name, output in history}
+            setting["memory"] = {name: _as_data(output) for name, output in latest.items() if output is not FAILED}
     return setting
 
 

@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 
 from refraction.model.calls import Step
 from refraction.model.errors import OptionError
+from refraction.model.references import bare
 from refraction.model.values import canonical
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+NO_OUTPUT: Any = object()
 
 _MAX_FAILURES = 64
 _MAX_TOOL_NAMES = 10_000
@@ -29,6 +32,10 @@ def put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
 def memory_name(tool: str) -> str:
     """The name under which an unlabelled call's output is remembered: its tool's, as a reference can write it."""
     return re.sub(r"[^\w-]", "_", tool)
+
+
+def _name_of(call: Step) -> str:
+    return bare(call.label or "") or memory_name(call.name)
 
 
 def fingerprint(step: Step, *detail: Any) -> bytes:
@@ -59,16 +66,25 @@ class Conversation:
         with self._lock:
             put(self._memory, name, value, self._max_results)
 
-    def succeeded(self, tool: str) -> None:
+    def succeeded(self, call: Step, output: Any) -> None:
         with self._lock:
-            put(self._called, tool, None, _MAX_TOOL_NAMES)
+            put(self._called, call.name, None, _MAX_TOOL_NAMES)
             self._errors.clear()  # something has changed, so what failed may now work
+            if output is NO_OUTPUT:
+                self._memory.pop(_name_of(call), None)
+            else:
+                put(self._memory, _name_of(call), output, self._max_results)
 
-    def failed(self, call: Step, name: str) -> None:
+    def failed(self, call: Step) -> None:
         key = fingerprint(call)
         with self._lock:
             put(self._errors, key, self._errors.get(key, 0) + 1, _MAX_FAILURES)
-            self._memory.pop(name, None)  # or a reference to this call would read the one before it
+        self.gave_nothing(call)
+
+    def gave_nothing(self, call: Step) -> None:
+        """A reference to this call must not read the one before it."""
+        with self._lock:
+            self._memory.pop(_name_of(call), None)
 
     def failures(self, call: Step) -> int:
         """How often the tool has failed on this very call since anything succeeded."""

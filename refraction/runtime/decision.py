@@ -1,6 +1,6 @@
 """What a guard decided about one reply of the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -8,6 +8,7 @@ from refraction.api.result import Result
 from refraction.differ.feedback import feedback
 from refraction.model.calls import Call
 from refraction.parser import to_native, tool_errors
+from refraction.runtime.conversations import Conversation
 from refraction.runtime.history import presentable
 
 Mode: TypeAlias = Literal["probe", "validate", "repair"]
@@ -32,10 +33,12 @@ class Decision:
     _notes: Mapping[int, str] = field(default_factory=dict, repr=False)
     """By step, why the guard itself blocks a call."""
     _written: Any = field(repr=False)
-    _record: Callable[..., None] = field(repr=False)
+    """The reply, with an id of its own for each call."""
+    _conversation: Conversation = field(repr=False)
 
     @property
     def allowed(self) -> list[Call]:
+        """In a labelled sequence, references between calls are still text here: give the decision to `execute`."""
         return [call for call in self.calls if call.runnable]
 
     @property
@@ -68,7 +71,7 @@ class Decision:
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
         request = self._enforced._request
-        if request is None or self.mode == "probe" or self.fault:
+        if request is None or self.mode == "probe":
             return self._written
         return to_native(request.parsed, presentable(request, self.calls))
 

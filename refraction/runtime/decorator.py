@@ -12,7 +12,7 @@ from refraction.model.values import canonical
 from refraction.runtime.decision import Decision
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
-from refraction.runtime.python_values import Binder, json_view
+from refraction.runtime.python_values import Binder, has_json_form, json_view
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -104,12 +104,14 @@ class _Invocation:
             raise BlockedCallError(decision.feedback(), decision)
         (call,) = decision.calls
         renamed = {e.after: e.path[0] for e in decision.result.edits if e.kind == "rename_argument" and not e.path[1:]}
-        arguments = {}
+        arguments, edited = {}, dict(self._given)
         for name, value in call.arguments.items():
             written = renamed.get(name, name)
             is_unchanged = written in self._views and canonical(self._views[written]) == canonical(value)
-            arguments[name] = self._given[str(written)] if is_unchanged else value  # the caller's own object
+            arguments[name] = edited.pop(str(written), value) if is_unchanged else value  # the caller's own object
         try:
+            if edited and not has_json_form(edited):  # the repair was made on a stand-in
+                raise ValueError("An argument that needs a repair holds a value with no JSON form.")
             return self._gate.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
             raise BlockedCallError(f"{self._gate.name} was not run. {error}", decision) from None

@@ -7,19 +7,42 @@ from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import Flow
-from refraction.model.calls import Call, Status, Step, worst
+from refraction.model.calls import RESULT_STEP, Call, Status, Step, worst
 from refraction.model.issues import Issue
-from refraction.model.values import Json
+from refraction.model.values import Json, canonical
+from refraction.parser import Parsed
+from refraction.runtime.conversations import memory_name
 from refraction.runtime.dependencies import prerequisites
-from refraction.runtime.python_values import json_view
+from refraction.runtime.python_values import has_json_form, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments
 
 _FAULT = "The call was not run, because it could not be checked. The fault is not in the call."
 
 
-def is_batch(steps: Sequence[Step]) -> bool:
+def is_batch(parsed: Parsed) -> bool:
     """Whether these are a provider's parallel calls, which no one runs in order or resolves references in."""
-    return all(step.id is not None and step.label is None for step in steps)
+    return all(
+        step.label is None and (step.id is not None or _is_providers(parsed, number))
+        for number, step in enumerate(parsed.steps)
+    )
+
+
+def _is_providers(parsed: Parsed, number: int) -> bool:
+    """Gemini and Ollama give their calls no ids."""
+    form = parsed.origin.place(number).form
+    return form is not None and form.provider != "plain"
+
+
+def echoes(steps: Sequence[Step]) -> dict[int, str]:
+    """By step, why a call that the reply holds twice, id and all, does not run the second time."""
+    if len({step.id for step in steps}) == len(steps):
+        return {}
+    first: dict[str, int] = {}
+    return {
+        number: f"Call {number + 1} was not run: it is call {original + 1} again, under the same id."
+        for number, step in enumerate(steps)
+        if step.id and (original := first.setdefault(canonical([step.id, step.name, step.arguments]), number)) != number
+    }
 
 
 def as_written(steps: Sequence[Step], status: Status, blocked: Collection[int | None] = ()) -> list[Call]:
@@ -69,24 +92,34 @@ def unedited(result: Result, request: Request) -> Result:
     return result.model_copy(update={"calls": calls, "status": status, "questions": []})
 
 
-def resolved_batch(result: Result, request: Request) -> tuple[dict[int, Json], dict[int, str]]:
-    """By step, the real arguments of the calls that read the memory, and why others cannot run yet.
+def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[int, str]]:
+    """By step, the real arguments of the calls that read only the memory, and why others cannot run yet.
 
-    Unlabelled calls go straight to the tools, with no executor to order them or to check their real values.
+    These calls may go straight to the tools, with no executor to check their real values. Nor does anything put
+    unlabelled calls in order.
     """
+    is_sequence = any(step.label for step in result.parsed)
+    closing = () if is_sequence or RESULT_STEP in request.catalog else (RESULT_STEP,)
+    notes = {call.step: f'There is no tool "{call.name}".' for call in result.calls if call.name in closing}
     if not (request.memory or request.policy.ordering or result.edits or request.policy.references):
-        return {}, {}
-    if any(step.label for step in result.parsed):
-        return {}, {}
+        return {}, notes
     flow = _flow(result, request)
-    arguments, notes = {}, {}
+    arguments = {}
+    renewed: dict[int | str | None, int] = {}  # what the memory holds under these names is about to be replaced
     for place, (call, needs) in enumerate(zip(result.calls, prerequisites(flow, request.called), strict=True)):
-        if call.runnable and needs:
+        sources = {use.source for use in flow.uses[place]}
+        needs |= {renewed[source] for source in sources & renewed.keys()}
+        if not is_sequence:
+            renewed[memory_name(call.name)] = place
+        if not call.runnable or (is_sequence and not (sources and sources <= request.memory.keys())):
+            continue
+        if needs and not is_sequence:
             first = result.calls[min(needs)].name
             notes[call.step] = f"{call.name} was not run: it must wait for {first}. Send it again after that."
-        elif call.runnable and flow.references_on:
+        elif flow.references_on:
             try:
-                arguments[call.step] = json_view(real_arguments(flow, place, request.memory))
+                real = real_arguments(flow, place, request.memory)
+                arguments[call.step] = json_view(real) if has_json_form(real) else real
             except UnfitError as error:
                 notes[call.step] = f"{call.name} was not run. {error}"
     return arguments, notes
@@ -103,13 +136,12 @@ def blocking(result: Result, request: Request, steps: Collection[int]) -> Result
     return result.model_copy(update={"calls": calls, "status": worst((result.status, *(c.status for c in calls)))})
 
 
-def delivered(result: Result, request: Request, resolved: Mapping[int, Json]) -> list[Call]:
+def delivered(result: Result, request: Request, real: Mapping[int, Json]) -> list[Call]:
     """The calls with their references to the memory resolved."""
-    if request.memory and any(step.label for step in result.parsed):
-        return deliverable(request, result.calls)
+    is_sequence = any(step.label for step in result.parsed)
     return [
-        call.model_copy(update={"arguments": resolved[call.step]}) if call.runnable and call.step in resolved else call
-        for call in result.calls
+        call.model_copy(update={"arguments": real[call.step]}) if call.runnable and call.step in real else call
+        for call in (deliverable(request, result.calls) if request.memory and is_sequence else result.calls)
     ]
 
 

@@ -1,7 +1,7 @@
 """What came of running a sequence."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction.api.result import Result
 from refraction.model.calls import Call
@@ -25,6 +25,14 @@ class Outcome:
     """The real values that the tool was called with. None if it was not called."""
 
 
+class Started(NamedTuple):
+    """A call that reached its tool."""
+
+    outcome: Outcome
+    likeness: str
+    """Its arguments as they were then, since a tool may change them in place."""
+
+
 @dataclass(frozen=True, slots=True)
 class Execution:
     result: Result = field(repr=False)
@@ -33,6 +41,8 @@ class Execution:
     """One for each call, in the order of `result.calls`."""
     memory: dict[str, Any] = field(repr=False)
     """The memory that was given, and each output under its label."""
+    _started: tuple[Started, ...] = field(default=(), repr=False, compare=False)
+    """By this execution, and by all that came before it."""
 
     @property
     def ok(self) -> bool:

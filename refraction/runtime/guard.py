@@ -3,8 +3,9 @@
 import dataclasses
 import inspect
 import time
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, get_args
 
 from refraction.api.aims import read_called
@@ -23,12 +24,11 @@ from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse,
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.catalogs import CatalogCache
 from refraction.runtime.checked import checked_callback, checked_memory, positive
-from refraction.runtime.conversations import Conversation, Conversations, fingerprint, memory_name
+from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations, fingerprint
 from refraction.runtime.decision import Decision, Mode
+from refraction.runtime.history import with_distinct_ids
 from refraction.runtime.reporting import Reporter, logger
 from refraction.runtime.rows import Answered
-
-_NO_OUTPUT: Any = object()
 
 
 class Guard:
@@ -37,7 +37,7 @@ class Guard:
     Args:
         catalog: A `Catalog`, or anything that `Catalog.load` takes. Leave it out if each check brings its own.
         mode: `probe` only observes, `validate` blocks but makes no edit beyond parsing, `repair` edits.
-        policy: What may be repaired. A provider's calls, which have ids and no labels, are not added to, reordered
+        policy: What may be repaired. A provider's calls, which have no labels, are not added to, reordered
             or read for references unless the policy says so in as many words.
         on_question: Answers a `Question`, or returns None to leave it to the model. It may be async.
         audit: An `AuditLog`, or a path or a stream for one that redacts values.
@@ -125,7 +125,7 @@ class Guard:
     def record(
         self,
         call: Step | str,
-        output: Any = _NO_OUTPUT,
+        output: Any = NO_OUTPUT,
         *,
         error: BaseException | str | None = None,
         conversation: Hashable = None,
@@ -138,14 +138,10 @@ class Guard:
         if not isinstance(call, Step | str):
             raise OptionError(f"record takes a call from a decision or a tool's name, not a {type(call).__name__}")
         step = Step(name=call, arguments={}) if isinstance(call, str) else call
-        name = bare(step.label or "") or memory_name(step.name)
-        state = self._conversations[conversation]
-        if error is not None:
-            state.failed(step, name)
-            return
-        state.succeeded(step.name)
-        if output is not _NO_OUTPUT:
-            state.remember(name, output)
+        if error is None:
+            self._conversations[conversation].succeeded(step, output)
+        else:
+            self._conversations[conversation].failed(step)
 
     def remember(self, values: Memory, *, conversation: Hashable = None) -> None:
         """Add values that no tool gave, such as the user's id, to a conversation's memory."""
@@ -184,18 +180,18 @@ class Guard:
         state = self._conversations[conversation]
         given = {} if memory is None else checked_memory(memory)
         history = {*state.called(), *read_called(called)} if self.policy.ordering else ()
-        decision_of = partial(
-            Decision, self.mode, _written=reply, _record=partial(self.record, conversation=conversation)
-        )
         request = None
         answered: list[Answered] = []
         try:
             tools = self.catalog if catalog is None else self._catalogs.load(catalog)
-            request = self._request(reply, tools, state, given, history, query)
+            reply, request, echoes = self._read(
+                reply, lambda one: self._request(one, tools, state, given, history, query)
+            )
             result = run(request)
             if self.mode != "probe" and result.questions:
                 result = yield from settle(result, answered, self._may_ask)
-            decision = decision_of(result, **self._enforce(result, request, state))
+            fields = self._enforce(result, request, state, echoes)
+            decision = Decision(self.mode, result, _written=reply, _conversation=state, **fields)
             if decision.calls or not result.runnable:
                 self._reporter.report(decision, conversation, answered, started)
             else:
@@ -203,20 +199,32 @@ class Guard:
         except Exception as fault:
             if isinstance(fault, CatalogError) and self.mode != "probe":
                 raise
+            if request is None:
+                with suppress(Exception):  # even without a catalog, the calls can be answered, or run in `probe`
+                    reply, request, _ = self._read(reply, lambda one: make_request(one, Catalog(()), None, self.policy))
             result = enforcement.faulted(request)
             enforced = enforcement.observed(result) if self.mode == "probe" else result
-            decision = decision_of(result, calls=enforced.calls, fault=fault, _enforced=enforced)
+            fields = {"calls": enforced.calls, "fault": fault, "_enforced": enforced}
+            decision = Decision(self.mode, result, _written=reply, _conversation=state, **fields)
             try:
                 self._reporter.report(decision, conversation, answered, started)
             except Exception:
                 logger.exception("a decision could not be reported")
         return decision
 
+    def _read(self, reply: Any, request_of: Callable[[Any], Request]) -> tuple[Any, Request, dict[int, str]]:
+        """The reply with an id of its own for each call, its request, and the calls that only echo another."""
+        request = request_of(reply)
+        echoes = enforcement.echoes(request.parsed.steps)
+        if self.mode == "probe" or (renumbered := with_distinct_ids(request.parsed)) is None:
+            return reply, request, echoes
+        return renumbered, request_of(renumbered), echoes
+
     def _request(
         self, reply: Any, catalog: Any, state: Conversation, given: Memory, called: Collection[str], query: str | None
     ) -> Request:
         request = make_request(reply, catalog, {**state.memory(), **given}, self.policy, query, called=called)
-        if not enforcement.is_batch(request.parsed.steps):
+        if not enforcement.is_batch(request.parsed):
             return request
         policy = self._batch_policies[bool(given)]
         return dataclasses.replace(request, policy=policy, memory={} if policy.references is False else request.memory)
@@ -231,33 +239,40 @@ class Guard:
     def _may_ask(self, result: Result, question: Question) -> bool:
         return self.mode == "repair" or (question.edit is not None and result.edits[question.edit].kind == "parse")
 
-    def _enforce(self, result: Result, request: Request, state: Conversation) -> dict[str, Any]:
+    def _enforce(self, result: Result, request: Request, state: Conversation, echoes: dict[int, str]) -> dict[str, Any]:
         """The fields of the decision that depend on the mode."""
         if self.mode == "probe":
             enforced = enforcement.observed(result)
             return {"calls": enforced.calls, "_enforced": enforced}
         enforced = enforcement.unedited(result, request) if self.mode == "validate" else result
-        resolved, notes = enforcement.resolved_batch(enforced, request)
+        real, notes = enforcement.resolved(enforced, request)
+        notes |= echoes
         enforced = enforcement.blocking(enforced, request, notes)
-        repeated = self._repeated(enforced, state)
+        repeated = self._repeated(enforced, real, echoes, state)
         enforced = enforcement.blocking(enforced, request, repeated)
         return {
-            "calls": enforcement.delivered(enforced, request, resolved),
+            "calls": enforcement.delivered(enforced, request, real),
             "stopped": bool(repeated),
             "_enforced": enforced,
             "_notes": notes | repeated,
         }
 
-    def _repeated(self, result: Result, state: Conversation) -> dict[int, str]:
+    def _repeated(
+        self, result: Result, real: Mapping[int, Any], echoes: Collection[int], state: Conversation
+    ) -> dict[int, str]:
         """Counts the blocked calls, and gives the reason for each call that has failed too often."""
         if self.max_repeats is None:
             return {}
-        keys = {call.step: _failure_key(result, call) for call in result.calls if not call.runnable}
+        blocked = (call for call in result.calls if not call.runnable and call.step not in echoes)
+        keys = {call.step: _failure_key(result, call) for call in blocked}
         if not result.calls and not result.runnable:
             keys[0] = _failure_key(result, None)
         counts = {key: state.count_block(key) - 1 for key in set(keys.values())}  # twins in one reply count once
         failures = {step: counts[key] for step, key in keys.items()}
-        failures |= {call.step: state.failures(call) for call in result.calls if call.runnable}
+        for call in result.calls:
+            if call.runnable:  # `execute` records a call with its references, and a caller's loop with their values
+                resolved = Step(name=call.name, arguments=real[call.step]) if call.step in real else None
+                failures[call.step] = max(state.failures(call), state.failures(resolved) if resolved else 0)
         return {
             step: f"This same call has already failed {count} times. Do not send it again."
             for step, count in failures.items()

@@ -1,13 +1,20 @@
-"""Blocked calls in a form that a provider takes back."""
+"""A reply in a form that a provider takes back."""
 
 import re
-from collections.abc import Sequence
+import secrets
+from collections.abc import Container, Sequence
+from typing import Any
 
 from refraction.api.request import Request
 from refraction.model.calls import Call
+from refraction.parser import Parsed
+from refraction.parser.structured.fields import field_at, fields_of, with_field
+
+UNREADABLE = "unreadable_arguments"
 
 _REFUSED_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
+_ANSWERED_BY_ID = ("chat", "responses", "anthropic", "bedrock", "langchain")
 
 
 def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
@@ -25,12 +32,43 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
         form, step = parsed.origin.place(call.step).form, parsed.steps[call.step]
         if form is None or form.provider in ("plain", "mcp"):
             continue
-        name = step.name
-        if name not in request.catalog:
-            name = _REFUSED_IN_NAMES.sub("_", name)[:_MAX_NAME]
-            name = f"_{name}"[:_MAX_NAME] if name in request.catalog else name
+        name = acceptable_name(step.name, request.catalog)
         is_unreadable = call.step in unreadable and not step.arguments
         if name != step.name or is_unreadable or call.step in reread:
-            arguments = {"unreadable_arguments": unreadable[call.step] or ""} if is_unreadable else step.arguments
+            arguments = {UNREADABLE: unreadable[call.step] or ""} if is_unreadable else step.arguments
             shown[place] = call.model_copy(update={"name": name, "arguments": arguments, "status": "repaired"})
     return shown
+
+
+def acceptable_name(name: str, tools: Container[str] = ()) -> str:
+    """A name that providers take, and that is a tool's only if the written one was."""
+    if name in tools:
+        return name
+    name = _REFUSED_IN_NAMES.sub("_", name)[:_MAX_NAME]
+    return f"_{name}"[:_MAX_NAME] if name in tools else name
+
+
+def distinct_ids(ids: Sequence[str | None]) -> list[str]:
+    """Some local models give empty ids, or one id to several calls. Each call needs its own to be answered under."""
+    chosen: dict[str, None] = {}
+    for call_id in ids:
+        chosen[call_id if call_id and call_id not in chosen else f"call_{secrets.token_hex(8)}"] = None
+    return list(chosen)
+
+
+def with_distinct_ids(parsed: Parsed) -> Any:
+    """A copy of the reply in which each call has an id of its own, or None if it needs no change."""
+    if len({step.id for step in parsed.steps if step.id}) == len(parsed.steps):
+        return None
+    reply, ids = parsed.origin.source(), {}
+    for place in map(parsed.origin.place, range(len(parsed.steps))):
+        if place.form and place.form.id and place.form.provider in _ANSWERED_BY_ID:
+            path = (*place.path, *place.form.id)
+            if not isinstance(call_id := fields_of(field_at(reply, path[:-1])).get(str(path[-1])), int):
+                ids[path] = call_id if isinstance(call_id, str) else None
+    changed = {
+        path: new for (path, old), new in zip(ids.items(), distinct_ids([*ids.values()]), strict=True) if new != old
+    }
+    for path, call_id in changed.items():
+        reply = with_field(reply, path, call_id)
+    return reply if changed else None

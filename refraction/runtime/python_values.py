@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from refraction.model.memory import as_data
 from refraction.model.values import Json, show_path
@@ -22,25 +22,48 @@ _MAX_DEPTH = 100
 _PLAIN_TYPES = (Any, object, str, int, float, bool, list, dict, type(None), typing.Union, types.UnionType)
 
 
-def json_view(value: Any, depth: int = 0) -> Json:
-    """How a value looks to a schema. An object with no JSON form looks like `{}`. Raises `ValueError` on a cycle."""
+def json_view(value: Any, depth: int = 0, *, exact: bool = False) -> Json:
+    """How a value looks to a schema. Raises `ValueError` on a cycle.
+
+    What has no JSON form gets a stand-in, such as `{}` for an open file. With `exact`, that raises too.
+    """
     if value is None or type(value) in (str, int, bool):
         return value
     if depth > _MAX_DEPTH:
         raise ValueError(f"a value is nested more than {_MAX_DEPTH} deep")
+    inner = partial(json_view, depth=depth + 1, exact=exact)
     if isinstance(value, Enum):
-        return json_view(value.value, depth + 1)
+        return inner(value.value)
     if isinstance(value, float):
-        return "NaN" if math.isnan(value) else max(-sys.float_info.max, min(float(value), sys.float_info.max))
+        if math.isfinite(value):
+            return float(value)
+        return _stand_in("NaN" if math.isnan(value) else math.copysign(sys.float_info.max, value), exact)
     if isinstance(value, bytes | bytearray):
-        return value.decode(errors="replace")
+        return value.decode(errors="strict" if exact else "replace")
     data = as_data(value)
     if isinstance(data, dict):
-        return {str(json_view(key, depth + 1)): json_view(item, depth + 1) for key, item in data.items()}
+        return {str(inner(key)): inner(item) for key, item in data.items()}
     if isinstance(data, list | Set):
-        return [json_view(item, depth + 1) for item in data]
-    # Looking into an iterator would use it up.
-    return {} if isinstance(data, Iterator) else to_jsonable_python(data, fallback=lambda _: {})
+        return [inner(item) for item in data]
+    if not isinstance(data, Iterator):  # looking into one would use it up
+        with suppress(PydanticSerializationError):
+            return to_jsonable_python(data)
+    return _stand_in({}, exact)
+
+
+def _stand_in(view: Json, exact: bool) -> Json:
+    if exact:
+        raise ValueError("it has no JSON form")
+    return view
+
+
+def has_json_form(value: Any) -> bool:
+    """Whether its `json_view` may be passed to a tool in its place."""
+    try:
+        json_view(value, exact=True)
+    except ValueError:
+        return False
+    return True
 
 
 class Binder:
@@ -59,7 +82,7 @@ class Binder:
     @cached_property
     def _annotations(self) -> dict[str, Any]:
         inner = inspect.unwrap(self.function.func if isinstance(self.function, partial) else self.function)
-        found = {}
+        found: dict[str, Any] = {}
         for name, parameter in self.parameters.items():
             if parameter.annotation is not parameter.empty and parameter.kind is not parameter.VAR_KEYWORD:
                 holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
@@ -114,7 +137,7 @@ class Binder:
 
     def _converted(self, name: str, value: Any) -> Any:
         if self._annotations.get(name) is str and not isinstance(value, str):
-            view = json_view(value)
+            view = _exact_view(name, value)
             return view if isinstance(view, str) else value
         adapter = self._adapters.get(name)
         if adapter is None or (value is None and self.parameters[name].default is None):
@@ -128,10 +151,16 @@ class Binder:
         except ValidationError:
             pass
         try:
-            return adapter.validate_python(json_view(value))
+            return adapter.validate_python(_exact_view(name, value))
         except ValidationError as error:
             fault = error.errors()[0]
             raise ValueError(f"{show_path((name, *fault['loc']))} is not acceptable: {fault['msg']}.") from None
+
+
+def _exact_view(name: str, value: Any) -> Json:
+    if not has_json_form(value):
+        raise ValueError(f"{name} is not acceptable: it is of another type, and has no JSON form.")
+    return json_view(value)
 
 
 def _is_same(first: Any, second: Any) -> bool:

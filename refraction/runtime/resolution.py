@@ -17,7 +17,7 @@ from refraction.model.references import Syntax
 from refraction.model.values import Path, show_path, show_value, strings, with_value
 from refraction.optimizer.evidence.mending import mend
 from refraction.runtime.arithmetic import work_out
-from refraction.runtime.python_values import json_view
+from refraction.runtime.python_values import has_json_form, json_view
 
 
 class UnfitError(Exception):
@@ -67,7 +67,7 @@ def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bo
 
 def _coerced(value: Any, view: Any, schema: Schema) -> Any:
     mended = mend(view, schema, ())
-    return mended.value if mended.grade == "safe" and not mended.holes else value
+    return mended.value if mended.grade == "safe" and not mended.holes and has_json_form(value) else value
 
 
 def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:

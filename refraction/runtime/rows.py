@@ -96,7 +96,7 @@ class _Writer:
         return row | self.place(edit.step, edit.path) | {"confirmation": confirmation}
 
     def question(self, question: Question, answered: Answered | None) -> dict[str, Json]:
-        row = {"kind": question.kind, "step": question.step, "answered": answered is not None}
+        row: dict[str, Json] = {"kind": question.kind, "step": question.step, "answered": answered is not None}
         if self._values:  # a confirm's id is a digest of values
             row |= {"id": question.id, "message": question.message, "answer": answered and answered.answer}
         return row | self.place(question.step, question.path)

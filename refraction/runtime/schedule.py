@@ -1,5 +1,7 @@
 """Which calls may start now, and with what. It starts nothing itself."""
 
+import dataclasses
+import hashlib
 import heapq
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -15,7 +17,7 @@ from refraction.model.references import bare
 from refraction.model.values import canonical
 from refraction.runtime.decision import Decision
 from refraction.runtime.dependencies import prerequisites
-from refraction.runtime.execution import Execution, Outcome
+from refraction.runtime.execution import Execution, Outcome, Started
 from refraction.runtime.python_values import Binder, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments
 
@@ -28,6 +30,7 @@ class Job(NamedTuple):
     arguments: dict[str, Any]
     function: Callable[..., Any]
     start: Callable[[], Any]
+    likeness: str
 
 
 class Schedule:
@@ -51,8 +54,8 @@ class Schedule:
         if missing := sorted(wanted - tools.keys()):
             raise OptionError(f"tools has no function for {', '.join(missing)}; nothing was run")
         self._binders = {name: Binder(tools[name]) for name in wanted}
-        started = (one for one in previous.outcomes if one.arguments is not None) if previous else ()
-        self._started_before = list(started)
+        self._started_before = list(previous._started if previous else ())
+        self._started: list[Started] = []
         self._outcomes: dict[int, Outcome] = {}
         self._needs = prerequisites(self._flow, request.called)
         self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._flow), strict=True)]
@@ -69,13 +72,14 @@ class Schedule:
             prepared = self._prepare(place)
             if isinstance(prepared, Job):
                 return prepared
+            if prepared.arguments is None and prepared.status != "done":
+                self._record(prepared)
             self._settle(place, prepared)
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        if self._decision and outcome.status != "cancelled":
-            error = None if outcome.status == "done" else outcome.reason
-            self._decision._record(job.call, outcome.output, error=error)
+        self._started.append(Started(outcome, job.likeness))
+        self._record(outcome)
         self._settle(job.place, outcome)
 
     def execution(self) -> Execution:
@@ -89,7 +93,18 @@ class Schedule:
                 memory[label] = outcome.output
             elif label:
                 memory.pop(label, None)  # an older value must not pass for this call's
-        return Execution(self._result, outcomes, memory)
+        return Execution(self._result, outcomes, memory, (*self._started, *self._started_before))
+
+    def _record(self, outcome: Outcome) -> None:
+        if self._decision is None:
+            return
+        conversation, call = self._decision._conversation, outcome.call
+        if outcome.status == "done":
+            conversation.succeeded(call, outcome.output)
+        elif call.runnable and outcome.status not in ("cancelled", "skipped"):
+            conversation.failed(call)
+        elif call.label or outcome.status == "cancelled":
+            conversation.gave_nothing(call)
 
     def _settle(self, place: int, outcome: Outcome) -> None:
         self._outcomes[place] = outcome
@@ -126,27 +141,35 @@ class Schedule:
             return Outcome(call, "done", arguments)
         if call.name not in self._binders:  # only `probe` lets one through
             raise UnfitError(f"There is no tool {call.name!r}.")
-        if earlier := self._take_earlier(call, arguments):
-            return Outcome(call, earlier.status, earlier.output, earlier.error, earlier.reason, earlier.arguments)
+        likeness = _likeness(arguments)
+        if earlier := self._take_earlier(call, likeness):
+            return dataclasses.replace(earlier, call=call)
         binder = self._binders[call.name]
         try:
-            return Job(place, call, arguments, binder.function, binder.bind(arguments))
+            return Job(place, call, arguments, binder.function, binder.bind(arguments), likeness)
         except ValueError as error:
             raise UnfitError(str(error)) from None
 
-    def _take_earlier(self, call: Call, arguments: dict[str, Any]) -> Outcome | None:
-        """The outcome that this very call had in the previous execution. Answers can renumber inserted calls."""
-        same_tool = [place for place, one in enumerate(self._started_before) if one.call.name == call.name]
-        wanted = canonical(json_view(arguments)) if same_tool else ""
-        for place in sorted(same_tool, key=lambda place: self._started_before[place].call.step != call.step):
-            if canonical(json_view(self._started_before[place].arguments)) == wanted:
-                return self._started_before.pop(place)
+    def _take_earlier(self, call: Call, likeness: str) -> Outcome | None:
+        """The outcome that this very call had in an earlier execution. Answers can renumber inserted calls."""
+        same_tool = [
+            (place, one) for place, one in enumerate(self._started_before) if one.outcome.call.name == call.name
+        ]
+        for place, one in sorted(same_tool, key=lambda pair: pair[1].outcome.call.step != call.step):
+            # An argument that is another call's output is the same object now, with whatever the tool did to it.
+            if likeness == one.likeness or likeness == _likeness(one.outcome.arguments):
+                self._started.append(self._started_before.pop(place))
+                return one.outcome
         return None
 
     def _feedback(self, call: Call) -> str:
         if self._decision:
             return self._decision.feedback(call)
         return feedback(self._result.parsed, [call], self._result.issues, self._result.questions)
+
+
+def _likeness(arguments: dict[str, Any] | None) -> str:
+    return hashlib.blake2b(canonical(json_view(arguments)).encode(), digest_size=16).hexdigest()
 
 
 def _turns(flow: Flow) -> Iterable[set[int]]:

@@ -107,3 +107,13 @@ def test_a_callers_mistakes():
         guarded(guard=Guard(), mode="probe")
     with pytest.raises(TypeError, match="multiple values"):
         book("Oslo", city="Rome")
+
+
+def test_a_repair_never_puts_a_stand_in_for_the_callers_object():
+    @guarded
+    def store(items: list[object], copies: int):
+        return items, copies
+
+    assert store(items=[b"\xff"], copies="2") == ([b"\xff"], 2)
+    with pytest.raises(BlockedCallError, match="no JSON form"):
+        store(items=b"\xff", copies=2)

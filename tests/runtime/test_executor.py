@@ -338,3 +338,39 @@ def test_a_call_runs_once_exactly_if_all_that_it_reads_is_done(graph, limit):
     execution = execute(refract(lines, NODES), {"node": run_node}, max_concurrency=limit)
     assert sorted(ran) == expected
     assert execution.outputs == {f"v{number}": number for number in done}
+
+
+@pytest.mark.parametrize("items", ['["a"]', '"$a.value$"'])
+def test_a_tool_that_changes_its_arguments_is_not_run_again(items):
+    runs = []
+
+    def drain(items: list[str]):
+        runs.append(items.pop())
+
+    tools = [Shop(["a"]).fetch, drain]
+    result = refract(["a = fetch()", f"b = drain(items={items})"], tools)
+    assert execute(result, tools, previous=execute(result, tools)).ok
+    assert runs == ["a"]
+
+
+def test_a_call_is_not_run_again_after_an_execution_that_never_reached_it():
+    shop, cancel = Shop(), threading.Event()
+    cancel.set()
+    result = refract(["pay(amount=5)"], CATALOG)
+    cancelled = execute(result, shop.tools, previous=execute(result, shop.tools), cancel=cancel)
+    assert execute(result, shop.tools, previous=cancelled).output == 5
+    assert shop.ran == [("pay", 5)]
+
+
+@pytest.mark.parametrize("value", [b"\xff", object(), float("inf"), float("nan")], ids=type)
+def test_a_value_with_no_json_form_is_never_replaced_by_a_stand_in(value):
+    def as_list(value: list[Any]): ...
+
+    def as_text(value: str): ...
+
+    shop = Shop(value)
+    tools = [shop.fetch, shop.echo, as_list, as_text]
+    lines = ["a = fetch()", *(f'{name}(value="$a.value$")' for name in ("as_list", "as_text", "echo"))]
+    execution = execute(refract(lines, tools), tools)
+    assert statuses(execution) == ["done", "blocked", "blocked", "done"]
+    assert execution.output is value

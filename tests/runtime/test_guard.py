@@ -252,3 +252,90 @@ def test_a_callers_mistake_raises(mistake):
 def test_a_turns_catalog_that_cannot_be_read_raises():
     with pytest.raises(CatalogError):
         Guard().check("f()", catalog="no-such-file.json")
+
+
+@pytest.mark.parametrize("label", ["", "o = "])
+def test_what_is_read_from_the_memory_is_checked_as_a_real_value(label):
+    policy = Policy(checks=[lambda call: "Not root." if call.arguments.get("user_id") == "root" else None])
+    guard, reply = Guard(CATALOG, policy=policy), f'{label}get_orders(user_id="$who$", limit="$n$")'
+    assert guard.check(reply, memory={"who": "ann", "n": "2"}).allowed[0].arguments == {"user_id": "ann", "limit": 2}
+    assert guard.check(reply, memory={"who": "ann", "n": "many"}).allowed == []
+    assert "Not root." in guard.check(reply, memory={"who": "root", "n": 2}).feedback()
+
+
+def test_a_reference_to_a_tool_of_the_same_reply_does_not_read_its_older_output():
+    guard = Guard(CATALOG, policy=Policy(references=True))
+    guard.record("find_user", {"user_id": "id-bob"})
+    decision = guard.check(message(GOOD, ("get_orders", '{"user_id": "$find_user.user_id$"}')))
+    assert [call.name for call in decision.allowed] == ["find_user"]
+    assert "must wait for find_user" in decision.feedback()
+
+
+@pytest.mark.parametrize("lines", [["u = find_user()"], ["x = get_orders()", 'u = find_user(name="$x[0]$")']])
+def test_a_labelled_call_that_did_not_run_leaves_no_older_value(lines):
+    guard = Guard(CATALOG, policy=Policy(insert_calls=False))
+    guard.remember({"u": {"flag": True}})
+    assert not execute(guard.check(lines), [find_user, get_orders]).ok
+    assert guard.memory() == {}
+
+
+def test_a_failing_call_with_a_reference_is_stopped_too():
+    guard = Guard(CATALOG, max_repeats=1)
+    guard.remember({"who": "ann"})
+    guard.record(guard.check('find_user(name="$who$")').allowed[0], error="down")
+    assert guard.check('find_user(name="$who$")').stopped
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda args: {"role": "model", "parts": [{"functionCall": {"name": "get_orders", "args": args}}]},
+        lambda args: {"role": "assistant", "tool_calls": [{"function": {"name": "get_orders", "arguments": args}}]},
+    ],
+    ids=["gemini", "ollama"],
+)
+def test_a_providers_calls_without_ids_do_not_read_the_memory_either(shape):
+    guard = Guard(CATALOG)
+    guard.record("find_user", {"user_id": "7"})
+    assert guard.check(shape({})).allowed == []
+    reply = shape({"user_id": "$find_user.user_id$"})
+    assert guard.check(reply).to_native() == reply
+
+
+@pytest.mark.parametrize("call_id", ["c", "", None])
+def test_each_call_gets_an_id_of_its_own(call_id):
+    reply = message(INCOMPLETE, GOOD, ("find_user", '{"name": "bob"}'))
+    for call in reply["tool_calls"]:
+        call["id"] = call_id
+    decision = Guard(CATALOG).check(reply)
+    ids = [call["id"] for call in decision.to_native()["tool_calls"]]
+    assert len(set(filter(None, ids))) == 3
+    assert [decision.tool_errors()[0]["tool_call_id"], *(call.id for call in decision.allowed)] == ids
+    assert [call["id"] for call in reply["tool_calls"]] == [call_id] * 3
+
+
+def test_a_call_that_comes_twice_under_one_id_runs_once():
+    reply = message(GOOD, GOOD)
+    assert len(Guard(CATALOG).check(reply).allowed) == 2
+    reply["tool_calls"][1]["id"] = "c0"
+    decision = Guard(CATALOG).check(reply)
+    assert [call.id for call in decision.allowed] == ["c0"]
+    assert "it is call 1 again" in decision.tool_errors()[0]["content"]
+
+
+def test_the_closing_step_of_a_sequence_is_no_tool_that_a_provider_can_call():
+    assert 'There is no tool "var_result"' in Guard(CATALOG).check(message(("var_result", "{}"))).feedback()
+    assert Guard(CATALOG).check(['u = find_user(name="ann")', 'var_result(user="$u$")']).runnable
+
+
+def test_after_a_fault_the_history_is_still_acceptable(monkeypatch):
+    monkeypatch.setattr("refraction.runtime.catalogs.CatalogCache.load", lambda *_: 1 / 0)
+    decision = Guard().check(message(("a b", '{"x')), catalog=[])
+    assert decision.to_native() == message(("a_b", '{"unreadable_arguments": "{\\"x"}'))
+    assert [error["tool_call_id"] for error in decision.tool_errors()] == ["c0"]
+
+
+def test_probe_lets_calls_run_when_the_catalog_cannot_be_read():
+    decision = Guard(mode="probe").check(message(GOOD), catalog="no-such-file.json")
+    assert isinstance(decision.fault, CatalogError)
+    assert [call.arguments for call in decision.allowed] == [{"name": "ann"}]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from refraction import Guard, OptionError, Policy
+from refraction import Guard, Limits, OptionError, Policy
 from refraction.runtime import RepeatedCallError
 from tests.integrations.frameworks.harness import FRAMEWORKS, Play, Said
 
@@ -85,6 +85,13 @@ def test_a_refused_approval_holds_and_nobody_is_asked_about_a_blocked_call(run):
     assert "to is missing" in play.answer("c1")
 
 
+@pytest.mark.parametrize("how", ["async", "stream"])
+def test_each_call_gets_an_id_of_its_own_and_an_echo_runs_once(run):
+    rome = ("c1", "get_weather", '{"city": "Rome"}')
+    play = run([("c1", "get_weather", PARIS), rome, rome])
+    assert sorted(play.ran) == [("get_weather", "Paris", 1), ("get_weather", "Rome", 1)]
+
+
 @pytest.mark.parametrize("how", ["async"])
 class TestOnce:
     def test_a_question_goes_to_the_model_with_the_suggested_call(self, run):
@@ -138,6 +145,29 @@ class TestOnce:
             policy=Policy(references=True),
         )
         assert play.ran[-1] == ("send_email", "ann", "clear in Paris")
+
+    def test_a_reference_does_not_read_past_a_call_that_did_not_run(self, run):
+        play = run(
+            [("c1", "get_weather", PARIS)],
+            [("c2", "get_weather", '{"city": "Rome", "days": "many"}')],
+            [("c3", "send_email", '{"to": "ann", "body": "$get_weather.sky$"}')],
+            policy=Policy(references=True),
+        )
+        assert play.ran == [("get_weather", "Paris", 1)]
+
+    def test_a_call_that_was_not_approved_meets_no_ordering_rule(self, run):
+        policy = Policy(ordering=[("send_email", "get_weather")])
+        assert (
+            run([("c1", "send_email", EMAIL)], [("c2", "get_weather", PARIS)], policy=policy, approve=False).ran == []
+        )
+
+    def test_a_reply_that_is_refused_whole_is_answered_call_by_call(self, run):
+        play = run([("c1", "a b", "{"), ("c2", "get_weather", PARIS)], policy=Policy(limits=Limits(steps=1)))
+        assert play.ran == []
+        assert "past the limit" in play.answer("c2")
+
+    def test_the_closing_step_of_a_sequence_is_no_tool(self, run):
+        assert 'There is no tool "var_result"' in run([("c1", "var_result", "{}")]).answer("c1")
 
     def test_packed_calls_are_unpacked(self, run):
         uses = [{"recipient_name": "functions.get_weather", "parameters": given} for given in ({"city": "Rome"}, {})]

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallLimitMiddleware, wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode
@@ -40,11 +40,12 @@ def graph_of(play, tools, **options):
 
 
 @pytest.mark.parametrize("arguments", ['{"city": "Par', '{"city": "Paris", "days": two}'])
-def test_arguments_that_streaming_completed_or_trimmed_do_not_run(arguments):
-    play = Play([[Said("c1", "get_weather", arguments), Said("c2", "get_weather", '{"city": "Rome"}')]])
+@pytest.mark.parametrize("ids", [("c1", "c2"), ("c1", "c1"), ("", ""), (None, None)], ids=str)
+def test_arguments_that_streaming_completed_or_trimmed_do_not_run(arguments, ids):
+    play = Play([[Said(ids[0], "get_weather", arguments), Said(ids[1], "get_weather", '{"city": "Rome"}')]])
     in_langchain(play, "stream")
     assert play.ran == [("get_weather", "Rome", 1)]
-    assert "was not run" in play.answer("c1")
+    assert "was not run" in play.answer(play.calls[-1].id)
     play.assert_history_is_acceptable()
 
 
@@ -122,12 +123,20 @@ def test_the_node_can_put_a_question_through_an_interrupt():
 
 
 def test_runs_without_a_thread_do_not_share_a_count_of_repeats():
-    middleware = RefractionMiddleware(max_repeats=1)
+    middleware, prompt = RefractionMiddleware(max_repeats=1), SystemMessage("Be brief.", id="shared")
     for _ in range(3):
         model = Scripted(messages=iter([AIMessage("", tool_calls=[{"id": "c1", "name": "get_weather", "args": {}}])]))
-        stream = create_agent(model, Play([]).tools(), middleware=[middleware]).stream(HELLO)
+        stream = create_agent(model, Play([]).tools(), middleware=[middleware]).stream({"messages": [prompt, "hello"]})
         answer = next(update for update in stream if "model" in update)["model"]["messages"][-1]
         assert "already failed" not in answer.text
+
+
+def test_a_blocked_call_that_other_middleware_answers_too_keeps_one_answer():
+    play = Play([[Said("c1", "get_weather", '{"city": "Oslo"}'), Said("c2", "get_weather", "{}")]])
+    middleware = [ToolCallLimitMiddleware(run_limit=1), RefractionMiddleware()]
+    create_agent(PlayingChatModel(play=play), play.tools(), middleware=middleware).invoke(HELLO)
+    play.assert_history_is_acceptable()
+    assert "city is missing" in play.answer("c2")
 
 
 def test_a_node_in_the_wrong_place_says_so():

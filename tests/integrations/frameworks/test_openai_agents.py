@@ -3,7 +3,18 @@
 import asyncio
 
 import pytest
-from agents import Agent, ModelProvider, RunConfig, Runner, RunState, function_tool, handoff, tool_namespace
+from agents import (
+    Agent,
+    AgentHooks,
+    ModelProvider,
+    RunConfig,
+    Runner,
+    RunState,
+    ToolsToFinalOutputResult,
+    function_tool,
+    handoff,
+    tool_namespace,
+)
 from agents.testing import ScriptedModel, assistant_message, function_call
 
 from refraction import Guard, OptionError
@@ -101,3 +112,49 @@ def test_tools_that_were_replaced_afterwards_are_reported():
     agent.tools = agent.tools[:1]
     with pytest.raises(OptionError, match="after setting its tools"):
         Runner.run_sync(agent, "hello")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("how", ["run_config", "clone"])
+def test_no_call_runs_if_another_model_answers_in_place_of_the_guarded_one(how, streamed):
+    play = Play([[Said("c1", "get_weather", '{"city": "Oslo", "wind": true}')]])
+    agent, other = agent_of(play), agents_model(play)
+    given = (agent.clone(model=other), "hello") if how == "clone" else (agent, "hello")
+    config = RunConfig(model=other if how == "run_config" else None)
+
+    async def run():
+        if not streamed:
+            return await Runner.run(*given, run_config=config)
+        return [event async for event in Runner.run_streamed(*given, run_config=config).stream_events()]
+
+    with pytest.raises(OptionError, match="did not see this reply"):
+        asyncio.run(run())
+    assert play.ran == []
+
+
+def test_the_agents_own_hooks_still_fire_once():
+    class Hooks(AgentHooks):
+        def __init__(self):
+            self.seen = []
+
+        async def on_llm_end(self, context, agent, response):
+            self.seen.append("reply")
+
+        async def on_tool_start(self, context, agent, tool):
+            self.seen.append(tool.name)
+
+    play = Play([[Said("c1", "get_wether", '{"city": "Oslo"}')]])
+    agent = Agent(name="assistant", model=agents_model(play), tools=[function_tool(play.tools()[0])], hooks=Hooks())
+    Runner.run_sync(guard_agent(guard_agent(agent)), "hello")
+    assert agent.hooks.seen == ["reply", "get_weather", "reply"]
+
+
+@pytest.mark.parametrize(
+    "behavior", ["stop_on_first_tool", lambda _, results: ToolsToFinalOutputResult(True, results[0].output)]
+)
+def test_feedback_is_never_the_final_output(behavior):
+    bad, good = ("get_weather", "{}"), ("get_weather", '{"city": "Oslo"}')
+    play = Play([[Said("c1", *bad)], [Said("c2", *bad), Said("c3", *good)]])
+    tools = [function_tool(play.tools()[0])]
+    agent = guard_agent(Agent(name="assistant", model=agents_model(play), tools=tools, tool_use_behavior=behavior))
+    assert Runner.run_sync(agent, "hello").final_output == '{"sky": "clear in Oslo"}'

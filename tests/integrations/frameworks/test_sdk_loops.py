@@ -12,7 +12,7 @@ import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from refraction.runtime import RepeatedCallError
+from refraction.runtime import BlockedCallError
 from tests.integrations.frameworks.harness import Play, Said
 
 PAGE = (Path(__file__).parents[3] / "docs/integrations.md").read_text("utf-8")
@@ -171,6 +171,11 @@ def test_a_truncated_call_never_runs(run):
     assert "cut off" in play.answer("c1")
 
 
+def test_calls_that_share_an_id_each_get_their_own_answer(run):
+    play = run([("c1", "get_weather", '{"city": "Paris"}'), ("c1", "get_weather", '{"city": "Rome"}')])
+    assert ["Paris" in play.answer(call.id) for call in play.calls] == [True, False]
+
+
 def test_approval_sees_the_repaired_call(run):
     asked = []
     play = run([("c1", "get_wether", '{"city": "Paris"}')], approve=lambda call: asked.append(call.name))
@@ -178,5 +183,5 @@ def test_approval_sees_the_repaired_call(run):
 
 
 def test_the_same_failing_call_ends_the_loop(run):
-    with pytest.raises(RepeatedCallError):
+    with pytest.raises(BlockedCallError, match="already failed 3 times"):
         run(*([(f"c{number}", "get_weather", "{}")] for number in range(5)))
