@@ -12,7 +12,7 @@ from refraction.model.memory import Memory
 from refraction.model.names import fold
 from refraction.model.policy import Policy
 from refraction.model.questions import is_placeholder
-from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, parse_keys
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, lookalikes, parse_keys
 from refraction.model.values import Path, strings
 
 UNKNOWN_VALUE = "\0unknown\0"
@@ -49,20 +49,10 @@ class Flow:
         self.labels = [bare(step.label) or None if step.label else None for step in steps]
         self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
         names = (*filter(None, self.labels), *memory, *pending) if self.references_on else pending
-        self.syntax = Syntax(names, guess=self.references_on)
-        self.uses: list[list[Use]] = [[] for _ in steps]
-        self.placeholders: set[Use] = set()
-        """Uses that stand for a question asked earlier and never answered."""
-        self.miswritten: list[Use] = []
-        """Whole values such as `$var1.id` or `{{var1.id}}`, which name a known label but are not references."""
-        self.markup: list[tuple[int, Path, str]] = []
-        """The strings that hold a tag."""
-        self.deferred = {UNKNOWN_VALUE}
-        """The strings that hold a reference, and so cannot be validated yet."""
-        self.waiting: set[int] = set()
-        """The steps that hold the placeholder of an open question."""
         self._memory_shapes: dict[str, Shape] = {}
-        self._scan()
+        unread = self._scan(Syntax(names, guess=self.references_on))
+        if unread and self.references_on and (dangling := self._dangling_in(unread)):
+            self._scan(Syntax((*names, *dangling)))
 
     @cached_property
     def definitions(self) -> dict[str, list[int]]:
@@ -89,33 +79,52 @@ class Flow:
             self._memory_shapes[source] = ValueShape(self.memory[source])
         return self._memory_shapes[source]
 
-    def _scan(self) -> None:
+    def _scan(self, syntax: Syntax) -> list[str]:
+        """Find the references. Returns the strings that have a dollar sign outside them."""
+        self.syntax = syntax
+        self.uses: list[list[Use]] = [[] for _ in self.steps]
+        self.placeholders: set[Use] = set()
+        """Uses that stand for a question asked earlier and never answered."""
+        self.miswritten: list[Use] = []
+        """Whole values such as `$var1.id` or `{{var1.id}}`, which name a known label but are not references."""
+        self.markup: list[tuple[int, Path, str]] = []
+        """The strings that hold a tag."""
+        self.deferred = {UNKNOWN_VALUE}
+        """The strings that hold a reference, and so cannot be validated yet."""
+        self.waiting: set[int] = set()
+        """The steps that hold the placeholder of an open question."""
         visible: dict[str, int] = {}
-        plain: list[tuple[int, Path, str]] = []
+        unread: list[str] = []
         for index, step in enumerate(self.steps):
             for path, text in strings(step.arguments):
                 if "<" in text:
                     self.markup.append((index, path, text))
-                if "$" in text and self._scan_references(index, path, text, visible):
-                    continue
-                if "$" in text or (self.references_on and "." in text):
+                if "$" in text:
+                    found = self._scan_references(index, path, text, visible)
+                    if text.count("$") > 2 * found:
+                        unread.append(text)
+                    if not found:
+                        self._scan_lookalike(index, path, text, visible)
+                elif self.references_on and "." in text:
                     self._scan_lookalike(index, path, text, visible)
-                    plain.append((index, path, text))
             if label := self.labels[index]:
                 visible[label] = index
-        if plain and self.references_on:
-            self._scan_dangling(plain)
+        return unread
 
-    def _scan_dangling(self, plain: list[tuple[int, Path, str]]) -> None:
-        """If `$hotel.id$` is a reference, then so is `$hotel$`, even though no step has that label."""
-        dangling = {use.reference.label for uses in self.uses for use in uses if use.source is None}
-        syntax = Syntax(dangling, guess=False)
-        for index, path, text in [entry for entry in plain if entry[2] not in self.deferred] if dangling else ():
-            for reference in syntax.find(text):
-                self.deferred.add(text)
-                self.uses[index].append(Use(index, path, reference, reference.is_whole(text), None))
+    def _dangling_in(self, texts: list[str]) -> set[str]:
+        """Labels that no step has, but that are surely meant as labels wherever they stand.
 
-    def _scan_references(self, index: int, path: Path, text: str, visible: dict[str, int]) -> bool:
+        Such a one is used in a plain reference elsewhere, or is followed by a key that some step or memory entry has.
+        """
+        uses = (use for uses in self.uses for use in uses if use not in self.placeholders)
+        dangling = {use.reference.label for use in uses if use.source is None}
+        keyed = [found for text in texts for found in lookalikes(text) if found.label not in self.syntax.names]
+        if keyed:
+            keys = {key for source in (*range(len(self.steps)), *self.memory) for key in self.shape(source).by_key}
+            dangling.update(found.label for found in keyed if fold(str(found.keys[-1])) in keys)
+        return dangling
+
+    def _scan_references(self, index: int, path: Path, text: str, visible: dict[str, int]) -> int:
         references = self.syntax.find(text)
         for reference in references:
             self.deferred.add(text)
@@ -125,7 +134,7 @@ class Flow:
             else:
                 source = visible.get(label, label if label in self.memory else None)
                 self.uses[index].append(Use(index, path, reference, end - start == len(text), source))
-        return bool(references)
+        return len(references)
 
     def _scan_lookalike(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
         if is_placeholder(text, path):

@@ -111,5 +111,12 @@ class Syntax:
         return {stem for stem, number in map(split_label, self.names) if number is not None}
 
 
+def lookalikes(text: str) -> Iterator[Reference]:
+    """Whatever reads `$name.key$`, whether or not it is a reference. A name of one letter is mathematics."""
+    for match in _CANDIDATE.finditer(text):
+        if len(match[1]) > 1 and match[2].startswith("."):
+            yield Reference(match[1], parse_keys(match[2]), *match.span())
+
+
 def is_escaped(text: str, reference: Reference) -> bool:
     return reference.start > 0 and text[reference.start - 1] == "\\"

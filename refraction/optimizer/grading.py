@@ -8,7 +8,19 @@ from refraction.model.policy import Policy
 from refraction.optimizer.candidates.offers import CONVINCING, offers
 from refraction.optimizer.evidence.effects import effects, seems_risky
 from refraction.optimizer.evidence.sources import Need
-from refraction.optimizer.moves import Bind, CallTool, Choice, Constant, Insert, Insertion, Move, Output, Pass, Supply
+from refraction.optimizer.moves import (
+    Bind,
+    CallTool,
+    Choice,
+    Constant,
+    Insert,
+    Insertion,
+    Move,
+    Output,
+    Pass,
+    Read,
+    Supply,
+)
 from refraction.optimizer.task import Decision, Option, Solution
 from refraction.optimizer.workspace import Workspace, confirm_id, decisions_answered
 
@@ -33,11 +45,18 @@ def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) ->
         risk = _risk(space, move, renamed) if grade == "likely" else None
         question = confirm_id(decision.name, option.meaning) if grade == "unsure" or risk is not None else None
         reason = "; ".join(filter(None, (move.reason, doubt, risk)))
+        if _reads_insertion(move):  # it is as doubtful as that call, whose confirm holds it back
+            grade = "unsure"
         yield Choice(move, grade, cost, reason, None if question in confirmed else question)
         if isinstance(
             insertion := move.insertion if isinstance(move, Insert) else getattr(move, "source", None), Insertion
         ):
             _fill(space, insertion)
+
+
+def _reads_insertion(move: Move) -> bool:
+    read = move.output if isinstance(move, Read) else move.value if isinstance(move, Supply) else None
+    return isinstance(read, Output) and isinstance(read.source, Insertion)
 
 
 def _doubt(space: Workspace, decision: Decision, option: Option, solution: Solution, *, paired: bool) -> str | None:

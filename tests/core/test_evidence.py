@@ -108,3 +108,42 @@ def test_half_a_name_with_no_argument_to_bear_it_out_is_confirmed():
     tools = [tool("city_live_bus_arrival_board", record(stop=TEXT), readOnlyHint=True)]
     assert refract(one("city_live"), tools).status == "needs_input"
     assert refract(one("city_live", stop="Dam"), tools).status == "repaired"
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("See $town.city$ soon", "See $var1.city$ soon"),
+        ("$town.city$, at $var1.latitude$", "$var1.city$, at $var1.latitude$"),
+        ("Let $x.city$ and $ab.cd$ cost $5", "Let $x.city$ and $ab.cd$ cost $5"),
+    ],
+)
+def test_a_dangling_label_inside_text_is_known_by_its_key(text, meant):
+    result = refract([PLACE, f'var2 = post_update(message="{text}")'], PLACES)
+    assert result.runnable
+    assert result.calls[1].arguments["message"] == meant.replace("var1", result.calls[0].label)
+
+
+def test_a_slip_of_one_name_is_not_another_tool_that_needs_less():
+    tools = [
+        tool("shop_catalog_product_offers", record(["sku"], sku=TEXT, page=TEXT), readOnlyHint=True),
+        tool("shop_catalog_product_details", record(page=TEXT), readOnlyHint=True),
+    ]
+    result = refract('shop_catalog_product_ofers(page="1")', tools)
+    assert (result.status, result.calls[0].name) == ("needs_input", "shop_catalog_product_offers")
+
+
+def test_an_unrelated_calls_echo_of_its_argument_is_confirmed():
+    tools = [
+        tool("search_hotels", record(["destination"], destination=TEXT), record(destination=TEXT, hotel=TEXT)),
+        tool("order_ride", record(["destination"], destination=TEXT)),
+    ]
+    assert not refract(['var1 = search_hotels(destination="Ghent")', "var2 = order_ride()"], tools).runnable
+
+
+def test_an_edit_that_reads_an_inserted_call_is_as_unsure_and_needs_no_second_confirm():
+    tools = [*PLACES, tool("get_hours", record(["placeId"], placeId=TEXT))]
+    result = refract("var1 = get_hours()", tools, answers={"query": "Ghent"})
+    assert [edit.grade for edit in result.edits if edit.kind in ("insert_call", "add_argument")] == ["unsure"] * 2
+    (confirm,) = result.questions
+    assert result.answer({confirm.id: True}).status == "repaired"

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from refraction.catalog import Tool
+from refraction.model.edits import Grade
 from refraction.model.names import stems
 from refraction.model.values import canonical, show_path
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.candidates.offers import CONVINCING, copies, offers
+from refraction.optimizer.candidates.offers import CONVINCING, convinces, copies, offers
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.effects import seems_harmless
 from refraction.optimizer.evidence.roles import Feed
@@ -69,8 +70,10 @@ class MissingArguments:
         found = offers(space, index, need)
         # Offers that clash with the call's roles would crowd out the ones that do not.
         found.sort(key=lambda offer: self.feeds.clashes(Feed(need.name, offer.output)) * 0.3 - offer.score)
-        for output, score, reason, needs in found[:_BEST]:
-            move = Supply(index, "likely" if score >= CONVINCING else "unsure", reason, need.name, output)
+        for offer in found[:_BEST]:
+            output, score, reason, needs = offer
+            grade: Grade = "likely" if convinces(space, index, need, offer) else "unsure"
+            move = Supply(index, grade, reason, need.name, output)
             yield Option(weigh(space.costs.binding, score), space.origin(output), needs, move=move)
         for step, value in copies(space, index, need, connected=True)[:1]:
             move = Supply(index, "unsure", f"{space.describe(step)} is given this value", need.name, Constant(value))

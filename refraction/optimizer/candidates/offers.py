@@ -17,6 +17,8 @@ from refraction.optimizer.task import Fact
 from refraction.optimizer.workspace import Workspace
 
 CONVINCING = 0.6
+_BEST_INFERENCE = 0.92
+"""Only a declared mapping scores more."""
 _WORTH_OFFERING = 0.25
 _NEAR = 10
 
@@ -44,6 +46,16 @@ def offers(space: Workspace, index: int, need: Need) -> list[Offer]:
                     reason = f"{place}{space.describe(source)}: {reason}"
                     found.append(Offer(Output(source, keys), score, reason, (*needs, *binding)))
     return sorted(found, key=lambda offer: -offer.score)
+
+
+def convinces(space: Workspace, index: int, need: Need, offer: Offer) -> bool:
+    """An unrelated call's echo of its own argument is no better than a literal copied from it."""
+    source, keys = offer.output
+    if not isinstance(source, int) or offer.needs or offer.score > _BEST_INFERENCE:
+        return offer.score >= CONVINCING
+    echoes = len(keys) == 1 and keys[0] in space.flow.steps[source].arguments
+    linked = any(use.source == source for use in space.flow.uses[index]) or _are_related(space.tool(source), need.tool)
+    return offer.score >= CONVINCING and (linked or not echoes)
 
 
 def copies(space: Workspace, index: int, need: Need, *, connected: bool = False) -> list[tuple[int, Json]]:
@@ -106,7 +118,11 @@ def _inferred(
         score = min(max(own + 0.15, 0.45), 0.8)
         found[precedent.keys] = Support(precedent.keys, score, "another call takes this parameter from it")
     for keys, score, reason in found.values():
-        yield Support(keys, min(score + context, 0.92), reason)
+        yield Support(keys, min(score + context, _BEST_INFERENCE), reason)
+
+
+def _are_related(tool: Tool | None, other: Tool) -> bool:
+    return tool is not None and not content_words(tool.name).isdisjoint(content_words(other.name))
 
 
 def _mirrors(space: Workspace, index: int, need: Need, source: Source) -> Iterator[Path]:
@@ -157,7 +173,7 @@ def _context(space: Workspace, index: int, need: Need, source: Source, *, read_h
     doubt = _disagreement(space, index, need, source) + 0.25 * (not read_here and space.numbering.skips_before(index))
     if isinstance(source, str):
         return 0.1 * read_here + 0.04 * (source not in space.flow.read) - doubt
-    related = tool is not None and not content_words(tool.name).isdisjoint(content_words(need.tool.name))
+    related = _are_related(tool, need.tool)
     unread = source not in space.flow.read and standing >= 0
     if tool is need.tool:
         return -0.45

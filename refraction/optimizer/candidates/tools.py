@@ -18,6 +18,7 @@ from refraction.optimizer.workspace import Workspace, weigh
 _BEST = 3
 _MAX_NAMESAKES = 20
 _HOPELESS = 0.3
+_A_SLIP = 0.9
 _WINDOW = 0.45
 """Tools that trail the best by more than this, in name and fit together, are not proposed."""
 
@@ -37,7 +38,9 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
     for rank, tool, (score, grade, reason) in ranked[:_BEST]:
         if rank < ranked[0][0] - _WINDOW:
             break
-        if grade == "likely" and score < best_name - 0.15:
+        if best_name >= _A_SLIP > score + 0.05:
+            score, grade, reason = score / 2, "unsure", "the arguments fit it, though the name is a slip of another's"
+        elif grade == "likely" and score < best_name - 0.15:
             grade, reason = "unsure", "the arguments fit it, though the name is closer to another tool's"
         elif grade == "likely" and score < 0.8 and _misfit(step.arguments, tool) > max(1, len(step.arguments)):
             grade, reason = "unsure", "the name is similar, but the arguments do not fit"
@@ -46,7 +49,7 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
         options.append(
             Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, grade, reason, tool.name))
         )
-    return options
+    return sorted(options, key=lambda option: option.cost) if best_name >= _A_SLIP else options
 
 
 def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
