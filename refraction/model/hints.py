@@ -90,7 +90,11 @@ class Hints(Options):
         return ",\n".join([f'{{\n  "format_version": {FORMAT_VERSION}', *blocks]) + "\n}\n"
 
 
-_GROUPS = {"tool_aliases": ToolAlias, "parameter_aliases": ParameterAlias, "mappings": MappingHint}
+_GROUPS: dict[str, type[Hint]] = {
+    "tool_aliases": ToolAlias,
+    "parameter_aliases": ParameterAlias,
+    "mappings": MappingHint,
+}
 
 
 def _hint(kind: type[Hint], entry: Any, place: str) -> Hint:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from refraction.model.calls import RESULT_STEP, STATUSES
+from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline import metrics
@@ -72,7 +72,7 @@ def _count(study: Study, tally: Tally) -> None:
     tally.count("rows", "faulty", by=study.is_faulty)
     tally.count("rows", "without calls", by=not replay.calls)
     for _, call, _ in replay.calls:
-        if call.name and call.name != RESULT_STEP:
+        if call.name:
             tally.count("tools", call.name[:MAX_NAME], "calls")
     for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in study.tags if tag.step is not None):
         if tool:

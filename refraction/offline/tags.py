@@ -27,6 +27,12 @@ _BY_CODE = {
     "duplicate-key": "unreadable",
     "swallowed-argument": "unreadable",
 }
+_BY_EDIT = {
+    "rename_argument": "made_up_parameter",
+    "drop_argument": "made_up_parameter",
+    "add_argument": "missing_parameter",
+    "set_value": "wrong_assignment",
+}
 
 
 class Tag(NamedTuple):
@@ -68,23 +74,30 @@ def tags(replay: Replay, found: list[Finding]) -> list[Tag]:
         for finding in found
         if finding.issue.severity == "error"
     ]
+    listed += _from_edits(replay)
     # A misspelt parameter is one mistake, though its real name is missing as well.
     misnamed = {tag[1:] for tag in listed if tag.tag == "made_up_parameter"}
     listed = [tag for tag in listed if tag.tag != "missing_parameter" or tag[1:] not in misnamed]
-    listed += _loose_forms(replay)
     if replay.truth is not None:
         explained = {(tag.step, tag.parameter) for tag in listed if tag.parameter}
         listed += (tag for tag in _against_truth(replay) if (tag.step, tag.parameter) not in explained)
     return list(dict.fromkeys(listed))
 
 
-def _loose_forms(replay: Replay) -> Iterator[Tag]:
-    """Reading a call out of an envelope, prose or slipped JSON is an edit with no issue behind it."""
+def _from_edits(replay: Replay) -> Iterator[Tag]:
+    """Faults with no issue behind them: the form of a call, and the arguments of a tool that the check did not know."""
     for first, turn in replay.numbered_turns():
-        for edit in turn.result.edits:
-            if edit.kind == "parse":
-                tool = next((call.name for call in turn.result.calls if call.step == edit.step), None)
-                yield Tag("loose_form", None if edit.step is None else first + edit.step, tool)
+        edits = turn.result.edits
+        tools = {call.step: call.name for call in turn.result.calls} if edits else {}
+        renamed = {edit.step for edit in edits if edit.kind == "rename_tool"}
+        for edit in edits:
+            if edit.step is None:
+                yield Tag("loose_form", None, None)
+            elif edit.kind == "parse":
+                yield Tag("loose_form", first + edit.step, tools.get(edit.step))
+            elif edit.step in renamed and edit.kind in _BY_EDIT and edit.path:
+                parameter = edit.after if edit.kind == "rename_argument" and len(edit.path) == 1 else edit.path[0]
+                yield Tag(_BY_EDIT[edit.kind], first + edit.step, tools.get(edit.step), str(parameter))
 
 
 def _against_truth(replay: Replay) -> Iterator[Tag]:

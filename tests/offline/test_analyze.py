@@ -32,6 +32,20 @@ def test_totals(analyze, stay):
     assert totals["by_code"][0] == {"code": "missing-argument", "severity": "error", "count": 2}
 
 
+def test_a_wrong_tool_name_does_not_hide_the_faults_of_its_arguments(analyze, stay):
+    (trace,) = analyze(stay("TripadvisorSearchHotel", checkOut=None, adult=2))["traces"]
+    assert set(tags(trace)) == {
+        ("made_up_api", 1, None),
+        ("made_up_parameter", 1, "adults"),
+        ("missing_parameter", 1, "checkOut"),
+    }
+
+
+def test_a_faulty_closing_step_is_one_of_its_calls(analyze, stay):
+    report = analyze([*stay(), {"name": "var_result", "arguments": {"hotel": "$var2.titel$"}}])
+    assert report["totals"]["by_tool"][0] == {"tool": "var_result", "calls": 1, "faulty": 1}
+
+
 def test_tags_that_only_the_ground_truth_shows(analyze, stay):
     airport = {"name": "SkyScrapperSearchAirport", "arguments": {"query": "Oslo"}}
     written = [stay(checkIn="2030-01-01", rooms=1), stay()[:1], [*stay(adults=2), stay()[0], airport], stay(adults="2")]

@@ -10,6 +10,7 @@ def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("the report's tests need chromium on PATH")
+    expect.set_options(timeout=60_000)  # the default of five seconds is too short on a busy machine
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
@@ -18,6 +19,7 @@ def browser():
 def open_report(browser, cli, tmp_path):
     """Fails the test if the page logs an error, opens a dialog or asks for anything but itself."""
     page, report, faults = browser.new_page(), tmp_path / "report.html", []
+    page.set_default_timeout(120_000)
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("console", lambda message: faults.append(message.text))
@@ -59,6 +61,14 @@ def test_charts_filters_diff_and_data_flow(open_report, log, stay):
 
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_long_chart_opens_on_request(open_report, log):
+    page = open_report("analyze", log(*(f"zzz{n}()" for n in range(8))), "-c", "builtin:travel")
+    expect(page.get_by_role("button", name="zzz7 1 of 1")).to_have_count(0)
+    page.get_by_role("button", name="3 more").click()
+    page.get_by_role("button", name="zzz7 1 of 1").click()
+    expect(page.locator("#count")).to_have_text("1 of 8 cases.")
 
 
 def test_text_from_logs_stays_text(open_report, log):

@@ -8,7 +8,7 @@ const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)
 const spaced = (name) => name.replaceAll("_", " ");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const PAGE = 100;
-const BARS = 6;
+const BARS = 5;
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -53,8 +53,8 @@ function bars(title, filter, rows) {
     el("button", { class: "bar", title: label, onclick: () => filterBy(filter, name) },
       el("span", {}, label), track(count / most, tone), el("span", {}, text)));
   const rest = drawn.slice(BARS);
-  return card(title, false, drawn.slice(0, BARS),
-    rest.length && el("details", {}, el("summary", {}, `${rest.length} more`), rest));
+  const more = el("button", { class: "rest", onclick: () => more.replaceWith(...rest) }, `${rest.length} more`);
+  return card(title, false, el("div", { class: "bars" }, drawn.slice(0, BARS), rest.length && more));
 }
 
 function table(headers, rows) {
@@ -72,23 +72,23 @@ function metricsCard(metrics) {
     [label, cell(metrics.before[key], "before"), cell(metrics.after[key]), cell(metrics.confirmed[key], "ask")]);
   return card(`Against the ground truth, in ${number(metrics.scored)} traces`, false,
     table(["", "before", "after repair", "with confirms"], rows),
-    note(`The repair made ${number(metrics.fixed)} a full match, and ${number(metrics.spoiled)} no longer one.`));
+    note(`Full matches that the repair gained: ${number(metrics.fixed)}, and lost: ${number(metrics.spoiled)}.`));
 }
 
 function plansCard(plans) {
   const row = (label, count, all) => all > 0 &&
     el("div", { class: "bar" }, el("span", {}, label), track(count / all), el("span", {}, `${number(count)} of ${number(all)}`));
-  return plans.assessed && card("Plans", false,
+  return plans.assessed && card("Plans", false, el("div", { class: "bars" },
     row("Sound as written", plans.sound, plans.assessed),
     row("Meet their goals", plans.meets_goals, plans.with_goals),
-    row("Are the shortest that does", plans.shortest, plans.with_goals),
-    row("Calls that compression removes", plans.calls - plans.compressed_calls, plans.calls));
+    row("Meet them with no needless call", plans.shortest, plans.with_goals),
+    row("Calls that compression removes", plans.calls - plans.compressed_calls, plans.calls)));
 }
 
 function drawAnalysis() {
   const { status } = totals;
   byId("tiles").append(
-    tile(number(totals.traces), "traces"),
+    tile(number(totals.traces), totals.without_calls ? `traces, ${number(totals.without_calls)} with no call` : "traces"),
     tile(percent(totals.faulty / (totals.traces || 1)), "have a fault"),
     tile(number(status.repaired), "repaired unattended", "repaired"),
     tile(number(status.needs_input), "need an answer", "needs_input"),
@@ -112,7 +112,7 @@ function drawInjection() {
   byId("tiles").append(
     tile(number(all.cases), `broken sequences, by seed ${report.seed}`),
     tile(percent(all.restored), "restored", "repaired"),
-    tile(percent(all.hands_free), "hands-free", "valid"),
+    tile(percent(all.hands_free), "hands-free, of those that need no help", "valid"),
     tile(percent(all.harmed), "harmed", "harmed"));
   const rows = Object.entries(kinds).map(([kind, group]) => [kind, number(group.cases), percent(group.restored),
     percent(group.hands_free), percent(group.harmed), stack(group.outcomes)]);
@@ -179,8 +179,8 @@ const parameterName = ({ tool, parameter }) => `${parameter} · ${tool}`;
 function facts({ truth, plan, compression }) {
   const said = [];
   if (truth) {
-    said.push(truth.before ? `The ground truth as written${truth.after ? "" : ", but not after repair"}.`
-      : truth.after ? "The ground truth after repair." : "Not the ground truth.");
+    said.push(truth.before ? `Matches the ground truth as written${truth.after ? "" : ", but not after repair"}.`
+      : truth.after ? "Matches the ground truth after repair." : "Differs from the ground truth.");
   }
   if (plan && plan.meets_goals !== null) {
     said.push(plan.shortest ? "The shortest plan that meets its goals." : plan.meets_goals
@@ -203,9 +203,11 @@ function show(trace) {
     trace.diff.length && part("Diff", diff(trace.diff)),
     trace.intended && part("Intended", diff(trace.intended.map((line) => `  ${line}`))),
     trace.compression?.calls && part("Compressed", diff(trace.compression.calls.map((line) => `  ${line}`))),
-    trace.flow.nodes.length && part("Data flow after repair", flow(trace.flow, trace.questions)),
-    list("Edits", trace.edits, (edit) => [badge(edit.grade), stepOf(edit) + edit.text, note(edit.reason)]),
-    list("Questions", trace.questions, (question) => [badge(question.kind), question.message || question.id]),
+    el("div", { class: "columns" },
+      trace.flow.nodes.length && el("div", {}, part("Data flow after repair", flow(trace.flow, trace.questions))),
+      el("div", {},
+        list("Edits", trace.edits, (edit) => [badge(edit.grade), stepOf(edit) + edit.text, note(edit.reason)]),
+        list("Questions", trace.questions, (question) => [badge(question.kind), question.message || question.id]))),
     list("Issues", trace.issues, (issue) =>
       [badge(issue.code, issue.severity), stepOf(issue) + (issue.message || issue.parameter || issue.tool || "")]),
     list("Error tags", trace.tags, (tag) =>
@@ -278,7 +280,8 @@ byId("filters").addEventListener("reset", () => setTimeout(drawList)); // the fi
 (totals ? drawAnalysis : drawInjection)();
 drawList();
 if (report.bad_rows.length) {
-  fill(byId("bad"), {}, [el("h2", {}, "Bad rows"),
+  const listed = report.bad_rows.length, all = totals ? totals.bad_rows : listed;
+  fill(byId("bad"), {}, [el("h2", {}, listed < all ? `Bad rows: the first ${listed} of ${number(all)}` : "Bad rows"),
     el("ul", {}, report.bad_rows.map((row) => el("li", {}, `${row.file}, line ${row.line}: ${row.error}`)))]);
   byId("bad").hidden = false;
 }
