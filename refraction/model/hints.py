@@ -59,10 +59,8 @@ class Hints(Options):
         data = _read(path)
         if not isinstance(data, dict) or "format_version" not in data:
             raise FileError(f"{path}: is not a hints file: expected an object with a `format_version`")
-        if data["format_version"] != FORMAT_VERSION:
-            raise FileError(
-                f"{path}: has format version {data['format_version']!r}, and only {FORMAT_VERSION} is known"
-            )
+        if (version := data.pop("format_version")) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
+            raise FileError(f"{path}: has format version {version!r}, and only {FORMAT_VERSION} is known")
         groups = {str(name): value for name, value in data.items() if value is not None}
         try:
             for name, kind in _GROUPS.items():

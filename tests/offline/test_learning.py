@@ -144,6 +144,13 @@ def test_the_last_hint_can_be_struck_out(tmp_path):
     assert Hints.load(tmp_path / "hints.json") == HINTS
 
 
+def test_numbers_in_a_hints_file_may_be_text(tmp_path):
+    (tmp_path / "hints").write_text(
+        '{"format_version": "1", "tool_aliases": [{"alias": "a", "tool": "b", "support": "3"}]}'
+    )
+    assert Hints.load(tmp_path / "hints") == Hints(tool_aliases=(ToolAlias(alias="a", tool="b", support=3),))
+
+
 def test_the_policys_own_entries_win(tmp_path):
     (tmp_path / "hints").write_text(HINTS.to_text())
     own = {FOOD: ToolPolicy(aliases=("géocode",)), HOTELS: ToolPolicy(parameter_aliases={"people": "rooms"})}
