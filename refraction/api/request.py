@@ -11,6 +11,7 @@ from refraction.checker import Flow
 from refraction.model.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
+from refraction.model.names import fold
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
@@ -63,6 +64,8 @@ def make_request(
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
     catalog = Catalog.load(catalog)
+    if policy.tools:
+        _check_overrides(policy, catalog)
     memory = {} if memory is None else _memory(memory)
     return Request(
         parse(sequence, catalog, policy.limits),
@@ -88,6 +91,15 @@ def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:
         except (TypeError, ValueError, RecursionError) as error:
             raise OptionError(f"the answer to {name} is not a JSON value: {error}") from None
     return copied
+
+
+def _check_overrides(policy: Policy, catalog: Catalog) -> None:
+    """A policy may name tools of other catalogs. But a guard on a miswritten name must not fail in silence."""
+    for name, overrides in policy.tools.items():
+        if name not in catalog and (overrides.effects or overrides.withheld or overrides.withheld_parameters):
+            for tool in catalog.index.by_name.get(fold(name), ()):
+                if tool.name not in policy.tools:
+                    raise OptionError(f"the policy names the tool {name!r}, but the catalog spells it {tool.name!r}")
 
 
 def _memory(memory: Memory) -> Memory:

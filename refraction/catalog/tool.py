@@ -36,6 +36,12 @@ class Tool:
         """Whether the input schema says more than which arguments there are, and what each must be."""
         return not self.input.node.keys() <= _PLAIN_KEYWORDS
 
+    @cached_property
+    def nesting_parameters(self) -> tuple[str, ...]:
+        """Those that take an object with declared keys, or a list of such."""
+        declared = self.input.properties.items()
+        return tuple(name for name, schema in declared if schema.properties or (schema.items or schema).properties)
+
     def signature(self, arguments: dict[str, Json]) -> Schema:
         """The branch of the input schema that these arguments come closest to. Most tools have only one."""
         branches = self.input.branches

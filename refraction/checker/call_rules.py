@@ -11,6 +11,7 @@ from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import faults, is_default, path_of
 from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
+from refraction.model.names import fold
 from refraction.model.values import Json, Path, show_path, show_value
 
 _MAX_FAULTS = 10
@@ -47,6 +48,9 @@ def arguments(flow: Flow) -> Iterator[Issue]:
             yield from found
             if tool.has_joint_rules and all(issue.severity == "warning" for issue in found):
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
+        for name in tool.nesting_parameters:
+            if name in given:
+                yield from islice(_near_misses(index, (name,), given[name], tool.input.properties[name]), _MAX_FAULTS)
         if formats := tool.input.format_validator:
             yield from _format_warnings(flow, index, formats.iter_errors(given))
 
@@ -140,6 +144,28 @@ def _joint_issues(
         return
 
 
+def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterator[Issue]:
+    """An open object admits `Qty` beside a declared `qty`, and its tool will probably ignore it."""
+    if isinstance(value, dict) and not value.keys() <= schema.properties.keys():
+        unused = {fold(name): name for name in schema.properties if name not in value and name not in schema.required}
+        for key in value if unused and schema.node.get("additionalProperties") is not False else ():
+            if key not in schema.properties and (meant := unused.get(fold(key))):
+                message = f"{show_path(path)} has the key {show_value(key)}, where its schema declares {meant}."
+                yield Issue(
+                    code="near-miss-key",
+                    severity="warning",
+                    step=index,
+                    path=(*path, key),
+                    expected=meant,
+                    found=key,
+                    message=message,
+                )
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, child in children:
+        if isinstance(child, dict | list) and (inner := schema.at((key,))).node:
+            yield from _near_misses(index, (*path, key), child, inner)
+
+
 def _format_warnings(flow: Flow, index: int, errors: Iterator[ValidationError]) -> Iterator[Issue]:
     for error in islice(errors, _MAX_FAULTS):
         if error.kind.name == "format" and error.instance not in flow.deferred:
@@ -176,10 +202,12 @@ def own_checks(flow: Flow, faulty: Container[int | None]) -> Iterator[Issue]:
         if flow.tools[index] is None or index in faulty or index in flow.waiting:
             continue
         for check in flow.policy.checks:
+            name = getattr(check, "__name__", repr(check))
             try:
                 verdict = check(step.model_copy(deep=True))
+                if isinstance(verdict, bool):
+                    verdict = None if verdict else f"The call fails the check {name}."
                 messages = [verdict] if isinstance(verdict, str) else list(verdict or ())
             except Exception as error:
-                name = getattr(check, "__name__", repr(check))
                 raise OptionError(f"the check {name} failed on step {index}: {error!r}") from error
             yield from (Issue(code="failed-check", step=index, message=str(message)) for message in messages)

@@ -19,6 +19,7 @@ UNKNOWN_VALUE = "\0unknown\0"
 """Stands in for a value that validation should not judge."""
 
 _MISWRITTEN = re.compile(rf"({LABEL})({KEYS})")
+_CLOSED_EARLY = re.compile(rf"\$({LABEL})\$({KEYS})")
 _MARKS = "${} "
 
 
@@ -68,6 +69,11 @@ class Flow:
         """The sources that some tool's argument reads."""
         return {use.source for index, uses in enumerate(self.uses) if not self.is_result(index) for use in uses}
 
+    @cached_property
+    def is_batch(self) -> bool:
+        """Whether these are a provider's parallel calls, none of which can read another."""
+        return not any(self.labels) and any(step.id for step in self.steps)
+
     def is_result(self, index: int) -> bool:
         return self.tools[index] is None and self.steps[index].name == RESULT_STEP
 
@@ -100,6 +106,8 @@ class Flow:
                 if "<" in text:
                     self.markup.append((index, path, text))
                 if "$" in text:
+                    if "$." in text and self._scan_closed_early(index, path, text, visible):
+                        continue
                     found = self._scan_references(index, path, text, visible)
                     if text.count("$") > 2 * found:
                         unread.append(text)
@@ -136,6 +144,20 @@ class Flow:
                 self.uses[index].append(Use(index, path, reference, end - start == len(text), source))
         return len(references)
 
+    def _scan_closed_early(self, index: int, path: Path, text: str, visible: dict[str, int]) -> bool:
+        """`$var1$.id` is a slip for `$var1.id$` if that key is a real one. `$name$.txt` is not."""
+        match = _CLOSED_EARLY.fullmatch(text) if self.references_on else None
+        source = visible.get(match[1], match[1] if match[1] in self.memory else None) if match else None
+        if match is None or source is None or not self._has_key(source, keys := parse_keys(match[2])):
+            return False
+        self.deferred.add(text)
+        self.miswritten.append(Use(index, path, Reference(match[1], keys, 0, len(text)), True, source))
+        return True
+
+    def _has_key(self, source: int | str, keys: Path) -> bool:
+        shape = self.shape(source)
+        return bool(keys and shape.fields) and shape.types_at(keys) is not None
+
     def _scan_lookalike(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
         if is_placeholder(text, path):
             use = Use(index, path, Reference(text[1:-1], (), 0, len(text)), True, None)
@@ -158,6 +180,5 @@ class Flow:
             names = [key for key in reference.keys if isinstance(key, str)]
             is_output = bool(names) and fold(names[-1]) in self.catalog.index.by_output_key
             return numbered and bool(reference.keys) and (marked or is_output)
-        shape = self.shape(self.definitions[reference.label][0] if source is None else source)
-        has_key = bool(reference.keys and shape.fields) and shape.types_at(reference.keys) is not None
+        has_key = self._has_key(self.definitions[reference.label][0] if source is None else source, reference.keys)
         return (marked and (numbered or has_key)) or (numbered and has_key)

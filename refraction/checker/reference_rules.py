@@ -14,7 +14,7 @@ from refraction.model.references import show_reference
 from refraction.model.values import Json, show_path
 
 _KEYS_SHOWN = 30
-_ARRAY, _OBJECT = frozenset({"array"}), frozenset({"object"})
+_ARRAY, _OBJECT, _NULL = frozenset({"array"}), frozenset({"object"}), frozenset({"null"})
 
 
 def references(flow: Flow) -> Iterator[Issue]:
@@ -26,9 +26,15 @@ def references(flow: Flow) -> Iterator[Issue]:
             given = flow.shape(use.source).types_at(use.reference.keys)
             if given is None:
                 yield _unreadable(flow, use, use.source)
+            elif tool and given == _NULL and _refuses_null(use, tool.input):
+                yield _issue(use, "is null in the memory, where a value is needed", code="null-reference")
             elif tool and (clash := _type_clash(use, given, tool.input)):
                 fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
                 yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
+
+
+def _refuses_null(use: Use, schema: Schema) -> bool:
+    return isinstance(use.source, str) and use.whole and not schema.at(use.path).accepts(None)
 
 
 def _type_clash(use: Use, given: frozenset[str], schema: Schema) -> tuple[frozenset[str], frozenset[str]] | None:

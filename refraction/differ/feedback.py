@@ -43,12 +43,22 @@ def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions
         lines.append("- It depends on a call that could not run.")
     if call.status != "rejected" and (changed or questions):
         lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {show_call(call)}")
+        if written and (lost := _dropped(written, call, questions)):
+            lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")
         asks = [question for question in questions if question.kind == "ask"]
         lines += (
             f"Replace ${ask.id}$ with the value of {show_path(ask.path)}. If you do not know it, ask the user."
             for ask in asks
         )
     return lines
+
+
+def _dropped(written: Step, call: Call, questions: list[Question]) -> list[str]:
+    """A model copies what it is shown, and the argument that goes may be `dry_run`."""
+    doubted = {question.path for question in questions if question.kind == "confirm"}
+    moved = [value for name, value in call.arguments.items() if name not in written.arguments]
+    gone = (name for name in written.arguments if (name,) in doubted and name not in call.arguments)
+    return [name for name in gone if written.arguments[name] not in moved]
 
 
 def _issue_line(issue: Issue) -> str:

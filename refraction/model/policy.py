@@ -14,8 +14,8 @@ from refraction.model.options import Options
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
-Check: TypeAlias = Callable[[Step], str | Iterable[str] | None]
-"""A rule of the caller's own. It returns what is wrong with a call, or None."""
+Check: TypeAlias = Callable[[Step], str | Iterable[str] | bool | None]
+"""A rule of the caller's own. It returns what is wrong with a call or None, or else whether the call may run."""
 
 
 @dataclass(frozen=True, slots=True)

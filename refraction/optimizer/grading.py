@@ -6,7 +6,7 @@ from refraction.catalog import Tool
 from refraction.model.edits import Grade
 from refraction.model.policy import Policy
 from refraction.optimizer.candidates.offers import CONVINCING, offers
-from refraction.optimizer.evidence.effects import effects, seems_risky
+from refraction.optimizer.evidence.effects import effects, seems_risky, seems_to_overwrite
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import (
     Bind,
@@ -90,7 +90,9 @@ def _risk(space: Workspace, move: Move, renamed: dict[int, str]) -> str | None:
     flow = space.flow
     steps = dict.fromkeys(use.step for use in move.uses) if isinstance(move, Bind) else [move.step]
     tools = [flow.catalog[renamed[step]] if step in renamed else flow.tools[step] for step in steps]
-    supplies = isinstance(move, Supply) or (isinstance(move, Pass) and move.guessed)
+    if isinstance(move, Supply) and tools[0] and seems_to_overwrite(tools[0], space.policy):
+        return f"{tools[0].name} may overwrite something"
+    supplies = isinstance(move, Supply) or (isinstance(move, Pass | Bind | Read) and move.guessed)
     return caution(filter(None, tools), space.policy, supplies=supplies)
 
 

@@ -197,7 +197,9 @@ class Workspace:
 
     def _is_readable(self, source: int | str, step: int) -> bool:
         if isinstance(source, int):
-            return not self.flow.is_result(source) and source < self.first_readers.get(step, step)
+            return not (self.flow.is_batch or self.flow.is_result(source)) and source < self.first_readers.get(
+                step, step
+            )
         return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
 
     def _source_at(self, place: int) -> int | str:

@@ -120,6 +120,7 @@ def test_feedback_names_the_fault_and_the_call_to_send():
         "Call 1 (find_station) was not run.",
         '- find_station has no parameter "near". It takes: town.',
         'If this is what you meant, send: find_station(town="x")',
+        "That does without near. If that makes it wrong, do not send it.",
     ]
 
 

@@ -41,7 +41,7 @@ def test_decoration_is_safe(written):
     ],
 )
 def test_a_slip_or_a_synonym_is_likely(written, meant):
-    assert rename(written, meant, "send_parcel") == ("repaired", meant, "likely")
+    assert rename(written, meant, "crm_send_parcel") == ("repaired", meant, "likely")
 
 
 @pytest.mark.parametrize(

@@ -366,3 +366,9 @@ def test_any_run_is_bounded_sound_and_returns_its_best(catalog, replies, scores,
     assert (outcome.runnable, outcome.score) == max((attempt.runnable, attempt.score) for attempt in outcome.attempts)
     assert not outcome.runnable or (outcome.calls and not check(outcome.output, catalog))
     assert json.loads(json.dumps(outcome.to_json()))["format_version"] == 1
+
+
+def test_a_call_that_is_resent_alone_does_not_pass_its_reference_as_text():
+    note = 'add_note(ticket_id=1, text="$var1.name$")'
+    replies = iter([f'var1 = find_customer(email="a@b.c")\n{note[:-1]}, colour="red")', note])
+    assert not Refine(lambda: next(replies), N=2, catalog="builtin:helpdesk")().runnable

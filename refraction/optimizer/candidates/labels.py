@@ -5,13 +5,14 @@ from functools import cached_property
 
 from refraction.checker import Use
 from refraction.model.edits import Grade
-from refraction.model.names import fold
+from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.evidence.effects import seems_risky
+from refraction.optimizer.evidence.effects import seems_harmless, seems_risky, seems_to_change
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
 from refraction.optimizer.evidence.likeness import likeness
+from refraction.optimizer.evidence.sources import content_words
 from refraction.optimizer.moves import Bind, Insertion, Output, Source
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Variant, Workspace, weigh
@@ -54,7 +55,14 @@ class Labels:
         if (use, source) not in self._matches:
             space = self.space
             parameter, schema = space.parameter(use)
-            wanted = Wanted(parameter, schema.types, space.mapped(source, space.tool(use.step), parameter))
+            reader = space.tool(use.step)
+            wanted = Wanted(
+                parameter if use.whole else "",  # inside text, the parameter says nothing of what is read
+                schema.types,
+                space.mapped(source, reader, parameter),
+                harmless=reader is None or seems_harmless(reader, space.policy),
+                context=[word for tool in (reader, space.tool(source)) if tool for word in stems(tool.name)],
+            )
             self._matches[use, source] = [
                 (match, variant)
                 for shape, variant in space.shapes(source)
@@ -140,11 +148,12 @@ class Labels:
         numbers = split_label(label)[1], split_label(own or "")[1]
         alike = likeness(label, own) if own and numbers[0] == numbers[1] else None
         grade: Grade = "likely"
+        guessed = False
         if alike and alike.same_words:
             evidence, reason = 0.95, f"its label is spelt {own}"
         elif slot:
             evidence, reason = 0.85, f"it stands where {label} belongs"
-        elif alike and numbers[0] is None and alike.score > 0.5:
+        elif alike and numbers[0] is None and alike.score > 0.5 and not (alike.extra and alike.lacking):
             evidence, reason = 0.75, f"its label {own} is similar"
         else:
             evidence = (
@@ -153,10 +162,12 @@ class Labels:
                 + 0.05 * bool(alike and numbers[0])
             )
             reason = "it fits what is read" + (", and nothing else reads it" if unread else "")
-            keyed = [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
+            guessed, keyed = True, [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
             if keyed and not any(shape.fields for shape, _ in self.space.shapes(source)):
                 evidence -= 0.4
                 grade = "likely" if unread and isinstance(source, int) else "unsure"
+            if alike and numbers[0] is None and not (unread and self._only_read(uses)):
+                grade = "unsure"  # `alice` and `bob` were chosen to tell two things apart
             if self.space.numbering.is_another(label, source):
                 evidence, grade = evidence - 1.1, "unsure"
         cost = weigh(costs.source, evidence)
@@ -166,7 +177,11 @@ class Labels:
                 grade = "unsure"
         adopt = isinstance(source, int) and (slot or not is_label(own or ""))
         reason = f"{label} is taken to be {self.space.describe(source)}: {reason}"
-        return Option(cost, move=Bind(reader, grade, reason, label, source, uses, adopt))
+        return Option(cost, move=Bind(reader, grade, reason, label, source, uses, adopt, guessed))
+
+    def _only_read(self, uses: list[Use]) -> bool:
+        tools = (self.space.tool(use.step) for use in uses[:_MAX_VISITS])
+        return all(tool is None or seems_harmless(tool, self.space.policy) for tool in tools)
 
     def _insertions(self, label: str, uses: list[Use]) -> Iterator[Option]:
         keyed = next((use for use in uses if any(isinstance(key, str) for key in use.reference.keys)), None)
@@ -184,7 +199,7 @@ class Labels:
 
     def _can_hoist(self, step: int, reader: int, label: str) -> bool:
         """Whether a later step can give a label to its reader. It must depend on neither."""
-        if not self.space.policy.reorder or self.flow.is_result(step):
+        if not self.space.policy.reorder or self.flow.is_result(step) or self.flow.is_batch:
             return False
         waiting, seen = [step], {step}
         while waiting and len(seen) < _MAX_VISITS:
@@ -197,9 +212,13 @@ class Labels:
         return True
 
     def _crosses_risk(self, step: int, reader: int) -> bool:
-        """Whether hoisting a step changes its order with a third one, where either may destroy something."""
-        tools = map(self.space.tool, range(reader + 1, min(step + 1, reader + _MAX_VISITS)))
-        return step > reader + 1 and any(tool and seems_risky(tool, self.space.policy) for tool in tools)
+        """Whether hoisting a step changes its order with a third one that it may harm, or depend on."""
+        policy, own = self.space.policy, self.space.tool(step)
+        passed = list(filter(None, map(self.space.tool, range(reader + 1, min(step, reader + _MAX_VISITS)))))
+        if step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed)):
+            return True
+        subject = content_words(own.name) if own and seems_harmless(own, policy) else set()
+        return any(seems_to_change(tool, policy) and subject & content_words(tool.name) for tool in passed)
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:

@@ -38,7 +38,8 @@ def offers(space: Workspace, index: int, need: Need) -> list[Offer]:
     for source, binding in _sources(space, index, need):
         for shape, (tool, needs) in space.shapes(source):
             supported = [*_declared(space, need, source, shape, tool)]
-            if space.flow.references_on:  # unlabelled calls run side by side, and are not chained on a guess
+            # Unlabelled calls run side by side, and are not chained on a guess.
+            if space.flow.references_on and (binding or not isinstance(source, int) or space.flow.definitions):
                 supported += _inferred(space, index, need, source, shape, read_here=bool(binding))
             for keys, score, reason in supported:
                 if score >= _WORTH_OFFERING and _is_usable(space, need, source, shape, keys):

@@ -3,8 +3,11 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
+from typing import Any
 
 from refraction.checker import Use
+from refraction.model.edits import Grade
+from refraction.model.memory import as_data
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.labels import Labels
 from refraction.optimizer.evidence.roles import Feed
@@ -80,6 +83,8 @@ class References:
                 for source in nearby
                 if source != use.source and source not in hidden and self.labels.declares(source, keys)
             )
+        failed = isinstance(use.source, str) and _is_failure(self.flow.memory[use.source])
+        grade: Grade = "unsure" if failed else "likely"
         for source in others[:_OTHER_SOURCES]:
             shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
             evidence = 0.8 if shadowed else 0.05 if source in self.flow.read else _UNREAD
@@ -87,7 +92,8 @@ class References:
             for option in self._readings(use, source):
                 if not option.cost:
                     option.cost = weigh(space.costs.source, evidence)
-                    option.move.grade, option.move.reason = "likely", reason
+                    option.move.grade, option.move.reason = grade, reason
+                    option.move.guessed = not shadowed
                     yield option
 
     def _hidden(self, use: Use) -> list[int]:
@@ -108,3 +114,11 @@ class References:
             for binding in self.labels.bindings(label):
                 if binding.move.source == source:
                     self.space.task.pairs += (Pair(binding, option, self.space.costs.role) for option in readings)
+
+
+def _is_failure(result: Any) -> bool:
+    """A look-up that found nothing lacks the key, and yet it is the one that was meant."""
+    data = as_data(result)
+    if isinstance(data, dict) and data:
+        return any(str(key).lower() in ("error", "errors", "exception") and data[key] for key in data)
+    return not isinstance(data, list) or not data

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from refraction.catalog import Tool
 from refraction.checker import Use
 from refraction.model.edits import Grade
-from refraction.model.names import fold
+from refraction.model.names import fold, stems
 from refraction.model.references import show_reference
 from refraction.model.values import Json
-from refraction.optimizer.evidence.lexicon import WRAPPERS
+from refraction.optimizer.evidence.lexicon import QUALIFIERS, WRAPPERS
 from refraction.optimizer.moves import Rewrite
 from refraction.parser import read_literal
 
@@ -40,6 +40,8 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
         named = key.lower() in WRAPPERS or fold(key) == fold(tool.name)
         inner = _decoded(arguments[key]) if named else arguments[key]
         if not isinstance(inner, dict) or fold(key) in (known := set(map(fold, declared))):
+            continue
+        if not named and not QUALIFIERS.isdisjoint(stems(key)):  # `exclude={...}` turns their meaning round
             continue
         rest = {name: item for name, item in arguments.items() if name != key and not _is_envelope(name, item, tool)}
         fitting = sum(fold(name) in known for name in inner)

@@ -83,7 +83,7 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         for tool in similar_tools(step.name, step.arguments, catalog.index)
         if not policy.for_tool(tool.name).withheld
     ]
-    matches = [(tool, match_name(step.name, tool, policy)) for tool in pool]
+    matches = [(tool, match_name(step.name, tool, catalog.index, policy)) for tool in pool]
     fitting = [tool for tool in pool if step.arguments and not _misfit(step.arguments, tool)]
     plausible = [
         (tool, match)

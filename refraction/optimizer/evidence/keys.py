@@ -1,6 +1,6 @@
 """Which key of a result a wrong key path could mean."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
@@ -28,6 +28,10 @@ class Wanted(NamedTuple):
     parameter: str
     types: frozenset[str]
     mapped: Sequence[Path] = ()
+    harmless: bool = False
+    """Whether its tool only reads, so that a wrong key costs no more than a wrong answer."""
+    context: Container[str] = ()
+    """The words of the two tools' names."""
 
 
 def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
@@ -42,7 +46,7 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
         return []
     fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
     only = shape.fields[0] if len(shape.fields) == 1 else fitting[0] if len(fitting) == 1 else None
-    scored = [_match(names, field, wanted, field is only) for field in _worth_a_look(names, shape, wanted, only)]
+    scored = [_match(names, field, wanted, shape, field is only) for field in _worth_a_look(names, shape, wanted, only)]
     if any(match.keys[-1] == names[-1] for match in scored):
         # The key is spelt right for one place and nested right for another.
         scored = [
@@ -64,7 +68,7 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
     ]
 
 
-def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMatch:
+def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch:
     alike, written_parents, parents = _align(names, field.keys)
     parent_scores = [max((likeness(name, parent).score for parent in parents), default=0) for name in written_parents]
     strange = [
@@ -93,6 +97,8 @@ def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMat
         and all(likeness(*pair).score == 1 for pair in zip(names, field.keys, strict=True))
     ):
         return KeyMatch(field.keys, score, "safe", f"the key is spelt {shown}")
+    if not alike.same_words and _is_about_another(alike.extra, field, wanted, shape):
+        return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key, but may be about something else")
     if alike.same_words or (reworded and agrees):
         return KeyMatch(field.keys, score, "likely", f"{shown} is the key that it resembles")
     if named >= 0.7 and agrees and lexicon.QUALIFIERS.isdisjoint(alike.extra):
@@ -100,6 +106,16 @@ def _match(names: list[str], field: Field, wanted: Wanted, only: bool) -> KeyMat
     if only and (alike.score > 0.5 or _is_envelope(names[-1])):
         return KeyMatch(field.keys, score, "likely", f"{shown} is the only output that fits")
     return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key")
+
+
+def _is_about_another(extra: Sequence[str], field: Field, wanted: Wanted, shape: Shape) -> bool:
+    """Whether the written key has a word that nothing accounts for: a `manager_email` is not the `email`."""
+    known = lexicon.MODIFIERS | lexicon.ENVELOPES | field.description | {*stems(wanted.parameter)}
+    words = {word for word in extra if word not in known and word not in wanted.context and not word.isdigit()}
+    if not words or not wanted.harmless:
+        return bool(words)
+    siblings = (word for other in shape.fields if other.keys[:-1] == field.keys[:-1] for word in stems(other.keys[-1]))
+    return not (words.isdisjoint(lexicon.RELATIONS | lexicon.QUALIFIERS) and words.isdisjoint(siblings))
 
 
 def _align(names: list[str], keys: tuple[str, ...]) -> tuple[Likeness, list[str], Sequence[str]]:

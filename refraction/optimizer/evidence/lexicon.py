@@ -1,6 +1,7 @@
 """What the common words of API names mean. Every entry is a stem: lower case, and singular."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from refraction.model.names import segments, stems
 
@@ -59,13 +60,21 @@ NOUN_SYNONYMS = _groups(
 )
 
 HARMLESS_VERBS = _set(f"{_READ} {_COMPUTE} check validate analyze analyse describe count estimate translate")
-RISKY_VERBS = _set("delete remove drop purge clear cancel revoke transfer pay refund destroy erase wipe withdraw")
+RISKY_VERBS = _set(
+    "delete remove drop purge clear cancel revoke transfer pay refund destroy erase wipe withdraw "
+    "ban kick kill terminate truncate"
+)
+MONEY = _set("money fund payment payout refund transfer")
+"""What makes any verb but a harmless one move money, as in `send_money` and `create_refund`."""
+OVERWRITING_VERBS = _set("write overwrite replace")
 VERBS = (
     frozenset(VERB_SYNONYMS)
     | HARMLESS_VERBS
     | RISKY_VERBS
-    | _set("set put post patch push pull write open close lock look move copy play sell kill reset undo preview")
+    | _set("set put post patch push pull write open close lock look move copy play sell reset undo preview")
 )
+QUESTIONS = _set("is are was has have can could should would will does did whether if")
+"""A name that opens with one of these asks, and does nothing. These are whole words, not stems."""
 
 OPPOSITES: dict[str, frozenset[str]] = {}
 for _left, _right in (
@@ -89,6 +98,8 @@ for _left, _right in (
     ("add create", "remove delete"),
     ("sync", "async"),
     ("public", "private"),
+    ("lt lte le", "gt gte ge"),
+    ("cc", "bcc"),
 ):
     OPPOSITES |= {word: OPPOSITES.get(word, frozenset()) | _set(_right) for word in _left.split()}
     OPPOSITES |= {word: OPPOSITES.get(word, frozenset()) | _set(_left) for word in _right.split()}
@@ -97,7 +108,7 @@ UNITS = _set(
     "ms milli millisecond sec second minute hour day week month year km kilometer mile meter cm mm ft feet inch "
     "kg gram lb pound oz byte kb mb gb cent usd eur dollar percent pct celsius fahrenheit radian degree"
 )
-NEGATIONS = _set("no not non without except exclude excluded skip ignore disable hide")
+NEGATIONS = _set("no not non without except exclude excluded skip ignore disable hide dry")
 QUALIFIERS = UNITS | NEGATIONS | _set("min minimum max maximum before after since until above below than all only")
 """Words that change what a name means when they are added to it."""
 
@@ -108,8 +119,24 @@ FILLERS = CONNECTIVES | _set("api tool function func fn method endpoint data inf
 PLACEHOLDERS = _set("value val input arg argument param parameter data field item x var str string text content")
 """Words with which a model names an argument whose name it does not know."""
 
-MODIFIERS = PLACEHOLDERS | CONNECTIVES | _set("target given desired selected requested preferred current name")
-"""Words that leave a parameter's meaning as it is."""
+MODIFIERS = (
+    PLACEHOLDERS
+    | CONNECTIVES
+    | _set("target given desired selected chosen requested preferred current name main actual found returned resulting")
+)
+"""Words that leave a name's meaning as it is."""
+
+RELATIONS = _set("parent child manager owner author sender reply backup previous original other related duplicate")
+"""Words that make a name about something else: a `parent_id` is not the `id`."""
+
+SETTINGS = _set(
+    "encoding mode format language lang locale timezone timeout verbose version limit page sort order priority "
+    "description comment note label tag username"
+)
+"""Names of arguments that say how a call is made, or something about it, and so seldom hold its subject."""
+
+CARRIERS = _set("path file url uri base id type format length size hash")
+"""After a word for prose, these name something else than the prose: `content_path`, `body_base64`."""
 
 ENVELOPES = _set("data result response output body payload value item record content return")
 """Keys under which APIs wrap their results."""
@@ -133,14 +160,18 @@ PROVIDER_NAMESPACES = _set("function tool default api mcp action")
 
 def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
     """Whether some word of the first is the opposite of some word of the second."""
-    others = set(second)
-    negated = {word[2:] for word in others if word.startswith("un")}
-    return any(
-        word in negated
-        or (word.startswith("un") and word[2:] in others)
-        or not others.isdisjoint(OPPOSITES.get(word, ()))
-        for word in first
+    words, others = set(first), set(second)
+    return any(not others.isdisjoint(_opposites(word)) for word in words) or any(
+        not words.isdisjoint(_opposites(other)) for other in others
     )
+
+
+@lru_cache(maxsize=4096)
+def _opposites(word: str) -> frozenset[str]:
+    """Those in the table, and what is left of `unlock` or `insensitive` without its prefix."""
+    prefixes = [prefix for prefix in ("in", "dis", "de", "non") if len(word) > len(prefix) + 3]
+    bases = {word.removeprefix(prefix) for prefix in ("un", *prefixes)} - {word}
+    return OPPOSITES.get(word, frozenset()) | bases
 
 
 def verb_of(tool_name: str) -> str | None:

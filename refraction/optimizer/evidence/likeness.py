@@ -1,5 +1,6 @@
 """How one name resembles another."""
 
+import re
 from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
@@ -31,6 +32,8 @@ _SHORTLIST = 4
 _SLIP = 0.9
 _SYNONYM = 0.85
 _LOOSE = 0.7
+_SIGN = re.compile(r"(?<=[^\W_])(?:[<>!]=?|\++|#)$")
+"""At the end of a name, this is no separator: `DateSent<` and `DateSent>` are two filters."""
 
 
 def likeness(written: str, declared: str) -> Likeness:
@@ -43,7 +46,8 @@ def _likeness(written: str, declared: str) -> Likeness:
     if not folded or not wanted:
         return Likeness(0)
     if folded == wanted:
-        return Likeness(1)
+        signs = [sign[0] if name[0] != "<" and (sign := _SIGN.search(name)) else "" for name in (written, declared)]
+        return Likeness(1) if signs[0] == signs[1] else Likeness(0, (written,), (declared,))
     mine, theirs = stems(written), stems(declared)
     if _one_slip(folded, wanted) and not _another_word(set(mine) - set(theirs), set(theirs) - set(mine)):
         return Likeness(_SLIP)
@@ -98,6 +102,12 @@ def _another_word(mine: set[str], theirs: set[str]) -> bool:
     """Whether words that are one letter apart still each mean something: `get` and `set`, `v1` and `v2`."""
     if lexicon.opposed(mine, theirs) or any(word.isdigit() for word in mine | theirs):
         return True
+    if (
+        len(mine) == len(theirs) == 1
+        and mine | theirs <= lexicon.UNITS
+        and max(mine | theirs).startswith(min(mine | theirs))
+    ):
+        return False  # `sec` is short for `second`
     known = (lexicon.VERBS, lexicon.UNITS)
     letters = all(len(word) == 1 for word in mine | theirs)  # `point_a` and `point_b`
     return bool(mine and theirs) and (letters or any(mine <= words and theirs <= words for words in known))

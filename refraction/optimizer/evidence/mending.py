@@ -16,6 +16,7 @@ _MAX_HOLES = 6
 """With more gaps than this, one question for the whole value is kinder."""
 _MAX_DEPTH = 64
 _LISTED = re.compile(r"[,;|\n]|^\s*[\[{(]|^\s*$")
+_ELEMENTS = re.compile(r"\s*+<(\w{1,50})>[^<]*+</\1>")
 _SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
 
 
@@ -91,8 +92,12 @@ class _Mender:
         if isinstance(value, list):
             if len(value) == 1 and "array" not in branch.types:
                 yield _joined(Mend(value[0], "likely", "the list has one item"), self.mend(value[0], branch, depth))
-        elif "array" in branch.types and value is not None:
-            if not isinstance(value, str) or not _LISTED.search(value):
+        elif "array" in branch.types and value not in (None, "null", "None"):
+            if isinstance(value, str) and _ELEMENTS.match(value):
+                yield _joined(
+                    Mend([value], "unsure", "the markup may list several"), self._items([value], branch, depth)
+                )
+            elif not isinstance(value, str) or not _LISTED.search(value):
                 yield _joined(Mend([value], "safe", "one item stands for a list"), self._items([value], branch, depth))
             elif "," in value and not value.lstrip().startswith(("[", "{", "(")):
                 yield from self._split(value, branch, depth)

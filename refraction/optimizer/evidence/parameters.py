@@ -59,7 +59,7 @@ def match_parameter(
     remark = lexicon.COMMENTARY.issuperset(stems(stray.name) or ("",))
     if remark and not alike.score and lexicon.PROSE.isdisjoint(stems(parameter)):
         return None
-    if remark or _contradicts(stray, alike, schema):
+    if remark or _contradicts(stray, parameter, alike, schema):
         return (
             ParameterMatch(
                 alike.score / 4 - 0.4, "unsure", "it fits, but its name means something else", alike.score < 0.45
@@ -74,7 +74,7 @@ def match_parameter(
             for word in alike.extra
         )
         narrowed = not lexicon.QUALIFIERS.isdisjoint(alike.lacking)
-        sure = required or support > 0.5 or (explained and not narrowed)
+        sure = (required and not _lacks_unit(stray, alike)) or support > 0.5 or (explained and not narrowed)
         score = alike.score + 0.6 * (1 - alike.score) * support
         return ParameterMatch(score, "likely" if sure else "unsure", "the name has the parameter's words")
 
@@ -86,6 +86,9 @@ def match_parameter(
     if _looks_unlike(stray, parameter, schema):
         reason = "it has the type, but not the look, of this parameter's values"
         return ParameterMatch(score - 0.8, "unsure", reason, guessed=True) if required else None
+    is_setting = bool(own) and own[-1] in lexicon.SETTINGS and not alike.score
+    if required and not (described or support > 0.5) and (is_setting or (not unnamed and _lacks_unit(stray, alike))):
+        return ParameterMatch(score, "unsure", "it fits, but its name has a meaning of its own", guessed=True)
     if required:
         return ParameterMatch(score, "likely", "it fits a required parameter that has no value", guessed=True)
     if support > 0.5 or (described and not unnamed and (alike.score >= 0.4 or len(own) > 1)):
@@ -98,6 +101,12 @@ def match_parameter(
     return None
 
 
+def _lacks_unit(stray: Stray, alike: Likeness) -> bool:
+    """An `amount` of 20 may not be 20 `amount_cents`. A parameter that only counts, such as `days`, has no scale."""
+    scales = lexicon.UNITS.intersection(alike.lacking) - {"day", "week", "month", "year"}
+    return bool(scales) and type(stray.value) in (int, float)
+
+
 def _looks_unlike(stray: Stray, parameter: str, schema: Schema) -> bool:
     """Any text fits a string, but a `date` or a `latitude` has a digit, and an `email` has an @."""
     if not isinstance(stray.value, str) or stray.keys is not None or schema.choices or "$" in stray.value:
@@ -108,12 +117,15 @@ def _looks_unlike(stray: Stray, parameter: str, schema: Schema) -> bool:
     return mark is not None and not mark.search(stray.value)
 
 
-def _contradicts(stray: Stray, alike: Likeness, schema: Schema) -> bool:
-    """An opposite, a unit or a bound that the parameter lacks; or a credential not meant for it."""
+def _contradicts(stray: Stray, parameter: str, alike: Likeness, schema: Schema) -> bool:
+    """An opposite, a unit, a bound or a relation that the parameter lacks; or a credential not meant for it."""
     qualifiers = lexicon.QUALIFIERS.intersection(alike.extra)
     if qualifiers and qualifiers != lexicon.UNITS & schema.description_stems:
         return True
     if lexicon.opposed(alike.extra, alike.lacking):
+        return True
+    carriers = lexicon.CARRIERS if lexicon.PROSE.issuperset(stems(parameter)) else frozenset()
+    if alike.score and (lexicon.RELATIONS | carriers).intersection(alike.extra) - schema.description_stems:
         return True
     if not lexicon.NEGATIONS.isdisjoint(alike.lacking):
         return True

@@ -11,7 +11,7 @@ from rapidfuzz.distance import Indel
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
 from refraction.model.edits import Grade
-from refraction.model.names import MAX_NAME, fold, segments, stems
+from refraction.model.names import MAX_NAME, fold, segments, stems, words
 from refraction.model.policy import Policy
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.effects import effects, seems_harmless
@@ -81,7 +81,7 @@ def similar_tools(name: str, arguments: Iterable[str], index: Index) -> list[Too
     return list(dict.fromkeys([*spelt, *(tool for tool, _ in votes.most_common(_WORDED_ALIKE))]))
 
 
-def match_name(name: str, tool: Tool, policy: Policy) -> NameMatch:
+def match_name(name: str, tool: Tool, index: Index, policy: Policy) -> NameMatch:
     plain, declared = undecorate(name), undecorate(tool.name)
     mine, theirs = segments(plain), segments(declared)
     alike = likeness(plain, declared)
@@ -96,12 +96,12 @@ def match_name(name: str, tool: Tool, policy: Policy) -> NameMatch:
         return NameMatch(score, "likely", "the name differs only in spelling, word order or a synonym")
     described = sum(word in tool.description_stems for word in alike.extra)
     score += 0.25 * described / max(1, len(stems(plain)))
-    if doubt := _doubt(plain, alike, tool, policy):
+    if doubt := _doubt(plain, alike, tool, index, policy):
         return NameMatch(score, "unsure", doubt)
     return NameMatch(score, "likely", "the name has the tool's words")
 
 
-def _doubt(plain: str, alike: Likeness, tool: Tool, policy: Policy) -> str | None:
+def _doubt(plain: str, alike: Likeness, tool: Tool, index: Index, policy: Policy) -> str | None:
     """Why a name that shares only some words with a tool's may mean something else."""
     extra = [word for word in alike.extra if word not in lexicon.FILLERS]
     lacking = [word for word in alike.lacking if word not in lexicon.FILLERS]
@@ -123,6 +123,10 @@ def _doubt(plain: str, alike: Likeness, tool: Tool, policy: Policy) -> str | Non
             word for word in extra if word not in tool.description_stems and word not in lexicon.HARMLESS_VERBS
         ]
         return "the name has a word that the tool's lacks" if unexplained else None
-    # Leading words name a service. Any other word says what is done, or to what.
-    verb = next((place for place, word in enumerate(theirs) if word in lexicon.VERBS), 1)
+    if mine[0] in alike.extra and words(plain)[0] in lexicon.QUESTIONS:
+        return "the name asks a question, where the tool acts"
+    # Words that lead to a verb, in several tools, name a service. Any other says what is done, or to what.
+    verb = next((place for place, word in enumerate(theirs) if word in lexicon.VERBS), 0)
+    if sum(stems(other.name)[:verb] == theirs[:verb] for other in index.by_word.get(theirs[0], ())[:_COMMON]) < 2:
+        verb = 0
     return "the name and the tool's differ by a word" if extra or set(lacking) - set(theirs[:verb]) else None

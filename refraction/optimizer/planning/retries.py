@@ -142,6 +142,8 @@ def pool(group: Group, flow: Flow, engine: str) -> Pool:
     arguments = survivor.arguments | {name: option.move for name, option in zip(names, solution.chosen, strict=True)}
     chosen = set(solution.chosen)
     clashes = any(cost > 2 and one in chosen and other in chosen for one, other, cost in task.pairs)
+    ends = combinations(list(arguments.items())[:_MAX_FEEDS], 2)
+    clashes |= any(one.meaning == other.meaning and _opposed(first, second) for (first, one), (second, other) in ends)
     doubts = [*_losses(group, arguments), *["the roles of its arguments clash"] * clashes]
     return Pool(arguments, sum(task.costs_of(solution.chosen)), doubts, solution.optimal)
 
@@ -220,7 +222,12 @@ def _doubts(flow: Flow, group: Group, attempt: Try) -> list[str] | None:
     survivor = group.survivor
     if not survivor.failed:
         adds = any(passed.credible and name not in survivor.arguments for name, passed in attempt.arguments.items())
-        return [] if attempt.failed and not adds and not _conflicts(survivor, attempt) else None
+        # After a call has worked, another value for it is another call, however badly that value is written.
+        departs = any(
+            name in survivor.arguments and passed.meaning != survivor.arguments[name].meaning and _is_literal(passed)
+            for name, passed in attempt.arguments.items()
+        )
+        return [] if attempt.failed and not (adds or departs or _conflicts(survivor, attempt)) else None
     conflicts = {name for other in group.tries for name in _conflicts(other, attempt)}
     if not conflicts:
         return []
@@ -231,6 +238,10 @@ def _doubts(flow: Flow, group: Group, attempt: Try) -> list[str] | None:
         any(_is_swap(name, other, attempt) for other in group.tries) for name in conflicts
     )
     return [f"the tries disagree about {', '.join(sorted(conflicts))}"] if overwrites or swapped else None
+
+
+def _is_literal(passed: Passed) -> bool:
+    return passed.value not in (None, "") and "$" not in canonical(passed.value)
 
 
 def _is_swap(name: str, first: Try, second: Try) -> bool:

@@ -62,7 +62,7 @@ def _written_item(source: Any, output: Output) -> Any:
 def _settled(message: Any, outputs: list[Output]) -> Any:
     """LangChain runs only `tool_calls`, and keeps copies of them that it may send back to the provider."""
     fields = fields_of(message)
-    if fields.get("invalid_tool_calls"):
+    if isinstance(fields.get("invalid_tool_calls"), list | tuple) and fields["invalid_tool_calls"]:
         calls = [*(fields.get("tool_calls") or ()), *fields["invalid_tool_calls"]]
         message = with_field(with_field(message, ("tool_calls",), calls), ("invalid_tool_calls",), [])
     by_id: dict[str | None, list[Output]] = {}

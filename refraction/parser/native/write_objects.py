@@ -43,7 +43,8 @@ def write_object(node: Any, form: Form, output: Output) -> Any:
         return {"name": call.name or UNNAMED, "args": call.arguments, "id": call.id, "type": "tool_call"}
     as_text = not takes_object and (isinstance(given, str) or (given is None and form.provider != "plain"))
     node = _without_moved_keys(node, form, output.step)
-    node = with_field(node, form.name, call.name or UNNAMED)
+    is_packed = output.place.pack_id is not None  # there a name has a namespace, which a call's own may not
+    node = with_field(node, form.name, (call.name.removeprefix("functions.") if is_packed else call.name) or UNNAMED)
     if output.is_blocked or not as_text or not _says(given, call):
         node = with_field(node, form.arguments, as_json(call.arguments) if as_text else call.arguments)
     holder = fields_of(field_at(node, form.arguments[:-1]))

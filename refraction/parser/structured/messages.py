@@ -174,6 +174,12 @@ def _is_other_block(fields: Mapping[str, Any]) -> bool:
     return any(key in fields for key in ("text", "reasoningContent", "thought", "thoughtSignature"))
 
 
+def _opens_with_text_block(fields: Mapping[str, Any]) -> bool:
+    """Only Anthropic's messages have both types. Those of the Responses API hold `output_text`."""
+    blocks = fields["content"] if text_at(fields, "type") == "message" else None
+    return isinstance(blocks, list) and bool(blocks) and text_at(blocks[0], "type") == "text"
+
+
 def _provider_of(fields: Mapping[str, Any]) -> Provider | None:
     if "invalid_tool_calls" in fields or "response_metadata" in fields or _speaker(fields) == "ai":
         return "langchain"
@@ -181,7 +187,7 @@ def _provider_of(fields: Mapping[str, Any]) -> Provider | None:
         return "gemini"
     if "stopReason" in fields:
         return "bedrock"
-    if "stop_reason" in fields and "content" in fields:
+    if "content" in fields and ("stop_reason" in fields or _opens_with_text_block(fields)):
         return "anthropic"
     if text_at(fields, "object") == "response":
         return "responses"

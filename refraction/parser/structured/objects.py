@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from refraction.catalog.tool import Tool
+from refraction.model.names import fold, words
 from refraction.model.values import Path
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
@@ -23,6 +25,8 @@ _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_me
 _ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
 _REMARKS = frozenset({"description", "reason", "reasoning", "thought", "explanation", "comment", "note", "title"})
 """Keys that a model may add about a call, and that a tool may also take."""
+
+_NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS: dict[str, Provider] = {
     "function": "chat",
@@ -142,12 +146,19 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
     if flat:
         stray = {key: holder[key] for key in others if key in declared or key not in _ENVELOPE_KEYS}
     else:
-        stray = {key: holder[key] for key in others if key in declared and key not in _ENVELOPE_KEYS}
-        stray = {key: value for key, value in stray.items() if key not in draft.arguments}
+        unused = (key for key in others if key not in _ENVELOPE_KEYS and key not in draft.arguments)
+        stray = {key: holder[key] for key in unused if key in declared or _may_narrow(key, holder[key], tool)}
     if stray:
         draft.arguments = {**draft.arguments, **stray}
         clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
         draft.notes.append(Note("likely" if clear else "unsure", "keys beside the tool's name were read as arguments"))
+
+
+def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:
+    """Whether a key that is no parameter could still limit what the call does. Any other is the host's own."""
+    if not isinstance(key, str) or key in _REMARKS or value is None:
+        return False
+    return not _NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
 
 
 def _as_text(value: Any) -> str | None:

@@ -1,6 +1,7 @@
 """Which of a text's calls were meant to run, and how sure that is."""
 
 import re
+from bisect import bisect
 
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Note
@@ -13,12 +14,16 @@ _DECLINED = re.compile(
     rf"(?:\b(?:not|never|cannot|avoid|refuse to|instead of|rather than)|n['\u2019]t)\s(?:\w++\s){{0,2}}{_RUN}\b"
     r"|\b(?:I|we) (?:have |already |just |previously ){0,2}(?:ran|called|executed|invoked)\b"
     r"|\b(?:said|says|wrote|reads|contains|contained)(?: \w++){0,3}:\Z|(?:^|\s)[\"\u201c][^\"\u201d]*+\Z"
-    r"|\b(?:wrong|incorrect|invalid|bad)(?: \w++)?[*:]",
+    r"|\b(?:wrong|incorrect|invalid|bad)(?: \w++)?[*:]"
+    r"|\b(?:I|we) (?!need|proceed)\w+ed\b[^.:\n]{0,80}\b(?:with|using|via):\Z"
+    r"|\bwhat (?:I|we) would\b|\bto (?:undo|revert)\b|\byourself\b"
+    r"|\b(?:available (?:tools|functions)|(?:tools|functions)(?: available| I have| I can use))(?: are)?:\Z",
     re.IGNORECASE,
 )
 _ASKS_LEAVE = re.compile(
     r"\b(?:(?:shall|should|may|can) (?:I|we)|(?:like|want) me to) (?:now )?(?:run|proceed|go ahead|execute|continue)\b"
-    r"|\b(?:if|once|until|after|when) you (?:confirm|approve|agree)\b|\b(?:for|need) your (?:approval|confirmation)\b",
+    r"|\b(?:if|once|until|after|when) you (?:confirm|approve|agree)\b|\b(?:for|need) your (?:approval|confirmation)\b"
+    r"|\bplease confirm\b|\b(?:reply|type|say|answer) \W?(?:yes|ok|confirm)\b",
     re.IGNORECASE,
 )
 _ASKS_FOR_VALUES = re.compile(
@@ -27,7 +32,7 @@ _ASKS_FOR_VALUES = re.compile(
 )
 _PLACEHOLDER = re.compile(r"<[\w -]++>|\.\.\.|(?i:your[_ -][\w -]++)")
 _ALTERNATIVE = re.compile(
-    r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\binstead\b",
+    r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\b(?:instead|I meant)\b",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
@@ -114,7 +119,8 @@ def _counts_in_sentence(run: Run, piece: Piece, beside_native_calls: bool) -> bo
 
 
 def _last_sentence(prose: str) -> str:
-    return _SENTENCE_END.split(prose[-400:].strip())[-1]
+    lines, _, last = prose[-400:].strip().rpartition("\n")
+    return _SENTENCE_END.split(lines.strip() if is_glue(f"{last} ") else prose[-400:].strip())[-1]
 
 
 def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
@@ -172,7 +178,7 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
     """Leave out a call that an explanation repeats. Repeats within one run, or each in a tag, are meant."""
     by_weight = sorted(placed, key=lambda entry: (not entry[1].tagged, entry[2] is _QUOTED))
     firsts: dict[tuple[str, str], tuple[Run, Piece]] = {}
-    repeats: set[Piece] = set()
+    repeats: dict[Piece, tuple[Piece, Note | None]] = {}
     copier = Copier(reading.limits)
     for run, piece, note in by_weight:
         draft = piece.drafts[-1]
@@ -182,9 +188,22 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
         original = first.drafts[-1]
         has_own_label = draft.label and original.label and draft.label != original.label
         if first_run is not run and not piece.tagged and not has_own_label and draft.id in (None, original.id):
-            repeats.add(piece)
-            original.label = original.label or draft.label
-            original.notes.append(
-                Note("safe" if note is _QUOTED else "likely", "the call is repeated in the reply, and is read once")
-            )
+            repeats[piece] = first, note
+    singles = [piece.start for _, piece, _ in placed if piece not in repeats and _may_change(piece, reading)]
+    singles = sorted(set(singles) - {first.start for first, _ in repeats.values()})
+    for piece, (first, note) in list(repeats.items()):
+        original = first.drafts[-1]
+        if note is not _QUOTED and bisect(singles, first.start) != bisect(singles, piece.start):
+            del repeats[piece]  # tests are run, a file is changed, and the tests are run again
+            piece.note(Note("unsure", "the call is written again after another, and may only be a reminder"))
+            continue
+        original.label = original.label or piece.drafts[-1].label
+        original.notes.append(
+            Note("safe" if note is _QUOTED else "likely", "the call is repeated in the reply, and is read once")
+        )
     return [piece for _, piece, _ in placed if piece not in repeats]
+
+
+def _may_change(piece: Piece, reading: Reading) -> bool:
+    tool = reading.lookup.known(piece.drafts[-1].name)
+    return tool is None or tool.effects != "read_only"

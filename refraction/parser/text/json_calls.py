@@ -66,9 +66,24 @@ def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Dr
     finder = Finder(reading)
     sites = [site for site in finder.find(value) if not site.host]
     if not any(site.form and _is_call(site.node, site.form, reading, tagged) for site in sites):
-        return []
+        return _calls_in_own_envelope(value, reading)
     finder.report(has_calls=True)
     return [draft for site in sites for draft in _read_site(site, reading)]
+
+
+def _calls_in_own_envelope(value: dict[str, Json], reading: Reading) -> list[Draft]:
+    """A tool's very name, in an envelope that the model made up: under any key, or as the object's `type`."""
+    catalog, drafts = reading.lookup.catalog, []
+    for inner in value.values():
+        form = form_of(inner) if isinstance(inner, dict) else None
+        if form and has_arguments(inner, form) and text_at(inner, *map(str, form.name)) in catalog:
+            drafts += [] if is_definition(inner, form) else read_object(inner, form, (), reading)
+    tool, others = catalog.get(text_at(value, "type")), {key: item for key, item in value.items() if key != "type"}
+    if not drafts and tool and others and others.keys() <= tool.input.properties.keys():
+        drafts = [Draft(tool.name, others)]
+    for draft in drafts:
+        draft.notes.append(Note("unsure", "the call stands in an object of an unknown form, which may be only data"))
+    return drafts
 
 
 def _read_site(site: Site, reading: Reading) -> list[Draft]:

@@ -11,7 +11,7 @@ REASONING = (
 )
 REASONING_END = rf"</{NAMESPACE}{_THOUGHTS}>|\[/THINK\]|<\|(?:END_THINKING|end_of_thought)\|>|\u25c1/think\u25b7"
 
-_CALLS = "(?i:tool_?calls?|tool-call|function_?calls?|tool_use|tool_code|tool|invoke)"
+_CALLS = "(?i:tool_?calls?|tool-call|function_?calls?|tool_use|use_mcp_tool|tool_code|tool|invoke)"
 OPEN = (
     rf"<{NAMESPACE}{_CALLS}>|\[TOOL_(?:CALLS?|REQUEST)\]|<{BAR}tool{LOW}calls?(?:{LOW}section)?{LOW}(?:begin|start){BAR}>"
     r"|<\|(?:python_tag|python_start|tool_calls?|START_ACTION|action_start)\|>|<\|tool_call>|<start_function_call>"

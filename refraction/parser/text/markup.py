@@ -23,7 +23,8 @@ ELEMENT_HEADER = re.compile(r"<(?P<name>(?P<tag>[\w.-]++))>(?=\s*+(?:<|\{|\Z))")
 _ATTRIBUTE = re.compile(r"""\s++([\w.-]++)=(?:"([^"<]*+)"|'([^'<]*+)')""")
 EMPTY_HEADER = re.compile(rf"<(?P<name>[\w.-]++)(?=(?:{_ATTRIBUTE.pattern})*+\s*+/>)")
 CHILD_HEADER = re.compile(
-    r"\s*+<(?:tool_|function_)?name>\s*+(?P<name>[^\s<>]++)\s*+</\w++>(?:\s*+<(?P<tag>arguments|parameters|args|input)>)?"
+    r"\s*+(?:<server_name>[^<>]{0,200}+</server_name>\s*+)?"
+    r"<(?:tool_|function_)?name>\s*+(?P<name>[^\s<>]++)\s*+</\w++>(?:\s*+<(?P<tag>arguments|parameters|args|input)>)?"
 )
 
 _PARAMETER_TAG = rf"{NAMESPACE}(?:parameter|param|argument|arg)"
@@ -52,6 +53,8 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
     else:
         parameter = _read_parameters(draft, reader, reading, tag)
         wording = Wording("markup", head, middle.rstrip(), f"\n{closing}", parameter)
+    if header.re is FUNCTION_HEADER and "=" in middle:
+        _check_attributes(draft, header, reading)
     if closing and text.startswith(closing, reader.position):
         reader.position += len(closing)
     elif _CLOSE.match(text, reader.position):
@@ -67,6 +70,13 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
     if header.re is ELEMENT_HEADER:
         wording = wording._replace(tail=wording.tail.replace(closing, "</{name}>"))
     return Piece("call", header.start(), reader.position, [draft], wording=wording, tagged=True)
+
+
+def _check_attributes(draft: Draft, header: re.Match[str], reading: Reading) -> None:
+    tool = reading.lookup.near(draft.name)
+    for attribute in _ATTRIBUTE.finditer(header.string, header.end("name"), header.end()):
+        if tool and attribute[1] in tool.input.properties and attribute[1] not in draft.arguments:
+            draft.block(ambiguous(f"`{excerpt(attribute[1], 40)}` is an attribute of the call's tag"), header[0])
 
 
 def read_empty(header: re.Match[str], draft: Draft, reader: Reader, reading: Reading) -> Piece:

@@ -16,6 +16,7 @@ _LABEL_BEFORE = re.compile(
 )
 _STARTS_NAMED = re.compile(rf"\(\s*+(?:{KEY}|{QUOTED})\s*+=")
 _MORE_KEYWORDS = re.compile(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
+_CHAINED = re.compile(r"[ \t\r\\]{0,20}+\n[ \t]{0,40}+\.[^\W\d]\w*+\(")
 _END_OF_LINE = re.compile(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
 _SIGNATURE = re.compile(
     r"\(\s*+\w++\??\s?:\s?(?i:str|string|int|integer|float|number|bool|boolean|list|dict|optional)\b"
@@ -84,6 +85,8 @@ class Program:
         draft, end = reader.drafts[-1], reader.position
         if _MORE_KEYWORDS.match(self.text, end):
             draft.block(unreadable("more arguments follow the call's closing bracket"), self.text[start:end])
+        if _CHAINED.match(self.text, end):
+            draft.block(unreadable("a method is chained to the call, and nothing is evaluated"), self.text[start:end])
         has_literals = all(note.grade != "unsure" for note in reader.notes)
         # `set_timer(5)` is a call to some tool, where `sqrt(16)` and `max_flow(graph)` may be an answer.
         names_tool = has_literals and len(words(draft.name)) > 1 and words(draft.name)[-1].isalpha()

@@ -23,6 +23,9 @@ _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
 _COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
 _PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
+_MID_SENTENCE = re.compile(r"[^\W\d]  \w")
+"""The two characters on each side of a tag that is only mentioned."""
+_CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
 """Tags, comments and repeats count against the limit on steps too, at this rate."""
@@ -43,6 +46,7 @@ class Scanner:
         self._in_list = False
         self._in_doubt = False
         self._quoted_until = 0
+        self._doubted = 0
         self._has_reasoned = False
         self._program = Program(text, reading)
         self._rereading = 4 * len(text) + 100_000
@@ -107,7 +111,7 @@ class Scanner:
     def _at_quotation(self, start: int, end: int) -> None:
         if start >= self._quoted_until:
             opening = self.text[start:end]
-            closing = self.text.find("-->" if opening == "<!--" else opening, end)
+            closing = self.text.find(_CLOSINGS.get(opening, opening), end)
             self._quoted_until = len(self.text) if closing < 0 else closing + 1
 
     _at_docstring = _at_quotation
@@ -160,7 +164,12 @@ class Scanner:
         """A chat template opened the block, so everything up to here was reasoning."""
         if self._has_reasoned and len(self.text) - end < 20:  # a stray tag at the very end
             self._add("envelope", start, end)
+        elif _MID_SENTENCE.fullmatch(self.text[max(start - 2, 0) : start] + self.text[end : end + 2]):
+            for piece in self.pieces[self._doubted :]:
+                piece.note(Note("unsure", "a tag that ends reasoning follows, so the call may be a part of that"))
+            self._doubted = len(self.pieces)
         elif self.text[start - 1 : start] != "`":
+            self._doubted = 0
             self.pieces.clear()
             self.reading.constants.clear()
             self._tag_end = None

@@ -213,10 +213,13 @@ class Run:
     def _refract(self, candidate: Any) -> Result:
         query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
         request = make_request(candidate, self.catalog, self.settings.memory, self.policy, query)
+        if self.policy.references is None and any(map(_has_labels, self.attempts)):
+            # A reply that resends only the faulty call still means its references as such.
+            request = dataclasses.replace(request, policy=request.policy.model_copy(update={"references": True}))
         if self._asked:
             labels = (bare(step.label) for step in request.parsed.steps if step.label)
             checks = (*self.policy.checks, partial(stand_ins, frozenset(self._asked), {*labels, *request.memory}))
-            request = dataclasses.replace(request, policy=self.policy.model_copy(update={"checks": checks}))
+            request = dataclasses.replace(request, policy=request.policy.model_copy(update={"checks": checks}))
         try:
             result = pipeline.run(request)
         except OptionError as error:  # such as a check of the policy's that raises
@@ -276,6 +279,10 @@ class Run:
                 duration_ms=round((time.perf_counter() - started) * 1000, 3),
                 **({"output": plain(outcome.output)} if log.values else {}),
             )
+
+
+def _has_labels(attempt: Attempt) -> bool:
+    return attempt.result is not None and any(step.label for step in attempt.result.parsed)
 
 
 def _rank(attempt: Attempt) -> tuple[bool, float]:

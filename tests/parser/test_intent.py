@@ -1,0 +1,81 @@
+"""Calls that a reply may not mean, and parts of calls that must not be lost."""
+
+import json
+
+import pytest
+
+from refraction import refract
+
+WIPE = 'wipe_cache(only="tmp")'
+CALL = {"name": "find_train", "arguments": {"to": "Oslo"}}
+
+
+def fenced(before, code, after=""):
+    return f"{before}\n```\n{code}\n```\n{after}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        fenced("This cannot be undone, so please confirm first.", WIPE),
+        fenced("", WIPE, 'Reply "yes" to go on.'),
+        fenced("Here is what I would do, given the rights:", WIPE),
+        fenced("To undo this later:", WIPE),
+        fenced("You can do it yourself:", WIPE),
+        fenced("I cleared it with:", WIPE),
+        f'{WIPE}\nHm, that is off. I meant:\nwipe_cache(only="log")',
+        "Available tools:\n- wipe_cache()\n- get_time()",
+        f"/*\n{WIPE}\n*/",
+        f"<tool_call>{json.dumps(CALL)}</tool_call>\nThe file ends with </think> I believe.",
+        json.dumps({"thought": "go", "next": CALL}),
+        json.dumps({"type": "find_train", "to": "Oslo"}),
+        json.dumps(CALL | {"filter": "direct"}),
+        json.dumps(CALL | {"dry_run": True}),
+        json.dumps(CALL | {"Seats": 2}),
+    ],
+)
+def test_it_is_read_and_confirmed(outcome, text):
+    assert outcome(text).verdict == "unsure"
+
+
+def test_the_like_of_them_run(outcome):
+    assert outcome(fenced("I need to clear it with:", WIPE)).verdict == "likely"
+    assert outcome(CALL | {"received_at": 17}).verdict == "clean"
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ("ambiguous", '<invoke name="find_train" seats="2"><parameter name="to">Oslo</parameter></invoke>'),
+        ("unreadable", 'wipe_cache()\n  .only("tmp")'),
+    ],
+)
+def test_an_argument_outside_the_arguments_blocks_the_call(outcome, code, text):
+    assert outcome(text).verdict == code
+
+
+def test_a_call_through_a_named_server(outcome):
+    text = (
+        "<use_mcp_tool>\n<server_name>rail</server_name>\n<tool_name>find_train</tool_name>\n"
+        '<arguments>{"to": "Oslo"}</arguments>\n</use_mcp_tool>'
+    )
+    assert outcome(text) == ("safe", ['find_train(to="Oslo")'])
+
+
+def test_a_call_written_again_after_another_is_kept(outcome):
+    again = fenced("Check:", "get_time()")
+    assert outcome(again + fenced("Clear:", WIPE) + again) == ("unsure", ["get_time()", WIPE, "get_time()"])
+    assert outcome(again + again) == ("likely", ["get_time()"])
+
+
+def test_a_call_in_an_anthropic_message_with_no_stop_reason_becomes_a_block(catalog):
+    text = {"type": "text", "text": f"<tool_call>{json.dumps(CALL)}</tool_call>"}
+    (block,) = refract({"type": "message", "role": "assistant", "content": [text]}, catalog).to_native()["content"]
+    assert (block["type"], block["input"]) == ("tool_use", {"to": "Oslo"})
+
+
+def test_a_blocked_packed_call_has_a_name_that_its_provider_takes(catalog):
+    uses = {"tool_uses": [{"recipient_name": "functions.find_train", "parameters": {}}]}
+    call = {"id": "a", "function": {"name": "multi_tool_use.parallel", "arguments": json.dumps(uses)}}
+    native = refract({"role": "assistant", "tool_calls": [call]}, catalog).to_native()
+    assert native["tool_calls"][0]["function"]["name"] == "find_train"
