@@ -131,3 +131,12 @@ def test_compress_keeps_a_bad_call_with_another_value_apart():
 def test_compress_confirms_a_route_from_a_place_to_itself():
     assert not compress(['find_route(origin="Oslo")', 'find_route(destination="Oslo")'], CLUB).runnable
     assert compress(['find_route(origin="Oslo")', 'find_route(destination="Rome")'], CLUB).runnable
+
+
+@pytest.mark.parametrize("lookups", [(ANA, "var2 = find_member()"), ("var2 = find_member()", ANA)])
+def test_compress_does_not_take_two_results_that_are_read_for_one(lookups):
+    result = compress([*lookups, 'find_route(origin="$var1.email$", destination="$var2.email$")'], CLUB)
+    assert (result.status, len(result.calls)) == ("needs_input", 3)
+    assert not compress(
+        [*lookups, 'mail_member(email="$var1.email$")', 'mail_member(email="$var2.email$")'], CLUB
+    ).runnable

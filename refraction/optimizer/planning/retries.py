@@ -89,7 +89,8 @@ def read_try(flow: Flow, index: int, tool: Tool, renamed: Mapping[str, str], *, 
 
 def groups(flow: Flow, tries: Mapping[int, Try]) -> Iterator[Group]:
     """Tries join only while nothing with effects comes between them, and nothing has read the earlier one."""
-    first_reader = {step: uses[0].step for step, uses in readers(flow).items()}
+    read_by = {step: {use.step for use in uses} for step, uses in readers(flow).items()}
+    first_reader = {step: min(steps) for step, steps in read_by.items()}
     found: list[Group] = []
     waiting: dict[Tool, list[Group]] = {}
     visible: dict[str | None, int] = {}
@@ -106,12 +107,19 @@ def groups(flow: Flow, tries: Mapping[int, Try]) -> Iterator[Group]:
                 if len(group.tries) < _MAX_TRIES
                 and (not group.survivor.failed or _is_open(flow, group, index, first_reader, visible))
             ]
-            fitting = [(group, doubts) for group in own if (doubts := _doubts(flow, group, attempt)) is not None]
+            # A call that reads two results takes them for two things, as an origin and a destination are.
+            mine = read_by.get(index, set())
+            joinable = [
+                group for group in own if all(mine.isdisjoint(read_by.get(one.step, ())) for one in group.tries)
+            ]
+            fitting = [(group, doubts) for group in joinable if (doubts := _doubts(flow, group, attempt)) is not None]
             if fitting:
                 group, doubts = min(reversed(fitting), key=lambda entry: len(entry[1]))
                 rivals = sum(len(others) == len(doubts) for _, others in fitting) > 1
+                read_too = bool(mine) and any(one.step in read_by for one in group.tries)
                 group.tries.append(attempt)
                 group.doubts += [*doubts, *["a try fits another call too"] * rivals]
+                group.doubts += ["the results of two tries are read"] * read_too
             else:
                 own.append(Group([attempt]))
                 found.append(own[-1])
