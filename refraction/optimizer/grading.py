@@ -35,6 +35,7 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) -> Iterator[Choice]:
     renamed = {option.move.step: option.move.name for option in solution.chosen if isinstance(option.move, CallTool)}
     confirmed = decisions_answered(confirmed)
+    doubted_tools: set[int] = set()
     costs = space.task.costs_of(solution.chosen)
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
         move = option.move
@@ -45,7 +46,10 @@ def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) ->
         risk = _risk(space, move, renamed) if grade == "likely" else None
         question = confirm_id(decision.name, option.meaning) if grade == "unsure" or risk is not None else None
         reason = "; ".join(filter(None, (move.reason, doubt, risk)))
-        if _reads_insertion(move):  # it is as doubtful as that call, whose confirm holds it back
+        if grade == "unsure" and isinstance(move, CallTool):
+            doubted_tools.add(move.step)
+        # It is as doubtful as the edit that it rests on, whose confirm holds it back.
+        if _reads_insertion(move) or (isinstance(move, Pass | Supply) and move.step in doubted_tools):
             grade = "unsure"
         yield Choice(move, grade, cost, reason, None if question in confirmed else question)
         if isinstance(

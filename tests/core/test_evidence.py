@@ -147,3 +147,27 @@ def test_an_edit_that_reads_an_inserted_call_is_as_unsure_and_needs_no_second_co
     assert [edit.grade for edit in result.edits if edit.kind in ("insert_call", "add_argument")] == ["unsure"] * 2
     (confirm,) = result.questions
     assert result.answer({confirm.id: True}).status == "repaired"
+
+
+@pytest.mark.parametrize(("nested", "status"), [(record(ticketCode=TEXT), "needs_input"), (record(x=TEXT), "repaired")])
+def test_two_keys_of_the_parameters_name_are_rivals(nested, status):
+    tools = [
+        tool("find_ticket", record(), record(ticket_code=TEXT, context=nested)),
+        tool("print_ticket", record(["ticket_code"], ticket_code=TEXT)),
+    ]
+    assert refract(["var1 = find_ticket()", "var2 = print_ticket()"], tools).status == status
+
+
+def test_an_edit_that_rests_on_an_unsure_tool_is_as_unsure():
+    result = refract('list_gigs(City="Ghent", date="2031-05-04")', PLACES)
+    assert [(edit.kind, edit.grade) for edit in result.edits] == [
+        ("rename_tool", "unsure"),
+        ("rename_argument", "unsure"),
+    ]
+    assert len(result.questions) == 1
+
+
+def test_round_trips_keep_their_places_when_a_label_is_reused():
+    trips = [f'var{n + 2} = find_cab(from_place="$var{n}.placeId$", to_place="$var{n}.placeId$")' for n in (1, 2)]
+    result = refract([PLACE, 'var1 = find_place(query="Bruges")', *trips], PLACES)
+    assert lines(result) == [PLACE, 'var2 = find_place(query="Bruges")', *trips]

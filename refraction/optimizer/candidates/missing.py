@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from refraction.catalog import Tool
 from refraction.model.edits import Grade
-from refraction.model.names import stems
+from refraction.model.names import fold, stems
 from refraction.model.values import canonical, show_path
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.candidates.offers import CONVINCING, convinces, copies, offers
+from refraction.optimizer.candidates.offers import CONVINCING, Offer, convinces, copies, offers
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.effects import seems_harmless
 from refraction.optimizer.evidence.roles import Feed
@@ -72,7 +72,8 @@ class MissingArguments:
         found.sort(key=lambda offer: self.feeds.clashes(Feed(need.name, offer.output)) * 0.3 - offer.score)
         for offer in found[:_BEST]:
             output, score, reason, needs = offer
-            grade: Grade = "likely" if convinces(space, index, need, offer) else "unsure"
+            is_sure = convinces(space, index, need, offer) and not _has_namesake(offer, found)
+            grade: Grade = "likely" if is_sure else "unsure"
             move = Supply(index, grade, reason, need.name, output)
             yield Option(weigh(space.costs.binding, score), space.origin(output), needs, move=move)
         for step, value in copies(space, index, need, connected=True)[:1]:
@@ -122,3 +123,12 @@ class MissingArguments:
             needs_it = any(stems(name) == stems(key) for name in tool.input.required)
             if best and best.score >= CONVINCING and seems_harmless(tool, space.policy) and not needs_it:
                 yield tool, cost, best.keys
+
+
+def _has_namesake(offer: Offer, found: list[Offer]) -> bool:
+    """Whether its source has a second convincing key of the same name, at another depth."""
+    source, keys = offer.output
+    others = (other.output for other in found if other.score >= CONVINCING and other.output != offer.output)
+    return bool(keys) and any(
+        other.source == source and other.keys and fold(str(other.keys[-1])) == fold(str(keys[-1])) for other in others
+    )

@@ -54,7 +54,7 @@ class References:
         self.space.decide(("reference", use.step, use.path, use.reference.start), options)
 
     def _feed(self, use: Use, output: Output) -> Feed:
-        as_labelled = use.source is None or use.source == output.source
+        as_labelled = use.source in (None, output.source) or output.source in self._hidden(use)
         return Feed(self.space.parameter(use)[0], output, use.reference.label if as_labelled else None)
 
     def _readings(self, use: Use, source: Source, needs: tuple[Fact, ...] = ()) -> Iterator[Option]:
@@ -70,6 +70,8 @@ class References:
         assert use.source is not None
         space, keys, hidden = self.space, use.reference.keys, self._hidden(use)
         own = list(self._readings(use, use.source))
+        for move in (option.move for option in own if hidden and option.move.grade == "safe"):
+            move.grade, move.reason = "likely", move.reason or "of the two steps with this label, it reads the later"
         yield from own
         if hidden:
             self._keep_labels_apart(use.source, own)
@@ -87,7 +89,9 @@ class References:
         grade: Grade = "unsure" if failed else "likely"
         for source in others[:_OTHER_SOURCES]:
             shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
-            evidence = 0.8 if shadowed else 0.05 if source in self.flow.read else _UNREAD
+            evidence = 0.05 if source in self.flow.read else _UNREAD
+            if shadowed:  # if the later step should have had a dangling label, one slip explains every such use
+                evidence = 1 if self._is_mislabelled(use.source) else 0.8
             reason = f"{space.describe(source)} " + ("had this label first" if shadowed else "has this key")
             for option in self._readings(use, source):
                 if not option.cost:
@@ -103,10 +107,12 @@ class References:
         steps = self.flow.definitions[use.reference.label]
         place = bisect_left(steps, source)
         earlier = steps[max(0, place - 1) : place]
-        if earlier and earlier[0] in self.flow.read:
-            dangling = islice(self.labels.uses, _OTHER_SOURCES)
-            return earlier if any(self.space.numbering.fits_slot(label, source) for label in dangling) else []
-        return earlier
+        return [] if earlier and earlier[0] in self.flow.read and not self._is_mislabelled(source) else earlier
+
+    def _is_mislabelled(self, source: int | str) -> bool:
+        """Whether a step stands where a dangling label belongs."""
+        dangling = islice(self.labels.uses, _OTHER_SOURCES)
+        return isinstance(source, int) and any(self.space.numbering.fits_slot(label, source) for label in dangling)
 
     def _keep_labels_apart(self, source: int | str, readings: list[Option]) -> None:
         """Two labels rarely mean one step."""
