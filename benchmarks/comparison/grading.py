@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from comparison.scoring import RESTORED
 from refraction import Edit, Step
 from refraction.model.values import canonical
 from refraction.offline.injection import Case, Trial
@@ -12,7 +13,7 @@ from refraction.offline.linking import Link, link, links_in, write
 def marked_edits(trial: Trial) -> Iterator[tuple[Edit, bool]]:
     """An edit is right if what it touched ends up as intended. One that only places an ask claims nothing."""
     asks = {question.id for question in trial.result.questions if question.kind == "ask"}
-    marker = None if trial.outcome in ("hands-free", "asked") else _Marker(trial, asks)
+    marker = None if trial.outcome in RESTORED else _Marker(trial, asks)
     for edit in trial.result.edits:
         if not (isinstance(edit.after, str) and any(f"${name}$" in edit.after for name in asks)):
             yield edit, marker is None or marker.is_right(edit)

@@ -6,7 +6,7 @@ import subprocess
 from comparison import tables
 from comparison.environments import DEADLINE, WORKERS, python_for
 from comparison.results import ROOT, Figures, load
-from comparison.standings import NAMES, WHOLE_CATALOG, Standings
+from comparison.standings import AT_ITS_BEST, NAMES, WHOLE_CATALOG, Standings, ibm_at_its_best
 from comparison.suites import shared_sample
 
 PAGE = ROOT / "docs" / "benchmarks.md"
@@ -30,6 +30,8 @@ def _series(records: dict[str, Figures], broken: Standings) -> Figures:
         coverage, harm = counts["hands_free"] / counts["needing_no_help"], counts["harmed"] / counts["cases"]
         return {"setting": setting, "coverage": 100 * coverage, "harm": 100 * harm}
 
+    variants = {system: records[system]["variants"] for system in ("search", "ibm", "nearest-name")}
+    variants["ibm"] = {AT_ITS_BEST: ibm_at_its_best(records)}
     names = {system: name.replace("`", "") for system, name in NAMES.items()}
     return {
         "deadline": DEADLINE,
@@ -37,7 +39,7 @@ def _series(records: dict[str, Figures], broken: Standings) -> Figures:
         "tools": {system: records[system]["tools"] for system in (*NAMES, WHOLE_CATALOG)},
         "steps": {system: records[system]["steps"] for system in NAMES},
         "coverage": {
-            system: [point(*one) for one in ({"": records[system]["cases"]} | records[system]["variants"]).items()]
-            for system in ("search", "ibm", "nearest-name")
+            system: [point(*one) for one in ({"": records[system]["cases"]} | others).items()]
+            for system, others in variants.items()
         },
     }

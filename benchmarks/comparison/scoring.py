@@ -6,11 +6,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from comparison.suites import Problem
-from refraction import Call, Question, Result, Step, check
+from refraction import Call, Question, Result, Step
 from refraction.offline.injection import Rates
 from refraction.offline.injection.scoring import judge
 
 TIMED_OUT = "timed-out"
+RESTORED = ("hands-free", "asked")
 
 Reply = dict[str, Any]
 Counts = dict[str, int]
@@ -33,17 +34,16 @@ def judge_reply(problem: Problem, reply: Reply) -> str:
     return judge(problem.case, result, problem.suite.catalog)
 
 
-def read_ibm(problem: Problem, reply: Reply) -> Reply:
-    """IBM's reply, with the benefit of the doubt.
+def judge_ibm(problem: Problem, reply: Reply) -> str:
+    """An input that it passes would run as written, so a flaw in its corrected form is then not held against it."""
+    outcome = judge_reply(problem, reply | {"calls": _with_types(problem, reply.get("calls", []))})
+    if reply.get("passed") and outcome not in RESTORED:
+        return judge_reply(problem, {"calls": problem.calls})
+    return outcome
 
-    It returns each value as text, so one that reads as the intended value counts as that. A sound input that it
-    passes runs as written, whatever its corrected form would be.
-    """
-    if "calls" not in reply:
-        return reply
-    issues = check(problem.calls, problem.suite.catalog, memory=problem.case.memory)
-    if reply["passed"] and all(issue.severity != "error" for issue in issues):
-        return reply | {"calls": problem.calls, "asks": []}
+
+def _with_types(problem: Problem, calls: list[Reply]) -> list[Reply]:
+    """IBM's returns each value as text, so one that reads as the intended value counts as that."""
     intended = {
         (step.name, name, str(value).replace('"', "")): value
         for step in problem.case.truth
@@ -54,7 +54,8 @@ def read_ibm(problem: Problem, reply: Reply) -> Reply:
         arguments = {name: intended.get((call["name"], name, text), text) for name, text in call["arguments"].items()}
         return call | {"arguments": arguments}
 
-    return reply | {"calls": [typed(call) for call in reply["calls"]]}
+    # An empty plan comes back as one call with no name.
+    return [typed(call) for call in calls if call["name"]]
 
 
 def count(outcomes: Iterable[tuple[Problem, str]]) -> Counts:
@@ -65,7 +66,7 @@ def count(outcomes: Iterable[tuple[Problem, str]]) -> Counts:
     seen = rates.outcomes
     return {
         "cases": rates.cases,
-        "restored": seen["hands-free"] + seen["asked"],
+        "restored": sum(seen[outcome] for outcome in RESTORED),
         "needing_no_help": rates.needing_no_help,
         "hands_free": rates.unaided,
         "harmed": seen["harmed"],

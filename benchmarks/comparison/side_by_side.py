@@ -41,19 +41,15 @@ def ibm() -> Figures:
 def ibm_whole_catalog() -> Figures:
     """Kept to the tools that the input names, IBM's cannot correct a tool's name. So it gets those cases again."""
     system = partial(systems.ibm, use_given_operators_only=False)
-    cases = [problem for problem in shared_sample() if is_about_a_tool(problem)]
+    cases = [problem for problem in shared_sample() if problem.case.kind.startswith("tool-")]
     return {"cases": _record(system(cases)), "tools": _by_tools(system, runs=1)}
 
 
-def is_about_a_tool(problem: Problem) -> bool:
-    return problem.case.kind.startswith("tool-")
-
-
 def _measure(system: System, variants: dict[str, System], runs: int) -> Figures:
-    sample = shared_sample()
+    cases = shared_sample()
     return {
-        "cases": _record(system(sample)),
-        "variants": {name: _record(variant(sample)) for name, variant in variants.items()},
+        "cases": _record(system(cases)),
+        "variants": {name: _record(variant(cases)) for name, variant in variants.items()},
         "tools": _by_tools(system, runs),
         "steps": _curve(system, ((size, chain(100, size, WRONG_PARAMETER)) for size in STEPS), runs),
     }

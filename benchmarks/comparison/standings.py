@@ -15,6 +15,12 @@ NAMES = {
     "nearest-name": "json-repair, nearest name",
 }
 WHOLE_CATALOG = "ibm-whole-catalog"
+AT_ITS_BEST = "whole catalog for wrong tool names"
+
+
+def ibm_at_its_best(records: dict[str, Figures]) -> Figures:
+    """IBM's outcomes, had it known beforehand which cases need the whole catalog."""
+    return {**records["ibm"]["cases"], **records[WHOLE_CATALOG]["cases"]}
 
 
 @dataclass(frozen=True)

@@ -93,8 +93,7 @@ def sound_v1() -> list[Problem]:
 
 def shared_sample() -> list[Problem]:
     """What the systems meet side by side."""
-    chosen = [*_sample(broken_v1(), BROKEN_SAMPLE), *_sample(sound_v1(), SOUND_SAMPLE)]
-    return sorted(map(tools_only, chosen), key=lambda one: one.suite.name)
+    return [*map(tools_only, [*_sample(broken_v1(), BROKEN_SAMPLE), *_sample(sound_v1(), SOUND_SAMPLE)])]
 
 
 def tools_only(problem: Problem) -> Problem:
@@ -107,4 +106,5 @@ def tools_only(problem: Problem) -> Problem:
 
 def _sample(problems: list[Problem], size: int) -> list[Problem]:
     """By hash, so that one case more or fewer leaves the rest of the sample as it was."""
-    return sorted(problems, key=lambda one: digest([one.suite.name, one.case.example, one.case.kind]))[:size]
+    chosen = sorted(problems, key=lambda one: digest([one.suite.name, one.case.example, one.case.kind]))[:size]
+    return sorted(chosen, key=lambda one: one.suite.name)  # a peer is started anew whenever the suite changes

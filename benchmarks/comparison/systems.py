@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from comparison.environments import DEADLINE, Peer
 from comparison.results import WORK_FOLDER
-from comparison.scoring import judge_reply, read_ibm
+from comparison.scoring import judge_ibm, judge_reply
 from comparison.suites import Problem, digest
 from comparison.workers.serving import cpu_clock
 from refraction import Policy, Result, refract
@@ -60,7 +60,7 @@ def ibm(problems: Iterable[Problem], use_given_operators_only: bool = True) -> I
                     request = {"calls": problem.calls, "memory": problem.case.memory}
                     file.write_text(json.dumps(peer.ask(**request, use_given_operators_only=use_given_operators_only)))
                 reply = json.loads(file.read_text())
-                yield Attempt(problem, judge_reply(problem, read_ibm(problem, reply)), reply["seconds"])
+                yield Attempt(problem, judge_ibm(problem, reply), reply["seconds"])
 
 
 def nearest_name(problems: Iterable[Problem], cutoff: float = CUTOFF) -> Iterator[Attempt]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from comparison.results import BenchmarkError, Figures
 from comparison.scoring import Counts
-from comparison.standings import NAMES, WHOLE_CATALOG, Standings
+from comparison.standings import AT_ITS_BEST, NAMES, Standings, ibm_at_its_best
 from refraction.offline.injection import KINDS
 
 _SLOT = re.compile(r"(?P<opening><!-- table: (?P<name>[\w-]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -93,8 +93,9 @@ def speed(record: Figures) -> str:
 
 def systems(records: dict[str, Figures], standings: Standings) -> str:
     broken, sound, rows = standings.broken, standings.sound, []
-    for system, name in NAMES.items():
-        cases = records[system]["cases"]
+    named = [(name, records[system]["cases"]) for system, name in NAMES.items()]
+    named.insert([*NAMES].index("ibm") + 1, (f"IBM's, {AT_ITS_BEST}", ibm_at_its_best(records)))
+    for name, cases in named:
         counts = broken.counts(cases)
         failures = (share(counts[key], counts["cases"]) for key in ("unsound", "timed_out"))
         kept = sound.counts(cases)["hands_free"]
@@ -104,16 +105,10 @@ def systems(records: dict[str, Figures], standings: Standings) -> str:
 
 
 def families(records: dict[str, Figures], standings: Standings) -> str:
-    def row(title: str, group: Standings, ibm: str) -> Sequence[object]:
-        counts = (group.counts(records[system]["cases"]) for system in ("search", ibm, "nearest-name"))
-        return title, len(group.problems), *map(_restored_and_harmed, counts)
-
-    rows = []
+    columns, rows = (records["search"]["cases"], ibm_at_its_best(records), records["nearest-name"]["cases"]), []
     for title, words in _FAMILIES.items():
         group = standings.where(lambda problem, words=words: problem.case.kind.startswith(words))
-        rows.append(row(title, group, "ibm"))
-        if (again := group.where(lambda problem: problem.digest in records[WHOLE_CATALOG]["cases"])).problems:
-            rows.append(row("The same, IBM's with the whole catalog", again, WHOLE_CATALOG))
+        rows.append((title, len(group.problems), *(_restored_and_harmed(group.counts(cases)) for cases in columns)))
     return _table(("Restored (harmed)", "Cases", NAMES["search"], NAMES["ibm"], NAMES["nearest-name"]), rows)
 
 

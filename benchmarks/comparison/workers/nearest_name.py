@@ -62,6 +62,8 @@ def fitted(value: Any, spec: dict[str, Any], cutoff: float) -> Any:
     if spec.get("type") in TYPES and not isinstance(value, TYPES[spec["type"]]):
         with contextlib.suppress(ValueError):
             value = json_repair.loads(json.dumps(value), schema={"type": spec["type"]})
+        if isinstance(value, float) and value.is_integer():  # it makes 3.0 of "3", which the scoring tells from 3
+            value = int(value)
     choices = [str(choice) for choice in spec.get("enum") or spec.get("allowed_values") or ()]
     if choices and value not in choices and str(value) in choices:
         return str(value)

@@ -51,7 +51,7 @@ def coverage_plot(series: Series) -> Figure:
     axes.xaxis.set_major_formatter(PercentFormatter(decimals=0))
     axes.yaxis.set_major_formatter(PercentFormatter(decimals=0))
     axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.legend(frameon=False, fontsize=9, loc="upper right")
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     _tidy(axes)
     return figure
 
