@@ -39,10 +39,10 @@ def python_for(worker: str) -> Path:
     python, stamp, wanted = folder / "bin" / "python", folder / "installed.txt", "\n".join(_INSTALLS[worker])
     if not (python.exists() and stamp.exists() and stamp.read_text() == wanted):
         print(f"Building {folder}", flush=True)
-        installs = ([python, "-m", "pip", "install", "--quiet", *line.split()] for line in _INSTALLS[worker])
-        for command in ([sys.executable, "-m", "venv", "--clear", folder], *installs):
+        installs = ([str(python), "-m", "pip", "install", "--quiet", *line.split()] for line in _INSTALLS[worker])
+        for command in ([sys.executable, "-m", "venv", "--clear", str(folder)], *installs):
             if subprocess.run(command, check=False).returncode:
-                raise BenchmarkError(f"could not build {folder}: `{' '.join(map(str, command))}` failed")
+                raise BenchmarkError(f"could not build {folder}: `{' '.join(command)}` failed")
         stamp.write_text(wanted)
     return python
 

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from comparison.suites import Problem
 from refraction import Call, Question, Result, Step
+from refraction.model.calls import Status
 from refraction.offline.injection import Rates
 from refraction.offline.injection.scoring import judge
 
@@ -28,7 +29,7 @@ def judge_reply(problem: Problem, reply: Reply) -> str:
     if not steps:
         return "rejected"
     asks = [Question(kind="ask", id=name, message="", step=None) for name in reply.get("asks", ())]
-    status = "needs_input" if asks else "repaired"
+    status: Status = "needs_input" if asks else "repaired"
     calls = [Call(**dict(step), status=status, step=place) for place, step in enumerate(steps)]
     result = Result(status=status, calls=calls, issues=[], edits=[], questions=asks, cost=0, optimal=True, parsed=[])
     return judge(problem.case, result, problem.suite.catalog)

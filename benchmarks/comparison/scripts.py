@@ -40,16 +40,11 @@ def fuzz_parser(seconds: int = 600) -> None:
     run("fuzz_parser", f"-max_total_time={seconds}", python=python_for("fuzzing"), PYTHONPATH=paths)
 
 
-def offline_scale() -> None:
-    run("offline_scale", "linear")
-    run("offline_scale", "cores")
-
-
 def refine_model() -> None:
     print("This one needs a model server: python benchmarks/refine_model.py --base-url URL --model NAME")
 
 
-_PLAIN = ("engines", "hostile_text", "mcp_latency", "soak", "offline_hints", "offline_picture")
+_PLAIN = ("engines", "hostile_text", "mcp_latency", "soak", "offline_scale", "offline_hints", "offline_picture")
 SCRIPTS: dict[str, Callable[[], None]] = {name: partial(run, name) for name in _PLAIN} | {
-    script.__name__: script for script in (offline_scale, load_openapi, fuzz_parser, refine_model)
+    script.__name__: script for script in (load_openapi, fuzz_parser, refine_model)
 }

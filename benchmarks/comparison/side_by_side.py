@@ -1,6 +1,6 @@
 """Each system's outcome and time for each shared case, recorded so that one system can be run again alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from comparison import systems
@@ -45,7 +45,7 @@ def ibm_whole_catalog() -> Figures:
     return {"cases": _record(system(cases)), "tools": _by_tools(system, runs=1)}
 
 
-def _measure(system: System, variants: dict[str, System], runs: int) -> Figures:
+def _measure(system: System, variants: Mapping[str, System], runs: int) -> Figures:
     cases = shared_sample()
     return {
         "cases": _record(system(cases)),

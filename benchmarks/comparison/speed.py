@@ -62,7 +62,7 @@ def _import_ratio() -> float:
         return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)]))
 
     own, base = zip(*((seconds("refraction"), seconds("pydantic.main")) for _ in range(7)), strict=True)
-    return min(own) / min(base)
+    return float(min(own) / min(base))
 
 
 def _least(*works: Work) -> list[float]:

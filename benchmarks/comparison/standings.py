@@ -1,7 +1,7 @@
 """The recorded outcomes of the systems, counted over the cases that all of them have met."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from comparison.results import BenchmarkError, Figures
@@ -36,16 +36,16 @@ class Standings:
             raise BenchmarkError(f"the cases have changed: run `python benchmarks/run.py {' '.join(stale)} publish`")
         return cls(met)
 
-    def where(self, wanted: Callable[[Problem], bool]) -> "Standings":
-        return Standings([problem for problem in self.problems if wanted(problem)])
+    def of_kinds(self, beginnings: tuple[str, ...]) -> "Standings":
+        return Standings([problem for problem in self.problems if problem.case.kind.startswith(beginnings)])
 
     @property
     def broken(self) -> "Standings":
-        return self.where(lambda problem: problem.case.kind != SOUND)
+        return Standings([problem for problem in self.problems if problem.case.kind != SOUND])
 
     @property
     def sound(self) -> "Standings":
-        return self.where(lambda problem: problem.case.kind == SOUND)
+        return self.of_kinds((SOUND,))
 
     def counts(self, cases: Figures) -> Counts:
         return count((problem, cases[problem.digest][0]) for problem in self.problems)

@@ -32,8 +32,8 @@ System = Callable[[Iterable[Problem]], Iterator[Attempt]]
 def repair_of(problem: Problem, engine: str = "search", policy: Policy = DEFAULT_POLICY) -> Callable[[], Result]:
     """The bare call, so that timing it leaves out the benchmark's own work."""
     case, sequence = problem.case, problem.text or problem.calls
-    options = {"memory": case.memory, "query": case.request, "policy": policy, "engine": engine}
-    return partial(refract, sequence, problem.suite.catalog, **options)
+    catalog = problem.suite.catalog
+    return partial(refract, sequence, catalog, memory=case.memory, query=case.request, policy=policy, engine=engine)
 
 
 def ours(

@@ -107,7 +107,7 @@ def systems(records: dict[str, Figures], standings: Standings) -> str:
 def families(records: dict[str, Figures], standings: Standings) -> str:
     columns, rows = (records["search"]["cases"], ibm_at_its_best(records), records["nearest-name"]["cases"]), []
     for title, words in _FAMILIES.items():
-        group = standings.where(lambda problem, words=words: problem.case.kind.startswith(words))
+        group = standings.of_kinds(words)
         rows.append((title, len(group.problems), *(_restored_and_harmed(group.counts(cases)) for cases in columns)))
     return _table(("Restored (harmed)", "Cases", NAMES["search"], NAMES["ibm"], NAMES["nearest-name"]), rows)
 
