@@ -1,6 +1,6 @@
 """Check and repair an LLM's tool calls before they run, with no LLM.
 
-The names here, and those that the manual shows, are the public API. Every other module is internal.
+The names here are public, as are those of the few modules that docs/architecture.md lists. The rest is internal.
 """
 
 from importlib import import_module

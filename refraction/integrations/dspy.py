@@ -17,6 +17,8 @@ from refraction.runtime.refine.reward import default_reward
 with needs_extra("dspy"):
     import dspy  # type: ignore[import-untyped]
 
+__all__ = ["as_module", "refract_prediction", "reward_function"]
+
 _USUAL_FIELDS = ("tool_calls", "calls")
 
 

@@ -22,6 +22,8 @@ with needs_extra("openai"):
     import openai
     from openai.types.chat import ChatCompletion
 
+__all__ = ["OpenAIGenerator", "ReplyError"]
+
 _TOOL_PROMPT = """You can call these tools:
 {tools}
 Reply with nothing but the calls, one on each line, written as Python calls with keyword arguments."""
