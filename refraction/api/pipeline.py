@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Hashable
 
 from refraction.api.request import Request
-from refraction.api.result import Result
+from refraction.api.result import Result, make_result
 from refraction.api.stages.repair import confirm_readings, repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, judge, plan_issues
 from refraction.checker import Flow, find_issues
-from refraction.model.calls import Call
+from refraction.model.calls import as_call
 from refraction.model.issues import Issue
 
 
@@ -18,13 +18,8 @@ def run(request: Request) -> Result:
     issues = input_issues(request, flow)
     if parsed.edits or parsed.issues or request.tidying or (issues and _any_error(issues)):
         return conclude(revise(request, flow, issues))
-    calls = [
-        Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status="valid", step=index)
-        for index, step in enumerate(parsed.steps)
-    ]
-    return Result(
-        status="valid", calls=calls, issues=issues, edits=[], questions=[], cost=0, optimal=True, parsed=[*parsed.steps]
-    )._answering(request)
+    calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
+    return make_result(request, "valid", calls, issues, [], [], optimal=True)
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -76,16 +71,7 @@ def conclude(revision: Revision) -> Result:
     if late_issues:
         seen = set(map(_identity, issues))
         issues += (issue for issue in late_issues if _identity(issue) not in seen)
-    return Result(
-        status=status,
-        calls=calls,
-        issues=issues,
-        edits=edits,
-        questions=revision.questions,
-        cost=sum(edit.cost for edit in edits),
-        optimal=revision.optimal,
-        parsed=[*request.parsed.steps],
-    )._answering(request)
+    return make_result(request, status, calls, issues, edits, revision.questions, optimal=revision.optimal)
 
 
 def _repair(revision: Revision, flow: Flow, issues: list[Issue], ask_ids: dict[Hashable, str] | None) -> None:

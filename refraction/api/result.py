@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, computed_field
 
@@ -14,7 +14,7 @@ from refraction.api.request import Request, checked_answers
 from refraction.differ.enforcement import enforced_tokens
 from refraction.differ.feedback import feedback
 from refraction.differ.view import coloured, diff_lines
-from refraction.model.calls import RUNNABLE, Call, Record, Status, Step
+from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
 from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
@@ -48,10 +48,6 @@ class Result(Record):
     def _request(self) -> Request | None:
         """None if it was loaded from JSON. A private attribute of pydantic's would add a tenth to a valid check."""
         return None
-
-    def _answering(self, request: Request) -> Self:
-        self.__dict__["_request"] = request
-        return self
 
     @property
     def runnable(self) -> bool:
@@ -133,3 +129,29 @@ class Result(Record):
             lines = [*lines, *(f"? rejected: {printable(issue.message)}" for issue in faults)]
         on_terminal = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         return "\n".join(coloured(lines) if on_terminal else lines)
+
+
+def make_result(
+    request: Request,
+    status: Status,
+    calls: list[Call],
+    issues: list[Issue],
+    edits: list[Edit],
+    questions: list[Question],
+    *,
+    optimal: bool,
+) -> Result:
+    fields = {
+        "format_version": FORMAT_VERSION,
+        "status": status,
+        "calls": calls,
+        "issues": issues,
+        "edits": edits,
+        "questions": questions,
+        "cost": sum(edit.cost for edit in edits) if edits else 0,
+        "optimal": optimal,
+        "parsed": [*request.parsed.steps],
+    }
+    result = unchecked(Result, fields)
+    result.__dict__["_request"] = request
+    return result

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from refraction.api.request import Request
 from refraction.checker import Flow, find_issues
-from refraction.model.calls import RUNNABLE, Call, Status, worst
+from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
@@ -60,9 +60,7 @@ def judge(
             sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
             upstream = [calls[source].status for source in sources if isinstance(source, int)]
             status = worst((overall, status, *(other for other in upstream if other not in RUNNABLE)))
-        calls.append(
-            Call(name=step.name, arguments=step.arguments, label=step.label, id=step.id, status=status, step=number)
-        )
+        calls.append(as_call(step, status, number))
     # A goal that is out of reach fails the sequence, but is no fault of any call in it.
     missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
     return "rejected" if missed else lowest, calls, remaining + missed

@@ -54,8 +54,16 @@ class Shape(ABC):
 class SchemaShape(Shape):
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
+        self._declared: dict[Path, frozenset[str]] = {}
 
     def types_at(self, keys: Path) -> frozenset[str] | None:
+        if not (types := self._declared.get(keys)):
+            types = self._types_at(keys)
+            if types and len(self._declared) < _MAX_FIELDS:
+                self._declared[keys] = types
+        return types
+
+    def _types_at(self, keys: Path) -> frozenset[str] | None:
         schema = self.schema
         for key in keys:
             if schema.types and schema.types.isdisjoint(CONTAINERS):

@@ -46,8 +46,11 @@ class Flow:
         self.memory = memory
         self.policy = policy
         self.pending = pending
-        self.tools: list[Tool | None] = [catalog.get(step.name) for step in steps]
-        self.labels = [bare(step.label) or None if step.label else None for step in steps]
+        self.tools: list[Tool | None] = []
+        self.labels: list[str | None] = []
+        for step in steps:
+            self.tools.append(catalog.get(step.name))
+            self.labels.append(bare(step.label) or None if step.label else None)
         self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
         names = (*filter(None, self.labels), *memory, *pending) if self.references_on else pending
         self._memory_shapes: dict[str, Shape] = {}

@@ -41,7 +41,7 @@ def _type_clash(use: Use, given: frozenset[str], schema: Schema) -> tuple[frozen
     """The types given and wanted, where the reference or a list or object around it is of the wrong one."""
     if len(use.path) == 1:
         wanted = schema.at(use.path).types
-        return None if not use.whole or types_agree(given, wanted) else (given, wanted)
+        return None if not use.whole or given == wanted or types_agree(given, wanted) else (given, wanted)
     for key, inner in zip_longest(use.path, use.path[1:]):
         schema = schema.at((key,))
         found = (

@@ -1,7 +1,7 @@
 """A call as the model wrote it, and as it comes out."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -14,6 +14,9 @@ RUNNABLE: tuple[Status, ...] = ("valid", "repaired")
 RESULT_STEP = "var_result"
 """NESTFUL's closing step. It names what the sequence returns, and is no tool."""
 
+R = TypeVar("R", bound="Record")
+_set = object.__setattr__
+
 
 def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=STATUSES.index, default="valid")
@@ -23,6 +26,19 @@ class Record(BaseModel):
     """The base of the data in a result."""
 
     model_config = ConfigDict(frozen=True)
+
+
+def unchecked(kind: type[R], fields: dict[str, Any]) -> R:
+    """A record from all its fields, in their order, and known to be right.
+
+    Validating these again would be a fifth of the time of a valid call, and `model_construct` is slower still.
+    """
+    record = object.__new__(kind)
+    _set(record, "__dict__", fields)
+    _set(record, "__pydantic_fields_set__", set(fields))
+    _set(record, "__pydantic_extra__", None)
+    _set(record, "__pydantic_private__", None)
+    return record
 
 
 class Step(Record):
@@ -47,3 +63,7 @@ class Call(Step):
     @property
     def runnable(self) -> bool:
         return self.status in RUNNABLE
+
+
+def as_call(step: Step, status: Status, number: int) -> Call:
+    return unchecked(Call, {**step.__dict__, "arguments": step.arguments.copy(), "status": status, "step": number})

@@ -1,34 +1,49 @@
 """Names taken apart: their words, and their letters without case or separators."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 MAX_NAME = 200
 """Only this much of a name is compared, which bounds the work and the caches."""
 
+_REMEMBERED = 16_384
 _RUN = re.compile(r"[^\W\d_]+|\d+")
 _CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
 _NAMESPACE_BREAK = re.compile(r"__+|[.:/]+")
 
 
+class _Memo(dict[str, T]):
+    """A bounded cache whose hits cost no Python call. Every repair looks names up hundreds of times."""
+
+    def __init__(self, compute: Callable[[str], T]) -> None:
+        self._compute = compute
+
+    def __missing__(self, name: str) -> T:
+        value = self._compute(name)
+        if len(name) <= MAX_NAME:
+            if len(self) >= _REMEMBERED:
+                self.clear()
+            self[name] = value
+        return value
+
+
+def remembered(compute: Callable[[str], T]) -> Callable[[str], T]:
+    return _Memo(compute).__getitem__
+
+
+@remembered
 def words(name: str) -> tuple[str, ...]:
     """`getHTTPStatus_v2` is `("get", "http", "status", "v", "2")`."""
-    return _words(name[:MAX_NAME])
+    return tuple(word.casefold() for run in _RUN.findall(name[:MAX_NAME]) for word in _CASE_BREAK.split(run))
 
 
-@lru_cache(maxsize=16_384)
-def _words(name: str) -> tuple[str, ...]:
-    return tuple(word.casefold() for run in _RUN.findall(name) for word in _CASE_BREAK.split(run))
-
-
+@remembered
 def fold(name: str) -> str:
     """A name without case or separators."""
-    return _fold(name) if len(name) <= MAX_NAME else _fold(name[:MAX_NAME]) + name[MAX_NAME:]
-
-
-@lru_cache(maxsize=16_384)
-def _fold(name: str) -> str:
-    return "".join(_words(name))
+    return "".join(words(name)) + name[MAX_NAME:]
 
 
 def stem(word: str) -> str:
@@ -40,13 +55,9 @@ def stem(word: str) -> str:
     return word[:-1] if len(word) > 2 and word.endswith("s") and not word.endswith(("ss", "us")) else word
 
 
+@remembered
 def stems(name: str) -> tuple[str, ...]:
-    return _stems(name[:MAX_NAME])
-
-
-@lru_cache(maxsize=16_384)
-def _stems(name: str) -> tuple[str, ...]:
-    return tuple(map(stem, _words(name)))
+    return tuple(map(stem, words(name)))
 
 
 def text_stems(text: str) -> frozenset[str]:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
-from refraction.model.names import MAX_NAME
+from refraction.model.names import remembered
 from refraction.model.values import Path
 
 # Possessive, so that the scan is linear on hostile text.
@@ -40,7 +40,7 @@ def is_label(text: str) -> bool:
     return _LABEL.fullmatch(text) is not None
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def split_label(label: str) -> tuple[str, int | None]:
     """The stem and the number of a label: `var_12` is `("var", 12)`."""
     stem = label.rstrip("0123456789")
@@ -48,15 +48,15 @@ def split_label(label: str) -> tuple[str, int | None]:
     return stem.rstrip("_-").lower(), int(digits) if 0 < len(digits) < 10 else None
 
 
+@remembered
 def parse_keys(text: str) -> Path:
-    return _remembered_keys(text) if len(text) < MAX_NAME else _parse_keys(text)
-
-
-def _parse_keys(text: str) -> Path:
     return tuple(key or (int(index) if index else quoted.strip("'\"")) for key, index, quoted in _KEY.findall(text))
 
 
-_remembered_keys = lru_cache(maxsize=4096)(_parse_keys)
+@remembered
+def _as_whole(text: str) -> Reference | None:
+    match = _CANDIDATE.fullmatch(text)
+    return Reference(match[1], parse_keys(match[2]), 0, len(text)) if match else None
 
 
 def show_reference(label: str, keys: Path = ()) -> str:
@@ -77,8 +77,8 @@ class Syntax:
         self.guess = guess
 
     def find(self, text: str) -> list[Reference]:
-        if (match := _CANDIDATE.fullmatch(text)) and match[1] in self.names:  # by far the commonest case
-            return [Reference(match[1], parse_keys(match[2]), 0, len(text))]
+        if text[:1] == "$" == text[-1] and (whole := _as_whole(text)) and whole.label in self.names:
+            return [whole]  # by far the commonest case
         return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
 
     def scan(self, text: str) -> Iterator[Reference]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
-from refraction.model.calls import Step
+from refraction.model.calls import Step, unchecked
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits
 from refraction.model.references import bare
@@ -56,7 +56,7 @@ def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
         ):
             return None
         try:
-            steps.append(Step(name=name, arguments=copy(arguments), label=label, id=call_id))
+            steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
         except Fault:
             return None
     return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))

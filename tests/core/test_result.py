@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from refraction import Catalog, CatalogError, Costs, Limits, Mapping, OptionError, Policy, refract
+from refraction import Catalog, CatalogError, Costs, Limits, Mapping, OptionError, Policy, Result, refract
 from tests.core.world import CATALOG, FROM, ROUTE, TO, TRIP, one, repair, trip
 
 NO_DATE = [FROM, TO, f"var3 = search_trains({ROUTE})"]
@@ -159,3 +159,11 @@ def test_a_callers_mistake_raises(mistake, message):
 def test_an_unreadable_catalog_raises():
     with pytest.raises(CatalogError, match="nowhere"):
         Catalog.load("nowhere.json")
+
+
+@pytest.mark.parametrize("name", ["find_station", "find_staton"])
+def test_a_result_is_what_pydantic_would_have_built(name):
+    result = refract([one(name, town="Leeds")], CATALOG)
+    rebuilt = Result.model_validate_json(result.model_dump_json())
+    assert (repr(rebuilt), rebuilt.calls, rebuilt.parsed) == (repr(result), result.calls, result.parsed)
+    assert result.model_copy(deep=True).calls[0].model_copy(update={"id": "a"}).id == "a"

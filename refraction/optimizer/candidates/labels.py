@@ -54,6 +54,9 @@ class Labels:
         """The readings of a use's key path in a source, under each tool that the source may call."""
         if (use, source) not in self._matches:
             space = self.space
+            shapes, written = space.shapes(source), use.reference.keys
+            if len(shapes) == 1 and shapes[0][0].types_at(written) is not None:
+                return [(KeyMatch(written, 1, "safe", ""), shapes[0][1])]
             parameter, schema = space.parameter(use)
             reader = space.tool(use.step)
             wanted = Wanted(
@@ -61,12 +64,10 @@ class Labels:
                 schema.types,
                 space.mapped(source, reader, parameter),
                 harmless=reader is None or seems_harmless(reader, space.policy),
-                context=[word for tool in (reader, space.tool(source)) if tool for word in stems(tool.name)],
+                context=sum((stems(tool.name) for tool in (reader, space.tool(source)) if tool), ()),
             )
             self._matches[use, source] = [
-                (match, variant)
-                for shape, variant in space.shapes(source)
-                for match in match_keys(use.reference.keys, shape, wanted)
+                (match, variant) for shape, variant in shapes for match in match_keys(written, shape, wanted)
             ]
         return self._matches[use, source]
 
@@ -217,7 +218,7 @@ class Labels:
         passed = list(filter(None, map(self.space.tool, range(reader + 1, min(step, reader + _MAX_VISITS)))))
         if step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed)):
             return True
-        subject = content_words(own.name) if own and seems_harmless(own, policy) else set()
+        subject = content_words(own.name) if own and seems_harmless(own, policy) else frozenset()
         return any(seems_to_change(tool, policy) and subject & content_words(tool.name) for tool in passed)
 
     @cached_property

@@ -39,7 +39,7 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
         if rank < ranked[0][0] - _WINDOW:
             break
         if best_name >= _A_SLIP > score + 0.05:
-            score, grade, reason = score / 2, "unsure", "the arguments fit it, though the name is a slip of another's"
+            score, grade, reason = score / 4, "unsure", "the arguments fit it, though the name is a slip of another's"
         elif grade == "likely" and score < best_name - 0.15:
             grade, reason = "unsure", "the arguments fit it, though the name is closer to another tool's"
         elif grade == "likely" and score < 0.8 and _misfit(step.arguments, tool) > max(1, len(step.arguments)):

@@ -110,8 +110,8 @@ def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: b
 
 def _is_about_another(extra: Sequence[str], field: Field, wanted: Wanted, shape: Shape) -> bool:
     """Whether the written key has a word that nothing accounts for: a `manager_email` is not the `email`."""
-    known = lexicon.MODIFIERS | lexicon.ENVELOPES | field.description | {*stems(wanted.parameter)}
-    words = {word for word in extra if word not in known and word not in wanted.context and not word.isdigit()}
+    known = (lexicon.MODIFIERS, lexicon.ENVELOPES, field.description, stems(wanted.parameter), wanted.context)
+    words = {word for word in extra if not word.isdigit() and not any(word in group for group in known)}
     if not words or not wanted.harmless:
         return bool(words)
     siblings = (word for other in shape.fields if other.keys[:-1] == field.keys[:-1] for word in stems(other.keys[-1]))

@@ -1,9 +1,8 @@
 """What the common words of API names mean. Every entry is a stem: lower case, and singular."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 
-from refraction.model.names import segments, stems
+from refraction.model.names import remembered, segments, stems
 
 
 def _set(text: str) -> frozenset[str]:
@@ -166,7 +165,7 @@ def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
     )
 
 
-@lru_cache(maxsize=4096)
+@remembered
 def _opposites(word: str) -> frozenset[str]:
     """Those in the table, and what is left of `unlock` or `insensitive` without its prefix."""
     prefixes = [prefix for prefix in ("in", "dis", "de", "non") if len(word) > len(prefix) + 3]
@@ -174,6 +173,7 @@ def _opposites(word: str) -> frozenset[str]:
     return OPPOSITES.get(word, frozenset()) | bases
 
 
+@remembered
 def verb_of(tool_name: str) -> str | None:
     """The first known verb of a tool's own name, or else of its namespaces."""
     return next((word for part in reversed(segments(tool_name)) for word in stems(part) if word in VERBS), None)

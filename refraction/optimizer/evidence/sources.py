@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.shape import CONTAINERS, Field, types_agree
-from refraction.model.names import stems
+from refraction.model.names import remembered, stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import likeness
@@ -28,8 +28,9 @@ class Support(NamedTuple):
     reason: str
 
 
-def content_words(name: str) -> set[str]:
-    return set(stems(name)) - lexicon.FILLERS - lexicon.VERBS
+@remembered
+def content_words(name: str) -> frozenset[str]:
+    return frozenset(stems(name)) - lexicon.FILLERS - lexicon.VERBS
 
 
 def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[Support]:
@@ -56,7 +57,7 @@ def is_specific(name: str) -> bool:
     return not lexicon.VAGUE.issuperset(stems(name)) and len(name) > 1
 
 
-def _by_name(need: Need, field: Field, subject: set[str]) -> tuple[float, str]:
+def _by_name(need: Need, field: Field, subject: frozenset[str]) -> tuple[float, str]:
     key = field.keys[-1]
     alike = likeness(key, need.name)
     if not alike.score:

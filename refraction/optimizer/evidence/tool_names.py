@@ -11,7 +11,7 @@ from rapidfuzz.distance import Indel
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
 from refraction.model.edits import Grade
-from refraction.model.names import MAX_NAME, fold, segments, stems, words
+from refraction.model.names import MAX_NAME, fold, remembered, segments, stems, words
 from refraction.model.policy import Policy
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.effects import effects, seems_harmless
@@ -31,6 +31,7 @@ class NameMatch(NamedTuple):
     reason: str
 
 
+@remembered
 def undecorate(name: str) -> str:
     """A name without chat-format tokens, and without a provider's namespace such as `functions.`."""
     pieces = [piece for piece in _CONTROL_TOKEN.split(name[: 2 * MAX_NAME]) if piece.strip()]
