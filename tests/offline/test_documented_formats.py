@@ -6,7 +6,7 @@ from pathlib import Path
 from refraction.offline import tags
 
 PAGE = (Path(__file__).parents[2] / "docs" / "offline.md").read_text("utf-8")
-SAMPLE = Path(__file__).with_name("agent.jsonl")
+SAMPLE = Path(__file__).parents[2] / "data" / "agent.jsonl"
 KEYED_BY_DATA = ("by_tag", "tags", "edits", "modes", "faults", "memory", "broken")
 
 
