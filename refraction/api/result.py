@@ -12,7 +12,7 @@ from pydantic import Field, computed_field
 from refraction.api.delivery import deliverable
 from refraction.api.request import Request, checked_answers
 from refraction.differ.enforcement import enforced_tokens
-from refraction.differ.feedback import feedback
+from refraction.differ.feedback import Feedbacks, feedback
 from refraction.differ.view import coloured, diff_lines
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
@@ -89,7 +89,7 @@ class Result(Record):
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""
         missed = [issue.message for issue in self.issues if issue.code == UNMET_GOAL]
-        return "\n".join(filter(None, (*missed, self._feedback(self.calls))))
+        return "\n".join(filter(None, (*missed, feedback(self.parsed, self.calls, self._faults, self.questions))))
 
     def to_native(self) -> Any:
         """The input in its own shape, repaired, with references to the memory resolved.
@@ -105,12 +105,13 @@ class Result(Record):
         blocked = [
             call for call in deliverable(request, self.calls) if not call.runnable and call.step < len(self.parsed)
         ]
-        texts = (self._feedback([call]) for call in blocked)
-        return tool_errors(request.parsed, list(zip(blocked, texts, strict=True)))
+        feedbacks = Feedbacks(self.parsed, self._faults, self.questions)
+        return tool_errors(request.parsed, [(call, feedbacks.on(call)) for call in blocked])
 
-    def _feedback(self, calls: list[Call]) -> str:
-        issues = [issue for issue in self.issues if issue.code != UNMET_GOAL]
-        return feedback(self.parsed, calls, issues, self.questions)
+    @property
+    def _faults(self) -> list[Issue]:
+        """The issues of the calls. An unmet goal is none of theirs."""
+        return [issue for issue in self.issues if issue.code != UNMET_GOAL]
 
     def _live_request(self) -> Request:
         if self._request is None:

@@ -1,6 +1,7 @@
 """A message from which a model can correct itself. It never holds a value from the memory."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
@@ -29,6 +30,23 @@ def feedback(
     if len(faulty) > _MAX_CALLS:
         lines.append(f"{len(faulty) - _MAX_CALLS} more calls have faults.")
     return "\n".join(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in lines)
+
+
+class Feedbacks:
+    """The feedback on one call at a time, without reading all the issues for each."""
+
+    def __init__(self, written: Sequence[Step], issues: Iterable[Issue], questions: Iterable[Question]) -> None:
+        self._written = written
+        self._issues: defaultdict[int | None, list[Issue]] = defaultdict(list)
+        self._questions: defaultdict[int | None, list[Question]] = defaultdict(list)
+        for issue in issues:
+            self._issues[issue.step].append(issue)
+        for question in questions:
+            self._questions[question.step].append(question)
+
+    def on(self, call: Call) -> str:
+        issues = [*self._issues[None], *self._issues[call.step]]
+        return feedback(self._written, [call], issues, self._questions[call.step])
 
 
 def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions: list[Question]) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from refraction.model.errors import UnresolvedError
 from refraction.model.references import Reference, Syntax, is_escaped, show_reference
@@ -79,5 +80,6 @@ def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A value as it stands inside a longer string."""
-    return value if isinstance(value, str) else json.dumps(as_data(value), ensure_ascii=False, default=str)
+    """A value as it stands inside a longer string. A date or a path has no quotes there."""
+    data = to_jsonable_python(as_data(value), fallback=str, bytes_mode="base64") if type(value) is not str else value
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -10,10 +10,11 @@ from refraction.model.values import Path
 
 # Possessive, so that the scan is linear on hostile text.
 LABEL = r"[^\W\d][\w-]*+"
-KEYS = r"(?:\.[^$.\[\]\n]++|\[[^$\[\]\n]*+\])*+"
+# A key does not end in a space, or `cp $src.name $dst` would hold one.
+KEYS = r"(?:\.[^$.\[\]\n]++(?<! )|\[[^$\[\]\n]*+\])*+"
 _CANDIDATE = re.compile(rf"\$({LABEL})({KEYS})\$")
 _KEY = re.compile(r"\.([^.\[\]]+)|\[(-?[0-9]{1,9})\]|\[([^\]]*)\]")
-_PLAIN_KEY = re.compile(r"[^.\[\]]+")
+_PLAIN_KEY = re.compile(r"[^.\[\]]+(?<! )")
 _LABEL = re.compile(LABEL)
 _USUAL_STEM = "var"
 
@@ -95,10 +96,10 @@ class Syntax:
     def _looks_meant(self, label: str, keys: str, whole: bool) -> bool:
         if whole and keys.startswith((".", "[")) and ("." in keys or len(label) > 1):
             return True
-        if self.is_numbered(label):
-            return True
-        # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on.
+        # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on, and it is used as one.
         stem, number = split_label(label)
+        if self.is_numbered(label):
+            return whole or bool(keys) or len(stem) > 1
         return number is not None and bool(self._numbered_stems) and len(stem) > 2 and (whole or bool(keys))
 
     def is_numbered(self, label: str) -> bool:
@@ -112,9 +113,10 @@ class Syntax:
 
 
 def lookalikes(text: str) -> Iterator[Reference]:
-    """Whatever reads `$name.key$`, whether or not it is a reference. A name of one letter is mathematics."""
+    """Whatever reads `$name.key$`, whether or not it is a reference. `$x.y$` is mathematics, and `$a.b/$c` shell."""
     for match in _CANDIDATE.finditer(text):
-        if len(match[1]) > 1 and match[2].startswith("."):
+        opens_next = text[match.end() : match.end() + 1].isidentifier() or text.startswith("{", match.end())
+        if len(match[1]) > 1 and match[2].startswith(".") and not opens_next:
             yield Reference(match[1], parse_keys(match[2]), *match.span())
 
 

@@ -6,6 +6,7 @@ from refraction.catalog import Tool
 from refraction.model.edits import Grade
 from refraction.model.policy import Policy
 from refraction.optimizer.candidates.offers import CONVINCING, offers
+from refraction.optimizer.collapses import collapsing
 from refraction.optimizer.evidence.effects import effects, seems_risky, seems_to_overwrite
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import (
@@ -35,6 +36,9 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) -> Iterator[Choice]:
     renamed = {option.move.step: option.move.name for option in solution.chosen if isinstance(option.move, CallTool)}
     confirmed = decisions_answered(confirmed)
+    reads = [option.move for option in solution.chosen if isinstance(option.move, Read)]
+    collapsed = collapsing(space.flow, reads) if reads else ()
+    guessed = {option.move.label for option in solution.chosen if isinstance(option.move, Bind) and option.move.guessed}
     doubted_tools: set[int] = set()
     costs = space.task.costs_of(solution.chosen)
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
@@ -42,6 +46,12 @@ def choices(space: Workspace, solution: Solution, confirmed: Collection[str]) ->
         if move is None:
             continue
         doubt = _doubt(space, decision, option, solution, paired=cost > option.cost)
+        if (
+            isinstance(move, Read)
+            and move.use in collapsed
+            and (move.grade != "safe" or move.use.reference.label in guessed)
+        ):
+            doubt = "it would then read the same as another reference, which is written otherwise"
         grade: Grade = "unsure" if doubt else move.grade
         risk = _risk(space, move, renamed) if grade == "likely" else None
         question = confirm_id(decision.name, option.meaning) if grade == "unsure" or risk is not None else None

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from refraction.api.result import Result
-from refraction.differ.feedback import feedback
+from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
 from refraction.parser import to_native, tool_errors
 from refraction.runtime.conversations import Conversation
@@ -58,15 +59,15 @@ class Decision:
             texts = [self.feedback(one) for one in self.blocked] or ["" if self.runnable else result.feedback()]
             return "\n".join(dict.fromkeys(texts))
         # Feedback is built on the unresolved call, so that it holds nothing from the memory.
-        found = next((one for one in result.calls if one.step == call.step), call)
+        found = self._unresolved.get(call.step, call)
         note = self._notes.get(call.step, "")
         if call.runnable:
-            return feedback(result.parsed, [found], result.issues, ()) if call.status == "repaired" else ""
+            return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:
             if note:
                 return note
             found = found.model_copy(update={"status": "needs_input"})
-        return f"{feedback(result.parsed, [found], result.issues, result.questions)}\n{note}".strip()
+        return f"{self._feedbacks.on(found)}\n{note}".strip()
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
@@ -82,3 +83,11 @@ class Decision:
             return []
         written = len(request.parsed.steps)
         return tool_errors(request.parsed, [(one, self.feedback(one)) for one in self.blocked if one.step < written])
+
+    @cached_property
+    def _unresolved(self) -> dict[int, Call]:
+        return {call.step: call for call in self.result.calls}
+
+    @cached_property
+    def _feedbacks(self) -> Feedbacks:
+        return Feedbacks(self.result.parsed, self.result.issues, self.result.questions)

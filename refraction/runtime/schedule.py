@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from refraction.api.result import Result
 from refraction.checker import Flow
-from refraction.differ.feedback import feedback
+from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
 from refraction.model.errors import OptionError
 from refraction.model.memory import Memory
@@ -17,6 +17,7 @@ from refraction.model.references import bare
 from refraction.model.values import canonical
 from refraction.runtime.decision import Decision
 from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome, Started
 from refraction.runtime.python_values import Binder, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments
@@ -48,6 +49,8 @@ class Schedule:
     ) -> None:
         request = result._live_request()
         self._result, self._decision, self._arithmetic = result, decision, arithmetic
+        self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
+        self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
         self._flow = Flow(result.calls, request.catalog, self._memory, request.policy)
         wanted = {call.name for call in result.calls if call.runnable and call.name in request.catalog}
@@ -117,6 +120,8 @@ class Schedule:
         call = self._result.calls[place]
         if not call.runnable:
             return Outcome(call, "blocked", reason=self._feedback(call))
+        if call.step in self._echoes:
+            return Outcome(call, "blocked", reason=self._echoes[call.step])
         for need in sorted(self._needs[place]):
             if (earlier := self._outcomes[need]).status != "done":
                 return Outcome(call, "skipped", reason=f"It depends on {earlier.call.name}, which did not complete.")
@@ -163,9 +168,7 @@ class Schedule:
         return None
 
     def _feedback(self, call: Call) -> str:
-        if self._decision:
-            return self._decision.feedback(call)
-        return feedback(self._result.parsed, [call], self._result.issues, self._result.questions)
+        return self._decision.feedback(call) if self._decision else self._feedbacks.on(call)
 
 
 def _likeness(arguments: dict[str, Any] | None) -> str:

@@ -23,6 +23,12 @@ CLUB = Catalog.load(
         tool("disarm_alarm", record()),
         tool("set_timer", record(["seconds"], seconds=WHOLE)),
         tool("order", record(["items"], items=many(record(["sku"], sku=TEXT, qty=WHOLE)))),
+        tool("copy_local_to_remote", record(["path"], path=TEXT)),
+        tool("buy_drinks", record(["quantity"], quantity=WHOLE)),
+        tool("close_club", record(), destructiveHint=True),
+        tool("create_club_event", record()),
+        tool("create_admin_account", record()),
+        tool("get_fee_details", record(fee_id=TEXT, timezone=TEXT, days=WHOLE)),
         tool("find_route", record(["origin", "destination"], origin=TEXT, destination=TEXT), readOnlyHint=True),
     ]
 )
@@ -64,6 +70,26 @@ PAGE = 'var1 = read_page(path="a")'
         ("can_merge_pull_request(number=3)", "merge_the_pull_request(number=3)"),
         ("pull_request(number=3)", 'add_guest(name="Ana")'),
         ("alarm()", "disarm_alarms()"),
+        # A name that goes the other way, is about something else, or lists
+        ('copy_remote_to_local(path="a")', 'local_to_remote_copy(path="a")'),
+        ('remove_member_data(member_id="m")', "get_fee_info()"),
+        ('list_pages(path="a")', 'site_read_page(path="a")'),
+        ("staging.close_club()", "functions.close_club()"),
+        ("create_account()", "create_event()"),
+        ("create_old_club_event()", "create_new_club_event()"),
+        # Another thing's identifier or measure
+        ('send_money(club_id="c", amount_cents=5)', 'send_money(target_member_id="c", amount_cents=5)'),
+        ("merge_pull_request(issue_number=3)", "merge_pull_request(request_no=3)"),
+        ("buy_drinks(price=3)", "buy_drinks(amount=3)"),
+        ('get_fee_details(member_id="m")', 'get_fee_details(tz="UTC", num_days=3)'),
+        # Two references that would become one
+        ([ANA, 'post_notice(body="$var1.balance$ - $var5.balance$")'], [ANA, 'post_notice(body="$var5.balance$")']),
+        (
+            [ANA, 'mail_member(email="$var1.email$")', 'mail_member(email="$var5.email$")'],
+            [ANA, 'get_profile(email="$var1.email$")', 'mail_member(email="$var5.email$")'],
+        ),
+        # A made-up parent of the key
+        ([ANA, 'get_profile(email="$var1.mentor.email$")'], [ANA, 'get_profile(email="$var1.contact.email$")']),
         # A value supplied to a call that pays or overwrites
         ([ANA, "send_money(amount_cents=5)"], [ANA, "mail_member()"]),
         ([PAGE, 'write_page(content="x")'], [PAGE, 'write_page(path="$var1.Path$", content="x")']),
@@ -140,3 +166,17 @@ def test_compress_does_not_take_two_results_that_are_read_for_one(lookups):
     assert not compress(
         [*lookups, 'mail_member(email="$var1.email$")', 'mail_member(email="$var2.email$")'], CLUB
     ).runnable
+
+
+def test_a_bare_label_does_not_take_an_unrelated_memory_entry():
+    assert not refract('post_notice(body="Total: $var1$")', CLUB, memory={"api_key": "k"}).runnable
+
+
+@pytest.mark.parametrize("text", ["cp $src.email $dst", "cp $src.email/$dst", "speeds $v_1$ and $v_3$"])
+def test_shell_and_mathematics_stay_text_beside_like_labels_and_keys(text):
+    assert refract(['v1 = find_member(name="Ana")', f'v2 = post_notice(body="{text}")'], CLUB).status == "valid"
+
+
+def test_a_fraction_may_lack_its_zero():
+    tools = [tool("tip", record(share=REAL))]
+    assert refract('tip(share=".5")', tools).calls[0].arguments == {"share": 0.5}

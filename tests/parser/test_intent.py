@@ -47,6 +47,8 @@ def test_the_like_of_them_run(outcome):
     ("code", "text"),
     [
         ("ambiguous", '<invoke name="find_train" seats="2"><parameter name="to">Oslo</parameter></invoke>'),
+        ("unreadable", "Action: find_train[Oslo]"),
+        ("unreadable", "Tool: find_train\nto: Oslo"),
         ("unreadable", 'wipe_cache()\n  .only("tmp")'),
     ],
 )

@@ -374,3 +374,21 @@ def test_a_value_with_no_json_form_is_never_replaced_by_a_stand_in(value):
     execution = execute(refract(lines, tools), tools)
     assert statuses(execution) == ["done", "blocked", "blocked", "done"]
     assert execution.output is value
+
+
+@pytest.mark.parametrize(("second", "statuses"), [("a", ["done", "blocked"]), ("b", ["done", "done"])])
+def test_a_call_that_is_echoed_under_its_id_runs_once(second, statuses):
+    shop = Shop()
+    calls = [{"id": name, "name": "pay", "arguments": {"amount": 1}} for name in ("a", second)]
+    assert [outcome.status for outcome in execute(refract(calls, shop.tools), shop.tools).outcomes] == statuses
+    assert len(shop.ran) == statuses.count("done")
+
+
+def test_a_date_inside_text_has_no_quotes():
+    shop = Shop(date(2031, 5, 4))
+
+    def name_file(name: str):
+        return name
+
+    tools = [shop.fetch, name_file]
+    assert execute(refract(["a = fetch()", 'name_file(name="$a.value$.txt")'], tools), tools).output == "2031-05-04.txt"

@@ -169,6 +169,8 @@ class Labels:
                 grade = "likely" if unread and isinstance(source, int) else "unsure"
             if alike and numbers[0] is None and not (unread and self._only_read(uses)):
                 grade = "unsure"  # `alice` and `bob` were chosen to tell two things apart
+            if not keyed and isinstance(source, str) and numbers[1] is None:
+                grade = "unsure"  # not even a key speaks for this entry, which may be a credential
             if self.space.numbering.is_another(label, source):
                 evidence, grade = evidence - 1.1, "unsure"
         cost = weigh(costs.source, evidence)

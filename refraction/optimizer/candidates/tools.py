@@ -9,6 +9,7 @@ from refraction.catalog import Tool
 from refraction.model.calls import Step
 from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path
+from refraction.optimizer.evidence.effects import effects
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.tool_names import NameMatch, match_name, same_names, similar_tools, undecorate
 from refraction.optimizer.moves import CallTool
@@ -76,6 +77,10 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         match = NameMatch(
             1, "safe" if len(namesakes) == 1 else "likely" if len(namesakes) <= _MAX_NAMESAKES else "unsure", reason
         )
+        plain, index = fold(undecorate(step.name)), catalog.index
+        is_foreign = index.by_name.keys().isdisjoint(spellings) and plain not in index.by_short_name
+        if is_foreign and match.grade == "safe" and effects(namesakes[0], policy) == "destructive":
+            match = match._replace(grade="likely")  # `staging.drop_table` may not mean this one
         return [(tool, match) for tool in namesakes[:_MAX_NAMESAKES] if not policy.for_tool(tool.name).withheld]
 
     pool = [

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import fuzz
@@ -14,7 +15,7 @@ from refraction.model.values import Json, canonical
 from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400})(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}|(?=\.[0-9]))(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 _SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
 _BOOLEANS: dict[str, tuple[bool, Grade]] = {
     "true": (True, "safe"),
@@ -37,7 +38,7 @@ class Reading(NamedTuple):
 def readings(value: Json, schema: Schema) -> Iterator[Reading]:
     """What `value` may stand for under one branch of a schema. The caller checks that each fits."""
     if schema.choices:
-        yield from _members(value, schema.choices)
+        yield from _members(value, schema)
     types = schema.types
     if isinstance(value, str):
         yield from _from_text(value.strip(), types)
@@ -87,15 +88,24 @@ def _number(text: str, types: frozenset[str]) -> int | float | None:
     return float(text) if Decimal(repr(float(text))) == exact else None
 
 
-def _members(value: Json, choices: tuple[Json, ...]) -> Iterator[Reading]:
-    if not isinstance(value, str | bool) or len(text := str(value)) > _MAX_MEMBER:
+@lru_cache(maxsize=64)
+def _by_plain(schema: Schema) -> dict[str, list[str]]:
+    members: dict[str, list[str]] = {}
+    for choice in schema.choices:
+        if isinstance(choice, str):
+            members.setdefault(_plain(choice), []).append(choice)
+    return members
+
+
+def _members(value: Json, schema: Schema) -> Iterator[Reading]:
+    if not isinstance(value, str | bool) or len(str(value)) > _MAX_MEMBER:
         return
-    members = [choice for choice in choices if isinstance(choice, str)]
-    same = [member for member in members if _plain(member) == _plain(text)]
+    text, members = _plain(str(value)), _by_plain(schema)
+    same = members.get(text, [])
     for member in same:
         yield Reading(member, "safe", "it is an allowed value but for case and separators")
     if not same and isinstance(value, str):
-        scores = [(_similarity(_plain(text), _plain(member)), member) for member in members]
+        scores = [(_similarity(text, plain), member) for plain, group in members.items() for member in group]
         best = max((score for score, _ in scores), default=0)
         if best >= _SIMILAR:
             yield from (

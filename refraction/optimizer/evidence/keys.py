@@ -89,7 +89,9 @@ def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: b
     changed = (*alike.extra, *alike.lacking)
     reworded = alike.score >= 0.5 and not (alike.extra and alike.lacking) and lexicon.QUALIFIERS.isdisjoint(changed)
     shown = show_path(field.keys)
-    if strange or lexicon.opposed(alike.extra, (*alike.lacking, *stems("_".join(skipped)))):
+    foreign = [word for name in strange for word in stems(name)]
+    misplaced = bool(strange) and (bool(skipped) or named < 1 or _is_about_another(foreign, field, wanted, shape))
+    if misplaced or lexicon.opposed(alike.extra, (*alike.lacking, *stems("_".join(skipped)))):
         return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key, but may be about something else")
     if (
         alike.score == 1

@@ -43,7 +43,7 @@ VERB_SYNONYMS = _groups(
 NOUN_SYNONYMS = _groups(
     "q query keyword term search",
     "id identifier",
-    "num number count",
+    "n num number count",
     "qty quantity amount",
     "from source origin src",
     "to target destination dest dst",
@@ -56,6 +56,10 @@ NOUN_SYNONYMS = _groups(
     "dir directory folder",
     "location place",
     "info information detail",
+    "path filename filepath",
+    "cmd command",
+    "db database",
+    "tz timezone",
 )
 
 HARMLESS_VERBS = _set(f"{_READ} {_COMPUTE} check validate analyze analyse describe count estimate translate")
@@ -112,8 +116,15 @@ QUALIFIERS = UNITS | NEGATIONS | _set("min minimum max maximum before after sinc
 """Words that change what a name means when they are added to it."""
 
 CONNECTIVES = _set("a an the of by for or and with is my be it this that as at are can e g")
-FILLERS = CONNECTIVES | _set("api tool function func fn method endpoint data info information detail mcp")
+FACTS = _set("data info information detail")
+"""Words that add nothing to the name of a look-up, but make `cancel_order_info` one."""
+FILLERS = CONNECTIVES | FACTS | _set("api tool function func fn method endpoint mcp")
 """Words that add nothing to a tool's name."""
+
+LISTING_VERBS = _set("list search find query browse")
+DIRECTED = _set("to from into convert transform translate exchange copy move transfer sync")
+"""Words after which the order of a name's other words says which way it goes."""
+MEASURES = _set("price cost quantity discount tax weight age")
 
 PLACEHOLDERS = _set("value val input arg argument param parameter data field item x var str string text content")
 """Words with which a model names an argument whose name it does not know."""
@@ -137,7 +148,9 @@ SETTINGS = _set(
 CARRIERS = _set("path file url uri base id type format length size hash")
 """After a word for prose, these name something else than the prose: `content_path`, `body_base64`."""
 
-ENVELOPES = _set("data result response output body payload value item record content return")
+ENVELOPES = _set(
+    "data result response output body payload value item record content return info detail attribute field"
+)
 """Keys under which APIs wrap their results."""
 
 WRAPPERS = _set("properties parameters params arguments args kwargs input inputs payload body data request")

@@ -11,6 +11,7 @@ from refraction.model.values import Json, Path
 from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
+_NUMBERED = lexicon.IDENTIFIERS | {"number"}
 _MARKS = {
     word: re.compile(mark)
     for names, mark in (
@@ -68,11 +69,14 @@ def match_parameter(
             else None
         )
 
+    counted = {"n", "num", "number"}.intersection(stems(stray.name)[:1])
+    known = (lexicon.MODIFIERS, schema.description_stems, stems(tool.name), counted)
+    explained = all(any(word in group for group in known) for word in alike.extra)
+    if support <= 0.5 and _is_of_another_thing(stems(stray.name), stems(parameter), alike, explained=explained):
+        reason = "it fits, but its name is that of another thing"
+        return ParameterMatch(0.3 * alike.score - 0.3, "unsure", reason, guessed=True) if required else None
+
     if alike.score >= 0.45 and not (alike.extra and alike.lacking):
-        explained = all(
-            word in lexicon.MODIFIERS or word in schema.description_stems or word in stems(tool.name)
-            for word in alike.extra
-        )
         narrowed = not lexicon.QUALIFIERS.isdisjoint(alike.lacking)
         sure = (required and not _lacks_unit(stray, alike)) or support > 0.5 or (explained and not narrowed)
         score = alike.score + 0.6 * (1 - alike.score) * support
@@ -86,7 +90,7 @@ def match_parameter(
     if _looks_unlike(stray, parameter, schema):
         reason = "it has the type, but not the look, of this parameter's values"
         return ParameterMatch(score - 0.8, "unsure", reason, guessed=True) if required else None
-    is_setting = bool(own) and own[-1] in lexicon.SETTINGS and not alike.score
+    is_setting = bool(own) and own[-1] in lexicon.SETTINGS and not alike.score and not explained
     if required and not (described or support > 0.5) and (is_setting or (not unnamed and _lacks_unit(stray, alike))):
         return ParameterMatch(score, "unsure", "it fits, but its name has a meaning of its own", guessed=True)
     if required:
@@ -99,6 +103,15 @@ def match_parameter(
             guessed=True,
         )
     return None
+
+
+def _is_of_another_thing(mine: tuple[str, ...], theirs: tuple[str, ...], alike: Likeness, *, explained: bool) -> bool:
+    """A `project_id` is no `issue_id`, a `hotel_name` no `hotel_id`, and a `price` no `quantity`."""
+    if not mine or not theirs:
+        return False
+    if theirs[-1] in _NUMBERED and len(mine) > 1:
+        return (mine[-1] in _NUMBERED and not explained) or (mine[-1] == "name" and bool(alike.score))
+    return not alike.score and lexicon.MEASURES.issuperset((mine[-1], theirs[-1]))
 
 
 def _lacks_unit(stray: Stray, alike: Likeness) -> bool:
@@ -119,12 +132,13 @@ def _looks_unlike(stray: Stray, parameter: str, schema: Schema) -> bool:
 
 def _contradicts(stray: Stray, parameter: str, alike: Likeness, schema: Schema) -> bool:
     """An opposite, a unit, a bound or a relation that the parameter lacks; or a credential not meant for it."""
-    qualifiers = lexicon.QUALIFIERS.intersection(alike.extra)
+    head = [word for word in stems(stray.name) if not word.isdigit()][-1:]
+    qualifiers = lexicon.QUALIFIERS.intersection(alike.extra) - {"no"}.intersection(head)  # `issue_no` negates nothing
     if qualifiers and qualifiers != lexicon.UNITS & schema.description_stems:
         return True
     if lexicon.opposed(alike.extra, alike.lacking):
         return True
-    carriers = lexicon.CARRIERS if lexicon.PROSE.issuperset(stems(parameter)) else frozenset()
+    carriers = lexicon.CARRIERS.intersection(head if lexicon.PROSE.issuperset(stems(parameter)) else ())
     if alike.score and (lexicon.RELATIONS | carriers).intersection(alike.extra) - schema.description_stems:
         return True
     if not lexicon.NEGATIONS.isdisjoint(alike.lacking):

@@ -14,7 +14,7 @@ from refraction.model.edits import Grade
 from refraction.model.names import MAX_NAME, fold, remembered, segments, stems, words
 from refraction.model.policy import Policy
 from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import effects, seems_harmless
+from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
@@ -93,6 +93,10 @@ def match_name(name: str, tool: Tool, index: Index, policy: Policy) -> NameMatch
         namespaces = likeness(".".join(mine[:-1]), ".".join(theirs[:-1]))
         if namespaces.extra or namespaces.loose:
             return NameMatch(score, "unsure", "the name is similar, but in another namespace")
+    if _is_reversed(stems(plain), stems(declared)):
+        return NameMatch(score, "unsure", "the name has the tool's words, but may go the other way")
+    if _lists_for_one(plain, declared):
+        return NameMatch(score, "unsure", "one name lists many things, and the other fetches one")
     if alike.same_words:
         return NameMatch(score, "likely", "the name differs only in spelling, word order or a synonym")
     described = sum(word in tool.description_stems for word in alike.extra)
@@ -102,11 +106,31 @@ def match_name(name: str, tool: Tool, index: Index, policy: Policy) -> NameMatch
     return NameMatch(score, "likely", "the name has the tool's words")
 
 
+def _is_reversed(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """`copy_remote_to_local` for `copy_local_to_remote`. Moving the verb or a service's name changes nothing."""
+    start = next((place for place, word in enumerate(theirs) if word in lexicon.DIRECTED), None)
+    if start is None:
+        return False
+    ends = theirs[start + 1 :] if theirs[start] not in ("to", "from", "into") else theirs[max(0, start - 1) :]
+    shared = [word for word in ends if word in mine and word not in lexicon.DIRECTED]
+    return shared != sorted(shared, key=mine.index)
+
+
+def _lists_for_one(written: str, declared: str) -> bool:
+    """`list_files` for `read_file`: the kind of verb and the number of the noun both differ."""
+    first, second = (lexicon.verb_of(name) in lexicon.LISTING_VERBS for name in (written, declared))
+    last, other = words(written)[-1:], words(declared)[-1:]
+    return first != second and last != other and stems(written)[-1:] == stems(declared)[-1:]
+
+
 def _doubt(plain: str, alike: Likeness, tool: Tool, index: Index, policy: Policy) -> str | None:
     """Why a name that shares only some words with a tool's may mean something else."""
-    extra = [word for word in alike.extra if word not in lexicon.FILLERS]
-    lacking = [word for word in alike.lacking if word not in lexicon.FILLERS]
     mine, theirs = stems(plain), stems(undecorate(tool.name))
+    harmless, own_verb = seems_harmless(tool, policy), lexicon.verb_of(tool.name) or ""
+    idle = lexicon.FILLERS if harmless else lexicon.FILLERS - lexicon.FACTS
+    padding = lexicon.VERB_SYNONYMS.get(own_verb, frozenset()) | {"to"} if own_verb in mine else frozenset()
+    extra = [word for word in alike.extra if word not in idle and word not in padding]
+    lacking = [word for word in alike.lacking if word not in idle]
     if alike.score < 0.4:
         return "the name has little in common with the tool's"
     if lexicon.opposed(extra, lacking) or not lexicon.NEGATIONS.isdisjoint((*extra, *lacking)):
@@ -115,14 +139,15 @@ def _doubt(plain: str, alike: Likeness, tool: Tool, index: Index, policy: Policy
         return "the name has a verb that the tool's lacks"
     if mine[0] in extra and theirs[0] in lacking and lexicon.VERBS.isdisjoint((mine[0], theirs[0])):
         return "the name is similar, but of another service"
-    if effects(tool, policy) == "read_only":
+    if effects(tool, policy) == "read_only" or (harmless and set(mine) ^ set(theirs) <= lexicon.FACTS):
         return None
     if alike.loose or (extra and lacking):
         return "a word of the name became another"
-    if seems_harmless(tool, policy):
-        unexplained = [
-            word for word in extra if word not in tool.description_stems and word not in lexicon.HARMLESS_VERBS
-        ]
+    if harmless:
+        service = mine[: len(extra)] if not lacking and fold(mine[0]) not in index.namespaces else ()
+        inputs = [word for name in tool.input.properties for word in stems(name)]
+        known = (tool.description_stems, lexicon.HARMLESS_VERBS, lexicon.MODIFIERS, inputs, service)
+        unexplained = [word for word in extra if not any(word in group for group in known)]
         return "the name has a word that the tool's lacks" if unexplained else None
     if mine[0] in alike.extra and words(plain)[0] in lexicon.QUESTIONS:
         return "the name asks a question, where the tool acts"
@@ -130,4 +155,9 @@ def _doubt(plain: str, alike: Likeness, tool: Tool, index: Index, policy: Policy
     verb = next((place for place, word in enumerate(theirs) if word in lexicon.VERBS), 0)
     if sum(stems(other.name)[:verb] == theirs[:verb] for other in index.by_word.get(theirs[0], ())[:_COMMON]) < 2:
         verb = 0
-    return "the name and the tool's differ by a word" if extra or set(lacking) - set(theirs[:verb]) else None
+    spare = set(theirs[:verb])
+    if theirs[verb] == own_verb and not seems_risky(tool, policy):
+        # So does one before the noun that other tools share, as `calendar` is in `create_calendar_event`.
+        inner = set(theirs[verb + 1 : -1]) - lexicon.QUALIFIERS - lexicon.VERBS - lexicon.OPPOSITES.keys()
+        spare |= {word for word in inner if len(index.by_word.get(word, ())) > 1}
+    return "the name and the tool's differ by a word" if extra or set(lacking) - spare else None

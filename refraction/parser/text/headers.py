@@ -28,6 +28,12 @@ CAPTIONED_HEADER = re.compile(
 )
 """ReAct's `Action:` and `Action Input:` lines, and their like."""
 
+CAPTIONED_NAME = re.compile(
+    rf"[ \t*]*+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+[*:]++[ \t`]*+(?P<name>{NAME})`?"
+    r"(?:\[|[ \t\r]*+\n[ \t-]*+(?P<key>\w++):)"
+)
+"""Such a caption before arguments in brackets, or on lines of their own."""
+
 _KIMI_ID = re.compile(r"(?:functions\.)?(.+):[0-9]+")
 _FENCE_END = re.compile(r"\s*+```")
 _REST_OF_LINE = re.compile(r"[^\n]*+")

@@ -10,7 +10,14 @@ from refraction.parser.faults import Fault, Note, truncated, unreadable
 from refraction.parser.syntax import NAME
 from refraction.parser.text import markers, markup
 from refraction.parser.text.anchors import ANCHOR
-from refraction.parser.text.headers import CAPTIONED_HEADER, HARMONY_HEADER, TAGGED_HEADER, draft_of, read_after_header
+from refraction.parser.text.headers import (
+    CAPTIONED_HEADER,
+    CAPTIONED_NAME,
+    HARMONY_HEADER,
+    TAGGED_HEADER,
+    draft_of,
+    read_after_header,
+)
 from refraction.parser.text.json_calls import OBJECT, read_json, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
@@ -210,6 +217,11 @@ class Scanner:
         header = CAPTIONED_HEADER.match(self.text, start)
         if header and (self.text.startswith("{", header.end()) or self.reading.lookup.near(header["name"])):
             self._read_headed(header, read_after_header)
+        elif named := CAPTIONED_NAME.match(self.text, start):
+            tool, end = self.reading.lookup.catalog.get(named["name"]), line_end(self.text, named.end())
+            if tool and named["key"] in (None, *tool.input.properties):
+                fault = unreadable("the arguments after the tool's name are not a JSON object")
+                self._add_call(Piece("call", start, end, [Draft(tool.name).block(fault, self.text[start:end])]))
 
     def _read_headed(
         self, header: re.Match[str], read: Callable[[re.Match[str], Draft, Reader, Reading], Piece]
