@@ -41,13 +41,15 @@ def judge(
     planned = plan_issues(request, flow)
     remaining = [
         issue.model_copy(update={"step": numbers[issue.step]})
-        for issue in (*(find_issues(flow) if recheck else ()), *planned)
+        for issue in (*(find_issues(flow, warnings=False) if recheck else ()), *planned)
         if issue.severity == "error" and issue.step is not None and numbers[issue.step] not in rejected
     ]
     verdicts: dict[int | None, Status] = {edit.step: "repaired" for edit in edits}
-    verdicts |= {numbers[place]: "needs_input" for place in flow.waiting}  # several calls may share one ask
-    verdicts |= {question.step: "needs_input" for question in questions}
-    verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
+    if questions:
+        verdicts |= {numbers[place]: "needs_input" for place in flow.waiting}  # several calls may share one ask
+        verdicts |= {question.step: "needs_input" for question in questions}
+    if rejected or remaining:
+        verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
     overall, lowest = verdicts.get(None, "valid"), worst(verdicts.values())
     awaited: dict[int, list[int]] = {}
     for wait in waits(flow, request.called) if request.policy.ordering else ():

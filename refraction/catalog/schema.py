@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
 
+from refraction.model.lazy import cached_property
 from refraction.model.names import text_stems
 from refraction.model.values import Json, Path, type_name
 

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.errors import UnresolvedError
+from refraction.model.lazy import cached_property
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold
 from refraction.model.values import Path, type_name

@@ -48,6 +48,13 @@ def arguments(flow: Flow) -> Iterator[Issue]:
             yield from found
             if tool.has_joint_rules and all(issue.severity == "warning" for issue in found):
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
+
+
+def doubtful_values(flow: Flow) -> Iterator[Issue]:
+    for index, tool in enumerate(flow.tools):
+        if tool is None:
+            continue
+        given = flow.steps[index].arguments
         for name in tool.nesting_parameters:
             if name in given:
                 yield from islice(_near_misses(index, (name,), given[name], tool.input.properties[name]), _MAX_FAULTS)

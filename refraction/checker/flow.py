@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from refraction.catalog import Catalog, Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.model.calls import RESULT_STEP, Step
+from refraction.model.lazy import cached_property
 from refraction.model.memory import Memory
 from refraction.model.names import fold
 from refraction.model.policy import Policy

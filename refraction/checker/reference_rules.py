@@ -28,7 +28,13 @@ def references(flow: Flow) -> Iterator[Issue]:
                 yield _unreadable(flow, use, use.source)
             elif tool and given == _NULL and _refuses_null(use, tool.input):
                 yield _issue(use, "is null in the memory, where a value is needed", code="null-reference")
-            elif tool and (clash := _type_clash(use, given, tool.input)):
+
+
+def mistyped_references(flow: Flow) -> Iterator[Issue]:
+    for tool, uses in zip(flow.tools, flow.uses, strict=True):
+        for use in uses if tool else ():
+            given = None if use.source is None else flow.shape(use.source).types_at(use.reference.keys)
+            if tool and given is not None and given != _NULL and (clash := _type_clash(use, given, tool.input)):
                 fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
                 yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
 

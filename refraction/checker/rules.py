@@ -4,20 +4,25 @@ from refraction.checker import call_rules, reference_rules
 from refraction.checker.flow import Flow
 from refraction.model.issues import Issue
 
-_RULES = (
+_ERROR_RULES = (
     call_rules.tool_names,
     call_rules.arguments,
     call_rules.swallowed_arguments,
     reference_rules.references,
     reference_rules.miswritten_references,
+)
+_ALL_RULES = (
+    *_ERROR_RULES,
+    call_rules.doubtful_values,
+    reference_rules.mistyped_references,
     reference_rules.reused_labels,
 )
 
 
-def find_issues(flow: Flow) -> list[Issue]:
-    """Every issue of the sequence, in the order of its steps."""
+def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
+    """The issues in the order of their steps. Without `warnings`, the rules that only warn are skipped."""
     issues: list[Issue] = []
-    for rule in _RULES:
+    for rule in _ALL_RULES if warnings else _ERROR_RULES:
         issues += rule(flow)
     if flow.policy.checks:
         issues += call_rules.own_checks(flow, {issue.step for issue in issues if issue.severity == "error"})

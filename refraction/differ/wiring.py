@@ -1,15 +1,19 @@
 """Orders and labels the steps so that every reference reads the source that the repair intends."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import count
 
 from refraction.checker import Flow, Use
+from refraction.model.lazy import cached_property
 from refraction.model.references import is_label, show_reference, split_label
-from refraction.optimizer.moves import Ask, Bind, Choice, Drop, Insert, Insertion, Output, Read, Source, Supply
+from refraction.optimizer.moves import Ask, Bind, Choice, Drop, Insert, Insertion, Move, Output, Read, Source, Supply
 
 _Need = tuple[int | str, Choice | None]
 """A source that a step reads, and the choice that makes it do so. None is the model's own."""
+
+
+def _takes_another_source(move: Move) -> bool:
+    return isinstance(move, Bind | Supply) or (isinstance(move, Read) and move.output.source != move.use.source)
 
 
 class Wiring:
@@ -28,8 +32,9 @@ class Wiring:
         self._needs: dict[int, list[_Need]] = {}
         self._taken = {*flow.definitions, *flow.memory}
         self._fresh = count(1)
-        if any(isinstance(choice.move, Bind | Read | Supply) for choice in choices):
+        if any(isinstance(choice.move, (Bind, Read, Supply)) for choice in choices):
             self._collect(choices)
+        if any(_takes_another_source(choice.move) for choice in choices):
             self._sort()
             self._label(choices)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
-from refraction.model.calls import Record, Step
+from refraction.model.calls import Record, Step, unchecked
 from refraction.model.values import Json, Path, get_at, with_value
 
 Grade: TypeAlias = Literal["safe", "likely", "unsure"]
@@ -79,4 +79,4 @@ def apply_to_step(step: Step, edit: Edit) -> Step:
         arguments = with_value(arguments, parent, changed)
     else:
         arguments = with_value(arguments, edit.path, edit.after)
-    return Step(name=name, arguments=arguments, label=label, id=step.id)
+    return unchecked(Step, {"name": name, "arguments": arguments, "label": label, "id": step.id})

@@ -46,6 +46,7 @@ def fold(name: str) -> str:
     return "".join(words(name)) + name[MAX_NAME:]
 
 
+@remembered
 def stem(word: str) -> str:
     """A word without its plural ending."""
     if len(word) > 4 and word.endswith("ies"):

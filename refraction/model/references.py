@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
+from refraction.model.lazy import cached_property
 from refraction.model.names import remembered
 from refraction.model.values import Path
 

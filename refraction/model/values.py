@@ -1,12 +1,13 @@
 """Plain JSON values, and paths into them."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Json: TypeAlias = Any
 Path: TypeAlias = tuple[str | int, ...]
 
+_CONTAINERS = (dict, list)
 _TYPE_NAMES = {
     str: "string",
     bool: "boolean",
@@ -24,16 +25,17 @@ def type_name(value: Json) -> str | None:
     return _TYPE_NAMES.get(type(value))
 
 
-def strings(value: Json, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def strings(value: Json, path: Path = ()) -> list[tuple[Path, str]]:
     """Every string in a value, with its path. Keys are not included."""
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, str):
-                yield (*path, key), item
-            elif isinstance(item, dict | list):
-                yield from strings(item, (*path, key))
+    if not isinstance(value, _CONTAINERS):
+        return [(path, value)] if isinstance(value, str) else []
+    found = []
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, str):
+            found.append(((*path, key), item))
+        elif isinstance(item, _CONTAINERS):
+            found += strings(item, (*path, key))
+    return found
 
 
 def map_strings(value: Json, change: Callable[[str], Json]) -> Json:
@@ -73,6 +75,8 @@ def show_value(value: Json, limit: int = 60) -> str:
 
 
 def show_path(path: Path) -> str:
+    if len(path) == 1 and isinstance(path[0], str):
+        return path[0]
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
 
 

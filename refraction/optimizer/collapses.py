@@ -10,16 +10,16 @@ from refraction.optimizer.moves import Read
 def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
     """The uses that come to read what another does, in one text (`$a.x$ - $a.x$`) or in calls that are then equal."""
     changed = {read.use: read.output for read in reads}
-    names = {flow.steps[use.step].name for use in changed}
+    places = {(flow.steps[use.step].name, use.path) for use in changed}
     groups: dict[Hashable, list[Use]] = {}
     for step, uses in zip(flow.steps, flow.uses, strict=True):
-        for use in uses if step.name in names else ():
-            if use.source is not None or use in changed:
+        for use in uses:
+            if (step.name, use.path) in places and (use.source is not None or use in changed):
                 output = changed.get(use) or (use.source, use.reference.keys)
                 groups.setdefault((step.name, use.path, output), []).append(use)
     found: set[Use] = set()
     for uses in groups.values():
-        if len({use.reference[:2] for use in uses}) > 1:
+        if uses[1:] and len({use.reference[:2] for use in uses}) > 1:
             found.update(use for use in _kept_apart(flow, uses) if use in changed)
     return found
 

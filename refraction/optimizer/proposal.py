@@ -40,7 +40,7 @@ def propose(
     space = Workspace(flow, mappings, refused)
     _propose_tools(space, errors)
     if _rewrite(space, errors, skipped):
-        errors = _repairable(space.flow, find_issues(space.flow), skipped)
+        errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
         _propose_tools(space, errors)
 
     faulty = {issue.step for issue in errors if issue.code not in _ABOUT_REFERENCES}

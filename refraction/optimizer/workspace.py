@@ -4,13 +4,13 @@ import re
 import zlib
 from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
 from refraction.checker import Flow, Use
+from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
@@ -44,9 +44,9 @@ def is_confirm_id(name: str) -> bool:
     return _CONFIRM_ID.fullmatch(name) is not None
 
 
-def decisions_answered(names: Iterable[str]) -> set[str]:
+def decisions_answered(names: Collection[str]) -> set[str]:
     """A decision that edits several calls is confirmed on each, as `ID` and `ID_STEP`. Any one answers for all."""
-    return {match[1] for match in map(_CONFIRM_ID.fullmatch, names) if match}
+    return {match[1] for match in map(_CONFIRM_ID.fullmatch, names) if match} if names else set()
 
 
 def weigh(weight: int, evidence: float) -> int:
@@ -120,9 +120,12 @@ class Workspace:
         """The name and the schema of what a reference feeds, as far as is known."""
         argument, inner = str(use.path[0]), use.path[1:]
         tool = self.tool(use.step)
-        name, schema = self.meant.get(
-            (use.step, argument), (argument, tool.input.at((argument,)) if tool else ANYTHING)
+        name, schema = self.meant.get((use.step, argument)) or (
+            argument,
+            tool.input.at((argument,)) if tool else ANYTHING,
         )
+        if not inner:
+            return name, schema if use.whole else ANYTHING
         name = next((key for key in reversed(inner) if isinstance(key, str)), name)
         return name, schema.at(inner) if use.whole else ANYTHING
 
@@ -139,6 +142,8 @@ class Workspace:
 
     def mapped(self, source: Source, consumer: Tool | None, parameter: str) -> list[Path]:
         """The key paths of a source that are declared to feed a parameter."""
+        if not self.mappings:
+            return []
         producer = self.tool(source)
         return [
             parse_keys(f".{mapping.key}")
@@ -147,7 +152,7 @@ class Workspace:
         ]
 
     def mappings_to(self, consumer: Tool | None, parameter: str) -> list[Mapping]:
-        found = self._mappings_by_parameter.get(parameter, ())
+        found = self._mappings_by_parameter.get(parameter, ()) if self.mappings else ()
         return [mapping for mapping in found if mapping.to_tool in (None, consumer and consumer.name)]
 
     def origin(self, output: Output) -> Hashable:

@@ -25,8 +25,8 @@ class Revision:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.verdicts = _verdicts(request)
-        self.refused = decisions_answered(name for name, verdict in self.verdicts.items() if not verdict)
+        self.verdicts = _verdicts(request) if request.answers else {}
+        self.refused = decisions_answered([name for name, verdict in self.verdicts.items() if not verdict])
         self.written = request.parsed.steps
         self.edits = list(request.parsed.edits)
         self.questions: list[Question] = []

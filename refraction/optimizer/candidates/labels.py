@@ -1,10 +1,10 @@
 """Which producer a dangling label means. It is decided once for the label, not for each use."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from refraction.checker import Use
 from refraction.model.edits import Grade
+from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path

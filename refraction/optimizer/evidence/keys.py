@@ -46,7 +46,11 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
         return []
     fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
     only = shape.fields[0] if len(shape.fields) == 1 else fitting[0] if len(fitting) == 1 else None
-    scored = [_match(names, field, wanted, shape, field is only) for field in _worth_a_look(names, shape, wanted, only)]
+    scored = [
+        _match(names, field, wanted, shape, field is only)
+        for field in _worth_a_look(names, shape, wanted, only)
+        if field is only or not _is_unrelated(names, field, wanted)
+    ]
     if any(match.keys[-1] == names[-1] for match in scored):
         # The key is spelt right for one place and nested right for another.
         scored = [
@@ -66,6 +70,13 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
     return found + [
         field for field in shape.fields if (field is only or field.keys in wanted.mapped) and field not in found
     ]
+
+
+def _is_unrelated(names: list[str], field: Field, wanted: Wanted) -> bool:
+    """A quick no for most of the fields of a flat result."""
+    if len(names) > 1 or len(field.keys) > 1 or field.keys in wanted.mapped:
+        return False
+    return not likeness(names[0], field.keys[0]).score and not likeness(field.keys[0], wanted.parameter).score
 
 
 def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch:

@@ -56,12 +56,14 @@ def _likeness(written: str, declared: str) -> Likeness:
     lacking = [word for word in theirs if word not in mine]
     credit, loose = 0.0, False
     for word in tuple(extra):
-        if lacking:
-            match = max(lacking, key=lambda other: _word_likeness(word, other))
-            if weight := _word_likeness(word, match):
-                credit, loose = credit + weight, loose or weight < _SYNONYM
-                extra.remove(word)
-                lacking.remove(match)
+        weight, match = 0.0, ""
+        for other in lacking:
+            if (found := _word_likeness(word, other)) > weight:
+                weight, match = found, other
+        if weight:
+            credit, loose = credit + weight, loose or weight < _SYNONYM
+            extra.remove(word)
+            lacking.remove(match)
     if len(extra) == len(mine):
         return Likeness(0, mine, theirs)
     # Leaving words out is a smaller slip than making words up.
@@ -130,7 +132,8 @@ def _word_likeness(written: str, declared: str) -> float:
 
 def _split_like(words: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:
     """Split each word that runs several of the other name's words together, as `birthdate` does."""
-    if len(others) < 2 or not any(word.startswith(others[:-1]) and word not in others for word in words):
+    openings = others[:-1]
+    if not openings or not [word for word in words if word.startswith(openings) and word not in others]:
         return words
     parts: list[str] = []
     for word in words:

@@ -1,9 +1,9 @@
 """What the numbers in labels say about a dangling one."""
 
 from collections import Counter
-from functools import cached_property
 
 from refraction.checker import Flow
+from refraction.model.lazy import cached_property
 from refraction.model.references import split_label
 
 _REACH = 2

@@ -86,8 +86,8 @@ def _by_description(need: Need, field: Field) -> tuple[float, str]:
     wanted = need.schema.description_stems
     if not wanted:
         return 0, ""
-    key = set(stems(field.keys[-1])) - lexicon.CONNECTIVES
-    if key & set(stems(need.name)) and key - set(stems(need.name)) and set(stems(need.name)) - key:
+    key, name = set(stems(field.keys[-1])) - lexicon.CONNECTIVES, set(stems(need.name))
+    if key & name and key - name and name - key:
         return 0, ""  # siblings, such as number_of_days and number_of_rooms, are described alike
     shared = (wanted & field.description) - lexicon.CONNECTIVES
     overlap = len(shared) / max(3, min(len(wanted - lexicon.CONNECTIVES), len(field.description - lexicon.CONNECTIVES)))
