@@ -185,7 +185,7 @@ def test_a_policy_withholds_and_orders_tools():
 
 def test_what_cannot_be_checked_runs_only_in_probe(monkeypatch):
     valid = call(1, "get_weather", city="Oslo")
-    deep = encode(valid).replace(b'"Oslo"', b"[" * 5000 + b"]" * 5000)
+    deep = encode(valid).replace(b'"Oslo"', b"[" * 100_000 + b"]" * 100_000)
     assert "nested too deeply" in Proxy().refusal(deep)
     assert Proxy(mode="probe").passes(deep)
     assert "it is down" in Proxy(ListingError("it is down")).refusal(valid)
