@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from refraction.api.functions import check, refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog, CatalogWarning
+from refraction.errors import CatalogError, EngineError, FileError, OptionError, RefractionError
 from refraction.model.calls import Call, Step
 from refraction.model.costs import Costs
 from refraction.model.edits import Edit
-from refraction.model.errors import CatalogError, EngineError, FileError, OptionError, RefractionError
 from refraction.model.goals import Goal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy

@@ -10,7 +10,7 @@ from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.optimizer.grading import rival
 from refraction.optimizer.planning.goals import unmet

@@ -8,9 +8,9 @@ from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import find_issues
+from refraction.errors import FileError, OptionError
 from refraction.model.calls import Record, Status
 from refraction.model.edits import Grade
-from refraction.model.errors import FileError, OptionError
 from refraction.model.tokens import Token
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import choices, moves, propose, solve

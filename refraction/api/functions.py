@@ -3,7 +3,7 @@
 from collections import abc
 from typing import Any
 
-from refraction.api.aims import Goals
+from refraction.api.goal_reading import Goals
 from refraction.api.pipeline import input_issues, run
 from refraction.api.request import make_request
 from refraction.api.result import Result

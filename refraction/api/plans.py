@@ -4,12 +4,12 @@ import dataclasses
 from collections import abc
 from typing import Any
 
-from refraction.api.aims import Goals
+from refraction.api.goal_reading import Goals
 from refraction.api.pipeline import input_issues, run
 from refraction.api.request import Request, make_request
 from refraction.api.result import FORMAT_VERSION, Result
+from refraction.errors import OptionError
 from refraction.model.calls import Record
-from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy

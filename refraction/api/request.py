@@ -5,10 +5,10 @@ from collections import abc
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from refraction.api.aims import Goals, read_called, read_goals
+from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.checker import Flow
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.names import fold

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
-from refraction.api.delivery import deliverable
+from refraction.api.memory_resolution import deliverable
 from refraction.api.request import Request, checked_answers
 from refraction.differ.enforcement import enforced_tokens
 from refraction.differ.feedback import Feedbacks, feedback
 from refraction.differ.view import coloured, diff_lines
+from refraction.errors import OptionError
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
-from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare

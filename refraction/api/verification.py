@@ -7,8 +7,8 @@ from refraction.api.request import make_request
 from refraction.api.result import Result
 from refraction.catalog import Catalog, Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
+from refraction.errors import EngineError, OptionError
 from refraction.model.calls import RESULT_STEP, Call, Record
-from refraction.model.errors import EngineError, OptionError
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import is_placeholder
@@ -83,7 +83,7 @@ class _Need(NamedTuple):
     """What to say if nothing provides it."""
 
 
-class _Turn(NamedTuple):
+class _CallItems(NamedTuple):
     step: int | None
     needs: list[_Need]
     gives: list[Hashable]
@@ -104,12 +104,12 @@ class _DataFlow:
         on = bool(labels or memory) if policy.references is None else policy.references
         self.syntax = Syntax((*labels, *memory, *self.asked) if on else self.asked, guess=on)
         self.known: set[Hashable] = set()
-        self.turns: list[_Turn] = []
+        self.turns: list[_CallItems] = []
         self._producers: dict[str, int] = {}
         for call in result.calls:
             self._add(call)
         if result.status == "rejected" and all(call.status != "rejected" for call in result.calls):
-            self.turns.append(_Turn(None, [_Need("accepted", (), "The input was rejected.")], []))
+            self.turns.append(_CallItems(None, [_Need("accepted", (), "The input was rejected.")], []))
 
     def links(self) -> Sequence[Link]:
         return [Link([need.item for need in turn.needs], turn.gives) for turn in self.turns]
@@ -129,7 +129,7 @@ class _DataFlow:
             needs.append(_Need("accepted", (), "The call was rejected."))
         if call.label:
             self._producers[bare(call.label)] = len(self.turns)
-        self.turns.append(_Turn(call.step, needs, [], tool.shape if tool else UNKNOWN_SHAPE))
+        self.turns.append(_CallItems(call.step, needs, [], tool.shape if tool else UNKNOWN_SHAPE))
 
     def _signature_needs(self, call: Call, tool: Tool | None) -> Iterator[_Need]:
         if tool is None and call.name == RESULT_STEP:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from refraction.catalog.files import DATA_SUFFIXES
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 
 BUILTIN = "builtin:"
 

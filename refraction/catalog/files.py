@@ -9,7 +9,7 @@ from pathlib import Path
 
 from refraction.catalog.json_text import looks_like_json, parse_json
 from refraction.catalog.limits import MAX_FILE_BYTES
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refraction.catalog.limits import MAX_TOOLS
 from refraction.catalog.tool import Tool
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 
 _COMMENT = r"(?://|\#)[^\n]*+|/\*.*?(?:\*/|\Z)"

@@ -18,8 +18,8 @@ from refraction.catalog.formats.openapi import is_openapi, read_openapi
 from refraction.catalog.formats.specs import read_spec
 from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
 from refraction.catalog.tool import Tool
+from refraction.errors import CatalogError, FileError
 from refraction.model import policy
-from refraction.model.errors import CatalogError, FileError
 from refraction.model.values import show_value
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from refraction.catalog.schema import ANYTHING, Schema
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold

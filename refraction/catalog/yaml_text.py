@@ -12,7 +12,7 @@ from typing import NamedTuple
 import yaml
 
 from refraction.catalog.limits import MAX_ALIASED_NODES, MAX_FILE_DEPTH
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

@@ -9,7 +9,7 @@ from jsonschema_rs import ValidationError
 from refraction.catalog import Schema, Tool
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import faults, is_default, path_of
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.names import fold
 from refraction.model.values import Json, Path, show_path, show_value

@@ -7,7 +7,7 @@ from typing import Literal
 from refraction.catalog import Schema
 from refraction.catalog.shape import types_agree
 from refraction.checker.flow import Flow, Use
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.issues import Issue
 from refraction.model.memory import AmbiguousIndexError, look_up
 from refraction.model.references import show_reference

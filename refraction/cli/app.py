@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from refraction.cli import catalog, explain, mcp, offline, plans, refine, repair
-from refraction.model.errors import RefractionError
+from refraction.errors import RefractionError
 from refraction.model.values import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

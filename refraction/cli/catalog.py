@@ -13,7 +13,7 @@ from rapidfuzz import process, utils
 from refraction.catalog import Catalog, CatalogWarning, Schema, Tool
 from refraction.catalog.files import decode, parse_data
 from refraction.catalog.shape import SchemaShape
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json, show_value
 

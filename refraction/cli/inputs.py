@@ -7,7 +7,7 @@ import typer
 
 from refraction.catalog import Catalog
 from refraction.catalog.files import YAML_SUFFIXES, decode, parse_data, read_text
-from refraction.model.errors import FileError, OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.policy import Mapping, Policy
 from refraction.model.values import Json
 from refraction.parser import read_literal

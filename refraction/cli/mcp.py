@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refraction.cli.inputs import PolicyOption, read_policy
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import printable
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import typer
 
 from refraction.cli import inputs
 from refraction.cli.output import print_json
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.policy import Policy
 from refraction.model.values import Json, printable
 

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import Json, printable
 from refraction.offline.logs.lines import Row, Source, with_truths
 from refraction.offline.running.files import check_writable

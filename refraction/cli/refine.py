@@ -7,7 +7,7 @@ import typer
 
 from refraction.cli import inputs
 from refraction.cli.output import print_json, print_result
-from refraction.model.errors import OptionError, RefractionError
+from refraction.errors import OptionError, RefractionError
 from refraction.model.values import printable
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
+from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
-from refraction.model.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.runtime.refine.callbacks import MisuseError

@@ -7,7 +7,7 @@ from typing import Any
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
 from refraction.integrations.langchain_turns import BLOCKED_MARK, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import Turn, adecide, decide
+from refraction.integrations.turns import ModelReply, adecide, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -65,7 +65,9 @@ class _Reply:
         self._message = latest_turn(response.result)[0] or AIMessage("")
         self._others = _output_tools(request.response_format)
         history = request.state["messages"] if request.state else request.messages
-        self.turn: Turn = turn_of(streamed.restored(self._message), tool_specs(request.tools), history, self._others)
+        self.turn: ModelReply = turn_of(
+            streamed.restored(self._message), tool_specs(request.tools), history, self._others
+        )
 
     def revised(self, decision: Decision) -> ModelResponse[Any]:
         message, answers = apply(decision, self.turn, self._message, self._others)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import FAILED, RawCall, Turn, changes_nothing, feedback_by_id, refusals
+from refraction.integrations.turns import FAILED, ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
 from refraction.model.values import Json
 from refraction.runtime import Decision
 
@@ -34,7 +34,9 @@ def tool_specs(tools: Iterable[Any]) -> list[Json]:
     return specs
 
 
-def turn_of(message: AIMessage, specs: list[Json], history: Sequence[AnyMessage], others: Collection[str] = ()) -> Turn:
+def turn_of(
+    message: AIMessage, specs: list[Json], history: Sequence[AnyMessage], others: Collection[str] = ()
+) -> ModelReply:
     """`others` names the calls that are not ours to judge, such as one that gives structured output."""
     valid = [call for call in message.tool_calls if call["name"] not in others]
     invalid = [call for call in message.invalid_tool_calls if call["name"] not in others]
@@ -47,11 +49,11 @@ def turn_of(message: AIMessage, specs: list[Json], history: Sequence[AnyMessage]
                 "invalid_tool_calls": [{**call, "id": call.get("id"), "type": "invalid_tool_call"} for call in invalid],
             }
         )
-    return Turn(reply, specs, _conversation(history), lambda: _outputs(history))
+    return ModelReply(reply, specs, _conversation(history), lambda: _outputs(history))
 
 
 def apply(
-    decision: Decision, turn: Turn, message: AIMessage, others: Collection[str] = ()
+    decision: Decision, turn: ModelReply, message: AIMessage, others: Collection[str] = ()
 ) -> tuple[AIMessage, list[ToolMessage]]:
     """The message as it should stand in the history, and the answer to each blocked call."""
     if turn.reply is None or changes_nothing(decision, turn):

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_turns import apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import Turn, adecide, decide
-from refraction.model.errors import OptionError
+from refraction.integrations.turns import ModelReply, adecide, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -30,7 +30,7 @@ def guard_node(
     chosen = guard_of(guard, options)
     specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
 
-    def read(state: Any) -> tuple[AIMessage, Turn]:
+    def read(state: Any) -> tuple[AIMessage, ModelReply]:
         messages = _messages(state, messages_key)
         if not messages or not isinstance(messages[-1], AIMessage):
             raise OptionError("guard_node must come straight after the model, but the last message is not the model's")
@@ -40,7 +40,7 @@ def guard_node(
             )
         return messages[-1], turn_of(messages[-1], specs, messages)
 
-    def update(state: Any, written: AIMessage, turn: Turn, decision: Decision) -> Any:
+    def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
         message, answers = apply(decision, turn, written)
         changed = [] if message is written else [message, *answers]
         return changed if isinstance(state, list) else {messages_key: changed}

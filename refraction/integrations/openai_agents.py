@@ -11,11 +11,11 @@ from contextlib import aclosing, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
+from refraction.errors import OptionError
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
-from refraction.integrations.turns import RawCall, Ruling, Turn
-from refraction.model.errors import OptionError
+from refraction.integrations.turns import ModelReply, RawCall, Ruling
 from refraction.model.values import Json
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
@@ -134,7 +134,7 @@ class _GuardedModel(Model):
         items = [item for item in output if isinstance(item, ResponseFunctionToolCall) and request.judges(item)]
         written = [RawCall(item.call_id, _qualified(item.name, item.namespace), item.arguments) for item in items]
         reply = turns.as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
-        turn = Turn(reply, request.specs(), request.conversation(), request.outputs)
+        turn = ModelReply(reply, request.specs(), request.conversation(), request.outputs)
         decision = await turns.adecide(self._guard, turn)
         if not items or turns.changes_nothing(decision, turn):
             return output

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
-from refraction.model.errors import OptionError
 
 with needs_extra("agents"):
     from agents import Agent, AgentHooks, FunctionTool, FunctionToolResult, Tool, ToolsToFinalOutputResult

@@ -11,8 +11,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from refraction.catalog import Catalog
+from refraction.errors import OptionError, RefractionError
 from refraction.integrations.extras import needs_extra
-from refraction.model.errors import OptionError, RefractionError
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings
 from refraction.runtime.refine.callbacks import MisuseError

@@ -6,7 +6,7 @@ from typing import Any
 
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import RawCall, Ruling, Turn
+from refraction.integrations.turns import ModelReply, RawCall, Ruling
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
@@ -44,7 +44,7 @@ class RefractionCapability(AbstractCapability[Any]):
         written = [RawCall(part.tool_call_id, part.tool_name, part.args or {}) for part in parts]
         reply = turns.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
-        turn = Turn(reply, specs, ctx.conversation_id or ctx.run_id, lambda: _outputs(ctx.messages))
+        turn = ModelReply(reply, specs, ctx.conversation_id or ctx.run_id, lambda: _outputs(ctx.messages))
         decision = await turns.adecide(self.guard, turn)
         if not parts or turns.changes_nothing(decision, turn):
             return response

@@ -16,7 +16,7 @@ FAILED: Any = object()
 """In a history, the output of a call that failed or was refused."""
 
 
-class Turn(NamedTuple):
+class ModelReply(NamedTuple):
     reply: Any
     specs: list[Json]
     conversation: Hashable
@@ -44,15 +44,15 @@ class Ruling(NamedTuple):
     """None if it may run."""
 
 
-def decide(guard: Guard, turn: Turn) -> Decision:
+def decide(guard: Guard, turn: ModelReply) -> Decision:
     return _unless_stopped(guard, turn, guard.check(turn.reply, **_setting(guard, turn)))
 
 
-async def adecide(guard: Guard, turn: Turn) -> Decision:
+async def adecide(guard: Guard, turn: ModelReply) -> Decision:
     return _unless_stopped(guard, turn, await guard.acheck(turn.reply, **_setting(guard, turn)))
 
 
-def changes_nothing(decision: Decision, turn: Turn) -> bool:
+def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
     if decision.mode == "probe":
         return True
     as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
@@ -111,7 +111,7 @@ def feedback_by_id(decision: Decision, ids: Iterable[str | None]) -> dict[str | 
     return {one: feedback.get(one) or _UNREAD for one in ids if one in feedback or one not in allowed}
 
 
-def _setting(guard: Guard, turn: Turn) -> dict[str, Any]:
+def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
     setting: dict[str, Any] = {"catalog": turn.specs, "conversation": turn.conversation}
     if guard.policy.ordering or guard.policy.references:
         history = list(turn.history())
@@ -129,7 +129,7 @@ def _as_data(output: Any) -> Any:
     return output
 
 
-def _unless_stopped(guard: Guard, turn: Turn, decision: Decision) -> Decision:
+def _unless_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
     if decision.stopped:
         guard.end_turn(turn.conversation)
         raise RepeatedCallError(f"The model keeps sending a call that cannot run.\n{decision.feedback()}", decision)

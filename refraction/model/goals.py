@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import Json, show_value
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeInt, StringConstraints
 
-from refraction.model.errors import FileError, OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.options import Options
 
 FORMAT_VERSION = 1

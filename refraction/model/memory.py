@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.references import Reference, Syntax, is_escaped, show_reference
 from refraction.model.values import Json, Path, map_strings
 

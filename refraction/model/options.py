@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import show_path
 
 

@@ -8,7 +8,7 @@ from typing import Literal, overload
 
 from refraction.catalog import Catalog
 from refraction.catalog.files import read_data
-from refraction.model.errors import FileError, OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 
 __all__ = ["Example", "get_nestful_catalog", "get_nestful_data"]

@@ -9,8 +9,8 @@ from refraction.model.calls import Step
 from refraction.model.memory import as_text
 from refraction.model.values import Json
 from refraction.offline.logs.conversations import Prompt, Reply, Returned, text_of
+from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.logs.lines import Row
-from refraction.offline.logs.turns import Turn
 from refraction.offline.metrics import same_calls
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import Job, Tally
@@ -45,7 +45,7 @@ class Export(Job):
         for outcome in outcomes:
             tally.count("replies", outcome)
 
-    def _outcome(self, replay: Replay, turn: Turn, judged: list[Verdict]) -> str:
+    def _outcome(self, replay: Replay, turn: JudgedReply, judged: list[Verdict]) -> str:
         if turn.result.status == "valid":
             return "needed no repair"
         if turn.redacted:
@@ -64,7 +64,7 @@ class Export(Job):
             return "different only in form"
         return "written"
 
-    def _pair(self, replay: Replay, turn: Turn) -> Json:
+    def _pair(self, replay: Replay, turn: JudgedReply) -> Json:
         result = turn.result
         calls = [step for step, (*_, its) in zip(replay.proposed, replay.calls, strict=True) if its is turn]
         labelled = any(call.label for call in calls)
@@ -86,7 +86,7 @@ def _is_gainsaid(replay: Replay, judged: list[Verdict]) -> bool:
     return any(not verdict.is_sound and meant(replay, verdict) is not None for verdict in judged)
 
 
-def _history(replay: Replay, turn: Turn) -> Iterator[Message]:
+def _history(replay: Replay, turn: JudgedReply) -> Iterator[Message]:
     trace = replay.trace
     if not trace.is_conversation:
         if trace.request:
@@ -112,7 +112,7 @@ def _history(replay: Replay, turn: Turn) -> Iterator[Message]:
             yield _result(latest, event)
 
 
-def _result(turn: Turn, outcome: Returned) -> Message:
+def _result(turn: JudgedReply, outcome: Returned) -> Message:
     steps = (turn.result.parsed[step] for step, known in turn.returned.items() if known is outcome)
     name = next((step.name for step in steps), outcome.tool or "")
     return {"role": "tool", "name": name, "content": as_text(outcome.value)}
@@ -127,13 +127,13 @@ def _message(steps: Sequence[Step], *, labelled: bool = False) -> Message:
     return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
-def _slipped(replay: Replay, turn: Turn) -> str:
+def _slipped(replay: Replay, turn: JudgedReply) -> str:
     """The reply's own text, if its form was a mistake. A safe reading is none: a chat template may write just that."""
     is_slip = any(edit.kind == "parse" and edit.grade != "safe" for edit in turn.result.edits)
     return _text_with_calls(replay, turn) if is_slip else ""
 
 
-def _text_with_calls(replay: Replay, turn: Turn) -> str:
+def _text_with_calls(replay: Replay, turn: JudgedReply) -> str:
     reply = replay.trace.events[turn.event] if replay.trace.events else None
     text = text_of(reply.parts) if isinstance(reply, Reply) else ""
     return text if text and parse(text, replay.catalog, replay.policy.limits).steps else ""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog.shape import ValueShape
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.memory import look_up
 from refraction.model.references import show_reference
 from refraction.model.values import Json, Path

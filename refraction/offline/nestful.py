@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refraction.api.functions import check
 from refraction.catalog import Catalog
-from refraction.model.errors import FileError, OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
 from refraction.offline.logs.lines import Row, Source

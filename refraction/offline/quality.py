@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.api.aims import Goals, read_goals
+from refraction.api.goal_reading import Goals, read_goals
 from refraction.api.plans import assess, compress
+from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP
-from refraction.model.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in

@@ -8,17 +8,17 @@ from functools import cached_property
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
+from refraction.errors import UnresolvedError
 from refraction.model.calls import Call, Status, Step, worst
-from refraction.model.errors import UnresolvedError
 from refraction.model.memory import resolve
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.conversations import Reply, Returned, returned
+from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
-from refraction.offline.logs.turns import DECISION, Turn, recorded_turn
 from refraction.parser import parse
 from refraction.runtime.conversations import memory_name
 
@@ -34,7 +34,7 @@ class Replay:
     policy: Policy
     mode: str
     """`whole`, `steps`, or `recorded` for a row of the audit log."""
-    turns: list[Turn]
+    turns: list[JudgedReply]
 
     @cached_property
     def status(self) -> Status:
@@ -44,7 +44,7 @@ class Replay:
     def written(self) -> list[Step]:
         return [step for turn in self.turns for step in turn.result.parsed]
 
-    def numbered_turns(self) -> Iterator[tuple[int, Turn]]:
+    def numbered_turns(self) -> Iterator[tuple[int, JudgedReply]]:
         """Each turn, with the number of its first step."""
         first = 0
         for turn in self.turns:
@@ -52,7 +52,7 @@ class Replay:
             first += len(turn.result.parsed)
 
     @cached_property
-    def calls(self) -> list[tuple[int | None, Call, Turn]]:
+    def calls(self) -> list[tuple[int | None, Call, JudgedReply]]:
         """The repaired calls in running order, each with its number, which an inserted call lacks."""
         return [
             (first + call.step if call.step < len(turn.result.parsed) else None, call, turn)
@@ -177,14 +177,14 @@ class Replayer:
         }
         return [tools, repr(self.policy), self.stepwise]
 
-    def _turn(self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, event: int = 0) -> Turn:
+    def _turn(self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, event: int = 0) -> JudgedReply:
         memory, called = dict(known.memory), list(+known.called)
         result = refract(reply, catalog, memory=memory, called=called, query=trace.request or None, policy=self.policy)
         # A log need not hold every result, so a call counts as made until one says that it failed.
         known.called.update(call.name for call in result.calls if call.step < len(result.parsed))
-        return Turn(result, event, memory)
+        return JudgedReply(result, event, memory)
 
-    def _whole(self, trace: Trace, catalog: Catalog) -> Turn:
+    def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
         parts = [part for event in trace.events if isinstance(event, Reply) for part in event.parts]
         turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
         for event in trace.events:
@@ -196,8 +196,8 @@ class Replayer:
                     turn.returned[place] = returned(trace.results[key], step.id)
         return turn
 
-    def _conversation(self, trace: Trace, catalog: Catalog) -> list[Turn]:
-        turns: list[Turn] = []
+    def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
+        turns: list[JudgedReply] = []
         known = _Known(trace)
         for place, event in enumerate(trace.events):
             if isinstance(event, Reply):
@@ -206,7 +206,7 @@ class Replayer:
                 known.note(call, event)
         return turns
 
-    def _sequence(self, trace: Trace, catalog: Catalog, whole: Turn) -> list[Turn]:
+    def _sequence(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
         """No turns unless the log has the result of every step that another reads."""
         result = whole.result
         order = [call.step for call in result.calls]
@@ -226,7 +226,7 @@ class Replayer:
         return turns
 
 
-def _note(turn: Turn, event: Returned) -> Call | None:
+def _note(turn: JudgedReply, event: Returned) -> Call | None:
     """Give a result to its call: by id, or else to the first of that tool that has none."""
     written = turn.result.parsed
     for call in turn.result.calls:

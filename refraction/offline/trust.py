@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
-from refraction.offline.logs.turns import Turn
+from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.metrics import ground
 from refraction.offline.replay import Replay
 
 
 class Verdict(NamedTuple):
     call: Call
-    turn: Turn
+    turn: JudgedReply
     edits: list[Edit]
     confirmed: bool
     """Whether the ground truth has the repaired call, or the model's next try was that call and it did not fail."""
@@ -57,7 +57,7 @@ def meant(replay: Replay, verdict: Verdict) -> list[Step] | None:
     return [*verdict.retries] if verdict.retries and outcome and outcome.failed else None
 
 
-def _worked(turn: Turn | None) -> list[Call]:
+def _worked(turn: JudgedReply | None) -> list[Call]:
     if turn is None:
         return []
     failed = {step for step, outcome in turn.returned.items() if outcome.failed}

@@ -6,9 +6,9 @@ from refraction.catalog import Tool
 from refraction.model.edits import Grade
 from refraction.model.policy import Policy
 from refraction.optimizer.candidates.offers import CONVINCING, offers
-from refraction.optimizer.collapses import collapsing
 from refraction.optimizer.evidence.effects import effects, seems_risky, seems_to_overwrite
 from refraction.optimizer.evidence.sources import Need
+from refraction.optimizer.merged_references import collapsing
 from refraction.optimizer.moves import (
     Bind,
     CallTool,

@@ -2,7 +2,7 @@
 
 import time
 
-from refraction.model.errors import EngineError, OptionError
+from refraction.errors import EngineError, OptionError
 from refraction.model.policy import Policy
 from refraction.optimizer.engines.search import search
 from refraction.optimizer.task import Solution, Task

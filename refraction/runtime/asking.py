@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from refraction.api.request import checked_answers
 from refraction.api.result import Result
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime.rows import Answered

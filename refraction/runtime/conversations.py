@@ -7,8 +7,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
+from refraction.errors import OptionError
 from refraction.model.calls import Step
-from refraction.model.errors import OptionError
 from refraction.model.references import bare
 from refraction.model.values import canonical
 

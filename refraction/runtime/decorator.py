@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast, overload
 
 from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import canonical
 from refraction.runtime.decision import Decision
 from refraction.runtime.errors import BlockedCallError

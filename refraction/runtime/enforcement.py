@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from refraction.api.delivery import deliverable
+from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from refraction.model.errors import RefractionError
+from refraction.errors import RefractionError
 
 if TYPE_CHECKING:
     from refraction.runtime.decision import Decision

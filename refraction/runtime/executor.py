@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 from refraction.api.result import Result
 from refraction.catalog.formats.python import python_name
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse, settle
-from refraction.runtime.checked import checked_callback, checked_memory, positive
 from refraction.runtime.decision import Decision
 from refraction.runtime.execution import Execution
+from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.running import Flag, block_on, run_in_turn, run_together
 from refraction.runtime.schedule import Schedule
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_args
 
-from refraction.api.aims import read_called
+from refraction.api.goal_reading import read_called
 from refraction.api.pipeline import run
 from refraction.api.request import Request, make_request
 from refraction.api.result import Result
 from refraction.catalog import Catalog
+from refraction.errors import CatalogError, OptionError
 from refraction.model.calls import Call, Step
-from refraction.model.errors import CatalogError, OptionError
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import Question
@@ -23,10 +23,10 @@ from refraction.runtime import enforcement
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse, settle
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.catalogs import CatalogCache
-from refraction.runtime.checked import checked_callback, checked_memory, positive
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations, fingerprint
 from refraction.runtime.decision import Decision, Mode
 from refraction.runtime.history import with_distinct_ids
+from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.reporting import Reporter, logger
 from refraction.runtime.rows import Answered
 

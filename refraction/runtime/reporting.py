@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import Json
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.decision import Decision

@@ -9,8 +9,8 @@ from typing import Any
 from refraction.catalog import Schema, Tool
 from refraction.checker import Flow, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
+from refraction.errors import UnresolvedError
 from refraction.model.calls import Step
-from refraction.model.errors import UnresolvedError
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory, resolve
 from refraction.model.references import Syntax

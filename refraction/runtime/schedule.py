@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from refraction.api.result import Result
 from refraction.checker import Flow
 from refraction.differ.feedback import Feedbacks
+from refraction.errors import OptionError
 from refraction.model.calls import Call
-from refraction.model.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.model.references import bare
 from refraction.model.values import canonical

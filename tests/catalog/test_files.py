@@ -1,7 +1,7 @@
 import pytest
 
 from refraction.catalog.files import decode, read_data, read_text
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 
 TEXT = '{"city": "Zürich",\n "note": "晴れ"}\n'
 

@@ -5,7 +5,7 @@ import pytest
 
 from refraction.catalog import Catalog, CatalogWarning
 from refraction.catalog.builtin import builtin_catalogs
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 
 
 def tool(name, **properties):

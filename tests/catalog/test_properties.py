@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from refraction.catalog.normalise.keywords import ALIASES, KEYWORDS
 from refraction.catalog.shape import SchemaShape
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 

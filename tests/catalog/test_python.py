@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, create_model
 
 from refraction.catalog import Catalog
 from refraction.catalog.formats.docstrings import read_docstring
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 
 
 class Glaze(enum.Enum):

@@ -3,7 +3,7 @@ import json
 from typer.testing import CliRunner
 
 from refraction.cli.catalog import app
-from refraction.model.errors import CatalogError, OptionError
+from refraction.errors import CatalogError, OptionError
 
 
 def show(*arguments, stdin=None):

@@ -6,7 +6,7 @@ import pytest
 
 from refraction import Limits, Policy, refract
 from refraction.cli.repair import DEMO
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer import solve, solving
 from refraction.optimizer.engines.nl2flow import engine
 from refraction.optimizer.engines.nl2flow.encoding import chains

@@ -11,7 +11,7 @@ import pytest
 
 from refraction import Policy, refract, verify
 from refraction.cli.repair import DEMO
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer import solve
 from refraction.optimizer.engines.nl2flow import planner
 from refraction.optimizer.task import Decision, Option, Task

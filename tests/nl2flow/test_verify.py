@@ -2,7 +2,7 @@ import pytest
 
 from refraction import OptionError, Policy, Result, ToolPolicy, refract, verify
 from refraction.api import verification
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from tests.core.mutations import broken
 from tests.core.world import CATALOG, FROM, SPECS, TRIP, record, repair, tool, trip
 

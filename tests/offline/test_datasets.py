@@ -4,7 +4,7 @@ from importlib import metadata
 import pytest
 
 from data.data_handler import Example, get_nestful_catalog, get_nestful_data
-from refraction.model.errors import FileError, OptionError
+from refraction.errors import FileError, OptionError
 from refraction.offline.datasets import FOLDER_VARIABLE
 
 CALL = {"name": "tide", "arguments": {}, "label": "var1"}

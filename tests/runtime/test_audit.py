@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from refraction import Catalog, Guard, Policy
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.runtime import AuditLog, read_audit
 
 

@@ -6,9 +6,9 @@ from itertools import count
 from refraction.api.request import Request
 from refraction.checker import Flow, Use
 from refraction.differ.changes import confirm
+from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Edit, replay
-from refraction.model.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.references import is_label, show_reference, split_label

@@ -12,8 +12,8 @@ from refraction.catalog.normalise.keywords import read_flag, read_prose
 from refraction.catalog.normalise.pointers import pointer_keys
 from refraction.catalog.schema import Schema
 from refraction.catalog.tool import Tool
+from refraction.errors import CatalogError
 from refraction.model import policy
-from refraction.model.errors import CatalogError
 from refraction.model.values import Json, show_path
 
 _METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")

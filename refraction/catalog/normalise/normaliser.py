@@ -17,7 +17,7 @@ from refraction.catalog.normalise.patterns import translate_pattern
 from refraction.catalog.normalise.pointers import Located, Resolver, UnresolvedRefError
 from refraction.catalog.normalise.type_names import JSON_TYPES, read_type
 from refraction.catalog.schema import DEFS, Schema
-from refraction.model.errors import CatalogError
+from refraction.errors import CatalogError
 from refraction.model.values import Json
 
 Node = dict[str, Json]

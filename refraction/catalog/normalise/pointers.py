@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from refraction.catalog.files import read_data
 from refraction.catalog.findings import Source
 from refraction.catalog.limits import MAX_DEPTH
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 
 _ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")

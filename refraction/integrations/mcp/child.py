@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import IO, cast
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 
 _SECONDS_TO_DIE = 1.0  # hosts kill the proxy two seconds after they ask it to stop
 

@@ -5,9 +5,9 @@ import secrets
 from dataclasses import dataclass, field
 
 from refraction.api.functions import check
+from refraction.errors import FileError
 from refraction.integrations.mcp.listing import ListingError, Tools
 from refraction.integrations.mcp.messages import Message
-from refraction.model.errors import FileError
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
 

@@ -6,11 +6,11 @@ import socket
 
 import uvicorn
 
+from refraction.errors import OptionError
 from refraction.integrations.mcp.access import Access
 from refraction.integrations.mcp.judge import Judge
 from refraction.integrations.mcp.reverse_proxy import PATH, ReverseProxy
 from refraction.integrations.mcp.upstream import Upstream, is_loopback
-from refraction.model.errors import OptionError
 
 _log = logging.getLogger("refraction.mcp")
 

@@ -8,9 +8,9 @@ from itertools import count
 
 from refraction.catalog import Catalog
 from refraction.catalog.limits import MAX_TOOLS
+from refraction.errors import CatalogError
 from refraction.integrations.mcp import raw_json
 from refraction.integrations.mcp.messages import VERSION_KEY, Message, RequestId, as_object
-from refraction.model.errors import CatalogError
 from refraction.model.values import Json, show_value
 
 MAX_PAGES = 10_000

@@ -6,13 +6,13 @@ from random import Random
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
+from refraction.errors import OptionError
 from refraction.model.calls import Step
-from refraction.model.errors import OptionError
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.offline.datasets import Example
-from refraction.offline.injection.draft import Draft, Slot
 from refraction.offline.injection.faults import FAULTS
+from refraction.offline.injection.mutant import Mutant, Slot
 from refraction.offline.injection.results import stand_in
 from refraction.offline.linking import link, links_in
 
@@ -55,11 +55,11 @@ def inject(
     for kind in (kind for kind in KINDS if kind in kinds):
         random = Random(f"{seed}/{index}/{kind}")
         on_memory = kind.startswith("memory")
-        draft = _one_step(gold.parsed, catalog, random) if on_memory else Draft(gold.parsed, catalog, {})
-        if draft and (faults := _break(draft, kind, random)):
-            lost, lost_steps = frozenset(draft.changes.lost), frozenset(draft.changes.lost_steps)
+        mutant = _one_step(gold.parsed, catalog, random) if on_memory else Mutant(gold.parsed, catalog, {})
+        if mutant and (faults := _break(mutant, kind, random)):
+            lost, lost_steps = frozenset(mutant.changes.lost), frozenset(mutant.changes.lost_steps)
             yield Case(
-                index, kind, faults, example.request, draft.broken(), [*draft.truth], draft.memory, lost, lost_steps
+                index, kind, faults, example.request, mutant.broken(), [*mutant.truth], mutant.memory, lost, lost_steps
             )
 
 
@@ -68,18 +68,18 @@ def check_kinds(kinds: Collection[str]) -> None:
         raise OptionError(f"there is no kind of fault {unknown[0]!r}, only {', '.join(KINDS)}")
 
 
-def _break(draft: Draft, kind: str, random: Random) -> tuple[str, ...]:
+def _break(mutant: Mutant, kind: str, random: Random) -> tuple[str, ...]:
     names = [kind] if kind in FAULTS else random.sample(list(FAULTS), len(FAULTS))
     made = []
     for name in names:
-        if FAULTS[name](draft, random):
+        if FAULTS[name](mutant, random):
             made.append(name)
             if len(made) == _FAULT_COUNTS.get(kind, 1):
                 return tuple(made)
     return ()
 
 
-def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Draft | None:
+def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Mutant | None:
     """A step that reads earlier ones, with all of those as its memory."""
     linked = link(steps)
     readers = [place for place, call in enumerate(linked) if call.name in catalog and any(links_in(call.arguments))]
@@ -94,4 +94,4 @@ def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Draft 
             memory[label] = stand_in(tool.output, (found.keys for found in links if found.source == place), label)
     truth = [steps[chosen]]
     sound = refract([truth[0].model_dump()], catalog, memory=memory).status == "valid"
-    return Draft(truth, catalog, memory) if sound else None
+    return Mutant(truth, catalog, memory) if sound else None

@@ -1,4 +1,4 @@
-"""Each fault breaks a draft in one place, against the catalog, or returns False if the draft has no such place."""
+"""Each fault breaks a sequence in one place, against the catalog, or returns False if it has no such place."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -10,10 +10,10 @@ from refraction.catalog.schema import Schema
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
 from refraction.offline.injection import slips
-from refraction.offline.injection.draft import Draft, Slot
+from refraction.offline.injection.mutant import Mutant, Slot
 from refraction.offline.linking import Link, links_in, whole_link
 
-Fault: TypeAlias = Callable[[Draft, Random], bool]
+Fault: TypeAlias = Callable[[Mutant, Random], bool]
 _Site = TypeVar("_Site")
 _Change = TypeVar("_Change")
 
@@ -36,61 +36,61 @@ def _pick(
 
 
 def _tool_fault(names: Callable[[Tool, Random], Iterable[str]]) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
-        sites = (site for site in draft.calls() if (site[0], "<name>") not in draft.taken)
-        picked = _pick(random, sites, lambda site: (new for new in names(site[1], random) if new not in draft.catalog))
+    def fault(mutant: Mutant, random: Random) -> bool:
+        sites = (site for site in mutant.calls() if (site[0], "<name>") not in mutant.taken)
+        picked = _pick(random, sites, lambda site: (new for new in names(site[1], random) if new not in mutant.catalog))
         if picked:
             (step, _), name = picked
-            draft.changes.names[step] = name
-            draft.taken.add((step, "<name>"))
+            mutant.changes.names[step] = name
+            mutant.taken.add((step, "<name>"))
         return bool(picked)
 
     return fault
 
 
 def _parameter_fault(names: Callable[[str, Tool, Random], Iterable[str]]) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
+    def fault(mutant: Mutant, random: Random) -> bool:
         def free_names(site: tuple[Slot, Tool, Any]) -> Iterator[str]:
             (step, name), tool, _ = site
-            used = {*tool.input.properties, *draft.truth[step].arguments, *draft.changes.parameters.values()}
+            used = {*tool.input.properties, *mutant.truth[step].arguments, *mutant.changes.parameters.values()}
             return (new for new in names(name, tool, random) if new not in used)
 
-        if picked := _pick(random, draft.slots(), free_names):
+        if picked := _pick(random, mutant.slots(), free_names):
             (slot, _, _), name = picked
-            draft.changes.parameters[slot] = name
-            draft.taken.add(slot)
+            mutant.changes.parameters[slot] = name
+            mutant.taken.add(slot)
         return bool(picked)
 
     return fault
 
 
 def _value_fault(values: Callable[[Json, Schema, Random], Iterable[Json]]) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
+    def fault(mutant: Mutant, random: Random) -> bool:
         def refused(site: tuple[Slot, Tool, Any]) -> Iterator[Json]:
             (_, name), tool, value = site
             schema = tool.input.properties[name]
             return (new for new in values(value, schema, random) if not schema.accepts(new))
 
-        if picked := _pick(random, (site for site in draft.slots() if not any(links_in(site[2]))), refused):
+        if picked := _pick(random, (site for site in mutant.slots() if not any(links_in(site[2]))), refused):
             (slot, _, _), value = picked
-            draft.changes.values[slot] = value
-            draft.taken.add(slot)
+            mutant.changes.values[slot] = value
+            mutant.taken.add(slot)
         return bool(picked)
 
     return fault
 
 
 def _key_fault(paths: Callable[[Path, str, Random], Iterable[Path]]) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
+    def fault(mutant: Mutant, random: Random) -> bool:
         def absent(site: tuple[Slot, Link]) -> Iterator[Path]:
             (_, parameter), found = site
-            shape = draft.shape(found.source)
+            shape = mutant.shape(found.source)
             return (keys for keys in paths(found.keys, parameter, random) if shape.types_at(keys) is None)
 
-        sites = ((slot, found) for slot, _, value in draft.slots() for found in links_in(value))
+        sites = ((slot, found) for slot, _, value in mutant.slots() for found in links_in(value))
         if picked := _pick(random, (site for site in sites if site[1].keys), absent):
-            draft.changes.keys[picked[0]] = picked[1]
-            draft.taken.add(picked[0][0])
+            mutant.changes.keys[picked[0]] = picked[1]
+            mutant.taken.add(picked[0][0])
         return bool(picked)
 
     return fault
@@ -129,110 +129,110 @@ def _off_enum(value: Json, schema: Schema, random: Random) -> Iterator[Json]:
 
 
 def _lose_argument(*, reference: bool) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
+    def fault(mutant: Mutant, random: Random) -> bool:
         sites = [
             slot
-            for slot, tool, value in draft.slots()
+            for slot, tool, value in mutant.slots()
             if slot[1] in tool.input.required and any(links_in(value)) == reference
         ]
         if sites:
             slot = random.choice(sites)
-            draft.changes.lost.add(slot)
-            draft.taken.add(slot)
+            mutant.changes.lost.add(slot)
+            mutant.taken.add(slot)
         return bool(sites)
 
     return fault
 
 
-def _add_argument(draft: Draft, random: Random) -> bool:
-    picked = _pick(random, draft.calls(), lambda site: (key for key in _EXTRAS if key not in site[1].input.properties))
+def _add_argument(mutant: Mutant, random: Random) -> bool:
+    picked = _pick(random, mutant.calls(), lambda site: (key for key in _EXTRAS if key not in site[1].input.properties))
     if picked:
         (step, _), name = picked
-        draft.changes.extras[step, name] = _EXTRAS[name]
-        draft.taken.add((step, name))
+        mutant.changes.extras[step, name] = _EXTRAS[name]
+        mutant.taken.add((step, name))
     return bool(picked)
 
 
-def _wrap_arguments(draft: Draft, random: Random) -> bool:
-    sites = (site for site in draft.calls() if draft.truth[site[0]].arguments)
+def _wrap_arguments(mutant: Mutant, random: Random) -> bool:
+    sites = (site for site in mutant.calls() if mutant.truth[site[0]].arguments)
     if picked := _pick(random, sites, lambda site: (key for key in _WRAPPERS if key not in site[1].input.properties)):
         (step, _), name = picked
-        draft.changes.wrappers[step] = name
-        draft.taken.add((step, name))
+        mutant.changes.wrappers[step] = name
+        mutant.taken.add((step, name))
     return bool(picked)
 
 
-def _miswrite_reference(draft: Draft, random: Random) -> bool:
+def _miswrite_reference(mutant: Mutant, random: Random) -> bool:
     sites = [
         (slot, found)
-        for slot, _, value in draft.slots()
-        if (found := whole_link(value)) and found.keys and (found.source, "<label>") not in draft.taken
+        for slot, _, value in mutant.slots()
+        if (found := whole_link(value)) and found.keys and (found.source, "<label>") not in mutant.taken
     ]
     if sites:
         slot, found = random.choice(sites)
-        draft.changes.notations[slot] = random.choice(_NOTATIONS)
+        mutant.changes.notations[slot] = random.choice(_NOTATIONS)
         # With its label wrong as well, nothing would show that the text is a reference.
-        draft.taken |= {slot, (found.source, "<label>")}
+        mutant.taken |= {slot, (found.source, "<label>")}
     return bool(sites)
 
 
-def _other_labels(draft: Draft, source: int | str) -> list[str]:
+def _other_labels(mutant: Mutant, source: int | str) -> list[str]:
     """Labels that nothing has: counted from the wrong start, in another style, or named after the tool."""
-    stem, number = split_label(draft.label(source))
+    stem, number = split_label(mutant.label(source))
     number = number or 0
-    labels = [f"{stem}{number - 1}" if number else stem, f"{stem}{len(draft.truth) + len(draft.memory) + 1}"]
+    labels = [f"{stem}{number - 1}" if number else stem, f"{stem}{len(mutant.truth) + len(mutant.memory) + 1}"]
     labels += [f"{stem}_{number}", f"step{number}"]
     if isinstance(source, int):
-        labels.append("_".join([*slips.split(draft.truth[source].name)[-1:], "info"]))
-    return [label for label in labels if label not in draft.labels_in_use()]
+        labels.append("_".join([*slips.split(mutant.truth[source].name)[-1:], "info"]))
+    return [label for label in labels if label not in mutant.labels_in_use()]
 
 
-def _label_fault(labels: Callable[[Draft, int], Iterable[str | None]]) -> Fault:
-    def fault(draft: Draft, random: Random) -> bool:
-        steps = (source for source in draft.sources() if isinstance(source, int))
-        if picked := _pick(random, steps, lambda step: labels(draft, step)):
-            draft.changes.labels[picked[0]] = picked[1]
-            draft.taken.add((picked[0], "<label>"))
+def _label_fault(labels: Callable[[Mutant, int], Iterable[str | None]]) -> Fault:
+    def fault(mutant: Mutant, random: Random) -> bool:
+        steps = (source for source in mutant.sources() if isinstance(source, int))
+        if picked := _pick(random, steps, lambda step: labels(mutant, step)):
+            mutant.changes.labels[picked[0]] = picked[1]
+            mutant.taken.add((picked[0], "<label>"))
         return bool(picked)
 
     return fault
 
 
-def _earlier_labels(draft: Draft, step: int) -> list[str]:
-    return [draft.label(earlier) for earlier in draft.order[: draft.order.index(step)] if draft.label(earlier)]
+def _earlier_labels(mutant: Mutant, step: int) -> list[str]:
+    return [mutant.label(earlier) for earlier in mutant.order[: mutant.order.index(step)] if mutant.label(earlier)]
 
 
-def _dangle_reference(draft: Draft, random: Random) -> bool:
-    if picked := _pick(random, draft.sources(), lambda source: _other_labels(draft, source)):
-        draft.changes.read_as[picked[0]] = picked[1]
-        draft.taken.add((picked[0], "<label>"))
+def _dangle_reference(mutant: Mutant, random: Random) -> bool:
+    if picked := _pick(random, mutant.sources(), lambda source: _other_labels(mutant, source)):
+        mutant.changes.read_as[picked[0]] = picked[1]
+        mutant.taken.add((picked[0], "<label>"))
     return bool(picked)
 
 
-def _read_too_early(draft: Draft, random: Random) -> bool:
-    steps = (source for source in draft.sources() if isinstance(source, int))
-    if picked := _pick(random, steps, lambda step: [reader for reader, _ in draft.readers(step)][:1]):
+def _read_too_early(mutant: Mutant, random: Random) -> bool:
+    steps = (source for source in mutant.sources() if isinstance(source, int))
+    if picked := _pick(random, steps, lambda step: [reader for reader, _ in mutant.readers(step)][:1]):
         producer, reader = picked
-        draft.order.remove(producer)
-        draft.order.insert(draft.order.index(reader) + 1, producer)
-        draft.taken.add((producer, "<moved>"))
+        mutant.order.remove(producer)
+        mutant.order.insert(mutant.order.index(reader) + 1, producer)
+        mutant.taken.add((producer, "<moved>"))
     return bool(picked)
 
 
-def _lose_step(draft: Draft, random: Random) -> bool:
-    touched = {step for step, _ in draft.taken}
-    sources = draft.sources()
+def _lose_step(mutant: Mutant, random: Random) -> bool:
+    touched = {step for step, _ in mutant.taken}
+    sources = mutant.sources()
     steps = [
         step
         for step in sources
         if isinstance(step, int)
         and step not in touched
-        and not any(found.source in touched for found in links_in(draft.linked[step].arguments))
+        and not any(found.source in touched for found in links_in(mutant.linked[step].arguments))
     ]
     if steps:
         step = random.choice(steps)
-        draft.order.remove(step)
-        draft.changes.lost_steps.add(step)
+        mutant.order.remove(step)
+        mutant.changes.lost_steps.add(step)
     return bool(steps)
 
 

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.values import Json
 from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import Example
 from refraction.offline.injection.cases import KINDS, check_kinds, inject
 from refraction.offline.injection.scoring import OUTCOMES, Rates, Trial, run_case
+from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.traces import Trace
-from refraction.offline.logs.turns import Turn
 from refraction.offline.records import FORMAT_VERSION, Study
 from refraction.offline.replay import Replay
 from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
@@ -87,7 +87,7 @@ def _figures(group: Rates) -> dict[str, Json]:
 def _record(trial: Trial, gold: Replay) -> dict[str, Json]:
     case = trial.case
     trace = Trace(gold.trace.file, gold.trace.line, gold.trace.id, case.request, memory=case.memory)
-    return Study.of(Replay(trace, gold.catalog, gold.policy, "whole", [Turn(trial.result)])).record() | {
+    return Study.of(Replay(trace, gold.catalog, gold.policy, "whole", [JudgedReply(trial.result)])).record() | {
         "kind": case.kind,
         "faults": case.faults,
         "outcome": trial.outcome,

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 
 MAX_ROW = 16 << 20

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from refraction.catalog import Catalog
-from refraction.model.errors import CatalogError, RefractionError
+from refraction.errors import CatalogError, RefractionError
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
 from refraction.offline.logs.conversations import Event, Prompt, Reply, events, is_conversation, returned, text_of

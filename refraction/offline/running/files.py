@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json, canonical
 
 CHECKPOINT_VERSION = 1

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
-from refraction.model.errors import RefractionError
+from refraction.errors import RefractionError
 from refraction.model.values import Json
 from refraction.offline.logs.lines import Row
 

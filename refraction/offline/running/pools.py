@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.offline.logs.lines import Row
 from refraction.offline.running.jobs import Job, Tally
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from refraction.model.errors import FileError
+from refraction.errors import FileError
 from refraction.model.values import Json
 from refraction.offline.logs.lines import Row
 from refraction.offline.running import pools

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from refraction.catalog import Tool
 from refraction.catalog.shape import Field, Shape
 from refraction.checker import Flow
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
 from refraction.model.issues import Issue
 from refraction.model.memory import look_up, resolve

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from refraction.checker import Flow, Use
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from refraction.checker import Flow
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.issues import Issue
 
 

@@ -8,7 +8,7 @@ from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape, types_agree
 from refraction.checker import Flow
-from refraction.model.errors import UnresolvedError
+from refraction.errors import UnresolvedError
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping

@@ -11,7 +11,7 @@ from typing import Any
 from refraction.api import pipeline
 from refraction.api.request import make_request
 from refraction.api.result import Result
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
@@ -19,10 +19,10 @@ from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief
 from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, private, wanted
 from refraction.runtime.refine.growth import merge_calls, merge_values
+from refraction.runtime.refine.placeholders import asked_in, unfilled_placeholders
 from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
 from refraction.runtime.refine.reward import default_reward, has_calls, read_reward
 from refraction.runtime.refine.settings import RefineSettings
-from refraction.runtime.refine.stand_ins import asked_in, stand_ins
 from refraction.runtime.refine.strategies import Stage
 
 logger = logging.getLogger("refraction.refine")
@@ -218,7 +218,10 @@ class Run:
             request = dataclasses.replace(request, policy=request.policy.model_copy(update={"references": True}))
         if self._asked:
             labels = (bare(step.label) for step in request.parsed.steps if step.label)
-            checks = (*self.policy.checks, partial(stand_ins, frozenset(self._asked), {*labels, *request.memory}))
+            checks = (
+                *self.policy.checks,
+                partial(unfilled_placeholders, frozenset(self._asked), {*labels, *request.memory}),
+            )
             request = dataclasses.replace(request, policy=request.policy.model_copy(update={"checks": checks}))
         try:
             result = pipeline.run(request)

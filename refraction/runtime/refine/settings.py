@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field, FiniteFloat, InstanceOf
 
 from refraction.catalog import Catalog
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.options import Options
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.runtime.audit import AuditLog

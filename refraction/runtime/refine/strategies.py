@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 
 Kind: TypeAlias = Literal["calls", "text", "collection"]
 Rule: TypeAlias = Callable[[Any], Any]

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Task
 
 _MAX_CLAIM_NEEDS = 200_000
@@ -32,7 +32,7 @@ Chain: TypeAlias = tuple[Stage, ...]
 
 
 @dataclass(slots=True)
-class _Draft:
+class _OpenAction:
     cost: int
     needs: list[Hashable]
     gives: list[Hashable] = field(default_factory=list)
@@ -53,14 +53,14 @@ class _Encoder:
         self.pairs = pairs
         self.places = {option: place for place, options in enumerate(self.options) for option in options}
         self.drafts = {
-            option: _Draft(option.cost, [("fact", f) for f in option.needs], [("fact", f) for f in option.gives])
+            option: _OpenAction(option.cost, [("fact", f) for f in option.needs], [("fact", f) for f in option.gives])
             for option in self.places
         }
         self.choices: set[Hashable] = set()
 
     def chain(self) -> Chain:
         self._forbid_shared_claims()
-        stages: list[tuple[list[_Draft], bool]] = []
+        stages: list[tuple[list[_OpenAction], bool]] = []
         for place, options in enumerate(self.options):
             stages.append(([self.drafts[option] for option in options], True))
             stages += ((joint, False) for joint in self._joint_choices(place))
@@ -90,7 +90,7 @@ class _Encoder:
                 others = (option for option in options if claim not in option.claims)
                 spared.setdefault(claim, []).append(self._chose(others, place))
 
-    def _joint_choices(self, place: int) -> Iterator[list[_Draft]]:
+    def _joint_choices(self, place: int) -> Iterator[list[_OpenAction]]:
         """One stage for each earlier decision that this one is paired with. Options that pay alike share actions."""
         tables: dict[int, dict[tuple[Option, Option], int]] = {}
         for option in self.options[place]:
@@ -107,11 +107,11 @@ class _Encoder:
             for row, seconds in rows.items():
                 for cost in sorted(set(row)):
                     paying = (first for first, paid in zip(firsts, row, strict=True) if paid == cost)
-                    joint.append(_Draft(cost, [self._chose(seconds, place), self._chose(paying, earlier)]))
+                    joint.append(_OpenAction(cost, [self._chose(seconds, place), self._chose(paying, earlier)]))
             yield joint
 
 
-def _numbered(stages: list[tuple[list[_Draft], bool]]) -> Chain:
+def _numbered(stages: list[tuple[list[_OpenAction], bool]]) -> Chain:
     """Number the facts that are needed, and leave out the rest.
 
     The last stage that needs a fact also gives it. Plans that differ only in facts that no longer matter then meet

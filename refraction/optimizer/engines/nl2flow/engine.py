@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer.engines.nl2flow.compiler import DOMAIN, PROBLEM, FlowSpec, Operator
 from refraction.optimizer.engines.nl2flow.encoding import Chain, chains
 from refraction.optimizer.engines.nl2flow.planner import MAX_COST, Deadline, compile_flow, find_plan

@@ -15,7 +15,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer.engines.nl2flow import compiler
 from refraction.optimizer.engines.nl2flow.compiler import DOMAIN, PROBLEM, FlowSpec
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from operator import mul
 from typing import NamedTuple, TypeAlias
 
-from refraction.model.errors import EngineError
+from refraction.errors import EngineError
 from refraction.optimizer.engines.nl2flow.encoding import Chain
 from refraction.optimizer.engines.nl2flow.planner import MAX_COST
 

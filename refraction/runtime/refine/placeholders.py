@@ -8,7 +8,7 @@ from refraction.model.calls import Step
 from refraction.model.questions import is_placeholder
 from refraction.model.values import Path, show_path, strings
 
-_STAND_IN = re.compile(r"\$([^\W\d]\w+)\$|<[^\W\d][\w ]+>")
+_PLACEHOLDER = re.compile(r"\$([^\W\d]\w+)\$|<[^\W\d][\w ]+>")
 
 
 def asked_in(result: Result) -> set[tuple[str, Path]]:
@@ -17,10 +17,10 @@ def asked_in(result: Result) -> set[tuple[str, Path]]:
     return {(tools[ask.step], ask.path) for ask in result.questions if ask.kind == "ask" and ask.step in tools}
 
 
-def stand_ins(asked: Collection[tuple[str, Path]], sources: Collection[str], step: Step) -> Iterator[str]:
+def unfilled_placeholders(asked: Collection[tuple[str, Path]], sources: Collection[str], step: Step) -> Iterator[str]:
     """A check on the arguments that were asked for. `sources` are the names that make `$name$` a reference."""
     for path, text in strings(step.arguments):
-        match = _STAND_IN.fullmatch(text) if (step.name, path) in asked else None
+        match = _PLACEHOLDER.fullmatch(text) if (step.name, path) in asked else None
         # The checker knows an ask's own placeholder, and asks again.
         if match and match[1] not in sources and not is_placeholder(text, path):
             yield f"{show_path(path)} holds a placeholder, where its value is needed."

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from refraction.model.errors import OptionError
+from refraction.errors import OptionError
 from refraction.model.memory import Memory
 
 T = TypeVar("T")

@@ -33,7 +33,7 @@ class Changes:
     lost_steps: set[int] = field(default_factory=set)
 
 
-class Draft:
+class Mutant:
     def __init__(self, truth: Sequence[Step], catalog: Catalog, memory: dict[str, Json]) -> None:
         self.truth = truth
         self.catalog = catalog

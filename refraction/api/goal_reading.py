@@ -7,8 +7,8 @@ from rapidfuzz import process, utils
 
 from refraction.catalog import Catalog, Tool
 from refraction.checker import Flow, find_issues
+from refraction.errors import OptionError
 from refraction.model.calls import Step
-from refraction.model.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Policy

@@ -17,7 +17,7 @@ DECISION = "decision"
 
 
 @dataclass
-class Turn:
+class JudgedReply:
     result: Result
     event: int = 0
     """Its place among the trace's events."""
@@ -31,7 +31,7 @@ class Turn:
     redacted: bool = False
 
 
-def recorded_turn(row: dict[str, Json]) -> Turn:
+def recorded_turn(row: dict[str, Json]) -> JudgedReply:
     """The verdict that a guard wrote down. It is not worked out again: the row has neither memory nor answers."""
     if row["format_version"] != FORMAT_VERSION:
         raise BadRowError(f"has format version {row['format_version']!r}, and only {FORMAT_VERSION} is known")
@@ -42,7 +42,7 @@ def recorded_turn(row: dict[str, Json]) -> Turn:
         raise BadRowError(f"is not a whole row of an audit log: {cause}") from None
 
 
-def _turn(row: dict[str, Json]) -> Turn:
+def _turn(row: dict[str, Json]) -> JudgedReply:
     written = {call["step"]: _step(call["written"], call) for call in row["calls"] if call["written"]}
     kept = [edit for edit in row["edits"] if edit["confirmation"] != "refused"]
     for edit in kept:
@@ -63,7 +63,7 @@ def _turn(row: dict[str, Json]) -> Turn:
         optimal=True,
         parsed=[written.get(step, Step(name=HIDDEN, arguments={})) for step in range(count)],
     )
-    return Turn(
+    return JudgedReply(
         result,
         confirmed=[_edit(edit) for edit in kept if edit["confirmation"] == "confirmed"],
         refused=[(str(edit["tool"]), _edit(edit)) for edit in row["edits"] if edit["confirmation"] == "refused"],
