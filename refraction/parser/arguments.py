@@ -6,6 +6,7 @@ from typing import Any
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.catalog.tool import Tool
+from refraction.model.fixes import Signal
 from refraction.model.names import fold
 from refraction.model.values import Json, canonical, type_name
 from refraction.parser.drafts import Draft, Reading
@@ -53,26 +54,26 @@ def _decode(draft: Draft, text: str, reading: Reading) -> dict[str, Json]:
         draft.notes += notes
         value = _one_of(draft, values, reading) if len(values) > 1 else values[0]
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-            draft.notes.append(Note("likely", "the arguments were taken out of a list of one"))
+            draft.notes.append(Note(Signal.PLAIN_IN_CONTEXT, "the arguments were taken out of a list of one"))
             return value[0]
         if isinstance(value, dict):
             return value
         if not isinstance(value, str):
             break
-        draft.notes.append(Note("safe", "the arguments were encoded as JSON more than once"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments were encoded as JSON more than once"))
         text = value
     raise unreadable("the arguments are not a JSON object")
 
 
 def _unwrap(draft: Draft, text: str) -> str:
     if unescaped := unescaped_json(text):
-        draft.notes.append(Note("safe", "the arguments' quotes were all escaped once too often"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments' quotes were all escaped once too often"))
         return unescaped
     if fenced := _FENCED.fullmatch(text):
-        draft.notes.append(Note("safe", "the arguments were taken out of a code fence"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments were taken out of a code fence"))
         return fenced[1].strip()
     if text.endswith(">") and (token := _TRAILING_TOKEN.search(text, max(len(text) - 50, 0))):
-        draft.notes.append(Note("safe", "a control token after the arguments was left out"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "a control token after the arguments was left out"))
         return text[: token.start()]
     return text
 
@@ -83,16 +84,20 @@ def _one_of(draft: Draft, values: list[Json], reading: Reading) -> Json:
     filled = values[1:] if values[0] == {} else values
     if len(set(map(canonical, filled))) > 1:
         raise ambiguous("the arguments are several different objects in a row")
-    draft.notes.append(Note("safe", "the arguments were sent as several objects that say the same, and are read once"))
+    draft.notes.append(
+        Note(Signal.OTHER_NOTATION, "the arguments were sent as several objects that say the same, and are read once")
+    )
     return filled[0]
 
 
 def _note_empty(draft: Draft, reading: Reading) -> None:
     tool = reading.lookup.near(draft.name)
     if tool and not tool.input.properties and not tool.input.extras:
-        draft.notes.append(Note("safe", "the arguments are empty, and the tool takes none"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments are empty, and the tool takes none"))
     else:
-        draft.notes.append(Note("unsure", "the arguments are empty: either none were meant, or they were lost"))
+        draft.notes.append(
+            Note(Signal.TWO_READINGS, "the arguments are empty: either none were meant, or they were lost")
+        )
 
 
 def check_slip(draft: Draft, reading: Reading) -> None:
@@ -114,7 +119,7 @@ def bind_positional(draft: Draft, values: list[Json], reading: Reading) -> None:
     tool = reading.lookup.near(draft.name)
     if len(values) == 1 and isinstance(values[0], dict) and _is_argument_map(values[0], tool, draft):
         named = values[0]
-        draft.notes.append(Note("safe", "the one object passed was read as the arguments"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the one object passed was read as the arguments"))
     elif tool is None:
         raise unreadable("the arguments have no names, and no tool of this name gives their order")
     else:
@@ -137,7 +142,9 @@ def _is_argument_map(value: dict[str, Json], tool: Tool | None, draft: Draft) ->
     if not value or not all(fold(key) in declared for key in value):
         return False
     if next(iter(tool.input.properties)) not in value or value.keys() <= first.properties.keys():
-        draft.notes.append(Note("unsure", "the one object passed could also be the value of the first parameter"))
+        draft.notes.append(
+            Note(Signal.TWO_READINGS, "the one object passed could also be the value of the first parameter")
+        )
     return True
 
 
@@ -147,8 +154,8 @@ def _positional_note(named: dict[str, Json], tool: Tool, is_named_tool: bool) ->
     # A signature puts its required parameters first, so the model may have had another order in mind.
     skips_required = any(key not in tool.input.required for key in named) and not named.keys() >= {*tool.input.required}
     if not is_named_tool or skips_required or not all(_fits(parameters[key], named[key]) for key in named):
-        return Note("unsure", reason)
-    return Note("safe" if len(parameters) == 1 else "likely", reason)
+        return Note(Signal.TWO_READINGS, reason)
+    return Note(Signal.OTHER_NOTATION if len(parameters) == 1 else Signal.PLAIN_IN_CONTEXT, reason)
 
 
 def _fits(schema: Schema, value: Json) -> bool:

@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from refraction.catalog.catalog import Catalog
+from refraction.gate.table import SIGNALS
 from refraction.model.calls import Step
 from refraction.model.edits import Edit
+from refraction.model.fixes import Signal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits
 from refraction.model.values import Json, canonical
@@ -89,8 +91,8 @@ class Reading:
                 issues.append(Issue(code=draft.fault.code, message=message, step=number, found=draft.raw or None))
             elif draft.notes:
                 edits += [
-                    Edit(kind="parse", step=number, grade=grade, reason=encodable(reason))
-                    for grade, reason in _distinct(draft.notes)
+                    Edit(kind="parse", step=number, grade=SIGNALS[signal], reason=encodable(reason))
+                    for signal, reason in _distinct(draft.notes)
                 ]
         return Parsed(steps, edits, issues, Origin(snapshot, tuple(draft.place for draft in drafts)))
 
@@ -110,5 +112,5 @@ def _distinct(notes: list[Note]) -> list[Note]:
     """Each note once. If there are too many, the most doubtful are kept."""
     distinct = list(dict.fromkeys(notes))
     if len(distinct) > _MAX_NOTES:
-        distinct.sort(key=lambda note: ("unsure", "likely", "safe").index(note.grade))
+        distinct.sort(key=lambda note: (not note.is_doubt, note.signal is Signal.OTHER_NOTATION))
     return distinct[:_MAX_NOTES]

@@ -2,14 +2,18 @@
 
 from typing import NamedTuple
 
-from refraction.model.edits import Grade
+from refraction.model.fixes import Signal
 
 
 class Note(NamedTuple):
     """A liberty taken in reading. It becomes an edit of kind `parse`."""
 
-    grade: Grade
+    signal: Signal
     reason: str
+
+    @property
+    def is_doubt(self) -> bool:
+        return self.signal in (Signal.TWO_READINGS, Signal.MAY_NOT_BE_MEANT)
 
 
 class Fault(ValueError):

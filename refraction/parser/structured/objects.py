@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from refraction.catalog.tool import Tool
+from refraction.model.fixes import Signal
 from refraction.model.names import fold, words
 from refraction.model.values import Path
 from refraction.parser.arguments import read_arguments
@@ -104,7 +105,7 @@ def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
     form = form_of(use)
     draft = _read_call(use, form, reading) if form else Draft().block(unreadable("a packed call names no tool"))
     draft.id = pack.id and f"{pack.id}_{number}"
-    draft.notes += [*pack.notes, Note("safe", f"the call was unpacked from `{pack.name}`")]
+    draft.notes += [*pack.notes, Note(Signal.OTHER_NOTATION, f"the call was unpacked from `{pack.name}`")]
     draft.place = pack.place._replace(as_written=False, pack_id=pack.id or "")
     return draft.block(pack.fault, pack.raw)
 
@@ -123,9 +124,11 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
         return draft.block(truncated("the provider marks the call as unfinished"), raw)
     read_arguments(draft, given, reading)
     if text_at(fields, "type") == "invalid_tool_call":
-        draft.notes.append(Note("safe", "the call was taken from `invalid_tool_calls`"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the call was taken from `invalid_tool_calls`"))
     if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in ARGUMENT_KEYS[:3]:
-        draft.notes.append(Note("safe", f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call"))
+        draft.notes.append(
+            Note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
+        )
     holder = field_at(node, form.name[:-1])
     if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and form.provider in ("plain", "chat"):
         _read_stray_keys(draft, holder, form, reading)
@@ -151,7 +154,12 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
     if stray:
         draft.arguments = {**draft.arguments, **stray}
         clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
-        draft.notes.append(Note("likely" if clear else "unsure", "keys beside the tool's name were read as arguments"))
+        draft.notes.append(
+            Note(
+                Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS,
+                "keys beside the tool's name were read as arguments",
+            )
+        )
 
 
 def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:

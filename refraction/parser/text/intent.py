@@ -3,6 +3,7 @@
 import re
 from bisect import bisect
 
+from refraction.model.fixes import Signal
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Note
 from refraction.parser.text.layout import Layout, Run
@@ -37,9 +38,9 @@ _ALTERNATIVE = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
-_WHOLE = Note("safe", "the reply is wholly calls, in a known envelope")
-_SET_APART = Note("likely", "the call is set apart from the prose around it")
-_QUOTED = Note("unsure", "the call is quoted inside a sentence")
+_WHOLE = Note(Signal.OTHER_NOTATION, "the reply is wholly calls, in a known envelope")
+_SET_APART = Note(Signal.PLAIN_IN_CONTEXT, "the call is set apart from the prose around it")
+_QUOTED = Note(Signal.MAY_NOT_BE_MEANT, "the call is quoted inside a sentence")
 
 
 def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Piece]:
@@ -87,7 +88,7 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
         if has_call and (is_list or shares_line or piece.is_cut):
             piece.intent = "meant"
         elif piece.intent == "plausible" and on_own_line and run.fence not in layout.code_in:
-            is_complete = not draft.fault and all(note.grade != "unsure" for note in draft.notes)
+            is_complete = not draft.fault and not any(note.is_doubt for note in draft.notes)
             fits = is_complete and ((is_python and is_list) or reading.lookup.takes(draft.arguments))
             stands_alone = is_bare or (is_whole and (piece.is_cut or is_list or not is_python))
             piece.intent = "meant" if has_call or stands_alone or fits else "doubtful"
@@ -128,50 +129,56 @@ def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
     if not runs:
         return None
     if beside_native_calls:
-        return Note("unsure", "the call stands in the prose of a message that made no call of its own")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands in the prose of a message that made no call of its own")
     if any(piece.tagged for run in runs for piece in run.calls):
-        return Note("unsure", "the call stands outside the tags that hold the reply's other calls")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands outside the tags that hold the reply's other calls")
     if _ASKS_LEAVE.search(layout.gaps[-1][:1000]) or _ASKS_LEAVE.search(runs[0].lead_in[-400:]):
-        return Note("unsure", "the reply asks for leave to make the call")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the reply asks for leave to make the call")
     if _ASKS_FOR_VALUES.search(layout.gaps[-1][:1000]):
-        return Note("unsure", "the reply ends with a question, so the call may be an example")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the reply ends with a question, so the call may be an example")
     apart = [run for run in runs if any(run.on_own_lines())]
     if any(_ALTERNATIVE.match(_last_sentence(run.lead_in)) for run in apart[1:] if run.lead_in != apart[0].lead_in):
-        return Note("unsure", "the reply offers its calls as alternatives, or corrects itself")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the reply offers its calls as alternatives, or corrects itself")
     return None
 
 
 def _doubt_of_run(run: Run, layout: Layout) -> Note | None:
     if run.fence in layout.code_in:
-        return Note("unsure", "the call stands amid other code or data, which may change its meaning")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands amid other code or data, which may change its meaning")
     if _DECLINED.search(_last_sentence(run.lead_in)):
-        return Note("unsure", "the sentence before the call quotes it, or says that it is not to be made")
+        return Note(
+            Signal.MAY_NOT_BE_MEANT, "the sentence before the call quotes it, or says that it is not to be made"
+        )
     return _doubt_after_result(run)
 
 
 def _doubt_of_values(piece: Piece) -> Note | None:
     values = (value for draft in piece.drafts for value in draft.arguments.values())
     if any(isinstance(value, str) and _PLACEHOLDER.fullmatch(value) for value in values):
-        return Note("unsure", "a value looks like a placeholder, so the call may be an example")
+        return Note(Signal.MAY_NOT_BE_MEANT, "a value looks like a placeholder, so the call may be an example")
     return None
 
 
 def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:
     first, last = run.calls[0], run.after if run.after and run.after.kind == "close" else run.calls[-1]
     if last.kind == "close" and not is_glue(run.gaps[-1]):
-        return Note("unsure", "other text shares the call's tag")
+        return Note(Signal.MAY_NOT_BE_MEANT, "other text shares the call's tag")
     start = run.before.start if run.before and run.before.kind == "open" else first.start
     before = layout.text[max(start - 200, 0) : start].rpartition("\n")[2].strip()
     after = layout.text[last.end : last.end + 200].partition("\n")[0].strip(" \t\r`")
     if (before[-1:].isalpha() or before[-1:] == "`") and after[:1].isalpha():
         return _QUOTED
     if _DECLINED.search(_last_sentence(run.lead_in)) and run.lead_in.rstrip().endswith(":"):
-        return Note("unsure", "the sentence before the call says that it is not to be made")
+        return Note(Signal.MAY_NOT_BE_MEANT, "the sentence before the call says that it is not to be made")
     return _doubt_after_result(run)
 
 
 def _doubt_after_result(run: Run) -> Note | None:
-    return Note("unsure", "the call follows a tool result that the model wrote itself") if run.after_result else None
+    return (
+        Note(Signal.MAY_NOT_BE_MEANT, "the call follows a tool result that the model wrote itself")
+        if run.after_result
+        else None
+    )
 
 
 def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Reading) -> list[Piece]:
@@ -195,11 +202,16 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
         original = first.drafts[-1]
         if note is not _QUOTED and bisect(singles, first.start) != bisect(singles, piece.start):
             del repeats[piece]  # tests are run, a file is changed, and the tests are run again
-            piece.note(Note("unsure", "the call is written again after another, and may only be a reminder"))
+            piece.note(
+                Note(Signal.MAY_NOT_BE_MEANT, "the call is written again after another, and may only be a reminder")
+            )
             continue
         original.label = original.label or piece.drafts[-1].label
         original.notes.append(
-            Note("safe" if note is _QUOTED else "likely", "the call is repeated in the reply, and is read once")
+            Note(
+                Signal.OTHER_NOTATION if note is _QUOTED else Signal.PLAIN_IN_CONTEXT,
+                "the call is repeated in the reply, and is read once",
+            )
         )
     return [piece for _, piece, _ in placed if piece not in repeats]
 

@@ -2,6 +2,7 @@
 
 import re
 
+from refraction.model.fixes import Signal
 from refraction.model.values import Json
 from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
@@ -58,7 +59,7 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:
     if value and all(_is_keyed_by_name(*entry, reading) for entry in value.items()):
-        note = Note("likely", "an object under a tool's name was read as its arguments")
+        note = Note(Signal.PLAIN_IN_CONTEXT, "an object under a tool's name was read as its arguments")
         return [Draft(name, arguments, notes=[note]) for name, arguments in value.items()]
     held = [value[key] for key in _HOLDER_KEYS if form_of(value.get(key))]
     if len(held) == 1 and form_of(value) is None and value.keys().isdisjoint(CALL_LISTS):
@@ -82,7 +83,9 @@ def _calls_in_own_envelope(value: dict[str, Json], reading: Reading) -> list[Dra
     if not drafts and tool and others and others.keys() <= tool.input.properties.keys():
         drafts = [Draft(tool.name, others)]
     for draft in drafts:
-        draft.notes.append(Note("unsure", "the call stands in an object of an unknown form, which may be only data"))
+        draft.notes.append(
+            Note(Signal.MAY_NOT_BE_MEANT, "the call stands in an object of an unknown form, which may be only data")
+        )
     return drafts
 
 

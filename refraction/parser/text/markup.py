@@ -3,6 +3,7 @@
 import re
 
 from refraction.catalog.schema import ANYTHING, Schema
+from refraction.model.fixes import Signal
 from refraction.model.names import fold
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
@@ -59,9 +60,9 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
         reader.position += len(closing)
     elif _CLOSE.match(text, reader.position):
         if closing:
-            draft.notes.append(Note("likely", f"the missing `{excerpt(closing, 40)}` was supplied"))
+            draft.notes.append(Note(Signal.SYNTAX_SLIP, f"the missing `{excerpt(closing, 40)}` was supplied"))
     elif wording.style == "json" and reader.position == len(text):
-        draft.notes.append(Note("likely", "the arguments are complete, though their tag is not closed"))
+        draft.notes.append(Note(Signal.SYNTAX_SLIP, "the arguments are complete, though their tag is not closed"))
     elif ">" not in text[reader.position : reader.position + 300] and len(text) - reader.position < 300:
         reader.position = len(text)
         raise truncated("the text ends before the call's closing tag")
@@ -159,7 +160,7 @@ def _typed(text: str, schema: Schema, reader: Reader) -> Json:
     if "string" in schema.types and schema.accepts(text):
         if "null" not in schema.types or word not in ("null", "None"):
             return text
-        reader.note(Note("likely", f"`{word}` was read as null, not as text"))
+        reader.note(Note(Signal.PLAIN_IN_CONTEXT, f"`{word}` was read as null, not as text"))
         return None
     if schema.types == {"string"} or not (schema.types or _LOOKS_TYPED.match(word)):
         return text
@@ -170,7 +171,7 @@ def _typed(text: str, schema: Schema, reader: Reader) -> Json:
             reader.block(fault)
         return text
     if not schema.types:
-        reader.note(Note("likely", "a value whose type no schema gives was read as JSON"))
+        reader.note(Note(Signal.PLAIN_IN_CONTEXT, "a value whose type no schema gives was read as JSON"))
     return text if isinstance(value, str) and not schema.accepts(value) else value
 
 

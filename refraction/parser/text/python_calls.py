@@ -2,6 +2,7 @@
 
 import re
 
+from refraction.model.fixes import Signal
 from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
 from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip
@@ -56,7 +57,7 @@ class CallReader(Reader):
             if (key := self._keyword()) is not None:
                 self.put(draft.arguments, key, self.value())
             elif self.take(_SPREAD):
-                self.note(Note("safe", "an object after `**` was read as the arguments"))
+                self.note(Note(Signal.OTHER_NOTATION, "an object after `**` was read as the arguments"))
                 for key, value in self.value().items():
                     self.put(draft.arguments, key, value)
             else:
@@ -78,7 +79,7 @@ class CallReader(Reader):
     def other(self) -> Json:
         start = self.position
         if (reference := self.take(_UNQUOTED_REFERENCE)) and self.take(_ENTRY_END):
-            self.note(Note("safe", "a reference without quotes was read as one"))
+            self.note(Note(Signal.OTHER_NOTATION, "a reference without quotes was read as one"))
             return reference[0]
         self.position = start
         if (call := self.take(_INNER_CALL)) and (call[1] == "dict" or self.reading.lookup.near(call[1])):
@@ -119,7 +120,7 @@ class CallReader(Reader):
         else:
             return None
         if sign == ":":
-            self.note(Note("safe", "`:` after a parameter's name was read as `=`"))
+            self.note(Note(Signal.OTHER_NOTATION, "`:` after a parameter's name was read as `=`"))
         return key
 
     def _keys(self) -> Path:
@@ -135,13 +136,20 @@ class CallReader(Reader):
                 return None
             value, size = self.reading.constants[name]
             self.reading.substitutions.spend(size)
-            self.note(Note("likely", f"the variable `{excerpt(name, 60)}` was replaced by the value assigned to it"))
+            self.note(
+                Note(
+                    Signal.PLAIN_IN_CONTEXT,
+                    f"the variable `{excerpt(name, 60)}` was replaced by the value assigned to it",
+                )
+            )
             return (value,)
         reference = show_reference(name, keys)
         if name in self.reading.labels:
-            self.note(Note("safe", f"a variable was read as the reference {excerpt(reference, 80)}"))
+            self.note(Note(Signal.OTHER_NOTATION, f"a variable was read as the reference {excerpt(reference, 80)}"))
         elif NUMBERED_LABEL.fullmatch(name) or (keys and self.text[self.position - 1] == "]"):
-            self.note(Note("unsure", f"a variable that no call assigns was read as {excerpt(reference, 80)}"))
+            self.note(
+                Note(Signal.TWO_READINGS, f"a variable that no call assigns was read as {excerpt(reference, 80)}")
+            )
         else:
             return None
         return (reference,)
@@ -153,11 +161,11 @@ class CallReader(Reader):
         self.notes = outer_notes
         if name == "dict" and name not in self.reading.lookup.catalog:
             self.notes.update(dict.fromkeys(self.drafts.pop().notes))
-            self.note(Note("safe", "`dict(...)` was read as an object"))
+            self.note(Note(Signal.OTHER_NOTATION, "`dict(...)` was read as an object"))
             return inner.arguments
         self.reading.check_count(len(self.drafts))
         inner.label = self.reading.fresh_label()
-        note = Note("likely", f"a nested call became a step of its own, labelled `{inner.label}`")
+        note = Note(Signal.PLAIN_IN_CONTEXT, f"a nested call became a step of its own, labelled `{inner.label}`")
         inner.notes.append(note)
         self.note(note)
         reference = show_reference(bare(inner.label), self._keys())

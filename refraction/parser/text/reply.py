@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
+from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
@@ -39,7 +40,7 @@ def read_content(text: str, reading: Reading) -> list[Draft]:
     stem = f"call_{zlib.crc32(text.encode(errors='surrogatepass')):08x}" if drafts else ""
     for number, draft in enumerate(drafts, 1):
         draft.id = draft.id or f"{stem}_{number}"
-        draft.notes.append(Note("safe", "the call was written in the message's text"))
+        draft.notes.append(Note(Signal.OTHER_NOTATION, "the call was written in the message's text"))
     return drafts
 
 
@@ -77,7 +78,7 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     if isinstance(value, str):
         drafts = _read_reply(value, reading, beside_native_calls=True)
         for draft in drafts:
-            draft.notes.append(Note("safe", "the reply was encoded as a JSON string"))
+            draft.notes.append(Note(Signal.OTHER_NOTATION, "the reply was encoded as a JSON string"))
     elif isinstance(value, list) and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
         for line in value:
             found = read_line(line, reading)
@@ -144,9 +145,9 @@ def _check_brackets(run: Run, layout: Layout) -> list[Piece]:
                 return []
             end = last.end + len(run.gaps[-1].partition("\n")[0])
             return [Piece("call", last.end, min(end, len(layout.text)), [Draft().block(fault, rest)])]
-        note = Note("likely", "the list's missing bracket was supplied")
+        note = Note(Signal.SYNTAX_SLIP, "the list's missing bracket was supplied")
     elif unclosed < 0 or "}" in punctuation or _has_stray_parenthesis(run, layout):
-        note = Note("likely", "a closing bracket too many was left out")
+        note = Note(Signal.SYNTAX_SLIP, "a closing bracket too many was left out")
     if note:
         for piece in run.calls:
             piece.note(note)
@@ -198,5 +199,7 @@ def _doubt_nested_repeats(pieces: list[Piece], reading: Reading) -> None:
             key = draft.identity(copier)
             tool = reading.lookup.known(draft.name)
             if key in seen and draft is not piece.drafts[-1] and not (tool and tool.effects == "read_only"):
-                draft.notes.append(Note("unsure", "the nested call repeats an earlier one, and may mean its result"))
+                draft.notes.append(
+                    Note(Signal.MAY_NOT_BE_MEANT, "the nested call repeats an earlier one, and may mean its result")
+                )
             seen.add(key)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from refraction.model.calls import RESULT_STEP
+from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
@@ -37,7 +38,7 @@ _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
 """Tags, comments and repeats count against the limit on steps too, at this rate."""
 
-_IN_DOUBT = Note("unsure", "the call follows text that could not be read, and may be a part of it")
+_IN_DOUBT = Note(Signal.MAY_NOT_BE_MEANT, "the call follows text that could not be read, and may be a part of it")
 
 
 class Scanner:
@@ -87,7 +88,9 @@ class Scanner:
             if self._in_doubt:
                 draft.notes.append(_IN_DOUBT)
             if piece.start < self._quoted_until:
-                draft.notes.append(Note("unsure", "the call stands inside a block quotation or a comment"))
+                draft.notes.append(
+                    Note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a block quotation or a comment")
+                )
             if draft.label:
                 self.reading.labels.add(bare(draft.label))
                 self.reading.constants.pop(draft.label, None)
@@ -173,7 +176,11 @@ class Scanner:
             self._add("envelope", start, end)
         elif _MID_SENTENCE.fullmatch(self.text[max(start - 2, 0) : start] + self.text[end : end + 2]):
             for piece in self.pieces[self._doubted :]:
-                piece.note(Note("unsure", "a tag that ends reasoning follows, so the call may be a part of that"))
+                piece.note(
+                    Note(
+                        Signal.MAY_NOT_BE_MEANT, "a tag that ends reasoning follows, so the call may be a part of that"
+                    )
+                )
             self._doubted = len(self.pieces)
         elif self.text[start - 1 : start] != "`":
             self._doubted = 0
@@ -264,7 +271,7 @@ class Scanner:
         if self._program.assign(name, reader):
             value, _ = self.reading.constants[name]
             if name == RESULT_STEP and isinstance(value, dict):
-                note = Note("safe", "the assignment was read as the step that names the result")
+                note = Note(Signal.OTHER_NOTATION, "the assignment was read as the step that names the result")
                 self._add_call(Piece("call", start, reader.position, [Draft(name, value, notes=[note])]))
             else:
                 self._add("envelope", start, reader.position)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from refraction.model.fixes import Signal
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
 from refraction.parser.faults import (
@@ -31,7 +32,7 @@ from refraction.parser.values.scalars import (
     read_number,
 )
 
-SLIPPED_BRACKET = Note("likely", "one missing bracket was supplied where only it could stand")
+SLIPPED_BRACKET = Note(Signal.SYNTAX_SLIP, "one missing bracket was supplied where only it could stand")
 ENVELOPE_DEPTH = 10
 """How much nesting may surround a call's arguments."""
 _MAX_OTHERS = 10_000
@@ -135,7 +136,7 @@ class Reader:
         if not text:
             raise self.unexpected("a value")
         if _BARE_TEXT.fullmatch(text) and not _ARITHMETIC.fullmatch(text):
-            self.note(Note("unsure", f"`{excerpt(text, 60)}` has no quotes, and was read as text"))
+            self.note(Note(Signal.TWO_READINGS, f"`{excerpt(text, 60)}` has no quotes, and was read as text"))
         else:
             self.block(unreadable(f"`{excerpt(text, 60)}` is an expression, and nothing is evaluated"))
         return text
@@ -188,7 +189,7 @@ class Reader:
                 on_new_line = "\n" in self.text[end : self.position]
                 if opener == "[" or not on_new_line or not _NEXT_ENTRY.match(self.text, self.position):
                     raise self.unexpected(f"`,` or `{closer}`")
-                self.note(Note("likely", "a missing comma was supplied at the end of a line"))
+                self.note(Note(Signal.SYNTAX_SLIP, "a missing comma was supplied at the end of a line"))
         else:
             self.position += 1
         self._open.pop()
@@ -236,7 +237,7 @@ class Reader:
         inner = self.position + 1
         for _ in self.entries("{"):
             if self.position == inner and self.text[inner] == "{":
-                self.note(Note("likely", "doubled braces, as in a format string, were read as single ones"))
+                self.note(Note(Signal.SYNTAX_SLIP, "doubled braces, as in a format string, were read as single ones"))
                 entries = self._object()
                 continue
             key = self.string()
@@ -251,7 +252,7 @@ class Reader:
     def _bare_key(self) -> str:
         if not (key := self.take(_BARE_KEY)):
             raise self.unexpected("a key")
-        self.note(NOT_JSON if key[0].isdigit() else Note("likely", "a key without quotes was read as text"))
+        self.note(NOT_JSON if key[0].isdigit() else Note(Signal.SYNTAX_SLIP, "a key without quotes was read as text"))
         return self.unescaped(key[0])
 
     def unescaped(self, name: str) -> str:
@@ -321,7 +322,7 @@ def read_values(text: str, depth: int) -> tuple[list[Json], list[Note]]:
     values = [reader.value()]
     while reader.take(_SPACE) and reader.position < len(text):
         if text[reader.position] in "}]" and not text[reader.position + 1 :].strip():
-            reader.note(Note("likely", "one closing bracket too many was left out"))
+            reader.note(Note(Signal.SYNTAX_SLIP, "one closing bracket too many was left out"))
             break
         if text[reader.position] != "{":
             raise reader.unexpected("nothing more")
@@ -343,6 +344,6 @@ def read_literal(text: str) -> Json:
     """The value of a text that is exactly one JSON or Python literal. Raises `ValueError` for any other."""
     limits = DEFAULT_POLICY.limits
     values, notes = read_values(text, limits.depth)
-    if len(values) > 1 or any(note.grade != "safe" or note == MARKDOWN for note in notes):
+    if len(values) > 1 or any(note.signal is not Signal.OTHER_NOTATION or note == MARKDOWN for note in notes):
         raise ambiguous("the text is not exactly one literal with one reading")
     return Copier(limits).copy(values[0])

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 
+from refraction.model.fixes import Signal
 from refraction.parser.faults import Note, ambiguous, lossy_number
 
 _MAX_DIGITS = 4000  # Python refuses to print an integer much longer than this
@@ -17,8 +18,8 @@ NUMBER = re.compile(
     rf"|(?!0[0-9_])(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]++)?)"
 )
 
-NOT_JSON = Note("safe", "Python or JavaScript syntax was read as the JSON that it stands for")
-MARKDOWN = Note("safe", "Markdown escapes were removed from names")
+NOT_JSON = Note(Signal.OTHER_NOTATION, "Python or JavaScript syntax was read as the JSON that it stands for")
+MARKDOWN = Note(Signal.OTHER_NOTATION, "Markdown escapes were removed from names")
 
 STRING_START = re.compile('([rRuUfF]?)("""|\'\'\'|["\'\u201c\u201d\u201e\u2018\u2019]|<escape>|<\\|"\\|>)')
 _CURLY_DOUBLE = re.compile('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
@@ -75,16 +76,16 @@ def read_float(text: str) -> float:
 def decode_string(body: str, prefix: str, quote: str, note: Callable[[Note], None]) -> str:
     """The value of a string, given what stands between its quotes."""
     if quote[0] == "<":
-        note(Note("safe", "quote tokens were read as quotes"))
+        note(Note(Signal.OTHER_NOTATION, "quote tokens were read as quotes"))
         return body
     if quote != '"' or prefix:
-        note(NOT_JSON if quote.isascii() else Note("safe", "curly quotes were read as straight ones"))
+        note(NOT_JSON if quote.isascii() else Note(Signal.OTHER_NOTATION, "curly quotes were read as straight ones"))
     if quote == "'" and _BARE_APOSTROPHE.search(body):
-        note(Note("likely", "a quote between two letters was read as an apostrophe"))
+        note(Note(Signal.SYNTAX_SLIP, "a quote between two letters was read as an apostrophe"))
     if _CONTROL.search(body):
         body = body.replace("\r\n", "\n")
         if len(quote) == 1:
-            note(Note("safe", "a raw line break or control character was kept in its string"))
+            note(Note(Signal.OTHER_NOTATION, "a raw line break or control character was kept in its string"))
     if "\\" not in body or prefix in ("r", "R"):
         return body
     if _ESCAPED_NAME.fullmatch(body):
@@ -110,9 +111,9 @@ def _unescape(body: str, note: Callable[[Note], None]) -> str:
     if in_doubt or (unknown and known - {'"', "'"}):
         raise ambiguous("a string's backslashes are not all escaped, so each may be an escape or a backslash")
     if unknown & {"_", "u"} and not _DRIVE.search(body):
-        note(Note("unsure", "a backslash that may be Markdown or a broken escape was kept"))
+        note(Note(Signal.TWO_READINGS, "a backslash that may be Markdown or a broken escape was kept"))
     elif unknown:
-        note(Note("likely", "a backslash that starts no escape was kept"))
+        note(Note(Signal.SYNTAX_SLIP, "a backslash that starts no escape was kept"))
     if python_only:
         note(NOT_JSON)
     return decoded

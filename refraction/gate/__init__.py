@@ -1,0 +1,1 @@
+"""The table of evidence, and the one decision on what runs unattended."""
