@@ -59,7 +59,9 @@ def sources(text: str) -> list[Any]:
 
 def check(source: Any, runnable: bool) -> None:
     parsed = parse(source, CATALOG, LIMITS)
-    for record in (*parsed.steps, *parsed.edits, *parsed.issues):
+    for _, note in parsed.notes:
+        note.reason.encode()
+    for record in (*parsed.steps, *parsed.issues):
         json.dumps(record.model_dump(mode="json"), allow_nan=False, ensure_ascii=False).encode()
     for step in parsed.steps[:3]:
         (again,) = parse([show_call(step)], CATALOG, LIMITS).steps

@@ -5,50 +5,51 @@ import heapq
 from collections.abc import Hashable, Iterator
 from itertools import count
 
-from refraction.api.pipeline import conclude, input_issues, revise
+from refraction.api.pipeline import first_round, input_issues, revise
 from refraction.api.request import Request
-from refraction.api.result import Result
 from refraction.api.stages.revision import Revision
+from refraction.api.verdicts import Outcome, judge
 from refraction.checker import Flow
 from refraction.errors import OptionError
 from refraction.model.goals import Goal
-from refraction.optimizer.grading import rival
+from refraction.model.questions import confirm_id, verdicts_in
+from refraction.optimizer.choosing import rival
 from refraction.optimizer.planning.goals import unmet
 from refraction.optimizer.planning.needless import meanings
-from refraction.optimizer.workspace import UNREPAIRED, confirm_id, decisions_answered
+from refraction.optimizer.workspace import UNREPAIRED
 
 MOST = 100
 _TRIES_EACH = 8
 """The budget is this many repairs for each alternative that is wanted, and for two more."""
 
 
-def alternatives(request: Request, k: int) -> list[Result]:
+def alternatives(request: Request, k: int) -> list[tuple[Request, Outcome]]:
     if isinstance(k, bool) or not isinstance(k, int) or not 0 <= k <= MOST:
         raise OptionError(f"the number of alternatives must be a whole number from 0 to {MOST}, not {k!r}")
-    flow = request.flow()
-    issues = input_issues(request, flow)
-    settled = decisions_answered(request.answers)
+    issues = input_issues(request, request.flow())
+    settled = verdicts_in(request.answers)
     turn = count()
     # Each entry is a set of refusals, under the least that its repair can cost.
     waiting: list[tuple[int, int, frozenset[str]]] = [(0, next(turn), frozenset())]
     queued = {frozenset[str]()}
-    found: dict[Hashable, Result] = {}
+    found: dict[Hashable, tuple[Request, Outcome]] = {}
     for _ in range(_TRIES_EACH * (k + 2)):
-        others = sorted(result.cost for result in list(found.values())[1:])
+        outcomes = [outcome for _, outcome in found.values()]
+        others = sorted(outcome.cost for outcome in outcomes[1:])
         if not (k and waiting) or (len(others) >= k and others[k - 1] <= waiting[0][0]):
             break
         refusals = heapq.heappop(waiting)[2]
-        answers = request.answers | dict.fromkeys(sorted(refusals), False)
-        revision = revise(dataclasses.replace(request, answers=answers), flow, issues)
-        result = conclude(revision)
-        if _is_worse(result, next(iter(found.values()), result), request):
+        refusing = dataclasses.replace(request, answers=request.answers | dict.fromkeys(sorted(refusals), False))
+        revision = revise(refusing, refusing.flow(), issues, first_round(refusing, issues))
+        outcome = judge(revision)
+        if outcomes and _is_worse(outcome, outcomes[0], request):
             continue
-        found.setdefault(_meaning(result, request), result)
+        found.setdefault(_meaning(outcome, request), (refusing, outcome))
         for name, extra in _forks(revision):
             if name not in settled and (more := refusals | {name}) not in queued:
                 queued.add(more)
-                heapq.heappush(waiting, (result.cost + extra, next(turn), more))
-    return sorted(list(found.values())[1:], key=lambda result: result.cost)[:k]
+                heapq.heappush(waiting, (outcome.cost + extra, next(turn), more))
+    return sorted(list(found.values())[1:], key=lambda entry: entry[1].cost)[:k]
 
 
 def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
@@ -62,25 +63,25 @@ def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
     yield from ((name, 0) for name in revision.refusable)
 
 
-def _is_worse(result: Result, best: Result, request: Request) -> bool:
-    if result.status != "rejected":
+def _is_worse(outcome: Outcome, best: Outcome, request: Request) -> bool:
+    if outcome.status != "rejected":
         return False
-    return best.status != "rejected" or not _failures(result, request) <= _failures(best, request)
+    return best.status != "rejected" or not _failures(outcome, request) <= _failures(best, request)
 
 
-def _failures(result: Result, request: Request) -> set[int | Goal]:
+def _failures(outcome: Outcome, request: Request) -> set[int | Goal]:
     """The steps that a repair rejects, and the goals that it misses."""
-    flow = Flow(result.calls, request.catalog, request.memory, request.policy)
-    rejected = (call.step for call in result.calls if call.status == "rejected" and call.step < len(result.parsed))
-    return {*rejected, *unmet(request.goals, flow, request.called)}
+    written = len(request.parsed.steps)
+    rejected = (call.step for call in outcome.calls if call.status == "rejected" and call.step < written)
+    return {*rejected, *unmet(Flow(outcome.calls, request))}
 
 
-def _meaning(result: Result, request: Request) -> Hashable:
+def _meaning(outcome: Outcome, request: Request) -> Hashable:
     """Equal for two repairs that differ only in their labels and in the ids of their questions."""
-    asks = {question.id for question in result.questions if question.kind == "ask"}
-    flow = Flow(result.calls, request.catalog, request.memory, request.policy, asks)
+    asks = {question.id for question in outcome.questions if question.kind == "ask"}
+    flow = Flow(outcome.calls, request, asks)
     calls = []
-    for index, call in enumerate(result.calls):
+    for index, call in enumerate(outcome.calls):
         text = repr(sorted(meanings(flow, index, {}).items()))
         for name in asks if index in flow.waiting else ():
             text = text.replace(f"${name}$", "$$")

@@ -4,21 +4,21 @@ import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import find_issues
 from refraction.errors import FileError, OptionError
+from refraction.gate.decision import grade_of
 from refraction.model.calls import Record, Status
 from refraction.model.edits import Grade
 from refraction.model.tokens import Token
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import choices, moves, propose, solve
+from refraction.optimizer.choosing import rival
 from refraction.optimizer.engines.nl2flow.engine import export
 from refraction.optimizer.engines.nl2flow.planner import Deadline, require_installed
-from refraction.optimizer.grading import rival
 from refraction.optimizer.task import Decision, Option, Solution
-from refraction.optimizer.workspace import UNREPAIRED, Workspace, is_confirm_id
+from refraction.optimizer.workspace import UNREPAIRED, Workspace
 
 FORMAT_VERSION = 1
 
@@ -79,7 +79,7 @@ def explain(result: Result) -> Explanation:
     request = _request_of(result)
     space = _workspace(request)
     solution = solve(space.task, request.policy, request.engine)
-    grades = {id(choice.move): choice.grade for choice in choices(space, solution, ())}
+    grades = {id(choice.move): grade_of(choice.fix(()), request.policy) for choice in choices(space, solution)}
     return Explanation(
         engine=request.engine,
         status=result.status,
@@ -113,12 +113,11 @@ def _request_of(result: Result) -> Request:
 
 
 def _workspace(request: Request) -> Workspace:
-    flow, unreadable = request.flow(), unreadable_steps(request)
+    flow, unreadable = request.flow(), request.unreadable_steps()
     issues = [issue for issue in find_issues(flow) if issue.step not in unreadable]
-    refused = {name for name, answer in request.answers.items() if is_confirm_id(name) and not answer}
     if not any(issue.severity == "error" for issue in issues):
-        return Workspace(flow, request.mappings, refused)
-    return propose(flow, issues, unreadable, request.mappings, refused)
+        return Workspace(flow)
+    return propose(flow, issues, unreadable)
 
 
 def _weighing(

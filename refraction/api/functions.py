@@ -4,9 +4,9 @@ from collections import abc
 from typing import Any
 
 from refraction.api.goal_reading import Goals
-from refraction.api.pipeline import input_issues, run
+from refraction.api.pipeline import input_issues
 from refraction.api.request import make_request
-from refraction.api.result import Result
+from refraction.api.result import Result, run
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy

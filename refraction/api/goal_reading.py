@@ -5,13 +5,12 @@ from typing import Any, TypeAlias
 
 from rapidfuzz import process, utils
 
-from refraction.catalog import Catalog, Tool
-from refraction.checker import Flow, find_issues
+from refraction.catalog import Tool
+from refraction.checker import Context, Flow, find_issues
 from refraction.errors import OptionError
+from refraction.gate.table import is_certain
 from refraction.model.calls import Step
 from refraction.model.goals import Goal
-from refraction.model.memory import Memory
-from refraction.model.policy import Policy
 from refraction.model.values import canonical, show_value
 from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.planning.goals import fields_for, key_names, may_meet, met_before
@@ -24,12 +23,12 @@ MAX_GOALS = 100
 _FIELDS = ("tool", "arguments", "key")
 
 
-def read_goals(goals: Goals, catalog: Catalog, memory: Memory, policy: Policy) -> tuple[Goal, ...]:
+def read_goals(goals: Goals, context: Context) -> tuple[Goal, ...]:
     """Raises `OptionError` for a goal that is a mistake, whatever the sequence."""
     listed = list(goals) if isinstance(goals, abc.Iterable) and not isinstance(goals, str | abc.Mapping) else [goals]
     if len(listed) > MAX_GOALS:
         raise OptionError(f"there are {len(listed)} goals, and the limit is {MAX_GOALS}")
-    empty = Flow((), catalog, memory, policy)
+    empty = Flow((), context)
     read = (_checked(_as_goal(goal, empty), empty) for goal in listed)
     return tuple({(goal.tool, goal.key, canonical(goal.arguments)): goal for goal in read}.values())
 
@@ -58,11 +57,11 @@ def _from_text(text: str, empty: Flow) -> Goal:
         return Goal(text)
     if "(" in text and text.endswith(")"):
         parsed = parse(text, catalog, empty.policy.limits)
-        if len(parsed.steps) == 1 and not parsed.issues and all(edit.grade == "safe" for edit in parsed.edits):
+        if len(parsed.steps) == 1 and not parsed.issues and is_certain(note.signal for _, note in parsed.notes):
             return Goal(parsed.steps[0].name, parsed.steps[0].arguments)
     goal = Goal(key=text)
     producers = catalog.index.by_output_key.get(key_names(text)[-1], ())
-    if any(may_meet(goal, tool) for tool in producers) or met_before(goal, empty, ()):
+    if any(may_meet(goal, tool) for tool in producers) or met_before(goal, empty):
         return goal
     keys = (field.keys[-1] for tool in catalog for field in tool.shape.fields)
     hint = _hint(text, [*(tool.name for tool in catalog), *keys])
@@ -89,12 +88,12 @@ def _with_fitting_arguments(goal: Goal, tool: Tool, empty: Flow) -> Goal:
     policy = empty.policy.model_copy(update={"checks": ()})
 
     def flow() -> Flow:
-        return Flow([Step(name=tool.name, arguments=arguments)], empty.catalog, empty.memory, policy)
+        return Flow([Step(name=tool.name, arguments=arguments)], Context(empty.catalog, policy, empty.memory))
 
     deferred = flow().deferred
     for name, value in goal.arguments.items():
         mended = mend(value, tool.input.at((name,)), deferred)
-        if mended.grade == "safe" and not mended.holes:
+        if is_certain(mended.signals) and not mended.holes:
             arguments[name] = mended.value
     for issue in find_issues(flow()):
         if issue.severity == "error" and issue.path and issue.path[0] in arguments:

@@ -17,7 +17,7 @@ def deliverable(request: Request, calls: Sequence[Call]) -> list[Call]:
     References between steps stay in a labelled sequence, whose runner resolves them. In a plain batch of calls
     nothing would, so there a call that reads another is held back until that one has run.
     """
-    flow = Flow(calls, request.catalog, request.memory, request.policy)
+    flow = Flow(calls, request)
     sequenced = not request.parsed.steps or any(step.label for step in request.parsed.steps)
     delivered = []
     for call, uses in zip(calls, flow.uses, strict=True):

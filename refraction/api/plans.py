@@ -5,16 +5,16 @@ from collections import abc
 from typing import Any
 
 from refraction.api.goal_reading import Goals
-from refraction.api.pipeline import input_issues, run
+from refraction.api.pipeline import input_issues
 from refraction.api.request import Request, make_request
-from refraction.api.result import FORMAT_VERSION, Result
+from refraction.api.result import FORMAT_VERSION, Result, run
 from refraction.errors import OptionError
+from refraction.gate.harm import effects
 from refraction.model.calls import Record
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
 from refraction.model.values import Json, printable
-from refraction.optimizer.evidence.effects import effects
 from refraction.optimizer.planning.goals import UNMET_GOAL
 
 

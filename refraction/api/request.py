@@ -7,9 +7,8 @@ from typing import Any, Literal, TypeAlias
 
 from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
-from refraction.checker import Flow
+from refraction.checker import Context, Flow
 from refraction.errors import OptionError
-from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.names import fold
 from refraction.model.policy import Mapping, Policy
@@ -23,24 +22,20 @@ Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
 _NONE_CALLED: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True)
-class Request:
+@dataclass(slots=True, kw_only=True)
+class Request(Context):
+    """A sequence in its context."""
+
     parsed: Parsed
-    catalog: Catalog
-    memory: Memory
-    policy: Policy
-    query: str | None
-    mappings: tuple[Mapping, ...]
-    answers: dict[str, Json]
-    engine: str
-    goals: tuple[Goal, ...] = ()
-    called: frozenset[str] = frozenset()
-    """The tools that have run already."""
     tidying: Tidying | None = None
     """Which steps may go: those that `compress` merges, or those that `assess` finds needless."""
 
     def flow(self) -> Flow:
-        return Flow(self.parsed.steps, self.catalog, self.memory, self.policy)
+        return Flow(self.parsed.steps, self)
+
+    def unreadable_steps(self) -> set[int]:
+        steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}
+        return set(range(len(self.parsed.steps))) if None in steps else {step for step in steps if step is not None}
 
 
 def make_request(
@@ -55,7 +50,6 @@ def make_request(
     *,
     goals: Goals = (),
     called: abc.Iterable[str] = (),
-    tidying: Tidying | None = None,
 ) -> Request:
     """Raises `OptionError` or `CatalogError` for a caller's mistake."""
     if not isinstance(policy, Policy):
@@ -68,17 +62,16 @@ def make_request(
         _check_overrides(policy, catalog)
     memory = {} if memory is None else _memory(memory)
     return Request(
-        parse(sequence, catalog, policy.limits),
         catalog,
-        memory,
         policy,
+        memory,
         query,
         (*(() if mappings == () else _mappings(mappings, catalog)), *policy.mappings, *catalog.mappings),
         {} if answers is None else checked_answers(answers),
         engine,
-        read_goals(goals, catalog, memory, policy) if goals not in ((), None) else (),
+        read_goals(goals, Context(catalog, policy, memory)) if goals not in ((), None) else (),
         read_called(called) if called else _NONE_CALLED,
-        tidying,
+        parsed=parse(sequence, catalog, policy.limits),
     )
 
 

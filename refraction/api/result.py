@@ -9,8 +9,11 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
+from refraction.api.alternatives import alternatives
 from refraction.api.memory_resolution import deliverable
+from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
+from refraction.api.verdicts import Outcome
 from refraction.differ.enforcement import enforced_tokens
 from refraction.differ.feedback import Feedbacks, feedback
 from refraction.differ.view import coloured, diff_lines
@@ -70,8 +73,6 @@ class Result(Record):
 
     def answer(self, answers: Mapping[str, Json] | None = None, /, **named: Json) -> "Result":
         """The next result, given answers by question id: a value for an ask, true or false for a confirm."""
-        from refraction.api.pipeline import run  # the pipeline builds results, so it imports this module
-
         request = self._live_request()
         given = checked_answers({} if answers is None else answers) | checked_answers(named)
         known = [question.id for question in self.questions]
@@ -82,9 +83,7 @@ class Result(Record):
 
     def alternatives(self, k: int = 3) -> list["Result"]:
         """Up to `k` other repairs, cheapest first. Each differs from this one, and from the rest, in what it does."""
-        from refraction.api.alternatives import alternatives
-
-        return alternatives(self._live_request(), k)
+        return [_as_result(*found) for found in alternatives(self._live_request(), k)]
 
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""
@@ -132,16 +131,12 @@ class Result(Record):
         return "\n".join(coloured(lines) if on_terminal else lines)
 
 
-def make_result(
-    request: Request,
-    status: Status,
-    calls: list[Call],
-    issues: list[Issue],
-    edits: list[Edit],
-    questions: list[Question],
-    *,
-    optimal: bool,
-) -> Result:
+def run(request: Request) -> Result:
+    return _as_result(request, outcome_of(request))
+
+
+def _as_result(request: Request, outcome: Outcome) -> Result:
+    status, calls, issues, edits, questions, optimal = outcome
     fields = {
         "format_version": FORMAT_VERSION,
         "status": status,
@@ -149,7 +144,7 @@ def make_result(
         "issues": issues,
         "edits": edits,
         "questions": questions,
-        "cost": sum(edit.cost for edit in edits) if edits else 0,
+        "cost": outcome.cost,
         "optimal": optimal,
         "parsed": [*request.parsed.steps],
     }

@@ -1,8 +1,9 @@
-"""Replays the edits, checks the outcome afresh, and gives each call its status."""
+"""The final judge: it replays what has passed the gate, checks the outcome afresh, and gives each call its status."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Hashable
+from typing import NamedTuple
 
-from refraction.api.request import Request
+from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
@@ -14,55 +15,76 @@ from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 
 
-def plan_issues(request: Request, flow: Flow) -> list[Issue]:
+class Outcome(NamedTuple):
+    status: Status
+    calls: list[Call]
+    issues: list[Issue]
+    edits: list[Edit]
+    questions: list[Question]
+    optimal: bool = True
+
+    @property
+    def cost(self) -> int:
+        return sum(edit.cost for edit in self.edits) if self.edits else 0
+
+
+def plan_issues(flow: Flow) -> list[Issue]:
     """What is wrong with a sequence as a whole: the ordering rules that it breaks, and the goals that it misses."""
-    if not request.policy.ordering and not request.goals:
+    if not flow.policy.ordering and not flow.context.goals:
         return []
-    return [
-        *idle_rules(flow),
-        *ordering_issues(flow, request.called),
-        *goal_issues(request.goals, flow, request.called),
+    return [*idle_rules(flow), *ordering_issues(flow), *goal_issues(flow)]
+
+
+def judge(revision: Revision) -> Outcome:
+    """A step of None stands for every step."""
+    request, cleared = revision.request, revision.cleared()
+    edits, questions = cleared.edits, [*cleared.confirms, *revision.asks]
+    questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
+    rejected = {*revision.rejected, *(change.step for change in cleared.barred)}
+    refusals = [
+        Issue(code="refused-reading", step=change.step, message=f"This reading was refused: {change.reason}.")
+        for change in cleared.barred
+        if change.kind == "parse"
     ]
-
-
-def judge(
-    request: Request,
-    edits: Sequence[Edit],
-    questions: Sequence[Question],
-    rejected: Collection[int | None],
-    *,
-    recheck: bool,
-) -> tuple[Status, list[Call], list[Issue]]:
-    """The overall status, the calls, and the errors that remain in them. A step of None stands for every step."""
     steps = replay(request.parsed.steps, edits)
     numbers = list(steps)
-    pending = {question.id for question in questions if question.kind == "ask"}
-    flow = Flow(list(steps.values()), request.catalog, request.memory, request.policy, pending)
-    planned = plan_issues(request, flow)
+    flow = Flow(list(steps.values()), request, {ask.id for ask in revision.asks})
+    planned = plan_issues(flow)
+    recheck = len(edits) > len(request.parsed.notes) or any(issue.severity == "error" for issue in revision.issues)
     remaining = [
         issue.model_copy(update={"step": numbers[issue.step]})
         for issue in (*(find_issues(flow, warnings=False) if recheck else ()), *planned)
         if issue.severity == "error" and issue.step is not None and numbers[issue.step] not in rejected
     ]
     verdicts: dict[int | None, Status] = {edit.step: "repaired" for edit in edits}
-    if questions:
-        verdicts |= {numbers[place]: "needs_input" for place in flow.waiting}  # several calls may share one ask
-        verdicts |= {question.step: "needs_input" for question in questions}
-    if rejected or remaining:
-        verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
-    overall, lowest = verdicts.get(None, "valid"), worst(verdicts.values())
-    awaited: dict[int, list[int]] = {}
-    for wait in waits(flow, request.called) if request.policy.ordering else ():
-        if wait.after is not None:
-            awaited.setdefault(wait.step, []).append(wait.after)
+    asking = (*cleared.waiting, *(numbers[place] for place in flow.waiting), *(one.step for one in questions))
+    verdicts |= dict.fromkeys(asking, "needs_input")
+    verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
+    # A goal that is out of reach fails the sequence, but is no fault of any call in it.
+    missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
+    issues = [*request.parsed.issues, *refusals, *revision.issues]
+    seen = set(map(_identity, issues)) if remaining or missed else ()
+    issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
+    status = "rejected" if missed else worst(verdicts.values())
+    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, revision.optimal)
+
+
+def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:
+    """A call that depends on a blocked one is blocked too."""
+    overall, all_run = verdicts.get(None, "valid"), worst(verdicts.values()) in RUNNABLE
+    awaited: dict[int, list[int | None]] = {}
+    for wait in waits(flow) if flow.policy.ordering else ():
+        awaited.setdefault(wait.step, []).append(wait.after)
     calls: list[Call] = []
-    for (number, step), uses in zip(steps.items(), flow.uses, strict=True):
+    for number, step, uses in zip(numbers, flow.steps, flow.uses, strict=True):
         status = verdicts.get(number, overall)
-        if lowest not in RUNNABLE:
+        if not all_run:
             sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
             upstream = [calls[source].status for source in sources if isinstance(source, int)]
             status = worst((overall, status, *(other for other in upstream if other not in RUNNABLE)))
         calls.append(as_call(step, status, number))
-    # A goal that is out of reach fails the sequence, but is no fault of any call in it.
-    missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
-    return "rejected" if missed else lowest, calls, remaining + missed
+    return calls
+
+
+def _identity(issue: Issue) -> Hashable:
+    return issue.code, issue.step, issue.path, issue.message if issue.code in PLAN_CODES else None

@@ -4,13 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from refraction.catalog import Catalog, Tool
+from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
+from refraction.checker.context import Context
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.lazy import cached_property
-from refraction.model.memory import Memory
 from refraction.model.names import fold
-from refraction.model.policy import Policy
 from refraction.model.questions import is_placeholder
 from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, lookalikes, parse_keys
 from refraction.model.values import Path, strings
@@ -38,13 +37,12 @@ class Use(NamedTuple):
 class Flow:
     """`pending` holds the ids of open questions, whose placeholders stand for values yet to come."""
 
-    def __init__(
-        self, steps: Sequence[Step], catalog: Catalog, memory: Memory, policy: Policy, pending: Collection[str] = ()
-    ) -> None:
+    def __init__(self, steps: Sequence[Step], context: Context, pending: Collection[str] = ()) -> None:
         self.steps = steps
-        self.catalog = catalog
-        self.memory = memory
-        self.policy = policy
+        self.context = context
+        self.catalog = catalog = context.catalog
+        self.memory = memory = context.memory
+        self.policy = policy = context.policy
         self.pending = pending
         self.tools: list[Tool | None] = []
         self.labels: list[str | None] = []

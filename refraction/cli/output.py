@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import typer
 
 from refraction.api.result import Result
-from refraction.differ.wording import describe
+from refraction.gate.wording import describe
 from refraction.model.issues import Issue
 from refraction.model.values import Json, printable, show_value
 

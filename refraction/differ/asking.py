@@ -25,18 +25,10 @@ class Asker:
     no new question gets a plain one.
     """
 
-    def __init__(
-        self,
-        space: Workspace,
-        wiring: Wiring,
-        answers: Mapping[str, Json],
-        query: str | None,
-        first_ids: Mapping[Hashable, str] | None,
-    ) -> None:
+    def __init__(self, space: Workspace, wiring: Wiring, first_ids: Mapping[Hashable, str] | None) -> None:
         self.space = space
         self.wiring = wiring
-        self.answers = answers
-        self.query = query
+        self.answers = space.flow.context.answers
         self.ids = dict(first_ids or {})
         self.questions: list[Question] = []
         self.issues: list[Issue] = []
@@ -81,6 +73,6 @@ class Asker:
         name = next(key for key in reversed(path) if isinstance(key, str))
         return [
             deepcopy(found.value) if isinstance(found, Constant) else self.wiring.reference(found)
-            for found in suggestions(self.space, index, Need(tool, name, schema), self.query)
+            for found in suggestions(self.space, index, Need(tool, name, schema))
             if isinstance(found, Constant) or is_label(self.wiring.label(found.source) or "")
         ]

@@ -1,36 +1,94 @@
-"""Turns the chosen moves into drafts of edits, in the order in which they are replayed."""
+"""Turns the chosen moves into fixes, and their changes in the order in which they are replayed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import deepcopy
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.checker import Use
 from refraction.differ.asking import Asker
-from refraction.differ.drafts import Draft
 from refraction.differ.wiring import Wiring
+from refraction.gate.decision import grade_of
+from refraction.gate.table import is_certain
 from refraction.model.calls import Step
+from refraction.model.edits import Change
+from refraction.model.fixes import Fix
 from refraction.model.memory import as_text
 from refraction.model.values import Json, Path, canonical, get_at, with_value
 from refraction.optimizer.evidence.mending import mend
-from refraction.optimizer.moves import Ask, CallTool, Choice, Constant, Drop, Output, Pass, Rewrite, Supply
+from refraction.optimizer.moves import (
+    Ask,
+    Bind,
+    CallTool,
+    Choice,
+    Constant,
+    Drop,
+    Insertion,
+    Output,
+    Pass,
+    Read,
+    Rewrite,
+    Supply,
+)
 from refraction.optimizer.workspace import Workspace
 
-
-def draft_edits(
-    written: Sequence[Step], space: Workspace, choices: Sequence[Choice], wiring: Wiring, asker: Asker
-) -> list[Draft]:
-    by_step: dict[int, list[Choice]] = {}
-    for choice in choices:
-        by_step.setdefault(choice.move.step, []).append(choice)
-    drafts = list(_placements(space, wiring, asker))
-    for index, step in enumerate(written):
-        if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
-            drafts += _StepEditor(index, step, space, by_step.get(index, []), wiring, asker).drafts()
-    return drafts
+_Caused = tuple[Change, list[Choice]]
 
 
-def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[Draft]:
+class Editor:
+    def __init__(
+        self, written: Sequence[Step], space: Workspace, choices: list[Choice], first_ids: Mapping[Hashable, str] | None
+    ) -> None:
+        self.space = space
+        self.choices = choices
+        self.wiring = wiring = Wiring(space.flow, choices)
+        self.asker = asker = Asker(space, wiring, first_ids)
+        self.causes = dict(_placements(space, wiring, asker))
+        """Each change, with the choices behind it."""
+        by_step: dict[int, list[Choice]] = {}
+        for choice in choices:
+            by_step.setdefault(choice.move.step, []).append(choice)
+        for index, step in enumerate(written):
+            if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
+                self.causes.update(_StepEditor(index, step, space, by_step.get(index, []), wiring, asker).changes())
+        self._attach_silent()
+
+    def fixes(self) -> list[Fix]:
+        """A choice's cost goes to its first change."""
+        made: dict[Choice, list[Change]] = {}
+        for change, causes in self.causes.items():
+            change.cost = sum(choice.cost for choice in set(causes) if choice not in made)
+            change.reason = change.reason or "; ".join(dict.fromkeys(filter(None, (one.reason for one in causes))))
+            for choice in dict.fromkeys((*causes, *filter(None, map(self._ground, causes)))):
+                made.setdefault(choice, []).append(change)
+        return [choice.fix(changes, self._holds(choice, changes)) for choice, changes in made.items()]
+
+    def _ground(self, choice: Choice) -> Choice | None:
+        """A choice is as doubtful as the one that it rests on: an inserted call, or its own step's tool."""
+        move = choice.move
+        read = move.output if isinstance(move, Read) else move.value if isinstance(move, Supply) else None
+        if isinstance(read, Output) and isinstance(read.source, Insertion):
+            return self.wiring.inserted[int(self.wiring.number(read.source))][1]
+        tool = self.wiring.tools.get(move.step) if isinstance(move, Pass | Supply) else None
+        return tool if tool and grade_of(tool.fix(()), self.space.policy) == "unsure" else None
+
+    def _holds(self, choice: Choice, changes: list[Change]) -> list[int]:
+        """A confirm on a producer stops its readers too."""
+        first, *others = dict.fromkeys(change.step for change in changes)
+        is_producer = first in self.wiring.inserted or (isinstance(choice.move, Bind) and first == choice.move.source)
+        return [first, *(step for step in others if not (is_producer and self.wiring.depends(step, first)))]
+
+    def _attach_silent(self) -> None:
+        """A choice can get its way through another's change, such as a new label. Its cost and doubt go there."""
+        owners = {choice: causes for causes in reversed(self.causes.values()) for choice in causes}
+        for choice in self.choices if self.causes else ():
+            if choice not in owners and (choice.cost or not is_certain(choice.signals)):
+                own = self.wiring.reads.get(choice.move.use, (None, []))[1] if isinstance(choice.move, Read) else []
+                related = (owners[cause] for cause in (*own, *self.wiring.relabelled.values()) if cause in owners)
+                next(related, next(iter(self.causes.values()))).append(choice)
+
+
+def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[_Caused]:
     current = list(range(len(space.flow.steps)))
     for position, number in enumerate(wiring.order) if wiring.hoisted else ():
         if number in wiring.inserted:
@@ -42,11 +100,11 @@ def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[Draf
             }
             call = {"name": tool.name, "arguments": arguments, "label": wiring.labels[number], "id": None}
             current.insert(position, number)
-            yield Draft("insert_call", number, (), None, {"position": position, "call": call}, [choice])
+            yield Change("insert_call", number, (), None, {"position": position, "call": call}), [choice]
         elif current[position] != number:
             before = current.index(number, position)
             current.insert(position, current.pop(before))
-            yield Draft("move_call", number, (), before, position, [wiring.hoisted[number]])
+            yield Change("move_call", number, (), before, position), [wiring.hoisted[number]]
 
 
 def _given(value: Output | Constant, wiring: Wiring) -> Json:
@@ -70,7 +128,7 @@ class _StepEditor:
         self.rewritten: set[str] = set()
         self.renamed: dict[str | int, str | None] = {}
 
-    def drafts(self) -> Iterator[Draft]:
+    def changes(self) -> Iterator[_Caused]:
         yield from self._names()
         yield from self._references()
         for choice in self.choices:
@@ -78,35 +136,36 @@ class _StepEditor:
             if isinstance(move, Pass) and (move.mend.reason or move.mend.holes):
                 yield from self._value(choice, move)
             elif isinstance(move, Supply):
-                yield Draft(
-                    "add_argument", self.index, (move.parameter,), None, _given(move.value, self.wiring), [choice]
+                yield (
+                    Change("add_argument", self.index, (move.parameter,), None, _given(move.value, self.wiring)),
+                    [choice],
                 )
             elif isinstance(move, Ask) and isinstance(move.target, str):
                 value, reason = self.asker.value(self.index, self.tool, (move.target,), self._schema((move.target,)))
-                yield Draft("add_argument", self.index, (move.target,), None, value, [choice], reason)
+                yield Change("add_argument", self.index, (move.target,), None, value, reason=reason), [choice]
 
-    def _names(self) -> Iterator[Draft]:
+    def _names(self) -> Iterator[_Caused]:
         index, step = self.index, self.step
         if cause := self.wiring.relabelled.get(index):
-            yield Draft("set_label", index, (), step.label, self.wiring.labels[index], [cause])
+            yield Change("set_label", index, (), step.label, self.wiring.labels[index]), [cause]
         for choice in self.choices:
             move = choice.move
             if isinstance(move, Rewrite):
-                yield Draft(move.kind, index, move.path, get_at(self.arguments, move.path), move.after, [choice])
+                yield Change(move.kind, index, move.path, get_at(self.arguments, move.path), move.after), [choice]
                 self.arguments = with_value(self.arguments, move.path, move.after)
             elif isinstance(move, CallTool):
                 self.tool = self.space.flow.catalog[move.name]
-                yield Draft("rename_tool", index, (), step.name, move.name, [choice])
+                yield Change("rename_tool", index, (), step.name, move.name), [choice]
             elif isinstance(move, Drop):
                 self.renamed[move.argument] = None
-                yield Draft("drop_argument", index, (move.argument,), self.arguments[move.argument], None, [choice])
+                yield Change("drop_argument", index, (move.argument,), self.arguments[move.argument], None), [choice]
             elif isinstance(move, Pass) and move.argument != move.parameter:
                 self.renamed[move.argument] = move.parameter
-                yield Draft("rename_argument", index, (move.argument,), move.argument, move.parameter, [choice])
+                yield Change("rename_argument", index, (move.argument,), move.argument, move.parameter), [choice]
         names = ((self.renamed.get(name, name), value) for name, value in self.arguments.items())
         self.arguments = {name: value for name, value in names if name is not None}
 
-    def _references(self) -> Iterator[Draft]:
+    def _references(self) -> Iterator[_Caused]:
         """One edit for each string, however many of its references change."""
         asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, Ask)}
         by_path: dict[Path, list[Use]] = {}
@@ -115,26 +174,26 @@ class _StepEditor:
                 by_path.setdefault((name, *use.path[1:]), []).append(use)
         for path, uses in by_path.items():
             text = get_at(self.arguments, path)
-            draft = Draft("set_reference", self.index, path, text, None)
+            change, causes = Change("set_reference", self.index, path, text), list[Choice]()
             pieces, position = [], 0
             for use in uses:
                 _, _, start, end = use.reference
                 if use in asks:
-                    piece, draft.reason = self.asker.value(
+                    piece, change.reason = self.asker.value(
                         self.index, self.tool, path, self._schema(path), None if use.whole else start
                     )
-                    draft.choices.append(asks[use])
+                    causes.append(asks[use])
                 else:
-                    piece = self._reread(use, draft) or text[start:end]
+                    piece = self._reread(use, causes) or text[start:end]
                 pieces += [text[position:start], piece]
                 position = end
-            draft.after = pieces[1] if uses[0].whole else "".join(map(as_text, pieces)) + text[position:]
-            if draft.after != text:
-                self.arguments = with_value(self.arguments, path, draft.after)
-                self.rewritten.add(as_text(draft.after))
-                yield draft
+            change.after = pieces[1] if uses[0].whole else "".join(map(as_text, pieces)) + text[position:]
+            if change.after != text:
+                self.arguments = with_value(self.arguments, path, change.after)
+                self.rewritten.add(as_text(change.after))
+                yield change, causes
 
-    def _reread(self, use: Use, draft: Draft) -> str | None:
+    def _reread(self, use: Use, found: list[Choice]) -> str | None:
         """The new text of a reference, if it changes."""
         wiring = self.wiring
         if use in wiring.reads:
@@ -146,10 +205,10 @@ class _StepEditor:
         same_label = wiring.label(output.source) == use.reference.label
         if same_label and output.keys == use.reference.keys:
             return None
-        draft.choices += causes[-1:] if same_label else causes
+        found += causes[-1:] if same_label else causes
         return wiring.reference(output)
 
-    def _value(self, choice: Choice, move: Pass) -> Iterator[Draft]:
+    def _value(self, choice: Choice, move: Pass) -> Iterator[_Caused]:
         name, before = move.parameter, self.arguments[move.parameter]
         mended = move.mend
         if before is not self.space.flow.steps[self.index].arguments[move.argument]:
@@ -159,14 +218,14 @@ class _StepEditor:
             inner = _narrowest(before, mended.value)
             after = get_at(mended.value, inner)
             reason = mended.reason if move.argument != name else "; ".join(filter(None, (mended.reason, choice.reason)))
-            yield Draft("set_value", self.index, (name, *inner), get_at(before, inner), after, [choice], reason)
+            yield Change("set_value", self.index, (name, *inner), get_at(before, inner), after, reason=reason), [choice]
         for hole in mended.holes:
             path = (name, *hole)
             value, reason = self.asker.value(self.index, self.tool, path, move.schema.at(hole))
             try:
-                yield Draft("set_value", self.index, path, get_at(mended.value, hole), value, [choice], reason)
+                yield Change("set_value", self.index, path, get_at(mended.value, hole), value, reason=reason), [choice]
             except KeyError:
-                yield Draft("add_argument", self.index, path, None, value, [choice], reason)
+                yield Change("add_argument", self.index, path, None, value, reason=reason), [choice]
 
     def _schema(self, path: Path) -> Schema:
         return self.tool.signature(self.arguments).at(path) if self.tool else ANYTHING

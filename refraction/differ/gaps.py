@@ -4,6 +4,7 @@ from copy import deepcopy
 from typing import NamedTuple
 
 from refraction.catalog import Schema
+from refraction.gate.table import is_doubtful
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.references import Syntax
@@ -26,7 +27,7 @@ class Gap(NamedTuple):
     def take(self, answer: Json, syntax: Syntax) -> Mend | Issue:
         """The answer as its schema wants it, or why it does not fit."""
         mended = mend(answer, self.schema, {text for _, text in strings(answer) if syntax.find(text)})
-        if not mended.holes and mended.grade != "unsure":
+        if not mended.holes and not is_doubtful(mended.signals):
             return mended
         message = f"The answer to {self.id}, {show_value(answer)}, does not fit its schema."
         return Issue(code="invalid-answer", step=self.step, path=self.path, found=answer, message=message)

@@ -6,7 +6,20 @@ from itertools import count
 from refraction.checker import Flow, Use
 from refraction.model.lazy import cached_property
 from refraction.model.references import is_label, show_reference, split_label
-from refraction.optimizer.moves import Ask, Bind, Choice, Drop, Insert, Insertion, Move, Output, Read, Source, Supply
+from refraction.optimizer.moves import (
+    Ask,
+    Bind,
+    CallTool,
+    Choice,
+    Drop,
+    Insert,
+    Insertion,
+    Move,
+    Output,
+    Read,
+    Source,
+    Supply,
+)
 
 _Need = tuple[int | str, Choice | None]
 """A source that a step reads, and the choice that makes it do so. None is the model's own."""
@@ -21,6 +34,7 @@ class Wiring:
         self.flow = flow
         self.reads: dict[Use, tuple[Output, list[Choice]]] = {}
         """The references that a choice has a say in."""
+        self.tools = {choice.move.step: choice for choice in choices if isinstance(choice.move, CallTool)}
         self.inserted: dict[int, tuple[Insertion, Choice]] = {}
         self.labels: dict[int, str | None] = dict(enumerate(flow.labels))
         self.relabelled: dict[int, Choice] = {}

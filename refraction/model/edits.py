@@ -1,6 +1,7 @@
 """What changed, and how to replay it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from refraction.model.calls import Record, Step, unchecked
@@ -43,7 +44,24 @@ class Edit(Record):
     reason: str
 
 
-def replay(steps: Sequence[Step], edits: Iterable[Edit]) -> dict[int, Step]:
+@dataclass(slots=True, eq=False)
+class Change:
+    """An edit that has not passed the gate yet, and so has no grade."""
+
+    kind: EditKind
+    step: int
+    path: Path = ()
+    before: Json = None
+    after: Json = None
+    cost: int = 0
+    reason: str = ""
+
+    def as_edit(self, grade: Grade, reason: str) -> Edit:
+        place = {"kind": self.kind, "step": self.step, "path": self.path, "before": self.before, "after": self.after}
+        return unchecked(Edit, place | {"grade": grade, "cost": self.cost, "reason": reason})
+
+
+def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[int, Step]:
     """The edited steps by their numbers, in running order."""
     edited = dict(enumerate(steps))
     order = list(edited)
@@ -63,7 +81,7 @@ def replay(steps: Sequence[Step], edits: Iterable[Edit]) -> dict[int, Step]:
     return {number: edited[number] for number in order}
 
 
-def apply_to_step(step: Step, edit: Edit) -> Step:
+def apply_to_step(step: Step, edit: Edit | Change) -> Step:
     name, label, arguments = step.name, step.label, step.arguments
     if edit.kind == "rename_tool":
         name = edit.after

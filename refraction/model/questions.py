@@ -1,14 +1,18 @@
 """What only a person, or the model, can settle."""
 
 import re
+import zlib
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from refraction.errors import OptionError
 from refraction.model.calls import Record
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json, Path
 
+_CONFIRM_ID = re.compile(r"(confirm_[a-z_]+_[0-9a-f]{8})(?:_[0-9]+)?")
 _SUFFIX = re.compile(r"_[0-9a-f]{1,8}$")
 
 
@@ -28,6 +32,22 @@ class Question(Record):
     """Possible answers to an ask, best first. A value from an output or the memory is given as a reference."""
     edit: int | None = None
     """The place in `Result.edits` of the edit that a confirm is about."""
+
+
+def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
+    """The same in every process, and whatever else is answered."""
+    return f"confirm_{name[0]}_{zlib.crc32(ascii((name, meaning)).encode()):08x}"
+
+
+def verdicts_in(answers: Mapping[str, Json]) -> dict[str, bool]:
+    """The answers to confirms. One about several calls is asked as `ID` and `ID_STEP`, and any no refuses it."""
+    verdicts: dict[str, bool] = {}
+    for name, answer in answers.items():
+        if match := _CONFIRM_ID.fullmatch(name):
+            if not isinstance(answer, bool):  # "no" is true to Python
+                raise OptionError(f"the answer to {name} must be true or false, not {answer!r}")
+            verdicts[match[1]] = answer and verdicts.get(match[1], True)
+    return verdicts
 
 
 def ask_name(path: Path) -> str:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from refraction.api.goal_reading import Goals, read_goals
 from refraction.api.plans import assess, compress
+from refraction.checker import Context
 from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP
 from refraction.model.goals import Goal
@@ -52,7 +53,7 @@ def _plan(replay: Replay) -> dict[str, Json]:
 def _goals(replay: Replay) -> Goals:
     """The row's own, or else the ground truth's last calls: those that feed no other, with their literals."""
     if replay.trace.goals:
-        return read_goals(replay.trace.goals, replay.catalog, replay.trace.memory, replay.policy)
+        return read_goals(replay.trace.goals, Context(replay.catalog, replay.policy, replay.trace.memory))
     if not replay.true_plan:
         return ()
     calls = link(replay.true_plan, replay.trace.memory)
@@ -63,7 +64,7 @@ def _goals(replay: Replay) -> Goals:
             for place, call in enumerate(calls)
             if place not in read and call.name != RESULT_STEP
         ]
-        return read_goals(goals, replay.catalog, replay.trace.memory, replay.policy)
+        return read_goals(goals, Context(replay.catalog, replay.policy, replay.trace.memory))
     except OptionError:
         return ()  # a ground truth that breaks the catalog sets no goals
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from refraction.differ.wording import describe
+from refraction.gate.wording import describe
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.offline.feeds import feeds

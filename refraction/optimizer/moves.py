@@ -1,11 +1,13 @@
 """What an option does if it is chosen. The differ turns these into edits and questions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from refraction.catalog import Schema, Tool
 from refraction.checker import Use
-from refraction.model.edits import EditKind, Grade
+from refraction.model.edits import Change, EditKind
+from refraction.model.fixes import Fix, Signals
 from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.mending import Mend
 
@@ -39,7 +41,7 @@ class Constant(NamedTuple):
 @dataclass(slots=True)
 class Move:
     step: int
-    grade: Grade
+    signals: Signals
     reason: str
 
 
@@ -113,12 +115,17 @@ class Ask(Move):
     target: str | Use
 
 
-class Choice(NamedTuple):
-    """A chosen move, with its final grade."""
+@dataclass(slots=True, eq=False)
+class Choice:
+    """A chosen move, with all that is known for and against it."""
 
     move: Move
-    grade: Grade
+    signals: Signals
     cost: int
     reason: str
-    confirm: str | None
-    """The id of the question that must be answered before it runs, if any."""
+    question: str
+    rival: int | None
+
+    def fix(self, edits: Sequence[Change], holds: Sequence[int] | None = None) -> Fix:
+        affects = [use.step for use in self.move.uses] if isinstance(self.move, Bind) else [self.move.step]
+        return Fix(edits, self.signals, self.question, self.rival, affects, holds)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse
 
 from refraction.checker import Flow, find_issues
-from refraction.model.edits import Edit, apply_to_step
+from refraction.gate.table import share
+from refraction.model.edits import Change, apply_to_step
 from refraction.model.issues import Issue
-from refraction.model.policy import Mapping
 from refraction.model.values import Path, canonical
 from refraction.optimizer.candidates.arguments import propose_arguments
 from refraction.optimizer.candidates.feeds import Feeds
@@ -27,17 +27,11 @@ _ABOUT_REFERENCES = frozenset(
 )
 
 
-def propose(
-    flow: Flow,
-    issues: Sequence[Issue],
-    unreadable: Collection[int],
-    mappings: Sequence[Mapping],
-    refused: Collection[str],
-) -> Workspace:
+def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) -> Workspace:
     """The workspace holds the task. The steps in `unreadable` are left alone."""
     skipped = set(unreadable)
     errors = _repairable(flow, issues, skipped)
-    space = Workspace(flow, mappings, refused)
+    space = Workspace(flow)
     _propose_tools(space, errors)
     if _rewrite(space, errors, skipped):
         errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
@@ -89,10 +83,10 @@ def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | No
 
     def make(move: Rewrite) -> bool:
         nonlocal changed
-        option = Option(weigh(space.costs.value, 0.8), canonical(move.after), move=move)
+        option = Option(weigh(space.costs.value, share(*move.signals)), canonical(move.after), move=move)
         if not space.decide(("form", move.step, move.path), [option]):
             return False
-        edit = Edit(kind=move.kind, step=move.step, path=move.path, after=move.after, grade=move.grade, reason="")
+        edit = Change(move.kind, move.step, move.path, after=move.after)
         steps[move.step], changed = apply_to_step(steps[move.step], edit), True
         return True
 
@@ -103,5 +97,5 @@ def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | No
         if tool := space.tool(index):
             all(map(make, regroupings(index, steps[index].arguments, tool)))
     if changed:
-        space.flow = Flow(steps, flow.catalog, flow.memory, flow.policy)
+        space.flow = Flow(steps, flow.context)
     return changed

@@ -11,7 +11,7 @@ _MOST = 5
 _MOST_CHOICES = 20
 
 
-def suggestions(space: Workspace, index: int, need: Need, query: str | None) -> list[Output | Constant]:
+def suggestions(space: Workspace, index: int, need: Need) -> list[Output | Constant]:
     """Best first. A value whose words the user's request holds comes before the rest."""
     schema = need.schema
     examples = schema.node.get("examples")
@@ -22,7 +22,7 @@ def suggestions(space: Workspace, index: int, need: Need, query: str | None) -> 
         *(examples if isinstance(examples, list) else ()),
     ]
     distinct = {canonical(value): value for value in values if value is not None and schema.accepts(value)}
-    asked = text_stems(query or "")
+    asked = text_stems(space.flow.context.query or "")
 
     def mentioned(value: Json) -> bool:
         words = text_stems(str(value))

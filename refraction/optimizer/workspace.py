@@ -1,18 +1,18 @@
 """What the proposers of candidates share while they build one task."""
 
-import re
-import zlib
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
 from refraction.checker import Flow, Use
+from refraction.gate.table import is_doubtful
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
+from refraction.model.questions import confirm_id, verdicts_in
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path, canonical
 from refraction.optimizer.evidence.keys import Wanted, match_keys
@@ -23,7 +23,6 @@ from refraction.optimizer.task import Decision, Fact, Option, Task
 UNREPAIRED = 100_000
 """The cost of leaving a fault as it is, which rejects its call. It is not part of a result's cost."""
 
-_CONFIRM_ID = re.compile(r"(confirm_[a-z_]+_[0-9a-f]{8})(?:_[0-9]+)?")
 _NEARBY = 10
 _HOLDERS = 3
 
@@ -35,32 +34,18 @@ class Variant(NamedTuple):
     needs: tuple[Fact, ...] = ()
 
 
-def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
-    """The same in every process, and whatever else is answered."""
-    return f"confirm_{name[0]}_{zlib.crc32(ascii((name, meaning)).encode()):08x}"
-
-
-def is_confirm_id(name: str) -> bool:
-    return _CONFIRM_ID.fullmatch(name) is not None
-
-
-def decisions_answered(names: Collection[str]) -> set[str]:
-    """A decision that edits several calls is confirmed on each, as `ID` and `ID_STEP`. Any one answers for all."""
-    return {match[1] for match in map(_CONFIRM_ID.fullmatch, names) if match} if names else set()
-
-
 def weigh(weight: int, evidence: float) -> int:
     """A token's weight, less the share that the evidence for its replacement takes off."""
     return max(min(weight, 1), round(weight * (1 - evidence)))
 
 
 class Workspace:
-    def __init__(self, flow: Flow, mappings: Sequence[Mapping], refused: Collection[str]) -> None:
+    def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.policy = flow.policy
         self.costs = flow.policy.costs
-        self.mappings = mappings
-        self.refused = decisions_answered(refused)
+        self.mappings = flow.context.mappings
+        self.refused = {name for name, verdict in verdicts_in(flow.context.answers).items() if not verdict}
         self.task = Task()
         self.tools: dict[int, list[Option]] = {}
         """The options of each step whose tool is in doubt."""
@@ -198,7 +183,7 @@ class Workspace:
 
     def _keys_meant(self, use: Use, source: int | str) -> Path:
         best = match_keys(use.reference.keys, self.flow.shape(source), Wanted(str(use.path[0]), frozenset()))[:1]
-        return best[0].keys if best and best[0].grade != "unsure" else use.reference.keys
+        return best[0].keys if best and not is_doubtful(best[0].signals) else use.reference.keys
 
     def _is_readable(self, source: int | str, step: int) -> bool:
         if isinstance(source, int):

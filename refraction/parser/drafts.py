@@ -4,9 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from refraction.catalog.catalog import Catalog
-from refraction.gate.table import SIGNALS
 from refraction.model.calls import Step
-from refraction.model.edits import Edit
 from refraction.model.fixes import Signal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits
@@ -80,7 +78,7 @@ class Reading:
     def finish(self, drafts: list[Draft], snapshot: Pickled | Held | str) -> Parsed:
         self.check_count(len(drafts))
         copier = Copier(self.limits)
-        steps, edits = [], []
+        steps, notes = [], list[tuple[int, Note]]()
         issues = [Issue(code=code, message=text) for code, text in {f.code: str(f) for f in self.faults}.items()]
         for number, draft in enumerate(drafts):
             arguments = _plain_arguments(draft, copier)
@@ -90,11 +88,8 @@ class Reading:
                 message = encodable(str(draft.fault))
                 issues.append(Issue(code=draft.fault.code, message=message, step=number, found=draft.raw or None))
             elif draft.notes:
-                edits += [
-                    Edit(kind="parse", step=number, grade=SIGNALS[signal], reason=encodable(reason))
-                    for signal, reason in _distinct(draft.notes)
-                ]
-        return Parsed(steps, edits, issues, Origin(snapshot, tuple(draft.place for draft in drafts)))
+                notes += ((number, Note(signal, encodable(reason))) for signal, reason in _distinct(draft.notes))
+        return Parsed(steps, notes, issues, Origin(snapshot, tuple(draft.place for draft in drafts)))
 
 
 def _plain_arguments(draft: Draft, copier: Copier) -> Json:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from refraction.model.calls import Step
-from refraction.model.edits import Edit
 from refraction.model.issues import Issue
+from refraction.parser.faults import Note
 from refraction.parser.origin import Origin
 
 
@@ -14,8 +14,8 @@ class Parsed:
     """The calls that an input holds. It shares nothing mutable with that input."""
 
     steps: Sequence[Step]
-    edits: Sequence[Edit] = ()
-    """How the text was read, all of kind `parse`. An `unsure` one is confirmed before its call runs."""
+    notes: Sequence[tuple[int, Note]] = ()
+    """The liberties taken in reading, each with its step."""
     issues: Sequence[Issue] = ()
     """What could not be read. An error rejects its step, or every step if it names none."""
     origin: Origin = field(default=Origin(), repr=False, compare=False)

@@ -1,14 +1,15 @@
 """Which calls of a sequence must wait for which."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from refraction.checker import Flow
 
 
-def prerequisites(flow: Flow, called: Collection[str]) -> list[set[int]]:
+def prerequisites(flow: Flow) -> list[set[int]]:
     """For each call, the places of the earlier ones that it reads, or that the policy's ordering puts first."""
     needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in flow.uses]
     rules: Sequence[tuple[str, str]] = flow.policy.ordering
+    called = flow.context.called
     latest: dict[str, int] = {}
     for place, step in enumerate(flow.steps if rules else ()):
         needs[place] |= {

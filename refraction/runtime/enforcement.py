@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from refraction.api.memory_resolution import deliverable
-from refraction.api.pipeline import unreadable_steps
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import Flow
@@ -80,7 +79,7 @@ def unedited(result: Result, request: Request) -> Result:
     """`validate`: a call runs only if it was right as it was read."""
     if result.status == "valid":
         return result
-    faulty: set[int | None] = {*unreadable_steps(request)}
+    faulty: set[int | None] = {*request.unreadable_steps()}
     faulty |= {issue.step for issue in result.issues if issue.severity == "error"}
     faulty |= {call.step for call in result.calls if not call.runnable}
     reread = {edit.step for edit in result.edits if edit.kind == "parse"}
@@ -103,10 +102,10 @@ def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[in
     notes = {call.step: f'There is no tool "{call.name}".' for call in result.calls if call.name in closing}
     if not (request.memory or request.policy.ordering or result.edits or request.policy.references):
         return {}, notes
-    flow = _flow(result, request)
+    flow = Flow(result.calls, request)
     arguments = {}
     renewed: dict[int | str | None, int] = {}  # what the memory holds under these names is about to be replaced
-    for place, (call, needs) in enumerate(zip(result.calls, prerequisites(flow, request.called), strict=True)):
+    for place, (call, needs) in enumerate(zip(result.calls, prerequisites(flow), strict=True)):
         sources = {use.source for use in flow.uses[place]}
         needs |= {renewed[source] for source in sources & renewed.keys()}
         if not is_sequence:
@@ -130,7 +129,7 @@ def blocking(result: Result, request: Request, steps: Collection[int]) -> Result
     if not steps and result.runnable:
         return result
     calls: list[Call] = []
-    for call, needs in zip(result.calls, prerequisites(_flow(result, request), request.called), strict=True):
+    for call, needs in zip(result.calls, prerequisites(Flow(result.calls, request)), strict=True):
         blocked = call.runnable and (call.step in steps or not all(calls[place].runnable for place in needs))
         calls.append(call.model_copy(update={"status": "rejected"}) if blocked else call)
     return result.model_copy(update={"calls": calls, "status": worst((result.status, *(c.status for c in calls)))})
@@ -143,7 +142,3 @@ def delivered(result: Result, request: Request, real: Mapping[int, Json]) -> lis
         call.model_copy(update={"arguments": real[call.step]}) if call.runnable and call.step in real else call
         for call in (deliverable(request, result.calls) if request.memory and is_sequence else result.calls)
     ]
-
-
-def _flow(result: Result, request: Request) -> Flow:
-    return Flow(result.calls, request.catalog, request.memory, request.policy)

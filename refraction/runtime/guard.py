@@ -9,9 +9,8 @@ from functools import cached_property
 from typing import Any, get_args
 
 from refraction.api.goal_reading import read_called
-from refraction.api.pipeline import run
 from refraction.api.request import Request, make_request
-from refraction.api.result import Result
+from refraction.api.result import Result, run
 from refraction.catalog import Catalog
 from refraction.errors import CatalogError, OptionError
 from refraction.model.calls import Call, Step

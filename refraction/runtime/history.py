@@ -24,7 +24,7 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
     """
     parsed = request.parsed
     unreadable = {issue.step: issue.found for issue in parsed.issues if issue.severity == "error"}
-    reread = {edit.step for edit in parsed.edits}
+    reread = {step for step, _ in parsed.notes}
     shown = list(calls)
     for place, call in enumerate(calls):
         if call.runnable or call.id is None or call.step >= len(parsed.steps):

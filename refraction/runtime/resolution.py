@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from refraction.catalog import Schema, Tool
-from refraction.checker import Flow, call_rules
+from refraction.checker import Context, Flow, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
 from refraction.errors import UnresolvedError
+from refraction.gate.table import is_certain
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory, resolve
@@ -67,12 +68,12 @@ def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bo
 
 def _coerced(value: Any, view: Any, schema: Schema) -> Any:
     mended = mend(view, schema, ())
-    return mended.value if mended.grade == "safe" and not mended.holes and has_json_form(value) else value
+    return mended.value if is_certain(mended.signals) and not mended.holes and has_json_form(value) else value
 
 
 def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:
     seen = Step(name=step.name, arguments=json_view(arguments), label=step.label, id=step.id)
-    final = Flow([seen], flow.catalog, {}, flow.policy.model_copy(update={"references": False}))
+    final = Flow([seen], Context(flow.catalog, flow.policy.model_copy(update={"references": False}), {}))
     final.deferred = {UNKNOWN_VALUE}  # whatever an output looks like, it is a value now
     faults = _errors(call_rules.arguments(final)) or _errors(call_rules.own_checks(final, ()))
     if faults:

@@ -52,7 +52,7 @@ class Schedule:
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
-        self._flow = Flow(result.calls, request.catalog, self._memory, request.policy)
+        self._flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory))
         wanted = {call.name for call in result.calls if call.runnable and call.name in request.catalog}
         if missing := sorted(wanted - tools.keys()):
             raise OptionError(f"tools has no function for {', '.join(missing)}; nothing was run")
@@ -60,7 +60,7 @@ class Schedule:
         self._started_before = list(previous._started if previous else ())
         self._started: list[Started] = []
         self._outcomes: dict[int, Outcome] = {}
-        self._needs = prerequisites(self._flow, request.called)
+        self._needs = prerequisites(self._flow)
         self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._flow), strict=True)]
         self._followers: list[list[int]] = [[] for _ in result.calls]
         for place, awaited in enumerate(self._waiting):

@@ -172,7 +172,7 @@ def test_minimal():
         steps, options = broken(seed)
         flow = make_request(steps, CATALOG, **options).flow()
         issues = find_issues(flow)
-        task = propose(flow, issues, (), (), ()).task
+        task = propose(flow, issues, ()).task
         if any(issue.severity == "error" for issue in issues) and len(task.decisions) <= 5:
             result = refract(steps, CATALOG, **options)
             assert result.optimal

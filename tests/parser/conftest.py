@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from refraction import Catalog, Limits
-from refraction.model.edits import weakest
+from refraction.gate import table
 from refraction.parser import Parsed, parse, show_call
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -45,7 +45,7 @@ def read(catalog: Catalog) -> Callable[..., Parsed]:
 def outcome(read: Callable[..., Parsed]) -> Callable[..., Outcome]:
     def summarise(source: Any, **limits: int) -> Outcome:
         parsed = read(source, **limits)
-        grade = weakest(*(edit.grade for edit in parsed.edits)) if parsed.edits else "clean"
+        grade = table.grade(note.signal for _, note in parsed.notes) if parsed.notes else "clean"
         return Outcome(parsed.issues[0].code if parsed.issues else grade, [show_call(step) for step in parsed.steps])
 
     return summarise

@@ -103,7 +103,7 @@ def repaired(parsed, status="repaired"):
 def test_each_form_is_read_and_written_back(read, build):
     source = build(*WRONG)
     parsed = read(source)
-    assert ([(step.name, step.arguments) for step in parsed.steps], *parsed.edits, *parsed.issues) == ([WRONG],)
+    assert ([(step.name, step.arguments) for step in parsed.steps], *parsed.notes, *parsed.issues) == ([WRONG],)
     native = to_native(parsed, repaired(parsed))
     assert (native, type(native)) == (build(*RIGHT), type(source))
     assert to_native(parsed, repaired(parsed, "needs_input")) == source == build(*WRONG)

@@ -28,7 +28,7 @@ def test_printing_and_parsing_round_trip(read, sequence):
     assert all(line.isprintable() for line in lines)
     for source in (lines, "\n".join(lines)):
         parsed = read(source)
-        assert (repr(list(parsed.steps)), *parsed.edits, *parsed.issues) == (repr(sequence),)
+        assert (repr(list(parsed.steps)), *parsed.notes, *parsed.issues) == (repr(sequence),)
 
 
 @seeded
@@ -67,7 +67,7 @@ def in_every_style(arguments):
 
 
 def runnable(parsed):
-    held = {issue.step for issue in parsed.issues} | {edit.step for edit in parsed.edits if edit.grade == "unsure"}
+    held = {issue.step for issue in parsed.issues} | {step for step, note in parsed.notes if note.is_doubt}
     return [] if None in held else [(s.name, s.arguments) for n, s in enumerate(parsed.steps) if n not in held]
 
 
@@ -109,7 +109,8 @@ junk = st.recursive(
 def test_any_input_gives_plain_data_and_is_left_alone(read, source):
     before = copy.deepcopy(source)
     parsed = read(source)
-    for record in (*parsed.steps, *parsed.edits, *parsed.issues):
+    assert all(note.reason.encode() for _, note in parsed.notes)
+    for record in (*parsed.steps, *parsed.issues):
         json.dumps(record.model_dump(mode="json"), allow_nan=False, ensure_ascii=False).encode()
     calls = [Call(**dict(step), status="rejected", step=number) for number, step in enumerate(parsed.steps)]
     to_native(parsed, calls)

@@ -321,7 +321,7 @@ def test_a_bad_call_blocks_only_itself(read):
     parsed = read(f"[{OSLO}, write_file(path=lambda: (1, 2)), {BERN}]")
     assert [step.name for step in parsed.steps] == ["find_train", "write_file", "find_train"]
     assert [(issue.step, issue.found) for issue in parsed.issues] == [(1, "write_file(path=lambda: (1, 2))")]
-    assert {edit.grade for edit in parsed.edits} == {"safe"}
+    assert {note.signal.name for _, note in parsed.notes} == {"OTHER_NOTATION"}
 
 
 @pytest.mark.parametrize(
@@ -339,7 +339,7 @@ def test_a_bad_call_blocks_only_itself(read):
 )
 def test_a_call_inside_a_string_or_a_comment_never_runs(read, text):
     parsed = read(text)
-    held = {edit.step for edit in parsed.edits if edit.grade == "unsure"} | {issue.step for issue in parsed.issues}
+    held = {step for step, note in parsed.notes if note.is_doubt} | {issue.step for issue in parsed.issues}
     assert None in held or all(number in held for number in range(len(parsed.steps)))
 
 
@@ -351,7 +351,7 @@ def test_each_item_of_a_list_of_lines_is_accounted_for(read):
         ("var2", "get_time"),
     ]
     assert [(issue.step, issue.code) for issue in parsed.issues] == [(0, "truncated"), (1, "unreadable")]
-    assert not parsed.edits
+    assert not parsed.notes
 
 
 def test_variables_cannot_blow_up_the_input(outcome):

@@ -8,11 +8,13 @@ from refraction.api.stages.insertion import Inserter, insertion_id
 from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
 from refraction.checker import Flow
-from refraction.model.edits import Edit, Grade
+from refraction.gate.harm import seems_harmless, seems_risky
+from refraction.gate.table import share
+from refraction.model.edits import Change
+from refraction.model.fixes import Fix, Signal
 from refraction.model.goals import Goal
+from refraction.model.questions import confirm_id
 from refraction.model.values import canonical
-from refraction.optimizer.evidence.effects import seems_harmless, seems_risky
-from refraction.optimizer.grading import caution
 from refraction.optimizer.planning.chains import Chain, Wish, choose
 from refraction.optimizer.planning.dataflow import dependencies
 from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
@@ -20,7 +22,7 @@ from refraction.optimizer.planning.ordering import prerequisites, waits
 from refraction.optimizer.planning.producers import Link, Node, Producers
 from refraction.optimizer.planning.suppliers import Suppliers
 from refraction.optimizer.task import Option
-from refraction.optimizer.workspace import confirm_id, weigh
+from refraction.optimizer.workspace import weigh
 
 _BEST = 3
 _MAX_SEEDS = 50
@@ -39,7 +41,7 @@ class _Hoist(NamedTuple):
     """Moves a call, and what it needs, before the step that waits for it."""
 
     places: list[int]
-    grade: Grade
+    signal: Signal
     reason: str
     question: str
 
@@ -49,12 +51,12 @@ def complete(revision: Revision, first_ids: Mapping[Hashable, str] | None) -> No
     request = revision.request
     if None in revision.rejected:
         return
-    if goals := unmet(request.goals, revision.flow, request.called):
+    if goals := unmet(revision.flow):
         _meet(revision, goals, first_ids)
     given_up: set[str] = set()
     for turn in range(2 * len(request.policy.ordering)):
         numbers = revision.numbers
-        early = (wait for wait in waits(revision.flow, request.called) if wait.after is None)
+        early = (wait for wait in waits(revision.flow) if wait.after is None)
         wait = next((w for w in early if w.tool not in given_up and numbers[w.step] not in revision.rejected), None)
         if wait is None:
             break
@@ -104,20 +106,12 @@ def _put_before(
     numbers = revision.numbers
     for hoist, cost in chain.others:
         revision.refusable.append(hoist.question)
-        for offset, moved in enumerate(hoist.places):
-            last = moved == hoist.places[-1]
-            edit = Edit(
-                kind="move_call",
-                step=numbers[moved],
-                before=moved,
-                after=place + offset,
-                grade=hoist.grade,
-                cost=cost * last,
-                reason=hoist.reason if last else f"{name} needs it",
-            )
-            revision.add(edit, hoist.question if last and hoist.grade == "unsure" else None)
-            if hoist.grade == "unsure" and not last:  # it must not run early before the move is confirmed
-                revision.ask_about(len(revision.edits) - 1, f"{hoist.question}_{numbers[moved]}")
+        *needed, last = (
+            Change("move_call", numbers[moved], (), moved, place + offset, reason=f"{name} needs it")
+            for offset, moved in enumerate(hoist.places)
+        )
+        last.cost, last.reason = cost, hoist.reason
+        revision.add(Fix([last, *needed], (hoist.signal,), hoist.question), changes=[*needed, last])
     Inserter(revision, purpose, first_ids).insert(chain.calls, place)
     return bool(chain.calls or chain.others)
 
@@ -128,7 +122,7 @@ def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callab
     Refusing a call that a goal names first rules out the outputs that fed it, and only then the call itself.
     """
     request = revision.request
-    suppliers = Suppliers(revision.flow, position, request.mappings)
+    suppliers = Suppliers(revision.flow, position)
     banned: set[Hashable] = set()
     while True:
         chain = choose(wishes(Producers(suppliers, banned)), request.policy, request.engine)
@@ -187,65 +181,41 @@ def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
             continue
         change = costs.value + costs.insert * seems_harmless(tool, flow.policy)
         cost = sum(
-            1 if _asks(revision, number, name) else change if name in arguments else weigh(costs.binding, 0.85)
+            1
+            if _asks(revision, number, name)
+            else change
+            if name in arguments
+            else weigh(costs.binding, share(Signal.GOAL_GIVES))
             for name in names
         )
         options.append(Option(cost, claims=(("amends", place),), move=_Amendment(place, goal, names, question)))
     yield from sorted(options, key=lambda option: option.cost)[:_BEST]
 
 
-def _asks(revision: Revision, number: int, name: str) -> list[int]:
-    """The place of the open question about an argument, if there is one."""
-    return [
-        place
-        for place, question in enumerate(revision.questions)
-        if question.kind == "ask" and (question.step, question.path) == (number, (name,))
-    ]
+def _asks(revision: Revision, number: int, name: str) -> list[str]:
+    """The placeholder of the open question about an argument, if there is one."""
+    return [f"${ask.id}$" for ask in revision.asks if (ask.step, ask.path) == (number, (name,))]
 
 
 def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
-    """Filling the gap of the only such call is likely. Anything more overrules the model, and is confirmed."""
+    """Anything more than filling the gap of the only such call overrules the model."""
     place, goal, names, question = amendment
     flow, number = revision.flow, revision.numbers[place]
     tool, arguments = flow.catalog[goal.tool or ""], flow.steps[place].arguments
     fills = all(_asks(revision, number, name) for name in names) and flow.tools.count(tool) == 1
-    grade: Grade = "likely" if fills else "unsure"
-    reason = f"the goal {goal} gives this value"
+    changes, new = [], []
     for name in names:
-        value, share = deepcopy(goal.arguments[name]), cost * (name == names[-1])
-        last = _placeholder_edit(revision, number, name)
-        if last is None:
-            before = arguments.get(name)
-            edit = Edit(
-                kind="set_value" if name in arguments else "add_argument",
-                step=number,
-                path=(name,),
-                before=before,
-                after=value,
-                grade=grade,
-                cost=share,
-                reason=reason,
-            )
-            revision.add(edit)
-            last = len(revision.edits) - 1
-        else:
-            edit = revision.edits[last]
-            changes = {"after": value, "grade": grade, "cost": edit.cost + share, "reason": reason}
-            revision.replace(last, edit.model_copy(update=changes))
-        answered = (number, (name,))
-        revision.questions[:] = [
-            asked for asked in revision.questions if asked.kind != "ask" or (asked.step, asked.path[:1]) != answered
-        ]
+        marks = _asks(revision, number, name)
+        asking = (one for one in revision.changes if (one.step, one.path) == (number, (name,)) and one.after in marks)
+        if (change := next(asking, None)) is None:
+            change = Change("set_value" if name in arguments else "add_argument", number, (name,), arguments.get(name))
+            new.append(change)
+        change.after, change.reason = deepcopy(goal.arguments[name]), f"the goal {goal} gives this value"
+        change.cost += cost * (name == names[-1])
+        changes.append(change)
+        revision.asks = [ask for ask in revision.asks if (ask.step, ask.path[:1]) != (number, (name,))]
     revision.refusable.append(question)
-    if last is not None and (not fills or caution([tool], flow.policy, supplies=True) is not None):
-        revision.ask_about(last, question)
-
-
-def _placeholder_edit(revision: Revision, number: int, name: str) -> int | None:
-    """The place of the edit that left an ask's placeholder as this argument."""
-    marks = [f"${revision.questions[place].id}$" for place in _asks(revision, number, name)]
-    edits = enumerate(revision.edits)
-    return next((place for place, e in edits if (e.step, e.path) == (number, (name,)) and e.after in marks), None)
+    revision.add(Fix(changes[::-1], (Signal.GOAL_GIVES if fills else Signal.GOAL_OVERRULES,), question), changes=new)
 
 
 def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
@@ -253,7 +223,7 @@ def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[
 
     flow, policy, numbers = revision.flow, revision.request.policy, revision.numbers
     later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
-    graph = dependencies(flow, revision.request.called)
+    graph = dependencies(flow)
     for step in later[:1] if policy.reorder else ():
         moved = sorted(other for other in (step, *nx.descendants(graph, step)) if other >= place)
         question = confirm_id(("order", numbers[step]), name)
@@ -270,7 +240,7 @@ def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[
         ]
         doubtful = numbers[step] < len(revision.written) and any(_may_interact(flow, *pair) for pair in unruled)
         doubt = "; it passes a call that it may affect" if doubtful else ""
-        hoist = _Hoist(moved, "unsure" if doubtful else "safe", reason + doubt, question)
+        hoist = _Hoist(moved, Signal.PASSES_EFFECTS if doubtful else Signal.REQUIRED_ORDER, reason + doubt, question)
         yield Option(policy.costs.order * min(len(moved), 3), move=hoist)
 
 
@@ -283,7 +253,7 @@ def _may_interact(flow: Flow, first: int, second: int) -> bool:
 def _keeps_wiring(flow: Flow, moved: list[int], place: int) -> bool:
     """Whether every reference still reads the same step. A label that is used twice can undo that."""
     order = [*range(place), *moved, *sorted(set(range(place, len(flow.steps))) - set(moved))]
-    after = Flow([flow.steps[old] for old in order], flow.catalog, flow.memory, flow.policy, flow.pending)
+    after = Flow([flow.steps[old] for old in order], flow.context, flow.pending)
     return all(
         [order[use.source] if isinstance(use.source, int) else use.source for use in uses]
         == [use.source for use in flow.uses[old]]

@@ -7,15 +7,15 @@ from itertools import count
 
 from refraction.api.stages.revision import Revision
 from refraction.differ.gaps import Gap
-from refraction.model.edits import Edit
+from refraction.model.edits import Change
+from refraction.model.fixes import Fix, Signal
 from refraction.model.issues import Issue
-from refraction.model.questions import ask_name
+from refraction.model.questions import Question, ask_name, confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.planning.chains import Asked, Planned
 from refraction.optimizer.planning.producers import Link, Node, Slot
-from refraction.optimizer.workspace import confirm_id
 
 _MOST_SUGGESTIONS = 20
 
@@ -40,25 +40,18 @@ class Inserter:
         revision = self.revision
         self._label(calls, position)
         self._flow, self._taken = revision.flow, {*revision.names_in_use(), *self._labels.values()}
-        first = len(revision.request.parsed.steps) + sum(edit.kind == "insert_call" for edit in revision.edits)
+        first = len(revision.request.parsed.steps) + sum(change.kind == "insert_call" for change in revision.changes)
         for offset, call in enumerate(calls):
             number, node = first + offset, call.node
-            waiting = len(revision.questions)
+            self._asks: list[Question] = []
             arguments = deepcopy(dict(node.given))
             for slot, value in call.values.items():
                 arguments[slot.need.name] = self._value(number, node, slot, value, calls)
-            asks, revision.questions[waiting:] = revision.questions[waiting:], []
             step = {"name": node.tool.name, "arguments": arguments, "label": self._labels[node], "id": None}
-            edit = Edit(
-                kind="insert_call",
-                step=number,
-                after={"position": position + offset, "call": step},
-                grade="unsure",
-                cost=call.cost,
-                reason="; ".join(dict.fromkeys(call.reasons)),
-            )
-            revision.add(edit, insertion_id(self.purpose, call))
-            revision.questions += asks
+            after, reason = {"position": position + offset, "call": step}, "; ".join(dict.fromkeys(call.reasons))
+            change = Change("insert_call", number, after=after, cost=call.cost, reason=reason)
+            revision.add(Fix([change], (Signal.NEW_CALL,), insertion_id(self.purpose, call)))
+            revision.ask(self._asks)
 
     def _label(self, calls: Sequence[Planned], position: int) -> None:
         """Label what is read. A plain batch of calls gets no label that it does not need."""
@@ -71,7 +64,9 @@ class Inserter:
         self._labels |= {place: renamed.get(place, flow.labels[place]) for place in steps}
         self._labels |= {entry: entry for entry in read if isinstance(entry, str)}
         self._labels |= {call.node: next(fresh) if labelled or call.node in read else None for call in calls}
-        self.revision.rewire(renamed, {}, "an inserted call reads it")
+        self.revision.add(
+            Fix(self.revision.rewiring(renamed, {}, "an inserted call reads it"), (Signal.FOR_NEW_CALL,), "")
+        )
 
     def _value(
         self, number: int, node: Node, slot: Slot, value: Link | Constant | Asked, calls: Sequence[Planned]
@@ -96,7 +91,7 @@ class Inserter:
         role = f", for the {' '.join(node.role)}" if node.role else ""
         known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
         suggested = deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS])
-        revision.questions.append(gap.question(f"What is {parameter} of {' and '.join(users)}{role}", suggested))
+        self._asks.append(gap.question(f"What is {parameter} of {' and '.join(users)}{role}", suggested))
         return gap.placeholder
 
     def _id(self, topic: Hashable, slot: Slot) -> str:

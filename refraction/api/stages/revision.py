@@ -1,20 +1,19 @@
 """A sequence under repair."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 
 from refraction.api.request import Request
 from refraction.checker import Flow, Use
-from refraction.differ.changes import confirm
-from refraction.errors import OptionError
+from refraction.gate.clearance import Clearance, clear
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.edits import Edit, replay
+from refraction.model.edits import Change, replay
+from refraction.model.fixes import Fix
 from refraction.model.issues import Issue
-from refraction.model.questions import Question
+from refraction.model.questions import Question, confirm_id, verdicts_in
 from refraction.model.references import is_label, show_reference, split_label
-from refraction.model.values import Path, get_at
+from refraction.model.values import Path, canonical, get_at
 from refraction.optimizer.task import Solution, Task
-from refraction.optimizer.workspace import decisions_answered, is_confirm_id
 
 _GAP = Step(name=RESULT_STEP, arguments={})
 """Holds the place of a dropped step until the end, so that no later stage renumbers. Nothing reads or checks it."""
@@ -25,11 +24,13 @@ class Revision:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.verdicts = _verdicts(request) if request.answers else {}
-        self.refused = decisions_answered([name for name, verdict in self.verdicts.items() if not verdict])
+        self.verdicts = verdicts_in(request.answers)
+        self.refused = {name for name, verdict in self.verdicts.items() if not verdict}
         self.written = request.parsed.steps
-        self.edits = list(request.parsed.edits)
-        self.questions: list[Question] = []
+        self.changes: list[Change] = []
+        self.fixes: list[Fix] = []
+        self.asks: list[Question] = []
+        self.asked_at: dict[str, int] = {}
         self.issues: list[Issue] = []
         self.rejected: set[int | None] = {issue.step for issue in request.parsed.issues if issue.severity == "error"}
         self.optimal = True
@@ -40,9 +41,11 @@ class Revision:
         self.solved: tuple[Task, Solution] | None = None
         self.refusable: list[str] = []
         """The ids by which the choices about the plan as a whole can be refused."""
-        self._dropped: dict[int, tuple[Edit, str | None, int | None]] = {}
+        self._dropped: dict[int, Fix] = {}
         self._view: tuple[list[int], Flow] | None = None
-        self._viewed = (0, 0, 0)
+        for place, (step, (signal, reason)) in enumerate(request.parsed.notes):
+            question = confirm_id(("parse", place), canonical([self.written[step].model_dump()]))
+            self.add(Fix([Change("parse", step, reason=reason)], (signal,), question))
 
     @property
     def flow(self) -> Flow:
@@ -53,44 +56,42 @@ class Revision:
         """The number of the step at each place."""
         return self._current()[0]
 
-    @property
-    def held(self) -> set[int | None]:
-        """The steps that wait for a drop to be confirmed."""
-        return {held for _, question, held in self._dropped.values() if question and self._is_open(question)}
+    def add(self, *fixes: Fix, changes: Iterable[Change] | None = None) -> None:
+        """`changes` are the new ones in the order of replay, if that is not simply all of the fixes' own."""
+        self.changes += (change for fix in fixes for change in fix.edits) if changes is None else changes
+        self.fixes += fixes
+        self._view = None
 
-    def add(self, edit: Edit, question: str | None = None) -> None:
-        """Make an edit. If it has a question that is not answered yet, ask it."""
-        self.edits.append(edit)
-        self.ask_about(len(self.edits) - 1, question)
+    def ask(self, questions: Iterable[Question]) -> None:
+        for question in questions:
+            self.asks.append(question)
+            self.asked_at[question.id] = len(self.changes)
+        self._view = None
 
-    def replace(self, place: int, edit: Edit) -> None:
-        self.edits[place], self._view = edit, None
+    def drop(self, fix: Fix) -> None:
+        """Drop the step of a fix's one edit. The fix holds up another, since a dropped step cannot wait."""
+        self._dropped[fix.edits[0].step] = fix
+        self._view = None
 
-    def ask_about(self, place: int, question: str | None, message: str | None = None) -> None:
-        if question and self._is_open(question):
-            asked = confirm(question, self.edits[place], place)
-            self.questions.append(asked.model_copy(update={"message": message}) if message else asked)
-
-    def drop(self, edit: Edit, question: str | None = None, held: int | None = None) -> None:
-        """Drop a step. Its question holds up the step `held`, since a dropped step cannot wait."""
-        assert edit.step is not None
-        self._dropped[edit.step] = edit, question, held
-
-    def close(self) -> None:
-        """Make the edits that drop steps."""
-        for _, (edit, question, held) in sorted(self._dropped.items()):
-            while held in self._dropped:
-                held = self._dropped[held][2]
-            self.edits.append(edit)
-            if question and self._is_open(question):
-                self.questions.append(confirm(question, edit, len(self.edits) - 1).model_copy(update={"step": held}))
-        self._dropped = {}
+    def cleared(self) -> Clearance:
+        """What the gate makes of the fixes so far."""
+        drops = [
+            fix._replace(holds=[self._successor(step) for step in fix.holds or ()])
+            for _, fix in sorted(self._dropped.items())
+        ]
+        names = dict(enumerate(step.name for step in self.written))
+        for change in self.changes:
+            if change.kind in ("rename_tool", "insert_call"):
+                names[change.step] = change.after if change.kind == "rename_tool" else change.after["call"]["name"]
+        tools = {step: self.request.catalog.get(name) for step, name in names.items()}
+        changes = [*self.changes, *(fix.edits[0] for fix in drops)]
+        return clear(changes, [*self.fixes, *drops], tools, self.request.policy, self.verdicts)
 
     def names_in_use(self) -> set[str]:
         """A new label or id must be none of these, nor capture a dangling reference."""
         flow = self.flow
         read = (use.reference.label for uses in flow.uses for use in uses)
-        written = (step.label.strip("$") for step in self.request.parsed.steps if step.label)
+        written = (step.label.strip("$") for step in self.written if step.label)
         return {*flow.definitions, *flow.memory, *read, *written, *self.ask_ids.values(), *self.plan_ids.values()}
 
     def fresh_labels(self) -> Iterator[str]:
@@ -100,10 +101,10 @@ class Revision:
         stem = numbered[0].rstrip("0123456789") if numbered else "var"
         return (label for number in count(1) if (label := f"{stem}{number}") not in taken)
 
-    def rewire(
+    def rewiring(
         self, labels: Mapping[int, str], references: Mapping[Use, str], reason: str, skipped: Collection[int] = ()
-    ) -> None:
-        """Rewrite some references, and give the steps at some places new labels, which their readers follow."""
+    ) -> list[Change]:
+        """What rewrites some references, and gives the steps at some places new labels, which their readers follow."""
         flow, numbers = self.flow, self.numbers
         following = {
             use: show_reference(labels[use.source], use.reference.keys)
@@ -112,11 +113,10 @@ class Revision:
             if isinstance(use.source, int) and use.source in labels and use.step not in skipped
         }
         references = following | dict(references)
-        for place, label in labels.items():
-            before = flow.steps[place].label
-            self.add(
-                Edit(kind="set_label", step=numbers[place], before=before, after=label, grade="safe", reason=reason)
-            )
+        changes = [
+            Change("set_label", numbers[place], (), flow.steps[place].label, label, reason=reason)
+            for place, label in labels.items()
+        ]
         by_string: dict[tuple[int, Path], list[Use]] = {}
         for use in references:
             by_string.setdefault((use.step, use.path), []).append(use)
@@ -125,37 +125,16 @@ class Revision:
             for use in sorted(uses, key=lambda use: -use.reference.start):
                 text = text[: use.reference.start] + references[use] + text[use.reference.end :]
             if text != before:
-                step = numbers[place]
-                self.add(
-                    Edit(
-                        kind="set_reference",
-                        step=step,
-                        path=path,
-                        before=before,
-                        after=text,
-                        grade="safe",
-                        reason=reason,
-                    )
-                )
+                changes.append(Change("set_reference", numbers[place], path, before, text, reason=reason))
+        return changes
 
-    def _is_open(self, question: str) -> bool:
-        return decisions_answered([question]).isdisjoint(decisions_answered(self.verdicts))
+    def _successor(self, step: int | None) -> int | None:
+        while step in self._dropped:
+            step = next(iter(self._dropped[step].holds or ()), None)
+        return step
 
     def _current(self) -> tuple[list[int], Flow]:
-        state = len(self.edits), len(self.questions), len(self._dropped)
-        if self._view is None or state != self._viewed:
-            request = self.request
-            steps = replay(request.parsed.steps, self.edits) | dict.fromkeys(self._dropped, _GAP)
-            pending = {question.id for question in self.questions if question.kind == "ask"}
-            flow = Flow(list(steps.values()), request.catalog, request.memory, request.policy, pending)
-            self._view, self._viewed = (list(steps), flow), state
+        if self._view is None:
+            steps = replay(self.written, self.changes) | dict.fromkeys(self._dropped, _GAP)
+            self._view = list(steps), Flow(list(steps.values()), self.request, {ask.id for ask in self.asks})
         return self._view
-
-
-def _verdicts(request: Request) -> dict[str, bool]:
-    """The answers to confirms. Only a boolean will do: "no" is true to Python."""
-    verdicts = {name: answer for name, answer in request.answers.items() if is_confirm_id(name)}
-    for name, verdict in verdicts.items():
-        if not isinstance(verdict, bool):
-            raise OptionError(f"the answer to {name} must be true or false, not {verdict!r}")
-    return verdicts

@@ -1,45 +1,49 @@
 """Drops the steps that a sequence can do without. A step that may have effects always stays."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Use, find_issues
+from refraction.gate.harm import effects
+from refraction.gate.table import share
 from refraction.model.calls import RESULT_STEP
-from refraction.model.edits import Edit, Grade
+from refraction.model.edits import Change, EditKind
+from refraction.model.fixes import Fix, Signal
 from refraction.model.issues import Issue
+from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
-from refraction.optimizer.evidence.effects import effects
 from refraction.optimizer.moves import Output
 from refraction.optimizer.planning import needless, retries
 from refraction.optimizer.planning.dataflow import dependencies, may_have_effects
 from refraction.optimizer.planning.goals import steps_meeting
-from refraction.optimizer.workspace import confirm_id, weigh
+from refraction.optimizer.workspace import weigh
 
 _NEARBY_CALLS = 8
+_POOLED = "it is pooled from the tries at this call"
 
 
 class _Drop(NamedTuple):
-    grade: Grade
+    signal: Signal
     reason: str
     question: str
     """The id that refuses it, and that confirms it if it is in doubt."""
-    held: int | None = None
+    holds: Sequence[int | None] = (None,)
     """The place of the step that waits for that answer."""
     cost: int = 0
 
 
 def merge_repeats(revision: Revision) -> None:
     flow, numbers = revision.flow, revision.numbers
-    busy = {*revision.rejected, *(question.step for question in revision.questions), *revision.held}
+    busy = {*revision.rejected, *_asking(revision)}
     unsettled = {issue.step or 0 for issue in find_issues(flow) if issue.severity == "error"}
     unsettled |= {
         place for place, number in enumerate(numbers) if number in busy or _refusal(number) in revision.refused
     }
     same = needless.repeats(flow, unsettled | _pinned(revision))
     drops = {
-        place: _Drop("safe", f"it repeats step {numbers[first]}", _refusal(numbers[place]))
+        place: _Drop(Signal.SAME_RESULT, f"it repeats step {numbers[first]}", _refusal(numbers[place]))
         for place, first in same.items()
     }
     _drop(revision, drops, _redirected(revision, same))
@@ -50,10 +54,10 @@ def read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
     flow = revision.flow
     tools = dict(enumerate(flow.tools))
     renamed: dict[int | None, dict[str, str]] = {}
-    failed = {*probe.rejected, *(question.step for question in probe.questions)}
+    failed = {*probe.rejected, *_asking(probe)}
     failed |= {probe.numbers[issue.step or 0] for issue in find_issues(probe.flow) if issue.severity == "error"}
     left_alone: set[int | None] = {*_pinned(revision), *revision.rejected}
-    for edit in probe.edits:
+    for edit in probe.cleared().edits:
         if edit.kind == "rename_tool" and edit.step is not None and edit.grade != "unsure":
             tools[edit.step] = flow.catalog[edit.after]
         elif edit.kind == "rename_argument" and edit.grade != "unsure":
@@ -74,42 +78,35 @@ def pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     flow = revision.flow
     drops: dict[int, _Drop] = {}
     same: dict[int, int] = {}
-    edits = []
+    fixes = []
     for group in retries.groups(flow, tries):
         survivor, steps = group.survivor, [attempt.step for attempt in group.tries]
         question = confirm_id(("merge", survivor.step), tuple(steps))
         if question in revision.refused:
             continue
-        pool = retries.pool(group, flow, revision.request.engine)
+        pool = retries.pool(group, flow)
         revision.optimal &= pool.optimal
         doubts = list(dict.fromkeys((*group.doubts, *pool.doubts)))
-        grade: Grade = "unsure" if doubts else "likely"
+        signal = Signal.MAY_STAND_IN if doubts else Signal.NEEDLESS
         reason = "; ".join((f"it is a failed try at the call of step {survivor.step}", *doubts))
         for rank, step in enumerate(step for step in steps if step != survivor.step):
             same[step] = survivor.step
-            drops[step] = _Drop(grade, reason, "" if rank else question, survivor.step, 0 if rank else pool.cost)
+            drops[step] = _Drop(signal, reason, question, () if rank else (survivor.step,), 0 if rank else pool.cost)
         for name, passed in pool.arguments.items():
             own = survivor.arguments.get(name)
             if own is None or own.meaning != passed.meaning:
-                edit = Edit(
-                    kind="set_value" if own else "add_argument",
-                    step=survivor.step,
-                    path=(own.name if own else name,),
-                    before=own.value if own else None,
-                    after=deepcopy(passed.value),
-                    grade=grade,
-                    reason="it is pooled from the tries at this call",
-                )
-                edits.append(edit)
-    for edit in edits:
-        revision.add(edit)
+                kind: EditKind = "set_value" if own else "add_argument"
+                path, before = (own.name if own else name,), own.value if own else None
+                pooled = Change(kind, survivor.step, path, before, deepcopy(passed.value), reason=_POOLED)
+                fixes.append(Fix([pooled], (signal,), question, holds=()))
+    revision.add(*fixes)
     _drop(revision, drops, _redirected(revision, same))
 
 
 def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     """Tries at a call with effects all stay. But mending one must not make the work happen twice unasked."""
     acting = [one for one in tries.values() if effects(one.tool, revision.request.policy) != "read_only"]
-    edited = {edit.step: place for place, edit in enumerate(revision.edits) if edit.kind != "parse"}
+    edited = {change.step: change for change in revision.changes if change.kind != "parse"}
     faulty = {issue.step for issue in revision.issues if issue.severity == "error"}
     for place, attempt in enumerate(acting):
         near = acting[max(0, place - _NEARBY_CALLS) : place + _NEARBY_CALLS]
@@ -122,19 +119,20 @@ def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
         if question in revision.refused:
             revision.rejected.add(attempt.step)
         elif attempt.step in edited and attempt.step in faulty:
-            revision.ask_about(edited[attempt.step], question, f"Make this call as well as that of step {twin.step}?")
+            prompt = f"Make this call as well as that of step {twin.step}?"
+            revision.add(Fix([edited[attempt.step]], (Signal.MAY_ACT_TWICE,), question, prompt=prompt), changes=())
 
 
 def use_memory(revision: Revision) -> None:
-    request, numbers = revision.request, revision.numbers
+    numbers = revision.numbers
     drops: dict[int, _Drop] = {}
     reads: dict[Use, Output] = {}
-    for place, outputs, by_label in needless.remembered(revision.flow, request.goals, request.called):
+    for place, outputs, by_label in needless.remembered(revision.flow):
         if (question := _refusal(numbers[place])) not in revision.refused:
             reason = "the memory holds its result" if by_label else "the memory has the keys that are read from it"
             # Several readers can all be held up only by holding up every call.
             held = next(iter(outputs)).step if len({use.step for use in outputs}) == 1 else None
-            drops[place] = _Drop("likely" if by_label else "unsure", reason, question, held)
+            drops[place] = _Drop(Signal.NEEDLESS if by_label else Signal.MAY_STAND_IN, reason, question, (held,))
             reads |= outputs
     _drop(revision, drops, reads)
 
@@ -147,15 +145,17 @@ def drop_dead_ends(revision: Revision) -> None:
         written = request.flow()
         kept |= {place for place, number in enumerate(numbers) if number not in written.read}
     goals = [goal for goal in request.goals if goal.tool or request.tidying != "replan"]
-    dead, optimal = needless.dead_ends(flow, goals, request.called, kept, request.engine)
+    dead, optimal = needless.dead_ends(flow, goals, kept)
     revision.optimal &= optimal
-    _drop(revision, {place: _Drop("likely", "it serves no goal", _refusal(numbers[place])) for place in dead}, {})
+    _drop(
+        revision, {place: _Drop(Signal.NEEDLESS, "it serves no goal", _refusal(numbers[place])) for place in dead}, {}
+    )
 
 
 def idle_effects(revision: Revision) -> list[Issue]:
     """The steps that stay only because they may have effects."""
     request, flow = revision.request, revision.flow
-    graph = dependencies(flow, request.called)
+    graph = dependencies(flow)
     useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
     return [
         Issue(
@@ -169,14 +169,18 @@ def idle_effects(revision: Revision) -> list[Issue]:
     ]
 
 
+def _asking(revision: Revision) -> set[int | None]:
+    return {question.step for question in (*revision.asks, *revision.cleared().confirms)}
+
+
 def _refusal(number: int) -> str:
     return confirm_id(("drop", number), None)
 
 
 def _pinned(revision: Revision) -> set[int]:
     """The steps that are merged with none: their reading is in doubt, or their label is read before it is set."""
-    flow, doubtful = revision.flow, ("likely", "unsure") if revision.request.policy.defensive else ("unsure",)
-    misread = {edit.step for edit in revision.request.parsed.edits if edit.grade in doubtful}
+    flow, cleared = revision.flow, revision.cleared()
+    misread = {confirm.step for confirm in cleared.confirms if cleared.edits[confirm.edit or 0].kind == "parse"}
     early = {use.reference.label for uses in flow.uses for use in uses if use.source is None}
     return {place for place, number in enumerate(revision.numbers) if number in misread or flow.labels[place] in early}
 
@@ -198,20 +202,18 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
         )
         for use, (source, keys) in reads.items()
     }
-    revision.rewire(labels, references, "the step that was read is dropped", skipped=drops)
-    for place, (grade, reason, question, held, cost) in drops.items():
-        number = numbers[place]
-        edit = Edit(
-            kind="drop_call",
-            step=number,
-            before=flow.steps[place].model_dump(mode="json"),
-            grade=grade,
-            cost=cost + weigh(policy.costs.drop, 0.9),
-            reason=reason,
+    revision.add(
+        Fix(
+            revision.rewiring(labels, references, "the step that was read is dropped", drops), (Signal.SAME_RESULT,), ""
         )
-        doubtful = grade == "unsure" or (grade == "likely" and policy.defensive)
-        revision.drop(edit, question if doubtful else None, None if held is None else numbers[held])
-        revision.refusable += [question] if question else []
+    )
+    for place, (signal, reason, question, holds, cost) in drops.items():
+        written, cost = flow.steps[place].model_dump(mode="json"), cost + weigh(policy.costs.drop, share(signal))
+        change = Change("drop_call", numbers[place], (), written, None, cost, reason)
+        revision.drop(
+            Fix([change], (signal,), question, holds=[None if held is None else numbers[held] for held in holds])
+        )
+        revision.refusable += [question] if holds else []
 
 
 def _hidden(revision: Revision, dropped: Collection[int], reads: Mapping[Use, Output]) -> list[int]:

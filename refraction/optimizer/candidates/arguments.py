@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.values import is_default
-from refraction.model.edits import Grade, weakest
+from refraction.gate.table import is_certain, is_doubtful, share
+from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, canonical, type_name
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.mending import Mend, mend, unset_grade
+from refraction.optimizer.evidence.mending import Mend, as_unset, mend
 from refraction.optimizer.evidence.parameters import Stray, match_parameter
 from refraction.optimizer.moves import Drop, Pass
 from refraction.optimizer.task import Option
@@ -15,7 +16,6 @@ from refraction.optimizer.workspace import UNREPAIRED, Workspace, weigh
 
 _BEST = 4
 _NEAR = 10
-_MEND_EVIDENCE: dict[Grade, float] = {"safe": 0.9, "likely": 0.6, "unsure": 0}
 
 
 def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
@@ -50,7 +50,7 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
     arguments = space.flow.steps[index].arguments
     signature, value = tool.signature(arguments), arguments[name]
     if name in space.policy.for_tool(tool.name).withheld_parameters:
-        yield _drop(space, index, name, "unsure", "the host supplies this parameter")
+        yield _drop(space, index, name, (Signal.VALUE_LOST,), "the host supplies this parameter")
     elif schema := signature.properties.get(name) or signature.extras:
         yield _value_option(space, index, name, schema, required=name in signature.required)
         if name not in signature.properties and not arguments.keys() >= set(signature.required):
@@ -61,12 +61,14 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
             (other for other in signature.properties if other in arguments and likeness(name, other).same_words), None
         )
         if value is None:
-            yield _drop(space, index, name, "safe", "the tool has no such parameter, and it carries no value")
+            yield _drop(
+                space, index, name, (Signal.NO_VALUE,), "the tool has no such parameter, and it carries no value"
+            )
         elif twin and canonical(arguments[twin]) == canonical(value):
-            yield _drop(space, index, name, "likely", f"it repeats {twin}")
+            yield _drop(space, index, name, (Signal.REPEATED,), f"it repeats {twin}")
         else:
-            grade: Grade = "likely" if space.policy.drop_unknown and not twin else "unsure"
-            yield _drop(space, index, name, grade, f"{tool.name} has no such parameter")
+            signal = Signal.POLICY_DROPS if space.policy.drop_unknown and not twin else Signal.VALUE_LOST
+            yield _drop(space, index, name, (signal,), f"{tool.name} has no such parameter")
 
 
 def _value_option(space: Workspace, index: int, name: str, schema: Schema, *, required: bool) -> Option:
@@ -74,9 +76,9 @@ def _value_option(space: Workspace, index: int, name: str, schema: Schema, *, re
     mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
     if not mended.reason and not mended.holes:
         return Option(0, name)
-    if not required and (mended.holes or mended.grade == "unsure") and (unset := unset_grade(value)):
+    if not required and (mended.holes or is_doubtful(mended.signals)) and (unset := as_unset(value)):
         return _drop(space, index, name, unset, "the parameter is optional, and its schema refuses this blank")
-    move = Pass(index, mended.grade, "", name, name, schema, mended)
+    move = Pass(index, mended.signals or (Signal.ASKED,), "", name, name, schema, mended)
     return Option(_mend_cost(space, mended), (name, canonical(mended.value)), move=move)
 
 
@@ -102,12 +104,12 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
         if not (_fits_unaided(value, mended, schema) if match.guessed else match.score >= 0.8 or not mended.holes):
             continue
-        grade = weakest(match.grade, mended.grade, "likely" if len(same) > 1 else "safe")
-        move = Pass(index, grade, match.reason, name, parameter, schema, mended, match.guessed)
+        signals = match.signals + mended.signals + (Signal.SAME_WORDS,) * (len(same) > 1)
+        move = Pass(index, signals, match.reason, name, parameter, schema, mended, match.guessed)
         slot = (("argument", index, parameter),)
         cost = weigh(space.costs.parameter, match.score) + _mend_cost(space, mended)
         options.append(Option(cost, parameter, gives=slot, claims=slot, move=move))
-    if any(not option.move.guessed and option.move.grade != "unsure" for option in options):
+    if any(not option.move.guessed and not is_doubtful(option.move.signals) for option in options):
         # An argument that names one parameter is not for another that merely lacks a value.
         options = [option for option in options if not option.move.guessed or option.cost < space.costs.parameter // 2]
     return sorted(options, key=lambda option: option.cost)[:_BEST]
@@ -127,18 +129,21 @@ def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
         return False
     unchanged = not mended.reason
     return not mended.holes and (
-        unchanged or (mended.grade == "safe" and isinstance(value, str) and mended.value != [value])
+        unchanged or (is_certain(mended.signals) and isinstance(value, str) and mended.value != [value])
     )
 
 
 def _mend_cost(space: Workspace, mended: Mend) -> int:
-    changed = weigh(space.costs.value, _MEND_EVIDENCE[mended.grade]) if mended.reason else 0
+    weakest = Signal.LOSSLESS if is_certain(mended.signals) else Signal.CUSTOMARY
+    changed = (
+        weigh(space.costs.value, share(Signal.OTHER_VALUE if is_doubtful(mended.signals) else weakest))
+        if mended.reason
+        else 0
+    )
     return changed + space.costs.ask * len(mended.holes)
 
 
-def _drop(space: Workspace, index: int, name: str, grade: Grade, reason: str) -> Option:
-    carries_value = grade == "unsure" or (
-        space.policy.drop_unknown and space.flow.steps[index].arguments[name] is not None
-    )
-    cost = space.costs.drop if carries_value else weigh(space.costs.drop, 0.9)
-    return Option(cost, ("drop",), gives=(("dropped", index, name),), move=Drop(index, grade, reason, name))
+def _drop(space: Workspace, index: int, name: str, signals: Signals, reason: str) -> Option:
+    paid = space.policy.drop_unknown and space.flow.steps[index].arguments[name] is not None
+    cost = weigh(space.costs.drop, 0 if paid else share(*signals))
+    return Option(cost, ("drop",), gives=(("dropped", index, name),), move=Drop(index, signals, reason, name))

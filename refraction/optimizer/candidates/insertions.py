@@ -6,9 +6,9 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
 from refraction.catalog import Schema, Tool
+from refraction.gate.harm import seems_harmless, seems_risky
+from refraction.model.lexicon import OPPOSITES, verb_of
 from refraction.model.names import MAX_NAME, fold, stems, words
-from refraction.optimizer.evidence.effects import seems_harmless, seems_risky
-from refraction.optimizer.evidence.lexicon import OPPOSITES, verb_of
 from refraction.optimizer.evidence.sources import content_words, is_specific
 from refraction.optimizer.workspace import Workspace
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from refraction.checker import Use
-from refraction.model.edits import Grade
+from refraction.gate.harm import seems_harmless, seems_risky, seems_to_change
+from refraction.gate.table import is_certain
+from refraction.model.fixes import Signal, Signals
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.evidence.effects import seems_harmless, seems_risky, seems_to_change
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.sources import content_words
@@ -56,7 +57,7 @@ class Labels:
             space = self.space
             shapes, written = space.shapes(source), use.reference.keys
             if len(shapes) == 1 and shapes[0][0].types_at(written) is not None:
-                return [(KeyMatch(written, 1, "safe", ""), shapes[0][1])]
+                return [(KeyMatch(written, 1, (Signal.SAME_LETTERS,), ""), shapes[0][1])]
             parameter, schema = space.parameter(use)
             reader = space.tool(use.step)
             wanted = Wanted(
@@ -80,7 +81,7 @@ class Labels:
 
     def _options(self, label: str) -> list[Option]:
         uses = self.uses[label]
-        if (option := self._forward(label, uses)) and option.move.grade == "safe":
+        if (option := self._forward(label, uses)) and is_certain(option.move.signals):
             return [option]
         sources = self._sources(label, uses)
         exact = [
@@ -126,8 +127,14 @@ class Labels:
             return None
         shapes = [shape for shape, _ in self.space.shapes(later[0])]
         sound = all(shape.types_at(use.reference.keys) is not None for shape in shapes for use in uses)
-        grade: Grade = "unsure" if self._crosses_risk(later[0], reader) else "safe" if sound else "likely"
-        move = Bind(reader, grade, f"{label} must be known before step {reader} reads it", label, later[0], uses)
+        signals: Signals = (
+            (Signal.PASSES_EFFECTS,)
+            if self._crosses_risk(later[0], reader)
+            else (Signal.REQUIRED_ORDER,)
+            if sound
+            else (Signal.SAME_WORDS,)
+        )
+        move = Bind(reader, signals, f"{label} must be known before step {reader} reads it", label, later[0], uses)
         return Option(self.space.costs.order, ("forward", later[0]), move=move)
 
     def _sources(self, label: str, uses: list[Use]) -> list[int | str]:
@@ -148,7 +155,7 @@ class Labels:
         slot = isinstance(source, int) and self.space.numbering.fits_slot(label, source)
         numbers = split_label(label)[1], split_label(own or "")[1]
         alike = likeness(label, own) if own and numbers[0] == numbers[1] else None
-        grade: Grade = "likely"
+        signals: Signals = (Signal.SAME_WORDS,)
         guessed = False
         if alike and alike.same_words:
             evidence, reason = 0.95, f"its label is spelt {own}"
@@ -166,21 +173,21 @@ class Labels:
             guessed, keyed = True, [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
             if keyed and not any(shape.fields for shape, _ in self.space.shapes(source)):
                 evidence -= 0.4
-                grade = "likely" if unread and isinstance(source, int) else "unsure"
+                signals = (Signal.SAME_WORDS,) if unread and isinstance(source, int) else (Signal.WORD_UNACCOUNTED,)
             if alike and numbers[0] is None and not (unread and self._only_read(uses)):
-                grade = "unsure"  # `alice` and `bob` were chosen to tell two things apart
+                signals = (Signal.WORD_UNACCOUNTED,)  # `alice` and `bob` were chosen to tell two things apart
             if not keyed and isinstance(source, str) and numbers[1] is None:
-                grade = "unsure"  # not even a key speaks for this entry, which may be a credential
+                signals = (Signal.WORD_UNACCOUNTED,)  # not even a key speaks for this entry, which may be a credential
             if self.space.numbering.is_another(label, source):
-                evidence, grade = evidence - 1.1, "unsure"
+                evidence, signals = evidence - 1.1, (Signal.WORD_UNACCOUNTED,)
         cost = weigh(costs.source, evidence)
         if isinstance(source, int):
             cost += min(reader - source - 1, 3) if source < reader else 2 * costs.order
             if source > reader and self._crosses_risk(source, reader):
-                grade = "unsure"
+                signals = (Signal.WORD_UNACCOUNTED,)
         adopt = isinstance(source, int) and (slot or not is_label(own or ""))
         reason = f"{label} is taken to be {self.space.describe(source)}: {reason}"
-        return Option(cost, move=Bind(reader, grade, reason, label, source, uses, adopt, guessed))
+        return Option(cost, move=Bind(reader, signals, reason, label, source, uses, adopt, guessed))
 
     def _only_read(self, uses: list[Use]) -> bool:
         tools = (self.space.tool(use.step) for use in uses[:_MAX_VISITS])
@@ -197,7 +204,8 @@ class Labels:
             reason = f"no step gives {label}, and {tool.name} returns {key}"
             insertion = Insertion(tool, uses[0].step, label)
             yield Option(
-                cost + surcharge, move=Bind(uses[0].step, "unsure", reason, label, insertion, uses, adopt=True)
+                cost + surcharge,
+                move=Bind(uses[0].step, (Signal.NEW_CALL,), reason, label, insertion, uses, adopt=True),
             )
 
     def _can_hoist(self, step: int, reader: int, label: str) -> bool:

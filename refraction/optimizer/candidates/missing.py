@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 from refraction.catalog import Tool
-from refraction.model.edits import Grade
+from refraction.gate.harm import seems_harmless
+from refraction.model import lexicon
+from refraction.model.fixes import Signal, Signals
 from refraction.model.names import fold, stems
 from refraction.model.values import canonical, show_path
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.insertions import producers_of
 from refraction.optimizer.candidates.offers import CONVINCING, Offer, convinces, copies, offers
-from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import seems_harmless
 from refraction.optimizer.evidence.roles import Feed
 from refraction.optimizer.evidence.sources import Need, is_specific, supports
 from refraction.optimizer.moves import Ask, Constant, Insert, Insertion, Output, Supply
@@ -44,7 +44,7 @@ class MissingArguments:
                 if name not in missing:
                     options.append(Option(0, needs=variant.needs))
                     continue
-                ask = Option(costs.ask, "ask", move=Ask(self.index, "safe", "nothing gives its value", name))
+                ask = Option(costs.ask, "ask", move=Ask(self.index, (Signal.ASKED,), "nothing gives its value", name))
                 for option in [ask] if spelt and not self.space.refused else [*self._supplies(missing[name]), ask]:
                     option.needs += variant.needs
                     option.claims = slot
@@ -64,7 +64,9 @@ class MissingArguments:
     def _supplies(self, need: Need) -> Iterator[Option]:
         space, index = self.space, self.index
         if len(need.schema.choices) == 1:
-            move = Supply(index, "likely", "its schema allows one value", need.name, Constant(need.schema.choices[0]))
+            move = Supply(
+                index, (Signal.SUPPLIED,), "its schema allows one value", need.name, Constant(need.schema.choices[0])
+            )
             yield Option(weigh(space.costs.binding, 0.9), canonical(need.schema.choices[0]), move=move)
             return
         found = offers(space, index, need)
@@ -73,11 +75,17 @@ class MissingArguments:
         for offer in found[:_BEST]:
             output, score, reason, needs = offer
             is_sure = convinces(space, index, need, offer) and not _has_namesake(offer, found)
-            grade: Grade = "likely" if is_sure else "unsure"
-            move = Supply(index, grade, reason, need.name, output)
+            signals: Signals = (Signal.SUPPLIED,) if is_sure else (Signal.WORD_UNACCOUNTED,)
+            move = Supply(index, signals, reason, need.name, output)
             yield Option(weigh(space.costs.binding, score), space.origin(output), needs, move=move)
         for step, value in copies(space, index, need, connected=True)[:1]:
-            move = Supply(index, "unsure", f"{space.describe(step)} is given this value", need.name, Constant(value))
+            move = Supply(
+                index,
+                (Signal.WORD_UNACCOUNTED,),
+                f"{space.describe(step)} is given this value",
+                need.name,
+                Constant(value),
+            )
             yield Option(weigh(space.costs.binding, 0.4), canonical(value), move=move)
         usable = any(
             offer.score >= CONVINCING and not self.feeds.clashes(Feed(need.name, offer.output)) for offer in found
@@ -90,14 +98,18 @@ class MissingArguments:
         for tool, cost, keys in self._producers(need, role):
             if (role, tool.name) not in self._inserted:
                 insertion = Insertion(tool, self.index, f"{self.index} {role}")
-                move = Insert(self.index, "unsure", f"{tool.name} returns what {need.name} needs", insertion)
+                move = Insert(self.index, (Signal.NEW_CALL,), f"{tool.name} returns what {need.name} needs", insertion)
                 option = Option(cost, tool.name, gives=(("inserts", self.index, role, tool.name),), move=move)
                 name = ("insert", self.index, role, tool.name)
                 self._inserted[role, tool.name] = self.space.decide(name, [Option(0), option])[1:]
             for option in self._inserted[role, tool.name]:
                 output = Output(option.move.insertion, keys)
                 supply = Supply(
-                    self.index, "safe", f"the inserted {tool.name} returns {show_path(keys)}", need.name, output
+                    self.index,
+                    (Signal.FOR_NEW_CALL,),
+                    f"the inserted {tool.name} returns {show_path(keys)}",
+                    need.name,
+                    output,
                 )
                 yield Option(1, (tool.name, keys), option.gives, move=supply)
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import Field, Shape
+from refraction.model.lexicon import OPPOSITES, opposed
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path, show_path
-from refraction.optimizer.evidence.lexicon import OPPOSITES, opposed
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.sources import Need, Support, content_words, supports
 from refraction.optimizer.moves import Insertion, Output, Source

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any
 
 from refraction.checker import Use
-from refraction.model.edits import Grade
+from refraction.gate.table import is_certain
+from refraction.model.fixes import Signal, Signals
 from refraction.model.memory import as_data
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.labels import Labels
@@ -44,11 +45,13 @@ class References:
         else:
             options = list(self._alternatives(use))
         # Where the label is as the model wrote it, its roles are the model's own word.
-        asserted = dangling and options and bindings[0].move.grade == "safe"
+        asserted = dangling and options and is_certain(bindings[0].move.signals)
         if not asserted and not self.flow.is_result(use.step):
             feeds.weigh([(option, self._feed(use, option.move.output)) for option in options])
         reason = "nothing gives what this reference reads"
-        options.append(Option(costs.ask + dangling * costs.source, "ask", move=Ask(use.step, "safe", reason, use)))
+        options.append(
+            Option(costs.ask + dangling * costs.source, "ask", move=Ask(use.step, (Signal.ASKED,), reason, use))
+        )
         if (use.step, use.path[0]) in self.space.droppable:
             options.insert(0, Option(0, needs=(("dropped", use.step, use.path[0]),)))
         self.space.decide(("reference", use.step, use.path, use.reference.start), options)
@@ -58,20 +61,23 @@ class References:
         return Feed(self.space.parameter(use)[0], output, use.reference.label if as_labelled else None)
 
     def _readings(self, use: Use, source: Source, needs: tuple[Fact, ...] = ()) -> Iterator[Option]:
-        for (keys, score, grade, reason), variant in self.labels.keys(use, source):
+        for (keys, score, signals, reason), variant in self.labels.keys(use, source):
             cost = 0 if keys == use.reference.keys else weigh(self.space.costs.key, score)
             output = Output(source, keys)
             # Under a dangling label, the source is that label's own decision.
             meaning = keys if use.source is None else self.space.origin(output)
-            yield Option(cost, meaning, (*needs, *variant.needs), move=Read(use.step, grade, reason, use, output))
+            yield Option(cost, meaning, (*needs, *variant.needs), move=Read(use.step, signals, reason, use, output))
 
     def _alternatives(self, use: Use) -> Iterator[Option]:
         """Another key of the source that is named, or the same key of another source."""
         assert use.source is not None
         space, keys, hidden = self.space, use.reference.keys, self._hidden(use)
         own = list(self._readings(use, use.source))
-        for move in (option.move for option in own if hidden and option.move.grade == "safe"):
-            move.grade, move.reason = "likely", move.reason or "of the two steps with this label, it reads the later"
+        for move in (option.move for option in own if hidden and is_certain(option.move.signals)):
+            move.signals, move.reason = (
+                (Signal.SAME_WORDS,),
+                move.reason or "of the two steps with this label, it reads the later",
+            )
         yield from own
         if hidden:
             self._keep_labels_apart(use.source, own)
@@ -86,7 +92,7 @@ class References:
                 if source != use.source and source not in hidden and self.labels.declares(source, keys)
             )
         failed = isinstance(use.source, str) and _is_failure(self.flow.memory[use.source])
-        grade: Grade = "unsure" if failed else "likely"
+        signals: Signals = (Signal.WORD_UNACCOUNTED,) if failed else (Signal.SAME_WORDS,)
         for source in others[:_OTHER_SOURCES]:
             shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
             evidence = 0.05 if source in self.flow.read else _UNREAD
@@ -96,7 +102,7 @@ class References:
             for option in self._readings(use, source):
                 if not option.cost:
                     option.cost = weigh(space.costs.source, evidence)
-                    option.move.grade, option.move.reason = grade, reason
+                    option.move.signals, option.move.reason = signals, reason
                     option.move.guessed = not shadowed
                     yield option
 

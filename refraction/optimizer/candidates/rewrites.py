@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from refraction.catalog import Tool
 from refraction.checker import Use
-from refraction.model.edits import Grade
+from refraction.model.fixes import Signal, Signals
+from refraction.model.lexicon import QUALIFIERS, WRAPPERS
 from refraction.model.names import fold, stems
 from refraction.model.references import show_reference
 from refraction.model.values import Json
-from refraction.optimizer.evidence.lexicon import QUALIFIERS, WRAPPERS
 from refraction.optimizer.moves import Rewrite
 from refraction.parser import read_literal
 
@@ -17,7 +17,9 @@ _MAX_LAYERS = 3
 
 def reference_rewrite(use: Use) -> Rewrite:
     meant = show_reference(use.reference.label, use.reference.keys)
-    return Rewrite(use.step, "likely", "it names a label, so it is a reference", "set_reference", use.path, meant)
+    return Rewrite(
+        use.step, (Signal.PLAIN_IN_CONTEXT,), "it names a label, so it is a reference", "set_reference", use.path, meant
+    )
 
 
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:
@@ -52,8 +54,10 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
             (2 * fitting >= len(inner) or layered or alone) if named else 0 < fitting == len(inner) and not rest
         )
         if holds_arguments and rest.keys().isdisjoint(inner) and not any(map(_is_schema, inner.values())):
-            grade: Grade = "safe" if named else "likely"
-            return Rewrite(index, grade, f"{key} is a wrapper around the arguments", "set_arguments", (), rest | inner)
+            signals: Signals = (Signal.OTHER_NOTATION,) if named else (Signal.PLAIN_IN_CONTEXT,)
+            return Rewrite(
+                index, signals, f"{key} is a wrapper around the arguments", "set_arguments", (), rest | inner
+            )
     return None
 
 
@@ -71,7 +75,12 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
         return None
     rest = {name: value for name, value in arguments.items() if name in declared}
     return Rewrite(
-        index, "likely", f"these arguments are the keys of {homes[0]}", "set_arguments", (), rest | {homes[0]: strays}
+        index,
+        (Signal.PLAIN_IN_CONTEXT,),
+        f"these arguments are the keys of {homes[0]}",
+        "set_arguments",
+        (),
+        rest | {homes[0]: strays},
     )
 
 

@@ -6,10 +6,11 @@ from rapidfuzz import fuzz
 from rapidfuzz.distance import Prefix
 
 from refraction.catalog import Tool
+from refraction.gate.harm import effects
 from refraction.model.calls import Step
+from refraction.model.fixes import Signal
 from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.effects import effects
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.tool_names import NameMatch, match_name, same_names, similar_tools, undecorate
 from refraction.optimizer.moves import CallTool
@@ -36,19 +37,33 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
     ranked.sort(key=lambda entry: -entry[0])
     best_name = max((match.score for _, _, match in ranked), default=0)
     options = []
-    for rank, tool, (score, grade, reason) in ranked[:_BEST]:
+    for rank, tool, (score, signals, reason) in ranked[:_BEST]:
         if rank < ranked[0][0] - _WINDOW:
             break
         if best_name >= _A_SLIP > score + 0.05:
-            score, grade, reason = score / 4, "unsure", "the arguments fit it, though the name is a slip of another's"
-        elif grade == "likely" and score < best_name - 0.15:
-            grade, reason = "unsure", "the arguments fit it, though the name is closer to another tool's"
-        elif grade == "likely" and score < 0.8 and _misfit(step.arguments, tool) > max(1, len(step.arguments)):
-            grade, reason = "unsure", "the name is similar, but the arguments do not fit"
-        elif grade == "likely" and score < 0.7 and not step.arguments and tool.input.properties:
-            grade, reason = "unsure", "the name is only partly the tool's, and no argument bears it out"
+            score, signals, reason = (
+                score / 4,
+                (Signal.WORD_UNACCOUNTED,),
+                "the arguments fit it, though the name is a slip of another's",
+            )
+        elif signals == (Signal.SAME_WORDS,) and score < best_name - 0.15:
+            signals, reason = (
+                (Signal.WORD_UNACCOUNTED,),
+                "the arguments fit it, though the name is closer to another tool's",
+            )
+        elif (
+            signals == (Signal.SAME_WORDS,)
+            and score < 0.8
+            and _misfit(step.arguments, tool) > max(1, len(step.arguments))
+        ):
+            signals, reason = (Signal.WORD_UNACCOUNTED,), "the name is similar, but the arguments do not fit"
+        elif signals == (Signal.SAME_WORDS,) and score < 0.7 and not step.arguments and tool.input.properties:
+            signals, reason = (
+                (Signal.WORD_UNACCOUNTED,),
+                "the name is only partly the tool's, and no argument bears it out",
+            )
         options.append(
-            Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, grade, reason, tool.name))
+            Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, signals, reason, tool.name))
         )
     return sorted(options, key=lambda option: option.cost) if best_name >= _A_SLIP else options
 
@@ -70,17 +85,23 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         if overrides.withheld and (aliased or _means(step.name, name)):
             return []
         if aliased and name in catalog:
-            return [(catalog[name], NameMatch(1, "safe", "the policy declares this alias"))]
+            return [(catalog[name], NameMatch(1, (Signal.SAME_LETTERS,), "the policy declares this alias"))]
 
     if namesakes := same_names(step.name, catalog.index):
         reason = "the name is the same but for its namespace, case or separators"
         match = NameMatch(
-            1, "safe" if len(namesakes) == 1 else "likely" if len(namesakes) <= _MAX_NAMESAKES else "unsure", reason
+            1,
+            (Signal.SAME_LETTERS,)
+            if len(namesakes) == 1
+            else (Signal.SAME_WORDS,)
+            if len(namesakes) <= _MAX_NAMESAKES
+            else (Signal.WORD_UNACCOUNTED,),
+            reason,
         )
         plain, index = fold(undecorate(step.name)), catalog.index
         is_foreign = index.by_name.keys().isdisjoint(spellings) and plain not in index.by_short_name
-        if is_foreign and match.grade == "safe" and effects(namesakes[0], policy) == "destructive":
-            match = match._replace(grade="likely")  # `staging.drop_table` may not mean this one
+        if is_foreign and match.signals == (Signal.SAME_LETTERS,) and effects(namesakes[0], policy) == "destructive":
+            match = match._replace(signals=(Signal.SAME_WORDS,))  # `staging.drop_table` may not mean this one
         return [(tool, match) for tool in namesakes[:_MAX_NAMESAKES] if not policy.for_tool(tool.name).withheld]
 
     pool = [
@@ -97,7 +118,7 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         or (match.score >= _HOPELESS and _misfit(step.arguments, tool) <= len(step.arguments) / 2)
     ]
     if len(fitting) == 1 and all(tool is not fitting[0] for tool, _ in plausible):
-        plausible.append((fitting[0], NameMatch(0.1, "unsure", "the arguments fit no other tool")))
+        plausible.append((fitting[0], NameMatch(0.1, (Signal.WORD_UNACCOUNTED,), "the arguments fit no other tool")))
     return plausible
 
 

@@ -10,20 +10,20 @@ from typing import NamedTuple
 from rapidfuzz import fuzz
 
 from refraction.catalog import Schema
-from refraction.model.edits import Grade
+from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, canonical
 from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}|(?=\.[0-9]))(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 _SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
-_BOOLEANS: dict[str, tuple[bool, Grade]] = {
-    "true": (True, "safe"),
-    "false": (False, "safe"),
-    "yes": (True, "likely"),
-    "no": (False, "likely"),
-    "1": (True, "likely"),
-    "0": (False, "likely"),
+_BOOLEANS: dict[str, tuple[bool, Signals]] = {
+    "true": (True, (Signal.LOSSLESS,)),
+    "false": (False, (Signal.LOSSLESS,)),
+    "yes": (True, (Signal.CUSTOMARY,)),
+    "no": (False, (Signal.CUSTOMARY,)),
+    "1": (True, (Signal.CUSTOMARY,)),
+    "0": (False, (Signal.CUSTOMARY,)),
 }
 _SIMILAR = 75
 _MAX_MEMBER = 200
@@ -31,7 +31,7 @@ _MAX_MEMBER = 200
 
 class Reading(NamedTuple):
     value: Json
-    grade: Grade
+    signals: Signals
     reason: str
 
 
@@ -44,34 +44,40 @@ def readings(value: Json, schema: Schema) -> Iterator[Reading]:
         yield from _from_text(value.strip(), types)
     elif isinstance(value, bool):
         if "string" in types and not schema.choices:
-            yield Reading(canonical(value), "unsure", "the schema wants text")
+            yield Reading(canonical(value), (Signal.OTHER_VALUE,), "the schema wants text")
     elif isinstance(value, int | float):
         if "string" in types:
             # 1.10 was parsed as 1.1, and as a version or a code that is something else.
             exact = isinstance(value, int) or schema.choices
-            yield Reading(str(value), "safe" if exact else "unsure", "the schema wants the number as text")
+            yield Reading(
+                str(value),
+                (Signal.LOSSLESS,) if exact else (Signal.OTHER_VALUE,),
+                "the schema wants the number as text",
+            )
         if "boolean" in types and value in (0, 1):
-            yield Reading(bool(value), "likely", "the schema wants a boolean")
+            yield Reading(bool(value), (Signal.CUSTOMARY,), "the schema wants a boolean")
     elif isinstance(value, dict) and "string" in types and not schema.choices:
         yield Reading(
-            json.dumps(value, ensure_ascii=False), "unsure", "the schema wants text, so the value is written as JSON"
+            json.dumps(value, ensure_ascii=False),
+            (Signal.OTHER_VALUE,),
+            "the schema wants text, so the value is written as JSON",
         )
 
 
 def _from_text(text: str, types: frozenset[str]) -> Iterator[Reading]:
     if not types.isdisjoint(("integer", "number")) and (number := _number(text, types)) is not None:
-        yield Reading(number, "safe", "the text is a number, with no digit lost")
+        yield Reading(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
     if "boolean" in types and text.lower() in _BOOLEANS:
         yield Reading(*_BOOLEANS[text.lower()], "the text is a boolean")
     if "null" in types and text in ("null", "None"):
-        yield Reading(None, "safe", "the text is a null")
+        yield Reading(None, (Signal.LOSSLESS,), "the text is a null")
     if not types.isdisjoint(("array", "object")) and text.startswith(("[", "{", "(", '"')):
         try:
             inner = read_literal(text)
         except ValueError:
             return
         if isinstance(inner, list | dict):
-            yield Reading(inner, "safe", "the text is an encoded list or object")
+            yield Reading(inner, (Signal.LOSSLESS,), "the text is an encoded list or object")
         elif isinstance(inner, str):
             yield from _from_text(inner.strip(), types & {"array", "object"})
 
@@ -103,13 +109,13 @@ def _members(value: Json, schema: Schema) -> Iterator[Reading]:
     text, members = _plain(str(value)), _by_plain(schema)
     same = members.get(text, [])
     for member in same:
-        yield Reading(member, "safe", "it is an allowed value but for case and separators")
+        yield Reading(member, (Signal.LOSSLESS,), "it is an allowed value but for case and separators")
     if not same and isinstance(value, str):
         scores = [(_similarity(text, plain), member) for plain, group in members.items() for member in group]
         best = max((score for score, _ in scores), default=0)
         if best >= _SIMILAR:
             yield from (
-                Reading(member, "unsure", "it is the nearest allowed value")
+                Reading(member, (Signal.OTHER_VALUE,), "it is the nearest allowed value")
                 for score, member in scores
                 if score == best
             )

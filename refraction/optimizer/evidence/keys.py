@@ -4,10 +4,10 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
-from refraction.model.edits import Grade
+from refraction.model import lexicon
+from refraction.model.fixes import Signal, Signals
 from refraction.model.names import stems
 from refraction.model.values import Path, show_path
-from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import Likeness, likeness, similar_names
 
 _BEST = 3
@@ -18,7 +18,7 @@ _WEAKEST = 0.2
 class KeyMatch(NamedTuple):
     keys: Path
     score: float
-    grade: Grade
+    signals: Signals
     reason: str
 
 
@@ -37,11 +37,13 @@ class Wanted(NamedTuple):
 def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
     """The best few readings of a key path, best first."""
     if shape.types_at(written) is not None:
-        return [KeyMatch(written, 1, "safe", "")]
+        return [KeyMatch(written, 1, (Signal.SAME_LETTERS,), "")]
     names = [key for key in written if isinstance(key, str)]
     if not shape.fields:
-        grade: Grade = "likely" if names and all(map(_is_envelope, names)) else "unsure"
-        return [KeyMatch((), 0.5, grade, "the result is a single value")] if _is_scalar(shape.types_at(())) else []
+        signals: Signals = (
+            (Signal.SAME_WORDS,) if names and all(map(_is_envelope, names)) else (Signal.WORD_UNACCOUNTED,)
+        )
+        return [KeyMatch((), 0.5, signals, "the result is a single value")] if _is_scalar(shape.types_at(())) else []
     if not names:
         return []
     fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
@@ -54,7 +56,9 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
     if any(match.keys[-1] == names[-1] for match in scored):
         # The key is spelt right for one place and nested right for another.
         scored = [
-            match._replace(grade="unsure") if match.grade == "safe" and match.keys[-1] != names[-1] else match
+            match._replace(signals=(Signal.WORD_UNACCOUNTED,))
+            if match.signals == (Signal.SAME_LETTERS,) and match.keys[-1] != names[-1]
+            else match
             for match in scored
         ]
     best = sorted((match for match in scored if match.score >= _WEAKEST), key=lambda match: -match.score)
@@ -103,22 +107,32 @@ def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: b
     foreign = [word for name in strange for word in stems(name)]
     misplaced = bool(strange) and (bool(skipped) or named < 1 or _is_about_another(foreign, field, wanted, shape))
     if misplaced or lexicon.opposed(alike.extra, (*alike.lacking, *stems("_".join(skipped)))):
-        return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key, but may be about something else")
+        return KeyMatch(
+            field.keys,
+            score,
+            (Signal.WORD_UNACCOUNTED,),
+            f"{shown} is the nearest key, but may be about something else",
+        )
     if (
         alike.score == 1
         and len(names) == len(field.keys)
         and all(likeness(*pair).score == 1 for pair in zip(names, field.keys, strict=True))
     ):
-        return KeyMatch(field.keys, score, "safe", f"the key is spelt {shown}")
+        return KeyMatch(field.keys, score, (Signal.SAME_LETTERS,), f"the key is spelt {shown}")
     if not alike.same_words and _is_about_another(alike.extra, field, wanted, shape):
-        return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key, but may be about something else")
+        return KeyMatch(
+            field.keys,
+            score,
+            (Signal.WORD_UNACCOUNTED,),
+            f"{shown} is the nearest key, but may be about something else",
+        )
     if alike.same_words or (reworded and agrees):
-        return KeyMatch(field.keys, score, "likely", f"{shown} is the key that it resembles")
+        return KeyMatch(field.keys, score, (Signal.SAME_WORDS,), f"{shown} is the key that it resembles")
     if named >= 0.7 and agrees and lexicon.QUALIFIERS.isdisjoint(alike.extra):
-        return KeyMatch(field.keys, score, "likely", f"{shown} is the key that matches the parameter")
+        return KeyMatch(field.keys, score, (Signal.SAME_WORDS,), f"{shown} is the key that matches the parameter")
     if only and (alike.score > 0.5 or _is_envelope(names[-1])):
-        return KeyMatch(field.keys, score, "likely", f"{shown} is the only output that fits")
-    return KeyMatch(field.keys, score, "unsure", f"{shown} is the nearest key")
+        return KeyMatch(field.keys, score, (Signal.SAME_WORDS,), f"{shown} is the only output that fits")
+    return KeyMatch(field.keys, score, (Signal.WORD_UNACCOUNTED,), f"{shown} is the nearest key")
 
 
 def _is_about_another(extra: Sequence[str], field: Field, wanted: Wanted, shape: Shape) -> bool:
@@ -157,8 +171,14 @@ def _indexed(written: Path, match: KeyMatch, shape: Shape) -> KeyMatch | None:
     if shape.types_at(tuple(keys)) is None:
         return None
     exact = len(indexes) in (0, len(lists)) or not any(indexes)
-    grade = match.grade if len(keys) == len(written) else "likely" if match.grade == "safe" else match.grade
-    return match._replace(keys=tuple(keys), grade=grade if exact else "unsure")
+    signals = (
+        match.signals
+        if len(keys) == len(written)
+        else (Signal.SAME_WORDS,)
+        if match.signals == (Signal.SAME_LETTERS,)
+        else match.signals
+    )
+    return match._replace(keys=tuple(keys), signals=signals if exact else (Signal.WORD_UNACCOUNTED,))
 
 
 def _firsts(names: Path, shape: Shape) -> Path:

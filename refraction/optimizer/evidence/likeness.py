@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Prefix
 
+from refraction.model import lexicon
 from refraction.model.names import MAX_NAME, fold, stems
-from refraction.optimizer.evidence import lexicon
 
 
 class Likeness(NamedTuple):

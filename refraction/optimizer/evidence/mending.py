@@ -7,7 +7,8 @@ from typing import NamedTuple
 from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.values import fits
-from refraction.model.edits import GRADES, Grade, weakest
+from refraction.gate.table import is_certain, is_doubtful
+from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, Path, canonical
 from refraction.optimizer.evidence.coercion import readings
 from refraction.optimizer.evidence.likeness import likeness
@@ -22,7 +23,7 @@ _SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
 
 class Mend(NamedTuple):
     value: Json
-    grade: Grade = "safe"
+    signals: Signals = ()
     reason: str = ""
     """Empty if the value is unchanged."""
     holes: tuple[Path, ...] = ()
@@ -33,11 +34,11 @@ class Mend(NamedTuple):
         return () in self.holes
 
 
-def unset_grade(value: Json) -> Grade | None:
+def as_unset(value: Json) -> Signals:
     """How surely a value that its schema refuses means "not given"."""
     if value is None or value in ("", [], {}) or (isinstance(value, str) and value.isspace()):
-        return "safe"
-    return "likely" if value in ("null", "None") else None
+        return (Signal.NO_VALUE,)
+    return (Signal.NULL_AS_TEXT,) if value in ("null", "None") else ()
 
 
 def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
@@ -67,8 +68,8 @@ class _Mender:
             partial += (mend for mend in mends if 0 < len(mend.holes) <= _MAX_HOLES and not mend.hopeless)
             whole = [mend for mend in mends if not mend.holes and fits(schema, mend.value, self.deferred)]
             if whole:
-                grade = min((mend.grade for mend in whole), key=GRADES.index)
-                best = [mend for mend in whole if mend.grade == grade]
+                best = [mend for mend in whole if is_certain(mend.signals)]
+                best = best or [mend for mend in whole if not is_doubtful(mend.signals)] or whole
                 # Two readings are a question. 1 and 1.0 are one reading.
                 if all(mend.value == best[0].value and _kind(mend.value) == _kind(best[0].value) for mend in best):
                     return best[0]
@@ -91,14 +92,19 @@ class _Mender:
         """Readings that put a list around the value, or take one off."""
         if isinstance(value, list):
             if len(value) == 1 and "array" not in branch.types:
-                yield _joined(Mend(value[0], "likely", "the list has one item"), self.mend(value[0], branch, depth))
+                yield _joined(
+                    Mend(value[0], (Signal.CUSTOMARY,), "the list has one item"), self.mend(value[0], branch, depth)
+                )
         elif "array" in branch.types and value not in (None, "null", "None"):
             if isinstance(value, str) and _ELEMENTS.match(value):
                 yield _joined(
-                    Mend([value], "unsure", "the markup may list several"), self._items([value], branch, depth)
+                    Mend([value], (Signal.OTHER_VALUE,), "the markup may list several"),
+                    self._items([value], branch, depth),
                 )
             elif not isinstance(value, str) or not _LISTED.search(value):
-                yield _joined(Mend([value], "safe", "one item stands for a list"), self._items([value], branch, depth))
+                yield _joined(
+                    Mend([value], (Signal.LOSSLESS,), "one item stands for a list"), self._items([value], branch, depth)
+                )
             elif "," in value and not value.lstrip().startswith(("[", "{", "(")):
                 yield from self._split(value, branch, depth)
 
@@ -106,10 +112,14 @@ class _Mender:
         """Commas part a list for sure only between allowed values: "Paris, France" and "1,200" are one item."""
         items = branch.items or ANYTHING
         if items.choices and items.accepts(text):
-            yield Mend([text], "safe", "one item stands for a list")
+            yield Mend([text], (Signal.LOSSLESS,), "one item stands for a list")
             return
         parts = [part.strip() for part in text.split(",")]
-        split = Mend(parts, "likely" if items.choices else "unsure", "the text lists its items with commas")
+        split = Mend(
+            parts,
+            (Signal.CUSTOMARY,) if items.choices else (Signal.OTHER_VALUE,),
+            "the text lists its items with commas",
+        )
         yield _joined(split, self._items(parts, branch, depth))
 
     def _undressed(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend | None:
@@ -119,7 +129,9 @@ class _Mender:
         key = "value" if "value" in value else "description"
         if key not in value or (key == "description" and ("type" not in value or value[key] == branch.description)):
             return None
-        return _joined(Mend(value[key], "likely", "it is dressed as a schema"), self.mend(value[key], branch, depth))
+        return _joined(
+            Mend(value[key], (Signal.CUSTOMARY,), "it is dressed as a schema"), self.mend(value[key], branch, depth)
+        )
 
     def _items(self, value: list[Json], branch: Schema, depth: int) -> Mend:
         mends = {index: self.mend(item, branch.at((index,)), depth) for index, item in enumerate(value)}
@@ -136,13 +148,13 @@ class _Mender:
                 matches = [other for other in free if likeness(key, other).same_words]
                 if len(matches) == 1:
                     free.remove(name := matches[0])
-                    grade: Grade = "safe" if likeness(key, name).score == 1 else "likely"
-                    notes.append(Mend(None, grade, f"the key {key} is spelt {name}"))
+                    signals: Signals = (Signal.SAME_LETTERS if likeness(key, name).score == 1 else Signal.SAME_WORDS,)
+                    notes.append(Mend(None, signals, f"the key {key} is spelt {name}"))
                 elif closed:
-                    notes.append(Mend(None, "unsure", f"the schema has no key {key}"))
+                    notes.append(Mend(None, (Signal.VALUE_LOST,), f"the schema has no key {key}"))
                     continue
             mended = self.mend(item, branch.at((name,)), depth)
-            if mended.hopeless and name not in branch.required and (unset := unset_grade(item)):
+            if mended.hopeless and name not in branch.required and (unset := as_unset(item)):
                 notes.append(Mend(None, unset, f"the optional {name} is blank"))
             else:
                 mends[name] = mended
@@ -156,7 +168,7 @@ def _gathered(value: Json, children: dict[str | int, Mend], notes: list[Mend]) -
     reasons = list(dict.fromkeys(part.reason for part in parts if part.reason))
     return Mend(
         value,
-        weakest(*{part.grade for part in parts}),
+        tuple(dict.fromkeys(signal for part in parts for signal in part.signals)),
         "; ".join(reasons[:4]),
         (*holes, *(hole for note in notes for hole in note.holes)),
     )
@@ -164,7 +176,7 @@ def _gathered(value: Json, children: dict[str | int, Mend], notes: list[Mend]) -
 
 def _joined(outer: Mend, inner: Mend) -> Mend:
     reason = "; ".join(filter(None, (outer.reason, inner.reason)))
-    return Mend(inner.value, weakest(outer.grade, inner.grade), reason, inner.holes)
+    return Mend(inner.value, outer.signals + inner.signals, reason, inner.holes)
 
 
 def _kind(value: Json) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.model.edits import Grade
+from refraction.model import lexicon
+from refraction.model.fixes import Signal, Signals
 from refraction.model.names import stems
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
 _NUMBERED = lexicon.IDENTIFIERS | {"number"}
@@ -36,7 +36,7 @@ class Stray(NamedTuple):
 class ParameterMatch(NamedTuple):
     score: float
     """Below zero if the name speaks against it."""
-    grade: Grade
+    signals: Signals
     reason: str
     guessed: bool = False
     """Whether the names have too little in common to count."""
@@ -46,12 +46,12 @@ def match_parameter(
     stray: Stray, parameter: str, schema: Schema, tool: Tool, *, required: bool, alias: bool
 ) -> ParameterMatch | None:
     if alias:
-        return ParameterMatch(1, "safe", "the policy declares this alias")
+        return ParameterMatch(1, (Signal.SAME_LETTERS,), "the policy declares this alias")
     alike = likeness(stray.name, parameter)
     if alike.score == 1:
-        return ParameterMatch(1, "safe", "the name is the same but for case and separators")
+        return ParameterMatch(1, (Signal.SAME_LETTERS,), "the name is the same but for case and separators")
     if alike.same_words:
-        return ParameterMatch(alike.score, "likely", "the name differs only in spelling or word order")
+        return ParameterMatch(alike.score, (Signal.SAME_WORDS,), "the name differs only in spelling or word order")
 
     key = next((key for key in reversed(stray.keys or ()) if isinstance(key, str)), "")
     by_key = likeness(key, parameter).score if key else 0
@@ -63,7 +63,10 @@ def match_parameter(
     if remark or _contradicts(stray, parameter, alike, schema):
         return (
             ParameterMatch(
-                alike.score / 4 - 0.4, "unsure", "it fits, but its name means something else", alike.score < 0.45
+                alike.score / 4 - 0.4,
+                (Signal.WORD_UNACCOUNTED,),
+                "it fits, but its name means something else",
+                alike.score < 0.45,
             )
             if required
             else None
@@ -74,13 +77,19 @@ def match_parameter(
     explained = all(any(word in group for group in known) for word in alike.extra)
     if support <= 0.5 and _is_of_another_thing(stems(stray.name), stems(parameter), alike, explained=explained):
         reason = "it fits, but its name is that of another thing"
-        return ParameterMatch(0.3 * alike.score - 0.3, "unsure", reason, guessed=True) if required else None
+        return (
+            ParameterMatch(0.3 * alike.score - 0.3, (Signal.WORD_UNACCOUNTED,), reason, guessed=True)
+            if required
+            else None
+        )
 
     if alike.score >= 0.45 and not (alike.extra and alike.lacking):
         narrowed = not lexicon.QUALIFIERS.isdisjoint(alike.lacking)
         sure = (required and not _lacks_unit(stray, alike)) or support > 0.5 or (explained and not narrowed)
         score = alike.score + 0.6 * (1 - alike.score) * support
-        return ParameterMatch(score, "likely" if sure else "unsure", "the name has the parameter's words")
+        return ParameterMatch(
+            score, (Signal.SAME_WORDS,) if sure else (Signal.WORD_UNACCOUNTED,), "the name has the parameter's words"
+        )
 
     own = [word for word in alike.extra or stems(stray.name) if not word.isdigit()]
     unnamed = lexicon.PLACEHOLDERS.issuperset(own)
@@ -89,16 +98,20 @@ def match_parameter(
     score += 0.6 * (1 - score) * support
     if _looks_unlike(stray, parameter, schema):
         reason = "it has the type, but not the look, of this parameter's values"
-        return ParameterMatch(score - 0.8, "unsure", reason, guessed=True) if required else None
+        return ParameterMatch(score - 0.8, (Signal.WORD_UNACCOUNTED,), reason, guessed=True) if required else None
     is_setting = bool(own) and own[-1] in lexicon.SETTINGS and not alike.score and not explained
     if required and not (described or support > 0.5) and (is_setting or (not unnamed and _lacks_unit(stray, alike))):
-        return ParameterMatch(score, "unsure", "it fits, but its name has a meaning of its own", guessed=True)
+        return ParameterMatch(
+            score, (Signal.WORD_UNACCOUNTED,), "it fits, but its name has a meaning of its own", guessed=True
+        )
     if required:
-        return ParameterMatch(score, "likely", "it fits a required parameter that has no value", guessed=True)
+        return ParameterMatch(
+            score, (Signal.SAME_WORDS,), "it fits a required parameter that has no value", guessed=True
+        )
     if support > 0.5 or (described and not unnamed and (alike.score >= 0.4 or len(own) > 1)):
         return ParameterMatch(
             score,
-            "likely" if unnamed and support > 0.5 else "unsure",
+            (Signal.SAME_WORDS,) if unnamed and support > 0.5 else (Signal.WORD_UNACCOUNTED,),
             "its value belongs to this parameter",
             guessed=True,
         )

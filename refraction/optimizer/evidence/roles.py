@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from refraction.model import lexicon
 from refraction.model.names import stems
-from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.moves import Output
 
 

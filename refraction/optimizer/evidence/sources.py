@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.shape import CONTAINERS, Field, types_agree
+from refraction.model import lexicon
 from refraction.model.names import remembered, stems
 from refraction.model.values import Path
-from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.likeness import likeness
 
 _SINKS = {(word,) for word in ("text", "data", "content", "message", "body", "input", "value", "number", "amount")}

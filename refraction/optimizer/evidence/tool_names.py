@@ -10,11 +10,11 @@ from rapidfuzz.distance import Indel
 
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
-from refraction.model.edits import Grade
+from refraction.gate.harm import effects, seems_harmless, seems_risky
+from refraction.model import lexicon
+from refraction.model.fixes import Signal, Signals
 from refraction.model.names import MAX_NAME, fold, remembered, segments, stems, words
 from refraction.model.policy import Policy
-from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
@@ -27,7 +27,7 @@ _COMMON = 200
 
 class NameMatch(NamedTuple):
     score: float
-    grade: Grade
+    signals: Signals
     reason: str
 
 
@@ -92,18 +92,18 @@ def match_name(name: str, tool: Tool, index: Index, policy: Policy) -> NameMatch
     if len(mine) > 1 and len(theirs) > 1:
         namespaces = likeness(".".join(mine[:-1]), ".".join(theirs[:-1]))
         if namespaces.extra or namespaces.loose:
-            return NameMatch(score, "unsure", "the name is similar, but in another namespace")
+            return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "the name is similar, but in another namespace")
     if _is_reversed(stems(plain), stems(declared)):
-        return NameMatch(score, "unsure", "the name has the tool's words, but may go the other way")
+        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "the name has the tool's words, but may go the other way")
     if _lists_for_one(plain, declared):
-        return NameMatch(score, "unsure", "one name lists many things, and the other fetches one")
+        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "one name lists many things, and the other fetches one")
     if alike.same_words:
-        return NameMatch(score, "likely", "the name differs only in spelling, word order or a synonym")
+        return NameMatch(score, (Signal.SAME_WORDS,), "the name differs only in spelling, word order or a synonym")
     described = sum(word in tool.description_stems for word in alike.extra)
     score += 0.25 * described / max(1, len(stems(plain)))
     if doubt := _doubt(plain, alike, tool, index, policy):
-        return NameMatch(score, "unsure", doubt)
-    return NameMatch(score, "likely", "the name has the tool's words")
+        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), doubt)
+    return NameMatch(score, (Signal.SAME_WORDS,), "the name has the tool's words")
 
 
 def _is_reversed(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
+from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.policy import Policy
-from refraction.optimizer.evidence import lexicon
 from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.planning.ordering import prerequisites

@@ -1,6 +1,6 @@
 """What meets a goal."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import Field, Shape
@@ -50,11 +50,11 @@ def steps_meeting(goal: Goal, flow: Flow) -> list[int]:
     ]
 
 
-def met_before(goal: Goal, flow: Flow, called: Collection[str]) -> bool:
+def met_before(goal: Goal, flow: Flow) -> bool:
     """Whether a goal needs no step: the memory holds its key, or its tool has run."""
     if goal.key is None:
-        return not goal.arguments and goal.tool in called
-    if goal.tool is not None and (goal.arguments or goal.tool not in called):
+        return not goal.arguments and goal.tool in flow.context.called
+    if goal.tool is not None and (goal.arguments or goal.tool not in flow.context.called):
         return False
     names = key_names(goal.key)
     for entry, value in flow.memory.items():
@@ -68,12 +68,12 @@ def met_before(goal: Goal, flow: Flow, called: Collection[str]) -> bool:
     return False
 
 
-def unmet(goals: Sequence[Goal], flow: Flow, called: Collection[str]) -> list[Goal]:
-    return [goal for goal in goals if not (steps_meeting(goal, flow) or met_before(goal, flow, called))]
+def unmet(flow: Flow) -> list[Goal]:
+    return [goal for goal in flow.context.goals if not (steps_meeting(goal, flow) or met_before(goal, flow))]
 
 
-def goal_issues(goals: Sequence[Goal], flow: Flow, called: Collection[str]) -> Iterator[Issue]:
-    for goal in unmet(goals, flow, called):
+def goal_issues(flow: Flow) -> Iterator[Issue]:
+    for goal in unmet(flow):
         message = f"Nothing gives the goal {goal}." if goal.key else f"The goal {goal} is not called."
         yield Issue(code=UNMET_GOAL, expected=str(goal), message=message)
 

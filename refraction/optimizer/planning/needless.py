@@ -70,10 +70,10 @@ def repeats(flow: Flow, unsettled: Collection[int]) -> dict[int, int]:
     return same
 
 
-def remembered(flow: Flow, goals: Sequence[Goal], called: Collection[str]) -> Iterator[Remembered]:
+def remembered(flow: Flow) -> Iterator[Remembered]:
     """The memory is as old as the sequence, so it stands in for no step after one that may have effects."""
-    wanted = {step for goal in goals if not met_before(goal, flow, called) for step in steps_meeting(goal, flow)}
-    wanted.update(wait.after for wait in waits(flow, called) if wait.after is not None)
+    wanted = {step for goal in flow.context.goals if not met_before(goal, flow) for step in steps_meeting(goal, flow)}
+    wanted.update(wait.after for wait in waits(flow) if wait.after is not None)
     read = readers(flow)
     for index, label in enumerate(flow.labels if flow.memory else ()):
         if may_have_effects(flow, index):
@@ -91,14 +91,12 @@ def remembered(flow: Flow, goals: Sequence[Goal], called: Collection[str]) -> It
                 yield Remembered(index, found, by_label=False)
 
 
-def dead_ends(
-    flow: Flow, goals: Sequence[Goal], called: Collection[str], kept: Collection[int], engine: str
-) -> tuple[list[int], bool]:
+def dead_ends(flow: Flow, goals: Sequence[Goal], kept: Collection[int]) -> tuple[list[int], bool]:
     """The most steps that can go while every goal is still met, and whether that is surely the most."""
     import networkx as nx
 
-    graph = dependencies(flow, called)
-    ways = [steps for goal in goals if not met_before(goal, flow, called) and (steps := steps_meeting(goal, flow))]
+    graph = dependencies(flow)
+    ways = [steps for goal in goals if not met_before(goal, flow) and (steps := steps_meeting(goal, flow))]
 
     def with_needs(steps: Collection[int]) -> set[int]:
         return {step for layer in nx.bfs_layers(graph, list(steps)) for step in layer}
@@ -110,7 +108,7 @@ def dead_ends(
     if ways:
         doubtful = sorted(with_needs([step for steps in ways for step in steps]) - needed, reverse=True)
         needs = {step: [other for other in graph[step] if other not in needed] for step in doubtful}
-        solution = solve(_keeping_task(ways, needs, max(1, flow.policy.costs.insert)), flow.policy, engine)
+        solution = solve(_keeping_task(ways, needs, max(1, flow.policy.costs.insert)), flow.policy, flow.context.engine)
         needed.update(option.move for option in solution.chosen if option.move is not None)
         optimal = solution.optimal
     return [index for index in graph if index not in needed], optimal

@@ -1,6 +1,6 @@
 """The policy's ordering rules: which calls wait for which, and which come too early."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -31,18 +31,18 @@ def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]
     return firsts
 
 
-def waits(flow: Flow, called: Collection[str]) -> Iterator[Wait]:
-    """A tool in `called` has run already, so nothing waits for it."""
-    firsts = prerequisites(flow.policy.ordering)
+def waits(flow: Flow) -> Iterator[Wait]:
+    """Nothing waits for a tool that has run already."""
+    firsts, called = prerequisites(flow.policy.ordering), flow.context.called
     latest: dict[str, int] = {}
     for index, step in enumerate(flow.steps if firsts else ()):
         yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if tool not in called)
         latest[step.name] = index
 
 
-def ordering_issues(flow: Flow, called: Collection[str]) -> Iterator[Issue]:
+def ordering_issues(flow: Flow) -> Iterator[Issue]:
     last = {step.name: index for index, step in enumerate(flow.steps)}
-    for index, tool, after in waits(flow, called):
+    for index, tool, after in waits(flow):
         if after is None:
             name, later = flow.steps[index].name, tool in last
             yield Issue(

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from refraction.catalog import Tool
+from refraction.gate.harm import effects, seems_harmless, seems_risky
+from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
-from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.planning.suppliers import Supplier, Suppliers, is_identifier
 from refraction.optimizer.workspace import weigh

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker import Flow
+from refraction.gate.harm import effects
+from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.references import show_reference
 from refraction.model.values import Json, canonical
-from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import effects
 from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.evidence.roles import Feed, clash
 from refraction.optimizer.moves import Output
@@ -132,7 +132,7 @@ def look_alike(first: Try, second: Try) -> bool:
     return first.tool is second.tool and not _conflicts(first, second)
 
 
-def pool(group: Group, flow: Flow, engine: str) -> Pool:
+def pool(group: Group, flow: Flow) -> Pool:
     """One value for each parameter: what most tries say, so long as each role keeps to one producer."""
     survivor, costs = group.survivor, flow.policy.costs
     if not survivor.failed:
@@ -146,7 +146,7 @@ def pool(group: Group, flow: Flow, engine: str) -> Pool:
                 weight = 3 * costs.role * clash(Feed(first, one.move.output), Feed(second, other.move.output))
                 if weight := weight or 2 * _is_backwards(first, second, one.move.output, other.move.output):
                     task.pairs.append(Pair(one, other, weight))
-    solution = solve(task, flow.policy, engine)
+    solution = solve(task, flow.policy, flow.context.engine)
     arguments = survivor.arguments | {name: option.move for name, option in zip(names, solution.chosen, strict=True)}
     chosen = set(solution.chosen)
     clashes = any(cost > 2 and one in chosen and other in chosen for one, other, cost in task.pairs)

@@ -1,6 +1,6 @@
 """Where a planned call can get an argument: the memory, an earlier step, or another tool."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,13 +9,13 @@ from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape, types_agree
 from refraction.checker import Flow
 from refraction.errors import UnresolvedError
+from refraction.gate.harm import effects, seems_harmless, seems_risky
+from refraction.model import lexicon
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path
-from refraction.optimizer.evidence import lexicon
-from refraction.optimizer.evidence.effects import effects, seems_harmless, seems_risky
 from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
 
 _ENOUGH = 0.55
@@ -37,10 +37,9 @@ class Supplier(NamedTuple):
 class Suppliers:
     """What is within reach of a call that is placed before the step `position`."""
 
-    def __init__(self, flow: Flow, position: int, mappings: Sequence[Mapping]) -> None:
+    def __init__(self, flow: Flow, position: int) -> None:
         self.flow = flow
         self.position = position
-        self.mappings = mappings
         self._found: dict[tuple[Tool, str], list[Supplier]] = {}
 
     def for_need(self, need: Need) -> list[Supplier]:
@@ -128,7 +127,9 @@ class Suppliers:
             return False
 
     def _mappings_to(self, need: Need) -> list[Mapping]:
-        return [m for m in self.mappings if m.parameter == need.name and m.to_tool in (None, need.tool.name)]
+        return [
+            m for m in self.flow.context.mappings if m.parameter == need.name and m.to_tool in (None, need.tool.name)
+        ]
 
     @cached_property
     def _visible_entries(self) -> dict[str, None]:

@@ -6,8 +6,8 @@ from typing import Any, Literal, SupportsFloat, TypeAlias, get_args
 from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
-from refraction.differ.wording import describe
 from refraction.errors import OptionError
+from refraction.gate.wording import describe
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import show_path, show_value

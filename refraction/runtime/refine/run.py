@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from refraction.api import pipeline
 from refraction.api.request import make_request
-from refraction.api.result import Result
+from refraction.api.result import Result, run
 from refraction.errors import OptionError
 from refraction.model.references import bare
 from refraction.model.values import Path
@@ -224,7 +223,7 @@ class Run:
             )
             request = dataclasses.replace(request, policy=request.policy.model_copy(update={"checks": checks}))
         try:
-            result = pipeline.run(request)
+            result = run(request)
         except OptionError as error:  # such as a check of the policy's that raises
             raise MisuseError(str(error)) from error
         guard = self.settings.guard

@@ -1,0 +1,87 @@
+"""Puts every fix to the gate. Nothing else makes an edit, grades it or raises a confirm."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from refraction.catalog import Tool
+from refraction.gate.decision import Verdict, gate, grade_of, has_close_rival, most_harm
+from refraction.gate.harm import Harm, harm
+from refraction.gate.wording import describe
+from refraction.model.edits import Change, Edit, Grade, weakest
+from refraction.model.fixes import Fix, Signal
+from refraction.model.policy import Policy
+from refraction.model.questions import Question
+
+_CAUTIONS = {
+    Harm.WRITES: "may change something",
+    Harm.OVERWRITES: "may overwrite something",
+    Harm.RISKY: "may destroy something or move money",
+    Harm.DESTROYS: "is destructive",
+}
+
+
+@dataclass(slots=True)
+class Clearance:
+    edits: list[Edit] = field(default_factory=list)
+    confirms: list[Question] = field(default_factory=list)
+    waiting: set[int | None] = field(default_factory=set)
+    """The steps with an edit that is not confirmed yet."""
+    barred: list[Change] = field(default_factory=list)
+    """The changes that were refused or withheld, or that no fix speaks for. Their calls must not run."""
+
+
+def clear(
+    changes: Sequence[Change],
+    fixes: Sequence[Fix],
+    tools: Mapping[int, Tool | None],
+    policy: Policy,
+    answers: Mapping[str, bool],
+) -> Clearance:
+    """One edit for each change, in order. `tools` are by step number, and `answers` by the fixes' questions."""
+    cleared = Clearance()
+    grades: dict[Change, list[Grade]] = {}
+    remarks: dict[Change, list[str]] = {}
+    open_fixes, barred = [], set[Change]()
+    for fix in fixes:
+        steps = [change.step for change in fix.edits] if fix.affects is None else fix.affects
+        worst, name = max(((harm(tool, policy), tool.name) for tool in map(tools.get, steps) if tool), default=_NO_TOOL)
+        verdict, sureness = gate(fix, worst, policy), grade_of(fix, policy)
+        remark = Signal.CLOSE_RIVAL.value if has_close_rival(fix, policy) else ""
+        if sureness == "likely" and worst > most_harm(fix):
+            remark = f"{name} {_CAUTIONS[worst]}"
+        for change in fix.edits:
+            grades.setdefault(change, []).append(sureness)
+            remarks.setdefault(change, []).append(remark)
+        if verdict is Verdict.WITHHOLD or (verdict is Verdict.CONFIRM and answers.get(fix.question) is False):
+            barred.update(fix.edits)
+        elif verdict is Verdict.CONFIRM and fix.question not in answers:
+            open_fixes.append(fix)
+            cleared.waiting.update(change.step for change in fix.edits)
+    for change in changes:
+        reason = "; ".join(dict.fromkeys(filter(None, (change.reason, *remarks.get(change, ())))))
+        cleared.edits.append(change.as_edit(weakest(*grades.get(change, ["unsure"])), reason))
+        if change in barred or change not in grades:
+            cleared.barred.append(change)
+    places = {change: place for place, change in enumerate(changes)} if open_fixes else {}
+    confirms = (confirm for fix in open_fixes for confirm in _confirms(fix, cleared.edits, places))
+    cleared.confirms = sorted(confirms, key=lambda confirm: confirm.edit or 0)
+    return cleared
+
+
+_NO_TOOL = Harm.NONE, ""
+
+
+def _confirms(fix: Fix, edits: list[Edit], places: Mapping[Change, int]) -> Iterator[Question]:
+    """One for each call that waits, as `ID` and then `ID_STEP`, about the fix's first edit of that call."""
+    firsts: dict[int | None, Change] = {change.step: change for change in reversed(fix.edits)}
+    steps = dict.fromkeys(change.step for change in fix.edits) if fix.holds is None else fix.holds
+    for rank, step in enumerate(steps):
+        edit = edits[place := places[firsts.get(step, fix.edits[0])]]
+        yield Question(
+            kind="confirm",
+            id=f"{fix.question}_{step}" if rank else fix.question,
+            message=fix.prompt or f"{describe(edit)}? ({edit.reason})",
+            step=step,
+            path=edit.path,
+            edit=place,
+        )

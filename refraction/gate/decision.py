@@ -1,0 +1,41 @@
+"""The one decision: whether a fix runs, is confirmed first, or is not offered at all."""
+
+from enum import Enum, auto
+
+from refraction.gate.harm import Harm
+from refraction.gate.table import SIGNALS, grade, is_poor
+from refraction.model.edits import Grade
+from refraction.model.fixes import Fix, Signal
+from refraction.model.policy import Policy
+
+
+class Verdict(Enum):
+    RUN = auto()
+    CONFIRM = auto()
+    WITHHOLD = auto()
+
+
+def gate(fix: Fix, effects: Harm, policy: Policy) -> Verdict:
+    """`effects` are those of the most harmful tool whose call the fix changes."""
+    if is_poor(fix.signals):
+        return Verdict.WITHHOLD
+    sureness = grade_of(fix, policy)
+    doubted = sureness == "unsure" or (sureness == "likely" and policy.defensive)
+    return Verdict.CONFIRM if doubted or effects > most_harm(fix) else Verdict.RUN
+
+
+def grade_of(fix: Fix, policy: Policy) -> Grade:
+    """With no evidence for it, a fix is unsure, however little speaks against it."""
+    if has_close_rival(fix, policy):
+        return grade((*fix.signals, Signal.CLOSE_RIVAL))
+    return grade(fix.signals) if any(SIGNALS[signal].grade for signal in fix.signals) else "unsure"
+
+
+def has_close_rival(fix: Fix, policy: Policy) -> bool:
+    return fix.rival is not None and fix.rival < policy.costs.margin and grade(fix.signals) == "likely"
+
+
+def most_harm(fix: Fix) -> Harm:
+    """A tool that is declared destructive runs unattended with `safe` fixes only."""
+    ceiling = Harm.DESTROYS if grade(fix.signals) == "safe" else Harm.RISKY
+    return min([ceiling, *(SIGNALS[signal].up_to for signal in fix.signals)])

@@ -1,0 +1,79 @@
+"""Turns a solution into choices, each with what the repair as a whole says of it."""
+
+from refraction.gate.table import is_certain, is_doubtful
+from refraction.model.fixes import Signal
+from refraction.model.questions import confirm_id
+from refraction.optimizer.candidates.offers import CONVINCING, offers
+from refraction.optimizer.evidence.sources import Need
+from refraction.optimizer.merged_references import collapsing
+from refraction.optimizer.moves import Bind, Choice, Constant, Insert, Insertion, Output, Pass, Read, Supply
+from refraction.optimizer.task import Decision, Option, Solution
+from refraction.optimizer.workspace import Workspace
+
+
+def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Option, int] | None:
+    """The best option that means something else, and how much dearer the whole repair is with it."""
+    rivals = [option for option in decision.options if option.meaning != chosen.meaning and option in solution.regrets]
+    best = min(rivals, key=solution.regrets.__getitem__, default=None)
+    return (best, solution.regrets[best] - solution.regrets.get(chosen, 0)) if best else None
+
+
+def choices(space: Workspace, solution: Solution) -> list[Choice]:
+    reads = [option.move for option in solution.chosen if isinstance(option.move, Read)]
+    collapsed = collapsing(space.flow, reads) if reads else ()
+    guessed = {option.move.label for option in solution.chosen if isinstance(option.move, Bind) and option.move.guessed}
+    costs, chosen = space.task.costs_of(solution.chosen), []
+    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
+        if (move := option.move) is None:
+            continue
+        doubt = Signal.ROLES_CLASH if cost > option.cost or option in space.clashing else None
+        if not (doubt or is_certain(move.signals) or is_doubtful(move.signals)):
+            doubt = _doubt_of_inference(space, decision, option, solution)
+        merges = isinstance(move, Read) and move.use in collapsed
+        if merges and (not is_certain(move.signals) or move.use.reference.label in guessed):
+            doubt = Signal.MERGES_TWO
+        signals = (*move.signals, doubt) if doubt else move.signals
+        if getattr(move, "guessed", False) and not is_certain(signals):
+            signals += (Signal.GUESSED,)
+        reason = "; ".join(filter(None, (move.reason, doubt and doubt.value)))
+        margin = found[1] if (found := rival(decision, option, solution)) else None
+        chosen.append(Choice(move, signals, cost, reason, confirm_id(decision.name, option.meaning), margin))
+        if isinstance(new := move.insertion if isinstance(move, Insert) else getattr(move, "source", None), Insertion):
+            _fill(space, new)
+    return chosen
+
+
+def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, solution: Solution) -> Signal | None:
+    if option in space.second_tries:
+        return Signal.SECOND_TRY
+    if not solution.optimal:
+        return Signal.SEARCH_CUT_SHORT
+    if isinstance(option.move, Pass) and option.move.guessed and _fits_a_supplied(space, decision, option, solution):
+        return Signal.FITS_ANOTHER
+    return None
+
+
+def _fits_a_supplied(space: Workspace, decision: Decision, option: Option, solution: Solution) -> bool:
+    """That an output could feed the other parameter does not show which of the two the model's value was for."""
+    close = {
+        (other.move.step, other.move.parameter)
+        for other in decision.options
+        if isinstance(other.move, Pass) and other is not option and other.cost < option.cost + space.costs.margin
+    }
+    supplies = (chosen.move for chosen in solution.chosen if isinstance(chosen.move, Supply))
+    return bool(close) and any((supply.step, supply.parameter) in close for supply in supplies)
+
+
+def _fill(space: Workspace, insertion: Insertion) -> None:
+    """Give an inserted call each required argument that has one convincing source, and leave the rest to be asked."""
+    tool = insertion.tool
+    signature = tool.signature({})
+    for name in signature.required:
+        if name in space.policy.for_tool(tool.name).withheld_parameters:
+            continue
+        need = Need(tool, name, signature.at((name,)))
+        sure = [
+            offer for offer in offers(space, insertion.before, need) if offer.score >= CONVINCING and not offer.needs
+        ]
+        value: Output | Constant | None = sure[0].output if len(sure) == 1 else None
+        insertion.arguments[name] = Constant(need.schema.choices[0]) if len(need.schema.choices) == 1 else value
