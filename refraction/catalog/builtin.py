@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from refraction.catalog.files import DATA_SUFFIXES
 from refraction.errors import CatalogError
+from refraction.files.reading import DATA_SUFFIXES
 
 BUILTIN = "builtin:"
 

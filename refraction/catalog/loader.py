@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from refraction.catalog.builtin import BUILTIN, builtin_path
-from refraction.catalog.files import DATA_SUFFIXES, decode, parse_data, read_data
 from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
 from refraction.catalog.formats import envelopes
 from refraction.catalog.formats.objects import object_spec
@@ -19,6 +18,7 @@ from refraction.catalog.formats.specs import read_spec
 from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError, FileError
+from refraction.files.reading import DATA_SUFFIXES, decode, parse_data, read_data
 from refraction.model import policy
 from refraction.model.values import show_value
 

@@ -11,8 +11,8 @@ import typer
 from rapidfuzz import process, utils
 
 from refraction.catalog import Catalog, CatalogWarning, Schema, Tool
-from refraction.catalog.files import decode, parse_data
 from refraction.catalog.shape import SchemaShape
+from refraction.cli.inputs import read_input_data
 from refraction.errors import OptionError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json, show_value
@@ -38,7 +38,7 @@ def show(
 ) -> None:
     """Print the tools, parameters, outputs, effects and mappings that were read, and any warnings."""
     with warnings.catch_warnings(action="ignore", category=CatalogWarning):  # they are part of the output
-        loaded = Catalog.load([_standard_input() if source == "-" else source for source in sources])
+        loaded = Catalog.load([{"tools": read_input_data(source)} if source == "-" else source for source in sources])
     tools = list(loaded) if tool is None else [_find(loaded, tool)]
     mappings = [mapping for mapping in loaded.mappings if tool is None or tool in (mapping.from_tool, mapping.to_tool)]
     if as_json:
@@ -50,10 +50,6 @@ def show(
         typer.echo(json.dumps(report, indent=2))
     else:
         typer.echo("\n".join(map(_printable, _lines(loaded, tools, mappings, full=tool is not None))))
-
-
-def _standard_input() -> Json:
-    return {"tools": parse_data(decode(sys.stdin.buffer.read(), "standard input"), "standard input")}
 
 
 def _find(loaded: Catalog, name: str) -> Tool:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from refraction.catalog import Catalog
-from refraction.catalog.files import YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.errors import FileError, OptionError
+from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.model.policy import Mapping, Policy
 from refraction.model.values import Json
 from refraction.parser import read_literal
@@ -52,6 +52,10 @@ def read_input(file: str) -> str:
         return decode(sys.stdin.buffer.read(), "standard input")
 
 
+def read_input_data(file: str) -> Json:
+    return parse_data(read_input(file), _place(file))
+
+
 def read_sequence(file: str) -> Any:
     """JSON stays text, so that a slip in it is repaired or reported like any other."""
     text = read_input(file)
@@ -61,13 +65,13 @@ def read_sequence(file: str) -> Any:
 
 
 def read_catalog(sources: list[str]) -> Catalog:
-    return Catalog.load([parse_data(read_input("-"), _place("-")) if source == "-" else source for source in sources])
+    return Catalog.load([read_input_data(source) if source == "-" else source for source in sources])
 
 
 def read_object(file: str | None) -> dict[str, Json]:
     if file is None:
         return {}
-    data = parse_data(read_input(file), _place(file))
+    data = read_input_data(file)
     if not isinstance(data, dict):
         raise FileError(f"{_place(file)}: must hold one object of names and values")
     return data

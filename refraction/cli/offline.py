@@ -150,8 +150,8 @@ def learn(
     restart: Restart = False,
 ) -> None:
     """Learn aliases and mappings from sound calls and from confirmed or safe repairs."""
-    from refraction.catalog.files import YAML_SUFFIXES
     from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
     from refraction.offline.running.files import write_atomically
 

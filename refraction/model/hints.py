@@ -3,15 +3,13 @@
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeInt, StringConstraints
 
 from refraction.errors import FileError, OptionError
+from refraction.files.reading import parse_data, read_text
 from refraction.model.options import Options
 
 FORMAT_VERSION = 1
@@ -56,12 +54,13 @@ class Hints(Options):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Hints":
         """Read JSON or YAML. Raises `FileError`."""
-        data = _read(path)
+        # Whatever its name, the file may be YAML, and a hint in it may be struck out with `//`.
+        data = parse_data(_NOT_DATA.sub("", read_text(path, _MAX_BYTES)), str(path), suffix=".yaml")
         if not isinstance(data, dict) or "format_version" not in data:
             raise FileError(f"{path}: is not a hints file: expected an object with a `format_version`")
         if (version := data.pop("format_version")) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
             raise FileError(f"{path}: has format version {version!r}, and only {FORMAT_VERSION} is known")
-        groups = {str(name): value for name, value in data.items() if value is not None}
+        groups = {name: value for name, value in data.items() if value is not None}
         try:
             for name, kind in _GROUPS.items():
                 if isinstance(entries := groups.get(name), list):
@@ -99,7 +98,7 @@ def _hint(kind: type[Hint], entry: Any, place: str) -> Hint:
     if not isinstance(entry, dict):
         raise OptionError(f"{place}: expected an object")
     try:
-        return kind(**{str(name): value for name, value in entry.items()})
+        return kind(**entry)
     except OptionError as error:
         raise OptionError(f"{place}: {error}") from None
 
@@ -115,36 +114,3 @@ def _lines(hints: tuple[Hint, ...]) -> Iterator[str]:
     for hint in hints:
         counts = hint.model_dump(include=set(Hint.model_fields))
         yield json.dumps(hint.model_dump(exclude=set(counts)) | counts, ensure_ascii=False)
-
-
-def _read(path: str | os.PathLike[str]) -> Any:
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise FileError(f"{path}: is over the limit of {_MAX_BYTES >> 20} MB")
-        text = data.decode(json.detect_encoding(data)).strip("\ufeff\x00\x1a")
-    except (OSError, ValueError, RuntimeError) as error:
-        raise FileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    text = _NOT_DATA.sub("", text)
-
-    def build(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
-        """Of two files that were pasted together, the second would replace the first in silence."""
-        if twice := [key for key, count in Counter(str(key) for key, _ in pairs).items() if count > 1]:
-            raise FileError(f"{path}: gives `{twice[0]}` twice")
-        return dict(pairs)
-
-    with suppress(ValueError, RecursionError):
-        return json.loads(text, object_pairs_hook=build)
-    import yaml
-
-    class Loader(yaml.SafeLoader):
-        pass
-
-    Loader.add_constructor("tag:yaml.org,2002:map", lambda loader, node: build(loader.construct_pairs(node, True)))
-    try:
-        return yaml.load(text, Loader)
-    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        raise FileError(f"{place}: is neither JSON nor YAML: {getattr(error, 'problem', None) or error}") from None

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, overload
 
 from refraction.catalog import Catalog
-from refraction.catalog.files import read_data
 from refraction.errors import FileError, OptionError
+from refraction.files.reading import read_data
 from refraction.model.values import Json
 
 __all__ = ["Example", "get_nestful_catalog", "get_nestful_data"]

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from refraction.catalog.files import read_text
 from refraction.errors import FileError, OptionError
+from refraction.files.reading import read_text
 from refraction.model.values import Json
 
 FORMAT_VERSION = 1

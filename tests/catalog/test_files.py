@@ -1,7 +1,8 @@
 import pytest
 
-from refraction.catalog.files import decode, read_data, read_text
 from refraction.errors import FileError
+from refraction.files.reading import decode, read_data, read_text
+from refraction.model.hints import Hints, ToolAlias
 
 TEXT = '{"city": "Zürich",\n "note": "晴れ"}\n'
 
@@ -15,7 +16,11 @@ def test_encodings_and_line_ends(encoding, mark, ending):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [("a\nZürich".encode("cp1252"), "x, line 2: byte 0xfc"), (b"PK\x03\x04abc", "zip"), (b"a" * 99 + b"\0b", "zero")],
+    [
+        ("a\nZürich".encode("cp1252"), "x, line 2: byte 0xfc is not valid UTF-8"),
+        (b"\xef\xbb\xbfa\n\n\xfc", "x, line 3: byte 0xfc is not valid UTF-8"),
+        ("a\nb".encode("utf-16")[:-1], "x, line 2: byte 0x.. is not valid UTF-16"),
+    ],
 )
 def test_what_is_not_unicode_text_is_named(data, cause):
     with pytest.raises(FileError, match=cause):
@@ -74,3 +79,23 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n
 def test_faults_name_the_file_and_the_cause(write, name, text, cause):
     with pytest.raises(FileError, match=f"{name}.*({cause})"):
         read_data(write(name, text))
+
+
+def test_a_file_over_its_limit(write):
+    path = write("a.txt", "x" * ((1 << 20) + 1))
+    with pytest.raises(FileError, match="over the limit of 1 MB"):
+        read_text(path, 1 << 20)
+
+
+@pytest.mark.parametrize("name", ["hints", "hints.json", "hints.jsonl", "hints.yaml"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"format_version": 1, "tool_aliases": [{"alias": "a", "tool": "b"},]}',
+        "{format_version: 1, tool_aliases: [{alias: a, tool: b}]}",
+        "format_version: 1\ntool_aliases:\n  // - {alias: c, tool: b}\n  - {alias: a, tool: b}\n",
+        "# learned\n```yaml\nformat_version: 1\ntool_aliases: [{alias: a, tool: b}]\n```\n\x1a",
+    ],
+)
+def test_a_hints_file_opens_whatever_its_name(write, name, text):
+    assert Hints.load(write(name, text)) == Hints(tool_aliases=(ToolAlias(alias="a", tool="b"),))

@@ -167,8 +167,8 @@ def test_the_policys_own_entries_win(tmp_path):
         ('{"format_version": 2}', "has format version 2"),
         ('{"format_version": 1,\n"mappings": [}', "line 2"),
         ('{"format_version": 1, "tool_aliases": [{"alias": "a"}]}', "entry 1.*tool: Field required"),
-        ('{"format_version": 1, "mappings": [], "mappings": []}', "gives `mappings` twice"),
-        ("format_version: 1\nmappings: []\nmappings: []", "gives `mappings` twice"),
+        ('{"format_version": 1, "mappings": [{}], "mappings": []}', 'key "mappings" two values'),
+        ("format_version: 1\nmappings: [{}]\nmappings: []", 'key "mappings" two values'),
         ("format_version: 1\ntool_aliases: [{alias: a, tool: b}, {alias: a, tool: c}]", "means both b and c"),
     ],
 )

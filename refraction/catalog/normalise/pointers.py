@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from refraction.catalog.files import read_data
 from refraction.catalog.findings import Source
 from refraction.catalog.limits import MAX_DEPTH
 from refraction.errors import FileError
+from refraction.files.reading import read_data
 from refraction.model.values import Json
 
 _ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")

@@ -3,9 +3,11 @@
 import json
 import re
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from refraction.errors import FileError
-from refraction.model.values import Json
+
+BuildObject: TypeAlias = Callable[[list[tuple[str, Any]]], Any]
 
 _COMMENT = r"(?://|\#)[^\n]*+|/\*.*?(?:\*/|\Z)"
 _OPENING = re.compile(rf"(?:\s++|(?>{_COMMENT}))*+(?:[\[{{]|\Z)", re.DOTALL)
@@ -32,7 +34,7 @@ def looks_like_json(text: str) -> bool:
     return _OPENING.match(text) is not None
 
 
-def parse_json(text: str, place: str, build_object: Callable[[list[tuple[str, Json]]], Json]) -> list[Json]:
+def parse_json(text: str, place: str, build_object: BuildObject) -> list[Any]:
     """Each top-level value of the text. Nothing unfinished is ever completed."""
     decoder = json.JSONDecoder(object_pairs_hook=build_object, strict=False)
     try:
@@ -49,7 +51,7 @@ def parse_json(text: str, place: str, build_object: Callable[[list[tuple[str, Js
         raise FileError(f"{place}: holds a number with too many digits to read") from None
 
 
-def _values(text: str, decoder: json.JSONDecoder) -> list[Json]:
+def _values(text: str, decoder: json.JSONDecoder) -> list[Any]:
     values, position = [], 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         value, position = decoder.raw_decode(text, space.end())

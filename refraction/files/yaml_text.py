@@ -5,16 +5,16 @@ on nesting or aliases. So the values are built here, from its events.
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 
-from refraction.catalog.limits import MAX_ALIASED_NODES, MAX_FILE_DEPTH
 from refraction.errors import FileError
-from refraction.model.values import Json
+from refraction.files.json_text import BuildObject
 
+_MAX_DEPTH = 256
+_MAX_ALIASED_NODES = 2_000_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = tuple(_STANDARD_TAG + name for name in ("int", "float", "bool", "null"))
@@ -30,7 +30,7 @@ _MERGE_KEY = "<<"
 
 
 class _Node(NamedTuple):
-    value: Json
+    value: Any
     text: str | None = None
     """A scalar as it was written, which is what it means as a key."""
     size: int = 1
@@ -47,7 +47,7 @@ class _UnreadableError(Exception):
     pass
 
 
-def parse_yaml(text: str, place: str, build_object: Callable[[list[tuple[str, Json]]], Json]) -> list[Json]:
+def parse_yaml(text: str, place: str, build_object: BuildObject) -> list[Any]:
     """The value of each document that is not empty."""
     builder = _Builder(build_object)
     line = 0
@@ -76,7 +76,7 @@ def _invisible_cause(text: str, line: int) -> str:
 
 
 class _Builder:
-    def __init__(self, build_object: Callable[[list[tuple[str, Json]]], Json]) -> None:
+    def __init__(self, build_object: BuildObject) -> None:
         self.documents: list[_Node] = []
         self._build_object = build_object
         self._open: list[_Collection] = []
@@ -104,16 +104,16 @@ class _Builder:
         (self._open[-1].children if self._open else self.documents).append(node)
 
     def _check_depth(self, height: int) -> None:
-        if len(self._open) + height > MAX_FILE_DEPTH:
-            raise _UnreadableError(f"is nested deeper than the limit of {MAX_FILE_DEPTH}")
+        if len(self._open) + height > _MAX_DEPTH:
+            raise _UnreadableError(f"is nested deeper than the limit of {_MAX_DEPTH}")
 
     def _aliased_node(self, anchor: str | None) -> _Node:
         if anchor not in self._anchors:
             raise _UnreadableError(f"the alias *{anchor} is undefined, or stands inside its own anchor")
         node = self._anchors[anchor]
         self._aliased += node.size
-        if self._aliased > MAX_ALIASED_NODES:
-            raise _UnreadableError(f"aliases expand past the limit of {MAX_ALIASED_NODES:,} values")
+        if self._aliased > _MAX_ALIASED_NODES:
+            raise _UnreadableError(f"aliases expand past the limit of {_MAX_ALIASED_NODES:,} values")
         self._check_depth(node.height)
         return node
 
@@ -126,9 +126,9 @@ class _Builder:
             height=1 + max((child.height for child in children), default=0),
         )
 
-    def _object(self, children: list[_Node]) -> Json:
-        pairs: list[tuple[str, Json]] = []
-        merged: dict[str, Json] = {}
+    def _object(self, children: list[_Node]) -> Any:
+        pairs: list[tuple[str, Any]] = []
+        merged: dict[str, Any] = {}
         for key, node in zip(children[::2], children[1::2], strict=True):
             if key.text is None:
                 raise _UnreadableError("a key is a list or an object, which JSON does not allow")
@@ -141,7 +141,7 @@ class _Builder:
         return {**merged, **self._build_object(pairs)}
 
 
-def _scalar(event: yaml.ScalarEvent) -> Json:
+def _scalar(event: yaml.ScalarEvent) -> Any:
     text = event.value
     if event.tag not in _TYPED_TAGS and (event.style or event.tag):
         return text

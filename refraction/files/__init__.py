@@ -1,0 +1,1 @@
+"""The one way to read a user's text, JSON or YAML file."""
