@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from refraction.catalog.builtin import BUILTIN, builtin_path
 from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
@@ -30,6 +30,14 @@ _OTHER_DOCUMENTS = {
     "discoveryVersion": "it is a Google Discovery document; convert it to OpenAPI",
 }
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
+
+
+@runtime_checkable
+class _Loaded(Iterable[Tool], Protocol):
+    """A catalog that is given as a source."""
+
+    mappings: tuple[policy.Mapping, ...]
+    warnings: tuple[str, ...]
 
 
 def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[str]]:
@@ -162,11 +170,9 @@ class _Loader:
                 findings.warnings += named or [f"a file is left out: {failure}"]
 
     def _object(self, entry: Any, source: Source, subject: str, depth: int, paths: bool) -> None:
-        from refraction.catalog.catalog import Catalog
-
         if isinstance(entry, Tool):
             self._findings.add(entry, source.place)
-        elif isinstance(entry, Catalog):
+        elif isinstance(entry, _Loaded):
             for tool in entry:
                 self._findings.add(tool, source.place)
             self._findings.mappings += entry.mappings
