@@ -7,6 +7,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from refraction.catalog.shallow import ShallowValidator
 from refraction.model.lazy import cached_property
 from refraction.model.names import text_stems
 from refraction.model.values import Json, Path, type_name
@@ -25,7 +26,7 @@ class Schema:
     def __init__(self, node: Json, defs: dict[str, Json] | None = None) -> None:
         self.node: dict[str, Json] = node if isinstance(node, dict) else {} if node else {"not": {}}
         self.defs = {} if defs is None else defs
-        self._family: dict[int, Schema] = {}
+        self._family: dict[str, Schema] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.node, self.defs)  # compiled validators do not pickle
@@ -47,6 +48,14 @@ class Schema:
         if not any(isinstance(node.get("format"), str) for node in _objects(self.standalone)):
             return None
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=True, offline=True)
+
+    @cached_property
+    def shallow_validator(self) -> ShallowValidator:
+        return ShallowValidator(self.standalone, formats=False)
+
+    @cached_property
+    def shallow_format_validator(self) -> ShallowValidator:
+        return ShallowValidator(self.standalone, formats=True)
 
     @cached_property
     def standalone(self) -> dict[str, Json]:
@@ -101,8 +110,7 @@ class Schema:
         found: dict[str, list[Json]] = {}
         for branch in self.branches:
             for name, node in branch.node.get("properties", {}).items():
-                if node not in found.setdefault(name, []):
-                    found[name].append(node)
+                found.setdefault(name, []).append(node)
         return {name: self._any_of(nodes) for name, nodes in found.items()}
 
     @cached_property
@@ -155,9 +163,7 @@ class Schema:
         required = tuple(
             dict.fromkeys([*self.required, *(name for key in dependants if key in present for name in dependants[key])])
         )
-        if required not in self._variants:
-            self._variants[required] = self._child({**self.node, "required": list(required)})
-        return self._variants[required]
+        return self._child({**self.node, "required": list(required)})
 
     def at(self, path: Path) -> Schema:
         """The schema of the value at a path below this one."""
@@ -169,21 +175,17 @@ class Schema:
                 schema = schema.positions[key] if key < len(schema.positions) else schema.items or ANYTHING
         return schema
 
-    @cached_property
-    def _variants(self) -> dict[tuple[str, ...], Schema]:
-        return {}
-
     def _declared(self, keyword: str) -> tuple[Json, ...]:
         return tuple(schema.node[keyword] for schema in (self, *self.branches) if keyword in schema.node)[:1]
 
     def _any_of(self, nodes: list[Json]) -> Schema:
-        return self._child(nodes[0] if len(nodes) == 1 else {"anyOf": nodes})
+        return self._child(_combine("anyOf", nodes))
 
     def _child(self, node: Json) -> Schema:
-        """One wrapper for each node, so that walking a recursive schema does not grow the caches."""
+        """One wrapper for all equal nodes, so that every way through a recursive schema meets the same few."""
         child = Schema(node, self.defs)
         child._family = self._family
-        return self._family.setdefault(id(node), child)
+        return self._family.setdefault(repr(node), child)
 
 
 ANYTHING = Schema({})
@@ -229,8 +231,17 @@ def _merge(outer: dict[str, Json], inner: dict[str, Json]) -> dict[str, Json]:
     if "properties" in outer and "properties" in inner:
         merged["properties"] = properties = dict(outer["properties"])
         for name, node in inner["properties"].items():
-            properties[name] = {"allOf": [properties[name], node]} if name in properties else node
+            properties[name] = _combine("allOf", [properties[name], node]) if name in properties else node
     return merged
+
+
+def _combine(keyword: str, nodes: list[Json]) -> Json:
+    """Each part once, or a recursive schema would double at every level."""
+    parts: list[Json] = []
+    for node in nodes:
+        listed = node[keyword] if isinstance(node, dict) and node.keys() == {keyword} and nodes[1:] else [node]
+        parts += (part for part in listed if part not in parts)
+    return parts[0] if len(parts) == 1 else {keyword: parts}
 
 
 def _widen(branches: list[dict[str, Json]]) -> dict[str, Json]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Container, Iterator
+from functools import partial
 from itertools import islice
 
 from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
-from refraction.checker.values import faults, is_default, path_of
+from refraction.checker.values import Fault, Judge, is_default
 from refraction.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.names import fold
@@ -58,8 +59,8 @@ def doubtful_values(flow: Flow) -> Iterator[Issue]:
         for name in tool.nesting_parameters:
             if name in given:
                 yield from islice(_near_misses(index, (name,), given[name], tool.input.properties[name]), _MAX_FAULTS)
-        if formats := tool.input.format_validator:
-            yield from _format_warnings(flow, index, formats.iter_errors(given))
+        if (formats := tool.input.format_validator) and not formats.is_valid(given):
+            yield from _format_warnings(index, Judge(flow.deferred, formats=True).faults(tool.input, given))
 
 
 def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...]) -> Iterator[Issue]:
@@ -94,8 +95,7 @@ def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator
             code="off-schema-default", severity="warning", step=index, path=(name,), found=value, message=message
         )
         return
-    for error in islice(faults(schema, value, flow.deferred), _MAX_FAULTS):
-        inner = path_of(error, value)
+    for inner, error in islice(Judge(flow.deferred).faults(schema, value), _MAX_FAULTS):
         yield _value_issue(index, (name, *inner), schema.at(inner), error)
 
 
@@ -103,34 +103,27 @@ def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError)
     kind, found = error.kind.name, error.instance
     details: dict[str, Json] = dict(error.kind.as_dict())
     place = f"{show_path(path)} is {show_value(found)}"
+    issue = partial(Issue, step=index, path=path, found=found)
     if kind == "required":
         return _missing(index, (*path, details["property"]), schema.at((details["property"],)))
     if "unexpected" in details and isinstance(found, dict):
         key = details["unexpected"][0]
-        message = f"{show_path(path)} has no key {show_value(key)}."
-        return Issue(
-            code="unknown-argument",
-            step=index,
-            path=(*path, key),
-            expected=[*schema.properties],
-            found=key,
-            message=message,
-        )
+        expected, message = [*schema.properties], f"{show_path(path)} has no key {show_value(key)}."
+        return issue(code="unknown-argument", path=(*path, key), expected=expected, found=key, message=message)
     if kind == "type" or (
         "context" in details and schema.types and not Schema({"type": [*schema.types]}).accepts(found)
     ):
         expected = sorted(details.get("types") or schema.types)
         message = f"{place}, but must be of type {' or '.join(expected)}."
-        return Issue(code="wrong-type", step=index, path=path, expected=expected, found=found, message=message)
-    if schema.choices:
-        message = f"{place}, but must be one of {show_value(schema.choices, 300)}."
-        return Issue(
-            code="not-in-enum", step=index, path=path, expected=[*schema.choices], found=found, message=message
-        )
+        return issue(code="wrong-type", expected=expected, message=message)
+    # `schema` joins the branches of a union, so it has every tag, but also values that only another branch takes.
+    if choices := schema.choices if kind in ("const", "anyOf", "oneOf") else details.get("options"):
+        message = f"{place}, but must be one of {show_value(choices, 300)}."
+        return issue(code="not-in-enum", expected=[*choices], message=message)
     limit = None if "context" in details else next(iter(details.values()), None)
     limit = limit if isinstance(limit, str | int | float) else None
     message = f"{place}, which breaks its schema's {kind}{'' if limit is None else f' of {show_value(limit)}'}."
-    return Issue(code="invalid-value", step=index, path=path, expected={kind: limit}, found=found, message=message)
+    return issue(code="invalid-value", expected={kind: limit}, message=message)
 
 
 def _missing(index: int, path: Path, schema: Schema) -> Issue:
@@ -145,7 +138,7 @@ def _joint_issues(
     given = flow.steps[index].arguments
     # What the host will supply, and an off-schema default, count as given and not yet known.
     unjudged = [*defaulted, *(name for name in withheld if name in tool.signature(given).required)]
-    for error in faults(tool.input, given | dict.fromkeys(map(str, unjudged), UNKNOWN_VALUE), flow.deferred):
+    for _, error in Judge(flow.deferred).faults(tool.input, given | dict.fromkeys(map(str, unjudged), UNKNOWN_VALUE)):
         message = f"The arguments of {tool.name} do not fit together: {error.message[-200:]}."
         yield Issue(code="conflicting-arguments", step=index, expected=error.kind.name, message=message)
         return
@@ -173,20 +166,12 @@ def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterato
             yield from _near_misses(index, (*path, key), child, inner)
 
 
-def _format_warnings(flow: Flow, index: int, errors: Iterator[ValidationError]) -> Iterator[Issue]:
-    for error in islice(errors, _MAX_FAULTS):
-        if error.kind.name == "format" and error.instance not in flow.deferred:
-            path, expected = path_of(error, flow.steps[index].arguments), error.kind.as_dict()["format"]
+def _format_warnings(index: int, found: Iterator[Fault]) -> Iterator[Issue]:
+    warning = partial(Issue, code="wrong-format", severity="warning", step=index)
+    for path, error in islice(found, _MAX_FAULTS):
+        if expected := error.kind.as_dict().get("format"):
             message = f"{show_path(path)} is {show_value(error.instance)}, which is not in the format {expected}."
-            yield Issue(
-                code="wrong-format",
-                severity="warning",
-                step=index,
-                path=path,
-                expected=expected,
-                found=error.instance,
-                message=message,
-            )
+            yield warning(path=path, expected=expected, found=error.instance, message=message)
 
 
 def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
