@@ -44,7 +44,7 @@ def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[st
     """The tools, the declared mappings and the warnings. Raises `CatalogError` if the source is no catalog."""
     findings = Findings()
     try:
-        _Loader(findings).load(source)
+        _Loader(findings).load(source, Source("the catalog", findings), paths=True)
     except FileError as error:
         raise CatalogError(str(error)) from None
     messages = list(dict.fromkeys(findings.warnings))
@@ -68,10 +68,7 @@ class _Loader:
         self._findings = findings
         self._entries = 0
 
-    def load(self, given: Any) -> None:
-        self._whole(given, Source("the catalog", self._findings), paths=True)
-
-    def _whole(self, value: Any, source: Source, *, paths: bool = False) -> None:
+    def load(self, value: Any, source: Source, *, paths: bool = False) -> None:
         """Read one source. If it has entries and none can be read, it is no catalog."""
         findings = self._findings
         read, faults = findings.entries_read, len(findings.faults)
@@ -147,7 +144,7 @@ class _Loader:
     def _file(self, path: Path, place: str, folder: Path | None) -> None:
         value = read_data(path, warn=self._findings.warnings.append)
         file = path.resolve()
-        self._whole(value, Source(place, self._findings, file=file, folder=folder or file.parent))
+        self.load(value, Source(place, self._findings, file=file, folder=folder or file.parent))
 
     def _folder(self, folder: Path) -> None:
         findings = self._findings

@@ -64,7 +64,7 @@ class Schema:
         waiting = [self.node] if self.defs else []
         while waiting:
             for node in _objects(waiting.pop()):
-                name = _target(node)
+                name = target_of(node)
                 if name in self.defs and name not in reached:
                     reached[name] = self.defs[name]
                     waiting.append(reached[name])
@@ -202,16 +202,16 @@ def _objects(value: Json) -> Iterator[dict[str, Json]]:
             waiting.extend(value)
 
 
-def _target(node: dict[str, Json]) -> str:
-    reference = node.get("$ref")
-    return reference.removeprefix(DEFS) if isinstance(reference, str) else ""
+def target_of(node: Json) -> str:
+    """The name of the definition that a node refers to, if it does."""
+    return str(node.get("$ref", "")).removeprefix(DEFS) if isinstance(node, dict) else ""
 
 
 def _flatten(node: Json, defs: dict[str, Json], entered: tuple[str, ...]) -> list[dict[str, Json]]:
     if not isinstance(node, dict):
         return [{}]
     groups = [_flatten(part, defs, entered) for part in node.get("allOf", ())]
-    if (name := _target(node)) in defs and name not in entered:
+    if (name := target_of(node)) in defs and name not in entered:
         groups.append(_flatten(defs[name], defs, (*entered, name)))
     for union in (node.get("anyOf"), node.get("oneOf")):
         if union:

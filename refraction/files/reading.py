@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refraction.errors import FileError
-from refraction.files.json_text import BuildObject, looks_like_json, parse_json
+from refraction.files.json_text import looks_like_json, parse_json
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -66,20 +66,17 @@ def parse_data(text: str, place: str, *, warn: Callable[[str], None] | None = No
     if (fence := _OPENING_FENCE.match(text)) and text.rstrip().endswith("\n```"):
         text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     name = suffix or place.lower()
-    values = _parse_values(text, place, build_object, is_yaml=name.endswith(YAML_SUFFIXES))
+    try:
+        values = parse_json(text, place, build_object) if looks_like_json(text) else None
+    except FileError:
+        # YAML would read much broken JSON as something else, so only a file that claims to be YAML gets the chance.
+        if not name.endswith(YAML_SUFFIXES):
+            raise
+        values = None
+    if values is None:
+        from refraction.files.yaml_text import parse_yaml
+
+        values = parse_yaml(text, place, build_object)
     if not values:
         raise FileError(f"{place}: is empty")
     return values if len(values) > 1 or name.endswith(JSON_LINES_SUFFIXES) else values[0]
-
-
-def _parse_values(text: str, place: str, build_object: BuildObject, *, is_yaml: bool) -> list[Any]:
-    if looks_like_json(text):
-        try:
-            return parse_json(text, place, build_object)
-        except FileError:
-            # YAML would read much broken JSON as something else, so only a file that claims to be YAML gets the chance.
-            if not is_yaml:
-                raise
-    from refraction.files.yaml_text import parse_yaml
-
-    return parse_yaml(text, place, build_object)

@@ -5,7 +5,6 @@ on nesting or aliases. So the values are built here, from its events.
 """
 
 import re
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import yaml
@@ -35,12 +34,6 @@ class _Node(NamedTuple):
     """A scalar as it was written, which is what it means as a key."""
     size: int = 1
     height: int = 0
-
-
-@dataclass
-class _Collection:
-    start: yaml.CollectionStartEvent
-    children: list[_Node] = field(default_factory=list)
 
 
 class _UnreadableError(Exception):
@@ -79,7 +72,7 @@ class _Builder:
     def __init__(self, build_object: BuildObject) -> None:
         self.documents: list[_Node] = []
         self._build_object = build_object
-        self._open: list[_Collection] = []
+        self._open: list[tuple[yaml.CollectionStartEvent, list[_Node]]] = []
         self._anchors: dict[str | None, _Node] = {}
         self._aliased = 0
 
@@ -91,17 +84,17 @@ class _Builder:
             self._add(_Node(_scalar(event), event.value), event.anchor)
         elif isinstance(event, yaml.CollectionStartEvent):
             self._check_depth(1)
-            self._open.append(_Collection(event))
+            self._open.append((event, []))
         elif isinstance(event, yaml.CollectionEndEvent):
-            collection = self._open.pop()
-            self._add(self._close(collection), collection.start.anchor)
+            start, children = self._open.pop()
+            self._add(self._close(start, children), start.anchor)
         elif isinstance(event, yaml.AliasEvent):
             self._add(self._aliased_node(event.anchor), None)
 
     def _add(self, node: _Node, anchor: str | None) -> None:
         if anchor:
             self._anchors[anchor] = node
-        (self._open[-1].children if self._open else self.documents).append(node)
+        (self._open[-1][1] if self._open else self.documents).append(node)
 
     def _check_depth(self, height: int) -> None:
         if len(self._open) + height > _MAX_DEPTH:
@@ -117,9 +110,8 @@ class _Builder:
         self._check_depth(node.height)
         return node
 
-    def _close(self, collection: _Collection) -> _Node:
-        children = collection.children
-        is_list = isinstance(collection.start, yaml.SequenceStartEvent)
+    def _close(self, start: yaml.CollectionStartEvent, children: list[_Node]) -> _Node:
+        is_list = isinstance(start, yaml.SequenceStartEvent)
         return _Node(
             [child.value for child in children] if is_list else self._object(children),
             size=1 + sum(child.size for child in children),

@@ -41,6 +41,12 @@ def test_sources_of_every_kind_merge_in_order(write):
     assert names(Catalog.load(sources)) == list("abcde")
 
 
+def test_a_catalog_among_the_sources_brings_its_mappings_and_warnings(load):
+    library, faulty = load("builtin:library"), load([tool("a"), {"name": "bad", "parameters": 7}])
+    merged = load([library, faulty])
+    assert (bool(merged.mappings), merged.mappings, merged.left_out) == (True, library.mappings, {"bad"})
+
+
 def test_a_clash_names_both_places_and_keeps_the_first(load, write):
     first, second = write("first.json", tool("t", a={})), write("second.json", tool("t", b={}))
     catalog = load([first, second, first])

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from typing import NamedTuple
 
 _PARAMETER_HEADINGS = ("args", "arguments", "parameters", "params", "keyword args", "keyword arguments", "attributes")
 _OTHER_HEADINGS = ("returns", "return", "yields", "raises", "example", "examples", "note", "notes", "see also")
@@ -12,12 +11,7 @@ _GOOGLE_ENTRY = re.compile(r"(?:- )?\*{0,2}(\w+)\s*(?:\(.*?\))?\s*:(.*)")
 _NUMPY_ENTRY = re.compile(r"\*{0,2}(\w+)\s*(?::.*)?()")
 
 
-class Docstring(NamedTuple):
-    description: str
-    parameters: dict[str, str]
-
-
-def read_docstring(text: str) -> Docstring:
+def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     lines = inspect.cleandoc(text).splitlines()
     description: list[str] = []
     parameters: dict[str, list[str]] = {}
@@ -40,6 +34,5 @@ def read_docstring(text: str) -> Docstring:
             entry_indent = indent
         else:
             current.append(line)
-    return Docstring(
-        "\n".join(description).strip(), {name: " ".join(" ".join(parts).split()) for name, parts in parameters.items()}
-    )
+    notes = {name: " ".join(" ".join(parts).split()) for name, parts in parameters.items()}
+    return "\n".join(description).strip(), notes

@@ -19,7 +19,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from refraction.catalog.findings import BadToolError
 from refraction.catalog.formats.docstrings import read_docstring
-from refraction.model.values import Json
+from refraction.model.values import Json, map_strings
 
 _EMPTY = inspect.Parameter.empty
 _SIMPLE_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -50,17 +50,18 @@ def python_spec(function: Any, name: str, warn: Callable[[str], None]) -> dict[s
     if name == "<lambda>":
         raise BadToolError('a lambda has no name; pass {"its_name": function}')
     described = function.func if isinstance(function, functools.partial) else function
-    docstring = read_docstring((described.__doc__ if isinstance(described, type) else inspect.getdoc(described)) or "")
+    docstring = described.__doc__ if isinstance(described, type) else inspect.getdoc(described)
+    description, notes = read_docstring(docstring or "")
     if _is_record(function):
         inputs, output = _schema(function, "validation", "its fields", warn), None
     else:
         inputs, output = _signature_schemas(function, described, warn)
     for parameter, schema in inputs.get("properties", {}).items():
-        if parameter in docstring.parameters:
-            schema.setdefault("description", docstring.parameters[parameter])
+        if parameter in notes:
+            schema.setdefault("description", notes[parameter])
     return {
         "name": name,
-        "description": docstring.description,
+        "description": description,
         "inputSchema": {"type": "object", **inputs},
         "outputSchema": {"$schema": _Generator.schema_dialect, **output} if output else None,
     }
@@ -134,20 +135,10 @@ def _embed(schema: Json, node: dict[str, Json], owner: str) -> dict[str, Json]:
     """Move a parameter's definitions to the top, renaming them if another class has taken one of their names."""
     shared, own = schema.setdefault("$defs", {}), node.pop("$defs", {})
     if any(shared.get(name, definition) != definition for name, definition in own.items()):
-        node, own = (
-            _prefix_references(node, owner),
-            {f"{owner}_{name}": _prefix_references(own[name], owner) for name in own},
-        )
+        node, own = map_strings([node, own], lambda text: text.replace("#/$defs/", f"#/$defs/{owner}_"))
+        own = {f"{owner}_{name}": definition for name, definition in own.items()}
     shared.update(own)
     return node
-
-
-def _prefix_references(value: Json, owner: str) -> Json:
-    if isinstance(value, dict):
-        return {key: _prefix_references(item, owner) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_prefix_references(item, owner) for item in value]
-    return value.replace("#/$defs/", f"#/$defs/{owner}_") if isinstance(value, str) else value
 
 
 def _evaluate(annotation: Any, function: Any, subject: str, warn: Callable[[str], None]) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from refraction.catalog.limits import MAX_DEPTH
 from refraction.catalog.normalise.keywords import UNIONS
-from refraction.catalog.schema import DEFS
+from refraction.catalog.schema import DEFS, target_of
 from refraction.model.values import Json
 
 _MAX_EXPANSION = 10_000
@@ -27,9 +27,9 @@ class CycleCutter:
     def _separate_parents(self, child: str) -> None:
         """Where a parent is a union of its children, let a child extend just what the parent itself declares."""
         for part in _parts(self._defs[child], "allOf"):
-            name = _target(part)
+            name = target_of(part)
             parent = self._defs.get(name)
-            if any(_target(branch) == child for union in UNIONS for branch in _parts(parent, union)):
+            if any(target_of(branch) == child for union in UNIONS for branch in _parts(parent, union)):
                 # No other name has a dot, so this one is free.
                 base = {key: value for key, value in self._defs[name].items() if key not in UNIONS}
                 self._defs[f"{name}.base"] = base
@@ -46,7 +46,7 @@ class CycleCutter:
                 # A branch that is only the union again adds no values to it.
                 if branches := [branch for branch in node.get(union, ()) if branch != {"$ref": DEFS + name}]:
                     node[union] = branches
-            if not (target := _target(node)):
+            if not (target := target_of(node)):
                 continue
             if target not in entered and depth + level < MAX_DEPTH:
                 below, nodes = self._measure(target, entered, depth + level, warn)
@@ -62,10 +62,6 @@ class CycleCutter:
 
 def _parts(node: Json, keyword: str) -> list[Json]:
     return node.get(keyword, []) if isinstance(node, dict) else []
-
-
-def _target(node: Json) -> str:
-    return str(node.get("$ref", "")).removeprefix(DEFS) if isinstance(node, dict) else ""
 
 
 def _in_place(node: Json, level: int) -> Iterator[tuple[dict[str, Json], int]]:

@@ -1,6 +1,7 @@
 """Loose type names, such as `int or float` and `List[str]`, as schemas. An unknown name constrains nothing."""
 
 import re
+from copy import deepcopy
 from functools import lru_cache
 
 from refraction.model.values import Json
@@ -29,14 +30,7 @@ def read_type(declared: Json) -> dict[str, Json]:
     names = declared if isinstance(declared, list | tuple) else [declared]
     if not all(name is None or (isinstance(name, str) and len(name) <= _MAX_LENGTH) for name in names):
         return {}
-    return _copy(_union([_read("null" if name is None else name.lower()) for name in names]))
-
-
-def _copy(schema: dict[str, Json]) -> dict[str, Json]:
-    return {
-        key: _copy(value) if isinstance(value, dict) else list(value) if isinstance(value, list) else value
-        for key, value in schema.items()
-    }
+    return deepcopy(_union([_read("null" if name is None else name.lower()) for name in names]))
 
 
 @lru_cache(maxsize=1024)
