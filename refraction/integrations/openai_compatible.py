@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import json
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from refraction.errors import OptionError, RefractionError
 from refraction.integrations.extras import needs_extra
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings
+from refraction.providers.openai import CHAT
 from refraction.runtime.refine.callbacks import MisuseError
 from refraction.runtime.refine.records import Turn, plain
 
@@ -27,7 +27,6 @@ __all__ = ["OpenAIGenerator", "ReplyError"]
 _TOOL_PROMPT = """You can call these tools:
 {tools}
 Reply with nothing but the calls, one on each line, written as Python calls with keyword arguments."""
-_CUT_OFF = ("length", "model_length", "max_tokens", "content_filter", "error")
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
 _FIRST_TURN = Turn()
 
@@ -150,7 +149,7 @@ class OpenAIGenerator:
         if not isinstance(choices, list) or not choices or not hasattr(getattr(choices[0], "message", None), "content"):
             raise ReplyError(f"the answer from {self.model} is not a chat completion")
         message, reason = choices[0].message, choices[0].finish_reason
-        whole = reason not in _CUT_OFF
+        whole = reason not in CHAT.out_of_room + CHAT.interrupted
         if self._catalog(turn) is not None and (self.native_tools or message.tool_calls or not whole):
             return completion  # type: ignore[no-any-return]
         if not whole:
@@ -185,7 +184,7 @@ def _native(tools: list[dict[str, Json]]) -> list[dict[str, Json]]:
     """The API takes only plain names. Refraction maps `files_read` back to `files.read`."""
     by_name: dict[str, dict[str, Json]] = {}
     for tool in tools:
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", tool["name"])[:64]
+        name = CHAT.fit_name(tool["name"])
         if by_name.setdefault(name, tool) is not tool:
             clash = f"{by_name[name]['name']!r} and {tool['name']!r}"
             raise MisuseError(f"the API cannot tell the tools {clash} apart: list them in the prompt instead")
@@ -265,7 +264,7 @@ def _written(call: Json) -> str:
 def _is_replayable(call: dict[str, Json]) -> bool:
     try:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
-        named = isinstance(call["id"], str) and call["id"] and re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
+        named = isinstance(call["id"], str) and call["id"] and name and CHAT.fit_name(name) == name
         return bool(named) and isinstance(arguments, dict)
     except (KeyError, TypeError, ValueError, RecursionError):
         return False

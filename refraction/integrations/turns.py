@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from refraction.model.values import Json
+from refraction.providers.openai import CHAT
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.history import UNREADABLE, acceptable_name, distinct_ids
@@ -61,10 +62,7 @@ def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
 
 def as_reply(calls: Sequence[RawCall], stop_reason: str | None) -> dict[str, Json]:
     """The calls as one Chat Completions message."""
-    listed = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in calls
-    ]
+    listed = [CHAT.new_call(*call) for call in calls]
     return {"role": "assistant", "tool_calls": listed, "finish_reason": stop_reason} if calls else {"role": "assistant"}
 
 

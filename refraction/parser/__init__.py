@@ -1,7 +1,6 @@
 """Text and provider messages to calls, and back."""
 
-from refraction.parser.native.replies import tool_errors
-from refraction.parser.native.rewrite import to_native
+from refraction.parser.native.rewrite import to_native, tool_errors
 from refraction.parser.parsed import Parsed
 from refraction.parser.show import show_call
 from refraction.parser.sources import parse

@@ -3,22 +3,20 @@
 import copy
 import pickle
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from refraction.model.values import Path
-from refraction.parser.structured.fields import fields_of
+from refraction.providers import PROVIDERS
+from refraction.providers.fields import fields_of
+from refraction.providers.provider import Provider
 
 _MAX_OUTLINE = 100
-
-Provider: TypeAlias = Literal[
-    "plain", "chat", "chat-function", "responses", "anthropic", "gemini", "bedrock", "langchain", "mcp"
-]
 
 
 class Form(NamedTuple):
     """Where a call object keeps its parts."""
 
-    provider: Provider = "plain"
+    provider: str = "plain"
     name: Path = ("name",)
     arguments: Path = ("arguments",)
     id: Path = ("id",)
@@ -48,7 +46,7 @@ class Place(NamedTuple):
     """Whether the call's own text or object says exactly what its step does."""
     pack_id: str | None = None
     """For a call unpacked from a parallel one, that one's id, or "" if it has none."""
-    host: Provider | None = None
+    host: str | None = None
     """For a call in a message's text, that message's provider."""
     message: Path = ()
 
@@ -56,6 +54,15 @@ class Place(NamedTuple):
     def slot(self) -> tuple[Path, tuple[int, int]]:
         """Calls that were nested or packed together share one."""
         return self.path, self.span
+
+    @property
+    def provider(self) -> Provider:
+        return PROVIDERS[self.form.provider if self.form else self.host or "plain"]
+
+    @property
+    def message_path(self) -> Path:
+        """To the message whose text or list holds the call."""
+        return self.message if self.host else self.path[:-2]
 
 
 class Pickled(NamedTuple):

@@ -12,11 +12,11 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Form, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
-from refraction.parser.structured.fields import field_at, fields_of, text_at
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.objects import read_object
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
+from refraction.providers.fields import field_at, fields_of, text_at
 
 _ALONE = (Place((), Form()),)
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
@@ -119,22 +119,15 @@ def _read_text(site: Site, reading: Reading) -> list[Draft]:
 
 
 def _check_raw_arguments(source: Any, drafts: list[Draft], reading: Reading) -> None:
-    """LangChain completes cut-off arguments and drops repeated keys, but keeps the text that shows it."""
-    parsed = [draft for draft in drafts if draft.place.form and draft.place.form.provider == "langchain"]
+    """A framework may complete cut-off arguments and drop repeated keys, but keep the text that shows it."""
+    parsed = [draft for draft in drafts if draft.place.form and draft.place.provider.raw_arguments]
     by_id = {draft.id: draft for draft in parsed if draft.id}
-    for path in dict.fromkeys(draft.place.path[:-2] for draft in parsed):
-        for call_id, text in _raw_arguments(field_at(source, path)):
-            if call_id in by_id and text.strip():
-                try:
-                    read_values(text, reading.limits.depth)
-                except Fault as fault:
-                    by_id[call_id].block(fault, text)
-
-
-def _raw_arguments(message: Any) -> Iterator[tuple[str, str]]:
-    for calls, text in (
-        (("tool_call_chunks",), ("args",)),
-        (("additional_kwargs", "tool_calls"), ("function", "arguments")),
-    ):
-        if isinstance(found := field_at(message, calls), list):
-            yield from ((text_at(call, "id"), text_at(call, *text)) for call in found)
+    for message, kept in dict.fromkeys((one.place.message_path, one.place.provider.raw_arguments) for one in parsed):
+        for path, keys in kept:
+            calls = field_at(source, (*message, *path))
+            for call in calls if isinstance(calls, list) else ():
+                if (draft := by_id.get(text_at(call, "id"))) and (text := text_at(call, *keys)).strip():
+                    try:
+                        read_values(text, reading.limits.depth)
+                    except Fault as fault:
+                        draft.block(fault, text)

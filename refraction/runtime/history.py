@@ -1,6 +1,5 @@
 """A reply in a form that a provider takes back."""
 
-import re
 import secrets
 from collections.abc import Container, Sequence
 from typing import Any
@@ -8,13 +7,11 @@ from typing import Any
 from refraction.api.request import Request
 from refraction.model.calls import Call
 from refraction.parser import Parsed
-from refraction.parser.structured.fields import field_at, fields_of, with_field
+from refraction.providers import USUAL
+from refraction.providers.fields import field_at, fields_of, with_field
+from refraction.providers.provider import Provider
 
 UNREADABLE = "unreadable_arguments"
-
-_REFUSED_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
-_MAX_NAME = 64
-_ANSWERED_BY_ID = ("chat", "responses", "anthropic", "bedrock", "langchain")
 
 
 def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
@@ -29,10 +26,10 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
     for place, call in enumerate(calls):
         if call.runnable or call.id is None or call.step >= len(parsed.steps):
             continue
-        form, step = parsed.origin.place(call.step).form, parsed.steps[call.step]
-        if form is None or form.provider in ("plain", "mcp"):
+        origin, step = parsed.origin.place(call.step), parsed.steps[call.step]
+        if origin.form is None or not origin.provider.checks_history:
             continue
-        name = acceptable_name(step.name, request.catalog)
+        name = acceptable_name(step.name, request.catalog, origin.provider)
         is_unreadable = call.step in unreadable and not step.arguments
         if name != step.name or is_unreadable or call.step in reread:
             arguments = {UNREADABLE: unreadable[call.step] or ""} if is_unreadable else step.arguments
@@ -40,12 +37,12 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
     return shown
 
 
-def acceptable_name(name: str, tools: Container[str] = ()) -> str:
-    """A name that providers take, and that is a tool's only if the written one was."""
+def acceptable_name(name: str, tools: Container[str] = (), provider: Provider = USUAL) -> str:
+    """A name that the provider takes, and that is a tool's only if the written one was."""
     if name in tools:
         return name
-    name = _REFUSED_IN_NAMES.sub("_", name)[:_MAX_NAME]
-    return f"_{name}"[:_MAX_NAME] if name in tools else name
+    name = provider.fit_name(name)
+    return provider.fit_name(f"_{name}") if name in tools else name
 
 
 def distinct_ids(ids: Sequence[str | None]) -> list[str]:
@@ -62,7 +59,7 @@ def with_distinct_ids(parsed: Parsed) -> Any:
         return None
     reply, ids = parsed.origin.source(), {}
     for place in map(parsed.origin.place, range(len(parsed.steps))):
-        if place.form and place.form.id and place.form.provider in _ANSWERED_BY_ID:
+        if place.form and place.form.id and place.provider.answers_by_id:
             path = (*place.path, *place.form.id)
             if not isinstance(call_id := fields_of(field_at(reply, path[:-1])).get(str(path[-1])), int):
                 ids[path] = call_id if isinstance(call_id, str) else None

@@ -5,16 +5,10 @@ from collections.abc import Mapping
 
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.model.values import Json
+from refraction.providers import declared
 
-_CONTENT_KEYS = (
-    *("function", "tools", "functions", "functionDeclarations", "function_declarations"),
-    *("toolSpec", "toolConfig", "apis", "result"),
-)
-_PROVIDER_SWITCH = re.compile(
-    r"google_?(search(_?retrieval)?|maps)|code_?execution|url_?context|retrieval|(file|enterprise_?web|\w+ai)_?search"
-    r"|computer_?use|cachePoint|systemTool",
-    re.IGNORECASE,
-)
+_CONTENT_KEYS, _FREE_TEXT_KEYS = declared("tool_holders"), declared("free_text_holders")
+_PROVIDER_SWITCH = "(?i)" + "|".join(declared("switches"))
 _SCHEMA_TYPES = ("function", "object", "array", "string", "number", "integer", "boolean")
 
 
@@ -26,8 +20,8 @@ def contents(entry: Mapping[str, Json]) -> list[Json] | None:
         return found
     if "name" in entry and not isinstance(entry["name"], Mapping):
         return None
-    if isinstance(entry.get("custom"), Mapping):
-        return [{**entry["custom"], "type": "custom"}]
+    if free := [{**entry[key], "type": key} for key in _FREE_TEXT_KEYS if isinstance(entry.get(key), Mapping)]:
+        return free
     if isinstance(entry.get("title"), str) and isinstance(entry.get("properties"), Mapping):
         return [{"name": entry["title"], "description": entry.get("description"), "parameters": entry}]
     if entry and PARAMETER_KEYS.isdisjoint(entry) and any(map(_describes_tools, entry.values())):
@@ -41,7 +35,7 @@ def is_provider_run(entry: Mapping[str, Json]) -> bool:
         return False
     if isinstance(entry.get("type"), str):
         return entry["type"] not in _SCHEMA_TYPES
-    return all(_PROVIDER_SWITCH.fullmatch(str(key)) for key in entry if entry[key] is not None)
+    return all(re.fullmatch(_PROVIDER_SWITCH, str(key)) for key in entry if entry[key] is not None)
 
 
 def _is_content(value: Json) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from refraction.catalog.findings import BadToolError
 from refraction.catalog.formats.specs import OUTPUT_KEYS, PARAMETER_KEYS
 from refraction.model.values import Json
+from refraction.providers import PROVIDERS
 
 _ATTRIBUTES = ("name", "description", "annotations", "method", *sorted(PARAMETER_KEYS), *OUTPUT_KEYS)
 
@@ -30,8 +31,9 @@ def object_spec(entry: Any) -> dict[str, Json] | None:
 
 
 def _named_spec(entry: Any) -> dict[str, Json] | None:
-    if hasattr(entry, "tool_call_schema"):
-        return {"name": entry.name, "description": entry.description, "parameters": _langchain_parameters(entry)}
+    for provider in PROVIDERS.values():
+        if spec := provider.object_spec(entry):
+            return {**spec, "parameters": _plain(spec["parameters"])}
     # Fields before properties, some of which are deprecated spellings that warn.
     fields = getattr(entry, "__dict__", {})
     if PARAMETER_KEYS.isdisjoint(fields):
@@ -42,13 +44,6 @@ def _named_spec(entry: Any) -> dict[str, Json] | None:
         return {"name": entry.name, **{key: _plain(fields[key]) for key in keys}}
     # The OpenAI Agents SDK's hosted tools, such as its web search.
     return {"type": entry.name} if type(entry).__module__ == "agents.tool" else None
-
-
-def _langchain_parameters(tool: Any) -> Json:
-    """What the model is shown. The tool's other schemas include the arguments that the host injects."""
-    if type(tool).__name__ == "Tool" and not tool.args_schema:
-        return {"__arg1": {"type": "string", "required": True}}
-    return _plain(tool.tool_call_schema)
 
 
 def _plain(value: Any) -> Json:

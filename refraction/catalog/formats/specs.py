@@ -1,7 +1,4 @@
-"""One tool as OpenAI, Anthropic, Gemini, Bedrock, Cohere, MCP, BFCL or NESTFUL describe it.
-
-They differ in little but the keys that hold the schemas.
-"""
+"""One tool as a provider or a data set describes it. They differ in little but the keys that hold the schemas."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,21 +12,12 @@ from refraction.catalog.normalise.type_names import read_type
 from refraction.catalog.schema import Schema
 from refraction.catalog.tool import Tool
 from refraction.model.values import Json
+from refraction.providers import declared
 
-INPUT_KEYS = (
-    *("inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema", "params_json_schema"),
-    *("parameter_definitions", "input_parameters", "args_schema", "inputs", "params", "args", "schema"),
-)
-OUTPUT_KEYS = (
-    *("outputSchema", "output_schema", "output_parameters", "responseJsonSchema", "response_json_schema"),
-    *("output_json_schema", "return_schema", "response", "returns", "outputs"),
-)
+INPUT_KEYS, OUTPUT_KEYS = tuple(declared("input_keys")), tuple(declared("output_keys"))
 PARAMETER_KEYS = frozenset({*INPUT_KEYS, *nestful.GROUPS})
-_HARMLESS_KEYS = frozenset(
-    {"name", "description", "title", "type", "strict", "annotations", "method", "tags", "icons", "cache_control"}
-    | {"behavior", "defer_loading", "allowed_callers", "input_examples", "sample_responses"}
-    | {"_meta", "meta", "metadata", "execution", "examples", *OUTPUT_KEYS, *PARAMETER_KEYS}
-)
+_HARMLESS_KEYS = frozenset({"name", "description", *declared("other_spec_keys"), *OUTPUT_KEYS, *PARAMETER_KEYS})
+_SCHEMA_HOLDERS = declared("schema_holders")
 
 
 def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
@@ -58,7 +46,7 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
 
 def _input(spec: Mapping[str, Json]) -> dict[str, Json]:
     key = next((key for key in INPUT_KEYS if spec.get(key) is not None), None)
-    schema = nestful.merged_groups(spec) if key is None else as_schema(_outside_json(spec[key]), key)
+    schema = nestful.merged_groups(spec) if key is None else as_schema(_unwrapped(spec[key]), key)
     if schema is None:
         return _unstated_input(spec)
     if isinstance(spec.get("required"), list) and not schema.get("required"):
@@ -66,9 +54,9 @@ def _input(spec: Mapping[str, Json]) -> dict[str, Json]:
     return schema
 
 
-def _outside_json(declared: Json) -> Json:
-    """Bedrock writes `{"json": schema}`."""
-    return declared["json"] if isinstance(declared, Mapping) and list(declared) == ["json"] else declared
+def _unwrapped(given: Json) -> Json:
+    is_held = isinstance(given, Mapping) and len(given) == 1 and given.keys() <= _SCHEMA_HOLDERS.keys()
+    return next(iter(given.values())) if is_held else given
 
 
 def _unstated_input(spec: Mapping[str, Json]) -> dict[str, Json]:
@@ -88,11 +76,11 @@ def _output(spec: Mapping[str, Json], read: Callable[[dict[str, Json]], Json], w
     key = next((key for key in OUTPUT_KEYS if spec.get(key)), None)
     if key is None:
         return None
-    declared = spec[key]
-    if isinstance(declared, str) and not declared.startswith("{"):
-        return read_type(declared) or None
+    given = spec[key]
+    if isinstance(given, str) and not given.startswith("{"):
+        return read_type(given) or None
     try:
-        return read(as_schema(_outside_json(declared), key))
+        return read(as_schema(_unwrapped(given), key))
     except BadToolError as error:
         warn(f"its output is taken as undeclared: {error}")
         return None

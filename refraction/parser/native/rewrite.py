@@ -1,4 +1,4 @@
-"""The output calls in the input's own shape."""
+"""The output calls, and the error replies to blocked ones, in the input's own shape."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -7,14 +7,13 @@ from typing import Any
 from refraction.model.calls import Call
 from refraction.model.values import Path
 from refraction.parser.native.outputs import Output, outputs_by_slot
-from refraction.parser.native.write_objects import append_calls, write_object
+from refraction.parser.native.write_objects import UNNAMED, append_calls, write_object
 from refraction.parser.native.write_text import without_calls, write_text
 from refraction.parser.origin import Place
 from refraction.parser.parsed import Parsed
-from refraction.parser.structured.fields import field_at, fields_of, text_at, with_field
 from refraction.parser.structured.objects import form_of
-
-_LANGCHAIN_COPIES: tuple[Path, ...] = (("additional_kwargs", "tool_calls"), ("content",), ("tool_call_chunks",))
+from refraction.providers.fields import field_at, text_at, with_field
+from refraction.providers.provider import Blocked, Provider
 
 
 def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
@@ -34,10 +33,22 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
         native = with_field(native, parent, tuple(changed) if isinstance(items, tuple) else changed)
     for path, items in written.items():  # where the input has room for only one call, several make a list
         native = with_field(native, path, items[0] if len(items) == 1 else items)
-    in_langchain = [place for place, _ in slots if place.form and place.form.provider == "langchain"]
-    for message in dict.fromkeys(place.path[:-2] for place in in_langchain if len(place.path) > 1):
-        native = with_field(native, message, _settled(field_at(native, message), outputs))
+    copied = [place for place, _ in slots if place.form and place.provider.copies and len(place.path) > 1]
+    for message, provider in {place.message_path: place.provider for place in copied}.items():
+        native = with_field(native, message, _settled(field_at(native, message), provider, outputs))
     return native
+
+
+def tool_errors(parsed: Parsed, errors: Sequence[tuple[Call, str]]) -> list[Any]:
+    """One reply for each of these calls that the model made. An inserted call has nothing to answer."""
+    source, replies = parsed.origin.source() if errors else None, []
+    for call, error in errors:
+        if call.step < len(parsed.steps):
+            step, place = parsed.steps[call.step], parsed.origin.place(call.step)
+            holder = place.form.name[0] if place.form else None
+            blocked = Blocked(step.id, step.name or UNNAMED, error, source, place.path, place.message_path, holder)
+            replies.append(place.provider.error_reply(blocked))
+    return replies
 
 
 def _written(source: Any, path: Path, slots: list[tuple[Place, list[Output]]]) -> list[Any]:
@@ -59,16 +70,13 @@ def _written_item(source: Any, output: Output) -> Any:
     return write_text(source, [(output.place, [output])]) if isinstance(node, str) else node
 
 
-def _settled(message: Any, outputs: list[Output]) -> Any:
-    """LangChain runs only `tool_calls`, and keeps copies of them that it may send back to the provider."""
-    fields = fields_of(message)
-    if isinstance(fields.get("invalid_tool_calls"), list | tuple) and fields["invalid_tool_calls"]:
-        calls = [*(fields.get("tool_calls") or ()), *fields["invalid_tool_calls"]]
-        message = with_field(with_field(message, ("tool_calls",), calls), ("invalid_tool_calls",), [])
+def _settled(message: Any, provider: Provider, outputs: list[Output]) -> Any:
+    """A framework may keep copies of a message's calls, and send those back to the model."""
+    message = provider.settle(message)
     by_id: dict[str | None, list[Output]] = {}
     for output in outputs:
         by_id.setdefault(output.written_id, []).append(output)
-    for path in _LANGCHAIN_COPIES:
+    for path in provider.copies:
         if isinstance(copies := field_at(message, path), list):
             message = with_field(message, path, [new for item in copies for new in _copies(item, by_id)])
     return message

@@ -12,13 +12,16 @@ from refraction.model.memory import as_data
 from refraction.model.values import Path
 from refraction.parser.native.outputs import Output
 from refraction.parser.origin import Form, Place
-from refraction.parser.structured.fields import field_at, fields_of, text_at, with_field
+from refraction.parser.structured.objects import INVALID_TYPES
+from refraction.providers import PROVIDERS, declared
+from refraction.providers.fields import field_at, fields_of, text_at, with_field
+from refraction.providers.provider import Provider
 
 UNNAMED = "unknown"
 """Providers refuse a call with no name in their history."""
 
-_TAKE_OBJECTS = ("anthropic", "bedrock", "gemini", "langchain", "mcp")
-_STOPS_FOR_CALLS = {"finish_reason": "tool_calls", "stop_reason": "tool_use", "stopReason": "tool_use"}
+_CHUNK_TYPES, _FINISHED = declared("chunk_types"), tuple(declared("finished"))
+_STOPS_FOR_CALLS = {key: owner.stop_for_calls for key, owner in declared("stop_keys").items() if owner.stop_for_calls}
 
 
 def as_json(value: Any) -> str:
@@ -34,13 +37,14 @@ def _serialisable(value: Any) -> Any:
 def write_object(node: Any, form: Form, output: Output) -> Any:
     """A copy of a call object that says what the output does."""
     call, given = output.call, field_at(node, form.arguments)
-    takes_object = form.provider in _TAKE_OBJECTS and text_at(node, "type") != "tool_call_chunk"
-    is_invalid = "error" in fields_of(node) and form.provider == "langchain"
+    provider, kind = PROVIDERS[form.provider], text_at(node, "type")
+    takes_object = provider.takes_object and kind not in _CHUNK_TYPES
+    is_invalid = any(key in fields_of(node) for key in provider.invalid_keys)
     is_refused = is_invalid or (takes_object and given is not None and not isinstance(given, Mapping))
     if output.keeps_its_bytes and not is_refused:
         return node
-    if is_invalid or text_at(node, "type") == "invalid_tool_call":
-        return {"name": call.name or UNNAMED, "args": call.arguments, "id": call.id, "type": "tool_call"}
+    if is_invalid or kind in INVALID_TYPES:
+        return _new_call(call, INVALID_TYPES.get(kind, provider))
     as_text = not takes_object and (isinstance(given, str) or (given is None and form.provider != "plain"))
     node = _without_moved_keys(node, form, output.step)
     is_packed = output.place.pack_id is not None  # there a name has a namespace, which a call's own may not
@@ -55,8 +59,8 @@ def write_object(node: Any, form: Form, output: Output) -> Any:
         node = with_field(node, ("label",), call.label)
     if form.id and call.id and call.id != output.written_id:
         node = with_field(node, form.id, call.id)
-        if form.provider == "responses" and form.id != ("id",) and (item_id := text_at(node, "id")):
-            node = with_field(node, ("id",), item_id + call.id.removeprefix(output.written_id or ""))
+        if (key := provider.item_id) and form.id != (key,) and (item_id := text_at(node, key)):
+            node = with_field(node, (key,), item_id + call.id.removeprefix(output.written_id or ""))
     return node
 
 
@@ -78,42 +82,26 @@ def _without_moved_keys(node: Any, form: Form, step: Step) -> Any:
 
 def append_calls(native: Any, place: Place, outputs: list[Output]) -> Any:
     """Add calls to the message whose text is at this place."""
-    message = place.message
-    if place.host in ("chat", "langchain"):
-        path: Path = (*message, "tool_calls")
-        if place.host == "chat" and field_at(native, (*message, "content")) == "":
-            native = with_field(native, (*message, "content"), None)
-    elif place.host == "responses":
-        path = message[:-1]
-    else:
-        path = place.path[: len(message) + 1]
+    message, provider = place.message, place.provider
+    path = provider.new_calls_at(message, place.path)
+    if provider.nulls_empty_text and field_at(native, (*message, "content")) == "":
+        native = with_field(native, (*message, "content"), None)
     owner, items = field_at(native, path[:-1]), field_at(native, path) or []
     if isinstance(items, str):
         items = [{"type": "text", "text": items}]
     items = [item for item in items if fields_of(item).get("text") != ""]
-    added = [_typed_like(owner, path[-1:], _new_call(output.call, place)) for output in outputs]
+    added = [_typed_like(owner, path[-1:], _new_call(output.call, provider)) for output in outputs]
     native = with_field(native, path, [*items, *added])
     for end in range(len(message) + 1):
         for key, reason in _STOPS_FOR_CALLS.items():
-            if field_at(native, (*message[:end], key)) in ("stop", "end_turn"):
+            if field_at(native, (*message[:end], key)) in _FINISHED:
                 native = with_field(native, (*message[:end], key), reason)
     return native
 
 
-def _new_call(call: Step, place: Place) -> dict[str, Any]:
-    name, arguments = call.name or UNNAMED, call.arguments
-    match place.host:
-        case "langchain":
-            return {"name": name, "args": arguments, "id": call.id, "type": "tool_call"}
-        case "anthropic":
-            return {"type": "tool_use", "id": call.id, "name": name, "input": arguments}
-        case "bedrock":
-            return {"toolUse": {"toolUseId": call.id, "name": name, "input": arguments}}
-        case "gemini":
-            return {"functionCall": {"id": call.id, "name": name, "args": arguments}}
-        case "responses":
-            return {"type": "function_call", "call_id": call.id, "name": name, "arguments": as_json(arguments)}
-    return {"id": call.id, "type": "function", "function": {"name": name, "arguments": as_json(arguments)}}
+def _new_call(call: Step, provider: Provider) -> Any:
+    arguments = call.arguments if provider.takes_object else as_json(call.arguments)
+    return provider.new_call(call.id, call.name or UNNAMED, arguments)
 
 
 def _typed_like(owner: Any, field: Path, item: dict[str, Any]) -> Any:

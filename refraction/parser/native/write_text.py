@@ -8,11 +8,10 @@ from refraction.parser.native.outputs import Output
 from refraction.parser.native.write_objects import as_json, write_object
 from refraction.parser.origin import Place
 from refraction.parser.show import show_call
-from refraction.parser.structured.fields import field_at
 from refraction.parser.structured.objects import form_of
 from refraction.parser.text import markers
-from refraction.parser.text.pieces import is_glue
 from refraction.parser.values.literals import read_literal
+from refraction.providers.fields import field_at
 
 _GONE = "\0"
 _AROUND = rf"(?:{markers.OPEN}|```\w*+|\[)\s*+\0[\s\0,;]*+(?:{markers.CLOSE}|```|\])?"
@@ -76,6 +75,8 @@ def _parameter(template: str, key: str, value: object) -> str:
 
 def without_calls(text: str, spans: list[tuple[int, int]]) -> str:
     """The prose that is left when the calls, and the tags or fences around them, are taken out."""
+    from refraction.parser.text.pieces import is_glue  # late, since its patterns are slow to compile
+
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     text = _GONE.join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
     for _ in range(3):  # a list, in a fence, in a tag

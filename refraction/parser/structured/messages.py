@@ -1,28 +1,30 @@
 """Finding the calls in lists, messages and whole responses."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refraction.model.values import Path
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Fault, ambiguous, limit_exceeded, truncated, unreadable
-from refraction.parser.origin import Form, Provider
-from refraction.parser.structured.fields import fields_of, text_at
+from refraction.parser.origin import Form
 from refraction.parser.structured.objects import form_of, has_arguments
+from refraction.providers import PROVIDERS, USUAL, declared
+from refraction.providers.fields import Fields, fields_of, text_at
 
 _MAX_DEPTH = 12
-CALL_LISTS = ("tool_calls", "invalid_tool_calls", "toolCalls", "function_calls", "tool_uses", "calls")
+CALL_LISTS = tuple(declared("call_lists"))
+_LONE_CALLS, _CHOICES = declared("lone_calls"), declared("choice_lists")
 _PLAN_LISTS = ("steps", "plan", "actions", "sequence")
-_PARTS = ("choices", "candidates", "message", "messages", "output", "content", "parts")
+_PARTS = (*_CHOICES, "message", "messages", "output", "content", "parts")
 CONTAINER_KEYS = (*CALL_LISTS, *_PLAN_LISTS, *_PARTS)
 
-_STOP_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason", "status")
-_OUT_OF_ROOM = frozenset({"length", "max_tokens", "model_length", "model_context_window_exceeded", "incomplete"})
-_INTERRUPTED = frozenset({"content_filter", "content_filtered", "safety", "recitation", "refusal", "error"})
-_MALFORMED = frozenset({"malformed_function_call", "malformed_tool_use"})
-_NOT_THE_MODEL = frozenset({"user", "human", "system", "developer", "tool", "function_call_output"})
-# Run by the provider, or free text with no arguments to check.
-_PASSED_THROUGH = frozenset({"custom", "custom_tool_call", "server_tool_use", "mcp_tool_use", "mcp_call"})
+_STOP_KEYS, _STOP_HOLDERS = declared("stop_keys"), declared("stop_holders")
+_OUT_OF_ROOM, _INTERRUPTED, _MALFORMED = declared("out_of_room"), declared("interrupted"), declared("malformed")
+_NOT_THE_MODEL = frozenset({"user", "human", "system", "developer", "tool", *declared("result_types")})
+_ROLE_TYPES = declared("message_types") | declared("result_types")
+_CALL_BLOCKS = frozenset({"", "function", "tool-call", *declared("call_types")})
+_TEXT_TYPES, _OTHER_BLOCKS = declared("text_types"), declared("other_blocks")
+_PASSED_THROUGH = declared("passed_through")
 
 
 class Site(NamedTuple):
@@ -31,7 +33,7 @@ class Site(NamedTuple):
     path: Path
     node: Any
     form: Form | None = None
-    host: Provider | None = None
+    host: str | None = None
     """Set for a message's text."""
     message: Path = ()
 
@@ -51,7 +53,7 @@ class Finder:
                 truncated(f"the reply was interrupted: its stop reason is `{self._interruption}`")
             )
 
-    def find(self, node: Any, path: Path = (), provider: Provider = "plain") -> Iterator[Site]:
+    def find(self, node: Any, path: Path = (), provider: str = "plain") -> Iterator[Site]:
         """The sites in something that should be a call, or hold calls."""
         self._visit(path)
         if isinstance(node, list | tuple):
@@ -59,12 +61,13 @@ class Finder:
                 yield from self.find(node[index], (*path, index), provider)
             return
         fields = fields_of(node)
-        if text_at(fields, "type") in _PASSED_THROUGH or _speaker(fields) in _NOT_THE_MODEL:
+        speaker = _speaker(fields)
+        if text_at(fields, "type") in _PASSED_THROUGH or speaker in _NOT_THE_MODEL:
             return
-        form = None if _speaker(fields) else form_of(node, provider)
-        if form and "content" in fields and form.name[0] == "function_call":
+        form = None if speaker else form_of(node, provider)
+        if form and "content" in fields and form.name[0] in _LONE_CALLS:
             form = None
-        is_message = bool(_speaker(fields)) or any(key in fields for key in CONTAINER_KEYS)
+        is_message = bool(speaker) or any(key in fields for key in CONTAINER_KEYS)
         if form and (not is_message or has_arguments(node, form) or not _holds_calls(fields)):
             yield Site(path, node, form)
         elif is_message:
@@ -79,10 +82,11 @@ class Finder:
         if self._visits > 50 * self.reading.limits.steps:
             raise limit_exceeded("steps", self.reading.limits.steps)
 
-    def _in_message(self, fields: Mapping[str, Any], path: Path, provider: Provider) -> Iterator[Site]:
+    def _in_message(self, fields: Fields, path: Path, provider: str) -> Iterator[Site]:
         self._visit(path)
         self._check_stop(fields)
-        provider = _provider_of(fields) or provider
+        speaker = _speaker(fields)
+        provider = next((name for name, each in PROVIDERS.items() if each.recognises(fields, speaker)), provider)
         if "delta" in fields:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
         listed = [
@@ -91,14 +95,15 @@ class Finder:
             if fields.get(key)
             for site in self.find(fields[key], (*path, key), provider)
         ]
-        if not listed and (form := form_of(fields.get("function_call"), "chat-function")):
-            listed = [Site((*path, "function_call"), fields["function_call"], form)]
-        if listed:  # LangChain repeats its calls in `content`
+        for key, owner in _LONE_CALLS.items():
+            if not listed and (form := form_of(fields.get(key), owner.name)):
+                listed = [Site((*path, key), fields[key], form)]
+        if listed:  # `content` may repeat them
             yield from listed
             return
         for key in _PARTS:
             part = fields.get(key)
-            if key in ("choices", "candidates") and isinstance(part, list | tuple):
+            if key in _CHOICES and isinstance(part, list | tuple):
                 yield from self._in_choices(part, (*path, key), provider)
             elif key == "messages" or (key == "output" and isinstance(part, list | tuple)):
                 yield from self.find(part or (), (*path, key), provider)
@@ -108,25 +113,25 @@ class Finder:
             elif part:
                 yield from self._in_block(part, (*path, key), provider, path)
 
-    def _in_block(self, block: Any, path: Path, provider: Provider, message: Path) -> Iterator[Site]:
+    def _in_block(self, block: Any, path: Path, provider: str, message: Path) -> Iterator[Site]:
         self._visit(path)
         fields = fields_of(block)
         kind = text_at(fields, "type") or text_at(fields, "part_kind")
-        host = "chat" if provider == "plain" else provider
+        host = USUAL.name if provider == "plain" else provider
         if isinstance(block, str):
             yield Site(path, block, None, host, message)
-        elif text_at(fields, "text") and kind in ("", "text", "output_text"):
+        elif text_at(fields, "text") and kind in _TEXT_TYPES:
             if not fields.get("thought"):
                 yield Site((*path, "text"), fields["text"], None, host, message)
         elif _speaker(fields):
             yield from self.find(block, path, provider)
-        elif kind in ("", "tool_use", "tool_call", "tool-call", "function_call", "function"):
+        elif kind in _CALL_BLOCKS:
             if form := form_of(block, provider if kind else "plain"):
                 yield Site(path, block, form)
             elif not isinstance(path[-1], int):
                 yield from self._in_message(fields, path, provider)
 
-    def _in_choices(self, choices: Sequence[Any], path: Path, provider: Provider) -> Iterator[Site]:
+    def _in_choices(self, choices: Sequence[Any], path: Path, provider: str) -> Iterator[Site]:
         found = [list(self._in_message(fields_of(one), (*path, index), provider)) for index, one in enumerate(choices)]
         calling = [sites for sites in found if any(site.form for site in sites)]
         if len(calling) > 1:
@@ -134,8 +139,8 @@ class Finder:
         for sites in calling or found[:1]:
             yield from sites
 
-    def _check_stop(self, fields: Mapping[str, Any]) -> None:
-        for holder in (fields, fields_of(fields.get("response_metadata"))):
+    def _check_stop(self, fields: Fields) -> None:
+        for holder in (fields, *(fields_of(fields.get(key)) for key in _STOP_HOLDERS)):
             for reason in (text_at(holder, key).lower() for key in _STOP_KEYS if key in holder):
                 if reason in _OUT_OF_ROOM:
                     self.faults.append(truncated(f"the reply was cut off: its stop reason is `{reason}`"))
@@ -145,11 +150,9 @@ class Finder:
                     self._interruption = reason
 
 
-def _speaker(fields: Mapping[str, Any]) -> str:
+def _speaker(fields: Fields) -> str:
     kind = text_at(fields, "type")
-    is_role = kind in ("ai", "AIMessageChunk", "function_call_output") or (
-        kind in _NOT_THE_MODEL and "content" in fields
-    )
+    is_role = kind in _ROLE_TYPES or (kind in _NOT_THE_MODEL and "content" in fields)
     return text_at(fields, "role") or (kind if is_role else "")
 
 
@@ -161,34 +164,14 @@ def _latest_turn(items: Sequence[Any]) -> int:
     return 0
 
 
-def _holds_calls(fields: Mapping[str, Any]) -> bool:
+def _holds_calls(fields: Fields) -> bool:
     plans = (plan for key in _PLAN_LISTS if isinstance(plan := fields.get(key), list) and plan)
     return any(key in fields for key in CALL_LISTS) or any(form_of(plan[0]) for plan in plans)
 
 
-def _is_other_block(fields: Mapping[str, Any]) -> bool:
+def _is_other_block(fields: Fields) -> bool:
     """Text, reasoning and the like, in a list of content blocks or output items."""
     kind = text_at(fields, "type")
     if kind:
         return kind != "function" and "arguments" not in fields
-    return any(key in fields for key in ("text", "reasoningContent", "thought", "thoughtSignature"))
-
-
-def _opens_with_text_block(fields: Mapping[str, Any]) -> bool:
-    """Only Anthropic's messages have both types. Those of the Responses API hold `output_text`."""
-    blocks = fields["content"] if text_at(fields, "type") == "message" else None
-    return isinstance(blocks, list) and bool(blocks) and text_at(blocks[0], "type") == "text"
-
-
-def _provider_of(fields: Mapping[str, Any]) -> Provider | None:
-    if "invalid_tool_calls" in fields or "response_metadata" in fields or _speaker(fields) == "ai":
-        return "langchain"
-    if "candidates" in fields or _speaker(fields) == "model":
-        return "gemini"
-    if "stopReason" in fields:
-        return "bedrock"
-    if "content" in fields and ("stop_reason" in fields or _opens_with_text_block(fields)):
-        return "anthropic"
-    if text_at(fields, "object") == "response":
-        return "responses"
-    return "chat" if "choices" in fields else None
+    return any(key in fields for key in _OTHER_BLOCKS)

@@ -10,18 +10,20 @@ from refraction.model.values import Path
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Note, ambiguous, truncated, unreadable
-from refraction.parser.origin import Form, Place, Provider
-from refraction.parser.structured.fields import field_at, fields_of, text_at
+from refraction.parser.origin import Form, Place
+from refraction.providers import PROVIDERS, declared
+from refraction.providers.fields import field_at, fields_of, text_at
 
 NAME_KEYS = (
     *("name", "tool", "tool_name", "toolName", "function", "function_name", "functionName", "recipient_name"),
     *("func_name", "action", "api", "api_name"),
 )
+_USUAL_ARGUMENTS, _ID_KEYS = declared("argument_keys"), declared("id_keys")
+_BESIDE_HOLDERS = (*_USUAL_ARGUMENTS, "parameters")
 ARGUMENT_KEYS = (
-    *("arguments", "args", "input", "parameters", "params", "tool_input", "tool_args", "tool_arguments"),
+    *(*_BESIDE_HOLDERS, "params", "tool_input", "tool_args", "tool_arguments"),
     *("action_input", "function_args", "kwargs", "inputs"),
 )
-_ID_KEYS = ("call_id", "tool_call_id", "toolUseId", "toolCallId", "id")
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 _ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
 _REMARKS = frozenset({"description", "reason", "reasoning", "thought", "explanation", "comment", "note", "title"})
@@ -29,51 +31,34 @@ _REMARKS = frozenset({"description", "reason", "reasoning", "thought", "explanat
 
 _NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
-_HOLDERS: dict[str, Provider] = {
-    "function": "chat",
-    "functionCall": "gemini",
-    "function_call": "gemini",
-    "toolUse": "bedrock",
-    "params": "mcp",
-}
-_TYPES: dict[str, Provider] = {
-    "function_call": "responses",
-    "tool_use": "anthropic",
-    "tool_call": "langchain",
-    "invalid_tool_call": "langchain",
-}
-_USUAL_ARGUMENTS = {"anthropic": "input", "bedrock": "input", "gemini": "args", "langchain": "args"}
+_HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
+INVALID_TYPES = declared("invalid_types")
+_TYPES = declared("call_types") | INVALID_TYPES
 _PARALLEL = frozenset({"multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel"})
 
 
-def form_of(node: Any, provider: Provider = "plain") -> Form | None:
+def form_of(node: Any, provider: str = "plain") -> Form | None:
     """Where this object keeps a call's parts, if it is a call. `provider` is that of the message around it."""
     fields = fields_of(node)
     inside: Path = ()
-    for key, holder in _HOLDERS.items():
-        if key in fields and (key != "params" or fields.get("method") == "tools/call") and fields_of(fields[key]):
-            inside, provider = (key,), holder
+    for key, owner in _HOLDERS.items():
+        if key in fields and (not owner.method or fields.get("method") == owner.method) and fields_of(fields[key]):
+            inside, provider = (key,), owner.name
             break
     else:
-        provider = _TYPES.get(text_at(fields, "type")) or _provider_of_class(node) or provider
+        by_class = (owner.name for prefix, owner in _MODULES.items() if type(node).__module__.startswith(prefix))
+        provider = _TYPES[kind].name if (kind := text_at(fields, "type")) in _TYPES else next(by_class, provider)
     inner = fields_of(field_at(fields, inside))
     name = next((key for key in NAME_KEYS if isinstance(inner.get(key), str)), None)
     if name is None and not inside and text_at(fields, "type") not in _TYPES:
         return None
     arguments = next((key for key in ARGUMENT_KEYS if key in inner), None)
-    if provider == "plain" and arguments == "args" and "id" in fields:
-        provider = "langchain"
+    if provider == "plain" and arguments in _BARE_KEYS and "id" in fields:
+        provider = _BARE_KEYS[arguments].name
     ids = [(*inside, key) for key in _ID_KEYS if key in inner] + [(key,) for key in _ID_KEYS if key in fields]
-    if arguments is None and inside and (beside := next((k for k in ARGUMENT_KEYS[:4] if k in fields), None)):
-        return Form(provider, (*inside, name or "name"), (beside,), ids[0] if ids else ())
-    arguments = arguments or _USUAL_ARGUMENTS.get(provider, "arguments")
-    return Form(provider, (*inside, name or "name"), (*inside, arguments), ids[0] if ids else ())
-
-
-def _provider_of_class(node: Any) -> Provider | None:
-    """MCP's and Gemini's bare calls have nothing but their class to tell them by."""
-    module = type(node).__module__
-    return "mcp" if module.startswith("mcp") else "gemini" if module.startswith("google.") else None
+    beside = [(key,) for key in _BESIDE_HOLDERS if key in fields] if inside and arguments is None else []
+    at = beside[0] if beside else (*inside, arguments or PROVIDERS[provider].argument_keys[0])
+    return Form(provider, (*inside, name or "name"), at, ids[0] if ids else ())
 
 
 def has_arguments(node: Any, form: Form) -> bool:
@@ -111,7 +96,7 @@ def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
 
 
 def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
-    fields = fields_of(node)
+    fields, provider = fields_of(node), PROVIDERS[form.provider]
     name, given = field_at(fields, form.name), field_at(fields, form.arguments)
     draft = Draft(_as_text(name) or "", label=_as_text(fields.get("label")))
     draft.id = _as_text(field_at(fields, form.id)) if form.id else None
@@ -120,17 +105,17 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
         return draft.block(unreadable("the call names no tool"), raw)
     if is_definition(fields, form):
         return draft.block(unreadable("this is a tool's definition, not a call to it"))
-    if text_at(fields, "status") in ("incomplete", "in_progress") and form.provider == "responses":
+    if text_at(fields, "status") in provider.unfinished:
         return draft.block(truncated("the provider marks the call as unfinished"), raw)
     read_arguments(draft, given, reading)
-    if text_at(fields, "type") == "invalid_tool_call":
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the call was taken from `invalid_tool_calls`"))
-    if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in ARGUMENT_KEYS[:3]:
+    if (kind := text_at(fields, "type")) in INVALID_TYPES:
+        draft.notes.append(Note(Signal.OTHER_NOTATION, f"the call was taken from `{kind}s`"))
+    if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in _USUAL_ARGUMENTS:
         draft.notes.append(
             Note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
         )
     holder = field_at(node, form.name[:-1])
-    if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and form.provider in ("plain", "chat"):
+    if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and provider.has_stray_keys:
         _read_stray_keys(draft, holder, form, reading)
     return draft
 
@@ -142,18 +127,18 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
     if not flat and _ENVELOPE_KEYS.issuperset(others):
         return
     tool = reading.lookup.near(draft.name)
-    declared = tool.input.properties if tool else {}
-    if any(key in ARGUMENT_KEYS and key not in declared and holder[key] for key in others):
+    taken = tool.input.properties if tool else {}
+    if any(key in ARGUMENT_KEYS and key not in taken and holder[key] for key in others):
         draft.block(ambiguous("the call has two sets of arguments"))
         return
     if flat:
-        stray = {key: holder[key] for key in others if key in declared or key not in _ENVELOPE_KEYS}
+        stray = {key: holder[key] for key in others if key in taken or key not in _ENVELOPE_KEYS}
     else:
         unused = (key for key in others if key not in _ENVELOPE_KEYS and key not in draft.arguments)
-        stray = {key: holder[key] for key in unused if key in declared or _may_narrow(key, holder[key], tool)}
+        stray = {key: holder[key] for key in unused if key in taken or _may_narrow(key, holder[key], tool)}
     if stray:
         draft.arguments = {**draft.arguments, **stray}
-        clear = stray.keys() <= declared.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
+        clear = stray.keys() <= taken.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
         draft.notes.append(
             Note(
                 Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS,

@@ -8,7 +8,6 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
-from refraction.parser.structured.fields import field_at, text_at
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import (
     ARGUMENT_KEYS,
@@ -22,6 +21,7 @@ from refraction.parser.syntax import NAME
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.values.literals import Reader
+from refraction.providers.fields import field_at, text_at
 
 OBJECT = Wording("object")
 

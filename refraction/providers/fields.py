@@ -3,16 +3,17 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from pydantic import BaseModel
 
 from refraction.model.values import Path
 
-_NO_FIELDS: Mapping[str, Any] = {}
+Fields: TypeAlias = Mapping[str, Any]
+_NO_FIELDS: Fields = {}
 
 
-def fields_of(node: Any) -> Mapping[str, Any]:
+def fields_of(node: Any) -> Fields:
     """One level of a dict or an object. Anything else has no fields."""
     if isinstance(node, dict):
         return node

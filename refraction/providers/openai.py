@@ -1,0 +1,50 @@
+"""OpenAI's Chat Completions, as it and the servers that copy it speak it, and its Responses API."""
+
+from refraction.providers.fields import text_at
+from refraction.providers.provider import Provider
+
+CHAT = Provider(
+    "chat",
+    tool_holders=("function", "tools", "functions"),
+    free_text_holders=("custom",),
+    other_spec_keys=("strict",),
+    recognises=lambda fields, _: "choices" in fields,
+    choice_lists=("choices",),
+    call_lists=("tool_calls",),
+    passed_through=("custom",),
+    stop_keys=("finish_reason",),
+    finished=("stop",),
+    out_of_room=("length", "model_length", "max_tokens"),
+    interrupted=("content_filter", "error"),
+    stop_for_calls="tool_calls",
+    call_holders=("function",),
+    has_stray_keys=True,
+    new_call=lambda id_, name, text: {"id": id_, "type": "function", "function": {"name": name, "arguments": text}},
+    new_calls_at=lambda message, _: (*message, "tool_calls"),
+    nulls_empty_text=True,
+    answers_by_id=True,
+)
+
+CHAT_FUNCTION = Provider(
+    "chat-function",
+    lone_calls=("function_call",),
+    error_reply=lambda call: {"role": "function", "name": call.name, "content": call.error},
+)
+
+RESPONSES = Provider(
+    "responses",
+    recognises=lambda fields, _: text_at(fields, "object") == "response",
+    result_types=("function_call_output",),
+    text_types=("output_text",),
+    passed_through=("custom_tool_call", "mcp_call"),
+    stop_keys=("status",),
+    out_of_room=("incomplete",),
+    call_types=("function_call",),
+    id_keys=("call_id",),
+    unfinished=("incomplete", "in_progress"),
+    new_call=lambda id_, name, text: {"type": "function_call", "call_id": id_, "name": name, "arguments": text},
+    new_calls_at=lambda message, _: message[:-1],
+    item_id="id",
+    error_reply=lambda call: {"type": "function_call_output", "call_id": call.id, "output": call.error},
+    answers_by_id=True,
+)

@@ -1,0 +1,92 @@
+"""What a provider's module declares. It gives only the fields that apply to it."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from refraction.model.values import Json, Path
+from refraction.providers.fields import Fields
+
+Words: TypeAlias = tuple[str, ...]
+
+
+class Blocked(NamedTuple):
+    """A call to answer with an error, and where it stands in the input."""
+
+    id: str | None
+    name: str
+    error: str
+    source: Any
+    path: Path
+    message: Path
+    holder: str | int | None  # the first key on the way to its name
+
+
+def tool_message(call: Blocked) -> Json:
+    return {"role": "tool", **({"tool_call_id": call.id} if call.id else {"name": call.name}), "content": call.error}
+
+
+def short_ascii(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
+class Provider(NamedTuple):
+    name: str
+
+    # Tool specs
+    tool_holders: Words = ()  # keys that hold a tool, or a list of them
+    free_text_holders: Words = ()  # keys that hold a tool which has no parameters, only text
+    input_keys: Words = ()
+    output_keys: Words = ()
+    schema_holders: Words = ()  # keys that stand alone around a schema
+    other_spec_keys: Words = ()  # known to hold no parameters
+    switches: Words = ()  # patterns for the keys that switch on a tool which the provider runs
+    object_spec: Callable[[Any], Json] = lambda tool: None  # the spec of a tool object, if it is this provider's
+
+    # Messages
+    recognises: Callable[[Fields, str], bool] = lambda fields, speaker: False
+    choice_lists: Words = ()  # keys that hold alternative replies
+    call_lists: Words = ()
+    lone_calls: Words = ()  # keys that hold a message's only call
+    message_types: Words = ()  # types that stand for the model's role
+    result_types: Words = ()  # types that stand for a tool's
+    text_types: Words = ()
+    other_blocks: Words = ()  # keys that mark a block with no type as no call
+    passed_through: Words = ()  # types of calls that the provider runs, or that are free text
+
+    # Stop reasons, in lower case
+    stop_keys: Words = ()
+    stop_holders: Words = ()  # keys of a message under which the stop keys may also stand
+    finished: Words = ()
+    out_of_room: Words = ()  # the reply is cut off, even if it has no calls
+    interrupted: Words = ()  # any calls that the reply has are cut off
+    malformed: Words = ()  # the provider could not read the call
+    stop_for_calls: str = ""  # in place of `finished`, once the reply has calls
+
+    # Calls
+    call_holders: Words = ()  # keys that hold a call's name and arguments
+    method: str = ""  # what `method` must say beside such a key
+    call_types: Words = ()
+    invalid_types: Words = ()  # of calls that the provider could not read
+    invalid_keys: Words = ()  # keys that only those have
+    chunk_types: Words = ()  # of calls whose arguments are text, whatever `takes_object` says
+    modules: Words = ()  # of its SDK, for a call that has nothing but its class to tell it by
+    bare_keys: Words = ()  # argument keys that, beside an id, tell a call that has no type
+    argument_keys: Words = ("arguments",)
+    id_keys: Words = ()
+    unfinished: Words = ()  # a call's own statuses
+    has_stray_keys: bool = False  # whether keys beside the name may be arguments that the model put there
+    raw_arguments: tuple[tuple[Words, Words], ...] = ()  # paths to a list of calls, and in each to the model's text
+
+    # Writing back
+    takes_object: bool = False  # for arguments, and not JSON text
+    new_call: Callable[[str | None, str, Json], Json] = lambda call_id, name, arguments: None
+    new_calls_at: Callable[[Path, Path], Path] = lambda message, text: text[: len(message) + 1]
+    nulls_empty_text: bool = False
+    item_id: str = ""  # the key of a second id, which must be distinct too
+    copies: tuple[Words, ...] = ()  # paths to a message's other lists of its calls
+    settle: Callable[[Any], Any] = lambda message: message  # what else a message needs once its calls are written
+    error_reply: Callable[[Blocked], Any] = tool_message
+    answers_by_id: bool = False
+    checks_history: bool = True  # whether it refuses a conversation that holds an ill-formed call
+    fit_name: Callable[[str], str] = short_ascii  # the nearest name that it accepts
