@@ -9,6 +9,7 @@ from refraction.api.result import Result
 from refraction.checker import find_issues
 from refraction.errors import FileError, OptionError
 from refraction.gate.decision import grade_of
+from refraction.gate.table import reason_of
 from refraction.model.calls import Record, Status
 from refraction.model.edits import Grade
 from refraction.model.tokens import Token
@@ -128,7 +129,7 @@ def _weighing(
     candidates = [
         Candidate(
             action=_action(space, str(decision.name[0]), option),
-            reason=_reason(space, option),
+            reason=reason_of(option.move.signals) if option.move else "",
             cost=option.cost,
             extra=solution.regrets.get(option),
         )
@@ -184,12 +185,6 @@ def _action(space: Workspace, kind: str, option: Option) -> str:
         case moves.Read(output=moves.Output(source, keys)) | moves.Supply(value=moves.Output(source, keys)):
             return f"read {show_path(keys) or 'all'} of {space.describe(source)}"
     return type(move).__name__.lower()
-
-
-def _reason(space: Workspace, option: Option) -> str:
-    if isinstance(move := option.move, moves.Bind):  # the action names the source already
-        return move.reason.rpartition(f"{space.describe(move.source)}: ")[2]
-    return str(move.reason) if move else ""
 
 
 def _token_lines(tokens: list[Token]) -> Iterator[str]:

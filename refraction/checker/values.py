@@ -15,10 +15,6 @@ _ABOUT_CONTENT = frozenset({"type", "enum", "const", "uniqueItems", "contains", 
 Fault: TypeAlias = tuple[Path, ValidationError]
 
 
-def fits(schema: Schema, value: Json, deferred: Container[str]) -> bool:
-    return Judge(deferred).fits(schema, value)
-
-
 def is_default(schema: Schema, value: Json) -> bool:
     return any(value == default and isinstance(value, bool) == isinstance(default, bool) for default in schema.defaults)
 

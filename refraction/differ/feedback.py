@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
-from refraction.model.values import show_path
+from refraction.model.values import printable, show_path
 from refraction.parser import show_call
 
 _MAX_ISSUES = 8
@@ -55,7 +55,11 @@ def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions
     else:
         verdict = "was corrected" if call.runnable else "was not run"
         lines = [f"Call {call.step + 1} ({written.name[:100] or 'unnamed'}) {verdict}."]
-    lines += (f"- {_issue_line(issue)}" for issue in issues[:_MAX_ISSUES])
+    for issue in issues[:_MAX_ISSUES]:
+        lines.append(f"- {_issue_line(issue)}")
+        if issue.code == "unknown-tool" and issue.expected and not call.runnable:
+            lines[-1] += " These are the nearest. Use one only if it does what you meant:"
+            lines += (printable("  " + ": ".join(filter(None, tool.values()))) for tool in issue.expected)
     changed = written is None or show_call(written) != show_call(call)
     if not (issues or questions or changed or call.runnable):
         lines.append("- It depends on a call that could not run.")

@@ -14,8 +14,7 @@ from refraction.model.questions import Question
 
 _CAUTIONS = {
     Harm.WRITES: "may change something",
-    Harm.OVERWRITES: "may overwrite something",
-    Harm.RISKY: "may destroy something or move money",
+    Harm.RISKY: "may destroy or overwrite something, or move money",
     Harm.DESTROYS: "is destructive",
 }
 
@@ -63,8 +62,10 @@ def clear(
         if change in barred or change not in grades:
             cleared.barred.append(change)
     places = {change: place for place, change in enumerate(changes)} if open_fixes else {}
-    confirms = (confirm for fix in open_fixes for confirm in _confirms(fix, cleared.edits, places))
-    cleared.confirms = sorted(confirms, key=lambda confirm: confirm.edit or 0)
+    confirms: dict[str, Question] = {}
+    for confirm in (confirm for fix in open_fixes for confirm in _confirms(fix, cleared.edits, places)):
+        confirms.setdefault(confirm.id, confirm)  # the fixes of one decision share their question
+    cleared.confirms = sorted(confirms.values(), key=lambda confirm: confirm.edit or 0)
     return cleared
 
 

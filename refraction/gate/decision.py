@@ -3,9 +3,9 @@
 from enum import Enum, auto
 
 from refraction.gate.harm import Harm
-from refraction.gate.table import SIGNALS, grade, is_poor
+from refraction.gate.table import SIGNALS, grade
 from refraction.model.edits import Grade
-from refraction.model.fixes import Fix, Signal
+from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.policy import Policy
 
 
@@ -17,11 +17,17 @@ class Verdict(Enum):
 
 def gate(fix: Fix, effects: Harm, policy: Policy) -> Verdict:
     """`effects` are those of the most harmful tool whose call the fix changes."""
-    if is_poor(fix.signals):
+    if not may_offer(fix.signals, effects):
         return Verdict.WITHHOLD
     sureness = grade_of(fix, policy)
     doubted = sureness == "unsure" or (sureness == "likely" and policy.defensive)
     return Verdict.CONFIRM if doubted or effects > most_harm(fix) else Verdict.RUN
+
+
+def may_offer(signals: Signals, effects: Harm) -> bool:
+    """A model obeys a suggestion, so one that would do harm if it were wrong is not made."""
+    weights = [SIGNALS[signal] for signal in signals]
+    return not any(grade == "poor" or (grade == "unsure" and effects > up_to) for _, grade, up_to in weights)
 
 
 def grade_of(fix: Fix, policy: Policy) -> Grade:

@@ -3,20 +3,19 @@
 from enum import IntEnum
 
 from refraction.catalog import Tool
-from refraction.model.lexicon import HARMLESS_VERBS, MONEY, OVERWRITING_VERBS, RISKY_VERBS, verb_of
-from refraction.model.names import stems
+from refraction.model.lexicon import READING_VERBS, RISKY_WORDS, verb_of
+from refraction.model.names import remembered, segments, stems
 from refraction.model.policy import Effects, Policy
 
 
 class Harm(IntEnum):
-    """The first and the last are declared. Where nothing is, the tool's name is all that there is to go by."""
+    """`NONE` and `DESTROYS` are only ever declared. Where nothing is, the tool's name is all there is to go by."""
 
     NONE = 0
     READS = 1
     WRITES = 2
-    OVERWRITES = 3
-    RISKY = 4
-    DESTROYS = 5
+    RISKY = 3
+    DESTROYS = 4
 
 
 _DECLARED: dict[Effects, Harm] = {"read_only": Harm.NONE, "write": Harm.WRITES, "destructive": Harm.DESTROYS}
@@ -27,24 +26,27 @@ def effects(tool: Tool, policy: Policy) -> Effects | None:
 
 
 def harm(tool: Tool, policy: Policy) -> Harm:
-    if declared := effects(tool, policy):
-        return _DECLARED[declared]
-    if (verb := verb_of(tool.name)) in HARMLESS_VERBS:
+    return _DECLARED[declared] if (declared := effects(tool, policy)) else _by_name(tool.name)
+
+
+@remembered
+def _by_name(name: str) -> Harm:
+    """A name reads only if it opens with a reading verb, and has no second: not `mark_read`, nor `find_and_replace`."""
+    first, *rest = stems(segments(name)[-1]) or ("",)
+    joined = "and" in rest or "or" in rest
+    if first in READING_VERBS and not joined:
         return Harm.READS
-    if verb in RISKY_VERBS or not MONEY.isdisjoint(stems(tool.name)):
-        return Harm.RISKY
-    return Harm.OVERWRITES if verb in OVERWRITING_VERBS else Harm.WRITES
+    may_act = joined or verb_of(name) not in READING_VERBS
+    return Harm.RISKY if may_act and not RISKY_WORDS.isdisjoint(stems(name)) else Harm.WRITES
 
 
 def seems_harmless(tool: Tool, policy: Policy) -> bool:
-    return harm(tool, policy) <= Harm.READS
+    """A looser test, for choosing among calls that will be confirmed anyway: the verb may follow a service's name."""
+    declared = effects(tool, policy)
+    return (
+        declared == "read_only" if declared else verb_of(tool.name) in READING_VERBS and not seems_risky(tool, policy)
+    )
 
 
 def seems_risky(tool: Tool, policy: Policy) -> bool:
     return harm(tool, policy) >= Harm.RISKY
-
-
-def seems_to_change(tool: Tool, policy: Policy) -> bool:
-    """Whether a later read may see what it did."""
-    declared = effects(tool, policy)
-    return declared != "read_only" if declared else verb_of(tool.name) not in (None, *HARMLESS_VERBS)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from refraction.gate.harm import Harm
 from refraction.model.edits import Grade
-from refraction.model.fixes import Signal
+from refraction.model.fixes import Signal, Signals
 
 
 class Weight(NamedTuple):
@@ -14,7 +14,7 @@ class Weight(NamedTuple):
     grade: Grade | Literal["poor"] | None = None
     """A fix has the weakest grade of its signals. A `poor` one is not offered, and None only ranks."""
     up_to: Harm = Harm.DESTROYS
-    """The most harmful tool on whose calls it may run unattended."""
+    """On a more harmful tool, what would run is confirmed, and what would be confirmed is not offered."""
 
 
 SIGNALS: dict[Signal, Weight] = {
@@ -23,36 +23,85 @@ SIGNALS: dict[Signal, Weight] = {
     Signal.PLAIN_IN_CONTEXT: Weight(0.8, "likely"),
     Signal.TWO_READINGS: Weight(0, "unsure"),
     Signal.MAY_NOT_BE_MEANT: Weight(0, "unsure"),
+    Signal.ALIAS: Weight(1, "safe"),
     Signal.SAME_LETTERS: Weight(1, "safe"),
     Signal.SAME_WORDS: Weight(0.9, "likely"),
-    Signal.WORD_UNACCOUNTED: Weight(0, "unsure"),
-    Signal.GUESSED: Weight(0, None, Harm.OVERWRITES),
+    Signal.ONE_SLIP: Weight(0.9, "likely"),
+    Signal.WORD_IN_CONTEXT: Weight(0.8, "likely"),
+    Signal.DOUBTFUL_SLIP: Weight(0.85, "unsure"),
+    Signal.SIMILAR_WORD: Weight(0.7, "unsure"),
+    Signal.WORD_EXTRA: Weight(-0.6, "unsure"),
+    Signal.WORD_LACKING: Weight(-0.4, "unsure"),
+    Signal.VERB_SYNONYM: Weight(0.85, "likely"),
+    Signal.LOOK_UP_FILLER: Weight(0.85, "likely", Harm.READS),
+    Signal.NAMESPACE_LEFT_OFF: Weight(0.95, "likely"),
+    Signal.FOREIGN_PREFIX: Weight(0.9, "unsure", Harm.WRITES),
+    Signal.NAMES_A_PART: Weight(0, "unsure", Harm.WRITES),
+    Signal.NAMES_ANOTHER_THING: Weight(0, "unsure", Harm.READS),
+    Signal.OTHER_ACTION: Weight(0, "poor"),
+    Signal.CALL_MISFITS: Weight(-0.3),
+    Signal.PLACEHOLDER: Weight(0.25, "likely", Harm.WRITES),
+    Signal.KEY_NAMES_PARAMETER: Weight(0.7, "likely"),
+    Signal.VALUE_BELONGS: Weight(0.45),
+    Signal.DESCRIBED_ALIKE: Weight(0.2, "unsure"),
+    Signal.ONLY_ONE_LEFT: Weight(-0.3, "unsure", Harm.WRITES),
     Signal.LOSSLESS: Weight(0.9, "safe"),
     Signal.CUSTOMARY: Weight(0.6, "likely"),
     Signal.OTHER_VALUE: Weight(0, "unsure"),
     Signal.NO_VALUE: Weight(0.9, "safe"),
-    Signal.NULL_AS_TEXT: Weight(0.9, "likely"),
-    Signal.REPEATED: Weight(0.9, "likely"),
+    Signal.SAYS_NOTHING: Weight(0.9, "likely"),
     Signal.POLICY_DROPS: Weight(0, "likely"),
     Signal.VALUE_LOST: Weight(0, "unsure"),
     Signal.ASKED: Weight(0, "safe"),
-    Signal.SUPPLIED: Weight(0, "likely", Harm.WRITES),
+    Signal.AS_WRITTEN: Weight(0, "safe"),
+    Signal.OTHER_NESTING: Weight(-0.2, "likely"),
+    Signal.PARENT_SKIPPED: Weight(-0.2, "likely"),
+    Signal.STRANGE_PARENT: Weight(-0.2, "unsure"),
+    Signal.OTHER_TYPE: Weight(-0.4, "unsure"),
+    Signal.ONLY_OUTPUT: Weight(0.35, "unsure"),
+    Signal.PART_OF_ONLY_KEY: Weight(0, "likely", Harm.WRITES),
+    Signal.IN_ITS_SLOT: Weight(0.85, "likely"),
+    Signal.LABEL_REUSED: Weight(0.8, "likely"),
+    Signal.HAS_THE_KEYS: Weight(0.3, "likely", Harm.WRITES),
+    Signal.NOTHING_TO_MATCH: Weight(-0.4, "unsure"),
+    Signal.NAMED_OTHERWISE: Weight(0, "unsure"),
+    Signal.STEP_LEFT_OUT: Weight(-1.1, "unsure"),
+    Signal.FEEDS_IT_ELSEWHERE: Weight(0.6),
+    Signal.UNREAD: Weight(0.25),
+    Signal.MAPPED: Weight(0.95, "likely", Harm.WRITES),
+    Signal.ENTRY_NAMED: Weight(0.9, "likely", Harm.WRITES),
+    Signal.SOLE_IDENTIFIER: Weight(0, "likely", Harm.WRITES),
+    Signal.ONLY_CHOICE: Weight(0.9, "likely", Harm.READS),
+    Signal.OUTPUT_NAMED: Weight(0.75, "likely", Harm.READS),
+    Signal.NAMED_BUT_FOR_ROLE: Weight(0.62, "likely", Harm.READS),
+    Signal.OTHER_END: Weight(0.72, "likely", Harm.READS),
+    Signal.PRECEDENT: Weight(0.55, "likely", Harm.READS),
+    Signal.VAGUE_NAME: Weight(0.45, "unsure"),
+    Signal.SHARES_A_WORD: Weight(0.3, "unsure"),
+    Signal.COPIED: Weight(0.4, "unsure"),
+    Signal.LINKED: Weight(0.08),
+    Signal.SAME_SUBJECT: Weight(0.18),
+    Signal.NESTED: Weight(-0.14),
+    Signal.IN_A_LIST: Weight(-0.25, "unsure"),
+    Signal.UNLINKED: Weight(-0.2, "unsure"),
+    Signal.OTHER_SUBJECT: Weight(-0.5, "unsure"),
     Signal.REQUIRED_ORDER: Weight(0, "safe"),
     Signal.PASSES_EFFECTS: Weight(0, "unsure"),
     Signal.NEW_CALL: Weight(0, "unsure"),
-    Signal.FOR_NEW_CALL: Weight(0, "safe"),
-    Signal.GOAL_GIVES: Weight(0.85, "likely", Harm.OVERWRITES),
+    Signal.UNRELATED_PRODUCER: Weight(-0.2),
+    Signal.POOR_PRODUCER: Weight(-0.05),
+    Signal.GOAL_GIVES: Weight(0.85, "likely", Harm.WRITES),
     Signal.GOAL_OVERRULES: Weight(0, "unsure"),
     Signal.SAME_RESULT: Weight(0.9, "safe"),
     Signal.NEEDLESS: Weight(0.9, "likely"),
     Signal.MAY_STAND_IN: Weight(0.9, "unsure"),
+    Signal.OTHER_SOURCE: Weight(0, "likely"),
     Signal.MAY_ACT_TWICE: Weight(0, "safe", Harm.NONE),
     Signal.CLOSE_RIVAL: Weight(0, "unsure"),
     Signal.ROLES_CLASH: Weight(0, "unsure"),
     Signal.MERGES_TWO: Weight(0, "unsure"),
     Signal.SECOND_TRY: Weight(0, "unsure"),
     Signal.SEARCH_CUT_SHORT: Weight(0, "unsure"),
-    Signal.FITS_ANOTHER: Weight(0, "unsure"),
 }
 
 
@@ -73,5 +122,7 @@ def is_doubtful(signals: Iterable[Signal]) -> bool:
     return grade(signals) == "unsure"
 
 
-def is_poor(signals: Iterable[Signal]) -> bool:
-    return any(SIGNALS[signal].grade == "poor" for signal in signals)
+def reason_of(signals: Signals) -> str:
+    """In words, the signals that set the grade."""
+    deciding = grade(signals)
+    return "; ".join(dict.fromkeys(signal.value for signal in signals if SIGNALS[signal].grade == deciding))

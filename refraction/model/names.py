@@ -10,6 +10,7 @@ MAX_NAME = 200
 """Only this much of a name is compared, which bounds the work and the caches."""
 
 _REMEMBERED = 16_384
+_VOWELS = frozenset("aeiouy")
 _RUN = re.compile(r"[^\W\d_]+|\d+")
 _CASE_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s(?![a-z]))[a-z])")
 _NAMESPACE_BREAK = re.compile(r"__+|[.:/]+")
@@ -48,12 +49,13 @@ def fold(name: str) -> str:
 
 @remembered
 def stem(word: str) -> str:
-    """A word without its plural ending."""
+    """A word without its plural ending. One with no vowel has none: `https`, `sms`."""
     if len(word) > 4 and word.endswith("ies"):
         return f"{word[:-3]}y"
     if word.endswith(("sses", "ches", "shes", "xes")):
         return word[:-2]
-    return word[:-1] if len(word) > 2 and word.endswith("s") and not word.endswith(("ss", "us")) else word
+    is_plural = len(word) > 2 and word.endswith("s") and not word.endswith(("ss", "us"))
+    return word[:-1] if is_plural and not _VOWELS.isdisjoint(word) else word
 
 
 @remembered

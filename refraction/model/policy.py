@@ -71,6 +71,8 @@ class Policy(Options):
     """Seconds that the engine may take. Setting it gives up the guarantee of the same result each time."""
     checks: tuple[Check, ...] = ()
     tools: dict[str, ToolPolicy] = Field(default_factory=dict)
+    prefixes: tuple[str, ...] = ()
+    """What the host puts before these tools' names, such as `mcp__github__`. Any other may mean another server."""
     mappings: tuple[Mapping, ...] = ()
     """Mappings that hold for every call. One that names a tool outside the catalog has no effect."""
     ordering: tuple[tuple[str, str], ...] = ()

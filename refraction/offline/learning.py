@@ -49,6 +49,10 @@ def _aliases(replay: Replay, judged: list[Verdict]) -> _Evidence:
         if all(verdict.trusts(edit) for edit in renames if edit.kind == "rename_tool"):
             trusted = (edit for edit in renames if verdict.trusts(edit))
             yield from (("aliases", key) for edit in trusted for key in _alias(verdict.call.name, edit))
+        if not renames and verdict.call.name not in replay.catalog:
+            # No guess was worth offering, but the log may show the same arguments given to the right tool.
+            right = {step.name for step in meant(replay, verdict) or () if step.arguments == verdict.call.arguments}
+            yield from (("aliases", (verdict.call.name, name)) for name in right if name in replay.catalog)
     for turn in replay.turns:
         yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
 

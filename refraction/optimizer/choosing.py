@@ -3,7 +3,7 @@
 from refraction.gate.table import is_certain, is_doubtful
 from refraction.model.fixes import Signal
 from refraction.model.questions import confirm_id
-from refraction.optimizer.candidates.offers import CONVINCING, offers
+from refraction.optimizer.candidates.offers import offers
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.merged_references import collapsing
 from refraction.optimizer.moves import Bind, Choice, Constant, Insert, Insertion, Output, Pass, Read, Supply
@@ -21,7 +21,11 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution) -> list[Choice]:
     reads = [option.move for option in solution.chosen if isinstance(option.move, Read)]
     collapsed = collapsing(space.flow, reads) if reads else ()
-    guessed = {option.move.label for option in solution.chosen if isinstance(option.move, Bind) and option.move.guessed}
+    guessed = {
+        option.move.label
+        for option in solution.chosen
+        if isinstance(option.move, Bind) and Signal.HAS_THE_KEYS in option.move.signals
+    }
     costs, chosen = space.task.costs_of(solution.chosen), []
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
         if (move := option.move) is None:
@@ -33,8 +37,6 @@ def choices(space: Workspace, solution: Solution) -> list[Choice]:
         if merges and (not is_certain(move.signals) or move.use.reference.label in guessed):
             doubt = Signal.MERGES_TWO
         signals = (*move.signals, doubt) if doubt else move.signals
-        if getattr(move, "guessed", False) and not is_certain(signals):
-            signals += (Signal.GUESSED,)
         reason = "; ".join(filter(None, (move.reason, doubt and doubt.value)))
         margin = found[1] if (found := rival(decision, option, solution)) else None
         chosen.append(Choice(move, signals, cost, reason, confirm_id(decision.name, option.meaning), margin))
@@ -48,8 +50,12 @@ def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, so
         return Signal.SECOND_TRY
     if not solution.optimal:
         return Signal.SEARCH_CUT_SHORT
-    if isinstance(option.move, Pass) and option.move.guessed and _fits_a_supplied(space, decision, option, solution):
-        return Signal.FITS_ANOTHER
+    if (
+        isinstance(option.move, Pass)
+        and not option.move.by_name
+        and _fits_a_supplied(space, decision, option, solution)
+    ):
+        return Signal.CLOSE_RIVAL
     return None
 
 
@@ -72,8 +78,6 @@ def _fill(space: Workspace, insertion: Insertion) -> None:
         if name in space.policy.for_tool(tool.name).withheld_parameters:
             continue
         need = Need(tool, name, signature.at((name,)))
-        sure = [
-            offer for offer in offers(space, insertion.before, need) if offer.score >= CONVINCING and not offer.needs
-        ]
+        sure = [offer for offer in offers(space, insertion.before, need) if offer.convinces and not offer.needs]
         value: Output | Constant | None = sure[0].output if len(sure) == 1 else None
         insertion.arguments[name] = Constant(need.schema.choices[0]) if len(need.schema.choices) == 1 else value

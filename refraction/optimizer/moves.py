@@ -67,8 +67,7 @@ class Pass(Move):
     parameter: str
     schema: Schema
     mend: Mend
-    guessed: bool = False
-    """Whether only the lack of any other parameter speaks for it."""
+    by_name: bool = True
 
 
 @dataclass(slots=True)
@@ -85,16 +84,12 @@ class Bind(Move):
     uses: list[Use]
     adopt: bool = False
     """Whether the source's own label is the mistake, rather than the references."""
-    guessed: bool = False
-    """Whether only its keys speak for the source, and nothing in the label does."""
 
 
 @dataclass(slots=True)
 class Read(Move):
     use: Use
     output: Output
-    guessed: bool = False
-    """Whether it reads another source than the one named."""
 
 
 @dataclass(slots=True)

@@ -8,7 +8,10 @@ from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
 from refraction.checker import Flow, Use
+from refraction.gate.decision import may_offer
+from refraction.gate.harm import harm
 from refraction.gate.table import is_doubtful
+from refraction.model.fixes import Signals
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
@@ -36,7 +39,7 @@ class Variant(NamedTuple):
 
 def weigh(weight: int, evidence: float) -> int:
     """A token's weight, less the share that the evidence for its replacement takes off."""
-    return max(min(weight, 1), round(weight * (1 - evidence)))
+    return max(min(weight, 1), round(weight * (1 - min(evidence, 1))))
 
 
 class Workspace:
@@ -69,6 +72,9 @@ class Workspace:
         if len(kept) < len(options):
             self.second_tries.update(kept)
         return kept
+
+    def may_offer(self, signals: Signals, tool: Tool) -> bool:
+        return may_offer(signals, harm(tool, self.policy))
 
     def decide(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
         """Add a decision, without the options that the user has refused."""
@@ -182,7 +188,7 @@ class Workspace:
         return f"step {source}{f' ({tool.name})' if tool else ''}" if isinstance(source, int) else source.tool.name
 
     def _keys_meant(self, use: Use, source: int | str) -> Path:
-        best = match_keys(use.reference.keys, self.flow.shape(source), Wanted(str(use.path[0]), frozenset()))[:1]
+        best = match_keys(use.reference.keys, self.flow.shape(source), Wanted(str(use.path[0])))[:1]
         return best[0].keys if best and not is_doubtful(best[0].signals) else use.reference.keys
 
     def _is_readable(self, source: int | str, step: int) -> bool:

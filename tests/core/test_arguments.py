@@ -57,6 +57,7 @@ def test_a_value_with_one_reading_is_coerced(schema, written, meant):
         (WHOLE, "2.5"),
         (WHOLE, 2.5),
         (WHOLE, "1.000"),
+        (WHOLE, "19.00"),
         (WHOLE, "1,000"),
         (WHOLE, "5 kg"),
         (WHOLE, True),
@@ -82,6 +83,7 @@ def test_a_value_with_no_lossless_reading_is_asked_for(schema, written):
     [
         ({"enum": ["ascending", "random"]}, "asc", "ascending"),
         (TEXT, 1.1, "1.1"),
+        (REAL, "1.500", 1.5),
         (many(TEXT), "Paris, France", ["Paris", "France"]),
         (PAIR, {"left": 1, "colour": "red"}, {"left": 1}),
     ],
@@ -103,7 +105,7 @@ def test_blanks_on_optionals_are_dropped_but_real_values_stay():
 
 @pytest.mark.parametrize(
     ("written", "status"),
-    [("pageSize", "repaired"), ("page_szie", "repaired"), ("size", "repaired"), ("max_page_size", "needs_input")],
+    [("pageSize", "repaired"), ("page_szie", "repaired"), ("size", "needs_input"), ("max_page_size", "needs_input")],
 )
 def test_a_stray_for_an_optional_parameter(written, status):
     assert call(record(page_size=WHOLE), **{written: 5}).status == status
@@ -125,10 +127,11 @@ def test_a_name_that_means_something_else_never_runs(written, declared, required
     assert call(record([declared] if required else [], **{declared: TEXT}), **{written: "5"}).status == "needs_input"
 
 
-def test_the_one_stray_goes_to_the_one_missing_parameter_that_it_fits():
+@pytest.mark.parametrize(("stray", "status"), [("input", "repaired"), ("arg0", "repaired"), ("where", "needs_input")])
+def test_the_one_stray_runs_as_the_one_missing_parameter_only_if_its_name_says_nothing(stray, status):
     schema = record(["town", "days"], town=TEXT, days=WHOLE)
-    result = call(schema, where="Bath", days=2)
-    assert (result.status, result.calls[0].arguments) == ("repaired", {"town": "Bath", "days": 2})
+    result = call(schema, **{stray: "Bath"}, days=2)
+    assert (result.status, result.calls[0].arguments) == (status, {"town": "Bath", "days": 2})
     assert call(schema, town="Bath", long="a while").status == "needs_input"
     assert call(record(["a", "b"], a=TEXT, b=TEXT), foo="1", bar="2").status == "needs_input"
 

@@ -41,7 +41,7 @@ PAGE = 'var1 = read_page(path="a")'
     [
         # A key about something else
         ([ANA, 'mail_member(email="$var1.guardian_email$")'], [ANA, 'mail_member(email="$var1.member_email$")']),
-        ([ANA, 'get_profile(email="$var1.mentor_email$")'], [ANA, 'get_profile(email="$var1.contact_email$")']),
+        ([ANA, 'get_profile(email="$var1.mentor_email$")'], [ANA, 'get_profile(email="$var1.the_email$")']),
         ([ANA, 'remove_member(member_id="$var1.boss_id$")'], [ANA, 'remove_member(member_id="$var1.membr_id$")']),
         ([PAGE, 'post_notice(body="At $var1.closed_at$")'], [PAGE, 'post_notice(body="See $var1.contents$")']),
         # A label for someone else
@@ -51,14 +51,14 @@ PAGE = 'var1 = read_page(path="a")'
         ),
         (
             ['member_a = find_member(name="Ana")', 'mail_member(email="$member_b.email$")'],
-            ['found = find_member(name="Ana")', 'get_profile(email="$hit.email$")'],
+            ['member_a = find_member(name="Ana")', 'get_profile(email="$memberA.email$")'],
         ),
         ([ANA, 'remove_member(member_id="$spammer.member_id$")'], [ANA, 'mail_member(email="$member.email$")']),
         # An argument with a meaning of its own
-        ('write_page(path="a", encoding="utf-8")', 'write_page(path="a", data="utf-8")'),
+        ('write_page(path="a", encoding="utf-8")', 'post_notice(data="utf-8")'),
         ('write_page(path="a", content_path="b")', 'write_page(path="a", page_content="b")'),
         ('mail_member(reply_email="a@b.c")', 'mail_member(member_email="a@b.c")'),
-        ('send_money(member_id="m", amount=20)', "set_timer(secs=5)"),
+        ('send_money(member_id="m", amount=20)', "set_timer(secnods=5)"),
         # An opposite that is one letter, a sign or a prefix away
         ('mail_member(email="a@b.c", bcc=["x"])', 'mail_member(email="a@b.c", CC=["x"])'),
         ('mail_member(email="a@b.c", run=true)', 'mail_member(email="a@b.c", dryRun=true)'),
@@ -68,20 +68,20 @@ PAGE = 'var1 = read_page(path="a")'
         ('list_fees(exclude={"state": "due"})', 'list_fees(options={"state": "due"})'),
         # A question, or a name with no verb
         ("can_merge_pull_request(number=3)", "merge_the_pull_request(number=3)"),
-        ("pull_request(number=3)", 'add_guest(name="Ana")'),
+        ("pull_request(number=3)", 'club_guest_add(name="Ana")'),
         ("alarm()", "disarm_alarms()"),
         # A name that goes the other way, is about something else, or lists
         ('copy_remote_to_local(path="a")', 'local_to_remote_copy(path="a")'),
         ('remove_member_data(member_id="m")', "get_fee_info()"),
-        ('list_pages(path="a")', 'site_read_page(path="a")'),
+        ('list_pages(path="a")', 'fetch_page(path="a")'),
         ("staging.close_club()", "functions.close_club()"),
-        ("create_account()", "create_event()"),
-        ("create_old_club_event()", "create_new_club_event()"),
+        ("create_account()", "club_event_create()"),
+        ("create_old_club_event()", "create_a_club_event()"),
         # Another thing's identifier or measure
         ('send_money(club_id="c", amount_cents=5)', 'send_money(target_member_id="c", amount_cents=5)'),
-        ("merge_pull_request(issue_number=3)", "merge_pull_request(request_no=3)"),
-        ("buy_drinks(price=3)", "buy_drinks(amount=3)"),
-        ('get_fee_details(member_id="m")', 'get_fee_details(tz="UTC", num_days=3)'),
+        ("merge_pull_request(issue_number=3)", "merge_pull_request(request_number=3)"),
+        ("buy_drinks(price=3)", "buy_drinks(drink_quantity=3)"),
+        ('get_fee_details(member_id="m")', 'get_fee_details(id="f", time_zone="UTC")'),
         # Two references that would become one
         ([ANA, 'post_notice(body="$var1.balance$ - $var5.balance$")'], [ANA, 'post_notice(body="$var5.balance$")']),
         (
@@ -89,9 +89,9 @@ PAGE = 'var1 = read_page(path="a")'
             [ANA, 'get_profile(email="$var1.email$")', 'mail_member(email="$var5.email$")'],
         ),
         # A made-up parent of the key
-        ([ANA, 'get_profile(email="$var1.mentor.email$")'], [ANA, 'get_profile(email="$var1.contact.email$")']),
+        ([ANA, 'get_profile(email="$var1.mentor.email$")'], [ANA, 'get_profile(email="$var1.member.email$")']),
         # A value supplied to a call that pays or overwrites
-        ([ANA, "send_money(amount_cents=5)"], [ANA, "mail_member()"]),
+        ([ANA, "send_money(amount_cents=5)"], [ANA, "get_profile()"]),
         ([PAGE, 'write_page(content="x")'], [PAGE, 'write_page(path="$var1.Path$", content="x")']),
         # Several items taken for one
         ('mail_member(email="a@b.c", cc="<to>x</to><to>y</to>")', 'mail_member(email="a@b.c", cc="x")'),
@@ -103,7 +103,7 @@ PAGE = 'var1 = read_page(path="a")'
     ],
 )
 def test_one_is_held_and_the_other_runs(held, runs):
-    assert refract(held, CLUB).status == "needs_input"
+    assert not refract(held, CLUB).runnable
     assert refract(runs, CLUB).status == "repaired"
 
 

@@ -12,6 +12,7 @@ PLACES = [
     tool("list_trips", record(["city", "theme"], city=TEXT, theme=TEXT)),
     tool("find_cab", record(["from_place", "to_place"], from_place=TEXT, to_place=TEXT)),
     tool("invite", record(["email"], email=TEXT), record(invitation_id=TEXT)),
+    tool("plan_day", record(["day"], day=TEXT | {"format": "date"}, start_date=TEXT)),
     tool("post_update", record(["message"], message=TEXT)),
 ]
 PLACE = 'var1 = find_place(query="Ghent")'
@@ -24,15 +25,16 @@ def asked(result):
 @pytest.mark.parametrize(
     ("line", "runs"),
     [
-        ('invite(who="ana@example.org")', True),
-        ('invite(who="Ana")', False),
-        ('list_cafes(latitude="51.05", east="3.72")', True),
-        ('list_cafes(latitude="51.05", language="en")', False),
-        ('list_shows(city="Ghent", value="tomorrow")', True),
-        ('list_shows(city="Ghent", value="jazz")', False),
+        ('invite(who="ana@example.org")', False),
+        ('invite(value="ana@example.org")', True),
+        ('list_cafes(latitude="51.05", east="3.72")', False),
+        ('plan_day(value="2031-05-04")', True),
+        ('plan_day(value="jazz")', False),
+        ('plan_day(day="2031-05-04", start="2031-05-04")', True),
+        ('plan_day(day="2031-05-04", start="the harbour")', False),
     ],
 )
-def test_a_stray_value_must_look_like_the_parameter(line, runs):
+def test_a_value_bears_out_a_name_but_does_not_replace_it(line, runs):
     assert refract(line, PLACES).runnable is runs
 
 
@@ -45,10 +47,9 @@ def test_a_stray_that_fits_two_parameters_is_not_settled_by_supplying_one():
     assert not refract([PLACE, 'var2 = list_trips(value="Bruges")'], PLACES).runnable
 
 
-def test_a_remark_is_dropped_unless_the_parameter_takes_prose():
+def test_a_remark_is_never_offered_as_a_value():
     assert asked(refract('find_place(reasoning="The user asked")', PLACES)) == ["query"]
-    result = refract('post_update(reason="We are late")', PLACES)
-    assert (result.status, result.calls[0].arguments) == ("needs_input", {"message": "We are late"})
+    assert asked(refract('post_update(reason="We are late")', PLACES)) == ["message"]
 
 
 def test_the_other_end_of_a_literal_is_asked_for():
@@ -104,10 +105,10 @@ def test_of_two_namesakes_the_producers_sibling_is_proposed():
     assert (result.status, result.calls[1].name) == ("needs_input", "Mall_Get_Hours")
 
 
-def test_half_a_name_with_no_argument_to_bear_it_out_is_confirmed():
+def test_half_a_name_is_confirmed_whatever_its_arguments():
     tools = [tool("city_live_bus_arrival_board", record(stop=TEXT), readOnlyHint=True)]
     assert refract(one("city_live"), tools).status == "needs_input"
-    assert refract(one("city_live", stop="Dam"), tools).status == "repaired"
+    assert refract(one("city_live", stop="Dam"), tools).status == "needs_input"
 
 
 @pytest.mark.parametrize(
@@ -153,9 +154,9 @@ def test_an_edit_that_reads_an_inserted_call_is_as_unsure_and_needs_no_second_co
 def test_two_keys_of_the_parameters_name_are_rivals(nested, status):
     tools = [
         tool("find_ticket", record(), record(ticket_code=TEXT, context=nested)),
-        tool("print_ticket", record(["ticket_code"], ticket_code=TEXT)),
+        tool("show_ticket", record(["ticket_code"], ticket_code=TEXT)),
     ]
-    assert refract(["var1 = find_ticket()", "var2 = print_ticket()"], tools).status == status
+    assert refract(["var1 = find_ticket()", "var2 = show_ticket()"], tools).status == status
 
 
 def test_an_edit_that_rests_on_an_unsure_tool_is_as_unsure():

@@ -199,8 +199,10 @@ def test_a_missing_argument_comes_from_memory_by_name():
 
 def test_memory_about_another_thing_is_not_used():
     memory = {"var1": {"recipient": "ann", "text": "for Ann only"}}
-    assert refract(one("send_note", recipient="ann"), CATALOG, memory=memory).status == "repaired"
-    assert refract(one("send_note", recipient="bob"), CATALOG, memory=memory).questions[0].kind == "ask"
+    kinds = [
+        refract(one("send_note", recipient=name), CATALOG, memory=memory).questions[0].kind for name in ("ann", "bob")
+    ]
+    assert kinds == ["confirm", "ask"]
 
 
 def test_a_declared_mapping_supplies_an_argument_or_a_call():

@@ -81,11 +81,11 @@ def test_good_parallel_calls_proceed_and_dependants_wait():
 
 
 def test_the_diff_is_an_ndiff():
-    result = repair(*trip("var2 = find_station(town=", "var2 = find_station(city="))
+    result = repair(*trip("var2 = find_station(town=", "var2 = find_station(input="))
     assert list(difflib.restore(result.diff, 2)) == TRIP
     assert result.diff[1:5] == [
-        '- var2 = find_station(city="York")',
-        "?                     ^^^^",
+        '- var2 = find_station(input="York")',
+        "?                     ^^^^^",
         '+ var2 = find_station(town="York")',
         "?                     ^^^^",
     ]

@@ -21,7 +21,6 @@ def rename(written, *names, arguments=None, policy=None, **hints):
         "default_api:add_user",
         "add_user<|channel|>final",
         "functions.add_user:0",
-        "crm.add_user",
     ],
 )
 def test_decoration_is_safe(written):
@@ -37,7 +36,10 @@ def test_decoration_is_safe(written):
         ("create_user", "add_user"),
         ("add_user_api", "add_user"),
         ("create_user", "crm_add_user"),
-        ("fetch_weather", "get_current_weather"),
+        ("fetch_weather", "get_weather"),
+        ("get_wether", "get_weather"),
+        ("get_users", "list_users"),
+        ("get_user_details", "get_user"),
     ],
 )
 def test_a_slip_or_a_synonym_is_likely(written, meant):
@@ -61,20 +63,73 @@ def test_a_slip_or_a_synonym_is_likely(written, meant):
         ("undo_send_mail", "send_mail"),
         ("undo.send_mail", "send_mail"),
         ("create_invoice_draft", "create_invoice"),
-        ("create_issue", "create_issue_comment"),
-        ("order_status", "update_order_status"),
+        ("append_file", "write_file"),
+        ("delete_alert", "get_alert"),
+        ("dismiss_alert", "get_alert"),
+        ("umount_volume", "mount_volume"),
+        ("delete_issue", "delete_issue_comment"),
+        ("delete_contract", "delete_contact"),
+        ("sandbox.charge_card", "charge_card"),
+        ("copy_remote_to_local", "copy_local_to_remote"),
+        ("股票卖入订单", "股票买入订单"),
         ("deploy_v1", "deploy_v2"),
         ("frobnicate", "send_parcel"),
     ],
 )
-def test_another_word_is_confirmed(written, nearest):
-    assert rename(written, nearest) == ("needs_input", nearest, "unsure")
+def test_a_guess_that_could_do_harm_is_not_offered_and_the_nearest_tools_are_listed(written, nearest):
+    specs = [tool(nearest, record(["item"], item=TEXT)) | {"description": "What it does.\nAt length."}]
+    result = refract(one(written, item="x"), specs)
+    assert (result.status, result.edits, result.questions) == ("rejected", [], [])
+    assert result.feedback().endswith(f"Use one only if it does what you meant:\n  {nearest}: What it does.")
 
 
-def test_another_word_runs_on_a_read_only_tool_but_another_service_does_not():
-    assert rename("weather_report_today", "weather_report_now", readOnlyHint=True)[0] == "repaired"
-    assert rename("jira_get_issue", "github_get_issue", readOnlyHint=True)[0] == "needs_input"
-    assert rename("list_unread_mail", "list_read_mail", readOnlyHint=True)[0] == "needs_input"
+@pytest.mark.parametrize(
+    ("written", "nearest"),
+    [
+        ("create_issue", "create_issue_comment"),
+        ("order_status", "update_order_status"),
+        ("fetch_weather", "get_current_weather"),
+        ("close_account", "force_close_account"),
+        ("crm.add_user", "add_user"),
+        ("mcp__staging__add_user", "add_user"),
+        ("update_contract", "update_contact"),
+        ("add_employer", "add_employee"),
+        ("add_reviewee", "add_reviewer"),
+        ("get_http_proxy", "get_https_proxy"),
+        ("get_group_options", "get_option_group_options"),
+        ("get_files", "read_file"),
+        ("add_user_data", "add_user"),
+    ],
+)
+def test_a_word_that_is_not_accounted_for_is_confirmed(written, nearest):
+    assert rename(written, nearest)[:2] == ("needs_input", nearest)
+
+
+@pytest.mark.parametrize(
+    ("written", "nearest"),
+    [
+        ("weather_report_today", "weather_report_now"),
+        ("jira_get_issue", "github_get_issue"),
+        ("list_unread_mail", "list_read_mail"),
+        ("list_followers", "list_following"),
+        ("get_order_refunds", "get_order"),
+    ],
+)
+def test_a_read_only_tool_earns_no_licence(written, nearest):
+    assert rename(written, nearest, readOnlyHint=True) == ("needs_input", nearest, "unsure")
+
+
+@pytest.mark.parametrize("written", ["mcp__crm__add_user", "crm.add_user", "crm_add_user"])
+@pytest.mark.parametrize("prefix", ["mcp__crm__", "crm"])
+def test_a_prefix_that_the_policy_names_is_safe(written, prefix):
+    assert rename(written, "add_user", policy=Policy(prefixes=[prefix])) == ("repaired", "add_user", "safe")
+    assert rename(written, "add_user", policy=Policy(prefixes=["erp"]))[0] != "repaired"
+
+
+def test_a_withheld_tool_is_not_among_the_nearest():
+    specs = [tool(name, record(item=TEXT)) for name in ("write_file", "wipe_file")]
+    result = refract(one("append_file"), specs, policy=Policy(tools={"wipe_file": ToolPolicy(withheld=True)}))
+    assert result.issues[0].expected == [{"name": "write_file", "description": ""}]
 
 
 def test_a_destructive_tool_runs_only_with_safe_edits():

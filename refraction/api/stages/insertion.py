@@ -65,7 +65,7 @@ class Inserter:
         self._labels |= {entry: entry for entry in read if isinstance(entry, str)}
         self._labels |= {call.node: next(fresh) if labelled or call.node in read else None for call in calls}
         self.revision.add(
-            Fix(self.revision.rewiring(renamed, {}, "an inserted call reads it"), (Signal.FOR_NEW_CALL,), "")
+            Fix(self.revision.rewiring(renamed, {}, "an inserted call reads it"), (Signal.AS_WRITTEN,), "")
         )
 
     def _value(

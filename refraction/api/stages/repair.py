@@ -5,8 +5,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
 from refraction.differ.editor import Editor
+from refraction.gate.table import is_doubtful
 from refraction.model.issues import Issue
 from refraction.optimizer import choices, propose, solve
+from refraction.optimizer.candidates.tools import nearest_tools
+from refraction.optimizer.workspace import Workspace
 
 
 def repair_calls(
@@ -18,7 +21,16 @@ def repair_calls(
     editor = Editor(flow.steps, space, choices(space, solution), first_ids)
     revision.add(*editor.fixes(), changes=editor.causes)
     revision.ask(editor.asker.questions)
-    revision.issues += editor.asker.issues
+    revision.issues = [_with_nearest(issue, space) for issue in revision.issues] + editor.asker.issues
     revision.rejected |= editor.wiring.stuck
     revision.optimal &= solution.optimal
     revision.ask_ids, revision.solved = editor.asker.ids, (space.task, solution)
+
+
+def _with_nearest(issue: Issue, space: Workspace) -> Issue:
+    """Where no tool is surely the one that was meant, the model is better placed to choose."""
+    if issue.code != "unknown-tool" or issue.step not in space.tools:
+        return issue
+    if any(not is_doubtful(option.move.signals) for option in space.tools[issue.step]):
+        return issue
+    return issue.model_copy(update={"expected": nearest_tools(space, space.flow.steps[issue.step])})

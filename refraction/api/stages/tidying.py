@@ -1,6 +1,6 @@
 """Drops the steps that a sequence can do without. A step that may have effects always stays."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -29,8 +29,8 @@ class _Drop(NamedTuple):
     reason: str
     question: str
     """The id that refuses it, and that confirms it if it is in doubt."""
-    holds: Sequence[int | None] = (None,)
-    """The place of the step that waits for that answer."""
+    holder: int | None = None
+    """The place of the step that waits for that answer. By default its readers do, or else every step."""
     cost: int = 0
 
 
@@ -91,7 +91,7 @@ def pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
         reason = "; ".join((f"it is a failed try at the call of step {survivor.step}", *doubts))
         for rank, step in enumerate(step for step in steps if step != survivor.step):
             same[step] = survivor.step
-            drops[step] = _Drop(signal, reason, question, () if rank else (survivor.step,), 0 if rank else pool.cost)
+            drops[step] = _Drop(signal, reason, question, survivor.step, 0 if rank else pool.cost)
         for name, passed in pool.arguments.items():
             own = survivor.arguments.get(name)
             if own is None or own.meaning != passed.meaning:
@@ -130,9 +130,7 @@ def use_memory(revision: Revision) -> None:
     for place, outputs, by_label in needless.remembered(revision.flow):
         if (question := _refusal(numbers[place])) not in revision.refused:
             reason = "the memory holds its result" if by_label else "the memory has the keys that are read from it"
-            # Several readers can all be held up only by holding up every call.
-            held = next(iter(outputs)).step if len({use.step for use in outputs}) == 1 else None
-            drops[place] = _Drop(Signal.NEEDLESS if by_label else Signal.MAY_STAND_IN, reason, question, (held,))
+            drops[place] = _Drop(Signal.NEEDLESS if by_label else Signal.MAY_STAND_IN, reason, question)
             reads |= outputs
     _drop(revision, drops, reads)
 
@@ -202,18 +200,21 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
         )
         for use, (source, keys) in reads.items()
     }
-    revision.add(
-        Fix(
-            revision.rewiring(labels, references, "the step that was read is dropped", drops), (Signal.SAME_RESULT,), ""
-        )
-    )
-    for place, (signal, reason, question, holds, cost) in drops.items():
+    rewired = revision.rewiring(labels, references, "the step that was read is dropped", drops)
+    revision.add(Fix(rewired, (Signal.AS_WRITTEN,), ""))
+    by_place = {(change.step, change.path): change for change in rewired}
+    sources = needless.readers(flow)
+    for place, (signal, reason, question, holder, cost) in drops.items():
         written, cost = flow.steps[place].model_dump(mode="json"), cost + weigh(policy.costs.drop, share(signal))
-        change = Change("drop_call", numbers[place], (), written, None, cost, reason)
-        revision.drop(
-            Fix([change], (signal,), question, holds=[None if held is None else numbers[held] for held in holds])
-        )
-        revision.refusable += [question] if holds else []
+        uses = [(numbers[use.step], use.path) for use in sources.get(place, ()) if use in reads]
+        changes = [Change("drop_call", numbers[place], (), written, None, cost, reason)]
+        changes += filter(None, map(by_place.get, uses))
+        # What now reads another source is part of the drop, and is judged by the harm that its own tool can do.
+        signals = (signal, Signal.OTHER_SOURCE) if uses else (signal,)
+        affects = list(dict.fromkeys(step for step, _ in uses))
+        held: list[int | None] = [numbers[holder]] if holder is not None else [*affects] or [None]
+        revision.drop(Fix(changes, signals, question, affects=affects, holds=held))
+        revision.refusable.append(question)
 
 
 def _hidden(revision: Revision, dropped: Collection[int], reads: Mapping[Use, Output]) -> list[int]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.values import is_default
-from refraction.gate.table import is_certain, is_doubtful, share
+from refraction.gate.table import is_certain, is_doubtful, reason_of, share
 from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, canonical, type_name
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.mending import Mend, as_unset, mend
-from refraction.optimizer.evidence.parameters import Stray, match_parameter
+from refraction.optimizer.evidence.parameters import ParameterMatch, Stray, match_parameter
 from refraction.optimizer.moves import Drop, Pass
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import UNREPAIRED, Workspace, weigh
@@ -65,7 +65,7 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
                 space, index, name, (Signal.NO_VALUE,), "the tool has no such parameter, and it carries no value"
             )
         elif twin and canonical(arguments[twin]) == canonical(value):
-            yield _drop(space, index, name, (Signal.REPEATED,), f"it repeats {twin}")
+            yield _drop(space, index, name, (Signal.SAYS_NOTHING,), f"it repeats {twin}")
         else:
             signal = Signal.POLICY_DROPS if space.policy.drop_unknown and not twin else Signal.VALUE_LOST
             yield _drop(space, index, name, (signal,), f"{tool.name} has no such parameter")
@@ -89,7 +89,8 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         other for other in signature.properties if other not in arguments and other not in overrides.withheld_parameters
     ]
     uses = [use for use in space.flow.uses[index] if use.path == (name,) and use.whole]
-    stray = Stray(name, value, uses[0].reference.keys if uses else None, _passed_as(space, index, value))
+    keys = [key for key in uses[0].reference.keys if isinstance(key, str)] if uses else []
+    stray = Stray(name, value, keys[-1] if keys else "", _passed_as(space, index, value))
     alias = overrides.parameter_aliases.get(name)
     same = [alias] if alias in free else [other for other in free if likeness(name, other).score == 1]
 
@@ -98,20 +99,25 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         schema, required = signature.properties[parameter], parameter in signature.required
         if value is None and not required and not schema.accepts(None):
             continue
-        match = match_parameter(stray, parameter, schema, tool, required=required, alias=parameter == alias)
-        if match is None:
+        match = (
+            ParameterMatch(share(Signal.ALIAS), (Signal.ALIAS,))
+            if parameter == alias
+            else match_parameter(stray, parameter, schema, tool, required)
+        )
+        if match is None or not space.may_offer(match.signals, tool):
             continue
         mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
-        if not (_fits_unaided(value, mended, schema) if match.guessed else match.score >= 0.8 or not mended.holes):
+        sure_of_name = match.by_name and not is_doubtful(match.signals)
+        if not (sure_of_name or not mended.holes if match.by_name else _fits_unaided(value, mended, schema)):
             continue
         signals = match.signals + mended.signals + (Signal.SAME_WORDS,) * (len(same) > 1)
-        move = Pass(index, signals, match.reason, name, parameter, schema, mended, match.guessed)
+        move = Pass(index, signals, reason_of(match.signals), name, parameter, schema, mended, match.by_name)
         slot = (("argument", index, parameter),)
         cost = weigh(space.costs.parameter, match.score) + _mend_cost(space, mended)
         options.append(Option(cost, parameter, gives=slot, claims=slot, move=move))
-    if any(not option.move.guessed and not is_doubtful(option.move.signals) for option in options):
-        # An argument that names one parameter is not for another that merely lacks a value.
-        options = [option for option in options if not option.move.guessed or option.cost < space.costs.parameter // 2]
+    # An argument with evidence for one parameter is not for another that merely lacks a value.
+    options = [one for one in options if not is_doubtful(one.move.signals)] or options
+    options = [one for one in options if one.move.by_name or Signal.VALUE_BELONGS in one.move.signals] or options
     return sorted(options, key=lambda option: option.cost)[:_BEST]
 
 
@@ -123,6 +129,8 @@ def _passed_as(space: Workspace, index: int, value: Json) -> set[str]:
 
 def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
     """When only the fit speaks for a parameter, it must be a real one: anything can be made text, or a list."""
+    if (formats := schema.format_validator) and isinstance(value, str) and "$" not in value:
+        return formats.is_valid(value) and not mended.reason and not mended.holes
     if isinstance(value, bool) and "boolean" not in schema.types:
         return False
     if isinstance(value, list | dict) and schema.types and type_name(value) not in schema.types:
@@ -134,16 +142,10 @@ def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
 
 
 def _mend_cost(space: Workspace, mended: Mend) -> int:
-    weakest = Signal.LOSSLESS if is_certain(mended.signals) else Signal.CUSTOMARY
-    changed = (
-        weigh(space.costs.value, share(Signal.OTHER_VALUE if is_doubtful(mended.signals) else weakest))
-        if mended.reason
-        else 0
-    )
+    changed = weigh(space.costs.value, min(map(share, mended.signals))) if mended.reason else 0
     return changed + space.costs.ask * len(mended.holes)
 
 
 def _drop(space: Workspace, index: int, name: str, signals: Signals, reason: str) -> Option:
-    paid = space.policy.drop_unknown and space.flow.steps[index].arguments[name] is not None
-    cost = weigh(space.costs.drop, 0 if paid else share(*signals))
+    cost = weigh(space.costs.drop, share(*signals))
     return Option(cost, ("drop",), gives=(("dropped", index, name),), move=Drop(index, signals, reason, name))

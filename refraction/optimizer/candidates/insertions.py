@@ -7,7 +7,9 @@ from rapidfuzz.distance import OSA
 
 from refraction.catalog import Schema, Tool
 from refraction.gate.harm import seems_harmless, seems_risky
-from refraction.model.lexicon import OPPOSITES, verb_of
+from refraction.gate.table import share
+from refraction.model.fixes import Signal
+from refraction.model.lexicon import OPPOSITES, VERB_SYNONYMS, verb_of
 from refraction.model.names import MAX_NAME, fold, stems, words
 from refraction.optimizer.evidence.sources import content_words, is_specific
 from refraction.optimizer.workspace import Workspace
@@ -33,7 +35,7 @@ def producers_of(
         if tool and _may_insert(space, tool)
     }
     costs = [(tool, round(space.costs.insert * (1 + doubt))) for tool, doubt in doubts.items()]
-    vague = 0 if is_specific(key) else space.costs.insert // 5
+    vague = 0 if is_specific(key) else -round(space.costs.insert * share(Signal.UNRELATED_PRODUCER))
     return [(tool, cost + vague) for tool, cost in sorted(costs, key=lambda entry: entry[1])[:_BEST]]
 
 
@@ -62,15 +64,17 @@ def _doubt(space: Workspace, tool: Tool, key: str, readers: Sequence[int], param
     inputs = set(map(fold, tool.input.properties))
     related = {*stems(consumer.name if consumer else ""), *stems(parameter), *schema.description_stems}
     depth = min((len(field.keys) for field in tool.shape.by_key.get(key, ())), default=1)
-    return (
-        0.2 * (1 - min(len(subject & related), 2) / max(1, min(len(subject), 2)))
-        + 0.06 * (1 - len(inputs & given - {key}) / max(1, len(inputs)))
-        + 0.06 * (not seems_harmless(tool, space.policy))
-        + 0.04 * (depth - 1)
-        + 0.01 * min(len(tool.input.required), 4)
-        + 0.06 * bool(inputs and not tool.input.required)  # it would be told nothing of what is sought
-        + 0.3 * (tool in map(space.tool, readers))
-        + 0.15 * any(key in fold(name) for name in tool.input.required)  # it needs the very value that it is to give
-        + 0.08 * (key in inputs)
-        + 0.04 * (verb_of(tool.name) not in ("search", "find", "lookup"))
+    flaws = (
+        1
+        - len(inputs & given - {key}) / max(1, len(inputs))
+        + (not seems_harmless(tool, space.policy))
+        + (depth - 1)
+        + min(len(tool.input.required), _BEST) / (2 * _BEST)
+        + bool(inputs and not tool.input.required)  # it would be told nothing of what is sought
+        + 2 * (key in inputs)
+        + (verb_of(tool.name) not in VERB_SYNONYMS["search"])
     )
+    # It is the reader's own tool, or needs the very value that it is to give.
+    circular = (tool in map(space.tool, readers)) + any(key in fold(name) for name in tool.input.required)
+    distance = 1 - min(len(subject & related), 2) / max(1, min(len(subject), 2))
+    return -share(Signal.UNRELATED_PRODUCER) * (distance + circular) - share(Signal.POOR_PRODUCER) * flaws

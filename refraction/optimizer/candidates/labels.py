@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from refraction.checker import Use
-from refraction.gate.harm import seems_harmless, seems_risky, seems_to_change
-from refraction.gate.table import is_certain
+from refraction.gate.harm import seems_harmless, seems_risky
+from refraction.gate.table import is_certain, reason_of, share
 from refraction.model.fixes import Signal, Signals
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
+from refraction.optimizer.evidence.keys import KeyMatch, Wanted, as_written, match_keys
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.sources import content_words
 from refraction.optimizer.moves import Bind, Insertion, Output, Source
@@ -57,15 +57,14 @@ class Labels:
             space = self.space
             shapes, written = space.shapes(source), use.reference.keys
             if len(shapes) == 1 and shapes[0][0].types_at(written) is not None:
-                return [(KeyMatch(written, 1, (Signal.SAME_LETTERS,), ""), shapes[0][1])]
+                return [(as_written(written), shapes[0][1])]
             parameter, schema = space.parameter(use)
             reader = space.tool(use.step)
             wanted = Wanted(
                 parameter if use.whole else "",  # inside text, the parameter says nothing of what is read
                 schema.types,
                 space.mapped(source, reader, parameter),
-                harmless=reader is None or seems_harmless(reader, space.policy),
-                context=sum((stems(tool.name) for tool in (reader, space.tool(source)) if tool), ()),
+                stems(producer.name) if (producer := space.tool(source)) else stems(str(source)),
             )
             self._matches[use, source] = [
                 (match, variant) for shape, variant in shapes for match in match_keys(written, shape, wanted)
@@ -127,13 +126,7 @@ class Labels:
             return None
         shapes = [shape for shape, _ in self.space.shapes(later[0])]
         sound = all(shape.types_at(use.reference.keys) is not None for shape in shapes for use in uses)
-        signals: Signals = (
-            (Signal.PASSES_EFFECTS,)
-            if self._crosses_risk(later[0], reader)
-            else (Signal.REQUIRED_ORDER,)
-            if sound
-            else (Signal.SAME_WORDS,)
-        )
+        signals = (Signal.REQUIRED_ORDER if sound else Signal.IN_ITS_SLOT, *self._crossing(later[0], reader))
         move = Bind(reader, signals, f"{label} must be known before step {reader} reads it", label, later[0], uses)
         return Option(self.space.costs.order, ("forward", later[0]), move=move)
 
@@ -150,48 +143,40 @@ class Labels:
     def _rebinding(self, label: str, source: int | str, uses: list[Use]) -> Option:
         costs, reader = self.space.costs, uses[0].step
         own = source if isinstance(source, str) else self.flow.labels[source]
-        standing = self.space.standing(source, self.space.parameter(uses[0])[0])
-        unread = source not in self.flow.read and standing >= 0
         slot = isinstance(source, int) and self.space.numbering.fits_slot(label, source)
         numbers = split_label(label)[1], split_label(own or "")[1]
         alike = likeness(label, own) if own and numbers[0] == numbers[1] else None
-        signals: Signals = (Signal.SAME_WORDS,)
-        guessed = False
         if alike and alike.same_words:
-            evidence, reason = 0.95, f"its label is spelt {own}"
-        elif slot:
-            evidence, reason = 0.85, f"it stands where {label} belongs"
-        elif alike and numbers[0] is None and alike.score > 0.5 and not (alike.extra and alike.lacking):
-            evidence, reason = 0.75, f"its label {own} is similar"
+            signals, evidence = alike.signals, alike.score
         else:
-            evidence = (
-                (0.7 if standing > 0 else 0.55 if unread else 0.3)
-                + 0.1 * (own is None)
-                + 0.05 * bool(alike and numbers[0])
-            )
-            reason = "it fits what is read" + (", and nothing else reads it" if unread else "")
-            guessed, keyed = True, [use for use in uses[:_USES_WEIGHED] if use.reference.keys]
-            if keyed and not any(shape.fields for shape, _ in self.space.shapes(source)):
-                evidence -= 0.4
-                signals = (Signal.SAME_WORDS,) if unread and isinstance(source, int) else (Signal.WORD_UNACCOUNTED,)
-            if alike and numbers[0] is None and not (unread and self._only_read(uses)):
-                signals = (Signal.WORD_UNACCOUNTED,)  # `alice` and `bob` were chosen to tell two things apart
-            if not keyed and isinstance(source, str) and numbers[1] is None:
-                signals = (Signal.WORD_UNACCOUNTED,)  # not even a key speaks for this entry, which may be a credential
-            if self.space.numbering.is_another(label, source):
-                evidence, signals = evidence - 1.1, (Signal.WORD_UNACCOUNTED,)
+            signals = (Signal.IN_ITS_SLOT,) if slot else self._by_keys(label, source, uses)
+            if alike and numbers[0] is None and not slot:  # `alice` and `bob` were chosen to tell two things apart
+                signals += (Signal.NAMED_OTHERWISE,)
+            evidence = max(share(*signals), alike.score if alike and numbers[0] is None else -1)
         cost = weigh(costs.source, evidence)
         if isinstance(source, int):
-            cost += min(reader - source - 1, 3) if source < reader else 2 * costs.order
-            if source > reader and self._crosses_risk(source, reader):
-                signals = (Signal.WORD_UNACCOUNTED,)
+            cost += min(reader - source - 1, _BEST - 1) if source < reader else 2 * costs.order
+            signals += self._crossing(source, reader)
         adopt = isinstance(source, int) and (slot or not is_label(own or ""))
-        reason = f"{label} is taken to be {self.space.describe(source)}: {reason}"
-        return Option(cost, move=Bind(reader, signals, reason, label, source, uses, adopt, guessed))
+        reason = f"{label} is taken to be {self.space.describe(source)}: {reason_of(signals)}"
+        return Option(cost, move=Bind(reader, signals, reason, label, source, uses, adopt))
 
-    def _only_read(self, uses: list[Use]) -> bool:
-        tools = (self.space.tool(use.step) for use in uses[:_MAX_VISITS])
-        return all(tool is None or seems_harmless(tool, self.space.policy) for tool in tools)
+    def _by_keys(self, label: str, source: int | str, uses: list[Use]) -> Signals:
+        """Nothing in the label speaks for the source."""
+        space = self.space
+        standing = space.standing(source, space.parameter(uses[0])[0])
+        signals = [Signal.HAS_THE_KEYS]
+        signals += [Signal.UNREAD] * (source not in self.flow.read and standing == 0)
+        signals += [Signal.FEEDS_IT_ELSEWHERE] * (standing > 0)
+        signals += [Signal.LINKED] * (isinstance(source, int) and not self.flow.labels[source])
+        keyed = any(use.reference.keys for use in uses[:_USES_WEIGHED])
+        if not (
+            any(shape.fields for shape, _ in space.shapes(source))
+            if keyed
+            else isinstance(source, int) or split_label(source)[1]
+        ):
+            signals.append(Signal.NOTHING_TO_MATCH)
+        return (*signals, *[Signal.STEP_LEFT_OUT] * space.numbering.is_another(label, source))
 
     def _insertions(self, label: str, uses: list[Use]) -> Iterator[Option]:
         keyed = next((use for use in uses if any(isinstance(key, str) for key in use.reference.keys)), None)
@@ -222,14 +207,14 @@ class Labels:
                     waiting.append(use.source)
         return True
 
-    def _crosses_risk(self, step: int, reader: int) -> bool:
+    def _crossing(self, step: int, reader: int) -> Signals:
         """Whether hoisting a step changes its order with a third one that it may harm, or depend on."""
         policy, own = self.space.policy, self.space.tool(step)
         passed = list(filter(None, map(self.space.tool, range(reader + 1, min(step, reader + _MAX_VISITS)))))
-        if step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed)):
-            return True
+        risky = step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed))
         subject = content_words(own.name) if own and seems_harmless(own, policy) else frozenset()
-        return any(seems_to_change(tool, policy) and subject & content_words(tool.name) for tool in passed)
+        stale = any(not seems_harmless(tool, policy) and subject & content_words(tool.name) for tool in passed)
+        return (Signal.PASSES_EFFECTS,) * (risky or stale)
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:

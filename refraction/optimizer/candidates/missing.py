@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from refraction.catalog import Tool
 from refraction.gate.harm import seems_harmless
+from refraction.gate.table import is_doubtful, reason_of, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal, Signals
+from refraction.model.fixes import Signal
 from refraction.model.names import fold, stems
-from refraction.model.values import canonical, show_path
+from refraction.model.references import split_label
+from refraction.model.values import Json, canonical, show_path
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.candidates.offers import CONVINCING, Offer, convinces, copies, offers
+from refraction.optimizer.candidates.offers import Offer, copies, offers
 from refraction.optimizer.evidence.roles import Feed
-from refraction.optimizer.evidence.sources import Need, is_specific, supports
+from refraction.optimizer.evidence.sources import Need, is_identifier, is_specific, supports
 from refraction.optimizer.moves import Ask, Constant, Insert, Insertion, Output, Supply
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Workspace, weigh
@@ -38,7 +40,7 @@ class MissingArguments:
             options = [Option(0, needs=slot)] if name in fillers else []
             # A stray that has the parameter's name leaves no source a chance, since the stray would have to be dropped.
             spelt = any(
-                option.cost + costs.margin <= costs.drop and not option.move.guessed for option in fillers.get(name, ())
+                option.cost + costs.margin <= costs.drop and option.move.by_name for option in fillers.get(name, ())
             )
             for variant, missing in zip(variants, needs, strict=True):
                 if name not in missing:
@@ -64,34 +66,30 @@ class MissingArguments:
     def _supplies(self, need: Need) -> Iterator[Option]:
         space, index = self.space, self.index
         if len(need.schema.choices) == 1:
-            move = Supply(
-                index, (Signal.SUPPLIED,), "its schema allows one value", need.name, Constant(need.schema.choices[0])
-            )
-            yield Option(weigh(space.costs.binding, 0.9), canonical(need.schema.choices[0]), move=move)
+            yield self._constant(need, Signal.ONLY_CHOICE, need.schema.choices[0])
             return
-        found = offers(space, index, need)
         # Offers that clash with the call's roles would crowd out the ones that do not.
-        found.sort(key=lambda offer: self.feeds.clashes(Feed(need.name, offer.output)) * 0.3 - offer.score)
-        for offer in found[:_BEST]:
-            output, score, reason, needs = offer
-            is_sure = convinces(space, index, need, offer) and not _has_namesake(offer, found)
-            signals: Signals = (Signal.SUPPLIED,) if is_sure else (Signal.WORD_UNACCOUNTED,)
+        clashing = {offer: self.feeds.clashes(Feed(need.name, offer.output)) for offer in offers(space, index, need)}
+        convincing = [offer for offer, clashes in clashing.items() if offer.convinces and not clashes]
+        mirrored = [offer for offer in convincing if Signal.OTHER_END in offer.signals]
+        sources = {space.origin(offer.output) for offer in convincing}
+        for offer in sorted(clashing, key=clashing.__getitem__)[:_BEST]:
+            output, signals, needs = offer
+            if offer in convincing and len(sources) == 1 and _identifies(need, output) and Signal.MAPPED not in signals:
+                signals = (Signal.SOLE_IDENTIFIER,)
+            signals += (Signal.TWO_READINGS,) * _has_namesake(offer, mirrored or convincing)
+            place = f"{show_path(output.keys)} of " if output.keys else ""
+            reason = f"{place}{space.describe(output.source)}: {reason_of(signals)}"
             move = Supply(index, signals, reason, need.name, output)
-            yield Option(weigh(space.costs.binding, score), space.origin(output), needs, move=move)
-        for step, value in copies(space, index, need, connected=True)[:1]:
-            move = Supply(
-                index,
-                (Signal.WORD_UNACCOUNTED,),
-                f"{space.describe(step)} is given this value",
-                need.name,
-                Constant(value),
-            )
-            yield Option(weigh(space.costs.binding, 0.4), canonical(value), move=move)
-        usable = any(
-            offer.score >= CONVINCING and not self.feeds.clashes(Feed(need.name, offer.output)) for offer in found
-        )
-        if space.policy.insert_calls and space.policy.references is not False and not usable:
+            yield Option(weigh(space.costs.binding, offer.score), space.origin(output), needs, move=move)
+        for _, value in copies(space, index, need, connected=True)[:1]:
+            yield self._constant(need, Signal.COPIED, value)
+        if space.policy.insert_calls and space.policy.references is not False and not convincing:
             yield from self._from_insertions(need)
+
+    def _constant(self, need: Need, signal: Signal, value: Json) -> Option:
+        move = Supply(self.index, (signal,), signal.value, need.name, Constant(value))
+        return Option(weigh(self.space.costs.binding, share(signal)), canonical(value), move=move)
 
     def _from_insertions(self, need: Need) -> Iterator[Option]:
         role = " ".join(word for word in stems(need.name) if word in lexicon.OPPOSITES)
@@ -106,7 +104,7 @@ class MissingArguments:
                 output = Output(option.move.insertion, keys)
                 supply = Supply(
                     self.index,
-                    (Signal.FOR_NEW_CALL,),
+                    (Signal.AS_WRITTEN,),
                     f"the inserted {tool.name} returns {show_path(keys)}",
                     need.name,
                     output,
@@ -121,26 +119,29 @@ class MissingArguments:
             for tool, cost in producers_of(space, mapping.key.rpartition(".")[2], [self.index], need.name, need.schema):
                 mapped = space.mapped(Insertion(tool, self.index, ""), need.tool, need.name)
                 if keys := next((keys for keys in mapped if tool.shape.types_at(keys) is not None), None):
-                    yield tool, min(cost, space.costs.insert + 5), keys
+                    yield tool, cost, keys
         key = "_".join(word for word in stems(need.name) if word not in role.split())
-        if (
-            mappings
-            or not space.flow.references_on
-            or not is_specific(key)
-            or stems(key)[-1] not in lexicon.IDENTIFIERS
-        ):
+        if mappings or not space.flow.references_on or not is_specific(key) or not is_identifier(key):
             return
         for tool, cost in producers_of(space, key, [self.index], need.name, need.schema):
-            best = max(supports(need, tool.shape.fields, tool.name), key=lambda support: support.score, default=None)
+            named = [found for found in supports(need, tool.shape.fields, tool.name) if not is_doubtful(found[1])]
             needs_it = any(stems(name) == stems(key) for name in tool.input.required)
-            if best and best.score >= CONVINCING and seems_harmless(tool, space.policy) and not needs_it:
-                yield tool, cost, best.keys
+            if named and seems_harmless(tool, space.policy) and not needs_it:
+                yield tool, cost, max(named, key=lambda found: share(*found[1]))[0]
+
+
+def _identifies(need: Need, output: Output) -> bool:
+    """An id, or the name by which a step has found the very thing that the tool is about: a hotel's, to book one."""
+    *thing, kind = stems(need.name) or ("",)
+    is_subject = kind == "name" and bool(thing) and set(thing) <= set(stems(need.tool.name))
+    is_result = not isinstance(output.source, str) or split_label(output.source)[1] is not None
+    return is_identifier(need.name) or (is_subject and is_result)
 
 
 def _has_namesake(offer: Offer, found: list[Offer]) -> bool:
     """Whether its source has a second convincing key of the same name, at another depth."""
     source, keys = offer.output
-    others = (other.output for other in found if other.score >= CONVINCING and other.output != offer.output)
+    others = (other.output for other in found if other.output != offer.output)
     return bool(keys) and any(
         other.source == source and other.keys and fold(str(other.keys[-1])) == fold(str(keys[-1])) for other in others
     )

@@ -5,58 +5,59 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import Field, Shape
+from refraction.gate.table import is_doubtful, share
+from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import OPPOSITES, opposed
 from refraction.model.memory import as_data, look_up
-from refraction.model.names import stems
+from refraction.model.names import fold, stems
 from refraction.model.references import split_label
-from refraction.model.values import Json, Path, show_path
+from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.sources import Need, Support, content_words, supports
+from refraction.optimizer.evidence.sources import Need, content_words, supports
 from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Fact
 from refraction.optimizer.workspace import Workspace
 
-CONVINCING = 0.6
-_BEST_INFERENCE = 0.92
-"""Only a declared mapping scores more."""
-_WORTH_OFFERING = 0.25
 _NEAR = 10
+_SURE = 0.8
 
 
 class Offer(NamedTuple):
     output: Output
-    score: float
-    reason: str
+    signals: Signals
     needs: tuple[Fact, ...] = ()
+
+    @property
+    def score(self) -> float:
+        """Near certainty, more evidence adds less, so that it still ranks."""
+        total = share(*self.signals)
+        return total if total < _SURE else 1 - (1 - _SURE) * _SURE / total
+
+    @property
+    def convinces(self) -> bool:
+        return not is_doubtful(self.signals)
 
 
 def offers(space: Workspace, index: int, need: Need) -> list[Offer]:
     """Best first."""
     if space.policy.references is False:
         return []
-    found = []
+    found: list[Offer] = []
     for source, binding in _sources(space, index, need):
         for shape, (tool, needs) in space.shapes(source):
             supported = [*_declared(space, need, source, shape, tool)]
             # Unlabelled calls run side by side, and are not chained on a guess.
             if space.flow.references_on and (binding or not isinstance(source, int) or space.flow.definitions):
                 supported += _inferred(space, index, need, source, shape, read_here=bool(binding))
-            for keys, score, reason in supported:
-                if score >= _WORTH_OFFERING and _is_usable(space, need, source, shape, keys):
-                    place = f"{show_path(keys)} of " if keys else ""
-                    reason = f"{place}{space.describe(source)}: {reason}"
-                    found.append(Offer(Output(source, keys), score, reason, (*needs, *binding)))
+            found += (
+                Offer(Output(source, keys), signals, (*needs, *binding))
+                for keys, signals in supported
+                if share(*signals) >= share(Signal.SHARES_A_WORD) and _is_usable(space, need, source, shape, keys)
+            )
+    # What the caller has declared, or else the model has shown, is not in doubt for what names suggest.
+    for signal in () if space.refused else (Signal.MAPPED, Signal.PRECEDENT):
+        found = [offer for offer in found if signal in offer.signals and offer.convinces and not offer.needs] or found
     return sorted(found, key=lambda offer: -offer.score)
-
-
-def convinces(space: Workspace, index: int, need: Need, offer: Offer) -> bool:
-    """An unrelated call's echo of its own argument is no better than a literal copied from it."""
-    source, keys = offer.output
-    if not isinstance(source, int) or offer.needs or offer.score > _BEST_INFERENCE:
-        return offer.score >= CONVINCING
-    echoes = len(keys) == 1 and keys[0] in space.flow.steps[source].arguments
-    linked = any(use.source == source for use in space.flow.uses[index]) or _are_related(space.tool(source), need.tool)
-    return offer.score >= CONVINCING and (linked or not echoes)
 
 
 def copies(space: Workspace, index: int, need: Need, *, connected: bool = False) -> list[tuple[int, Json]]:
@@ -91,35 +92,38 @@ def _sources(space: Workspace, index: int, need: Need) -> Iterator[tuple[Source,
             yield bound, option.gives
 
 
-def _declared(space: Workspace, need: Need, source: Source, shape: Shape, tool: Tool | None) -> Iterator[Support]:
+def _declared(
+    space: Workspace, need: Need, source: Source, shape: Shape, tool: Tool | None
+) -> Iterator[tuple[Path, Signals]]:
     """A tool with no output schema admits any key, so there only a mapping that names the tool counts."""
     for keys in space.mapped(source, need.tool, need.name):
         named = tool and any(mapping.from_tool == tool.name for mapping in space.mappings_to(need.tool, need.name))
         if shape.types_at(keys) is not None and (shape.fields or named):
-            yield Support(keys, 0.95, "a mapping declares it")
+            yield keys, (Signal.MAPPED,)
 
 
 def _inferred(
     space: Workspace, index: int, need: Need, source: Source, shape: Shape, *, read_here: bool
-) -> Iterator[Support]:
+) -> Iterator[tuple[Path, Signals]]:
     tool = space.tool(source)
     if isinstance(source, str) and split_label(source)[1] is None:
         entry = Field((source,), shape.types_at(()) or frozenset(), frozenset(), in_list=False)
-        for _, score, reason in supports(need, (entry,), ""):
+        for _, signals in supports(need, (entry,), ""):
             # The caller chose the entry's name, so even a common word means what it says.
-            yield Support((), 0.9 if stems(source) == stems(need.name) else min(score, 0.65), reason)
+            yield (), (Signal.ENTRY_NAMED,) if fold(source) == fold(need.name) else signals
     read_here = read_here or any(use.source == source for use in space.flow.uses[index])
-    context = _context(space, index, need, source, read_here=read_here) - 0.55 * _has_literal_end(space, index, need)
-    found = {support.keys: support for support in supports(need, shape.fields, tool.name if tool else str(source))}
-    for keys in _mirrors(space, index, need, source):
-        found[keys] = Support(keys, 0.72, "the opposite parameter takes this key from a call like it")
+    context = _context(space, index, need, source, read_here=read_here)
+    found = dict(supports(need, shape.fields, tool.name if tool else str(source)))
+    found |= dict.fromkeys(_mirrors(space, index, need, source), (Signal.OTHER_END,))
     precedent = space.precedent(need.name)
-    if precedent and precedent.source == source and not _repeats(space, index, need):
-        own = found.get(precedent.keys, Support((), 0, "")).score
-        score = min(max(own + 0.15, 0.45), 0.8)
-        found[precedent.keys] = Support(precedent.keys, score, "another call takes this parameter from it")
-    for keys, score, reason in found.values():
-        yield Support(keys, min(score + context, _BEST_INFERENCE), reason)
+    if precedent and space.standing(source, need.name) > 0 and not _repeats(space, index, need):
+        own = found.get(precedent.keys, ())
+        found[precedent.keys] = (*(() if is_doubtful(own) else own), Signal.PRECEDENT)
+    # An unrelated call's echo of its own argument is no better than a literal copied from it.
+    is_stranger = isinstance(source, int) and not (read_here or _are_related(tool, need.tool))
+    echoed = space.flow.steps[source].arguments if is_stranger and isinstance(source, int) else ()
+    for keys, signals in found.items():
+        yield keys, signals + context + (Signal.UNLINKED,) * (len(keys) == 1 and keys[0] in echoed)
 
 
 def _are_related(tool: Tool | None, other: Tool) -> bool:
@@ -166,27 +170,25 @@ def _repeats(space: Workspace, index: int, need: Need) -> bool:
     )
 
 
-def _context(space: Workspace, index: int, need: Need, source: Source, *, read_here: bool) -> float:
+def _context(space: Workspace, index: int, need: Need, source: Source, *, read_here: bool) -> Signals:
     """What the place of a source in the sequence says, whatever its keys."""
+    if _has_literal_end(space, index, need) or space.tool(source) is need.tool:
+        return (Signal.OTHER_SUBJECT,)
     if isinstance(source, Insertion):
-        return 0.1
-    tool, standing = space.tool(source), space.standing(source, need.name)
-    doubt = _disagreement(space, index, need, source) + 0.25 * (not read_here and space.numbering.skips_before(index))
-    if isinstance(source, str):
-        return 0.1 * read_here + 0.04 * (source not in space.flow.read) - doubt
-    related = _are_related(tool, need.tool)
-    unread = source not in space.flow.read and standing >= 0
-    if tool is need.tool:
-        return -0.45
-    if not (read_here or related or unread or standing > 0):
-        return -0.2 - doubt
+        return (Signal.LINKED,)
+    standing = space.standing(source, need.name)
+    links = read_here + _are_related(space.tool(source), need.tool) + (source not in space.flow.read and standing >= 0)
+    apart = isinstance(source, int) and not links and standing <= 0
+    apart |= not read_here and space.numbering.skips_before(index)
     return (
-        0.08 * read_here + 0.06 * related + 0.08 * unread + 0.03 * (source == index - 1) - 0.1 * (standing < 0) - doubt
+        (Signal.LINKED,) * max(0, links - (standing < 0))
+        + (Signal.UNLINKED,) * apart
+        + _agreement(space, index, need, source)
     )
 
 
-def _disagreement(space: Workspace, index: int, need: Need, source: int | str) -> float:
-    """A source about Paris says nothing of a call about London. Below zero if a known value is about Paris too."""
+def _agreement(space: Workspace, index: int, need: Need, source: int | str) -> Signals:
+    """A source about Paris says nothing of a call about London."""
     flow, remembered = space.flow, isinstance(source, str)
     known = as_data(flow.memory[source]) if isinstance(source, str) else flow.steps[source].arguments
     mine = flow.steps[index].arguments
@@ -196,9 +198,9 @@ def _disagreement(space: Workspace, index: int, need: Need, source: int | str) -
         if all(isinstance(side, str) and side not in flow.deferred for side in (mine[name], known.get(name)))
     }
     if differing := len(agrees) - sum(agrees.values()):
-        return 0.5 if remembered or 2 * differing > len(agrees) else 0.25
+        return (Signal.OTHER_SUBJECT if remembered or 2 * differing > len(agrees) else Signal.UNLINKED,)
     # Two calls often pick the same member of an enum by chance.
-    return -0.18 * (remembered and any(not need.tool.input.at((name,)).choices for name in agrees))
+    return (Signal.SAME_SUBJECT,) * (remembered and any(not need.tool.input.at((name,)).choices for name in agrees))
 
 
 def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:

@@ -6,9 +6,10 @@ from itertools import islice
 from typing import Any
 
 from refraction.checker import Use
-from refraction.gate.table import is_certain
-from refraction.model.fixes import Signal, Signals
+from refraction.gate.table import is_certain, reason_of, share
+from refraction.model.fixes import Signal
 from refraction.model.memory import as_data
+from refraction.model.values import show_path
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.labels import Labels
 from refraction.optimizer.evidence.roles import Feed
@@ -17,8 +18,6 @@ from refraction.optimizer.task import Fact, Option, Pair
 from refraction.optimizer.workspace import Workspace, weigh
 
 _OTHER_SOURCES = 3
-_UNREAD = 0.25
-"""The evidence for another source that has the key, if nothing reads it. Any other has less."""
 
 
 class References:
@@ -61,9 +60,10 @@ class References:
         return Feed(self.space.parameter(use)[0], output, use.reference.label if as_labelled else None)
 
     def _readings(self, use: Use, source: Source, needs: tuple[Fact, ...] = ()) -> Iterator[Option]:
-        for (keys, score, signals, reason), variant in self.labels.keys(use, source):
+        for (keys, score, signals), variant in self.labels.keys(use, source):
             cost = 0 if keys == use.reference.keys else weigh(self.space.costs.key, score)
             output = Output(source, keys)
+            reason = f"{show_path(keys) or 'the whole result'}: {reason_of(signals)}" if cost else ""
             # Under a dangling label, the source is that label's own decision.
             meaning = keys if use.source is None else self.space.origin(output)
             yield Option(cost, meaning, (*needs, *variant.needs), move=Read(use.step, signals, reason, use, output))
@@ -75,8 +75,8 @@ class References:
         own = list(self._readings(use, use.source))
         for move in (option.move for option in own if hidden and is_certain(option.move.signals)):
             move.signals, move.reason = (
-                (Signal.SAME_WORDS,),
-                move.reason or "of the two steps with this label, it reads the later",
+                (Signal.LABEL_REUSED,),
+                move.reason or "of two steps with this label, it reads the later",
             )
         yield from own
         if hidden:
@@ -84,7 +84,9 @@ class References:
         others: list[int | str] = [*hidden]
         # Another source is worth looking for only if it could win, or come within the margin.
         nearest = min((option.cost for option in own), default=space.costs.ask)
-        if nearest and (space.refused or nearest + space.costs.margin > weigh(space.costs.source, _UNREAD)):
+        if nearest and (
+            space.refused or nearest + space.costs.margin > weigh(space.costs.source, share(Signal.UNREAD))
+        ):
             nearby = space.nearby(use.step, [key for key in keys[-1:] if isinstance(key, str)])
             others += (
                 source
@@ -92,18 +94,18 @@ class References:
                 if source != use.source and source not in hidden and self.labels.declares(source, keys)
             )
         failed = isinstance(use.source, str) and _is_failure(self.flow.memory[use.source])
-        signals: Signals = (Signal.WORD_UNACCOUNTED,) if failed else (Signal.SAME_WORDS,)
         for source in others[:_OTHER_SOURCES]:
-            shadowed = isinstance(source, int) and self.flow.labels[source] == use.reference.label
-            evidence = 0.05 if source in self.flow.read else _UNREAD
-            if shadowed:  # if the later step should have had a dangling label, one slip explains every such use
-                evidence = 1 if self._is_mislabelled(use.source) else 0.8
-            reason = f"{space.describe(source)} " + ("had this label first" if shadowed else "has this key")
+            if isinstance(source, int) and self.flow.labels[source] == use.reference.label:
+                # If the later step should have had a dangling label, one slip explains every such use.
+                signals = (Signal.LABEL_REUSED, *[Signal.IN_ITS_SLOT] * self._is_mislabelled(use.source))
+                evidence = share(*signals)
+            else:  # the model named another source, which cancels what the keys say
+                signals, evidence = (Signal.HAS_THE_KEYS,), share(Signal.UNREAD) * (source not in self.flow.read)
+            signals += (Signal.NAMED_OTHERWISE,) * failed
             for option in self._readings(use, source):
                 if not option.cost:
                     option.cost = weigh(space.costs.source, evidence)
-                    option.move.signals, option.move.reason = signals, reason
-                    option.move.guessed = not shadowed
+                    option.move.signals, option.move.reason = signals, f"{space.describe(source)}: {reason_of(signals)}"
                     yield option
 
     def _hidden(self, use: Use) -> list[int]:

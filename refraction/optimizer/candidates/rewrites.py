@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from refraction.catalog import Tool
 from refraction.checker import Use
 from refraction.model.fixes import Signal, Signals
-from refraction.model.lexicon import QUALIFIERS, WRAPPERS
-from refraction.model.names import fold, stems
+from refraction.model.lexicon import WRAPPERS
+from refraction.model.names import fold, stem
 from refraction.model.references import show_reference
 from refraction.model.values import Json
 from refraction.optimizer.moves import Rewrite
@@ -39,22 +39,20 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
     if tool.input.extras and arguments.keys() >= set(tool.input.required):
         return None
     for key in [key for key in arguments if key not in declared]:
-        named = key.lower() in WRAPPERS or fold(key) == fold(tool.name)
+        named = stem(key.lower()) in WRAPPERS or fold(key) == fold(tool.name)
         inner = _decoded(arguments[key]) if named else arguments[key]
         if not isinstance(inner, dict) or fold(key) in (known := set(map(fold, declared))):
-            continue
-        if not named and not QUALIFIERS.isdisjoint(stems(key)):  # `exclude={...}` turns their meaning round
             continue
         rest = {name: item for name, item in arguments.items() if name != key and not _is_envelope(name, item, tool)}
         fitting = sum(fold(name) in known for name in inner)
         # With nothing beside it, and no parameter that takes an object, a wrapper can be nothing else.
         alone = not rest and not any("object" in schema.types for schema in declared.values())
-        layered = len(inner) == 1 and next(iter(inner)).lower() in WRAPPERS
+        layered = len(inner) == 1 and stem(next(iter(inner)).lower()) in WRAPPERS
         holds_arguments = (
             (2 * fitting >= len(inner) or layered or alone) if named else 0 < fitting == len(inner) and not rest
         )
         if holds_arguments and rest.keys().isdisjoint(inner) and not any(map(_is_schema, inner.values())):
-            signals: Signals = (Signal.OTHER_NOTATION,) if named else (Signal.PLAIN_IN_CONTEXT,)
+            signals: Signals = (Signal.OTHER_NOTATION if named else Signal.TWO_READINGS,)  # `exclude={...}`
             return Rewrite(
                 index, signals, f"{key} is a wrapper around the arguments", "set_arguments", (), rest | inner
             )

@@ -6,66 +6,57 @@ from rapidfuzz import fuzz
 from rapidfuzz.distance import Prefix
 
 from refraction.catalog import Tool
-from refraction.gate.harm import effects
+from refraction.gate.harm import seems_harmless
+from refraction.gate.table import is_doubtful, reason_of, share
 from refraction.model.calls import Step
 from refraction.model.fixes import Signal
 from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.tool_names import NameMatch, match_name, same_names, similar_tools, undecorate
+from refraction.optimizer.evidence.tool_names import (
+    NameMatch,
+    match_name,
+    same_names,
+    similar_tools,
+    undecorate,
+    without_prefix,
+)
 from refraction.optimizer.moves import CallTool
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Workspace, weigh
 
 _BEST = 3
 _MAX_NAMESAKES = 20
-_HOPELESS = 0.3
-_A_SLIP = 0.9
-_WINDOW = 0.45
-"""Tools that trail the best by more than this, in name and fit together, are not proposed."""
+_MAX_DESCRIPTION = 120
 
 
 def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> list[Option]:
     """Best first. `keys_read` are the key paths that later steps read from this one."""
     step = space.flow.steps[index]
-    ranked = []
-    for tool, match in _matches(space, step):
-        unread = sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
-        ranked.append((match.score - 0.3 * min(_misfit(step.arguments, tool), 3) - 0.2 * min(unread, 2), tool, match))
-    if len({rank for rank, _, _ in ranked}) < len(ranked):
-        ranked.sort(key=lambda entry: _kinship(space, index, entry[1]), reverse=True)
-    ranked.sort(key=lambda entry: -entry[0])
-    best_name = max((match.score for _, _, match in ranked), default=0)
-    options = []
-    for rank, tool, (score, signals, reason) in ranked[:_BEST]:
-        if rank < ranked[0][0] - _WINDOW:
-            break
-        if best_name >= _A_SLIP > score + 0.05:
-            score, signals, reason = (
-                score / 4,
-                (Signal.WORD_UNACCOUNTED,),
-                "the arguments fit it, though the name is a slip of another's",
-            )
-        elif signals == (Signal.SAME_WORDS,) and score < best_name - 0.15:
-            signals, reason = (
-                (Signal.WORD_UNACCOUNTED,),
-                "the arguments fit it, though the name is closer to another tool's",
-            )
-        elif (
-            signals == (Signal.SAME_WORDS,)
-            and score < 0.8
-            and _misfit(step.arguments, tool) > max(1, len(step.arguments))
-        ):
-            signals, reason = (Signal.WORD_UNACCOUNTED,), "the name is similar, but the arguments do not fit"
-        elif signals == (Signal.SAME_WORDS,) and score < 0.7 and not step.arguments and tool.input.properties:
-            signals, reason = (
-                (Signal.WORD_UNACCOUNTED,),
-                "the name is only partly the tool's, and no argument bears it out",
-            )
-        options.append(
-            Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, signals, reason, tool.name))
+    matches = [(tool, match) for tool, match in _matches(space, step) if space.may_offer(match.signals, tool)]
+    if len(matches) > 1:
+        matches.sort(
+            key=lambda one: (_fit(step, one[0], one[1], keys_read), _kinship(space, index, one[0])), reverse=True
         )
-    return sorted(options, key=lambda option: option.cost) if best_name >= _A_SLIP else options
+    return [
+        Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, signals, reason_of(signals), tool.name))
+        for tool, (score, signals) in matches[:_BEST]
+    ]
+
+
+def nearest_tools(space: Workspace, step: Step) -> list[Json]:
+    """What a model may choose from, each with the first line of its description."""
+    plain = undecorate(step.name)
+    tools = sorted(_similar(space, step, plain), key=lambda tool: -_fit(step, tool, _match(space, plain, tool), ()))
+    return [
+        {"name": tool.name, "description": tool.description.strip().partition("\n")[0].strip()[:_MAX_DESCRIPTION]}
+        for tool in tools[:_BEST]
+    ]
+
+
+def _fit(step: Step, tool: Tool, match: NameMatch, keys_read: Sequence[Path]) -> float:
+    misfits = _misfit(step.arguments, tool) + sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
+    return match.score + share(Signal.CALL_MISFITS) * min(misfits, _BEST)
 
 
 def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
@@ -77,67 +68,58 @@ def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
 
 def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
     catalog, policy = space.flow.catalog, space.policy
-    spellings = {fold(step.name), fold(undecorate(step.name))}
-    if any(_means(step.name, name) for name in catalog.left_out):
+    plain = without_prefix(step.name, policy.prefixes)
+    if any(_means(plain, name) for name in catalog.left_out):
         return []
     for name, overrides in policy.tools.items():
-        aliased = not spellings.isdisjoint(map(fold, overrides.aliases))
-        if overrides.withheld and (aliased or _means(step.name, name)):
+        aliased = not {fold(step.name), fold(plain)}.isdisjoint(map(fold, overrides.aliases))
+        if overrides.withheld and (aliased or _means(plain, name)):
             return []
         if aliased and name in catalog:
-            return [(catalog[name], NameMatch(1, (Signal.SAME_LETTERS,), "the policy declares this alias"))]
+            return [(catalog[name], NameMatch(share(Signal.ALIAS), (Signal.ALIAS,)))]
 
-    if namesakes := same_names(step.name, catalog.index):
-        reason = "the name is the same but for its namespace, case or separators"
-        match = NameMatch(
-            1,
-            (Signal.SAME_LETTERS,)
-            if len(namesakes) == 1
-            else (Signal.SAME_WORDS,)
-            if len(namesakes) <= _MAX_NAMESAKES
-            else (Signal.WORD_UNACCOUNTED,),
-            reason,
-        )
-        plain, index = fold(undecorate(step.name)), catalog.index
-        is_foreign = index.by_name.keys().isdisjoint(spellings) and plain not in index.by_short_name
-        if is_foreign and match.signals == (Signal.SAME_LETTERS,) and effects(namesakes[0], policy) == "destructive":
-            match = match._replace(signals=(Signal.SAME_WORDS,))  # `staging.drop_table` may not mean this one
+    namesakes, signal = same_names(step.name, plain, catalog.index)
+    if namesakes:
+        # Which of several is meant is an inference, and with too many not all can be weighed.
+        doubts = (Signal.NAMESPACE_LEFT_OFF,) * bool(namesakes[1:])
+        doubts += (Signal.SEARCH_CUT_SHORT,) * bool(namesakes[_MAX_NAMESAKES:])
+        match = NameMatch(share(signal), (signal, *doubts))
         return [(tool, match) for tool in namesakes[:_MAX_NAMESAKES] if not policy.for_tool(tool.name).withheld]
 
-    pool = [
-        tool
-        for tool in similar_tools(step.name, step.arguments, catalog.index)
-        if not policy.for_tool(tool.name).withheld
+    matches = [(tool, _match(space, plain, tool)) for tool in _similar(space, step, plain)]
+    # A name that is all of one tool's is not a part of another's, however well the arguments fit that.
+    whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
+    whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
+    whole = [entry for entry in whole if entry[1].signals == (Signal.ONE_SLIP,)] or whole
+    return whole or [
+        (tool, match) for tool, match in matches if 2 * _misfit(step.arguments, tool) <= max(len(step.arguments), 2)
     ]
-    matches = [(tool, match_name(step.name, tool, catalog.index, policy)) for tool in pool]
-    fitting = [tool for tool in pool if step.arguments and not _misfit(step.arguments, tool)]
-    plausible = [
-        (tool, match)
-        for tool, match in matches
-        if match.score >= 0.55
-        or (match.score >= _HOPELESS and _misfit(step.arguments, tool) <= len(step.arguments) / 2)
-    ]
-    if len(fitting) == 1 and all(tool is not fitting[0] for tool, _ in plausible):
-        plausible.append((fitting[0], NameMatch(0.1, (Signal.WORD_UNACCOUNTED,), "the arguments fit no other tool")))
-    return plausible
+
+
+def _match(space: Workspace, plain: str, tool: Tool) -> NameMatch:
+    return match_name(plain, tool, reads=seems_harmless(tool, space.policy))
+
+
+def _similar(space: Workspace, step: Step, plain: str) -> list[Tool]:
+    tools = similar_tools(plain, step.arguments, space.flow.catalog.index)
+    return [tool for tool in tools if not space.policy.for_tool(tool.name).withheld]
 
 
 def _means(written: str, unavailable: str) -> bool:
     """A call that meant a withheld tool, or one that could not be loaded, must not be repaired into its neighbour."""
-    alike = likeness(undecorate(written), undecorate(unavailable))
-    return alike.score > 0 and not alike.extra and not alike.loose and len(alike.lacking) <= 1
+    alike = likeness(written, undecorate(unavailable))
+    return alike.score > 0 and not alike.extra and len(alike.lacking) <= 1
 
 
-def _misfit(arguments: dict[str, Json], tool: Tool) -> float:
-    """How many arguments find no parameter, and how many required parameters find no argument."""
+def _misfit(arguments: dict[str, Json], tool: Tool) -> int:
+    """How many arguments find no parameter, or required parameters no argument. A pair of those may be one fault."""
     signature = tool.signature(arguments)
     strays = [name for name in arguments if name not in signature.properties]
     missing = [name for name in signature.required if name not in arguments]
     unplaced = 0
     for stray in strays:
-        match = next((name for name in signature.properties if likeness(stray, name).score >= 0.6), None)
+        match = next((name for name in signature.properties if likeness(stray, name).is_whole), None)
         if match in missing:
             missing.remove(match)
         unplaced += match is None and not signature.extras
-    # A stray argument and a missing one may well be one fault.
-    return max(unplaced, len(missing)) + 0.25 * min(unplaced, len(missing))
+    return max(unplaced, len(missing))

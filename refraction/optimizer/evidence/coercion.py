@@ -16,6 +16,7 @@ from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}|(?=\.[0-9]))(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
 _BOOLEANS: dict[str, tuple[bool, Signals]] = {
     "true": (True, (Signal.LOSSLESS,)),
@@ -66,7 +67,10 @@ def readings(value: Json, schema: Schema) -> Iterator[Reading]:
 
 def _from_text(text: str, types: frozenset[str]) -> Iterator[Reading]:
     if not types.isdisjoint(("integer", "number")) and (number := _number(text, types)) is not None:
-        yield Reading(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
+        if _THOUSANDS.fullmatch(text):
+            yield Reading(number, (Signal.OTHER_VALUE,), "the text is a number, but its dot may mark thousands")
+        else:
+            yield Reading(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
     if "boolean" in types and text.lower() in _BOOLEANS:
         yield Reading(*_BOOLEANS[text.lower()], "the text is a boolean")
     if "null" in types and text in ("null", "None"):
@@ -87,8 +91,8 @@ def _number(text: str, types: frozenset[str]) -> int | float | None:
     if not match:
         return None
     exact = Decimal(text)
-    if not match[2] and (not match[1] or ("number" not in types and re.fullmatch(r"\.0{1,2}", match[1]))):
-        return int(exact)  # "1.000" is left out: in much of the world it is a thousand
+    if not match[2] and (not match[1] or ("number" not in types and match[1] == ".0")):
+        return int(exact)  # but not "19.00", which for a whole number may be 1900 cents
     if "number" not in types:
         return None
     return float(text) if Decimal(repr(float(text))) == exact else None

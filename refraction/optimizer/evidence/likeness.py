@@ -1,133 +1,137 @@
-"""How one name resembles another."""
+"""How one name resembles another: which of their words match, in what way, and which are left over."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Prefix
 
+from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.names import MAX_NAME, fold, stems
+from refraction.model.fixes import Signal, Signals
+from refraction.model.names import MAX_NAME, fold, stems, words
+from refraction.optimizer.evidence.slips import slip
+
+_SHORTLIST = 4
+_WORTH_A_LOOK = 45
+_ABBREVIATION = 3
+_ROOT = 6
+"""Words are similar if one is the first few letters of the other, or they share this many."""
+_SIGN = re.compile(r"(?<=[^\W_])(?:[<>!]=?|\++|#)$")
+"""At the end of a name, this is no separator: `DateSent<` and `DateSent>` are two filters."""
 
 
 class Likeness(NamedTuple):
     score: float
-    """From 0 for nothing in common to 1 for a difference of case and separators only."""
+    """From 0 for nothing in common to 1 for a difference of case and separators only. It ranks, and no more."""
+    matched: Signals = ()
+    """How the words that match do. If they were compared one by one, the first is `SAME_WORDS`."""
     extra: tuple[str, ...] = ()
     """Written words that the declared name lacks."""
     lacking: tuple[str, ...] = ()
     """Declared words that the written name lacks."""
-    loose: bool = False
-    """Whether a word was matched with one that is two or more letters away, and no synonymous verb."""
+
+    @property
+    def signals(self) -> Signals:
+        return self.matched + (Signal.WORD_EXTRA,) * bool(self.extra) + (Signal.WORD_LACKING,) * bool(self.lacking)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether each word has a match, if only a doubtful one."""
+        return self.score > 0 and not (self.extra or self.lacking)
 
     @property
     def same_words(self) -> bool:
-        """Whether the two differ only by a slip of spelling, a plural, a verb's synonym or word order."""
-        return self.score > 0 and not (self.extra or self.lacking or self.loose)
-
-
-_SHORTLIST = 4
-_SLIP = 0.9
-_SYNONYM = 0.85
-_LOOSE = 0.7
-_SIGN = re.compile(r"(?<=[^\W_])(?:[<>!]=?|\++|#)$")
-"""At the end of a name, this is no separator: `DateSent<` and `DateSent>` are two filters."""
+        return self.is_whole and not is_doubtful(self.matched)
 
 
 def likeness(written: str, declared: str) -> Likeness:
     return _likeness(written[:MAX_NAME], declared[:MAX_NAME])
 
 
+def in_context(written: str, declared: str, context: Container[str]) -> Likeness:
+    """With the words on one side that the context accounts for, as `write_file` does for `file_path` and `path`.
+
+    They must lead the name. Later ones say what it is: a `ticket` is no `ticket_status`, nor a `ticket_id` a
+    `ticket_note_id`. Only a bare role, as `from` is for `from_currency`, leaves that open.
+    """
+    alike = likeness(written, declared)
+    if not alike.score or bool(alike.extra) == bool(alike.lacking):
+        return alike
+    own, left = (stems(written), alike.extra) if alike.extra else (stems(declared), alike.lacking)
+    leads = own[: len(left)] == left or (not alike.extra and fold(written) in lexicon.OPPOSITES)
+    if leads and all(word in context for word in left):
+        return Likeness(max(alike.score, share(Signal.WORD_IN_CONTEXT)), (*alike.matched[1:], Signal.WORD_IN_CONTEXT))
+    if alike.extra == own[:1] and own[0] in lexicon.LEAD_INS:
+        return Likeness(share(Signal.SAME_WORDS), alike.matched)
+    return alike
+
+
 @lru_cache(maxsize=32_768)
 def _likeness(written: str, declared: str) -> Likeness:
-    folded, wanted = fold(written), fold(declared)
-    if not folded or not wanted:
-        return Likeness(0)
-    if folded == wanted:
-        signs = [sign[0] if name[0] != "<" and (sign := _SIGN.search(name)) else "" for name in (written, declared)]
-        return Likeness(1) if signs[0] == signs[1] else Likeness(0, (written,), (declared,))
-    mine, theirs = stems(written), stems(declared)
-    if _one_slip(folded, wanted) and not _another_word(set(mine) - set(theirs), set(theirs) - set(mine)):
-        return Likeness(_SLIP)
+    if not fold(written) or not fold(declared) or _sign(written) != _sign(declared):
+        return Likeness(0, (), (written,), (declared,))
+    if fold(written) == fold(declared):
+        return Likeness(share(Signal.SAME_LETTERS), (Signal.SAME_LETTERS,))
+    mine, theirs = _meaningful(written), _meaningful(declared)
+    if mine != theirs and (slipped := slip(words(written), words(declared))):
+        return Likeness(share(slipped), (slipped,))
     mine, theirs = _split_like(mine, theirs), _split_like(theirs, mine)
-    extra = [word for word in mine if word not in theirs]
-    lacking = [word for word in theirs if word not in mine]
-    credit, loose = 0.0, False
-    for word in tuple(extra):
-        weight, match = 0.0, ""
-        for other in lacking:
-            if (found := _word_likeness(word, other)) > weight:
-                weight, match = found, other
-        if weight:
-            credit, loose = credit + weight, loose or weight < _SYNONYM
+    extra, lacking = list(mine), []
+    for word in theirs:
+        if word in extra:
             extra.remove(word)
-            lacking.remove(match)
+        else:
+            lacking.append(word)
+    matched = {Signal.SAME_WORDS: None}
+    for word in tuple(extra):
+        near = [(found, other) for other in lacking if (found := _word_likeness(word, other))]
+        if near:
+            found, other = max(near, key=lambda entry: share(entry[0]))
+            matched[found] = None
+            extra.remove(word)
+            lacking.remove(other)
     if len(extra) == len(mine):
-        return Likeness(0, mine, theirs)
-    # Leaving words out is a smaller slip than making words up.
-    covered = 0.6 * _share(mine, theirs, credit) + 0.4 * _share(theirs, mine, credit)
-    return Likeness(_SLIP * covered, tuple(extra), tuple(lacking), loose)
+        return Likeness(0, (), mine, theirs)
+    score = min(map(share, matched))
+    score *= (
+        1 + share(Signal.WORD_EXTRA) * len(extra) / len(mine) + share(Signal.WORD_LACKING) * len(lacking) / len(theirs)
+    )
+    return Likeness(score, tuple(matched), tuple(extra), tuple(lacking))
 
 
 def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
     """A quick shortlist for `likeness`: the names spelt most like this one, or like one of its words."""
-    if len(folded_names) <= _SHORTLIST:
-        return list(folded_names)
-    words = stems(written)
-    probes = [
-        fold(written)[:MAX_NAME],
-        *(other for word in words[-1:] for other in sorted(lexicon.NOUN_SYNONYMS.get(word, ()))),
-    ]
-    names = list(folded_names)
-    close = process.extract(probes[0], names, scorer=fuzz.ratio, limit=_SHORTLIST, score_cutoff=45)
-    parts = [name for name in names if name in probes or name in words or name.endswith(words[-1:])]
+    names, own = list(folded_names), stems(written)
+    if len(names) <= _SHORTLIST:
+        return names
+    probe = fold(written)[:MAX_NAME]
+    close = process.extract(probe, names, scorer=fuzz.ratio, limit=_SHORTLIST, score_cutoff=_WORTH_A_LOOK)
+    parts = [name for name in names if name in own or name.endswith(own[-1:])]
     return list(dict.fromkeys([*(name for name, _, _ in close), *parts[: 2 * _SHORTLIST]]))
 
 
-def _share(words: tuple[str, ...], others: tuple[str, ...], credit: float) -> float:
-    weights = [0.4 if word in lexicon.CONNECTIVES else 1.0 for word in words]
-    shared = sum(weight for word, weight in zip(words, weights, strict=True) if word in others)
-    return min(1.0, (shared + credit) / sum(weights))
+def _sign(name: str) -> str:
+    return sign[0] if name[0] != "<" and (sign := _SIGN.search(name)) else ""
 
 
-def _one_slip(first: str, second: str) -> bool:
-    """One letter added, lost, changed, or swapped with the next. Very short words are all a slip apart."""
-    longest = max(len(first), len(second))
-    if longest < 3 or OSA.distance(first, second, score_cutoff=1) > 1:
-        return False
-    return longest > 3 or len(first) != len(second) or sorted(first) == sorted(second)
-
-
-def _another_word(mine: set[str], theirs: set[str]) -> bool:
-    """Whether words that are one letter apart still each mean something: `get` and `set`, `v1` and `v2`."""
-    if lexicon.opposed(mine, theirs) or any(word.isdigit() for word in mine | theirs):
-        return True
-    if (
-        len(mine) == len(theirs) == 1
-        and mine | theirs <= lexicon.UNITS
-        and max(mine | theirs).startswith(min(mine | theirs))
-    ):
-        return False  # `sec` is short for `second`
-    known = (lexicon.VERBS, lexicon.UNITS)
-    letters = all(len(word) == 1 for word in mine | theirs)  # `point_a` and `point_b`
-    return bool(mine and theirs) and (letters or any(mine <= words and theirs <= words for words in known))
+def _meaningful(name: str) -> tuple[str, ...]:
+    """A last word is no filler: `point_a`."""
+    *first, last = stems(name) or (name,)
+    return *(word for word in first if word not in lexicon.FILLERS), last
 
 
 @lru_cache(maxsize=32_768)
-def _word_likeness(written: str, declared: str) -> float:
-    if declared in lexicon.VERB_SYNONYMS.get(written, ()):
-        return _SYNONYM
-    if _one_slip(written, declared):
-        weight = _SLIP
-    else:
-        shared = Prefix.similarity(written, declared)
-        abbreviates = shared >= 3 and shared == min(len(written), len(declared))
-        misspelt = len(declared) >= 8 and OSA.distance(written, declared, score_cutoff=2) <= 2
-        synonyms = declared in lexicon.NOUN_SYNONYMS.get(written, ())
-        weight = _LOOSE if abbreviates or shared >= 6 or misspelt or synonyms else 0
-    return weight if weight and not _another_word({written}, {declared}) else 0
+def _word_likeness(written: str, declared: str) -> Signal | None:
+    """The words are stems, and a slip may hide a plural's ending."""
+    if slipped := slip((written,), (declared,)) or slip((written,), (f"{declared}s",)):
+        return slipped
+    shared = Prefix.similarity(written, declared)
+    abbreviates = _ABBREVIATION <= shared == min(len(written), len(declared))
+    misspelt = len(declared) > _ROOT and shared and OSA.distance(written, declared, score_cutoff=2) <= 2
+    return Signal.SIMILAR_WORD if written.isalpha() and (abbreviates or shared >= _ROOT or misspelt) else None
 
 
 def _split_like(words: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, ...]:

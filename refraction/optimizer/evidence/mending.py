@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
-from refraction.checker.values import fits
+from refraction.checker.values import Judge
 from refraction.gate.table import is_certain, is_doubtful
 from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, Path, canonical
@@ -38,7 +38,7 @@ def as_unset(value: Json) -> Signals:
     """How surely a value that its schema refuses means "not given"."""
     if value is None or value in ("", [], {}) or (isinstance(value, str) and value.isspace()):
         return (Signal.NO_VALUE,)
-    return (Signal.NULL_AS_TEXT,) if value in ("null", "None") else ()
+    return (Signal.SAYS_NOTHING,) if value in ("null", "None") else ()
 
 
 def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
@@ -47,12 +47,12 @@ def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
 
 class _Mender:
     def __init__(self, deferred: Container[str]) -> None:
-        self.deferred = deferred
+        self.judge = Judge(deferred)
         # Without it, each level of a recursive union would multiply the work. It holds each value to keep its id.
         self.done: dict[tuple[int, int], tuple[Json, Mend]] = {}
 
     def mend(self, value: Json, schema: Schema, depth: int) -> Mend:
-        if fits(schema, value, self.deferred):
+        if self.judge.fits(schema, value):
             return Mend(value)
         key = id(value), id(schema)
         if key not in self.done:
@@ -66,7 +66,7 @@ class _Mender:
         for attempt in (self._as_written, self._regrouped):
             mends = [mend for branch in schema.branches for mend in attempt(value, branch, depth)]
             partial += (mend for mend in mends if 0 < len(mend.holes) <= _MAX_HOLES and not mend.hopeless)
-            whole = [mend for mend in mends if not mend.holes and fits(schema, mend.value, self.deferred)]
+            whole = [mend for mend in mends if not mend.holes and self.judge.fits(schema, mend.value)]
             if whole:
                 best = [mend for mend in whole if is_certain(mend.signals)]
                 best = best or [mend for mend in whole if not is_doubtful(mend.signals)] or whole
@@ -145,11 +145,10 @@ class _Mender:
         for key, item in value.items():
             name = key
             if key not in declared:
-                matches = [other for other in free if likeness(key, other).same_words]
+                matches = [other for other in free if likeness(key, other).is_whole]
                 if len(matches) == 1:
                     free.remove(name := matches[0])
-                    signals: Signals = (Signal.SAME_LETTERS if likeness(key, name).score == 1 else Signal.SAME_WORDS,)
-                    notes.append(Mend(None, signals, f"the key {key} is spelt {name}"))
+                    notes.append(Mend(None, likeness(key, name).signals, f"the key {key} is spelt {name}"))
                 elif closed:
                     notes.append(Mend(None, (Signal.VALUE_LOST,), f"the schema has no key {key}"))
                     continue

@@ -1,8 +1,8 @@
-"""Which tools a wrong name could mean, and how surely."""
+"""Which tools a wrong name could mean, and what speaks for each."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from rapidfuzz import process
@@ -10,12 +10,12 @@ from rapidfuzz.distance import Indel
 
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
-from refraction.gate.harm import effects, seems_harmless, seems_risky
+from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.fixes import Signal, Signals
-from refraction.model.names import MAX_NAME, fold, remembered, segments, stems, words
-from refraction.model.policy import Policy
+from refraction.model.names import MAX_NAME, fold, remembered, segments, stem, stems, words
 from refraction.optimizer.evidence.likeness import Likeness, likeness
+from refraction.optimizer.evidence.slips import is_english
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
 _CALL_NUMBER = re.compile(r":\d+$")
@@ -28,136 +28,135 @@ _COMMON = 200
 class NameMatch(NamedTuple):
     score: float
     signals: Signals
-    reason: str
 
 
 @remembered
 def undecorate(name: str) -> str:
-    """A name without chat-format tokens, and without a provider's namespace such as `functions.`."""
+    """A name without chat-format tokens, and without a chat format's prefix such as `functions.`."""
     pieces = [piece for piece in _CONTROL_TOKEN.split(name[: 2 * MAX_NAME]) if piece.strip()]
     parts = segments(_CALL_NUMBER.sub("", pieces[0].strip()).removeprefix("to=") if pieces else name)
-    while len(parts) > 1 and lexicon.PROVIDER_NAMESPACES.issuperset(stems(parts[0])):
+    while len(parts) > 1 and lexicon.CHAT_PREFIXES.issuperset(stems(parts[0]) or ("",)):
         del parts[0]
     return ".".join(parts)
 
 
-def same_names(name: str, index: Index) -> list[Tool]:
-    """The tools that have this name but for decoration, case, separators and a namespace on one side."""
-    plain = undecorate(name)
+def without_prefix(name: str, prefixes: Iterable[str]) -> str:
+    """A name undecorated, and without the words of a prefix that is known to be this server's."""
+    own = words(plain := undecorate(name))
+    for prefix in map(words, map(undecorate, prefixes)):
+        if prefix and own[: len(prefix)] == prefix and own[len(prefix) :]:
+            return "_".join(own[len(prefix) :])
+    return plain
+
+
+def same_names(name: str, plain: str, index: Index) -> tuple[list[Tool], Signal]:
+    """The tools that have this name but for case, separators and a namespace on one side."""
     if len(name) > MAX_NAME or not fold(plain):
-        return []
-    found = index.by_name.get(fold(name)) or index.by_name.get(fold(plain))
-    if found := found or index.by_short_name.get(fold(plain)):
-        return found
-    first, *rest = segments(plain)
-    while rest:
-        # A verb, or a namespace that the catalog uses, is part of the meaning and not a mere prefix.
-        if any(word in lexicon.VERBS or word in lexicon.NEGATIONS for word in stems(first)):
-            break
-        if fold(first) in index.namespaces:
-            break
-        if found := index.by_name.get(fold("_".join(rest))):
-            return found
-        first, *rest = rest
-    return []
+        return [], Signal.SAME_LETTERS
+    if found := index.by_name.get(fold(name)) or index.by_name.get(fold(plain)) or index.by_short_name.get(fold(plain)):
+        return found, Signal.SAME_LETTERS
+    parts = segments(plain)
+    tails = (index.by_name.get(fold("_".join(parts[start:]))) for start in range(1, len(parts)))
+    # A verb there is part of the meaning, as in `undo.send_mail`.
+    return next(filter(None, tails), []) if lexicon.VERBS.isdisjoint(stems(parts[0])) else [], Signal.FOREIGN_PREFIX
 
 
-def similar_tools(name: str, arguments: Iterable[str], index: Index) -> list[Tool]:
+def similar_tools(plain: str, arguments: Iterable[str], index: Index) -> list[Tool]:
     """A few tools worth a closer look: those spelt alike, and those that share rare words or parameters."""
-    plain = undecorate(name)
-    close = process.extract(
-        fold(plain)[:MAX_NAME],
-        index.folded_names,
-        scorer=Indel.normalized_similarity,
-        limit=_SPELT_ALIKE,
-        score_cutoff=0.6,
-    )
-    votes: Counter[Tool] = Counter()
-    groups = [(index.by_word.get(word, []), 60) for word in dict.fromkeys(stems(plain))]
-    groups += [(index.by_parameter.get(fold(argument), []), 30) for argument in arguments]
+    probe = fold(plain)[:MAX_NAME]
+    close = process.extract(probe, index.folded_names, scorer=Indel.normalized_similarity, limit=_SPELT_ALIKE)
+    votes: defaultdict[Tool, float] = defaultdict(float)
+    groups = [(index.by_word.get(word, []), 2) for word in dict.fromkeys(stems(plain))]
+    groups += [(index.by_parameter.get(fold(argument), []), 1) for argument in arguments]
     for tools, weight in groups:
-        if 0 < len(tools) <= _COMMON:
-            votes.update(dict.fromkeys(tools, weight // 6 + weight // len(tools)))
-    spelt = [index.tools[position] for _, _, position in close]
-    return list(dict.fromkeys([*spelt, *(tool for tool, _ in votes.most_common(_WORDED_ALIKE))]))
+        for tool in tools if len(tools) <= _COMMON else ():
+            votes[tool] += weight / _WORDED_ALIKE + weight / len(tools)
+    voted = sorted(votes, key=votes.__getitem__, reverse=True)[:_WORDED_ALIKE]
+    return list(dict.fromkeys([*(index.tools[position] for _, _, position in close), *voted]))
 
 
-def match_name(name: str, tool: Tool, index: Index, policy: Policy) -> NameMatch:
-    plain, declared = undecorate(name), undecorate(tool.name)
-    mine, theirs = segments(plain), segments(declared)
-    alike = likeness(plain, declared)
-    score = alike.score
-    if len(theirs) > 1 and len(mine) == 1 and (own := likeness(plain, theirs[-1])).score * 0.95 > score:
-        alike, score = own, own.score * 0.95
-    if len(mine) > 1 and len(theirs) > 1:
-        namespaces = likeness(".".join(mine[:-1]), ".".join(theirs[:-1]))
-        if namespaces.extra or namespaces.loose:
-            return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "the name is similar, but in another namespace")
-    if _is_reversed(stems(plain), stems(declared)):
-        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "the name has the tool's words, but may go the other way")
-    if _lists_for_one(plain, declared):
-        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), "one name lists many things, and the other fetches one")
-    if alike.same_words:
-        return NameMatch(score, (Signal.SAME_WORDS,), "the name differs only in spelling, word order or a synonym")
-    described = sum(word in tool.description_stems for word in alike.extra)
-    score += 0.25 * described / max(1, len(stems(plain)))
-    if doubt := _doubt(plain, alike, tool, index, policy):
-        return NameMatch(score, (Signal.WORD_UNACCOUNTED,), doubt)
-    return NameMatch(score, (Signal.SAME_WORDS,), "the name has the tool's words")
+def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
+    """A tool's own namespace may be left off, in whole or in part, so the best of those comparisons counts."""
+    declared = undecorate(tool.name)
+    best = _compare(plain, declared)
+    for short in (
+        _short_names(declared, reads) if Signal.WORD_LACKING in best.signals or is_doubtful(best.signals) else ()
+    ):
+        score, signals = _compare(plain, short)
+        if (is_doubtful(best.signals) and not is_doubtful(signals)) or score * share(
+            Signal.NAMESPACE_LEFT_OFF
+        ) > best.score:
+            best = NameMatch(score * share(Signal.NAMESPACE_LEFT_OFF), (*signals, Signal.NAMESPACE_LEFT_OFF))
+    return best
 
 
-def _is_reversed(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
-    """`copy_remote_to_local` for `copy_local_to_remote`. Moving the verb or a service's name changes nothing."""
-    start = next((place for place, word in enumerate(theirs) if word in lexicon.DIRECTED), None)
-    if start is None:
+def _short_names(name: str, reads: bool) -> Iterator[str]:
+    """Words before the verb name a service. Before one that acts, an English word may qualify it, as `force` does."""
+    own, parts = words(name), segments(name)
+    first = len(own) - len(words(parts[-1]))
+    verb = next(
+        (place for place in range(first, len(own) - 1) if own[place] in lexicon.VERBS),
+        first + (reads and len(own) - first > 2),
+    )
+    for start in range(1, verb + 1):
+        if reads or not any(
+            len(word) > 1 and word not in own[start:] and is_english(word) for word in own[first:start]
+        ):
+            yield "_".join(own[start:])
+
+
+def _compare(written: str, declared: str) -> NameMatch:
+    my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
+    alike, found = likeness(written, declared), list[Signal]()
+    same_action = my_verb == verb or None in (my_verb, verb)
+    if alike.matched == (Signal.ONE_SLIP,) or (
+        alike.matched and Signal.SAME_WORDS not in alike.matched and same_action
+    ):
+        return NameMatch(alike.score, alike.matched + _doubts(alike.matched))
+    mine, theirs = list(words(written)), list(words(declared))
+    if verb and my_verb != verb and my_verb in lexicon.VERB_SYNONYMS.get(verb, ()):
+        mine[list(map(stem, mine)).index(my_verb)] = my_verb = verb
+        # With a change of number it is another call: `list_files` for `read_file`.
+        renumbered = any(
+            word != other and stem(word) == stem(other) and word not in theirs for word in mine for other in theirs
+        )
+        found += [Signal.VERB_SYNONYM, *[Signal.NAMES_A_PART] * renumbered]
+    for own, other in ((mine, theirs), (theirs, mine)):
+        last = stem(own[-1]) if own[2:] else ""
+        is_filler = last in lexicon.FACTS or (own is mine and last in lexicon.CHAT_PREFIXES)
+        if is_filler and last not in map(stem, other):
+            own.pop()
+            found.append(Signal.LOOK_UP_FILLER if last in lexicon.FACTS else Signal.SAME_WORDS)
+    alike = likeness("_".join(mine), "_".join(theirs))
+    found += _doubts(alike.signals)
+    if not alike.score or _acts_otherwise(my_verb, verb, alike) or lexicon.opposed(alike.extra, alike.lacking):
+        found.append(Signal.OTHER_ACTION)
+    else:
+        found += _by_order(list(map(stem, mine)), list(map(stem, theirs)), verb)
+    scale = min([1, *(share(signal) for signal in found if share(signal) > 0)])
+    return NameMatch(min(alike.score, scale), (*alike.signals, *found))
+
+
+def _acts_otherwise(mine: str | None, theirs: str | None, alike: Likeness) -> bool:
+    """The name has an action that the tool's lacks, or some other word where the tool's has its verb."""
+    if mine == theirs or lexicon.READING_VERBS.issuperset((mine, theirs)):
         return False
-    ends = theirs[start + 1 :] if theirs[start] not in ("to", "from", "into") else theirs[max(0, start - 1) :]
-    shared = [word for word in ends if word in mine and word not in lexicon.DIRECTED]
-    return shared != sorted(shared, key=mine.index)
+    acts = mine is not None and mine not in lexicon.READING_VERBS
+    return acts or bool(mine and theirs) or (theirs in alike.lacking and bool(alike.extra))
 
 
-def _lists_for_one(written: str, declared: str) -> bool:
-    """`list_files` for `read_file`: the kind of verb and the number of the noun both differ."""
-    first, second = (lexicon.verb_of(name) in lexicon.LISTING_VERBS for name in (written, declared))
-    last, other = words(written)[-1:], words(declared)[-1:]
-    return first != second and last != other and stems(written)[-1:] == stems(declared)[-1:]
+def _doubts(signals: Signals) -> Signals:
+    """A wrong guess at a tool does more harm than one at a parameter, and so is offered less."""
+    if Signal.WORD_EXTRA in signals or Signal.SIMILAR_WORD in signals:
+        return (Signal.NAMES_ANOTHER_THING,)
+    return (Signal.NAMES_A_PART,) * (Signal.WORD_LACKING in signals or Signal.DOUBTFUL_SLIP in signals)
 
 
-def _doubt(plain: str, alike: Likeness, tool: Tool, index: Index, policy: Policy) -> str | None:
-    """Why a name that shares only some words with a tool's may mean something else."""
-    mine, theirs = stems(plain), stems(undecorate(tool.name))
-    harmless, own_verb = seems_harmless(tool, policy), lexicon.verb_of(tool.name) or ""
-    idle = lexicon.FILLERS if harmless else lexicon.FILLERS - lexicon.FACTS
-    padding = lexicon.VERB_SYNONYMS.get(own_verb, frozenset()) | {"to"} if own_verb in mine else frozenset()
-    extra = [word for word in alike.extra if word not in idle and word not in padding]
-    lacking = [word for word in alike.lacking if word not in idle]
-    if alike.score < 0.4:
-        return "the name has little in common with the tool's"
-    if lexicon.opposed(extra, lacking) or not lexicon.NEGATIONS.isdisjoint((*extra, *lacking)):
-        return "a word of the name became its opposite"
-    if any(word in lexicon.VERBS and word not in lexicon.HARMLESS_VERBS for word in extra):
-        return "the name has a verb that the tool's lacks"
-    if mine[0] in extra and theirs[0] in lacking and lexicon.VERBS.isdisjoint((mine[0], theirs[0])):
-        return "the name is similar, but of another service"
-    if effects(tool, policy) == "read_only" or (harmless and set(mine) ^ set(theirs) <= lexicon.FACTS):
-        return None
-    if alike.loose or (extra and lacking):
-        return "a word of the name became another"
-    if harmless:
-        service = mine[: len(extra)] if not lacking and fold(mine[0]) not in index.namespaces else ()
-        inputs = [word for name in tool.input.properties for word in stems(name)]
-        known = (tool.description_stems, lexicon.HARMLESS_VERBS, lexicon.MODIFIERS, inputs, service)
-        unexplained = [word for word in extra if not any(word in group for group in known)]
-        return "the name has a word that the tool's lacks" if unexplained else None
-    if mine[0] in alike.extra and words(plain)[0] in lexicon.QUESTIONS:
-        return "the name asks a question, where the tool acts"
-    # Words that lead to a verb, in several tools, name a service. Any other says what is done, or to what.
-    verb = next((place for place, word in enumerate(theirs) if word in lexicon.VERBS), 0)
-    if sum(stems(other.name)[:verb] == theirs[:verb] for other in index.by_word.get(theirs[0], ())[:_COMMON]) < 2:
-        verb = 0
-    spare = set(theirs[:verb])
-    if theirs[verb] == own_verb and not seems_risky(tool, policy):
-        # So does one before the noun that other tools share, as `calendar` is in `create_calendar_event`.
-        inner = set(theirs[verb + 1 : -1]) - lexicon.QUALIFIERS - lexicon.VERBS - lexicon.OPPOSITES.keys()
-        spare |= {word for word in inner if len(index.by_word.get(word, ())) > 1}
-    return "the name and the tool's differ by a word" if extra or set(lacking) - spare else None
+def _by_order(mine: list[str], theirs: list[str], verb: str | None) -> Signals:
+    """Moving the verb, or one end to the other, changes nothing. Else it may go the other way: `remote_to_local`."""
+    mine, theirs = [word for word in mine if word in theirs], [word for word in theirs if word in mine]
+    if list(dict.fromkeys(w for w in mine if w != verb)) == list(dict.fromkeys(w for w in theirs if w != verb)):
+        return ()
+    if any(mine[start:] + mine[:start] == theirs for start in range(len(mine))):
+        return () if verb else (Signal.NAMES_A_PART,)
+    return (Signal.NAMES_ANOTHER_THING,)

@@ -21,8 +21,6 @@ from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Task
 from refraction.optimizer.workspace import UNREPAIRED
 
-_FREE_TEXT = lexicon.NOUN_SYNONYMS["query"] | lexicon.PLACEHOLDERS | {"message", "subject", "body", "comment", "note"}
-
 
 class Wish(NamedTuple):
     """Something that must be brought about: by inserting one of the nodes, or by one of the other options."""
@@ -162,7 +160,11 @@ class _Poser:
     def _topic(self, node: Node, slot: Slot) -> Hashable:
         """Two tools' `member_id` is one question. Their `query` or `name` is two, as is one tool's in two calls."""
         name, schema = slot.need.name, slot.need.schema
-        shared = is_specific(name) and not _FREE_TEXT.issuperset(stems(name)) and self._calls[node.tool, node.role] == 1
+        shared = (
+            is_specific(name)
+            and not lexicon.FREE_TEXT.issuperset(stems(name))
+            and self._calls[node.tool, node.role] == 1
+        )
         rules = sorted((key, repr(value)) for key, value in schema.node.items() if key not in ("description", "title"))
         return (slot.role, name, repr(rules)) if shared else (node.name, name)
 

@@ -11,8 +11,8 @@ from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
-from refraction.optimizer.evidence.sources import Need
-from refraction.optimizer.planning.suppliers import Supplier, Suppliers, is_identifier
+from refraction.optimizer.evidence.sources import Need, is_identifier
+from refraction.optimizer.planning.suppliers import Supplier, Suppliers
 from refraction.optimizer.workspace import weigh
 
 QUESTION = 20

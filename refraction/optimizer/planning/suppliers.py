@@ -10,19 +10,15 @@ from refraction.catalog.shape import Field, Shape, types_agree
 from refraction.checker import Flow
 from refraction.errors import UnresolvedError
 from refraction.gate.harm import effects, seems_harmless, seems_risky
-from refraction.model import lexicon
+from refraction.gate.table import is_doubtful, share
+from refraction.model.fixes import Signal
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path
-from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
+from refraction.optimizer.evidence.sources import Need, content_words, is_identifier, is_specific, supports
 
-_ENOUGH = 0.55
-_LIST_DOUBT = 0.25
-"""What `supports` takes off for a key inside a list. A plan reads the first item, and shows that it does."""
-_MAPPED = 0.95
-_NAMED = 0.9
 _MAX_TOOLS = 50
 _MAX_HOLDERS = 6
 
@@ -57,7 +53,11 @@ class Suppliers:
         named = [entry for name in names for entry in self._entries_by_name.get(name, ())]
         named += (mapping.key for mapping in self._mappings_to(need) if mapping.key in self._visible_entries)
         if self.flow.policy.references is not False:
-            yield from (Supplier(entry, (), _NAMED) for entry in dict.fromkeys(named) if self._fits(need, entry, ()))
+            yield from (
+                Supplier(entry, (), share(Signal.ENTRY_NAMED))
+                for entry in dict.fromkeys(named)
+                if self._fits(need, entry, ())
+            )
 
     def filters(self, tool: Tool) -> list[Need]:
         """For a look-up that requires nothing, the optional parameters that memory entries are named for."""
@@ -95,7 +95,7 @@ class Suppliers:
             return None
         shape = source.shape if isinstance(source, Tool) else self.flow.shape(source)
         found: list[tuple[float, Path]] = [
-            (_MAPPED, keys)
+            (share(Signal.MAPPED), keys)
             for mapping in mappings
             if (mapping.from_tool == tool.name if mapping.from_tool and tool else shape.fields)
             and shape.types_at(keys := parse_keys(f".{mapping.key}")) is not None
@@ -154,10 +154,6 @@ class Suppliers:
         return groups
 
 
-def is_identifier(name: str) -> bool:
-    return not lexicon.IDENTIFIERS.isdisjoint(stems(name)[-1:])
-
-
 def _by_name(need: Need, shape: Shape, owner: str, *, lists: bool) -> Iterator[tuple[float, Path]]:
     """A key must name the same kind of thing as the parameter: `origin` is no `originId`."""
 
@@ -165,11 +161,10 @@ def _by_name(need: Need, shape: Shape, owner: str, *, lists: bool) -> Iterator[t
         kind = stems(field.keys[-1])[-1:] == stems(need.name)[-1:] or fold(field.keys[-1]) == fold(need.name)
         return kind and types_agree(field.types, need.schema.types) and (lists or not field.in_list)
 
-    fields = {field.keys: field for field in shape.fields if qualifies(field)}
-    for keys, score, _ in supports(need, tuple(fields.values()), owner):
-        field = fields[tuple(map(str, keys))]
-        if score + _LIST_DOUBT * field.in_list >= _ENOUGH and (is_specific(need.name) or score >= _NAMED):
-            yield score, keys
+    for keys, signals in supports(need, tuple(filter(qualifies, shape.fields)), owner):
+        # A plan reads a list's first item, and shows that it does.
+        if is_specific(need.name) and not is_doubtful(set(signals) - {Signal.IN_A_LIST}):
+            yield share(*signals), keys
 
 
 def _indexed(schema: Schema, keys: Path) -> Path:

@@ -5,6 +5,7 @@ from typing import Any
 
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
+from refraction.model.lexicon import REMARKS
 from refraction.model.names import fold, words
 from refraction.model.values import Path
 from refraction.parser.arguments import read_arguments
@@ -26,9 +27,6 @@ ARGUMENT_KEYS = (
 )
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 _ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
-_REMARKS = frozenset({"description", "reason", "reasoning", "thought", "explanation", "comment", "note", "title"})
-"""Keys that a model may add about a call, and that a tool may also take."""
-
 _NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
@@ -138,7 +136,7 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
         stray = {key: holder[key] for key in unused if key in taken or _may_narrow(key, holder[key], tool)}
     if stray:
         draft.arguments = {**draft.arguments, **stray}
-        clear = stray.keys() <= taken.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and _REMARKS.isdisjoint(stray)
+        clear = stray.keys() <= taken.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and REMARKS.isdisjoint(stray)
         draft.notes.append(
             Note(
                 Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS,
@@ -149,7 +147,7 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
 
 def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:
     """Whether a key that is no parameter could still limit what the call does. Any other is the host's own."""
-    if not isinstance(key, str) or key in _REMARKS or value is None:
+    if not isinstance(key, str) or key in REMARKS or value is None:
         return False
     return not _NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
 
