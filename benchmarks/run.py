@@ -13,7 +13,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from comparison import accuracy, side_by_side, speed
+from comparison import absence, accuracy, side_by_side, speed
 from comparison.publishing import publish
 from comparison.results import WORK_FOLDER, BenchmarkError, Figures, save
 from comparison.scripts import SCRIPTS
@@ -22,6 +22,7 @@ from refraction import RefractionError
 
 OWN: dict[str, Callable[[], Figures]] = {
     "accuracy": accuracy.measure,
+    "absence": absence.measure,
     "speed": speed.measure,
     "search": side_by_side.search,
     "nl2flow": side_by_side.nl2flow,

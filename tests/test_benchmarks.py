@@ -15,6 +15,7 @@ from refraction.offline.injection import Trial, run_case
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 sys.path.append(str(BENCHMARKS))
 
+import gate_table  # noqa: E402
 from comparison import publishing, systems, tables  # noqa: E402
 from comparison.accuracy import measure_on  # noqa: E402
 from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain  # noqa: E402
@@ -170,6 +171,11 @@ def test_the_page_shows_the_recorded_figures():
     for table in (tables.totals(accuracy), tables.kinds(accuracy), tables.grades(accuracy), tables.texts(records)):
         assert table in page
     assert tables.speed(records["speed"]) in page
+    assert tables.absence(records["absence"]) in page
+
+
+def test_the_manual_shows_the_gates_own_table():
+    assert gate_table.table() in gate_table.PAGE.read_text("utf-8")
 
 
 def test_an_unknown_part_is_refused_before_anything_runs():

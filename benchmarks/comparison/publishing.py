@@ -11,7 +11,7 @@ from comparison.suites import shared_sample
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 IMAGES = ROOT / "docs" / "images"
-RECORDS = ("accuracy", "speed", *NAMES, WHOLE_CATALOG)
+RECORDS = ("accuracy", "absence", "speed", *NAMES, WHOLE_CATALOG)
 
 
 def publish() -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from comparison.absence import KINDS as ABSENT
 from comparison.results import BenchmarkError, Figures
 from comparison.scoring import Counts
 from comparison.standings import AT_ITS_BEST, NAMES, Standings, ibm_at_its_best
@@ -37,6 +38,7 @@ def render(records: dict[str, Figures], standings: Standings) -> dict[str, str]:
         "totals": totals(records["accuracy"]),
         "kinds": kinds(records["accuracy"]),
         "grades": grades(records["accuracy"]),
+        "absence": absence(records["absence"]),
         "speed": speed(records["speed"]),
         "systems": systems(records, standings),
         "families": families(records, standings),
@@ -58,6 +60,21 @@ def totals(accuracy: Figures) -> str:
         sizes = accuracy[key]["sequences"], counts["cases"]
         rows.append((title, *sizes, *_rates(counts), counts["partly_harmed"], counts["unsound"]))
     return _table(("", "Sequences", "Cases", *_RATES, "Partly harmed", "Unsound"), rows)
+
+
+def absence(record: Figures) -> str:
+    rows = [
+        (
+            name,
+            counts["tools"],
+            *(
+                f"{share(one['ran'], one['cases'])} ({one['ran']} of {one['cases']:,})"
+                for one in map(counts.get, ABSENT)
+            ),
+        )
+        for name, counts in record["catalogs"].items()
+    ]
+    return _table(("Ran", "Tools", *ABSENT.values()), rows)
 
 
 def kinds(accuracy: Figures) -> str:

@@ -1,4 +1,4 @@
-"""The seven guarantees, on seeded damage. The judges here share no code with the library."""
+"""The guarantees, on seeded damage. The judges here share no code with the library."""
 
 import copy
 import json
@@ -21,12 +21,13 @@ from refraction.optimizer import propose
 from refraction.optimizer.workspace import UNREPAIRED
 from refraction.parser import show_call
 from tests.core.mutations import MEMORY, broken, sound
-from tests.core.world import CATALOG, SPECS, lines
+from tests.core.world import CATALOG, SPECS, TEXT, lines, one, record, tool
 from tests.optimizer.random_tasks import every_solution
 
 CASES = int(os.environ.get("REFRACTION_TEST_CASES", "600"))
 SCHEMAS = {spec["name"]: spec["inputSchema"] for spec in SPECS}
 REFERENCE = re.compile(r"(?<!\\)\$([A-Za-z]\w*)([.\[][^$]*)?\$")
+ANY_REFERENCE = re.compile(r"\$[A-Za-z][^$ ]*\$")
 FIELDS = ("name", "arguments", "label", "id")
 
 
@@ -116,13 +117,98 @@ def test_the_callers_objects_are_not_mutated_or_shared():
         assert (steps, options["memory"]) == before
 
 
+def spelling(value):
+    """What coercion keeps of a value: its letters and digits."""
+    return re.sub(r"[\W_]", "", str(value).lower())
+
+
+def invented(result, steps, answers):
+    """The output's values, and the pieces of text around its references, that came from nowhere."""
+    written = leaves([step["arguments"] for step in steps])
+    encoded = [
+        item for text in written if isinstance(text, str) and text[:1] == "[" for item in leaves(json.loads(text))
+    ]
+    listed = [
+        value for schema in SCHEMAS.values() for node in schema["properties"].values() for value in node.get("enum", ())
+    ]
+    known = {spelling(value) for value in (*written, *encoded, *listed, *leaves(answers))}
+    known |= {spelling(piece) for text in written for piece in ANY_REFERENCE.split(str(text))}
+    known |= {spelling(bool(value)) for value in written if value in (0, 1)}
+    known |= {spelling(json.dumps(value)) for step in steps for value in containers(step["arguments"])}
+    filled = "|".join(sorted({re.escape(str(value)) for value in leaves(answers)}, key=len, reverse=True)) or "$^"
+    return [
+        leaf
+        for leaf in leaves([call.arguments for call in result.calls])
+        if spelling(leaf) not in known
+        and not all(
+            spelling(piece) in known | {""}
+            for piece in re.split(filled, ANY_REFERENCE.sub("\0", str(leaf)))
+            for piece in piece.split("\0")
+        )
+    ]
+
+
+def containers(value):
+    inner = [item for item in (value.values() if isinstance(value, dict) else value) if isinstance(item, dict | list)]
+    return [value, *(found for item in inner for found in containers(item))]
+
+
 def test_nothing_invented(cases):
     for steps, _, result in cases:
-        known = (json.dumps([steps, SPECS, "answer", 7, "2031-01-01"]).replace("\\", "")).lower()
-        for leaf in leaves([call.arguments for call in result.calls]):
-            text = json.dumps(leaf).replace("\\", "").strip('"').lower()
-            pieces = re.split(r"\$[a-z][^$ ]*\$|answer|7|2031-01-01", text)
-            assert isinstance(leaf, bool) or text.startswith("{") or all(piece in known for piece in pieces), leaf
+        assert invented(result, steps, result._request.answers) == []
+
+
+@pytest.mark.parametrize("value", ["Le", "string", "town", 4, True, "{}x", "To $var1.zone$"])
+def test_an_invented_value_would_be_found(value):
+    steps = [{"name": "find_station", "arguments": {"town": "Leeds"}}]
+    result = refract(steps, CATALOG)
+    result.calls[0].arguments["town"] = value
+    assert invented(result, steps, {}) == [value]
+
+
+VERBS = ("get", "add", "delete", "update", "dismiss", "append", "write", "lock", "unlock", "mount", "umount")
+NOUNS = ("order", "refund", "employer", "employee", "contact", "contract", "follower", "following", "page", "issue")
+KINDS = ("", "", "draft", "blocked", "blocking", "org")
+BOUNDS = ("", "", "per", "min", "max", "parent")
+
+
+def lookalike_catalog(rng):
+    """Tools and parameters whose names share most of their words, and no two of which mean the same."""
+    nouns, hints = rng.sample(NOUNS, 3), [{}, {"readOnlyHint": True}, {"destructiveHint": False}]
+
+    def name(*parts):
+        return "_".join(filter(None, parts))
+
+    names = {name(rng.choice(VERBS), rng.choice(KINDS), rng.choice(nouns)) for _ in range(12)}
+    parameters = sorted({name(rng.choice(BOUNDS), rng.choice(("size", "count", "state"))) for _ in range(6)})
+    schema = record(parameters[:1], **dict.fromkeys(parameters, TEXT))
+    prefix = rng.choice(["", "live.", "mcp__live__"])
+    specs = [tool(prefix + one, schema, **rng.choice(hints)) for one in sorted(names)]
+    return specs + [{**spec, "name": spec["name"].replace("live", "test")} for spec in specs[:2] if prefix]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_guess_runs(seed):
+    specs = lookalike_catalog(random.Random(seed)) if seed else SPECS
+    for spec in specs:
+        schema = spec["inputSchema"]
+        sample = {
+            "string": "x",
+            "integer": 1,
+            "number": 1.5,
+            "boolean": True,
+            "array": ["x"],
+            "object": {"full_name": "x", "age": 1},
+        }
+        values = {name: sample.get(node.get("type"), "anytime") for name, node in schema["properties"].items()}
+        given = {name: values[name] for name in schema["required"]}
+        assert refract(one(spec["name"], **given), specs).status == "valid"
+        assert not refract(one(spec["name"], **given), [other for other in specs if other is not spec]).runnable
+        for name in values.keys() - given.keys():
+            kept = {other: node for other, node in schema["properties"].items() if other != name}
+            less, stray = [{**spec, "inputSchema": {**schema, "properties": kept}}], {name: values[name]}
+            assert not refract(one(spec["name"], **given, **stray), less).runnable
+            assert not refract(one(spec["name"], **dict(list(given.items())[1:]), **stray), less).runnable
 
 
 def replayed(steps, edits):

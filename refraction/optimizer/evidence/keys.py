@@ -79,8 +79,10 @@ def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: b
     if not (alike.score or named or only):
         return KeyMatch(field.keys, 0, ())
     signals = alike.signals
-    is_part = alike.score and not alike.extra and is_doubtful(signals)
-    if is_part and (named or len(shape.fields) == 1):
+    is_part = alike.score and not alike.extra
+    # A model that does not know the key often writes the parameter's own name for it.
+    is_borne_out = named and (is_part or likeness(names[-1], wanted.parameter).same_words)
+    if is_doubtful(signals) and (is_borne_out or (is_part and len(shape.fields) == 1)):
         signals = (Signal.KEY_NAMES_PARAMETER if named else Signal.PART_OF_ONLY_KEY,)
     elif only and _is_envelope(names[-1]):
         signals = (Signal.OTHER_NESTING,)

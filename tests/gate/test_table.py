@@ -1,0 +1,46 @@
+"""Each row of the gate's table matters: change it by a large step, and some case comes out otherwise."""
+
+import pytest
+
+from refraction.gate.harm import Harm
+from refraction.gate.table import SIGNALS
+from refraction.model.fixes import Signal
+from refraction.optimizer.evidence import likeness
+from tests.gate.cases import CASES
+
+OTHER_GRADE = {"safe": "unsure", "likely": "unsure", "unsure": "likely", "poor": "unsure"}
+
+
+def large_steps():
+    for signal, weight in SIGNALS.items():
+        changes = {}
+        if weight.grade:
+            changes["grade"] = OTHER_GRADE[weight.grade]
+        if weight.share:
+            changes["share"] = weight.share + (-0.5 if weight.share >= 0.5 else 0.5)
+        if weight.up_to < Harm.DESTROYS:
+            changes["up_to"] = Harm.DESTROYS
+        for field, value in changes.items():
+            yield pytest.param(signal, weight._replace(**{field: value}), id=f"{signal.name}.{field}")
+
+
+def forget_scores():
+    likeness._likeness.cache_clear()
+    likeness._word_likeness.cache_clear()
+
+
+def test_every_signal_has_a_row():
+    assert list(SIGNALS) == list(Signal)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name):
+    assert CASES[name].outcome() == CASES[name].expected
+
+
+@pytest.mark.parametrize(("signal", "changed"), list(large_steps()))
+def test_a_large_step_is_noticed(signal, changed, monkeypatch, request):
+    request.addfinalizer(forget_scores)
+    monkeypatch.setitem(SIGNALS, signal, changed)
+    forget_scores()
+    assert any(case.outcome() != case.expected for case in CASES.values())
