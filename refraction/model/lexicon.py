@@ -79,7 +79,7 @@ FACTS = _set("data info information detail")
 """At the end of a look-up's name, these add nothing."""
 STOP_WORDS = FILLERS | _set("by for or and with is my be it this that as at are can e g")
 
-PLACEHOLDERS = _set("value val input arg argument param parameter data field item x var str string")
+PLACEHOLDERS = _set("value val input arg argument param parameter data var str string")
 """Words with which a model names an argument whose name it does not know."""
 REMARKS = _set("description reason reasoning thought explanation justification comment note title")
 """Names under which a model says something about its call."""
