@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from refraction.api.functions import check, refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog, CatalogWarning
+from refraction.differ.tokens import Token
 from refraction.errors import CatalogError, EngineError, FileError, OptionError, RefractionError
 from refraction.model.calls import Call, Step
 from refraction.model.costs import Costs
@@ -17,7 +18,6 @@ from refraction.model.goals import Goal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy
 from refraction.model.questions import Question
-from refraction.model.tokens import Token
 
 if TYPE_CHECKING:
     from refraction.api.explanation import explain, write_pddl

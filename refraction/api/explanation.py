@@ -7,12 +7,12 @@ from pathlib import Path
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.checker import find_issues
+from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError
 from refraction.gate.decision import grade_of
 from refraction.gate.table import reason_of
 from refraction.model.calls import Record, Status
 from refraction.model.edits import Grade
-from refraction.model.tokens import Token
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import choices, moves, propose, solve
 from refraction.optimizer.choosing import rival

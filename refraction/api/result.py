@@ -14,8 +14,8 @@ from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
 from refraction.api.verdicts import Outcome
-from refraction.differ.enforcement import enforced_tokens
 from refraction.differ.feedback import Feedbacks, feedback
+from refraction.differ.tokens import Token, enforced_tokens
 from refraction.differ.view import coloured, diff_lines
 from refraction.errors import OptionError
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
@@ -23,7 +23,6 @@ from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
-from refraction.model.tokens import Token
 from refraction.model.values import Json, printable
 from refraction.optimizer.planning.goals import UNMET_GOAL
 from refraction.parser import to_native, tool_errors
