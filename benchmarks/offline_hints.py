@@ -18,6 +18,7 @@ from refraction import Catalog, Policy
 from refraction.offline import learning
 from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
+from refraction.offline.hints_text import hints_text
 from refraction.offline.injection import inject, run_case
 from refraction.offline.logs.lines import Row
 from refraction.offline.replay import Replayer
@@ -34,7 +35,7 @@ def policies(items: list[Any], catalog: Catalog) -> dict[str, Policy]:
     print(f"  {aliases} aliases and {len(hints.mappings)} mappings from {len(items):,} traces")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "hints.json")
-        path.write_text(hints.to_text(), "utf-8")
+        path.write_text(hints_text(hints), "utf-8")
         return {"without hints": Policy(), "with hints": Policy(hints=path)}
 
 

@@ -153,6 +153,7 @@ def learn(
     from refraction.cli.offline_running import Where, output_paths, run_on_logs
     from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
+    from refraction.offline.hints_text import hints_text
     from refraction.offline.running.files import write_atomically
 
     (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy])
@@ -160,9 +161,9 @@ def learn(
     tally = run_on_logs(job, logs, truth, None, Where(workers, scheduler, restart))
     hints = learning.hints(tally, min_support)
     if path:
-        write_atomically(path, hints.to_text(as_yaml=path.suffix.lower() in YAML_SUFFIXES))
+        write_atomically(path, hints_text(hints, as_yaml=path.suffix.lower() in YAML_SUFFIXES))
     else:
-        typer.echo(hints.to_text(), nl=False)
+        typer.echo(hints_text(hints), nl=False)
     typer.echo(
         f"From {tally.total('rows', 'traces'):,} traces: {len(hints.tool_aliases)} tool aliases, "
         f"{len(hints.parameter_aliases)} parameter aliases, {len(hints.mappings)} mappings. "

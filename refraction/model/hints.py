@@ -1,9 +1,8 @@
 """What `refraction learn` found in logs: aliases and mappings, each with its support."""
 
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeInt, StringConstraints
@@ -72,20 +71,6 @@ class Hints(Options):
             raise FileError(f"{path}: {error}") from None
         return hints
 
-    def to_text(self, *, as_yaml: bool = False) -> str:
-        """One hint a line, so that a person can strike one out, and a diff shows which changed."""
-        groups = {name: list(_lines(hints)) for name, hints in self if name != "format_version"}
-        if as_yaml:
-            blocks = (
-                f"{name}:" + ("".join(f"\n  - {line}" for line in lines) or " []") for name, lines in groups.items()
-            )
-            return "\n".join([f"format_version: {FORMAT_VERSION}", *blocks, ""])
-        blocks = (
-            f'  "{name}": [' + ",".join(f"\n    {line}" for line in lines) + ("\n  ]" if lines else "]")
-            for name, lines in groups.items()
-        )
-        return ",\n".join([f'{{\n  "format_version": {FORMAT_VERSION}', *blocks]) + "\n}\n"
-
 
 _GROUPS: dict[str, type[Hint]] = {
     "tool_aliases": ToolAlias,
@@ -108,9 +93,3 @@ def _require_one_meaning(aliases: Iterable[tuple[str, str]]) -> None:
     for alias, meaning in aliases:
         if meanings.setdefault(alias, meaning) != meaning:
             raise OptionError(f"the alias {alias} means both {meanings[alias]} and {meaning}; keep one")
-
-
-def _lines(hints: tuple[Hint, ...]) -> Iterator[str]:
-    for hint in hints:
-        counts = hint.model_dump(include=set(Hint.model_fields))
-        yield json.dumps(hint.model_dump(exclude=set(counts)) | counts, ensure_ascii=False)

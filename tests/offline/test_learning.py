@@ -5,6 +5,7 @@ import pytest
 
 from refraction import Guard, Mapping, Policy, RefractionError, ToolPolicy, refract
 from refraction.model.hints import Hints, MappingHint, ParameterAlias, ToolAlias
+from refraction.offline.hints_text import hints_text
 
 PLACE, HOTELS, FOOD = "TripadvisorSearchLocation", "TripadvisorSearchHotels", "TripadvisorSearchRestaurants"
 HINTS = Hints(
@@ -128,7 +129,7 @@ def test_hints_from_one_half_help_on_the_other(cli, log, stay, tmp_path):
 @pytest.mark.parametrize(("as_yaml", "encoding"), [(False, "utf-8"), (True, "utf-8-sig"), (False, "utf-16")])
 def test_a_policy_loads_hints(tmp_path, as_yaml, encoding):
     path = tmp_path / "hints"
-    path.write_text(HINTS.to_text(as_yaml=as_yaml), encoding, newline="\r\n")
+    path.write_text(hints_text(HINTS, as_yaml=as_yaml), encoding, newline="\r\n")
     assert Hints.load(path) == HINTS
     policy = Policy(hints=path)
     assert Policy(**policy.model_dump()) == policy
@@ -139,7 +140,7 @@ def test_a_policy_loads_hints(tmp_path, as_yaml, encoding):
 
 
 def test_the_last_hint_can_be_struck_out(tmp_path):
-    text = HINTS.model_copy(update={"mappings": HINTS.mappings * 2}).to_text().splitlines()
+    text = hints_text(HINTS.model_copy(update={"mappings": HINTS.mappings * 2})).splitlines()
     (tmp_path / "hints.json").write_text("\n".join([*text[:-3], *text[-2:]]), "utf-8")
     assert Hints.load(tmp_path / "hints.json") == HINTS
 
@@ -152,7 +153,7 @@ def test_numbers_in_a_hints_file_may_be_text(tmp_path):
 
 
 def test_the_policys_own_entries_win(tmp_path):
-    (tmp_path / "hints").write_text(HINTS.to_text())
+    (tmp_path / "hints").write_text(hints_text(HINTS))
     own = {FOOD: ToolPolicy(aliases=("géocode",)), HOTELS: ToolPolicy(parameter_aliases={"people": "rooms"})}
     policy = Policy(hints=str(tmp_path / "hints"), tools=own, mappings=(Mapping("a", "b"),))
     assert policy.tools == own
