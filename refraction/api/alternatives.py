@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Hashable, Iterator
 from itertools import count
 
-from refraction.api.pipeline import first_round, input_issues, revise
+from refraction.api.pipeline import input_issues, revise
 from refraction.api.request import Request
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import Outcome, judge
@@ -40,7 +40,7 @@ def alternatives(request: Request, k: int) -> list[tuple[Request, Outcome]]:
             break
         refusals = heapq.heappop(waiting)[2]
         refusing = dataclasses.replace(request, answers=request.answers | dict.fromkeys(sorted(refusals), False))
-        revision = revise(refusing, refusing.flow(), issues, first_round(refusing, issues))
+        revision = revise(refusing, refusing.flow(), issues)
         outcome = judge(revision)
         if outcomes and _is_worse(outcome, outcomes[0], request):
             continue

@@ -13,6 +13,7 @@ from refraction.gate.decision import grade_of
 from refraction.gate.table import reason_of
 from refraction.model.calls import Record, Status
 from refraction.model.edits import Grade
+from refraction.model.issues import any_error
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import choices, moves, propose, solve
 from refraction.optimizer.choosing import rival
@@ -114,11 +115,9 @@ def _request_of(result: Result) -> Request:
 
 
 def _workspace(request: Request) -> Workspace:
-    flow, unreadable = request.flow(), request.unreadable_steps()
-    issues = [issue for issue in find_issues(flow) if issue.step not in unreadable]
-    if not any(issue.severity == "error" for issue in issues):
-        return Workspace(flow)
-    return propose(flow, issues, unreadable)
+    flow = request.flow()
+    issues = request.readable(find_issues(flow))
+    return propose(flow, issues, request.unreadable_steps()) if any_error(issues) else Workspace(flow)
 
 
 def _weighing(

@@ -9,6 +9,7 @@ from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
 from refraction.errors import OptionError
+from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.names import fold
 from refraction.model.policy import Mapping, Policy
@@ -32,6 +33,13 @@ class Request(Context):
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)
+
+    def readable(self, issues: list[Issue]) -> list[Issue]:
+        """Without the issues of the steps that could not be read."""
+        if not self.parsed.issues:
+            return issues
+        unreadable = self.unreadable_steps()
+        return [issue for issue in issues if issue.step not in unreadable]
 
     def unreadable_steps(self) -> set[int]:
         steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}

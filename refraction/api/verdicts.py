@@ -7,7 +7,7 @@ from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
-from refraction.model.issues import Issue
+from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question
 from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
 from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, waits
@@ -50,7 +50,7 @@ def judge(revision: Revision) -> Outcome:
     numbers = list(steps)
     flow = Flow(list(steps.values()), request, {ask.id for ask in revision.asks})
     planned = plan_issues(flow)
-    recheck = len(edits) > len(request.parsed.notes) or any(issue.severity == "error" for issue in revision.issues)
+    recheck = len(edits) > len(request.parsed.notes) or any_error(revision.issues)
     remaining = [
         issue.model_copy(update={"step": numbers[issue.step]})
         for issue in (*(find_issues(flow, warnings=False) if recheck else ()), *planned)

@@ -17,3 +17,7 @@ class Issue(Record):
     path: Path = ()
     expected: Json = None
     found: Json = None
+
+
+def any_error(issues: list[Issue]) -> bool:
+    return any(issue.severity == "error" for issue in issues)

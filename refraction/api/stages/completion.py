@@ -1,6 +1,6 @@
 """Makes a repaired sequence meet its goals and keep the policy's ordering rules."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -46,13 +46,13 @@ class _Hoist(NamedTuple):
     question: str
 
 
-def complete(revision: Revision, first_ids: Mapping[Hashable, str] | None) -> None:
+def complete(revision: Revision) -> None:
     """Goals come first, so that a call which a goal inserts can also be the one that a rule wants."""
     request = revision.request
     if None in revision.rejected:
         return
     if goals := unmet(revision.flow):
-        _meet(revision, goals, first_ids)
+        _meet(revision, goals)
     given_up: set[str] = set()
     for turn in range(2 * len(request.policy.ordering)):
         numbers = revision.numbers
@@ -60,13 +60,11 @@ def complete(revision: Revision, first_ids: Mapping[Hashable, str] | None) -> No
         wait = next((w for w in early if w.tool not in given_up and numbers[w.step] not in revision.rejected), None)
         if wait is None:
             break
-        if not _put_before(
-            revision, wait.tool, wait.step, (wait.tool, turn >= len(request.policy.ordering)), first_ids
-        ):
+        if not _put_before(revision, wait.tool, wait.step, (wait.tool, turn >= len(request.policy.ordering))):
             given_up.add(wait.tool)
 
 
-def _meet(revision: Revision, goals: list[Goal], first_ids: Mapping[Hashable, str] | None) -> None:
+def _meet(revision: Revision, goals: list[Goal]) -> None:
     flow = revision.flow
     end = max((place + 1 for place in range(len(flow.steps)) if not flow.is_result(place)), default=0)
 
@@ -84,12 +82,10 @@ def _meet(revision: Revision, goals: list[Goal], first_ids: Mapping[Hashable, st
     chain = _settle(revision, "goals", end, wishes)
     for amendment, cost in chain.others:
         _amend(revision, amendment, cost)
-    Inserter(revision, "goals", first_ids).insert(chain.calls, end)
+    Inserter(revision, "goals").insert(chain.calls, end)
 
 
-def _put_before(
-    revision: Revision, name: str, place: int, purpose: Hashable, first_ids: Mapping[Hashable, str] | None
-) -> bool:
+def _put_before(revision: Revision, name: str, place: int, purpose: Hashable) -> bool:
     flow = revision.flow
     tool, reason = flow.catalog.get(name), f"{name} must be called before {flow.steps[place].name}"
     hoists = list(_hoists(revision, name, place, reason))
@@ -112,7 +108,7 @@ def _put_before(
         )
         last.cost, last.reason = cost, hoist.reason
         revision.add(Fix([last, *needed], (hoist.signal,), hoist.question), changes=[*needed, last])
-    Inserter(revision, purpose, first_ids).insert(chain.calls, place)
+    Inserter(revision, purpose).insert(chain.calls, place)
     return bool(chain.calls or chain.others)
 
 

@@ -1,7 +1,7 @@
 """Writes a chosen chain of calls into the sequence, with a confirm for each and an ask for each missing value."""
 
 import zlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from copy import deepcopy
 from itertools import count
 
@@ -27,12 +27,9 @@ def insertion_id(purpose: Hashable, call: Planned) -> str:
 
 
 class Inserter:
-    """`first_ids` are the ids that the repair with no answers gave out. They keep their meaning for good."""
-
-    def __init__(self, revision: Revision, purpose: Hashable, first_ids: Mapping[Hashable, str] | None) -> None:
+    def __init__(self, revision: Revision, purpose: Hashable) -> None:
         self.revision = revision
         self.purpose = purpose
-        self.first_ids = first_ids
         self._labels: dict[int | str | Node, str | None] = {}
         self._asked: dict[Hashable, Json] = {}
 
@@ -96,11 +93,11 @@ class Inserter:
 
     def _id(self, topic: Hashable, slot: Slot) -> str:
         key, stem = (self.purpose, topic), ask_name((slot.need.name,))
-        if self.first_ids is None:
+        if self.revision.first is None:
             names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
             name = next(name for name in names if name not in self._taken)
         else:
-            name = self.first_ids.get(key) or f"{stem}_{zlib.crc32(ascii(key).encode()):08x}"
+            name = self.revision.first.plan_ids.get(key) or f"{stem}_{zlib.crc32(ascii(key).encode()):08x}"
         self._taken.add(name)
         self.revision.plan_ids[key] = name
         return name

@@ -1,21 +1,19 @@
 """Repairs each call: propose, solve, apply."""
 
-from collections.abc import Hashable, Mapping, Sequence
-
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
 from refraction.differ.editor import Editor
 from refraction.gate.table import is_doubtful
-from refraction.model.issues import Issue
+from refraction.model.issues import Issue, any_error
 from refraction.optimizer import choices, propose, solve
 from refraction.optimizer.candidates.tools import nearest_tools
 from refraction.optimizer.workspace import Workspace
 
 
-def repair_calls(
-    revision: Revision, flow: Flow, issues: Sequence[Issue], first_ids: Mapping[Hashable, str] | None
-) -> None:
-    """`first_ids` are the ids of the asks with nothing refused, if something is."""
+def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
+    if not any_error(issues):
+        return
+    first_ids = revision.first.ask_ids if revision.first and revision.refused else None
     space = propose(flow, issues, revision.request.unreadable_steps())
     solution = solve(space.task, flow.policy, flow.context.engine)
     editor = Editor(flow.steps, space, choices(space, solution), first_ids)

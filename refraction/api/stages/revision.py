@@ -22,8 +22,10 @@ _GAP = Step(name=RESULT_STEP, arguments={})
 class Revision:
     """Steps are known by their numbers, as in edits. In `flow` they are known by their places."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, first: "Revision | None" = None) -> None:
         self.request = request
+        self.first = first
+        """The revision with no answers, if they could shift the ids of its asks. Those ids keep their meaning."""
         self.verdicts = verdicts_in(request.answers)
         self.refused = {name for name, verdict in self.verdicts.items() if not verdict}
         self.written = request.parsed.steps

@@ -1,11 +1,13 @@
 """Drops the steps that a sequence can do without. A step that may have effects always stays."""
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
+from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
-from refraction.checker import Use, find_issues
+from refraction.checker import Flow, Use, find_issues
 from refraction.gate.harm import effects
 from refraction.gate.table import share
 from refraction.model.calls import RESULT_STEP
@@ -34,7 +36,33 @@ class _Drop(NamedTuple):
     cost: int = 0
 
 
-def merge_repeats(revision: Revision) -> None:
+def compress(revision: Revision) -> None:
+    """Merge the repeats and pool the tries, and repair what is left."""
+
+    def repair(target: Revision) -> None:
+        flow = Flow(revision.flow.steps, target.request)
+        repair_calls(target, flow, target.request.readable(find_issues(flow)))
+
+    if None in revision.rejected:
+        return
+    _merge_repeats(revision)
+    probe = Revision(dataclasses.replace(revision.request, answers={}))
+    repair(probe)
+    tries = _read_tries(revision, probe)
+    _pool_tries(revision, tries)
+    repair(revision)
+    _hold_doubles(revision, tries)
+    _merge_repeats(revision)
+
+
+def shorten(revision: Revision) -> None:
+    revision.issues += _idle_effects(revision)
+    _merge_repeats(revision)
+    _use_memory(revision)
+    _drop_dead_ends(revision)
+
+
+def _merge_repeats(revision: Revision) -> None:
     flow, numbers = revision.flow, revision.numbers
     busy = {*revision.rejected, *_asking(revision)}
     unsettled = {issue.step or 0 for issue in find_issues(flow) if issue.severity == "error"}
@@ -49,7 +77,7 @@ def merge_repeats(revision: Revision) -> None:
     _drop(revision, drops, _redirected(revision, same))
 
 
-def read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
+def _read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
     """`probe` is the same sequence with each call repaired alone, which tells what each name meant."""
     flow = revision.flow
     tools = dict(enumerate(flow.tools))
@@ -73,7 +101,7 @@ def read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
     }
 
 
-def pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
+def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     """No step has moved yet, so places and numbers are the same."""
     flow = revision.flow
     drops: dict[int, _Drop] = {}
@@ -103,7 +131,7 @@ def pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     _drop(revision, drops, _redirected(revision, same))
 
 
-def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
+def _hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     """Tries at a call with effects all stay. But mending one must not make the work happen twice unasked."""
     acting = [one for one in tries.values() if effects(one.tool, revision.request.policy) != "read_only"]
     edited = {change.step: change for change in revision.changes if change.kind != "parse"}
@@ -123,7 +151,7 @@ def hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
             revision.add(Fix([edited[attempt.step]], (Signal.MAY_ACT_TWICE,), question, prompt=prompt), changes=())
 
 
-def use_memory(revision: Revision) -> None:
+def _use_memory(revision: Revision) -> None:
     numbers = revision.numbers
     drops: dict[int, _Drop] = {}
     reads: dict[Use, Output] = {}
@@ -135,7 +163,7 @@ def use_memory(revision: Revision) -> None:
     _drop(revision, drops, reads)
 
 
-def drop_dead_ends(revision: Revision) -> None:
+def _drop_dead_ends(revision: Revision) -> None:
     """With no goal and no closing step, whatever nothing reads is what the sequence is for."""
     request, flow, numbers = revision.request, revision.flow, revision.numbers
     kept = {place for place, number in enumerate(numbers) if _refusal(number) in revision.refused}
@@ -145,12 +173,11 @@ def drop_dead_ends(revision: Revision) -> None:
     goals = [goal for goal in request.goals if goal.tool or request.tidying != "replan"]
     dead, optimal = needless.dead_ends(flow, goals, kept)
     revision.optimal &= optimal
-    _drop(
-        revision, {place: _Drop(Signal.NEEDLESS, "it serves no goal", _refusal(numbers[place])) for place in dead}, {}
-    )
+    drops = {place: _Drop(Signal.NEEDLESS, "it serves no goal", _refusal(numbers[place])) for place in dead}
+    _drop(revision, drops, {})
 
 
-def idle_effects(revision: Revision) -> list[Issue]:
+def _idle_effects(revision: Revision) -> list[Issue]:
     """The steps that stay only because they may have effects."""
     request, flow = revision.request, revision.flow
     graph = dependencies(flow)
