@@ -1,12 +1,13 @@
 """Refraction alone on every injected fault: what comes back, and how often each grade is right."""
 
 from collections.abc import Iterator
+from typing import get_args
 
 from comparison.grading import marked_edits
 from comparison.results import Figures
 from comparison.scoring import count, count_by_kind
 from comparison.suites import Problem, broken_held_out, broken_v1
-from refraction.model.edits import GRADES
+from refraction.model.edits import Grade
 from refraction.offline.injection import Trial, run_case
 from refraction.parser import show_call
 
@@ -16,7 +17,7 @@ def measure() -> Figures:
 
 
 def measure_on(problems: list[Problem]) -> Figures:
-    outcomes, grades = [], {grade: {"edits": 0, "right": 0, "wrong_and_ran": 0} for grade in GRADES}
+    outcomes, grades = [], {grade: {"edits": 0, "right": 0, "wrong_and_ran": 0} for grade in get_args(Grade)}
     for problem in problems:
         trial = run_case(problem.case, problem.suite.catalog)
         outcomes.append((problem, trial.outcome))

@@ -43,9 +43,7 @@ def refract(
     Raises:
         RefractionError: For a caller's mistake. Nothing that a model writes raises.
     """
-    return run(
-        make_request(sequence, catalog, memory, policy, query, mappings, answers, engine, goals=goals, called=called)
-    )
+    return run(make_request(sequence, catalog, memory, policy, query, mappings, answers, engine, goals, called))
 
 
 def check(

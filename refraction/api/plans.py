@@ -54,7 +54,7 @@ def plan(
 
     Every call in it is an inserted one, and so has a confirm. The arguments are those of `refract`.
     """
-    request = make_request([], catalog, memory, policy, None, mappings, answers, engine, goals=goals, called=called)
+    request = make_request([], catalog, memory, policy, None, mappings, answers, engine, goals, called)
     if not request.goals:
         raise OptionError("a plan needs at least one goal")
     return run(request)
@@ -75,7 +75,7 @@ def assess(
 
     Only calls that are declared read-only are ever dropped. The arguments are those of `refract`.
     """
-    request = make_request(sequence, catalog, memory, policy, None, mappings, None, engine, goals=goals, called=called)
+    request = make_request(sequence, catalog, memory, policy, None, mappings, None, engine, goals, called)
     issues = [*request.parsed.issues, *input_issues(request, request.flow())]
     errors = {issue.code for issue in issues if issue.severity == "error"}
     if errors:
@@ -104,9 +104,7 @@ def compress(
 
     Only calls that are declared read-only are ever merged. The arguments are those of `refract`.
     """
-    request = make_request(
-        sequence, catalog, memory, policy, query, mappings, answers, engine, goals=goals, called=called
-    )
+    request = make_request(sequence, catalog, memory, policy, query, mappings, answers, engine, goals, called)
     return run(dataclasses.replace(request, tidying="compress"))
 
 

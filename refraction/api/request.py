@@ -1,6 +1,5 @@
 """Everything that one repair depends on, checked once."""
 
-import json
 from collections import abc
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -14,13 +13,11 @@ from refraction.model.memory import Memory
 from refraction.model.names import fold
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
-from refraction.model.values import Json
+from refraction.model.values import Json, plain_copy
 from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
 
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
-
-_NONE_CALLED: frozenset[str] = frozenset()
 
 
 @dataclass(slots=True, kw_only=True)
@@ -55,7 +52,6 @@ def make_request(
     mappings: abc.Iterable[Mapping] = (),
     answers: abc.Mapping[str, Json] | None = None,
     engine: str = "search",
-    *,
     goals: Goals = (),
     called: abc.Iterable[str] = (),
 ) -> Request:
@@ -68,7 +64,7 @@ def make_request(
     catalog = Catalog.load(catalog)
     if policy.tools:
         _check_overrides(policy, catalog)
-    memory = {} if memory is None else _memory(memory)
+    memory = {} if memory is None else {bare(name): value for name, value in _named(memory, "memory").items()}
     return Request(
         catalog,
         policy,
@@ -78,20 +74,15 @@ def make_request(
         {} if answers is None else checked_answers(answers),
         engine,
         read_goals(goals, Context(catalog, policy, memory)) if goals not in ((), None) else (),
-        read_called(called) if called else _NONE_CALLED,
+        read_called(called) if called else frozenset(),
         parsed=parse(sequence, catalog, policy.limits),
     )
 
 
 def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:
     """A copy of the answers as plain JSON."""
-    copied = {}
-    for name, value in _named(answers, "answers").items():
-        try:
-            copied[name] = json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
-        except (TypeError, ValueError, RecursionError) as error:
-            raise OptionError(f"the answer to {name} is not a JSON value: {error}") from None
-    return copied
+    named = _named(answers, "answers")
+    return {name: plain_copy(value, f"the answer to {name} is not a JSON value") for name, value in named.items()}
 
 
 def _check_overrides(policy: Policy, catalog: Catalog) -> None:
@@ -101,10 +92,6 @@ def _check_overrides(policy: Policy, catalog: Catalog) -> None:
             for tool in catalog.index.by_name.get(fold(name), ()):
                 if tool.name not in policy.tools:
                     raise OptionError(f"the policy names the tool {name!r}, but the catalog spells it {tool.name!r}")
-
-
-def _memory(memory: Memory) -> Memory:
-    return {bare(name): value for name, value in _named(memory, "memory").items()}
 
 
 def _named(values: abc.Mapping[str, Any], what: str) -> abc.Mapping[str, Any]:

@@ -135,18 +135,6 @@ def run(request: Request) -> Result:
 
 
 def _as_result(request: Request, outcome: Outcome) -> Result:
-    status, calls, issues, edits, questions, optimal = outcome
-    fields = {
-        "format_version": FORMAT_VERSION,
-        "status": status,
-        "calls": calls,
-        "issues": issues,
-        "edits": edits,
-        "questions": questions,
-        "cost": outcome.cost,
-        "optimal": optimal,
-        "parsed": [*request.parsed.steps],
-    }
-    result = unchecked(Result, fields)
+    result = unchecked(Result, {"format_version": FORMAT_VERSION, **vars(outcome), "parsed": [*request.parsed.steps]})
     result.__dict__["_request"] = request
     return result

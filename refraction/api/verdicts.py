@@ -1,7 +1,7 @@
 """The final judge: it replays what has passed the gate, checks the outcome afresh, and gives each call its status."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
@@ -15,17 +15,17 @@ from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 
 
-class Outcome(NamedTuple):
+@dataclass
+class Outcome:
+    """The fields of a `Result` that a repair settles, in their order there."""
+
     status: Status
     calls: list[Call]
     issues: list[Issue]
     edits: list[Edit]
     questions: list[Question]
+    cost: int = 0
     optimal: bool = True
-
-    @property
-    def cost(self) -> int:
-        return sum(edit.cost for edit in self.edits) if self.edits else 0
 
 
 def plan_issues(flow: Flow) -> list[Issue]:
@@ -66,7 +66,8 @@ def judge(revision: Revision) -> Outcome:
     seen = set(map(_identity, issues)) if remaining or missed else ()
     issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
     status = "rejected" if missed else worst(verdicts.values())
-    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, revision.optimal)
+    cost = sum(edit.cost for edit in edits)
+    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, cost, revision.optimal)
 
 
 def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:

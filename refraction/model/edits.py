@@ -8,7 +8,6 @@ from refraction.model.calls import Record, Step, unchecked
 from refraction.model.values import Json, Path, get_at, with_value
 
 Grade: TypeAlias = Literal["safe", "likely", "unsure"]
-GRADES: tuple[Grade, ...] = ("safe", "likely", "unsure")
 
 EditKind: TypeAlias = Literal[
     "parse",

@@ -1,11 +1,10 @@
 """What a sequence is for."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from refraction.errors import OptionError
-from refraction.model.values import Json, show_value
+from refraction.model.values import Json, plain_copy, show_value
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,10 +28,7 @@ class Goal:
             raise OptionError(f"the arguments of the goal {names[0]} must map names to values")
         if self.arguments and self.tool is None:
             raise OptionError(f"the goal {self.key} has arguments, and so needs a tool")
-        try:
-            copied = json.loads(json.dumps(dict(self.arguments), allow_nan=False, ensure_ascii=False).encode())
-        except (TypeError, ValueError, RecursionError) as error:
-            raise OptionError(f"the arguments of the goal {names[0]} are not JSON: {error}") from None
+        copied = plain_copy(dict(self.arguments), f"the arguments of the goal {names[0]} are not JSON")
         object.__setattr__(self, "arguments", copied)
 
     def __str__(self) -> str:

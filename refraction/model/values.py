@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from refraction.errors import OptionError
+
 Json: TypeAlias = Any
 Path: TypeAlias = tuple[str | int, ...]
 
@@ -61,6 +63,14 @@ def with_value(value: Json, path: Path, new: Json) -> Json:
     copy = value.copy()
     copy[path[0]] = with_value(value[path[0]], path[1:], new) if path[1:] else new
     return copy
+
+
+def plain_copy(value: Any, fault: str) -> Json:
+    """A caller's value as plain JSON. Raises `OptionError`, opening with `fault`, if it is not JSON."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise OptionError(f"{fault}: {error}") from None
 
 
 def canonical(value: Json) -> str:

@@ -11,7 +11,11 @@ ENGINES = ("search", "nl2flow")
 
 
 def solve(task: Task, policy: Policy, engine: str) -> Solution:
-    solution = _by_planner(task, policy) if engine == "nl2flow" else _by_search(task, policy)
+    if engine == "nl2flow":
+        solution = _by_planner(task, policy)
+    else:
+        deadline = None if policy.timeout is None else time.monotonic() + policy.timeout
+        solution = search(task, policy.limits.search_states, deadline)
     if solution is None:  # every decision has an option that needs nothing
         raise EngineError("the repair task has no solution")
     return solution
@@ -25,11 +29,6 @@ def require_engine(engine: str) -> None:
         from refraction.optimizer.engines.nl2flow.planner import require_installed
 
         require_installed()
-
-
-def _by_search(task: Task, policy: Policy) -> Solution | None:
-    deadline = None if policy.timeout is None else time.monotonic() + policy.timeout
-    return search(task, policy.limits.search_states, deadline)
 
 
 def _by_planner(task: Task, policy: Policy) -> Solution | None:
