@@ -3,19 +3,59 @@
 import zlib
 from collections.abc import Hashable, Mapping
 from copy import deepcopy
+from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.schema import ANYTHING, Schema
-from refraction.differ.gaps import Gap
+from refraction.checker import Flow
 from refraction.differ.wiring import Wiring
+from refraction.gate.table import is_doubtful
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.references import is_label
-from refraction.model.values import Json, Path, show_path
+from refraction.model.values import Json, Path, show_path, show_value, strings
+from refraction.optimizer.evidence.mending import Mend, mend
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.suggestions import suggestions
 from refraction.optimizer.workspace import Workspace
+
+
+class Gap(NamedTuple):
+    """A place in a call that lacks a value, and the id of the ask for it."""
+
+    id: str
+    step: int
+    path: Path
+    schema: Schema
+
+    @property
+    def placeholder(self) -> str:
+        return f"${self.id}$"
+
+    def answer(self, flow: Flow, issues: list[Issue]) -> Mend | None:
+        """The answer as its schema wants it, if there is one. If it does not fit, that is added to `issues`."""
+        if self.id not in flow.context.answers:
+            return None
+        answer = flow.context.answers[self.id]
+        mended = mend(answer, self.schema, {text for _, text in strings(answer) if flow.syntax.find(text)})
+        if not mended.holes and not is_doubtful(mended.signals):
+            return mended
+        message = f"The answer to {self.id}, {show_value(answer)}, does not fit its schema."
+        issues.append(Issue(code="invalid-answer", step=self.step, path=self.path, found=answer, message=message))
+        return None
+
+    def question(self, opening: str, suggestions: list[Json]) -> Question:
+        described = self.schema.description.strip().rstrip(".")[:200]
+        return Question(
+            kind="ask",
+            id=self.id,
+            message=f"{opening} ({described})?" if described else f"{opening}?",
+            step=self.step,
+            path=self.path,
+            value_schema=deepcopy(self.schema.standalone),
+            suggestions=suggestions,
+        )
 
 
 class Asker:
@@ -28,7 +68,6 @@ class Asker:
     def __init__(self, space: Workspace, wiring: Wiring, first_ids: Mapping[Hashable, str] | None) -> None:
         self.space = space
         self.wiring = wiring
-        self.answers = space.flow.context.answers
         self.ids = dict(first_ids or {})
         self.questions: list[Question] = []
         self.issues: list[Issue] = []
@@ -42,11 +81,8 @@ class Asker:
         insertion = self.wiring.inserted[step][0] if step in self.wiring.inserted else None
         owner = (insertion.purpose, insertion.tool.name) if insertion else step
         gap = Gap(self._id((owner, path, start), path), step, path, schema if start is None else ANYTHING)
-        if gap.id in self.answers:
-            taken = gap.take(self.answers[gap.id], self.space.flow.syntax)
-            if not isinstance(taken, Issue):
-                return taken.value, f"it is the answer to {gap.id}"
-            self.issues.append(taken)
+        if answer := gap.answer(self.space.flow, self.issues):
+            return answer.value, f"it is the answer to {gap.id}"
         place = f"{show_path(path)} of {tool.name}" if tool else show_path(path)
         suggested = self._suggest(insertion.before if insertion else step, tool, path, gap.schema)
         self.questions.append(gap.question(f"What {'is' if start is None else 'is missing from'} {place}", suggested))
@@ -56,7 +92,7 @@ class Asker:
         if key not in self.ids:
             name = ask_name(path)
             salt = 0
-            while not self._is_free(name) or (not self._plain and not salt):
+            while name in self._used or name in self.wiring.taken or (not self._plain and not salt):
                 salt += 1
                 suffix = salt + 1 if self._plain and salt < 100 else f"{zlib.crc32(ascii((key, salt)).encode()):08x}"
                 name = f"{ask_name(path)}_{suffix}"
@@ -64,15 +100,12 @@ class Asker:
             self._used.add(name)
         return self.ids[key]
 
-    def _is_free(self, name: str) -> bool:
-        return name not in self._used and not self.wiring.is_taken(name)
-
     def _suggest(self, index: int, tool: Tool | None, path: Path, schema: Schema) -> list[Json]:
         if tool is None:
             return []
         name = next(key for key in reversed(path) if isinstance(key, str))
         return [
-            deepcopy(found.value) if isinstance(found, Constant) else self.wiring.reference(found)
+            self.wiring.value(found)
             for found in suggestions(self.space, index, Need(tool, name, schema))
             if isinstance(found, Constant) or is_label(self.wiring.label(found.source) or "")
         ]

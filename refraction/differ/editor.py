@@ -1,7 +1,6 @@
 """Turns the chosen moves into fixes, and their changes in the order in which they are replayed."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from copy import deepcopy
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
@@ -21,7 +20,6 @@ from refraction.optimizer.moves import (
     Bind,
     CallTool,
     Choice,
-    Constant,
     Drop,
     Insertion,
     Output,
@@ -43,14 +41,14 @@ class Editor:
         self.choices = choices
         self.wiring = wiring = Wiring(space.flow, choices)
         self.asker = asker = Asker(space, wiring, first_ids)
-        self.causes = dict(_placements(space, wiring, asker))
+        self.causes = dict(_placements(wiring, asker))
         """Each change, with the choices behind it."""
         by_step: dict[int, list[Choice]] = {}
         for choice in choices:
             by_step.setdefault(choice.move.step, []).append(choice)
         for index, step in enumerate(written):
             if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
-                self.causes.update(_StepEditor(index, step, space, by_step.get(index, []), wiring, asker).changes())
+                self.causes.update(_StepEditor(self, index, step, by_step.get(index, [])).changes())
         self._attach_silent()
 
     def fixes(self) -> list[Fix]:
@@ -88,14 +86,14 @@ class Editor:
                 next(related, next(iter(self.causes.values()))).append(choice)
 
 
-def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[_Caused]:
-    current = list(range(len(space.flow.steps)))
+def _placements(wiring: Wiring, asker: Asker) -> Iterator[_Caused]:
+    current = list(range(len(wiring.flow.steps)))
     for position, number in enumerate(wiring.order) if wiring.hoisted else ():
         if number in wiring.inserted:
             insertion, choice = wiring.inserted[number]
             tool = insertion.tool
             arguments = {
-                name: _given(value, wiring) if value else asker.value(number, tool, (name,), tool.input.at((name,)))[0]
+                name: wiring.value(value) if value else asker.value(number, tool, (name,), tool.input.at((name,)))[0]
                 for name, value in insertion.arguments.items()
             }
             call = {"name": tool.name, "arguments": arguments, "label": wiring.labels[number], "id": None}
@@ -107,23 +105,17 @@ def _placements(space: Workspace, wiring: Wiring, asker: Asker) -> Iterator[_Cau
             yield Change("move_call", number, (), before, position), [wiring.hoisted[number]]
 
 
-def _given(value: Output | Constant, wiring: Wiring) -> Json:
-    return wiring.reference(value) if isinstance(value, Output) else deepcopy(value.value)
-
-
 class _StepEditor:
     """Names come first, so that the paths of all later edits are those of the output."""
 
-    def __init__(
-        self, index: int, step: Step, space: Workspace, choices: list[Choice], wiring: Wiring, asker: Asker
-    ) -> None:
+    def __init__(self, editor: Editor, index: int, step: Step, choices: list[Choice]) -> None:
+        self.flow = editor.space.flow
+        self.wiring = editor.wiring
+        self.asker = editor.asker
         self.index = index
         self.step = step
-        self.space = space
         self.choices = choices
-        self.wiring = wiring
-        self.asker = asker
-        self.tool: Tool | None = space.flow.tools[index]
+        self.tool: Tool | None = self.flow.tools[index]
         self.arguments = step.arguments
         self.rewritten: set[str] = set()
         self.renamed: dict[str | int, str | None] = {}
@@ -136,10 +128,8 @@ class _StepEditor:
             if isinstance(move, Pass) and (move.mend.reason or move.mend.holes):
                 yield from self._value(choice, move)
             elif isinstance(move, Supply):
-                yield (
-                    Change("add_argument", self.index, (move.parameter,), None, _given(move.value, self.wiring)),
-                    [choice],
-                )
+                value = self.wiring.value(move.value)
+                yield Change("add_argument", self.index, (move.parameter,), None, value), [choice]
             elif isinstance(move, Ask) and isinstance(move.target, str):
                 value, reason = self.asker.value(self.index, self.tool, (move.target,), self._schema((move.target,)))
                 yield Change("add_argument", self.index, (move.target,), None, value, reason=reason), [choice]
@@ -154,7 +144,7 @@ class _StepEditor:
                 yield Change(move.kind, index, move.path, get_at(self.arguments, move.path), move.after), [choice]
                 self.arguments = with_value(self.arguments, move.path, move.after)
             elif isinstance(move, CallTool):
-                self.tool = self.space.flow.catalog[move.name]
+                self.tool = self.flow.catalog[move.name]
                 yield Change("rename_tool", index, (), step.name, move.name), [choice]
             elif isinstance(move, Drop):
                 self.renamed[move.argument] = None
@@ -169,7 +159,7 @@ class _StepEditor:
         """One edit for each string, however many of its references change."""
         asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, Ask)}
         by_path: dict[Path, list[Use]] = {}
-        for use in self.space.flow.uses[self.index]:
+        for use in self.flow.uses[self.index]:
             if (name := self.renamed.get(use.path[0], use.path[0])) is not None:
                 by_path.setdefault((name, *use.path[1:]), []).append(use)
         for path, uses in by_path.items():
@@ -211,9 +201,9 @@ class _StepEditor:
     def _value(self, choice: Choice, move: Pass) -> Iterator[_Caused]:
         name, before = move.parameter, self.arguments[move.parameter]
         mended = move.mend
-        if before is not self.space.flow.steps[self.index].arguments[move.argument]:
+        if before is not self.flow.steps[self.index].arguments[move.argument]:
             # A reference inside it has just been rewritten. What the mend must do is the same.
-            mended = mend(before, move.schema, self.space.flow.deferred | self.rewritten)
+            mended = mend(before, move.schema, self.flow.deferred | self.rewritten)
         if mended.reason:
             inner = _narrowest(before, mended.value)
             after = get_at(mended.value, inner)
@@ -239,9 +229,7 @@ def _narrowest(before: Json, after: Json) -> Path:
         keys = range(len(before))
     else:
         return ()
-    changed = [key for key in keys if canonical(get_at(before, (key,))) != canonical(get_at(after, (key,)))]
-    return (
-        (changed[0], *_narrowest(get_at(before, (changed[0],)), get_at(after, (changed[0],))))
-        if len(changed) == 1
-        else ()
-    )
+    changed = [(key,) for key in keys if canonical(get_at(before, (key,))) != canonical(get_at(after, (key,)))]
+    if len(changed) != 1:
+        return ()
+    return changed[0] + _narrowest(get_at(before, changed[0]), get_at(after, changed[0]))

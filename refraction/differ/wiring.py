@@ -1,16 +1,19 @@
 """Orders and labels the steps so that every reference reads the source that the repair intends."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from itertools import count
 
 from refraction.checker import Flow, Use
 from refraction.model.lazy import cached_property
-from refraction.model.references import is_label, show_reference, split_label
+from refraction.model.references import is_label, label_stem, show_reference
+from refraction.model.values import Json
 from refraction.optimizer.moves import (
     Ask,
     Bind,
     CallTool,
     Choice,
+    Constant,
     Drop,
     Insert,
     Insertion,
@@ -44,7 +47,7 @@ class Wiring:
         self.order = list(range(len(flow.steps)))
         self._numbers: dict[Insertion, int] = {}
         self._needs: dict[int, list[_Need]] = {}
-        self._taken = {*flow.definitions, *flow.memory}
+        self.taken = {*flow.definitions, *flow.memory}
         self._fresh = count(1)
         if any(isinstance(choice.move, (Bind, Read, Supply)) for choice in choices):
             self._collect(choices)
@@ -65,8 +68,8 @@ class Wiring:
     def depends(self, step: int, producer: int) -> bool:
         return any(source == producer for source, _ in self._needs.get(step, ()))
 
-    def is_taken(self, name: str) -> bool:
-        return name in self._taken
+    def value(self, given: Output | Constant) -> Json:
+        return self.reference(given) if isinstance(given, Output) else deepcopy(given.value)
 
     def _collect(self, choices: Sequence[Choice]) -> None:
         dropped, asked = set(), set()
@@ -125,7 +128,7 @@ class Wiring:
     def _label(self, choices: Sequence[Choice]) -> None:
         for choice in choices:
             move = choice.move
-            if isinstance(move, Bind) and move.adopt and move.label not in self._taken:
+            if isinstance(move, Bind) and move.adopt and move.label not in self.taken:
                 source = self.number(move.source)
                 if isinstance(source, int) and source not in self.relabelled:
                     self._relabel(source, choice, move.label)
@@ -144,18 +147,11 @@ class Wiring:
 
     def _relabel(self, step: int, cause: Choice, label: str | None = None) -> None:
         if label is None:
-            stem = next(
-                (
-                    label.rstrip("0123456789")
-                    for label in self.flow.definitions
-                    if is_label(label) and split_label(label)[1] is not None
-                ),
-                "var",
-            )
+            stem = label_stem(self.flow.definitions)
             label = f"{stem}{step + 1}"
-            while label in self._taken or label in self._mentioned:
+            while label in self.taken or label in self._mentioned:
                 label = f"{stem}{next(self._fresh)}"
-        self._taken.add(label)
+        self.taken.add(label)
         self.labels[step], self.relabelled[step] = label, cause
 
     @cached_property

@@ -49,6 +49,12 @@ def split_label(label: str) -> tuple[str, int | None]:
     return stem.rstrip("_-").lower(), int(digits) if 0 < len(digits) < 10 else None
 
 
+def label_stem(labels: Iterable[str]) -> str:
+    """What a new label starts with, to be in the style of a sequence's own."""
+    numbered = (label for label in labels if is_label(label) and split_label(label)[1] is not None)
+    return next(numbered, _USUAL_STEM).rstrip("0123456789")
+
+
 @remembered
 def parse_keys(text: str) -> Path:
     return tuple(key or (int(index) if index else quoted.strip("'\"")) for key, index, quoted in _KEY.findall(text))

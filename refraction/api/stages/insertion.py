@@ -6,10 +6,9 @@ from copy import deepcopy
 from itertools import count
 
 from refraction.api.stages.revision import Revision
-from refraction.differ.gaps import Gap
+from refraction.differ.asking import Gap
 from refraction.model.edits import Change
 from refraction.model.fixes import Fix, Signal
-from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name, confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json
@@ -78,13 +77,10 @@ class Inserter:
         return deepcopy(self._asked[value.topic])
 
     def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
-        revision, (_, parameter, schema) = self.revision, slot.need
+        _, parameter, schema = slot.need
         gap = Gap(name, number, (parameter,), schema)
-        if name in revision.request.answers:
-            taken = gap.take(revision.request.answers[name], self._flow.syntax)
-            if not isinstance(taken, Issue):
-                return taken.value
-            revision.issues.append(taken)
+        if answer := gap.answer(self._flow, self.revision.issues):
+            return answer.value
         role = f", for the {' '.join(node.role)}" if node.role else ""
         known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
         suggested = deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS])

@@ -11,7 +11,7 @@ from refraction.model.edits import Change, replay
 from refraction.model.fixes import Fix
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_id, verdicts_in
-from refraction.model.references import is_label, show_reference, split_label
+from refraction.model.references import label_stem, show_reference
 from refraction.model.values import Path, canonical, get_at
 from refraction.optimizer.task import Solution, Task
 
@@ -98,9 +98,7 @@ class Revision:
 
     def fresh_labels(self) -> Iterator[str]:
         """Unused labels, in the style of the sequence's own."""
-        taken = self.names_in_use()
-        numbered = [label for label in self.flow.definitions if is_label(label) and split_label(label)[1] is not None]
-        stem = numbered[0].rstrip("0123456789") if numbered else "var"
+        taken, stem = self.names_in_use(), label_stem(self.flow.definitions)
         return (label for number in count(1) if (label := f"{stem}{number}") not in taken)
 
     def rewiring(
