@@ -14,7 +14,7 @@ from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
 from refraction.api.verdicts import Outcome
-from refraction.differ.feedback import Feedbacks, feedback
+from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.differ.view import coloured, diff_lines
 from refraction.errors import OptionError
@@ -87,7 +87,7 @@ class Result(Record):
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""
         missed = [issue.message for issue in self.issues if issue.code == UNMET_GOAL]
-        return "\n".join(filter(None, (*missed, feedback(self.parsed, self.calls, self._faults, self.questions))))
+        return "\n".join(filter(None, (*missed, self._feedbacks().on(*self.calls))))
 
     def to_native(self) -> Any:
         """The input in its own shape, repaired, with references to the memory resolved.
@@ -100,16 +100,13 @@ class Result(Record):
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was the input."""
         request = self._live_request()
-        blocked = [
-            call for call in deliverable(request, self.calls) if not call.runnable and call.step < len(self.parsed)
-        ]
-        feedbacks = Feedbacks(self.parsed, self._faults, self.questions)
+        calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
+        blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
         return tool_errors(request.parsed, [(call, feedbacks.on(call)) for call in blocked])
 
-    @property
-    def _faults(self) -> list[Issue]:
-        """The issues of the calls. An unmet goal is none of theirs."""
-        return [issue for issue in self.issues if issue.code != UNMET_GOAL]
+    def _feedbacks(self) -> Feedbacks:
+        """An unmet goal is no fault of any call."""
+        return Feedbacks(self.parsed, (issue for issue in self.issues if issue.code != UNMET_GOAL), self.questions)
 
     def _live_request(self) -> Request:
         if self._request is None:

@@ -7,6 +7,7 @@ from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
+from refraction.model.grouping import grouped
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question
 from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
@@ -73,9 +74,7 @@ def judge(revision: Revision) -> Outcome:
 def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:
     """A call that depends on a blocked one is blocked too."""
     overall, all_run = verdicts.get(None, "valid"), worst(verdicts.values()) in RUNNABLE
-    awaited: dict[int, list[int | None]] = {}
-    for wait in waits(flow) if flow.policy.ordering else ():
-        awaited.setdefault(wait.step, []).append(wait.after)
+    awaited = grouped((wait.step, wait.after) for wait in waits(flow)) if flow.policy.ordering else {}
     calls: list[Call] = []
     for number, step, uses in zip(numbers, flow.steps, flow.uses, strict=True):
         status = verdicts.get(number, overall)

@@ -12,6 +12,7 @@ from refraction.gate.table import is_certain
 from refraction.model.calls import Step
 from refraction.model.edits import Change
 from refraction.model.fixes import Fix
+from refraction.model.grouping import grouped
 from refraction.model.memory import as_text
 from refraction.model.values import Json, Path, canonical, get_at, with_value
 from refraction.optimizer.evidence.mending import mend
@@ -43,9 +44,7 @@ class Editor:
         self.asker = asker = Asker(space, wiring, first_ids)
         self.causes = dict(_placements(wiring, asker))
         """Each change, with the choices behind it."""
-        by_step: dict[int, list[Choice]] = {}
-        for choice in choices:
-            by_step.setdefault(choice.move.step, []).append(choice)
+        by_step = grouped((choice.move.step, choice) for choice in choices)
         for index, step in enumerate(written):
             if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
                 self.causes.update(_StepEditor(self, index, step, by_step.get(index, [])).changes())

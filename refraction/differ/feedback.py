@@ -1,9 +1,9 @@
 """A message from which a model can correct itself. It never holds a value from the memory."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from refraction.model.calls import Call, Step
+from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.values import printable, show_path
@@ -16,37 +16,24 @@ _MAX_LINE = 1000
 _LISTS = {"unknown-argument": "It takes", "unknown-key": "It has"}
 
 
-def feedback(
-    written: Sequence[Step], calls: Sequence[Call], issues: Sequence[Issue], questions: Sequence[Question]
-) -> str:
-    """What is wrong with these calls. Empty if nothing is."""
-    errors = [issue for issue in issues if issue.severity == "error"]
-    lines = [_issue_line(issue) for issue in errors if issue.step is None]
-    faulty = [call for call in calls if call.status != "valid"] if not lines else []
-    for call in faulty[:_MAX_CALLS]:
-        mine = [issue for issue in errors if issue.step == call.step]
-        asked = [question for question in questions if question.step == call.step]
-        lines += _call_lines(call, written[call.step] if call.step < len(written) else None, mine, asked)
-    if len(faulty) > _MAX_CALLS:
-        lines.append(f"{len(faulty) - _MAX_CALLS} more calls have faults.")
-    return "\n".join(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in lines)
-
-
 class Feedbacks:
-    """The feedback on one call at a time, without reading all the issues for each."""
+    """The issues and the questions by step, so that the feedback on one call need not read them all."""
 
     def __init__(self, written: Sequence[Step], issues: Iterable[Issue], questions: Iterable[Question]) -> None:
         self._written = written
-        self._issues: defaultdict[int | None, list[Issue]] = defaultdict(list)
-        self._questions: defaultdict[int | None, list[Question]] = defaultdict(list)
-        for issue in issues:
-            self._issues[issue.step].append(issue)
-        for question in questions:
-            self._questions[question.step].append(question)
+        self._errors = grouped((issue.step, issue) for issue in issues if issue.severity == "error")
+        self._questions = grouped((question.step, question) for question in questions)
 
-    def on(self, call: Call) -> str:
-        issues = [*self._issues[None], *self._issues[call.step]]
-        return feedback(self._written, [call], issues, self._questions[call.step])
+    def on(self, *calls: Call) -> str:
+        """What is wrong with these calls. Empty if nothing is."""
+        lines = [_issue_line(issue) for issue in self._errors.get(None, ())]
+        faulty = [call for call in calls if call.status != "valid"] if not lines else []
+        for call in faulty[:_MAX_CALLS]:
+            written = self._written[call.step] if call.step < len(self._written) else None
+            lines += _call_lines(call, written, self._errors.get(call.step, []), self._questions.get(call.step, []))
+        if len(faulty) > _MAX_CALLS:
+            lines.append(f"{len(faulty) - _MAX_CALLS} more calls have faults.")
+        return "\n".join(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in lines)
 
 
 def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions: list[Question]) -> list[str]:

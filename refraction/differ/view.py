@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
+from refraction.model.grouping import grouped
 from refraction.model.questions import Question
 from refraction.parser import show_call
 
@@ -21,9 +22,7 @@ def diff_lines(
     """Lines are paired by their step numbers, which is exact, and quick where `difflib.ndiff` is not."""
     moved = {edit.step for edit in edits if edit.kind == "move_call"}
     staying = {call.step for call in after} - moved
-    asked: dict[int | None, list[str]] = {}
-    for question in questions:
-        asked.setdefault(question.step, []).append(f"+ {question.kind}({question.id})")
+    asked = grouped((question.step, f"+ {question.kind}({question.id})") for question in questions)
     lines, shown = asked.get(None, []), 0
 
     def removals(end: int) -> Iterator[str]:

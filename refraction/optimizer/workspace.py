@@ -12,6 +12,7 @@ from refraction.gate.decision import may_offer
 from refraction.gate.harm import harm
 from refraction.gate.table import is_doubtful
 from refraction.model.fixes import Signals
+from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
@@ -111,12 +112,8 @@ class Workspace:
         """The name and the schema of what a reference feeds, as far as is known."""
         argument, inner = str(use.path[0]), use.path[1:]
         tool = self.tool(use.step)
-        name, schema = self.meant.get((use.step, argument)) or (
-            argument,
-            tool.input.at((argument,)) if tool else ANYTHING,
-        )
-        if not inner:
-            return name, schema if use.whole else ANYTHING
+        written = argument, tool.input.at((argument,)) if tool else ANYTHING
+        name, schema = self.meant.get((use.step, argument), written)
         name = next((key for key in reversed(inner) if isinstance(key, str)), name)
         return name, schema.at(inner) if use.whole else ANYTHING
 
@@ -193,9 +190,8 @@ class Workspace:
 
     def _is_readable(self, source: int | str, step: int) -> bool:
         if isinstance(source, int):
-            return not (self.flow.is_batch or self.flow.is_result(source)) and source < self.first_readers.get(
-                step, step
-            )
+            is_earlier = source < self.first_readers.get(step, step)
+            return is_earlier and not (self.flow.is_batch or self.flow.is_result(source))
         return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
 
     def _source_at(self, place: int) -> int | str:
@@ -208,16 +204,13 @@ class Workspace:
     @cached_property
     def _holders(self) -> dict[str, list[int]]:
         """For each folded key, the places that have it: memory entries first, then steps."""
-        holders: dict[str, list[int]] = {}
-        for place in range(len(self._entries) + len(self.flow.steps)):
-            source = self._source_at(place)
-            if isinstance(source, str):
-                keys = {fold(source), *self.flow.shape(source).by_key}
-            else:
-                keys = set(tool.shape.by_key) if (tool := self.tool(source)) else set()
-            for key in keys:
-                holders.setdefault(key, []).append(place)
-        return holders
+        places = range(len(self._entries) + len(self.flow.steps))
+        return grouped((key, place) for place in places for key in self._keys_of(self._source_at(place)))
+
+    def _keys_of(self, source: int | str) -> Iterable[str]:
+        if isinstance(source, str):
+            return {fold(source), *self.flow.shape(source).by_key}
+        return tool.shape.by_key if (tool := self.tool(source)) else ()
 
     @cached_property
     def _unread_tools(self) -> set[Tool]:
@@ -238,7 +231,4 @@ class Workspace:
 
     @cached_property
     def _mappings_by_parameter(self) -> dict[str, list[Mapping]]:
-        groups: dict[str, list[Mapping]] = {}
-        for mapping in self.mappings:
-            groups.setdefault(mapping.parameter, []).append(mapping)
-        return groups
+        return grouped((mapping.parameter, mapping) for mapping in self.mappings)

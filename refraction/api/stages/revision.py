@@ -9,10 +9,11 @@ from refraction.gate.clearance import Clearance, clear
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay
 from refraction.model.fixes import Fix
+from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_id, verdicts_in
 from refraction.model.references import label_stem, show_reference
-from refraction.model.values import Path, canonical, get_at
+from refraction.model.values import canonical, get_at
 from refraction.optimizer.task import Solution, Task
 
 _GAP = Step(name=RESULT_STEP, arguments={})
@@ -117,10 +118,7 @@ class Revision:
             Change("set_label", numbers[place], (), flow.steps[place].label, label, reason=reason)
             for place, label in labels.items()
         ]
-        by_string: dict[tuple[int, Path], list[Use]] = {}
-        for use in references:
-            by_string.setdefault((use.step, use.path), []).append(use)
-        for (place, path), uses in by_string.items():
+        for (place, path), uses in grouped(((use.step, use.path), use) for use in references).items():
             text = before = get_at(flow.steps[place].arguments, path)
             for use in sorted(uses, key=lambda use: -use.reference.start):
                 text = text[: use.reference.start] + references[use] + text[use.reference.end :]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from refraction.checker import Flow, Use
 from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
+from refraction.model.grouping import grouped
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold
 from refraction.model.references import is_label
@@ -32,12 +33,7 @@ class Remembered(NamedTuple):
 
 
 def readers(flow: Flow) -> dict[int, list[Use]]:
-    found: dict[int, list[Use]] = {}
-    for uses in flow.uses:
-        for use in uses:
-            if isinstance(use.source, int):
-                found.setdefault(use.source, []).append(use)
-    return found
+    return grouped((use.source, use) for uses in flow.uses for use in uses if isinstance(use.source, int))
 
 
 def meanings(flow: Flow, index: int, same: dict[int, int]) -> dict[str, str]:

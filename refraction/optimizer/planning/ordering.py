@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from refraction.checker import Flow
 from refraction.errors import OptionError
+from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 
 
@@ -21,9 +22,7 @@ class Wait(NamedTuple):
 @lru_cache(maxsize=64)
 def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]:
     """The tools that must be called before each tool. Raises `OptionError` if no order satisfies the rules."""
-    firsts: dict[str, list[str]] = {}
-    for first, second in dict.fromkeys(ordering):
-        firsts.setdefault(second, []).append(first)
+    firsts = grouped((second, first) for first, second in dict.fromkeys(ordering))
     try:
         TopologicalSorter(firsts).prepare()
     except CycleError as error:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from refraction.catalog import Tool
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.model import lexicon
+from refraction.model.grouping import grouped
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
 from refraction.optimizer.evidence.sources import Need, is_identifier
@@ -116,11 +117,7 @@ class Producers:
     def _estimate(self) -> None:
         """What each node would cost with no sharing, cheapest first: Dijkstra's search, in Knuth's form for trees."""
         filled = {slot: min([slot.ask, *_known_costs(slot)]) for node in self.nodes.values() for slot in node.slots}
-        readers: dict[Node, list[tuple[Slot, int]]] = {}
-        for slot in filled:
-            for link in slot.links:
-                if isinstance(link.source, Node):
-                    readers.setdefault(link.source, []).append((slot, link.cost))
+        readers = grouped((link.source, (slot, link.cost)) for slot in filled for link in slot.links)
 
         def total(node: Node) -> int:
             return node.cost + sum(filled[slot] for slot in node.slots)

@@ -12,6 +12,7 @@ from refraction.errors import UnresolvedError
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.gate.table import is_doubtful, share
 from refraction.model.fixes import Signal
+from refraction.model.grouping import grouped
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
@@ -138,20 +139,13 @@ class Suppliers:
 
     @cached_property
     def _entries_by_name(self) -> dict[tuple[str, ...], list[str]]:
-        groups: dict[tuple[str, ...], list[str]] = {}
-        for entry in self._visible_entries:
-            groups.setdefault(stems(entry), []).append(entry)
-        return groups
+        return grouped((stems(entry), entry) for entry in self._visible_entries)
 
     @cached_property
     def _holders(self) -> dict[str, list[int | str]]:
         """For each folded key, the memory entries and then the steps that have it."""
-        groups: dict[str, list[int | str]] = {}
         sources: list[int | str] = [*self._visible_entries, *range(self.position)]
-        for source in sources:
-            for key in self.flow.shape(source).by_key:
-                groups.setdefault(key, []).append(source)
-        return groups
+        return grouped((key, source) for source in sources for key in self.flow.shape(source).by_key)
 
 
 def _by_name(need: Need, shape: Shape, owner: str, *, lists: bool) -> Iterator[tuple[float, Path]]:
