@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
@@ -48,6 +48,15 @@ def look_up(value: Any, keys: Path) -> Any:
                 raise UnresolvedError(f"there is no key `{key}`")
         value = value[key]
     return value
+
+
+def holds(entry: Any, keys: Path, accepts: Callable[[Json], bool] | None = None) -> bool:
+    """Whether there is a value other than null at a key path, and one that passes the test if there is a test."""
+    try:
+        value = look_up(entry, keys)
+        return value is not None and (accepts is None or accepts(as_data(value)))
+    except (UnresolvedError, ValueError):  # the second is a value that is not JSON
+        return False
 
 
 def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:

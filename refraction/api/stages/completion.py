@@ -25,7 +25,11 @@ from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import weigh
 
 _BEST = 3
+_MAX_NODES = 6
 _MAX_SEEDS = 50
+_MAX_PAID_MOVES = 3
+_GAP_COST = 1
+"""Of giving a goal's value to an argument that would else be asked for."""
 
 
 class _Amendment(NamedTuple):
@@ -142,9 +146,8 @@ def _seeds(goal: Goal, flow: Flow) -> list[Tool]:
         for tool in flow.catalog.index.by_output_key.get(key, ())
         if may_meet(goal, tool) and not flow.policy.for_tool(tool.name).withheld
     ]
-    return sorted(tools, key=lambda tool: (not seems_harmless(tool, flow.policy), len(tool.input.required)))[
-        :_MAX_SEEDS
-    ]
+    tools.sort(key=lambda tool: (not seems_harmless(tool, flow.policy), len(tool.input.required)))
+    return tools[:_MAX_SEEDS]
 
 
 def _meeting(goal: Goal, graph: Producers) -> list[Node]:
@@ -154,7 +157,7 @@ def _meeting(goal: Goal, graph: Producers) -> list[Node]:
         for node in graph.estimates
         if may_meet(goal, node.tool) and not differences(goal, node.tool, node.given, graph.flow)
     ]
-    return list(dict.fromkeys((*(node for node in nodes if node.wanted), *nodes[: 2 * _BEST])))
+    return list(dict.fromkeys((*(node for node in nodes if node.wanted), *nodes[:_MAX_NODES])))
 
 
 def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
@@ -176,13 +179,9 @@ def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
         if question in revision.refused or any((place, name) in settled for name in names):
             continue
         change = costs.value + costs.insert * seems_harmless(tool, flow.policy)
+        addition = weigh(costs.binding, share(Signal.GOAL_GIVES))
         cost = sum(
-            1
-            if _asks(revision, number, name)
-            else change
-            if name in arguments
-            else weigh(costs.binding, share(Signal.GOAL_GIVES))
-            for name in names
+            _GAP_COST if _asks(revision, number, name) else change if name in arguments else addition for name in names
         )
         options.append(Option(cost, claims=(("amends", place),), move=_Amendment(place, goal, names, question)))
     yield from sorted(options, key=lambda option: option.cost)[:_BEST]
@@ -237,7 +236,7 @@ def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[
         doubtful = numbers[step] < len(revision.written) and any(_may_interact(flow, *pair) for pair in unruled)
         doubt = "; it passes a call that it may affect" if doubtful else ""
         hoist = _Hoist(moved, Signal.PASSES_EFFECTS if doubtful else Signal.REQUIRED_ORDER, reason + doubt, question)
-        yield Option(policy.costs.order * min(len(moved), 3), move=hoist)
+        yield Option(policy.costs.order * min(len(moved), _MAX_PAID_MOVES), move=hoist)
 
 
 def _may_interact(flow: Flow, first: int, second: int) -> bool:

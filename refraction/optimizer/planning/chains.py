@@ -21,6 +21,9 @@ from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Task
 from refraction.optimizer.workspace import UNREPAIRED
 
+_ONLY_CHOICE_COST = 1
+_ROLE_FACTOR = 2
+
 
 class Wish(NamedTuple):
     """Something that must be brought about: by inserting one of the nodes, or by one of the other options."""
@@ -143,7 +146,7 @@ class _Poser:
 
     def _options(self, node: Node, slot: Slot) -> list[Option]:
         if len(slot.need.schema.choices) == 1:
-            return [Option(1, move=(node, slot, Constant(slot.need.schema.choices[0])))]
+            return [Option(_ONLY_CHOICE_COST, move=(node, slot, Constant(slot.need.schema.choices[0])))]
         options = []
         for link in slot.links:
             # One output never feeds two parameters of a call, nor the calls for two roles.
@@ -177,4 +180,4 @@ class _Poser:
             if isinstance(links[0], Link) and isinstance(links[1], Link) and links[0].keys and links[1].keys:
                 together = links[0].source == links[1].source
                 if together != (first.role == second.role):
-                    self.task.pairs.append(Pair(one, other, 2 * self.policy.costs.role))
+                    self.task.pairs.append(Pair(one, other, _ROLE_FACTOR * self.policy.costs.role))

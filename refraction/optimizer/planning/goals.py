@@ -8,7 +8,7 @@ from refraction.checker import Flow
 from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
 from refraction.model.issues import Issue
-from refraction.model.memory import look_up, resolve
+from refraction.model.memory import holds, resolve
 from refraction.model.names import fold
 from refraction.model.references import parse_keys
 from refraction.model.values import Json
@@ -63,7 +63,7 @@ def met_before(goal: Goal, flow: Flow) -> bool:
         fields = fields_for(flow.shape(entry), goal.key)
         if any(field.types != {"null"} for field in fields):
             return True
-        if fold(entry) == names[0] and _holds(value, goal.key):
+        if fold(entry) == names[0] and holds(value, parse_keys(f".{goal.key}")[1:]):
             return True
     return False
 
@@ -76,13 +76,6 @@ def goal_issues(flow: Flow) -> Iterator[Issue]:
     for goal in unmet(flow):
         message = f"Nothing gives the goal {goal}." if goal.key else f"The goal {goal} is not called."
         yield Issue(code=UNMET_GOAL, expected=str(goal), message=message)
-
-
-def _holds(entry: Json, key: str) -> bool:
-    try:
-        return look_up(entry, parse_keys(f".{key}")[1:]) is not None
-    except UnresolvedError:
-        return False
 
 
 def _known(value: Json, flow: Flow) -> Json:

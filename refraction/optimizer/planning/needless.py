@@ -4,10 +4,9 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from refraction.checker import Flow, Use
-from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
 from refraction.model.grouping import grouped
-from refraction.model.memory import as_data, look_up
+from refraction.model.memory import as_data, holds
 from refraction.model.names import fold
 from refraction.model.references import is_label
 from refraction.model.values import canonical, get_at, with_value
@@ -125,9 +124,8 @@ def _keeping_task(ways: list[list[int]], needs: dict[int, list[int]], cost: int)
         task.decisions.append(Decision(("goal", number), options))
     for step, others in needs.items():
         drop = Option(0, "drop", claims=tuple(uses[step]))
-        task.decisions.append(
-            Decision(("keep", step), [drop, Option(cost, "keep", claims=relying(step, others), move=step)])
-        )
+        keep = Option(cost, "keep", claims=relying(step, others), move=step)
+        task.decisions.append(Decision(("keep", step), [drop, keep]))
     return task
 
 
@@ -156,8 +154,5 @@ def _is_about(flow: Flow, index: int, entry: str) -> bool:
 
 def _serves(flow: Flow, use: Use, output: Output) -> bool:
     tool = flow.tools[use.step]
-    try:
-        value = look_up(flow.memory[str(output.source)], output.keys)
-        return value is not None and (not (tool and use.whole) or tool.input.at(use.path).accepts(as_data(value)))
-    except (UnresolvedError, ValueError):  # the second is a value that is not JSON
-        return False
+    accepts = tool.input.at(use.path).accepts if tool and use.whole else None
+    return holds(flow.memory[str(output.source)], output.keys, accepts)

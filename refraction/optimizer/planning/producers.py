@@ -19,6 +19,16 @@ from refraction.optimizer.workspace import weigh
 QUESTION = 20
 """In a plan, an ask costs this many times `Costs.ask`, so that a long chain of calls beats one more question."""
 
+_RISKY_QUESTIONS = 3
+_EFFECTS_QUESTIONS = 0.75
+"""What a call that nobody named costs extra, in questions, if it seems risky or has declared effects."""
+_UNKNOWN_EFFECTS_DIVISOR = 5
+_LINK_DIVISOR = 4
+"""Unknown effects add this fraction of `Costs.insert`, and a link costs at most this fraction of `Costs.binding`."""
+_IDENTIFIER_PERCENT = 40
+_PRODUCIBLE_PERCENT = 30
+"""How much dearer it is to ask for an identifier, and for what a tool could give."""
+
 _MAX_NODES = 300
 _MAX_ROLE = 4
 _BEST = 3
@@ -135,8 +145,10 @@ class Producers:
         if wanted or seems_harmless(tool, policy):
             return max(1, self.costs.insert)
         if seems_risky(tool, policy):
-            return self.costs.insert + 3 * question + 1
-        return self.costs.insert + (question * 3 // 4 if effects(tool, policy) else self.costs.insert // 5) + 1
+            return self.costs.insert + _RISKY_QUESTIONS * question + 1
+        if effects(tool, policy):
+            return self.costs.insert + int(_EFFECTS_QUESTIONS * question) + 1
+        return self.costs.insert + self.costs.insert // _UNKNOWN_EFFECTS_DIVISOR + 1
 
     def _slots(self, node: Node) -> Iterator[Slot]:
         tool, signature = node.tool, node.tool.signature(dict(node.given))
@@ -154,14 +166,14 @@ class Producers:
             ways = self._links(found, role, places.index(own) if own else None)
             links = [link for link in ways if link.source is not node and (node.name, link.name) not in self.banned]
             # Between equally many questions, prefer those that a person can answer and no tool can.
-            tenths = 10 + 4 * is_identifier(need.name) + 3 * any(isinstance(link.source, Node) for link in links)
-            yield Slot(need, role, links, QUESTION * self.costs.ask * tenths // 10)
+            producible = any(isinstance(link.source, Node) for link in links)
+            percent = 100 + _IDENTIFIER_PERCENT * is_identifier(need.name) + _PRODUCIBLE_PERCENT * producible
+            yield Slot(need, role, links, QUESTION * self.costs.ask * percent // 100)
 
     def _roles(self, needs: list[Need]) -> dict[str, tuple[str, ...]]:
         """Parameters that one output would fit alike need a producer each. Their role is the words that differ."""
-        fitting = {
-            need.name: {(self._kind(found), found.keys) for found in self.suppliers.for_need(need)} for need in needs
-        }
+        tool_of, for_need = self.suppliers.tool_of, self.suppliers.for_need
+        fitting = {need.name: {(tool_of(found.source), found.keys) for found in for_need(need)} for need in needs}
         roles = {}
         for name, outputs in fitting.items():
             rivals = [set(stems(other)) for other in fitting if other != name and outputs & fitting[other]]
@@ -170,32 +182,22 @@ class Producers:
 
     def _links(self, found: list[Supplier], role: tuple[str, ...], place: int | None) -> Iterator[Link]:
         """The first role takes the first of several like sources. With no role, the latest step is the likeliest."""
-        alike: dict[Hashable, list[tuple[int | str | Node, Supplier]]] = {}
-        for supplier in found:
-            source = supplier.source
+        alike: dict[Tool | None, list[Link]] = {}
+        for source, keys, score in found:
             if isinstance(source, str) and lexicon.opposed(stems(source), role):
                 continue
-            sources: list[int | str | Node] = []
+            cost = weigh(self.costs.binding // _LINK_DIVISOR, score)
+            group = alike.setdefault(self.suppliers.tool_of(source), [])
             if isinstance(source, Tool):
-                sources += (node for node in self.nodes.values() if node.tool is source and node.given)
+                group += (Link(node, keys, cost) for node in self.nodes.values() if node.tool is source and node.given)
                 if fresh := self.node(source, role):
-                    yield Link(fresh, supplier.keys, self._link_cost(supplier))
+                    yield Link(fresh, keys, cost)
             else:
-                sources.append(source)
-            alike.setdefault(self._kind(supplier), []).extend((source, supplier) for source in sources)
+                group.append(Link(source, keys, cost))
         for group in alike.values():
-            for rank, (holder, supplier) in enumerate(group):
-                latest = len(group) - 1 if isinstance(holder, int) else 0
-                yield Link(
-                    holder, supplier.keys, self._link_cost(supplier) + abs(rank - (latest if place is None else place))
-                )
-
-    def _link_cost(self, supplier: Supplier) -> int:
-        return weigh(self.costs.binding // 4, supplier.score)
-
-    def _kind(self, supplier: Supplier) -> Hashable:
-        source = supplier.source
-        return self.flow.tools[source] if isinstance(source, int) else source if isinstance(source, Tool) else None
+            for rank, link in enumerate(group):
+                latest = len(group) - 1 if isinstance(link.source, int) else 0
+                yield link._replace(cost=link.cost + abs(rank - (latest if place is None else place)))
 
 
 def producers(node: Node) -> list[Node]:

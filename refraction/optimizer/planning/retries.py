@@ -23,6 +23,9 @@ _OPEN_GROUPS = 8
 _MAX_TRIES = 50
 _MAX_VALUES = 6
 _MAX_FEEDS = 12
+_CLASH_FACTOR = 3
+_BACKWARDS_COST = 2
+"""It only breaks ties. A pair that costs more is a clash of roles."""
 
 
 class Passed(NamedTuple):
@@ -143,13 +146,17 @@ def pool(group: Group, flow: Flow) -> Pool:
     for (first, firsts), (second, seconds) in combinations(fed[:_MAX_FEEDS], 2):
         for one, other in product(firsts, seconds):
             if one.move.output and other.move.output:
-                weight = 3 * costs.role * clash(Feed(first, one.move.output), Feed(second, other.move.output))
-                if weight := weight or 2 * _is_backwards(first, second, one.move.output, other.move.output):
+                weight = (
+                    _CLASH_FACTOR * costs.role * clash(Feed(first, one.move.output), Feed(second, other.move.output))
+                )
+                if weight := weight or _BACKWARDS_COST * _is_backwards(
+                    first, second, one.move.output, other.move.output
+                ):
                     task.pairs.append(Pair(one, other, weight))
     solution = solve(task, flow.policy, flow.context.engine)
     arguments = survivor.arguments | {name: option.move for name, option in zip(names, solution.chosen, strict=True)}
     chosen = set(solution.chosen)
-    clashes = any(cost > 2 and one in chosen and other in chosen for one, other, cost in task.pairs)
+    clashes = any(cost > _BACKWARDS_COST and one in chosen and other in chosen for one, other, cost in task.pairs)
     ends = combinations(list(arguments.items())[:_MAX_FEEDS], 2)
     clashes |= any(one.meaning == other.meaning and _opposed(first, second) for (first, one), (second, other) in ends)
     doubts = [*_losses(group, arguments), *["the roles of its arguments clash"] * clashes]

@@ -8,12 +8,11 @@ from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape, types_agree
 from refraction.checker import Flow
-from refraction.errors import UnresolvedError
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.gate.table import is_doubtful, share
 from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
-from refraction.model.memory import as_data, look_up
+from refraction.model.memory import holds
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
@@ -53,12 +52,9 @@ class Suppliers:
         names += [role] if role and only_input and not is_identifier(need.name) else []
         named = [entry for name in names for entry in self._entries_by_name.get(name, ())]
         named += (mapping.key for mapping in self._mappings_to(need) if mapping.key in self._visible_entries)
-        if self.flow.policy.references is not False:
-            yield from (
-                Supplier(entry, (), share(Signal.ENTRY_NAMED))
-                for entry in dict.fromkeys(named)
-                if self._fits(need, entry, ())
-            )
+        for entry in dict.fromkeys(named) if self.flow.policy.references is not False else ():
+            if holds(self.flow.memory[entry], (), need.schema.accepts):
+                yield Supplier(entry, (), share(Signal.ENTRY_NAMED))
 
     def filters(self, tool: Tool) -> list[Need]:
         """For a look-up that requires nothing, the optional parameters that memory entries are named for."""
@@ -67,6 +63,9 @@ class Suppliers:
         withheld = self.flow.policy.for_tool(tool.name).withheld_parameters
         needs = (Need(tool, name, schema) for name, schema in tool.input.properties.items() if name not in withheld)
         return [need for need in needs if any(self.entries(need, (), only_input=False))]
+
+    def tool_of(self, source: int | str | Tool) -> Tool | None:
+        return self.flow.tools[source] if isinstance(source, int) else source if isinstance(source, Tool) else None
 
     def _search(self, need: Need) -> Iterator[Supplier]:
         mappings, own = self._mappings_to(need), stems(need.name)
@@ -91,7 +90,7 @@ class Suppliers:
         return tools[:_MAX_TOOLS]
 
     def _best(self, need: Need, source: int | str | Tool, mappings: list[Mapping]) -> Supplier | None:
-        tool = self.flow.tools[source] if isinstance(source, int) else source if isinstance(source, Tool) else None
+        tool = self.tool_of(source)
         if tool is need.tool:
             return None
         shape = source.shape if isinstance(source, Tool) else self.flow.shape(source)
@@ -103,7 +102,9 @@ class Suppliers:
         ]
         found += _by_name(need, shape, tool.name if tool else str(source), lists=tool is not None)
         if isinstance(source, str):
-            found = [(score, keys) for score, keys in found if self._fits(need, source, keys)]
+            found = [
+                (score, keys) for score, keys in found if holds(self.flow.memory[source], keys, need.schema.accepts)
+            ]
         if not found:
             return None
         score, keys = max(found, key=lambda entry: entry[0])
@@ -119,13 +120,6 @@ class Suppliers:
         unfiltered = bool(tool.input.properties) and not tool.input.required and not self.filters(tool)
         arbitrary = unfiltered and (0 in keys or (unrelated and not self._mappings_to(need)))
         return not (echoes or futile or arbitrary or policy.for_tool(tool.name).withheld or seems_risky(tool, policy))
-
-    def _fits(self, need: Need, entry: str, keys: Path) -> bool:
-        try:
-            value = look_up(self.flow.memory[entry], keys)
-            return value is not None and need.schema.accepts(as_data(value))
-        except (UnresolvedError, ValueError):  # the second is a value that is not JSON
-            return False
 
     def _mappings_to(self, need: Need) -> list[Mapping]:
         return [
