@@ -21,25 +21,21 @@ _TRAILING_TOKEN = re.compile(r"(?<=\})\s{0,8}(?:<\|\w{1,30}\|>|</\w{1,30}>)\Z")
 
 def read_arguments(draft: Draft, given: Any, reading: Reading) -> None:
     """Fill a draft from an object, or from the text of one."""
-    if isinstance(given, Mapping):
-        draft.arguments = given if type(given) is dict else dict(given)
-    elif isinstance(given, str):
-        try:
+    try:
+        if isinstance(given, Mapping):
+            draft.arguments = given if type(given) is dict else dict(given)
+        elif isinstance(given, str):
             draft.arguments = _decode(draft, given, reading)
             check_slip(draft, reading)
-        except Fault as fault:
-            draft.block(fault, given)
-    elif isinstance(given, list | tuple):
-        try:
-            values = Copier(reading.limits).copy(given)
-            if values:
+        elif isinstance(given, list | tuple):
+            if values := Copier(reading.limits).copy(given):
                 bind_positional(draft, values, reading)
             else:
                 _note_empty(draft, reading)
-        except Fault as fault:
-            draft.block(fault)
-    elif given is not None:
-        draft.block(unreadable(f"the arguments are of type {type(given).__name__}, not an object"))
+        elif given is not None:
+            raise unreadable(f"the arguments are of type {type(given).__name__}, not an object")
+    except Fault as fault:
+        draft.block(fault, given if isinstance(given, str) else "")
 
 
 def _decode(draft: Draft, text: str, reading: Reading) -> dict[str, Json]:
@@ -54,26 +50,26 @@ def _decode(draft: Draft, text: str, reading: Reading) -> dict[str, Json]:
         draft.notes += notes
         value = _one_of(draft, values, reading) if len(values) > 1 else values[0]
         if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-            draft.notes.append(Note(Signal.PLAIN_IN_CONTEXT, "the arguments were taken out of a list of one"))
+            draft.note(Signal.PLAIN_IN_CONTEXT, "the arguments were taken out of a list of one")
             return value[0]
         if isinstance(value, dict):
             return value
         if not isinstance(value, str):
             break
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments were encoded as JSON more than once"))
+        draft.note(Signal.OTHER_NOTATION, "the arguments were encoded as JSON more than once")
         text = value
     raise unreadable("the arguments are not a JSON object")
 
 
 def _unwrap(draft: Draft, text: str) -> str:
     if unescaped := unescaped_json(text):
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments' quotes were all escaped once too often"))
+        draft.note(Signal.OTHER_NOTATION, "the arguments' quotes were all escaped once too often")
         return unescaped
     if fenced := _FENCED.fullmatch(text):
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments were taken out of a code fence"))
+        draft.note(Signal.OTHER_NOTATION, "the arguments were taken out of a code fence")
         return fenced[1].strip()
     if text.endswith(">") and (token := _TRAILING_TOKEN.search(text, max(len(text) - 50, 0))):
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "a control token after the arguments was left out"))
+        draft.note(Signal.OTHER_NOTATION, "a control token after the arguments was left out")
         return text[: token.start()]
     return text
 
@@ -84,20 +80,16 @@ def _one_of(draft: Draft, values: list[Json], reading: Reading) -> Json:
     filled = values[1:] if values[0] == {} else values
     if len(set(map(canonical, filled))) > 1:
         raise ambiguous("the arguments are several different objects in a row")
-    draft.notes.append(
-        Note(Signal.OTHER_NOTATION, "the arguments were sent as several objects that say the same, and are read once")
-    )
+    draft.note(Signal.OTHER_NOTATION, "the arguments were sent as several objects that say the same, and are read once")
     return filled[0]
 
 
 def _note_empty(draft: Draft, reading: Reading) -> None:
     tool = reading.lookup.near(draft.name)
     if tool and not tool.input.properties and not tool.input.extras:
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the arguments are empty, and the tool takes none"))
+        draft.note(Signal.OTHER_NOTATION, "the arguments are empty, and the tool takes none")
     else:
-        draft.notes.append(
-            Note(Signal.TWO_READINGS, "the arguments are empty: either none were meant, or they were lost")
-        )
+        draft.note(Signal.TWO_READINGS, "the arguments are empty: either none were meant, or they were lost")
 
 
 def check_slip(draft: Draft, reading: Reading) -> None:
@@ -119,7 +111,7 @@ def bind_positional(draft: Draft, values: list[Json], reading: Reading) -> None:
     tool = reading.lookup.near(draft.name)
     if len(values) == 1 and isinstance(values[0], dict) and _is_argument_map(values[0], tool, draft):
         named = values[0]
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the one object passed was read as the arguments"))
+        draft.note(Signal.OTHER_NOTATION, "the one object passed was read as the arguments")
     elif tool is None:
         raise unreadable("the arguments have no names, and no tool of this name gives their order")
     else:
@@ -142,9 +134,7 @@ def _is_argument_map(value: dict[str, Json], tool: Tool | None, draft: Draft) ->
     if not value or not all(fold(key) in declared for key in value):
         return False
     if next(iter(tool.input.properties)) not in value or value.keys() <= first.properties.keys():
-        draft.notes.append(
-            Note(Signal.TWO_READINGS, "the one object passed could also be the value of the first parameter")
-        )
+        draft.note(Signal.TWO_READINGS, "the one object passed could also be the value of the first parameter")
     return True
 
 

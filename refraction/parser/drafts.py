@@ -30,6 +30,9 @@ class Draft:
     """What the model wrote, for the issue if there is a fault."""
     place: Place = field(default_factory=Place)
 
+    def note(self, signal: Signal, reason: str) -> None:
+        self.notes.append(Note(signal, reason))
+
     def block(self, fault: Fault | None, raw: str = "") -> "Draft":
         if fault and not self.fault:
             self.fault, self.raw = fault, excerpt(raw)

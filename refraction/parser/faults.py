@@ -1,5 +1,6 @@
 """The two things that reading can give besides a value: a note on how it was read, or a fault."""
 
+from functools import partial
 from typing import NamedTuple
 
 from refraction.model.fixes import Signal
@@ -24,29 +25,19 @@ class Fault(ValueError):
         self.code = code
 
 
-def truncated(message: str) -> Fault:
-    """The input was cut off, or the provider says so. It is never closed and run."""
-    return Fault(message, code="truncated")
-
-
-def unreadable(message: str) -> Fault:
-    """Something meant as a call has no reading."""
-    return Fault(message, code="unreadable")
-
-
-def ambiguous(message: str) -> Fault:
-    """Something meant as a call has two readings."""
-    return Fault(message, code="ambiguous")
+truncated = partial(Fault, code="truncated")
+"""The input was cut off, or the provider says so. It is never closed and run."""
+unreadable = partial(Fault, code="unreadable")
+"""Something meant as a call has no reading."""
+ambiguous = partial(Fault, code="ambiguous")
+"""Something meant as a call has two readings."""
+not_json = partial(Fault, code="not-json")
+"""A value has no JSON form: NaN, half a surrogate pair, an object of some class."""
 
 
 def duplicate_key(key: str) -> Fault:
     """One key is given twice."""
     return Fault(f"`{excerpt(key, 60)}` is given twice", code="duplicate-key")
-
-
-def not_json(message: str) -> Fault:
-    """A value has no JSON form: NaN, half a surrogate pair, an object of some class."""
-    return Fault(message, code="not-json")
 
 
 def lossy_number(text: str) -> Fault:

@@ -107,11 +107,9 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
         return draft.block(truncated("the provider marks the call as unfinished"), raw)
     read_arguments(draft, given, reading)
     if (kind := text_at(fields, "type")) in INVALID_TYPES:
-        draft.notes.append(Note(Signal.OTHER_NOTATION, f"the call was taken from `{kind}s`"))
+        draft.note(Signal.OTHER_NOTATION, f"the call was taken from `{kind}s`")
     if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in _USUAL_ARGUMENTS:
-        draft.notes.append(
-            Note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
-        )
+        draft.note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
     holder = field_at(node, form.name[:-1])
     if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and provider.has_stray_keys:
         _read_stray_keys(draft, holder, form, reading)
@@ -137,12 +135,8 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
     if stray:
         draft.arguments = {**draft.arguments, **stray}
         clear = stray.keys() <= taken.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and REMARKS.isdisjoint(stray)
-        draft.notes.append(
-            Note(
-                Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS,
-                "keys beside the tool's name were read as arguments",
-            )
-        )
+        signal = Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS
+        draft.note(signal, "keys beside the tool's name were read as arguments")
 
 
 def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:

@@ -5,7 +5,7 @@ import re
 from refraction.model.fixes import Signal
 from refraction.parser.arguments import bind_positional, check_slip, read_arguments
 from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import Fault, Note, ambiguous, truncated, unreadable
+from refraction.parser.faults import Fault, ambiguous, truncated, unreadable
 from refraction.parser.origin import Wording
 from refraction.parser.syntax import NAME
 from refraction.parser.text.markers import BAR, LOW
@@ -62,7 +62,7 @@ def read_after_header(header: re.Match[str], draft: Draft, reader: Reader, readi
     elif reader.take(_NOTHING):
         read_arguments(draft, "", reading)
     elif line := reader.take(_REST_OF_LINE):
-        draft.notes.append(Note(Signal.TWO_READINGS, "the rest of the line was read as the only argument"))
+        draft.note(Signal.TWO_READINGS, "the rest of the line was read as the only argument")
         bind_positional(draft, [line[0].strip()], reading)
     fence_end = reader.take(_FENCE_END) if header.groupdict().get("fence") else None
     head, middle = text[header.start() : header.start("name")], text[header.end("name") : header.end()]

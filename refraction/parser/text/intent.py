@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect
+from functools import partial
 
 from refraction.model.fixes import Signal
 from refraction.parser.drafts import Reading
@@ -40,7 +41,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
 _WHOLE = Note(Signal.OTHER_NOTATION, "the reply is wholly calls, in a known envelope")
 _SET_APART = Note(Signal.PLAIN_IN_CONTEXT, "the call is set apart from the prose around it")
-_QUOTED = Note(Signal.MAY_NOT_BE_MEANT, "the call is quoted inside a sentence")
+_doubt = partial(Note, Signal.MAY_NOT_BE_MEANT)
+_QUOTED = _doubt("the call is quoted inside a sentence")
 
 
 def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Piece]:
@@ -71,7 +73,7 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
                 placed.append((run, piece, _QUOTED))
     for _, piece, note in placed:
         if note:
-            piece.note(note)
+            piece.note(*note)
     return [piece for _, piece, _ in placed] if len(layout.runs) == 1 else _without_repeats(placed, reading)
 
 
@@ -129,56 +131,50 @@ def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
     if not runs:
         return None
     if beside_native_calls:
-        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands in the prose of a message that made no call of its own")
+        return _doubt("the call stands in the prose of a message that made no call of its own")
     if any(piece.tagged for run in runs for piece in run.calls):
-        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands outside the tags that hold the reply's other calls")
+        return _doubt("the call stands outside the tags that hold the reply's other calls")
     if _ASKS_LEAVE.search(layout.gaps[-1][:1000]) or _ASKS_LEAVE.search(runs[0].lead_in[-400:]):
-        return Note(Signal.MAY_NOT_BE_MEANT, "the reply asks for leave to make the call")
+        return _doubt("the reply asks for leave to make the call")
     if _ASKS_FOR_VALUES.search(layout.gaps[-1][:1000]):
-        return Note(Signal.MAY_NOT_BE_MEANT, "the reply ends with a question, so the call may be an example")
+        return _doubt("the reply ends with a question, so the call may be an example")
     apart = [run for run in runs if any(run.on_own_lines())]
     if any(_ALTERNATIVE.match(_last_sentence(run.lead_in)) for run in apart[1:] if run.lead_in != apart[0].lead_in):
-        return Note(Signal.MAY_NOT_BE_MEANT, "the reply offers its calls as alternatives, or corrects itself")
+        return _doubt("the reply offers its calls as alternatives, or corrects itself")
     return None
 
 
 def _doubt_of_run(run: Run, layout: Layout) -> Note | None:
     if run.fence in layout.code_in:
-        return Note(Signal.MAY_NOT_BE_MEANT, "the call stands amid other code or data, which may change its meaning")
+        return _doubt("the call stands amid other code or data, which may change its meaning")
     if _DECLINED.search(_last_sentence(run.lead_in)):
-        return Note(
-            Signal.MAY_NOT_BE_MEANT, "the sentence before the call quotes it, or says that it is not to be made"
-        )
+        return _doubt("the sentence before the call quotes it, or says that it is not to be made")
     return _doubt_after_result(run)
 
 
 def _doubt_of_values(piece: Piece) -> Note | None:
     values = (value for draft in piece.drafts for value in draft.arguments.values())
     if any(isinstance(value, str) and _PLACEHOLDER.fullmatch(value) for value in values):
-        return Note(Signal.MAY_NOT_BE_MEANT, "a value looks like a placeholder, so the call may be an example")
+        return _doubt("a value looks like a placeholder, so the call may be an example")
     return None
 
 
 def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:
     first, last = run.calls[0], run.after if run.after and run.after.kind == "close" else run.calls[-1]
     if last.kind == "close" and not is_glue(run.gaps[-1]):
-        return Note(Signal.MAY_NOT_BE_MEANT, "other text shares the call's tag")
+        return _doubt("other text shares the call's tag")
     start = run.before.start if run.before and run.before.kind == "open" else first.start
     before = layout.text[max(start - 200, 0) : start].rpartition("\n")[2].strip()
     after = layout.text[last.end : last.end + 200].partition("\n")[0].strip(" \t\r`")
     if (before[-1:].isalpha() or before[-1:] == "`") and after[:1].isalpha():
         return _QUOTED
     if _DECLINED.search(_last_sentence(run.lead_in)) and run.lead_in.rstrip().endswith(":"):
-        return Note(Signal.MAY_NOT_BE_MEANT, "the sentence before the call says that it is not to be made")
+        return _doubt("the sentence before the call says that it is not to be made")
     return _doubt_after_result(run)
 
 
 def _doubt_after_result(run: Run) -> Note | None:
-    return (
-        Note(Signal.MAY_NOT_BE_MEANT, "the call follows a tool result that the model wrote itself")
-        if run.after_result
-        else None
-    )
+    return _doubt("the call follows a tool result that the model wrote itself") if run.after_result else None
 
 
 def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Reading) -> list[Piece]:
@@ -202,17 +198,11 @@ def _without_repeats(placed: list[tuple[Run, Piece, Note | None]], reading: Read
         original = first.drafts[-1]
         if note is not _QUOTED and bisect(singles, first.start) != bisect(singles, piece.start):
             del repeats[piece]  # tests are run, a file is changed, and the tests are run again
-            piece.note(
-                Note(Signal.MAY_NOT_BE_MEANT, "the call is written again after another, and may only be a reminder")
-            )
+            piece.note(Signal.MAY_NOT_BE_MEANT, "the call is written again after another, and may only be a reminder")
             continue
         original.label = original.label or piece.drafts[-1].label
-        original.notes.append(
-            Note(
-                Signal.OTHER_NOTATION if note is _QUOTED else Signal.PLAIN_IN_CONTEXT,
-                "the call is repeated in the reply, and is read once",
-            )
-        )
+        signal = Signal.OTHER_NOTATION if note is _QUOTED else Signal.PLAIN_IN_CONTEXT
+        original.note(signal, "the call is repeated in the reply, and is read once")
     return [piece for _, piece, _ in placed if piece not in repeats]
 
 

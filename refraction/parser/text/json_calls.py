@@ -83,9 +83,7 @@ def _calls_in_own_envelope(value: dict[str, Json], reading: Reading) -> list[Dra
     if not drafts and tool and others and others.keys() <= tool.input.properties.keys():
         drafts = [Draft(tool.name, others)]
     for draft in drafts:
-        draft.notes.append(
-            Note(Signal.MAY_NOT_BE_MEANT, "the call stands in an object of an unknown form, which may be only data")
-        )
+        draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands in an object of an unknown form, which may be only data")
     return drafts
 
 

@@ -60,9 +60,9 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
         reader.position += len(closing)
     elif _CLOSE.match(text, reader.position):
         if closing:
-            draft.notes.append(Note(Signal.SYNTAX_SLIP, f"the missing `{excerpt(closing, 40)}` was supplied"))
+            draft.note(Signal.SYNTAX_SLIP, f"the missing `{excerpt(closing, 40)}` was supplied")
     elif wording.style == "json" and reader.position == len(text):
-        draft.notes.append(Note(Signal.SYNTAX_SLIP, "the arguments are complete, though their tag is not closed"))
+        draft.note(Signal.SYNTAX_SLIP, "the arguments are complete, though their tag is not closed")
     elif ">" not in text[reader.position : reader.position + 300] and len(text) - reader.position < 300:
         reader.position = len(text)
         raise truncated("the text ends before the call's closing tag")

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from refraction.model.fixes import Signal
 from refraction.parser.drafts import Draft
-from refraction.parser.faults import Note
 from refraction.parser.origin import Wording
 
 Kind: TypeAlias = Literal["call", "code", "open", "close", "fence", "result", "envelope", "comment"]
@@ -31,9 +31,9 @@ class Piece:
     as_written: bool = True
     """Whether it was read without any liberty, apart from where it stands."""
 
-    def note(self, note: Note) -> None:
+    def note(self, signal: Signal, reason: str) -> None:
         for draft in self.drafts:
-            draft.notes.append(note)
+            draft.note(signal, reason)
 
     @property
     def is_cut(self) -> bool:

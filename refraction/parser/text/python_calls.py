@@ -136,20 +136,15 @@ class CallReader(Reader):
                 return None
             value, size = self.reading.constants[name]
             self.reading.substitutions.spend(size)
-            self.note(
-                Note(
-                    Signal.PLAIN_IN_CONTEXT,
-                    f"the variable `{excerpt(name, 60)}` was replaced by the value assigned to it",
-                )
-            )
+            reason = f"the variable `{excerpt(name, 60)}` was replaced by the value assigned to it"
+            self.note(Note(Signal.PLAIN_IN_CONTEXT, reason))
             return (value,)
         reference = show_reference(name, keys)
+        shown = excerpt(reference, 80)
         if name in self.reading.labels:
-            self.note(Note(Signal.OTHER_NOTATION, f"a variable was read as the reference {excerpt(reference, 80)}"))
+            self.note(Note(Signal.OTHER_NOTATION, f"a variable was read as the reference {shown}"))
         elif NUMBERED_LABEL.fullmatch(name) or (keys and self.text[self.position - 1] == "]"):
-            self.note(
-                Note(Signal.TWO_READINGS, f"a variable that no call assigns was read as {excerpt(reference, 80)}")
-            )
+            self.note(Note(Signal.TWO_READINGS, f"a variable that no call assigns was read as {shown}"))
         else:
             return None
         return (reference,)

@@ -9,7 +9,7 @@ from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import Fault, Note, truncated, unreadable
+from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Place
 from refraction.parser.syntax import NAME
 from refraction.parser.text.intent import meant_calls
@@ -40,7 +40,7 @@ def read_content(text: str, reading: Reading) -> list[Draft]:
     stem = f"call_{zlib.crc32(text.encode(errors='surrogatepass')):08x}" if drafts else ""
     for number, draft in enumerate(drafts, 1):
         draft.id = draft.id or f"{stem}_{number}"
-        draft.notes.append(Note(Signal.OTHER_NOTATION, "the call was written in the message's text"))
+        draft.note(Signal.OTHER_NOTATION, "the call was written in the message's text")
     return drafts
 
 
@@ -78,7 +78,7 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     if isinstance(value, str):
         drafts = _read_reply(value, reading, beside_native_calls=True)
         for draft in drafts:
-            draft.notes.append(Note(Signal.OTHER_NOTATION, "the reply was encoded as a JSON string"))
+            draft.note(Signal.OTHER_NOTATION, "the reply was encoded as a JSON string")
     elif isinstance(value, list) and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
         for line in value:
             found = read_line(line, reading)
@@ -132,25 +132,20 @@ def _check_brackets(run: Run, layout: Layout) -> list[Piece]:
     unclosed = punctuation.count("[") - punctuation.count("]")
     if last.drafts[-1].fault and (last.is_cut or unclosed > 0):
         return []
-    note = None
-    if unclosed > 0:
-        rest = run.gaps[-1].strip()
-        if rest or not run.after or run.after.kind not in ("close", "fence"):
-            if "]" in rest or run.after:
-                fault = unreadable("the list holds something that is not a call")
-            else:
-                fault = truncated("the list of calls is never closed")
-            if not rest.strip(","):
-                last.drafts[-1].block(fault, layout.text[last.start : last.end])
-                return []
+    rest = run.gaps[-1].strip()
+    if unclosed > 0 and (rest or not run.after or run.after.kind not in ("close", "fence")):
+        if "]" in rest or run.after:
+            fault = unreadable("the list holds something that is not a call")
+        else:
+            fault = truncated("the list of calls is never closed")
+        if rest.strip(","):
             end = last.end + len(run.gaps[-1].partition("\n")[0])
             return [Piece("call", last.end, min(end, len(layout.text)), [Draft().block(fault, rest)])]
-        note = Note(Signal.SYNTAX_SLIP, "the list's missing bracket was supplied")
-    elif unclosed < 0 or "}" in punctuation or _has_stray_parenthesis(run, layout):
-        note = Note(Signal.SYNTAX_SLIP, "a closing bracket too many was left out")
-    if note:
+        last.drafts[-1].block(fault, layout.text[last.start : last.end])
+    elif unclosed or "}" in punctuation or _has_stray_parenthesis(run, layout):
+        slip = "the list's missing bracket was supplied" if unclosed > 0 else "a closing bracket too many was left out"
         for piece in run.calls:
-            piece.note(note)
+            piece.note(Signal.SYNTAX_SLIP, slip)
     return []
 
 
@@ -199,7 +194,5 @@ def _doubt_nested_repeats(pieces: list[Piece], reading: Reading) -> None:
             key = draft.identity(copier)
             tool = reading.lookup.known(draft.name)
             if key in seen and draft is not piece.drafts[-1] and not (tool and tool.effects == "read_only"):
-                draft.notes.append(
-                    Note(Signal.MAY_NOT_BE_MEANT, "the nested call repeats an earlier one, and may mean its result")
-                )
+                draft.note(Signal.MAY_NOT_BE_MEANT, "the nested call repeats an earlier one, and may mean its result")
             seen.add(key)

@@ -38,7 +38,8 @@ _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
 """Tags, comments and repeats count against the limit on steps too, at this rate."""
 
-_IN_DOUBT = Note(Signal.MAY_NOT_BE_MEANT, "the call follows text that could not be read, and may be a part of it")
+_IN_DOUBT = "the call follows text that could not be read, and may be a part of it"
+_IN_REASONING = "a tag that ends reasoning follows, so the call may be a part of that"
 
 
 class Scanner:
@@ -86,11 +87,9 @@ class Scanner:
         self.position = max(piece.end, self.position)
         for draft in piece.drafts:
             if self._in_doubt:
-                draft.notes.append(_IN_DOUBT)
+                draft.note(Signal.MAY_NOT_BE_MEANT, _IN_DOUBT)
             if piece.start < self._quoted_until:
-                draft.notes.append(
-                    Note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a block quotation or a comment")
-                )
+                draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a block quotation or a comment")
             if draft.label:
                 self.reading.labels.add(bare(draft.label))
                 self.reading.constants.pop(draft.label, None)
@@ -176,11 +175,7 @@ class Scanner:
             self._add("envelope", start, end)
         elif _MID_SENTENCE.fullmatch(self.text[max(start - 2, 0) : start] + self.text[end : end + 2]):
             for piece in self.pieces[self._doubted :]:
-                piece.note(
-                    Note(
-                        Signal.MAY_NOT_BE_MEANT, "a tag that ends reasoning follows, so the call may be a part of that"
-                    )
-                )
+                piece.note(Signal.MAY_NOT_BE_MEANT, _IN_REASONING)
             self._doubted = len(self.pieces)
         elif self.text[start - 1 : start] != "`":
             self._doubted = 0
