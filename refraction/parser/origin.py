@@ -65,15 +65,6 @@ class Place(NamedTuple):
         return self.message if self.host else self.path[:-2]
 
 
-class Pickled(NamedTuple):
-    """Pickling is the cheapest deep copy that keeps an SDK's types. Only bytes made here are ever unpickled."""
-
-    data: bytes
-
-    def restore(self) -> Any:
-        return pickle.loads(self.data)
-
-
 class Held:
     """An input that does not pickle. In another process it comes back as dicts and lists."""
 
@@ -91,23 +82,26 @@ class Held:
 
 
 class Origin(NamedTuple):
-    snapshot: Pickled | Held | str | None = None
+    snapshot: bytes | Held | str | None = None
     places: tuple[Place, ...] | None = ()
     """One for each step. None if the input is a list of plain call objects."""
 
     def source(self) -> Any:
         """The input as it was when it was parsed."""
-        return self.snapshot.restore() if isinstance(self.snapshot, Pickled | Held) else self.snapshot
+        if isinstance(self.snapshot, bytes):  # only those that `snapshot_of` made: an input of bytes is pickled too
+            return pickle.loads(self.snapshot)
+        return self.snapshot.restore() if isinstance(self.snapshot, Held) else self.snapshot
 
     def place(self, step: int) -> Place:
         return Place((step,), Form()) if self.places is None else self.places[step]
 
 
-def snapshot_of(source: Any) -> Pickled | Held | str:
+def snapshot_of(source: Any) -> bytes | Held | str:
+    """Pickling is the cheapest deep copy that keeps an SDK's types."""
     if type(source) is str:
         return source
     try:
-        return Pickled(pickle.dumps(source, pickle.HIGHEST_PROTOCOL))
+        return pickle.dumps(source, pickle.HIGHEST_PROTOCOL)
     except Exception:  # a class of the caller's can fail in any way
         return Held(source)
 

@@ -26,10 +26,6 @@ def tool_message(call: Blocked) -> Json:
     return {"role": "tool", **({"tool_call_id": call.id} if call.id else {"name": call.name}), "content": call.error}
 
 
-def short_ascii(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
-
-
 class Provider(NamedTuple):
     name: str
 
@@ -89,4 +85,7 @@ class Provider(NamedTuple):
     error_reply: Callable[[Blocked], Any] = tool_message
     answers_by_id: bool = False
     checks_history: bool = True  # whether it refuses a conversation that holds an ill-formed call
-    fit_name: Callable[[str], str] = short_ascii  # the nearest name that it accepts
+
+    def fit_name(self, name: str) -> str:
+        """The nearest name that it accepts."""
+        return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]

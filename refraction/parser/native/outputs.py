@@ -31,17 +31,13 @@ def outputs_by_slot(parsed: Parsed, calls: Sequence[Call]) -> list[tuple[Place, 
     places = [parsed.origin.place(number) for number in range(count)]
     kept = [call for call in calls if call.step < count or call.runnable]  # a blocked insertion was never made
     survivors = {call.step for call in kept}
-    slots = [
-        (places[numbers[0]], numbers)
-        for _, group in groupby(range(count), key=lambda number: places[number].slot)
-        if (numbers := list(group))
-    ]
-    shared = {number for _, numbers in slots if len(numbers) > 1 for number in numbers}
+    slots = [list(numbers) for _, numbers in groupby(range(count), key=lambda number: places[number].slot)]
+    shared = {number for numbers in slots if len(numbers) > 1 for number in numbers}
     queue = _outputs(parsed, kept, places, shared)
     filled = []
-    for place, numbers in slots:
+    for numbers in slots:
         batches = [queue.pop() for number in numbers if number in survivors]
-        filled.append((place, [output for batch in batches for output in batch]))
+        filled.append((places[numbers[0]], [output for batch in batches for output in batch]))
     return filled
 
 

@@ -23,9 +23,8 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
     outputs = [output for _, group in slots for output in group]
     if slots and slots[0][0].host:
         return _lifted(source, [place for place, _ in slots], outputs)
-    written = {
-        path: _written(source, path, list(group)) for path, group in groupby(slots, key=lambda slot: slot[0].path)
-    }
+    by_path = groupby(slots, key=lambda slot: slot[0].path)
+    written = {path: _written(source, path, list(group)) for path, group in by_path}
     native = source
     for parent in dict.fromkeys(path[:-1] for path in written if path and isinstance(path[-1], int)):
         items = field_at(source, parent)

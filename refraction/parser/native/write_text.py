@@ -1,6 +1,7 @@
 """Writing calls back into the text that held them, each in its own style."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from refraction.parser.faults import Fault
@@ -55,15 +56,13 @@ def _written(text: str, output: Output) -> str:
 
 
 def _as_object(original: str, output: Output) -> object:
-    try:
+    node = None
+    with suppress(Fault):
         node = read_literal(original)
-    except Fault:
-        node = None
     if form := form_of(node):
         return write_object(node, form, output)
-    return output.call.model_dump(include={"name", "label", "id"}, exclude_none=True) | {
-        "arguments": output.call.arguments
-    }
+    named = output.call.model_dump(include={"name", "label", "id"}, exclude_none=True)
+    return named | {"arguments": output.call.arguments}
 
 
 def _parameter(template: str, key: str, value: object) -> str:

@@ -49,9 +49,8 @@ class Finder:
         """Hand on the faults of the whole input."""
         self.reading.faults += self.faults
         if has_calls and self._interruption:
-            self.reading.faults.append(
-                truncated(f"the reply was interrupted: its stop reason is `{self._interruption}`")
-            )
+            reason = f"the reply was interrupted: its stop reason is `{self._interruption}`"
+            self.reading.faults.append(truncated(reason))
 
     def find(self, node: Any, path: Path = (), provider: str = "plain") -> Iterator[Site]:
         """The sites in something that should be a call, or hold calls."""
@@ -89,12 +88,8 @@ class Finder:
         provider = next((name for name, each in PROVIDERS.items() if each.recognises(fields, speaker)), provider)
         if "delta" in fields:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
-        listed = [
-            site
-            for key in (*CALL_LISTS, *_PLAN_LISTS)
-            if fields.get(key)
-            for site in self.find(fields[key], (*path, key), provider)
-        ]
+        lists = [key for key in (*CALL_LISTS, *_PLAN_LISTS) if fields.get(key)]
+        listed = [site for key in lists for site in self.find(fields[key], (*path, key), provider)]
         for key, owner in _LONE_CALLS.items():
             if not listed and (form := form_of(fields.get(key), owner.name)):
                 listed = [Site((*path, key), fields[key], form)]

@@ -1,9 +1,10 @@
-"""Everything in a text at which the scanner stops. It has a method `_at_NAME` for each."""
+"""Everything in a text at which the scanner stops. It has a method `_at_NAME` for each but `WHOLE_PIECES`."""
 
 import re
 
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.text import markers, markup
+from refraction.parser.text.pieces import Kind
 
 _LINE_STARTS = {
     "comment": r"(?:#(?!#*+\s*+<)|//)[^\n]*+",
@@ -32,6 +33,13 @@ _ANYWHERE = {
 _WORDS = {
     "harmony": markers.HARMONY,
     "python": rf"(?<!\w[./:\\-])(?<!\w::){NAME}(?:(?=\()|(?= \({KEY}=))",
+}
+WHOLE_PIECES: dict[str, Kind] = {
+    "comment": "comment",
+    "control": "envelope",
+    "observation": "result",
+    "fence": "fence",
+    "close": "close",
 }
 
 

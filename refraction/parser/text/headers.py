@@ -89,6 +89,4 @@ def read_object_arguments(draft: Draft, reader: Reader, reading: Reading) -> Non
 
 
 def closed_early(text: str, end: int) -> Fault | None:
-    if _MORE_ENTRIES.match(text, end):
-        return ambiguous("more keys follow the bracket that closes the call")
-    return None
+    return ambiguous("more keys follow the bracket that closes the call") if _MORE_ENTRIES.match(text, end) else None

@@ -8,15 +8,9 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
+from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
-from refraction.parser.structured.objects import (
-    ARGUMENT_KEYS,
-    NAME_KEYS,
-    form_of,
-    has_arguments,
-    is_definition,
-    read_object,
-)
+from refraction.parser.structured.objects import form_of, has_arguments, is_definition, read_object
 from refraction.parser.syntax import NAME
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
@@ -27,9 +21,9 @@ OBJECT = Wording("object")
 
 _HOLDER_KEYS = ("tool_call", "toolCall", "tool_use", "tool", "call", "action", "command")
 _NAME = re.compile(NAME)
-_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
+_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(objects.NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
 _ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
-_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
+_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(objects.ARGUMENT_KEYS)})["']?\s*+:""")
 
 
 def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
@@ -96,7 +90,7 @@ def _read_site(site: Site, reading: Reading) -> list[Draft]:
 def _is_keyed_by_name(name: str, arguments: Json, reading: Reading) -> bool:
     """`{"get_time": {"zone": "UTC"}}`"""
     tool = reading.lookup.catalog.get(name)
-    if not tool or not isinstance(arguments, dict) or name in NAME_KEYS:
+    if not tool or not isinstance(arguments, dict) or name in objects.NAME_KEYS:
         return False
     return not arguments or not arguments.keys().isdisjoint(tool.input.properties)
 
@@ -105,11 +99,10 @@ def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
     name = text_at(node, *map(str, form.name))
     if tagged or is_definition(node, form):
         return tagged
-    if form.provider != "plain" and has_arguments(node, form):
-        return True
     if has_arguments(node, form):
         key, is_object = form.arguments[-1], isinstance(field_at(node, form.arguments), dict)
-        if key == "arguments" and is_object:  # only a call has this shape, however odd its name
+        # Only a call has one of these shapes, however odd its name.
+        if form.provider != "plain" or (key == "arguments" and is_object):
             return True
         usual = key == "arguments" or (is_object and key in ("parameters", "args", "action_input", "tool_input"))
         return bool((usual and _NAME.fullmatch(name)) or reading.lookup.near(name))

@@ -108,8 +108,7 @@ def _read_parameters(draft: Draft, reader: Reader, reading: Reading, call_tag: s
             template = _template(opening, "\n" if raw.startswith(("\n", "\r\n")) else "")
         reader.take(_SPACE)
     draft.notes += reader.notes
-    if reader.fault:
-        draft.block(reader.fault, reader.text[start : reader.position])
+    draft.block(reader.fault, reader.text[start : reader.position])
     return template
 
 

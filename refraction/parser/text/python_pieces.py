@@ -2,7 +2,6 @@
 
 import builtins
 import re
-from functools import lru_cache
 
 from refraction.model.names import words
 from refraction.parser.drafts import Draft, Reading
@@ -56,7 +55,8 @@ class Program:
         pattern = HEAD
         if prefix := self._spaced_prefix(before, self.text[start:end]):
             start, before = start - len(prefix), before[: -len(prefix)]
-            pattern = _head_for(self.text[start:end])
+            name = re.escape(self.text[start:end])
+            pattern = re.compile(rf"(?:(?P<label>{WRITTEN_LABEL})[ \t]*+=[ \t]*+)?(?P<name>{name}) ?(?=\()")
         if before.rstrip().endswith(("=", "await")) and (label := _LABEL_BEFORE.search(before)):
             offset = start - len(before)
             return offset + label.start(), pattern.match(self.text, offset + label.start(1) if label[1] else start)
@@ -118,8 +118,3 @@ class Program:
 def _holds_call(value: object) -> bool:
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, dict) and "name" in first and ("arguments" in first or "parameters" in first)
-
-
-@lru_cache(maxsize=256)
-def _head_for(name: str) -> re.Pattern[str]:
-    return re.compile(rf"(?:(?P<label>{WRITTEN_LABEL})[ \t]*+=[ \t]*+)?(?P<name>{re.escape(name)}) ?(?=\()")

@@ -9,21 +9,13 @@ from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
 from refraction.parser.syntax import NAME
-from refraction.parser.text import markers, markup
-from refraction.parser.text.anchors import ANCHOR
-from refraction.parser.text.headers import (
-    CAPTIONED_HEADER,
-    CAPTIONED_NAME,
-    HARMONY_HEADER,
-    TAGGED_HEADER,
-    draft_of,
-    read_after_header,
-)
+from refraction.parser.text import headers, markers, markup
+from refraction.parser.text.anchors import ANCHOR, WHOLE_PIECES
 from refraction.parser.text.json_calls import OBJECT, read_json, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
-from refraction.parser.text.recovery import REASONING_END, Failure, extent_of, line_end
+from refraction.parser.text.recovery import REASONING_END, extent_of, line_end
 from refraction.parser.values.literals import Reader
 
 _RESULT_END = re.compile(markers.RESULT_END)
@@ -64,17 +56,18 @@ class Scanner:
         while anchor := ANCHOR.search(self.text, self.position):
             name = anchor.lastgroup or ""
             start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
-            getattr(self, f"_at_{name}")(start, anchor.end())
+            if name in WHOLE_PIECES:
+                self._add(WHOLE_PIECES[name], start, anchor.end())
+            else:
+                getattr(self, f"_at_{name}")(start, anchor.end())
             self.reading.check_count(len(self.pieces) // _PIECES_PER_STEP)
             if self.position >= len(self.text):
                 break
         return self.pieces
 
     def _add(self, kind: Kind, start: int, end: int) -> None:
-        if kind == "open" or (kind in ("fence", "envelope", "comment") and self._is_tagged(start)):
-            self._tag_end = end
-        else:
-            self._tag_end = None
+        is_in_tag = kind == "open" or (kind in ("fence", "envelope", "comment") and self._is_tagged(start))
+        self._tag_end = end if is_in_tag else None
         self.pieces.append(Piece(kind, start, end))
         self.position = max(end, self.position)
 
@@ -114,9 +107,6 @@ class Scanner:
         self._in_list = before.endswith("[") or (self._in_list and before.strip() == ",")
         return self._in_list
 
-    def _at_comment(self, start: int, end: int) -> None:
-        self._add("comment", start, end)
-
     def _at_quotation(self, start: int, end: int) -> None:
         if start >= self._quoted_until:
             opening = self.text[start:end]
@@ -125,24 +115,12 @@ class Scanner:
 
     _at_docstring = _at_quotation
 
-    def _at_control(self, start: int, end: int) -> None:
-        self._add("envelope", start, end)
-
     def _at_thought(self, start: int, end: int) -> None:
         action = self.text.find("Action:", start, end)
         self._add("envelope", start, end if action < 0 else action)
         if action >= 0:
             self.position = action + 1
             self._at_captioned(action, end)
-
-    def _at_observation(self, start: int, end: int) -> None:
-        self._add("result", start, end)
-
-    def _at_fence(self, start: int, end: int) -> None:
-        self._add("fence", start, end)
-
-    def _at_close(self, start: int, end: int) -> None:
-        self._add("close", start, end)
 
     def _at_imports(self, start: int, end: int) -> None:
         self._program.add_imports(self.text[start:end])
@@ -190,10 +168,10 @@ class Scanner:
         self._add("open", start, end)
         if header := markup.CHILD_HEADER.match(self.text, end):
             self._read_headed(header, markup.read_markup)
-        elif header := TAGGED_HEADER.match(self.text, end):
+        elif header := headers.TAGGED_HEADER.match(self.text, end):
             following = self.text[header.end() : header.end() + 9]
             if following.startswith(("{", '"')) or (not following and self.reading.lookup.near(header["name"])):
-                self._read_headed(header, read_after_header)
+                self._read_headed(header, headers.read_after_header)
             elif following == "<arg_key>" or (following == "</tool_ca" and self.reading.lookup.near(header["name"])):
                 self._read_headed(header, markup.read_markup)
 
@@ -211,15 +189,15 @@ class Scanner:
             self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
 
     def _at_harmony(self, start: int, _: int) -> None:
-        if header := HARMONY_HEADER.match(self.text, start):
-            piece = self._read_headed(header, read_after_header)
+        if header := headers.HARMONY_HEADER.match(self.text, start):
+            piece = self._read_headed(header, headers.read_after_header)
             piece.wording = piece.wording._replace(separator=markers.NEXT_HARMONY_CALL)
 
     def _at_captioned(self, start: int, _: int) -> None:
-        header = CAPTIONED_HEADER.match(self.text, start)
+        header = headers.CAPTIONED_HEADER.match(self.text, start)
         if header and (self.text.startswith("{", header.end()) or self.reading.lookup.near(header["name"])):
-            self._read_headed(header, read_after_header)
-        elif named := CAPTIONED_NAME.match(self.text, start):
+            self._read_headed(header, headers.read_after_header)
+        elif named := headers.CAPTIONED_NAME.match(self.text, start):
             tool, end = self.reading.lookup.catalog.get(named["name"]), line_end(self.text, named.end())
             if tool and named["key"] in (None, *tool.input.properties):
                 fault = unreadable("the arguments after the tool's name are not a JSON object")
@@ -228,7 +206,7 @@ class Scanner:
     def _read_headed(
         self, header: re.Match[str], read: Callable[[re.Match[str], Draft, Reader, Reading], Piece]
     ) -> Piece:
-        draft, reader = draft_of(header), Reader(self.text, header.end(), self.reading.limits.depth)
+        draft, reader = headers.draft_of(header), Reader(self.text, header.end(), self.reading.limits.depth)
         try:
             piece = read(header, draft, reader, self.reading)
         except Fault as fault:
@@ -247,13 +225,13 @@ class Scanner:
         except Fault as fault:
             draft, is_call = salvage(self.text[start : min(reader.position + 200, start + 2000)], self.reading)
             if header and not is_call and header["name"] in self.reading.lookup.catalog:
-                draft, is_call = draft_of(header), True
+                draft, is_call = headers.draft_of(header), True
             is_cut = fault.code == "truncated"
             intent: Intent = "meant" if is_call or is_declared else "plausible" if is_cut else "doubtful"
             self._add_broken(Piece("call", start, reader.position, [draft], intent, OBJECT), fault, bracket=start)
             return
         if piece.intent != "meant" and header and (tool := self.reading.lookup.catalog.get(header["name"])):
-            piece = self._read_headed(header, read_after_header)
+            piece = self._read_headed(header, headers.read_after_header)
             piece.tagged = False
             if piece.drafts[0].arguments.keys().isdisjoint(tool.input.properties):
                 piece.intent = "doubtful"
@@ -320,8 +298,7 @@ class Scanner:
         if fault.code == "limit-exceeded" and piece.intent == "meant":
             raise fault
         is_cut, is_tagged = fault.code == "truncated", piece.tagged or self._is_tagged(piece.start)
-        failure = Failure(piece.start, piece.end, is_cut, bracket, is_tagged, piece.intent != "doubtful")
-        extent = extent_of(failure, self.text)
+        extent = extent_of(piece, self.text, bracket, is_cut=is_cut, is_tagged=is_tagged)
         self._reread(extent.looked_to - extent.end)
         if is_cut and extent.ends_at_tag:
             fault = unreadable("a string, a bracket or a tag is not closed")

@@ -20,17 +20,9 @@ from refraction.parser.faults import (
     truncated,
     unreadable,
 )
+from refraction.parser.values import scalars
 from refraction.parser.values.plain import Copier
-from refraction.parser.values.scalars import (
-    MARKDOWN,
-    NOT_JSON,
-    NUMBER,
-    STRING_REST,
-    STRING_START,
-    decode_string,
-    read_float,
-    read_number,
-)
+from refraction.parser.values.scalars import MARKDOWN, NOT_JSON, NUMBER, STRING_REST, STRING_START
 
 SLIPPED_BRACKET = Note(Signal.SYNTAX_SLIP, "one missing bracket was supplied where only it could stand")
 ENVELOPE_DEPTH = 10
@@ -151,7 +143,7 @@ class Reader:
             self.position = len(self.text)
             raise truncated("the text ends inside a string: it was cut off, or a quote is missing")
         try:
-            text = decode_string(rest[1], prefix, quote, self.note)
+            text = scalars.decode_string(rest[1], prefix, quote, self.note)
         except Fault as fault:
             self.block(fault)
             return rest[1]
@@ -214,7 +206,7 @@ class Reader:
         if token[0] in "+." or not token[-1].isdigit() or "_" in token or token[1:2] in ("x", "o", "b"):
             self.note(NOT_JSON)
         try:
-            return read_number(token)
+            return scalars.read_number(token)
         except Fault as fault:
             self.block(fault)
             return None
@@ -309,7 +301,7 @@ def _refuse(_: str) -> None:
     raise ValueError
 
 
-_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=read_float, parse_constant=_refuse)
+_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=scalars.read_float, parse_constant=_refuse)
 
 
 def read_values(text: str, depth: int) -> tuple[list[Json], list[Note]]:
