@@ -132,17 +132,12 @@ class Schema:
     @cached_property
     def extras(self) -> Schema | None:
         """What an undeclared property must fit, if the schema explicitly allows such properties."""
-        nodes = [
-            node
-            for branch in self.branches
-            for node in (
-                branch.node.get("additionalProperties", False),
-                branch.node.get("unevaluatedProperties", False),
-                *branch.node.get("patternProperties", {}).values(),
-            )
-            if node is not False
-        ]
-        return self._any_of(nodes) if nodes else None
+        nodes: list[Json] = []
+        for branch in self.branches:
+            nodes += (branch.node.get(key, False) for key in ("additionalProperties", "unevaluatedProperties"))
+            nodes += branch.node.get("patternProperties", {}).values()
+        allowed = [node for node in nodes if node is not False]
+        return self._any_of(allowed) if allowed else None
 
     @cached_property
     def defaults(self) -> tuple[Json, ...]:
@@ -160,10 +155,8 @@ class Schema:
     def given(self, present: Container[str]) -> Schema:
         """This branch, with what the properties that are present make required."""
         dependants = self.node.get("dependentRequired", {})
-        required = tuple(
-            dict.fromkeys([*self.required, *(name for key in dependants if key in present for name in dependants[key])])
-        )
-        return self._child({**self.node, "required": list(required)})
+        implied = [name for key in dependants if key in present for name in dependants[key]]
+        return self._child({**self.node, "required": list(dict.fromkeys([*self.required, *implied]))})
 
     def at(self, path: Path) -> Schema:
         """The schema of the value at a path below this one."""

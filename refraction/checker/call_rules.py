@@ -22,6 +22,7 @@ _OPENS_ARGUMENT = re.compile(
     r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}([\w.-]{1,99})"""
     r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}<([\w.-]{1,99})>"""
 )
+_warning = partial(Issue, severity="warning")
 
 
 def tool_names(flow: Flow) -> Iterator[Issue]:
@@ -65,21 +66,16 @@ def doubtful_values(flow: Flow) -> Iterator[Issue]:
 
 def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...]) -> Iterator[Issue]:
     given = flow.steps[index].arguments
-    signature = tool.signature(given)
+    signature, issue = tool.signature(given), partial(Issue, step=index)
     for name, value in given.items():
         schema = signature.properties.get(name) or signature.extras or tool.input.properties.get(name)
         if name in withheld:
             message = f"{show_value(name)} may not be passed to {tool.name}."
-            yield Issue(code="withheld-argument", step=index, path=(name,), found=name, message=message)
+            yield issue(code="withheld-argument", path=(name,), found=name, message=message)
         elif schema is None:
-            yield Issue(
-                code="unknown-argument",
-                step=index,
-                path=(name,),
-                expected=[other for other in signature.properties if other not in withheld],
-                found=name,
-                message=f"{tool.name} has no parameter {show_value(name)}.",
-            )
+            expected = [other for other in signature.properties if other not in withheld]
+            message = f"{tool.name} has no parameter {show_value(name)}."
+            yield issue(code="unknown-argument", path=(name,), expected=expected, found=name, message=message)
         elif not (isinstance(value, str) and value in flow.deferred) and not schema.accepts(value):
             yield from _value_issues(flow, index, name, schema)
     for name in signature.required:
@@ -91,9 +87,7 @@ def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator
     value = flow.steps[index].arguments[name]
     if is_default(schema, value):
         message = f"{name} is its declared default, {show_value(value)}, which its own schema refuses."
-        yield Issue(
-            code="off-schema-default", severity="warning", step=index, path=(name,), found=value, message=message
-        )
+        yield _warning(code="off-schema-default", step=index, path=(name,), found=value, message=message)
         return
     for inner, error in islice(Judge(flow.deferred).faults(schema, value), _MAX_FAULTS):
         yield _value_issue(index, (name, *inner), schema.at(inner), error)
@@ -151,14 +145,8 @@ def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterato
         for key in value if unused and schema.node.get("additionalProperties") is not False else ():
             if key not in schema.properties and (meant := unused.get(fold(key))):
                 message = f"{show_path(path)} has the key {show_value(key)}, where its schema declares {meant}."
-                yield Issue(
-                    code="near-miss-key",
-                    severity="warning",
-                    step=index,
-                    path=(*path, key),
-                    expected=meant,
-                    found=key,
-                    message=message,
+                yield _warning(
+                    code="near-miss-key", step=index, path=(*path, key), expected=meant, found=key, message=message
                 )
     children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, child in children:
@@ -167,7 +155,7 @@ def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterato
 
 
 def _format_warnings(index: int, found: Iterator[Fault]) -> Iterator[Issue]:
-    warning = partial(Issue, code="wrong-format", severity="warning", step=index)
+    warning = partial(_warning, code="wrong-format", step=index)
     for path, error in islice(found, _MAX_FAULTS):
         if expected := error.kind.as_dict().get("format"):
             message = f"{show_path(path)} is {show_value(error.instance)}, which is not in the format {expected}."

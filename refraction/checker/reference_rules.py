@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import pairwise, zip_longest
-from typing import Literal
 
 from refraction.catalog import Schema
 from refraction.catalog.shape import types_agree
@@ -94,11 +93,7 @@ def reused_labels(flow: Flow) -> Iterator[Issue]:
                 yield Issue(code="reused-label", severity="warning", step=later, found=label, message=message)
 
 
-def _issue(
-    use: Use, fault: str, *, code: str, severity: Literal["error", "warning"] = "error", expected: Json = None
-) -> Issue:
+def _issue(use: Use, fault: str, **fields: Json) -> Issue:
     found = show_reference(use.reference.label, use.reference.keys)
     message = f"{found[:200]} in {show_path(use.path)} {fault}."
-    return Issue(
-        code=code, severity=severity, step=use.step, path=use.path, expected=expected, found=found, message=message
-    )
+    return Issue(step=use.step, path=use.path, found=found, message=message, **fields)

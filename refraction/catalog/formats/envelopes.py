@@ -39,9 +39,8 @@ def is_provider_run(entry: Mapping[str, Json]) -> bool:
 
 
 def _is_content(value: Json) -> bool:
-    return (
-        value.lstrip().startswith(("[", "{")) if isinstance(value, str) else isinstance(value, Mapping | list | tuple)
-    )
+    is_json = isinstance(value, str) and value.lstrip().startswith(("[", "{"))
+    return is_json or isinstance(value, Mapping | list | tuple)
 
 
 def _describes_tools(value: Json) -> bool:

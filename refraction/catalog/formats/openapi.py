@@ -75,25 +75,21 @@ class _Reader:
 
     def _operations(self) -> Iterator[_Operation]:
         for path, raw in _object(self._root.value.get("paths")).items():
-            if str(path).startswith("x-"):
+            if str(path).startswith("x-") or not (item := self._reach(self._root, raw, f"path `{path}`")):
                 continue
-            try:
-                item = self._follow(self._root, raw)
-            except UnresolvedRefError as error:
-                self._source.findings.leave_out(self._source.place, error, subject=f"path `{path}`")
-                continue
-            for method, raw_fields in item.value.items():
-                if str(method).lower() not in _METHODS:
-                    continue
-                try:
-                    fields = self._follow(item, raw_fields)
-                except UnresolvedRefError as error:
-                    self._source.findings.leave_out(self._source.place, error, subject=f"`{method} {path}`")
-                    continue
-                name = read_prose(fields.value.get("operationId")).strip()
-                yield _Operation(
-                    name or "_".join([method.lower(), *_WORD.findall(str(path))]), method, str(path), item, fields
-                )
+            for method, value in item.value.items():
+                if str(method).lower() in _METHODS and (fields := self._reach(item, value, f"`{method} {path}`")):
+                    name = read_prose(fields.value.get("operationId")).strip()
+                    name = name or "_".join([method.lower(), *_WORD.findall(str(path))])
+                    yield _Operation(name, method, str(path), item, fields)
+
+    def _reach(self, origin: Located, value: Json, subject: str) -> Located | None:
+        """A path or an operation, which is left out if its `$ref` leads nowhere."""
+        try:
+            return self._follow(origin, value)
+        except UnresolvedRefError as error:
+            self._source.findings.leave_out(self._source.place, error, subject=subject)
+            return None
 
     def _follow(self, origin: Located, value: Json) -> Located:
         found = self._normaliser.resolver.follow(origin.at(value))
@@ -127,12 +123,9 @@ class _Reader:
         node: dict[str, Json] = {"type": "object", "properties": properties, "required": required}
         if not body.value:
             return node
-        return with_body(
-            node,
-            Schema(self._parameter_schema(body), self._normaliser.defs),
-            name=read_prose(body.value.get("name")) or "body",
-            required=bool(read_flag(body.value.get("required"))),
-        )
+        schema = Schema(self._parameter_schema(body), self._normaliser.defs)
+        name = read_prose(body.value.get("name")) or "body"
+        return with_body(node, schema, name=name, required=bool(read_flag(body.value.get("required"))))
 
     def _parameters(self, operation: _Operation) -> dict[tuple[str, str], Located]:
         """By location and name. An operation's own replace those of its path."""
@@ -205,12 +198,10 @@ def _declared_schema(owner: dict[str, Json]) -> Json:
     if "schema" in owner:
         return owner["schema"]
     content = {str(kind): media for kind, media in _object(owner.get("content")).items() if "schema" in _object(media)}
-    best = min(
-        content,
-        key=lambda kind: (not kind.startswith("application/json"), "json" not in kind, "form" not in kind),
-        default=None,
+    kinds = sorted(
+        content, key=lambda kind: (not kind.startswith("application/json"), "json" not in kind, "form" not in kind)
     )
-    return None if best is None else content[best]["schema"]
+    return content[kinds[0]]["schema"] if kinds else None
 
 
 def _linked_key(expression: Json) -> str:

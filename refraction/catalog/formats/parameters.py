@@ -40,20 +40,18 @@ def _named_entry(entry: Json, key: str) -> tuple[str, Json]:
     return entry["name"], {**entry, **entry["schema"]} if isinstance(entry.get("schema"), dict) else entry
 
 
+def _has(node: Mapping[str, Json], kind: type, *keys: str) -> bool:
+    return any(isinstance(node.get(key), kind) for key in keys)
+
+
 def _is_schema(node: Mapping[str, Json], *, expected: bool) -> bool:
     """Tell a schema from parameters by name, some of which may be called `type`, `properties` or `required`."""
     kind, properties = node.get("type", node.get("type_")), node.get("properties")
-    if (
-        any(isinstance(node.get(key), Mapping) for key in ("type", "description", "title"))
-        and kind not in _OBJECT_NAMES
-    ):
+    if _has(node, Mapping, "type", "description", "title") and kind not in _OBJECT_NAMES:
         return False
     is_object = isinstance(kind, str) and kind.lower() in _OBJECT_NAMES
-    if (is_object and "properties" in node) or any(
-        isinstance(node.get(key), str) for key in ("$ref", "$schema", "$id")
-    ):
-        return True
-    if any(isinstance(node.get(key), list) for key in ("anyOf", "oneOf", "allOf", "any_of")):
+    has_keyword = _has(node, str, "$ref", "$schema", "$id") or _has(node, list, "anyOf", "oneOf", "allOf", "any_of")
+    if has_keyword or (is_object and "properties" in node):
         return True
     others = [node[key] for key in node if key not in KEYWORDS and not str(key).startswith(("x-", "example"))]
     if kind is not None and expected:

@@ -164,14 +164,12 @@ class Normaliser:
             return
         node[key] = schemas = {}
         for name, raw in value.items():
-            if key != "patternProperties":
-                # A list of required names is often misplaced by one level.
-                if not (name == "required" and isinstance(raw, list)):
-                    schemas[str(name)] = self._schema(raw, depth)
-            elif (pattern := self._pattern(str(name))) is None:
-                schemas[""] = {}
-            else:
-                schemas[pattern] = self._schema(raw, depth)
+            if key == "patternProperties":
+                pattern = self._pattern(str(name))
+                schemas[pattern or ""] = {} if pattern is None else self._schema(raw, depth)
+            # A list of required names is often misplaced by one level.
+            elif not (name == "required" and isinstance(raw, list)):
+                schemas[str(name)] = self._schema(raw, depth)
 
     def _constraint(self, node: Node, key: str, value: Json) -> None:
         if key in keywords.FLAGS:
@@ -181,14 +179,10 @@ class Normaliser:
             if isinstance(value, str) and (pattern := self._pattern(value)) is not None:
                 node[key] = pattern
         elif (key in keywords.COUNTS or key in keywords.BOUNDS) and not isinstance(value, bool):
-            number = read_number(value)
-            if (
-                number is None
-                or (key in keywords.COUNTS and (number < 0 or number % 1))
-                or (key == "multipleOf" and number <= 0)
-            ):
+            number, is_count = read_number(value), key in keywords.COUNTS
+            if number is None or (is_count and (number < 0 or number % 1)) or (key == "multipleOf" and number <= 0):
                 self.warn(f"`{key}` has no usable number, and is ignored")
-            elif key not in keywords.COUNTS:
+            elif not is_count:
                 node[key] = number
             elif number < 2**63:
                 node[key] = int(number)

@@ -73,7 +73,8 @@ class Resolver:
             return found
         if _ADDRESS.match(address):
             raise UnresolvedRefError("is an address, and nothing is fetched")
-        folder, files = self._source.folder, self._source.findings.files
+        source = self._source
+        folder, files, warn = source.folder, source.findings.files, source.findings.warnings.append
         if folder is None or origin.file is None:
             raise UnresolvedRefError("names a file, but the catalog was not read from one")
         try:
@@ -83,10 +84,7 @@ class Resolver:
             if not file.is_file():
                 raise UnresolvedRefError("names no file")
             if file not in files:
-                is_own = file == self._source.file
-                files[file] = (
-                    self._source.document if is_own else read_data(file, warn=self._source.findings.warnings.append)
-                )
+                files[file] = source.document if file == source.file else read_data(file, warn=warn)
         except (FileError, OSError, ValueError, RuntimeError) as error:
             raise UnresolvedRefError(f"cannot be followed: {error}") from None
         return Located(files[file], files[file], file)
