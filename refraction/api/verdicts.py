@@ -14,6 +14,7 @@ from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
 from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, waits
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
+_REFUSED = "This reading was refused: {}."
 
 
 @dataclass
@@ -42,11 +43,8 @@ def judge(revision: Revision) -> Outcome:
     edits, questions = cleared.edits, [*cleared.confirms, *revision.asks]
     questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
     rejected = {*revision.rejected, *(change.step for change in cleared.barred)}
-    refusals = [
-        Issue(code="refused-reading", step=change.step, message=f"This reading was refused: {change.reason}.")
-        for change in cleared.barred
-        if change.kind == "parse"
-    ]
+    misread = (change for change in cleared.barred if change.kind == "parse")
+    refusals = [Issue(code="refused-reading", step=one.step, message=_REFUSED.format(one.reason)) for one in misread]
     steps = replay(request.parsed.steps, edits)
     numbers = list(steps)
     flow = Flow(list(steps.values()), request, {ask.id for ask in revision.asks})

@@ -8,6 +8,7 @@ from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker.context import Context
 from refraction.model.calls import RESULT_STEP, Step
+from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
@@ -59,11 +60,7 @@ class Flow:
     @cached_property
     def definitions(self) -> dict[str, list[int]]:
         """The steps that carry each label."""
-        found: dict[str, list[int]] = {}
-        for index, label in enumerate(self.labels):
-            if label:
-                found.setdefault(label, []).append(index)
-        return found
+        return grouped((label, index) for index, label in enumerate(self.labels) if label)
 
     @cached_property
     def read(self) -> set[int | str | None]:

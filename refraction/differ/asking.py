@@ -14,7 +14,8 @@ from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.references import is_label
 from refraction.model.values import Json, Path, show_path, show_value, strings
-from refraction.optimizer.evidence.mending import Mend, mend
+from refraction.optimizer.evidence.coercion import Mend
+from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.suggestions import suggestions

@@ -15,20 +15,9 @@ from refraction.model.fixes import Fix
 from refraction.model.grouping import grouped
 from refraction.model.memory import as_text
 from refraction.model.values import Json, Path, canonical, get_at, with_value
+from refraction.optimizer import moves
 from refraction.optimizer.evidence.mending import mend
-from refraction.optimizer.moves import (
-    Ask,
-    Bind,
-    CallTool,
-    Choice,
-    Drop,
-    Insertion,
-    Output,
-    Pass,
-    Read,
-    Rewrite,
-    Supply,
-)
+from refraction.optimizer.moves import Choice, Insertion, Output, Pass, Read, Supply
 from refraction.optimizer.workspace import Workspace
 
 _Caused = tuple[Change, list[Choice]]
@@ -72,7 +61,9 @@ class Editor:
     def _holds(self, choice: Choice, changes: list[Change]) -> list[int]:
         """A confirm on a producer stops its readers too."""
         first, *others = dict.fromkeys(change.step for change in changes)
-        is_producer = first in self.wiring.inserted or (isinstance(choice.move, Bind) and first == choice.move.source)
+        is_producer = first in self.wiring.inserted or (
+            isinstance(choice.move, moves.Bind) and first == choice.move.source
+        )
         return [first, *(step for step in others if not (is_producer and self.wiring.depends(step, first)))]
 
     def _attach_silent(self) -> None:
@@ -129,7 +120,7 @@ class _StepEditor:
             elif isinstance(move, Supply):
                 value = self.wiring.value(move.value)
                 yield Change("add_argument", self.index, (move.parameter,), None, value), [choice]
-            elif isinstance(move, Ask) and isinstance(move.target, str):
+            elif isinstance(move, moves.Ask) and isinstance(move.target, str):
                 value, reason = self.asker.value(self.index, self.tool, (move.target,), self._schema((move.target,)))
                 yield Change("add_argument", self.index, (move.target,), None, value, reason=reason), [choice]
 
@@ -139,13 +130,13 @@ class _StepEditor:
             yield Change("set_label", index, (), step.label, self.wiring.labels[index]), [cause]
         for choice in self.choices:
             move = choice.move
-            if isinstance(move, Rewrite):
+            if isinstance(move, moves.Rewrite):
                 yield Change(move.kind, index, move.path, get_at(self.arguments, move.path), move.after), [choice]
                 self.arguments = with_value(self.arguments, move.path, move.after)
-            elif isinstance(move, CallTool):
+            elif isinstance(move, moves.CallTool):
                 self.tool = self.flow.catalog[move.name]
                 yield Change("rename_tool", index, (), step.name, move.name), [choice]
-            elif isinstance(move, Drop):
+            elif isinstance(move, moves.Drop):
                 self.renamed[move.argument] = None
                 yield Change("drop_argument", index, (move.argument,), self.arguments[move.argument], None), [choice]
             elif isinstance(move, Pass) and move.argument != move.parameter:
@@ -156,7 +147,7 @@ class _StepEditor:
 
     def _references(self) -> Iterator[_Caused]:
         """One edit for each string, however many of its references change."""
-        asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, Ask)}
+        asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, moves.Ask)}
         by_path: dict[Path, list[Use]] = {}
         for use in self.flow.uses[self.index]:
             if (name := self.renamed.get(use.path[0], use.path[0])) is not None:

@@ -8,28 +8,15 @@ from refraction.checker import Flow, Use
 from refraction.model.lazy import cached_property
 from refraction.model.references import is_label, label_stem, show_reference
 from refraction.model.values import Json
-from refraction.optimizer.moves import (
-    Ask,
-    Bind,
-    CallTool,
-    Choice,
-    Constant,
-    Drop,
-    Insert,
-    Insertion,
-    Move,
-    Output,
-    Read,
-    Source,
-    Supply,
-)
+from refraction.optimizer import moves
+from refraction.optimizer.moves import Choice, Insertion, Move, Output, Read, Source, Supply
 
 _Need = tuple[int | str, Choice | None]
 """A source that a step reads, and the choice that makes it do so. None is the model's own."""
 
 
 def _takes_another_source(move: Move) -> bool:
-    return isinstance(move, Bind | Supply) or (isinstance(move, Read) and move.output.source != move.use.source)
+    return isinstance(move, moves.Bind | Supply) or (isinstance(move, Read) and move.output.source != move.use.source)
 
 
 class Wiring:
@@ -37,7 +24,7 @@ class Wiring:
         self.flow = flow
         self.reads: dict[Use, tuple[Output, list[Choice]]] = {}
         """The references that a choice has a say in."""
-        self.tools = {choice.move.step: choice for choice in choices if isinstance(choice.move, CallTool)}
+        self.tools = {choice.move.step: choice for choice in choices if isinstance(choice.move, moves.CallTool)}
         self.inserted: dict[int, tuple[Insertion, Choice]] = {}
         self.labels: dict[int, str | None] = dict(enumerate(flow.labels))
         self.relabelled: dict[int, Choice] = {}
@@ -49,7 +36,7 @@ class Wiring:
         self._needs: dict[int, list[_Need]] = {}
         self.taken = {*flow.definitions, *flow.memory}
         self._fresh = count(1)
-        if any(isinstance(choice.move, (Bind, Read, Supply)) for choice in choices):
+        if any(isinstance(choice.move, (moves.Bind, Read, Supply)) for choice in choices):
             self._collect(choices)
         if any(_takes_another_source(choice.move) for choice in choices):
             self._sort()
@@ -68,16 +55,16 @@ class Wiring:
     def depends(self, step: int, producer: int) -> bool:
         return any(source == producer for source, _ in self._needs.get(step, ()))
 
-    def value(self, given: Output | Constant) -> Json:
+    def value(self, given: Output | moves.Constant) -> Json:
         return self.reference(given) if isinstance(given, Output) else deepcopy(given.value)
 
     def _collect(self, choices: Sequence[Choice]) -> None:
         dropped, asked = set(), set()
         for choice in choices:
             move = choice.move
-            if isinstance(move, Insert):
+            if isinstance(move, moves.Insert):
                 self._insert(move.insertion, choice)
-            elif isinstance(move, Bind):
+            elif isinstance(move, moves.Bind):
                 if isinstance(move.source, Insertion):
                     self._insert(move.source, choice)
                 self.reads |= {use: (Output(move.source, use.reference.keys), [choice]) for use in move.uses}
@@ -85,9 +72,9 @@ class Wiring:
                 self.reads[move.use] = move.output, [*self.reads.get(move.use, (None, []))[1], choice]
             elif isinstance(move, Supply) and isinstance(move.value, Output):
                 self._need(move.step, move.value.source, choice)
-            elif isinstance(move, Drop):
+            elif isinstance(move, moves.Drop):
                 dropped.add((move.step, move.argument))
-            elif isinstance(move, Ask):
+            elif isinstance(move, moves.Ask):
                 asked.add(move.target)
         for uses in self.flow.uses:
             for use in uses:
@@ -128,7 +115,7 @@ class Wiring:
     def _label(self, choices: Sequence[Choice]) -> None:
         for choice in choices:
             move = choice.move
-            if isinstance(move, Bind) and move.adopt and move.label not in self.taken:
+            if isinstance(move, moves.Bind) and move.adopt and move.label not in self.taken:
                 source = self.number(move.source)
                 if isinstance(source, int) and source not in self.relabelled:
                     self._relabel(source, choice, move.label)

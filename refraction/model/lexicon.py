@@ -30,15 +30,8 @@ _READING = (
 )
 _ACTING = (
     *("create add make", "generate make", "delete remove", "update edit modify change", "book reserve", "buy purchase"),
-    *(
-        "start begin launch",
-        "stop halt",
-        "run execute exec invoke",
-        "convert transform",
-        "send dispatch",
-        "save store",
-        "validate verify",
-    ),
+    *("start begin launch", "stop halt", "run execute exec invoke", "convert transform", "send dispatch"),
+    *("save store", "validate verify"),
 )
 VERB_SYNONYMS = _related((group, group) for group in (*_READING, *_ACTING))
 
@@ -48,12 +41,8 @@ RISKY_WORDS = _set(
     "write overwrite replace transfer pay charge refund withdraw money fund payment payout"
 )
 """In the name of a tool that declares no effects, these say that it destroys, overwrites or moves money."""
-VERBS = (
-    frozenset(VERB_SYNONYMS)
-    | READING_VERBS
-    | RISKY_WORDS - _set("money fund payment payout")
-    | _set("set put post patch push pull open close lock move copy play sell reset undo schedule check")
-)
+_OTHER_VERBS = _set("set put post patch push pull open close lock move copy play sell reset undo schedule check")
+VERBS = frozenset(VERB_SYNONYMS) | READING_VERBS | _OTHER_VERBS | RISKY_WORDS - _set("money fund payment payout")
 
 OPPOSITES = _related(
     (

@@ -10,16 +10,8 @@ Json: TypeAlias = Any
 Path: TypeAlias = tuple[str | int, ...]
 
 _CONTAINERS = (dict, list)
-_TYPE_NAMES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    tuple: "array",
-    dict: "object",
-    type(None): "null",
-}
+_SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_TYPE_NAMES = _SCALAR_TYPES | {list: "array", tuple: "array", dict: "object"}
 
 
 def type_name(value: Json) -> str | None:

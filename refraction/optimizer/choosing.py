@@ -21,11 +21,8 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution) -> list[Choice]:
     reads = [option.move for option in solution.chosen if isinstance(option.move, Read)]
     collapsed = collapsing(space.flow, reads) if reads else ()
-    guessed = {
-        option.move.label
-        for option in solution.chosen
-        if isinstance(option.move, Bind) and Signal.HAS_THE_KEYS in option.move.signals
-    }
+    binds = (option.move for option in solution.chosen if isinstance(option.move, Bind))
+    guessed = {bind.label for bind in binds if Signal.HAS_THE_KEYS in bind.signals}
     costs, chosen = space.task.costs_of(solution.chosen), []
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
         if (move := option.move) is None:
@@ -50,22 +47,14 @@ def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, so
         return Signal.SECOND_TRY
     if not solution.optimal:
         return Signal.SEARCH_CUT_SHORT
-    if (
-        isinstance(option.move, Pass)
-        and not option.move.by_name
-        and _fits_a_supplied(space, decision, option, solution)
-    ):
-        return Signal.CLOSE_RIVAL
-    return None
+    is_unnamed = isinstance(option.move, Pass) and not option.move.by_name
+    return Signal.CLOSE_RIVAL if is_unnamed and _fits_a_supplied(space, decision, option, solution) else None
 
 
 def _fits_a_supplied(space: Workspace, decision: Decision, option: Option, solution: Solution) -> bool:
     """That an output could feed the other parameter does not show which of the two the model's value was for."""
-    close = {
-        (other.move.step, other.move.parameter)
-        for other in decision.options
-        if isinstance(other.move, Pass) and other is not option and other.cost < option.cost + space.costs.margin
-    }
+    rivals = (one.move for one in decision.options if one is not option and one.cost < option.cost + space.costs.margin)
+    close = {(move.step, move.parameter) for move in rivals if isinstance(move, Pass)}
     supplies = (chosen.move for chosen in solution.chosen if isinstance(chosen.move, Supply))
     return bool(close) and any((supply.step, supply.parameter) in close for supply in supplies)
 

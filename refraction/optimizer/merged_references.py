@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from refraction.checker import Flow, Use
+from refraction.model.grouping import grouped
 from refraction.model.values import canonical, with_value
 from refraction.optimizer.moves import Read
 
@@ -28,7 +29,5 @@ def _kept_apart(flow: Flow, uses: list[Use]) -> list[Use]:
     """Those that are written in several ways where all else is the same."""
     rests = {use.step: use.path for use in uses}
     settings = {step: canonical(with_value(flow.steps[step].arguments, path, None)) for step, path in rests.items()}
-    alike: dict[str, list[Use]] = {}
-    for use in uses:
-        alike.setdefault(settings[use.step], []).append(use)
+    alike = grouped((settings[use.step], use) for use in uses)
     return [use for group in alike.values() if len({one.reference[:2] for one in group}) > 1 for use in group]

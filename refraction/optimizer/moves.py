@@ -9,7 +9,7 @@ from refraction.checker import Use
 from refraction.model.edits import Change, EditKind
 from refraction.model.fixes import Fix, Signals
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.mending import Mend
+from refraction.optimizer.evidence.coercion import Mend
 
 
 @dataclass(slots=True, eq=False)

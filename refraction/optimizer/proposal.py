@@ -6,6 +6,7 @@ from itertools import filterfalse
 from refraction.checker import Flow, find_issues
 from refraction.gate.table import share
 from refraction.model.edits import Change, apply_to_step
+from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
 from refraction.optimizer.candidates.arguments import propose_arguments
@@ -54,10 +55,7 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
 
 def _repairable(flow: Flow, issues: Sequence[Issue], skipped: set[int]) -> list[Issue]:
     """The errors that are worth repairing. The steps of the others are added to `skipped`."""
-    by_step: dict[int, list[Issue]] = {}
-    for issue in issues:
-        if issue.severity == "error":
-            by_step.setdefault(issue.step or 0, []).append(issue)
+    by_step = grouped((issue.step or 0, issue) for issue in issues if issue.severity == "error")
     for step, errors in by_step.items():
         # The arguments of an unknown tool have not been checked, so each may be a fault.
         faults = len(errors) + (0 if flow.tools[step] else len(flow.steps[step].arguments))

@@ -15,12 +15,8 @@ def suggestions(space: Workspace, index: int, need: Need) -> list[Output | Const
     """Best first. A value whose words the user's request holds comes before the rest."""
     schema = need.schema
     examples = schema.node.get("examples")
-    values: list[Json] = [
-        *(value for _, value in copies(space, index, need)),
-        *schema.defaults,
-        *schema.choices,
-        *(examples if isinstance(examples, list) else ()),
-    ]
+    values = [value for _, value in copies(space, index, need)]
+    values += (*schema.defaults, *schema.choices, *(examples if isinstance(examples, list) else ()))
     distinct = {canonical(value): value for value in values if value is not None and schema.accepts(value)}
     asked = text_stems(space.flow.context.query or "")
 

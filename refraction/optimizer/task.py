@@ -9,6 +9,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from refraction.model.grouping import grouped
+
 Fact: TypeAlias = Hashable
 
 
@@ -73,10 +75,7 @@ class Task:
                     other = first_seen.setdefault(link, index)
                     if other != index:
                         leaders[leader(index)] = leader(other)
-        groups: dict[int, list[int]] = {}
-        for index in range(len(leaders)):
-            groups.setdefault(leader(index), []).append(index)
-        return list(groups.values())
+        return list(grouped((leader(index), index) for index in range(len(leaders))).values())
 
 
 @dataclass(slots=True)

@@ -132,12 +132,8 @@ class Workspace:
         """The key paths of a source that are declared to feed a parameter."""
         if not self.mappings:
             return []
-        producer = self.tool(source)
-        return [
-            parse_keys(f".{mapping.key}")
-            for mapping in self.mappings_to(consumer, parameter)
-            if mapping.from_tool is None or producer is None or mapping.from_tool == producer.name
-        ]
+        producer, mappings = self.tool(source), self.mappings_to(consumer, parameter)
+        return [parse_keys(f".{one.key}") for one in mappings if not producer or one.from_tool in (None, producer.name)]
 
     def mappings_to(self, consumer: Tool | None, parameter: str) -> list[Mapping]:
         found = self._mappings_by_parameter.get(parameter, ()) if self.mappings else ()
@@ -214,9 +210,7 @@ class Workspace:
 
     @cached_property
     def _unread_tools(self) -> set[Tool]:
-        return {
-            tool for step in range(len(self.flow.steps)) if step not in self.flow.read and (tool := self.tool(step))
-        }
+        return set(filter(None, map(self.tool, set(range(len(self.flow.steps))).difference(self.flow.read))))
 
     @cached_property
     def _precedents(self) -> dict[str, Output]:

@@ -141,34 +141,24 @@ def _seeds(goal: Goal, flow: Flow) -> list[Tool]:
     if goal.tool:
         return [flow.catalog[goal.tool]]
     key = key_names(goal.key or "")[-1]
-    tools = [
-        tool
-        for tool in flow.catalog.index.by_output_key.get(key, ())
-        if may_meet(goal, tool) and not flow.policy.for_tool(tool.name).withheld
-    ]
+    producers = flow.catalog.index.by_output_key.get(key, ())
+    tools = [tool for tool in producers if may_meet(goal, tool) and not flow.policy.for_tool(tool.name).withheld]
     tools.sort(key=lambda tool: (not seems_harmless(tool, flow.policy), len(tool.input.required)))
     return tools[:_MAX_SEEDS]
 
 
 def _meeting(goal: Goal, graph: Producers) -> list[Node]:
     """The best few nodes that meet a goal. Those that other goals want anyway may come free."""
-    nodes = [
-        node
-        for node in graph.estimates
-        if may_meet(goal, node.tool) and not differences(goal, node.tool, node.given, graph.flow)
-    ]
+    able = (node for node in graph.estimates if may_meet(goal, node.tool))
+    nodes = [node for node in able if not differences(goal, node.tool, node.given, graph.flow)]
     return list(dict.fromkeys((*(node for node in nodes if node.wanted), *nodes[:_MAX_NODES])))
 
 
 def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
     """Changing a value beats a second call only where that call might do its work twice."""
     flow, costs = revision.flow, revision.request.policy.costs
-    settled = {
-        (place, name)
-        for other in revision.request.goals
-        for place in steps_meeting(other, flow)[:1]
-        for name in other.arguments
-    }
+    goals = revision.request.goals
+    settled = {(place, name) for one in goals for place in steps_meeting(one, flow)[:1] for name in one.arguments}
     options = []
     for place, tool in enumerate(flow.tools):
         number, arguments = revision.numbers[place], flow.steps[place].arguments
@@ -227,12 +217,8 @@ def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[
         # The rule itself settles the order of this call and those that wait for it, but of no others.
         firsts = prerequisites(policy.ordering)
         passed = [other for other in range(place, step) if other not in moved and flow.tools[other]]
-        unruled = [
-            (first, second)
-            for first in moved
-            for second in passed
-            if second < first and flow.steps[first].name not in firsts.get(flow.steps[second].name, ())
-        ]
+        pairs = ((first, second) for first in moved for second in passed if second < first)
+        unruled = [(a, b) for a, b in pairs if flow.steps[a].name not in firsts.get(flow.steps[b].name, ())]
         doubtful = numbers[step] < len(revision.written) and any(_may_interact(flow, *pair) for pair in unruled)
         doubt = "; it passes a call that it may affect" if doubtful else ""
         hoist = _Hoist(moved, Signal.PASSES_EFFECTS if doubtful else Signal.REQUIRED_ORDER, reason + doubt, question)

@@ -107,12 +107,8 @@ class Revision:
     ) -> list[Change]:
         """What rewrites some references, and gives the steps at some places new labels, which their readers follow."""
         flow, numbers = self.flow, self.numbers
-        following = {
-            use: show_reference(labels[use.source], use.reference.keys)
-            for uses in flow.uses
-            for use in uses
-            if isinstance(use.source, int) and use.source in labels and use.step not in skipped
-        }
+        staying = (use for uses in flow.uses for use in uses if use.step not in skipped and use.source in labels)
+        following = {use: show_reference(labels[int(use.source or 0)], use.reference.keys) for use in staying}
         references = following | dict(references)
         changes = [
             Change("set_label", numbers[place], (), flow.steps[place].label, label, reason=reason)

@@ -221,12 +221,8 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
     reads = {use: output for use, output in reads.items() if use.step not in drops}
     fresh = revision.fresh_labels()
     labels = {place: next(fresh) for place in _hidden(revision, drops, reads)}
-    references = {
-        use: show_reference(
-            labels.get(source) or flow.labels[source] or "" if isinstance(source, int) else str(source), keys
-        )
-        for use, (source, keys) in reads.items()
-    }
+    names = dict[object, str | None]((*enumerate(flow.labels), *labels.items()))
+    references = {use: show_reference(names.get(source) or str(source), keys) for use, (source, keys) in reads.items()}
     rewired = revision.rewiring(labels, references, "the step that was read is dropped", drops)
     revision.add(Fix(rewired, (Signal.AS_WRITTEN,), ""))
     by_place = {(change.step, change.path): change for change in rewired}

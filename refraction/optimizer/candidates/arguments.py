@@ -7,8 +7,9 @@ from refraction.checker.values import is_default
 from refraction.gate.table import is_certain, is_doubtful, reason_of, share
 from refraction.model.fixes import Signal, Signals
 from refraction.model.values import Json, canonical, type_name
+from refraction.optimizer.evidence.coercion import Mend
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.mending import Mend, as_unset, mend
+from refraction.optimizer.evidence.mending import as_unset, mend
 from refraction.optimizer.evidence.parameters import ParameterMatch, Stray, match_parameter
 from refraction.optimizer.moves import Drop, Pass
 from refraction.optimizer.task import Option
@@ -25,9 +26,7 @@ def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
     arguments = space.flow.steps[index].arguments
     signatures = [tool.signature(arguments).properties for tool, _ in variants if tool]
     for name, value in arguments.items():
-        if not space.policy.tools and all(
-            name in declared and declared[name].accepts(value) for declared in signatures
-        ):
+        if not space.policy.tools and all(name in one and one[name].accepts(value) for one in signatures):
             continue
         options = []
         for tool, needs in variants:
@@ -57,13 +56,10 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
             yield from _renamings(space, index, name, tool)
     else:
         yield from _renamings(space, index, name, tool)
-        twin = next(
-            (other for other in signature.properties if other in arguments and likeness(name, other).same_words), None
-        )
+        given = (other for other in signature.properties if other in arguments)
+        twin = next((other for other in given if likeness(name, other).same_words), None)
         if value is None:
-            yield _drop(
-                space, index, name, (Signal.NO_VALUE,), "the tool has no such parameter, and it carries no value"
-            )
+            yield _drop(space, index, name, (Signal.NO_VALUE,), f"{tool.name} has no such parameter, and it is null")
         elif twin and canonical(arguments[twin]) == canonical(value):
             yield _drop(space, index, name, (Signal.SAYS_NOTHING,), f"it repeats {twin}")
         else:
@@ -85,9 +81,7 @@ def _value_option(space: Workspace, index: int, name: str, schema: Schema, *, re
 def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:
     arguments, overrides = space.flow.steps[index].arguments, space.policy.for_tool(tool.name)
     signature, value = tool.signature(arguments), arguments[name]
-    free = [
-        other for other in signature.properties if other not in arguments and other not in overrides.withheld_parameters
-    ]
+    free = [one for one in signature.properties if one not in arguments and one not in overrides.withheld_parameters]
     uses = [use for use in space.flow.uses[index] if use.path == (name,) and use.whole]
     keys = [key for key in uses[0].reference.keys if isinstance(key, str)] if uses else []
     stray = Stray(name, value, keys[-1] if keys else "", _passed_as(space, index, value))
@@ -99,11 +93,8 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         schema, required = signature.properties[parameter], parameter in signature.required
         if value is None and not required and not schema.accepts(None):
             continue
-        match = (
-            ParameterMatch(share(Signal.ALIAS), (Signal.ALIAS,))
-            if parameter == alias
-            else match_parameter(stray, parameter, schema, tool, required)
-        )
+        aliased = ParameterMatch(share(Signal.ALIAS), (Signal.ALIAS,)) if parameter == alias else None
+        match = aliased or match_parameter(stray, parameter, schema, tool, required)
         if match is None or not space.may_offer(match.signals, tool):
             continue
         mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
@@ -135,10 +126,8 @@ def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
         return False
     if isinstance(value, list | dict) and schema.types and type_name(value) not in schema.types:
         return False
-    unchanged = not mended.reason
-    return not mended.holes and (
-        unchanged or (is_certain(mended.signals) and isinstance(value, str) and mended.value != [value])
-    )
+    is_retyped = is_certain(mended.signals) and isinstance(value, str) and mended.value != [value]
+    return not mended.holes and (is_retyped or not mended.reason)
 
 
 def _mend_cost(space: Workspace, mended: Mend) -> int:

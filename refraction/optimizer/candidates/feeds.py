@@ -1,9 +1,12 @@
-"""Puts the evidence of roles on the options that feed one call."""
+"""What feeds one call. Parameters of one role tend to share a producer, and opposite roles do not."""
 
 from collections import deque
+from typing import NamedTuple
 
 from refraction.checker import Use
-from refraction.optimizer.evidence.roles import Feed, clash
+from refraction.model import lexicon
+from refraction.model.lazy import cached_property
+from refraction.model.names import stems
 from refraction.optimizer.moves import Output
 from refraction.optimizer.task import Option, Pair
 from refraction.optimizer.workspace import Workspace
@@ -12,22 +15,48 @@ _NEIGHBOURS = 6
 _MAX_SETTLED = 24
 
 
+class Feed(NamedTuple):
+    """An output, and the parameter that it feeds."""
+
+    parameter: str
+    output: Output
+    label: str | None = None
+    """The label that the model wrote, if the output's source is what that label means."""
+
+
+def clash(first: Feed, second: Feed) -> int:
+    """How much speaks against two feeds of one call, from 0 to 2."""
+    # What the model itself feeds from one label belongs together, as a round trip's two ends do.
+    if first.parameter == second.parameter or (first.label and first.label == second.label):
+        return 0
+    mine, theirs = _role(first), _role(second)
+    opposed = lexicon.opposed(mine, theirs)
+    if first.output.source == second.output.source:
+        return 2 if opposed else int(first.output.keys == second.output.keys)
+    shared = bool(mine) and mine[:1] == theirs[:1]
+    return int(shared and not opposed and (mine[0] in lexicon.OPPOSITES or mine == theirs))
+
+
+def _role(feed: Feed) -> list[str]:
+    """The words of the parameter that its key does not account for: `origin` in `originId` fed from `id`."""
+    key = {word for name in feed.output.keys if isinstance(name, str) for word in stems(name)}
+    return [word for word in stems(feed.parameter) if word not in key]
+
+
 class Feeds:
     """The feeds of one step: those that the model wrote well, and those still being decided."""
 
     def __init__(self, space: Workspace, settled: list[Use]) -> None:
         self.space = space
-        self._uses = settled[:_MAX_SETTLED]
-        self._settled: list[Feed] | None = None
+        self._uses = [use for use in settled[:_MAX_SETTLED] if use.source is not None]
         self._earlier: deque[list[tuple[Option, Feed]]] = deque(maxlen=_NEIGHBOURS)
 
+    @cached_property
+    def _settled(self) -> list[Feed]:
+        outputs = ((use, Output(use.source or 0, use.reference.keys)) for use in self._uses)
+        return [Feed(self.space.parameter(use)[0], output, use.reference.label) for use, output in outputs]
+
     def clashes(self, feed: Feed) -> int:
-        if self._settled is None:
-            self._settled = [
-                Feed(self.space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
-                for use in self._uses
-                if use.source is not None
-            ]
         return max([clash(other, feed) for other in self._settled], default=0)
 
     def weigh(self, options: list[tuple[Option, Feed]]) -> None:

@@ -6,6 +6,7 @@ from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.table import is_certain, reason_of, share
 from refraction.model.fixes import Signal, Signals
+from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
@@ -28,11 +29,8 @@ class Labels:
     def __init__(self, space: Workspace) -> None:
         self.space = space
         self.flow = space.flow
-        self.uses: dict[str, list[Use]] = {}
-        for uses in self.flow.uses:
-            for use in uses:
-                if use.source is None and use not in self.flow.placeholders:
-                    self.uses.setdefault(use.reference.label, []).append(use)
+        unbound = (use for uses in self.flow.uses for use in uses if use.source is None)
+        self.uses = grouped((use.reference.label, use) for use in unbound if use not in self.flow.placeholders)
         self._decided: dict[str, list[Option]] = {}
         self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
 
@@ -83,21 +81,14 @@ class Labels:
         if (option := self._forward(label, uses)) and is_certain(option.move.signals):
             return [option]
         sources = self._sources(label, uses)
-        exact = [
-            source
-            for source in sources
-            if all(self.declares(source, use.reference.keys) for use in uses[:_USES_WEIGHED])
-        ]
+        paths = [use.reference.keys for use in uses[:_USES_WEIGHED]]
+        exact = [source for source in sources if all(self.declares(source, keys) for keys in paths)]
         ranked = [(option.cost, option)] if option else []
         for source in sources:
             option = self._rebinding(label, source, uses)
             # Near keys are worth the search only where nothing has the very keys, or the label points here.
-            if (
-                not exact
-                or source in exact
-                or option.cost <= self.space.costs.source // 2
-                or not self.space.shapes(source)[0][0].fields
-            ):
+            is_named = option.cost <= self.space.costs.source // 2
+            if not exact or source in exact or is_named or not self.space.shapes(source)[0][0].fields:
                 ranked += self._ranked(option, uses)
         # Another dangling label may claim the best source.
         settled = len(self.uses) == 1 and any(cost <= self.space.costs.insert // 2 for cost, _ in ranked)
@@ -115,9 +106,8 @@ class Labels:
         if not any(best):
             return []
         option.meaning = tuple(match and self.space.origin(Output(source, match.keys)) for match in best)
-        return [
-            (option.cost + sum(round(costs.key * (1 - match.score)) if match else costs.ask for match in best), option)
-        ]
+        reading = sum(round(costs.key * (1 - match.score)) if match else costs.ask for match in best)
+        return [(option.cost + reading, option)]
 
     def _forward(self, label: str, uses: list[Use]) -> Option | None:
         reader = uses[0].step
@@ -170,11 +160,8 @@ class Labels:
         signals += [Signal.FEEDS_IT_ELSEWHERE] * (standing > 0)
         signals += [Signal.LINKED] * (isinstance(source, int) and not self.flow.labels[source])
         keyed = any(use.reference.keys for use in uses[:_USES_WEIGHED])
-        if not (
-            any(shape.fields for shape, _ in space.shapes(source))
-            if keyed
-            else isinstance(source, int) or split_label(source)[1]
-        ):
+        is_step = isinstance(source, int) or split_label(source)[1]
+        if not (any(shape.fields for shape, _ in space.shapes(source)) if keyed else is_step):
             signals.append(Signal.NOTHING_TO_MATCH)
         return (*signals, *[Signal.STEP_LEFT_OUT] * space.numbering.is_another(label, source))
 
@@ -188,10 +175,8 @@ class Labels:
         for tool, cost in producers_of(self.space, key, readers, *self.space.parameter(keyed)):
             reason = f"no step gives {label}, and {tool.name} returns {key}"
             insertion = Insertion(tool, uses[0].step, label)
-            yield Option(
-                cost + surcharge,
-                move=Bind(uses[0].step, (Signal.NEW_CALL,), reason, label, insertion, uses, adopt=True),
-            )
+            move = Bind(uses[0].step, (Signal.NEW_CALL,), reason, label, insertion, uses, adopt=True)
+            yield Option(cost + surcharge, move=move)
 
     def _can_hoist(self, step: int, reader: int, label: str) -> bool:
         """Whether a later step can give a label to its reader. It must depend on neither."""
@@ -218,7 +203,4 @@ class Labels:
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:
-        groups: dict[str, list[int]] = {}
-        for label, steps in self.flow.definitions.items():
-            groups.setdefault(fold(label), []).append(steps[-1])
-        return groups
+        return grouped((fold(label), steps[-1]) for label, steps in self.flow.definitions.items())

@@ -10,10 +10,9 @@ from refraction.model.fixes import Signal
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, canonical, show_path
-from refraction.optimizer.candidates.feeds import Feeds
+from refraction.optimizer.candidates.feeds import Feed, Feeds
 from refraction.optimizer.candidates.insertions import producers_of
 from refraction.optimizer.candidates.offers import Offer, copies, offers
-from refraction.optimizer.evidence.roles import Feed
 from refraction.optimizer.evidence.sources import Need, is_identifier, is_specific, supports
 from refraction.optimizer.moves import Ask, Constant, Insert, Insertion, Output, Supply
 from refraction.optimizer.task import Option
@@ -102,13 +101,8 @@ class MissingArguments:
                 self._inserted[role, tool.name] = self.space.decide(name, [Option(0), option])[1:]
             for option in self._inserted[role, tool.name]:
                 output = Output(option.move.insertion, keys)
-                supply = Supply(
-                    self.index,
-                    (Signal.AS_WRITTEN,),
-                    f"the inserted {tool.name} returns {show_path(keys)}",
-                    need.name,
-                    output,
-                )
+                reason = f"the inserted {tool.name} returns {show_path(keys)}"
+                supply = Supply(self.index, (Signal.AS_WRITTEN,), reason, need.name, output)
                 yield Option(1, (tool.name, keys), option.gives, move=supply)
 
     def _producers(self, need: Need, role: str) -> Iterator[tuple[Tool, int, tuple[str | int, ...]]]:

@@ -8,7 +8,7 @@ from refraction.catalog.shape import Field, Shape
 from refraction.gate.table import is_doubtful, share
 from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import OPPOSITES, opposed
-from refraction.model.memory import as_data, look_up
+from refraction.model.memory import as_data, holds
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
@@ -67,17 +67,15 @@ def copies(space: Workspace, index: int, need: Need, *, connected: bool = False)
     """
     flow = space.flow
     found = []
-    for other in sorted(
-        range(max(0, index - _NEAR), min(len(flow.steps), index + _NEAR)), key=lambda step: abs(step - index)
-    ):
+    near = range(max(0, index - _NEAR), min(len(flow.steps), index + _NEAR))
+    for other in sorted(near, key=lambda step: abs(step - index)):
         arguments = flow.steps[other].arguments
         if need.name not in arguments or any(use.path[0] == need.name for use in flow.uses[other]):
             continue
+        given = arguments[need.name]
         linked = any(use.source == min(index, other) for use in flow.uses[max(index, other)])
-        if need.schema.accepts(arguments[need.name]) and (
-            not connected or (linked and space.tool(other) is not need.tool)
-        ):
-            found.append((other, arguments[need.name]))
+        if (not connected or (linked and space.tool(other) is not need.tool)) and need.schema.accepts(given):
+            found.append((other, given))
     return found
 
 
@@ -162,12 +160,9 @@ def _has_literal_end(space: Workspace, index: int, need: Need) -> bool:
 
 def _repeats(space: Workspace, index: int, need: Need) -> bool:
     """Whether taking another call's value would make this call its duplicate."""
-    steps = space.flow.steps
-    return any(
-        other.name == need.tool.name
-        and other.arguments == steps[index].arguments | {need.name: other.arguments.get(need.name)}
-        for other in steps[max(0, index - _NEAR) : index + _NEAR]
-    )
+    steps, name = space.flow.steps, need.name
+    others = (step.arguments for step in steps[max(0, index - _NEAR) : index + _NEAR] if step.name == need.tool.name)
+    return any(other == steps[index].arguments | {name: other.get(name)} for other in others)
 
 
 def _context(space: Workspace, index: int, need: Need, source: Source, *, read_here: bool) -> Signals:
@@ -180,11 +175,8 @@ def _context(space: Workspace, index: int, need: Need, source: Source, *, read_h
     links = read_here + _are_related(space.tool(source), need.tool) + (source not in space.flow.read and standing >= 0)
     apart = isinstance(source, int) and not links and standing <= 0
     apart |= not read_here and space.numbering.skips_before(index)
-    return (
-        (Signal.LINKED,) * max(0, links - (standing < 0))
-        + (Signal.UNLINKED,) * apart
-        + _agreement(space, index, need, source)
-    )
+    placed = (Signal.LINKED,) * max(0, links - (standing < 0)) + (Signal.UNLINKED,) * apart
+    return placed + _agreement(space, index, need, source)
 
 
 def _agreement(space: Workspace, index: int, need: Need, source: int | str) -> Signals:
@@ -205,12 +197,5 @@ def _agreement(space: Workspace, index: int, need: Need, source: int | str) -> S
 
 def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:
     """The key must be there, and a value that is known already must be one that the parameter takes."""
-    if shape.types_at(keys) is None:
-        return False
-    if not isinstance(source, str):
-        return True
-    value = look_up(space.flow.memory[source], keys)
-    try:
-        return value is not None and need.schema.accepts(as_data(value))
-    except ValueError:  # not JSON
-        return False
+    is_there = shape.types_at(keys) is not None
+    return is_there and (not isinstance(source, str) or holds(space.flow.memory[source], keys, need.schema.accepts))

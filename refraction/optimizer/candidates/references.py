@@ -10,9 +10,8 @@ from refraction.gate.table import is_certain, reason_of, share
 from refraction.model.fixes import Signal
 from refraction.model.memory import as_data
 from refraction.model.values import show_path
-from refraction.optimizer.candidates.feeds import Feeds
+from refraction.optimizer.candidates.feeds import Feed, Feeds
 from refraction.optimizer.candidates.labels import Labels
-from refraction.optimizer.evidence.roles import Feed
 from refraction.optimizer.moves import Ask, Output, Read, Source
 from refraction.optimizer.task import Fact, Option, Pair
 from refraction.optimizer.workspace import Workspace, weigh
@@ -30,9 +29,8 @@ class References:
         if use.source is None:
             return True
         keys = use.reference.keys
-        return any(shape.types_at(keys) is None for shape, _ in self.space.shapes(use.source)) or bool(
-            self._hidden(use)
-        )
+        is_lacking = any(shape.types_at(keys) is None for shape, _ in self.space.shapes(use.source))
+        return is_lacking or bool(self._hidden(use))
 
     def propose(self, use: Use, feeds: Feeds) -> None:
         costs, dangling = self.space.costs, use.source is None
@@ -47,10 +45,8 @@ class References:
         asserted = dangling and options and is_certain(bindings[0].move.signals)
         if not asserted and not self.flow.is_result(use.step):
             feeds.weigh([(option, self._feed(use, option.move.output)) for option in options])
-        reason = "nothing gives what this reference reads"
-        options.append(
-            Option(costs.ask + dangling * costs.source, "ask", move=Ask(use.step, (Signal.ASKED,), reason, use))
-        )
+        ask = Ask(use.step, (Signal.ASKED,), "nothing gives what this reference reads", use)
+        options.append(Option(costs.ask + dangling * costs.source, "ask", move=ask))
         if (use.step, use.path[0]) in self.space.droppable:
             options.insert(0, Option(0, needs=(("dropped", use.step, use.path[0]),)))
         self.space.decide(("reference", use.step, use.path, use.reference.start), options)
@@ -74,25 +70,18 @@ class References:
         space, keys, hidden = self.space, use.reference.keys, self._hidden(use)
         own = list(self._readings(use, use.source))
         for move in (option.move for option in own if hidden and is_certain(option.move.signals)):
-            move.signals, move.reason = (
-                (Signal.LABEL_REUSED,),
-                move.reason or "of two steps with this label, it reads the later",
-            )
+            move.signals = (Signal.LABEL_REUSED,)
+            move.reason = move.reason or "of two steps with this label, it reads the later"
         yield from own
         if hidden:
             self._keep_labels_apart(use.source, own)
         others: list[int | str] = [*hidden]
         # Another source is worth looking for only if it could win, or come within the margin.
         nearest = min((option.cost for option in own), default=space.costs.ask)
-        if nearest and (
-            space.refused or nearest + space.costs.margin > weigh(space.costs.source, share(Signal.UNREAD))
-        ):
+        could_rival = nearest + space.costs.margin > weigh(space.costs.source, share(Signal.UNREAD))
+        if nearest and (space.refused or could_rival):
             nearby = space.nearby(use.step, [key for key in keys[-1:] if isinstance(key, str)])
-            others += (
-                source
-                for source in nearby
-                if source != use.source and source not in hidden and self.labels.declares(source, keys)
-            )
+            others += (one for one in nearby if one not in (use.source, *hidden) and self.labels.declares(one, keys))
         failed = isinstance(use.source, str) and _is_failure(self.flow.memory[use.source])
         for source in others[:_OTHER_SOURCES]:
             if isinstance(source, int) and self.flow.labels[source] == use.reference.label:

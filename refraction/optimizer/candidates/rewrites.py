@@ -17,9 +17,8 @@ _MAX_LAYERS = 3
 
 def reference_rewrite(use: Use) -> Rewrite:
     meant = show_reference(use.reference.label, use.reference.keys)
-    return Rewrite(
-        use.step, (Signal.PLAIN_IN_CONTEXT,), "it names a label, so it is a reference", "set_reference", use.path, meant
-    )
+    reason = "it names a label, so it is a reference"
+    return Rewrite(use.step, (Signal.PLAIN_IN_CONTEXT,), reason, "set_reference", use.path, meant)
 
 
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:
@@ -53,9 +52,8 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
         )
         if holds_arguments and rest.keys().isdisjoint(inner) and not any(map(_is_schema, inner.values())):
             signals: Signals = (Signal.OTHER_NOTATION if named else Signal.TWO_READINGS,)  # `exclude={...}`
-            return Rewrite(
-                index, signals, f"{key} is a wrapper around the arguments", "set_arguments", (), rest | inner
-            )
+            reason = f"{key} is a wrapper around the arguments"
+            return Rewrite(index, signals, reason, "set_arguments", (), rest | inner)
     return None
 
 
@@ -64,22 +62,13 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
     strays = {name: value for name, value in arguments.items() if name not in declared}
     if not strays or tool.input.extras:
         return None
-    homes = [
-        name
-        for name, schema in declared.items()
-        if name not in arguments and "object" in schema.types and schema.properties.keys() >= strays.keys()
-    ]
+    unset = ((name, schema) for name, schema in declared.items() if name not in arguments)
+    homes = [name for name, schema in unset if "object" in schema.types and schema.properties.keys() >= strays.keys()]
     if len(homes) != 1 or not set(map(fold, strays)).isdisjoint(map(fold, declared)):
         return None
     rest = {name: value for name, value in arguments.items() if name in declared}
-    return Rewrite(
-        index,
-        (Signal.PLAIN_IN_CONTEXT,),
-        f"these arguments are the keys of {homes[0]}",
-        "set_arguments",
-        (),
-        rest | {homes[0]: strays},
-    )
+    reason = f"these arguments are the keys of {homes[0]}"
+    return Rewrite(index, (Signal.PLAIN_IN_CONTEXT,), reason, "set_arguments", (), rest | {homes[0]: strays})
 
 
 def _decoded(value: Json) -> Json:
@@ -91,11 +80,8 @@ def _decoded(value: Json) -> Json:
 
 def _is_envelope(name: str, value: Json, tool: Tool) -> bool:
     """What a model copies along with the wrapper: the schema's type, or the tool's name."""
-    return name not in tool.input.properties and (name, value) in (
-        ("type", "object"),
-        ("type", "dict"),
-        ("name", tool.name),
-    )
+    copied = ("type", "object"), ("type", "dict"), ("name", tool.name)
+    return name not in tool.input.properties and (name, value) in copied
 
 
 def _is_schema(value: Json) -> bool:

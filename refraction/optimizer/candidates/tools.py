@@ -12,15 +12,9 @@ from refraction.model.calls import Step
 from refraction.model.fixes import Signal
 from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path
+from refraction.optimizer.evidence import tool_names
 from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.tool_names import (
-    NameMatch,
-    match_name,
-    same_names,
-    similar_tools,
-    undecorate,
-    without_prefix,
-)
+from refraction.optimizer.evidence.tool_names import NameMatch, undecorate
 from refraction.optimizer.moves import CallTool
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Workspace, weigh
@@ -35,9 +29,7 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
     step = space.flow.steps[index]
     matches = [(tool, match) for tool, match in _matches(space, step) if space.may_offer(match.signals, tool)]
     if len(matches) > 1:
-        matches.sort(
-            key=lambda one: (_fit(step, one[0], one[1], keys_read), _kinship(space, index, one[0])), reverse=True
-        )
+        matches.sort(key=lambda one: (_fit(step, one, keys_read), _kinship(space, index, one[0])), reverse=True)
     return [
         Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, signals, reason_of(signals), tool.name))
         for tool, (score, signals) in matches[:_BEST]
@@ -47,14 +39,15 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
 def nearest_tools(space: Workspace, step: Step) -> list[Json]:
     """What a model may choose from, each with the first line of its description."""
     plain = undecorate(step.name)
-    tools = sorted(_similar(space, step, plain), key=lambda tool: -_fit(step, tool, _match(space, plain, tool), ()))
+    tools = sorted(_similar(space, step, plain), key=lambda tool: -_fit(step, (tool, _match(space, plain, tool)), ()))
     return [
         {"name": tool.name, "description": tool.description.strip().partition("\n")[0].strip()[:_MAX_DESCRIPTION]}
         for tool in tools[:_BEST]
     ]
 
 
-def _fit(step: Step, tool: Tool, match: NameMatch, keys_read: Sequence[Path]) -> float:
+def _fit(step: Step, candidate: tuple[Tool, NameMatch], keys_read: Sequence[Path]) -> float:
+    tool, match = candidate
     misfits = _misfit(step.arguments, tool) + sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
     return match.score + share(Signal.CALL_MISFITS) * min(misfits, _BEST)
 
@@ -68,7 +61,7 @@ def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
 
 def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
     catalog, policy = space.flow.catalog, space.policy
-    plain = without_prefix(step.name, policy.prefixes)
+    plain = tool_names.without_prefix(step.name, policy.prefixes)
     if any(_means(plain, name) for name in catalog.left_out):
         return []
     for name, overrides in policy.tools.items():
@@ -78,7 +71,7 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         if aliased and name in catalog:
             return [(catalog[name], NameMatch(share(Signal.ALIAS), (Signal.ALIAS,)))]
 
-    namesakes, signal = same_names(step.name, plain, catalog.index)
+    namesakes, signal = tool_names.same_names(step.name, plain, catalog.index)
     if namesakes:
         # Which of several is meant is an inference, and with too many not all can be weighed.
         doubts = (Signal.NAMESPACE_LEFT_OFF,) * bool(namesakes[1:])
@@ -91,17 +84,15 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
     whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
     whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
     whole = [entry for entry in whole if entry[1].signals == (Signal.ONE_SLIP,)] or whole
-    return whole or [
-        (tool, match) for tool, match in matches if 2 * _misfit(step.arguments, tool) <= max(len(step.arguments), 2)
-    ]
+    return whole or [entry for entry in matches if 2 * _misfit(step.arguments, entry[0]) <= max(len(step.arguments), 2)]
 
 
 def _match(space: Workspace, plain: str, tool: Tool) -> NameMatch:
-    return match_name(plain, tool, reads=seems_harmless(tool, space.policy))
+    return tool_names.match_name(plain, tool, reads=seems_harmless(tool, space.policy))
 
 
 def _similar(space: Workspace, step: Step, plain: str) -> list[Tool]:
-    tools = similar_tools(plain, step.arguments, space.flow.catalog.index)
+    tools = tool_names.similar_tools(plain, step.arguments, space.flow.catalog.index)
     return [tool for tool in tools if not space.policy.for_tool(tool.name).withheld]
 
 

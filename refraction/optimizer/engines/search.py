@@ -58,13 +58,8 @@ def _compile(decisions: Sequence[Decision], pairs: dict[Option, list[Pair]]) -> 
         claims = mask(option.claims, claimed=True) if option.claims else 0
         gives = (*option.gives, option) if option in paired else option.gives
         costs = [(mask((pair.first,)), pair.cost) for pair in pairs[option]] if option in pairs else ()
-        return (
-            option,
-            mask(option.needs) if option.needs else 0,
-            claims,
-            claims | mask(gives) if gives else claims,
-            costs,
-        )
+        needs = mask(option.needs) if option.needs else 0
+        return option, needs, claims, claims | mask(gives) if gives else claims, costs
 
     return [list(map(action, decision.options)) for decision in decisions]
 

@@ -11,32 +11,33 @@ from rapidfuzz import fuzz
 
 from refraction.catalog import Schema
 from refraction.model.fixes import Signal, Signals
-from refraction.model.values import Json, canonical
+from refraction.model.grouping import grouped
+from refraction.model.values import Json, Path, canonical
 from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}|(?=\.[0-9]))(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
-_BOOLEANS: dict[str, tuple[bool, Signals]] = {
-    "true": (True, (Signal.LOSSLESS,)),
-    "false": (False, (Signal.LOSSLESS,)),
-    "yes": (True, (Signal.CUSTOMARY,)),
-    "no": (False, (Signal.CUSTOMARY,)),
-    "1": (True, (Signal.CUSTOMARY,)),
-    "0": (False, (Signal.CUSTOMARY,)),
-}
+_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
 _SIMILAR = 75
 _MAX_MEMBER = 200
 
 
-class Reading(NamedTuple):
+class Mend(NamedTuple):
     value: Json
-    signals: Signals
-    reason: str
+    signals: Signals = ()
+    reason: str = ""
+    """Empty if the value is unchanged."""
+    holes: tuple[Path, ...] = ()
+    """The places in `value` that are still wrong or missing."""
+
+    @property
+    def hopeless(self) -> bool:
+        return () in self.holes
 
 
-def readings(value: Json, schema: Schema) -> Iterator[Reading]:
+def readings(value: Json, schema: Schema) -> Iterator[Mend]:
     """What `value` may stand for under one branch of a schema. The caller checks that each fits."""
     if schema.choices:
         yield from _members(value, schema)
@@ -45,43 +46,36 @@ def readings(value: Json, schema: Schema) -> Iterator[Reading]:
         yield from _from_text(value.strip(), types)
     elif isinstance(value, bool):
         if "string" in types and not schema.choices:
-            yield Reading(canonical(value), (Signal.OTHER_VALUE,), "the schema wants text")
+            yield Mend(canonical(value), (Signal.OTHER_VALUE,), "the schema wants text")
     elif isinstance(value, int | float):
         if "string" in types:
             # 1.10 was parsed as 1.1, and as a version or a code that is something else.
-            exact = isinstance(value, int) or schema.choices
-            yield Reading(
-                str(value),
-                (Signal.LOSSLESS,) if exact else (Signal.OTHER_VALUE,),
-                "the schema wants the number as text",
-            )
+            signal = Signal.LOSSLESS if isinstance(value, int) or schema.choices else Signal.OTHER_VALUE
+            yield Mend(str(value), (signal,), "the schema wants the number as text")
         if "boolean" in types and value in (0, 1):
-            yield Reading(bool(value), (Signal.CUSTOMARY,), "the schema wants a boolean")
+            yield Mend(bool(value), (Signal.CUSTOMARY,), "the schema wants a boolean")
     elif isinstance(value, dict) and "string" in types and not schema.choices:
-        yield Reading(
-            json.dumps(value, ensure_ascii=False),
-            (Signal.OTHER_VALUE,),
-            "the schema wants text, so the value is written as JSON",
-        )
+        yield Mend(json.dumps(value, ensure_ascii=False), (Signal.OTHER_VALUE,), "the schema wants it as JSON text")
 
 
-def _from_text(text: str, types: frozenset[str]) -> Iterator[Reading]:
+def _from_text(text: str, types: frozenset[str]) -> Iterator[Mend]:
     if not types.isdisjoint(("integer", "number")) and (number := _number(text, types)) is not None:
         if _THOUSANDS.fullmatch(text):
-            yield Reading(number, (Signal.OTHER_VALUE,), "the text is a number, but its dot may mark thousands")
+            yield Mend(number, (Signal.OTHER_VALUE,), "the text is a number, but its dot may mark thousands")
         else:
-            yield Reading(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
+            yield Mend(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
     if "boolean" in types and text.lower() in _BOOLEANS:
-        yield Reading(*_BOOLEANS[text.lower()], "the text is a boolean")
+        signal = Signal.LOSSLESS if text.lower() in ("true", "false") else Signal.CUSTOMARY
+        yield Mend(_BOOLEANS[text.lower()], (signal,), "the text is a boolean")
     if "null" in types and text in ("null", "None"):
-        yield Reading(None, (Signal.LOSSLESS,), "the text is a null")
+        yield Mend(None, (Signal.LOSSLESS,), "the text is a null")
     if not types.isdisjoint(("array", "object")) and text.startswith(("[", "{", "(", '"')):
         try:
             inner = read_literal(text)
         except ValueError:
             return
         if isinstance(inner, list | dict):
-            yield Reading(inner, (Signal.LOSSLESS,), "the text is an encoded list or object")
+            yield Mend(inner, (Signal.LOSSLESS,), "the text is an encoded list or object")
         elif isinstance(inner, str):
             yield from _from_text(inner.strip(), types & {"array", "object"})
 
@@ -100,29 +94,21 @@ def _number(text: str, types: frozenset[str]) -> int | float | None:
 
 @lru_cache(maxsize=64)
 def _by_plain(schema: Schema) -> dict[str, list[str]]:
-    members: dict[str, list[str]] = {}
-    for choice in schema.choices:
-        if isinstance(choice, str):
-            members.setdefault(_plain(choice), []).append(choice)
-    return members
+    return grouped((_plain(choice), choice) for choice in schema.choices if isinstance(choice, str))
 
 
-def _members(value: Json, schema: Schema) -> Iterator[Reading]:
+def _members(value: Json, schema: Schema) -> Iterator[Mend]:
     if not isinstance(value, str | bool) or len(str(value)) > _MAX_MEMBER:
         return
     text, members = _plain(str(value)), _by_plain(schema)
     same = members.get(text, [])
     for member in same:
-        yield Reading(member, (Signal.LOSSLESS,), "it is an allowed value but for case and separators")
+        yield Mend(member, (Signal.LOSSLESS,), "it is an allowed value but for case and separators")
     if not same and isinstance(value, str):
         scores = [(_similarity(text, plain), member) for plain, group in members.items() for member in group]
         best = max((score for score, _ in scores), default=0)
-        if best >= _SIMILAR:
-            yield from (
-                Reading(member, (Signal.OTHER_VALUE,), "it is the nearest allowed value")
-                for score, member in scores
-                if score == best
-            )
+        nearest = (member for score, member in scores if score == best >= _SIMILAR)
+        yield from (Mend(member, (Signal.OTHER_VALUE,), "it is the nearest allowed value") for member in nearest)
 
 
 def _similarity(text: str, member: str) -> float:

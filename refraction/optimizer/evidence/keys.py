@@ -53,12 +53,9 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
     scored = sorted((match for match in found if match.score > 0), key=lambda match: -match.score)
     if any(match.keys[-1] == names[-1] for match in scored):
         # The key is spelt right for one place and nested right for another.
-        scored = [
-            match._replace(signals=(Signal.TWO_READINGS,))
-            if is_certain(match.signals) and match.keys[-1] != names[-1]
-            else match
-            for match in scored
-        ]
+        for place, match in enumerate(scored):
+            if is_certain(match.signals) and match.keys[-1] != names[-1]:
+                scored[place] = match._replace(signals=(Signal.TWO_READINGS,))
     return list(filter(None, (_indexed(written, match, shape) for match in scored[:_BEST])))
 
 
@@ -68,9 +65,7 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
         return list(shape.fields)
     keys = dict.fromkeys(key for name in (*names[-2:], wanted.parameter) for key in similar_names(name, shape.by_key))
     found = [field for key in keys for field in shape.by_key[key]]
-    return found + [
-        field for field in shape.fields if (field is only or field.keys in wanted.mapped) and field not in found
-    ]
+    return found + [one for one in shape.fields if (one is only or one.keys in wanted.mapped) and one not in found]
 
 
 def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch:

@@ -95,10 +95,8 @@ def _likeness(written: str, declared: str) -> Likeness:
             lacking.remove(other)
     if len(extra) == len(mine):
         return Likeness(0, (), mine, theirs)
-    score = min(map(share, matched))
-    score *= (
-        1 + share(Signal.WORD_EXTRA) * len(extra) / len(mine) + share(Signal.WORD_LACKING) * len(lacking) / len(theirs)
-    )
+    loss = share(Signal.WORD_EXTRA) * len(extra) / len(mine) + share(Signal.WORD_LACKING) * len(lacking) / len(theirs)
+    score = min(map(share, matched)) * (1 + loss)
     return Likeness(score, tuple(matched), tuple(extra), tuple(lacking))
 
 

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.values import Judge
 from refraction.gate.table import is_certain, is_doubtful
 from refraction.model.fixes import Signal, Signals
-from refraction.model.values import Json, Path, canonical
-from refraction.optimizer.evidence.coercion import readings
+from refraction.model.values import Json, canonical
+from refraction.optimizer.evidence.coercion import Mend, readings
 from refraction.optimizer.evidence.likeness import likeness
 
 _MAX_HOLES = 6
@@ -19,19 +18,6 @@ _MAX_DEPTH = 64
 _LISTED = re.compile(r"[,;|\n]|^\s*[\[{(]|^\s*$")
 _ELEMENTS = re.compile(r"\s*+<(\w{1,50})>[^<]*+</\1>")
 _SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
-
-
-class Mend(NamedTuple):
-    value: Json
-    signals: Signals = ()
-    reason: str = ""
-    """Empty if the value is unchanged."""
-    holes: tuple[Path, ...] = ()
-    """The places in `value` that are still wrong or missing."""
-
-    @property
-    def hopeless(self) -> bool:
-        return () in self.holes
 
 
 def as_unset(value: Json) -> Signals:
@@ -82,7 +68,7 @@ class _Mender:
             yield undressed
         for reading in readings(value, branch):
             inner = self.mend(reading.value, branch, depth) if isinstance(reading.value, list | dict) else None
-            yield _joined(Mend(*reading), inner) if inner else Mend(*reading)
+            yield _joined(reading, inner) if inner else reading
         if isinstance(value, list) and "array" in branch.types:
             yield self._items(value, branch, depth)
         elif isinstance(value, dict) and "object" in branch.types:
@@ -92,35 +78,14 @@ class _Mender:
         """Readings that put a list around the value, or take one off."""
         if isinstance(value, list):
             if len(value) == 1 and "array" not in branch.types:
-                yield _joined(
-                    Mend(value[0], (Signal.CUSTOMARY,), "the list has one item"), self.mend(value[0], branch, depth)
-                )
+                yield self._taken_out(value[0], "the list has one item", branch, depth)
         elif "array" in branch.types and value not in (None, "null", "None"):
-            if isinstance(value, str) and _ELEMENTS.match(value):
-                yield _joined(
-                    Mend([value], (Signal.OTHER_VALUE,), "the markup may list several"),
-                    self._items([value], branch, depth),
-                )
-            elif not isinstance(value, str) or not _LISTED.search(value):
-                yield _joined(
-                    Mend([value], (Signal.LOSSLESS,), "one item stands for a list"), self._items([value], branch, depth)
-                )
-            elif "," in value and not value.lstrip().startswith(("[", "{", "(")):
-                yield from self._split(value, branch, depth)
+            items, signal, reason = _as_list(value, branch.items or ANYTHING)
+            if items:
+                yield _joined(Mend(items, (signal,), reason), self._items(items, branch, depth))
 
-    def _split(self, text: str, branch: Schema, depth: int) -> Iterator[Mend]:
-        """Commas part a list for sure only between allowed values: "Paris, France" and "1,200" are one item."""
-        items = branch.items or ANYTHING
-        if items.choices and items.accepts(text):
-            yield Mend([text], (Signal.LOSSLESS,), "one item stands for a list")
-            return
-        parts = [part.strip() for part in text.split(",")]
-        split = Mend(
-            parts,
-            (Signal.CUSTOMARY,) if items.choices else (Signal.OTHER_VALUE,),
-            "the text lists its items with commas",
-        )
-        yield _joined(split, self._items(parts, branch, depth))
+    def _taken_out(self, inner: Json, reason: str, branch: Schema, depth: int) -> Mend:
+        return _joined(Mend(inner, (Signal.CUSTOMARY,), reason), self.mend(inner, branch, depth))
 
     def _undressed(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend | None:
         """The value inside an imitation of its own schema, such as `{"type": "string", "value": "Paris"}`."""
@@ -129,9 +94,7 @@ class _Mender:
         key = "value" if "value" in value else "description"
         if key not in value or (key == "description" and ("type" not in value or value[key] == branch.description)):
             return None
-        return _joined(
-            Mend(value[key], (Signal.CUSTOMARY,), "it is dressed as a schema"), self.mend(value[key], branch, depth)
-        )
+        return self._taken_out(value[key], "it is dressed as a schema", branch, depth)
 
     def _items(self, value: list[Json], branch: Schema, depth: int) -> Mend:
         mends = {index: self.mend(item, branch.at((index,)), depth) for index, item in enumerate(value)}
@@ -161,16 +124,23 @@ class _Mender:
         return _gathered({name: mend.value for name, mend in mends.items()}, mends, notes)
 
 
+def _as_list(value: Json, items: Schema) -> tuple[list[Json], Signal, str]:
+    """Commas part a list for sure only between allowed values: "Paris, France" and "1,200" are one item."""
+    if isinstance(value, str) and _ELEMENTS.match(value):
+        return [value], Signal.OTHER_VALUE, "the markup may list several"
+    if not isinstance(value, str) or not _LISTED.search(value) or (items.choices and items.accepts(value)):
+        return [value], Signal.LOSSLESS, "one item stands for a list"
+    has_commas = "," in value and not value.lstrip().startswith(("[", "{", "("))
+    parts = [part.strip() for part in value.split(",")] if has_commas else []
+    return parts, Signal.CUSTOMARY if items.choices else Signal.OTHER_VALUE, "the text lists its items with commas"
+
+
 def _gathered(value: Json, children: dict[str | int, Mend], notes: list[Mend]) -> Mend:
     parts = [*children.values(), *notes]
     holes = [(key, *hole) for key, child in children.items() for hole in child.holes]
     reasons = list(dict.fromkeys(part.reason for part in parts if part.reason))
-    return Mend(
-        value,
-        tuple(dict.fromkeys(signal for part in parts for signal in part.signals)),
-        "; ".join(reasons[:4]),
-        (*holes, *(hole for note in notes for hole in note.holes)),
-    )
+    signals = tuple(dict.fromkeys(signal for part in parts for signal in part.signals))
+    return Mend(value, signals, "; ".join(reasons[:4]), (*holes, *(hole for note in notes for hole in note.holes)))
 
 
 def _joined(outer: Mend, inner: Mend) -> Mend:

@@ -40,12 +40,8 @@ def match_parameter(stray: Stray, parameter: str, schema: Schema, tool: Tool, re
     unnamed = lexicon.PLACEHOLDERS.issuperset(word for word in words(stray.name) if not word.isdigit())
     if not unnamed and lexicon.opposed(alike.extra, alike.lacking):
         return None
-    if (
-        alike.score
-        and not alike.extra
-        and alike.lacking == stems(parameter)[-1:]
-        and _is_a(alike.lacking[0], stray.value)
-    ):
+    lacks_kind = alike.score and not alike.extra and alike.lacking == stems(parameter)[-1:]
+    if lacks_kind and _is_a(alike.lacking[0], stray.value):
         return ParameterMatch(share(Signal.WORD_IN_CONTEXT), (*alike.matched[1:], Signal.WORD_IN_CONTEXT))
     # A word added to the parameter's own name, or a role, was written to say that this is not that parameter.
     qualifies = alike.extra and (alike.score or not lexicon.OPPOSITES.keys().isdisjoint(alike.extra))
@@ -66,9 +62,5 @@ def match_parameter(stray: Stray, parameter: str, schema: Schema, tool: Tool, re
 
 def _is_a(kind: str, value: Json) -> bool:
     """Whether JSON Schema has a format of this name, and the value is in it: `start="2031-05-04"` is a `start_date`."""
-    return (
-        kind in _FORMATS
-        and isinstance(value, str)
-        and (formats := _FORMATS[kind].format_validator) is not None
-        and formats.is_valid(value)
-    )
+    formats = _FORMATS[kind].format_validator if kind in _FORMATS and isinstance(value, str) else None
+    return formats is not None and formats.is_valid(value)

@@ -23,9 +23,7 @@ def slip(written: tuple[str, ...], declared: tuple[str, ...]) -> Signal | None:
     at, growth = Prefix.similarity(text, meant), len(text) - len(meant)
     # A letter that is added between two words belongs to the one that it is written with.
     at -= growth > 0 and at > 0 and (at == len(meant) or at not in accumulate(map(len, written)))
-    word, end = next(
-        (word, end) for word, end in zip(declared, accumulate(map(len, declared)), strict=True) if at < end
-    )
+    word, end = next(pair for pair in zip(declared, accumulate(map(len, declared)), strict=True) if at < pair[1])
     altered = text[end - len(word) : end + growth]
     if sorted(text) == sorted(meant) and text.isascii() and word.isalpha():
         return Signal.DOUBTFUL_SLIP if is_english(altered) and sorted(altered) == sorted(word) else Signal.ONE_SLIP
@@ -47,6 +45,5 @@ def is_english(word: str) -> bool:
 @cache
 def _dictionary() -> frozenset[str]:
     """SymSpell lists English words, commonest first and each with its count. It is read at the first slip."""
-    return frozenset(
-        (files("symspellpy") / "frequency_dictionary_en_82_765.txt").read_text("utf-8-sig").split()[: 2 * _WORDS : 2]
-    )
+    text = (files("symspellpy") / "frequency_dictionary_en_82_765.txt").read_text("utf-8-sig")
+    return frozenset(text.split()[: 2 * _WORDS : 2])

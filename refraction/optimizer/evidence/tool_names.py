@@ -79,14 +79,12 @@ def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
     """A tool's own namespace may be left off, in whole or in part, so the best of those comparisons counts."""
     declared = undecorate(tool.name)
     best = _compare(plain, declared)
-    for short in (
-        _short_names(declared, reads) if Signal.WORD_LACKING in best.signals or is_doubtful(best.signals) else ()
-    ):
+    may_be_short = Signal.WORD_LACKING in best.signals or is_doubtful(best.signals)
+    for short in _short_names(declared, reads) if may_be_short else ():
         score, signals = _compare(plain, short)
-        if (is_doubtful(best.signals) and not is_doubtful(signals)) or score * share(
-            Signal.NAMESPACE_LEFT_OFF
-        ) > best.score:
-            best = NameMatch(score * share(Signal.NAMESPACE_LEFT_OFF), (*signals, Signal.NAMESPACE_LEFT_OFF))
+        score *= share(Signal.NAMESPACE_LEFT_OFF)
+        if (is_doubtful(best.signals) and not is_doubtful(signals)) or score > best.score:
+            best = NameMatch(score, (*signals, Signal.NAMESPACE_LEFT_OFF))
     return best
 
 
@@ -94,14 +92,10 @@ def _short_names(name: str, reads: bool) -> Iterator[str]:
     """Words before the verb name a service. Before one that acts, an English word may qualify it, as `force` does."""
     own, parts = words(name), segments(name)
     first = len(own) - len(words(parts[-1]))
-    verb = next(
-        (place for place in range(first, len(own) - 1) if own[place] in lexicon.VERBS),
-        first + (reads and len(own) - first > 2),
-    )
-    for start in range(1, verb + 1):
-        if reads or not any(
-            len(word) > 1 and word not in own[start:] and is_english(word) for word in own[first:start]
-        ):
+    verbs = (place for place in range(first, len(own) - 1) if own[place] in lexicon.VERBS)
+    for start in range(1, next(verbs, first + (reads and len(own) - first > 2)) + 1):
+        left_off = (word for word in own[first:start] if len(word) > 1 and word not in own[start:])
+        if reads or not any(map(is_english, left_off)):
             yield "_".join(own[start:])
 
 
@@ -109,17 +103,14 @@ def _compare(written: str, declared: str) -> NameMatch:
     my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
     alike, found = likeness(written, declared), list[Signal]()
     same_action = my_verb == verb or None in (my_verb, verb)
-    if alike.matched == (Signal.ONE_SLIP,) or (
-        alike.matched and Signal.SAME_WORDS not in alike.matched and same_action
-    ):
+    is_one_word = alike.matched and Signal.SAME_WORDS not in alike.matched
+    if alike.matched == (Signal.ONE_SLIP,) or (is_one_word and same_action):
         return NameMatch(alike.score, alike.matched + _doubts(alike.matched))
     mine, theirs = list(words(written)), list(words(declared))
     if verb and my_verb != verb and my_verb in lexicon.VERB_SYNONYMS.get(verb, ()):
         mine[list(map(stem, mine)).index(my_verb)] = my_verb = verb
         # With a change of number it is another call: `list_files` for `read_file`.
-        renumbered = any(
-            word != other and stem(word) == stem(other) and word not in theirs for word in mine for other in theirs
-        )
+        renumbered = any(word not in theirs and stem(word) in map(stem, theirs) for word in mine)
         found += [Signal.VERB_SYNONYM, *[Signal.NAMES_A_PART] * renumbered]
     for own, other in ((mine, theirs), (theirs, mine)):
         last = stem(own[-1]) if own[2:] else ""

@@ -163,11 +163,8 @@ class _Poser:
     def _topic(self, node: Node, slot: Slot) -> Hashable:
         """Two tools' `member_id` is one question. Their `query` or `name` is two, as is one tool's in two calls."""
         name, schema = slot.need.name, slot.need.schema
-        shared = (
-            is_specific(name)
-            and not lexicon.FREE_TEXT.issuperset(stems(name))
-            and self._calls[node.tool, node.role] == 1
-        )
+        names_a_thing = is_specific(name) and not lexicon.FREE_TEXT.issuperset(stems(name))
+        shared = names_a_thing and self._calls[node.tool, node.role] == 1
         rules = sorted((key, repr(value)) for key, value in schema.node.items() if key not in ("description", "title"))
         return (slot.role, name, repr(rules)) if shared else (node.name, name)
 

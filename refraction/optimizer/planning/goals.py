@@ -43,11 +43,8 @@ def differences(goal: Goal, tool: Tool, arguments: Mapping[str, Json], flow: Flo
 
 
 def steps_meeting(goal: Goal, flow: Flow) -> list[int]:
-    return [
-        index
-        for index, tool in enumerate(flow.tools)
-        if tool and may_meet(goal, tool) and not differences(goal, tool, flow.steps[index].arguments, flow)
-    ]
+    able = ((index, tool) for index, tool in enumerate(flow.tools) if tool and may_meet(goal, tool))
+    return [index for index, tool in able if not differences(goal, tool, flow.steps[index].arguments, flow)]
 
 
 def met_before(goal: Goal, flow: Flow) -> bool:

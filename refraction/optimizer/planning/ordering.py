@@ -44,13 +44,9 @@ def ordering_issues(flow: Flow) -> Iterator[Issue]:
     for index, tool, after in waits(flow):
         if after is None:
             name, later = flow.steps[index].name, tool in last
-            yield Issue(
-                code="out-of-order" if later else "missing-prerequisite",
-                step=index,
-                expected=tool,
-                found=name,
-                message=f"{tool} must be called before {name}, {'not after it' if later else 'and has not been'}.",
-            )
+            code, fault = ("out-of-order", "not after it") if later else ("missing-prerequisite", "and has not been")
+            message = f"{tool} must be called before {name}, {fault}."
+            yield Issue(code=code, step=index, expected=tool, found=name, message=message)
 
 
 def idle_rules(flow: Flow) -> Iterator[Issue]:

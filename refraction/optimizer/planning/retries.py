@@ -12,8 +12,8 @@ from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.references import show_reference
 from refraction.model.values import Json, canonical
+from refraction.optimizer.candidates.feeds import Feed, clash
 from refraction.optimizer.evidence.mending import mend
-from refraction.optimizer.evidence.roles import Feed, clash
 from refraction.optimizer.moves import Output
 from refraction.optimizer.planning.needless import meanings, readers
 from refraction.optimizer.solving import solve
@@ -195,11 +195,8 @@ def _rewirings(group: Group, name: str, values: Sequence[Passed], flow: Flow) ->
     for source in list(others)[:_MAX_VALUES]:
         assert isinstance(source, int | str)
         output, label = Output(source, own.keys), source if isinstance(source, str) else flow.labels[source]
-        if (
-            label
-            and all(output != passed.output for passed in values)
-            and flow.shape(source).types_at(own.keys) is not None
-        ):
+        is_new = all(output != passed.output for passed in values)
+        if label and is_new and flow.shape(source).types_at(own.keys) is not None:
             found.append(Passed(name, show_reference(label, own.keys), repr(output), credible=True, output=output))
     return found
 

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from refraction.model.calls import Call
+from refraction.model.grouping import grouped
 from refraction.model.values import Path
 from refraction.parser.native.outputs import Output, outputs_by_slot
 from refraction.parser.native.write_objects import UNNAMED, append_calls, write_object
@@ -72,9 +73,7 @@ def _written_item(source: Any, output: Output) -> Any:
 def _settled(message: Any, provider: Provider, outputs: list[Output]) -> Any:
     """A framework may keep copies of a message's calls, and send those back to the model."""
     message = provider.settle(message)
-    by_id: dict[str | None, list[Output]] = {}
-    for output in outputs:
-        by_id.setdefault(output.written_id, []).append(output)
+    by_id = grouped((output.written_id, output) for output in outputs)
     for path in provider.copies:
         if isinstance(copies := field_at(message, path), list):
             message = with_field(message, path, [new for item in copies for new in _copies(item, by_id)])

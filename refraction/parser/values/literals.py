@@ -9,17 +9,8 @@ from typing import Any
 from refraction.model.fixes import Signal
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
-from refraction.parser.faults import (
-    Fault,
-    Note,
-    ambiguous,
-    duplicate_key,
-    excerpt,
-    limit_exceeded,
-    not_json,
-    truncated,
-    unreadable,
-)
+from refraction.parser import faults
+from refraction.parser.faults import Fault, Note, ambiguous, excerpt, truncated, unreadable
 from refraction.parser.values import scalars
 from refraction.parser.values.plain import Copier
 from refraction.parser.values.scalars import MARKDOWN, NOT_JSON, NUMBER, STRING_REST, STRING_START
@@ -110,7 +101,7 @@ class Reader:
                     self.note(NOT_JSON)
                 return _CONSTANTS[word.lower()]
             if word.lstrip("+-") in ("NaN", "nan", "Infinity", "inf", "undefined"):
-                self.block(not_json(f"{word} is not a JSON value"))
+                self.block(faults.not_json(f"{word} is not a JSON value"))
                 return None
         self.position = start
         self._others += 1
@@ -157,7 +148,7 @@ class Reader:
     def entries(self, opener: str) -> Iterator[None]:
         """Enter a bracket, stop at the start of each entry, and leave after the closing bracket."""
         if len(self._open) >= self.depth + ENVELOPE_DEPTH:
-            raise limit_exceeded("depth", self.depth)
+            raise faults.limit_exceeded("depth", self.depth)
         closer = _CLOSERS[opener]
         self._open.append(closer)
         self.position += 1
@@ -188,7 +179,7 @@ class Reader:
 
     def put(self, entries: dict[str, Json], key: str, value: Json) -> None:
         if key in entries:
-            self.block(duplicate_key(key))
+            self.block(faults.duplicate_key(key))
         entries[key] = value
 
     def _closes_outer(self, char: str) -> bool:
