@@ -220,3 +220,19 @@ def test_an_identifier_is_looked_up_but_a_date_is_asked_for():
     result = repair("var1 = search_trains()")
     assert [call.name for call in result.calls] == ["find_station", "find_station", "search_trains"]
     assert [question.id for question in result.questions if question.kind == "ask"] == ["town", "town_2", "date"]
+
+
+def test_a_role_of_two_words_reads_what_its_other_end_does():
+    def spec(name, takes, gives):
+        inputs, outputs = ({key: {"type": "string"} for key in keys} for keys in (takes, gives))
+        schema = {"type": "object", "properties": inputs, "required": takes}
+        return {"name": name, "inputSchema": schema, "outputSchema": {"type": "object", "properties": outputs}}
+
+    tools = [
+        spec("geocode", ["query"], ["place_id"]),
+        spec("find_stand", ["query"], ["standCode"]),
+        spec("search_cab", ["pick_up_place_id", "drop_off_place_id"], []),
+    ]
+    lines = ['var1 = geocode(query="A")', 'var2 = find_stand(query="B")', 'var3 = find_stand(query="C")']
+    last = refract([*lines, 'var4 = search_cab(drop_off_place_id="$var3.standCode$")'], tools).calls[-1]
+    assert not last.runnable or last.arguments["pick_up_place_id"] == "$var2.standCode$"

@@ -184,3 +184,10 @@ def test_nor_is_a_call_to_a_tool_that_could_not_be_loaded():
     with pytest.warns(UserWarning, match="get_user"):
         catalog = Catalog.load([{"name": "get_user", "inputSchema": 5}, tool("get_users", record(item=TEXT))])
     assert refract(one("get_user", item="x"), catalog).status == "rejected"
+
+
+def test_a_first_word_is_no_namespace_if_another_tool_has_the_written_words_too():
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}}
+    taxi, hotel = ({"name": name, "parameters": parameters} for name in ("taxi_search_place", "search_hotel_place"))
+    assert refract('search_place(query="Oslo")', [taxi]).status == "repaired"
+    assert refract('search_place(query="Oslo")', [taxi, hotel]).status == "needs_input"

@@ -145,9 +145,10 @@ def _are_twins(space: Workspace, first: Source | None, second: Source) -> bool:
 
 
 def _is_other_end(name: str, parameter: str) -> bool:
-    """`from_id` and `to_id`, or `latitude` and `longitude`."""
+    """`from_id` and `to_id`, `latitude` and `longitude`, or `pick_up_id` and `drop_off_id`."""
     alike = likeness(name, parameter)
-    return opposed(alike.extra, alike.lacking) and set(alike.lacking) <= OPPOSITES.keys()
+    is_role = set(alike.lacking) <= OPPOSITES.keys() or (alike.matched and len(alike.extra) == len(alike.lacking))
+    return opposed(alike.extra, alike.lacking) and bool(is_role)
 
 
 def _has_literal_end(space: Workspace, index: int, need: Need) -> bool:

@@ -27,7 +27,8 @@ _MAX_DESCRIPTION = 120
 def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> list[Option]:
     """Best first. `keys_read` are the key paths that later steps read from this one."""
     step = space.flow.steps[index]
-    matches = [(tool, match) for tool, match in _matches(space, step) if space.may_offer(match.signals, tool)]
+    matches = _matches(space, step, keys_read)
+    matches = [(tool, match) for tool, match in matches if space.may_offer(match.signals, tool)]
     if len(matches) > 1:
         matches.sort(key=lambda one: (_fit(step, one, keys_read), _kinship(space, index, one[0])), reverse=True)
     return [
@@ -48,8 +49,11 @@ def nearest_tools(space: Workspace, step: Step) -> list[Json]:
 
 def _fit(step: Step, candidate: tuple[Tool, NameMatch], keys_read: Sequence[Path]) -> float:
     tool, match = candidate
-    misfits = _misfit(step.arguments, tool) + sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
-    return match.score + share(Signal.CALL_MISFITS) * min(misfits, _BEST)
+    return match.score + share(Signal.CALL_MISFITS) * min(_misfits(step, tool, keys_read), _BEST)
+
+
+def _misfits(step: Step, tool: Tool, keys_read: Sequence[Path]) -> int:
+    return _misfit(step.arguments, tool) + sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
 
 
 def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
@@ -59,7 +63,7 @@ def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
     return shared, fuzz.ratio(tool.name.lower(), space.flow.steps[index].name[:MAX_NAME].lower())
 
 
-def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
+def _matches(space: Workspace, step: Step, keys_read: Sequence[Path]) -> list[tuple[Tool, NameMatch]]:
     catalog, policy = space.flow.catalog, space.policy
     plain = tool_names.without_prefix(step.name, policy.prefixes)
     if any(_means(plain, name) for name in catalog.left_out):
@@ -80,11 +84,20 @@ def _matches(space: Workspace, step: Step) -> list[tuple[Tool, NameMatch]]:
         return [(tool, match) for tool in namesakes[:_MAX_NAMESAKES] if not policy.for_tool(tool.name).withheld]
 
     matches = [(tool, _match(space, plain, tool)) for tool in _similar(space, step, plain)]
+    # `search_place` lacks a word of `taxi_search_place` no less than it does of `search_hotel_place`.
+    fuller = (tool for tool, (_, found) in matches if Signal.WORD_LACKING in found and Signal.WORD_EXTRA not in found)
+    if any(not _misfits(step, tool, keys_read) for tool in fuller):
+        matches = [(tool, _as_lacking(match)) for tool, match in matches]
     # A name that is all of one tool's is not a part of another's, however well the arguments fit that.
     whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
     whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
     whole = [entry for entry in whole if entry[1].signals == (Signal.ONE_SLIP,)] or whole
     return whole or [entry for entry in matches if 2 * _misfit(step.arguments, entry[0]) <= max(len(step.arguments), 2)]
+
+
+def _as_lacking(match: NameMatch) -> NameMatch:
+    lacking = (Signal.WORD_LACKING,) * (Signal.NAMESPACE_LEFT_OFF in match.signals)
+    return NameMatch(match.score, match.signals + lacking)
 
 
 def _match(space: Workspace, plain: str, tool: Tool) -> NameMatch:
