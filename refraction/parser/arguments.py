@@ -11,12 +11,14 @@ from refraction.model.names import fold
 from refraction.model.values import Json, canonical, type_name
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, duplicate_key, unreadable
+from refraction.parser.syntaxes import BARRED
 from refraction.parser.values.literals import SLIPPED_BRACKET, read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 
 _MAX_ENCODINGS = 4
 _FENCED = re.compile(r"```\w*+\s(.*)```", re.DOTALL)
-_TRAILING_TOKEN = re.compile(r"(?<=\})\s{0,8}(?:<\|\w{1,30}\|>|</\w{1,30}>)\Z")
+_TOKEN = rf"(?:{BARRED}|</?\|?[\w:|]{{1,30}}>|\[/?[A-Z_]{{4,20}}\])"
+_IN_TOKENS = re.compile(rf"(?:{_TOKEN}\s*+){{0,4}}+(\{{.*\}})(?:\s*+{_TOKEN}){{0,4}}+", re.DOTALL)
 
 
 def read_arguments(draft: Draft, given: Any, reading: Reading) -> None:
@@ -68,9 +70,9 @@ def _unwrap(draft: Draft, text: str) -> str:
     if fenced := _FENCED.fullmatch(text):
         draft.note(Signal.OTHER_NOTATION, "the arguments were taken out of a code fence")
         return fenced[1].strip()
-    if text.endswith(">") and (token := _TRAILING_TOKEN.search(text, max(len(text) - 50, 0))):
-        draft.note(Signal.OTHER_NOTATION, "a control token after the arguments was left out")
-        return text[: token.start()]
+    if (text[:1], text[-1:]) != ("{", "}") and (wrapped := _IN_TOKENS.fullmatch(text)):
+        draft.note(Signal.OTHER_NOTATION, "a control token around the arguments was left out")
+        return wrapped[1]
     return text
 
 

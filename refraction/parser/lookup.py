@@ -6,11 +6,23 @@ from rapidfuzz import fuzz, process
 
 from refraction.catalog.catalog import Catalog
 from refraction.catalog.tool import Tool
-from refraction.model.names import MAX_NAME, fold, segments
+from refraction.model.names import MAX_NAME, fold, segments, words
 
 _SIMILAR = 82
+_SLIPS = 2
 _MAX_SEARCHES = 200
 """A search by spelling reads every name of the catalog, so one input gets only this many."""
+
+
+def is_identifier_like(name: str) -> bool:
+    """Whether no sentence has it as an ordinary word."""
+    return len(words(name)) > 1 and " " not in name
+
+
+def is_parameter(key: str, tool: Tool) -> bool:
+    """Whether a key is one of the tool's parameters, perhaps misspelt."""
+    names = map(fold, tool.input.properties)
+    return key in tool.input.properties or any(fuzz.ratio(fold(key), name, score_cutoff=_SIMILAR) for name in names)
 
 
 class Lookup:
@@ -29,6 +41,10 @@ class Lookup:
             tools = tools or index.by_name.get(fold("_".join(parts[start:])))
         return tools[0] if tools and len(tools) == 1 else None
 
+    def is_name(self, text: str) -> bool:
+        """Whether all of a text is a tool's name, but for case and separators."""
+        return fold(text) in self.catalog.index.by_name
+
     def near(self, name: str) -> Tool | None:
         """The known tool, or else the closest by spelling."""
         if tool := self.known(name):
@@ -39,6 +55,13 @@ class Lookup:
             shared = index.by_short_name.get(fold(name))
             self._nearest[name] = shared[0] if shared else index.tools[match[2]] if match else None
         return self._nearest.get(name)
+
+    def spelt(self, word: str) -> Tool | None:
+        """The tool that a word of any text names. Only what is shaped like an identifier may be misspelt."""
+        if (tool := self.known(word)) or not is_identifier_like(word):
+            return tool
+        tool = self.near(word)
+        return tool if tool and abs(len(fold(word)) - len(fold(tool.name))) <= _SLIPS else None
 
     def takes(self, keys: Collection[str]) -> bool:
         """Whether some tool declares all of these parameters."""

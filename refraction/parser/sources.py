@@ -1,22 +1,27 @@
 """The way in: any input to steps."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
 from refraction.model.calls import Step, unchecked
-from refraction.model.issues import Issue
-from refraction.model.policy import Limits
+from refraction.model.fixes import Signal
+from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
-from refraction.parser.origin import Form, Origin, Place, snapshot_of
+from refraction.parser.origin import Form, Held, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
+from refraction.parser.structured.entries import block_split_calls, fragments
+from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
-from refraction.parser.structured.objects import read_object
+from refraction.parser.structured.names import may_hold_more
+from refraction.parser.structured.objects import read_object, stub_of
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
 from refraction.providers.fields import field_at, fields_of, text_at
+from refraction.providers.mistral import derived_id, short_id
 
 _ALONE = (Place((), Form()),)
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
@@ -24,7 +29,7 @@ _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    if type(source) in (list, dict) and (parsed := _parse_plain(source, limits)):
+    if type(source) in (list, dict) and (parsed := _parse_plain(source, catalog, limits)):
         return parsed
     if isinstance(source, Iterator):
         source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
@@ -32,15 +37,27 @@ def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
     try:
         return reading.finish(_read(source, reading), snapshot)
     except Fault as fault:
-        return Parsed((), (), [Issue(code=fault.code, message=str(fault))], Origin(snapshot))
+        return _refused(source, fault, catalog, snapshot)
 
 
-def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
+def _refused(source: Any, fault: Fault, catalog: Catalog, snapshot: bytes | Held | str) -> Parsed:
+    """An input that is refused whole. A provider's calls stay, unread, since each must be answered."""
+    sites: list[Site] = []
+    with suppress(Fault):
+        sites += Finder(Reading(catalog, DEFAULT_POLICY.limits)).find(source)
+    stubs = [stub_of(site.node, site.form, site.path) for site in sites if site.form]
+    stubs = [stub.block(fault) for stub in stubs if stub.id or stub.place.provider.checks_history]
+    reading = Reading(catalog, DEFAULT_POLICY.limits.model_copy(update={"steps": len(stubs)}))
+    reading.faults.append(fault)
+    return reading.finish(stubs, snapshot)
+
+
+def _parse_plain(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
     """The hot path: well-formed `{name, arguments, label}` dicts. Anything else is left to the general reader."""
     calls = source if type(source) is list else (source,)
     if len(calls) > limits.steps:
         return None
-    copy, steps = Copier(limits).copy, []
+    copy, steps, call_id = Copier(limits).copy, [], None
     for call in calls:
         if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
             return None
@@ -50,6 +67,7 @@ def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
             and type(arguments) is dict
             and 0 < len(name) < 1000
             and name.isascii()
+            and (name in catalog or not may_hold_more(name))
             and "tool_uses" not in arguments
             and (label is None or (type(label) is str and label.isascii()))
             and (call_id is None or (type(call_id) is str and call_id.isascii()))
@@ -59,6 +77,8 @@ def _parse_plain(source: Any, limits: Limits) -> Parsed | None:
             steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
         except Fault:
             return None
+    if call_id and len(steps) > 1 and fragments(steps):
+        return None
     return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))
 
 
@@ -75,18 +95,32 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
+    words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
         sites = [site for site in sites if not site.host]
     texts = [field_at(site.node, site.form.arguments) if site.form else site.node for site in sites]
     _admit([text for text in texts if isinstance(text, str)], reading)
+    drafts = _read_sites(sites, reading)
+    if not drafts and not finder.passes_calls and not any(map(str.strip, words)):
+        thoughts = [*reasoning_of(finder)]
+        _admit([site.node for site in thoughts], reading)
+        drafts = _read_sites(thoughts, reading, are_asides=True)
+    if len(drafts) > 1:
+        block_split_calls(drafts)
+    if not finder.faults and sum(map(len, words)) <= reading.limits.input_bytes:
+        hold_for_lost_calls(finder, drafts, words, reading)
+    finder.report(has_calls=bool(drafts))
+    _check_raw_arguments(source, drafts, reading)
+    return drafts
+
+
+def _read_sites(sites: list[Site], reading: Reading, *, are_asides: bool = False) -> list[Draft]:
     drafts: list[Draft] = []
     for site in sites:
-        found = _read_site(site, reading)
+        found = _read_text(site, reading, is_aside=True) if are_asides else _read_site(site, reading)
         reading.labels.update(bare(draft.label) for draft in found if draft.label)
         drafts += found
         reading.check_count(len(drafts))
-    finder.report(has_calls=bool(drafts))
-    _check_raw_arguments(source, drafts, reading)
     return drafts
 
 
@@ -108,13 +142,18 @@ def _read_site(site: Site, reading: Reading) -> list[Draft]:
     return _read_text(site, reading)
 
 
-def _read_text(site: Site, reading: Reading) -> list[Draft]:
+def _read_text(site: Site, reading: Reading, *, is_aside: bool = False) -> list[Draft]:
     # Imported here because compiling its patterns would be most of the package's import time.
-    from refraction.parser.text.reply import read_content, read_line, read_text
+    from refraction.parser.text.reply import read_aside, read_content, read_line, read_text
 
-    drafts = (read_content if site.host else read_line if site.path else read_text)(site.node, reading)
-    for draft in drafts:
+    read = read_aside if is_aside else read_content if site.host else read_line if site.path else read_text
+    drafts = read(site.node, reading)
+    seed = short_id(f"{site.path}{site.node}") if drafts and site.host else ""
+    for number, draft in enumerate(drafts):
         draft.place = draft.place._replace(path=site.path, host=site.host, message=site.message)
+        if site.host:
+            draft.id = draft.id or derived_id(seed, str(number))
+            draft.note(Signal.OTHER_NOTATION, "the call was written in the message's text")
     return drafts
 
 

@@ -1,6 +1,6 @@
 """What is known of each provider's tools, calls and replies."""
 
-from refraction.providers import anthropic, bedrock, gemini, langchain, mcp, openai, plain
+from refraction.providers import anthropic, bedrock, cohere, gemini, langchain, mcp, ollama, openai, plain
 from refraction.providers.provider import Provider
 
 # A message is the first one's that recognises it.
@@ -12,6 +12,8 @@ _REGISTRY = (
     openai.RESPONSES,
     openai.CHAT,
     openai.CHAT_FUNCTION,
+    ollama.OLLAMA,
+    cohere.COHERE,
     mcp.MCP,
     plain.PLAIN,
 )

@@ -14,8 +14,7 @@ PLAIN = Provider(
     call_lists=("toolCalls", "function_calls", "tool_uses", "calls"),
     text_types=("", "text"),
     other_blocks=("text",),
-    stop_keys=("done_reason",),
-    id_keys=("tool_call_id", "toolCallId", "id"),
+    id_keys=("tool_call_id", "toolCallId", "tool_id", "id"),
     has_stray_keys=True,
     checks_history=False,
 )

@@ -48,7 +48,10 @@ class Provider(NamedTuple):
     result_types: Words = ()  # types that stand for a tool's
     text_types: Words = ()
     other_blocks: Words = ()  # keys that mark a block with no type as no call
+    reasoning: Words = ()  # keys and types under which the model's reasoning stands
     passed_through: Words = ()  # types of calls that the provider runs, or that are free text
+    passed_keys: Words = ()  # keys that mark such a call, or its result
+    request_keys: Words = ()  # keys of a response that repeat the request
 
     # Stop reasons, in lower case
     stop_keys: Words = ()
@@ -57,7 +60,8 @@ class Provider(NamedTuple):
     out_of_room: Words = ()  # the reply is cut off, even if it has no calls
     interrupted: Words = ()  # any calls that the reply has are cut off
     malformed: Words = ()  # the provider could not read the call
-    stop_for_calls: str = ""  # in place of `finished`, once the reply has calls
+    calling: Words = ()  # the reply has calls
+    stop_for_calls: str = ""  # in place of `finished`, once it has
 
     # Calls
     call_holders: Words = ()  # keys that hold a call's name and arguments
@@ -70,7 +74,9 @@ class Provider(NamedTuple):
     bare_keys: Words = ()  # argument keys that, beside an id, tell a call that has no type
     argument_keys: Words = ("arguments",)
     id_keys: Words = ()
+    owns_call: Callable[[Fields], bool] = lambda fields: False  # for a holder that another provider has too
     unfinished: Words = ()  # a call's own statuses
+    unfinished_keys: Words = ()  # flags that say that more of a call follows
     has_stray_keys: bool = False  # whether keys beside the name may be arguments that the model put there
     raw_arguments: tuple[tuple[Words, Words], ...] = ()  # paths to a list of calls, and in each to the model's text
 
@@ -78,6 +84,7 @@ class Provider(NamedTuple):
     takes_object: bool = False  # for arguments, and not JSON text
     new_call: Callable[[str | None, str, Json], Json] = lambda call_id, name, arguments: None
     new_calls_at: Callable[[Path, Path], Path] = lambda message, text: text[: len(message) + 1]
+    lifted: Callable[[Json, Fields], Json] = lambda call, gone: call  # a turn's first call, given the part it ousts
     nulls_empty_text: bool = False
     item_id: str = ""  # the key of a second id, which must be distinct too
     copies: tuple[Words, ...] = ()  # paths to a message's other lists of its calls

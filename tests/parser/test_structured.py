@@ -52,8 +52,8 @@ def test_well_formed_calls_give_no_edits(outcome, source):
         {"role": "assistant", "content": '{"name": "Ada", "parameters": {"age": 36}}'},
         {"role": "assistant", "tool_calls": [{"id": "c", "type": "custom", "custom": {"name": "sql", "input": "x"}}]},
         {"role": "assistant", "content": [{"type": "server_tool_use", "id": "s", "name": "web", "input": {}}]},
-        {"role": "assistant", "content": [{"type": "thinking", "thinking": OSLO}]},
-        {"role": "model", "parts": [{"text": OSLO, "thought": True}]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": OSLO}, {"type": "text", "text": "When?"}]},
+        {"role": "model", "parts": [{"text": OSLO, "thought": True}, {"text": "When?"}]},
     ],
 )
 def test_a_reply_with_no_call(outcome, source):

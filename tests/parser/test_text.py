@@ -181,9 +181,9 @@ def test_files_as_people_save_them_read_like_clean_text(outcome, text):
         "```js\nconsole.log(items.map(x => x + 1));\n```",
         "Try:\n```python\nframe = pd.read_csv('a.csv', sep=';')\nframe.plot(kind='bar')\n```",
         "```python\nimport os\nos.write_file(path='a')\n```",
-        f"# {OSLO}",
+        f"# {OSLO}\nThat line is switched off.",
         f"<think>\n<tool_call>{OBJECT}</tool_call>\n</think>\nWhich day?",
-        f"<tool_response>\n{OSLO}\n</tool_response>",
+        f"<tool_response>\n{OSLO}\n</tool_response>\nThat was all.",
     ],
 )
 def test_prose_and_code_hold_no_calls(outcome, text):

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -108,7 +108,8 @@ class Producers:
             node.slots = list(self._slots(node))
         self._estimate()
         rank = {node: place for place, node in enumerate(self.estimates)}
-        graph: nx.DiGraph[Node] = nx.DiGraph({node: producers(node) for node in rank})
+        edges: dict[Node, Iterable[Node]] = {node: producers(node) for node in rank}
+        graph: nx.DiGraph[Node] = nx.DiGraph(edges)
         cycles = nx.strongly_connected_components(graph)
         groups = {node: number for number, group in enumerate(cycles) for node in group}
         for node in rank:

@@ -8,6 +8,7 @@ from refraction.model.calls import Call, Step
 from refraction.model.values import canonical
 from refraction.parser.origin import Place
 from refraction.parser.parsed import Parsed
+from refraction.providers.mistral import derived_id
 
 
 class Output(NamedTuple):
@@ -63,7 +64,7 @@ def _outputs(parsed: Parsed, calls: list[Call], places: list[Place], shared: set
 
 
 def _beside(call: Call, neighbour: Output) -> Output:
-    call_id = call.id or (neighbour.step.id and f"{neighbour.step.id}_added{call.step}")
+    call_id = call.id or (neighbour.step.id and derived_id(neighbour.step.id, f"_added{call.step}"))
     return Output(call.model_copy(update={"id": call_id}), neighbour.step, neighbour.place, keeps_its_bytes=False)
 
 

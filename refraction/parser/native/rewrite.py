@@ -91,5 +91,6 @@ def _lifted(source: Any, places: list[Place], outputs: list[Output]) -> Any:
     """Calls that were written in a message's text become calls of that message."""
     native = source
     for path, group in groupby(places, key=lambda place: place.path):
-        native = with_field(native, path, without_calls(field_at(source, path), [place.span for place in group]))
+        if spans := [place.span for place in group if place.span[0] < place.span[1]]:
+            native = with_field(native, path, without_calls(field_at(source, path), spans))
     return append_calls(native, places[0], outputs)

@@ -60,7 +60,7 @@ def write_object(node: Any, form: Form, output: Output) -> Any:
     if form.id and call.id and call.id != output.written_id:
         node = with_field(node, form.id, call.id)
         if (key := provider.item_id) and form.id != (key,) and (item_id := text_at(node, key)):
-            node = with_field(node, (key,), item_id + call.id.removeprefix(output.written_id or ""))
+            node = with_field(node, (key,), f"{item_id}_{call.id.removeprefix(f'{output.written_id}_')}")
     return node
 
 
@@ -89,8 +89,11 @@ def append_calls(native: Any, place: Place, outputs: list[Output]) -> Any:
     owner, items = field_at(native, path[:-1]), field_at(native, path) or []
     if isinstance(items, str):
         items = [{"type": "text", "text": items}]
+    gone = next((fields for fields in map(fields_of, items) if fields.get("text") == ""), {})
     items = [item for item in items if fields_of(item).get("text") != ""]
-    added = [_typed_like(owner, path[-1:], _new_call(output.call, provider)) for output in outputs]
+    calls = [_new_call(output.call, provider) for output in outputs]
+    calls[:1] = [provider.lifted(call, gone) for call in calls[:1]]
+    added = [_typed_like(owner, path[-1:], call) for call in calls]
     native = with_field(native, path, [*items, *added])
     for end in range(len(message) + 1):
         for key, reason in _STOPS_FOR_CALLS.items():

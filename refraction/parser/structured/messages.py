@@ -24,7 +24,8 @@ _NOT_THE_MODEL = frozenset({"user", "human", "system", "developer", "tool", *dec
 _ROLE_TYPES = declared("message_types") | declared("result_types")
 _CALL_BLOCKS = frozenset({"", "function", "tool-call", *declared("call_types")})
 _TEXT_TYPES, _OTHER_BLOCKS = declared("text_types"), declared("other_blocks")
-_PASSED_THROUGH = declared("passed_through")
+_PASSED_THROUGH, _PASSED_KEYS = declared("passed_through"), declared("passed_keys")
+_HOLDERS, _CALLING = declared("call_holders"), declared("calling")
 
 
 class Site(NamedTuple):
@@ -41,6 +42,15 @@ class Site(NamedTuple):
 class Finder:
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
+        self.messages: list[Site] = []
+        """Every message and response on the way, of which only the known keys were read."""
+        self.blocks: list[Site] = []
+        """Those that are neither text nor a call: reasoning, or something unknown."""
+        self.explanations: list[str] = []
+        """The texts of the messages that have calls of their own."""
+        self.passes_calls = False
+        """Whether the reply has calls that are not ours to judge."""
+        self._promise = ""
         self.faults: list[Fault] = []
         self._interruption = ""
         self._visits = 0
@@ -51,6 +61,9 @@ class Finder:
         if has_calls and self._interruption:
             reason = f"the reply was interrupted: its stop reason is `{self._interruption}`"
             self.reading.faults.append(truncated(reason))
+        if self._promise and not (has_calls or self.passes_calls or self.reading.faults):
+            reason = f"the reply holds no call, though its stop reason is `{self._promise}`"
+            self.reading.faults.append(unreadable(reason))
 
     def find(self, node: Any, path: Path = (), provider: str = "plain") -> Iterator[Site]:
         """The sites in something that should be a call, or hold calls."""
@@ -61,7 +74,7 @@ class Finder:
             return
         fields = fields_of(node)
         speaker = _speaker(fields)
-        if text_at(fields, "type") in _PASSED_THROUGH or speaker in _NOT_THE_MODEL:
+        if speaker in _NOT_THE_MODEL or self._passes(fields):
             return
         form = None if speaker else form_of(node, provider)
         if form and "content" in fields and form.name[0] in _LONE_CALLS:
@@ -69,10 +82,22 @@ class Finder:
         is_message = bool(speaker) or any(key in fields for key in CONTAINER_KEYS)
         if form and (not is_message or has_arguments(node, form) or not _holds_calls(fields)):
             yield Site(path, node, form)
+        elif text_at(fields, "type") == "reasoning":
+            self.blocks.append(Site(path, node, None, _host(provider), path))
         elif is_message:
             yield from self._in_message(fields, path, provider)
         elif not _is_other_block(fields):
             yield Site(path, node)
+        else:
+            self.blocks.append(Site(path, node))
+
+    def _passes(self, fields: Fields) -> bool:
+        holders = (fields, *(fields_of(fields[key]) for key in _HOLDERS if key in fields))
+        is_call = any(text_at(holder, "type") in _PASSED_THROUGH for holder in holders)
+        is_result = text_at(fields, "type").endswith(("_result", "_output")) and "name" not in fields
+        passes = is_call or is_result or any(fields.get(key) for key in _PASSED_KEYS)
+        self.passes_calls |= passes
+        return passes
 
     def _visit(self, path: Path) -> None:
         self._visits += 1
@@ -93,7 +118,11 @@ class Finder:
         for key, owner in _LONE_CALLS.items():
             if not listed and (form := form_of(fields.get(key), owner.name)):
                 listed = [Site((*path, key), fields[key], form)]
+        self.messages.append(Site(path, fields, None, _host(provider), path))
         if listed:  # `content` may repeat them
+            content = fields.get("content")
+            texts = (text_at(one, "text") for one in content) if isinstance(content, list) else [content]
+            self.explanations += (text for text in texts if text and isinstance(text, str))
             yield from listed
             return
         for key in _PARTS:
@@ -112,19 +141,21 @@ class Finder:
         self._visit(path)
         fields = fields_of(block)
         kind = text_at(fields, "type") or text_at(fields, "part_kind")
-        host = USUAL.name if provider == "plain" else provider
+        aside = Site(path, block, None, _host(provider), message)
         if isinstance(block, str):
-            yield Site(path, block, None, host, message)
-        elif text_at(fields, "text") and kind in _TEXT_TYPES:
-            if not fields.get("thought"):
-                yield Site((*path, "text"), fields["text"], None, host, message)
+            yield aside
+        elif text_at(fields, "text") and kind in _TEXT_TYPES and not fields.get("thought"):
+            yield aside._replace(path=(*path, "text"), node=fields["text"])
         elif _speaker(fields):
             yield from self.find(block, path, provider)
-        elif kind in _CALL_BLOCKS:
-            if form := form_of(block, provider if kind else "plain"):
-                yield Site(path, block, form)
-            elif not isinstance(path[-1], int):
-                yield from self._in_message(fields, path, provider)
+        elif self._passes(fields):
+            return
+        elif kind in _CALL_BLOCKS and (form := form_of(block, provider if kind else "plain")):
+            yield Site(path, block, form)
+        elif kind in _CALL_BLOCKS and not isinstance(path[-1], int):
+            yield from self._in_message(fields, path, provider)
+        else:
+            self.blocks.append(aside)
 
     def _in_choices(self, choices: Sequence[Any], path: Path, provider: str) -> Iterator[Site]:
         found = [list(self._in_message(fields_of(one), (*path, index), provider)) for index, one in enumerate(choices)]
@@ -143,6 +174,12 @@ class Finder:
                     self.faults.append(unreadable(f"the provider could not read the call: `{reason}`"))
                 elif reason in _INTERRUPTED:
                     self._interruption = reason
+                elif reason in _CALLING:
+                    self._promise = reason
+
+
+def _host(provider: str) -> str:
+    return USUAL.name if provider == "plain" else provider
 
 
 def _speaker(fields: Fields) -> str:

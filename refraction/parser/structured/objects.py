@@ -12,8 +12,10 @@ from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Note, ambiguous, truncated, unreadable
 from refraction.parser.origin import Form, Place
-from refraction.providers import PROVIDERS, declared
-from refraction.providers.fields import field_at, fields_of, text_at
+from refraction.parser.structured.names import settle_name
+from refraction.providers import PROVIDERS, USUAL, declared
+from refraction.providers.fields import Fields, field_at, fields_of, text_at
+from refraction.providers.mistral import derived_id
 
 NAME_KEYS = (
     *("name", "tool", "tool_name", "toolName", "function", "function_name", "functionName", "recipient_name"),
@@ -22,14 +24,15 @@ NAME_KEYS = (
 _USUAL_ARGUMENTS, _ID_KEYS = declared("argument_keys"), declared("id_keys")
 _BESIDE_HOLDERS = (*_USUAL_ARGUMENTS, "parameters")
 ARGUMENT_KEYS = (
-    *(*_BESIDE_HOLDERS, "params", "tool_input", "tool_args", "tool_arguments"),
+    *(*_BESIDE_HOLDERS, "params", "tool_input", "tool_args", "tool_arguments", "tool_kwargs"),
     *("action_input", "function_args", "kwargs", "inputs"),
 )
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
-_ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
+ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
 _NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
+_SHARERS = [provider for provider in PROVIDERS.values() if provider.owns_call is not USUAL.owns_call]
 INVALID_TYPES = declared("invalid_types")
 _TYPES = declared("call_types") | INVALID_TYPES
 _PARALLEL = frozenset({"multi_tool_use.parallel", "multi_tool_use_parallel", "multi_tool_use", "parallel"})
@@ -41,7 +44,7 @@ def form_of(node: Any, provider: str = "plain") -> Form | None:
     inside: Path = ()
     for key, owner in _HOLDERS.items():
         if key in fields and (not owner.method or fields.get("method") == owner.method) and fields_of(fields[key]):
-            inside, provider = (key,), owner.name
+            inside, provider = (key,), next((one for one in _SHARERS if one.owns_call(fields)), owner).name
             break
     else:
         by_class = (owner.name for prefix, owner in _MODULES.items() if type(node).__module__.startswith(prefix))
@@ -63,12 +66,15 @@ def has_arguments(node: Any, form: Form) -> bool:
     return form.arguments[-1] in fields_of(field_at(node, form.arguments[:-1]))
 
 
-def is_definition(node: Any, form: Form) -> bool:
-    """Whether the object describes a tool instead of calling it."""
-    inner = fields_of(field_at(node, form.name[:-1]))
-    if "input_schema" in inner or "inputSchema" in inner:
+def is_definition(fields: Fields) -> bool:
+    """Whether the object that holds a tool's name describes the tool instead of calling it."""
+    if "input_schema" in fields or "inputSchema" in fields:
         return True
-    return "description" in inner and "properties" in fields_of(inner.get("parameters"))
+    return "description" in fields and "properties" in fields_of(fields.get("parameters"))
+
+
+def holder_of(node: Any, form: Form) -> Fields:
+    return fields_of(field_at(node, form.name[:-1]))
 
 
 def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Draft]:
@@ -84,10 +90,16 @@ def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Dra
     return [_unpacked(use, number, draft, reading) for number, use in enumerate(uses, 1)]
 
 
+def stub_of(node: Any, form: Form, path: Path) -> Draft:
+    """A call's name and id alone."""
+    name, call_id = _as_text(field_at(node, form.name)), _as_text(field_at(node, form.id)) if form.id else None
+    return Draft(name or "", id=call_id, place=Place(path, form))
+
+
 def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
     form = form_of(use)
     draft = _read_call(use, form, reading) if form else Draft().block(unreadable("a packed call names no tool"))
-    draft.id = pack.id and f"{pack.id}_{number}"
+    draft.id = pack.id and derived_id(pack.id, f"_{number}")
     draft.notes += [*pack.notes, Note(Signal.OTHER_NOTATION, f"the call was unpacked from `{pack.name}`")]
     draft.place = pack.place._replace(as_written=False, pack_id=pack.id or "")
     return draft.block(pack.fault, pack.raw)
@@ -101,9 +113,10 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
     raw = given if isinstance(given, str) else ""
     if not draft.name:
         return draft.block(unreadable("the call names no tool"), raw)
-    if is_definition(fields, form):
+    if is_definition(holder_of(fields, form)):
         return draft.block(unreadable("this is a tool's definition, not a call to it"))
-    if text_at(fields, "status") in provider.unfinished:
+    is_flagged = any(holder_of(fields, form).get(key) for key in provider.unfinished_keys)
+    if is_flagged or text_at(fields, "status") in provider.unfinished:
         return draft.block(truncated("the provider marks the call as unfinished"), raw)
     read_arguments(draft, given, reading)
     if (kind := text_at(fields, "type")) in INVALID_TYPES:
@@ -113,6 +126,8 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
     holder = field_at(node, form.name[:-1])
     if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and provider.has_stray_keys:
         _read_stray_keys(draft, holder, form, reading)
+    if draft.name not in reading.lookup.catalog and not draft.fault:
+        settle_name(draft, reading)
     return draft
 
 
@@ -120,7 +135,7 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
     """Arguments that stand beside the name must not be lost."""
     flat = form.arguments[-1] not in holder
     others = [key for key in holder if key not in (form.name[-1], form.arguments[-1])]
-    if not flat and _ENVELOPE_KEYS.issuperset(others):
+    if not flat and ENVELOPE_KEYS.issuperset(others):
         return
     tool = reading.lookup.near(draft.name)
     taken = tool.input.properties if tool else {}
@@ -128,13 +143,13 @@ def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, readin
         draft.block(ambiguous("the call has two sets of arguments"))
         return
     if flat:
-        stray = {key: holder[key] for key in others if key in taken or key not in _ENVELOPE_KEYS}
+        stray = {key: holder[key] for key in others if key in taken or key not in ENVELOPE_KEYS}
     else:
-        unused = (key for key in others if key not in _ENVELOPE_KEYS and key not in draft.arguments)
+        unused = (key for key in others if key not in ENVELOPE_KEYS and key not in draft.arguments)
         stray = {key: holder[key] for key in unused if key in taken or _may_narrow(key, holder[key], tool)}
     if stray:
         draft.arguments = {**draft.arguments, **stray}
-        clear = stray.keys() <= taken.keys() and _ENVELOPE_KEYS.isdisjoint(stray) and REMARKS.isdisjoint(stray)
+        clear = stray.keys() <= taken.keys() and ENVELOPE_KEYS.isdisjoint(stray) and REMARKS.isdisjoint(stray)
         signal = Signal.PLAIN_IN_CONTEXT if clear else Signal.TWO_READINGS
         draft.note(signal, "keys beside the tool's name were read as arguments")
 

@@ -49,6 +49,6 @@ def _any_of(patterns: dict[str, str]) -> str:
 
 ANCHOR = re.compile(
     rf"(?:^|(?<=\A\ufeff))[ \t]*+(?:{_any_of(_LINE_STARTS)})"
-    rf"|(?=[<\[`~{{\u25c1])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
+    rf"|(?=[{markers.FIRST_CHARACTERS}`~{{])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
     re.MULTILINE,
 )

@@ -8,7 +8,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, ambiguous, truncated, unreadable
 from refraction.parser.origin import Wording
 from refraction.parser.syntax import NAME
-from refraction.parser.text.markers import BAR, LOW
+from refraction.parser.text.markers import SEPARATOR
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import Reader
 
@@ -17,8 +17,8 @@ HARMONY_HEADER = re.compile(
 )
 
 TAGGED_HEADER = re.compile(
-    rf"\s*+(?:function<{BAR}tool{LOW}sep{BAR}>|call:)?(?P<name>{NAME})(?:\[CALL_ID\](?P<id>\w++))?\s*+"
-    rf"(?:\[ARGS\]|<{BAR}tool{LOW}(?:sep|call_argument_begin){BAR}>|:)?\s*+(?P<fence>```\w*+\s*+)?"
+    rf"\s*+(?:function{SEPARATOR}|call:)?(?P<name>{NAME})(?:\[CALL_ID\](?P<id>\w++))?\s*+"
+    rf"(?:{SEPARATOR}|:)?\s*+(?P<fence>```\w*+\s*+)?"
 )
 """A name straight after an opening marker, as Mistral, DeepSeek, Kimi and GLM write it."""
 

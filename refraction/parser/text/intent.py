@@ -7,7 +7,9 @@ from functools import partial
 from refraction.model.fixes import Signal
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Note
+from refraction.parser.lookup import is_identifier_like
 from refraction.parser.text.layout import Layout, Run
+from refraction.parser.text.mentions import is_mention
 from refraction.parser.text.pieces import Piece, is_glue
 from refraction.parser.values.plain import Copier
 
@@ -18,7 +20,7 @@ _DECLINED = re.compile(
     r"|\b(?:said|says|wrote|reads|contains|contained)(?: \w++){0,3}:\Z|(?:^|\s)[\"\u201c][^\"\u201d]*+\Z"
     r"|\b(?:wrong|incorrect|invalid|bad)(?: \w++)?[*:]"
     r"|\b(?:I|we) (?!need|proceed)\w+ed\b[^.:\n]{0,80}\b(?:with|using|via):\Z"
-    r"|\bwhat (?:I|we) would\b|\bto (?:undo|revert)\b|\byourself\b"
+    r"|\bwhat (?:I|we) would\b|\bto (?:undo|revert)\b|\byourself\b|\bfor example\b|\blooks? like\b"
     r"|\b(?:available (?:tools|functions)|(?:tools|functions)(?: available| I have| I can use))(?: are)?:\Z",
     re.IGNORECASE,
 )
@@ -37,6 +39,7 @@ _ALTERNATIVE = re.compile(
     r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\b(?:instead|I meant)\b",
     re.IGNORECASE,
 )
+_ARGUMENTS_KEY = re.compile(r"""["']arguments["']\s*+:""")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
 _WHOLE = Note(Signal.OTHER_NOTATION, "the reply is wholly calls, in a known envelope")
@@ -54,7 +57,7 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
     for run in layout.runs:
         _settle_intent(run, layout, reading, is_whole=is_whole)
         if beside_native_calls:  # the message may well be a final answer in JSON or code
-            _keep_tools_only(run, reading)
+            _keep_tools_only(run, layout, reading)
     is_whole &= all(piece.intent == "meant" for run in layout.runs for piece in run.calls)
     doubt = None if is_whole else _doubt_of_text(layout, beside_native_calls)
     placed: list[tuple[Run, Piece, Note | None]] = []
@@ -69,7 +72,7 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
                 placed.append((run, piece, _doubt_of_tagged(run, layout) or _SET_APART))
             elif on_own_line:
                 placed.append((run, piece, doubt_of_run or _doubt_of_values(piece) or _SET_APART))
-            elif _counts_in_sentence(run, piece, beside_native_calls):
+            elif _counts_in_sentence(run, piece, layout.text, beside_native_calls):
                 placed.append((run, piece, _QUOTED))
     for _, piece, note in placed:
         if note:
@@ -89,8 +92,12 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
         shares_line = index > 0 and "\n" not in run.gaps[index]
         if has_call and (is_list or shares_line or piece.is_cut):
             piece.intent = "meant"
-        elif piece.intent == "plausible" and on_own_line and run.fence not in layout.code_in:
+        elif piece.intent == "plausible" and run.fence not in layout.code_in:
             is_complete = not draft.fault and not any(note.is_doubt for note in draft.notes)
+            if not on_own_line:
+                fits = is_complete and reading.lookup.takes(draft.arguments)
+                piece.intent = "meant" if fits and not is_mention(layout.text, piece.start, piece.end) else "doubtful"
+                continue
             fits = is_complete and ((is_python and is_list) or reading.lookup.takes(draft.arguments))
             stands_alone = is_bare or (is_whole and (piece.is_cut or is_list or not is_python))
             piece.intent = "meant" if has_call or stands_alone or fits else "doubtful"
@@ -99,8 +106,16 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
         layout.code_in.add(run.fence)
 
 
-def _keep_tools_only(run: Run, reading: Reading) -> None:
-    if not any(piece.tagged or reading.lookup.near(piece.drafts[-1].name) for piece in run.calls):
+def _keep_tools_only(run: Run, layout: Layout, reading: Reading) -> None:
+    """A made-up name counts if a tool takes its arguments, or if it is all the reply and says `arguments`."""
+
+    def is_tools(piece: Piece) -> bool:
+        draft = piece.drafts[-1]
+        is_plain = not layout.has_prose and _ARGUMENTS_KEY.search(layout.text, piece.start, piece.end)
+        is_taken = run.fence is None and is_identifier_like(draft.name) and reading.lookup.takes(draft.arguments)
+        return bool(piece.tagged or reading.lookup.near(draft.name) or is_plain or is_taken)
+
+    if not any(map(is_tools, run.calls)):
         for piece in run.calls:
             piece.intent = "doubtful"
 
@@ -112,8 +127,8 @@ def _has_envelope(run: Run, piece: Piece) -> bool:
     return "`" in edges[-400:] or (piece.wording.style == "python" and run.gaps[0][-50:].rstrip().endswith("["))
 
 
-def _counts_in_sentence(run: Run, piece: Piece, beside_native_calls: bool) -> bool:
-    if piece.quotable and not beside_native_calls:
+def _counts_in_sentence(run: Run, piece: Piece, text: str, beside_native_calls: bool) -> bool:
+    if piece.quotable and not (beside_native_calls and is_mention(text, piece.start, piece.end)):
         return True
     # A line that opens with a call and trails off is no mere mention.
     opens_line = piece is run.calls[0] and is_glue(run.gaps[0].rpartition("\n")[2]) and run.gaps[0][-1:] not in "`*"
@@ -168,6 +183,8 @@ def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:
     after = layout.text[last.end : last.end + 200].partition("\n")[0].strip(" \t\r`")
     if (before[-1:].isalpha() or before[-1:] == "`") and after[:1].isalpha():
         return _QUOTED
+    if run.fence is not None and layout.text[start] in "<[" and not layout.glue[-1]:
+        return _doubt("the call's tags are shown in a code fence, and the reply goes on")
     if _DECLINED.search(_last_sentence(run.lead_in)) and run.lead_in.rstrip().endswith(":"):
         return _doubt("the sentence before the call says that it is not to be made")
     return _doubt_after_result(run)

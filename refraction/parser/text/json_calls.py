@@ -10,7 +10,8 @@ from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
 from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
-from refraction.parser.structured.objects import form_of, has_arguments, is_definition, read_object
+from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
+from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
@@ -61,24 +62,9 @@ def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Dr
     finder = Finder(reading)
     sites = [site for site in finder.find(value) if not site.host]
     if not any(site.form and _is_call(site.node, site.form, reading, tagged) for site in sites):
-        return _calls_in_own_envelope(value, reading)
+        return []
     finder.report(has_calls=True)
     return [draft for site in sites for draft in _read_site(site, reading)]
-
-
-def _calls_in_own_envelope(value: dict[str, Json], reading: Reading) -> list[Draft]:
-    """A tool's very name, in an envelope that the model made up: under any key, or as the object's `type`."""
-    catalog, drafts = reading.lookup.catalog, []
-    for inner in value.values():
-        form = form_of(inner) if isinstance(inner, dict) else None
-        if form and has_arguments(inner, form) and text_at(inner, *map(str, form.name)) in catalog:
-            drafts += [] if is_definition(inner, form) else read_object(inner, form, (), reading)
-    tool, others = catalog.get(text_at(value, "type")), {key: item for key, item in value.items() if key != "type"}
-    if not drafts and tool and others and others.keys() <= tool.input.properties.keys():
-        drafts = [Draft(tool.name, others)]
-    for draft in drafts:
-        draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands in an object of an unknown form, which may be only data")
-    return drafts
 
 
 def _read_site(site: Site, reading: Reading) -> list[Draft]:
@@ -92,12 +78,12 @@ def _is_keyed_by_name(name: str, arguments: Json, reading: Reading) -> bool:
     tool = reading.lookup.catalog.get(name)
     if not tool or not isinstance(arguments, dict) or name in objects.NAME_KEYS:
         return False
-    return not arguments or not arguments.keys().isdisjoint(tool.input.properties)
+    return not arguments or any(key in tool.input.properties and not describes(arguments[key]) for key in arguments)
 
 
 def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
     name = text_at(node, *map(str, form.name))
-    if tagged or is_definition(node, form):
+    if tagged or is_definition(holder_of(node, form)):
         return tagged
     if has_arguments(node, form):
         key, is_object = form.arguments[-1], isinstance(field_at(node, form.arguments), dict)

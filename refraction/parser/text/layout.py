@@ -1,15 +1,22 @@
 """Pieces grouped into runs of calls, each with what surrounds it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
+from refraction.parser.lookup import Lookup
+from refraction.parser.syntax import NAME
 from refraction.parser.text.pieces import JOIN, LEAD, TAIL, Piece, is_glue
+from refraction.parser.text.recovery import line_end
 
 _CODE_LINE = re.compile(
     r"^[ \t]*+(?:(?:if|elif|else|for|while|try|except|with|def|class)\b[^\n]*[:{]|return\b[^\n]*+"
     r"|[\w.\[\]\"']++ ?[-+*/]?= [^\n]*+)[ \t\r]*+$",
     re.MULTILINE,
 )
+_DATA_FENCE = re.compile(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
+_FIRST_WORD = re.compile(rf"\W*+({NAME})")
 _PUNCTUATION = re.compile(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
 
@@ -58,18 +65,26 @@ def _is_inline(piece: Piece | None) -> bool:
     return piece is not None and piece.kind in ("call", "code")
 
 
+def _is_aside(piece: Piece, text: str) -> bool:
+    is_heading = text.startswith("##", piece.start)
+    return piece.kind in ("reasoning", "result") or (piece.kind == "comment" and not is_heading)
+
+
 class Layout:
     def __init__(self, text: str, pieces: list[Piece]) -> None:
         self.text = text
         self.pieces: list[Piece] = []
         self.gaps: list[str] = []
         """The text before each piece, and after the last. A comment or an envelope counts as a line break."""
-        self.is_wrapped = any(piece.kind in ("envelope", "fence", "open", "close") for piece in pieces)
+        self.is_wrapped = any(piece.kind in ("reasoning", "envelope", "fence", "open", "close") for piece in pieces)
+        self.envelopes = [piece for piece in pieces if piece.kind == "envelope"]
+        self.asides = [piece for piece in pieces if _is_aside(piece, text)]
+        """Reasoning, comments and results, whose calls are not made."""
         parts, position = [], 0
         for piece in pieces:
             parts.append(text[position : piece.start])
             position = piece.end
-            if piece.kind not in ("comment", "envelope"):
+            if piece.kind not in ("comment", "reasoning", "envelope"):
                 self.pieces.append(piece)
                 self.gaps.append("\n".join(parts))
                 parts = []
@@ -82,6 +97,17 @@ class Layout:
     @property
     def has_prose(self) -> bool:
         return not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
+
+    def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
+        """The spans of code that is an answer: a fence in a programming language that does not open with a call."""
+        fences = [piece for piece in self.pieces if piece.kind == "fence"]
+        for opening, closing in zip_longest(fences[::2], fences[1::2]):
+            end = closing.start if closing else len(self.text)
+            first = _FIRST_WORD.match(self.text, opening.end, end)
+            is_data = _DATA_FENCE.fullmatch(self.text, opening.start, opening.end)
+            if not is_data and not (first and lookup.spelt(first[1])):
+                yield opening.end, end
+        yield from ((one.start, line_end(self.text, one.end)) for one in self.pieces[:100] if one.kind == "code")
 
     def _find_runs(self) -> list[Run]:
         runs: list[Run] = []

@@ -9,8 +9,9 @@ from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, excerpt, truncated, unreadable
 from refraction.parser.origin import Wording
+from refraction.parser.syntaxes import NAMESPACE
 from refraction.parser.text.headers import read_object_arguments
-from refraction.parser.text.markers import CLOSE, NAMESPACE
+from refraction.parser.text.markers import CLOSE
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import Reader, read_literal
 from refraction.parser.values.plain import has_surrogate
@@ -38,6 +39,8 @@ _BOUNDARY = re.compile(rf"</([^\s<>]{{1,250}}+)>|<{_PARAMETER_TAG}(?:\s?=|\s++na
 _CLOSE = re.compile(CLOSE)
 _SPACE = re.compile(r"\s*+")
 _CDATA = re.compile(r"\s*+<!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)\]\]>\s*+")
+_CHILD_TAG = re.compile(r"<(/?)([\w.-]++)>")
+_MAX_NESTING = 10
 _LOOKS_TYPED = re.compile(r"[\[{0-9-]|(?:true|false|null)\Z")
 
 
@@ -103,6 +106,8 @@ def _read_parameters(draft: Draft, reader: Reader, reading: Reading, call_tag: s
         key, raw = reader.unescaped(opening["key"].strip()), _raw_value(reader, opening["tag"], call_tag)
         schema = schemas.get(key) or folded.get(fold(key), ANYTHING)
         is_text = 'string="true"' in opening[0]
+        if raw.startswith((">\n", ">\r\n")):
+            reader.note(Note(Signal.TWO_READINGS, "the `>` that opens a value may be a part of its tag"))
         reader.put(draft.arguments, key, _trimmed(raw) if is_text else _typed(_trimmed(raw), schema, reader))
         if len(draft.arguments) == 1:
             template = _template(opening, "\n" if raw.startswith(("\n", "\r\n")) else "")
@@ -152,7 +157,34 @@ def _trimmed(raw: str) -> str:
     return body.strip() if indent and "\n" not in body else body
 
 
-def _typed(text: str, schema: Schema, reader: Reader) -> Json:
+def _children(text: str) -> list[tuple[str, str]] | None:
+    """Each element's tag and content, if the text is nothing but elements."""
+    children, depth, position, tag = [], 0, 0, ""
+    for mark in _CHILD_TAG.finditer(text):
+        if not depth:
+            if mark[1] or text[position : mark.start()].strip():
+                return None
+            tag, position = mark[2], mark.end()
+        if mark[2] == tag and not (depth := depth + (-1 if mark[1] else 1)):
+            children.append((tag, _trimmed(text[position : mark.start()])))
+            position = mark.end()
+    return None if depth or text[position:].strip() else children
+
+
+def _nested(children: list[tuple[str, str]], schema: Schema, reader: Reader, depth: int) -> Json:
+    """Elements of one name are a list's items, and others an object's entries."""
+    if "array" in schema.types and "object" not in schema.types:
+        item = schema.items or ANYTHING
+        if len({tag for tag, _ in children}) == 1 and children[0][0] not in item.properties:
+            return [_typed(text, schema.at((index,)), reader, depth) for index, (_, text) in enumerate(children)]
+        schema = item
+    entries: dict[str, Json] = {}
+    for tag, text in children:
+        reader.put(entries, tag, _typed(text, schema.at((tag,)), reader, depth))
+    return entries
+
+
+def _typed(text: str, schema: Schema, reader: Reader, depth: int = 0) -> Json:
     if has_surrogate(text):  # the validator cannot take it, and the call will be blocked for it
         return text
     word = text.strip()
@@ -161,6 +193,8 @@ def _typed(text: str, schema: Schema, reader: Reader) -> Json:
             return text
         reader.note(Note(Signal.PLAIN_IN_CONTEXT, f"`{word}` was read as null, not as text"))
         return None
+    if schema.types & {"array", "object"} and depth < _MAX_NESTING and (children := _children(word)):
+        return _nested(children, schema, reader, depth + 1)
     if schema.types == {"string"} or not (schema.types or _LOOKS_TYPED.match(word)):
         return text
     try:

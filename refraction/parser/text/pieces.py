@@ -1,6 +1,7 @@
 """What the scanner finds in a text, and the punctuation that may stand around a call."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -8,13 +9,13 @@ from refraction.model.fixes import Signal
 from refraction.parser.drafts import Draft
 from refraction.parser.origin import Wording
 
-Kind: TypeAlias = Literal["call", "code", "open", "close", "fence", "result", "envelope", "comment"]
+Kind: TypeAlias = Literal["call", "code", "open", "close", "fence", "result", "reasoning", "envelope", "comment"]
 Intent: TypeAlias = Literal["meant", "plausible", "doubtful"]
 
 
 @dataclass(slots=True, eq=False)
 class Piece:
-    """A stretch of text that is not prose. Reasoning and control tokens are `envelope`."""
+    """A stretch of text that is not prose. Control tokens, imports and constants are `envelope`."""
 
     kind: Kind
     start: int
@@ -52,3 +53,13 @@ JOIN = re.compile(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
 def is_glue(gap: str) -> bool:
     """Whether the text between two pieces holds no prose."""
     return all(JOIN.fullmatch(line) or LEAD.fullmatch(line) or TAIL.fullmatch(line) for line in gap.split("\n"))
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """The text with line breaks in place of these spans, so that all else keeps its position."""
+    parts, position = [], 0
+    for start, end in sorted(spans):
+        start = max(start, position)
+        parts += [text[position:start], "\n" * (end - start)]
+        position = max(start, end)
+    return "".join(parts) + text[position:]

@@ -6,6 +6,7 @@ import re
 from refraction.model.names import words
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, unreadable
+from refraction.parser.lookup import is_identifier_like
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
@@ -13,7 +14,7 @@ from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 _LABEL_BEFORE = re.compile(
     rf"(?<![\w$.-])(?:(?:const|let|var) )?({WRITTEN_LABEL})[ \t]*+=[ \t]*+(?:await )?\Z|await \Z"
 )
-_STARTS_NAMED = re.compile(rf"\(\s*+(?:{KEY}|{QUOTED})\s*+=")
+_STARTS_NAMED = re.compile(rf"\(\s*+({KEY}|{QUOTED})\s*+=")
 _MORE_KEYWORDS = re.compile(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
 _CHAINED = re.compile(r"[ \t\r\\]{0,20}+\n[ \t]{0,40}+\.[^\W\d]\w*+\(")
 _END_OF_LINE = re.compile(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
@@ -46,6 +47,14 @@ class Program:
         if name in _BUILTINS or self._is_own(name):
             return False
         return (lookup.near if or_near else lookup.known)(name) is not None
+
+    def may_be_call(self, head: re.Match[str]) -> bool:
+        """Inside a sentence: a tool's name, or one that opens with an argument that some tool takes."""
+        name, first = head["name"], _STARTS_NAMED.match(self.text, head.end())
+        if self.is_tool(name, or_near=bool(first) or is_identifier_like(name)):
+            return True
+        is_foreign = name in _BUILTINS or self._is_own(name) or not is_identifier_like(name)
+        return bool(first and not is_foreign and self.reading.lookup.takes([first[1]]))
 
     def _is_own(self, name: str) -> bool:
         return name in self._defined or name.partition(".")[0] in self._imported

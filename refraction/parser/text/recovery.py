@@ -3,13 +3,12 @@
 import re
 from typing import NamedTuple
 
+from refraction.parser.syntaxes import NAMESPACE
 from refraction.parser.text import markers, markup
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import skip_brackets
 
-_TAG = re.compile(
-    rf"(?P<own></{markers.NAMESPACE}(?:function|invoke)>)|{markers.CLOSE}|{markers.OPEN}|{markup.FUNCTION}"
-)
+_TAG = re.compile(rf"(?P<own></{NAMESPACE}(?:function|invoke)>)|{markers.CLOSE}|{markers.OPEN}|{markup.FUNCTION}")
 REASONING_END = re.compile(markers.REASONING_END)
 
 

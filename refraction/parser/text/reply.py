@@ -1,7 +1,6 @@
 """Calls in text: a whole reply, a message's content, or one line of a list."""
 
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,11 +11,14 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Place
 from refraction.parser.syntax import NAME
+from refraction.parser.text import markers, markup
 from refraction.parser.text.intent import meant_calls
 from refraction.parser.text.layout import Layout, Run
-from refraction.parser.text.pieces import Piece, is_glue
+from refraction.parser.text.noise import NOISE, restore_places
+from refraction.parser.text.pieces import Piece, blanked, is_glue
 from refraction.parser.text.python_calls import HEAD, CallReader
 from refraction.parser.text.scanner import Scanner
+from refraction.parser.traces.search import Traces
 from refraction.parser.values.literals import read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 from refraction.parser.values.scalars import NOT_JSON
@@ -24,6 +26,12 @@ from refraction.parser.values.scalars import NOT_JSON
 _ENCODED = re.compile(r"""[\s\ufeff]*+(?:"|\[\s*+["'])""")
 _BRACKETED_NAME = re.compile(rf"\s*+\[\s*+({NAME})[^\]\n]*+\]?\s*+\Z")
 _CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
+_ANY_TAG = re.compile(f"{markers.OPEN}|{markup.FUNCTION}|to=functions")
+_ASIDE_MARKS = re.compile(
+    "|".join((markers.REASONING, markers.REASONING_END, markers.RESULT, markers.RESULT_END))
+    + r"|^[ \t]*+(?:#++|//|(?:Thought|Observation) ?[0-9]*+:)",
+    re.MULTILINE,
+)
 
 
 def read_text(text: str, reading: Reading) -> list[Draft]:
@@ -36,12 +44,8 @@ def read_text(text: str, reading: Reading) -> list[Draft]:
 
 def read_content(text: str, reading: Reading) -> list[Draft]:
     """Calls that a server failed to lift out of a message's text."""
-    drafts = _read_reply(text, reading, beside_native_calls=True)
-    stem = f"call_{zlib.crc32(text.encode(errors='surrogatepass')):08x}" if drafts else ""
-    for number, draft in enumerate(drafts, 1):
-        draft.id = draft.id or f"{stem}_{number}"
-        draft.note(Signal.OTHER_NOTATION, "the call was written in the message's text")
-    return drafts
+    drafts = _read_encoded(text, reading) if not text.lstrip().startswith("[") else []  # a list of texts is data
+    return drafts or _read_reply(text, reading, beside_native_calls=True)
 
 
 def read_line(line: str, reading: Reading) -> list[Draft]:
@@ -100,16 +104,53 @@ def _decoded(text: str, reading: Reading) -> Json:
 
 
 def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:
-    layout = Layout(text, Scanner(text, reading).scan())
+    pieces = Scanner(text, reading).scan()
+    # Within a call that could be read, a colour code is a part of some value.
+    sound = ((one.start, one.end) for one in pieces if one.drafts and not one.drafts[-1].fault and "\x1b" in text)
+    is_noisy = NOISE.search(text) and NOISE.search(blanked(text, sound))
+    layout = Layout(clean := NOISE.sub("", text), Scanner(clean, reading).scan()) if is_noisy else Layout(text, pieces)
     drafts = _drafts(layout, reading, beside_native_calls=beside_native_calls)
     if len(drafts) > 1 and drafts[-1].fault and drafts[-1].fault.code == "truncated":
         reading.faults.append(truncated("the reply was cut off, so its calls are not all there"))
     if _CUT_MARKER.search(layout.gaps[-1][-40:]):
         reading.faults.append(truncated("the reply ends inside the marker of a call"))
+    if not drafts and all(layout.glue) and layout.asides and not reading.faults:
+        drafts = read_aside(layout.text, reading)
+    if is_noisy:
+        restore_places(drafts, text)
     return drafts
 
 
-def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:
+def read_aside(text: str, reading: Reading) -> list[Draft]:
+    """The calls in the reasoning or the comments of a reply that says nothing else. They stay in its text."""
+    opened = _ASIDE_MARKS.sub("\n", NOISE.sub("", value if isinstance(value := _decoded(text, reading), str) else text))
+    drafts = _drafts(Layout(opened, Scanner(opened, reading).scan()), reading, beside_native_calls=False, is_aside=True)
+    for draft in drafts:
+        draft.place = draft.place._replace(span=(len(text), len(text)), as_written=False)
+        draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands in the reasoning or a comment, and there is no answer")
+    return drafts
+
+
+def lone_call(text: str, reading: Reading) -> Draft | None:
+    """The call that a text is, if it lacks nothing but the tags around it."""
+    for whole in (f"<tool_call>{text}</tool_call>", f"to=functions.{text}"):
+        layout = Layout(whole, Scanner(whole, reading).scan())
+        drafts = [draft for piece in layout.pieces for draft in piece.drafts]
+        if len(drafts) == 1 and not drafts[0].fault and drafts[0].arguments and not layout.has_prose:
+            return None if any(note.is_doubt for note in drafts[0].notes) else drafts[0]
+    return None
+
+
+def tagged_calls(text: str, reading: Reading) -> list[Draft]:
+    """The calls that a tag or a marker declares, and that would run if they were all that a message held."""
+    if not _ANY_TAG.search(text):
+        return []
+    pieces = meant_calls(Layout(text, Scanner(text, reading).scan()), reading, beside_native_calls=True)
+    drafts = (draft for piece in pieces if piece.tagged for draft in piece.drafts)
+    return [draft for draft in drafts if not any(note.is_doubt for note in draft.notes)]
+
+
+def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_aside: bool = False) -> list[Draft]:
     pieces = meant_calls(layout, reading, beside_native_calls=beside_native_calls)
     kept = set(pieces)
     for run in layout.runs:
@@ -117,6 +158,8 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> l
             pieces += _check_brackets(run, layout)
             _set_separator(run, layout.text)
     pieces += _empty_tags(layout, reading)
+    if not pieces or layout.has_prose or len(pieces) < sum(len(run.calls) for run in layout.runs):
+        pieces += _traces(layout, pieces, reading, in_asides=is_aside)
     drafts = []
     for piece in sorted(pieces, key=lambda piece: piece.start):
         for draft in piece.drafts:
@@ -124,6 +167,16 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> l
             drafts.append(draft)
     _doubt_nested_repeats(pieces, reading)
     return drafts
+
+
+def _traces(layout: Layout, read: list[Piece], reading: Reading, *, in_asides: bool) -> list[Piece]:
+    accounted = (*read, *(() if in_asides else layout.asides), *(layout.envelopes if read else ()))
+    rest = blanked(layout.text, [*((one.start, one.end) for one in accounted), *layout.programs(reading.lookup)])
+    objects = (one for one in layout.pieces if one.wording.style == "object" and rest[one.start : one.start + 1] == "{")
+    found = Traces(rest, read, reading).find(objects)
+    if read and any(piece.start == piece.end for piece in found):
+        reading.faults.append(unreadable("one call of the reply cannot be read, so none was run: send them all again"))
+    return found
 
 
 def _check_brackets(run: Run, layout: Layout) -> list[Piece]:

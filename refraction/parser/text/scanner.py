@@ -66,7 +66,7 @@ class Scanner:
         return self.pieces
 
     def _add(self, kind: Kind, start: int, end: int) -> None:
-        is_in_tag = kind == "open" or (kind in ("fence", "envelope", "comment") and self._is_tagged(start))
+        is_in_tag = kind == "open" or (kind in ("fence", "reasoning", "envelope", "comment") and self._is_tagged(start))
         self._tag_end = end if is_in_tag else None
         self.pieces.append(Piece(kind, start, end))
         self.position = max(end, self.position)
@@ -117,7 +117,7 @@ class Scanner:
 
     def _at_thought(self, start: int, end: int) -> None:
         action = self.text.find("Action:", start, end)
-        self._add("envelope", start, end if action < 0 else action)
+        self._add("reasoning", start, end if action < 0 else action)
         if action >= 0:
             self.position = action + 1
             self._at_captioned(action, end)
@@ -145,7 +145,7 @@ class Scanner:
         if not closing:
             self.reading.faults.append(truncated("the reply ends inside its reasoning"))
         self._has_reasoned = True
-        self._add("envelope", start, closing.end() if closing else len(self.text))
+        self._add("reasoning", start, closing.end() if closing else len(self.text))
 
     def _at_reasoning_end(self, start: int, end: int) -> None:
         """A chat template opened the block, so everything up to here was reasoning."""
@@ -160,7 +160,7 @@ class Scanner:
             self.pieces.clear()
             self.reading.constants.clear()
             self._tag_end = None
-            self._add("envelope", 0, end)
+            self._add("reasoning", 0, end)
 
     def _at_open(self, start: int, end: int) -> None:
         if self.text[start - 1 : start] == "`" == self.text[end : end + 1]:
@@ -268,7 +268,7 @@ class Scanner:
         start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
         if not head or self._program.is_signature(head):
             return
-        if self._leads_line(start) or self._program.is_tool(head["name"]):
+        if self._leads_line(start) or self._program.may_be_call(head):
             self._read_python(head, start)
 
     def _read_python(self, head: re.Match[str], start: int) -> None:

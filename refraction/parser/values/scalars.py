@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from refraction.model.fixes import Signal
 from refraction.parser.faults import Note, ambiguous, lossy_number
+from refraction.parser.syntaxes import tokens
 
 _MAX_DIGITS = 4000  # Python refuses to print an integer much longer than this
 MAX_INTEGER: int = 10**_MAX_DIGITS
@@ -21,7 +22,9 @@ NUMBER = re.compile(
 NOT_JSON = Note(Signal.OTHER_NOTATION, "Python or JavaScript syntax was read as the JSON that it stands for")
 MARKDOWN = Note(Signal.OTHER_NOTATION, "Markdown escapes were removed from names")
 
-STRING_START = re.compile('([rRuUfF]?)("""|\'\'\'|["\'\u201c\u201d\u201e\u2018\u2019]|<escape>|<\\|"\\|>)')
+_QUOTES = tokens("quotes")
+_QUOTE_TOKEN = "|".join(map(re.escape, _QUOTES))
+STRING_START = re.compile(f"([rRuUfF]?)(\"\"\"|'''|[\"'\u201c\u201d\u201e\u2018\u2019]|{_QUOTE_TOKEN})")
 _CURLY_DOUBLE = re.compile('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
 _CURLY_SINGLE = re.compile("((?:[^\u2018\u2019\\\\]++|\\\\.|(?<=\\w)\u2019(?=\\w))*+)[\u2018\u2019]", re.DOTALL)
 STRING_REST = {
@@ -32,8 +35,7 @@ STRING_REST = {
     "'''": re.compile(r"((?:[^'\\]++|\\.|'(?!''))*+)'''", re.DOTALL),
     **dict.fromkeys("\u201c\u201d\u201e", _CURLY_DOUBLE),
     **dict.fromkeys("\u2018\u2019", _CURLY_SINGLE),
-    # Gemma's quote tokens
-    **{token: re.compile(f"(.*?){re.escape(token)}", re.DOTALL) for token in ("<escape>", '<|"|>')},
+    **{token: re.compile(f"(.*?){re.escape(token)}", re.DOTALL) for token in _QUOTES},
 }
 
 _HEX = "[0-9a-fA-F]"

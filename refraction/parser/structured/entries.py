@@ -1,0 +1,28 @@
+"""Entries in a list of calls that are parts of one call, as a stream that was put together wrongly leaves them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from refraction.model.calls import Step
+from refraction.model.grouping import grouped
+from refraction.parser.drafts import Draft
+from refraction.parser.faults import ambiguous
+
+
+def block_split_calls(drafts: list[Draft]) -> None:
+    for first, second in pairwise(drafts):
+        is_nameless = not second.name and second.place.form is not None and second.place.pack_id is None
+        if is_nameless and first.place.form and (not first.arguments or not second.id or second.id == first.id):
+            first.block(ambiguous("the next entry names no tool, and may hold the rest of this call's arguments"))
+    for part, whole in fragments(drafts).items():
+        drafts[part].block(ambiguous(f"it has the id of call {whole + 1}, and only a part of its arguments"))
+
+
+def fragments(calls: Sequence[Step | Draft]) -> dict[int, int]:
+    """The entries that have another's id and name and only some of its arguments, each with that other one."""
+    found: dict[int, int] = {}
+    for numbers in grouped(((call.id, call.name), number) for number, call in enumerate(calls) if call.id).values():
+        whole = max(numbers, key=lambda number: len(calls[number].arguments))
+        entries = calls[whole].arguments.items()
+        found |= {number: whole for number in numbers if calls[number].arguments.items() < entries}
+    return found
