@@ -5,7 +5,7 @@ import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from refraction.errors import OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.decision import Decision
@@ -42,6 +42,11 @@ class Reporter:
 
                 span.set_status(StatusCode.ERROR)
             span.end(now)
+
+
+def name_fault(fault: BaseException) -> str:
+    """Its type. Only a `FileError` is told in full, since any other message may hold an argument's value."""
+    return f"FileError: {fault}" if isinstance(fault, FileError) else type(fault).__name__
 
 
 def _tracer(tracer: Any) -> Any:

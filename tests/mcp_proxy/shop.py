@@ -11,6 +11,10 @@ class Consent(BaseModel):
     agreed: bool
 
 
+class Receipt(BaseModel, extra="forbid"):
+    total: int
+
+
 def ask_consent() -> Elicit[Consent]:
     return Elicit("Go ahead?", Consent)
 
@@ -26,6 +30,10 @@ def make_shop() -> MCPServer:
     @shop.tool()
     def find_stock(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
         return f"stock in {region}"
+
+    @shop.tool()
+    def print_receipt(total: int) -> Receipt:
+        return Receipt(total=total)
 
     @shop.tool()
     def place_order(quantity: int, consent: Annotated[Consent, Resolve(ask_consent)]) -> str:

@@ -86,10 +86,56 @@ def test_a_repair_changes_only_what_it_has_to():
     [noted] = proxy.answer(
         b'{"id": 123456789012345678901234567890, "result": {"content": [ ], %b, "_meta": {"own": 1.0}}}\n' % kept
     )
-    assert kept in noted
+    assert kept.removesuffix(b"}") + b',"refraction_note":' in noted
     result = json.loads(noted.decode("latin-1"))["result"]
     assert 'get_weather(city="Oslo", days=3' in result["content"][0]["text"]
     assert list(result["_meta"]) == ["own", "refraction/decision"]
+
+
+CLOSED = {"type": "object", "properties": {"sky": {"type": "string"}}, "additionalProperties": False}
+
+
+def structured_after_a_repair(proxy, content):
+    proxy.send(call(1, "getWeather", city="Oslo"))
+    [noted] = proxy.answer(response(1, content=[], structuredContent=content))
+    assert "get_weather" in json.loads(noted)["result"]["content"][-1]["text"]
+    return json.loads(noted)["result"]["structuredContent"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "content"),
+    [
+        (CLOSED, {"sky": "clear"}),  # this host was not given the list, and may hold the server's own
+        ({"$ref": "#/$defs/it", "$defs": {"it": CLOSED}}, {"sky": "clear"}),
+        ({"$ref": "#/nowhere"}, {}),
+        ({"$ref": "urn:elsewhere"}, {}),
+        ({"type": "nonsense"}, {}),
+        ("nonsense", {}),
+        ({"maxProperties": 1}, {"sky": "clear"}),
+        (None, ["clear"]),
+        (None, {"refraction_note": "the server's own"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::refraction.catalog.CatalogWarning")
+def test_structured_content_that_may_have_no_room_for_a_note_is_kept(schema, content):
+    assert structured_after_a_repair(Proxy([WEATHER | {"outputSchema": schema}]), content) == content
+
+
+def test_any_page_gets_room_for_a_note_and_keeps_its_other_bytes():
+    proxy = Proxy([WEATHER | {"outputSchema": CLOSED}])
+    proxy.send(request(9, "tools/list", cursor="2"))
+    page = encode(response(9, tools=[WEATHER | {"outputSchema": CLOSED}]))
+    [widened] = proxy.answer(page)
+    assert widened.replace(b',"refraction_note":{"type":"string"}', b"") == page != widened
+    assert "get_weather" in structured_after_a_repair(proxy, {"sky": "clear"})["refraction_note"]
+
+
+@pytest.mark.parametrize("mode", ["probe", "validate"])
+def test_a_proxy_that_does_not_repair_leaves_the_list_alone(mode):
+    proxy = Proxy(mode=mode)
+    proxy.send(request(9, "tools/list"))
+    page = response(9, tools=[WEATHER | {"outputSchema": CLOSED}])
+    assert proxy.answer(page) == [encode(page)]
 
 
 def test_a_note_finds_its_own_answer():

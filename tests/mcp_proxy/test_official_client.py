@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, Method, StdioServerParameters
+from mcp.server import Server
 from mcp.server.streamable_http import EventMessage, EventStore
-from mcp.types import ElicitResult
+from mcp.types import ElicitResult, RequestParams, Result
 
 from tests.mcp_proxy.shop import make_shop
 from tests.mcp_proxy.support import PATIENCE, PROXY, listening, serving
@@ -169,6 +170,24 @@ def test_a_whole_conversation(shop, mode, version):
     run(scenario())
 
 
+@GENERATIONS
+def test_a_note_is_in_structured_content_and_the_client_accepts_it(shop, mode, version):
+    async def scenario():
+        async with Client(shop, mode=mode) as client:
+            assert client.protocol_version == version
+            listed = {tool.name: tool.output_schema for tool in (await client.list_tools()).tools}
+            assert listed["print_receipt"]["additionalProperties"] is False
+            assert "refraction_note" not in listed["get_price"]["properties"]
+
+            closed = await client.call_tool("print_receipt", {"total": "3"})
+            assert closed.structured_content == {"total": 3, "refraction_note": closed.content[-1].text}
+            opened = await client.call_tool("getPrice", {"item": "tea"})
+            assert 'get_price(item="tea")' in opened.structured_content["refraction_note"]
+            assert (await client.call_tool("print_receipt", {"total": 3})).structured_content == {"total": 3}
+
+    run(scenario())
+
+
 @pytest.mark.parametrize("options", [{"json_response": True}, {"stateless_http": True}])
 def test_http_servers_without_streams_or_sessions(options):
     async def scenario(address):
@@ -177,5 +196,32 @@ def test_http_servers_without_streams_or_sessions(options):
 
     with serving(make_shop().streamable_http_app(**options)) as url, listening(url) as (address, _):
         result = run(scenario(address))
-    assert result.structured_content == {"result": "2 tea: 6"}
+    assert result.structured_content == {"result": "2 tea: 6", "refraction_note": result.content[-1].text}
     assert result.meta["refraction/decision"]["tool"] == "get_price"
+
+
+class TaskParams(RequestParams):
+    task_id: str
+
+
+class TaskResult(Result):
+    task_id: str
+
+
+def test_the_bridge_names_a_task_in_the_header_that_the_server_checks():
+    async def echo(context, params):
+        return TaskResult(task_id=params.task_id)
+
+    server = Server("tasks")
+    methods = [
+        Method(f"tasks/{verb}", TaskParams, TaskResult, name_param="taskId") for verb in ("get", "update", "cancel")
+    ]
+    for method in methods:
+        server.add_method(method, echo)
+
+    async def scenario(url):
+        async with Client(started([*PROXY, "--url", url, "--stdio"])) as client:
+            return [(await client.request(method, TaskParams(task_id="tâche 1"))).task_id for method in methods]
+
+    with serving(server.streamable_http_app()) as url:
+        assert run(scenario(url)) == ["tâche 1"] * 3

@@ -156,6 +156,23 @@ def test_a_list_that_comes_too_late_blocks_the_call_and_is_not_shown(connect):
     assert host.read() == response(7)
 
 
+def test_calls_that_wait_in_line_do_not_each_get_a_new_time_limit(connect):
+    host, server = connect("--list-timeout", "0.5")
+    host.send(*(call(number, "get_weather", city="Oslo") for number in range(20)), request("last", "prompts/list"))
+    assert all("did not answer" in host.read()["result"]["content"][0]["text"] for _ in range(20))
+    listings = list(iter(lambda: server.read()["method"], "prompts/list"))
+    assert len(listings) < 20
+
+
+def test_a_call_that_runs_out_of_time_uses_the_list_that_came_while_it_waited(connect):
+    host, server = connect("--list-timeout", "2")
+    host.send(call(1, "getWeather", city="Oslo"), call(2, "getWeather", city="Rome"), request(3, "ping"))
+    seen = {message["method"]: message for message in (server.read(), server.read())}  # the ping follows both calls
+    server.send(response(seen["tools/list"]["id"], tools=[WEATHER]))
+    calls = (message for message in iter(server.read, None) if message["method"] == "tools/call")
+    assert [next(calls), next(calls)] == [call(1, "get_weather", city="Oslo"), call(2, "get_weather", city="Rome")]
+
+
 def test_a_call_that_waits_outlives_the_end_of_the_input(connect):
     host, server = connect()
     host.send(call(1, "get_weather", city="Oslo"))

@@ -28,7 +28,13 @@ from refraction.integrations.mcp.upstream import UnreachableError, Upstream, is_
 from refraction.model.values import Json
 
 _VERSION = b"mcp-protocol-version"
-_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId"),
+}
+"""By method, the parameter that `Mcp-Name` mirrors, so that a load balancer can route the request."""
 _MAX_FRUITLESS_RETRIES = 3
 _SECONDS_TO_STOP = 1.0
 

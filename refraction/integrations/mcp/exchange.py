@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from refraction.integrations.mcp import raw_json
+from refraction.integrations.mcp import raw_json, structured
 from refraction.integrations.mcp.judge import Judge, Verdict
 from refraction.integrations.mcp.listing import ListingError, Tools, read_page
 from refraction.integrations.mcp.messages import Message, Packet, RequestId, as_object, refusal, with_call, with_note
+from refraction.model.values import Json
 
 _MAX_AWAITED = 10_000
 
@@ -20,6 +21,13 @@ class Session:
     judge: Judge
     name: str
     tools: Tools | None = None
+    with_room: set[str] = field(default_factory=set)
+    """The tools whose output schema this caller was given with room for a note."""
+
+    def output_schema(self, tool: str, tools: Tools) -> Json:
+        """As this caller holds it."""
+        schema = tools.specs.get(tool, {}).get("outputSchema")
+        return structured.with_room(schema) if tool in self.with_room else schema
 
     def tools_for(self, packet: Packet) -> Tools | None:
         """The known tools, if every call here is valid as it stands. Otherwise the list has to be asked for.
@@ -43,8 +51,10 @@ class _Awaited(NamedTuple):
     """A request whose response the proxy has to read."""
 
     tool: str | None
-    """None for the first page of a list."""
+    """None for a page of a list."""
     repair: Verdict | None = None
+    output_schema: Json = None
+    is_first_page: bool = False
 
 
 def calls_in(packet: Packet) -> list[Message]:
@@ -98,7 +108,7 @@ class Exchange:
                 continue
             repair = verdict
             passed.append(with_call(message, verdict.name, verdict.arguments) if verdict else message.raw)
-            self._track(message, verdict)
+            self._track(message, verdict, tools)
             awaited += [] if request_id is None else [request_id]
         if refusals and awaited:
             self._refusals[awaited[0]], refusals = refusals, []
@@ -117,19 +127,19 @@ class Exchange:
             parts, refusals = parts + refusals, []
         return [packet.holding(parts) or packet.raw, *refusals]
 
-    def _track(self, message: Message, repair: Verdict | None) -> None:
+    def _track(self, message: Message, repair: Verdict | None, tools: Tools | ListingError | None) -> None:
         if (cancelled := message.cancels) is not None:
             self._awaited.pop(cancelled, None)
             if cancelled in self._held:
                 self._held[cancelled] = False
         elif message.id is None:
             return
-        elif repair:
-            self._awaited[message.id] = _Awaited(repair.name, repair)
+        elif repair and isinstance(tools, Tools):
+            self._awaited[message.id] = _Awaited(repair.name, repair, self.session.output_schema(repair.name, tools))
         elif message.is_call and self.session.judge.needs_history:
             self._awaited[message.id] = _Awaited(str(message.params.get("name")))
-        elif message.method == "tools/list" and message.params.get("cursor") is None:
-            self._awaited[message.id] = _Awaited(None)
+        elif message.method == "tools/list":
+            self._awaited[message.id] = _Awaited(None, is_first_page=message.params.get("cursor") is None)
         if len(self._awaited) > _MAX_AWAITED:  # this server leaves requests unanswered
             for request_id in list(self._awaited)[: _MAX_AWAITED // 2]:
                 self._awaited.pop(request_id, None)
@@ -141,11 +151,25 @@ class Exchange:
         if awaited is None:
             return message.raw
         if awaited.tool is None:
-            entries, cursor = read_page(message)
-            # A host may stop at any page, so the proxy walks a longer list itself, at the next call.
-            self.session.tools = Tools(entries) if entries is not None and cursor is None else None
-            return message.raw
+            return self._page(message, is_first=awaited.is_first_page)
         result = as_object(message.body.get("result"))
         if "content" in result and not result.get("isError"):
             self.session.judge.succeeded(awaited.tool, self.session.name)
-        return with_note(message, awaited.repair.text, awaited.repair.meta) if awaited.repair else message.raw
+        if (repair := awaited.repair) is None:
+            return message.raw
+        noted = structured.with_structured_note(message, repair.text, awaited.output_schema)
+        return with_note(replace(message, raw=noted), repair.text, repair.meta)
+
+    def _page(self, message: Message, *, is_first: bool) -> bytes:
+        entries, cursor = read_page(message)
+        tools = Tools(entries or ())
+        if is_first:  # a host may stop at any page, so the proxy walks a longer list itself, at the next call
+            self.session.tools = tools if entries is not None and cursor is None else None
+        if not entries or not self.session.judge.repairs:
+            return message.raw
+        for name, spec in tools.specs.items():
+            if structured.needs_room(spec.get("outputSchema")):
+                self.session.with_room.add(name)
+            else:
+                self.session.with_room.discard(name)
+        return structured.page_with_room(message, entries)

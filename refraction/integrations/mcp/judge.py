@@ -8,8 +8,9 @@ from refraction.api.functions import check
 from refraction.errors import FileError
 from refraction.integrations.mcp.listing import ListingError, Tools
 from refraction.integrations.mcp.messages import Message
-from refraction.model.values import Json
+from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
+from refraction.runtime.reporting import name_fault
 
 META_KEY = "refraction/decision"
 FORMAT_VERSION = 1
@@ -35,6 +36,7 @@ class Judge:
         self._guard = guard
         self._literal_policy = guard.policy.model_copy(update={"references": False, "ordering": ()})
         self.only_observes = guard.mode == "probe"
+        self.repairs = guard.mode == "repair"
         self.needs_history = bool(guard.policy.ordering)
 
     def new_conversation(self) -> str:
@@ -59,13 +61,14 @@ class Judge:
             decision = self._guard.check(_written(call), catalog=tools.catalog, conversation=conversation)
             return None if self.only_observes else _verdict(call, decision)
         except Exception as fault:
-            return self._unchecked(f"the check failed with {type(fault).__name__}", conversation)
+            return self._unchecked(f"the check failed with {name_fault(fault)}", conversation)
 
     def succeeded(self, tool: str, conversation: str) -> None:
         # Failures are not recorded: a host may well repeat a valid call until the server is ready for it.
         self._guard.record(tool, conversation=conversation)
 
     def _unchecked(self, cause: str, conversation: str) -> Verdict | None:
+        cause = printable(cause)
         _log.warning("a call was %s, because %s", "not checked" if self.only_observes else "blocked", cause)
         if audit := self._guard.audit:
             try:

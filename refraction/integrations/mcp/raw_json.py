@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from refraction.model.values import Json
 
@@ -38,6 +38,13 @@ def member(raw: bytes, key: str) -> bytes | None:
 def with_member(raw: bytes, key: str, value: bytes) -> bytes:
     span = _find(raw, key)
     return raw[: span.start] + value + raw[span.stop :] if span else appended(raw, dump(key) + b":" + value)
+
+
+def with_nested(raw: bytes, keys: Sequence[str], value: bytes) -> bytes:
+    """`with_member`, through objects that are made if they are missing."""
+    if not keys:
+        return value
+    return with_member(raw, keys[0], with_nested(member(raw, keys[0]) or b"{}", keys[1:], value))
 
 
 def appended(raw: bytes, part: bytes) -> bytes:

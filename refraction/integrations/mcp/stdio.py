@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from refraction.integrations.mcp.child import write_all
 from refraction.integrations.mcp.exchange import Exchange, Session, calls_in
@@ -35,12 +35,19 @@ class Server(Protocol):
     def stop(self) -> None: ...
 
 
+class _Held(NamedTuple):
+    packet: Packet
+    deadline: float
+    """It counts from the packet's arrival, so the listings for the calls ahead of it are within it."""
+    tools_at_arrival: Tools | None
+
+
 class Relay:
     def __init__(self, server: Server, judge: Judge, list_timeout: float) -> None:
         self._server = server
         self._list_timeout = list_timeout
         self._exchange = Exchange(Session(judge, judge.new_conversation()))
-        self._held: queue.Queue[Packet] = queue.Queue()
+        self._held: queue.Queue[_Held] = queue.Queue()
         self._pages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._ends: queue.SimpleQueue[_End] = queue.SimpleQueue()  # safe to use from a signal handler
         self._unanswered: set[RequestId] = set()
@@ -119,15 +126,15 @@ class Relay:
         tools = self._exchange.session.tools_for(packet) if has_calls else None
         if waiting or (has_calls and tools is None):
             self._exchange.hold(packet)
-            self._held.put(packet)
+            self._held.put(_Held(packet, time.monotonic() + self._list_timeout, self._exchange.session.tools))
         else:
             self._pass_on(packet, tools)
 
     def _release_held(self) -> None:
         while True:
-            packet = self._held.get()
-            calls = calls_in(packet)
-            tools = (self._exchange.session.tools_for(packet) or self._list_tools(calls[0])) if calls else None
+            held = self._held.get()
+            packet, calls = held.packet, calls_in(held.packet)
+            tools = (self._exchange.session.tools_for(packet) or self._list_tools(calls[0], held)) if calls else None
             self._pass_on(packet, tools)
             self._exchange.release(packet)
             self._held.task_done()
@@ -141,23 +148,30 @@ class Relay:
             self._answered(read_packet(passage.to_host))
             self._to_host(passage.to_host + b"\n")
 
-    def _list_tools(self, call: Message) -> Tools | ListingError:
+    def _list_tools(self, call: Message, held: _Held) -> Tools | ListingError:
         listing, tools = Listing(call), None
-        deadline = time.monotonic() + self._list_timeout
         try:
             while tools is None:
-                request = listing.request()
-                with self._outbound:
-                    self._server.send(request.raw + b"\n")
-                while (page := self._pages.get(timeout=max(deadline - time.monotonic(), 0))).id != request.id:
-                    pass  # the answer to a request that timed out
-                tools = listing.take(page)
+                tools = listing.take(self._page(listing.request(), held.deadline))
         except queue.Empty:
+            # A slow server must not cost a call its repair, if a list came for another call while this one waited.
+            if (latest := self._exchange.session.tools) and latest is not held.tools_at_arrival:
+                return latest
             return ListingError(f"it did not answer in {self._list_timeout:g} seconds")
         except ListingError as error:
             return error
         self._exchange.session.tools = tools
         return tools
+
+    def _page(self, request: Message, deadline: float) -> Message:
+        """Raises `queue.Empty` at the deadline, however fast the pages come."""
+        if time.monotonic() >= deadline:
+            raise queue.Empty
+        with self._outbound:
+            self._server.send(request.raw + b"\n")
+        while (page := self._pages.get(timeout=max(deadline - time.monotonic(), 0))).id != request.id:
+            pass  # the answer to a request that timed out
+        return page
 
     def _read_server(self) -> None:
         for line in self._server.lines():
