@@ -1,5 +1,6 @@
 """Refraction as the reward of `dspy.Refine`, and a DSPy program as the module of ours."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
-from refraction.runtime.refine.callbacks import MisuseError
+from refraction.runtime.refine.callbacks import MisuseError, mark_final
 from refraction.runtime.refine.records import Turn
 from refraction.runtime.refine.reward import default_reward
 
@@ -86,7 +87,11 @@ def as_module(program: Any, *, field: str | None = None) -> Callable[..., Any]:
                 signature = predictor.signature
                 predictor.signature = signature.with_instructions(f"{signature.instructions}\n\n{advice}")
         with dspy.context(trace=[]):
-            prediction = copy(**inputs)
+            try:
+                prediction = copy(**inputs)
+            except (dspy.LMAuthError, dspy.LMBillingError, dspy.LMInvalidRequestError) as error:
+                mark_final(error)
+                raise
             return prediction if turn.catalog is None and field is None else _calls(prediction, field)
 
     module.__name__ = type(program).__name__
@@ -135,5 +140,16 @@ def _catalog(source: Any) -> Catalog:
     if isinstance(source, dspy.Tool):
         source = [source]
     if isinstance(source, list | tuple):
-        source = [entry.as_function_tool() if isinstance(entry, dspy.Tool) else entry for entry in source]
+        source = [_spec(entry) if isinstance(entry, dspy.Tool) else entry for entry in source]
     return Catalog.load(source)
+
+
+def _spec(tool: Any) -> Any:
+    """DSPy declares `**options` as one required argument, though it passes such a function any name."""
+    declared = tool.as_function_tool()
+    if not tool.has_kwargs:
+        return declared
+    rest = [name for name, one in inspect.signature(tool.func).parameters.items() if one.kind is one.VAR_KEYWORD]
+    required = [name for name in declared.parameters["required"] if name not in rest]
+    parameters = declared.parameters | {"required": required, "additionalProperties": True}
+    return {"name": declared.name, "description": declared.description, "parameters": parameters}

@@ -15,9 +15,10 @@ from refraction.errors import OptionError
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
+from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
 from refraction.integrations.turns import ModelReply, RawCall, Ruling
 from refraction.model.values import Json
-from refraction.runtime import Guard
+from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
 with needs_extra("agents"):
@@ -136,11 +137,16 @@ class _GuardedModel(Model):
         reply = turns.as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
         turn = ModelReply(reply, request.specs(), request.conversation(), request.outputs)
         decision = await turns.adecide(self._guard, turn)
-        if not items or turns.changes_nothing(decision, turn):
+        if not items or decision.mode == "probe":
+            return output
+        nulled = request.with_nulls(decision)
+        if turns.changes_nothing(decision, turn) and not nulled:
             return output
         if not decision.runnable and not any(map(is_ours, request.given["tools"])):
             raise OptionError(f"the agent has lost its tool {BLOCKED_TOOL}: call guard_agent after setting its tools")
         revised = [request.item(items[ruling.source], ruling) for ruling in turns.rulings(decision, written)]
+        for item in revised:
+            item.arguments = nulled.get(item.call_id, item.arguments)
         return turns.in_place_of(output, items, revised)
 
 
@@ -153,6 +159,8 @@ class _Request:
         self.given = dict(zip(self._POSITIONAL, args, strict=False)) | kwargs
         self._tools: list[Tool] = [tool for tool in self.given["tools"] if not is_ours(tool)]
         self._functions = {tool.qualified_name: tool for tool in self._tools if isinstance(tool, FunctionTool)}
+        handoffs = {one.tool_name: one for one in self.given["handoffs"]}
+        self._parameters = {name: parameters_of(one) for name, one in (handoffs | self._functions).items()}
         self._history = [] if isinstance(self.given["input"], str) else self.given["input"]
 
     def for_model(self) -> dict[str, Any]:
@@ -169,19 +177,32 @@ class _Request:
             {
                 "name": name,
                 "description": tool.description,
-                "inputSchema": _lenient(tool.params_json_schema)
-                if tool.strict_json_schema
-                else tool.params_json_schema,
+                "inputSchema": self._parameters[name].schema,
                 "outputSchema": tool.output_json_schema,
                 "annotations": tool.mcp_annotations and tool.mcp_annotations.model_dump(mode="json"),
             }
             for name, tool in self._functions.items()
         ]
         return functions + [
-            {"name": one.tool_name, "description": one.tool_description, "inputSchema": _lenient(one.input_json_schema)}
+            {
+                "name": one.tool_name,
+                "description": one.tool_description,
+                "inputSchema": self._parameters[one.tool_name].schema,
+            }
             for one in self.given["handoffs"]
             if one.tool_name not in self._functions
         ]
+
+    def with_nulls(self, decision: Decision) -> dict[str | None, str]:
+        """By id, the arguments of each allowed call that leaves out what its tool may yet require."""
+        nulled = {}
+        for call in decision.allowed:
+            parameters = self._parameters.get(call.name)
+            if parameters and parameters.needs_nulls and (request := decision.result._request):
+                arguments = with_nulls(call.arguments, request.catalog[call.name].input)
+                if arguments != call.arguments:
+                    nulled[call.id] = json.dumps(arguments, ensure_ascii=False)
+        return nulled
 
     def conversation(self) -> Hashable:
         return self.given.get("conversation_id") or current_run().id
@@ -223,22 +244,6 @@ def _as_written(item: Any) -> Any:
 
 def _qualified(name: str, namespace: str | None) -> str:
     return f"{namespace}.{name}" if namespace and namespace != name else name
-
-
-def _lenient(schema: Json) -> Json:
-    """A strict schema requires every property, yet the tool runs without one that has a default or may be null."""
-    if isinstance(schema, list):
-        return [_lenient(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    copy = {key: _lenient(value) for key, value in schema.items()}
-    if isinstance(required := schema.get("required"), list) and isinstance(schema.get("properties"), dict):
-        copy["required"] = [name for name in required if not _is_optional(schema["properties"].get(name))]
-    return copy
-
-
-def _is_optional(node: Json) -> bool:
-    return isinstance(node, dict) and ("default" in node or {"type": "null"} in node.get("anyOf", ()))
 
 
 def _reachable(agent: Agent[Any]) -> list[Agent[Any]]:

@@ -13,9 +13,9 @@ from refraction.catalog import Catalog
 from refraction.errors import OptionError, RefractionError
 from refraction.integrations.extras import needs_extra
 from refraction.model.policy import Policy
-from refraction.model.values import Json, map_strings
+from refraction.model.values import Json, map_strings, printable, show_value
 from refraction.providers.openai import CHAT
-from refraction.runtime.refine.callbacks import MisuseError
+from refraction.runtime.refine.callbacks import MisuseError, mark_final
 from refraction.runtime.refine.records import Turn, plain
 
 with needs_extra("openai"):
@@ -29,10 +29,12 @@ _TOOL_PROMPT = """You can call these tools:
 Reply with nothing but the calls, one on each line, written as Python calls with keyword arguments."""
 _PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "title", "description"}
 _FIRST_TURN = Turn()
+_PASSING_STATUSES = (408, 409, 429)
+_MAX_REFUSAL = 300
 
 
 class ReplyError(RefractionError):
-    """The endpoint answered, but not with a whole reply."""
+    """The endpoint answered, but with a refusal, or not with a whole reply."""
 
 
 ENDPOINT_ERRORS = (openai.OpenAIError, ReplyError)
@@ -43,7 +45,7 @@ class OpenAIGenerator:
 
     With native tools, `Refine`'s or its own, it returns the whole `ChatCompletion`, and otherwise the reply's text.
     Text that was cut off is never returned: with a catalog the completion is, for Refraction to reject, and without
-    one `ReplyError` is raised.
+    one `ReplyError` is raised. So it is for a refusal, with or without a catalog.
 
     Args:
         model: The model's name at the endpoint.
@@ -122,6 +124,10 @@ class OpenAIGenerator:
             yield
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ReplyError(f"the answer from {self.model} is not readable JSON") from error
+        except openai.APIStatusError as error:
+            if not _may_pass(error):
+                mark_final(error)
+            raise
 
     def _catalog(self, turn: Turn) -> Catalog | None:
         return turn.catalog if self.catalog is None else self.catalog
@@ -149,6 +155,8 @@ class OpenAIGenerator:
         if not isinstance(choices, list) or not choices or not hasattr(getattr(choices[0], "message", None), "content"):
             raise ReplyError(f"the answer from {self.model} is not a chat completion")
         message, reason = choices[0].message, choices[0].finish_reason
+        if refusal := getattr(message, "refusal", None):
+            raise ReplyError(f"{self.model} refused: {printable(show_value(refusal, _MAX_REFUSAL))}")
         whole = reason not in CHAT.out_of_room + CHAT.interrupted
         if self._catalog(turn) is not None and (self.native_tools or message.tool_calls or not whole):
             return completion  # type: ignore[no-any-return]
@@ -157,6 +165,13 @@ class OpenAIGenerator:
         if not isinstance(message.content, str | None):
             raise ReplyError(f"the reply of {self.model} is not text")
         return message.content or ""
+
+
+def _may_pass(error: openai.APIStatusError) -> bool:
+    """The SDK's own rule for which requests are worth repeating."""
+    if (advice := error.response.headers.get("x-should-retry")) in ("true", "false"):
+        return bool(advice == "true")
+    return error.status_code in _PASSING_STATUSES or error.status_code >= 500
 
 
 def _is_url(text: str) -> bool:
@@ -177,7 +192,8 @@ def _offered(catalog: Catalog, policy: Policy) -> Iterator[dict[str, Json]]:
             schema["properties"] = {name: node for name, node in schema["properties"].items() if name not in hidden}
             if "required" in schema:
                 schema["required"] = [name for name in schema["required"] if name not in hidden]
-            yield {"name": tool.name, "description": tool.description, "parameters": schema}
+            strict = {"strict": True} if getattr(tool, "strict", False) else {}
+            yield {"name": tool.name, "description": tool.description, "parameters": schema, **strict}
 
 
 def _native(tools: list[dict[str, Json]]) -> list[dict[str, Json]]:

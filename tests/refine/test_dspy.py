@@ -97,3 +97,21 @@ def test_a_bare_module_gets_only_what_its_forward_takes():
             return dspy.Prediction(answer=question)
 
     assert Refine(Echo(), reward_fn=lambda *_: 1)(question="Hi").output.answer == "Hi"
+
+
+def test_a_tool_that_takes_any_keyword_is_not_blocked():
+    def save(title: str, **rest):
+        return rest
+
+    tool = dspy.Tool(save)
+    result = refract_prediction('save(title="A", colour="red")', [tool])
+    assert result.status == "valid"
+    assert tool(**result.calls[0].arguments) == {"colour": "red"}
+
+
+def test_a_bad_key_is_sent_once(endpoint):
+    endpoint.replies = [401] * 3
+    lm = dspy.LM("openai/tiny", api_base=endpoint.url, api_key="wrong", cache=False)
+    with dspy.context(lm=lm), pytest.raises(dspy.LMAuthError):
+        Refine(as_module(dspy.Predict("question -> calls")), N=3, catalog=[weather])(question="Oslo?")
+    assert len(endpoint.requests) == 1

@@ -5,6 +5,7 @@ import openai
 import pytest
 
 from refraction import OptionError, Policy, Refine, ToolPolicy
+from refraction.catalog import Tool
 from refraction.integrations.openai_compatible import OpenAIGenerator, ReplyError
 
 OSLO = ("weather", '{"city": "Oslo"}')
@@ -155,3 +156,48 @@ def test_a_client_of_ones_own(endpoint, kind):
 def test_a_bad_option_is_refused_before_any_request(endpoint, bad):
     with pytest.raises(OptionError):
         OpenAIGenerator("tiny", **{"base_url": endpoint.url} | bad)
+
+
+@pytest.mark.parametrize("with_tools", [False, True])
+def test_a_refusal_is_a_failed_attempt(endpoint, catalog, run, with_tools):
+    refusal = endpoint.says()
+    refusal["choices"][0]["message"]["refusal"] = "No.\n\x9b2J"
+    settings = {"catalog": catalog, "require_call": False} if with_tools else {"reward_fn": lambda *_: 1}
+    endpoint.replies = [refusal, endpoint.says("Sunny."), refusal]
+    outcome = run(Refine(generator(endpoint), **settings))
+    assert (outcome.exit_reason, outcome.iterations) == ("threshold_met", 2)
+    with pytest.raises(ReplyError) as caught:
+        run(Refine(generator(endpoint), N=1, **settings))
+    assert str(caught.value) == r'tiny refused: "No.\n\x9b2J"'
+
+
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 408, 409, 413, 422, 429, 500, 503])
+def test_a_request_is_sent_again_only_if_the_sdk_would_do_so(endpoint, catalog, run, status):
+    endpoint.replies = [status] * 6
+    with pytest.raises(openai.APIStatusError) as direct:
+        generator(endpoint, max_retries=2)(prompt="Hello")
+    by_the_sdk = len(endpoint.requests)
+    with pytest.raises(type(direct.value)) as caught:
+        run(Refine(generator(endpoint), N=3, catalog=catalog))
+    assert len(endpoint.requests) - by_the_sdk == by_the_sdk == caught.value.refine_result.iterations
+
+
+def test_a_request_that_is_refused_later_leaves_the_best_candidate(endpoint, catalog, run):
+    endpoint.replies = [endpoint.says(None, ("send_mail", '{"to": "Ann"}')), 400, 400]
+    outcome = run(Refine(generator(endpoint), N=3, catalog=catalog))
+    assert (outcome.exit_reason, len(endpoint.requests), outcome.result.calls[0].name) == ("failed", 2, "send_mail")
+
+
+@pytest.mark.xfail(not hasattr(Tool, "strict"), reason="the catalog does not keep `strict`")
+def test_a_strict_tool_is_offered_as_it_was_written(endpoint, run):
+    closed = {"type": "object", "additionalProperties": False}
+    place = closed | {"properties": {"city": {"type": "string"}}, "required": ["city"]}
+    properties = {"place": {"$ref": "#/$defs/Place"}, "days": {"type": ["integer", "null"]}}
+    parameters = closed | {"properties": properties, "required": ["place", "days"], "$defs": {"Place": place}}
+    strict = {"name": "weather", "description": "The forecast.", "parameters": parameters, "strict": True}
+    tools = [{"type": "function", "function": strict}, {"type": "function", "function": {"name": "ping"}}]
+    endpoint.replies = [endpoint.says(None, ("ping", "{}"))]
+    run(Refine(generator(endpoint), catalog=tools))
+    first, second = (tool["function"] for tool in endpoint.requests[0]["tools"])
+    assert first == strict
+    assert "strict" not in second

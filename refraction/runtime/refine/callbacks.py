@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from refraction.errors import OptionError
 
 T = TypeVar("T")
+_FINAL = "_refraction_final"
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -28,6 +29,15 @@ Steps: TypeAlias = Generator[Invocation, Any, T]
 
 class MisuseError(OptionError):
     """A callback does not keep its contract. Trying again would not help, so it is never a failed attempt."""
+
+
+def mark_final(error: Exception) -> None:
+    """Say that asking again would meet the same error. A mark, unlike a class, lets the error keep its own type."""
+    vars(error)[_FINAL] = True
+
+
+def is_final(error: Exception) -> bool:
+    return _FINAL in vars(error)
 
 
 def drive(steps: Steps[T]) -> T:

@@ -16,7 +16,7 @@ from refraction.model.values import Path
 from refraction.parser import parse
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief
-from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, private, wanted
+from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, is_final, private, wanted
 from refraction.runtime.refine.growth import merge_calls, merge_values
 from refraction.runtime.refine.placeholders import asked_in, unfilled_placeholders
 from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
@@ -80,6 +80,11 @@ class Run:
                 self.best = attempt
                 return "threshold_met"
             self._count_failure(attempt)
+            if attempt.error is not None and is_final(attempt.error):
+                if self.best is not None:
+                    return "failed"
+                attempt.error.add_note(f"Refine stopped at attempt {attempt.number}: asking again would not help.")
+                raise attempt.error
             stage = next(schedule, None)
             # With no candidate yet, even a strategy that never asks again has to.
             can_ask = stage is not None or (self.best is None and self.settings.module is not None)

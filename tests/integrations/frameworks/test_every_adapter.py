@@ -181,3 +181,15 @@ class TestOnce:
     def test_a_misspelt_option_is_named(self, run):
         with pytest.raises(OptionError, match="'mod'"):
             run(mod="probe")
+
+
+def test_a_nullable_parameter_is_required_unless_it_has_a_default(framework, how):
+    def list_files(folder: str | None, pattern: str | None = None) -> str:
+        """The files of a folder."""
+        return f"listed {folder} {pattern}"
+
+    play = Play([[Said("c1", "list_files", "{}"), Said("c2", "list_files", '{"folder": null}')]])
+    play.tools = lambda: [list_files]
+    assert framework(play, how) == "done"
+    assert "folder is missing" in play.answer("c1")
+    assert play.answer("c2") == "listed None None"

@@ -1,11 +1,14 @@
 """What is particular to the OpenAI Agents SDK."""
 
 import asyncio
+import json
+from typing import Literal
 
 import pytest
 from agents import (
     Agent,
     AgentHooks,
+    FunctionTool,
     ModelProvider,
     RunConfig,
     Runner,
@@ -15,7 +18,11 @@ from agents import (
     handoff,
     tool_namespace,
 )
+from agents.mcp import MCPServerStdio
+from agents.mcp.util import MCPUtil
 from agents.testing import ScriptedModel, assistant_message, function_call
+from mcp.types import Tool, ToolAnnotations
+from pydantic import BaseModel, Field
 
 from refraction import Guard, OptionError
 from refraction.integrations.openai_agents import guard_agent
@@ -158,3 +165,88 @@ def test_feedback_is_never_the_final_output(behavior):
     tools = [function_tool(play.tools()[0])]
     agent = guard_agent(Agent(name="assistant", model=agents_model(play), tools=tools, tool_use_behavior=behavior))
     assert Runner.run_sync(agent, "hello").final_output == '{"sky": "clear in Oslo"}'
+
+
+class Filter(BaseModel):
+    kind: Literal["filter"]
+    owner: str | None
+    label: str | None = None
+
+
+class Everything(BaseModel):
+    kind: Literal["all"]
+
+
+class Search(BaseModel):
+    folder: str | None
+    limit: int | None = 5
+    filters: list[Filter] | None = None
+
+
+def answer_to(name, arguments, *, streamed=False, mode="repair", **fields):
+    model = ScriptedModel([[function_call(name, arguments, call_id="c1")], [assistant_message("done")]])
+    agent = guard_agent(Agent(name="assistant", model=model, **fields), mode=mode)
+
+    async def stream():
+        async for _ in Runner.run_streamed(agent, "hello").stream_events():
+            pass
+
+    asyncio.run(stream() if streamed else Runner.run(agent, "hello"))
+    return model.last_call.input[-1]["output"]
+
+
+def find(
+    one: Filter = Field(description="Inlined by the SDK."),  # noqa: B008
+    either: Filter | Everything | None = Field(None, discriminator="kind"),  # noqa: B008
+    many: list[Filter] = Field(default_factory=list),  # noqa: B008
+) -> str:
+    return f"ran with {many}"
+
+
+class Finder:
+    def __call__(self, one: Filter, either: Filter | None = None, many: tuple[Filter, ...] = ()) -> str:
+        return f"ran with {list(many)}"
+
+
+@pytest.mark.parametrize("function", [find, Finder()])
+def test_what_a_function_requires_is_known_at_any_depth(function):
+    tools = [function_tool(function, name_override="find")]
+    whole, short = {"kind": "filter", "owner": None}, {"kind": "filter"}
+    assert answer_to("find", {"one": whole, "either": whole}, tools=tools) == "ran with []"
+    for arguments in ({"one": short}, {"one": whole, "many": [short]}):
+        assert "owner" in answer_to("find", arguments, tools=tools)
+    assert "either" in answer_to("find", {"one": whole, "either": short}, tools=tools)
+
+
+def made_by_hand():
+    async def search(context, arguments):
+        return Search.model_validate_json(arguments).model_dump_json()
+
+    return FunctionTool("search", "Search.", Search.model_json_schema(), search)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("name", "mode"), [("search", "repair"), ("search", "validate"), ("Search", "repair")])
+def test_a_tool_whose_validator_is_hidden_gets_explicit_nulls(name, mode, streamed):
+    answer = answer_to(name, {"filters": [{"kind": "filter"}]}, tools=[made_by_hand()], mode=mode, streamed=streamed)
+    filters = [{"kind": "filter", "owner": None, "label": None}]
+    assert json.loads(answer) == {"folder": None, "limit": 5, "filters": filters}
+
+
+def test_a_destructive_tool_gets_no_null_that_the_model_did_not_write():
+    hints = ToolAnnotations(destructive_hint=True)
+    listed = Tool(name="search", input_schema=Search.model_json_schema(), annotations=hints)
+    tool = MCPUtil.to_function_tool(
+        listed, MCPServerStdio({"command": "never-started"}), convert_schemas_to_strict=True
+    )
+    assert tool.strict_json_schema
+    assert "folder is missing" in answer_to("search", {}, tools=[tool])
+
+
+def test_a_handoff_gets_explicit_nulls():
+    given = []
+    clerk = Agent(name="clerk", model=ScriptedModel([[assistant_message("done")]]))
+    to_clerk = handoff(clerk, on_handoff=lambda context, search: given.append(search), input_type=Search)
+    model = ScriptedModel([[function_call("transfer_to_clerk", "{}", call_id="c1")]])
+    Runner.run_sync(guard_agent(Agent(name="triage", model=model, handoffs=[to_clerk])), "hello")
+    assert given == [Search(folder=None)]

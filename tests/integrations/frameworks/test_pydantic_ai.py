@@ -2,10 +2,15 @@
 
 import asyncio
 
+import httpx2
+import openai
 from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool
 from pydantic_ai.messages import ModelMessagesTypeAdapter
+from pydantic_ai.models import override_allow_model_requests
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from refraction import Policy, ToolPolicy
 from refraction.integrations.pydantic_ai import RefractionCapability
@@ -66,3 +71,24 @@ def test_a_tool_that_is_declared_destructive_takes_only_safe_edits():
     Agent(pydantic_model(play), tools=tools, capabilities=[RefractionCapability()]).run_sync("hello")
     assert play.ran == []
     assert "If this is what you meant, send: send_email(" in play.answer("c1")
+
+
+def test_a_tool_that_is_strict_for_the_provider_still_runs_without_its_optional_parameters():
+    play = Play([])
+    call = {"id": "c1", "type": "function", "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}
+    messages = iter([{"role": "assistant", "tool_calls": [call]}, {"role": "assistant", "content": "done"}])
+
+    def respond(request):
+        assert b'"required":["city","days","note"]' in request.content
+        choices = [{"index": 0, "message": next(messages), "finish_reason": "stop"}]
+        return httpx2.Response(
+            200, json={"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": choices}
+        )
+
+    transport = httpx2.AsyncClient(transport=httpx2.MockTransport(respond))
+    client = openai.AsyncOpenAI(base_url="http://127.0.0.1/v1", api_key="none", http_client=transport)
+    model = OpenAIChatModel("gpt-4o", provider=OpenAIProvider(openai_client=client))
+    agent = Agent(model, tools=[Tool(play.tools()[0], strict=True)], capabilities=[RefractionCapability()])
+    with override_allow_model_requests(True):
+        agent.run_sync("hello")
+    assert play.ran == [("get_weather", "Oslo", 1)]
