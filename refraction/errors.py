@@ -14,7 +14,7 @@ class OptionError(RefractionError):
 
 
 class FileError(RefractionError):
-    """A file is missing, or is not in the format that it should be."""
+    """A file cannot be read or written, or is not in the format that it should be. The message says why."""
 
 
 class EngineError(RefractionError):

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from refraction.cli import catalog, explain, mcp, offline, plans, refine, repair
+from refraction.cli.output import say
 from refraction.errors import RefractionError
-from refraction.model.values import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for commands in (repair, explain, plans, mcp, refine, offline):
@@ -20,7 +20,7 @@ app.add_typer(catalog.app, name="catalog")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(metadata.version("refraction-core"))
+        say(metadata.version("refraction-core"))
         raise typer.Exit
 
 
@@ -35,7 +35,7 @@ def _root(
 
 
 def _complain(kind: str, message: object) -> None:
-    typer.echo("\n".join(map(printable, f"{kind}: {message}".splitlines())), err=True)
+    say(f"{kind}: {message}", err=True)
 
 
 def main() -> None:

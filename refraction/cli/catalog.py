@@ -1,7 +1,6 @@
 """`refraction catalog show`: what was understood of a catalog."""
 
 import dataclasses
-import json
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from rapidfuzz import process, utils
 from refraction.catalog import Catalog, CatalogWarning, Schema, Tool
 from refraction.catalog.shape import SchemaShape
 from refraction.cli.inputs import read_input_data
+from refraction.cli.output import print_json, say
 from refraction.errors import OptionError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json, show_value
@@ -47,9 +47,9 @@ def show(
             "mappings": [dataclasses.asdict(mapping) for mapping in mappings],
             "warnings": list(loaded.warnings),
         }
-        typer.echo(json.dumps(report, indent=2))
+        print_json(report)
     else:
-        typer.echo("\n".join(map(_printable, _lines(loaded, tools, mappings, full=tool is not None))))
+        say(*_lines(loaded, tools, mappings, full=tool is not None))
 
 
 def _find(loaded: Catalog, name: str) -> Tool:
@@ -58,7 +58,7 @@ def _find(loaded: Catalog, name: str) -> Tool:
     names = [tool.name for tool in loaded]
     near = process.extract(name, names, processor=utils.default_process, limit=3, score_cutoff=60)
     hint = f"; the nearest are {', '.join(match[0] for match in near)}" if near else ""
-    raise OptionError(_printable(f"the catalog has no tool `{name}`{hint}"))
+    raise OptionError(f"the catalog has no tool `{name}`{hint}")
 
 
 def _tool_data(tool: Tool) -> dict[str, Json]:
@@ -129,10 +129,3 @@ def _type(schema: Schema) -> str:
 
 def _either(types: frozenset[str]) -> str:
     return " or ".join(sorted(types, key=lambda name: (name == "null", name))) or "any"
-
-
-def _printable(line: str) -> str:
-    """A catalog is someone else's text, so its control characters are shown and never sent to the terminal."""
-    shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)

@@ -6,8 +6,7 @@ import typer
 
 from refraction.api import functions
 from refraction.cli import inputs
-from refraction.cli.output import print_json
-from refraction.model.values import printable
+from refraction.cli.output import print_json, say, say_text
 
 app = typer.Typer()
 
@@ -43,9 +42,9 @@ def explain(
     explained = explanation.explain(result)
     if pddl is not None:
         written = ", ".join(map(str, explanation.write_pddl(result, pddl)))
-        typer.echo(printable(f"Wrote {written}" if written else "No PDDL: there is nothing to decide."), err=True)
+        say(f"Wrote {written}" if written else "No PDDL: there is nothing to decide.", err=True)
     if as_json:
         print_json(explained.model_dump(mode="json"))
     else:
-        typer.echo(str(explained))
+        say_text(explained)
     raise typer.Exit(not result.runnable)

@@ -7,6 +7,7 @@ import typer
 
 from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
+from refraction.files.faults import as_file_errors
 from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.model.policy import Mapping, Policy
 from refraction.model.values import Json
@@ -48,7 +49,7 @@ def read_input(file: str) -> str:
         return read_text(file)
     if sys.stdin is None or sys.stdin.closed:
         raise FileError("standard input is closed, or was read already: only one file can be -")
-    with sys.stdin:
+    with as_file_errors("standard input", "read"), sys.stdin:
         return decode(sys.stdin.buffer.read(), "standard input")
 
 

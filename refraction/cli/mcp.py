@@ -147,7 +147,9 @@ def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, b
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fault = f" ({type(record.exc_info[1]).__name__})" if record.exc_info else ""
+        from refraction.runtime.reporting import name_fault
+
+        fault = f" ({name_fault(record.exc_info[1])})" if record.exc_info and record.exc_info[1] else ""
         return printable(f"refraction: {record.getMessage().strip()}{fault}")
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refraction.cli import inputs
-from refraction.cli.output import print_json
+from refraction.cli.output import print_json, say, say_text
 from refraction.errors import OptionError
 from refraction.model.policy import Policy
-from refraction.model.values import Json, printable
+from refraction.model.values import Json
 
 if TYPE_CHECKING:
     from refraction.offline.replay import Replayer
@@ -163,8 +163,8 @@ def learn(
     if path:
         write_atomically(path, hints_text(hints, as_yaml=path.suffix.lower() in YAML_SUFFIXES))
     else:
-        typer.echo(hints_text(hints), nl=False)
-    typer.echo(
+        say_text(hints_text(hints))
+    say(
         f"From {tally.total('rows', 'traces'):,} traces: {len(hints.tool_aliases)} tool aliases, "
         f"{len(hints.parameter_aliases)} parameter aliases, {len(hints.mappings)} mappings. "
         f"Bad rows: {tally.total('rows', 'bad'):,}.",
@@ -197,7 +197,7 @@ def export(
     written = replies.pop("written", 0)
     others = ", ".join(f"{count:,} {reason}" for reason, count in replies.items()) or "none"
     bad = tally.total("rows", "bad")
-    typer.echo(printable(f"Wrote {written:,} pairs to {out}. Other replies: {others}. Bad rows: {bad:,}."))
+    say(f"Wrote {written:,} pairs to {out}. Other replies: {others}. Bad rows: {bad:,}.")
 
 
 def _policy(file: str | None, hints: str | None) -> Policy:

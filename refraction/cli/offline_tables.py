@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from refraction.cli.output import say
 from refraction.model.values import Json, printable
 
 _ROWS = 10
@@ -54,8 +54,8 @@ def print_analysis(report: dict[str, Json]) -> None:
     if plans["assessed"]:
         goals = f" Of {plans['with_goals']:,} with goals, {plans['meets_goals']:,} meet them"
         goals += f" and {plans['shortest']:,} are the shortest that does."
-        typer.echo(f"Plans: {plans['sound']:,} of {plans['assessed']:,} are sound.{goals * bool(plans['with_goals'])}")
-        typer.echo(f"Compression: {plans['calls']:,} calls become {plans['compressed_calls']:,}.")
+        say(f"Plans: {plans['sound']:,} of {plans['assessed']:,} are sound.{goals * bool(plans['with_goals'])}")
+        say(f"Compression: {plans['calls']:,} calls become {plans['compressed_calls']:,}.")
     print_verdicts(totals)
 
 
@@ -78,14 +78,14 @@ def print_traces(report: dict[str, Json]) -> None:
 def print_verdicts(totals: dict[str, Json], noun: str = "traces") -> None:
     verdicts = ", ".join(f"{count:,} {status}" for status, count in totals["status"].items())
     empty = f" With no call: {totals['without_calls']:,}." if totals["without_calls"] else ""
-    typer.echo(f"{totals['traces']:,} {noun}: {verdicts}.{empty} Bad rows: {totals['bad_rows']:,}.")
+    say(f"{totals['traces']:,} {noun}: {verdicts}.{empty} Bad rows: {totals['bad_rows']:,}.")
 
 
 def print_metrics(metrics: dict[str, Json]) -> None:
     stages = ("before", "after", "confirmed")
     rows = ((title, *(f"{metrics[stage][key]:.3f}" for stage in stages)) for key, title in _METRICS.items())
     print_table(("metric", "before", "after repair", "with confirms"), rows)
-    typer.echo(
+    say(
         f"Scored: {metrics['scored']:,}. Full matches that the repair gained: {metrics['fixed']:,}, "
         f"and lost: {metrics['spoiled']:,}."
     )
@@ -97,12 +97,12 @@ def print_audit(report: dict[str, Json]) -> None:
         for issue in trace["issues"]:
             if issue["severity"] == "error":
                 step = "" if issue["step"] is None else f" step {issue['step']} ({issue['tool']})"
-                typer.echo(printable(f"{_place(trace)}{step}: {issue['code']}: {issue['message']}"))
+                say(f"{_place(trace)}{step}: {issue['code']}: {issue['message']}")
     if unlisted := totals["faulty"] - sum(map(_is_faulty, report["traces"])):
-        typer.echo(f"and {unlisted:,} more sequences; raise --cases to see them")
-    typer.echo()
+        say(f"and {unlisted:,} more sequences; raise --cases to see them")
+    say()
     print_table(("issue code", "severity", "count"), (row.values() for row in totals["by_code"]), text_columns=2)
-    typer.echo(f"{totals['faulty']:,} of {totals['traces']:,} gold sequences break their own catalog.")
+    say(f"{totals['faulty']:,} of {totals['traces']:,} gold sequences break their own catalog.")
     print_verdicts(totals, "sequences")
 
 
@@ -117,16 +117,16 @@ def print_injection(report: dict[str, Json], *, with_cases: bool) -> None:
             *(f"{question['kind']} {question['id']}: {question['message']}" for question in trace["questions"]),
             f"status: {trace['status']}",
         ]
-        typer.echo("\n".join(map(printable, lines)) + "\n")
+        say(*lines, "")
     rows = (
         (kind, group["cases"], *(_percent(group[key]) for key in ("restored", "hands_free", "harmed")))
         for kind, group in report["faults"].items()
     )
     print_table(("fault", "cases", "restored", "hands-free", "harmed"), rows)
     outcomes = report["faults"]["all"]["outcomes"]
-    typer.echo("Outcomes: " + ", ".join(f"{count:,} {name}" for name, count in outcomes.items()))
+    say("Outcomes: " + ", ".join(f"{count:,} {name}" for name, count in outcomes.items()))
     counts = report["sequences"]
-    typer.echo(f"Broke {counts['broken']:,} gold sequences, and left out {counts['left_out']:,} that are faulty.")
+    say(f"Broke {counts['broken']:,} gold sequences, and left out {counts['left_out']:,} that are faulty.")
 
 
 def _is_faulty(trace: dict[str, Json]) -> bool:

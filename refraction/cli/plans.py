@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from refraction.cli import inputs
-from refraction.cli.output import issue_line, print_json, print_result
+from refraction.cli.output import issue_line, print_json, print_result, say, say_text
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ def plan(
         engine=engine,
     )
     if result.status == "valid" and not as_json:
-        typer.echo("The goals are met already.")
+        say("The goals are met already.")
     else:
         print_result(result, as_json=as_json)
     raise typer.Exit(not result.runnable)
@@ -70,12 +70,12 @@ def assess(
     if as_json:
         print_json(assessment.model_dump(mode="json"))
     else:
-        typer.echo(assessment.model_copy(update={"issues": [], "cheaper": None}))
+        say_text(assessment.model_copy(update={"issues": [], "cheaper": None}))
         if assessment.cheaper:
-            typer.echo("\nA cheaper plan:")
+            say("", "A cheaper plan:")
             print_result(assessment.cheaper)
         elif assessment.issues:
-            typer.echo("\n".join(("", *map(issue_line, assessment.issues))))
+            say("", *map(issue_line, assessment.issues))
     raise typer.Exit(not assessment.meets_goals)
 
 

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from refraction.cli import inputs
-from refraction.cli.output import print_json, print_result
+from refraction.cli.output import print_json, print_result, say
 from refraction.errors import OptionError, RefractionError
-from refraction.model.values import printable
 
 if TYPE_CHECKING:
     from refraction.runtime.refine import Attempt, RefineResult
@@ -120,11 +119,11 @@ def _print(outcome: "RefineResult", *, as_json: bool) -> None:
         print_json(outcome.to_json())
         return
     for attempt in outcome.attempts:
-        typer.echo(printable(f"attempt {attempt.number}: {_verdict(attempt)}"))
+        say(f"attempt {attempt.number}: {_verdict(attempt)}")
     if outcome.result and (outcome.result.calls or not outcome.result.runnable):
-        typer.echo()
+        say()
         print_result(outcome.result)
-    typer.echo(f"exit reason: {outcome.exit_reason}, score {outcome.score:g}, model calls: {outcome.model_calls}")
+    say(f"exit reason: {outcome.exit_reason}, score {outcome.score:g}, model calls: {outcome.model_calls}")
 
 
 def _verdict(attempt: "Attempt") -> str:

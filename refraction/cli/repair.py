@@ -7,7 +7,7 @@ import typer
 from refraction.api import functions
 from refraction.api.result import Result
 from refraction.cli import inputs
-from refraction.cli.output import issue_line, print_json, print_result
+from refraction.cli.output import issue_line, print_json, print_result, say, say_text
 
 app = typer.Typer()
 
@@ -69,7 +69,7 @@ def repair(
     else:
         print_result(result)
         if verdict is not None:
-            typer.echo(str(verdict))
+            say_text(verdict)
         if others is not None:
             _print_alternatives(result, others)
     raise typer.Exit(not result.runnable or (verdict is not None and not verdict))
@@ -77,9 +77,9 @@ def repair(
 
 def _print_alternatives(result: Result, others: list[Result]) -> None:
     if not others:
-        typer.echo("\nThere is no other repair.")
+        say("", "There is no other repair.")
     for number, other in enumerate(others, 1):
-        typer.echo(f"\nAlternative {number}, at a cost of {other.cost} against {result.cost}:")
+        say("", f"Alternative {number}, at a cost of {other.cost} against {result.cost}:")
         print_result(other)
 
 
@@ -105,7 +105,7 @@ def check(
     if as_json:
         print_json([issue.model_dump(mode="json") for issue in issues])
     else:
-        typer.echo("\n".join(map(issue_line, issues)) or "No issues.")
+        say(*[issue_line(issue) for issue in issues] or ["No issues."])
     raise typer.Exit(any(issue.severity == "error" for issue in issues))
 
 

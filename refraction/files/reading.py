@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refraction.errors import FileError
+from refraction.files.faults import file_error
 from refraction.files.json_text import looks_like_json, parse_json
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -24,7 +25,7 @@ def read_text(path: str | os.PathLike[str], max_bytes: int = _MAX_BYTES) -> str:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(max_bytes + 1)
     except (OSError, ValueError, RuntimeError) as error:
-        raise FileError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        raise file_error(path, "read", error) from error
     if len(data) > max_bytes:
         raise FileError(f"{path}: is over the limit of {max_bytes >> 20} MB")
     return decode(data, str(path))

@@ -8,6 +8,7 @@ from typing import Literal, overload
 
 from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
+from refraction.files.faults import as_file_errors
 from refraction.files.reading import read_data
 from refraction.model.values import Json
 
@@ -103,6 +104,7 @@ def _root(folder: Folder) -> Path:
 
 def _find(root: Path, relative: Path) -> Path:
     for file in (root / relative, root / _DATA_FOLDER / relative, root / relative.name):
-        if file.is_file():
-            return file
+        with as_file_errors(file, "read"):
+            if file.is_file():
+                return file
     raise FileError(f"{root}: does not hold {relative.as_posix()}. `{INSTALL_COMMAND}` installs the NESTFUL data.")

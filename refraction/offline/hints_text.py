@@ -22,4 +22,6 @@ def hints_text(hints: Hints, *, as_yaml: bool = False) -> str:
 def _lines(hints: tuple[Hint, ...]) -> Iterator[str]:
     for hint in hints:
         counts = hint.model_dump(include=set(Hint.model_fields))
-        yield json.dumps(hint.model_dump(exclude=set(counts)) | counts, ensure_ascii=False)
+        fields = hint.model_dump(exclude=set(counts)) | counts
+        readable = json.dumps(fields, ensure_ascii=False)
+        yield readable if readable.isprintable() else json.dumps(fields)  # an alias is a model's own text

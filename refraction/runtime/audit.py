@@ -2,17 +2,24 @@
 
 import json
 import os
+import stat
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from refraction.errors import FileError, OptionError
+from refraction.files.faults import as_file_errors, file_error
 from refraction.files.reading import read_text
 from refraction.model.values import Json
 
 FORMAT_VERSION = 1
+
+_OPENING = '{"format_version":'
+_IN_EVERY_ROW = {"format_version", "kind", "time", "redacted"}
+_MAX_WRITES = 5
 
 AuditTarget: TypeAlias = "AuditLog | str | os.PathLike[str] | IO[str]"
 
@@ -50,21 +57,16 @@ class AuditLog:
         line = json.dumps(row, separators=(",", ":"), default=str) + "\n"
         with self._lock:
             if isinstance(self._target, Path):
-                _append(self._target, line.encode())
+                _append_line(self._target, line.encode())
             else:
-                self._target.write(line)
-                self._target.flush()
+                with as_file_errors("the audit stream", "written"):
+                    self._target.write(line)
+                    self._target.flush()
 
 
 def read_audit(path: str | os.PathLike[str], kind: str | None = None) -> Iterator[dict[str, Any]]:
     """The rows of a log, or those of one kind. A row that a crash cut short is skipped. Raises `FileError`."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError):
-            if not line.strip() or _is_torn(line):
-                continue
-            row = None
+    for number, row in _values(read_text(path)):
         if not isinstance(row, dict) or not isinstance(row.get("kind"), str) or "format_version" not in row:
             raise FileError(f"{path}, line {number}: is not a row of an audit log")
         if row["format_version"] != FORMAT_VERSION:
@@ -76,9 +78,37 @@ def read_audit(path: str | os.PathLike[str], kind: str | None = None) -> Iterato
             yield row
 
 
-def _is_torn(line: str) -> bool:
-    opening = '{"format_version":'
-    return line.startswith(opening) or opening.startswith(line)
+def _values(text: str) -> Iterator[tuple[int, Json]]:
+    """Each with the number of its line. A line that is neither JSON nor torn gives None."""
+    salvaged: Counter[str] = Counter()
+    for number, line in enumerate(text.split("\n"), 1):
+        if salvaged[line]:  # its writer saw that it had run into a torn line, and wrote it again
+            salvaged[line] -= 1
+            continue
+        try:
+            yield number, json.loads(line)
+        except (ValueError, RecursionError):
+            for row, start, end in _whole_rows(line):
+                if start > 0 and end == len(line):
+                    salvaged[line[start:]] += 1
+                yield number, row
+            if line.strip() and _OPENING not in line and not _OPENING.startswith(line):
+                yield number, None
+
+
+def _whole_rows(line: str) -> Iterator[tuple[Json, int, int]]:
+    """The rows in a line that several writes ran into, each with where it starts and ends."""
+    start = 0
+    while (start := line.find(_OPENING, start)) >= 0:
+        try:
+            row, end = json.JSONDecoder().raw_decode(line, start)
+        except (ValueError, RecursionError):
+            start += 1
+            continue
+        # A torn row's values may hold rows too, but a comma or a closing bracket follows those.
+        if row.keys() >= _IN_EVERY_ROW and not line.startswith((",", "]", "}"), end):
+            yield row, start, end
+        start = end
 
 
 def _ends_mid_line(path: Path) -> bool:
@@ -92,10 +122,36 @@ def _ends_mid_line(path: Path) -> bool:
         return False
 
 
-def _append(path: Path, data: bytes) -> None:
-    """One write in append mode, so that the rows of several processes do not interleave."""
+def _append_line(path: Path, line: bytes) -> None:
+    """Write it again if it ran into a torn line. A look beforehand could be overtaken by the writer that tears."""
+    for _ in range(_MAX_WRITES):
+        if _append(path, line):
+            return
+    raise FileError(f"{path}: cannot be written: another writer keeps leaving its lines unfinished")
+
+
+def _append(path: Path, data: bytes) -> bool:
+    """One write in append mode, so that the rows of several processes do not interleave.
+
+    False if it is known to have landed in the middle of a line.
+    """
     try:
         with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
+            file.flush()
+            written = os.fstat(file.fileno())
+            return not stat.S_ISREG(written.st_mode) or _starts_line(path, written, file.raw.tell() - len(data))
     except (OSError, ValueError) as error:
-        raise FileError(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from None
+        raise file_error(path, "written", error) from error
+
+
+def _starts_line(path: Path, written: os.stat_result, offset: int) -> bool:
+    if offset <= 0:
+        return True
+    try:
+        with path.open("rb", buffering=0) as file:
+            file.seek(offset - 1)
+            was_rotated = not os.path.samestat(written, os.fstat(file.fileno()))
+            return was_rotated or file.read(1) in (b"\n", b"")
+    except OSError:  # a log may be open only to writing
+        return True

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from refraction.api.result import Result
 from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
+from refraction.model.values import printable
 from refraction.parser import to_native, tool_errors
 from refraction.runtime.conversations import Conversation
 from refraction.runtime.history import presentable
@@ -60,7 +61,7 @@ class Decision:
             return "\n".join(dict.fromkeys(texts))
         # Feedback is built on the unresolved call, so that it holds nothing from the memory.
         found = self._unresolved.get(call.step, call)
-        note = self._notes.get(call.step, "")
+        note = printable(self._notes.get(call.step, ""))
         if call.runnable:
             return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:

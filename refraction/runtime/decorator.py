@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast, overload
 from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
-from refraction.model.values import canonical
+from refraction.model.values import canonical, printable
 from refraction.runtime.decision import Decision
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
@@ -114,4 +114,4 @@ class _Invocation:
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
             return self._gate.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
-            raise BlockedCallError(f"{self._gate.name} was not run. {error}", decision) from None
+            raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None

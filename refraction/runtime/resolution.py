@@ -15,7 +15,7 @@ from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory, resolve
 from refraction.model.references import Syntax
-from refraction.model.values import Path, show_path, show_value, strings, with_value
+from refraction.model.values import Path, printable, show_path, show_value, strings, with_value
 from refraction.optimizer.evidence.mending import mend
 from refraction.runtime.arithmetic import work_out
 from refraction.runtime.python_values import has_json_form, json_view
@@ -23,6 +23,9 @@ from refraction.runtime.python_values import has_json_form, json_view
 
 class UnfitError(Exception):
     """The real values do not make a valid call. The message is feedback, so it holds none of them."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))  # it may name a key or a reference as the model wrote it
 
 
 def real_arguments(flow: Flow, place: int, known: Memory, *, arithmetic: bool = False) -> dict[str, Any]:

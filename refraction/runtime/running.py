@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from refraction.model.values import printable
 from refraction.runtime.execution import Outcome, OutcomeStatus
 from refraction.runtime.schedule import Job, Schedule
 
@@ -113,7 +114,7 @@ async def _awaited(pending: Awaitable[T]) -> T:
 def _ended(job: Job, output: Any, error: Exception | None) -> Outcome:
     if error is None:
         return Outcome(job.call, "done", output, arguments=job.arguments)
-    return Outcome(job.call, "failed", None, error, f"{type(error).__name__}: {error}", job.arguments)
+    return Outcome(job.call, "failed", None, error, printable(f"{type(error).__name__}: {error}"), job.arguments)
 
 
 def _cut_short(job: Job, status: OutcomeStatus, reason: str) -> Outcome:

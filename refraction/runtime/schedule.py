@@ -14,7 +14,7 @@ from refraction.errors import OptionError
 from refraction.model.calls import Call
 from refraction.model.memory import Memory
 from refraction.model.references import bare
-from refraction.model.values import canonical
+from refraction.model.values import canonical, printable
 from refraction.runtime.decision import Decision
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.enforcement import echoes
@@ -124,7 +124,8 @@ class Schedule:
             return Outcome(call, "blocked", reason=self._echoes[call.step])
         for need in sorted(self._needs[place]):
             if (earlier := self._outcomes[need]).status != "done":
-                return Outcome(call, "skipped", reason=f"It depends on {earlier.call.name}, which did not complete.")
+                reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
+                return Outcome(call, "skipped", reason=reason)
         try:
             return self._job(place, call)
         except UnfitError as error:

@@ -241,3 +241,14 @@ def test_the_bridge_answers_for_a_server_that_refuses(server):
     assert "401" in answer["error"]["message"]
     code, answers = bridged(server, "X-Session: gone", request(0, "initialize"), request(1, "ping"))
     assert (code, answers[1]["error"]["message"]) == (1, "The server has ended the session.")
+
+
+def test_one_time_limit_covers_all_the_pages_of_a_list():
+    async def endless_pages(incoming):
+        asked = await incoming.json()
+        await asyncio.sleep(0.02)
+        return JSONResponse(response(asked["id"], tools=[], nextCursor=asked["id"]))
+
+    app = Starlette(routes=[Route("/mcp", endless_pages, methods=["POST"])])
+    with serving(app) as url, listening(url, "--list-timeout", "0.3") as (address, _):
+        assert "did not answer" in post(address, call(1, "get_weather")).json()["result"]["content"][0]["text"]

@@ -173,6 +173,18 @@ def test_a_call_that_runs_out_of_time_uses_the_list_that_came_while_it_waited(co
     assert [next(calls), next(calls)] == [call(1, "get_weather", city="Oslo"), call(2, "get_weather", city="Rome")]
 
 
+def test_a_log_that_cannot_be_written_is_reported_with_its_cause(start, tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    proxy = start("--audit", str(folder / "audit"), "--", sys.executable, "-m", "mcp_server_time")
+    host = Side(proxy.stdout, proxy.stdin)
+    host.send(request(1, "tools/list", _meta=ENVELOPE))
+    host.read()
+    folder.rename(tmp_path / "moved")
+    host.send(request(2, "tools/call", name="get_current_time", arguments={"timezone": "UTC"}, _meta=ENVELOPE))
+    assert host.read()["result"]["isError"]
+    assert b"audit: cannot be written: No such file or directory" in proxy.communicate()[1]
+
+
 def test_a_call_that_waits_outlives_the_end_of_the_input(connect):
     host, server = connect()
     host.send(call(1, "get_weather", city="Oslo"))

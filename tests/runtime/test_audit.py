@@ -1,8 +1,10 @@
+import errno
 import io
 import json
 import logging
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -87,6 +89,54 @@ def test_a_row_that_a_crash_cut_short_costs_only_itself(tmp_path):
     path.write_text(path.read_text() + '{"format_version":1,"ki')
     AuditLog(path).write("second")
     assert [row["kind"] for row in read_audit(path)] == ["first", "second"]
+
+
+OTHERS_ROW = '{"format_version":1,"kind":"other","time":"2026-01-01T00:00:00.000+00:00","redacted":true,"n":[1]}'
+
+
+@pytest.mark.parametrize("torn", [*(OTHERS_ROW[:end] for end in range(1, len(OTHERS_ROW), 9)), "\0\0", "a note"])
+def test_a_row_survives_a_torn_line_between_two_writes(torn, tmp_path):
+    log = AuditLog(path := tmp_path / "log")
+    log.write("first")
+    with path.open("a") as other:
+        other.write(torn)
+    log.write("second")
+    log.write("second")
+    assert [row["kind"] for row in read_audit(path)] == ["first", "second", "second"]
+    first, _, *rest = path.read_text().splitlines()
+    assert [json.loads(line)["kind"] for line in (first, *rest)] == ["first", "second", "second"]  # for other readers
+
+
+def test_rows_that_ran_into_each_other_are_all_read(tmp_path):
+    with (path := tmp_path / "log").open("a") as stream:
+        for torn in (OTHERS_ROW, OTHERS_ROW[:30], f'{{"format_version":1,"kind":"cut","rows":[{OTHERS_ROW},'):
+            stream.write(torn)
+            AuditLog(stream).write("ours")
+    assert [row["kind"] for row in read_audit(path)] == ["other", "ours", "ours", "ours"]
+
+
+def test_no_row_is_lost_or_doubled_beside_a_writer_that_tears(tmp_path):
+    path = tmp_path / "log"
+    logs = [AuditLog(path) for _ in range(4)]
+
+    def write(number):
+        if number % 100 == 50:
+            with path.open("a") as other:
+                other.write(OTHERS_ROW[:40])
+        logs[number % 4].write("note", number=number)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(400)))
+    assert sorted(row["number"] for row in read_audit(path)) == list(range(400))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named():
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        for target in ("/dev/full", io.TextIOWrapper(full, write_through=True)):
+            with pytest.raises(FileError, match="cannot be written: No space left") as caught:
+                AuditLog(target).write("note")
+            assert caught.value.__cause__.errno == errno.ENOSPC
 
 
 @pytest.mark.parametrize(("text", "fault"), [("hello", "not a row"), ('{"format_version":2,"kind":"x"}', "version 2")])

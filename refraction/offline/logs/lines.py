@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from refraction.errors import FileError
+from refraction.files.faults import as_file_errors, file_error
 from refraction.model.values import Json
 
 MAX_ROW = 16 << 20
@@ -52,8 +53,7 @@ class Source:
         """What changes when a file does. None if an input cannot be read twice."""
         if self.size is None:
             return None
-        paths = [Path(file).expanduser().resolve() for file in self.files]
-        return [self.files, [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]]
+        return [self.files, [_version(file) for file in self.files]]
 
     def __iter__(self) -> Iterator[Row]:
         start = 0
@@ -67,8 +67,15 @@ class Source:
                             self.position = start + raw.tell()
                         yield row
                 except OSError as error:
-                    raise FileError(f"{file}: cannot be read: {error.strerror or error}") from None
+                    raise file_error(file, "read", error) from error
             self.position = start = start + (size or 0)
+
+
+def _version(file: str) -> tuple[str, int, int]:
+    with as_file_errors(file, "read"):
+        path = Path(file).expanduser().resolve()
+        status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns
 
 
 def _size(file: str) -> int | None:
@@ -78,7 +85,7 @@ def _size(file: str) -> int | None:
         path = Path(file).expanduser()
         size = path.stat().st_size
     except (OSError, ValueError, RuntimeError) as error:
-        raise FileError(f"{file}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+        raise file_error(file, "read", error) from error
     if path.is_dir():
         raise FileError(f"{file}: is a folder; name the logs in it")
     return size if path.is_file() else None

@@ -4,38 +4,31 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from refraction.errors import FileError
+from refraction.files.faults import as_file_errors
 from refraction.model.values import Json, canonical
 
 CHECKPOINT_VERSION = 1
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FileError(f"{path}: cannot be written: {error.strerror or error}") from None
-
-
 def check_writable(path: Path) -> None:
     """So that a long run does not fail at its end."""
-    if path.exists() and not path.is_file():
-        raise FileError(f"{path}: cannot be written: it is not a plain file")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise FileError(f"{path}: cannot be written: its folder is missing or read-only")
+    with as_file_errors(path, "written"):
+        if path.exists() and not path.is_file():
+            raise FileError(f"{path}: cannot be written: it is not a plain file")
+        tempfile.TemporaryFile(dir=path.parent).close()  # only a real attempt gives the real cause
 
 
 def write_atomically(path: Path, text: str) -> None:
     """Raises `FileError`."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
-    with writing(path):
+    with as_file_errors(path, "written"):
         try:
             with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
                 file.write(text)
@@ -53,7 +46,7 @@ class Spool:
         check_writable(path)
         self.path = path
         self._partial = path.with_name(f"{path.name}.partial")
-        with writing(path):
+        with as_file_errors(path, "written"):
             self._file = self._partial.open("a+b")
         if sys.platform != "win32":
             import fcntl
@@ -69,22 +62,23 @@ class Spool:
         """Go back to a `mark`, or else to the start. False if the file is no longer what it was at that mark."""
         size, digest = mark or (0, hashlib.sha256().hexdigest())
         self._digest = hashlib.sha256()
-        self._file.seek(0)
-        while block := self._file.read(min(1 << 20, size - self._file.tell())):
-            self._digest.update(block)
-        if self._digest.hexdigest() != digest:
-            return False
-        self._file.truncate(size)
+        with as_file_errors(self.path, "written"):
+            self._file.seek(0)
+            while block := self._file.read(min(1 << 20, size - self._file.tell())):
+                self._digest.update(block)
+            if self._digest.hexdigest() != digest:
+                return False
+            self._file.truncate(size)
         return True
 
     def write(self, lines: list[str]) -> None:
         data = "".join(f"{line}\n" for line in lines).encode()
         self._digest.update(data)
-        with writing(self.path):
+        with as_file_errors(self.path, "written"):
             self._file.write(data)
 
     def mark(self) -> Json:
-        with writing(self.path):
+        with as_file_errors(self.path, "written"):
             self._file.flush()
             os.fsync(self._file.fileno())
         return self._file.tell(), self._digest.hexdigest()
@@ -93,12 +87,13 @@ class Spool:
         self.mark()
         if sys.platform == "win32":
             self._file.close()  # an open file cannot be renamed there
-        with writing(self.path):
+        with as_file_errors(self.path, "written"):
             self._partial.replace(self.path)
 
     def discard(self) -> None:
         self.close()
-        self._partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it must not hide the error that ended the run
+            self._partial.unlink()
 
     def close(self) -> None:
         with suppress(OSError):
@@ -122,7 +117,7 @@ class Checkpoint:
         return state if isinstance(state, dict) and state.get("format_version") == CHECKPOINT_VERSION else None
 
     def save(self, state: dict[str, Json]) -> None:
-        with writing(self.path):
+        with as_file_errors(self.path, "written"):
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds cases from the log
         write_atomically(self.path, json.dumps({"format_version": CHECKPOINT_VERSION, **state}))
 

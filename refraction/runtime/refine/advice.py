@@ -10,7 +10,7 @@ from refraction.errors import OptionError
 from refraction.gate.wording import describe
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
-from refraction.model.values import show_path, show_value
+from refraction.model.values import printable, show_path, show_value
 from refraction.runtime.refine.callbacks import MisuseError, Steps, drive, invocation_of, private, wanted
 from refraction.runtime.refine.reward import has_calls
 
@@ -173,6 +173,6 @@ def _place(step: int | None) -> str:
 
 
 def _bounded(lines: Iterator[str]) -> list[str]:
-    kept = [line for _, line in zip(range(_MAX_LINES + 1), lines, strict=False)]
+    kept = [printable(line) for _, line in zip(range(_MAX_LINES + 1), lines, strict=False)]
     shortened = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in kept[:_MAX_LINES]]
     return [*shortened, "There are more."] if len(kept) > _MAX_LINES else shortened

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from refraction.api.result import Result
 from refraction.model.calls import Step
 from refraction.model.questions import is_placeholder
-from refraction.model.values import Path, show_path, strings
+from refraction.model.values import Path, printable, show_path, strings
 
 _PLACEHOLDER = re.compile(r"\$([^\W\d]\w+)\$|<[^\W\d][\w ]+>")
 
@@ -23,4 +23,4 @@ def unfilled_placeholders(asked: Collection[tuple[str, Path]], sources: Collecti
         match = _PLACEHOLDER.fullmatch(text) if (step.name, path) in asked else None
         # The checker knows an ask's own placeholder, and asks again.
         if match and match[1] not in sources and not is_placeholder(text, path):
-            yield f"{show_path(path)} holds a placeholder, where its value is needed."
+            yield f"{printable(show_path(path))} holds a placeholder, where its value is needed."

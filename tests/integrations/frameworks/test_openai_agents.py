@@ -234,8 +234,9 @@ def test_a_tool_whose_validator_is_hidden_gets_explicit_nulls(name, mode, stream
 
 
 def test_a_destructive_tool_gets_no_null_that_the_model_did_not_write():
+    schema = {"type": "object", "properties": {"folder": {"type": ["string", "null"]}}, "additionalProperties": False}
     hints = ToolAnnotations(destructive_hint=True)
-    listed = Tool(name="search", input_schema=Search.model_json_schema(), annotations=hints)
+    listed = Tool(name="search", input_schema=schema, annotations=hints)
     tool = MCPUtil.to_function_tool(
         listed, MCPServerStdio({"command": "never-started"}), convert_schemas_to_strict=True
     )
