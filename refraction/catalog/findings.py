@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from refraction.catalog.limits import MAX_TOOLS
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json
+
+if TYPE_CHECKING:
+    from refraction.catalog.normalise.names import Names
 
 
 class CatalogWarning(UserWarning):
@@ -38,6 +41,8 @@ class Findings:
     entries_read: int = 0
     files: dict[Path, Json] = field(default_factory=dict)
     """The files that a `$ref` has led to."""
+    names: dict[int, Names] = field(default_factory=dict)
+    """By the `id` of a document, which many tools may share, what a `$ref` can name in it."""
     _places: dict[str, str] = field(default_factory=dict)
 
     def add(self, tool: Tool, place: str) -> None:

@@ -7,3 +7,6 @@ MAX_DEPTH = 64
 
 MAX_SCHEMA_NODES = 200_000
 """In one schema, counting a part that is shared, other than by `$ref`, each time that it is used."""
+
+MAX_DYNAMIC_SCOPES = 64
+"""The copies of one definition, which needs one for each set of dynamic anchors that it is reached with."""

@@ -49,7 +49,9 @@ class _Reader:
     def __init__(self, document: dict[str, Json], source: Source) -> None:
         self._source = source._replace(document=document)
         self._root = Located(document, document, source.file)
-        self._normaliser = Normaliser(self._source, source.findings.warnings.append, openapi=True)
+        # Only since 3.1 are its schemas JSON Schema proper.
+        loose = str(document.get("openapi", 2)) < "3.1"
+        self._normaliser = Normaliser(self._source, source.findings.warnings.append, loose=loose, openapi=True)
 
     def read(self) -> None:
         findings, place = self._source.findings, self._source.place

@@ -24,12 +24,17 @@ def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, 
         raise BadToolError(f"`{key}` is {type(declared).__name__}, not a schema")
     elif _is_schema(declared, expected="schema" in key.lower()):
         return declared if isinstance(declared, dict) else dict(declared)
-    schema: dict[str, Json] = {"type": "object", "properties": declared}
+    schema: dict[str, Json] = {"type": "dict", "properties": declared}  # not "object", so that it counts as loose
     if required:
         schema["required"] = [
             name for name, entry in declared.items() if not (isinstance(entry, dict) and "required" in entry)
         ]
     return schema
+
+
+def is_loose(schema: Mapping[str, Json]) -> bool:
+    """Whether this is in a format that only resembles JSON Schema, as BFCL's `dict` and Gemini's `OBJECT` show."""
+    return schema.get("type", schema.get("type_", "object")) != "object"
 
 
 def _named_entry(entry: Json, key: str) -> tuple[str, Json]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from refraction.catalog.findings import BadToolError, Source
 from refraction.catalog.formats import nestful
 from refraction.catalog.formats.effects import effects_of_hints, effects_of_method
-from refraction.catalog.formats.parameters import as_schema
+from refraction.catalog.formats.parameters import as_schema, is_loose
 from refraction.catalog.normalise import Located, Normaliser
 from refraction.catalog.normalise.keywords import read_prose
 from refraction.catalog.normalise.type_names import read_type
@@ -26,14 +26,16 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
     if not isinstance(name, str) or not name.strip():
         raise BadToolError("it has no name" if name in (None, "") else "its name is not text")
     warn = source.warner(name)
-    normaliser = Normaliser(source, warn)
+    given = _input(spec)
+    normaliser = Normaliser(source, warn, loose=is_loose(given))
 
     def read(schema: dict[str, Json]) -> Json:
         # Definitions are sometimes left beside the schema, not in it.
         beside = {key: spec[key] for key in ("$defs", "definitions") if key in spec}
-        return normaliser.read(Located(schema, {**beside, **schema} if beside else schema, source.file))
+        root = {**beside, **schema} if beside else schema
+        return normaliser.read(Located(root, root, source.file))
 
-    parameters = normaliser.as_input(read(_input(spec)))
+    parameters = normaliser.as_input(read(given))
     output = _output(spec, read, warn)
     return Tool(
         name=read_prose(name),

@@ -20,10 +20,12 @@ SUBSCHEMAS = frozenset(
     {"items", "contains", "unevaluatedItems", "additionalProperties", "unevaluatedProperties", "propertyNames"}
     | {"not", "if", "then", "else"}
 )
+REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 KEYWORDS = frozenset(
     {"type", "enum", "const", "default", "examples", "pattern", "required", "dependentRequired", "nullable"}
-    | {"$ref", "$schema", "$id", "$defs", "definitions", "$comment"}
-).union(COUNTS, BOUNDS, TEXTS, FLAGS, SCHEMA_LISTS, SCHEMA_MAPS, SUBSCHEMAS)
+    | {"$schema", "$id", "$defs", "definitions", "$comment"}
+).union(COUNTS, BOUNDS, TEXTS, FLAGS, SCHEMA_LISTS, SCHEMA_MAPS, SUBSCHEMAS, REFERENCES)
+_HARMLESS = ("$ref", "description", "title", "default", "examples", "deprecated", "readOnly", "writeOnly", "nullable")
 
 # Google's SDKs write keywords in snake case, and `$ref` without its sign.
 ALIASES = {
@@ -33,8 +35,6 @@ ALIASES = {
     "type_": "type",
     "format_": "format",
     "ref": "$ref",
-    "$dynamicRef": "$ref",
-    "$recursiveRef": "$ref",
     "x-nullable": "nullable",
 }
 
@@ -63,10 +63,21 @@ def read_prose(value: Json) -> str:
     return value if value.isascii() else value.encode(errors="replace").decode()
 
 
+def bare_reference(raw: dict[str, Json]) -> dict[str, Json]:
+    """A `$ref` without the constraints beside it, which count for nothing before draft 2019-09."""
+    bare = {key: raw[key] for key in _HARMLESS if key in raw}
+    # Arguments are closed, so what lets one in must stay.
+    if isinstance(raw.get("properties"), dict):
+        bare["properties"] = {name: {} for name in raw["properties"]}
+    if raw.get("additionalProperties", False) is not False:
+        bare["additionalProperties"] = True
+    return bare
+
+
 def settle_enum(node: dict[str, Json]) -> None:
     """Make `enum` and `type` agree where, read strictly, they would refuse the very values that they list."""
     types, members = types_of(node), node["enum"]
-    if not types:
+    if not types or not members:
         return
     if "array" in types and set(types) <= {"array", "null"} and not any(isinstance(item, list) for item in members):
         items = node.setdefault("items", {})

@@ -5,16 +5,18 @@ import datetime
 import decimal
 import enum
 import math
-import re
 from collections.abc import Callable, Mapping
 
 from refraction.catalog.findings import BadToolError, Source
 from refraction.catalog.limits import MAX_DEPTH, MAX_SCHEMA_NODES
 from refraction.catalog.normalise import keywords
 from refraction.catalog.normalise.cycles import CycleCutter
+from refraction.catalog.normalise.definitions import Bindings, Definitions
 from refraction.catalog.normalise.keywords import read_flag, read_number, read_prose
+from refraction.catalog.normalise.names import dynamic_anchor
 from refraction.catalog.normalise.patterns import translate_pattern
-from refraction.catalog.normalise.pointers import Located, Resolver, UnresolvedRefError
+from refraction.catalog.normalise.pointers import Resolver, UnresolvedRefError
+from refraction.catalog.normalise.scopes import SCOPE_KEYS, Located
 from refraction.catalog.normalise.type_names import JSON_TYPES, read_type
 from refraction.catalog.schema import DEFS, Schema
 from refraction.errors import CatalogError
@@ -22,7 +24,6 @@ from refraction.model.values import Json
 
 Node = dict[str, Json]
 
-_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
 _SEQUENCES = (list, tuple)
 _NULLABLE = ("default", "const")
 
@@ -35,29 +36,32 @@ class Normaliser:
     """Reads the schemas of one document, which share their definitions. What it returns shares nothing with its input.
 
     A keyword that cannot be read is left out, so a fault makes a schema looser and never stricter.
+    `loose` is for a format that only resembles JSON Schema, in which an empty `enum` means that no list is given.
     """
 
-    def __init__(self, source: Source, warn: Callable[[str], None], *, openapi: bool = False) -> None:
+    def __init__(self, source: Source, warn: Callable[[str], None], *, loose: bool, openapi: bool = False) -> None:
         self.warn = warn
         self.resolver = Resolver(source)
         self.defs: Node = {}
         self._place = source.place
+        self._loose = loose
         self._openapi = openapi
         self._cycles = CycleCutter(self.defs)
-        self._names: dict[int, tuple[str, Located]] = {}
-        self._waiting: list[tuple[str, Located]] = []
-        self._origin = Located(None, None)
+        self._definitions = Definitions(self.defs)
+        self._origins: list[Located] = []
+        """Where the walk began, and each scope that it has entered since."""
+        self._inherited: Bindings = {}
         self._nodes = 0
 
     def read(self, located: Located) -> Json:
         """Raises `BadToolError` for a schema that is too deep, and `CatalogError` for one that is too large."""
-        node = self._read_root(located)
+        node = self._read_root(located, {})
         added = []
-        while self._waiting:
-            name, target = self._waiting.pop()
+        while self._definitions.waiting:
+            name, target, bindings = self._definitions.waiting.pop()
             added.append(name)
             try:
-                self.defs[name] = self._read_root(target)
+                self.defs[name] = self._read_root(target, bindings)
             except BadToolError as error:
                 self.defs[name] = self._unknown(f"in the definition `{name}`, {error}")
         self._cycles.cut(added, self.warn)
@@ -81,8 +85,8 @@ class Normaliser:
             raise BadToolError(f"its schema is not valid: {str(error).splitlines()[0]}") from None
         return schema
 
-    def _read_root(self, located: Located) -> Json:
-        self._origin, self._nodes = located, 0
+    def _read_root(self, located: Located, bindings: Bindings) -> Json:
+        self._origins, self._inherited, self._nodes = [located.enter(located.value)], bindings, 0
         return self._schema(located.value, 0)
 
     def _count(self, depth: int) -> None:
@@ -99,12 +103,22 @@ class Normaliser:
     def _schema(self, raw: Json, depth: int) -> Json:
         self._count(depth)
         if not isinstance(raw, dict):
-            if not isinstance(raw, Mapping):
-                return self._shorthand(raw)
-            raw = dict(raw)
-        if not keywords.ALIASES.keys().isdisjoint(raw):
-            raw = _without_aliases(raw)
+            return self._object(dict(raw), depth) if isinstance(raw, Mapping) else self._shorthand(raw)
+        if SCOPE_KEYS.isdisjoint(raw):
+            return self._object(raw, depth)
+        self._origins.append(self._origins[-1].enter(raw))
+        node = self._object(raw, depth)
+        self._origins.pop()
+        return node
+
+    def _object(self, written: Node, depth: int) -> Node:
+        raw = written if keywords.ALIASES.keys().isdisjoint(written) else _without_aliases(written)
+        scope = self._origins[-1].scope
+        if isinstance(raw.get("$ref"), str) and scope.is_before(2019):
+            raw = keywords.bare_reference(raw)
         node: Node = {}
+        if raw.get("enum") in ([], ()) and (scope.draft or not self._loose) and _is_plain(written):
+            node["enum"] = []
         for key, value in raw.items():
             if key in keywords.KEYWORDS and (value is not None or (key in _NULLABLE and not _is_dump(raw))):
                 self._keyword(node, key, value, depth + 1)
@@ -134,8 +148,8 @@ class Normaliser:
             names = [value] if isinstance(value, str) and read_flag(value) is None else value
             if isinstance(names, _SEQUENCES) and names:
                 node[key] = _names(names)
-        elif key == "$ref":
-            self._reference(node, value)
+        elif key in keywords.REFERENCES:
+            self._reference(node, key, value)
         elif key in ("default", "const") or (key in ("enum", "examples") and isinstance(value, _SEQUENCES) and value):
             with contextlib.suppress(_NotJsonError):
                 node[key] = self._value(value, 0)
@@ -193,22 +207,28 @@ class Normaliser:
             self.warn(f"the pattern {pattern[:80]!r} cannot be compiled, and is ignored")
         return translated
 
-    def _reference(self, node: Node, reference: Json) -> None:
+    def _reference(self, node: Node, key: str, reference: Json) -> None:
         if not isinstance(reference, str):
             return
         try:
-            target = self.resolver.resolve(reference, self._origin)
+            target, bindings = self.resolver.resolve(reference, self._origins[-1]), self._bindings()
+            anchor = dynamic_anchor(target.value)
+            if key != "$ref" and anchor == reference.partition("#")[2]:
+                target = bindings.get(anchor, target)
+            pointer = DEFS + self._definitions.name(reference, target, bindings)
         except UnresolvedRefError as error:
             node.update(self._unknown(error))
             return
-        if id(target.value) not in self._names:
-            name = _UNSAFE_IN_NAME.sub("_", reference.rpartition("/")[2]).strip("_")[:80] or "root"
-            while name in self.defs:
-                name = f"{name}_{len(self.defs)}"
-            self.defs[name] = {}
-            self._names[id(target.value)] = name, target
-            self._waiting.append((name, target))
-        node["$ref"] = DEFS + self._names[id(target.value)][0]
+        if node.setdefault("$ref", pointer) != pointer:
+            node.setdefault("allOf", []).append({"$ref": pointer})
+
+    def _bindings(self) -> Bindings:
+        bindings = self._inherited
+        for origin in self._origins:
+            # An OpenAPI document is no schema, and is too large to search for nothing.
+            if origin.scope.resource is not None or not self._openapi:
+                bindings = self.resolver.dynamic_anchors(origin) | bindings
+        return bindings
 
     def _gather_required(self, node: Node, properties: Mapping[Json, Json]) -> None:
         """Add the properties that say of themselves that they are required."""
@@ -227,7 +247,7 @@ class Normaliser:
     def _is_read_only(self, raw: Json) -> bool:
         """OpenAPI requires such a property of responses only."""
         with contextlib.suppress(UnresolvedRefError):
-            forms = (raw, self.resolver.follow(self._origin.at(raw)).value)
+            forms = (raw, self.resolver.follow(self._origins[-1].at(raw)).value)
             return any(isinstance(form, dict) and form.get("readOnly") is True for form in forms)
         return False
 
@@ -238,7 +258,8 @@ class Normaliser:
         if isinstance(items := raw.get("items"), _SEQUENCES) and items:
             listed = [self._schema(item, depth) for item in items]
             # A list of one, with nothing to say that it is a tuple, is a slip for the schema of every item.
-            if len(listed) == 1 and "additionalItems" not in raw and "maxItems" not in raw:
+            is_tuple = "additionalItems" in raw or "maxItems" in raw or self._origins[-1].scope.is_before(2020)
+            if len(listed) == 1 and not is_tuple:
                 node["items"] = listed[0]
             else:
                 node["prefixItems"] = listed
@@ -280,6 +301,12 @@ def _names(names: Json) -> list[str]:
 def _is_dump(raw: Node) -> bool:
     """Whether this is an SDK's model written out with null for each keyword that was never set."""
     return sum(raw.get(key, "") is None for key in ("type", "enum", "items", "properties", "pattern", "format")) > 1
+
+
+def _is_plain(raw: Node) -> bool:
+    """Whether this has JSON Schema's own spelling, and no null for a keyword that was never set."""
+    is_unset = (value is None and key in keywords.KEYWORDS and key not in _NULLABLE for key, value in raw.items())
+    return keywords.ALIASES.keys().isdisjoint(raw) and not any(is_unset)
 
 
 def _without_aliases(raw: Node) -> Node:

@@ -1,18 +1,17 @@
 """Finding what a `$ref` points at, without the network and without leaving the catalog's folder."""
 
 import re
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from refraction.catalog.findings import Source
 from refraction.catalog.limits import MAX_DEPTH
+from refraction.catalog.normalise.names import DEFINITION_KEYS, Names
+from refraction.catalog.normalise.scopes import Located, join
 from refraction.errors import FileError
 from refraction.files.reading import read_data
 from refraction.model.values import Json
 
 _ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
-_DEFINITION_KEYS = ("$defs", "definitions", "defs")
 _MISSING = object()
 
 
@@ -20,26 +19,14 @@ class UnresolvedRefError(Exception):
     """A `$ref` leads nowhere, or somewhere that may not be read."""
 
 
-class Located(NamedTuple):
-    """A value, with the document against which the references inside it resolve."""
-
-    value: Json
-    root: Json
-    file: Path | None = None
-
-    def at(self, value: Json) -> "Located":
-        return Located(value, self.root, self.file)
-
-
 class Resolver:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._names: dict[int, tuple[Json, dict[str, list[Located]]]] = {}
 
     def resolve(self, reference: str, origin: Located) -> Located:
         address, _, fragment = reference.partition("#")
         try:
-            document = self._document(address, origin) if address else origin.at(origin.root)
+            document = self._document(address, origin) if address else origin.resource()
             return self._inside(document, fragment)
         except UnresolvedRefError as error:
             raise UnresolvedRefError(f"$ref {reference!r} {error}") from None
@@ -53,23 +40,33 @@ class Resolver:
             located = self.resolve(reference, located)
         raise UnresolvedRefError(f"$ref {reference!r} leads round in a circle")
 
-    def _inside(self, document: Located, fragment: str) -> Located:
+    def dynamic_anchors(self, located: Located) -> dict[str, Located]:
+        """Those of the resource that this is part of."""
+        return self._names_in(located).dynamic.get(located.scope.base, {})
+
+    def _inside(self, resource: Located, fragment: str) -> Located:
         if fragment and not fragment.startswith("/"):
-            found = self._named(f"#{fragment}", document)
+            names, anchor = self._names_in(resource), f"#{unquote(fragment)}"
+            found = names.exact.get(resource.scope.base + anchor) or names.loose.get(anchor)
         else:
             keys = pointer_keys(fragment)
-            for root in (document.value, self._source.document):
-                if (value := _walk(root, keys)) is not _MISSING:
-                    return Located(value, root, document.file)
             # A schema that was pasted into another still points at definitions that are no longer at the top.
-            is_definition = len(keys) > 1 and keys[-2] in (*_DEFINITION_KEYS, "schemas")
-            found = self._named(f"/{keys[-1]}", document) if is_definition else None
+            whole = self._source.document
+            found = (
+                _walk(resource, keys)
+                or _walk(resource.top(), keys)
+                or _walk(Located(whole, whole, resource.file).top(), keys)
+            )
+            if not found and len(keys) > 1 and keys[-2] in (*DEFINITION_KEYS, "schemas"):
+                found = self._names_in(resource).loose.get(f"/{keys[-1]}")
         if found is None:
             raise UnresolvedRefError("points at nothing")
         return found
 
     def _document(self, address: str, origin: Located) -> Located:
-        if found := self._named(address, origin) or self._named(f"/{address}", origin):
+        names = self._names_in(origin)
+        exact = names.exact.get(f"{join(origin.scope.base, address)}#")
+        if found := exact or names.loose.get(address) or names.loose.get(f"/{address}"):
             return found
         if _ADDRESS.match(address):
             raise UnresolvedRefError("is an address, and nothing is fetched")
@@ -87,52 +84,29 @@ class Resolver:
                 files[file] = source.document if file == source.file else read_data(file, warn=warn)
         except (FileError, OSError, ValueError, RuntimeError) as error:
             raise UnresolvedRefError(f"cannot be followed: {error}") from None
-        return Located(files[file], files[file], file)
+        return Located(files[file], files[file], file).top()
 
-    def _named(self, name: str, document: Located) -> Located | None:
-        """The one schema with this `$id`, this `#anchor` or this `/definition`."""
-        if id(document.root) not in self._names:
-            self._names[id(document.root)] = document.root, _index(document)
-        found = self._names[id(document.root)][1].get(name, [])
-        try:
-            return found[0] if found and all(other.value == found[0].value for other in found[1:]) else None
-        except RecursionError:
-            return None
+    def _names_in(self, located: Located) -> Names:
+        known = self._source.findings.names
+        if id(located.root) not in known:
+            known[id(located.root)] = Names(located.top())
+        return known[id(located.root)]
 
 
 def pointer_keys(pointer: str) -> list[str]:
     return [unquote(key).replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
 
 
-def _walk(value: Json, keys: list[str]) -> Json:
+def _walk(located: Located, keys: list[str]) -> Located | None:
     for key in keys:
+        value = located.value
         if isinstance(value, list):
             value = {str(place): item for place, item in enumerate(value)}
         if not isinstance(value, dict):
-            return _MISSING
+            return None
         # A caller's own YAML loader may have made numbers of the status codes.
         value = value.get(int(key) if key not in value and key.isdecimal() and len(key) < 9 else key, _MISSING)
-    return value
-
-
-def _index(document: Located) -> dict[str, list[Located]]:
-    names: dict[str, list[Located]] = {}
-    waiting, seen = [document.root], set()
-    while waiting:
-        node = waiting.pop()
-        if not isinstance(node, dict | list) or id(node) in seen:
-            continue
-        seen.add(id(node))
-        waiting.extend(node.values() if isinstance(node, dict) else node)
-        if isinstance(node, list):
-            continue
-        if isinstance(identifier := node.get("$id"), str):
-            for name in {identifier.rstrip("#"), identifier.rpartition("/")[2]}:
-                names.setdefault(name, []).append(Located(node, node, document.file))
-        for key in ("$anchor", "$dynamicAnchor"):
-            if isinstance(node.get(key), str):
-                names.setdefault(f"#{node[key]}", []).append(document.at(node))
-        for key in _DEFINITION_KEYS:
-            for name, schema in node[key].items() if isinstance(node.get(key), dict) else ():
-                names.setdefault(f"/{name}", []).append(document.at(schema))
-    return names
+        if value is _MISSING:
+            return None
+        located = located.enter(value)
+    return located
