@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from refraction.catalog.findings import LeftOut
+from refraction.catalog.findings import LeftOut, qualified
 from refraction.catalog.index import Index
 from refraction.catalog.loader import load_sources
 from refraction.catalog.tool import Tool
@@ -42,8 +42,9 @@ class Catalog:
     @cached_property
     def left_out(self) -> frozenset[str]:
         """The tools that the source names but that could not be read. A call to one is no misspelling of another."""
-        named = (warning.tool for warning in self._warnings if isinstance(warning, LeftOut))
-        return frozenset(name for name in named if name and name not in self._tools)
+        unread = [(one.namespace, one.tool) for one in self._warnings if isinstance(one, LeftOut) and one.tool]
+        names = (name for namespace, bare in unread for name in (bare, qualified(namespace, bare)))
+        return frozenset(name for name in names if name not in self._tools)
 
     @cached_property
     def index(self) -> Index:

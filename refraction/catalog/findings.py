@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +26,7 @@ class LeftOut(str):
     """The warning that a tool is left out, which also knows the tool's name."""
 
     tool: str | None = None
+    namespace: str | None = None
 
 
 class BadToolError(Exception):
@@ -33,7 +35,8 @@ class BadToolError(Exception):
 
 @dataclass
 class Findings:
-    tools: dict[str, Tool] = field(default_factory=dict)
+    tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
+    """By namespace and bare name."""
     mappings: list[Mapping] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -43,23 +46,39 @@ class Findings:
     """The files that a `$ref` has led to."""
     names: dict[int, Names] = field(default_factory=dict)
     """By the `id` of a document, which many tools may share, what a `$ref` can name in it."""
-    _places: dict[str, str] = field(default_factory=dict)
+    _places: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
     def add(self, tool: Tool, place: str) -> None:
         self.entries_read += 1
-        kept = self.tools.setdefault(tool.name, tool)
-        first_place = self._places.setdefault(tool.name, place)
+        key = tool.namespace, tool.bare_name
+        kept = self.tools.setdefault(key, tool)
+        first_place = self._places.setdefault(key, place)
         if kept is not tool and _meaning(kept) != _meaning(tool):
-            self.warnings.append(
-                f"{place}: the name `{tool.name}` clashes with a different tool in {first_place}; the first is kept"
-            )
+            clash = f"the name `{qualified(*key)}` clashes with a different tool in {first_place}"
+            self.warnings.append(f"{place}: {clash}; the first is kept")
         self.expect(0)
 
-    def leave_out(self, place: str, cause: object, *, tool: str | None = None, subject: str = "") -> None:
-        subject = f"tool `{tool}`" if tool else subject
+    def named_tools(self) -> list[Tool]:
+        """Each under its final name, which is known only once every source is read."""
+        # A tool that is left out counts, or a call to it would run its namesake.
+        unread = {(warning.namespace, warning.tool) for warning in self.warnings if isinstance(warning, LeftOut)}
+        uses = Counter(name for _, name in {*self.tools, *unread})
+        named: dict[str, Tool] = {}
+        for (namespace, name), tool in self.tools.items():
+            if namespace and uses[name] > 1:
+                tool = replace(tool, name=qualified(namespace, name))
+            if named.setdefault(tool.name, tool) is not tool:
+                place = self._places[namespace, name]
+                self.warnings.append(f"{place}: the name `{tool.name}` clashes with another tool; the first is kept")
+        return list(named.values())
+
+    def leave_out(
+        self, place: str, cause: object, *, tool: str | None = None, namespace: str | None = None, subject: str = ""
+    ) -> None:
+        subject = f"tool `{qualified(namespace, tool)}`" if tool else subject
         self.faults.append(f"{place}: {subject}: {cause}" if subject else f"{place}: {cause}")
         warning = LeftOut(f"{place}: {subject or 'an entry'} is left out: {cause}")
-        warning.tool = tool
+        warning.tool, warning.namespace = tool, namespace
         self.warnings.append(warning)
 
     def expect(self, count: int, place: str = "the catalog") -> None:
@@ -77,9 +96,14 @@ class Source(NamedTuple):
     file: Path | None = None
     folder: Path | None = None
     """The only folder whose files a `$ref` may read."""
+    namespace: str | None = None
 
     def warner(self, tool: str) -> Callable[[str], None]:
         return lambda message: self.findings.warnings.append(f"{self.place}: tool `{tool}`: {message}")
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else name
 
 
 def _meaning(tool: Tool) -> tuple[Json, ...]:

@@ -47,10 +47,11 @@ def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[st
         _Loader(findings).load(source, Source("the catalog", findings), paths=True)
     except FileError as error:
         raise CatalogError(str(error)) from None
+    tools = findings.named_tools()
     messages = list(dict.fromkeys(findings.warnings))
     if messages:
         _issue(messages)
-    return list(findings.tools.values()), list(dict.fromkeys(findings.mappings)), messages
+    return tools, list(dict.fromkeys(findings.mappings)), messages
 
 
 def _issue(messages: list[str]) -> None:
@@ -96,7 +97,8 @@ class _Loader:
                 self._object(entry, source, subject, depth, paths)
         except BadToolError as error:
             name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
-            self._findings.leave_out(source.place, error, tool=name if isinstance(name, str) else None, subject=subject)
+            tool = name if isinstance(name, str) else None
+            self._findings.leave_out(source.place, error, tool=tool, namespace=source.namespace, subject=subject)
 
     def _mapping(self, entry: Mapping[str, Any], source: Source, subject: str, depth: int) -> None:
         if is_openapi(entry):
@@ -107,6 +109,8 @@ class _Loader:
             if entry.get("nextCursor") or entry.get("next_cursor"):
                 self._findings.warnings.append(f"{source.place}: is one page of a longer list; load every page")
             self._findings.expect(len(contents), source.place)
+            if namespace := envelopes.namespace_of(entry):
+                source = source._replace(namespace=namespace)
             for content in contents:
                 self._entry(content, source, subject, depth + 1)
         elif not envelopes.is_provider_run(entry):
@@ -196,7 +200,7 @@ class _Loader:
         try:
             self._findings.add(read_spec(python_spec(function, name, source.warner(name)), source), source.place)
         except BadToolError as error:
-            self._findings.leave_out(source.place, error, tool=name)
+            self._findings.leave_out(source.place, error, tool=name, namespace=source.namespace)
 
 
 def _data_files(folder: Path) -> list[Path]:

@@ -22,6 +22,15 @@ class Tool:
     output: Schema | None = None
     effects: Effects | None = None
     """None if the source does not declare them."""
+    namespace: str | None = None
+    """The namespace that declares it. `name` starts with it only where the bare name is shared."""
+    idempotent: bool | None = None
+    """Whether a repeated call has no further effect. None if the source does not say."""
+
+    @property
+    def bare_name(self) -> str:
+        """The name within its namespace."""
+        return self.name.removeprefix(f"{self.namespace}.") if self.namespace else self.name
 
     @cached_property
     def shape(self) -> SchemaShape:

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from refraction import refract
 from refraction.catalog import Catalog
 
 CITY = {"type": "string"}
@@ -71,10 +72,72 @@ def test_tools_whose_input_the_provider_defines_take_anything():
     assert [tool.name for tool in catalog if tool.input.extras is not None] == ["bash", "sql"]
 
 
-@pytest.mark.parametrize("parameters", [None, {}, [], {"type": "object"}, {"type": "object", "properties": []}])
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        None,
+        {},
+        [],
+        *({"type": "object", "properties": empty} for empty in ({}, [], None)),
+        {"type": "object", "additionalProperties": False},
+    ],
+)
 def test_a_tool_without_parameters(parameters):
     schema = Catalog.load({"name": "now", "parameters": parameters})["now"].input
     assert (schema.properties, schema.extras) == ({}, None)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object"},
+        {"type": "object", "title": "Note", "$schema": "http://json-schema.org/draft-07/schema#", "required": []},
+        {"type": "object", "required": ["text"]},
+        {"$ref": "#/$defs/any", "$defs": {"any": {"type": "object"}}},
+    ],
+)
+def test_an_object_with_no_list_of_properties_takes_any_arguments(schema):
+    call = {"name": "note", "arguments": {"text": "a", "rank": 2}}
+    assert refract([call], {"name": "note", "inputSchema": schema}).status == "valid"
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"type": "tool_search"},
+        {"type": "tool_search", "execution": "client", "description": "Find tools.", "parameters": SCHEMA},
+        {"type": "mcp", "server_label": "sea", "allowed_tools": {"tool_names": ["tide"]}, "require_approval": "never"},
+        {"type": "computer_toolset_20260801", "configs": {"zoom": {"enabled": False}}},
+        {"type": "mcp_toolset", "mcp_server_name": "sea", "tools": [{"name": "tide", "input_schema": {}}]},
+        {"systemTool": {"name": "nova_grounding"}},
+    ],
+)
+def test_what_the_provider_runs_is_skipped_in_silence(entry):
+    catalog = Catalog.load([entry, PLAIN])
+    assert ([tool.input.node for tool in catalog], catalog.warnings) == ([SCHEMA], ())
+    assert len(Catalog.load([entry])) == 0
+
+
+@pytest.mark.parametrize(
+    ("fields", "idempotent"),
+    [
+        ({}, None),
+        ({"annotations": {"destructiveHint": True}}, None),
+        ({"annotations": {"idempotentHint": False}}, False),
+        ({"annotations": {"idempotent_hint": True}}, True),
+        ({"annotations": {"readOnlyHint": True, "idempotentHint": False}}, None),
+        ({"method": "PUT"}, True),
+        ({"method": "POST"}, None),
+    ],
+)
+def test_idempotence(fields, idempotent):
+    assert Catalog.load({**PLAIN, **fields})["tide"].idempotent is idempotent
+
+
+def test_idempotence_of_operations():
+    item = {method: {"operationId": method} for method in ("get", "put", "delete", "post", "patch")}
+    catalog = Catalog.load({"openapi": "3.1.0", "paths": {"/tides": item}})
+    assert [tool.idempotent for tool in catalog] == [True, True, True, None, None]
 
 
 @pytest.mark.parametrize("name", ["type", "properties", "required", "items", "description", "enum", "$ref", "ref"])

@@ -4,17 +4,20 @@ import re
 from collections.abc import Mapping
 
 from refraction.catalog.formats.specs import PARAMETER_KEYS
+from refraction.catalog.normalise.keywords import read_prose
 from refraction.model.values import Json
 from refraction.providers import declared
 
 _CONTENT_KEYS, _FREE_TEXT_KEYS = declared("tool_holders"), declared("free_text_holders")
 _PROVIDER_SWITCH = "(?i)" + "|".join(declared("switches"))
+_DESCRIBED_SWITCH = re.compile(r"tool_search|\w+_toolset(_\d+)?")
+"""These may have parameters or list tools, yet no call to them comes as a call to a function."""
 _SCHEMA_TYPES = ("function", "object", "array", "string", "number", "integer", "boolean")
 
 
 def contents(entry: Mapping[str, Json]) -> list[Json] | None:
     """What an envelope holds, or None if this is no envelope."""
-    if "name" in entry and not PARAMETER_KEYS.isdisjoint(entry):
+    if ("name" in entry and not PARAMETER_KEYS.isdisjoint(entry)) or _is_described_switch(entry):
         return None
     if found := [entry[key] for key in _CONTENT_KEYS if _is_content(entry.get(key))]:
         return found
@@ -29,13 +32,26 @@ def contents(entry: Mapping[str, Json]) -> list[Json] | None:
     return None
 
 
+def namespace_of(envelope: Mapping[str, Json]) -> str | None:
+    name = envelope.get("name") if envelope.get("type") == "namespace" else None
+    return read_prose(name) or None
+
+
 def is_provider_run(entry: Mapping[str, Json]) -> bool:
     """Whether this only switches on something that the provider runs, such as its web search."""
+    if _is_described_switch(entry):
+        return True
     if "name" in entry or not entry or "description" in entry or not PARAMETER_KEYS.isdisjoint(entry):
         return False
     if isinstance(entry.get("type"), str):
         return entry["type"] not in _SCHEMA_TYPES
     return all(re.fullmatch(_PROVIDER_SWITCH, str(key)) for key in entry if entry[key] is not None)
+
+
+def _is_described_switch(entry: Mapping[str, Json]) -> bool:
+    return (
+        "name" not in entry and isinstance(kind := entry.get("type"), str) and bool(_DESCRIBED_SWITCH.fullmatch(kind))
+    )
 
 
 def _is_content(value: Json) -> bool:

@@ -19,15 +19,25 @@ def object_spec(entry: Any) -> dict[str, Json] | None:
     try:
         entry = getattr(entry, "tool_def", entry)  # Pydantic AI
         if isinstance(getattr(entry, "name", None), str) and (spec := _named_spec(entry)):
-            return spec
+            return _in_namespace(spec, getattr(entry, "qualified_name", None))
         tools = getattr(entry, "tools", None)
         if isinstance(tools, list | dict):
             listed = list(tools.values()) if isinstance(tools, dict) else tools
-            return {"tools": listed, "nextCursor": getattr(entry, "next_cursor", None)}
+            holder = {"tools": listed, "nextCursor": getattr(entry, "next_cursor", None)}
+            is_namespace = getattr(entry, "type", None) == "namespace"
+            return {**holder, "type": "namespace", "name": entry.name} if is_namespace else holder
         plain = _plain(entry)
     except Exception as error:  # these attributes run other people's code
         raise BadToolError(f"reading it raised {type(error).__name__}: {error}") from error
     return plain if isinstance(plain, dict) else None
+
+
+def _in_namespace(spec: dict[str, Json], qualified: Any) -> dict[str, Json]:
+    """The OpenAI Agents SDK shows a tool's namespace only in its `qualified_name`."""
+    suffix = f".{spec.get('name')}"
+    if isinstance(qualified, str) and qualified.endswith(suffix):
+        return {"type": "namespace", "name": qualified.removesuffix(suffix), "tools": [spec]}
+    return spec
 
 
 def _named_spec(entry: Any) -> dict[str, Json] | None:

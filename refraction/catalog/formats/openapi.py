@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from refraction.catalog.findings import BadToolError, Source
-from refraction.catalog.formats.effects import effects_of_method
+from refraction.catalog.formats.effects import effects_of_method, idempotence
 from refraction.catalog.formats.openapi_body import with_body
 from refraction.catalog.normalise import Located, Normaliser, UnresolvedRefError
 from refraction.catalog.normalise.keywords import read_flag, read_prose
@@ -66,7 +66,7 @@ class _Reader:
                 findings.leave_out(place, error, tool=operation.name)
                 continue
             findings.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
-            if findings.tools[tool.name] is tool:
+            if findings.tools[None, tool.name] is tool:
                 loaded.append(operation)
         names = {id(operation.fields.value): operation.name for operation in loaded}
         for operation in loaded:
@@ -105,6 +105,7 @@ class _Reader:
             input=self._normaliser.as_input(self._input(operation)),
             output=self._output(operation),
             effects=effects_of_method(operation.method),
+            idempotent=idempotence(None, operation.method),
         )
 
     def _input(self, operation: _Operation) -> dict[str, Json]:
@@ -180,7 +181,7 @@ class _Reader:
                 target = link.value.get("operationId")
                 if isinstance(reference := link.value.get("operationRef"), str):
                     target = names.get(id(self._normaliser.resolver.resolve(reference, link).value))
-                tool = self._source.findings.tools.get(str(target))
+                tool = self._source.findings.tools.get((None, str(target)))
                 if tool is None:
                     self._source.warner(operation.name)(f"a link is ignored: `{target or reference}` is no operation")
                     continue

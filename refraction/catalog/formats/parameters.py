@@ -34,7 +34,7 @@ def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, 
 
 def is_loose(schema: Mapping[str, Json]) -> bool:
     """Whether this is in a format that only resembles JSON Schema, as BFCL's `dict` and Gemini's `OBJECT` show."""
-    return schema.get("type", schema.get("type_", "object")) != "object"
+    return str(schema.get("type", schema.get("type_", "object"))) != "object"
 
 
 def _named_entry(entry: Json, key: str) -> tuple[str, Json]:

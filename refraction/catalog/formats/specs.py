@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from refraction.catalog.findings import BadToolError, Source
 from refraction.catalog.formats import nestful
-from refraction.catalog.formats.effects import effects_of_hints, effects_of_method
+from refraction.catalog.formats.effects import effects_of_hints, effects_of_method, idempotence
 from refraction.catalog.formats.parameters import as_schema, is_loose
 from refraction.catalog.normalise import Located, Normaliser
 from refraction.catalog.normalise.keywords import read_prose
@@ -17,6 +17,7 @@ from refraction.providers import declared
 INPUT_KEYS, OUTPUT_KEYS = tuple(declared("input_keys")), tuple(declared("output_keys"))
 PARAMETER_KEYS = frozenset({*INPUT_KEYS, *nestful.GROUPS})
 _HARMLESS_KEYS = frozenset({"name", "description", *declared("other_spec_keys"), *OUTPUT_KEYS, *PARAMETER_KEYS})
+_PROPERTY_KEYWORDS = frozenset({"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})
 _SCHEMA_HOLDERS = declared("schema_holders")
 
 
@@ -35,7 +36,10 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
         root = {**beside, **schema} if beside else schema
         return normaliser.read(Located(root, root, source.file))
 
-    parameters = normaliser.as_input(read(given))
+    node = read(given)
+    parameters = normaliser.as_input(node)
+    if "properties" not in given and _is_any_object(Schema(node, normaliser.defs)):
+        parameters = Schema({**parameters.node, "additionalProperties": True}, normaliser.defs)
     output = _output(spec, read, warn)
     return Tool(
         name=read_prose(name),
@@ -43,6 +47,8 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
         input=parameters,
         output=None if output is None else Schema(output, normaliser.defs),
         effects=effects_of_hints(spec.get("annotations")) or effects_of_method(spec.get("method")),
+        namespace=source.namespace,
+        idempotent=idempotence(spec.get("annotations"), spec.get("method")),
     )
 
 
@@ -54,6 +60,11 @@ def _input(spec: Mapping[str, Json]) -> dict[str, Json]:
     if isinstance(spec.get("required"), list) and not schema.get("required"):
         return {**schema, "required": spec["required"]}
     return schema
+
+
+def _is_any_object(schema: Schema) -> bool:
+    """Whether it asks for an object and has no list of its properties, not even an empty one."""
+    return "object" in schema.types and all(_PROPERTY_KEYWORDS.isdisjoint(branch.node) for branch in schema.branches)
 
 
 def _unwrapped(given: Json) -> Json:

@@ -9,7 +9,6 @@ from refraction.catalog.normalise.names import DEFINITION_KEYS, Names
 from refraction.catalog.normalise.scopes import Located, join
 from refraction.errors import FileError
 from refraction.files.reading import read_data
-from refraction.model.values import Json
 
 _ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
 _MISSING = object()
