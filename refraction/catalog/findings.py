@@ -15,7 +15,7 @@ from refraction.model.policy import Mapping
 from refraction.model.values import Json
 
 if TYPE_CHECKING:
-    from refraction.catalog.normalise.names import Names
+    from refraction.catalog.normalise.names import Document
 
 
 class CatalogWarning(UserWarning):
@@ -44,8 +44,8 @@ class Findings:
     entries_read: int = 0
     files: dict[Path, Json] = field(default_factory=dict)
     """The files that a `$ref` has led to."""
-    names: dict[int, Names] = field(default_factory=dict)
-    """By the `id` of a document, which many tools may share, what a `$ref` can name in it."""
+    documents: dict[int, Document] = field(default_factory=dict)
+    """By the `id` of its root, each document that a `$ref` has searched. Many tools may share one."""
     _places: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
     def add(self, tool: Tool, place: str) -> None:

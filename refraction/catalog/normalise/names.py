@@ -2,16 +2,32 @@
 
 from refraction.catalog.normalise.keywords import SCHEMA_MAPS
 from refraction.catalog.normalise.scopes import Located, identifier_of
+from refraction.model.lazy import cached_property
 from refraction.model.values import Json
 
 DEFINITION_KEYS = ("$defs", "definitions", "defs")
 _TABLES = frozenset({*DEFINITION_KEYS, *SCHEMA_MAPS, "dependencies", "schemas", "responses"})
+_CONTAINERS = (dict, list)
 _DATA = frozenset({"const", "enum", "default", "example", "examples"})
+
+
+class Document:
+    """Each search of it is made once, on first need."""
+
+    def __init__(self, top: Located) -> None:
+        self._top = top
+
+    @cached_property
+    def names(self) -> "Names":
+        return Names(self._top)
+
+    @cached_property
+    def dynamic_anchors(self) -> dict[str, dict[str, Located]]:
+        return self.names.dynamic if _has_dynamic_anchors(self._top.root) else {}
 
 
 class Names:
     def __init__(self, top: Located) -> None:
-        self._top = top  # keeps the document alive, so that no other takes its `id`
         self.exact: dict[str, Located | None] = {}
         """By `ADDRESS#` and `ADDRESS#anchor`. None where different schemas have one name."""
         self.loose: dict[str, Located | None] = {}
@@ -56,6 +72,18 @@ def dynamic_anchor(schema: Json) -> str | None:
         return None
     anchor = schema.get("$dynamicAnchor")
     return anchor if isinstance(anchor, str) else "" if schema.get("$recursiveAnchor") is True else None
+
+
+def _has_dynamic_anchors(document: Json) -> bool:
+    """Far quicker than `Names`, which most documents never need."""
+    waiting, seen = [document], set()
+    for node in waiting:
+        if isinstance(node, dict) and ("$dynamicAnchor" in node or "$recursiveAnchor" in node):
+            return True
+        if isinstance(node, _CONTAINERS) and id(node) not in seen:
+            seen.add(id(node))
+            waiting += node.values() if isinstance(node, dict) else node
+    return False
 
 
 def _note(names: dict[str, Located | None], name: str, located: Located) -> None:

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 from refraction.catalog.findings import Source
 from refraction.catalog.limits import MAX_DEPTH
-from refraction.catalog.normalise.names import DEFINITION_KEYS, Names
+from refraction.catalog.normalise.names import DEFINITION_KEYS, Document
 from refraction.catalog.normalise.scopes import Located, join
 from refraction.errors import FileError
 from refraction.files.reading import read_data
@@ -41,11 +41,11 @@ class Resolver:
 
     def dynamic_anchors(self, located: Located) -> dict[str, Located]:
         """Those of the resource that this is part of."""
-        return self._names_in(located).dynamic.get(located.scope.base, {})
+        return self._around(located).dynamic_anchors.get(located.scope.base, {})
 
     def _inside(self, resource: Located, fragment: str) -> Located:
         if fragment and not fragment.startswith("/"):
-            names, anchor = self._names_in(resource), f"#{unquote(fragment)}"
+            names, anchor = self._around(resource).names, f"#{unquote(fragment)}"
             found = names.exact.get(resource.scope.base + anchor) or names.loose.get(anchor)
         else:
             keys = pointer_keys(fragment)
@@ -57,13 +57,13 @@ class Resolver:
                 or _walk(Located(whole, whole, resource.file).top(), keys)
             )
             if not found and len(keys) > 1 and keys[-2] in (*DEFINITION_KEYS, "schemas"):
-                found = self._names_in(resource).loose.get(f"/{keys[-1]}")
+                found = self._around(resource).names.loose.get(f"/{keys[-1]}")
         if found is None:
             raise UnresolvedRefError("points at nothing")
         return found
 
     def _document(self, address: str, origin: Located) -> Located:
-        names = self._names_in(origin)
+        names = self._around(origin).names
         exact = names.exact.get(f"{join(origin.scope.base, address)}#")
         if found := exact or names.loose.get(address) or names.loose.get(f"/{address}"):
             return found
@@ -85,10 +85,10 @@ class Resolver:
             raise UnresolvedRefError(f"cannot be followed: {error}") from None
         return Located(files[file], files[file], file).top()
 
-    def _names_in(self, located: Located) -> Names:
-        known = self._source.findings.names
+    def _around(self, located: Located) -> Document:
+        known = self._source.findings.documents
         if id(located.root) not in known:
-            known[id(located.root)] = Names(located.top())
+            known[id(located.root)] = Document(located.top())
         return known[id(located.root)]
 
 
