@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from refraction.catalog.findings import BadToolError, Source
-from refraction.catalog.formats.effects import effects_of_method
+from refraction.catalog.formats.effects import effects_of_method, idempotence
 from refraction.catalog.formats.openapi_body import with_body
 from refraction.catalog.normalise import Located, Normaliser, UnresolvedRefError
 from refraction.catalog.normalise.keywords import read_flag, read_prose
@@ -49,7 +49,9 @@ class _Reader:
     def __init__(self, document: dict[str, Json], source: Source) -> None:
         self._source = source._replace(document=document)
         self._root = Located(document, document, source.file)
-        self._normaliser = Normaliser(self._source, source.findings.warnings.append, openapi=True)
+        # Only since 3.1 are its schemas JSON Schema proper.
+        loose = str(document.get("openapi", 2)) < "3.1"
+        self._normaliser = Normaliser(self._source, source.findings.warnings.append, loose=loose, openapi=True)
 
     def read(self) -> None:
         findings, place = self._source.findings, self._source.place
@@ -64,7 +66,7 @@ class _Reader:
                 findings.leave_out(place, error, tool=operation.name)
                 continue
             findings.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
-            if findings.tools[tool.name] is tool:
+            if findings.tools[None, tool.name] is tool:
                 loaded.append(operation)
         names = {id(operation.fields.value): operation.name for operation in loaded}
         for operation in loaded:
@@ -103,6 +105,7 @@ class _Reader:
             input=self._normaliser.as_input(self._input(operation)),
             output=self._output(operation),
             effects=effects_of_method(operation.method),
+            idempotent=idempotence(None, operation.method),
         )
 
     def _input(self, operation: _Operation) -> dict[str, Json]:
@@ -178,7 +181,7 @@ class _Reader:
                 target = link.value.get("operationId")
                 if isinstance(reference := link.value.get("operationRef"), str):
                     target = names.get(id(self._normaliser.resolver.resolve(reference, link).value))
-                tool = self._source.findings.tools.get(str(target))
+                tool = self._source.findings.tools.get((None, str(target)))
                 if tool is None:
                     self._source.warner(operation.name)(f"a link is ignored: `{target or reference}` is no operation")
                     continue
