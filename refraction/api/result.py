@@ -106,7 +106,8 @@ class Result(Record):
 
     def _feedbacks(self) -> Feedbacks:
         """An unmet goal is no fault of any call."""
-        return Feedbacks(self.parsed, (issue for issue in self.issues if issue.code != UNMET_GOAL), self.questions)
+        issues = (issue for issue in self.issues if issue.code != UNMET_GOAL)
+        return Feedbacks(self.parsed, issues, self.questions, self.edits)
 
     def _live_request(self) -> Request:
         if self._request is None:

@@ -38,6 +38,16 @@ class Index:
         return frozenset(map(fold, firsts))
 
     @cached_property
+    def declared_namespaces(self) -> dict[str, str]:
+        """By the name of each tool that a namespace declares."""
+        return {tool.name: tool.namespace for tool in self.tools if tool.namespace}
+
+    @cached_property
+    def acts_on_repeats(self) -> bool:
+        """Whether any tool is declared not idempotent."""
+        return any(tool.idempotent is False for tool in self.tools)
+
+    @cached_property
     def by_word(self) -> dict[str, list[Tool]]:
         return self._group(lambda tool: stems(tool.name))
 

@@ -26,6 +26,8 @@ class Tool:
     """The namespace that declares it. `name` starts with it only where the bare name is shared."""
     idempotent: bool | None = None
     """Whether a repeated call has no further effect. None if the source does not say."""
+    strict: bool = False
+    """Whether its source asks OpenAI to hold calls to the schema."""
 
     @property
     def bare_name(self) -> str:
@@ -39,6 +41,10 @@ class Tool:
     @cached_property
     def description_stems(self) -> frozenset[str]:
         return text_stems(self.description)
+
+    @cached_property
+    def parameter_descriptions(self) -> frozenset[str]:
+        return frozenset(filter(None, (schema.description for schema in self.input.properties.values())))
 
     @cached_property
     def has_joint_rules(self) -> bool:

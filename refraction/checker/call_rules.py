@@ -9,15 +9,13 @@ from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
-from refraction.checker.values import Fault, Judge, is_default
+from refraction.checker.values import MAX_FAULTS, Judge, is_default
 from refraction.errors import OptionError
 from refraction.model.issues import Issue
-from refraction.model.names import fold
 from refraction.model.values import Json, Path, show_path, show_value
 
-_MAX_FAULTS = 10
-"""For one argument. A list of a million wrong items has one cause."""
-
+_MAX_CHOICES = 800
+"""In characters."""
 _OPENS_ARGUMENT = re.compile(
     r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}([\w.-]{1,99})"""
     r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}<([\w.-]{1,99})>"""
@@ -52,18 +50,6 @@ def arguments(flow: Flow) -> Iterator[Issue]:
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
 
 
-def doubtful_values(flow: Flow) -> Iterator[Issue]:
-    for index, tool in enumerate(flow.tools):
-        if tool is None:
-            continue
-        given = flow.steps[index].arguments
-        for name in tool.nesting_parameters:
-            if name in given:
-                yield from islice(_near_misses(index, (name,), given[name], tool.input.properties[name]), _MAX_FAULTS)
-        if (formats := tool.input.format_validator) and not formats.is_valid(given):
-            yield from _format_warnings(index, Judge(flow.deferred, formats=True).faults(tool.input, given))
-
-
 def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...]) -> Iterator[Issue]:
     given = flow.steps[index].arguments
     signature, issue = tool.signature(given), partial(Issue, step=index)
@@ -89,7 +75,7 @@ def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator
         message = f"{name} is its declared default, {show_value(value)}, which its own schema refuses."
         yield _warning(code="off-schema-default", step=index, path=(name,), found=value, message=message)
         return
-    for inner, error in islice(Judge(flow.deferred).faults(schema, value), _MAX_FAULTS):
+    for inner, error in islice(Judge(flow.deferred).faults(schema, value), MAX_FAULTS):
         yield _value_issue(index, (name, *inner), schema.at(inner), error)
 
 
@@ -112,8 +98,10 @@ def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError)
         return issue(code="wrong-type", expected=expected, message=message)
     # `schema` joins the branches of a union, so it has every tag, but also values that only another branch takes.
     if choices := schema.choices if kind in ("const", "anyOf", "oneOf") else details.get("options"):
-        message = f"{place}, but must be one of {show_value(choices, 300)}."
+        message = f"{place}, but must be one of {show_value(choices, _MAX_CHOICES)}."
         return issue(code="not-in-enum", expected=[*choices], message=message)
+    if kind == "enum":
+        return issue(code="not-in-enum", expected=[], message=f"{place}, but its schema allows no value at present.")
     limit = None if "context" in details else next(iter(details.values()), None)
     limit = limit if isinstance(limit, str | int | float) else None
     message = f"{place}, which breaks its schema's {kind}{'' if limit is None else f' of {show_value(limit)}'}."
@@ -136,30 +124,6 @@ def _joint_issues(
         message = f"The arguments of {tool.name} do not fit together: {error.message[-200:]}."
         yield Issue(code="conflicting-arguments", step=index, expected=error.kind.name, message=message)
         return
-
-
-def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterator[Issue]:
-    """An open object admits `Qty` beside a declared `qty`, and its tool will probably ignore it."""
-    if isinstance(value, dict) and not value.keys() <= schema.properties.keys():
-        unused = {fold(name): name for name in schema.properties if name not in value and name not in schema.required}
-        for key in value if unused and schema.node.get("additionalProperties") is not False else ():
-            if key not in schema.properties and (meant := unused.get(fold(key))):
-                message = f"{show_path(path)} has the key {show_value(key)}, where its schema declares {meant}."
-                yield _warning(
-                    code="near-miss-key", step=index, path=(*path, key), expected=meant, found=key, message=message
-                )
-    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, child in children:
-        if isinstance(child, dict | list) and (inner := schema.at((key,))).node:
-            yield from _near_misses(index, (*path, key), child, inner)
-
-
-def _format_warnings(index: int, found: Iterator[Fault]) -> Iterator[Issue]:
-    warning = partial(_warning, code="wrong-format", step=index)
-    for path, error in islice(found, _MAX_FAULTS):
-        if expected := error.kind.as_dict().get("format"):
-            message = f"{show_path(path)} is {show_value(error.instance)}, which is not in the format {expected}."
-            yield warning(path=path, expected=expected, found=error.instance, message=message)
 
 
 def swallowed_arguments(flow: Flow) -> Iterator[Issue]:

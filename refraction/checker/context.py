@@ -6,7 +6,7 @@ from refraction.catalog import Catalog
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Mapping, Policy
-from refraction.model.values import Json
+from refraction.model.values import Json, strings
 
 
 @dataclass(slots=True)
@@ -23,3 +23,7 @@ class Context:
     goals: tuple[Goal, ...] = ()
     called: frozenset[str] = frozenset()
     """The tools that have run already."""
+
+    def has_said(self, text: str) -> bool:
+        """Whether the user wrote this text, in the request or in an answer."""
+        return text in (self.query or "") or any(text == said for _, said in strings(self.answers))

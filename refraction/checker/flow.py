@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
+from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
@@ -93,6 +94,8 @@ class Flow:
         """Whole values such as `$var1.id` or `{{var1.id}}`, which name a known label but are not references."""
         self.markup: list[tuple[int, Path, str]] = []
         """The strings that hold a tag."""
+        self.may_be_blank: dict[int, set[str | int]] = {}
+        """By step, the arguments with a string that is worth a closer look."""
         self.deferred = {UNKNOWN_VALUE}
         """The strings that hold a reference, and so cannot be validated yet."""
         self.waiting: set[int] = set()
@@ -100,7 +103,10 @@ class Flow:
         visible: dict[str, int] = {}
         unread: list[str] = []
         for index, step in enumerate(self.steps):
+            descriptions = tool.parameter_descriptions if (tool := self.tools[index]) else ()
             for path, text in strings(step.arguments):
+                if "<" in text or text in descriptions or MAY_BE_BLANK.match(text):
+                    self.may_be_blank.setdefault(index, set()).add(path[0])
                 if "<" in text:
                     self.markup.append((index, path, text))
                 if "$" in text:

@@ -2,18 +2,19 @@
 
 from refraction.checker import call_rules, reference_rules
 from refraction.checker.flow import Flow
+from refraction.checker.suspect_values import suspect_values
 from refraction.model.issues import Issue
 
 _ERROR_RULES = (
     call_rules.tool_names,
     call_rules.arguments,
     call_rules.swallowed_arguments,
+    suspect_values,
     reference_rules.references,
     reference_rules.miswritten_references,
 )
 _ALL_RULES = (
     *_ERROR_RULES,
-    call_rules.doubtful_values,
     reference_rules.mistyped_references,
     reference_rules.reused_labels,
 )

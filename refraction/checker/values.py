@@ -12,6 +12,9 @@ from refraction.model.values import Json, Path, strings
 # These judge a list or an object as a whole, which waits until the references in it are resolved.
 _ABOUT_CONTENT = frozenset({"type", "enum", "const", "uniqueItems", "contains", "not"})
 
+MAX_FAULTS = 10
+"""For one argument. A list of a million wrong items has one cause."""
+
 Fault: TypeAlias = tuple[Path, ValidationError]
 
 

@@ -65,7 +65,9 @@ def _tool_data(tool: Tool) -> dict[str, Json]:
     return {
         "name": tool.name,
         "description": tool.description,
+        "namespace": tool.namespace,
         "effects": tool.effects,
+        "idempotent": tool.idempotent,
         "parameters": list(tool.input.properties),
         "required": list(tool.input.required),
         "input_schema": tool.input.standalone,

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from refraction.model.calls import Call, Step
+from refraction.model.edits import Edit
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
-from refraction.model.values import printable, show_path
+from refraction.model.values import printable, show_path, show_value
 from refraction.parser import show_call
 
 _MAX_ISSUES = 8
@@ -19,8 +20,11 @@ _LISTS = {"unknown-argument": "It takes", "unknown-key": "It has"}
 class Feedbacks:
     """The issues and the questions by step, so that the feedback on one call need not read them all."""
 
-    def __init__(self, written: Sequence[Step], issues: Iterable[Issue], questions: Iterable[Question]) -> None:
+    def __init__(
+        self, written: Sequence[Step], issues: Iterable[Issue], questions: Iterable[Question], edits: Iterable[Edit]
+    ) -> None:
         self._written = written
+        self._doubts = grouped((one.step, one.reason) for one in edits if one.kind == "parse" and one.grade == "unsure")
         self._errors = grouped((issue.step, issue) for issue in issues if issue.severity == "error")
         self._questions = grouped((question.step, question) for question in questions)
 
@@ -30,13 +34,16 @@ class Feedbacks:
         faulty = [call for call in calls if call.status != "valid"] if not lines else []
         for call in faulty[:_MAX_CALLS]:
             written = self._written[call.step] if call.step < len(self._written) else None
-            lines += _call_lines(call, written, self._errors.get(call.step, []), self._questions.get(call.step, []))
+            issues, questions = self._errors.get(call.step, []), self._questions.get(call.step, [])
+            lines += _call_lines(call, written, issues, questions, self._doubts.get(call.step, []))
         if len(faulty) > _MAX_CALLS:
             lines.append(f"{len(faulty) - _MAX_CALLS} more calls have faults.")
-        return "\n".join(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in lines)
+        return "\n".join(printable(line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}...") for line in lines)
 
 
-def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions: list[Question]) -> list[str]:
+def _call_lines(
+    call: Call, written: Step | None, issues: list[Issue], questions: list[Question], doubts: list[str]
+) -> list[str]:
     if written is None:
         lines = ["A call seems to be missing."]
     else:
@@ -46,20 +53,27 @@ def _call_lines(call: Call, written: Step | None, issues: list[Issue], questions
         lines.append(f"- {_issue_line(issue)}")
         if issue.code == "unknown-tool" and issue.expected and not call.runnable:
             lines[-1] += " These are the nearest. Use one only if it does what you meant:"
-            lines += (printable("  " + ": ".join(filter(None, tool.values()))) for tool in issue.expected)
+            lines += ("  " + ": ".join(filter(None, tool.values())) for tool in issue.expected)
     changed = written is None or show_call(written) != show_call(call)
     if not (issues or questions or changed or call.runnable):
         lines.append("- It depends on a call that could not run.")
+    lines += (f"- {doubt[0].upper()}{doubt[1:]}." for doubt in doubts if not call.runnable)
     if call.status != "rejected" and (changed or questions):
         lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {show_call(call)}")
         if written and (lost := _dropped(written, call, questions)):
             lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")
-        asks = [question for question in questions if question.kind == "ask"]
-        lines += (
-            f"Replace ${ask.id}$ with the value of {show_path(ask.path)}. If you do not know it, ask the user."
-            for ask in asks
-        )
+        lines += (_ask_line(question, issues) for question in questions if question.kind == "ask")
     return lines
+
+
+def _ask_line(ask: Question, issues: list[Issue]) -> str:
+    """A model that gave a wrong member of a list knows what it wants, and needs only the list."""
+    opening = f"Replace ${ask.id}$ with"
+    if any(issue.code == "not-in-enum" and issue.path == ask.path for issue in issues):
+        return f"{opening} the allowed value of {show_path(ask.path)} that you mean."
+    allowed = (ask.value_schema or {}).get("enum")
+    choice = f", one of {show_value(allowed, _MAX_LINE // 2)}" if allowed else ""
+    return f"{opening} the value of {show_path(ask.path)}{choice}. If you do not know it, ask the user."
 
 
 def _dropped(written: Step, call: Call, questions: list[Question]) -> list[str]:

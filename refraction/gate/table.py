@@ -49,6 +49,7 @@ SIGNALS: dict[Signal, Weight] = {
     Signal.CUSTOMARY: Weight(0.6, "likely"),
     Signal.OTHER_VALUE: Weight(grade="unsure"),
     Signal.NO_VALUE: Weight(0.9, "safe"),
+    Signal.MAY_BE_FILTER: Weight(grade="safe", up_to=Harm.WRITES),
     Signal.SAYS_NOTHING: Weight(0.9, "likely"),
     Signal.POLICY_DROPS: Weight(grade="likely"),
     Signal.VALUE_LOST: Weight(grade="unsure"),

@@ -192,7 +192,7 @@ def _offered(catalog: Catalog, policy: Policy) -> Iterator[dict[str, Json]]:
             schema["properties"] = {name: node for name, node in schema["properties"].items() if name not in hidden}
             if "required" in schema:
                 schema["required"] = [name for name in schema["required"] if name not in hidden]
-            strict = {"strict": True} if getattr(tool, "strict", False) else {}
+            strict = {"strict": True} if tool.strict else {}
             yield {"name": tool.name, "description": tool.description, "parameters": schema, **strict}
 
 

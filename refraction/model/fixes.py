@@ -45,6 +45,7 @@ class Signal(Enum):
     CUSTOMARY = "the value is a usual way to write the one that the schema wants"
     OTHER_VALUE = "the value may change its meaning"
     NO_VALUE = "the argument carries no value"
+    MAY_BE_FILTER = "without the blank argument, the call may apply to everything"
     SAYS_NOTHING = "the argument repeats another, or is the text `null` where that is refused"
     POLICY_DROPS = "the policy lets unknown arguments go"
     VALUE_LOST = "the argument's value is lost"

@@ -73,13 +73,13 @@ def canonical(value: Json) -> str:
 def show_value(value: Json, limit: int = 60) -> str:
     """A value for a message: one line of JSON, shortened."""
     text = json.dumps(value, ensure_ascii=False, default=str)
-    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+    return printable(text if len(text) <= limit else f"{text[: limit - 3]}...")
 
 
 def show_path(path: Path) -> str:
     if len(path) == 1 and isinstance(path[0], str):
-        return path[0]
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+        return printable(path[0])
+    return printable("".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix("."))
 
 
 def printable(text: str) -> str:

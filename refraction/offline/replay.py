@@ -166,7 +166,7 @@ class Replayer:
                 [
                     tool.name,
                     tool.description,
-                    tool.effects,
+                    [tool.effects, tool.namespace, tool.idempotent],
                     tool.input.standalone,
                     tool.output and tool.output.standalone,
                 ]

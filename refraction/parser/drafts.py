@@ -92,7 +92,8 @@ class Reading:
                 issues.append(Issue(code=draft.fault.code, message=message, step=number, found=draft.raw or None))
             elif draft.notes:
                 notes += ((number, Note(signal, encodable(reason))) for signal, reason in _distinct(draft.notes))
-        return Parsed(steps, notes, issues, Origin(snapshot, tuple(draft.place for draft in drafts)))
+        origin = Origin(snapshot, tuple(draft.place for draft in drafts), self.lookup.catalog.index.declared_namespaces)
+        return Parsed(steps, notes, issues, origin)
 
 
 def _plain_arguments(draft: Draft, copier: Copier) -> Json:

@@ -41,6 +41,16 @@ class Lookup:
             tools = tools or index.by_name.get(fold("_".join(parts[start:])))
         return tools[0] if tools and len(tools) == 1 else None
 
+    def qualified(self, namespace: str, name: str) -> str:
+        """The name in the catalog of a call within a namespace. A catalog that declares none has only bare names."""
+        declared, whole = self.catalog.index.declared_namespaces, f"{namespace}.{name}"
+        if whole in self.catalog:
+            return whole
+        tool = self.near(name)
+        if not declared or (tool and tool.namespace == namespace) or (namespace == name and name not in declared):
+            return name
+        return whole
+
     def is_name(self, text: str) -> bool:
         """Whether all of a text is a tool's name, but for case and separators."""
         return fold(text) in self.catalog.index.by_name

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -85,6 +86,8 @@ class Origin(NamedTuple):
     snapshot: bytes | Held | str | None = None
     places: tuple[Place, ...] | None = ()
     """One for each step. None if the input is a list of plain call objects."""
+    namespaces: Mapping[str, str] = {}
+    """Of the catalog's tools that have one."""
 
     def source(self) -> Any:
         """The input as it was when it was parsed."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
@@ -13,7 +14,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Form, Held, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
-from refraction.parser.structured.entries import block_split_calls, fragments
+from refraction.parser.structured.entries import block_split_calls, fragments, repeated_writes
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.names import may_hold_more
@@ -29,6 +30,14 @@ _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
+    parsed = _parse(source, catalog, limits)
+    if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
+        unread = {issue.step for issue in parsed.issues}
+        parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
+    return parsed
+
+
+def _parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
     if type(source) in (list, dict) and (parsed := _parse_plain(source, catalog, limits)):
         return parsed
     if isinstance(source, Iterator):

@@ -50,6 +50,7 @@ RESPONSES = Provider(
     interrupted=("failed", "cancelled", "in_progress", "queued"),
     call_types=("function_call",),
     id_keys=("call_id",),
+    namespace_key="namespace",
     unfinished=("incomplete", "in_progress"),
     new_call=lambda id_, name, text: {"type": "function_call", "call_id": id_, "name": name, "arguments": text},
     new_calls_at=lambda message, _: message[:-1],

@@ -74,6 +74,7 @@ class Provider(NamedTuple):
     bare_keys: Words = ()  # argument keys that, beside an id, tell a call that has no type
     argument_keys: Words = ("arguments",)
     id_keys: Words = ()
+    namespace_key: str = ""
     owns_call: Callable[[Fields], bool] = lambda fields: False  # for a holder that another provider has too
     unfinished: Words = ()  # a call's own statuses
     unfinished_keys: Words = ()  # flags that say that more of a call follows

@@ -91,4 +91,4 @@ class Decision:
 
     @cached_property
     def _feedbacks(self) -> Feedbacks:
-        return Feedbacks(self.result.parsed, self.result.issues, self.result.questions)
+        return Feedbacks(self.result.parsed, self.result.issues, self.result.questions, self.result.edits)

@@ -10,6 +10,7 @@ from refraction.model.calls import RESULT_STEP, Call, Status, Step, worst
 from refraction.model.issues import Issue
 from refraction.model.values import Json, canonical
 from refraction.parser import Parsed
+from refraction.parser.structured.entries import fragments
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.python_values import has_json_form, json_view
@@ -33,14 +34,18 @@ def _is_providers(parsed: Parsed, number: int) -> bool:
 
 
 def echoes(steps: Sequence[Step]) -> dict[int, str]:
-    """By step, why a call that the reply holds twice, id and all, does not run the second time."""
+    """By step, why a call that the reply holds twice under one id, whole or in part, does not run the second time."""
     if len({step.id for step in steps}) == len(steps):
         return {}
     first: dict[str, int] = {}
-    return {
-        number: f"Call {number + 1} was not run: it is call {original + 1} again, under the same id."
+    copies = {
+        number: original
         for number, step in enumerate(steps)
         if step.id and (original := first.setdefault(canonical([step.id, step.name, step.arguments]), number)) != number
+    }
+    return {
+        number: f"Call {number + 1} was not run: it is call {original + 1} again, under the same id."
+        for number, original in (copies | fragments(steps)).items()
     }
 
 

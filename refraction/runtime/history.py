@@ -9,6 +9,7 @@ from refraction.model.calls import Call
 from refraction.parser import Parsed
 from refraction.providers import USUAL
 from refraction.providers.fields import field_at, fields_of, with_field
+from refraction.providers.mistral import short_id
 from refraction.providers.provider import Provider
 
 UNREADABLE = "unreadable_arguments"
@@ -49,7 +50,7 @@ def distinct_ids(ids: Sequence[str | None]) -> list[str]:
     """Some local models give empty ids, or one id to several calls. Each call needs its own to be answered under."""
     chosen: dict[str, None] = {}
     for call_id in ids:
-        chosen[call_id if call_id and call_id not in chosen else f"call_{secrets.token_hex(8)}"] = None
+        chosen[call_id if call_id and call_id not in chosen else short_id(secrets.token_hex(8))] = None
     return list(chosen)
 
 

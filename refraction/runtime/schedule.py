@@ -50,7 +50,7 @@ class Schedule:
         request = result._live_request()
         self._result, self._decision, self._arithmetic = result, decision, arithmetic
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
-        self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions)
+        self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
         self._flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory))
         wanted = {call.name for call in result.calls if call.runnable and call.name in request.catalog}

@@ -132,7 +132,7 @@ def damaged(text, name, rng):
             text,
             text[:start] + text[end:],
             text[:end] + text[start:],
-            text.replace(text[start:end], "") if end else text,
+            text.replace(text[start:end], " ") if end else text,
             text.replace('"', "'"),
             re.sub(r"<[|\uff5c][^<>=]*>", " ", text),
             text.replace("\uff5c", rng.choice(["|", "\u2016", "\uff5c\uff5c"])),

@@ -5,7 +5,6 @@ import openai
 import pytest
 
 from refraction import OptionError, Policy, Refine, ToolPolicy
-from refraction.catalog import Tool
 from refraction.integrations.openai_compatible import OpenAIGenerator, ReplyError
 
 OSLO = ("weather", '{"city": "Oslo"}')
@@ -188,7 +187,6 @@ def test_a_request_that_is_refused_later_leaves_the_best_candidate(endpoint, cat
     assert (outcome.exit_reason, len(endpoint.requests), outcome.result.calls[0].name) == ("failed", 2, "send_mail")
 
 
-@pytest.mark.xfail(not hasattr(Tool, "strict"), reason="the catalog does not keep `strict`")
 def test_a_strict_tool_is_offered_as_it_was_written(endpoint, run):
     closed = {"type": "object", "additionalProperties": False}
     place = closed | {"properties": {"city": {"type": "string"}}, "required": ["city"]}

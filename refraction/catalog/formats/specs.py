@@ -49,6 +49,7 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
         effects=effects_of_hints(spec.get("annotations")) or effects_of_method(spec.get("method")),
         namespace=source.namespace,
         idempotent=idempotence(spec.get("annotations"), spec.get("method")),
+        strict=spec.get("strict") is True and "parameters" in spec,
     )
 
 

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from refraction.catalog import Schema, Tool
+from refraction.checker.suspect_values import suspicions
 from refraction.checker.values import is_default
 from refraction.gate.table import is_certain, is_doubtful, reason_of, share
 from refraction.model.fixes import Signal, Signals
+from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical, type_name
+from refraction.optimizer.evidence.clearing import cleared
 from refraction.optimizer.evidence.coercion import Mend
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.mending import as_unset, mend
@@ -24,9 +27,9 @@ def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
     variants = space.variants(index)
     fillers: dict[str, list[Option]] = {}
     arguments = space.flow.steps[index].arguments
-    signatures = [tool.signature(arguments).properties for tool, _ in variants if tool]
-    for name, value in arguments.items():
-        if not space.policy.tools and all(name in one and one[name].accepts(value) for one in signatures):
+    signatures = [tool.signature(arguments) for tool, _ in variants if tool]
+    for name in arguments:
+        if not space.policy.tools and all(_is_sound(space, index, name, one) for one in signatures):
             continue
         options = []
         for tool, needs in variants:
@@ -45,13 +48,33 @@ def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
     return fillers
 
 
+def _is_sound(space: Workspace, index: int, name: str, signature: Schema) -> bool:
+    value, schema = space.flow.steps[index].arguments[name], signature.properties.get(name)
+    if schema is None or not schema.accepts(value):
+        return False
+    found = suspicions(space.flow, index, name, value, schema, required=name in signature.required)
+    return not any_error(found)
+
+
+def _mended(space: Workspace, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> Mend:
+    mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
+    found = () if mended.hopeless else suspicions(space.flow, index, name, mended.value, schema, required=required)
+    if not found:
+        return mended
+    mended = cleared(mended, found, schema)
+    if mended.holes:
+        return mended
+    again = mend(mended.value, schema, space.flow.deferred)  # a renamed key now has a schema of its own
+    return again._replace(signals=mended.signals + again.signals, reason=f"{mended.reason}; {again.reason}".strip("; "))
+
+
 def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Option]:
     arguments = space.flow.steps[index].arguments
     signature, value = tool.signature(arguments), arguments[name]
     if name in space.policy.for_tool(tool.name).withheld_parameters:
         yield _drop(space, index, name, (Signal.VALUE_LOST,), "the host supplies this parameter")
     elif schema := signature.properties.get(name) or signature.extras:
-        yield _value_option(space, index, name, schema, required=name in signature.required)
+        yield from _value_options(space, index, name, schema, required=name in signature.required)
         if name not in signature.properties and not arguments.keys() >= set(signature.required):
             yield from _renamings(space, index, name, tool)
     else:
@@ -59,7 +82,7 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
         given = (other for other in signature.properties if other in arguments)
         twin = next((other for other in given if likeness(name, other).same_words), None)
         if value is None:
-            yield _drop(space, index, name, (Signal.NO_VALUE,), f"{tool.name} has no such parameter, and it is null")
+            yield _drop(space, index, name, as_unset(value, name), f"{tool.name} has no such parameter, and it is null")
         elif twin and canonical(arguments[twin]) == canonical(value):
             yield _drop(space, index, name, (Signal.SAYS_NOTHING,), f"it repeats {twin}")
         else:
@@ -67,15 +90,18 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
             yield _drop(space, index, name, (signal,), f"{tool.name} has no such parameter")
 
 
-def _value_option(space: Workspace, index: int, name: str, schema: Schema, *, required: bool) -> Option:
+def _value_options(space: Workspace, index: int, name: str, schema: Schema, *, required: bool) -> Iterator[Option]:
     value = space.flow.steps[index].arguments[name]
-    mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
+    mended = _mended(space, index, name, value, schema, required=required)
     if not mended.reason and not mended.holes:
-        return Option(0, name)
-    if not required and (mended.holes or is_doubtful(mended.signals)) and (unset := as_unset(value)):
-        return _drop(space, index, name, unset, "the parameter is optional, and its schema refuses this blank")
+        yield Option(0, name)
+        return
+    if not required and (mended.holes or is_doubtful(mended.signals)) and (unset := as_unset(value, name, schema)):
+        yield _drop(space, index, name, unset, "the parameter is optional, and this is a blank")
+        if not space.refused:
+            return
     move = Pass(index, mended.signals or (Signal.ASKED,), "", name, name, schema, mended)
-    return Option(_mend_cost(space, mended), (name, canonical(mended.value)), move=move)
+    yield Option(_mend_cost(space, mended), (name, canonical(mended.value)), move=move)
 
 
 def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:
@@ -97,7 +123,7 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         match = aliased or match_parameter(stray, parameter, schema, tool, required)
         if match is None or not space.may_offer(match.signals, tool):
             continue
-        mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
+        mended = _mended(space, index, parameter, value, schema, required=required)
         sure_of_name = match.by_name and not is_doubtful(match.signals)
         if not (sure_of_name or not mended.holes if match.by_name else _fits_unaided(value, mended, schema)):
             continue

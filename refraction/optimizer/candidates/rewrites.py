@@ -1,18 +1,22 @@
 """Slips in the form of a call. They are undone first, since they hide everything inside them."""
 
+import re
 from collections.abc import Iterator
+from functools import reduce
 
 from refraction.catalog import Tool
 from refraction.checker import Use
 from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
-from refraction.model.names import fold, stem
+from refraction.model.names import MAX_NAME, fold, stem
 from refraction.model.references import show_reference
-from refraction.model.values import Json
+from refraction.model.values import Json, Path
 from refraction.optimizer.moves import Rewrite
 from refraction.parser import read_literal
 
 _MAX_LAYERS = 3
+_PATH = re.compile(r"[\w-]++(?:\.[\w-]++|\[[\w-]++\])++")
+_PART = re.compile(r"[\w-]++")
 
 
 def reference_rewrite(use: Use) -> Rewrite:
@@ -26,7 +30,9 @@ def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[
     for _ in range(_MAX_LAYERS):
         if arguments.keys() <= tool.input.properties.keys():
             return
-        rewrite = _unwrapped(index, arguments, tool) or _nested(index, arguments, tool)
+        rewrite = (
+            _unwrapped(index, arguments, tool) or _nested(index, arguments, tool) or _expanded(index, arguments, tool)
+        )
         if rewrite is None:
             return
         yield rewrite
@@ -71,6 +77,53 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
     return Rewrite(index, (Signal.PLAIN_IN_CONTEXT,), reason, "set_arguments", (), rest | {homes[0]: strays})
 
 
+def _expanded(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
+    """Keys such as `lines[0].text`, each a path that the schema declares."""
+    paths = {key: path for key in arguments if (path := _declared_path(key, tool)) and path[0] not in arguments}
+    tree = _Branch()
+    for key, value in arguments.items() if paths else ():
+        *parents, last = paths.get(key, (key,))
+        node = reduce(_child, parents, tree)
+        if not isinstance(node, _Branch) or last in node:
+            return None
+        node[last] = value
+    try:
+        after = {name: _with_lists(value) for name, value in tree.items()}
+    except KeyError:  # an index is skipped
+        return None
+    reason = "the keys are paths into the arguments"
+    return Rewrite(index, (Signal.PLAIN_IN_CONTEXT,), reason, "set_arguments", (), after) if paths else None
+
+
+class _Branch(dict[str | int, Json]):
+    """A list or an object that paths have made."""
+
+
+def _child(node: Json, key: str | int) -> Json:
+    return node.setdefault(key, _Branch()) if isinstance(node, _Branch) else None
+
+
+def _with_lists(node: Json) -> Json:
+    if not isinstance(node, _Branch):
+        return node
+    if any(isinstance(key, int) for key in node):
+        return [_with_lists(node[index]) for index in range(len(node))]
+    return {key: _with_lists(value) for key, value in node.items()}
+
+
+def _declared_path(key: str, tool: Tool) -> Path:
+    if key in tool.input.properties or len(key) > MAX_NAME or not _PATH.fullmatch(key):
+        return ()
+    path, schema = list[str | int](), tool.input
+    for part in _PART.findall(key):
+        is_index = part.isdecimal() and "array" in schema.types
+        if not is_index and part not in schema.properties:
+            return ()
+        path.append(int(part) if is_index else part)
+        schema = schema.at((path[-1],))
+    return tuple(path)
+
+
 def _decoded(value: Json) -> Json:
     try:
         return read_literal(value) if isinstance(value, str) and "{" in value else value
@@ -79,9 +132,9 @@ def _decoded(value: Json) -> Json:
 
 
 def _is_envelope(name: str, value: Json, tool: Tool) -> bool:
-    """What a model copies along with the wrapper: the schema's type, or the tool's name."""
-    copied = ("type", "object"), ("type", "dict"), ("name", tool.name)
-    return name not in tool.input.properties and (name, value) in copied
+    """What a model copies along with the wrapper: the schema's type, or the call's type or name."""
+    is_copied = value == tool.name or (name == "type" and value in ("object", "dict", "function", "tool_use"))
+    return is_copied and name not in tool.input.properties
 
 
 def _is_schema(value: Json) -> bool:

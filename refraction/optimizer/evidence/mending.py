@@ -5,9 +5,12 @@ from collections.abc import Container, Iterator
 
 from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
+from refraction.checker.blanks import NULL_TEXTS
 from refraction.checker.values import Judge
 from refraction.gate.table import is_certain, is_doubtful
 from refraction.model.fixes import Signal, Signals
+from refraction.model.lexicon import ENVELOPES, REMARKS
+from refraction.model.names import stem
 from refraction.model.values import Json, canonical
 from refraction.optimizer.evidence.coercion import Mend, readings
 from refraction.optimizer.evidence.likeness import likeness
@@ -20,11 +23,15 @@ _ELEMENTS = re.compile(r"\s*+<(\w{1,50})>[^<]*+</\1>")
 _SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
 
 
-def as_unset(value: Json) -> Signals:
-    """How surely a value that its schema refuses means "not given"."""
+def as_unset(value: Json, name: str, schema: Schema = ANYTHING) -> Signals:
+    """How surely a value that cannot stand means "not given". A switch or a remark narrows nothing."""
+    widens = (Signal.MAY_BE_FILTER,) * (schema.types != {"boolean"} and name not in REMARKS)
     if value is None or value in ("", [], {}) or (isinstance(value, str) and value.isspace()):
-        return (Signal.NO_VALUE,)
-    return (Signal.SAYS_NOTHING,) if value in ("null", "None") else ()
+        return (Signal.NO_VALUE, *widens)
+    if value not in NULL_TEXTS:
+        return ()
+    is_text = schema.accepts(value) and not schema.format_validator
+    return (Signal.VALUE_LOST if is_text else Signal.SAYS_NOTHING, *widens)
 
 
 def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
@@ -79,7 +86,11 @@ class _Mender:
         if isinstance(value, list):
             if len(value) == 1 and "array" not in branch.types:
                 yield self._taken_out(value[0], "the list has one item", branch, depth)
-        elif "array" in branch.types and value not in (None, "null", "None"):
+        elif "array" in branch.types and _is_item_element(value, branch.items or ANYTHING):
+            yield self._taken_out(
+                next(iter(value.values())), "the list's items stand under XML's name for them", branch, depth
+            )
+        elif "array" in branch.types and value not in (None, *NULL_TEXTS):
             items, signal, reason = _as_list(value, branch.items or ANYTHING)
             if items:
                 yield _joined(Mend(items, (signal,), reason), self._items(items, branch, depth))
@@ -116,12 +127,19 @@ class _Mender:
                     notes.append(Mend(None, (Signal.VALUE_LOST,), f"the schema has no key {key}"))
                     continue
             mended = self.mend(item, branch.at((name,)), depth)
-            if mended.hopeless and name not in branch.required and (unset := as_unset(item)):
+            if mended.hopeless and name not in branch.required and (unset := as_unset(item, name, branch.at((name,)))):
                 notes.append(Mend(None, unset, f"the optional {name} is blank"))
             else:
                 mends[name] = mended
         notes += (Mend(None, holes=((name,),)) for name in branch.required if name not in mends)
         return _gathered({name: mend.value for name, mend in mends.items()}, mends, notes)
+
+
+def _is_item_element(value: Json, items: Schema) -> bool:
+    """`{"item": ...}`, where that cannot be an item itself."""
+    if not isinstance(value, dict) or len(value) != 1 or stem(key := next(iter(value))) not in ENVELOPES:
+        return False
+    return key not in items.properties and (bool(items.properties) or not items.accepts(value))
 
 
 def _as_list(value: Json, items: Schema) -> tuple[list[Json], Signal, str]:

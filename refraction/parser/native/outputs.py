@@ -1,6 +1,6 @@
 """Matching the output calls to the places that the input's calls had."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Output(NamedTuple):
     place: Place
     keeps_its_bytes: bool
     is_blocked: bool = False
+    namespaces: Mapping[str, str] = {}
 
     @property
     def written_id(self) -> str | None:
@@ -35,10 +36,10 @@ def outputs_by_slot(parsed: Parsed, calls: Sequence[Call]) -> list[tuple[Place, 
     slots = [list(numbers) for _, numbers in groupby(range(count), key=lambda number: places[number].slot)]
     shared = {number for numbers in slots if len(numbers) > 1 for number in numbers}
     queue = _outputs(parsed, kept, places, shared)
-    filled = []
+    filled, namespaces = [], parsed.origin.namespaces
     for numbers in slots:
         batches = [queue.pop() for number in numbers if number in survivors]
-        filled.append((places[numbers[0]], [output for batch in batches for output in batch]))
+        filled.append((places[numbers[0]], [one._replace(namespaces=namespaces) for batch in batches for one in batch]))
     return filled
 
 

@@ -49,6 +49,7 @@ def write_object(node: Any, form: Form, output: Output) -> Any:
     node = _without_moved_keys(node, form, output.step)
     is_packed = output.place.pack_id is not None  # there a name has a namespace, which a call's own may not
     node = with_field(node, form.name, (call.name.removeprefix("functions.") if is_packed else call.name) or UNNAMED)
+    node = _in_namespace(node, provider, output)
     if output.is_blocked or not as_text or not _says(given, call):
         node = with_field(node, form.arguments, as_json(call.arguments) if as_text else call.arguments)
     holder = fields_of(field_at(node, form.arguments[:-1]))
@@ -62,6 +63,18 @@ def write_object(node: Any, form: Form, output: Output) -> Any:
         if (key := provider.item_id) and form.id != (key,) and (item_id := text_at(node, key)):
             node = with_field(node, (key,), f"{item_id}_{call.id.removeprefix(f'{output.written_id}_')}")
     return node
+
+
+def _in_namespace(node: Any, provider: Provider, output: Output) -> Any:
+    """A provider that has namespaces takes a call's apart from its name."""
+    if not (key := provider.namespace_key):
+        return node
+    name, written = output.call.name, text_at(node, key)
+    stays = name.startswith(f"{written}.") or not output.namespaces or name == output.step.name
+    namespace = output.namespaces.get(name) or (written if stays else "")
+    if namespace != written:
+        node = with_field(node, (key,), namespace or None)
+    return with_field(node, ("name",), name.removeprefix(f"{namespace}.")) if namespace and name else node
 
 
 def _says(given: Any, call: Step) -> bool:
@@ -91,7 +104,7 @@ def append_calls(native: Any, place: Place, outputs: list[Output]) -> Any:
         items = [{"type": "text", "text": items}]
     gone = next((fields for fields in map(fields_of, items) if fields.get("text") == ""), {})
     items = [item for item in items if fields_of(item).get("text") != ""]
-    calls = [_new_call(output.call, provider) for output in outputs]
+    calls = [_in_namespace(_new_call(output.call, provider), provider, output) for output in outputs]
     calls[:1] = [provider.lifted(call, gone) for call in calls[:1]]
     added = [_typed_like(owner, path[-1:], call) for call in calls]
     native = with_field(native, path, [*items, *added])

@@ -1,12 +1,15 @@
-"""Entries in a list of calls that are parts of one call, as a stream that was put together wrongly leaves them."""
+"""Entries in a list of calls that are parts or copies of one call, as a badly joined stream leaves them."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
+from refraction.catalog.catalog import Catalog
 from refraction.model.calls import Step
+from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
+from refraction.model.values import canonical
 from refraction.parser.drafts import Draft
-from refraction.parser.faults import ambiguous
+from refraction.parser.faults import Note, ambiguous
 
 
 def block_split_calls(drafts: list[Draft]) -> None:
@@ -26,3 +29,17 @@ def fragments(calls: Sequence[Step | Draft]) -> dict[int, int]:
         entries = calls[whole].arguments.items()
         found |= {number: whole for number in numbers if calls[number].arguments.items() < entries}
     return found
+
+
+def repeated_writes(steps: Sequence[Step], catalog: Catalog) -> list[tuple[int, Note]]:
+    """A note for each exact repeat of a call whose tool declares that a repeat acts again."""
+    once = (
+        number for number, step in enumerate(steps) if (tool := catalog.get(step.name)) and tool.idempotent is False
+    )
+    copies = grouped(((steps[number].name, canonical(steps[number].arguments)), number) for number in once)
+    reason = "it is call {} again, and its tool is not idempotent"
+    return [
+        (number, Note(Signal.MAY_NOT_BE_MEANT, reason.format(first + 1)))
+        for first, *repeats in copies.values()
+        for number in repeats
+    ]

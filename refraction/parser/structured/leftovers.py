@@ -6,10 +6,11 @@ from itertools import islice
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import excerpt, unreadable
 from refraction.parser.structured.messages import CONTAINER_KEYS, Finder, Site
+from refraction.parser.structured.objects import NAME_KEYS
 from refraction.parser.structured.unknown_forms import Search
 from refraction.parser.values.plain import Copier
 from refraction.providers import declared
-from refraction.providers.fields import fields_of, text_at
+from refraction.providers.fields import Fields, fields_of, text_at
 
 _REASONING = declared("reasoning")
 _EXPLAINED = frozenset((*CONTAINER_KEYS, *_REASONING, *declared("request_keys"), *declared("lone_calls"), "role"))
@@ -45,7 +46,7 @@ def hold_for_lost_calls(finder: Finder, drafts: list[Draft], texts: list[str], r
     """Reject the reply if it holds a call besides those that were read. `texts` are its own words."""
     unknown = [site.node for site in finder.blocks if not (site.host and _is_reasoning(site))]
     if not drafts:  # beside calls, a message's other keys hold copies of them
-        unknown += ({key: site.node[key] for key in site.node.keys() - _EXPLAINED} for site in finder.messages)
+        unknown += (part for site in finder.messages for part in _unexplained(site.node))
     has_native = any(draft.place.form for draft in drafts)
     if not unknown and not (has_native and texts):
         return
@@ -59,6 +60,12 @@ def hold_for_lost_calls(finder: Finder, drafts: list[Draft], texts: list[str], r
         lost += (draft for text in search.texts if not text.isidentifier() for draft in read_content(text, reading))
     if name := _first_unread(lost, drafts, reading):
         reading.faults.append(unreadable(_LOST.format(excerpt(name, 80))))
+
+
+def _unexplained(message: Fields) -> list[object]:
+    """The message may itself be the call, or hold it under any key."""
+    rest = {key: value for key, value in message.items() if key not in _EXPLAINED and value is not None}
+    return [rest] if any(key in rest for key in NAME_KEYS) else [{key: value} for key, value in rest.items()]
 
 
 def _first_unread(lost: list[Draft], read: list[Draft], reading: Reading) -> str | None:

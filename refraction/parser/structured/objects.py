@@ -128,6 +128,8 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
         _read_stray_keys(draft, holder, form, reading)
     if draft.name not in reading.lookup.catalog and not draft.fault:
         settle_name(draft, reading)
+    if provider.namespace_key and (namespace := text_at(fields, provider.namespace_key)):
+        draft.name = reading.lookup.qualified(namespace, draft.name)
     return draft
 
 

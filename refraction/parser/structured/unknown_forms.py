@@ -16,7 +16,7 @@ from refraction.parser.faults import Fault, Note
 from refraction.parser.lookup import is_identifier_like, is_parameter
 from refraction.parser.structured.objects import ARGUMENT_KEYS, ENVELOPE_KEYS, NAME_KEYS, is_definition
 from refraction.parser.values.literals import read_values
-from refraction.providers.fields import Fields, fields_of
+from refraction.providers.fields import fields_of
 
 CAPTION = r"(?i:tool|func(?:tion)?|fn|action|invo(?:ke|king|cation)|call(?:ing)?|us(?:e|ing)|command|method|run)"
 """Says that the name after it is to be called."""
@@ -35,6 +35,14 @@ class Named(NamedTuple):
     is_captioned: bool = False
 
 
+class _Around(NamedTuple):
+    named: Named | None
+    key: str = ""
+    depth: int = 0
+    is_report: bool = False
+    """Whether it is one of several things that an object says. There only a key such as `args` makes a call."""
+
+
 def is_hosts_own(key: str) -> bool:
     """Whether a key belongs to an envelope, and so says nothing for or against a call."""
     return key in _HOSTS_OWN or _CAPTIONED.fullmatch(key) is not None
@@ -48,39 +56,44 @@ class Search:
         self._room = reading.limits.input_bytes
         self.texts: list[str] = []
 
-    def calls(self, node: Any, named: Named | None = None, key: str = "", depth: int = 0) -> Iterator[Draft]:
-        """`named` is the tool that something around the value names, and `key` the one that it stands under."""
+    def calls(self, node: Any, named: Named | None = None) -> Iterator[Draft]:
+        """`named` is the tool that the text around the value names."""
+        return self._in_value(node, _Around(named))
+
+    def _in_value(self, node: Any, around: _Around) -> Iterator[Draft]:
         self._room -= 1 + len(node) if isinstance(node, str) else 10
-        if depth > _MAX_DEPTH or self._room < 0:
+        if around.depth > _MAX_DEPTH or self._room < 0:
             return
         if isinstance(node, str):
             text, node = node, self._decoded(node)
-            if named and key in ARGUMENT_KEYS and node is None and "{" in text:
-                yield self._draft(named.written, text)
+            if around.named and around.key in ARGUMENT_KEYS and node is None and "{" in text:
+                yield self._draft(around.named.written, text)
             self.texts.append(text)
         if isinstance(node, list | tuple):
+            around = around._replace(depth=around.depth + 1)
             for item in node:
-                named = self._named(item, key) or named
-                yield from self.calls(item, named, key, depth + 1)
-        elif (fields := fields_of(node)) or node == {}:
-            yield from self._in_object(fields, named, key, depth)
+                if named := self._named(item, around.key):
+                    around = around._replace(named=named)
+                yield from self._in_value(item, around)
+        elif ((fields := fields_of(node)) or node == {}) and not is_definition(fields):
+            yield from self._in_object({key: value for key, value in fields.items() if isinstance(key, str)}, around)
 
-    def _in_object(self, fields: Fields, outer: Named | None, key: str, depth: int) -> Iterator[Draft]:
-        if is_definition(fields):
-            return
-        entries = {name: value for name, value in fields.items() if isinstance(name, str)}
-        if outer and _are_arguments(entries, outer, is_declared=key in ARGUMENT_KEYS):
+    def _in_object(self, entries: dict[str, Any], around: _Around) -> Iterator[Draft]:
+        outer, is_declared = around.named, around.key in ARGUMENT_KEYS
+        if outer and (is_declared or not around.is_report) and _are_arguments(entries, outer, is_declared=is_declared):
             yield self._draft(outer.written, entries)
             return
-        names = [*filter(None, (self._named(value, name) for name, value in islice(entries.items(), _MAX_KEYS)))]
+        names = [*filter(None, (self._named(value, key) for key, value in islice(entries.items(), _MAX_KEYS)))]
         own = max(names, key=lambda named: named.is_captioned, default=None)
-        if own and (own.is_captioned or is_identifier_like(own.written)):
-            beside = {name: value for name, value in entries.items() if _is_beside(name, value, own)}
+        if own and not around.is_report and (own.is_captioned or is_identifier_like(own.written)):
+            beside = {key: value for key, value in entries.items() if _is_beside(key, value, own)}
             if beside and _are_arguments(beside, own._replace(is_captioned=False), is_declared=False):
                 yield self._draft(own.written, beside)
                 return
-        for name, value in entries.items():
-            yield from self.calls(value, own or self._named(name, key) or outer, name, depth + 1)
+        is_report = around.is_report or (not own and sum(not is_hosts_own(key) for key in entries) > 1)
+        for key, value in entries.items():
+            named = own or self._named(key, around.key) or outer
+            yield from self._in_value(value, _Around(named, key, around.depth + 1, is_report))
 
     def _draft(self, name: str, arguments: Any) -> Draft:
         draft = Draft(name, notes=[Note(Signal.MAY_NOT_BE_MEANT, "the call is in no known form, and may be only data")])

@@ -10,7 +10,7 @@ _BEFORE = re.compile(
     r"|(?:\b(?:not|never|cannot)|n['\u2019]t)(?: \w++){1,3}\W*+\Z",
     re.IGNORECASE,
 )
-_AFTER = re.compile(rf"[`*)]*+(?:,? (?:which|that|call|and it))? (?:{_PAST}|was|is|takes|returns)\b")
+_AFTER = re.compile(rf"[`*)]*+(?:,? (?:which|that|call|function|tool|and it))? (?:{_PAST}|was|is|has|takes|returns)\b")
 _INTENDS = re.compile(r"\b(?:I|we)(?:['\u2019]ll| will| need| am going| should)\b|\blet(?: me|['\u2019]s)\b", re.I)
 _QUOTED_AND_MORE = re.compile(r"[^`\n]{0,300}+`[^\w\n]*+\w++(?:[^\w\n]++\w++){2}")
 _SENTENCE_START = re.compile(r"[.!?](?<!e\.g\.)\s")

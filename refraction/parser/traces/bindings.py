@@ -12,18 +12,20 @@ KEY = r"[^\W\d][\w-]{0,99}+"
 _MAX_BINDINGS = 16
 _ENOUGH_SIGNS = 3
 _BINDING = re.compile(
-    rf"""(?:(?<![a-z])(?:param|arg)\w{{0,9}}+(?: name)?\s?[=>]\s?["']?|<|(?<!\S)--)(?P<marked>{KEY})"""
-    rf"""|(?:(?<![\w-])(?P<key>{KEY})(?P<quote>[\\"']{{1,3}})?[`*]{{0,3}}+[ \t]?(?P<sign>=>?|:=?|-?>|(?=["'`]\w))"""
+    rf"""(?:(?<![a-z])(?:param|arg)\w{{0,9}}+(?: name)?\s?[=>]\s?["']?|arg_key |<|(?<!\S)--)(?P<marked>{KEY})"""
+    rf"""|(?:(?<![\w-])(?P<key>{KEY})(?P<quote>[\\"']{{1,3}})?[`*]{{0,3}}+[ \t]{{0,2}}+"""
+    r"""(?P<sign>=>?|:=?|-?>|(?=\\?["'`]\w))"""
     rf"""|^[ \t]{{0,20}}+(?P<bare>{KEY}) )[ \t*`]{{0,9}}+(?=(?P<value>[^\n]{{0,40}}))""",
     re.MULTILINE,
 )
 _LITERAL = re.compile(r"""[\\"'\u201c]|[-$]?[0-9]++(?![\w ])|[\[{<$]|(?i:true|false)\b""")
 _KEYED_LINE = re.compile(r"^[ -]", re.MULTILINE)
+_TEMPLATE_WORD = re.compile("arg|param|tool|.*escape|.*_call")
 _FIRST_WORD = re.compile(r"\w++")
 _SENTENCE = re.compile(rf"[^\W\d_]++(?:,? [^\W\d_]++){{3}}|{STOP.pattern}|[^\W\x00-\u024f]{{6}}")
 _NOT_PROSE = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|<[^<>\n]*+>""")
 _LISTED = re.compile(r"\s*+(?:[-*+#|]++|[0-9]++\.) [`*]*+")
-_ANNOUNCES_OBJECT = re.compile(r"[^.\n]*+(?<=[:\r])\s*+(?:```\w*+\s*+)?[{}]")
+_ANNOUNCES_OBJECT = re.compile(r"[^.\n]*+\s*+(?:```\w*+\s*+)?[{}]")
 
 
 def arguments_of(name: Name, text: str) -> list[re.Match[str]]:
@@ -58,9 +60,7 @@ def _arguments_in(text: str, start: int, end: int, name: Name) -> list[re.Match[
             own.append(binding)
             if value.startswith(("[", "{")):
                 break  # the keys within are not the tool's
-        elif not (
-            binding["bare"] or is_hosts_own(key) or key.startswith(("arg", "param", "tool")) or value.startswith("{")
-        ):
+        elif not (binding["bare"] or is_hosts_own(key) or _TEMPLATE_WORD.match(key) or value.startswith("{")):
             others += 1
     is_announced = name.named.is_captioned or text[name.end : name.end + 1] in ("(", "[", "{")
     return own if len(own) + is_announced > others else []

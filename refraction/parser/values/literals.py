@@ -16,6 +16,7 @@ from refraction.parser.values.plain import Copier
 from refraction.parser.values.scalars import MARKDOWN, NOT_JSON, NUMBER, STRING_REST, STRING_START
 
 SLIPPED_BRACKET = Note(Signal.SYNTAX_SLIP, "one missing bracket was supplied where only it could stand")
+_UNQUOTED_KEY = Note(Signal.SYNTAX_SLIP, "a key without quotes was read as text")
 ENVELOPE_DEPTH = 10
 """How much nesting may surround a call's arguments."""
 _MAX_OTHERS = 10_000
@@ -235,7 +236,7 @@ class Reader:
     def _bare_key(self) -> str:
         if not (key := self.take(_BARE_KEY)):
             raise self.unexpected("a key")
-        self.note(NOT_JSON if key[0].isdigit() else Note(Signal.SYNTAX_SLIP, "a key without quotes was read as text"))
+        self.note(NOT_JSON if key[0].isdigit() else _UNQUOTED_KEY)
         return self.unescaped(key[0])
 
     def unescaped(self, name: str) -> str:
@@ -327,6 +328,7 @@ def read_literal(text: str) -> Json:
     """The value of a text that is exactly one JSON or Python literal. Raises `ValueError` for any other."""
     limits = DEFAULT_POLICY.limits
     values, notes = read_values(text, limits.depth)
+    notes = [note for note in notes if note != _UNQUOTED_KEY]  # it has one reading
     if len(values) > 1 or any(note.signal is not Signal.OTHER_NOTATION or note == MARKDOWN for note in notes):
         raise ambiguous("the text is not exactly one literal with one reading")
     return Copier(limits).copy(values[0])

@@ -1,0 +1,115 @@
+"""Values that a schema admits, and that no tool would understand as they were meant."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+from rapidfuzz.distance import OSA
+
+from refraction.catalog import Schema
+from refraction.checker.blanks import is_null_text, is_placeholder, without_markup
+from refraction.checker.flow import Flow
+from refraction.checker.values import MAX_FAULTS, Judge, is_default
+from refraction.model.issues import Issue
+from refraction.model.names import fold
+from refraction.model.values import Json, Path, show_path, show_value, strings
+
+_YEAR_OR_DAY = r"\d{4}|\d[-/.]\d"
+_LEAST_MARKS = {
+    **dict.fromkeys(("date", "date-time"), _YEAR_OR_DAY),
+    **dict.fromkeys(("time", "duration"), r"\d"),
+    **dict.fromkeys(("email", "idn-email"), "@"),
+    **dict.fromkeys(("uri", "iri"), r"\S[.:/]\S|/"),
+    "ipv4": r"\d\.\d",
+    "ipv6": r":|\d\.\d",
+    "uuid": r"[0-9a-fA-F-]{32}",
+}
+"""What a value has in any notation that a lenient server might take for a format."""
+_MIN_SLIPPED = 5
+"""Shorter keys are often a letter apart by chance."""
+
+
+def suspect_values(flow: Flow) -> Iterator[Issue]:
+    for index, tool in enumerate(flow.tools):
+        if tool is None:
+            continue
+        given, formats = flow.steps[index].arguments, tool.input.format_validator
+        names = given.keys() if formats and not formats.is_valid(given) else flow.may_be_blank.get(index, ())
+        for name in given if names or tool.nesting_parameters else ():
+            if name in names or name in tool.nesting_parameters:
+                signature = tool.signature(given)
+                if schema := signature.properties.get(name) or signature.extras:
+                    yield from suspicions(flow, index, name, given[name], schema, required=name in signature.required)
+
+
+def suspicions(flow: Flow, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> list[Issue]:
+    """About a value for one parameter. Where there is a value or a key to put in its place, that is `expected`."""
+    if is_default(schema, value):
+        return []
+    blanks = [*islice(_blanks(flow, index, name, value, schema, required), MAX_FAULTS)]
+    formats = _wrong_formats(flow, index, name, value, schema) if schema.format_validator else ()
+    others = (issue for issue in islice(formats, MAX_FAULTS) if all(issue.path != blank.path for blank in blanks))
+    return [*blanks, *others, *islice(_near_misses(index, (name,), value, schema), MAX_FAULTS)]
+
+
+def _blanks(flow: Flow, index: int, name: str, value: Json, outer: Schema, required: bool) -> Iterator[Issue]:
+    string_count = [*flow.steps[index].arguments.values()].count("string")
+    miswritten = {use.path for use in flow.miswritten if use.step == index}
+    for inner, text in strings(value):
+        path, schema = (name, *inner), outer.at(inner)
+        if text in flow.deferred or path in miswritten or schema.choices or is_default(schema, text):
+            continue
+        key = next(key for key in reversed(path) if isinstance(key, str))
+        needed = (isinstance(inner[-1], int) or inner[-1] in outer.at(inner[:-1]).required) if inner else required
+        if "<" in text and (body := without_markup(text, key)) != text:
+            code, expected, remark = "leaked-markup", body, "which has the markup of the call around it"
+        elif is_placeholder(text, key, schema, string_count=string_count):
+            code, expected, remark = "placeholder", None, "which is a placeholder and no value"
+        elif is_null_text(text, key, schema, required=needed) and schema.accepts(text):
+            code, expected, remark = "null-as-text", None, "which is text and not the absence of a value"
+        else:
+            continue
+        if not flow.context.has_said(text):
+            message = f"{show_path(path)} is {show_value(text)}, {remark}."
+            yield Issue(code=code, step=index, path=path, expected=expected, found=text, message=message)
+
+
+def _wrong_formats(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:
+    """Servers are lenient about a format's notation, so only a value that is not of that kind at all is an error."""
+    for inner, error in Judge(flow.deferred, formats=True).faults(schema, value):
+        if (expected := error.kind.as_dict().get("format")) and isinstance(text := error.instance, str):
+            own, path = schema.at(inner), (name, *inner)
+            is_offered = is_default(own, text) or (text.strip() and text.casefold() in own.description.casefold())
+            is_blatant = not is_offered and not re.search(_LEAST_MARKS.get(str(expected), ""), text)
+            message = f"{show_path(path)} is {show_value(text)}, which is not in the format {expected}."
+            issue = partial(Issue, code="wrong-format", severity="error" if is_blatant else "warning")
+            yield issue(step=index, path=path, expected=expected, found=text, message=message)
+
+
+def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterator[Issue]:
+    """An open object admits `Qty` where `qty` is declared, and its tool will probably ignore it."""
+    if isinstance(value, dict) and not value.keys() <= schema.properties.keys():
+        unused = [name for name in schema.properties if name not in value and name not in schema.required]
+        is_open = schema.node.get("additionalProperties") is not False
+        for key in (key for key in value if key not in schema.properties) if unused and is_open else ():
+            if meant := _nearest(key, unused):
+                unused.remove(meant)
+                message = f"{show_path(path)} has the key {show_value(key)}, where its schema declares {meant}."
+                yield Issue(
+                    code="near-miss-key", step=index, path=(*path, key), expected=meant, found=key, message=message
+                )
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for key, child in children:
+        if isinstance(child, dict | list) and (inner := schema.at((key,))).node:
+            yield from _near_misses(index, (*path, key), child, inner)
+
+
+def _nearest(key: str, names: list[str]) -> str | None:
+    """A name that differs in style, or by one slip. Keys that differ in a digit, such as `line3`, make a series."""
+    letters = fold(key)
+    if same := [name for name in names if fold(name) == letters]:
+        return same[0]
+    if len(letters) < _MIN_SLIPPED or any(map(str.isdigit, letters)):
+        return None
+    return next((name for name in names if OSA.distance(letters, fold(name), score_cutoff=1) == 1), None)
