@@ -12,7 +12,7 @@ from refraction.errors import OptionError
 from refraction.model.values import printable
 
 if TYPE_CHECKING:
-    from refraction.integrations.mcp.upstream import Upstream
+    from refraction.serving.mcp.upstream import Upstream
 
 app = typer.Typer()
 
@@ -65,8 +65,8 @@ def mcp(
     allow_origin: Annotated[list[str] | None, _for_url("--allow-origin", "ORIGIN", "A site that may call.")] = None,
 ) -> None:
     """Stand in front of an MCP server, and repair or block the tool calls that are sent to it."""
-    from refraction.integrations.mcp.judge import Judge
     from refraction.runtime import AuditLog, Guard
+    from refraction.serving.mcp.judge import Judge
 
     if bool(command) == (url is not None):
         raise OptionError("give one server: `refraction mcp -- COMMAND`, or `refraction mcp --url URL`")
@@ -91,22 +91,22 @@ def mcp(
     )
     _log_to_stderr(logging.WARNING if quiet else logging.INFO)
     if url is None or stdio:
-        from refraction.integrations.mcp.child import Child
-        from refraction.integrations.mcp.stdio import Relay, Server
+        from refraction.serving.mcp.child import Child
+        from refraction.serving.mcp.stdio import Relay, Server
 
         server: Server
         if url is None:
             server = Child(command or [])
         else:
             upstream = _upstream(url, header, header_env)
-            from refraction.integrations.mcp.bridge import Bridge
+            from refraction.serving.mcp.bridge import Bridge
 
             server = Bridge(upstream)
         raise typer.Exit(Relay(server, Judge(guard), list_timeout).run())
 
     upstream = _upstream(url, header, header_env)
-    from refraction.integrations.mcp.access import Access
-    from refraction.integrations.mcp.listener import listen
+    from refraction.serving.access import Access
+    from refraction.serving.mcp.listener import listen
 
     host = host or _HOST
     access = Access([host, *(allow_host or ())], allow_origin or ())
@@ -123,7 +123,7 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
     try:
         import uvicorn  # noqa: F401
 
-        from refraction.integrations.mcp.upstream import Upstream
+        from refraction.serving.mcp.upstream import Upstream
     except ImportError as error:
         raise OptionError(f'--url needs the extra "mcp" ({error}). In a clone, run: pip install ".[mcp]"') from None
     pairs = [_header(*line.partition(":"), "--header takes 'NAME: VALUE'") for line in lines or ()]
@@ -136,7 +136,7 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
 
 def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, bytes]:
     """An error never shows the value, which is often a secret."""
-    from refraction.integrations.mcp.headers import TOKEN
+    from refraction.serving.mcp.headers import TOKEN
 
     if not separator or not TOKEN.fullmatch(name := name.strip()):
         raise OptionError(usage)

@@ -8,12 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from refraction import Policy, ToolPolicy
-from refraction.integrations.mcp import raw_json, sse
-from refraction.integrations.mcp.exchange import Exchange, Session
-from refraction.integrations.mcp.judge import Judge
-from refraction.integrations.mcp.listing import Listing, ListingError, Tools
-from refraction.integrations.mcp.messages import read_message, read_packet
 from refraction.runtime import Guard
+from refraction.serving import sse
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.exchange import Exchange, Session
+from refraction.serving.mcp.judge import Judge
+from refraction.serving.mcp.listing import Listing, ListingError, Tools
+from refraction.serving.mcp.messages import read_message, read_packet
 from tests.mcp_proxy.support import ENVELOPE, WEATHER, call, encode, request, response, tool
 
 SEEDED = settings(derandomize=True, max_examples=150, deadline=None, database=None)

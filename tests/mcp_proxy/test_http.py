@@ -12,8 +12,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, RedirectResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from refraction.integrations.mcp.access import Access
-from refraction.integrations.mcp.reverse_proxy import MAX_BODY_BYTES
+from refraction.serving.access import Access
+from refraction.serving.mcp.reverse_proxy import MAX_BODY_BYTES
 from tests.mcp_proxy.support import (
     ENVELOPE,
     PATIENCE,

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
-from refraction.integrations.mcp.messages import as_object
 from refraction.model.values import Json
+from refraction.serving.mcp.messages import as_object
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
 """With names in lower case."""

@@ -7,10 +7,10 @@ from contextlib import aclosing, asynccontextmanager
 import httpx2
 
 from refraction.errors import OptionError
-from refraction.integrations.mcp import headers as header_rules
-from refraction.integrations.mcp import sse
-from refraction.integrations.mcp.headers import Headers
-from refraction.integrations.mcp.messages import Packet, read_packet
+from refraction.serving import sse
+from refraction.serving.mcp import headers as header_rules
+from refraction.serving.mcp.headers import Headers
+from refraction.serving.mcp.messages import Packet, read_packet
 
 _MAX_REDIRECTS = 5
 # A tool may run, and a stream stay quiet, for as long as the host cares to wait.

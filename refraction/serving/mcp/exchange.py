@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from refraction.integrations.mcp import raw_json, structured
-from refraction.integrations.mcp.judge import Judge, Verdict
-from refraction.integrations.mcp.listing import ListingError, Tools, read_page
-from refraction.integrations.mcp.messages import Message, Packet, RequestId, as_object, refusal, with_call, with_note
 from refraction.model.values import Json
+from refraction.serving.mcp import raw_json, structured
+from refraction.serving.mcp.judge import Judge, Verdict
+from refraction.serving.mcp.listing import ListingError, Tools, read_page
+from refraction.serving.mcp.messages import Message, Packet, RequestId, as_object, refusal, with_call, with_note
 
 _MAX_AWAITED = 10_000
 

@@ -8,15 +8,16 @@ from typing import Any, TypeAlias
 
 import httpx2
 
-from refraction.integrations.mcp import headers as header_rules
-from refraction.integrations.mcp import raw_json, sse
-from refraction.integrations.mcp.access import Access
-from refraction.integrations.mcp.exchange import Exchange, Passage, Session, calls_in
-from refraction.integrations.mcp.headers import SESSION, Headers
-from refraction.integrations.mcp.judge import Judge
-from refraction.integrations.mcp.listing import Listing, ListingError, Tools, is_own
-from refraction.integrations.mcp.messages import Message, Packet, error_reply, read_message, read_packet
-from refraction.integrations.mcp.upstream import UnreachableError, Upstream, is_stream, packets
+from refraction.serving import sse
+from refraction.serving.access import Access
+from refraction.serving.mcp import headers as header_rules
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.exchange import Exchange, Passage, Session, calls_in
+from refraction.serving.mcp.headers import SESSION, Headers
+from refraction.serving.mcp.judge import Judge
+from refraction.serving.mcp.listing import Listing, ListingError, Tools, is_own
+from refraction.serving.mcp.messages import Message, Packet, error_reply, read_message, read_packet
+from refraction.serving.mcp.upstream import UnreachableError, Upstream, is_stream, packets
 
 Scope: TypeAlias = dict[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]

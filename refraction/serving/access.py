@@ -4,9 +4,9 @@ import ipaddress
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from refraction.integrations.mcp import headers as header_rules
-from refraction.integrations.mcp.headers import Headers
-from refraction.integrations.mcp.upstream import is_loopback
+from refraction.serving.mcp import headers as header_rules
+from refraction.serving.mcp.headers import Headers
+from refraction.serving.mcp.upstream import is_loopback
 
 
 class Access:

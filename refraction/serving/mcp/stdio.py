@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
-from refraction.integrations.mcp.child import write_all
-from refraction.integrations.mcp.exchange import Exchange, Session, calls_in
-from refraction.integrations.mcp.judge import Judge
-from refraction.integrations.mcp.listing import Listing, ListingError, Tools, is_own
-from refraction.integrations.mcp.messages import Message, Packet, RequestId, read_packet
+from refraction.serving.mcp.child import write_all
+from refraction.serving.mcp.exchange import Exchange, Session, calls_in
+from refraction.serving.mcp.judge import Judge
+from refraction.serving.mcp.listing import Listing, ListingError, Tools, is_own
+from refraction.serving.mcp.messages import Message, Packet, RequestId, read_packet
 
 _SECONDS_TO_ANSWER = 10.0
 _SECONDS_TO_EXIT = 2.0

@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 import httpx2
 
-from refraction.integrations.mcp import headers as header_rules
-from refraction.integrations.mcp import raw_json, sse
-from refraction.integrations.mcp.headers import SESSION, Headers
-from refraction.integrations.mcp.listing import read_page
-from refraction.integrations.mcp.messages import (
+from refraction.model.values import Json
+from refraction.serving import sse
+from refraction.serving.mcp import headers as header_rules
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.headers import SESSION, Headers
+from refraction.serving.mcp.listing import read_page
+from refraction.serving.mcp.messages import (
     VERSION_KEY,
     Message,
     Packet,
@@ -24,8 +26,7 @@ from refraction.integrations.mcp.messages import (
     read_message,
     read_packet,
 )
-from refraction.integrations.mcp.upstream import UnreachableError, Upstream, is_stream
-from refraction.model.values import Json
+from refraction.serving.mcp.upstream import UnreachableError, Upstream, is_stream
 
 _VERSION = b"mcp-protocol-version"
 _NAMED_BY = {

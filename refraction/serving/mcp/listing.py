@@ -9,9 +9,9 @@ from itertools import count
 from refraction.catalog import Catalog
 from refraction.catalog.limits import MAX_TOOLS
 from refraction.errors import CatalogError
-from refraction.integrations.mcp import raw_json
-from refraction.integrations.mcp.messages import VERSION_KEY, Message, RequestId, as_object
 from refraction.model.values import Json, show_value
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.messages import VERSION_KEY, Message, RequestId, as_object
 
 MAX_PAGES = 10_000
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import jsonschema_rs
 
-from refraction.integrations.mcp import raw_json
-from refraction.integrations.mcp.messages import Message, as_object
 from refraction.model.values import Json
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.messages import Message, as_object
 
 NOTE_KEY = "refraction_note"
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from refraction.integrations.mcp import raw_json
 from refraction.model.values import Json
+from refraction.serving.mcp import raw_json
 
 RequestId: TypeAlias = str | int | float
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from refraction.api.functions import check
 from refraction.errors import FileError
-from refraction.integrations.mcp.listing import ListingError, Tools
-from refraction.integrations.mcp.messages import Message
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
 from refraction.runtime.reporting import name_fault
+from refraction.serving.mcp.listing import ListingError, Tools
+from refraction.serving.mcp.messages import Message
 
 META_KEY = "refraction/decision"
 FORMAT_VERSION = 1

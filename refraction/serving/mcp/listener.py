@@ -7,10 +7,10 @@ import socket
 import uvicorn
 
 from refraction.errors import OptionError
-from refraction.integrations.mcp.access import Access
-from refraction.integrations.mcp.judge import Judge
-from refraction.integrations.mcp.reverse_proxy import PATH, ReverseProxy
-from refraction.integrations.mcp.upstream import Upstream, is_loopback
+from refraction.serving.access import Access
+from refraction.serving.mcp.judge import Judge
+from refraction.serving.mcp.reverse_proxy import PATH, ReverseProxy
+from refraction.serving.mcp.upstream import Upstream, is_loopback
 
 _log = logging.getLogger("refraction.mcp")
 
