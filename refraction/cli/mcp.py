@@ -1,6 +1,5 @@
 """The `mcp` command."""
 
-import logging
 import os
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -9,10 +8,9 @@ import typer
 
 from refraction.cli.inputs import PolicyOption, read_policy
 from refraction.errors import OptionError
-from refraction.model.values import printable
 
 if TYPE_CHECKING:
-    from refraction.serving.mcp.upstream import Upstream
+    from refraction.serving.mcp.upstream import Endpoint
 
 app = typer.Typer()
 
@@ -66,6 +64,7 @@ def mcp(
 ) -> None:
     """Stand in front of an MCP server, and repair or block the tool calls that are sent to it."""
     from refraction.runtime import AuditLog, Guard
+    from refraction.serving.logs import log_to_stderr
     from refraction.serving.mcp.judge import Judge
 
     if bool(command) == (url is not None):
@@ -89,7 +88,7 @@ def mcp(
         audit=None if audit is None else AuditLog(audit, values=audit_values),
         max_repeats=max_repeats,
     )
-    _log_to_stderr(logging.WARNING if quiet else logging.INFO)
+    log_to_stderr(quiet=quiet)
     if url is None or stdio:
         from refraction.serving.mcp.child import Child
         from refraction.serving.mcp.stdio import Relay, Server
@@ -119,11 +118,11 @@ def _refuse(why: str, **options: object) -> None:
             raise OptionError(f"--{name.replace('_', '-')} {why}")
 
 
-def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) -> "Upstream":
+def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) -> "Endpoint":
     try:
         import uvicorn  # noqa: F401
 
-        from refraction.serving.mcp.upstream import Upstream
+        from refraction.serving.mcp.upstream import Endpoint
     except ImportError as error:
         raise OptionError(f'--url needs the extra "mcp" ({error}). In a clone, run: pip install ".[mcp]"') from None
     pairs = [_header(*line.partition(":"), "--header takes 'NAME: VALUE'") for line in lines or ()]
@@ -131,7 +130,7 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
         if equals and not os.environ.get(variable):
             raise OptionError(f"--header-env: the variable for {name} is not set")
         pairs.append(_header(name, equals, os.environ.get(variable, ""), "--header-env takes NAME=VARIABLE"))
-    return Upstream(url, pairs)
+    return Endpoint(url, pairs)
 
 
 def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, bytes]:
@@ -143,18 +142,3 @@ def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, b
     if not (value := value.strip()).isprintable():
         raise OptionError(f"the value of the header {name} has a control character")
     return name.lower().encode(), value.encode()
-
-
-class _OneLine(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        from refraction.runtime.reporting import name_fault
-
-        fault = f" ({name_fault(record.exc_info[1])})" if record.exc_info and record.exc_info[1] else ""
-        return printable(f"refraction: {record.getMessage().strip()}{fault}")
-
-
-def _log_to_stderr(level: int) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
-    logging.getLogger().addHandler(handler)
-    logging.getLogger("refraction").setLevel(level)

@@ -4,9 +4,9 @@ import ipaddress
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from refraction.serving.mcp import headers as header_rules
-from refraction.serving.mcp.headers import Headers
-from refraction.serving.mcp.upstream import is_loopback
+from refraction.serving import headers as header_rules
+from refraction.serving.headers import Headers
+from refraction.serving.upstream import is_loopback
 
 
 class Access:
@@ -24,6 +24,8 @@ class Access:
             origin = sent.decode("latin-1").lower()
             if origin not in self._origins and not is_loopback(_host_of(origin)):
                 return 403, "This Origin is not allowed. The proxy's --allow-origin adds one."
+        elif header_rules.get(headers, b"sec-fetch-site") == b"cross-site":  # an image or a link sends no Origin
+            return 403, "Another site may not send requests here."
         return None
 
 

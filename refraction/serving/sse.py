@@ -1,29 +1,42 @@
 """Server-sent events, kept as the bytes that came. A parser would lose their comments and unknown fields."""
 
+import codecs
 import re
 from collections.abc import AsyncIterator
 
-_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r){2}")
+_BLANK_LINE = re.compile(rb"\n(?:\r\n|\n|\r)|\r(?:\r\n|\r)")
+
+
+class Splitter:
+    """Cuts a stream into events. Joined, and followed by `rest`, they are the stream."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        searched = max(len(self.rest) - 1, 0)
+        self.rest += chunk
+        ends = [blank.end() for blank in _BLANK_LINE.finditer(self.rest, searched)]
+        if not ends:
+            return []
+        whole = bytes(self.rest[: ends[-1]])
+        del self.rest[: ends[-1]]
+        return [whole[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
 
 async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """Each event as soon as it is whole. Joined, they are the stream."""
-    buffer = bytearray()
+    splitter = Splitter()
     async for chunk in chunks:
-        searched = max(len(buffer) - 2, 0)
-        buffer += chunk
-        start = 0
-        for end in [blank.end() for blank in _BLANK_LINE.finditer(buffer, searched)]:
-            yield bytes(buffer[start:end])
-            start = end
-        del buffer[:start]
-    if buffer:
-        yield bytes(buffer)
+        for event in splitter.feed(chunk):
+            yield event
+    if splitter.rest:
+        yield bytes(splitter.rest)
 
 
 def field(event: bytes, name: bytes) -> bytes:
-    lines = (line.partition(b":") for line in event.splitlines())
-    return b"\n".join(value.removeprefix(b" ") for key, _, value in lines if key == name)
+    lines = (line.partition(b":") for line in event.removeprefix(codecs.BOM_UTF8).splitlines())
+    return b"\n".join([value.removeprefix(b" ") for key, _, value in lines if key == name])
 
 
 def with_data(event: bytes, data: bytes) -> bytes:

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import httpx2
 
 from refraction.model.values import Json
+from refraction.serving import headers as header_rules
 from refraction.serving import sse
-from refraction.serving.mcp import headers as header_rules
+from refraction.serving.headers import Headers
 from refraction.serving.mcp import raw_json
-from refraction.serving.mcp.headers import SESSION, Headers
+from refraction.serving.mcp.headers import SESSION, encoded, mirrored
 from refraction.serving.mcp.listing import read_page
 from refraction.serving.mcp.messages import (
     VERSION_KEY,
@@ -26,7 +27,8 @@ from refraction.serving.mcp.messages import (
     read_message,
     read_packet,
 )
-from refraction.serving.mcp.upstream import UnreachableError, Upstream, is_stream
+from refraction.serving.mcp.upstream import Endpoint
+from refraction.serving.upstream import UnreachableError, is_stream
 
 _VERSION = b"mcp-protocol-version"
 _NAMED_BY = {
@@ -54,7 +56,7 @@ class _Stream:
 class Bridge:
     """Its state belongs to the thread of its event loop."""
 
-    def __init__(self, upstream: Upstream) -> None:
+    def __init__(self, upstream: Endpoint) -> None:
         self._upstream = upstream
         self._session: Headers = []
         self._schemas: dict[str, Json] = {}
@@ -204,7 +206,7 @@ class Bridge:
         if request.method == "initialize":
             version = as_object(response.body.get("result")).get("protocolVersion")
             if isinstance(version, str):
-                self._session = header_rules.replaced(self._session, [(_VERSION, header_rules.encoded(version))])
+                self._session = header_rules.replaced(self._session, [(_VERSION, encoded(version))])
         elif request.method == "tools/list":
             tools = map(as_object, read_page(response)[0] or ())
             self._schemas |= {str(tool.get("name")): tool.get("inputSchema") for tool in tools}
@@ -215,14 +217,14 @@ class Bridge:
             return headers + self._session
         method = str(message.method)
         headers += [
-            (_VERSION, header_rules.encoded(str(message.meta[VERSION_KEY]))),
-            (b"mcp-method", header_rules.encoded(method)),
+            (_VERSION, encoded(str(message.meta[VERSION_KEY]))),
+            (b"mcp-method", encoded(method)),
         ]
         name = message.params.get(_NAMED_BY[method]) if method in _NAMED_BY else None
         if isinstance(name, str):
-            headers.append((b"mcp-name", header_rules.encoded(name)))
+            headers.append((b"mcp-name", encoded(name)))
             if message.is_call:
-                headers += header_rules.mirrored(self._schemas.get(name), message.params.get("arguments"))
+                headers += mirrored(self._schemas.get(name), message.params.get("arguments"))
         return headers
 
 

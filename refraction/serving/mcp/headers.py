@@ -1,25 +1,16 @@
-"""Which HTTP headers cross the proxy, which say who is calling, and which mirror a call."""
+"""Which HTTP headers say who is calling, and which mirror a call."""
 
 import base64
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from refraction.model.values import Json
+from refraction.serving.headers import Headers, get
 from refraction.serving.mcp.messages import as_object
-
-Headers: TypeAlias = list[tuple[bytes, bytes]]
-"""With names in lower case."""
 
 SESSION = b"mcp-session-id"
 
-_OF_ONE_HOP = frozenset(
-    {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade", b"expect", b"alt-svc"}
-    | {b"proxy-authenticate", b"proxy-authorization", b"proxy-connection"}
-    # Bodies are decoded and may be edited, so these are worked out anew.
-    | {b"host", b"content-length", b"content-encoding", b"accept-encoding"}
-)
 _MIRRORS = (b"mcp-method", b"mcp-name", b"mcp-param-")
 _OF_ONE_REQUEST = (
     *_MIRRORS,
@@ -29,23 +20,7 @@ _OF_ONE_REQUEST = (
 TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
 
-def get(headers: Headers, name: bytes) -> bytes | None:
-    values = [value for key, value in headers if key == name]
-    return b", ".join(values) if values else None
-
-
-def replaced(headers: Headers, new: Headers) -> Headers:
-    names = {name for name, _ in new}
-    return [(name, value) for name, value in headers if name not in names] + new
-
-
-def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    lowered = [(name.lower(), value) for name, value in headers]
-    named = {name.strip() for name in (get(lowered, b"connection") or b"").lower().split(b",")}
-    return [(name, value) for name, value in lowered if name not in _OF_ONE_HOP and name not in named]
-
-
-def caller(headers: Headers, query: bytes) -> bytes:
+def caller_of(headers: Headers, query: bytes) -> bytes:
     """A digest of who is calling. Any header may be a credential, so all count but those known to be none."""
     lasting = sorted(header for header in headers if not header[0].startswith(_OF_ONE_REQUEST))
     return hashlib.sha256(repr((lasting, query)).encode()).digest()

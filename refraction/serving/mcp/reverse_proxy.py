@@ -2,39 +2,36 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import httpx2
 
+from refraction.serving import headers as header_rules
 from refraction.serving import sse
 from refraction.serving.access import Access
-from refraction.serving.mcp import headers as header_rules
+from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
+from refraction.serving.headers import JSON, Headers
 from refraction.serving.mcp import raw_json
 from refraction.serving.mcp.exchange import Exchange, Passage, Session, calls_in
-from refraction.serving.mcp.headers import SESSION, Headers
+from refraction.serving.mcp.headers import SESSION, caller_of, for_listing, for_repaired
 from refraction.serving.mcp.judge import Judge
 from refraction.serving.mcp.listing import Listing, ListingError, Tools, is_own
 from refraction.serving.mcp.messages import Message, Packet, error_reply, read_message, read_packet
-from refraction.serving.mcp.upstream import UnreachableError, Upstream, is_stream, packets
-
-Scope: TypeAlias = dict[str, Any]
-Receive: TypeAlias = Callable[[], Awaitable[dict[str, Any]]]
-Send: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+from refraction.serving.mcp.upstream import Endpoint, packets
+from refraction.serving.upstream import UnreachableError, is_stream
 
 PATH = "/mcp"
 MAX_BODY_BYTES = 64 * 1024 * 1024
 MAX_CALLERS = 256
 
 _NO_REQUEST = Message(b"{}", {})
-_JSON: Headers = [(b"content-type", b"application/json")]
 
 
 class _AnswerError(Exception):
     """Ends the handling of a request with this response."""
 
-    def __init__(self, status: int, body: bytes, headers: Headers = _JSON) -> None:
+    def __init__(self, status: int, body: bytes, headers: Headers = JSON) -> None:
         self.status, self.body, self.headers = status, body, headers
 
 
@@ -44,19 +41,7 @@ class _Request:
     headers: Headers
     query: bytes
     packet: Packet
-    send: Send
-    streaming: bool = False
-
-    async def answer(self, status: int, body: bytes, headers: Headers) -> None:
-        length = [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
-        await self.send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
-        await self.send({"type": "http.response.body", "body": body})
-
-    async def stream(self, status: int, parts: AsyncIterator[bytes], headers: Headers) -> None:
-        self.streaming = True
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        async for part in parts:
-            await self.send({"type": "http.response.body", "body": part, "more_body": True})
+    client: Client
 
     def failure(self, text: str) -> bytes:
         lone = self.packet.messages[0] if self.packet.messages and not self.packet.batch else _NO_REQUEST
@@ -64,7 +49,7 @@ class _Request:
 
 
 class ReverseProxy:
-    def __init__(self, upstream: Upstream, judge: Judge, access: Access, list_timeout: float) -> None:
+    def __init__(self, upstream: Endpoint, judge: Judge, access: Access, list_timeout: float) -> None:
         self.stopping = asyncio.Event()
         """Setting it ends the open streams, which would otherwise keep the listener from stopping."""
         self._upstream = upstream
@@ -76,20 +61,26 @@ class ReverseProxy:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = header_rules.end_to_end(scope["headers"])
-        request = _Request(scope["method"], headers, scope["query_string"], Packet(b"", []), send)
+        client = Client(receive, send)
+        request = _Request(scope["method"], headers, scope["query_string"], Packet(b"", []), client)
         try:
             self._admit(scope)
-            if (body := await _read_body(receive)) is None:
-                return
-            request.packet = read_packet(body)
-            await self._relay_while_wanted(request, receive)
+            request.packet = read_packet(await read_all(client.chunks(), MAX_BODY_BYTES))
+            # When the host hangs up so does the proxy, since without a session that is how a call is cancelled.
+            if not await client.attend(self._relay(request), self.stopping):
+                raise UnreachableError("The proxy stopped before the server answered.")
+        except GoneError:
+            return
+        except TooLargeError:
+            text = f"The request is larger than the proxy's limit of {MAX_BODY_BYTES:,} bytes."
+            await client.answer(413, error_reply(_NO_REQUEST, text), JSON)
         except _AnswerError as answer:
-            await request.answer(answer.status, answer.body, answer.headers)
+            await client.answer(answer.status, answer.body, answer.headers)
         except UnreachableError as error:
-            if not request.streaming:
-                await request.answer(502, request.failure(str(error)), _JSON)
-        if request.streaming:
-            await send({"type": "http.response.body"})
+            if not client.is_streaming:
+                await client.answer(502, request.failure(str(error)), JSON)
+        if client.is_streaming:
+            await client.end()
 
     def _admit(self, scope: Scope) -> None:
         objection = self._access.objection(scope["headers"])
@@ -100,22 +91,8 @@ class ReverseProxy:
         if objection:
             raise _AnswerError(objection[0], error_reply(_NO_REQUEST, objection[1]))
 
-    async def _relay_while_wanted(self, request: _Request, receive: Receive) -> None:
-        """When the host hangs up so does the proxy, since without a session that is how a call is cancelled."""
-        relay = asyncio.ensure_future(self._relay(request))
-        tasks = [relay, asyncio.ensure_future(receive()), asyncio.ensure_future(self.stopping.wait())]
-        try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in tasks:
-                task.cancel()
-        try:
-            await relay
-        except asyncio.CancelledError:
-            raise UnreachableError("The proxy stopped before the server answered.") from None
-
     async def _relay(self, request: _Request) -> None:
-        caller = header_rules.caller(request.headers, request.query)
+        caller = caller_of(request.headers, request.query)
         in_session = header_rules.get(request.headers, SESSION) is not None
         exchange = self._exchange(caller, in_session=in_session)
         passage, headers = await self._screen(request, exchange)
@@ -126,7 +103,9 @@ class ReverseProxy:
             if in_session and (status == 404 or (request.method == "DELETE" and response.is_success)):
                 self._callers.pop(caller, None)
             if is_stream(response):
-                await request.stream(status, _relayed_events(response, exchange), headers)
+                await request.client.start(status, headers)
+                async for event in _relayed_events(response, exchange):
+                    await request.client.write(event)
                 return
             parts = exchange.inbound(read_packet(await response.aread()))
         if passage.to_host and status == 202:  # the rest of the batch asked for no answer
@@ -153,7 +132,7 @@ class ReverseProxy:
             passage = await asyncio.to_thread(exchange.outbound, packet, tools)
         if (repair := passage.repair) and isinstance(tools, Tools):
             schema = tools.specs.get(repair.name, {}).get("inputSchema")
-            headers = header_rules.for_repaired(headers, calls[0].params["name"], repair.name, repair.arguments, schema)
+            headers = for_repaired(headers, calls[0].params["name"], repair.name, repair.arguments, schema)
         return passage, headers
 
     async def _list_tools(self, request: _Request, call: Message, session: Session) -> Tools | ListingError:
@@ -170,7 +149,7 @@ class ReverseProxy:
         return tools
 
     async def _page(self, request: _Request, call: Message, question: Message) -> Message:
-        headers = header_rules.for_listing(request.headers, stateless=call.stateless)
+        headers = for_listing(request.headers, stateless=call.stateless)
         async with self._upstream.open("POST", headers, question.raw, request.query) as response:
             if not response.is_success:
                 if self._judge.only_observes:
@@ -198,16 +177,3 @@ def _under_id_of(call: Message, body: bytes) -> bytes:
     if not is_own(read_message(body).id):
         return body
     return raw_json.with_member(body, "id", raw_json.member(call.raw, "id") or b"null")
-
-
-async def _read_body(receive: Receive) -> bytes | None:
-    """None if the host hangs up first."""
-    body = bytearray()
-    while (message := await receive())["type"] == "http.request":
-        body += message.get("body", b"")
-        if len(body) > MAX_BODY_BYTES:
-            text = f"The request is larger than the proxy's limit of {MAX_BODY_BYTES:,} bytes."
-            raise _AnswerError(413, error_reply(_NO_REQUEST, text))
-        if not message.get("more_body"):
-            return bytes(body)
-    return None

@@ -1,0 +1,82 @@
+"""The server behind a proxy."""
+
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+
+import httpx2
+
+from refraction.errors import OptionError
+from refraction.serving import headers as header_rules
+from refraction.serving.headers import Headers
+
+_CONNECT_SECONDS = 30
+
+
+class UnreachableError(Exception):
+    """The server gave no answer that can be passed on. The text holds no credential."""
+
+
+class SlowError(UnreachableError):
+    """It was silent for too long."""
+
+
+class Upstream:
+    """Pooled connections to one address. `patience` is how many seconds it may be silent."""
+
+    def __init__(self, url: httpx2.URL, headers: Headers, patience: float | None = None) -> None:
+        self.url = url
+        self.shown = shown(url)
+        self._headers = [(b"accept-encoding", b"identity"), *headers]
+        connect = min(patience or _CONNECT_SECONDS, _CONNECT_SECONDS)
+        self._extensions = {"timeout": httpx2.Timeout(patience, connect=connect).as_dict()}
+        # With a cap, open streams would starve other requests. Servers close an idle connection after 5 seconds or so.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
+        self._client = httpx2.AsyncClient(limits=limits, trust_env=not is_loopback(url.host))
+
+    @asynccontextmanager
+    async def send(
+        self, method: str, url: httpx2.URL, headers: Headers, body: bytes | AsyncIterator[bytes] = b""
+    ) -> AsyncIterator[httpx2.Response]:
+        """A response that is still arriving. Leaving the block hangs up."""
+        headers = header_rules.replaced(headers, self._headers)
+        try:
+            # Built apart from the client, which would add one caller's cookies to another's request.
+            request = httpx2.Request(method, url, headers=headers, content=body, extensions=dict(self._extensions))
+            async with aclosing(await self._client.send(request, stream=True)) as response:
+                self._client.cookies.clear()
+                yield response
+        except httpx2.TimeoutException:
+            raise SlowError(f"The server at {self.shown} did not answer in time.") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            cause = type(error).__name__ if isinstance(error, httpx2.LocalProtocolError) else error
+            raise UnreachableError(f"The server at {self.shown} failed: {str(cause) or repr(cause)}") from None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+def read_url(text: str, option: str, example: str) -> httpx2.URL:
+    try:
+        url = httpx2.URL(text)
+    except httpx2.InvalidURL as error:
+        raise OptionError(f"{option} is no address: {error}") from None
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise OptionError(f"{option} takes an address such as {example}")
+    return url
+
+
+def shown(url: httpx2.URL) -> str:
+    """Without the parts that may be a credential."""
+    return str(url.copy_with(userinfo=b"", query=None, fragment=None))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_stream(response: httpx2.Response) -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
