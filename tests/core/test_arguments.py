@@ -201,9 +201,11 @@ def test_arguments_that_exclude_each_other_are_rejected():
     assert (result.status, result.issues[0].code) == ("rejected", "conflicting-arguments")
 
 
-def test_format_and_an_off_schema_default_only_warn():
+def test_another_notation_and_an_off_schema_default_only_warn():
     result = call(
-        record(day={"type": "string", "format": "date"}, n={"type": "integer", "default": "any"}), day="soon", n="any"
+        record(day={"type": "string", "format": "date"}, n={"type": "integer", "default": "any"}),
+        day="4 May 2031",
+        n="any",
     )
     assert (result.status, {issue.code for issue in result.issues}) == ("valid", {"wrong-format", "off-schema-default"})
 

@@ -127,9 +127,9 @@ def test_a_key_after_the_closing_sign_belongs_to_the_reference():
     assert refract([ANA, 'read_page(path="$var1$.txt")'], CLUB).status == "valid"
 
 
-def test_a_near_miss_in_an_open_object_warns():
+def test_a_near_miss_in_an_open_object_is_an_error():
     (issue,) = check('order(items=[{"sku": "a", "Qty": 5, "gift": true}])', CLUB)
-    assert (issue.code, issue.severity, issue.path) == ("near-miss-key", "warning", ("items", 0, "Qty"))
+    assert (issue.code, issue.severity, issue.path) == ("near-miss-key", "error", ("items", 0, "Qty"))
 
 
 def test_parallel_calls_are_never_chained():

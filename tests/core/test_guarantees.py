@@ -201,6 +201,7 @@ def test_no_guess_runs(seed):
             "object": {"full_name": "x", "age": 1},
         }
         values = {name: sample.get(node.get("type"), "anytime") for name, node in schema["properties"].items()}
+        values |= {name: "2031-05-04" for name, node in schema["properties"].items() if node.get("format") == "date"}
         given = {name: values[name] for name in schema["required"]}
         assert refract(one(spec["name"], **given), specs).status == "valid"
         assert not refract(one(spec["name"], **given), [other for other in specs if other is not spec]).runnable

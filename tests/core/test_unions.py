@@ -109,10 +109,11 @@ def test_a_reference_excuses_its_own_place_only(name):
 
 
 @every_tree
-def test_a_wrong_format_is_a_warning(name):
+def test_a_wrong_format_is_a_warning_unless_it_is_blatant(name):
     assert check(calls(name, leaf(since="2026-01-31")), CATALOG) == []
-    result = refract(calls(name, leaf(since="soon")), CATALOG)
-    assert (result.status, found(result.issues)) == ("valid", [("wrong-format", (*LEAF, "since"))])
+    for since, status in (("31.01.2026", "valid"), ("soon", "needs_input")):
+        result = refract(calls(name, leaf(since=since)), CATALOG)
+        assert (result.status, found(result.issues)) == (status, [("wrong-format", (*LEAF, "since"))])
 
 
 def test_a_tag_after_many_wrong_leaves_still_picks_the_branch():

@@ -16,6 +16,7 @@ HARBOUR = Catalog.load(
         tool("paint_boat", record(["boat_id", "colour"], boat_id=TEXT, colour={"enum": ["navy", "white"]})),
         tool("remove_boat", record(["boat_id"], boat_id=TEXT)),
         tool("scuttle_boat", record(["boat_id"], boat_id=TEXT), **DESTROYS),
+        tool("purge_logs", record(before=TEXT), **DESTROYS),
         tool("get_berth", record(["berth_code"], berth_code=TEXT, harbour=TEXT), **READS),
         tool("book_berth", record(["berth_code"], berth_code=TEXT, nights=WHOLE, power=FLAG, rate=REAL)),
         tool(
@@ -229,6 +230,7 @@ CASES = {
     "an action that may run twice": Case(
         ['book_berth(berth_code="a")', 'book_berth(berthCode="a")'], "needs_input safe 1", {}, compress
     ),
+    "a null filter": Case("purge_logs(before=None)", "needs_input safe 5"),
     "two producers": Case([TERN, GULL, 'var3 = get_boat(boat_id="$var9.boat_id$")'], "needs_input unsure 18"),
     "one source for both ends": Case(
         [TERN, 'get_route(from_berth_code="$var1.berth_code$", to_berth_code="$var9.berth_code$")'],

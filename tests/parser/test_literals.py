@@ -14,6 +14,7 @@ from refraction.parser import read_literal
         (r"'it\'s \x41 \N{BULLET} \U0001F686 \ud83d\ude86'", "it's A \u2022 \U0001f686 \U0001f686"),
         (r"r'C:\new'", "C:\\new"),
         ('"""a "b"\nc"""', 'a "b"\nc'),
+        ("{a: 1}", {"a": 1}),
         ("[1, // one\n 2]", [1, 2]),
     ],
 )
@@ -24,7 +25,7 @@ def test_a_literal_with_one_reading(text, value):
 @pytest.mark.parametrize(
     "text",
     [
-        *("", "word", "[word]", "{a: 1}", "007", "1 2", "1, 2", "5 # five", "[1] x", "{}{}", "1 + 2", "[1}", "[1]]"),
+        *("", "word", "[word]", "{a: b}", "007", "1 2", "1, 2", "5 # five", "[1] x", "{}{}", "1 + 2", "[1}", "[1]]"),
         *("[1, 2", '"open', '{"a": 1, "a": 2}', "NaN", "[Infinity]", "1e999", "1e-999", "9007199254740993.0"),
         *(r'"\ud800"', r'"\d\n"', "f'{x}'", "__import__('os')", "1e99999999999999999999"),
         pytest.param("9" * 5000, id="long"),
