@@ -11,7 +11,7 @@ URL = ["--url", "http://127.0.0.1/mcp"]
 
 @pytest.fixture(autouse=True)
 def _leave_the_process_as_it_is(monkeypatch):
-    monkeypatch.setattr("refraction.cli.mcp._log_to_stderr", lambda level: None)
+    monkeypatch.setattr("refraction.serving.logs.log_to_stderr", lambda quiet: None)
     monkeypatch.setattr("signal.signal", lambda number, handler: None)
 
 
