@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.errors import UnresolvedError
+from refraction.model.contents import opened
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold
-from refraction.model.values import Path, type_name
+from refraction.model.values import EACH, Path, type_name
 
 CONTAINERS = frozenset({"object", "array"})
 
@@ -32,7 +33,10 @@ class Field(NamedTuple):
 class Shape(ABC):
     @abstractmethod
     def types_at(self, keys: Path) -> frozenset[str] | None:
-        """The types at a key path: empty if they are unknown, and None if there is no such path."""
+        """The types at a key path: empty if they are unknown, and None if there is no such path.
+
+        Through `[*]`, they are those of one item's value.
+        """
 
     @abstractmethod
     def _walk(self) -> Iterator[Field]: ...
@@ -99,21 +103,22 @@ class ValueShape(Shape):
 
     def types_at(self, keys: Path) -> frozenset[str] | None:
         try:
-            return _types_of(look_up(self.value, keys))
+            found = look_up(self.value, keys)
         except UnresolvedError:
             return None
+        return frozenset().union(*map(_types_of, found)) if EACH in keys else _types_of(found)
 
     def _walk(self) -> Iterator[Field]:
-        waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(self.value), False)])
+        waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(opened(self.value)), False)])
         while waiting:
             keys, value, in_list = waiting.popleft()
             if isinstance(value, list) and value:
-                value, in_list = as_data(value[0]), in_list or len(value) > 1
+                value, in_list = as_data(opened(value[0])), in_list or len(value) > 1
             for key, child in value.items() if isinstance(value, dict) else ():
                 if isinstance(key, str):
                     yield Field((*keys, key), _types_of(child), frozenset(), in_list)
                     if len(keys) + 1 < _MAX_DEPTH:
-                        waiting.append(((*keys, key), as_data(child), in_list))
+                        waiting.append(((*keys, key), as_data(opened(child)), in_list))
 
 
 UNKNOWN_SHAPE = SchemaShape(ANYTHING)

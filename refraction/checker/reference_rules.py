@@ -10,7 +10,7 @@ from refraction.errors import UnresolvedError
 from refraction.model.issues import Issue
 from refraction.model.memory import AmbiguousIndexError, look_up
 from refraction.model.references import show_reference
-from refraction.model.values import Json, show_path
+from refraction.model.values import EACH, Json, show_path
 
 _KEYS_SHOWN = 30
 _ARRAY, _OBJECT, _NULL = frozenset({"array"}), frozenset({"object"}), frozenset({"null"})
@@ -33,6 +33,10 @@ def mistyped_references(flow: Flow) -> Iterator[Issue]:
     for tool, uses in zip(flow.tools, flow.uses, strict=True):
         for use in uses if tool else ():
             given = None if use.source is None else flow.shape(use.source).types_at(use.reference.keys)
+            if tool and given is not None and EACH in use.reference.keys:
+                # A step's list is run over by the executor. A remembered one is passed whole, wherever it goes.
+                is_whole_list = isinstance(use.source, str) or "array" in tool.input.at(use.path).types
+                given = _ARRAY if is_whole_list else given
             if tool and given is not None and given != _NULL and (clash := _type_clash(use, given, tool.input)):
                 fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
                 yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from refraction.errors import UnresolvedError
+from refraction.model.contents import contents, opened, text_in
 from refraction.model.references import Reference, Syntax, is_escaped, show_reference
-from refraction.model.values import Json, Path, map_strings
+from refraction.model.values import EACH, Json, Path, map_strings
 
 Memory: TypeAlias = Mapping[str, Any]
 
@@ -33,21 +34,45 @@ def as_data(value: Any) -> Any:
 
 
 def look_up(value: Any, keys: Path) -> Any:
-    """The value at a key path. A key may pass through a list without an index if the list has one item."""
-    for key in keys:
-        value = as_data(value)
-        if isinstance(key, int):
-            if not isinstance(value, list) or not -len(value) <= key < len(value):
-                raise UnresolvedError(f"there is no item [{key}]")
-        else:
-            if isinstance(value, list) and value:
-                count, value = len(value), as_data(value[0])
-                if count > 1 and isinstance(value, dict) and key in value:
-                    raise AmbiguousIndexError(f"`{key}` is in a list of {count} items, and no index picks one")
-            if not isinstance(value, dict) or key not in value:
-                raise UnresolvedError(f"there is no key `{key}`")
-        value = value[key]
+    """The value at a key path. A key may pass through a list without an index if the list has one item.
+
+    With `[*]` it is the list of every item's value. JSON in text is read into, and so is an MCP result.
+    """
+    for place, key in enumerate(keys):
+        faults = []
+        for content in contents(value):
+            try:
+                return look_up(content, keys[place:])
+            except UnresolvedError as fault:
+                faults.append(fault)
+        try:
+            if key == EACH:
+                return _of_each(as_data(value), keys[place + 1 :])
+            value = _child(as_data(value), key)
+        except UnresolvedError as fault:
+            raise [*faults, fault][0] from None
     return value
+
+
+def _of_each(items: Any, keys: Path) -> list[Any]:
+    if not isinstance(items, list):
+        raise UnresolvedError("there is no list for [*]")
+    values = [look_up(item, keys) for item in items]
+    return [value for inner in values for value in inner] if EACH in keys else values
+
+
+def _child(value: Any, key: str | int) -> Any:
+    if isinstance(key, int):
+        if not isinstance(value, list) or not -len(value) <= key < len(value):
+            raise UnresolvedError(f"there is no item [{key}]")
+        return value[key]
+    if isinstance(value, list) and value:
+        count, value = len(value), as_data(opened(value[0]))
+        if count > 1 and isinstance(value, dict) and key in value:
+            raise AmbiguousIndexError(f"`{key}` is in a list of {count} items, and no index picks one")
+    if not isinstance(value, dict) or key not in value:
+        raise UnresolvedError(f"there is no key `{key}`")
+    return value[key]
 
 
 def holds(entry: Any, keys: Path, accepts: Callable[[Json], bool] | None = None) -> bool:
@@ -90,5 +115,7 @@ def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:
 
 def as_text(value: Any) -> str:
     """A value as it stands inside a longer string. A date or a path has no quotes there."""
-    data = to_jsonable_python(as_data(value), fallback=str, bytes_mode="base64") if type(value) is not str else value
+    if (text := value if type(value) is str else text_in(value)) is not None:
+        return text
+    data = to_jsonable_python(as_data(value), fallback=str, bytes_mode="base64")
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from refraction.model.lazy import cached_property
 from refraction.model.names import remembered
-from refraction.model.values import Path
+from refraction.model.values import EACH, Path, show_index
 
 # Possessive, so that the scan is linear on hostile text.
 LABEL = r"[^\W\d][\w-]*+"
 # A key does not end in a space, or `cp $src.name $dst` would hold one.
 KEYS = r"(?:\.[^$.\[\]\n]++(?<! )|\[[^$\[\]\n]*+\])*+"
 _CANDIDATE = re.compile(rf"\$({LABEL})({KEYS})\$")
-_KEY = re.compile(r"\.([^.\[\]]+)|\[(-?[0-9]{1,9})\]|\[([^\]]*)\]")
+_KEY = re.compile(r"\.([^.\[\]]+)|\[(-?[0-9]{1,9}|\*)\]|\[([^\]]*)\]")
 _PLAIN_KEY = re.compile(r"[^.\[\]]+(?<! )")
 _LABEL = re.compile(LABEL)
 _USUAL_STEM = "var"
@@ -57,7 +57,10 @@ def label_stem(labels: Iterable[str]) -> str:
 
 @remembered
 def parse_keys(text: str) -> Path:
-    return tuple(key or (int(index) if index else quoted.strip("'\"")) for key, index, quoted in _KEY.findall(text))
+    return tuple(
+        key or (EACH if index == "*" else int(index) if index else quoted.strip("'\""))
+        for key, index, quoted in _KEY.findall(text)
+    )
 
 
 @remembered
@@ -68,7 +71,8 @@ def _as_whole(text: str) -> Reference | None:
 
 def show_reference(label: str, keys: Path = ()) -> str:
     parts = (
-        f"[{key}]" if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]' for key in keys
+        show_index(key) if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]'
+        for key in keys
     )
     return f"${label}{''.join(parts)}$"
 

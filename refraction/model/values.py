@@ -9,6 +9,9 @@ from refraction.errors import OptionError
 Json: TypeAlias = Any
 Path: TypeAlias = tuple[str | int, ...]
 
+EACH = -(10**10)
+"""`[*]` in a key path. It is an index that no reference can write, so whatever steps into a list takes it for one."""
+
 _CONTAINERS = (dict, list)
 _SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _TYPE_NAMES = _SCALAR_TYPES | {list: "array", tuple: "array", dict: "object"}
@@ -79,7 +82,11 @@ def show_value(value: Json, limit: int = 60) -> str:
 def show_path(path: Path) -> str:
     if len(path) == 1 and isinstance(path[0], str):
         return printable(path[0])
-    return printable("".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix("."))
+    return printable("".join(show_index(key) if isinstance(key, int) else f".{key}" for key in path).removeprefix("."))
+
+
+def show_index(index: int) -> str:
+    return "[*]" if index == EACH else f"[{index}]"
 
 
 def printable(text: str) -> str:

@@ -18,7 +18,7 @@ from refraction.model.names import fold
 from refraction.model.policy import Mapping
 from refraction.model.questions import confirm_id, verdicts_in
 from refraction.model.references import is_label, parse_keys
-from refraction.model.values import Path, canonical
+from refraction.model.values import EACH, Path, canonical
 from refraction.optimizer.evidence.keys import Wanted, match_keys
 from refraction.optimizer.evidence.numbering import Numbering
 from refraction.optimizer.moves import Insertion, Output, Source
@@ -115,7 +115,9 @@ class Workspace:
         written = argument, tool.input.at((argument,)) if tool else ANYTHING
         name, schema = self.meant.get((use.step, argument), written)
         name = next((key for key in reversed(inner) if isinstance(key, str)), name)
-        return name, schema.at(inner) if use.whole else ANYTHING
+        schema = schema.at(inner) if use.whole else ANYTHING
+        gathers = EACH in use.reference.keys and "array" in schema.types
+        return name, (schema.items or ANYTHING) if gathers else schema
 
     def nearby(self, step: int, keys: Iterable[str]) -> list[int | str]:
         """Sources that a step could read, nearest first: the last few, and the last few that have one of the keys."""

@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction.api.result import Result
 from refraction.model.calls import Call
+from refraction.model.edits import Edit
+from refraction.model.questions import Question
 from refraction.model.references import bare
 
 OutcomeStatus: TypeAlias = Literal["done", "failed", "timed_out", "cancelled", "blocked", "skipped"]
@@ -22,7 +24,13 @@ class Outcome:
     reason: str = ""
     """Why it is not done."""
     arguments: dict[str, Any] | None = None
-    """The real values that the tool was called with. None if it was not called."""
+    """The real values that the tool was called with. None if it was not called, or once for each item."""
+    edits: tuple[Edit, ...] = ()
+    """The repairs of its references against the real results. They are in `call`, unless a question is open."""
+    questions: tuple[Question, ...] = ()
+    """The open confirms of those edits."""
+    items: tuple["Outcome", ...] = ()
+    """Of a call that fans out over a list, the call for each item."""
 
 
 class Started(NamedTuple):
@@ -43,6 +51,24 @@ class Execution:
     """The memory that was given, and each output under its label."""
     _started: tuple[Started, ...] = field(default=(), repr=False, compare=False)
     """By this execution, and by all that came before it."""
+    _confirmed: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+
+    @property
+    def done(self) -> list[Outcome]:
+        """The calls that ran to their end. Here, in `failed` and in `not_started`, a fan-out counts item by item."""
+        return self._with("done")
+
+    @property
+    def failed(self) -> list[Outcome]:
+        """The calls that started and did not complete. Each may have taken effect."""
+        return self._with("failed", "timed_out", "cancelled")
+
+    @property
+    def not_started(self) -> list[Outcome]:
+        return self._with("blocked", "skipped")
+
+    def _with(self, *statuses: OutcomeStatus) -> list[Outcome]:
+        return [one for outcome in self.outcomes for one in outcome.items or (outcome,) if one.status in statuses]
 
     @property
     def ok(self) -> bool:
@@ -60,4 +86,4 @@ class Execution:
     @property
     def output(self) -> Any:
         """The last call's output, or None if that call is not done."""
-        return self.outcomes[-1].output if self.outcomes else None
+        return self.outcomes[-1].output if self.outcomes and self.outcomes[-1].status == "done" else None

@@ -8,12 +8,14 @@ from refraction.api.result import Result
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.memory import Memory
+from refraction.model.questions import Question
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse, settle
 from refraction.runtime.decision import Decision
-from refraction.runtime.execution import Execution
+from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
+from refraction.runtime.resumption import Ledger
 from refraction.runtime.running import Flag, block_on, run_in_turn, run_together
-from refraction.runtime.schedule import Schedule
+from refraction.runtime.schedule import Schedule, Settings
 
 Tools: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 
@@ -28,7 +30,10 @@ def execute(
     cancel: Flag | None = None,
     max_concurrency: int = 8,
     arithmetic: bool = False,
+    max_fan_out: int = 100,
+    stop_on_failure: bool = False,
     previous: Execution | None = None,
+    retry: Iterable[Outcome] = (),
 ) -> Execution:
     """Run the runnable calls, each once and only after a check on its real values. A tool's error is an outcome.
 
@@ -36,20 +41,32 @@ def execute(
         result: What `refract` or `Guard.check` gave. For a decision, the guard records each outcome.
         tools: Plain or async functions, in a list or by name.
         memory: Values besides those that the result was made with.
-        on_question: Answers the result's questions before anything runs. A decision's are its guard's to ask.
+        on_question: Answers the result's questions before anything runs, but for a decision's, which are its
+            guard's to ask. Later it confirms the repair of a reference against a real result.
         timeout: Seconds for each call.
         cancel: An event. Once it is set, nothing more starts and running calls are given up.
         max_concurrency: How many calls may run at once. With 1 and no timeout, they run in the caller's thread.
         arithmetic: Work out text such as `"5 * $var1.rate$"` where a number is wanted.
+        max_fan_out: How many calls one step may make over a list, as with `$var1.items[*].id$`.
+        stop_on_failure: Start nothing that stands after a call which did not complete.
         previous: An earlier execution of the same sequence. A call that it started is not started again.
+        retry: Those of `previous.failed` that are to start again all the same.
     """
     _check_limits(timeout, cancel, max_concurrency)
-    schedule = converse(_plan(result, tools, memory, arithmetic, previous), checked_callback(on_question))
-    if max_concurrency == 1 and timeout is None:
-        run_in_turn(schedule, cancel)
-    else:
-        block_on(run_together(schedule, max_concurrency, timeout, cancel))
-    return schedule.execution()
+    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None)
+    schedule = converse(_plan(result, tools, memory, Ledger(previous, retry), settings), checked_callback(on_question))
+    while True:
+        if max_concurrency == 1 and timeout is None:
+            run_in_turn(schedule, cancel)
+        else:
+            block_on(run_together(schedule, max_concurrency, timeout, cancel))
+        if (question := schedule.question()) is None or (cancel and cancel.is_set()):
+            return schedule.execution()
+        try:
+            answer, error = converse(_put(question), on_question), None
+        except Exception as raised:  # calls have run, and the record of them must reach the caller
+            answer, error = None, raised
+        schedule.answer(answer, error)
 
 
 async def aexecute(
@@ -62,24 +79,37 @@ async def aexecute(
     cancel: Flag | None = None,
     max_concurrency: int = 8,
     arithmetic: bool = False,
+    max_fan_out: int = 100,
+    stop_on_failure: bool = False,
     previous: Execution | None = None,
+    retry: Iterable[Outcome] = (),
 ) -> Execution:
     """`execute` in the running event loop. Plain functions run in threads. Cancelling it cancels its calls."""
     _check_limits(timeout, cancel, max_concurrency)
-    schedule = await aconverse(_plan(result, tools, memory, arithmetic, previous), checked_callback(on_question))
-    await run_together(schedule, max_concurrency, timeout, cancel)
-    return schedule.execution()
+    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None)
+    plan = _plan(result, tools, memory, Ledger(previous, retry), settings)
+    schedule = await aconverse(plan, checked_callback(on_question))
+    while True:
+        await run_together(schedule, max_concurrency, timeout, cancel)
+        if (question := schedule.question()) is None or (cancel and cancel.is_set()):
+            return schedule.execution()
+        try:
+            answer, error = await aconverse(_put(question), on_question), None
+        except Exception as raised:
+            answer, error = None, raised
+        schedule.answer(answer, error)
+
+
+def _put(question: Question) -> Dialogue[bool | None]:
+    answer: bool | None = yield question
+    return answer
 
 
 def _plan(
-    given: Result | Decision, tools: Tools, memory: Memory | None, arithmetic: bool, previous: Execution | None
+    given: Result | Decision, tools: Tools, memory: Memory | None, ledger: Ledger, settings: Settings
 ) -> Dialogue[Schedule]:
     functions = _by_name(tools)
     known = {} if memory is None else checked_memory(memory)
-    if previous is not None and not isinstance(previous, Execution):
-        raise OptionError(f"previous must be what execute returned, not a {type(previous).__name__}")
-    if not isinstance(arithmetic, bool):
-        raise OptionError(f"arithmetic must be true or false, not {arithmetic!r}")
     if isinstance(given, Decision):
         result, decision = given._enforced, given
     elif isinstance(given, Result):
@@ -90,7 +120,7 @@ def _plan(
         result, decision = (yield from settle(given, [])), None
     else:
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
-    return Schedule(result, decision, functions, known, arithmetic=arithmetic, previous=previous)
+    return Schedule(result, decision, functions, known, ledger, settings)
 
 
 def _by_name(tools: Tools) -> Mapping[str, Callable[..., Any]]:

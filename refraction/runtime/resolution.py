@@ -3,19 +3,21 @@
 Until now a reference has only been compared by its declared type, and a mismatch was a warning.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from refraction.catalog import Schema, Tool
-from refraction.checker import Context, Flow, call_rules
+from refraction.checker import Context, Flow, Use, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
 from refraction.errors import UnresolvedError
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
+from refraction.model.contents import contents, is_mcp_result, text_in
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory, resolve
-from refraction.model.references import Syntax
-from refraction.model.values import Path, printable, show_path, show_value, strings, with_value
+from refraction.model.references import Reference, Syntax, show_reference
+from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
 from refraction.optimizer.evidence.mending import mend
 from refraction.runtime.arithmetic import work_out
 from refraction.runtime.python_values import has_json_form, json_view
@@ -28,9 +30,30 @@ class UnfitError(Exception):
         super().__init__(printable(message))  # it may name a key or a reference as the model wrote it
 
 
-def real_arguments(flow: Flow, place: int, known: Memory, *, arithmetic: bool = False) -> dict[str, Any]:
-    """The arguments of a step with its references resolved from `known`, each value keeping its type."""
+def with_keys(arguments: dict[str, Json], keys: Mapping[Use, Path]) -> dict[str, Json]:
+    """A step's arguments, in which these of its references read other key paths."""
+    for use in sorted(keys, key=lambda use: -use.reference.start):
+        text, (label, _, start, end) = get_at(arguments, use.path), use.reference
+        arguments = with_value(arguments, use.path, text[:start] + show_reference(label, keys[use]) + text[end:])
+    return arguments
+
+
+def can_write(label: str, keys: Path) -> bool:
+    """Whether a reference can name this key path. A real result may have any text for a key."""
+    text = show_reference(label, keys)
+    return Syntax([label]).find(text) == [Reference(label, keys, 0, len(text))]
+
+
+def real_arguments(
+    flow: Flow, place: int, known: Memory, *, arithmetic: bool = False, written: dict[str, Json] | None = None
+) -> dict[str, Any]:
+    """The arguments of a step with its references resolved from `known`, each value keeping its type.
+
+    `written` takes the place of the step's own arguments, and differs from them only as `with_keys` makes it.
+    """
     step, tool = flow.steps[place], flow.tools[place]
+    if written is not None:
+        step = step.model_copy(update={"arguments": written})
     try:
         arguments: dict[str, Any] = resolve(step.arguments, known, flow.syntax)
     except UnresolvedError as error:
@@ -41,6 +64,8 @@ def real_arguments(flow: Flow, place: int, known: Memory, *, arithmetic: bool = 
     texts = dict(strings(step.arguments))
     for path, whole in {use.path: use.whole for use in flow.uses[place]}.items():
         schema, value = signature.at(path), resolve(texts[path], known, flow.syntax)
+        if whole and schema.types and (content := _content(value, schema)) is not value:
+            value, arguments = content, with_value(arguments, path, content)
         view = json_view(value)
         if schema.accepts(view):
             continue
@@ -52,6 +77,17 @@ def real_arguments(flow: Flow, place: int, known: Memory, *, arithmetic: bool = 
         arguments = with_value(arguments, path, value)
     _check(flow, step, tool, arguments)
     return arguments
+
+
+def _content(value: Any, schema: Schema) -> Any:
+    """What a result holds, if that fits where the result itself does not. An MCP result's own fields never count."""
+    if isinstance(value, list) and schema.items and value and all(map(is_mcp_result, value)):  # a fan-out's outputs
+        return [_content(item, schema.items) for item in value]
+    held = [text, *contents(value)] if (text := text_in(value)) is not None else contents(value)
+    if not held or (not is_mcp_result(value) and schema.accepts(json_view(value))):
+        return value
+    mended = (_coerced(one, json_view(one), schema) for one in held[1:] if isinstance(one, str))
+    return next((one for one in chain(held, mended) if schema.accepts(json_view(one))), value)
 
 
 def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bool) -> int | float:

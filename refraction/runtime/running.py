@@ -8,9 +8,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from refraction.model.contents import reported_error
 from refraction.model.values import printable
 from refraction.runtime.execution import Outcome, OutcomeStatus
-from refraction.runtime.schedule import Job, Schedule
+from refraction.runtime.preparation import Job
+from refraction.runtime.schedule import Schedule
 
 T = TypeVar("T")
 
@@ -112,6 +114,8 @@ async def _awaited(pending: Awaitable[T]) -> T:
 
 
 def _ended(job: Job, output: Any, error: Exception | None) -> Outcome:
+    if error is None and (text := reported_error(output)) is not None:
+        return Outcome(job.call, "failed", output, reason=printable(text), arguments=job.arguments)
     if error is None:
         return Outcome(job.call, "done", output, arguments=job.arguments)
     return Outcome(job.call, "failed", None, error, printable(f"{type(error).__name__}: {error}"), job.arguments)

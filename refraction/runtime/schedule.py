@@ -1,37 +1,48 @@
-"""Which calls may start now, and with what. It starts nothing itself."""
+"""Which calls may start now. It starts nothing itself."""
 
 import dataclasses
-import hashlib
 import heapq
 import logging
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from refraction.api.result import Result
 from refraction.checker import Flow
 from refraction.differ.feedback import Feedbacks
 from refraction.errors import OptionError
+from refraction.gate.harm import Harm, effects, harm
 from refraction.model.calls import Call
 from refraction.model.memory import Memory
+from refraction.model.questions import Question
 from refraction.model.references import bare
-from refraction.model.values import canonical, printable
+from refraction.model.values import printable
 from refraction.runtime.decision import Decision
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.enforcement import echoes
-from refraction.runtime.execution import Execution, Outcome, Started
-from refraction.runtime.python_values import Binder, json_view
-from refraction.runtime.resolution import UnfitError, real_arguments
+from refraction.runtime.execution import Execution, Outcome
+from refraction.runtime.option_checks import positive
+from refraction.runtime.preparation import Job, Prepared, Preparer
+from refraction.runtime.resumption import Ledger
 
 logger = logging.getLogger("refraction.execute")
 
+_CANCELLED = "The run was cancelled first."
 
-class Job(NamedTuple):
-    place: int
-    call: Call
-    arguments: dict[str, Any]
-    function: Callable[..., Any]
-    start: Callable[[], Any]
-    likeness: str
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    arithmetic: bool
+    max_fan_out: int
+    stop_on_failure: bool
+    asks: bool
+    """Whether there is anyone to confirm a late repair."""
+
+    def __post_init__(self) -> None:
+        positive("max_fan_out", self.max_fan_out)
+        for name, flag in (("arithmetic", self.arithmetic), ("stop_on_failure", self.stop_on_failure)):
+            if not isinstance(flag, bool):
+                raise OptionError(f"{name} must be true or false, not {flag!r}")
 
 
 class Schedule:
@@ -43,25 +54,38 @@ class Schedule:
         decision: Decision | None,
         tools: Mapping[str, Callable[..., Any]],
         memory: Memory,
-        *,
-        arithmetic: bool,
-        previous: Execution | None,
+        ledger: Ledger,
+        settings: Settings,
     ) -> None:
         request = result._live_request()
-        self._result, self._decision, self._arithmetic = result, decision, arithmetic
+        self._result, self._decision, self._ledger = result, decision, ledger
+        self._stops, self._asks = settings.stop_on_failure, settings.asks
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
-        self._flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory))
-        wanted = {call.name for call in result.calls if call.runnable and call.name in request.catalog}
-        if missing := sorted(wanted - tools.keys()):
-            raise OptionError(f"tools has no function for {', '.join(missing)}; nothing was run")
-        self._binders = {name: Binder(tools[name]) for name in wanted}
-        self._started_before = list(previous._started if previous else ())
-        self._started: list[Started] = []
+        self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory))
+        repairs = decision is None or decision.mode == "repair"
+        self._preparer = Preparer(
+            flow,
+            result.calls,
+            tools,
+            ledger,
+            arithmetic=settings.arithmetic,
+            max_fan_out=settings.max_fan_out,
+            repairs=repairs,
+        )
         self._outcomes: dict[int, Outcome] = {}
-        self._needs = prerequisites(self._flow)
-        self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._flow), strict=True)]
+        self._open: dict[int, Prepared] = {}
+        self._queued: dict[int, deque[Job]] = {}
+        self._running: Counter[int] = Counter()
+        self._reached: set[int] = set()
+        """The steps of which this execution has started a call."""
+        self._asking: int | None = None
+        self._failure: int | None = None
+        """With `stop_on_failure`, the first place that failed. Nothing starts from there on."""
+        self._needs = prerequisites(flow)
+        self._alone = _changing(flow, by_name=self._stops)
+        self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._alone), strict=True)]
         self._followers: list[list[int]] = [[] for _ in result.calls]
         for place, awaited in enumerate(self._waiting):
             for earlier in awaited:
@@ -70,24 +94,52 @@ class Schedule:
 
     def next_job(self) -> Job | None:
         """The first call that may start. Those that turn out not to be runnable are settled on the way."""
-        while self._ready:
+        while self._ready and self._asking is None:
             place = heapq.heappop(self._ready)
-            prepared = self._prepare(place)
-            if isinstance(prepared, Job):
-                return prepared
-            if prepared.arguments is None and prepared.status != "done":
-                self._record(prepared)
-            self._settle(place, prepared)
+            if place in self._outcomes or (place not in self._open and not self._enter(place)):
+                continue
+            if not self._queued[place] or self._is_stopped(place):
+                self._close(place)
+                continue
+            job = self._queued[place].popleft()
+            self._running[place] += 1
+            if self._queued[place] and not self._alone[place]:
+                heapq.heappush(self._ready, place)
+            return job
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
-        self._started.append(Started(outcome, job.likeness))
-        self._record(outcome)
-        self._settle(job.place, outcome)
+        place = job.place
+        self._ledger.note(outcome, job.likeness)
+        self._open[place].parts[job.item] = outcome
+        self._running[place] -= 1
+        self._reached.add(place)
+        self._note_failure(place, outcome)
+        if not self._queued[place] or self._is_stopped(place):
+            self._close(place)
+        elif self._alone[place]:
+            heapq.heappush(self._ready, place)
+
+    def question(self) -> Question | None:
+        """The confirm of a late repair. Nothing more starts until it has its `answer`."""
+        return None if self._asking is None else self._open[self._asking].questions[0]
+
+    def answer(self, confirmed: bool | None, error: Exception | None = None) -> None:
+        place, self._asking = self._asking, None
+        assert place is not None
+        prepared = self._open.pop(place)
+        if confirmed:
+            self._ledger.confirmed.add(prepared.questions[0].id)
+            heapq.heappush(self._ready, place)
+            return
+        outcome = dataclasses.replace(prepared.outcome(""), error=error)
+        self._settle(place, outcome if confirmed is None else dataclasses.replace(outcome, edits=(), questions=()))
 
     def execution(self) -> Execution:
+        for place in sorted(self._open):
+            self._settle(place, self._open.pop(place).outcome(_CANCELLED))
         outcomes = [
-            self._outcomes.get(place) or Outcome(call, "skipped", reason="The run was cancelled first.")
+            self._outcomes.get(place) or Outcome(call, "skipped", reason=_CANCELLED)
             for place, call in enumerate(self._result.calls)
         ]
         memory = dict(self._memory)
@@ -96,12 +148,48 @@ class Schedule:
                 memory[label] = outcome.output
             elif label:
                 memory.pop(label, None)  # an older value must not pass for this call's
-        return Execution(self._result, outcomes, memory, (*self._started, *self._started_before))
+        return Execution(self._result, outcomes, memory, self._ledger.started, frozenset(self._ledger.confirmed))
 
-    def _record(self, outcome: Outcome) -> None:
+    def _enter(self, place: int) -> bool:
+        """Prepare a step. False if it must wait for an answer."""
+        self._open[place] = prepared = self._prepare(place)
+        if prepared.questions and self._asks and not self._is_stopped(place):
+            self._asking = place
+            return False
+        self._queued[place] = deque(part for part in prepared.parts if isinstance(part, Job))
+        for part in prepared.parts:
+            if isinstance(part, Outcome):
+                self._note_failure(place, part)
+        return True
+
+    def _close(self, place: int) -> None:
+        if self._running[place]:
+            return
+        first = "" if self._failure is None else printable(self._result.calls[self._failure].name)
+        self._settle(place, self._open.pop(place).outcome(f"The run stopped at {first}, which did not complete."))
+
+    def _note_failure(self, place: int, outcome: Outcome) -> None:
+        if self._stops and outcome.status != "done" and not self._is_stopped(place):
+            self._failure = place
+
+    def _is_stopped(self, place: int) -> bool:
+        return self._failure is not None and place >= self._failure
+
+    def _settle(self, place: int, outcome: Outcome) -> None:
+        self._outcomes[place] = outcome
+        self._note_failure(place, outcome)
+        is_resumed = place not in self._reached and any(one.arguments is not None for one in (outcome, *outcome.items))
+        if not is_resumed and not (outcome.status == "done" and self._flow.is_result(place)):
+            self._record(self._result.calls[place], outcome)
+        for follower in self._followers[place]:
+            self._waiting[follower].discard(place)
+            if not self._waiting[follower]:
+                heapq.heappush(self._ready, follower)
+
+    def _record(self, call: Call, outcome: Outcome) -> None:
         if self._decision is None:
             return
-        conversation, call = self._decision._conversation, outcome.call
+        conversation = self._decision._conversation
         if outcome.status == "done":
             conversation.succeeded(call, outcome.output)
         elif call.runnable and outcome.status not in ("cancelled", "skipped"):
@@ -109,32 +197,10 @@ class Schedule:
         elif call.label or outcome.status == "cancelled":
             conversation.gave_nothing(call)
 
-    def _settle(self, place: int, outcome: Outcome) -> None:
-        self._outcomes[place] = outcome
-        for follower in self._followers[place]:
-            self._waiting[follower].discard(place)
-            if not self._waiting[follower]:
-                heapq.heappush(self._ready, follower)
-
-    def _prepare(self, place: int) -> Job | Outcome:
+    def _prepare(self, place: int) -> Prepared:
         call = self._result.calls[place]
-        if not call.runnable:
-            return Outcome(call, "blocked", reason=self._feedback(call))
-        if call.step in self._echoes:
-            return Outcome(call, "blocked", reason=self._echoes[call.step])
-        for need in sorted(self._needs[place]):
-            if (earlier := self._outcomes[need]).status != "done":
-                reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
-                return Outcome(call, "skipped", reason=reason)
-        try:
-            return self._job(place, call)
-        except UnfitError as error:
-            return Outcome(call, "blocked", reason=str(error))
-        except Exception as fault:
-            logger.exception("a call to %r could not be checked", call.name)
-            return Outcome(call, "blocked", error=fault, reason="It could not be checked against its real values.")
-
-    def _job(self, place: int, call: Call) -> Job | Outcome:
+        if refusal := self._refusal(place, call):
+            return Prepared(call, [refusal])
         known = {
             use.reference.label: self._outcomes[use.source].output
             if isinstance(use.source, int)
@@ -142,46 +208,40 @@ class Schedule:
             for use in self._flow.uses[place]
             if use.source is not None
         }
-        arguments = real_arguments(self._flow, place, known, arithmetic=self._arithmetic)
-        if self._flow.is_result(place):
-            return Outcome(call, "done", arguments)
-        if call.name not in self._binders:  # only `probe` lets one through
-            raise UnfitError(f"There is no tool {call.name!r}.")
-        likeness = _likeness(arguments)
-        if earlier := self._take_earlier(call, likeness):
-            return dataclasses.replace(earlier, call=call)
-        binder = self._binders[call.name]
         try:
-            return Job(place, call, arguments, binder.function, binder.bind(arguments), likeness)
-        except ValueError as error:
-            raise UnfitError(str(error)) from None
+            return self._preparer.prepare(place, known)
+        except Exception as fault:
+            logger.exception("a call to %r could not be checked", call.name)
+            reason = "It could not be checked against its real values."
+            return Prepared(call, [Outcome(call, "blocked", error=fault, reason=reason)])
 
-    def _take_earlier(self, call: Call, likeness: str) -> Outcome | None:
-        """The outcome that this very call had in an earlier execution. Answers can renumber inserted calls."""
-        same_tool = [
-            (place, one) for place, one in enumerate(self._started_before) if one.outcome.call.name == call.name
-        ]
-        for place, one in sorted(same_tool, key=lambda pair: pair[1].outcome.call.step != call.step):
-            # An argument that is another call's output is the same object now, with whatever the tool did to it.
-            if likeness == one.likeness or likeness == _likeness(one.outcome.arguments):
-                self._started.append(self._started_before.pop(place))
-                return one.outcome
+    def _refusal(self, place: int, call: Call) -> Outcome | None:
+        if not call.runnable:
+            feedback = self._decision.feedback(call) if self._decision else self._feedbacks.on(call)
+            return Outcome(call, "blocked", reason=feedback)
+        if call.step in self._echoes:
+            return Outcome(call, "blocked", reason=self._echoes[call.step])
+        for need in sorted(self._needs[place]):
+            if (earlier := self._outcomes[need]).status != "done":
+                reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
+                return Outcome(call, "skipped", reason=reason)
         return None
 
-    def _feedback(self, call: Call) -> str:
-        return self._decision.feedback(call) if self._decision else self._feedbacks.on(call)
+
+def _changing(flow: Flow, *, by_name: bool) -> list[bool]:
+    """Whether each step's tool is declared to change something or, with `by_name`, may do so."""
+    return [
+        tool is not None and harm(tool, flow.policy) >= Harm.WRITES and (by_name or bool(effects(tool, flow.policy)))
+        for tool in flow.tools
+    ]
 
 
-def _likeness(arguments: dict[str, Any] | None) -> str:
-    return hashlib.blake2b(canonical(json_view(arguments)).encode(), digest_size=16).hexdigest()
-
-
-def _turns(flow: Flow) -> Iterable[set[int]]:
-    """A tool that is declared to change something runs alone, in its place, since others may see the change."""
+def _turns(changing: list[bool]) -> Iterable[set[int]]:
+    """A tool that changes something runs alone, in its place, since others may see the change."""
     last_change: set[int] = set()
     since: set[int] = set()
-    for place, tool in enumerate(flow.tools):
-        if tool and (flow.policy.for_tool(tool.name).effects or tool.effects) in ("write", "destructive"):
+    for place, changes in enumerate(changing):
+        if changes:
             yield last_change | since
             last_change, since = {place}, set()
         else:
