@@ -10,7 +10,15 @@ from refraction.api.functions import check, refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog, CatalogWarning
 from refraction.differ.tokens import Token
-from refraction.errors import CatalogError, EngineError, FileError, OptionError, RefractionError
+from refraction.errors import (
+    CatalogError,
+    EngineError,
+    FileError,
+    HistoryError,
+    OptionError,
+    PolicyWarning,
+    RefractionError,
+)
 from refraction.model.calls import Call, Step
 from refraction.model.costs import Costs
 from refraction.model.edits import Edit
@@ -57,11 +65,13 @@ __all__ = [
     "FileError",
     "Goal",
     "Guard",
+    "HistoryError",
     "Issue",
     "Limits",
     "Mapping",
     "OptionError",
     "Policy",
+    "PolicyWarning",
     "Question",
     "Refine",
     "RefractionError",

@@ -13,6 +13,14 @@ class OptionError(RefractionError):
     """An option, a memory or an answer is not one that Refraction can use."""
 
 
+class HistoryError(OptionError):
+    """The messages of a conversation are malformed, or past a limit."""
+
+
+class PolicyWarning(UserWarning):
+    """A part of a policy has no effect on a catalog."""
+
+
 class FileError(RefractionError):
     """A file cannot be read or written, or is not in the format that it should be. The message says why."""
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from refraction.api.goal_reading import Goals
 from refraction.api.pipeline import input_issues
-from refraction.api.request import make_request
+from refraction.api.request import PolicySource, make_request
 from refraction.api.result import Result, run
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
-from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
+from refraction.model.policy import DEFAULT_POLICY, Mapping
 from refraction.model.values import Json
 
 
@@ -23,7 +23,9 @@ def refract(
     goals: Goals = (),
     called: abc.Iterable[str] = (),
     answers: abc.Mapping[str, Json] | None = None,
-    policy: Policy = DEFAULT_POLICY,
+    messages: Any = None,
+    context: abc.Mapping[str, Any] | None = None,
+    policy: PolicySource = DEFAULT_POLICY,
     engine: str = "search",
 ) -> Result:
     """Check tool calls, repair what the evidence settles, and ask about the rest.
@@ -37,13 +39,19 @@ def refract(
         goals: Tools that must be called and keys that must be known: each a `Goal`, a name or a call as text.
         called: The names of the tools that have run already, for the policy's ordering rules.
         answers: Answers to the questions of an earlier result, by id.
-        policy: What may be repaired, and what may run unattended.
+        messages: What came before this reply, in any provider's form: a list of messages, or the whole request.
+        context: What only the caller knows, such as the user's role, for the policy's rules and checks.
+        policy: What may be repaired, and what may run unattended. A path is read with `Policy.load`.
         engine: What solves the repair task.
 
     Raises:
         RefractionError: For a caller's mistake. Nothing that a model writes raises.
     """
-    return run(make_request(sequence, catalog, memory, policy, query, mappings, answers, engine, goals, called))
+    return run(
+        make_request(
+            sequence, catalog, memory, policy, query, mappings, answers, engine, goals, called, messages, context
+        )
+    )
 
 
 def check(
@@ -53,8 +61,12 @@ def check(
     memory: Memory | None = None,
     goals: Goals = (),
     called: abc.Iterable[str] = (),
-    policy: Policy = DEFAULT_POLICY,
+    messages: Any = None,
+    context: abc.Mapping[str, Any] | None = None,
+    policy: PolicySource = DEFAULT_POLICY,
 ) -> list[Issue]:
     """What is wrong with tool calls as they are read, with no repair. The arguments are those of `refract`."""
-    request = make_request(sequence, catalog, memory, policy, goals=goals, called=called)
+    request = make_request(
+        sequence, catalog, memory, policy, goals=goals, called=called, messages=messages, context=context
+    )
     return [*request.parsed.issues, *input_issues(request, request.flow())]

@@ -7,6 +7,7 @@ from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.checker import Flow, find_issues
+from refraction.checker.conduct import conduct_issues
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
@@ -14,15 +15,23 @@ from refraction.model.questions import verdicts_in
 
 def outcome_of(request: Request) -> Outcome:
     parsed, flow = request.parsed, request.flow()
-    issues = input_issues(request, flow)
-    if parsed.notes or parsed.issues or request.tidying or (issues and any_error(issues)):
-        return judge(revise(request, flow, issues))
-    calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
-    return Outcome("valid", calls, issues, [], [])
+    issues = _faults_of_form(request, flow)
+    if not (parsed.notes or parsed.issues or request.tidying or (issues and any_error(issues))):
+        conduct = conduct_issues(flow)
+        if not (conduct and any_error(conduct)):
+            calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
+            return Outcome("valid", calls, issues + conduct, [], [])
+    return judge(revise(request, flow, issues))
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
     """What is wrong with the steps that could be read."""
+    issues = _faults_of_form(request, flow)
+    faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
+    return issues + request.readable(conduct_issues(flow, faulty))
+
+
+def _faults_of_form(request: Request, flow: Flow) -> list[Issue]:
     return request.readable(find_issues(flow) + plan_issues(flow))
 
 
@@ -59,4 +68,4 @@ def _first_round(request: Request, issues: list[Issue]) -> Revision | None:
 
 
 def _is_planned(request: Request) -> bool:
-    return bool(request.goals or request.policy.ordering)
+    return bool(request.goals or request.policy.ordering or request.policy.records)

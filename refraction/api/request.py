@@ -1,12 +1,17 @@
 """Everything that one repair depends on, checked once."""
 
+import os
 from collections import abc
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from pydantic_core import to_jsonable_python
+
 from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
+from refraction.checker.policy_fit import misfits
+from refraction.conversation.history import History, read_history
 from refraction.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -17,6 +22,7 @@ from refraction.model.values import Json, plain_copy
 from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
 
+PolicySource: TypeAlias = Policy | str | os.PathLike[str]
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
 
 
@@ -47,23 +53,37 @@ def make_request(
     sequence: Any,
     catalog: Any,
     memory: Memory | None,
-    policy: Policy,
+    policy: PolicySource,
     query: str | None = None,
     mappings: abc.Iterable[Mapping] = (),
     answers: abc.Mapping[str, Json] | None = None,
     engine: str = "search",
     goals: Goals = (),
     called: abc.Iterable[str] = (),
+    messages: Any = None,
+    context: abc.Mapping[str, Any] | None = None,
+    *,
+    has_all_tools: bool = True,
 ) -> Request:
-    """Raises `OptionError` or `CatalogError` for a caller's mistake."""
+    """Raises `OptionError` or `CatalogError` for a caller's mistake.
+
+    Without `has_all_tools`, the catalog is that of one turn, and may lack some that the policy's rules name.
+    """
     if not isinstance(policy, Policy):
-        raise OptionError(f"policy must be a Policy, not {type(policy).__name__}")
+        policy = as_policy(policy)
     require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
     catalog = Catalog.load(catalog)
     if policy.tools:
         _check_overrides(policy, catalog)
+    if has_all_tools and (policy.rules or policy.records):
+        require_fit(policy, catalog)
+    history = None if messages is None else _history(messages, catalog, policy)
+    done = read_called(called) if called else frozenset()
+    if history and policy.ordering:
+        firsts = {first for first, _ in policy.ordering}
+        done |= {call.tool for call in history.calls if call.tool in firsts and call.succeeded}
     memory = {} if memory is None else {bare(name): value for name, value in _named(memory, "memory").items()}
     return Request(
         catalog,
@@ -74,9 +94,35 @@ def make_request(
         {} if answers is None else checked_answers(answers),
         engine,
         read_goals(goals, Context(catalog, policy, memory)) if goals not in ((), None) else (),
-        read_called(called) if called else frozenset(),
+        done,
+        history,
+        {} if context is None else checked_context(context),
         parsed=parse(sequence, catalog, policy.limits),
     )
+
+
+def as_policy(policy: PolicySource) -> Policy:
+    if isinstance(policy, str | os.PathLike):
+        return Policy.load(policy)
+    if not isinstance(policy, Policy):
+        raise OptionError(f"policy must be a Policy or the path of one, not {type(policy).__name__}")
+    return policy
+
+
+def require_fit(policy: Policy, catalog: Catalog) -> None:
+    if faults := [misfit.message for misfit in misfits(policy, catalog) if misfit.severity == "error"]:
+        raise OptionError(f"the policy does not fit the catalog: {'. '.join(faults)}")
+
+
+def checked_context(context: abc.Mapping[str, Any]) -> dict[str, Json]:
+    try:
+        return dict(to_jsonable_python(dict(_named(context, "context"))))
+    except (ValueError, RecursionError) as error:
+        raise OptionError(f"context must hold JSON values: {error}") from None
+
+
+def _history(messages: Any, catalog: Catalog, policy: Policy) -> History:
+    return messages if isinstance(messages, History) else read_history(messages, catalog, policy.limits)
 
 
 def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:

@@ -14,6 +14,7 @@ from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
 from refraction.api.verdicts import Outcome
+from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.differ.view import coloured, diff_lines
@@ -102,7 +103,7 @@ class Result(Record):
         request = self._live_request()
         calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
         blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
-        return tool_errors(request.parsed, [(call, feedbacks.on(call)) for call in blocked])
+        return tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
 
     def _feedbacks(self) -> Feedbacks:
         """An unmet goal is no fault of any call."""

@@ -1,17 +1,20 @@
 """The final judge: it replays what has passed the gate, checks the outcome afresh, and gives each call its status."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
+from refraction.checker.business_rules import HOLDING
+from refraction.checker.conduct import conduct_issues
+from refraction.checker.policy_fit import misfits
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question
 from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
-from refraction.optimizer.planning.ordering import idle_rules, ordering_issues, waits
+from refraction.optimizer.planning.ordering import ordering_issues, waits
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 _REFUSED = "This reading was refused: {}."
@@ -32,9 +35,19 @@ class Outcome:
 
 def plan_issues(flow: Flow) -> list[Issue]:
     """What is wrong with a sequence as a whole: the ordering rules that it breaks, and the goals that it misses."""
-    if not flow.policy.ordering and not flow.context.goals:
+    if not (flow.policy.ordering or flow.policy.tools or flow.context.goals):
         return []
-    return [*idle_rules(flow), *ordering_issues(flow), *goal_issues(flow)]
+    return [*_idle_settings(flow), *ordering_issues(flow), *goal_issues(flow)]
+
+
+def _idle_settings(flow: Flow) -> Iterator[Issue]:
+    """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
+    policy = flow.policy
+    for _, name, message, _, seems_misspelt in (
+        one for one in misfits(policy, flow.catalog) if one.severity == "warning"
+    ):
+        if seems_misspelt or policy.for_tool(name).withheld or any(name in pair for pair in policy.ordering):
+            yield Issue(code="idle-rule", severity="warning", found=name, message=f"In the policy, {message}.")
 
 
 def judge(revision: Revision) -> Outcome:
@@ -64,9 +77,31 @@ def judge(revision: Revision) -> Outcome:
     issues = [*request.parsed.issues, *refusals, *revision.issues]
     seen = set(map(_identity, issues)) if remaining or missed else ()
     issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
+    conduct, calls = _with_conduct(flow, numbers, verdicts)
+    issues += conduct
     status = "rejected" if missed else worst(verdicts.values())
     cost = sum(edit.cost for edit in edits)
-    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, cost, revision.optimal)
+    return Outcome(status, calls, issues, edits, questions, cost, revision.optimal)
+
+
+def _with_conduct(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> tuple[list[Issue], list[Call]]:
+    """Adds to the verdicts. A rule may count on an earlier call, so it is put again when that one turns out blocked."""
+    faulty = {place for place, number in enumerate(numbers) if "rejected" in (verdicts.get(number), verdicts.get(None))}
+    issues: dict[Hashable, Issue] = {}
+    calls = _calls(flow, numbers, verdicts)
+    while True:
+        held = {place for place, call in enumerate(calls) if not call.runnable}
+        found = conduct_issues(flow, faulty, held)
+        for issue in found:
+            number = numbers[issue.step or 0]
+            issues[number, issue.path, issue.message] = issue.model_copy(update={"step": number})
+            if issue.severity == "error":
+                held.add(issue.step or 0)
+                status: Status = "needs_input" if issue.code in HOLDING else "rejected"
+                verdicts[number] = worst((verdicts.get(number, "valid"), status))
+        calls = _calls(flow, numbers, verdicts) if found else calls
+        if not flow.policy.rules or all(call.runnable or place in held for place, call in enumerate(calls)):
+            return [*issues.values()], calls
 
 
 def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:

@@ -1,7 +1,7 @@
 """Rules about one call: its tool, its arguments and their values."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
@@ -10,7 +10,6 @@ from jsonschema_rs import ValidationError
 from refraction.catalog import Schema, Tool
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
-from refraction.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.values import Json, Path, show_path, show_value
 
@@ -138,20 +137,3 @@ def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
                 message = f"The value of {show_path(path)} holds the markup of the argument {name}."
                 yield Issue(code="swallowed-argument", step=index, path=path, expected=name, message=message)
                 break
-
-
-def own_checks(flow: Flow, faulty: Container[int | None]) -> Iterator[Issue]:
-    """The policy's checks see only calls that fit the catalog and have no question open."""
-    for index, step in enumerate(flow.steps):
-        if flow.tools[index] is None or index in faulty or index in flow.waiting:
-            continue
-        for check in flow.policy.checks:
-            name = getattr(check, "__name__", repr(check))
-            try:
-                verdict = check(step.model_copy(deep=True))
-                if isinstance(verdict, bool):
-                    verdict = None if verdict else f"The call fails the check {name}."
-                messages = [verdict] if isinstance(verdict, str) else list(verdict or ())
-            except Exception as error:
-                raise OptionError(f"the check {name} failed on step {index}: {error!r}") from error
-            yield from (Issue(code="failed-check", step=index, message=str(message)) for message in messages)

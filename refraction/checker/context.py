@@ -1,11 +1,14 @@
 """All that a sequence is judged against."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from refraction.catalog import Catalog
+from refraction.conversation import History
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
-from refraction.model.policy import Mapping, Policy
+from refraction.model.policy import Grounding, Mapping, Policy
 from refraction.model.values import Json, strings
 
 
@@ -23,7 +26,20 @@ class Context:
     goals: tuple[Goal, ...] = ()
     called: frozenset[str] = frozenset()
     """The tools that have run already."""
+    history: History | None = None
+    host: dict[str, Json] = field(default_factory=dict)
+    """What the caller gave as `context`."""
+    awaited: dict[Hashable, Any] | None = None
+    """For a caller that can await: what each of the policy's checks returned for each call, or is yet to."""
+    judged_again: bool = False
+    """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
 
     def has_said(self, text: str) -> bool:
-        """Whether the user wrote this text, in the request or in an answer."""
-        return text in (self.query or "") or any(text == said for _, said in strings(self.answers))
+        """Whether the user wrote this text, in the request, in an answer or in the conversation."""
+        is_answer = any(text == said for _, said in strings(self.answers))
+        return is_answer or text in (self.query or "") or bool(self.history and self.history.has_said(text))
+
+    def grounding(self, tool: str) -> Grounding:
+        if self.history is None or self.history.messages is None:
+            return "off"
+        return self.policy.for_tool(tool).grounding or self.policy.grounding or self.history.grounding

@@ -25,6 +25,4 @@ def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     issues: list[Issue] = []
     for rule in _ALL_RULES if warnings else _ERROR_RULES:
         issues += rule(flow)
-    if flow.policy.checks:
-        issues += call_rules.own_checks(flow, {issue.step for issue in issues if issue.severity == "error"})
     return sorted(issues, key=lambda issue: issue.step or 0) if issues[1:] else issues

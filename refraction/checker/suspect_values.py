@@ -7,9 +7,11 @@ from itertools import islice
 
 from rapidfuzz.distance import OSA
 
-from refraction.catalog import Schema
+from refraction.catalog import Schema, Tool
 from refraction.checker.blanks import is_null_text, is_placeholder, without_markup
+from refraction.checker.dates import misdated, stated_formats
 from refraction.checker.flow import Flow
+from refraction.checker.identifiers import values_of
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
 from refraction.model.issues import Issue
 from refraction.model.names import fold
@@ -26,6 +28,7 @@ _LEAST_MARKS = {
     "uuid": r"[0-9a-fA-F-]{32}",
 }
 """What a value has in any notation that a lenient server might take for a format."""
+_DIGIT = re.compile(r"\d")
 _MIN_SLIPPED = 5
 """Shorter keys are often a letter apart by chance."""
 
@@ -36,6 +39,12 @@ def suspect_values(flow: Flow) -> Iterator[Issue]:
             continue
         given, formats = flow.steps[index].arguments, tool.input.format_validator
         names = given.keys() if formats and not formats.is_valid(given) else flow.may_be_blank.get(index, ())
+        if flow.context.history:
+            names = (
+                given.keys()
+                if any(_DIGIT.search(text, 0, 20) and _is_dated(tool, path) for path, text in strings(given))
+                else names
+            )
         for name in given if names or tool.nesting_parameters else ():
             if name in names or name in tool.nesting_parameters:
                 signature = tool.signature(given)
@@ -49,6 +58,7 @@ def suspicions(flow: Flow, index: int, name: str, value: Json, schema: Schema, *
         return []
     blanks = [*islice(_blanks(flow, index, name, value, schema, required), MAX_FAULTS)]
     formats = _wrong_formats(flow, index, name, value, schema) if schema.format_validator else ()
+    blanks += islice(_wrong_dates(flow, index, name, value, schema), MAX_FAULTS) if flow.context.history else ()
     others = (issue for issue in islice(formats, MAX_FAULTS) if all(issue.path != blank.path for blank in blanks))
     return [*blanks, *others, *islice(_near_misses(index, (name,), value, schema), MAX_FAULTS)]
 
@@ -73,6 +83,22 @@ def _blanks(flow: Flow, index: int, name: str, value: Json, outer: Schema, requi
         if not flow.context.has_said(text):
             message = f"{show_path(path)} is {show_value(text)}, {remark}."
             yield Issue(code=code, step=index, path=path, expected=expected, found=text, message=message)
+
+
+def _is_dated(tool: Tool, path: Path) -> bool:
+    return any(stated_formats(tool.input.at(path[:end]).description) for end in range(1, len(path) + 1))
+
+
+def _wrong_dates(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:
+    """A description is no contract, so this goes by the policy's `grounding`."""
+    if (mode := flow.context.grounding(flow.steps[index].name)) == "off":
+        return
+    for path, text, _, own, description in values_of(value, schema, (name,), name, schema.description):
+        if isinstance(text, str) and (fault := misdated(text, description)):
+            expected = fault.rewritten if fault.rewritten and own.accepts(fault.rewritten) else None
+            message = f"{show_path(path)} is {show_value(text)}, but its description asks for {fault.stated}."
+            issue = partial(Issue, code="wrong-date-format", severity="error" if mode == "block" else "warning")
+            yield issue(step=index, path=path, expected=expected, found=text, message=message)
 
 
 def _wrong_formats(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:

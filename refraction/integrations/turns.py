@@ -5,11 +5,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from refraction.conversation.calls import UNREADABLE
 from refraction.model.values import Json
 from refraction.providers.openai import CHAT
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.history import UNREADABLE, acceptable_name, distinct_ids
+from refraction.runtime.history import acceptable_name, distinct_ids
 
 _UNREAD = "The call was not run, because it could not be read."
 

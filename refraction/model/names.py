@@ -1,8 +1,11 @@
 """Names taken apart: their words, and their letters without case or separators."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
+
+from rapidfuzz import process
+from rapidfuzz.distance import OSA
 
 T = TypeVar("T")
 
@@ -71,3 +74,9 @@ def text_stems(text: str) -> frozenset[str]:
 def segments(name: str) -> list[str]:
     """A tool's namespaces, then its own name: `mcp__git__log` is `["mcp", "git", "log"]`."""
     return [segment for segment in _NAMESPACE_BREAK.split(name) if segment] or [name]
+
+
+def nearest_hint(name: str, names: Iterable[str]) -> str:
+    """For the end of a message about a name that does not exist."""
+    found = process.extractOne(name, [*names], scorer=OSA.normalized_similarity, processor=fold)
+    return f"; the nearest is {found[0]!r}" if found else ""

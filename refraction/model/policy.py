@@ -1,21 +1,29 @@
 """What a caller allows, and knows beyond the catalog."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from refraction.model.calls import Step
+from refraction.errors import FileError, OptionError
+from refraction.files.reading import read_data
 from refraction.model.costs import Costs
 from refraction.model.hints import Hints
 from refraction.model.options import Options
+from refraction.model.rules import Record, Rule, faults_of
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
-Check: TypeAlias = Callable[[Step], str | Iterable[str] | bool | None]
-"""A rule of the caller's own. It returns what is wrong with a call or None, or else whether the call may run."""
+Grounding: TypeAlias = Literal["block", "warn", "off"]
+Mode: TypeAlias = Literal["probe", "validate", "repair"]
+
+Ruling: TypeAlias = str | Iterable[str] | bool | None
+"""What is wrong with a call or None, or else whether the call may run."""
+Check: TypeAlias = Callable[..., Ruling | Awaitable[Ruling]]
+"""A rule of the caller's own. It is given the call, and `messages`, `calls` or `context` if it has such a parameter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +37,7 @@ class Mapping:
 
 
 class Limits(Options):
-    """Past one of the first three, the input is refused. Past the last, the repair may not be the cheapest."""
+    """Past one of these, the input is refused. Past `search_states`, the repair may not be the cheapest."""
 
     input_bytes: PositiveInt = 8 * 1024 * 1024
     steps: PositiveInt = 2_000
@@ -37,6 +45,8 @@ class Limits(Options):
     """Nesting of lists and objects. The ceiling keeps every walk inside Python's stack."""
     search_states: PositiveInt = 500
     """How many partial repairs the search keeps after each decision."""
+    messages: PositiveInt = 20_000
+    """In a history."""
 
 
 class ToolPolicy(Options):
@@ -52,6 +62,9 @@ class ToolPolicy(Options):
     """The model may not call this tool. Such a call is rejected, and no repair leads to it."""
     withheld_parameters: tuple[str, ...] = ()
     """Parameters that the host supplies. The model may not pass them, and no repair fills them."""
+    grounding: Grounding | None = None
+    mode: Mode | None = None
+    """Replaces a guard's own mode."""
 
 
 class Policy(Options):
@@ -79,6 +92,27 @@ class Policy(Options):
     """Pairs of tools, such as `("log_in", "pay")`: a call to the second needs a call to the first before it."""
     hints: str | Path | None = None
     """A file from `refraction learn`. It is read once, and joins `tools` and `mappings`, whose own entries win."""
+    grounding: Grounding | None = None
+    """What the findings in a conversation do. By default they block, but through a framework's adapter only warn."""
+    records: dict[str, Record] = Field(default_factory=dict)
+    rules: tuple[Rule, ...] = ()
+    format_version: Literal[1] = Field(default=1, repr=False)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the fields from JSON or YAML. Raises `FileError` or `OptionError`."""
+        if not isinstance(settings := read_data(path), dict):
+            raise FileError(f"{path}: must hold one object of names and values")
+        try:
+            return cls(**settings)
+        except OptionError as error:
+            raise OptionError(f"{path}: {error}") from None
+
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        if faults := [*faults_of(self.rules, self.records)]:
+            raise OptionError("; ".join(faults))
+        return self
 
     @model_validator(mode="after")
     def _take_hints(self) -> Self:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refraction.catalog import Catalog
+from refraction.conversation.events import Prompt, Reply, text_of
+from refraction.conversation.results import Returned
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
 from refraction.model.values import Json
-from refraction.offline.logs.conversations import Prompt, Reply, Returned, text_of
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.logs.lines import Row
 from refraction.offline.metrics import same_calls

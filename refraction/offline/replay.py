@@ -8,6 +8,8 @@ from functools import cached_property
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
+from refraction.conversation.events import Reply
+from refraction.conversation.results import Returned, returned
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Call, Status, Step, worst
 from refraction.model.memory import resolve
@@ -15,7 +17,6 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
-from refraction.offline.logs.conversations import Reply, Returned, returned
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace

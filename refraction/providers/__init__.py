@@ -1,6 +1,6 @@
 """What is known of each provider's tools, calls and replies."""
 
-from refraction.providers import anthropic, bedrock, cohere, gemini, langchain, mcp, ollama, openai, plain
+from refraction.providers import anthropic, bedrock, cohere, gemini, langchain, mcp, ollama, openai, plain, pydantic_ai
 from refraction.providers.provider import Provider
 
 # A message is the first one's that recognises it.
@@ -15,6 +15,7 @@ _REGISTRY = (
     ollama.OLLAMA,
     cohere.COHERE,
     mcp.MCP,
+    pydantic_ai.PYDANTIC_AI,
     plain.PLAIN,
 )
 PROVIDERS = {provider.name: provider for provider in _REGISTRY}

@@ -5,6 +5,7 @@ from refraction.providers.provider import Provider
 COHERE = Provider(
     "cohere",
     reasoning=("tool_plan",),
+    unseen_keys=("documents",),
     stop_keys=("finish_reason",),
     out_of_room=("max_tokens", "error_limit", "timeout"),
     interrupted=("error", "error_toxic", "user_cancel"),

@@ -41,6 +41,8 @@ LANGCHAIN = Provider(
     ),
     call_lists=("tool_calls", "invalid_tool_calls"),
     message_types=("ai", "AIMessageChunk"),
+    model_roles=("ai", "AIMessageChunk"),
+    user_roles=("human",),
     stop_holders=("response_metadata",),
     call_types=("tool_call",),
     invalid_types=("invalid_tool_call",),

@@ -16,6 +16,7 @@ MCP = Provider(
     input_keys=("inputSchema", "input_schema"),
     output_keys=("outputSchema", "output_schema"),
     other_spec_keys=("annotations", "icons", "execution", "_meta", "meta"),
+    error_flags=("isError",),
     call_holders=("params",),
     method="tools/call",
     modules=("mcp",),

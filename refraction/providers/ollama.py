@@ -16,6 +16,8 @@ OLLAMA = Provider(
         "done" in fields or "done_reason" in fields or (bool(speaker) and ("images" in fields or "thinking" in fields))
     ),
     reasoning=("thinking",),
+    unseen_keys=("images",),
+    result_name_keys=("tool_name",),
     stop_keys=("done_reason",),
     owns_call=_owns_call,
     has_stray_keys=True,

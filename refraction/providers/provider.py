@@ -53,6 +53,24 @@ class Provider(NamedTuple):
     passed_keys: Words = ()  # keys that mark such a call, or its result
     request_keys: Words = ()  # keys of a response that repeat the request
 
+    # Histories
+    history_keys: Words = ()  # keys of a request that hold the conversation
+    system_keys: Words = ()  # those that hold the instructions
+    unseen_keys: Words = ()  # keys of a request or a message whose value gives the model more than its text
+    unseen_types: Words = ()  # types of items that stand for messages which are kept elsewhere
+    model_roles: Words = ()
+    user_roles: Words = ()
+    system_roles: Words = ()
+    tool_roles: Words = ()
+    result_blocks: Words = ()  # types of the blocks that hold a call's result
+    result_holders: Words = ()  # keys that do
+    result_id_keys: Words = ()
+    result_name_keys: Words = ()
+    result_keys: Words = ()  # keys of the result itself
+    result_wrappers: Words = ()  # keys that stand alone around it
+    error_flags: Words = ()
+    error_states: tuple[tuple[str, str], ...] = ()  # keys, each with a value that marks a result as an error
+
     # Stop reasons, in lower case
     stop_keys: Words = ()
     stop_holders: Words = ()  # keys of a message under which the stop keys may also stand

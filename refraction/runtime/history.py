@@ -5,14 +5,13 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from refraction.api.request import Request
+from refraction.conversation.calls import UNREADABLE
 from refraction.model.calls import Call
 from refraction.parser import Parsed
 from refraction.providers import USUAL
 from refraction.providers.fields import field_at, fields_of, with_field
 from refraction.providers.mistral import short_id
 from refraction.providers.provider import Provider
-
-UNREADABLE = "unreadable_arguments"
 
 
 def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:

@@ -1,20 +1,24 @@
-"""Makes a repaired sequence meet its goals and keep the policy's ordering rules."""
+"""Makes a repaired sequence meet its goals, keep the policy's ordering, and look up the records of its rules."""
 
 from collections.abc import Callable, Hashable, Iterator
 from copy import deepcopy
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from refraction.api.stages.insertion import Inserter, insertion_id
 from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
-from refraction.checker import Flow
+from refraction.checker import Flow, find_issues
+from refraction.checker.business_rules import MISSING_RECORD
+from refraction.checker.conduct import conduct_issues
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.table import share
 from refraction.model.edits import Change
 from refraction.model.fixes import Fix, Signal
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id
-from refraction.model.values import canonical
+from refraction.model.values import Json, canonical
 from refraction.optimizer.planning.chains import Chain, Wish, choose
 from refraction.optimizer.planning.dataflow import dependencies
 from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
@@ -27,6 +31,7 @@ from refraction.optimizer.workspace import weigh
 _BEST = 3
 _MAX_NODES = 6
 _MAX_SEEDS = 50
+_MAX_LOOKUPS = 20
 _MAX_PAID_MOVES = 3
 _GAP_COST = 1
 """Of giving a goal's value to an argument that would else be asked for."""
@@ -66,6 +71,31 @@ def complete(revision: Revision) -> None:
             break
         if not _put_before(revision, wait.tool, wait.step, (wait.tool, turn >= len(request.policy.ordering))):
             given_up.add(wait.tool)
+    if request.policy.records and request.policy.insert_calls:
+        _look_up(revision)
+
+
+def _look_up(revision: Revision) -> None:
+    """A record that a rule needs is a precondition, and its look-up is what supplies it."""
+    flow, numbers = revision.flow, revision.numbers
+    faulty = {place for place, number in enumerate(numbers) if number in revision.rejected}
+    faulty |= {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
+    wanted: dict[str, tuple[int, Json]] = {}
+    for issue in conduct_issues(flow, faulty):
+        if issue.code == MISSING_RECORD and (lookup := issue.expected.get("lookup")):
+            wanted.setdefault(canonical(lookup), (numbers[issue.step or 0], lookup))
+    for purpose, (number, lookup) in islice(wanted.items(), _MAX_LOOKUPS):
+        tool, place = flow.catalog.get(lookup["name"]), revision.numbers.index(number)
+        if tool and not flow.policy.for_tool(tool.name).withheld:
+            reason = f"a rule of {revision.flow.steps[place].name} needs its result"
+            chain = _settle(revision, purpose, place, partial(_wish_for, tool, lookup["arguments"], reason))
+            Inserter(revision, purpose).insert(chain.calls, place)
+
+
+def _wish_for(tool: Tool, arguments: Json, reason: str, graph: Producers) -> list[Wish]:
+    node = graph.node(tool, (), arguments, wanted=True)
+    graph.grow()
+    return [Wish(reason, [node] if node else [], [])]
 
 
 def _meet(revision: Revision, goals: list[Goal]) -> None:

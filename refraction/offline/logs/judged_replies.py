@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from refraction.api.result import Result
+from refraction.conversation.results import Returned
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.values import Json
-from refraction.offline.logs.conversations import Returned
 from refraction.offline.logs.traces import BadRowError
 from refraction.runtime.audit import FORMAT_VERSION
 from refraction.runtime.rows import HIDDEN

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from refraction.catalog import Catalog
+from refraction.conversation.events import Event, Prompt, Reply, events, is_conversation, text_of
+from refraction.conversation.results import returned
 from refraction.errors import CatalogError, RefractionError
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
-from refraction.offline.logs.conversations import Event, Prompt, Reply, events, is_conversation, returned, text_of
 from refraction.offline.logs.lines import Row
 
 _COMPLETIONS = ("generated_text", "prediction", "completion")

@@ -35,6 +35,8 @@ def _cleared(value: Json, path: Path, issue: Issue, schema: Schema) -> Mend:
         return Mend(
             with_value(value, path, issue.expected), (signal,), "a token of the chat template was left in the value"
         )
+    if issue.code == "wrong-date-format" and issue.expected:
+        return Mend(with_value(value, path, issue.expected), (Signal.LOSSLESS,), "the date has only this reading")
     if issue.code == "null-as-text" and "null" in schema.at(path).types:
         return Mend(with_value(value, path, None), (Signal.OTHER_VALUE,), "the text may stand for a null")
     return Mend(value, holes=(path,))

@@ -47,11 +47,3 @@ def ordering_issues(flow: Flow) -> Iterator[Issue]:
             code, fault = ("out-of-order", "not after it") if later else ("missing-prerequisite", "and has not been")
             message = f"{tool} must be called before {name}, {fault}."
             yield Issue(code=code, step=index, expected=tool, found=name, message=message)
-
-
-def idle_rules(flow: Flow) -> Iterator[Issue]:
-    """A policy may serve several catalogs, so this is no error. But a misspelt rule must not fail in silence."""
-    for name in prerequisites(flow.policy.ordering):
-        if name not in flow.catalog:
-            message = f"An ordering rule guards {name}, which is not in the catalog, and so has no effect."
-            yield Issue(code="idle-rule", severity="warning", found=name, message=message)

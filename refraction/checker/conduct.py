@@ -1,0 +1,62 @@
+"""Whether calls that fit the catalog should be made: by the conversation, and the policy's rules and checks."""
+
+from collections.abc import Collection, Iterator
+
+from refraction.catalog import Tool
+from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.flow import Flow
+from refraction.checker.grounding import Finding, Grounds
+from refraction.checker.own_checks import own_issues
+from refraction.checker.repeats import repeat
+from refraction.gate.harm import seems_risky
+from refraction.model.issues import Issue, any_error
+
+
+def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
+    """`faulty` are the places of the calls that break the catalog, and `held` of all others that will not run."""
+    context, policy, history = flow.context, flow.policy, flow.context.history
+    if not (history or policy.rules or policy.checks):
+        return []
+    grounds = history and Grounds(flow, history)
+    issues: list[Issue] = []
+    blocked = {*held, *(place for place in faulty if place is not None)}
+    for index, tool in enumerate(flow.tools):
+        found: list[Issue] = []
+        if tool and history and grounds and context.grounding(tool.name) != "off":
+            findings = filter(None, (*grounds.findings(index, tool), repeat(flow, index, tool, history)))
+            found += (_as_issue(finding, flow, index, tool) for finding in findings)
+        if tool and index not in faulty and index not in flow.waiting:
+            found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found)) if policy.rules else ()
+            found += own_issues(flow.steps[index], index, context) if policy.checks else ()
+        if found and any_error(found):
+            blocked.add(index)
+        issues += found
+    return issues
+
+
+def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
+    """A call that cannot run anyway is not worth a look-up."""
+    issues = rule_issues(flow, index, tool, blocked)
+    is_blocked = is_blocked or any(issue.code not in HOLDING for issue in issues)
+    for issue in issues:
+        if issue.code not in HOLDING:
+            yield issue
+        elif not is_blocked:
+            yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
+
+
+def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
+    """A model that was told, and insists, may know what the history does not show."""
+    history, advice = flow.context.history, finding.advice
+    blocks = finding.blocks and flow.context.grounding(tool.name) == "block"
+    if blocks and history and not seems_risky(tool, flow.policy):
+        blocks = not any(finding.fact in refusal for refusal in history.refusals())
+    return Issue(
+        code=finding.code,
+        message=f"{finding.fact} {advice}",
+        severity="error" if blocks else "warning",
+        step=index,
+        path=finding.path,
+        expected=finding.expected,
+        found=finding.found,
+    )

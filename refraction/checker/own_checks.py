@@ -1,0 +1,68 @@
+"""The policy's checks: functions of the caller's own."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from refraction.checker.context import Context
+from refraction.errors import OptionError
+from refraction.model.calls import Step
+from refraction.model.issues import Issue
+from refraction.model.policy import Check
+from refraction.model.values import canonical
+
+_EXTRAS = ("messages", "calls", "context")
+
+
+def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
+    for number, check in enumerate(context.policy.checks):
+        name = getattr(check, "__name__", repr(check))
+        try:
+            verdict = _verdict(check, number, step, context)
+            if inspect.isawaitable(verdict):
+                verdict = f"The check {name} has not been made yet."
+            elif isinstance(verdict, bool):
+                verdict = None if verdict else f"The call fails the check {name}."
+        except Exception as error:
+            raise OptionError(f"the check {name} failed on step {index}: {error!r}") from error
+        messages = [verdict] if isinstance(verdict, str) else verdict or ()
+        yield from (Issue(code="failed-check", step=index, message=str(message)) for message in messages)
+
+
+def as_kept(verdict: Any) -> Any:
+    """A generator can be read only once."""
+    return verdict if isinstance(verdict, str | bool | None) or inspect.isawaitable(verdict) else [*verdict]
+
+
+def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
+    awaited = context.awaited
+    key = number, step.id, step.label, canonical([step.name, step.arguments])
+    if awaited is not None and key in awaited:
+        return awaited[key]
+    verdict = as_kept(check(step.model_copy(deep=True), **_wanted(check, context)))
+    if awaited is not None:
+        awaited[key] = verdict
+    elif inspect.isawaitable(verdict):
+        if inspect.iscoroutine(verdict):
+            verdict.close()
+        raise TypeError("it is async, so it needs an async caller, such as Guard.acheck or aexecute")
+    return verdict
+
+
+def _wanted(check: Check, context: Context) -> dict[str, Any]:
+    """A parameter with a default of its own is the check's closure, and is left alone."""
+    names: list[str] = []
+    with suppress(TypeError, ValueError):  # a built-in has no signature
+        _, *others = inspect.signature(check).parameters.values()
+        names = [
+            one.name for one in others if one.name in _EXTRAS and (one.default is None or one.default is one.empty)
+        ]
+    history = context.history
+    extras: dict[str, Callable[[], Any]] = {
+        "messages": lambda: history.messages or [] if history else [],
+        "calls": lambda: [*history.calls] if history else [],
+        "context": lambda: deepcopy(context.host),
+    }
+    return {name: extras[name]() for name in names}

@@ -1,0 +1,156 @@
+"""What came before a reply. Each fact is worked out when it is first asked for."""
+
+import re
+from collections import abc
+from collections.abc import Iterator
+from itertools import starmap
+from typing import Any
+
+from refraction.catalog import Catalog
+from refraction.conversation.calls import PastCall, answer, calls_of, hides_results
+from refraction.conversation.events import UNSEEN, Event, Prompt, Reply, events, text_of
+from refraction.conversation.failures import refusal_start
+from refraction.conversation.results import Returned
+from refraction.errors import HistoryError
+from refraction.model.lazy import cached_property
+from refraction.model.policy import Grounding, Limits
+from refraction.providers import declared
+
+_HISTORY_KEYS, _SYSTEM_KEYS, _UNSEEN_KEYS = declared("history_keys"), declared("system_keys"), declared("unseen_keys")
+_TALK = r"(?:conversation|chat|history|messages?|dialog(?:ue)?|session|context|turns?|interactions?|exchanges?)"
+_SUMMARY = re.compile(
+    rf"summary of (?:\w+ ){{0,3}}{_TALK}|{_TALK}[ _](?:summary|so far|to date)|<summary>|^\W*(?:summary|recap)\W*:"
+    rf"|(?:earlier|previous|prior|older) {_TALK}[^.\n]{{0,30}}?(?::|summar|omitted|removed|truncated|trimmed|dropped)"
+    rf"|continued from|{_TALK} (?:\w+ ){{0,2}}(?:omitted|truncated|trimmed|compacted|summari[sz]ed)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CLEARED = re.compile(r"[\[<(][^\n]{0,60}\b(?:cleared|omitted|removed|pruned|redacted)\b[^\n]{0,60}[\]>)]\Z", re.I)
+
+
+class History:
+    """`grounding` applies where the policy does not say. `known` are calls that no message holds.
+
+    With no `messages`, only those calls are known of the conversation, and nothing is grounded in it.
+    """
+
+    def __init__(
+        self,
+        happened: list[Event],
+        catalog: Catalog,
+        messages: Any = None,
+        grounding: Grounding = "block",
+        known: abc.Sequence[PastCall] = (),
+    ) -> None:
+        self.events = happened
+        self.catalog = catalog
+        self.messages = messages
+        self.grounding = grounding
+        self.known = known
+        self._calls: dict[int, list[PastCall]] = {}
+        self._strays: dict[int, list[Returned]] = {}
+
+    def calls_at(self, place: int) -> list[PastCall]:
+        """The calls of the reply that is this event, with the results that follow it."""
+        if place not in self._calls:
+            reply, results = self.events[place], []
+            for later in range(place + 1, len(self.events)):
+                if type(event := self.events[later]) is Returned:
+                    results.append(event)
+                elif type(event) is Reply:
+                    break
+            calls = calls_of(reply, self.catalog, is_answered=bool(results)) if type(reply) is Reply else []
+            if strays := answer(calls, results):
+                self._strays[place] = strays
+            self._calls[place] = calls
+        return self._calls[place]
+
+    @cached_property
+    def calls(self) -> list[PastCall]:
+        """Oldest first."""
+        calls: list[PastCall] = []
+        unanswered: dict[str | None, PastCall] = {}
+        for place, event in enumerate(self.events):
+            if type(event) is Reply:
+                for call in self.calls_at(place):
+                    calls.append(call)
+                    if call.outcome is None and call.id:
+                        unanswered[call.id] = call
+                for result in self._strays.get(place, ()):  # one that took longer than a turn
+                    if late := unanswered.pop(result.id, None):
+                        late.outcome = result
+        return [*calls, *self.known]
+
+    def replies_since_user(self) -> Iterator[list[PastCall]]:
+        """The calls of each reply since the user's last word, newest first."""
+        for place in reversed(range(len(self.events))):
+            if type(event := self.events[place]) is Reply:
+                yield self.calls_at(place)
+            elif type(event) is Prompt and event.role == "user" and own_words(event):
+                return
+
+    def has_said(self, text: str) -> bool:
+        """Whether the user or the instructions hold this very text."""
+        return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
+
+    def refusals(self) -> Iterator[str]:
+        """Refraction's own feedback, newest first."""
+        for event in reversed(self.events):
+            if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
+                yield event.text[start:]
+            elif type(event) is Returned and " was not run" in event.text and event.is_refusal:
+                yield event.value["error"] if isinstance(event.value, dict) else event.value
+
+    @cached_property
+    def is_partial(self) -> bool:
+        """Whether the model visibly knows more than these messages show, so that absence proves nothing."""
+        prompts = [event for event in self.events if type(event) is Prompt]
+        if not any(prompt.role == "user" for prompt in prompts) or any(prompt.role == UNSEEN for prompt in prompts):
+            return True
+        answered = {id(call.outcome) for call in self.calls}
+        opening = next(
+            place for place, event in enumerate(self.events) if type(event) is Prompt and event.role == "user"
+        )
+
+        def shows_gap(place: int, event: Event) -> Any:
+            if isinstance(event, Prompt):
+                return _SUMMARY.search(event.text)
+            if isinstance(event, Returned):
+                return id(event) not in answered or _CLEARED.match(event.text) or event.has_media
+            if place < opening:
+                return self.calls_at(place) or _SUMMARY.search(text_of(event.parts))
+            return hides_results(event) or _SUMMARY.match(text_of(event.parts))
+
+        return any(starmap(shows_gap, enumerate(self.events)))
+
+
+def own_words(prompt: Prompt) -> str:
+    """A loop without tool messages gives the model our feedback as the user's."""
+    return prompt.text[: refusal_start(prompt.text)]
+
+
+def read_history(messages: Any, catalog: Catalog, limits: Limits | None, grounding: Grounding = "block") -> History:
+    """From a list of messages, or a request that holds one. Raises `HistoryError`."""
+    listed, opening = _in_request(messages) if isinstance(messages, abc.Mapping) else (messages, [])
+    if isinstance(listed, str | bytes) or not isinstance(listed, abc.Sequence):
+        raise HistoryError(f"messages must be a list of messages or a request, not a {type(listed).__name__}")
+    if limits and len(listed) > limits.messages:
+        raise HistoryError(f"the history has {len(listed)} messages, and limits.messages is {limits.messages}")
+    try:
+        happened = events(listed, strict=True)
+    except RecursionError:
+        raise HistoryError("messages are nested too deeply") from None
+    return History([*opening, *happened] if opening else happened, catalog, messages, grounding)
+
+
+def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:
+    key = next((key for key in _HISTORY_KEYS if request.get(key) is not None), None)
+    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
+    opening += (Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key))
+    if key is None and not opening:
+        raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(_HISTORY_KEYS)}")
+    listed = request[key] if key else []
+    if isinstance(listed, str):
+        return [("user", listed)], opening
+    if key == "contents" and isinstance(listed, list):  # Gemini takes a turn with no role as the user's
+        listed = [("user", one) if isinstance(one, str) else one for one in listed]
+    return listed, opening

@@ -1,0 +1,143 @@
+"""What a tool returned, out of whichever provider's wrapping."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from refraction.conversation.failures import is_refusal, says_failure
+from refraction.model.lazy import cached_property
+from refraction.model.values import Json
+from refraction.parser import read_literal
+from refraction.providers import PROVIDERS, declared
+from refraction.providers.fields import Fields, field_at, fields_of, text_at
+
+_ID_KEYS, _NAME_KEYS = declared("result_id_keys"), declared("result_name_keys")
+_VALUE_KEYS, _WRAPPERS = declared("result_keys"), declared("result_wrappers")
+_ERROR_FLAGS = declared("error_flags")
+_ERROR_STATES = [state for provider in PROVIDERS.values() for state in provider.error_states]
+_MEDIA = ("image", "audio", "video", "file", "document", "resource", "screenshot")
+_TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
+"""Of Vercel's SDK, each beside a `value`."""
+_UNREAD = "(a result that could not be read)"
+
+
+class Returned:
+    """It reads its message only when it is asked, since most results of a history are never looked at."""
+
+    def __init__(self, holder: Fields) -> None:
+        self._holder = holder
+
+    @property
+    def id(self) -> str | None:
+        return _first_text(self._holder, _ID_KEYS)
+
+    @property
+    def tool(self) -> str | None:
+        return _first_text(self._holder, _NAME_KEYS)
+
+    @property
+    def text(self) -> str:
+        """All of it, to search in."""
+        content = self._holder.get("content")
+        return content if isinstance(content, str) else self._as_text
+
+    @cached_property
+    def value(self) -> Json:
+        """JSON in a text is decoded."""
+        return _decoded(self._content)
+
+    @cached_property
+    def failed(self) -> bool:
+        holder, given = self._holder, fields_of(self._given)
+        return (
+            any(holder.get(flag) is True or given.get(flag) is True for flag in _ERROR_FLAGS)
+            or any(holder.get(key) == state for key, state in _ERROR_STATES)
+            or (text_at(given, "type").startswith(("error-", "execution-denied")))
+            or says_failure(self.value)
+        )
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether it is Refraction's own answer to a call that it blocked."""
+        value = self.value
+        said = value.get("error") if isinstance(value, dict) else value
+        return isinstance(said, str) and is_refusal(said)
+
+    @property
+    def has_media(self) -> bool:
+        content = self._content
+        blocks = content if isinstance(content, list) else [content] if isinstance(content, dict) else ()
+        return any(map(_is_media, blocks)) or _UNREAD in self.text
+
+    @cached_property
+    def _given(self) -> Any:
+        return next((value for key in _VALUE_KEYS if (value := self._holder.get(key)) is not None), None)
+
+    @cached_property
+    def _content(self) -> Json:
+        if isinstance(self._given, str):
+            return self._given
+        try:
+            content = to_jsonable_python(self._given, fallback=str, bytes_mode="base64")
+            return _unwrapped(content, is_response="response" in self._holder)
+        except (ValueError, RecursionError):
+            return _UNREAD
+
+    @cached_property
+    def _as_text(self) -> str:
+        content = self._content
+        return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+
+
+def returned(content: Any, call_id: str | None = None, *, failed: bool = False) -> Returned:
+    return Returned({"content": content, "tool_call_id": call_id, "is_error": failed})
+
+
+def _first_text(fields: Fields, keys: Mapping[str, Any]) -> str | None:
+    for key in keys:
+        if (value := fields.get(key)) and isinstance(value, str):
+            return value
+    return None
+
+
+def _unwrapped(content: Json, *, is_response: bool = False) -> Json:
+    if isinstance(content, dict):
+        if is_response and len(content) == 1 and (key := next(iter(content))) in _WRAPPERS:
+            return content[key]
+        if content.keys() == {"type", "value"} and content["type"] in _TYPED_OUTPUTS:
+            return _unwrapped(content["value"])
+        if isinstance(blocks := content.get("content"), list) and all(text_at(one, "type") for one in blocks):
+            structured = content.get("structuredContent") or content.get("structured_content")
+            if structured or any(flag in content for flag in _ERROR_FLAGS) or len(content) == 1:  # MCP's
+                return structured or _unwrapped(blocks)
+        return _in_block(content) if content.get("type") == "text" else content
+    if not isinstance(content, list) or not content:
+        return content
+    parts = [_in_block(block) if isinstance(block, dict) else block for block in content]
+    if any(part is block for part, block in zip(parts, content, strict=True)):
+        return content
+    return parts[0] if len(parts) == 1 else "\n".join(parts) if all(isinstance(one, str) for one in parts) else parts
+
+
+def _in_block(block: dict[str, Json]) -> Json:
+    if block.keys() in ({"json"}, {"text"}):
+        return next(iter(block.values()))
+    if text_at(block, "type") in ("text", "input_text") and isinstance(block.get("text"), str):
+        return block["text"]
+    return field_at(block, ("document", "data")) or block  # Cohere's
+
+
+def _decoded(content: Json) -> Json:
+    """Some frameworks pass on a function's result as Python prints it."""
+    if isinstance(content, str) and content.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return read_literal(content) if content.startswith(("{'", "[{'")) else json.loads(content)
+    return content
+
+
+def _is_media(block: Json) -> bool:
+    kind = text_at(block, "type") or text_at(block, "kind") or next(iter(fields_of(block)), "")
+    return kind == "binary" or any(word in kind for word in _MEDIA)

@@ -1,0 +1,99 @@
+"""Expressions in CEL. A value is only ever bound to a variable, and never becomes a part of an expression."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from refraction.errors import OptionError, RefractionError
+from refraction.model.values import Json
+
+_MAX_INT = 2**63
+_STATUS = re.compile(r"\A[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]\Z| \(in container ''\)")
+_UNREADABLE = re.compile("[\0\ud800-\udfff]")
+"""CEL would take a NUL for the end of its text, and refuses a lone surrogate."""
+
+
+class UnevaluableError(RefractionError):
+    """An expression has no value on these data."""
+
+
+class Expression(NamedTuple):
+    program: Any
+    reads: frozenset[str]
+    """The variables that it uses."""
+    may_be_boolean: bool
+
+    def evaluate(self, variables: Mapping[str, Json]) -> Json:
+        """The values are those of `as_data`. CEL itself stops after 10,000 iterations."""
+        try:
+            return self._run(variables)
+        except UnevaluableError as error:
+            if "overload" not in str(error):
+                raise
+            # To JSON, 2 and 2.5 are both numbers. CEL adds only like to like.
+            return self._run({name: _as_doubles(value) for name, value in variables.items()})
+
+    def _run(self, variables: Mapping[str, Json]) -> Json:
+        try:
+            value = self.program.eval(data=variables)
+        except RuntimeError as error:
+            raise UnevaluableError(_STATUS.sub("", str(error))) from None
+        if value.type().name() == "ERROR":
+            raise UnevaluableError(_STATUS.sub("", str(value.value())))
+        return value.plain_value()
+
+
+@lru_cache(maxsize=4096)
+def compiled(text: str, variables: tuple[str, ...]) -> Expression:
+    """Raises `ValueError` if it is faulty."""
+    try:
+        program = _environment(variables).compile(text)
+    except RuntimeError as error:
+        raise ValueError(_STATUS.sub("", str(error)).partition("\n")[0]) from None
+    reads = frozenset(name for name in variables if name in text and not _compiles_without(text, variables, name))
+    return Expression(program, reads, program.return_type().name() in ("BOOL", "DYN"))
+
+
+def as_data(value: Json) -> Json:
+    """Plain JSON that CEL reads whole."""
+    if isinstance(value, str):
+        return value if value.isprintable() else _UNREADABLE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {as_data(key): as_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(as_data, value)]
+    if type(value) is int and not -_MAX_INT <= value < _MAX_INT:
+        return float(value) if value.bit_length() < 1000 else math.inf if value > 0 else -math.inf
+    return value
+
+
+def _as_doubles(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _as_doubles(item) for key, item in value.items()}
+    return [*map(_as_doubles, value)] if isinstance(value, list) else float(value) if type(value) is int else value
+
+
+def _compiles_without(text: str, variables: tuple[str, ...], name: str) -> bool:
+    try:
+        _environment(tuple(other for other in variables if other != name)).compile(text)
+    except RuntimeError:
+        return False
+    return True
+
+
+@lru_cache(maxsize=256)
+def _environment(variables: tuple[str, ...]) -> Any:
+    try:
+        from cel_expr_python import cel
+        from cel_expr_python.ext import ext_bindings, ext_math, ext_optional, ext_strings
+    except ImportError:
+        raise OptionError("rules need the extra `rules`: install refraction-core[rules]") from None
+    sums = [
+        cel.Overload(f"sum_{member}", cel.Type.DYN, [cel.Type.LIST], is_member=member, impl=math.fsum)
+        for member in (False, True)
+    ]
+    extensions = [ext_bindings.ExtBindings(), ext_math.ExtMath(), ext_optional.ExtOptional(), ext_strings.ExtStrings()]
+    functions = [cel.FunctionDecl("sum", sums)]
+    return cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN), extensions=extensions, functions=functions)

@@ -1,0 +1,103 @@
+"""A business's rules, and the records that they are about, as data."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from refraction.model.expressions import Expression, compiled
+from refraction.model.names import nearest_hint
+from refraction.model.options import Options
+
+VARIABLES = ("args", "calls", "context")
+
+_ARGUMENT = re.compile(
+    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""
+    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""
+    r"""|(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)(?P<within>\s+in\s+args\b(?![.\[]))?"""
+)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_source(value: Any) -> Any:
+    """YAML reads `require: false` as no text."""
+    return str(value).lower() if isinstance(value, bool | int) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Source = Annotated[str, BeforeValidator(_as_source)]
+
+
+class Record(Options):
+    """A thing whose state the conversation shows: the latest successful result of one of these tools for its key."""
+
+    lookup: str
+    key: str | None = None
+    """The parameter that says which one. None if there is only one, such as the cart."""
+    updated_by: Names = ()
+
+
+class Rule(Options):
+    """What must hold for a call of some tools. `given`, `when` and `require` are CEL."""
+
+    tools: Names = Field(min_length=1)
+    require: Source
+    message: str = ""
+    given: dict[str, Source | None] = Field(default_factory=dict)
+    """Records by name, each with its key. A later key may use an earlier record."""
+    when: Source | None = None
+    if_unknown: Literal["block", "pass"] = "block"
+    """What happens if one of its records has not been looked up."""
+    name: str = ""
+
+    def expression(self, text: str) -> Expression:
+        return compiled(text, (*VARIABLES, *self.given))
+
+    @property
+    def sources(self) -> list[str]:
+        return [text for text in (*self.given.values(), self.when, self.require) if text is not None]
+
+    @cached_property
+    def parameters(self) -> dict[str, bool]:
+        """The arguments that it reads, and for each whether it allows for its absence."""
+        found: dict[str, bool] = {}
+        for match in (match for text in self.sources for match in _ARGUMENT.finditer(text)):
+            if name := match["field"] or match["key"] or (match["within"] and match["text"]):
+                is_guarded = any(match[mark] for mark in ("has", "may", "may_index", "within"))
+                found[name] = found.get(name, False) or is_guarded
+        return found
+
+
+def title_of(rule: Rule, number: int) -> str:
+    """`number` counts from 0."""
+    return rule.name or f"rule {number + 1}"
+
+
+def faults_of(rules: tuple[Rule, ...], records: Mapping[str, Record]) -> Iterator[str]:
+    """What is wrong with them on any catalog."""
+    for name in records:
+        if name in VARIABLES or not (name.isidentifier() and name.isascii()):
+            yield f"a record cannot be named {name!r}: an expression must be able to tell it by that name"
+    for number, rule in enumerate(rules):
+        yield from (f"{title_of(rule, number)}: {fault}" for fault in _rule_faults(rule, records))
+
+
+def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
+    for name, key in rule.given.items():
+        if name not in records:
+            yield f"there is no record {name!r}{nearest_hint(name, records)}"
+        elif key is None and records[name].key:
+            yield f"given.{name} needs an expression for its {records[name].key}"
+    names = [*rule.given]
+    parts = [(f"given.{name}", rule.given[name], names[:place]) for place, name in enumerate(names)]
+    for part, text, visible in (*parts, ("when", rule.when, names), ("require", rule.require, names)):
+        try:
+            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and "." not in part:
+                yield f"{part} must be true or false"
+        except ValueError as error:
+            yield f"{part} is not sound CEL: {error}"
