@@ -10,15 +10,17 @@ from refraction.serving.upstream import is_loopback
 
 
 class Access:
-    def __init__(self, hosts: Iterable[str], origins: Iterable[str]) -> None:
-        self._hosts = {"localhost", *(_host_of(f"//{host}") for host in hosts)} - {""}
+    """With None for `hosts`, any name will do."""
+
+    def __init__(self, hosts: Iterable[str] | None, origins: Iterable[str]) -> None:
+        self._hosts = None if hosts is None else {"localhost", *(_host_of(f"//{host}") for host in hosts)} - {""}
         self._origins = {origin.lower().rstrip("/") for origin in origins}
 
     def objection(self, headers: Headers) -> tuple[int, str] | None:
         """The status and the text with which to refuse a request."""
         host = _host_of("//" + (header_rules.get(headers, b"host") or b"").decode("latin-1"))
         # DNS rebinding needs a name, so any address will do.
-        if host not in self._hosts and not _is_address(host):
+        if self._hosts is not None and host not in self._hosts and not _is_address(host):
             return 421, "This Host is not allowed. The proxy's --allow-host adds one."
         if (sent := header_rules.get(headers, b"origin")) is not None:
             origin = sent.decode("latin-1").lower()

@@ -25,7 +25,7 @@ class Client:
     def __init__(self, receive: Receive, send: Send, patience: float | None = None) -> None:
         self._receive, self._send, self._patience = receive, send, patience
         self._has_spoken = asyncio.Event()
-        self.is_streaming = False
+        self.is_streaming = self.is_answered = False
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while not self._has_spoken.is_set():
@@ -38,6 +38,7 @@ class Client:
             yield message.get("body", b"")
 
     async def answer(self, status: int, body: bytes, headers: Headers) -> None:
+        self.is_answered = True
         length = [] if status in (204, 304) else [(b"content-length", b"%d" % len(body))]
         await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
         await self._send({"type": "http.response.body", "body": body})

@@ -1,0 +1,53 @@
+"""Who may use the gateway, and where on the upstream a request goes."""
+
+import hmac
+from urllib.parse import unquote_to_bytes
+
+import httpx2
+
+from refraction.serving import headers as header_rules
+from refraction.serving.access import Access
+from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.route import OWN_PREFIX
+from refraction.serving.gateway.settings import Settings
+from refraction.serving.headers import Headers
+from refraction.serving.upstream import read_url
+
+_TOKEN_HEADERS = (OWN_PREFIX + b"token", b"authorization", b"x-api-key", b"api-key")
+
+
+def read_upstream(text: str) -> httpx2.URL:
+    return read_url(text, "--upstream", "http://127.0.0.1:11434")
+
+
+class Admission:
+    def __init__(self, settings: Settings, upstream: httpx2.URL) -> None:
+        self._token = settings.token.encode() if settings.token else None
+        # A page that reaches us under a name of its own still lacks the token.
+        self._access = Access(None if self._token else settings.hosts, settings.origins)
+        self._upstream = upstream
+        self._prefix = upstream.raw_path.partition(b"?")[0].rstrip(b"/")
+
+    def headers(self, sent: Headers) -> Headers:
+        """Those for the upstream, which never sees the token. Raises `RefusalError`."""
+        if objection := self._access.objection(sent):
+            raise RefusalError(*objection)
+        others = [header for header in sent if not self._is_token(*header)] if self._token else sent
+        if self._token and len(others) == len(sent):
+            raise RefusalError(401, "The gateway needs its token, as the API key or in the header x-refraction-token.")
+        return [header for header in header_rules.end_to_end(others) if not header[0].startswith(OWN_PREFIX)]
+
+    def _is_token(self, name: bytes, value: bytes) -> bool:
+        return name in _TOKEN_HEADERS and hmac.compare_digest(value.rpartition(b" ")[2], self._token or b"")
+
+    def url(self, path: bytes, query: bytes) -> httpx2.URL:
+        """Raises `RefusalError` for a path that could lead out of the upstream's, or hide which route it is."""
+        plain = unquote_to_bytes(path)
+        if not path.startswith(b"/") or {b".", b".."} & {*plain.split(b"/")} or any(map(plain.count, b"\\;#")):
+            raise RefusalError(400, "The gateway does not pass on this path.")
+        is_doubled = self._prefix.endswith(b"/v1") and (path + b"/").startswith(b"/v1/")
+        query = b"&".join(filter(None, (self._upstream.query, query)))
+        try:
+            return self._upstream.copy_with(raw_path=self._prefix + path[3 * is_doubled :] + (query and b"?" + query))
+        except (httpx2.InvalidURL, UnicodeError):
+            raise RefusalError(400, "The gateway does not pass on this path.") from None

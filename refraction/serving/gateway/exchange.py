@@ -1,0 +1,219 @@
+"""One request with tools: the upstream's reply, the verdicts and retries, and the one answer that the client gets."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import httpx2
+
+from refraction.model.values import Json
+from refraction.providers.wire.api import as_object, summed
+from refraction.providers.wire.stream import Final
+from refraction.runtime.refine import Refine
+from refraction.serving.asgi import TooLargeError
+from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
+from refraction.serving.gateway.judge import Judge, Verdict, worst
+from refraction.serving.gateway.metrics import Metrics
+from refraction.serving.gateway.reader import FailedError, Reader, framed
+from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
+from refraction.serving.headers import Headers
+from refraction.serving.upstream import is_stream
+
+_LINGER = 1
+"""Seconds to wait for a finished stream to close, so that its connection can be used again."""
+_OF_THE_RETRY = (400, 404, 409, 413, 422)
+"""The client's own request was taken, so these are about what the gateway added to it."""
+_log = logging.getLogger("refraction.gateway")
+
+
+class _Attempt(NamedTuple):
+    verdict: Verdict
+    request: Json
+    history: Json
+    """The request as the checker is to see it."""
+    reader: Reader | None
+    is_retry: bool = False
+
+
+class _UpstreamError(Exception):
+    """Its answer to a retry."""
+
+    def __init__(self, status: int, body: bytes, headers: Headers) -> None:
+        self.status, self.body, self.headers = status, body, headers
+
+
+class Exchange:
+    def __init__(self, route: Route, judge: Judge, request: Json, retries: int, metrics: Metrics) -> None:
+        self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
+        self._api, self._retries = judge.api, retries
+        self._usages: list[Json] = []
+        self._retried = 0
+        self._reader: Reader | None = None
+        self.seconds = 0.0
+        """Spent on judging."""
+
+    async def run(self, body: bytes) -> None:
+        route, pulse = self._route, None
+        try:
+            async with route.open(body, []) as response:
+                headers = route.headers_of(response)
+                if response.status_code // 100 == 2 and self._is_stream(response):
+                    await route.client.start(response.status_code, headers)
+                    pulse, self._reader = Pulse(route.client), self._new_reader()
+                    await self._read(response, self._reader, pulse.write)
+                else:
+                    body = await whole(response)
+                    reply = await self._reply_in(body) if response.is_success else None
+            if self._reader:
+                route.last_bytes = await self._ending(self._reader)
+            else:
+                await self._answer(response.status_code, body, headers, reply)
+        except (RefusalError, FailedError, _UpstreamError) as error:
+            await self._fail(error)
+        finally:
+            if pulse:
+                pulse.stop()
+
+    def _is_stream(self, response: httpx2.Response) -> bool:
+        """A client that asked for a stream reads one, whatever it is labelled."""
+        is_json = "json" in response.headers.get("content-type", "")
+        return is_stream(response) or (bool(self._request.get("stream")) and not is_json)
+
+    def _new_reader(self) -> Reader:
+        return Reader(self._api, self._judge.tools.catalog if self._judge.wishes.reads_text else None)
+
+    async def _read(
+        self, response: httpx2.Response, reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
+    ) -> None:
+        try:
+            async with asyncio.timeout(None) as closing:
+                async for chunk in response.aiter_bytes():
+                    try:
+                        reader.feed(chunk)
+                    finally:  # the text before a fault is the client's still
+                        if write:
+                            await write(reader.passing())
+                    if reader.stream.is_over and closing.when() is None:
+                        closing.reschedule(asyncio.get_running_loop().time() + _LINGER)
+        except (TimeoutError, httpx2.TransportError):
+            if not reader.stream.is_over:
+                raise
+        reader.finish()
+
+    async def _reply_in(self, body: bytes) -> Json:
+        if (reply := await sized(len(body), lambda: read_object(body))) is None:
+            raise RefusalError(502, "The upstream's reply is no JSON object, so it cannot be checked.")
+        return reply
+
+    async def _answer(self, status: int, body: bytes, headers: Headers, reply: Json) -> None:
+        attempts = [] if reply is None else await self._settle(reply, None)
+        if self._route.status not in ("valid", "passed"):
+            joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
+            usage = summed(self._usages)
+            body = await sized(len(body), lambda: dump(joined | ({"usage": usage} if usage else {})))
+            headers = [header for header in headers if header[0] not in (b"etag", b"content-md5", b"content-digest")]
+        retries = [(OWN_PREFIX + b"retries", b"%d" % self._retried)] if self._retried else []
+        await self._route.answer(status, body, [*headers, *retries])
+
+    async def _ending(self, reader: Reader) -> bytes:
+        reply = await sized(reader.size, reader.stream.reply)
+        attempts = await self._settle(reply, reader)
+        if self._route.status in ("valid", "passed") and not (reader.stream.is_irregular and attempts):
+            return reader.unsent_bytes()
+        return await sized(reader.size, lambda: b"".join(self._rewritten(reader, reply, attempts)))
+
+    def _rewritten(self, reader: Reader, reply: Json, attempts: list[tuple[_Attempt, _Attempt]]) -> Iterator[bytes]:
+        joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
+        finals = [
+            Final(
+                choice,
+                last.reader.stream if last.reader else None,
+                last.reader.unsent() if last.reader else (),
+                first.verdict.texts,
+                last.verdict.notice,
+            )
+            for choice, (first, last) in zip(joined.get("choices") or [joined], attempts, strict=True)
+        ]
+        for event in reader.stream.ending(reader.unsent(), finals, summed(self._usages)):
+            yield framed(self._api, event)
+        if reader.stream.last_word:
+            yield b"data: %s\n\n" % reader.stream.last_word
+
+    async def _settle(self, reply: Json, reader: Reader | None) -> list[tuple[_Attempt, _Attempt]]:
+        """The first and the last attempt of each choice."""
+        self._usages.append(reply.get("usage"))
+        attempts, statuses = [], set[str]()
+        for choice in self._api.choices(reply):
+            first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
+            last = await self._refined(first) if first.verdict.for_model and self._retries else first
+            attempts.append((first, last))
+            is_mended = last.is_retry and last.verdict.status in ("valid", "repaired")
+            statuses.add("retried" if is_mended else last.verdict.status)
+        self._route.status = worst(statuses)
+        return attempts
+
+    async def _decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
+        started = time.perf_counter()
+        verdict = await asyncio.to_thread(self._judge.decide, choice, history, was_told=was_told)
+        self.seconds += time.perf_counter() - started
+        if verdict.decision:
+            self._metrics.count(verdict.decision)
+        return verdict
+
+    async def _refined(self, first: _Attempt) -> _Attempt:
+        """The last attempt stands, and not the best: it is the one that the upstream would go on from."""
+
+        async def settled(_: Json, attempt: _Attempt) -> float:
+            return float(attempt.verdict.for_model is None)
+
+        refine = Refine(self._again, self._retries + 1, settled, fail_count=0, strategy="self_reflection")
+        last: _Attempt = (await refine.aimprove(first)).attempts[-1].output
+        return last
+
+    async def _again(self, previous: _Attempt) -> _Attempt:
+        api, verdict, route = self._api, previous.verdict, self._route
+        assert verdict.for_model is not None
+        request = api.continued(previous.request, *verdict.for_model)
+        history = api.continued(previous.history, *verdict.for_history) if verdict.for_history else previous.history
+        self._retried += 1
+        self._metrics.retries.inc()
+        route.headers = [one for one in route.headers if not one[0].endswith(b"idempotency-key")]
+        reader = None
+        async with route.open(await asyncio.to_thread(dump, request), []) as response:
+            if response.status_code in _OF_THE_RETRY:
+                _log.warning("the upstream refused a retry with the status %d", response.status_code)
+                return previous._replace(verdict=verdict._replace(for_model=None))
+            if not response.is_success:
+                raise _UpstreamError(response.status_code, await whole(response), route.headers_of(response))
+            if self._is_stream(response):
+                await self._read(response, reader := self._new_reader(), None)
+            reply = await (sized(reader.size, reader.stream.reply) if reader else self._reply_in(await whole(response)))
+        self._usages.append(reply.get("usage"))
+        for choice in api.choices(reply)[:1]:
+            return _Attempt(await self._decide(choice, history, was_told=True), request, history, reader, is_retry=True)
+        return previous._replace(verdict=verdict._replace(for_model=None))
+
+    async def _fail(self, error: RefusalError | FailedError | _UpstreamError) -> None:
+        route, reader, api = self._route, self._reader, self._api
+        route.status = "error"
+        if reader is None and isinstance(error, _UpstreamError):
+            await route.answer(error.status, error.body, error.headers)
+        elif reader is None:
+            raise error if isinstance(error, RefusalError) else RefusalError(502, "The upstream failed in a retry.")
+        else:
+            opening = reader.opening()
+            if isinstance(error, FailedError):
+                event = reader.stream.without_calls(error.event)
+                route.last_bytes = opening + (error.raw if event == error.event else framed(api, event))
+                return
+            if isinstance(error, RefusalError):
+                _log.warning("%s", error)
+                body = api.error(error.status, str(error))
+            else:
+                body = api.error(error.status, f"The upstream answered a retry with the status {error.status}.")
+                with suppress(TooLargeError):
+                    body["error"] |= as_object(as_object(read_object(error.body)).get("error"))
+            route.last_bytes = opening + framed(api, reader.stream.failure(body))

@@ -1,0 +1,106 @@
+"""How much of a text that is still arriving is sure not to be a call.
+
+It goes by how calls begin, and the parser has the last word. So a wrong hold only delays text, and a call that
+is missed here is still judged, though its text was shown.
+"""
+
+import re
+from typing import NamedTuple
+
+from refraction.catalog import Catalog
+from refraction.parser.lookup import Lookup, is_identifier_like
+from refraction.parser.syntax import NAME
+from refraction.parser.text import markers, markup
+
+_REACH = 200
+"""How far into a line or an object its call has shown itself."""
+
+_LEAD = r"(?:\A\s*+|^[ \t]{0,3}+(?=\S))(?:```\w*+|[\s\ufeff\[`\"]|functools(?=\[)|print\(){0,60}+"
+_TAG = rf"{markers.OPEN}|{markup.FUNCTION}|<\|start\|>|<\|channel\|>commentary|to=functions\."
+_CAPTION = r"(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+:[ \t`]*+"
+_START = re.compile(
+    rf"(?:{_LEAD}|(?<!`)(?=[<\[t{{]))(?:(?P<tag>{_TAG})|(?P<object>\{{)(?=\s*+(?:[\"']|\w++\s*+:|\w*+\s*+\Z)))"
+    rf"|{_LEAD}(?:(?P<name>{NAME})(?:\(|[ \t]*+\{{)|<(?P<element>[\w.-]++)[\s/>]|{_CAPTION}(?P<captioned>{NAME})\W)",
+    re.MULTILINE,
+)
+_UNFINISHED_TAG = r"(?:</?[^\s<>]{0,40}+(?:\s++(?:n(?:a(?:me? ?)?)?)?)?|\[[A-Z_]{0,20}+|\bto=[a-z]*+)"
+_UNFINISHED = re.compile(
+    rf"(?:{_LEAD}(?:{_UNFINISHED_TAG}|{_CAPTION}[\w.:/-]*+|(?P<word>[\w.:/-]++)[ \t]?)?|(?<!`){_UNFINISHED_TAG})\Z",
+    re.MULTILINE,
+)
+_ORDINARY = re.compile(r"[\w ,.;:!?'()]*+")
+_KEY_OR_NAME = re.compile(rf"\b(?:arguments|parameters|tool_calls)[\"']?\s*+:|[\"'](?P<name>{NAME})[\"']|[{{}}]")
+_OPENING_WORDS = ("functions.", "functools", "default_api.", "print", "Action", "Tool", "Function")
+
+
+class _Sight(NamedTuple):
+    place: int
+    is_sure: bool
+
+
+class Holdback:
+    def __init__(self, catalog: Catalog) -> None:
+        self._lookup = Lookup(catalog)
+        self._before = ""
+        """The last character that is clear."""
+        self._open = ""
+        self.length = 0
+        self.clear = 0
+        """How many characters may be shown."""
+        self.is_sure = False
+        """Whether a call seems to begin there, so that all the rest waits for the end."""
+
+    def feed(self, piece: str) -> None:
+        self.length += len(piece)
+        if self.is_sure:
+            return
+        if not self._open and self._before not in "\n" and _ORDINARY.fullmatch(piece):
+            sight = _Sight(len(self._before) + len(piece), is_sure=False)
+        else:
+            sight = self._sight(self._before + self._open + piece, len(self._before))
+        text = self._before + self._open + piece
+        self.clear += sight.place - len(self._before)
+        self._before, self._open = text[max(sight.place - 1, 0) : sight.place], text[sight.place :]
+        self.is_sure = sight.is_sure
+
+    def finish(self) -> None:
+        if not self.is_sure:
+            self.clear, self._open = self.length, ""
+
+    def _sight(self, text: str, start: int) -> _Sight:
+        for match in _START.finditer(text, start):
+            name = match["name"] or match["element"] or match["captioned"]
+            is_call = self._is_call(text, match.start("object")) if match["object"] else not name or self._names(name)
+            if is_call is not False:
+                return _Sight(match.start(), is_sure=bool(is_call))
+        position = max(start, len(text) - _REACH)
+        while match := _UNFINISHED.search(text, position):
+            if not match["word"] or self._may_open(match["word"]):
+                return _Sight(match.start(), is_sure=False)
+            position = match.start("word") + 1
+        return _Sight(len(text), is_sure=False)
+
+    def _names(self, word: str) -> bool:
+        return self._lookup.spelt(word) is not None
+
+    def _is_call(self, text: str, start: int) -> bool | None:
+        """Of an object. None if it is too early to say."""
+        depth = 0
+        for match in _KEY_OR_NAME.finditer(text, start, start + _REACH):
+            if match[0] in "{}":
+                if not (depth := depth + (1 if match[0] == "{" else -1)):
+                    return False
+            elif not match["name"] or match["name"] in ("arguments", "parameters") or self._names(match["name"]):
+                return True
+        return False if len(text) >= start + _REACH else None
+
+    def _may_open(self, word: str) -> bool:
+        names = (*_OPENING_WORDS, *(tool.name for tool in self._lookup.catalog))
+        return is_identifier_like(word) or any(name.startswith(word) for name in names)
+
+
+def start_of_call(text: str, catalog: Catalog) -> int | None:
+    """Where a stream of this text would be held."""
+    holdback = Holdback(catalog)
+    holdback.feed(text)
+    return holdback.clear if holdback.is_sure else None

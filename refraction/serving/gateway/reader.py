@@ -1,0 +1,151 @@
+"""One stream from the upstream: which of its events may pass, and which must wait for the verdict."""
+
+from collections import deque
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from refraction.catalog import Catalog
+from refraction.model.values import Json
+from refraction.providers.wire.api import Api
+from refraction.providers.wire.stream import QUIET, Role
+from refraction.serving import sse
+from refraction.serving.asgi import TooLargeError
+from refraction.serving.gateway.bodies import RefusalError, dump, read_object
+from refraction.serving.gateway.holdback import Holdback
+from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_HELD_BYTES
+
+
+class FailedError(Exception):
+    """The upstream ended its stream with an error of its own."""
+
+    def __init__(self, raw: bytes, event: Json) -> None:
+        self.raw, self.event = raw, event
+
+
+class _Event(NamedTuple):
+    raw: bytes
+    data: Json
+    role: Role
+    ends: tuple[tuple[Holdback, int], ...] = ()
+    """For each text that it adds to, that text's length with it."""
+
+
+class Reader:
+    """Events pass in order and as they came, so whatever follows a held one waits too.
+
+    Until something shows, not even the opening passes. A reply that is only calls can then be replaced without trace.
+    `catalog` is None if the text is not searched for calls.
+    """
+
+    def __init__(self, api: Api, catalog: Catalog | None) -> None:
+        self.stream = api.stream()
+        self.size = 0
+        self._api, self._catalog = api, catalog
+        self._splitter = sse.Splitter()
+        self._free: list[_Event] = []
+        """They wait only for something to show."""
+        self._held: deque[_Event] = deque()
+        self._unsent_size = 0
+        self._holdbacks: dict[Hashable, Holdback] = {}
+        self._is_open = False
+
+    def feed(self, chunk: bytes) -> None:
+        self.size += len(chunk)
+        self._unsent_size += len(chunk)
+        if self.size > MAX_BODY_BYTES or self._unsent_size > MAX_HELD_BYTES:
+            raise TooLargeError
+        for raw in self._splitter.feed(chunk):
+            self._take(raw)
+
+    def finish(self) -> None:
+        """Raises `RefusalError` if the stream was cut off."""
+        rest = bytes(self._splitter.rest)
+        if (data := sse.field(rest, b"data")) and (data == self.stream.last_word or read_object(data)):
+            self._take(rest + b"\n\n")
+        elif rest and not data:
+            self._held.append(_Event(rest, None, Role.QUIET))
+        if not self.stream.is_whole:
+            raise RefusalError(502, "The upstream's stream ended before its reply did.")
+
+    def _take(self, raw: bytes) -> None:
+        if self.stream.is_over:
+            if not sse.field(raw, b"data").lstrip().startswith(b"{"):  # a client might still read a call out of it
+                self._held.append(_Event(raw, None, Role.QUIET))
+            return
+        data = sse.field(raw, b"data")
+        if self.stream.last_word and data.strip() == self.stream.last_word:
+            self.stream.close()
+            self._held.append(_Event(raw, None, Role.HELD))
+            return
+        event = read_object(data) if data else None
+        try:
+            if event is None and data.lstrip().startswith(b"{"):
+                raise ValueError("an event is not JSON")
+            role, texts = QUIET if event is None else self.stream.take(event)
+            ends = self._added(texts) if texts and self._catalog is not None else ()
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise RefusalError(502, "The upstream's stream holds an event that the gateway cannot read.") from None
+        if role is Role.FAILS:
+            raise FailedError(raw, event)
+        self._held.append(_Event(raw, event, role, ends))
+
+    def _added(self, texts: tuple[tuple[Hashable, str | None], ...]) -> tuple[tuple[Holdback, int], ...]:
+        assert self._catalog is not None
+        ends = []
+        for key, text in texts:
+            holdback = self._holdbacks.get(key) or self._holdbacks.setdefault(key, Holdback(self._catalog))
+            if text is None:
+                holdback.finish()
+            else:
+                holdback.feed(text)
+                ends.append((holdback, holdback.length))
+        return tuple(ends)
+
+    def passing(self) -> bytes:
+        """What may go to the client now."""
+        passing: list[_Event] = []
+        while self._held and (event := self._next_free()):
+            self._free.append(event)
+            if event.role is Role.LOUD or (event.role is Role.QUIET and self._is_open and len(self._free) == 1):
+                self._is_open = True
+                passing += self._free
+                self._free.clear()
+        return self._sent(passing)
+
+    def _next_free(self) -> _Event | None:
+        event = self._held[0]
+        waiting = [(holdback, end) for holdback, end in event.ends if end > holdback.clear]
+        if not waiting:
+            return None if event.role is Role.HELD else self._held.popleft()
+        (holdback, end), length = waiting[0], self.stream.length_of_text(event.data)
+        if not holdback.is_sure or length <= end - holdback.clear:
+            return None
+        head, tail = self.stream.split(event.data, length - (end - holdback.clear))
+        self._held[0] = event._replace(raw=framed(self._api, tail), data=tail)
+        self._unsent_size += len(self._held[0].raw) - len(event.raw) + len(raw := framed(self._api, head))
+        return _Event(raw, head, Role.LOUD)
+
+    def _sent(self, events: list[_Event]) -> bytes:
+        for event in events:
+            if event.data is not None:
+                self.stream.sent(event.data)
+        raw = b"".join([event.raw for event in events])
+        self._unsent_size -= len(raw)
+        return raw
+
+    def opening(self) -> bytes:
+        """What an error must follow: the events that only waited for something to show."""
+        events, self._free = self._free, []
+        return self._sent(events)
+
+    def unsent(self) -> list[Json]:
+        return [event.data for event in (*self._free, *self._held) if event.data is not None]
+
+    def unsent_bytes(self) -> bytes:
+        return b"".join(event.raw for event in (*self._free, *self._held))
+
+
+def framed(api: Api, event: Json) -> bytes:
+    name = event.get("type") if api.names_events else None
+    is_name = isinstance(name, str) and name.isprintable()
+    return b"%sdata: %s\n\n" % (f"event: {name}\n".encode() if is_name else b"", dump(event))

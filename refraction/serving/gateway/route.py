@@ -1,0 +1,108 @@
+"""The way of one request to the upstream, and of an answer that is not judged back to the client."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+import httpx2
+
+from refraction.providers.wire.api import Api
+from refraction.serving import headers as header_rules
+from refraction.serving import sse
+from refraction.serving.asgi import Client, TooLargeError, read_all
+from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.settings import KEEP_ALIVE, MAX_BODY_BYTES, MAX_HELD_BYTES, MIB
+from refraction.serving.headers import Headers
+from refraction.serving.upstream import SlowError, UnreachableError, Upstream, is_stream
+
+OWN_PREFIX = b"x-refraction-"
+STATUS = OWN_PREFIX + b"status"
+
+
+@dataclass(slots=True)
+class Route:
+    upstream: Upstream
+    client: Client
+    method: str
+    url: httpx2.URL
+    headers: Headers
+    api: Api | None
+    status: str = "passed"
+    notes: Headers = field(default_factory=list)
+    """The gateway's own headers for the answer, besides the status."""
+    last_bytes: bytes = b""
+    """They end a stream, once the upstream is let go. A client may hang up as soon as it has them."""
+
+    @asynccontextmanager
+    async def open(self, body: bytes | AsyncIterator[bytes], extra: Headers) -> AsyncIterator[httpx2.Response]:
+        with _as_refusals():
+            async with self.upstream.send(self.method, self.url, [*self.headers, *extra], body) as response:
+                if response.has_redirect_location:  # a client that followed it would leave the gateway behind
+                    raise UnreachableError(f"The server at {self.upstream.shown} redirects, which is not followed.")
+                yield response
+
+    def headers_of(self, response: httpx2.Response) -> Headers:
+        kept = (one for one in header_rules.end_to_end(response.headers.raw) if not one[0].startswith(OWN_PREFIX))
+        return [*kept, *self.notes]
+
+    async def answer(self, status: int, body: bytes, headers: Headers) -> None:
+        await self.client.answer(status, body, [*headers, (STATUS, self.status.encode())])
+
+    async def pass_on(self, response: httpx2.Response, watch: Callable[[bytes], None] | None = None) -> bytes | None:
+        """Byte for byte. So that an error can follow, an API's stream goes by whole events, and its body is returned."""
+        headers = self.headers_of(response)
+        if self.api and not is_stream(response):
+            return await whole(response)
+        if not is_stream(response):
+            kept = [] if "content-encoding" in response.headers else response.headers.get_list("content-length")
+            headers += [(STATUS, self.status.encode()), *((b"content-length", one.encode()) for one in kept[:1])]
+        await self.client.start(response.status_code, headers)
+        splitter = sse.Splitter()
+        async for chunk in response.aiter_bytes():
+            if watch:
+                watch(chunk)
+            await self.client.write(b"".join(splitter.feed(chunk)) if self.api else chunk)
+            if len(splitter.rest) > MAX_HELD_BYTES:
+                raise TooLargeError
+        self.last_bytes = bytes(splitter.rest)
+        return None
+
+
+async def whole(response: httpx2.Response) -> bytes:
+    return await read_all(response.aiter_bytes(), MAX_BODY_BYTES)
+
+
+@contextmanager
+def _as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except UnreachableError as error:
+        raise RefusalError(504 if isinstance(error, SlowError) else 502, str(error)) from None
+    except TooLargeError:
+        limits = f"{MAX_BODY_BYTES // MIB} MiB in all, and {MAX_HELD_BYTES // MIB} MiB held"
+        raise RefusalError(502, f"The upstream's reply is past the gateway's limits: {limits}.") from None
+
+
+class Pulse:
+    """Writes to a stream, and keeps it alive while there is nothing to write."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._loop = asyncio.get_running_loop()
+        self._last = self._loop.time()
+        self._task = asyncio.ensure_future(self._beat())
+
+    async def write(self, events: bytes) -> None:
+        if events:
+            self._last = self._loop.time()
+            await self._client.write(events)
+
+    def stop(self) -> None:
+        self._task.cancel()
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(self._last + KEEP_ALIVE - self._loop.time())
+            if self._loop.time() >= self._last + KEEP_ALIVE:
+                await self.write(b": keep-alive\n\n")

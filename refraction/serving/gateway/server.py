@@ -1,0 +1,75 @@
+"""Running the gateway in one process or several, until a signal says to stop."""
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from contextlib import suppress
+from functools import partial
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from refraction.catalog.findings import CatalogWarning
+from refraction.errors import OptionError
+from refraction.serving import listening
+from refraction.serving.gateway.admission import read_upstream
+from refraction.serving.gateway.app import Gateway, guard_of
+from refraction.serving.gateway.metrics import FOLDER_VARIABLE
+from refraction.serving.gateway.settings import Settings
+from refraction.serving.logs import log_to_stderr
+from refraction.serving.upstream import is_loopback, shown
+
+_log = logging.getLogger("refraction.gateway")
+
+
+def serve(settings: Settings, host: str, port: int, workers: int, drain: int) -> None:
+    upstream = read_upstream(settings.upstream)
+    guard_of(settings)  # a faulty policy or log fails here, once
+    if not settings.token and not is_loopback(host):
+        raise OptionError(f"other machines can reach {host}, so it needs a token: set REFRACTION_TOKEN, or --token")
+    log_to_stderr(quiet=settings.quiet)
+    _allow_many_connections()
+    config = listening.configure(
+        partial(_build, settings),
+        factory=True,
+        lifespan="on",
+        workers=workers,
+        timeout_graceful_shutdown=drain,
+        timeout_worker_healthcheck=60,
+    )
+    with listening.bind(host, port, upstream, "--upstream") as bound:
+        announce = partial(_log.info, "listening on %s/v1, in front of %s", listening.origin_of(bound), shown(upstream))
+        if workers == 1:
+            listening.run(uvicorn.Server(config), bound, announce)
+            return
+        with tempfile.TemporaryDirectory(prefix="refraction-metrics-") as folder:
+            os.environ[FOLDER_VARIABLE] = folder
+            supervisor = _Supervisor(config, [bound])
+            announce()
+            supervisor.run()
+
+
+class _Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        for bound in self.sockets:  # or new clients would wait for workers that no longer accept any
+            bound.close()
+        super().terminate_all()
+
+
+def _build(settings: Settings) -> Gateway:
+    log_to_stderr(quiet=settings.quiet)
+    # They quote a client's schemas, and Python would remember each one.
+    warnings.simplefilter("ignore", CatalogWarning)
+    sys.setswitchinterval(0.001)  # how long a thread that judges can keep the streams waiting
+    return Gateway(settings)
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two, and the usual limit is 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65_536 if hard < 0 else min(hard, 65_536)), hard))

@@ -1,0 +1,62 @@
+"""The mode `probe`: the reply passes as it comes, and a copy is judged for the log and the metrics."""
+
+import asyncio
+import logging
+import time
+
+from refraction.model.values import Json
+from refraction.runtime.reporting import name_fault
+from refraction.serving.gateway.bodies import read_object
+from refraction.serving.gateway.judge import Judge, worst
+from refraction.serving.gateway.metrics import Metrics
+from refraction.serving.gateway.reader import Reader
+from refraction.serving.gateway.route import OWN_PREFIX, Route
+from refraction.serving.gateway.settings import MAX_HELD_BYTES
+
+_log = logging.getLogger("refraction.gateway")
+
+
+class Watch:
+    def __init__(self, route: Route, judge: Judge, request: Json, metrics: Metrics) -> None:
+        self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
+        self._copy = bytearray()
+        self.seconds = 0.0
+
+    async def run(self, body: bytes) -> None:
+        route, is_wanted = self._route, False
+        route.status = "observed"
+        try:
+            async with route.open(body, []) as response:
+                is_wanted = response.is_success
+                answer = await route.pass_on(response, self._keep)
+        finally:
+            # Not awaited: a client may hang up as soon as it has the last event, and its reply still counts.
+            if is_wanted and route.client.is_streaming and len(self._copy) <= MAX_HELD_BYTES:
+                asyncio.get_running_loop().run_in_executor(None, self._observe, bytes(self._copy), True)
+        if answer is not None:
+            found = await asyncio.to_thread(self._observe, answer, False) if is_wanted else None
+            told = [(OWN_PREFIX + b"observed", found.encode())] if found else []
+            await route.answer(response.status_code, answer, [*route.headers_of(response), *told])
+
+    def _keep(self, chunk: bytes) -> None:
+        if len(self._copy) <= MAX_HELD_BYTES:
+            self._copy += chunk
+
+    def _observe(self, body: bytes, is_stream: bool) -> str | None:
+        """What would have become of the reply, before any retry."""
+        started, judge = time.perf_counter(), self._judge
+        try:
+            if is_stream:
+                reader = Reader(judge.api, None)
+                reader.feed(body)
+                reader.finish()
+            reply = reader.stream.reply() if is_stream else read_object(body) or {}
+            verdicts = [judge.decide(choice, self._request) for choice in judge.api.choices(reply)]
+        except Exception as fault:  # whatever it is, the client must not feel it
+            _log.info("a reply was not judged: %s", name_fault(fault))
+            return None
+        for verdict in verdicts:
+            if verdict.decision:
+                self._metrics.count(verdict.decision)
+        self.seconds = time.perf_counter() - started
+        return worst(verdict.status for verdict in verdicts)
