@@ -42,12 +42,11 @@ def plan_issues(flow: Flow) -> list[Issue]:
 
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
-    policy = flow.policy
-    for _, name, message, _, seems_misspelt in (
-        one for one in misfits(policy, flow.catalog) if one.severity == "warning"
-    ):
-        if seems_misspelt or policy.for_tool(name).withheld or any(name in pair for pair in policy.ordering):
-            yield Issue(code="idle-rule", severity="warning", found=name, message=f"In the policy, {message}.")
+    for misfit in misfits(flow.policy, flow.catalog):
+        if misfit.severity == "warning" and misfit.is_worth_telling:
+            yield Issue(
+                code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."
+            )
 
 
 def judge(revision: Revision) -> Outcome:

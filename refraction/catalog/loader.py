@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from refraction.catalog.builtin import BUILTIN, builtin_path
 from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
 from refraction.catalog.formats import envelopes
 from refraction.catalog.formats.objects import object_spec
@@ -18,6 +17,7 @@ from refraction.catalog.formats.specs import read_spec
 from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError, FileError
+from refraction.files.builtin import BUILTIN, builtin_path
 from refraction.files.reading import DATA_SUFFIXES, decode, parse_data, read_data
 from refraction.model import policy
 from refraction.model.values import show_value
@@ -139,7 +139,9 @@ class _Loader:
             raise CatalogError("the catalog's path is empty")
         if text.endswith(".py"):
             raise CatalogError(f"{text}: Python files are never run. Import it and pass its functions to Catalog.load.")
-        path = builtin_path(text) if text.startswith(BUILTIN) else Path(os.path.expanduser(text))  # noqa: PTH111
+        path = (
+            builtin_path(text, "catalog", CatalogError) if text.startswith(BUILTIN) else Path(os.path.expanduser(text))
+        )  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112 (unlike pathlib's, these two never raise)
             self._folder(path)
         else:

@@ -120,7 +120,7 @@ class _Call:
         if name == "context":
             return as_data(self._flow.context.host)
         if name == "calls":
-            return [*self._calls(any("result" in text for text in rule.sources), unanswered_failed)]
+            return [*self._calls(rule.reads_results, unanswered_failed)]
         unguarded = (one for one, is_guarded in rule.parameters.items() if not is_guarded)
         return {
             one: as_data(default) for one in unguarded for default in self._tool.input.at((one,)).defaults

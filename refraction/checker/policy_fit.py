@@ -19,7 +19,8 @@ class Misfit(NamedTuple):
     message: str
     unguarded: tuple[str, ...] = ()
     """The catalog's tools that a faulty rule was surely meant for."""
-    seems_misspelt: bool = True
+    is_worth_telling: bool = True
+    """On every check. A harmless setting for a tool that is nothing like this catalog's is not."""
 
 
 _latest: WeakKeyDictionary[Catalog, tuple[Any, list[Misfit]]] = WeakKeyDictionary()
@@ -41,7 +42,7 @@ def _in_rules(policy: Policy, catalog: Catalog) -> Iterator[Misfit]:
             if tool not in catalog:
                 is_slip = bool(_slips(tool, catalog, named))
                 message = f"the record {name} names the tool {tool!r}, which {_absent(tool, catalog)}"
-                yield Misfit("error", tool, message, users if is_slip else (), is_slip)
+                yield Misfit("error", tool, message, users if is_slip else ())
         if record.key and (lookup := catalog.get(record.lookup)) and not _takes(lookup, record.key):
             yield Misfit("error", record.key, f"the record {name} has the key {_untaken(record.key, lookup)}", users)
     for number, rule in enumerate(policy.rules):
@@ -50,7 +51,7 @@ def _in_rules(policy: Policy, catalog: Catalog) -> Iterator[Misfit]:
             if name not in catalog:
                 slips = _slips(name, catalog, rule.tools)
                 message = f"{title} names the tool {name!r}, which {_absent(name, catalog)}"
-                yield Misfit("error", name, message, slips, bool(slips))
+                yield Misfit("error", name, message, slips)
         for parameter, may_be_absent in rule.parameters.items():
             lacking = [tool for tool in tools if not _takes(tool, parameter)]
             if lacking and (not may_be_absent or len(lacking) == len(rule.tools)):
@@ -63,15 +64,16 @@ def _in_settings(policy: Policy, catalog: Catalog) -> Iterator[Misfit]:
     for subject, names in (("an ordering rule", ordered), ("`tools`", policy.tools)):
         for name in names:
             if name not in catalog:
+                guards = name in ordered or policy.for_tool(name).withheld
                 message = f"{subject} names the tool {name!r}, which {_absent(name, catalog)}"
-                yield Misfit("warning", name, message, seems_misspelt=bool(_slips(name, catalog, names)))
+                yield Misfit("warning", name, message, (), guards or bool(_slips(name, catalog, names)))
     for name, overrides in policy.tools.items():
         for parameter in (*overrides.withheld_parameters, *overrides.parameter_aliases.values()):
             if (tool := catalog.get(name)) and not _takes(tool, parameter):
                 # A parameter that the host supplies is often left out of the schema on purpose.
                 is_slip = any(_is_near(parameter, other) for other in tool.input.properties)
                 message = f"`tools` names the parameter {_untaken(parameter, tool)}"
-                yield Misfit("warning", parameter, message, seems_misspelt=is_slip)
+                yield Misfit("warning", parameter, message, (), is_slip)
 
 
 def _takes(tool: Tool, parameter: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli import catalog, explain, mcp, offline, plans, refine, repair
+from refraction.cli import catalog, explain, mcp, offline, plans, policy, refine, repair
 from refraction.cli.output import say
 from refraction.errors import RefractionError
 
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for commands in (repair, explain, plans, mcp, refine, offline):
     app.add_typer(commands.app)
 app.add_typer(catalog.app, name="catalog")
+app.add_typer(policy.app, name="policy")
 
 
 def _show_version(wanted: bool) -> None:

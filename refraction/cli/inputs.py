@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from refraction.catalog import Catalog
+from refraction.conversation.history import is_request
 from refraction.errors import FileError, OptionError
 from refraction.files.faults import as_file_errors
 from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
@@ -24,7 +25,15 @@ MemoryOption = Annotated[
     str | None, typer.Option("--memory", "-m", metavar="FILE", help="Known values by name, as JSON or YAML.")
 ]
 PolicyOption = Annotated[
-    str | None, typer.Option("--policy", metavar="FILE", help="The fields of a Policy, as JSON or YAML.")
+    str | None,
+    typer.Option("--policy", metavar="FILE", help="The fields of a Policy, as JSON or YAML, or builtin:NAME."),
+]
+MessagesOption = Annotated[
+    str | None,
+    typer.Option("--messages", metavar="FILE", help="The conversation before the calls: messages, or a request."),
+]
+ContextOption = Annotated[
+    str | None, typer.Option("--context", metavar="FILE", help="What the policy's rules read as `context`.")
 ]
 MappingOption = Annotated[
     list[str] | None,
@@ -80,8 +89,18 @@ def read_object(file: str | None) -> dict[str, Json]:
 
 def read_policy(file: str | None, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
-    settings: dict[str, Any] = read_object(file) | {name: True for name, value in flags.items() if value}
-    return Policy(**settings)
+    policy = Policy(**read_object(file)) if file in (None, "-") else Policy.load(str(file))
+    return policy.model_copy(update={name: True for name, value in flags.items() if value})
+
+
+def read_messages(file: str | None) -> Json:
+    """JSON Lines with one row may hold a whole conversation in it."""
+    if file is None:
+        return None
+    data = read_input_data(file)
+    rows = [data] if isinstance(data, dict) and "role" in data else data
+    is_whole = isinstance(rows, list) and len(rows) == 1 and (isinstance(rows[0], list) or is_request(rows[0]))
+    return rows[0] if is_whole else rows
 
 
 def read_mappings(pairs: list[str] | None) -> list[Mapping]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refraction.cli.inputs import PolicyOption, read_policy
+from refraction.cli.inputs import ContextOption, PolicyOption, read_object, read_policy
 from refraction.errors import OptionError
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def mcp(
         Mode, typer.Option(help="probe only observes, validate blocks a faulty call, repair edits it if it can.")
     ] = Mode.repair,
     policy: PolicyOption = None,
+    context: ContextOption = None,
     defensive: Annotated[bool, typer.Option("--defensive", help="Make only the edits that have one reading.")] = False,
     drop_unknown: Annotated[
         bool, typer.Option("--drop-unknown", help="Drop an argument that the tool does not take.")
@@ -73,8 +74,10 @@ def mcp(
         _refuse("needs --url", header=header, header_env=header_env)
     if command or stdio:
         _refuse("is for --url without --stdio", host=host, port=port, allow_host=allow_host, allow_origin=allow_origin)
-        if policy == "-":
-            raise OptionError("--policy needs a file, since standard input carries the protocol")
+        if "-" in (policy, context):
+            raise OptionError(
+                f"--{'policy' if policy == '-' else 'context'} needs a file, since standard input carries the protocol"
+            )
         if audit in ("-", "/dev/stdout"):
             raise OptionError("--audit needs a file, since standard output carries the protocol")
     if audit_values and audit is None:
@@ -87,6 +90,7 @@ def mcp(
         policy=read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
         audit=None if audit is None else AuditLog(audit, values=audit_values),
         max_repeats=max_repeats,
+        context=read_object(context),
     )
     log_to_stderr(quiet=quiet)
     if url is None or stdio:

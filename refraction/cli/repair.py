@@ -30,6 +30,8 @@ def repair(
     mapping: inputs.MappingOption = None,
     goal: inputs.GoalOption = None,
     called: inputs.CalledOption = None,
+    messages: inputs.MessagesOption = None,
+    context: inputs.ContextOption = None,
     answer: inputs.AnswerOption = None,
     query: Annotated[str | None, typer.Option(metavar="TEXT", help="The user's request. It ranks suggestions.")] = None,
     defensive: Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")] = False,
@@ -49,6 +51,8 @@ def repair(
         mappings=inputs.read_mappings(mapping),
         goals=goal or (),
         called=called or (),
+        messages=inputs.read_messages(messages),
+        context=inputs.read_object(context),
         answers=inputs.read_answers(answer),
         policy=inputs.read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
         engine=engine,
@@ -91,6 +95,8 @@ def check(
     policy: inputs.PolicyOption = None,
     goal: inputs.GoalOption = None,
     called: inputs.CalledOption = None,
+    messages: inputs.MessagesOption = None,
+    context: inputs.ContextOption = None,
     as_json: inputs.JsonOption = False,
 ) -> None:
     """List what is wrong with calls, and change nothing."""
@@ -100,6 +106,8 @@ def check(
         memory=inputs.read_object(memory),
         goals=goal or (),
         called=called or (),
+        messages=inputs.read_messages(messages),
+        context=inputs.read_object(context),
         policy=inputs.read_policy(policy),
     )
     if as_json:

@@ -126,7 +126,7 @@ def _call(node: Fields, catalog: Catalog) -> PastCall | None:
     name = inner.get("name") or _first(inner, _NAME_KEYS)
     if not isinstance(name, str):
         return None
-    if (namespace := node.get("namespace")) and name not in catalog:
+    if (namespace := node.get("namespace")) and namespace != name and name not in catalog:
         name = f"{namespace}.{name}"
     call_id = node.get("call_id") or node.get("id") or _first(inner, _ID_KEYS)
     return PastCall(name, _first(inner, _ARGUMENT_KEYS), call_id if isinstance(call_id, str) else None)

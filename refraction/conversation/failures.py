@@ -6,7 +6,7 @@ from refraction.model.values import Json
 
 NOT_RUN = "The call was not run."
 
-_REFUSAL = re.compile(r"^(?:Call \d+ \(.*\)|The call) was not run\b", re.MULTILINE)
+_REFUSAL = re.compile(r"^(?:Call \d+(?: \(.*\))?|The call(?: to \S+)?) was not run\b", re.MULTILINE)
 _OPENING = 400
 """How far into a result its verdict can stand."""
 _ERROR_OPENING = re.compile(
@@ -15,7 +15,7 @@ _ERROR_OPENING = re.compile(
     r"|failed(?::| to\b)|traceback \()|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|HTTP [45]\d\d\b)"
 )
 _COMPLAINT = re.compile(
-    r"(?<!no )(?<!0 )\b(?:not (?:found|an? valid|valid|provided|allowed|permitted|authori[sz]ed|authenticated)"
+    r"(?<!no )(?<!0 )\b(?:not (?:found|an? valid|valid|provided|allowed|approved|permitted|authori[sz]ed|authenticated)"
     r"|does ?n[o']t exist|no such|invalid|incorrect|denied|forbidden|unauthori[sz]ed|failed|timed out|must be one of"
     r"|cannot|could not|unable to)\b",
     re.IGNORECASE,

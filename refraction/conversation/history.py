@@ -17,6 +17,7 @@ from refraction.model.policy import Grounding, Limits
 from refraction.providers import declared
 
 _HISTORY_KEYS, _SYSTEM_KEYS, _UNSEEN_KEYS = declared("history_keys"), declared("system_keys"), declared("unseen_keys")
+_NO_TOOLS = Catalog(())
 _TALK = r"(?:conversation|chat|history|messages?|dialog(?:ue)?|session|context|turns?|interactions?|exchanges?)"
 _SUMMARY = re.compile(
     rf"summary of (?:\w+ ){{0,3}}{_TALK}|{_TALK}[ _](?:summary|so far|to date)|<summary>|^\W*(?:summary|recap)\W*:"
@@ -48,6 +49,9 @@ class History:
         self.known = known
         self._calls: dict[int, list[PastCall]] = {}
         self._strays: dict[int, list[Returned]] = {}
+
+    def followed_by(self, more: abc.Iterable[Event]) -> "History":
+        return History([*self.events, *more], self.catalog, self.messages, self.grounding, self.known)
 
     def calls_at(self, place: int) -> list[PastCall]:
         """The calls of the reply that is this event, with the results that follow it."""
@@ -128,18 +132,33 @@ def own_words(prompt: Prompt) -> str:
     return prompt.text[: refusal_start(prompt.text)]
 
 
-def read_history(messages: Any, catalog: Catalog, limits: Limits | None, grounding: Grounding = "block") -> History:
+def known_calls(calls: abc.Iterable[PastCall]) -> History:
+    """Of a conversation whose messages are out of sight."""
+    return History([], _NO_TOOLS, known=tuple(calls))
+
+
+def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", is_whole: bool = True) -> History:
+    """An adapter's user did not ask for it to be read, so it raises nothing and its findings only warn."""
+    opening = [Prompt("system", instructions), *([] if is_whole else [Prompt(UNSEEN, "")])]
+    return History([*opening, *events(messages)], _NO_TOOLS, messages, "warn")
+
+
+def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
     """From a list of messages, or a request that holds one. Raises `HistoryError`."""
     listed, opening = _in_request(messages) if isinstance(messages, abc.Mapping) else (messages, [])
     if isinstance(listed, str | bytes) or not isinstance(listed, abc.Sequence):
         raise HistoryError(f"messages must be a list of messages or a request, not a {type(listed).__name__}")
-    if limits and len(listed) > limits.messages:
+    if len(listed) > limits.messages:
         raise HistoryError(f"the history has {len(listed)} messages, and limits.messages is {limits.messages}")
     try:
         happened = events(listed, strict=True)
     except RecursionError:
         raise HistoryError("messages are nested too deeply") from None
-    return History([*opening, *happened] if opening else happened, catalog, messages, grounding)
+    return History([*opening, *happened] if opening else happened, catalog, messages)
+
+
+def is_request(data: Any) -> bool:
+    return isinstance(data, dict) and "type" not in data and any(key in data for key in _HISTORY_KEYS)
 
 
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from refraction.conversation.failures import is_refusal, says_failure
+from refraction.model.contents import is_mcp_result, opened
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
 from refraction.parser import read_literal
@@ -109,10 +110,8 @@ def _unwrapped(content: Json, *, is_response: bool = False) -> Json:
             return content[key]
         if content.keys() == {"type", "value"} and content["type"] in _TYPED_OUTPUTS:
             return _unwrapped(content["value"])
-        if isinstance(blocks := content.get("content"), list) and all(text_at(one, "type") for one in blocks):
-            structured = content.get("structuredContent") or content.get("structured_content")
-            if structured or any(flag in content for flag in _ERROR_FLAGS) or len(content) == 1:  # MCP's
-                return structured or _unwrapped(blocks)
+        if is_mcp_result(content):
+            return opened(content)
         return _in_block(content) if content.get("type") == "text" else content
     if not isinstance(content, list) or not content:
         return content

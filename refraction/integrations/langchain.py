@@ -7,7 +7,7 @@ from typing import Any
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
 from refraction.integrations.langchain_turns import BLOCKED_MARK, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import ModelReply, adecide, decide
+from refraction.integrations.turns import HostContext, ModelReply, adecide, context_of, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -24,26 +24,32 @@ _SET_ASIDE = "blocked_"
 class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
     """Repairs or blocks each call before it is approved or run. It takes a `Guard`, or a guard's options.
 
-    List it last, so that it sees the tools that other middleware adds or hides.
+    List it last, so that it sees the tools that other middleware adds or hides. A function for `context` is given
+    the run's `Runtime`.
     """
 
-    def __init__(self, guard: Guard | None = None, **options: Any) -> None:
+    def __init__(self, guard: Guard | None = None, *, context: HostContext = None, **options: Any) -> None:
         super().__init__()
         self.guard = guard_of(guard, options)
+        self._context = context
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
             reply = _Reply(request, handler(request), streamed)
-        return reply.revised(decide(self.guard, reply.turn))
+        return reply.revised(
+            decide(self.guard, reply.turn._replace(context=context_of(self._context, request.runtime)))
+        )
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
             reply = _Reply(request, await handler(request), streamed)
-        return reply.revised(await adecide(self.guard, reply.turn))
+        return reply.revised(
+            await adecide(self.guard, reply.turn._replace(context=context_of(self._context, request.runtime)))
+        )
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """Approval is over, so the blocked calls get their names back, and lose any answer but ours."""
@@ -66,7 +72,11 @@ class _Reply:
         self._others = _output_tools(request.response_format)
         history = request.state["messages"] if request.state else request.messages
         self.turn: ModelReply = turn_of(
-            streamed.restored(self._message), tool_specs(request.tools), history, self._others
+            streamed.restored(self._message),
+            tool_specs(request.tools),
+            history,
+            self._others,
+            request.system_prompt or "",
         )
 
     def revised(self, decision: Decision) -> ModelResponse[Any]:

@@ -1,14 +1,15 @@
 """LangChain's messages and tools, for the middleware and the LangGraph node."""
 
 import json
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
 
+from refraction.conversation.history import framework_history
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import FAILED, ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
+from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
 from refraction.model.values import Json
 from refraction.runtime import Decision
 
@@ -60,7 +61,11 @@ def _opened(spec: Json, tool: BaseTool) -> Json:
 
 
 def turn_of(
-    message: AIMessage, specs: list[Json], history: Sequence[AnyMessage], others: Collection[str] = ()
+    message: AIMessage,
+    specs: list[Json],
+    history: Sequence[AnyMessage],
+    others: Collection[str] = (),
+    instructions: str = "",
 ) -> ModelReply:
     """`others` names the calls that are not ours to judge, such as one that gives structured output."""
     valid = [call for call in message.tool_calls if call["name"] not in others]
@@ -74,7 +79,8 @@ def turn_of(
                 "invalid_tool_calls": [{**call, "id": call.get("id"), "type": "invalid_tool_call"} for call in invalid],
             }
         )
-    return ModelReply(reply, specs, _conversation(history), lambda: _outputs(history))
+    before = [one for one in history if one is not message]
+    return ModelReply(reply, specs, _conversation(history), framework_history(before, instructions=instructions))
 
 
 def apply(
@@ -125,13 +131,3 @@ def _conversation(history: Sequence[AnyMessage]) -> Hashable:
     return next(
         (one.id for one in reversed(history) if isinstance(one, HumanMessage)), history[0].id if history else None
     )
-
-
-def _outputs(history: Sequence[AnyMessage]) -> Iterator[tuple[str, Any]]:
-    names: dict[str | None, str] = {}
-    for message in history:
-        if isinstance(message, AIMessage):
-            names |= {call["id"]: call["name"] for call in message.tool_calls}
-        elif isinstance(message, ToolMessage):
-            output = FAILED if message.status == "error" else message.text
-            yield message.name or names.get(message.tool_call_id, ""), output

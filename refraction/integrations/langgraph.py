@@ -6,7 +6,7 @@ from typing import Any
 from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_turns import apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import ModelReply, adecide, decide
+from refraction.integrations.turns import HostContext, ModelReply, adecide, context_of, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -21,11 +21,16 @@ __all__ = ["guard_node", "pending_calls", "route_calls"]
 
 
 def guard_node(
-    tools: ToolNode | Iterable[Any], guard: Guard | None = None, *, messages_key: str = "messages", **options: Any
+    tools: ToolNode | Iterable[Any],
+    guard: Guard | None = None,
+    *,
+    messages_key: str = "messages",
+    context: HostContext = None,
+    **options: Any,
 ) -> Runnable[Any, Any]:
     """Replaces the model's last message by its repair, and answers the blocked calls. Leave it by `route_calls`.
 
-    It takes a `Guard`, or a guard's options.
+    It takes a `Guard`, or a guard's options. A function for `context` is given the graph's state.
     """
     chosen = guard_of(guard, options)
     specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
@@ -38,7 +43,7 @@ def guard_node(
             raise OptionError(
                 f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
             )
-        return messages[-1], turn_of(messages[-1], specs, messages)
+        return messages[-1], turn_of(messages[-1], specs, messages)._replace(context=context_of(context, state))
 
     def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
         message, answers = apply(decision, turn, written)

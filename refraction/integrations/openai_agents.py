@@ -6,39 +6,43 @@ to a tool that only returns its feedback. The model is not told of that tool, an
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import aclosing, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
+from refraction.conversation.history import History, framework_history
 from refraction.errors import OptionError
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
 from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
-from refraction.integrations.turns import ModelReply, RawCall, Ruling
+from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
 with needs_extra("agents"):
     from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, MultiProvider, Tool
-    from agents.tool import DEFAULT_APPROVAL_REJECTION_MESSAGE
     from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputItemDoneEvent
 
 __all__ = ["guard_agent"]
 
 A = TypeVar("A", bound=Agent[Any])
 
-_FAILURES = (DEFAULT_APPROVAL_REJECTION_MESSAGE, "An error occurred while running the tool.")
-"""The SDK marks neither a refusal nor an error, so they are known by how its default texts start."""
 
-
-def guard_agent(agent: A, guard: Guard | None = None, *, provider: ModelProvider | None = None, **options: Any) -> A:
+def guard_agent(
+    agent: A,
+    guard: Guard | None = None,
+    *,
+    provider: ModelProvider | None = None,
+    context: HostContext = None,
+    **options: Any,
+) -> A:
     """Guard an agent in place, with the agents that it hands off to, and return it.
 
     It takes a `Guard`, or a guard's options. `provider` resolves a model that is given by name, in place of
-    `RunConfig.model_provider`.
+    `RunConfig.model_provider`. A function for `context` is given the agent, in the task of its run.
     """
     if not isinstance(agent, Agent):
         raise OptionError(f"guard_agent takes an Agent, not a {type(agent).__name__}")
@@ -47,19 +51,22 @@ def guard_agent(agent: A, guard: Guard | None = None, *, provider: ModelProvider
         if isinstance(one.model, _GuardedModel) and one is not agent:
             continue
         watch = Watch()
-        one.model = _GuardedModel(one, provider, chosen, watch)
-        prepare(one, None if chosen.mode == "probe" else watch)
+        one.model = _GuardedModel(one, provider, chosen, watch, context)
+        prepare(one, None if chosen._only_observes else watch)
     return agent
 
 
 class _GuardedModel(Model):
-    def __init__(self, agent: Agent[Any], provider: ModelProvider, guard: Guard, watch: Watch) -> None:
+    def __init__(
+        self, agent: Agent[Any], provider: ModelProvider, guard: Guard, watch: Watch, context: HostContext
+    ) -> None:
         self.source: Model | str | None = agent.model.source if isinstance(agent.model, _GuardedModel) else agent.model
         is_implicit = not isinstance(self.source, Model) and agent._uses_implicit_model_settings()
         self._defaults = agent.model_settings if is_implicit else None
         self._provider = provider
         self._guard = guard
         self._watch = watch
+        self._agent, self._context = agent, context
 
     @cached_property
     def _inner(self) -> Model:
@@ -102,7 +109,7 @@ class _GuardedModel(Model):
             async for event in stream:
                 if isinstance(event, ResponseOutputItemDoneEvent):
                     items.append(event.item)
-                    if isinstance(event.item, ResponseFunctionToolCall) and self._guard.mode != "probe":
+                    if isinstance(event.item, ResponseFunctionToolCall) and not self._guard._only_observes:
                         held.append(event)
                         continue
                 elif isinstance(event, ResponseCompletedEvent):
@@ -135,7 +142,13 @@ class _GuardedModel(Model):
         items = [item for item in output if isinstance(item, ResponseFunctionToolCall) and request.judges(item)]
         written = [RawCall(item.call_id, _qualified(item.name, item.namespace), item.arguments) for item in items]
         reply = turns.as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
-        turn = ModelReply(reply, request.specs(), request.conversation(), request.outputs)
+        turn = ModelReply(
+            reply,
+            request.specs(),
+            request.conversation(),
+            request.history(),
+            turns.context_of(self._context, self._agent),
+        )
         decision = await turns.adecide(self._guard, turn)
         if not items or decision.mode == "probe":
             return output
@@ -207,16 +220,11 @@ class _Request:
     def conversation(self) -> Hashable:
         return self.given.get("conversation_id") or current_run().id
 
-    def outputs(self) -> Iterator[tuple[str, Any]]:
-        names = {}
-        for item in self._history:
-            if item.get("type") == "function_call":
-                written = _as_written(item)
-                names[item["call_id"]] = _qualified(written["name"], written.get("namespace")), written is not item
-            elif item.get("type") == "function_call_output" and item["call_id"] in names:
-                (name, is_blocked), output = names.pop(item["call_id"]), item["output"]
-                has_failed = is_blocked or (isinstance(output, str) and output.startswith(_FAILURES))
-                yield name, turns.FAILED if has_failed else output
+    def history(self) -> History:
+        given = self.given
+        items = [("user", given["input"])] if isinstance(given["input"], str) else [*map(_as_written, self._history)]
+        is_whole = not any(given.get(key) for key in ("previous_response_id", "conversation_id", "prompt"))
+        return framework_history(items, instructions=given["system_instructions"] or "", is_whole=is_whole)
 
     def item(self, written: ResponseFunctionToolCall, ruling: Ruling) -> ResponseFunctionToolCall:
         call = ruling.call

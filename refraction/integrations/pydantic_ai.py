@@ -1,12 +1,13 @@
 """A capability for pydantic-ai agents."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from refraction.conversation.history import framework_history
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import ModelReply, RawCall, Ruling
+from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
@@ -25,11 +26,15 @@ _BLOCKED = "refraction_blocked"
 
 
 class RefractionCapability(AbstractCapability[Any]):
-    """Repairs or blocks each call before it is approved or run. It takes a `Guard`, or a guard's options."""
+    """Repairs or blocks each call before it is approved or run. It takes a `Guard`, or a guard's options.
 
-    def __init__(self, guard: Guard | None = None, **options: Any) -> None:
+    A function for `context` is given the run's `RunContext`.
+    """
+
+    def __init__(self, guard: Guard | None = None, *, context: HostContext = None, **options: Any) -> None:
         super().__init__()
         self.guard = guard_of(guard, options)
+        self._context = context
 
     @classmethod
     def get_serialization_name(cls) -> str | None:
@@ -44,7 +49,10 @@ class RefractionCapability(AbstractCapability[Any]):
         written = [RawCall(part.tool_call_id, part.tool_name, part.args or {}) for part in parts]
         reply = turns.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
-        turn = ModelReply(reply, specs, ctx.conversation_id or ctx.run_id, lambda: _outputs(ctx.messages))
+        history = framework_history([message for message in ctx.messages if message is not response])
+        turn = ModelReply(
+            reply, specs, ctx.conversation_id or ctx.run_id, history, turns.context_of(self._context, ctx)
+        )
         decision = await turns.adecide(self.guard, turn)
         if not parts or turns.changes_nothing(decision, turn):
             return response
@@ -115,10 +123,3 @@ def _blocked(messages: Sequence[ModelMessage]) -> Mapping[str, str]:
     response = next((message for message in reversed(messages) if isinstance(message, ModelResponse)), None)
     calls = response.tool_calls if response else ()
     return {call.tool_call_id: feedback for call in calls if (feedback := _feedback(call))}
-
-
-def _outputs(messages: Sequence[ModelMessage]) -> Iterator[tuple[str, Any]]:
-    for part in (part for message in messages for part in message.parts):
-        if isinstance(part, ToolReturnPart | RetryPromptPart) and part.tool_name:
-            is_done = isinstance(part, ToolReturnPart) and part.outcome == "success"
-            yield part.tool_name, part.content if is_done else turns.FAILED

@@ -1,10 +1,10 @@
 """What the framework adapters share: one reply of the model, put to a guard."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+from refraction.conversation import History
 from refraction.conversation.calls import UNREADABLE
 from refraction.model.values import Json
 from refraction.providers.openai import CHAT
@@ -14,19 +14,21 @@ from refraction.runtime.history import acceptable_name, distinct_ids
 
 _UNREAD = "The call was not run, because it could not be read."
 
-FAILED: Any = object()
-"""In a history, the output of a call that failed or was refused."""
+HostContext: TypeAlias = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
+"""For the policy's rules and checks. A function is given what the framework knows of the run."""
 
 
 class ModelReply(NamedTuple):
     reply: Any
     specs: list[Json]
     conversation: Hashable
-    history: Callable[[], Iterable[tuple[str, Any]]]
-    """The name and the output of each call that was answered, oldest first.
+    history: History
+    """From the framework's own messages, which survive a restart and belong to one conversation."""
+    context: Mapping[str, Any] | None = None
 
-    They are read from the framework's own messages, which survive a restart and belong to one conversation.
-    """
+
+def context_of(context: HostContext, run: Any) -> Mapping[str, Any] | None:
+    return context(run) if callable(context) else context
 
 
 class RawCall(NamedTuple):
@@ -111,21 +113,16 @@ def feedback_by_id(decision: Decision, ids: Iterable[str | None]) -> dict[str | 
 
 
 def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
-    setting: dict[str, Any] = {"catalog": turn.specs, "conversation": turn.conversation}
-    if guard.policy.ordering or guard.policy.references:
-        history = list(turn.history())
-        setting["called"] = list({name for name, output in history if output is not FAILED})
-        if guard.policy.references:  # after a failure, an older output must not pass for the latest
-            latest = {memory_name(name): output for name, output in history}
-            setting["memory"] = {name: _as_data(output) for name, output in latest.items() if output is not FAILED}
+    setting: dict[str, Any] = {
+        "catalog": turn.specs,
+        "conversation": turn.conversation,
+        "messages": turn.history,
+        "context": turn.context,
+    }
+    if guard.policy.references:  # after a failure, an older output must not pass for the latest
+        latest = {memory_name(call.tool): call for call in turn.history.calls if call.outcome}
+        setting["memory"] = {name: call.result for name, call in latest.items() if call.succeeded}
     return setting
-
-
-def _as_data(output: Any) -> Any:
-    with suppress(TypeError, ValueError, RecursionError):
-        if isinstance(data := json.loads(output), dict | list):
-            return data
-    return output
 
 
 def _unless_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:

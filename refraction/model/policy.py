@@ -9,6 +9,7 @@ from typing import Literal, Self, TypeAlias
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from refraction.errors import FileError, OptionError
+from refraction.files.builtin import BUILTIN, builtin_path
 from refraction.files.reading import read_data
 from refraction.model.costs import Costs
 from refraction.model.hints import Hints
@@ -100,7 +101,11 @@ class Policy(Options):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read the fields from JSON or YAML. Raises `FileError` or `OptionError`."""
+        """Read the fields from JSON or YAML, or from `builtin:NAME`. Raises `FileError` or `OptionError`."""
+        if not isinstance(path, str | os.PathLike):
+            raise OptionError(f"Policy.load takes a path, not a {type(path).__name__}")
+        if isinstance(path, str) and path.startswith(BUILTIN):
+            path = builtin_path(path, "policy", FileError)
         if not isinstance(settings := read_data(path), dict):
             raise FileError(f"{path}: must hold one object of names and values")
         try:

@@ -62,6 +62,11 @@ class Rule(Options):
     def sources(self) -> list[str]:
         return [text for text in (*self.given.values(), self.when, self.require) if text is not None]
 
+    @property
+    def reads_results(self) -> bool:
+        """Those of `calls` are costly to pass to an expression."""
+        return any("result" in text for text in self.sources)
+
     @cached_property
     def parameters(self) -> dict[str, bool]:
         """The arguments that it reads, and for each whether it allows for its absence."""

@@ -3,14 +3,18 @@
 import hashlib
 import re
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
+from refraction.conversation import PastCall
+from refraction.conversation.failures import says_failure
 from refraction.errors import OptionError
 from refraction.model.calls import Step
+from refraction.model.contents import opened, reported_error
 from refraction.model.references import bare
 from refraction.model.values import canonical
+from refraction.runtime.known_calls import MAX_KNOWN_CALLS
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -44,7 +48,7 @@ def fingerprint(step: Step, *detail: Any) -> bytes:
 
 
 class Conversation:
-    __slots__ = ("_blocked", "_called", "_errors", "_lock", "_max_results", "_memory")
+    __slots__ = ("_blocked", "_called", "_errors", "_known", "_lock", "_max_results", "_memory")
 
     def __init__(self, max_results: int) -> None:
         self._max_results = max_results
@@ -53,6 +57,15 @@ class Conversation:
         self._called: OrderedDict[str, None] = OrderedDict()
         self._blocked: OrderedDict[bytes, int] = OrderedDict()
         self._errors: OrderedDict[bytes, int] = OrderedDict()
+        self._known: deque[PastCall] = deque(maxlen=MAX_KNOWN_CALLS)
+
+    def known(self) -> tuple[PastCall, ...]:
+        with self._lock:
+            return tuple(self._known)
+
+    def note(self, call: PastCall) -> None:
+        with self._lock:
+            self._known.append(call)
 
     def memory(self) -> dict[str, Any]:
         with self._lock:
@@ -67,8 +80,11 @@ class Conversation:
             put(self._memory, name, value, self._max_results)
 
     def succeeded(self, call: Step, output: Any) -> None:
+        """A tool that returns its failure, and does not raise it, has not done its work either."""
+        is_done = output is NO_OUTPUT or not (says_failure(opened(output)) or reported_error(output))
         with self._lock:
-            put(self._called, call.name, None, _MAX_TOOL_NAMES)
+            if is_done:
+                put(self._called, call.name, None, _MAX_TOOL_NAMES)
             self._errors.clear()  # something has changed, so what failed may now work
             if output is NO_OUTPUT:
                 self._memory.pop(_name_of(call), None)

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from refraction.api.result import Result
+from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
+from refraction.model.policy import Mode
 from refraction.model.values import printable
 from refraction.parser import to_native, tool_errors
 from refraction.runtime.conversations import Conversation
 from refraction.runtime.history import presentable
-
-Mode: TypeAlias = Literal["probe", "validate", "repair"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,8 @@ class Decision:
     _written: Any = field(repr=False)
     """The reply, with an id of its own for each call."""
     _conversation: Conversation = field(repr=False)
+    _usual: Mode = field(default="repair", repr=False)
+    """The guard's mode, for the tools that have none of their own."""
 
     @property
     def allowed(self) -> list[Call]:
@@ -66,9 +68,9 @@ class Decision:
             return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:
             if note:
-                return note
+                return as_refusal(note)
             found = found.model_copy(update={"status": "needs_input"})
-        return f"{self._feedbacks.on(found)}\n{note}".strip()
+        return as_refusal(f"{self._feedbacks.on(found)}\n{note}".strip())
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""

@@ -119,13 +119,15 @@ def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[in
             continue
         if needs and not is_sequence:
             first = result.calls[min(needs)].name
-            notes[call.step] = f"{call.name} was not run: it must wait for {first}. Send it again after that."
+            notes[call.step] = (
+                f"The call to {call.name} was not run: it must wait for {first}. Send it again after that."
+            )
         elif flow.references_on:
             try:
                 real = real_arguments(flow, place, request.memory)
                 arguments[call.step] = json_view(real) if has_json_form(real) else real
             except UnfitError as error:
-                notes[call.step] = f"{call.name} was not run. {error}"
+                notes[call.step] = f"The call to {call.name} was not run. {error}"
     return arguments, notes
 
 

@@ -9,9 +9,12 @@ from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.model.questions import Question
-from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse, settle
+from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checks_made, converse, settle, with_checks_made
 from refraction.runtime.decision import Decision
+from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
+from refraction.runtime.late_rules import released
+from refraction.runtime.modes import enforce
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.resumption import Ledger
 from refraction.runtime.running import Flag, block_on, run_in_turn, run_together
@@ -86,11 +89,19 @@ async def aexecute(
 ) -> Execution:
     """`execute` in the running event loop. Plain functions run in threads. Cancelling it cancels its calls."""
     _check_limits(timeout, cancel, max_concurrency)
-    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None)
+    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None, can_await=True)
     plan = _plan(result, tools, memory, Ledger(previous, retry), settings)
     schedule = await aconverse(plan, checked_callback(on_question))
     while True:
         await run_together(schedule, max_concurrency, timeout, cancel)
+        if schedule.awaits_checks:
+            try:
+                await aconverse(checks_made(schedule.awaited), None)
+            except Exception as raised:
+                schedule.go_on(raised)
+            else:
+                schedule.go_on()
+            continue
         if (question := schedule.question()) is None or (cancel and cancel.is_set()):
             return schedule.execution()
         try:
@@ -112,12 +123,15 @@ def _plan(
     known = {} if memory is None else checked_memory(memory)
     if isinstance(given, Decision):
         result, decision = given._enforced, given
+        if not (given.stopped or given.fault) and (again := released(given.result)) is not given.result:
+            again = yield from with_checks_made(again)
+            result = enforce(again, again._live_request(), given._usual, echoes(again.parsed)).result
     elif isinstance(given, Result):
         request = given._live_request()
         if known:  # so that an answer may refer to them
             given = given.model_copy()
             given._request = dataclasses.replace(request, memory={**request.memory, **known})
-        result, decision = (yield from settle(given, [])), None
+        result, decision = (yield from settle(released(given), [])), None
     else:
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
     return Schedule(result, decision, functions, known, ledger, settings)

@@ -3,6 +3,7 @@
 Until now a reference has only been compared by its declared type, and a mismatch was a warning.
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from refraction.catalog import Schema, Tool
 from refraction.checker import Context, Flow, Use, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
+from refraction.checker.own_checks import own_issues
 from refraction.errors import UnresolvedError
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
@@ -110,11 +112,18 @@ def _coerced(value: Any, view: Any, schema: Schema) -> Any:
     return mended.value if is_certain(mended.signals) and not mended.holes and has_json_form(value) else value
 
 
-def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:
+def real_flow(context: Context, step: Step, arguments: dict[str, Any]) -> Flow:
+    """One call with its real values."""
     seen = Step(name=step.name, arguments=json_view(arguments), label=step.label, id=step.id)
-    final = Flow([seen], Context(flow.catalog, flow.policy.model_copy(update={"references": False}), {}))
+    policy = context.policy.model_copy(update={"references": False})
+    final = Flow([seen], dataclasses.replace(context, policy=policy, memory={}))
     final.deferred = {UNKNOWN_VALUE}  # whatever an output looks like, it is a value now
-    faults = _errors(call_rules.arguments(final)) or _errors(call_rules.own_checks(final, ()))
+    return final
+
+
+def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:
+    final = real_flow(flow.context, step, arguments)
+    faults = _errors(call_rules.arguments(final)) or _errors(own_issues(final.steps[0], 0, final.context))
     if faults:
         raise UnfitError(" ".join(dict.fromkeys(_without_values(issue, tool) for issue in faults[:5])))
 

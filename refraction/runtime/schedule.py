@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+import inspect
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
@@ -21,12 +22,15 @@ from refraction.runtime.decision import Decision
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
+from refraction.runtime.late_rules import as_past, objection
+from refraction.runtime.modes import mode_of
 from refraction.runtime.option_checks import positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
 from refraction.runtime.resumption import Ledger
 
 logger = logging.getLogger("refraction.execute")
 
+_UNCHECKED = "It could not be checked against its real values."
 _CANCELLED = "The run was cancelled first."
 
 
@@ -37,6 +41,7 @@ class Settings:
     stop_on_failure: bool
     asks: bool
     """Whether there is anyone to confirm a late repair."""
+    can_await: bool = False
 
     def __post_init__(self) -> None:
         positive("max_fan_out", self.max_fan_out)
@@ -63,7 +68,13 @@ class Schedule:
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
-        self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory))
+        self.awaited = dict(request.awaited or {}) if settings.can_await else None
+        """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
+        self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
+        policy, usual = request.policy, decision._usual if decision else None
+        ruled = {name for rule in policy.rules for name in rule.tools}
+        self._ruled = {name for name in ruled if usual is None or mode_of(name, usual, policy) != "probe"}
+        self._ran = [as_past(one.outcome, policy) for one in ledger.started] if policy.rules else []
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
@@ -84,7 +95,8 @@ class Schedule:
         self._failure: int | None = None
         """With `stop_on_failure`, the first place that failed. Nothing starts from there on."""
         self._needs = prerequisites(flow)
-        self._alone = _changing(flow, by_name=self._stops)
+        changing = zip(result.calls, _changing(flow, by_name=self._stops), strict=True)
+        self._alone = [changes or call.name in self._ruled for call, changes in changing]
         self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._alone), strict=True)]
         self._followers: list[list[int]] = [[] for _ in result.calls]
         for place, awaited in enumerate(self._waiting):
@@ -102,6 +114,9 @@ class Schedule:
                 self._close(place)
                 continue
             job = self._queued[place].popleft()
+            if job.call.name in self._ruled and self._is_refused(job):
+                heapq.heappush(self._ready, place)
+                continue
             self._running[place] += 1
             if self._queued[place] and not self._alone[place]:
                 heapq.heappush(self._ready, place)
@@ -112,6 +127,10 @@ class Schedule:
         place = job.place
         self._ledger.note(outcome, job.likeness)
         self._open[place].parts[job.item] = outcome
+        if (policy := self._flow.policy).rules or policy.checks:
+            self._ran.append(past := as_past(outcome, policy))
+            if self._decision:
+                self._decision._conversation.note(past)
         self._running[place] -= 1
         self._reached.add(place)
         self._note_failure(place, outcome)
@@ -122,7 +141,21 @@ class Schedule:
 
     def question(self) -> Question | None:
         """The confirm of a late repair. Nothing more starts until it has its `answer`."""
-        return None if self._asking is None else self._open[self._asking].questions[0]
+        return None if self._asking is None or self.awaits_checks else self._open[self._asking].questions[0]
+
+    @property
+    def awaits_checks(self) -> bool:
+        return self.awaited is not None and any(map(inspect.isawaitable, self.awaited.values()))
+
+    def go_on(self, error: Exception | None = None) -> None:
+        """After the checks were awaited, or one of them raised."""
+        place, self._asking = self._asking, None
+        assert place is not None
+        call = self._open.pop(place).call
+        if error is None:
+            heapq.heappush(self._ready, place)
+        else:
+            self._settle(place, Outcome(call, "blocked", error=error, reason=_UNCHECKED))
 
     def answer(self, confirmed: bool | None, error: Exception | None = None) -> None:
         place, self._asking = self._asking, None
@@ -153,7 +186,7 @@ class Schedule:
     def _enter(self, place: int) -> bool:
         """Prepare a step. False if it must wait for an answer."""
         self._open[place] = prepared = self._prepare(place)
-        if prepared.questions and self._asks and not self._is_stopped(place):
+        if self.awaits_checks or (prepared.questions and self._asks and not self._is_stopped(place)):
             self._asking = place
             return False
         self._queued[place] = deque(part for part in prepared.parts if isinstance(part, Job))
@@ -161,6 +194,12 @@ class Schedule:
             if isinstance(part, Outcome):
                 self._note_failure(place, part)
         return True
+
+    def _is_refused(self, job: Job) -> bool:
+        if reason := objection(self._flow.context, job.call, job.arguments, self._ran):
+            self._open[job.place].parts[job.item] = outcome = Outcome(job.call, "blocked", reason=reason)
+            self._note_failure(job.place, outcome)
+        return bool(reason)
 
     def _close(self, place: int) -> None:
         if self._running[place]:
@@ -212,8 +251,7 @@ class Schedule:
             return self._preparer.prepare(place, known)
         except Exception as fault:
             logger.exception("a call to %r could not be checked", call.name)
-            reason = "It could not be checked against its real values."
-            return Prepared(call, [Outcome(call, "blocked", error=fault, reason=reason)])
+            return Prepared(call, [Outcome(call, "blocked", error=fault, reason=_UNCHECKED)])
 
     def _refusal(self, place: int, call: Call) -> Outcome | None:
         if not call.runnable:

@@ -4,8 +4,8 @@ import pickle
 import pytest
 
 from refraction.catalog import Catalog, CatalogWarning
-from refraction.catalog.builtin import builtin_catalogs
 from refraction.errors import CatalogError
+from refraction.files.builtin import builtin_files
 
 
 def tool(name, **properties):
@@ -130,7 +130,7 @@ def test_one_page_of_a_list_and_a_repeated_key_warn(load):
     assert "two values" in load('{"name": "t", "description": "a", "description": "b"}').warnings[0]
 
 
-@pytest.mark.parametrize("name", builtin_catalogs())
+@pytest.mark.parametrize("name", builtin_files())
 def test_built_in_catalogs_load_cleanly(name):
     catalog = Catalog.load(f"builtin:{name}")
     assert len(catalog) > 1

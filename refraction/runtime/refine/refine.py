@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
+from refraction.api.request import PolicySource
 from refraction.model.memory import Memory
-from refraction.model.policy import Policy
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.guard import Guard
 from refraction.runtime.refine.advice import Detail, offer_feedback
@@ -31,6 +31,8 @@ class Refine:
         threshold: The score at which to stop. None uses the whole budget.
         fail_count: How many attempts of one run may raise. The next error ends the run. None sets no bound.
         catalog: Each candidate is refracted against it, with `memory` and `policy`, before it is scored.
+        messages: The conversation before the reply, as for `refract`. A function is given the inputs, and returns it.
+        context: For the policy's rules and checks.
         require_call: With a catalog, a reply that holds no call scores 0.
         strategy: A strategy, its name, or a list of them. The default depends on `kind`.
         kind: What is refined: `calls` (the default with a catalog), `text` (any other output) or a `collection`.
@@ -56,7 +58,9 @@ class Refine:
         *,
         catalog: Any = None,
         memory: Memory | None = None,
-        policy: Policy | None = None,
+        policy: PolicySource | None = None,
+        messages: Any = None,
+        context: Mapping[str, Any] | None = None,
         require_call: bool = True,
         strategy: Any = None,
         kind: Kind | None = None,

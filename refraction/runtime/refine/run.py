@@ -2,14 +2,18 @@
 
 import contextlib
 import dataclasses
+import inspect
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
+from refraction.checker.own_checks import as_kept
+from refraction.conversation.events import Prompt
+from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
 from refraction.model.references import bare
 from refraction.model.values import Path
@@ -44,6 +48,8 @@ class Run:
         self._critiques: dict[int, str] = {}
         self._asked: set[tuple[str, Path]] = set()
         self._rules_settled = True
+        self._messages = settings.messages(private(self.inputs)) if callable(settings.messages) else settings.messages
+        self._awaited: dict[Hashable, Any] = {}
 
     def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
         if draft is NO_DRAFT and self.settings.module is None:
@@ -202,6 +208,10 @@ class Run:
         score, remark, earns = 0.0, "", True
         if self.catalog is not None:
             result = self._refract(candidate)
+            while pending := [key for key, verdict in self._awaited.items() if inspect.isawaitable(verdict)]:
+                for key in pending:
+                    self._awaited[key] = as_kept((yield invocation_of("check", _outcome_of, self._awaited.pop(key))))
+                result = self._refract(candidate)
             earns = has_calls(result) or not settings.require_call
             runnable = result.runnable and earns
             output = result.to_native() if runnable else candidate
@@ -216,7 +226,18 @@ class Run:
 
     def _refract(self, candidate: Any) -> Result:
         query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
-        request = make_request(candidate, self.catalog, self.settings.memory, self.policy, query)
+        settings = self.settings
+        context = {**(settings.guard.context if settings.guard else {}), **(settings.context or {})}
+        try:
+            request = make_request(
+                candidate, self.catalog, settings.memory, self.policy, query, messages=self._messages, context=context
+            )
+        except OptionError as error:
+            raise MisuseError(str(error)) from error
+        request.awaited = self._awaited
+        if request.history:  # a model that has had our advice has been told
+            told = (Prompt("user", f"{NOT_RUN}\n{advice}") for advice in self._critiques.values())
+            request.history = request.history.followed_by(told)
         if self.policy.references is None and any(map(_has_labels, self.attempts)):
             # A reply that resends only the faulty call still means its references as such.
             request = dataclasses.replace(request, policy=request.policy.model_copy(update={"references": True}))
@@ -286,6 +307,10 @@ class Run:
                 duration_ms=round((time.perf_counter() - started) * 1000, 3),
                 **({"output": plain(outcome.output)} if log.values else {}),
             )
+
+
+async def _outcome_of(check: Awaitable[Any]) -> Any:
+    return await check
 
 
 def _has_labels(attempt: Attempt) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, FiniteFloat, InstanceOf
 
+from refraction.api.request import as_policy
 from refraction.catalog import Catalog
 from refraction.errors import OptionError
 from refraction.model.options import Options
@@ -19,7 +20,12 @@ Effort: TypeAlias = Literal["low", "medium", "high", "max"]
 EFFORTS: dict[Effort, int] = {"low": 1, "medium": 3, "high": 6, "max": 10}
 
 _Function: TypeAlias = Callable[..., Any] | None
-_LOADERS: dict[str, Callable[[Any], Any]] = {"catalog": Catalog.load, "strategy": compose, "audit": AuditLog.of}
+_LOADERS: dict[str, Callable[[Any], Any]] = {
+    "catalog": Catalog.load,
+    "strategy": compose,
+    "audit": AuditLog.of,
+    "policy": as_policy,
+}
 
 
 class RefineSettings(Options):
@@ -33,6 +39,8 @@ class RefineSettings(Options):
     catalog: InstanceOf[Catalog] | None
     memory: dict[str, Any] | None
     policy: InstanceOf[Policy] | None
+    messages: Any
+    context: dict[str, Any] | None
     require_call: bool
     strategy: InstanceOf[Strategy] | None
     kind: Kind | None

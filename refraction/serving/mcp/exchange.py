@@ -1,15 +1,18 @@
 """What the proxy does to the messages in each direction, whatever carries them. It does no input or output."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from refraction.conversation import PastCall
 from refraction.model.values import Json
+from refraction.runtime.known_calls import MAX_KNOWN_CALLS
 from refraction.serving.mcp import raw_json, structured
 from refraction.serving.mcp.judge import Judge, Verdict
 from refraction.serving.mcp.listing import ListingError, Tools, read_page
-from refraction.serving.mcp.messages import Message, Packet, RequestId, as_object, refusal, with_call, with_note
+from refraction.serving.mcp.messages import Message, Packet, RequestId, refusal, with_call, with_note
 
 _MAX_AWAITED = 10_000
 
@@ -23,6 +26,8 @@ class Session:
     tools: Tools | None = None
     with_room: set[str] = field(default_factory=set)
     """The tools whose output schema this caller was given with room for a note."""
+    calls: deque[PastCall] = field(default_factory=lambda: deque(maxlen=MAX_KNOWN_CALLS))
+    """Those that went to the server, if the policy asks about them. One counts from the moment that it is sent."""
 
     def output_schema(self, tool: str, tools: Tools) -> Json:
         """As this caller holds it."""
@@ -55,6 +60,7 @@ class _Awaited(NamedTuple):
     repair: Verdict | None = None
     output_schema: Json = None
     is_first_page: bool = False
+    call: PastCall | None = None
 
 
 def calls_in(packet: Packet) -> list[Message]:
@@ -102,7 +108,7 @@ class Exchange:
                 continue
             verdict = None
             if id(message) in calls and tools is not None:
-                verdict = self.session.judge.decide(message, tools, self.session.name)
+                verdict = self.session.judge.decide(message, tools, self.session.name, self.session.calls)
             if verdict and not verdict.runs:
                 refusals += [refusal(message, verdict.text, verdict.meta)] if "id" in message.body else []
                 continue
@@ -128,6 +134,15 @@ class Exchange:
         return [packet.holding(parts) or packet.raw, *refusals]
 
     def _track(self, message: Message, repair: Verdict | None, tools: Tools | ListingError | None) -> None:
+        call = None
+        if message.is_call and self.session.judge.needs_history:
+            params = message.params
+            call = (
+                PastCall(repair.name, repair.arguments)
+                if repair
+                else PastCall(str(params.get("name")), params.get("arguments"))
+            )
+            self.session.calls.append(call)
         if (cancelled := message.cancels) is not None:
             self._awaited.pop(cancelled, None)
             if cancelled in self._held:
@@ -135,9 +150,10 @@ class Exchange:
         elif message.id is None:
             return
         elif repair and isinstance(tools, Tools):
-            self._awaited[message.id] = _Awaited(repair.name, repair, self.session.output_schema(repair.name, tools))
-        elif message.is_call and self.session.judge.needs_history:
-            self._awaited[message.id] = _Awaited(str(message.params.get("name")))
+            schema = self.session.output_schema(repair.name, tools)
+            self._awaited[message.id] = _Awaited(repair.name, repair, schema, call=call)
+        elif call:
+            self._awaited[message.id] = _Awaited(call.tool, call=call)
         elif message.method == "tools/list":
             self._awaited[message.id] = _Awaited(None, is_first_page=message.params.get("cursor") is None)
         if len(self._awaited) > _MAX_AWAITED:  # this server leaves requests unanswered
@@ -152,9 +168,8 @@ class Exchange:
             return message.raw
         if awaited.tool is None:
             return self._page(message, is_first=awaited.is_first_page)
-        result = as_object(message.body.get("result"))
-        if "content" in result and not result.get("isError"):
-            self.session.judge.succeeded(awaited.tool, self.session.name)
+        if awaited.call:
+            self.session.judge.answered(awaited.call, message.body, self.session.name)
         if (repair := awaited.repair) is None:
             return message.raw
         noted = structured.with_structured_note(message, repair.text, awaited.output_schema)

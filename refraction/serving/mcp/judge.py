@@ -2,15 +2,19 @@
 
 import logging
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from refraction.api.functions import check
+from refraction.conversation import PastCall
+from refraction.conversation.history import known_calls
 from refraction.errors import FileError
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
+from refraction.runtime.known_calls import kept_outcome
 from refraction.runtime.reporting import name_fault
 from refraction.serving.mcp.listing import ListingError, Tools
-from refraction.serving.mcp.messages import Message
+from refraction.serving.mcp.messages import Message, as_object
 
 META_KEY = "refraction/decision"
 FORMAT_VERSION = 1
@@ -34,10 +38,12 @@ class Verdict:
 class Judge:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
-        self._literal_policy = guard.policy.model_copy(update={"references": False, "ordering": ()})
-        self.only_observes = guard.mode == "probe"
-        self.repairs = guard.mode == "repair"
-        self.needs_history = bool(guard.policy.ordering)
+        self._literal_policy = guard.policy.model_copy(
+            update={"references": False, "ordering": (), "rules": (), "records": {}}
+        )
+        self.only_observes = guard._only_observes
+        self.repairs = "repair" in (guard.mode, *(one.mode for one in guard.policy.tools.values()))
+        self.needs_history = bool(guard.policy.ordering or guard.policy.rules)
 
     def new_conversation(self) -> str:
         """A name for the audit log, where a session's id or a credential must not stand."""
@@ -51,21 +57,33 @@ class Judge:
             return False
         return all(issue.severity != "error" for issue in issues)
 
-    def decide(self, call: Message, tools: Tools | ListingError, conversation: str) -> Verdict | None:
-        """None lets the call pass as it is."""
+    def decide(
+        self, call: Message, tools: Tools | ListingError, conversation: str, calls: Iterable[PastCall] = ()
+    ) -> Verdict | None:
+        """`calls` are those of the connection so far. None lets the call pass as it is."""
         if not call.legible:
             return self._unchecked("it is nested too deeply, or has a number that is too long", conversation)
         if isinstance(tools, ListingError):
             return self._unchecked(f"the server's tools could not be listed: {tools}", conversation)
         try:
-            decision = self._guard.check(_written(call), catalog=tools.catalog, conversation=conversation)
-            return None if self.only_observes else _verdict(call, decision)
+            history = known_calls(calls) if self._guard.policy.rules else None
+            decision = self._guard.check(
+                _written(call), catalog=tools.catalog, conversation=conversation, messages=history
+            )
+            return None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
             return self._unchecked(f"the check failed with {name_fault(fault)}", conversation)
 
-    def succeeded(self, tool: str, conversation: str) -> None:
+    def answered(self, call: PastCall, response: dict[str, Json], conversation: str) -> None:
+        """A result with no content, such as a task's handle, leaves open whether the call will succeed."""
+        if "error" in response:
+            call.outcome = kept_outcome(self._guard.policy, call.tool, response["error"], failed=True)
+        elif "content" in (result := as_object(response.get("result"))):
+            content = {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
+            call.outcome = kept_outcome(self._guard.policy, call.tool, content)
         # Failures are not recorded: a host may well repeat a valid call until the server is ready for it.
-        self._guard.record(tool, conversation=conversation)
+        if call.succeeded:
+            self._guard.record(call.tool, conversation=conversation)
 
     def _unchecked(self, cause: str, conversation: str) -> Verdict | None:
         cause = printable(cause)

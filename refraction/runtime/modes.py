@@ -1,0 +1,86 @@
+"""From a result to what may run, where each tool can have a mode of its own."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, get_args
+
+from refraction.api.request import Request
+from refraction.api.result import Result
+from refraction.checker import Flow
+from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.model.calls import Call, worst
+from refraction.model.policy import Mode, Policy
+from refraction.model.values import Json
+from refraction.runtime import enforcement
+
+
+class Enforced(NamedTuple):
+    mode: Mode
+    """Of the calls' modes, the one that does most."""
+    result: Result
+    """With the statuses that the modes give its calls."""
+    real: dict[int, Json]
+    """By step, the arguments with the memory's values in them."""
+    notes: dict[int, str]
+    """By step, why the guard itself blocks a call."""
+
+
+def mode_of(tool: str, usual: Mode, policy: Policy) -> Mode:
+    return policy.for_tool(tool).mode or usual
+
+
+def only_observes(usual: Mode, policy: Policy) -> bool:
+    return usual == "probe" and all(one.mode in (None, "probe") for one in policy.tools.values())
+
+
+def modes_of(result: Result, usual: Mode, policy: Policy) -> dict[int, Mode]:
+    """By step. A misspelt call has the mode of the tool that it seems to mean."""
+    written = (call for call in result.calls if call.step < len(result.parsed))
+    return {call.step: mode_of(call.name, usual, policy) for call in written}
+
+
+def leading(modes: Mapping[int, Mode], usual: Mode) -> Mode:
+    return max(modes.values(), key=get_args(Mode).index, default=usual)
+
+
+def enforce(result: Result, request: Request, usual: Mode, echoes: Mapping[int, str]) -> Enforced:
+    modes = modes_of(result, usual, request.policy) if request.policy.tools else {}
+    mode, enforced = leading(modes, usual), in_modes(result, request, modes, usual)
+    if mode == "probe":
+        return Enforced(mode, enforced, {}, {})
+    real, notes = enforcement.resolved(enforced, request)
+    notes = {step: note for step, note in (notes | dict(echoes)).items() if modes.get(step) != "probe"}
+    enforced = enforcement.blocking(enforced, request, notes)
+    if request.policy.rules and enforced.calls != result.calls:
+        notes |= {step: note for step, note in _unsupported(enforced, request).items() if modes.get(step) != "probe"}
+        enforced = enforcement.blocking(enforced, request, notes)
+    return Enforced(mode, enforced, real, notes)
+
+
+def in_modes(result: Result, request: Request | None, modes: Mapping[int, Mode], usual: Mode) -> Result:
+    def in_mode(mode: Mode) -> Result:
+        if mode == "probe":
+            return enforcement.observed(result)
+        return enforcement.unedited(result, request) if mode == "validate" and request else result
+
+    mode = leading(modes, usual)
+    whole = in_mode(mode)
+    others: dict[int, Call] = {}
+    for other in set(modes.values()) - {mode}:
+        others |= {call.step: call for call in in_mode(other).calls if modes.get(call.step) == other}
+    if not others:
+        return whole
+    calls = [others.get(call.step, call) for call in whole.calls]
+    return whole.model_copy(update={"calls": calls, "status": worst(call.status for call in calls)})
+
+
+def _unsupported(result: Result, request: Request) -> dict[int, str]:
+    """A rule may have passed a call on the strength of an earlier one, which the guard has blocked since."""
+    flow = Flow(result.calls, request)
+    blocked = {place for place, call in enumerate(result.calls) if not call.runnable}
+    notes = {}
+    for place, (call, tool) in enumerate(zip(result.calls, flow.tools, strict=True)):
+        issues = rule_issues(flow, place, tool, blocked) if tool and call.runnable else ()
+        if faults := [issue.message for issue in issues if not (request.judged_again and issue.code in HOLDING)]:
+            notes[call.step] = " ".join(faults)
+            blocked.add(place)
+    return notes

@@ -1,0 +1,51 @@
+"""Which calls have failed so often that the loop should end."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from refraction.api.request import Request
+from refraction.api.result import Result
+from refraction.conversation import History
+from refraction.model.calls import Call, Step
+from refraction.runtime.conversations import Conversation, fingerprint
+from refraction.runtime.history import presentable
+
+
+def counted(result: Result, real: Mapping[int, Any], skipped: Collection[int], state: Conversation) -> dict[int, int]:
+    """By step, how often a call has failed before. It adds the blocked calls to the count."""
+    blocked = (call for call in result.calls if not call.runnable and call.step not in skipped)
+    keys = {call.step: _failure_key(result, call) for call in blocked}
+    if not result.calls and not result.runnable:
+        keys[0] = _failure_key(result, None)
+    counts = {key: state.count_block(key) - 1 for key in set(keys.values())}  # twins in one reply count once
+    failures = {step: counts[key] for step, key in keys.items()}
+    for call in result.calls:
+        if call.runnable and call.step not in skipped:
+            # `execute` records a call with its references, and a caller's loop with their values.
+            resolved = Step(name=call.name, arguments=real[call.step]) if call.step in real else None
+            failures[call.step] = max(state.failures(call), state.failures(resolved) if resolved else 0)
+    return failures
+
+
+def shown(result: Result, request: Request, history: History, skipped: Collection[int]) -> dict[int, int]:
+    """By step, in how many replies since the user's last word a blocked call has failed."""
+    if result.runnable:
+        return {}
+    replies = [*history.replies_since_user()]
+    failures = {}
+    for call in presentable(request, result.calls):
+        if call.step < len(result.parsed) and call.step not in skipped:
+            forms = (call, result.parsed[call.step])
+            failures[call.step] = sum(
+                any(past.failed and past.is_same(form.name, form.arguments) for past in calls for form in forms)
+                for calls in replies
+            )
+    return {call.step: failures.get(call.step, 0) for call in result.calls if not call.runnable}
+
+
+def _failure_key(result: Result, call: Call | None) -> bytes:
+    """Calls that could not be read all have empty arguments, so what was found in them tells them apart."""
+    number = call.step if call else None
+    written = result.parsed[number] if number is not None and number < len(result.parsed) else call
+    found = [(issue.code, issue.found) for issue in result.issues if issue.step in (None, number)]
+    return fingerprint(written or Step(name="", arguments={}), found)
