@@ -15,8 +15,8 @@ _OPENING = ("response.created", "response.queued", "response.in_progress")
 _CLOSING = ("response.completed", "response.incomplete")
 
 
-def is_call(item: Json) -> bool:
-    return bool(item.get("type") == "function_call")
+def is_call(block: Json) -> bool:
+    return bool(block.get("type") == "function_call")
 
 
 def is_clients(item: Json) -> bool:
@@ -24,12 +24,12 @@ def is_clients(item: Json) -> bool:
     return item.get("type") in _CLIENTS
 
 
-def retexted(item: Json, texts: Mapping[str, str]) -> Json:
-    parts = objects(item.get("content")) if item.get("type") == "message" else []
+def retexted(block: Json, texts: Mapping[str, str]) -> Json:
+    parts = objects(block.get("content")) if block.get("type") == "message" else []
     if not any(part.get("text") in texts for part in parts):
-        return item
+        return block
     parts = [part | {"text": texts[part["text"]]} if part.get("text") in texts else part for part in parts]
-    return item | {"content": parts} if any(part.get("text") != "" for part in parts) else None
+    return block | {"content": parts} if any(part.get("text") != "" for part in parts) else None
 
 
 class ResponsesStream(BlockStream):
@@ -162,7 +162,7 @@ class ResponsesStream(BlockStream):
         return block, [*self._content(index, block), _item_event("done", index, block)]
 
     def _written(self, index: int, block: Json) -> Iterator[Json]:
-        empty = {"arguments": ""} if is_call(block) else {"content": []} if block.get("type") == "message" else {}
+        empty: Json = {"arguments": ""} if is_call(block) else {"content": []} if block.get("type") == "message" else {}
         yield _item_event("added", index, block | empty | ({"status": "in_progress"} if empty else {}))
         if is_call(block):
             place, arguments = {"item_id": block.get("id"), "output_index": index}, block.get("arguments")

@@ -4,16 +4,17 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 from refraction.errors import CatalogError, FileError
-from refraction.model.policy import DEFAULT_POLICY, Policy
+from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
 from refraction.providers.wire import CHAT, api_at
 from refraction.providers.wire.api import Api
 from refraction.runtime import AuditLog, Guard
+from refraction.runtime.modes import only_observes
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
 from refraction.serving.gateway import bodies, metrics
@@ -41,14 +42,15 @@ _log = logging.getLogger("refraction.gateway")
 def guard_of(settings: Settings) -> Guard:
     """It counts no repeats and is told no results, so it has no state."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
-    policy = DEFAULT_POLICY if settings.policy is None else Policy.load(settings.policy)
-    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, max_conversations=1)
+    policy = settings.policy or DEFAULT_POLICY
+    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, context=settings.context)
 
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._guard = guard_of(settings)
+        self._only_observes = only_observes(self._guard.mode, self._guard.policy)
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
         self._readiness = Readiness(self._upstream)
@@ -113,7 +115,7 @@ class Gateway:
                 raise RefusalError(400, "The request's body is no JSON object.")
             judge = await self._judge_of(route, api, request or {}, len(body))
         except (RefusalError, TooLargeError):
-            if self._guard.mode != "probe":
+            if not self._only_observes:
                 raise
             route.status, judge = "unchecked", None
         if judge is None:
@@ -122,7 +124,7 @@ class Gateway:
         reading = time.perf_counter() - started
         exchange = (
             Watch(route, judge, request, self._metrics)
-            if self._guard.mode == "probe"
+            if self._only_observes
             else Exchange(route, judge, request, self._settings.retries, self._metrics)
         )
         try:
@@ -135,17 +137,19 @@ class Gateway:
             return None
         wishes = api.wishes(request)
         if wishes.is_deferred:
-            return self._unchecked(route, "its reply is fetched later, with `background`")
+            self._unchecked(route, "its reply is fetched later, with `background`")
+            return None
         try:
             tools = await self._tools_of(specs, size)
         except (CatalogError, ValueError):
-            return self._unchecked(route, "its list of tools cannot be loaded")
+            self._unchecked(route, "its list of tools cannot be loaded")
+            return None
         if tools.unread:
             self._metrics.unread_tools.inc()
             route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         name = f"gateway-{secrets.token_hex(6)}"
         route.notes.append((OWN_PREFIX + b"id", name.encode()))
-        return Judge(self._guard, self._settings.context, api, tools, wishes, name)
+        return Judge(self._guard, api, tools, wishes, name)
 
     async def _tools_of(self, specs: list[Json], size: int) -> Tools:
         key = await bodies.sized(size, lambda: key_of(specs))
@@ -153,11 +157,11 @@ class Gateway:
             self._tools.put(key, tools := await asyncio.to_thread(load_tools, specs))
         return tools
 
-    def _unchecked(self, route: Route, cause: str) -> Any:
+    def _unchecked(self, route: Route, cause: str) -> None:
         """The request passes, unless the policy forbids something."""
         policy, mode = self._guard.policy, self._guard.mode
         withholds = any(one.withheld or one.withheld_parameters for one in policy.tools.values())
-        passes = mode == "probe" or not (policy.rules or policy.ordering or withholds)
+        passes = self._only_observes or not (policy.rules or policy.ordering or withholds)
         _log.warning("a request was %s, because %s", "not checked" if passes else "refused", cause)
         if self._guard.audit:
             with suppress(FileError):
@@ -167,7 +171,7 @@ class Gateway:
         route.status = "unchecked"
 
 
-async def _pass(route: Route, body: Any, framing: Headers) -> None:
+async def _pass(route: Route, body: bytes | AsyncIterator[bytes], framing: Headers) -> None:
     async with route.open(body, framing) as response:
         answer = await route.pass_on(response)
     if answer is not None:

@@ -22,6 +22,7 @@ from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import is_stream
 
+_UNCHANGED = ("passed", "valid", "observed")
 _LINGER = 1
 """Seconds to wait for a finished stream to close, so that its connection can be used again."""
 _OF_THE_RETRY = (400, 404, 409, 413, 422)
@@ -110,7 +111,7 @@ class Exchange:
 
     async def _answer(self, status: int, body: bytes, headers: Headers, reply: Json) -> None:
         attempts = [] if reply is None else await self._settle(reply, None)
-        if self._route.status not in ("valid", "passed"):
+        if self._route.status not in _UNCHANGED:
             joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
             usage = summed(self._usages)
             body = await sized(len(body), lambda: dump(joined | ({"usage": usage} if usage else {})))
@@ -121,7 +122,7 @@ class Exchange:
     async def _ending(self, reader: Reader) -> bytes:
         reply = await sized(reader.size, reader.stream.reply)
         attempts = await self._settle(reply, reader)
-        if self._route.status in ("valid", "passed") and not (reader.stream.is_irregular and attempts):
+        if self._route.status in _UNCHANGED and not (reader.stream.is_irregular and attempts):
             return reader.unsent_bytes()
         return await sized(reader.size, lambda: b"".join(self._rewritten(reader, reply, attempts)))
 
@@ -150,7 +151,7 @@ class Exchange:
             first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
             last = await self._refined(first) if first.verdict.for_model and self._retries else first
             attempts.append((first, last))
-            is_mended = last.is_retry and last.verdict.status in ("valid", "repaired")
+            is_mended = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
             statuses.add("retried" if is_mended else last.verdict.status)
         self._route.status = worst(statuses)
         return attempts

@@ -54,11 +54,9 @@ class Holdback:
         self.length += len(piece)
         if self.is_sure:
             return
-        if not self._open and self._before not in "\n" and _ORDINARY.fullmatch(piece):
-            sight = _Sight(len(self._before) + len(piece), is_sure=False)
-        else:
-            sight = self._sight(self._before + self._open + piece, len(self._before))
         text = self._before + self._open + piece
+        is_ordinary = not self._open and self._before not in "\n" and _ORDINARY.fullmatch(piece)
+        sight = _Sight(len(text), is_sure=False) if is_ordinary else self._sight(text, len(self._before))
         self.clear += sight.place - len(self._before)
         self._before, self._open = text[max(sight.place - 1, 0) : sight.place], text[sight.place :]
         self.is_sure = sight.is_sure
@@ -74,10 +72,10 @@ class Holdback:
             if is_call is not False:
                 return _Sight(match.start(), is_sure=bool(is_call))
         position = max(start, len(text) - _REACH)
-        while match := _UNFINISHED.search(text, position):
-            if not match["word"] or self._may_open(match["word"]):
-                return _Sight(match.start(), is_sure=False)
-            position = match.start("word") + 1
+        while tail := _UNFINISHED.search(text, position):
+            if not tail["word"] or self._may_open(tail["word"]):
+                return _Sight(tail.start(), is_sure=False)
+            position = tail.start("word") + 1
         return _Sight(len(text), is_sure=False)
 
     def _names(self, word: str) -> bool:

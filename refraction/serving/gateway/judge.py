@@ -11,7 +11,7 @@ from refraction.conversation.failures import NOT_RUN, as_refusal
 from refraction.errors import HistoryError
 from refraction.model.calls import RESULT_STEP, Call, Step
 from refraction.model.values import Json, printable
-from refraction.parser import Parsed, parse
+from refraction.parser import parse
 from refraction.providers.mistral import short_id
 from refraction.providers.wire.api import Api, Wishes
 from refraction.runtime import Decision, Guard
@@ -20,7 +20,7 @@ from refraction.runtime.rows import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.tools import Tools
 
-Status: TypeAlias = Literal["valid", "repaired", "lookup", "retried", "blocked"]
+Status: TypeAlias = Literal["valid", "observed", "repaired", "lookup", "retried", "blocked"]
 """From the best to the worst."""
 
 _NO_CALL = "The reply holds no tool call, and one is required."
@@ -59,7 +59,6 @@ class Judge:
     """For one request. It keeps nothing from one reply to the next."""
 
     guard: Guard
-    context: Mapping[str, Json] | None
     api: Api
     tools: Tools
     wishes: Wishes
@@ -69,15 +68,14 @@ class Judge:
     def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         api = self.api
         if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
-            if not self.wishes.needs_call or api.has_any_call(choice) or api.ending(choice) != "finished":
+            needs_call = self.wishes.needs_call and self.guard.mode != "probe"
+            if not needs_call or api.has_any_call(choice) or api.ending(choice) != "finished":
                 return Verdict("valid", choice)
             notice = f"Refraction: {_NO_CALL}"
             return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, Complaint(choice, [], _NO_CALL))
         decision = self._check(choice, history)
-        if self.guard.mode == "probe":
-            result = decision.result
-            status: Status = "valid" if result.status == "valid" else "repaired" if result.runnable else "blocked"
-            return Verdict(status, choice, decision=decision)
+        if decision.mode == "probe":
+            return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
         return self._enforced(choice, history, decision)
 
     def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
@@ -89,21 +87,19 @@ class Judge:
         return not self.wishes.needs_call and prose.only_shows_calls(choice, parsed, was_told=was_told)
 
     def _check(self, choice: Json, history: Json) -> Decision:
-        check = partial(self._guard().check, choice, catalog=self.tools.catalog, conversation=self.name)
+        given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}
         try:
-            return check(messages=history, context=self.context)
+            return self._guard().check(choice, messages=history, **given)
         except HistoryError:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
-            return self._guard(has_history=False).check(
-                choice, catalog=self.tools.catalog, conversation=self.name, context=self.context
-            )
+            return self._guard(has_history=False).check(choice, **given)
 
     def _guard(self, *, has_history: bool = True) -> Guard:
         if has_history and not self.wishes.only and not self.tools.unread:
             return self.guard
         checks = (*self.guard.policy.checks, partial(self._objections, has_history))
-        policy = self.guard.policy.model_copy(update={"checks": checks})
-        return Guard(mode=self.guard.mode, policy=policy, audit=self.guard.audit, max_repeats=None)
+        guard, policy = self.guard, self.guard.policy.model_copy(update={"checks": checks})
+        return Guard(mode=guard.mode, policy=policy, audit=guard.audit, max_repeats=None, context=guard.context)
 
     def _objections(self, has_history: bool, call: Step) -> Iterator[str]:
         policy, only, tool = self.guard.policy, self.wishes.only, self.tools.catalog.get(call.name)
@@ -122,7 +118,7 @@ class Judge:
                 return Verdict("valid", choice, decision=decision)
         else:
             native = decision.to_native()
-        parsed: Parsed | None = decision.result._request and decision.result._request.parsed
+        parsed = decision.result._request.parsed if decision.result._request else None
         written = self._paired(native, decision, own, history)
         waiting = _waiting(decision)
         sound = [one for one, call in written if call is None or (call.runnable and call.step not in waiting)]
@@ -144,7 +140,7 @@ class Judge:
         if decision.fault or api.ending(choice) == "refused":
             return verdict
         answered = [
-            (one, as_refusal(decision.feedback(call)) if call and not call.runnable else _WAITED)
+            (one, decision.feedback(call) if call and not call.runnable else _WAITED)
             for one, call in written
             if call is None or call.step < made
         ]

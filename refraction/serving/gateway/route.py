@@ -50,7 +50,7 @@ class Route:
         await self.client.answer(status, body, [*headers, (STATUS, self.status.encode())])
 
     async def pass_on(self, response: httpx2.Response, watch: Callable[[bytes], None] | None = None) -> bytes | None:
-        """Byte for byte. So that an error can follow, an API's stream goes by whole events, and its body is returned."""
+        """Byte for byte. So that an error can follow, an API's stream goes by events, and its body is returned."""
         headers = self.headers_of(response)
         if self.api and not is_stream(response):
             return await whole(response)

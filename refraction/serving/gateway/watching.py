@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 
+from refraction.model.calls import worst
 from refraction.model.values import Json
 from refraction.runtime.reporting import name_fault
 from refraction.serving.gateway.bodies import read_object
-from refraction.serving.gateway.judge import Judge, worst
+from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import Reader
 from refraction.serving.gateway.route import OWN_PREFIX, Route
@@ -43,7 +44,7 @@ class Watch:
             self._copy += chunk
 
     def _observe(self, body: bytes, is_stream: bool) -> str | None:
-        """What would have become of the reply, before any retry."""
+        """The status of the reply's calls."""
         started, judge = time.perf_counter(), self._judge
         try:
             if is_stream:
@@ -55,8 +56,8 @@ class Watch:
         except Exception as fault:  # whatever it is, the client must not feel it
             _log.info("a reply was not judged: %s", name_fault(fault))
             return None
-        for verdict in verdicts:
-            if verdict.decision:
-                self._metrics.count(verdict.decision)
+        decisions = [verdict.decision for verdict in verdicts if verdict.decision]
+        for decision in decisions:
+            self._metrics.count(decision)
         self.seconds = time.perf_counter() - started
-        return worst(verdict.status for verdict in verdicts)
+        return worst(decision.result.status for decision in decisions)
