@@ -51,6 +51,11 @@ class Api(ABC):
     @abstractmethod
     def calls(self, choice: Json) -> list[Json]: ...
 
+    def is_judged(self, call: Json) -> bool:
+        """A call in free text, or to a tool that the provider defines, has no schema to judge it by."""
+        provider = self.provider
+        return call.get("type") not in provider.passed_through and not any(map(call.get, provider.passed_keys))
+
     @abstractmethod
     def has_any_call(self, choice: Json) -> bool:
         """Those that the provider runs itself count too."""

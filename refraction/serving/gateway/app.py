@@ -111,7 +111,7 @@ class Gateway:
             if coding := header_rules.get(sent, b"content-encoding"):
                 body = await asyncio.to_thread(bodies.decompressed, raw, coding)
             request = await bodies.sized(len(body), lambda: bodies.read_object(body))
-            if request is None and b"tools" in body:  # the upstream may read what we cannot
+            if request is None and body:  # the upstream may read what we cannot
                 raise RefusalError(400, "The request's body is no JSON object.")
             judge = await self._judge_of(route, api, request or {}, len(body))
         except (RefusalError, TooLargeError):

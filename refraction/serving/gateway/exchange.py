@@ -15,10 +15,11 @@ from refraction.providers.wire.stream import Final
 from refraction.runtime.refine import Refine
 from refraction.serving.asgi import TooLargeError
 from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
-from refraction.serving.gateway.judge import Judge, Verdict, worst
+from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import FailedError, Reader, framed
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
+from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import is_stream
 

@@ -15,7 +15,8 @@ from refraction.parser.text import markers, markup
 _REACH = 200
 """How far into a line or an object its call has shown itself."""
 
-_LEAD = r"(?:\A\s*+|^[ \t]{0,3}+(?=\S))(?:```\w*+|[\s\ufeff\[`\"]|functools(?=\[)|print\(){0,60}+"
+_WRAPPING = r"```\w*+|[\s\ufeff`\"]|\[(?![A-Z_]{1,20}+(?:\]|\Z))|functools(?=\[)|print\("
+_LEAD = rf"(?:\A\s*+|^[ \t]{{0,3}}+(?=\S))(?:{_WRAPPING}){{0,60}}+"
 _TAG = rf"{markers.OPEN}|{markup.FUNCTION}|<\|start\|>|<\|channel\|>commentary|to=functions\."
 _CAPTION = r"(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+:[ \t`]*+"
 _START = re.compile(

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from refraction.model.policy import Mode
 from refraction.model.values import Json
-from refraction.runtime.decision import Mode
 
 MIB = 1024 * 1024
 MAX_BODY_BYTES = 128 * MIB

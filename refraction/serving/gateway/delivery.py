@@ -1,0 +1,147 @@
+"""A guard's decision about a choice that must change, put in the terms of its API."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from refraction.api.result import run
+from refraction.catalog import Catalog
+from refraction.checker import Flow
+from refraction.checker.business_rules import HOLDING
+from refraction.conversation.failures import NOT_RUN, as_refusal
+from refraction.model.calls import RESULT_STEP, Call
+from refraction.model.values import Json, canonical, printable
+from refraction.parser import parse
+from refraction.providers.mistral import short_id
+from refraction.providers.wire.api import Api, Wishes, without
+from refraction.runtime import Decision
+from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.rows import safe_name
+from refraction.serving.gateway import prose
+from refraction.serving.gateway.verdicts import Complaint, Verdict
+
+_WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
+_AS_CALLS = "Send each call as a tool call, and not as text. If you meant to make none, answer without one."
+_SHOWN = 5
+"""Names and reasons in a notice."""
+
+
+class _Written(NamedTuple):
+    native: Json
+    call: Call | None
+    """None if it is not ours to judge."""
+
+
+class Delivery:
+    """`native` is the decision in the choice's shape. `turn` tells this reply from the conversation's others."""
+
+    def __init__(
+        self, api: Api, wishes: Wishes, catalog: Catalog, choice: Json, decision: Decision, native: Json, turn: str
+    ) -> None:
+        self._api, self._wishes, self._catalog = api, wishes, catalog
+        self._choice, self._decision, self._turn = choice, decision, turn
+        self._request = decision.result._request
+        self._parsed = self._request.parsed if self._request else None
+        self._own = api.calls(choice)
+        written = [*self._paired(api.calls(native))]
+        made = len(decision.result.parsed)
+        self._made = [one for one in written if one.call is None or one.call.step < made]
+        self._inserted = [one.native for one in written if one.call and one.call.step >= made and one.call.runnable]
+
+    def verdict(self) -> Verdict:
+        api, decision, waiting = self._api, self._decision, self._waiting()
+        sound = [native for native, call in self._made if not call or (call.runnable and call.step not in waiting)]
+        if not decision.runnable and not decision.blocked:  # the reply is at fault as a whole
+            sound = []
+        # An upstream that keeps the conversation takes no result for a call that is not its own.
+        first = [] if self._wishes.is_stored else self._inserted or [*self._lookups(waiting)]
+        calls = [*first, *sound]
+        if self._wishes.one_call and len(calls) > len(self._own):
+            calls = calls[:1]
+        if not calls or not (waiting or decision.runnable) or (self._wishes.is_stored and not decision.runnable):
+            return self._blocked(sound[:1] if self._wishes.one_call and not self._own else sound)
+        texts = prose.without_lifted(self._choice, self._parsed, self._catalog) if self._parsed else {}
+        rebuilt = api.rebuilt(self._choice, calls, texts)
+        return Verdict("lookup" if waiting or first else "repaired", rebuilt, texts, decision=decision)
+
+    def _paired(self, written: list[Json]) -> Iterator[_Written]:
+        key, calls = self._api.id_key, self._decision.calls
+        by_id, given = {call.id: call for call in calls}, {repr(one.get(key)) for one in self._own}
+        named = {one[key] for one in written if isinstance(one.get(key), str)}
+        unnamed = iter([call for call in calls if call.id not in named])
+        for one in written:
+            if not self._api.is_judged(one):
+                yield _Written(one, None)
+                continue
+            call = (by_id.get(one[key]) if isinstance(one.get(key), str) else None) or next(unnamed, None)
+            # Nothing vouches for what the parser did not take for a call.
+            if call and (call.name != RESULT_STEP or RESULT_STEP in self._catalog):
+                yield _Written(one if repr(one.get(key)) in given else one | {key: self._new_id(one.get(key))}, call)
+
+    def _new_id(self, seed: Json) -> str:
+        """A new call's id follows from its text, which a later turn may repeat."""
+        return short_id(f"{self._turn} {seed}")
+
+    def _waiting(self) -> set[int]:
+        """The steps that have no fault, but need a result which the client has yet to fetch."""
+        decision, result = self._decision, self._decision.result
+        held = {issue.step for issue in result.issues if issue.code in HOLDING and issue.severity == "error"}
+        held -= {question.step for question in result.questions}
+        waiting = {call.step for call in result.calls if call.step in held and call.status == "needs_input"}
+        waiting &= {call.step for call in decision.blocked}
+        if self._request and any(call.label for call in decision.calls):  # a client resolves no references
+            needs = prerequisites(Flow(decision.calls, self._request))
+            waiting |= {call.step for call, some in zip(decision.calls, needs, strict=True) if some and call.runnable}
+        return waiting
+
+    def _lookups(self, waiting: set[int]) -> Iterator[Json]:
+        """A request's tools cannot declare their effects, so the policy's word that one is a look-up stands."""
+        request, provider = self._request, self._api.provider
+        wanted = {
+            canonical(lookup): (issue.step, lookup)
+            for issue in self._decision.result.issues
+            if issue.step in waiting and issue.code in HOLDING and (lookup := issue.expected.get("lookup"))
+        }
+        for seed, (step, lookup) in wanted.items():
+            if request is None or (tool := self._catalog.get(lookup["name"])) is None:
+                continue
+            if (request.policy.for_tool(tool.name).effects or tool.effects) in ("write", "destructive"):
+                continue
+            checked = run(dataclasses.replace(request, parsed=parse(lookup, self._catalog, request.policy.limits)))
+            if checked.runnable and len(checked.calls) == 1:
+                arguments: Json = checked.calls[0].arguments
+                arguments = arguments if provider.takes_object else json.dumps(arguments, ensure_ascii=False)
+                # The held call's other fields stay, since one may be the signature of the model's reasoning.
+                held: Json = next((native for native, call in self._made if call and call.step == step), {})
+                new = without(held, "id", "namespace") | provider.new_call(
+                    self._new_id(seed), tool.bare_name, arguments
+                )
+                yield new | ({"namespace": tool.namespace} if tool.namespace else {})
+
+    def _blocked(self, sound: Sequence[Json]) -> Verdict:
+        api, choice, decision = self._api, self._choice, self._decision
+        texts, notice = prose.up_to_calls(api.texts(choice), choice, self._parsed, self._catalog), self._notice()
+        verdict = Verdict("blocked", api.rebuilt(choice, sound, texts, notice), texts, notice, decision=decision)
+        if decision.fault or api.ending(choice) == "refused":
+            return verdict
+        blocked = [one for one in self._made if one.call and not one.call.runnable]
+        for_history = self._complaint(blocked, dict.fromkeys(api.texts(choice), "")) if blocked else None
+        if self._own and blocked:
+            return verdict._replace(for_model=self._complaint(self._made, {}), for_history=for_history)
+        remark = f"{as_refusal(decision.feedback() or decision.result.feedback())}\n{_AS_CALLS}"
+        return verdict._replace(for_model=Complaint(api.rebuilt(choice, [], {}), [], remark), for_history=for_history)
+
+    def _complaint(self, written: Sequence[_Written], texts: Mapping[str, str]) -> Complaint:
+        errors = [self._decision.feedback(call) if call and not call.runnable else _WAITED for _, call in written]
+        return Complaint(self._api.rebuilt(self._choice, [one.native for one in written], texts), errors)
+
+    def _notice(self) -> str:
+        """For the user, and for the model's next turn. Unlike the feedback, it offers no call to copy."""
+        decision, result = self._decision, self._decision.result
+        blocked = {None, *(call.step for call in decision.blocked)}
+        reasons = [issue.message for issue in result.issues if issue.severity == "error" and issue.step in blocked]
+        reasons = reasons or [question.message for question in result.questions] or [decision.feedback()]
+        names = ", ".join(dict.fromkeys(safe_name(call.name) for call in decision.blocked[:_SHOWN] if call.name))
+        lines = [f"- {printable(reason)[:500]}" for reason in [*dict.fromkeys(filter(None, reasons))][:_SHOWN]]
+        return "\n".join((f"Refraction did not let the call{f' to {names}' if names else ''} run.", *lines))

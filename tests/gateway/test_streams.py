@@ -1,0 +1,194 @@
+"""What passes when, and that a stream comes to the same reply however it is cut."""
+
+import json
+import threading
+from random import Random
+
+import anthropic
+import openai
+import pytest
+
+from refraction import Catalog
+from refraction.serving import sse
+from refraction.serving.gateway.holdback import Holdback, start_of_call
+from tests.gateway.clients import HTTP, TOOLS, ask, body_of
+from tests.gateway.replies import WIRES, Call, Thought, frame, says
+from tests.gateway.upstream import AWAIT_HANG_UP, HANG_UP, PATIENCE, SSE, Raw
+
+RIGHT = Call("get_weather", {"city": "Zürich"})
+CALLS = [
+    RIGHT,
+    RIGHT._replace(name="GetWeather"),
+    Call("get_weather", {"citty": "東京", "days": "2"}),
+    Call("get_weather", {}),
+]
+PROSE = ["Let me look. ", "Grüße 🌧\n\n", "a < b, and [1] is {x}.\n", "get ready\n", '{"rain": true} is data.\n']
+LEAKS = [
+    '<tool_call>{"name": "get_weather", "arguments": {"city": "Zürich"}}</tool_call>',
+    "<tool_call>\n<function=get_wether>\n<parameter=city>\nOslo\n</parameter>\n</function>\n</tool_call>",
+    '[TOOL_CALLS]get_weather[ARGS]{"city": "Oslo"}',
+    '{"name": "get_weather", "parameters": {"city": "Oslo"}}',
+    '```json\n[{"arguments": {"city": "Oslo"}, "name": "get_weather"}]\n```',
+    '[get_weather(city="Oslo"), get_weather(city="Rome")]',
+    'Action: get_weather\nAction Input: {"city": "Oslo"}',
+    '<tool_call>{"name": "get_weather", "argu',
+]
+CATALOG = Catalog.load(TOOLS)
+
+
+def any_reply(random):
+    parts = [Thought("Will it rain?")] * random.randint(0, 1)
+    text = "".join(random.sample(PROSE, random.randint(0, 3)))
+    calls = [random.choice(CALLS)._replace(id=f"call_{number}") for number in range(random.randint(0, 2))]
+    text += "" if calls or (text and random.random() < 0.3) else random.choice(LEAKS)
+    return says(*parts, *filter(None, [text]), *calls, piece=random.choice([1, 2, 5, 500]))
+
+
+def in_pieces(random, events):
+    data = b"".join(events)
+    data = data.replace(b"\n", b"\r\n") if random.random() < 0.3 else data
+    cuts = sorted(random.sample(range(1, len(data)), random.randint(1, 30)))
+    return [data[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def test_a_stream_cut_at_any_bytes_comes_to_the_reply_that_is_sent_whole(upstream, start, api):
+    gateway, random, endings = start(retries=0), Random(7), set()
+    for _ in range(40):
+        reply = any_reply(random)
+        upstream.play(reply, Raw(in_pieces(random, WIRES[api].events(reply)), 200, SSE))
+        whole, streamed = ask(gateway, api, False), ask(gateway, api, True)
+        assert streamed[:6] == whole[:6], reply
+        endings.add((whole.stop, "Refraction" in whole.text))
+    assert len(endings) == 4
+
+
+def test_a_stream_that_breaks_off_anywhere_gives_an_error_and_no_part_of_a_call(upstream, gateway, api):
+    random, events = Random(3), WIRES[api].events(says("Let me look.", RIGHT, piece=40))
+    data = b"".join(events)
+    # Chat Completions is whole once it has its stop reason, and Messages likewise.
+    end = len(b"".join(events[: {"chat": -2, "responses": None, "messages": -1}[api]])) - 3
+    for cut in [*random.sample(range(end), 12), end]:
+        broken = Raw([data[:cut], *random.choice([[HANG_UP], []])], 200, SSE)
+        upstream.play(broken, broken)
+        sent = HTTP.post(gateway + WIRES[api].path, json=body_of(api, stream=True)).content
+        assert b"get_weather" not in sent
+        assert b"call_1" not in sent
+        with pytest.raises((openai.APIError, anthropic.APIError), match=r"upstream|server at"):
+            ask(gateway, api, True)
+
+
+def posted(gateway, api, **options):
+    return HTTP.stream("POST", gateway + WIRES[api].path, json=body_of(api, stream=True, **options))
+
+
+def read_until(chunks, wanted):
+    seen = b""
+    while wanted not in seen:
+        seen += next(chunks)
+    return seen
+
+
+def with_novelties(api, events):
+    novel = frame({"type": "novel.event", "value": 1}, named=api != "chat")
+    return [events[0], b": a comment\n\n", *events[1:-3], novel, *events[-3:]], novel
+
+
+@pytest.mark.parametrize("parts", [["If a <b, [1] or {}."], [Thought("Hm."), "Let me look.", RIGHT], [RIGHT]])
+def test_a_valid_stream_passes_byte_for_byte(upstream, gateway, api, parts):
+    events[-3:]], novel_novelties(api, WIRES[api].events(says(*parts)))
+    upstream.play(Raw(events, 200, SSE))
+    with posted(gateway, api) as response:
+        assert response.read() == b"".join(events)
+
+
+def test_an_unknown_event_outlives_a_repair(upstream, gateway, api):
+    events = with_novelties(api, WIRES[api].events(says(CALLS[1])))
+    upstream.play(Raw(events, 200, SSE))
+    with posted(gateway, api) as response:
+        sent = [
+            json.loads(data)
+            for event in sse.Splitter().feed(response.read())
+            if b"novel.event" in (data := sse.field(event, b"data"))
+        ]
+    assert [(event["type"], event["value"]) for event in sent] == [("novel.event", 1)]
+
+
+@pytest.mark.parametrize("parts", [["Let me look.", RIGHT], [f"Let me look. {LEAKS[0]}"]], ids=["call", "leak"])
+def test_text_passes_while_the_call_is_held_and_the_stream_is_kept_alive(upstream, gateway, api, parts, monkeypatch):
+    monkeypatch.setattr("refraction.serving.gateway.route.KEEP_ALIVE", 0.05)
+    events, go_on = WIRES[api].events(says(*parts, piece=500)), threading.Event()
+    place = next(place for place, event in enumerate(events) if "Zürich".encode() in event or b"00fcrich" in event)
+    upstream.play(Raw([*events[: place + 1], go_on, *events[place + 1 :]], 200, SSE))
+    with posted(gateway, api) as response:
+        chunks = response.iter_bytes()
+        early = read_until(chunks, b"Let me look.") + read_until(chunks, b": keep-alive\n\n")
+        go_on.set()
+        assert b"get_weather" not in early
+        assert b"get_weather" in b"".join(chunks)
+
+
+def test_a_client_that_leaves_cancels_the_upstream_request(upstream, gateway, api):
+    events = WIRES[api].events(says("Let me look.", RIGHT, piece=500))
+    upstream.play(Raw([*events[:-4], AWAIT_HANG_UP], 200, SSE))
+    with posted(gateway, api) as response:
+        read_until(response.iter_bytes(), b"Let me look.")
+    assert upstream.was_left.wait(PATIENCE)
+
+
+def test_the_upstreams_own_error_event_passes_and_the_held_call_does_not(upstream, gateway, api):
+    wire, reply = WIRES[api], says("Let me look.", RIGHT)
+    error = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
+    if api == "responses":
+        error = {
+            "type": "response.failed",
+            "response": wire.whole(reply) | {"status": "failed", "error": error["error"]},
+        }
+    upstream.play(Raw([*wire.events(reply)[:-4], frame(error, named=api != "chat")], 200, SSE))
+    with posted(gateway, api) as response:
+        sent = response.read()
+    assert b"Overloaded" in sent
+    assert b"get_weather" not in sent
+
+
+def test_calls_that_all_have_one_index_are_told_apart(upstream, gateway):
+    reply = says(RIGHT, Call("get_weather", {"city": "Rome"}, "call_2"), piece=500)
+    events = [event.replace(b'[{"index": 1, ', b'[{"index": 0, ') for event in WIRES["chat"].events(reply)]
+    upstream.play(Raw(events, 200, SSE))
+    assert ask(gateway, "chat", True).calls == [call[:2] for call in reply.parts]
+
+
+def test_deltas_that_disagree_with_the_judged_call_do_not_get_out(upstream, gateway):
+    events = WIRES["responses"].events(says(Call("get_weather", {"city": "Oslo"}), piece=500))
+    upstream.play(Raw([one.replace(b"Oslo", b"Rome") if b".delta" in one else one for one in events], 200, SSE))
+    with posted(gateway, "responses") as response:
+        sent = response.read()
+    assert b"Oslo" in sent
+    assert b"Rome" not in sent
+
+
+def test_a_retry_that_is_answered_whole_still_ends_the_stream(upstream, gateway, api):
+    whole = WIRES[api].whole(says(Thought("Hm."), "Again.", RIGHT))
+    upstream.play(says(CALLS[-1]), Raw(json.dumps(whole).encode()))
+    assert ask(gateway, api, True)[:4] == ("Again.", [RIGHT[:2]], "calls", (20, 10))
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.parametrize("before", ["", "Let me look.\n"])
+def test_no_character_of_a_call_is_clear(before, leak):
+    holdback = Holdback(CATALOG)
+    for character in before + leak:
+        holdback.feed(character)
+    assert holdback.clear == len(before) == start_of_call(before + leak, CATALOG)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("Hello", "I", "The get_weather tool takes a city", "Use `<tool_call>` tags.", "One.\n\n"),
+        *("Here:\n```python\nimport os\nprint(os.name)\n", '```json\n{"rain": {"mm": 3}} ', "<p>Rain</p> is"),
+    ],
+)
+def test_other_text_is_clear_at_once(text):
+    holdback = Holdback(CATALOG)
+    holdback.feed(text)
+    assert holdback.clear == len(text)
