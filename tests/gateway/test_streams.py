@@ -90,12 +90,12 @@ def read_until(chunks, wanted):
 
 def with_novelties(api, events):
     novel = frame({"type": "novel.event", "value": 1}, named=api != "chat")
-    return [events[0], b": a comment\n\n", *events[1:-3], novel, *events[-3:]], novel
+    return [events[0], b": a comment\n\n", *events[1:-3], novel, *events[-3:]]
 
 
 @pytest.mark.parametrize("parts", [["If a <b, [1] or {}."], [Thought("Hm."), "Let me look.", RIGHT], [RIGHT]])
 def test_a_valid_stream_passes_byte_for_byte(upstream, gateway, api, parts):
-    events[-3:]], novel_novelties(api, WIRES[api].events(says(*parts)))
+    events = with_novelties(api, WIRES[api].events(says(*parts)))
     upstream.play(Raw(events, 200, SSE))
     with posted(gateway, api) as response:
         assert response.read() == b"".join(events)

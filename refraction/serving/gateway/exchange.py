@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import httpx2
@@ -26,6 +27,8 @@ from refraction.serving.upstream import is_stream
 _UNCHANGED = ("passed", "valid", "observed")
 _LINGER = 1
 """Seconds to wait for a finished stream to close, so that its connection can be used again."""
+_SEARCH_COST = 8
+"""Of searching a text for calls, against reading it as JSON."""
 _OF_THE_RETRY = (400, 404, 409, 413, 422)
 """The client's own request was taken, so these are about what the gateway added to it."""
 _log = logging.getLogger("refraction.gateway")
@@ -94,7 +97,7 @@ class Exchange:
             async with asyncio.timeout(None) as closing:
                 async for chunk in response.aiter_bytes():
                     try:
-                        reader.feed(chunk)
+                        await sized(_SEARCH_COST * (reader.unfinished + len(chunk)), partial(reader.feed, chunk))
                     finally:  # the text before a fault is the client's still
                         if write:
                             await write(reader.passing())

@@ -19,14 +19,17 @@ _WRAPPING = r"```\w*+|[\s\ufeff`\"]|\[(?![A-Z_]{1,20}+(?:\]|\Z))|functools(?=\[)
 _LEAD = rf"(?:\A\s*+|^[ \t]{{0,3}}+(?=\S))(?:{_WRAPPING}){{0,60}}+"
 _TAG = rf"{markers.OPEN}|{markup.FUNCTION}|<\|start\|>|<\|channel\|>commentary|to=functions\."
 _CAPTION = r"(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+:[ \t`]*+"
+_LABEL = r"(?:[0-9]{1,2}[.)] )?(?:\w++ ?= ?)?"
 _START = re.compile(
     rf"(?:{_LEAD}|(?<!`)(?=[<\[t{{]))(?:(?P<tag>{_TAG})|(?P<object>\{{)(?=\s*+(?:[\"']|\w++\s*+:|\w*+\s*+\Z)))"
+    rf"|\A\s*+\[?{_LABEL}{NAME}\(\w++="  # a reply that opens so is a call, whatever it names
     rf"|{_LEAD}(?:(?P<name>{NAME})(?:\(|[ \t]*+\{{)|<(?P<element>[\w.-]++)[\s/>]|{_CAPTION}(?P<captioned>{NAME})\W)",
     re.MULTILINE,
 )
 _UNFINISHED_TAG = r"(?:</?[^\s<>]{0,40}+(?:\s++(?:n(?:a(?:me? ?)?)?)?)?|\[[A-Z_]{0,20}+|\bto=[a-z]*+)"
 _UNFINISHED = re.compile(
-    rf"(?:{_LEAD}(?:{_UNFINISHED_TAG}|{_CAPTION}[\w.:/-]*+|(?P<word>[\w.:/-]++)[ \t]?)?|(?<!`){_UNFINISHED_TAG})\Z",
+    rf"(?:\A\s*+\[?(?:{_LABEL}{NAME}\(\w*+|(?:[0-9]{{1,2}}[.)] |\w++ ?= ?)(?P<begun>[\w.:/\\-]*+))"
+    rf"|{_LEAD}(?:{_UNFINISHED_TAG}|{_CAPTION}[\w.:/-]*+|(?P<word>[\w.:/\\-]++)[ \t]?)?|(?<!`){_UNFINISHED_TAG})\Z",
     re.MULTILINE,
 )
 _ORDINARY = re.compile(r"[\w ,.;:!?'()]*+")
@@ -67,31 +70,35 @@ class Holdback:
             self.clear, self._open = self.length, ""
 
     def _sight(self, text: str, start: int) -> _Sight:
-        for match in _START.finditer(text, start):
+        position = start
+        while match := _START.search(text, position):
             name = match["name"] or match["element"] or match["captioned"]
-            is_call = self._is_call(text, match.start("object")) if match["object"] else not name or self._names(name)
+            if match["object"]:
+                is_call, position = self._is_call(text, match.start("object"))
+            else:
+                is_call, position = not name or self._names(name), match.end()
             if is_call is not False:
                 return _Sight(match.start(), is_sure=bool(is_call))
         position = max(start, len(text) - _REACH)
         while tail := _UNFINISHED.search(text, position):
-            if not tail["word"] or self._may_open(tail["word"]):
+            if not (word := tail["word"] or tail["begun"]) or "[" in tail[0] or self._may_open(word):
                 return _Sight(tail.start(), is_sure=False)
-            position = tail.start("word") + 1
+            position = tail.end() - len(word) + 1
         return _Sight(len(text), is_sure=False)
 
     def _names(self, word: str) -> bool:
         return self._lookup.spelt(word) is not None
 
-    def _is_call(self, text: str, start: int) -> bool | None:
-        """Of an object. None if it is too early to say."""
+    def _is_call(self, text: str, start: int) -> tuple[bool | None, int]:
+        """Of an object, or None if it is too early to say. And how far it was read."""
         depth = 0
         for match in _KEY_OR_NAME.finditer(text, start, start + _REACH):
             if match[0] in "{}":
                 if not (depth := depth + (1 if match[0] == "{" else -1)):
-                    return False
+                    return False, match.end()
             elif not match["name"] or match["name"] in ("arguments", "parameters") or self._names(match["name"]):
-                return True
-        return False if len(text) >= start + _REACH else None
+                return True, match.end()
+        return False if len(text) >= start + _REACH else None, start + _REACH // 2
 
     def _may_open(self, word: str) -> bool:
         names = (*_OPENING_WORDS, *(tool.name for tool in self._lookup.catalog))

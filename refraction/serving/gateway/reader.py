@@ -49,6 +49,11 @@ class Reader:
         self._holdbacks: dict[Hashable, Holdback] = {}
         self._is_open = False
 
+    @property
+    def unfinished(self) -> int:
+        """Bytes of an event that is not whole yet."""
+        return len(self._splitter.rest)
+
     def feed(self, chunk: bytes) -> None:
         self.size += len(chunk)
         self._unsent_size += len(chunk)
