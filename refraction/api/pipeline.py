@@ -21,6 +21,7 @@ def outcome_of(request: Request) -> Outcome:
         if not (conduct and any_error(conduct)):
             calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
             return Outcome("valid", calls, issues + conduct, [], [])
+        return judge(revise(request, flow, issues), conduct)
     return judge(revise(request, flow, issues))
 
 

@@ -80,10 +80,6 @@ def make_request(
     if has_all_tools and (policy.rules or policy.records):
         require_fit(policy, catalog)
     history = None if messages is None else _history(messages, catalog, policy)
-    done = read_called(called) if called else frozenset()
-    if history and policy.ordering:
-        firsts = {first for first, _ in policy.ordering}
-        done |= {call.tool for call in history.calls if call.tool in firsts and call.succeeded}
     memory = {} if memory is None else {bare(name): value for name, value in _named(memory, "memory").items()}
     return Request(
         catalog,
@@ -94,7 +90,7 @@ def make_request(
         {} if answers is None else checked_answers(answers),
         engine,
         read_goals(goals, Context(catalog, policy, memory)) if goals not in ((), None) else (),
-        done,
+        read_called(called) if called else frozenset(),
         history,
         {} if context is None else checked_context(context),
         parsed=parse(sequence, catalog, policy.limits),

@@ -49,8 +49,8 @@ def _idle_settings(flow: Flow) -> Iterator[Issue]:
             )
 
 
-def judge(revision: Revision) -> Outcome:
-    """A step of None stands for every step."""
+def judge(revision: Revision, as_written: list[Issue] | None = None) -> Outcome:
+    """A step of None stands for every step. `as_written` is the input's conduct, if that is known already."""
     request, cleared = revision.request, revision.cleared()
     edits, questions = cleared.edits, [*cleared.confirms, *revision.asks]
     questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
@@ -76,21 +76,23 @@ def judge(revision: Revision) -> Outcome:
     issues = [*request.parsed.issues, *refusals, *revision.issues]
     seen = set(map(_identity, issues)) if remaining or missed else ()
     issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
-    conduct, calls = _with_conduct(flow, numbers, verdicts)
+    conduct, calls = _with_conduct(flow, numbers, verdicts, None if verdicts else as_written)
     issues += conduct
     status = "rejected" if missed else worst(verdicts.values())
     cost = sum(edit.cost for edit in edits)
     return Outcome(status, calls, issues, edits, questions, cost, revision.optimal)
 
 
-def _with_conduct(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> tuple[list[Issue], list[Call]]:
+def _with_conduct(
+    flow: Flow, numbers: list[int], verdicts: dict[int | None, Status], known: list[Issue] | None
+) -> tuple[list[Issue], list[Call]]:
     """Adds to the verdicts. A rule may count on an earlier call, so it is put again when that one turns out blocked."""
     faulty = {place for place, number in enumerate(numbers) if "rejected" in (verdicts.get(number), verdicts.get(None))}
     issues: dict[Hashable, Issue] = {}
     calls = _calls(flow, numbers, verdicts)
     while True:
         held = {place for place, call in enumerate(calls) if not call.runnable}
-        found = conduct_issues(flow, faulty, held)
+        found, known = known or conduct_issues(flow, faulty, held), None
         for issue in found:
             number = numbers[issue.step or 0]
             issues[number, issue.path, issue.message] = issue.model_copy(update={"step": number})

@@ -139,9 +139,8 @@ class _Loader:
             raise CatalogError("the catalog's path is empty")
         if text.endswith(".py"):
             raise CatalogError(f"{text}: Python files are never run. Import it and pass its functions to Catalog.load.")
-        path = (
-            builtin_path(text, "catalog", CatalogError) if text.startswith(BUILTIN) else Path(os.path.expanduser(text))
-        )  # noqa: PTH111
+        builtin = builtin_path(text, "catalog", CatalogError) if text.startswith(BUILTIN) else None
+        path = builtin or Path(os.path.expanduser(text))  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112 (unlike pathlib's, these two never raise)
             self._folder(path)
         else:

@@ -10,6 +10,7 @@ from refraction.catalog import Tool
 from refraction.checker.flow import Flow
 from refraction.checker.policy_fit import misfits
 from refraction.checker.records import Known, Unknown, find
+from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Step
 from refraction.model.expressions import UnevaluableError, as_data
@@ -55,7 +56,7 @@ class _Call:
     def __init__(self, flow: Flow, index: int, tool: Tool, blocked: Container[int]) -> None:
         self._flow, self._index, self._tool, self._blocked = flow, index, tool, blocked
         self._step = _resolved(flow, index)
-        self._past = flow.context.history.calls if flow.context.history else []
+        self._history = flow.context.history or known_calls(())
         self._found: dict[tuple[str, str], Known | Unknown] = {}
 
     def issue(self, rule: Rule, title: str) -> Issue | None:
@@ -133,7 +134,7 @@ class _Call:
         return as_data(self._step.arguments)
 
     def _calls(self, with_results: bool, unanswered_failed: bool) -> Iterator[Json]:
-        for call in self._past:
+        for call in self._history.calls:
             failed = call.failed or (unanswered_failed and call.outcome is None)
             yield as_data(
                 {
@@ -149,7 +150,7 @@ class _Call:
 
     @cached_property
     def _has_unanswered(self) -> bool:
-        return any(call.outcome is None for call in self._past)
+        return any(call.outcome is None for call in self._history.calls)
 
     def _waits(self, rule: Rule) -> bool:
         waiting = {use.path[0] for use in self._flow.uses[self._index] if isinstance(use.source, int)}
@@ -161,7 +162,7 @@ class _Call:
             tools = (record.lookup, *record.updated_by)
             places = (place for place in range(self._index) if flow.steps[place].name in tools)
             earlier = [_resolved(flow, place) for place in places if place not in self._blocked]
-            self._found[name, repr(key)] = find(record, key, self._tool.name, self._past, earlier)
+            self._found[name, repr(key)] = find(record, key, self._tool.name, self._history.newest_calls(), earlier)
         return self._found[name, repr(key)]
 
     def _missing(self, unknown: _UnknownError, title: str) -> Issue:

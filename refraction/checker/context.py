@@ -39,6 +39,10 @@ class Context:
         is_answer = any(text == said for _, said in strings(self.answers))
         return is_answer or text in (self.query or "") or bool(self.history and self.history.has_said(text))
 
+    def has_run(self, tool: str) -> bool:
+        """For the policy's ordering. A call that failed has not."""
+        return tool in self.called or bool(self.history and self.history.has_run(tool))
+
     def grounding(self, tool: str) -> Grounding:
         if self.history is None or self.history.messages is None:
             return "off"

@@ -12,11 +12,12 @@ from refraction.checker.identifiers import Value, is_identifier, is_new, makes, 
 from refraction.checker.stated_choices import stated_choices
 from refraction.checker.values import MAX_FAULTS
 from refraction.conversation import History
+from refraction.conversation.gaps import is_partial
 from refraction.conversation.mentions import Mentions
-from refraction.model.grouping import grouped
+from refraction.gate.harm import may_act
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_text
-from refraction.model.names import fold, stems
+from refraction.model.names import stems
 from refraction.model.values import Json, Path, show_path, show_value
 
 _NEXT = "Use a tool that finds it, or ask the user."
@@ -58,22 +59,21 @@ class Grounds:
         if not is_identifier(one):
             return self._unlisted(one) or self._unmentioned(one, tool)
         text = str(one.value)
-        if one.value in self._made or self._is_seen(text, "".join(stems(one.name)[-2:-1])):
+        if one.value in self._made:
             return None
         if is_new(one, tool):
             self._made.add(one.value)
             return None
+        if self._is_seen(text, "".join(stems(one.name)[-2:-1])):
+            return None
         is_example = _is_example(text, one, tool)
-        # That a call worked shows that its id exists. But a mail to any address works, and an example may exist too.
-        is_proof = not is_example and "@" not in text
-        uses = self._worked.get(fold(text), ())
-        if is_example is False or any(is_proof or (its and is_new(used, its)) for used, its in uses):
+        if is_example is False or self._has_worked(text, tool, is_example=bool(is_example)):
             return None
         if not is_example and self._mentions.was_reported(text):
             return None
         place = f"{show_path(one.path)} is {show_value(one.value)}"
         is_ordinal = len(text) == 1  # "the second floor"
-        blocks = not (is_ordinal or self._history.is_partial)
+        blocks = not (is_ordinal or self._is_partial)
         if is_example:
             fact = f"{place}, which is only the example in the tool's description."
             return Finding("example-id", fact, _NEXT, blocks, one.path, one.value)
@@ -83,11 +83,27 @@ class Grounds:
         return Finding("unseen-id", fact, hint + _NEXT, blocks, one.path, one.value, nearest)
 
     @cached_property
-    def _worked(self) -> dict[str, list[tuple[Value, Tool | None]]]:
-        """The values of the earlier calls that succeeded."""
-        calls = ((call, self._flow.catalog.get(call.tool)) for call in self._history.calls if call.succeeded)
-        used = ((one, tool) for call, tool in calls for one in values_of(call.args, tool.input if tool else _OPEN))
-        return grouped((fold(str(one.value)), (one, tool)) for one, tool in used)
+    def _is_partial(self) -> bool:
+        return is_partial(self._history)
+
+    def _has_worked(self, text: str, tool: Tool, *, is_example: bool) -> bool:
+        """Whether an earlier call that succeeded made this thing, or vouches for it.
+
+        A mail to any address succeeds, and an example may exist too. A lucky guess is enough to read it again, but
+        to act on it only once the user has gone on from there.
+        """
+        history = self._history
+        for call in (call for call in history.calls if call.has_text(text) and call.succeeded):
+            its = self._flow.catalog.get(call.tool)
+            uses = [one for one in values_of(call.args, its.input if its else _OPEN) if str(one.value) == text]
+            if its and any(is_new(one, its) for one in uses):
+                return True
+            is_unheard = may_act(tool, self._flow.policy) and any(
+                call in calls for calls in history.replies_since_user()
+            )
+            if uses and not (is_example or "@" in text or is_unheard):
+                return True
+        return False
 
     def _is_seen(self, text: str, noun: str) -> bool:
         """A list or a path of ids is seen if each of them is. The words between them may be the API's own."""
@@ -120,12 +136,12 @@ class Grounds:
         elif words[-1:] == ("year",):
             kind, text = "year", str(value)
         elif isinstance(value, str) and not _FILES.isdisjoint(words[-2:]) and "." in value[1:][-6:] and not makes(tool):
-            kind, text = "file", re.split(r"[/\\]", value)[-1][-200:]
+            kind, text = "file", re.split(r"[/\\]", value)[-1]
         elif not isinstance(value, str) and value and not _AMOUNTS.isdisjoint(words[-1:]):
             kind, text = "amount", str(value).removesuffix(".0")
         else:
             return None
-        if len(text) > 200 or self._mentions.holds(text):
+        if self._mentions.may_hold(text):
             return None
         fact = f"{show_path(one.path)} is {show_value(value)}, and nothing in the conversation gave that {kind}."
         return Finding("unseen-value", fact, "Check it, or ask the user.", False, one.path, value)

@@ -15,9 +15,9 @@ _LOOKS_LIKE_ID = re.compile(r"(?=(?:\D*\d){4})#?[\w-]{6,}")
 _IS_ID = re.compile(
     r"[\w.+'-]+@[\w-]+(?:\.[\w-]+)+(?:[,;] ?[\w.+'-]+@[\w.-]+)*"
     r"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-    r"|[a-z]{2,6}_(?=(?:[A-Za-z]*\d){3})[A-Za-z0-9]{8,}"
+    r"|@\w{2,30}|[a-z]{2,6}_(?=(?:[A-Za-z]*\d){3})[A-Za-z0-9]{8,}"
 )
-"""A mail address, a UUID or a prefixed key, whatever its parameter is called."""
+"""A mail address, a UUID, a handle or a prefixed key, whatever its parameter is called."""
 _CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
 _MADE_BY_CALLER = frozenset({"idempotency", "correlation", "trace", "nonce", "dedup", "deduplication", "client"})
 _PUBLIC = frozenset(

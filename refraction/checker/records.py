@@ -1,6 +1,6 @@
 """What a conversation knows of a record."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from refraction.conversation import PastCall
@@ -23,14 +23,14 @@ class Unknown(NamedTuple):
     """What its look-up said instead, if trying again will not help."""
 
 
-def find(record: Record, key: Json, tool: str, past: Sequence[PastCall], earlier: Sequence[Step]) -> Known | Unknown:
+def find(record: Record, key: Json, tool: str, newest: Iterable[PastCall], earlier: Sequence[Step]) -> Known | Unknown:
     """`earlier` are the calls of this reply that run before a call of `tool`."""
     tools = (record.lookup, *record.updated_by)
     coming = [step.name for step in earlier if step.name in tools and _has_key(record, key, step.arguments)]
     if tool in coming and tool in record.updated_by:  # two refunds must not both pass on one balance
         return Unknown(tool)
     failure = None
-    for call in reversed(past):
+    for call in newest:
         if call.tool not in tools or not _is_about(record, key, call):
             continue
         is_lookup = call.tool == record.lookup

@@ -5,7 +5,7 @@ from refraction.checker.flow import Flow
 from refraction.checker.grounding import Finding
 from refraction.conversation import History, PastCall
 from refraction.conversation.failures import may_pass
-from refraction.gate.harm import Harm, harm
+from refraction.gate.harm import may_act
 from refraction.model.calls import Step
 from refraction.model.values import show_value
 
@@ -16,14 +16,18 @@ def repeat(flow: Flow, index: int, tool: Tool, history: History) -> Finding | No
     if (earlier := _last_time(flow, step, history)) is None or earlier.outcome is None:
         return None
     before = zip(flow.steps[:index], flow.tools, strict=False)
-    if any(other.name != step.name or other.arguments != step.arguments for other, its in before if _acts(its, flow)):
+    if any(
+        other.name != step.name or other.arguments != step.arguments
+        for other, its in before
+        if may_act(its, flow.policy)
+    ):
         return None
     if earlier.failed:
         if may_pass(earlier.outcome.text):
             return None
         fact = f"This same call of {tool.name} has just failed: {show_value(earlier.result, 200)}."
         return Finding("repeated-failure", fact, "Change it, remove the cause first, or tell the user.", True)
-    if tool.idempotent or not _acts(tool, flow):
+    if tool.idempotent or not may_act(tool, flow.policy):
         return None
     fact = f"This same call of {tool.name} has just succeeded, and would act a second time."
     return Finding("repeated-write", fact, "Go on from its result.", tool.idempotent is False)
@@ -38,9 +42,9 @@ def _last_time(flow: Flow, step: Step, history: History) -> PastCall | None:
         if same is None and others:
             return None
         if same:
-            return None if same.failed and any(_acts(flow.catalog.get(call.tool), flow) for call in others) else same
+            return (
+                None
+                if same.failed and any(may_act(flow.catalog.get(call.tool), flow.policy) for call in others)
+                else same
+            )
     return None
-
-
-def _acts(tool: Tool | None, flow: Flow) -> bool:
-    return tool is None or harm(tool, flow.policy) >= Harm.WRITES

@@ -1,7 +1,7 @@
 """The calls of an earlier reply, each with its result."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,13 +20,12 @@ from refraction.providers.fields import Fields, fields_of
 UNREADABLE = "unreadable_arguments"
 """The one key of arguments that are no JSON object."""
 
-_LISTS = (*declared("call_lists"), "content", "parts")
 _HOLDERS = tuple(key for key, provider in declared("call_holders").items() if not provider.method)
 _CALL_TYPES = frozenset({"", "function", "tool-call", *declared("call_types"), *declared("invalid_types")})
 _ID_KEYS, _ARGUMENT_KEYS = declared("id_keys"), declared("argument_keys")
 _NAME_KEYS = ("name", *declared("result_name_keys"))
 _HIDING_TYPES = frozenset({*declared("passed_through"), *declared("unseen_types")})
-_HIDING_KEYS = declared("passed_keys")
+_HIDING_KEYS = declared("passed_keys").keys()
 
 
 class PastCall:
@@ -61,6 +60,10 @@ class PastCall:
     def succeeded(self) -> bool:
         return self.outcome is not None and not self.outcome.failed
 
+    def has_text(self, text: str) -> bool:
+        """Whether an argument may be this, found without reading them."""
+        return text in self._given or "\\" in self._given if isinstance(self._given, str) else True
+
     def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
         return self.tool == tool and self.args == arguments and canonical(self.args) == canonical(arguments)
 
@@ -70,7 +73,11 @@ class PastCall:
 
 def calls_of(reply: Reply, catalog: Catalog, *, is_answered: bool) -> list[PastCall]:
     """Calls in a reply's text count only if something answers them."""
-    calls = [call for part in reply.parts for call in _structured(fields_of(part), catalog)]
+    calls: list[PastCall] = []
+    for part in reply.parts:
+        for node in _call_nodes(part if type(part) is dict else fields_of(part)):
+            if call := _call(node if type(node) is dict else fields_of(node), catalog):
+                calls.append(call)
     if calls or not is_answered:
         return calls
     steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
@@ -79,6 +86,9 @@ def calls_of(reply: Reply, catalog: Catalog, *, is_answered: bool) -> list[PastC
 
 def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Returned]:
     """Give each result to its call: by id, or else to the first of its tool that has none. Returns those left over."""
+    if len(calls) == 1 == len(results) and results[0].id == calls[0].id:
+        calls[0].outcome = results[0]
+        return []
     left = []
     waiting = [call for call in calls if call.outcome is None]
     for result in results:
@@ -95,23 +105,23 @@ def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Retur
 
 def hides_results(reply: Reply) -> bool:
     """Whether the provider ran a tool itself, such as a web search. The model then knows more than the history says."""
-    parts = [fields_of(part) for part in reply.parts]
-    nodes = (*parts, *(node for part in parts for node in _listed(part)))
-    return any(kind_of(node) in _HIDING_TYPES or any(node.get(key) for key in _HIDING_KEYS) for node in nodes)
+    for part in map(fields_of, reply.parts):
+        for node in (part, *map(fields_of, _blocks(part))):
+            if kind_of(node) in _HIDING_TYPES or any(map(node.get, _HIDING_KEYS & node.keys())):
+                return True
+    return False
 
 
-def _listed(message: Fields) -> Iterator[Fields]:
-    return (fields_of(one) for key in _LISTS if isinstance(message.get(key), list | tuple) for one in message[key])
+def _blocks(message: Fields) -> Sequence[Any]:
+    blocks = message.get("content") or message.get("parts")
+    return blocks if isinstance(blocks, list | tuple) else ()
 
 
-def _structured(message: Fields, catalog: Catalog) -> list[PastCall]:
-    if listed := message.get("tool_calls"):  # the content may repeat them
-        nodes = [*map(fields_of, listed)] if isinstance(listed, list | tuple) else []
-        if invalid := message.get("invalid_tool_calls"):
-            nodes += map(fields_of, invalid)
-    else:
-        nodes = [*_listed(message), message]
-    return [call for node in nodes if (call := _call(node, catalog))]
+def _call_nodes(message: Fields) -> Sequence[Any]:
+    listed, invalid = message.get("tool_calls"), message.get("invalid_tool_calls")
+    if isinstance(listed, list | tuple) and (listed or invalid):  # the content may repeat them
+        return [*listed, *invalid] if invalid else listed
+    return _blocks(message) or (() if len(message) == 2 and "content" in message else (message,))
 
 
 def _call(node: Fields, catalog: Catalog) -> PastCall | None:
@@ -129,7 +139,9 @@ def _call(node: Fields, catalog: Catalog) -> PastCall | None:
     if (namespace := node.get("namespace")) and namespace != name and name not in catalog:
         name = f"{namespace}.{name}"
     call_id = node.get("call_id") or node.get("id") or _first(inner, _ID_KEYS)
-    return PastCall(name, _first(inner, _ARGUMENT_KEYS), call_id if isinstance(call_id, str) else None)
+    return PastCall(
+        name, inner.get("arguments") or _first(inner, _ARGUMENT_KEYS), call_id if isinstance(call_id, str) else None
+    )
 
 
 def _first(fields: Fields, keys: Any) -> Any:

@@ -45,7 +45,9 @@ def events(messages: Iterable[Any], *, strict: bool = False) -> list[Event]:
     found: list[Event] = []
     for number, message in enumerate(messages):
         speaker = message.get("role") if type(message) is dict else None
-        if type(speaker) is str:
+        if type(speaker) is str or (
+            type(message) is dict and type(speaker := message.get("type")) is str and "call_id" in message
+        ):
             fields = message
         else:
             message = _unstored(message)
@@ -53,7 +55,11 @@ def events(messages: Iterable[Any], *, strict: bool = False) -> list[Event]:
             speaker = text_at(fields, "role") or text_at(fields, "type") or text_at(fields, "kind")
         role = _ROLES.get(speaker)
         if role == "tool" and "function" not in fields:
-            if type(fields.get("content")) is str or not (inner := [*_results_in(_blocks(fields))]):
+            if (
+                type(fields.get("content")) is str
+                or "output" in fields
+                or not (inner := [*_results_in(_blocks(fields))])
+            ):
                 found.append(Returned(fields))
             else:
                 found += inner
@@ -61,12 +67,16 @@ def events(messages: Iterable[Any], *, strict: bool = False) -> list[Event]:
             content = fields.get("content")
             if type(content) is str and len(fields) == 2:
                 found.append(Prompt(role, content))
+            elif type(content) is list and all(type(one) is dict and "tool_use_id" in one for one in content):
+                found += map(Returned, content)
             else:
                 if strict and isinstance(content, int | float):
                     raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
                 found += _told(role, fields)
         else:
-            if strict and (role is None or type(fields.get("tool_calls") or []) is not list):
+            if strict and (
+                (role is None and "call_id" not in fields) or type(fields.get("tool_calls") or []) is not list
+            ):
                 _check_reply(message, fields, number)
             if speaker in _UNSEEN_TYPES:
                 found.append(Prompt(UNSEEN, ""))

@@ -46,6 +46,11 @@ def as_refusal(feedback: str) -> str:
     return feedback if is_refusal(feedback) else f"{NOT_RUN} {feedback}".strip()
 
 
+def may_say_failure(json_text: str) -> bool:
+    """Whether an object's text has any of the words that `says_failure` goes by."""
+    return "rror" in json_text or '"success"' in json_text or '"ok"' in json_text
+
+
 def says_failure(value: Json) -> bool:
     if isinstance(value, dict):
         is_marked = value.get("success") is False or value.get("ok") is False or value.get("status") == "error"

@@ -1,13 +1,11 @@
 """What came before a reply. Each fact is worked out when it is first asked for."""
 
-import re
 from collections import abc
 from collections.abc import Iterator
-from itertools import starmap
 from typing import Any
 
 from refraction.catalog import Catalog
-from refraction.conversation.calls import PastCall, answer, calls_of, hides_results
+from refraction.conversation.calls import PastCall, answer, calls_of
 from refraction.conversation.events import UNSEEN, Event, Prompt, Reply, events, text_of
 from refraction.conversation.failures import refusal_start
 from refraction.conversation.results import Returned
@@ -18,14 +16,6 @@ from refraction.providers import declared
 
 _HISTORY_KEYS, _SYSTEM_KEYS, _UNSEEN_KEYS = declared("history_keys"), declared("system_keys"), declared("unseen_keys")
 _NO_TOOLS = Catalog(())
-_TALK = r"(?:conversation|chat|history|messages?|dialog(?:ue)?|session|context|turns?|interactions?|exchanges?)"
-_SUMMARY = re.compile(
-    rf"summary of (?:\w+ ){{0,3}}{_TALK}|{_TALK}[ _](?:summary|so far|to date)|<summary>|^\W*(?:summary|recap)\W*:"
-    rf"|(?:earlier|previous|prior|older) {_TALK}[^.\n]{{0,30}}?(?::|summar|omitted|removed|truncated|trimmed|dropped)"
-    rf"|continued from|{_TALK} (?:\w+ ){{0,2}}(?:omitted|truncated|trimmed|compacted|summari[sz]ed)",
-    re.IGNORECASE | re.MULTILINE,
-)
-_CLEARED = re.compile(r"[\[<(][^\n]{0,60}\b(?:cleared|omitted|removed|pruned|redacted)\b[^\n]{0,60}[\]>)]\Z", re.I)
 
 
 class History:
@@ -48,6 +38,7 @@ class History:
         self.grounding = grounding
         self.known = known
         self._calls: dict[int, list[PastCall]] = {}
+        self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
@@ -57,32 +48,41 @@ class History:
         """The calls of the reply that is this event, with the results that follow it."""
         if place not in self._calls:
             reply, results = self.events[place], []
+            if type(reply) is not Reply:
+                return []
             for later in range(place + 1, len(self.events)):
                 if type(event := self.events[later]) is Returned:
                     results.append(event)
                 elif type(event) is Reply:
                     break
-            calls = calls_of(reply, self.catalog, is_answered=bool(results)) if type(reply) is Reply else []
-            if strays := answer(calls, results):
+            calls = calls_of(reply, self.catalog, is_answered=bool(results))
+            if results and (strays := answer(calls, results)):
                 self._strays[place] = strays
             self._calls[place] = calls
         return self._calls[place]
 
+    def newest_calls(self) -> Iterator[PastCall]:
+        """It reads no further back than it is asked to."""
+        yield from reversed(self.known)
+        late: dict[str | None, Returned] = {}  # results that took longer than a turn
+        for place in reversed(range(len(self.events))):
+            if type(self.events[place]) is Reply:
+                for call in reversed(self.calls_at(place)):
+                    if late and call.outcome is None and call.id:
+                        call.outcome = late.pop(call.id, None)
+                    yield call
+                if place in self._strays:
+                    late |= {result.id: result for result in self._strays[place]}
+
     @cached_property
     def calls(self) -> list[PastCall]:
         """Oldest first."""
-        calls: list[PastCall] = []
-        unanswered: dict[str | None, PastCall] = {}
-        for place, event in enumerate(self.events):
-            if type(event) is Reply:
-                for call in self.calls_at(place):
-                    calls.append(call)
-                    if call.outcome is None and call.id:
-                        unanswered[call.id] = call
-                for result in self._strays.get(place, ()):  # one that took longer than a turn
-                    if late := unanswered.pop(result.id, None):
-                        late.outcome = result
-        return [*calls, *self.known]
+        return [*self.newest_calls()][::-1]
+
+    def has_run(self, tool: str) -> bool:
+        if tool not in self._has_run:
+            self._has_run[tool] = any(call.tool == tool and call.succeeded for call in self.newest_calls())
+        return self._has_run[tool]
 
     def replies_since_user(self) -> Iterator[list[PastCall]]:
         """The calls of each reply since the user's last word, newest first."""
@@ -101,30 +101,8 @@ class History:
         for event in reversed(self.events):
             if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
                 yield event.text[start:]
-            elif type(event) is Returned and " was not run" in event.text and event.is_refusal:
+            elif type(event) is Returned and event.is_refusal:
                 yield event.value["error"] if isinstance(event.value, dict) else event.value
-
-    @cached_property
-    def is_partial(self) -> bool:
-        """Whether the model visibly knows more than these messages show, so that absence proves nothing."""
-        prompts = [event for event in self.events if type(event) is Prompt]
-        if not any(prompt.role == "user" for prompt in prompts) or any(prompt.role == UNSEEN for prompt in prompts):
-            return True
-        answered = {id(call.outcome) for call in self.calls}
-        opening = next(
-            place for place, event in enumerate(self.events) if type(event) is Prompt and event.role == "user"
-        )
-
-        def shows_gap(place: int, event: Event) -> Any:
-            if isinstance(event, Prompt):
-                return _SUMMARY.search(event.text)
-            if isinstance(event, Returned):
-                return id(event) not in answered or _CLEARED.match(event.text) or event.has_media
-            if place < opening:
-                return self.calls_at(place) or _SUMMARY.search(text_of(event.parts))
-            return hides_results(event) or _SUMMARY.match(text_of(event.parts))
-
-        return any(starmap(shows_gap, enumerate(self.events)))
 
 
 def own_words(prompt: Prompt) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from refraction.conversation.failures import is_refusal, says_failure
+from refraction.conversation.failures import is_refusal, may_say_failure, says_failure
 from refraction.model.contents import is_mcp_result, opened
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
@@ -18,7 +18,8 @@ from refraction.providers.fields import Fields, field_at, fields_of, text_at
 _ID_KEYS, _NAME_KEYS = declared("result_id_keys"), declared("result_name_keys")
 _VALUE_KEYS, _WRAPPERS = declared("result_keys"), declared("result_wrappers")
 _ERROR_FLAGS = declared("error_flags")
-_ERROR_STATES = [state for provider in PROVIDERS.values() for state in provider.error_states]
+_ERROR_STATES: list[tuple[str, Any]] = [state for provider in PROVIDERS.values() for state in provider.error_states]
+_ERROR_STATES += [(flag, True) for flag in _ERROR_FLAGS]
 _MEDIA = ("image", "audio", "video", "file", "document", "resource", "screenshot")
 _TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 """Of Vercel's SDK, each beside a `value`."""
@@ -33,7 +34,8 @@ class Returned:
 
     @property
     def id(self) -> str | None:
-        return _first_text(self._holder, _ID_KEYS)
+        usual = self._holder.get("tool_call_id")
+        return usual if type(usual) is str else _first_text(self._holder, _ID_KEYS)
 
     @property
     def tool(self) -> str | None:
@@ -52,30 +54,36 @@ class Returned:
 
     @cached_property
     def failed(self) -> bool:
-        holder, given = self._holder, fields_of(self._given)
-        return (
-            any(holder.get(flag) is True or given.get(flag) is True for flag in _ERROR_FLAGS)
-            or any(holder.get(key) == state for key, state in _ERROR_STATES)
-            or (text_at(given, "type").startswith(("error-", "execution-denied")))
-            or says_failure(self.value)
-        )
+        holder, given = self._holder, self._given
+        if any(holder[key] == state for key, state in _ERROR_STATES if key in holder):
+            return True
+        if isinstance(given, str):
+            # Most results are JSON objects, and to decode them all would cost more than the rest of a check.
+            is_plain_object = given.startswith('{"') and not may_say_failure(given)
+            return not is_plain_object and (says_failure(self.value) or _is_flagged(self.value))
+        return _is_flagged(given) or says_failure(self.value)
 
     @property
     def is_refusal(self) -> bool:
         """Whether it is Refraction's own answer to a call that it blocked."""
-        value = self.value
+        value = self.value if " was not run" in self.text else None
         said = value.get("error") if isinstance(value, dict) else value
         return isinstance(said, str) and is_refusal(said)
 
     @property
     def has_media(self) -> bool:
+        if isinstance(self._holder.get("content"), str):
+            return False
         content = self._content
         blocks = content if isinstance(content, list) else [content] if isinstance(content, dict) else ()
         return any(map(_is_media, blocks)) or _UNREAD in self.text
 
-    @cached_property
+    @property
     def _given(self) -> Any:
-        return next((value for key in _VALUE_KEYS if (value := self._holder.get(key)) is not None), None)
+        for key in _VALUE_KEYS:
+            if (value := self._holder.get(key)) is not None:
+                return value
+        return None
 
     @cached_property
     def _content(self) -> Json:
@@ -95,6 +103,13 @@ class Returned:
 
 def returned(content: Any, call_id: str | None = None, *, failed: bool = False) -> Returned:
     return Returned({"content": content, "tool_call_id": call_id, "is_error": failed})
+
+
+def _is_flagged(result: Any) -> bool:
+    """As MCP and Vercel's SDK mark the result itself."""
+    fields = fields_of(result)
+    is_typed = text_at(fields, "type").startswith(("error-", "execution-denied"))
+    return is_typed or any(fields.get(flag) is True for flag in _ERROR_FLAGS)
 
 
 def _first_text(fields: Fields, keys: Mapping[str, Any]) -> str | None:

@@ -50,3 +50,7 @@ def seems_harmless(tool: Tool, policy: Policy) -> bool:
 
 def seems_risky(tool: Tool, policy: Policy) -> bool:
     return harm(tool, policy) >= Harm.RISKY
+
+
+def may_act(tool: Tool | None, policy: Policy) -> bool:
+    return tool is None or harm(tool, policy) >= Harm.WRITES

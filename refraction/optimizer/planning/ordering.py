@@ -32,10 +32,10 @@ def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]
 
 def waits(flow: Flow) -> Iterator[Wait]:
     """Nothing waits for a tool that has run already."""
-    firsts, called = prerequisites(flow.policy.ordering), flow.context.called
+    firsts, has_run = prerequisites(flow.policy.ordering), flow.context.has_run
     latest: dict[str, int] = {}
     for index, step in enumerate(flow.steps if firsts else ()):
-        yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if tool not in called)
+        yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if not has_run(tool))
         latest[step.name] = index
 
 
