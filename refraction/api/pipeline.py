@@ -16,7 +16,7 @@ from refraction.model.questions import verdicts_in
 def outcome_of(request: Request) -> Outcome:
     parsed, flow = request.parsed, request.flow()
     issues = _faults_of_form(request, flow)
-    if not (parsed.notes or parsed.issues or request.tidying or (issues and any_error(issues))):
+    if not (parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues))):
         conduct = conduct_issues(flow)
         if not (conduct and any_error(conduct)):
             calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]

@@ -13,6 +13,7 @@ from refraction.errors import HistoryError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import Grounding, Limits
 from refraction.providers import declared
+from refraction.providers.fields import fields_of
 
 _HISTORY_KEYS, _SYSTEM_KEYS, _UNSEEN_KEYS = declared("history_keys"), declared("system_keys"), declared("unseen_keys")
 _NO_TOOLS = Catalog(())
@@ -149,5 +150,9 @@ def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:
     if isinstance(listed, str):
         return [("user", listed)], opening
     if key == "contents" and isinstance(listed, list):  # Gemini takes a turn with no role as the user's
-        listed = [("user", one) if isinstance(one, str) else one for one in listed]
+        listed = [("user", one) if isinstance(one, str) else _with_role(one) for one in listed]
     return listed, opening
+
+
+def _with_role(turn: Any) -> Any:
+    return {**fields, "role": "user"} if "parts" in (fields := fields_of(turn)) and not fields.get("role") else turn

@@ -10,6 +10,7 @@ from refraction.errors import OptionError, RefractionError
 from refraction.model.values import Json
 
 _MAX_INT = 2**63
+_MAX_DEPTH = 102
 _STATUS = re.compile(r"\A[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]\Z| \(in container ''\)")
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 """CEL would take a NUL for the end of its text, and refuses a lone surrogate."""
@@ -56,14 +57,14 @@ def compiled(text: str, variables: tuple[str, ...]) -> Expression:
     return Expression(program, reads, program.return_type().name() in ("BOOL", "DYN"))
 
 
-def as_data(value: Json) -> Json:
-    """Plain JSON that CEL reads whole."""
+def as_data(value: Json, depth: int = _MAX_DEPTH) -> Json:
+    """Plain JSON that CEL reads whole. What lies deeper than any call's arguments may is left out."""
     if isinstance(value, str):
         return value if value.isprintable() else _UNREADABLE.sub("\ufffd", value)
     if isinstance(value, dict):
-        return {as_data(key): as_data(item) for key, item in value.items()}
+        return {as_data(key): as_data(item, depth - 1) for key, item in value.items()} if depth else None
     if isinstance(value, list):
-        return [*map(as_data, value)]
+        return [as_data(item, depth - 1) for item in value] if depth else None
     if type(value) is int and not -_MAX_INT <= value < _MAX_INT:
         return float(value) if value.bit_length() < 1000 else math.inf if value > 0 else -math.inf
     return value

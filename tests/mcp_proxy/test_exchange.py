@@ -313,3 +313,23 @@ def test_events_are_found_however_the_stream_is_cut(newline, cuts):
     events = asyncio.run(read())
     assert b"".join(events) == stream
     assert [data for event in events if (data := sse.field(event, b"data"))] == [b"{\n}", b"2"]
+
+
+def test_rules_work_from_the_calls_of_the_connection():
+    once = "!calls.exists(c, c.tool == 'cancel' && !c.failed)"
+    policy = Policy(
+        records={"order": {"lookup": "get_order", "key": "order"}},
+        rules=[{"tools": "cancel", "given": {"order": "args.order"}, "require": f"order.open && {once}"}],
+    )
+    tools = [tool(name, ("order",), order="string") for name in ("get_order", "cancel")]
+    proxy, other = Proxy(tools, policy=policy), Proxy(tools)
+    other.exchange.session.judge = proxy.exchange.session.judge
+    other.exchange.session.name = "other"
+    assert 'Call get_order(order="a") first' in proxy.refusal(call(1, "cancel", order="a"))
+    assert proxy.passes(call(2, "get_order", order="a"))
+    proxy.answer(response(2, content=[{"type": "text", "text": '{"open": true}'}]))
+    assert other.refusal(call(3, "cancel", order="a"))
+    assert proxy.passes(call(3, "cancel", order="a"))
+    assert proxy.refusal(call(4, "cancel", order="a")), "the first is still under way"
+    proxy.answer(response(3, content=[{"type": "text", "text": "No."}], isError=True))
+    assert proxy.passes(call(5, "cancel", order="a"))

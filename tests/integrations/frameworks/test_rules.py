@@ -1,0 +1,53 @@
+"""The conversation and the policy's rules, inside each real framework."""
+
+import json
+
+import pytest
+
+from refraction import Policy, ToolPolicy
+from tests.integrations.frameworks.harness import FRAMEWORKS, Play, Said
+
+pytestmark = pytest.mark.parametrize("framework", FRAMEWORKS)
+
+POLICY = Policy(
+    records={"forecast": {"lookup": "get_weather", "key": "city"}},
+    rules=[
+        {
+            "tools": "send_email",
+            "given": {"forecast": "context.home"},
+            "require": "forecast.sky.startsWith('clear') && !calls.exists(c, c.tool == 'send_email' && !c.failed)",
+            "message": "One invitation, and only in fair weather.",
+        }
+    ],
+)
+
+
+def mail(call_id):
+    return [Said(call_id, "send_email", json.dumps({"to": "ann@park.example", "body": "Picnic?"}))]
+
+
+@pytest.mark.parametrize("how", ["sync", "stream"])
+def test_an_agent_is_stopped_by_a_rule_makes_the_look_up_and_finishes(framework, how):
+    play = Play([mail("a"), [Said("b", "get_weather", '{"city": "Oslo"}')], mail("c"), mail("d")])
+    assert framework(play, how, policy=POLICY, context=lambda _: {"home": "Oslo"}) == "done"
+    assert 'Call get_weather(city="Oslo") first' in play.answer("a")
+    assert play.ran == [("get_weather", "Oslo", 1), ("send_email", "ann@park.example", "Picnic?")]
+    assert "One invitation" in play.answer("d")
+    play.assert_history_is_acceptable()
+
+
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({}, True),
+        ({"policy": Policy(grounding="block")}, False),
+        (
+            {"mode": "probe", "policy": Policy(tools={"send_email": ToolPolicy(grounding="block", mode="repair")})},
+            False,
+        ),
+    ],
+)
+def test_a_made_up_address_blocks_only_if_the_policy_says_so(framework, options, runs):
+    play = Play([mail("a")])
+    assert framework(play, "async", **options) == "done"
+    assert bool(play.ran) is runs
