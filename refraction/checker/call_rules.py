@@ -8,6 +8,7 @@ from itertools import islice
 from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema, Tool
+from refraction.checker.conditions import needed_by, told
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
 from refraction.errors import OptionError
@@ -50,11 +51,18 @@ def arguments(flow: Flow) -> Iterator[Issue]:
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
 
 
+def repeats_call(given: dict[str, Json], tool: Tool) -> bool:
+    """Whether the arguments are the call over again. A tool that takes any argument would else be passed that."""
+    is_bare = given.keys() == {"name", "arguments"} and "arguments" not in tool.input.properties
+    return is_bare and given["name"] == tool.name
+
+
 def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...]) -> Iterator[Issue]:
     given = flow.steps[index].arguments
     signature, issue = tool.signature(given), partial(Issue, step=index)
+    extras = None if signature.extras and repeats_call(given, tool) else signature.extras
     for name, value in given.items():
-        schema = signature.properties.get(name) or signature.extras or tool.input.properties.get(name)
+        schema = signature.properties.get(name) or extras or tool.input.properties.get(name)
         if name in withheld:
             message = f"{show_value(name)} may not be passed to {tool.name}."
             yield issue(code="withheld-argument", path=(name,), found=name, message=message)
@@ -66,7 +74,12 @@ def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ..
             yield from _value_issues(flow, index, name, schema)
     for name in signature.required:
         if name not in given and name not in withheld:
-            yield _missing(index, (name,), signature.at((name,)))
+            conditions = [] if name in tool.input.required else needed_by(name, signature.node, given, ())
+            yield _under(conditions, _missing(index, (name,), signature.at((name,))))
+
+
+def _under(conditions: list[str], issue: Issue) -> Issue:
+    return issue.model_copy(update={"message": issue.message + told(conditions)}) if conditions else issue
 
 
 def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator[Issue]:
@@ -75,8 +88,10 @@ def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator
         message = f"{name} is its declared default, {show_value(value)}, which its own schema refuses."
         yield _warning(code="off-schema-default", step=index, path=(name,), found=value, message=message)
         return
-    for inner, error in islice(Judge(flow.deferred).faults(schema, value), MAX_FAULTS):
-        yield _value_issue(index, (name, *inner), schema.at(inner), error)
+    judge = Judge(flow.deferred)
+    for inner, error in islice(judge.faults(schema, value), MAX_FAULTS):
+        issue = _value_issue(index, (name, *inner), schema.at(inner), error)
+        yield _under(judge.conditions((inner, error), schema, value, (name,)), issue)
 
 
 def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError) -> Issue:
@@ -97,11 +112,16 @@ def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError)
         message = f"{place}, but must be of type {' or '.join(expected)}."
         return issue(code="wrong-type", expected=expected, message=message)
     # `schema` joins the branches of a union, so it has every tag, but also values that only another branch takes.
-    if choices := schema.choices if kind in ("const", "anyOf", "oneOf") else details.get("options"):
+    choices = schema.choices if kind in ("const", "anyOf", "oneOf") else details.get("options")
+    if kind == "const" and (not choices or schema.accepts(found)):  # a condition narrows what is declared
+        choices = [details["expected_value"]]
+    if choices:
         message = f"{place}, but must be one of {show_value(choices, _MAX_CHOICES)}."
         return issue(code="not-in-enum", expected=[*choices], message=message)
     if kind == "enum":
         return issue(code="not-in-enum", expected=[], message=f"{place}, but its schema allows no value at present.")
+    if kind == "falseSchema":
+        return issue(code="invalid-value", expected={kind: None}, message=f"{place}, but must be left out.")
     limit = None if "context" in details else next(iter(details.values()), None)
     limit = limit if isinstance(limit, str | int | float) else None
     message = f"{place}, which breaks its schema's {kind}{'' if limit is None else f' of {show_value(limit)}'}."
@@ -120,10 +140,17 @@ def _joint_issues(
     given = flow.steps[index].arguments
     # What the host will supply, and an off-schema default, count as given and not yet known.
     unjudged = [*defaulted, *(name for name in withheld if name in tool.signature(given).required)]
-    for _, error in Judge(flow.deferred).faults(tool.input, given | dict.fromkeys(map(str, unjudged), UNKNOWN_VALUE)):
-        message = f"The arguments of {tool.name} do not fit together: {error.message[-200:]}."
+    judge, judged = Judge(flow.deferred), given | dict.fromkeys(map(str, unjudged), UNKNOWN_VALUE)
+    for path, error in islice(judge.faults(tool.input, judged), MAX_FAULTS):
+        if path or error.kind.name == "required":
+            fault = _value_issue(index, path, tool.input.at(path), error).message
+        elif error.kind.name == "not":
+            fault = f"They must not fit {show_value(dict(error.kind.as_dict())['schema'], _MAX_CHOICES)}."
+        else:
+            fault = f"{error.message[-200:]}."
+        conditions = told(judge.conditions((path, error), tool.input, judged))
+        message = f"The arguments of {tool.name} do not fit together. {fault}{conditions}"
         yield Issue(code="conflicting-arguments", step=index, expected=error.kind.name, message=message)
-        return
 
 
 def swallowed_arguments(flow: Flow) -> Iterator[Issue]:

@@ -7,6 +7,7 @@ from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema
 from refraction.catalog.shallow import ROOT, Refusals, ShallowValidator
+from refraction.checker.conditions import conditions_of
 from refraction.model.values import Json, Path, strings
 
 # These judge a list or an object as a whole, which waits until the references in it are resolved.
@@ -30,6 +31,8 @@ class Judge:
         self._formats = formats
         self._refusals: Refusals = {}
         self._known: dict[str, list[Fault]] = {}
+        self._referrers: dict[ValidationError, dict[str, tuple[int, ValidationError]]] = {}
+        """For a cause, the references on the way to it, innermost first, each with how far below it the cause is."""
 
     def fits(self, schema: Schema, value: Json) -> bool:
         """Whether a value is valid, as far as can be told without the strings that are deferred."""
@@ -41,6 +44,13 @@ class Judge:
         for error in validator.errors(ROOT, value, self._refusals):
             self._follow_references(error, validator)
             yield from self._causes(error, value)
+
+    def conditions(self, fault: Fault, schema: Schema, value: Json, prefix: Path = ()) -> list[str]:
+        """Those under which the rule holds that one of `faults` breaks. `prefix` leads to the value in its call."""
+        path, cause = fault
+        way = [*reversed(self._referrers.get(cause, {}).values()), (0, cause)]
+        places = ((error, path[: len(path) - below]) for below, error in way)
+        return [one for error, place in places for one in conditions_of(error, schema, value, place, prefix)]
 
     def _follow_references(self, start: ValidationError, validator: ShallowValidator) -> None:
         """Innermost first, and with no recursion, since each level of a value may pass through many references."""
@@ -64,6 +74,8 @@ class Judge:
         if (kind in _ABOUT_CONTENT or isinstance(error.instance, str)) and _holds(error.instance, self._deferred):
             return []
         if kind == "$ref":
+            for below, cause in self._known[error.message]:
+                self._referrers.setdefault(cause, {}).setdefault(error.message, (len(below), error))
             return [(path + below, cause) for below, cause in self._known[error.message]]
         branches = [self._all_causes(branch, value) for branch in _branches(error)]
         if not all(branches) and _holds(error.instance, self._deferred):

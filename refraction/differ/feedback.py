@@ -58,7 +58,11 @@ def _call_lines(
     if not (issues or questions or changed or call.runnable):
         lines.append("- It depends on a call that could not run.")
     lines += (f"- {doubt[0].upper()}{doubt[1:]}." for doubt in doubts if not call.runnable)
-    if call.status != "rejected" and (changed or questions):
+    if unanswerable := [ask for ask in questions if (ask.value_schema or {}).get("enum") == []]:
+        lines.append(
+            f"No value of {show_path(unanswerable[0].path)} is allowed at present, so do without it or the call."
+        )
+    elif call.status != "rejected" and (changed or questions):
         lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {show_call(call)}")
         if written and (lost := _dropped(written, call, questions)):
             lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")

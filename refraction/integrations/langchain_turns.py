@@ -5,19 +5,16 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel
-
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.turns import FAILED, ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
 from refraction.model.values import Json
+from refraction.providers.langchain import opening_keywords
 from refraction.runtime import Decision
 
 with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
     from langchain_core.messages.tool import tool_call
-    from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
-    from langchain_core.utils.pydantic import get_fields
     from langgraph.config import get_config
 
 BLOCKED_MARK = "refraction_blocked"
@@ -31,32 +28,13 @@ def tool_specs(tools: Iterable[Any]) -> list[Json]:
     specs = []
     for tool in tools:
         spec = convert_to_openai_tool(tool) if not isinstance(tool, dict) or "title" in tool else tool
-        if _takes_undeclared(tool):
-            spec = _opened(spec, tool)
+        if opening := opening_keywords(tool):
+            spec = spec | {"function": spec["function"] | {"parameters": spec["function"]["parameters"] | opening}}
         metadata = getattr(tool, "metadata", None) or {}
         if hints := {hint: metadata[hint] for hint in _HINTS if hint in metadata}:
             spec = {**spec.get("function", spec), "annotations": hints}
         specs.append(spec)
     return specs
-
-
-def _takes_undeclared(tool: Any) -> bool:
-    """The schema that LangChain makes for the model loses `extra="allow"`. With no field, a tool is passed nothing."""
-    model = tool.args_schema if isinstance(tool, BaseTool) else None
-    if not isinstance(model, type) or not get_fields(model):
-        return False
-    extra = model.model_config.get("extra") if issubclass(model, BaseModel) else model.__config__.extra
-    return bool(extra == "allow")
-
-
-def _opened(spec: Json, tool: BaseTool) -> Json:
-    """Open to any name but those of the injected arguments, which are not the model's to give."""
-    function = spec["function"]
-    parameters = function["parameters"] | {"additionalProperties": True}
-    model: Any = tool.args_schema
-    if injected := {*get_fields(model), *tool._injected_args_keys} - parameters.get("properties", {}).keys():
-        parameters["propertyNames"] = {"not": {"enum": sorted(injected)}}
-    return spec | {"function": function | {"parameters": parameters}}
 
 
 def turn_of(

@@ -1,5 +1,6 @@
 """Which tool a written name points at. The name itself is never changed here: this only guides reading."""
 
+import re
 from collections.abc import Collection
 
 from rapidfuzz import fuzz, process
@@ -8,6 +9,7 @@ from refraction.catalog.catalog import Catalog
 from refraction.catalog.tool import Tool
 from refraction.model.names import MAX_NAME, fold, segments, words
 
+_CHAT_PREFIX = re.compile(r"\A(?:functions|default_api)\.")
 _SIMILAR = 82
 _SLIPS = 2
 _MAX_SEARCHES = 200
@@ -61,7 +63,9 @@ class Lookup:
             return tool
         if name not in self._nearest and len(self._nearest) < _MAX_SEARCHES and 3 < len(name) <= MAX_NAME:
             index = self.catalog.index
-            match = process.extractOne(fold(name), index.folded_names, scorer=fuzz.ratio, score_cutoff=_SIMILAR)
+            match = process.extractOne(
+                fold(_CHAT_PREFIX.sub("", name)), index.folded_names, scorer=fuzz.ratio, score_cutoff=_SIMILAR
+            )
             shared = index.by_short_name.get(fold(name))
             self._nearest[name] = shared[0] if shared else index.tools[match[2]] if match else None
         return self._nearest.get(name)

@@ -52,9 +52,10 @@ def _parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
 def _refused(source: Any, fault: Fault, catalog: Catalog, snapshot: bytes | Held | str) -> Parsed:
     """An input that is refused whole. A provider's calls stay, unread, since each must be answered."""
     sites: list[Site] = []
+    finder = Finder(Reading(catalog, DEFAULT_POLICY.limits))
     with suppress(Fault):
-        sites += Finder(Reading(catalog, DEFAULT_POLICY.limits)).find(source)
-    stubs = [stub_of(site.node, site.form, site.path) for site in sites if site.form]
+        sites += finder.find(source)
+    stubs = [stub_of(site.node, site.form, site.path, finder.reading) for site in sites if site.form]
     stubs = [stub.block(fault) for stub in stubs if stub.id or stub.place.provider.checks_history]
     reading = Reading(catalog, DEFAULT_POLICY.limits.model_copy(update={"steps": len(stubs)}))
     reading.faults.append(fault)

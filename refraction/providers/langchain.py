@@ -14,7 +14,30 @@ def _object_spec(tool: Any) -> Json:
         return None
     takes_text = type(tool).__name__ == "Tool" and not tool.args_schema
     parameters = {"__arg1": {"type": "string", "required": True}} if takes_text else tool.tool_call_schema
+    if opening := opening_keywords(tool):
+        model = tool.tool_call_schema
+        parameters = (model.model_json_schema() if hasattr(model, "model_json_schema") else model.schema()) | opening
     return {"name": tool.name, "description": tool.description, "parameters": parameters}
+
+
+def opening_keywords(tool: Any) -> dict[str, Json]:
+    """What the schema that LangChain makes for the model loses of `extra="allow"`.
+
+    The names of injected arguments are not the model's to give. A tool with no field is passed nothing.
+    """
+    model = getattr(tool, "args_schema", None) if hasattr(tool, "tool_call_schema") else None
+    if not isinstance(model, type) or not _field_names(model):
+        return {}
+    config: Any = getattr(model, "model_config", None) or getattr(model, "__config__", None)
+    if (config.get("extra") if isinstance(config, dict) else getattr(config, "extra", None)) != "allow":
+        return {}
+    injected = {*_field_names(model), *getattr(tool, "_injected_args_keys", ())} - _field_names(tool.tool_call_schema)
+    return {"additionalProperties": True} | ({"propertyNames": {"not": {"enum": sorted(injected)}}} if injected else {})
+
+
+def _field_names(model: Any) -> set[str]:
+    """Of a model of either Pydantic."""
+    return {*(model.model_fields if hasattr(model, "model_fields") else getattr(model, "__fields__", ()))}
 
 
 def _settle(message: Any) -> Any:

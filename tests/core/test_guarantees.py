@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refraction import Limits, Policy, Result, check, refract
+from refraction import Catalog, Limits, Policy, Result, check, refract
 from refraction.api.request import make_request
 from refraction.checker import find_issues
 from refraction.optimizer import propose
@@ -23,6 +23,7 @@ from refraction.parser import show_call
 from tests.core.mutations import MEMORY, broken, sound
 from tests.core.world import CATALOG, SPECS, TEXT, lines, one, record, tool
 from tests.optimizer.random_tasks import every_solution
+from tests.parser import replies
 
 CASES = int(os.environ.get("REFRACTION_TEST_CASES", "600"))
 SCHEMAS = {spec["name"]: spec["inputSchema"] for spec in SPECS}
@@ -251,6 +252,53 @@ def test_nothing_lost_in_silence(cases):
         for question in result.questions:
             if question.kind == "ask":
                 assert f"${question.id}$" in json.dumps([call.arguments for call in result.calls])
+
+
+FERRIES = Catalog.load(replies.TOOLS)
+
+
+def unframed(value):
+    """Markup has no escaping, so a doubled bracket or a lost token at a value's edge is a part of that value."""
+    if isinstance(value, dict):
+        return {key: unframed(item) for key, item in value.items()}
+    return [*map(unframed, value)] if isinstance(value, list) else value.strip("<> \n") if type(value) is str else value
+
+
+def has_lost_name(name, text):
+    """A name that is an ordinary word is gone once it runs into another."""
+    return name.isalpha() and name.islower() and not re.search(rf"\b{name}\b", text)
+
+
+def test_fails_closed():
+    """However a call is damaged, wrapped and delivered, that very call runs or nothing does."""
+    statuses = set()
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        name, arguments = rng.choice(replies.CALLS)
+        written = [*replies.native_syntaxes(name, arguments).values(), *replies.made_up_syntaxes(name, arguments)]
+        text = replies.wrapped(replies.damaged(rng.choice(written), name, rng), rng)
+        if has_lost_name(name, text):
+            continue
+        result = refract(replies.delivered(text, rng), FERRIES)
+        ran = [(call.name, unframed(call.arguments)) for call in result.calls if call.runnable]
+        assert ran == [(name, arguments)] or not (ran or result.runnable), (seed, text)
+        statuses.add(result.status)
+    assert statuses >= {"repaired", "needs_input", "rejected"}
+
+
+def test_a_damaged_call_does_not_vanish_beside_a_sound_one():
+    for seed in range(CASES):
+        rng = random.Random(seed)
+        both = (name, arguments), sound_call = rng.sample(replies.CALLS, 2)
+        family, written = rng.choice([*replies.native_syntaxes(name, arguments).items()])
+        written = written if rng.random() < 0.7 else rng.choice(replies.made_up_syntaxes(name, arguments))
+        if has_lost_name(name, written := replies.damaged(written, name, rng)):
+            continue
+        text = "\n".join(rng.sample([written, replies.native_syntaxes(*sound_call)[family]], 2))
+        result = refract(rng.choice([text, {"role": "assistant", "content": text}]), FERRIES)
+        ran = [(call.name, unframed(call.arguments)) for call in result.calls if call.runnable]
+        assert all(call in both for call in ran), (seed, text)
+        assert not result.runnable or all(call in ran for call in both), (seed, text)
 
 
 def test_minimal():

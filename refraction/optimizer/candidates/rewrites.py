@@ -6,6 +6,7 @@ from functools import reduce
 
 from refraction.catalog import Tool
 from refraction.checker import Use
+from refraction.checker.call_rules import repeats_call
 from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
 from refraction.model.names import MAX_NAME, fold, stem
@@ -41,23 +42,27 @@ def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[
 
 def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
     declared = tool.input.properties
-    if tool.input.extras and arguments.keys() >= set(tool.input.required):
+    if tool.input.extras and arguments.keys() >= set(tool.input.required) and not repeats_call(arguments, tool):
         return None
     for key in [key for key in arguments if key not in declared]:
-        named = stem(key.lower()) in WRAPPERS or fold(key) == fold(tool.name)
+        holds_call = key == "function" and isinstance(call := arguments[key], dict) and _names(call.get("name"), tool)
+        named = stem(key.lower()) in WRAPPERS or fold(key) == fold(tool.name) or holds_call
         inner = _decoded(arguments[key]) if named else arguments[key]
         if not isinstance(inner, dict) or fold(key) in (known := set(map(fold, declared))):
             continue
-        rest = {name: item for name, item in arguments.items() if name != key and not _is_envelope(name, item, tool)}
+        envelope = _envelope_keys(arguments, tool, is_call=holds_call)
+        rest = {name: item for name, item in arguments.items() if name != key and name not in envelope}
         fitting = sum(fold(name) in known for name in inner)
         # With nothing beside it, and no parameter that takes an object, a wrapper can be nothing else.
         alone = not rest and not any("object" in schema.types for schema in declared.values())
-        layered = len(inner) == 1 and stem(next(iter(inner)).lower()) in WRAPPERS
+        layered = holds_call or (len(inner) == 1 and stem(next(iter(inner)).lower()) in WRAPPERS)
         holds_arguments = (
             (2 * fitting >= len(inner) or layered or alone) if named else 0 < fitting == len(inner) and not rest
         )
         if holds_arguments and rest.keys().isdisjoint(inner) and not any(map(_is_schema, inner.values())):
-            signals: Signals = (Signal.OTHER_NOTATION if named else Signal.TWO_READINGS,)  # `exclude={...}`
+            # A key such as `exclude` may mean something, and a tool's name may be a parameter's value.
+            is_plain = named and not (envelope & declared.keys()) - inner.keys()
+            signals: Signals = (Signal.OTHER_NOTATION if is_plain else Signal.TWO_READINGS,)
             reason = f"{key} is a wrapper around the arguments"
             return Rewrite(index, signals, reason, "set_arguments", (), rest | inner)
     return None
@@ -131,10 +136,18 @@ def _decoded(value: Json) -> Json:
         return value
 
 
-def _is_envelope(name: str, value: Json, tool: Tool) -> bool:
-    """What a model copies along with the wrapper: the schema's type, or the call's type or name."""
-    is_copied = value == tool.name or (name == "type" and value in ("object", "dict", "function", "tool_use"))
-    return is_copied and name not in tool.input.properties
+def _envelope_keys(arguments: dict[str, Json], tool: Tool, *, is_call: bool) -> set[str]:
+    """What a model copies along with the wrapper: the schema's type, or the call's type, name and id."""
+    names = {key for key, value in arguments.items() if _names(value, tool)}
+    is_typed = arguments.get("type") in ("object", "dict", "function", "tool_use")
+    others = {"type"} if is_typed else set()
+    if is_typed and (names or is_call):  # else an id may be an argument
+        others.add("id")
+    return (names & {"name"}) | ((names | others) - tool.input.properties.keys())
+
+
+def _names(value: Json, tool: Tool) -> bool:
+    return value in (tool.name, f"functions.{tool.name}")
 
 
 def _is_schema(value: Json) -> bool:

@@ -90,10 +90,10 @@ def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Dra
     return [_unpacked(use, number, draft, reading) for number, use in enumerate(uses, 1)]
 
 
-def stub_of(node: Any, form: Form, path: Path) -> Draft:
+def stub_of(node: Any, form: Form, path: Path, reading: Reading) -> Draft:
     """A call's name and id alone."""
     name, call_id = _as_text(field_at(node, form.name)), _as_text(field_at(node, form.id)) if form.id else None
-    return Draft(name or "", id=call_id, place=Place(path, form))
+    return _qualified(Draft(name or "", id=call_id, place=Place(path, form)), node, form, reading)
 
 
 def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
@@ -106,6 +106,17 @@ def _unpacked(use: Any, number: int, pack: Draft, reading: Reading) -> Draft:
 
 
 def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
+    return _qualified(_read_bare_call(node, form, reading), node, form, reading)
+
+
+def _qualified(draft: Draft, node: Any, form: Form, reading: Reading) -> Draft:
+    key = PROVIDERS[form.provider].namespace_key
+    if key and draft.name and (namespace := text_at(node, key)):
+        draft.name = reading.lookup.qualified(namespace, draft.name)
+    return draft
+
+
+def _read_bare_call(node: Any, form: Form, reading: Reading) -> Draft:
     fields, provider = fields_of(node), PROVIDERS[form.provider]
     name, given = field_at(fields, form.name), field_at(fields, form.arguments)
     draft = Draft(_as_text(name) or "", label=_as_text(fields.get("label")))
@@ -128,8 +139,6 @@ def _read_call(node: Any, form: Form, reading: Reading) -> Draft:
         _read_stray_keys(draft, holder, form, reading)
     if draft.name not in reading.lookup.catalog and not draft.fault:
         settle_name(draft, reading)
-    if provider.namespace_key and (namespace := text_at(fields, provider.namespace_key)):
-        draft.name = reading.lookup.qualified(namespace, draft.name)
     return draft
 
 

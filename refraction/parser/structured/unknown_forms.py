@@ -69,7 +69,9 @@ class Search:
             if around.named and around.key in ARGUMENT_KEYS and node is None and "{" in text:
                 yield self._draft(around.named.written, text)
             self.texts.append(text)
-        if isinstance(node, list | tuple):
+        if around.named and around.key in ARGUMENT_KEYS and _are_values(node, around.named.tool):
+            yield self._draft(around.named.written, node)
+        elif isinstance(node, list | tuple):
             around = around._replace(depth=around.depth + 1)
             for item in node:
                 if named := self._named(item, around.key):
@@ -129,6 +131,13 @@ def _are_arguments(entries: dict[str, Any], named: Named, *, is_declared: bool) 
         return is_declared or named.is_captioned or not tool.input.properties
     own = sum(is_parameter(key, tool) for key, _ in judged)
     return 2 * own + named.is_captioned > len(judged)
+
+
+def _are_values(node: Any, tool: Tool) -> bool:
+    """Arguments without names. A manual lists the parameters instead."""
+    if not isinstance(node, list) or not node:
+        return False
+    return not any(describes(item) or (isinstance(item, str) and is_parameter(item, tool)) for item in node[:_MAX_KEYS])
 
 
 def describes(value: Any) -> bool:

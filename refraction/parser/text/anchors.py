@@ -7,7 +7,7 @@ from refraction.parser.text import markers, markup
 from refraction.parser.text.pieces import Kind
 
 _LINE_STARTS = {
-    "comment": r"(?:#(?!#*+\s*+<)|//)[^\n]*+",
+    "comment": r"(?:#(?!#*+\s*+<|E[0-9]++ ?=)|//)[^\n]*+",
     "thought": r"Thought ?[0-9]*+:[^\n]*+",
     "observation": r"Observation ?[0-9]*+:[^\n]*+",
     "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",

@@ -40,6 +40,7 @@ _FENCE_END = re.compile(r"\s*+```")
 _REST_OF_LINE = re.compile(r"[^\n]*+")
 _NOTHING = re.compile(r"(?:None|null|N/A)(?=[ \t\r]*+$)", re.MULTILINE)
 _NEXT_OBJECT = re.compile(r"[ \t]*+(?=\{)")
+_MORE_VALUES = re.compile(r"""[ \t]{0,200}+[:=,"'\w]""")
 _MORE_ENTRIES = re.compile(r"""[\s}\]]{0,200}+,\s{0,200}+["'][\w -]{1,200}+["']\s*+:""")
 
 
@@ -81,7 +82,9 @@ def read_object_arguments(draft: Draft, reader: Reader, reading: Reading) -> Non
         value, end = reader.text[start : reader.position], reader.position
     draft.notes += reader.notes
     draft.block(reader.fault or closed_early(reader.text, end), reader.text[start:end])
-    if isinstance(value, str) and not value.lstrip().startswith(("{", '"')):
+    if isinstance(value, str) and _MORE_VALUES.match(reader.text, end):
+        draft.block(unreadable("the arguments lack the bracket that opens them"), reader.text[start : end + 200])
+    elif isinstance(value, str) and not value.lstrip().startswith(("{", '"')):
         bind_positional(draft, [value], reading)
     else:
         read_arguments(draft, value, reading)

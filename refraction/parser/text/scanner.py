@@ -22,7 +22,7 @@ _RESULT_END = re.compile(markers.RESULT_END)
 _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
 _COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
-_PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
+_PRINTED = re.compile(rf"print\(\s*+(?={NAME}\()")
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
@@ -261,7 +261,8 @@ class Scanner:
 
     def _at_python(self, start: int, end: int) -> None:
         printed = _PRINTED.match(self.text, start)
-        if printed and not self._program.is_tool("print") and self._program.is_tool(printed[1]):
+        inner = HEAD.match(self.text, printed.end()) if printed and not self._program.is_tool("print") else None
+        if printed and inner and self._program.may_be_call(inner):
             if self._leads_line(start):
                 self._add("envelope", start, printed.end())
             return

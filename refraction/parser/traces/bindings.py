@@ -5,26 +5,32 @@ from itertools import islice
 
 from refraction.parser.lookup import Lookup, is_identifier_like, is_parameter
 from refraction.parser.structured.unknown_forms import TYPE_NAMES, Named, is_hosts_own
+from refraction.parser.text import markers
 from refraction.parser.traces.names import REACH, STOP, SYNTAX, Name
 
 KEY = r"[^\W\d][\w-]{0,99}+"
 
 _MAX_BINDINGS = 16
 _ENOUGH_SIGNS = 3
+_VALUE_REACH = 80
 _BINDING = re.compile(
-    rf"""(?:(?<![a-z])(?:param|arg)\w{{0,9}}+(?: name)?\s?[=>]\s?["']?|arg_key |<|(?<!\S)--)(?P<marked>{KEY})"""
+    rf"""(?:(?<![a-z])(?:param|arg)\w{{0,9}}+(?: name)?\s?[=>]\s?["']?"""
+    rf"""|<?arg_key |<parameter (?!name)|<|(?<!\S)--)(?P<marked>{KEY})"""
     rf"""|(?:(?<![\w-])(?P<key>{KEY})(?P<quote>[\\"']{{1,3}})?[`*]{{0,3}}+[ \t]{{0,2}}+"""
     r"""(?P<sign>=>?|:=?|-?>|(?=\\?["'`]\w))"""
     rf"""|^[ \t]{{0,20}}+(?P<bare>{KEY}) )[ \t*`]{{0,9}}+(?=(?P<value>[^\n]{{0,40}}))""",
     re.MULTILINE,
 )
+_OPEN = re.compile(markers.OPEN)
 _LITERAL = re.compile(r"""[\\"'\u201c]|[-$]?[0-9]++(?![\w ])|[\[{<$]|(?i:true|false)\b""")
 _KEYED_LINE = re.compile(r"^[ -]", re.MULTILINE)
 _TEMPLATE_WORD = re.compile("arg|param|tool|.*escape|.*_call")
+_MARKUP = re.compile(r"\A[^<>\n]*+>|<[^<>]*+>?")
 _FIRST_WORD = re.compile(r"\w++")
 _SENTENCE = re.compile(rf"[^\W\d_]++(?:,? [^\W\d_]++){{3}}|{STOP.pattern}|[^\W\x00-\u024f]{{6}}")
 _NOT_PROSE = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|<[^<>\n]*+>""")
 _LISTED = re.compile(r"\s*+(?:[-*+#|]++|[0-9]++\.) [`*]*+")
+_ASSIGNS = re.compile(r".*[#$]\w++ ?= ?")
 _ANNOUNCES_OBJECT = re.compile(r"[^.\n]*+\s*+(?:```\w*+\s*+)?[{}]")
 
 
@@ -43,8 +49,12 @@ def has_arguments(text: str, lookup: Lookup) -> bool:
     return any(lookup.takes([binding["marked"] or binding["key"] or ""]) for binding in _BINDING.finditer(text))
 
 
-def first_word(binding: re.Match[str]) -> str:
-    word = _FIRST_WORD.search(binding["value"] or "")
+def value_word(binding: re.Match[str]) -> str:
+    """The first word of a key's value. After a marked key, more markup may come before it."""
+    value = binding["value"] or ""
+    if binding["marked"]:
+        value = _MARKUP.sub("", binding.string[binding.end() : binding.end() + _VALUE_REACH])
+    word = _FIRST_WORD.search(value)
     return word[0] if word else ""
 
 
@@ -52,7 +62,7 @@ def _arguments_in(text: str, start: int, end: int, name: Name) -> list[re.Match[
     own, others = list[re.Match[str]](), 0
     for binding in islice(_BINDING.finditer(text, start, end), _MAX_BINDINGS):
         key, value = binding["marked"] or binding["key"] or binding["bare"], binding["value"] or ""
-        if not own and _is_apart(text[start : binding.start()], name.named):
+        if _OPEN.match(text, binding.start()) if own else _is_apart(text[start : binding.start()], name.named):
             break
         if not _binds(binding, name.named):
             continue
@@ -72,7 +82,7 @@ def _is_apart(gap: str, named: Named) -> bool:
 
 def _binds(binding: re.Match[str], named: Named) -> bool:
     """Prose has colons too, so after one the value must be a literal. A type in its place makes a signature."""
-    if first_word(binding) in TYPE_NAMES:
+    if not binding["marked"] and value_word(binding) in TYPE_NAMES:
         return False
     if binding["bare"]:
         return named.is_captioned and not _SENTENCE.search(binding["value"])
@@ -87,6 +97,8 @@ def stands_as_call(name: Name, text: str, text_end: int) -> bool:
     tail, _, later = rest.partition("\n\n")
     named, is_distinct = name.named, is_identifier_like(name.named.written)
     if named.is_captioned and not named.tool.input.properties and _ANNOUNCES_OBJECT.match(rest):
+        return True
+    if rest.startswith("[") and _ASSIGNS.fullmatch(line):
         return True
     if _LISTED.fullmatch(line) or line.endswith("`") or _SENTENCE.search(_NOT_PROSE.sub("", f"{head}_{tail}")):
         return False

@@ -1,13 +1,14 @@
 """Where a text names tools."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refraction.model.names import MAX_NAME, stems
 from refraction.parser.lookup import Lookup, is_identifier_like
 from refraction.parser.structured.unknown_forms import CAPTION, Named
 from refraction.parser.syntax import NAME
+from refraction.parser.text.pieces import Piece
 
 REACH = 400
 """How far a tool's name may stand from its arguments."""
@@ -15,6 +16,8 @@ WORD = re.compile(NAME)
 SYNTAX = re.compile(r"""[()\[\]{}<=@"]|\S>""")
 STOP = re.compile(r"[.!?](?:\s|\Z)|\u3002")
 
+_RUN = re.compile(r"\w++")
+_UNUSUAL = re.compile(rf"(?<!\w)(?!(?:[A-Za-z][a-z]*+|[A-Z]++|[0-9][0-9./:-]{{0,20}}+)(?!\w|[./:\\-]{{1,2}}\w)){NAME}")
 _PARTS = re.compile(r"[^./:]++")
 _CAPTIONED = re.compile(
     rf"(?:(?<![^\W_]){CAPTION}s?(?:\W{{0,4}}(?i:name)| the)?|^[ -]*+name)(?:[^\w,.]|(?<=functions)\.){{1,12}}\Z",
@@ -32,16 +35,23 @@ class Name(NamedTuple):
 
 def names_in(text: str, lookup: Lookup) -> Iterator[Name]:
     index = lookup.catalog.index
-    known = index.by_name.keys(), index.by_short_name.keys()
-    # Most of a reply is ordinary words, each of which one look-up rules out.
-    plain = {word for word in set(WORD.findall(text)) if word.isdigit() or (word.isalpha() and word[1:].islower())}
-    plain = {word for word in plain if word.lower() not in known[0] and word.lower() not in known[1]}
-    for word in (word for word in WORD.finditer(text) if word[0] not in plain):
+    # Most of a reply is ordinary words and numbers, which are passed over unless one of them is a tool's name.
+    lowered = set(_RUN.findall(text.lower()))
+    has_plain_name = not (index.by_name.keys().isdisjoint(lowered) and index.by_short_name.keys().isdisjoint(lowered))
+    for word in (WORD if has_plain_name else _UNUSUAL).finditer(text):
         for start, end in _spans_in(word, lookup):
             if tool := lookup.spelt(written := text[start:end].replace("\\_", "_")):
-                is_captioned = _CAPTIONED.search(text, max(start - _CAPTION_REACH, 0), start) is not None
+                ends = {start, start + written.find(":") + 1}  # `call:name` is one word
+                is_captioned = any(_CAPTIONED.search(text, max(start - _CAPTION_REACH, 0), one) for one in ends)
                 yield Name(start, end, Named(written, tool, is_captioned))
                 break
+
+
+def names_tool(text: str, pieces: Iterable[Piece], lookup: Lookup) -> bool:
+    """Whether one of these pieces, other than an import, has a tool's name that is no ordinary word there."""
+    statements = (text[one.start : one.end] for one in pieces if not text.startswith(("from ", "import "), one.start))
+    found = (name.named for name in names_in("\n".join(statements), lookup))
+    return any(named.is_captioned or is_identifier_like(named.written) for named in found)
 
 
 def _spans_in(word: re.Match[str], lookup: Lookup) -> Iterator[tuple[int, int]]:

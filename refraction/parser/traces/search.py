@@ -23,7 +23,7 @@ from refraction.parser.text import markers
 from refraction.parser.text.json_calls import OBJECT
 from refraction.parser.text.mentions import is_mention
 from refraction.parser.text.pieces import Piece, blanked
-from refraction.parser.traces.bindings import KEY, arguments_of, first_word, has_arguments, stands_as_call
+from refraction.parser.traces.bindings import KEY, arguments_of, has_arguments, stands_as_call, value_word
 from refraction.parser.traces.names import REACH, STOP, WORD, Name, names_in
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier
@@ -120,7 +120,8 @@ class Traces:
                 is_call = not self._explains(name.named.tool, bindings)
             else:
                 is_marked = has_marker and is_identifier_like(name.named.written)
-                is_call = not self._drafts and (is_marked or stands_as_call(name, text, text_end))
+                is_own = name.named.tool not in self._called or text[name.end : name.end + 1].isalpha()
+                is_call = is_own and (is_marked or stands_as_call(name, text, text_end))
             end = max([name.end, *(binding.end() for binding in bindings)])
             if is_call and not is_mention(text, name.start, _call_end(text, name, end)):
                 sighted.add(name.named.written)
@@ -135,7 +136,7 @@ class Traces:
             return False
         if tool not in self._written:
             self._written[tool] = set(re.findall(r"\w+", "".join(canonical(one.arguments) for one in own).casefold()))
-        values = {first_word(binding).casefold() for binding in bindings} - {"", "none"}
+        values = {value_word(binding).casefold() for binding in bindings} - {"", "none"}
         return values <= self._written[tool] or any(draft.fault for draft in own[:_MAX_TRACES])
 
 

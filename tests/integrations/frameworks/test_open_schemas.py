@@ -8,6 +8,7 @@ import pydantic.v1
 import pytest
 from langchain_core.tools import InjectedToolArg, StructuredTool
 
+from refraction import refract
 from tests.integrations.frameworks.harness import Play, Said, in_langchain, in_langgraph, in_pydantic_ai
 
 GRAPHS = pytest.mark.parametrize("framework", [in_langchain, in_langgraph])
@@ -57,6 +58,15 @@ def test_an_argument_that_would_be_dropped_or_is_the_hosts_is_blocked(framework,
     said = answer(framework, saving(schema), {"title": "A", name: "red"})
     assert name in said
     assert not said.startswith("saved")
+
+
+@pytest.mark.parametrize("schema", [Open, OpenV1, WithInjected, Closed])
+def test_a_catalog_of_the_tool_itself_is_as_open(schema):
+    def status(**extra):
+        return refract({"name": "save", "arguments": {"title": "A", **extra}}, [saving(schema)]).status
+
+    assert (status(colour="red") == "valid") == (schema is not Closed)
+    assert (status(user="root") == "valid") == (schema in (Open, OpenV1))
 
 
 def test_a_pydantic_ai_tool_gets_its_undeclared_arguments():
