@@ -45,6 +45,21 @@ SEEDS = [
     '<|channel|>commentary to=functions.send <|constrain|>json<|message|>{"to": "a"}<|call|>',
     '<|tool_call_begin|>functions.send:0<|tool_call_argument_begin|>{"to": "a"}<|tool_call_end|>',
     'Thought: hm\nAction: send\nAction Input: {"to": \u201ca\u201d}\nObservation: ok',
+    '<seed:tool_call><function name="send"><parameter name="to" string="true">a</parameter></function>',
+    '<\uff5ctool\u2581calls\u2581begin\uff5c>function<\uff5ctool\u2581sep\uff5c>send\n```json\n{"to": "a"}\n```',
+    '<|DSML|invoke name="send"><|DSML|parameter name="n" string="false">1</|DSML|parameter></|DSML|invoke>',
+    ']<]minimax[>[<invoke name="send">]<]minimax[>[<tags><item>a</item></tags><body><a>1</a></body></invoke>',
+    '<|tool_call>call:send{to:<|"|>a<|"|>,tags:[1],body:{a:true}}<tool_call|>',
+    "<start_function_call>call:send{to:<escape>a<escape>}<end_function_call>",
+    '```tool_code\nprint(default_api.send(to="a"))\n```\nThen call fax(n=1)',
+    '<|START_ACTION|>[{"tool_call_id": "0", "tool_name": "send", "parameters": {"to": "a"}}]<|END_ACTION|>',
+    "<|tool_call_start|>[send(to='a')]<|tool_call_end|>\n\x1b[32mclock.now()\x1b[0m",
+    "- tool: send\n  args:\n    to: &a |\n      b\n    n: 2001-01-01\n    tags: [!!binary YQ==, .inf]",
+    'I will use send:\n{"to": "a"}\n{"op": "send", "args": ["a"]}\nrun: send --to a &quot;&#49;',
+    '[[tool]]\nname = "send"\nto = "a"\n#E1 = send[a]\n<send>a</send>',
+    '{"role": "assistant", "content": "", "reasoning_content": "<function=send></function>", "x": {"send": {"n": 1}}}',
+    '[{"type": "function_call", "call_id": "c", "namespace": "clock", "name": "now", "arguments": "{}"}]',
+    "send<arg_key>to</arg_key><arg_value>a</arg_value>",
 ]
 
 
@@ -52,6 +67,8 @@ def sources(text: str) -> list[Any]:
     """The text in each role that model output can have."""
     call = {"id": "c", "type": "function", "function": {"name": "send", "arguments": text}}
     found = [text, text.split("\n"), {"role": "assistant", "content": text}, {"tool_calls": [call]}]
+    found += [{"role": "assistant", "content": "", "reasoning": text}, {"name": text, "arguments": {}}]
+    found.append({"role": "assistant", "content": text, "tool_calls": [call]})
     with contextlib.suppress(ValueError, RecursionError):
         found.append(json.loads(text))
     return found

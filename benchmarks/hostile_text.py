@@ -31,6 +31,12 @@ TEXTS = [
     *(("send(to=", unit) for unit in ("[", "$", "a", "1", " ", "/*", "#\n", "a.", "send(")),
     *(("send(to=[", unit) for unit in ("1,", "a,", "$a[,", "'a',", "send(),", "{},", "/*a*/", "(1),")),
     *(('send(to="', unit) for unit in ("a", "\\", "\\u")),
+    *(("", unit) for unit in ("send ", "send to=a ", "call send\n", "send_a ", "Send.a:", "send {}\n", "<send ")),
+    *(("", unit) for unit in ("send:\n  to: a\n", "- ", "tool: send\n", "\x1b[1m", "]<]minimax[>[", "&lt;send ")),
+    *(("send:\n", unit) for unit in (" a:", " - a\n", " a: *b\n", " a: [", "\uff1a")),
+    *(("send(to='a')\n", unit) for unit in ("x call a(", "a = 'send'\n", "print(send)\n", "send <to>", "\x1b[")),
+    *(("<|tool_call>call:send{to:", unit) for unit in ('<|"|>', "<escape>a", "{a:")),
+    ('<invoke name="send"><to>', "<a>"),
     ("<function=send><parameter=to>", "<![CDATA["),
     ("<function=send>", "<a>b</a>"),
     ("send(to='a')", ","),
@@ -40,6 +46,9 @@ ROLES: dict[str, Callable[[str], Any]] = {
     "reply": lambda text: text,
     "line": lambda text: [text],
     "arguments": lambda text: {"name": "send", "arguments": text},
+    "name": lambda text: {"name": text, "arguments": {}},
+    "message": lambda text: {"role": "assistant", "content": text},
+    "reasoning": lambda text: {"role": "assistant", "content": "", "reasoning": text},
 }
 
 

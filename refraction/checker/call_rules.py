@@ -19,7 +19,7 @@ _MAX_CHOICES = 800
 """In characters."""
 _OPENS_ARGUMENT = re.compile(
     r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}([\w.-]{1,99})"""
-    r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}<([\w.-]{1,99})>"""
+    r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}(?=<([\w.-]{1,99})>)"""
 )
 _warning = partial(Issue, severity="warning")
 

@@ -186,6 +186,7 @@ WITHOUT_CALLS = [
     "port: Visby\nseats: 2",
     "Your search found nothing.\nQuery: night ferries\nLimit: 3",
     "Try a broader search",
+    "Use `pattern.search()` for that.",
     "search",
     '```js\nconst url = "/search?query=ferry&limit=3";\n```',
     "```sh\napt search --limit 3\n```",

@@ -1,5 +1,6 @@
 """What each family of models writes runs, and what only looks like a call passes."""
 
+import html
 import json
 import random
 
@@ -50,10 +51,38 @@ def test_no_call_runs_in_place_of_one_beside_it(text):
         json.dumps({"nodes": [{"task": "book_ferry", "arguments": ["Visby"]}], "links": []}),
         "search(query='a')\nprint(default_api.book_fery(port='Visby'))",
         "search(query='a')\n@call list_ports;",
+        "search(query='a')\nThen call fax(number='1')",
+        "search(query='a')\nvar2: fax(number='1')",
+        "<search>night ferries to the islands in May</search>",
+        'With book_ferry there is no need to search.\n{"port": "Visby"}',
+        html.escape('{"name": "search", "arguments": {"query": "a"}}'),
+        '\uff5b"name"\uff1a"search"\uff0c"arguments"\uff1a\uff5b"query"\uff1a"a"\uff5d\uff5d',
     ],
 )
 def test_a_call_in_a_strange_notation_is_not_lost(text):
     assert len(refract(text, CATALOG).calls) == 1 + text.startswith("search")
+
+
+@pytest.mark.parametrize(
+    "plan", ["Order: search -> list_ports -> book_ferry", "Later (book_ferry).", "After that I will use list_ports."]
+)
+def test_a_plan_beside_a_call_does_not_hold_it_up(plan):
+    assert refract(f"{plan}\n{native_syntaxes('search', {'query': 'a'})['Hermes']}", CATALOG).runnable
+
+
+def test_a_report_of_a_call_is_no_call():
+    assert refract(as_message('I wrote to them with sendLetter(address="Kiel").'), CATALOG).calls == []
+
+
+def test_neither_half_of_a_split_call_runs():
+    halves = [one("book_ferry", port="Visby") | {"id": "a"}, one("book_ferry", seats=2) | {"id": "a"}]
+    assert ran(refract(halves, CATALOG)) == []
+    assert refract([halves[0], one("book_ferry", port="Kiel") | {"id": "a"}], CATALOG).runnable
+
+
+def test_a_value_that_swallowed_the_next_pair_of_tags_does_not_run():
+    result = refract(one("book_ferry", port="Visby</arg_value><arg_key>seats</arg_key><arg_value>3"), CATALOG)
+    assert (result.status, result.issues[0].code) == ("rejected", "swallowed-argument")
 
 
 @pytest.mark.parametrize("text", WITHOUT_CALLS)

@@ -17,17 +17,21 @@ def block_split_calls(drafts: list[Draft]) -> None:
         is_nameless = not second.name and second.place.form is not None and second.place.pack_id is None
         if is_nameless and first.place.form and (not first.arguments or not second.id or second.id == first.id):
             first.block(ambiguous("the next entry names no tool, and may hold the rest of this call's arguments"))
-    for part, whole in fragments(drafts).items():
-        drafts[part].block(ambiguous(f"it has the id of call {whole + 1}, and only a part of its arguments"))
+    for part, other in fragments(drafts).items():
+        drafts[part].block(ambiguous(f"it has the id of call {other + 1}, and may be only a part of that call"))
 
 
 def fragments(calls: Sequence[Step | Draft]) -> dict[int, int]:
-    """The entries that have another's id and name and only some of its arguments, each with that other one."""
+    """The entries that have another's id and name and only some of its arguments, or the rest, each with that one."""
     found: dict[int, int] = {}
     for numbers in grouped(((call.id, call.name), number) for number, call in enumerate(calls) if call.id).values():
         whole = max(numbers, key=lambda number: len(calls[number].arguments))
         entries = calls[whole].arguments.items()
         found |= {number: whole for number in numbers if calls[number].arguments.items() < entries}
+        keys = calls[whole].arguments.keys()
+        for number in numbers:
+            if calls[number].arguments and keys.isdisjoint(calls[number].arguments):
+                found |= {number: whole, whole: number}
     return found
 
 

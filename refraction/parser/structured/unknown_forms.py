@@ -66,7 +66,7 @@ class Search:
             return
         if isinstance(node, str):
             text, node = node, self._decoded(node)
-            if around.named and around.key in ARGUMENT_KEYS and node is None and "{" in text:
+            if around.named and around.key in ARGUMENT_KEYS and node is None and ("{" in text or "}" in text):
                 yield self._draft(around.named.written, text)
             self.texts.append(text)
         if around.named and around.key in ARGUMENT_KEYS and _are_values(node, around.named.tool):

@@ -128,12 +128,14 @@ def _has_envelope(run: Run, piece: Piece) -> bool:
 
 
 def _counts_in_sentence(run: Run, piece: Piece, text: str, beside_native_calls: bool) -> bool:
-    if piece.quotable and not (beside_native_calls and is_mention(text, piece.start, piece.end)):
+    draft = piece.drafts[-1]
+    is_anyones = not draft.arguments and not is_identifier_like(draft.name.rpartition(".")[2])  # as `now()` is
+    if piece.quotable and not (beside_native_calls and (is_anyones or is_mention(text, piece.start, piece.end))):
         return True
     # A line that opens with a call and trails off is no mere mention.
     opens_line = piece is run.calls[0] and is_glue(run.gaps[0].rpartition("\n")[2]) and run.gaps[0][-1:] not in "`*"
     is_first = piece is run.calls[0] and run.before is None and not run.gaps[0].strip(" \n[")
-    return bool(piece.drafts[-1].fault) and (opens_line or is_first)
+    return bool(draft.fault) and (opens_line or is_first)
 
 
 def _last_sentence(prose: str) -> str:

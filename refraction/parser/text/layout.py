@@ -77,7 +77,10 @@ class Layout:
         self.gaps: list[str] = []
         """The text before each piece, and after the last. A comment or an envelope counts as a line break."""
         self.is_wrapped = any(piece.kind in ("reasoning", "envelope", "fence", "open", "close") for piece in pieces)
-        self.envelopes = [piece for piece in pieces if piece.kind == "envelope"]
+        unread = [piece for piece in pieces if piece.kind == "envelope"]
+        self.statements = {piece for piece in unread if not text.startswith(("<", "from ", "import "), piece.start)}
+        """Constants and what is printed, which may be a call in another notation."""
+        self.envelopes = [piece for piece in unread if piece not in self.statements]
         self.asides = [piece for piece in pieces if _is_aside(piece, text)]
         """Reasoning, comments and results, whose calls are not made."""
         parts, position = [], 0

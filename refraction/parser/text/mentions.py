@@ -2,7 +2,7 @@
 
 import re
 
-_PAST = r"(?:\w+[^\We]ed|ran|made|sent|got|found|gave|said|shows)"
+_PAST = r"(?:\w+[^\We]ed|ran|made|sent|got|found|gave|said|wrote|took|shows)"
 _BEFORE = re.compile(
     rf"\b(?:I|we)(?:['\u2019]ve| have| had)?(?: \w+ly| already| just| also)? {_PAST}\b(?:[^\w.,;:]++\w++){{0,6}}\W*+\Z"
     r"|\byou (?:can|could|would|may|might)\b|\b(?:for (?:example|instance)|example|e\.g|such as|like)\W*+\Z"

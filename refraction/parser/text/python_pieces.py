@@ -8,6 +8,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, unreadable
 from refraction.parser.lookup import is_identifier_like
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
+from refraction.parser.text.mentions import is_mention
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 
@@ -55,6 +56,11 @@ class Program:
             return True
         is_foreign = name in _BUILTINS or self._is_own(name) or not is_identifier_like(name)
         return bool(first and not is_foreign and self.reading.lookup.takes([first[1]]))
+
+    def is_step(self, head: re.Match[str]) -> bool:
+        """Whether it is written as a tool's call would be, and the sentence does not only talk about it."""
+        is_foreign = head["name"] in _BUILTINS or self._is_own(head["name"])
+        return self.starts_named(head) and not is_foreign and not is_mention(self.text, *head.span())
 
     def _is_own(self, name: str) -> bool:
         return name in self._defined or name.partition(".")[0] in self._imported

@@ -1,7 +1,7 @@
 """Calls in text: a whole reply, a message's content, or one line of a list."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from refraction.model.fixes import Signal
@@ -18,7 +18,6 @@ from refraction.parser.text.noise import NOISE, restore_places
 from refraction.parser.text.pieces import Piece, blanked, is_glue
 from refraction.parser.text.python_calls import HEAD, CallReader
 from refraction.parser.text.scanner import Scanner
-from refraction.parser.traces.names import names_tool
 from refraction.parser.traces.search import Traces
 from refraction.parser.values.literals import read_values, unescaped_json
 from refraction.parser.values.plain import Copier
@@ -159,11 +158,8 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
             pieces += _check_brackets(run, layout)
             _set_separator(run, layout.text)
     pieces += _empty_tags(layout, reading)
-    # Constants and what is printed serve the calls that were read, unless they name a tool and so may be another.
-    serve = bool(pieces) and not (layout.envelopes and names_tool(layout.text, layout.envelopes, reading.lookup))
-    if not serve or layout.has_prose or len(pieces) < sum(len(run.calls) for run in layout.runs):
-        explained = (*(() if is_aside else layout.asides), *(layout.envelopes if serve else ()))
-        pieces += _traces(layout, pieces, explained, reading)
+    if not pieces or layout.has_prose or layout.statements or len(pieces) < sum(len(run.calls) for run in layout.runs):
+        pieces += _traces(layout, pieces, reading, in_asides=is_aside)
     drafts = []
     for piece in sorted(pieces, key=lambda piece: piece.start):
         for draft in piece.drafts:
@@ -173,8 +169,8 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
     return drafts
 
 
-def _traces(layout: Layout, read: list[Piece], explained: Iterable[Piece], reading: Reading) -> list[Piece]:
-    accounted = (*read, *explained)
+def _traces(layout: Layout, read: list[Piece], reading: Reading, *, in_asides: bool) -> list[Piece]:
+    accounted = (*read, *(() if in_asides else layout.asides), *(layout.envelopes if read else ()))
     rest = blanked(layout.text, [*((one.start, one.end) for one in accounted), *layout.programs(reading.lookup)])
     objects = (one for one in layout.pieces if one.wording.style == "object" and rest[one.start : one.start + 1] == "{")
     found = Traces(rest, read, reading).find(objects)

@@ -23,6 +23,8 @@ _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
 _COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
 _PRINTED = re.compile(rf"print\(\s*+(?={NAME}\()")
+_NEXT_STEP = re.compile(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
+"""After a call, this announces another, whatever its name."""
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
@@ -49,6 +51,7 @@ class Scanner:
         self._quoted_until = 0
         self._doubted = 0
         self._has_reasoned = False
+        self._has_call = False
         self._program = Program(text, reading)
         self._rereading = 4 * len(text) + 100_000
 
@@ -76,6 +79,7 @@ class Scanner:
         piece.tagged |= follows_tag
         piece.as_written = not any(draft.notes for draft in piece.drafts)
         self._tag_end = piece.end if follows_tag else None
+        self._has_call |= piece.intent == "meant"
         self.pieces.append(piece)
         self.position = max(piece.end, self.position)
         for draft in piece.drafts:
@@ -269,13 +273,15 @@ class Scanner:
         start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
         if not head or self._program.is_signature(head):
             return
-        if self._leads_line(start) or self._program.may_be_call(head):
+        if self._has_call and _NEXT_STEP.search(self._before(start)) and self._program.is_step(head):
+            self._read_python(head, start, is_announced=True)
+        elif self._leads_line(start) or self._program.may_be_call(head):
             self._read_python(head, start)
 
-    def _read_python(self, head: re.Match[str], start: int) -> None:
+    def _read_python(self, head: re.Match[str], start: int, *, is_announced: bool = False) -> None:
         reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
-        is_declared = self.forced or self._is_tagged(start)
+        is_declared = self.forced or is_announced or self._is_tagged(start)
         if self._is_tagged(start) and draft.name not in self.reading.lookup.catalog:
             draft.name = draft.name.removesuffix(".call")  # how Llama calls its built-in tools
         try:

@@ -14,14 +14,15 @@ _MAX_BINDINGS = 16
 _ENOUGH_SIGNS = 3
 _VALUE_REACH = 80
 _BINDING = re.compile(
-    rf"""(?:(?<![a-z])(?:param|arg)\w{{0,9}}+(?: name)?\s?[=>]\s?["']?"""
-    rf"""|<?arg_key |<parameter (?!name)|<|(?<!\S)--)(?P<marked>{KEY})"""
+    rf"""(?:(?<![a-z])(?:param|arg(?!_value))\w{{0,9}}+(?: name)?\s?[=>]\s?["']?"""
+    rf"""|<?arg_key |<parameter (?!name)|<(?!arg_key>|parameter[ =])|(?<!\S)--)(?P<marked>{KEY})"""
     rf"""|(?:(?<![\w-])(?P<key>{KEY})(?P<quote>[\\"']{{1,3}})?[`*]{{0,3}}+[ \t]{{0,2}}+"""
     r"""(?P<sign>=>?|:=?|-?>|(?=\\?["'`]\w))"""
     rf"""|^[ \t]{{0,20}}+(?P<bare>{KEY}) )[ \t*`]{{0,9}}+(?=(?P<value>[^\n]{{0,40}}))""",
     re.MULTILINE,
 )
 _OPEN = re.compile(markers.OPEN)
+_NEXT_BLOCK = re.compile(rf"\n(?:\n|(?={markers.OPEN}))")
 _LITERAL = re.compile(r"""[\\"'\u201c]|[-$]?[0-9]++(?![\w ])|[\[{<$]|(?i:true|false)\b""")
 _KEYED_LINE = re.compile(r"^[ -]", re.MULTILINE)
 _TEMPLATE_WORD = re.compile("arg|param|tool|.*escape|.*_call")
@@ -94,11 +95,12 @@ def stands_as_call(name: Name, text: str, text_end: int) -> bool:
     """Whether a name with no arguments stands in machine text, and not in a sentence or a list."""
     line = text[max(name.start - REACH, 0) : name.start].rpartition("\n")[2]
     head, rest = STOP.split(line)[-1], text[name.end : name.end + REACH]
-    tail, _, later = rest.partition("\n\n")
+    tail, later = [*_NEXT_BLOCK.split(rest, maxsplit=1), ""][:2]
     named, is_distinct = name.named, is_identifier_like(name.named.written)
     if named.is_captioned and not named.tool.input.properties and _ANNOUNCES_OBJECT.match(rest):
         return True
-    if rest.startswith("[") and _ASSIGNS.fullmatch(line):
+    is_element = line.strip() == "<" and rest.startswith(">") and f"</{named.written}>" in rest
+    if is_element or (rest.startswith("[") and _ASSIGNS.fullmatch(line)):
         return True
     if _LISTED.fullmatch(line) or line.endswith("`") or _SENTENCE.search(_NOT_PROSE.sub("", f"{head}_{tail}")):
         return False

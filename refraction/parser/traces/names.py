@@ -1,19 +1,18 @@
 """Where a text names tools."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.model.names import MAX_NAME, stems
 from refraction.parser.lookup import Lookup, is_identifier_like
 from refraction.parser.structured.unknown_forms import CAPTION, Named
 from refraction.parser.syntax import NAME
-from refraction.parser.text.pieces import Piece
 
 REACH = 400
 """How far a tool's name may stand from its arguments."""
 WORD = re.compile(NAME)
-SYNTAX = re.compile(r"""[()\[\]{}<=@"]|\S>""")
+SYNTAX = re.compile(r"""[()\[\]{}<=@"]|[^\s-]>""")
 STOP = re.compile(r"[.!?](?:\s|\Z)|\u3002")
 
 _RUN = re.compile(r"\w++")
@@ -45,13 +44,6 @@ def names_in(text: str, lookup: Lookup) -> Iterator[Name]:
                 is_captioned = any(_CAPTIONED.search(text, max(start - _CAPTION_REACH, 0), one) for one in ends)
                 yield Name(start, end, Named(written, tool, is_captioned))
                 break
-
-
-def names_tool(text: str, pieces: Iterable[Piece], lookup: Lookup) -> bool:
-    """Whether one of these pieces, other than an import, has a tool's name that is no ordinary word there."""
-    statements = (text[one.start : one.end] for one in pieces if not text.startswith(("from ", "import "), one.start))
-    found = (name.named for name in names_in("\n".join(statements), lookup))
-    return any(named.is_captioned or is_identifier_like(named.written) for named in found)
 
 
 def _spans_in(word: re.Match[str], lookup: Lookup) -> Iterator[tuple[int, int]]:

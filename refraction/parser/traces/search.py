@@ -7,8 +7,10 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from html import unescape
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 from refraction.catalog.tool import Tool
 from refraction.errors import FileError
@@ -31,6 +33,7 @@ from refraction.parser.values.plain import Copier
 _UNREAD = "if {} was meant to be called, the call cannot be read: send it again as a tool call"
 
 _MAX_TRACES = 20
+_MAX_NEAR = 3
 _MAX_YAML = 100_000
 _YAML = re.compile(
     rf"^[ \t]*+(?:- )?{KEY}:(?:[ \t][^\n]*+)?\r?(?:\n(?:[ \t-][^\n]*+|{KEY}:(?=\s)[^\n]*+))*+", re.MULTILINE
@@ -56,8 +59,10 @@ class Traces:
         """`objects` are the pieces of JSON that are no call in a known form."""
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
-            search = Search(self._reading)
-            drafts = [*search.calls(value, self._near(start, end))]
+            for named in self._near(start, end):
+                search = Search(self._reading)
+                if drafts := [*search.calls(value, named)]:
+                    break
             if drafts:
                 found.append(Piece("call", start, end, drafts, wording=OBJECT, as_written=False))
             elif self._rest[start] == "{":
@@ -66,7 +71,11 @@ class Traces:
                 continue  # lines that only look like YAML may hold a call in any other notation
             blocks.append((start, end))
         sighted = {draft.name for piece in found for draft in piece.drafts}
-        loose = (one for text in (blanked(self._rest, blocks), *texts) for one in self._loose(text, sighted))
+        rest = blanked(self._rest, blocks)
+        # HTML's entities and full-width punctuation hide a call's syntax.
+        if self._names and (plain := normalize("NFKC", unescape(rest))) != rest and len(plain) <= len(rest):
+            texts.append(plain)
+        loose = (one for text in (rest, *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
 
     def _nameless(self) -> list[Piece]:
@@ -92,18 +101,22 @@ class Traces:
                 with suppress(FileError):
                     yield start, end, parse_data(block[0], "reply.yaml")
 
-    def _near(self, start: int, end: int) -> Named | None:
-        """The tool that the prose names before a value, or else after it. A list of fields must be announced."""
-        text, is_json = self._rest, self._rest[start] == "{"
-        before, after = bisect(self._starts, start - 1) - 1, bisect(self._starts, end - 1)
-        if before >= 0 and start - (name := self._names[before]).end <= REACH:
+    def _near(self, start: int, end: int) -> list[Named | None]:
+        """The tools that the prose names before a value, or else after it. A list of fields must be announced."""
+        text, is_json, named = self._rest, self._rest[start] == "{", list[Named | None]()
+        before, after = bisect(self._starts, start - 1), bisect(self._starts, end - 1)
+        for name in reversed(self._names[max(before - _MAX_NEAR, 0) : before]):
+            if start - name.end > REACH:
+                break
             is_captioned = name.named.is_captioned and not STOP.search(text, name.end, start)
             is_announced = is_captioned or not text[name.end : start].strip()
             if (is_json or is_announced) and not is_mention(text, name.start, name.end):
-                return name.named._replace(is_captioned=is_captioned)
-        if is_json and after < len(self._names) and self._names[after].start - end <= REACH:
-            return self._names[after].named._replace(is_captioned=False)
-        return None
+                named.append(name.named._replace(is_captioned=is_captioned))
+            if is_identifier_like(name.named.written):
+                break  # an ordinary word may be a tool's name by chance, so then the one before it is tried too
+        if not named and is_json and after < len(self._names) and self._names[after].start - end <= REACH:
+            named.append(self._names[after].named._replace(is_captioned=False))
+        return named or [None]
 
     def _without_repeats(self, pieces: list[Piece]) -> list[Piece]:
         copier = Copier(self._reading.limits)
@@ -120,8 +133,7 @@ class Traces:
                 is_call = not self._explains(name.named.tool, bindings)
             else:
                 is_marked = has_marker and is_identifier_like(name.named.written)
-                is_own = name.named.tool not in self._called or text[name.end : name.end + 1].isalpha()
-                is_call = is_own and (is_marked or stands_as_call(name, text, text_end))
+                is_call = self._may_be_another(name, text) and (is_marked or stands_as_call(name, text, text_end))
             end = max([name.end, *(binding.end() for binding in bindings)])
             if is_call and not is_mention(text, name.start, _call_end(text, name, end)):
                 sighted.add(name.named.written)
@@ -129,6 +141,12 @@ class Traces:
                 draft = Draft(name.named.written).block(fault, text[max(name.start - 40, 0) : end + 60].strip())
                 position = min(name.start, len(self._rest))
                 yield Piece("call", position, position, [draft])
+
+    def _may_be_another(self, name: Name, text: str) -> bool:
+        """Beside calls, a name without arguments mostly explains them, or plans what comes later."""
+        tool, runs_on = name.named.tool, text[name.end : name.end + 1]
+        is_whole = tool not in self._called and (not tool.input.required or runs_on in ("[", ">"))
+        return not self._drafts or is_whole or runs_on.isalpha()
 
     def _explains(self, tool: Tool, bindings: list[re.Match[str]]) -> bool:
         """Whether these are only the values of a call that the reply makes, or tries to."""
