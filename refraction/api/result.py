@@ -14,6 +14,8 @@ from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
 from refraction.api.verdicts import Outcome
+from refraction.checker.business_rules import HOLDING
+from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.differ.view import coloured, diff_lines
@@ -102,7 +104,7 @@ class Result(Record):
         request = self._live_request()
         calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
         blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
-        return tool_errors(request.parsed, [(call, feedbacks.on(call)) for call in blocked])
+        return tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
 
     def _feedbacks(self) -> Feedbacks:
         """An unmet goal is no fault of any call."""
@@ -122,8 +124,14 @@ class Result(Record):
         lines = self.diff
         if self.status == "rejected":
             rejected = {None, *(call.step for call in self.calls if call.status == "rejected")}
-            faults = (issue for issue in self.issues if issue.severity == "error" and issue.step in rejected)
+            faults = (
+                issue
+                for issue in self.issues
+                if issue.severity == "error" and issue.step in rejected and issue.code not in HOLDING
+            )
             lines = [*lines, *(f"? rejected: {printable(issue.message)}" for issue in faults)]
+        held = (issue for issue in self.issues if issue.code in HOLDING and issue.severity == "error")
+        lines = [*lines, *(f"? held: {printable(issue.message)}" for issue in held)]
         on_terminal = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         return "\n".join(coloured(lines) if on_terminal else lines)
 

@@ -32,10 +32,10 @@ def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]
 
 def waits(flow: Flow) -> Iterator[Wait]:
     """Nothing waits for a tool that has run already."""
-    firsts, called = prerequisites(flow.policy.ordering), flow.context.called
+    firsts, has_run = prerequisites(flow.policy.ordering), flow.context.has_run
     latest: dict[str, int] = {}
     for index, step in enumerate(flow.steps if firsts else ()):
-        yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if tool not in called)
+        yield from (Wait(index, tool, latest.get(tool)) for tool in firsts.get(step.name, ()) if not has_run(tool))
         latest[step.name] = index
 
 
@@ -47,11 +47,3 @@ def ordering_issues(flow: Flow) -> Iterator[Issue]:
             code, fault = ("out-of-order", "not after it") if later else ("missing-prerequisite", "and has not been")
             message = f"{tool} must be called before {name}, {fault}."
             yield Issue(code=code, step=index, expected=tool, found=name, message=message)
-
-
-def idle_rules(flow: Flow) -> Iterator[Issue]:
-    """A policy may serve several catalogs, so this is no error. But a misspelt rule must not fail in silence."""
-    for name in prerequisites(flow.policy.ordering):
-        if name not in flow.catalog:
-            message = f"An ordering rule guards {name}, which is not in the catalog, and so has no effect."
-            yield Issue(code="idle-rule", severity="warning", found=name, message=message)

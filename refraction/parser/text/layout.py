@@ -96,10 +96,7 @@ class Layout:
         self.code_in: set[int | None] = set()
         """The fences that hold other code, with None for the text outside them."""
         self.runs = self._find_runs()
-
-    @property
-    def has_prose(self) -> bool:
-        return not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
+        self.has_prose = not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
 
     def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
         """The spans of code that is an answer: a fence in a programming language that does not open with a call."""

@@ -34,6 +34,8 @@ _UNREAD = "if {} was meant to be called, the call cannot be read: send it again 
 
 _MAX_TRACES = 20
 _MAX_NEAR = 3
+_MAX_NAMES = 10_000
+"""Judging a name costs as much as reading a thousand characters."""
 _MAX_YAML = 100_000
 _YAML = re.compile(
     rf"^[ \t]*+(?:- )?{KEY}:(?:[ \t][^\n]*+)?\r?(?:\n(?:[ \t-][^\n]*+|{KEY}:(?=\s)[^\n]*+))*+", re.MULTILINE
@@ -49,7 +51,8 @@ class Traces:
     def __init__(self, rest: str, read: list[Piece], reading: Reading) -> None:
         self._rest = rest
         self._reading = reading
-        self._names = [*names_in(rest, reading.lookup)]
+        self._room = _MAX_NAMES
+        self._names = self._names_in(rest)
         self._starts = [name.start for name in self._names]
         self._drafts = [draft for piece in read for draft in piece.drafts]
         self._called = grouped((reading.lookup.near(draft.name), draft) for draft in self._drafts if self._names)
@@ -77,6 +80,13 @@ class Traces:
             texts.append(plain)
         loose = (one for text in (rest, *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
+
+    def _names_in(self, text: str) -> list[Name]:
+        names = [*islice(names_in(text, self._reading.lookup), self._room + 1)]
+        self._room -= len(names)
+        if self._room < 0:
+            raise unreadable("the text names tools too often to be searched for calls")
+        return names
 
     def _nameless(self) -> list[Piece]:
         """A call's marker beside some tool's arguments, where the name is lost."""
@@ -125,7 +135,7 @@ class Traces:
 
     def _loose(self, text: str, sighted: set[str]) -> Iterator[Piece]:
         """Each has no width, so that the text around it stays as it is."""
-        names = self._names if text == self._rest else [*names_in(text, self._reading.lookup)]
+        names = self._names if text == self._rest else self._names_in(text)
         has_marker = bool(names) and not self._drafts and _MARKER.search(text) is not None
         text_end = len(text.rstrip())
         for name in (name for name in names if name.named.written not in sighted):
