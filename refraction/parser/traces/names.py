@@ -12,9 +12,11 @@ from refraction.parser.syntax import NAME
 REACH = 400
 """How far a tool's name may stand from its arguments."""
 WORD = re.compile(NAME)
-SYNTAX = re.compile(r"""[()\[\]{}<=@"]|\S>""")
+SYNTAX = re.compile(r"""[()\[\]{}<=@"]|[^\s-]>""")
 STOP = re.compile(r"[.!?](?:\s|\Z)|\u3002")
 
+_RUN = re.compile(r"\w++")
+_UNUSUAL = re.compile(rf"(?<!\w)(?!(?:[A-Za-z][a-z]*+|[A-Z]++|[0-9][0-9./:-]{{0,20}}+)(?!\w|[./:\\-]{{1,2}}\w)){NAME}")
 _PARTS = re.compile(r"[^./:]++")
 _CAPTIONED = re.compile(
     rf"(?:(?<![^\W_]){CAPTION}s?(?:\W{{0,4}}(?i:name)| the)?|^[ -]*+name)(?:[^\w,.]|(?<=functions)\.){{1,12}}\Z",
@@ -32,14 +34,14 @@ class Name(NamedTuple):
 
 def names_in(text: str, lookup: Lookup) -> Iterator[Name]:
     index = lookup.catalog.index
-    known = index.by_name.keys(), index.by_short_name.keys()
-    # Most of a reply is ordinary words, each of which one look-up rules out.
-    plain = {word for word in set(WORD.findall(text)) if word.isdigit() or (word.isalpha() and word[1:].islower())}
-    plain = {word for word in plain if word.lower() not in known[0] and word.lower() not in known[1]}
-    for word in (word for word in WORD.finditer(text) if word[0] not in plain):
+    # Most of a reply is ordinary words and numbers, which are passed over unless one of them is a tool's name.
+    lowered = set(_RUN.findall(text.lower()))
+    has_plain_name = not (index.by_name.keys().isdisjoint(lowered) and index.by_short_name.keys().isdisjoint(lowered))
+    for word in (WORD if has_plain_name else _UNUSUAL).finditer(text):
         for start, end in _spans_in(word, lookup):
             if tool := lookup.spelt(written := text[start:end].replace("\\_", "_")):
-                is_captioned = _CAPTIONED.search(text, max(start - _CAPTION_REACH, 0), start) is not None
+                ends = {start, start + written.find(":") + 1}  # `call:name` is one word
+                is_captioned = any(_CAPTIONED.search(text, max(start - _CAPTION_REACH, 0), one) for one in ends)
                 yield Name(start, end, Named(written, tool, is_captioned))
                 break
 
