@@ -21,13 +21,14 @@ import jsonschema
 import processes
 import yaml
 
-MAX_TOKENS = 80
+MAX_TOKENS = 64
 _CALL = {"name": "translate", "arguments": '{"text": "hello", "language": "German"}'}
 # Shows a very small model the form of a call. No task uses this tool.
 EXAMPLE = [
     {"role": "user", "content": "Translate hello into German."},
     {"role": "assistant", "content": None, "tool_calls": [{"id": "call_0", "type": "function", "function": _CALL}]},
     {"role": "tool", "tool_call_id": "call_0", "content": "hallo"},
+    {"role": "assistant", "content": "hallo"},  # without it, forge would join the user's two messages
 ]
 HTTP = httpx2.Client(trust_env=False, timeout=900)
 
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--model", default="model")
     parser.add_argument("--forge", metavar="PYTHON", help="of an environment that has forge-guardrails")
     parser.add_argument("--tasks", type=Path, default=Path(__file__).parent.parent / "refine_tasks.yaml")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth task")
     options = parser.parse_args()
     recorder = Recorder(options.upstream)
     recorded = f"http://127.0.0.1:{recorder.server_port}"
@@ -101,7 +103,7 @@ def main() -> None:
         totals = {method: Counter[str]() for method in urls}
         for group in yaml.safe_load(options.tasks.read_text())["groups"]:
             tools = [{"type": "function", "function": tool} for tool in group["tools"]]
-            for prompt, name, arguments in group["tasks"]:
+            for prompt, name, arguments in group["tasks"][:: options.every]:
                 body = {"model": options.model, "messages": [*EXAMPLE, {"role": "user", "content": prompt}]}
                 body |= {"tools": tools, "temperature": 0, "max_tokens": MAX_TOKENS}
                 for method, url in urls.items():

@@ -23,6 +23,7 @@ from tests.mcp_proxy.support import eventually
 RIGHT = Call("get_weather", {"city": "Oslo"})
 MISSPELT, LACKING = RIGHT._replace(name="get_wether"), RIGHT._replace(arguments={})
 CANCEL = Call("cancel_order", {"order_id": "W1234567"})
+pytestmark = pytest.mark.filterwarnings("ignore::refraction.CatalogWarning")
 BUSY = Raw(b'{"error": {"message": "Slow down."}}', 429, {"content-type": "application/json", "retry-after": "7"})
 
 
@@ -221,6 +222,12 @@ def test_a_request_that_cannot_be_read_is_refused(upstream, gateway, body, codin
     assert (error_in(response, "messages")[0], upstream.received) == (status, [])
 
 
+@pytest.mark.parametrize(("answer", "status"), [(Raw(b"{}", 422), 422), (Raw(b"{}"), 400)])
+def test_the_reply_to_broken_json_passes_only_as_an_error(upstream, gateway, answer, status):
+    upstream.play(answer)
+    assert HTTP.post(gateway + WIRES["chat"].path, content=b'{"tools": [],}').status_code == status
+
+
 def test_a_body_past_the_limit_is_refused_before_it_is_sent(gateway):
     with socket.create_connection(("127.0.0.1", int(gateway.rpartition(":")[2]))) as connection:
         connection.sendall(b"POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 999999999\r\n\r\n")
@@ -249,9 +256,9 @@ def test_a_costly_request_does_not_hold_up_another(upstream, gateway, monkeypatc
         go_on.wait(60)
         return tools.load_tools(specs)
 
-    upstream.play(says(RIGHT), says(RIGHT), says(RIGHT))
+    upstream.play(*[says(RIGHT)] * 3)
     post(gateway, "chat")
-    monkeypatch.setattr("refraction.serving.gateway.app.load_tools", load_slowly)
+    monkeypatch.setattr("refraction.serving.gateway.intake.load_tools", load_slowly)
     costly = threading.Thread(target=post, args=(gateway, "chat"), kwargs={"tools": TOOLS[:1] * 2})
     costly.start()
     assert began.wait(60)

@@ -5,8 +5,7 @@ from refraction.providers.wire.chat import Chat
 from refraction.providers.wire.messages import Messages
 from refraction.providers.wire.responses import Responses
 
-CHAT = Chat()
-APIS = (CHAT, Responses(), Messages())
+CHAT, RESPONSES, MESSAGES = APIS = Chat(), Responses(), Messages()
 
 
 def api_at(path: str) -> Api | None:

@@ -32,6 +32,8 @@ class Api(ABC):
     route: str
     history_key: str
     id_key = "id"
+    deferring_key = b""
+    """A request without this is never deferred."""
     names_events = True
     """Whether an event's type is also its SSE name."""
 

@@ -16,6 +16,7 @@ class Responses(Api):
     route = "/responses"
     history_key = "input"
     id_key = "call_id"
+    deferring_key = b'"background"'
 
     def tools(self, request: Json) -> list[Json]:
         holders = (request, *(item for item in objects(request.get("input")) if item.get("type") in _TOOL_ITEMS))

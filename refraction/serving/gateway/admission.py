@@ -1,6 +1,7 @@
 """Who may use the gateway, and where on the upstream a request goes."""
 
 import hmac
+from functools import lru_cache, partial
 from urllib.parse import unquote_to_bytes
 
 import httpx2
@@ -26,6 +27,7 @@ class Admission:
         # A page that reaches us under a name of its own still lacks the token.
         self._access = Access(None if self._token else settings.hosts, settings.origins)
         self._upstream = upstream
+        self._plain_url = lru_cache(64)(partial(self._url, query=b""))  # a query may hold a credential
         self._prefix = upstream.raw_path.partition(b"?")[0].rstrip(b"/")
 
     def headers(self, sent: Headers) -> Headers:
@@ -41,6 +43,9 @@ class Admission:
         return name in _TOKEN_HEADERS and hmac.compare_digest(value.rpartition(b" ")[2], self._token or b"")
 
     def url(self, path: bytes, query: bytes) -> httpx2.URL:
+        return self._url(path, query) if query else self._plain_url(path)
+
+    def _url(self, path: bytes, query: bytes) -> httpx2.URL:
         """Raises `RefusalError` for a path that could lead out of the upstream's, or hide which route it is."""
         plain = unquote_to_bytes(path)
         if not path.startswith(b"/") or {b".", b".."} & {*plain.split(b"/")} or any(map(plain.count, b"\\;#")):

@@ -2,31 +2,28 @@
 
 import asyncio
 import logging
-import secrets
-import time
-from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack
 
-from refraction.errors import CatalogError, FileError
+import httpx2
+
 from refraction.model.policy import DEFAULT_POLICY
-from refraction.model.values import Json
-from refraction.providers.wire import CHAT, api_at
+from refraction.providers.wire import CHAT, MESSAGES, api_at
 from refraction.providers.wire.api import Api
 from refraction.runtime import AuditLog, Guard
-from refraction.runtime.modes import only_observes
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
 from refraction.serving.gateway import bodies, metrics
 from refraction.serving.gateway.admission import Admission, read_upstream
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.exchange import Exchange
-from refraction.serving.gateway.judge import Judge
+from refraction.serving.gateway.intake import Intake
+from refraction.serving.gateway.judge import Judge, warm_up
 from refraction.serving.gateway.reader import framed
 from refraction.serving.gateway.readiness import Readiness
-from refraction.serving.gateway.route import OWN_PREFIX, Route
+from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
-from refraction.serving.gateway.tools import ToolCache, Tools, key_of, load_tools
+from refraction.serving.gateway.tools import ToolCache
 from refraction.serving.gateway.watching import Watch
 from refraction.serving.headers import JSON, Headers
 from refraction.serving.upstream import Upstream
@@ -50,7 +47,6 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._guard = guard_of(settings)
-        self._only_observes = only_observes(self._guard.mode, self._guard.policy)
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
         self._readiness = Readiness(self._upstream)
@@ -67,9 +63,6 @@ class Gateway:
             text = b'{"status":"ok"}' if is_well else b'{"status":"the upstream does not answer"}'
             await client.answer(200 if is_well else 503, text, JSON)
             return
-        shape = api_at(path) or (
-            api_at("/messages") if header_rules.get(scope["headers"], b"anthropic-version") else None
-        )
         api = api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], self._upstream.url, [], api)
         try:
@@ -86,96 +79,53 @@ class Gateway:
         except GoneError:
             route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
         except Exception as error:
-            await _refuse(route, shape or CHAT, error)
+            is_anthropics = header_rules.get(scope["headers"], b"anthropic-version")
+            await _refuse(route, api or (MESSAGES if is_anthropics else CHAT), error)
         self._metrics.requests.labels(api.provider.name if api else "other", route.status).inc()
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        warm_up()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self._upstream.close()
         await send({"type": "lifespan.shutdown.complete"})
 
     async def _relay(self, route: Route, sent: Headers) -> None:
-        framing = [header for header in sent if header[0] in (b"content-encoding", b"content-length")]
         if route.api is None:
-            has_body = framing or header_rules.get(sent, b"transfer-encoding")
-            await _pass(route, route.client.chunks() if has_body else await read_all(route.client.chunks(), 0), framing)
+            framing = [header for header in sent if header[0] in (b"content-encoding", b"content-length")]
+            chunks, has_body = route.client.chunks(), framing or header_rules.get(sent, b"transfer-encoding")
+            async with route.open(chunks if has_body else await read_all(chunks, 0), framing) as response:
+                await route.pass_on(response)
             return
-        if int(header_rules.get(sent, b"content-length") or 0) > MAX_BODY_BYTES:
-            raise TooLargeError
-        body = raw = await read_all(route.client.chunks(), MAX_BODY_BYTES)
-        started, api = time.perf_counter(), route.api
-        try:
-            if coding := header_rules.get(sent, b"content-encoding"):
-                body = await asyncio.to_thread(bodies.decompressed, raw, coding)
-            request = await bodies.sized(len(body), lambda: bodies.read_object(body))
-            if request is None and body:  # the upstream may read what we cannot
-                raise RefusalError(400, "The request's body is no JSON object.")
-            judge = await self._judge_of(route, api, request or {}, len(body))
-        except (RefusalError, TooLargeError):
-            if not self._only_observes:
-                raise
-            route.status, judge = "unchecked", None
-        if judge is None:
-            await _pass(route, raw, framing)
-            return
-        reading = time.perf_counter() - started
-        exchange = (
-            Watch(route, judge, request, self._metrics)
-            if self._only_observes
-            else Exchange(route, judge, request, self._settings.retries, self._metrics)
-        )
-        try:
-            await exchange.run(body)
-        finally:
-            self._metrics.added.observe(reading + exchange.seconds)
+        intake = Intake(route, route.api, self._guard, self._tools)
+        framing = await intake.receive(sent)
+        async with AsyncExitStack() as opened:
+            response = await opened.enter_async_context(route.open(intake.sending(), framing))
+            await intake.read()
+            if response.is_success:  # otherwise the upstream's own complaint is the better one
+                intake.refuse_if_unfit()
+            if intake.judge:
+                await self._judged(route, intake, intake.judge, response, opened.pop_all())
+                return
+            answer = await route.pass_on(response)
+        if answer is not None:
+            await route.answer(response.status_code, answer, route.headers_of(response))
 
-    async def _judge_of(self, route: Route, api: Api, request: Json, size: int) -> Judge | None:
-        if not (specs := api.tools(request)):
-            return None
-        wishes = api.wishes(request)
-        if wishes.is_deferred:
-            self._unchecked(route, "its reply is fetched later, with `background`")
-            return None
-        try:
-            tools = await self._tools_of(specs, size)
-        except (CatalogError, ValueError):
-            self._unchecked(route, "its list of tools cannot be loaded")
-            return None
-        if tools.unread:
+    async def _judged(
+        self, route: Route, intake: Intake, judge: Judge, response: httpx2.Response, opened: AsyncExitStack
+    ) -> None:
+        if judge.tools.unread:
             self._metrics.unread_tools.inc()
-            route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
-        name = f"gateway-{secrets.token_hex(6)}"
-        route.notes.append((OWN_PREFIX + b"id", name.encode()))
-        return Judge(self._guard, api, tools, wishes, name)
-
-    async def _tools_of(self, specs: list[Json], size: int) -> Tools:
-        key = await bodies.sized(size, lambda: key_of(specs))
-        if (tools := self._tools.get(key)) is None:
-            self._tools.put(key, tools := await asyncio.to_thread(load_tools, specs))
-        return tools
-
-    def _unchecked(self, route: Route, cause: str) -> None:
-        """The request passes, unless the policy forbids something."""
-        policy, mode = self._guard.policy, self._guard.mode
-        withholds = any(one.withheld or one.withheld_parameters for one in policy.tools.values())
-        passes = self._only_observes or not (policy.rules or policy.ordering or withholds)
-        _log.warning("a request was %s, because %s", "not checked" if passes else "refused", cause)
-        if self._guard.audit:
-            with suppress(FileError):
-                self._guard.audit.write("unchecked", conversation=None, mode=mode, allowed=passes)
-        if not passes:
-            raise RefusalError(400, f"The gateway's policy cannot be held for this request, because {cause}.")
-        route.status = "unchecked"
-
-
-async def _pass(route: Route, body: bytes | AsyncIterator[bytes], framing: Headers) -> None:
-    async with route.open(body, framing) as response:
-        answer = await route.pass_on(response)
-    if answer is not None:
-        await route.answer(response.status_code, answer, route.headers_of(response))
+        if intake.only_observes:
+            await Watch(route, judge, intake.request, self._metrics).run(response, opened)
+            return
+        exchange = Exchange(route, judge, intake.request, self._settings.retries, self._metrics)
+        try:
+            await exchange.run(response, opened)
+        finally:
+            self._metrics.added.observe(intake.seconds + exchange.seconds)
 
 
 async def _refuse(route: Route, api: Api, error: Exception) -> None:

@@ -34,17 +34,15 @@ class _Written(NamedTuple):
 
 
 class Delivery:
-    """`native` is the decision in the choice's shape. `turn` tells this reply from the conversation's others."""
+    """`turn` tells this reply from the conversation's others."""
 
-    def __init__(
-        self, api: Api, wishes: Wishes, catalog: Catalog, choice: Json, decision: Decision, native: Json, turn: str
-    ) -> None:
+    def __init__(self, api: Api, wishes: Wishes, catalog: Catalog, choice: Json, decision: Decision, turn: str) -> None:
         self._api, self._wishes, self._catalog = api, wishes, catalog
         self._choice, self._decision, self._turn = choice, decision, turn
         self._request = decision.result._request
         self._parsed = self._request.parsed if self._request else None
         self._own = api.calls(choice)
-        written = [*self._paired(api.calls(native))]
+        written = [*self._paired(api.calls(decision.to_native()))]
         made = len(decision.result.parsed)
         self._made = [one for one in written if one.call is None or one.call.step < made]
         self._inserted = [one.native for one in written if one.call and one.call.step >= made and one.call.runnable]

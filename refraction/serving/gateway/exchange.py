@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -60,10 +60,11 @@ class Exchange:
         self.seconds = 0.0
         """Spent on judging."""
 
-    async def run(self, body: bytes) -> None:
+    async def run(self, response: httpx2.Response, opened: AsyncExitStack) -> None:
+        """Leaving `opened` hangs up on the response."""
         route, pulse = self._route, None
         try:
-            async with route.open(body, []) as response:
+            async with opened:
                 headers = route.headers_of(response)
                 if response.status_code // 100 == 2 and self._is_stream(response):
                     await route.client.start(response.status_code, headers)
@@ -162,7 +163,8 @@ class Exchange:
 
     async def _decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         started = time.perf_counter()
-        verdict = await asyncio.to_thread(self._judge.decide, choice, history, was_told=was_told)
+        decide = partial(self._judge.decide, choice, history, was_told=was_told)
+        verdict = decide() if self._judge.is_quick(choice) else await asyncio.to_thread(decide)
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)

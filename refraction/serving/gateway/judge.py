@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from refraction.api.functions import refract
 from refraction.errors import HistoryError
 from refraction.model.calls import Step
 from refraction.model.values import Json
@@ -17,7 +18,14 @@ from refraction.serving.gateway.tools import Tools
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _NO_CALL = "The reply holds no tool call, and one is required."
+_QUICK_REQUEST, _QUICK_REPLY, _QUICK_TOOLS, _QUICK_CALLS = 128 * 1024, 2048, 100, 4
 _log = logging.getLogger("refraction.gateway")
+
+
+def warm_up() -> None:
+    """The first repair loads a dictionary and compiles patterns, which no request should wait for."""
+    tool = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
+    refract('<tool_call>{"name": "get_wether", "arguments": {"cty": "Oslo"}}</tool_call>', [tool])
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,15 @@ class Judge:
     wishes: Wishes
     name: str
     """The request's, in the audit log."""
+    size: int
+    """The request's, in bytes."""
+
+    def is_quick(self, choice: Json) -> bool:
+        """Whether all is so small that handing it to a thread would be much of the cost."""
+        if self.size > _QUICK_REQUEST or len(self.tools.catalog) > _QUICK_TOOLS or self.guard.audit:
+            return False
+        calls = self.api.calls(choice)
+        return 0 < len(calls) <= _QUICK_CALLS and len(repr((calls, self.api.texts(choice)))) <= _QUICK_REPLY
 
     def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         api = self.api
@@ -42,11 +59,11 @@ class Judge:
         decision = self._check(choice, history)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
-        native = decision.to_native()
-        if decision.runnable and native == choice and len(decision.calls) == sum(map(api.is_judged, api.calls(choice))):
+        ids = [call.get(api.id_key) for call in api.calls(choice) if api.is_judged(call)]
+        if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", choice, decision=decision)
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
-        return Delivery(api, self.wishes, self.tools.catalog, choice, decision, native, turn).verdict()
+        return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
 
     def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
         if not self.wishes.reads_text:

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-import time
+from contextlib import AsyncExitStack
+
+import httpx2
 
 from refraction.model.calls import worst
 from refraction.model.values import Json
@@ -21,14 +23,12 @@ class Watch:
     def __init__(self, route: Route, judge: Judge, request: Json, metrics: Metrics) -> None:
         self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
         self._copy = bytearray()
-        self.seconds = 0.0
 
-    async def run(self, body: bytes) -> None:
-        route, is_wanted = self._route, False
+    async def run(self, response: httpx2.Response, opened: AsyncExitStack) -> None:
+        route, is_wanted = self._route, response.is_success
         route.status = "observed"
         try:
-            async with route.open(body, []) as response:
-                is_wanted = response.is_success
+            async with opened:
                 answer = await route.pass_on(response, self._keep)
         finally:
             # Not awaited: a client may hang up as soon as it has the last event, and its reply still counts.
@@ -45,7 +45,7 @@ class Watch:
 
     def _observe(self, body: bytes, is_stream: bool) -> str | None:
         """The status of the reply's calls."""
-        started, judge = time.perf_counter(), self._judge
+        judge = self._judge
         try:
             if is_stream:
                 reader = Reader(judge.api, None)
@@ -59,5 +59,4 @@ class Watch:
         decisions = [verdict.decision for verdict in verdicts if verdict.decision]
         for decision in decisions:
             self._metrics.count(decision)
-        self.seconds = time.perf_counter() - started
         return worst(decision.result.status for decision in decisions)

@@ -1,0 +1,110 @@
+"""Reading a request to one of the APIs, to learn whether its reply is to be judged, and by which tools."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from refraction.errors import CatalogError, FileError
+from refraction.model.values import Json
+from refraction.providers.wire.api import Api
+from refraction.runtime import Guard
+from refraction.runtime.modes import only_observes
+from refraction.serving import headers as header_rules
+from refraction.serving.asgi import TooLargeError, read_all
+from refraction.serving.gateway import bodies
+from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.judge import Judge
+from refraction.serving.gateway.route import OWN_PREFIX, Route
+from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
+from refraction.serving.gateway.tools import ToolCache, key_of, load_tools
+from refraction.serving.headers import Headers
+
+_log = logging.getLogger("refraction.gateway")
+
+
+class Intake:
+    """An ordinary request is sent first and read while the upstream works, so the reading costs the client nothing."""
+
+    def __init__(self, route: Route, api: Api, guard: Guard, cache: ToolCache) -> None:
+        self._route, self._api, self._guard, self._cache = route, api, guard, cache
+        self._is_read = False
+        self._coding: bytes | None = None
+        self._refusal: Exception | None = None
+        self.only_observes = only_observes(guard.mode, guard.policy)
+        self.body = b""
+        self.request: dict[str, Json] = {}
+        self.judge: Judge | None = None
+        self.seconds = 0.0
+
+    async def receive(self, sent: Headers) -> Headers:
+        """Gives the headers that describe the body. A request that may well be refused is read at once."""
+        if int(header_rules.get(sent, b"content-length") or 0) > MAX_BODY_BYTES:
+            raise TooLargeError
+        self.body = body = await read_all(self._route.client.chunks(), MAX_BODY_BYTES)
+        self._coding = header_rules.get(sent, b"content-encoding")
+        may_be_deferred = self._api.deferring_key and self._api.deferring_key in body
+        if self._coding or len(body) > MAX_BODY_VALUES or may_be_deferred:
+            await self.read()
+            self.refuse_if_unfit()
+        coding = [(b"content-encoding", self._coding)] if self._coding else []
+        return [(b"content-length", b"%d" % len(self.body)), *coding]
+
+    async def sending(self) -> AsyncIterator[bytes]:
+        yield self.body
+        await self.read()
+
+    async def read(self) -> None:
+        if self._is_read:
+            return
+        self._is_read, started = True, time.perf_counter()
+        try:
+            await self._read()
+        except (RefusalError, TooLargeError) as refusal:
+            self._route.status, self._refusal = "unchecked", None if self.only_observes else refusal
+        self.seconds = time.perf_counter() - started
+
+    def refuse_if_unfit(self) -> None:
+        if self._refusal:
+            raise self._refusal
+
+    async def _read(self) -> None:
+        api, body = self._api, self.body
+        if self._coding:
+            body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
+        if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
+            raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
+        if not (specs := api.tools(request)):
+            return
+        wishes = api.wishes(request)
+        if wishes.is_deferred:
+            self._unchecked("its reply is fetched later, with `background`")
+            return
+        try:
+            key = await bodies.sized(len(body), lambda: key_of(specs))
+            if (tools := self._cache.get(key)) is None:
+                self._cache.put(key, tools := await asyncio.to_thread(load_tools, specs))
+        except (CatalogError, ValueError):
+            self._unchecked("its list of tools cannot be loaded")
+            return
+        name = f"gateway-{secrets.token_hex(6)}"
+        self._route.notes.append((OWN_PREFIX + b"id", name.encode()))
+        if tools.unread:
+            self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
+        self.body, self._coding, self.request = body, None, request
+        self.judge = Judge(self._guard, api, tools, wishes, name, len(body))
+
+    def _unchecked(self, cause: str) -> None:
+        """The request passes, unless the policy forbids something."""
+        guard, policy = self._guard, self._guard.policy
+        withholds = any(one.withheld or one.withheld_parameters for one in policy.tools.values())
+        passes = self.only_observes or not (policy.rules or policy.ordering or withholds)
+        _log.warning("a request was %s, because %s", "not checked" if passes else "refused", cause)
+        if guard.audit:
+            with suppress(FileError):
+                guard.audit.write("unchecked", conversation=None, mode=guard.mode, allowed=passes)
+        if not passes:
+            raise RefusalError(400, f"The gateway's policy cannot be held for this request, because {cause}.")
+        self._route.status = "unchecked"
