@@ -32,7 +32,16 @@ def refine_model() -> None:
     print("This one needs a model server: python benchmarks/refine_model.py --base-url URL --model NAME")
 
 
-_PLAIN = ("engines", "hostile_text", "mcp_latency", "soak", "offline_scale", "offline_hints", "offline_picture")
+_PLAIN = (
+    "engines",
+    "history",
+    "hostile_text",
+    "mcp_latency",
+    "soak",
+    "offline_scale",
+    "offline_hints",
+    "offline_picture",
+)
 SCRIPTS: dict[str, Callable[[], None]] = {name: partial(run, name) for name in _PLAIN} | {
     script.__name__: script for script in (load_openapi, fuzz_parser, refine_model)
 }

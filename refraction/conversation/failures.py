@@ -16,7 +16,7 @@ _ERROR_OPENING = re.compile(
 )
 _COMPLAINT = re.compile(
     r"(?<!no )(?<!0 )\b(?:not (?:found|an? valid|valid|provided|allowed|approved|permitted|authori[sz]ed|authenticated)"
-    r"|does ?n[o']t exist|no such|invalid|incorrect|denied|forbidden|unauthori[sz]ed|failed|timed out|must be one of"
+    r"|does ?n[o']t exist|no such|invalid|incorrect|denied|refused|declined|forbidden|unauthori[sz]ed|failed|timed out|must be one of"
     r"|cannot|could not|unable to)\b",
     re.IGNORECASE,
 )

@@ -146,7 +146,7 @@ def run(api, request):
 
         manual = {"get_weather": play.tools()[0]}
         exec("\n".join(LOOPS), manual)
-        assert manual[f"{api}_loop"](create, [{"role": "user", "content": "hello"}], "ann", approve) == "done"
+        assert manual[f"{api}_loop"](create, [{"role": "user", "content": "hello"}], approve) == "done"
         play.assert_history_is_acceptable()
         return play
 
