@@ -16,8 +16,8 @@ _ERROR_OPENING = re.compile(
 )
 _COMPLAINT = re.compile(
     r"(?<!no )(?<!0 )\b(?:not (?:found|an? valid|valid|provided|allowed|approved|permitted|authori[sz]ed|authenticated)"
-    r"|does ?n[o']t exist|no such|invalid|incorrect|denied|refused|declined|forbidden|unauthori[sz]ed|failed|timed out|must be one of"
-    r"|cannot|could not|unable to)\b",
+    r"|does ?n[o']t exist|no such|invalid|incorrect|denied|refused|declined|forbidden|unauthori[sz]ed|failed"
+    r"|timed out|must be one of|cannot|could not|unable to)\b",
     re.IGNORECASE,
 )
 _VERDICT = re.compile(r"[^\n{\[]{1,100}?(?:\.\s|\.?\Z)")
