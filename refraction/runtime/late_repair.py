@@ -11,6 +11,7 @@ from refraction.gate.table import reason_of
 from refraction.model.contents import contents, opened
 from refraction.model.edits import Change
 from refraction.model.fixes import Fix, Signal, Signals
+from refraction.model.lexicon import ENVELOPES
 from refraction.model.memory import Memory, as_data, look_up
 from refraction.model.names import fold, stems
 from refraction.model.questions import confirm_id
@@ -18,6 +19,8 @@ from refraction.model.references import parse_keys
 from refraction.model.values import EACH, Path, get_at, show_path
 from refraction.optimizer.candidates.references import is_failure
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
+from refraction.optimizer.evidence.likeness import likeness
+from refraction.optimizer.evidence.sources import names_parameter
 from refraction.optimizer.merged_references import collapsing
 from refraction.optimizer.moves import Output, Read
 from refraction.optimizer.workspace import weigh
@@ -68,7 +71,7 @@ def _reading(flow: Flow, use: Use, source: int | str, result: Any) -> tuple[KeyM
     data = as_data(shape.value)
     if (isinstance(data, dict | list) and is_failure(data)) or _is_only_absent(shape, written):
         return None
-    matches = match_keys(written, shape, _wanted(flow, use, source))
+    matches = match_keys(written, shape, wanted := _wanted(flow, use, source))
     if not matches:
         return None
     best, *others = matches
@@ -79,7 +82,8 @@ def _reading(flow: Flow, use: Use, source: int | str, result: Any) -> tuple[KeyM
     if not can_write(use.reference.label, best.keys):
         return None
     costs = [weigh(flow.policy.costs.key, match.score) for match in matches]
-    best = best._replace(signals=(*best.signals, *_doubts(written, best.keys, shape)))
+    doubts = _doubts(written, best.keys, shape) + (Signal.ONLY_OUTPUT,) * _is_only_left(written, best.keys, wanted)
+    best = best._replace(signals=best.signals + doubts)
     return best, costs[1] - costs[0] if others else None
 
 
@@ -124,12 +128,21 @@ def _is_only_absent(shape: ValueShape, written: Path) -> bool:
     return any(ValueShape(item).types_at(written[index + 1 : end + 1]) is not None for item in items)
 
 
+def _is_only_left(written: Path, keys: Path, wanted: Wanted) -> bool:
+    """`result` may mean a tool's one declared output. The one key of a real result may be a status or a message."""
+    names = tuple(key for key in keys if isinstance(key, str))
+    if not names or names in wanted.mapped or names_parameter(names[-1], wanted.parameter):
+        return False
+    is_alike = any(isinstance(key, str) and likeness(key, name).score for key in written for name in names[-2:])
+    return not is_alike and not ENVELOPES.issuperset(stems("_".join(names)))
+
+
 def _doubts(written: Path, keys: Path, shape: ValueShape) -> Signals:
     """A list of several items, or of none, offers no rival reading, and yet may be what was meant."""
     last = fold(next((key for key in reversed(written) if isinstance(key, str)), ""))
     names = tuple(key for key in keys if isinstance(key, str))
     in_other_list = any(field.in_list and field.keys != names for field in shape.by_key.get(last, ()))
-    indexes = [sum(isinstance(key, int) for key in path) for path in (written, keys)]
+    indexes = [[key for key in path if isinstance(key, int)] for path in (written, keys)]
     lists = (field for field in shape.fields if "array" in field.types and field.keys != names[: len(field.keys)])
-    leaves_list = indexes[1] < indexes[0] and (EACH in written or any(lists))
+    leaves_list = len(indexes[1]) < len(indexes[0]) and (any(indexes[0]) or any(lists) or not names)
     return (Signal.TWO_READINGS,) * (in_other_list or leaves_list)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from refraction.checker import Flow, Use
 from refraction.errors import OptionError
 from refraction.model.calls import Call
-from refraction.model.contents import opened
+from refraction.model.contents import contents
 from refraction.model.edits import Edit
 from refraction.model.memory import Memory, holds
 from refraction.model.questions import Question
+from refraction.model.values import Path
 from refraction.runtime.execution import Outcome
 from refraction.runtime.fan_out import Axis, fan_out
 from refraction.runtime.late_repair import repair_late
@@ -69,7 +70,6 @@ class Preparer:
 
     def prepare(self, place: int, known: Memory) -> Prepared:
         flow, call = self._flow, self._calls[place]
-        known = {label: _opened_once(value, label, flow.uses[place]) for label, value in known.items()}
         keys = {use: use.reference.keys for use in flow.uses[place]}
         prepared = Prepared(call, [])
         confirmed = dict.fromkeys(self._ledger.confirmed, True)
@@ -80,6 +80,7 @@ class Preparer:
                 keys |= late.keys
                 changed = {"arguments": with_keys(call.arguments, late.keys), "status": "repaired"}
                 prepared.call = call = call.model_copy(update=changed)
+        known = {label: _opened_once(value, label, keys) for label, value in known.items()}
         try:
             spread = fan_out(flow, place, keys, known, self._axes, self._max_fan_out)
             calls = [call.model_copy(update={"arguments": item}) for item in spread.items] if spread else [call]
@@ -107,11 +108,11 @@ class Preparer:
             raise UnfitError(str(error)) from None
 
 
-def _opened_once(result: Any, label: str, uses: Sequence[Use]) -> Any:
+def _opened_once(result: Any, label: str, keys: Mapping[Use, Path]) -> Any:
     """A long text is not parsed again for each item, unless something reads the text or its wrapping."""
-    paths = [use.reference.keys for use in uses if use.reference.label == label]
-    content = opened(result) if all(paths) else result
-    return content if content is result or all(holds(content, keys) for keys in paths) else result
+    paths = [path for use, path in keys.items() if use.reference.label == label]
+    readings = contents(result) if all(paths) else []
+    return next((one for one in readings if all(holds(one, path) for path in paths)), result)
 
 
 def _of_items(call: Call, items: list[Outcome]) -> Outcome:

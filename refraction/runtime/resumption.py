@@ -32,8 +32,13 @@ class Ledger:
 
     def take(self, call: Call, likeness: str) -> Outcome | None:
         """The outcome that this very call had in an earlier execution. Answers can renumber inserted calls."""
-        same_tool = [(place, one) for place, one in enumerate(self._before) if one.outcome.call.name == call.name]
-        for place, one in sorted(same_tool, key=lambda pair: pair[1].outcome.call.step != call.step):
+        same_tool = (
+            (place, one)
+            for own_step in (True, False)
+            for place, one in enumerate(self._before)
+            if one.outcome.call.name == call.name and (one.outcome.call.step == call.step) == own_step
+        )
+        for place, one in same_tool:
             # An argument that is another call's output is the same object now, with whatever the tool did to it.
             if likeness == one.likeness or likeness == likeness_of(one.outcome.arguments):
                 self._now.append(self._before.pop(place))
