@@ -1,7 +1,7 @@
 """Repairs as training pairs, in the conversational formats that TRL reads."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refraction.catalog import Catalog
@@ -41,8 +41,8 @@ class Export(Job):
             return
         judged = list(verdicts(replay))
         outcomes = [self._outcome(replay, turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
-        pairs = zip(replay.turns, outcomes, strict=True)
-        tally.lines += [json.dumps(self._pair(replay, turn)) for turn, outcome in pairs if outcome == "written"]
+        taught = [turn for turn, outcome in zip(replay.turns, outcomes, strict=True) if outcome == "written"]
+        tally.lines += [json.dumps(self._pair(replay, turn, taught)) for turn in taught]
         for outcome in outcomes:
             tally.count("replies", outcome)
 
@@ -65,21 +65,23 @@ class Export(Job):
             return "different only in form"
         return "written"
 
-    def _pair(self, replay: Replay, turn: JudgedReply) -> Json:
+    def _pair(self, replay: Replay, turn: JudgedReply, taught: list[JudgedReply]) -> Json:
         result = turn.result
         calls = [step for step, (*_, its) in zip(replay.proposed, replay.calls, strict=True) if its is turn]
         labelled = any(call.label for call in calls)
-        prompt = list(_history(replay, turn))
+        prompt, asking = list(_history(replay, turn)), []
         chosen, rejected = _message(calls, labelled=labelled), _message(result.parsed, labelled=labelled)
         if text := _slipped(replay, turn):
             rejected = {"role": "assistant", "content": text}
         if not any(message["role"] == "user" for message in prompt):
             faulty = rejected["content"] or "\n".join(map(show_call, result.parsed))
-            prompt.append({"role": "user", "content": f"Correct these tool calls:\n{faulty}"})
+            asking.append({"role": "user", "content": f"Correct these tool calls:\n{faulty}"})
         shared = {"tools": _tools(replay.catalog, calls), "format_version": FORMAT_VERSION}
-        if not self.preference:
-            return {"messages": [*prompt, chosen], **shared}
-        return {"prompt": prompt, "chosen": [chosen], "rejected": [rejected], **shared}
+        if self.preference:
+            return {"prompt": prompt + asking, "chosen": [chosen], "rejected": [rejected], **shared}
+        # TRL takes `prompt` and `completion` first, and learns the completion alone. Of `messages`, all is learnt.
+        faultless = _history(replay, turn, lambda earlier: _without_mistakes(replay, earlier, taught))
+        return {"prompt": prompt + asking, "completion": [chosen], "messages": [*faultless, *asking, chosen], **shared}
 
 
 def _is_gainsaid(replay: Replay, judged: list[Verdict]) -> bool:
@@ -87,7 +89,29 @@ def _is_gainsaid(replay: Replay, judged: list[Verdict]) -> bool:
     return any(not verdict.is_sound and meant(replay, verdict) is not None for verdict in judged)
 
 
-def _history(replay: Replay, turn: JudgedReply) -> Iterator[Message]:
+def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedReply]) -> dict[int, Step] | None:
+    """By step, the calls of a reply that may be learnt. None if it has no mistake.
+
+    A repaired call stands in for a faulty one that ran. If that one failed, the result is not the repaired call's.
+    """
+    result = turn.result
+    slips = {edit.step for edit in result.edits if edit.kind != "parse" or edit.grade != "safe"}
+    if result.runnable and not slips:
+        return None
+    kept = {}
+    for (number, call, its), step in zip(replay.calls, replay.proposed, strict=True):
+        if its is turn and number is not None:
+            is_right = call.runnable and slips.isdisjoint((None, call.step))
+            has_failed = call.step in turn.returned and turn.returned[call.step].failed
+            if is_right or (any(turn is one for one in taught) and not has_failed):
+                kept[call.step] = step
+    return kept
+
+
+def _history(
+    replay: Replay, turn: JudgedReply, mended: Callable[[JudgedReply], dict[int, Step] | None] = lambda _: None
+) -> Iterator[Message]:
+    """`mended` gives the calls that take the place of a reply's own. The results of the others go with them."""
     trace = replay.trace
     if not trace.is_conversation:
         if trace.request:
@@ -95,28 +119,36 @@ def _history(replay: Replay, turn: JudgedReply) -> Iterator[Message]:
         for earlier in replay.turns:
             if earlier is turn:
                 return
-            yield _message(earlier.result.parsed, labelled=any(step.label for step in earlier.result.parsed))
-            yield from (_result(earlier, outcome) for outcome in earlier.returned.values())
+            kept = mended(earlier)
+            if steps := earlier.result.parsed if kept is None else [*kept.values()]:
+                yield _message(steps, labelled=any(step.label for step in steps))
+            yield from (one for outcome in earlier.returned.values() for one in _results(earlier, outcome, kept))
         return
     turns = {earlier.event: earlier for earlier in replay.turns}
-    latest = None
+    latest, kept = None, None
     for place, event in enumerate(trace.events[: turn.event]):
         if isinstance(event, Prompt):
             yield {"role": event.role, "content": event.text}
         elif isinstance(event, Reply):
             latest = turns[place]
-            native = latest.result.parsed and not _text_with_calls(replay, latest)
-            yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {
-                "content": text_of(event.parts)
-            }
+            kept, in_text = mended(latest), _text_with_calls(replay, latest)
+            if kept is None:
+                native = latest.result.parsed and not in_text
+                yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {
+                    "content": text_of(event.parts)
+                }
+            elif kept:
+                yield _message([*kept.values()]) | {"content": "" if in_text else text_of(event.parts)}
         elif latest:
-            yield _result(latest, event)
+            yield from _results(latest, event, kept)
 
 
-def _result(turn: JudgedReply, outcome: Returned) -> Message:
-    steps = (turn.result.parsed[step] for step, known in turn.returned.items() if known is outcome)
-    name = next((step.name for step in steps), outcome.tool or "")
-    return {"role": "tool", "name": name, "content": as_text(outcome.value)}
+def _results(turn: JudgedReply, outcome: Returned, kept: dict[int, Step] | None) -> list[Message]:
+    """The tool's message, unless its call is left out."""
+    steps = dict(enumerate(turn.result.parsed)) if kept is None else kept
+    names = [steps[step].name for step, known in turn.returned.items() if known is outcome and step in steps]
+    names += [outcome.tool or ""] if kept is None else []
+    return [{"role": "tool", "name": name, "content": as_text(outcome.value)} for name in names[:1]]
 
 
 def _message(steps: Sequence[Step], *, labelled: bool = False) -> Message:

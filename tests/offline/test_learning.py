@@ -231,6 +231,30 @@ def test_a_call_in_a_messages_text_is_in_the_history_once(export):
     assert export(messages)[-1]["messages"][1] == said
 
 
+def test_no_earlier_mistake_is_in_what_a_trainer_learns(export):
+    messages = [{"role": "user", "content": "A hotel."}, *turn("make_it_up", {"error": "no"}, query="Porto")]
+    messages += [*turn(PLACE, {"error": "no"}, Query="Faro"), *turn(PLACE, {"geoId": "1"}, query="Faro")]
+    messages += [*turn(PLACE.lower(), {"geoId": "2"}, query="Porto"), *turn(PLACE, {}, Query="Braga")]
+    pair = export(messages)[-1]
+
+    def said(messages):
+        calls = [[*one["tool_calls"][0]["function"].values()] if "tool_calls" in one else None for one in messages]
+        return [call or one["content"] for call, one in zip(calls, messages, strict=True)]
+
+    assert said(pair["completion"]) == [[PLACE, {"query": "Braga"}]]
+    assert said(pair["prompt"])[1:4] == [
+        ["make_it_up", {"query": "Porto"}],
+        '{"error": "no"}',
+        [PLACE, {"Query": "Faro"}],
+    ]
+    assert said(pair["messages"])[1:] == [
+        *([PLACE, {"query": "Faro"}], '{"geoId": "1"}'),
+        *([PLACE, {"query": "Porto"}], '{"geoId": "2"}'),
+        [PLACE, {"query": "Braga"}],
+    ]
+    assert pair["messages"][4]["name"] == PLACE
+
+
 def test_a_repair_that_the_log_speaks_against_is_not_exported(export, stay):
     failed = turn(PLACE, {"error": "no"}, town="Porto")
     assert export(failed + turn("SkyScrapperSearchAirport", {}, query="Porto")) == []
