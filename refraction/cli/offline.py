@@ -49,6 +49,10 @@ def nestful(
     predictions: Annotated[
         str | None, typer.Option(metavar="FILE", help="Score these, before and after repair.")
     ] = None,
+    functions: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="With --predictions: run NESTFUL's executable_functions, for the win rate."),
+    ] = None,
     sound_only: Annotated[
         bool, typer.Option("--sound-only", help="With --predictions: leave out tasks whose gold is faulty.")
     ] = False,
@@ -72,34 +76,44 @@ def nestful(
     from refraction.offline.analysis import Analysis
     from refraction.offline.injection import KINDS, OUTCOMES
     from refraction.offline.injection.job import Injection
-    from refraction.offline.nestful import Benchmark, Predictions
+    from refraction.offline.nestful import Benchmark, Predictions, require_answers
+    from refraction.offline.official.functions import Functions
+    from refraction.offline.official.scoring import Scoring
     from refraction.offline.replay import Replayer
 
     if inject and predictions:
         raise OptionError("give --inject or --predictions, not both")
     if not inject and (kind or show or seed is not None):
         raise OptionError("--seed, --kind and --show go with --inject")
-    if sound_only and not predictions:
-        raise OptionError("--sound-only goes with --predictions")
+    if (sound_only or functions is not None) and not predictions:
+        raise OptionError(f"{'--sound-only' if sound_only else '--functions'} goes with --predictions")
+    library = None if functions is None else Functions.load(functions)
     html_path, out_path = output_paths([html, out], [data, predictions, policy, hints])
     benchmark = Benchmark(sets or (), data)
-    paired = Predictions(predictions, benchmark) if predictions else None
+    paired = Predictions(predictions, benchmark, with_answers=bool(library)) if predictions else None
     rows = [row for row in paired.rows() if not sound_only or benchmark.is_sound(row)] if paired else benchmark.rows()
+    if library:
+        require_answers(rows)
     catalogs = benchmark.catalogs if any(row.catalog for row in rows) else {}
     analysis = Analysis(Replayer(catalogs, _policy(policy, hints)), cases, out is not None)
     shown = show or [outcome for outcome in OUTCOMES if html and outcome not in ("hands-free", "asked")]
-    job = Injection(analysis, seed or 0, tuple(kind or KINDS), tuple(shown)) if inject else analysis
+    scoring = Scoring(analysis, library) if paired else analysis
+    job = Injection(analysis, seed or 0, tuple(kind or KINDS), tuple(shown)) if inject else scoring
     report = job.report(run_on_rows(job, rows, out_path, Where(workers, scheduler, restart)))
+    report["gold_source"] = "the predictions' own rows" if paired and paired.stand_alone else benchmark.copy
     subject = Path(predictions or data or "").name or ", ".join(benchmark.sets)
     _write_html(report, f"NESTFUL {'faults' if inject else 'scores' if paired else 'audit'}: {subject}", html_path)
     if as_json:
         print_json(report)
-    elif inject:
+        return
+    if inject:
         tables.print_injection(report, with_cases=bool(show))
     elif paired:
         tables.print_analysis(report)
+        tables.print_official(report["totals"]["official"])
     else:
         tables.print_audit(report)
+    say(f"Gold data: {report['gold_source']}.")
 
 
 @app.command()

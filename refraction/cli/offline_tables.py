@@ -17,6 +17,13 @@ _METRICS = {
     "partial_match": "partial sequence match",
     "full_match": "full sequence match",
 }
+_OFFICIAL = {
+    "f1_intent": "F1 intent",
+    "f1_slot": "F1 slot",
+    "partial_match": "partial match",
+    "full_match": "full match",
+    "win_rate": "win rate",
+}
 
 
 def _percent(share: float | None) -> str:
@@ -89,6 +96,22 @@ def print_metrics(metrics: dict[str, Json]) -> None:
         f"Scored: {metrics['scored']:,}. Full matches that the repair gained: {metrics['fixed']:,}, "
         f"and lost: {metrics['spoiled']:,}."
     )
+
+
+def print_official(official: dict[str, Json] | None) -> None:
+    if not official:
+        return
+    stages = [official[stage] for stage in ("before", "after", "confirmed")]
+    rows = (
+        (title, *("-" if stage[key] is None else f"{stage[key]:.3f}" for stage in stages))
+        for key, title in _OFFICIAL.items()
+    )
+    say()
+    print_table(
+        (f"NESTFUL's own metric, on {official['scored']:,} tasks", "before", "after repair", "with confirms"), rows
+    )
+    if stages[0]["win_rate"] is None:
+        say("The win rate needs --functions.")
 
 
 def print_audit(report: dict[str, Json]) -> None:

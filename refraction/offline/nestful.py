@@ -11,7 +11,7 @@ from refraction.api.functions import check
 from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
-from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
+from refraction.offline.datasets import copy_in_use, get_nestful_catalog, get_nestful_data
 from refraction.offline.logs.lines import Row, Source
 from refraction.offline.logs.traces import (
     BadRowError,
@@ -20,11 +20,13 @@ from refraction.offline.logs.traces import (
     id_of,
     id_text,
     load,
+    prediction_of,
     request_of,
     truth_of,
 )
 
 V1_SETS = ("executable", "glaive", "sgd")
+_ANSWER = "gold_answer"
 
 
 class Task(NamedTuple):
@@ -32,6 +34,54 @@ class Task(NamedTuple):
     """For a set, `file` is its name and `line` the index of the example."""
     id: str | None
     request: str
+
+
+class Sample(NamedTuple):
+    """A prediction and its task, untouched by any reading of ours."""
+
+    reply: str
+    gold: list[Json] | None
+    """None if it is no list in JSON."""
+    tools: list[Json]
+    answer: Json
+    has_answer: bool
+
+
+def read_sample(row: Row) -> Sample | None:
+    """None for a row that cannot be used at all."""
+    try:
+        data, task = load(row.text), load(row.truth or "{}")
+    except BadRowError:
+        return None
+    if row.fault:
+        return None
+    own, task = data if isinstance(data, dict) else {}, task if isinstance(task, dict) else {}
+    reply = prediction_of(data) if isinstance(data, dict) else data
+    gold, tools = truth_of(task) or task.get("output") or truth_of(own), _decoded(own.get("tools") or task.get("tools"))
+    holder = task if _ANSWER in task else own
+    # NESTFUL's result files hold `output` and the answer as JSON text. In its data, an answer "72" is a string.
+    answer = _decoded(holder.get(_ANSWER)) if isinstance(holder.get("output"), str) else holder.get(_ANSWER)
+    return Sample(
+        reply if isinstance(reply, str) else json.dumps(reply),
+        calls if isinstance(calls := _decoded(gold), list) else None,
+        [tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else [],
+        answer,
+        _ANSWER in holder,
+    )
+
+
+def _decoded(value: Json) -> Json:
+    try:
+        return load(value) if isinstance(value, str) else value
+    except BadRowError:
+        return value
+
+
+def require_answers(rows: Sequence[Row]) -> None:
+    for row in rows:
+        if (sample := read_sample(row)) and not sample.has_answer:
+            fault = f"its task has no `{_ANSWER}`, which --functions needs. NESTFUL v2 has it; see --data."
+            raise FileError(f"{row.file}, line {row.line}: {fault}")
 
 
 class Benchmark:
@@ -42,6 +92,11 @@ class Benchmark:
             raise OptionError("give --set or --data, not both")
         self.sets = () if data else tuple(dict.fromkeys(name.lower() for name in sets or V1_SETS))
         self.source = Source([data]) if data else None
+
+    @property
+    def copy(self) -> str:
+        """Which copy of NESTFUL it is, for a reader."""
+        return self.source.files[0] if self.source else copy_in_use()
 
     @cached_property
     def catalogs(self) -> dict[str, Catalog]:
@@ -91,16 +146,19 @@ def _object(row: Row) -> dict[str, Json]:
 class Predictions:
     """Each row is paired with its task by `sample_id`, by `input`, by `index`, or else by its place in the file."""
 
-    def __init__(self, file: str, benchmark: Benchmark) -> None:
+    def __init__(self, file: str, benchmark: Benchmark, *, with_answers: bool = False) -> None:
         self._rows = [(row, _object(row)) for row in Source([file])]
         self._benchmark = benchmark
+        whole = [data for _, data in self._rows if data.get("tools") and truth_of(data)]
+        seeks_answers = with_answers and benchmark.source and not any(_ANSWER in data for data in whole)
+        self.stand_alone = bool(whole) and not seeks_answers
+        """Whether the rows bring their own tasks."""
 
     def rows(self) -> Iterator[Row]:
         objects = [data for _, data in self._rows if data]
         # Else a row's `output` would be taken for its prediction, and be a perfect one.
         needs_prediction = any(map(has_prediction, objects))
-        stand_alone = any(data.get("tools") and truth_of(data) for data in objects)
-        rows = (row for row, _ in self._rows) if stand_alone else self._paired()
+        rows = (row for row, _ in self._rows) if self.stand_alone else self._paired()
         for row, (_, data) in zip(list(rows), self._rows, strict=True):
             lacks = needs_prediction and data and not has_prediction(data)
             yield row._replace(fault="has no prediction, though other rows have") if lacks else row

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
@@ -73,12 +74,17 @@ class Replay:
 
     @cached_property
     def unattended(self) -> list[Step]:
-        """The sequence with nobody to answer: a blocked call stays as it was written."""
-        return [
-            step if call.runnable or number is None else self.written[number]
-            for (number, call, _), step in zip(self.calls, self.proposed, strict=True)
-            if call.runnable or number is not None
-        ]
+        """The sequence with nobody to answer: a blocked call stays as it was written, and where."""
+        running, blocked = [], []
+        for (number, call, _), step in zip(self.calls, self.proposed, strict=True):
+            if call.runnable:
+                running.append((number, step))
+            elif number is not None:
+                blocked.append((number, self.written[number]))
+        # A call that was inserted or moved up goes with the first written of those that follow it.
+        places = accumulate((len(self.written) if one is None else one for one, _ in reversed(running)), min)
+        placed = [(place, step) for place, (_, step) in zip(reversed([*places]), running, strict=True)]
+        return [step for _, step in sorted(placed + blocked, key=lambda pair: pair[0])]
 
     @cached_property
     def labelled(self) -> list[Step]:

@@ -38,6 +38,10 @@ def test_the_injection(cli):
     assert not undocumented(fields([report, report["faults"]["all"]]))
 
 
+def test_the_scores(cli, log):
+    assert not undocumented(fields(cli("eval", "nestful", "--set", "sgd", "--predictions", log([]), "--json").json))
+
+
 def test_hints_and_pairs(cli, tmp_path):
     assert not undocumented(fields(cli("learn", SAMPLE, "-c", "builtin:travel", "--min-support", 1).json))
     for form in ("sft", "preference"):

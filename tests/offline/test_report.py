@@ -1,8 +1,11 @@
+import json
 import os
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.offline.test_nestful import ADD, sums
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,23 @@ def test_the_reports_on_nestful(open_report, log):
     expect(page.locator("#detail")).to_contain_text("Injected: tool-made-up")
     page = open_report("eval", "nestful", "--set", "sgd", "--predictions", log([]))
     expect(page.get_by_role("row", name="Full sequence match")).to_contain_text("0.0%")
+
+
+def test_scores_lead_with_the_official_figures_and_show_the_sequences_side_by_side(open_report, log):
+    request = "<b id=mine>1 + 2 + 4?"
+    task = {"input": request, "output": sums(), "tools": [ADD]}
+    rows = [task | {"generated_text": text} for text in (json.dumps(sums("Add")), "<i id=mine>Seven.")]
+    page = open_report("eval", "nestful", "--predictions", log(*rows))
+    expect(page.locator("main > section").first.locator(".card").nth(3).locator("b")).to_have_text(
+        ["0.000", "0.500", "0.500"]
+    )
+    expect(page.locator("#source")).to_contain_text("the predictions' own rows")
+    expect(page.locator(".case").first).to_contain_text(request)
+    expect(page.locator("#detail h2")).to_contain_text(request)
+    expect(page.locator(".sides h3")).to_have_text(["Gold", "Prediction", "After repair"])
+    assert [side.locator(".matched").count() for side in page.locator(".calls").all()] == [0, 1, 2]
+    page.get_by_label("score").select_option("no full match after repair")
+    expect(page.locator(".calls").nth(1)).to_have_text("<i id=mine>Seven.")
+    expect(page.locator("#mine")).to_have_count(0)
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380

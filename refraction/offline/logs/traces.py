@@ -112,6 +112,11 @@ def has_prediction(data: dict[str, Json]) -> bool:
     return not data.keys().isdisjoint(_PREDICTIONS)
 
 
+def prediction_of(data: dict[str, Json]) -> Json:
+    """The reply as the row has it. In a row with no prediction, that is NESTFUL's `output`."""
+    return next((data[key] for key in (*_PREDICTIONS, "output") if key in data), None)
+
+
 def request_of(data: dict[str, Json]) -> str:
     return next((data[key] for key in _REQUESTS if isinstance(data.get(key), str)), "")
 

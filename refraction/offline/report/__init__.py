@@ -9,15 +9,15 @@ from string import Template
 
 from refraction.model.values import Json
 
+_PARTS = ("page.html", "style.css", "nestful.js", "script.js")
 _MAX_TEXT = 4000
 _MAX_ITEMS = 400
 
 
 def render(report: dict[str, Json], title: str) -> str:
     """The data goes in as JSON, and the script puts it on the page only as text. The page may load nothing."""
-    page, style, script = (
-        resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.html", "style.css", "script.js")
-    )
+    page, style, *scripts = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in _PARTS)
+    script = "".join(scripts)
     data = {name: [*map(_clipped, value)] if name == "traces" else _clipped(value) for name, value in report.items()}
     return Template(page).substitute(
         title=html.escape(title),

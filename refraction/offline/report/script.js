@@ -1,4 +1,3 @@
-"use strict";
 // Whatever came from a log reaches the page through text nodes only, never as markup.
 const report = JSON.parse(document.getElementById("data").textContent);
 const { totals, faults, traces } = report;
@@ -70,7 +69,7 @@ function metricsCard(metrics) {
   const cell = (share, tone) => el("span", { class: "figure" }, percent(share), track(share, tone));
   const rows = Object.entries(names).map(([key, label]) =>
     [label, cell(metrics.before[key], "before"), cell(metrics.after[key]), cell(metrics.confirmed[key], "ask")]);
-  return card(`Against the ground truth, in ${number(metrics.scored)} traces`, false,
+  return card(`${totals.official ? "Refraction's own measures" : "Against the ground truth"}, in ${number(metrics.scored)} traces`, false,
     table(["", "before", "after repair", "with confirms"], rows),
     note(`Full matches that the repair gained: ${number(metrics.fixed)}, and lost: ${number(metrics.spoiled)}.`));
 }
@@ -87,9 +86,10 @@ function plansCard(plans) {
 
 function drawAnalysis() {
   const { status } = totals;
+  if (totals.official) fill(byId("official"), {}, officialFigures(totals.official)).hidden = false;
   byId("tiles").append(
     tile(number(totals.traces), totals.without_calls ? `traces, ${number(totals.without_calls)} with no call` : "traces"),
-    tile(percent(totals.faulty / (totals.traces || 1)), "have a fault"),
+    tile(percent(totals.faulty / (totals.traces || 1)), totals.official ? "have a fault, or differ from the gold" : "have a fault"),
     tile(number(status.repaired), "repaired unattended", "repaired"),
     tile(number(status.needs_input), "need an answer", "needs_input"),
     tile(number(status.rejected), "cannot be repaired", "rejected"),
@@ -173,6 +173,8 @@ function flow({ nodes, edges }, questions) {
 }
 
 const placeOf = (trace) => `${trace.file.split(/[\\/]/).pop()}:${trace.line}${trace.id === null ? "" : ` · ${trace.id}`}`;
+const isTask = (trace) => Boolean(report.gold_source && trace.request);
+const titleOf = (trace) => (isTask(trace) ? trace.request : placeOf(trace));
 const stepOf = (item) => (item.step === null ? "" : `step ${item.step}: `);
 const parameterName = ({ tool, parameter }) => `${parameter} · ${tool}`;
 
@@ -197,9 +199,10 @@ function show(trace) {
   const list = (title, items, draw) => items.length && part(title, el("ul", {}, items.map((one) => el("li", {}, draw(one)))));
   byId("detail").replaceChildren();
   fill(byId("detail"), {}, !trace ? [note("No case fits.")] : [
-    el("h2", {}, badge(trace.outcome || trace.status), placeOf(trace)),
-    trace.request && el("p", {}, trace.request),
+    el("h2", {}, badge(trace.outcome || trace.status), titleOf(trace)),
+    isTask(trace) ? el("p", { class: "note" }, placeOf(trace)) : trace.request && el("p", {}, trace.request),
     el("p", { class: "note" }, trace.faults ? `Injected: ${trace.faults.join(", ")}` : facts(trace)),
+    trace.official && sideBySide(trace.official),
     trace.diff.length && part("Diff", diff(trace.diff)),
     trace.intended && part("Intended", diff(trace.intended.map((line) => `  ${line}`))),
     trace.compression?.calls && part("Compressed", diff(trace.compression.calls.map((line) => `  ${line}`))),
@@ -220,6 +223,9 @@ const FACETS = {
   outcome: (trace) => [trace.outcome],
   fault: (trace) => [trace.kind],
   status: (trace) => [trace.status],
+  score: ({ official }) => !official ? [] : [["before", "as written"], ["after", "after repair"]].flatMap(([stage, when]) => [
+    `${official[stage].partial_match === 1 ? "full match" : "no full match"} ${when}`,
+    official[stage].won !== null && `${official[stage].won ? "won" : "lost"} ${when}`]),
   tag: (trace) => trace.tags.map((tag) => tag.tag),
   code: (trace) => trace.issues.map((issue) => issue.code),
   tool: (trace) => trace.tags.map((tag) => tag.tool),
@@ -254,8 +260,9 @@ function drawList() {
     show(trace);
   };
   const entry = (trace) => el("button", { class: "case", onclick: (event) => choose(trace, event.currentTarget) },
-    el("span", {}, badge(trace.outcome || trace.status), placeOf(trace)),
-    note(trace.kind || [...new Set(FACETS.tag(trace))].join(", ") || trace.request));
+    el("span", {}, !isTask(trace) && badge(trace.outcome || trace.status), titleOf(trace)),
+    el("span", { class: "note" }, isTask(trace) && badge(trace.outcome || trace.status),
+      trace.kind || [...new Set(FACETS.tag(trace))].join(", ") || (isTask(trace) ? placeOf(trace) : trace.request)));
   const addPage = (start) => {
     byId("more")?.remove();
     list.append(...fitting.slice(start, start + PAGE).map(entry));
@@ -277,6 +284,7 @@ for (const [facet, values] of Object.entries(FACETS)) {
 byId("filters").addEventListener("input", drawList);
 byId("filters").addEventListener("submit", (event) => event.preventDefault());
 byId("filters").addEventListener("reset", () => setTimeout(drawList)); // the fields are cleared after the event
+if (report.gold_source) fill(byId("source"), {}, [`Gold data: ${report.gold_source}.`]).hidden = false;
 (totals ? drawAnalysis : drawInjection)();
 drawList();
 if (report.bad_rows.length) {
