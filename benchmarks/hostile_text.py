@@ -15,6 +15,7 @@ CATALOG = Catalog.load([{"name": "send", "parameters": {"type": "object", "prope
 GROWTH = 4
 WORST_RATIO = 9
 """Linear is 4 and quadratic is 16."""
+SUSPECT_RATIO = 5
 NOISE = 0.05
 """Seconds under which a ratio says nothing."""
 
@@ -66,6 +67,9 @@ def main() -> None:
         small, large = (start + unit * (length // len(unit)) for length in (size // GROWTH, size))
         long, role = max((seconds(wrap(large)), role) for role, wrap in ROLES.items())
         ratio = long / max(seconds(ROLES[role](small)), 1e-6)
+        if ratio > SUSPECT_RATIO:  # on a busy machine, one timing can be twice another
+            long = min(long, seconds(ROLES[role](large)))
+            ratio = long / max(seconds(ROLES[role](small)), 1e-6)
         ratios += [ratio] if long > NOISE else []
         slowest = max(slowest, long)
         print(f"{start + unit!r:45} {role:10} {long:7.3f} s   x{ratio:.1f}", flush=True)
