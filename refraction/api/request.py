@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
+from refraction.catalog.cache import cached_catalog
 from refraction.checker import Context, Flow
 from refraction.checker.policy_fit import misfits
 from refraction.conversation.history import History, read_history
@@ -74,7 +75,7 @@ def make_request(
     require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
-    catalog = Catalog.load(catalog)
+    catalog = cached_catalog(catalog)
     if policy.tools:
         _check_overrides(policy, catalog)
     if has_all_tools and (policy.rules or policy.records):

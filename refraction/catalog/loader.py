@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -50,17 +50,17 @@ def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[st
     tools = findings.named_tools()
     messages = list(dict.fromkeys(findings.warnings))
     if messages:
-        _issue(messages)
+        issue_warnings(messages)
     return tools, list(dict.fromkeys(findings.mappings)), messages
 
 
-def _issue(messages: list[str]) -> None:
+def issue_warnings(messages: Sequence[str]) -> None:
     """Warn from the caller's own line, so that Python shows each message once for each place that loads it."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     more = len(messages) - _MAX_ISSUED_WARNINGS
-    for message in messages[:_MAX_ISSUED_WARNINGS] + ([f"{more} more are in `catalog.warnings`"] if more > 0 else []):
+    for message in (*messages[:_MAX_ISSUED_WARNINGS], *[f"{more} more are in `catalog.warnings`"] * (more > 0)):
         warnings.warn(message, CatalogWarning, stacklevel=level)
 
 

@@ -106,21 +106,29 @@ SIGNALS: dict[Signal, Weight] = {
 }
 
 
+def _columns() -> tuple[dict[Signal, float], frozenset[Signal], frozenset[Signal]]:
+    doubtful = frozenset(signal for signal, weight in SIGNALS.items() if weight.grade in ("unsure", "poor"))
+    likely = (signal for signal, weight in SIGNALS.items() if weight.grade == "likely")
+    return {signal: weight.share for signal, weight in SIGNALS.items()}, doubtful, doubtful.union(likely)
+
+
+_SHARES, _DOUBTFUL, _UNCERTAIN = _columns()
+
+
 def share(*signals: Signal) -> float:
-    return sum(SIGNALS[signal].share for signal in signals)
+    return sum(map(_SHARES.__getitem__, signals))
 
 
-def grade(signals: Iterable[Signal]) -> Grade:
-    grades = {SIGNALS[signal].grade for signal in signals}
-    return "unsure" if "unsure" in grades or "poor" in grades else "likely" if "likely" in grades else "safe"
+def grade(signals: Signals) -> Grade:
+    return "safe" if _UNCERTAIN.isdisjoint(signals) else "likely" if _DOUBTFUL.isdisjoint(signals) else "unsure"
 
 
 def is_certain(signals: Iterable[Signal]) -> bool:
-    return grade(signals) == "safe"
+    return _UNCERTAIN.isdisjoint(signals)
 
 
 def is_doubtful(signals: Iterable[Signal]) -> bool:
-    return grade(signals) == "unsure"
+    return not _DOUBTFUL.isdisjoint(signals)
 
 
 def reason_of(signals: Signals) -> str:

@@ -10,6 +10,8 @@ from refraction.model.edits import Change
 class Signal(Enum):
     """One piece of evidence about a fix, in words."""
 
+    __hash__ = object.__hash__  # Enum's own is a Python call, and a repair looks signals up hundreds of times
+
     # Reading
     OTHER_NOTATION = "it is another way to write the same call"
     SYNTAX_SLIP = "a bracket, comma or quote is wrong, and only one mend fits"

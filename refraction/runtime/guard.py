@@ -13,6 +13,7 @@ from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, Request, as_policy, checked_context, make_request, require_fit
 from refraction.api.result import Result, run
 from refraction.catalog import Catalog
+from refraction.catalog.cache import cached_catalog
 from refraction.checker.policy_fit import misfits
 from refraction.conversation import History, PastCall
 from refraction.conversation.history import known_calls
@@ -25,7 +26,6 @@ from refraction.model.references import bare
 from refraction.runtime import enforcement, repetition
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checks_made, converse, settle
 from refraction.runtime.audit import AuditLog, AuditTarget
-from refraction.runtime.catalogs import CatalogCache
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.decision import Decision
 from refraction.runtime.history import with_distinct_ids
@@ -106,7 +106,6 @@ class Guard:
         self._conversations = Conversations(
             positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
-        self._catalogs = CatalogCache()
         self._reporter = Reporter(audit, tracer)
 
     @property
@@ -236,7 +235,7 @@ class Guard:
         request = None
         answered: list[Answered] = []
         try:
-            tools = self.catalog if turn.catalog is None else self._catalogs.load(turn.catalog)
+            tools = self.catalog if turn.catalog is None else cached_catalog(turn.catalog)
             reply, request, echoes = self._read(reply, lambda one: self._request(one, tools, state, turn))
             result = run(request)
             if result.questions or request.awaited:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from refraction.gate import table
 from refraction.gate.harm import Harm
 from refraction.gate.table import SIGNALS
 from refraction.model.fixes import Signal
@@ -42,5 +43,7 @@ def test_case(name):
 def test_a_large_step_is_noticed(signal, changed, monkeypatch, request):
     request.addfinalizer(forget_scores)
     monkeypatch.setitem(SIGNALS, signal, changed)
+    for name, column in zip(("_SHARES", "_DOUBTFUL", "_UNCERTAIN"), table._columns(), strict=True):
+        monkeypatch.setattr(table, name, column)
     forget_scores()
     assert any(case.outcome() != case.expected for case in CASES.values())
