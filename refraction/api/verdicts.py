@@ -35,7 +35,7 @@ class Outcome:
 
 def plan_issues(flow: Flow) -> list[Issue]:
     """What is wrong with a sequence as a whole: the ordering rules that it breaks, and the goals that it misses."""
-    if not (flow.policy.ordering or flow.policy.tools or flow.context.goals):
+    if not (flow.policy.ordering or flow.policy.tools or flow.policy.rules or flow.context.goals):
         return []
     return [*_idle_settings(flow), *ordering_issues(flow), *goal_issues(flow)]
 
@@ -43,7 +43,7 @@ def plan_issues(flow: Flow) -> list[Issue]:
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
     for misfit in misfits(flow.policy, flow.catalog):
-        if misfit.severity == "warning" and misfit.is_worth_telling:
+        if misfit.is_worth_telling:
             yield Issue(
                 code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."
             )

@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
 from refraction.checker.policy_fit import misfits
-from refraction.checker.records import Known, Unknown, find
+from refraction.checker.records import Known, Unknown, find, is_key, may_concern
 from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Step
@@ -69,7 +69,7 @@ class _Call:
                 not is_open or self._holds(rule, unanswered_failed=True)
             )
         except _UnknownError as unknown:
-            return None if rule.if_unknown == "pass" else self._missing(unknown, title)
+            return None if rule.if_unknown == "pass" and not unknown.state.is_stale else self._missing(unknown, title)
         except _PendingError:
             message = "A rule needs a value that an earlier call has yet to give. Send the call again with that value."
             return issue(code=PENDING_RULE, message=message)
@@ -93,10 +93,10 @@ class _Call:
                     values[name] = self._variable(name, rule, unanswered_failed)
                     continue
                 key = None if (source := rule.given[name]) is None else value_of(source)
-                if isinstance(state := self._record(name, key), Unknown):
+                if isinstance(state := self._record(name, key, rule), Unknown):
                     raise _UnknownError(name, key, state)
                 values[name] = as_data(state.value)
-                partial_records.extend([] if state.by_lookup else [_UnknownError(name, key, Unknown())])
+                partial_records.extend([] if state.lost is None else [_UnknownError(name, key, Unknown(is_stale=True))])
             try:
                 return expression.evaluate({name: values[name] for name in expression.reads})
             except UnevaluableError as error:
@@ -135,15 +135,12 @@ class _Call:
 
     def _calls(self, with_results: bool, unanswered_failed: bool) -> Iterator[Json]:
         for call in self._history.calls:
-            failed = call.failed or (unanswered_failed and call.outcome is None)
-            yield as_data(
-                {
-                    "tool": call.tool,
-                    "args": call.args,
-                    "result": call.result if with_results else None,
-                    "failed": failed,
-                }
-            )
+            entry = {
+                "tool": call.tool,
+                "args": as_data(call.args),
+                "result": as_data(call.result) if with_results else None,
+            }
+            yield entry | {"failed": call.failed or (unanswered_failed and call.outcome is None)}
         for place in range(self._index):
             step = _resolved(self._flow, place)
             yield as_data({"tool": step.name, "args": step.arguments, "result": None, "failed": place in self._blocked})
@@ -156,14 +153,24 @@ class _Call:
         waiting = {use.path[0] for use in self._flow.uses[self._index] if isinstance(use.source, int)}
         return bool(waiting & rule.parameters.keys() if rule.parameters else waiting)
 
-    def _record(self, name: str, key: Json) -> Known | Unknown:
+    def _record(self, name: str, key: Json, rule: Rule) -> Known | Unknown:
+        flow, record = self._flow, self._flow.policy.records[name]
+        places = (place for place in range(self._index) if place not in self._blocked)
+        earlier = [
+            _resolved(flow, place) for place in places if flow.steps[place].name in (record.lookup, *record.updated_by)
+        ]
+        # Two payments must not both pass on one balance, but an order's address and its items may change at once.
+        rivals = rule.tools if "args" in rule.expression(rule.require).reads else (self._tool.name,)
+        for step in earlier:
+            if step.name in rivals and step.name in record.updated_by and may_concern(record, key, step.arguments):
+                return Unknown(is_stale=True, awaits=step.name)
         if (name, repr(key)) not in self._found:
-            flow, record = self._flow, self._flow.policy.records[name]
-            tools = (record.lookup, *record.updated_by)
-            places = (place for place in range(self._index) if flow.steps[place].name in tools)
-            earlier = [_resolved(flow, place) for place in places if place not in self._blocked]
-            self._found[name, repr(key)] = find(record, key, self._tool.name, self._history.newest_calls(), earlier)
-        return self._found[name, repr(key)]
+            self._found[name, repr(key)] = find(record, key, self._history.newest_calls())
+        state = self._found[name, repr(key)]
+        if isinstance(state, Known) and not (state.lost and state.lost & rule.words):
+            return state
+        coming = (step.name for step in earlier if record.key is None or is_key(step.arguments.get(record.key), key))
+        return (state if isinstance(state, Unknown) else Unknown(is_stale=True))._replace(awaits=next(coming, ""))
 
     def _missing(self, unknown: _UnknownError, title: str) -> Issue:
         record, written = self._flow.policy.records[unknown.name], self._flow.steps[self._index].arguments

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.findings import Finding
 from refraction.checker.flow import Flow
-from refraction.checker.grounding import Finding, Grounds
+from refraction.checker.grounding import Grounds
 from refraction.checker.own_checks import own_issues
-from refraction.checker.repeats import repeat
+from refraction.checker.repeats import Repeats
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
 
@@ -17,13 +18,14 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not (history or policy.rules or policy.checks):
         return []
-    grounds = history and Grounds(flow, history)
+    grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
         found: list[Issue] = []
-        if tool and history and grounds and context.grounding(tool.name) != "off":
-            findings = filter(None, (*grounds.findings(index, tool), repeat(flow, index, tool, history)))
+        repeat = repeats.finding(flow.steps[index], tool) if tool and repeats else None
+        if tool and grounds and context.grounding(tool.name) != "off":
+            findings = filter(None, (*grounds.findings(index, tool), repeat))
             found += (_as_issue(finding, flow, index, tool) for finding in findings)
         if tool and index not in faulty and index not in flow.waiting:
             found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found)) if policy.rules else ()
@@ -50,7 +52,7 @@ def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     history, advice = flow.context.history, finding.advice
     blocks = finding.blocks and flow.context.grounding(tool.name) == "block"
     if blocks and history and not seems_risky(tool, flow.policy):
-        blocks = not any(finding.fact in refusal for refusal in history.refusals())
+        blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,
         message=f"{finding.fact} {advice}",

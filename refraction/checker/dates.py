@@ -13,10 +13,14 @@ _STATED = re.compile(
 )
 _ISO = re.compile(r"\b(?:ISO[ -]?8601|RFC[ -]?3339|ISO (?:date|format))", re.IGNORECASE)
 _DATE = re.compile(
-    r"(?P<day>\d{1,4}(?P<gap>[-/.])\d{1,2}(?P=gap)\d{1,4}|\d{8}|(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)"
+    r"(?:[A-Za-z]{3,6}day,? )?(?P<day>\d{1,4}(?P<gap>[-/.])\d{1,2}(?P=gap)\d{1,4}|\d{8}|"
+    r"(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)"
     r"(?:(?:,? | of |-)(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)){1,2})"
     r"(?:(?P<joint>[ T])(?P<time>\d\d:\d\d[\d:.+Z-]*))?"
 )
+_STRFTIME = {"%Y": "YYYY", "%m": "MM", "%d": "DD", "%H": "HH"}
+_OPEN_ENDED = re.compile(r"natural language|any (?:\w+ )?format|\bquery\b|\btitle\b", re.IGNORECASE)
+_SPEAKS_OF_TIME = re.compile(r"time|HH|%H|ISO|RFC|hour|\d:\d", re.IGNORECASE)
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -42,13 +46,17 @@ class Misdated(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def stated_formats(description: str) -> tuple[Format, ...]:
+    for code, field in _STRFTIME.items():
+        description = description.replace(code, field)
+    if _OPEN_ENDED.search(description):
+        return ()
     found = [Format(one["day"].upper(), (one["joint"] or "").upper()) for one in _STATED.finditer(description)]
     whole = tuple(one for one in found if all(field in one.pattern for field in ("YYYY", "MM", "DD")))
     return whole or ((Format("YYYY-MM-DD", ""), Format("YYYYMMDD", "")) if _ISO.search(description) else ())
 
 
 def misdated(text: str, description: str) -> Misdated | None:
-    """A time is left as it is, whether it was asked for or not. So is a text that is no date."""
+    """A time that may be meant is left as it is. So is a text that is no date."""
     formats = stated_formats(description)
     match = _DATE.fullmatch(text) if formats and len(text) <= _MAX_LENGTH and text not in description else None
     days = _readings(match["day"]) if match else None
@@ -56,6 +64,9 @@ def misdated(text: str, description: str) -> Misdated | None:
         return None
     joint, time = match["joint"] or "", match["time"] or ""
     fitting = [one for one in formats if any(one.show(day) == match["day"] for day in days)]
+    if time and not _SPEAKS_OF_TIME.search(description):  # only midnight can be left out with no loss
+        day = match["day"] if fitting else formats[0].show(days.pop()) if len(days) == 1 else None
+        return Misdated(formats[0].pattern, None if time.strip("0:.Z") else day)
     if any(not joint or one.joint in ("", joint) for one in fitting):
         return None
     wanted = (fitting or formats)[0]

@@ -6,31 +6,66 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, verb_of
-from refraction.model.names import remembered, segments, stems
+from refraction.model.names import segments, stems
 from refraction.model.values import Json, Path
 
-_LABELS = frozenset({"number", "no", "code", "key", "ref", "reference", "identifier", "handle", "arn", "sha"})
+_IDS = IDENTIFIERS - {"token"} | {"uid", "sid", "pid", "arn", "iban", "pnr", "identifier", "sha"}
+_LABELS = frozenset({"number", "no", "code", "key", "ref", "reference", "handle", "token"})
 """These end the names of ids, but also those of counts and of public codes, so the value must look like an id."""
-_LOOKS_LIKE_ID = re.compile(r"(?=(?:\D*\d){4})#?[\w-]{6,}")
+_LOOKS_LIKE_ID = re.compile(r"(?=.*\d)#?[\w+-]{5,}|[A-Z]{6,}|\d{4}(?: \d{4})+")
+_ADDRESS = r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}"
 _IS_ID = re.compile(
-    r"[\w.+'-]+@[\w-]+(?:\.[\w-]+)+(?:[,;] ?[\w.+'-]+@[\w.-]+)*"
-    r"|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-    r"|@\w{2,30}|[a-z]{2,6}_(?=(?:[A-Za-z]*\d){3})[A-Za-z0-9]{8,}"
+    rf"{_ADDRESS}(?:[,;] ?{_ADDRESS})*|[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}"
+    r"|[a-z]{1,6}[_-](?=(?:\d*[A-Za-z]+\d){2})[A-Za-z0-9]{8,}"
 )
-"""A mail address, a UUID, a handle or a prefixed key, whatever its parameter is called."""
+"""A mail address, a UUID or a prefixed key, unless its parameter takes text or a file."""
+_NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({_ADDRESS})>")
 _CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
-_MADE_BY_CALLER = frozenset({"idempotency", "correlation", "trace", "nonce", "dedup", "deduplication", "client"})
-_PUBLIC = frozenset(
-    {"timezone", "tz", "zone", "locale", "language", "currency", "country", "region", "model", "zip", "postal", "color"}
+_NOT_LOOKED_UP = frozenset(
+    [
+        "idempotency",
+        "correlation",
+        "trace",
+        "nonce",
+        "dedup",
+        "deduplication",
+        "client",
+        "request",
+        "external",
+        "session",
+        "statement",
+        "since",
+        "timezone",
+        "tz",
+        "zone",
+        "locale",
+        "language",
+        "currency",
+        "country",
+        "region",
+        "model",
+        "zip",
+        "postal",
+        "color",
+        "date",
+        "page",
+        "line",
+        "sort",
+        "status",
+        "error",
+    ]
 )
-"""The model knows these things' ids from the world."""
-_KEYWORDS = frozenset({"", "me", "self", "primary", "default", "root", "current", "all", "main"})
+"""The caller invents, works out or knows these things' ids, unless the tool is about that thing."""
+_TEXTS = FREE_TEXT - {"value"} | {"pattern", "regex", "string", "file", "filename", "path", "package", "host", "unit"}
+_KEYWORDS = frozenset({"", "me", "self", "primary", "default", "root", "current", "all", "main", "latest", "none"})
 _MAKING = frozenset(
     {"register", "insert", "upsert", "new", "put", "upload", *VERB_SYNONYMS["create"], *VERB_SYNONYMS["save"]}
 )
+_COPYING = frozenset({"rename", "clone", "copy", "duplicate", "restore", "fork"})
 _SAYS_NEW = re.compile(
-    r"\b(?:new|generated? by (?:the )?(?:client|caller)|(?:client|caller|user)[- ](?:generated|chosen|defined)"
-    r"|to (?:be )?(?:create|assign)d?|of your (?:own )?choice|you choose|make up|any (?:unique )?string|arbitrary)\b",
+    r"\b(?:(?:id|identifier|name|slug) (?:for|of) (?:the|a|this) new|new (?:unique )?(?:id|identifier|slug)"
+    r"|generated? by (?:the )?(?:client|caller)|(?:client|caller|user)[- ](?:generated|chosen|defined)"
+    r"|id to (?:use for|assign|give)|of your (?:own )?choice|you choose|make up|any (?:unique )?string|arbitrary)\b",
     re.IGNORECASE,
 )
 _MAX_LENGTH = 200
@@ -62,40 +97,44 @@ def values_of(value: Json, schema: Schema, path: Path = (), name: str = "", desc
         yield Value(path, value, name, schema, described)
 
 
-def is_identifier(one: Value) -> bool:
+def identifier_in(one: Value, tool: Tool) -> str | None:
     """By its parameter's name, by what its description calls it, or by its shape."""
-    kind, value = _kind(one.name), one.value
-    if kind in ("any", "label") and _CALLED_ID.match(one.described):
-        kind = "id"
-    if not isinstance(value, str):
-        return isinstance(value, int) and value > (0 if kind == "id" else 9_999) and kind in ("id", "label")
-    if kind == "other" or len(value) > _MAX_LENGTH or value.casefold() in _KEYWORDS:
-        return False
-    return kind == "id" or bool(_IS_ID.fullmatch(value) or (kind == "label" and _LOOKS_LIKE_ID.fullmatch(value)))
+    words, text = stems(one.name), str(one.value)
+    if not words or isinstance(one.value, float) or len(text) > _MAX_LENGTH or text.casefold().strip("@") in _KEYWORDS:
+        return None
+    topics, subject = stems(tool.name), words[-2] if words[1:] else ""
+    if subject in _NOT_LOOKED_UP and (subject not in topics or subject in ("date", "page", "line", "status", "error")):
+        return None
+    if isinstance(one.value, int):
+        is_number = words[-1] in _LABELS - {"token"} and subject and (subject in topics or one.value > 9_999)
+        return text if one.value > 0 and (words[-1] in _IDS or is_number) else None
+    if named := _NAMED_ADDRESS.fullmatch(text):
+        text = named[1]
+    if words[-1] in _IDS or _CALLED_ID.match(one.described):
+        return text
+    is_label = (words[-1] in _LABELS and subject) or (words[-1] == topics[-1] and not text.replace("-", "").isdecimal())
+    if is_label and _LOOKS_LIKE_ID.fullmatch(text):
+        return text
+    return text if words[-1] not in _TEXTS and _IS_ID.fullmatch(text) else None
 
 
 def is_new(one: Value, tool: Tool) -> bool:
     """Whether the call makes the thing that it names."""
-    if not makes(tool):
-        return _kind(one.name) == "id" and "unique" in one.described and bool(_SAYS_NEW.search(one.described))
-    subject = set(stems(one.name)) - IDENTIFIERS - _LABELS - {"new"}
-    made = stems(segments(tool.name)[-1])
-    made = made[: next((place for place, word in enumerate(made) if word in ("to", "for", "in", "on")), None)]
-    is_own = len(one.path) == 1 and (not subject or subject <= {made[-1]} or subject == set(made[1:]))
-    return is_own or bool(_kind(one.name) != "any" and _SAYS_NEW.search(one.described))
+    words, own = stems(one.name), stems(segments(tool.name)[-1])
+    subject = set(words) - _IDS - _LABELS
+    if _SAYS_NEW.search(one.described) or subject == {"new"}:
+        return True
+    if not _COPYING.isdisjoint(own):
+        return not subject.isdisjoint(("new", "target", "destination", "dest"))
+    if not makes(tool) or len(one.path) > 1 or "@" in str(one.value):
+        return False
+    # `add_user_to_group` joins two things that exist. `create_rule_for_user` makes the first.
+    end = next((place for place, word in enumerate(own) if word in ("to", "for", "in", "on")), None)
+    made = [word for word in own[:end] if word not in _MAKING]
+    if (end is not None and own[end] == "to") or (words[-1] in ("sku", "sha") and words[-1] not in made):
+        return False
+    return subject - {"new"} in (set(), set(made), set(made[-1:]))
 
 
 def makes(tool: Tool) -> bool:
     return verb_of(tool.name) in _MAKING or not _MAKING.isdisjoint(stems(segments(tool.name)[-1])[:1])
-
-
-@remembered
-def _kind(name: str) -> str:
-    """`id`, `label`, `any` if only its value can tell, or `other` if it never names what must have been seen."""
-    words = stems(name)
-    if not words or not _MADE_BY_CALLER.isdisjoint(words[:-1]) or not _PUBLIC.isdisjoint(words[-2:-1]):
-        return "other"
-    if words[-1] in IDENTIFIERS:
-        is_count = words[-1] == "token" and not name.casefold().endswith("token")  # `max_tokens`
-        return "other" if is_count or words == ("request", "id") else "id"
-    return "label" if words[-1] in _LABELS else "other" if words[-1] in FREE_TEXT - {"value"} else "any"

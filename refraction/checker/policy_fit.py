@@ -42,21 +42,28 @@ def _in_rules(policy: Policy, catalog: Catalog) -> Iterator[Misfit]:
             if tool not in catalog:
                 is_slip = bool(_slips(tool, catalog, named))
                 message = f"the record {name} names the tool {tool!r}, which {_absent(tool, catalog)}"
-                yield Misfit("error", tool, message, users if is_slip else ())
+                yield Misfit("error", tool, message, users if is_slip else (), False)
         if record.key and (lookup := catalog.get(record.lookup)) and not _takes(lookup, record.key):
-            yield Misfit("error", record.key, f"the record {name} has the key {_untaken(record.key, lookup)}", users)
+            yield Misfit(
+                "error", record.key, f"the record {name} has the key {_untaken(record.key, lookup)}", users, False
+            )
     for number, rule in enumerate(policy.rules):
         title, tools = title_of(rule, number), [catalog[name] for name in rule.tools if name in catalog]
         for name in rule.tools:
             if name not in catalog:
                 slips = _slips(name, catalog, rule.tools)
                 message = f"{title} names the tool {name!r}, which {_absent(name, catalog)}"
-                yield Misfit("error", name, message, slips)
+                yield Misfit("error", name, message, slips, not tools)
+        for name in rule.compared_tools:
+            if name not in catalog:
+                message = f"{title} looks for calls of {name!r}, which {_absent(name, catalog)}"
+                is_slip = bool(_slips(name, catalog, ()))
+                yield Misfit("error", name, message, rule.tools if is_slip else (), False)
         for parameter, may_be_absent in rule.parameters.items():
             lacking = [tool for tool in tools if not _takes(tool, parameter)]
             if lacking and (not may_be_absent or len(lacking) == len(rule.tools)):
                 message = f"{title} reads the argument {_untaken(parameter, lacking[0])}"
-                yield Misfit("error", parameter, message, tuple(tool.name for tool in lacking))
+                yield Misfit("error", parameter, message, tuple(tool.name for tool in lacking), False)
 
 
 def _in_settings(policy: Policy, catalog: Catalog) -> Iterator[Misfit]:

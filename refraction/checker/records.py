@@ -1,54 +1,70 @@
 """What a conversation knows of a record."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refraction.conversation import PastCall
 from refraction.conversation.failures import may_pass
-from refraction.model.calls import Step
 from refraction.model.rules import Record
 from refraction.model.values import Json
 
 
 class Known(NamedTuple):
     value: Json
-    by_lookup: bool
-    """What another tool returned may be only a part of it."""
+    lost: frozenset[str] | None = None
+    """If a tool that changed it gave it, the fields of its last look-up that this lacks."""
 
 
 class Unknown(NamedTuple):
+    is_stale: bool = False
+    """Whether something has changed it, or is about to."""
     awaits: str = ""
-    """The tool of an earlier call of this reply, which is about to give it or to change it."""
+    """The tool of an earlier call of this reply, whose result is needed."""
     failure: Json = None
     """What its look-up said instead, if trying again will not help."""
 
 
-def find(record: Record, key: Json, tool: str, newest: Iterable[PastCall], earlier: Sequence[Step]) -> Known | Unknown:
-    """`earlier` are the calls of this reply that run before a call of `tool`."""
-    tools = (record.lookup, *record.updated_by)
-    coming = [step.name for step in earlier if step.name in tools and _has_key(record, key, step.arguments)]
-    if tool in coming and tool in record.updated_by:  # two refunds must not both pass on one balance
-        return Unknown(tool)
-    failure = None
-    for call in newest:
-        if call.tool not in tools or not _is_about(record, key, call):
+def find(record: Record, key: Json, newest: Iterable[PastCall]) -> Known | Unknown:
+    calls = (call for call in newest if call.tool == record.lookup or call.tool in record.updated_by)
+    for call in (about := (call for call in calls if _may_be_about(record, key, call))):
+        outcome, is_lookup = call.outcome, call.tool == record.lookup
+        is_settled = outcome is not None and call.failed and (outcome.is_refusal or not may_pass(outcome.text))
+        if is_lookup and call.succeeded:
+            return Known(call.result)
+        if is_lookup and is_settled and outcome and not outcome.is_refusal:
+            return Unknown(failure=call.result)
+        if is_lookup or is_settled:
             continue
-        is_lookup = call.tool == record.lookup
-        if call.succeeded and (is_lookup or isinstance(call.result, dict)):
-            return Known(call.result, is_lookup)
-        is_settled = call.outcome and call.failed and (call.outcome.is_refusal or not may_pass(call.outcome.text))
-        if not is_lookup and not is_settled:  # it has acted, or may have
-            break
-        if is_lookup and is_settled and failure is None and call.outcome and not call.outcome.is_refusal:
-            failure = call.result
-    return Unknown(coming[-1]) if coming else Unknown(failure=failure)
+        # It has acted, or may have.
+        if not (call.succeeded and isinstance(call.result, dict) and _gives(record, key, call)):
+            return Unknown(is_stale=True)
+        return Known(call.result, frozenset(_looked_up_fields(record, about)).difference(call.result))
+    return Unknown()
 
 
-def _is_about(record: Record, key: Json, call: PastCall) -> bool:
+def may_concern(record: Record, key: Json, arguments: dict[str, Json]) -> bool:
+    """A tool that has the key under another name, or not at all, may change any record of the kind."""
+    return record.key not in arguments or any(is_key(value, key) for value in arguments.values())
+
+
+def is_key(value: Json, key: Json) -> bool:
+    return str(value).casefold().removesuffix(".0") == str(key).casefold().removesuffix(".0")
+
+
+def _may_be_about(record: Record, key: Json, call: PastCall) -> bool:
+    if call.tool == record.lookup:
+        return record.key is None or _gives(record, key, call)
+    names_another = isinstance(call.result, dict) and record.key in call.result and not _gives(record, key, call)
+    is_passed = any(is_key(value, key) for value in call.args.values())
+    return is_passed or (may_concern(record, key, call.args) and not names_another)
+
+
+def _gives(record: Record, key: Json, call: PastCall) -> bool:
     """A tool that makes the record has its key only in the result."""
     holder = call.args if record.key in call.args or not isinstance(call.result, dict) else call.result
-    return _has_key(record, key, holder)
+    return record.key is None or (record.key in holder and is_key(holder[record.key], key))
 
 
-def _has_key(record: Record, key: Json, values: dict[str, Json]) -> bool:
-    return record.key is None or (record.key in values and str(values[record.key]) == str(key))
+def _looked_up_fields(record: Record, earlier: Iterator[PastCall]) -> Iterable[str]:
+    result = next((call.result for call in earlier if call.tool == record.lookup and call.succeeded), None)
+    return result if isinstance(result, dict) else ()

@@ -11,6 +11,7 @@ from refraction.catalog import Catalog
 from refraction.conversation.events import Reply, kind_of
 from refraction.conversation.results import Returned
 from refraction.model.lazy import cached_property
+from refraction.model.names import fold
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json, canonical
 from refraction.parser import parse
@@ -59,10 +60,6 @@ class PastCall:
     @property
     def succeeded(self) -> bool:
         return self.outcome is not None and not self.outcome.failed
-
-    def has_text(self, text: str) -> bool:
-        """Whether an argument may be this, found without reading them."""
-        return text in self._given or "\\" in self._given if isinstance(self._given, str) else True
 
     def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
         return self.tool == tool and self.args == arguments and canonical(self.args) == canonical(arguments)
@@ -138,6 +135,8 @@ def _call(node: Fields, catalog: Catalog) -> PastCall | None:
         return None
     if (namespace := node.get("namespace")) and namespace != name and name not in catalog:
         name = f"{namespace}.{name}"
+    if name not in catalog and len(tools := catalog.index.by_name.get(fold(name.removeprefix("functions.")), [])) == 1:
+        name = tools[0].name  # the history has it as it was written, and not as it ran
     call_id = node.get("call_id") or node.get("id") or _first(inner, _ID_KEYS)
     return PastCall(
         name, inner.get("arguments") or _first(inner, _ARGUMENT_KEYS), call_id if isinstance(call_id, str) else None

@@ -2,6 +2,7 @@
 
 from collections import abc
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from refraction.catalog import Catalog
@@ -97,9 +98,9 @@ class History:
         """Whether the user or the instructions hold this very text."""
         return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
 
-    def refusals(self) -> Iterator[str]:
+    def refusals(self, since: Returned | None = None) -> Iterator[str]:
         """Refraction's own feedback, newest first."""
-        for event in reversed(self.events):
+        for event in takewhile(lambda event: event is not since, reversed(self.events)):
             if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
                 yield event.text[start:]
             elif type(event) is Returned and event.is_refusal:

@@ -146,8 +146,10 @@ def _in_block(block: dict[str, Json]) -> Json:
 
 def _decoded(content: Json) -> Json:
     """Some frameworks pass on a function's result as Python prints it."""
-    if isinstance(content, str) and content.lstrip().startswith(("{", "[")):
+    if isinstance(content, str) and content.lstrip().startswith(("{", "[", '"{', '"[')):
         with suppress(ValueError, RecursionError):
+            if content.startswith('"'):  # encoded twice
+                return json.loads(json.loads(content))
             return read_literal(content) if content.startswith(("{'", "[{'")) else json.loads(content)
     return content
 

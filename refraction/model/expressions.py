@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from refraction.model.values import Json
 _MAX_INT = 2**63
 _MAX_DEPTH = 102
 _STATUS = re.compile(r"\A[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]\Z| \(in container ''\)")
+_WHOLE_NUMBER = re.compile(r""""(?:\\.|[^"])*"|'(?:\\.|[^'])*'|\[\d+\]|(?<![\w.])(\d+)(?![\w.])""")
+"""It passes over texts and indexes."""
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 """CEL would take a NUL for the end of its text, and refuses a lone surrogate."""
 
@@ -25,36 +28,48 @@ class Expression(NamedTuple):
     reads: frozenset[str]
     """The variables that it uses."""
     may_be_boolean: bool
+    in_doubles: Any
+    """The program with fractions for its whole numbers, if that is sound too."""
 
     def evaluate(self, variables: Mapping[str, Json]) -> Json:
         """The values are those of `as_data`. CEL itself stops after 10,000 iterations."""
         try:
-            return self._run(variables)
+            return _run(self.program, variables)
         except UnevaluableError as error:
             if "overload" not in str(error):
                 raise
             # To JSON, 2 and 2.5 are both numbers. CEL adds only like to like.
-            return self._run({name: _as_doubles(value) for name, value in variables.items()})
+            doubles = {name: _as_doubles(value) for name, value in variables.items()}
+            for program in filter(None, (self.program, self.in_doubles)):
+                with suppress(UnevaluableError):
+                    return _run(program, doubles)
+            raise
 
-    def _run(self, variables: Mapping[str, Json]) -> Json:
-        try:
-            value = self.program.eval(data=variables)
-        except RuntimeError as error:
-            raise UnevaluableError(_STATUS.sub("", str(error))) from None
-        if value.type().name() == "ERROR":
-            raise UnevaluableError(_STATUS.sub("", str(value.value())))
-        return value.plain_value()
+
+def _run(program: Any, variables: Mapping[str, Json]) -> Json:
+    try:
+        value = program.eval(data=variables)
+    except RuntimeError as error:
+        raise UnevaluableError(_STATUS.sub("", str(error))) from None
+    if value.type().name() == "ERROR":
+        raise UnevaluableError(_STATUS.sub("", str(value.value())))
+    return value.plain_value()
 
 
 @lru_cache(maxsize=4096)
 def compiled(text: str, variables: tuple[str, ...]) -> Expression:
     """Raises `ValueError` if it is faulty."""
-    try:
-        program = _environment(variables).compile(text)
-    except RuntimeError as error:
-        raise ValueError(_STATUS.sub("", str(error)).partition("\n")[0]) from None
+    programs, fault = {}, ""
+    for form in dict.fromkeys((text, _WHOLE_NUMBER.sub(lambda one: f"{one[0]}.0" if one[1] else one[0], text))):
+        try:
+            programs[form] = _environment(variables).compile(form)
+        except RuntimeError as error:
+            fault = fault or _STATUS.sub("", str(error)).partition("\n")[0]
+    if not programs:
+        raise ValueError(fault)
+    (text, program), *others = programs.items()
     reads = frozenset(name for name in variables if name in text and not _compiles_without(text, variables, name))
-    return Expression(program, reads, program.return_type().name() in ("BOOL", "DYN"))
+    return Expression(program, reads, program.return_type().name() in ("BOOL", "DYN"), others[0][1] if others else None)
 
 
 def as_data(value: Json, depth: int = _MAX_DEPTH) -> Json:

@@ -18,6 +18,7 @@ _ARGUMENT = re.compile(
     r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""
     r"""|(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)(?P<within>\s+in\s+args\b(?![.\[]))?"""
 )
+_TOOL_TEST = re.compile(r"""\.tool\s*(?:[=!]=\s*|in\s*)("[^"]*"|'[^']*'|\[[^\]]*\])""")
 
 
 def _listed(value: Any) -> Any:
@@ -65,7 +66,18 @@ class Rule(Options):
     @property
     def reads_results(self) -> bool:
         """Those of `calls` are costly to pass to an expression."""
-        return any("result" in text for text in self.sources)
+        return "result" in self.words
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """Among them are the names of all fields that it reads, but for the call's own arguments."""
+        return frozenset(word for text in self.sources for word in re.findall(r"(?<!\bargs\.)\b\w+", text))
+
+    @cached_property
+    def compared_tools(self) -> list[str]:
+        """The names that it looks for in `calls`."""
+        compared = (found for text in self.sources for found in _TOOL_TEST.findall(text))
+        return [name for found in compared for name in re.findall(r"""["']([^"']+)["']""", found)]
 
     @cached_property
     def parameters(self) -> dict[str, bool]:

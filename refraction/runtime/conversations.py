@@ -8,10 +8,9 @@ from collections.abc import Hashable
 from typing import Any, TypeVar
 
 from refraction.conversation import PastCall
-from refraction.conversation.failures import says_failure
+from refraction.conversation.results import returned
 from refraction.errors import OptionError
 from refraction.model.calls import Step
-from refraction.model.contents import opened, reported_error
 from refraction.model.references import bare
 from refraction.model.values import canonical
 from refraction.runtime.known_calls import MAX_KNOWN_CALLS
@@ -81,7 +80,7 @@ class Conversation:
 
     def succeeded(self, call: Step, output: Any) -> None:
         """A tool that returns its failure, and does not raise it, has not done its work either."""
-        is_done = output is NO_OUTPUT or not (says_failure(opened(output)) or reported_error(output))
+        is_done = output is NO_OUTPUT or not returned(output).failed
         with self._lock:
             if is_done:
                 put(self._called, call.name, None, _MAX_TOOL_NAMES)

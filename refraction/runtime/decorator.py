@@ -2,16 +2,19 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast, overload
 
 from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
+from refraction.conversation import PastCall
 from refraction.errors import OptionError
 from refraction.model.values import canonical, printable
 from refraction.runtime.decision import Decision
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
+from refraction.runtime.known_calls import kept_outcome
 from refraction.runtime.python_values import Binder, has_json_form, json_view
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,14 +42,37 @@ def guarded(function: F | None = None, /, *, guard: Guard | None = None, **optio
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         call = _Invocation(gate, args, kwargs)
-        return call.prepared(chosen.check(call.reply, catalog=gate.catalog))()
+        start = call.prepared(decision := chosen.check(call.reply, catalog=gate.catalog))
+        with _noted(decision, chosen) as note:
+            return note(start())
 
     @functools.wraps(function)
     async def achecked(*args: Any, **kwargs: Any) -> Any:
         call = _Invocation(gate, args, kwargs)
-        return await call.prepared(await chosen.acheck(call.reply, catalog=gate.catalog))()
+        start = call.prepared(decision := await chosen.acheck(call.reply, catalog=gate.catalog))
+        with _noted(decision, chosen) as note:
+            return note(await start())
 
     return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
+
+
+@contextmanager
+def _noted(decision: Decision, guard: Guard) -> Iterator[Callable[[Any], Any]]:
+    """For the policy's rules, the call counts from its start."""
+    if not (guard.policy.rules and decision.calls):
+        yield lambda output: output
+        return
+    decision._conversation.note(past := PastCall(decision.calls[0].name, decision.calls[0].arguments))
+
+    def note(output: Any) -> Any:
+        past.outcome = kept_outcome(guard.policy, past.tool, output)
+        return output
+
+    try:
+        yield note
+    except Exception as error:
+        past.outcome = kept_outcome(guard.policy, past.tool, str(error), failed=True)
+        raise
 
 
 class _Gate:

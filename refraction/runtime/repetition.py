@@ -1,11 +1,13 @@
 """Which calls have failed so often that the loop should end."""
 
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 from typing import Any
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.conversation import History
+from refraction.conversation import History, PastCall
+from refraction.conversation.failures import may_pass
 from refraction.model.calls import Call, Step
 from refraction.runtime.conversations import Conversation, fingerprint
 from refraction.runtime.history import presentable
@@ -28,19 +30,27 @@ def counted(result: Result, real: Mapping[int, Any], skipped: Collection[int], s
 
 
 def shown(result: Result, request: Request, history: History, skipped: Collection[int]) -> dict[int, int]:
-    """By step, in how many replies since the user's last word a blocked call has failed."""
-    if result.runnable:
-        return {}
-    replies = [*history.replies_since_user()]
+    """By step, in how many replies since the user's last word a call has failed.
+
+    For one that may run, only failures count that were the tool's own, will not pass, and came after every success.
+    """
     failures = {}
-    for call in presentable(request, result.calls):
-        if call.step < len(result.parsed) and call.step not in skipped:
-            forms = (call, result.parsed[call.step])
-            failures[call.step] = sum(
-                any(past.failed and past.is_same(form.name, form.arguments) for past in calls for form in forms)
-                for calls in replies
-            )
-    return {call.step: failures.get(call.step, 0) for call in result.calls if not call.runnable}
+    for call, form in zip(result.calls, presentable(request, result.calls), strict=True):
+        if call.step in skipped or call.step >= len(result.parsed):
+            continue
+        replies, forms = history.replies_since_user(), (form, result.parsed[call.step])
+        if call.runnable:
+            replies = takewhile(lambda calls: all(past.failed for past in calls), replies)
+        failures[call.step] = sum(
+            any(_counts(past, call) and past.is_same(one.name, one.arguments) for past in calls for one in forms)
+            for calls in replies
+        )
+    return failures
+
+
+def _counts(past: PastCall, call: Call) -> bool:
+    outcome = past.outcome
+    return bool(outcome and past.failed and not (call.runnable and (outcome.is_refusal or may_pass(outcome.text))))
 
 
 def _failure_key(result: Result, call: Call | None) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any
 
 from refraction.api.result import Result
 from refraction.checker import Flow
+from refraction.conversation.results import returned
 from refraction.differ.feedback import Feedbacks
 from refraction.errors import OptionError
 from refraction.gate.harm import Harm, effects, harm
@@ -260,7 +261,9 @@ class Schedule:
         if call.step in self._echoes:
             return Outcome(call, "blocked", reason=self._echoes[call.step])
         for need in sorted(self._needs[place]):
-            if (earlier := self._outcomes[need]).status != "done":
+            earlier = self._outcomes[need]
+            is_first = (earlier.call.name, call.name) in self._flow.policy.ordering
+            if earlier.status != "done" or (is_first and returned(earlier.output).failed):
                 reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
                 return Outcome(call, "skipped", reason=reason)
         return None

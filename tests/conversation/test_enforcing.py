@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from refraction import Guard, HistoryError, OptionError, Policy, Refine, ToolPolicy, aexecute, execute, refract
+from refraction import Guard, HistoryError, OptionError, Policy, Refine, ToolPolicy, aexecute, execute, guarded, refract
+from refraction.runtime import BlockedCallError
 from tests.conversation.shop import PENDING, SHOP, codes, looked_up, reply, ruled, says, user
 
 ASK = user("Orders A-1001 and A-1002")
@@ -248,3 +249,41 @@ def test_no_hidden_state():
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": str(Path(__file__).parents[2])}
     there = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True, env=environment)
     assert json.loads(there.stdout) == json.loads(json.dumps(here))
+
+
+def test_a_call_that_keeps_failing_ends_the_loop_but_one_that_may_pass_does_not():
+    def ran(error):
+        messages, count = [ASK], 0
+        for _ in range(8):
+            decision = Guard(SHOP).check(says("get_order", order_id="A-1001"), messages=messages)
+            if decision.stopped:
+                break
+            answers = [{"role": "tool", "tool_call_id": call.id, "content": error} for call in decision.allowed]
+            messages += [decision.to_native(), *decision.tool_errors(), *answers]
+            count += len(answers)
+        return count
+
+    assert (ran("Error: no such order"), ran("Error: not ready yet")) == (2, 8)
+
+
+def test_a_guarded_function_counts_its_own_calls():
+    @guarded(policy=Policy(rules=[AT_MOST]))
+    def refund(amount: float):
+        return 1 / (amount - 70)
+
+    with pytest.raises(ZeroDivisionError):
+        refund(70)
+    refund(60)
+    with pytest.raises(BlockedCallError, match="At most 100"):
+        refund(60)
+
+
+def test_the_executor_does_not_take_a_returned_error_for_done():
+    shop = Shop()
+    plan = refract(
+        ['var1 = log_in(password="x")', 'var2 = refund(order_id="a", amount=5)'],
+        SHOP,
+        policy=Policy(ordering=[("log_in", "refund")]),
+    )
+    assert not execute(plan, {"log_in": lambda password: {"error": "wrong"}, "refund": shop.refund}).ok
+    assert shop.ran == []

@@ -36,6 +36,18 @@ def with_parameter(name, value, said, schema=None, tool_name="use_thing"):
         ("page_number", 12, "Go on"),
         ("country_code", "NO", "Norway"),
         ("floor_id", 2, "The second floor"),
+        ("ticket_id", "OPS-103", "Close OPS-101, 102 and 103."),
+        ("ticket_id", 4103, "Close 4101 through 4105."),
+        ("order_id", "123456", "注文番号は\uff11\uff12\uff13\uff14\uff15\uff16です"),
+        ("slug", "cafe-societe", "Open Café Société"),
+        ("container_id", "web_api", "\x1b[32mweb_api\x1b[0m"),
+        ("phone_number", "+447700900123", "Text 07700 900123"),
+        ("to", "jsmith@shop.example", "Write to jsmith and bdoe, both @shop.example"),
+        ("pattern", "@Override", "Find them"),
+        ("package", "react@18.2.0", "Install it"),
+        ("number", 131071, "Two to the 17th, less one"),
+        ("new_slug", "short-intro", "Shorten it"),
+        ("todos", [{"id": "set-up-db"}], "Plan it"),
         ("query", "ann@shop.example", "Find Ann's mail"),
     ],
 )
@@ -55,6 +67,13 @@ def test_these_values_pass(name, value, said):
         ("order_number", "AB-20931", "My order"),
         ("thing", "6f1c2a9e-0b7d-4c55-9a3e-2d8f7b6c1e40", "That one"),
         ("to", "ann@shop.example", "Write to Ann at the shop."),
+        ("user_id", "mia_li", "It is mia_li_3668."),
+        ("to", "lind@shop.example", "It is bo.lind@shop.example."),
+        ("to", "Bo <bo@shop.example>", "Write to Bo."),
+        ("event_id", 1203, "On 2031-12-03"),
+        ("confirmation_code", "XKQ7PL", "My flight"),
+        ("thing_number", 871, "Merge it"),
+        ("topic_arn", "arn:aws:sns:eu:123456789012:old", "The old one"),
         ("lines", [{"sku": "LAMP-GREY"}], "A lamp"),
     ],
 )
@@ -105,6 +124,8 @@ def test_the_models_own_words_count_only_where_its_calls_are_gone():
     )
     assert judged(written, user("Hi"), *told).status == "valid"
     assert codes(judged(written, user("Hi"), *looked_up(), *told)) == ["unseen-id"]
+    asked = [{"role": "assistant", "content": "Do you mean B-2002?"}, user("Yes.")]
+    assert judged(written, user("Hi"), *looked_up(), *asked).status == "valid"
 
 
 def test_a_lucky_guess_may_be_read_again_but_not_acted_on_unheard():
@@ -154,6 +175,7 @@ AGAIN, TEXT = ("get_order", {"order_id": "A-1001"}), ("send_text", {"body": "At 
         ([AGAIN], did("get_order", "Error: timed out", order_id="A-1001"), []),
         ([AGAIN], looked_up() + looked_up(), []),
         ([TEXT], SENT, ["repeated-write"]),
+        ([TEXT], SENT + looked_up(), ["repeated-write"]),
         ([TEXT], [*SENT, user("Once more.")], []),
     ],
 )
@@ -177,6 +199,9 @@ def test_a_repeated_write_only_warns_if_its_tool_does_not_say():
         ("DD.MM.YYYY", "2031-03-04", "04.03.2031"),
         ("MM/DD/YYYY", "25/12/2031", "12/25/2031"),
         ("YYYY-MM-DD HH:MM:SS", "2031-03-04T09:00:00", "2031-03-04 09:00:00"),
+        ("%Y-%m-%d", "Monday, May 5, 2031", "2031-05-05"),
+        ("YYYY-MM-DD", "2031-03-04T00:00:00", "2031-03-04"),
+        ("YYYY-MM-DD", "2031-03-04T10:00:00", None),
         ("YYYY-MM-DD", "03/04/2031", None),
         ("YYYY-MM-DD", "March 4", None),
         ("YYYY-MM-DD", "03/04/31", None),
@@ -234,3 +259,33 @@ def test_a_placeholder_passes_only_if_the_user_wrote_it():
     written = says("get_user", user_id="<your_id>")
     assert not judged(written, user("Hi"), policy=Policy(grounding="off")).runnable
     assert judged(written, user("Try the literal text <your_id>")).status == "valid"
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter", "is_new"),
+    [
+        ("dataset_create", "dataset_id", True),
+        ("clone_board", "new_board_id", True),
+        ("create_customer", "external_id", True),
+        ("clone_board", "board_id", False),
+        ("add_user_to_group", "user_id", False),
+        ("create_order", "sku", False),
+        ("approve_request", "request_id", False),
+    ],
+)
+def test_the_tools_name_says_whether_an_id_is_new(name, parameter, is_new):
+    assert with_parameter(parameter, "x-88213", "Do it", tool_name=name).runnable is is_new
+
+
+def test_a_name_that_the_model_gave_in_a_command_exists():
+    catalog, ran = (
+        [tool("shell", command="string"), tool("stop", container_id="string")],
+        {"command": "run --name pg-1 db"},
+    )
+    assert judged(says("stop", container_id="pg-1"), user("Go"), *did("shell", "ok", **ran), catalog=catalog).runnable
+
+
+def test_being_told_of_one_repeat_does_not_cover_the_next():
+    told = did("send_text", judged(reply(TEXT), user("Go"), *SENT).feedback(), **TEXT[1])
+    assert judged(reply(TEXT), user("Go"), *SENT, *told).runnable
+    assert not judged(reply(TEXT), user("Go"), *SENT, *told, *did("send_text", "Sent", **TEXT[1])).runnable

@@ -193,6 +193,8 @@ def test_results_find_their_calls_when_ids_repeat_or_a_result_comes_late():
         *("Error: no such user", "ERROR 42", "Error executing tool x: no", "ValueError: bad", "Failed to log in"),
         *("Invalid password.", "Traceback (most recent call last):", "<tool_use_error>No</tool_use_error>"),
         *("HTTP 403 Forbidden", "An error occurred while running the tool.", "Call 2 (log_in) was not run.\n- No."),
+        *("Exit code 1\nboom", "Wrong password.", "User rejected the tool call", "Order 7 was not found."),
+        *({"status": "FAILED"}, {"statusCode": 403}, {"detail": "Not found"}, [{"errorCode": "X"}], {"exit_code": 2}),
         *({"error": {"code": 3}}, {"ok": False}, {"status": "error", "message": "No"}, {"errors": ["No"]}),
     ],
 )
@@ -210,6 +212,8 @@ def test_these_results_are_failures(said):
             "3 passed, 0 failed",
         ),
         *("", "[]", "The call of the wild", "Report\nThe pump cannot start.", "A long tale that cannot end. " * 20),
+        *("Created issue #42: Login failed", "Deleted 3 invalid rows", "Refunded 5 for the failed delivery."),
+        *({"id": "s1", "status": "error"}, {"job": "j1", "state": "failed", "error": "OOM"}, {"exit_code": 0}),
         *({"error": None}, {"status": "failed", "id": 7}, {"errors": [], "data": 1}, {"note": "Error: x"}),
     ],
 )
@@ -219,7 +223,12 @@ def test_these_are_not(said):
 
 def test_a_failure_may_pass_if_it_says_so_or_says_nothing():
     passing = ["Error", "Error: timed out", '{"status": 503}', "Rate limit reached", "Error: not ready yet"]
-    lasting = ["Error: order 500 not found", "An error occurred. Please try again. Error: no such order"]
+    lasting = [
+        "Error: network n1 not found",
+        '{"error": "x y", "retryable": false}',
+        "Error: order 500 not found",
+        "An error occurred. Please try again. Error: no such order",
+    ]
     assert [*map(may_pass, passing + lasting)] == [True] * len(passing) + [False] * len(lasting)
 
 
@@ -253,7 +262,7 @@ def test_absence_from_a_partial_history_only_warns(messages):
 
 def test_instructions_that_speak_of_summaries_leave_a_history_whole():
     instructions = "You help customers.\nWhen you hand over, write a summary of the conversation for your colleague."
-    assert not is_partial(read([{"role": "system", "content": instructions}, user(ASK)]))
+    assert not is_partial(read([{"role": "system", "content": f"{instructions}\n## Summary\nBe kind."}, user(ASK)]))
 
 
 @pytest.mark.parametrize(

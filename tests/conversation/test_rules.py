@@ -257,3 +257,61 @@ def test_the_command_line_takes_a_history_and_a_context(name, tmp_path):
     options = ("-c", "builtin:library", "--policy", "builtin:library", "--messages", history, "--context", context)
     code, out, _ = run("check", "-", *options, text="cancelLoan(loanId=4711)")
     assert (code, "broken-rule: Only a librarian" in out) == (1, True)
+
+
+BANK = [
+    tool("get_account", account_id="string"),
+    tool("withdraw", account_id="string", amount="number"),
+    tool("move", source="string", target="string", amount="number"),
+]
+ACCOUNT = did("get_account", {"balance": 100, "frozen": True}, account_id="AC-1")
+WITHDRAW, MOVE = {"account_id": "AC-1", "amount": 80}, {"source": "AC-1", "target": "AC-2", "amount": 80}
+
+
+def banked(require, calls, *before, **more):
+    policy = Policy(
+        records={"account": {"lookup": "get_account", "key": "account_id", "updated_by": ["withdraw", "move"]}},
+        rules=[{"tools": "withdraw", "given": {"account": "args.account_id"}, "require": require, **more}],
+    )
+    return refract(reply(*calls), BANK, messages=[user("AC-1 AC-2"), *before], policy=policy).calls[-1].runnable
+
+
+@pytest.mark.parametrize("if_unknown", ["block", "pass"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        did("move", {"ok": True}, **MOVE),
+        did("withdraw", {"receipt": "r1"}, account_id="ac-1", amount=80),
+        did("withdraw", {"balance": 20}, account_id="ac-1", amount=80),
+    ],
+)
+def test_a_record_that_has_changed_passes_no_rule(change, if_unknown):
+    covered = "account.balance >= args.amount"
+    assert banked(covered, [("withdraw", WITHDRAW)], *ACCOUNT, if_unknown=if_unknown)
+    assert not banked(covered, [("withdraw", WITHDRAW)], *ACCOUNT, *change, if_unknown=if_unknown)
+    assert not banked(
+        covered, [("withdraw", WITHDRAW | {"amount": 79}), ("withdraw", WITHDRAW)], *ACCOUNT, if_unknown=if_unknown
+    )
+
+
+def test_a_field_that_a_receipt_lacks_is_not_taken_to_be_gone():
+    receipt = did("withdraw", {"receipt": "r1"}, account_id="AC-1", amount=1)
+    assert not banked("!has(account.frozen)", [("withdraw", WITHDRAW)], *ACCOUNT, *receipt)
+
+
+@pytest.mark.parametrize("require", ["args.amount * 2 <= 21", "args.amount * 1.2 <= 13", "args.amount + 5 < [16][0]"])
+@pytest.mark.parametrize("amount", [10, 10.5])
+def test_whole_and_fractional_numbers_mix(require, amount):
+    assert [judged(on_refund(require), [refund(one)]).runnable for one in (amount, amount + 1)] == [True, False]
+
+
+def test_a_tools_name_inside_an_expression_is_checked_too():
+    with pytest.raises(OptionError, match="looks for calls of 'refnud'"):
+        judged(on_refund("!calls.exists(c, c.tool in ['log_in', 'refnud'])"), [refund(5)])
+
+
+def test_a_rule_for_none_of_one_turns_tools_warns():
+    decision = Guard(policy=Policy(rules=[{"tools": "issue_refund", "require": "false"}])).check(
+        reply(refund(5)), catalog=TOOLS
+    )
+    assert (decision.runnable, codes(decision.result, "warning")) == (True, ["idle-rule"])

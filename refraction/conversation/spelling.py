@@ -1,0 +1,79 @@
+"""The ways in which one id gets written."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache
+from html import unescape
+from urllib.parse import unquote
+
+_SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_LOWER = bytes(range(256)).lower()
+_BREAKS = bytes(32 if byte in _SEPARATORS and byte not in b"#@._+-" else byte for byte in range(256))
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\[nrt]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
+_GAP = r"(?:[\W_]|\b(?:dot|at)\b){0,6}?"
+_PREFIX = re.compile(
+    r"\W*(?:[^\W\d_]+[\W_]+(?=[^\W_]*\d|[^\W_]+[\W_]+\d)){0,2}(?:[^\W\d_]{1,4}(?=[\d\W_]+\Z))?0*(?=[^\W0])"
+)
+_SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
+_RANGE = re.compile(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2013)(?:[a-z]*\W)?(\d{1,12})(?!\d)")
+
+
+def plain(text: str) -> str:
+    """Without case, accents, escapes and colour codes, and with one kind of digit."""
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+    text = unescape(unquote(_COLOUR.sub("", text) if "\x1b" in text else text))
+    if not text.isascii():
+        text = unicodedata.normalize("NFKD", text)
+        text = _BEYOND_ASCII.sub(lambda char: str(unicodedata.digit(char[0], "")), text)
+    return text.casefold()
+
+
+def split_prefix(value: str) -> tuple[str, str]:
+    """`#w0042` is `#w00` and `42`."""
+    end = prefix.end() if "@" not in value and (prefix := _PREFIX.match(value)) else 0
+    return value[:end], value[end:]
+
+
+def squeezed(text: str) -> bytes:
+    return text.encode("ascii", "ignore").translate(_LOWER, _SEPARATORS)
+
+
+def tokens(text: str) -> list[str]:
+    """The words, with the signs that stand inside ids."""
+    words = text.replace("\\n", " ").encode(errors="replace").translate(_BREAKS).decode(errors="replace").split()
+    return [word.strip(".-") for word in dict.fromkeys(words)]
+
+
+def is_whole(text: str, start: int, end: int) -> bool:
+    """Whether a span is no part of a longer id."""
+    return not (_LEADS.search(text, max(start - 2, 0), start) or _FOLLOWS.match(text, end))
+
+
+_LEADS = re.compile(r"\w[.@-]?\Z")
+_FOLLOWS = re.compile(r"[.@-]?\w")
+
+
+@lru_cache(maxsize=256)
+def pattern(value: str, *, alone: bool) -> re.Pattern[str]:
+    """It allows other separators. `alone` rules out another prefix: `gift_card_12` does not give `credit_card_12`."""
+    first, *rest = [char for char in value if char.isalnum()] or [""]
+    last = rest[-1] if rest else first
+    if "@" in value:
+        before, after = ["[a-z0-9]", "[a-z0-9][._+-]"], r"\.?[a-z0-9]"
+    else:
+        before = ["[a-z0-9]", "[a-z0-9][_-]"] if alone else ["[0-9]", "[0-9]-"] if first.isdigit() else ["[a-z]"]
+        after = r"_?[a-z0-9]|-[a-z]*[0-9]" if last.isascii() and not _SHORT_HASH.fullmatch(value) else "(?!)"
+    # The first letter stands before what looks behind it, since only then does the search skip ahead to it.
+    bounded = "".join(f"(?<!{one}.)" for one in before) if first.isascii() else ""
+    padded = r"|(?<=000.)" if first.isdigit() and first != "0" and not alone else ""
+    opening = f"{first}(?:{bounded}{padded})" if first else ""
+    return re.compile(f"{opening}{''.join(_GAP + char for char in rest)}(?!{after})")
+
+
+def ranges(text: str) -> Iterator[range]:
+    """The numbers in `4101 through 4105`."""
+    return (range(int(first), int(last) + 1) for first, last in _RANGE.findall(text) if len(first) == len(last))
