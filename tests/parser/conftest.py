@@ -45,7 +45,7 @@ def read(catalog: Catalog) -> Callable[..., Parsed]:
 def outcome(read: Callable[..., Parsed]) -> Callable[..., Outcome]:
     def summarise(source: Any, **limits: int) -> Outcome:
         parsed = read(source, **limits)
-        grade = table.grade(note.signal for _, note in parsed.notes) if parsed.notes else "clean"
+        grade = table.grade(tuple(note.signal for _, note in parsed.notes)) if parsed.notes else "clean"
         return Outcome(parsed.issues[0].code if parsed.issues else grade, [show_call(step) for step in parsed.steps])
 
     return summarise
