@@ -24,6 +24,7 @@ from refraction.parser import show_call
 MISSING_RECORD, PENDING_RULE = "missing-record", "pending-rule"
 HOLDING = frozenset({MISSING_RECORD, PENDING_RULE})
 """With one of these, a call has broken no rule, and waits for a result."""
+RULE_CODES = HOLDING | {"broken-rule", "unevaluable-rule"}
 
 _MAX_VALUES = 10_000
 """In one call's arguments. With CEL's own bound on iterations, this bounds the work that a model can cause."""

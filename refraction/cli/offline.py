@@ -9,6 +9,7 @@ import typer
 from refraction.cli import inputs
 from refraction.cli.output import print_json, say, say_text
 from refraction.errors import OptionError
+from refraction.files.builtin import BUILTIN
 from refraction.model.policy import Policy
 from refraction.model.values import Json
 
@@ -109,6 +110,7 @@ def analyze(
     steps: Annotated[bool, typer.Option("--steps", help="Check step by step, against the recorded results.")] = False,
     truth: Truth = None,
     policy: inputs.PolicyOption = None,
+    context: inputs.ContextOption = None,
     hints: HintsFile = None,
     as_json: inputs.JsonOption = False,
     html: Html = None,
@@ -118,13 +120,15 @@ def analyze(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    """Find where an agent goes wrong in its logs, and what could be repaired."""
+    """Find where an agent goes wrong in its logs, what could be repaired, and what a policy would have stopped."""
+    from refraction.cli.offline_policy import print_conduct
     from refraction.cli import offline_tables as tables
     from refraction.cli.offline_running import Where, output_paths, run_on_logs
     from refraction.offline.analysis import Analysis
 
-    html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, hints])
-    job = Analysis(_replayer(catalog, policy, hints, stepwise=steps), cases, out is not None)
+    html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
+    replayer = _replayer(catalog, policy, context, hints, stepwise=steps, with_history=policy is not None)
+    job = Analysis(replayer, cases, out is not None)
     report = job.report(run_on_logs(job, logs, truth, out_path, Where(workers, scheduler, restart)))
     others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
     _write_html(report, f"{Path(logs[0]).name}{others}", html_path)
@@ -133,6 +137,7 @@ def analyze(
     else:
         tables.print_traces(report)
         tables.print_analysis(report)
+        print_conduct(report["totals"])
 
 
 @app.command()
@@ -142,22 +147,28 @@ def learn(
     out: Annotated[
         str | None, typer.Option("--out", "-o", metavar="FILE", help="JSON, or YAML by its name. By default, print it.")
     ] = None,
-    min_support: Annotated[int, typer.Option(min=1, help="How many traces must speak for a hint.")] = 2,
+    draft: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the proposed orderings and rules, as a policy to review.")
+    ] = None,
+    min_support: Annotated[int, typer.Option(min=1, help="How many traces must speak for a hint or a proposal.")] = 2,
     truth: Truth = None,
     policy: inputs.PolicyOption = None,
+    context: inputs.ContextOption = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    """Learn aliases and mappings from sound calls and from confirmed or safe repairs."""
+    """Learn aliases and mappings from sound calls and from confirmed or safe repairs, and propose rules."""
+    from refraction.cli.offline_policy import print_proposals
+    from refraction.offline.proposals.draft import PolicyDraft
     from refraction.cli.offline_running import Where, output_paths, run_on_logs
     from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
     from refraction.offline.hints_text import hints_text
     from refraction.offline.running.files import write_atomically
 
-    (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy])
-    job = learning.Learning(_replayer(catalog, policy, None, stepwise=True))
+    path, draft_path = output_paths([out, draft], [*logs, *(catalog or ()), truth, policy, context])
+    job = learning.Learning(_replayer(catalog, policy, context, None, stepwise=True))
     tally = run_on_logs(job, logs, truth, None, Where(workers, scheduler, restart))
     hints = learning.hints(tally, min_support)
     if path:
@@ -170,6 +181,10 @@ def learn(
         f"Bad rows: {tally.total('rows', 'bad'):,}.",
         err=path is None,
     )
+    proposed = PolicyDraft(tally, min_support)
+    if draft_path:
+        write_atomically(draft_path, proposed.as_json() if draft_path.suffix.lower() == ".json" else proposed.as_yaml())
+    print_proposals(proposed, draft, err=path is None)
 
 
 @app.command()
@@ -181,6 +196,7 @@ def export(
     safe_only: Annotated[bool, typer.Option("--safe-only", help="Only confirmed or safe repairs.")] = False,
     truth: Truth = None,
     policy: inputs.PolicyOption = None,
+    context: inputs.ContextOption = None,
     hints: HintsFile = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -190,8 +206,8 @@ def export(
     from refraction.cli.offline_running import Where, output_paths, run_on_logs
     from refraction.offline.export import Export
 
-    (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, hints])
-    job = Export(_replayer(catalog, policy, hints, stepwise=True), form is Form.PREFERENCE, safe_only)
+    (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, context, hints])
+    job = Export(_replayer(catalog, policy, context, hints, stepwise=True), form is Form.PREFERENCE, safe_only)
     tally = run_on_logs(job, logs, truth, path, Where(workers, scheduler, restart))
     replies = tally.flat("replies")
     written = replies.pop("written", 0)
@@ -201,16 +217,30 @@ def export(
 
 
 def _policy(file: str | None, hints: str | None) -> Policy:
-    fields = inputs.read_object(file)
-    if hints:
-        fields["hints"] = hints
-    return Policy(**fields)
+    if not hints:
+        return inputs.read_policy(file)
+    fields = dict(Policy.load(file)) if file and file.startswith(BUILTIN) else inputs.read_object(file)
+    return Policy(**fields | {"hints": hints})
 
 
-def _replayer(catalog: list[str] | None, policy: str | None, hints: str | None, *, stepwise: bool) -> "Replayer":
+def _replayer(
+    catalog: list[str] | None,
+    policy: str | None,
+    context: str | None,
+    hints: str | None,
+    *,
+    stepwise: bool,
+    with_history: bool = False,
+) -> "Replayer":
+    """Rules always get the history, since without it no record is ever known."""
+    from refraction.api.request import checked_context
     from refraction.offline.replay import Replayer
 
-    return Replayer({"": inputs.read_catalog(catalog)} if catalog else {}, _policy(policy, hints), stepwise)
+    if context is not None and policy is None:
+        raise OptionError("--context goes with --policy")
+    catalogs, loaded = {"": inputs.read_catalog(catalog)} if catalog else {}, _policy(policy, hints)
+    host = checked_context(inputs.read_object(context))
+    return Replayer(catalogs, loaded, stepwise, with_history or bool(loaded.rules), host)
 
 
 def _write_html(report: dict[str, Json], title: str, path: Path | None) -> None:

@@ -44,6 +44,12 @@ class History:
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
         return History([*self.events, *more], self.catalog, self.messages, self.grounding, self.known)
 
+    def until(self, place: int) -> "History":
+        """What came before the reply that is this event. Ask for earlier ones first: they share what has been read."""
+        earlier = History(self.events[:place], self.catalog, self.messages, self.grounding, self.known)
+        earlier._calls, earlier._strays = self._calls, self._strays
+        return earlier
+
     def calls_at(self, place: int) -> list[PastCall]:
         """The calls of the reply that is this event, with the results that follow it."""
         if place not in self._calls:
@@ -139,10 +145,15 @@ def is_request(data: Any) -> bool:
     return isinstance(data, dict) and "type" not in data and any(key in data for key in _HISTORY_KEYS)
 
 
+def opening_of(request: abc.Mapping[str, Any]) -> list[Event]:
+    """What a request tells the model beside its messages."""
+    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
+    return opening + [Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key)]
+
+
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:
     key = next((key for key in _HISTORY_KEYS if request.get(key) is not None), None)
-    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
-    opening += (Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key))
+    opening = opening_of(request)
     if key is None and not opening:
         raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(_HISTORY_KEYS)}")
     listed = request[key] if key else []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline import metrics
+from refraction.offline import conduct, metrics
 from refraction.offline.logs.lines import Row
 from refraction.offline.quality import COUNTS
 from refraction.offline.records import FORMAT_VERSION, Study
@@ -17,7 +17,8 @@ from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
 STAGES = ("before", "after", "confirmed")
 """As written, after the repairs that run unattended, and with every confirm accepted."""
 
-_FAULTY, _SOUND = "faulty traces", "sound traces"
+_KINDS = _STOPPED, _FAULTY, _WARNED, _SOUND = "stopped traces", "faulty traces", "warned traces", "sound traces"
+"""In the order in which they get the report's room."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Analysis(Job):
 
     @property
     def room(self) -> Mapping[str, int]:
-        return {_FAULTY: self.cases, _SOUND: self.cases}
+        return dict.fromkeys(_KINDS, self.cases)
 
     def identity(self) -> Json:
         return [self.replayer.identity(), self.cases, self.every_trace]
@@ -42,27 +43,35 @@ class Analysis(Job):
             self.add_study(Study.of(replay), tally)
 
     def add_study(self, study: Study, tally: Tally, **more: Json) -> None:
-        kind = _FAULTY if study.is_faulty else _SOUND
+        kind = _kind(study)
         if self.every_trace or tally.has_room(kind):
             record = study.record() | more
             tally.keep(kind, record)
             if self.every_trace:
                 tally.lines.append(json.dumps(record))
         _count(study, tally)
+        if self.replayer.with_history or study.replay.mode == "recorded":
+            conduct.count(study.replay, study.conduct, tally)
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
 
     def report(self, tally: Tally) -> dict[str, Json]:
         """The totals, and as many traces as there is room for, the faulty ones first."""
-        traces = [*tally.samples[_FAULTY], *tally.samples[_SOUND]][: self.cases]
+        traces = [trace for kind in _KINDS for trace in tally.samples[kind]][: self.cases]
         files = {file: place for place, file in enumerate(dict.fromkeys(trace["file"] for trace in traces))}
         return {
             "format_version": FORMAT_VERSION,
-            "totals": _totals(tally),
+            "totals": _totals(tally) | {"policy": conduct.totals(tally, self.replayer)},
             "bad_rows": tally.samples[BAD_ROWS],
             "traces": sorted(traces, key=lambda trace: (files[trace["file"]], trace["line"])),
         }
+
+
+def _kind(study: Study) -> str:
+    if any(one.effect != "warned" for one in study.conduct):
+        return _STOPPED
+    return _FAULTY if study.is_faulty else _WARNED if study.conduct else _SOUND
 
 
 def _count(study: Study, tally: Tally) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from refraction.catalog import Catalog
-from refraction.conversation.events import Prompt, Reply, text_of
+from refraction.conversation.events import UNSEEN, Prompt, Reply, text_of
 from refraction.conversation.results import Returned
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
@@ -102,7 +102,8 @@ def _history(replay: Replay, turn: JudgedReply) -> Iterator[Message]:
     latest = None
     for place, event in enumerate(trace.events[: turn.event]):
         if isinstance(event, Prompt):
-            yield {"role": event.role, "content": event.text}
+            if event.role != UNSEEN:
+                yield {"role": event.role, "content": event.text}
         elif isinstance(event, Reply):
             latest = turns[place]
             native = latest.result.parsed and not _text_with_calls(replay, latest)

@@ -10,6 +10,7 @@ from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline.feeds import feeds
 from refraction.offline.logs.lines import Row
+from refraction.offline.proposals.evidence import observe
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import OTHER, Job, Key, Tally
 from refraction.offline.trust import Verdict, meant, verdicts
@@ -36,6 +37,7 @@ class Learning(Job):
             return
         judged = list(verdicts(replay))
         evidence = dict.fromkeys((*_aliases(replay, judged), *_meanings(replay, judged), *_mappings(replay, judged)))
+        observe(replay, tally)
         tally.count("rows", "traces")
         for table, key in evidence:
             if all(0 < len(name) <= MAX_NAME and name.isprintable() and name != HIDDEN for name in key):

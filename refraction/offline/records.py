@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from refraction.gate.wording import describe
 from refraction.model.references import bare
 from refraction.model.values import Json
+from refraction.offline.conduct import Objection, objections
+from refraction.offline.excerpts import excerpt
 from refraction.offline.feeds import feeds
 from refraction.offline.metrics import same_calls
 from refraction.offline.quality import Quality, quality
@@ -24,6 +26,7 @@ class Study:
     quality: Quality | None
     right: tuple[bool, bool] | None
     """Whether it is the ground truth as written, and after an unattended repair."""
+    conduct: list[Objection]
 
     @classmethod
     def of(cls, replay: Replay) -> "Study":
@@ -32,7 +35,7 @@ class Study:
         if truth is not None:
             before = same_calls(replay.written, truth)
             right = before, before if replay.status == "valid" else same_calls(replay.unattended, truth)
-        return cls(replay, found, tags(replay, found), quality(replay), right)
+        return cls(replay, found, tags(replay, found), quality(replay), right, objections(replay))
 
     @property
     def is_faulty(self) -> bool:
@@ -71,6 +74,8 @@ class Study:
             "compression": self.quality and self.quality.compression,
             "diff": [line for turn in replay.turns for line in turn.result.diff],
             "flow": _flow(replay),
+            "findings": [one._asdict() for one in self.conduct],
+            "conversation": excerpt(replay, self.conduct),
         }
 
 

@@ -1,14 +1,17 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
-from refraction.api.functions import refract
+from refraction.api.request import make_request
+from refraction.api.result import run
 from refraction.catalog import Catalog
-from refraction.conversation.events import Reply
+from refraction.conversation import History, PastCall
+from refraction.conversation.events import Prompt, Reply
+from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Call, Status, Step, worst
@@ -18,8 +21,10 @@ from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
+from refraction.offline.logs.outcomes import Outcomes
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
+from refraction.optimizer.planning.ordering import prerequisites
 from refraction.parser import parse
 from refraction.runtime.conversations import memory_name
 
@@ -69,7 +74,7 @@ class Replay:
     @cached_property
     def proposed(self) -> list[Step]:
         """The repaired calls, with references only if the model writes such itself."""
-        return [_with_values(call, turn.memory) if self.passes_values else call for _, call, turn in self.calls]
+        return [with_values(call, turn.memory) if self.passes_values else call for _, call, turn in self.calls]
 
     @cached_property
     def unattended(self) -> list[Step]:
@@ -100,7 +105,7 @@ class Replay:
         ]
         steps, memory = [], dict(self.trace.memory)
         for step in self.true_plan:
-            steps.append(step := _with_values(step, memory))
+            steps.append(step := with_values(step, memory))
             for made, value in outcomes if step.label else ():
                 if (made.name, made.arguments) == (step.name, step.arguments):
                     memory[_memory_name(step)] = value
@@ -124,14 +129,14 @@ class _Known:
 
     def __init__(self, trace: Trace) -> None:
         self.memory = dict(trace.memory)
-        self.called: Counter[str] = Counter()
+        self.called: set[str] = set()
 
     def note(self, call: Step, outcome: Returned) -> None:
         if outcome.failed:
-            self.called[call.name] -= 1
             self.memory.pop(_memory_name(call), None)  # a reference to this call must not read the one before it
         else:
             self.memory[_memory_name(call)] = outcome.value
+            self.called.add(call.name)
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,15 @@ class Replayer:
     catalogs: Mapping[str, Catalog] = field(default_factory=dict)
     policy: Policy = DEFAULT_POLICY
     stepwise: bool = False
+    with_history: bool = False
+    """Whether each step is judged with what came before it, for grounding and the policy's rules."""
+    context: Mapping[str, Json] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A faulty policy is no fault of each row. Raises `OptionError`."""
+        prerequisites(self.policy.ordering)
+        for catalog in self.catalogs.values():
+            make_request([], catalog, None, self.policy)
 
     def __call__(self, row: Row) -> Replay | None:
         """None for a row of the audit log that is no decision. Raises `BadRowError`."""
@@ -153,10 +167,10 @@ class Replayer:
             if trace.tools is None:
                 raise BadRowError("has no `tools`, and no catalog was given")
             catalog = catalog_of(trace.tools)
-        if self.stepwise and trace.is_conversation:
+        if (self.stepwise or self.with_history) and trace.is_conversation:
             return Replay(trace, catalog, self.policy, "steps", self._conversation(trace, catalog))
         whole = self._whole(trace, catalog)
-        if self.stepwise and (turns := self._sequence(trace, catalog, whole)):
+        if (self.stepwise or self.policy.rules) and (turns := self._sequence(trace, catalog, whole)):
             return Replay(trace, catalog, self.policy, "steps", turns)
         return Replay(trace, catalog, self.policy, "whole", [whole])
 
@@ -176,21 +190,40 @@ class Replayer:
             + [[repr(catalog.mappings)]]
             for name, catalog in self.catalogs.items()
         }
-        return [tools, repr(self.policy), self.stepwise]
+        return [tools, repr(self.policy), self.stepwise, self.with_history, dict(self.context)]
 
-    def _turn(self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, event: int = 0) -> JudgedReply:
-        memory, called = dict(known.memory), list(+known.called)
-        result = refract(reply, catalog, memory=memory, called=called, query=trace.request or None, policy=self.policy)
-        # A log need not hold every result, so a call counts as made until one says that it failed.
-        known.called.update(call.name for call in result.calls if call.step < len(result.parsed))
-        return JudgedReply(result, event, memory)
+    def _turn(
+        self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, history: History | None = None
+    ) -> JudgedReply:
+        memory = dict(known.memory)
+        request = make_request(
+            reply,
+            catalog,
+            memory,
+            self.policy,
+            trace.request or None,
+            called=known.called,
+            messages=history,
+            context=self._context(trace),
+            has_all_tools=False,
+        )
+        result = run(request)
+        request.history = None  # or each reply would keep a list of all that came before it
+        return JudgedReply(result, memory=memory)
+
+    def _context(self, trace: Trace) -> Json:
+        """Many data sets have a text by this name, which is no fault unless a rule would read it."""
+        rules = self.policy.rules
+        if not any("context" in rule.expression(text).reads for rule in rules for text in rule.sources):
+            return None
+        if not isinstance(trace.context, dict | None):
+            raise BadRowError("`context` must be an object of names and values")
+        return {**self.context, **(trace.context or {})}
 
     def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
         parts = [part for event in trace.events if isinstance(event, Reply) for part in event.parts]
         turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
-        for event in trace.events:
-            if isinstance(event, Returned):
-                _note(turn, event)
+        Outcomes().give(turn, [event for event in trace.events if isinstance(event, Returned)])
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):
                 if key in trace.results:
@@ -198,14 +231,26 @@ class Replayer:
         return turn
 
     def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
-        turns: list[JudgedReply] = []
-        known = _Known(trace)
-        for place, event in enumerate(trace.events):
-            if isinstance(event, Reply):
-                turns.append(self._turn(event.parts, trace, catalog, known, place))
-            elif isinstance(event, Returned) and turns and (call := _note(turns[-1], event)):
-                known.note(call, event)
+        history, happened = self._history(trace, catalog), trace.events
+        places = [place for place, event in enumerate(happened) if isinstance(event, Reply)]
+        turns, known, outcomes = [], _Known(trace), Outcomes()
+        for place, end in pairwise([*places, len(happened)]):
+            reply, *following = happened[place:end]
+            assert isinstance(reply, Reply)
+            turns.append(turn := self._turn(reply.parts, trace, catalog, known, history and history.until(place)))
+            turn.event = place
+            for call, outcome in outcomes.give(turn, [event for event in following if isinstance(event, Returned)]):
+                known.note(call, outcome)
         return turns
+
+    def _history(self, trace: Trace, catalog: Catalog) -> History | None:
+        if not self.with_history:
+            return None
+        if len(trace.events) > (most := self.policy.limits.messages):
+            raise BadRowError(f"has {len(trace.events)} messages, and limits.messages is {most}")
+        # A row with only the model's side has nothing that a value could be grounded in.
+        is_told = any(isinstance(event, Prompt) for event in trace.events)
+        return History(trace.events, catalog, trace.events if is_told else None)
 
     def _sequence(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
         """No turns unless the log has the result of every step that another reads."""
@@ -217,33 +262,26 @@ class Replayer:
         unread = any(not step.name for step in result.parsed) or result.status == "rejected"
         if not whole.returned or not needed <= whole.returned.keys() or misread or unread:
             return []
-        turns, known = [], _Known(trace)
+        turns, known, made = [], _Known(trace), list[PastCall]()
         for place, step in enumerate(result.parsed):
-            turns.append(turn := self._turn([step.model_dump()], trace, catalog, known))
+            history = known_calls(made) if self.policy.rules else None
+            turns.append(turn := self._turn([step.model_dump()], trace, catalog, known, history))
+            call = next((call for call in turn.result.calls if call.step == 0), step)
             if outcome := whole.returned.get(place):
                 turn.returned[0] = outcome
-                tool = next((call.name for call in turn.result.calls if call.step == 0), step.name)
-                known.note(step.model_copy(update={"name": tool}), outcome)
+                known.note(step.model_copy(update={"name": call.name}), outcome)
+            else:
+                known.called.add(call.name)  # a sequence need not give every result
+            if history:
+                made.append(PastCall(call.name, with_values(call, turn.memory).arguments, outcome=outcome))
         return turns
-
-
-def _note(turn: JudgedReply, event: Returned) -> Call | None:
-    """Give a result to its call: by id, or else to the first of that tool that has none."""
-    written = turn.result.parsed
-    for call in turn.result.calls:
-        if call.step < len(written) and call.step not in turn.returned:
-            same_tool = event.tool in (None, call.name, written[call.step].name)
-            if call.id == event.id if call.id and event.id else same_tool:
-                turn.returned[call.step] = event
-                return call
-    return None
 
 
 def _memory_name(step: Step) -> str:
     return bare(step.label or "") or memory_name(step.name)
 
 
-def _with_values(step: Step, memory: dict[str, Json]) -> Step:
+def with_values(step: Step, memory: dict[str, Json]) -> Step:
     """A reference that leads nowhere stays as it is."""
     arguments, syntax = dict(step.arguments), Syntax(memory, guess=False)
     for name, value in step.arguments.items() if memory else ():

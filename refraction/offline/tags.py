@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refraction.checker.business_rules import RULE_CODES
+from refraction.offline.conduct import GROUNDING_CODES
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
 from refraction.offline.metrics import Grounded, ground
@@ -26,6 +28,8 @@ _BY_CODE = {
     "ambiguous": "unreadable",
     "duplicate-key": "unreadable",
     "swallowed-argument": "unreadable",
+    **dict.fromkeys(GROUNDING_CODES, "ungrounded"),
+    **dict.fromkeys(RULE_CODES, "against_rule"),
 }
 _BY_EDIT = {
     "rename_argument": "made_up_parameter",

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.catalog.schema import ANYTHING
+from refraction.checker.business_rules import RULE_CODES
+from refraction.model.issues import Issue
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
 from refraction.model.questions import Question
@@ -39,11 +41,7 @@ def describe(result: Result, *, values: bool = False, answered: Sequence[Answere
     return {
         "status": result.status,
         "calls": [writer.call(call) for call in result.calls],
-        "issues": [
-            issue.model_dump(mode="json", include=None if values else {"code", "severity", "step"})
-            | writer.place(issue.step, issue.path)
-            for issue in result.issues
-        ],
+        "issues": [writer.issue(issue) for issue in result.issues],
         "edits": [
             *(
                 writer.edit(edit, "open" if place in waiting else "confirmed" if _identity(edit) in confirmed else None)
@@ -86,6 +84,11 @@ class _Writer:
             **self._signature(call.name, call.arguments),
             "written": written and self._signature(written.name, written.arguments),
         }
+
+    def issue(self, issue: Issue) -> dict[str, Json]:
+        row = issue.model_dump(mode="json", include=None if self._values else {"code", "severity", "step"})
+        rules = {"rules": issue.expected["rules"]} if issue.code in RULE_CODES else {}  # the policy's own words
+        return row | self.place(issue.step, issue.path) | rules
 
     def edit(self, edit: Edit, confirmation: str | None) -> dict[str, Json]:
         row = edit.model_dump(mode="json", include=None if self._values else {"kind", "step", "grade", "cost"})

@@ -52,7 +52,7 @@ def _turn(row: dict[str, Json]) -> JudgedReply:
     result = Result(
         status=row["status"],
         calls=[Call(**dict(_step(call, call)), status=call["status"], step=call["step"]) for call in row["calls"]],
-        issues=[Issue(**{"message": "", **issue}) for issue in row["issues"]],
+        issues=[_issue(issue) for issue in row["issues"]],
         edits=[_edit(edit) for edit in kept],
         questions=[
             Question(**{"id": ask_name(tuple(question["path"])), "message": "", **question})
@@ -74,6 +74,11 @@ def _turn(row: dict[str, Json]) -> JudgedReply:
 def _step(signature: dict[str, Json], call: dict[str, Json]) -> Step:
     arguments = signature.get("arguments", dict.fromkeys(signature["parameters"], HIDDEN))
     return Step(name=signature["tool"], arguments=arguments, label=call["label"], id=call["id"])
+
+
+def _issue(row: dict[str, Json]) -> Issue:
+    rules = {"expected": {"rules": [*map(str, row["rules"])]}} if "rules" in row else {}
+    return Issue(**{"message": "", **row, **rules})
 
 
 def _edit(row: dict[str, Json]) -> Edit:

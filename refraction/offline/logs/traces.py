@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from refraction.catalog import Catalog
-from refraction.conversation.events import Event, Prompt, Reply, events, is_conversation, text_of
+from refraction.conversation.events import Event, Prompt, Reply, events, is_conversation
+from refraction.conversation.history import opening_of
 from refraction.conversation.results import returned
 from refraction.errors import CatalogError, RefractionError
 from refraction.model.references import bare
@@ -43,6 +44,7 @@ class Trace:
     results: dict[int | str, Json] = field(default_factory=dict)
     """For a plain sequence, what its steps returned, by place or by label."""
     memory: dict[str, Json] = field(default_factory=dict)
+    context: Json = None
     truth: Json = None
     goals: Json = None
     tools: Json = None
@@ -153,7 +155,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
         data = request | data
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
     trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
-    trace.memory = _named(data, "memory")
+    trace.memory, trace.context = _named(data, "memory"), data.get("context")
     results = data.get("results")
     trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
     history, reply = _history(data), _body(_first(data, ("response", "output")))
@@ -199,8 +201,9 @@ def _history(data: dict[str, Json]) -> list[Event]:
             with suppress(ValueError, RecursionError):
                 messages = json.loads(messages)
         if is_conversation(messages):
-            system = text_of(data.get("system") or data.get("instructions"))
-            return [*([Prompt("system", system)] if system else []), *events(messages)]
+            # Only beside a Responses request's `input` do `conversation` and `prompt` stand for stored messages.
+            beside = {name: value for name, value in data.items() if key == "input" or name not in _CONVERSATIONS}
+            return [*opening_of(beside), *events(messages)]
     return []
 
 

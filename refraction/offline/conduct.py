@@ -1,0 +1,143 @@
+"""What grounding and a policy's rules would have done to a log's calls, beside what became of those calls."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from refraction.checker.business_rules import HOLDING, RULE_CODES
+from refraction.model.calls import Call
+from refraction.model.grouping import grouped
+from refraction.model.issues import Issue
+from refraction.model.names import MAX_NAME
+from refraction.model.policy import Policy
+from refraction.model.rules import title_of
+from refraction.model.values import Json
+from refraction.offline.logs.judged_replies import JudgedReply
+from refraction.offline.replay import Replay, Replayer
+from refraction.offline.running.jobs import Tally
+
+GROUNDING_CODES = (
+    "unseen-id",
+    "example-id",
+    "unlisted-value",
+    "repeated-failure",
+    "repeated-write",
+    "wrong-date-format",
+    "unseen-value",
+)
+EFFECTS = ("blocked", "held", "repaired", "warned")
+"""The gravest first."""
+OUTCOMES = ("succeeded", "failed", "no_result")
+
+_ORDERING_CODES = ("missing-prerequisite", "out-of-order")
+_ALL, _BY_NAME = "judged calls", "objections"
+_UNNAMED = "(unnamed)"
+
+
+class Objection(NamedTuple):
+    """What one rule, ordering or grounding code has against one call."""
+
+    kind: str
+    name: str
+    code: str
+    effect: str
+    outcome: str
+    step: int
+    tool: str
+    message: str
+
+
+def objections(replay: Replay) -> list[Objection]:
+    found: list[Objection] = []
+    for first, turn in replay.numbered_turns():
+        calls = {call.step: call for call in _written_calls(turn)} if turn.result.issues else {}
+        for issue in turn.result.issues:
+            if issue.step is not None and (call := calls.get(issue.step)):
+                rest = _effect(issue, call), outcome_of(turn, call.step), first + call.step, call.name, issue.message
+                found += (Objection(kind, name, issue.code, *rest) for kind, name in _sources(issue, call))
+    return found
+
+
+def outcome_of(turn: JudgedReply, step: int) -> str:
+    return "no_result" if step not in turn.returned else "failed" if turn.returned[step].failed else "succeeded"
+
+
+def _written_calls(turn: JudgedReply) -> Iterator[Call]:
+    return (call for call in turn.result.calls if call.step < len(turn.result.parsed))
+
+
+def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
+    """An audit row may not say which rule it was."""
+    if issue.code in GROUNDING_CODES:
+        return [("grounding", issue.code)]
+    if issue.code in _ORDERING_CODES:
+        return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
+    if issue.code in RULE_CODES:
+        titles = issue.expected.get("rules") if isinstance(issue.expected, dict) else None
+        return [("rule", str(title)) for title in titles or [_UNNAMED]]
+    return []
+
+
+def ordering_title(first: str, second: str) -> str:
+    return f"{first} before {second}"
+
+
+def _effect(issue: Issue, call: Call) -> str:
+    if issue.severity == "warning":
+        return "warned"
+    if issue.code in HOLDING or (issue.code in _ORDERING_CODES and call.status != "rejected"):
+        return "held"
+    if issue.code == "wrong-date-format" and call.runnable:
+        return "repaired"
+    return "held" if call.status == "needs_input" else "blocked"
+
+
+def count(replay: Replay, found: list[Objection], tally: Tally) -> None:
+    """A call counts once for each name, with the gravest effect, and once in all."""
+    against = grouped((one.step, one) for one in found)
+    for first, turn in replay.numbered_turns():
+        for call in _written_calls(turn):
+            own, outcome = against.get(first + call.step, []), outcome_of(turn, call.step)
+            tally.count(_ALL, "calls", outcome)
+            tally.count("written tools", call.name[:MAX_NAME])
+            if own:
+                tally.count(_ALL, min((one.effect for one in own), key=EFFECTS.index), outcome)
+            for (kind, name), effects in grouped((one[:2], one.effect) for one in own).items():
+                tally.count(_BY_NAME, kind, name, min(effects, key=EFFECTS.index), outcome)
+
+
+def totals(tally: Tally, replayer: Replayer) -> Json:
+    """None if no policy was replayed, and no audit row has a finding."""
+    seen = sorted({(key[0], key[1]) for key in tally.counts[_BY_NAME]})
+    if not (replayer.with_history or seen):
+        return None
+
+    def effects(table: str, *key: str) -> dict[str, Json]:
+        return {effect: {end: tally.total(table, *key, effect, end) for end in OUTCOMES} for effect in EFFECTS}
+
+    stated = _stated(replayer.policy)
+    named = [*stated, *(one for one in seen if one[0] in ("rule", "ordering") and one not in stated)]
+    rules = []
+    for kind, name in named:
+        tools, message = stated.get((kind, name), ([], ""))
+        calls = sum(tally.total("written tools", tool) for tool in tools) if tools else None
+        about = {"kind": kind, "name": name, "tools": tools, "message": message, "calls": calls}
+        rules.append(about | effects(_BY_NAME, kind, name))
+    return {
+        "calls": {end: tally.total(_ALL, "calls", end) for end in OUTCOMES},
+        **effects(_ALL),
+        "rules": rules,
+        "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in GROUNDING_CODES],
+    }
+
+
+def _stated(policy: Policy) -> dict[tuple[str, str], tuple[list[str], str]]:
+    """The tools and the message of each rule and ordering. Rules that share a name are one."""
+    titled = grouped((title_of(rule, number), rule) for number, rule in enumerate(policy.rules))
+    stated = {
+        ("rule", title): (
+            [*dict.fromkeys(tool for rule in rules for tool in rule.tools)],
+            " ".join(dict.fromkeys(rule.message or rule.require for rule in rules)),
+        )
+        for title, rules in titled.items()
+    }
+    return stated | {("ordering", ordering_title(first, then)): ([then], "") for first, then in policy.ordering}

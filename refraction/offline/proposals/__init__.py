@@ -1,0 +1,1 @@
+"""Orderings and rules that separate the calls that succeeded in a log from those that failed."""

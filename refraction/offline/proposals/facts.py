@@ -1,0 +1,125 @@
+"""Each condition that can be put to one call, with its value there."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from itertools import combinations, islice, permutations
+from typing import NamedTuple, TypeAlias
+
+from refraction.catalog.schema import ANYTHING
+from refraction.checker.identifiers import Value, is_identifier
+from refraction.model.lexicon import IDENTIFIERS
+from refraction.model.names import stems
+from refraction.model.values import Json
+from refraction.offline.proposals.conditions import AT_LEAST, AT_MOST, KNOWN, ONE_OF, Condition, selection
+
+Fact: TypeAlias = tuple[Condition, bool | str]
+"""Whether the condition holds, or else the value that it is about, as JSON."""
+
+UNLISTABLE = ""
+"""The value of what no rule should list, such as an id or a sentence."""
+
+_MAX_ARGUMENTS, _MAX_FIELDS, _MAX_DEPTH, _MAX_TEXT = 12, 60, 3, 40
+_NAME = re.compile(r"(?!.*\d{3})[\w -]{1,60}")
+"""Any other key is data, as in a map of things by their ids."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class _Field(NamedTuple):
+    other: str
+    name: str
+    value: Json
+    inner: str = ""
+
+
+def named(values: Mapping[str, Json], most: int = _MAX_ARGUMENTS) -> dict[str, Json]:
+    return dict(islice(((name, value) for name, value in values.items() if _NAME.fullmatch(name)), most))
+
+
+def of_arguments(arguments: dict[str, Json]) -> Iterator[Fact]:
+    yield Condition("", KNOWN), True
+    for name, value in arguments.items():
+        yield Condition("", KNOWN, name), True
+        yield Condition("", ONE_OF, other=name), _listable(name, value)
+        if _is_number(value) and not _is_id(name, value):
+            yield Condition("", "positive", other=name), value > 0
+            # Rounded outwards, amounts have few values, and a limit is mostly a round one.
+            yield Condition("", AT_MOST, name), rounded(value, 2, 1)
+            yield Condition("", AT_LEAST, name), rounded(value, 2, -1)
+    yield from ((Condition("", KNOWN, *pair), True) for pair in combinations(sorted(arguments), 2))
+    for name, other in permutations(arguments, 2):
+        for form, holds in _relations(arguments[name], arguments[other], are_akin=True):
+            if name < other or form.endswith("within") or form == "outside":  # the others read the same both ways
+                yield Condition("", form, name, other), holds
+
+
+def of_record(sources: str, record: dict[str, Json], arguments: dict[str, Json]) -> Iterator[Fact]:
+    yield Condition(sources, KNOWN), True
+    yield from ((Condition(sources, KNOWN, name), True) for name in arguments)
+    for field in islice(_fields(record), _MAX_FIELDS):
+        if not isinstance(field.value, list | dict):
+            yield Condition(sources, ONE_OF, other=field.other), _listable(field.name, field.value)
+        if _is_number(field.value):
+            yield Condition(sources, "positive", other=field.other), field.value > 0
+        words = {*stems(field.name), *stems(field.inner)} - IDENTIFIERS
+        for name, value in arguments.items():
+            for form, holds in _relations(value, field.value, are_akin=not words.isdisjoint(stems(name))):
+                yield Condition(sources, form, name, field.other, field.inner), holds
+
+
+def _fields(record: dict[str, Json]) -> Iterator[_Field]:
+    """The shallowest first. A list of objects gives a list for each field that they all have."""
+    level = [("", record)]
+    for _ in range(_MAX_DEPTH):
+        holders, level = level, []
+        for path, holder in holders:
+            for name, value in named(holder, _MAX_FIELDS).items():
+                yield _Field(other := path + selection(name), name, value)
+                if isinstance(value, dict):
+                    level.append((other, value))
+                elif isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+                    shared = (inner for inner in named(value[0]) if all(inner in item for item in value))
+                    yield from (_Field(other, name, [item[inner] for item in value], inner) for inner in shared)
+
+
+def _relations(value: Json, other: Json, *, are_akin: bool) -> Iterator[tuple[str, bool]]:
+    """Nearly any two things differ, so that is worth counting only for those with a word in common."""
+    are_numbers = _is_number(value) and _is_number(other)
+    are_texts = isinstance(value, str) and isinstance(other, str)
+    if are_numbers or (are_texts and _DATE.match(value) and _DATE.match(other)):
+        yield "not above", value <= other
+        yield "not below", value >= other
+    if are_numbers or are_texts:
+        yield "equal", value == other
+        yield from [("unequal", value != other)] if are_akin else ()
+    if isinstance(value, list) and isinstance(other, list) and are_akin:
+        yield "same size", len(value) == len(other)
+    items, prefix = (value, "all ") if isinstance(value, list) else ([value], "")
+    if isinstance(other, list | dict) and all(type(one) in (str, int) for one in (*items, *other)):
+        members = set(other)
+        yield f"{prefix}within", members.issuperset(items)
+        yield from [(f"{prefix}outside", members.isdisjoint(items))] if are_akin else ()
+
+
+def _listable(name: str, value: Json) -> str:
+    if isinstance(value, str):
+        is_short = len(value) <= _MAX_TEXT and value.isprintable() and not re.search(r"^\d|\d{3}", value)
+        return json.dumps(value) if is_short and not _is_id(name, value) else UNLISTABLE
+    if _is_number(value):
+        return json.dumps(int(value)) if value == int(value) and abs(value) < 1000 and not _is_id(name, value) else UNLISTABLE
+    return json.dumps(value) if value is None or isinstance(value, bool) else UNLISTABLE
+
+
+def _is_id(name: str, value: str | float) -> bool:
+    return is_identifier(Value((name,), value, name, ANYTHING, ""))
+
+
+def _is_number(value: Json) -> bool:
+    return type(value) in (int, float) and abs(value) < 2**53
+
+
+def rounded(number: float, digits: int, sign: int) -> str:
+    """Up or down, as JSON."""
+    result = float(Context(digits, ROUND_CEILING if sign > 0 else ROUND_FLOOR).plus(Decimal(str(number))))
+    return json.dumps(int(result) if result.is_integer() else result)

@@ -1,0 +1,76 @@
+"""The records that a trace has looked up, and which of them a call is about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from refraction.catalog import Tool
+from refraction.checker.records import Known, find
+from refraction.conversation import PastCall
+from refraction.model.calls import Step
+from refraction.model.names import stems
+from refraction.model.rules import Record
+from refraction.model.values import Json
+from refraction.offline.proposals.conditions import Source
+from refraction.offline.proposals.facts import named
+
+_MAX_RECORDS = 6
+"""For one call."""
+
+
+@dataclass
+class _Thing:
+    looked_up: dict[str, Json]
+    calls: list[PastCall] = field(default_factory=list)
+    writers: set[str] = field(default_factory=set)
+
+
+class Lookups:
+    """Any tool that only reads, takes one key and returns an object is taken for a look-up."""
+
+    def __init__(self) -> None:
+        self._things: dict[str, dict[tuple[str, str], _Thing]] = {}
+        """By the key's value, and then by the look-up and the key's name."""
+
+    def note_read(self, call: PastCall, tool: Tool) -> None:
+        keys = [*named(call.args)] if len(call.args) == 1 else [name for name in call.args if name in tool.input.required]
+        if len(keys) == 1 and call.succeeded and isinstance(call.result, dict) and _is_key(value := call.args[keys[0]]):
+            self._things.setdefault(str(value), {})[call.tool, keys[0]] = _Thing(call.result, [call])
+
+    def note_write(self, call: PastCall) -> Iterator[tuple[str, str, bool]]:
+        """Yields each look-up and key that it is about, and whether its result can stand in `updated_by`."""
+        for name, value in call.args.items():
+            for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
+                if key == name:
+                    if updates := not (call.succeeded and _is_envelope(call.result, key, thing.looked_up)):
+                        thing.calls.append(call)
+                        thing.writers.add(call.tool)
+                    yield from [(lookup, key, updates)] if call.succeeded else ()
+
+    def about(self, step: Step, earlier: Sequence[Step]) -> list[tuple[tuple[Source, ...], dict[str, Json]]]:
+        """The records that its arguments name, and those that these name in turn. `earlier` are of its reply."""
+        direct = [*self._named_by(step.arguments, step.name, earlier)][:_MAX_RECORDS]
+        found = [((source,), record) for source, record in direct]
+        lookups = {source.lookup for source, _ in direct}
+        for first, record in direct:
+            further = self._named_by(record, step.name, earlier)
+            found += (((first, source), value) for source, value in further if source.lookup not in lookups)
+        return found[:_MAX_RECORDS]
+
+    def _named_by(
+        self, values: dict[str, Json], tool: str, earlier: Sequence[Step]
+    ) -> Iterator[tuple[Source, dict[str, Json]]]:
+        for name, value in named(values, len(values)).items():
+            for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
+                if len(str(value)) >= 4 or set(stems(key)) <= set(stems(name)):  # short values are equal by chance
+                    record = Record(lookup=lookup, key=key, updated_by=(*thing.writers, tool))
+                    if isinstance(state := find(record, value, tool, reversed(thing.calls), earlier), Known):
+                        yield Source(lookup, key, name), thing.looked_up | state.value
+
+
+def _is_key(value: Json) -> bool:
+    return type(value) in (str, int)
+
+
+def _is_envelope(result: Json, key: str, record: dict[str, Json]) -> bool:
+    """The `status` of `{"status": "ok"}` is the call's, and must not be taken for the record's."""
+    return isinstance(result, dict) and key not in result and 0 < len(result.keys() & record.keys()) < len(record) / 2

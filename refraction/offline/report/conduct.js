@@ -1,0 +1,52 @@
+// What a policy would have stopped, and each finding in its conversation. The page's script follows, and calls these.
+
+const EFFECT_TONES = { blocked: "rejected", held: "needs_input", repaired: "repaired", warned: "warning" };
+const OUTCOME_TEXTS = { succeeded: "the call had succeeded", failed: "the call had failed", no_result: "the call has no result" };
+
+function conductCards(policy) {
+  const all = (counts) => sum(Object.values(counts));
+  const stopped = (row, end) => row.blocked[end] + row.held[end];
+  const figure = (count, tone = "") => el("span", { class: count ? `count ${tone}` : "note" }, number(count));
+  const figures = (row) => [figure(all(row.blocked)), figure(all(row.held)),
+    figure(stopped(row, "succeeded"), "warning"), figure(stopped(row, "failed")), figure(stopped(row, "no_result"))];
+  const headers = ["blocked", "held", "of these: succeeded", "failed", "no result"];
+  const named = (name, message) => el("button", { class: "rule", onclick: () => filterBy("finding", name) },
+    el("b", {}, name), message && note(` ${message}`));
+  const rules = policy.rules.map((rule) =>
+    [named(rule.name, rule.message), rule.calls === null ? "–" : number(rule.calls), ...figures(rule)]);
+  const codes = policy.grounding.map((row) =>
+    [named(row.code), ...figures(row), figure(all(row.repaired)), figure(all(row.warned))]);
+  const share = (end, text) => `${number(stopped(policy, end))} of the ${number(policy.calls[end])} ${text}`;
+  return [
+    card("What the policy would have stopped", true,
+      el("p", { id: "stopped" }, `${share("failed", "calls that failed")}, ${share("succeeded", "that succeeded")}, ` +
+        `and ${share("no_result", "with no result")}.`),
+      rules.length && table(["rule", "calls", ...headers], rules)),
+    card("Grounding", true, table(["code", ...headers, "repaired", "warned"], codes))];
+}
+
+function conversation({ conversation: entries, findings }) {
+  const FOLDED = 280;
+  const finding = (one) => el("div", { class: `finding ${EFFECT_TONES[one.effect]}` },
+    badge(one.effect, EFFECT_TONES[one.effect]), el("b", {}, one.name), note(` · ${OUTCOME_TEXTS[one.outcome]}`),
+    el("div", {}, one.message));
+  const about = (entry) => (entry.role === "call" ? findings.filter((one) => one.step === entry.step) : []);
+  const body = (entry) => (entry.text.length <= FOLDED || about(entry).length
+    ? el("div", { class: "said" }, entry.text || (entry.role === "unseen" && "(an image, a file or stored messages)"))
+    : el("details", {}, el("summary", {}, `${entry.text.slice(0, FOLDED / 2)}…`), el("div", { class: "said" }, entry.text)));
+  const drawn = (entries || []).map((entry) => el("div", { class: `entry ${entry.role}` },
+    note(entry.role === "call" ? `step ${entry.step}` : entry.role === "gap" ? "…" : entry.role),
+    el("div", {}, body(entry), about(entry).map(finding))));
+  const placed = new Set((entries || []).flatMap(about));
+  const box = el("div", { class: "conversation", tabindex: 0 }, drawn);
+  const goTo = (step) => {
+    const target = drawn[(entries || []).findIndex((entry) => entry.role === "call" && entry.step === step)];
+    if (target) box.scrollTop = target.offsetTop - box.clientHeight / 2;
+  };
+  queueMicrotask(() => goTo(findings[0].step));
+  const jumps = [...placed].map((one) =>
+    el("button", { class: "jump", onclick: () => goTo(one.step) }, badge(`step ${one.step}: `, EFFECT_TONES[one.effect]), one.name));
+  return el("div", {}, el("h3", {}, "Findings in the conversation"), el("div", { class: "legend" }, jumps), drawn.length && box,
+    findings.filter((one) => !placed.has(one)).map((one) => [note(`step ${one.step}: ${one.tool}`), finding(one)]).flat());
+}
+
