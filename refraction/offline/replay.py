@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from refraction.api.request import make_request
 from refraction.api.result import run
@@ -21,8 +21,8 @@ from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
-from refraction.offline.logs.outcomes import Outcomes
 from refraction.offline.logs.lines import Row
+from refraction.offline.logs.outcomes import Outcomes
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
 from refraction.optimizer.planning.ordering import prerequisites
 from refraction.parser import parse
@@ -78,12 +78,17 @@ class Replay:
 
     @cached_property
     def unattended(self) -> list[Step]:
-        """The sequence with nobody to answer: a blocked call stays as it was written."""
-        return [
-            step if call.runnable or number is None else self.written[number]
-            for (number, call, _), step in zip(self.calls, self.proposed, strict=True)
-            if call.runnable or number is not None
-        ]
+        """The sequence with nobody to answer: a blocked call stays as it was written, and where."""
+        running, blocked = [], []
+        for (number, call, _), step in zip(self.calls, self.proposed, strict=True):
+            if call.runnable:
+                running.append((number, step))
+            elif number is not None:
+                blocked.append((number, self.written[number]))
+        # A call that was inserted or moved up goes with the first written of those that follow it.
+        places = accumulate((len(self.written) if one is None else one for one, _ in reversed(running)), min)
+        placed = [(place, step) for place, (_, step) in zip(reversed([*places]), running, strict=True)]
+        return [step for _, step in sorted(placed + blocked, key=lambda pair: pair[0])]
 
     @cached_property
     def labelled(self) -> list[Step]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.checker.business_rules import RULE_CODES
-from refraction.offline.conduct import GROUNDING_CODES
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
+from refraction.offline.conduct import GROUNDING_CODES
 from refraction.offline.metrics import Grounded, ground
 from refraction.offline.replay import Replay
 

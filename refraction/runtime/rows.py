@@ -8,9 +8,9 @@ from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.business_rules import RULE_CODES
-from refraction.model.issues import Issue
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
+from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path

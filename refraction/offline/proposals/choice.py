@@ -80,11 +80,12 @@ def _chosen(tool: str, counts: _Counts, min_support: int, *, is_whole: bool) -> 
     chosen: list[_Candidate] = []
     for error in sorted(errors, key=lambda error: (-errors[error], error)):
         best = min(candidates, key=lambda one: _rank(one, error), default=None)
+        if best is None or best in chosen:
+            continue
         explained = max((one.caught[error] for one in chosen), default=0)
-        if best and best.caught[error] > explained and (error == best.proposal.error or not explained):
-            if best not in chosen:
-                chosen.append(best)
-                yield best.proposal
+        if best.caught[error] > explained and (error == best.proposal.error or not explained):
+            chosen.append(best)
+            yield best.proposal
 
 
 def _rank(candidate: _Candidate, error: str) -> tuple[Json, ...]:

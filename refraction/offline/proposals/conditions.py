@@ -26,8 +26,29 @@ WORDINGS = {
 _ONLY_VALUE = ("{b} == {value}", "{b} must be {value}.")
 
 _RESERVED = frozenset(
-    "as break const continue else false for function if import in let loop namespace null package return true var "
-    "void while".split()
+    [
+        "as",
+        "break",
+        "const",
+        "continue",
+        "else",
+        "false",
+        "for",
+        "function",
+        "if",
+        "import",
+        "in",
+        "let",
+        "loop",
+        "namespace",
+        "null",
+        "package",
+        "return",
+        "true",
+        "var",
+        "void",
+        "while",
+    ]
 )
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -91,5 +112,7 @@ def literal(value: str | float | None) -> str:
     """No text can end its quotes. A number is finite, and within CEL's range."""
     if not isinstance(value, str):
         return "null" if value is None else repr(value).lower()
-    escaped = (f"\\{char}" if char in "'\\" else char if char.isprintable() else f"\\U{ord(char):08x}" for char in value)
+    escaped = (
+        f"\\{char}" if char in "'\\" else char if char.isprintable() else f"\\U{ord(char):08x}" for char in value
+    )
     return f"'{''.join(escaped)}'"

@@ -71,7 +71,7 @@ class PolicyDraft:
         return "\n".join(parts)
 
     def _rule(self, proposal: Proposal) -> dict[str, Json]:
-        condition, given, holder = proposal.condition, {}, "args"
+        condition, given, holder = proposal.condition, dict[str, str](), "args"
         sources = [Source(*one) for one in json.loads(condition.sources or "[]")]
         read = dict.fromkeys((*(source.given_by for source in sources[:1]), *condition.arguments))
         guards = [presence("args", name) for name in read if self._tally.total(OPTIONAL, proposal.tool, name)]

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import islice
 
 from refraction.conversation import PastCall
-from refraction.conversation.failures import may_pass
 from refraction.conversation.results import Returned
 from refraction.gate.harm import may_act
 from refraction.model.calls import Step
@@ -38,7 +37,7 @@ def observe(replay: Replay, tally: Tally) -> None:
         for step, outcome, is_stopped in made:
             if outcome and not outcome.failed:
                 _count(tally, WORKED, step.name, "", _facts(replay, step, earlier, ran, lookups))
-            elif outcome and not (is_stopped or outcome.is_refusal or may_pass(outcome.text)):
+            elif outcome and not (is_stopped or outcome.is_refusal):
                 error = step.name, _kind_of_error(outcome, step.arguments)
                 table = FAILED_AGAIN if error in errors else FAILED
                 _count(tally, table, *error, _facts(replay, step, earlier, ran, lookups))
@@ -58,13 +57,13 @@ def observe(replay: Replay, tally: Tally) -> None:
 
 def _made(replay: Replay, turn: JudgedReply) -> Iterator[tuple[Step, Returned | None, bool]]:
     """Each call of a known tool, its result, and whether it is caught already, so that its failure needs no rule."""
-    written = turn.result.parsed
+    written, edited = turn.result.parsed, {edit.step for edit in turn.result.edits if edit.kind != "parse"}
     for call in sorted(turn.result.calls, key=lambda call: call.step):
         if call.step < len(written):
             step = call if call.runnable else written[call.step]
             if step.name in replay.catalog and len(step.name) <= MAX_NAME and step.name.isprintable():
-                step = step if replay.passes_values and not call.runnable else with_values(step, turn.memory)
-                yield step, turn.returned.get(call.step), call.status != "valid"
+                step = with_values(step, turn.memory)
+                yield step, turn.returned.get(call.step), not call.runnable or call.step in edited
 
 
 def _facts(replay: Replay, step: Step, earlier: list[Step], ran: set[str], lookups: Lookups) -> Iterator[facts.Fact]:

@@ -107,7 +107,11 @@ def _listable(name: str, value: Json) -> str:
         is_short = len(value) <= _MAX_TEXT and value.isprintable() and not re.search(r"^\d|\d{3}", value)
         return json.dumps(value) if is_short and not _is_id(name, value) else UNLISTABLE
     if _is_number(value):
-        return json.dumps(int(value)) if value == int(value) and abs(value) < 1000 and not _is_id(name, value) else UNLISTABLE
+        return (
+            json.dumps(int(value))
+            if value == int(value) and abs(value) < 1000 and not _is_id(name, value)
+            else UNLISTABLE
+        )
     return json.dumps(value) if value is None or isinstance(value, bool) else UNLISTABLE
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from refraction.catalog import Tool
 from refraction.checker.records import Known, find
@@ -15,6 +16,8 @@ from refraction.offline.proposals.facts import named
 
 _MAX_RECORDS = 6
 """For one call."""
+
+About: TypeAlias = tuple[tuple[Source, ...], dict[str, Json]]
 
 
 @dataclass
@@ -32,7 +35,9 @@ class Lookups:
         """By the key's value, and then by the look-up and the key's name."""
 
     def note_read(self, call: PastCall, tool: Tool) -> None:
-        keys = [*named(call.args)] if len(call.args) == 1 else [name for name in call.args if name in tool.input.required]
+        keys = (
+            [*named(call.args)] if len(call.args) == 1 else [name for name in call.args if name in tool.input.required]
+        )
         if len(keys) == 1 and call.succeeded and isinstance(call.result, dict) and _is_key(value := call.args[keys[0]]):
             self._things.setdefault(str(value), {})[call.tool, keys[0]] = _Thing(call.result, [call])
 
@@ -46,10 +51,10 @@ class Lookups:
                         thing.writers.add(call.tool)
                     yield from [(lookup, key, updates)] if call.succeeded else ()
 
-    def about(self, step: Step, earlier: Sequence[Step]) -> list[tuple[tuple[Source, ...], dict[str, Json]]]:
+    def about(self, step: Step, earlier: Sequence[Step]) -> list[About]:
         """The records that its arguments name, and those that these name in turn. `earlier` are of its reply."""
         direct = [*self._named_by(step.arguments, step.name, earlier)][:_MAX_RECORDS]
-        found = [((source,), record) for source, record in direct]
+        found: list[About] = [((source,), record) for source, record in direct]
         lookups = {source.lookup for source, _ in direct}
         for first, record in direct:
             further = self._named_by(record, step.name, earlier)

@@ -158,7 +158,7 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
             pieces += _check_brackets(run, layout)
             _set_separator(run, layout.text)
     pieces += _empty_tags(layout, reading)
-    if not pieces or layout.has_prose or len(pieces) < sum(len(run.calls) for run in layout.runs):
+    if not pieces or layout.has_prose or layout.statements or len(pieces) < sum(len(run.calls) for run in layout.runs):
         pieces += _traces(layout, pieces, reading, in_asides=is_aside)
     drafts = []
     for piece in sorted(pieces, key=lambda piece: piece.start):

@@ -7,8 +7,10 @@ import re
 from bisect import bisect
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from html import unescape
 from itertools import islice
 from typing import Any
+from unicodedata import normalize
 
 from refraction.catalog.tool import Tool
 from refraction.errors import FileError
@@ -23,7 +25,7 @@ from refraction.parser.text import markers
 from refraction.parser.text.json_calls import OBJECT
 from refraction.parser.text.mentions import is_mention
 from refraction.parser.text.pieces import Piece, blanked
-from refraction.parser.traces.bindings import KEY, arguments_of, first_word, has_arguments, stands_as_call
+from refraction.parser.traces.bindings import KEY, arguments_of, has_arguments, stands_as_call, value_word
 from refraction.parser.traces.names import REACH, STOP, WORD, Name, names_in
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier
@@ -31,6 +33,9 @@ from refraction.parser.values.plain import Copier
 _UNREAD = "if {} was meant to be called, the call cannot be read: send it again as a tool call"
 
 _MAX_TRACES = 20
+_MAX_NEAR = 3
+_MAX_NAMES = 10_000
+"""Judging a name costs as much as reading a thousand characters."""
 _MAX_YAML = 100_000
 _YAML = re.compile(
     rf"^[ \t]*+(?:- )?{KEY}:(?:[ \t][^\n]*+)?\r?(?:\n(?:[ \t-][^\n]*+|{KEY}:(?=\s)[^\n]*+))*+", re.MULTILINE
@@ -46,7 +51,8 @@ class Traces:
     def __init__(self, rest: str, read: list[Piece], reading: Reading) -> None:
         self._rest = rest
         self._reading = reading
-        self._names = [*names_in(rest, reading.lookup)]
+        self._room = _MAX_NAMES
+        self._names = self._names_in(rest)
         self._starts = [name.start for name in self._names]
         self._drafts = [draft for piece in read for draft in piece.drafts]
         self._called = grouped((reading.lookup.near(draft.name), draft) for draft in self._drafts if self._names)
@@ -56,8 +62,10 @@ class Traces:
         """`objects` are the pieces of JSON that are no call in a known form."""
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
-            search = Search(self._reading)
-            drafts = [*search.calls(value, self._near(start, end))]
+            for named in self._near(start, end):
+                search = Search(self._reading)
+                if drafts := [*search.calls(value, named)]:
+                    break
             if drafts:
                 found.append(Piece("call", start, end, drafts, wording=OBJECT, as_written=False))
             elif self._rest[start] == "{":
@@ -66,8 +74,19 @@ class Traces:
                 continue  # lines that only look like YAML may hold a call in any other notation
             blocks.append((start, end))
         sighted = {draft.name for piece in found for draft in piece.drafts}
-        loose = (one for text in (blanked(self._rest, blocks), *texts) for one in self._loose(text, sighted))
+        rest = blanked(self._rest, blocks)
+        # HTML's entities and full-width punctuation hide a call's syntax.
+        if self._names and (plain := normalize("NFKC", unescape(rest))) != rest and len(plain) <= len(rest):
+            texts.append(plain)
+        loose = (one for text in (rest, *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
+
+    def _names_in(self, text: str) -> list[Name]:
+        names = [*islice(names_in(text, self._reading.lookup), self._room + 1)]
+        self._room -= len(names)
+        if self._room < 0:
+            raise unreadable("the text names tools too often to be searched for calls")
+        return names
 
     def _nameless(self) -> list[Piece]:
         """A call's marker beside some tool's arguments, where the name is lost."""
@@ -92,18 +111,22 @@ class Traces:
                 with suppress(FileError):
                     yield start, end, parse_data(block[0], "reply.yaml")
 
-    def _near(self, start: int, end: int) -> Named | None:
-        """The tool that the prose names before a value, or else after it. A list of fields must be announced."""
-        text, is_json = self._rest, self._rest[start] == "{"
-        before, after = bisect(self._starts, start - 1) - 1, bisect(self._starts, end - 1)
-        if before >= 0 and start - (name := self._names[before]).end <= REACH:
+    def _near(self, start: int, end: int) -> list[Named | None]:
+        """The tools that the prose names before a value, or else after it. A list of fields must be announced."""
+        text, is_json, named = self._rest, self._rest[start] == "{", list[Named | None]()
+        before, after = bisect(self._starts, start - 1), bisect(self._starts, end - 1)
+        for name in reversed(self._names[max(before - _MAX_NEAR, 0) : before]):
+            if start - name.end > REACH:
+                break
             is_captioned = name.named.is_captioned and not STOP.search(text, name.end, start)
             is_announced = is_captioned or not text[name.end : start].strip()
             if (is_json or is_announced) and not is_mention(text, name.start, name.end):
-                return name.named._replace(is_captioned=is_captioned)
-        if is_json and after < len(self._names) and self._names[after].start - end <= REACH:
-            return self._names[after].named._replace(is_captioned=False)
-        return None
+                named.append(name.named._replace(is_captioned=is_captioned))
+            if is_identifier_like(name.named.written):
+                break  # an ordinary word may be a tool's name by chance, so then the one before it is tried too
+        if not named and is_json and after < len(self._names) and self._names[after].start - end <= REACH:
+            named.append(self._names[after].named._replace(is_captioned=False))
+        return named or [None]
 
     def _without_repeats(self, pieces: list[Piece]) -> list[Piece]:
         copier = Copier(self._reading.limits)
@@ -112,7 +135,7 @@ class Traces:
 
     def _loose(self, text: str, sighted: set[str]) -> Iterator[Piece]:
         """Each has no width, so that the text around it stays as it is."""
-        names = self._names if text == self._rest else [*names_in(text, self._reading.lookup)]
+        names = self._names if text == self._rest else self._names_in(text)
         has_marker = bool(names) and not self._drafts and _MARKER.search(text) is not None
         text_end = len(text.rstrip())
         for name in (name for name in names if name.named.written not in sighted):
@@ -120,7 +143,7 @@ class Traces:
                 is_call = not self._explains(name.named.tool, bindings)
             else:
                 is_marked = has_marker and is_identifier_like(name.named.written)
-                is_call = not self._drafts and (is_marked or stands_as_call(name, text, text_end))
+                is_call = self._may_be_another(name, text) and (is_marked or stands_as_call(name, text, text_end))
             end = max([name.end, *(binding.end() for binding in bindings)])
             if is_call and not is_mention(text, name.start, _call_end(text, name, end)):
                 sighted.add(name.named.written)
@@ -129,13 +152,19 @@ class Traces:
                 position = min(name.start, len(self._rest))
                 yield Piece("call", position, position, [draft])
 
+    def _may_be_another(self, name: Name, text: str) -> bool:
+        """Beside calls, a name without arguments mostly explains them, or plans what comes later."""
+        tool, runs_on = name.named.tool, text[name.end : name.end + 1]
+        is_whole = tool not in self._called and (not tool.input.required or runs_on in ("[", ">"))
+        return not self._drafts or is_whole or runs_on.isalpha()
+
     def _explains(self, tool: Tool, bindings: list[re.Match[str]]) -> bool:
         """Whether these are only the values of a call that the reply makes, or tries to."""
         if not (own := self._called.get(tool)):
             return False
         if tool not in self._written:
             self._written[tool] = set(re.findall(r"\w+", "".join(canonical(one.arguments) for one in own).casefold()))
-        values = {first_word(binding).casefold() for binding in bindings} - {"", "none"}
+        values = {value_word(binding).casefold() for binding in bindings} - {"", "none"}
         return values <= self._written[tool] or any(draft.fault for draft in own[:_MAX_TRACES])
 
 
