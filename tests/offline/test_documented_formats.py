@@ -30,6 +30,13 @@ def test_the_analysis(cli):
     assert not undocumented([*tags._BY_CODE.values(), *tags._BY_EDIT.values()])
 
 
+def test_the_replay_of_a_policy(cli):
+    options = "-c", "builtin:library", "--policy", "builtin:library", "--json"
+    report = cli("analyze", SAMPLE.with_name("library.jsonl"), *options).json
+    assert any(trace["conversation"] for trace in report["traces"])
+    assert not undocumented(fields(report))
+
+
 def test_the_injection(cli):
     report = cli(
         "eval", "nestful", "--set", "sgd", "--inject", "--kind", "value-enum", "--show", "asked", "--json"

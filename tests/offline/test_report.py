@@ -5,6 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from refraction.offline import report
+from tests.offline import shop
+
 from tests.offline.test_nestful import ADD, sums
 
 
@@ -113,3 +116,41 @@ def test_scores_lead_with_the_official_figures_and_show_the_sequences_side_by_si
     expect(page.locator("#mine")).to_have_count(0)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_each_finding_stands_in_its_conversation(open_report, log):
+    text = "</script><img src=x onerror=alert(1)><b id=mine>"
+    rule = shop.POLICY["rules"][0] | {"name": text, "message": text}
+    policy = log({"records": shop.POLICY["records"], "rules": [rule]}, name="policy.json")
+    reads = [shop.looked_up("pending")] * 30
+    rows = [
+        shop.talk("A1001", shop.looked_up("pending"), shop.cancelled("Done.")),
+        shop.talk("A1001", shop.looked_up("shipped"), shop.cancelled(f"Error: {text}")),
+        shop.talk(f"A1001 {text}", *reads, shop.looked_up("on hold", note=text * 9), shop.cancelled("Done."), *reads),
+    ]
+    page = open_report("analyze", log(*rows), "-c", log(shop.TOOLS, name="tools.json"), "--policy", policy)
+    expect(page.locator("#stopped")).to_contain_text("1 of the 1 calls that failed, 1 of the 65 that succeeded")
+    page.locator(".rule").first.click()
+    expect(page.locator(".case")).to_have_count(2)
+    expect(page.locator(".entry.failure .said")).to_have_text(f"Error: {text}")
+    page.get_by_label("stopped call").select_option("succeeded")
+    finding = page.locator(".entry.call", has_text="cancel_order(").locator(".finding")
+    expect(finding).to_have_text(f"blocked{text} · the call had succeeded{text}")
+    expect(finding).to_be_in_viewport()
+    page.locator(".entry summary").click()
+    expect(page.locator("details .said")).to_contain_text(text * 9)
+    expect(page.locator("#mine, img")).to_have_count(0)
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_the_conversations_of_a_page_are_bounded(open_report, log, monkeypatch):
+    monkeypatch.setattr(report, "_MAX_ENTRIES", 10)
+    monkeypatch.setattr(report, "_MAX_CHARACTERS", 1000)
+    rows = [shop.talk("A1001", shop.looked_up("shipped", note="x" * 3000), shop.cancelled("Done."))] * 3
+    files = "-c", log(shop.TOOLS, name="tools.json"), "--policy", log(shop.POLICY, name="policy.json")
+    page = open_report("analyze", log(*rows), *files)
+    assert 700 < page.evaluate("sum(traces.flatMap((one) => one.conversation || []).map((one) => one.text.length))") <= 1000
+    page.locator(".case").last.click()
+    expect(page.locator(".entry")).to_have_count(0)
+    expect(page.locator(".finding")).to_contain_text("Only a pending order")

@@ -8,13 +8,16 @@ import time
 import pytest
 from distributed import Client, LocalCluster
 
-from refraction import Catalog, RefractionError
+from refraction import Catalog, Policy, RefractionError
 from refraction.offline.analysis import Analysis
 from refraction.offline.logs.lines import Source
 from refraction.offline.replay import Replayer
 from refraction.offline.running import jobs, pools
 from refraction.offline.running.files import Spool
 from refraction.offline.running.runner import Observer, Runner
+from tests.offline import shop
+from refraction.offline.learning import Learning
+from refraction.offline.proposals.draft import PolicyDraft
 
 JOB = Analysis(Replayer({"": Catalog.load("builtin:travel")}), cases=5, every_trace=True)
 
@@ -29,6 +32,14 @@ def source(log, stay, monkeypatch):
 def run(source, output, **options):
     tally = Runner(**options).run(JOB, source, identity=source.identity(), output=output)
     return JOB.report(tally), output.read_bytes()
+
+
+def with_rules(source, **options):
+    """The report of a replay, and the draft that is learned."""
+    catalogs, runner = {"": Catalog.load(shop.TOOLS)}, Runner(**options)
+    job = Analysis(Replayer(catalogs, Policy(**shop.POLICY), with_history=True, context={"limit": 30}), cases=8)
+    learned = runner.run(Learning(Replayer(catalogs, stepwise=True)), source)
+    return job.report(runner.run(job, source)), PolicyDraft(learned).as_yaml()
 
 
 class Watcher(Observer):
@@ -123,7 +134,9 @@ def test_made_up_names_cannot_fill_the_memory(monkeypatch):
     assert total.flat("tools") == {"a": 2, "b": 1, jobs.OTHER: 2}
 
 
-def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, tmp_path, monkeypatch):
+def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, log, tmp_path, monkeypatch):
+    monkeypatch.setattr(Learning, "chunk_rows", 5)
+    talks = Source([log(*shop.episodes(25), name="shop.jsonl")])
     monkeypatch.setattr(pools, "_CONNECT_SECONDS", 120)  # for a busy machine
     expected = run(source, tmp_path / "local")
     loopback = {
@@ -136,6 +149,10 @@ def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, tmp_p
         Client(cluster) as client,
     ):
         assert run(source, tmp_path / "whole", scheduler=cluster.scheduler_address) == expected
+        report, draft = with_rules(talks, scheduler=cluster.scheduler_address)
+        assert (report, draft) == with_rules(talks)
+        assert report["totals"]["policy"]["blocked"]["failed"]
+        assert "require:" in draft
         processes, ended = client.run(os.getpid), []
 
         def end_a_worker():

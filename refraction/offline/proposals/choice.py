@@ -109,11 +109,11 @@ def _candidate(tool: str, condition: Condition, counts: _Counts, min_support: in
         again = sum(count for value, count in counts.again[condition].items() if value not in allowed)
     passed = sum(worked[value] for value in allowed)
     against = successes - passed
-    if not caught or against < 0 or passed < min_support or caught.total() < max(min_support, _ODDS * against):
+    if not caught or against < 0 or passed < min_support or caught.total() < min_support:
         return None
     error = min(caught, key=lambda error: (-caught[error], error))
     # A model that errs in one way errs in others, so a mere companion of the cause also goes with failures.
-    if 2 * caught[error] < failures[error]:
+    if 2 * caught[error] < failures[error] or caught[error] < _ODDS * against:
         return None
     splits = (caught.total(), failures.total()), (caught[error], failures[error])
     if all(_chance(stopped, max(0, among - stopped), against, passed) > _CHANCE for stopped, among in splits):

@@ -43,9 +43,11 @@ function conversation({ conversation: entries, findings }) {
     const target = drawn[(entries || []).findIndex((entry) => entry.role === "call" && entry.step === step)];
     if (target) box.scrollTop = target.offsetTop - box.clientHeight / 2;
   };
-  queueMicrotask(() => goTo(findings[0].step));
+  const wanted = (one) => [one.name, ""].includes(selects.finding.value) &&
+    [spaced(one.outcome), ""].includes(selects["stopped call"].value);
+  queueMicrotask(() => goTo((findings.find(wanted) || findings[0]).step)); // once it is on the page
   const jumps = [...placed].map((one) =>
-    el("button", { class: "jump", onclick: () => goTo(one.step) }, badge(`step ${one.step}: `, EFFECT_TONES[one.effect]), one.name));
+    el("button", { class: "jump", onclick: () => goTo(one.step) }, badge(`step ${one.step}`, EFFECT_TONES[one.effect]), one.name));
   return el("div", {}, el("h3", {}, "Findings in the conversation"), el("div", { class: "legend" }, jumps), drawn.length && box,
     findings.filter((one) => !placed.has(one)).map((one) => [note(`step ${one.step}: ${one.tool}`), finding(one)]).flat());
 }
