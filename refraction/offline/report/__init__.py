@@ -8,17 +8,21 @@ from importlib import resources
 from string import Template
 
 from refraction.model.values import Json
+from refraction.offline.excerpts import fair_length, shortened
 
+_PARTS = ("page.html", "style.css", "nestful.js", "conduct.js", "script.js")
 _MAX_TEXT = 4000
 _MAX_ITEMS = 400
+_MAX_ENTRIES, _MAX_CHARACTERS = 40_000, 8_000_000
+"""Of all conversations together."""
 
 
 def render(report: dict[str, Json], title: str) -> str:
     """The data goes in as JSON, and the script puts it on the page only as text. The page may load nothing."""
-    page, style, script = (
-        resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.html", "style.css", "script.js")
-    )
+    page, style, *scripts = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in _PARTS)
+    script = "".join(scripts)
     data = {name: [*map(_clipped, value)] if name == "traces" else _clipped(value) for name, value in report.items()}
+    _fit_conversations(data["traces"])
     return Template(page).substitute(
         title=html.escape(title),
         policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
@@ -30,6 +34,20 @@ def render(report: dict[str, Json], title: str) -> str:
 
 def _digest(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _fit_conversations(traces: list[dict[str, Json]]) -> None:
+    """The longest texts are shortened first. A case for which there is no room keeps its findings."""
+    talks, room = [], _MAX_ENTRIES
+    for trace in traces:
+        if entries := trace.get("conversation"):
+            if (room := room - len(entries)) < 0:
+                trace["conversation"] = None
+            else:
+                talks.append(trace)
+    most = fair_length([len(entry["text"]) for trace in talks for entry in trace["conversation"]], _MAX_CHARACTERS)
+    for trace in talks:
+        trace["conversation"] = shortened(trace["conversation"], most)
 
 
 def _clipped(value: Json) -> Json:
