@@ -93,6 +93,13 @@ def test_the_header_tells_which_case_it_was(upstream, gateway, api, script, stat
     assert (status_of(response), response.headers.get("x-refraction-retries")) == (status, retries)
 
 
+@pytest.mark.parametrize(("tokens", "status"), [(3, "valid"), (40, "retried")])
+def test_a_call_that_the_server_dropped_is_asked_for_again(upstream, gateway, api, tokens, status):
+    blank = WIRES[api].whole(says()) | {"usage": {"completion_tokens" if api == "chat" else "output_tokens": tokens}}
+    upstream.play(Raw(json.dumps(blank).encode()), says(RIGHT))
+    assert status_of(post(gateway, api)) == status
+
+
 def test_a_call_that_waits_for_its_neighbours_result_is_left_for_the_next_turn(upstream, gateway, api):
     lookup = Call("get_order", CANCEL.arguments, "call_0")
     upstream.play(says(lookup, CANCEL))
@@ -103,6 +110,12 @@ def test_a_look_up_that_is_declared_to_write_is_not_made_up(upstream, start, tmp
     (tmp_path / "p.yaml").write_text(POLICY + "tools: {get_order: {effects: write}}")
     upstream.play(says(CANCEL))
     assert status_of(post(start(policy=str(tmp_path / "p.yaml"), retries=0), "chat")) == "blocked"
+
+
+def test_with_only_the_providers_own_tools_no_text_is_a_call(upstream, gateway):
+    upstream.play(says('{"name": "greet", "arguments": {}}'))
+    body = body_of("responses") | {"tools": [{"type": "web_search"}]}
+    assert status_of(HTTP.post(gateway + WIRES["responses"].path, json=body)) == "valid"
 
 
 def test_a_stored_conversation_gets_no_call_that_the_upstream_does_not_know(upstream, gateway):

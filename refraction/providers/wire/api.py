@@ -66,6 +66,10 @@ class Api(ABC):
     def texts(self, choice: Json) -> list[str]: ...
 
     @abstractmethod
+    def is_blank(self, choice: Json) -> bool:
+        """Whether it holds nothing at all, not even reasoning."""
+
+    @abstractmethod
     def stop_reason(self, choice: Json) -> Json: ...
 
     def ending(self, choice: Json) -> Ending:
@@ -106,6 +110,14 @@ def openai_error(status: int, message: str) -> Json:
     return {"error": {"message": message, "type": kind, "param": None, "code": "refraction_gateway"}}
 
 
+def tokens_written(usage: Json) -> int:
+    """Those of the answer, without the reasoning."""
+    key = "completion_tokens" if "completion_tokens" in as_object(usage) else "output_tokens"
+    total, details = as_object(usage).get(key), as_object(as_object(usage).get(f"{key}_details"))
+    thought = details.get("reasoning_tokens") or details.get("thinking_tokens") or 0
+    return total - thought if isinstance(total, int) and isinstance(thought, int) else 0
+
+
 def summed(usages: Iterable[Json]) -> Json:
     """Counts add up at any depth, and lists join. Of anything else the last holds."""
     given = [usage for usage in usages if usage is not None]
@@ -117,6 +129,11 @@ def summed(usages: Iterable[Json]) -> Json:
     if given and all(isinstance(usage, list) for usage in given):
         return [item for usage in given for item in usage]
     return given[-1] if given else None
+
+
+def set_apart(notice: str, texts: Iterable[str]) -> str:
+    """Clients join a reply's texts with nothing between them."""
+    return f"\n\n{notice}" if any(texts) else notice
 
 
 def placed(parts: Sequence[Json], slots: Sequence[bool], calls: Sequence[Json], notice: Json) -> list[Json]:

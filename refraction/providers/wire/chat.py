@@ -58,6 +58,9 @@ class Chat(Api):
         texts = [content, *(part.get("text") for part in objects(content))]
         return [text for text in texts if isinstance(text, str)]
 
+    def is_blank(self, choice: Json) -> bool:
+        return not any(without(_message(choice), "role").values())
+
     def stop_reason(self, choice: Json) -> Json:
         return "content_filter" if _message(choice).get("refusal") else choice["choices"][0].get("finish_reason")
 

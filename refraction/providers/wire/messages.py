@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from refraction.model.values import Json
 from refraction.providers import anthropic
-from refraction.providers.wire.api import Api, Wishes, as_object, objects, placed
+from refraction.providers.wire.api import Api, Wishes, as_object, objects, placed, set_apart
 from refraction.providers.wire.messages_stream import MessagesStream, is_call, retexted
 
 _ERROR_TYPES = {
@@ -45,12 +45,16 @@ class Messages(Api):
     def texts(self, choice: Json) -> list[str]:
         return [block["text"] for block in objects(choice["content"]) if isinstance(block.get("text"), str)]
 
+    def is_blank(self, choice: Json) -> bool:
+        return all(block.get("text") == "" for block in objects(choice["content"]))
+
     def stop_reason(self, choice: Json) -> Json:
         return choice.get("stop_reason")
 
     def rebuilt(self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str = "") -> Json:
         blocks = objects(choice["content"])
-        told = {"type": "text", "text": notice} if notice else None
+        left = (texts.get(text, text) for text in self.texts(choice))
+        told = {"type": "text", "text": set_apart(notice, left)} if notice else None
         content = placed([retexted(block, texts) for block in blocks], [*map(is_call, blocks)], calls, told)
         if self.ending(choice) != "finished":
             return choice | {"content": content}

@@ -5,7 +5,17 @@ from collections.abc import Mapping, Sequence
 from refraction.model.values import Json
 from refraction.providers import openai
 from refraction.providers.mistral import short_id
-from refraction.providers.wire.api import Api, Ending, Wishes, as_object, objects, openai_error, placed, without
+from refraction.providers.wire.api import (
+    Api,
+    Ending,
+    Wishes,
+    as_object,
+    objects,
+    openai_error,
+    placed,
+    set_apart,
+    without,
+)
 from refraction.providers.wire.responses_stream import ResponsesStream, is_call, is_clients, retexted
 
 _TOOL_ITEMS = ("tool_search_output", "additional_tools")
@@ -51,6 +61,9 @@ class Responses(Api):
     def texts(self, choice: Json) -> list[str]:
         return [part["text"] for part in _parts(choice) if isinstance(part.get("text"), str)]
 
+    def is_blank(self, choice: Json) -> bool:
+        return not any(self.texts(choice)) and all(item.get("type") == "message" for item in objects(choice["output"]))
+
     def stop_reason(self, choice: Json) -> Json:
         return choice.get("status")
 
@@ -66,7 +79,8 @@ class Responses(Api):
         whole = [
             {"status": "completed"} | call | {"id": call.get("id") or f"fc_{call.get('call_id')}"} for call in calls
         ]
-        told = _message(f"msg_{short_id(str(choice.get('id')))}", notice) if notice else None
+        left = (texts.get(text, text) for text in self.texts(choice))
+        told = _message(f"msg_{short_id(str(choice.get('id')))}", set_apart(notice, left)) if notice else None
         new = choice | {"output": placed(kept, [*map(is_call, items)], whole, told)}
         return new | {"output_text": "".join(self.texts(new))} if "output_text" in new else new
 

@@ -94,14 +94,19 @@ class Exchange:
     async def _read(
         self, response: httpx2.Response, reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
     ) -> None:
+        async def passing() -> None:
+            if write:
+                await write(reader.passing())
+
         try:
             async with asyncio.timeout(None) as closing:
                 async for chunk in response.aiter_bytes():
                     try:
                         await sized(_SEARCH_COST * (reader.unfinished + len(chunk)), partial(reader.feed, chunk))
-                    finally:  # the text before a fault is the client's still
-                        if write:
-                            await write(reader.passing())
+                    except (RefusalError, FailedError):  # the text before a fault is the client's still
+                        await passing()
+                        raise
+                    await passing()
                     if reader.stream.is_over and closing.when() is None:
                         closing.reschedule(asyncio.get_running_loop().time() + _LINGER)
         except (TimeoutError, httpx2.TransportError):

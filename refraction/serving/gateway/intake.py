@@ -89,6 +89,7 @@ class Intake:
         except (CatalogError, ValueError):
             self._unchecked("its list of tools cannot be loaded")
             return
+        wishes = wishes if len(tools.catalog) else wishes._replace(reads_text=False)  # the provider runs them all
         name = f"gateway-{secrets.token_hex(6)}"
         self._route.notes.append((OWN_PREFIX + b"id", name.encode()))
         if tools.unread:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from refraction.api.functions import refract
+from refraction.conversation.failures import NOT_RUN
 from refraction.errors import HistoryError
 from refraction.model.calls import Step
 from refraction.model.values import Json
 from refraction.parser import parse
-from refraction.providers.wire.api import Api, Wishes
+from refraction.providers.wire.api import Api, Wishes, tokens_written
 from refraction.runtime import Decision, Guard
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.delivery import Delivery
@@ -19,6 +20,11 @@ from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _NO_CALL = "The reply holds no tool call, and one is required."
 _QUICK_REQUEST, _QUICK_REPLY, _QUICK_TOOLS, _QUICK_CALLS = 128 * 1024, 2048, 100, 4
+_DROPPED = "The model server dropped the reply, as it does a call that is ill-formed or names no tool."
+_SHORTEST_CALL = 10
+"""In tokens. A model that means to say nothing spends two or three."""
+_NAMED = 20
+"""The first few names of a longer list would only mislead."""
 _log = logging.getLogger("refraction.gateway")
 
 
@@ -51,11 +57,14 @@ class Judge:
     def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         api = self.api
         if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
-            needs_call = self.wishes.needs_call and self.guard.mode != "probe"
-            if not needs_call or api.has_any_call(choice) or api.ending(choice) != "finished":
+            if not (fault := self._lack(choice)):
                 return Verdict("valid", choice)
-            notice = f"Refraction: {_NO_CALL}"
-            return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, Complaint(choice, [], _NO_CALL))
+            names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
+            offer = (
+                f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
+            )
+            notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
+            return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
         decision = self._check(choice, history)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
@@ -64,6 +73,16 @@ class Judge:
             return Verdict("valid", choice, decision=decision)
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
         return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+
+    def _lack(self, choice: Json) -> str | None:
+        """What is wrong with a reply that has no call to judge."""
+        api = self.api
+        if self.guard.mode == "probe" or api.has_any_call(choice) or api.ending(choice) != "finished":
+            return None
+        # Ollama drops a call that it cannot read, or whose tool it does not know.
+        if self.wishes.reads_text and api.is_blank(choice) and tokens_written(choice.get("usage")) >= _SHORTEST_CALL:
+            return _DROPPED
+        return _NO_CALL if self.wishes.needs_call else None
 
     def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
         if not self.wishes.reads_text:
