@@ -22,8 +22,14 @@ import processes
 import yaml
 
 MAX_TOKENS = 64
-_CALL = {"name": "translate", "arguments": '{"text": "hello", "language": "German"}'}
+_CALL = {"name": "translate_text", "arguments": '{"text": "hello", "language": "German"}'}
 # Shows a very small model the form of a call. No task uses this tool.
+_TEXT = {"type": "string"}
+EXAMPLE_TOOL = {
+    "name": "translate_text",
+    "description": "Translate a text.",
+    "parameters": {"type": "object", "properties": {"text": _TEXT, "language": _TEXT}},
+}
 EXAMPLE = [
     {"role": "user", "content": "Translate hello into German."},
     {"role": "assistant", "content": None, "tool_calls": [{"id": "call_0", "type": "function", "function": _CALL}]},
@@ -102,14 +108,15 @@ def main() -> None:
         }
         totals = {method: Counter[str]() for method in urls}
         for group in yaml.safe_load(options.tasks.read_text())["groups"]:
-            tools = [{"type": "function", "function": tool} for tool in group["tools"]]
+            specs = [EXAMPLE_TOOL, *group["tools"]]
+            tools = [{"type": "function", "function": tool} for tool in specs]
             for prompt, name, arguments in group["tasks"][:: options.every]:
                 body = {"model": options.model, "messages": [*EXAMPLE, {"role": "user", "content": prompt}]}
                 body |= {"tools": tools, "temperature": 0, "max_tokens": MAX_TOKENS}
                 for method, url in urls.items():
                     recorder.calls = 0
                     response = HTTP.post(f"{url}/v1/chat/completions", json=body)
-                    fate = outcome(response, group["tools"], name, arguments)
+                    fate = outcome(response, specs, name, arguments)
                     totals[method].update({fate: 1, "calls": recorder.calls})
                     print(prompt, method, fate, recorder.calls, response.text[:400], sep=" | ", file=sys.stderr)
     print("| | Right | Wrong calls that ran | Of those, against the schema | No call | Error | Model calls |")
