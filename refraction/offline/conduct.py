@@ -106,9 +106,9 @@ def count(replay: Replay, found: list[Objection], tally: Tally) -> None:
 
 
 def totals(tally: Tally, replayer: Replayer) -> Json:
-    """None if no policy was replayed, and no audit row has a finding."""
+    """None if no policy was replayed, and no audit row has a finding of a rule or of grounding."""
     seen = sorted({(key[0], key[1]) for key in tally.counts[_BY_NAME]})
-    if not (replayer.with_history or seen):
+    if not replayer.with_history and all(kind == "ordering" for kind, _ in seen):
         return None
 
     def effects(table: str, *key: str) -> dict[str, Json]:

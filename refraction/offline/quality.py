@@ -9,10 +9,9 @@ from refraction.checker import Context
 from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP
 from refraction.model.goals import Goal
-from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
-from refraction.offline.replay import Replay
+from refraction.offline.replay import Replay, without_rules
 from refraction.parser import show_call
 
 COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls", "compressed_calls")
@@ -39,12 +38,6 @@ def _written(replay: Replay) -> list[dict[str, Json]]:
     return [step.model_dump(exclude={"id"}) for step in replay.written if step.name]
 
 
-def _ruleless(replay: Replay) -> Policy:
-    """The replay has put the rules to each call, with the results and the context that a plan lacks."""
-    policy = replay.policy
-    return policy.model_copy(update={"rules": (), "records": {}}) if policy.rules or policy.records else policy
-
-
 def _plan(replay: Replay) -> dict[str, Json]:
     """Of the calls as they were written."""
     sound = all(issue.severity != "error" for turn in replay.turns for issue in turn.result.issues)
@@ -52,7 +45,9 @@ def _plan(replay: Replay) -> dict[str, Json]:
     if not goals or not sound:
         verdict = False if goals else None
         return {"sound": sound, "meets_goals": verdict, "shortest": verdict, "cheapest_calls": None}
-    found = assess(_written(replay), replay.catalog, goals=goals, memory=replay.trace.memory, policy=_ruleless(replay))
+    found = assess(
+        _written(replay), replay.catalog, goals=goals, memory=replay.trace.memory, policy=without_rules(replay.policy)
+    )
     cheapest = found.cheaper and sum(call.name != RESULT_STEP for call in found.cheaper.calls)
     return {"sound": sound, "meets_goals": found.meets_goals, "shortest": found.shortest, "cheapest_calls": cheapest}
 
@@ -81,7 +76,7 @@ def _compression(replay: Replay) -> dict[str, Json]:
     unchanged = {"before": len(tools), "after": len(tools), "calls": None}
     if len(set(tools)) == len(tools):
         return unchanged
-    result = compress(_written(replay), replay.catalog, memory=replay.trace.memory, policy=_ruleless(replay))
+    result = compress(_written(replay), replay.catalog, memory=replay.trace.memory, policy=without_rules(replay.policy))
     merged = sum(edit.kind == "drop_call" for edit in result.edits)
     if not merged:
         return unchanged

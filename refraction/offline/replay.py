@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
@@ -174,10 +174,19 @@ class Replayer:
             catalog = catalog_of(trace.tools)
         if (self.stepwise or self.with_history) and trace.is_conversation:
             return Replay(trace, catalog, self.policy, "steps", self._conversation(trace, catalog))
-        whole = self._whole(trace, catalog)
-        if (self.stepwise or self.policy.rules) and (turns := self._sequence(trace, catalog, whole)):
+        has_rules = bool(self.policy.rules)
+        whole = self._ruleless._whole(trace, catalog)
+        if (self.stepwise or has_rules) and (turns := self._sequence(trace, catalog, whole)):
             return Replay(trace, catalog, self.policy, "steps", turns)
-        return Replay(trace, catalog, self.policy, "whole", [whole])
+        return Replay(trace, catalog, self.policy, "whole", [self._whole(trace, catalog) if has_rules else whole])
+
+    @cached_property
+    def _ruleless(self) -> "Replayer":
+        return replace(self, policy=without_rules(self.policy)) if self.policy.rules else self
+
+    @cached_property
+    def _reads_context(self) -> bool:
+        return any("context" in rule.expression(text).reads for rule in self.policy.rules for text in rule.sources)
 
     def identity(self) -> Json:
         """What decides its results, as data."""
@@ -218,8 +227,7 @@ class Replayer:
 
     def _context(self, trace: Trace) -> Json:
         """Many data sets have a text by this name, which is no fault unless a rule would read it."""
-        rules = self.policy.rules
-        if not any("context" in rule.expression(text).reads for rule in rules for text in rule.sources):
+        if not self._reads_context:
             return None
         if not isinstance(trace.context, dict | None):
             raise BadRowError("`context` must be an object of names and values")
@@ -280,6 +288,11 @@ class Replayer:
             if history:
                 made.append(PastCall(call.name, with_values(call, turn.memory).arguments, outcome=outcome))
         return turns
+
+
+def without_rules(policy: Policy) -> Policy:
+    """For a look at a trace as a whole, which has none of the results that rules need."""
+    return policy.model_copy(update={"rules": (), "records": {}}) if policy.rules or policy.records else policy
 
 
 def _memory_name(step: Step) -> str:

@@ -50,7 +50,7 @@ ROWS = [
 
 def test_each_rule_and_code_with_what_became_of_its_calls(replay):
     report = replay(*ROWS).json
-    assert counts(report) == dict.fromkeys(GROUNDING_CODES, {}) | {
+    assert counts(report) == {code: {} for code in GROUNDING_CODES} | {
         "pending": {
             ("blocked", "failed"): 1,
             ("blocked", "succeeded"): 1,
@@ -153,7 +153,11 @@ def test_results_with_no_ids_go_by_the_written_or_the_repaired_name(replay):
     calls = [{"functionCall": {"name": name, "args": {"order_id": "A1001"}}} for name in ("getOrder", "cancel_order")]
     answers = {"cancel_order": {"error": "no"}, "get_order": {"status": "pending"}}
     parts = [{"functionResponse": {"name": name, "response": answer}} for name, answer in answers.items()]
-    row = [{"role": "user", "parts": [{"text": ASK}]}, {"role": "model", "parts": calls}, {"role": "user", "parts": parts}]
+    row = [
+        {"role": "user", "parts": [{"text": ASK}]},
+        {"role": "model", "parts": calls},
+        {"role": "user", "parts": parts},
+    ]
     report = replay({"contents": row}).json
     assert fired(report) == {"pending": {("held", "failed"): 1}}
     assert report["totals"]["policy"]["calls"]["succeeded"] == 1
@@ -168,6 +172,11 @@ def test_a_sequence_with_results_meets_the_rules_step_by_step(replay):
     report = replay(*rows).json
     assert fired(report) == {"pending": {("blocked", "succeeded"): 1}}
     assert [one["role"] for one in report["traces"][1]["conversation"]] == ["call", "result"] * 2
+    refund = {"name": "refund", "arguments": {"order_id": "A1001", "amount": 99}}
+    row = {"calls": [*steps, refund], "results": [looked_up("pending")[2], "Done."], "context": {"limit": 5}}
+    assert fired(replay(row, {"calls": [refund], "context": {"limit": 5}}).json) == {
+        "rule 2": {("blocked", "no_result"): 2}
+    }
 
 
 def test_what_the_log_does_not_show_is_not_held_against_a_call(replay):

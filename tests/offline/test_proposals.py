@@ -1,3 +1,4 @@
+import json
 import random
 
 import pytest
@@ -38,10 +39,9 @@ def required(policy):
     return {tool: rule.require for rule in policy.rules for tool in rule.tools}
 
 
-def cancellations(good, bad, field="status", count=12):
-    rows = [talk("A1001", looked_up("", **{field: good}) if field != "status" else looked_up(good), cancelled("Done."))]
-    wrong = looked_up("", **{field: bad}) if field != "status" else looked_up(bad)
-    return rows * count + [talk("A1001", wrong, cancelled("Error: no"))] * (count // 2)
+def cancellations(good, bad, field="status"):
+    right, wrong = (looked_up(**{"status": "", field: value}) for value in (good, bad))
+    return [talk("A1001", right, cancelled("Done."))] * 12 + [talk("A1001", wrong, cancelled("Error: no"))] * 6
 
 
 def test_it_finds_the_shops_laws_and_they_hold_on_other_logs(learn, cli, log, tools, tmp_path):
@@ -120,8 +120,17 @@ def test_a_write_changes_the_record_for_the_next(learn):
 def test_names_and_values_from_a_log_stay_data(learn, cli, log, tools, tmp_path, field, good, bad):
     rows = cancellations(good, bad, field)
     learn(rows)
-    policy = cli("analyze", log(*rows), "-c", tools, "--policy", tmp_path / "draft.yaml", "--json").json["totals"]["policy"]
+    policy = cli("analyze", log(*rows), "-c", tools, "--policy", tmp_path / "draft.yaml", "--json").json["totals"][
+        "policy"
+    ]
     assert policy["blocked"] == {"succeeded": 0, "failed": 6, "no_result": 0}
+
+
+def test_a_look_up_needs_no_verb_and_rows_may_bring_their_tools(cli, log, tmp_path):
+    rows = [{"messages": row, "tools": TOOLS} for row in cancellations("pending", "shipped")]
+    renamed = (json.dumps(row).replace("get_order", "shipment_state").encode() for row in rows)
+    assert cli("learn", log(*renamed), "--draft", tmp_path / "draft.yaml").code == 0
+    assert Policy.load(tmp_path / "draft.yaml").records["order"].lookup == "shipment_state"
 
 
 def test_ids_are_never_listed(learn):

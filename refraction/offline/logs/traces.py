@@ -55,7 +55,8 @@ class Trace:
         """Whether the user wrote this value, so that it need not have come from a tool."""
         if type(value) not in (str, int, float) or not (text := str(value).casefold()) or text not in self._said:
             return False
-        return re.search(rf"(?<!\w){re.escape(text)}(?!\w)", self._said) is not None
+        # With the text before what looks behind it, the search skips ahead.
+        return re.search(rf"(?s){re.escape(text)}(?<!\w.{{{len(text)}}})(?!\w)", self._said) is not None
 
     @cached_property
     def _said(self) -> str:

@@ -7,8 +7,9 @@ from itertools import islice
 
 from refraction.conversation import PastCall
 from refraction.conversation.results import Returned
-from refraction.gate.harm import may_act
+from refraction.gate.harm import effects, seems_harmless
 from refraction.model.calls import Step
+from refraction.model.lexicon import verb_of
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json, strings
 from refraction.offline.logs.judged_replies import JudgedReply
@@ -47,10 +48,11 @@ def observe(replay: Replay, tally: Tally) -> None:
         for step, outcome, _ in made:
             call, tool = PastCall(step.name, step.arguments, outcome=outcome), replay.catalog[step.name]
             done.update([step.name] if call.succeeded else ())
-            if not may_act(tool, replay.policy):
-                lookups.note_read(call, tool)
-            for lookup, key, updates in lookups.note_write(call) if may_act(tool, replay.policy) else ():
+            reads = seems_harmless(tool, replay.policy)
+            for lookup, key, updates in () if reads else lookups.note_write(call):
                 tally.count(UPDATES if updates else ENVELOPES, lookup, key, step.name)
+            if reads or not (effects(tool, replay.policy) or verb_of(tool.name)):  # `order_status` may only read
+                lookups.note_read(call, tool)
             for name in step.arguments.keys() & tool.input.properties.keys() - set(tool.input.required):
                 tally.count(OPTIONAL, step.name, name)
 
@@ -72,7 +74,7 @@ def _facts(replay: Replay, step: Step, earlier: list[Step], ran: set[str], looku
     arguments = facts.named(declared)
     yield from facts.of_arguments(arguments)
     yield from ((Condition("", AFTER, other=first), True) for first in sorted(ran) if first != step.name)
-    if may_act(tool, replay.policy):
+    if not seems_harmless(tool, replay.policy):
         for sources, record in lookups.about(step.model_copy(update={"arguments": arguments}), earlier):
             yield from facts.of_record(json.dumps(sources), record, arguments)
 

@@ -28,7 +28,7 @@ class _Thing:
 
 
 class Lookups:
-    """Any tool that only reads, takes one key and returns an object is taken for a look-up."""
+    """Any tool that may only read, takes one key and returns an object is taken for a look-up."""
 
     def __init__(self) -> None:
         self._things: dict[str, dict[tuple[str, str], _Thing]] = {}
@@ -45,7 +45,7 @@ class Lookups:
         """Yields each look-up and key that it is about, and whether its result can stand in `updated_by`."""
         for name, value in call.args.items():
             for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
-                if key == name:
+                if key == name and lookup != call.tool:
                     if updates := not (call.succeeded and _is_envelope(call.result, key, thing.looked_up)):
                         thing.calls.append(call)
                         thing.writers.add(call.tool)
