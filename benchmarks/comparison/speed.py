@@ -1,5 +1,6 @@
 """Refraction's speed, as ratios of CPU times taken in one run."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Callable
 import jsonschema
 
 from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain
-from comparison.results import BenchmarkError, Figures
+from comparison.results import WORK_FOLDER, BenchmarkError, Figures
 from comparison.suites import Problem, broken_v1, sound_v1, tools_only
 from comparison.systems import ours, repair_of
 
@@ -58,8 +59,11 @@ def _growth(small: Problem, large: Problem) -> float:
 
 
 def _import_ratio() -> float:
+    """Both from bytecode, as after an install, whether or not a clone has any."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(WORK_FOLDER / "bytecode")}
+
     def seconds(module: str) -> float:
-        return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)]))
+        return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)], env=variables))
 
     own, base = zip(*((seconds("refraction"), seconds("pydantic.main")) for _ in range(7)), strict=True)
     return float(min(own) / min(base))

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
-from refraction.api.alternatives import alternatives
 from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
@@ -18,7 +17,6 @@ from refraction.checker.business_rules import HOLDING
 from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
-from refraction.differ.view import coloured, diff_lines
 from refraction.errors import OptionError
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
@@ -62,6 +60,8 @@ class Result(Record):
     @cached_property
     def diff(self) -> list[str]:
         """Lines in the form of `difflib.ndiff`, with no line ends."""
+        from refraction.differ.view import diff_lines
+
         return diff_lines(self.parsed, self.calls, self.edits, self.questions)
 
     @cached_property
@@ -84,6 +84,8 @@ class Result(Record):
 
     def alternatives(self, k: int = 3) -> list["Result"]:
         """Up to `k` other repairs, cheapest first. Each differs from this one, and from the rest, in what it does."""
+        from refraction.api.alternatives import alternatives
+
         return [_as_result(*found) for found in alternatives(self._live_request(), k)]
 
     def feedback(self) -> str:
@@ -121,6 +123,8 @@ class Result(Record):
         return isinstance(other, Result) and all(getattr(self, name) == getattr(other, name) for name in fields)
 
     def __str__(self) -> str:
+        from refraction.differ.view import coloured
+
         lines = self.diff
         if self.status == "rejected":
             rejected = {None, *(call.step for call in self.calls if call.status == "rejected")}

@@ -12,7 +12,6 @@ from typing import Any, Protocol, runtime_checkable
 from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
 from refraction.catalog.formats import envelopes
 from refraction.catalog.formats.objects import object_spec
-from refraction.catalog.formats.openapi import is_openapi, read_openapi
 from refraction.catalog.formats.specs import read_spec
 from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
 from refraction.catalog.tool import Tool
@@ -101,7 +100,9 @@ class _Loader:
             self._findings.leave_out(source.place, error, tool=tool, namespace=source.namespace, subject=subject)
 
     def _mapping(self, entry: Mapping[str, Any], source: Source, subject: str, depth: int) -> None:
-        if is_openapi(entry):
+        if any(isinstance(entry.get(key), str | int | float) for key in ("openapi", "swagger")):
+            from refraction.catalog.formats.openapi import read_openapi
+
             read_openapi(entry, source)
         elif mark := next((key for key in _OTHER_DOCUMENTS if key in entry), None):
             raise BadToolError(_OTHER_DOCUMENTS[mark])

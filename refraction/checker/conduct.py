@@ -1,15 +1,17 @@
 """Whether calls that fit the catalog should be made: by the conversation, and the policy's rules and checks."""
 
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
 from refraction.checker.flow import Flow
-from refraction.checker.grounding import Finding, Grounds
 from refraction.checker.own_checks import own_issues
-from refraction.checker.repeats import repeat
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
+
+if TYPE_CHECKING:
+    from refraction.checker.grounding import Finding
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
@@ -17,6 +19,9 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not (history or policy.rules or policy.checks):
         return []
+    from refraction.checker.grounding import Grounds
+    from refraction.checker.repeats import repeat
+
     grounds = history and Grounds(flow, history)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
@@ -45,7 +50,7 @@ def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked:
             yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
 
 
-def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
+def _as_issue(finding: "Finding", flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history, advice = flow.context.history, finding.advice
     blocks = finding.blocks and flow.context.grounding(tool.name) == "block"

@@ -22,6 +22,7 @@ from refraction.model.values import Json, canonical
 from refraction.optimizer.planning.chains import Chain, Wish, choose
 from refraction.optimizer.planning.dataflow import dependencies
 from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
+from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import prerequisites, waits
 from refraction.optimizer.planning.producers import Link, Node, Producers
 from refraction.optimizer.planning.suppliers import Suppliers
@@ -234,13 +235,11 @@ def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
 
 
 def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
-    import networkx as nx
-
     flow, policy, numbers = revision.flow, revision.request.policy, revision.numbers
     later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
     graph = dependencies(flow)
     for step in later[:1] if policy.reorder else ():
-        moved = sorted(other for other in (step, *nx.descendants(graph, step)) if other >= place)
+        moved = sorted(other for other in reached(graph, [step]) if other >= place)
         question = confirm_id(("order", numbers[step]), name)
         if place in moved or question in revision.refused or not _keeps_wiring(flow, moved, place):
             continue

@@ -180,8 +180,8 @@ def _drop_dead_ends(revision: Revision) -> None:
 def _idle_effects(revision: Revision) -> list[Issue]:
     """The steps that stay only because they may have effects."""
     request, flow = revision.request, revision.flow
-    graph = dependencies(flow)
     useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
+    useful.update(*dependencies(flow).values())
     return [
         Issue(
             code="may-have-effects",
@@ -190,7 +190,7 @@ def _idle_effects(revision: Revision) -> list[Issue]:
             message=f"This call serves no goal, but stays, since {step.name} is not declared read-only.",
         )
         for place, step in enumerate(flow.steps if request.goals else ())
-        if may_have_effects(flow, place) and place not in useful and not graph.in_degree(place)
+        if may_have_effects(flow, place) and place not in useful
     ]
 
 

@@ -32,10 +32,6 @@ class _Operation(NamedTuple):
     fields: Located
 
 
-def is_openapi(entry: Mapping[str, Json]) -> bool:
-    return any(isinstance(entry.get(key), str | int | float) for key in ("openapi", "swagger"))
-
-
 def read_openapi(document: Mapping[str, Json], source: Source) -> None:
     version = str(document.get("openapi", document.get("swagger")))
     if not version.startswith(("2", "3")):

@@ -15,6 +15,7 @@ from refraction.model.names import stems
 from refraction.model.policy import Policy
 from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Constant
+from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import prerequisites
 from refraction.optimizer.planning.producers import Link, Node, Slot, producers
 from refraction.optimizer.solving import solve
@@ -90,22 +91,21 @@ def choose(wishes: Sequence[Wish], policy: Policy, engine: str) -> Chain:
 
 def _running_order(wishes: Sequence[Wish], policy: Policy) -> list[Node]:
     """Each node after its producers and, where the data allow, after what the policy puts before it."""
-    import networkx as nx
-
-    graph: nx.DiGraph[Node] = nx.DiGraph()
+    graph: dict[Node, list[Node]] = {}
     wished = [node for wish in wishes for node in wish.nodes]
     waiting = list(wished)
     seen = set(wished)
     while waiting:
-        graph.add_node(node := waiting.pop())
-        graph.add_edges_from((node, producer) for producer in producers(node))
-        waiting += (producer for producer in dict.fromkeys(producers(node)) if producer not in seen)
-        seen.update(producers(node))
+        node = waiting.pop()
+        graph[node] = list(producers(node))
+        graph |= {producer: [] for producer in graph[node] if producer not in graph}
+        waiting += (producer for producer in dict.fromkeys(graph[node]) if producer not in seen)
+        seen.update(graph[node])
     firsts = prerequisites(policy.ordering)
     for node, first in product(graph, graph) if firsts else ():
-        if first.tool.name in firsts.get(node.tool.name, ()) and not nx.has_path(graph, first, node):
-            graph.add_edge(node, first)
-    return list(dict.fromkeys(node for start in wished for node in nx.dfs_postorder_nodes(graph, start)))
+        if first.tool.name in firsts.get(node.tool.name, ()) and node not in reached(graph, [first]):
+            graph[node].append(first)
+    return reached(graph, wished)
 
 
 class _Poser:

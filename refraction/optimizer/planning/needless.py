@@ -14,6 +14,7 @@ from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Output
 from refraction.optimizer.planning.dataflow import dependencies, may_have_effects, only_reads
 from refraction.optimizer.planning.goals import met_before, steps_meeting
+from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import waits
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Task
@@ -88,13 +89,11 @@ def remembered(flow: Flow) -> Iterator[Remembered]:
 
 def dead_ends(flow: Flow, goals: Sequence[Goal], kept: Collection[int]) -> tuple[list[int], bool]:
     """The most steps that can go while every goal is still met, and whether that is surely the most."""
-    import networkx as nx
-
     graph = dependencies(flow)
     ways = [steps for goal in goals if not met_before(goal, flow) and (steps := steps_meeting(goal, flow))]
 
     def with_needs(steps: Collection[int]) -> set[int]:
-        return {step for layer in nx.bfs_layers(graph, list(steps)) for step in layer}
+        return set(reached(graph, steps))
 
     fixed = [index for index in graph if index in kept or not only_reads(flow, index)]
     needed = with_needs([*fixed, *(steps[0] for steps in ways if len(steps) == 1)])

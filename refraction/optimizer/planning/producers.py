@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from refraction.model.grouping import grouped
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
 from refraction.optimizer.evidence.sources import Need, is_identifier
+from refraction.optimizer.planning.graphs import cycle_groups
 from refraction.optimizer.planning.suppliers import Supplier, Suppliers
 from refraction.optimizer.workspace import weigh
 
@@ -101,17 +102,12 @@ class Producers:
 
     def grow(self) -> None:
         """Find the producers of every node, and theirs. Then keep the best few, with no cycle among them."""
-        import networkx as nx
-
         while self._waiting:
             node = self._waiting.popleft()
             node.slots = list(self._slots(node))
         self._estimate()
         rank = {node: place for place, node in enumerate(self.estimates)}
-        edges: dict[Node, Iterable[Node]] = {node: producers(node) for node in rank}
-        graph: nx.DiGraph[Node] = nx.DiGraph(edges)
-        cycles = nx.strongly_connected_components(graph)
-        groups = {node: number for number, group in enumerate(cycles) for node in group}
+        groups = cycle_groups({node: producers(node) for node in rank})
         for node in rank:
             for slot in node.slots:
                 made = [

@@ -1,0 +1,49 @@
+"""What the install holds, and what a plain `refract` loads."""
+
+import ast
+import json
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[2]
+PLAIN_USE = """
+import json, sys
+from refraction import refract
+
+tools = [{"name": "get_weather", "parameters": {"type": "object", "properties": {"days": {"type": "integer"}}}}]
+assert refract({"name": "get_wether", "arguments": {"days": "3"}}, tools).status == "repaired"
+print(json.dumps(list(sys.modules)))
+"""
+UNNEEDED = (
+    *("asyncio", "rich", "typer", "yaml"),
+    *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.checker.grounding"),
+    *("refraction.cli", "refraction.differ.view", "refraction.offline", "refraction.runtime", "refraction.serving"),
+)
+
+
+def test_a_plain_repair_loads_no_other_feature():
+    loaded = json.loads(subprocess.check_output([sys.executable, "-c", PLAIN_USE], cwd=ROOT))
+    assert set(UNNEEDED) & set(loaded) == set()
+
+
+def test_the_core_imports_only_what_the_plain_install_has():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    installed = {canonicalize_name(Requirement(line).name) for line in required}
+    known = {
+        module for module, names in packages_distributions().items() if installed & {*map(canonicalize_name, names)}
+    }
+    with_extras = {"cli", "integrations", "nl2flow", "offline", "runtime", "serving"}
+    files = [
+        file for file in (ROOT / "refraction").rglob("*.py") if with_extras.isdisjoint(file.relative_to(ROOT).parts)
+    ]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+    imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    others = {name.partition(".")[0] for name in imported} - known - sys.stdlib_module_names
+    assert others - {"pydantic_core", "typing_extensions"} == {"refraction", "cel_expr_python"}  # pydantic brings two
