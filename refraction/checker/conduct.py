@@ -1,15 +1,24 @@
 """Whether calls that fit the catalog should be made: by the conversation, and the policy's rules and checks."""
 
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.findings import Finding
 from refraction.checker.flow import Flow
-from refraction.checker.grounding import Finding, Grounds
+<<<<<<< HEAD
+from refraction.checker.grounding import Grounds
 from refraction.checker.own_checks import own_issues
-from refraction.checker.repeats import repeat
+from refraction.checker.repeats import Repeats
+=======
+from refraction.checker.own_checks import own_issues
+>>>>>>> e49b5cc
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
+
+if TYPE_CHECKING:
+    from refraction.checker.grounding import Finding
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
@@ -17,13 +26,21 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not (history or policy.rules or policy.checks):
         return []
+<<<<<<< HEAD
+    grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
+=======
+    from refraction.checker.grounding import Grounds
+    from refraction.checker.repeats import repeat
+
     grounds = history and Grounds(flow, history)
+>>>>>>> e49b5cc
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
         found: list[Issue] = []
-        if tool and history and grounds and context.grounding(tool.name) != "off":
-            findings = filter(None, (*grounds.findings(index, tool), repeat(flow, index, tool, history)))
+        repeat = repeats.finding(flow.steps[index], tool) if tool and repeats else None
+        if tool and grounds and context.grounding(tool.name) != "off":
+            findings = filter(None, (*grounds.findings(index, tool), repeat))
             found += (_as_issue(finding, flow, index, tool) for finding in findings)
         if tool and index not in faulty and index not in flow.waiting:
             found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found)) if policy.rules else ()
@@ -45,12 +62,12 @@ def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked:
             yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
 
 
-def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
+def _as_issue(finding: "Finding", flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history, advice = flow.context.history, finding.advice
     blocks = finding.blocks and flow.context.grounding(tool.name) == "block"
     if blocks and history and not seems_risky(tool, flow.policy):
-        blocks = not any(finding.fact in refusal for refusal in history.refusals())
+        blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,
         message=f"{finding.fact} {advice}",
