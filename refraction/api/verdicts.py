@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.checker.business_rules import HOLDING
-from refraction.checker.conduct import conduct_issues
+from refraction.checker.conduct import conduct_issues, is_watched
 from refraction.checker.policy_fit import misfits
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
@@ -76,16 +76,16 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Outcome:
     issues = [*request.parsed.issues, *refusals, *revision.issues]
     seen = set(map(_identity, issues)) if remaining or missed else ()
     issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
-    conduct, calls = _with_conduct(flow, numbers, verdicts, None if verdicts else as_written)
-    issues += conduct
+    if is_watched(request):
+        issues += _conduct(flow, numbers, verdicts, None if verdicts else as_written)
     status = "rejected" if missed else worst(verdicts.values())
     cost = sum(edit.cost for edit in edits)
-    return Outcome(status, calls, issues, edits, questions, cost, revision.optimal)
+    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, cost, revision.optimal)
 
 
-def _with_conduct(
+def _conduct(
     flow: Flow, numbers: list[int], verdicts: dict[int | None, Status], known: list[Issue] | None
-) -> tuple[list[Issue], list[Call]]:
+) -> list[Issue]:
     """Adds to the verdicts. A rule may count on an earlier call, so it is put again when that one turns out blocked."""
     faulty = {place for place, number in enumerate(numbers) if "rejected" in (verdicts.get(number), verdicts.get(None))}
     issues: dict[Hashable, Issue] = {}
@@ -102,7 +102,7 @@ def _with_conduct(
                 verdicts[number] = worst((verdicts.get(number, "valid"), status))
         calls = _calls(flow, numbers, verdicts) if found else calls
         if not flow.policy.rules or all(call.runnable or place in held for place, call in enumerate(calls)):
-            return [*issues.values()], calls
+            return [*issues.values()]
 
 
 def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:

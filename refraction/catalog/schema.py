@@ -14,6 +14,7 @@ from refraction.model.values import Json, Path, type_name
 
 DEFS = "#/$defs/"
 _COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
+_TYPE_AND_NOTES = frozenset({"type", "title", "description", "default", "examples"})
 _MAX_BRANCHES = 64
 
 
@@ -40,18 +41,26 @@ class Schema:
     @cached_property
     def validator(self) -> jsonschema_rs.Draft202012Validator:
         """Raises `ValueError` if the schema is malformed."""
+        if (kin := self._bare) is not self:
+            return kin.validator
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=False, offline=True)
 
     @cached_property
     def format_validator(self) -> jsonschema_rs.Draft202012Validator | None:
         """A validator that also asserts `format`, if the schema has one anywhere."""
-        if not any(isinstance(node.get("format"), str) for node in _objects(self.standalone)):
+        if self._bare is not self or not any(isinstance(node.get("format"), str) for node in _objects(self.standalone)):
             return None
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=True, offline=True)
 
     @cached_property
     def shallow_validator(self) -> ShallowValidator:
-        return ShallowValidator(self.standalone, formats=False)
+        return ShallowValidator(self.standalone, formats=False) if self._bare is self else self._bare.shallow_validator
+
+    @cached_property
+    def _bare(self) -> Schema:
+        """Most parameters assert only a type, and share what is compiled for that."""
+        kind = self.node.get("type", "")
+        return _OF_TYPE.get(kind, self) if isinstance(kind, str) and self.node.keys() <= _TYPE_AND_NOTES else self
 
     @cached_property
     def shallow_format_validator(self) -> ShallowValidator:
@@ -169,7 +178,10 @@ class Schema:
         return schema
 
     def _declared(self, keyword: str) -> tuple[Json, ...]:
-        return tuple(schema.node[keyword] for schema in (self, *self.branches) if keyword in schema.node)[:1]
+        for schema in (self, *self.branches):
+            if keyword in schema.node:
+                return (schema.node[keyword],)
+        return ()
 
     def _any_of(self, nodes: list[Json]) -> Schema:
         return self._child(_combine("anyOf", nodes))
@@ -182,6 +194,9 @@ class Schema:
 
 
 ANYTHING = Schema({})
+_OF_TYPE = {"": ANYTHING} | {
+    kind: Schema({"type": kind}) for kind in ("string", "integer", "number", "boolean", "array", "object")
+}
 
 
 def _objects(value: Json) -> Iterator[dict[str, Json]]:

@@ -1,39 +1,31 @@
 """Whether calls that fit the catalog should be made: by the conversation, and the policy's rules and checks."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
 
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.context import Context
 from refraction.checker.findings import Finding
 from refraction.checker.flow import Flow
-<<<<<<< HEAD
-from refraction.checker.grounding import Grounds
 from refraction.checker.own_checks import own_issues
-from refraction.checker.repeats import Repeats
-=======
-from refraction.checker.own_checks import own_issues
->>>>>>> e49b5cc
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
 
-if TYPE_CHECKING:
-    from refraction.checker.grounding import Finding
+
+def is_watched(context: Context) -> bool:
+    """Whether there is anything but the catalog to judge by."""
+    return bool(context.history or context.policy.rules or context.policy.checks)
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
     """`faulty` are the places of the calls that break the catalog, and `held` of all others that will not run."""
     context, policy, history = flow.context, flow.policy, flow.context.history
-    if not (history or policy.rules or policy.checks):
+    if not is_watched(context):
         return []
-<<<<<<< HEAD
-    grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
-=======
     from refraction.checker.grounding import Grounds
-    from refraction.checker.repeats import repeat
+    from refraction.checker.repeats import Repeats
 
-    grounds = history and Grounds(flow, history)
->>>>>>> e49b5cc
+    grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
@@ -62,7 +54,7 @@ def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked:
             yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
 
 
-def _as_issue(finding: "Finding", flow: Flow, index: int, tool: Tool) -> Issue:
+def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history, advice = flow.context.history, finding.advice
     blocks = finding.blocks and flow.context.grounding(tool.name) == "block"

@@ -1,7 +1,7 @@
 """Rules about labels, and the references that read them."""
 
 from collections.abc import Iterator
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 
 from refraction.catalog import Schema
 from refraction.catalog.shape import types_agree
@@ -16,30 +16,34 @@ _KEYS_SHOWN = 30
 _ARRAY, _OBJECT, _NULL = frozenset({"array"}), frozenset({"object"}), frozenset({"null"})
 
 
-def references(flow: Flow) -> Iterator[Issue]:
-    for tool, uses in zip(flow.tools, flow.uses, strict=True):
-        for use in uses:
-            if use.source is None:
-                yield _unbound(flow, use)
-                continue
-            given = flow.shape(use.source).types_at(use.reference.keys)
-            if given is None:
-                yield _unreadable(flow, use, use.source)
-            elif tool and given == _NULL and _refuses_null(use, tool.input):
-                yield _issue(use, "is null in the memory, where a value is needed", code="null-reference")
+def references(flow: Flow, *, warnings: bool) -> list[Issue]:
+    issues = []
+    for use in chain.from_iterable(flow.uses):
+        step, path, reference, whole, source = use
+        if source is None:
+            issues.append(_unbound(flow, use))
+        elif (given := flow.shape(source).types_at(reference.keys)) is None:
+            issues.append(_unreadable(flow, use, source))
+        elif (tool := flow.tools[step]) is None:
+            continue
+        elif given == _NULL:
+            if _refuses_null(use, tool.input):
+                issues.append(_issue(use, "is null in the memory, where a value is needed", code="null-reference"))
+        elif warnings:
+            fed = tool.input.properties.get(path[0]) if len(path) == 1 else None  # type: ignore[arg-type]
+            if not fed or EACH in reference.keys or (whole and given != fed.types):
+                issues += _mistyped(use, given, tool.input)
+    return issues
 
 
-def mistyped_references(flow: Flow) -> Iterator[Issue]:
-    for tool, uses in zip(flow.tools, flow.uses, strict=True):
-        for use in uses if tool else ():
-            given = None if use.source is None else flow.shape(use.source).types_at(use.reference.keys)
-            if tool and given is not None and EACH in use.reference.keys:
-                # A step's list is run over by the executor. A remembered one is passed whole, wherever it goes.
-                is_whole_list = isinstance(use.source, str) or "array" in tool.input.at(use.path).types
-                given = _ARRAY if is_whole_list else given
-            if tool and given is not None and given != _NULL and (clash := _type_clash(use, given, tool.input)):
-                fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
-                yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
+def _mistyped(use: Use, given: frozenset[str], schema: Schema) -> Iterator[Issue]:
+    if EACH in use.reference.keys:
+        # A step's list is run over by the executor. A remembered one is passed whole, wherever it goes.
+        is_whole_list = isinstance(use.source, str) or "array" in schema.at(use.path).types
+        given = _ARRAY if is_whole_list else given
+    if clash := _type_clash(use, given, schema):
+        fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
+        yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
 
 
 def _refuses_null(use: Use, schema: Schema) -> bool:
@@ -89,8 +93,7 @@ def miswritten_references(flow: Flow) -> Iterator[Issue]:
 
 
 def reused_labels(flow: Flow) -> Iterator[Issue]:
-    labels = list(filter(None, flow.labels))
-    for label, steps in flow.definitions.items() if len(set(labels)) < len(labels) else ():
+    for label, steps in flow.definitions.items():
         for earlier, later in pairwise(steps):
             if earlier not in flow.read:
                 message = f"The label {label} hides an earlier result that nothing has read."

@@ -5,24 +5,17 @@ from refraction.checker.flow import Flow
 from refraction.checker.suspect_values import suspect_values
 from refraction.model.issues import Issue
 
-_ERROR_RULES = (
-    call_rules.tool_names,
-    call_rules.arguments,
-    call_rules.swallowed_arguments,
-    suspect_values,
-    reference_rules.references,
-    reference_rules.miswritten_references,
-)
-_ALL_RULES = (
-    *_ERROR_RULES,
-    reference_rules.mistyped_references,
-    reference_rules.reused_labels,
-)
-
 
 def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     """The issues in the order of their steps. Without `warnings`, the rules that only warn are skipped."""
-    issues: list[Issue] = []
-    for rule in _ALL_RULES if warnings else _ERROR_RULES:
-        issues += rule(flow)
+    issues = [*call_rules.tool_names(flow)] if None in flow.tools or flow.policy.tools else []
+    issues += call_rules.arguments(flow)
+    if flow.markup:
+        issues += call_rules.swallowed_arguments(flow)
+    issues += suspect_values(flow)
+    issues += reference_rules.references(flow, warnings=warnings)
+    if flow.miswritten:
+        issues += reference_rules.miswritten_references(flow)
+    if warnings and len(set(flow.labels)) < len(flow.labels):
+        issues += reference_rules.reused_labels(flow)
     return sorted(issues, key=lambda issue: issue.step or 0) if issues[1:] else issues

@@ -8,7 +8,7 @@ from itertools import islice
 from rapidfuzz.distance import OSA
 
 from refraction.catalog import Schema, Tool
-from refraction.checker.blanks import is_null_text, is_placeholder, without_markup
+from refraction.checker.blanks import MAY_BE_BLANK, is_null_text, is_placeholder, without_markup
 from refraction.checker.dates import misdated, stated_formats
 from refraction.checker.flow import Flow
 from refraction.checker.identifiers import values_of
@@ -38,13 +38,8 @@ def suspect_values(flow: Flow) -> Iterator[Issue]:
         if tool is None:
             continue
         given, formats = flow.steps[index].arguments, tool.input.format_validator
-        names = given.keys() if formats and not formats.is_valid(given) else flow.may_be_blank.get(index, ())
-        if flow.context.history:
-            names = (
-                given.keys()
-                if any(_DIGIT.search(text, 0, 20) and _is_dated(tool, path) for path, text in strings(given))
-                else names
-            )
+        is_doubtful = (formats and not formats.is_valid(given)) or (flow.context.history and _has_dates(tool, given))
+        names = given.keys() if is_doubtful else flow.may_be_blank.get(index, ())
         for name in given if names or tool.nesting_parameters else ():
             if name in names or name in tool.nesting_parameters:
                 signature = tool.signature(given)
@@ -54,7 +49,9 @@ def suspect_values(flow: Flow) -> Iterator[Issue]:
 
 def suspicions(flow: Flow, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> list[Issue]:
     """About a value for one parameter. Where there is a value or a key to put in its place, that is `expected`."""
-    if is_default(schema, value):
+    may_be_blank = isinstance(value, str) and ("<" in value or value == schema.description or MAY_BE_BLANK.match(value))
+    may_be_suspect = may_be_blank or isinstance(value, dict | list) or schema.format_validator or flow.context.history
+    if not may_be_suspect or is_default(schema, value):
         return []
     blanks = [*islice(_blanks(flow, index, name, value, schema, required), MAX_FAULTS)]
     formats = _wrong_formats(flow, index, name, value, schema) if schema.format_validator else ()
@@ -85,8 +82,9 @@ def _blanks(flow: Flow, index: int, name: str, value: Json, outer: Schema, requi
             yield Issue(code=code, step=index, path=path, expected=expected, found=text, message=message)
 
 
-def _is_dated(tool: Tool, path: Path) -> bool:
-    return any(stated_formats(tool.input.at(path[:end]).description) for end in range(1, len(path) + 1))
+def _has_dates(tool: Tool, arguments: dict[str, Json]) -> bool:
+    paths = (path for path, text in strings(arguments) if _DIGIT.search(text, 0, 30))
+    return any(stated_formats(tool.input.at(path[: end + 1]).description) for path in paths for end in range(len(path)))
 
 
 def _wrong_dates(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:

@@ -20,7 +20,7 @@ Fault: TypeAlias = tuple[Path, ValidationError]
 
 
 def is_default(schema: Schema, value: Json) -> bool:
-    return any(value == default and isinstance(value, bool) == isinstance(default, bool) for default in schema.defaults)
+    return value in schema.defaults and isinstance(value, bool) == isinstance(schema.defaults[0], bool)
 
 
 class Judge:

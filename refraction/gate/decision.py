@@ -1,12 +1,15 @@
 """The one decision: whether a fix runs, is confirmed first, or is not offered at all."""
 
 from enum import Enum, auto
+from operator import attrgetter
 
 from refraction.gate.harm import Harm
-from refraction.gate.table import SIGNALS, grade
+from refraction.gate.table import SIGNALS, grade, is_certain, is_doubtful
 from refraction.model.edits import Grade
 from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.policy import Policy
+
+_grade, _up_to = attrgetter("grade"), attrgetter("up_to")
 
 
 class Verdict(Enum):
@@ -26,7 +29,9 @@ def gate(fix: Fix, effects: Harm, policy: Policy) -> Verdict:
 
 def may_offer(signals: Signals, effects: Harm) -> bool:
     """A model obeys a suggestion, so one that would do harm if it were wrong is not made."""
-    weights = [SIGNALS[signal] for signal in signals]
+    if not is_doubtful(signals):
+        return True
+    weights = map(SIGNALS.__getitem__, signals)
     return not any(grade == "poor" or (grade == "unsure" and effects > up_to) for _, grade, up_to in weights)
 
 
@@ -34,7 +39,7 @@ def grade_of(fix: Fix, policy: Policy) -> Grade:
     """With no evidence for it, a fix is unsure, however little speaks against it."""
     if has_close_rival(fix, policy):
         return grade((*fix.signals, Signal.CLOSE_RIVAL))
-    return grade(fix.signals) if any(SIGNALS[signal].grade for signal in fix.signals) else "unsure"
+    return grade(fix.signals) if any(map(_grade, map(SIGNALS.__getitem__, fix.signals))) else "unsure"
 
 
 def has_close_rival(fix: Fix, policy: Policy) -> bool:
@@ -43,5 +48,5 @@ def has_close_rival(fix: Fix, policy: Policy) -> bool:
 
 def most_harm(fix: Fix) -> Harm:
     """A tool that is declared destructive runs unattended with `safe` fixes only."""
-    ceiling = Harm.DESTROYS if grade(fix.signals) == "safe" else Harm.RISKY
-    return min([ceiling, *(SIGNALS[signal].up_to for signal in fix.signals)])
+    ceiling = Harm.DESTROYS if is_certain(fix.signals) else Harm.RISKY
+    return min([ceiling, *map(_up_to, map(SIGNALS.__getitem__, fix.signals))])

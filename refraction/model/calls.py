@@ -15,7 +15,11 @@ RESULT_STEP = "var_result"
 """NESTFUL's closing step. It names what the sequence returns, and is no tool."""
 
 R = TypeVar("R", bound="Record")
-_set = object.__setattr__
+_new = object.__new__
+_set_fields, _set_given, _set_extra, _set_private = (
+    vars(BaseModel)[slot].__set__
+    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+)
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -33,11 +37,11 @@ def unchecked(kind: type[R], fields: dict[str, Any]) -> R:
 
     Validating these again would be a fifth of the time of a valid call, and `model_construct` is slower still.
     """
-    record = object.__new__(kind)
-    _set(record, "__dict__", fields)
-    _set(record, "__pydantic_fields_set__", set(fields))
-    _set(record, "__pydantic_extra__", None)
-    _set(record, "__pydantic_private__", None)
+    record = _new(kind)
+    _set_fields(record, fields)
+    _set_given(record, {*fields})
+    _set_extra(record, None)
+    _set_private(record, None)
     return record
 
 

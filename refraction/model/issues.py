@@ -1,9 +1,12 @@
 """What was wrong."""
 
+from operator import attrgetter
 from typing import Literal
 
 from refraction.model.calls import Record
 from refraction.model.values import Json, Path
+
+_severity = attrgetter("severity")
 
 
 class Issue(Record):
@@ -20,4 +23,4 @@ class Issue(Record):
 
 
 def any_error(issues: list[Issue]) -> bool:
-    return any(issue.severity == "error" for issue in issues)
+    return "error" in map(_severity, issues)

@@ -4,6 +4,7 @@ No list here takes a guess back. A word that none of them knows is simply not ac
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from refraction.model.names import remembered, segments, stems
 
@@ -90,8 +91,8 @@ IDENTIFIERS = _set("id uuid guid sku slug token")
 
 def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
     """Whether some word of the first has the opposite role to some word of the second."""
-    others = set(second)
-    return any(not others.isdisjoint(OPPOSITES.get(word, ())) for word in first)
+    roles = OPPOSITES.keys() & first
+    return bool(roles) and not set(second).isdisjoint(chain.from_iterable(map(OPPOSITES.__getitem__, roles)))
 
 
 @remembered

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import TypeVar
 
 from rapidfuzz import process
@@ -68,7 +69,7 @@ def stems(name: str) -> tuple[str, ...]:
 
 def text_stems(text: str) -> frozenset[str]:
     """The words of a description or a request."""
-    return frozenset(stem(word.casefold()) for run in _RUN.findall(text[:2000]) for word in _CASE_BREAK.split(run))
+    return frozenset(chain.from_iterable(map(stems, _RUN.findall(text[:2000]))))
 
 
 def segments(name: str) -> list[str]:

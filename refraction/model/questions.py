@@ -50,6 +50,10 @@ def verdicts_in(answers: Mapping[str, Json]) -> dict[str, bool]:
     return verdicts
 
 
+def refused_in(answers: Mapping[str, Json]) -> set[str]:
+    return {name for name, verdict in verdicts_in(answers).items() if not verdict} if answers else set()
+
+
 def ask_name(path: Path) -> str:
     """The stem of the id of an ask about this argument: its last key, as an identifier."""
     key = next((key for key in reversed(path) if isinstance(key, str)), "")

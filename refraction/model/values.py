@@ -13,6 +13,8 @@ EACH = -(10**10)
 """`[*]` in a key path. It is an index that no reference can write, so whatever steps into a list takes it for one."""
 
 _CONTAINERS = (dict, list)
+_canonical = json.JSONEncoder(sort_keys=True, default=str).encode
+_shown = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _TYPE_NAMES = _SCALAR_TYPES | {list: "array", tuple: "array", dict: "object"}
 
@@ -70,12 +72,12 @@ def plain_copy(value: Any, fault: str) -> Json:
 
 def canonical(value: Json) -> str:
     """Text that is equal for equal values, and that tells `1` from `true` and `1.0`."""
-    return json.dumps(value, sort_keys=True, default=str)
+    return _canonical(value)
 
 
 def show_value(value: Json, limit: int = 60) -> str:
     """A value for a message: one line of JSON, shortened."""
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = _shown(value)
     return printable(text if len(text) <= limit else f"{text[: limit - 3]}...")
 
 

@@ -16,7 +16,7 @@ from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
-from refraction.model.questions import confirm_id, verdicts_in
+from refraction.model.questions import confirm_id, refused_in
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import EACH, Path, canonical
 from refraction.optimizer.evidence.keys import Wanted, match_keys
@@ -49,7 +49,7 @@ class Workspace:
         self.policy = flow.policy
         self.costs = flow.policy.costs
         self.mappings = flow.context.mappings
-        self.refused = {name for name, verdict in verdicts_in(flow.context.answers).items() if not verdict}
+        self.refused = refused_in(flow.context.answers)
         self.task = Task()
         self.tools: dict[int, list[Option]] = {}
         """The options of each step whose tool is in doubt."""
@@ -64,6 +64,8 @@ class Workspace:
         """For each step, the options that bind a label which it uses."""
         self.first_readers: dict[int, int] = {}
         """For each step that may be moved up, the step before which it would go."""
+        self.supports: dict[Hashable, dict[Path, Signals]] = {}
+        """What one shape's fields say for one parameter. A repair and its suggestions both ask."""
         self._variants: dict[int, list[Variant]] = {}
 
     def allowed(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:

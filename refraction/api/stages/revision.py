@@ -11,7 +11,7 @@ from refraction.model.edits import Change, replay
 from refraction.model.fixes import Fix
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
-from refraction.model.questions import Question, confirm_id, verdicts_in
+from refraction.model.questions import Question, confirm_id, refused_in, verdicts_in
 from refraction.model.references import label_stem, show_reference
 from refraction.model.values import canonical, get_at
 from refraction.optimizer.task import Solution, Task
@@ -28,7 +28,7 @@ class Revision:
         self.first = first
         """The revision with no answers, if they could shift the ids of its asks. Those ids keep their meaning."""
         self.verdicts = verdicts_in(request.answers)
-        self.refused = {name for name, verdict in self.verdicts.items() if not verdict}
+        self.refused = refused_in(request.answers)
         self.written = request.parsed.steps
         self.changes: list[Change] = []
         self.fixes: list[Fix] = []

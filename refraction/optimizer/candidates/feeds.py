@@ -1,12 +1,14 @@
 """What feeds one call. Parameters of one role tend to share a producer, and opposite roles do not."""
 
 from collections import deque
+from functools import lru_cache
 from typing import NamedTuple
 
 from refraction.checker import Use
 from refraction.model import lexicon
 from refraction.model.lazy import cached_property
 from refraction.model.names import stems
+from refraction.model.values import Path
 from refraction.optimizer.moves import Output
 from refraction.optimizer.task import Option, Pair
 from refraction.optimizer.workspace import Workspace
@@ -29,7 +31,7 @@ def clash(first: Feed, second: Feed) -> int:
     # What the model itself feeds from one label belongs together, as a round trip's two ends do.
     if first.parameter == second.parameter or (first.label and first.label == second.label):
         return 0
-    mine, theirs = _role(first), _role(second)
+    mine, theirs = _role(first.parameter, first.output.keys), _role(second.parameter, second.output.keys)
     opposed = lexicon.opposed(mine, theirs)
     if first.output.source == second.output.source:
         return 2 if opposed else int(first.output.keys == second.output.keys)
@@ -37,10 +39,11 @@ def clash(first: Feed, second: Feed) -> int:
     return int(shared and not opposed and (mine[0] in lexicon.OPPOSITES or mine == theirs))
 
 
-def _role(feed: Feed) -> list[str]:
+@lru_cache(maxsize=4096)
+def _role(parameter: str, keys: Path) -> tuple[str, ...]:
     """The words of the parameter that its key does not account for: `origin` in `originId` fed from `id`."""
-    key = {word for name in feed.output.keys if isinstance(name, str) for word in stems(name)}
-    return [word for word in stems(feed.parameter) if word not in key]
+    key = {word for name in keys if isinstance(name, str) for word in stems(name)}
+    return tuple(word for word in stems(parameter) if word not in key)
 
 
 class Feeds:

@@ -111,7 +111,10 @@ def _inferred(
             yield (), (Signal.ENTRY_NAMED,) if fold(source) == fold(need.name) else signals
     read_here = read_here or any(use.source == source for use in space.flow.uses[index])
     context = _context(space, index, need, source, read_here=read_here)
-    found = dict(supports(need, shape.fields, tool.name if tool else str(source)))
+    asked = need, shape, tool.name if tool else str(source)
+    if asked not in space.supports:
+        space.supports[asked] = dict(supports(need, shape.fields, asked[2]))
+    found = space.supports[asked].copy()
     found |= dict.fromkeys(_mirrors(space, index, need, source), (Signal.OTHER_END,))
     precedent = space.precedent(need.name)
     if precedent and space.standing(source, need.name) > 0 and not _repeats(space, index, need):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Container
 from functools import lru_cache
+from itertools import product, starmap
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
@@ -11,7 +12,7 @@ from rapidfuzz.distance import OSA, Prefix
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.fixes import Signal, Signals
-from refraction.model.names import MAX_NAME, fold, stems, words
+from refraction.model.names import MAX_NAME, fold, remembered, stems, words
 from refraction.optimizer.evidence.slips import slip
 
 _SHORTLIST = 4
@@ -71,13 +72,17 @@ def in_context(written: str, declared: str, context: Container[str]) -> Likeness
 
 @lru_cache(maxsize=32_768)
 def _likeness(written: str, declared: str) -> Likeness:
-    if not fold(written) or not fold(declared) or _sign(written) != _sign(declared):
+    letters, meant = fold(written), fold(declared)
+    if not letters or not meant or _sign(written) != _sign(declared):
         return Likeness(0, (), (written,), (declared,))
-    if fold(written) == fold(declared):
+    if letters == meant:
         return Likeness(share(Signal.SAME_LETTERS), (Signal.SAME_LETTERS,))
     mine, theirs = _meaningful(written), _meaningful(declared)
-    if mine != theirs and (slipped := slip(words(written), words(declared))):
+    is_close = mine != theirs and OSA.distance(letters, meant, score_cutoff=1) == 1
+    if is_close and (slipped := slip(words(written), words(declared))):
         return Likeness(share(slipped), (slipped,))
+    if not any(starmap(_may_be_alike, product(mine, theirs))):  # as with most pairs
+        return Likeness(0, (), mine, theirs)
     mine, theirs = _split_like(mine, theirs), _split_like(theirs, mine)
     extra, lacking = list(mine), []
     for word in theirs:
@@ -111,14 +116,21 @@ def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*(name for name, _, _ in close), *parts[: 2 * _SHORTLIST]]))
 
 
+@remembered
 def _sign(name: str) -> str:
     return sign[0] if name[0] != "<" and (sign := _SIGN.search(name)) else ""
 
 
+@remembered
 def _meaningful(name: str) -> tuple[str, ...]:
     """A last word is no filler: `point_a`."""
     *first, last = stems(name) or (name,)
     return *(word for word in first if word not in lexicon.FILLERS), last
+
+
+def _may_be_alike(written: str, declared: str) -> bool:
+    """Every likeness of two words keeps the first letter, or changes little."""
+    return written[:1] == declared[:1] or OSA.distance(written, declared, score_cutoff=2) <= 2
 
 
 @lru_cache(maxsize=32_768)

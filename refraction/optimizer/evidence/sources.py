@@ -49,17 +49,19 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[t
     fitting = [field for field in fields if types_agree(field.types, wanted)]
     only = fields if len(fields) == 1 else fitting if len(fitting) == 1 else ()
     takes_any = lexicon.FREE_TEXT.issuperset(stems(need.name)) or stems(need.name) in (("number",), ("amount",))
+    subject, described = content_words(producer), need.schema.description_stems - lexicon.STOP_WORDS
     for field in fields:
-        agrees = types_agree(field.types, wanted)
-        signals = _by_name(need, field, content_words(producer))
-        if not signals and field in only and takes_any and (agrees or "string" in wanted):
+        signals = _by_name(need, field, subject)
+        if not signals and field in only and takes_any and (field in fitting or "string" in wanted):
             if not (is_identifier(field.keys[-1]) and "string" in wanted):
                 yield field.keys, (Signal.ONLY_OUTPUT,)
             continue
-        if is_doubtful(signals) or not signals:
-            signals = max(signals, _by_description(need, field), key=lambda found: share(*found))
+        if not signals:
+            signals = _by_description(need.name, described, field)
+        elif is_doubtful(signals):
+            signals = max(signals, _by_description(need.name, described, field), key=lambda found: share(*found))
         if signals:
-            mistyped = not (agrees or CONTAINERS.isdisjoint(field.types | wanted))
+            mistyped = not (types_agree(field.types, wanted) or CONTAINERS.isdisjoint(field.types | wanted))
             doubts = (Signal.OTHER_TYPE,) * mistyped + (Signal.IN_A_LIST,) * field.in_list
             yield field.keys, signals + doubts + (Signal.NESTED,) * (len(field.keys) > 1 and not is_doubtful(signals))
 
@@ -79,10 +81,13 @@ def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
     return () if alike.extra and alike.lacking else (Signal.SHARES_A_WORD,)
 
 
-def _by_description(need: Need, field: Field) -> Signals:
-    wanted, given = need.schema.description_stems - lexicon.STOP_WORDS, field.description - lexicon.STOP_WORDS
-    key, name = set(stems(field.keys[-1])), set(stems(need.name))
-    if key & name and key - name and name - key:
-        return ()  # siblings, such as number_of_days and number_of_rooms, are described alike
-    overlaps = 2 * len(wanted & given) >= max(3, min(len(wanted), len(given)))
-    return (Signal.DESCRIBED_ALIKE,) * (overlaps + (key <= wanted))
+def _by_description(parameter: str, wanted: frozenset[str], field: Field) -> Signals:
+    """`wanted` are the words that describe the parameter."""
+    key, shared = stems(field.keys[-1]), len(wanted & field.description)
+    is_described = wanted.issuperset(key)
+    overlaps = shared > 1 and 2 * shared >= min(len(wanted), len(field.description - lexicon.STOP_WORDS))
+    if not (overlaps or is_described):
+        return ()
+    own, name = set(key), set(stems(parameter))
+    are_siblings = own & name and own - name and name - own  # number_of_days and number_of_rooms are described alike
+    return () if are_siblings else (Signal.DESCRIBED_ALIKE,) * (overlaps + is_described)

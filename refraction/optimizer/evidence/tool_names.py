@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import process
@@ -99,6 +100,7 @@ def _short_names(name: str, reads: bool) -> Iterator[str]:
             yield "_".join(own[start:])
 
 
+@lru_cache(maxsize=4096)
 def _compare(written: str, declared: str) -> NameMatch:
     my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
     alike, found = likeness(written, declared), list[Signal]()
