@@ -83,7 +83,12 @@ def _matches(space: Workspace, step: Step, keys_read: Sequence[Path]) -> list[tu
         match = NameMatch(share(signal), (signal, *doubts))
         return [(tool, match) for tool in namesakes[:_MAX_NAMESAKES] if not policy.for_tool(tool.name).withheld]
 
-    matches = [(tool, _match(space, plain, tool)) for tool in _similar(space, step, plain)]
+    similar = _similar(space, step, plain)
+    # A slip of one letter beats every other likeness, so the others need not be worked out.
+    near = ((tool, _match(space, plain, tool)) for tool in similar if tool_names.is_one_letter_off(plain, tool))
+    if slips := [entry for entry in near if entry[1].signals == (Signal.ONE_SLIP,)]:
+        return slips
+    matches = [(tool, _match(space, plain, tool)) for tool in similar]
     # `search_place` lacks a word of `taxi_search_place` no less than it does of `search_hotel_place`.
     fuller = (tool for tool, (_, found) in matches if Signal.WORD_LACKING in found and Signal.WORD_EXTRA not in found)
     if any(not _misfits(step, tool, keys_read) for tool in fuller):
@@ -91,7 +96,6 @@ def _matches(space: Workspace, step: Step, keys_read: Sequence[Path]) -> list[tu
     # A name that is all of one tool's is not a part of another's, however well the arguments fit that.
     whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
     whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
-    whole = [entry for entry in whole if entry[1].signals == (Signal.ONE_SLIP,)] or whole
     return whole or [entry for entry in matches if 2 * _misfit(step.arguments, entry[0]) <= max(len(step.arguments), 2)]
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import process
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import OSA, Indel
 
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
@@ -74,6 +74,10 @@ def similar_tools(plain: str, arguments: Iterable[str], index: Index) -> list[To
             votes[tool] += weight / _WORDED_ALIKE + weight / len(tools)
     voted = sorted(votes, key=votes.__getitem__, reverse=True)[:_WORDED_ALIKE]
     return list(dict.fromkeys([*(index.tools[position] for _, _, position in close), *voted]))
+
+
+def is_one_letter_off(plain: str, tool: Tool) -> bool:
+    return OSA.distance(fold(plain[:MAX_NAME]), fold(undecorate(tool.name)[:MAX_NAME]), score_cutoff=1) == 1
 
 
 def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
