@@ -3,6 +3,7 @@
 import dataclasses
 
 from refraction.api.request import Request
+from refraction.api.stages.connection import connect
 from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
@@ -44,6 +45,9 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
 
         compress(revision)
     else:
+        if connect(revision, flow):
+            flow = revision.flow
+            issues = request.readable(find_issues(flow))
         repair_calls(revision, flow, [issue for issue in issues if issue.code not in PLAN_CODES])
     if request.tidying in ("shorten", "replan"):
         from refraction.api.stages.tidying import shorten

@@ -21,6 +21,7 @@ from refraction.model.references import bare
 from refraction.model.values import Json, plain_copy
 from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
+from refraction.parser.plans.notation import Links
 
 PolicySource: TypeAlias = Policy | str | os.PathLike[str]
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
@@ -33,6 +34,10 @@ class Request(Context):
     parsed: Parsed
     tidying: Tidying | None = None
     """Which steps may go: those that `compress` merges, or those that `assess` finds needless."""
+
+    @property
+    def links(self) -> Links | None:
+        return self.parsed.links
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)
@@ -97,7 +102,7 @@ def make_request(
         done,
         history,
         {} if context is None else checked_context(context),
-        parsed=parse(sequence, catalog, policy.limits),
+        parsed=parse(sequence, catalog, policy.limits, policy.references is not False),
     )
 
 

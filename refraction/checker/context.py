@@ -10,6 +10,7 @@ from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
 from refraction.model.values import Json, strings
+from refraction.parser.plans.notation import Links
 
 
 @dataclass(slots=True)
@@ -33,6 +34,11 @@ class Context:
     """For a caller that can await: what each of the policy's checks returned for each call, or is yet to."""
     judged_again: bool = False
     """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
+
+    @property
+    def links(self) -> Links | None:
+        """Which step waits for which, if the sequence is in a planner's notation."""
+        return None
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""

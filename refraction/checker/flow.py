@@ -8,6 +8,7 @@ from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
+from refraction.checker.descriptions import MAY_DESCRIBE
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
@@ -96,6 +97,8 @@ class Flow:
         """The strings that hold a tag."""
         self.may_be_blank: dict[int, set[str | int]] = {}
         """By step, the arguments with a string that is worth a closer look."""
+        self.may_describe = False
+        """Whether some text may stand for an earlier step's result."""
         self.deferred = {UNKNOWN_VALUE}
         """The strings that hold a reference, and so cannot be validated yet."""
         self.waiting: set[int] = set()
@@ -119,6 +122,8 @@ class Flow:
                         self._scan_lookalike(index, path, text, visible)
                 elif self.references_on and "." in text:
                     self._scan_lookalike(index, path, text, visible)
+                if index and text not in self.deferred and not text.isalnum() and MAY_DESCRIBE.search(text):
+                    self.may_describe = True
             if label := self.labels[index]:
                 visible[label] = index
         return unread

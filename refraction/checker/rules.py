@@ -2,6 +2,7 @@
 
 from refraction.checker import call_rules, reference_rules
 from refraction.checker.flow import Flow
+from refraction.checker.plan_rules import unwired_values
 from refraction.checker.suspect_values import suspect_values
 from refraction.model.issues import Issue
 
@@ -10,6 +11,7 @@ _ERROR_RULES = (
     call_rules.arguments,
     call_rules.swallowed_arguments,
     suspect_values,
+    unwired_values,
     reference_rules.references,
     reference_rules.miswritten_references,
 )

@@ -16,6 +16,8 @@ class Signal(Enum):
     PLAIN_IN_CONTEXT = "the text around it, or the tool's signature, shows how to read it"
     TWO_READINGS = "it can be read in another way"
     MAY_NOT_BE_MEANT = "the call may be only quoted, offered or imagined"
+    ORDER_BY_TYPE = "the values have no names, and fit the parameters in one order only"
+    COUNTED_OTHERWISE = "the plan's references all fit if its steps are counted from another number"
     # Names of tools, parameters, keys and labels
     ALIAS = "the policy declares this alias"
     SAME_LETTERS = "the name is the same but for case, separators or a known prefix"
@@ -44,6 +46,7 @@ class Signal(Enum):
     LOSSLESS = "the value is the same in another type or spelling"
     CUSTOMARY = "the value is a usual way to write the one that the schema wants"
     OTHER_VALUE = "the value may change its meaning"
+    EXCHANGED = "two named values each fit only the other's parameter"
     NO_VALUE = "the argument carries no value"
     MAY_BE_FILTER = "without the blank argument, the call may apply to everything"
     SAYS_NOTHING = "the argument repeats another, or is the text `null` where that is refused"
@@ -66,6 +69,10 @@ class Signal(Enum):
     STEP_LEFT_OUT = "the numbering shows that another step was meant"
     FEEDS_IT_ELSEWHERE = "the model itself feeds this parameter from it in another call"
     UNREAD = "nothing else reads it"
+    DESCRIBES_OUTPUT = "the value only names a step, or describes what it gives"
+    PLAN_LINKS = "the plan links the two steps, and nothing else passes between them"
+    OFF_BY_ONE = "the reference is off by one, and the types leave one source"
+    MAY_BE_MEANT_SO = "the value may be meant as it is written"
     # Missing arguments
     MAPPED = "a mapping declares it"
     ENTRY_NAMED = "the memory entry has the parameter's very name"

@@ -86,6 +86,14 @@ VAGUE = _set("id name type title date time value text data status url code key d
 FREE_TEXT = _set("text content message body data input value comment note subject q query keyword term search")
 """Parameters with only such words for a name say what kind of value they take, but not what it is about."""
 IDENTIFIERS = _set("id uuid guid sku slug token")
+LOCATIONS = _set("file filename path url uri")
+"""After the name of a thing, these say where it is kept."""
+
+STEP_WORDS = _set("step node task call action stage tool job")
+"""What planners call a step."""
+OUTPUT_WORDS = _set("output out result response return generated json")
+"""What planners call all that a step gives."""
+PREVIOUS = _set("prev previous preceding prior last")
 
 
 def opposed(first: Iterable[str], second: Iterable[str]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import filterfalse
 
 from refraction.checker import Flow, find_issues
+from refraction.checker.plan_rules import STAND_IN, WRONG_MEDIUM
 from refraction.gate.table import share
 from refraction.model.edits import Change, apply_to_step
 from refraction.model.grouping import grouped
@@ -13,7 +14,7 @@ from refraction.optimizer.candidates.arguments import propose_arguments
 from refraction.optimizer.candidates.feeds import Feeds
 from refraction.optimizer.candidates.missing import MissingArguments
 from refraction.optimizer.candidates.references import References
-from refraction.optimizer.candidates.rewrites import reference_rewrite, regroupings
+from refraction.optimizer.candidates.rewrites import exchange, reference_rewrite, regroupings
 from refraction.optimizer.candidates.tools import tool_options
 from refraction.optimizer.moves import Rewrite
 from refraction.optimizer.task import Option
@@ -38,6 +39,8 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
         errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
         _propose_tools(space, errors)
 
+    unfounded = (issue for issue in errors if issue.code in (STAND_IN, WRONG_MEDIUM))
+    space.unfounded = grouped(((issue.step or 0, str(issue.path[0])), issue.path[1:]) for issue in unfounded)
     faulty = {issue.step for issue in errors if issue.code not in _ABOUT_REFERENCES}
     misread = space.tools or any(issue.code in _ABOUT_REFERENCES for issue in errors)
     references = References(space)
@@ -94,6 +97,9 @@ def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | No
     for index in dict.fromkeys(issue.step or 0 for issue in errors if issue.code in _ABOUT_ARGUMENTS):
         if tool := space.tool(index):
             all(map(make, regroupings(index, steps[index].arguments, tool)))
+    for index in dict.fromkeys(issue.step or 0 for issue in errors if issue.code in ("wrong-type", WRONG_MEDIUM)):
+        if (tool := space.tool(index)) and (move := exchange(flow, index, steps[index].arguments, tool)):
+            make(move)
     if changed:
         space.flow = Flow(steps, flow.context)
     return changed

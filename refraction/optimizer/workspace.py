@@ -59,6 +59,8 @@ class Workspace:
         """The options of decisions in which the user has refused one."""
         self.clashing: set[Option] = set()
         """Options that go against the roles of their call's other arguments."""
+        self.unfounded: dict[tuple[int, str], list[Path]] = {}
+        """The places within each argument whose values the plan shows to be wrong, though they fit."""
         self.droppable: set[tuple[int, str]] = set()
         self.bindings: dict[int, list[Option]] = {}
         """For each step, the options that bind a label which it uses."""

@@ -11,11 +11,14 @@ from refraction.model.names import fold
 from refraction.model.values import Json, canonical, type_name
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, duplicate_key, unreadable
+from refraction.parser.positions import Binding, Sources, binding_of
 from refraction.parser.syntaxes import BARRED
 from refraction.parser.values.literals import SLIPPED_BRACKET, read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 
 _MAX_ENCODINGS = 4
+_MAX_SURPLUS = 3
+_NO_SOURCES: Sources = {}
 _FENCED = re.compile(r"```\w*+\s(.*)```", re.DOTALL)
 _TOKEN = rf"(?:{BARRED}|</?\|?[\w:|]{{1,30}}>|\[/?[A-Z_]{{4,20}}\])"
 _IN_TOKENS = re.compile(rf"(?:{_TOKEN}\s*+){{0,4}}+(\{{.*\}})(?:\s*+{_TOKEN}){{0,4}}+", re.DOTALL)
@@ -108,20 +111,29 @@ def check_slip(draft: Draft, reading: Reading) -> None:
         value, schema = value[last], schema.properties.get(last, ANYTHING)
 
 
-def bind_positional(draft: Draft, values: list[Json], reading: Reading) -> None:
-    """Put values that have no names in front of the draft's named arguments."""
+def bind_positional(
+    draft: Draft, values: list[Json], reading: Reading, sources: Sources = _NO_SOURCES, *, is_step: bool = False
+) -> None:
+    """Put values that have no names in front of the draft's named arguments, or in a plan's step around them."""
     tool = reading.lookup.near(draft.name)
     if len(values) == 1 and isinstance(values[0], dict) and _is_argument_map(values[0], tool, draft):
         named = values[0]
         draft.note(Signal.OTHER_NOTATION, "the one object passed was read as the arguments")
+    elif tool is None and is_step:
+        named = {f"arg{place}": value for place, value in enumerate(values)}
     elif tool is None:
         raise unreadable("the arguments have no names, and no tool of this name gives their order")
     else:
-        parameters = tool.input.properties
-        if len(values) > len(parameters):
+        parameters = [name for name in tool.input.properties if not (is_step and name in draft.arguments)]
+        # A value that is left over gets a name that the tool refuses, so that dropping it is an edit of its own.
+        if len(values) > len(parameters) + (0 if tool.input.extras or not parameters else _MAX_SURPLUS):
             raise unreadable(f"{len(values)} arguments have no names, and the tool takes {len(parameters)}")
-        named = dict(zip(parameters, Copier(reading.limits).copy(values), strict=False))
-        draft.notes.append(_positional_note(named, tool, reading.lookup.known(draft.name) is tool))
+        values = Copier(reading.limits).copy(values)
+        binding = binding_of(values, parameters, tool, sources)
+        named = {name: values[place] for name, place in binding.places.items()}
+        is_named_tool = reading.lookup.known(draft.name) is tool
+        draft.notes.append(_positional_note(binding, tool, is_named_tool, draft))
+        named |= {f"surplus{place + 1}": one for place, one in enumerate(values) if place not in binding.places.values()}
     for key in named:
         if key in draft.arguments:
             raise duplicate_key(key)
@@ -140,18 +152,14 @@ def _is_argument_map(value: dict[str, Json], tool: Tool | None, draft: Draft) ->
     return True
 
 
-def _positional_note(named: dict[str, Json], tool: Tool, is_named_tool: bool) -> Note:
-    parameters = tool.input.properties
-    reason = f"arguments without names were given to {', '.join(f'`{key}`' for key in named)}, in the declared order"
+def _positional_note(binding: Binding, tool: Tool, is_named_tool: bool, draft: Draft) -> Note:
+    named, order = binding.places.keys(), "by their types" if binding.is_reordered else "in the declared order"
+    reason = f"arguments without names were given to {', '.join(f'`{key}`' for key in named)}, {order}"
     # A signature puts its required parameters first, so the model may have had another order in mind.
-    skips_required = any(key not in tool.input.required for key in named) and not named.keys() >= {*tool.input.required}
-    if not is_named_tool or skips_required or not all(_fits(parameters[key], named[key]) for key in named):
+    lacks_required = not named | draft.arguments.keys() >= {*tool.input.required}
+    skips_required = lacks_required and any(key not in tool.input.required for key in named)
+    if not is_named_tool or skips_required or not binding.fits:
         return Note(Signal.TWO_READINGS, reason)
-    return Note(Signal.OTHER_NOTATION if len(parameters) == 1 else Signal.PLAIN_IN_CONTEXT, reason)
-
-
-def _fits(schema: Schema, value: Json) -> bool:
-    kind = type_name(value)
-    if not schema.types or value is None or (kind == "string" and value.startswith("$") and value.endswith("$")):
-        return True
-    return kind in schema.types or (kind == "integer" and "number" in schema.types) or schema.accepts(value)
+    if binding.is_reordered:
+        return Note(Signal.ORDER_BY_TYPE, reason)
+    return Note(Signal.OTHER_NOTATION if len(tool.input.properties) == 1 else Signal.PLAIN_IN_CONTEXT, reason)

@@ -13,6 +13,7 @@ from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exce
 from refraction.parser.lookup import Lookup
 from refraction.parser.origin import Held, Origin, Place
 from refraction.parser.parsed import Parsed
+from refraction.parser.plans.notation import Entry
 from refraction.parser.values.plain import Copier
 
 _MAX_NOTES = 20
@@ -29,6 +30,7 @@ class Draft:
     raw: str = ""
     """What the model wrote, for the issue if there is a fault."""
     place: Place = field(default_factory=Place)
+    entry: Entry | None = None
 
     def note(self, signal: Signal, reason: str) -> None:
         self.notes.append(Note(signal, reason))
@@ -49,7 +51,8 @@ class Draft:
 class Reading:
     """The state of reading one input."""
 
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+    def __init__(self, catalog: Catalog, limits: Limits, *, has_references: bool = True) -> None:
+        self.has_references = has_references
         self.lookup = Lookup(catalog)
         self.limits = limits
         self.faults: list[Fault] = []

@@ -26,12 +26,12 @@ class Form(NamedTuple):
 class Wording(NamedTuple):
     """How a call was written in text: `head`, its name, `middle`, its arguments, `tail`."""
 
-    style: Literal["python", "object", "json", "markup"]
+    style: Literal["python", "object", "json", "markup", "step"]
     head: str = ""
     middle: str = ""
     tail: str = ""
     parameter: str = ""
-    """In markup, one argument, with `{key}` and `{value}` where those go."""
+    """In markup, one argument, with `{key}` and `{value}` where those go. In a step, set if they have no names."""
     separator: str = "\n"
     """What would stand between this call and one added after it."""
 

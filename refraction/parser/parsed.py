@@ -7,6 +7,7 @@ from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.parser.faults import Note
 from refraction.parser.origin import Origin
+from refraction.parser.plans.notation import Links, Notation
 
 
 @dataclass(slots=True)
@@ -20,3 +21,6 @@ class Parsed:
     """What could not be read. An error rejects its step, or every step if it names none."""
     origin: Origin = field(default=Origin(), repr=False, compare=False)
     """What `to_native` and `tool_errors` need to know of the input."""
+    notation: Notation | None = field(default=None, repr=False, compare=False)
+    links: Links | None = None
+    """None unless the input is in a planner's notation."""

@@ -10,18 +10,33 @@ from refraction.parser.syntax import KEY, NAME, WRITTEN_LABEL
 _NAME, _KEY, _LABEL = map(re.compile, (NAME, KEY, WRITTEN_LABEL))
 
 
+class Bare(str):
+    """Text that is written without quotes."""
+
+    __slots__ = ()
+
+
 def show_call(step: Step) -> str:
     """`label = Tool(key="value")`. A label, name or key that is not a plain word is quoted."""
-    arguments = ", ".join(f"{_word(key, _KEY)}={_literal(value)}" for key, value in step.arguments.items())
-    call = f"{_word(step.name, _NAME)}({arguments})"
+    call = f"{_word(step.name, _NAME)}({show_arguments(step.arguments)})"
     return call if step.label is None else f"{_word(step.label, _LABEL)} = {call}"
 
 
+def show_arguments(arguments: dict[str, Json]) -> str:
+    return ", ".join(f"{_word(key, _KEY)}={show_literal(value)}" for key, value in arguments.items())
+
+
 def _word(text: str, plain: re.Pattern[str]) -> str:
-    return text if plain.fullmatch(text) and "\\" not in text and text.isprintable() else _literal(text)
+    return text if plain.fullmatch(text) and "\\" not in text and text.isprintable() else show_literal(text)
 
 
-def _literal(value: Json) -> str:
+def show_literal(value: Json) -> str:
+    if isinstance(value, Bare):
+        return value
+    if isinstance(value, list) and any(isinstance(item, Bare) for item in value):
+        return f"[{', '.join(map(show_literal, value))}]"
+    if isinstance(value, dict) and any(isinstance(item, Bare) for item in value.values()):
+        return f"{{{', '.join(f'{show_literal(key)}: {show_literal(item)}' for key, item in value.items())}}}"
     text = json.dumps(value, ensure_ascii=False, default=str)
     if text.isprintable():
         return text

@@ -14,12 +14,13 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Form, Held, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
+from refraction.parser.plans.marks import may_refer
 from refraction.parser.structured.entries import block_split_calls, fragments, repeated_writes
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.names import may_hold_more
 from refraction.parser.structured.objects import read_object, stub_of
-from refraction.parser.values.literals import read_values
+from refraction.parser.values.literals import ENVELOPE_DEPTH, read_values
 from refraction.parser.values.plain import Copier, size_of
 from refraction.providers.fields import field_at, fields_of, text_at
 from refraction.providers.mistral import derived_id, short_id
@@ -28,23 +29,29 @@ _ALONE = (Place((), Form()),)
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 
-def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
+def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    parsed = _parse(source, catalog, limits)
+    parsed = _parse(source, catalog, limits, has_references)
     if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
         unread = {issue.step for issue in parsed.issues}
         parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
     return parsed
 
 
-def _parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
+def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
     if type(source) in (list, dict) and (parsed := _parse_plain(source, catalog, limits)):
         return parsed
     if isinstance(source, Iterator):
         source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
-    reading, snapshot = Reading(catalog, limits), snapshot_of(source)
+    reading, snapshot = Reading(catalog, limits, has_references=has_references), snapshot_of(source)
     try:
-        return reading.finish(_read(source, reading), snapshot)
+        drafts = _read(source, reading)
+        parsed = reading.finish(drafts, snapshot)
+        if any(draft.entry for draft in drafts) or may_refer(parsed.steps):
+            from refraction.parser.plans.linking import linked  # late, since few inputs are plans
+
+            return linked(parsed, drafts, reading)
+        return parsed
     except Fault as fault:
         return _refused(source, fault, catalog, snapshot)
 
@@ -86,7 +93,7 @@ def _parse_plain(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None
             steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
         except Fault:
             return None
-    if call_id and len(steps) > 1 and fragments(steps):
+    if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))):
         return None
     return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))
 
@@ -104,6 +111,8 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
+    if not finder.faults and all(map(_may_be_step, sites)) and (drafts := _read_as_plan(source, reading)):
+        return drafts
     words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
         sites = [site for site in sites if not site.host]
@@ -121,6 +130,23 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
     finder.report(has_calls=bool(drafts))
     _check_raw_arguments(source, drafts, reading)
     return drafts
+
+
+def _may_be_step(site: Site) -> bool:
+    is_providers = site.form is not None and (len(site.form.name) > 1 or "type" in fields_of(site.node))
+    return not site.host and not isinstance(site.node, str) and not (is_providers and site.form and site.form.provider != "plain")
+
+
+def _read_as_plan(source: Any, reading: Reading) -> list[Draft]:
+    from refraction.parser.plans.objects import read_plan  # late, since few inputs are plans
+
+    if not isinstance(source, list | tuple | dict):
+        return []
+    try:
+        plan = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
+    except Fault:
+        return []
+    return read_plan(plan, reading)
 
 
 def _read_sites(sites: list[Site], reading: Reading, *, are_asides: bool = False) -> list[Draft]:

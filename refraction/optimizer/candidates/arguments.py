@@ -50,13 +50,15 @@ def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
 
 def _is_sound(space: Workspace, index: int, name: str, signature: Schema) -> bool:
     value, schema = space.flow.steps[index].arguments[name], signature.properties.get(name)
-    if schema is None or not schema.accepts(value):
+    if schema is None or not schema.accepts(value) or (index, name) in space.unfounded:
         return False
     found = suspicions(space.flow, index, name, value, schema, required=name in signature.required)
     return not any_error(found)
 
 
 def _mended(space: Workspace, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> Mend:
+    if holes := space.unfounded.get((index, name)):
+        return Mend(value, holes=tuple(holes))
     mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
     found = () if mended.hopeless else suspicions(space.flow, index, name, mended.value, schema, required=required)
     if not found:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from functools import reduce
 
 from refraction.catalog import Tool
-from refraction.checker import Use
+from refraction.catalog.media import output_suits, value_suits
+from refraction.checker import Flow, Use
 from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
 from refraction.model.names import MAX_NAME, fold, stem
 from refraction.model.references import show_reference
 from refraction.model.values import Json, Path
+from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.moves import Rewrite
 from refraction.parser import read_literal
 
@@ -23,6 +25,27 @@ def reference_rewrite(use: Use) -> Rewrite:
     meant = show_reference(use.reference.label, use.reference.keys)
     reason = "it names a label, so it is a reference"
     return Rewrite(use.step, (Signal.PLAIN_IN_CONTEXT,), reason, "set_reference", use.path, meant)
+
+
+def exchange(flow: Flow, index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
+    """Two values that fit their own parameters in no reading, and each other's as they stand."""
+    uses = (use for use in flow.uses[index] if use.whole and len(use.path) == 1 and isinstance(use.source, int))
+    sources = {use.path[0]: (flow.tools[int(use.source or 0)], use.reference.keys) for use in uses}
+    schemas = tool.input.properties
+
+    def fits(name: str, parameter: str, *, mended: bool = False) -> bool:
+        value, schema = arguments[name], schemas[parameter]
+        if name in sources:
+            return output_suits(*sources[name], parameter, schema)
+        is_typed = schema.accepts(value) or (mended and isinstance(value, str) and not mend(value, schema, ()).holes)
+        return is_typed and value_suits(value, parameter, schema)
+
+    misfits = [name for name in arguments if name in schemas and not fits(name, name, mended=True)]
+    if len(misfits) != 2 or not (fits(*misfits) and fits(*reversed(misfits))):
+        return None
+    first, second = misfits
+    after = arguments | {first: arguments[second], second: arguments[first]}
+    return Rewrite(index, (Signal.EXCHANGED,), f"{first} and {second} each have the other's value", "set_arguments", (), after)
 
 
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:

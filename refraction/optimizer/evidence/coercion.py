@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,400}|(?=\.[0-9]))(\.[0-9]{1,400})?([eE][+-]?[0-9]{1,3})?")
+_FRACTION = re.compile(r"(-?(?:0|[1-9][0-9]{0,14})) ?/ ?([1-9][0-9]{0,14})")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SEPARATOR = re.compile(r"(?<=[^\W\d])[ _-]+(?=\w)|(?<=\w)[ _-]+(?=[^\W\d])")
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
@@ -64,6 +66,12 @@ def _from_text(text: str, types: frozenset[str]) -> Iterator[Mend]:
             yield Mend(number, (Signal.OTHER_VALUE,), "the text is a number, but its dot may mark thousands")
         else:
             yield Mend(number, (Signal.LOSSLESS,), "the text is a number, with no digit lost")
+    if "number" in types and (fraction := _FRACTION.fullmatch(text)):
+        exact = Fraction(int(fraction[1]), int(fraction[2]))
+        if Fraction(repr(float(exact))) == exact:
+            yield Mend(float(exact), (Signal.CUSTOMARY,), "the text is a fraction, with no digit lost")
+        else:
+            yield Mend(float(exact), (Signal.OTHER_VALUE,), "the text is a fraction, which has to be rounded")
     if "boolean" in types and text.lower() in _BOOLEANS:
         signal = Signal.LOSSLESS if text.lower() in ("true", "false") else Signal.CUSTOMARY
         yield Mend(_BOOLEANS[text.lower()], (signal,), "the text is a boolean")

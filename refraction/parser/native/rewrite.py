@@ -19,6 +19,13 @@ from refraction.providers.provider import Blocked, Provider
 
 def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
     """A new object like the input, with these calls in it. A blocked call stays as the model wrote it."""
+    if notation := parsed.notation:
+        from refraction.parser.native import write_nodes, write_plan  # late, since few inputs are plans
+
+        places = {parsed.origin.place(number).slot for number in range(len(parsed.steps))}
+        if len(places) == 1 and all(entry.node for entry in notation.entries):
+            return write_nodes.write_nodes(parsed, notation, calls)
+        parsed, calls = write_plan.in_own_notation(parsed, notation, calls)
     source = parsed.origin.source()
     slots = outputs_by_slot(parsed, calls)
     outputs = [output for _, group in slots for output in group]

@@ -4,11 +4,12 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from refraction.model.calls import Step
 from refraction.parser.faults import Fault
 from refraction.parser.native.outputs import Output
 from refraction.parser.native.write_objects import as_json, write_object
-from refraction.parser.origin import Place
-from refraction.parser.show import show_call
+from refraction.parser.origin import Place, Wording
+from refraction.parser.show import show_arguments, show_call, show_literal
 from refraction.parser.structured.objects import form_of
 from refraction.parser.text import markers
 from refraction.parser.values.literals import read_literal
@@ -46,6 +47,8 @@ def _written(text: str, output: Output) -> str:
         return original
     if wording.style == "python":
         return show_call(call)
+    if wording.style == "step":
+        return _as_step(call, wording)
     if wording.style == "object":
         return as_json(_as_object(original, output))
     if wording.style == "json":
@@ -53,6 +56,16 @@ def _written(text: str, output: Output) -> str:
     else:
         arguments = "".join(_parameter(wording.parameter, key, value) for key, value in call.arguments.items())
     return f"{wording.head}{call.name}{wording.middle}{arguments}{wording.tail.replace('{name}', call.name)}"
+
+
+def _as_step(call: Step, wording: Wording) -> str:
+    values = [*call.arguments.values()]
+    if wording.parameter and wording.middle == "[" and len(values) == 1 and isinstance(values[0], str):
+        arguments = values[0]
+    else:
+        arguments = ", ".join(map(show_literal, values)) if wording.parameter else show_arguments(call.arguments)
+    head, tail = (part.replace("{label}", call.label or "") for part in (wording.head, wording.tail))
+    return f"{head}{call.name}{wording.middle}{arguments}{tail}"
 
 
 def _as_object(original: str, output: Output) -> object:

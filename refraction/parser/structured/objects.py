@@ -29,7 +29,7 @@ ARGUMENT_KEYS = (
 )
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
-_NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
+NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
 _SHARERS = [provider for provider in PROVIDERS.values() if provider.owns_call is not USUAL.owns_call]
@@ -64,6 +64,12 @@ def form_of(node: Any, provider: str = "plain") -> Form | None:
 
 def has_arguments(node: Any, form: Form) -> bool:
     return form.arguments[-1] in fields_of(field_at(node, form.arguments[:-1]))
+
+
+def is_ordinary(node: Any) -> bool:
+    """Whether it is a call that needs no plan around it to be understood."""
+    form = form_of(node)
+    return form is not None and isinstance(field_at(node, form.arguments), dict | str | None)
 
 
 def is_definition(fields: Fields) -> bool:
@@ -160,7 +166,7 @@ def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:
     """Whether a key that is no parameter could still limit what the call does. Any other is the host's own."""
     if not isinstance(key, str) or key in REMARKS or value is None:
         return False
-    return not _NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
+    return not NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
 
 
 def _as_text(value: Any) -> str | None:

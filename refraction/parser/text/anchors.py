@@ -6,8 +6,11 @@ from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.text import markers, markup
 from refraction.parser.text.pieces import Kind
 
+HASHED = r"#[A-Za-z]{0,8}[0-9]{1,4}+[ \t]*+:?=(?!=)"
+"""Opens a step of a ReWOO plan."""
+
 _LINE_STARTS = {
-    "comment": r"(?:#(?!#*+\s*+<)|//)[^\n]*+",
+    "comment": rf"(?!{HASHED})(?:#(?!#*+\s*+<)|//)[^\n]*+",
     "thought": r"Thought ?[0-9]*+:[^\n]*+",
     "observation": r"Observation ?[0-9]*+:[^\n]*+",
     "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
@@ -26,6 +29,7 @@ _ANYWHERE = {
     "control": markers.CONTROL,
     "function": markup.FUNCTION,
     "quotation": "<!--",
+    "hashed": rf"(?<![\w#]){HASHED}[ \t]*+",
     "element": r"<(?=[\w.-]++[\s/>])",
     "fence": r"(?:`{3,}+|^~{3,}+)(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?",
     "object": r"\{(?=\s*+(?:[\"'\u201c/]|\{\"|\w++\s*+:|\Z))",
@@ -33,6 +37,7 @@ _ANYWHERE = {
 _WORDS = {
     "harmony": markers.HARMONY,
     "python": rf"(?<!\w[./:\\-])(?<!\w::){NAME}(?:(?=\()|(?= \({KEY}=))",
+    "square": r"(?<=[ :=.)])\w[\w.-]{0,80}+(?=\[)",
 }
 WHOLE_PIECES: dict[str, Kind] = {
     "comment": "comment",
@@ -49,6 +54,6 @@ def _any_of(patterns: dict[str, str]) -> str:
 
 ANCHOR = re.compile(
     rf"(?:^|(?<=\A\ufeff))[ \t]*+(?:{_any_of(_LINE_STARTS)})"
-    rf"|(?=[{markers.FIRST_CHARACTERS}`~{{])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
+    rf"|(?=[{markers.FIRST_CHARACTERS}`~{{#])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
     re.MULTILINE,
 )

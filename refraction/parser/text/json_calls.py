@@ -8,6 +8,7 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
+from refraction.parser.plans.objects import read_plan
 from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
@@ -15,7 +16,8 @@ from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
-from refraction.parser.values.literals import Reader
+from refraction.parser.values.literals import ENVELOPE_DEPTH, Reader
+from refraction.parser.values.plain import Copier
 from refraction.providers.fields import field_at, text_at
 
 OBJECT = Wording("object")
@@ -32,7 +34,7 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     start = reader.position
     value = reader.value()
     raw = reader.text[start : reader.position]
-    drafts = _calls_in(value, reading, tagged)
+    drafts = _plan_in(value, reading) or _calls_in(value, reading, tagged)
     if not drafts:
         data = Draft().block(unreadable("this object names no tool"), raw)
         is_empty_reply = any(key in value for key in CONTAINER_KEYS) and not any(value.values())
@@ -50,6 +52,30 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     # A configuration file can have a name and parameters too.
     is_call = tagged or len(drafts) > 1 or "parameters" not in value or reading.lookup.near(drafts[0].name)
     return Piece("call", start, reader.position, drafts, "meant" if is_call else "plausible", OBJECT)
+
+
+def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
+    """Read the list at the reader's position, if it is whole and a plan."""
+    start = reader.position
+    try:
+        value = reader.value()
+    except Fault:
+        return None
+    drafts = _plan_in(value, reading)
+    for draft in drafts:
+        draft.notes += reader.notes
+        draft.block(reader.fault, reader.text[start : reader.position])
+    return Piece("call", start, reader.position, drafts, wording=OBJECT) if drafts else None
+
+
+def _plan_in(value: Json, reading: Reading) -> list[Draft]:
+    if isinstance(value, dict) and ("arguments" in value or not any(isinstance(part, dict | list) for part in value.values())):
+        return []
+    try:
+        value = Copier(reading.limits).copy(value, -ENVELOPE_DEPTH)
+    except Fault:
+        return []
+    return read_plan(value, reading)
 
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:

@@ -1,6 +1,7 @@
 """Calls written as `label = Tool(key=value)`, with the variables and nested calls of a Python-style plan."""
 
 import re
+from dataclasses import replace
 
 from refraction.model.fixes import Signal
 from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
@@ -8,6 +9,8 @@ from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, excerpt, unreadable
+from refraction.parser.plans.marks import ACCESS, UNQUOTED
+from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.values.literals import Reader
 from refraction.parser.values.scalars import NOT_JSON
@@ -27,6 +30,8 @@ _ACCESS = re.compile(
     r"""\.get\((?:"([^"\n]*+)"|'([^'\n]*+)')\)|\.(\w++)|\[(?:"([^"\n]*+)"|'([^'\n]*+)'|(-?[0-9]{1,9}))\]"""
 )
 _ENTRY_END = re.compile(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
+_BY_PLACE = re.compile(r"(?i:step|node|task)_?[0-9]{1,4}\b|(?i:step|node|task|result|output)s\[[0-9]{1,4}\]")
+_FOREIGN = re.compile(rf"(?![#@][^\W\d]++\s*+[,)]|\{{++(?:\s*+\}}|[^}}]{{0,200}}[:,]|\s*+[\"'0-9]))(?:{UNQUOTED})|(?:{_BY_PLACE.pattern}){ACCESS}")
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
 _PATH = re.compile(rf"({LABEL})({KEYS})")
 _PLAIN_PATH = re.compile(r"""\w++(?:\.\w++|\[(?:-?[0-9]++|"[\w -]*+"|'[\w -]*+')\])*+""")
@@ -41,6 +46,8 @@ class CallReader(Reader):
         self.drafts: list[Draft] = []
         self.positional = 0
         """How many of the call's arguments have no name."""
+        self.entry = Entry()
+        """Gets the references that have no quotes."""
 
     def read_head(self, head: re.Match[str]) -> Draft:
         """The label and the name of a match of `HEAD`."""
@@ -66,8 +73,12 @@ class CallReader(Reader):
                 values.append(self.value())
         self.positional = len(values)
         draft.notes += [note for note in self.notes if note != NOT_JSON]
+        if self.entry.unquoted or self.entry.variables:
+            draft.entry = replace(self.entry)
         try:
-            if values and not self.fault:
+            if draft.entry and not set(self.entry.unquoted).isdisjoint(map(str, values)):
+                draft.entry.unnamed = values
+            elif values and not self.fault:
                 bind_positional(draft, values, self.reading)
             check_slip(draft, self.reading)
         except Fault as fault:
@@ -75,6 +86,19 @@ class CallReader(Reader):
         if self.fault:
             draft.block(self.fault, draft.name + self.text[start : self.position])
         self.drafts.append(draft)
+
+    def value(self) -> Json:
+        char = self.peek()
+        return (char == "{" and self._unquoted()) or self.value_from(char)
+
+    def _unquoted(self) -> str | None:
+        """What can only be a reference in a planner's notation. Whether it is one is known once all steps are."""
+        match = _FOREIGN.match(self.text, self.position)
+        if not match or not _ENTRY_END.match(self.text, match.end()):
+            return None
+        self.position = match.end()
+        self.entry.unquoted.append(match[0])
+        return match[0]
 
     def other(self) -> Json:
         start = self.position
@@ -87,10 +111,13 @@ class CallReader(Reader):
         self.position = start
         if variable := self.take(_VARIABLE):
             name, keys = variable[1], self._keys()
-            if self.take(_ENTRY_END) and (found := self._variable(name, keys)):
+            is_place = name not in self.reading.labels and _BY_PLACE.match(self.text, start)
+            if not is_place and self.take(_ENTRY_END) and (found := self._variable(name, keys)):
+                if name in self.reading.labels and name not in self.reading.constants:
+                    self.entry.variables[found[0]] = self.text[start : self.position]
                 return found[0]
         self.position = start
-        return super().other()
+        return self._unquoted() or super().other()
 
     def formatted(self, template: str) -> str:
         def fill(field: re.Match[str]) -> str:

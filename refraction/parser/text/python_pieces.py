@@ -62,7 +62,7 @@ class Program:
     def head_at(self, start: int, end: int, before: str) -> tuple[int, re.Match[str] | None]:
         """Where the statement starts whose call has a name at this span, and its head. `before` precedes the name."""
         pattern = HEAD
-        if prefix := self._spaced_prefix(before, self.text[start:end]):
+        if prefix := self.spaced_prefix(before, self.text[start:end]):
             start, before = start - len(prefix), before[: -len(prefix)]
             name = re.escape(self.text[start:end])
             pattern = re.compile(rf"(?:(?P<label>{WRITTEN_LABEL})[ \t]*+=[ \t]*+)?(?P<name>{name}) ?(?=\()")
@@ -71,7 +71,7 @@ class Program:
             return offset + label.start(), pattern.match(self.text, offset + label.start(1) if label[1] else start)
         return start, pattern.match(self.text, start)
 
-    def _spaced_prefix(self, before: str, name: str) -> str:
+    def spaced_prefix(self, before: str, name: str) -> str:
         """A tool's name may have spaces in it, which only the catalog can tell."""
         words = _WORD.finditer(before, max(len(before) - 80, 0)) if before.endswith(" ") else ()
         prefixes = (before[word.start() :] for word in words)
@@ -96,7 +96,7 @@ class Program:
             draft.block(unreadable("more arguments follow the call's closing bracket"), self.text[start:end])
         if _CHAINED.match(self.text, end):
             draft.block(unreadable("a method is chained to the call, and nothing is evaluated"), self.text[start:end])
-        has_literals = not any(note.is_doubt for note in reader.notes)
+        has_literals = not any(note.is_doubt for note in reader.notes) and not reader.entry.unquoted
         # `set_timer(5)` is a call to some tool, where `sqrt(16)` and `max_flow(graph)` may be an answer.
         names_tool = has_literals and len(words(draft.name)) > 1 and words(draft.name)[-1].isalpha()
         intent = self.intent_of(draft, has_shape=not reader.positional or names_tool)
@@ -116,7 +116,7 @@ class Program:
         except Fault as fault:
             reader.block(fault)
         self.reading.constants.pop(name, None)
-        if reader.fault or reader.drafts or any(note.is_doubt for note in reader.notes):
+        if reader.fault or reader.drafts or reader.entry.unquoted or any(note.is_doubt for note in reader.notes):
             return False
         if _holds_call(value) or not reader.take(_END_OF_LINE):
             return False

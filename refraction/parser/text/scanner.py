@@ -8,10 +8,12 @@ from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
+from refraction.parser.plans.lines import StepLines
+from refraction.parser.plans.notation import Entry, Line
 from refraction.parser.syntax import NAME
 from refraction.parser.text import headers, markers, markup
-from refraction.parser.text.anchors import ANCHOR, WHOLE_PIECES
-from refraction.parser.text.json_calls import OBJECT, read_json, salvage
+from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
+from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
@@ -21,10 +23,13 @@ from refraction.parser.values.literals import Reader
 _RESULT_END = re.compile(markers.RESULT_END)
 _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
-_COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
+_COMMENT_AFTER = re.compile(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
 _PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
+_OPENING = re.compile(r"(?:\[\s*+){1,2}\Z")
+_PLAIN_CALL = re.compile(r'''\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{''')
+_WORD = re.compile(r"\w++")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
@@ -48,8 +53,10 @@ class Scanner:
         self._in_doubt = False
         self._quoted_until = 0
         self._doubted = 0
+        self._listed_until = 0
         self._has_reasoned = False
         self._program = Program(text, reading)
+        self._lines = StepLines(text, reading)
         self._rereading = 4 * len(text) + 100_000
 
     def scan(self) -> list[Piece]:
@@ -218,6 +225,8 @@ class Scanner:
 
     def _at_object(self, start: int, _: int) -> None:
         reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
+        if reader.in_list and (opening := _OPENING.search(self._before(start))) and self._read_list(start - len(opening[0])):
+            return
         is_declared = self._is_tagged(start) or self.forced
         header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
         try:
@@ -238,7 +247,55 @@ class Scanner:
         else:
             self._add_call(piece)
 
+    def _read_list(self, start: int) -> bool:
+        """A list of objects is read whole if it is a plan, since its steps explain each other."""
+        if start < self._listed_until or _PLAIN_CALL.match(self.text, start):
+            return False
+        reader = Reader(self.text, start, self.reading.limits.depth)
+        piece = read_listed_plan(reader, self.reading)
+        self._listed_until = reader.position
+        if piece:
+            self._in_list = False
+            self._add_call(piece)
+        return piece is not None
+
+    def _at_hashed(self, start: int, end: int) -> None:
+        name, head = _WORD.findall(self.text, start, end)[0], self._lines.tool_at(end)
+        is_square = head is not None and self.text[head.end()] == "["
+        if not (self._lines.is_step(name) or (head and is_square and self.reading.lookup.known(head[1]))):
+            if not self._before(start).rpartition("\n")[2].strip() or (self.pieces and not self._before(start).strip()):
+                self._add("comment", start, line_end(self.text, start))
+            return
+        line = Line("#", self.text[start + 1 + len(name) : end], end - start)
+        entry = Entry([name] * (not name.isdigit()), int(name) if name.isdigit() else None, line=line, is_foreign=True)
+        if head and is_square:
+            self._add_step(self._lines.read_square(head[1], end, head.end()), entry, tagged=True)
+        elif call := self._program.head_at(head.start(), head.end(1), "")[1] if head else None:
+            self._read_python(call, end, entry)
+        elif self.pieces or self.reading.lookup.near(self.text[end : end + 80].partition(" ")[0]):
+            end = line_end(self.text, end)
+            fault = unreadable("the line names a step, but holds no call")
+            self._add_call(Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])], tagged=True))
+
+    def _at_square(self, start: int, end: int) -> None:
+        before = self._before(start).rpartition("\n")[2]
+        spaced = self._program.spaced_prefix(before, self.text[start:end])
+        name, before = spaced + self.text[start:end], before[: len(before) - len(spaced)]
+        entry = self._lines.entry_before(before, is_square=True)
+        is_next = bool(self.pieces and self.pieces[-1].wording.middle == "[")
+        if entry and (self._program.is_tool(name, or_near=True) or is_next) and name not in self.reading.labels:
+            entry.is_foreign = True
+            self._add_step(self._lines.read_square(name, start - len(spaced), end), entry, before=before)
+
+    def _add_step(self, piece: Piece, entry: Entry | None, *, before: str = "#", tagged: bool = False) -> None:
+        self._lines.attach(piece, entry, before)
+        piece.tagged |= tagged
+        self._add_call(piece)
+
     def _at_assignment(self, start: int, end: int) -> None:
+        if (head := self._lines.tool_at(end)) and self.text[head.end()] == "[" and self._program.is_tool(head[1]):
+            self.position = start + 1
+            return
         name = self.text[start:end].partition("=")[0].strip()
         reader = CallReader(self.text, end, self.reading)
         if self._program.assign(name, reader):
@@ -268,10 +325,12 @@ class Scanner:
         start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
         if not head or self._program.is_signature(head):
             return
-        if self._leads_line(start) or self._program.may_be_call(head):
-            self._read_python(head, start)
+        before = self._before(start).rpartition("\n")[2]
+        entry = self._lines.entry_before(before) if before else None
+        if entry or self._leads_line(start) or self._program.may_be_call(head):
+            self._read_python(head, start, entry, before)
 
-    def _read_python(self, head: re.Match[str], start: int) -> None:
+    def _read_python(self, head: re.Match[str], start: int, entry: Entry | None = None, before: str = "#") -> None:
         reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
         is_declared = self.forced or self._is_tagged(start)
@@ -283,15 +342,20 @@ class Scanner:
             is_named = self._program.starts_named(head)
             intent = "meant" if is_declared else self._program.intent_of(draft, has_shape=is_named)
             piece = Piece("call", start, reader.position, [draft], intent, quotable=is_named)
+            if entry and (entry.names or entry.is_foreign):
+                piece.intent, draft.label = "meant", next(iter(entry.names), None)
+                piece.start -= entry.line.lead if entry.line else 0
             self._add_broken(piece, fault, bracket=head.end())
             return
         piece = self._program.piece_of(reader, start, head)
         if piece.kind == "envelope":
             self._add(piece.kind, piece.start, piece.end)
             return
-        if is_declared:
+        if is_declared or (entry and entry.is_foreign and before == "#"):
             piece.intent = "meant"
-        self._add_call(piece)
+        if entry and entry.line:
+            entry.line = entry.line._replace(is_positional=0 < reader.positional >= len(draft.arguments))
+        self._add_step(piece, entry, before=before, tagged=entry is not None and before == "#")
 
     def _add_broken(self, piece: Piece, fault: Fault, bracket: int | None = None) -> None:
         """Account for something unreadable, whose piece ends where its reader gave up."""

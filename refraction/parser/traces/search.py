@@ -13,11 +13,13 @@ from typing import Any
 from refraction.catalog.tool import Tool
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
+from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
 from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.lookup import is_identifier_like
+from refraction.parser.plans.objects import read_plan
 from refraction.parser.structured.unknown_forms import Named, Search
 from refraction.parser.text import markers
 from refraction.parser.text.json_calls import OBJECT
@@ -57,7 +59,8 @@ class Traces:
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
             search = Search(self._reading)
-            drafts = [*search.calls(value, self._near(start, end))]
+            drafts = self._plan(value) if self._rest[start] != "{" else []
+            drafts = drafts or [*search.calls(value, self._near(start, end))]
             if drafts:
                 found.append(Piece("call", start, end, drafts, wording=OBJECT, as_written=False))
             elif self._rest[start] == "{":
@@ -68,6 +71,14 @@ class Traces:
         sighted = {draft.name for piece in found for draft in piece.drafts}
         loose = (one for text in (blanked(self._rest, blocks), *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
+
+    def _plan(self, value: Any) -> list[Draft]:
+        drafts: list[Draft] = []
+        with suppress(Fault):
+            drafts = read_plan(Copier(self._reading.limits).copy(value), self._reading)
+        for draft in drafts:
+            draft.note(Signal.MAY_NOT_BE_MEANT, "the plan is in YAML, where nothing shows that it is whole")
+        return drafts
 
     def _nameless(self) -> list[Piece]:
         """A call's marker beside some tool's arguments, where the name is lost."""

@@ -22,7 +22,7 @@ ENVELOPE_DEPTH = 10
 _MAX_OTHERS = 10_000
 
 _SPACE = re.compile(r"\s*+")
-_COMMENT = re.compile(r"(?:(?<=[\s,])#|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
+_COMMENT = re.compile(r"(?:(?<=[\s,])#(?!E?[0-9]{1,4}[,)])|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _SIMPLE_STRING = re.compile(r'"(?!"")([^"\\\x00-\x1f]*+)"')
 _WORD = re.compile(r"[-+]?[^\W\d]\w*+")
 _BARE_KEY = re.compile(r"(?:[\w$.-]|\\_)++(?=\s*+:)")
@@ -84,7 +84,9 @@ class Reader:
         return unreadable(f"expected {wanted} at `{excerpt(found)}`")
 
     def value(self) -> Json:
-        char = self.peek()
+        return self.value_from(self.peek())
+
+    def value_from(self, char: str) -> Json:
         if char == "{":
             return self._object()
         if char in "[(":

@@ -1,0 +1,96 @@
+"""What a string stands for: an image, a sound, a film, a text or an address. To a schema they are all one type."""
+
+import mimetypes
+import re
+from functools import cache
+from typing import Literal, TypeAlias
+
+from refraction.catalog.schema import Schema
+from refraction.catalog.shape import CONTAINERS, types_agree
+from refraction.catalog.tool import Tool
+from refraction.model.lexicon import FREE_TEXT, LOCATIONS
+from refraction.model.names import stems
+from refraction.model.values import Json, Path
+
+Medium: TypeAlias = Literal["image", "audio", "video", "text", "url"]
+
+FILE_MEDIA = ("image", "audio", "video")
+MEDIUM_WORDS: dict[str, Medium] = {
+    **{"image": "image", "photo": "image", "picture": "image", "audio": "audio", "video": "video"},
+    **{"text": "text", "url": "url"},
+}
+_PROSE = FREE_TEXT | {"prompt", "question", "context"}
+"""Such a parameter can be given any result, as text."""
+_FILE_NAME = re.compile(r"(?:\S{0,2000}/)?([^\s/]{1,200})(\.[^\W_]{2,5})")
+_ADDRESS = re.compile(r"https?://\S++")
+
+
+@cache
+def _media_types() -> dict[str, str]:
+    """Python's own table, so that a result does not depend on the machine's."""
+    unofficial, official = mimetypes.MimeTypes().types_map
+    return unofficial | official
+
+
+def split_file(text: str) -> tuple[str, str] | None:
+    """The stem and the media type of a file's name, such as `("cat", "image/png")`."""
+    match = _FILE_NAME.fullmatch(text) if len(text) < 2000 else None
+    media_type = _media_types().get(match[2].lower()) if match else None
+    return (match[1], media_type) if match and media_type else None
+
+
+def named_medium(name: str, schema: Schema) -> Medium | None:
+    """Of a parameter or an output key: `image_2` and `input_image_path` are images, and `image_id` is not."""
+    if schema.types != {"string"} or schema.choices:
+        return None
+    if declared := MEDIUM_WORDS.get(str(schema.node.get("contentMediaType")).partition("/")[0]):
+        return declared
+    words = [word for word in stems(name) if not word.isdigit()]
+    head = next((word for word in reversed(words) if word not in LOCATIONS), "")
+    if words[-1:] == [head] or MEDIUM_WORDS.get(head) in FILE_MEDIA:
+        return MEDIUM_WORDS.get(head)
+    return "url" if words[-1:] == ["url"] else None
+
+
+def output_path(tool: Tool | None, keys: Path) -> Path:
+    """A result with one key stands for that key."""
+    only = tool.output.properties if tool and tool.output and not keys else {}
+    return (*only,) if len(only) == 1 else keys
+
+
+def output_medium(tool: Tool | None, keys: Path = ()) -> Medium | None:
+    path = output_path(tool, keys)
+    return named_medium(str(path[-1]), tool.output.at(path)) if tool and tool.output and path else None
+
+
+def keys_for(tool: Tool | None, name: str, schema: Schema) -> Path:
+    """What a parameter that takes no object reads of a whole result: its one key, or the key of its own name."""
+    if not tool or not tool.output or types_agree(tool.output.types, schema.types):
+        return ()
+    keys = (name,) if name in tool.output.properties else output_path(tool, ())
+    return keys if keys and types_agree(tool.output.at(keys).types, schema.types) else ()
+
+
+def output_suits(tool: Tool | None, keys: Path, name: str, schema: Schema) -> bool:
+    """Whether nothing that is declared speaks against feeding a parameter from a result."""
+    keys = keys or keys_for(tool, name, schema)
+    types = (tool and tool.shape.types_at(keys)) or frozenset()
+    is_printed = "string" in schema.types and (types.isdisjoint(CONTAINERS) or not _PROSE.isdisjoint(stems(name)))
+    if not is_printed and not types_agree(types, schema.types):
+        return False
+    given, wanted = output_medium(tool, keys), named_medium(name, schema)
+    return not given or not wanted or given == wanted or (given == "url" and wanted == "text")
+
+
+def value_suits(value: Json, name: str, schema: Schema) -> bool:
+    """Whether a literal can be of a parameter's medium. A film is no text, and a sentence is no file."""
+    wanted = named_medium(name, schema)
+    if not wanted or not isinstance(value, str):
+        return True
+    if _ADDRESS.fullmatch(value) and wanted not in FILE_MEDIA:
+        return True
+    if file := split_file(value.rpartition(" ")[2] if wanted in FILE_MEDIA else value):
+        given = file[1].partition("/")[0]
+        return given == wanted or (given not in FILE_MEDIA and (wanted not in FILE_MEDIA or given != "text"))
+    is_located = wanted == "url" or not LOCATIONS.isdisjoint((*stems(name), *schema.description_stems))
+    return wanted == "text" or not is_located or any(mark in value for mark in "./\\:")

@@ -1,0 +1,96 @@
+"""Values that speak of a step's result in place of passing it: `the output of step 2`, `transcribed_text`."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refraction.catalog import Tool
+from refraction.catalog.media import MEDIUM_WORDS, split_file
+from refraction.model.lexicon import LOCATIONS, OUTPUT_WORDS, PREVIOUS, STEP_WORDS, STOP_WORDS
+from refraction.model.names import fold, stems
+
+_RESULTS = (OUTPUT_WORDS | {"content", "data", "value", "answer"}) - {"out"}
+_THINGS = _RESULTS | LOCATIONS | MEDIUM_WORDS.keys()
+_GLUE = STOP_WORDS | {"from", "in", "above", "current", "here", "to"}
+_ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5}
+_MAX_WORDS = 12
+_ROOT = 5
+"""Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
+
+MAY_DESCRIBE = re.compile(r"(?i:step|output|result|previous)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z")
+"""A quick test, for calls that are not in a planner's notation."""
+IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
+
+
+class Description(NamedTuple):
+    words: tuple[str, ...]
+    is_marked: bool
+    """Whether brackets or signs show that it is no ordinary value."""
+    is_file: bool
+
+    def step(self, reader: int, tools: Sequence[Tool | None], labels: Sequence[str | None]) -> tuple[int, set[str]] | None:
+        """The place of the step that it names, and its other words."""
+        words = self.words
+        for place, (word, following) in enumerate(zip(words, (*words[1:], ""), strict=True)):
+            rest = {*words[:place], *words[place + 2 :]}
+            if following.isdecimal() and len(following) < 5:
+                own = (step for step, label in enumerate(labels[:reader]) if label and fold(label) == word + following)
+                if (step := next(own, None)) is not None:
+                    return step, rest
+                if word in STEP_WORDS:
+                    return int(following) - (word != "node"), rest
+            if word in _ORDINALS and following in STEP_WORDS:
+                return _ORDINALS[word] - 1, rest
+            if word in PREVIOUS and following in STEP_WORDS | _RESULTS:
+                return reader - 1, rest | {following}
+        if _RESULTS.isdisjoint(words) and not self.is_marked:
+            return None
+        spaced = f" {' '.join(words)} "
+        for step in reversed(range(max(reader - 50, 0), reader)):
+            for name in filter(None, ((tool := tools[step]) and tool.name, labels[step])):
+                if (own_words := f" {' '.join(stems(name))} ") in spaced and _says_whose(spaced, own_words, self):
+                    return step, set(spaced.replace(own_words, " ", 1).split())
+        return None
+
+    def speaks_of_result(self, words: set[str]) -> bool:
+        """`Step 1` alone is a heading."""
+        return not _THINGS.isdisjoint(words) or any(map(is_participle, words))
+
+    @property
+    def is_thing(self) -> bool:
+        """Whether it ends in a word for a result or a medium, as `extracted text` does."""
+        return self.is_file or self.words[-1] in _THINGS
+
+
+def _says_whose(spaced: str, name: str, description: Description) -> bool:
+    """`search results` does not name the tool `search`, but `output of search` does."""
+    return description.is_marked or name.count(" ") > 2 or f" of{name}" in spaced or f" from{name}" in spaced
+
+
+def description_of(text: str) -> Description | None:
+    if len(text) > 120 or "://" in text:
+        return None
+    bare = text.strip(" '\"")
+    file = split_file(bare)
+    words = stems(file[0] if file else bare)
+    if not 0 < len(words) <= _MAX_WORDS:
+        return None
+    return Description(words, bare[0] in "<[{$%#" and not bare[-1].isalnum(), file is not None)
+
+
+def is_participle(word: str) -> bool:
+    return (len(word) > 4 and word.endswith("ed") and not word.endswith("eed")) or word in ("found", "resulting")
+
+
+def unaccounted(words: set[str], source: Tool | None, parameter: str) -> set[str]:
+    """The words that say something else than that this is a result of that tool."""
+    left = words - _THINGS - _GLUE - STEP_WORDS - PREVIOUS - set(stems(parameter))
+    return {word for word in left if not is_participle(word) and not is_about(word, source)}
+
+
+def is_about(word: str, tool: Tool | None) -> bool:
+    """Whether a tool's name, its description or a key of its result has a form of this word."""
+    if tool is None or word in _THINGS or word in _GLUE or word.isdigit():
+        return False
+    own = (*stems(tool.name), *tool.description_stems, *(key for field in tool.shape.fields[:20] for key in stems(field.keys[-1])))
+    return any(other == word or (len(word) >= _ROOT and other.startswith(word[:_ROOT])) or word in (f"{other}ed", f"{other}d") for other in own)

@@ -1,0 +1,147 @@
+"""Writing calls back into a plan of objects. All that is not a call stays as it was."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from refraction.files.reading import parse_data
+from refraction.model.calls import Call, Step
+from refraction.model.grouping import grouped
+from refraction.model.values import Json, Path, canonical, get_at
+from refraction.parser.native.write_objects import as_json
+from refraction.parser.native.write_plan import Speller, as_text, kept_calls
+from refraction.parser.parsed import Parsed
+from refraction.parser.plans.nodes import KEYED, is_dressed
+from refraction.parser.plans.notation import Node, Notation
+from refraction.parser.values.literals import read_values
+from refraction.providers.fields import field_at, with_field
+
+_DEPTH = 200
+
+
+def write_nodes(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -> Any:
+    """Every step must have come from one plan."""
+    source, place = parsed.origin.source(), parsed.origin.place(0)
+    held = field_at(source, place.path)
+    text = held.decode() if isinstance(held, bytes | bytearray) else held if isinstance(held, str) else None
+    written = "" if text is None else text[slice(*place.span)]
+    plan = held if text is None else _value_of(written)
+    repaired = _Writer(parsed, notation, calls, plan).write()
+    if text is None or canonical(repaired) == canonical(plan):
+        return repaired if text is None else source
+    text = text[: place.span[0]] + as_text(repaired, written) + text[place.span[1] :]
+    return with_field(source, place.path, text if isinstance(held, str) else text.encode())
+
+
+def _value_of(text: str) -> Json:
+    return read_values(text, _DEPTH)[0][0] if text[:1] in ("{", "[") else parse_data(text, "reply.yaml")
+
+
+class _Writer:
+    def __init__(self, parsed: Parsed, notation: Notation, calls: Sequence[Call], plan: Json) -> None:
+        self.plan = plan
+        self.written = parsed.steps
+        self.nodes = [entry.node for entry in notation.entries if entry.node]
+        self.kept = kept_calls(parsed, calls)
+        self.blocked = {call.step for call in calls if not call.runnable}
+        self.before = Speller(notation, dict(enumerate(parsed.steps)), parsed.steps)
+        self.after = Speller(notation, self.kept, parsed.steps)
+
+    def write(self) -> Json:
+        """The places of the steps are filled in the running order, unless links give that order."""
+        survivors = [number for number in range(len(self.nodes)) if number in self.kept]
+        free = iter(survivors)
+        placed: dict[int, list[int]] = {number: [] for number in range(len(self.nodes))}
+        waiting: list[int] = []
+        for step in self.kept:
+            waiting.append(step)
+            if step < len(self.nodes):
+                placed[next(free)], waiting = waiting, []
+        placed[survivors[-1] if survivors else 0] += waiting
+        plan = self.plan
+        for parent, numbers in grouped((node.path[:-1], number) for number, node in enumerate(self.nodes)).items():
+            slots = {self.nodes[number].path[-1]: placed[number] for number in numbers}
+            plan = with_field(plan, parent, self._collection(get_at(plan, parent), slots))
+        renamed = {self.written[n].name: call.name for n, call in self.kept.items() if n < len(self.nodes)}
+        renamed = {old: new for old, new in renamed.items() if old != new}
+        steps = {node.path[:-1] for node in self.nodes}
+        return _renamed(plan, renamed, steps, ()) if renamed else plan
+
+    def _collection(self, items: Json, slots: dict[str | int, list[int]]) -> Json:
+        if not isinstance(items, dict):
+            return type(items)(new for key, item in enumerate(items) for new in (map(self._node, slots[key]) if key in slots else [item]))
+        entries = ([(self._key(step), self._node(step)) for step in slots[key]] if key in slots else [(key, item)] for key, item in items.items())
+        return {key: item for group in entries for key, item in group}
+
+    def _key(self, step: int) -> str | int:
+        return self.after.name(step) if self.after.is_relabelled(step) else self.nodes[step].path[-1]
+
+    def _node(self, step: int) -> Json:
+        is_new = step >= len(self.nodes)
+        where, call = self.nodes[0 if is_new else step], self.kept[step]
+        node, arguments = deepcopy(get_at(self.plan, where.path)), self.after.arguments(step)
+        if step in self.blocked:
+            return node
+        if is_new:
+            own = {path[0] for path in (where.tool, where.arguments, where.waits, *where.names) if path}
+            node = {key: value for key, value in node.items() if key in own}
+        old = self.written[0 if is_new else step]
+        entry = self.after.entry(step)
+        if is_new or not entry.is_sound or canonical(arguments) != canonical(self.before.arguments(step)):
+            given = {key: value for key, value in arguments.items() if is_new or key not in entry.linked}
+            node = _with_arguments(node, where, given, old, entry.order if not is_new else [])
+        if where.tool == KEYED:
+            node = {call.name if key == old.name else key: value for key, value in node.items()}
+        else:
+            node = with_field(node, where.tool, call.name)
+        for path in where.names if self.after.is_relabelled(step) else ():
+            is_number = str(get_at(node, path)).isdecimal()
+            node = with_field(node, path, type(get_at(node, path))(self.after.number(step)) if is_number else self.after.name(step))
+        return with_field(node, where.waits, self._waits(step, get_at(node, where.waits))) if where.waits else node
+
+    def _waits(self, step: int, listed: list[Json]) -> list[Json]:
+        """A step waits for those that it has come to read."""
+        is_new = step >= len(self.nodes)
+        read = [] if is_new else self.before.sources(step)
+        gone = [self._id(number) for number in range(len(self.nodes)) if number not in self.kept]
+        added = [self._id(source) for source in self.after.sources(step) if source not in read and source != step]
+        kept = [name for name in listed if name not in gone and (name == -1 or not is_new)]
+        return [*(name for name in kept if name != -1 or not added), *(name for name in added if name not in kept)]
+
+    def _id(self, step: int) -> Json:
+        speller = self.after if step in self.kept else self.before
+        return speller.name(step) if speller.entry(step).names else speller.number(step)
+
+
+def _with_arguments(node: Json, where: Node, arguments: dict[str, Json], old: Step, order: list[str]) -> Json:
+    if where.style == "flat":
+        is_positional = not old.arguments and where.tool[:1] == ("task",)
+        rest = {key: value for key, value in node.items() if key not in old.arguments}
+        return rest | ({"arguments": [*arguments.values()]} if is_positional else arguments)
+    given: Json = get_at(node, where.arguments)
+    node = {key: value for key, value in node.items() if key not in old.arguments or key == where.arguments[0] or (key,) in (where.tool[:1], *where.names) or (isinstance(given, dict) and key in given)}
+    names = [name for name in order if name in arguments] + [name for name in arguments if name not in order]
+    has_gap = bool(order) and names != order[: len(names)]
+    if where.style == "pairs":
+        new: Json = [dict(zip(where.pair, (name, arguments[name]), strict=True)) for name in names]
+    elif where.style == "values" and not has_gap:
+        new = [arguments[name] for name in names]
+    elif where.style == "value" and len(arguments) == 1:
+        new = arguments[names[0]]
+    elif where.style == "encoded":
+        new = as_json(arguments)
+    else:
+        dressed = {key: value for key, value in given.items() if is_dressed(value)} if isinstance(given, dict) else {}
+        new = {key: dressed[key] | {"value": value} if key in dressed and not isinstance(value, dict) else value for key, value in arguments.items()}
+    return with_field(node, where.arguments, new)
+
+
+def _renamed(value: Json, names: dict[str, str], steps: set[Path], path: Path) -> Json:
+    """Links may name a step by its tool."""
+    if path in steps or not isinstance(value, str | dict | list):
+        return value
+    if isinstance(value, str):
+        return names.get(value, value)
+    if isinstance(value, list):
+        return [_renamed(item, names, steps, (*path, index)) for index, item in enumerate(value)]
+    return {key: _renamed(item, names, steps, (*path, key)) for key, item in value.items()}

@@ -1,0 +1,268 @@
+"""Turns the references of a plan's own notation into `$label.key$`, and remembers how they were written."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+
+from refraction.catalog.media import keys_for, output_path
+from refraction.catalog.tool import Tool
+from refraction.model.fixes import Signal
+from refraction.model.grouping import grouped
+from refraction.model.references import Syntax, bare, is_label, parse_keys, show_reference, split_label
+from refraction.model.values import Json, Path, get_at, strings, with_value
+from refraction.parser.arguments import bind_positional
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import Fault, excerpt, unreadable
+from refraction.parser.parsed import Parsed
+from refraction.parser.plans.counting import Count, count_of
+from refraction.parser.plans.marks import is_ours
+from refraction.parser.plans.notation import Entry, Links, Notation, Spelling
+from refraction.parser.plans.pointers import Key, path_of
+from refraction.parser.plans.sightings import Sighting, Sightings, TooManyMarksError
+from refraction.parser.plans.spelling import spelling_of, usual_spelling
+from refraction.parser.plans.targets import Steps, Sureness
+
+_CLOSERS = frozenset({"join", "finish", "end", "done"})
+_SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
+_REPAIRS = (Signal.COUNTED_OTHERWISE, Signal.ORDER_BY_TYPE, Signal.SYNTAX_SLIP, Signal.TWO_READINGS)
+_NOTES = {
+    Sureness.SURE: (Signal.OTHER_NOTATION, "`{}` was read as the reference {}"),
+    Sureness.PROBABLE: (Signal.PLAIN_IN_CONTEXT, "`{}` was read as the reference {}"),
+    Sureness.POSSIBLE: (Signal.TWO_READINGS, "`{}` was read as the reference {}, but may be text"),
+}
+
+
+def linked(parsed: Parsed, drafts: list[Draft], reading: Reading) -> Parsed:
+    """`parsed` is what the drafts give before their references are read."""
+    for draft, step in zip(drafts, parsed.steps, strict=True):
+        draft.arguments = step.arguments
+    linker = Linker(drafts, reading)
+    notation, links = linker.link()
+    parsed = reading.finish(linker.drafts, parsed.origin.snapshot or "")
+    parsed.notation, parsed.links = notation, links
+    return parsed
+
+
+class Linker:
+    """The drafts' arguments must be plain JSON of their own."""
+
+    def __init__(self, drafts: list[Draft], reading: Reading) -> None:
+        self.reading = reading
+        self.is_closed = _ends_in_closer(drafts, reading)
+        self.drafts = drafts = drafts[:-1] if self.is_closed else drafts
+        self.entries = [_entry_of(draft) for draft in drafts]
+        self.steps = Steps(self.entries, [reading.lookup.near(draft.name) for draft in drafts])
+        self.written = [draft.label for draft in drafts]
+        self.values: list[dict[str | int, Json]] = [
+            {**dict(enumerate(entry.unnamed)), **draft.arguments}  # type: ignore[dict-item]
+            for draft, entry in zip(drafts, self.entries, strict=True)
+        ]
+        self.labels = _labels(self.entries)
+        self.places = {label: place for place, label in enumerate(self.labels)}
+        self.spellings: dict[tuple[str, Path], Spelling] = {}
+        self.whole_results: dict[str, str] = {}
+        """The references that read no key, each with its label."""
+        is_usual = any(split_label(bare(label))[0] == "var" for label in self.written if label)
+        made = {text for entry in self.entries for text in entry.variables}
+        texts = (text for given, entry in zip(self.values, self.entries, strict=True) for _, text in strings(given) if not entry.linked)
+        self._has_ours = any(is_ours(text) and text not in made for text in texts)
+        self._counts: dict[str, Count] = {}
+        self.is_ours = not self.steps.is_foreign and (is_usual or self._has_ours)
+        """Whether the plan is in `$label.key$`, so that any other mark is a slip."""
+
+    def link(self) -> tuple[Notation | None, Links | None]:
+        """Without a notation, the steps are only calls. The links are None unless the plan is a planner's."""
+        found = self._sightings()
+        is_plan = bool(found) or self.steps.is_foreign or self.is_closed
+        for (reader, path), group in grouped(((one.reader, one.path), one) for one in found).items():
+            self._rewrite(reader, path, group)
+        for draft, entry, given, label in zip(self.drafts, self.entries, self.values, self.labels, strict=True):
+            draft.label = label if is_plan and not is_label(bare(draft.label or "")) else draft.label
+            self._settle(draft, entry, given)
+        if self.is_closed:
+            self.drafts[-1].note(Signal.OTHER_NOTATION, "the step that only closes the plan was left out")
+        if self.is_ours:
+            has_names = any(entry.line and entry.names and not entry.line.lead for entry in self.entries)
+            return Notation(self.entries, self.written, None) if has_names else None, None
+        self._remember_variables()
+        if not is_plan and not self.spellings:
+            return None, None
+        labels = dict(zip(self.entries, self.labels, strict=True))
+        links = frozenset((labels[one], labels[entry]) for entry in labels for one in entry.waits_for if one in labels)
+        usual = usual_spelling(self.spellings, self.entries) if self.spellings or not self._has_ours else None
+        notation = Notation(self.entries, self.written, usual, self.spellings)
+        return notation, links if is_plan else None
+
+    def _sightings(self) -> list[Sighting]:
+        if len(self.drafts) < 2 and not self.steps.is_foreign:
+            return []
+        try:
+            found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
+        except TooManyMarksError:
+            if self.steps.is_foreign or self.steps.is_numbered:
+                self.reading.faults.append(unreadable("the plan has too many values that may be references"))
+            return []
+        found = [one for one in found if not (self.is_ours and self._is_slip(one))]
+        if any(map(_is_parallel, self.drafts)) or not self.reading.has_references:
+            for one in (one for one in found if one.sureness is Sureness.SURE):
+                if self.reading.has_references or self.steps.is_foreign:
+                    self._block(one, "reads another call, and these calls cannot read each other")
+            return []
+        counted = (one for one in found if one.pointer.name.isdigit() and not self.steps.is_numbered)
+        groups = grouped((one.shape, one) for one in counted)
+        self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
+        return found
+
+    def _is_slip(self, one: Sighting) -> bool:
+        """The checker reports `{{var1.id}}` as a miswritten reference."""
+        is_label_like = one.pointer.is_named and not one.pointer.lead and one.form == "text"
+        return one.span is None and is_label_like and _SLIP.fullmatch(one.pointer.text) is not None
+
+    def _rewrite(self, reader: int, path: Path, group: list[Sighting]) -> None:
+        text, pieces, position = get_at(self.values[reader], path), [], 0
+        for one in sorted(group, key=lambda one: one.span or (0, 0)):
+            if one.pointer.keys is None:
+                self._block(one, "is an expression, and nothing is evaluated")
+                return
+            reference, rest = self._reference(one)
+            if one.span is None:
+                self.values[reader] = with_value(self.values[reader], path, reference)
+                if one.is_stranger and not Syntax(self.labels).find(reference):
+                    self._block(one, "names no step")
+                return
+            pieces += [text[position : one.span[0]], reference]
+            position = one.span[1] - rest
+        rewritten = "".join(pieces).removeprefix("=" * text.startswith("=") * ("{{" in text)) + text[position:]
+        self.values[reader] = with_value(self.values[reader], path, rewritten)
+        lost = (one for one, made in zip(group, pieces[1::2], strict=True) if not self._is_found(made, one))
+        if (one := next(lost, None)) or "\\$" in "".join(pieces):
+            self._block(one or group[0], "names no step")
+
+    def _is_found(self, reference: str, one: Sighting) -> bool:
+        """Whether the checker will see it inside a text. If not, it would be passed on as text."""
+        label = reference.strip("$").partition(".")[0].partition("[")[0]
+        return label in self.places or (not one.is_stranger and split_label(label)[0] == "var")
+
+    def _reference(self, one: Sighting) -> tuple[str, int]:
+        """With how much of the sighting's end is the text's own."""
+        step, label, prefix, counted = self._target(one)
+        pointer, rest = one.pointer, 0
+        keys: Sequence[Key] = self.steps.unwrapped(step, pointer.keys or ())
+        tool = self.steps.tool(step)
+        if one.span and keys and keys[-1].end == len(pointer.text) and tool and tool.shape.types_at(path_of(keys)) is None:
+            if not tool.shape.fields:  # `#E1.Then` ends a sentence
+                rest, pointer, keys = keys[-1].end - keys[0].start, pointer._replace(text=pointer.text[: keys[0].start]), ()
+        path = (*prefix, *path_of(keys))
+        reference = show_reference(label, path)
+        is_placed = not pointer.is_named and self._is_by_place()
+        first = (counted.usual if counted else min(self.steps.numbers, default=1)) if is_placed else None
+        if pointer.is_named or pointer.name.isdigit():
+            self.spellings.setdefault((label, path), spelling_of(pointer, keys, first, one.form))
+        if not path:
+            self.whole_results[reference] = label
+        signal, reason = _NOTES[one.sureness]
+        draft = self.drafts[one.reader]
+        draft.note(signal, reason.format(excerpt(pointer.text, 60), excerpt(reference, 80)))
+        if counted and counted.signal:
+            draft.note(counted.signal, f"the steps were taken to be counted from {counted.first}")
+        return reference, rest
+
+    def _is_by_place(self) -> bool:
+        """An object's number is its id, and stays with it. A line's number is its place."""
+        numbers = [*self.steps.numbers]
+        is_run = numbers == [*range(numbers[0], numbers[0] + len(numbers))] if numbers else False
+        return not self.steps.is_numbered or (is_run and not self.entries[0].node)
+
+    def _target(self, one: Sighting) -> tuple[int, str, Path, Count | None]:
+        """The step's place, which may lie outside the plan, and the label that it has or would have."""
+        name, counted = one.pointer.name, None
+        if one.is_stranger:
+            return -1, name, (), None
+        if one.pointer.is_named:
+            step, keys = self.steps.named(name, one.reader)
+            return step, self.labels[step], keys, None
+        if not name.isdigit():
+            waits = self.entries[one.reader].waits_for
+            step = self.entries.index(waits[0]) if len(waits) == 1 else one.reader - 1
+            one.sureness = Sureness.POSSIBLE if len(waits) > 1 else one.sureness
+        elif self.steps.is_numbered and not (one.pointer.head.endswith("[") and one.pointer.lead):
+            step = self.steps.numbers.get(int(name), max(int(name) - min(self.steps.numbers), len(self.labels)))
+        else:
+            counted = self._counts.get(one.shape, Count(0, 0))
+            step = int(name) - counted.first
+        if 0 <= step < len(self.labels):
+            return step, self.labels[step], (), counted
+        unused = (f"var{number}" for number in count(max(step + 1, 0)) if f"var{number}" not in self.places)
+        return step, next(unused), (), counted
+
+    def _settle(self, draft: Draft, entry: Entry, given: dict[str | int, Json]) -> None:
+        """Give the arguments their parameters, and a reference to a whole result the key that its parameter takes."""
+        if draft.fault:
+            return
+        draft.arguments = {key: value for key, value in given.items() if isinstance(key, str)}
+        if left := next((text for _, text in strings(given) if text in entry.unquoted), None):
+            draft.block(unreadable(f"`{excerpt(left, 60)}` has no quotes, and names no step"), left)
+        if entry.unnamed:
+            unnamed = [value for key, value in given.items() if isinstance(key, int)]
+            try:
+                bind_positional(draft, unnamed, self.reading, dict(self._sources(unnamed)), is_step=True)
+            except Fault as fault:
+                draft.block(fault)
+        tool = self.reading.lookup.near(draft.name)
+        entry.order, entry.only_key = [*tool.input.properties] if tool else [], output_path(tool, ())
+        entry.is_sound &= not any(note.signal in _REPAIRS for note in draft.notes)
+        for name, value in draft.arguments.items() if tool else ():
+            label = self.whole_results.get(value) if isinstance(value, str) else None
+            source = self.steps.tool(self.places.get(label or "", -1))
+            if tool and label and (keys := keys_for(source, name, tool.input.at((name,)))):
+                draft.arguments[name] = show_reference(label, keys)
+                with suppress(KeyError):
+                    self.spellings.setdefault((label, keys), self.spellings[label, ()])
+
+    def _sources(self, values: list[Json]) -> Iterator[tuple[str, tuple[Tool | None, Path]]]:
+        for value in values:
+            for reference in Syntax(self.labels).find(value) if isinstance(value, str) and is_ours(value) else ():
+                yield value, (self.steps.tool(self.places.get(reference.label, -1)), reference.keys)
+
+    def _remember_variables(self) -> None:
+        for reference, written in (pair for entry in self.entries for pair in entry.variables.items()):
+            label, _, keys = re.split(r"(?=([.\[$]))", reference[1:], maxsplit=1)
+            head, _, tail = written.partition(label)
+            key = '["{}"]' if tail.startswith("[") else ".{}"
+            self.spellings[label, parse_keys(keys[:-1])] = Spelling(head, tail, key=key, name=label, form="bare")
+
+    def _block(self, one: Sighting, why: str) -> None:
+        self.drafts[one.reader].block(unreadable(f"`{excerpt(one.pointer.text, 60)}` {why}"), one.pointer.text)
+
+
+def _entry_of(draft: Draft) -> Entry:
+    entry = draft.entry = draft.entry or Entry()
+    for name in filter(None, (None if draft.place.host else draft.id, draft.label and bare(draft.label))):
+        if name.isdecimal() and len(name) < 10:
+            entry.number = int(name)
+        elif name not in entry.names:
+            entry.names.insert(0, name)
+    return entry
+
+
+def _labels(entries: Sequence[Entry]) -> list[str]:
+    """A step's own name if a reference can hold it, and else `var` with its place."""
+    own = [next(filter(is_label, entry.names), None) for entry in entries]
+    taken = set(own)
+    spare = (f"var{number}" for number in count(len(entries) + 1) if f"var{number}" not in taken)
+    return [name or (next(spare) if f"var{n}" in taken else f"var{n}") for n, name in enumerate(own, 1)]
+
+
+def _ends_in_closer(drafts: list[Draft], reading: Reading) -> bool:
+    """LLMCompiler ends a numbered plan with `join()`."""
+    last = drafts[-1]
+    is_numbered = len(drafts) > 1 and last.entry is not None and last.entry.number is not None
+    is_empty = not (last.arguments or last.fault or (last.entry and last.entry.unnamed))
+    return is_numbered and is_empty and last.name.lower() in _CLOSERS and not reading.lookup.known(last.name)
+
+
+def _is_parallel(draft: Draft) -> bool:
+    """Whether it is one of a provider's calls, which its client runs side by side."""
+    form = draft.place.form
+    return form is not None and form.provider != "plain" and not draft.label and (len(form.name) > 1 or len(draft.place.path) > 1 or form.name == ("name",))

@@ -1,0 +1,66 @@
+"""Where a text may hold a reference. Any punctuation can mark one, so what it points at must decide."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from refraction.model.calls import Step
+from refraction.model.references import KEYS, LABEL
+from refraction.model.values import strings
+from refraction.parser.drafts import Draft
+
+MAX_REFERENCE = 200
+STRONG = re.compile(r"\{\{|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
+"""These marks have no everyday use but to stand for something else."""
+
+ACCESS = r"""(?:\.[^\W\d][\w-]*+|\[(?:-?[0-9]{1,9}|\*|"[^"\n]{1,80}"|'[^'\n]{1,80}')\])*+"""
+_BRACKETED = (
+    r"[$%@#]?(?:\{\{\{[^{}\n]{1,200}+\}\}\}|\{\{[^{}\n]{1,200}+\}\}|\{[^{}\n]{1,200}+\})"
+    r"|<<[^<>\n]{1,80}+>>|<[^<>\n]{1,80}+>(?:-[0-9]{1,4}+)?|\[\[[^\[\]\n]{1,80}+\]\]|[$@]\([^()\n]{1,80}+\)"
+)
+_SIGNED = rf"(?<![\w$#@%&^\\])(?P<sign>[$#@%&^\u00a7])(?P=sign)?\.?\w++(?:[:-][0-9]++)?{ACCESS}(?:(?P=sign){{1,2}}(?!\w))?"
+UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
+
+_OURS = re.compile(rf"\${LABEL}{KEYS}\$")
+_HINT = re.compile(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
+
+
+@cache
+def _marked() -> re.Pattern[str]:
+    return re.compile(rf"(?P<ours>{_OURS.pattern})|{_BRACKETED}|{_SIGNED}|\$?\[[^\[\]\n]{{1,80}}+\]|(?P<word>\w++)")
+
+
+def marked_spans(text: str, words: frozenset[str]) -> Iterator[tuple[int, int]]:
+    """The parts of a text that marks set apart, and those of its `words` that need none."""
+    if words or _HINT.search(text):
+        for match in _marked().finditer(text):
+            if not match["ours"] and (not match["word"] or match[0] in words):
+                yield match.span()
+
+
+def is_ours(text: str) -> bool:
+    return _OURS.fullmatch(text) is not None
+
+
+def may_refer(steps: Sequence[Step | Draft]) -> bool:
+    """A quick test for references in another notation than `$label.key$`."""
+    for step in steps[1:]:
+        for value in step.arguments.values():
+            if type(value) is str:
+                if value.isalnum() or (value[:1] == "$" == value[-1:] and value[1:2].isalpha()):
+                    continue
+                if _hints(value) or (step.id and "." in value and value.startswith(f"{steps[0].id}.")):
+                    return True
+            elif type(value) in (dict, list) and value and _may_hold(value, steps[0]):
+                return True
+    return False
+
+
+def _hints(text: str) -> bool:
+    return bool(_HINT.search(text) and ("$" not in text or _HINT.search(_OURS.sub("_", text))))
+
+
+def _may_hold(value: object, first: Step | Draft) -> bool:
+    return (type(value) is dict and "$ref" in value) or any(
+        _hints(text) or text in (first.id, first.label) for _, text in strings(value)
+    )

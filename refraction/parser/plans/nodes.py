@@ -1,0 +1,227 @@
+"""The steps of a list of objects. Each key is known by what it holds, in this step and in its siblings."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from refraction.catalog.media import named_medium
+from refraction.catalog.tool import Tool
+from refraction.model.fixes import Signal
+from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
+from refraction.model.names import MAX_NAME, stems
+from refraction.model.values import Json, Path, get_at
+from refraction.parser.arguments import read_arguments
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import ambiguous, duplicate_key
+from refraction.parser.lookup import Lookup, is_parameter
+from refraction.parser.plans.notation import Entry, Node
+from refraction.parser.structured.objects import ARGUMENT_KEYS, NAME_KEYS
+from refraction.parser.structured.unknown_forms import describes
+
+KEYED: Path = ()
+"""The path of a tool's name that is itself a key."""
+NAMING = STEP_WORDS | {"id", "label", "name", "key", "title", "number", "no", "index", "idx"}
+AWAITING = frozenset({"dep", "depend", "dependency", "after", "need", "require", "upstream", "wait", "parent"})
+YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind"}
+_MAX_KEYS = 50
+
+
+def tool_path(nodes: Sequence[Json], lookup: Lookup) -> tuple[Path, int] | None:
+    """Where most of these objects have a tool's name, and how many do."""
+    hits, exact = Counter[Path](), Counter[Path]()
+    for node in nodes:
+        for path, name in dict(_names_in(node, lookup)).items():
+            hits[path] += 1
+            exact[path] += name in lookup.catalog
+
+    def rank(path: Path) -> tuple[int, int, bool, bool]:
+        key = str(path[-1]) if path else ""
+        return hits[path], exact[path], stems(key)[-1:] != ("id",), key in NAME_KEYS[1:]
+
+    return (best := max(hits, key=rank), hits[best]) if hits else None
+
+
+def _names_in(node: dict[str, Json], lookup: Lookup) -> Iterator[tuple[Path, str]]:
+    for key, value in [*node.items()][:_MAX_KEYS]:
+        if isinstance(value, str):
+            if len(value) <= MAX_NAME and lookup.spelt(value):
+                yield (key,), value
+        elif key in lookup.catalog and key not in ARGUMENT_KEYS:
+            yield KEYED, key
+        elif isinstance(value, dict) and key not in ARGUMENT_KEYS:
+            for inner, name in [*value.items()][:_MAX_KEYS]:
+                if isinstance(name, str) and len(name) <= MAX_NAME and lookup.spelt(name):
+                    yield (key, inner), name
+
+
+def name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
+    if path == KEYED:
+        return next((key for key in node if key in lookup.catalog), "")
+    name = node.get(str(path[0]))
+    name = name.get(path[1]) if path[1:] and isinstance(name, dict) else None if path[1:] else name
+    return name if isinstance(name, str) else ""
+
+
+def fields_in(node: dict[str, Json], tool: Path) -> dict[Path, Json]:
+    """Those of the step, and of the object within it that has the tool's name."""
+    own: dict[Path, Json] = {(key,): value for key, value in node.items() if (key,) != tool[:1]}
+    inner = node[str(tool[0])] if tool[1:] else {}
+    return own | {(tool[0], key): value for key, value in inner.items() if key != tool[1]}
+
+
+def has_word(path: Path, words: frozenset[str]) -> bool:
+    return not words.isdisjoint(stems(str(path[-1])))
+
+
+class StepReader:
+    """One object. What it takes for the call leaves `rest`."""
+
+    def __init__(self, node: dict[str, Json], path: Path, tool_at: Path, reading: Reading) -> None:
+        self.node = node
+        self.reading = reading
+        self.entry = Entry(node=Node(path, tool_at, ()), is_foreign=True)
+        self.draft = Draft(name_at(node, tool_at, reading.lookup), entry=self.entry)
+        self.tool = reading.lookup.near(self.draft.name)
+        self.rest = fields_in(node, tool_at)
+        self.has_values = False
+        """Whether it gives its tool values that fit, as no mere list of tools does."""
+
+    def holders(self) -> list[Path]:
+        """The keys that hold the arguments, by their content or else by their name."""
+        taken = self.tool.input.properties if self.tool else {}
+        if (self.draft.name,) in self.rest and self.entry.node and self.entry.node.tool == KEYED:
+            return [(self.draft.name,)]
+        free = {path: value for path, value in self.rest.items() if not has_word(path, AWAITING | YIELDING)}
+        fitting = [path for path, value in free.items() if self._are_arguments(value) and path[-1] not in taken]
+        usual = [path for path in free if path[-1] in ARGUMENT_KEYS and (path[-1] not in taken or self._are_arguments(free[path]))]
+        filled = [path for path in dict.fromkeys((*usual, *fitting)) if free[path] not in (None, {}, [], "")]
+        return filled or usual[:1] or [path for path in free if has_word(path, WRAPPERS) and path[-1] not in taken][:1]
+
+    def _are_arguments(self, value: Json) -> bool:
+        if self.tool is None or not value or not isinstance(value, dict | list):
+            return False
+        if isinstance(value, list):
+            return all(_pair_keys(item, self.tool) and _has_parameter(item, self.tool) for item in value[:_MAX_KEYS])
+        keys = [*value][:_MAX_KEYS]
+        return 2 * sum(is_parameter(key, self.tool) and not describes(value[key]) for key in keys) > len(keys)
+
+    def read(self, holders: list[Path]) -> None:
+        draft, taken = self.draft, self.tool.input.properties if self.tool else {}
+        if len(holders) > 1:
+            draft.block(ambiguous("the step has two sets of arguments"))
+        if holders:
+            given = self.rest.pop(holders[0])
+            is_keyed = self.entry.node is not None and self.entry.node.tool == KEYED
+            self._place(arguments=holders[0], style="keyed" if is_keyed else "object")
+            self._read_held(given)
+            is_described = isinstance(given, dict) and ("properties" in given or any(map(describes, given.values())))
+            self.has_values = not is_described and (bool(given) or not (self.tool and self.tool.input.required))
+        beside = [path for path in self.rest if path[-1] in taken and path[-1] not in draft.arguments]
+        if holders:  # beside the arguments, `id` and `description` are the step's own
+            beside = [path for path in beside if not has_word(path, NAMING | {"description", "type", "reason"})]
+        else:
+            self._place(style="flat")
+            self.has_values = any(not has_word(path, NAMING | {"description"}) for path in beside) or not self.rest
+            beside = [path for path in beside if self.tool and (path[-1] != "id" or "id" in self.tool.input.required)]
+        draft.arguments = draft.arguments | {str(path[-1]): self.rest.pop(path) for path in beside}
+
+    def _place(self, **parts: Json) -> None:
+        self.entry.node = self.entry.node and self.entry.node._replace(**parts)
+
+    def _read_held(self, given: Json) -> None:
+        if isinstance(given, list):
+            self._place(style="values")
+            for item in given:
+                self._read_item(item)
+        elif isinstance(given, dict):
+            self.draft.arguments = {key: self._undressed(key, value) for key, value in given.items()}
+        elif isinstance(given, str) and given.lstrip().startswith('{"'):
+            self._place(style="encoded")
+            read_arguments(self.draft, given, self.reading)
+        elif given is not None and (given != "" or (self.tool and self.tool.input.required)):
+            self._place(style="value")
+            self.entry.unnamed.append(given)
+
+    def _undressed(self, key: str, value: Json) -> Json:
+        """A workflow editor wraps each value as `{"type": "constant", "value": 3}`."""
+        types = self.tool.input.at((key,)).types if self.tool else frozenset()
+        return value["value"] if is_dressed(value) and types and "object" not in types else value
+
+    def _read_item(self, item: Json) -> None:
+        draft, tool = self.draft, self.tool
+        if not (keys := _pair_keys(item, tool)):
+            if isinstance(item, dict) and len(item) == 1 and tool and not _takes_objects(tool):
+                ((key, item),) = item.items()
+                if key in tool.input.properties:
+                    return self._put(key, item)
+                draft.note(Signal.TWO_READINGS, "the one value of an object was read as the argument")
+            return self.entry.unnamed.append(item)
+        name, value = item[keys[0]], item[keys[1]]
+        self._place(style="pairs", pair=keys)
+        # A parameter that is only named for its medium has no meaning that a made-up name could go against.
+        if tool and name not in tool.input.properties and _has_only_media(tool):
+            draft.note(Signal.PLAIN_IN_CONTEXT, "arguments under made-up names were read by their position")
+            self.entry.is_sound = False
+            return self.entry.unnamed.append(value)
+        return self._put(name, value)
+
+    def _put(self, name: str, value: Json) -> None:
+        if name in self.draft.arguments:
+            self.draft.block(duplicate_key(name))
+        self.draft.arguments[name] = value
+
+
+def is_dressed(value: Json) -> bool:
+    return isinstance(value, dict) and value.keys() == {"type", "value"} and value["type"] != "variable"
+
+
+def _has_only_media(tool: Tool) -> bool:
+    return all(
+        len([word for word in stems(name) if not word.isdigit()]) == 1 and named_medium(name, schema)
+        for name, schema in tool.input.properties.items()
+    )
+
+
+def _takes_objects(tool: Tool) -> bool:
+    return any(not schema.types or "object" in schema.types for schema in tool.input.properties.values())
+
+
+def _has_parameter(item: dict[str, Json], tool: Tool) -> bool:
+    return any(isinstance(value, str) and value in tool.input.properties for value in item.values())
+
+
+def _pair_keys(item: Json, tool: Tool | None) -> tuple[str, str] | None:
+    """Those of the name and of the value, if this is one argument as an object."""
+    if not isinstance(item, dict) or len(keys := [key for key in item if key != "type"]) != 2:
+        return None
+    for name, value in (keys, keys[::-1]):
+        if isinstance(item[name], str) and not has_word((name,), frozenset({"value"})):
+            is_named = has_word((value,), frozenset({"value"})) and not (tool and _takes_objects(tool))
+            if is_named or (tool and item[name] in tool.input.properties):
+                return name, value
+    return None
+
+
+def read_steps(nodes: dict[Path, Json], tool_at: Path, reading: Reading) -> dict[Path, StepReader]:
+    """Where a step's arguments are misspelt, or have no names, its siblings show which key holds them."""
+    named = {path: node for path, node in nodes.items() if name_at(node, tool_at, reading.lookup)}
+    readers = {path: StepReader(node, path, tool_at, reading) for path, node in named.items()}
+    holders = {path: reader.holders() for path, reader in readers.items()}
+    usual = Counter(found[0] for found in holders.values() if found) or _unexplained(readers)
+    for path, reader in readers.items():
+        reader.read(holders[path] or [key for key, _ in usual.most_common(1) if key in reader.rest])
+    return readers
+
+
+def _unexplained(readers: dict[Path, StepReader]) -> Counter[Path]:
+    """A list that every step with parameters has, as long as those."""
+    needy = [(reader, reader.tool) for reader in readers.values() if reader.tool and reader.tool.input.required]
+    lists = Counter(
+        path
+        for reader, tool in needy
+        for path in reader.rest
+        if isinstance(value := get_at(reader.node, path), list)
+        and len(tool.input.required) <= len(value) <= len(tool.input.properties)
+        and not has_word(path, AWAITING | YIELDING)
+        and reader.rest.keys().isdisjoint((name,) for name in tool.input.properties)
+    )
+    return Counter(path for path, count in lists.items() if count == len(needy) > 1)

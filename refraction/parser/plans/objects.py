@@ -1,0 +1,133 @@
+"""A plan in an object or a list of any form: the part of it whose items each name a tool and give it values."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from refraction.model.fixes import Signal
+from refraction.model.values import Json, Path, get_at
+from refraction.parser.drafts import Draft, Reading
+from refraction.parser.faults import excerpt, unreadable
+from refraction.parser.plans.graph import CONTROL, Graph
+from refraction.parser.plans.marks import may_refer
+from refraction.parser.plans.nodes import StepReader, has_word, read_steps, tool_path
+from refraction.parser.plans.notation import Entry, Node
+from refraction.parser.structured.objects import form_of, has_arguments, is_definition, is_ordinary
+from refraction.parser.structured.unknown_forms import Search
+from refraction.parser.values.plain import Copier
+
+_MAX_DEPTH = 5
+_ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
+_ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
+_ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
+
+
+def read_plan(value: Json, reading: Reading) -> list[Draft]:
+    """`value` is plain JSON. It gives no steps if it is no plan, or only calls in a usual form."""
+    groups = [(path, nodes, readers) for path, nodes, readers in _groups(value, (), reading)]
+    groups = [group for group in groups if any(reader.has_values for reader in group[2].values())]
+    readers = [reader for *_, found in groups for reader in found.values()]
+    if not readers:
+        return []
+    reading.check_count(len(readers))
+    rest = _without(value, {path for _, nodes, _ in groups for path in nodes}, ())
+    hidden = [inner for reader in readers for inner in reader.rest.values() if isinstance(inner, dict | list)]
+    graph = Graph(readers)
+    graph.read_edges(rest)
+    if len(groups) == 1 and _are_only_calls(groups[0][0], groups[0][1], readers):
+        return []
+    drafts = [reader.draft for reader in graph.in_order()]
+    lost = (path for _, nodes, found in groups for path, node in nodes.items() if path not in found and not _is_end(node))
+    drafts += map(_nameless, lost)
+    places = {tuple(key for key in path if isinstance(key, str)) for path, *_ in groups}
+    is_aside = len(places) > 1 or any(has_word((key,), _ASIDE) for place in places for key in place)
+    for draft in drafts:
+        draft.note(Signal.OTHER_NOTATION, "the object was read as a step of a plan")
+        if is_aside:
+            draft.note(Signal.MAY_NOT_BE_MEANT, "the step may belong to an example, a record or another plan")
+    _hold_for_others([rest, *hidden], drafts, reading)
+    return drafts
+
+
+def _groups(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, dict[Path, Json], dict[Path, StepReader]]]:
+    if len(path) > _MAX_DEPTH or not isinstance(value, dict | list) or _is_call(value, reading):
+        return
+    nodes = dict(islice(_items(value, path), 2 * reading.limits.steps + 1))
+    if any(is_definition(node) or "role" in node for node in nodes.values()):
+        return
+    tool_at, hits = tool_path([*nodes.values()], reading.lookup) or ((), 0)
+    if 2 * hits >= sum(not _is_end(node) for node in nodes.values()) and hits > isinstance(value, dict):
+        readers = read_steps(nodes, tool_at, reading)
+        yield path, nodes, {at: one for at, one in readers.items() if one.tool or not _is_end(nodes[at])}
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list) and item:
+            yield from _groups(item, (*path, key), reading)
+
+
+def _items(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+    """Lists within a list are stages, whose steps may run side by side."""
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict):
+            yield (*path, key), item
+        elif isinstance(item, list) and isinstance(value, list) and len(path) < _MAX_DEPTH:
+            yield from _items(item, (*path, key))
+
+
+def _is_call(value: Json, reading: Reading) -> bool:
+    """A plan among a call's arguments is only a value."""
+    form = form_of(value) if isinstance(value, dict) else None
+    if form and has_arguments(value, form) and (form.arguments[-1] != "inputs" or form.name[-1] != "name"):
+        return True
+    return isinstance(value, dict) and (bool(form and get_at(value, form.name[:-1]).get(form.name[-1]) in reading.lookup.catalog) or "role" in value)
+
+
+def _is_end(node: dict[str, Json]) -> bool:
+    """A workflow's first and last nodes call nothing."""
+    parts = (node, *(part for part in node.values() if isinstance(part, dict)))
+    kinds = (part[key] for part in parts for key in ("type", "kind") if isinstance(part.get(key), str))
+    words = (kind.rpartition(".")[2].lower() for kind in kinds)
+    return any(word in _ENDS or word.endswith("trigger") for word in words)
+
+
+def _nameless(path: Path) -> Draft:
+    entry = Entry(node=Node(path, (), ()), is_foreign=True)
+    return Draft(entry=entry).block(unreadable("a step of the plan names no tool"))
+
+
+def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReader]) -> bool:
+    """Those keep the reading that they have outside a plan."""
+    if not all(isinstance(at[-1], int) and is_ordinary(node) for at, node in nodes.items()) or len(path) > 1:
+        return False
+    if any("label" in node for node in nodes.values()) and not any(one.entry.waits_for for one in readers):
+        return True
+    for reader in readers:
+        reader.draft.id = next(iter(reader.entry.names), None)
+    is_linked = any(one.entry.waits_for or one.entry.outputs for one in readers) or may_refer([one.draft for one in readers])
+    for reader in readers:
+        reader.draft.id = None
+    return not is_linked
+
+
+def _without(value: Json, taken: set[Path], path: Path) -> Json:
+    if isinstance(value, dict) and len(path) <= _MAX_DEPTH:
+        return {key: _without(item, taken, (*path, key)) for key, item in value.items() if (*path, key) not in taken}
+    if isinstance(value, list) and len(path) <= _MAX_DEPTH:
+        return [_without(item, taken, (*path, key)) for key, item in enumerate(value) if (*path, key) not in taken]
+    return value
+
+
+def _hold_for_others(parts: list[Json], drafts: list[Draft], reading: Reading) -> None:
+    """A call in any other part of the plan would be lost."""
+    from refraction.parser.text.reply import lone_call  # late, since that module reads plans
+
+    search, copier = Search(reading), Copier(reading.limits)
+    others = [*islice((draft for part in parts for draft in search.calls(part)), reading.limits.steps)]
+    written = (text for text in search.texts[: reading.limits.steps] if text.endswith(")"))
+    others += (draft for text in written if (draft := lone_call(text, reading)) and reading.lookup.known(draft.name))
+    read = {draft.identity(copier) for draft in drafts if others}
+    called = {reading.lookup.near(draft.name) for draft in drafts if others}
+    for other in others:
+        if other.identity(copier) not in read and (other.arguments or reading.lookup.near(other.name) not in called):
+            reason = f"the plan holds a call to {excerpt(other.name, 80)} outside its steps, so none was run"
+            reading.faults.append(unreadable(reason))
+            return

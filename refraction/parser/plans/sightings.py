@@ -1,0 +1,224 @@
+"""The places in a plan's arguments that hold a reference in the plan's own notation."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from refraction.catalog.schema import ANYTHING, Schema
+from refraction.model.grouping import grouped
+from refraction.model.names import fold, stems
+from refraction.model.references import split_label
+from refraction.model.values import Json, Path
+from refraction.parser.plans.marks import STRONG, is_ours, marked_spans
+from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
+from refraction.parser.plans.targets import Steps, Sureness
+
+_MAX_TRIES = 20_000
+"""Marks that are looked at in one plan. The limit on steps leaves a real plan far fewer."""
+_MAX_PARTS = 4
+_FIRST_WORD = re.compile(r"[^\W\d][\w-]*+")
+_MONEY = frozenset({"price", "amount", "cost", "fee", "budget"})
+
+
+class TooManyMarksError(Exception):
+    """A plan has more than can be looked at."""
+
+
+@dataclass(slots=True, eq=False)
+class Sighting:
+    reader: int
+    path: Path
+    """An argument that has no name yet has its position here."""
+    span: tuple[int, int] | None
+    """None if it is the whole value."""
+    pointer: Pointer
+    sureness: Sureness
+    form: Literal["text", "bare", "json"] = "text"
+    is_stranger: bool = False
+    """Whether it has a name that no step has."""
+
+    @property
+    def shape(self) -> str:
+        """What is equal for the references of one notation."""
+        head = self.pointer.head.strip().removeprefix("=")
+        if self.pointer.is_named:
+            head += self.pointer.name.rstrip("0123456789") * (not STRONG.search(head))
+        return head.replace("_", "-").lower()
+
+
+class Sightings:
+    """`values` are each step's arguments, by name or by position."""
+
+    def __init__(self, steps: Steps, values: Sequence[dict[str | int, Json]], *, is_closed: bool) -> None:
+        self._steps = steps
+        self._is_closed = is_closed
+        self._room = _MAX_TRIES
+        self._strangers: list[Sighting] = []
+        self._all: list[Sighting] = []
+        for reader, given in enumerate(values):
+            tool = steps.tools[reader]
+            parameters = [*tool.input.properties] if tool else []
+            for key, value in given.items():
+                name = key if isinstance(key, str) else parameters[key] if key < len(parameters) else ""
+                self._all += self._in_value(value, reader, (key,), tool.input.at((name,)) if tool else ANYTHING)
+
+    def references(self) -> list[Sighting]:
+        """What is sure, and what is written like that. The rest stands or falls together."""
+        found: list[Sighting] = []
+        groups = grouped((one.shape, one) for one in self._all)
+        for shape, group in groups.items():
+            best = max(one.sureness for one in group)
+            if best is Sureness.SURE or (self._is_closed and shape == "$"):
+                found += filter(None, map(self._beside_sure, group))
+            elif best is Sureness.PROBABLE and all(map(self._points_back, group)):
+                is_plain = any(one.span is None and not self._may_be_text(one) for one in group)
+                for one in group:
+                    one.sureness = Sureness.PROBABLE if is_plain else Sureness.POSSIBLE
+                found += group
+            elif best is Sureness.PROBABLE:
+                found += (one for one in group if one.span is None and self._is_in_reach(one))
+        marks = {mark[0] for one in found if (mark := STRONG.search(one.pointer.head))}
+        taken = {(one.reader, one.path, one.span) for one in found}
+        for one in self._strangers:
+            is_alike = (mark := STRONG.search(one.pointer.head)) and mark[0] in marks
+            if (is_alike or one.sureness is Sureness.SURE) and (one.reader, one.path, one.span) not in taken:
+                found.append(one)
+        return found
+
+    def _beside_sure(self, one: Sighting) -> Sighting | None:
+        if one.shape == "$" and one.span and not self._points_back(one):
+            one.sureness = Sureness.POSSIBLE
+            return one if self._is_in_reach(one) else None
+        one.sureness = Sureness.SURE
+        return one
+
+    def _is_in_reach(self, one: Sighting) -> bool:
+        """Whether it can be a miscount. `$20` in a plan of three steps is a price."""
+        steps, name = self._steps, one.pointer.name
+        is_counted = name.isdigit() and int(name) <= max(steps.numbers, default=len(steps.entries)) + (not one.span)
+        return (is_counted or one.pointer.says_step) and not (one.span is None and self._may_be_text(one))
+
+    def _points_back(self, one: Sighting) -> bool:
+        steps, name = self._steps, one.pointer.name
+        if one.pointer.is_named:
+            return steps.named(name, one.reader).step < one.reader
+        if steps.is_numbered and name.isdigit():
+            return steps.numbers.get(int(name), one.reader) < one.reader
+        return one.reader > 0 and (not name.isdigit() or int(name) <= one.reader)
+
+    def _may_be_text(self, one: Sighting) -> bool:
+        is_price = one.shape == "$" and not _MONEY.isdisjoint(stems(str(one.path[-1])))
+        return is_price or (one.pointer.is_named and not one.pointer.is_marked)
+
+    def _in_value(self, value: Json, reader: int, path: Path, schema: Schema) -> Iterator[Sighting]:
+        if isinstance(value, str):
+            yield from self._in_text(value, reader, path, schema)
+        elif isinstance(value, dict | list):
+            if found := self._as_object(value, reader, path, schema):
+                yield found
+                return
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                if isinstance(item, str | dict | list):
+                    yield from self._in_value(item, reader, (*path, key), schema.at((key,)))
+
+    def _in_text(self, text: str, reader: int, path: Path, schema: Schema) -> Iterator[Sighting]:
+        if not text.strip() or is_ours(text) or text in schema.choices:
+            return
+        spans = [*marked_spans(text, self._steps.outputs)]
+        is_bare = text in self._steps.entries[reader].unquoted
+        inner = [span for span in spans if " " in text[: span[0]].strip() + text[span[1] :].rstrip()]
+        whole = None if inner or len(spans) > 2 else self._sighting(text.strip(), reader, path, None)
+        if whole and (whole.pointer.keys is not None or len(spans) < 2):
+            if is_bare or (schema.types and "string" not in schema.types and whole.pointer.is_marked):
+                whole.sureness = Sureness.SURE if is_bare or self._points_back(whole) else whole.sureness
+            whole.form = "bare" if is_bare else "text"
+            yield whole
+            return
+        for start, end in spans:
+            span = None if text[start:end] == text.strip().removeprefix("=") else (start, end)
+            if found := self._sighting(text[start:end], reader, path, span):
+                yield found
+            elif stranger := self._stranger(text[start:end], reader, path, span):
+                stranger.form = "bare" if is_bare else "text"
+                self._strangers.append(stranger)
+
+    def _sighting(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> Sighting | None:
+        self._room -= 1
+        if self._room < 0:
+            raise TooManyMarksError
+        steps = self._steps
+        if not (pointer := pointer_in(text, steps.names)):
+            return None
+        if pointer.is_named:
+            sureness = steps.sureness_of_name(pointer, reader, is_whole=span is None)
+        elif self._is_next_in_run(pointer):
+            return None
+        else:
+            sureness = steps.sureness_of_number(pointer, is_whole=span is None)
+        if not sureness and text in steps.entries[reader].unquoted and pointer.keys is not None:
+            sureness = Sureness.POSSIBLE
+        return Sighting(reader, path, span, pointer, sureness) if sureness else None
+
+    def _is_next_in_run(self, pointer: Pointer) -> bool:
+        """`#E6` beside `#E1` is a name, and no place."""
+        return bool(pointer.lead) and pointer.name.isdigit() and pointer.lead[-1] in self._steps.stems
+
+    def _stranger(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> Sighting | None:
+        """Marked as a reference, with a name that no step has. `${HOME}` is the shell's."""
+        word = next((word for word in _FIRST_WORD.finditer(text) if not POINTING.issuperset(stems(word[0]))), None)
+        if word is None or fold(word[0]) in self._steps.names:
+            return None
+        pointer = Pointer(text, *word.span(), True, keys_after(text, word.end()))
+        stem, number = split_label(word[0])
+        signs = self._steps.stems.get(stem) if number is not None else None
+        if signs is not None and (pointer.is_strong or pointer.head.strip() in signs):
+            return Sighting(reader, path, span, pointer, Sureness.SURE, is_stranger=True)
+        is_marked = pointer.is_strong and not word[0].isupper()
+        return Sighting(reader, path, span, pointer, Sureness.POSSIBLE, is_stranger=True) if is_marked else None
+
+    def _as_object(self, value: Json, reader: int, path: Path, schema: Schema) -> Sighting | None:
+        """`{"step": 1, "field": "id"}` or `["s1", "id"]`, where the parameter does not take such a thing."""
+        kind = "object" if isinstance(value, dict) else "array"
+        is_unwanted = bool(schema.types) and kind not in schema.types
+        if not 0 < len(value) <= _MAX_PARTS or (not is_unwanted and (kind == "array" or schema.properties)):
+            return None
+        parts = [*_parts(value)]
+        keys = [key for key, _ in parts if key]
+        if not parts or not (is_unwanted or "$ref" in keys or (self._steps.is_foreign and _all_point(keys[:1]))):
+            return None
+        text = json.dumps(value, ensure_ascii=False)
+        for key, part in parts:
+            written = json.dumps(part, ensure_ascii=False)
+            inner = pointer_in(str(part), self._steps.names)
+            if not inner or inner.keys is None or not (inner.is_named or self._is_step_number(key, inner)):
+                continue
+            start = text.index(written, text.index(json.dumps(key)) + len(key) + 2 if key else 0) + (written[0] == '"')
+            own = [Key(one.key, start + one.start, start + one.end) for one in inner.keys]
+            others = [other for _, other in parts if other is not part and isinstance(other, str)]
+            own += (Key(one.key, len(text), len(text)) for other in others for one in keys_after(f".{other}", 0) or ())
+            pointer = Pointer(text, start + inner.start, start + inner.end, inner.is_named, own)
+            return Sighting(reader, path, None, pointer, Sureness.SURE, "json")
+        return None
+
+    def _is_step_number(self, key: str, inner: Pointer) -> bool:
+        is_own = inner.name.isdigit() and int(inner.name) in self._steps.numbers and not key and inner.text.isdigit()
+        return inner.name.isdigit() and POINTING.issuperset(inner.lead) and (_all_point([key]) or is_own)
+
+
+def _all_point(keys: Sequence[str]) -> bool:
+    return bool(keys) and all(not POINTING.isdisjoint(stems(key)) for key in keys)
+
+
+def _parts(value: Json) -> Iterator[tuple[str, str | int]]:
+    """The scalars of a small object, each with its key. A `type` only says that it is a reference."""
+    if isinstance(value, list):
+        if len(value) > 1 and isinstance(value[0], str) and all(type(item) in (str, int) for item in value):
+            yield from (("", item) for item in value)
+        return
+    for key, item in value.items():
+        if isinstance(item, list) and len(item) <= _MAX_PARTS:
+            yield from _parts(item)
+        elif type(item) in (str, int) and key not in ("type", "kind"):
+            yield key, item
