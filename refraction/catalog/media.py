@@ -87,7 +87,7 @@ def value_suits(value: Json, name: str, schema: Schema) -> bool:
     wanted = named_medium(name, schema)
     if not wanted or not isinstance(value, str):
         return True
-    if _ADDRESS.fullmatch(value) and wanted not in FILE_MEDIA:
+    if (_ADDRESS.fullmatch(value) and wanted == "text") or (wanted == "url" and "/" in value):
         return True
     if file := split_file(value.rpartition(" ")[2] if wanted in FILE_MEDIA else value):
         given = file[1].partition("/")[0]

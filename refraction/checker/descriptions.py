@@ -8,6 +8,7 @@ from refraction.catalog import Tool
 from refraction.catalog.media import MEDIUM_WORDS, split_file
 from refraction.model.lexicon import LOCATIONS, OUTPUT_WORDS, PREVIOUS, STEP_WORDS, STOP_WORDS
 from refraction.model.names import fold, stems
+from refraction.model.values import Path
 
 _RESULTS = (OUTPUT_WORDS | {"content", "data", "value", "answer"}) - {"out"}
 _THINGS = _RESULTS | LOCATIONS | MEDIUM_WORDS.keys()
@@ -17,8 +18,10 @@ _MAX_WORDS = 12
 _ROOT = 5
 """Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
 
-MAY_DESCRIBE = re.compile(r"(?i:step|output|result|previous)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z")
-"""A quick test, for calls that are not in a planner's notation."""
+_MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]""")
+# A quick test, for calls that are not in a planner's notation.
+MAY_DESCRIBE = re.compile(r"\A[<\[{.%]|(?i:step|output|result|previous|_from_)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z")
+FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
 IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
 
 
@@ -43,7 +46,7 @@ class Description(NamedTuple):
                 return _ORDINALS[word] - 1, rest
             if word in PREVIOUS and following in STEP_WORDS | _RESULTS:
                 return reader - 1, rest | {following}
-        if _RESULTS.isdisjoint(words) and not self.is_marked:
+        if _RESULTS.isdisjoint(words) and "from" not in words and not self.is_marked:
             return None
         spaced = f" {' '.join(words)} "
         for step in reversed(range(max(reader - 50, 0), reader)):
@@ -54,7 +57,8 @@ class Description(NamedTuple):
 
     def speaks_of_result(self, words: set[str]) -> bool:
         """`Step 1` alone is a heading."""
-        return not _THINGS.isdisjoint(words) or any(map(is_participle, words))
+        is_part = "from" in words and bool(words - _GLUE)
+        return not _THINGS.isdisjoint(words) or is_part or any(map(is_participle, words))
 
     @property
     def is_thing(self) -> bool:
@@ -75,7 +79,7 @@ def description_of(text: str) -> Description | None:
     words = stems(file[0] if file else bare)
     if not 0 < len(words) <= _MAX_WORDS:
         return None
-    return Description(words, bare[0] in "<[{$%#" and not bare[-1].isalnum(), file is not None)
+    return Description(words, _MARKED.fullmatch(bare) is not None, file is not None)
 
 
 def is_participle(word: str) -> bool:
@@ -86,6 +90,13 @@ def unaccounted(words: set[str], source: Tool | None, parameter: str) -> set[str
     """The words that say something else than that this is a result of that tool."""
     left = words - _THINGS - _GLUE - STEP_WORDS - PREVIOUS - set(stems(parameter))
     return {word for word in left if not is_participle(word) and not is_about(word, source)}
+
+
+def key_described(words: set[str], source: Tool | None) -> Path:
+    """The one key of a result whose words these have."""
+    keys = [field.keys for field in (source.shape.fields if source else ()) if words.issuperset(stems(field.keys[-1]))]
+    keys = [path for path in keys if not _THINGS.issuperset(stems(path[-1]))]
+    return keys[0] if len(keys) == 1 else ()
 
 
 def is_about(word: str, tool: Tool | None) -> bool:

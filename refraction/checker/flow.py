@@ -8,7 +8,7 @@ from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
-from refraction.checker.descriptions import MAY_DESCRIBE
+from refraction.checker.descriptions import FILLERS, MAY_DESCRIBE
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
@@ -122,7 +122,7 @@ class Flow:
                         self._scan_lookalike(index, path, text, visible)
                 elif self.references_on and "." in text:
                     self._scan_lookalike(index, path, text, visible)
-                if index and text not in self.deferred and not text.isalnum() and MAY_DESCRIBE.search(text):
+                if index and text not in self.deferred and (text in FILLERS if text.isalnum() else MAY_DESCRIBE.search(text)):
                     self.may_describe = True
             if label := self.labels[index]:
                 visible[label] = index

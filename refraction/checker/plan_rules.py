@@ -14,12 +14,14 @@ from refraction.catalog.media import (
     value_suits,
 )
 from refraction.checker.descriptions import (
+    FILLERS,
     IN_TEXT,
     MAY_DESCRIBE,
     Description,
     description_of,
     is_about,
     is_participle,
+    key_described,
     unaccounted,
 )
 from refraction.checker.flow import Flow, Use
@@ -45,6 +47,8 @@ class StandIn(NamedTuple):
     """The steps that it may stand for, nearest first."""
     span: tuple[int, int] | None = None
     """Set if it is only a part of the text."""
+    keys: Path = ()
+    """Set if it says which key it means."""
 
 
 class Slot(NamedTuple):
@@ -56,8 +60,13 @@ class Slot(NamedTuple):
     schema: Schema
 
 
-def slot_at(tool: Tool, step: int, path: Path) -> Slot:
-    return Slot(step, path, next(key for key in reversed(path) if isinstance(key, str)), tool.input.at(path))
+def slot_at(flow: Flow, step: int, path: Path) -> Slot:
+    """An argument that its tool does not take is judged as the one parameter that lacks a value."""
+    signature, meant = (flow.tools[step] or _NO_TOOL).input, path
+    missing = [name for name in signature.required if name not in flow.steps[step].arguments]
+    if path[0] not in signature.properties and len(missing) == 1:
+        meant = (missing[0], *path[1:])
+    return Slot(step, path, next(key for key in reversed(meant) if isinstance(key, str)), signature.at(meant))
 
 
 class Wires:
@@ -92,8 +101,8 @@ class Wires:
         flow = self.flow
         for step, tool in enumerate(flow.tools):
             for path, text in strings(flow.steps[step].arguments) if tool and (step or self.is_planners) else ():
-                if tool and text not in flow.deferred and (self.is_planners or MAY_DESCRIBE.search(text)):
-                    slot = slot_at(tool, step, path)
+                if tool and text not in flow.deferred and (self.is_planners or text in FILLERS or MAY_DESCRIBE.search(text)):
+                    slot = slot_at(flow, step, path)
                     found = None if slot.schema.choices or self._is_given(text) else self._stand_in(slot, text)
                     yield from filter(None, (found,))
 
@@ -111,11 +120,12 @@ class Wires:
             source, words = named
             tool = flow.tools[source] if 0 <= source < slot.step else None
             others = unaccounted(words, tool, slot.name)
-            is_whole = description.speaks_of_result(words) or (description.is_marked and self.is_planners)
-            is_whole |= self.is_planners and not words
-            if is_whole and (not others or description.is_marked) and 0 <= source <= slot.step and not self._is_said(text):
-                if tool and self.suits(source, slot):
-                    return StandIn(slot.step, slot.path, text, "doubtful" if others else "named", [source])
+            is_clear = description.speaks_of_result(words) or description.is_marked
+            # `node-1` may be a machine, and `Step 1` a heading.
+            is_bare = self.is_planners and not words and named_medium(slot.name, slot.schema) and not flow.context.has_said(text)
+            if (is_clear or is_bare) and (not others or description.is_marked) and 0 <= source <= slot.step and not self._is_said(text):
+                if tool and self.suits(source, slot, keys := key_described(words, tool)):
+                    return StandIn(slot.step, slot.path, text, "named" if is_clear and not others else "doubtful", [source], None, keys)
                 return StandIn(slot.step, slot.path, text, "vague", self.awaited(slot))
         if (phrase := IN_TEXT.search(text)) and not flow.context.has_said(text):
             source = int(phrase[1]) - 1
@@ -125,6 +135,8 @@ class Wires:
             return None
         if self.is_planners and not text.strip() and slot.name in (flow.tools[slot.step] or _NO_TOOL).input.required:
             return StandIn(slot.step, slot.path, text, "vague", self.awaited(slot))
+        if text in FILLERS and not flow.context.has_said(text) and (awaited := self.awaited(slot)):
+            return StandIn(slot.step, slot.path, text, "doubtful", awaited)
         if description and description.is_file:
             return self._as_file(slot, text, description)
         return self._as_words(slot, text, description) if description else None
@@ -158,7 +170,8 @@ class Wires:
         is_name = description.is_marked or ("_" in text and " " not in text)
         if described and ((description.is_thing and (is_made or self.is_planners)) or description.is_marked):
             is_sure = self.is_planners or is_name
-            return StandIn(slot.step, slot.path, text, "described" if is_sure else "doubtful", described)
+            keys = key_described(words, flow.tools[described[0]]) if len(described) == 1 else ()
+            return StandIn(slot.step, slot.path, text, "described" if is_sure else "doubtful", described, None, keys)
         if not self.is_planners or not medium:
             return None
         if description.is_marked or (is_name and not flow.context.has_said(text)) or (sources and description.is_thing):
@@ -188,7 +201,7 @@ class Wires:
         for uses, tool in zip(self.flow.uses, self.flow.tools, strict=True):
             for use in uses if tool else ():
                 if tool and use.whole and isinstance(use.source, int) and self.flow.tools[use.source]:
-                    slot = slot_at(tool, use.step, use.path)
+                    slot = slot_at(self.flow, use.step, use.path)
                     if not self.suits(use.source, slot, use.reference.keys):
                         yield use, slot
 

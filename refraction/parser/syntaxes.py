@@ -79,6 +79,7 @@ SYNTAXES = {
         calls=(("<|START_ACTION|>", "<|END_ACTION|>"),), reasoning=(("<|START_THINKING|>", "<|END_THINKING|>"),)
     ),
     "InternLM": Syntax(calls=(("<|action_start|>", "<|action_end|>"),)),
+    "LLMCompiler": Syntax(turns=("<END_OF_PLAN>",)),
     "Conventions of prompts": Syntax(
         calls=(
             *_tags("tool toolcall toolcalls tool-call function_call functioncall functioncalls use_mcp_tool"),

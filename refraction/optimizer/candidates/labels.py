@@ -160,7 +160,9 @@ class Labels:
         signals += [Signal.FEEDS_IT_ELSEWHERE] * (standing > 0)
         signals += [Signal.LINKED] * (isinstance(source, int) and not self.flow.labels[source])
         keyed = any(use.reference.keys for use in uses[:_USES_WEIGHED])
-        is_step = isinstance(source, int) or split_label(source)[1]
+        # Where a reference was miscounted, the types have had their say before the search.
+        is_miscounted = self.flow.context.links is not None or self.flow.labels[uses[0].step] == label
+        is_step = (isinstance(source, int) or split_label(source)[1]) and not is_miscounted
         if not (any(shape.fields for shape, _ in space.shapes(source)) if keyed else is_step):
             signals.append(Signal.NOTHING_TO_MATCH)
         return (*signals, *[Signal.STEP_LEFT_OUT] * space.numbering.is_another(label, source))

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.catalog.media import keys_for, named_medium, output_medium
+from refraction.catalog.media import keys_for, named_medium, output_medium, output_path
+from refraction.catalog.shape import CONTAINERS
 from refraction.checker import Flow, Use
 from refraction.checker.plan_rules import Slot, StandIn, Wires, slot_at
 from refraction.model.fixes import Signal, Signals
@@ -31,8 +32,7 @@ def wirings(flow: Flow) -> list[Wire]:
     wires = Wires(flow)
     faults: list[tuple[Slot, StandIn | Use | None]] = []
     for one in wires.stand_ins() if flow.may_describe or wires.is_planners else ():
-        if tool := flow.tools[one.step]:
-            faults.append((slot_at(tool, one.step, one.path), one))
+        faults.append((slot_at(flow, one.step, one.path), one))
     faults += ((slot, use) for use, slot in (wires.misfed() if wires.is_planners else ()))
     faults += _miscounted(flow, is_planners=wires.is_planners)
     faults += ((slot, None) for slot in (_missing(flow) if wires.is_planners else ()))
@@ -53,7 +53,7 @@ def _missing(flow: Flow) -> Iterator[Slot]:
         given = flow.steps[step].arguments
         for name in tool.input.required if tool and given.keys() <= tool.input.properties.keys() else ():
             if tool and name not in given and named_medium(name, tool.input.at((name,))):
-                yield slot_at(tool, step, (name,))
+                yield slot_at(flow, step, (name,))
 
 
 def _miscounted(flow: Flow, *, is_planners: bool) -> Iterator[tuple[Slot, Use]]:
@@ -63,7 +63,7 @@ def _miscounted(flow: Flow, *, is_planners: bool) -> Iterator[tuple[Slot, Use]]:
             if tool and use.source is None and use not in flow.placeholders:
                 is_own = use.reference.label == flow.labels[use.step] and (is_planners or not use.reference.keys)
                 if is_own or (is_planners and split_label(use.reference.label)[0] == "var" and _is_astray(use, flow)):
-                    yield slot_at(tool, use.step, use.path), use
+                    yield slot_at(flow, use.step, use.path), use
 
 
 def _is_astray(use: Use, flow: Flow) -> bool:
@@ -90,22 +90,29 @@ def _for_value(value: StandIn | None, slot: Slot, wires: Wires, taken: set[tuple
     # A link may only say what comes first. It says more where the result is of the very medium that is lacking.
     if wires.is_linked(sources[0], slot.step) and output_medium(wires.flow.tools[sources[0]]):
         signals += (Signal.PLAN_LINKS,)
-    return _wire(slot, sources[0], signals, wires)
+    return _wire(slot, sources[0], signals, wires, value.keys if value else ())
 
 
 def _instead_of(use: Use, slot: Slot, wires: Wires) -> Wire | None:
     flow, (label, keys, start, end) = wires.flow, use.reference
-    is_implied = isinstance(use.source, int) and len(flow.shape(use.source).fields) == 1
-    keys = () if is_implied else keys
+    written = use.source if isinstance(use.source, int) else flow.definitions.get(label, [(split_label(label)[1] or 0) - 1])[-1]
+    named = flow.tools[written] if label in flow.definitions else None
+    keys = () if keys in (output_path(named, ()), keys_for(named, slot.name, slot.schema)) else keys
     others = {other.source for other in flow.uses[use.step] if other is not use}
     earlier = wires.earlier(slot, keys) if use.whole else [*reversed(range(max(use.step - 10, 0), use.step))]
     sources = [one for one in earlier if one not in others and flow.shape(one).types_at(keys) is not None]
     sources = [one for one in sources if wires.is_linked(one, use.step)] or [one for one in sources if one not in wires.read] or sources
     if not sources:
         return None
-    written = use.source if isinstance(use.source, int) else flow.definitions.get(label, [(split_label(label)[1] or 0) - 1])[-1]
     source = min(sources, key=lambda one: abs(one - written))
     is_awaited = source not in wires.read or wires.is_linked(source, use.step) or len(earlier) == 1
     signals: Signals = (Signal.OFF_BY_ONE,) if abs(source - written) == 1 and is_awaited else ()
     signals += (Signal.CLOSE_RIVAL,) * (len(sources) > 1)
+    if use.source is not None and not (output_medium(named, use.reference.keys) and named_medium(slot.name, slot.schema)):
+        # A declared type that differs only warns, since a text may hold a number.
+        if not signals or source in wires.read:
+            return None
+        is_scalar = (flow.shape(written).types_at(use.reference.keys) or CONTAINERS).isdisjoint(CONTAINERS)
+        is_needed = sum(other.source == written for uses in flow.uses[written : use.step + 10] for other in uses) == 1
+        signals += (Signal.MAY_BE_MEANT_SO,) * (is_scalar and slot.schema.types.isdisjoint(CONTAINERS) and is_needed)
     return _wire(slot, source, signals, wires, keys) if use.whole else Wire(slot, source, keys, signals, (start, end))

@@ -57,8 +57,8 @@ class StepLines:
     def _hashed(self) -> Counter[str]:
         return Counter(re.findall(r"#(\w{1,12}+)", self.text))
 
-    def entry_before(self, before: str, *, is_square: bool = False) -> Entry | None:
-        """`before` is all of a call's line that precedes it."""
+    def entry_before(self, before: str, *, is_step: bool = False) -> Entry | None:
+        """`before` is all of a call's line that precedes it. With `is_step`, any word may be assigned to."""
         match = _PREFIX.fullmatch(before)
         if not match or not match["after"].strip():
             return None
@@ -67,7 +67,7 @@ class StepLines:
         if name.isdecimal():
             return Entry(number=int(name), line=line) if len(name) < 5 else None
         is_assigned = "=" in match["after"] or "<" in match["after"] or "\u2190" in match["after"]
-        if match["joint"] in (".", "-") or not (self.is_name(name) or (is_assigned and (is_square or "<" in line.after))):
+        if match["joint"] in (".", "-") or not (self.is_name(name) or (is_assigned and (is_step or "<" in line.after))):
             return None
         return Entry([name], line=line, is_foreign=split_label(name)[0] != "var")
 

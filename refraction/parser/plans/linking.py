@@ -24,6 +24,7 @@ from refraction.parser.plans.spelling import spelling_of, usual_spelling
 from refraction.parser.plans.targets import Steps, Sureness
 
 _CLOSERS = frozenset({"join", "finish", "end", "done"})
+_STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step))")
 _SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
 _REPAIRS = (Signal.COUNTED_OTHERWISE, Signal.ORDER_BY_TYPE, Signal.SYNTAX_SLIP, Signal.TWO_READINGS)
 _NOTES = {
@@ -74,7 +75,7 @@ class Linker:
     def link(self) -> tuple[Notation | None, Links | None]:
         """Without a notation, the steps are only calls. The links are None unless the plan is a planner's."""
         found = self._sightings()
-        is_plan = bool(found) or self.steps.is_foreign or self.is_closed
+        is_plan = bool(found) or self.steps.is_foreign or self.is_closed or self._speaks_of_steps()
         for (reader, path), group in grouped(((one.reader, one.path), one) for one in found).items():
             self._rewrite(reader, path, group)
         for draft, entry, given, label in zip(self.drafts, self.entries, self.values, self.labels, strict=True):
@@ -113,6 +114,11 @@ class Linker:
         groups = grouped((one.shape, one) for one in counted)
         self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
         return found
+
+    def _speaks_of_steps(self) -> bool:
+        """Numbered calls are a plan if one of them wants `the result of step 1`."""
+        texts = (text for given in self.values[1:] for _, text in strings(given))
+        return self.steps.is_numbered and any(map(_STEP_SPOKEN_OF.search, texts))
 
     def _is_slip(self, one: Sighting) -> bool:
         """The checker reports `{{var1.id}}` as a miswritten reference."""

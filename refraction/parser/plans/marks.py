@@ -18,7 +18,7 @@ _BRACKETED = (
     r"[$%@#]?(?:\{\{\{[^{}\n]{1,200}+\}\}\}|\{\{[^{}\n]{1,200}+\}\}|\{[^{}\n]{1,200}+\})"
     r"|<<[^<>\n]{1,80}+>>|<[^<>\n]{1,80}+>(?:-[0-9]{1,4}+)?|\[\[[^\[\]\n]{1,80}+\]\]|[$@]\([^()\n]{1,80}+\)"
 )
-_SIGNED = rf"(?<![\w$#@%&^\\])(?P<sign>[$#@%&^\u00a7])(?P=sign)?\.?\w++(?:[:-][0-9]++)?{ACCESS}(?:(?P=sign){{1,2}}(?!\w))?"
+_SIGNED = rf"(?<![\w$#@%&^\\])(?P<sign>[$#@%&^\u00a7])(?P=sign)?\.?\w++(?![.,][0-9]{2})(?:[:-][0-9]++)?{ACCESS}(?:(?P=sign){{1,2}}(?!\w))?"
 UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
 _OURS = re.compile(rf"\${LABEL}{KEYS}\$")
@@ -42,14 +42,19 @@ def is_ours(text: str) -> bool:
     return _OURS.fullmatch(text) is not None
 
 
+def holds_ours(text: str) -> bool:
+    return _OURS.search(text) is not None
+
+
 def may_refer(steps: Sequence[Step | Draft]) -> bool:
     """A quick test for references in another notation than `$label.key$`."""
+    ids = {step.id for step in steps} if steps[1:] and steps[-1].id else ()
     for step in steps[1:]:
         for value in step.arguments.values():
             if type(value) is str:
                 if value.isalnum() or (value[:1] == "$" == value[-1:] and value[1:2].isalpha()):
                     continue
-                if _hints(value) or (step.id and "." in value and value.startswith(f"{steps[0].id}.")):
+                if _hints(value) or (ids and "." in value and value.partition(".")[0].rpartition(":")[2] in ids):
                     return True
             elif type(value) in (dict, list) and value and _may_hold(value, steps[0]):
                 return True

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from refraction.catalog.media import named_medium
+from refraction.catalog.media import named_medium, split_file
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
@@ -45,7 +45,7 @@ def _names_in(node: dict[str, Json], lookup: Lookup) -> Iterator[tuple[Path, str
         if isinstance(value, str):
             if len(value) <= MAX_NAME and lookup.spelt(value):
                 yield (key,), value
-        elif key in lookup.catalog and key not in ARGUMENT_KEYS:
+        elif lookup.is_name(key) and key not in ARGUMENT_KEYS:
             yield KEYED, key
         elif isinstance(value, dict) and key not in ARGUMENT_KEYS:
             for inner, name in [*value.items()][:_MAX_KEYS]:
@@ -55,7 +55,7 @@ def _names_in(node: dict[str, Json], lookup: Lookup) -> Iterator[tuple[Path, str
 
 def name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
     if path == KEYED:
-        return next((key for key in node if key in lookup.catalog), "")
+        return next((key for key in node if lookup.is_name(key) and not isinstance(node[key], str)), "")
     name = node.get(str(path[0]))
     name = name.get(path[1]) if path[1:] and isinstance(name, dict) else None if path[1:] else name
     return name if isinstance(name, str) else ""
@@ -120,7 +120,7 @@ class StepReader:
             beside = [path for path in beside if not has_word(path, NAMING | {"description", "type", "reason"})]
         else:
             self._place(style="flat")
-            self.has_values = any(not has_word(path, NAMING | {"description"}) for path in beside) or not self.rest
+            self.has_values = any(path[-1] not in NAMING | {"description"} for path in beside) or not (self.rest or (self.tool and self.tool.input.required))
             beside = [path for path in beside if self.tool and (path[-1] != "id" or "id" in self.tool.input.required)]
         draft.arguments = draft.arguments | {str(path[-1]): self.rest.pop(path) for path in beside}
 
@@ -154,15 +154,21 @@ class StepReader:
                 if key in tool.input.properties:
                     return self._put(key, item)
                 draft.note(Signal.TWO_READINGS, "the one value of an object was read as the argument")
-            return self.entry.unnamed.append(item)
+            return self.entry.unnamed.append(self._unquoted(item))
         name, value = item[keys[0]], item[keys[1]]
         self._place(style="pairs", pair=keys)
         # A parameter that is only named for its medium has no meaning that a made-up name could go against.
         if tool and name not in tool.input.properties and _has_only_media(tool):
             draft.note(Signal.PLAIN_IN_CONTEXT, "arguments under made-up names were read by their position")
             self.entry.is_sound = False
-            return self.entry.unnamed.append(value)
+            return self.entry.unnamed.append(self._unquoted(value))
         return self._put(name, value)
+
+    def _unquoted(self, value: Json) -> Json:
+        if not (isinstance(value, str) and value[:1] == value[-1:] in ("'", '"') and split_file(value[1:-1])):
+            return value
+        self.draft.note(Signal.SYNTAX_SLIP, "the quotes within a file's name were left out")
+        return value[1:-1]
 
     def _put(self, name: str, value: Json) -> None:
         if name in self.draft.arguments:

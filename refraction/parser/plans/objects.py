@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from refraction.model.fixes import Signal
+from refraction.model.lexicon import STEP_WORDS
 from refraction.model.values import Json, Path, get_at
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import excerpt, unreadable
@@ -16,6 +17,7 @@ from refraction.parser.structured.unknown_forms import Search
 from refraction.parser.values.plain import Copier
 
 _MAX_DEPTH = 5
+_PLAIN = frozenset({"name", "arguments", "args", "id"})
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
 _ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
@@ -30,7 +32,7 @@ def read_plan(value: Json, reading: Reading) -> list[Draft]:
         return []
     reading.check_count(len(readers))
     rest = _without(value, {path for _, nodes, _ in groups for path in nodes}, ())
-    hidden = [inner for reader in readers for inner in reader.rest.values() if isinstance(inner, dict | list)]
+    hidden = [inner for reader in readers for inner in _hidden(reader)]
     graph = Graph(readers)
     graph.read_edges(rest)
     if len(groups) == 1 and _are_only_calls(groups[0][0], groups[0][1], readers):
@@ -54,14 +56,26 @@ def _groups(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, d
     nodes = dict(islice(_items(value, path), 2 * reading.limits.steps + 1))
     if any(is_definition(node) or "role" in node for node in nodes.values()):
         return
-    tool_at, hits = tool_path([*nodes.values()], reading.lookup) or ((), 0)
-    if 2 * hits >= sum(not _is_end(node) for node in nodes.values()) and hits > isinstance(value, dict):
+    tool_at, hits = tool_path([*nodes.values()], reading.lookup) or (_step_key(nodes), 0)
+    is_most = 2 * hits >= sum(not _is_end(node) for node in nodes.values()) and hits > isinstance(value, dict)
+    if is_most or (isinstance(value, list) and tool_at and all(_is_called(node, tool_at) for node in nodes.values())):
         readers = read_steps(nodes, tool_at, reading)
         yield path, nodes, {at: one for at, one in readers.items() if one.tool or not _is_end(nodes[at])}
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list) and item:
             yield from _groups(item, (*path, key), reading)
+
+
+def _step_key(nodes: dict[Path, Json]) -> Path:
+    """If every tool is made up, only the keys are left to go by."""
+    first = next(iter(nodes.values()), {})
+    return next(((key,) for key in first if key in STEP_WORDS and len(nodes) > 1 and not is_ordinary(first)), ())
+
+
+def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
+    has_holder = any(isinstance(node.get(key), dict | list) for key in ("arguments", "args"))
+    return has_holder and isinstance(node.get(str(tool_at[0])), str)
 
 
 def _items(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
@@ -95,17 +109,21 @@ def _nameless(path: Path) -> Draft:
 
 
 def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReader]) -> bool:
-    """Those keep the reading that they have outside a plan."""
+    """Those keep the reading that they have outside a plan, and their references are read all the same."""
     if not all(isinstance(at[-1], int) and is_ordinary(node) for at, node in nodes.items()) or len(path) > 1:
         return False
-    if any("label" in node for node in nodes.values()) and not any(one.entry.waits_for for one in readers):
+    if any(one.entry.waits_for or one.entry.outputs for one in readers):
+        return False
+    is_named = any(one.entry.names or one.entry.number is not None for one in readers)
+    if any("label" in node for node in nodes.values()) or (not path and all(node.keys() <= _PLAIN for node in nodes.values())):
         return True
-    for reader in readers:
-        reader.draft.id = next(iter(reader.entry.names), None)
-    is_linked = any(one.entry.waits_for or one.entry.outputs for one in readers) or may_refer([one.draft for one in readers])
-    for reader in readers:
-        reader.draft.id = None
-    return not is_linked
+    has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
+    calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
+    return not (is_named or path) or not (has_more or may_refer(calls))
+
+
+def _hidden(reader: StepReader) -> list[Json]:
+    return [inner for inner in reader.rest.values() if inner and isinstance(inner, dict | list)]
 
 
 def _without(value: Json, taken: set[Path], path: Path) -> Json:

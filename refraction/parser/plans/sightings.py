@@ -11,7 +11,7 @@ from refraction.model.grouping import grouped
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
-from refraction.parser.plans.marks import STRONG, is_ours, marked_spans
+from refraction.parser.plans.marks import STRONG, holds_ours, is_ours, marked_spans
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
 from refraction.parser.plans.targets import Steps, Sureness
 
@@ -129,7 +129,7 @@ class Sightings:
         spans = [*marked_spans(text, self._steps.outputs)]
         is_bare = text in self._steps.entries[reader].unquoted
         inner = [span for span in spans if " " in text[: span[0]].strip() + text[span[1] :].rstrip()]
-        whole = None if inner or len(spans) > 2 else self._sighting(text.strip(), reader, path, None)
+        whole = None if inner or len(spans) > 2 or holds_ours(text) else self._sighting(text.strip(), reader, path, None)
         if whole and (whole.pointer.keys is not None or len(spans) < 2):
             if is_bare or (schema.types and "string" not in schema.types and whole.pointer.is_marked):
                 whole.sureness = Sureness.SURE if is_bare or self._points_back(whole) else whole.sureness
@@ -176,7 +176,9 @@ class Sightings:
         if signs is not None and (pointer.is_strong or pointer.head.strip() in signs):
             return Sighting(reader, path, span, pointer, Sureness.SURE, is_stranger=True)
         is_marked = pointer.is_strong and not word[0].isupper()
-        return Sighting(reader, path, span, pointer, Sureness.POSSIBLE, is_stranger=True) if is_marked else None
+        is_whole = span is None and bool(pointer.keys) and self._steps.is_foreign
+        sureness = Sureness.SURE if is_whole else Sureness.POSSIBLE
+        return Sighting(reader, path, span, pointer, sureness, is_stranger=True) if is_marked else None
 
     def _as_object(self, value: Json, reader: int, path: Path, schema: Schema) -> Sighting | None:
         """`{"step": 1, "field": "id"}` or `["s1", "id"]`, where the parameter does not take such a thing."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from string import ascii_letters
 from typing import NamedTuple
 
 from refraction.catalog.media import split_file
@@ -16,7 +17,7 @@ from refraction.parser.plans.notation import Entry
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, path_of
 
 _EVERYDAY = frozenset("$#@([+-~<>%*")
-"""Alone before a number, these make a price, a rank, a footnote or a bound."""
+"""Before a number or a word, these make a price, a rank, a handle, a footnote or a bound."""
 _WRAPPERS = OUTPUT_WORDS | STEP_WORDS | {"item", "value", "body", "parameter"}
 
 
@@ -132,7 +133,9 @@ class Steps:
             return Sureness.TEXT
         if pointer.is_strong:
             return Sureness.SURE if self.is_foreign or (self.is_numbered and not lead) else Sureness.POSSIBLE
-        if marks == "$" and (self.is_numbered or self.is_foreign):
-            return Sureness.PROBABLE
-        is_odd = is_whole and self.is_foreign and " " not in pointer.text and marks not in _EVERYDAY
+        is_counted = self.is_numbered or (self.is_foreign and self.is_nameless)
+        if marks == "#E" or (marks == "$" and (is_whole or self.is_numbered)):
+            return Sureness.PROBABLE if is_counted else Sureness.POSSIBLE
+        is_everyday = marks.rstrip(ascii_letters + "_-") in _EVERYDAY and not marks.startswith("<" + "".join(lead[:1]) + "-")
+        is_odd = is_whole and self.is_foreign and is_counted and " " not in pointer.text and not is_everyday
         return Sureness.PROBABLE if is_odd else Sureness.POSSIBLE

@@ -29,6 +29,8 @@ _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _OPENING = re.compile(r"(?:\[\s*+){1,2}\Z")
 _PLAIN_CALL = re.compile(r'''\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{''')
+_PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
+"""No index is two words."""
 _WORD = re.compile(r"\w++")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
@@ -281,8 +283,8 @@ class Scanner:
         before = self._before(start).rpartition("\n")[2]
         spaced = self._program.spaced_prefix(before, self.text[start:end])
         name, before = spaced + self.text[start:end], before[: len(before) - len(spaced)]
-        entry = self._lines.entry_before(before, is_square=True)
         is_next = bool(self.pieces and self.pieces[-1].wording.middle == "[")
+        entry = self._lines.entry_before(before, is_step=is_next or _PHRASE.match(self.text, end) is not None)
         if entry and (self._program.is_tool(name, or_near=True) or is_next) and name not in self.reading.labels:
             entry.is_foreign = True
             self._add_step(self._lines.read_square(name, start - len(spaced), end), entry, before=before)

@@ -1,0 +1,171 @@
+"""A small catalog, and one plan for it in many planners' notations."""
+
+import json
+
+from refraction import Catalog
+from tests.core.world import REAL, TEXT, WHOLE, many, record, tool
+
+READS = {"readOnlyHint": True}
+FILE = TEXT | {"description": "A file."}
+STUDIO = Catalog.load(
+    [
+        tool("find_singer", record(["name"], name=TEXT), record(singer_id=TEXT, section=TEXT, age=WHOLE), **READS),
+        tool("get_parts", record(["singer_id"], singer_id=TEXT, year=WHOLE), record(parts=many(TEXT)), **READS),
+        tool("post_notice", record(["text"], text=TEXT, pinned={"type": "boolean"})),
+        tool("set_fee", record(["singer_id", "price"], singer_id=TEXT, price=TEXT)),
+        tool("delete_take", record(["audio"], audio=FILE)),
+        tool("Look Up", record(["query"], query=TEXT), TEXT, **READS),
+        tool("Reader", record(["prompt"], prompt=TEXT), TEXT, **READS),
+        tool("count_seats", record(["hall"], hall=TEXT), WHOLE, **READS),
+        tool("divide", record(["top", "bottom"], top=REAL, bottom=REAL), REAL, **READS),
+        tool("book_hall", record(["hall", "seats"], hall=TEXT, seats=WHOLE)),
+        tool("clean_audio", record(["audio"], audio=FILE), record(audio=FILE)),
+        tool("transcribe", record(["audio"], audio=FILE), record(text=TEXT)),
+        tool("shorten", record(["text"], text=TEXT), record(text=TEXT)),
+        tool("draw_poster", record(["text"], text=TEXT), record(image=FILE)),
+        tool("add_caption", record(["text", "image"], text=TEXT, image=FILE), record(image=FILE)),
+        tool("run_script", record(["body"], body=TEXT)),
+    ]
+)
+ADA = {"name": "Ada"}
+
+
+def steps(reference, first=None, second=None, *, tool="tool", args="args"):
+    return [
+        {**(first or {}), tool: "find_singer", args: ADA},
+        {**(second or {}), tool: "get_parts", args: {"singer_id": reference}},
+    ]
+
+
+def with_ids(reference, **second):
+    return {"steps": steps(reference, {"id": "who"}, {"id": "what", **second})}
+
+
+def nodes(*calls, links=()):
+    """As TaskBench writes them."""
+    plan = {"task_nodes": [{"task": name, "arguments": [*values]} for name, *values in calls]}
+    return json.dumps(plan | {"task_links": [{"source": first, "target": then} for first, then in links]})
+
+
+def said(result):
+    """The calls, with each label replaced by its step's place."""
+    text = json.dumps([[call.name, *call.arguments.values()] for call in result.calls])
+    for place, call in enumerate(result.calls, 1):
+        text = text.replace(f"${call.label}.", f"$@{place}.").replace(f"${call.label}$", f"$@{place}$")
+    return json.loads(text)
+
+
+CHAIN = [["find_singer", "Ada"], ["get_parts", "$@1.singer_id$"]]
+
+OBJECTS = {
+    **{
+        f"ids and {reference}": with_ids(reference)
+        for reference in (
+            *("{{who.singer_id}}", "{{ who.output.singer_id }}", "${who.singer_id}", "$who.singer_id", "@who.singer_id"),
+            *("${{ steps.who.outputs.singer_id }}", "{{tasks.who.outputs.parameters.singer_id}}", "<who.singer_id>"),
+            *("{who[singer_id]}", "$.steps.who.singer_id", "#/who/singer_id", "ref:who.singer_id", "who.singer_id"),
+            *("@{outputs('who')?['singer_id']}", "[[who::singer_id]]", "\u00abwho.singer_id\u00bb", "%who.singer_id%"),
+            *("{{who}}", "{{who.output}}", "{{previous.singer_id}}", "steps[0].singer_id", "{{step1.singer_id}}"),
+        )
+    },
+    "a reference as an object": with_ids({"$ref": "who.singer_id"}),
+    "a step and a field": with_ids({"from_step": "who", "field": "singer_id"}),
+    "numbers for ids": steps("$1.singer_id", {"step": 1}, {"step": 2, "depends_on": [1]}),
+    "numbers with gaps": steps("${10}.singer_id", {"id": 10}, {"id": 20}),
+    "no ids": steps("$$PREV[0]", tool="tool_name", args="arguments"),
+    "plain calls": steps("<node-0>.singer_id", tool="name", args="arguments"),
+    "plain calls with ids": steps("{{a1.singer_id}}", {"id": "a1"}, {"id": "a2"}, tool="name", args="arguments"),
+    "HuggingGPT": steps("<GENERATED>-0", {"id": 0, "dep": [-1]}, {"id": 1, "dep": [0]}, tool="task"),
+    "TaskBench": json.loads(nodes(("find_singer", "Ada"), ("get_parts", "<node-0>"))),
+    "invented keys": {"recette": steps("~~a1~~", {"cle": "a1"}, {"cle": "a2"}, tool="outil", args="avec")},
+    "an invented mark": {"todo": steps("<<res:0>>", tool="verb", args="given")},
+    "a saved name": steps("{{singer.singer_id}}", {"save_as": "singer"}, {"save_as": "parts"}, tool="use", args="with"),
+    "named outputs": steps("out_a", {"returns": ["out_a", "out_b", "out_c"]}, tool="api", args="parameters"),
+    "keyed by id": {"flow": dict(zip(("who", "what"), steps("${who.singer_id}"), strict=True))},
+    "keyed by tool": [{"id": "a1", "find_singer": ADA}, {"id": "a2", "get_parts": {"singer_id": "{{a1.singer_id}}"}}],
+    "flat": [{"n": 1, "do": "find_singer", "name": "Ada"}, {"n": 2, "do": "get_parts", "singer_id": "${1.singer_id}"}],
+    "stages": {"stages": [[one] for one in steps("{{a1.singer_id}}", {"id": "a1"}, {"id": "a2"})]},
+    "groups": {"phases": [{"steps": [one]} for one in steps("{{a1.singer_id}}", {"id": "a1"}, {"id": "a2"})]},
+    "one input": [{"op": "find_singer", "input": "Ada"}, {"op": "get_parts", "input": "{{step_1.output}}"}],
+    "pairs": [
+        {"fn": "find_singer", "slots": [{"k": "name", "v": "Ada"}]},
+        {"fn": "get_parts", "slots": [{"k": "singer_id", "v": "{{steps[0].singer_id}}"}]},
+    ],
+    "Airflow": {
+        "dag_id": "choir",
+        "tasks": steps(
+            "{{ ti.xcom_pull(task_ids='who')['singer_id'] }}",
+            {"task_id": "who"},
+            {"task_id": "what", "upstream": ["who"]},
+            tool="python_callable",
+            args="op_kwargs",
+        ),
+    },
+    "n8n": {
+        "name": "Choir",
+        "nodes": [
+            {"name": "Start", "type": "n8n-nodes-base.manualTrigger", "parameters": {}, "position": [0, 0]},
+            *steps(
+                "={{ $('The singer').item.json.singer_id }}",
+                {"name": "The singer", "position": [200, 0], "typeVersion": 1},
+                {"name": "Her parts", "position": [400, 0], "typeVersion": 1},
+                tool="type",
+                args="parameters",
+            ),
+        ],
+        "connections": {"The singer": {"main": [[{"node": "Her parts", "type": "main", "index": 0}]]}},
+    },
+    "n8n, out of order": {
+        "nodes": steps("={{ $json.singer_id }}", {"name": "A b"}, {"name": "C d"}, tool="type", args="parameters")[::-1],
+        "connections": {"A b": {"main": [[{"node": "C d"}]]}},
+    },
+    **{
+        f"Dify, {kind}": {
+            "graph": {
+                "nodes": [
+                    {"id": "1711", "data": {"type": "start"}},
+                    {"id": "1712", "data": {"type": "tool", "tool_name": "find_singer", "tool_parameters": {"name": {"type": "constant", "value": "Ada"}}}},
+                    {"id": "1713", "data": {"type": "tool", "tool_name": "get_parts", "tool_parameters": {"singer_id": {"type": kind, "value": value}}}},
+                ],
+                "edges": [{"source": "1711", "target": "1712"}, {"source": "1712", "target": "1713"}],
+            }
+        }
+        for kind, value in (("mixed", "{{#1712.singer_id#}}"), ("variable", ["1712", "singer_id"]))
+    },
+    "links that carry values": {
+        "nodes": [{"id": "a", "tool": "find_singer", "args": ADA}, {"id": "b", "tool": "get_parts", "args": {}}],
+        "wires": [{"from": "a.singer_id", "to": "b.singer_id"}],
+    },
+}  # fmt: skip
+
+LINES = {
+    "ReWOO": "Plan: Find her.\n#E1 = find_singer[Ada]\nPlan: Get her parts.\n#E2 = get_parts[#E1]",
+    "ReWOO on one line": "Plan: Find her. #E1 = find_singer[Ada] Plan: Get her parts. #E2 = get_parts[#E1.singer_id]",
+    "ReWOO with keywords": '#E1 = find_singer[name="Ada"]\n#E2 = get_parts[singer_id=#E1.singer_id]',
+    "ReWOO with parentheses": '#E1 = find_singer(name="Ada")\n#E2 = get_parts(singer_id=#E1)',
+    "LLMCompiler": 'Thought: first her.\n1. find_singer("Ada")\n2. get_parts($1)\n3. join()<END_OF_PLAN>',
+    "from zero": '0. find_singer(name="Ada")\n1. get_parts(singer_id="${0}")',
+    "assigned numbers": '$1 = find_singer(name="Ada")\n$2 = get_parts(singer_id=$1.singer_id)',
+    "captions": 'Step 1: find_singer(name="Ada")\nStep 2: get_parts(singer_id={{step1.singer_id}})',
+    "bold captions": '**Step 1:** find_singer(name="Ada")\n**Step 2:** get_parts(singer_id=step1.singer_id)',
+    "numbers in brackets": '[1] find_singer(name="Ada")\n[2] get_parts(singer_id=#1)',
+    "numbers and squares": "1. find_singer[Ada]\n2. get_parts[$1]",
+    "names and squares": "E1 = find_singer[Ada]\nE2 = get_parts[#E1]",
+    "colons": 's1: find_singer(name="Ada")\ns2: get_parts(singer_id=s1.singer_id)',
+    "colons and words": 'who: find_singer(name="Ada")\nget_parts(singer_id="{{who.singer_id}}")',
+    "usual labels and colons": 'var1: find_singer(name="Ada")\nvar2: get_parts(singer_id="$var1.singer_id$")',
+    "arrows": 'who <- find_singer(name="Ada")\nparts <- get_parts(singer_id=who.singer_id)',
+    "names last": 'find_singer(name="Ada") -> r1\nget_parts(singer_id=@r1.singer_id) -> r2',
+    "variables": 'who = find_singer(name="Ada")\nparts = get_parts(singer_id=who["singer_id"])',
+    "templates": 'who = find_singer(name="Ada")\nparts = get_parts(singer_id="${who.singer_id}")',
+    "in a fence": 'Here is the plan:\n```\n1. find_singer(name="Ada")\n2. get_parts(singer_id=$1)\n```',
+}
+PLANS = {
+    **OBJECTS,
+    **{f"{name}, as text": json.dumps(plan, ensure_ascii=False) for name, plan in OBJECTS.items()},
+    **LINES,
+    "lines in a list": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"],
+    "amid prose": f"Here it is.\n```json\n{json.dumps(OBJECTS['HuggingGPT'], indent=2)}\n```\nThat is all.",
+    "in a message": {"role": "assistant", "content": json.dumps(OBJECTS["TaskBench"])},
+    "lines in a message": {"role": "assistant", "content": LINES["ReWOO"]},
+}
