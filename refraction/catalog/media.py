@@ -16,8 +16,13 @@ Medium: TypeAlias = Literal["image", "audio", "video", "text", "url"]
 
 FILE_MEDIA = ("image", "audio", "video")
 MEDIUM_WORDS: dict[str, Medium] = {
-    **{"image": "image", "photo": "image", "picture": "image", "audio": "audio", "video": "video"},
-    **{"text": "text", "url": "url"},
+    "image": "image",
+    "photo": "image",
+    "picture": "image",
+    "audio": "audio",
+    "video": "video",
+    "text": "text",
+    "url": "url",
 }
 _PROSE = FREE_TEXT | {"prompt", "question", "context"}
 """Such a parameter can be given any result, as text."""

@@ -20,7 +20,9 @@ _ROOT = 5
 
 _MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]""")
 # A quick test, for calls that are not in a planner's notation.
-MAY_DESCRIBE = re.compile(r"\A[<\[{.%]|(?i:step|output|result|previous|_from_)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z")
+MAY_DESCRIBE = re.compile(
+    r"\A[<\[{.%]|(?i:step|output|result|previous|_from_)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z"
+)
 FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
 IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
 
@@ -31,7 +33,9 @@ class Description(NamedTuple):
     """Whether brackets or signs show that it is no ordinary value."""
     is_file: bool
 
-    def step(self, reader: int, tools: Sequence[Tool | None], labels: Sequence[str | None]) -> tuple[int, set[str]] | None:
+    def step(
+        self, reader: int, tools: Sequence[Tool | None], labels: Sequence[str | None]
+    ) -> tuple[int, set[str]] | None:
         """The place of the step that it names, and its other words."""
         words = self.words
         for place, (word, following) in enumerate(zip(words, (*words[1:], ""), strict=True)):
@@ -50,7 +54,7 @@ class Description(NamedTuple):
             return None
         spaced = f" {' '.join(words)} "
         for step in reversed(range(max(reader - 50, 0), reader)):
-            for name in filter(None, ((tool := tools[step]) and tool.name, labels[step])):
+            for name in filter(None, (tool.name if (tool := tools[step]) else None, labels[step])):
                 if (own_words := f" {' '.join(stems(name))} ") in spaced and _says_whose(spaced, own_words, self):
                     return step, set(spaced.replace(own_words, " ", 1).split())
         return None
@@ -103,5 +107,12 @@ def is_about(word: str, tool: Tool | None) -> bool:
     """Whether a tool's name, its description or a key of its result has a form of this word."""
     if tool is None or word in _THINGS or word in _GLUE or word.isdigit():
         return False
-    own = (*stems(tool.name), *tool.description_stems, *(key for field in tool.shape.fields[:20] for key in stems(field.keys[-1])))
-    return any(other == word or (len(word) >= _ROOT and other.startswith(word[:_ROOT])) or word in (f"{other}ed", f"{other}d") for other in own)
+    own = (
+        *stems(tool.name),
+        *tool.description_stems,
+        *(key for field in tool.shape.fields[:20] for key in stems(field.keys[-1])),
+    )
+    return any(
+        other == word or (len(word) >= _ROOT and other.startswith(word[:_ROOT])) or word in (f"{other}ed", f"{other}d")
+        for other in own
+    )

@@ -122,7 +122,11 @@ class Flow:
                         self._scan_lookalike(index, path, text, visible)
                 elif self.references_on and "." in text:
                     self._scan_lookalike(index, path, text, visible)
-                if index and text not in self.deferred and (text in FILLERS if text.isalnum() else MAY_DESCRIBE.search(text)):
+                if (
+                    index
+                    and text not in self.deferred
+                    and (text in FILLERS if text.isalnum() else MAY_DESCRIBE.search(text))
+                ):
                     self.may_describe = True
             if label := self.labels[index]:
                 visible[label] = index

@@ -28,7 +28,7 @@ from refraction.checker.flow import Flow, Use
 from refraction.gate.harm import seems_harmless
 from refraction.model.issues import Issue
 from refraction.model.lazy import cached_property
-from refraction.model.lexicon import FREE_TEXT, LOCATIONS, OPPOSITES
+from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, LOCATIONS, OPPOSITES
 from refraction.model.names import stems
 from refraction.model.values import Path, show_path, show_value, strings
 
@@ -101,7 +101,11 @@ class Wires:
         flow = self.flow
         for step, tool in enumerate(flow.tools):
             for path, text in strings(flow.steps[step].arguments) if tool and (step or self.is_planners) else ():
-                if tool and text not in flow.deferred and (self.is_planners or text in FILLERS or MAY_DESCRIBE.search(text)):
+                if (
+                    tool
+                    and text not in flow.deferred
+                    and (self.is_planners or text in FILLERS or MAY_DESCRIBE.search(text))
+                ):
                     slot = slot_at(flow, step, path)
                     found = None if slot.schema.choices or self._is_given(text) else self._stand_in(slot, text)
                     yield from filter(None, (found,))
@@ -112,7 +116,11 @@ class Wires:
     def _is_said(self, text: str) -> bool:
         """A request speaks of `the extracted text` too, so words are the user's value only in quotes."""
         said, text = self.flow.context.has_said, text.strip("'\"")
-        return said(text) if split_file(text) else any(said(f"{left}{text}{right}") for left, right in ("''", '""', "\u201c\u201d"))
+        return (
+            said(text)
+            if split_file(text)
+            else any(said(f"{left}{text}{right}") for left, right in ("''", '""', "\u201c\u201d"))
+        )
 
     def _stand_in(self, slot: Slot, text: str) -> StandIn | None:
         flow, description = self.flow, description_of(text)
@@ -122,10 +130,28 @@ class Wires:
             others = unaccounted(words, tool, slot.name)
             is_clear = description.speaks_of_result(words) or description.is_marked
             # `node-1` may be a machine, and `Step 1` a heading.
-            is_bare = self.is_planners and not words and named_medium(slot.name, slot.schema) and not flow.context.has_said(text)
-            if (is_clear or is_bare) and (not others or description.is_marked) and 0 <= source <= slot.step and not self._is_said(text):
+            is_bare = (
+                self.is_planners
+                and not words
+                and named_medium(slot.name, slot.schema)
+                and not flow.context.has_said(text)
+            )
+            if (
+                (is_clear or is_bare)
+                and (not others or description.is_marked)
+                and 0 <= source <= slot.step
+                and not self._is_said(text)
+            ):
                 if tool and self.suits(source, slot, keys := key_described(words, tool)):
-                    return StandIn(slot.step, slot.path, text, "named" if is_clear and not others else "doubtful", [source], None, keys)
+                    return StandIn(
+                        slot.step,
+                        slot.path,
+                        text,
+                        "named" if is_clear and not others else "doubtful",
+                        [source],
+                        None,
+                        keys,
+                    )
                 return StandIn(slot.step, slot.path, text, "vague", self.awaited(slot))
         if (phrase := IN_TEXT.search(text)) and not flow.context.has_said(text):
             source = int(phrase[1]) - 1
@@ -146,8 +172,12 @@ class Wires:
         flow, medium = self.flow, named_medium(slot.name, slot.schema)
         reader = flow.tools[slot.step]
         is_read = reader and seems_harmless(reader, flow.policy) and not LOCATIONS.isdisjoint(stems(slot.name))
-        sources = [one for one in self.awaited(slot) if (medium and output_medium(flow.tools[one])) or (is_read and self._gives_file(one))]
-        if self._is_said(text) or self._first_use.get(text, slot.step) < slot.step and not self.is_planners:
+        sources = [
+            one
+            for one in self.awaited(slot)
+            if (medium and output_medium(flow.tools[one])) or (is_read and self._gives_file(one))
+        ]
+        if self._is_said(text) or (self._first_use.get(text, slot.step) < slot.step and not self.is_planners):
             passed_over = [one for one in sources if self.is_linked(one, slot.step) and one not in self.read]
             is_sole = not any(self._is_open(other) for other in self._siblings(slot))
             return StandIn(slot.step, slot.path, text, "doubtful", passed_over) if passed_over and is_sole else None
@@ -162,15 +192,19 @@ class Wires:
     def _as_words(self, slot: Slot, text: str, description: Description) -> StandIn | None:
         flow, words = self.flow, set(description.words)
         medium = named_medium(slot.name, slot.schema)
-        if not (medium or self.is_planners or description.is_marked or stems(slot.name)[-1:] in _CONTENTS) or self._is_said(text):
+        if not (
+            medium or self.is_planners or description.is_marked or stems(slot.name)[-1:] in _CONTENTS
+        ) or self._is_said(text):
             return None
         sources = [one for one in self.awaited(slot) if not unaccounted(words, flow.tools[one], slot.name)]
         described = [one for one in sources if any(is_about(word, flow.tools[one]) for word in words)]
         is_made = any(map(is_participle, words))
         is_name = description.is_marked or ("_" in text and " " not in text)
         if described and ((description.is_thing and (is_made or self.is_planners)) or description.is_marked):
-            is_sure = self.is_planners or is_name
             keys = key_described(words, flow.tools[described[0]]) if len(described) == 1 else ()
+            # `<role>` only repeats its parameter's name, and a result that has a role need not have the one wanted.
+            is_echo = words <= set(stems(slot.name)) and IDENTIFIERS.isdisjoint(words)
+            is_sure = (self.is_planners or is_name) and not is_echo
             return StandIn(slot.step, slot.path, text, "described" if is_sure else "doubtful", described, None, keys)
         if not self.is_planners or not medium:
             return None
@@ -212,15 +246,21 @@ class Wires:
             if given and (wanted := named_medium(slot.name, slot.schema)) and given != wanted:
                 text = f"${use.reference.label}$"
                 if not any(answer.startswith(text[:-1]) for answer in self._answers):
-                    message = f"{show_path(use.path)} reads {given} from {use.reference.label}, where {wanted} is wanted."
-                    yield Issue(code=WRONG_MEDIUM, step=use.step, path=use.path, expected=wanted, found=text, message=message)
+                    message = (
+                        f"{show_path(use.path)} reads {given} from {use.reference.label}, where {wanted} is wanted."
+                    )
+                    yield Issue(
+                        code=WRONG_MEDIUM, step=use.step, path=use.path, expected=wanted, found=text, message=message
+                    )
         for step, tool in enumerate(flow.tools):
             for name, value in flow.steps[step].arguments.items() if tool else ():
                 schema = (tool or _NO_TOOL).input.at((name,))
                 if not value_suits(value, name, schema) and value not in flow.deferred and not self._is_given(value):
                     wanted = named_medium(name, schema)
                     message = f"{name} is {show_value(value)}, where {wanted} is wanted."
-                    yield Issue(code=WRONG_MEDIUM, step=step, path=(name,), expected=wanted, found=value, message=message)
+                    yield Issue(
+                        code=WRONG_MEDIUM, step=step, path=(name,), expected=wanted, found=value, message=message
+                    )
 
     @cached_property
     def _answers(self) -> set[str]:

@@ -25,6 +25,7 @@ SIGNALS: dict[Signal, Weight] = {
     Signal.MAY_NOT_BE_MEANT: Weight(grade="unsure"),
     Signal.ORDER_BY_TYPE: Weight(grade="likely", up_to=Harm.WRITES),
     Signal.COUNTED_OTHERWISE: Weight(grade="likely", up_to=Harm.WRITES),
+    Signal.MAY_BE_TEXT: Weight(grade="likely", up_to=Harm.READS),
     Signal.ALIAS: Weight(1, "safe"),
     Signal.SAME_LETTERS: Weight(1, "safe"),
     Signal.SAME_WORDS: Weight(0.9, "likely"),

@@ -18,6 +18,7 @@ class Signal(Enum):
     MAY_NOT_BE_MEANT = "the call may be only quoted, offered or imagined"
     ORDER_BY_TYPE = "the values have no names, and fit the parameters in one order only"
     COUNTED_OTHERWISE = "the plan's references all fit if its steps are counted from another number"
+    MAY_BE_TEXT = "a mark within a text fits an earlier step, and the plan has no other like it"
     # Names of tools, parameters, keys and labels
     ALIAS = "the policy declares this alias"
     SAME_LETTERS = "the name is the same but for case, separators or a known prefix"

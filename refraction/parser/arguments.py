@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from refraction.catalog.schema import ANYTHING, Schema
+from refraction.catalog.schema import ANYTHING
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.names import fold
-from refraction.model.values import Json, canonical, type_name
+from refraction.model.values import Json, canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, duplicate_key, unreadable
 from refraction.parser.positions import Binding, Sources, binding_of
@@ -133,7 +133,9 @@ def bind_positional(
         named = {name: values[place] for name, place in binding.places.items()}
         is_named_tool = reading.lookup.known(draft.name) is tool
         draft.notes.append(_positional_note(binding, tool, is_named_tool, draft))
-        named |= {f"surplus{place + 1}": one for place, one in enumerate(values) if place not in binding.places.values()}
+        named |= {
+            f"surplus{place + 1}": one for place, one in enumerate(values) if place not in binding.places.values()
+        }
     for key in named:
         if key in draft.arguments:
             raise duplicate_key(key)

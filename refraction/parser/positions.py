@@ -32,7 +32,9 @@ def binding_of(values: Sequence[Json], parameters: Sequence[str], tool: Tool, so
 
     misfits = [values[place] for name, place in declared.items() if not fits(name, place)]
     if len(parameters) == len(values) == 1:  # a value of the wrong medium has no other reading, and is the checker's
-        return Binding(declared, not misfits or (isinstance(values[0], str) and "string" in tool.input.at((*declared,)).types))
+        return Binding(
+            declared, not misfits or (isinstance(values[0], str) and "string" in tool.input.at((*declared,)).types)
+        )
     if not misfits or max(len(values), len(parameters)) > _MAX_ORDERED or all(map(_is_number, misfits)):
         return Binding(declared, not misfits)
     fitting = {(name, place) for name in parameters for place in range(len(values)) if fits(name, place)}

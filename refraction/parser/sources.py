@@ -20,7 +20,7 @@ from refraction.parser.structured.leftovers import hold_for_lost_calls, reasonin
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.names import may_hold_more
 from refraction.parser.structured.objects import read_object, stub_of
-from refraction.parser.values.literals import ENVELOPE_DEPTH, read_values
+from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
 from refraction.providers.fields import field_at, fields_of, text_at
 from refraction.providers.mistral import derived_id, short_id
@@ -133,20 +133,16 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
 
 
 def _may_be_step(site: Site) -> bool:
-    is_providers = site.form is not None and (len(site.form.name) > 1 or "type" in fields_of(site.node))
-    return not site.host and not isinstance(site.node, str) and not (is_providers and site.form and site.form.provider != "plain")
+    """Unlike a text, or a call that only a provider writes so."""
+    if site.form is None or site.form.provider == "plain":
+        return not isinstance(site.node, str)
+    return len(site.form.name) == 1 and "type" not in fields_of(site.node)
 
 
 def _read_as_plan(source: Any, reading: Reading) -> list[Draft]:
     from refraction.parser.plans.objects import read_plan  # late, since few inputs are plans
 
-    if not isinstance(source, list | tuple | dict):
-        return []
-    try:
-        plan = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
-    except Fault:
-        return []
-    return read_plan(plan, reading)
+    return read_plan(source, reading)
 
 
 def _read_sites(sites: list[Site], reading: Reading, *, are_asides: bool = False) -> list[Draft]:

@@ -61,7 +61,13 @@ OBJECTS = {
     **{
         f"ids and {reference}": with_ids(reference)
         for reference in (
-            *("{{who.singer_id}}", "{{ who.output.singer_id }}", "${who.singer_id}", "$who.singer_id", "@who.singer_id"),
+            *(
+                "{{who.singer_id}}",
+                "{{ who.output.singer_id }}",
+                "${who.singer_id}",
+                "$who.singer_id",
+                "@who.singer_id",
+            ),
             *("${{ steps.who.outputs.singer_id }}", "{{tasks.who.outputs.parameters.singer_id}}", "<who.singer_id>"),
             *("{who[singer_id]}", "$.steps.who.singer_id", "#/who/singer_id", "ref:who.singer_id", "who.singer_id"),
             *("@{outputs('who')?['singer_id']}", "[[who::singer_id]]", "\u00abwho.singer_id\u00bb", "%who.singer_id%"),
@@ -116,7 +122,9 @@ OBJECTS = {
         "connections": {"The singer": {"main": [[{"node": "Her parts", "type": "main", "index": 0}]]}},
     },
     "n8n, out of order": {
-        "nodes": steps("={{ $json.singer_id }}", {"name": "A b"}, {"name": "C d"}, tool="type", args="parameters")[::-1],
+        "nodes": steps("={{ $json.singer_id }}", {"name": "A b"}, {"name": "C d"}, tool="type", args="parameters")[
+            ::-1
+        ],
         "connections": {"A b": {"main": [[{"node": "C d"}]]}},
     },
     **{
@@ -124,8 +132,22 @@ OBJECTS = {
             "graph": {
                 "nodes": [
                     {"id": "1711", "data": {"type": "start"}},
-                    {"id": "1712", "data": {"type": "tool", "tool_name": "find_singer", "tool_parameters": {"name": {"type": "constant", "value": "Ada"}}}},
-                    {"id": "1713", "data": {"type": "tool", "tool_name": "get_parts", "tool_parameters": {"singer_id": {"type": kind, "value": value}}}},
+                    {
+                        "id": "1712",
+                        "data": {
+                            "type": "tool",
+                            "tool_name": "find_singer",
+                            "tool_parameters": {"name": {"type": "constant", "value": "Ada"}},
+                        },
+                    },
+                    {
+                        "id": "1713",
+                        "data": {
+                            "type": "tool",
+                            "tool_name": "get_parts",
+                            "tool_parameters": {"singer_id": {"type": kind, "value": value}},
+                        },
+                    },
                 ],
                 "edges": [{"source": "1711", "target": "1712"}, {"source": "1712", "target": "1713"}],
             }
@@ -136,7 +158,7 @@ OBJECTS = {
         "nodes": [{"id": "a", "tool": "find_singer", "args": ADA}, {"id": "b", "tool": "get_parts", "args": {}}],
         "wires": [{"from": "a.singer_id", "to": "b.singer_id"}],
     },
-}  # fmt: skip
+}
 
 LINES = {
     "ReWOO": "Plan: Find her.\n#E1 = find_singer[Ada]\nPlan: Get her parts.\n#E2 = get_parts[#E1]",

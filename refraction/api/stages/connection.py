@@ -26,7 +26,9 @@ def connect(revision: Revision, flow: Flow) -> bool:
         done.add((slot.step, slot.path))
         label, given = flow.labels[source] or "", flow.steps[slot.step].arguments
         if not is_label(label) and source not in labelled:
-            labelled[source] = Change("set_label", source, (), flow.steps[source].label, next(fresh), reason="it is read")
+            labelled[source] = Change(
+                "set_label", source, (), flow.steps[source].label, next(fresh), reason="it is read"
+            )
         elif any(source < other < slot.step for other in flow.definitions.get(label, ())):
             continue
         after = show_reference(labelled[source].after if source in labelled else label, keys)
@@ -35,7 +37,9 @@ def connect(revision: Revision, flow: Flow) -> bool:
         why = reason_of(signals) or "nothing else could give it"
         reason = f"{show_path(keys) or 'the result'} of step {source} ({flow.steps[source].name}): {why}"
         cost = weigh(flow.policy.costs.source, share(*signals))
-        change = Change("add_argument" if before is None else "set_reference", slot.step, slot.path, before, after, cost, reason)
+        change = Change(
+            "add_argument" if before is None else "set_reference", slot.step, slot.path, before, after, cost, reason
+        )
         edits = [change, labelled[source]] if source in labelled else [change]
         fixes.append(Fix(edits, signals, question, affects=[slot.step], holds=[slot.step]))
         revision.refusable.append(question)

@@ -45,7 +45,9 @@ def exchange(flow: Flow, index: int, arguments: dict[str, Json], tool: Tool) -> 
         return None
     first, second = misfits
     after = arguments | {first: arguments[second], second: arguments[first]}
-    return Rewrite(index, (Signal.EXCHANGED,), f"{first} and {second} each have the other's value", "set_arguments", (), after)
+    return Rewrite(
+        index, (Signal.EXCHANGED,), f"{first} and {second} each have the other's value", "set_arguments", (), after
+    )
 
 
 def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[Rewrite]:

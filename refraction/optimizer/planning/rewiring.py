@@ -95,20 +95,30 @@ def _for_value(value: StandIn | None, slot: Slot, wires: Wires, taken: set[tuple
 
 def _instead_of(use: Use, slot: Slot, wires: Wires) -> Wire | None:
     flow, (label, keys, start, end) = wires.flow, use.reference
-    written = use.source if isinstance(use.source, int) else flow.definitions.get(label, [(split_label(label)[1] or 0) - 1])[-1]
+    written = (
+        use.source
+        if isinstance(use.source, int)
+        else flow.definitions.get(label, [(split_label(label)[1] or 0) - 1])[-1]
+    )
     named = flow.tools[written] if label in flow.definitions else None
     keys = () if keys in (output_path(named, ()), keys_for(named, slot.name, slot.schema)) else keys
     others = {other.source for other in flow.uses[use.step] if other is not use}
     earlier = wires.earlier(slot, keys) if use.whole else [*reversed(range(max(use.step - 10, 0), use.step))]
     sources = [one for one in earlier if one not in others and flow.shape(one).types_at(keys) is not None]
-    sources = [one for one in sources if wires.is_linked(one, use.step)] or [one for one in sources if one not in wires.read] or sources
+    sources = (
+        [one for one in sources if wires.is_linked(one, use.step)]
+        or [one for one in sources if one not in wires.read]
+        or sources
+    )
     if not sources:
         return None
     source = min(sources, key=lambda one: abs(one - written))
     is_awaited = source not in wires.read or wires.is_linked(source, use.step) or len(earlier) == 1
     signals: Signals = (Signal.OFF_BY_ONE,) if abs(source - written) == 1 and is_awaited else ()
     signals += (Signal.CLOSE_RIVAL,) * (len(sources) > 1)
-    if use.source is not None and not (output_medium(named, use.reference.keys) and named_medium(slot.name, slot.schema)):
+    if use.source is not None and not (
+        output_medium(named, use.reference.keys) and named_medium(slot.name, slot.schema)
+    ):
         # A declared type that differs only warns, since a text may hold a number.
         if not signals or source in wires.read:
             return None

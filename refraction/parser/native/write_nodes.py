@@ -69,8 +69,15 @@ class _Writer:
 
     def _collection(self, items: Json, slots: dict[str | int, list[int]]) -> Json:
         if not isinstance(items, dict):
-            return type(items)(new for key, item in enumerate(items) for new in (map(self._node, slots[key]) if key in slots else [item]))
-        entries = ([(self._key(step), self._node(step)) for step in slots[key]] if key in slots else [(key, item)] for key, item in items.items())
+            return type(items)(
+                new
+                for key, item in enumerate(items)
+                for new in (map(self._node, slots[key]) if key in slots else [item])
+            )
+        entries = (
+            [(self._key(step), self._node(step)) for step in slots[key]] if key in slots else [(key, item)]
+            for key, item in items.items()
+        )
         return {key: item for group in entries for key, item in group}
 
     def _key(self, step: int) -> str | int:
@@ -96,7 +103,9 @@ class _Writer:
             node = with_field(node, where.tool, call.name)
         for path in where.names if self.after.is_relabelled(step) else ():
             is_number = str(get_at(node, path)).isdecimal()
-            node = with_field(node, path, type(get_at(node, path))(self.after.number(step)) if is_number else self.after.name(step))
+            node = with_field(
+                node, path, type(get_at(node, path))(self.after.number(step)) if is_number else self.after.name(step)
+            )
         return with_field(node, where.waits, self._waits(step, get_at(node, where.waits))) if where.waits else node
 
     def _waits(self, step: int, listed: list[Json]) -> list[Json]:
@@ -119,7 +128,14 @@ def _with_arguments(node: Json, where: Node, arguments: dict[str, Json], old: St
         rest = {key: value for key, value in node.items() if key not in old.arguments}
         return rest | ({"arguments": [*arguments.values()]} if is_positional else arguments)
     given: Json = get_at(node, where.arguments)
-    node = {key: value for key, value in node.items() if key not in old.arguments or key == where.arguments[0] or (key,) in (where.tool[:1], *where.names) or (isinstance(given, dict) and key in given)}
+    node = {
+        key: value
+        for key, value in node.items()
+        if key not in old.arguments
+        or key == where.arguments[0]
+        or (key,) in (where.tool[:1], *where.names)
+        or (isinstance(given, dict) and key in given)
+    }
     names = [name for name in order if name in arguments] + [name for name in arguments if name not in order]
     has_gap = bool(order) and names != order[: len(names)]
     if where.style == "pairs":
@@ -132,7 +148,10 @@ def _with_arguments(node: Json, where: Node, arguments: dict[str, Json], old: St
         new = as_json(arguments)
     else:
         dressed = {key: value for key, value in given.items() if is_dressed(value)} if isinstance(given, dict) else {}
-        new = {key: dressed[key] | {"value": value} if key in dressed and not isinstance(value, dict) else value for key, value in arguments.items()}
+        new = {
+            key: dressed[key] | {"value": value} if key in dressed and not isinstance(value, dict) else value
+            for key, value in arguments.items()
+        }
     return with_field(node, where.arguments, new)
 
 

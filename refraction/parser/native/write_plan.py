@@ -93,7 +93,11 @@ class Speller:
         if written and split_label(bare(written))[0] == "":
             return written.rstrip("0123456789") + str(self.number(step))
         is_by_place = self.notation.usual is not None and self.notation.usual.first is not None
-        return None if not written and (is_by_place or entry.names or not self.is_relabelled(step)) else self.steps[step].label
+        return (
+            None
+            if not written and (is_by_place or entry.names or not self.is_relabelled(step))
+            else self.steps[step].label
+        )
 
     def respelt(self, step: int) -> dict[str, Json]:
         return {"arguments": self.arguments(step), "label": self.label(step)}
@@ -104,7 +108,10 @@ def in_own_notation(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -
     before = Speller(notation, dict(enumerate(parsed.steps)), parsed.steps)
     after = Speller(notation, kept_calls(parsed, calls), parsed.steps)
     steps = [step.model_copy(update=before.respelt(number)) for number, step in enumerate(parsed.steps)]
-    places = tuple(_place(parsed.origin.place(number), entry, notation.labels[number]) for number, entry in enumerate(notation.entries))
+    places = tuple(
+        _place(parsed.origin.place(number), entry, notation.labels[number])
+        for number, entry in enumerate(notation.entries)
+    )
     calls = [call.model_copy(update=after.respelt(call.step)) for call in calls if call.step in after.steps]
     return replace(parsed, steps=steps, origin=parsed.origin._replace(places=places)), calls
 

@@ -51,7 +51,9 @@ class Graph:
                 self._name(reader, key, None)
             if node and node.tool and stems(str(node.tool[-1]))[-1:] == ("id",):
                 self._name(reader, reader.draft.name, None)
-        columns = [path for path in dict.fromkeys(path for one in readers for path in one.rest) if self._are_names(path)]
+        columns = [
+            path for path in dict.fromkeys(path for one in readers for path in one.rest) if self._are_names(path)
+        ]
         naming = [path for path in columns if NAMING.issuperset(stems(str(path[-1]))[-1:])]
         whole = [path for path in columns if all(_is_word(one.rest.get(path)) for one in readers) and len(readers) > 1]
         for path in sorted(naming, key=lambda path: path[-1] not in ("label", "id")) or whole[:1]:
@@ -91,12 +93,17 @@ class Graph:
         names = value if isinstance(value, list) else [value]
         others = [(name, other) for name in names if (other := self._step(name)) and other is not reader]
         is_declared = has_word(path, AWAITING | _ONWARD) and all(not isinstance(name, dict | list) for name in names)
-        is_found = len(others) == len(names) > 0 and (isinstance(value, list) or isinstance(value, str))
-        if has_word(path, CONTROL | {"error", "failure"}) or not (is_declared or (is_found and not has_word(path, YIELDING) and path[-1] != "position")):
+        is_found = len(others) == len(names) > 0 and isinstance(value, list | str)
+        if has_word(path, CONTROL | {"error", "failure"}) or not (
+            is_declared or (is_found and not has_word(path, YIELDING) and path[-1] != "position")
+        ):
             return False
         is_onward = has_word(path, _ONWARD)
         for name, other in others:
-            self._join(*((reader, other) if is_onward else (other, reader)), is_named=is_declared and str(name) in self._by_name)
+            self._join(
+                *((reader, other) if is_onward else (other, reader)),
+                is_named=is_declared and str(name) in self._by_name,
+            )
         if not is_onward and isinstance(value, list) and reader.entry.node:
             reader.entry.node = reader.entry.node._replace(waits=path)
         return True
@@ -137,7 +144,9 @@ class Graph:
             target.draft.note(Signal.TWO_READINGS, "the link to this step has a condition, which is not kept")
         others = {name: value for name, value in edge.items() if isinstance(value, str) and value not in (first, then)}
         taken = target.tool.input.properties if target.tool else {}
-        parameter = parameter or next((v for n, v in others.items() if v in taken and not has_word((n,), OPPOSITES["to"] | {"output"})), "")
+        parameter = parameter or next(
+            (v for n, v in others.items() if v in taken and not has_word((n,), OPPOSITES["to"] | {"output"})), ""
+        )
         given = source.tool.output.properties if source.tool and source.tool.output else {}
         key = key or next((value for value in others.values() if value in given), "")
         if parameter and parameter not in target.draft.arguments:
@@ -207,7 +216,9 @@ def _weigh_leftover(reader: StepReader, path: Path, value: Json) -> None:
         return
     inner = [*value][:_MAX_NAME] if isinstance(value, dict) else []
     is_argument = tool is not None and any(is_parameter(name, tool) for name in (key, *inner) if name not in NAMING)
-    is_stray = reader.entry.node is not None and reader.entry.node.style == "flat" and not isinstance(value, dict | list)
+    is_stray = (
+        reader.entry.node is not None and reader.entry.node.style == "flat" and not isinstance(value, dict | list)
+    )
     is_control = any(has_word((name,), CONTROL) for name in (key, *inner)) or value is False
     if is_stray and not is_control and not has_word(path, NAMING | _REPORTING | {"type", "status", "version"}):
         reader.draft.arguments[key] = value

@@ -21,7 +21,9 @@ _PREFIX = re.compile(
     r"(?P<before>\**+(?:(?i:step|task|node|action|call) (?=#?[0-9]))?(?P<sign>[#$@%&\[(<{]{0,2}+))(?P<name>\w[\w-]{0,40}+)"
     r"(?P<after>(?:[\])>}]{1,2}+|(?=\**+ ?[:.)|=<\u2190-]))\**+ ?(?P<joint>:?=|[:.)|\u2190]|<?-)?\**+[ \t]*+)"
 )
-_SUFFIX = re.compile(r"(?P<before>[ \t]*+(?:[-=]>|\u2192|as )[ \t]*+[#$@]?)(?P<name>[^\W\d]\w{0,40}+)(?=[ \t\r;]*+$)", re.M)
+_SUFFIX = re.compile(
+    r"(?P<before>[ \t]*+(?:[-=]>|\u2192|as )[ \t]*+[#$@]?)(?P<name>[^\W\d]\w{0,40}+)(?=[ \t\r;]*+$)", re.MULTILINE
+)
 _USE = re.compile(r"(?:[#$@%&<{] ?|[=(,] ?(?=\w++[.\[,)]))(\w[\w-]{0,40}+)")
 _TOOL = re.compile(r"(\w[\w .:/-]{0,80}?) ?(?=[\[(])")
 _KEYWORD = re.compile(rf"\s*+({KEY})\s*+[=:]")
@@ -77,13 +79,20 @@ class StepLines:
         suffix = None if draft.label or draft.fault else _SUFFIX.match(self.text, piece.end)
         if suffix and not (entry and entry.names) and self.is_name(suffix["name"]):
             line = Line(suffix["before"], is_named_last=True)
-            entry, piece.end = Entry([suffix["name"]], entry and entry.number, line=line, is_foreign=True), suffix.end()
+            entry, piece.end = (
+                Entry([suffix["name"]], entry.number if entry else None, line=line, is_foreign=True),
+                suffix.end(),
+            )
         if entry is None or entry.line is None:
             return
         if piece.wording.middle == "[":
             entry.line = entry.line._replace(brackets="[]", is_positional=not draft.arguments)
         if draft.entry:
-            entry.unquoted, entry.variables, entry.unnamed = draft.entry.unquoted, draft.entry.variables, draft.entry.unnamed
+            entry.unquoted, entry.variables, entry.unnamed = (
+                draft.entry.unquoted,
+                draft.entry.variables,
+                draft.entry.unnamed,
+            )
         draft.entry = entry
         if entry.names or not LEAD.fullmatch(before):
             piece.start -= entry.line.lead
@@ -102,7 +111,9 @@ class StepLines:
         if end is None:
             end = line_end(self.text, bracket)
             is_last = not self.text[end : end + 200].strip()
-            fault = truncated("the text ends inside a step") if is_last else unreadable("a step's bracket is not closed")
+            fault = (
+                truncated("the text ends inside a step") if is_last else unreadable("a step's bracket is not closed")
+            )
             draft.block(fault, self.text[start:end])
         else:
             self._read_arguments(draft, self.text[bracket + 1 : end - 1].strip())

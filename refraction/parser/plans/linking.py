@@ -19,17 +19,20 @@ from refraction.parser.plans.counting import Count, count_of
 from refraction.parser.plans.marks import is_ours
 from refraction.parser.plans.notation import Entry, Links, Notation, Spelling
 from refraction.parser.plans.pointers import Key, path_of
-from refraction.parser.plans.sightings import Sighting, Sightings, TooManyMarksError
+from refraction.parser.plans.sightings import Sighting, Sightings
 from refraction.parser.plans.spelling import spelling_of, usual_spelling
 from refraction.parser.plans.targets import Steps, Sureness
 
 _CLOSERS = frozenset({"join", "finish", "end", "done"})
 _STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step))")
+_REFERENCES_PER_STEP = 5
+"""References count against the limit on steps too, at this rate."""
 _SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
 _REPAIRS = (Signal.COUNTED_OTHERWISE, Signal.ORDER_BY_TYPE, Signal.SYNTAX_SLIP, Signal.TWO_READINGS)
 _NOTES = {
     Sureness.SURE: (Signal.OTHER_NOTATION, "`{}` was read as the reference {}"),
     Sureness.PROBABLE: (Signal.PLAIN_IN_CONTEXT, "`{}` was read as the reference {}"),
+    Sureness.PLAUSIBLE: (Signal.MAY_BE_TEXT, "`{}` was read as the reference {}"),
     Sureness.POSSIBLE: (Signal.TWO_READINGS, "`{}` was read as the reference {}, but may be text"),
 }
 
@@ -66,7 +69,12 @@ class Linker:
         """The references that read no key, each with its label."""
         is_usual = any(split_label(bare(label))[0] == "var" for label in self.written if label)
         made = {text for entry in self.entries for text in entry.variables}
-        texts = (text for given, entry in zip(self.values, self.entries, strict=True) for _, text in strings(given) if not entry.linked)
+        texts = (
+            text
+            for given, entry in zip(self.values, self.entries, strict=True)
+            for _, text in strings(given)
+            if not entry.linked
+        )
         self._has_ours = any(is_ours(text) and text not in made for text in texts)
         self._counts: dict[str, Count] = {}
         self.is_ours = not self.steps.is_foreign and (is_usual or self._has_ours)
@@ -98,12 +106,8 @@ class Linker:
     def _sightings(self) -> list[Sighting]:
         if len(self.drafts) < 2 and not self.steps.is_foreign:
             return []
-        try:
-            found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
-        except TooManyMarksError:
-            if self.steps.is_foreign or self.steps.is_numbered:
-                self.reading.faults.append(unreadable("the plan has too many values that may be references"))
-            return []
+        found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
+        self.reading.check_count(len(found) // _REFERENCES_PER_STEP)
         found = [one for one in found if not (self.is_ours and self._is_slip(one))]
         if any(map(_is_parallel, self.drafts)) or not self.reading.has_references:
             for one in (one for one in found if one.sureness is Sureness.SURE):
@@ -142,8 +146,8 @@ class Linker:
         rewritten = "".join(pieces).removeprefix("=" * text.startswith("=") * ("{{" in text)) + text[position:]
         self.values[reader] = with_value(self.values[reader], path, rewritten)
         lost = (one for one, made in zip(group, pieces[1::2], strict=True) if not self._is_found(made, one))
-        if (one := next(lost, None)) or "\\$" in "".join(pieces):
-            self._block(one or group[0], "names no step")
+        if (first := next(lost, None)) or "\\$" in "".join(pieces):
+            self._block(first or group[0], "names no step")
 
     def _is_found(self, reference: str, one: Sighting) -> bool:
         """Whether the checker will see it inside a text. If not, it would be passed on as text."""
@@ -156,9 +160,10 @@ class Linker:
         pointer, rest = one.pointer, 0
         keys: Sequence[Key] = self.steps.unwrapped(step, pointer.keys or ())
         tool = self.steps.tool(step)
-        if one.span and keys and keys[-1].end == len(pointer.text) and tool and tool.shape.types_at(path_of(keys)) is None:
-            if not tool.shape.fields:  # `#E1.Then` ends a sentence
-                rest, pointer, keys = keys[-1].end - keys[0].start, pointer._replace(text=pointer.text[: keys[0].start]), ()
+        has_no_keys = tool and not tool.shape.fields and tool.shape.types_at(path_of(keys)) is None
+        if one.span and keys and keys[-1].end == len(pointer.text) and has_no_keys:  # `#E1.Then` ends a sentence
+            rest = keys[-1].end - keys[0].start
+            pointer, keys = pointer._replace(text=pointer.text[:-rest]), ()
         path = (*prefix, *path_of(keys))
         reference = show_reference(label, path)
         is_placed = not pointer.is_named and self._is_by_place()
@@ -194,6 +199,7 @@ class Linker:
             one.sureness = Sureness.POSSIBLE if len(waits) > 1 else one.sureness
         elif self.steps.is_numbered and not (one.pointer.head.endswith("[") and one.pointer.lead):
             step = self.steps.numbers.get(int(name), max(int(name) - min(self.steps.numbers), len(self.labels)))
+            one.sureness = Sureness.POSSIBLE if self.steps.repeats_numbers else one.sureness
         else:
             counted = self._counts.get(one.shape, Count(0, 0))
             step = int(name) - counted.first
@@ -271,4 +277,4 @@ def _ends_in_closer(drafts: list[Draft], reading: Reading) -> bool:
 def _is_parallel(draft: Draft) -> bool:
     """Whether it is one of a provider's calls, which its client runs side by side."""
     form = draft.place.form
-    return form is not None and form.provider != "plain" and not draft.label and (len(form.name) > 1 or len(draft.place.path) > 1 or form.name == ("name",))
+    return form is not None and form.provider != "plain" and not draft.label and form.name[-1] == "name"

@@ -92,7 +92,11 @@ class StepReader:
             return [(self.draft.name,)]
         free = {path: value for path, value in self.rest.items() if not has_word(path, AWAITING | YIELDING)}
         fitting = [path for path, value in free.items() if self._are_arguments(value) and path[-1] not in taken]
-        usual = [path for path in free if path[-1] in ARGUMENT_KEYS and (path[-1] not in taken or self._are_arguments(free[path]))]
+        usual = [
+            path
+            for path in free
+            if path[-1] in ARGUMENT_KEYS and (path[-1] not in taken or self._are_arguments(free[path]))
+        ]
         filled = [path for path in dict.fromkeys((*usual, *fitting)) if free[path] not in (None, {}, [], "")]
         return filled or usual[:1] or [path for path in free if has_word(path, WRAPPERS) and path[-1] not in taken][:1]
 
@@ -120,7 +124,9 @@ class StepReader:
             beside = [path for path in beside if not has_word(path, NAMING | {"description", "type", "reason"})]
         else:
             self._place(style="flat")
-            self.has_values = any(path[-1] not in NAMING | {"description"} for path in beside) or not (self.rest or (self.tool and self.tool.input.required))
+            self.has_values = any(path[-1] not in NAMING | {"description"} for path in beside) or not (
+                self.rest or (self.tool and self.tool.input.required)
+            )
             beside = [path for path in beside if self.tool and (path[-1] != "id" or "id" in self.tool.input.required)]
         draft.arguments = draft.arguments | {str(path[-1]): self.rest.pop(path) for path in beside}
 

@@ -49,7 +49,7 @@ class Entry:
     """Arguments by position. Which parameter each is for depends on what its references read."""
     node: Node | None = None
     line: Line | None = None
-    unquoted: list[str] = field(default_factory=list)
+    unquoted: set[str] = field(default_factory=set)
     """Values that have no quotes, and are no literals unless they are references."""
     variables: dict[str, str] = field(default_factory=dict)
     """The references that were written as Python's variables, each with that text."""

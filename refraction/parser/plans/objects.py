@@ -5,26 +5,34 @@ from itertools import islice
 
 from refraction.model.fixes import Signal
 from refraction.model.lexicon import STEP_WORDS
-from refraction.model.values import Json, Path, get_at
+from refraction.model.values import Json, Path
 from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import excerpt, unreadable
+from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.plans.nodes import StepReader, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
 from refraction.parser.structured.objects import form_of, has_arguments, is_definition, is_ordinary
 from refraction.parser.structured.unknown_forms import Search
+from refraction.parser.values.literals import ENVELOPE_DEPTH
 from refraction.parser.values.plain import Copier
+from refraction.providers.fields import text_at
 
 _MAX_DEPTH = 5
-_PLAIN = frozenset({"name", "arguments", "args", "id"})
+_PLAIN = frozenset({"name", "arguments", "args", "parameters", "id", "label", "type"})
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
 _ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
 
 
-def read_plan(value: Json, reading: Reading) -> list[Draft]:
-    """`value` is plain JSON. It gives no steps if it is no plan, or only calls in a usual form."""
+def read_plan(source: object, reading: Reading) -> list[Draft]:
+    """It gives no steps if it is no plan, or only calls in a usual form."""
+    if not isinstance(source, list | tuple | dict) or _is_call(source, reading) or _are_plain(source):
+        return []
+    try:
+        value = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
+    except Fault:
+        return []  # the reader of calls names the fault
     groups = [(path, nodes, readers) for path, nodes, readers in _groups(value, (), reading)]
     groups = [group for group in groups if any(reader.has_values for reader in group[2].values())]
     readers = [reader for *_, found in groups for reader in found.values()]
@@ -38,7 +46,9 @@ def read_plan(value: Json, reading: Reading) -> list[Draft]:
     if len(groups) == 1 and _are_only_calls(groups[0][0], groups[0][1], readers):
         return []
     drafts = [reader.draft for reader in graph.in_order()]
-    lost = (path for _, nodes, found in groups for path, node in nodes.items() if path not in found and not _is_end(node))
+    lost = (
+        path for _, nodes, found in groups for path, node in nodes.items() if path not in found and not _is_end(node)
+    )
     drafts += map(_nameless, lost)
     places = {tuple(key for key in path if isinstance(key, str)) for path, *_ in groups}
     is_aside = len(places) > 1 or any(has_word((key,), _ASIDE) for place in places for key in place)
@@ -50,7 +60,9 @@ def read_plan(value: Json, reading: Reading) -> list[Draft]:
     return drafts
 
 
-def _groups(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, dict[Path, Json], dict[Path, StepReader]]]:
+def _groups(
+    value: Json, path: Path, reading: Reading
+) -> Iterator[tuple[Path, dict[Path, Json], dict[Path, StepReader]]]:
     if len(path) > _MAX_DEPTH or not isinstance(value, dict | list) or _is_call(value, reading):
         return
     nodes = dict(islice(_items(value, path), 2 * reading.limits.steps + 1))
@@ -69,7 +81,7 @@ def _groups(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, d
 
 def _step_key(nodes: dict[Path, Json]) -> Path:
     """If every tool is made up, only the keys are left to go by."""
-    first = next(iter(nodes.values()), {})
+    first: dict[str, Json] = next(iter(nodes.values()), {})
     return next(((key,) for key in first if key in STEP_WORDS and len(nodes) > 1 and not is_ordinary(first)), ())
 
 
@@ -89,10 +101,19 @@ def _items(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
 
 def _is_call(value: Json, reading: Reading) -> bool:
     """A plan among a call's arguments is only a value."""
-    form = form_of(value) if isinstance(value, dict) else None
-    if form and has_arguments(value, form) and (form.arguments[-1] != "inputs" or form.name[-1] != "name"):
-        return True
-    return isinstance(value, dict) and (bool(form and get_at(value, form.name[:-1]).get(form.name[-1]) in reading.lookup.catalog) or "role" in value)
+    if not isinstance(value, dict) or "role" in value:
+        return isinstance(value, dict)
+    form = form_of(value)
+    if form is None or not has_arguments(value, form):
+        return form is not None and text_at(value, *map(str, form.name)) in reading.lookup.catalog
+    return (form.name[-1], form.arguments[-1]) != ("name", "inputs")  # which a workflow has too
+
+
+def _are_plain(value: Json) -> bool:
+    """A quick test, for a list of calls that says nothing else."""
+    return not isinstance(value, dict) and all(
+        isinstance(node, dict) and "name" in node and node.keys() <= _PLAIN and is_ordinary(node) for node in value
+    )
 
 
 def _is_end(node: dict[str, Json]) -> bool:
@@ -115,7 +136,9 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
     if any(one.entry.waits_for or one.entry.outputs for one in readers):
         return False
     is_named = any(one.entry.names or one.entry.number is not None for one in readers)
-    if any("label" in node for node in nodes.values()) or (not path and all(node.keys() <= _PLAIN for node in nodes.values())):
+    if any("label" in node for node in nodes.values()) or (
+        not path and all(node.keys() <= _PLAIN for node in nodes.values())
+    ):
         return True
     has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]

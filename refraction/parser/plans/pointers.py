@@ -17,6 +17,7 @@ _TOKEN = re.compile(r"[^\W\d_]++|[0-9]{1,9}+")
 _KEY = re.compile(r"""(?P<keyword>\w++=)|"([^"]*+)"|'([^']*+)'(?=[\])])|(\w(?:[\w-]*\w)?|(?<=\[)\*(?=\]))""")
 _JOINT = re.compile(r"""[\s'")\]}>]*+(?:\??[.\[(]{1,2}|::?|/|#|->|,\s?|_|(?<=[)\]>]))['"]?""")
 _END = re.compile(r"""[^\w+*|=!,]*+""")
+_BRACKET = re.compile(r"[\[\]{}()'\"]")
 _MAX_LEAD = 5
 _MAX_NAME_TOKENS = 8
 
@@ -71,9 +72,9 @@ def pointer_in(text: str, names: frozenset[str]) -> Pointer | None:
     tokens = [*_TOKEN.finditer(text)][: _MAX_LEAD + _MAX_NAME_TOKENS]
     for first, token in enumerate(tokens[: _MAX_LEAD + 1] if names else ()):
         for last in reversed(tokens[first : first + _MAX_NAME_TOKENS]):
-            if _is_apart(text, token.start(), last.end()) and fold(name := text[token.start() : last.end()]) in names:
-                if not any(mark in name for mark in "[]{}()'\""):
-                    return _pointer(text, token.start(), last.end(), is_named=True)
+            name = text[token.start() : last.end()]
+            if fold(name) in names and _is_apart(text, token.start(), last.end()) and not _BRACKET.search(name):
+                return _pointer(text, token.start(), last.end(), is_named=True)
     for token in tokens[:_MAX_LEAD]:
         if token[0].isdigit() and not text[token.end() : token.end() + 1].isalpha():
             is_index = token.start() and "." in text[: token.start()] and _is_previous(tokens[0])

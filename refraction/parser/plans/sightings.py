@@ -15,15 +15,10 @@ from refraction.parser.plans.marks import STRONG, holds_ours, is_ours, marked_sp
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
 from refraction.parser.plans.targets import Steps, Sureness
 
-_MAX_TRIES = 20_000
-"""Marks that are looked at in one plan. The limit on steps leaves a real plan far fewer."""
 _MAX_PARTS = 4
 _FIRST_WORD = re.compile(r"[^\W\d][\w-]*+")
+_BEFORE_PRICE = re.compile(r"(?i:\b(?:under|over|than|below|above|between|for|at|is|are|costs?|only|to|a|the)) \Z")
 _MONEY = frozenset({"price", "amount", "cost", "fee", "budget"})
-
-
-class TooManyMarksError(Exception):
-    """A plan has more than can be looked at."""
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +33,8 @@ class Sighting:
     form: Literal["text", "bare", "json"] = "text"
     is_stranger: bool = False
     """Whether it has a name that no step has."""
+    is_priced: bool = False
+    """Whether the word before it is one that goes before a price."""
 
     @property
     def shape(self) -> str:
@@ -54,7 +51,6 @@ class Sightings:
     def __init__(self, steps: Steps, values: Sequence[dict[str | int, Json]], *, is_closed: bool) -> None:
         self._steps = steps
         self._is_closed = is_closed
-        self._room = _MAX_TRIES
         self._strangers: list[Sighting] = []
         self._all: list[Sighting] = []
         for reader, given in enumerate(values):
@@ -74,8 +70,9 @@ class Sightings:
                 found += filter(None, map(self._beside_sure, group))
             elif best is Sureness.PROBABLE and all(map(self._points_back, group)):
                 is_plain = any(one.span is None and not self._may_be_text(one) for one in group)
+                doubt = Sureness.POSSIBLE if any(map(self._may_be_text, group)) else Sureness.PLAUSIBLE
                 for one in group:
-                    one.sureness = Sureness.PROBABLE if is_plain else Sureness.POSSIBLE
+                    one.sureness = Sureness.PROBABLE if is_plain else doubt
                 found += group
             elif best is Sureness.PROBABLE:
                 found += (one for one in group if one.span is None and self._is_in_reach(one))
@@ -109,7 +106,7 @@ class Sightings:
         return one.reader > 0 and (not name.isdigit() or int(name) <= one.reader)
 
     def _may_be_text(self, one: Sighting) -> bool:
-        is_price = one.shape == "$" and not _MONEY.isdisjoint(stems(str(one.path[-1])))
+        is_price = one.shape == "$" and (one.is_priced or not _MONEY.isdisjoint(stems(str(one.path[-1]))))
         return is_price or (one.pointer.is_named and not one.pointer.is_marked)
 
     def _in_value(self, value: Json, reader: int, path: Path, schema: Schema) -> Iterator[Sighting]:
@@ -129,7 +126,9 @@ class Sightings:
         spans = [*marked_spans(text, self._steps.outputs)]
         is_bare = text in self._steps.entries[reader].unquoted
         inner = [span for span in spans if " " in text[: span[0]].strip() + text[span[1] :].rstrip()]
-        whole = None if inner or len(spans) > 2 or holds_ours(text) else self._sighting(text.strip(), reader, path, None)
+        whole = (
+            None if inner or len(spans) > 2 or holds_ours(text) else self._sighting(text.strip(), reader, path, None)
+        )
         if whole and (whole.pointer.keys is not None or len(spans) < 2):
             if is_bare or (schema.types and "string" not in schema.types and whole.pointer.is_marked):
                 whole.sureness = Sureness.SURE if is_bare or self._points_back(whole) else whole.sureness
@@ -139,15 +138,13 @@ class Sightings:
         for start, end in spans:
             span = None if text[start:end] == text.strip().removeprefix("=") else (start, end)
             if found := self._sighting(text[start:end], reader, path, span):
+                found.is_priced = _BEFORE_PRICE.search(text, max(start - 20, 0), start) is not None
                 yield found
             elif stranger := self._stranger(text[start:end], reader, path, span):
                 stranger.form = "bare" if is_bare else "text"
                 self._strangers.append(stranger)
 
     def _sighting(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> Sighting | None:
-        self._room -= 1
-        if self._room < 0:
-            raise TooManyMarksError
         steps = self._steps
         if not (pointer := pointer_in(text, steps.names)):
             return None

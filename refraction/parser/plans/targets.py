@@ -25,8 +25,10 @@ class Sureness(IntEnum):
     TEXT = 0
     POSSIBLE = 1
     """It is text, unless the plan shows that it writes its references so."""
-    PROBABLE = 2
-    SURE = 3
+    PLAUSIBLE = 2
+    """It stands in a text, and nothing around it says that it is a price."""
+    PROBABLE = 3
+    SURE = 4
 
 
 class Target(NamedTuple):
@@ -53,8 +55,10 @@ class Steps:
         self.written = frozenset(name for entry in entries for name in (*entry.names, *entry.outputs))
         self.outputs = frozenset(name for name, _ in given if is_identifier_like(name))
         """Names that are made up to be used again, and so need no marks."""
-        self.numbers = {entry.number: step for step, entry in enumerate(entries) if entry.number is not None}
-        self.is_numbered = len(self.numbers) == len(entries)
+        numbered = [(entry.number, step) for step, entry in enumerate(entries) if entry.number is not None]
+        self.numbers = dict(sorted(dict(reversed(numbered)).items(), key=lambda pair: pair[1]))
+        self.is_numbered = bool(numbered)
+        self.repeats_numbers = len(self.numbers) < len(numbered)
         self.stems: dict[str, set[str]] = {}
         """Of names such as `#E1` and `#E2`, each with the signs that are written before it."""
         for entry in entries:
@@ -98,7 +102,9 @@ class Steps:
         if fold(name) in self._by_tool and not (has_keys or self.is_foreign):
             return Sureness.TEXT
         if pointer.is_strong:
-            is_named = is_numbered or has_keys or self.is_foreign or pointer.lead or (pointer.keys and "{{" in pointer.head)
+            is_named = (
+                is_numbered or has_keys or self.is_foreign or pointer.lead or (pointer.keys and "{{" in pointer.head)
+            )
             return Sureness.SURE if is_named else Sureness.POSSIBLE if name.isupper() else Sureness.PROBABLE
         if name not in self.written or pointer.keys is None or (split_file(pointer.text) and not has_keys):
             return Sureness.TEXT
@@ -136,6 +142,8 @@ class Steps:
         is_counted = self.is_numbered or (self.is_foreign and self.is_nameless)
         if marks == "#E" or (marks == "$" and (is_whole or self.is_numbered)):
             return Sureness.PROBABLE if is_counted else Sureness.POSSIBLE
-        is_everyday = marks.rstrip(ascii_letters + "_-") in _EVERYDAY and not marks.startswith("<" + "".join(lead[:1]) + "-")
+        is_everyday = marks.rstrip(ascii_letters + "_-") in _EVERYDAY and not marks.startswith(
+            "<" + "".join(lead[:1]) + "-"
+        )
         is_odd = is_whole and self.is_foreign and is_counted and " " not in pointer.text and not is_everyday
         return Sureness.PROBABLE if is_odd else Sureness.POSSIBLE

@@ -16,8 +16,7 @@ from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
-from refraction.parser.values.literals import ENVELOPE_DEPTH, Reader
-from refraction.parser.values.plain import Copier
+from refraction.parser.values.literals import Reader
 from refraction.providers.fields import field_at, text_at
 
 OBJECT = Wording("object")
@@ -34,7 +33,7 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     start = reader.position
     value = reader.value()
     raw = reader.text[start : reader.position]
-    drafts = _plan_in(value, reading) or _calls_in(value, reading, tagged)
+    drafts = (read_plan(value, reading) if _has_parts(value) else []) or _calls_in(value, reading, tagged)
     if not drafts:
         data = Draft().block(unreadable("this object names no tool"), raw)
         is_empty_reply = any(key in value for key in CONTAINER_KEYS) and not any(value.values())
@@ -61,21 +60,15 @@ def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
         value = reader.value()
     except Fault:
         return None
-    drafts = _plan_in(value, reading)
+    drafts = read_plan(value, reading)
     for draft in drafts:
         draft.notes += reader.notes
         draft.block(reader.fault, reader.text[start : reader.position])
     return Piece("call", start, reader.position, drafts, wording=OBJECT) if drafts else None
 
 
-def _plan_in(value: Json, reading: Reading) -> list[Draft]:
-    if isinstance(value, dict) and ("arguments" in value or not any(isinstance(part, dict | list) for part in value.values())):
-        return []
-    try:
-        value = Copier(reading.limits).copy(value, -ENVELOPE_DEPTH)
-    except Fault:
-        return []
-    return read_plan(value, reading)
+def _has_parts(value: dict[str, Json]) -> bool:
+    return "arguments" not in value and any(isinstance(part, dict | list) for part in value.values())
 
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:

@@ -31,7 +31,9 @@ _ACCESS = re.compile(
 )
 _ENTRY_END = re.compile(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
 _BY_PLACE = re.compile(r"(?i:step|node|task)_?[0-9]{1,4}\b|(?i:step|node|task|result|output)s\[[0-9]{1,4}\]")
-_FOREIGN = re.compile(rf"(?![#@][^\W\d]++\s*+[,)]|\{{++(?:\s*+\}}|[^}}]{{0,200}}[:,]|\s*+[\"'0-9]))(?:{UNQUOTED})|(?:{_BY_PLACE.pattern}){ACCESS}")
+_FOREIGN = re.compile(
+    rf"(?![#@][^\W\d]++\s*+[,)]|\{{++(?:\s*+\}}|[^}}]{{0,200}}[:,]|\s*+[\"'0-9]))(?:{UNQUOTED})|(?:{_BY_PLACE.pattern}){ACCESS}"
+)
 _FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
 _PATH = re.compile(rf"({LABEL})({KEYS})")
 _PLAIN_PATH = re.compile(r"""\w++(?:\.\w++|\[(?:-?[0-9]++|"[\w -]*+"|'[\w -]*+')\])*+""")
@@ -76,7 +78,7 @@ class CallReader(Reader):
         if self.entry.unquoted or self.entry.variables:
             draft.entry = replace(self.entry)
         try:
-            if draft.entry and not set(self.entry.unquoted).isdisjoint(map(str, values)):
+            if draft.entry and any(isinstance(value, str) and value in self.entry.unquoted for value in values):
                 draft.entry.unnamed = values
             elif values and not self.fault:
                 bind_positional(draft, values, self.reading)
@@ -97,7 +99,7 @@ class CallReader(Reader):
         if not match or not _ENTRY_END.match(self.text, match.end()):
             return None
         self.position = match.end()
-        self.entry.unquoted.append(match[0])
+        self.entry.unquoted.add(match[0])
         return match[0]
 
     def other(self) -> Json:

@@ -28,7 +28,7 @@ _PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _OPENING = re.compile(r"(?:\[\s*+){1,2}\Z")
-_PLAIN_CALL = re.compile(r'''\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{''')
+_PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
 _PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
 """No index is two words."""
 _WORD = re.compile(r"\w++")
@@ -227,7 +227,11 @@ class Scanner:
 
     def _at_object(self, start: int, _: int) -> None:
         reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
-        if reader.in_list and (opening := _OPENING.search(self._before(start))) and self._read_list(start - len(opening[0])):
+        if (
+            reader.in_list
+            and (opening := _OPENING.search(self._before(start)))
+            and self._read_list(start - len(opening[0]))
+        ):
             return
         is_declared = self._is_tagged(start) or self.forced
         header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
@@ -277,7 +281,9 @@ class Scanner:
         elif self.pieces or self.reading.lookup.near(self.text[end : end + 80].partition(" ")[0]):
             end = line_end(self.text, end)
             fault = unreadable("the line names a step, but holds no call")
-            self._add_call(Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])], tagged=True))
+            self._add_call(
+                Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])], tagged=True)
+            )
 
     def _at_square(self, start: int, end: int) -> None:
         before = self._before(start).rpartition("\n")[2]
@@ -285,9 +291,16 @@ class Scanner:
         name, before = spaced + self.text[start:end], before[: len(before) - len(spaced)]
         is_next = bool(self.pieces and self.pieces[-1].wording.middle == "[")
         entry = self._lines.entry_before(before, is_step=is_next or _PHRASE.match(self.text, end) is not None)
-        if entry and (self._program.is_tool(name, or_near=True) or is_next) and name not in self.reading.labels:
+        is_known = is_next or (entry is not None and self._program.is_tool(name, or_near=True))
+        if (
+            entry
+            and (is_known or name[0].isupper() or _PHRASE.match(self.text, end))
+            and name not in self.reading.labels
+        ):
             entry.is_foreign = True
-            self._add_step(self._lines.read_square(name, start - len(spaced), end), entry, before=before)
+            piece = self._lines.read_square(name, start - len(spaced), end)
+            piece.intent = "meant" if is_known else "plausible"
+            self._add_step(piece, entry, before=before)
 
     def _add_step(self, piece: Piece, entry: Entry | None, *, before: str = "#", tagged: bool = False) -> None:
         self._lines.attach(piece, entry, before)

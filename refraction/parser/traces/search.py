@@ -73,9 +73,7 @@ class Traces:
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
 
     def _plan(self, value: Any) -> list[Draft]:
-        drafts: list[Draft] = []
-        with suppress(Fault):
-            drafts = read_plan(Copier(self._reading.limits).copy(value), self._reading)
+        drafts = read_plan(value, self._reading)
         for draft in drafts:
             draft.note(Signal.MAY_NOT_BE_MEANT, "the plan is in YAML, where nothing shows that it is whole")
         return drafts
