@@ -15,16 +15,27 @@ _THINGS = _RESULTS | LOCATIONS | MEDIUM_WORDS.keys()
 _GLUE = STOP_WORDS | {"from", "in", "above", "current", "here", "to"}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5}
 _MAX_WORDS = 12
+_MAX_TEXT = 2000
+_MAX_PHRASE = 120
 _ROOT = 5
 """Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
 
 _MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]""")
-# A quick test, for calls that are not in a planner's notation.
-MAY_DESCRIBE = re.compile(
-    r"\A[<\[{.%]|(?i:step|output|result|previous|_from_)|(?:ed[ _]\w++|\.[a-z][a-z0-9]{2,3})\W?\Z"
-)
 FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
 IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
+
+
+def may_describe(text: str) -> bool:
+    """A quick test, for calls that are not in a planner's notation."""
+    if text in FILLERS or text.startswith(("<", "[", "{", "%")):
+        return True
+    if " " in text or "_" in text:
+        text = text[:_MAX_TEXT].lower()
+        if "step" in text or "output" in text or "result" in text or "previous" in text or "_from_" in text:
+            return True
+        if ("ed " in text or "ed_" in text) and len(text) < _MAX_PHRASE:
+            return True
+    return "." in text and "@" not in text and split_file(text) is not None
 
 
 class Description(NamedTuple):
@@ -76,7 +87,7 @@ def _says_whose(spaced: str, name: str, description: Description) -> bool:
 
 
 def description_of(text: str) -> Description | None:
-    if len(text) > 120 or "://" in text:
+    if len(text) > _MAX_PHRASE or "://" in text:
         return None
     bare = text.strip(" '\"")
     file = split_file(bare)

@@ -8,13 +8,13 @@ from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
-from refraction.checker.descriptions import FILLERS, MAY_DESCRIBE
+from refraction.checker.descriptions import may_describe
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
-from refraction.model.references import KEYS, LABEL, Reference, Syntax, bare, lookalikes, parse_keys
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, bare, lookalikes, parse_keys
 from refraction.model.values import Path, strings
 
 UNKNOWN_VALUE = "\0unknown\0"
@@ -105,13 +105,19 @@ class Flow:
         """The steps that hold the placeholder of an open question."""
         visible: dict[str, int] = {}
         unread: list[str] = []
+        is_settled = self.references_on and not self.pending
         for index, step in enumerate(self.steps):
             descriptions = tool.parameter_descriptions if (tool := self.tools[index]) else ()
             for path, text in strings(step.arguments):
-                if "<" in text or text in descriptions or MAY_BE_BLANK.match(text):
-                    self.may_be_blank.setdefault(index, set()).add(path[0])
+                if is_settled and text[:1] == "$" and (whole := as_whole(text)) and whole.label in visible:
+                    self.deferred.add(text)  # by far the commonest reference
+                    self.uses[index].append(Use(index, path, whole, True, visible[whole.label]))
+                    continue
                 if "<" in text:
+                    self.may_be_blank.setdefault(index, set()).add(path[0])
                     self.markup.append((index, path, text))
+                elif text in descriptions or MAY_BE_BLANK.match(text):
+                    self.may_be_blank.setdefault(index, set()).add(path[0])
                 if "$" in text:
                     if "$." in text and self._scan_closed_early(index, path, text, visible):
                         continue
@@ -122,11 +128,7 @@ class Flow:
                         self._scan_lookalike(index, path, text, visible)
                 elif self.references_on and "." in text:
                     self._scan_lookalike(index, path, text, visible)
-                if (
-                    index
-                    and text not in self.deferred
-                    and (text in FILLERS if text.isalnum() else MAY_DESCRIBE.search(text))
-                ):
+                if index and may_describe(text) and text not in self.deferred:
                     self.may_describe = True
             if label := self.labels[index]:
                 visible[label] = index

@@ -16,12 +16,12 @@ from refraction.catalog.media import (
 from refraction.checker.descriptions import (
     FILLERS,
     IN_TEXT,
-    MAY_DESCRIBE,
     Description,
     description_of,
     is_about,
     is_participle,
     key_described,
+    may_describe,
     unaccounted,
 )
 from refraction.checker.flow import Flow, Use
@@ -101,11 +101,7 @@ class Wires:
         flow = self.flow
         for step, tool in enumerate(flow.tools):
             for path, text in strings(flow.steps[step].arguments) if tool and (step or self.is_planners) else ():
-                if (
-                    tool
-                    and text not in flow.deferred
-                    and (self.is_planners or text in FILLERS or MAY_DESCRIBE.search(text))
-                ):
+                if tool and text not in flow.deferred and (self.is_planners or may_describe(text)):
                     slot = slot_at(flow, step, path)
                     found = None if slot.schema.choices or self._is_given(text) else self._stand_in(slot, text)
                     yield from filter(None, (found,))
@@ -290,7 +286,7 @@ def is_plan(flow: Flow) -> bool:
 
 
 def unwired_values(flow: Flow) -> Iterator[Issue]:
-    if not (flow.may_describe or flow.context.links is not None) or not is_plan(flow):
+    if not is_plan(flow):
         return
     wires = Wires(flow)
     found = {(one.step, one.path): one for one in wires.stand_ins()}

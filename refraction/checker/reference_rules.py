@@ -30,7 +30,7 @@ def references(flow: Flow) -> Iterator[Issue]:
 
 
 def mistyped_references(flow: Flow) -> Iterator[Issue]:
-    for tool, uses in zip(flow.tools, flow.uses, strict=True):
+    for tool, uses in zip(flow.tools, flow.uses, strict=True) if flow.references_on else ():
         for use in uses if tool else ():
             given = None if use.source is None else flow.shape(use.source).types_at(use.reference.keys)
             if tool and given is not None and EACH in use.reference.keys:
@@ -89,8 +89,8 @@ def miswritten_references(flow: Flow) -> Iterator[Issue]:
 
 
 def reused_labels(flow: Flow) -> Iterator[Issue]:
-    labels = list(filter(None, flow.labels))
-    for label, steps in flow.definitions.items() if len(set(labels)) < len(labels) else ():
+    labels = [*filter(None, flow.labels)] if flow.labels[1:] else ()
+    for label, steps in flow.definitions.items() if labels and len(set(labels)) < len(labels) else ():
         for earlier, later in pairwise(steps):
             if earlier not in flow.read:
                 message = f"The label {label} hides an earlier result that nothing has read."

@@ -11,7 +11,6 @@ _ERROR_RULES = (
     call_rules.arguments,
     call_rules.swallowed_arguments,
     suspect_values,
-    unwired_values,
     reference_rules.references,
     reference_rules.miswritten_references,
 )
@@ -27,4 +26,6 @@ def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     issues: list[Issue] = []
     for rule in _ALL_RULES if warnings else _ERROR_RULES:
         issues += rule(flow)
+    if flow.may_describe or flow.context.links is not None:
+        issues += unwired_values(flow)
     return sorted(issues, key=lambda issue: issue.step or 0) if issues[1:] else issues

@@ -64,7 +64,7 @@ def parse_keys(text: str) -> Path:
 
 
 @remembered
-def _as_whole(text: str) -> Reference | None:
+def as_whole(text: str) -> Reference | None:
     match = _CANDIDATE.fullmatch(text)
     return Reference(match[1], parse_keys(match[2]), 0, len(text)) if match else None
 
@@ -88,7 +88,7 @@ class Syntax:
         self.guess = guess
 
     def find(self, text: str) -> list[Reference]:
-        if text[:1] == "$" == text[-1] and (whole := _as_whole(text)) and whole.label in self.names:
+        if text[:1] == "$" == text[-1] and (whole := as_whole(text)) and whole.label in self.names:
             return [whole]  # by far the commonest case
         return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
 

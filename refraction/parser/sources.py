@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
@@ -19,13 +19,14 @@ from refraction.parser.structured.entries import block_split_calls, fragments, r
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.names import may_hold_more
-from refraction.parser.structured.objects import read_object, stub_of
+from refraction.parser.structured.objects import read_object, says_only_a_call, stub_of
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
 from refraction.providers.fields import field_at, fields_of, text_at
 from refraction.providers.mistral import derived_id, short_id
 
 _ALONE = (Place((), Form()),)
+_ENTRY = attrgetter("entry")
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 
@@ -47,7 +48,7 @@ def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) 
     try:
         drafts = _read(source, reading)
         parsed = reading.finish(drafts, snapshot)
-        if any(draft.entry for draft in drafts) or may_refer(parsed.steps):
+        if any(map(_ENTRY, drafts)) or (drafts[1:] and may_refer(parsed.steps)):
             from refraction.parser.plans.linking import linked  # late, since few inputs are plans
 
             return linked(parsed, drafts, reading)
@@ -111,7 +112,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
-    if not finder.faults and all(map(_may_be_step, sites)) and (drafts := _read_as_plan(source, reading)):
+    if not finder.faults and _may_be_plan(sites) and (drafts := _read_as_plan(source, reading)):
         return drafts
     words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
@@ -130,6 +131,13 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
     finder.report(has_calls=bool(drafts))
     _check_raw_arguments(source, drafts, reading)
     return drafts
+
+
+def _may_be_plan(sites: list[Site]) -> bool:
+    for site in sites:
+        if site.path[1:] or type(site.node) is not dict or not says_only_a_call(site.node):
+            return all(map(_may_be_step, sites))
+    return not sites
 
 
 def _may_be_step(site: Site) -> bool:

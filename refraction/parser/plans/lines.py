@@ -18,7 +18,7 @@ from refraction.parser.text.recovery import line_end
 
 _PREFIX = re.compile(
     r"[ \t]*+(?:[-*+\u2022] |[0-9]{1,4}[.)] (?=\S))?"
-    r"(?P<before>\**+(?:(?i:step|task|node|action|call) (?=#?[0-9]))?(?P<sign>[#$@%&\[(<{]{0,2}+))(?P<name>\w[\w-]{0,40}+)"
+    r"(?P<before>\**+(?:(?i:step|task|node|action|call) (?=#?[0-9]))?[#$@%&\[(<{]{0,2}+)(?P<name>\w[\w-]{0,40}+)"
     r"(?P<after>(?:[\])>}]{1,2}+|(?=\**+ ?[:.)|=<\u2190-]))\**+ ?(?P<joint>:?=|[:.)|\u2190]|<?-)?\**+[ \t]*+)"
 )
 _SUFFIX = re.compile(

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from refraction.model.calls import Step
-from refraction.model.references import KEYS, LABEL
+from refraction.model.references import KEYS, LABEL, as_whole
 from refraction.model.values import strings
 from refraction.parser.drafts import Draft
 
@@ -24,6 +24,8 @@ _SIGNED = (
 )
 UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
+_MAX_IDS = 100
+_MARKS = frozenset("{<[$#@%&^\u00a7.:/")
 _OURS = re.compile(rf"\${LABEL}{KEYS}\$")
 _HINT = re.compile(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
 
@@ -51,17 +53,21 @@ def holds_ours(text: str) -> bool:
 
 def may_refer(steps: Sequence[Step | Draft]) -> bool:
     """A quick test for references in another notation than `$label.key$`."""
-    ids = {step.id for step in steps} if steps[1:] and steps[-1].id else ()
     for step in steps[1:]:
         for value in step.arguments.values():
             if type(value) is str:
-                if value.isalnum() or (value[:1] == "$" == value[-1:] and value[1:2].isalpha()):
+                if (value[:1].isalnum() and _MARKS.isdisjoint(value)) or (value[:1] == "$" and as_whole(value)):
                     continue
-                if _hints(value) or (ids and "." in value and value.partition(".")[0].rpartition(":")[2] in ids):
+                if _hints(value) or (step.id and _is_keyed_id(value, steps)):
                     return True
             elif type(value) in (dict, list) and value and _may_hold(value, steps[0]):
                 return True
     return False
+
+
+def _is_keyed_id(text: str, steps: Sequence[Step | Draft]) -> bool:
+    name, dot, _ = text[:MAX_REFERENCE].rpartition(":")[2].partition(".")
+    return bool(dot) and any(step.id == name for step in steps[:_MAX_IDS])
 
 
 def _hints(text: str) -> bool:

@@ -12,14 +12,13 @@ from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.plans.nodes import StepReader, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
-from refraction.parser.structured.objects import form_of, has_arguments, is_definition, is_ordinary
+from refraction.parser.structured.objects import form_of, has_arguments, is_definition, is_ordinary, says_only_a_call
 from refraction.parser.structured.unknown_forms import Search
 from refraction.parser.values.literals import ENVELOPE_DEPTH
 from refraction.parser.values.plain import Copier
 from refraction.providers.fields import text_at
 
 _MAX_DEPTH = 5
-_PLAIN = frozenset({"name", "arguments", "args", "parameters", "id", "label", "type"})
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
 _ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
@@ -27,7 +26,7 @@ _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample
 
 def read_plan(source: object, reading: Reading) -> list[Draft]:
     """It gives no steps if it is no plan, or only calls in a usual form."""
-    if not isinstance(source, list | tuple | dict) or _is_call(source, reading) or _are_plain(source):
+    if not isinstance(source, list | tuple | dict) or _is_call(source, reading):
         return []
     try:
         value = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
@@ -109,13 +108,6 @@ def _is_call(value: Json, reading: Reading) -> bool:
     return (form.name[-1], form.arguments[-1]) != ("name", "inputs")  # which a workflow has too
 
 
-def _are_plain(value: Json) -> bool:
-    """A quick test, for a list of calls that says nothing else."""
-    return not isinstance(value, dict) and all(
-        isinstance(node, dict) and "name" in node and node.keys() <= _PLAIN and is_ordinary(node) for node in value
-    )
-
-
 def _is_end(node: dict[str, Json]) -> bool:
     """A workflow's first and last nodes call nothing."""
     parts = (node, *(part for part in node.values() if isinstance(part, dict)))
@@ -136,9 +128,7 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
     if any(one.entry.waits_for or one.entry.outputs for one in readers):
         return False
     is_named = any(one.entry.names or one.entry.number is not None for one in readers)
-    if any("label" in node for node in nodes.values()) or (
-        not path and all(node.keys() <= _PLAIN for node in nodes.values())
-    ):
+    if any("label" in node for node in nodes.values()) or (not path and all(map(says_only_a_call, nodes.values()))):
         return True
     has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]

@@ -29,6 +29,7 @@ ARGUMENT_KEYS = (
 )
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
+_CALL_KEYS = frozenset({"name", "arguments", "args", "parameters", "id", "label", "type"})
 NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
@@ -64,6 +65,11 @@ def form_of(node: Any, provider: str = "plain") -> Form | None:
 
 def has_arguments(node: Any, form: Form) -> bool:
     return form.arguments[-1] in fields_of(field_at(node, form.arguments[:-1]))
+
+
+def says_only_a_call(node: Fields) -> bool:
+    given = node.get("arguments") if "arguments" in node else node.get("args") or node.get("parameters")
+    return "name" in node and node.keys() <= _CALL_KEYS and type(given) is not list
 
 
 def is_ordinary(node: Any) -> bool:

@@ -1,7 +1,6 @@
 """Calls written as `label = Tool(key=value)`, with the variables and nested calls of a Python-style plan."""
 
 import re
-from dataclasses import replace
 
 from refraction.model.fixes import Signal
 from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
@@ -48,8 +47,8 @@ class CallReader(Reader):
         self.drafts: list[Draft] = []
         self.positional = 0
         """How many of the call's arguments have no name."""
-        self.entry = Entry()
-        """Gets the references that have no quotes."""
+        self.unquoted: set[str] = set()
+        self.variables: dict[str, str] = {}
 
     def read_head(self, head: re.Match[str]) -> Draft:
         """The label and the name of a match of `HEAD`."""
@@ -75,10 +74,10 @@ class CallReader(Reader):
                 values.append(self.value())
         self.positional = len(values)
         draft.notes += [note for note in self.notes if note != NOT_JSON]
-        if self.entry.unquoted or self.entry.variables:
-            draft.entry = replace(self.entry)
+        if self.unquoted or self.variables:
+            draft.entry = Entry(unquoted=self.unquoted, variables=self.variables)
         try:
-            if draft.entry and any(isinstance(value, str) and value in self.entry.unquoted for value in values):
+            if draft.entry and any(isinstance(value, str) and value in self.unquoted for value in values):
                 draft.entry.unnamed = values
             elif values and not self.fault:
                 bind_positional(draft, values, self.reading)
@@ -89,9 +88,9 @@ class CallReader(Reader):
             draft.block(self.fault, draft.name + self.text[start : self.position])
         self.drafts.append(draft)
 
-    def value(self) -> Json:
-        char = self.peek()
-        return (char == "{" and self._unquoted()) or self.value_from(char)
+    def braced(self) -> Json:
+        is_inner = self.text[self.position - 1] == "{"
+        return (not is_inner and self._unquoted()) or super().braced()
 
     def _unquoted(self) -> str | None:
         """What can only be a reference in a planner's notation. Whether it is one is known once all steps are."""
@@ -99,7 +98,7 @@ class CallReader(Reader):
         if not match or not _ENTRY_END.match(self.text, match.end()):
             return None
         self.position = match.end()
-        self.entry.unquoted.add(match[0])
+        self.unquoted.add(match[0])
         return match[0]
 
     def other(self) -> Json:
@@ -116,7 +115,7 @@ class CallReader(Reader):
             is_place = name not in self.reading.labels and _BY_PLACE.match(self.text, start)
             if not is_place and self.take(_ENTRY_END) and (found := self._variable(name, keys)):
                 if name in self.reading.labels and name not in self.reading.constants:
-                    self.entry.variables[found[0]] = self.text[start : self.position]
+                    self.variables[found[0]] = self.text[start : self.position]
                 return found[0]
         self.position = start
         return self._unquoted() or super().other()

@@ -96,7 +96,7 @@ class Program:
             draft.block(unreadable("more arguments follow the call's closing bracket"), self.text[start:end])
         if _CHAINED.match(self.text, end):
             draft.block(unreadable("a method is chained to the call, and nothing is evaluated"), self.text[start:end])
-        has_literals = not any(note.is_doubt for note in reader.notes) and not reader.entry.unquoted
+        has_literals = not any(note.is_doubt for note in reader.notes) and not reader.unquoted
         # `set_timer(5)` is a call to some tool, where `sqrt(16)` and `max_flow(graph)` may be an answer.
         names_tool = has_literals and len(words(draft.name)) > 1 and words(draft.name)[-1].isalpha()
         intent = self.intent_of(draft, has_shape=not reader.positional or names_tool)
@@ -116,7 +116,7 @@ class Program:
         except Fault as fault:
             reader.block(fault)
         self.reading.constants.pop(name, None)
-        if reader.fault or reader.drafts or reader.entry.unquoted or any(note.is_doubt for note in reader.notes):
+        if reader.fault or reader.drafts or reader.unquoted or any(note.is_doubt for note in reader.notes):
             return False
         if _holds_call(value) or not reader.take(_END_OF_LINE):
             return False

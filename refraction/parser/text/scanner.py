@@ -337,12 +337,13 @@ class Scanner:
             if self._leads_line(start):
                 self._add("envelope", start, printed.end())
             return
-        start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
+        line, named_at = self._before(start).rpartition("\n")[2], start
+        start, head = self._program.head_at(start, end, line)
         if not head or self._program.is_signature(head):
             return
-        before = self._before(start).rpartition("\n")[2]
+        before = line[: len(line) - (named_at - start)]
         entry = self._lines.entry_before(before) if before else None
-        if entry or self._leads_line(start) or self._program.may_be_call(head):
+        if entry or not before or self._leads_line(start) or self._program.may_be_call(head):
             self._read_python(head, start, entry, before)
 
     def _read_python(self, head: re.Match[str], start: int, entry: Entry | None = None, before: str = "#") -> None:

@@ -84,11 +84,9 @@ class Reader:
         return unreadable(f"expected {wanted} at `{excerpt(found)}`")
 
     def value(self) -> Json:
-        return self.value_from(self.peek())
-
-    def value_from(self, char: str) -> Json:
+        char = self.peek()
         if char == "{":
-            return self._object()
+            return self.braced()
         if char in "[(":
             return self._sequence(char)
         if (text := self.string()) is not None:
@@ -218,13 +216,13 @@ class Reader:
             self.block(ambiguous("a list is not closed, and its bracket could stand in several places"))
         return items
 
-    def _object(self) -> dict[str, Json]:
+    def braced(self) -> Json:
         entries: dict[str, Json] = {}
         inner = self.position + 1
         for _ in self.entries("{"):
             if self.position == inner and self.text[inner] == "{":
                 self.note(Note(Signal.SYNTAX_SLIP, "doubled braces, as in a format string, were read as single ones"))
-                entries = self._object()
+                entries = self.braced()
                 continue
             key = self.string()
             if key is None:
