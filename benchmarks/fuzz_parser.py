@@ -13,7 +13,9 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["refraction.parser"]):
-    import refraction.parser.text.reply  # noqa: F401 (the package imports it late, which would go uninstrumented)
+    import refraction.parser.native.write_nodes
+    import refraction.parser.plans.linking
+    import refraction.parser.text.reply  # noqa: F401 (the package imports these late, which would go uninstrumented)
     from refraction import Call, Catalog, Limits
     from refraction.parser import parse, read_literal, show_call, to_native, tool_errors
 
@@ -45,6 +47,12 @@ SEEDS = [
     '<|channel|>commentary to=functions.send <|constrain|>json<|message|>{"to": "a"}<|call|>',
     '<|tool_call_begin|>functions.send:0<|tool_call_argument_begin|>{"to": "a"}<|tool_call_end|>',
     'Thought: hm\nAction: send\nAction Input: {"to": \u201ca\u201d}\nObservation: ok',
+    "Plan: a\n#E1 = clock.now[]\n#E2 = send[at #E1.zone, [b]]",
+    '1. clock.now()\n2. send($1, n="${1}.h", tags=[{{step1.a}}, #1]) -> r2\ns3: send(to="$2")\n4. join()<END_OF_PLAN>',
+    '[{"task": "clock.now", "id": 0, "dep": [-1]}, {"task": "send", "id": 1, "dep": [0], "args": {"to": "<GENERATED>-0"}}]',
+    '{"nodes": [{"task": "send", "arguments": ["a"]}, {"task": "send", "arguments": [{"name": "to", "value": "<node-0>"}]}]}',
+    '{"flow": {"a": {"use": "send", "with": {"to": "x"}, "out": "b"}, "c": {"use": "send", "to": {"$ref": "a.d"}}}}',
+    '{"n": [{"id": "a", "send": {"to": "={{ $(\'b\').json.x }}"}}, {"id": "b", "send": {}}], "e": [["b", "a"]]}',
 ]
 
 

@@ -35,6 +35,18 @@ TEXTS = [
     ("<function=send>", "<a>b</a>"),
     ("send(to='a')", ","),
     ('{"to": "a"}', '{"to": "a"}'),
+    *(("", unit) for unit in ("#E1 = ", "#E1 = send[", "#E1 = send[a] ", "1. send[", "a = b[", "s1: send(", " A[b c")),
+    *(("", unit) for unit in ('[{"a":1}', '[{"task":"send"},', "send() -> a\n")),
+    *(("#E1 = send[a]\n#E2 = send[", unit) for unit in ("[", "]", "#E1 ", "\n a")),
+]
+# A whole plan, whose `@` is the unit repeated.
+PLANS = [
+    *(('[{"task": "send", "args": ["a"]}, {"task": "send", "args": ["@"]}]', unit) for unit in ("<", "{{", "{a}", "$")),
+    *(('1. send(to="a")\n2. send(to="${1} @")', unit) for unit in ("$1 ", "$20 ", "[1] ", "[[", "#a.b", "<a>", "${")),
+    *(('[{"id": "a1", "task": "send", "args": {"to": [@1]}}]', unit) for unit in ('"a1.b",', '{"ref": "a"},', "[],")),
+    ('{"steps": [{"id": "a", "task": "send", "args": {"to": "a"}}], "links": [@1]}', '{"from": "a", "to": "a"},'),
+    ('{"steps": [{"id": "a", "task": "send", "args": {"to": "a"}, "after": [@1]}]}', '"a",'),
+    ('{"groups": [@1]}', '{"steps": [{"task": "send"}]},'),
 ]
 ROLES: dict[str, Callable[[str], Any]] = {
     "reply": lambda text: text,
@@ -53,15 +65,16 @@ def main() -> None:
     size = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
     seconds("send()")  # imports
     ratios, slowest = [], 0.0
-    for start, unit in TEXTS:
-        small, large = (start + unit * (length // len(unit)) for length in (size // GROWTH, size))
+    texts = [*((f"{start}@", unit) for start, unit in TEXTS), *PLANS]
+    for frame, unit in texts:
+        small, large = (frame.replace("@", unit * ((length - 100) // len(unit))) for length in (size // GROWTH, size))
         long, role = max((seconds(wrap(large)), role) for role, wrap in ROLES.items())
         ratio = long / max(seconds(ROLES[role](small)), 1e-6)
         ratios += [ratio] if long > NOISE else []
         slowest = max(slowest, long)
-        print(f"{start + unit!r:45} {role:10} {long:7.3f} s   x{ratio:.1f}", flush=True)
+        print(f"{frame.replace('@', unit)[-42:]!r:45} {role:10} {long:7.3f} s   x{ratio:.1f}", flush=True)
     print(
-        f"{len(TEXTS)} texts of {size:,} characters: worst ratio {max(ratios, default=0):.1f}, slowest {slowest:.1f} s"
+        f"{len(texts)} texts of {size:,} characters: worst ratio {max(ratios, default=0):.1f}, slowest {slowest:.1f} s"
     )
     sys.exit(max(ratios, default=0) > WORST_RATIO)
 

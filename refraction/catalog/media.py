@@ -84,7 +84,7 @@ def output_suits(tool: Tool | None, keys: Path, name: str, schema: Schema) -> bo
     if not is_printed and not types_agree(types, schema.types):
         return False
     given, wanted = output_medium(tool, keys), named_medium(name, schema)
-    return not given or not wanted or given == wanted or (given == "url" and wanted == "text")
+    return not given or not wanted or given in (wanted, "url") or (wanted == "url" and given != "text")
 
 
 def value_suits(value: Json, name: str, schema: Schema) -> bool:

@@ -2,47 +2,48 @@
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
-from refraction.checker.plan_rules import is_plan
+from refraction.checker.wires import is_plan
 from refraction.gate.table import reason_of, share
 from refraction.model.edits import Change
 from refraction.model.fixes import Fix
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
-from refraction.model.values import get_at, show_path
-from refraction.optimizer.planning.rewiring import wirings
+from refraction.model.values import Path, get_at, show_path
+from refraction.optimizer.planning.rewiring import Wire, wirings
 from refraction.optimizer.workspace import weigh
 
 
 def connect(revision: Revision, flow: Flow) -> bool:
     """It comes first, so places and numbers are the same. Returns whether anything changed."""
-    skipped, fixes = revision.request.unreadable_steps(), []
+    skipped, fresh = revision.request.unreadable_steps(), revision.fresh_labels()
+    fixes: dict[tuple[int, Path], Fix] = {}
     labelled: dict[int, Change] = {}
-    done = set()
-    fresh = revision.fresh_labels()
-    for slot, source, keys, signals, span in wirings(flow) if is_plan(flow) else ():
-        question = confirm_id(("source", slot.step, slot.path), (source, keys))
-        if slot.step in skipped or question in revision.refused or (slot.step, slot.path) in done:
+    for wire in wirings(flow) if is_plan(flow) else ():
+        step, path, source = wire.slot.step, wire.slot.path, wire.source
+        question, label = confirm_id(("source", step, path), (source, wire.keys)), flow.labels[source] or ""
+        is_hidden = any(source < other < step for other in flow.definitions.get(label, ()))
+        if step in skipped or question in revision.refused or (step, path) in fixes or is_hidden:
             continue
-        done.add((slot.step, slot.path))
-        label, given = flow.labels[source] or "", flow.steps[slot.step].arguments
         if not is_label(label) and source not in labelled:
-            labelled[source] = Change(
-                "set_label", source, (), flow.steps[source].label, next(fresh), reason="it is read"
-            )
-        elif any(source < other < slot.step for other in flow.definitions.get(label, ())):
-            continue
-        after = show_reference(labelled[source].after if source in labelled else label, keys)
-        before = get_at(given, slot.path) if slot.path[0] in given else None
-        after = before[: span[0]] + after + before[span[1] :] if span and before else after
-        why = reason_of(signals) or "nothing else could give it"
-        reason = f"{show_path(keys) or 'the result'} of step {source} ({flow.steps[source].name}): {why}"
-        cost = weigh(flow.policy.costs.source, share(*signals))
-        change = Change(
-            "add_argument" if before is None else "set_reference", slot.step, slot.path, before, after, cost, reason
-        )
-        edits = [change, labelled[source]] if source in labelled else [change]
-        fixes.append(Fix(edits, signals, question, affects=[slot.step], holds=[slot.step]))
+            written = flow.steps[source].label
+            labelled[source] = Change("set_label", source, (), written, next(fresh), reason="a later step reads it")
+        naming = [labelled[source]] if source in labelled else []
+        change = _change(wire, naming[0].after if naming else label, flow)
+        fixes[step, path] = Fix([change, *naming], wire.signals, question, affects=[step], holds=[step])
         revision.refusable.append(question)
     if fixes:
-        revision.add(*fixes, changes=[*labelled.values(), *(fix.edits[0] for fix in fixes)])
+        revision.add(*fixes.values(), changes=[*labelled.values(), *(fix.edits[0] for fix in fixes.values())])
     return bool(fixes)
+
+
+def _change(wire: Wire, label: str, flow: Flow) -> Change:
+    (step, path, *_), source, keys, signals, span = wire
+    given, after = flow.steps[step].arguments, show_reference(label, keys)
+    why = reason_of(signals) or "it is the nearest result that fits"
+    reason = f"{show_path(keys) or 'the result'} of step {source} ({flow.steps[source].name}): {why}"
+    cost = weigh(flow.policy.costs.source, share(*signals))
+    if path[0] not in given:
+        return Change("add_argument", step, path, None, after, cost, reason)
+    before = get_at(given, path)
+    after = before[: span[0]] + after + before[span[1] :] if span else after
+    return Change("set_reference", step, path, before, after, cost, reason)

@@ -29,7 +29,8 @@ class Speller:
         spare = count(max(numbers, default=0) + 1)
         self._new_numbers = {number: next(spare) for number in steps if number >= len(written)}
         self._first = min(numbers, default=1)
-        self._is_run = numbers == [*range(self._first, self._first + len(written))] and not notation.entries[0].node
+        is_run = numbers == [*range(self._first, self._first + len(numbers))]
+        self._is_run = bool(numbers) and is_run and not notation.entries[0].node
 
     def entry(self, step: int) -> Entry:
         """An inserted step is written like the plan's first."""
@@ -88,7 +89,9 @@ class Speller:
         entry, labels = self.entry(step), self.notation.labels
         written = labels[step if step < len(labels) else 0]
         if entry.line:
-            is_named = entry.names and written and (entry.number is None or entry.line.is_named_last)
+            is_named = (
+                entry.names and written and (entry.line.is_named_last or (entry.number is None and not self._is_run))
+            )
             return self.name(step) if is_named else str(self.number(step))
         if written and split_label(bare(written))[0] == "":
             return written.rstrip("0123456789") + str(self.number(step))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, pairwise
 
 from refraction.catalog.media import keys_for, output_path
 from refraction.catalog.tool import Tool
@@ -75,7 +75,8 @@ class Linker:
             for _, text in strings(given)
             if not entry.linked
         )
-        self._has_ours = any(is_ours(text) and text not in made for text in texts)
+        nested = tuple(f"${label}" for label in _nested_labels(drafts))
+        self._has_ours = any(is_ours(text) and text not in made and not text.startswith(nested) for text in texts)
         self._counts: dict[str, Count] = {}
         self.is_ours = not self.steps.is_foreign and (is_usual or self._has_ours)
         """Whether the plan is in `$label.key$`, so that any other mark is a slip."""
@@ -256,6 +257,17 @@ def _entry_of(draft: Draft) -> Entry:
         elif name not in entry.names:
             entry.names.insert(0, name)
     return entry
+
+
+def _nested_labels(drafts: list[Draft]) -> list[str]:
+    """A nested call that became a step is written back like the line that held it."""
+    labels = []
+    for inner, outer in reversed([*pairwise(drafts)]):
+        if inner.place == outer.place and inner.entry and outer.entry and outer.entry.line and inner.label:
+            inner.entry.line = outer.entry.line._replace(is_positional=False)
+            inner.entry.is_sound = outer.entry.is_sound = False
+            labels.append(inner.label)
+    return labels
 
 
 def _labels(entries: Sequence[Entry]) -> list[str]:

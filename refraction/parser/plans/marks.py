@@ -19,8 +19,8 @@ _BRACKETED = (
     r"|<<[^<>\n]{1,80}+>>|<[^<>\n]{1,80}+>(?:-[0-9]{1,4}+)?|\[\[[^\[\]\n]{1,80}+\]\]|[$@]\([^()\n]{1,80}+\)"
 )
 _SIGNED = (
-    r"(?<![\w$#@%&^\\])(?P<sign>[$#@%&^\u00a7])(?P=sign)?"
-    rf"\.?\w++(?![.,][0-9])(?:[:-][0-9]++)?{ACCESS}(?:(?P=sign){{1,2}}(?!\w))?"
+    r"(?<![^\W_])(?<![$#@%&^\\])(?P<sign>[$#@%&^\u00a7])(?P=sign)?"
+    rf"\.?\w++(?![.,][0-9])(?:(?<![0-9])[:-][0-9]++)?{ACCESS}(?:(?P=sign){{1,2}}(?!\w))?"
 )
 UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
@@ -35,10 +35,10 @@ def _marked() -> re.Pattern[str]:
     return re.compile(rf"(?P<ours>{_OURS.pattern})|{_BRACKETED}|{_SIGNED}|\$?\[[^\[\]\n]{{1,80}}+\]|(?P<word>\w++)")
 
 
-def marked_spans(text: str, words: frozenset[str]) -> Iterator[tuple[int, int]]:
+def marked_spans(text: str, within: tuple[int, int], words: frozenset[str]) -> Iterator[tuple[int, int]]:
     """The parts of a text that marks set apart, and those of its `words` that need none."""
-    if words or _HINT.search(text):
-        for match in _marked().finditer(text):
+    if words or within[0] or _HINT.search(text) or "#" in text:
+        for match in _marked().finditer(text, *within):
             if not match["ours"] and (not match["word"] or match[0] in words):
                 yield match.span()
 

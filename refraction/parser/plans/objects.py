@@ -5,7 +5,7 @@ from itertools import islice
 
 from refraction.model.fixes import Signal
 from refraction.model.lexicon import STEP_WORDS
-from refraction.model.values import Json, Path
+from refraction.model.values import Json, Path, strings
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.graph import CONTROL, Graph
@@ -132,6 +132,9 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
         return True
     has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
+    has_more |= not {call.id for call in calls}.isdisjoint(
+        text for call in calls for _, text in strings(call.arguments)
+    )
     return not (is_named or path) or not (has_more or may_refer(calls))
 
 

@@ -6,16 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.grouping import grouped
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
-from refraction.parser.plans.marks import STRONG, holds_ours, is_ours, marked_spans
+from refraction.parser.plans.marks import ACCESS, MAX_REFERENCE, STRONG, holds_ours, is_ours, marked_spans
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
 from refraction.parser.plans.targets import Steps, Sureness
 
 _MAX_PARTS = 4
+_MAX_NESTING = 2
+_KEYS_AFTER = re.compile(rf"{ACCESS}[%#$]?")
 _FIRST_WORD = re.compile(r"[^\W\d][\w-]*+")
 _BEFORE_PRICE = re.compile(r"(?i:\b(?:under|over|than|below|above|between|for|at|is|are|costs?|only|to|a|the)) \Z")
 _MONEY = frozenset({"price", "amount", "cost", "fee", "budget"})
@@ -51,7 +54,6 @@ class Sightings:
     def __init__(self, steps: Steps, values: Sequence[dict[str | int, Json]], *, is_closed: bool) -> None:
         self._steps = steps
         self._is_closed = is_closed
-        self._strangers: list[Sighting] = []
         self._all: list[Sighting] = []
         for reader, given in enumerate(values):
             tool = steps.tools[reader]
@@ -63,7 +65,7 @@ class Sightings:
     def references(self) -> list[Sighting]:
         """What is sure, and what is written like that. The rest stands or falls together."""
         found: list[Sighting] = []
-        groups = grouped((one.shape, one) for one in self._all)
+        groups = grouped((one.shape, one) for one in self._all if not one.is_stranger)
         for shape, group in groups.items():
             best = max(one.sureness for one in group)
             if best is Sureness.SURE or (self._is_closed and shape == "$"):
@@ -77,10 +79,9 @@ class Sightings:
             elif best is Sureness.PROBABLE:
                 found += (one for one in group if one.span is None and self._is_in_reach(one))
         marks = {mark[0] for one in found if (mark := STRONG.search(one.pointer.head))}
-        taken = {(one.reader, one.path, one.span) for one in found}
-        for one in self._strangers:
+        for one in (one for one in self._all if one.is_stranger):
             is_alike = (mark := STRONG.search(one.pointer.head)) and mark[0] in marks
-            if (is_alike or one.sureness is Sureness.SURE) and (one.reader, one.path, one.span) not in taken:
+            if is_alike or one.sureness is Sureness.SURE:
                 found.append(one)
         return found
 
@@ -123,26 +124,35 @@ class Sightings:
     def _in_text(self, text: str, reader: int, path: Path, schema: Schema) -> Iterator[Sighting]:
         if not text.strip() or is_ours(text) or text in schema.choices:
             return
-        spans = [*marked_spans(text, self._steps.outputs)]
         is_bare = text in self._steps.entries[reader].unquoted
-        inner = [span for span in spans if " " in text[: span[0]].strip() + text[span[1] :].rstrip()]
+        parts = [*self._in_span(text, (0, len(text)), reader, path, 0)]
         whole = (
-            None if inner or len(spans) > 2 or holds_ours(text) else self._sighting(text.strip(), reader, path, None)
+            None
+            if holds_ours(text) or not _may_be_whole(text, parts)
+            else self._sighting(text.strip(), reader, path, None)
         )
-        if whole and (whole.pointer.keys is not None or len(spans) < 2):
-            if is_bare or (schema.types and "string" not in schema.types and whole.pointer.is_marked):
-                whole.sureness = Sureness.SURE if is_bare or self._points_back(whole) else whole.sureness
-            whole.form = "bare" if is_bare else "text"
-            yield whole
-            return
-        for start, end in spans:
-            span = None if text[start:end] == text.strip().removeprefix("=") else (start, end)
-            if found := self._sighting(text[start:end], reader, path, span):
+        for one in [whole] if whole and (whole.pointer.keys is not None or not parts) else parts:
+            is_needed = one.span is None and schema.types and "string" not in schema.types and one.pointer.is_marked
+            if not one.is_stranger and (is_bare or (is_needed and self._points_back(one))):
+                one.sureness = Sureness.SURE
+            one.form = "bare" if is_bare else "text"
+            yield one
+
+    def _in_span(self, text: str, within: tuple[int, int], reader: int, path: Path, depth: int) -> Iterator[Sighting]:
+        """Marks that hold no reference may be brackets around some: `[#E1, #E2]`."""
+        for start, end in marked_spans(text, within, self._steps.outputs):
+            marked = text[start:end]
+            span = None if len(text) <= MAX_REFERENCE and marked == text.strip().removeprefix("=") else (start, end)
+            found = self._sighting(marked, reader, path, span)
+            if found and (found.pointer.is_strong or not marked.startswith(("[", "{")) or marked[1].isalnum()):
                 found.is_priced = _BEFORE_PRICE.search(text, max(start - 20, 0), start) is not None
                 yield found
-            elif stranger := self._stranger(text[start:end], reader, path, span):
-                stranger.form = "bare" if is_bare else "text"
-                self._strangers.append(stranger)
+            elif stranger := self._stranger(marked, reader, path, span):
+                yield stranger
+            elif depth < _MAX_NESTING and marked[0] not in "[{<" and split_file(marked):  # `#E1.png`
+                yield from self._in_span(text, (start, start + marked.rindex(".")), reader, path, depth + 1)
+            elif depth < _MAX_NESTING and marked[0] in "[{<":
+                yield from self._in_span(text, (start + 1, end - 1), reader, path, depth + 1)
 
     def _sighting(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> Sighting | None:
         steps = self._steps
@@ -204,6 +214,22 @@ class Sightings:
     def _is_step_number(self, key: str, inner: Pointer) -> bool:
         is_own = inner.name.isdigit() and int(inner.name) in self._steps.numbers and not key and inner.text.isdigit()
         return inner.name.isdigit() and POINTING.issuperset(inner.lead) and (_all_point([key]) or is_own)
+
+
+def _may_be_whole(text: str, parts: Sequence[Sighting]) -> bool:
+    """`<node-0>.id` is one reference. `out/${1}` and `${1}.png` are texts with a reference in them."""
+    marked = [one for one in parts if one.pointer.is_strong or one.pointer.is_named or one.pointer.text[0] != "["]
+    if not marked or len(text) > MAX_REFERENCE:
+        return len(text) <= MAX_REFERENCE
+    first = marked[0]
+    if first.span is None or first.is_stranger or len(marked) > 1 or text[: first.span[0]].strip("= "):
+        return first.pointer.text[0] == "[" and len(marked) == 1 and first.span is not None and " " not in text
+    rest = text[first.span[1] :].rstrip()
+    return (
+        _KEYS_AFTER.fullmatch(rest) is not None
+        and not split_file(f"_{rest}")
+        and (not first.pointer.keys or len(rest) < 2 or rest[0] == "[")
+    )
 
 
 def _all_point(keys: Sequence[str]) -> bool:

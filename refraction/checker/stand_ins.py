@@ -1,0 +1,185 @@
+"""Values that stand where an earlier step's result belongs: prose, a placeholder, a blank, a made-up file."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from refraction.catalog.media import FILE_MEDIA, output_medium, output_path, split_file, value_suits
+from refraction.checker.descriptions import (
+    FILLERS,
+    IN_TEXT,
+    Description,
+    description_of,
+    is_about,
+    is_participle,
+    key_described,
+    may_describe,
+    unaccounted,
+)
+from refraction.checker.wires import Slot, Wires
+from refraction.gate.harm import seems_harmless
+from refraction.model.lazy import cached_property
+from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, LOCATIONS, OPPOSITES
+from refraction.model.names import stems
+from refraction.model.values import Path, strings
+
+_DESTINATIONS = OPPOSITES["from"] | {"output", "out", "new", "save"}
+_QUOTES = (("'", "'"), ('"', '"'), ("\u201c", "\u201d"))
+
+
+class Clue(Enum):
+    NAMED = auto()
+    """It names a step, and says nothing else."""
+    DESCRIBED = auto()
+    """Its words are those of one tool's result."""
+    EMPTY = auto()
+    """It is no value, but does not say what it stands for."""
+    DOUBTFUL = auto()
+    """It may be meant as it is."""
+
+
+class Meaning(NamedTuple):
+    clue: Clue
+    sources: list[int]
+    """The steps that it may stand for, nearest first."""
+    keys: Path = ()
+    """Set if it says which key it means."""
+    span: tuple[int, int] | None = None
+    """Set if it is only a part of the text."""
+
+
+def stand_ins(wires: Wires) -> Iterator[tuple[Slot, str, Meaning]]:
+    flow, reader = wires.flow, _Reader(wires)
+    for step in (step for step, tool in enumerate(flow.tools) if tool and (step or wires.is_planners)):
+        for path, text in strings(flow.steps[step].arguments):
+            if text not in flow.deferred and (wires.is_planners or may_describe(text)) and text not in wires.given:
+                slot = wires.slot(step, path)
+                if not slot.schema.choices and (meaning := reader.meaning(slot, text)):
+                    yield slot, text, meaning
+
+
+class _Reader:
+    def __init__(self, wires: Wires) -> None:
+        self.wires = wires
+        self.flow = wires.flow
+        self.has_said = wires.flow.context.has_said
+
+    def meaning(self, slot: Slot, text: str) -> Meaning | None:
+        wires, description = self.wires, description_of(text)
+        if description and (named := self._as_named(slot, text, description)):
+            return named
+        if not self.flow.references_on:
+            return None
+        if (phrase := IN_TEXT.search(text)) and not self.has_said(text):
+            source = int(phrase[1]) - 1
+            if 0 <= source < slot.step and source not in wires.read:
+                return Meaning(Clue.DOUBTFUL, [source], span=phrase.span())
+        if not _DESTINATIONS.isdisjoint(stems(slot.name)):
+            return None
+        if not text.strip():
+            is_needed = slot.medium and len(slot.path) == 1 and slot.name in wires.signature(slot.step).required
+            awaited = wires.awaited(slot) if is_needed else []
+            return Meaning(Clue.EMPTY, awaited) if awaited or (is_needed and slot.medium != "text") else None
+        if text in FILLERS:
+            return None if self.has_said(text) else _unless_none(Clue.DOUBTFUL, wires.awaited(slot))
+        if description and description.is_file:
+            return self._as_file(slot, text, description)
+        found = self._as_words(slot, text, description) if description and not self._is_said(text) else None
+        return found or self._as_input_again(slot, text)
+
+    def _is_said(self, text: str) -> bool:
+        """A request speaks of `the extracted text` too, so words are the user's value only in quotes."""
+        text = text.strip("'\"")
+        is_own = split_file(text) or not text[:1].isalnum()
+        return self.has_said(text) if is_own else any(self.has_said(left + text + right) for left, right in _QUOTES)
+
+    def _as_named(self, slot: Slot, text: str, description: Description) -> Meaning | None:
+        named = description.step(slot.step, self.flow.tools, self.flow.labels)
+        if not named or not 0 <= named[0] <= slot.step:
+            return None
+        source, words = named
+        tool = self.flow.tools[source] if source < slot.step else None
+        others = unaccounted(words, tool, slot.name)
+        is_clear = description.is_marked or (description.speaks_of_result(words) and not others)
+        # `node-1` may be a machine, and `Step 1` a heading.
+        is_bare = self.wires.is_planners and not words and slot.medium and not self.has_said(text)
+        if not (is_clear or is_bare) or self._is_said(text):
+            return None
+        if tool and self.wires.suits(source, slot, keys := key_described(words, tool)):
+            return Meaning(Clue.NAMED if is_clear and not others else Clue.DOUBTFUL, [source], keys)
+        return Meaning(Clue.EMPTY, self.wires.awaited(slot))
+
+    def _as_file(self, slot: Slot, text: str, description: Description) -> Meaning | None:
+        """Only the request can show that nobody has such a file."""
+        flow, awaited = self.flow, self.wires.awaited(slot)
+        sources = [source for source in awaited if self._gives_file(source, slot)]
+        is_input = self.wires.is_planners and slot.medium in FILE_MEDIA and self._names_files
+        if not (sources or is_input) or self._is_said(text) or self._written_at.get(text, slot.step) < slot.step:
+            return self._as_input_again(slot, text)
+        is_unknown = bool(flow.context.query or flow.context.history)
+        described = [one for one in sources if any(is_about(word, flow.tools[one]) for word in description.words)]
+        if described and (is_unknown or self.wires.is_planners):
+            return Meaning(Clue.DESCRIBED if is_unknown else Clue.DOUBTFUL, described)
+        return Meaning(Clue.EMPTY, sources) if is_unknown else None
+
+    def _gives_file(self, source: int, slot: Slot) -> bool:
+        """A tool that writes may be told of a new file under any name, so there only a medium shows an input."""
+        tool, reader = self.flow.tools[source], self.flow.tools[slot.step]
+        if slot.medium and output_medium(tool):
+            return True
+        given = [word for key in output_path(tool, ()) for word in stems(str(key))[-1:]]
+        are_files = not LOCATIONS.isdisjoint(given) and not LOCATIONS.isdisjoint(stems(slot.name))
+        return are_files and reader is not None and seems_harmless(reader, self.flow.policy)
+
+    def _as_words(self, slot: Slot, text: str, description: Description) -> Meaning | None:
+        wires, tools, words = self.wires, self.flow.tools, set(description.words)
+        is_name = description.is_marked or ("_" in text and " " not in text)
+        is_made = description.is_thing and any(map(is_participle, words))
+        is_content = not FREE_TEXT.isdisjoint(stems(slot.name)[-1:])
+        if not (slot.medium or description.is_marked or (is_made and is_content)):
+            return None
+        awaited = wires.awaited(slot)
+        fitting = [source for source in awaited if not unaccounted(words, tools[source], slot.name)]
+        described = [source for source in fitting if any(is_about(word, tools[source]) for word in words)]
+        if described and (is_made or description.is_marked or (is_name and description.is_thing)):
+            # `<role>` only repeats its parameter's name, and a result that has a role need not have the one wanted.
+            is_echo = words <= set(stems(slot.name)) and IDENTIFIERS.isdisjoint(words)
+            is_sure = (wires.is_planners or is_name) and not is_echo
+            keys = key_described(words, tools[described[0]]) if len(described) == 1 else ()
+            return Meaning(Clue.DESCRIBED if is_sure else Clue.DOUBTFUL, described, keys)
+        if not wires.is_planners or not slot.medium:
+            return None
+        if description.is_marked and not (slot.medium == "text" and text.isupper()):
+            return Meaning(Clue.EMPTY, awaited)
+        is_vague = (is_name and not self.has_said(text)) or (fitting and description.is_thing)
+        return _unless_none(Clue.EMPTY, awaited) if is_vague or not value_suits(text, slot.name, slot.schema) else None
+
+    def _as_input_again(self, slot: Slot, text: str) -> Meaning | None:
+        """The plan links a step to this one, nothing reads that step, and both are given the same."""
+        wires, flow = self.wires, self.flow
+        linked = (one for one in wires.awaited(slot) if wires.is_linked(one, slot.step) and one not in wires.read)
+        alike = (one for one in linked if slot.medium and output_medium(flow.tools[one]))
+        is_file = slot.medium in FILE_MEDIA and len(wires.signature(slot.step).properties) == 1
+        return _unless_none(
+            Clue.DOUBTFUL, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]
+        )
+
+    @cached_property
+    def _names_files(self) -> bool:
+        """If the request names no file at all, the model may know of them from elsewhere."""
+        return any(split_file(word.strip("'\"(),.:;?!")) for word in (self.flow.context.query or "").split())
+
+    @cached_property
+    def _written_at(self) -> dict[str, int]:
+        """The first step that may have been told to make each file."""
+        texts = (
+            (text, step)
+            for step in reversed(range(len(self.flow.steps)))
+            for path, text in strings(self.flow.steps[step].arguments)
+            if not (slot := self.wires.slot(step, path)).medium or not _DESTINATIONS.isdisjoint(stems(slot.name))
+        )
+        return dict(texts)
+
+
+def _unless_none(clue: Clue, sources: list[int]) -> Meaning | None:
+    return Meaning(clue, sources) if sources else None
