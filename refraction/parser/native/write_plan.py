@@ -126,7 +126,7 @@ def kept_calls(parsed: Parsed, calls: Sequence[Call]) -> dict[int, Step]:
 
 
 def _place(place: Place, entry: Entry, label: str | None) -> Place:
-    place = place._replace(host=None, as_written=place.as_written or entry.is_sound)
+    place = place._replace(host=None, as_written=entry.is_sound)
     if not (line := entry.line):
         return place
     named = f"{line.before}{{label}}{line.after}"

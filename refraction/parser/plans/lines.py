@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
+from string import digits
 
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.references import split_label
-from refraction.parser.drafts import Draft, Reading
+from refraction.parser.drafts import Draft
 from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Wording
 from refraction.parser.plans.notation import Entry, Line
 from refraction.parser.syntax import KEY
 from refraction.parser.text.pieces import LEAD, Piece
 from refraction.parser.text.python_calls import CallReader
+from refraction.parser.text.python_pieces import Program
 from refraction.parser.text.recovery import line_end
 
 _PREFIX = re.compile(
@@ -26,85 +29,127 @@ _SUFFIX = re.compile(
 )
 _USE = re.compile(r"(?:[#$@%&<{] ?|[=(,] ?(?=\w++[.\[,)]))(\w[\w-]{0,40}+)")
 _TOOL = re.compile(r"(\w[\w .:/-]{0,80}?) ?(?=[\[(])")
+_LAST_WORD = re.compile(r"\S++")
+_HASHED = re.compile(r"#(\w{1,12}+)")
+_PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
+"""No index is two words."""
 _KEYWORD = re.compile(rf"\s*+({KEY})\s*+[=:]")
 _BRACKET = re.compile(r"[\[\]]|\n(?=[ \t]*+(?:\n|Plan\b|#\w{1,12} ?=))")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*+)\1""", re.DOTALL)
 
 
 class StepLines:
-    def __init__(self, text: str, reading: Reading) -> None:
-        self.text = text
-        self.reading = reading
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.text = program.text
+        self.reading = program.reading
         self._stems = {"var"}
+        self._has_squares = False
 
-    def is_name(self, name: str) -> bool:
+    def _is_name(self, name: str) -> bool:
         """`var2` and `s1` are names, and so is a word that the text goes on to use. `Note` and `Option1` are not."""
         stem, number = split_label(name)
-        if is_name := (number is not None and (len(stem) < 2 or stem in self._stems)) or self._uses[name] > 0:
+        is_numbered = number is not None and (len(stem) < 2 or stem in self._stems)
+        if is_name := is_numbered or (not (name.istitle() and number is None) and name in self._used):
             self._stems.add(stem)
         return is_name
 
-    def is_step(self, name: str) -> bool:
-        """`#E1 = f()` is a step, where `#total1 = f()` is a comment."""
-        stem, _ = split_label(name)
-        if is_step := name[:-1].rstrip("0123456789") == "E" or f"#{stem}" in self._stems or self._hashed[name] > 1:
-            self._stems.add(f"#{stem}")
-        return is_step
-
     @cached_property
-    def _uses(self) -> Counter[str]:
-        return Counter(_USE.findall(self.text))
+    def _used(self) -> set[str]:
+        return set(_USE.findall(self.text))
 
     @cached_property
     def _hashed(self) -> Counter[str]:
-        return Counter(re.findall(r"#(\w{1,12}+)", self.text))
+        return Counter(_HASHED.findall(self.text))
 
     def entry_before(self, before: str, *, is_step: bool = False) -> Entry | None:
         """`before` is all of a call's line that precedes it. With `is_step`, any word may be assigned to."""
         match = _PREFIX.fullmatch(before)
         if not match or not match["after"].strip():
             return None
-        name, size = match["name"], len(before) - match.start("before")
-        line = Line(match["before"], match["after"], size)
+        name, joint = match["name"], match["joint"] or ""
+        line = Line(match["before"], match["after"], len(before) - match.start("before"))
         if name.isdecimal():
-            return Entry(number=int(name), line=line) if len(name) < 5 else None
-        is_assigned = "=" in match["after"] or "<" in match["after"] or "\u2190" in match["after"]
-        if match["joint"] in (".", "-") or not (self.is_name(name) or (is_assigned and (is_step or "<" in line.after))):
+            return Entry(number=int(name), line=line, is_foreign=not LEAD.fullmatch(before)) if len(name) < 5 else None
+        is_assigned = joint in ("<-", "\u2190") or (is_step and "=" in joint)
+        if joint in (".", "-") or not (self._is_name(name) or is_assigned):
             return None
         return Entry([name], line=line, is_foreign=split_label(name)[0] != "var")
 
-    def attach(self, piece: Piece, entry: Entry | None, before: str) -> None:
+    def hashed_entry(self, start: int, end: int) -> Entry | None:
+        """`#E1 = f()` is a step, where `#total1 = f()` is a comment unless the text goes on to use `#total1`."""
+        name = _HASHED.findall(self.text, start, end)[0]
+        stem = f"#{name.rstrip(digits)}"
+        if not (stem == "#E" or stem in self._stems or self._hashed[name] > 1 or self.has_square_at(end)):
+            return None
+        self._stems.add(stem)
+        line = Line("#", self.text[start + 1 + len(name) : end], end - start)
+        names, number = ([], int(name)) if name.isdigit() else ([name], None)
+        return Entry(names, number, line=line, is_foreign=True)
+
+    def has_square_at(self, start: int) -> bool:
+        tool = _TOOL.match(self.text, start)
+        return tool is not None and self.text[tool.end()] == "[" and self.program.is_tool(tool[1])
+
+    def call_at(self, start: int) -> re.Match[str] | None:
+        tool = _TOOL.match(self.text, start)
+        if not tool or self.text[tool.end()] != "(":
+            return None
+        *_, last = _LAST_WORD.finditer(self.text, start, tool.end(1))
+        found, head = self.program.head_at(*last.span(), self.text[start : last.start()])
+        return head if found == start else None
+
+    def read_hashed(self, entry: Entry, start: int, *, is_first: bool) -> Piece | None:
+        """All that can follow `#E1 =` but a call in parentheses."""
+        tool, end = _TOOL.match(self.text, start), line_end(self.text, start)
+        if tool and self.text[tool.end()] == "[":
+            piece = self._read_square(tool[1], start, tool.end())
+        elif not is_first or self.reading.lookup.near(self.text[start : min(start + 80, end)].partition(" ")[0]):
+            fault = unreadable("the line names a step, but holds no call")
+            piece = Piece("call", start, end, [Draft().block(fault, self.text[start:end])])
+        else:
+            return None
+        self.attach(piece, entry)
+        return piece
+
+    def read_squared(self, start: int, end: int, before: str) -> Piece | None:
+        """A name at this span, with a square bracket after it. `before` is the rest of its line."""
+        spaced = self.program.spaced_prefix(before, self.text[start:end])
+        name, is_phrase = spaced + self.text[start:end], _PHRASE.match(self.text, end) is not None
+        entry = self.entry_before(before[: len(before) - len(spaced)], is_step=self._has_squares or is_phrase)
+        if entry is None or name in self.reading.labels:
+            return None
+        is_known = self._has_squares or self.program.is_tool(name, or_near=True)
+        if not (is_known or is_phrase or name[0].isupper()):
+            return None
+        piece = self._read_square(name, start - len(spaced), end)
+        piece.intent, entry.is_foreign = "meant" if is_known else "plausible", True
+        self._has_squares = is_known
+        self.attach(piece, entry)
+        return piece
+
+    def attach(self, piece: Piece, entry: Entry | None, *, is_positional: bool = False) -> None:
         """Give a call that has been read the name or the number that stands around it."""
         draft = piece.drafts[-1]
-        suffix = None if draft.label or draft.fault else _SUFFIX.match(self.text, piece.end)
-        if suffix and not (entry and entry.names) and self.is_name(suffix["name"]):
+        suffix = None if draft.label or draft.fault or (entry and entry.names) else _SUFFIX.match(self.text, piece.end)
+        if suffix and self._is_name(suffix["name"]):
             line = Line(suffix["before"], is_named_last=True)
-            entry, piece.end = (
-                Entry([suffix["name"]], entry.number if entry else None, line=line, is_foreign=True),
-                suffix.end(),
-            )
+            entry = Entry([suffix["name"]], entry.number if entry else None, line=line, is_foreign=True)
+            piece.end = suffix.end()
         if entry is None or entry.line is None:
             return
+        line = entry.line._replace(is_positional=is_positional)
         if piece.wording.middle == "[":
-            entry.line = entry.line._replace(brackets="[]", is_positional=not draft.arguments)
-        if draft.entry:
-            entry.unquoted, entry.variables, entry.unnamed = (
-                draft.entry.unquoted,
-                draft.entry.variables,
-                draft.entry.unnamed,
-            )
-        draft.entry = entry
-        if entry.names or not LEAD.fullmatch(before):
-            piece.start -= entry.line.lead
-            entry.line, entry.is_foreign = entry.line._replace(lead=0), entry.is_foreign or not entry.names
+            line = line._replace(brackets="[]", is_positional=not draft.arguments)
+        if entry.names or entry.is_foreign:  # a mere number is left to the layout, as in any list
+            piece.start, line = piece.start - line.lead, line._replace(lead=0)
+            piece.tagged |= line.before == "#"
+            draft.label = draft.label or next(iter(entry.names), None)
             draft.note(Signal.OTHER_NOTATION, "the word beside the call was read as the name of its step")
-        if entry.names and not draft.label:
-            draft.label = entry.names[0]
+        own = draft.entry or Entry()
+        draft.entry = replace(entry, line=line, unquoted=own.unquoted, variables=own.variables, unnamed=own.unnamed)
 
-    def tool_at(self, start: int) -> re.Match[str] | None:
-        return _TOOL.match(self.text, start)
-
-    def read_square(self, name: str, start: int, bracket: int) -> Piece:
+    def _read_square(self, name: str, start: int, bracket: int) -> Piece:
         """`Tool[text]`, whose text has no quotes and may hold brackets of its own."""
         draft = Draft(name, entry=Entry())
         end = self._closing(bracket)

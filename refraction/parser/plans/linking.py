@@ -265,8 +265,10 @@ def _nested_labels(drafts: list[Draft]) -> list[str]:
     for inner, outer in reversed([*pairwise(drafts)]):
         if inner.place == outer.place and inner.entry and outer.entry and outer.entry.line and inner.label:
             inner.entry.line = outer.entry.line._replace(is_positional=False)
-            inner.entry.is_sound = outer.entry.is_sound = False
             labels.append(inner.label)
+    for draft in drafts if labels else ():  # the lines after it get other numbers
+        if draft.entry:
+            draft.entry.is_sound = False
     return labels
 
 

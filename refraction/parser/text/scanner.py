@@ -9,7 +9,7 @@ from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
 from refraction.parser.plans.lines import StepLines
-from refraction.parser.plans.notation import Entry, Line
+from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import NAME
 from refraction.parser.text import headers, markers, markup
 from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
@@ -24,14 +24,13 @@ _RESULT_END = re.compile(markers.RESULT_END)
 _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
 _COMMENT_AFTER = re.compile(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
-_PRINTED = re.compile(rf"print\(\s*+(?=({NAME})\()")
+_PRINTED = re.compile(rf"print\(\s*+(?={NAME}\()")
+_NEXT_STEP = re.compile(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
+"""After a call, this announces another, whatever its name."""
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _OPENING = re.compile(r"(?:\[\s*+){1,2}\Z")
 _PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
-_PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
-"""No index is two words."""
-_WORD = re.compile(r"\w++")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
@@ -57,8 +56,9 @@ class Scanner:
         self._doubted = 0
         self._listed_until = 0
         self._has_reasoned = False
+        self._has_call = False
         self._program = Program(text, reading)
-        self._lines = StepLines(text, reading)
+        self._lines = StepLines(self._program)
         self._rereading = 4 * len(text) + 100_000
 
     def scan(self) -> list[Piece]:
@@ -85,6 +85,7 @@ class Scanner:
         piece.tagged |= follows_tag
         piece.as_written = not any(draft.notes for draft in piece.drafts)
         self._tag_end = piece.end if follows_tag else None
+        self._has_call |= piece.intent == "meant"
         self.pieces.append(piece)
         self.position = max(piece.end, self.position)
         for draft in piece.drafts:
@@ -266,49 +267,20 @@ class Scanner:
         return piece is not None
 
     def _at_hashed(self, start: int, end: int) -> None:
-        name, head = _WORD.findall(self.text, start, end)[0], self._lines.tool_at(end)
-        is_square = head is not None and self.text[head.end()] == "["
-        if not (self._lines.is_step(name) or (head and is_square and self.reading.lookup.known(head[1]))):
-            if not self._before(start).rpartition("\n")[2].strip() or (self.pieces and not self._before(start).strip()):
+        if not (entry := self._lines.hashed_entry(start, end)):
+            if not self._before(start).rpartition("\n")[2].strip():
                 self._add("comment", start, line_end(self.text, start))
-            return
-        line = Line("#", self.text[start + 1 + len(name) : end], end - start)
-        entry = Entry([name] * (not name.isdigit()), int(name) if name.isdigit() else None, line=line, is_foreign=True)
-        if head and is_square:
-            self._add_step(self._lines.read_square(head[1], end, head.end()), entry, tagged=True)
-        elif call := self._program.head_at(head.start(), head.end(1), "")[1] if head else None:
-            self._read_python(call, end, entry)
-        elif self.pieces or self.reading.lookup.near(self.text[end : end + 80].partition(" ")[0]):
-            end = line_end(self.text, end)
-            fault = unreadable("the line names a step, but holds no call")
-            self._add_call(
-                Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])], tagged=True)
-            )
+        elif head := self._lines.call_at(end):
+            self._read_python(head, end, entry, is_announced=True)
+        elif piece := self._lines.read_hashed(entry, end, is_first=not self._has_call):
+            self._add_call(piece)
 
     def _at_square(self, start: int, end: int) -> None:
-        before = self._before(start).rpartition("\n")[2]
-        spaced = self._program.spaced_prefix(before, self.text[start:end])
-        name, before = spaced + self.text[start:end], before[: len(before) - len(spaced)]
-        is_next = bool(self.pieces and self.pieces[-1].wording.middle == "[")
-        entry = self._lines.entry_before(before, is_step=is_next or _PHRASE.match(self.text, end) is not None)
-        is_known = is_next or (entry is not None and self._program.is_tool(name, or_near=True))
-        if (
-            entry
-            and (is_known or name[0].isupper() or _PHRASE.match(self.text, end))
-            and name not in self.reading.labels
-        ):
-            entry.is_foreign = True
-            piece = self._lines.read_square(name, start - len(spaced), end)
-            piece.intent = "meant" if is_known else "plausible"
-            self._add_step(piece, entry, before=before)
-
-    def _add_step(self, piece: Piece, entry: Entry | None, *, before: str = "#", tagged: bool = False) -> None:
-        self._lines.attach(piece, entry, before)
-        piece.tagged |= tagged
-        self._add_call(piece)
+        if piece := self._lines.read_squared(start, end, self._before(start).rpartition("\n")[2]):
+            self._add_call(piece)
 
     def _at_assignment(self, start: int, end: int) -> None:
-        if (head := self._lines.tool_at(end)) and self.text[head.end()] == "[" and self._program.is_tool(head[1]):
+        if self._lines.has_square_at(end):
             self.position = start + 1
             return
         name = self.text[start:end].partition("=")[0].strip()
@@ -333,7 +305,8 @@ class Scanner:
 
     def _at_python(self, start: int, end: int) -> None:
         printed = _PRINTED.match(self.text, start)
-        if printed and not self._program.is_tool("print") and self._program.is_tool(printed[1]):
+        inner = HEAD.match(self.text, printed.end()) if printed and not self._program.is_tool("print") else None
+        if printed and inner and self._program.may_be_call(inner):
             if self._leads_line(start):
                 self._add("envelope", start, printed.end())
             return
@@ -343,13 +316,17 @@ class Scanner:
             return
         before = line[: len(line) - (named_at - start)]
         entry = self._lines.entry_before(before) if before else None
-        if entry or not before or self._leads_line(start) or self._program.may_be_call(head):
-            self._read_python(head, start, entry, before)
+        if self._has_call and _NEXT_STEP.search(self._before(start)) and self._program.is_step(head):
+            self._read_python(head, start, entry, is_announced=True)
+        elif entry or not before or self._leads_line(start) or self._program.may_be_call(head):
+            self._read_python(head, start, entry)
 
-    def _read_python(self, head: re.Match[str], start: int, entry: Entry | None = None, before: str = "#") -> None:
+    def _read_python(
+        self, head: re.Match[str], start: int, entry: Entry | None = None, *, is_announced: bool = False
+    ) -> None:
         reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
-        is_declared = self.forced or self._is_tagged(start)
+        is_declared = self.forced or is_announced or self._is_tagged(start)
         if self._is_tagged(start) and draft.name not in self.reading.lookup.catalog:
             draft.name = draft.name.removesuffix(".call")  # how Llama calls its built-in tools
         try:
@@ -358,20 +335,17 @@ class Scanner:
             is_named = self._program.starts_named(head)
             intent = "meant" if is_declared else self._program.intent_of(draft, has_shape=is_named)
             piece = Piece("call", start, reader.position, [draft], intent, quotable=is_named)
-            if entry and (entry.names or entry.is_foreign):
-                piece.intent, draft.label = "meant", next(iter(entry.names), None)
-                piece.start -= entry.line.lead if entry.line else 0
+            self._lines.attach(piece, entry)
             self._add_broken(piece, fault, bracket=head.end())
             return
         piece = self._program.piece_of(reader, start, head)
         if piece.kind == "envelope":
             self._add(piece.kind, piece.start, piece.end)
             return
-        if is_declared or (entry and entry.is_foreign and before == "#"):
+        if is_declared:
             piece.intent = "meant"
-        if entry and entry.line:
-            entry.line = entry.line._replace(is_positional=0 < reader.positional >= len(draft.arguments))
-        self._add_step(piece, entry, before=before, tagged=entry is not None and before == "#")
+        self._lines.attach(piece, entry, is_positional=0 < reader.positional >= len(draft.arguments))
+        self._add_call(piece)
 
     def _add_broken(self, piece: Piece, fault: Fault, bracket: int | None = None) -> None:
         """Account for something unreadable, whose piece ends where its reader gave up."""
