@@ -57,6 +57,11 @@ class Tool:
         declared = self.input.properties.items()
         return tuple(name for name, schema in declared if schema.properties or (schema.items or schema).properties)
 
+    def meant_parameter(self, name: str, arguments: dict[str, Json]) -> str:
+        """An argument that the tool does not take is judged as the one parameter that lacks a value."""
+        missing = [] if name in self.input.properties else [one for one in self.input.required if one not in arguments]
+        return missing[0] if len(missing) == 1 else name
+
     def signature(self, arguments: dict[str, Json]) -> Schema:
         """The branch of the input schema that these arguments come closest to. Most tools have only one."""
         branches = self.input.branches

@@ -148,10 +148,10 @@ class _Reader:
             keys = key_described(words, tools[described[0]]) if len(described) == 1 else ()
             return Meaning(Clue.DESCRIBED if is_sure else Clue.DOUBTFUL, described, keys)
         if not wires.is_planners or not slot.medium:
-            return None
+            return _unless_none(Clue.DOUBTFUL, fitting) if slot.medium and description.is_marked else None
         if description.is_marked and not (slot.medium == "text" and text.isupper()):
             return Meaning(Clue.EMPTY, awaited)
-        is_vague = (is_name and not self.has_said(text)) or (fitting and description.is_thing)
+        is_vague = (fitting and (is_name or description.is_thing)) or (is_name and description.is_thing)
         return _unless_none(Clue.EMPTY, awaited) if is_vague or not value_suits(text, slot.name, slot.schema) else None
 
     def _as_input_again(self, slot: Slot, text: str) -> Meaning | None:

@@ -43,11 +43,8 @@ class Wires:
         return tool.input if (tool := self.flow.tools[step]) else ANYTHING
 
     def slot(self, step: int, path: Path) -> Slot:
-        """An argument that its tool does not take is judged as the one parameter that lacks a value."""
-        signature, meant = self.signature(step), path
-        missing = [name for name in signature.required if name not in self.flow.steps[step].arguments]
-        if path[0] not in signature.properties and len(missing) == 1:
-            meant = (missing[0], *path[1:])
+        tool, signature = self.flow.tools[step], self.signature(step)
+        meant = (tool.meant_parameter(str(path[0]), self.flow.steps[step].arguments), *path[1:]) if tool else path
         return Slot(step, path, next(key for key in reversed(meant) if isinstance(key, str)), signature.at(meant))
 
     def suits(self, source: int, slot: Slot, keys: Path = ()) -> bool:

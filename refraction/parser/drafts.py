@@ -31,6 +31,8 @@ class Draft:
     """What the model wrote, for the issue if there is a fault."""
     place: Place = field(default_factory=Place)
     entry: Entry | None = None
+    is_parallel: bool = False
+    """Whether it is one of a provider's calls, which its client runs side by side."""
 
     def note(self, signal: Signal, reason: str) -> None:
         self.notes.append(Note(signal, reason))
@@ -65,6 +67,8 @@ class Reading:
         """Counts their uses, since each can double the size of the one before."""
         self.texts: list[str] = []
         """All the text that may hold a label."""
+        self.is_encoded = False
+        """Whether calls were read in a decoded copy of their text, where no place is known."""
         self._inner_calls = 0
 
     def check_count(self, count: int) -> None:

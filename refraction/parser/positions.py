@@ -30,23 +30,19 @@ def binding_of(values: Sequence[Json], parameters: Sequence[str], tool: Tool, so
     def fits(name: str, place: int) -> bool:
         return _fits(values[place], name, tool.input.properties[name], sources)
 
-    misfits = [values[place] for name, place in declared.items() if not fits(name, place)]
-    if len(parameters) == len(values) == 1:  # a value of the wrong medium has no other reading, and is the checker's
-        return Binding(
-            declared, not misfits or (isinstance(values[0], str) and "string" in tool.input.at((*declared,)).types)
-        )
-    if not misfits or max(len(values), len(parameters)) > _MAX_ORDERED or all(map(_is_number, misfits)):
-        return Binding(declared, not misfits)
+    misfits = {name: values[place] for name, place in declared.items() if not fits(name, place)}
+    # A wrong medium, or a reference of another type, is the checker's to judge unless another order fits.
+    is_typed = all(_is_typed(value, tool.input.properties[name]) for name, value in misfits.items())
+    if not misfits or max(len(values), len(parameters)) > _MAX_ORDERED or all(map(_is_number, misfits.values())):
+        return Binding(declared, is_typed)
     fitting = {(name, place) for name in parameters for place in range(len(values)) if fits(name, place)}
-    needed = [name for name in parameters if name in tool.input.required]
-    orders = [
-        dict(zip(names, places, strict=True))
-        for names in combinations(parameters if len(needed) < len(declared) else needed, len(declared))
-        for places in permutations(range(len(values)), len(declared))
-        if len(needed) >= len(declared) or set(needed) <= set(names)
-        if fitting.issuperset(zip(names, places, strict=True))
-    ]
-    return Binding(orders[0], len(orders) == 1, True) if orders else Binding(declared, False)
+    needed = {name for name in parameters if name in tool.input.required}
+    for names in combinations(parameters, len(declared)):
+        orders = [dict(zip(names, places, strict=True)) for places in permutations(range(len(values)), len(names))]
+        orders = [order for order in orders if fitting.issuperset(order.items())]
+        if orders and (needed <= {*names} or {*names} <= needed):
+            return Binding(orders[0], len(orders) == 1 and ({*names} <= needed or names == (*declared,)), True)
+    return Binding(declared, is_typed)
 
 
 def _is_number(value: Json) -> bool:
@@ -54,11 +50,14 @@ def _is_number(value: Json) -> bool:
     return type(value) in (int, float) or (isinstance(value, str) and NUMBER.fullmatch(value) is not None)
 
 
-def _fits(value: Json, name: str, schema: Schema, sources: Sources) -> bool:
+def _is_typed(value: Json, schema: Schema) -> bool:
     kind = type_name(value)
-    if kind == "string" and value in sources:
-        return output_suits(*sources[value], name, schema)
     if not schema.types or value is None or (kind == "string" and value.startswith("$") and value.endswith("$")):
         return True
-    is_typed = kind in schema.types or (kind == "integer" and "number" in schema.types) or schema.accepts(value)
-    return is_typed and value_suits(value, name, schema)
+    return kind in schema.types or (kind == "integer" and "number" in schema.types) or schema.accepts(value)
+
+
+def _fits(value: Json, name: str, schema: Schema, sources: Sources) -> bool:
+    if isinstance(value, str) and value[:1] == "$" == value[-1:]:
+        return value not in sources or output_suits(*sources[value], name, schema)
+    return _is_typed(value, schema) and value_suits(value, name, schema)

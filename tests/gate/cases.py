@@ -37,11 +37,15 @@ HARBOUR = Catalog.load(
         tool("accept_rules", record(["agreed"], agreed={"const": True})),
         tool("radio.send_message", record(["text"], text=TEXT)),
         tool("write_log", record(["text"], text=TEXT)),
+        tool("read_gauge", record(), record(text=TEXT), **READS),
+        tool("translate", record(["text"], text=TEXT), record(text=TEXT), **READS),
+        tool("pay_dues", record(["boat_id", "nights"], boat_id=TEXT, nights=WHOLE)),
         tool("sound_horn", record()),
         tool("get_contact", record(), **READS),
     ]
 )
 TERN, GULL = 'var1 = find_boat(name="Tern")', 'var2 = find_boat(name="Gull")'
+GAUGE = "var1 = read_gauge()"
 DEPTH = "var1 = get_depth()"
 
 
@@ -58,6 +62,10 @@ class Case(NamedTuple):
 
 def shortened(*given, **options):
     return assess(*given, **options).cheaper
+
+
+def after_gauge(name, *values, **links):
+    return [{"task": "read_gauge", "id": "a", "args": []}, {"task": name, "id": "b", "args": [*values], **links}]
 
 
 def refused(*given, **options):
@@ -266,5 +274,29 @@ CASES = {
         ['var1 = find_boat(name="Tern", harbour="Ayr")', 'get_berth(harbour="Hull")'],
         "needs_input unsure 67",
         DEAR_ASKS,
+    ),
+    "values in another order, for a risky tool": Case("pay_dues(2, 'B-1')", "needs_input likely 0"),
+    "values in another order": Case("book_berth(2, 'B-1')", "repaired likely 0"),
+    "two named values exchanged": Case('book_berth(berth_code=2, nights="B-1")', "needs_input unsure 30"),
+    "counted from one": Case(after_gauge("translate", "<node-1>"), "repaired safe safe safe likely safe 0"),
+    "counted from one, for a risky tool": Case(
+        after_gauge("write_log", "<node-1>"), "needs_input safe safe safe likely safe 0"
+    ),
+    "a dollar in a text": Case('1. read_gauge()\n2. translate(text="Say $1")', "repaired likely 0"),
+    "a dollar in a text, for a writer": Case(
+        '1. read_gauge()\n2. radio.send_message(text="Say $1")', "needs_input likely 0"
+    ),
+    "prose for a result": Case([GAUGE, 'translate(text="the result of step 1")'], "repaired likely 2"),
+    "prose for a result, for a risky tool": Case(
+        [GAUGE, 'write_log(text="the result of step 1")'], "needs_input likely 2"
+    ),
+    "a linked step": Case(after_gauge("translate", "", after=["a"]), "repaired safe safe safe likely 22"),
+    "a linked step, for a risky tool": Case(
+        after_gauge("write_log", "", after=["a"]), "needs_input safe safe safe likely 22"
+    ),
+    "a step that reads itself": Case([GAUGE, 'var2 = translate(text="$var2$")'], "repaired likely 10"),
+    "a risky step that reads itself": Case([GAUGE, 'var2 = write_log(text="$var2$")'], "needs_input likely 10"),
+    "words that may be meant": Case(
+        [GAUGE, 'translate(text="Rate the result of step 1 briefly")'], "needs_input unsure 30"
     ),
 }

@@ -23,9 +23,11 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
         from refraction.parser.native import write_nodes, write_plan  # late, since few inputs are plans
 
         places = {parsed.origin.place(number).slot for number in range(len(parsed.steps))}
-        if len(places) == 1 and all(entry.node for entry in notation.entries):
-            return write_nodes.write_nodes(parsed, notation, calls)
-        parsed, calls = write_plan.in_own_notation(parsed, notation, calls)
+        is_one_plan = len(places) == 1 and all(entry.node for entry in notation.entries)
+        if is_one_plan and (plan := write_nodes.write_nodes(parsed, notation, calls)) is not None:
+            return plan
+        if not any(entry.node for entry in notation.entries):
+            parsed, calls = write_plan.in_own_notation(parsed, notation, calls)
     source = parsed.origin.source()
     slots = outputs_by_slot(parsed, calls)
     outputs = [output for _, group in slots for output in group]

@@ -1,15 +1,20 @@
 """Writing calls back into a plan of objects. All that is not a call stays as it was."""
 
+import json
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
+import yaml
+
+from refraction.errors import FileError
 from refraction.files.reading import parse_data
 from refraction.model.calls import Call, Step
 from refraction.model.grouping import grouped
 from refraction.model.values import Json, Path, canonical, get_at
+from refraction.parser.faults import Note
 from refraction.parser.native.write_objects import as_json
-from refraction.parser.native.write_plan import Speller, as_text, kept_calls
+from refraction.parser.native.write_plan import Speller, kept_calls
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.nodes import KEYED, is_dressed
 from refraction.parser.plans.notation import Node, Notation
@@ -20,21 +25,42 @@ _DEPTH = 200
 
 
 def write_nodes(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -> Any:
-    """Every step must have come from one plan."""
+    """Every step must have come from one plan. Gives None if its text cannot be read by itself."""
     source, place = parsed.origin.source(), parsed.origin.place(0)
     held = field_at(source, place.path)
-    text = held.decode() if isinstance(held, bytes | bytearray) else held if isinstance(held, str) else None
-    written = "" if text is None else text[slice(*place.span)]
-    plan = held if text is None else _value_of(written)
+    if not any(call.runnable for call in calls):
+        return source
+    if not isinstance(held, str | bytes | bytearray):
+        return _Writer(parsed, notation, calls, held).write()
+    text = held if isinstance(held, str) else held.decode()
+    written = text[slice(*place.span)]
+    try:
+        (plan,), notes = _read(written)
+    except (ValueError, FileError):
+        return None
+    if not isinstance(plan, dict | list):
+        return None
     repaired = _Writer(parsed, notation, calls, plan).write()
-    if text is None or canonical(repaired) == canonical(plan):
-        return repaired if text is None else source
-    text = text[: place.span[0]] + as_text(repaired, written) + text[place.span[1] :]
+    if not notes and canonical(repaired) == canonical(plan):
+        return source
+    text = text[: place.span[0]] + _as_text(repaired, written) + text[place.span[1] :]
     return with_field(source, place.path, text if isinstance(held, str) else text.encode())
 
 
-def _value_of(text: str) -> Json:
-    return read_values(text, _DEPTH)[0][0] if text[:1] in ("{", "[") else parse_data(text, "reply.yaml")
+def _is_json(text: str) -> bool:
+    return text.startswith(("{", "[", '"'))
+
+
+def _read(text: str) -> tuple[list[Json], list[Note]]:
+    return read_values(text, _DEPTH) if _is_json(text) else ([parse_data(text, "reply.yaml")], [])
+
+
+def _as_text(value: Json, like: str) -> str:
+    """In the format of the text that it replaces, and indented as that is."""
+    if not _is_json(like):
+        return yaml.safe_dump(json.loads(as_json(value)), sort_keys=False, allow_unicode=True).rstrip("\n")
+    second = like.partition("\n")[2].partition("\n")[0]
+    return json.dumps(value, ensure_ascii=False, indent=len(second) - len(second.lstrip()) or None)
 
 
 class _Writer:
@@ -113,7 +139,10 @@ class _Writer:
         is_new = step >= len(self.nodes)
         read = [] if is_new else self.before.sources(step)
         gone = [self._id(number) for number in range(len(self.nodes)) if number not in self.kept]
-        added = [self._id(source) for source in self.after.sources(step) if source not in read and source != step]
+        new = (source for source in self.after.sources(step) if source not in read and source != step)
+        added = [
+            self._id(one) for one in new if self.after.entry(one).names or self.after.entry(one).number is not None
+        ]
         kept = [name for name in listed if name not in gone and (name == -1 or not is_new)]
         return [*(name for name in kept if name != -1 or not added), *(name for name in added if name not in kept)]
 

@@ -1,8 +1,6 @@
 """Writing calls back in the notation of the plan that they came from."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -11,8 +9,8 @@ from refraction.model.references import Syntax, bare, split_label
 from refraction.model.values import Json, Path, map_strings, strings
 from refraction.parser.origin import Place, Wording
 from refraction.parser.parsed import Parsed
-from refraction.parser.plans.notation import Entry, Notation
-from refraction.parser.plans.spelling import spelt
+from refraction.parser.plans.notation import Entry, Notation, are_lines
+from refraction.parser.plans.spelling import BRACES, spelt
 
 
 class Speller:
@@ -29,8 +27,7 @@ class Speller:
         spare = count(max(numbers, default=0) + 1)
         self._new_numbers = {number: next(spare) for number in steps if number >= len(written)}
         self._first = min(numbers, default=1)
-        is_run = numbers == [*range(self._first, self._first + len(numbers))]
-        self._is_run = bool(numbers) and is_run and not notation.entries[0].node
+        self._is_run = are_lines(notation.entries)
 
     def entry(self, step: int) -> Entry:
         """An inserted step is written like the plan's first."""
@@ -77,6 +74,9 @@ class Speller:
             return aliases[0]
         spelling = known or notation.usual
         assert spelling is not None
+        entry = self.entry(step)
+        if not known and spelling.first is None and not entry.names and entry.number is None:
+            spelling = BRACES  # which can hold a tool's name, and the step has no other
         if spelling.first is not None:
             name = str(spelling.first + self._places[step])
         else:
@@ -134,16 +134,3 @@ def _place(place: Place, entry: Entry, label: str | None) -> Place:
     head, tail = ("", line.brackets[1] + named) if line.is_named_last else (named + own, line.brackets[1])
     wording = Wording("step", head, line.brackets[0], tail, "{value}" * line.is_positional, place.wording.separator)
     return place._replace(span=(place.span[0] - line.lead, place.span[1]), wording=wording)
-
-
-def as_text(value: Json, like: str) -> str:
-    """JSON, or YAML if the text that it replaces is that, and laid out as that is."""
-    if like.lstrip()[:1] not in ("{", "["):
-        import yaml
-
-        return yaml.safe_dump(json.loads(json.dumps(value)), sort_keys=False, allow_unicode=True).rstrip("\n")
-    indent = None
-    with suppress(IndexError):
-        second = like.split("\n", 2)[1]
-        indent = len(second) - len(second.lstrip()) or None
-    return json.dumps(value, ensure_ascii=False, indent=indent)

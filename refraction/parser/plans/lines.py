@@ -179,7 +179,8 @@ class StepLines:
     def _read_arguments(self, draft: Draft, body: str) -> None:
         tool = self.reading.lookup.near(draft.name)
         keyword = _KEYWORD.match(body)
-        is_named = bool(tool and keyword and keyword[1] in tool.input.properties) or body.startswith('{"')
+        takes = tool.input.properties.__contains__ if tool else lambda key: self.reading.lookup.takes([key])
+        is_named = bool(keyword and takes(keyword[1])) or body.startswith('{"')
         if (is_named or (tool and not _takes_text(tool))) and self._read_as_call(draft, body):
             return
         parts = [body] if not tool or _takes_text(tool) or is_named else [part.strip() for part in body.split(",")]

@@ -17,7 +17,7 @@ from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.counting import Count, count_of
 from refraction.parser.plans.marks import is_ours
-from refraction.parser.plans.notation import Entry, Links, Notation, Spelling
+from refraction.parser.plans.notation import Entry, Links, Notation, Spelling, are_lines
 from refraction.parser.plans.pointers import Key, path_of
 from refraction.parser.plans.sightings import Sighting, Sightings
 from refraction.parser.plans.spelling import spelling_of, usual_spelling
@@ -44,7 +44,7 @@ def linked(parsed: Parsed, drafts: list[Draft], reading: Reading) -> Parsed:
     linker = Linker(drafts, reading)
     notation, links = linker.link()
     parsed = reading.finish(linker.drafts, parsed.origin.snapshot or "")
-    parsed.notation, parsed.links = notation, links
+    parsed.notation, parsed.links = None if reading.is_encoded else notation, links
     return parsed
 
 
@@ -110,12 +110,12 @@ class Linker:
         found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
         self.reading.check_count(len(found) // _REFERENCES_PER_STEP)
         found = [one for one in found if not (self.is_ours and self._is_slip(one))]
-        if any(map(_is_parallel, self.drafts)) or not self.reading.has_references:
+        if any(draft.is_parallel and not draft.label for draft in self.drafts) or not self.reading.has_references:
             for one in (one for one in found if one.sureness is Sureness.SURE):
                 if self.reading.has_references or self.steps.is_foreign:
                     self._block(one, "reads another call, and these calls cannot read each other")
             return []
-        counted = (one for one in found if one.pointer.name.isdigit() and not self.steps.is_numbered)
+        counted = (one for one in found if one.pointer.is_number and not self.steps.is_numbered)
         groups = grouped((one.shape, one) for one in counted)
         self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
         return found
@@ -131,6 +131,7 @@ class Linker:
         return one.span is None and is_label_like and _SLIP.fullmatch(one.pointer.text) is not None
 
     def _rewrite(self, reader: int, path: Path, group: list[Sighting]) -> None:
+        self.drafts[reader].place = self.drafts[reader].place._replace(as_written=False)
         text, pieces, position = get_at(self.values[reader], path), [], 0
         for one in sorted(group, key=lambda one: one.span or (0, 0)):
             if one.pointer.keys is None:
@@ -169,7 +170,7 @@ class Linker:
         reference = show_reference(label, path)
         is_placed = not pointer.is_named and self._is_by_place()
         first = (counted.usual if counted else min(self.steps.numbers, default=1)) if is_placed else None
-        if pointer.is_named or pointer.name.isdigit():
+        if pointer.is_named or pointer.is_number:
             self.spellings.setdefault((label, path), spelling_of(pointer, keys, first, one.form))
         if not path:
             self.whole_results[reference] = label
@@ -182,9 +183,7 @@ class Linker:
 
     def _is_by_place(self) -> bool:
         """An object's number is its id, and stays with it. A line's number is its place."""
-        numbers = [*self.steps.numbers]
-        is_run = numbers == [*range(numbers[0], numbers[0] + len(numbers))] if numbers else False
-        return not self.steps.is_numbered or (is_run and not self.entries[0].node)
+        return not self.steps.is_numbered or are_lines(self.entries)
 
     def _target(self, one: Sighting) -> tuple[int, str, Path, Count | None]:
         """The step's place, which may lie outside the plan, and the label that it has or would have."""
@@ -194,7 +193,7 @@ class Linker:
         if one.pointer.is_named:
             step, keys = self.steps.named(name, one.reader)
             return step, self.labels[step], keys, None
-        if not name.isdigit():
+        if not one.pointer.is_number:
             waits = self.entries[one.reader].waits_for
             step = self.entries.index(waits[0]) if len(waits) == 1 else one.reader - 1
             one.sureness = Sureness.POSSIBLE if len(waits) > 1 else one.sureness
@@ -228,7 +227,8 @@ class Linker:
         for name, value in draft.arguments.items() if tool else ():
             label = self.whole_results.get(value) if isinstance(value, str) else None
             source = self.steps.tool(self.places.get(label or "", -1))
-            if tool and label and (keys := keys_for(source, name, tool.input.at((name,)))):
+            meant = tool.meant_parameter(name, draft.arguments) if tool and label else ""
+            if tool and label and (keys := keys_for(source, meant, tool.input.at((meant,)))):
                 draft.arguments[name] = show_reference(label, keys)
                 with suppress(KeyError):
                     self.spellings.setdefault((label, keys), self.spellings[label, ()])
@@ -286,9 +286,3 @@ def _ends_in_closer(drafts: list[Draft], reading: Reading) -> bool:
     is_numbered = len(drafts) > 1 and last.entry is not None and last.entry.number is not None
     is_empty = not (last.arguments or last.fault or (last.entry and last.entry.unnamed))
     return is_numbered and is_empty and last.name.lower() in _CLOSERS and not reading.lookup.known(last.name)
-
-
-def _is_parallel(draft: Draft) -> bool:
-    """Whether it is one of a provider's calls, which its client runs side by side."""
-    form = draft.place.form
-    return form is not None and form.provider != "plain" and not draft.label and form.name[-1] == "name"

@@ -89,3 +89,10 @@ class Notation:
     usual: Spelling | None
     """For the references that a repair makes. None is `$label.key$`."""
     spellings: dict[tuple[str, Path], Spelling] = field(default_factory=dict)
+
+
+def are_lines(entries: list[Entry]) -> bool:
+    """Whether the steps are lines that are numbered in a row, and so get new numbers when they move."""
+    numbers = [entry.number for entry in entries if entry.number is not None]
+    is_row = bool(numbers) and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
+    return is_row and all(entry.line or (entry.number is not None and not entry.node) for entry in entries)

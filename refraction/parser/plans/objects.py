@@ -132,9 +132,8 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
         return True
     has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
-    has_more |= not {call.id for call in calls}.isdisjoint(
-        text for call in calls for _, text in strings(call.arguments)
-    )
+    texts = (text.rpartition(":")[2] for call in calls for _, text in strings(call.arguments))
+    has_more |= not {call.id for call in calls}.isdisjoint(texts)
     return not (is_named or path) or not (has_more or may_refer(calls))
 
 

@@ -47,6 +47,10 @@ class Pointer(NamedTuple):
         return self.text[self.start : self.end]
 
     @property
+    def is_number(self) -> bool:
+        return not self.is_named and self.name.isdecimal()
+
+    @property
     def lead(self) -> tuple[str, ...]:
         """The words before the name."""
         return stems(self.head)
@@ -76,7 +80,7 @@ def pointer_in(text: str, names: frozenset[str]) -> Pointer | None:
             if fold(name) in names and _is_apart(text, token.start(), last.end()) and not _BRACKET.search(name):
                 return _pointer(text, token.start(), last.end(), is_named=True)
     for token in tokens[:_MAX_LEAD]:
-        if token[0].isdigit() and not text[token.end() : token.end() + 1].isalpha():
+        if token[0].isdecimal() and not text[token.end() : token.end() + 1].isalpha():
             is_index = token.start() and "." in text[: token.start()] and _is_previous(tokens[0])
             return None if is_index else _pointer(text, *token.span(), is_named=False)
         if _is_previous(token) and text[token.end() : token.end() + 1] != "[":
@@ -108,9 +112,9 @@ def keys_after(text: str, position: int) -> list[Key] | None:
         if not match["keyword"] and not text.startswith("(", match.end()):  # `.get(` and `.first()` are no keys
             written = match[match.lastindex or 0]
             (key,) = parse_keys(f"[{written}]") if match[4] else (written,)
-            keys.append(Key(key, position + len(joint) - len(joint.lstrip("'\")]")), match.end()))
+            keys.append(Key(key, position + len(joint) - len(joint.lstrip("'\")]}>")), match.end()))
         position = match.end()
-    return keys if _END.fullmatch(text, position) else None
+    return keys if _END.fullmatch(text[position:].rstrip(text[0])) else None
 
 
 def _lists(joint: str, match: re.Match[str]) -> bool:

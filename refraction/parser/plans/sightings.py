@@ -95,16 +95,18 @@ class Sightings:
     def _is_in_reach(self, one: Sighting) -> bool:
         """Whether it can be a miscount. `$20` in a plan of three steps is a price."""
         steps, name = self._steps, one.pointer.name
-        is_counted = name.isdigit() and int(name) <= max(steps.numbers, default=len(steps.entries)) + (not one.span)
+        is_counted = one.pointer.is_number and int(name) <= max(steps.numbers, default=len(steps.entries)) + (
+            not one.span
+        )
         return (is_counted or one.pointer.says_step) and not (one.span is None and self._may_be_text(one))
 
     def _points_back(self, one: Sighting) -> bool:
         steps, name = self._steps, one.pointer.name
         if one.pointer.is_named:
             return steps.named(name, one.reader).step < one.reader
-        if steps.is_numbered and name.isdigit():
+        if steps.is_numbered and one.pointer.is_number:
             return steps.numbers.get(int(name), one.reader) < one.reader
-        return one.reader > 0 and (not name.isdigit() or int(name) <= one.reader)
+        return one.reader > 0 and (not one.pointer.is_number or int(name) <= one.reader)
 
     def _may_be_text(self, one: Sighting) -> bool:
         is_price = one.shape == "$" and (one.is_priced or not _MONEY.isdisjoint(stems(str(one.path[-1]))))
@@ -170,7 +172,7 @@ class Sightings:
 
     def _is_next_in_run(self, pointer: Pointer) -> bool:
         """`#E6` beside `#E1` is a name, and no place."""
-        return bool(pointer.lead) and pointer.name.isdigit() and pointer.lead[-1] in self._steps.stems
+        return bool(pointer.lead) and pointer.is_number and pointer.lead[-1] in self._steps.stems
 
     def _stranger(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> Sighting | None:
         """Marked as a reference, with a name that no step has. `${HOME}` is the shell's."""
@@ -208,12 +210,13 @@ class Sightings:
             others = [other for _, other in parts if other is not part and isinstance(other, str)]
             own += (Key(one.key, len(text), len(text)) for other in others for one in keys_after(f".{other}", 0) or ())
             pointer = Pointer(text, start + inner.start, start + inner.end, inner.is_named, own)
-            return Sighting(reader, path, None, pointer, Sureness.SURE, "json")
+            if pointer.name == inner.name:  # else an escape has shifted it
+                return Sighting(reader, path, None, pointer, Sureness.SURE, "json")
         return None
 
     def _is_step_number(self, key: str, inner: Pointer) -> bool:
-        is_own = inner.name.isdigit() and int(inner.name) in self._steps.numbers and not key and inner.text.isdigit()
-        return inner.name.isdigit() and POINTING.issuperset(inner.lead) and (_all_point([key]) or is_own)
+        is_own = inner.is_number and int(inner.name) in self._steps.numbers and not key and inner.text.isdecimal()
+        return inner.is_number and POINTING.issuperset(inner.lead) and (_all_point([key]) or is_own)
 
 
 def _may_be_whole(text: str, parts: Sequence[Sighting]) -> bool:

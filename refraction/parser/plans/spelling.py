@@ -10,6 +10,7 @@ from refraction.parser.plans.notation import Entry, Spelling
 from refraction.parser.plans.pointers import Key, Pointer
 from refraction.parser.show import Bare
 
+BRACES = Spelling("{{", "}}", "", "}}")
 _CLOSER = re.compile(r"""(?:\s*+[#%]?\}++%?|[>%$@#]++|\]\]|(?<!['"])\))?\Z""")
 
 
@@ -40,7 +41,7 @@ def usual_spelling(spellings: Mapping[tuple[str, Path], Spelling], entries: Sequ
     if first.line and first.line.before and first.names:
         return Spelling(first.line.before)
     if first.names:
-        return Spelling("{{", "}}", "", "}}")
+        return BRACES
     if first.number is None:
         return Spelling("<node-", ">", ">", first=0)
     return Spelling("<GENERATED>-") if first.node else Spelling("${", "}", "", "}", first=first.number)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from string import ascii_letters
 from typing import NamedTuple
+from unicodedata import category
 
 from refraction.catalog.media import split_file
 from refraction.catalog.tool import Tool
@@ -16,8 +16,7 @@ from refraction.parser.lookup import is_identifier_like
 from refraction.parser.plans.notation import Entry
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, path_of
 
-_EVERYDAY = frozenset("$#@([+-~<>%*")
-"""Before a number or a word, these make a price, a rank, a handle, a footnote or a bound."""
+_EVERYDAY = frozenset("([-+*./'\"\u201c\u2018")
 _WRAPPERS = OUTPUT_WORDS | STEP_WORDS | {"item", "value", "body", "parameter"}
 
 
@@ -121,7 +120,7 @@ class Steps:
 
     def sureness_of_number(self, pointer: Pointer, *, is_whole: bool) -> Sureness:
         lead, marks = pointer.lead, pointer.head.strip()
-        if not pointer.name.isdigit():  # the step before
+        if not pointer.is_number:  # the step before
             is_reference = pointer.is_strong or (is_whole and marks == "$")
             return Sureness.SURE if is_reference and POINTING.issuperset(lead) else Sureness.TEXT
         if pointer.keys is None and not pointer.is_strong:
@@ -142,8 +141,14 @@ class Steps:
         is_counted = self.is_numbered or (self.is_foreign and self.is_nameless)
         if marks == "#E" or (marks == "$" and (is_whole or self.is_numbered)):
             return Sureness.PROBABLE if is_counted else Sureness.POSSIBLE
-        is_everyday = marks.rstrip(ascii_letters + "_-") in _EVERYDAY and not marks.startswith(
-            "<" + "".join(lead[:1]) + "-"
-        )
-        is_odd = is_whole and self.is_foreign and is_counted and " " not in pointer.text and not is_everyday
+        is_odd = is_whole and self.is_foreign and is_counted and _has_odd_marks(pointer.text)
         return Sureness.PROBABLE if is_odd else Sureness.POSSIBLE
+
+
+def _has_odd_marks(text: str) -> bool:
+    """`<res-0>`, `@@1` and `OUT[0]` have no everyday use, as `-1`, `#1`, `(1)` and `<1%` have."""
+    first, last = text[0], text[-1]
+    if " " in text or first in _EVERYDAY:
+        return False
+    is_enclosed = first == last or (first, last) == ("<", ">") or category(first) in ("Ps", "Pi")
+    return last == "]" if first.isalnum() else is_enclosed or text.startswith(first * 2)

@@ -75,7 +75,8 @@ def says_only_a_call(node: Fields) -> bool:
 def is_ordinary(node: Any) -> bool:
     """Whether it is a call that needs no plan around it to be understood."""
     form = form_of(node)
-    return form is not None and isinstance(field_at(node, form.arguments), dict | str | None)
+    given = field_at(node, form.arguments) if form else []
+    return isinstance(given, dict | None) or (isinstance(given, str) and ("{" in given[:20] or not given.strip()))
 
 
 def is_definition(fields: Fields) -> bool:
@@ -93,6 +94,7 @@ def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Dra
     """The call that an object holds, or the several that it packs."""
     draft = _read_call(node, form, reading)
     draft.place = Place(path, form, as_written=not draft.notes)
+    draft.is_parallel = form.provider != "plain" and (len(form.name) > 1 or len(path) > 1 or "type" in fields_of(node))
     uses = draft.arguments.get("tool_uses")
     if draft.name.removeprefix("functions.") not in _PARALLEL or draft.name in reading.lookup.catalog or not uses:
         return [draft]

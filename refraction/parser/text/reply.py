@@ -91,6 +91,7 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
             reading.check_count(len(drafts))
     for draft in drafts:
         draft.place = Place(span=(0, len(text)), as_written=not draft.notes)
+        reading.is_encoded = True
     return drafts
 
 
