@@ -68,7 +68,12 @@ def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
 
 
 def _has_parts(value: dict[str, Json]) -> bool:
-    return "arguments" not in value and any(isinstance(part, dict | list) for part in value.values())
+    return "arguments" not in value and any(map(_holds_objects, value.values()))
+
+
+def _holds_objects(part: Json) -> bool:
+    items = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return any(isinstance(item, dict | list) for item in items) or (isinstance(part, dict) and len(part) > 1)
 
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:
