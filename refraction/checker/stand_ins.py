@@ -1,5 +1,6 @@
 """Values that stand where an earlier step's result belongs: prose, a placeholder, a blank, a made-up file."""
 
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from refraction.model.names import stems
 from refraction.model.values import Path, strings
 
 _DESTINATIONS = OPPOSITES["from"] | {"output", "out", "new", "save"}
+_TAG = re.compile(r"<(?!/|https?:)[^<>=@]++(?<!/)>")
+"""Planners put what they do not know yet in angle brackets."""
 _QUOTES = (("'", "'"), ('"', '"'), ("\u201c", "\u201d"))
 
 
@@ -65,6 +68,12 @@ class _Reader:
         self.has_said = wires.flow.context.has_said
 
     def meaning(self, slot: Slot, text: str) -> Meaning | None:
+        found = self._meaning(slot, text)
+        if found or not self.wires.is_planners or not _TAG.fullmatch(text) or self.has_said(text):
+            return found
+        return Meaning(Clue.EMPTY, self.wires.awaited(slot))
+
+    def _meaning(self, slot: Slot, text: str) -> Meaning | None:
         wires, description = self.wires, description_of(text)
         if description and (named := self._as_named(slot, text, description)):
             return named

@@ -144,7 +144,9 @@ def _may_be_plan(sites: list[Site]) -> bool:
 def _may_be_step(site: Site) -> bool:
     """Unlike a text, or a call that only a provider writes so."""
     if site.form is None or site.form.provider == "plain":
-        return not isinstance(site.node, str)
+        return not isinstance(site.node, str) or (
+            not site.host and all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1
+        )
     return len(site.form.name) == 1 and "type" not in fields_of(site.node)
 
 

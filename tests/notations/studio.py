@@ -97,6 +97,15 @@ OBJECTS = {
         {"fn": "find_singer", "slots": [{"k": "name", "v": "Ada"}]},
         {"fn": "get_parts", "slots": [{"k": "singer_id", "v": "{{steps[0].singer_id}}"}]},
     ],
+    "lists": [["a1", "find_singer", ADA], ["a2", "get_parts", {"singer_id": "{{a1.singer_id}}"}]],
+    "calls as text": {
+        "plan": [{"id": 1, "call": 'find_singer(name="Ada")'}, {"id": 2, "call": "get_parts(singer_id=$1)"}]
+    },
+    "a sign and a link": steps("@1", {"n": 1}, {"n": 2, "needs": [1]}, tool="task"),
+    "headings, and tools for names": [
+        {"step": "1. Find out who she is", "tool": "null"},
+        *steps("<find_singer.singer_id>", {"step": "1.1 Look her up"}, {"step": "1.2 List her parts"}, args="param"),
+    ],
     "Airflow": {
         "dag_id": "choir",
         "tasks": steps(

@@ -16,8 +16,9 @@ from refraction.parser.faults import Note
 from refraction.parser.native.write_objects import as_json
 from refraction.parser.native.write_plan import Speller, kept_calls
 from refraction.parser.parsed import Parsed
-from refraction.parser.plans.nodes import KEYED, is_dressed
+from refraction.parser.plans.nodes import KEYED, as_object, is_dressed
 from refraction.parser.plans.notation import Node, Notation
+from refraction.parser.show import show_arguments
 from refraction.parser.values.literals import read_values
 from refraction.providers.fields import field_at, with_field
 
@@ -110,23 +111,32 @@ class _Writer:
         return self.after.name(step) if self.after.is_relabelled(step) else self.nodes[step].path[-1]
 
     def _node(self, step: int) -> Json:
+        written = get_at(self.plan, self.nodes[step if step < len(self.nodes) else 0].path)
+        if step in self.blocked:
+            return written
+        if isinstance(written, dict):
+            return self._object(step, deepcopy(written))
+        return type(written)(self._object(step, as_object([*written])).values())
+
+    def _object(self, step: int, node: dict[str, Json]) -> Json:
         is_new = step >= len(self.nodes)
         where, call = self.nodes[0 if is_new else step], self.kept[step]
-        node, arguments = deepcopy(get_at(self.plan, where.path)), self.after.arguments(step)
-        if step in self.blocked:
-            return node
+        arguments = self.after.arguments(step)
         if is_new:
             own = {path[0] for path in (where.tool, where.arguments, where.waits, *where.names) if path}
             node = {key: value for key, value in node.items() if key in own}
         old = self.written[0 if is_new else step]
         entry = self.after.entry(step)
-        if is_new or not entry.is_sound or canonical(arguments) != canonical(self.before.arguments(step)):
+        is_changed = is_new or not entry.is_sound or canonical(arguments) != canonical(self.before.arguments(step))
+        if is_changed and where.style != "call":
             given = {key: value for key, value in arguments.items() if is_new or key not in entry.linked}
             node = _with_arguments(node, where, given, old, entry.order if not is_new else [])
         if where.tool == KEYED:
             node = {call.name if key == old.name else key: value for key, value in node.items()}
-        else:
+        elif where.style != "call":
             node = with_field(node, where.tool, call.name)
+        elif is_changed or call.name != old.name:
+            node = with_field(node, where.tool, f"{call.name}({show_arguments(arguments)})")
         for path in where.names if self.after.is_relabelled(step) else ():
             is_number = str(get_at(node, path)).isdecimal()
             node = with_field(

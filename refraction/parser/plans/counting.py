@@ -24,6 +24,9 @@ def count_of(group: Sequence[Sighting], steps: Steps) -> Count:
     possible = [first for first in (0, 1) if all(0 <= _place(one, first) < one.reader for one in group)]
     fitting = [first for first in possible if all(_feeds(one, first, steps) for one in group)]
     linked = [first for first in fitting if all(_is_linked(one, first, steps) for one in group)]
+    if steps.entries[0].has_idle_siblings:
+        first = (linked or fitting or possible or [0])[0]
+        return Count(first, first, Signal.TWO_READINGS)
     if usual in fitting:
         return Count(usual, usual)
     if len(best := linked or fitting) == 1:

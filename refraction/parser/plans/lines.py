@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, repeat
 from string import digits
 
+from refraction.catalog.schema import ANYTHING, Schema
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.references import split_label
+from refraction.model.values import Json
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Wording
@@ -18,6 +22,7 @@ from refraction.parser.text.pieces import LEAD, Piece
 from refraction.parser.text.python_calls import CallReader
 from refraction.parser.text.python_pieces import Program
 from refraction.parser.text.recovery import line_end
+from refraction.parser.values.literals import read_literal
 
 _PREFIX = re.compile(
     r"[ \t]*+(?:[-*+\u2022] |[0-9]{1,4}[.)] (?=\S))?"
@@ -71,7 +76,7 @@ class StepLines:
         line = Line(match["before"], match["after"], len(before) - match.start("before"))
         if name.isdecimal():
             return Entry(number=int(name), line=line, is_foreign=not LEAD.fullmatch(before)) if len(name) < 5 else None
-        is_assigned = joint in ("<-", "\u2190") or (is_step and "=" in joint)
+        is_assigned = joint in (":=", "<-", "\u2190") or (is_step and "=" in joint)
         if joint in (".", "-") or not (self._is_name(name) or is_assigned):
             return None
         return Entry([name], line=line, is_foreign=split_label(name)[0] != "var")
@@ -187,7 +192,10 @@ class StepLines:
         if is_named or (tool and len(parts) > max(len(tool.input.required), 1)):
             draft.note(Signal.TWO_READINGS, "the text in the brackets can be parted in several ways")
         if draft.entry and body:
-            draft.entry.unnamed = [quoted[2] if (quoted := _QUOTED.fullmatch(part)) else part for part in parts]
+            schemas = [*tool.input.properties.values()] if tool else []
+            draft.entry.unnamed = [
+                _typed(part, schema) for part, schema in zip(parts, chain(schemas, repeat(ANYTHING)), strict=False)
+            ]
 
     def _read_as_call(self, draft: Draft, body: str) -> bool:
         reader, read = CallReader(f"({body})", 0, self.reading), Draft(draft.name)
@@ -201,6 +209,14 @@ class StepLines:
             return False
         draft.arguments, draft.notes, draft.entry = read.arguments, read.notes, read.entry or draft.entry
         return True
+
+
+def _typed(text: str, schema: Schema) -> Json:
+    """Nothing in the brackets has quotes, so only its parameter shows that a number is one."""
+    if schema.types and "string" not in schema.types:
+        with suppress(ValueError):
+            return read_literal(text)
+    return quoted[2] if (quoted := _QUOTED.fullmatch(text)) else text
 
 
 def _takes_text(tool: Tool) -> bool:

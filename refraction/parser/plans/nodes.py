@@ -1,5 +1,6 @@
 """The steps of a list of objects. Each key is known by what it holds, in this step and in its siblings."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -11,11 +12,13 @@ from refraction.model.names import MAX_NAME, stems
 from refraction.model.values import Json, Path, get_at
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
-from refraction.parser.faults import ambiguous, duplicate_key
+from refraction.parser.faults import Fault, ambiguous, duplicate_key, unreadable
 from refraction.parser.lookup import Lookup, is_parameter
 from refraction.parser.plans.notation import Entry, Node
 from refraction.parser.structured.objects import ARGUMENT_KEYS, NAME_KEYS
 from refraction.parser.structured.unknown_forms import describes
+from refraction.parser.syntax import NAME
+from refraction.parser.text.python_calls import CallReader
 
 KEYED: Path = ()
 """The path of a tool's name that is itself a key."""
@@ -23,6 +26,7 @@ NAMING = STEP_WORDS | {"id", "label", "name", "key", "title", "number", "no", "i
 AWAITING = frozenset({"dep", "depend", "dependency", "after", "need", "require", "upstream", "wait", "parent"})
 YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind"}
 _MAX_KEYS = 50
+_CALL = re.compile(rf"({NAME})(?=\()")
 
 
 def tool_path(nodes: Sequence[Json], lookup: Lookup) -> tuple[Path, int] | None:
@@ -43,8 +47,8 @@ def tool_path(nodes: Sequence[Json], lookup: Lookup) -> tuple[Path, int] | None:
 def _names_in(node: dict[str, Json], lookup: Lookup) -> Iterator[tuple[Path, str]]:
     for key, value in [*node.items()][:_MAX_KEYS]:
         if isinstance(value, str):
-            if len(value) <= MAX_NAME and lookup.spelt(value):
-                yield (key,), value
+            if len(name := _tool_in(value, lookup)) <= MAX_NAME and lookup.spelt(name):
+                yield (key,), name
         elif lookup.is_name(key) and key not in ARGUMENT_KEYS:
             yield KEYED, key
         elif isinstance(value, dict) and key not in ARGUMENT_KEYS:
@@ -58,7 +62,18 @@ def name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
         return next((key for key in node if lookup.is_name(key) and not isinstance(node[key], str)), "")
     name = node.get(str(path[0]))
     name = name.get(path[1]) if path[1:] and isinstance(name, dict) else None if path[1:] else name
-    return name if isinstance(name, str) else ""
+    return _tool_in(name, lookup) if isinstance(name, str) else ""
+
+
+def _tool_in(text: str, lookup: Lookup) -> str:
+    """A text may be the whole call."""
+    head = _CALL.match(text) if text.endswith(")") and text not in lookup.catalog else None
+    return head[1] if head else text
+
+
+def as_object(step: list[Json]) -> dict[str, Json]:
+    """A step that is a list, with the keys that its parts would have."""
+    return dict(zip(("id", "tool", "arguments")[-len(step) :], step, strict=True))
 
 
 def fields_in(node: dict[str, Json], tool: Path) -> dict[Path, Json]:
@@ -110,6 +125,10 @@ class StepReader:
 
     def read(self, holders: list[Path]) -> None:
         draft, taken = self.draft, self.tool.input.properties if self.tool else {}
+        written = get_at(self.node, self.entry.node.tool) if self.entry.node and self.entry.node.tool else draft.name
+        if written != draft.name:
+            self._read_call(written, has_others=any(self.rest[path] for path in holders))
+            return
         if len(holders) > 1:
             draft.block(ambiguous("the step has two sets of arguments"))
         if holders:
@@ -129,6 +148,20 @@ class StepReader:
             )
             beside = [path for path in beside if self.tool and (path[-1] != "id" or "id" in self.tool.input.required)]
         draft.arguments = draft.arguments | {str(path[-1]): self.rest.pop(path) for path in beside}
+
+    def _read_call(self, text: str, *, has_others: bool) -> None:
+        draft, reader = self.draft, CallReader(text, len(self.draft.name), self.reading)
+        self._place(style="call")
+        self.has_values, draft.entry = True, None
+        try:
+            reader.read_call(draft)
+        except Fault as fault:
+            draft.block(fault, text)
+        if has_others or len(reader.drafts) > 1 or reader.position < len(text):
+            draft.block(unreadable("the step holds more than one call and its arguments"), text)
+        if own := draft.entry:
+            self.entry.unquoted, self.entry.unnamed = own.unquoted, own.unnamed
+        draft.entry = self.entry
 
     def _place(self, **parts: Json) -> None:
         self.entry.node = self.entry.node and self.entry.node._replace(**parts)

@@ -15,8 +15,8 @@ class Node(NamedTuple):
     path: Path
     tool: Path
     arguments: Path
-    style: Literal["object", "encoded", "pairs", "values", "value", "flat", "keyed"] = "object"
-    """With `keyed`, the tool's name is the key of the arguments."""
+    style: Literal["object", "encoded", "pairs", "values", "value", "flat", "keyed", "call"] = "object"
+    """With `keyed`, the tool's name is the key of the arguments. With `call`, both are one text: `f(a=1)`."""
     names: tuple[Path, ...] = ()
     """Where it has names of its own. With none, its name may be its key in the plan."""
     waits: Path = ()
@@ -59,6 +59,8 @@ class Entry:
     """Its tool's parameters."""
     only_key: Path = ()
     """Of a result that has one, which a reference may leave out."""
+    has_idle_siblings: bool = False
+    """Whether its list has items that call nothing, which a reference by place may or may not count."""
     is_sound: bool = True
     """Whether the plan's own runner would read it as it was read here."""
     is_foreign: bool = False

@@ -10,15 +10,23 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import may_refer
-from refraction.parser.plans.nodes import StepReader, has_word, read_steps, tool_path
+from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
-from refraction.parser.structured.objects import form_of, has_arguments, is_definition, is_ordinary, says_only_a_call
+from refraction.parser.structured.objects import (
+    ARGUMENT_KEYS,
+    form_of,
+    has_arguments,
+    is_definition,
+    is_ordinary,
+    says_only_a_call,
+)
 from refraction.parser.structured.unknown_forms import Search
 from refraction.parser.values.literals import ENVELOPE_DEPTH
 from refraction.parser.values.plain import Copier
 from refraction.providers.fields import text_at
 
 _MAX_DEPTH = 5
+_NO_TOOL = ("", "null", "None", "none")
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
 _ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
@@ -45,10 +53,10 @@ def read_plan(source: object, reading: Reading) -> list[Draft]:
     if len(groups) == 1 and _are_only_calls(groups[0][0], groups[0][1], readers):
         return []
     drafts = [reader.draft for reader in graph.in_order()]
-    lost = (
-        path for _, nodes, found in groups for path, node in nodes.items() if path not in found and not _is_end(node)
-    )
-    drafts += map(_nameless, lost)
+    others = {path: node for _, nodes, found in groups for path, node in nodes.items() if path not in found}
+    drafts += (_nameless(path) for path, node in others.items() if not _calls_nothing(node))
+    for reader in readers:
+        reader.entry.has_idle_siblings = bool(others)
     places = {tuple(key for key in path if isinstance(key, str)) for path, *_ in groups}
     is_aside = len(places) > 1 or any(has_word((key,), _ASIDE) for place in places for key in place)
     for draft in drafts:
@@ -64,14 +72,14 @@ def _groups(
 ) -> Iterator[tuple[Path, dict[Path, Json], dict[Path, StepReader]]]:
     if len(path) > _MAX_DEPTH or not isinstance(value, dict | list) or _is_call(value, reading):
         return
-    nodes = dict(islice(_items(value, path), 2 * reading.limits.steps + 1))
+    nodes = dict(islice(_items(value, path, reading), 2 * reading.limits.steps + 1))
     if any(is_definition(node) or "role" in node for node in nodes.values()):
         return
     tool_at, hits = tool_path([*nodes.values()], reading.lookup) or (_step_key(nodes), 0)
-    is_most = 2 * hits >= sum(not _is_end(node) for node in nodes.values()) and hits > isinstance(value, dict)
+    is_most = 2 * hits >= sum(not _calls_nothing(node) for node in nodes.values()) and hits > isinstance(value, dict)
     if is_most or (isinstance(value, list) and tool_at and all(_is_called(node, tool_at) for node in nodes.values())):
         readers = read_steps(nodes, tool_at, reading)
-        yield path, nodes, {at: one for at, one in readers.items() if one.tool or not _is_end(nodes[at])}
+        yield path, nodes, {at: one for at, one in readers.items() if one.tool or not _calls_nothing(nodes[at])}
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list) and item:
@@ -89,13 +97,21 @@ def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
     return has_holder and isinstance(node.get(str(tool_at[0])), str)
 
 
-def _items(value: Json, path: Path) -> Iterator[tuple[Path, Json]]:
+def _items(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, Json]]:
     """Lists within a list are stages, whose steps may run side by side."""
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict):
             yield (*path, key), item
+        elif isinstance(item, list) and _is_listed_step(item, reading):
+            yield (*path, key), as_object(item)
         elif isinstance(item, list) and isinstance(value, list) and len(path) < _MAX_DEPTH:
-            yield from _items(item, (*path, key))
+            yield from _items(item, (*path, key), reading)
+
+
+def _is_listed_step(item: list[Json], reading: Reading) -> bool:
+    """`["get_time", {"zone": "UTC"}]`, perhaps after a name of its own."""
+    is_named = 1 < len(item) < 4 and isinstance(item[-2], str) and isinstance(item[-1], dict)
+    return is_named and (reading.lookup.spelt(item[-2]) is not None or reading.lookup.takes(item[-1]))
 
 
 def _is_call(value: Json, reading: Reading) -> bool:
@@ -108,8 +124,11 @@ def _is_call(value: Json, reading: Reading) -> bool:
     return (form.name[-1], form.arguments[-1]) != ("name", "inputs")  # which a workflow has too
 
 
-def _is_end(node: dict[str, Json]) -> bool:
-    """A workflow's first and last nodes call nothing."""
+def _calls_nothing(node: dict[str, Json]) -> bool:
+    """A workflow's first or last node, or a heading that says that it has no tool."""
+    is_toolless = any(key in STEP_WORDS and node[key] in (None, *_NO_TOOL) for key in node)
+    if is_toolless and not any(value and isinstance(value, dict | list) for value in node.values()):
+        return True
     parts = (node, *(part for part in node.values() if isinstance(part, dict)))
     kinds = (part[key] for part in parts for key in ("type", "kind") if isinstance(part.get(key), str))
     words = (kind.rpartition(".")[2].lower() for kind in kinds)
@@ -125,16 +144,22 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
     """Those keep the reading that they have outside a plan, and their references are read all the same."""
     if not all(isinstance(at[-1], int) and is_ordinary(node) for at, node in nodes.items()) or len(path) > 1:
         return False
-    if any(one.entry.waits_for or one.entry.outputs for one in readers):
+    if any(one.entry.waits_for or one.entry.outputs or _is_unusual(one) for one in readers):
         return False
-    is_named = any(one.entry.names or one.entry.number is not None for one in readers)
     if any("label" in node for node in nodes.values()) or (not path and all(map(says_only_a_call, nodes.values()))):
         return True
     has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
     texts = (text.rpartition(":")[2] for call in calls for _, text in strings(call.arguments))
     has_more |= not {call.id for call in calls}.isdisjoint(texts)
-    return not (is_named or path) or not (has_more or may_refer(calls))
+    is_named = any(one.entry.names or one.entry.number is not None for one in readers)
+    return not may_refer(calls) and not (has_more and bool(is_named or path))
+
+
+def _is_unusual(reader: StepReader) -> bool:
+    """Whether it keeps its arguments where no call object does."""
+    node = reader.entry.node
+    return node is not None and node.style != "flat" and node.arguments[-1:] not in [(key,) for key in ARGUMENT_KEYS]
 
 
 def _hidden(reader: StepReader) -> list[Json]:

@@ -78,6 +78,8 @@ class Sightings:
                 found += group
             elif best is Sureness.PROBABLE:
                 found += (one for one in group if one.span is None and self._is_in_reach(one))
+            else:
+                found += filter(None, map(self._alone, group))
         marks = {mark[0] for one in found if (mark := STRONG.search(one.pointer.head))}
         for one in (one for one in self._all if one.is_stranger):
             is_alike = (mark := STRONG.search(one.pointer.head)) and mark[0] in marks
@@ -90,6 +92,17 @@ class Sightings:
             one.sureness = Sureness.POSSIBLE
             return one if self._is_in_reach(one) else None
         one.sureness = Sureness.SURE
+        return one
+
+    def _alone(self, one: Sighting) -> Sighting | None:
+        """A whole `${1}`, or `#1` where a planner has numbered its steps, is too like a reference to run as text."""
+        steps, pointer = self._steps, one.pointer
+        is_signed = one.shape in ("#", "@", "%", "&", "^") and steps.is_foreign and steps.is_numbered
+        if one.span or not pointer.is_number or not (is_signed or pointer.is_strong) or not self._points_back(one):
+            return None
+        source = steps.numbers.get(int(pointer.name))
+        if source is not None and steps.entries[source] in steps.entries[one.reader].waits_for:
+            one.sureness = Sureness.PROBABLE
         return one
 
     def _is_in_reach(self, one: Sighting) -> bool:

@@ -51,6 +51,7 @@ class Steps:
         self._by_tool = {name: found for name, found in by_tool.items() if len(found) == 1 and name not in self._named}
         self._named |= self._by_tool
         self.names = frozenset(self._named)
+        self._output_keys = OUTPUT_WORDS.union(*(tool.shape.by_key for tool in set(tools) if tool))
         self.written = frozenset(name for entry in entries for name in (*entry.names, *entry.outputs))
         self.outputs = frozenset(name for name, _ in given if is_identifier_like(name))
         """Names that are made up to be used again, and so need no marks."""
@@ -100,6 +101,8 @@ class Steps:
         has_keys = self.has_keys(step, pointer.keys or ())
         if fold(name) in self._by_tool and not (has_keys or self.is_foreign):
             return Sureness.TEXT
+        if fold(name) in self._by_tool and has_keys and is_whole and pointer.is_marked:
+            return Sureness.SURE
         if pointer.is_strong:
             is_named = (
                 is_numbered or has_keys or self.is_foreign or pointer.lead or (pointer.keys and "{{" in pointer.head)
@@ -127,16 +130,18 @@ class Steps:
             return Sureness.TEXT
         if len(lead) > 3 or "of" in lead or (pointer.keys and isinstance(pointer.keys[0].key, int) and not lead):
             return Sureness.TEXT  # prose is the checker's, and `$1.50` is a price
+        has_output = is_whole and any(fold(str(key.key)) in self._output_keys for key in pointer.keys or ())
         if pointer.says_step and POINTING.issuperset(lead):
             is_subscript = is_whole and pointer.head.endswith("[") and lead
-            has_output = is_whole and any(str(key.key).lower() in OUTPUT_WORDS for key in pointer.keys or ())
             if pointer.is_strong or is_subscript or has_output:
                 return Sureness.SURE
-            is_signed = pointer.is_marked and " " not in pointer.text
+            is_signed = (
+                pointer.is_marked or (lead == ("step",) and self.is_foreign and self.is_numbered)
+            ) and " " not in pointer.text
             return Sureness.TEXT if not is_signed else Sureness.PROBABLE if is_whole else Sureness.POSSIBLE
         if not pointer.is_marked or not (self.is_numbered or self.is_nameless or self.is_foreign):
             return Sureness.TEXT
-        if pointer.is_strong:
+        if pointer.is_strong or (has_output and not lead):
             return Sureness.SURE if self.is_foreign or (self.is_numbered and not lead) else Sureness.POSSIBLE
         is_counted = self.is_numbered or (self.is_foreign and self.is_nameless)
         if marks == "#E" or (marks == "$" and (is_whole or self.is_numbered)):

@@ -6,7 +6,7 @@ from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.text import markers, markup
 from refraction.parser.text.pieces import Kind
 
-HASHED = r"#[A-Za-z]{0,8}[0-9]{1,4}+[ \t]*+:?=(?!=)"
+HASHED = r"#[A-Za-z]{0,8}[0-9]{1,4}+[ \t]*+(?::?=(?!=)|:(?= ?\w++\[))"
 """Opens a step of a ReWOO plan."""
 
 _LINE_STARTS = {

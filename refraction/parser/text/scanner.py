@@ -29,7 +29,7 @@ _NEXT_STEP = re.compile(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
 """After a call, this announces another, whatever its name."""
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
-_OPENING = re.compile(r"(?:\[\s*+){1,2}\Z")
+_OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]++),\s*+){1,2}\Z""")
 _PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
@@ -228,11 +228,7 @@ class Scanner:
 
     def _at_object(self, start: int, _: int) -> None:
         reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
-        if (
-            reader.in_list
-            and (opening := _OPENING.search(self._before(start)))
-            and self._read_list(start - len(opening[0]))
-        ):
+        if (opening := _OPENING.search(self._before(start))) and self._read_list(start - len(opening[0])):
             return
         is_declared = self._is_tagged(start) or self.forced
         header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
