@@ -2,6 +2,7 @@
 
 from collections import abc
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from refraction.catalog import Catalog
@@ -44,6 +45,12 @@ class History:
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
         return History([*self.events, *more], self.catalog, self.messages, self.grounding, self.known)
+
+    def until(self, place: int) -> "History":
+        """What came before the reply that is this event. Ask for earlier ones first: they share what has been read."""
+        earlier = History(self.events[:place], self.catalog, self.messages, self.grounding, self.known)
+        earlier._calls, earlier._strays = self._calls, self._strays
+        return earlier
 
     def calls_at(self, place: int) -> list[PastCall]:
         """The calls of the reply that is this event, with the results that follow it."""
@@ -97,9 +104,9 @@ class History:
         """Whether the user or the instructions hold this very text."""
         return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
 
-    def refusals(self) -> Iterator[str]:
+    def refusals(self, since: Returned | None = None) -> Iterator[str]:
         """Refraction's own feedback, newest first."""
-        for event in reversed(self.events):
+        for event in takewhile(lambda event: event is not since, reversed(self.events)):
             if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
                 yield event.text[start:]
             elif type(event) is Returned and event.is_refusal:
@@ -140,10 +147,15 @@ def is_request(data: Any) -> bool:
     return isinstance(data, dict) and "type" not in data and any(key in data for key in _HISTORY_KEYS)
 
 
+def opening_of(request: abc.Mapping[str, Any]) -> list[Event]:
+    """What a request tells the model beside its messages."""
+    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
+    return opening + [Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key)]
+
+
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:
     key = next((key for key in _HISTORY_KEYS if request.get(key) is not None), None)
-    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
-    opening += (Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key))
+    opening = opening_of(request)
     if key is None and not opening:
         raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(_HISTORY_KEYS)}")
     listed = request[key] if key else []

@@ -95,6 +95,7 @@ function drawAnalysis() {
     tile(number(status.rejected), "cannot be repaired", "rejected"),
     tile(number(totals.bad_rows), "bad rows"));
   fill(byId("charts"), {}, [
+    totals.policy && conductCards(totals.policy),
     shares("Verdicts", status, "status"),
     bars("Error tags", "tag", Object.entries(totals.by_tag).map(([name, count]) => ({ name, count }))),
     bars("Issue codes", "code", totals.by_code.map(({ code, count, severity }) => severity === "warning"
@@ -202,6 +203,7 @@ function show(trace) {
     el("h2", {}, badge(trace.outcome || trace.status), titleOf(trace)),
     isTask(trace) ? el("p", { class: "note" }, placeOf(trace)) : trace.request && el("p", {}, trace.request),
     el("p", { class: "note" }, trace.faults ? `Injected: ${trace.faults.join(", ")}` : facts(trace)),
+    trace.findings.length && conversation(trace),
     trace.official && sideBySide(trace.official),
     trace.diff.length && part("Diff", diff(trace.diff)),
     trace.intended && part("Intended", diff(trace.intended.map((line) => `  ${line}`))),
@@ -227,6 +229,9 @@ const FACETS = {
     `${official[stage].partial_match === 1 ? "full match" : "no full match"} ${when}`,
     official[stage].won !== null && `${official[stage].won ? "won" : "lost"} ${when}`]),
   tag: (trace) => trace.tags.map((tag) => tag.tag),
+  finding: (trace) => trace.findings.map((one) => one.name),
+  "stopped call": (trace) =>
+    trace.findings.filter((one) => ["blocked", "held"].includes(one.effect)).map((one) => spaced(one.outcome)),
   code: (trace) => trace.issues.map((issue) => issue.code),
   tool: (trace) => trace.tags.map((tag) => tag.tool),
   parameter: (trace) => trace.tags.filter((tag) => tag.parameter).map(parameterName),
@@ -262,7 +267,7 @@ function drawList() {
   const entry = (trace) => el("button", { class: "case", onclick: (event) => choose(trace, event.currentTarget) },
     el("span", {}, !isTask(trace) && badge(trace.outcome || trace.status), titleOf(trace)),
     el("span", { class: "note" }, isTask(trace) && badge(trace.outcome || trace.status),
-      trace.kind || [...new Set(FACETS.tag(trace))].join(", ") || (isTask(trace) ? placeOf(trace) : trace.request)));
+      trace.kind || [...new Set([...FACETS.finding(trace), ...FACETS.tag(trace)])].join(", ") || (isTask(trace) ? placeOf(trace) : trace.request)));
   const addPage = (start) => {
     byId("more")?.remove();
     list.append(...fitting.slice(start, start + PAGE).map(entry));
