@@ -153,7 +153,11 @@ def test_results_with_no_ids_go_by_the_written_or_the_repaired_name(replay):
     calls = [{"functionCall": {"name": name, "args": {"order_id": "A1001"}}} for name in ("getOrder", "cancel_order")]
     answers = {"cancel_order": {"error": "no"}, "get_order": {"status": "pending"}}
     parts = [{"functionResponse": {"name": name, "response": answer}} for name, answer in answers.items()]
-    row = [{"role": "user", "parts": [{"text": ASK}]}, {"role": "model", "parts": calls}, {"role": "user", "parts": parts}]
+    row = [
+        {"role": "user", "parts": [{"text": ASK}]},
+        {"role": "model", "parts": calls},
+        {"role": "user", "parts": parts},
+    ]
     report = replay({"contents": row}).json
     assert fired(report) == {"pending": {("held", "failed"): 1}}
     assert report["totals"]["policy"]["calls"]["succeeded"] == 1

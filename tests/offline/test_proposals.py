@@ -120,7 +120,9 @@ def test_a_write_changes_the_record_for_the_next(learn):
 def test_names_and_values_from_a_log_stay_data(learn, cli, log, tools, tmp_path, field, good, bad):
     rows = cancellations(good, bad, field)
     learn(rows)
-    policy = cli("analyze", log(*rows), "-c", tools, "--policy", tmp_path / "draft.yaml", "--json").json["totals"]["policy"]
+    policy = cli("analyze", log(*rows), "-c", tools, "--policy", tmp_path / "draft.yaml", "--json").json["totals"][
+        "policy"
+    ]
     assert policy["blocked"] == {"succeeded": 0, "failed": 6, "no_result": 0}
 
 

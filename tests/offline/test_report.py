@@ -7,7 +7,6 @@ from playwright.sync_api import expect, sync_playwright
 
 from refraction.offline import report
 from tests.offline import shop
-
 from tests.offline.test_nestful import ADD, sums
 
 
@@ -150,7 +149,11 @@ def test_the_conversations_of_a_page_are_bounded(open_report, log, monkeypatch):
     rows = [shop.talk("A1001", shop.looked_up("shipped", note="x" * 3000), shop.cancelled("Done."))] * 3
     files = "-c", log(shop.TOOLS, name="tools.json"), "--policy", log(shop.POLICY, name="policy.json")
     page = open_report("analyze", log(*rows), *files)
-    assert 700 < page.evaluate("sum(traces.flatMap((one) => one.conversation || []).map((one) => one.text.length))") <= 1000
+    assert (
+        700
+        < page.evaluate("sum(traces.flatMap((one) => one.conversation || []).map((one) => one.text.length))")
+        <= 1000
+    )
     page.locator(".case").last.click()
     expect(page.locator(".entry")).to_have_count(0)
     expect(page.locator(".finding")).to_contain_text("Only a pending order")

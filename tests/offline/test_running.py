@@ -10,14 +10,14 @@ from distributed import Client, LocalCluster
 
 from refraction import Catalog, Policy, RefractionError
 from refraction.offline.analysis import Analysis
+from refraction.offline.learning import Learning
 from refraction.offline.logs.lines import Source
+from refraction.offline.proposals.draft import PolicyDraft
 from refraction.offline.replay import Replayer
 from refraction.offline.running import jobs, pools
 from refraction.offline.running.files import Spool
 from refraction.offline.running.runner import Observer, Runner
 from tests.offline import shop
-from refraction.offline.learning import Learning
-from refraction.offline.proposals.draft import PolicyDraft
 
 JOB = Analysis(Replayer({"": Catalog.load("builtin:travel")}), cases=5, every_trace=True)
 
