@@ -6,6 +6,7 @@ import random
 import pytest
 
 from refraction import Policy, refract
+from refraction.runtime import execute
 from tests.notations.studio import ADA, CHAIN, OBJECTS, PLANS, STUDIO, nodes, said, steps, with_ids
 
 FIND = 'find_singer(name="Ada")'
@@ -16,6 +17,17 @@ def test_every_notation_gives_the_same_calls(name):
     result = refract(PLANS[name], STUDIO)
     assert (result.status, said(result)) == ("repaired", CHAIN)
     assert refract(result.calls, STUDIO).status == "valid"
+
+
+def test_a_plan_runs_to_its_end():
+    asked = []
+    tools = {
+        "find_singer": lambda name: {"singer_id": f"S-{name}", "section": "alto", "age": 30},
+        "get_parts": lambda singer_id: asked.append(singer_id) or {"parts": []},
+    }
+    for name in ("ReWOO", "LLMCompiler", "TaskBench", "n8n, out of order"):
+        execute(refract(PLANS[name], STUDIO), tools)
+    assert asked == ["S-Ada"] * 4
 
 
 def test_invented_keys_and_marks():

@@ -76,6 +76,11 @@ def test_a_blocked_step_stays_as_it_was_written():
     assert refract(plan, STUDIO).to_native() == plan.replace("findSinger", "find_singer")
 
 
+def test_steps_that_read_nothing_become_a_messages_calls():
+    native = refract({"role": "assistant", "content": "#E1 = find_singer[Ada]"}, STUDIO).to_native()
+    assert [call["function"] for call in native["tool_calls"]] == [{"name": "find_singer", "arguments": '{"name": "Ada"}'}]
+
+
 def test_whatever_is_written_back_reads_as_the_same_calls():
     rng = random.Random(3)
     texts = [*LINES.values(), *map(json.dumps, OBJECTS.values())]

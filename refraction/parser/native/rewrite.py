@@ -6,7 +6,8 @@ from typing import Any
 
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
-from refraction.model.values import Path
+from refraction.model.references import Syntax, bare
+from refraction.model.values import Path, strings
 from refraction.parser.native.outputs import Output, outputs_by_slot
 from refraction.parser.native.write_objects import UNNAMED, append_calls, write_object
 from refraction.parser.native.write_text import without_calls, write_text
@@ -19,7 +20,7 @@ from refraction.providers.provider import Blocked, Provider
 
 def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
     """A new object like the input, with these calls in it. A blocked call stays as the model wrote it."""
-    if notation := parsed.notation:
+    if (notation := parsed.notation) and not _can_be_lifted(parsed, calls):
         from refraction.parser.native import write_nodes, write_plan  # late, since few inputs are plans
 
         places = {parsed.origin.place(number).slot for number in range(len(parsed.steps))}
@@ -46,6 +47,13 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
     for message, provider in {place.message_path: place.provider for place in copied}.items():
         native = with_field(native, message, _settled(field_at(native, message), provider, outputs))
     return native
+
+
+def _can_be_lifted(parsed: Parsed, calls: Sequence[Call]) -> bool:
+    """Steps in a message's text become its calls, unless one reads another, which its client could not run."""
+    syntax = Syntax((bare(call.label) for call in calls if call.label), guess=False)
+    texts = (text for call in calls for _, text in strings(call.arguments))
+    return parsed.origin.place(0).host is not None and not any(map(syntax.find, texts))
 
 
 def tool_errors(parsed: Parsed, errors: Sequence[tuple[Call, str]]) -> list[Any]:
