@@ -10,8 +10,6 @@ from refraction.checker.wires import Wires, is_plan
 from refraction.model.issues import Issue
 from refraction.model.values import get_at, show_path, show_value
 
-STAND_IN, WRONG_MEDIUM = "stand-in", "wrong-medium"
-
 
 def unwired_values(flow: Flow) -> Iterator[Issue]:
     if not is_plan(flow):

@@ -13,7 +13,7 @@ from refraction.model.values import Json
 _MAX_INT = 2**63
 _MAX_DEPTH = 102
 _STATUS = re.compile(r"\A[A-Z_]+: (?:ERROR: <input>:)?| \[[A-Z_]+\]\Z| \(in container ''\)")
-_WHOLE_NUMBER = re.compile(r""""(?:\\.|[^"])*"|'(?:\\.|[^'])*'|\[\d+\]|(?<![\w.])(\d+)(?![\w.])""")
+_WHOLE_NUMBER = re.compile(r""""(?:\\.|[^"])*"|'(?:\\.|[^'])*'|(?<=[\w\])])\[\d+\]|(?<![\w.])(\d+)(?![\w.])""")
 """It passes over texts and indexes."""
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")
 """CEL would take a NUL for the end of its text, and refuses a lone surrogate."""
