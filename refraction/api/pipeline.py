@@ -45,6 +45,12 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
 
         compress(revision)
     else:
+        if request.links is not None or any(issue.code in ("stand-in", "unknown-label") for issue in issues):
+            from refraction.api.stages.connection import connect
+
+            if connect(revision, flow):
+                flow = revision.flow
+                issues = request.readable(find_issues(flow))
         repair_calls(revision, flow, [issue for issue in issues if issue.code not in PLAN_CODES])
     if request.tidying in ("shorten", "replan"):
         from refraction.api.stages.tidying import shorten

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
@@ -14,37 +14,45 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Form, Held, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
+from refraction.parser.plans.marks import may_refer
 from refraction.parser.structured.entries import block_split_calls, fragments, repeated_writes
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
 from refraction.parser.structured.names import may_hold_more
-from refraction.parser.structured.objects import read_object, stub_of
+from refraction.parser.structured.objects import read_object, says_only_a_call, stub_of
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier, size_of
 from refraction.providers.fields import field_at, fields_of, text_at
 from refraction.providers.mistral import derived_id, short_id
 
 _ALONE = (Place((), Form()),)
+_ENTRY = attrgetter("entry")
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 
-def parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
+def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    parsed = _parse(source, catalog, limits)
+    parsed = _parse(source, catalog, limits, has_references)
     if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
         unread = {issue.step for issue in parsed.issues}
         parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
     return parsed
 
 
-def _parse(source: Any, catalog: Catalog, limits: Limits) -> Parsed:
+def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
     if type(source) in (list, dict) and (parsed := _parse_plain(source, catalog, limits)):
         return parsed
     if isinstance(source, Iterator):
         source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
-    reading, snapshot = Reading(catalog, limits), snapshot_of(source)
+    reading, snapshot = Reading(catalog, limits, has_references=has_references), snapshot_of(source)
     try:
-        return reading.finish(_read(source, reading), snapshot)
+        drafts = _read(source, reading)
+        parsed = reading.finish(drafts, snapshot)
+        if any(map(_ENTRY, drafts)) or (drafts[1:] and may_refer(parsed.steps)):
+            from refraction.parser.plans.linking import linked  # late, since few inputs are plans
+
+            return linked(parsed, drafts, reading)
+        return parsed
     except Fault as fault:
         return _refused(source, fault, catalog, snapshot)
 
@@ -87,7 +95,7 @@ def _parse_plain(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None
             steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
         except Fault:
             return None
-    if call_id and len(steps) > 1 and fragments(steps):
+    if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))):
         return None
     return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))
 
@@ -105,6 +113,8 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
+    if not finder.faults and _may_be_plan(sites) and (drafts := _read_as_plan(source, reading)):
+        return drafts
     words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
         sites = [site for site in sites if not site.host]
@@ -122,6 +132,28 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
     finder.report(has_calls=bool(drafts))
     _check_raw_arguments(source, drafts, reading)
     return drafts
+
+
+def _may_be_plan(sites: list[Site]) -> bool:
+    for site in sites:
+        if site.path[1:] or type(site.node) is not dict or not says_only_a_call(site.node):
+            return all(map(_may_be_step, sites))
+    return not sites
+
+
+def _may_be_step(site: Site) -> bool:
+    """Unlike a text, or a call that only a provider writes so."""
+    if site.form is None or site.form.provider == "plain":
+        return not isinstance(site.node, str) or (
+            not site.host and all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1
+        )
+    return len(site.form.name) == 1 and "type" not in fields_of(site.node)
+
+
+def _read_as_plan(source: Any, reading: Reading) -> list[Draft]:
+    from refraction.parser.plans.objects import read_plan  # late, since few inputs are plans
+
+    return read_plan(source, reading)
 
 
 def _read_sites(sites: list[Site], reading: Reading, *, are_asides: bool = False) -> list[Draft]:

@@ -15,11 +15,13 @@ from unicodedata import normalize
 from refraction.catalog.tool import Tool
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
+from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
 from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.lookup import is_identifier_like
+from refraction.parser.plans.objects import read_plan
 from refraction.parser.structured.unknown_forms import Named, Search
 from refraction.parser.text import markers
 from refraction.parser.text.json_calls import OBJECT
@@ -62,7 +64,8 @@ class Traces:
         """`objects` are the pieces of JSON that are no call in a known form."""
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
-            for named in self._near(start, end):
+            drafts = self._plan(value) if self._rest[start] != "{" else []
+            for named in self._near(start, end) if not drafts else ():
                 search = Search(self._reading)
                 if drafts := [*search.calls(value, named)]:
                     break
@@ -80,6 +83,12 @@ class Traces:
             texts.append(plain)
         loose = (one for text in (rest, *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
+
+    def _plan(self, value: Any) -> list[Draft]:
+        drafts = read_plan(value, self._reading)
+        for draft in drafts:
+            draft.note(Signal.MAY_NOT_BE_MEANT, "the plan is in YAML, where nothing shows that it is whole")
+        return drafts
 
     def _names_in(self, text: str) -> list[Name]:
         names = [*islice(names_in(text, self._reading.lookup), self._room + 1)]
