@@ -13,7 +13,9 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["refraction.parser"]):
-    import refraction.parser.text.reply  # noqa: F401 (the package imports it late, which would go uninstrumented)
+    import refraction.parser.native.write_nodes
+    import refraction.parser.plans.linking
+    import refraction.parser.text.reply  # noqa: F401 (the package imports these late, which would go uninstrumented)
     from refraction import Call, Catalog, Limits
     from refraction.parser import parse, read_literal, show_call, to_native, tool_errors
 
@@ -60,6 +62,12 @@ SEEDS = [
     '{"role": "assistant", "content": "", "reasoning_content": "<function=send></function>", "x": {"send": {"n": 1}}}',
     '[{"type": "function_call", "call_id": "c", "namespace": "clock", "name": "now", "arguments": "{}"}]',
     "send<arg_key>to</arg_key><arg_value>a</arg_value>",
+    "Plan: a\n#E1 = clock.now[]\n#E2 = send[at #E1.zone, [b]]",
+    '1. clock.now()\n2. send($1, n="${1}.h", tags=[{{step1.a}}, #1]) -> r2\ns3: send(to="$2")\n4. join()<END_OF_PLAN>',
+    '[{"task": "clock.now", "id": 0}, {"task": "send", "dep": [0], "args": {"to": "<GENERATED>-0"}}]',
+    '{"nodes": [{"task": "send", "args": ["a"]}, {"task": "send", "args": [{"name": "to", "value": "<node-0>"}]}]}',
+    '{"flow": {"a": {"use": "send", "with": {"to": "x"}, "out": "b"}, "c": {"use": "send", "to": {"$ref": "a.d"}}}}',
+    '{"n": [{"id": "a", "send": {"to": "={{ $(\'b\').json.x }}"}}, {"id": "b", "send": {}}], "e": [["b", "a"]]}',
 ]
 
 

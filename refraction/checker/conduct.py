@@ -4,20 +4,27 @@ from collections.abc import Collection, Iterator
 
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.context import Context
 from refraction.checker.findings import Finding
 from refraction.checker.flow import Flow
-from refraction.checker.grounding import Grounds
 from refraction.checker.own_checks import own_issues
-from refraction.checker.repeats import Repeats
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
+
+
+def is_watched(context: Context) -> bool:
+    """Whether there is anything but the catalog to judge by."""
+    return bool(context.history or context.policy.rules or context.policy.checks)
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
     """`faulty` are the places of the calls that break the catalog, and `held` of all others that will not run."""
     context, policy, history = flow.context, flow.policy, flow.context.history
-    if not (history or policy.rules or policy.checks):
+    if not is_watched(context):
         return []
+    from refraction.checker.grounding import Grounds
+    from refraction.checker.repeats import Repeats
+
     grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}

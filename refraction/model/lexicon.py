@@ -4,6 +4,7 @@ No list here takes a guess back. A word that none of them knows is simply not ac
 """
 
 from collections.abc import Iterable
+from itertools import chain
 
 from refraction.model.names import remembered, segments, stems
 
@@ -86,12 +87,20 @@ VAGUE = _set("id name type title date time value text data status url code key d
 FREE_TEXT = _set("text content message body data input value comment note subject q query keyword term search")
 """Parameters with only such words for a name say what kind of value they take, but not what it is about."""
 IDENTIFIERS = _set("id uuid guid sku slug token")
+LOCATIONS = _set("file filename path url uri")
+"""After the name of a thing, these say where it is kept."""
+
+STEP_WORDS = _set("step node task call action stage tool job")
+"""What planners call a step."""
+OUTPUT_WORDS = _set("output out result response return generated json")
+"""What planners call all that a step gives."""
+PREVIOUS = _set("prev previous preceding prior last")
 
 
 def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
     """Whether some word of the first has the opposite role to some word of the second."""
-    others = set(second)
-    return any(not others.isdisjoint(OPPOSITES.get(word, ())) for word in first)
+    roles = OPPOSITES.keys() & first
+    return bool(roles) and not set(second).isdisjoint(chain.from_iterable(map(OPPOSITES.__getitem__, roles)))
 
 
 @remembered

@@ -230,7 +230,8 @@ def test_variables_and_nested_calls_become_references(outcome, verdict, text, li
     ("verdict", "text", "line"),
     [
         ("likely", "find_train('Oslo', 2, fast=true)", 'find_train(to="Oslo", seats=2, fast=true)'),
-        ("unsure", "find_train(2, 'Oslo')", 'find_train(to=2, seats="Oslo")'),
+        ("likely", "find_train(2, 'Oslo')", 'find_train(to="Oslo", seats=2)'),
+        ("unsure", "find_train(2, '3')", 'find_train(to=2, seats="3")'),
         ("likely", "lamp.set({'hue': 3})", 'lamp.set(state={"hue": 3})'),
         ("safe", "lamp.set({'state': {'hue': 3}})", 'lamp.set(state={"hue": 3})'),
         ("safe", "lamp.set(state=dict(hue=3))", 'lamp.set(state={"hue": 3})'),

@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from rapidfuzz import process
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import OSA, Indel
 
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
@@ -75,6 +76,10 @@ def similar_tools(plain: str, arguments: Iterable[str], index: Index) -> list[To
     return list(dict.fromkeys([*(index.tools[position] for _, _, position in close), *voted]))
 
 
+def is_one_letter_off(plain: str, tool: Tool) -> bool:
+    return OSA.distance(fold(plain[:MAX_NAME]), fold(undecorate(tool.name)[:MAX_NAME]), score_cutoff=1) == 1
+
+
 def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
     """A tool's own namespace may be left off, in whole or in part, so the best of those comparisons counts."""
     declared = undecorate(tool.name)
@@ -99,6 +104,7 @@ def _short_names(name: str, reads: bool) -> Iterator[str]:
             yield "_".join(own[start:])
 
 
+@lru_cache(maxsize=4096)
 def _compare(written: str, declared: str) -> NameMatch:
     my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
     alike, found = likeness(written, declared), list[Signal]()

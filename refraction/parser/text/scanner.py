@@ -8,10 +8,12 @@ from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
+from refraction.parser.plans.lines import StepLines
+from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import NAME
 from refraction.parser.text import headers, markers, markup
-from refraction.parser.text.anchors import ANCHOR, WHOLE_PIECES
-from refraction.parser.text.json_calls import OBJECT, read_json, salvage
+from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
+from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
@@ -21,12 +23,14 @@ from refraction.parser.values.literals import Reader
 _RESULT_END = re.compile(markers.RESULT_END)
 _CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
-_COMMENT_AFTER = re.compile(r"[ \t,;\]]*+((?:#|//)[^\n]*+)")
+_COMMENT_AFTER = re.compile(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
 _PRINTED = re.compile(rf"print\(\s*+(?={NAME}\()")
 _NEXT_STEP = re.compile(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
 """After a call, this announces another, whatever its name."""
 _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
+_OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]++),\s*+){1,2}\Z""")
+_PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
@@ -50,9 +54,11 @@ class Scanner:
         self._in_doubt = False
         self._quoted_until = 0
         self._doubted = 0
+        self._listed_until = 0
         self._has_reasoned = False
         self._has_call = False
         self._program = Program(text, reading)
+        self._lines = StepLines(self._program)
         self._rereading = 4 * len(text) + 100_000
 
     def scan(self) -> list[Piece]:
@@ -222,6 +228,8 @@ class Scanner:
 
     def _at_object(self, start: int, _: int) -> None:
         reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
+        if (opening := _OPENING.search(self._before(start))) and self._read_list(start - len(opening[0])):
+            return
         is_declared = self._is_tagged(start) or self.forced
         header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
         try:
@@ -242,7 +250,35 @@ class Scanner:
         else:
             self._add_call(piece)
 
+    def _read_list(self, start: int) -> bool:
+        """A list of objects is read whole if it is a plan, since its steps explain each other."""
+        if start < self._listed_until or _PLAIN_CALL.match(self.text, start):
+            return False
+        reader = Reader(self.text, start, self.reading.limits.depth)
+        piece = read_listed_plan(reader, self.reading)
+        self._listed_until = reader.position
+        if piece:
+            self._in_list = False
+            self._add_call(piece)
+        return piece is not None
+
+    def _at_hashed(self, start: int, end: int) -> None:
+        if not (entry := self._lines.hashed_entry(start, end)):
+            if not self._before(start).rpartition("\n")[2].strip():
+                self._add("comment", start, line_end(self.text, start))
+        elif head := self._lines.call_at(end):
+            self._read_python(head, end, entry, is_announced=True)
+        elif piece := self._lines.read_hashed(entry, end, is_first=not self._has_call):
+            self._add_call(piece)
+
+    def _at_square(self, start: int, end: int) -> None:
+        if piece := self._lines.read_squared(start, end, self._before(start).rpartition("\n")[2]):
+            self._add_call(piece)
+
     def _at_assignment(self, start: int, end: int) -> None:
+        if self._lines.has_square_at(end):
+            self.position = start + 1
+            return
         name = self.text[start:end].partition("=")[0].strip()
         reader = CallReader(self.text, end, self.reading)
         if self._program.assign(name, reader):
@@ -270,15 +306,20 @@ class Scanner:
             if self._leads_line(start):
                 self._add("envelope", start, printed.end())
             return
-        start, head = self._program.head_at(start, end, self._before(start).rpartition("\n")[2])
+        line, named_at = self._before(start).rpartition("\n")[2], start
+        start, head = self._program.head_at(start, end, line)
         if not head or self._program.is_signature(head):
             return
+        before = line[: len(line) - (named_at - start)]
+        entry = self._lines.entry_before(before) if before else None
         if self._has_call and _NEXT_STEP.search(self._before(start)) and self._program.is_step(head):
-            self._read_python(head, start, is_announced=True)
-        elif self._leads_line(start) or self._program.may_be_call(head):
-            self._read_python(head, start)
+            self._read_python(head, start, entry, is_announced=True)
+        elif entry or not before or self._leads_line(start) or self._program.may_be_call(head):
+            self._read_python(head, start, entry)
 
-    def _read_python(self, head: re.Match[str], start: int, *, is_announced: bool = False) -> None:
+    def _read_python(
+        self, head: re.Match[str], start: int, entry: Entry | None = None, *, is_announced: bool = False
+    ) -> None:
         reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
         is_declared = self.forced or is_announced or self._is_tagged(start)
@@ -290,6 +331,7 @@ class Scanner:
             is_named = self._program.starts_named(head)
             intent = "meant" if is_declared else self._program.intent_of(draft, has_shape=is_named)
             piece = Piece("call", start, reader.position, [draft], intent, quotable=is_named)
+            self._lines.attach(piece, entry)
             self._add_broken(piece, fault, bracket=head.end())
             return
         piece = self._program.piece_of(reader, start, head)
@@ -298,6 +340,7 @@ class Scanner:
             return
         if is_declared:
             piece.intent = "meant"
+        self._lines.attach(piece, entry, is_positional=0 < reader.positional >= len(draft.arguments))
         self._add_call(piece)
 
     def _add_broken(self, piece: Piece, fault: Fault, bracket: int | None = None) -> None:

@@ -1,0 +1,129 @@
+"""Values that speak of a step's result in place of passing it: `the output of step 2`, `transcribed_text`."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refraction.catalog import Tool
+from refraction.catalog.media import MEDIUM_WORDS, split_file
+from refraction.model.lexicon import LOCATIONS, OUTPUT_WORDS, PREVIOUS, STEP_WORDS, STOP_WORDS
+from refraction.model.names import fold, stems
+from refraction.model.values import Path
+
+_RESULTS = (OUTPUT_WORDS | {"content", "data", "value", "answer"}) - {"out"}
+_THINGS = _RESULTS | LOCATIONS | MEDIUM_WORDS.keys()
+_GLUE = STOP_WORDS | {"from", "in", "above", "current", "here", "to"}
+_ORDINALS = {"first": 1, "second": 2, "third": 3, "fourth": 4, "fifth": 5}
+_MAX_WORDS = 12
+_MAX_TEXT = 2000
+_MAX_PHRASE = 120
+_ROOT = 5
+"""Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
+
+_MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]""")
+FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
+IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
+
+
+def may_describe(text: str) -> bool:
+    """A quick test, for calls that are not in a planner's notation."""
+    if text in FILLERS or text.startswith(("<", "[", "{", "%")):
+        return True
+    if " " in text or "_" in text:
+        text = text[:_MAX_TEXT].lower()
+        if "step" in text or "output" in text or "result" in text or "previous" in text or "_from_" in text:
+            return True
+        if ("ed " in text or "ed_" in text) and len(text) < _MAX_PHRASE:
+            return True
+    return "." in text and "@" not in text and split_file(text) is not None
+
+
+class Description(NamedTuple):
+    words: tuple[str, ...]
+    is_marked: bool
+    """Whether brackets or signs show that it is no ordinary value."""
+    is_file: bool
+
+    def step(
+        self, reader: int, tools: Sequence[Tool | None], labels: Sequence[str | None]
+    ) -> tuple[int, set[str]] | None:
+        """The place of the step that it names, and its other words."""
+        words = self.words
+        for place, (word, following) in enumerate(zip(words, (*words[1:], ""), strict=True)):
+            rest = {*words[:place], *words[place + 2 :]}
+            if following.isdecimal() and len(following) < 5:
+                own = (step for step, label in enumerate(labels[:reader]) if label and fold(label) == word + following)
+                if (step := next(own, None)) is not None:
+                    return step, rest
+                if word in STEP_WORDS:
+                    return int(following) - (word != "node"), rest
+            if word in _ORDINALS and following in STEP_WORDS:
+                return _ORDINALS[word] - 1, rest
+            if word in PREVIOUS and following in STEP_WORDS | _RESULTS:
+                return reader - 1, rest | {following}
+        if _RESULTS.isdisjoint(words) and "from" not in words and not self.is_marked:
+            return None
+        spaced = f" {' '.join(words)} "
+        for step in reversed(range(max(reader - 50, 0), reader)):
+            for name in filter(None, (tool.name if (tool := tools[step]) else None, labels[step])):
+                if (own_words := f" {' '.join(stems(name))} ") in spaced and _says_whose(spaced, own_words, self):
+                    return step, set(spaced.replace(own_words, " ", 1).split())
+        return None
+
+    def speaks_of_result(self, words: set[str]) -> bool:
+        """`Step 1` alone is a heading."""
+        is_part = "from" in words and bool(words - _GLUE)
+        return not _THINGS.isdisjoint(words) or is_part or any(map(is_participle, words))
+
+    @property
+    def is_thing(self) -> bool:
+        """Whether it ends in a word for a result or a medium, as `extracted text` does."""
+        return self.is_file or self.words[-1] in _THINGS
+
+
+def _says_whose(spaced: str, name: str, description: Description) -> bool:
+    """`search results` does not name the tool `search`, but `output of search` does."""
+    return description.is_marked or name.count(" ") > 2 or f" of{name}" in spaced or f" from{name}" in spaced
+
+
+def description_of(text: str) -> Description | None:
+    if len(text) > _MAX_PHRASE or "://" in text:
+        return None
+    bare = text.strip(" '\"")
+    file = split_file(bare)
+    words = stems(file[0] if file else bare)
+    if not 0 < len(words) <= _MAX_WORDS:
+        return None
+    return Description(words, _MARKED.fullmatch(bare) is not None, file is not None)
+
+
+def is_participle(word: str) -> bool:
+    return (len(word) > 4 and word.endswith("ed") and not word.endswith("eed")) or word in ("found", "resulting")
+
+
+def unaccounted(words: set[str], source: Tool | None, parameter: str) -> set[str]:
+    """The words that say something else than that this is a result of that tool."""
+    left = words - _THINGS - _GLUE - STEP_WORDS - PREVIOUS - set(stems(parameter))
+    return {word for word in left if not is_participle(word) and not is_about(word, source)}
+
+
+def key_described(words: set[str], source: Tool | None) -> Path:
+    """The one key of a result whose words these have."""
+    keys = [field.keys for field in (source.shape.fields if source else ()) if words.issuperset(stems(field.keys[-1]))]
+    keys = [path for path in keys if not _THINGS.issuperset(stems(path[-1]))]
+    return keys[0] if len(keys) == 1 else ()
+
+
+def is_about(word: str, tool: Tool | None) -> bool:
+    """Whether a tool's name, its description or a key of its result has a form of this word."""
+    if tool is None or word in _THINGS or word in _GLUE or word.isdigit():
+        return False
+    own = (
+        *stems(tool.name),
+        *tool.description_stems,
+        *(key for field in tool.shape.fields[:20] for key in stems(field.keys[-1])),
+    )
+    return any(
+        other == word or (len(word) >= _ROOT and other.startswith(word[:_ROOT])) or word in (f"{other}ed", f"{other}d")
+        for other in own
+    )
