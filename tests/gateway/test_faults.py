@@ -195,6 +195,13 @@ def test_an_answer_that_cannot_be_judged_does_not_pass(upstream, gateway, api, a
     assert (error_in(post(gateway, api), api)[0], len(upstream.received)) == (502, 1)
 
 
+def test_a_blocked_call_in_a_foreign_form_does_not_pass(upstream, gateway):
+    reply = WIRES["responses"].whole(says(CANCEL))
+    del reply["output"][0]["type"]
+    upstream.play(Raw(json.dumps(reply).encode()))
+    assert error_in(post(gateway, "responses"), "responses")[0] == 502
+
+
 def test_a_stream_without_tools_that_is_cut_off_ends_in_an_error(upstream, gateway, api):
     upstream.play(Raw([b"".join(WIRES[api].events(says("It will rain.")))[:-300], HANG_UP], 200, SSE))
     with pytest.raises((openai.APIError, anthropic.APIError), match="server at"):

@@ -1,6 +1,7 @@
 """What passes when, and that a stream comes to the same reply however it is cut."""
 
 import json
+import re
 import threading
 from random import Random
 
@@ -155,6 +156,22 @@ def test_calls_that_all_have_one_index_are_told_apart(upstream, gateway):
     events = [event.replace(b'[{"index": 1, ', b'[{"index": 0, ') for event in WIRES["chat"].events(reply)]
     upstream.play(Raw(events, 200, SSE))
     assert ask(gateway, "chat", True).calls == [call[:2] for call in reply.parts]
+
+
+def test_items_that_have_no_index_are_told_apart(upstream, gateway):
+    events = WIRES["responses"].events(says(Thought("Hm."), "Let me look.", CALLS[1]))
+    upstream.play(Raw([re.sub(rb', "output_index": \d', b"", event) for event in events], 200, SSE))
+    with posted(gateway, "responses") as response:
+        *_, last = sse.Splitter().feed(sent := response.read())
+    assert b"GetWeather" not in sent
+    output = json.loads(sse.field(last, b"data"))["response"]["output"]
+    assert [item.get("name", item["type"]) for item in output] == ["reasoning", "message", "get_weather"]
+
+
+def test_an_event_with_no_type_is_known_by_its_name(upstream, gateway):
+    events = WIRES["messages"].events(says(CALLS[1]))
+    upstream.play(Raw([event.replace(b'"type": "content_block_start", ', b"") for event in events], 200, SSE))
+    assert ask(gateway, "messages", True).calls == [RIGHT[:2]]
 
 
 def test_deltas_that_disagree_with_the_judged_call_do_not_get_out(upstream, gateway):

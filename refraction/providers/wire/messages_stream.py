@@ -142,7 +142,7 @@ def _stop(index: int) -> Json:
 def _grown(start: Json, deltas: list[Json]) -> Json:
     block = dict(start)
     for kind, key in _GROWN.items():
-        if text := "".join([delta[key] for delta in deltas if delta.get("type") == kind]):
+        if text := "".join([delta.get(key) or "" for delta in deltas if delta.get("type") == kind]):
             block[key] = (block.get(key) or "") + text
     for delta in deltas:
         if delta.get("type") == "citations_delta":

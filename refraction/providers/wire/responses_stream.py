@@ -12,6 +12,7 @@ _CLIENTS = (
     *("local_shell_call", "shell_call", "apply_patch_call"),
 )
 _OPENING = ("response.created", "response.queued", "response.in_progress")
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.function_call_arguments.done")
 _CLOSING = ("response.completed", "response.incomplete")
 
 
@@ -44,6 +45,7 @@ class ResponsesStream(BlockStream):
         self._openers: list[Json] = []
         self._last: dict[str, Json] = {}
         self._items: dict[int, Json] = {}
+        self._named: dict[str, int] = {}
         self._arguments: dict[int, list[str]] = {}
         self._said_arguments: dict[int, Json] = {}
         self._shown: dict[tuple[int, int], list[str]] = {}
@@ -51,7 +53,9 @@ class ResponsesStream(BlockStream):
         self._number = -1
 
     def take(self, event: Json) -> Seen:
-        kind, index = event.get("type"), event.get("output_index", 0)
+        kind, index = event.get("type"), self._index_of(event)
+        if kind in _ARGUMENTS and not is_call(self._items[index]):
+            raise ValueError("arguments belong to no call")
         if kind == "response.output_text.delta":
             return Seen(Role.LOUD if event["delta"] else Role.OPENS, ((_part_of(event), event["delta"]),))
         if kind == "response.function_call_arguments.delta":
@@ -75,8 +79,21 @@ class ResponsesStream(BlockStream):
             return FAILS
         return OPENS if kind == "response.content_part.added" else QUIET if kind == "keepalive" else LOUD
 
+    def _index_of(self, event: Json) -> int:
+        """llama.cpp numbers no items, so an event that lacks the number is given it."""
+        item = as_object(event.get("item"))
+        names = [name for name in (event.get("item_id"), item.get("id"), item.get("call_id")) if name]
+        if not isinstance(event.get("output_index"), int):
+            if not names:
+                return 0
+            event["output_index"] = next((self._named[one] for one in names if one in self._named), len(self._items))
+        self._named |= dict.fromkeys(names if item else (), event["output_index"])
+        return int(event["output_index"])
+
     def _take_item(self, index: int, item: Json, *, is_done: bool) -> Seen:
         earlier = self._items.get(index)
+        if earlier and earlier.get("type") != item.get("type"):
+            raise ValueError("two items have one index")
         self._items[index] = item
         if earlier and is_call(earlier):
             self.is_irregular |= not is_done or earlier.get("name") != item.get("name")
@@ -93,10 +110,10 @@ class ResponsesStream(BlockStream):
 
     def reply(self) -> Json:
         blocks = self.blocks()
-        for index in self._items.keys() | self._arguments.keys() | self._said_arguments.keys():
-            item, judged = self._items.get(index, {}), blocks.get(index, {})
+        for index, item in self._items.items():
+            judged = blocks.get(index, {})
             said = ("".join(self._arguments.get(index, ())), self._said_arguments.get(index), item.get("arguments"))
-            if is_call(item) or not item:
+            if is_call(item):
                 self.is_irregular |= item.get("name") != judged.get("name")
                 self.is_irregular |= any(one and one != judged.get("arguments") for one in said)
         return self._last["response"] | {"output": [item for _, item in sorted(blocks.items())]}

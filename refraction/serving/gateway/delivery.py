@@ -19,6 +19,7 @@ from refraction.runtime import Decision
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.rows import safe_name
 from refraction.serving.gateway import prose
+from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
@@ -49,6 +50,8 @@ class Delivery:
 
     def verdict(self) -> Verdict:
         api, decision, waiting = self._api, self._decision, self._waiting()
+        if self._has_foreign_call():
+            raise RefusalError(502, "The upstream's reply holds a faulty call in a form that its API does not have.")
         sound = [native for native, call in self._made if not call or (call.runnable and call.step not in waiting)]
         if not decision.runnable and not decision.blocked:  # the reply is at fault as a whole
             sound = []
@@ -62,6 +65,12 @@ class Delivery:
         texts = prose.without_lifted(self._choice, self._parsed, self._catalog) if self._parsed else {}
         rebuilt = api.rebuilt(self._choice, calls, texts)
         return Verdict("lookup" if waiting or first else "repaired", rebuilt, texts, decision=decision)
+
+    def _has_foreign_call(self) -> bool:
+        """The parser reads more forms than an API has, and such a call could be neither mended nor taken out."""
+        parsed = self._parsed
+        places = map(parsed.origin.place, range(len(parsed.steps))) if parsed else ()
+        return len({place.path for place in places if place.form and not place.host}) > len(self._own)
 
     def _paired(self, written: list[Json]) -> Iterator[_Written]:
         key, calls = self._api.id_key, self._decision.calls

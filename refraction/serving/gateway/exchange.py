@@ -130,7 +130,7 @@ class Exchange:
         await self._route.answer(status, body, [*headers, *retries])
 
     async def _ending(self, reader: Reader) -> bytes:
-        reply = await sized(reader.size, reader.stream.reply)
+        reply = await sized(reader.size, reader.reply)
         attempts = await self._settle(reply, reader)
         if self._route.status in _UNCHANGED and not (reader.stream.is_irregular and attempts):
             return reader.unsent_bytes()
@@ -202,7 +202,7 @@ class Exchange:
                 raise _UpstreamError(response.status_code, await whole(response), route.headers_of(response))
             if self._is_stream(response):
                 await self._read(response, reader := self._new_reader(), None)
-            reply = await (sized(reader.size, reader.stream.reply) if reader else self._reply_in(await whole(response)))
+            reply = await (sized(reader.size, reader.reply) if reader else self._reply_in(await whole(response)))
         self._usages.append(reply.get("usage"))
         for choice in api.choices(reply)[:1]:
             return _Attempt(await self._decide(choice, history, was_told=True), request, history, reader, is_retry=True)

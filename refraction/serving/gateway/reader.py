@@ -14,6 +14,9 @@ from refraction.serving.gateway.bodies import RefusalError, dump, read_object
 from refraction.serving.gateway.holdback import Holdback
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_HELD_BYTES
 
+_MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)
+_UNREADABLE = "The upstream's stream holds an event that the gateway cannot read."
+
 
 class FailedError(Exception):
     """The upstream ended its stream with an error of its own."""
@@ -72,6 +75,12 @@ class Reader:
         if not self.stream.is_whole:
             raise RefusalError(502, "The upstream's stream ended before its reply did.")
 
+    def reply(self) -> Json:
+        try:
+            return self.stream.reply()
+        except _MISSHAPEN:
+            raise RefusalError(502, _UNREADABLE) from None
+
     def _take(self, raw: bytes) -> None:
         if self.stream.is_over:
             if not sse.field(raw, b"data").lstrip().startswith(b"{"):  # a client might still read a call out of it
@@ -86,10 +95,12 @@ class Reader:
         try:
             if event is None and data.lstrip().startswith(b"{"):
                 raise ValueError("an event is not JSON")
+            if event and self._api.names_events and not event.get("type"):  # an SDK then goes by the event's name
+                event["type"] = sse.field(raw, b"event").decode() or None
             role, texts = QUIET if event is None else self.stream.take(event)
             ends = self._added(texts) if texts and self._catalog is not None else ()
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise RefusalError(502, "The upstream's stream holds an event that the gateway cannot read.") from None
+        except _MISSHAPEN:
+            raise RefusalError(502, _UNREADABLE) from None
         if role is Role.FAILS:
             raise FailedError(raw, event)
         self._held.append(_Event(raw, event, role, ends))

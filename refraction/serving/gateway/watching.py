@@ -51,7 +51,7 @@ class Watch:
                 reader = Reader(judge.api, None)
                 reader.feed(body)
                 reader.finish()
-            reply = reader.stream.reply() if is_stream else read_object(body) or {}
+            reply = reader.reply() if is_stream else read_object(body) or {}
             verdicts = [judge.decide(choice, self._request) for choice in judge.api.choices(reply)]
         except Exception as fault:  # whatever it is, the client must not feel it
             _log.info("a reply was not judged: %s", name_fault(fault))
