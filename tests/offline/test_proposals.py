@@ -133,8 +133,11 @@ def test_a_look_up_needs_no_verb_and_rows_may_bring_their_tools(cli, log, tmp_pa
     assert Policy.load(tmp_path / "draft.yaml").records["order"].lookup == "shipment_state"
 
 
-def test_ids_are_never_listed(learn):
-    assert learn(cancellations("ann@example.com", "bob@example.com", "owner"))[0].rules == ()
+@pytest.mark.parametrize(
+    ("field", "value"), [("owner", "ann@example.com"), ("owner_id", "ann"), ("password", "sesame")]
+)
+def test_ids_and_secrets_are_never_listed(learn, field, value):
+    assert learn(cancellations(value, "other", field))[0].rules == ()
 
 
 def test_any_text_is_quoted_into_cel():

@@ -49,9 +49,10 @@ def observe(replay: Replay, tally: Tally) -> None:
             call, tool = PastCall(step.name, step.arguments, outcome=outcome), replay.catalog[step.name]
             done.update([step.name] if call.succeeded else ())
             reads = seems_harmless(tool, replay.policy)
-            for lookup, key, updates in () if reads else lookups.note_write(call):
+            may_only_read = reads or not (effects(tool, replay.policy) or verb_of(tool.name))  # as `order_status`
+            for lookup, key, updates in () if reads else lookups.note_write(call, may_only_read=may_only_read):
                 tally.count(UPDATES if updates else ENVELOPES, lookup, key, step.name)
-            if reads or not (effects(tool, replay.policy) or verb_of(tool.name)):  # `order_status` may only read
+            if may_only_read:
                 lookups.note_read(call, tool)
             for name in step.arguments.keys() & tool.input.properties.keys() - set(tool.input.required):
                 tally.count(OPTIONAL, step.name, name)

@@ -7,8 +7,6 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import combinations, islice, permutations
 from typing import NamedTuple, TypeAlias
 
-from refraction.catalog.schema import ANYTHING
-from refraction.checker.identifiers import Value, is_identifier
 from refraction.model.lexicon import IDENTIFIERS
 from refraction.model.names import stems
 from refraction.model.values import Json
@@ -23,6 +21,9 @@ UNLISTABLE = ""
 _MAX_ARGUMENTS, _MAX_FIELDS, _MAX_DEPTH, _MAX_TEXT = 12, 60, 3, 40
 _NAME = re.compile(r"(?!.*\d{3})[\w -]{1,60}")
 """Any other key is data, as in a map of things by their ids."""
+_NO_CATEGORY = re.compile(r"^\d|\d{3}|@")
+_PERSONAL = IDENTIFIERS | {"key", "password", "passphrase", "pin", "secret", "username"}
+"""A test account's are in every call that succeeds, and must not end up in a policy."""
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -42,7 +43,7 @@ def of_arguments(arguments: dict[str, Json]) -> Iterator[Fact]:
     for name, value in arguments.items():
         yield Condition("", KNOWN, name), True
         yield Condition("", ONE_OF, other=name), _listable(name, value)
-        if _is_number(value) and not _is_id(name, value):
+        if _is_number(value) and not _is_personal(name):
             yield Condition("", "positive", other=name), value > 0
             # Rounded outwards, amounts have few values, and a limit is mostly a round one.
             yield Condition("", AT_MOST, name), rounded(value, 2, 1)
@@ -103,20 +104,17 @@ def _relations(value: Json, other: Json, *, are_akin: bool) -> Iterator[tuple[st
 
 
 def _listable(name: str, value: Json) -> str:
-    if isinstance(value, str):
-        is_short = len(value) <= _MAX_TEXT and value.isprintable() and not re.search(r"^\d|\d{3}", value)
-        return json.dumps(value) if is_short and not _is_id(name, value) else UNLISTABLE
-    if _is_number(value):
-        return (
-            json.dumps(int(value))
-            if value == int(value) and abs(value) < 1000 and not _is_id(name, value)
-            else UNLISTABLE
-        )
-    return json.dumps(value) if value is None or isinstance(value, bool) else UNLISTABLE
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if _is_personal(name):
+        return UNLISTABLE
+    if isinstance(value, str) and len(value) <= _MAX_TEXT and value.isprintable() and not _NO_CATEGORY.search(value):
+        return json.dumps(value)
+    return json.dumps(int(value)) if _is_number(value) and value == int(value) and abs(value) < 1000 else UNLISTABLE
 
 
-def _is_id(name: str, value: str | float) -> bool:
-    return is_identifier(Value((name,), value, name, ANYTHING, ""))
+def _is_personal(name: str) -> bool:
+    return not _PERSONAL.isdisjoint(stems(name)[-1:])
 
 
 def _is_number(value: Json) -> bool:

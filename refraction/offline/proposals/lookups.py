@@ -41,12 +41,12 @@ class Lookups:
         if len(keys) == 1 and call.succeeded and isinstance(call.result, dict) and _is_key(value := call.args[keys[0]]):
             self._things.setdefault(str(value), {})[call.tool, keys[0]] = _Thing(call.result, [call])
 
-    def note_write(self, call: PastCall) -> Iterator[tuple[str, str, bool]]:
+    def note_write(self, call: PastCall, *, may_only_read: bool) -> Iterator[tuple[str, str, bool]]:
         """Yields each look-up and key that it is about, and whether its result can stand in `updated_by`."""
         for name, value in call.args.items():
             for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
                 if key == name and lookup != call.tool:
-                    if updates := not (call.succeeded and _is_envelope(call.result, key, thing.looked_up)):
+                    if updates := _updates(call, key, thing.looked_up, may_only_read=may_only_read):
                         thing.calls.append(call)
                         thing.writers.add(call.tool)
                     yield from [(lookup, key, updates)] if call.succeeded else ()
@@ -66,9 +66,10 @@ class Lookups:
     ) -> Iterator[tuple[Source, dict[str, Json]]]:
         for name, value in named(values, len(values)).items():
             for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
-                if len(str(value)) >= 4 or set(stems(key)) <= set(stems(name)):  # short values are equal by chance
-                    record = Record(lookup=lookup, key=key, updated_by=(*thing.writers, tool))
-                    if isinstance(state := find(record, value, tool, reversed(thing.calls), earlier), Known):
+                is_key = len(str(value)) >= 4 or set(stems(key)) <= set(stems(name))  # short ones are equal by chance
+                if is_key and not any(step.name == tool and step.arguments.get(key) == value for step in earlier):
+                    record = Record(lookup=lookup, key=key, updated_by=tuple(thing.writers))
+                    if isinstance(state := find(record, value, reversed(thing.calls)), Known):
                         yield Source(lookup, key, name), thing.looked_up | state.value
 
 
@@ -76,6 +77,8 @@ def _is_key(value: Json) -> bool:
     return type(value) in (str, int)
 
 
-def _is_envelope(result: Json, key: str, record: dict[str, Json]) -> bool:
+def _updates(call: PastCall, key: str, record: dict[str, Json], *, may_only_read: bool) -> bool:
     """The `status` of `{"status": "ok"}` is the call's, and must not be taken for the record's."""
-    return isinstance(result, dict) and key not in result and 0 < len(result.keys() & record.keys()) < len(record) / 2
+    result = call.result if call.succeeded and isinstance(call.result, dict) else {}
+    shared = len(result.keys() & record.keys())
+    return 2 * shared >= len(record) or (not may_only_read and (key in result or not shared))
