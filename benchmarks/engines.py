@@ -16,7 +16,7 @@ from functools import partial
 
 from refraction import Catalog, refract
 from refraction.api.verification import verify
-from refraction.cli.repair import DEMO
+from refraction.cli.demo import DEMO
 
 SLIPS = (
     (r"(?<=\$var)\d+", "77"),

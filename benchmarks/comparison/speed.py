@@ -1,5 +1,6 @@
 """Refraction's speed, as ratios of CPU times taken in one run."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain
 from comparison.results import WORK_FOLDER, BenchmarkError, Figures
 from comparison.suites import Problem, broken_v1, sound_v1, tools_only
 from comparison.systems import ours, repair_of
+from refraction import refract
 
 Work = Callable[[], object]
 
@@ -32,6 +34,7 @@ def measure() -> Figures:
             "valid": valid / yardstick,
             "repair": statistics.median(repairs) / yardstick,
             "repair_p99": repairs[len(repairs) * 99 // 100] / yardstick,
+            "plain_list": _plain_list_ratio(),
             "tools_valid": _growth(chain(1_000, 5), chain(10_000, 5)),
             "tools_repair": _growth(chain(1_000, 5, *_SLIPS), chain(10_000, 5, *_SLIPS)),
             "steps_repair": _growth(chain(100, 50, *_SLIPS), chain(100, 500, *_SLIPS)),
@@ -56,6 +59,18 @@ def _growth(small: Problem, large: Problem) -> float:
         raise BenchmarkError(f"the chain for {large.suite.name} was not restored, so its time would mean nothing")
     less, more = _least(repair_of(small), repair_of(large))
     return more / less
+
+
+def _plain_list_ratio() -> float:
+    """A valid call, with 300 tools passed as a list, as agents do on every turn."""
+    problem = chain(300, 1)
+    specs = [
+        {"name": tool.name, "inputSchema": tool.input.standalone, "outputSchema": tool.output.standalone}
+        for tool in problem.suite.catalog
+    ]
+    calls = [step.model_dump() for step in problem.case.truth]
+    check, dump = _least(lambda: refract(calls, specs), lambda: json.dumps(specs))
+    return check / dump
 
 
 def _import_ratio() -> float:

@@ -16,6 +16,7 @@ _SPEEDS = {
     "valid": "Valid input, median / yardstick",
     "repair": "Repair, median / yardstick",
     "repair_p99": "Repair, 99th percentile / yardstick",
+    "plain_list": "Valid input, with 300 tools as a plain list / its `json.dumps`",
     "tools_valid": "Valid input, 10,000 / 1,000 tools",
     "tools_repair": "Repair, 10,000 / 1,000 tools",
     "steps_repair": "Repair, 500 / 50 steps",

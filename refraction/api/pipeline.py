@@ -7,7 +7,7 @@ from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.checker import Flow, find_issues
-from refraction.checker.conduct import conduct_issues
+from refraction.checker.conduct import conduct_issues, is_watched
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
@@ -17,7 +17,7 @@ def outcome_of(request: Request) -> Outcome:
     parsed, flow = request.parsed, request.flow()
     issues = _faults_of_form(request, flow)
     if not (parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues))):
-        conduct = conduct_issues(flow)
+        conduct = conduct_issues(flow) if is_watched(request) else []
         if not (conduct and any_error(conduct)):
             calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
             return Outcome("valid", calls, issues + conduct, [], [])

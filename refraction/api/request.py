@@ -77,7 +77,8 @@ def make_request(
     """
     if not isinstance(policy, Policy):
         policy = as_policy(policy)
-    require_engine(engine)
+    if engine != "search":
+        require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
     catalog = cached_catalog(catalog)
@@ -86,7 +87,11 @@ def make_request(
     if has_all_tools and (policy.rules or policy.records):
         require_fit(policy, catalog)
     history = None if messages is None else _history(messages, catalog, policy)
-    memory = {} if memory is None else {bare(name): value for name, value in _named(memory, "memory").items()}
+    memory = (
+        {}
+        if memory is None or (type(memory) is dict and not memory)
+        else {bare(name): value for name, value in _named(memory, "memory").items()}
+    )
     return Request(
         catalog,
         policy,

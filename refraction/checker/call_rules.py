@@ -42,12 +42,24 @@ def arguments(flow: Flow) -> Iterator[Issue]:
             continue
         given = flow.steps[index].arguments
         withheld = flow.policy.for_tool(tool.name).withheld_parameters if overrides else ()
-        declared = tool.input.properties.keys() >= given.keys()
-        if withheld or not declared or not tool.input.accepts(given):
+        schema = tool.input
+        is_declared = not withheld and schema.properties.keys() >= given.keys()
+        if not (is_declared and (schema.validator.is_valid(given) or _fits_but_for_references(flow, index, tool))):
             found = list(_argument_issues(flow, index, tool, withheld))
             yield from found
             if tool.has_joint_rules and all(issue.severity == "warning" for issue in found):
                 yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
+
+
+def _fits_but_for_references(flow: Flow, index: int, tool: Tool) -> bool:
+    """A reference is text, so a call that has one for a number is refused as it stands."""
+    given, schema = flow.steps[index].arguments, tool.input
+    if not flow.uses[index] or tool.has_joint_rules or not given.keys() >= {*schema.required}:
+        return False
+    for name, value in given.items():
+        if not ((type(value) is str and value in flow.deferred) or schema.properties[name].accepts(value)):
+            return False
+    return True
 
 
 def repeats_call(given: dict[str, Json], tool: Tool) -> bool:

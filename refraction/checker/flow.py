@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
-from refraction.checker.descriptions import may_describe
+from refraction.checker.descriptions import FILLERS, may_describe
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
-from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, bare, lookalikes, parse_keys
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, lookalikes, parse_keys
 from refraction.model.values import Path, strings
 
 UNKNOWN_VALUE = "\0unknown\0"
@@ -23,6 +24,12 @@ UNKNOWN_VALUE = "\0unknown\0"
 _MISWRITTEN = re.compile(rf"({LABEL})({KEYS})")
 _CLOSED_EARLY = re.compile(rf"\$({LABEL})\$({KEYS})")
 _MARKS = "${} "
+_ORDINARY = re.compile(
+    rf"(?!{MAY_BE_BLANK.pattern}|(?:{'|'.join(map(re.escape, FILLERS))})\Z)[a-zA-Z0-9][a-zA-Z0-9 ,:/-]{{0,99}}+"
+)
+"""Most values are a word, a name or a date, and have no sign that calls for a closer look."""
+_HOLDERS = (dict, list, str)
+_name, _label, _new_tuple = attrgetter("name"), attrgetter("label"), tuple.__new__
 
 
 class Use(NamedTuple):
@@ -47,17 +54,19 @@ class Flow:
         self.memory = memory = context.memory
         self.policy = policy = context.policy
         self.pending = pending
-        self.tools: list[Tool | None] = []
-        self.labels: list[str | None] = []
-        for step in steps:
-            self.tools.append(catalog.get(step.name))
-            self.labels.append(bare(step.label) or None if step.label else None)
+        self.tools: list[Tool | None] = [*map(catalog.get, map(_name, steps))]
+        self.labels: list[str | None] = [(label and label.strip("$")) or None for label in map(_label, steps)]
         self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
-        names = (*filter(None, self.labels), *memory, *pending) if self.references_on else pending
         self._memory_shapes: dict[str, Shape] = {}
-        unread = self._scan(Syntax(names, guess=self.references_on))
+        unread = self._scan()
         if unread and self.references_on and (dangling := self._dangling_in(unread)):
-            self._scan(Syntax((*names, *dangling)))
+            self.syntax = Syntax((*self.syntax.names, *dangling))
+            self._scan()
+
+    @cached_property
+    def syntax(self) -> Syntax:
+        names = (*filter(None, self.labels), *self.memory, *self.pending) if self.references_on else self.pending
+        return Syntax(names, guess=self.references_on)
 
     @cached_property
     def definitions(self) -> dict[str, list[int]]:
@@ -85,10 +94,9 @@ class Flow:
             self._memory_shapes[source] = ValueShape(self.memory[source])
         return self._memory_shapes[source]
 
-    def _scan(self, syntax: Syntax) -> list[str]:
+    def _scan(self) -> list[str]:
         """Find the references. Returns the strings that have a dollar sign outside them."""
-        self.syntax = syntax
-        self.uses: list[list[Use]] = [[] for _ in self.steps]
+        self.uses: list[list[Use]] = []
         self.placeholders: set[Use] = set()
         """Uses that stand for a question asked earlier and never answered."""
         self.miswritten: list[Use] = []
@@ -108,31 +116,42 @@ class Flow:
         is_settled = self.references_on and not self.pending
         for index, step in enumerate(self.steps):
             descriptions = tool.parameter_descriptions if (tool := self.tools[index]) else ()
-            for path, text in strings(step.arguments):
-                if is_settled and text[:1] == "$" and (whole := as_whole(text)) and whole.label in visible:
-                    self.deferred.add(text)  # by far the commonest reference
-                    self.uses[index].append(Use(index, path, whole, True, visible[whole.label]))
-                    continue
-                if "<" in text:
-                    self.may_be_blank.setdefault(index, set()).add(path[0])
-                    self.markup.append((index, path, text))
-                elif text in descriptions or MAY_BE_BLANK.match(text):
-                    self.may_be_blank.setdefault(index, set()).add(path[0])
-                if "$" in text:
-                    if "$." in text and self._scan_closed_early(index, path, text, visible):
-                        continue
-                    found = self._scan_references(index, path, text, visible)
-                    if text.count("$") > 2 * found:
-                        unread.append(text)
-                    if not found:
-                        self._scan_lookalike(index, path, text, visible)
-                elif self.references_on and "." in text:
-                    self._scan_lookalike(index, path, text, visible)
-                if index and may_describe(text) and text not in self.deferred:
-                    self.may_describe = True
+            self.uses.append(uses := [])
+            for name, value in step.arguments.items():
+                if type(value) is not str:
+                    for path, text in strings(value, (name,)) if isinstance(value, _HOLDERS) else ():
+                        self._scan_text(index, path, text, visible, unread)
+                elif is_settled and value[:1] == "$" and (whole := as_whole(value)) and whole.label in visible:
+                    self.deferred.add(value)  # by far the commonest reference
+                    uses.append(_new_tuple(Use, (index, (name,), whole, True, visible[whole.label])))
+                elif (
+                    not _ORDINARY.fullmatch(value)
+                    or value in descriptions
+                    or (index and " " in value and may_describe(value))
+                ):
+                    self._scan_text(index, (name,), value, visible, unread)
             if label := self.labels[index]:
                 visible[label] = index
         return unread
+
+    def _scan_text(self, index: int, path: Path, text: str, visible: dict[str, int], unread: list[str]) -> None:
+        tool = self.tools[index]
+        if "<" in text:
+            self.markup.append((index, path, text))
+        if "<" in text or (tool and text in tool.parameter_descriptions) or MAY_BE_BLANK.match(text):
+            self.may_be_blank.setdefault(index, set()).add(path[0])
+        if "$" in text:
+            if "$." in text and self._scan_closed_early(index, path, text, visible):
+                return
+            found = self._scan_references(index, path, text, visible)
+            if text.count("$") > 2 * found:
+                unread.append(text)
+            if not found:
+                self._scan_lookalike(index, path, text, visible)
+        elif self.references_on and "." in text:
+            self._scan_lookalike(index, path, text, visible)
+        if index and may_describe(text) and text not in self.deferred:
+            self.may_describe = True
 
     def _dangling_in(self, texts: list[str]) -> set[str]:
         """Labels that no step has, but that are surely meant as labels wherever they stand.

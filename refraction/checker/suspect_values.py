@@ -34,8 +34,9 @@ _MIN_SLIPPED = 5
 
 
 def suspect_values(flow: Flow) -> Iterator[Issue]:
+    is_marked = flow.may_be_blank or flow.context.history
     for index, tool in enumerate(flow.tools):
-        if tool is None:
+        if tool is None or not (is_marked or tool.nesting_parameters or tool.input.format_validator):
             continue
         given, formats = flow.steps[index].arguments, tool.input.format_validator
         is_doubtful = (formats and not formats.is_valid(given)) or (flow.context.history and _has_dates(tool, given))

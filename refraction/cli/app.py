@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli import catalog, explain, mcp, offline, plans, policy, refine, repair
+from refraction.cli import catalog, demo, explain, mcp, offline, plans, policy, refine, repair
 from refraction.cli.output import say
 from refraction.errors import RefractionError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (repair, explain, plans, mcp, refine, offline):
+for commands in (repair, demo, explain, plans, mcp, refine, offline):
     app.add_typer(commands.app)
 app.add_typer(catalog.app, name="catalog")
 app.add_typer(policy.app, name="policy")

@@ -1,4 +1,4 @@
-"""`refraction repair`, `check` and `demo`."""
+"""`refraction repair` and `check`."""
 
 from typing import Annotated
 
@@ -10,15 +10,6 @@ from refraction.cli import inputs
 from refraction.cli.output import issue_line, print_json, print_result, say, say_text
 
 app = typer.Typer()
-
-DEMO = (
-    'var1 = SkyCrapperSearchAirport(query="New York")',
-    'var2 = SkyScrapperSearchAirport(query="London")',
-    'var3 = SkyScrapperFlightSearch(originalSkyId="$var1.skyId$", destinationSkyId="$var2.skyId$", '
-    'originEntityId="$var1.entityId$", destinationEntityId="$var2.entityId$")',
-    'var45 = TripadvisorSearchLocation(query="London")',
-    'var5 = TripadvisorSearchHotels(geoId="$var4.ID$", checkIn="2024-08-15", checkOut="2024-08-18")',
-)
 
 
 @app.command()
@@ -115,9 +106,3 @@ def check(
     else:
         say(*[issue_line(issue) for issue in issues] or ["No issues."])
     raise typer.Exit(any(issue.severity == "error" for issue in issues))
-
-
-@app.command()
-def demo(as_json: inputs.JsonOption = False) -> None:
-    """Repair a trip plan with five faults, on the built-in travel catalog."""
-    print_result(functions.refract(DEMO, "builtin:travel"), as_json=as_json)

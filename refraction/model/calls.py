@@ -15,6 +15,8 @@ RESULT_STEP = "var_result"
 """NESTFUL's closing step. It names what the sequence returns, and is no tool."""
 
 R = TypeVar("R", bound="Record")
+_ALL_GIVEN: dict[type, set[str]] = {}
+"""The records of a kind can share this set, since they are frozen and a copy gets its own."""
 _new = object.__new__
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__
@@ -39,7 +41,7 @@ def unchecked(kind: type[R], fields: dict[str, Any]) -> R:
     """
     record = _new(kind)
     _set_fields(record, fields)
-    _set_given(record, {*fields})
+    _set_given(record, _ALL_GIVEN.get(kind) or _ALL_GIVEN.setdefault(kind, {*fields}))
     _set_extra(record, None)
     _set_private(record, None)
     return record
@@ -70,4 +72,4 @@ class Call(Step):
 
 
 def as_call(step: Step, status: Status, number: int) -> Call:
-    return unchecked(Call, {**step.__dict__, "arguments": step.arguments.copy(), "status": status, "step": number})
+    return unchecked(Call, dict(step.__dict__, arguments=step.arguments.copy(), status=status, step=number))

@@ -75,7 +75,7 @@ def _parse_plain(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None
     calls = source if type(source) is list else (source,)
     if len(calls) > limits.steps:
         return None
-    copy, steps, call_id = Copier(limits).copy, [], None
+    copy, steps, call_id = Copier(limits).copy_object, [], None
     for call in calls:
         if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
             return None

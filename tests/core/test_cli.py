@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from refraction.cli import demo
+
 BROKEN = 'var1 = SkyScrapperSearchAirport(qeury="Zürich")\n'
 TRAVEL = ("--catalog", "builtin:travel")
 
@@ -23,7 +25,16 @@ def test_demo():
     code, out, _ = run("demo")
     assert code == 0
     assert "+ ask(date)" in out
-    assert out.endswith("status: needs_input\n")
+    statuses = [line.removeprefix("status: ") for line in out.splitlines() if line.startswith("status: ")]
+    assert statuses == ["needs_input", "rejected", "rejected", "needs_input"]
+    assert all(said in out for said in ('no tool "close_ticket"', "nothing in the conversation gave", "Call getLoan("))
+    assert json.loads(run("demo", "--json")[1])["status"] == "needs_input"
+
+
+def test_the_demo_shows_a_rule_without_the_extra_too(monkeypatch, capsys):
+    monkeypatch.setattr(demo, "find_spec", lambda name: None)
+    demo.demo()
+    assert "getLoan must be called before cancelLoan" in capsys.readouterr().out
 
 
 def test_repair_reads_standard_input_and_prints_json():

@@ -4,7 +4,7 @@ import pytest
 
 from data.data_handler import get_nestful_catalog
 from refraction import refract
-from refraction.cli.repair import DEMO
+from refraction.cli.demo import DEMO
 
 
 @pytest.mark.parametrize("load", [lambda: "builtin:travel", lambda: get_nestful_catalog(executable=True)])

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from refraction import Limits, Policy, refract
-from refraction.cli.repair import DEMO
+from refraction.cli.demo import DEMO
 from refraction.errors import EngineError
 from refraction.optimizer import solve, solving
 from refraction.optimizer.engines.nl2flow import engine

@@ -7,7 +7,7 @@ import pytest
 
 from refraction import OptionError, Result, compress, refract
 from refraction.api.explanation import explain, write_pddl
-from refraction.cli.repair import DEMO
+from refraction.cli.demo import DEMO
 from refraction.errors import FileError
 from tests.core.mutations import broken
 from tests.core.world import CATALOG, TRIP, repair

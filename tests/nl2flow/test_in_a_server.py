@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from refraction import Policy, refract, verify
-from refraction.cli.repair import DEMO
+from refraction.cli.demo import DEMO
 from refraction.errors import EngineError
 from refraction.optimizer import solve
 from refraction.optimizer.engines.nl2flow import planner

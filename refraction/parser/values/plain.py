@@ -41,7 +41,7 @@ class Copier:
             if depth > self.limits.depth:
                 raise limit_exceeded("depth", self.limits.depth)
             if kind is dict:
-                return self._copy_object(value, depth + 1)
+                return self.copy_object(value, depth + 1)
             self.spend(len(value))
             return [self.copy(item, depth + 1) for item in value]
         if kind is int:
@@ -54,7 +54,8 @@ class Copier:
             return self.copy(_as_builtin(value), depth)
         return value
 
-    def _copy_object(self, value: dict[Any, Any], depth: int) -> dict[str, Json]:
+    def copy_object(self, value: dict[Any, Any], depth: int = 2) -> dict[str, Json]:
+        """`depth` is that of its values."""
         copied, size = {}, 0
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
