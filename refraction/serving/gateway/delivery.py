@@ -70,7 +70,7 @@ class Delivery:
         """The parser reads more forms than an API has, and such a call could be neither mended nor taken out."""
         parsed = self._parsed
         places = map(parsed.origin.place, range(len(parsed.steps))) if parsed else ()
-        return len({place.path for place in places if place.form and not place.host}) > len(self._own)
+        return len({place.path for place in places if not place.host}) > len(self._own)
 
     def _paired(self, written: list[Json]) -> Iterator[_Written]:
         key, calls = self._api.id_key, self._decision.calls
