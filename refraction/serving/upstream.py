@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from http.cookiejar import CookieJar
 
 import httpx2
 
@@ -21,6 +22,13 @@ class SlowError(UnreachableError):
     """It was silent for too long."""
 
 
+class _NoCookies(CookieJar):
+    """One caller's cookies must not join another's request."""
+
+    def extract_cookies(self, response: object, request: object) -> None:
+        pass
+
+
 class Upstream:
     """Pooled connections to one address. `patience` is how many seconds it may be silent."""
 
@@ -32,7 +40,7 @@ class Upstream:
         self._extensions = {"timeout": httpx2.Timeout(patience, connect=connect).as_dict()}
         # With a cap, open streams would starve other requests. Servers close an idle connection after 5 seconds or so.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
-        self._client = httpx2.AsyncClient(limits=limits, trust_env=not is_loopback(url.host))
+        self._client = httpx2.AsyncClient(cookies=_NoCookies(), limits=limits, trust_env=not is_loopback(url.host))
 
     @asynccontextmanager
     async def send(
@@ -41,10 +49,8 @@ class Upstream:
         """A response that is still arriving. Leaving the block hangs up."""
         headers = header_rules.replaced(headers, self._headers)
         try:
-            # Built apart from the client, which would add one caller's cookies to another's request.
             request = httpx2.Request(method, url, headers=headers, content=body, extensions=dict(self._extensions))
             async with aclosing(await self._client.send(request, stream=True)) as response:
-                self._client.cookies.clear()
                 yield response
         except httpx2.TimeoutException:
             raise SlowError(f"The server at {self.shown} did not answer in time.") from None

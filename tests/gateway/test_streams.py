@@ -201,7 +201,7 @@ def test_no_character_of_a_call_is_clear(before, leak):
 @pytest.mark.parametrize(
     "text",
     [
-        *("Hello", "I", "The get_weather tool takes a city", "Use `<tool_call>` tags.", "One.\n\n"),
+        *("Hello", "I", "v1.2 ", "PyTorch", "The get_weather tool takes a city", "Use `<tool_call>` tags.", "One.\n\n"),
         *("Here:\n```python\nimport os\nprint(os.name)\n", '```json\n{"rain": {"mm": 3}} ', "<p>Rain</p> is"),
     ],
 )

@@ -53,6 +53,10 @@ class Api(ABC):
     @abstractmethod
     def calls(self, choice: Json) -> list[Json]: ...
 
+    def essence(self, choice: Json) -> Json:
+        """Of a choice that has calls, all that the parser needs to walk. `calls` reads it too."""
+        return without(choice, *self.provider.request_keys)
+
     def is_judged(self, call: Json) -> bool:
         """A call in free text, or to a tool that the provider defines, has no schema to judge it by."""
         provider = self.provider

@@ -50,6 +50,9 @@ class Chat(Api):
     def calls(self, choice: Json) -> list[Json]:
         return objects(_message(choice).get("tool_calls"))
 
+    def essence(self, choice: Json) -> Json:
+        return without(_message(choice), "choices") | {"finish_reason": choice["choices"][0].get("finish_reason")}
+
     def has_any_call(self, choice: Json) -> bool:
         return bool(self.calls(choice))
 
@@ -101,7 +104,7 @@ class Chat(Api):
 
 
 def _message(choice: Json) -> dict[str, Json]:
-    return as_object(choice["choices"][0].get("message"))
+    return as_object(choice["choices"][0].get("message") if "choices" in choice else choice)
 
 
 def _is_older(request: Json) -> bool:

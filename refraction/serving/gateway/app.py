@@ -18,7 +18,7 @@ from refraction.serving.gateway.admission import Admission, read_upstream
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.exchange import Exchange
 from refraction.serving.gateway.intake import Intake
-from refraction.serving.gateway.judge import Judge, warm_up
+from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.reader import framed
 from refraction.serving.gateway.readiness import Readiness
 from refraction.serving.gateway.route import Route
@@ -86,7 +86,6 @@ class Gateway:
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-        warm_up()
         await send({"type": "lifespan.startup.complete"})
         await receive()
         await self._upstream.close()

@@ -4,9 +4,11 @@ import asyncio
 import codecs
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import httpx2
+from pydantic_core import from_json
 
 from refraction.model.values import Json
 from refraction.serving.asgi import TooLargeError
@@ -51,6 +53,8 @@ def read_object(body: bytes) -> dict[str, Json] | None:
     """None if it is no JSON object."""
     if len(body) > MAX_BODY_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_VALUES:
         raise TooLargeError
+    with suppress(ValueError):  # twice as fast, but it refuses what providers take, such as half a surrogate pair
+        return value if isinstance(value := from_json(body), dict) else None
     try:
         value = json.loads(body.removeprefix(codecs.BOM_UTF8).decode(errors="replace"), strict=False)
     except (ValueError, RecursionError):

@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from refraction.catalog import Catalog
+from refraction.model.names import fold
 from refraction.parser.lookup import Lookup, is_identifier_like
 from refraction.parser.syntax import NAME
 from refraction.parser.text import markers, markup
@@ -34,7 +35,8 @@ _UNFINISHED = re.compile(
 )
 _ORDINARY = re.compile(r"[\w ,.;:!?'()]*+")
 _KEY_OR_NAME = re.compile(rf"\b(?:arguments|parameters|tool_calls)[\"']?\s*+:|[\"'](?P<name>{NAME})[\"']|[{{}}]")
-_OPENING_WORDS = ("functions.", "functools", "default_api.", "print", "Action", "Tool", "Function")
+_NAMESPACES = ("functions.", "default_api.")
+_OPENING_WORDS = ("functools", "print", "Action", "Tool", "Function")
 
 
 class _Sight(NamedTuple):
@@ -101,8 +103,12 @@ class Holdback:
         return False if len(text) >= start + _REACH else None, start + _REACH // 2
 
     def _may_open(self, word: str) -> bool:
-        names = (*_OPENING_WORDS, *(tool.name for tool in self._lookup.catalog))
-        return is_identifier_like(word) or any(name.startswith(word) for name in names)
+        catalog = self._lookup.catalog
+        names = (*_NAMESPACES, *_OPENING_WORDS, *(tool.name for tool in catalog))
+        if any(name.startswith(word) for name in names) or word.startswith(_NAMESPACES):
+            return True
+        opening = fold(word)[:3]  # of a name that is misspelt further on
+        return is_identifier_like(word) and any(name.startswith(opening) for name in catalog.index.folded_names)
 
 
 def start_of_call(text: str, catalog: Catalog) -> int | None:

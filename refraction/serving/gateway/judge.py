@@ -56,7 +56,7 @@ class Judge:
 
     def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         api = self.api
-        if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
+        if not (calls := api.calls(choice)) and self._is_answer(choice, was_told=was_told):
             if not (fault := self._lack(choice)):
                 return Verdict("valid", choice)
             names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
@@ -65,10 +65,10 @@ class Judge:
             )
             notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
             return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
-        decision = self._check(choice, history)
+        decision = self._check(api.essence(choice) if calls else choice, history)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
-        ids = [call.get(api.id_key) for call in api.calls(choice) if api.is_judged(call)]
+        ids = [call.get(api.id_key) for call in calls if api.is_judged(call)]
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", choice, decision=decision)
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"

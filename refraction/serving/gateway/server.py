@@ -1,5 +1,6 @@
 """Running the gateway in one process or several, until a signal says to stop."""
 
+import gc
 import logging
 import os
 import sys
@@ -16,6 +17,7 @@ from refraction.errors import OptionError
 from refraction.serving import listening
 from refraction.serving.gateway.admission import read_upstream
 from refraction.serving.gateway.app import Gateway, guard_of
+from refraction.serving.gateway.judge import warm_up
 from refraction.serving.gateway.metrics import FOLDER_VARIABLE
 from refraction.serving.gateway.settings import Settings
 from refraction.serving.logs import log_to_stderr
@@ -63,7 +65,12 @@ def _build(settings: Settings) -> Gateway:
     # They quote a client's schemas, and Python would remember each one.
     warnings.simplefilter("ignore", CatalogWarning)
     sys.setswitchinterval(0.001)  # how long a thread that judges can keep the streams waiting
-    return Gateway(settings)
+    gateway = Gateway(settings)
+    warm_up()
+    # One request holds more objects than start a collection by default, and none of what is loaded by now will go.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return gateway
 
 
 def _allow_many_connections() -> None:
