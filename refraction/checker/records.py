@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refraction.conversation import PastCall
-from refraction.conversation.failures import may_pass
+from refraction.conversation.transience import may_pass
 from refraction.model.rules import Record
 from refraction.model.values import Json
 

@@ -4,7 +4,7 @@ from refraction.catalog import Tool
 from refraction.checker.findings import Finding
 from refraction.checker.flow import Flow
 from refraction.conversation import History, PastCall
-from refraction.conversation.failures import may_pass
+from refraction.conversation.transience import may_pass
 from refraction.gate.harm import may_act
 from refraction.model.calls import Step
 from refraction.model.values import show_value

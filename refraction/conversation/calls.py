@@ -1,7 +1,7 @@
 """The calls of an earlier reply, each with its result."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +26,7 @@ _CALL_TYPES = frozenset({"", "function", "tool-call", *declared("call_types"), *
 _ID_KEYS, _ARGUMENT_KEYS = declared("id_keys"), declared("argument_keys")
 _NAME_KEYS = ("name", *declared("result_name_keys"))
 _HIDING_TYPES = frozenset({*declared("passed_through"), *declared("unseen_types")})
-_HIDING_KEYS = declared("passed_keys").keys()
+_HIDING_KEYS = frozenset(declared("passed_keys"))
 
 
 class PastCall:
@@ -62,6 +62,7 @@ class PastCall:
         return self.outcome is not None and not self.outcome.failed
 
     def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
+        """`==` is quick, but takes `1` for `true`."""
         return self.tool == tool and self.args == arguments and canonical(self.args) == canonical(arguments)
 
     def __repr__(self) -> str:
@@ -71,7 +72,7 @@ class PastCall:
 def calls_of(reply: Reply, catalog: Catalog, *, is_answered: bool) -> list[PastCall]:
     """Calls in a reply's text count only if something answers them."""
     calls: list[PastCall] = []
-    for part in reply.parts:
+    for part in reply.parts:  # a rule may read every call of a history, so a plain dict is spared `fields_of`
         for node in _call_nodes(part if type(part) is dict else fields_of(part)):
             if call := _call(node if type(node) is dict else fields_of(node), catalog):
                 calls.append(call)
@@ -83,18 +84,15 @@ def calls_of(reply: Reply, catalog: Catalog, *, is_answered: bool) -> list[PastC
 
 def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Returned]:
     """Give each result to its call: by id, or else to the first of its tool that has none. Returns those left over."""
-    if len(calls) == 1 == len(results) and results[0].id == calls[0].id:
+    if len(calls) == 1 == len(results) and results[0].id == calls[0].id:  # the usual case, for speed
         calls[0].outcome = results[0]
         return []
     left = []
     waiting = [call for call in calls if call.outcome is None]
     for result in results:
-        call_id = result.id
-        for call in waiting:
-            if call.id == call_id if call.id and call_id else result.tool in (None, call.tool):
-                call.outcome = result
-                waiting.remove(call)
-                break
+        if call := _call_for(result, waiting):
+            call.outcome = result
+            waiting.remove(call)
         else:
             left.append(result)
     return left
@@ -103,25 +101,40 @@ def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Retur
 def hides_results(reply: Reply) -> bool:
     """Whether the provider ran a tool itself, such as a web search. The model then knows more than the history says."""
     for part in map(fields_of, reply.parts):
-        for node in (part, *map(fields_of, _blocks(part))):
-            if kind_of(node) in _HIDING_TYPES or any(map(node.get, _HIDING_KEYS & node.keys())):
-                return True
+        if _is_hiding(part) or any(map(_is_hiding, map(fields_of, _listed_blocks(part)))):
+            return True
     return False
 
 
-def _blocks(message: Fields) -> Sequence[Any]:
+def _is_hiding(node: Fields) -> bool:
+    return kind_of(node) in _HIDING_TYPES or any(map(node.get, _HIDING_KEYS))
+
+
+def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
+    call_id = result.id
+    for call in waiting:
+        is_its = call.id == call_id if call.id and call_id else result.tool in (None, call.tool)
+        if is_its:
+            return call
+    return None
+
+
+def _listed_blocks(message: Fields) -> Sequence[Any]:
     blocks = message.get("content") or message.get("parts")
     return blocks if isinstance(blocks, list | tuple) else ()
 
 
 def _call_nodes(message: Fields) -> Sequence[Any]:
+    """What may be a call: the items of a message's list of calls, or its blocks, or else the message itself."""
     listed, invalid = message.get("tool_calls"), message.get("invalid_tool_calls")
     if isinstance(listed, list | tuple) and (listed or invalid):  # the content may repeat them
         return [*listed, *invalid] if invalid else listed
-    return _blocks(message) or (() if len(message) == 2 and "content" in message else (message,))
+    is_only_text = len(message) == 2 and "content" in message
+    return _listed_blocks(message) or (() if is_only_text else (message,))
 
 
 def _call(node: Fields, catalog: Catalog) -> PastCall | None:
+    """The usual keys are tried before `_first` goes through every provider's, for speed."""
     for key in _HOLDERS:
         if inner := node.get(key):
             inner = fields_of(inner)
@@ -133,17 +146,22 @@ def _call(node: Fields, catalog: Catalog) -> PastCall | None:
     name = inner.get("name") or _first(inner, _NAME_KEYS)
     if not isinstance(name, str):
         return None
-    if (namespace := node.get("namespace")) and namespace != name and name not in catalog:
-        name = f"{namespace}.{name}"
-    if name not in catalog and len(tools := catalog.index.by_name.get(fold(name.removeprefix("functions.")), [])) == 1:
-        name = tools[0].name  # the history has it as it was written, and not as it ran
+    if name not in catalog:
+        name = _as_it_ran(name, node.get("namespace"), catalog)
+    arguments = inner.get("arguments") or _first(inner, _ARGUMENT_KEYS)
     call_id = node.get("call_id") or node.get("id") or _first(inner, _ID_KEYS)
-    return PastCall(
-        name, inner.get("arguments") or _first(inner, _ARGUMENT_KEYS), call_id if isinstance(call_id, str) else None
-    )
+    return PastCall(name, arguments, call_id if isinstance(call_id, str) else None)
 
 
-def _first(fields: Fields, keys: Any) -> Any:
+def _as_it_ran(name: str, namespace: Any, catalog: Catalog) -> str:
+    """A history has a tool's name as the model wrote it, before any repair."""
+    if namespace and namespace != name:
+        name = f"{namespace}.{name}"
+    tools = () if name in catalog else catalog.index.by_name.get(fold(name.removeprefix("functions.")), ())
+    return tools[0].name if len(tools) == 1 else name
+
+
+def _first(fields: Fields, keys: Iterable[str]) -> Any:
     for key in keys:
         if value := fields.get(key):
             return value

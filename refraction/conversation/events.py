@@ -15,6 +15,8 @@ UNSEEN = "unseen"
 _ROLES = {word: role for role in ("user", "system", "tool", "model") for word in declared(f"{role}_roles")}
 _RESULT_BLOCKS, _RESULT_HOLDERS = declared("result_blocks"), declared("result_holders")
 _UNSEEN_KEYS, _UNSEEN_TYPES = declared("unseen_keys").keys(), declared("unseen_types")
+_BESIDE_CONTENT = frozenset({"instructions", *_UNSEEN_KEYS})
+"""The keys under which a prompt tells the model more than its content."""
 _OF_A_RESPONSE = (*declared("choice_lists"), "message", "output")
 _NO_CONTENT = ("cachePoint", "cache-point")
 
@@ -41,42 +43,41 @@ def is_conversation(items: Json) -> bool:
 
 
 def events(messages: Iterable[Any], *, strict: bool = False) -> list[Event]:
-    """What is no message counts as the model's own, or with `strict` raises `HistoryError`."""
+    """What is no message counts as the model's own, or with `strict` raises `HistoryError`.
+
+    Every check runs this over the whole history. So each branch first takes the usual plain dicts by their exact
+    types, with no call of a helper, and leaves all other forms to one.
+    """
     found: list[Event] = []
     for number, message in enumerate(messages):
-        speaker = message.get("role") if type(message) is dict else None
-        if type(speaker) is str or (
-            type(message) is dict and type(speaker := message.get("type")) is str and "call_id" in message
-        ):
-            fields = message
-        else:
+        fields, speaker = message, None
+        if type(message) is dict:
+            speaker = message.get("role")
+            if type(speaker) is not str and "call_id" in message:  # a call or a result in the form of Responses
+                speaker = message.get("type")
+        if type(speaker) is not str:
             message = _unstored(message)
             fields = fields_of(message)
             speaker = text_at(fields, "role") or text_at(fields, "type") or text_at(fields, "kind")
         role = _ROLES.get(speaker)
         if role == "tool" and "function" not in fields:
-            if (
-                type(fields.get("content")) is str
-                or "output" in fields
-                or not (inner := [*_results_in(_blocks(fields))])
-            ):
+            if type(fields.get("content")) is str or "output" in fields:
                 found.append(Returned(fields))
             else:
-                found += inner
+                found += _results_in(fields)
         elif role == "user" or role == "system":
             content = fields.get("content")
-            if type(content) is str and len(fields) == 2:
+            if type(content) is str and (len(fields) == 2 or (content and _BESIDE_CONTENT.isdisjoint(fields))):
                 found.append(Prompt(role, content))
             elif type(content) is list and all(type(one) is dict and "tool_use_id" in one for one in content):
                 found += map(Returned, content)
+            elif strict and isinstance(content, int | float):
+                raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
-                if strict and isinstance(content, int | float):
-                    raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
                 found += _told(role, fields)
         else:
-            if strict and (
-                (role is None and "call_id" not in fields) or type(fields.get("tool_calls") or []) is not list
-            ):
+            is_unusual = (role is None and "call_id" not in fields) or type(fields.get("tool_calls") or []) is not list
+            if strict and is_unusual:
                 _check_reply(message, fields, number)
             if speaker in _UNSEEN_TYPES:
                 found.append(Prompt(UNSEEN, ""))
@@ -129,7 +130,9 @@ def _check_reply(message: Any, fields: Fields, number: int) -> None:
 
 def _blocks(fields: Fields) -> list[Any]:
     content = fields.get("content") or fields.get("parts")
-    return [*content] if isinstance(content, list | tuple) else [content] if content else []
+    if isinstance(content, list | tuple):
+        return [*content]
+    return [content] if content else []
 
 
 def _result_in(block: Fields) -> Fields | None:
@@ -141,8 +144,10 @@ def _result_in(block: Fields) -> Fields | None:
     return None
 
 
-def _results_in(blocks: list[Any]) -> Iterator[Returned]:
-    return (Returned(result) for block in blocks if (result := _result_in(fields_of(block))))
+def _results_in(message: Fields) -> list[Returned]:
+    """A tool's message holds results as blocks, or else is one itself."""
+    inner = [Returned(result) for block in _blocks(message) if (result := _result_in(fields_of(block)))]
+    return inner or [Returned(message)]
 
 
 def _told(role: str, fields: Fields) -> Iterator[Event]:
@@ -157,7 +162,7 @@ def _told(role: str, fields: Fields) -> Iterator[Event]:
             yield Returned(result)
         elif isinstance(text := block if isinstance(block, str) else inner.get("text"), str):
             texts.append(text)
-        elif kind_of(inner) in _ROLES:
+        elif kind_of(inner) in _ROLES:  # Pydantic AI's parts have roles of their own
             prompts += (one for one in _told(_ROLES[kind_of(inner)], inner) if isinstance(one, Prompt))
         elif not any(mark in inner or mark == kind_of(inner) for mark in _NO_CONTENT):
             prompts.append(Prompt(UNSEEN, ""))

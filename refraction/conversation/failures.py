@@ -1,4 +1,4 @@
-"""Whether a tool's result says that the call failed, and whether trying again could help. The cues are English."""
+"""Whether a tool's result says that the call failed. The cues are English."""
 
 import re
 
@@ -8,50 +8,49 @@ from refraction.model.values import Json
 NOT_RUN = "The call was not run."
 
 _REFUSAL = re.compile(r"^(?:Call \d+(?: \(.*\))?|The call(?: to \S+)?) was not run\b", re.MULTILINE)
+"""How Refraction's own feedback opens."""
 _OPENING = 400
 """How far into a result its verdict can stand."""
+
+_ERROR_WORD = (
+    r"(?:(?:an?|tool|mcp|http|internal|unexpected|input|validation|\d+) |tool_use_)*(?:error|exception|fatal|failure)"
+)
+_AS_A_VERDICT = (
+    r"(?:\s*[:>\]!(]|\.?\s*\Z| -?\d"  # Error: ..., Error 42
+    r"| (?:in|occurred|while|when|from|for|on|at|code|with)\b"  # Error in ...
+    r"| \w+ing\b(?:[^\n]{0,99}:|(?: \S+){1,4}\Z))"  # Error reading the file
+)
+"""What follows such a word in a failure, and not in an article on `Error handling`."""
 _ERROR_OPENING = re.compile(
-    r"\W{0,3}(?:(?i:(?:(?:an?|tool|mcp|http|internal|unexpected|input|validation|\d+) |tool_use_)*"
-    r"(?:error|exception|fatal|failure)(?:\s*[:>\]!(]|\.?\s*\Z| -?\d"
-    r"| (?:in|occurred|while|when|from|for|on|at|code|with)\b"
-    r"| \w+ing\b(?:[^\n]{0,99}:|(?: \S+){1,4}\Z))"
+    rf"\W{{0,3}}(?:(?i:{_ERROR_WORD}{_AS_A_VERDICT}"
     r"|failed(?::| to\b)|traceback \(|(?:\w+ failed with )?exit code:? [1-9])"
-    r"|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|E[A-Z]{3,}:|(?:HTTP )?[45]\d\d [A-Z]|HTTP [45]\d\d\b)"
+    r"|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|E[A-Z]{3,}:"  # KeyError: ..., ENOENT: ...
+    r"|(?:HTTP )?[45]\d\d [A-Z]|HTTP [45]\d\d\b)"  # 404 Not Found
 )
-_NEGATION = r"(?:can ?not|can't|could ?n[o']t|unable to|must be|does ?n[o']t (?:exist|want))"
-_COMPLAINT = re.compile(
-    r"\W*(?:sorry\W+)?(?:(?:invalid|incorrect|wrong|insufficient|missing|unknown|no such|no \w+ found)\b"
-    # A subject and what is wrong with it. A text that opens with what was done is no complaint.
-    rf"|(?!\w+ed\b(?<!failed)(?<!denied)(?<!unauthorized)|success)(?:[^\s,;]+(?<!\d:)(?<!ed:) ){{0,6}}?(?:{_NEGATION}\b"
-    r"|(?:not (?:found|an? valid|valid|provided|allowed|approved|permitted|authori[sz]ed|authenticated)|went wrong"
+"""How a program reports an error. It counts however long the text is."""
+
+_FAULT_FIRST = r"(?:invalid|incorrect|wrong|insufficient|missing|unknown|no such|no \w+ found)\b"
+_SUBJECT = r"(?!\w+ed\b(?<!failed)(?<!denied)(?<!unauthorized)|success)(?:[^\s,;]+(?<!\d:)(?<!ed:) ){0,6}?"
+"""Up to six words. A text that opens with what was done, as `Removed the invalid rows.` does, has none."""
+_NEGATION = r"(?:can ?not|can't|could ?n[o']t|unable to|must be|does ?n[o']t (?:exist|want))\b"
+_FAULT_LAST = (
+    r"(?:not (?:found|an? valid|valid|provided|allowed|approved|permitted|authori[sz]ed|authenticated)|went wrong"
     r"|invalid|incorrect|denied|forbidden|unauthori[sz]ed|(?<!\d )failed|unsuccessful|timed out|exceeded)"
-    r"(?: (?:for|with|in|on|by|after|because|due)\b|[.:!]|\Z))|(?:the )?user (?:rejected|refused|declined|denied))",
-    re.IGNORECASE,
+    r"(?: (?:for|with|in|on|by|after|because|due)\b|[.:!]|\Z)"
 )
+_USER_REFUSED = r"(?:the )?user (?:rejected|refused|declined|denied)"
+_COMPLAINT = re.compile(
+    rf"\W*(?:sorry\W+)?(?:{_FAULT_FIRST}|{_SUBJECT}(?:{_NEGATION}|{_FAULT_LAST})|{_USER_REFUSED})", re.IGNORECASE
+)
+"""A failure in plain words: `Invalid order id`, `The order cannot be changed`, `User not found.`"""
 _MAX_COMPLAINT = 300
+
+# The keys, folded, under which an object says how a call went.
 _FLAGS = frozenset({"success", "successful", "succeeded", "ok"})
 _STATES = frozenset({"status", "state", "code", "statuscode", "httpstatus"})
 _EXIT_CODES = frozenset({"exitcode", "returncode"})
 _REMARKS = frozenset({"message", "msg", "detail", "details", "reason", "result", "output", "body", "title", "type"})
 _BAD_STATE = re.compile(r"[45]\d\d\Z|error|fail|denied|not.?found|invalid|unauthori|forbidden", re.IGNORECASE)
-
-_FINAL = re.compile(r"retry(?:able)?\W+false|(?:do not|don't|never) (?:retry|try)", re.IGNORECASE)
-_PASSING = re.compile(
-    r"timed.?out|(?<!['\"`])time.?out|deadline|rate.?limit|too many requests|throttl|slow.?down"
-    r"|limit.?exceeded|exhausted"
-    r"|temporar|transient|overload|deadlock|\block\b|database is locked|concurrent|not ready|\byet\b|\blater\b|\bretry"
-    r"|try again (?:in|after|shortly)|(?:status|code|http|error)\W{0,4}(?:408|425|429|5\d\d)\b|\bE(?:AGAIN|PIPE|CONN)",
-    re.IGNORECASE,
-)
-_LASTING = re.compile(
-    r"not.?found|not exist|no such|invalid|\bmust\b|cannot|not allowed|denied|required", re.IGNORECASE
-)
-_UNSTEADY = re.compile(
-    r"unavailable|busy|connect|socket|network|gateway|internal|server error|unknown error|went wrong|\beof\b|closed\Z"
-    r"|interrupt|cancell?ed by|quota|in progress"
-    r"|pending|processing|queued|running|waiting|being|still|try again(?!\. err)",
-    re.IGNORECASE,
-)
 
 
 def refusal_start(text: str) -> int | None:
@@ -87,16 +86,6 @@ def says_failure(value: Json) -> bool:
     return len(value) <= _MAX_COMPLAINT and bool(_COMPLAINT.match(value.strip().partition("\n")[0]))
 
 
-def may_pass(failure: str) -> bool:
-    """A failure that gives no reason may pass too. `network not found` has the word, and will not."""
-    text = failure[:2000].strip()
-    if _FINAL.search(text):
-        return False
-    if len(re.findall(r"[^\W\d_]{2,}", text[:_OPENING])) < 2 or _PASSING.search(text):
-        return True
-    return not _LASTING.search(text) and bool(_UNSTEADY.search(text))
-
-
 def _is_report(value: dict[str, Json]) -> bool:
     """Whether an object says only how the call went."""
     keys = {fold(str(key)) for key in value} - _FLAGS - _STATES - _REMARKS
@@ -108,17 +97,19 @@ def _reports_failure(value: dict[str, Json]) -> bool:
     fields = {fold(str(key)): item for key, item in value.items()}
     if any(fields.get(key) in (False, "false") for key in _FLAGS) or any(fields.get(key) for key in _EXIT_CODES):
         return True
-    errors = [
-        item for key, item in fields.items() if key.startswith("error") and isinstance(item, str | list | dict | bool)
-    ]
-    has_error = any(item and item not in ("none", "0") for item in errors) and not (
-        "errors" in fields and fields.get("data")
-    )
     states = [str(fields[key]) for key in _STATES & fields.keys() if isinstance(fields[key], str | int)]
     is_bad = any(map(_BAD_STATE.match, states))
     if _is_report(value):
         remarks = (fields[key] for key in _REMARKS & fields.keys() if isinstance(fields[key], str))
-        return has_error or is_bad or (not states and any(map(says_failure, remarks)))
+        return _has_error(fields) or is_bad or (not states and any(map(says_failure, remarks)))
     if "state" in fields or (states and not is_bad):
         return False
-    return has_error or (is_bad and "message" in fields and fields.get("status") == "error")
+    return _has_error(fields) or ("message" in fields and fields.get("status") == "error")
+
+
+def _has_error(fields: dict[str, Json]) -> bool:
+    """A number under such a key is a count or a rate."""
+    if "errors" in fields and fields.get("data"):  # GraphQL's partial success
+        return False
+    errors = (item for key, item in fields.items() if key.startswith("error"))
+    return any(isinstance(item, str | list | dict | bool) and item and item not in ("none", "0") for item in errors)

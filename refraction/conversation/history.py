@@ -42,15 +42,19 @@ class History:
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
+        """By reply, the results after it that answer none of its calls."""
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
-        return History([*self.events, *more], self.catalog, self.messages, self.grounding, self.known)
+        return self._with([*self.events, *more])
 
     def until(self, place: int) -> "History":
         """What came before the reply that is this event. Ask for earlier ones first: they share what has been read."""
-        earlier = History(self.events[:place], self.catalog, self.messages, self.grounding, self.known)
+        earlier = self._with(self.events[:place])
         earlier._calls, earlier._strays = self._calls, self._strays
         return earlier
+
+    def _with(self, happened: list[Event]) -> "History":
+        return History(happened, self.catalog, self.messages, self.grounding, self.known)
 
     def calls_at(self, place: int) -> list[PastCall]:
         """The calls of the reply that is this event, with the results that follow it."""

@@ -22,6 +22,7 @@ _NEAR = 0.7
 _APART = "\n~~~~~~~\n"
 """Longer than any gap inside an id."""
 _VALUE = re.compile(r"""(?:["'#]|[:=] ?)(\w{4,})""")
+"""A word after a quote, `#`, `:` or `=`."""
 
 
 class Mentions:
@@ -63,7 +64,7 @@ class Mentions:
     def was_reported(self, value: str) -> bool:
         """Whether the model put it to the user, who answered."""
         value = plain(value)
-        return squeezed(value) in self._reported[1] and bool(pattern(value, alone=False).search(self._reported[0]))
+        return squeezed(value) in self._squeezed_report and bool(pattern(value, alone=False).search(self._reported))
 
     def nearest(self, value: str) -> str | None:
         """Never one from the memory, which the model may not have seen."""
@@ -83,12 +84,13 @@ class Mentions:
         return False
 
     def _holds_core(self, prefix: str, core: str, noun: str) -> bool:
+        """Whether it was given without its prefix."""
         if not prefix:
             return False
         if len(core) >= _MIN_CORE:
             return core in self._values or bool(pattern(core, alone=True).search(self._said))
         nouns = "|".join(filter(None, (re.escape(noun), *re.findall(r"[^\W\d_]{2,}", prefix), "id", "no", "number")))
-        beside = rf"(?:#|\b(?:{nouns})s?\W(?:\W|\d|and\b|or\b|is\b){{0,40}}?)"
+        beside = rf"(?:#|\b(?:{nouns})s?\W(?:\W|\d|and\b|or\b|is\b){{0,40}}?)"  # `#7`, `tasks 3 and 7`
         return re.search(rf"{beside}(?<!\w){re.escape(core)}(?!\w)", self._given) is not None
 
     def _holds_address(self, value: str) -> bool:
@@ -101,6 +103,7 @@ class Mentions:
 
     @cached_property
     def _shown(self) -> str:
+        """Every prompt and result, as it is."""
         return "\n".join([event.text for event in self._history.events if not isinstance(event, Reply)])
 
     @cached_property
@@ -117,6 +120,7 @@ class Mentions:
 
     @cached_property
     def _said(self) -> str:
+        """The words of the user and the instructions."""
         return plain(_APART.join(own_words(event) for event in self._history.events if type(event) is Prompt))
 
     @cached_property
@@ -130,6 +134,7 @@ class Mentions:
 
     @cached_property
     def _given(self) -> str:
+        """All that can vouch for a value."""
         return _APART.join((self._said, plain(_APART.join((*_results(self._history), self._outside)))))
 
     @cached_property
@@ -142,7 +147,7 @@ class Mentions:
         return set(_VALUE.findall(self._given))
 
     @cached_property
-    def _reported(self) -> tuple[str, bytes]:
+    def _reported(self) -> str:
         """Many apps keep only the texts of older turns, so all count until the first result. Then questions do."""
         texts, has_results = [], False
         for event, then in pairwise(self._history.events):
@@ -150,7 +155,11 @@ class Mentions:
             if type(event) is Reply and type(then) is Prompt and own_words(then):
                 text = text_of(event.parts)
                 texts += [line for line in text.split("\n") if "?" in line] if has_results else [text]
-        return (whole := plain(_APART.join(texts))), squeezed(whole)
+        return plain(_APART.join(texts))
+
+    @cached_property
+    def _squeezed_report(self) -> bytes:
+        return squeezed(self._reported)
 
 
 def _results(history: History) -> Iterator[str]:

@@ -1,28 +1,23 @@
-"""What a tool returned, out of whichever provider's wrapping."""
+"""What a tool returned, and whether the call failed."""
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from refraction.conversation.failures import is_refusal, may_say_failure, says_failure
-from refraction.model.contents import is_mcp_result, opened
+from refraction.conversation.unwrapping import decoded, holds_media, unwrapped
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
-from refraction.parser import read_literal
 from refraction.providers import PROVIDERS, declared
-from refraction.providers.fields import Fields, field_at, fields_of, text_at
+from refraction.providers.fields import Fields, fields_of, text_at
 
 _ID_KEYS, _NAME_KEYS = declared("result_id_keys"), declared("result_name_keys")
-_VALUE_KEYS, _WRAPPERS = declared("result_keys"), declared("result_wrappers")
+_VALUE_KEYS = declared("result_keys")
 _ERROR_FLAGS = declared("error_flags")
 _ERROR_STATES: list[tuple[str, Any]] = [state for provider in PROVIDERS.values() for state in provider.error_states]
 _ERROR_STATES += [(flag, True) for flag in _ERROR_FLAGS]
-_MEDIA = ("image", "audio", "video", "file", "document", "resource", "screenshot")
-_TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
-"""Of Vercel's SDK, each beside a `value`."""
 _UNREAD = "(a result that could not be read)"
 
 
@@ -34,7 +29,7 @@ class Returned:
 
     @property
     def id(self) -> str | None:
-        usual = self._holder.get("tool_call_id")
+        usual = self._holder.get("tool_call_id")  # tried first, for speed
         return usual if type(usual) is str else _first_text(self._holder, _ID_KEYS)
 
     @property
@@ -50,7 +45,7 @@ class Returned:
     @cached_property
     def value(self) -> Json:
         """JSON in a text is decoded."""
-        return _decoded(self._content)
+        return decoded(self._content)
 
     @cached_property
     def failed(self) -> bool:
@@ -74,9 +69,7 @@ class Returned:
     def has_media(self) -> bool:
         if isinstance(self._holder.get("content"), str):
             return False
-        content = self._content
-        blocks = content if isinstance(content, list) else [content] if isinstance(content, dict) else ()
-        return any(map(_is_media, blocks)) or _UNREAD in self.text
+        return holds_media(self._content) or _UNREAD in self.text
 
     @property
     def _given(self) -> Any:
@@ -91,7 +84,7 @@ class Returned:
             return self._given
         try:
             content = to_jsonable_python(self._given, fallback=str, bytes_mode="base64")
-            return _unwrapped(content, is_response="response" in self._holder)
+            return unwrapped(content, is_response="response" in self._holder)
         except (ValueError, RecursionError):
             return _UNREAD
 
@@ -117,43 +110,3 @@ def _first_text(fields: Fields, keys: Mapping[str, Any]) -> str | None:
         if (value := fields.get(key)) and isinstance(value, str):
             return value
     return None
-
-
-def _unwrapped(content: Json, *, is_response: bool = False) -> Json:
-    if isinstance(content, dict):
-        if is_response and len(content) == 1 and (key := next(iter(content))) in _WRAPPERS:
-            return content[key]
-        if content.keys() == {"type", "value"} and content["type"] in _TYPED_OUTPUTS:
-            return _unwrapped(content["value"])
-        if is_mcp_result(content):
-            return opened(content)
-        return _in_block(content) if content.get("type") == "text" else content
-    if not isinstance(content, list) or not content:
-        return content
-    parts = [_in_block(block) if isinstance(block, dict) else block for block in content]
-    if any(part is block for part, block in zip(parts, content, strict=True)):
-        return content
-    return parts[0] if len(parts) == 1 else "\n".join(parts) if all(isinstance(one, str) for one in parts) else parts
-
-
-def _in_block(block: dict[str, Json]) -> Json:
-    if block.keys() in ({"json"}, {"text"}):
-        return next(iter(block.values()))
-    if text_at(block, "type") in ("text", "input_text") and isinstance(block.get("text"), str):
-        return block["text"]
-    return field_at(block, ("document", "data")) or block  # Cohere's
-
-
-def _decoded(content: Json) -> Json:
-    """Some frameworks pass on a function's result as Python prints it."""
-    if isinstance(content, str) and content.lstrip().startswith(("{", "[", '"{', '"[')):
-        with suppress(ValueError, RecursionError):
-            if content.startswith('"'):  # encoded twice
-                return json.loads(json.loads(content))
-            return read_literal(content) if content.startswith(("{'", "[{'")) else json.loads(content)
-    return content
-
-
-def _is_media(block: Json) -> bool:
-    kind = text_at(block, "type") or text_at(block, "kind") or next(iter(fields_of(block)), "")
-    return kind == "binary" or any(word in kind for word in _MEDIA)

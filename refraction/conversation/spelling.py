@@ -10,13 +10,20 @@ from urllib.parse import unquote
 _SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _LOWER = bytes(range(256)).lower()
 _BREAKS = bytes(32 if byte in _SEPARATORS and byte not in b"#@._+-" else byte for byte in range(256))
+"""For `bytes.translate`, which is much quicker than a pattern: a space for each sign that stands in no id."""
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\[nrt]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
+"""An accent, or a digit of another script."""
 _GAP = r"(?:[\W_]|\b(?:dot|at)\b){0,6}?"
+"""What may stand between two characters of an id."""
 _PREFIX = re.compile(
-    r"\W*(?:[^\W\d_]+[\W_]+(?=[^\W_]*\d|[^\W_]+[\W_]+\d)){0,2}(?:[^\W\d_]{1,4}(?=[\d\W_]+\Z))?0*(?=[^\W0])"
+    r"\W*(?:[^\W\d_]+[\W_]+(?=[^\W_]*\d|[^\W_]+[\W_]+\d)){0,2}"  # up to two words before a digit: `gift_card_`
+    r"(?:[^\W\d_]{1,4}(?=[\d\W_]+\Z))?"  # a few letters before a number: `w`
+    r"0*(?=[^\W0])"
 )
+_LEADS = re.compile(r"\w[.@-]?\Z")
+_FOLLOWS = re.compile(r"[.@-]?\w")
 _SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
 _RANGE = re.compile(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2013)(?:[a-z]*\W)?(\d{1,12})(?!\d)")
 
@@ -39,6 +46,7 @@ def split_prefix(value: str) -> tuple[str, str]:
 
 
 def squeezed(text: str) -> bytes:
+    """Only its ASCII letters and digits, in lower case."""
     return text.encode("ascii", "ignore").translate(_LOWER, _SEPARATORS)
 
 
@@ -53,25 +61,32 @@ def is_whole(text: str, start: int, end: int) -> bool:
     return not (_LEADS.search(text, max(start - 2, 0), start) or _FOLLOWS.match(text, end))
 
 
-_LEADS = re.compile(r"\w[.@-]?\Z")
-_FOLLOWS = re.compile(r"[.@-]?\w")
-
-
 @lru_cache(maxsize=256)
 def pattern(value: str, *, alone: bool) -> re.Pattern[str]:
     """It allows other separators. `alone` rules out another prefix: `gift_card_12` does not give `credit_card_12`."""
     first, *rest = [char for char in value if char.isalnum()] or [""]
-    last = rest[-1] if rest else first
-    if "@" in value:
-        before, after = ["[a-z0-9]", "[a-z0-9][._+-]"], r"\.?[a-z0-9]"
-    else:
-        before = ["[a-z0-9]", "[a-z0-9][_-]"] if alone else ["[0-9]", "[0-9]-"] if first.isdigit() else ["[a-z]"]
-        after = r"_?[a-z0-9]|-[a-z]*[0-9]" if last.isascii() and not _SHORT_HASH.fullmatch(value) else "(?!)"
     # The first letter stands before what looks behind it, since only then does the search skip ahead to it.
-    bounded = "".join(f"(?<!{one}.)" for one in before) if first.isascii() else ""
+    bounded = "".join(f"(?<!{one}.)" for one in _not_before(value, first, alone)) if first.isascii() else ""
     padded = r"|(?<=000.)" if first.isdigit() and first != "0" and not alone else ""
     opening = f"{first}(?:{bounded}{padded})" if first else ""
+    after = _not_after(value, rest[-1] if rest else first)
     return re.compile(f"{opening}{''.join(_GAP + char for char in rest)}(?!{after})")
+
+
+def _not_before(value: str, first: str, alone: bool) -> tuple[str, ...]:
+    """What would make it the end of a longer id. There is one for each width, since a look-behind has only one."""
+    if "@" in value:
+        return "[a-z0-9]", "[a-z0-9][._+-]"
+    if alone:
+        return "[a-z0-9]", "[a-z0-9][_-]"
+    return ("[0-9]", "[0-9]-") if first.isdigit() else ("[a-z]",)
+
+
+def _not_after(value: str, last: str) -> str:
+    """What would make it the start of a longer id. A hash may be cut short, and some scripts have no spaces."""
+    if "@" in value:
+        return r"\.?[a-z0-9]"
+    return r"_?[a-z0-9]|-[a-z]*[0-9]" if last.isascii() and not _SHORT_HASH.fullmatch(value) else "(?!)"
 
 
 def ranges(text: str) -> Iterator[range]:

@@ -7,7 +7,7 @@ from typing import Any
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.conversation import History, PastCall
-from refraction.conversation.failures import may_pass
+from refraction.conversation.transience import may_pass
 from refraction.model.calls import Call, Step
 from refraction.runtime.conversations import Conversation, fingerprint
 from refraction.runtime.history import presentable

@@ -14,10 +14,10 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic_ai import messages as pai
 
 from refraction import HistoryError, Limits, Policy, refract
-from refraction.conversation.failures import may_pass
 from refraction.conversation.gaps import is_partial
 from refraction.conversation.history import read_history
 from refraction.conversation.results import returned
+from refraction.conversation.transience import may_pass
 from tests.conversation.shop import SHOP, codes, did, ruled, says, user
 
 ASK = "Cancel my order, please."
