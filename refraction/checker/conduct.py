@@ -22,6 +22,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not is_watched(context):
         return []
+    # Imported here, since most checks have no conversation and these compile many patterns.
     from refraction.checker.grounding import Grounds
     from refraction.checker.repeats import Repeats
 
@@ -29,14 +30,18 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
+        if tool is None:
+            continue
         found: list[Issue] = []
-        repeat = repeats.finding(flow.steps[index], tool) if tool and repeats else None
-        if tool and grounds and context.grounding(tool.name) != "off":
+        repeat = repeats.finding(flow.steps[index], tool) if repeats else None  # it must see every step
+        if grounds and context.grounding(tool.name) != "off":
             findings = filter(None, (*grounds.findings(index, tool), repeat))
             found += (_as_issue(finding, flow, index, tool) for finding in findings)
-        if tool and index not in faulty and index not in flow.waiting:
-            found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found)) if policy.rules else ()
-            found += own_issues(flow.steps[index], index, context) if policy.checks else ()
+        is_sound = index not in faulty and index not in flow.waiting
+        if is_sound and policy.rules:
+            found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found))
+        if is_sound and policy.checks:
+            found += own_issues(flow.steps[index], index, context)
         if found and any_error(found):
             blocked.add(index)
         issues += found
@@ -56,13 +61,13 @@ def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked:
 
 def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
-    history, advice = flow.context.history, finding.advice
+    history = flow.context.history
     blocks = finding.blocks and flow.context.grounding(tool.name) == "block"
     if blocks and history and not seems_risky(tool, flow.policy):
         blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,
-        message=f"{finding.fact} {advice}",
+        message=f"{finding.fact} {finding.advice}",
         severity="error" if blocks else "warning",
         step=index,
         path=finding.path,

@@ -11,11 +11,13 @@ _STATED = re.compile(
     rf"(?<![A-Z])(?P<day>{_FIELD}(?P<gap>[-/.]?){_FIELD}(?P=gap){_FIELD})(?:'?(?P<joint>[ T])'?HH|(?![A-Z]))",
     re.IGNORECASE,
 )
+"""A format in a description: `DD.MM.YYYY`, `yyyy-MM-dd'T'HH:mm`."""
 _ISO = re.compile(r"\b(?:ISO[ -]?8601|RFC[ -]?3339|ISO (?:date|format))", re.IGNORECASE)
+_PART = r"(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)"
 _DATE = re.compile(
-    r"(?:[A-Za-z]{3,6}day,? )?(?P<day>\d{1,4}(?P<gap>[-/.])\d{1,2}(?P=gap)\d{1,4}|\d{8}|"
-    r"(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)"
-    r"(?:(?:,? | of |-)(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)){1,2})"
+    r"(?:[A-Za-z]{3,6}day,? )?"
+    r"(?P<day>\d{1,4}(?P<gap>[-/.])\d{1,2}(?P=gap)\d{1,4}|\d{8}"  # 5/3/2024, 20240305
+    rf"|{_PART}(?:(?:,? | of |-){_PART}){{1,2}})"  # 5th of March, 2024
     r"(?:(?P<joint>[ T])(?P<time>\d\d:\d\d[\d:.+Z-]*))?"
 )
 _STRFTIME = {"%Y": "YYYY", "%m": "MM", "%d": "DD", "%H": "HH"}
@@ -58,21 +60,25 @@ def stated_formats(description: str) -> tuple[Format, ...]:
 def misdated(text: str, description: str) -> Misdated | None:
     """A time that may be meant is left as it is. So is a text that is no date."""
     formats = stated_formats(description)
-    match = _DATE.fullmatch(text) if formats and len(text) <= _MAX_LENGTH and text not in description else None
-    days = _readings(match["day"]) if match else None
-    if match is None or days is None:
+    if not formats or len(text) > _MAX_LENGTH or text in description or not (match := _DATE.fullmatch(text)):
+        return None
+    if (days := _readings(match["day"])) is None:
         return None
     joint, time = match["joint"] or "", match["time"] or ""
     fitting = [one for one in formats if any(one.show(day) == match["day"] for day in days)]
-    if time and not _SPEAKS_OF_TIME.search(description):  # only midnight can be left out with no loss
-        day = match["day"] if fitting else formats[0].show(days.pop()) if len(days) == 1 else None
-        return Misdated(formats[0].pattern, None if time.strip("0:.Z") else day)
+    wanted = (fitting or formats)[0]
+    day = match["day"] if fitting else _only_one(days, wanted)
+    if time and not _SPEAKS_OF_TIME.search(description):
+        is_midnight = not time.strip("0:.Z")  # no other time can be left out with no loss
+        return Misdated(formats[0].pattern, day if is_midnight else None)
     if any(not joint or one.joint in ("", joint) for one in fitting):
         return None
-    wanted = (fitting or formats)[0]
-    written = match["day"] if fitting else wanted.show(days.pop()) if len(days) == 1 else None
-    stated = wanted.pattern + (wanted.joint and f"{wanted.joint}HH:MM")
-    return Misdated(stated, written and written + (time and (wanted.joint or joint) + time))
+    stated = f"{wanted.pattern}{wanted.joint}HH:MM" if wanted.joint else wanted.pattern
+    return Misdated(stated, f"{day}{wanted.joint or joint}{time}" if day and time else day)
+
+
+def _only_one(days: set[date], wanted: Format) -> str | None:
+    return wanted.show(*days) if len(days) == 1 else None
 
 
 def _readings(text: str) -> set[date] | None:

@@ -49,9 +49,8 @@ class Grounds:
         if all(part.casefold() in one.described.casefold() for part in re.split("[,;] ?", value)):
             return None
         fact = f"{show_path(one.path)} is {show_value(value)}, which its description does not list."
-        return Finding(
-            "unlisted-value", fact, f"It lists {show_value(choices, 800)}.", True, one.path, value, [*choices]
-        )
+        advice = f"It lists {show_value(choices, 800)}."
+        return Finding("unlisted-value", fact, advice, blocks=True, path=one.path, found=value, expected=[*choices])
 
     def _unmentioned(self, one: Value, tool: Tool) -> Finding | None:
         """These are often computed or new, so they only warn."""
@@ -60,7 +59,7 @@ class Grounds:
             kind, text = "year", dated[1]
         elif words[-1:] == ("year",):
             kind, text = "year", str(value)
-        elif isinstance(value, str) and not _FILES.isdisjoint(words[-2:]) and "." in value[1:][-6:] and not makes(tool):
+        elif isinstance(value, str) and not _FILES.isdisjoint(words[-2:]) and _has_extension(value) and not makes(tool):
             kind, text = "file", re.split(r"[/\\]", value)[-1]
         elif not isinstance(value, str) and value and not _AMOUNTS.isdisjoint(words[-1:]):
             kind, text = "amount", str(value).removesuffix(".0")
@@ -69,7 +68,11 @@ class Grounds:
         if self._mentions.may_hold(text):
             return None
         fact = f"{show_path(one.path)} is {show_value(value)}, and nothing in the conversation gave that {kind}."
-        return Finding("unseen-value", fact, "Check it, or ask the user.", False, one.path, value)
+        return Finding("unseen-value", fact, "Check it, or ask the user.", blocks=False, path=one.path, found=value)
+
+
+def _has_extension(path: str) -> bool:
+    return "." in path[1:][-6:]
 
 
 def _outside_texts(flow: Flow) -> Iterator[str]:

@@ -5,63 +5,32 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, verb_of
+from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, verb_of, word_set
 from refraction.model.names import segments, stems
 from refraction.model.values import Json, Path
 
-_IDS = IDENTIFIERS - {"token"} | {"uid", "sid", "pid", "arn", "iban", "pnr", "identifier", "sha"}
-_LABELS = frozenset({"number", "no", "code", "key", "ref", "reference", "handle", "token"})
+_IDS = IDENTIFIERS - {"token"} | word_set("uid sid pid arn iban pnr identifier sha")
+_LABELS = word_set("number no code key ref reference handle token")
 """These end the names of ids, but also those of counts and of public codes, so the value must look like an id."""
 _LOOKS_LIKE_ID = re.compile(r"(?=.*\d)#?[\w+-]{5,}|[A-Z]{6,}|\d{4}(?: \d{4})+")
 _ADDRESS = r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}"
-_IS_ID = re.compile(
-    rf"{_ADDRESS}(?:[,;] ?{_ADDRESS})*|[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}"
-    r"|[a-z]{1,6}[_-](?=(?:\d*[A-Za-z]+\d){2})[A-Za-z0-9]{8,}"
-)
-"""A mail address, a UUID or a prefixed key, unless its parameter takes text or a file."""
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_PREFIXED_KEY = r"[a-z]{1,6}[_-](?=(?:\d*[A-Za-z]+\d){2})[A-Za-z0-9]{8,}"  # cus_N4x7Qa2b
+_IS_ID = re.compile(rf"{_ADDRESS}(?:[,;] ?{_ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
+"""An id by its shape alone, unless its parameter takes text or a file."""
 _NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({_ADDRESS})>")
 _CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
-_NOT_LOOKED_UP = frozenset(
-    [
-        "idempotency",
-        "correlation",
-        "trace",
-        "nonce",
-        "dedup",
-        "deduplication",
-        "client",
-        "request",
-        "external",
-        "session",
-        "statement",
-        "since",
-        "timezone",
-        "tz",
-        "zone",
-        "locale",
-        "language",
-        "currency",
-        "country",
-        "region",
-        "model",
-        "zip",
-        "postal",
-        "color",
-        "date",
-        "page",
-        "line",
-        "sort",
-        "status",
-        "error",
-    ]
+"""A description that opens as `The id of the order` does, and offers no other form."""
+_NEVER_LOOKED_UP = word_set("date page line status error")
+_NOT_LOOKED_UP = word_set(
+    "idempotency correlation trace nonce dedup deduplication client request external session statement since "
+    "timezone tz zone locale language currency country region model zip postal color sort"
 )
 """The caller invents, works out or knows these things' ids, unless the tool is about that thing."""
-_TEXTS = FREE_TEXT - {"value"} | {"pattern", "regex", "string", "file", "filename", "path", "package", "host", "unit"}
-_KEYWORDS = frozenset({"", "me", "self", "primary", "default", "root", "current", "all", "main", "latest", "none"})
-_MAKING = frozenset(
-    {"register", "insert", "upsert", "new", "put", "upload", *VERB_SYNONYMS["create"], *VERB_SYNONYMS["save"]}
-)
-_COPYING = frozenset({"rename", "clone", "copy", "duplicate", "restore", "fork"})
+_TEXTS = FREE_TEXT - {"value"} | word_set("pattern regex string file filename path package host unit")
+_KEYWORDS = word_set("me self primary default root current all main latest none") | {""}
+_MAKING = word_set("register insert upsert new put upload") | VERB_SYNONYMS["create"] | VERB_SYNONYMS["save"]
+_COPYING = word_set("rename clone copy duplicate restore fork")
 _SAYS_NEW = re.compile(
     r"\b(?:(?:id|identifier|name|slug) (?:for|of) (?:the|a|this) new|new (?:unique )?(?:id|identifier|slug)"
     r"|generated? by (?:the )?(?:client|caller)|(?:client|caller|user)[- ](?:generated|chosen|defined)"
@@ -90,7 +59,9 @@ def values_of(value: Json, schema: Schema, path: Path = (), name: str = "", desc
             if inner := schema.properties.get(key) or schema.extras or (schema.at((key,)) if path else None):
                 yield from values_of(item, inner, (*path, key), key, inner.description)
     elif isinstance(value, list):
-        for place, item in enumerate(value) if value not in schema.defaults else ():
+        if value in schema.defaults:
+            return
+        for place, item in enumerate(value):
             inner = schema.at((place,))
             yield from values_of(item, inner, (*path, place), name, inner.description or described)
     elif value is not None and not isinstance(value, bool) and not schema.choices and value not in schema.defaults:
@@ -103,7 +74,7 @@ def identifier_in(one: Value, tool: Tool) -> str | None:
     if not words or isinstance(one.value, float) or len(text) > _MAX_LENGTH or text.casefold().strip("@") in _KEYWORDS:
         return None
     topics, subject = stems(tool.name), words[-2] if words[1:] else ""
-    if subject in _NOT_LOOKED_UP and (subject not in topics or subject in ("date", "page", "line", "status", "error")):
+    if subject in _NEVER_LOOKED_UP or (subject in _NOT_LOOKED_UP and subject not in topics):
         return None
     if isinstance(one.value, int):
         is_number = words[-1] in _LABELS - {"token"} and subject and (subject in topics or one.value > 9_999)
@@ -112,7 +83,8 @@ def identifier_in(one: Value, tool: Tool) -> str | None:
         text = named[1]
     if words[-1] in _IDS or _CALLED_ID.match(one.described):
         return text
-    is_label = (words[-1] in _LABELS and subject) or (words[-1] == topics[-1] and not text.replace("-", "").isdecimal())
+    is_topic = words[-1] == topics[-1] and not text.replace("-", "").isdecimal()  # `order` in `cancel_order`
+    is_label = (words[-1] in _LABELS and subject) or is_topic
     if is_label and _LOOKS_LIKE_ID.fullmatch(text):
         return text
     return text if words[-1] not in _TEXTS and _IS_ID.fullmatch(text) else None

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -13,7 +12,12 @@ from refraction.model.issues import Issue
 from refraction.model.policy import Check
 from refraction.model.values import canonical
 
-_EXTRAS = ("messages", "calls", "context")
+_EXTRAS: dict[str, Callable[[Context], Any]] = {
+    "messages": lambda context: (context.history.messages or []) if context.history else [],
+    "calls": lambda context: [*context.history.calls] if context.history else [],
+    "context": lambda context: deepcopy(context.host),
+}
+"""What a check is given beside the call, if it has a parameter of that name."""
 
 
 def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
@@ -53,16 +57,9 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
 
 def _wanted(check: Check, context: Context) -> dict[str, Any]:
     """A parameter with a default of its own is the check's closure, and is left alone."""
-    names: list[str] = []
-    with suppress(TypeError, ValueError):  # a built-in has no signature
+    try:
         _, *others = inspect.signature(check).parameters.values()
-        names = [
-            one.name for one in others if one.name in _EXTRAS and (one.default is None or one.default is one.empty)
-        ]
-    history = context.history
-    extras: dict[str, Callable[[], Any]] = {
-        "messages": lambda: history.messages or [] if history else [],
-        "calls": lambda: [*history.calls] if history else [],
-        "context": lambda: deepcopy(context.host),
-    }
-    return {name: extras[name]() for name in names}
+    except (TypeError, ValueError):  # a built-in has no signature
+        return {}
+    unset = (one.name for one in others if one.default is None or one.default is one.empty)
+    return {name: _EXTRAS[name](context) for name in unset if name in _EXTRAS}

@@ -26,19 +26,17 @@ class Unknown(NamedTuple):
 
 def find(record: Record, key: Json, newest: Iterable[PastCall]) -> Known | Unknown:
     calls = (call for call in newest if call.tool == record.lookup or call.tool in record.updated_by)
-    for call in (about := (call for call in calls if _may_be_about(record, key, call))):
-        outcome, is_lookup = call.outcome, call.tool == record.lookup
-        is_settled = outcome is not None and call.failed and (outcome.is_refusal or not may_pass(outcome.text))
-        if is_lookup and call.succeeded:
-            return Known(call.result)
-        if is_lookup and is_settled and outcome and not outcome.is_refusal:
-            return Unknown(failure=call.result)
-        if is_lookup or is_settled:
-            continue
-        # It has acted, or may have.
-        if not (call.succeeded and isinstance(call.result, dict) and _gives(record, key, call)):
-            return Unknown(is_stale=True)
-        return Known(call.result, frozenset(_looked_up_fields(record, about)).difference(call.result))
+    about = (call for call in calls if _may_be_about(record, key, call))
+    for call in about:
+        if call.tool == record.lookup:
+            if call.succeeded:
+                return Known(call.result)
+            if _has_failed_for_good(call) and not call.was_blocked:
+                return Unknown(failure=call.result)
+        elif not _has_failed_for_good(call):  # it has acted, or may have
+            if not (call.succeeded and isinstance(call.result, dict) and _gives(record, key, call)):
+                return Unknown(is_stale=True)
+            return Known(call.result, frozenset(_looked_up_fields(record, about)).difference(call.result))
     return Unknown()
 
 
@@ -49,6 +47,10 @@ def may_concern(record: Record, key: Json, arguments: dict[str, Json]) -> bool:
 
 def is_key(value: Json, key: Json) -> bool:
     return str(value).casefold().removesuffix(".0") == str(key).casefold().removesuffix(".0")
+
+
+def _has_failed_for_good(call: PastCall) -> bool:
+    return call.outcome is not None and call.failed and (call.was_blocked or not may_pass(call.outcome.text))
 
 
 def _may_be_about(record: Record, key: Json, call: PastCall) -> bool:

@@ -23,24 +23,15 @@ class Repeats:
     def finding(self, step: Step, tool: Tool) -> Finding | None:
         acts = may_act(tool, self._flow.policy)
         earlier = None if self._has_changed else self._last_time(step)
-        if earlier is None or (outcome := earlier.outcome) is None:
-            self._has_changed |= acts
-            return None
-        if earlier.failed and not may_pass(outcome.text):
-            fact = f"This same call of {tool.name} has just failed: {show_value(earlier.result, 200)}."
-            advice = "Change it, remove the cause first, or tell the user."
-            return Finding("repeated-failure", fact, advice, True, since=outcome)
-        if earlier.failed or tool.idempotent or not acts:
-            self._has_changed |= acts
-            return None
-        fact = f"This same call of {tool.name} has just succeeded, and would act a second time."
-        return Finding("repeated-write", fact, "Go on from its result.", tool.idempotent is False, since=outcome)
+        finding = _repeat_of(earlier, tool, acts=acts) if earlier else None
+        self._has_changed |= acts and finding is None
+        return finding
 
     def _last_time(self, step: Step) -> PastCall | None:
         """A blocked call was never made. After a failure, even a read may have shown that it will work now."""
         has_read = False
         for calls in self._history.replies_since_user():
-            made = [call for call in calls if not (call.outcome and call.outcome.is_refusal)]
+            made = [call for call in calls if not call.was_blocked]
             same = next((call for call in reversed(made) if call.is_same(step.name, step.arguments)), None)
             others = [call for call in made if call is not same and not call.failed]
             has_acted = any(may_act(self._flow.catalog.get(call.tool), self._flow.policy) for call in others)
@@ -50,3 +41,16 @@ class Repeats:
             if has_acted or (has_read and not may_act(self._flow.catalog.get(step.name), self._flow.policy)):
                 return None
         return None
+
+
+def _repeat_of(earlier: PastCall, tool: Tool, *, acts: bool) -> Finding | None:
+    if (outcome := earlier.outcome) is None:
+        return None
+    if outcome.failed and not may_pass(outcome.text):
+        fact = f"This same call of {tool.name} has just failed: {show_value(earlier.result, 200)}."
+        advice = "Change it, remove the cause first, or tell the user."
+        return Finding("repeated-failure", fact, advice, blocks=True, since=outcome)
+    if outcome.failed or tool.idempotent or not acts:
+        return None
+    fact = f"This same call of {tool.name} has just succeeded, and would act a second time."
+    return Finding("repeated-write", fact, "Go on from its result.", blocks=tool.idempotent is False, since=outcome)

@@ -9,7 +9,9 @@ _LIST = re.compile(
     rf"(?: are)?)\W{{0,4}}?(?P<items>{_ITEM}(?:,? ?(?:or |and |\| )?{_ITEM})+)[\])}}]?\.?\s*\Z",
     re.IGNORECASE,
 )
+"""`One of 'a', 'b' or 'c'.`"""
 _PATTERN = re.compile(r"[<{*]|\.\.\.")
+"""An item such as `user:<name>` stands for many values."""
 
 
 @lru_cache(maxsize=4096)

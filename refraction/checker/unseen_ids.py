@@ -1,6 +1,8 @@
 """Ids that the model has made up, or copied from an example."""
 
+import json
 import re
+from typing import Literal
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.findings import Finding
@@ -20,9 +22,12 @@ _NEXT = "Use a tool that finds it, or ask the user."
 _PHRASE = re.compile(r"[^\W\d]+(?: [^\W\d]+)+")
 _PARTS = re.compile(r"[,;] ?")
 _SEGMENTS = re.compile(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
+"""What parts a path of ids. A dot does so only after a letter, and not in a mail address."""
 _OFFERS = re.compile(r"\b(?:is|use|defaults?(?: to)?)\W{1,3}\Z", re.IGNORECASE)
 _EXPLAINS = re.compile(r"\W? ?(?:for\b|means\b|=|\(\w)")
+"""In a description, `_OFFERS` stands before a value that is meant to be used, and `_EXPLAINS` after one."""
 _LOCAL_DIGITS = 8
+_escaped = json.JSONEncoder(ensure_ascii=False).encode
 _OPEN = Schema({"additionalProperties": True})
 
 
@@ -39,8 +44,9 @@ class UnseenIds:
         if is_new(one, tool):
             self._made.add(text)
             return None
-        is_example = _is_example(text, one, tool)
-        if is_example is False or self._has_worked(text, tool, is_example=bool(is_example)):
+        role = _role_in_descriptions(text, one, tool)
+        is_example = role == "example"
+        if role == "offered" or self._has_worked(text, tool, is_example=is_example):
             return None
         if not is_example and self._mentions.was_reported(text):
             return None
@@ -66,11 +72,9 @@ class UnseenIds:
         if len(parts := [*filter(None, _PARTS.split(text))]) > 1:
             return all(self._is_seen(part, one) for part in parts)
         *before, last = [*filter(None, _SEGMENTS.split(text))] or [text]
-        return (
-            bool(before)
-            and "@" not in text
-            and all(map(holds, (last, *(part for part in before if not part.isalpha()))))
-        )
+        if not before or "@" in text:
+            return False
+        return holds(last) and all(holds(part) for part in before if not part.isalpha())
 
     def _has_worked(self, text: str, tool: Tool, *, is_example: bool) -> bool:
         """Whether an earlier call that succeeded made this thing, or vouches for it.
@@ -78,13 +82,17 @@ class UnseenIds:
         A mail to any address succeeds, and an example may exist too. A lucky guess is enough to read it again, but
         to act on it only once the user has gone on from there.
         """
+        if _escaped(text)[1:-1] not in self._all_arguments:  # this spares most made-up ids the work of `_passed`
+            return False
+        policy, is_address = self._flow.policy, "@" in text
         for call, one in self._passed.get(text, ()):
-            its = self._flow.catalog.get(call.tool)
-            is_inside = str(one.value) != text  # as a name in a command or a file, which the model chose
-            if its and (may_act(its, self._flow.policy) and "@" not in text if is_inside else is_new(one, its)):
-                return True
-            is_unheard = may_act(tool, self._flow.policy) and call in self._unheard
-            if not (is_inside or is_example or "@" in text or is_unheard):
+            its_tool = self._flow.catalog.get(call.tool)
+            if str(one.value) != text:  # it is a name inside a command or a file, which the model chose
+                if its_tool and may_act(its_tool, policy) and not is_address:
+                    return True
+            elif (its_tool and is_new(one, its_tool)) or not (
+                is_example or is_address or (may_act(tool, policy) and call in self._since_user)
+            ):
                 return True
         return False
 
@@ -95,6 +103,10 @@ class UnseenIds:
         return len(text) == 1 or is_item or is_first_look
 
     @cached_property
+    def _all_arguments(self) -> str:
+        return _escaped([call.args for call in self._history.calls])
+
+    @cached_property
     def _passed(self) -> dict[str, list[tuple[PastCall, Value]]]:
         """The values of the calls that succeeded, by their text and by each word of it."""
         calls = ((call, self._flow.catalog.get(call.tool)) for call in self._history.calls if call.succeeded)
@@ -102,7 +114,7 @@ class UnseenIds:
         return grouped((word, use) for use in values for word in _words(str(use[1].value)))
 
     @cached_property
-    def _unheard(self) -> set[PastCall]:
+    def _since_user(self) -> set[PastCall]:
         return {call for calls in self._history.replies_since_user() for call in calls}
 
     @cached_property
@@ -114,12 +126,12 @@ def _words(text: str) -> list[str]:
     return [*tokens(text), text] if " " in text else [text]
 
 
-def _is_example(text: str, one: Value, tool: Tool) -> bool | None:
-    """None if no description has it. False if one offers it: a word such as `inbox`, or one that it explains."""
+def _role_in_descriptions(text: str, one: Value, tool: Tool) -> Literal["example", "offered"] | None:
+    """None if no description has it. One offers a word such as `inbox`, and a value that it explains."""
     if one.value in (*one.schema.node.get("examples", ()), one.schema.node.get("example")):
-        return True
+        return "example"
     for description in (one.described, tool.description):
         if text in description and (found := re.search(rf"(?<![\w@.]){re.escape(text)}(?![\w@])", description)):
             is_explained = _OFFERS.search(description, 0, found.start()) or _EXPLAINS.match(description, found.end())
-            return not (text.isalpha() or is_explained)
+            return "offered" if text.isalpha() or is_explained else "example"
     return None

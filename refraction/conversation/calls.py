@@ -61,6 +61,11 @@ class PastCall:
     def succeeded(self) -> bool:
         return self.outcome is not None and not self.outcome.failed
 
+    @property
+    def was_blocked(self) -> bool:
+        """By Refraction, so that it never reached its tool."""
+        return self.outcome is not None and self.outcome.is_refusal
+
     def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
         """`==` is quick, but takes `1` for `true`."""
         return self.tool == tool and self.args == arguments and canonical(self.args) == canonical(arguments)

@@ -9,7 +9,7 @@ from itertools import chain
 from refraction.model.names import remembered, segments, stems
 
 
-def _set(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
@@ -18,7 +18,7 @@ def _related(pairs: Iterable[tuple[str, str]]) -> dict[str, frozenset[str]]:
     table: dict[str, frozenset[str]] = {}
     for pair in pairs:
         for own, other in (pair, pair[::-1]):
-            table |= {word: table.get(word, frozenset()) | _set(other) for word in own.split()}
+            table |= {word: table.get(word, frozenset()) | word_set(other) for word in own.split()}
     return table
 
 
@@ -36,14 +36,14 @@ _ACTING = (
 )
 VERB_SYNONYMS = _related((group, group) for group in (*_READING, *_ACTING))
 
-READING_VERBS = _set(" ".join(_READING) + " browse validate describe count estimate translate")
-RISKY_WORDS = _set(
+READING_VERBS = word_set(" ".join(_READING) + " browse validate describe count estimate translate")
+RISKY_WORDS = word_set(
     "delete remove drop purge clear cancel revoke destroy erase wipe ban kick kill terminate truncate "
     "write overwrite replace transfer pay charge refund withdraw money fund payment payout"
 )
 """In the name of a tool that declares no effects, these say that it destroys, overwrites or moves money."""
-_OTHER_VERBS = _set("set put post patch push pull open close lock move copy play sell reset undo schedule check")
-VERBS = frozenset(VERB_SYNONYMS) | READING_VERBS | _OTHER_VERBS | RISKY_WORDS - _set("money fund payment payout")
+_OTHER_VERBS = word_set("set put post patch push pull open close lock move copy play sell reset undo schedule check")
+VERBS = frozenset(VERB_SYNONYMS) | READING_VERBS | _OTHER_VERBS | RISKY_WORDS - word_set("money fund payment payout")
 
 OPPOSITES = _related(
     (
@@ -62,39 +62,39 @@ OPPOSITES = _related(
 )
 """The roles that set two parameters of one call apart."""
 
-FILLERS = _set("the a an of")
-LEAD_INS = _set("input target given desired selected chosen requested")
+FILLERS = word_set("the a an of")
+LEAD_INS = word_set("input target given desired selected chosen requested")
 """Before the whole name of a parameter or a key, these only point at it."""
-FACTS = _set("data info information detail")
+FACTS = word_set("data info information detail")
 """At the end of a look-up's name, these add nothing."""
-STOP_WORDS = FILLERS | _set("by for or and with is my be it this that as at are can e g")
+STOP_WORDS = FILLERS | word_set("by for or and with is my be it this that as at are can e g")
 
-PLACEHOLDERS = _set("value val input arg argument param parameter data var str string")
+PLACEHOLDERS = word_set("value val input arg argument param parameter data var str string")
 """Words with which a model names an argument whose name it does not know."""
-REMARKS = _set("description reason reasoning thought explanation justification comment note title")
+REMARKS = word_set("description reason reasoning thought explanation justification comment note title")
 """Names under which a model says something about its call."""
-ENVELOPES = _set(
+ENVELOPES = word_set(
     "data result response output body payload value item record content return info detail attribute field"
 )
 """Keys under which APIs wrap their results."""
-WRAPPERS = _set("property parameter param argument arg kwarg input payload body data request option")
+WRAPPERS = word_set("property parameter param argument arg kwarg input payload body data request option")
 """Keys under which models wrap their arguments."""
-CHAT_PREFIXES = _set("function tool default api mcp")
+CHAT_PREFIXES = word_set("function tool default api mcp")
 """What chat formats put around a tool's name."""
 
-VAGUE = _set("id name type title date time value text data status url code key description amount number count")
+VAGUE = word_set("id name type title date time value text data status url code key description amount number count")
 """Keys so common that sharing one says little."""
-FREE_TEXT = _set("text content message body data input value comment note subject q query keyword term search")
+FREE_TEXT = word_set("text content message body data input value comment note subject q query keyword term search")
 """Parameters with only such words for a name say what kind of value they take, but not what it is about."""
-IDENTIFIERS = _set("id uuid guid sku slug token")
-LOCATIONS = _set("file filename path url uri")
+IDENTIFIERS = word_set("id uuid guid sku slug token")
+LOCATIONS = word_set("file filename path url uri")
 """After the name of a thing, these say where it is kept."""
 
-STEP_WORDS = _set("step node task call action stage tool job")
+STEP_WORDS = word_set("step node task call action stage tool job")
 """What planners call a step."""
-OUTPUT_WORDS = _set("output out result response return generated json")
+OUTPUT_WORDS = word_set("output out result response return generated json")
 """What planners call all that a step gives."""
-PREVIOUS = _set("prev previous preceding prior last")
+PREVIOUS = word_set("prev previous preceding prior last")
 
 
 def opposed(first: Iterable[str], second: Iterable[str]) -> bool:

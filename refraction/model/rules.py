@@ -14,11 +14,14 @@ from refraction.model.options import Options
 VARIABLES = ("args", "calls", "context")
 
 _ARGUMENT = re.compile(
-    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""
-    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""
+    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*"""
+    r"""(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""  # args.x and args.?x, but no method
+    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""  # args['x'] and args[?'x']
+    # Any text, so that nothing inside one is taken for an argument. It names one in `'x' in args`.
     r"""|(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)(?P<within>\s+in\s+args\b(?![.\[]))?"""
 )
 _TOOL_TEST = re.compile(r"""\.tool\s*(?:[=!]=\s*|in\s*)("[^"]*"|'[^']*'|\[[^\]]*\])""")
+"""`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`."""
 
 
 def _listed(value: Any) -> Any:
@@ -113,8 +116,9 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
     names = [*rule.given]
     parts = [(f"given.{name}", rule.given[name], names[:place]) for place, name in enumerate(names)]
     for part, text, visible in (*parts, ("when", rule.when, names), ("require", rule.require, names)):
+        is_key = part.startswith("given.")
         try:
-            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and "." not in part:
+            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and not is_key:
                 yield f"{part} must be true or false"
         except ValueError as error:
             yield f"{part} is not sound CEL: {error}"
