@@ -21,6 +21,7 @@ from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruli
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
+from refraction.runtime.modes import only_observes
 
 with needs_extra("agents"):
     from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, MultiProvider, Tool
@@ -52,7 +53,7 @@ def guard_agent(
             continue
         watch = Watch()
         one.model = _GuardedModel(one, provider, chosen, watch, context)
-        prepare(one, None if chosen._only_observes else watch)
+        prepare(one, None if only_observes(chosen.mode, chosen.policy) else watch)
     return agent
 
 
@@ -103,13 +104,14 @@ class _GuardedModel(Model):
     async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         """Deltas pass at once. A call's `output_item.done` waits for the end, since a reply is judged as a whole."""
         request = _Request(args, kwargs)
+        holds_calls = not only_observes(self._guard.mode, self._guard.policy)
         items, held = [], []
         stream: Any = self._inner.stream_response(**self._with_defaults(request.for_model()))
         async with aclosing(stream) if hasattr(stream, "aclose") else nullcontext(stream):
             async for event in stream:
                 if isinstance(event, ResponseOutputItemDoneEvent):
                     items.append(event.item)
-                    if isinstance(event.item, ResponseFunctionToolCall) and not self._guard._only_observes:
+                    if isinstance(event.item, ResponseFunctionToolCall) and holds_calls:
                         held.append(event)
                         continue
                 elif isinstance(event, ResponseCompletedEvent):

@@ -10,6 +10,7 @@ from refraction.model.values import Json
 from refraction.providers.openai import CHAT
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
+from refraction.runtime.decision import workings_of
 from refraction.runtime.history import acceptable_name, distinct_ids
 
 _UNREAD = "The call was not run, because it could not be read."
@@ -60,7 +61,8 @@ def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
     if decision.mode == "probe":
         return True
     as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
-    return decision.runnable and as_written and not decision.result.edits and decision._written is turn.reply
+    has_same_ids = workings_of(decision).written is turn.reply
+    return decision.runnable and as_written and not decision.result.edits and has_same_ids
 
 
 def as_reply(calls: Sequence[RawCall], stop_reason: str | None) -> dict[str, Json]:
@@ -73,7 +75,7 @@ def rulings(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
     """For the reply that `as_reply` made of these calls."""
     if not decision.calls:
         return refusals(decision, calls)
-    written = [call["id"] for call in decision._written["tool_calls"]]
+    written = [call["id"] for call in workings_of(decision).written["tool_calls"]]
     revised = decision.to_native()["tool_calls"]
     feedback = feedback_by_id(decision, (call["id"] for call in revised))
     found = []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from refraction.api.result import Result
 from refraction.conversation.failures import as_refusal
@@ -14,6 +14,20 @@ from refraction.model.values import printable
 from refraction.parser import to_native, tool_errors
 from refraction.runtime.conversations import Conversation
 from refraction.runtime.history import presentable
+
+
+class Workings(NamedTuple):
+    """What the executor and the adapters need of a decision, and a caller does not."""
+
+    enforced: Result
+    """The result with the statuses that the modes give its calls."""
+    notes: Mapping[int, str]
+    """By step, why the guard itself blocks a call."""
+    written: Any
+    """The reply, with an id of its own for each call."""
+    conversation: Conversation
+    usual: Mode
+    """The guard's mode, for the tools that have none of their own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +44,7 @@ class Decision:
     """Whether a failing call has been repeated too often, so that the loop should end."""
     fault: Exception | None = None
     """What went wrong inside Refraction, if anything did."""
-    _enforced: Result = field(repr=False)
-    """The result with the statuses that the mode gives its calls."""
-    _notes: Mapping[int, str] = field(default_factory=dict, repr=False)
-    """By step, why the guard itself blocks a call."""
-    _written: Any = field(repr=False)
-    """The reply, with an id of its own for each call."""
-    _conversation: Conversation = field(repr=False)
-    _usual: Mode = field(default="repair", repr=False)
-    """The guard's mode, for the tools that have none of their own."""
+    _workings: Workings = field(repr=False)
 
     @property
     def allowed(self) -> list[Call]:
@@ -53,7 +59,7 @@ class Decision:
     @property
     def runnable(self) -> bool:
         """Whether nothing is blocked. A reply can be unreadable as a whole, and then has no calls."""
-        return self._enforced.runnable and not self.blocked
+        return self._workings.enforced.runnable and not self.blocked
 
     def feedback(self, call: Call | None = None) -> str:
         """What to tell the model about one call, or about all that are blocked. It is empty if there is nothing."""
@@ -63,7 +69,7 @@ class Decision:
             return "\n".join(dict.fromkeys(texts))
         # Feedback is built on the unresolved call, so that it holds nothing from the memory.
         found = self._unresolved.get(call.step, call)
-        note = printable(self._notes.get(call.step, ""))
+        note = printable(self._workings.notes.get(call.step, ""))
         if call.runnable:
             return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:
@@ -74,14 +80,14 @@ class Decision:
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
-        request = self._enforced._request
+        request = self._workings.enforced._request
         if request is None or self.mode == "probe":
-            return self._written
+            return self._workings.written
         return to_native(request.parsed, presentable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
-        request = self._enforced._request
+        request = self._workings.enforced._request
         if request is None:
             return []
         written = len(request.parsed.steps)
@@ -94,3 +100,8 @@ class Decision:
     @cached_property
     def _feedbacks(self) -> Feedbacks:
         return Feedbacks(self.result.parsed, self.result.issues, self.result.questions, self.result.edits)
+
+
+def workings_of(decision: Decision) -> Workings:
+    """A function, since whatever a `Decision` shows is public."""
+    return decision._workings

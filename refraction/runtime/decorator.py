@@ -11,7 +11,7 @@ from refraction.catalog.formats.python import python_name
 from refraction.conversation import PastCall
 from refraction.errors import OptionError
 from refraction.model.values import canonical, printable
-from refraction.runtime.decision import Decision
+from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
 from refraction.runtime.known_calls import kept_outcome
@@ -62,7 +62,7 @@ def _noted(decision: Decision, guard: Guard) -> Iterator[Callable[[Any], Any]]:
     if not (guard.policy.rules and decision.calls):
         yield lambda output: output
         return
-    decision._conversation.note(past := PastCall(decision.calls[0].name, decision.calls[0].arguments))
+    workings_of(decision).conversation.note(past := PastCall(decision.calls[0].name, decision.calls[0].arguments))
 
     def note(output: Any) -> Any:
         past.outcome = kept_outcome(guard.policy, past.tool, output)

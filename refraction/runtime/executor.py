@@ -10,7 +10,7 @@ from refraction.errors import OptionError
 from refraction.model.memory import Memory
 from refraction.model.questions import Question
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checks_made, converse, settle, with_checks_made
-from refraction.runtime.decision import Decision
+from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import released
@@ -122,19 +122,29 @@ def _plan(
     functions = _by_name(tools)
     known = {} if memory is None else checked_memory(memory)
     if isinstance(given, Decision):
-        result, decision = given._enforced, given
-        if not (given.stopped or given.fault) and (again := released(given.result)) is not given.result:
-            again = yield from with_checks_made(again)
-            result = enforce(again, again._live_request(), given._usual, echoes(again.parsed)).result
-    elif isinstance(given, Result):
-        request = given._live_request()
-        if known:  # so that an answer may refer to them
-            given = given.model_copy()
-            given._request = dataclasses.replace(request, memory={**request.memory, **known})
-        result, decision = (yield from settle(released(given), [])), None
-    else:
+        return Schedule((yield from _as_decided(given)), given, functions, known, ledger, settings)
+    if not isinstance(given, Result):
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
-    return Schedule(result, decision, functions, known, ledger, settings)
+    result = yield from settle(released(_with_memory(given, known)), [])
+    return Schedule(result, None, functions, known, ledger, settings)
+
+
+def _as_decided(decision: Decision) -> Dialogue[Result]:
+    """A call that the guard held only for an earlier one's result may run here, since it is judged as it starts."""
+    workings = workings_of(decision)
+    if decision.stopped or decision.fault or (result := released(decision.result)) is decision.result:
+        return workings.enforced
+    result = yield from with_checks_made(result)
+    return enforce(result, result._live_request(), workings.usual, echoes(result.parsed)).result
+
+
+def _with_memory(result: Result, known: Memory) -> Result:
+    """So that an answer may refer to these values."""
+    request = result._live_request()
+    if known:
+        result = result.model_copy()
+        result._request = dataclasses.replace(request, memory={**request.memory, **known})
+    return result
 
 
 def _by_name(tools: Tools) -> Mapping[str, Callable[..., Any]]:

@@ -1,58 +1,32 @@
 """The check that an agent loop makes between the model's reply and its tools."""
 
-import dataclasses
 import inspect
 import time
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from contextlib import suppress
-from functools import cached_property, partial
-from typing import Any, NamedTuple, get_args
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, get_args
 
 from refraction.api.goal_reading import read_called
-from refraction.api.request import PolicySource, Request, as_policy, checked_context, make_request, require_fit
-from refraction.api.result import Result, run
+from refraction.api.request import PolicySource, as_policy, checked_context, require_fit
 from refraction.catalog import Catalog
-from refraction.catalog.cache import cached_catalog
 from refraction.checker.policy_fit import misfits
-from refraction.conversation import History, PastCall
-from refraction.conversation.history import known_calls
+from refraction.conversation import PastCall
 from refraction.errors import CatalogError, HistoryError, OptionError, PolicyWarning
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
-from refraction.model.policy import DEFAULT_POLICY, Mode, Policy
-from refraction.model.questions import Question
+from refraction.model.policy import DEFAULT_POLICY, Mode
 from refraction.model.references import bare
-from refraction.runtime import enforcement, repetition
-from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checks_made, converse, settle
+from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.decision import Decision
-from refraction.runtime.history import with_distinct_ids
-from refraction.runtime.known_calls import kept_outcome
-from refraction.runtime.modes import Enforced, enforce, in_modes, leading, mode_of, modes_of, only_observes
+from refraction.runtime.judging import BatchPolicies, Judging, Turn, batch_policies
+from refraction.runtime.known_calls import keeps_calls, kept_outcome
+from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.python_values import json_view
 from refraction.runtime.reporting import Reporter, logger
-from refraction.runtime.rows import Answered
-
-
-class _Turn(NamedTuple):
-    """The arguments of one check."""
-
-    conversation: Hashable
-    catalog: Any
-    memory: Memory | None
-    called: Iterable[str]
-    query: str | None
-    messages: Any
-    context: Any
-    can_await: bool
-
-    @property
-    def is_stateless(self) -> bool:
-        """An adapter reads the history itself, and its user may also have the guard record and remember."""
-        return self.messages is not None and not isinstance(self.messages, History)
 
 
 class Guard:
@@ -112,18 +86,6 @@ class Guard:
     def audit(self) -> AuditLog | None:
         return self._reporter.audit
 
-    @property
-    def _only_observes(self) -> bool:
-        return only_observes(self.mode, self.policy)
-
-    @property
-    def _keeps_calls(self) -> bool:
-        return bool(self.policy.rules or self.policy.checks)
-
-    @property
-    def _has_async_checks(self) -> bool:
-        return any(map(inspect.iscoroutinefunction, self.policy.checks))
-
     def check(
         self,
         reply: Any,
@@ -151,10 +113,10 @@ class Guard:
             on_question: Used in place of the guard's own.
         """
         callback = checked_callback(on_question) or self.on_question
-        turn = _Turn(conversation, catalog, memory, called, query, messages, context, can_await=False)
-        if self._has_async_checks:
+        turn = self._turn(catalog, memory, called, query, messages, context, can_await=False)
+        if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
-        return converse(self._decide(reply, turn), callback)
+        return converse(self._decide(reply, turn, conversation), callback)
 
     async def acheck(
         self,
@@ -171,8 +133,8 @@ class Guard:
     ) -> Decision:
         """`check`, for a callback or checks that may be async."""
         callback = checked_callback(on_question) or self.on_question
-        turn = _Turn(conversation, catalog, memory, called, query, messages, context, can_await=True)
-        return await aconverse(self._decide(reply, turn), callback)
+        turn = self._turn(catalog, memory, called, query, messages, context, can_await=True)
+        return await aconverse(self._decide(reply, turn, conversation), callback)
 
     def record(
         self,
@@ -195,8 +157,9 @@ class Guard:
             state.succeeded(step, output)
         else:
             state.failed(step)
-        if self._keeps_calls:
-            said = str(error) if error is not None else None if output is NO_OUTPUT else output
+        if keeps_calls(self.policy):
+            given = None if output is NO_OUTPUT else output
+            said = given if error is None else str(error)
             outcome = kept_outcome(self.policy, step.name, said, failed=error is not None)
             state.note(PastCall(step.name, json_view(step.arguments), step.id, outcome))
 
@@ -220,123 +183,54 @@ class Guard:
         """Drop all that is known of a conversation."""
         self._conversations.forget(conversation)
 
-    def _decide(self, reply: Any, turn: _Turn) -> Dialogue[Decision]:
-        started = time.perf_counter_ns()
-        if turn.catalog is None and self.catalog is None:
+    def _turn(
+        self,
+        catalog: Any,
+        memory: Memory | None,
+        called: Iterable[str],
+        query: str | None,
+        messages: Any,
+        context: Mapping[str, Any] | None,
+        *,
+        can_await: bool,
+    ) -> Turn:
+        if catalog is None and self.catalog is None:
             raise OptionError("this guard has no catalog: give one to Guard, or to each check")
-        if turn.query is not None and not isinstance(turn.query, str):
-            raise OptionError(f"query must be text, not {type(turn.query).__name__}")
-        turn = turn._replace(
-            memory={} if turn.memory is None else checked_memory(turn.memory),
-            called=read_called(turn.called) if self.policy.ordering else (),
-            context=self.context if turn.context is None else self.context | checked_context(turn.context),
+        if query is not None and not isinstance(query, str):
+            raise OptionError(f"query must be text, not {type(query).__name__}")
+        return Turn(
+            self.catalog if catalog is None else catalog,
+            {} if memory is None else checked_memory(memory),
+            read_called(called) if self.policy.ordering else (),
+            query,
+            messages,
+            self.context if context is None else self.context | checked_context(context),
+            can_await,
         )
-        state = Conversation(1) if turn.is_stateless else self._conversations[turn.conversation]
-        request = None
-        answered: list[Answered] = []
+
+    def _decide(self, reply: Any, turn: Turn, conversation: Hashable) -> Dialogue[Decision]:
+        started = time.perf_counter_ns()
+        state = Conversation(1) if turn.is_stateless else self._conversations[conversation]
+        judging = Judging(reply, turn, state, self.mode, self.policy, self._batch_policies, self.max_repeats)
         try:
-            tools = self.catalog if turn.catalog is None else cached_catalog(turn.catalog)
-            reply, request, echoes = self._read(reply, lambda one: self._request(one, tools, state, turn))
-            result = run(request)
-            if result.questions or request.awaited:
-                result = yield from settle(result, answered, self._may_ask)
-            enforced = enforce(result, request, self.mode, echoes)
-            while request.awaited and (yield from checks_made(request.awaited)):  # on the memory's values
-                enforced = enforce(result, request, self.mode, echoes)
-            fields = self._delivery(enforced, request, None if turn.is_stateless else state, echoes)
-            decision = Decision(enforced.mode, result, _written=reply, _conversation=state, _usual=self.mode, **fields)
-            if decision.calls or not result.runnable:
-                self._reporter.report(decision, turn.conversation, answered, started)
+            decision = yield from judging.decision()
+            if decision.calls or not decision.result.runnable:
+                self._reporter.report(decision, conversation, judging.answered, started)
             else:
                 state.end_turn()
         except Exception as fault:
-            if isinstance(fault, CatalogError | HistoryError) and not self._only_observes:
+            if isinstance(fault, CatalogError | HistoryError) and not only_observes(self.mode, self.policy):
                 raise
-            decision = self._faulted(reply, request, fault, state)
+            decision = judging.faulted(fault)
             try:
-                self._reporter.report(decision, turn.conversation, answered, started)
+                self._reporter.report(decision, conversation, judging.answered, started)
             except Exception:
                 logger.exception("a decision could not be reported")
         return decision
 
-    def _faulted(self, reply: Any, request: Request | None, fault: Exception, state: Conversation) -> Decision:
-        if request is None:
-            with suppress(Exception):  # even without a catalog, the calls can be answered, or run in `probe`
-                read = partial(make_request, catalog=Catalog(()), memory=None, policy=self.policy, has_all_tools=False)
-                reply, request, _ = self._read(reply, read)
-        result = enforcement.faulted(request)
-        modes = modes_of(result, self.mode, self.policy)
-        enforced = in_modes(result, None, modes, self.mode)
-        fields: dict[str, Any] = {"_enforced": enforced, "_written": reply, "_conversation": state, "_usual": self.mode}
-        return Decision(leading(modes, self.mode), result, calls=enforced.calls, fault=fault, **fields)
-
-    def _read(self, reply: Any, request_of: Callable[[Any], Request]) -> tuple[Any, Request, dict[int, str]]:
-        """The reply with an id of its own for each call, its request, and the calls that only echo another."""
-        request = request_of(reply)
-        echoes = enforcement.echoes(request.parsed.steps)
-        if self._only_observes or (renumbered := with_distinct_ids(request.parsed)) is None:
-            return reply, request, echoes
-        return renumbered, request_of(renumbered), echoes
-
-    def _request(self, reply: Any, catalog: Any, state: Conversation, turn: _Turn) -> Request:
-        policy, given = self.policy, turn.memory or {}
-        request = make_request(
-            reply,
-            catalog,
-            {**state.memory(), **given},
-            policy,
-            turn.query,
-            called={*state.called(), *turn.called} if policy.ordering else (),
-            messages=known_calls(state.known()) if turn.messages is None and self._keeps_calls else turn.messages,
-            has_all_tools=False,
-        )
-        request.host = turn.context
-        request.awaited = {} if turn.can_await and policy.checks else None
-        if not enforcement.is_batch(request.parsed):
-            return request
-        policy = self._batch_policies[bool(given)]
-        return dataclasses.replace(request, policy=policy, memory={} if policy.references is False else request.memory)
-
     @cached_property
-    def _batch_policies(self) -> tuple[Policy, Policy]:
-        """For a check without a memory of its own, and with one."""
-        plain = {name: False for name in ("insert_calls", "reorder") if name not in self.policy.model_fields_set}
-        literal = {"references": bool(self.policy.references)}
-        return self.policy.model_copy(update=plain | literal), self.policy.model_copy(update=plain)
-
-    def _may_ask(self, result: Result, question: Question) -> bool:
-        tool = next((call.name for call in result.calls if call.step == question.step), "")
-        mode = mode_of(tool, self.mode, self.policy)
-        is_reading = question.edit is not None and result.edits[question.edit].kind == "parse"
-        return mode == "repair" or (mode == "validate" and is_reading)
-
-    def _delivery(
-        self, enforced: Enforced, request: Request, state: Conversation | None, echoes: Collection[int]
-    ) -> dict[str, Any]:
-        """The fields of the decision that depend on the mode."""
-        mode, result, real, notes = enforced
-        if mode == "probe":
-            return {"calls": result.calls, "_enforced": result}
-        repeated = {}
-        if self.max_repeats is not None:
-            probed = (call.step for call in result.calls if mode_of(call.name, self.mode, self.policy) == "probe")
-            skipped = {*echoes, *probed} if self.policy.tools else echoes
-            if state is not None:
-                failures = repetition.counted(result, real, skipped, state)
-            else:
-                failures = repetition.shown(result, request, request.history, skipped) if request.history else {}
-            repeated = {
-                step: f"This same call has already failed {count} times. Do not send it again."
-                for step, count in failures.items()
-                if count >= self.max_repeats
-            }
-            result = enforcement.blocking(result, request, repeated) if repeated else result
-        return {
-            "calls": enforcement.delivered(result, request, real),
-            "stopped": bool(repeated),
-            "_enforced": result,
-            "_notes": notes | repeated,
-        }
+    def _batch_policies(self) -> BatchPolicies:
+        return batch_policies(self.policy)
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:

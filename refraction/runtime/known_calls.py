@@ -9,6 +9,10 @@ MAX_KNOWN_CALLS = 20_000
 """More than an expression may iterate over, so that no rule passes because the oldest were forgotten."""
 
 
+def keeps_calls(policy: Policy) -> bool:
+    return bool(policy.rules or policy.checks)
+
+
 def kept_outcome(policy: Policy, tool: str, output: Any, *, failed: bool = False) -> Returned:
     """A copy of the output, or only whether it is a failure if nothing could read more."""
     outcome = returned(output, failed=failed)

@@ -39,6 +39,7 @@ def modes_of(result: Result, usual: Mode, policy: Policy) -> dict[int, Mode]:
 
 
 def leading(modes: Mapping[int, Mode], usual: Mode) -> Mode:
+    """The mode that does most."""
     return max(modes.values(), key=get_args(Mode).index, default=usual)
 
 
@@ -48,29 +49,35 @@ def enforce(result: Result, request: Request, usual: Mode, echoes: Mapping[int, 
     if mode == "probe":
         return Enforced(mode, enforced, {}, {})
     real, notes = enforcement.resolved(enforced, request)
-    notes = {step: note for step, note in (notes | dict(echoes)).items() if modes.get(step) != "probe"}
+    notes = _unless_probed(notes | dict(echoes), modes)
     enforced = enforcement.blocking(enforced, request, notes)
     if request.policy.rules and enforced.calls != result.calls:
-        notes |= {step: note for step, note in _unsupported(enforced, request).items() if modes.get(step) != "probe"}
+        notes |= _unless_probed(_unsupported(enforced, request), modes)
         enforced = enforcement.blocking(enforced, request, notes)
     return Enforced(mode, enforced, real, notes)
 
 
 def in_modes(result: Result, request: Request | None, modes: Mapping[int, Mode], usual: Mode) -> Result:
-    def in_mode(mode: Mode) -> Result:
-        if mode == "probe":
-            return enforcement.observed(result)
-        return enforcement.unedited(result, request) if mode == "validate" and request else result
-
+    """Each call as its own mode leaves it. There is no `request` after a fault."""
     mode = leading(modes, usual)
-    whole = in_mode(mode)
+    whole = _in_mode(result, request, mode)
     others: dict[int, Call] = {}
     for other in set(modes.values()) - {mode}:
-        others |= {call.step: call for call in in_mode(other).calls if modes.get(call.step) == other}
+        others |= {call.step: call for call in _in_mode(result, request, other).calls if modes.get(call.step) == other}
     if not others:
         return whole
     calls = [others.get(call.step, call) for call in whole.calls]
     return whole.model_copy(update={"calls": calls, "status": worst(call.status for call in calls)})
+
+
+def _in_mode(result: Result, request: Request | None, mode: Mode) -> Result:
+    if mode == "probe":
+        return enforcement.observed(result)
+    return enforcement.unedited(result, request) if mode == "validate" and request else result
+
+
+def _unless_probed(notes: Mapping[int, str], modes: Mapping[int, Mode]) -> dict[int, str]:
+    return {step: note for step, note in notes.items() if modes.get(step) != "probe"}
 
 
 def _unsupported(result: Result, request: Request) -> dict[int, str]:

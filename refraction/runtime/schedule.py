@@ -5,7 +5,7 @@ import heapq
 import inspect
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from refraction.api.result import Result
@@ -13,18 +13,16 @@ from refraction.checker import Flow
 from refraction.conversation.results import returned
 from refraction.differ.feedback import Feedbacks
 from refraction.errors import OptionError
-from refraction.gate.harm import Harm, effects, harm
 from refraction.model.calls import Call
 from refraction.model.memory import Memory
 from refraction.model.questions import Question
 from refraction.model.references import bare
 from refraction.model.values import printable
-from refraction.runtime.decision import Decision
-from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.decision import Decision, workings_of
+from refraction.runtime.dependencies import Order
 from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
-from refraction.runtime.late_rules import as_past, objection
-from refraction.runtime.modes import mode_of
+from refraction.runtime.late_rules import LateRules
 from refraction.runtime.option_checks import positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
 from refraction.runtime.resumption import Ledger
@@ -65,6 +63,8 @@ class Schedule:
     ) -> None:
         request = result._live_request()
         self._result, self._decision, self._ledger = result, decision, ledger
+        workings = workings_of(decision) if decision else None
+        self._conversation = workings.conversation if workings else None
         self._stops, self._asks = settings.stop_on_failure, settings.asks
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
@@ -72,10 +72,9 @@ class Schedule:
         self.awaited = dict(request.awaited or {}) if settings.can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        policy, usual = request.policy, decision._usual if decision else None
-        ruled = {name for rule in policy.rules for name in rule.tools}
-        self._ruled = {name for name in ruled if usual is None or mode_of(name, usual, policy) != "probe"}
-        self._ran = [as_past(one.outcome, policy) for one in ledger.started] if policy.rules else []
+        earlier = (one.outcome for one in ledger.started)
+        self._rules = LateRules(flow.context, earlier, workings.usual if workings else None)
+        self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
@@ -88,22 +87,17 @@ class Schedule:
         )
         self._outcomes: dict[int, Outcome] = {}
         self._open: dict[int, Prepared] = {}
+        """The steps that are prepared and have no outcome yet."""
         self._queued: dict[int, deque[Job]] = {}
         self._running: Counter[int] = Counter()
         self._reached: set[int] = set()
         """The steps of which this execution has started a call."""
         self._asking: int | None = None
+        """The step that waits for an answer or for async checks."""
         self._failure: int | None = None
         """With `stop_on_failure`, the first place that failed. Nothing starts from there on."""
-        self._needs = prerequisites(flow)
-        changing = zip(result.calls, _changing(flow, by_name=self._stops), strict=True)
-        self._alone = [changes or call.name in self._ruled for call, changes in changing]
-        self._waiting = [needs | turn for needs, turn in zip(self._needs, _turns(self._alone), strict=True)]
-        self._followers: list[list[int]] = [[] for _ in result.calls]
-        for place, awaited in enumerate(self._waiting):
-            for earlier in awaited:
-                self._followers[earlier].append(place)
-        self._ready = [place for place, awaited in enumerate(self._waiting) if not awaited]
+        self._ready = [*self._order.first]
+        """A heap of the places that wait for no other."""
 
     def next_job(self) -> Job | None:
         """The first call that may start. Those that turn out not to be runnable are settled on the way."""
@@ -115,11 +109,11 @@ class Schedule:
                 self._close(place)
                 continue
             job = self._queued[place].popleft()
-            if job.call.name in self._ruled and self._is_refused(job):
+            if self._is_refused(job):
                 heapq.heappush(self._ready, place)
                 continue
             self._running[place] += 1
-            if self._queued[place] and not self._alone[place]:
+            if self._queued[place] and not self._order.alone[place]:
                 heapq.heappush(self._ready, place)
             return job
         return None
@@ -128,16 +122,14 @@ class Schedule:
         place = job.place
         self._ledger.note(outcome, job.likeness)
         self._open[place].parts[job.item] = outcome
-        if (policy := self._flow.policy).rules or policy.checks:
-            self._ran.append(past := as_past(outcome, policy))
-            if self._decision:
-                self._decision._conversation.note(past)
+        if (past := self._rules.note(outcome)) and self._conversation:
+            self._conversation.note(past)
         self._running[place] -= 1
         self._reached.add(place)
         self._note_failure(place, outcome)
         if not self._queued[place] or self._is_stopped(place):
             self._close(place)
-        elif self._alone[place]:
+        elif self._order.alone[place]:
             heapq.heappush(self._ready, place)
 
     def question(self) -> Question | None:
@@ -197,7 +189,7 @@ class Schedule:
         return True
 
     def _is_refused(self, job: Job) -> bool:
-        if reason := objection(self._flow.context, job.call, job.arguments, self._ran):
+        if reason := self._rules.objection(job.call, job.arguments):
             self._open[job.place].parts[job.item] = outcome = Outcome(job.call, "blocked", reason=reason)
             self._note_failure(job.place, outcome)
         return bool(reason)
@@ -221,15 +213,12 @@ class Schedule:
         is_resumed = place not in self._reached and any(one.arguments is not None for one in (outcome, *outcome.items))
         if not is_resumed and not (outcome.status == "done" and self._flow.is_result(place)):
             self._record(self._result.calls[place], outcome)
-        for follower in self._followers[place]:
-            self._waiting[follower].discard(place)
-            if not self._waiting[follower]:
-                heapq.heappush(self._ready, follower)
+        for follower in self._order.end(place):
+            heapq.heappush(self._ready, follower)
 
     def _record(self, call: Call, outcome: Outcome) -> None:
-        if self._decision is None:
+        if (conversation := self._conversation) is None:
             return
-        conversation = self._decision._conversation
         if outcome.status == "done":
             conversation.succeeded(call, outcome.output)
         elif call.runnable and outcome.status not in ("cancelled", "skipped"):
@@ -241,18 +230,16 @@ class Schedule:
         call = self._result.calls[place]
         if refusal := self._refusal(place, call):
             return Prepared(call, [refusal])
-        known = {
-            use.reference.label: self._outcomes[use.source].output
-            if isinstance(use.source, int)
-            else self._memory[use.source]
-            for use in self._flow.uses[place]
-            if use.source is not None
-        }
+        sources = {use.reference.label: use.source for use in self._flow.uses[place] if use.source is not None}
+        known = {label: self._value_of(source) for label, source in sources.items()}
         try:
             return self._preparer.prepare(place, known)
         except Exception as fault:
             logger.exception("a call to %r could not be checked", call.name)
             return Prepared(call, [Outcome(call, "blocked", error=fault, reason=_UNCHECKED)])
+
+    def _value_of(self, source: int | str) -> Any:
+        return self._outcomes[source].output if isinstance(source, int) else self._memory[source]
 
     def _refusal(self, place: int, call: Call) -> Outcome | None:
         if not call.runnable:
@@ -260,31 +247,10 @@ class Schedule:
             return Outcome(call, "blocked", reason=feedback)
         if call.step in self._echoes:
             return Outcome(call, "blocked", reason=self._echoes[call.step])
-        for need in sorted(self._needs[place]):
+        for need in sorted(self._order.needs[place]):
             earlier = self._outcomes[need]
             is_first = (earlier.call.name, call.name) in self._flow.policy.ordering
             if earlier.status != "done" or (is_first and returned(earlier.output).failed):
                 reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
                 return Outcome(call, "skipped", reason=reason)
         return None
-
-
-def _changing(flow: Flow, *, by_name: bool) -> list[bool]:
-    """Whether each step's tool is declared to change something or, with `by_name`, may do so."""
-    return [
-        tool is not None and harm(tool, flow.policy) >= Harm.WRITES and (by_name or bool(effects(tool, flow.policy)))
-        for tool in flow.tools
-    ]
-
-
-def _turns(changing: list[bool]) -> Iterable[set[int]]:
-    """A tool that changes something runs alone, in its place, since others may see the change."""
-    last_change: set[int] = set()
-    since: set[int] = set()
-    for place, changes in enumerate(changing):
-        if changes:
-            yield last_change | since
-            last_change, since = {place}, set()
-        else:
-            yield set(last_change)
-            since.add(place)

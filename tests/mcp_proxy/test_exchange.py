@@ -237,7 +237,7 @@ def test_what_cannot_be_checked_runs_only_in_probe(monkeypatch):
     assert Proxy(mode="probe").passes(deep)
     assert "it is down" in Proxy(ListingError("it is down")).refusal(valid)
     assert Proxy(ListingError("it is down"), mode="probe").passes(valid)
-    monkeypatch.setattr("refraction.runtime.guard.run", lambda request: 1 / 0)
+    monkeypatch.setattr("refraction.runtime.judging.run", lambda request: 1 / 0)
     assert Proxy().refusal(valid)
     assert Proxy(mode="probe").passes(valid)
 

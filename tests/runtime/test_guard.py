@@ -207,7 +207,7 @@ def test_only_repair_asks_for_values(mode):
 
 @pytest.mark.parametrize("mode", ["probe", "validate", "repair"])
 def test_a_fault_blocks_the_call_except_in_probe(mode, monkeypatch, caplog):
-    monkeypatch.setattr("refraction.runtime.guard.run", lambda request: 1 / 0)
+    monkeypatch.setattr("refraction.runtime.judging.run", lambda request: 1 / 0)
     decision = Guard(CATALOG, mode=mode).check(message(GOOD))
     assert isinstance(decision.fault, ZeroDivisionError)
     assert decision.runnable == (mode == "probe")
@@ -329,7 +329,7 @@ def test_the_closing_step_of_a_sequence_is_no_tool_that_a_provider_can_call():
 
 
 def test_after_a_fault_the_history_is_still_acceptable(monkeypatch):
-    monkeypatch.setattr("refraction.runtime.guard.cached_catalog", lambda *_: 1 / 0)
+    monkeypatch.setattr("refraction.runtime.judging.cached_catalog", lambda *_: 1 / 0)
     decision = Guard().check(message(("a b", '{"x')), catalog=[])
     assert decision.to_native() == message(("a_b", '{"unreadable_arguments": "{\\"x"}'))
     assert [error["tool_call_id"] for error in decision.tool_errors()] == ["c0"]

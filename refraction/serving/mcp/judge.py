@@ -12,6 +12,7 @@ from refraction.errors import FileError
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
 from refraction.runtime.known_calls import kept_outcome
+from refraction.runtime.modes import only_observes
 from refraction.runtime.reporting import name_fault
 from refraction.serving.mcp.listing import ListingError, Tools
 from refraction.serving.mcp.messages import Message, as_object
@@ -41,7 +42,7 @@ class Judge:
         self._literal_policy = guard.policy.model_copy(
             update={"references": False, "ordering": (), "rules": (), "records": {}}
         )
-        self.only_observes = guard._only_observes
+        self.only_observes = only_observes(guard.mode, guard.policy)
         self.repairs = "repair" in (guard.mode, *(one.mode for one in guard.policy.tools.values()))
         self.needs_history = bool(guard.policy.ordering or guard.policy.rules)
 

@@ -123,7 +123,7 @@ class TestOnce:
         assert len(run(*([(f"c{number}", "get_weather", PARIS)] for number in range(6))).ran) == 6
 
     def test_a_fault_blocks_the_call(self, run, monkeypatch):
-        monkeypatch.setattr("refraction.runtime.guard.make_request", lambda *_, **__: 1 / 0)
+        monkeypatch.setattr("refraction.runtime.judging.make_request", lambda *_, **__: 1 / 0)
         play = run([("c1", "get_weather", PARIS)])
         assert play.ran == []
         assert "could not be checked" in play.answer("c1")
