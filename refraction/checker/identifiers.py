@@ -83,7 +83,7 @@ def identifier_in(one: Value, tool: Tool) -> str | None:
         text = named[1]
     if words[-1] in _IDS or _CALLED_ID.match(one.described):
         return text
-    is_topic = words[-1] == topics[-1] and not text.replace("-", "").isdecimal()  # `order` in `cancel_order`
+    is_topic = words[-1:] == topics[-1:] and not text.replace("-", "").isdecimal()  # `order` in `cancel_order`
     is_label = (words[-1] in _LABELS and subject) or is_topic
     if is_label and _LOOKS_LIKE_ID.fullmatch(text):
         return text

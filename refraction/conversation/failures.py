@@ -70,7 +70,9 @@ def as_refusal(feedback: str) -> str:
 
 def may_say_failure(json_text: str) -> bool:
     """Quick, and false of most large objects. One that reports a failure and nothing else is small."""
-    return len(json_text) < _OPENING or "rror" in json_text or '"success' in json_text or '"ok"' in json_text
+    if len(json_text) < _OPENING or "rror" in json_text or '"success' in json_text or '"ok"' in json_text:
+        return True
+    return 'ode"' in json_text and ("xit" in json_text or "eturn" in json_text)  # `exit_code`, `returnCode`
 
 
 def says_failure(value: Json) -> bool:
@@ -95,7 +97,8 @@ def _is_report(value: dict[str, Json]) -> bool:
 def _reports_failure(value: dict[str, Json]) -> bool:
     """The state of a job or a server that was looked up is not the look-up's own."""
     fields = {fold(str(key)): item for key, item in value.items()}
-    if any(fields.get(key) in (False, "false") for key in _FLAGS) or any(fields.get(key) for key in _EXIT_CODES):
+    has_bad_exit = any((fields.get(key) or "0") != "0" for key in _EXIT_CODES)
+    if has_bad_exit or any(fields.get(key) in (False, "false") for key in _FLAGS):
         return True
     states = [str(fields[key]) for key in _STATES & fields.keys() if isinstance(fields[key], str | int)]
     is_bad = any(map(_BAD_STATE.match, states))

@@ -11,7 +11,7 @@ _SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _LOWER = bytes(range(256)).lower()
 _BREAKS = bytes(32 if byte in _SEPARATORS and byte not in b"#@._+-" else byte for byte in range(256))
 """For `bytes.translate`, which is much quicker than a pattern: a space for each sign that stands in no id."""
-_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\[nrt]")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
 """An accent, or a digit of another script."""

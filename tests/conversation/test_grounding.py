@@ -289,3 +289,18 @@ def test_being_told_of_one_repeat_does_not_cover_the_next():
     told = did("send_text", judged(reply(TEXT), user("Go"), *SENT).feedback(), **TEXT[1])
     assert judged(reply(TEXT), user("Go"), *SENT, *told).runnable
     assert not judged(reply(TEXT), user("Go"), *SENT, *told, *did("send_text", "Sent", **TEXT[1])).runnable
+
+
+@pytest.mark.parametrize("plus", ["\\u002b", "\\u002B"])
+def test_an_id_is_seen_through_a_json_escape_in_either_case(plus):
+    messages = [user("Write to me."), *did("get_user", f'{{"email": "ann{plus}shop@example.org"}}', user_id="me")]
+    assert refract(says("send_text", to="ann+shop@example.org", body="Hi"), SHOP, messages=messages).status == "valid"
+    assert codes(refract(says("send_text", to="ann+work@example.org", body="Hi"), SHOP, messages=messages)) == [
+        "unseen-id"
+    ]
+
+
+def test_a_tool_whose_name_has_no_word_is_judged_like_any_other():
+    call = says("_", order="abc123", order_id="A-77120")
+    result = refract(call, [tool("_", order="string", order_id="string")], messages=[user("Hi")])
+    assert [(issue.code, issue.path) for issue in result.issues] == [("unseen-id", ("order_id",))]

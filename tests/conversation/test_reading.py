@@ -196,6 +196,7 @@ def test_results_find_their_calls_when_ids_repeat_or_a_result_comes_late():
         *("Exit code 1\nboom", "Wrong password.", "User rejected the tool call", "Order 7 was not found."),
         *({"status": "FAILED"}, {"statusCode": 403}, {"detail": "Not found"}, [{"errorCode": "X"}], {"exit_code": 2}),
         *({"error": {"code": 3}}, {"ok": False}, {"status": "error", "message": "No"}, {"errors": ["No"]}),
+        *({"stdout": "F" * 900, key: 1} for key in ("exit_code", "exitCode", "returncode")),
     ],
 )
 def test_these_results_are_failures(said):
@@ -215,6 +216,7 @@ def test_these_results_are_failures(said):
         *("Created issue #42: Login failed", "Deleted 3 invalid rows", "Refunded 5 for the failed delivery."),
         *({"id": "s1", "status": "error"}, {"job": "j1", "state": "failed", "error": "OOM"}, {"exit_code": 0}),
         *({"error": None}, {"status": "failed", "id": 7}, {"errors": [], "data": 1}, {"note": "Error: x"}),
+        *({"exit_code": "0"}, {"stdout": "." * 900, "exit_code": 0}),
     ],
 )
 def test_these_are_not(said):
