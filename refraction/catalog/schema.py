@@ -28,6 +28,7 @@ class Schema:
         self.node: dict[str, Json] = node if isinstance(node, dict) else {} if node else {"not": {}}
         self.defs = {} if defs is None else defs
         self._family: dict[str, Schema] = {}
+        """All wrappers below one root, by their nodes: see `_child`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.node, self.defs)  # compiled validators do not pickle
@@ -41,8 +42,8 @@ class Schema:
     @cached_property
     def validator(self) -> jsonschema_rs.Draft202012Validator:
         """Raises `ValueError` if the schema is malformed."""
-        if (kin := self._bare) is not self:
-            return kin.validator
+        if self._bare is not self:
+            return self._bare.validator
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=False, offline=True)
 
     @cached_property
@@ -58,7 +59,10 @@ class Schema:
 
     @cached_property
     def _bare(self) -> Schema:
-        """Most parameters assert only a type, and share what is compiled for that."""
+        """The shared schema of its type if it asserts no more, as most parameters do, or else itself.
+
+        To compile a validator for each parameter would be much of the time of a tool's first repair.
+        """
         kind = self.node.get("type", "")
         return _OF_TYPE.get(kind, self) if isinstance(kind, str) and self.node.keys() <= _TYPE_AND_NOTES else self
 

@@ -19,8 +19,8 @@ def explain(
     policy: inputs.PolicyOption = None,
     mapping: inputs.MappingOption = None,
     answer: inputs.AnswerOption = None,
-    defensive: Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")] = False,
-    drop_unknown: Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")] = False,
+    defensive: inputs.DefensiveOption = False,
+    drop_unknown: inputs.DropUnknownOption = False,
     engine: inputs.EngineOption = "search",
     pddl: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Write NL2Flow's domain.pddl and problem.pddl there.")

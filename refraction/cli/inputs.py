@@ -49,6 +49,8 @@ AnswerOption = Annotated[
     list[str] | None,
     typer.Option("--answer", metavar="ID=VALUE", help="Answer a question: a value, true or false. Repeatable."),
 ]
+DefensiveOption = Annotated[bool, typer.Option("--defensive", help="Confirm likely edits too.")]
+DropUnknownOption = Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")]
 EngineOption = Annotated[str, typer.Option("--engine", metavar="NAME", help="What solves the task: search or nl2flow.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -7,7 +7,7 @@ from typing import Any
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
 from refraction.integrations.langchain_turns import BLOCKED_MARK, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import HostContext, ModelReply, adecide, context_of, decide
+from refraction.integrations.turns import HostContext, adecide, context_of, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -37,19 +37,15 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
-            reply = _Reply(request, handler(request), streamed)
-        return reply.revised(
-            decide(self.guard, reply.turn._replace(context=context_of(self._context, request.runtime)))
-        )
+            reply = _Reply(request, handler(request), streamed, self._context)
+        return reply.revised(decide(self.guard, reply.turn))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
-            reply = _Reply(request, await handler(request), streamed)
-        return reply.revised(
-            await adecide(self.guard, reply.turn._replace(context=context_of(self._context, request.runtime)))
-        )
+            reply = _Reply(request, await handler(request), streamed, self._context)
+        return reply.revised(await adecide(self.guard, reply.turn))
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """Approval is over, so the blocked calls get their names back, and lose any answer but ours."""
@@ -66,18 +62,20 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 class _Reply:
-    def __init__(self, request: ModelRequest[Any], response: ModelResponse[Any], streamed: StreamedArguments) -> None:
+    def __init__(
+        self,
+        request: ModelRequest[Any],
+        response: ModelResponse[Any],
+        streamed: StreamedArguments,
+        context: HostContext,
+    ) -> None:
         self._response = response
         self._message = latest_turn(response.result)[0] or AIMessage("")
         self._others = _output_tools(request.response_format)
         history = request.state["messages"] if request.state else request.messages
-        self.turn: ModelReply = turn_of(
-            streamed.restored(self._message),
-            tool_specs(request.tools),
-            history,
-            self._others,
-            request.system_prompt or "",
-        )
+        message, specs = streamed.restored(self._message), tool_specs(request.tools)
+        turn = turn_of(message, specs, history, self._others, request.system_prompt or "")
+        self.turn = turn._replace(context=context_of(context, request.runtime))
 
     def revised(self, decision: Decision) -> ModelResponse[Any]:
         message, answers = apply(decision, self.turn, self._message, self._others)

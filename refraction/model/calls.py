@@ -17,6 +17,7 @@ RESULT_STEP = "var_result"
 R = TypeVar("R", bound="Record")
 _ALL_GIVEN: dict[type, set[str]] = {}
 """The records of a kind can share this set, since they are frozen and a copy gets its own."""
+# For `unchecked`: the setters of the slots themselves, which skip the work of a frozen model's `__setattr__`.
 _new = object.__new__
 _set_fields, _set_given, _set_extra, _set_private = (
     vars(BaseModel)[slot].__set__

@@ -17,7 +17,7 @@ from refraction.model.names import fold, stems
 from refraction.model.questions import confirm_id
 from refraction.model.references import parse_keys
 from refraction.model.values import EACH, Path, get_at, show_path
-from refraction.optimizer.candidates.references import is_failure
+from refraction.optimizer.candidates.references import found_nothing
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
 from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.sources import names_parameter
@@ -69,7 +69,7 @@ def _reading(flow: Flow, use: Use, source: int | str, result: Any) -> tuple[KeyM
     written = use.reference.keys
     shape = max(map(ValueShape, contents(result) or [result]), key=lambda shape: _reach(shape, written))
     data = as_data(shape.value)
-    if (isinstance(data, dict | list) and is_failure(data)) or _is_only_absent(shape, written):
+    if (isinstance(data, dict | list) and found_nothing(data)) or _is_only_absent(shape, written):
         return None
     matches = match_keys(written, shape, wanted := _wanted(flow, use, source))
     if not matches:

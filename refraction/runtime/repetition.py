@@ -49,8 +49,9 @@ def shown(result: Result, request: Request, history: History, skipped: Collectio
 
 
 def _counts(past: PastCall, call: Call) -> bool:
-    outcome = past.outcome
-    return bool(outcome and past.failed and not (call.runnable and (outcome.is_refusal or may_pass(outcome.text))))
+    if past.outcome is None or not past.failed:
+        return False
+    return not call.runnable or not (past.was_blocked or may_pass(past.outcome.text))
 
 
 def _failure_key(result: Result, call: Call | None) -> bytes:

@@ -38,17 +38,15 @@ def describe(result: Result, *, values: bool = False, answered: Sequence[Answere
     verdicts = [(item.edit, bool(item.answer)) for item in answered if item.edit]
     confirmed = [_identity(edit) for edit, verdict in verdicts if verdict]
     waiting = {question.edit for question in result.questions}
+    edits = []
+    for place, edit in enumerate(result.edits):
+        answer = "confirmed" if _identity(edit) in confirmed else None
+        edits.append(writer.edit(edit, "open" if place in waiting else answer))
     return {
         "status": result.status,
         "calls": [writer.call(call) for call in result.calls],
         "issues": [writer.issue(issue) for issue in result.issues],
-        "edits": [
-            *(
-                writer.edit(edit, "open" if place in waiting else "confirmed" if _identity(edit) in confirmed else None)
-                for place, edit in enumerate(result.edits)
-            ),
-            *(writer.edit(edit, "refused") for edit, verdict in verdicts if not verdict),
-        ],
+        "edits": [*edits, *(writer.edit(edit, "refused") for edit, verdict in verdicts if not verdict)],
         "questions": [
             *(writer.question(item.question, item) for item in answered),
             *(writer.question(question, None) for question in result.questions),
@@ -121,12 +119,14 @@ class _Writer:
     def _path(self, name: str | None, path: Path) -> list[str | int]:
         """The keys of a free-form object are data, such as the addresses in `{"scores": {"ann": 3}}`."""
         tool = self._catalog.get(name or "")
-        schema, keys = tool.input if tool else ANYTHING, []
+        schema = tool.input if tool else ANYTHING
+        keys: list[str | int] = []
         for depth, key in enumerate(path):
             is_record = (depth == 0 or schema.properties) and schema.extras is None
-            keys.append(
-                key if isinstance(key, int) or key in schema.properties else safe_name(key) if is_record else HIDDEN
-            )
+            if isinstance(key, int) or key in schema.properties:
+                keys.append(key)
+            else:
+                keys.append(safe_name(key) if is_record else HIDDEN)
             schema = schema.at((key,))
         return keys
 

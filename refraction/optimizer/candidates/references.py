@@ -83,7 +83,7 @@ class References:
         if nearest and (space.refused or could_rival):
             nearby = space.nearby(use.step, [key for key in keys[-1:] if isinstance(key, str)])
             others += (one for one in nearby if one not in (use.source, *hidden) and self.labels.declares(one, keys))
-        failed = isinstance(use.source, str) and is_failure(self.flow.memory[use.source])
+        failed = isinstance(use.source, str) and found_nothing(self.flow.memory[use.source])
         for source in others[:_OTHER_SOURCES]:
             if isinstance(source, int) and self.flow.labels[source] == use.reference.label:
                 # If the later step should have had a dangling label, one slip explains every such use.
@@ -120,7 +120,7 @@ class References:
                     self.space.task.pairs += (Pair(binding, option, self.space.costs.role) for option in readings)
 
 
-def is_failure(result: Any) -> bool:
+def found_nothing(result: Any) -> bool:
     """A look-up that found nothing lacks the key, and yet it is the one that was meant."""
     data = as_data(opened(result))
     if isinstance(data, dict) and data:
