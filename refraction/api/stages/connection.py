@@ -15,10 +15,13 @@ from refraction.optimizer.workspace import weigh
 
 def connect(revision: Revision, flow: Flow) -> bool:
     """It comes first, so places and numbers are the same. Returns whether anything changed."""
+    wires = [*wirings(flow)] if is_plan(flow) else []
+    if not wires:
+        return False
     skipped, fresh = revision.request.unreadable_steps(), revision.fresh_labels()
     fixes: dict[tuple[int, Path], Fix] = {}
     labelled: dict[int, Change] = {}
-    for wire in wirings(flow) if is_plan(flow) else ():
+    for wire in wires:
         step, path, source = wire.slot.step, wire.slot.path, wire.source
         question, label = confirm_id(("source", step, path), (source, wire.keys)), flow.labels[source] or ""
         is_hidden = any(source < other < step for other in flow.definitions.get(label, ()))
