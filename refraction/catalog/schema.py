@@ -61,7 +61,7 @@ class Schema:
     def _bare(self) -> Schema:
         """The shared schema of its type if it asserts no more, as most parameters do, or else itself.
 
-        To compile a validator for each parameter would be much of the time of a tool's first repair.
+        This is for speed: it spares compiling a validator for each parameter.
         """
         kind = self.node.get("type", "")
         return _OF_TYPE.get(kind, self) if isinstance(kind, str) and self.node.keys() <= _TYPE_AND_NOTES else self
