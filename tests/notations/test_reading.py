@@ -154,6 +154,7 @@ HELD = {
     "an open bracket": "#E1 = Look Up[a]\n#E2 = Reader[what is",
     "no such step": "#E1 = Look Up[a]\n#E2 = Reader[What is #E6?]",
     "an expression": f"1. {FIND}\n2. get_parts(singer_id=$1 + 1)",
+    "a reference after two stars": f"who = {FIND}\nget_parts(**{{who}})",
     "a reference in a lone call": "get_parts(singer_id=$1)",
     "a number twice": f"1. {FIND}\n1. {FIND}\n2. get_parts(singer_id=$1)",
     "YAML": "steps:\n  - {id: who, tool: find_singer, args: {name: Ada}}\n  - id: b\n    tool: get_parts\n    args:\n"

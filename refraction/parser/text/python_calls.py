@@ -66,7 +66,7 @@ class CallReader(Reader):
                 self.put(draft.arguments, key, self.value())
             elif self.take(_SPREAD):
                 self.note(Note(Signal.OTHER_NOTATION, "an object after `**` was read as the arguments"))
-                for key, value in self.value().items():
+                for key, value in super().braced().items():
                     self.put(draft.arguments, key, value)
             else:
                 if draft.arguments:
