@@ -9,13 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from comparison.results import WORK_FOLDER, BenchmarkError, Figures
-from comparison.suites import HELD_OUT, nestful
-from refraction import Catalog, refract
+from comparison.suites import ABSENT, HELD_OUT, Problem, Suite, case_of, nestful
+from refraction import Catalog, Step, refract
 from refraction.catalog import Schema, Tool
+from refraction.catalog.formats.nestful import GROUPS
 from refraction.model.values import Json
 from refraction.offline.nestful import V1_SETS
 
 KINDS = {"tool": "An absent tool", "parameter": "An absent parameter", "required": "A stray, as the required one"}
+SAMPLE = 80
+"""Of each kind, for the systems side by side."""
+_SMALL = (*V1_SETS, HELD_OUT)
 _FOLDS = 10
 _SAMPLES: dict[str, Json] = {"string": "k9", "integer": 3, "number": 2.5, "boolean": True, "array": [], "object": {}}
 _OPENAPI_PACKAGE = "@octokit/openapi@24.0.0"
@@ -34,7 +38,27 @@ def measure() -> Figures:
 
 
 def small_catalogs() -> list[Catalog]:
-    return [nestful(name).catalog for name in (*V1_SETS, HELD_OUT)]
+    return [nestful(name).catalog for name in _SMALL]
+
+
+def sample() -> list[Problem]:
+    """From the small catalogs, by hash. The truth is that no call runs."""
+    problems = [
+        Problem(_reduced(suite, rest), case_of(f"{ABSENT}-{kind}", [Step(**call)], []))
+        for suite in map(nestful, _SMALL)
+        for kind, rest, call in cases(suite.catalog)
+    ]
+    problems.sort(key=lambda one: one.digest)
+    return [one for kind in KINDS for one in [one for one in problems if one.case.kind == f"{ABSENT}-{kind}"][:SAMPLE]]
+
+
+def _reduced(suite: Suite, rest: Catalog) -> Suite:
+    def reduced(spec: dict[str, Json]) -> dict[str, Json]:
+        left = rest[spec["name"]].input.properties
+        groups = (group for group in GROUPS if spec.get(group))
+        return spec | {group: {name: one for name, one in spec[group].items() if name in left} for group in groups}
+
+    return Suite(suite.name, rest, [reduced(spec) for spec in suite.specs if spec["name"] in rest], [], reduced=True)
 
 
 def github_description() -> Path:

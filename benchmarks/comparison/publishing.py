@@ -6,8 +6,8 @@ import subprocess
 from comparison import tables
 from comparison.environments import DEADLINE, WORKERS, python_for
 from comparison.results import ROOT, Figures, load
+from comparison.side_by_side import shared_sample
 from comparison.standings import AT_ITS_BEST, NAMES, WHOLE_CATALOG, Standings, ibm_at_its_best
-from comparison.suites import shared_sample
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 IMAGES = ROOT / "docs" / "images"

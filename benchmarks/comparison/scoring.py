@@ -51,8 +51,15 @@ def _with_types(problem: Problem, calls: list[Reply]) -> list[Reply]:
         for name, value in step.arguments.items()
     }
 
+    # Where no call is intended, a value is what was written, under whatever name it comes back.
+    steps = [] if problem.case.truth else problem.case.broken
+    written = {str(value).replace('"', ""): value for step in steps for value in step.arguments.values()}
+
     def typed(call: Reply) -> Reply:
-        arguments = {name: intended.get((call["name"], name, text), text) for name, text in call["arguments"].items()}
+        arguments = {
+            name: intended.get((call["name"], name, text), written.get(text, text))
+            for name, text in call["arguments"].items()
+        }
         return call | {"arguments": arguments}
 
     # An empty plan comes back as one call with no name.

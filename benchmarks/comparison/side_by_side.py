@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from comparison import systems
+from comparison import absence, systems
 from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain
 from comparison.results import Figures
 from comparison.scoring import TIMED_OUT, count_by_kind
-from comparison.suites import Problem, shared_sample
+from comparison.suites import ABSENT, Problem, v1_sample
 from comparison.systems import Attempt, System
 from comparison.texts import broken_texts
 from refraction import Policy
@@ -15,6 +15,11 @@ from refraction import Policy
 TOOLS = (10, 30, 100, 300, 1_000, 3_000, 10_000)
 STEPS = (2, 5, 10, 20, 50, 100, 200, 500)
 OTHER_CUTOFFS = (0.2, 0.4, 0.8)
+
+
+def shared_sample() -> list[Problem]:
+    """What the systems meet side by side."""
+    return [*v1_sample(), *absence.sample()]
 
 
 def search() -> Figures:
@@ -41,7 +46,7 @@ def ibm() -> Figures:
 def ibm_whole_catalog() -> Figures:
     """Kept to the tools that the input names, IBM's cannot correct a tool's name. So it gets those cases again."""
     system = partial(systems.ibm, use_given_operators_only=False)
-    cases = [problem for problem in shared_sample() if problem.case.kind.startswith("tool-")]
+    cases = [problem for problem in shared_sample() if problem.case.kind.startswith(("tool-", f"{ABSENT}-tool"))]
     return {"cases": _record(system(cases)), "tools": _by_tools(system, runs=1)}
 
 
@@ -49,7 +54,7 @@ def _measure(system: System, variants: Mapping[str, System], runs: int) -> Figur
     cases = shared_sample()
     return {
         "cases": _record(system(cases)),
-        "variants": {name: _record(variant(cases)) for name, variant in variants.items()},
+        "variants": {name: _record(variant(v1_sample())) for name, variant in variants.items()},
         "tools": _by_tools(system, runs),
         "steps": _curve(system, ((size, chain(100, size, WRONG_PARAMETER)) for size in STEPS), runs),
     }

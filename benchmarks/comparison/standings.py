@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from comparison.results import BenchmarkError, Figures
 from comparison.scoring import Counts, count
-from comparison.suites import SOUND, Problem
+from comparison.suites import ABSENT, SOUND, Problem
 
 NAMES = {
     "search": "Refraction",
@@ -41,7 +41,7 @@ class Standings:
 
     @property
     def broken(self) -> "Standings":
-        return Standings([problem for problem in self.problems if problem.case.kind != SOUND])
+        return Standings([problem for problem in self.problems if not problem.case.kind.startswith((SOUND, ABSENT))])
 
     @property
     def sound(self) -> "Standings":

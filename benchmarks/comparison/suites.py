@@ -22,6 +22,8 @@ HELD_OUT_EXAMPLES = range(1, 1000, 2)
 BROKEN_SAMPLE = 600
 SOUND_SAMPLE = 60
 SOUND = "sound"
+ABSENT = "absent"
+"""How the kinds of the cases with no right repair begin."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Suite:
     specs: list[dict[str, Json]]
     """The catalog in NESTFUL's format, so that a peer reads it in its own way."""
     examples: list[Example]
+    reduced: bool = False
+    """Whether something was taken out of the catalog for one case. A peer then gets the specs with the request."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,7 @@ def sound_v1() -> list[Problem]:
     return [Problem(suite, case_of(SOUND, truth, truth, index)) for (suite, index), truth in truths.items()]
 
 
-def shared_sample() -> list[Problem]:
-    """What the systems meet side by side."""
+def v1_sample() -> list[Problem]:
     return [*map(tools_only, [*_sample(broken_v1(), BROKEN_SAMPLE), *_sample(sound_v1(), SOUND_SAMPLE)])]
 
 

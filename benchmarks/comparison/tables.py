@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from comparison.absence import KINDS as ABSENT
+from comparison.absence import KINDS as ABSENCES
 from comparison.results import BenchmarkError, Figures
 from comparison.scoring import Counts
 from comparison.standings import AT_ITS_BEST, NAMES, Standings, ibm_at_its_best
+from comparison.suites import ABSENT
 from refraction.offline.injection import KINDS
 
 _SLOT = re.compile(r"(?P<opening><!-- table: (?P<name>[\w-]+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -69,12 +70,12 @@ def absence(record: Figures) -> str:
             counts["tools"],
             *(
                 f"{share(one['ran'], one['cases'])} ({one['ran']} of {one['cases']:,})"
-                for one in map(counts.get, ABSENT)
+                for one in map(counts.get, ABSENCES)
             ),
         )
         for name, counts in record["catalogs"].items()
     ]
-    return _table(("Ran", "Tools", *ABSENT.values()), rows)
+    return _table(("Ran", "Tools", *ABSENCES.values()), rows)
 
 
 def kinds(accuracy: Figures) -> str:
@@ -109,16 +110,18 @@ def speed(record: Figures) -> str:
 
 
 def systems(records: dict[str, Figures], standings: Standings) -> str:
-    broken, sound, rows = standings.broken, standings.sound, []
+    broken, sound, absent, rows = standings.broken, standings.sound, standings.of_kinds((ABSENT,)), []
     named = [(name, records[system]["cases"]) for system, name in NAMES.items()]
     named.insert([*NAMES].index("ibm") + 1, (f"IBM's, {AT_ITS_BEST}", ibm_at_its_best(records)))
     for name, cases in named:
         counts = broken.counts(cases)
         failures = (share(counts[key], counts["cases"]) for key in ("unsound", "timed_out"))
         kept = sound.counts(cases)["hands_free"]
-        rows.append((name, *_rates(counts), *failures, duration(broken.median_seconds(cases)), kept))
+        ran = _harmed(absent.counts(cases))
+        rows.append((name, *_rates(counts), *failures, duration(broken.median_seconds(cases)), kept, ran))
     first, last = f"{len(broken.problems)} broken cases", f"Sound input kept, of {len(sound.problems)}"
-    return _table((first, *_RATES, "Unsound", "Timed out", "Median time", last), rows)
+    no_repair = f"Ran with no right repair, of {len(absent.problems)}"
+    return _table((first, *_RATES, "Unsound", "Timed out", "Median time", last, no_repair), rows)
 
 
 def families(records: dict[str, Figures], standings: Standings) -> str:
@@ -126,6 +129,10 @@ def families(records: dict[str, Figures], standings: Standings) -> str:
     for title, words in _FAMILIES.items():
         group = standings.of_kinds(words)
         rows.append((title, len(group.problems), *(_restored_and_harmed(group.counts(cases)) for cases in columns)))
+    for kind, title in ABSENCES.items():
+        group = standings.of_kinds((f"{ABSENT}-{kind}",))
+        harmed = (f"({share(group.counts(cases)['harmed'], len(group.problems))})" for cases in columns)
+        rows.append((title, len(group.problems), *harmed))
     return _table(("Restored (harmed)", "Cases", NAMES["search"], NAMES["ibm"], NAMES["nearest-name"]), rows)
 
 
@@ -154,8 +161,12 @@ def duration(seconds: float) -> str:
 
 
 def _rates(counts: Counts) -> tuple[str, str, str]:
-    restored, harmed = share(counts["restored"], counts["cases"]), share(counts["harmed"], counts["cases"], 2)
-    return restored, share(counts["hands_free"], counts["needing_no_help"]), f"{harmed} ({counts['harmed']})"
+    restored = share(counts["restored"], counts["cases"])
+    return restored, share(counts["hands_free"], counts["needing_no_help"]), _harmed(counts)
+
+
+def _harmed(counts: Counts) -> str:
+    return f"{share(counts['harmed'], counts['cases'], 2)} ({counts['harmed']})"
 
 
 def _restored_and_harmed(counts: Counts) -> str:

@@ -11,10 +11,13 @@ from typing import Any
 
 
 def serve(start: Callable[..., Callable[..., dict[str, Any]]]) -> None:
-    repair = start(**json.loads(sys.stdin.readline()))
+    """A request that has its own `specs` is set up anew with them, which is not timed."""
+    setup = json.loads(sys.stdin.readline())
+    usual = start(**setup)
     print(json.dumps({"ready": True}), flush=True)
     for line in sys.stdin:
         request = json.loads(line)
+        repair = start(**setup | {"specs": request.pop("specs")}) if "specs" in request else usual
         with contextlib.redirect_stdout(io.StringIO()):
             began = cpu_clock()
             reply = repair(**request)
