@@ -13,6 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,10 @@ SCHEMA = {
 ARGUMENTS = {"query": "crash on start", "limit": 20, "order": "newest", "labels": ["bug", "urgent"]}
 VALID = {"name": "search_issues", "arguments": ARGUMENTS}
 SLIPPED = {"name": "search_isues", "arguments": ARGUMENTS | {"limit": "20"}}
+MISTYPED = SLIPPED | {"name": "search_issues"}
+SLIPS = (SLIPPED, MISTYPED)
+ROUND = 50
+"""The kinds of request take turns, with this many each."""
 
 
 def serve(tool_count: int) -> None:
@@ -59,25 +65,36 @@ def cpu_seconds(process: "subprocess.Popen[bytes]") -> float:
     return float(times.user + times.system)
 
 
-def compare(label: str, server: list[str], options: list[str], method: str, params: Any, calls: int) -> None:
-    proxy = [sys.executable, "-m", "refraction", "mcp", "--quiet", *options, "--", *server]
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    alone, proxied = [], []
-    with subprocess.Popen(server, **pipes) as direct, subprocess.Popen(proxy, **pipes) as guarded:
-        for number in range(-100, calls):  # the first hundred warm up
-            if number == 0:
-                cpu_before = cpu_seconds(guarded)
-            line = json.dumps({"jsonrpc": "2.0", "id": number, "method": method, "params": params}).encode() + b"\n"
-            (plain, expected), (through, answer) = round_trip(direct, line), round_trip(guarded, line)
-            if b"isError" in answer or (answer == expected) == (params is SLIPPED):
-                sys.exit(f"{label}: unexpected answer {answer[:300]!r}")
-            if number >= 0:
-                alone.append(plain)
-                proxied.append(through)
-        cpu = (cpu_seconds(guarded) - cpu_before) * 1000 / calls
-    base, median = statistics.median(alone), statistics.median(proxied)
-    tail = statistics.quantiles(proxied, n=20)[-1]
-    print(f"{label:24}{base:8.3f}{median:9.3f}{median - base:8.3f}{median / base:7.1f}{tail:13.3f}{cpu:11.3f}")
+class Trial:
+    """One kind of request, with a server of its own and a second behind a proxy."""
+
+    def __init__(self, stack: ExitStack, server: list[str], options: list[str], method: str, params: Any) -> None:
+        proxy = [sys.executable, "-m", "refraction", "mcp", "--quiet", *options, "--", *server]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._direct, self._guarded = (stack.enter_context(subprocess.Popen(one, **pipes)) for one in (server, proxy))
+        self._request = {"jsonrpc": "2.0", "method": method, "params": params}
+        self._numbers = count()
+        self.restart()
+
+    def restart(self) -> None:
+        self.alone: list[float] = []
+        self.proxied: list[float] = []
+        self._cpu_before = cpu_seconds(self._guarded)
+
+    def run(self, calls: int) -> None:
+        for number in islice(self._numbers, calls):
+            line = json.dumps(self._request | {"id": number}).encode() + b"\n"
+            (plain, expected), (through, answer) = round_trip(self._direct, line), round_trip(self._guarded, line)
+            if b"isError" in answer or (answer != expected) != (self._request["params"] in SLIPS):
+                sys.exit(f"unexpected answer {answer[:300]!r} to {line!r}")
+            self.alone.append(plain)
+            self.proxied.append(through)
+
+    def figures(self) -> tuple[float, float, float]:
+        """In milliseconds: the direct call, what the proxy adds, and its CPU time."""
+        direct = statistics.median(self.alone)
+        cpu = (cpu_seconds(self._guarded) - self._cpu_before) * 1000 / len(self.alone)
+        return direct, statistics.median(self.proxied) - direct, cpu
 
 
 def main() -> None:
@@ -90,14 +107,27 @@ def main() -> None:
         serve(options.tools)
         return
     server = [sys.executable, __file__, "--serve", "--tools", str(options.tools)]
-    print(f"{options.calls} calls, {options.tools} tools; ms a call: medians, and the mean of the CPU time")
-    print(f"{'':24}{'direct':>8}{'proxied':>9}{'added':>8}{'ratio':>7}{'proxied p95':>13}{'proxy CPU':>11}")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         audit = ["--audit", str(Path(folder, "audit.jsonl"))]
-        compare("other request", server, [], "ping", {}, options.calls)
-        compare("valid call", server, [], "tools/call", VALID, options.calls)
-        compare("valid call, audited", server, audit, "tools/call", VALID, options.calls)
-        compare("repaired call", server, [], "tools/call", SLIPPED, options.calls)
+        trials = {
+            "other request": Trial(stack, server, [], "ping", {}),
+            "valid call": Trial(stack, server, [], "tools/call", VALID),
+            "valid call, audited": Trial(stack, server, audit, "tools/call", VALID),
+            "value repaired": Trial(stack, server, [], "tools/call", MISTYPED),
+            "name and value repaired": Trial(stack, server, [], "tools/call", SLIPPED),
+        }
+        for trial in trials.values():
+            trial.run(2 * ROUND)  # to warm up
+            trial.restart()
+        for done in range(0, options.calls, ROUND):
+            for trial in trials.values():
+                trial.run(min(ROUND, options.calls - done))
+        figures = {label: trial.figures() for label, trial in trials.items()}
+    _, valid, valid_cpu = figures["valid call"]
+    print(f"{options.calls} calls, {options.tools} tools; ms a call: medians, and the mean of the proxy's CPU time")
+    print(f"{'':24}{'direct':>8}{'added':>8}{'/ valid':>9}{'CPU':>8}{'/ valid':>9}")
+    for label, (direct, added, cpu) in figures.items():
+        print(f"{label:24}{direct:8.3f}{added:8.3f}{added / valid:9.1f}{cpu:8.3f}{cpu / valid_cpu:9.1f}")
 
 
 if __name__ == "__main__":

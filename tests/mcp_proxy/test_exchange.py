@@ -333,3 +333,24 @@ def test_rules_work_from_the_calls_of_the_connection():
     assert proxy.refusal(call(4, "cancel", order="a")), "the first is still under way"
     proxy.answer(response(3, content=[{"type": "text", "text": "No."}], isError=True))
     assert proxy.passes(call(5, "cancel", order="a"))
+
+
+def walked(known, *pages):
+    listing = Listing(read_message(encode(call(1, "get_weather"))), known)
+    for number, page in enumerate(pages, 1):
+        more = {"nextCursor": str(number)} if number < len(pages) else {}
+        tools = listing.take(read_message(encode(response(listing.request().id, tools=page, **more))))
+    return tools
+
+
+def test_a_list_of_the_same_bytes_is_not_read_again():
+    known = walked(None, [WEATHER], [tool("get_status")])
+    again = walked(walked(known, [WEATHER], [tool("get_status")]), [WEATHER], [tool("get_status")])
+    assert again.specs is known.specs
+    assert again is not known
+
+
+@pytest.mark.parametrize("pages", ["a", "ac", "cb", "abc", "ba"])
+def test_a_list_that_differs_on_any_page_is_read_afresh(pages):
+    known = walked(None, [tool("a")], [tool("b")])
+    assert list(walked(known, *([tool(name)] for name in pages)).specs) == list(pages)

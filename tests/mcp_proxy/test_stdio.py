@@ -147,6 +147,17 @@ def test_a_changed_list_is_asked_for_again(connect):
     assert host.read()["result"]["isError"]
 
 
+def test_a_tool_that_is_new_and_unannounced_is_no_misspelling(connect):
+    host, server = connect()
+    newcomer = WEATHER | {"name": "get_wether"}
+    pages = [([], "get_weather"), ([], "get_weather"), ([newcomer], "get_wether")]
+    for number, (more, meant) in enumerate(pages):
+        host.send(call(number, "get_wether", city="Oslo"))
+        server.list_tools(WEATHER, nextCursor="2")
+        server.list_tools(tool("get_status"), *more)
+        assert server.read() == call(number, meant, city="Oslo")
+
+
 def test_a_list_that_comes_too_late_blocks_the_call_and_is_not_shown(connect):
     host, server = connect("--list-timeout", "0.05")
     host.send(call(1, "get_weather", city="Oslo"))

@@ -51,6 +51,8 @@ class Judge:
 
     def is_valid(self, call: Message, tools: Tools) -> bool:
         """Unlike `decide`, it leaves no trace in the log or the count of repeats."""
+        if call.params.get("name") not in tools.specs:
+            return False
         try:
             issues = check(_written(call), tools.catalog, policy=self._literal_policy)
         except Exception:  # `decide` will meet the same fault, and report it

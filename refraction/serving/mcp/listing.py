@@ -1,8 +1,9 @@
 """A server's tools: asking for them page by page, and reading them as a catalog."""
 
+import copy
 import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import count
 
@@ -29,7 +30,9 @@ class ListingError(Exception):
 class Tools:
     """One complete tool list."""
 
-    def __init__(self, entries: Iterable[Json]) -> None:
+    def __init__(self, entries: Iterable[Json], pages: Sequence[Message] = ()) -> None:
+        self.pages = pages
+        """The responses that it was read from, if the proxy asked for them."""
         named = (entry for entry in entries if isinstance(as_object(entry).get("name"), str))
         self.specs = {entry["name"]: {key: entry[key] for key in _FIELDS if key in entry} for entry in named}
 
@@ -63,16 +66,23 @@ def is_own(request_id: RequestId | None) -> bool:
 class Listing:
     """The proxy's own walk through the pages: send `request()` and `take` its response, until that gives the tools."""
 
-    def __init__(self, call: Message) -> None:
+    def __init__(self, call: Message, known: Tools | None = None) -> None:
         # Without a handshake each request says who asks, so the list is asked for in the caller's name.
         envelope = {key: call.meta[key] for key in _ENVELOPE if key in call.meta}
         self._params: dict[str, Json] = {"_meta": envelope} if call.stateless else {}
         self._entries: list[Json] = []
         self._cursors: set[str] = set()
+        self._pages: list[Message] = []
+        self._known = known
+        """The list so far, for as long as each page is as it was."""
+        self.expected: Message | None = None
+        """The response to the last request if nothing has changed. A line of the same bytes need not be parsed."""
 
     def request(self) -> Message:
         request_id = f"{_OWN_PREFIX}{next(_own_numbers)}"
         body = {"jsonrpc": "2.0", "id": request_id, "method": "tools/list", "params": self._params}
+        earlier = self._known.pages[len(self._pages) :] if self._known else ()
+        self.expected = _under_id(earlier[0], request_id) if earlier else None
         return Message(raw_json.dump(body), body)
 
     def take(self, response: Message) -> Tools | None:
@@ -83,16 +93,25 @@ class Listing:
         if entries is None:
             raise ListingError("its answer holds no list of tools")
         self._entries += entries
+        self._pages.append(response)
+        if self.expected is None or response.raw != self.expected.raw:
+            self._known = None
         if len(self._entries) > MAX_TOOLS:
             raise ListingError(f"they are more than the limit of {MAX_TOOLS:,}")
         # An empty cursor is a cursor, but some servers mean "no more" by it, and then start again.
         if cursor is None or (cursor == "" and "" in self._cursors):
-            return Tools(self._entries)
+            # A new object even so, since a waiting call tells by that whether a list has come.
+            return copy.copy(self._known) if self._known else Tools(self._entries, self._pages)
         if cursor in self._cursors or len(self._cursors) >= MAX_PAGES:
             raise ListingError("its pages do not end")
         self._cursors.add(cursor)
         self._params = self._params | {"cursor": cursor}
         return None
+
+
+def _under_id(page: Message, request_id: str) -> Message | None:
+    parts = page.raw.split(str(page.id).encode())
+    return Message(request_id.encode().join(parts), page.body | {"id": request_id}) if len(parts) == 2 else None
 
 
 def read_page(response: Message) -> tuple[list[Json] | None, str | None]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from refraction.model.values import Json
@@ -128,30 +129,40 @@ def with_note(response: Message, text: str, meta: dict[str, Json]) -> bytes:
     """The server's response with a note added after its own content."""
     raw, result = response.raw, response.body.get("result")
     if isinstance(complaint := as_object(response.body.get("error")).get("message"), str):
-        error = raw_json.member(raw, "error") or b"{}"
-        error = raw_json.with_member(error, "message", raw_json.dump(f"{complaint}\n{text}"))
-        return raw_json.with_member(raw, "error", error)
+        return raw_json.with_nested(raw, ("error", "message"), raw_json.dump(f"{complaint}\n{text}"))
     if not isinstance(result, dict):
         return raw
-    noted = raw_json.member(raw, "result") or b"{}"
-    content = result.get("content")
-    if isinstance(content, list) or "structuredContent" in result:  # a task or a request for input has neither
-        blocks = (isinstance(content, list) and raw_json.member(noted, "content")) or b"[]"
-        blocks = raw_json.appended(blocks, raw_json.dump({"type": "text", "text": text}))
-        noted = raw_json.with_member(noted, "content", blocks)
-    entries = (isinstance(result.get("_meta"), dict) and raw_json.member(noted, "_meta")) or b"{}"
-    for key, value in meta.items():
-        entries = raw_json.with_member(entries, key, raw_json.dump(value))
-    return raw_json.with_member(raw, "result", raw_json.with_member(noted, "_meta", entries))
+    has_blocks = isinstance(result.get("content"), list)
+
+    def with_block(blocks: bytes) -> bytes:
+        return raw_json.appended(blocks if has_blocks else b"[]", raw_json.dump({"type": "text", "text": text}))
+
+    def with_entries(entries: bytes) -> bytes:
+        if not isinstance(result.get("_meta"), dict):
+            return raw_json.dump(meta)
+        for key, value in meta.items():
+            entries = raw_json.with_member(entries, key, raw_json.dump(value))
+        return entries
+
+    def noted(written: bytes) -> bytes:
+        if has_blocks or "structuredContent" in result:  # a task or a request for input has neither
+            written = raw_json.edited(written, "content", with_block)
+        return raw_json.edited(written, "_meta", with_entries)
+
+    return raw_json.edited(raw, "result", noted)
 
 
 def with_call(call: Message, name: str, arguments: dict[str, Json]) -> bytes:
     """The request with another name and other arguments."""
-    params = raw_json.member(call.raw, "params") or b"{}"
-    written = raw_json.member(params, "arguments") or b"{}"
-    if raw_json.dump(arguments) != raw_json.dump(call.params.get("arguments", {})):
-        params = raw_json.with_member(params, "arguments", raw_json.dump_as_spelt(arguments, written))
-    return raw_json.with_member(call.raw, "params", raw_json.with_member(params, "name", raw_json.dump(name)))
+
+    def repaired(params: bytes) -> bytes:
+        if raw_json.dump(arguments) != raw_json.dump(call.params.get("arguments", {})):
+            params = raw_json.edited(params, "arguments", partial(raw_json.dump_as_spelt, arguments))
+        if name != call.params.get("name"):
+            params = raw_json.with_member(params, "name", raw_json.dump(name))
+        return params
+
+    return raw_json.edited(call.raw, "params", repaired)
 
 
 def as_object(value: Json) -> dict[str, Json]:

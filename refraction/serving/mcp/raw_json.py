@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from refraction.model.values import Json
 
@@ -10,10 +10,11 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _GAP = re.compile(rb"(?:[\s,:]|\xef\xbb\xbf)*+")
 _SCALAR = re.compile(_STRING + rb'|[^\s,:\[\]{}"]++')
 _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])")
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 def dump(value: Json) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def array(items: list[bytes]) -> bytes:
@@ -36,15 +37,21 @@ def member(raw: bytes, key: str) -> bytes | None:
 
 
 def with_member(raw: bytes, key: str, value: bytes) -> bytes:
-    span = _find(raw, key)
-    return raw[: span.start] + value + raw[span.stop :] if span else appended(raw, dump(key) + b":" + value)
+    return edited(raw, key, lambda _: value)
+
+
+def edited(raw: bytes, key: str, edit: Callable[[bytes], bytes]) -> bytes:
+    """An object with the value of a key passed through `edit`. A missing one counts as an empty object."""
+    if span := _find(raw, key):
+        return raw[: span.start] + edit(raw[span]) + raw[span.stop :]
+    return appended(raw, dump(key) + b":" + edit(b"{}"))
 
 
 def with_nested(raw: bytes, keys: Sequence[str], value: bytes) -> bytes:
     """`with_member`, through objects that are made if they are missing."""
     if not keys:
         return value
-    return with_member(raw, keys[0], with_nested(member(raw, keys[0]) or b"{}", keys[1:], value))
+    return edited(raw, keys[0], lambda inner: with_nested(inner, keys[1:], value))
 
 
 def appended(raw: bytes, part: bytes) -> bytes:
@@ -60,6 +67,8 @@ def dump_as_spelt(value: Json, original: bytes) -> bytes:
     json.loads(
         original.decode(errors="replace"), parse_float=lambda text: spellings.setdefault(float(text), []).append(text)
     )
+    if not spellings:
+        return dump(value)
     for texts in spellings.values():
         texts.reverse()
 
@@ -77,9 +86,12 @@ def dump_as_spelt(value: Json, original: bytes) -> bytes:
 
 def _find(raw: bytes, key: str) -> slice | None:
     """Of a repeated key the last counts, as it does for the parsers on both sides."""
-    spans, found = _children(raw), None
+    spans, plain, found = _children(raw), dump(key), None
     for name, value in zip(spans, spans, strict=False):
-        if json.loads(raw[name].decode(errors="replace")) == key:
+        spelt = raw[name]
+        if spelt == plain or (
+            (b"\\" in spelt or not spelt.isascii()) and json.loads(spelt.decode(errors="replace")) == key
+        ):
             found = value
     return found
 

@@ -136,7 +136,7 @@ class ReverseProxy:
         return passage, headers
 
     async def _list_tools(self, request: _Request, call: Message, session: Session) -> Tools | ListingError:
-        listing, tools = Listing(call), None
+        listing, tools = Listing(call, session.tools), None
         try:
             async with asyncio.timeout(self._list_timeout):
                 while tools is None:

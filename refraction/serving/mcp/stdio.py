@@ -40,6 +40,8 @@ class _Held(NamedTuple):
     deadline: float
     """It counts from the packet's arrival, so the listings for the calls ahead of it are within it."""
     tools_at_arrival: Tools | None
+    is_checked: bool
+    """Whether it is already known not to fit those."""
 
 
 class Relay:
@@ -49,6 +51,7 @@ class Relay:
         self._exchange = Exchange(Session(judge, judge.new_conversation()))
         self._held: queue.Queue[_Held] = queue.Queue()
         self._pages: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._expected_page: Message | None = None
         self._ends: queue.SimpleQueue[_End] = queue.SimpleQueue()  # safe to use from a signal handler
         self._unanswered: set[RequestId] = set()
         self._outbound = threading.Lock()
@@ -126,18 +129,24 @@ class Relay:
         tools = self._exchange.session.tools_for(packet) if has_calls else None
         if waiting or (has_calls and tools is None):
             self._exchange.hold(packet)
-            self._held.put(_Held(packet, time.monotonic() + self._list_timeout, self._exchange.session.tools))
+            deadline = time.monotonic() + self._list_timeout
+            self._held.put(_Held(packet, deadline, self._exchange.session.tools, is_checked=not waiting))
         else:
             self._pass_on(packet, tools)
 
     def _release_held(self) -> None:
         while True:
             held = self._held.get()
-            packet, calls = held.packet, calls_in(held.packet)
-            tools = (self._exchange.session.tools_for(packet) or self._list_tools(calls[0], held)) if calls else None
-            self._pass_on(packet, tools)
-            self._exchange.release(packet)
+            self._pass_on(held.packet, self._tools_for(held))
+            self._exchange.release(held.packet)
             self._held.task_done()
+
+    def _tools_for(self, held: _Held) -> Tools | ListingError | None:
+        if not (calls := calls_in(held.packet)):
+            return None
+        session = self._exchange.session
+        may_fit = not held.is_checked or session.tools is not held.tools_at_arrival
+        return (may_fit and session.tools_for(held.packet)) or self._list_tools(calls[0], held)
 
     def _pass_on(self, packet: Packet, tools: Tools | ListingError | None) -> None:
         with self._outbound:
@@ -149,10 +158,10 @@ class Relay:
             self._to_host(passage.to_host + b"\n")
 
     def _list_tools(self, call: Message, held: _Held) -> Tools | ListingError:
-        listing, tools = Listing(call), None
+        listing, tools = Listing(call, self._exchange.session.tools), None
         try:
             while tools is None:
-                tools = listing.take(self._page(listing.request(), held.deadline))
+                tools = listing.take(self._page(listing, held.deadline))
         except queue.Empty:
             # A slow server must not cost a call its repair, if a list came for another call while this one waited.
             if (latest := self._exchange.session.tools) and latest is not held.tools_at_arrival:
@@ -163,10 +172,12 @@ class Relay:
         self._exchange.session.tools = tools
         return tools
 
-    def _page(self, request: Message, deadline: float) -> Message:
+    def _page(self, listing: Listing, deadline: float) -> Message:
         """Raises `queue.Empty` at the deadline, however fast the pages come."""
         if time.monotonic() >= deadline:
             raise queue.Empty
+        request = listing.request()
+        self._expected_page = listing.expected
         with self._outbound:
             self._server.send(request.raw + b"\n")
         while (page := self._pages.get(timeout=max(deadline - time.monotonic(), 0))).id != request.id:
@@ -175,6 +186,9 @@ class Relay:
 
     def _read_server(self) -> None:
         for line in self._server.lines():
+            if (page := self._expected_page) and line == page.raw:
+                self._pages.put(page)
+                continue
             packet = read_packet(line)
             first = packet.messages[0] if packet.messages else None
             if first and not packet.batch and first.is_response and is_own(first.id):
