@@ -103,12 +103,14 @@ def _count(study: Study, tally: Tally) -> None:
 
 
 def _count_truth(study: Study, tally: Tally) -> None:
-    replay, truth = study.replay, study.replay.truth or ()
+    replay = study.replay
+    truth, calls = replay.grounded(replay.truth or ()), replay.grounded(replay.written)
     full = []
-    counts = metrics.compare(replay.written, truth)
-    for stage, steps in zip(STAGES, (None, replay.unattended, replay.proposed), strict=True):
-        if steps is not None and replay.status != "valid":
-            counts = metrics.compare(steps, truth)
+    counts = metrics.compare(calls, truth)
+    later = (None, None) if replay.status == "valid" else (replay.unattended, replay.proposed)
+    for stage, steps in zip(STAGES, (None, *later), strict=True):
+        if steps is not None and replay.grounded(steps) != calls:
+            counts = metrics.compare(calls := replay.grounded(steps), truth)
         full.append(counts["full"])
         for name, count in counts.items():
             tally.count(stage, name, by=count)

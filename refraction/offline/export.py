@@ -12,7 +12,7 @@ from refraction.model.memory import as_text
 from refraction.model.values import Json
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.logs.lines import Row
-from refraction.offline.metrics import same_calls
+from refraction.offline.metrics import ground, same_calls
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import Job, Tally
 from refraction.offline.trust import Verdict, meant, verdicts
@@ -54,7 +54,7 @@ class Export(Job):
         is_sound = bool(judged) and all(verdict.is_sound for verdict in judged)
         if turn.result.status == "rejected" or not (is_sound or turn.result.runnable):
             return "not repaired"
-        is_short = replay.mode == "whole" and replay.truth and not same_calls(replay.proposed, replay.truth)
+        is_short = replay.mode == "whole" and replay.truth and not same_calls(ground(replay.proposed), ground(replay.truth))
         if is_short or any(verdict.contradicted for verdict in judged):
             return "not the ground truth"
         if not is_sound and _is_gainsaid(replay, judged):

@@ -50,9 +50,9 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def compare(predicted: Sequence[Step], gold: Sequence[Step]) -> Counter[str]:
+def compare(predicted: Sequence[Grounded], gold: Sequence[Grounded]) -> Counter[str]:
     """The counts of one pair. Add them up over a set, and pass the sum to `scores`."""
-    sides = [[call for call in ground(steps) if call.name not in (RESULT_STEP, "")] for steps in (predicted, gold)]
+    sides = [[call for call in side if call.name not in (RESULT_STEP, "")] for side in (predicted, gold)]
     counts: Counter[str] = Counter(pairs=1)
     functions = [Counter(call.name for call in side) for side in sides]
     parameters = [Counter((call.name, name) for call in side for name in call.arguments) for side in sides]
@@ -79,7 +79,7 @@ def scores(counts: Mapping[str, int]) -> dict[str, float]:
     return dict(zip(METRICS, figures, strict=True))
 
 
-def same_calls(steps: Sequence[Step], truth: Sequence[Step]) -> bool:
+def same_calls(calls: Sequence[Grounded], truth: Sequence[Grounded]) -> bool:
     """Whether they make the same calls, up to labels and the order of calls to different tools."""
-    ours, theirs = (Counter(call.key for call in ground(one) if call.name != RESULT_STEP) for one in (steps, truth))
+    ours, theirs = (Counter(call.key for call in side if call.name != RESULT_STEP) for side in (calls, truth))
     return ours == theirs

@@ -7,10 +7,11 @@ from refraction.api.goal_reading import Goals, read_goals
 from refraction.api.plans import assess, compress
 from refraction.checker import Context
 from refraction.errors import OptionError
-from refraction.model.calls import RESULT_STEP
+from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.goals import Goal
 from refraction.model.policy import Policy
-from refraction.model.values import Json
+from refraction.model.grouping import grouped
+from refraction.model.values import Json, canonical
 from refraction.offline.linking import link, links_in
 from refraction.offline.replay import Replay
 from refraction.parser import show_call
@@ -77,12 +78,26 @@ def _goals(replay: Replay) -> Goals:
 
 
 def _compression(replay: Replay) -> dict[str, Json]:
-    tools = [call.name for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
-    unchanged = {"before": len(tools), "after": len(tools), "calls": None}
-    if len(set(tools)) == len(tools):
+    calls = [call for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
+    unchanged = {"before": len(calls), "after": len(calls), "calls": None}
+    if len(calls) < 2 or all(_are_told_apart(some, replay) for some in grouped((one.name, one) for one in calls).values()):
         return unchanged
     result = compress(_written(replay), replay.catalog, memory=replay.trace.memory, policy=_ruleless(replay))
     merged = sum(edit.kind == "drop_call" for edit in result.edits)
     if not merged:
         return unchanged
-    return unchanged | {"after": len(tools) - merged, "calls": [show_call(call) for call in result.calls]}
+    return unchanged | {"after": len(calls) - merged, "calls": [show_call(call) for call in result.calls]}
+
+
+def _are_told_apart(calls: list[Call], replay: Replay) -> bool:
+    """Whether none of a tool's calls is a failed try, and some parameter has another literal in each."""
+    if len(calls) == 1:
+        return True
+    # A step at a time, nothing shows how the labels fare in the whole.
+    if any(call.status != "valid" or (call.label and replay.mode != "whole") for call in calls):
+        return False
+    for name in calls[0].arguments:
+        values = {canonical(call.arguments[name]) for call in calls if name in call.arguments}
+        if len(values) == len(calls) and not any("$" in value for value in values):
+            return True
+    return False

@@ -1,6 +1,6 @@
 """What is said of one trace."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from refraction.gate.wording import describe
 from refraction.model.references import bare
@@ -16,8 +16,7 @@ from refraction.offline.tags import Finding, Tag, findings, tags
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Study:
+class Study(NamedTuple):
     """What the totals need. `record` adds what only a reader does, which costs more."""
 
     replay: Replay
@@ -30,11 +29,15 @@ class Study:
 
     @classmethod
     def of(cls, replay: Replay) -> "Study":
-        found, truth = list(findings(replay)), replay.truth
+        truth = replay.truth
+        if truth is None and not any(turn.result.issues or turn.result.edits for turn in replay.turns):
+            return cls(replay, [], [], quality(replay), None, [])
+        found = list(findings(replay))
         right = None
         if truth is not None:
-            before = same_calls(replay.written, truth)
-            right = before, before if replay.status == "valid" else same_calls(replay.unattended, truth)
+            gold = replay.grounded(truth)
+            before = same_calls(replay.grounded(replay.written), gold)
+            right = before, before if replay.status == "valid" else same_calls(replay.grounded(replay.unattended), gold)
         return cls(replay, found, tags(replay, found), quality(replay), right, objections(replay))
 
     @property

@@ -1,10 +1,10 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import accumulate, pairwise
+from operator import is_
 
 from refraction.api.request import make_request
 from refraction.api.result import run
@@ -15,6 +15,7 @@ from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Call, Status, Step, worst
+from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import Syntax, bare
@@ -24,6 +25,7 @@ from refraction.offline.logs.judged_replies import DECISION, JudgedReply, record
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.outcomes import Outcomes
 from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
+from refraction.offline.metrics import Grounded, ground
 from refraction.optimizer.planning.ordering import prerequisites
 from refraction.parser import parse
 from refraction.runtime.conversations import memory_name
@@ -41,6 +43,16 @@ class Replay:
     mode: str
     """`whole`, `steps`, or `recorded` for a row of the audit log."""
     turns: list[JudgedReply]
+    _grounded: list[tuple[list[Step], list[str], list[Grounded]]] = field(default_factory=list, repr=False)
+
+    def grounded(self, steps: Sequence[Step], known: Iterable[str] = ()) -> list[Grounded]:
+        """As `ground`. The tags and each metric ask for the same few sequences."""
+        steps, known = [*steps], [*known]
+        for others, other_known, calls in self._grounded:
+            if known == other_known and len(steps) == len(others) and all(map(is_, steps, others)):
+                return calls
+        self._grounded.append((steps, known, calls := ground(steps, known)))
+        return calls
 
     @cached_property
     def status(self) -> Status:
@@ -228,7 +240,8 @@ class Replayer:
     def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
         parts = [part for event in trace.events if isinstance(event, Reply) for part in event.parts]
         turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
-        Outcomes().give(turn, [event for event in trace.events if isinstance(event, Returned)])
+        if results := [event for event in trace.events if isinstance(event, Returned)]:
+            Outcomes().give(turn, results)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):
                 if key in trace.results:

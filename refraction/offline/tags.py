@@ -8,7 +8,7 @@ from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
 from refraction.offline.conduct import GROUNDING_CODES
-from refraction.offline.metrics import Grounded, ground
+from refraction.offline.metrics import Grounded
 from refraction.offline.replay import Replay
 
 _BY_CODE = {
@@ -107,9 +107,9 @@ def _from_edits(replay: Replay) -> Iterator[Tag]:
 def _against_truth(replay: Replay) -> Iterator[Tag]:
     """The repaired calls are compared, so that a mistake which the catalog shows does not echo through the rest."""
     numbers = [number for number, _, _ in replay.calls]
-    calls = ground(_with_meant_tools(replay), replay.trace.memory)
+    calls = replay.grounded(_with_meant_tools(replay), replay.trace.memory)
     ours = [(n, call) for n, call in zip(numbers, calls, strict=True) if n is not None and call.name != RESULT_STEP]
-    truths = [call for call in ground(replay.truth or (), replay.trace.memory) if call.name != RESULT_STEP]
+    truths = [call for call in replay.grounded(replay.truth or (), replay.trace.memory) if call.name != RESULT_STEP]
     wanted = {call.name for call in truths}
     waiting: dict[str, list[Grounded]] = {}
     for truth in truths:

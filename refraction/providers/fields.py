@@ -36,8 +36,9 @@ def field_at(node: Any, path: Path) -> Any:
 
 def text_at(node: Any, *path: str) -> str:
     """A field that should be a string or an enum of strings, or "" if it is not."""
-    value = field_at(node, path)
-    return str.__str__(value) if isinstance(value, str) else ""
+    for key in path:
+        node = (node if type(node) is dict else fields_of(node)).get(key)
+    return str.__str__(node) if isinstance(node, str) else ""
 
 
 def with_field(node: Any, path: Path, value: Any) -> Any:

@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from refraction.catalog import Catalog
 from refraction.conversation.events import Event, Prompt, Reply, events, is_conversation
 from refraction.conversation.history import opening_of
 from refraction.conversation.results import returned
 from refraction.errors import CatalogError, RefractionError
+from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
 from refraction.offline.logs.lines import Row
@@ -120,7 +121,10 @@ def prediction_of(data: dict[str, Json]) -> Json:
 
 
 def request_of(data: dict[str, Json]) -> str:
-    return next((data[key] for key in _REQUESTS if isinstance(data.get(key), str)), "")
+    for key in _REQUESTS:
+        if key in data and isinstance(data[key], str):
+            return str(data[key])
+    return ""
 
 
 def truth_of(data: dict[str, Json]) -> Json:
@@ -148,7 +152,10 @@ def _load_catalog(text: str) -> Catalog:
 
 
 def _first(data: dict[str, Json], keys: tuple[str, ...]) -> Json:
-    return next((data[key] for key in keys if data.get(key) is not None), None)
+    for key in keys:
+        if key in data and data[key] is not None:
+            return data[key]
+    return None
 
 
 def _read_object(data: dict[str, Json], trace: Trace) -> None:
@@ -161,10 +168,11 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
     trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
     trace.memory, trace.context = _named(data, "memory"), data.get("context")
-    results = data.get("results")
-    trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
+    if results := data.get("results"):
+        trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
     history, reply = _history(data), _body(_first(data, ("response", "output")))
-    if (key := next((key for key in _PREDICTIONS if key in data), None)) is not None:
+    if has_prediction(data):
+        key = next(key for key in _PREDICTIONS if key in data)
         if key in _COMPLETIONS and history and not isinstance(history[-1], Reply):
             trace.events, trace.is_conversation = [*history, *_replies(data[key])], True
         else:
@@ -220,7 +228,7 @@ def _named(data: dict[str, Json], key: str) -> dict[str, Json]:
     values = data.get(key) or {}
     if not isinstance(values, dict):
         raise BadRowError(f"`{key}` must be an object of names and values")
-    return {bare(name): value for name, value in values.items()}
+    return {bare(name): value for name, value in values.items()} if values else {}
 
 
 def _read_sequence(calls: Json, trace: Trace) -> None:
