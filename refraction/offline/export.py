@@ -54,7 +54,9 @@ class Export(Job):
         is_sound = bool(judged) and all(verdict.is_sound for verdict in judged)
         if turn.result.status == "rejected" or not (is_sound or turn.result.runnable):
             return "not repaired"
-        is_short = replay.mode == "whole" and replay.truth and not same_calls(ground(replay.proposed), ground(replay.truth))
+        is_short = (
+            replay.mode == "whole" and replay.truth and not same_calls(ground(replay.proposed), ground(replay.truth))
+        )
         if is_short or any(verdict.contradicted for verdict in judged):
             return "not the ground truth"
         if not is_sound and _is_gainsaid(replay, judged):

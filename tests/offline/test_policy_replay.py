@@ -50,7 +50,7 @@ ROWS = [
 
 def test_each_rule_and_code_with_what_became_of_its_calls(replay):
     report = replay(*ROWS).json
-    assert counts(report) == dict.fromkeys(GROUNDING_CODES, {}) | {
+    assert counts(report) == {code: {} for code in GROUNDING_CODES} | {
         "pending": {
             ("blocked", "failed"): 1,
             ("blocked", "succeeded"): 1,
@@ -172,6 +172,11 @@ def test_a_sequence_with_results_meets_the_rules_step_by_step(replay):
     report = replay(*rows).json
     assert fired(report) == {"pending": {("blocked", "succeeded"): 1}}
     assert [one["role"] for one in report["traces"][1]["conversation"]] == ["call", "result"] * 2
+    refund = {"name": "refund", "arguments": {"order_id": "A1001", "amount": 99}}
+    row = {"calls": [*steps, refund], "results": [looked_up("pending")[2], "Done."], "context": {"limit": 5}}
+    assert fired(replay(row, {"calls": [refund], "context": {"limit": 5}}).json) == {
+        "rule 2": {("blocked", "no_result"): 2}
+    }
 
 
 def test_what_the_log_does_not_show_is_not_held_against_a_call(replay):
