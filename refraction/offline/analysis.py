@@ -78,11 +78,27 @@ def _count(study: Study, tally: Tally) -> None:
     replay = study.replay
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
-    tally.count("rows", "faulty", by=study.is_faulty)
-    tally.count("rows", "without calls", by=not replay.calls)
+    for turn in replay.turns:
+        for edit in turn.result.edits:
+            tally.count("edits", edit.grade)
+    if study.is_faulty:
+        tally.count("rows", "faulty")
+    if not replay.calls:
+        tally.count("rows", "without calls")
     for _, call, _ in replay.calls:
         if call.name:
             tally.count("tools", call.name[:MAX_NAME], "calls")
+    if study.quality:
+        for name, value in study.quality.counts():
+            if value:
+                tally.count("quality", name, by=value)
+    if study.tags or study.findings:
+        _count_faults(study, tally)
+    if study.right and replay.truth is not None:
+        _count_truth(study, tally)
+
+
+def _count_faults(study: Study, tally: Tally) -> None:
     for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in study.tags if tag.step is not None):
         if tool:
             tally.count("tools", tool[:MAX_NAME], "faulty")
@@ -92,14 +108,6 @@ def _count(study: Study, tally: Tally) -> None:
             tally.count("parameters", tag.tool[:MAX_NAME], tag.parameter[:MAX_NAME], tag.tag)
     for finding in study.findings:
         tally.count("issues", finding.issue.code[:MAX_NAME], finding.issue.severity)
-    for turn in replay.turns:
-        for edit in turn.result.edits:
-            tally.count("edits", edit.grade)
-    if study.quality:
-        for name, value in study.quality.counts():
-            tally.count("quality", name, by=value)
-    if study.right and replay.truth is not None:
-        _count_truth(study, tally)
 
 
 def _count_truth(study: Study, tally: Tally) -> None:
