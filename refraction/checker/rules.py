@@ -13,6 +13,10 @@ def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     if flow.markup:
         issues += call_rules.swallowed_arguments(flow)
     issues += suspect_values(flow)
+    if flow.may_describe or flow.context.links is not None:
+        from refraction.checker.plan_rules import unwired_values  # late, since few sequences need it
+
+        issues += unwired_values(flow)
     issues += reference_rules.references(flow, warnings=warnings)
     if flow.miswritten:
         issues += reference_rules.miswritten_references(flow)

@@ -13,6 +13,7 @@ from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exce
 from refraction.parser.lookup import Lookup
 from refraction.parser.origin import Held, Origin, Place
 from refraction.parser.parsed import Parsed
+from refraction.parser.plans.notation import Entry
 from refraction.parser.values.plain import Copier
 
 _MAX_NOTES = 20
@@ -29,6 +30,9 @@ class Draft:
     raw: str = ""
     """What the model wrote, for the issue if there is a fault."""
     place: Place = field(default_factory=Place)
+    entry: Entry | None = None
+    is_parallel: bool = False
+    """Whether it is one of a provider's calls, which its client runs side by side."""
 
     def note(self, signal: Signal, reason: str) -> None:
         self.notes.append(Note(signal, reason))
@@ -49,7 +53,8 @@ class Draft:
 class Reading:
     """The state of reading one input."""
 
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+    def __init__(self, catalog: Catalog, limits: Limits, *, has_references: bool = True) -> None:
+        self.has_references = has_references
         self.lookup = Lookup(catalog)
         self.limits = limits
         self.faults: list[Fault] = []
@@ -62,6 +67,8 @@ class Reading:
         """Counts their uses, since each can double the size of the one before."""
         self.texts: list[str] = []
         """All the text that may hold a label."""
+        self.is_encoded = False
+        """Whether calls were read in a decoded copy of their text, where no place is known."""
         self._inner_calls = 0
 
     def check_count(self, count: int) -> None:

@@ -29,7 +29,8 @@ ARGUMENT_KEYS = (
 )
 _OTHER_KEYS = ("label", "type", "index", "status", "step", "error", "meta", "_meta", "namespace")
 ENVELOPE_KEYS = frozenset((*_ID_KEYS, *_OTHER_KEYS))
-_NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
+_CALL_KEYS = frozenset({"name", "arguments", "args", "parameters", "id", "label", "type"})
+NARROWING = frozenset({"filter", "filters", "where", "condition", "only", "except", "exclude", "limit", "dry"})
 
 _HOLDERS, _MODULES, _BARE_KEYS = declared("call_holders"), declared("modules"), declared("bare_keys")
 _SHARERS = [provider for provider in PROVIDERS.values() if provider.owns_call is not USUAL.owns_call]
@@ -66,6 +67,18 @@ def has_arguments(node: Any, form: Form) -> bool:
     return form.arguments[-1] in fields_of(field_at(node, form.arguments[:-1]))
 
 
+def says_only_a_call(node: Fields) -> bool:
+    given = node.get("arguments") if "arguments" in node else node.get("args") or node.get("parameters")
+    return "name" in node and node.keys() <= _CALL_KEYS and type(given) is not list
+
+
+def is_ordinary(node: Any) -> bool:
+    """Whether it is a call that needs no plan around it to be understood."""
+    form = form_of(node)
+    given = field_at(node, form.arguments) if form else []
+    return isinstance(given, dict | None) or (isinstance(given, str) and ("{" in given[:20] or not given.strip()))
+
+
 def is_definition(fields: Fields) -> bool:
     """Whether the object that holds a tool's name describes the tool instead of calling it."""
     if "input_schema" in fields or "inputSchema" in fields:
@@ -81,6 +94,7 @@ def read_object(node: Any, form: Form, path: Path, reading: Reading) -> list[Dra
     """The call that an object holds, or the several that it packs."""
     draft = _read_call(node, form, reading)
     draft.place = Place(path, form, as_written=not draft.notes)
+    draft.is_parallel = form.provider != "plain" and (len(form.name) > 1 or len(path) > 1 or "type" in fields_of(node))
     uses = draft.arguments.get("tool_uses")
     if draft.name.removeprefix("functions.") not in _PARALLEL or draft.name in reading.lookup.catalog or not uses:
         return [draft]
@@ -169,7 +183,7 @@ def _may_narrow(key: Any, value: Any, tool: Tool | None) -> bool:
     """Whether a key that is no parameter could still limit what the call does. Any other is the host's own."""
     if not isinstance(key, str) or key in REMARKS or value is None:
         return False
-    return not _NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
+    return not NARROWING.isdisjoint(words(key)) or bool(tool and fold(key) in map(fold, tool.input.properties))
 
 
 def _as_text(value: Any) -> str | None:

@@ -8,6 +8,7 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
+from refraction.parser.plans.objects import read_plan
 from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
@@ -32,7 +33,7 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     start = reader.position
     value = reader.value()
     raw = reader.text[start : reader.position]
-    drafts = _calls_in(value, reading, tagged)
+    drafts = (read_plan(value, reading) if _has_parts(value) else []) or _calls_in(value, reading, tagged)
     if not drafts:
         data = Draft().block(unreadable("this object names no tool"), raw)
         is_empty_reply = any(key in value for key in CONTAINER_KEYS) and not any(value.values())
@@ -50,6 +51,29 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     # A configuration file can have a name and parameters too.
     is_call = tagged or len(drafts) > 1 or "parameters" not in value or reading.lookup.near(drafts[0].name)
     return Piece("call", start, reader.position, drafts, "meant" if is_call else "plausible", OBJECT)
+
+
+def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
+    """Read the list at the reader's position, if it is whole and a plan."""
+    start = reader.position
+    try:
+        value = reader.value()
+    except Fault:
+        return None
+    drafts = read_plan(value, reading)
+    for draft in drafts:
+        draft.notes += reader.notes
+        draft.block(reader.fault, reader.text[start : reader.position])
+    return Piece("call", start, reader.position, drafts, wording=OBJECT) if drafts else None
+
+
+def _has_parts(value: dict[str, Json]) -> bool:
+    return "arguments" not in value and any(map(_holds_objects, value.values()))
+
+
+def _holds_objects(part: Json) -> bool:
+    items = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
+    return any(isinstance(item, dict | list) for item in items) or (isinstance(part, dict) and len(part) > 1)
 
 
 def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Draft]:

@@ -22,7 +22,7 @@ ENVELOPE_DEPTH = 10
 _MAX_OTHERS = 10_000
 
 _SPACE = re.compile(r"\s*+")
-_COMMENT = re.compile(r"(?:(?<=[\s,])#|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
+_COMMENT = re.compile(r"(?:(?<=[\s,])#(?!E?[0-9]{1,4}[,)])|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
 _SIMPLE_STRING = re.compile(r'"(?!"")([^"\\\x00-\x1f]*+)"')
 _WORD = re.compile(r"[-+]?[^\W\d]\w*+")
 _BARE_KEY = re.compile(r"(?:[\w$.-]|\\_)++(?=\s*+:)")
@@ -86,7 +86,7 @@ class Reader:
     def value(self) -> Json:
         char = self.peek()
         if char == "{":
-            return self._object()
+            return self.braced()
         if char in "[(":
             return self._sequence(char)
         if (text := self.string()) is not None:
@@ -216,13 +216,13 @@ class Reader:
             self.block(ambiguous("a list is not closed, and its bracket could stand in several places"))
         return items
 
-    def _object(self) -> dict[str, Json]:
+    def braced(self) -> Json:
         entries: dict[str, Json] = {}
         inner = self.position + 1
         for _ in self.entries("{"):
             if self.position == inner and self.text[inner] == "{":
                 self.note(Note(Signal.SYNTAX_SLIP, "doubled braces, as in a format string, were read as single ones"))
-                entries = self._object()
+                entries = self.braced()
                 continue
             key = self.string()
             if key is None:
