@@ -1,9 +1,11 @@
 import gzip
 import json
+from random import Random
 
 import pytest
 
 from refraction import Guard
+from refraction.offline import quality
 from refraction.offline.logs import lines
 from refraction.runtime.audit import AuditLog
 
@@ -87,6 +89,29 @@ def test_plan_quality_and_compression(analyze, stay):
     ]
     assert (report["traces"][1]["compression"]["before"], report["traces"][1]["compression"]["after"]) == (3, 2)
     assert "Nothing" in report["bad_rows"][0]["error"]
+
+
+def test_compression_is_skipped_only_where_it_would_merge_nothing(analyze, monkeypatch):
+    random = Random(3)
+    choices = [{"query": "Porto"}, {"query": "Oslo"}, {"city": "Oslo"}, {}, {"query": "$a.name$"}, {"query": "$b.name$"}]
+
+    def call():
+        name = random.choice([PLACE, PLACE, PLACE, PLACE[:-1], "SkyScrapperSearchAirport"])
+        arguments = random.choices(choices, [4, 4, 1, 1, 1, 1])[0]
+        return {"name": name, "arguments": arguments, "label": random.choice([None, "a", "b", "c"])}
+
+    rows = [[call() for _ in range(random.randint(2, 4))] for _ in range(120)]
+    verdicts, told_apart = [], quality._are_told_apart
+
+    def never(calls, replay):
+        verdicts.append(len(calls) > 1 and told_apart(calls, replay))
+        return len(calls) == 1
+
+    report = analyze(*rows)
+    monkeypatch.setattr(quality, "_are_told_apart", never)
+    assert analyze(*rows) == report
+    assert sum(verdicts) > 5
+    assert report["totals"]["plans"]["compressed_calls"] < report["totals"]["plans"]["calls"] - 20
 
 
 def chat(name, arguments, result, key):
