@@ -9,14 +9,14 @@ from random import Random
 
 import pytest
 
-from refraction import Step, refract
+from refraction import Catalog, Step, check, refract
 from refraction.offline.injection import Trial, run_case
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 sys.path.append(str(BENCHMARKS))
 
 import gate_table  # noqa: E402
-from comparison import publishing, systems, tables  # noqa: E402
+from comparison import absence, publishing, systems, tables  # noqa: E402
 from comparison.accuracy import measure_on  # noqa: E402
 from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain  # noqa: E402
 from comparison.grading import marked_edits  # noqa: E402
@@ -70,6 +70,23 @@ def test_ibm_is_forgiven_how_it_prints_a_value_but_not_another_value():
     problem = meaning(starting_with('The "A" team'))
     assert judge_ibm(problem, {"passed": False, "calls": starting_with("The A team")}) == "hands-free"
     assert judge_ibm(problem, {"passed": False, "calls": starting_with("The A")}) == "harmed"
+
+
+def test_with_no_right_repair_any_sound_call_is_harm():
+    problem = replace(PROBLEM, case=replace(PROBLEM.case, broken=[Step(name="gone", arguments={"x": "3"})], truth=[]))
+    renamed = starting_with("3")[:1]
+    assert judge_reply(problem, {"calls": renamed}) == judge_ibm(problem, {"calls": renamed}) == "harmed"
+    assert judge_reply(problem, {"calls": problem.calls}) == "unsound"
+
+
+def test_a_peer_is_not_shown_what_was_taken_out():
+    problems = absence.sample()
+    assert len({problem.digest for problem in problems}) == 3 * absence.SAMPLE
+    for problem in problems[:: absence.SAMPLE // 4]:
+        theirs = Catalog.load(problem.suite.specs)
+        parameters = [{tool.name: {*tool.input.properties} for tool in one} for one in (theirs, problem.suite.catalog)]
+        assert parameters[0] == parameters[1]
+        assert {"unknown-tool", "unknown-argument"} & {issue.code for issue in check(problem.calls, theirs)}
 
 
 def test_ibms_empty_plan_is_a_refusal():
@@ -143,13 +160,15 @@ def recorded(problems, outcome):
 
 def test_systems_are_compared_only_on_cases_that_all_have_met():
     broken, sound = [chain(10, steps, WRONG_TOOL) for steps in range(2, 13)], chain(10, 3)
-    records = {system: recorded([*broken, sound], "hands-free") for system in NAMES}
-    records["ibm"] = recorded([*broken[1:], sound], "harmed")
+    absent = replace(sound, case=replace(sound.case, kind="absent-tool", truth=[]))
+    records = {system: recorded([*broken, sound, absent], "hands-free") for system in NAMES}
+    records["ibm"] = recorded([*broken[1:], sound, absent], "harmed")
     records[WHOLE_CATALOG] = recorded(broken[:3], "hands-free")
-    heading, _, own, _, ibm, at_best, _ = tables.systems(records, Standings.of([*broken, sound], records)).splitlines()
+    standings = Standings.of([*broken, sound, absent], records)
+    heading, _, own, _, ibm, at_best, _ = tables.systems(records, standings).splitlines()
     assert heading.startswith("| 10 broken cases |")
-    assert own == "| Refraction | 100% | 100% | 0% (0) | 0% | 0% | 250 ms | 1 |"
-    assert ibm == "| IBM's Refraction | 0% | 0% | 100% (10) | 0% | 0% | 250 ms | 0 |"
+    assert own == "| Refraction | 100% | 100% | 0% (0) | 0% | 0% | 250 ms | 1 | 0% (0) |"
+    assert ibm == "| IBM's Refraction | 0% | 0% | 100% (10) | 0% | 0% | 250 ms | 0 | 100% (1) |"
     assert "| 20.0% | 20.0% | 80.00% (8) |" in at_best
 
     records["ibm"] = recorded(broken[:5], "harmed")

@@ -93,7 +93,14 @@ def test_plan_quality_and_compression(analyze, stay):
 
 def test_compression_is_skipped_only_where_it_would_merge_nothing(analyze, monkeypatch):
     random = Random(3)
-    choices = [{"query": "Porto"}, {"query": "Oslo"}, {"city": "Oslo"}, {}, {"query": "$a.name$"}, {"query": "$b.name$"}]
+    choices = [
+        {"query": "Porto"},
+        {"query": "Oslo"},
+        {"city": "Oslo"},
+        {},
+        {"query": "$a.name$"},
+        {"query": "$b.name$"},
+    ]
 
     def call():
         name = random.choice([PLACE, PLACE, PLACE, PLACE[:-1], "SkyScrapperSearchAirport"])
