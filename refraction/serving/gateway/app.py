@@ -1,0 +1,151 @@
+"""The gateway, as an ASGI application."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+
+import httpx2
+
+from refraction.model.policy import DEFAULT_POLICY
+from refraction.providers.wire import CHAT, MESSAGES, api_at
+from refraction.providers.wire.api import Api
+from refraction.runtime import AuditLog, Guard
+from refraction.serving import headers as header_rules
+from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
+from refraction.serving.gateway import bodies, metrics
+from refraction.serving.gateway.admission import Admission, read_upstream
+from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.exchange import Exchange
+from refraction.serving.gateway.intake import Intake
+from refraction.serving.gateway.judge import Judge, warm_up
+from refraction.serving.gateway.reader import framed
+from refraction.serving.gateway.readiness import Readiness
+from refraction.serving.gateway.route import Route
+from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
+from refraction.serving.gateway.tools import ToolCache
+from refraction.serving.gateway.watching import Watch
+from refraction.serving.headers import JSON, Headers
+from refraction.serving.upstream import Upstream
+
+_THREADS = 64
+"""So many costly requests can be at work before a cheap one waits for them."""
+_TOO_LARGE = (
+    f"The request is past the gateway's limits: {MAX_BODY_BYTES // MIB} MiB, and {MAX_BODY_VALUES:,} JSON values."
+)
+_log = logging.getLogger("refraction.gateway")
+
+
+def guard_of(settings: Settings) -> Guard:
+    """It counts no repeats and is told no results, so it has no state."""
+    audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
+    policy = settings.policy or DEFAULT_POLICY
+    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, context=settings.context)
+
+
+class Gateway:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._guard = guard_of(settings)
+        self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
+        self._admission = Admission(settings, self._upstream.url)
+        self._readiness = Readiness(self._upstream)
+        self._metrics = metrics.Metrics()
+        self._tools = ToolCache()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self._live(receive, send)
+            return
+        client, path = Client(receive, send, CLIENT_PATIENCE), scope["path"]
+        if path in ("/healthz", "/readyz"):
+            is_well = path == "/healthz" or await self._readiness.check()
+            text = b'{"status":"ok"}' if is_well else b'{"status":"the upstream does not answer"}'
+            await client.answer(200 if is_well else 503, text, JSON)
+            return
+        api = api_at(path) if scope["method"] == "POST" else None
+        route = Route(self._upstream, client, scope["method"], self._upstream.url, [], api)
+        try:
+            route.headers = self._admission.headers(scope["headers"])
+            if path == "/metrics":
+                text = await asyncio.to_thread(self._metrics.text)
+                await client.answer(200, text, [(b"content-type", metrics.CONTENT_TYPE)])
+                return
+            route.url = self._admission.url(scope["raw_path"], scope["query_string"])
+            if not await client.attend(self._relay(route, scope["headers"])):
+                raise GoneError
+            if client.is_streaming:
+                await client.end(route.last_bytes)
+        except GoneError:
+            route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
+        except Exception as error:
+            is_anthropics = header_rules.get(scope["headers"], b"anthropic-version")
+            await _refuse(route, api or (MESSAGES if is_anthropics else CHAT), error)
+        self._metrics.requests.labels(api.provider.name if api else "other", route.status).inc()
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        warm_up()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self._upstream.close()
+        await send({"type": "lifespan.shutdown.complete"})
+
+    async def _relay(self, route: Route, sent: Headers) -> None:
+        if route.api is None:
+            framing = [header for header in sent if header[0] in (b"content-encoding", b"content-length")]
+            chunks, has_body = route.client.chunks(), framing or header_rules.get(sent, b"transfer-encoding")
+            async with route.open(chunks if has_body else await read_all(chunks, 0), framing) as response:
+                await route.pass_on(response)
+            return
+        intake = Intake(route, route.api, self._guard, self._tools)
+        framing = await intake.receive(sent)
+        async with AsyncExitStack() as opened:
+            response = await opened.enter_async_context(route.open(intake.sending(), framing))
+            await intake.read()
+            if response.is_success:  # otherwise the upstream's own complaint is the better one
+                intake.refuse_if_unfit()
+            if intake.judge:
+                await self._judged(route, intake, intake.judge, response, opened.pop_all())
+                return
+            answer = await route.pass_on(response)
+        if answer is not None:
+            await route.answer(response.status_code, answer, route.headers_of(response))
+
+    async def _judged(
+        self, route: Route, intake: Intake, judge: Judge, response: httpx2.Response, opened: AsyncExitStack
+    ) -> None:
+        if judge.tools.unread:
+            self._metrics.unread_tools.inc()
+        if intake.only_observes:
+            await Watch(route, judge, intake.request, self._metrics).run(response, opened)
+            return
+        exchange = Exchange(route, judge, intake.request, self._settings.retries, self._metrics)
+        try:
+            await exchange.run(response, opened)
+        finally:
+            self._metrics.added.observe(intake.seconds + exchange.seconds)
+
+
+async def _refuse(route: Route, api: Api, error: Exception) -> None:
+    if isinstance(error, RefusalError):
+        status, text = error.status, str(error)
+    elif isinstance(error, TooLargeError):
+        status, text = 413, _TOO_LARGE
+    elif isinstance(error, TimeoutError):
+        status, text = 408, f"The request's body paused for more than {CLIENT_PATIENCE} seconds."
+    else:
+        status, text = 500, "The gateway failed. The fault is not in the request."
+    _log.log(
+        logging.WARNING if status >= 500 else logging.INFO,
+        "%d: %s",
+        status,
+        text,
+        exc_info=error if status == 500 else None,
+    )
+    route.status, body = "error" if status >= 500 else "refused", api.error(status, text)
+    if not route.client.is_streaming:
+        await route.answer(status, bodies.dump(body), [*JSON, *route.notes])
+    elif route.api:  # any other stream is left unfinished, which tells its client as much
+        await route.client.end(framed(api, api.stream().failure(body)))

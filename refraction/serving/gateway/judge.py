@@ -1,0 +1,122 @@
+"""What becomes of one choice of a reply."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from refraction.api.functions import refract
+from refraction.conversation.failures import NOT_RUN
+from refraction.errors import HistoryError
+from refraction.model.calls import Step
+from refraction.model.values import Json
+from refraction.parser import parse
+from refraction.providers.wire.api import Api, Wishes, tokens_written
+from refraction.runtime import Decision, Guard
+from refraction.serving.gateway import prose
+from refraction.serving.gateway.delivery import Delivery
+from refraction.serving.gateway.tools import Tools
+from refraction.serving.gateway.verdicts import Complaint, Verdict
+
+_NO_CALL = "The reply holds no tool call, and one is required."
+_QUICK_REQUEST, _QUICK_REPLY, _QUICK_TOOLS, _QUICK_CALLS = 128 * 1024, 2048, 100, 4
+_DROPPED = "The model server dropped the reply, as it does a call that is ill-formed or names no tool."
+_SHORTEST_CALL = 10
+"""In tokens. A model that means to say nothing spends two or three."""
+_NAMED = 20
+"""The first few names of a longer list would only mislead."""
+_log = logging.getLogger("refraction.gateway")
+
+
+def warm_up() -> None:
+    """The first repair loads a dictionary and compiles patterns, which no request should wait for."""
+    tool = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
+    refract('<tool_call>{"name": "get_wether", "arguments": {"cty": "Oslo"}}</tool_call>', [tool])
+
+
+@dataclass(frozen=True, slots=True)
+class Judge:
+    """For one request. It keeps nothing from one reply to the next."""
+
+    guard: Guard
+    api: Api
+    tools: Tools
+    wishes: Wishes
+    name: str
+    """The request's, in the audit log."""
+    size: int
+    """The request's, in bytes."""
+
+    def is_quick(self, choice: Json) -> bool:
+        """Whether all is so small that handing it to a thread would be much of the cost."""
+        if self.size > _QUICK_REQUEST or len(self.tools.catalog) > _QUICK_TOOLS or self.guard.audit:
+            return False
+        calls = self.api.calls(choice)
+        return 0 < len(calls) <= _QUICK_CALLS and len(repr((calls, self.api.texts(choice)))) <= _QUICK_REPLY
+
+    def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
+        api = self.api
+        if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
+            if not (fault := self._lack(choice)):
+                return Verdict("valid", choice)
+            names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
+            offer = (
+                f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
+            )
+            notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
+            return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
+        decision = self._check(choice, history)
+        if decision.mode == "probe":
+            return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
+        ids = [call.get(api.id_key) for call in api.calls(choice) if api.is_judged(call)]
+        if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
+            return Verdict("valid", choice, decision=decision)
+        turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
+        return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+
+    def _lack(self, choice: Json) -> str | None:
+        """What is wrong with a reply that has no call to judge."""
+        api = self.api
+        if self.guard.mode == "probe" or api.has_any_call(choice) or api.ending(choice) != "finished":
+            return None
+        # Ollama drops a call that it cannot read, or whose tool it does not know.
+        if self.wishes.reads_text and api.is_blank(choice) and tokens_written(choice.get("usage")) >= _SHORTEST_CALL:
+            return _DROPPED
+        return _NO_CALL if self.wishes.needs_call else None
+
+    def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
+        if not self.wishes.reads_text:
+            return True
+        parsed = parse(choice, self.tools.catalog, self.guard.policy.limits)
+        if not parsed.steps:  # to be cut off, or very long, is no fault in an answer
+            return all(issue.code != "unreadable" for issue in parsed.issues)
+        return not self.wishes.needs_call and prose.only_shows_calls(choice, parsed, was_told=was_told)
+
+    def _check(self, choice: Json, history: Json) -> Decision:
+        given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}
+        try:
+            decision = self._guard().check(choice, messages=history, **given)
+            if not isinstance(decision.fault, HistoryError):  # as it is in `probe`
+                return decision
+        except HistoryError:
+            pass
+        _log.warning("a request's history cannot be read, so its calls are judged without it")
+        return self._guard(has_history=False).check(choice, **given)
+
+    def _guard(self, *, has_history: bool = True) -> Guard:
+        guard = self.guard
+        if has_history and not self.wishes.only and not self.tools.unread:
+            return guard
+        checks = (*guard.policy.checks, partial(self._objections, has_history))
+        policy = guard.policy.model_copy(update={"checks": checks})
+        return Guard(mode=guard.mode, policy=policy, audit=guard.audit, max_repeats=None, context=guard.context)
+
+    def _objections(self, has_history: bool, call: Step) -> Iterator[str]:
+        policy, only, tool = self.guard.policy, self.wishes.only, self.tools.catalog.get(call.name)
+        if only and tool and only.isdisjoint((tool.name, tool.bare_name)):
+            yield f"This request allows only a call to {', '.join(sorted(only)[:20])}."
+        has_rule = any(call.name in rule.tools for rule in policy.rules)
+        if call.name in self.tools.unread and (has_rule or policy.for_tool(call.name).withheld_parameters):
+            yield "A rule covers this tool, but its schema cannot be loaded, so no call to it can be checked."
+        if has_rule and not has_history:
+            yield "A rule covers this tool, but the conversation cannot be read, so no call to it can be checked."
