@@ -6,28 +6,25 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
-from refraction.model.calls import Step, unchecked
 from refraction.model.fixes import Signal
 from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
-from refraction.parser.origin import Form, Held, Origin, Place, snapshot_of
+from refraction.parser.origin import Held, Place, snapshot_of
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.marks import may_refer
-from refraction.parser.structured.entries import block_split_calls, fragments, repeated_writes
+from refraction.parser.structured.entries import block_split_calls, repeated_writes
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
 from refraction.parser.structured.messages import Finder, Site
-from refraction.parser.structured.names import may_hold_more
 from refraction.parser.structured.objects import read_object, says_only_a_call, stub_of
 from refraction.parser.values.literals import read_values
-from refraction.parser.values.plain import Copier, size_of
+from refraction.parser.values.plain import size_of
+from refraction.parser.well_formed import read_well_formed
 from refraction.providers.fields import field_at, fields_of, text_at
 from refraction.providers.mistral import derived_id, short_id
 
-_ALONE = (Place((), Form()),)
 _ENTRY = attrgetter("entry")
-_PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 
 
 def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
@@ -40,7 +37,7 @@ def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = 
 
 
 def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
-    if type(source) in (list, dict) and (parsed := _parse_plain(source, catalog, limits)):
+    if type(source) in (list, dict) and (parsed := read_well_formed(source, catalog, limits)):
         return parsed
     if isinstance(source, Iterator):
         source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
@@ -68,36 +65,6 @@ def _refused(source: Any, fault: Fault, catalog: Catalog, snapshot: bytes | Held
     reading = Reading(catalog, DEFAULT_POLICY.limits.model_copy(update={"steps": len(stubs)}))
     reading.faults.append(fault)
     return reading.finish(stubs, snapshot)
-
-
-def _parse_plain(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
-    """The hot path: well-formed `{name, arguments, label}` dicts. Anything else is left to the general reader."""
-    calls = source if type(source) is list else (source,)
-    if len(calls) > limits.steps:
-        return None
-    copy, steps, call_id = Copier(limits).copy_object, [], None
-    for call in calls:
-        if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
-            return None
-        name, arguments, label, call_id = call.get("name"), call.get("arguments"), call.get("label"), call.get("id")
-        if not (
-            type(name) is str
-            and type(arguments) is dict
-            and 0 < len(name) < 1000
-            and name.isascii()
-            and (name in catalog or not may_hold_more(name))
-            and "tool_uses" not in arguments
-            and (label is None or (type(label) is str and label.isascii()))
-            and (call_id is None or (type(call_id) is str and call_id.isascii()))
-        ):
-            return None
-        try:
-            steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
-        except Fault:
-            return None
-    if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))):
-        return None
-    return Parsed(steps, (), (), Origin(snapshot_of(source), None if calls is source else _ALONE))
 
 
 def _read(source: Any, reading: Reading) -> list[Draft]:

@@ -153,8 +153,8 @@ def _load_catalog(text: str) -> Catalog:
 
 
 def _first(data: dict[str, Json], keys: tuple[str, ...]) -> Json:
-    for key in keys:
-        if key in data and data[key] is not None:
+    for key in filter(data.__contains__, keys):
+        if data[key] is not None:
             return data[key]
     return None
 
@@ -209,8 +209,8 @@ def _body(value: Json) -> Json:
 
 
 def _history(data: dict[str, Json]) -> list[Event]:
-    for key in _CONVERSATIONS:
-        messages: Json = data.get(key)
+    for key in filter(data.__contains__, _CONVERSATIONS):
+        messages = data[key]
         if isinstance(messages, str) and messages.startswith("["):  # as a table's cell holds them
             with suppress(ValueError, RecursionError):
                 messages = json.loads(messages)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -93,15 +93,18 @@ def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
     return best
 
 
-def _short_names(name: str, reads: bool) -> Iterator[str]:
+@lru_cache(maxsize=4096)
+def _short_names(name: str, reads: bool) -> list[str]:
     """Words before the verb name a service. Before one that acts, an English word may qualify it, as `force` does."""
     own, parts = words(name), segments(name)
     first = len(own) - len(words(parts[-1]))
     verbs = (place for place in range(first, len(own) - 1) if own[place] in lexicon.VERBS)
+    names = []
     for start in range(1, next(verbs, first + (reads and len(own) - first > 2)) + 1):
         left_off = (word for word in own[first:start] if len(word) > 1 and word not in own[start:])
         if reads or not any(map(is_english, left_off)):
-            yield "_".join(own[start:])
+            names.append("_".join(own[start:]))
+    return names
 
 
 @lru_cache(maxsize=4096)

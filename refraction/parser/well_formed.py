@@ -1,0 +1,93 @@
+"""The two commonest inputs, read directly when nothing in them needs a second look.
+
+Each reader gives what the general one would, or None to leave the input to it.
+"""
+
+from typing import Any
+
+from refraction.catalog.catalog import Catalog
+from refraction.model.calls import Step, unchecked
+from refraction.model.policy import Limits
+from refraction.parser.faults import Fault
+from refraction.parser.origin import Form, Origin, Place, snapshot_of
+from refraction.parser.parsed import Parsed
+from refraction.parser.plans.marks import may_refer
+from refraction.parser.structured.entries import fragments
+from refraction.parser.structured.names import may_hold_more
+from refraction.parser.values.literals import read_values
+from refraction.parser.values.plain import Copier
+from refraction.providers import USUAL
+
+_PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
+_ALONE = (Place((), Form()),)
+
+_MESSAGE_KEYS = frozenset({"role", "tool_calls"})
+_MAY_BE_EMPTY = frozenset({"content", "refusal", "annotations", "audio", "function_call"})
+_ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
+_CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), ("id",))
+
+
+def read_well_formed(source: list[Any] | dict[str, Any], catalog: Catalog, limits: Limits) -> Parsed | None:
+    items = source if isinstance(source, list) else [source]
+    if steps := _plain_steps(items, catalog, limits):
+        return Parsed(steps, (), (), Origin(snapshot_of(source), None if items is source else _ALONE))
+    calls = _chat_calls(items[0], limits) if len(items) == 1 else None
+    if not calls or not (steps := _plain_steps(calls, catalog, limits)):
+        return None
+    holder = (0, "tool_calls") if items is source else ("tool_calls",)
+    places = tuple(Place((*holder, number), _CHAT_FORM) for number in range(len(steps)))
+    return Parsed(steps, [], [], Origin(snapshot_of(source), places, catalog.index.declared_namespaces))
+
+
+def _plain_steps(calls: list[Any], catalog: Catalog, limits: Limits) -> list[Step] | None:
+    """From `{name, arguments, label}` dicts."""
+    if len(calls) > limits.steps:
+        return None
+    copy, steps, call_id = Copier(limits).copy_object, [], None
+    for call in calls:
+        if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
+            return None
+        name, arguments, label, call_id = call.get("name"), call.get("arguments"), call.get("label"), call.get("id")
+        if not (
+            type(name) is str
+            and type(arguments) is dict
+            and 0 < len(name) < 1000
+            and name.isascii()
+            and (name in catalog or not may_hold_more(name))
+            and "tool_uses" not in arguments
+            and (label is None or (type(label) is str and label.isascii()))
+            and (call_id is None or (type(call_id) is str and call_id.isascii()))
+        ):
+            return None
+        try:
+            steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
+        except Fault:
+            return None
+    return None if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))) else steps
+
+
+def _chat_calls(message: Any, limits: Limits) -> list[dict[str, Any]] | None:
+    """The calls of a Chat Completions message that has no text, as plain dicts."""
+    if type(message) is not dict or type(entries := message.get("tool_calls")) is not list:
+        return None
+    others = message.keys() - _MESSAGE_KEYS
+    if message.get("role") != "assistant" or not others <= _MAY_BE_EMPTY or any(map(message.get, others)):
+        return None
+    calls, room = [], limits.input_bytes
+    for entry in entries[: limits.steps + 1]:
+        if type(entry) is not dict or not entry.keys() <= _ENTRY_KEYS or entry.get("type") != "function":
+            return None
+        function, call_id = entry.get("function"), entry.get("id")
+        if type(function) is not dict or len(function) != 2 or type(text := function.get("arguments")) is not str:
+            return None
+        room -= len(text) * (1 if text.isascii() else 4)
+        if room < 0 or not call_id or not text.startswith("{"):
+            return None
+        try:
+            values, notes = read_values(text, limits.depth)
+        except Fault:
+            return None
+        if notes or len(values) > 1:
+            return None
+        calls.append({"name": function.get("name"), "arguments": values[0], "id": call_id})
+    return calls

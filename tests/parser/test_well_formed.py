@@ -1,0 +1,64 @@
+import json
+from random import Random
+
+from refraction import Limits
+from refraction.parser import parse, sources
+from refraction.parser.well_formed import read_well_formed
+
+NAMES = ["find_train"] * 6 + [
+    "get_time",
+    "find_trian",
+    "get_timeget_time",
+    "find_train(to='A')",
+    "",
+    "parallel",
+    "é",
+    3,
+]
+TEXTS = [
+    *['{"to": "Graz"}'] * 8,
+    *("{}", "", ' {"to": 1}', '{"to": 1} ', '{"to": 1', '{"to": 1}}', '{"to": 1}{"to": 1}', "{'to': 1}", "{to: 1}"),
+    *('{"to": 1, "to": 2}', '{\\"to\\": 1}', '{"to": NaN}', '{"to": "\\ud800"}', '{"to": "é"}', '{"to": "{{a.id}}"}'),
+    *(
+        '{"tool_uses": [{"name": "get_time"}]}',
+        '{"via": [[[[1]]]]}',
+        '{"seats": 2}',
+        '{"to": "a.b"}',
+        {"to": "A"},
+        None,
+    ),
+    json.dumps({"to": "x" * 300}),
+]
+IN_MESSAGES = [
+    *[{}] * 8,
+    *({"content": None, "refusal": None, "annotations": []}, {"content": ""}, {"role": "user"}, {"delta": None}),
+    *({"content": '<tool_call>{"name": "get_time"}</tool_call>'}, {"finish_reason": "length"}, {"name": "get_time"}),
+]
+IN_ENTRIES = [*[{}] * 12, {"index": 0}, {"id": ""}, {"id": 7}, {"id": "é"}, {"type": "custom"}, {"label": "var1"}]
+
+
+def message(random):
+    entries = [
+        {
+            "id": random.choice("abc"),
+            "type": "function",
+            "function": {"name": random.choice(NAMES), "arguments": random.choice(TEXTS)}
+            | random.choice([*[{}] * 9, {"seats": 2}]),
+        }
+        | random.choice(IN_ENTRIES)
+        for _ in range(random.choice([0, 1, 1, 1, 2, 2, 3]))
+    ]
+    whole = {"role": "assistant", "tool_calls": entries} | random.choice(IN_MESSAGES)
+    return random.choice([whole, [whole]])
+
+
+def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
+    monkeypatch.setattr(sources, "read_well_formed", lambda *_: None)
+    random, direct_readings = Random(0), 0
+    for _ in range(3000):
+        source, limits = message(random), random.choice([Limits(), Limits(steps=2, depth=4, input_bytes=200)])
+        if direct := read_well_formed(source, catalog, limits):
+            general = parse(source, catalog, limits)
+            assert (direct, direct.origin, direct.notation) == (general, general.origin, general.notation), source
+            direct_readings += 1
+    assert direct_readings > 200
