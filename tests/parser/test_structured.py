@@ -179,3 +179,22 @@ def test_what_is_parsed_can_be_pickled_whatever_the_input(read):
     for source in (chat("{}"), plain(via=lambda: 0), plain(via=deep)):
         parsed = read(source)
         assert pickle.loads(pickle.dumps(parsed)) == parsed
+
+
+def langchain_turns(to):
+    call = {"name": "find_train", "args": {"to": to}, "id": to}
+    return {"type": "ai", "content": "", "tool_calls": [call]}, {"type": "tool", "content": "9:00", "tool_call_id": to}
+
+
+def pydantic_ai_turns(to):
+    call = {"part_kind": "tool-call", "tool_name": "find_train", "args": {"to": to}, "tool_call_id": to}
+    result = {"part_kind": "tool-return", "tool_name": "find_train", "content": "9:00", "tool_call_id": to}
+    return {"kind": "response", "parts": [call]}, {"kind": "request", "parts": [result]}
+
+
+@pytest.mark.parametrize("turns", [langchain_turns, pydantic_ai_turns])
+def test_messages_without_a_role_are_no_plan_and_only_the_latest_turn_is_read(read, turns):
+    (first, answer), (second, _) = turns("Graz"), turns("Linz")
+    for source, places in (([first, answer, second], ["Linz"]), ([first, second], ["Graz", "Linz"])):
+        parsed = read(source)
+        assert ([step.arguments["to"] for step in parsed.steps], parsed.notes, parsed.issues) == (places, [], [])

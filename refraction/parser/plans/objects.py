@@ -12,6 +12,7 @@ from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
+from refraction.parser.structured.messages import is_message
 from refraction.parser.structured.objects import (
     ARGUMENT_KEYS,
     form_of,
@@ -73,7 +74,7 @@ def _groups(
     if len(path) > _MAX_DEPTH or not isinstance(value, dict | list) or _is_call(value, reading):
         return
     nodes = dict(islice(_items(value, path, reading), 2 * reading.limits.steps + 1))
-    if any(is_definition(node) or "role" in node for node in nodes.values()):
+    if any(is_definition(node) or is_message(node) for node in nodes.values()):
         return
     tool_at, hits = tool_path([*nodes.values()], reading.lookup) or (_step_key(nodes), 0)
     is_most = 2 * hits >= sum(not _calls_nothing(node) for node in nodes.values()) and hits > isinstance(value, dict)
@@ -116,7 +117,7 @@ def _is_listed_step(item: list[Json], reading: Reading) -> bool:
 
 def _is_call(value: Json, reading: Reading) -> bool:
     """A plan among a call's arguments is only a value."""
-    if not isinstance(value, dict) or "role" in value:
+    if not isinstance(value, dict) or is_message(value):
         return isinstance(value, dict)
     form = form_of(value)
     if form is None or not has_arguments(value, form):

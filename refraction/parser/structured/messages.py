@@ -22,6 +22,7 @@ _STOP_KEYS, _STOP_HOLDERS = declared("stop_keys"), declared("stop_holders")
 _OUT_OF_ROOM, _INTERRUPTED, _MALFORMED = declared("out_of_room"), declared("interrupted"), declared("malformed")
 _NOT_THE_MODEL = frozenset({"user", "human", "system", "developer", "tool", *declared("result_types")})
 _ROLE_TYPES = declared("message_types") | declared("result_types")
+_ROLE_KINDS = dict.fromkeys(declared("user_roles"), "user") | dict.fromkeys(declared("model_roles"), "assistant")
 _CALL_BLOCKS = frozenset({"", "function", "tool-call", *declared("call_types")})
 _TEXT_TYPES, _OTHER_BLOCKS = declared("text_types"), declared("other_blocks")
 _PASSED_THROUGH, _PASSED_KEYS = declared("passed_through"), declared("passed_keys")
@@ -79,12 +80,12 @@ class Finder:
         form = None if speaker else form_of(node, provider)
         if form and "content" in fields and form.name[0] in _LONE_CALLS:
             form = None
-        is_message = bool(speaker) or any(key in fields for key in CONTAINER_KEYS)
-        if form and (not is_message or has_arguments(node, form) or not _holds_calls(fields)):
+        holds_more = bool(speaker) or any(key in fields for key in CONTAINER_KEYS)
+        if form and (not holds_more or has_arguments(node, form) or not _holds_calls(fields)):
             yield Site(path, node, form)
         elif text_at(fields, "type") == "reasoning":
             self.blocks.append(Site(path, node, None, _host(provider), path))
-        elif is_message:
+        elif holds_more:
             yield from self._in_message(fields, path, provider)
         elif not _is_other_block(fields):
             yield Site(path, node)
@@ -185,7 +186,13 @@ def _host(provider: str) -> str:
 def _speaker(fields: Fields) -> str:
     kind = text_at(fields, "type")
     is_role = kind in _ROLE_TYPES or (kind in _NOT_THE_MODEL and "content" in fields)
-    return text_at(fields, "role") or (kind if is_role else "")
+    by_kind = _ROLE_KINDS.get(text_at(fields, "kind"), "") if "parts" in fields else ""
+    return text_at(fields, "role") or (kind if is_role else by_kind)
+
+
+def is_message(fields: Fields) -> bool:
+    """A workflow's node may be of the type `tool`, so without a `role` only the model's own messages count."""
+    return "role" in fields or _speaker(fields) not in ("", *_NOT_THE_MODEL)
 
 
 def _latest_turn(items: Sequence[Any]) -> int:
