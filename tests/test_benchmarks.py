@@ -15,7 +15,7 @@ from refraction.offline.injection import Trial, run_case
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 sys.path.append(str(BENCHMARKS))
 
-import gate_table  # noqa: E402
+import reference_tables  # noqa: E402
 from comparison import publishing, systems, tables  # noqa: E402
 from comparison.accuracy import measure_on  # noqa: E402
 from comparison.chains import WRONG_PARAMETER, WRONG_TOOL, chain  # noqa: E402
@@ -174,8 +174,9 @@ def test_the_page_shows_the_recorded_figures():
     assert tables.absence(records["absence"]) in page
 
 
-def test_the_manual_shows_the_gates_own_table():
-    assert gate_table.table() in gate_table.PAGE.read_text("utf-8")
+def test_the_reference_tables_are_current():
+    for page, text in reference_tables.pages().items():
+        assert page.read_text("utf-8") == text, "run benchmarks/reference_tables.py"
 
 
 def test_an_unknown_part_is_refused_before_anything_runs():

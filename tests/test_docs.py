@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from refraction import Costs, Limits, Policy, ToolPolicy
+from refraction.model.codes import GROUPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,21 +65,31 @@ def test_commands(command, shown):
 
 @each_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", BLOCK.sub("", page.read_text("utf-8"))):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_issue_code_is_documented():
-    source = "".join(file.read_text("utf-8") for file in (ROOT / "refraction").rglob("*.py"))
-    documented = set(re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/issue-codes.md").read_text("utf-8"), re.MULTILINE))
-    assert set(re.findall(r'code="([a-z-]+)"', source)) <= documented
-    assert all(f'"{code}"' in source for code in documented)
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
 
 
-def test_every_setting_is_documented_and_every_cost_with_its_default():
-    page = (ROOT / "docs/policy.md").read_text("utf-8")
-    assert all(f"| `{name}` |" in page for options in (Policy, ToolPolicy, Limits) for name in options.model_fields)
-    assert all(f"| `{name}` | {weight} |" in page for name, weight in Costs())
+def test_the_table_of_issue_codes_has_those_that_the_source_uses():
+    files = (file for file in (ROOT / "refraction").rglob("*.py") if file.name != "codes.py")
+    source = "".join(file.read_text("utf-8") for file in files)
+    listed = {code for group in GROUPS.values() for code in group}
+    assert set(re.findall(r'(?:code=|Finding\(\s*)"([a-z-]+)"', source)) <= listed
+    assert all(f'"{code}"' in source for code in listed)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text("utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def stripped(text):

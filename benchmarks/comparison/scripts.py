@@ -39,6 +39,7 @@ _PLAIN = (
     "mcp_latency",
     "soak",
     "offline_scale",
+    "offline_length",
     "offline_hints",
     "offline_picture",
 )

@@ -30,11 +30,11 @@ class Costs(Options):
     drop: Weight = 55
     """Dropping an argument that carries a value."""
     binding: Weight = 100
-    """Supplying a missing argument from a source for which there is no evidence at all."""
+    """Supplying a missing argument from an output or the memory."""
     ask: Weight = 65
     """Asking for a value."""
     insert: Weight = 50
-    """Inserting a call."""
+    """Inserting a call. Doubt about its tool adds to this."""
     role: Weight = 30
     """Feeding parameters of one role from two producers, or of opposite roles from one."""
     margin: Weight = 12

@@ -41,31 +41,34 @@ class Limits(Options):
     """Past one of these, the input is refused. Past `search_states`, the repair may not be the cheapest."""
 
     input_bytes: PositiveInt = 8 * 1024 * 1024
+    """The size of the input."""
     steps: PositiveInt = 2_000
+    """Calls in a sequence."""
     depth: int = Field(default=64, ge=1, le=100)
-    """Nesting of lists and objects. The ceiling keeps every walk inside Python's stack."""
+    """Nesting of lists and objects. It is at most 100, for the sake of Python's stack."""
     search_states: PositiveInt = 500
-    """How many partial repairs the search keeps after each decision."""
+    """Partial repairs kept after each decision. Past it, `optimal` is false and inferred edits are confirmed."""
     messages: PositiveInt = 20_000
-    """In a history."""
+    """Messages in a history. More raise `HistoryError`."""
 
 
 class ToolPolicy(Options):
     """Overrides for one tool."""
 
     aliases: tuple[str, ...] = ()
-    """Other names that mean this tool."""
+    """Other names that mean this tool. Using one is a `safe` edit."""
     parameter_aliases: dict[str, str] = Field(default_factory=dict)
     """Other names for its parameters, as `{alias: parameter}`."""
     effects: Effects | None = None
-    """Replaces what the catalog declares."""
+    """`read_only`, `write` or `destructive`. It replaces the catalog's word, which an untrusted server can fake."""
     withheld: bool = False
-    """The model may not call this tool. Such a call is rejected, and no repair leads to it."""
+    """A call that seems to mean this tool is rejected, even if the catalog lacks the tool."""
     withheld_parameters: tuple[str, ...] = ()
-    """Parameters that the host supplies. The model may not pass them, and no repair fills them."""
+    """Parameters that the host supplies. The model may not pass them, and no repair fills or asks for them."""
     grounding: Grounding | None = None
+    """Replaces the policy's own."""
     mode: Mode | None = None
-    """Replaces a guard's own mode."""
+    """Replaces a guard's mode, also for a misspelt call that seems to mean this tool."""
 
 
 class Policy(Options):
@@ -76,17 +79,23 @@ class Policy(Options):
     drop_unknown: bool = False
     """Drop an argument that the tool does not take, without confirmation."""
     insert_calls: bool = True
+    """A repair may insert a call, which is always confirmed."""
     reorder: bool = True
+    """A repair may move a producer before its reader."""
     references: bool | None = None
     """Whether `$...$` is read as a reference. By default it is when there are labels or a memory."""
     costs: Costs = Costs()
+    """The weights of a repair."""
     limits: Limits = Limits()
+    """The bounds on its work."""
     timeout: PositiveFloat | None = None
-    """Seconds that the engine may take. Setting it gives up the guarantee of the same result each time."""
+    """Seconds for the engine. Past it, `search` finishes greedily and `optimal` is false, so results may vary."""
     checks: tuple[Check, ...] = ()
+    """Functions of your own that may reject a call."""
     tools: dict[str, ToolPolicy] = Field(default_factory=dict)
+    """A `ToolPolicy` for each tool's name."""
     prefixes: tuple[str, ...] = ()
-    """What the host puts before these tools' names, such as `mcp__github__`. Any other may mean another server."""
+    """What the host puts before these tools' names, such as `mcp__github__`. Taking one off is a `safe` edit."""
     mappings: tuple[Mapping, ...] = ()
     """Mappings that hold for every call. One that names a tool outside the catalog has no effect."""
     ordering: tuple[tuple[str, str], ...] = ()
@@ -94,10 +103,13 @@ class Policy(Options):
     hints: str | Path | None = None
     """A file from `refraction learn`. It is read once, and joins `tools` and `mappings`, whose own entries win."""
     grounding: Grounding | None = None
-    """What the findings in a conversation do. By default they block, but through a framework's adapter only warn."""
+    """What findings in a conversation do: `block`, `warn` or `off`. By default they block, but in an adapter warn."""
     records: dict[str, Record] = Field(default_factory=dict)
+    """What the rules are about, by name."""
     rules: tuple[Rule, ...] = ()
+    """A business's rules, in CEL."""
     format_version: Literal[1] = Field(default=1, repr=False)
+    """The version of a policy file."""
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -38,23 +38,30 @@ class Record(Options):
     """A thing whose state the conversation shows: the latest successful result of one of these tools for its key."""
 
     lookup: str
+    """The tool that gives it."""
     key: str | None = None
-    """The parameter that says which one. None if there is only one, such as the cart."""
+    """The parameter that says which one. Leave it out if there is only one, and write `given: {cart: null}`."""
     updated_by: Names = ()
+    """Tools that change it."""
 
 
 class Rule(Options):
     """What must hold for a call of some tools. `given`, `when` and `require` are CEL."""
 
     tools: Names = Field(min_length=1)
+    """The tools whose calls it judges, after repair."""
     require: Source
+    """What must be true."""
     message: str = ""
+    """What the model is told if it is not."""
     given: dict[str, Source | None] = Field(default_factory=dict)
-    """Records by name, each with its key. A later key may use an earlier record."""
+    """Records by name, each with CEL for its key. A later key may use an earlier record."""
     when: Source | None = None
+    """The rule applies only if this is true. Finding that out needs only the records that it uses."""
     if_unknown: Literal["block", "pass"] = "block"
-    """What happens if one of its records has not been looked up."""
+    """`pass` lets the call go if a record has not been looked up."""
     name: str = ""
+    """Its name in messages and reports. By default it is `rule 1`, and so on."""
 
     def expression(self, text: str) -> Expression:
         return compiled(text, (*VARIABLES, *self.given))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.checker.business_rules import HOLDING, RULE_CODES
+from refraction.model.codes import FINDINGS
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
@@ -15,15 +16,6 @@ from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import Tally
 
-GROUNDING_CODES = (
-    "unseen-id",
-    "example-id",
-    "unlisted-value",
-    "repeated-failure",
-    "repeated-write",
-    "wrong-date-format",
-    "unseen-value",
-)
 EFFECTS = ("blocked", "held", "repaired", "warned")
 """The gravest first."""
 OUTCOMES = ("succeeded", "failed", "no_result")
@@ -67,7 +59,7 @@ def _written_calls(turn: JudgedReply) -> Iterator[Call]:
 
 def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
     """An audit row may not say which rule it was."""
-    if issue.code in GROUNDING_CODES:
+    if issue.code in FINDINGS:
         return [("grounding", issue.code)]
     if issue.code in _ORDERING_CODES:
         return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
@@ -126,7 +118,7 @@ def totals(tally: Tally, replayer: Replayer) -> Json:
         "calls": {end: tally.total(_ALL, "calls", end) for end in OUTCOMES},
         **effects(_ALL),
         "rules": rules,
-        "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in GROUNDING_CODES],
+        "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in FINDINGS],
     }
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
-from refraction.offline.conduct import GROUNDING_CODES
+from refraction.model.codes import FINDINGS
 from refraction.offline.metrics import Grounded, ground
 from refraction.offline.replay import Replay
 
@@ -28,7 +28,7 @@ _BY_CODE = {
     "ambiguous": "unreadable",
     "duplicate-key": "unreadable",
     "swallowed-argument": "unreadable",
-    **dict.fromkeys(GROUNDING_CODES, "ungrounded"),
+    **dict.fromkeys(FINDINGS, "ungrounded"),
     **dict.fromkeys(RULE_CODES, "against_rule"),
 }
 _BY_EDIT = {

@@ -1,0 +1,88 @@
+"""Every issue code, with what it means. The manual's tables of codes are written from here."""
+
+READING = {
+    "truncated": "The text ends inside a call, a list of calls or a reasoning block, or the stop reason says that it "
+    "was cut off. A missing closing quote looks the same.",
+    "unreadable": "Something meant as a call has broken syntax, an unknown notation or an expression such as `1 + 2`.",
+    "ambiguous": r'The text has two readings, as with `"C:\temp\old"`, a bracket that fits in two places, or several '
+    "`choices` with calls.",
+    "duplicate-key": "One argument is given twice.",
+    "swallowed-argument": "A value holds the markup of another argument, which is missing.",
+    "not-json": "A value has no JSON form: NaN, infinity, half a surrogate pair or a Python object.",
+    "lossy-number": "A float would lose digits, or an integer has over 4,000.",
+    "limit-exceeded": "The input is past one of the policy's `limits`.",
+    "refused-reading": "A confirm about how the text was read was refused.",
+    "internal-error": "A guard's check itself failed.",
+}
+
+CALLS = {
+    "unknown-tool": "The catalog has no such tool. If none is surely meant, `expected` lists the nearest, each with "
+    "its `name` and `description`.",
+    "withheld-tool": "The policy withholds the tool.",
+    "unknown-argument": "The tool, or a closed object, has no such key.",
+    "withheld-argument": "The policy leaves this parameter to the host.",
+    "missing-argument": "A required argument or key is absent.",
+    "wrong-type": "A value has another JSON type than its schema's.",
+    "not-in-enum": "A value is not among those allowed.",
+    "invalid-value": "A value breaks another rule, such as a bound or a pattern.",
+    "wrong-format": "A string is not in its `format`. Another notation, such as `4 May 2031` for a date, only warns.",
+    "near-miss-key": "A key of an open object is a declared one but for case, separators or one slip.",
+    "placeholder": "A value such as `<your_id>` was never filled in.",
+    "null-as-text": "The text `null`, `None` or `undefined` stands where no value was meant.",
+    "leaked-markup": "A value starts or ends with a token of the chat template.",
+    "conflicting-arguments": "The arguments break a rule about them together.",
+    "unanswered-question": "An ask's placeholder, such as `$date$`, was sent back as a value.",
+    "invalid-answer": "An answer does not fit its schema, and is asked for again.",
+}
+
+PLANS = {
+    "unknown-label": "No earlier step or memory entry has the label.",
+    "forward-reference": "The label belongs to a later step.",
+    "unknown-key": "The source has no such key path.",
+    "ambiguous-index": "The key passes, with no index, through a list in memory that has several items.",
+    "null-reference": "The memory holds null there, and the parameter does not take it.",
+    "malformed-reference": "A whole value such as `$var1.id` or `{{var1.id}}` names a label.",
+    "stand-in": "Prose, a placeholder, a blank or a made-up file stands where a result belongs.",
+    "wrong-medium": "A planner gives a parameter another medium than its own, such as an image for audio.",
+    "unmet-goal": "No call or memory entry meets a goal.",
+    "out-of-order": "A call comes before the one that an ordering rule puts first.",
+    "missing-prerequisite": "The call that an ordering rule puts first is absent.",
+}
+
+FINDINGS = {
+    "unseen-id": "Nothing gave this id. The nearest one is in `expected`, and is never put in.",
+    "example-id": "The id is the example in the tool's description.",
+    "unlisted-value": "The parameter's description ends in a quoted list of values, which lacks this one.",
+    "repeated-failure": "The same call has just failed for a lasting reason, and nothing has happened since.",
+    "repeated-write": "The same call has just succeeded, and the user has not spoken since. It only warns, unless the "
+    "tool is declared not idempotent.",
+    "wrong-date-format": "The parameter's description states another format. A date with one reading is repaired.",
+    "unseen-value": "Nothing gave this file, amount or year. It only warns.",
+}
+"""What a conversation shows. The replay of a policy reports on each of them."""
+
+RULES = {
+    "broken-rule": "A rule's `require` is false.",
+    "unevaluable-rule": "A rule cannot be evaluated, or does not fit the tool.",
+    "missing-record": 'A rule needs a record that is not known yet. `expected["lookup"]` is the call that gives it, if '
+    "none is under way.",
+    "pending-rule": "A rule reads an argument that refers to an earlier step's result. `execute` judges it later.",
+    "failed-check": "One of the policy's `checks` objects.",
+}
+
+WARNINGS = {
+    "off-schema-default": "A value equals the declared default, which its own schema refuses.",
+    "reference-type": "A reference, or the list or object around it, has another type than the parameter.",
+    "reused-label": "A label hides an earlier result that nothing has read.",
+    "idle-rule": "The policy's `ordering` or `tools` names what is not in the catalog.",
+    "may-have-effects": "A call that seems needless stays, because it is not declared read-only.",
+}
+
+GROUPS = {
+    "reading": READING,
+    "calls": CALLS,
+    "plans": PLANS,
+    "findings": FINDINGS,
+    "rules": RULES,
+    "warnings": WARNINGS,
+}
