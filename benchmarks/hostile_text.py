@@ -1,6 +1,8 @@
 """Show that parsing is linear on hostile text: four times the text should take about four times as long.
 
 usage: uv run python benchmarks/hostile_text.py [BYTES]    exits 1 if a ratio looks quadratic
+
+Each text is timed in the slowest of six places in a reply.
 """
 
 import sys

@@ -4,6 +4,9 @@
 
 Equal requests are sent once, so every method starts from the same first reply. `--replies FILE` keeps the replies,
 to resume a run or to score it again.
+
+The tools are listed in the prompt, with one example. Attempts are at temperatures 0, 0.5 and 1, and stop at a sound
+one.
 """
 
 import argparse

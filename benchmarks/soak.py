@@ -4,6 +4,9 @@ Every conversation uses the same labels and call ids, and every value names its 
 threads and half are asyncio tasks, all on one guard with an audit log.
 
     python benchmarks/soak.py [--calls N] [--conversations N]
+
+It fails if memory or Python's allocated blocks grow by over 5% after 30,000 calls. Each new label takes room in caches
+of at most 16,384 names, so a run with far fewer and longer conversations grows while those fill.
 """
 
 import argparse

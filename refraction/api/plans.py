@@ -74,6 +74,9 @@ def assess(
     """Say whether a sequence is sound, meets its goals and is the shortest that does, and give a shorter one.
 
     Only calls that are declared read-only are ever dropped. The arguments are those of `refract`.
+
+    A step is dropped if the memory holds its label and every key that is read, and with a confirm if it only has the
+    keys.
     """
     request = make_request(sequence, catalog, memory, policy, None, mappings, None, engine, goals, called)
     issues = [*request.parsed.issues, *input_issues(request, request.flow())]

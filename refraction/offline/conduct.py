@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.checker.business_rules import HOLDING, RULE_CODES
-from refraction.model.codes import FINDINGS
 from refraction.model.calls import Call
+from refraction.model.codes import FINDINGS
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.names import MAX_NAME

@@ -1,4 +1,8 @@
-"""Repairs as training pairs, in the conversational formats that TRL reads."""
+"""Repairs as training pairs, in the conversational formats that TRL reads.
+
+Calls are `tool_calls`, except that a sequence with labels is JSON text, as in NESTFUL. A trace with no request gets one
+that asks to correct the calls. A `safe` reading makes no preference pair, since a chat template may write both alike.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Logs to hints."""
+"""Logs to hints.
+
+Against an alias speak a refused confirm, and a ground truth or a next try in which the name meant something else.
+Against a mapping speaks a sound call that takes the parameter from elsewhere, or from the user's own words.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

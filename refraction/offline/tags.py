@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.issues import Issue
 from refraction.model.codes import FINDINGS
+from refraction.model.issues import Issue
 from refraction.offline.metrics import Grounded, ground
 from refraction.offline.replay import Replay
 

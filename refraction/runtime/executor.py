@@ -40,6 +40,9 @@ def execute(
 ) -> Execution:
     """Run the runnable calls, each once and only after a check on its real values. A tool's error is an outcome.
 
+    A call that the input holds twice under one id runs once. A value with no JSON form, such as an open file, is never
+    coerced. A remembered list is passed whole by a guard, and what a guard blocked stays blocked, arithmetic included.
+
     Args:
         result: What `refract` or `Guard.check` gave. For a decision, the guard records each outcome.
         tools: Plain or async functions, in a list or by name.

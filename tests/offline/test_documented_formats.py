@@ -5,7 +5,8 @@ from pathlib import Path
 
 from refraction.offline import tags
 
-PAGE = (Path(__file__).parents[2] / "docs" / "offline.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "".join((DOCS / f"{name}.md").read_text("utf-8") for name in ("offline", "reports", "learning", "nestful"))
 SAMPLE = Path(__file__).parents[2] / "data" / "agent.jsonl"
 KEYED_BY_DATA = ("by_tag", "tags", "edits", "modes", "faults", "memory", "broken")
 
@@ -22,7 +23,7 @@ def fields(value):
 
 
 def undocumented(names):
-    return {name for name in names if f"`{name}`" not in PAGE}
+    return {name for name in names if f"`{name}`" not in PAGES}
 
 
 def test_the_analysis(cli):

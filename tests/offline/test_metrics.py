@@ -1,4 +1,4 @@
-"""Every expected figure here was worked out on paper from the definitions in docs/offline.md."""
+"""Every expected figure here was worked out on paper from the definitions in docs/nestful.md."""
 
 from collections import Counter
 

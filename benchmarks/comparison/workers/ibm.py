@@ -1,4 +1,7 @@
-"""IBM's Refraction, called through its public functions."""
+"""IBM's Refraction, called through its public functions.
+
+Its own `timeout` inflates its time, so it is stopped from outside. Start-up is not timed.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,6 +1,9 @@
 """A program that runs predictions with the user's copy of NESTFUL's functions. It needs only the standard library.
 
 It reads a task from each line of its input, and answers with a line: whether the task was won, and what went wrong.
+
+As in NESTFUL's scorer, values pass by position, each call needs a label, and a failure counts as `False`, which equals
+a gold 0.
 """
 
 import faulthandler

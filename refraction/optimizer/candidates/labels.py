@@ -1,4 +1,8 @@
-"""Which producer a dangling label means. It is decided once for the label, not for each use."""
+"""Which producer a dangling label means. It is decided once for the label, not for each use.
+
+A producer has the keys that are read, stands where the label's number belongs, is read by nothing else, or feeds the
+same parameter elsewhere. A gap in the numbering points to a call that was left out.
+"""
 
 from collections.abc import Iterator
 

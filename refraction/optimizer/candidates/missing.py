@@ -1,4 +1,8 @@
-"""Where a missing argument comes from: a source, an inserted call, or a question."""
+"""Where a missing argument comes from: a source, an inserted call, or a question.
+
+A call is inserted only for a mapping or an identifier. If one end of a pair such as `origin` and `destination` is a
+literal, the other is asked for and not looked up.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""The other ways in which a single value can be read, given the type that a schema wants."""
+"""The other ways in which a single value can be read, given the type that a schema wants.
+
+No digit or leading zero is lost, and two readings make a question.
+"""
 
 import json
 import re

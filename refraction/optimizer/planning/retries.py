@@ -1,4 +1,9 @@
-"""Finds the tries that a model made at one call, and pools their arguments."""
+"""Finds the tries that a model made at one call, and pools their arguments.
+
+Tries that disagree about a valid value are one call only if the later reuses the earlier's label, or swaps two roles
+and passes other arguments. Two calls whose results one step reads stay apart. A try that worked is kept as it is. Where
+the tries leave it open, the origin is the place that was looked up first.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

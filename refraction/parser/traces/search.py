@@ -1,6 +1,8 @@
 """A call in any notation has a tool's name and, near it, that tool's parameters with values.
 
 What is found by that alone never runs unconfirmed, since nothing shows where it ends.
+
+Amid prose, a name that resembles no tool counts only if a tag, a label, a neighbouring call or its parameters mark it.
 """
 
 import re

@@ -23,11 +23,11 @@ class Refine:
 
     Args:
         module: Called with the inputs as keywords, and with those of `temperature`, `feedback`, `previous` and
-            `turn` that it names. `**kwargs` gets the first two, unless it names `turn`. None if there are only
-            drafts to `improve`.
+            `turn` that it names. `**kwargs` gets the first two, unless it names `turn`. An input of one of these names
+            takes its place. None if there are only drafts to `improve`.
         N: The most iterations.
         reward_fn: `reward_fn(inputs, output)` gives a score, or `(score, advice)`. With a catalog, the default is 1
-            for calls that may run and under a half for others.
+            for calls that may run and under a half for others. A third parameter named `result` gets the `Result`.
         threshold: The score at which to stop. None uses the whole budget.
         fail_count: How many attempts of one run may raise. The next error ends the run. None sets no bound.
         catalog: Each candidate is refracted against it, with `memory` and `policy`, before it is scored.
@@ -39,9 +39,11 @@ class Refine:
         effort: `low`, `medium`, `high` or `max` sets N to 1, 3, 6 or 10.
         temperatures: One for each attempt, repeated if need be. By default they rise from 0 to 1.
         detail: The advice gives the `issues` alone, `suggestions` too, or the `corrected` call.
-        critic: `critic(inputs, output, reward, threshold)` writes the advice instead.
+        critic: `critic(inputs, output, reward, threshold)` writes the advice instead, and gets `advice` and `result`
+            if it names them. If it returns nothing or raises, the default advice stands.
         escalate: Called with the result of a run that fell short.
         guard: Its `max_iterations` bounds N, and it supplies the catalog, policy and audit log that are not given.
+            Its conversations are not used. In `validate` mode, no repair counts.
         audit: Where each run writes one row.
         target: What that row calls the thing refined. The default is the module's name.
     """

@@ -79,6 +79,8 @@ def grow_until_threshold(iterations: int | None = None, *, merge: Merge | None =
     """Each reply is added to the output so far, and stays unless it lowers the score.
 
     `merge(so_far, reply)` replaces the default, which joins calls, text, lists, sets and dicts.
+
+    Of calls, the runnable ones are kept, the others give way to the new ones, and none is repeated.
     """
     return _single(Stage("grow_until_threshold", "best", iterations, grows=True, merge=merge))
 

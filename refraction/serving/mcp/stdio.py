@@ -1,4 +1,8 @@
-"""The proxy on standard input and output: a thread for each direction, and one for calls that wait for the tools."""
+"""The proxy on standard input and output: a thread for each direction, and one for calls that wait for the tools.
+
+Responses, pings and cancellations go ahead of a call that waits. One that runs out of time is checked against the list
+that came meanwhile, if one did.
+"""
 
 import contextlib
 import logging

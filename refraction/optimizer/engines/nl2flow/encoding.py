@@ -3,6 +3,8 @@
 NL2Flow's operators only ever add to what is known, so everything is put as a need. An option that claims something
 needs to know that each earlier rival for it chose otherwise. A cost on two options is paid in a stage of its own,
 whose actions are the joint choices of the two decisions.
+
+Each option is an operator. Each stage gives an item that the next one needs, and the last such item is the goal.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
