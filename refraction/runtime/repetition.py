@@ -7,7 +7,7 @@ from typing import Any
 from refraction.api.request import Request
 from refraction.api.result import Result
 from refraction.conversation import History, PastCall
-from refraction.conversation.failures import may_pass
+from refraction.conversation.transience import may_pass
 from refraction.model.calls import Call, Step
 from refraction.runtime.conversations import Conversation, fingerprint
 from refraction.runtime.history import presentable
@@ -49,8 +49,9 @@ def shown(result: Result, request: Request, history: History, skipped: Collectio
 
 
 def _counts(past: PastCall, call: Call) -> bool:
-    outcome = past.outcome
-    return bool(outcome and past.failed and not (call.runnable and (outcome.is_refusal or may_pass(outcome.text))))
+    if past.outcome is None or not past.failed:
+        return False
+    return not call.runnable or not (past.was_blocked or may_pass(past.outcome.text))
 
 
 def _failure_key(result: Result, call: Call | None) -> bytes:
