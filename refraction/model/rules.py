@@ -14,11 +14,14 @@ from refraction.model.options import Options
 VARIABLES = ("args", "calls", "context")
 
 _ARGUMENT = re.compile(
-    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""
-    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""
+    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*"""
+    r"""(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""  # args.x and args.?x, but no method
+    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""  # args['x'] and args[?'x']
+    # Any text, so that nothing inside one is taken for an argument. It names one in `'x' in args`.
     r"""|(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)(?P<within>\s+in\s+args\b(?![.\[]))?"""
 )
 _TOOL_TEST = re.compile(r"""\.tool\s*(?:[=!]=\s*|in\s*)("[^"]*"|'[^']*'|\[[^\]]*\])""")
+"""`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`."""
 
 
 def _listed(value: Any) -> Any:
@@ -38,23 +41,30 @@ class Record(Options):
     """A thing whose state the conversation shows: the latest successful result of one of these tools for its key."""
 
     lookup: str
+    """The tool that gives it."""
     key: str | None = None
-    """The parameter that says which one. None if there is only one, such as the cart."""
+    """The parameter that says which one. Leave it out if there is only one, and write `given: {cart: null}`."""
     updated_by: Names = ()
+    """Tools that change it."""
 
 
 class Rule(Options):
     """What must hold for a call of some tools. `given`, `when` and `require` are CEL."""
 
     tools: Names = Field(min_length=1)
+    """The tools whose calls it judges, after repair."""
     require: Source
+    """What must be true."""
     message: str = ""
+    """What the model is told if it is not."""
     given: dict[str, Source | None] = Field(default_factory=dict)
-    """Records by name, each with its key. A later key may use an earlier record."""
+    """Records by name, each with CEL for its key. A later key may use an earlier record."""
     when: Source | None = None
+    """The rule applies only if this is true. Finding that out needs only the records that it uses."""
     if_unknown: Literal["block", "pass"] = "block"
-    """What happens if one of its records has not been looked up."""
+    """`pass` lets the call go if a record has not been looked up."""
     name: str = ""
+    """Its name in messages and reports. By default it is `rule 1`, and so on."""
 
     def expression(self, text: str) -> Expression:
         return compiled(text, (*VARIABLES, *self.given))
@@ -113,8 +123,9 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
     names = [*rule.given]
     parts = [(f"given.{name}", rule.given[name], names[:place]) for place, name in enumerate(names)]
     for part, text, visible in (*parts, ("when", rule.when, names), ("require", rule.require, names)):
+        is_key = part.startswith("given.")
         try:
-            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and "." not in part:
+            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and not is_key:
                 yield f"{part} must be true or false"
         except ValueError as error:
             yield f"{part} is not sound CEL: {error}"

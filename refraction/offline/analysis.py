@@ -78,11 +78,27 @@ def _count(study: Study, tally: Tally) -> None:
     replay = study.replay
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
-    tally.count("rows", "faulty", by=study.is_faulty)
-    tally.count("rows", "without calls", by=not replay.calls)
+    for turn in replay.turns:
+        for edit in turn.result.edits:
+            tally.count("edits", edit.grade)
+    if study.is_faulty:
+        tally.count("rows", "faulty")
+    if not replay.calls:
+        tally.count("rows", "without calls")
     for _, call, _ in replay.calls:
         if call.name:
             tally.count("tools", call.name[:MAX_NAME], "calls")
+    if study.quality:
+        for name, value in study.quality.counts():
+            if value:
+                tally.count("quality", name, by=value)
+    if study.tags or study.findings:
+        _count_faults(study, tally)
+    if study.right and replay.truth is not None:
+        _count_truth(study, tally)
+
+
+def _count_faults(study: Study, tally: Tally) -> None:
     for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in study.tags if tag.step is not None):
         if tool:
             tally.count("tools", tool[:MAX_NAME], "faulty")
@@ -92,23 +108,17 @@ def _count(study: Study, tally: Tally) -> None:
             tally.count("parameters", tag.tool[:MAX_NAME], tag.parameter[:MAX_NAME], tag.tag)
     for finding in study.findings:
         tally.count("issues", finding.issue.code[:MAX_NAME], finding.issue.severity)
-    for turn in replay.turns:
-        for edit in turn.result.edits:
-            tally.count("edits", edit.grade)
-    if study.quality:
-        for name, value in study.quality.counts():
-            tally.count("quality", name, by=value)
-    if study.right and replay.truth is not None:
-        _count_truth(study, tally)
 
 
 def _count_truth(study: Study, tally: Tally) -> None:
-    replay, truth = study.replay, study.replay.truth or ()
+    replay = study.replay
+    truth, calls = replay.grounded(replay.truth or ()), replay.grounded(replay.written)
     full = []
-    counts = metrics.compare(replay.written, truth)
-    for stage, steps in zip(STAGES, (None, replay.unattended, replay.proposed), strict=True):
-        if steps is not None and replay.status != "valid":
-            counts = metrics.compare(steps, truth)
+    counts = metrics.compare(calls, truth)
+    later = (None, None) if replay.status == "valid" else (replay.unattended, replay.proposed)
+    for stage, steps in zip(STAGES, (None, *later), strict=True):
+        if steps is not None and replay.grounded(steps) != calls:
+            counts = metrics.compare(calls := replay.grounded(steps), truth)
         full.append(counts["full"])
         for name, count in counts.items():
             tally.count(stage, name, by=count)
