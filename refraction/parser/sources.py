@@ -113,7 +113,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
-    if not finder.faults and _may_be_plan(sites) and (drafts := _read_as_plan(source, reading)):
+    if not finder.faults and _may_be_plan(sites, finder) and (drafts := _read_as_plan(source, reading)):
         return drafts
     words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
@@ -134,11 +134,11 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
     return drafts
 
 
-def _may_be_plan(sites: list[Site]) -> bool:
+def _may_be_plan(sites: list[Site], finder: Finder) -> bool:
     for site in sites:
         if site.path[1:] or type(site.node) is not dict or not says_only_a_call(site.node):
             return all(map(_may_be_step, sites))
-    return not sites
+    return not sites and not finder.passes_calls
 
 
 def _may_be_step(site: Site) -> bool:

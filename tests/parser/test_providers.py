@@ -43,3 +43,10 @@ def test_every_declared_stop_reason_has_its_meaning_under_every_key(meaning, cod
         for reason in declared(meaning)
     }
     assert found == {(code,)}
+
+
+@pytest.mark.parametrize("kind", PROVIDERS["responses"].passed_through)
+def test_a_call_that_passes_through_is_not_read_as_a_plan_when_it_is_alone(kind):
+    item = {"type": kind, "id": "item_1", "name": "weather", "arguments": '{"city": "Oslo"}'}
+    result = refract({"object": "response", "status": "completed", "output": [item]}, CATALOG)
+    assert (result.status, result.calls) == ("valid", [])
