@@ -1,7 +1,7 @@
 """What the gateway needs to know of an API."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from refraction.model.values import Json
@@ -57,6 +57,14 @@ class Api(ABC):
         """A call in free text, or to a tool that the provider defines, has no schema to judge it by."""
         provider = self.provider
         return call.get("type") not in provider.passed_through and not any(map(call.get, provider.passed_keys))
+
+    def free_text_names(self, choice: Json) -> list[str]:
+        """Of the tools that it calls with a text in place of arguments."""
+        return []
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        """The choice with its free-text calls to these tools as calls to functions, without arguments."""
+        return choice
 
     @abstractmethod
     def has_any_call(self, choice: Json) -> bool:

@@ -1,9 +1,10 @@
 """Chat Completions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from refraction.model.values import Json
 from refraction.providers import openai
+from refraction.providers.fields import text_at
 from refraction.providers.wire.api import Api, Wishes, as_object, objects, openai_error, without
 from refraction.providers.wire.chat_stream import ChatStream
 
@@ -49,6 +50,16 @@ class Chat(Api):
 
     def calls(self, choice: Json) -> list[Json]:
         return objects(_message(choice).get("tool_calls"))
+
+    def free_text_names(self, choice: Json) -> list[str]:
+        return [*filter(None, map(_free_text_name, self.calls(choice)))]
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        calls = [
+            self.provider.new_call(call.get("id"), name, "{}") if (name := _free_text_name(call)) in names else call
+            for call in self.calls(choice)
+        ]
+        return self.rebuilt(choice, calls, {})
 
     def has_any_call(self, choice: Json) -> bool:
         return bool(self.calls(choice))
@@ -102,6 +113,10 @@ class Chat(Api):
 
 def _message(choice: Json) -> dict[str, Json]:
     return as_object(choice["choices"][0].get("message"))
+
+
+def _free_text_name(call: Json) -> str:
+    return text_at(as_object(call.get("custom")), "name")
 
 
 def _is_older(request: Json) -> bool:

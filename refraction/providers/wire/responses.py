@@ -1,9 +1,10 @@
 """OpenAI's Responses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from refraction.model.values import Json
 from refraction.providers import openai
+from refraction.providers.fields import text_at
 from refraction.providers.mistral import short_id
 from refraction.providers.wire.api import (
     Api,
@@ -52,6 +53,15 @@ class Responses(Api):
 
     def calls(self, choice: Json) -> list[Json]:
         return [item for item in objects(choice["output"]) if is_call(item)]
+
+    def free_text_names(self, choice: Json) -> list[str]:
+        return [*filter(None, map(_free_text_name, objects(choice["output"])))]
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        function = {"type": "function_call", "arguments": "{}"}
+        items = objects(choice["output"])
+        output = [without(item, "id", "input") | function if _free_text_name(item) in names else item for item in items]
+        return choice | {"output": output}
 
     def has_any_call(self, choice: Json) -> bool:
         return any(
@@ -108,6 +118,10 @@ class Responses(Api):
 
     def stream(self) -> ResponsesStream:
         return ResponsesStream()
+
+
+def _free_text_name(item: Json) -> str:
+    return text_at(item, "name") if item.get("type") == "custom_tool_call" else ""
 
 
 def _parts(choice: Json) -> list[Json]:

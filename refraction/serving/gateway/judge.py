@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from refraction.api.functions import refract
@@ -13,6 +13,7 @@ from refraction.model.values import Json
 from refraction.parser import parse
 from refraction.providers.wire.api import Api, Wishes, tokens_written
 from refraction.runtime import Decision, Guard
+from refraction.runtime.modes import mode_of
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.delivery import Delivery
 from refraction.serving.gateway.tools import Tools
@@ -46,6 +47,8 @@ class Judge:
     """The request's, in the audit log."""
     size: int
     """The request's, in bytes."""
+    barred: frozenset[str] = frozenset()
+    """The tools whose calls in free text must not run."""
 
     def is_quick(self, choice: Json) -> bool:
         """Whether all is so small that handing it to a thread would be much of the cost."""
@@ -56,6 +59,9 @@ class Judge:
 
     def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
         api = self.api
+        if barred := frozenset(name for name in api.free_text_names(choice) if self._bars(name, choice)):
+            # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
+            return replace(self, barred=barred).decide(api.as_functions(choice, barred), history, was_told=was_told)
         if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
             if not (fault := self._lack(choice)):
                 return Verdict("valid", choice)
@@ -73,6 +79,18 @@ class Judge:
             return Verdict("valid", choice, decision=decision)
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
         return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+
+    def _bars(self, name: str, choice: Json) -> bool:
+        """A call in free text passes unread, unless it may be only half, or the policy has a word to say on it."""
+        policy = self.guard.policy
+        if mode_of(name, self.guard.mode, policy) == "probe":
+            return False
+        is_covered = self._has_rule(name) or any(name == second for _, second in policy.ordering)
+        is_limited = name in self.tools.catalog and (is_covered or policy.for_tool(name).withheld)
+        return is_limited or self.api.ending(choice) != "finished"
+
+    def _has_rule(self, name: str) -> bool:
+        return any(name in rule.tools for rule in self.guard.policy.rules)
 
     def _lack(self, choice: Json) -> str | None:
         """What is wrong with a reply that has no call to judge."""
@@ -105,7 +123,7 @@ class Judge:
 
     def _guard(self, *, has_history: bool = True) -> Guard:
         guard = self.guard
-        if has_history and not self.wishes.only and not self.tools.unread:
+        if has_history and not (self.wishes.only or self.tools.unread or self.barred):
             return guard
         checks = (*guard.policy.checks, partial(self._objections, has_history))
         policy = guard.policy.model_copy(update={"checks": checks})
@@ -115,7 +133,9 @@ class Judge:
         policy, only, tool = self.guard.policy, self.wishes.only, self.tools.catalog.get(call.name)
         if only and tool and only.isdisjoint((tool.name, tool.bare_name)):
             yield f"This request allows only a call to {', '.join(sorted(only)[:20])}."
-        has_rule = any(call.name in rule.tools for rule in policy.rules)
+        if call.name in self.barred:
+            yield "This call is in free text, so it cannot be checked."
+        has_rule = self._has_rule(call.name)
         if call.name in self.tools.unread and (has_rule or policy.for_tool(call.name).withheld_parameters):
             yield "A rule covers this tool, but its schema cannot be loaded, so no call to it can be checked."
         if has_rule and not has_history:
