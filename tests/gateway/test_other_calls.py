@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.gateway.clients import HTTP, body_of
-from tests.gateway.replies import WIRES, Call, frame, says
+from tests.gateway.replies import WIRES, Call, says
 from tests.gateway.upstream import SSE, Raw
 
 RIGHT = Call("get_weather", {"city": "Oslo"})
@@ -65,3 +65,19 @@ def test_nor_does_one_that_the_policy_covers(upstream, start, tmp_path, api, pol
         assert '"name":"apply_patch"' not in sent
         assert PATCH not in sent
         assert len(upstream.received) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "beside", "status"),
+    [
+        ("search_posts", "Found.", "valid"),
+        ("search_posts", RIGHT._replace(name="GetWeather"), "repaired"),
+        ("get_weather", "Found.", "error"),
+    ],
+)
+def test_an_unknown_item_passes_unless_it_calls_a_tool_of_the_client(upstream, gateway, name, beside, status):
+    reply, item = WIRES["responses"].whole(says(beside)), {"type": "novel_call", "name": name, "arguments": "{}"}
+    upstream.play(Raw(json.dumps(reply | {"output": [item, *reply["output"]]}).encode()))
+    response = post(gateway, "responses", False)
+    assert response.headers["x-refraction-status"] == status
+    assert (item in response.json().get("output", ())) == (status != "error")

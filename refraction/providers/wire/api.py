@@ -58,6 +58,10 @@ class Api(ABC):
         provider = self.provider
         return call.get("type") not in provider.passed_through and not any(map(call.get, provider.passed_keys))
 
+    def for_parser(self, choice: Json, tools: Container[str]) -> Json:
+        """The choice without what only looks like a call to the client. All else keeps its place."""
+        return choice
+
     def free_text_names(self, choice: Json) -> list[str]:
         """Of the tools that it calls with a text in place of arguments."""
         return []

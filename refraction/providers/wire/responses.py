@@ -54,6 +54,16 @@ class Responses(Api):
     def calls(self, choice: Json) -> list[Json]:
         return [item for item in objects(choice["output"]) if is_call(item)]
 
+    def for_parser(self, choice: Json, tools: Container[str]) -> Json:
+        """Providers keep adding tools that they run themselves, each with a type of item of its own."""
+
+        def is_providers(item: Json) -> bool:
+            kind, name = text_at(item, "type"), text_at(item, "name")
+            return kind not in ("", "function_call") and bool(name) and name not in tools
+
+        output = [{"type": item["type"]} if is_providers(as_object(item)) else item for item in choice["output"]]
+        return choice | {"output": output}
+
     def free_text_names(self, choice: Json) -> list[str]:
         return [*filter(None, map(_free_text_name, objects(choice["output"])))]
 

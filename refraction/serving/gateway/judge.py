@@ -62,7 +62,8 @@ class Judge:
         if barred := frozenset(name for name in api.free_text_names(choice) if self._bars(name, choice)):
             # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
             return replace(self, barred=barred).decide(api.as_functions(choice, barred), history, was_told=was_told)
-        if not api.calls(choice) and self._is_answer(choice, was_told=was_told):
+        read = api.for_parser(choice, self.tools.catalog)
+        if not api.calls(choice) and self._is_answer(read, was_told=was_told):
             if not (fault := self._lack(choice)):
                 return Verdict("valid", choice)
             names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
@@ -71,7 +72,7 @@ class Judge:
             )
             notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
             return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
-        decision = self._check(choice, history)
+        decision = self._check(read, history)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
         ids = [call.get(api.id_key) for call in api.calls(choice) if api.is_judged(call)]
