@@ -71,6 +71,11 @@ def test_an_answer_that_ran_out_of_room_passes(upstream, gateway, api, streams):
     assert ask(gateway, api, streams)[:4] == ("It will ra", [], "cut", (10, 5))
 
 
+def test_so_does_reasoning_that_ran_out_of_room_while_it_weighed_a_call(upstream, gateway, api, streams):
+    upstream.play(says(Thought('I could call get_weather(city="Oslo") and'), is_cut=True))
+    assert ask(gateway, api, streams)[:4] == ("", [], "cut", (10, 5))
+
+
 def test_a_retry_gives_one_reply_with_summed_usage(upstream, gateway, api, streams):
     upstream.play(says(LACKING), says(Thought("The city."), "Again.", RIGHT._replace(id="call_2"), id="reply_2"))
     assert ask(gateway, api, streams)[:6] == ("Again.", [OSLO], "calls", (20, 10), ["The city."], ["call_2"])

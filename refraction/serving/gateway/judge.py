@@ -104,7 +104,8 @@ class Judge:
         return _NO_CALL if self.wishes.needs_call else None
 
     def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
-        if not self.wishes.reads_text:
+        ended_in_thought = self.api.ending(choice) != "finished" and not any(self.api.texts(choice))
+        if ended_in_thought or not self.wishes.reads_text:
             return True
         parsed = parse(choice, self.tools.catalog, self.guard.policy.limits)
         if not parsed.steps:  # to be cut off, or very long, is no fault in an answer
