@@ -158,6 +158,30 @@ def test_calls_that_all_have_one_index_are_told_apart(upstream, gateway):
     assert ask(gateway, "chat", True).calls == [call[:2] for call in reply.parts]
 
 
+OSLO, ROME = ("get_weather", '{"city": "Oslo"}'), ("get_weather", '{"city": "Rome"}')
+
+
+@pytest.mark.parametrize(
+    ("deltas", "calls"),
+    [
+        ([("get_weather", '{"city": '), ("get_weather", '"Oslo"}')], [OSLO]),
+        ([("get_weather", "{}"), OSLO], [OSLO]),
+        ([OSLO, OSLO], [OSLO]),
+        ([OSLO, ROME], [OSLO, ROME]),
+    ],
+)
+@pytest.mark.parametrize("call_id", ["", "call_1"])
+def test_the_client_joins_deltas_that_each_have_a_name_as_they_were_judged(upstream, gateway, deltas, calls, call_id):
+    first, *_, stop, usage, done = WIRES["chat"].events(says(RIGHT))
+    functions = ({"name": name, "arguments": arguments} for name, arguments in deltas)
+    parts = ({"tool_calls": [{"index": 0, "id": call_id, "type": "function", "function": one}]} for one in functions)
+    chunks = (json.loads(sse.field(first, b"data")) | {"choices": [{"index": 0, "delta": part}]} for part in parts)
+    upstream.play(Raw([first, *(frame(chunk, named=False) for chunk in chunks), stop, usage, done], 200, SSE))
+    # Under one id, the second may be meant to replace the first.
+    wanted = [] if call_id and len(calls) > 1 else [(name, json.loads(arguments)) for name, arguments in calls]
+    assert ask(gateway, "chat", True).calls == wanted
+
+
 def test_items_that_have_no_index_are_told_apart(upstream, gateway):
     events = WIRES["responses"].events(says(Thought("Hm."), "Let me look.", CALLS[1]))
     upstream.play(Raw([re.sub(rb', "output_index": \d', b"", event) for event in events], 200, SSE))

@@ -74,12 +74,12 @@ class ChatStream(Stream):
     def _take_calls(self, state: _Choice, deltas: Sequence[Json]) -> None:
         for delta in deltas:
             index, call = delta.get("index"), state.open_calls.get(delta.get("index"))
-            is_named = as_object(delta.get("function")).get("name")
-            # Some servers give every call the same index, or none.
-            if call is None or (is_named and delta.get("id") and call[0].get("id") not in (None, "", delta["id"])):
+            if call is None or _begins_another(delta, call[0]):
                 self.is_irregular |= index != len(state.calls)
                 state.calls.append(call := [])
                 state.open_calls[index] = call
+            elif _function(delta).get("name"):  # one SDK joins the names, and another keeps the last
+                self.is_irregular = True
             call.append(delta)
 
     def reply(self) -> Json:
@@ -153,13 +153,31 @@ class ChatStream(Stream):
             yield {"delta": {"tool_calls": [_as_delta(call) | {"index": place}]}}
 
 
+def _function(call: Json) -> dict[str, Json]:
+    return as_object(call.get("function"))
+
+
+def _begins_another(delta: Json, first: Json) -> bool:
+    """Some servers give every call the same index, or none. Those that give no id either send each call whole."""
+    new, old = _function(delta), _function(first)
+    if not new.get("name"):
+        return False
+    if delta.get("id") and first.get("id") and delta["id"] != first["id"]:
+        return True
+    before, now = str(old.get("arguments")), str(new.get("arguments"))
+    are_whole = all(text.startswith("{") and text.endswith("}") for text in (before, now))
+    # A second copy of one call, or its arguments after a placeholder, is no other call.
+    is_other = new["name"] != old.get("name") or (not delta.get("id") and before not in ("{}", now))
+    return are_whole and bool(old.get("name")) and is_other
+
+
 def _text_of(content: Json) -> str:
     return "".join(part.get("text", "") for part in objects(content))
 
 
 def _as_delta(call: Json) -> Json:
     """Clients join a call's arguments as text."""
-    function = as_object(call.get("function"))
+    function = _function(call)
     if isinstance(arguments := function.get("arguments"), dict):
         return call | {"function": function | {"arguments": json.dumps(arguments)}}
     return call
