@@ -207,6 +207,12 @@ def test_deltas_that_disagree_with_the_judged_call_do_not_get_out(upstream, gate
     assert b"Rome" not in sent
 
 
+@pytest.mark.parametrize("label", ["application/json", "application/x-ndjson", "text/plain"])
+def test_a_stream_is_judged_whatever_it_is_labelled(upstream, gateway, api, label):
+    upstream.play(*(Raw(WIRES[api].events(says(call)), 200, {"content-type": label}) for call in (CALLS[-1], CALLS[1])))
+    assert ask(gateway, api, True).calls == [RIGHT[:2]]
+
+
 def test_a_retry_that_is_answered_whole_still_ends_the_stream(upstream, gateway, api):
     whole = WIRES[api].whole(says(Thought("Hm."), "Again.", RIGHT))
     upstream.play(says(CALLS[-1]), Raw(json.dumps(whole).encode()))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NamedTuple
@@ -14,12 +14,13 @@ from refraction.model.values import Json
 from refraction.providers.wire.api import as_object, summed
 from refraction.providers.wire.stream import Final
 from refraction.runtime.refine import Refine
-from refraction.serving.asgi import TooLargeError
+from refraction.serving.asgi import TooLargeError, read_all
 from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import FailedError, Reader, framed
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
+from refraction.serving.gateway.settings import MAX_BODY_BYTES
 from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import is_stream
@@ -66,12 +67,13 @@ class Exchange:
         try:
             async with opened:
                 headers = route.headers_of(response)
-                if response.status_code // 100 == 2 and self._is_stream(response):
+                chunks, has_events = await self._body_of(response)
+                if response.is_success and has_events:
                     await route.client.start(response.status_code, headers)
                     pulse, self._reader = Pulse(route.client), self._new_reader()
-                    await self._read(response, self._reader, pulse.write)
+                    await self._read(chunks, self._reader, pulse.write)
                 else:
-                    body = await whole(response)
+                    body = await read_all(chunks, MAX_BODY_BYTES)
                     reply = await self._reply_in(body) if response.is_success else None
             if self._reader:
                 route.last_bytes = await self._ending(self._reader)
@@ -83,16 +85,25 @@ class Exchange:
             if pulse:
                 pulse.stop()
 
-    def _is_stream(self, response: httpx2.Response) -> bool:
-        """A client that asked for a stream reads one, whatever it is labelled."""
-        is_json = "json" in response.headers.get("content-type", "")
-        return is_stream(response) or (bool(self._request.get("stream")) and not is_json)
+    async def _body_of(self, response: httpx2.Response) -> tuple[AsyncIterator[bytes], bool]:
+        """And whether it is events. A client that asked for a stream reads one, whatever it is labelled."""
+        chunks = response.aiter_bytes()
+        if is_stream(response) or not self._request.get("stream"):
+            return chunks, is_stream(response)
+        first = await anext(chunks, b"")
+
+        async def from_the_start() -> AsyncIterator[bytes]:
+            yield first
+            async for chunk in chunks:
+                yield chunk
+
+        return from_the_start(), not first.lstrip().startswith(b"{")
 
     def _new_reader(self) -> Reader:
         return Reader(self._api, self._judge.tools.catalog if self._judge.wishes.reads_text else None)
 
     async def _read(
-        self, response: httpx2.Response, reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
+        self, chunks: AsyncIterator[bytes], reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
     ) -> None:
         async def passing() -> None:
             if write:
@@ -100,7 +111,7 @@ class Exchange:
 
         try:
             async with asyncio.timeout(None) as closing:
-                async for chunk in response.aiter_bytes():
+                async for chunk in chunks:
                     try:
                         await sized(_SEARCH_COST * (reader.unfinished + len(chunk)), partial(reader.feed, chunk))
                     except (RefusalError, FailedError):  # the text before a fault is the client's still
@@ -200,9 +211,12 @@ class Exchange:
                 return previous._replace(verdict=verdict._replace(for_model=None))
             if not response.is_success:
                 raise _UpstreamError(response.status_code, await whole(response), route.headers_of(response))
-            if self._is_stream(response):
-                await self._read(response, reader := self._new_reader(), None)
-            reply = await (sized(reader.size, reader.reply) if reader else self._reply_in(await whole(response)))
+            chunks, has_events = await self._body_of(response)
+            if has_events:
+                await self._read(chunks, reader := self._new_reader(), None)
+                reply = await sized(reader.size, reader.reply)
+            else:
+                reply = await self._reply_in(await read_all(chunks, MAX_BODY_BYTES))
         self._usages.append(reply.get("usage"))
         for choice in api.choices(reply)[:1]:
             return _Attempt(await self._decide(choice, history, was_told=True), request, history, reader, is_retry=True)
