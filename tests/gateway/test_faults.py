@@ -202,6 +202,17 @@ def test_a_blocked_call_in_a_foreign_form_does_not_pass(upstream, gateway):
     assert error_in(post(gateway, "responses"), "responses")[0] == 502
 
 
+def test_a_call_in_another_apis_reply_does_not_pass(upstream, gateway, api):
+    for other in WIRES.keys() - {api}:
+        upstream.play(Raw(json.dumps(WIRES[other].whole(says(LACKING))).encode()))
+        assert error_in(post(gateway, api), api)[0] == 502
+
+
+def test_the_notice_names_the_call_as_it_was_written(upstream, gateway):
+    upstream.play(*[says(CANCEL._replace(name="sandbox.cancel_order"))] * 3)
+    assert "the call to sandbox.cancel_order run" in ask(gateway, "chat", False).text
+
+
 def test_a_stream_without_tools_that_is_cut_off_ends_in_an_error(upstream, gateway, api):
     upstream.play(Raw([b"".join(WIRES[api].events(says("It will rain.")))[:-300], HANG_UP], 200, SSE))
     with pytest.raises((openai.APIError, anthropic.APIError), match="server at"):

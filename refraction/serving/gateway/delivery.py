@@ -149,6 +149,7 @@ class Delivery:
         blocked = {None, *(call.step for call in decision.blocked)}
         reasons = [issue.message for issue in result.issues if issue.severity == "error" and issue.step in blocked]
         reasons = reasons or [question.message for question in result.questions] or [decision.feedback()]
-        names = ", ".join(dict.fromkeys(safe_name(call.name) for call in decision.blocked[:_SHOWN] if call.name))
+        written = [step.name for number, step in enumerate(result.parsed) if number in blocked and step.name]
+        names = ", ".join(dict.fromkeys(map(safe_name, written[:_SHOWN])))
         lines = [f"- {printable(reason)[:500]}" for reason in [*dict.fromkeys(filter(None, reasons))][:_SHOWN]]
         return "\n".join((f"Refraction did not let the call{f' to {names}' if names else ''} run.", *lines))

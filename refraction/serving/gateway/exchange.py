@@ -168,7 +168,10 @@ class Exchange:
         """The first and the last attempt of each choice."""
         self._usages.append(reply.get("usage"))
         attempts, statuses = [], set[str]()
-        for choice in self._api.choices(reply):
+        choices = self._api.choices(reply)
+        if not choices and not reply.get("error") and await asyncio.to_thread(self._judge.has_calls, reply):
+            raise RefusalError(502, "The upstream's reply holds a call, but has the form of another API.")
+        for choice in choices:
             first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
             last = await self._refined(first) if first.verdict.for_model and self._retries else first
             attempts.append((first, last))

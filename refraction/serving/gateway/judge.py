@@ -81,6 +81,10 @@ class Judge:
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
         return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
 
+    def has_calls(self, reply: Json) -> bool:
+        """In the form of any provider."""
+        return bool(parse(reply, self.tools.catalog, self.guard.policy.limits).steps)
+
     def _bars(self, name: str, choice: Json) -> bool:
         """A call in free text passes unread, unless it may be only half, or the policy has a word to say on it."""
         policy = self.guard.policy
