@@ -88,11 +88,10 @@ class Judge:
     def _bars(self, name: str, choice: Json) -> bool:
         """A call in free text passes unread, unless it may be only half, or the policy has a word to say on it."""
         policy = self.guard.policy
-        if mode_of(name, self.guard.mode, policy) == "probe":
+        if name not in self.tools.catalog or mode_of(name, self.guard.mode, policy) == "probe":
             return False
         is_covered = self._has_rule(name) or any(name == second for _, second in policy.ordering)
-        is_limited = name in self.tools.catalog and (is_covered or policy.for_tool(name).withheld)
-        return is_limited or self.api.ending(choice) != "finished"
+        return is_covered or policy.for_tool(name).withheld or self.api.ending(choice) != "finished"
 
     def _has_rule(self, name: str) -> bool:
         return any(name in rule.tools for rule in self.guard.policy.rules)
