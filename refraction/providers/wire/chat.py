@@ -61,6 +61,9 @@ class Chat(Api):
         ]
         return self.rebuilt(choice, calls, {})
 
+    def essence(self, choice: Json) -> Json:
+        return without(_message(choice), "choices") | {"finish_reason": choice["choices"][0].get("finish_reason")}
+
     def has_any_call(self, choice: Json) -> bool:
         return bool(self.calls(choice))
 
@@ -112,7 +115,7 @@ class Chat(Api):
 
 
 def _message(choice: Json) -> dict[str, Json]:
-    return as_object(choice["choices"][0].get("message"))
+    return as_object(choice["choices"][0].get("message") if "choices" in choice else choice)
 
 
 def _free_text_name(call: Json) -> str:

@@ -63,7 +63,7 @@ class Judge:
             # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
             return replace(self, barred=barred).decide(api.as_functions(choice, barred), history, was_told=was_told)
         read = api.for_parser(choice, self.tools.catalog)
-        if not api.calls(choice) and self._is_answer(read, was_told=was_told):
+        if not (calls := api.calls(choice)) and self._is_answer(read, was_told=was_told):
             if not (fault := self._lack(choice)):
                 return Verdict("valid", choice)
             names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
@@ -72,10 +72,10 @@ class Judge:
             )
             notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
             return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
-        decision = self._check(read, history)
+        decision = self._check(api.essence(read) if calls else read, history)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
-        ids = [call.get(api.id_key) for call in api.calls(choice) if api.is_judged(call)]
+        ids = [call.get(api.id_key) for call in calls if api.is_judged(call)]
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", choice, decision=decision)
         turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
