@@ -81,3 +81,12 @@ def test_a_blocked_packed_call_has_a_name_that_its_provider_takes(catalog):
     call = {"id": "a", "function": {"name": "multi_tool_use.parallel", "arguments": json.dumps(uses)}}
     native = refract({"role": "assistant", "tool_calls": [call]}, catalog).to_native()
     assert native["tool_calls"][0]["function"]["name"] == "find_train"
+
+
+@pytest.mark.parametrize("code", ['find_train { to: "Graz" }', 'find_train(to: "Graz")', 'find_train(to="Graz")'])
+def test_a_message_that_is_code_in_another_language_does_not_run_unasked(outcome, code):
+    def verdict(language):
+        return outcome({"role": "assistant", "content": f"```{language}\n{code}\n```"}).verdict
+
+    assert {verdict(language) for language in ("rust", "go", "swift", "c++")} == {"unsure"}
+    assert {verdict(language) for language in ("", "python", "tool_code", "js")} <= {"safe", "likely"}

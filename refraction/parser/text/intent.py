@@ -58,6 +58,7 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
         _settle_intent(run, layout, reading, is_whole=is_whole)
         if beside_native_calls:  # the message may well be a final answer in JSON or code
             _keep_tools_only(run, layout, reading)
+            is_whole &= not layout.is_in_other_language(run) or any(piece.tagged for piece in run.calls)
     is_whole &= all(piece.intent == "meant" for run in layout.runs for piece in run.calls)
     doubt = None if is_whole else _doubt_of_text(layout, beside_native_calls)
     placed: list[tuple[Run, Piece, Note | None]] = []

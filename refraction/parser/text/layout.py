@@ -16,6 +16,8 @@ _CODE_LINE = re.compile(
     re.MULTILINE,
 )
 _DATA_FENCE = re.compile(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
+_SCRIPT_FENCE = re.compile(r"[`~]++(?:i?py\w*+|[jt]s|(?:java|type)script)", re.I)
+"""Of programming languages, models write their calls only in these."""
 _FIRST_WORD = re.compile(rf"\W*+({NAME})")
 _PUNCTUATION = re.compile(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
@@ -97,6 +99,13 @@ class Layout:
         """The fences that hold other code, with None for the text outside them."""
         self.runs = self._find_runs()
         self.has_prose = not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
+
+    def is_in_other_language(self, run: Run) -> bool:
+        """Whether its fence names a language in which `Task { prompt: "x" }` is code and no call."""
+        if run.fence is None:
+            return False
+        opening = self.pieces[run.fence]
+        return not any(fence.fullmatch(self.text, opening.start, opening.end) for fence in (_DATA_FENCE, _SCRIPT_FENCE))
 
     def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
         """The spans of code that is an answer: a fence in a programming language that does not open with a call."""
