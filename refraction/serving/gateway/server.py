@@ -69,7 +69,7 @@ def _build(settings: Settings) -> Gateway:
     warm_up()
     # One request holds more objects than start a collection by default, and none of what is loaded by now will go.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(10_000, 1, 1)  # or evicted catalogs, which hold cycles, would pile up
     return gateway
 
 
