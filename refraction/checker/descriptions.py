@@ -20,7 +20,7 @@ _MAX_PHRASE = 120
 _ROOT = 5
 """Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
 
-_MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]""")
+_MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]|\$(?:\.|[a-z]++_)\w++""")
 FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
 IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
 

@@ -16,7 +16,7 @@ from refraction.parser.parsed import Parsed
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.structured.entries import block_split_calls, repeated_writes
 from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
-from refraction.parser.structured.messages import Finder, Site
+from refraction.parser.structured.messages import Finder, Site, is_message
 from refraction.parser.structured.objects import read_object, says_only_a_call, stub_of
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import size_of
@@ -80,7 +80,7 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
         return _read_text(Site((), source), reading)
     finder = Finder(reading)
     sites = list(finder.find(source))
-    if not finder.faults and _may_be_plan(sites) and (drafts := _read_as_plan(source, reading)):
+    if not finder.faults and _may_be_plan(source, sites) and (drafts := _read_as_plan(source, reading)):
         return drafts
     words = [*finder.explanations, *(site.node for site in sites if site.host)]
     if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
@@ -101,18 +101,20 @@ def _read(source: Any, reading: Reading) -> list[Draft]:
     return drafts
 
 
-def _may_be_plan(sites: list[Site]) -> bool:
+def _may_be_plan(source: Any, sites: list[Site]) -> bool:
     for site in sites:
         if site.path[1:] or type(site.node) is not dict or not says_only_a_call(site.node):
-            return all(map(_may_be_step, sites))
+            return all(_may_be_step(source, one) for one in sites)
     return not sites
 
 
-def _may_be_step(site: Site) -> bool:
+def _may_be_step(source: Any, site: Site) -> bool:
     """Unlike a text, or a call that only a provider writes so."""
+    if site.host:  # a step may have an `output` or a `content` too, but no speaker
+        return bool(site.message) and not is_message(fields_of(field_at(source, site.message)))
     if site.form is None or site.form.provider == "plain":
         return not isinstance(site.node, str) or (
-            not site.host and all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1
+            all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1
         )
     return len(site.form.name) == 1 and "type" not in fields_of(site.node)
 

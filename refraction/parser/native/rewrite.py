@@ -27,7 +27,7 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
         is_one_plan = len(places) == 1 and all(entry.node for entry in notation.entries)
         if is_one_plan and (plan := write_nodes.write_nodes(parsed, notation, calls)) is not None:
             return plan
-        if not any(entry.node for entry in notation.entries):
+        if not any(entry.node for entry in notation.entries) and write_plan.numbers_hold(notation, calls):
             parsed, calls = write_plan.in_own_notation(parsed, notation, calls)
     source = parsed.origin.source()
     slots = outputs_by_slot(parsed, calls)

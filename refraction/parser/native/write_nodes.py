@@ -116,6 +116,8 @@ class _Writer:
             return written
         if isinstance(written, dict):
             return self._object(step, deepcopy(written))
+        if isinstance(written, str):
+            return _as_step_text(self._object(step, as_object(written)), written)
         return type(written)(self._object(step, as_object([*written])).values())
 
     def _object(self, step: int, node: dict[str, Json]) -> Json:
@@ -159,6 +161,12 @@ class _Writer:
     def _id(self, step: int) -> Json:
         speller = self.after if step in self.kept else self.before
         return speller.name(step) if speller.entry(step).names else speller.number(step)
+
+
+def _as_step_text(parts: dict[str, str], like: str) -> str:
+    old = as_object(like)
+    head = like.removesuffix(old["call"])
+    return (head.replace(old["id"], parts["id"]) if "id" in old else head) + parts["call"]
 
 
 def _with_arguments(node: Json, where: Node, arguments: dict[str, Json], old: Step, order: list[str]) -> Json:

@@ -106,6 +106,12 @@ class Speller:
         return {"arguments": self.arguments(step), "label": self.label(step)}
 
 
+def numbers_hold(notation: Notation, calls: Sequence[Call]) -> bool:
+    """Numbers in the prose around the calls are wrong once a step comes, goes or moves."""
+    is_in_place = [call.step for call in calls] == [*range(len(notation.entries))]
+    return is_in_place or not any(entry.is_in_item for entry in notation.entries)
+
+
 def in_own_notation(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -> tuple[Parsed, list[Call]]:
     """The steps and the calls as the plan would write them, for the writers of lines and of call objects."""
     before = Speller(notation, dict(enumerate(parsed.steps)), parsed.steps)

@@ -1,28 +1,23 @@
-"""Steps on lines: the name or number around a call, and arguments in square brackets."""
+"""Steps on lines: the name or number around a call."""
 
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, repeat
 from string import digits
 
-from refraction.catalog.schema import ANYTHING, Schema
-from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.references import split_label
-from refraction.model.values import Json
 from refraction.parser.drafts import Draft
-from refraction.parser.faults import Fault, truncated, unreadable
+from refraction.parser.faults import truncated, unreadable
 from refraction.parser.origin import Wording
+from refraction.parser.plans.marks import may_refer
 from refraction.parser.plans.notation import Entry, Line
-from refraction.parser.syntax import KEY
+from refraction.parser.plans.squares import closing_of, read_square_arguments
 from refraction.parser.text.pieces import LEAD, Piece
-from refraction.parser.text.python_calls import CallReader
 from refraction.parser.text.python_pieces import Program
 from refraction.parser.text.recovery import line_end
-from refraction.parser.values.literals import read_literal
 
 _PREFIX = re.compile(
     r"[ \t]*+(?:[-*+\u2022] |[0-9]{1,4}[.)] (?=\S))?"
@@ -38,9 +33,11 @@ _LAST_WORD = re.compile(r"\S++")
 _HASHED = re.compile(r"#(\w{1,12}+)")
 _PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
 """No index is two words."""
-_KEYWORD = re.compile(rf"\s*+({KEY})\s*+[=:]")
-_BRACKET = re.compile(r"[\[\]]|\n(?=[ \t]*+(?:\n|Plan\b|#\w{1,12} ?=))")
-_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*+)\1""", re.DOTALL)
+_INDEX = re.compile(r"\[-?[0-9]++\]")
+_ITEM = re.compile(
+    r"^[ \t#*|-]*+(?:\[[ x]\] )?(?:(?i:step) ([0-9]{1,4}+)\b|([0-9]{1,4}+)(?:[.)]\**+ | ++\|))", re.MULTILINE
+)
+"""Opens an item of a list, a heading or a row of a table."""
 
 
 class StepLines:
@@ -125,7 +122,7 @@ class StepLines:
         if entry is None or name in self.reading.labels:
             return None
         is_known = self._has_squares or self.program.is_tool(name, or_near=True)
-        if not (is_known or is_phrase or name[0].isupper()):
+        if not (is_known or is_phrase or (name[0].isupper() and not _INDEX.match(self.text, end))):
             return None
         piece = self._read_square(name, start - len(spaced), end)
         piece.intent, entry.is_foreign = "meant" if is_known else "plausible", True
@@ -155,9 +152,8 @@ class StepLines:
         draft.entry = replace(entry, line=line, unquoted=own.unquoted, variables=own.variables, unnamed=own.unnamed)
 
     def _read_square(self, name: str, start: int, bracket: int) -> Piece:
-        """`Tool[text]`, whose text has no quotes and may hold brackets of its own."""
         draft = Draft(name, entry=Entry())
-        end = self._closing(bracket)
+        end = closing_of(self.text, bracket)
         if end is None:
             end = line_end(self.text, bracket)
             is_last = not self.text[end : end + 200].strip()
@@ -166,61 +162,23 @@ class StepLines:
             )
             draft.block(fault, self.text[start:end])
         else:
-            self._read_arguments(draft, self.text[bracket + 1 : end - 1].strip())
+            read_square_arguments(draft, self.text[bracket + 1 : end - 1].strip(), self.reading)
         return Piece("call", start, end, [draft], wording=Wording("step", "", "[", "]", "{value}"))
 
-    def _closing(self, bracket: int) -> int | None:
-        depth, end = 0, line_end(self.text, bracket)
-        line = self.text[bracket:end].rstrip()
-        for mark in _BRACKET.finditer(self.text, bracket, bracket + max(len(line), 2000)):
-            depth += (mark[0] == "[") - (mark[0] == "]")
-            if mark[0] == "\n":
-                return None
-            if not depth:  # a text may close more brackets than it opens
-                is_early = mark.end() < end and line.endswith("]") and "[" not in self.text[mark.end() : end]
-                return bracket + len(line) if is_early else mark.end()
-        return None
 
-    def _read_arguments(self, draft: Draft, body: str) -> None:
-        tool = self.reading.lookup.near(draft.name)
-        keyword = _KEYWORD.match(body)
-        takes = tool.input.properties.__contains__ if tool else lambda key: self.reading.lookup.takes([key])
-        is_named = bool(keyword and takes(keyword[1])) or body.startswith('{"')
-        if (is_named or (tool and not _takes_text(tool))) and self._read_as_call(draft, body):
+
+def number_items(text: str, calls: Sequence[Piece]) -> None:
+    """Where each call stands somewhere in a numbered item of its own, that number is its step's."""
+    if len(calls) < 2 or not may_refer([piece.drafts[-1] for piece in calls]):
+        return
+    numbers: dict[Draft, int] = {}
+    for start, piece in zip((0, *(piece.end for piece in calls)), calls, strict=False):
+        draft, items = piece.drafts[-1], _ITEM.findall(text, start, piece.start)
+        if draft.entry and (draft.entry.number is not None or draft.entry.node):
+            continue
+        if not items or (piece.drafts[1:] and piece.wording.style == "object"):
             return
-        parts = [body] if not tool or _takes_text(tool) or is_named else [part.strip() for part in body.split(",")]
-        if is_named or (tool and len(parts) > max(len(tool.input.required), 1)):
-            draft.note(Signal.TWO_READINGS, "the text in the brackets can be parted in several ways")
-        if draft.entry and body:
-            schemas = [*tool.input.properties.values()] if tool else []
-            draft.entry.unnamed = [
-                _typed(part, schema) for part, schema in zip(parts, chain(schemas, repeat(ANYTHING)), strict=False)
-            ]
+        numbers[draft] = int("".join(items[-1]))
+    for draft, number in numbers.items():
+        draft.entry = replace(draft.entry or Entry(), number=number, is_in_item=True)
 
-    def _read_as_call(self, draft: Draft, body: str) -> bool:
-        reader, read = CallReader(f"({body})", 0, self.reading), Draft(draft.name)
-        try:
-            reader.read_call(read)
-        except Fault:
-            return False
-        if read.fault or len(reader.drafts) > 1 or reader.position < len(body) + 2:
-            return False
-        if reader.positional and any(note.is_doubt for note in reader.notes):
-            return False
-        draft.arguments, draft.notes, draft.entry = read.arguments, read.notes, read.entry or draft.entry
-        return True
-
-
-def _typed(text: str, schema: Schema) -> Json:
-    """Nothing in the brackets has quotes, so only its parameter shows that a number is one."""
-    if schema.types and "string" not in schema.types:
-        with suppress(ValueError):
-            return read_literal(text)
-    return quoted[2] if (quoted := _QUOTED.fullmatch(text)) else text
-
-
-def _takes_text(tool: Tool) -> bool:
-    """Whether all that stands in the brackets is one value."""
-    needed = tool.input.required or [*tool.input.properties][:1]
-    types = tool.input.at((needed[0],)).types if len(needed) == 1 else None
-    return types is not None and (not types or "string" in types)

@@ -16,15 +16,15 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.counting import Count, count_of
-from refraction.parser.plans.marks import is_ours
+from refraction.parser.plans.marks import STEP_SPOKEN_OF, is_ours
 from refraction.parser.plans.notation import Entry, Links, Notation, Spelling, are_lines
 from refraction.parser.plans.pointers import Key, path_of
 from refraction.parser.plans.sightings import Sighting, Sightings
 from refraction.parser.plans.spelling import spelling_of, usual_spelling
-from refraction.parser.plans.targets import Steps, Sureness
+from refraction.parser.plans.sureness import Sureness
+from refraction.parser.plans.targets import Steps
 
 _CLOSERS = frozenset({"join", "finish", "end", "done"})
-_STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step))")
 _REFERENCES_PER_STEP = 5
 """References count against the limit on steps too, at this rate."""
 _SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
@@ -123,7 +123,7 @@ class Linker:
     def _speaks_of_steps(self) -> bool:
         """Numbered calls are a plan if one of them wants `the result of step 1`."""
         texts = (text for given in self.values[1:] for _, text in strings(given))
-        return self.steps.is_numbered and any(map(_STEP_SPOKEN_OF.search, texts))
+        return self.steps.is_numbered and any(map(STEP_SPOKEN_OF.search, texts))
 
     def _is_slip(self, one: Sighting) -> bool:
         """The checker reports `{{var1.id}}` as a miswritten reference."""

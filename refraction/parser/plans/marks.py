@@ -10,8 +10,9 @@ from refraction.model.values import strings
 from refraction.parser.drafts import Draft
 
 MAX_REFERENCE = 200
-STRONG = re.compile(r"\{\{|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
+STRONG = re.compile(r"\{[{%]|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
 """These marks have no everyday use but to stand for something else."""
+STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step))")
 
 ACCESS = r"""(?:\.[^\W\d][\w-]*+|\[(?:-?[0-9]{1,9}|\*|"[^"\n]{1,80}"|'[^'\n]{1,80}')\])*+"""
 _BRACKETED = (
@@ -25,7 +26,8 @@ _SIGNED = (
 UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
 _MAX_IDS = 100
-_MARKS = frozenset("{<[$#@%&^\u00a7.:/")
+_MARKS = frozenset("{<>[($#@%&^\u00a7.:/")
+_KEY_FOLLOWS = re.compile(r"""['")]*+(?:[./]|->)[^\W\d]""")
 _OURS = re.compile(rf"\${LABEL}{KEYS}\$")
 _HINT = re.compile(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
 
@@ -66,8 +68,13 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
 
 
 def _is_keyed_id(text: str, steps: Sequence[Step | Draft]) -> bool:
-    name, dot, _ = text[:MAX_REFERENCE].rpartition(":")[2].partition(".")
-    return bool(dot) and any(step.id == name for step in steps[:_MAX_IDS])
+    """Whether it has the id of a step, with a key after that."""
+    for step in steps[:_MAX_IDS] if len(text) <= MAX_REFERENCE else ():
+        if step.id and step.id in text:
+            before, _, after = text.partition(step.id)
+            if not before[-1:].isalnum() and _KEY_FOLLOWS.match(after):
+                return True
+    return False
 
 
 def _hints(text: str) -> bool:

@@ -15,6 +15,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, ambiguous, duplicate_key, unreadable
 from refraction.parser.lookup import Lookup, is_parameter
 from refraction.parser.plans.notation import Entry, Node
+from refraction.parser.plans.squares import closing_of, read_square_arguments
 from refraction.parser.structured.objects import ARGUMENT_KEYS, NAME_KEYS
 from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
@@ -24,9 +25,13 @@ KEYED: Path = ()
 """The path of a tool's name that is itself a key."""
 NAMING = STEP_WORDS | {"id", "label", "name", "key", "title", "number", "no", "index", "idx"}
 AWAITING = frozenset({"dep", "depend", "dependency", "after", "need", "require", "upstream", "wait", "parent"})
-YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind"}
+YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind", "register"}
 _MAX_KEYS = 50
-_CALL = re.compile(rf"({NAME})(?=\()")
+_CALL = re.compile(rf"({NAME})(?=[(\[])")
+_TEXT_STEP = re.compile(
+    rf"(?:(?i:step )?[#$]?(?P<id>[A-Za-z_]{{0,8}}+[0-9]{{1,4}}+) ?[.):=] ?)?(?P<call>{NAME}[(\[].*[)\]])", re.DOTALL
+)
+"""A step that is one text: `1. f()`, `#E1 = f[a]`."""
 
 
 def tool_path(nodes: Sequence[Json], lookup: Lookup) -> tuple[Path, int] | None:
@@ -67,12 +72,15 @@ def name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
 
 def _tool_in(text: str, lookup: Lookup) -> str:
     """A text may be the whole call."""
-    head = _CALL.match(text) if text.endswith(")") and text not in lookup.catalog else None
+    head = _CALL.match(text) if text.endswith((")", "]")) and text not in lookup.catalog else None
     return head[1] if head else text
 
 
-def as_object(step: list[Json]) -> dict[str, Json]:
-    """A step that is a list, with the keys that its parts would have."""
+def as_object(step: list[Json] | str) -> dict[str, Json]:
+    """A step that is a list or a text, with the keys that its parts would have."""
+    if isinstance(step, str):
+        match = _TEXT_STEP.fullmatch(step)
+        return {key: part for key, part in match.groupdict().items() if part} if match else {}
     return dict(zip(("id", "tool", "arguments")[-len(step) :], step, strict=True))
 
 
@@ -150,17 +158,22 @@ class StepReader:
         draft.arguments = draft.arguments | {str(path[-1]): self.rest.pop(path) for path in beside}
 
     def _read_call(self, text: str, *, has_others: bool) -> None:
-        draft, reader = self.draft, CallReader(text, len(self.draft.name), self.reading)
+        draft, bracket = self.draft, len(self.draft.name)
         self._place(style="call")
-        self.has_values, draft.entry = True, None
-        try:
-            reader.read_call(draft)
-        except Fault as fault:
-            draft.block(fault, text)
-        if has_others or len(reader.drafts) > 1 or reader.position < len(text):
+        self.has_values, draft.entry = True, Entry()
+        if text[bracket] == "[":
+            read_square_arguments(draft, text[bracket + 1 : -1].strip(), self.reading)
+            has_others |= closing_of(text, bracket) != len(text)
+        else:
+            reader = CallReader(text, bracket, self.reading)
+            try:
+                reader.read_call(draft)
+            except Fault as fault:
+                draft.block(fault, text)
+            has_others |= len(reader.drafts) > 1 or reader.position < len(text)
+        if has_others:
             draft.block(unreadable("the step holds more than one call and its arguments"), text)
-        if own := draft.entry:
-            self.entry.unquoted, self.entry.unnamed = own.unquoted, own.unnamed
+        self.entry.unquoted, self.entry.unnamed = draft.entry.unquoted, draft.entry.unnamed
         draft.entry = self.entry
 
     def _place(self, **parts: Json) -> None:
@@ -189,10 +202,12 @@ class StepReader:
         draft, tool = self.draft, self.tool
         if not (keys := _pair_keys(item, tool)):
             if isinstance(item, dict) and len(item) == 1 and tool and not _takes_objects(tool):
-                ((key, item),) = item.items()
+                ((key, value),) = item.items()
                 if key in tool.input.properties:
-                    return self._put(key, item)
-                draft.note(Signal.TWO_READINGS, "the one value of an object was read as the argument")
+                    return self._put(key, value)
+                if "ref" not in stems(key):
+                    item = value
+                    draft.note(Signal.TWO_READINGS, "the one value of an object was read as the argument")
             return self.entry.unnamed.append(self._unquoted(item))
         name, value = item[keys[0]], item[keys[1]]
         self._place(style="pairs", pair=keys)

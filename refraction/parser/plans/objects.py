@@ -9,7 +9,7 @@ from refraction.model.values import Json, Path, strings
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.graph import CONTROL, Graph
-from refraction.parser.plans.marks import may_refer
+from refraction.parser.plans.marks import STEP_SPOKEN_OF, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
 from refraction.parser.structured.messages import is_message
@@ -100,13 +100,27 @@ def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
 
 def _items(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, Json]]:
     """Lists within a list are stages, whose steps may run side by side."""
+    are_texts = are_text_steps(value)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if isinstance(item, dict):
+        if are_texts:
+            yield (*path, key), as_object(item)
+        elif isinstance(item, dict):
             yield (*path, key), item
         elif isinstance(item, list) and _is_listed_step(item, reading):
             yield (*path, key), as_object(item)
         elif isinstance(item, list) and isinstance(value, list) and len(path) < _MAX_DEPTH:
             yield from _items(item, (*path, key), reading)
+
+
+def are_text_steps(value: Json) -> bool:
+    """Several calls and nothing else, each with a number or a numbered name, before it or as its key."""
+    if not isinstance(value, dict | list) or len(value) < 2:
+        return False
+    items = value.items() if isinstance(value, dict) else (("", item) for item in value)
+    return all(
+        isinstance(item, str) and (step := as_object(item)) and ("id" in step or key[-1:].isdecimal())
+        for key, item in items
+    )
 
 
 def _is_listed_step(item: list[Json], reading: Reading) -> bool:
@@ -149,12 +163,18 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
         return False
     if any("label" in node for node in nodes.values()) or (not path and all(map(says_only_a_call, nodes.values()))):
         return True
-    has_more = any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers))
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
-    texts = (text.rpartition(":")[2] for call in calls for _, text in strings(call.arguments))
-    has_more |= not {call.id for call in calls}.isdisjoint(texts)
     is_named = any(one.entry.names or one.entry.number is not None for one in readers)
-    return not may_refer(calls) and not (has_more and bool(is_named or path))
+    return not may_refer(calls) and not (bool(is_named or path) and _says_more(readers, calls))
+
+
+def _says_more(readers: list[StepReader], calls: list[Draft]) -> bool:
+    """Whether a step has a part that no call has, or a value that names a step."""
+    if any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers)):
+        return True
+    ids = {call.id for call in calls}
+    texts = (text for call in calls for _, text in strings(call.arguments))
+    return any(text.rpartition(":")[2] in ids or STEP_SPOKEN_OF.search(text) for text in texts)
 
 
 def _is_unusual(reader: StepReader) -> bool:

@@ -15,7 +15,7 @@ POINTING = STEP_WORDS | OUTPUT_WORDS | PREVIOUS | {"ref", "from", "source", "var
 
 _TOKEN = re.compile(r"[^\W\d_]++|[0-9]{1,9}+")
 _KEY = re.compile(r"""(?P<keyword>\w++=)|"([^"]*+)"|'([^']*+)'(?=[\])])|(\w(?:[\w-]*\w)?|(?<=\[)\*(?=\]))""")
-_JOINT = re.compile(r"""[\s'")\]}>]*+(?:\??[.\[(]{1,2}|::?|/|#|->|,\s?|_|(?<=[)\]>]))['"]?""")
+_JOINT = re.compile(r"""[\s'")\]}>]*+(?:\??[.\[(]{1,2}|::?|/|#|->|,\s?|_|(?<=[)\]>]))['"$]?""")
 _END = re.compile(r"""[^\w+*|=!,]*+""")
 _BRACKET = re.compile(r"[\[\]{}()'\"]")
 _MAX_LEAD = 5
@@ -104,7 +104,8 @@ def keys_after(text: str, position: int) -> list[Key] | None:
     """The path that follows a name, in any punctuation: `.a[0]`, `['a']`, `/a`, `, key='a'`."""
     keys: list[Key] = []
     position += text[position : position + 1] in ("'", '"')
-    while match := _KEY.search(text, position + text.startswith("_", position)):
+    end = len(text.rstrip("_")) if text.startswith("_") else len(text)
+    while match := _KEY.search(text, position + text.startswith("_", position), end):
         joint = text[position : match.start()]
         follows_keyword = not joint and text[position - 1] == "="
         if not follows_keyword and (not _JOINT.fullmatch(text, position, match.start()) or _lists(joint, match)):

@@ -14,7 +14,8 @@ from refraction.model.references import split_label
 from refraction.model.values import Json, Path
 from refraction.parser.plans.marks import ACCESS, MAX_REFERENCE, STRONG, holds_ours, is_ours, marked_spans
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
-from refraction.parser.plans.targets import Steps, Sureness
+from refraction.parser.plans.sureness import Sureness, of_name, of_number, of_previous
+from refraction.parser.plans.targets import Steps
 
 _MAX_PARTS = 4
 _MAX_NESTING = 2
@@ -174,11 +175,13 @@ class Sightings:
         if not (pointer := pointer_in(text, steps.names)):
             return None
         if pointer.is_named:
-            sureness = steps.sureness_of_name(pointer, reader, is_whole=span is None)
+            sureness = of_name(pointer, steps, reader, is_whole=span is None)
         elif self._is_next_in_run(pointer):
             return None
+        elif pointer.is_number:
+            sureness = of_number(pointer, steps, is_whole=span is None)
         else:
-            sureness = steps.sureness_of_number(pointer, is_whole=span is None)
+            sureness = of_previous(pointer, is_whole=span is None)
         if not sureness and text in steps.entries[reader].unquoted and pointer.keys is not None:
             sureness = Sureness.POSSIBLE
         return Sighting(reader, path, span, pointer, sureness) if sureness else None

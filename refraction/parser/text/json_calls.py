@@ -8,7 +8,7 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
-from refraction.parser.plans.objects import read_plan
+from refraction.parser.plans.objects import are_text_steps, read_plan
 from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
@@ -68,10 +68,12 @@ def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
 
 
 def _has_parts(value: dict[str, Json]) -> bool:
-    return "arguments" not in value and any(map(_holds_objects, value.values()))
+    return "arguments" not in value and (any(map(_holds_steps, value.values())) or are_text_steps(value))
 
 
-def _holds_objects(part: Json) -> bool:
+def _holds_steps(part: Json) -> bool:
+    if are_text_steps(part):
+        return True
     items = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
     return any(isinstance(item, dict | list) for item in items) or (isinstance(part, dict) and len(part) > 1)
 

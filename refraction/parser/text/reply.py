@@ -10,6 +10,7 @@ from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Place
+from refraction.parser.plans.lines import number_items
 from refraction.parser.syntax import NAME
 from refraction.parser.text import markers, markup
 from refraction.parser.text.intent import meant_calls
@@ -162,7 +163,9 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
     if not pieces or layout.has_prose or layout.statements or len(pieces) < sum(len(run.calls) for run in layout.runs):
         pieces += _traces(layout, pieces, reading, in_asides=is_aside)
     drafts = []
-    for piece in sorted(pieces, key=lambda piece: piece.start):
+    pieces.sort(key=lambda piece: piece.start)
+    number_items(layout.text, pieces)
+    for piece in pieces:
         for draft in piece.drafts:
             draft.place = Place(span=(piece.start, piece.end), wording=piece.wording, as_written=piece.as_written)
             drafts.append(draft)

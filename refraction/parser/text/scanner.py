@@ -208,6 +208,10 @@ class Scanner:
         if header and (self.text.startswith("{", header.end()) or self.reading.lookup.near(header["name"])):
             self._read_headed(header, headers.read_after_header)
         elif named := headers.CAPTIONED_NAME.match(self.text, start):
+            before = self.text[start : named.start("name")]
+            if self._lines.has_square_at(named.start("name")) and self._lines.entry_before(before):
+                self._at_square(*named.span("name"))
+                return
             tool, end = self.reading.lookup.catalog.get(named["name"]), line_end(self.text, named.end())
             if tool and named["key"] in (None, *tool.input.properties):
                 fault = unreadable("the arguments after the tool's name are not a JSON object")
