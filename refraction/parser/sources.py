@@ -111,7 +111,7 @@ def _may_be_plan(source: Any, sites: list[Site]) -> bool:
 def _may_be_step(source: Any, site: Site) -> bool:
     """Unlike a text, or a call that only a provider writes so."""
     if site.host:  # a step may have an `output` or a `content` too, but no speaker
-        return bool(site.message) and not is_message(fields_of(field_at(source, site.message)))
+        return not is_message(fields_of(field_at(source, site.message)))
     if site.form is None or site.form.provider == "plain":
         return not isinstance(site.node, str) or (
             all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1

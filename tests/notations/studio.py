@@ -72,6 +72,9 @@ OBJECTS = {
             *("{who[singer_id]}", "$.steps.who.singer_id", "#/who/singer_id", "ref:who.singer_id", "who.singer_id"),
             *("@{outputs('who')?['singer_id']}", "[[who::singer_id]]", "\u00abwho.singer_id\u00bb", "%who.singer_id%"),
             *("{{who}}", "{{who.output}}", "{{previous.singer_id}}", "steps[0].singer_id", "{{step1.singer_id}}"),
+            *("@body('who')?['singer_id']", "{% $who.singer_id %}", "!GetAtt who.singer_id", "FROM(who.singer_id)"),
+            *("__who.singer_id__", "step://who/singer_id", "who->singer_id", "{{steps.who.$return_value.singer_id}}"),
+            *("previous_step.singer_id", "find_singer.singer_id"),
         )
     },
     "a reference as an object": with_ids({"$ref": "who.singer_id"}),
@@ -86,6 +89,19 @@ OBJECTS = {
     "invented keys": {"recette": steps("~~a1~~", {"cle": "a1"}, {"cle": "a2"}, tool="outil", args="avec")},
     "an invented mark": {"todo": steps("<<res:0>>", tool="verb", args="given")},
     "a saved name": steps("{{singer.singer_id}}", {"save_as": "singer"}, {"save_as": "parts"}, tool="use", args="with"),
+    "an output key": {"steps": steps("$singer", {"output": "$singer"}, {"output": "$parts"}, tool="tool_id")},
+    "a message beside": {"message": "Here it is.", "workflow": steps("<node-0>", tool="op")},
+    "captions for ids": steps("$Step1.singer_id", {"step": "Step 1"}, {"step": "Step 2"}),
+    "Ansible": [
+        {"name": "Find her", "find_singer": ADA, "register": "s"},
+        {"name": "Her parts", "get_parts": {"singer_id": "{{ s.singer_id }}"}},
+    ],
+    "TypeChat": {"@steps": [{"@func": "find_singer", "@args": ["Ada"]}, {"@func": "get_parts", "@args": [{"@ref": 0}]}]},
+    "numbered texts": {"plan": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"]},
+    "a list of texts": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"],
+    "assigned texts": {"steps": ['who = find_singer(name="Ada")', "get_parts(singer_id=who.singer_id)"]},
+    "texts with squares": {"steps": ["#E1 = find_singer[Ada]", "#E2 = get_parts[#E1]"]},
+    "keyed texts": {"#E1": "find_singer[Ada]", "#E2": "get_parts[#E1]"},
     "named outputs": steps("out_a", {"returns": ["out_a", "out_b", "out_c"]}, tool="api", args="parameters"),
     "keyed by id": {"flow": dict(zip(("who", "what"), steps("${who.singer_id}"), strict=True))},
     "keyed by tool": [{"id": "a1", "find_singer": ADA}, {"id": "a2", "get_parts": {"singer_id": "{{a1.singer_id}}"}}],
@@ -189,13 +205,31 @@ LINES = {
     "names last": 'find_singer(name="Ada") -> r1\nget_parts(singer_id=@r1.singer_id) -> r2',
     "variables": 'who = find_singer(name="Ada")\nparts = get_parts(singer_id=who["singer_id"])',
     "templates": 'who = find_singer(name="Ada")\nparts = get_parts(singer_id="${who.singer_id}")',
+    "actions and squares": "Action 1: find_singer[Ada]\nAction 2: get_parts[$1]",
+    "ReWOO with braces": "#E1 = find_singer[Ada]\n#E2 = get_parts[{#E1}]",
+    "ReWOO in two cases": "#e1 = find_singer[Ada]\n#e2 = get_parts[#E1]",
+    "no numbers": 'find_singer(name="Ada")\nget_parts(singer_id="$1.singer_id")',
+    "code spans": '1. `find_singer(name="Ada")`\n2. `get_parts(singer_id="$1")`',
+    "items": '1. Find her\n   find_singer(name="Ada")\n2. Her parts\n   get_parts(singer_id="$1")',
+    "numbered objects": "\n".join(
+        f"{n}. {json.dumps(one)}" for n, one in enumerate(steps("$1", tool="name", args="arguments"), 1)
+    ),
     "in a fence": 'Here is the plan:\n```\n1. find_singer(name="Ada")\n2. get_parts(singer_id=$1)\n```',
+}
+XML = {
+    "Semantic Kernel": '<plan><function.find_singer name="Ada" setContextVariable="WHO" />'
+    '<function.get_parts singer_id="$WHO" /></plan>',
+    "elements": '<plan>\n  <step id="1" tool="find_singer">\n    <arg name="name">Ada</arg>\n  </step>\n'
+    '  <step id="2" tool="get_parts">\n    <arg name="singer_id">$1.singer_id</arg>\n  </step>\n</plan>',
+    "elements only": "<steps><step><id>s1</id><tool>find_singer</tool><args><name>Ada</name></args></step>"
+    '<step><id>s2</id><tool>get_parts</tool><args>{"singer_id": "{{s1.singer_id}}"}</args></step></steps>',
+    "calls in elements": '<plan><step id="1">find_singer("Ada")</step><step id="2">get_parts(singer_id=$1)</step></plan>',
 }
 PLANS = {
     **OBJECTS,
     **{f"{name}, as text": json.dumps(plan, ensure_ascii=False) for name, plan in OBJECTS.items()},
     **LINES,
-    "lines in a list": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"],
+    **XML,
     "amid prose": f"Here it is.\n```json\n{json.dumps(OBJECTS['HuggingGPT'], indent=2)}\n```\nThat is all.",
     "in a message": {"role": "assistant", "content": json.dumps(OBJECTS["TaskBench"])},
     "lines in a message": {"role": "assistant", "content": LINES["ReWOO"]},

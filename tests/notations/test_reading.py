@@ -7,7 +7,7 @@ import pytest
 
 from refraction import Policy, refract
 from refraction.runtime import execute
-from tests.notations.studio import ADA, CHAIN, OBJECTS, PLANS, STUDIO, nodes, said, steps, with_ids
+from tests.notations.studio import ADA, CHAIN, OBJECTS, PLANS, STUDIO, XML, nodes, said, steps, with_ids
 
 FIND = 'find_singer(name="Ada")'
 
@@ -79,6 +79,7 @@ TEXTS = [
     *("Tea is $1 and cake is $2", "$1.50", "$1,000", "Costs $20", "#1", "See issue #1", "[1]", "as in [1] and [2]"),
     *("<h1>Hi</h1>", "[Step 1] warm up", "@ada", "#room1", "Dear {{singer.name}}", '{"a": 1}', "%1", "hello_world"),
     *("Search results", "Step 1 is to breathe", "Done!", "-1", "<1%", "\u20ac1", "(1)", ">=1", ".1"),
+    *("./1.json", "/1/output", "$tsla", "https://example.com/var1/age"),
 ]
 
 
@@ -111,6 +112,21 @@ def test_a_dollar_that_may_be_a_price_runs_only_on_evidence(status, step):
     assert "$var1$" in json.dumps(result.calls[1].arguments)
 
 
+@pytest.mark.parametrize("value", ["OUTPUT_OF_STEP_1", "previous_result", "$.singer_id", "$singer_id"])
+def test_words_for_a_result_are_wired_among_steps_that_look_like_calls(value):
+    assert said(refract(with_ids(value), STUDIO)) == CHAIN
+
+
+def test_a_first_step_may_read_a_later_one():
+    assert said(refract(steps("{{1.singer_id}}", {"order": 1}, {"order": 2})[::-1], STUDIO)) == CHAIN
+
+
+def test_numbers_in_the_prose_are_not_relied_on_once_steps_move():
+    plan = f'1. Her parts\n   get_parts(singer_id="$2.singer_id")\n2. Find her\n   {FIND}'
+    result = refract(plan, STUDIO)
+    assert said(result) == said(refract(result.to_native(), STUDIO)) == CHAIN
+
+
 def test_a_price_in_a_lone_call_is_text():
     assert refract('1. post_notice(text="$1")', STUDIO).status == "valid"
 
@@ -132,6 +148,14 @@ HELD = {
     "a sum": with_ids("{{who.age + 1}}"),
     "a name that no step has": with_ids("{{nobody.singer_id}}"),
     "such a name in a text": with_ids("{{who.section}} {{nobody.section}}"),
+    "a name in the planner's state": with_ids("{{context.customer}}"),
+    "XML that is cut off": XML["elements"].removesuffix("</plan>"),
+    "a condition in XML": XML["Semantic Kernel"].replace("</plan>", '<if test="a"><Reader prompt="b"/></if></plan>'),
+    "a value twice in XML": XML["elements only"].replace("</name>", "</name><name>Bo</name>"),
+    "a text step with two calls": json.dumps({"plan": [f"1. {FIND}", "2. Reader[a] and Reader[b]"]}),
+    "a plan before its first call": f"{XML['elements']}\n<tool_call>{json.dumps(NOTICE)}</tool_call>",
+    "markup within a value": XML["elements only"].replace("Ada", "A<b>d</b>a"),
+    "keyed options": json.dumps({"option1": FIND, "option2": 'post_notice(text="a")'}),
     "a condition": with_ids("a", when="{{who.age}} > 3"),
     "a loop": with_ids("a", for_each="parts"),
     "a step that is switched off": with_ids("a", enabled=False),
@@ -189,11 +213,24 @@ def test_a_plan_that_is_cut_off_does_not_run(name):
         '[{"word": "shorten", "count": 3}, {"word": "divide", "count": 1}]',
         '{"containers": [{"image": "web", "args": ["-v"]}, {"image": "db", "args": []}]}',
         "x = shorten[0]",
+        "a1 = Matrix[0]\na2 = Matrix[1]",
+        '{"steps": ["1. f(x)", "2. g(x)"]}',
+        '<steps><step id="1">Mix</step><step id="2">divide</step></steps>',
         "1. See the table[2] below.",
     ],
 )
 def test_data_is_no_plan(text):
     assert refract(text, STUDIO).calls == []
+
+
+def test_texts_beside_a_call_only_announce_it():
+    reply = {"plan": ['post_notice(text="a")', FIND], "action": NOTICE}
+    assert said(refract(json.dumps(reply), STUDIO)) == [["post_notice", "a"]]
+
+
+def test_tagged_calls_within_a_plan_element_are_calls():
+    result = refract('<plan><invoke name="Reader"><parameter name="prompt">a</parameter></invoke></plan>', STUDIO)
+    assert (result.runnable, said(result)) == (True, [["Reader", "a"]])
 
 
 def test_a_commented_call_stays_a_comment():

@@ -16,6 +16,7 @@ from refraction.parser.faults import Note
 from refraction.parser.native.write_objects import as_json
 from refraction.parser.native.write_plan import Speller, kept_calls
 from refraction.parser.parsed import Parsed
+from refraction.parser.plans.elements import from_xml, to_xml
 from refraction.parser.plans.nodes import KEYED, as_object, is_dressed
 from refraction.parser.plans.notation import Node, Notation
 from refraction.parser.show import show_arguments
@@ -53,11 +54,15 @@ def _is_json(text: str) -> bool:
 
 
 def _read(text: str) -> tuple[list[Json], list[Note]]:
+    if text.startswith("<"):
+        return [from_xml(text)], []
     return read_values(text, _DEPTH) if _is_json(text) else ([parse_data(text, "reply.yaml")], [])
 
 
 def _as_text(value: Json, like: str) -> str:
     """In the format of the text that it replaces, and indented as that is."""
+    if like.startswith("<"):
+        return to_xml(value, like)
     if not _is_json(like):
         return yaml.safe_dump(json.loads(as_json(value)), sort_keys=False, allow_unicode=True).rstrip("\n")
     second = like.partition("\n")[2].partition("\n")[0]
@@ -137,8 +142,9 @@ class _Writer:
             node = {call.name if key == old.name else key: value for key, value in node.items()}
         elif where.style != "call":
             node = with_field(node, where.tool, call.name)
-        elif is_changed or call.name != old.name:
-            node = with_field(node, where.tool, f"{call.name}({show_arguments(arguments)})")
+        else:
+            rest = f"({show_arguments(arguments)})" if is_changed else get_at(node, where.tool).removeprefix(old.name)
+            node = with_field(node, where.tool, call.name + rest)
         for path in where.names if self.after.is_relabelled(step) else ():
             is_number = str(get_at(node, path)).isdecimal()
             node = with_field(

@@ -166,10 +166,9 @@ class StepLines:
         return Piece("call", start, end, [draft], wording=Wording("step", "", "[", "]", "{value}"))
 
 
-
 def number_items(text: str, calls: Sequence[Piece]) -> None:
     """Where each call stands somewhere in a numbered item of its own, that number is its step's."""
-    if len(calls) < 2 or not may_refer([piece.drafts[-1] for piece in calls]):
+    if len(calls) < 2 or not may_refer([Draft(), *(piece.drafts[-1] for piece in calls)]):  # the first may read ahead
         return
     numbers: dict[Draft, int] = {}
     for start, piece in zip((0, *(piece.end for piece in calls)), calls, strict=False):
@@ -181,4 +180,3 @@ def number_items(text: str, calls: Sequence[Piece]) -> None:
         numbers[draft] = int("".join(items[-1]))
     for draft, number in numbers.items():
         draft.entry = replace(draft.entry or Entry(), number=number, is_in_item=True)
-

@@ -12,7 +12,7 @@ from refraction.parser.drafts import Draft
 MAX_REFERENCE = 200
 STRONG = re.compile(r"\{[{%]|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
 """These marks have no everyday use but to stand for something else."""
-STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step))")
+STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step)|\Aprev(?:ious)?_)")
 
 ACCESS = r"""(?:\.[^\W\d][\w-]*+|\[(?:-?[0-9]{1,9}|\*|"[^"\n]{1,80}"|'[^'\n]{1,80}')\])*+"""
 _BRACKETED = (

@@ -9,6 +9,7 @@ from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
 from refraction.model.names import MAX_NAME, stems
+from refraction.model.references import is_label
 from refraction.model.values import Json, Path, get_at
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
@@ -29,7 +30,9 @@ YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "
 _MAX_KEYS = 50
 _CALL = re.compile(rf"({NAME})(?=[(\[])")
 _TEXT_STEP = re.compile(
-    rf"(?:(?i:step )?[#$]?(?P<id>[A-Za-z_]{{0,8}}+[0-9]{{1,4}}+) ?[.):=] ?)?(?P<call>{NAME}[(\[].*[)\]])", re.DOTALL
+    rf"(?:(?i:step )?[#$]?(?P<id>[A-Za-z_]{{0,8}}+[0-9]{{1,4}}+|\w{{1,40}}+(?= ?=)) ?[.):=] ?)?"
+    rf"(?P<call>{NAME}[(\[].*[)\]])",
+    re.DOTALL,
 )
 """A step that is one text: `1. f()`, `#E1 = f[a]`."""
 
@@ -174,7 +177,9 @@ class StepReader:
         if has_others:
             draft.block(unreadable("the step holds more than one call and its arguments"), text)
         self.entry.unquoted, self.entry.unnamed = draft.entry.unquoted, draft.entry.unnamed
-        draft.entry = self.entry
+        self.entry.variables, draft.entry = draft.entry.variables, self.entry
+        if isinstance(name := self.node.get("id"), str) and is_label(name):
+            self.reading.labels.add(name)
 
     def _place(self, **parts: Json) -> None:
         self.entry.node = self.entry.node and self.entry.node._replace(**parts)

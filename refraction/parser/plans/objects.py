@@ -1,18 +1,20 @@
 """A plan in an object or a list of any form: the part of it whose items each name a tool and give it values."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from refraction.model.fixes import Signal
 from refraction.model.lexicon import STEP_WORDS
-from refraction.model.values import Json, Path, strings
+from refraction.model.values import Json, Path, get_at, strings
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.graph import CONTROL, Graph
-from refraction.parser.plans.marks import STEP_SPOKEN_OF, may_refer
+from refraction.parser.plans.marks import STEP_SPOKEN_OF, STRONG, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
-from refraction.parser.structured.messages import is_message
+from refraction.parser.structured.messages import PLAN_LISTS, is_message
 from refraction.parser.structured.objects import (
     ARGUMENT_KEYS,
     form_of,
@@ -27,38 +29,51 @@ from refraction.parser.values.plain import Copier
 from refraction.providers.fields import text_at
 
 _MAX_DEPTH = 5
+_STEP_KEY = re.compile(r"(?:[#$]\w?|(?i:step|task|node)[ _]?)?[0-9]++")
 _NO_TOOL = ("", "null", "None", "none")
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
 _ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 _ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
 
 
-def read_plan(source: object, reading: Reading) -> list[Draft]:
-    """It gives no steps if it is no plan, or only calls in a usual form."""
+class _Group(NamedTuple):
+    """A list or an object whose items are steps."""
+
+    path: Path
+    nodes: dict[Path, Json]
+    """All its items, by their paths."""
+    readers: dict[Path, StepReader]
+    """For those of them that call a tool."""
+
+
+def read_plan(source: object, reading: Reading, *, may_be_calls: bool = True) -> list[Draft]:
+    """It gives no steps if it is no plan, or, with `may_be_calls`, only calls in a usual form."""
     if not isinstance(source, list | tuple | dict) or _is_call(source, reading):
         return []
     try:
         value = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
     except Fault:
         return []  # the reader of calls names the fault
-    groups = [(path, nodes, readers) for path, nodes, readers in _groups(value, (), reading)]
-    groups = [group for group in groups if any(reader.has_values for reader in group[2].values())]
-    readers = [reader for *_, found in groups for reader in found.values()]
+    groups = [group for group in _groups(value, (), reading) if any(one.has_values for one in group.readers.values())]
+    readers = [reader for group in groups for reader in group.readers.values()]
     if not readers:
         return []
     reading.check_count(len(readers))
-    rest = _without(value, {path for _, nodes, _ in groups for path in nodes}, ())
+    rest = _without(value, {path for group in groups for path in group.nodes}, ())
+    are_texts = any(isinstance(get_at(value, path), str) for group in groups for path in group.nodes)
+    if are_texts and any(Search(reading).calls(rest)):
+        return []  # they only announce the call beside them
     hidden = [inner for reader in readers for inner in _hidden(reader)]
     graph = Graph(readers)
     graph.read_edges(rest)
-    if len(groups) == 1 and _are_only_calls(groups[0][0], groups[0][1], readers):
+    if may_be_calls and len(groups) == 1 and _are_only_calls(groups[0]):
         return []
     drafts = [reader.draft for reader in graph.in_order()]
     others = {path: node for _, nodes, found in groups for path, node in nodes.items() if path not in found}
     drafts += (_nameless(path) for path, node in others.items() if not _calls_nothing(node))
     for reader in readers:
         reader.entry.has_idle_siblings = bool(others)
-    places = {tuple(key for key in path if isinstance(key, str)) for path, *_ in groups}
+    places = {tuple(key for key in group.path if isinstance(key, str)) for group in groups}
     is_aside = len(places) > 1 or any(has_word((key,), _ASIDE) for place in places for key in place)
     for draft in drafts:
         draft.note(Signal.OTHER_NOTATION, "the object was read as a step of a plan")
@@ -68,9 +83,7 @@ def read_plan(source: object, reading: Reading) -> list[Draft]:
     return drafts
 
 
-def _groups(
-    value: Json, path: Path, reading: Reading
-) -> Iterator[tuple[Path, dict[Path, Json], dict[Path, StepReader]]]:
+def _groups(value: Json, path: Path, reading: Reading) -> Iterator[_Group]:
     if len(path) > _MAX_DEPTH or not isinstance(value, dict | list) or _is_call(value, reading):
         return
     nodes = dict(islice(_items(value, path, reading), 2 * reading.limits.steps + 1))
@@ -80,7 +93,8 @@ def _groups(
     is_most = 2 * hits >= sum(not _calls_nothing(node) for node in nodes.values()) and hits > isinstance(value, dict)
     if is_most or (isinstance(value, list) and tool_at and all(_is_called(node, tool_at) for node in nodes.values())):
         readers = read_steps(nodes, tool_at, reading)
-        yield path, nodes, {at: one for at, one in readers.items() if one.tool or not _calls_nothing(nodes[at])}
+        calling = {at: one for at, one in readers.items() if one.tool or not _calls_nothing(nodes[at])}
+        yield _Group(path, nodes, calling)
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list) and item:
@@ -100,7 +114,7 @@ def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
 
 def _items(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, Json]]:
     """Lists within a list are stages, whose steps may run side by side."""
-    are_texts = are_text_steps(value)
+    are_texts = are_text_steps(value, path[-1] if path else "")
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if are_texts:
             yield (*path, key), as_object(item)
@@ -112,13 +126,15 @@ def _items(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, Js
             yield from _items(item, (*path, key), reading)
 
 
-def are_text_steps(value: Json) -> bool:
-    """Several calls and nothing else, each with a number or a numbered name, before it or as its key."""
+def are_text_steps(value: Json, under: str | int = "") -> bool:
+    """Several calls and nothing else. The key that they are under, or a name for each, must show them to be steps."""
     if not isinstance(value, dict | list) or len(value) < 2:
         return False
     items = value.items() if isinstance(value, dict) else (("", item) for item in value)
     return all(
-        isinstance(item, str) and (step := as_object(item)) and ("id" in step or key[-1:].isdecimal())
+        isinstance(item, str)
+        and (step := as_object(item))
+        and (under in PLAN_LISTS or "id" in step or _STEP_KEY.fullmatch(key))
         for key, item in items
     )
 
@@ -155,8 +171,9 @@ def _nameless(path: Path) -> Draft:
     return Draft(entry=entry).block(unreadable("a step of the plan names no tool"))
 
 
-def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReader]) -> bool:
+def _are_only_calls(group: _Group) -> bool:
     """Those keep the reading that they have outside a plan, and their references are read all the same."""
+    path, nodes, readers = group.path, group.nodes, [*group.readers.values()]
     if not all(isinstance(at[-1], int) and is_ordinary(node) for at, node in nodes.items()) or len(path) > 1:
         return False
     if any(one.entry.waits_for or one.entry.outputs or _is_unusual(one) for one in readers):
@@ -165,16 +182,21 @@ def _are_only_calls(path: Path, nodes: dict[Path, Json], readers: list[StepReade
         return True
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
     is_named = any(one.entry.names or one.entry.number is not None for one in readers)
-    return not may_refer(calls) and not (bool(is_named or path) and _says_more(readers, calls))
+    is_reading_ahead = is_named and any(STRONG.search(text) for _, text in strings(calls[0].arguments))
+    return not (may_refer(calls) or (is_reading_ahead and calls[1:])) and not (
+        bool(is_named or path) and _says_more(readers, calls)
+    )
 
 
 def _says_more(readers: list[StepReader], calls: list[Draft]) -> bool:
     """Whether a step has a part that no call has, or a value that names a step."""
     if any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers)):
         return True
-    ids = {call.id for call in calls}
+    ids, tools = {call.id for call in calls}, tuple(f"{one.draft.name}." for one in readers)
     texts = (text for call in calls for _, text in strings(call.arguments))
-    return any(text.rpartition(":")[2] in ids or STEP_SPOKEN_OF.search(text) for text in texts)
+    return any(
+        text.rpartition(":")[2] in ids or text.startswith(tools) or STEP_SPOKEN_OF.search(text) for text in texts
+    )
 
 
 def _is_unusual(reader: StepReader) -> bool:

@@ -9,6 +9,7 @@ from typing import Literal
 from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.grouping import grouped
+from refraction.model.lexicon import OUTPUT_WORDS
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
@@ -160,7 +161,7 @@ class Sightings:
             marked = text[start:end]
             span = None if len(text) <= MAX_REFERENCE and marked == text.strip().removeprefix("=") else (start, end)
             found = self._sighting(marked, reader, path, span)
-            if found and (found.pointer.is_strong or not marked.startswith(("[", "{")) or marked[1].isalnum()):
+            if found and not _is_list(found.pointer):
                 found.is_priced = _BEFORE_PRICE.search(text, max(start - 20, 0), start) is not None
                 yield found
             elif stranger := self._stranger(marked, reader, path, span):
@@ -181,7 +182,7 @@ class Sightings:
         elif pointer.is_number:
             sureness = of_number(pointer, steps, is_whole=span is None)
         else:
-            sureness = of_previous(pointer, is_whole=span is None)
+            sureness = of_previous(pointer, steps, reader, is_whole=span is None)
         if not sureness and text in steps.entries[reader].unquoted and pointer.keys is not None:
             sureness = Sureness.POSSIBLE
         return Sighting(reader, path, span, pointer, sureness) if sureness else None
@@ -201,7 +202,8 @@ class Sightings:
         if signs is not None and (pointer.is_strong or pointer.head.strip() in signs):
             return Sighting(reader, path, span, pointer, Sureness.SURE, is_stranger=True)
         is_marked = pointer.is_strong and not word[0].isupper()
-        is_whole = span is None and bool(pointer.keys) and self._steps.is_foreign
+        is_path = bool(pointer.keys) or (pointer.head.endswith(".") and not OUTPUT_WORDS.issuperset(pointer.lead))
+        is_whole = span is None and is_path and self._steps.is_foreign
         sureness = Sureness.SURE if is_whole else Sureness.POSSIBLE
         return Sighting(reader, path, span, pointer, sureness, is_stranger=True) if is_marked else None
 
@@ -233,6 +235,13 @@ class Sightings:
     def _is_step_number(self, key: str, inner: Pointer) -> bool:
         is_own = inner.is_number and int(inner.name) in self._steps.numbers and not key and inner.text.isdecimal()
         return inner.is_number and POINTING.issuperset(inner.lead) and (_all_point([key]) or is_own)
+
+
+def _is_list(pointer: Pointer) -> bool:
+    """Whether its brackets are the text's own, as in `[#E1]` and `{"a": 1}`, and not marks, as in `{#E1}`."""
+    text = pointer.text
+    is_field = text.startswith("{#") and pointer.is_named and pointer.keys is not None
+    return text.startswith(("[", "{")) and not (pointer.is_strong or text[1].isalnum() or is_field)
 
 
 def _may_be_whole(text: str, parts: Sequence[Sighting]) -> bool:

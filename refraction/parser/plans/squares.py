@@ -33,6 +33,7 @@ def closing_of(text: str, bracket: int) -> int | None:
             return bracket + len(line) if is_early else mark.end()
     return None
 
+
 def read_square_arguments(draft: Draft, body: str, reading: Reading) -> None:
     """Fill a draft, which has an entry, from all that stands between its brackets."""
     tool = reading.lookup.near(draft.name)
@@ -49,6 +50,7 @@ def read_square_arguments(draft: Draft, body: str, reading: Reading) -> None:
         draft.entry.unnamed = [
             _typed(part, schema) for part, schema in zip(parts, chain(schemas, repeat(ANYTHING)), strict=False)
         ]
+
 
 def _read_as_call(draft: Draft, body: str, reading: Reading) -> bool:
     reader, read = CallReader(f"({body})", 0, reading), Draft(draft.name)

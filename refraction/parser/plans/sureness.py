@@ -26,21 +26,23 @@ def of_name(pointer: Pointer, steps: Steps, reader: int, *, is_whole: bool) -> S
     """`reader` is the place of the step whose argument it is."""
     step, name = steps.named(pointer.name, reader).step, pointer.name
     is_numbered, is_quoted = split_label(name)[1] is not None, pointer.head.endswith(("'", '"'))
-    if is_whole and step < reader and _reads_declared_key(pointer, steps, step):
+    is_declared = is_whole and step < reader and steps.declares(step, pointer.keys or ())
+    if is_declared and name in steps.written and _follows_operator(pointer):
         return Sureness.SURE
     if not POINTING.issuperset(pointer.lead) and not (pointer.is_strong and (is_numbered or is_quoted)):
         return Sureness.TEXT
     has_keys = steps.has_keys(step, pointer.keys or ())
     if fold(name) in steps.by_tool and not (has_keys or steps.is_foreign):
         return Sureness.TEXT
-    if fold(name) in steps.by_tool and has_keys and is_whole and pointer.is_marked:
+    if fold(name) in steps.by_tool and has_keys and is_whole and (pointer.is_marked or is_declared):
         return Sureness.SURE
     if pointer.is_strong:  # `{{who}}`, `${who}`
         is_template = bool(pointer.keys) and "{{" in pointer.head
         if is_numbered or has_keys or steps.is_foreign or pointer.lead or is_template:
             return Sureness.SURE
         return Sureness.POSSIBLE if name.isupper() else Sureness.PROBABLE
-    if name not in steps.written or pointer.keys is None or (not has_keys and _is_file_or_word(pointer)):
+    is_spelt = name in steps.written or (is_numbered and pointer.head in ("#", "$"))  # `#E1` for `#e1`
+    if not is_spelt or pointer.keys is None or (not has_keys and _is_file_or_word(pointer)):
         return Sureness.TEXT
     if pointer.is_marked:  # `@who`, `#E1`
         is_named = is_numbered or has_keys or pointer.lead or name in steps.outputs
@@ -52,12 +54,11 @@ def of_name(pointer: Pointer, steps: Steps, reader: int, *, is_whole: bool) -> S
     return Sureness.PROBABLE if name in steps.entries[step].outputs else Sureness.TEXT
 
 
-def _reads_declared_key(pointer: Pointer, steps: Steps, step: int) -> bool:
-    """With a step's own name and a key that it gives, any operator will do: `FROM(who.id)`, `!GetAtt who.id`."""
+def _follows_operator(pointer: Pointer) -> bool:
+    """`FROM(who.id)`, `!GetAtt who.id`, unlike a path, an address or a sentence."""
     head = pointer.head
     is_operator = head.rstrip("'\"").endswith(("(", "[", "://")) or (pointer.is_marked and head[:1] not in _EVERYDAY)
-    is_own = pointer.name in steps.written and steps.declares(step, pointer.keys or ())
-    return is_own and is_operator and " " not in head.strip() and not head.startswith(("http", "~"))
+    return is_operator and " " not in head.strip() and not head.startswith(("http", "~"))
 
 
 def _is_file_or_word(pointer: Pointer) -> bool:
@@ -66,9 +67,10 @@ def _is_file_or_word(pointer: Pointer) -> bool:
     return goes_on or split_file(pointer.text) is not None
 
 
-def of_previous(pointer: Pointer, *, is_whole: bool) -> Sureness:
-    """`{{previous.id}}`, `$PREV`"""
-    is_marked = pointer.is_strong or (is_whole and pointer.head.strip() == "$")
+def of_previous(pointer: Pointer, steps: Steps, reader: int, *, is_whole: bool) -> Sureness:
+    """`{{previous.id}}`, `$PREV`, `previous_step.id`"""
+    has_key = steps.is_foreign and steps.declares(reader - 1, pointer.keys or ())
+    is_marked = pointer.is_strong or (is_whole and (has_key or pointer.head.strip() == "$"))
     return Sureness.SURE if is_marked and POINTING.issuperset(pointer.lead) else Sureness.TEXT
 
 

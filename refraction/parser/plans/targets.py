@@ -69,7 +69,7 @@ class Steps:
             words = stems(str(key.key))
             if not words or fold(str(key.key)) in declared or not _WRAPPERS.issuperset(words):
                 break
-            if not OUTPUT_WORDS.isdisjoint(words) or (declared and start):
+            if not OUTPUT_WORDS.isdisjoint(words) or (declared and (start or words == ("step",))):
                 start = place + 1
         return keys[start:]
 

@@ -14,9 +14,9 @@ from refraction.providers.fields import Fields, fields_of, text_at
 _MAX_DEPTH = 12
 CALL_LISTS = tuple(declared("call_lists"))
 _LONE_CALLS, _CHOICES = declared("lone_calls"), declared("choice_lists")
-_PLAN_LISTS = ("steps", "plan", "actions", "sequence")
+PLAN_LISTS = ("steps", "plan", "actions", "sequence")
 _PARTS = (*_CHOICES, "message", "messages", "output", "content", "parts")
-CONTAINER_KEYS = (*CALL_LISTS, *_PLAN_LISTS, *_PARTS)
+CONTAINER_KEYS = (*CALL_LISTS, *PLAN_LISTS, *_PARTS)
 
 _STOP_KEYS, _STOP_HOLDERS = declared("stop_keys"), declared("stop_holders")
 _OUT_OF_ROOM, _INTERRUPTED, _MALFORMED = declared("out_of_room"), declared("interrupted"), declared("malformed")
@@ -114,7 +114,7 @@ class Finder:
         provider = next((name for name, each in PROVIDERS.items() if each.recognises(fields, speaker)), provider)
         if "delta" in fields:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
-        lists = [key for key in (*CALL_LISTS, *_PLAN_LISTS) if fields.get(key)]
+        lists = [key for key in (*CALL_LISTS, *PLAN_LISTS) if fields.get(key)]
         listed = [site for key in lists for site in self.find(fields[key], (*path, key), provider)]
         for key, owner in _LONE_CALLS.items():
             if not listed and (form := form_of(fields.get(key), owner.name)):
@@ -204,7 +204,7 @@ def _latest_turn(items: Sequence[Any]) -> int:
 
 
 def _holds_calls(fields: Fields) -> bool:
-    plans = (plan for key in _PLAN_LISTS if isinstance(plan := fields.get(key), list) and plan)
+    plans = (plan for key in PLAN_LISTS if isinstance(plan := fields.get(key), list) and plan)
     return any(key in fields for key in CALL_LISTS) or any(form_of(plan[0]) for plan in plans)
 
 

@@ -14,6 +14,7 @@ from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Fi
 from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
 from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
+from refraction.parser.text import markers, markup
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.values.literals import Reader
@@ -22,6 +23,7 @@ from refraction.providers.fields import field_at, text_at
 OBJECT = Wording("object")
 
 _HOLDER_KEYS = ("tool_call", "toolCall", "tool_use", "tool", "call", "action", "command")
+_CALL_TAG = re.compile(rf"(?!<function\.)(?:{markers.OPEN}|{markup.FUNCTION})(?<!<tool>)")
 _NAME = re.compile(NAME)
 _NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(objects.NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
 _ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
@@ -67,12 +69,24 @@ def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
     return Piece("call", start, reader.position, drafts, wording=OBJECT) if drafts else None
 
 
+def read_xml_plan(text: str, start: int, end: int, reading: Reading) -> Piece | None:
+    from refraction.parser.plans.elements import from_xml  # late, since few replies are XML
+
+    if _CALL_TAG.search(text, start, end):
+        return None
+    try:
+        drafts = read_plan(from_xml(text[start:end]), reading, may_be_calls=False)
+    except ValueError:
+        return None
+    return Piece("call", start, end, drafts, wording=OBJECT) if drafts else None
+
+
 def _has_parts(value: dict[str, Json]) -> bool:
-    return "arguments" not in value and (any(map(_holds_steps, value.values())) or are_text_steps(value))
+    return "arguments" not in value and (any(map(_holds_steps, value, value.values())) or are_text_steps(value))
 
 
-def _holds_steps(part: Json) -> bool:
-    if are_text_steps(part):
+def _holds_steps(key: str, part: Json) -> bool:
+    if are_text_steps(part, key):
         return True
     items = part.values() if isinstance(part, dict) else part if isinstance(part, list) else ()
     return any(isinstance(item, dict | list) for item in items) or (isinstance(part, dict) and len(part) > 1)

@@ -11,9 +11,11 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, truncated, unreadable
 from refraction.parser.origin import Place
 from refraction.parser.plans.lines import number_items
+from refraction.parser.plans.objects import are_text_steps, read_plan
 from refraction.parser.syntax import NAME
 from refraction.parser.text import markers, markup
 from refraction.parser.text.intent import meant_calls
+from refraction.parser.text.json_calls import OBJECT
 from refraction.parser.text.layout import Layout, Run
 from refraction.parser.text.noise import NOISE, restore_places
 from refraction.parser.text.pieces import Piece, blanked, is_glue
@@ -80,6 +82,11 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
     """A reply that is a JSON list of lines, or was encoded as a JSON string."""
     value = unescaped_json(text) or _decoded(text, reading)
     drafts: list[Draft] = []
+    if isinstance(value, list) and are_text_steps(value) and not HEAD.match(value[0]):
+        drafts = read_plan(value, reading)
+        for draft in drafts:
+            draft.place = Place(span=(len(text) - len(text.lstrip()), len(text.rstrip())), wording=OBJECT)
+        return drafts
     if isinstance(value, str):
         drafts = _read_reply(value, reading, beside_native_calls=True)
         for draft in drafts:
@@ -170,6 +177,7 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
             draft.place = Place(span=(piece.start, piece.end), wording=piece.wording, as_written=piece.as_written)
             drafts.append(draft)
     _doubt_nested_repeats(pieces, reading)
+    _doubt_announced_plans(pieces)
     return drafts
 
 
@@ -238,6 +246,14 @@ def _empty_tags(layout: Layout, reading: Reading) -> Iterator[Piece]:
             fault = unreadable("the tag holds no call") if following else truncated("the tag's call is not finished")
             end = following.start if following else len(layout.text)
             yield Piece("call", tag.end, end, [Draft().block(fault, layout.text[tag.start : end])])
+
+
+def _doubt_announced_plans(pieces: list[Piece]) -> None:
+    """A model may set out its plan, and then make only the first call."""
+    if any(piece.tagged for piece in pieces):
+        for piece in pieces:
+            if not piece.tagged and (entry := piece.drafts[0].entry) and entry.node:
+                piece.note(Signal.MAY_NOT_BE_MEANT, "the plan stands beside a call, and may only say what comes later")
 
 
 def _doubt_nested_repeats(pieces: list[Piece], reading: Reading) -> None:

@@ -13,7 +13,7 @@ from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import NAME
 from refraction.parser.text import headers, markers, markup
 from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
-from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, salvage
+from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, read_xml_plan, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
@@ -31,6 +31,7 @@ _MID_SENTENCE = re.compile(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
 _OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]++),\s*+){1,2}\Z""")
 _PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
+_PLAN_ROOT = re.compile(r"<((?i:plan|steps|workflow))(?: [^<>]{0,200}+)?>\s*+<")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
@@ -194,9 +195,20 @@ class Scanner:
             self._add_broken(piece, markup.unclosed_header(self.text, start))
 
     def _at_element(self, start: int, _: int) -> None:
+        if (root := _PLAN_ROOT.match(self.text, start)) and self._read_elements(start, f"</{root[1]}>"):
+            return
         header = markup.ELEMENT_HEADER.match(self.text, start) or markup.EMPTY_HEADER.match(self.text, start)
         if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start):
             self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
+
+    def _read_elements(self, start: int, closing: str) -> bool:
+        found = self.text.find(closing, start)
+        end = len(self.text) if found < 0 else found + len(closing)
+        if piece := read_xml_plan(self.text, start, end, self.reading):
+            self._add_call(piece)
+        else:
+            self._reread(end - start)
+        return piece is not None
 
     def _at_harmony(self, start: int, _: int) -> None:
         if header := headers.HARMONY_HEADER.match(self.text, start):
