@@ -96,7 +96,9 @@ OBJECTS = {
         {"name": "Find her", "find_singer": ADA, "register": "s"},
         {"name": "Her parts", "get_parts": {"singer_id": "{{ s.singer_id }}"}},
     ],
-    "TypeChat": {"@steps": [{"@func": "find_singer", "@args": ["Ada"]}, {"@func": "get_parts", "@args": [{"@ref": 0}]}]},
+    "TypeChat": {
+        "@steps": [{"@func": "find_singer", "@args": ["Ada"]}, {"@func": "get_parts", "@args": [{"@ref": 0}]}]
+    },
     "numbered texts": {"plan": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"]},
     "a list of texts": ['1. find_singer(name="Ada")', "2. get_parts(singer_id=$1)"],
     "assigned texts": {"steps": ['who = find_singer(name="Ada")', "get_parts(singer_id=who.singer_id)"]},
@@ -223,7 +225,8 @@ XML = {
     '  <step id="2" tool="get_parts">\n    <arg name="singer_id">$1.singer_id</arg>\n  </step>\n</plan>',
     "elements only": "<steps><step><id>s1</id><tool>find_singer</tool><args><name>Ada</name></args></step>"
     '<step><id>s2</id><tool>get_parts</tool><args>{"singer_id": "{{s1.singer_id}}"}</args></step></steps>',
-    "calls in elements": '<plan><step id="1">find_singer("Ada")</step><step id="2">get_parts(singer_id=$1)</step></plan>',
+    "calls in elements": '<plan><step id="1">find_singer("Ada")</step>'
+    '<step id="2">get_parts(singer_id=$1)</step></plan>',
 }
 PLANS = {
     **OBJECTS,

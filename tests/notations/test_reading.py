@@ -117,6 +117,10 @@ def test_words_for_a_result_are_wired_among_steps_that_look_like_calls(value):
     assert said(refract(with_ids(value), STUDIO)) == CHAIN
 
 
+def test_a_file_that_is_named_like_a_step_stays_text():
+    assert refract(with_ids("data/who.json"), STUDIO).status == "valid"
+
+
 def test_a_first_step_may_read_a_later_one():
     assert said(refract(steps("{{1.singer_id}}", {"order": 1}, {"order": 2})[::-1], STUDIO)) == CHAIN
 

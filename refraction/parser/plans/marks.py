@@ -72,7 +72,8 @@ def _is_keyed_id(text: str, steps: Sequence[Step | Draft]) -> bool:
     for step in steps[:_MAX_IDS] if len(text) <= MAX_REFERENCE else ():
         if step.id and step.id in text:
             before, _, after = text.partition(step.id)
-            if not before[-1:].isalnum() and _KEY_FOLLOWS.match(after):
+            is_path = before.endswith("/") and not before.endswith("://")
+            if not (is_path or before[-1:].isalnum()) and _KEY_FOLLOWS.match(after):
                 return True
     return False
 
