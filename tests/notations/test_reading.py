@@ -118,7 +118,16 @@ def test_words_for_a_result_are_wired_among_steps_that_look_like_calls(value):
 
 
 def test_a_file_that_is_named_like_a_step_stays_text():
-    assert refract(with_ids("data/who.json"), STUDIO).status == "valid"
+    result = refract(
+        {
+            "steps": [
+                {"id": "s1", "tool": "find_singer", "args": ADA},
+                {"id": "s2", "tool": "post_notice", "args": {"text": "data/s1.json"}},
+            ]
+        },
+        STUDIO,
+    )
+    assert (result.runnable, said(result)[1]) == (True, ["post_notice", "data/s1.json"])
 
 
 def test_a_first_step_may_read_a_later_one():
