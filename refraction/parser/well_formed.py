@@ -8,6 +8,7 @@ from typing import Any
 from refraction.catalog.catalog import Catalog
 from refraction.model.calls import Step, unchecked
 from refraction.model.policy import Limits
+from refraction.model.values import Path
 from refraction.parser.faults import Fault
 from refraction.parser.origin import Form, Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
@@ -21,6 +22,11 @@ from refraction.providers import USUAL
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 _ALONE = (Place((), Form()),)
 
+_RESPONSE_KEYS = frozenset(
+    {"choices", "id", "object", "created", "model", "usage", "system_fingerprint", "service_tier"}
+)
+_CHOICE_KEYS = frozenset({"message", "finish_reason", "index", "logprobs"})
+_FINISHED = (*USUAL.finished, *USUAL.calling)
 _MESSAGE_KEYS = frozenset({"role", "tool_calls"})
 _MAY_BE_EMPTY = frozenset({"content", "refusal", "annotations", "audio", "function_call"})
 _ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
@@ -31,10 +37,13 @@ def read_well_formed(source: list[Any] | dict[str, Any], catalog: Catalog, limit
     items = source if isinstance(source, list) else [source]
     if steps := _plain_steps(items, catalog, limits):
         return Parsed(steps, (), (), Origin(snapshot_of(source), None if items is source else _ALONE))
-    calls = _chat_calls(items[0], limits) if len(items) == 1 else None
+    if len(items) != 1:
+        return None
+    inside, message = _message_in(items[0])
+    calls = _chat_calls(message, limits)
     if not calls or not (steps := _plain_steps(calls, catalog, limits)):
         return None
-    holder = (0, "tool_calls") if items is source else ("tool_calls",)
+    holder = (0, *inside, "tool_calls") if items is source else (*inside, "tool_calls")
     places = tuple(Place((*holder, number), _CHAT_FORM) for number in range(len(steps)))
     return Parsed(steps, [], [], Origin(snapshot_of(source), places, catalog.index.declared_namespaces))
 
@@ -64,6 +73,15 @@ def _plain_steps(calls: list[Any], catalog: Catalog, limits: Limits) -> list[Ste
         except Fault:
             return None
     return None if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))) else steps
+
+
+def _message_in(reply: Any) -> tuple[Path, Any]:
+    """The message of a response that has one finished choice, with its path. Anything else stands for itself."""
+    choices = reply.get("choices") if type(reply) is dict and reply.keys() <= _RESPONSE_KEYS else None
+    choice = choices[0] if type(choices) is list and len(choices) == 1 else None
+    if type(choice) is dict and choice.keys() <= _CHOICE_KEYS and choice.get("finish_reason") in _FINISHED:
+        return ("choices", 0, "message"), choice.get("message")
+    return (), reply
 
 
 def _chat_calls(message: Any, limits: Limits) -> list[dict[str, Any]] | None:

@@ -34,6 +34,7 @@ IN_MESSAGES = [
     *({"content": None, "refusal": None, "annotations": []}, {"content": ""}, {"role": "user"}, {"delta": None}),
     *({"content": '<tool_call>{"name": "get_time"}</tool_call>'}, {"finish_reason": "length"}, {"name": "get_time"}),
 ]
+IN_CHOICES = [{}, {}, {"delta": {}}, *({"finish_reason": one} for one in ("stop", "length", "error", None, []))]
 IN_ENTRIES = [*[{}] * 12, {"index": 0}, {"id": ""}, {"id": 7}, {"id": "é"}, {"type": "custom"}, {"label": "var1"}]
 
 
@@ -49,13 +50,17 @@ def message(random):
         for _ in range(random.choice([0, 1, 1, 1, 2, 2, 3]))
     ]
     whole = {"role": "assistant", "tool_calls": entries} | random.choice(IN_MESSAGES)
+    if random.random() < 0.4:
+        choice = {"index": 0, "message": whole, "finish_reason": "tool_calls"} | random.choice(IN_CHOICES)
+        whole = {"id": "r", "object": "chat.completion", "choices": [choice] * random.choice([1, 1, 1, 2])}
+        whole |= random.choice([{}, {}, {"usage": {"total_tokens": 9}}, {"status": "failed"}, {"object": "response"}])
     return random.choice([whole, [whole]])
 
 
 def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
     monkeypatch.setattr(sources, "read_well_formed", lambda *_: None)
     random, direct_readings = Random(0), 0
-    for _ in range(3000):
+    for _ in range(5000):
         source, limits = message(random), random.choice([Limits(), Limits(steps=2, depth=4, input_bytes=200)])
         if direct := read_well_formed(source, catalog, limits):
             general = parse(source, catalog, limits)
