@@ -27,7 +27,7 @@ _RESPONSE_KEYS = frozenset(
 )
 _CHOICE_KEYS = frozenset({"message", "finish_reason", "index", "logprobs"})
 _FINISHED = (*USUAL.finished, *USUAL.calling)
-_MESSAGE_KEYS = frozenset({"role", "tool_calls"})
+_MESSAGE_KEYS = frozenset({"role", "tool_calls", "finish_reason"})
 _MAY_BE_EMPTY = frozenset({"content", "refusal", "annotations", "audio", "function_call"})
 _ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
 _CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), ("id",))
@@ -90,6 +90,8 @@ def _chat_calls(message: Any, limits: Limits) -> list[dict[str, Any]] | None:
         return None
     others = message.keys() - _MESSAGE_KEYS
     if message.get("role") != "assistant" or not others <= _MAY_BE_EMPTY or any(map(message.get, others)):
+        return None
+    if "finish_reason" in message and message["finish_reason"] not in _FINISHED:
         return None
     calls, room = [], limits.input_bytes
     for entry in entries[: limits.steps + 1]:

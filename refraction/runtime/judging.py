@@ -1,6 +1,5 @@
 """One check of a guard, from the reply to the decision."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -131,10 +130,10 @@ class Judging:
         )
         request.host = turn.context
         request.awaited = {} if turn.can_await and policy.checks else None
-        if not enforcement.is_batch(request.parsed):
-            return request
-        policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
-        return dataclasses.replace(request, policy=policy, memory={} if policy.references is False else request.memory)
+        if enforcement.is_batch(request.parsed):
+            request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
+            request.memory = {} if request.policy.references is False else request.memory
+        return request
 
     def _may_ask(self, result: Result, question: Question) -> bool:
         tool = next((call.name for call in result.calls if call.step == question.step), "")

@@ -30,6 +30,7 @@ TEXTS = [
     json.dumps({"to": "x" * 300}),
 ]
 IN_MESSAGES = [
+    {"finish_reason": "tool_calls"},
     *[{}] * 8,
     *({"content": None, "refusal": None, "annotations": []}, {"content": ""}, {"role": "user"}, {"delta": None}),
     *({"content": '<tool_call>{"name": "get_time"}</tool_call>'}, {"finish_reason": "length"}, {"name": "get_time"}),
