@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from refraction import Call, Step
+from refraction import Call, Step, refract
 
 OSLO = 'find_train(to="Oslo")'
 TO_OSLO = {"to": "Oslo"}
@@ -198,3 +198,10 @@ def test_messages_without_a_role_are_no_plan_and_only_the_latest_turn_is_read(re
     for source, places in (([first, answer, second], ["Linz"]), ([first, second], ["Graz", "Linz"])):
         parsed = read(source)
         assert ([step.arguments["to"] for step in parsed.steps], parsed.notes, parsed.issues) == (places, [], [])
+
+
+def test_brackets_in_a_tools_own_name_are_not_arguments():
+    tools = [{"name": "Get_Reviews(Tips)", "parameters": {"hotel": {"type": "string"}}}]
+    slip = refract({"name": "Get_Reveiws(Tips)", "arguments": {"hotel": "h1"}}, tools)
+    assert (slip.status, slip.calls[0].name) == ("repaired", "Get_Reviews(Tips)")
+    assert not refract({"name": "Get_Reviews(Tips)(a=1)", "arguments": {}}, tools).runnable

@@ -27,8 +27,14 @@ def settle_name(draft: Draft, reading: Reading) -> None:
     if (once := name[: _period(name)]) in reading.lookup.catalog:
         draft.name = once
         draft.note(Signal.PLAIN_IN_CONTEXT, "the name was repeated, as each chunk of a stream may repeat it")
-    elif _holds_arguments(name) and not reading.lookup.is_name(name):
+    elif _holds_arguments(name) and not reading.lookup.is_name(name) and not _has_tools_marks(name, reading):
         _read_arguments(draft, reading)
+
+
+def _has_tools_marks(name: str, reading: Reading) -> bool:
+    """`Get_Reveiws(Tips)` is a slip for the tool `Get_Reviews(Tips)`, whose own name has the brackets."""
+    tool = reading.lookup.near(name)
+    return tool is not None and _ARGUMENT_SYNTAX.findall(name) == _ARGUMENT_SYNTAX.findall(tool.name)
 
 
 def _holds_arguments(name: str) -> bool:
