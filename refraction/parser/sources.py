@@ -39,6 +39,11 @@ def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = 
 def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
     if type(source) in (list, dict) and (parsed := read_well_formed(source, catalog, limits)):
         return parsed
+    if type(source) is str and source.lstrip().startswith("["):
+        from refraction.parser.listed_calls import read_listed_calls  # late, since most inputs are no text
+
+        if parsed := read_listed_calls(source, catalog, limits):
+            return parsed
     if isinstance(source, Iterator):
         source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
     reading, snapshot = Reading(catalog, limits, has_references=has_references), snapshot_of(source)

@@ -80,7 +80,7 @@ class Finder:
         form = None if speaker else form_of(node, provider)
         if form and "content" in fields and form.name[0] in _LONE_CALLS:
             form = None
-        holds_more = bool(speaker) or any(key in fields for key in CONTAINER_KEYS)
+        holds_more = bool(speaker) or not fields.keys().isdisjoint(CONTAINER_KEYS)
         if form and (not holds_more or has_arguments(node, form) or not _holds_calls(fields)):
             yield Site(path, node, form)
         elif text_at(fields, "type") == "reasoning":
@@ -93,10 +93,11 @@ class Finder:
             self.blocks.append(Site(path, node))
 
     def _passes(self, fields: Fields) -> bool:
-        holders = (fields, *(fields_of(fields[key]) for key in _HOLDERS if key in fields))
-        is_call = any(text_at(holder, "type") in _PASSED_THROUGH for holder in holders)
-        is_result = text_at(fields, "type").endswith(("_result", "_output")) and "name" not in fields
-        passes = is_call or is_result or any(fields.get(key) for key in _PASSED_KEYS)
+        kind = text_at(fields, "type")
+        is_result = kind.endswith(("_result", "_output")) and "name" not in fields
+        passes = is_result or kind in _PASSED_THROUGH or any(map(fields.get, _PASSED_KEYS))
+        for key in filter(fields.__contains__, _HOLDERS):
+            passes |= text_at(fields[key], "type") in _PASSED_THROUGH
         self.passes_calls |= passes
         return passes
 
@@ -114,7 +115,7 @@ class Finder:
         provider = next((name for name, each in PROVIDERS.items() if each.recognises(fields, speaker)), provider)
         if "delta" in fields:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
-        lists = [key for key in (*CALL_LISTS, *PLAN_LISTS) if fields.get(key)]
+        lists = filter(fields.get, (*CALL_LISTS, *PLAN_LISTS))
         listed = [site for key in lists for site in self.find(fields[key], (*path, key), provider)]
         for key, owner in _LONE_CALLS.items():
             if not listed and (form := form_of(fields.get(key), owner.name)):
@@ -167,8 +168,9 @@ class Finder:
             yield from sites
 
     def _check_stop(self, fields: Fields) -> None:
-        for holder in (fields, *(fields_of(fields.get(key)) for key in _STOP_HOLDERS)):
-            for reason in (text_at(holder, key).lower() for key in _STOP_KEYS if key in holder):
+        for holder in (fields, *(fields_of(fields[key]) for key in _STOP_HOLDERS if key in fields)):
+            for key in filter(holder.__contains__, _STOP_KEYS):
+                reason = text_at(holder, key).lower()
                 if reason in _OUT_OF_ROOM:
                     self.faults.append(truncated(f"the reply was cut off: its stop reason is `{reason}`"))
                 elif reason in _MALFORMED:
@@ -184,10 +186,12 @@ def _host(provider: str) -> str:
 
 
 def _speaker(fields: Fields) -> str:
-    kind = text_at(fields, "type")
-    is_role = kind in _ROLE_TYPES or (kind in _NOT_THE_MODEL and "content" in fields)
-    by_kind = _ROLE_KINDS.get(text_at(fields, "kind"), "") if "parts" in fields else ""
-    return text_at(fields, "role") or (kind if is_role else by_kind)
+    if "role" in fields and (role := text_at(fields, "role")):
+        return role
+    kind = text_at(fields, "type") if "type" in fields else ""
+    if kind in _ROLE_TYPES or (kind in _NOT_THE_MODEL and "content" in fields):
+        return kind
+    return _ROLE_KINDS.get(text_at(fields, "kind"), "") if "parts" in fields else ""
 
 
 def is_message(fields: Fields) -> bool:

@@ -1,6 +1,6 @@
 """One call object, in any provider's form or a model's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from refraction.catalog.tool import Tool
@@ -41,26 +41,43 @@ _PARALLEL = frozenset({"multi_tool_use.parallel", "multi_tool_use_parallel", "mu
 
 def form_of(node: Any, provider: str = "plain") -> Form | None:
     """Where this object keeps a call's parts, if it is a call. `provider` is that of the message around it."""
-    fields = fields_of(node)
+    if not (fields := fields_of(node)):
+        return None
+    kind = text_at(fields, "type")
     inside: Path = ()
-    for key, owner in _HOLDERS.items():
-        if key in fields and (not owner.method or fields.get("method") == owner.method) and fields_of(fields[key]):
-            inside, provider = (key,), next((one for one in _SHARERS if one.owns_call(fields)), owner).name
+    inner = fields
+    for key in filter(fields.__contains__, _HOLDERS):
+        owner = _HOLDERS[key]
+        if (not owner.method or fields.get("method") == owner.method) and (held := fields_of(fields[key])):
+            inside, inner = (key,), held
+            provider = next((one for one in _SHARERS if one.owns_call(fields)), owner).name
             break
     else:
-        by_class = (owner.name for prefix, owner in _MODULES.items() if type(node).__module__.startswith(prefix))
-        provider = _TYPES[kind].name if (kind := text_at(fields, "type")) in _TYPES else next(by_class, provider)
-    inner = fields_of(field_at(fields, inside))
-    name = next((key for key in NAME_KEYS if isinstance(inner.get(key), str)), None)
-    if name is None and not inside and text_at(fields, "type") not in _TYPES:
-        return None
-    arguments = next((key for key in ARGUMENT_KEYS if key in inner), None)
+        if kind in _TYPES:
+            provider = _TYPES[kind].name
+        elif type(node) is not dict:
+            module = type(node).__module__
+            provider = next((owner.name for prefix, owner in _MODULES.items() if module.startswith(prefix)), provider)
+    for name in filter(inner.__contains__, NAME_KEYS):
+        if isinstance(inner[name], str):
+            break
+    else:
+        if not inside and kind not in _TYPES:
+            return None
+        name = "name"
+    arguments = _first_key(inner, ARGUMENT_KEYS)
     if provider == "plain" and arguments in _BARE_KEYS and "id" in fields:
         provider = _BARE_KEYS[arguments].name
-    ids = [(*inside, key) for key in _ID_KEYS if key in inner] + [(key,) for key in _ID_KEYS if key in fields]
-    beside = [(key,) for key in _BESIDE_HOLDERS if key in fields] if inside and arguments is None else []
-    at = beside[0] if beside else (*inside, arguments or PROVIDERS[provider].argument_keys[0])
-    return Form(provider, (*inside, name or "name"), at, ids[0] if ids else ())
+    beside = _first_key(fields, _BESIDE_HOLDERS) if inside and arguments is None else None
+    at = (beside,) if beside else (*inside, arguments or PROVIDERS[provider].argument_keys[0])
+    if id_key := _first_key(inner, _ID_KEYS):
+        return Form(provider, (*inside, name), at, (*inside, id_key))
+    outer_key = _first_key(fields, _ID_KEYS) if inside else None
+    return Form(provider, (*inside, name), at, (outer_key,) if outer_key else ())
+
+
+def _first_key(fields: Fields, keys: Iterable[str]) -> str | None:
+    return next(filter(fields.__contains__, keys), None)
 
 
 def has_arguments(node: Any, form: Form) -> bool:
@@ -138,17 +155,17 @@ def _read_bare_call(node: Any, form: Form, reading: Reading) -> Draft:
     raw = given if isinstance(given, str) else ""
     if not draft.name:
         return draft.block(unreadable("the call names no tool"), raw)
-    if is_definition(holder_of(fields, form)):
+    holder = field_at(node, form.name[:-1])
+    inner = fields_of(holder)
+    if is_definition(inner):
         return draft.block(unreadable("this is a tool's definition, not a call to it"))
-    is_flagged = any(holder_of(fields, form).get(key) for key in provider.unfinished_keys)
-    if is_flagged or text_at(fields, "status") in provider.unfinished:
+    if any(map(inner.get, provider.unfinished_keys)) or text_at(fields, "status") in provider.unfinished:
         return draft.block(truncated("the provider marks the call as unfinished"), raw)
     read_arguments(draft, given, reading)
     if (kind := text_at(fields, "type")) in INVALID_TYPES:
         draft.note(Signal.OTHER_NOTATION, f"the call was taken from `{kind}s`")
     if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in _USUAL_ARGUMENTS:
         draft.note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
-    holder = field_at(node, form.name[:-1])
     if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and provider.has_stray_keys:
         _read_stray_keys(draft, holder, form, reading)
     if draft.name not in reading.lookup.catalog and not draft.fault:

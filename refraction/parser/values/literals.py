@@ -20,6 +20,8 @@ _UNQUOTED_KEY = Note(Signal.SYNTAX_SLIP, "a key without quotes was read as text"
 ENVELOPE_DEPTH = 10
 """How much nesting may surround a call's arguments."""
 _MAX_OTHERS = 10_000
+_STRICT_SIZE = 2000
+"""How far `json` may read an object before it is left to the lenient reader."""
 
 _SPACE = re.compile(r"\s*+")
 _COMMENT = re.compile(r"(?:(?<=[\s,])#(?!E?[0-9]{1,4}[,)])|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
@@ -217,6 +219,8 @@ class Reader:
         return items
 
     def braced(self) -> Json:
+        if (strict := self._strict_object()) is not None:
+            return strict
         entries: dict[str, Json] = {}
         inner = self.position + 1
         for _ in self.entries("{"):
@@ -232,6 +236,18 @@ class Reader:
             self.position += 1
             self.put(entries, key, self.value())
         return entries
+
+    def _strict_object(self) -> Json:
+        """The object at the position if it is sound JSON, which `json` reads much faster. Else None."""
+        text = self.text[self.position : self.position + _STRICT_SIZE]
+        try:
+            value, end = _STRICT.raw_decode(text)
+        except (ValueError, RecursionError):
+            return None
+        if len(self._open) + text.count("{", 0, end) + text.count("[", 0, end) > self.depth + ENVELOPE_DEPTH:
+            return None  # it may be too deep
+        self.position += end
+        return value
 
     def _bare_key(self) -> str:
         if not (key := self.take(_BARE_KEY)):
