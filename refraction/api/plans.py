@@ -78,7 +78,10 @@ def assess(
     A step is dropped if the memory holds its label and every key that is read, and with a confirm if it only has the
     keys.
     """
-    request = make_request(sequence, catalog, memory, policy, None, mappings, None, engine, goals, called)
+    return assessment_of(make_request(sequence, catalog, memory, policy, None, mappings, None, engine, goals, called))
+
+
+def assessment_of(request: Request) -> Assessment:
     issues = [*request.parsed.issues, *input_issues(request, request.flow())]
     errors = {issue.code for issue in issues if issue.severity == "error"}
     if errors:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, Use, find_issues
+from refraction.gate.clearance import Clearance
 from refraction.gate.harm import effects
 from refraction.gate.table import share
 from refraction.model.calls import RESULT_STEP
@@ -38,19 +39,17 @@ class _Drop(NamedTuple):
 
 def compress(revision: Revision) -> None:
     """Merge the repeats and pool the tries, and repair what is left."""
-
-    def repair(target: Revision) -> None:
-        flow = Flow(revision.flow.steps, target.request)
-        repair_calls(target, flow, target.request.readable(find_issues(flow)))
-
     if None in revision.rejected:
         return
     _merge_repeats(revision)
-    probe = Revision(dataclasses.replace(revision.request, answers={}))
-    repair(probe)
+    request, flow = revision.request, revision.flow
+    if request.answers:
+        request = dataclasses.replace(request, answers={})
+        flow = Flow(flow.steps, request)
+    _repair(probe := Revision(request), flow)
     tries = _read_tries(revision, probe)
     _pool_tries(revision, tries)
-    repair(revision)
+    _repair(revision, revision.flow)
     _hold_doubles(revision, tries)
     _merge_repeats(revision)
 
@@ -62,14 +61,21 @@ def shorten(revision: Revision) -> None:
     _drop_dead_ends(revision)
 
 
+def _repair(revision: Revision, flow: Flow) -> None:
+    repair_calls(revision, flow, revision.request.readable(find_issues(flow)))
+
+
 def _merge_repeats(revision: Revision) -> None:
     flow, numbers = revision.flow, revision.numbers
-    busy = {*revision.rejected, *_asking(revision)}
-    unsettled = {issue.step or 0 for issue in find_issues(flow) if issue.severity == "error"}
+    if not needless.repeats(flow, ()):  # most plans have none, and what follows needs the checker and the gate
+        return
+    cleared = revision.cleared()
+    busy = {*revision.rejected, *_asking(revision, cleared)}
+    unsettled = _faulty(flow)
     unsettled |= {
         place for place, number in enumerate(numbers) if number in busy or _refusal(number) in revision.refused
     }
-    same = needless.repeats(flow, unsettled | _pinned(revision))
+    same = needless.repeats(flow, unsettled | _pinned(revision, cleared))
     drops = {
         place: _Drop(Signal.SAME_RESULT, f"it repeats step {numbers[first]}", _refusal(numbers[place]))
         for place, first in same.items()
@@ -82,10 +88,10 @@ def _read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
     flow = revision.flow
     tools = dict(enumerate(flow.tools))
     renamed: dict[int | None, dict[str, str]] = {}
-    failed = {*probe.rejected, *_asking(probe)}
-    failed |= {probe.numbers[issue.step or 0] for issue in find_issues(probe.flow) if issue.severity == "error"}
-    left_alone: set[int | None] = {*_pinned(revision), *revision.rejected}
-    for edit in probe.cleared().edits:
+    cleared = probe.cleared()
+    failed = {*probe.rejected, *_asking(probe, cleared), *(probe.numbers[place] for place in _faulty(probe.flow))}
+    left_alone: set[int | None] = {*_pinned(revision, revision.cleared()), *revision.rejected}
+    for edit in cleared.edits:
         if edit.kind == "rename_tool" and edit.step is not None and edit.grade != "unsure":
             tools[edit.step] = flow.catalog[edit.after]
         elif edit.kind == "rename_argument" and edit.grade != "unsure":
@@ -127,7 +133,8 @@ def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
                 path, before = (own.name if own else name,), own.value if own else None
                 pooled = Change(kind, survivor.step, path, before, deepcopy(passed.value), reason=_POOLED)
                 fixes.append(Fix([pooled], (signal,), question, holds=()))
-    revision.add(*fixes)
+    if fixes:
+        revision.add(*fixes)
     _drop(revision, drops, _redirected(revision, same))
 
 
@@ -180,6 +187,9 @@ def _drop_dead_ends(revision: Revision) -> None:
 def _idle_effects(revision: Revision) -> list[Issue]:
     """The steps that stay only because they may have effects."""
     request, flow = revision.request, revision.flow
+    acting = [place for place in range(len(flow.steps)) if may_have_effects(flow, place)]
+    if not (request.goals and acting):
+        return []
     useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
     useful.update(*dependencies(flow).values())
     return [
@@ -187,36 +197,42 @@ def _idle_effects(revision: Revision) -> list[Issue]:
             code="may-have-effects",
             severity="warning",
             step=revision.numbers[place],
-            message=f"This call serves no goal, but stays, since {step.name} is not declared read-only.",
+            message=f"This call serves no goal, but stays, since {flow.steps[place].name} is not declared read-only.",
         )
-        for place, step in enumerate(flow.steps if request.goals else ())
-        if may_have_effects(flow, place) and place not in useful
+        for place in acting
+        if place not in useful
     ]
 
 
-def _asking(revision: Revision) -> set[int | None]:
-    return {question.step for question in (*revision.asks, *revision.cleared().confirms)}
+def _faulty(flow: Flow) -> set[int]:
+    return {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
+
+
+def _asking(revision: Revision, cleared: Clearance) -> set[int | None]:
+    return {question.step for question in (*revision.asks, *cleared.confirms)}
 
 
 def _refusal(number: int) -> str:
     return confirm_id(("drop", number), None)
 
 
-def _pinned(revision: Revision) -> set[int]:
+def _pinned(revision: Revision, cleared: Clearance) -> set[int]:
     """The steps that are merged with none: their reading is in doubt, or their label is read before it is set."""
-    flow, cleared = revision.flow, revision.cleared()
+    flow = revision.flow
     misread = {confirm.step for confirm in cleared.confirms if cleared.edits[confirm.edit or 0].kind == "parse"}
     early = {use.reference.label for uses in flow.uses for use in uses if use.source is None}
     return {place for place, number in enumerate(revision.numbers) if number in misread or flow.labels[place] in early}
 
 
 def _redirected(revision: Revision, same: Mapping[int, int]) -> dict[Use, Output]:
-    read = needless.readers(revision.flow)
+    read = needless.readers(revision.flow) if same else {}
     return {use: Output(first, use.reference.keys) for place, first in same.items() for use in read.get(place, ())}
 
 
 def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Output]) -> None:
     """Drop the steps at some places, and point their readers at what replaces them."""
+    if not drops:
+        return
     flow, numbers, policy = revision.flow, revision.numbers, revision.request.policy
     reads = {use: output for use, output in reads.items() if use.step not in drops}
     fresh = revision.fresh_labels()

@@ -53,6 +53,8 @@ def repeats(flow: Flow, unsettled: Collection[int]) -> dict[int, int]:
     """Each repeat of a read-only call, with the first such call. After a call with effects, a read is new."""
     firsts: dict[Hashable, int] = {}
     same: dict[int, int] = {}
+    if len(set(flow.tools)) == len(flow.tools):
+        return same
     for index, tool in enumerate(flow.tools):
         if may_have_effects(flow, index):
             firsts.clear()
@@ -68,10 +70,12 @@ def repeats(flow: Flow, unsettled: Collection[int]) -> dict[int, int]:
 
 def remembered(flow: Flow) -> Iterator[Remembered]:
     """The memory is as old as the sequence, so it stands in for no step after one that may have effects."""
+    if not flow.memory:
+        return
     wanted = {step for goal in flow.context.goals if not met_before(goal, flow) for step in steps_meeting(goal, flow)}
     wanted.update(wait.after for wait in waits(flow) if wait.after is not None)
     read = readers(flow)
-    for index, label in enumerate(flow.labels if flow.memory else ()):
+    for index, label in enumerate(flow.labels):
         if may_have_effects(flow, index):
             return
         if index in wanted or not only_reads(flow, index):
