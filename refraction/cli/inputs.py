@@ -1,6 +1,7 @@
 """The arguments and options that several commands share, and the reading of their files."""
 
 import sys
+from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
@@ -53,6 +54,12 @@ DefensiveOption = Annotated[bool, typer.Option("--defensive", help="Confirm like
 DropUnknownOption = Annotated[bool, typer.Option("--drop-unknown", help="Drop unknown arguments unasked.")]
 EngineOption = Annotated[str, typer.Option("--engine", metavar="NAME", help="What solves the task: search or nl2flow.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Mode(StrEnum):
+    probe = "probe"
+    validate = "validate"
+    repair = "repair"
 
 
 def read_input(file: str) -> str:

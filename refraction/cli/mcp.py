@@ -1,12 +1,11 @@
 """The `mcp` command."""
 
 import os
-from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refraction.cli.inputs import ContextOption, PolicyOption, read_object, read_policy
+from refraction.cli.inputs import ContextOption, Mode, PolicyOption, read_object, read_policy
 from refraction.errors import OptionError
 
 if TYPE_CHECKING:
@@ -16,12 +15,6 @@ app = typer.Typer()
 
 _HOST, _PORT = "127.0.0.1", 8765
 _URL_PANEL = "With --url"
-
-
-class Mode(StrEnum):
-    probe = "probe"
-    validate = "validate"
-    repair = "repair"
 
 
 def _for_url(name: str, metavar: str | None, text: str) -> object:

@@ -35,7 +35,7 @@ Scheduler = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS",
 Restart = Annotated[bool, typer.Option("--restart", help="Do not resume an interrupted run.")]
 
 
-class Form(StrEnum):
+class PairFormat(StrEnum):
     SFT = "sft"
     PREFERENCE = "preference"
 
@@ -73,7 +73,7 @@ def nestful(
 ) -> None:
     """Audit NESTFUL's gold sequences, score a model's predictions, or score the repair on injected faults."""
     from refraction.cli import offline_tables as tables
-    from refraction.cli.offline_running import Where, output_paths, run_on_rows
+    from refraction.cli.offline_running import RunOptions, output_paths, run_on_rows
     from refraction.offline.analysis import Analysis
     from refraction.offline.injection import KINDS, OUTCOMES
     from refraction.offline.injection.job import Injection
@@ -100,8 +100,8 @@ def nestful(
     shown = show or [outcome for outcome in OUTCOMES if html and outcome not in ("hands-free", "asked")]
     scoring = Scoring(analysis, library) if paired else analysis
     job = Injection(analysis, seed or 0, tuple(kind or KINDS), tuple(shown)) if inject else scoring
-    report = job.report(run_on_rows(job, rows, out_path, Where(workers, scheduler, restart)))
-    report["gold_source"] = "the predictions' own rows" if paired and paired.stand_alone else benchmark.copy
+    report = job.report(run_on_rows(job, rows, out_path, RunOptions(workers, scheduler, restart)))
+    report["gold_source"] = "the predictions' own rows" if paired and paired.stand_alone else benchmark.gold_source
     subject = Path(predictions or data or "").name or ", ".join(benchmark.sets)
     _write_html(report, f"NESTFUL {'faults' if inject else 'scores' if paired else 'audit'}: {subject}", html_path)
     if as_json:
@@ -137,13 +137,13 @@ def analyze(
     """Find where an agent goes wrong in its logs, what could be repaired, and what a policy would have stopped."""
     from refraction.cli import offline_tables as tables
     from refraction.cli.offline_policy import print_conduct
-    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
     from refraction.offline.analysis import Analysis
 
     html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
     replayer = _replayer(catalog, policy, context, hints, stepwise=steps, with_history=policy is not None)
     job = Analysis(replayer, cases, out is not None)
-    report = job.report(run_on_logs(job, logs, truth, out_path, Where(workers, scheduler, restart)))
+    report = job.report(run_on_logs(job, logs, truth, out_path, RunOptions(workers, scheduler, restart)))
     others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
     _write_html(report, f"{Path(logs[0]).name}{others}", html_path)
     if as_json:
@@ -174,7 +174,7 @@ def learn(
 ) -> None:
     """Learn aliases and mappings from sound calls and from confirmed or safe repairs, and propose rules."""
     from refraction.cli.offline_policy import print_proposals
-    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
     from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
     from refraction.offline.hints_text import hints_text
@@ -183,7 +183,7 @@ def learn(
 
     path, draft_path = output_paths([out, draft], [*logs, *(catalog or ()), truth, policy, context])
     job = learning.Learning(_replayer(catalog, policy, context, None, stepwise=True))
-    tally = run_on_logs(job, logs, truth, None, Where(workers, scheduler, restart))
+    tally = run_on_logs(job, logs, truth, None, RunOptions(workers, scheduler, restart))
     hints = learning.hints(tally, min_support)
     if path:
         write_atomically(path, hints_text(hints, as_yaml=path.suffix.lower() in YAML_SUFFIXES))
@@ -206,7 +206,9 @@ def export(
     logs: Logs,
     out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="Where the pairs go, as JSON Lines.")],
     catalog: Catalogs = None,
-    form: Annotated[Form, typer.Option("--format", help="For SFTTrainer, or for DPOTrainer and its kin.")] = Form.SFT,
+    form: Annotated[
+        PairFormat, typer.Option("--format", help="For SFTTrainer, or for DPOTrainer and its kin.")
+    ] = PairFormat.SFT,
     safe_only: Annotated[bool, typer.Option("--safe-only", help="Only confirmed or safe repairs.")] = False,
     truth: Truth = None,
     policy: inputs.PolicyOption = None,
@@ -217,12 +219,12 @@ def export(
     restart: Restart = False,
 ) -> None:
     """Write the repairs in logs as fine-tuning or preference pairs for TRL."""
-    from refraction.cli.offline_running import Where, output_paths, run_on_logs
+    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
     from refraction.offline.export import Export
 
     (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, context, hints])
-    job = Export(_replayer(catalog, policy, context, hints, stepwise=True), form is Form.PREFERENCE, safe_only)
-    tally = run_on_logs(job, logs, truth, path, Where(workers, scheduler, restart))
+    job = Export(_replayer(catalog, policy, context, hints, stepwise=True), form is PairFormat.PREFERENCE, safe_only)
+    tally = run_on_logs(job, logs, truth, path, RunOptions(workers, scheduler, restart))
     replies = tally.flat("replies")
     written = replies.pop("written", 0)
     others = ", ".join(f"{count:,} {reason}" for reason, count in replies.items()) or "none"

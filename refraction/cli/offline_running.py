@@ -5,6 +5,7 @@ import json
 import signal
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from refraction.errors import OptionError
+from refraction.files.faults import Action, file_error
 from refraction.model.values import Json, printable
 from refraction.offline.logs.lines import Row, Source, with_truths
 from refraction.offline.running.files import check_writable
@@ -30,9 +32,9 @@ class _Terminal(Observer):
     def __init__(self, rows: Source | Sequence[Row]) -> None:
         self._console = Console(stderr=True)
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        self.bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
+        self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._rows = rows
-        self._task = self.bar.add_task("", total=rows.size if isinstance(rows, Source) else len(rows))
+        self._task = self._bar.add_task("", total=rows.size if isinstance(rows, Source) else len(rows))
         self._bad = 0
 
     def say(self, text: str) -> None:
@@ -43,7 +45,11 @@ class _Terminal(Observer):
 
     def advanced(self, rows: int) -> None:
         done = self._rows.position if isinstance(self._rows, Source) else rows
-        self.bar.update(self._task, completed=done, description=f"{rows:,} rows")
+        self._bar.update(self._task, completed=done, description=f"{rows:,} rows")
+        self._bar.start()  # no sooner, since its thread would keep the workers from being forked
+
+    def close(self) -> None:
+        self._bar.stop()
 
     def bad_row(self, bad_row: Json) -> None:
         self._bad += 1
@@ -53,33 +59,35 @@ class _Terminal(Observer):
             self.say("Further bad rows are counted, but not shown here.")
 
 
-class Where(NamedTuple):
+class RunOptions(NamedTuple):
     workers: int | None
     scheduler: str | None
     restart: bool
 
 
-def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path | None, where: Where) -> Tally:
+def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path | None, options: RunOptions) -> Tally:
     if [*logs, truth].count("-") > 1:
         raise OptionError("only one file can be -")
     source, truths = Source(logs), Source([truth] if truth else [])
     identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
-    return _run(job, with_truths(iter(source), truths) if truth else source, _Terminal(source), identity, output, where)
+    return _run(
+        job, with_truths(iter(source), truths) if truth else source, _Terminal(source), identity, output, options
+    )
 
 
-def run_on_rows(job: Job, rows: Sequence[Row], output: Path | None, where: Where) -> Tally:
+def run_on_rows(job: Job, rows: Sequence[Row], output: Path | None, options: RunOptions) -> Tally:
     identity = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
-    return _run(job, rows, _Terminal(rows), identity, output, where)
+    return _run(job, rows, _Terminal(rows), identity, output, options)
 
 
 def _run(
-    job: Job, rows: Iterable[Row], terminal: _Terminal, identity: Json, output: Path | None, where: Where
+    job: Job, rows: Iterable[Row], terminal: _Terminal, identity: Json, output: Path | None, options: RunOptions
 ) -> Tally:
-    runner = Runner(where.workers or core_count(), where.scheduler, not where.restart, terminal)
+    runner = Runner(options.workers or core_count(), options.scheduler, not options.restart, terminal)
     is_main = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
     try:
-        with terminal.bar:
+        with closing(terminal):
             return runner.run(job, rows, identity=identity, output=output)
     except KeyboardInterrupt:
         terminal.say("Interrupted." + (" Run the same command to go on from here." if identity else ""))
@@ -91,10 +99,10 @@ def _run(
 
 def output_paths(names: Sequence[str | None], inputs: Iterable[str | None]) -> list[Path | None]:
     """Checked before the run starts. An output may replace neither an input nor another output."""
-    taken = {Path(name).expanduser().resolve() for name in inputs if name}
+    taken = {_resolved(name, "read") for name in inputs if name}
     paths: list[Path | None] = []
     for name in names:
-        path = None if name is None else Path(name).expanduser().resolve()
+        path = None if name is None else _resolved(name, "written")
         if path in taken or name == "-":
             raise OptionError(f"{name}: an output needs a file of its own")
         if path:
@@ -102,3 +110,10 @@ def output_paths(names: Sequence[str | None], inputs: Iterable[str | None]) -> l
             taken.add(path)
         paths.append(path)
     return paths
+
+
+def _resolved(name: str, action: Action) -> Path:
+    try:
+        return Path(name).expanduser().resolve()
+    except (OSError, RuntimeError) as error:  # such as a loop of links, or `~name` for no user
+        raise file_error(name, action, error) from error

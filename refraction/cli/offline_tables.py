@@ -9,8 +9,10 @@ from rich.text import Text
 
 from refraction.cli.output import say
 from refraction.model.values import Json, printable
+from refraction.offline.analysis import STAGES
 
 _ROWS = 10
+_STAGE_TITLES = ("before", "after repair", "with confirms")
 _METRICS = {
     "function_f1": "F1 of function names",
     "parameter_f1": "F1 of parameter names",
@@ -56,14 +58,14 @@ def print_analysis(report: dict[str, Json]) -> None:
     ]
     _print_first(("tool", "parameter", "error tags", "count"), parameters, 3)
     if metrics := totals["metrics"]:
-        print_metrics(metrics)
+        _print_metrics(metrics)
     plans = totals["plans"]
     if plans["assessed"]:
         goals = f" Of {plans['with_goals']:,} with goals, {plans['meets_goals']:,} meet them"
         goals += f" and {plans['shortest']:,} are the shortest that does."
         say(f"Plans: {plans['sound']:,} of {plans['assessed']:,} are sound.{goals * bool(plans['with_goals'])}")
         say(f"Compression: {plans['calls']:,} calls become {plans['compressed_calls']:,}.")
-    print_verdicts(totals)
+    _print_verdicts(totals)
 
 
 def _print_first(headers: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> None:
@@ -82,16 +84,15 @@ def print_traces(report: dict[str, Json]) -> None:
     print_table(("faulty trace", "status", "error tags"), [*rows, *more], text_columns=3)
 
 
-def print_verdicts(totals: dict[str, Json], noun: str = "traces") -> None:
+def _print_verdicts(totals: dict[str, Json], noun: str = "traces") -> None:
     verdicts = ", ".join(f"{count:,} {status}" for status, count in totals["status"].items())
     empty = f" With no call: {totals['without_calls']:,}." if totals["without_calls"] else ""
     say(f"{totals['traces']:,} {noun}: {verdicts}.{empty} Bad rows: {totals['bad_rows']:,}.")
 
 
-def print_metrics(metrics: dict[str, Json]) -> None:
-    stages = ("before", "after", "confirmed")
-    rows = ((title, *(f"{metrics[stage][key]:.3f}" for stage in stages)) for key, title in _METRICS.items())
-    print_table(("metric", "before", "after repair", "with confirms"), rows)
+def _print_metrics(metrics: dict[str, Json]) -> None:
+    rows = ((title, *(f"{metrics[stage][key]:.3f}" for stage in STAGES)) for key, title in _METRICS.items())
+    print_table(("metric", *_STAGE_TITLES), rows)
     say(
         f"Scored: {metrics['scored']:,}. Full matches that the repair gained: {metrics['fixed']:,}, "
         f"and lost: {metrics['spoiled']:,}."
@@ -101,15 +102,13 @@ def print_metrics(metrics: dict[str, Json]) -> None:
 def print_official(official: dict[str, Json] | None) -> None:
     if not official:
         return
-    stages = [official[stage] for stage in ("before", "after", "confirmed")]
+    stages = [official[stage] for stage in STAGES]
     rows = (
         (title, *("-" if stage[key] is None else f"{stage[key]:.3f}" for stage in stages))
         for key, title in _OFFICIAL.items()
     )
     say()
-    print_table(
-        (f"NESTFUL's own metric, on {official['scored']:,} tasks", "before", "after repair", "with confirms"), rows
-    )
+    print_table((f"NESTFUL's own metric, on {official['scored']:,} tasks", *_STAGE_TITLES), rows)
     if stages[0]["win_rate"] is None:
         say("The win rate needs --functions.")
 
@@ -126,7 +125,7 @@ def print_audit(report: dict[str, Json]) -> None:
     say()
     print_table(("issue code", "severity", "count"), (row.values() for row in totals["by_code"]), text_columns=2)
     say(f"{totals['faulty']:,} of {totals['traces']:,} gold sequences break their own catalog.")
-    print_verdicts(totals, "sequences")
+    _print_verdicts(totals, "sequences")
 
 
 def print_injection(report: dict[str, Json], *, with_cases: bool) -> None:

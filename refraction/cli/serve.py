@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli.inputs import read_object
-from refraction.cli.mcp import Mode
+from refraction.cli.inputs import Mode, read_object
 from refraction.errors import OptionError
 
 app = typer.Typer()

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline import conduct, metrics
+from refraction.offline import conduct, metrics, quality
 from refraction.offline.logs.lines import Row
-from refraction.offline.quality import COUNTS
 from refraction.offline.records import FORMAT_VERSION, Study
-from refraction.offline.replay import Replayer
+from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
 
 STAGES = ("before", "after", "confirmed")
@@ -51,7 +50,7 @@ class Analysis(Job):
                 tally.lines.append(json.dumps(record))
         _count(study, tally)
         if self.replayer.with_history or study.replay.mode == "recorded":
-            conduct.count(study.replay, study.conduct, tally)
+            conduct.count(study.replay, study.objections, tally)
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
@@ -69,18 +68,17 @@ class Analysis(Job):
 
 
 def _kind(study: Study) -> str:
-    if any(one.effect != "warned" for one in study.conduct):
+    if study.objections and any(one.effect != "warned" for one in study.objections):
         return _STOPPED
-    return _FAULTY if study.is_faulty else _WARNED if study.conduct else _SOUND
+    return _FAULTY if study.is_faulty else _WARNED if study.objections else _SOUND
 
 
 def _count(study: Study, tally: Tally) -> None:
     replay = study.replay
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
-    for turn in replay.turns:
-        for edit in turn.result.edits:
-            tally.count("edits", edit.grade)
+    for edit in replay.edits:
+        tally.count("edits", edit.grade)
     if study.is_faulty:
         tally.count("rows", "faulty")
     if not replay.calls:
@@ -89,13 +87,11 @@ def _count(study: Study, tally: Tally) -> None:
         if call.name:
             tally.count("tools", call.name[:MAX_NAME], "calls")
     if study.quality:
-        for name, value in study.quality.counts():
-            if value:
-                tally.count("quality", name, by=value)
-    if study.tags or study.findings:
+        study.quality.count(tally)
+    if study.tags or study.issues:
         _count_faults(study, tally)
-    if study.right and replay.truth is not None:
-        _count_truth(study, tally)
+    if replay.true_plan is not None:
+        _count_truth(replay, tally)
 
 
 def _count_faults(study: Study, tally: Tally) -> None:
@@ -106,19 +102,17 @@ def _count_faults(study: Study, tally: Tally) -> None:
         tally.count("tags", tag.tag)
         if tag.tool and tag.parameter:
             tally.count("parameters", tag.tool[:MAX_NAME], tag.parameter[:MAX_NAME], tag.tag)
-    for finding in study.findings:
-        tally.count("issues", finding.issue.code[:MAX_NAME], finding.issue.severity)
+    for issue in study.replay.issues:
+        tally.count("issues", issue.code[:MAX_NAME], issue.severity)
 
 
-def _count_truth(study: Study, tally: Tally) -> None:
-    replay = study.replay
+def _count_truth(replay: Replay, tally: Tally) -> None:
     truth, calls = replay.grounded(replay.truth or ()), replay.grounded(replay.written)
-    full = []
-    counts = metrics.compare(calls, truth)
+    counts, full = metrics.compare(calls, truth), []
     later = (None, None) if replay.status == "valid" else (replay.unattended, replay.proposed)
     for stage, steps in zip(STAGES, (None, *later), strict=True):
-        if steps is not None and replay.grounded(steps) != calls:
-            counts = metrics.compare(calls := replay.grounded(steps), truth)
+        if steps is not None and (changed := replay.grounded(steps)) != calls:
+            counts = metrics.compare(calls := changed, truth)
         full.append(counts["full"])
         for name, count in counts.items():
             tally.count(stage, name, by=count)
@@ -156,7 +150,7 @@ def _totals(tally: Tally) -> dict[str, Json]:
         "by_code": _largest_first(by_code, "count"),
         "by_tool": _largest_first(by_tool, "faulty"),
         "by_parameter": _largest_first(by_parameter, "count"),
-        "plans": {name: tally.total("quality", name) for name in COUNTS},
+        "plans": quality.totals(tally),
         "metrics": _metrics(tally),
     }
 

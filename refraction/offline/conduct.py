@@ -16,11 +16,12 @@ from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay, Replayer
 from refraction.offline.running.jobs import Tally
 
-EFFECTS = ("blocked", "held", "repaired", "warned")
+_EFFECTS = ("blocked", "held", "repaired", "warned")
 """The gravest first."""
-OUTCOMES = ("succeeded", "failed", "no_result")
+_OUTCOMES = ("succeeded", "failed", "no_result")
 
 _ORDERING_CODES = ("missing-prerequisite", "out-of-order")
+_CODES = frozenset({*FINDINGS, *_ORDERING_CODES, *RULE_CODES})
 _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
 
@@ -40,16 +41,17 @@ class Objection(NamedTuple):
 
 def objections(replay: Replay) -> list[Objection]:
     found: list[Objection] = []
-    for first, turn in replay.numbered_turns():
-        calls = {call.step: call for call in _written_calls(turn)} if turn.result.issues else {}
-        for issue in turn.result.issues:
+    for first, turn in replay.numbered_turns:
+        issues = [issue for issue in turn.result.issues if issue.code in _CODES]
+        calls = {call.step: call for call in _written_calls(turn)} if issues else {}
+        for issue in issues:
             if issue.step is not None and (call := calls.get(issue.step)):
-                rest = _effect(issue, call), outcome_of(turn, call.step), first + call.step, call.name, issue.message
+                rest = _effect(issue, call), _outcome_of(turn, call.step), first + call.step, call.name, issue.message
                 found += (Objection(kind, name, issue.code, *rest) for kind, name in _sources(issue, call))
     return found
 
 
-def outcome_of(turn: JudgedReply, step: int) -> str:
+def _outcome_of(turn: JudgedReply, step: int) -> str:
     return "no_result" if step not in turn.returned else "failed" if turn.returned[step].failed else "succeeded"
 
 
@@ -63,10 +65,8 @@ def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
         return [("grounding", issue.code)]
     if issue.code in _ORDERING_CODES:
         return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
-    if issue.code in RULE_CODES:
-        titles = issue.expected.get("rules") if isinstance(issue.expected, dict) else None
-        return [("rule", str(title)) for title in titles or [_UNNAMED]]
-    return []
+    titles = issue.expected.get("rules") if isinstance(issue.expected, dict) else None
+    return [("rule", str(title)) for title in titles or [_UNNAMED]]
 
 
 def ordering_title(first: str, second: str) -> str:
@@ -86,15 +86,15 @@ def _effect(issue: Issue, call: Call) -> str:
 def count(replay: Replay, found: list[Objection], tally: Tally) -> None:
     """A call counts once for each name, with the gravest effect, and once in all."""
     against = grouped((one.step, one) for one in found)
-    for first, turn in replay.numbered_turns():
+    for first, turn in replay.numbered_turns:
         for call in _written_calls(turn):
-            own, outcome = against.get(first + call.step, []), outcome_of(turn, call.step)
+            own, outcome = against.get(first + call.step, []), _outcome_of(turn, call.step)
             tally.count(_ALL, "calls", outcome)
             tally.count("written tools", call.name[:MAX_NAME])
             if own:
-                tally.count(_ALL, min((one.effect for one in own), key=EFFECTS.index), outcome)
+                tally.count(_ALL, min((one.effect for one in own), key=_EFFECTS.index), outcome)
             for (kind, name), effects in grouped((one[:2], one.effect) for one in own).items():
-                tally.count(_BY_NAME, kind, name, min(effects, key=EFFECTS.index), outcome)
+                tally.count(_BY_NAME, kind, name, min(effects, key=_EFFECTS.index), outcome)
 
 
 def totals(tally: Tally, replayer: Replayer) -> Json:
@@ -104,7 +104,7 @@ def totals(tally: Tally, replayer: Replayer) -> Json:
         return None
 
     def effects(table: str, *key: str) -> dict[str, Json]:
-        return {effect: {end: tally.total(table, *key, effect, end) for end in OUTCOMES} for effect in EFFECTS}
+        return {effect: {end: tally.total(table, *key, effect, end) for end in _OUTCOMES} for effect in _EFFECTS}
 
     stated = _stated(replayer.policy)
     named = [*stated, *(one for one in seen if one[0] in ("rule", "ordering") and one not in stated)]
@@ -115,7 +115,7 @@ def totals(tally: Tally, replayer: Replayer) -> Json:
         about = {"kind": kind, "name": name, "tools": tools, "message": message, "calls": calls}
         rules.append(about | effects(_BY_NAME, kind, name))
     return {
-        "calls": {end: tally.total(_ALL, "calls", end) for end in OUTCOMES},
+        "calls": {end: tally.total(_ALL, "calls", end) for end in _OUTCOMES},
         **effects(_ALL),
         "rules": rules,
         "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in FINDINGS],

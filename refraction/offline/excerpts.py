@@ -60,7 +60,7 @@ def _around(marked: list[int], count: int) -> list[int]:
 
 
 def _entries(replay: Replay) -> Iterator[dict[str, Json]]:
-    trace, turns = replay.trace, [*replay.numbered_turns()]
+    trace, turns = replay.trace, replay.numbered_turns
     if not (trace.is_conversation and replay.mode == "steps"):
         yield from [_entry("user", trace.request)] if trace.request else ()
         for first, turn in turns:

@@ -54,11 +54,11 @@ def compare(predicted: Sequence[Grounded], gold: Sequence[Grounded]) -> Counter[
     """The counts of one pair. Add them up over a set, and pass the sum to `scores`."""
     sides = [[call for call in side if call.name not in (RESULT_STEP, "")] for side in (predicted, gold)]
     counts: Counter[str] = Counter(pairs=1)
-    functions = [Counter(call.name for call in side) for side in sides]
-    parameters = [Counter((call.name, name) for call in side for name in call.arguments) for side in sides]
+    functions = [[call.name for call in side] for side in sides]
+    parameters = [[(call.name, name) for call in side for name in call.arguments] for side in sides]
     for kind, (ours, theirs) in (("functions", functions), ("parameters", parameters)):
-        counts[f"{kind} shared"] = (ours & theirs).total()  # type: ignore[operator]
-        counts[f"{kind} named"] = ours.total() + theirs.total()
+        counts[f"{kind} shared"] = _shared(ours, theirs)
+        counts[f"{kind} named"] = len(ours) + len(theirs)
     numbers: dict[Hashable, int] = {}
     matched = LCSseq.similarity(*([numbers.setdefault(call.key, len(numbers)) for call in side] for side in sides))
     length = max(map(len, sides))
@@ -66,6 +66,10 @@ def compare(predicted: Sequence[Grounded], gold: Sequence[Grounded]) -> Counter[
     counts[f"matched of {length or 1}"] = matched if length else 1
     counts["full"] = matched == length
     return counts
+
+
+def _shared(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> int:
+    return len(ours) if ours == theirs else (Counter(ours) & Counter(theirs)).total()
 
 
 def scores(counts: Mapping[str, int]) -> dict[str, float]:
@@ -81,5 +85,5 @@ def scores(counts: Mapping[str, int]) -> dict[str, float]:
 
 def same_calls(calls: Sequence[Grounded], truth: Sequence[Grounded]) -> bool:
     """Whether they make the same calls, up to labels and the order of calls to different tools."""
-    ours, theirs = (Counter(call.key for call in side if call.name != RESULT_STEP) for side in (calls, truth))
-    return ours == theirs
+    ours, theirs = ([call.key for call in side if call.name != RESULT_STEP] for side in (calls, truth))
+    return len(ours) == len(theirs) == _shared(ours, theirs)

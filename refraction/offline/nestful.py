@@ -94,7 +94,7 @@ class Benchmark:
         self.source = Source([data]) if data else None
 
     @property
-    def copy(self) -> str:
+    def gold_source(self) -> str:
         """Which copy of NESTFUL it is, for a reader."""
         return self.source.files[0] if self.source else copy_in_use()
 

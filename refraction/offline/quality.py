@@ -1,59 +1,94 @@
 """A trace as a plan: whether it was any use, and how much of it was thrashing."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from refraction.api.goal_reading import Goals, read_goals
-from refraction.api.plans import assess, compress
+from refraction.api.goal_reading import read_goals
+from refraction.api.plans import assessment_of, compress
+from refraction.api.request import make_request
 from refraction.checker import Context
 from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.goals import Goal
 from refraction.model.grouping import grouped
+from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical
 from refraction.offline.linking import link, links_in
 from refraction.offline.replay import Replay, without_rules
+from refraction.offline.running.jobs import Tally
 from refraction.parser import show_call
 
-COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls", "compressed_calls")
+_TABLE = "quality"
+_COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls", "compressed_calls")
 
 
-class Quality(NamedTuple):
-    plan: dict[str, Json]
-    compression: dict[str, Json]
+@dataclass(slots=True)
+class Quality:
+    """Of the calls as they were written."""
 
-    def counts(self) -> Iterator[tuple[str, int]]:
-        plan, compression = self
-        verdicts = True, plan["sound"], plan["meets_goals"] is not None, plan["meets_goals"], plan["shortest"]
-        return zip(COUNTS, (*map(bool, verdicts), compression["before"], compression["after"]), strict=True)
+    sound: bool
+    calls: int
+    meets_goals: bool | None = None
+    """None without goals, like `shortest`."""
+    shortest: bool | None = None
+    cheapest_calls: int | None = None
+    """How many the shortest plan makes, if that is another."""
+    merged: int = 0
+    compressed: list[Call] | None = None
+    """What is left, if any calls were merged."""
+
+    def count(self, tally: Tally) -> None:
+        counts = tally.counts[_TABLE]
+        counts["assessed",] += 1
+        counts["sound",] += self.sound
+        counts["calls",] += self.calls
+        counts["compressed_calls",] += self.calls - self.merged
+        if self.meets_goals is not None:
+            counts["with_goals",] += 1
+            counts["meets_goals",] += self.meets_goals
+            counts["shortest",] += bool(self.shortest)
+
+    def plan(self) -> dict[str, Json]:
+        return {name: getattr(self, name) for name in ("sound", "meets_goals", "shortest", "cheapest_calls")}
+
+    def compression(self) -> dict[str, Json]:
+        shown = None if self.compressed is None else [*map(show_call, self.compressed)]
+        return {"before": self.calls, "after": self.calls - self.merged, "calls": shown}
 
 
-def quality(replay: Replay) -> Quality | None:
+def quality_of(replay: Replay) -> Quality | None:
     """None for a row of the audit log, which holds one reply and not a whole plan."""
     if replay.mode == "recorded":
         return None
-    return Quality(_plan(replay), _compression(replay))
+    calls = [call for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
+    quality = Quality(not (replay.issues and any_error(replay.issues)), len(calls))
+    if goals := _goals(replay):
+        _assess(quality, replay, goals)
+    if len(calls) > 1 and _may_thrash(calls, replay):
+        _compress(quality, replay)
+    return quality
+
+
+def totals(tally: Tally) -> dict[str, int]:
+    return {name: tally.total(_TABLE, name) for name in _COUNTS}
 
 
 def _written(replay: Replay) -> list[dict[str, Json]]:
-    return [step.model_dump(exclude={"id"}) for step in replay.written if step.name]
+    steps = replay.written
+    return [{"name": step.name, "arguments": step.arguments, "label": step.label} for step in steps if step.name]
 
 
-def _plan(replay: Replay) -> dict[str, Json]:
-    """Of the calls as they were written."""
-    sound = all(issue.severity != "error" for turn in replay.turns for issue in turn.result.issues)
-    goals = _goals(replay)
-    if not goals or not sound:
-        verdict = False if goals else None
-        return {"sound": sound, "meets_goals": verdict, "shortest": verdict, "cheapest_calls": None}
-    found = assess(
-        _written(replay), replay.catalog, goals=goals, memory=replay.trace.memory, policy=without_rules(replay.policy)
-    )
-    cheapest = found.cheaper and sum(call.name != RESULT_STEP for call in found.cheaper.calls)
-    return {"sound": sound, "meets_goals": found.meets_goals, "shortest": found.shortest, "cheapest_calls": cheapest}
+def _assess(quality: Quality, replay: Replay, goals: tuple[Goal, ...]) -> None:
+    quality.meets_goals = quality.shortest = False
+    if quality.sound:
+        request = make_request(_written(replay), replay.catalog, replay.trace.memory, without_rules(replay.policy))
+        request.goals = goals  # they are checked already
+        found = assessment_of(request)
+        quality.meets_goals, quality.shortest = found.meets_goals, found.shortest
+        if found.cheaper:
+            quality.cheapest_calls = sum(call.name != RESULT_STEP for call in found.cheaper.calls)
 
 
-def _goals(replay: Replay) -> Goals:
+def _goals(replay: Replay) -> tuple[Goal, ...]:
     """The row's own, or else the ground truth's last calls: those that feed no other, with their literals."""
     if replay.trace.goals:
         return read_goals(replay.trace.goals, Context(replay.catalog, replay.policy, replay.trace.memory))
@@ -72,18 +107,14 @@ def _goals(replay: Replay) -> Goals:
         return ()  # a ground truth that breaks the catalog sets no goals
 
 
-def _compression(replay: Replay) -> dict[str, Json]:
-    calls = [call for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
-    unchanged = {"before": len(calls), "after": len(calls), "calls": None}
-    if len(calls) < 2 or all(
-        _are_told_apart(some, replay) for some in grouped((one.name, one) for one in calls).values()
-    ):
-        return unchanged
+def _compress(quality: Quality, replay: Replay) -> None:
     result = compress(_written(replay), replay.catalog, memory=replay.trace.memory, policy=without_rules(replay.policy))
-    merged = sum(edit.kind == "drop_call" for edit in result.edits)
-    if not merged:
-        return unchanged
-    return unchanged | {"after": len(calls) - merged, "calls": [show_call(call) for call in result.calls]}
+    quality.merged = sum(edit.kind == "drop_call" for edit in result.edits)
+    quality.compressed = result.calls if quality.merged else None
+
+
+def _may_thrash(calls: list[Call], replay: Replay) -> bool:
+    return not all(_are_told_apart(some, replay) for some in grouped((call.name, call) for call in calls).values())
 
 
 def _are_told_apart(calls: list[Call], replay: Replay) -> bool:

@@ -1,6 +1,6 @@
 """What is said of one trace."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from refraction.gate.wording import describe
 from refraction.model.references import bare
@@ -9,36 +9,37 @@ from refraction.offline.conduct import Objection, objections
 from refraction.offline.excerpts import excerpt
 from refraction.offline.feeds import feeds
 from refraction.offline.metrics import same_calls
-from refraction.offline.quality import Quality, quality
+from refraction.offline.quality import Quality, quality_of
 from refraction.offline.replay import Replay
-from refraction.offline.tags import Finding, Tag, findings, tags
+from refraction.offline.tags import PlacedIssue, Tag, placed_issues, tags
 
 FORMAT_VERSION = 1
 
 
-class Study(NamedTuple):
+@dataclass(slots=True)
+class Study:
     """What the totals need. `record` adds what only a reader does, which costs more."""
 
     replay: Replay
-    findings: list[Finding]
+    issues: list[PlacedIssue]
     tags: list[Tag]
     quality: Quality | None
-    right: tuple[bool, bool] | None
+    is_truth: tuple[bool, bool] | None
     """Whether it is the ground truth as written, and after an unattended repair."""
-    conduct: list[Objection]
+    objections: list[Objection]
 
     @classmethod
     def of(cls, replay: Replay) -> "Study":
-        truth = replay.truth
-        if truth is None and not any(turn.result.issues or turn.result.edits for turn in replay.turns):
-            return cls(replay, [], [], quality(replay), None, [])
-        found = list(findings(replay))
-        right = None
-        if truth is not None:
+        if replay.true_plan is None and not (replay.issues or replay.edits):
+            return cls(replay, [], [], quality_of(replay), None, [])
+        issues = list(placed_issues(replay))
+        is_truth = None
+        if (truth := replay.truth) is not None:
             gold = replay.grounded(truth)
             before = same_calls(replay.grounded(replay.written), gold)
-            right = before, before if replay.status == "valid" else same_calls(replay.grounded(replay.unattended), gold)
-        return cls(replay, found, tags(replay, found), quality(replay), right, objections(replay))
+            after = before if replay.status == "valid" else same_calls(replay.grounded(replay.unattended), gold)
+            is_truth = before, after
+        return cls(replay, issues, tags(replay, issues), quality_of(replay), is_truth, objections(replay))
 
     @property
     def is_faulty(self) -> bool:
@@ -59,12 +60,12 @@ class Study(NamedTuple):
             "issues": [
                 {"code": issue.code, "severity": issue.severity, "message": issue.message}
                 | {"step": step, "tool": tool, "parameter": parameter}
-                for issue, step, tool, parameter in self.findings
+                for issue, step, tool, parameter in self.issues
             ],
             "edits": [
                 {"kind": edit.kind, "grade": edit.grade, "text": describe(edit), "reason": edit.reason}
                 | {"step": None if edit.step is None or edit.step >= len(turn.result.parsed) else first + edit.step}
-                for first, turn in replay.numbered_turns()
+                for first, turn in replay.numbered_turns
                 for edit in turn.result.edits
             ],
             "questions": [
@@ -72,13 +73,13 @@ class Study(NamedTuple):
                 for turn in replay.turns
                 for question in turn.result.questions
             ],
-            "truth": self.right and {"before": self.right[0], "after": self.right[1]},
-            "plan": self.quality and self.quality.plan,
-            "compression": self.quality and self.quality.compression,
+            "truth": self.is_truth and {"before": self.is_truth[0], "after": self.is_truth[1]},
+            "plan": self.quality and self.quality.plan(),
+            "compression": self.quality and self.quality.compression(),
             "diff": [line for turn in replay.turns for line in turn.result.diff],
             "flow": _flow(replay),
-            "findings": [one._asdict() for one in self.conduct],
-            "conversation": excerpt(replay, self.conduct),
+            "findings": [one._asdict() for one in self.objections],
+            "conversation": excerpt(replay, self.objections),
         }
 
 

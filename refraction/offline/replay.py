@@ -1,10 +1,10 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
-from operator import is_
+from typing import Literal, TypeAlias
 
 from refraction.api.request import make_request
 from refraction.api.result import run
@@ -15,6 +15,8 @@ from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Call, Status, Step, worst
+from refraction.model.edits import Edit
+from refraction.model.issues import Issue
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.policy import DEFAULT_POLICY, Policy
@@ -30,53 +32,52 @@ from refraction.optimizer.planning.ordering import prerequisites
 from refraction.parser import parse
 from refraction.runtime.conversations import memory_name
 
+Mode: TypeAlias = Literal["whole", "steps", "recorded"]
+"""The last is for a row of the audit log."""
+
 _NO_TOOLS = Catalog(())
 
 
-@dataclass
 class Replay:
     """The steps of all turns are numbered through, in the order in which they were written."""
 
-    trace: Trace
-    catalog: Catalog
-    policy: Policy
-    mode: str
-    """`whole`, `steps`, or `recorded` for a row of the audit log."""
-    turns: list[JudgedReply]
-    _grounded: list[tuple[list[Step], list[str], list[Grounded]]] = field(default_factory=list, repr=False)
+    def __init__(self, trace: Trace, catalog: Catalog, policy: Policy, mode: Mode, turns: list[JudgedReply]) -> None:
+        """Raises `BadRowError`."""
+        self.trace = trace
+        self.catalog = catalog
+        self.policy = policy
+        self.mode = mode
+        self.turns = turns
+        self.status: Status = "valid"
+        self.written: list[Step] = []
+        self.issues: list[Issue] = []
+        self.edits: list[Edit] = []
+        """The steps of these and of the issues are numbered within their own turns."""
+        self.numbered_turns: list[tuple[int, JudgedReply]] = []
+        """Each turn, with the number of its first step."""
+        self.calls: list[tuple[int | None, Call, JudgedReply]] = []
+        """The repaired calls in running order, each with its number, which an inserted call lacks."""
+        for turn in turns:
+            result, first = turn.result, len(self.written)
+            if result.status != self.status:
+                self.status = worst((self.status, result.status))
+            self.written += result.parsed
+            self.issues += result.issues
+            self.edits += result.edits
+            self.numbered_turns.append((first, turn))
+            for call in result.calls:
+                self.calls.append((first + call.step if call.step < len(result.parsed) else None, call, turn))
+        self.true_plan = None if trace.truth is None else _read_truth(trace.truth, catalog, policy)
+        """The ground truth as it was given."""
+        self._grounded: dict[str, list[Grounded]] = {}
 
     def grounded(self, steps: Sequence[Step], known: Iterable[str] = ()) -> list[Grounded]:
         """As `ground`. The tags and each metric ask for the same few sequences."""
-        steps, known = [*steps], [*known]
-        for others, other_known, calls in self._grounded:
-            if known == other_known and len(steps) == len(others) and all(map(is_, steps, others)):
-                return calls
-        self._grounded.append((steps, known, calls := ground(steps, known)))
-        return calls
-
-    @cached_property
-    def status(self) -> Status:
-        return worst(turn.result.status for turn in self.turns)
-
-    @cached_property
-    def written(self) -> list[Step]:
-        return [step for turn in self.turns for step in turn.result.parsed]
-
-    def numbered_turns(self) -> Iterator[tuple[int, JudgedReply]]:
-        """Each turn, with the number of its first step."""
-        first = 0
-        for turn in self.turns:
-            yield first, turn
-            first += len(turn.result.parsed)
-
-    @cached_property
-    def calls(self) -> list[tuple[int | None, Call, JudgedReply]]:
-        """The repaired calls in running order, each with its number, which an inserted call lacks."""
-        return [
-            (first + call.step if call.step < len(turn.result.parsed) else None, call, turn)
-            for first, turn in self.numbered_turns()
-            for call in turn.result.calls
-        ]
+        known = [*known]
+        key = repr([known, *((step.name, step.label, step.arguments) for step in steps)])  # `==` takes true for 1
+        if key not in self._grounded:
+            self._grounded[key] = ground(steps, known)
+        return self._grounded[key]
 
     @cached_property
     def passes_values(self) -> bool:
@@ -128,17 +129,14 @@ class Replay:
                     memory[_memory_name(step)] = value
         return steps
 
-    @cached_property
-    def true_plan(self) -> list[Step] | None:
-        """The ground truth as it was given. Raises `BadRowError`."""
-        if (given := self.trace.truth) is None:
-            return None
-        parsed = parse(given, self.catalog, self.policy.limits)
-        if faults := [issue.message for issue in parsed.issues if issue.severity == "error"]:
-            raise BadRowError(f"its ground truth cannot be read: {faults[0]}")
-        if not parsed.steps and isinstance(given, str) and given.strip() not in ("", "[]"):
-            raise BadRowError("its ground truth is text with no call in it; where no call is right, write []")
-        return [*parsed.steps]
+
+def _read_truth(given: Json, catalog: Catalog, policy: Policy) -> list[Step]:
+    parsed = parse(given, catalog, policy.limits)
+    if faults := [issue.message for issue in parsed.issues if issue.severity == "error"]:
+        raise BadRowError(f"its ground truth cannot be read: {faults[0]}")
+    if not parsed.steps and isinstance(given, str) and given.strip() not in ("", "[]"):
+        raise BadRowError("its ground truth is text with no call in it; where no call is right, write []")
+    return [*parsed.steps]
 
 
 class _Known:
@@ -246,9 +244,14 @@ class Replayer:
         return {**self.context, **(trace.context or {})}
 
     def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
-        parts = [part for event in trace.events if isinstance(event, Reply) for part in event.parts]
+        parts, results = [], []
+        for event in trace.events:
+            if isinstance(event, Reply):
+                parts += event.parts
+            elif isinstance(event, Returned):
+                results.append(event)
         turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
-        if results := [event for event in trace.events if isinstance(event, Returned)]:
+        if results:
             Outcomes().give(turn, results)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):

@@ -46,8 +46,8 @@ class Tag(NamedTuple):
     parameter: str | None = None
 
 
-class Finding(NamedTuple):
-    """An issue, placed in the whole trace. Its tool and parameter are the ones that were meant, where that is known."""
+class PlacedIssue(NamedTuple):
+    """Its step is numbered in the whole trace. Its tool and parameter are those that were meant, if that is known."""
 
     issue: Issue
     step: int | None
@@ -55,8 +55,8 @@ class Finding(NamedTuple):
     parameter: str | None
 
 
-def findings(replay: Replay) -> Iterator[Finding]:
-    for first, turn in replay.numbered_turns():
+def placed_issues(replay: Replay) -> Iterator[PlacedIssue]:
+    for first, turn in replay.numbered_turns:
         result = turn.result
         if not result.issues:
             continue
@@ -64,21 +64,21 @@ def findings(replay: Replay) -> Iterator[Finding]:
         renamed = {(edit.step, edit.path): edit.after for edit in result.edits if edit.kind == "rename_argument"}
         for issue in result.issues:
             if issue.step is None:
-                yield Finding(issue, None, None, None)
+                yield PlacedIssue(issue, None, None, None)
                 continue
             parameter = renamed.get((issue.step, issue.path[:1]), issue.path[0]) if issue.path else None
             step = first + issue.step if issue.step < len(result.parsed) else None
-            yield Finding(issue, step, tools.get(issue.step) or None, None if parameter is None else str(parameter))
+            yield PlacedIssue(issue, step, tools.get(issue.step) or None, None if parameter is None else str(parameter))
 
 
-def tags(replay: Replay, found: list[Finding]) -> list[Tag]:
+def tags(replay: Replay, issues: list[PlacedIssue]) -> list[Tag]:
     """What the catalog shows, and then what only the ground truth does."""
     listed = [
-        Tag(_BY_CODE.get(finding.issue.code, "other"), *finding[1:])
-        for finding in found
-        if finding.issue.severity == "error"
+        Tag(_BY_CODE.get(issue.code, "other"), step, tool, parameter)
+        for issue, step, tool, parameter in issues
+        if issue.severity == "error"
     ]
-    listed += _from_edits(replay)
+    listed += _from_edits(replay) if replay.edits else ()
     # A misspelt parameter is one mistake, though its real name is missing as well.
     misnamed = {tag[1:] for tag in listed if tag.tag == "made_up_parameter"}
     listed = [tag for tag in listed if tag.tag != "missing_parameter" or tag[1:] not in misnamed]
@@ -90,7 +90,7 @@ def tags(replay: Replay, found: list[Finding]) -> list[Tag]:
 
 def _from_edits(replay: Replay) -> Iterator[Tag]:
     """Faults with no issue behind them: the form of a call, and the arguments of a tool that the check did not know."""
-    for first, turn in replay.numbered_turns():
+    for first, turn in replay.numbered_turns:
         edits = turn.result.edits
         tools = {call.step: call.name for call in turn.result.calls} if edits else {}
         renamed = {edit.step for edit in edits if edit.kind == "rename_tool"}
@@ -133,6 +133,8 @@ def _against_truth(replay: Replay) -> Iterator[Tag]:
 def _with_meant_tools(replay: Replay) -> list[Step]:
     """A made-up tool that no repair could name stands for the truth's at its place, if that one is missing."""
     steps = [*replay.proposed]
+    if all(step.name in replay.catalog for step in steps):
+        return steps
     truth = replay.truth or ()
     missing = Counter(step.name for step in truth) - Counter(step.name for step in steps)
     for place, (step, meant) in enumerate(zip(steps, truth, strict=False)):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.metrics import ground
 from refraction.offline.replay import Replay
 
 
@@ -38,8 +37,8 @@ def verdicts(replay: Replay) -> Iterator[Verdict]:
     if replay.truth is None:
         in_truth = [False] * len(replay.calls)
     else:
-        truths = {call.key for call in ground(replay.truth, replay.trace.memory)}
-        in_truth = [call.key in truths for call in ground(replay.proposed, replay.trace.memory)]
+        truths = {call.key for call in replay.grounded(replay.truth, replay.trace.memory)}
+        in_truth = [call.key in truths for call in replay.grounded(replay.proposed, replay.trace.memory)]
     following = {id(turn): after for turn, after in zip(replay.turns, replay.turns[1:], strict=False)}
     for (_, call, turn), step, is_true in zip(replay.calls, replay.proposed, in_truth, strict=True):
         edits = [edit for edit in turn.result.edits if edit.step in (call.step, None)]

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import signal
@@ -62,6 +63,30 @@ def interrupt(source, output):
 
 def test_two_processes_give_the_same_bytes(source, tmp_path):
     assert run(source, tmp_path / "two", workers=2) == run(source, tmp_path / "one")
+
+
+@pytest.mark.parametrize("prelude", ["", "threading.Thread(target=time.sleep, args=[600], daemon=True).start()"])
+def test_forked_and_spawned_workers_give_the_same_report(cli, log, stay, prelude):
+    """Only a process with one thread is forked. Standard input is a file here, whose position a fork shares."""
+    path, options = log(*[stay()[:1]] * 1500, stay(adults="2")), ["-c", "builtin:travel", "--json", "--cases", "1"]
+    script = f"import threading, time, refraction.cli\n{prelude}\nrefraction.cli.main()"
+    with path.open() as rows:
+        report = subprocess.check_output([sys.executable, "-c", script, "analyze", "-", "-j2", *options], stdin=rows)
+    assert json.loads(report)["totals"] == cli("analyze", path, "-j1", *options).json["totals"]
+
+
+@pytest.mark.parametrize("arguments", [["~nobody-at-all/log"], ["log.jsonl", "-o", "~nobody-at-all/out"]])
+def test_a_path_in_the_home_of_no_user(cli, arguments):
+    done = cli("analyze", *arguments, "-c", "builtin:travel")
+    assert done.code == 2
+    assert done.err.startswith("error: ~nobody-at-all/")
+
+
+def test_standard_input_cannot_be_both_the_policy_and_the_log(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(b"{}"))))
+    done = cli("analyze", "-", "-c", "builtin:travel", "--policy", "-")
+    assert done.code == 2
+    assert "only one file can be -" in done.err
 
 
 def test_an_interrupted_run_keeps_the_old_output_and_resumes(source, tmp_path, checkpoints):

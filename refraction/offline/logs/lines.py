@@ -80,6 +80,8 @@ def _version(file: str) -> tuple[str, int, int]:
 
 def _size(file: str) -> int | None:
     if file == "-":
+        if sys.stdin is None or sys.stdin.closed:
+            raise FileError("standard input is closed, or was read already: only one file can be -")
         return None
     try:
         path = Path(file).expanduser()

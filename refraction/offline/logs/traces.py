@@ -164,7 +164,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
         trace.decision = data
         trace.id = None if data.get("conversation") is None else str(data["conversation"])
         return
-    if isinstance(request := _body(data.get("request")), dict):
+    if "request" in data and isinstance(request := _body(data["request"]), dict):
         data = request | data
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
     trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
@@ -172,8 +172,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     if results := data.get("results"):
         trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
     history, reply = _history(data), _body(_first(data, ("response", "output")))
-    if has_prediction(data):
-        key = next(key for key in _PREDICTIONS if key in data)
+    if key := next(filter(data.__contains__, _PREDICTIONS), None):
         if key in _COMPLETIONS and history and not isinstance(history[-1], Reply):
             trace.events, trace.is_conversation = [*history, *_replies(data[key])], True
         else:
@@ -226,10 +225,11 @@ def _replies(reply: Json) -> list[Event]:
 
 
 def _named(data: dict[str, Json], key: str) -> dict[str, Json]:
-    values = data.get(key) or {}
+    if not (values := data.get(key)):
+        return {}
     if not isinstance(values, dict):
         raise BadRowError(f"`{key}` must be an object of names and values")
-    return {bare(name): value for name, value in values.items()} if values else {}
+    return {bare(name): value for name, value in values.items()}
 
 
 def _read_sequence(calls: Json, trace: Trace) -> None:

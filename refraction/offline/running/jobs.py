@@ -97,10 +97,10 @@ class Job(ABC):
 
     def process(self, rows: Sequence[Row], room: Mapping[str, int]) -> Tally:
         tally = Tally(room)
+        tally.count("rows", "read", by=len(rows))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the tools of single rows, and by the thousand
             for row in rows:
-                tally.count("rows", "read")
                 try:
                     self.add(row, tally)
                 except Exception as error:  # a fault of our own on one row must not cost a run of hours either

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, ProcessPoolExecutor
@@ -39,8 +40,9 @@ def in_process(job: Job) -> Iterator[Pool]:
 
 @contextmanager
 def on_cores(job: Job, workers: int) -> Iterator[Pool]:
-    # Spawned, because a fork would copy the locks of the progress bar's thread.
-    executor = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (job,))
+    # A fork saves each worker half a second of imports, but would copy the locks that another thread holds.
+    method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
+    executor = ProcessPoolExecutor(workers, multiprocessing.get_context(method), _start_worker, (job,))
     try:
         yield Pool(lambda rows, room: executor.submit(_process, rows, room).result, 4 * workers)
     except BrokenExecutor:
@@ -53,6 +55,7 @@ def _start_worker(job: Job) -> None:
     global _job
     _job = job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork has the parent's handler
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

@@ -64,15 +64,18 @@ class Runner:
         head = list(islice(chunks, _FEW_CHUNKS + 1))
         with self._pool(job, few=len(head) <= _FEW_CHUNKS) as pool:
             pending: deque[pools.Pending] = deque()
-            for chunk in chain(head, chunks, [[]]):
-                if chunk:
-                    pending.append(pool.submit(chunk, progress.tally.room_left()))
-                while len(pending) >= (pool.window if chunk else 1):
-                    done = pending.popleft()()
-                    progress.add(done)
-                    for bad_row in done.samples[BAD_ROWS]:
-                        self.observer.bad_row(bad_row)
-                    self.observer.advanced(progress.rows)
+            for chunk in chain(head, chunks):
+                pending.append(pool.submit(chunk, progress.tally.room_left()))
+                if len(pending) >= pool.window:
+                    self._take(pending.popleft()(), progress)
+            while pending:
+                self._take(pending.popleft()(), progress)
+
+    def _take(self, done: Tally, progress: "_Progress") -> None:
+        progress.add(done)
+        for bad_row in done.samples[BAD_ROWS]:
+            self.observer.bad_row(bad_row)
+        self.observer.advanced(progress.rows)
 
     def _pool(self, job: Job, *, few: bool) -> AbstractContextManager[pools.Pool]:
         if self.scheduler:
