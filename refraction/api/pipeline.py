@@ -1,6 +1,7 @@
 """Check, propose, solve, gate, apply, recheck. A sequence goes through these once, and only forwards."""
 
 import dataclasses
+from itertools import count, repeat
 
 from refraction.api.request import Request
 from refraction.api.stages.repair import repair_calls
@@ -14,15 +15,16 @@ from refraction.model.questions import verdicts_in
 
 
 def outcome_of(request: Request) -> Outcome:
-    parsed, flow = request.parsed, request.flow()
+    parsed = request.parsed
+    flow = Flow(parsed.steps, request)
     issues = _faults_of_form(request, flow)
-    if not (parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues))):
-        conduct = conduct_issues(flow) if is_watched(request) else []
-        if not (conduct and any_error(conduct)):
-            calls = [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)]
-            return Outcome("valid", calls, issues + conduct, [], [])
-        return judge(revise(request, flow, issues), conduct)
-    return judge(revise(request, flow, issues))
+    if parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues)):
+        return judge(revise(request, flow, issues))
+    if is_watched(request):
+        if any_error(conduct := conduct_issues(flow)):
+            return judge(revise(request, flow, issues), conduct)
+        issues += conduct
+    return Outcome("valid", [*map(as_call, parsed.steps, repeat("valid"), count())], issues, [], [])
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -33,7 +35,8 @@ def input_issues(request: Request, flow: Flow) -> list[Issue]:
 
 
 def _faults_of_form(request: Request, flow: Flow) -> list[Issue]:
-    return request.readable(find_issues(flow) + plan_issues(flow))
+    issues = find_issues(flow) + plan_issues(flow)
+    return issues and request.readable(issues)
 
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:

@@ -81,7 +81,8 @@ def make_request(
         require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")
-    catalog = cached_catalog(catalog)
+    if not isinstance(catalog, Catalog):
+        catalog = cached_catalog(catalog)
     if policy.tools:
         _check_overrides(policy, catalog)
     if has_all_tools and (policy.rules or policy.records):

@@ -140,11 +140,25 @@ class Result(Record):
         return "\n".join(coloured(lines) if on_terminal else lines)
 
 
+_new_result = unchecked(Result)
+
+
 def run(request: Request) -> Result:
     return _as_result(request, outcome_of(request))
 
 
 def _as_result(request: Request, outcome: Outcome) -> Result:
-    result = unchecked(Result, {"format_version": FORMAT_VERSION, **vars(outcome), "parsed": [*request.parsed.steps]})
-    result.__dict__["_request"] = request
-    return result
+    return _new_result(
+        {
+            "format_version": FORMAT_VERSION,
+            "status": outcome.status,
+            "calls": outcome.calls,
+            "issues": outcome.issues,
+            "edits": outcome.edits,
+            "questions": outcome.questions,
+            "cost": outcome.cost,
+            "optimal": outcome.optimal,
+            "parsed": [*request.parsed.steps],
+            "_request": request,
+        }
+    )

@@ -20,9 +20,9 @@ PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idl
 _REFUSED = "This reading was refused: {}."
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
-    """The fields of a `Result` that a repair settles, in their order there."""
+    """The fields of a `Result` that a repair settles."""
 
     status: Status
     calls: list[Call]

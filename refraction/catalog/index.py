@@ -1,4 +1,4 @@
-"""Ways to find a few tools among many, each built on first use."""
+"""Ways to find a few tools among many, most of them built on first use."""
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -10,6 +10,7 @@ from refraction.model.names import fold, segments, stems, words
 class Index:
     def __init__(self, tools: tuple[Tool, ...]) -> None:
         self.tools = tools
+        self.by_exact_name = {tool.name: tool for tool in tools}
 
     @cached_property
     def folded_names(self) -> list[str]:

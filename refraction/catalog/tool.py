@@ -43,6 +43,10 @@ class Tool:
         return text_stems(self.description)
 
     @cached_property
+    def parameters(self) -> frozenset[str]:
+        return frozenset(self.input.properties)
+
+    @cached_property
     def parameter_descriptions(self) -> frozenset[str]:
         return frozenset(filter(None, (schema.description for schema in self.input.properties.values())))
 

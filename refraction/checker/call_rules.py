@@ -11,7 +11,7 @@ from refraction.catalog import Schema, Tool
 from refraction.checker.conditions import needed_by, told
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
-from refraction.model.issues import Issue
+from refraction.model.issues import Issue, any_error
 from refraction.model.values import Json, Path, show_path, show_value
 
 _MAX_CHOICES = 800
@@ -35,20 +35,20 @@ def tool_names(flow: Flow) -> Iterator[Issue]:
             yield Issue(code="unknown-tool", step=index, found=step.name, message=message)
 
 
-def arguments(flow: Flow) -> Iterator[Issue]:
+def arguments(flow: Flow) -> list[Issue]:
+    issues: list[Issue] = []
     overrides = flow.policy.tools
     for index, tool in enumerate(flow.tools):
         if tool is None:
             continue
         given = flow.steps[index].arguments
         withheld = flow.policy.for_tool(tool.name).withheld_parameters if overrides else ()
-        schema = tool.input
-        is_declared = not withheld and schema.properties.keys() >= given.keys()
-        if not (is_declared and (schema.validator.is_valid(given) or _fits_but_for_references(flow, index, tool))):
-            found = list(_argument_issues(flow, index, tool, withheld))
-            yield from found
-            if tool.has_joint_rules and all(issue.severity == "warning" for issue in found):
-                yield from _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
+        is_declared = not withheld and tool.parameters.issuperset(given)
+        if not (is_declared and (tool.input.validator.is_valid(given) or _fits_but_for_references(flow, index, tool))):
+            issues += (found := [*_argument_issues(flow, index, tool, withheld)])
+            if tool.has_joint_rules and not any_error(found):
+                issues += _joint_issues(flow, index, tool, withheld, {issue.path[0] for issue in found})
+    return issues
 
 
 def _fits_but_for_references(flow: Flow, index: int, tool: Tool) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from operator import attrgetter
 from typing import NamedTuple
 
 from refraction.catalog import Tool
@@ -29,7 +28,7 @@ _ORDINARY = re.compile(
 )
 """Most values are a word, a name or a date, and have no sign that calls for a closer look."""
 _HOLDERS = (dict, list, str)
-_name, _label, _new_tuple = attrgetter("name"), attrgetter("label"), tuple.__new__
+_new_tuple = tuple.__new__
 
 
 class Use(NamedTuple):
@@ -50,12 +49,16 @@ class Flow:
     def __init__(self, steps: Sequence[Step], context: Context, pending: Collection[str] = ()) -> None:
         self.steps = steps
         self.context = context
-        self.catalog = catalog = context.catalog
+        self.catalog = context.catalog
         self.memory = memory = context.memory
         self.policy = policy = context.policy
         self.pending = pending
-        self.tools: list[Tool | None] = [*map(catalog.get, map(_name, steps))]
-        self.labels: list[str | None] = [(label and label.strip("$")) or None for label in map(_label, steps)]
+        self.tools: list[Tool | None] = []
+        self.labels: list[str | None] = []
+        tools = context.catalog.index.by_exact_name
+        for step in steps:
+            self.tools.append(tools.get(step.name))
+            self.labels.append(((label := step.label) and label.strip("$")) or None)
         self.references_on = bool(memory or any(self.labels)) if policy.references is None else policy.references
         self._memory_shapes: dict[str, Shape] = {}
         unread = self._scan()
@@ -121,7 +124,7 @@ class Flow:
                 if type(value) is not str:
                     for path, text in strings(value, (name,)) if isinstance(value, _HOLDERS) else ():
                         self._scan_text(index, path, text, visible, unread)
-                elif is_settled and value[:1] == "$" and (whole := as_whole(value)) and whole.label in visible:
+                elif "$" in value and is_settled and (whole := as_whole(value)) and whole.label in visible:
                     self.deferred.add(value)  # by far the commonest reference
                     uses.append(_new_tuple(Use, (index, (name,), whole, True, visible[whole.label])))
                 elif (

@@ -22,7 +22,7 @@ def references(flow: Flow, *, warnings: bool) -> list[Issue]:
         step, path, reference, whole, source = use
         if source is None:
             issues.append(_unbound(flow, use))
-        elif (given := flow.shape(source).types_at(reference.keys)) is None:
+        elif (given := flow.shape(source).types_at(keys := reference.keys)) is None:
             issues.append(_unreadable(flow, use, source))
         elif (tool := flow.tools[step]) is None:
             continue
@@ -31,7 +31,7 @@ def references(flow: Flow, *, warnings: bool) -> list[Issue]:
                 issues.append(_issue(use, "is null in the memory, where a value is needed", code="null-reference"))
         elif warnings:
             fed = tool.input.properties.get(path[0]) if len(path) == 1 else None  # type: ignore[arg-type]
-            if not fed or EACH in reference.keys or (whole and given != fed.types):
+            if not fed or EACH in keys or (whole and given != fed.types):
                 issues += _mistyped(use, given, tool.input)
     return issues
 

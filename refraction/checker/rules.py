@@ -8,8 +8,9 @@ from refraction.model.issues import Issue
 
 def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     """The issues in the order of their steps. Without `warnings`, the rules that only warn are skipped."""
-    issues = [*call_rules.tool_names(flow)] if None in flow.tools or flow.policy.tools else []
-    issues += call_rules.arguments(flow)
+    issues = call_rules.arguments(flow)
+    if None in flow.tools or flow.policy.tools:
+        issues[:0] = call_rules.tool_names(flow)
     if flow.markup:
         issues += call_rules.swallowed_arguments(flow)
     issues += suspect_values(flow)

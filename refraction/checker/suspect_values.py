@@ -33,7 +33,8 @@ _MIN_SLIPPED = 5
 """Shorter keys are often a letter apart by chance."""
 
 
-def suspect_values(flow: Flow) -> Iterator[Issue]:
+def suspect_values(flow: Flow) -> list[Issue]:
+    issues: list[Issue] = []
     is_marked = flow.may_be_blank or flow.context.history
     for index, tool in enumerate(flow.tools):
         if tool is None or not (is_marked or tool.nesting_parameters or tool.input.format_validator):
@@ -45,7 +46,8 @@ def suspect_values(flow: Flow) -> Iterator[Issue]:
             if name in names or name in tool.nesting_parameters:
                 signature = tool.signature(given)
                 if schema := signature.properties.get(name) or signature.extras:
-                    yield from suspicions(flow, index, name, given[name], schema, required=name in signature.required)
+                    issues += suspicions(flow, index, name, given[name], schema, required=name in signature.required)
+    return issues
 
 
 def suspicions(flow: Flow, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> list[Issue]:

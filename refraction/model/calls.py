@@ -1,6 +1,6 @@
 """A call as the model wrote it, and as it comes out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -15,8 +15,6 @@ RESULT_STEP = "var_result"
 """NESTFUL's closing step. It names what the sequence returns, and is no tool."""
 
 R = TypeVar("R", bound="Record")
-_ALL_GIVEN: dict[type, set[str]] = {}
-"""The records of a kind can share this set, since they are frozen and a copy gets its own."""
 # For `unchecked`: the setters of the slots themselves, which skip the work of a frozen model's `__setattr__`.
 _new = object.__new__
 _set_fields, _set_given, _set_extra, _set_private = (
@@ -26,7 +24,11 @@ _set_fields, _set_given, _set_extra, _set_private = (
 
 
 def worst(statuses: Iterable[Status]) -> Status:
-    return max(statuses, key=STATUSES.index, default="valid")
+    found = {*statuses}
+    for status in STATUSES[:0:-1]:
+        if status in found:
+            return status
+    return "valid"
 
 
 class Record(BaseModel):
@@ -35,17 +37,22 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-def unchecked(kind: type[R], fields: dict[str, Any]) -> R:
-    """A record from all its fields, in their order, and known to be right.
+def unchecked(kind: type[R]) -> Callable[[dict[str, Any]], R]:
+    """A maker of records from all their fields, in their order, and known to be right.
 
     Validating these again would be a fifth of the time of a valid call, and `model_construct` is slower still.
     """
-    record = _new(kind)
-    _set_fields(record, fields)
-    _set_given(record, _ALL_GIVEN.get(kind) or _ALL_GIVEN.setdefault(kind, {*fields}))
-    _set_extra(record, None)
-    _set_private(record, None)
-    return record
+    given = set(kind.model_fields)  # the records can share it, since they are frozen and a copy gets its own
+
+    def make(fields: dict[str, Any]) -> R:
+        record = _new(kind)
+        _set_fields(record, fields)
+        _set_given(record, given)
+        _set_extra(record, None)
+        _set_private(record, None)
+        return record
+
+    return make
 
 
 class Step(Record):
@@ -72,5 +79,10 @@ class Call(Step):
         return self.status in RUNNABLE
 
 
+new_step, _new_call = unchecked(Step), unchecked(Call)
+
+
 def as_call(step: Step, status: Status, number: int) -> Call:
-    return unchecked(Call, dict(step.__dict__, arguments=step.arguments.copy(), status=status, step=number))
+    fields = step.__dict__.copy()
+    fields["arguments"], fields["status"], fields["step"] = fields["arguments"].copy(), status, number
+    return _new_call(fields)

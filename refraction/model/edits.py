@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from refraction.model.calls import Record, Step, unchecked
+from refraction.model.calls import Record, Step, new_step, unchecked
 from refraction.model.values import Json, Path, get_at, with_value
 
 Grade: TypeAlias = Literal["safe", "likely", "unsure"]
@@ -43,6 +43,9 @@ class Edit(Record):
     reason: str
 
 
+_new_edit = unchecked(Edit)
+
+
 @dataclass(slots=True, eq=False)
 class Change:
     """An edit that has not passed the gate yet, and so has no grade."""
@@ -56,14 +59,24 @@ class Change:
     reason: str = ""
 
     def as_edit(self, grade: Grade, reason: str) -> Edit:
-        place = {"kind": self.kind, "step": self.step, "path": self.path, "before": self.before, "after": self.after}
-        return unchecked(Edit, place | {"grade": grade, "cost": self.cost, "reason": reason})
+        return _new_edit(
+            {
+                "kind": self.kind,
+                "step": self.step,
+                "path": self.path,
+                "before": self.before,
+                "after": self.after,
+                "grade": grade,
+                "cost": self.cost,
+                "reason": reason,
+            }
+        )
 
 
 def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[int, Step]:
     """The edited steps by their numbers, in running order."""
     edited = dict(enumerate(steps))
-    order = list(edited)
+    order = [*edited]
     for edit in edits:
         number = edit.step
         if edit.kind == "parse" or number is None:
@@ -77,7 +90,7 @@ def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[int, S
             order.remove(number)
         else:
             edited[number] = apply_to_step(edited[number], edit)
-    return {number: edited[number] for number in order}
+    return edited if order == [*edited] else {number: edited[number] for number in order}
 
 
 def apply_to_step(step: Step, edit: Edit | Change) -> Step:
@@ -96,4 +109,4 @@ def apply_to_step(step: Step, edit: Edit | Change) -> Step:
         arguments = with_value(arguments, parent, changed)
     else:
         arguments = with_value(arguments, edit.path, edit.after)
-    return unchecked(Step, {"name": name, "arguments": arguments, "label": label, "id": step.id})
+    return new_step({"name": name, "arguments": arguments, "label": label, "id": step.id})

@@ -83,7 +83,7 @@ class Held:
 
 
 class Origin(NamedTuple):
-    snapshot: bytes | Held | str | None = None
+    snapshot: bytes | Held | str | list[Any] | dict[str, Any] | None = None
     places: tuple[Place, ...] | None = ()
     """One for each step. None if the input is a list of plain call objects."""
     namespaces: Mapping[str, str] = {}
@@ -93,7 +93,7 @@ class Origin(NamedTuple):
         """The input as it was when it was parsed."""
         if isinstance(self.snapshot, bytes):  # only those that `snapshot_of` made: an input of bytes is pickled too
             return pickle.loads(self.snapshot)
-        return self.snapshot.restore() if isinstance(self.snapshot, Held) else self.snapshot
+        return self.snapshot.restore() if isinstance(self.snapshot, Held) else _copied(self.snapshot)
 
     def place(self, step: int) -> Place:
         return Place((step,), Form()) if self.places is None else self.places[step]

@@ -6,7 +6,7 @@ Each reader gives what the general one would, or None to leave the input to it.
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
-from refraction.model.calls import Step, unchecked
+from refraction.model.calls import Step, new_step
 from refraction.model.policy import Limits
 from refraction.model.values import Path
 from refraction.parser.faults import Fault
@@ -34,27 +34,34 @@ _CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), (
 
 
 def read_well_formed(source: list[Any] | dict[str, Any], catalog: Catalog, limits: Limits) -> Parsed | None:
-    items = source if isinstance(source, list) else [source]
-    if steps := _plain_steps(items, catalog, limits):
-        return Parsed(steps, (), (), Origin(snapshot_of(source), None if items is source else _ALONE))
+    items = source if type(source) is list else [source]
+    copier = Copier(limits)
+    if steps := _plain_steps(items, catalog, copier):
+        places = None if items is source else _ALONE
+        if not copier.is_flat:
+            return Parsed(steps, (), (), Origin(snapshot_of(source), places))
+        copies = [*map(dict.copy, items)]  # flat arguments are copied already, which is all that a snapshot would do
+        for call, step in zip(copies, steps):
+            call["arguments"] = step.arguments
+        return Parsed(steps, (), (), Origin(copies if items is source else copies[0], places))
     if len(items) != 1:
         return None
     inside, message = _message_in(items[0])
     calls = _chat_calls(message, limits)
-    if not calls or not (steps := _plain_steps(calls, catalog, limits)):
+    if not calls or not (steps := _plain_steps(calls, catalog, Copier(limits))):
         return None
     holder = (0, *inside, "tool_calls") if items is source else (*inside, "tool_calls")
     places = tuple(Place((*holder, number), _CHAT_FORM) for number in range(len(steps)))
     return Parsed(steps, [], [], Origin(snapshot_of(source), places, catalog.index.declared_namespaces))
 
 
-def _plain_steps(calls: list[Any], catalog: Catalog, limits: Limits) -> list[Step] | None:
+def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier) -> list[Step] | None:
     """From `{name, arguments, label}` dicts."""
-    if len(calls) > limits.steps:
+    if len(calls) > copier.limits.steps:
         return None
-    copy, steps, call_id = Copier(limits).copy_object, [], None
+    copy, tools, steps, call_id = copier.copy_object, catalog.index.by_exact_name, [], None
     for call in calls:
-        if type(call) is not dict or not call.keys() <= _PLAIN_KEYS:
+        if type(call) is not dict or not _PLAIN_KEYS.issuperset(call):
             return None
         name, arguments, label, call_id = call.get("name"), call.get("arguments"), call.get("label"), call.get("id")
         if not (
@@ -62,14 +69,14 @@ def _plain_steps(calls: list[Any], catalog: Catalog, limits: Limits) -> list[Ste
             and type(arguments) is dict
             and 0 < len(name) < 1000
             and name.isascii()
-            and (name in catalog or not may_hold_more(name))
+            and (name in tools or not may_hold_more(name))
             and "tool_uses" not in arguments
             and (label is None or (type(label) is str and label.isascii()))
             and (call_id is None or (type(call_id) is str and call_id.isascii()))
         ):
             return None
         try:
-            steps.append(unchecked(Step, {"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
+            steps.append(new_step({"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
         except Fault:
             return None
     return None if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))) else steps

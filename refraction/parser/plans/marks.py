@@ -58,7 +58,7 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
     for step in steps[1:]:
         for value in step.arguments.values():
             if type(value) is str:
-                if (value[:1].isalnum() and _MARKS.isdisjoint(value)) or (value[:1] == "$" and as_whole(value)):
+                if as_whole(value) if "$" in value else value.isalnum() or (value[:1].isalnum() and _MARKS.isdisjoint(value)):
                     continue
                 if _hints(value) or (step.id and _is_keyed_id(value, steps)):
                     return True

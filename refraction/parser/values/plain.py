@@ -19,11 +19,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 class Copier:
     """Copies the values of one input. It counts their size, since shared parts can make a small object a huge tree."""
 
-    __slots__ = ("limits", "room")
+    __slots__ = ("is_flat", "limits", "room")
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.room = limits.input_bytes
+        self.is_flat = True
+        """Whether each object so far held only scalars of JSON's own types, so that its copy is exact."""
 
     def spend(self, size: int) -> None:
         self.room -= size
@@ -40,6 +42,7 @@ class Copier:
         if kind is dict or kind is list or kind is tuple:
             if depth > self.limits.depth:
                 raise limit_exceeded("depth", self.limits.depth)
+            self.is_flat = False
             if kind is dict:
                 return self.copy_object(value, depth + 1)
             self.spend(len(value))
@@ -51,6 +54,7 @@ class Copier:
             if not math.isfinite(value):
                 raise not_json(f"{value} is not a JSON number")
         elif value is not None and kind is not bool:
+            self.is_flat = False
             return self.copy(_as_builtin(value), depth)
         return value
 
