@@ -1,5 +1,6 @@
 """Check, propose, solve, gate, apply, recheck. A sequence goes through these once, and only forwards."""
 
+from operator import attrgetter
 import dataclasses
 from itertools import count, repeat
 
@@ -12,6 +13,8 @@ from refraction.checker.conduct import conduct_issues, is_watched
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
+
+_CODE = attrgetter("code")
 
 
 def outcome_of(request: Request) -> Outcome:
@@ -41,20 +44,23 @@ def _faults_of_form(request: Request, flow: Flow) -> list[Issue]:
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
     """Run each stage that the request calls for. The stages of plans are imported only then."""
-    revision = Revision(request, _first_round(request, issues))
+    revision = Revision(request, _first_round(request, issues) if request.answers else None)
     revision.issues += issues
+    codes = {*map(_CODE, issues)}
     if request.tidying == "compress":
         from refraction.api.stages.tidying import compress
 
         compress(revision)
     else:
-        if request.links is not None or any(issue.code in ("stand-in", "unknown-label") for issue in issues):
+        if request.links is not None or "stand-in" in codes or "unknown-label" in codes:
             from refraction.api.stages.connection import connect
 
             if connect(revision, flow):
                 flow = revision.flow
                 issues = request.readable(find_issues(flow))
-        repair_calls(revision, flow, [issue for issue in issues if issue.code not in PLAN_CODES])
+        if not PLAN_CODES.isdisjoint(codes):
+            issues = [issue for issue in issues if issue.code not in PLAN_CODES]
+        repair_calls(revision, flow, issues)
     if request.tidying in ("shorten", "replan"):
         from refraction.api.stages.tidying import shorten
 
@@ -71,7 +77,7 @@ def _first_round(request: Request, issues: list[Issue]) -> Revision | None:
 
     An answer must never reach another question than its own, and no state is kept between the rounds.
     """
-    if not request.answers or (all(verdicts_in(request.answers).values()) and not _is_planned(request)):
+    if all(verdicts_in(request.answers).values()) and not _is_planned(request):
         return None
     unanswered = dataclasses.replace(request, answers={})
     return revise(unanswered, unanswered.flow(), issues)

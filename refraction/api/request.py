@@ -51,6 +51,8 @@ class Request(Context):
         return [issue for issue in issues if issue.step not in unreadable]
 
     def unreadable_steps(self) -> set[int]:
+        if not self.parsed.issues:
+            return set()
         steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}
         return set(range(len(self.parsed.steps))) if None in steps else {step for step in steps if step is not None}
 

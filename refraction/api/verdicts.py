@@ -1,5 +1,6 @@
 """The final judge: it replays what has passed the gate, checks the outcome afresh, and gives each call its status."""
 
+from operator import attrgetter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
 from refraction.optimizer.planning.ordering import ordering_issues, waits
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
+_SOURCE = attrgetter("source")
 _REFUSED = "This reading was refused: {}."
 
 
@@ -52,35 +54,50 @@ def _idle_settings(flow: Flow) -> Iterator[Issue]:
 def judge(revision: Revision, as_written: list[Issue] | None = None) -> Outcome:
     """A step of None stands for every step. `as_written` is the input's conduct, if that is known already."""
     request, cleared = revision.request, revision.cleared()
-    edits, questions = cleared.edits, [*cleared.confirms, *revision.asks]
-    questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
-    rejected = {*revision.rejected, *(change.step for change in cleared.barred)}
-    misread = (change for change in cleared.barred if change.kind == "parse")
-    refusals = [Issue(code="refused-reading", step=one.step, message=_REFUSED.format(one.reason)) for one in misread]
+    edits, questions = cleared.edits, cleared.confirms + revision.asks
+    if cleared.confirms and revision.asks:
+        questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
     steps = replay(request.parsed.steps, edits)
-    numbers = list(steps)
-    flow = Flow(list(steps.values()), request, {ask.id for ask in revision.asks})
-    planned = plan_issues(flow)
+    numbers = [*steps]
+    flow = Flow([*steps.values()], request, revision.asked_at.keys())
+    issues, rejected = [*request.parsed.issues], revision.rejected.copy()
+    for change in cleared.barred:
+        rejected.add(change.step)
+        if change.kind == "parse":
+            issues.append(Issue(code="refused-reading", step=change.step, message=_REFUSED.format(change.reason)))
+    issues += revision.issues
+
+    verdicts: dict[int | None, Status] = {}
+    cost = 0
+    for edit in edits:
+        verdicts[edit.step] = "repaired"
+        cost += edit.cost
+    if questions or cleared.waiting or flow.waiting:
+        asking = (*cleared.waiting, *(numbers[place] for place in flow.waiting), *(one.step for one in questions))
+        verdicts |= dict.fromkeys(asking, "needs_input")
     recheck = len(edits) > len(request.parsed.notes) or any_error(revision.issues)
-    remaining = [
-        issue.model_copy(update={"step": numbers[issue.step]})
-        for issue in (*(find_issues(flow, warnings=False) if recheck else ()), *planned)
-        if issue.severity == "error" and issue.step is not None and numbers[issue.step] not in rejected
-    ]
-    verdicts: dict[int | None, Status] = {edit.step: "repaired" for edit in edits}
-    asking = (*cleared.waiting, *(numbers[place] for place in flow.waiting), *(one.step for one in questions))
-    verdicts |= dict.fromkeys(asking, "needs_input")
-    verdicts |= dict.fromkeys((*rejected, *(issue.step for issue in remaining)), "rejected")
-    # A goal that is out of reach fails the sequence, but is no fault of any call in it.
-    missed = [issue for issue in planned if issue.step is None and issue.severity == "error"]
-    issues = [*request.parsed.issues, *refusals, *revision.issues]
-    seen = set(map(_identity, issues)) if remaining or missed else ()
-    issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
+    found = (find_issues(flow, warnings=False) if recheck else []) + plan_issues(flow)
+    is_missed = False
+    if found:
+        errors = [issue for issue in found if issue.severity == "error"]
+        remaining = [_renumbered(issue, numbers) for issue in errors if issue.step is not None]
+        remaining = [issue for issue in remaining if issue.step not in rejected]
+        rejected.update(issue.step for issue in remaining)
+        # A goal that is out of reach fails the sequence, but is no fault of any call in it.
+        missed = [issue for issue in errors if issue.step is None]
+        seen, is_missed = set(map(_identity, issues)), bool(missed)
+        issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
+    for number in rejected:
+        verdicts[number] = "rejected"
     if is_watched(request):
         issues += _conduct(flow, numbers, verdicts, None if verdicts else as_written)
-    status = "rejected" if missed else worst(verdicts.values())
-    cost = sum(edit.cost for edit in edits)
+    status = "rejected" if is_missed else worst(verdicts.values())
     return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, cost, revision.optimal)
+
+
+def _renumbered(issue: Issue, numbers: list[int]) -> Issue:
+    """A check knows a step by its place, and a result by its number."""
+    return issue.model_copy(update={"step": numbers[issue.step or 0]})
 
 
 def _conduct(
@@ -95,7 +112,7 @@ def _conduct(
         found, known = known or conduct_issues(flow, faulty, held), None
         for issue in found:
             number = numbers[issue.step or 0]
-            issues[number, issue.path, issue.message] = issue.model_copy(update={"step": number})
+            issues[number, issue.path, issue.message] = _renumbered(issue, numbers)
             if issue.severity == "error":
                 held.add(issue.step or 0)
                 status: Status = "needs_input" if issue.code in HOLDING else "rejected"
@@ -107,16 +124,17 @@ def _conduct(
 
 def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -> list[Call]:
     """A call that depends on a blocked one is blocked too."""
-    overall, all_run = verdicts.get(None, "valid"), worst(verdicts.values()) in RUNNABLE
+    overall = verdicts.get(None, "valid")
+    if worst(verdicts.values()) in RUNNABLE:
+        return [as_call(step, verdicts.get(number, overall), number) for number, step in zip(numbers, flow.steps)]
     awaited = grouped((wait.step, wait.after) for wait in waits(flow)) if flow.policy.ordering else {}
     calls: list[Call] = []
-    for number, step, uses in zip(numbers, flow.steps, flow.uses, strict=True):
-        status = verdicts.get(number, overall)
-        if not all_run:
-            sources = (*(use.source for use in uses), *awaited.get(len(calls), ()))
-            upstream = [calls[source].status for source in sources if isinstance(source, int)]
-            status = worst((overall, status, *(other for other in upstream if other not in RUNNABLE)))
-        calls.append(as_call(step, status, number))
+    for place, number in enumerate(numbers):
+        statuses = [overall, verdicts.get(number, overall)]
+        for source in (*map(_SOURCE, flow.uses[place]), *awaited.get(place, ())):
+            if isinstance(source, int) and calls[source].status not in RUNNABLE:
+                statuses.append(calls[source].status)
+        calls.append(as_call(flow.steps[place], worst(statuses), number))
     return calls
 
 

@@ -1,5 +1,6 @@
 """Turns the chosen moves into fixes, and their changes in the order in which they are replayed."""
 
+from refraction.model.references import show_reference
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from refraction.catalog import Schema, Tool
@@ -10,9 +11,8 @@ from refraction.differ.wiring import Wiring
 from refraction.gate.decision import grade_of
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
-from refraction.model.edits import Change
+from refraction.model.edits import Change, EditKind
 from refraction.model.fixes import Fix
-from refraction.model.grouping import grouped
 from refraction.model.memory import as_text
 from refraction.model.values import Json, Path, canonical, get_at, with_value
 from refraction.optimizer import moves
@@ -20,7 +20,6 @@ from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.moves import Choice, Insertion, Output, Pass, Read, Supply
 from refraction.optimizer.workspace import Workspace
 
-_Caused = tuple[Change, list[Choice]]
 
 
 class Editor:
@@ -31,21 +30,31 @@ class Editor:
         self.choices = choices
         self.wiring = wiring = Wiring(space.flow, choices)
         self.asker = asker = Asker(space, wiring, first_ids)
-        self.causes = dict(_placements(wiring, asker))
+        self.causes = dict(_placements(wiring, asker)) if wiring.hoisted else {}
         """Each change, with the choices behind it."""
-        by_step = grouped((choice.move.step, choice) for choice in choices)
-        for index, step in enumerate(written):
-            if index in by_step or wiring.relabelled or any(use in wiring.reads for use in space.flow.uses[index]):
-                self.causes.update(_StepEditor(self, index, step, by_step.get(index, [])).changes())
+        by_step: dict[int, list[Choice]] = {}
+        for choice in choices:
+            by_step.setdefault(choice.move.step, []).append(choice)
+        for use in wiring.reads:
+            by_step.setdefault(use.step, [])
+        for index in range(len(written)) if wiring.relabelled else sorted(by_step):
+            _StepEditor(self, index, written[index], by_step.get(index, [])).edit()
         self._attach_silent()
 
     def fixes(self) -> list[Fix]:
         """A choice's cost goes to its first change."""
         made: dict[Choice, list[Change]] = {}
         for change, causes in self.causes.items():
-            change.cost = sum(choice.cost for choice in set(causes) if choice not in made)
-            change.reason = change.reason or "; ".join(dict.fromkeys(filter(None, (one.reason for one in causes))))
-            for choice in dict.fromkeys((*causes, *filter(None, map(self._ground, causes)))):
+            behind = dict.fromkeys(causes)
+            reasons: dict[str, None] = {}
+            for choice in [*behind]:
+                change.cost += 0 if choice in made else choice.cost
+                if choice.reason:
+                    reasons[choice.reason] = None
+                if (self.wiring.tools or self.wiring.inserted) and (ground := self._ground(choice)):
+                    behind[ground] = None
+            change.reason = change.reason or "; ".join(reasons)
+            for choice in behind:
                 made.setdefault(choice, []).append(change)
         return [choice.fix(changes, self._holds(choice, changes)) for choice, changes in made.items()]
 
@@ -60,6 +69,8 @@ class Editor:
 
     def _holds(self, choice: Choice, changes: list[Change]) -> list[int]:
         """A confirm on a producer stops its readers too."""
+        if len(changes) == 1:
+            return [changes[0].step]
         first, *others = dict.fromkeys(change.step for change in changes)
         is_producer = first in self.wiring.inserted or (
             isinstance(choice.move, moves.Bind) and first == choice.move.source
@@ -68,7 +79,10 @@ class Editor:
 
     def _attach_silent(self) -> None:
         """A choice can get its way through another's change, such as a new label. Its cost and doubt go there."""
-        owners = {choice: causes for causes in reversed(self.causes.values()) for choice in causes}
+        owners: dict[Choice, list[Choice]] = {}
+        for causes in self.causes.values():
+            for choice in causes:
+                owners.setdefault(choice, causes)
         for choice in self.choices if self.causes else ():
             if choice not in owners and (choice.cost or not is_certain(choice.signals)):
                 own = self.wiring.reads.get(choice.move.use, (None, []))[1] if isinstance(choice.move, Read) else []
@@ -76,9 +90,9 @@ class Editor:
                 next(related, next(iter(self.causes.values()))).append(choice)
 
 
-def _placements(wiring: Wiring, asker: Asker) -> Iterator[_Caused]:
+def _placements(wiring: Wiring, asker: Asker) -> Iterator[tuple[Change, list[Choice]]]:
     current = list(range(len(wiring.flow.steps)))
-    for position, number in enumerate(wiring.order) if wiring.hoisted else ():
+    for position, number in enumerate(wiring.order):
         if number in wiring.inserted:
             insertion, choice = wiring.inserted[number]
             tool = insertion.tool
@@ -102,6 +116,7 @@ class _StepEditor:
         self.flow = editor.space.flow
         self.wiring = editor.wiring
         self.asker = editor.asker
+        self.causes = editor.causes
         self.index = index
         self.step = step
         self.choices = choices
@@ -110,85 +125,93 @@ class _StepEditor:
         self.rewritten: set[str] = set()
         self.renamed: dict[str | int, str | None] = {}
 
-    def changes(self) -> Iterator[_Caused]:
-        yield from self._names()
-        yield from self._references()
+    def edit(self) -> None:
+        """Add the step's changes to the editor's."""
+        self._names()
+        asks: dict[str | Use, Choice] = {}
+        for choice in self.choices:
+            if isinstance(choice.move, moves.Ask):
+                asks[choice.move.target] = choice
+        if asks or self.wiring.reads or self.wiring.relabelled:
+            self._references(asks)
         for choice in self.choices:
             move = choice.move
-            if isinstance(move, Pass) and (move.mend.reason or move.mend.holes):
-                yield from self._value(choice, move)
+            if isinstance(move, Pass):
+                if move.mend.reason or move.mend.holes:
+                    self._value(choice, move)
             elif isinstance(move, Supply):
-                value = self.wiring.value(move.value)
-                yield Change("add_argument", self.index, (move.parameter,), None, value), [choice]
+                self._add(choice, "add_argument", (move.parameter,), None, self.wiring.value(move.value))
             elif isinstance(move, moves.Ask) and isinstance(move.target, str):
-                value, reason = self.asker.value(self.index, self.tool, (move.target,), self._schema((move.target,)))
-                yield Change("add_argument", self.index, (move.target,), None, value, reason=reason), [choice]
+                path = (move.target,)
+                self._add(choice, "add_argument", path, None, *self.asker.value(self.index, self.tool, path, self._schema(path)))
 
-    def _names(self) -> Iterator[_Caused]:
-        index, step = self.index, self.step
-        if cause := self.wiring.relabelled.get(index):
-            yield Change("set_label", index, (), step.label, self.wiring.labels[index]), [cause]
+    def _add(self, cause: Choice, kind: EditKind, path: Path, before: Json, after: Json, reason: str = "") -> None:
+        self.causes[Change(kind, self.index, path, before, after, 0, reason)] = [cause]
+
+    def _names(self) -> None:
+        if cause := self.wiring.relabelled.get(self.index):
+            self._add(cause, "set_label", (), self.step.label, self.wiring.labels[self.index])
         for choice in self.choices:
             move = choice.move
-            if isinstance(move, moves.Rewrite):
-                yield Change(move.kind, index, move.path, get_at(self.arguments, move.path), move.after), [choice]
-                self.arguments = with_value(self.arguments, move.path, move.after)
+            if isinstance(move, Pass):
+                if move.argument != move.parameter:
+                    self.renamed[move.argument] = move.parameter
+                    self._add(choice, "rename_argument", (move.argument,), move.argument, move.parameter)
             elif isinstance(move, moves.CallTool):
                 self.tool = self.flow.catalog[move.name]
-                yield Change("rename_tool", index, (), step.name, move.name), [choice]
+                self._add(choice, "rename_tool", (), self.step.name, move.name)
             elif isinstance(move, moves.Drop):
                 self.renamed[move.argument] = None
-                yield Change("drop_argument", index, (move.argument,), self.arguments[move.argument], None), [choice]
-            elif isinstance(move, Pass) and move.argument != move.parameter:
-                self.renamed[move.argument] = move.parameter
-                yield Change("rename_argument", index, (move.argument,), move.argument, move.parameter), [choice]
-        names = ((self.renamed.get(name, name), value) for name, value in self.arguments.items())
-        self.arguments = {name: value for name, value in names if name is not None}
+                self._add(choice, "drop_argument", (move.argument,), self.arguments[move.argument], None)
+            elif isinstance(move, moves.Rewrite):
+                self._add(choice, move.kind, move.path, get_at(self.arguments, move.path), move.after)
+                self.arguments = with_value(self.arguments, move.path, move.after)
+        if renamed := self.renamed:
+            given = self.arguments.items()
+            self.arguments = {new: value for name, value in given if (new := renamed.get(name, name)) is not None}
 
-    def _references(self) -> Iterator[_Caused]:
+    def _references(self, asks: Mapping[str | Use, Choice]) -> None:
         """One edit for each string, however many of its references change."""
-        asks = {choice.move.target: choice for choice in self.choices if isinstance(choice.move, moves.Ask)}
-        by_path: dict[Path, list[Use]] = {}
+        by_path: dict[Path, list[tuple[Use, str | None, list[Choice]]]] = {}
         for use in self.flow.uses[self.index]:
-            if (name := self.renamed.get(use.path[0], use.path[0])) is not None:
-                by_path.setdefault((name, *use.path[1:]), []).append(use)
-        for path, uses in by_path.items():
+            if (name := self.renamed.get(use.path[0], use.path[0])) is None:
+                continue
+            piece, causes = (None, [asks[use]]) if use in asks else self._reread(use)
+            if causes:
+                by_path.setdefault((name, *use.path[1:]), []).append((use, piece, causes))
+        for path, changed in by_path.items():
             text = get_at(self.arguments, path)
-            change, causes = Change("set_reference", self.index, path, text), list[Choice]()
-            pieces, position = [], 0
-            for use in uses:
+            pieces, position, reason = [], 0, ""
+            behind: list[Choice] = []
+            for use, piece, causes in changed:
                 _, _, start, end = use.reference
-                if use in asks:
-                    piece, change.reason = self.asker.value(
-                        self.index, self.tool, path, self._schema(path), None if use.whole else start
-                    )
-                    causes.append(asks[use])
-                else:
-                    piece = self._reread(use, causes) or text[start:end]
-                pieces += [text[position:start], piece]
+                if piece is None:
+                    schema = self._schema(path)
+                    piece, reason = self.asker.value(self.index, self.tool, path, schema, None if use.whole else start)
+                pieces += text[position:start], piece
                 position = end
-            change.after = pieces[1] if uses[0].whole else "".join(map(as_text, pieces)) + text[position:]
-            if change.after != text:
-                self.arguments = with_value(self.arguments, path, change.after)
-                self.rewritten.add(as_text(change.after))
-                yield change, causes
+                behind += causes
+            after = piece if use.whole else "".join(map(as_text, pieces)) + text[position:]
+            if after != text:
+                self.arguments = with_value(self.arguments, path, after)
+                self.rewritten.add(as_text(after))
+                self.causes[Change("set_reference", self.index, path, text, after, 0, reason)] = behind
 
-    def _reread(self, use: Use, found: list[Choice]) -> str | None:
-        """The new text of a reference, if it changes."""
+    def _reread(self, use: Use) -> tuple[str | None, list[Choice]]:
+        """The new text of a reference and the choices behind it, if it changes."""
         wiring = self.wiring
         if use in wiring.reads:
             output, causes = wiring.reads[use]
         elif use.source in wiring.relabelled and isinstance(use.source, int):
             output, causes = Output(use.source, use.reference.keys), [wiring.relabelled[use.source]]
         else:
-            return None
-        same_label = wiring.label(output.source) == use.reference.label
-        if same_label and output.keys == use.reference.keys:
-            return None
-        found += causes[-1:] if same_label else causes
-        return wiring.reference(output)
+            return None, []
+        label = wiring.label(output.source)
+        if label != use.reference.label:
+            return show_reference(label or "", output.keys), causes
+        return (None, []) if output.keys == use.reference.keys else (show_reference(label, output.keys), causes[-1:])
 
-    def _value(self, choice: Choice, move: Pass) -> Iterator[_Caused]:
+    def _value(self, choice: Choice, move: Pass) -> None:
         name, before = move.parameter, self.arguments[move.parameter]
         mended = move.mend
         if before is not self.flow.steps[self.index].arguments[move.argument]:
@@ -198,14 +221,14 @@ class _StepEditor:
             inner = _narrowest(before, mended.value)
             after = get_at(mended.value, inner)
             reason = mended.reason if move.argument != name else "; ".join(filter(None, (mended.reason, choice.reason)))
-            yield Change("set_value", self.index, (name, *inner), get_at(before, inner), after, reason=reason), [choice]
+            self._add(choice, "set_value", (name, *inner), get_at(before, inner), after, reason)
         for hole in mended.holes:
             path = (name, *hole)
             value, reason = self.asker.value(self.index, self.tool, path, move.schema.at(hole))
             try:
-                yield Change("set_value", self.index, path, get_at(mended.value, hole), value, reason=reason), [choice]
+                self._add(choice, "set_value", path, get_at(mended.value, hole), value, reason)
             except KeyError:
-                yield Change("add_argument", self.index, path, None, value, reason=reason), [choice]
+                self._add(choice, "add_argument", path, None, value, reason)
 
     def _schema(self, path: Path) -> Schema:
         return self.tool.signature(self.arguments).at(path) if self.tool else ANYTHING

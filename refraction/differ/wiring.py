@@ -2,21 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from itertools import count
+from itertools import chain, count
 
 from refraction.checker import Flow, Use
 from refraction.model.lazy import cached_property
 from refraction.model.references import is_label, label_stem, show_reference
 from refraction.model.values import Json
 from refraction.optimizer import moves
-from refraction.optimizer.moves import Choice, Insertion, Move, Output, Read, Source, Supply
+from refraction.optimizer.moves import Choice, Insertion, Output, Read, Source, Supply
 
 _Need = tuple[int | str, Choice | None]
 """A source that a step reads, and the choice that makes it do so. None is the model's own."""
-
-
-def _takes_another_source(move: Move) -> bool:
-    return isinstance(move, moves.Bind | Supply) or (isinstance(move, Read) and move.output.source != move.use.source)
 
 
 class Wiring:
@@ -24,23 +20,29 @@ class Wiring:
         self.flow = flow
         self.reads: dict[Use, tuple[Output, list[Choice]]] = {}
         """The references that a choice has a say in."""
-        self.tools = {choice.move.step: choice for choice in choices if isinstance(choice.move, moves.CallTool)}
+        self.tools: dict[int, Choice] = {}
         self.inserted: dict[int, tuple[Insertion, Choice]] = {}
         self.labels: dict[int, str | None] = dict(enumerate(flow.labels))
         self.relabelled: dict[int, Choice] = {}
         self.hoisted: dict[int, Choice] = {}
         self.stuck: set[int] = set()
         """The steps on a cycle, which no order can satisfy."""
-        self.order = list(range(len(flow.steps)))
+        self.order: list[int] = []
+        """The steps in their new order, if they are rewired."""
+        self._fresh = count(1)
         self._numbers: dict[Insertion, int] = {}
         self._needs: dict[int, list[_Need]] = {}
-        self.taken = {*flow.definitions, *flow.memory}
-        self._fresh = count(1)
-        if any(isinstance(choice.move, (moves.Bind, Read, Supply)) for choice in choices):
-            self._collect(choices)
-        if any(_takes_another_source(choice.move) for choice in choices):
+        self._gone: set[str | Use | tuple[int, str]] = set()
+        """The references that are asked for, and the arguments that are dropped."""
+        if self._collect(choices):
+            self._collect_uses()
             self._sort()
             self._label(choices)
+
+    @cached_property
+    def taken(self) -> set[str]:
+        """The labels and the names of memory entries."""
+        return {*filter(None, self.flow.labels), *self.flow.memory}
 
     def number(self, source: Source) -> int | str:
         return self._numbers[source] if isinstance(source, Insertion) else source
@@ -58,32 +60,42 @@ class Wiring:
     def value(self, given: Output | moves.Constant) -> Json:
         return self.reference(given) if isinstance(given, Output) else deepcopy(given.value)
 
-    def _collect(self, choices: Sequence[Choice]) -> None:
-        dropped, asked = set(), set()
+    def _collect(self, choices: Sequence[Choice]) -> bool:
+        """Returns whether any step is to read a source that it did not. If none is, order and labels stay."""
+        is_rewired = False
         for choice in choices:
             move = choice.move
-            if isinstance(move, moves.Insert):
-                self._insert(move.insertion, choice)
+            if isinstance(move, Read):
+                self.reads[move.use] = move.output, [*self.reads.get(move.use, (None, []))[1], choice]
+                is_rewired |= move.output.source != move.use.source
+            elif isinstance(move, moves.CallTool):
+                self.tools[move.step] = choice
             elif isinstance(move, moves.Bind):
                 if isinstance(move.source, Insertion):
                     self._insert(move.source, choice)
-                self.reads |= {use: (Output(move.source, use.reference.keys), [choice]) for use in move.uses}
-            elif isinstance(move, Read):
-                self.reads[move.use] = move.output, [*self.reads.get(move.use, (None, []))[1], choice]
-            elif isinstance(move, Supply) and isinstance(move.value, Output):
-                self._need(move.step, move.value.source, choice)
+                for use in move.uses:
+                    self.reads[use] = Output(move.source, use.reference.keys), [choice]
+                is_rewired = True
+            elif isinstance(move, Supply):
+                if isinstance(move.value, Output):
+                    self._need(move.step, move.value.source, choice)
+                is_rewired = True
             elif isinstance(move, moves.Drop):
-                dropped.add((move.step, move.argument))
+                self._gone.add((move.step, move.argument))
             elif isinstance(move, moves.Ask):
-                asked.add(move.target)
-        for uses in self.flow.uses:
-            for use in uses:
-                if use in asked or (use.step, use.path[0]) in dropped:
-                    self.reads.pop(use, None)
-                elif use in self.reads:
-                    self._need(use.step, self.reads[use][0].source, self.reads[use][1][0])
-                elif use.source is not None:
-                    self._need(use.step, use.source, None)
+                self._gone.add(move.target)
+            elif isinstance(move, moves.Insert):
+                self._insert(move.insertion, choice)
+        return is_rewired
+
+    def _collect_uses(self) -> None:
+        for use in chain.from_iterable(self.flow.uses):
+            if self._gone and (use in self._gone or (use.step, use.path[0]) in self._gone):
+                self.reads.pop(use, None)
+            elif use in self.reads:
+                self._need(use.step, self.reads[use][0].source, self.reads[use][1][0])
+            elif use.source is not None:
+                self._need(use.step, use.source, None)
 
     def _insert(self, insertion: Insertion, choice: Choice) -> None:
         number = self._numbers[insertion] = len(self.labels)
@@ -98,7 +110,7 @@ class Wiring:
     def _sort(self) -> None:
         """Keep the written order, but put each producer just before the first step that needs it."""
         placed: dict[int, None] = {}
-        for first in self.order:
+        for first in range(len(self.flow.steps)):
             trail: dict[int, Iterator[_Need]] = {} if first in placed else {first: iter(self._needs.get(first, ()))}
             while trail:
                 step = next(reversed(trail))

@@ -1,7 +1,8 @@
 """Puts every fix to the gate. Nothing else makes an edit, grades it or raises a confirm."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import attrgetter
 
 from refraction.catalog import Tool
 from refraction.gate.decision import Verdict, gate, grade_of, has_close_rival, most_harm
@@ -21,11 +22,11 @@ _CAUTIONS = {
 
 @dataclass(slots=True)
 class Clearance:
-    edits: list[Edit] = field(default_factory=list)
-    confirms: list[Question] = field(default_factory=list)
-    waiting: set[int | None] = field(default_factory=set)
+    edits: list[Edit]
+    confirms: list[Question]
+    waiting: set[int | None]
     """The steps with an edit that is not confirmed yet."""
-    barred: list[Change] = field(default_factory=list)
+    barred: list[Change]
     """The changes that were refused or withheld, or that no fix speaks for. Their calls must not run."""
 
 
@@ -37,39 +38,54 @@ def clear(
     answers: Mapping[str, bool],
 ) -> Clearance:
     """One edit for each change, in order. `tools` are by step number, and `answers` by the fixes' questions."""
-    cleared = Clearance()
-    grades: dict[Change, list[Grade]] = {}
+    cleared = Clearance([], [], set(), [])
+    grades: dict[Change, Grade] = {}
     remarks: dict[Change, list[str]] = {}
-    open_fixes, barred = [], set[Change]()
+    open_fixes: list[Fix] = []
+    barred: set[Change] = set()
     for fix in fixes:
-        steps = [change.step for change in fix.edits] if fix.affects is None else fix.affects
-        worst, name = max(((harm(tool, policy), tool.name) for tool in map(tools.get, steps) if tool), default=_NO_TOOL)
+        worst, name = _most_harmful(fix, tools, policy)
         verdict, sureness = gate(fix, worst, policy), grade_of(fix, policy)
-        remark = Signal.CLOSE_RIVAL.value if has_close_rival(fix, policy) else ""
+        remark = ""
         if sureness == "likely" and worst > most_harm(fix):
             remark = f"{name} {_CAUTIONS[worst]}"
+        elif sureness != "safe" and has_close_rival(fix, policy):
+            remark = Signal.CLOSE_RIVAL.value
         for change in fix.edits:
-            grades.setdefault(change, []).append(sureness)
-            remarks.setdefault(change, []).append(remark)
-        if verdict is Verdict.WITHHOLD or (verdict is Verdict.CONFIRM and answers.get(fix.question) is False):
+            grades[change] = weakest(sureness, grades[change]) if change in grades else sureness
+            if remark:
+                remarks.setdefault(change, []).append(remark)
+        if verdict is Verdict.RUN:
+            continue
+        if verdict is Verdict.WITHHOLD or answers.get(fix.question) is False:
             barred.update(fix.edits)
-        elif verdict is Verdict.CONFIRM and fix.question not in answers:
+        elif fix.question not in answers:
             open_fixes.append(fix)
             cleared.waiting.update(change.step for change in fix.edits)
     for change in changes:
-        reason = "; ".join(dict.fromkeys(filter(None, (change.reason, *remarks.get(change, ())))))
-        cleared.edits.append(change.as_edit(weakest(*grades.get(change, ["unsure"])), reason))
+        reason = change.reason
+        if change in remarks:
+            reason = "; ".join(dict.fromkeys(filter(None, (reason, *remarks[change]))))
+        cleared.edits.append(change.as_edit(grades.get(change, "unsure"), reason))
         if change in barred or change not in grades:
             cleared.barred.append(change)
-    places = {change: place for place, change in enumerate(changes)} if open_fixes else {}
-    confirms: dict[str, Question] = {}
-    for confirm in (confirm for fix in open_fixes for confirm in _confirms(fix, cleared.edits, places)):
-        confirms.setdefault(confirm.id, confirm)  # the fixes of one decision share their question
-    cleared.confirms = sorted(confirms.values(), key=lambda confirm: confirm.edit or 0)
+    if open_fixes:
+        places = {change: place for place, change in enumerate(changes)}
+        confirms: dict[str, Question] = {}
+        for fix in open_fixes:
+            for confirm in _confirms(fix, cleared.edits, places):
+                confirms.setdefault(confirm.id, confirm)  # the fixes of one decision share their question
+        cleared.confirms = sorted(confirms.values(), key=attrgetter("edit"))
     return cleared
 
 
-_NO_TOOL = Harm.NONE, ""
+def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) -> tuple[Harm, str]:
+    """The harm and the name of the worst tool whose call the fix changes."""
+    worst = Harm.NONE, ""
+    for step in [change.step for change in fix.edits] if fix.affects is None else fix.affects:
+        if (tool := tools.get(step)) and (own := (harm(tool, policy), tool.name)) > worst:
+            worst = own
+    return worst
 
 
 def _confirms(fix: Fix, edits: list[Edit], places: Mapping[Change, int]) -> Iterator[Question]:

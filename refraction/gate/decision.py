@@ -1,15 +1,13 @@
 """The one decision: whether a fix runs, is confirmed first, or is not offered at all."""
 
 from enum import Enum, auto
-from operator import attrgetter
 
 from refraction.gate.harm import Harm
-from refraction.gate.table import SIGNALS, grade, is_certain, is_doubtful
+from refraction.gate.table import SIGNALS, grade, is_certain, is_doubtful, only_rank
 from refraction.model.edits import Grade
 from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.policy import Policy
 
-_grade, _up_to = attrgetter("grade"), attrgetter("up_to")
 
 
 class Verdict(Enum):
@@ -31,15 +29,18 @@ def may_offer(signals: Signals, effects: Harm) -> bool:
     """A model obeys a suggestion, so one that would do harm if it were wrong is not made."""
     if not is_doubtful(signals):
         return True
-    weights = map(SIGNALS.__getitem__, signals)
-    return not any(grade == "poor" or (grade == "unsure" and effects > up_to) for _, grade, up_to in weights)
+    for signal in signals:
+        _, own, up_to = SIGNALS[signal]
+        if own == "poor" or (own == "unsure" and effects > up_to):
+            return False
+    return True
 
 
 def grade_of(fix: Fix, policy: Policy) -> Grade:
     """With no evidence for it, a fix is unsure, however little speaks against it."""
     if has_close_rival(fix, policy):
         return grade((*fix.signals, Signal.CLOSE_RIVAL))
-    return grade(fix.signals) if any(map(_grade, map(SIGNALS.__getitem__, fix.signals))) else "unsure"
+    return "unsure" if only_rank(fix.signals) else grade(fix.signals)
 
 
 def has_close_rival(fix: Fix, policy: Policy) -> bool:
@@ -49,4 +50,7 @@ def has_close_rival(fix: Fix, policy: Policy) -> bool:
 def most_harm(fix: Fix) -> Harm:
     """A tool that is declared destructive runs unattended with `safe` fixes only."""
     ceiling = Harm.DESTROYS if is_certain(fix.signals) else Harm.RISKY
-    return min([ceiling, *map(_up_to, map(SIGNALS.__getitem__, fix.signals))])
+    for signal in fix.signals:
+        if (up_to := SIGNALS[signal].up_to) < ceiling:
+            ceiling = up_to
+    return ceiling

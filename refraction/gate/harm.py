@@ -22,7 +22,7 @@ _DECLARED: dict[Effects, Harm] = {"read_only": Harm.NONE, "write": Harm.WRITES, 
 
 
 def effects(tool: Tool, policy: Policy) -> Effects | None:
-    return policy.for_tool(tool.name).effects or tool.effects
+    return (policy.tools and policy.for_tool(tool.name).effects) or tool.effects
 
 
 def harm(tool: Tool, policy: Policy) -> Harm:

@@ -114,32 +114,54 @@ SIGNALS: dict[Signal, Weight] = {
 }
 
 
-def _columns() -> tuple[dict[Signal, float], frozenset[Signal], frozenset[Signal]]:
-    doubtful = frozenset(signal for signal, weight in SIGNALS.items() if weight.grade in ("unsure", "poor"))
-    likely = (signal for signal, weight in SIGNALS.items() if weight.grade == "likely")
-    return {signal: weight.share for signal, weight in SIGNALS.items()}, doubtful, doubtful.union(likely)
+class _Columns:
+    """The table by its columns, in which a look-up is quicker."""
+
+    def __init__(self) -> None:
+        def graded(*grades: str | None) -> frozenset[Signal]:
+            return frozenset(signal for signal, weight in SIGNALS.items() if weight.grade in grades)
+
+        self.shares = {signal: weight.share for signal, weight in SIGNALS.items()}
+        self.words = {signal: (weight.grade, signal.value) for signal, weight in SIGNALS.items()}
+        self.doubtful = graded("unsure", "poor")
+        self.uncertain = graded("likely", "unsure", "poor")
+        self.ranking = graded(None)
 
 
-_SHARES, _DOUBTFUL, _UNCERTAIN = _columns()
+_COLUMNS = _Columns()
 
 
 def share(*signals: Signal) -> float:
-    return sum(map(_SHARES.__getitem__, signals))
+    total: float = 0
+    for signal in signals:
+        total += _COLUMNS.shares[signal]
+    return total
 
 
 def grade(signals: Signals) -> Grade:
-    return "safe" if _UNCERTAIN.isdisjoint(signals) else "likely" if _DOUBTFUL.isdisjoint(signals) else "unsure"
+    if _COLUMNS.uncertain.isdisjoint(signals):
+        return "safe"
+    return "likely" if _COLUMNS.doubtful.isdisjoint(signals) else "unsure"
 
 
 def is_certain(signals: Iterable[Signal]) -> bool:
-    return _UNCERTAIN.isdisjoint(signals)
+    return _COLUMNS.uncertain.isdisjoint(signals)
 
 
 def is_doubtful(signals: Iterable[Signal]) -> bool:
-    return not _DOUBTFUL.isdisjoint(signals)
+    return not _COLUMNS.doubtful.isdisjoint(signals)
+
+
+def only_rank(signals: Iterable[Signal]) -> bool:
+    """Whether none of them has a grade."""
+    return _COLUMNS.ranking.issuperset(signals)
 
 
 def reason_of(signals: Signals) -> str:
     """In words, the signals that set the grade."""
-    deciding = grade(signals)
-    return "; ".join(dict.fromkeys(signal.value for signal in signals if SIGNALS[signal].grade == deciding))
+    deciding, reasons = grade(signals), []
+    for signal in signals:
+        own, words = _COLUMNS.words[signal]
+        if own == deciding and words not in reasons:
+            reasons.append(words)
+    return "; ".join(reasons)

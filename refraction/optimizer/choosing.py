@@ -1,8 +1,8 @@
 """Turns a solution into choices, each with what the repair as a whole says of it."""
 
-from refraction.gate.table import is_certain, is_doubtful
+from collections.abc import Collection
+from refraction.gate.table import grade, is_certain
 from refraction.model.fixes import Signal
-from refraction.model.questions import confirm_id
 from refraction.optimizer.candidates.offers import offers
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.merged_references import collapsing
@@ -13,33 +13,49 @@ from refraction.optimizer.workspace import Workspace
 
 def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Option, int] | None:
     """The best option that means something else, and how much dearer the whole repair is with it."""
-    rivals = [option for option in decision.options if option.meaning != chosen.meaning and option in solution.regrets]
-    best = min(rivals, key=solution.regrets.__getitem__, default=None)
-    return (best, solution.regrets[best] - solution.regrets.get(chosen, 0)) if best else None
+    regrets, best = solution.regrets, None
+    for option in decision.options:
+        if option.meaning != chosen.meaning and option in regrets and (not best or regrets[option] < regrets[best]):
+            best = option
+    return (best, regrets[best] - regrets.get(chosen, 0)) if best else None
 
 
 def choices(space: Workspace, solution: Solution) -> list[Choice]:
-    reads = [option.move for option in solution.chosen if isinstance(option.move, Read)]
-    collapsed = collapsing(space.flow, reads) if reads else ()
-    binds = (option.move for option in solution.chosen if isinstance(option.move, Bind))
-    guessed = {bind.label for bind in binds if Signal.HAS_THE_KEYS in bind.signals}
+    merged = _merging(space, solution.chosen)
     costs, chosen = space.task.costs_of(solution.chosen), []
-    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
+    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs):
         if (move := option.move) is None:
             continue
+        signals, reason, margin = move.signals, move.reason, None
         doubt = Signal.ROLES_CLASH if cost > option.cost or option in space.clashing else None
-        if not (doubt or is_certain(move.signals) or is_doubtful(move.signals)):
-            doubt = _doubt_of_inference(space, decision, option, solution)
-        merges = isinstance(move, Read) and move.use in collapsed
-        if merges and (not is_certain(move.signals) or move.use.reference.label in guessed):
+        if option in merged:
             doubt = Signal.MERGES_TWO
-        signals = (*move.signals, doubt) if doubt else move.signals
-        reason = "; ".join(filter(None, (move.reason, doubt and doubt.value)))
-        margin = found[1] if (found := rival(decision, option, solution)) else None
-        chosen.append(Choice(move, signals, cost, reason, confirm_id(decision.name, option.meaning), margin))
-        if isinstance(new := move.insertion if isinstance(move, Insert) else getattr(move, "source", None), Insertion):
-            _fill(space, new)
+        elif not doubt and grade(signals) == "likely":
+            doubt = _doubt_of_inference(space, decision, option, solution)
+        if doubt:
+            signals, reason = (*signals, doubt), f"{reason}; {doubt.value}" if reason else doubt.value
+        if found := rival(decision, option, solution):
+            margin = found[1]
+        chosen.append(Choice(move, signals, cost, reason, decision.name, option.meaning, margin))
+        if isinstance(move, Insert):
+            _fill(space, move.insertion)
+        elif isinstance(move, Bind) and isinstance(move.source, Insertion):
+            _fill(space, move.source)
     return chosen
+
+
+def _merging(space: Workspace, chosen: list[Option]) -> Collection[Option]:
+    """The guesses after which a reference reads the same as another."""
+    reads = {option: option.move for option in chosen if isinstance(option.move, Read)}
+    if not reads or not (collapsed := collapsing(space.flow, [*reads.values()])):
+        return ()
+    binds = (option.move for option in chosen if isinstance(option.move, Bind))
+    guessed = {bind.label for bind in binds if Signal.HAS_THE_KEYS in bind.signals}
+    return {
+        option
+        for option, read in reads.items()
+        if read.use in collapsed and (not is_certain(read.signals) or read.use.reference.label in guessed)
+    }
 
 
 def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, solution: Solution) -> Signal | None:

@@ -1,5 +1,6 @@
 """Finds the repairs that would make one thing of two that the model kept apart."""
 
+from itertools import chain
 from collections.abc import Hashable, Sequence
 
 from refraction.checker import Flow, Use
@@ -11,13 +12,12 @@ from refraction.optimizer.moves import Read
 def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
     """The uses that come to read what another does, in one text (`$a.x$ - $a.x$`) or in calls that are then equal."""
     changed = {read.use: read.output for read in reads}
-    places = {(flow.steps[use.step].name, use.path) for use in changed}
+    paths = {use.path for use in changed}
     groups: dict[Hashable, list[Use]] = {}
-    for step, uses in zip(flow.steps, flow.uses, strict=True):
-        for use in uses:
-            if (step.name, use.path) in places and (use.source is not None or use in changed):
-                output = changed.get(use) or (use.source, use.reference.keys)
-                groups.setdefault((step.name, use.path, output), []).append(use)
+    for use in chain.from_iterable(flow.uses):
+        if use.path in paths and (use.source is not None or use in changed):
+            output = changed.get(use) or (use.source, use.reference.keys)
+            groups.setdefault((flow.steps[use.step].name, use.path, output), []).append(use)
     found: set[Use] = set()
     for uses in groups.values():
         if uses[1:] and len({use.reference[:2] for use in uses}) > 1:

@@ -1,6 +1,7 @@
 """What an option does if it is chosen. The differ turns these into edits and questions."""
 
-from collections.abc import Sequence
+from refraction.model.questions import confirm_id
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -118,9 +119,10 @@ class Choice:
     signals: Signals
     cost: int
     reason: str
-    question: str
+    decision: tuple[Hashable, ...]
+    meaning: Hashable
     rival: int | None
 
     def fix(self, edits: Sequence[Change], holds: Sequence[int] | None = None) -> Fix:
         affects = [use.step for use in self.move.uses] if isinstance(self.move, Bind) else [self.move.step]
-        return Fix(edits, self.signals, self.question, self.rival, affects, holds)
+        return Fix(edits, self.signals, confirm_id(self.decision, self.meaning), self.rival, affects, holds)

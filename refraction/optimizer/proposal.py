@@ -1,12 +1,12 @@
 """Builds the task for a sequence that failed its check."""
 
 from collections.abc import Collection, Sequence
-from itertools import filterfalse
+from itertools import chain
 
 from refraction.checker import Flow, find_issues
 from refraction.gate.table import share
 from refraction.model.edits import Change, apply_to_step
-from refraction.model.grouping import grouped
+from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
 from refraction.optimizer.candidates.arguments import propose_arguments
@@ -38,67 +38,89 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
         errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
         _propose_tools(space, errors)
 
-    unfounded = (issue for issue in errors if issue.code in ("stand-in", "wrong-medium"))
-    space.unfounded = grouped(((issue.step or 0, str(issue.path[0])), issue.path[1:]) for issue in unfounded)
-    faulty = {issue.step for issue in errors if issue.code not in _ABOUT_REFERENCES}
-    misread = space.tools or any(issue.code in _ABOUT_REFERENCES for issue in errors)
-    references = References(space)
+    faulty: dict[int, set[str | int]] = {}
+    """By step, the arguments that have an error."""
+    misread = bool(space.tools)
+    for issue in errors:
+        if issue.code in _ABOUT_REFERENCES:
+            misread = True
+        else:
+            faulty.setdefault(issue.step or 0, set()).update(issue.path[:1])
+            if issue.code in ("stand-in", "wrong-medium"):
+                space.unfounded.setdefault((issue.step or 0, str(issue.path[0])), []).append(issue.path[1:])
+    references = References(space) if misread else None
     for index, uses in enumerate(space.flow.uses):
-        fillers = propose_arguments(space, index) if index in faulty else {}
-        doubtful = [use for use in uses if references.in_doubt(use)] if misread and index not in skipped else []
-        if doubtful or index in faulty:
-            feeds = Feeds(space, list(filterfalse(set(doubtful).__contains__, uses)))
+        fillers = propose_arguments(space, index, faulty[index]) if index in faulty else None
+        doubtful = [*filter(references.in_doubt, uses)] if references and uses and index not in skipped else []
+        feeds = Feeds(space, uses, doubtful) if doubtful or fillers is not None else None
+        if references and feeds:
             for use in doubtful:
                 references.propose(use, feeds)
-            if index in faulty:
-                MissingArguments(space, index, feeds).propose(fillers)
+        if feeds and fillers is not None:
+            MissingArguments(space, index, feeds).propose(fillers)
     return space
 
 
 def _repairable(flow: Flow, issues: Sequence[Issue], skipped: set[int]) -> list[Issue]:
     """The errors that are worth repairing. The steps of the others are added to `skipped`."""
-    by_step = grouped((issue.step or 0, issue) for issue in issues if issue.severity == "error")
-    for step, errors in by_step.items():
-        # The arguments of an unknown tool have not been checked, so each may be a fault.
-        faults = len(errors) + (0 if flow.tools[step] else len(flow.steps[step].arguments))
-        if faults > _MAX_FAULTS or any(issue.code in _BEYOND_REPAIR for issue in errors):
-            skipped.add(step)
-    return [issue for step, errors in by_step.items() if step not in skipped for issue in errors]
+    errors: list[Issue] = []
+    faults: dict[int, int] = {}
+    for issue in issues:
+        if issue.severity == "error":
+            errors.append(issue)
+            step = issue.step or 0
+            # The arguments of an unknown tool have not been checked, so each may be a fault.
+            faults[step] = 1 + faults.get(step, 0 if flow.tools[step] else len(flow.steps[step].arguments))
+            if faults[step] > _MAX_FAULTS or issue.code in _BEYOND_REPAIR:
+                skipped.add(step)
+    return [issue for issue in errors if (issue.step or 0) not in skipped] if skipped else errors
 
 
 def _propose_tools(space: Workspace, errors: list[Issue]) -> None:
-    unknown: dict[int, list[Path]] = {issue.step or 0: [] for issue in errors if issue.code == "unknown-tool"}
-    for uses in space.flow.uses if unknown else ():
-        for use in uses:
-            if isinstance(use.source, int) and use.source in unknown:
-                unknown[use.source].append(use.reference.keys)
-    space.tools = {index: tool_options(space, index, keys) for index, keys in unknown.items()}
+    keys_read: dict[int, list[Path]] = {}
+    for issue in errors:
+        if issue.code == "unknown-tool":
+            keys_read[issue.step or 0] = []
+    if keys_read:
+        for use in chain.from_iterable(space.flow.uses):
+            if isinstance(use.source, int) and use.source in keys_read:
+                keys_read[use.source].append(use.reference.keys)
+        space.tools = {index: tool_options(space, index, keys) for index, keys in keys_read.items()}
+    else:
+        space.tools = {}
 
 
 def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | None]) -> bool:
     """Undo the slips of form, and let the workspace see the sequence that results."""
     flow = space.flow
-    steps = list(flow.steps)
-    changed = False
-
-    def make(move: Rewrite) -> bool:
-        nonlocal changed
-        option = Option(weigh(space.costs.value, share(*move.signals)), canonical(move.after), move=move)
-        if not space.decide(("form", move.step, move.path), [option]):
-            return False
-        edit = Change(move.kind, move.step, move.path, after=move.after)
-        steps[move.step], changed = apply_to_step(steps[move.step], edit), True
-        return True
-
+    steps = [*flow.steps]
     for use in flow.miswritten:
         if use.step not in skipped:
-            make(reference_rewrite(use))
-    for index in dict.fromkeys(issue.step or 0 for issue in errors if issue.code in _ABOUT_ARGUMENTS):
-        if tool := space.tool(index):
-            all(map(make, regroupings(index, steps[index].arguments, tool)))
-    for index in dict.fromkeys(issue.step or 0 for issue in errors if issue.code in ("wrong-type", "wrong-medium")):
-        if (tool := space.tool(index)) and (move := exchange(flow, index, steps[index].arguments, tool)):
-            make(move)
-    if changed:
+            _make(space, steps, reference_rewrite(use))
+    misgrouped: dict[int, None] = {}
+    mistyped: dict[int, None] = {}
+    for issue in errors:
+        if issue.code in _ABOUT_ARGUMENTS:
+            misgrouped[issue.step or 0] = None
+        elif issue.code in ("wrong-type", "wrong-medium"):
+            mistyped[issue.step or 0] = None
+    for index in misgrouped:
+        if (tool := space.tool(index)) and not tool.parameters.issuperset(steps[index].arguments):
+            for move in regroupings(index, steps[index].arguments, tool):
+                if not _make(space, steps, move):
+                    break
+    for index in mistyped:
+        if (tool := space.tool(index)) and (swap := exchange(flow, index, steps[index].arguments, tool)):
+            _make(space, steps, swap)
+    if space.task.decisions:
         space.flow = Flow(steps, flow.context)
-    return changed
+    return space.flow is not flow
+
+
+def _make(space: Workspace, steps: list[Step], move: Rewrite) -> bool:
+    """Apply a rewrite to `steps`, unless the user has refused it."""
+    option = Option(weigh(space.costs.value, share(*move.signals)), canonical(move.after), move=move)
+    if not space.decide(("form", move.step, move.path), [option]):
+        return False
+    steps[move.step] = apply_to_step(steps[move.step], Change(move.kind, move.step, move.path, after=move.after))
+    return True

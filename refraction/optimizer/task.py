@@ -5,6 +5,7 @@ chosen for an earlier decision, and no two chosen options claim the same thing. 
 options plus that of each pair that is chosen together.
 """
 
+from operator import attrgetter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from refraction.model.grouping import grouped
 
 Fact: TypeAlias = Hashable
+_COST = attrgetter("cost")
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +48,8 @@ class Task:
 
     def costs_of(self, chosen: Sequence[Option]) -> list[int]:
         """What each chosen option adds to the total. A pair counts towards its second option."""
+        if not self.pairs:
+            return [*map(_COST, chosen)]
         costs = {option: option.cost for option in chosen}
         for first, second, cost in self.pairs:
             if first in costs and second in costs:

@@ -40,7 +40,8 @@ class Variant(NamedTuple):
 
 def weigh(weight: int, evidence: float) -> int:
     """A token's weight, less the share that the evidence for its replacement takes off."""
-    return max(min(weight, 1), round(weight * (1 - min(evidence, 1))))
+    cost = round(weight * (1 - evidence))
+    return cost if cost > 0 else min(weight, 1)
 
 
 class Workspace:
@@ -69,29 +70,28 @@ class Workspace:
         self.supports: dict[Hashable, dict[Path, Signals]] = {}
         """What one shape's fields say for one parameter. A repair and its suggestions both ask."""
         self._variants: dict[int, list[Variant]] = {}
-
-    def allowed(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
-        if not self.refused:
-            return options
-        kept = [option for option in options if not option.move or confirm_id(name, option.meaning) not in self.refused]
-        if len(kept) < len(options):
-            self.second_tries.update(kept)
-        return kept
+        self._shapes: dict[Source, list[tuple[Shape, Variant]]] = {}
 
     def may_offer(self, signals: Signals, tool: Tool) -> bool:
         return may_offer(signals, harm(tool, self.policy))
 
     def decide(self, name: tuple[Hashable, ...], options: list[Option]) -> list[Option]:
         """Add a decision, without the options that the user has refused."""
-        options = self.allowed(name, options)
+        if self.refused:
+            kept = [one for one in options if not one.move or confirm_id(name, one.meaning) not in self.refused]
+            if len(kept) < len(options):
+                self.second_tries.update(kept)
+            options = kept
         if options:
             self.task.decisions.append(Decision(name, options))
         return options
 
     def variants(self, step: int) -> list[Variant]:
         """A tool's decision enters the task when it is first needed, which keeps related decisions together."""
+        if step not in self.tools:
+            return [Variant(self.flow.tools[step])]
         if step not in self._variants:
-            options = self.decide(("tool", step), self.tools.get(step, []))
+            options = self.decide(("tool", step), self.tools[step])
             rivals = len(options) > 1
             for option in options:
                 option.gives = (("calls", step, option.meaning),) if rivals else ()
@@ -107,32 +107,47 @@ class Workspace:
         return None if isinstance(source, str) else source.tool
 
     def shapes(self, source: Source) -> list[tuple[Shape, Variant]]:
-        if isinstance(source, str):
-            return [(self.flow.shape(source), Variant(None))]
-        variants = [Variant(source.tool)] if isinstance(source, Insertion) else self.variants(source)
-        return [(variant.tool.shape if variant.tool else UNKNOWN_SHAPE, variant) for variant in variants]
+        """What a source may give, under each tool that it may call."""
+        if source not in self._shapes:
+            if isinstance(source, str):
+                self._shapes[source] = [(self.flow.shape(source), Variant(None))]
+            else:
+                variants = [Variant(source.tool)] if isinstance(source, Insertion) else self.variants(source)
+                self._shapes[source] = [(one.tool.shape if one.tool else UNKNOWN_SHAPE, one) for one in variants]
+        return self._shapes[source]
 
     def parameter(self, use: Use) -> tuple[str, Schema]:
         """The name and the schema of what a reference feeds, as far as is known."""
-        argument, inner = str(use.path[0]), use.path[1:]
-        tool = self.tool(use.step)
-        written = argument, tool.input.at((argument,)) if tool else ANYTHING
-        name, schema = self.meant.get((use.step, argument), written)
-        name = next((key for key in reversed(inner) if isinstance(key, str)), name)
-        schema = schema.at(inner) if use.whole else ANYTHING
+        name, inner = str(use.path[0]), use.path[1:]
+        if meant := self.meant.get((use.step, name)):
+            name, schema = meant
+        else:
+            schema = tool.input.at((name,)) if (tool := self.tool(use.step)) else ANYTHING
+        if inner:
+            name, schema = next((key for key in reversed(inner) if isinstance(key, str)), name), schema.at(inner)
+        if not use.whole:
+            return name, ANYTHING
         gathers = EACH in use.reference.keys and "array" in schema.types
         return name, (schema.items or ANYTHING) if gathers else schema
 
     def nearby(self, step: int, keys: Iterable[str]) -> list[int | str]:
         """Sources that a step could read, nearest first: the last few, and the last few that have one of the keys."""
-        end = len(self._entries) + step
-        places = set(range(max(0, end - _NEARBY), end))
-        for key in keys if end > _NEARBY else ():
-            holders = self._holders.get(fold(key), [])
-            last = bisect_left(holders, end)
-            places.update(holders[max(0, last - _HOLDERS) : last])
-        sources = (self._source_at(place) for place in sorted(places, reverse=True))
-        return [source for source in sources if self._is_readable(source, step)]
+        entries = self._entries if self.flow.memory else ()
+        end = len(entries) + step
+        places: Iterable[int] = range(end - 1, max(0, end - _NEARBY) - 1, -1)
+        if end > _NEARBY:
+            found = set(places)
+            for key in keys:
+                holders = self._holders.get(fold(key), [])
+                last = bisect_left(holders, end)
+                found.update(holders[max(0, last - _HOLDERS) : last])
+            places = sorted(found, reverse=True)
+        sources: list[int | str] = []
+        for place in places:
+            source = entries[place] if place < len(entries) else place - len(entries)
+            if self._is_readable(source, step):
+                sources.append(source)
+        return sources
 
     def mapped(self, source: Source, consumer: Tool | None, parameter: str) -> list[Path]:
         """The key paths of a source that are declared to feed a parameter."""
@@ -196,9 +211,6 @@ class Workspace:
             return is_earlier and not (self.flow.is_batch or self.flow.is_result(source))
         return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
 
-    def _source_at(self, place: int) -> int | str:
-        return self._entries[place] if place < len(self._entries) else place - len(self._entries)
-
     @cached_property
     def _entries(self) -> list[str]:
         return list(self.flow.memory)
@@ -206,8 +218,8 @@ class Workspace:
     @cached_property
     def _holders(self) -> dict[str, list[int]]:
         """For each folded key, the places that have it: memory entries first, then steps."""
-        places = range(len(self._entries) + len(self.flow.steps))
-        return grouped((key, place) for place in places for key in self._keys_of(self._source_at(place)))
+        sources: list[int | str] = [*self._entries, *range(len(self.flow.steps))]
+        return grouped((key, place) for place, source in enumerate(sources) for key in self._keys_of(source))
 
     def _keys_of(self, source: int | str) -> Iterable[str]:
         if isinstance(source, str):

@@ -44,7 +44,6 @@ def test_case(name):
 def test_a_large_step_is_noticed(signal, changed, monkeypatch, request):
     request.addfinalizer(forget_scores)
     monkeypatch.setitem(SIGNALS, signal, changed)
-    for name, column in zip(("_SHARES", "_DOUBTFUL", "_UNCERTAIN"), table._columns(), strict=True):
-        monkeypatch.setattr(table, name, column)
+    monkeypatch.setattr(table, "_COLUMNS", table._Columns())
     forget_scores()
     assert any(case.outcome() != case.expected for case in CASES.values())

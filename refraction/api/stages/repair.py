@@ -19,7 +19,9 @@ def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
     editor = Editor(flow.steps, space, choices(space, solution), first_ids)
     revision.add(*editor.fixes(), changes=editor.causes)
     revision.ask(editor.asker.questions)
-    revision.issues = [_with_nearest(issue, space) for issue in revision.issues] + editor.asker.issues
+    if space.tools:
+        revision.issues = [_with_nearest(issue, space) for issue in revision.issues]
+    revision.issues += editor.asker.issues
     revision.rejected |= editor.wiring.stuck
     revision.optimal &= solution.optimal
     revision.ask_ids, revision.solved = editor.asker.ids, (space.task, solution)

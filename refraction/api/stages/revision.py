@@ -27,7 +27,7 @@ class Revision:
         self.request = request
         self.first = first
         """The revision with no answers, if they could shift the ids of its asks. Those ids keep their meaning."""
-        self.verdicts = verdicts_in(request.answers)
+        self.verdicts = verdicts_in(request.answers) if request.answers else {}
         self.refused = refused_in(request.answers)
         self.written = request.parsed.steps
         self.changes: list[Change] = []
@@ -35,7 +35,10 @@ class Revision:
         self.asks: list[Question] = []
         self.asked_at: dict[str, int] = {}
         self.issues: list[Issue] = []
-        self.rejected: set[int | None] = {issue.step for issue in request.parsed.issues if issue.severity == "error"}
+        self.rejected: set[int | None] = set()
+        for issue in request.parsed.issues:
+            if issue.severity == "error":
+                self.rejected.add(issue.step)
         self.optimal = True
         self.ask_ids: dict[Hashable, str] = {}
         """The ids that the repair of single calls gave out."""
@@ -78,17 +81,20 @@ class Revision:
 
     def cleared(self) -> Clearance:
         """What the gate makes of the fixes so far."""
-        drops = [
-            fix._replace(holds=[self._successor(step) for step in fix.holds or ()])
-            for _, fix in sorted(self._dropped.items())
-        ]
-        names = dict(enumerate(step.name for step in self.written))
-        for change in self.changes:
-            if change.kind in ("rename_tool", "insert_call"):
-                names[change.step] = change.after if change.kind == "rename_tool" else change.after["call"]["name"]
-        tools = {step: self.request.catalog.get(name) for step, name in names.items()}
-        changes = [*self.changes, *(fix.edits[0] for fix in drops)]
-        return clear(changes, [*self.fixes, *drops], tools, self.request.policy, self.verdicts)
+        changes, fixes, catalog = self.changes, self.fixes, self.request.catalog
+        tools = {number: catalog.get(step.name) for number, step in enumerate(self.written)}
+        for change in changes:
+            if change.kind == "rename_tool":
+                tools[change.step] = catalog.get(change.after)
+            elif change.kind == "insert_call":
+                tools[change.step] = catalog.get(change.after["call"]["name"])
+        if self._dropped:
+            drops = [
+                fix._replace(holds=[self._successor(step) for step in fix.holds or ()])
+                for _, fix in sorted(self._dropped.items())
+            ]
+            changes, fixes = [*changes, *(fix.edits[0] for fix in drops)], [*fixes, *drops]
+        return clear(changes, fixes, tools, self.request.policy, self.verdicts)
 
     def names_in_use(self) -> set[str]:
         """A new label or id must be none of these, nor capture a dangling reference."""

@@ -1,6 +1,6 @@
 """Which parameter each argument is for, and with what value."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from refraction.catalog import Schema, Tool
 from refraction.checker.suspect_values import suspicions
@@ -22,13 +22,19 @@ _BEST = 4
 _NEAR = 10
 
 
-def propose_arguments(space: Workspace, index: int) -> dict[str, list[Option]]:
-    """Add a decision for each argument in doubt. Returns the options that fill each parameter."""
-    variants = space.variants(index)
+def propose_arguments(space: Workspace, index: int, faulty: Container[str | int]) -> dict[str, list[Option]]:
+    """Add a decision for each argument in doubt. Returns the options that fill each parameter.
+
+    `faulty` are the arguments in which the check found an error. It has not seen those of an unknown tool.
+    """
+    variants, is_checked = space.variants(index), space.flow.tools[index] is not None
     fillers: dict[str, list[Option]] = {}
     arguments = space.flow.steps[index].arguments
     signatures = [tool.signature(arguments) for tool, _ in variants if tool]
     for name in arguments:
+        if is_checked:
+            if name not in faulty and name in signatures[0].properties and not space.flow.tools[index].has_joint_rules:
+                continue
         if not space.policy.tools and all(_is_sound(space, index, name, one) for one in signatures):
             continue
         options = []

@@ -1,6 +1,6 @@
 """What feeds one call. Parameters of one role tend to share a producer, and opposite roles do not."""
 
-from collections import deque
+from itertools import filterfalse, islice
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -49,17 +49,23 @@ def _role(parameter: str, keys: Path) -> tuple[str, ...]:
 class Feeds:
     """The feeds of one step: those that the model wrote well, and those still being decided."""
 
-    def __init__(self, space: Workspace, settled: list[Use]) -> None:
+    def __init__(self, space: Workspace, uses: list[Use], doubtful: list[Use]) -> None:
         self.space = space
-        self._uses = [use for use in settled[:_MAX_SETTLED] if use.source is not None]
-        self._earlier: deque[list[tuple[Option, Feed]]] = deque(maxlen=_NEIGHBOURS)
+        self._uses, self._doubtful = uses, doubtful
+        self._earlier: list[list[tuple[Option, Feed]]] = []
 
     @cached_property
     def _settled(self) -> list[Feed]:
-        outputs = ((use, Output(use.source or 0, use.reference.keys)) for use in self._uses)
-        return [Feed(self.space.parameter(use)[0], output, use.reference.label) for use, output in outputs]
+        sound = islice(filterfalse(set(self._doubtful).__contains__, self._uses), _MAX_SETTLED)
+        return [
+            Feed(self.space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
+            for use in sound
+            if use.source is not None
+        ]
 
     def clashes(self, feed: Feed) -> int:
+        if len(self._uses) == len(self._doubtful):
+            return 0
         return max([clash(other, feed) for other in self._settled], default=0)
 
     def weigh(self, options: list[tuple[Option, Feed]]) -> None:
@@ -69,7 +75,7 @@ class Feeds:
             if weight := self.clashes(feed):
                 option.cost += weight * role
                 self.space.clashing.add(option)
-            for earlier in self._earlier:
+            for earlier in self._earlier[-_NEIGHBOURS:]:
                 for other_option, other in earlier:
                     if weight := clash(other, feed):
                         self.space.task.pairs.append(Pair(other_option, option, weight * role))

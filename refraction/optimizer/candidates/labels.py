@@ -4,6 +4,7 @@ A producer has the keys that are read, stands where the label's number belongs, 
 same parameter elsewhere. A gap in the numbering points to a call that was left out.
 """
 
+from itertools import chain
 from collections.abc import Iterator
 
 from refraction.checker import Use
@@ -33,8 +34,11 @@ class Labels:
     def __init__(self, space: Workspace) -> None:
         self.space = space
         self.flow = space.flow
-        unbound = (use for uses in self.flow.uses for use in uses if use.source is None)
-        self.uses = grouped((use.reference.label, use) for use in unbound if use not in self.flow.placeholders)
+        self.uses: dict[str, list[Use]] = {}
+        """Of each dangling label."""
+        for use in chain.from_iterable(self.flow.uses):
+            if use.source is None and use not in self.flow.placeholders:
+                self.uses.setdefault(use.reference.label, []).append(use)
         self._decided: dict[str, list[Option]] = {}
         self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
 

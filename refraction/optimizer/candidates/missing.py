@@ -4,6 +4,7 @@ A call is inserted only for a mapping or an identifier. If one end of a pair suc
 literal, the other is asked for and not looked up.
 """
 
+from itertools import chain
 from collections.abc import Iterator
 
 from refraction.catalog import Tool
@@ -38,7 +39,7 @@ class MissingArguments:
         """`fillers` are the options that give a stray argument to each parameter."""
         variants, costs = self.space.variants(self.index), self.space.costs
         needs = [self._needs(variant.tool) for variant in variants]
-        for name in dict.fromkeys(name for missing in needs for name in missing):
+        for name in dict.fromkeys(chain.from_iterable(needs)):
             slot = (("argument", self.index, name),)
             options = [Option(0, needs=slot)] if name in fillers else []
             # A stray that has the parameter's name leaves no source a chance, since the stray would have to be dropped.
@@ -62,9 +63,11 @@ class MissingArguments:
         if tool is None:
             return {}
         arguments = self.space.flow.steps[self.index].arguments
-        signature, withheld = tool.signature(arguments), self.space.policy.for_tool(tool.name).withheld_parameters
-        missing = [name for name in signature.required if name not in arguments and name not in withheld]
-        return {name: Need(tool, name, signature.at((name,))) for name in missing}
+        signature, missing = tool.signature(arguments), {}
+        for name in signature.required:
+            if name not in arguments and name not in self.space.policy.for_tool(tool.name).withheld_parameters:
+                missing[name] = Need(tool, name, signature.at((name,)))
+        return missing
 
     def _supplies(self, need: Need) -> Iterator[Option]:
         space, index = self.space, self.index

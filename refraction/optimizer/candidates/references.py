@@ -29,9 +29,10 @@ class References:
     def in_doubt(self, use: Use) -> bool:
         if use.source is None:
             return True
-        keys = use.reference.keys
-        is_lacking = any(shape.types_at(keys) is None for shape, _ in self.space.shapes(use.source))
-        return is_lacking or bool(self._hidden(use))
+        for shape, _ in self.space.shapes(use.source):
+            if shape.types_at(use.reference.keys) is None:
+                return True
+        return bool(self.labels.uses and self._hidden(use))
 
     def propose(self, use: Use, feeds: Feeds) -> None:
         costs, dangling = self.space.costs, use.source is None
