@@ -7,6 +7,8 @@ import pytest
 
 from refraction import Policy, refract
 from refraction.runtime import execute
+from tests.core import world
+from tests.core.world import REAL, record
 from tests.notations.studio import ADA, CHAIN, OBJECTS, PLANS, STUDIO, XML, nodes, said, steps, with_ids
 
 FIND = 'find_singer(name="Ada")'
@@ -144,6 +146,73 @@ def test_a_price_in_a_lone_call_is_text():
     assert refract('1. post_notice(text="$1")', STUDIO).status == "valid"
 
 
+def named(tool, **arguments):
+    return {"steps": [with_ids("")["steps"][0], {"id": "what", "tool": tool, "args": arguments}]}
+
+
+def calls(first, then, **arguments):
+    return [{"name": first[0], "arguments": first[1]}, {"name": then, "arguments": arguments}]
+
+
+@pytest.mark.parametrize(
+    ("status", "plan"),
+    [
+        ("repaired", with_ids("$0")),
+        ("repaired", with_ids("$1")),
+        ("repaired", "#E1 = find_singer[Ada]\n#E2 = get_parts[$0]"),
+        ("repaired", f'who = {FIND}\nget_parts(singer_id="$0.singer_id")'),
+        ("needs_input", with_ids("$2")),
+        ("needs_input", f'who = {FIND}\nget_parts(singer_id="$0")'),
+        ("needs_input", f'who = {FIND}\nget_parts(singer_id="${{0}}")'),
+    ],
+)
+def test_a_number_among_named_steps_is_a_place(status, plan):
+    result = refract(plan, STUDIO)
+    assert (result.status, said(result)) == (status, CHAIN)
+
+
+def test_such_a_number_is_confirmed_where_its_parameter_could_take_a_price():
+    result = refract(named("post_notice", text="$0"), STUDIO)
+    assert (result.status, said(result)[1]) == ("needs_input", ["post_notice", "$@1$"])
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        named("set_fee", singer_id="s", price="$0"),
+        named("post_notice", text="Entry is $0"),
+        named("post_notice", text="$20"),
+        named("add_caption", image="{{who.section}}", text="$0"),
+        f'who = {FIND}\npost_notice(text="$0")',
+        calls(("find_singer", ADA), "post_notice", text="$0"),
+    ],
+)
+def test_a_price_among_named_steps_is_text(plan):
+    result = refract(plan, STUDIO)
+    assert result.runnable
+    assert said(result)[1][-1].endswith(("$0", "$20"))
+
+
+@pytest.mark.parametrize(
+    ("is_run", "tool", "parameter"), [(False, "pay", "amount"), (False, "tip", "total"), (True, "halve", "number")]
+)
+def test_a_dollar_for_a_number_in_plain_calls_feeds_only_a_tool_that_reads(is_run, tool, parameter):
+    tools = [world.tool("get_balance", record(), REAL), world.tool(tool, record(**{parameter: REAL}))]
+    tools[1]["annotations"] = {"readOnlyHint": is_run}
+    result = refract(calls(("get_balance", {}), tool, **{parameter: "$1"}), tools)
+    assert result.runnable == is_run
+    assert not is_run or said(result)[1] == [tool, "$@1$"]
+
+
+@pytest.mark.parametrize("keys", [("tool", "args"), ("name", "arguments")])
+def test_our_own_references_may_name_a_step_by_its_id(keys):
+    plan = steps("$who.singer_id$", {"id": "who"}, {"id": "what"}, tool=keys[0], args=keys[1])
+    for source in (plan, {"steps": plan}, json.dumps(plan)):
+        result = refract(source, STUDIO)
+        assert (result.runnable, said(result)) == (True, CHAIN)
+        assert said(refract(result.to_native(), STUDIO)) == CHAIN
+
+
 def test_a_count_that_nothing_settles_is_confirmed():
     plan = nodes(("Look Up", "a"), ("Look Up", "b"), ("Reader", "<<res:1>>"))
     assert refract(plan, STUDIO).status == "needs_input"
@@ -153,6 +222,14 @@ def test_a_link_settles_the_count():
     plan = nodes(("Look Up", "a"), ("Reader", "b"), ("shorten", "<<res:1>>"), links=[("Look Up", "shorten")])
     result = refract(plan, STUDIO)
     assert (result.status, said(result)[2]) == ("repaired", ["shorten", "$@1$"])
+
+
+def parallel(reference):
+    entries = [
+        {"id": f"call_{number}", "type": "function", "function": {"name": step["tool"], "arguments": step["args"]}}
+        for number, step in enumerate(steps(reference))
+    ]
+    return {"role": "assistant", "tool_calls": entries}
 
 
 NOTICE = {"tool": "post_notice", "args": {"text": "a"}}
@@ -196,13 +273,9 @@ HELD = {
     "a number twice": f"1. {FIND}\n1. {FIND}\n2. get_parts(singer_id=$1)",
     "YAML": "steps:\n  - {id: who, tool: find_singer, args: {name: Ada}}\n  - id: b\n    tool: get_parts\n    args:\n"
     '      singer_id: "{{who.singer_id}}"',
-    "parallel calls": {
-        "role": "assistant",
-        "tool_calls": [
-            {"id": f"call_{number}", "type": "function", "function": {"name": step["tool"], "arguments": step["args"]}}
-            for number, step in enumerate(steps("{{call_0.singer_id}}"))
-        ],
-    },
+    "parallel calls": parallel("{{call_0.singer_id}}"),
+    "parallel calls with our marks": parallel("$call_0.singer_id$"),
+    "parallel calls with a number": parallel("$1.singer_id"),
 }
 
 

@@ -3,6 +3,6 @@
 1. The steps: `lines` and `squares` for text; `objects`, `nodes` and `graph` for objects, and `elements` for XML. Each
    step becomes a draft, with an `Entry` of `notation` for its names, its number and its links.
 2. The references, in `linking`: `marks` finds where one may stand, `pointers` takes it apart, `targets` finds its step,
-   `sureness` weighs it alone, `sightings` weighs it beside the others, and `counting` settles 0 or 1. `spelling`
-   remembers how it was written.
+   `sureness` weighs it alone, `sightings` weighs it beside the others, and `counting` settles 0 or 1. `labels` names
+   its step, `feeding` gives it the key that its parameter takes, and `spelling` remembers how it was written.
 """

@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import count, pairwise
+from itertools import count
 
-from refraction.catalog.media import keys_for, output_path
+from refraction.catalog.media import output_path
 from refraction.catalog.tool import Tool
 from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
-from refraction.model.references import Syntax, bare, is_label, parse_keys, show_reference, split_label
+from refraction.model.references import (
+    Syntax,
+    bare,
+    is_label,
+    parse_keys,
+    show_reference,
+    split_label,
+)
 from refraction.model.values import Json, Path, get_at, strings, with_value
 from refraction.parser.arguments import bind_positional
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.counting import Count, count_of
+from refraction.parser.plans.feeding import Feeder
+from refraction.parser.plans.labels import labels_of, named_entry, nested_labels
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, is_ours
 from refraction.parser.plans.notation import Entry, Links, Notation, Spelling, are_lines
 from refraction.parser.plans.pointers import Key, path_of
@@ -29,6 +37,7 @@ _REFERENCES_PER_STEP = 5
 """References count against the limit on steps too, at this rate."""
 _SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
 _REPAIRS = (Signal.COUNTED_OTHERWISE, Signal.ORDER_BY_TYPE, Signal.SYNTAX_SLIP, Signal.TWO_READINGS)
+_CANNOT_READ = "reads another call, and these calls cannot read each other"
 _NOTES = {
     Sureness.SURE: (Signal.OTHER_NOTATION, "`{}` was read as the reference {}"),
     Sureness.PROBABLE: (Signal.PLAIN_IN_CONTEXT, "`{}` was read as the reference {}"),
@@ -55,18 +64,18 @@ class Linker:
         self.reading = reading
         self.is_closed = _ends_in_closer(drafts, reading)
         self.drafts = drafts = drafts[:-1] if self.is_closed else drafts
-        self.entries = [_entry_of(draft) for draft in drafts]
+        self.entries = [named_entry(draft) for draft in drafts]
         self.steps = Steps(self.entries, [reading.lookup.near(draft.name) for draft in drafts])
         self.written = [draft.label for draft in drafts]
         self.values: list[dict[str | int, Json]] = [
             {**dict(enumerate(entry.unnamed)), **draft.arguments}  # type: ignore[dict-item]
             for draft, entry in zip(drafts, self.entries, strict=True)
         ]
-        self.labels = _labels(self.entries)
+        self.labels = labels_of(self.entries)
         self.places = {label: place for place, label in enumerate(self.labels)}
         self.spellings: dict[tuple[str, Path], Spelling] = {}
-        self.whole_results: dict[str, str] = {}
-        """The references that read no key, each with its label."""
+        self._sighted: set[str] = set()
+        """The references that were written in other marks."""
         is_usual = any(split_label(bare(label))[0] == "var" for label in self.written if label)
         made = {text for entry in self.entries for text in entry.variables}
         texts = (
@@ -75,7 +84,7 @@ class Linker:
             for _, text in strings(given)
             if not entry.linked
         )
-        nested = tuple(f"${label}" for label in _nested_labels(drafts))
+        nested = tuple(f"${label}" for label in nested_labels(drafts))
         self._has_ours = any(is_ours(text) and text not in made and not text.startswith(nested) for text in texts)
         self._counts: dict[str, Count] = {}
         self.is_ours = not self.steps.is_foreign and (is_usual or self._has_ours)
@@ -84,12 +93,14 @@ class Linker:
     def link(self) -> tuple[Notation | None, Links | None]:
         """Without a notation, the steps are only calls. The links are None unless the plan is a planner's."""
         found = self._sightings()
-        is_plan = bool(found) or self.steps.is_foreign or self.is_closed or self._speaks_of_steps()
+        is_plan = bool(found) or self.steps.is_foreign or self.is_closed or self._speaks_of_steps() or self._reads_ids()
         for (reader, path), group in grouped(((one.reader, one.path), one) for one in found).items():
             self._rewrite(reader, path, group)
-        for draft, entry, given, label in zip(self.drafts, self.entries, self.values, self.labels, strict=True):
+        feeder = Feeder(self.steps, self.labels, self.spellings, self._sighted if self.is_ours else None)
+        for place, (draft, entry, label) in enumerate(zip(self.drafts, self.entries, self.labels, strict=True)):
             draft.label = label if is_plan and not is_label(bare(draft.label or "")) else draft.label
-            self._settle(draft, entry, given)
+            self._settle(draft, entry, self.values[place])
+            feeder.feed(place, draft)
         if self.is_closed:
             self.drafts[-1].note(Signal.OTHER_NOTATION, "the step that only closes the plan was left out")
         if self.is_ours:
@@ -110,15 +121,32 @@ class Linker:
         found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
         self.reading.check_count(len(found) // _REFERENCES_PER_STEP)
         found = [one for one in found if not (self.is_ours and self._is_slip(one))]
-        if any(draft.is_parallel and not draft.label for draft in self.drafts) or not self.reading.has_references:
+        if self._are_parallel() or not self.reading.has_references:
             for one in (one for one in found if one.sureness is Sureness.SURE):
                 if self.reading.has_references or self.steps.is_foreign:
-                    self._block(one, "reads another call, and these calls cannot read each other")
+                    self._block(one, _CANNOT_READ)
             return []
         counted = (one for one in found if one.pointer.is_number and not self.steps.is_numbered)
         groups = grouped((one.shape, one) for one in counted)
         self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
         return found
+
+    def _are_parallel(self) -> bool:
+        return any(draft.is_parallel and not draft.label for draft in self.drafts)
+
+    def _reads_ids(self) -> bool:
+        """Whether some `$a.key$` names a step by its id, which must then become its label."""
+        ids = {draft.id for draft in self.drafts if draft.id and not draft.label}.intersection(self.labels)
+        find = Syntax(ids, guess=False).find
+        uses = [(draft, text) for draft in self.drafts if ids for _, text in strings(draft.arguments) if find(text)]
+        if not uses or not self.reading.has_references:
+            return False
+        are_parallel = self._are_parallel()
+        for draft, text in uses:
+            draft.note(Signal.OTHER_NOTATION, "the id of the step that it reads was taken as that step's label")
+            if are_parallel:
+                draft.block(unreadable(f"`{excerpt(text, 60)}` {_CANNOT_READ}"), text)
+        return not are_parallel
 
     def _speaks_of_steps(self) -> bool:
         """Numbered calls are a plan if one of them wants `the result of step 1`."""
@@ -172,8 +200,7 @@ class Linker:
         first = (counted.usual if counted else min(self.steps.numbers, default=1)) if is_placed else None
         if pointer.is_named or pointer.is_number:
             self.spellings.setdefault((label, path), spelling_of(pointer, keys, first, one.form))
-        if not path:
-            self.whole_results[reference] = label
+        self._sighted.add(reference)
         signal, reason = _NOTES[one.sureness]
         draft = self.drafts[one.reader]
         draft.note(signal, reason.format(excerpt(pointer.text, 60), excerpt(reference, 80)))
@@ -209,7 +236,7 @@ class Linker:
         return step, next(unused), (), counted
 
     def _settle(self, draft: Draft, entry: Entry, given: dict[str | int, Json]) -> None:
-        """Give the arguments their parameters, and a reference to a whole result the key that its parameter takes."""
+        """Give the arguments their parameters."""
         if draft.fault:
             return
         draft.arguments = {key: value for key, value in given.items() if isinstance(key, str)}
@@ -224,14 +251,6 @@ class Linker:
         tool = self.reading.lookup.near(draft.name)
         entry.order, entry.only_key = [*tool.input.properties] if tool else [], output_path(tool, ())
         entry.is_sound &= not any(note.signal in _REPAIRS for note in draft.notes)
-        for name, value in draft.arguments.items() if tool else ():
-            label = self.whole_results.get(value) if isinstance(value, str) else None
-            source = self.steps.tool(self.places.get(label or "", -1))
-            meant = tool.meant_parameter(name, draft.arguments) if tool and label else ""
-            if tool and label and (keys := keys_for(source, meant, tool.input.at((meant,)))):
-                draft.arguments[name] = show_reference(label, keys)
-                with suppress(KeyError):
-                    self.spellings.setdefault((label, keys), self.spellings[label, ()])
 
     def _sources(self, values: list[Json]) -> Iterator[tuple[str, tuple[Tool | None, Path]]]:
         for value in values:
@@ -247,37 +266,6 @@ class Linker:
 
     def _block(self, one: Sighting, why: str) -> None:
         self.drafts[one.reader].block(unreadable(f"`{excerpt(one.pointer.text, 60)}` {why}"), one.pointer.text)
-
-
-def _entry_of(draft: Draft) -> Entry:
-    entry = draft.entry = draft.entry or Entry()
-    for name in filter(None, (None if draft.place.host else draft.id, draft.label and bare(draft.label))):
-        if name.isdecimal() and len(name) < 10:
-            entry.number = int(name)
-        elif name not in entry.names:
-            entry.names.insert(0, name)
-    return entry
-
-
-def _nested_labels(drafts: list[Draft]) -> list[str]:
-    """A nested call that became a step is written back like the line that held it."""
-    labels = []
-    for inner, outer in reversed([*pairwise(drafts)]):
-        if inner.place == outer.place and inner.entry and outer.entry and outer.entry.line and inner.label:
-            inner.entry.line = outer.entry.line._replace(is_positional=False)
-            labels.append(inner.label)
-    for draft in drafts if labels else ():  # the lines after it get other numbers
-        if draft.entry:
-            draft.entry.is_sound = False
-    return labels
-
-
-def _labels(entries: Sequence[Entry]) -> list[str]:
-    """A step's own name if a reference can hold it, and else `var` with its place."""
-    own = [next(filter(is_label, entry.names), None) for entry in entries]
-    taken = set(own)
-    spare = (f"var{number}" for number in count(len(entries) + 1) if f"var{number}" not in taken)
-    return [name or (next(spare) if f"var{n}" in taken else f"var{n}") for n, name in enumerate(own, 1)]
 
 
 def _ends_in_closer(drafts: list[Draft], reading: Reading) -> bool:

@@ -27,7 +27,7 @@ UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
 _MAX_IDS = 100
 _MARKS = frozenset("{<>[($#@%&^\u00a7.:/")
-_KEY_FOLLOWS = re.compile(r"""['")]*+(?:[./]|->)[^\W\d]""")
+_KEY_FOLLOWS = re.compile(r"""['")]*+(?:[./]|->)[^\W\d]|\$""")
 _OURS = re.compile(rf"\${LABEL}{KEYS}\$")
 _HINT = re.compile(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
 
@@ -58,7 +58,9 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
     for step in steps[1:]:
         for value in step.arguments.values():
             if type(value) is str:
-                if (value[:1].isalnum() and _MARKS.isdisjoint(value)) or (value[:1] == "$" and as_whole(value)):
+                if value[:1].isalnum() and _MARKS.isdisjoint(value):
+                    continue
+                if value[:1] == "$" and not step.id and as_whole(value):
                     continue
                 if _hints(value) or (step.id and _is_keyed_id(value, steps)):
                     return True
@@ -68,7 +70,7 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
 
 
 def _is_keyed_id(text: str, steps: Sequence[Step | Draft]) -> bool:
-    """Whether it has the id of a step, with a key after that."""
+    """Whether it has the id of a step, with a key or a closing `$` after that."""
     for step in steps[:_MAX_IDS] if len(text) <= MAX_REFERENCE else ():
         if step.id and step.id in text:
             before, _, after = text.partition(step.id)
@@ -84,5 +86,5 @@ def _hints(text: str) -> bool:
 
 def _may_hold(value: object, first: Step | Draft) -> bool:
     return (type(value) is dict and "$ref" in value) or any(
-        _hints(text) or text in (first.id, first.label) for _, text in strings(value)
+        _hints(text) or text in (first.id, first.label) or _is_keyed_id(text, (first,)) for _, text in strings(value)
     )

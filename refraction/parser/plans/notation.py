@@ -61,6 +61,8 @@ class Entry:
     """Of a result that has one, which a reference may leave out."""
     is_in_item: bool = False
     """Whether its number is that of the prose around it, which is never rewritten."""
+    is_nested: bool = False
+    """Whether it was written as an argument of the call that reads it."""
     has_idle_siblings: bool = False
     """Whether its list has items that call nothing, which a reference by place may or may not count."""
     is_sound: bool = True

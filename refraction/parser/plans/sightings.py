@@ -9,7 +9,7 @@ from typing import Literal
 from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.grouping import grouped
-from refraction.model.lexicon import OUTPUT_WORDS
+from refraction.model.lexicon import IDENTIFIERS, OUTPUT_WORDS
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
@@ -40,6 +40,9 @@ class Sighting:
     """Whether it has a name that no step has."""
     is_priced: bool = False
     """Whether the word before it is one that goes before a price."""
+    parameter: str = ""
+    is_needed: bool = False
+    """Whether it is the whole value of a parameter that takes no text."""
 
     @property
     def shape(self) -> str:
@@ -62,12 +65,15 @@ class Sightings:
             parameters = [*tool.input.properties] if tool else []
             for key, value in given.items():
                 name = key if isinstance(key, str) else parameters[key] if key < len(parameters) else ""
-                self._all += self._in_value(value, reader, (key,), tool.input.at((name,)) if tool else ANYTHING)
+                for one in self._in_value(value, reader, (key,), tool.input.at((name,)) if tool else ANYTHING):
+                    one.parameter = next((inner for inner in one.path[:0:-1] if isinstance(inner, str)), name)
+                    self._all.append(one)
 
     def references(self) -> list[Sighting]:
         """What is sure, and what is written like that. The rest stands or falls together."""
         found: list[Sighting] = []
         groups = grouped((one.shape, one) for one in self._all if not one.is_stranger)
+        has_own_marks = any(one.sureness is Sureness.SURE for group in groups.values() for one in group)
         for shape, group in groups.items():
             best = max(one.sureness for one in group)
             if best is Sureness.SURE or (self._is_closed and shape == "$"):
@@ -80,6 +86,8 @@ class Sightings:
                 found += group
             elif best is Sureness.PROBABLE:
                 found += (one for one in group if one.span is None and self._is_in_reach(one))
+            elif shape == "$":
+                found += (one for one in group if self._is_place(one, has_own_marks=has_own_marks))
             else:
                 found += filter(None, map(self._alone, group))
         marks = {mark[0] for one in found if (mark := STRONG.search(one.pointer.head))}
@@ -107,6 +115,27 @@ class Sightings:
             one.sureness = Sureness.PROBABLE
         return one
 
+    def _is_place(self, one: Sighting, *, has_own_marks: bool) -> bool:
+        """A whole `$1` among steps that have no numbers. Only its parameter can show that it is no price."""
+        steps = self._steps
+        if one.span or not one.pointer.is_number or self._may_be_text(one):
+            return False
+        if not IDENTIFIERS.isdisjoint(stems(one.parameter)[-1:]) and not steps.is_nameless:
+            number = int(one.pointer.name)
+            sources = [step for step in (number - 1, number) if 0 <= step < one.reader]
+            if steps.is_foreign and any(self._is_source(step, one) for step in sources):
+                one.sureness = Sureness.PROBABLE
+            return one.reader > 0 and number <= one.reader + 1
+        if one.is_needed:
+            one.sureness = Sureness.PLAUSIBLE
+        return self._points_back(one) and (one.is_needed or (steps.is_foreign and not has_own_marks))
+
+    def _is_source(self, step: int, one: Sighting) -> bool:
+        """Whether the plan links the step to the reader, or the step gives a key of the parameter's name."""
+        entries, tool = self._steps.entries, self._steps.tools[step]
+        is_giver = tool is not None and tool.output is not None and one.parameter in tool.output.properties
+        return is_giver or entries[step] in entries[one.reader].waits_for
+
     def _is_in_reach(self, one: Sighting) -> bool:
         """Whether it can be a miscount. `$20` in a plan of three steps is a price."""
         steps, name = self._steps, one.pointer.name
@@ -124,7 +153,7 @@ class Sightings:
         return one.reader > 0 and (not one.pointer.is_number or int(name) <= one.reader)
 
     def _may_be_text(self, one: Sighting) -> bool:
-        is_price = one.shape == "$" and (one.is_priced or not _MONEY.isdisjoint(stems(str(one.path[-1]))))
+        is_price = one.shape == "$" and (one.is_priced or not _MONEY.isdisjoint(stems(one.parameter)))
         return is_price or (one.pointer.is_named and not one.pointer.is_marked)
 
     def _in_value(self, value: Json, reader: int, path: Path, schema: Schema) -> Iterator[Sighting]:
@@ -149,8 +178,10 @@ class Sightings:
             else self._sighting(text.strip(), reader, path, None)
         )
         for one in [whole] if whole and (whole.pointer.keys is not None or not parts) else parts:
-            is_needed = one.span is None and schema.types and "string" not in schema.types and one.pointer.is_marked
-            if not one.is_stranger and (is_bare or (is_needed and self._points_back(one))):
+            one.is_needed = one.span is None and bool(schema.types) and "string" not in schema.types
+            may_be_price = one.shape == "$" and one.pointer.is_number and not one.pointer.keys
+            is_shown = one.is_needed and one.pointer.is_marked and not may_be_price
+            if not one.is_stranger and (is_bare or (is_shown and self._points_back(one))):
                 one.sureness = Sureness.SURE
             one.form = "bare" if is_bare else "text"
             yield one

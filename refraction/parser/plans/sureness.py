@@ -83,7 +83,8 @@ def of_number(pointer: Pointer, steps: Steps, *, is_whole: bool) -> Sureness:
     has_output = is_whole and any(fold(str(key.key)) in steps.output_keys for key in keys)
     if pointer.says_step and POINTING.issuperset(lead):
         return Sureness.SURE if has_output else _of_step_number(pointer, steps, is_whole=is_whole)
-    if not pointer.is_marked or not (steps.is_numbered or steps.is_nameless or steps.is_foreign):
+    is_dollar = is_whole and marks in ("$", "${")
+    if not pointer.is_marked or not (steps.is_numbered or steps.is_nameless or steps.is_foreign or is_dollar):
         return Sureness.TEXT
     if has_output and not lead and not pointer.is_strong:  # `$1.singer_id`, unlike `./1.json`
         is_path = marks.endswith("/") and marks[0] in _EVERYDAY

@@ -187,7 +187,8 @@ class CallReader(Reader):
             self.note(Note(Signal.OTHER_NOTATION, "`dict(...)` was read as an object"))
             return inner.arguments
         self.reading.check_count(len(self.drafts))
-        inner.label = self.reading.fresh_label()
+        inner.label, inner.entry = self.reading.fresh_label(), inner.entry or Entry()
+        inner.entry.is_nested = True
         note = Note(Signal.PLAIN_IN_CONTEXT, f"a nested call became a step of its own, labelled `{inner.label}`")
         inner.notes.append(note)
         self.note(note)
