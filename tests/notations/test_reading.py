@@ -132,6 +132,12 @@ def test_a_file_that_is_named_like_a_step_stays_text():
     assert (result.runnable, said(result)[1]) == (True, ["post_notice", "data/s1.json"])
 
 
+def test_a_name_that_is_saved_again_and_again_is_the_latest_result():
+    finds = [{"use": "find_singer", "with": {"name": f"Ada {number}"}, "save_as": "singer"} for number in range(60)]
+    result = refract([*finds, {"use": "get_parts", "with": {"singer_id": "{{singer.singer_id}}"}}], STUDIO)
+    assert said(result)[-1] == ["get_parts", "$@60.singer_id$"]
+
+
 def test_a_first_step_may_read_a_later_one():
     assert said(refract(steps("{{1.singer_id}}", {"order": 1}, {"order": 2})[::-1], STUDIO)) == CHAIN
 

@@ -1,5 +1,6 @@
 """The steps that a pointer can point at, by their names and numbers, and the keys that they give."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -56,7 +57,8 @@ class Steps:
     def named(self, name: str, reader: int) -> Target:
         """A later step hides an earlier one of the same name."""
         targets = self._named[fold(name)]
-        return next((target for target in reversed(targets[:50]) if target.step < reader), targets[0])
+        earlier = bisect_left(targets, reader, key=lambda target: target.step)
+        return targets[max(earlier - 1, 0)]
 
     def tool(self, step: int) -> Tool | None:
         return self.tools[step] if 0 <= step < len(self.tools) else None
