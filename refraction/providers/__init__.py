@@ -1,10 +1,13 @@
 """What is known of each provider's tools, calls and replies."""
 
-from refraction.providers import anthropic, bedrock, cohere, gemini, langchain, mcp, ollama, openai, plain, pydantic_ai
+from importlib import import_module
+from pkgutil import iter_modules
+
+from refraction.providers import anthropic, bedrock, gemini, langchain, ollama, openai, plain
 from refraction.providers.provider import Provider
 
-# A message is the first one's that recognises it.
-_REGISTRY = (
+# A message is the first one's that recognises it, and these may recognise each other's.
+_FIRST = (
     langchain.LANGCHAIN,
     gemini.GEMINI,
     bedrock.BEDROCK,
@@ -13,12 +16,17 @@ _REGISTRY = (
     openai.CHAT,
     openai.CHAT_FUNCTION,
     ollama.OLLAMA,
-    cohere.COHERE,
-    mcp.MCP,
-    pydantic_ai.PYDANTIC_AI,
-    plain.PLAIN,
 )
-PROVIDERS = {provider.name: provider for provider in _REGISTRY}
+
+
+def _registry() -> dict[str, Provider]:
+    """Every provider that a module of this package declares, with the catch-all last."""
+    modules = (import_module(f"{__name__}.{one.name}") for one in iter_modules(__path__) if not one.ispkg)
+    found = (value for module in modules for value in vars(module).values() if isinstance(value, Provider))
+    return {one.name: one for one in (*_FIRST, *sorted(found, key=lambda one: one is plain.PLAIN))}
+
+
+PROVIDERS = _registry()
 USUAL = openai.CHAT
 """The form that most servers copy, and so that of a message that no provider recognises."""
 
@@ -33,7 +41,7 @@ _PRECEDENCE = (
 def declared(field: str) -> dict[str, Provider]:
     """Every provider's words for one field, each with the first to declare it. Servers mix them freely."""
     found: dict[str, Provider] = {}
-    for provider in _REGISTRY:
+    for provider in PROVIDERS.values():
         for word in getattr(provider, field):
             found.setdefault(word, provider)
     return {word: found[word] for word in _PRECEDENCE if word in found} | found

@@ -2,16 +2,25 @@
 
 import json
 import pickle
+import sys
 
 import pytest
 
-from refraction import Catalog, refract
+from refraction import Catalog, providers, refract
 from refraction.parser.structured.objects import form_of
 from refraction.providers import PROVIDERS, declared
 
 CATALOG = Catalog.load([{"name": "weather", "parameters": {"city": {"type": "string", "required": True}}}])
 WRITERS = [name for name, provider in PROVIDERS.items() if provider.recognises is not PROVIDERS["plain"].recognises]
 """A call in the text of a message becomes a call of its provider, so each that has messages must write one."""
+
+
+def test_a_new_module_is_all_that_a_provider_needs(tmp_path, monkeypatch):
+    (tmp_path / "zenith.py").write_text("from refraction.providers import Provider\nZENITH = Provider('zenith')")
+    monkeypatch.setattr(providers, "__path__", [*providers.__path__, str(tmp_path)])
+    names = [*providers._registry()]
+    del sys.modules["refraction.providers.zenith"], providers.zenith
+    assert names == [*[*PROVIDERS][:-1], "zenith", "plain"]
 
 
 def written(name, arguments):
