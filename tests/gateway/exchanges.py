@@ -1,0 +1,23 @@
+"""The usual calls, and a plain HTTP exchange with the gateway."""
+
+from tests.gateway.clients import HTTP, body_of
+from tests.gateway.replies import WIRES, Call
+
+RIGHT = Call("get_weather", {"city": "Oslo"})
+MISSPELT, LACKING = RIGHT._replace(name="get_wether"), RIGHT._replace(arguments={})
+CANCEL = Call("cancel_order", {"order_id": "W1234567"})
+
+
+def post(gateway, api, **options):
+    return HTTP.post(gateway + WIRES[api].path, json=body_of(api, **options))
+
+
+def status_of(response):
+    return response.headers["x-refraction-status"]
+
+
+def error_in(response, api):
+    body = response.json()
+    assert body.keys() == ({"type", "error"} if api == "messages" else {"error"})
+    assert body["error"]["type"]
+    return response.status_code, body["error"]["message"]
