@@ -14,8 +14,8 @@ from refraction.catalog.tool import Tool
 from refraction.model.values import Json
 from refraction.providers import declared
 
-INPUT_KEYS, OUTPUT_KEYS = tuple(declared("input_keys")), tuple(declared("output_keys"))
-PARAMETER_KEYS = frozenset({*INPUT_KEYS, *nestful.GROUPS})
+_INPUT_KEYS, OUTPUT_KEYS = tuple(declared("input_keys")), tuple(declared("output_keys"))
+PARAMETER_KEYS = frozenset({*_INPUT_KEYS, *nestful.GROUPS})
 _HARMLESS_KEYS = frozenset({"name", "description", *declared("other_spec_keys"), *OUTPUT_KEYS, *PARAMETER_KEYS})
 _PROPERTY_KEYWORDS = frozenset({"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})
 _SCHEMA_HOLDERS = declared("schema_holders")
@@ -54,7 +54,7 @@ def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
 
 
 def _input(spec: Mapping[str, Json]) -> dict[str, Json]:
-    key = next((key for key in INPUT_KEYS if spec.get(key) is not None), None)
+    key = next((key for key in _INPUT_KEYS if spec.get(key) is not None), None)
     schema = nestful.merged_groups(spec) if key is None else as_schema(_unwrapped(spec[key]), key)
     if schema is None:
         return _unstated_input(spec)

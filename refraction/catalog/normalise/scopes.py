@@ -8,7 +8,7 @@ from urllib.parse import urljoin
 from refraction.model.values import Json
 
 SCOPE_KEYS = frozenset({"$schema", "$id", "id"})
-LATEST_DRAFT = 2020
+_LATEST_DRAFT = 2020
 
 _DRAFT = re.compile(r"json-schema\.org/draft(?:-0|/)([3467]|2019)")
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
@@ -41,7 +41,7 @@ class Located(NamedTuple):
         scope = self.scope
         if isinstance(value, dict) and value is not scope.resource and not SCOPE_KEYS.isdisjoint(value):
             if isinstance(declared := value.get("$schema"), str):
-                scope = scope._replace(draft=int(found[1]) if (found := _DRAFT.search(declared)) else LATEST_DRAFT)
+                scope = scope._replace(draft=int(found[1]) if (found := _DRAFT.search(declared)) else _LATEST_DRAFT)
             # The older drafts ignore an `$id` beside a `$ref`, yet generators write both at the top.
             is_ignored = scope.is_before(2019) and "$ref" in value and not declared
             if not is_ignored and (address := identifier_of(value, scope).partition("#")[0]):

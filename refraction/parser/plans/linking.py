@@ -50,14 +50,14 @@ def linked(parsed: Parsed, drafts: list[Draft], reading: Reading) -> Parsed:
     """`parsed` is what the drafts give before their references are read."""
     for draft, step in zip(drafts, parsed.steps, strict=True):
         draft.arguments = step.arguments
-    linker = Linker(drafts, reading)
+    linker = _Linker(drafts, reading)
     notation, links = linker.link()
     parsed = reading.finish(linker.drafts, parsed.origin.snapshot or "")
     parsed.notation, parsed.links = None if reading.is_encoded else notation, links
     return parsed
 
 
-class Linker:
+class _Linker:
     """The drafts' arguments must be plain JSON of their own."""
 
     def __init__(self, drafts: list[Draft], reading: Reading) -> None:

@@ -65,7 +65,7 @@ def _names_in(node: dict[str, Json], lookup: Lookup) -> Iterator[tuple[Path, str
                     yield (key, inner), name
 
 
-def name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
+def _name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
     if path == KEYED:
         return next((key for key in node if lookup.is_name(key) and not isinstance(node[key], str)), "")
     name = node.get(str(path[0]))
@@ -87,7 +87,7 @@ def as_object(step: list[Json] | str) -> dict[str, Json]:
     return dict(zip(("id", "tool", "arguments")[-len(step) :], step, strict=True))
 
 
-def fields_in(node: dict[str, Json], tool: Path) -> dict[Path, Json]:
+def _fields_in(node: dict[str, Json], tool: Path) -> dict[Path, Json]:
     """Those of the step, and of the object within it that has the tool's name."""
     own: dict[Path, Json] = {(key,): value for key, value in node.items() if (key,) != tool[:1]}
     inner = node[str(tool[0])] if tool[1:] else {}
@@ -105,9 +105,9 @@ class StepReader:
         self.node = node
         self.reading = reading
         self.entry = Entry(node=Node(path, tool_at, ()), is_foreign=True)
-        self.draft = Draft(name_at(node, tool_at, reading.lookup), entry=self.entry)
+        self.draft = Draft(_name_at(node, tool_at, reading.lookup), entry=self.entry)
         self.tool = reading.lookup.near(self.draft.name)
-        self.rest = fields_in(node, tool_at)
+        self.rest = _fields_in(node, tool_at)
         self.has_values = False
         """Whether it gives its tool values that fit, as no mere list of tools does."""
 
@@ -268,7 +268,7 @@ def _pair_keys(item: Json, tool: Tool | None) -> tuple[str, str] | None:
 
 def read_steps(nodes: dict[Path, Json], tool_at: Path, reading: Reading) -> dict[Path, StepReader]:
     """Where a step's arguments are misspelt, or have no names, its siblings show which key holds them."""
-    named = {path: node for path, node in nodes.items() if name_at(node, tool_at, reading.lookup)}
+    named = {path: node for path, node in nodes.items() if _name_at(node, tool_at, reading.lookup)}
     readers = {path: StepReader(node, path, tool_at, reading) for path, node in named.items()}
     holders = {path: reader.holders() for path, reader in readers.items()}
     usual = Counter(found[0] for found in holders.values() if found) or _unexplained(readers)

@@ -139,7 +139,6 @@ def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
 
 def salvage(raw: str, reading: Reading) -> tuple[Draft, bool]:
     """The name and id in an object that cannot be read, and whether it looks like a call."""
-    raw = raw[:2000]
     name, arguments = _NAME_ENTRY.search(raw), _ARGUMENTS_ENTRY.search(raw)
     call_id = _ID_ENTRY.search(raw, 0, arguments.start() if arguments else len(raw))
     draft = Draft(name[1] if name else "", id=call_id[1] if call_id else None)

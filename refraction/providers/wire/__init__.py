@@ -5,10 +5,10 @@ from refraction.providers.wire.chat import Chat
 from refraction.providers.wire.messages import Messages
 from refraction.providers.wire.responses import Responses
 
-CHAT, RESPONSES, MESSAGES = APIS = Chat(), Responses(), Messages()
+CHAT, RESPONSES, MESSAGES = _APIS = Chat(), Responses(), Messages()
 
 
 def api_at(path: str) -> Api | None:
     """Lenient, since a path that the upstream would take must not get past the gateway."""
     route = "".join(f"/{segment}" for segment in path.lower().split("/") if segment)
-    return next((api for api in APIS if route.endswith(api.route)), None)
+    return next((api for api in _APIS if route.endswith(api.route)), None)

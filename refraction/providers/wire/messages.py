@@ -67,7 +67,8 @@ class Messages(Api):
             for call, error in zip(self.calls(choice), errors, strict=True)
         ]
         told += [{"type": "text", "text": remark}] if remark else []
-        said = [block for block in objects(choice["content"]) if str(block.get("text", "some")).strip()]
+        # The API refuses a text block that is blank.
+        said = [block for block in objects(choice["content"]) if "text" not in block or str(block["text"]).strip()]
         added = [*([{"role": "assistant", "content": said}] if said else ()), {"role": "user", "content": told}]
         return request | {"messages": [*objects(request.get("messages")), *added]}
 
