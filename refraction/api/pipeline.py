@@ -1,8 +1,8 @@
 """Check, propose, solve, gate, apply, recheck. A sequence goes through these once, and only forwards."""
 
-from operator import attrgetter
 import dataclasses
 from itertools import count, repeat
+from operator import attrgetter
 
 from refraction.api.request import Request
 from refraction.api.stages.repair import repair_calls
@@ -10,10 +10,11 @@ from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.checker import Flow, find_issues
 from refraction.checker.conduct import conduct_issues, is_watched
-from refraction.model.calls import as_call
+from refraction.model.calls import Status, as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
 
+_VALID: Status = "valid"
 _CODE = attrgetter("code")
 
 
@@ -27,7 +28,7 @@ def outcome_of(request: Request) -> Outcome:
         if any_error(conduct := conduct_issues(flow)):
             return judge(revise(request, flow, issues), conduct)
         issues += conduct
-    return Outcome("valid", [*map(as_call, parsed.steps, repeat("valid"), count())], issues, [], [])
+    return Outcome("valid", [*map(as_call, parsed.steps, repeat(_VALID), count())], issues, [], [])
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:

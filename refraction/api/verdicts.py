@@ -1,8 +1,9 @@
 """The final judge: it replays what has passed the gate, checks the outcome afresh, and gives each call its status."""
 
-from operator import attrgetter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
@@ -126,7 +127,7 @@ def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -
     """A call that depends on a blocked one is blocked too."""
     overall = verdicts.get(None, "valid")
     if worst(verdicts.values()) in RUNNABLE:
-        return [as_call(step, verdicts.get(number, overall), number) for number, step in zip(numbers, flow.steps)]
+        return [*map(as_call, flow.steps, map(verdicts.get, numbers, repeat(overall)), numbers)]
     awaited = grouped((wait.step, wait.after) for wait in waits(flow)) if flow.policy.ordering else {}
     calls: list[Call] = []
     for place, number in enumerate(numbers):

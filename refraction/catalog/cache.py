@@ -29,7 +29,10 @@ def cached_catalog(source: Any) -> Catalog:
         if catalog.warnings:
             issue_warnings(catalog.warnings)
         return catalog
-    catalog = Catalog.load(marshal.loads(content))  # a copy, which its owner cannot change
+    copy = marshal.loads(content)  # which its owner cannot change
+    if not _are_equal(copy, source):
+        return Catalog.load(source)
+    catalog = Catalog.load(copy)
     with _lock:
         _recent[content] = catalog
         while len(_recent) > _MAX_CATALOGS or sum(map(len, _recent)) > _MAX_BYTES:
@@ -50,3 +53,11 @@ def _content(source: Any) -> bytes | None:
         return marshal.dumps(source)
     except ValueError:
         return None
+
+
+def _are_equal(copy: Any, source: Any) -> bool:
+    """They are not if the source holds a buffer, such as one of NumPy's numbers, which `marshal` turns into bytes."""
+    try:
+        return bool(copy == source)
+    except (ValueError, RecursionError):  # an array has no truth value
+        return False

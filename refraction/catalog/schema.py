@@ -96,6 +96,8 @@ class Schema:
     @cached_property
     def types(self) -> frozenset[str]:
         """The JSON types that it allows. Empty if it does not say."""
+        if type(kind := self.node.get("type")) is str and _COMBINERS.isdisjoint(self.node):
+            return frozenset((kind,))
         found: set[str] = set()
         for branch in self.branches:
             node = branch.node
@@ -188,7 +190,7 @@ class Schema:
         return ()
 
     def _any_of(self, nodes: list[Json]) -> Schema:
-        return self._child(_combine("anyOf", nodes))
+        return self._child(_combine("anyOf", nodes) if nodes[1:] else nodes[0])
 
     def _child(self, node: Json) -> Schema:
         """One wrapper for all equal nodes, so that every way through a recursive schema meets the same few."""

@@ -12,12 +12,14 @@ from refraction.model.contents import opened
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_data, look_up
 from refraction.model.names import fold
-from refraction.model.values import EACH, Path, type_name
+from refraction.model.values import EACH, Path, show_path, type_name
 
 CONTAINERS = frozenset({"object", "array"})
 
+_NUMBERS = frozenset({"integer", "number"})
 _MAX_FIELDS = 400
 _MAX_DEPTH = 5
+_PATHS_SHOWN = 30
 
 
 class Field(NamedTuple):
@@ -25,7 +27,7 @@ class Field(NamedTuple):
 
     keys: tuple[str, ...]
     types: frozenset[str]
-    description: frozenset[str]
+    schema: Schema
     in_list: bool
     """Whether the path passes through a list that may hold several items."""
 
@@ -45,6 +47,11 @@ class Shape(ABC):
     def fields(self) -> tuple[Field, ...]:
         """The paths that a repair may propose, shallow before deep."""
         return tuple(islice(self._walk(), _MAX_FIELDS))
+
+    @cached_property
+    def first_paths(self) -> tuple[str, ...]:
+        """As text, for a message."""
+        return tuple(show_path(field.keys) for field in self.fields[:_PATHS_SHOWN])
 
     @cached_property
     def by_key(self) -> dict[str, list[Field]]:
@@ -92,7 +99,7 @@ class SchemaShape(Shape):
             record = _record_of(schema)
             in_list = in_list or record is not schema
             for key, child in record.properties.items():
-                yield Field((*keys, key), child.types, child.description_stems, in_list)
+                yield Field((*keys, key), child.types, child, in_list)
                 if len(keys) + 1 < _MAX_DEPTH:
                     waiting.append(((*keys, key), child, in_list))
 
@@ -116,7 +123,7 @@ class ValueShape(Shape):
                 value, in_list = as_data(opened(value[0])), in_list or len(value) > 1
             for key, child in value.items() if isinstance(value, dict) else ():
                 if isinstance(key, str):
-                    yield Field((*keys, key), _types_of(child), frozenset(), in_list)
+                    yield Field((*keys, key), _types_of(child), ANYTHING, in_list)
                     if len(keys) + 1 < _MAX_DEPTH:
                         waiting.append(((*keys, key), as_data(opened(child)), in_list))
 
@@ -128,8 +135,7 @@ def types_agree(given: frozenset[str], wanted: frozenset[str]) -> bool:
     """Whether a value of a `given` type can be of a `wanted` one. Unknown types agree with all."""
     if not (given and wanted and given.isdisjoint(wanted)):
         return True
-    numbers = ("integer", "number")
-    return not (given.isdisjoint(numbers) or wanted.isdisjoint(numbers))
+    return not (given.isdisjoint(_NUMBERS) or wanted.isdisjoint(_NUMBERS))
 
 
 def _record_of(schema: Schema) -> Schema:

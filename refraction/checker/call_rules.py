@@ -11,7 +11,7 @@ from refraction.catalog import Schema, Tool
 from refraction.checker.conditions import needed_by, told
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
-from refraction.model.issues import Issue, any_error
+from refraction.model.issues import Issue, any_error, issue_at
 from refraction.model.values import Json, Path, show_path, show_value
 
 _MAX_CHOICES = 800
@@ -20,7 +20,6 @@ _OPENS_ARGUMENT = re.compile(
     r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}([\w.-]{1,99})"""
     r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}(?=<([\w.-]{1,99})>)"""
 )
-_warning = partial(Issue, severity="warning")
 
 
 def tool_names(flow: Flow) -> Iterator[Issue]:
@@ -28,11 +27,11 @@ def tool_names(flow: Flow) -> Iterator[Issue]:
     for index, step in enumerate(flow.steps):
         if overrides and flow.policy.for_tool(step.name).withheld:
             message = f"The tool {show_value(step.name)} may not be called."
-            yield Issue(code="withheld-tool", step=index, found=step.name, message=message)
+            yield issue_at(index, (), "withheld-tool", message, found=step.name)
         elif flow.tools[index] is None and not flow.is_result(index):
             unloaded = " that could be loaded" if step.name in flow.catalog.left_out else ""
             message = f"There is no tool {show_value(step.name)}{unloaded}."
-            yield Issue(code="unknown-tool", step=index, found=step.name, message=message)
+            yield issue_at(index, (), "unknown-tool", message, found=step.name)
 
 
 def arguments(flow: Flow) -> list[Issue]:
@@ -70,17 +69,17 @@ def repeats_call(given: dict[str, Json], tool: Tool) -> bool:
 
 def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...]) -> Iterator[Issue]:
     given = flow.steps[index].arguments
-    signature, issue = tool.signature(given), partial(Issue, step=index)
+    signature = tool.signature(given)
     extras = None if signature.extras and repeats_call(given, tool) else signature.extras
     for name, value in given.items():
         schema = signature.properties.get(name) or extras or tool.input.properties.get(name)
         if name in withheld:
             message = f"{show_value(name)} may not be passed to {tool.name}."
-            yield issue(code="withheld-argument", path=(name,), found=name, message=message)
+            yield issue_at(index, (name,), "withheld-argument", message, found=name)
         elif schema is None:
             expected = [other for other in signature.properties if other not in withheld]
             message = f"{tool.name} has no parameter {show_value(name)}."
-            yield issue(code="unknown-argument", path=(name,), expected=expected, found=name, message=message)
+            yield issue_at(index, (name,), "unknown-argument", message, expected=expected, found=name)
         elif not (isinstance(value, str) and value in flow.deferred) and not schema.accepts(value):
             yield from _value_issues(flow, index, name, schema)
     for name in signature.required:
@@ -97,7 +96,7 @@ def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator
     value = flow.steps[index].arguments[name]
     if is_default(schema, value):
         message = f"{name} is its declared default, {show_value(value)}, which its own schema refuses."
-        yield _warning(code="off-schema-default", step=index, path=(name,), found=value, message=message)
+        yield issue_at(index, (name,), "off-schema-default", message, found=value, severity="warning")
         return
     judge = Judge(flow.deferred)
     for inner, error in islice(judge.faults(schema, value), MAX_FAULTS):
@@ -109,13 +108,13 @@ def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError)
     kind, found = error.kind.name, error.instance
     details: dict[str, Json] = dict(error.kind.as_dict())
     place = f"{show_path(path)} is {show_value(found)}"
-    issue = partial(Issue, step=index, path=path, found=found)
+    issue = partial(issue_at, index, path, found=found)
     if kind == "required":
         return _missing(index, (*path, details["property"]), schema.at((details["property"],)))
     if "unexpected" in details and isinstance(found, dict):
         key = details["unexpected"][0]
         expected, message = [*schema.properties], f"{show_path(path)} has no key {show_value(key)}."
-        return issue(code="unknown-argument", path=(*path, key), expected=expected, found=key, message=message)
+        return issue_at(index, (*path, key), "unknown-argument", message, expected=expected, found=key)
     if kind == "type" or (
         "context" in details and schema.types and not Schema({"type": [*schema.types]}).accepts(found)
     ):
@@ -141,7 +140,7 @@ def _value_issue(index: int, path: Path, schema: Schema, error: ValidationError)
 
 def _missing(index: int, path: Path, schema: Schema) -> Issue:
     message = f"The required argument {show_path(path)} is missing."
-    return Issue(code="missing-argument", step=index, path=path, expected=sorted(schema.types) or None, message=message)
+    return issue_at(index, path, "missing-argument", message, expected=sorted(schema.types) or None)
 
 
 def _joint_issues(

@@ -7,12 +7,11 @@ from refraction.catalog import Schema
 from refraction.catalog.shape import types_agree
 from refraction.checker.flow import Flow, Use
 from refraction.errors import UnresolvedError
-from refraction.model.issues import Issue
+from refraction.model.issues import Issue, Severity, issue_at
 from refraction.model.memory import AmbiguousIndexError, look_up
 from refraction.model.references import show_reference
 from refraction.model.values import EACH, Json, show_path
 
-_KEYS_SHOWN = 30
 _ARRAY, _OBJECT, _NULL = frozenset({"array"}), frozenset({"object"}), frozenset({"null"})
 
 
@@ -31,19 +30,22 @@ def references(flow: Flow, *, warnings: bool) -> list[Issue]:
                 issues.append(_issue(use, "is null in the memory, where a value is needed", code="null-reference"))
         elif warnings:
             fed = tool.input.properties.get(path[0]) if len(path) == 1 else None  # type: ignore[arg-type]
-            if not fed or EACH in keys or (whole and given != fed.types):
-                issues += _mistyped(use, given, tool.input)
+            may_clash = not fed or EACH in keys or (whole and given != fed.types)
+            if may_clash and (warning := _mistyped(use, given, tool.input)):
+                issues.append(warning)
     return issues
 
 
-def _mistyped(use: Use, given: frozenset[str], schema: Schema) -> Iterator[Issue]:
+def _mistyped(use: Use, given: frozenset[str], schema: Schema) -> Issue | None:
     if EACH in use.reference.keys:
         # A step's list is run over by the executor. A remembered one is passed whole, wherever it goes.
         is_whole_list = isinstance(use.source, str) or "array" in schema.at(use.path).types
         given = _ARRAY if is_whole_list else given
-    if clash := _type_clash(use, given, schema):
-        fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(sorted(clash[1]))} is wanted"
-        yield _issue(use, fault, code="reference-type", severity="warning", expected=sorted(clash[1]))
+    if not (clash := _type_clash(use, given, schema)):
+        return None
+    wanted = sorted(clash[1])
+    fault = f"gives {' or '.join(sorted(clash[0]))} where {' or '.join(wanted)} is wanted"
+    return _issue(use, fault, code="reference-type", severity="warning", expected=wanted)
 
 
 def _refuses_null(use: Use, schema: Schema) -> bool:
@@ -81,7 +83,7 @@ def _unreadable(flow: Flow, use: Use, source: int | str) -> Issue:
             return _issue(use, "passes through a list of several items without an index", code="ambiguous-index")
         except UnresolvedError:
             pass
-    keys = [show_path(field.keys) for field in flow.shape(source).fields[:_KEYS_SHOWN]]
+    keys = [*flow.shape(source).first_paths]
     return _issue(use, f"reads a key that {use.reference.label} does not have", code="unknown-key", expected=keys)
 
 
@@ -100,7 +102,7 @@ def reused_labels(flow: Flow) -> Iterator[Issue]:
                 yield Issue(code="reused-label", severity="warning", step=later, found=label, message=message)
 
 
-def _issue(use: Use, fault: str, **fields: Json) -> Issue:
+def _issue(use: Use, fault: str, *, code: str, expected: Json = None, severity: Severity = "error") -> Issue:
     found = show_reference(use.reference.label, use.reference.keys)
     message = f"{found[:200]} in {show_path(use.path)} {fault}."
-    return Issue(step=use.step, path=use.path, found=found, message=message, **fields)
+    return issue_at(use.step, use.path, code, message, expected=expected, found=found, severity=severity)

@@ -53,7 +53,7 @@ def suspect_values(flow: Flow) -> list[Issue]:
 def suspicions(flow: Flow, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> list[Issue]:
     """About a value for one parameter. Where there is a value or a key to put in its place, that is `expected`."""
     may_be_blank = isinstance(value, str) and ("<" in value or value == schema.description or MAY_BE_BLANK.match(value))
-    may_be_suspect = may_be_blank or isinstance(value, dict | list) or schema.format_validator or flow.context.history
+    may_be_suspect = may_be_blank or isinstance(value, (dict, list)) or schema.format_validator or flow.context.history
     if not may_be_suspect or is_default(schema, value):
         return []
     blanks = [*islice(_blanks(flow, index, name, value, schema, required), MAX_FAULTS)]

@@ -1,6 +1,5 @@
 """Turns the chosen moves into fixes, and their changes in the order in which they are replayed."""
 
-from refraction.model.references import show_reference
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from refraction.catalog import Schema, Tool
@@ -14,12 +13,12 @@ from refraction.model.calls import Step
 from refraction.model.edits import Change, EditKind
 from refraction.model.fixes import Fix
 from refraction.model.memory import as_text
+from refraction.model.references import show_reference
 from refraction.model.values import Json, Path, canonical, get_at, with_value
 from refraction.optimizer import moves
 from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.moves import Choice, Insertion, Output, Pass, Read, Supply
 from refraction.optimizer.workspace import Workspace
-
 
 
 class Editor:
@@ -143,7 +142,13 @@ class _StepEditor:
                 self._add(choice, "add_argument", (move.parameter,), None, self.wiring.value(move.value))
             elif isinstance(move, moves.Ask) and isinstance(move.target, str):
                 path = (move.target,)
-                self._add(choice, "add_argument", path, None, *self.asker.value(self.index, self.tool, path, self._schema(path)))
+                self._add(
+                    choice,
+                    "add_argument",
+                    path,
+                    None,
+                    *self.asker.value(self.index, self.tool, path, self._schema(path)),
+                )
 
     def _add(self, cause: Choice, kind: EditKind, path: Path, before: Json, after: Json, reason: str = "") -> None:
         self.causes[Change(kind, self.index, path, before, after, 0, reason)] = [cause]
@@ -181,7 +186,8 @@ class _StepEditor:
                 by_path.setdefault((name, *use.path[1:]), []).append((use, piece, causes))
         for path, changed in by_path.items():
             text = get_at(self.arguments, path)
-            pieces, position, reason = [], 0, ""
+            position, reason = 0, ""
+            pieces: list[Json] = []
             behind: list[Choice] = []
             for use, piece, causes in changed:
                 _, _, start, end = use.reference

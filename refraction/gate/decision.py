@@ -9,7 +9,6 @@ from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.policy import Policy
 
 
-
 class Verdict(Enum):
     RUN = auto()
     CONFIRM = auto()

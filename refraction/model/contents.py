@@ -15,6 +15,8 @@ def contents(result: Any) -> list[Any]:
     """The ways to read into a result, best first. There are none if it is plain data."""
     if isinstance(result, str):
         return [] if (data := _parsed(result)) is result else [data]
+    if type(result) in (int, float, bool) or (type(result) is dict and "content" not in result):
+        return []
     fields = _mcp_fields(result)
     found = [fields[key] for key in _STRUCTURED if fields.get(key) is not None]
     if found and isinstance(found[0], dict) and found[0].keys() == {"result"}:  # the SDK's wrapper of a non-object

@@ -1,10 +1,12 @@
 """What was wrong."""
 
 from operator import attrgetter
-from typing import Literal
+from typing import Literal, TypeAlias
 
-from refraction.model.calls import Record
+from refraction.model.calls import Record, unchecked
 from refraction.model.values import Json, Path
+
+Severity: TypeAlias = Literal["error", "warning"]
 
 _severity = attrgetter("severity")
 
@@ -14,12 +16,39 @@ class Issue(Record):
 
     code: str
     message: str
-    severity: Literal["error", "warning"] = "error"
+    severity: Severity = "error"
     step: int | None = None
     """None for a fault of the whole input."""
     path: Path = ()
     expected: Json = None
     found: Json = None
+
+
+_new_issue = unchecked(Issue)
+
+
+def issue_at(
+    step: int,
+    path: Path,
+    code: str,
+    message: str,
+    *,
+    expected: Json = None,
+    found: Json = None,
+    severity: Severity = "error",
+) -> Issue:
+    """The checker's way to make one, without validating what it has just built."""
+    return _new_issue(
+        {
+            "code": code,
+            "message": message,
+            "severity": severity,
+            "step": step,
+            "path": path,
+            "expected": expected,
+            "found": found,
+        }
+    )
 
 
 def any_error(issues: list[Issue]) -> bool:

@@ -22,7 +22,7 @@ class AmbiguousIndexError(UnresolvedError):
 
 def as_data(value: Any) -> Any:
     """One level of a tool's result as a mapping or a list, if it is a record or a tuple."""
-    if isinstance(value, dict | list | str):
+    if isinstance(value, (dict, list, str)) or type(value) in (int, float, bool):
         return value
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True)

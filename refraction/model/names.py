@@ -42,7 +42,10 @@ def remembered(compute: Callable[[str], T]) -> Callable[[str], T]:
 @remembered
 def words(name: str) -> tuple[str, ...]:
     """`getHTTPStatus_v2` is `("get", "http", "status", "v", "2")`."""
-    return tuple(word.casefold() for run in _RUN.findall(name[:MAX_NAME]) for word in _CASE_BREAK.split(run))
+    runs = _RUN.findall(name[:MAX_NAME])
+    if not name.islower():
+        runs = _CASE_BREAK.sub(" ", " ".join(runs)).split()
+    return tuple(map(str.casefold, runs))
 
 
 @remembered

@@ -70,11 +70,13 @@ def as_whole(text: str) -> Reference | None:
 
 
 def show_reference(label: str, keys: Path = ()) -> str:
-    parts = (
-        show_index(key) if isinstance(key, int) else f".{key}" if _PLAIN_KEY.fullmatch(key) else f'["{key}"]'
-        for key in keys
-    )
-    return f"${label}{''.join(parts)}$"
+    text = f"${label}"
+    for key in keys:
+        if isinstance(key, int):
+            text += show_index(key)
+        else:
+            text += f".{key}" if key.isidentifier() or _PLAIN_KEY.fullmatch(key) else f'["{key}"]'
+    return f"{text}$"
 
 
 class Syntax:

@@ -1,6 +1,7 @@
 """Turns a solution into choices, each with what the repair as a whole says of it."""
 
 from collections.abc import Collection
+
 from refraction.gate.table import grade, is_certain
 from refraction.model.fixes import Signal
 from refraction.optimizer.candidates.offers import offers
@@ -23,7 +24,7 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 def choices(space: Workspace, solution: Solution) -> list[Choice]:
     merged = _merging(space, solution.chosen)
     costs, chosen = space.task.costs_of(solution.chosen), []
-    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs):
+    for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
         if (move := option.move) is None:
             continue
         signals, reason, margin = move.signals, move.reason, None

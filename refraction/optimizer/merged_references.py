@@ -1,7 +1,7 @@
 """Finds the repairs that would make one thing of two that the model kept apart."""
 
-from itertools import chain
 from collections.abc import Hashable, Sequence
+from itertools import chain
 
 from refraction.checker import Flow, Use
 from refraction.model.grouping import grouped

@@ -1,6 +1,5 @@
 """What an option does if it is chosen. The differ turns these into edits and questions."""
 
-from refraction.model.questions import confirm_id
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -9,6 +8,7 @@ from refraction.catalog import Schema, Tool
 from refraction.checker import Use
 from refraction.model.edits import Change, EditKind
 from refraction.model.fixes import Fix, Signals
+from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.coercion import Mend
 

@@ -5,8 +5,8 @@ from itertools import chain
 
 from refraction.checker import Flow, find_issues
 from refraction.gate.table import share
-from refraction.model.edits import Change, apply_to_step
 from refraction.model.calls import Step
+from refraction.model.edits import Change, apply_to_step
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
 from refraction.optimizer.candidates.arguments import propose_arguments

@@ -5,15 +5,13 @@ chosen for an earlier decision, and no two chosen options claim the same thing. 
 options plus that of each pair that is chosen together.
 """
 
-from operator import attrgetter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from refraction.model.grouping import grouped
-
 Fact: TypeAlias = Hashable
-_COST = attrgetter("cost")
+cost_of = attrgetter("cost")
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +47,7 @@ class Task:
     def costs_of(self, chosen: Sequence[Option]) -> list[int]:
         """What each chosen option adds to the total. A pair counts towards its second option."""
         if not self.pairs:
-            return [*map(_COST, chosen)]
+            return [*map(cost_of, chosen)]
         costs = {option: option.cost for option in chosen}
         for first, second, cost in self.pairs:
             if first in costs and second in costs:
@@ -58,28 +56,24 @@ class Task:
 
     def parts(self) -> list[list[int]]:
         """The decisions, by index, in groups that do not constrain each other."""
-        leaders = list(range(len(self.decisions)))
-        if len(leaders) == 1:
-            return [leaders]
-
-        def leader(index: int) -> int:
-            while leaders[index] != index:
-                leaders[index] = leaders[leaders[index]]
-                index = leaders[index]
-            return index
-
+        if len(self.decisions) == 1:
+            return [[0]]
         first_seen: dict[Fact, int] = {}
         partners: dict[Option, list[Fact]] = {}
-        for pair in self.pairs:
-            partners.setdefault(pair.first, []).append(pair.first)
-            partners.setdefault(pair.second, []).append(pair.first)
+        for first, second, _ in self.pairs:
+            partners.setdefault(first, []).append(first)
+            partners.setdefault(second, []).append(first)
+        groups = [[index] for index in range(len(self.decisions))]
         for index, decision in enumerate(self.decisions):
             for option in decision.options:
-                for link in (*option.needs, *option.gives, *option.claims, *partners.get(option, ())):
-                    other = first_seen.setdefault(link, index)
-                    if other != index:
-                        leaders[leader(index)] = leader(other)
-        return list(grouped((leader(index), index) for index in range(len(leaders))).values())
+                links = option.needs + option.gives + option.claims
+                for link in (*links, *partners[option]) if option in partners else links:
+                    if (other := groups[first_seen.setdefault(link, index)]) is not (own := groups[index]):
+                        smaller, larger = (own, other) if len(own) <= len(other) else (other, own)
+                        larger += smaller
+                        for member in smaller:
+                            groups[member] = larger
+        return [sorted(group) for group in {id(group): group for group in groups}.values()]
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from refraction.model.policy import Limits
 from refraction.model.values import Json, canonical
 from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exceeded
 from refraction.parser.lookup import Lookup
-from refraction.parser.origin import Held, Origin, Place
+from refraction.parser.origin import Origin, Place, Snapshot
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.notation import Entry
 from refraction.parser.values.plain import Copier
@@ -85,7 +85,7 @@ class Reading:
         stems = ("inner", "nested", "inner_call", "nested_call")
         return next((stem for stem in stems if not any(stem in text for text in self.texts)), "refracted_inner")
 
-    def finish(self, drafts: list[Draft], snapshot: bytes | Held | str) -> Parsed:
+    def finish(self, drafts: list[Draft], snapshot: Snapshot) -> Parsed:
         self.check_count(len(drafts))
         copier = Copier(self.limits)
         steps, notes = [], list[tuple[int, Note]]()

@@ -4,7 +4,7 @@ import copy
 import pickle
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction.model.values import Path
 from refraction.providers import PROVIDERS
@@ -82,8 +82,12 @@ class Held:
         return Held, (_outline(self._source, 0, {}),)
 
 
+Snapshot: TypeAlias = bytes | Held | str | list[Any] | dict[str, Any]
+"""An input pickled or held, or else text or plain data that nobody else can reach."""
+
+
 class Origin(NamedTuple):
-    snapshot: bytes | Held | str | list[Any] | dict[str, Any] | None = None
+    snapshot: Snapshot | None = None
     places: tuple[Place, ...] | None = ()
     """One for each step. None if the input is a list of plain call objects."""
     namespaces: Mapping[str, str] = {}

@@ -34,29 +34,26 @@ _CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), (
 
 
 def read_well_formed(source: list[Any] | dict[str, Any], catalog: Catalog, limits: Limits) -> Parsed | None:
-    items = source if type(source) is list else [source]
+    items: list[Any] = source if type(source) is list else [source]
     copier = Copier(limits)
-    if steps := _plain_steps(items, catalog, copier):
-        places = None if items is source else _ALONE
-        if not copier.is_flat:
-            return Parsed(steps, (), (), Origin(snapshot_of(source), places))
-        copies = [*map(dict.copy, items)]  # flat arguments are copied already, which is all that a snapshot would do
-        for call, step in zip(copies, steps):
-            call["arguments"] = step.arguments
-        return Parsed(steps, (), (), Origin(copies if items is source else copies[0], places))
+    copies: list[Any] = []
+    if steps := _plain_steps(items, catalog, copier, copies):
+        # Flat arguments have been copied exactly, which is all that a snapshot would do.
+        snapshot = snapshot_of(source) if not copier.is_flat else copies if items is source else copies[0]
+        return Parsed(steps, (), (), Origin(snapshot, None if items is source else _ALONE))
     if len(items) != 1:
         return None
     inside, message = _message_in(items[0])
     calls = _chat_calls(message, limits)
-    if not calls or not (steps := _plain_steps(calls, catalog, Copier(limits))):
+    if not calls or not (steps := _plain_steps(calls, catalog, Copier(limits), [])):
         return None
     holder = (0, *inside, "tool_calls") if items is source else (*inside, "tool_calls")
     places = tuple(Place((*holder, number), _CHAT_FORM) for number in range(len(steps)))
     return Parsed(steps, [], [], Origin(snapshot_of(source), places, catalog.index.declared_namespaces))
 
 
-def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier) -> list[Step] | None:
-    """From `{name, arguments, label}` dicts."""
+def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier, copies: list[Any]) -> list[Step] | None:
+    """From `{name, arguments, label}` dicts, each of which is added to `copies` with its step's arguments."""
     if len(calls) > copier.limits.steps:
         return None
     copy, tools, steps, call_id = copier.copy_object, catalog.index.by_exact_name, [], None
@@ -76,9 +73,11 @@ def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier) -> list[Ste
         ):
             return None
         try:
-            steps.append(new_step({"name": name, "arguments": copy(arguments), "label": label, "id": call_id}))
+            arguments = copy(arguments)
         except Fault:
             return None
+        steps.append(new_step({"name": name, "arguments": arguments, "label": label, "id": call_id}))
+        copies.append({**call, "arguments": arguments})
     return None if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))) else steps
 
 

@@ -15,7 +15,7 @@ from refraction.optimizer.evidence.likeness import likeness
 from refraction.optimizer.evidence.mending import as_unset, mend
 from refraction.optimizer.evidence.parameters import ParameterMatch, Stray, match_parameter
 from refraction.optimizer.moves import Drop, Pass
-from refraction.optimizer.task import Option
+from refraction.optimizer.task import Option, cost_of
 from refraction.optimizer.workspace import UNREPAIRED, Workspace, weigh
 
 _BEST = 4
@@ -27,15 +27,15 @@ def propose_arguments(space: Workspace, index: int, faulty: Container[str | int]
 
     `faulty` are the arguments in which the check found an error. It has not seen those of an unknown tool.
     """
-    variants, is_checked = space.variants(index), space.flow.tools[index] is not None
+    variants, known = space.variants(index), space.flow.tools[index]
     fillers: dict[str, list[Option]] = {}
     arguments = space.flow.steps[index].arguments
     signatures = [tool.signature(arguments) for tool, _ in variants if tool]
+    checked = known.parameters if known and not known.has_joint_rules else ()
     for name in arguments:
-        if is_checked:
-            if name not in faulty and name in signatures[0].properties and not space.flow.tools[index].has_joint_rules:
-                continue
-        if not space.policy.tools and all(_is_sound(space, index, name, one) for one in signatures):
+        if name not in faulty and name in checked:
+            continue
+        if name not in faulty and not space.policy.tools and _is_sound(space, index, name, signatures):
             continue
         options = []
         for tool, needs in variants:
@@ -44,7 +44,7 @@ def propose_arguments(space: Workspace, index: int, faulty: Container[str | int]
                 options.append(option)
         if not any(option.move for option in options):
             continue
-        options.sort(key=lambda option: option.cost)
+        options.sort(key=cost_of)
         for option in space.decide(("argument", index, name), [*options, Option(UNREPAIRED)]):
             if isinstance(move := option.move, Pass) and move.parameter != name:
                 fillers.setdefault(move.parameter, []).append(option)
@@ -54,12 +54,16 @@ def propose_arguments(space: Workspace, index: int, faulty: Container[str | int]
     return fillers
 
 
-def _is_sound(space: Workspace, index: int, name: str, signature: Schema) -> bool:
-    value, schema = space.flow.steps[index].arguments[name], signature.properties.get(name)
-    if schema is None or not schema.accepts(value) or (index, name) in space.unfounded:
-        return False
-    found = suspicions(space.flow, index, name, value, schema, required=name in signature.required)
-    return not any_error(found)
+def _is_sound(space: Workspace, index: int, name: str, signatures: list[Schema]) -> bool:
+    value = space.flow.steps[index].arguments[name]
+    for signature in signatures:
+        schema = signature.properties.get(name)
+        if schema is None or not schema.accepts(value):
+            return False
+        found = suspicions(space.flow, index, name, value, schema, required=name in signature.required)
+        if found and any_error(found):
+            return False
+    return True
 
 
 def _mended(space: Workspace, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> Mend:
@@ -87,7 +91,7 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
             yield from _renamings(space, index, name, tool)
     else:
         yield from _renamings(space, index, name, tool)
-        given = (other for other in signature.properties if other in arguments)
+        given = filter(arguments.__contains__, signature.properties)
         twin = next((other for other in given if likeness(name, other).same_words), None)
         if value is None:
             yield _drop(space, index, name, as_unset(value, name), f"{tool.name} has no such parameter, and it is null")
@@ -140,10 +144,12 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
         slot = (("argument", index, parameter),)
         cost = weigh(space.costs.parameter, match.score) + _mend_cost(space, mended)
         options.append(Option(cost, parameter, gives=slot, claims=slot, move=move))
+    if len(options) < 2:
+        return options
     # An argument with evidence for one parameter is not for another that merely lacks a value.
     options = [one for one in options if not is_doubtful(one.move.signals)] or options
     options = [one for one in options if one.move.by_name or Signal.VALUE_BELONGS in one.move.signals] or options
-    return sorted(options, key=lambda option: option.cost)[:_BEST]
+    return sorted(options, key=cost_of)[:_BEST]
 
 
 def _passed_as(space: Workspace, index: int, value: Json) -> set[str]:

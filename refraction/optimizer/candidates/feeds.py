@@ -1,7 +1,7 @@
 """What feeds one call. Parameters of one role tend to share a producer, and opposite roles do not."""
 
-from itertools import filterfalse, islice
 from functools import lru_cache
+from itertools import filterfalse, islice
 from typing import NamedTuple
 
 from refraction.checker import Use

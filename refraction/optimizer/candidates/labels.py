@@ -4,8 +4,8 @@ A producer has the keys that are read, stands where the label's number belongs, 
 same parameter elsewhere. A gap in the numbering points to a call that was left out.
 """
 
-from itertools import chain
 from collections.abc import Iterator
+from itertools import chain
 
 from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky

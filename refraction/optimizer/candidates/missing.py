@@ -4,8 +4,8 @@ A call is inserted only for a mapping or an identifier. If one end of a pair suc
 literal, the other is asked for and not looked up.
 """
 
-from itertools import chain
 from collections.abc import Iterator
+from itertools import chain
 
 from refraction.catalog import Tool
 from refraction.gate.harm import seems_harmless

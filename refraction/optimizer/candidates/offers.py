@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Tool
+from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape
 from refraction.gate.table import is_doubtful, share
 from refraction.model.fixes import Signal, Signals
@@ -105,7 +106,7 @@ def _inferred(
 ) -> Iterator[tuple[Path, Signals]]:
     tool = space.tool(source)
     if isinstance(source, str) and split_label(source)[1] is None:
-        entry = Field((source,), shape.types_at(()) or frozenset(), frozenset(), in_list=False)
+        entry = Field((source,), shape.types_at(()) or frozenset(), ANYTHING, in_list=False)
         for _, signals in supports(need, (entry,), ""):
             # The caller chose the entry's name, so even a common word means what it says.
             yield (), (Signal.ENTRY_NAMED,) if fold(source) == fold(need.name) else signals

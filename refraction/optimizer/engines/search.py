@@ -8,7 +8,6 @@ gives the cost of the best solution through every option, from which the margins
 import heapq
 import time
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import TypeAlias
 
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Solution, Task
@@ -35,33 +34,37 @@ def search(task: Task, width: int = 500, deadline: float | None = None) -> Solut
     run = _Run(width, width * _SPARE_LAYERS + _STATES_A_DECISION * len(task.decisions), deadline)
     chosen: dict[int, Option] = {}
     for part in task.parts():
-        decisions = [task.decisions[index] for index in part]
-        best = run.solve(_compile(decisions, pairs)) if part[1:] else run.pick(decisions[0].options)
+        if len(part) == 1:
+            best = run.pick(task.decisions[part[0]].options)
+        else:
+            best = run.solve(_compile([*map(task.decisions.__getitem__, part)], pairs))
         if best is None:
             return None
-        chosen.update(zip(part, best, strict=True))
-    return Solution([chosen[index] for index in range(len(chosen))], run.exact, run.regrets)
+        for place, index in enumerate(part):
+            chosen[index] = best[place]
+    return Solution([*map(chosen.__getitem__, range(len(chosen)))], run.exact, run.regrets)
 
 
 def _compile(decisions: Sequence[Decision], pairs: dict[Option, list[Pair]]) -> list[list[_Action]]:
-    bits: dict[tuple[bool, Fact], int] = {}
-
-    def mask(facts: Sequence[Fact], *, claimed: bool = False) -> int:
-        total = 0
-        for fact in facts:
-            total |= bits.setdefault((claimed, fact), 1 << len(bits))
-        return total
-
-    paired = {pair.first for decision in decisions for option in decision.options for pair in pairs.get(option, ())}
-
-    def action(option: Option) -> _Action:
-        claims = mask(option.claims, claimed=True) if option.claims else 0
-        gives = (*option.gives, option) if option in paired else option.gives
-        costs = [(mask((pair.first,)), pair.cost) for pair in pairs[option]] if option in pairs else ()
-        needs = mask(option.needs) if option.needs else 0
-        return option, needs, claims, claims | mask(gives) if gives else claims, costs
-
-    return [list(map(action, decision.options)) for decision in decisions]
+    """A fact has two bits: the lower for being given, and the higher for being claimed."""
+    bits: dict[Fact, int] = {}
+    options = (option for decision in decisions for option in decision.options)
+    paired = {pair.first for option in options for pair in pairs.get(option, ())} if pairs else ()
+    layers = []
+    for decision in decisions:
+        actions: list[_Action] = []
+        for option in decision.options:
+            needs = claims = gives = 0
+            for fact in option.needs:
+                needs |= bits.setdefault(fact, 1 << 2 * len(bits))
+            for fact in option.claims:
+                claims |= bits.setdefault(fact, 1 << 2 * len(bits)) << 1
+            for fact in (*option.gives, option) if option in paired else option.gives:
+                gives |= bits.setdefault(fact, 1 << 2 * len(bits))
+            costs = [(bits.get(pair.first, 0), pair.cost) for pair in pairs[option]] if option in pairs else ()
+            actions.append((option, needs, claims, claims | gives, costs))
+        layers.append(actions)
+    return layers
 
 
 class _Run:
@@ -74,11 +77,15 @@ class _Run:
 
     def pick(self, options: Sequence[Option]) -> list[Option] | None:
         """A decision that stands alone, as most do, needs no search. Nothing gives what its options need."""
-        possible = [option for option in options if not option.needs]
-        if not possible:
+        best = None
+        for option in options:
+            if not option.needs and (best is None or option.cost < best.cost):
+                best = option
+        if best is None:
             return None
-        best = min(possible, key=attrgetter("cost"))
-        self.regrets.update({option: option.cost - best.cost for option in possible})
+        for option in options:
+            if not option.needs:
+                self.regrets[option] = option.cost - best.cost
         return [best]
 
     def solve(self, layers: list[list[_Action]]) -> list[Option] | None:
@@ -150,10 +157,9 @@ def _walk(graph: list[list[_Edge]], to_go: list[dict[_State, int]]) -> list[Opti
     chosen, here = [], 0
     for depth, edges in enumerate(graph):
         rest, after = to_go[depth][here], to_go[depth + 1]
-        option, here = next(
-            (option, successor)
-            for state, option, cost, successor in edges
-            if state == here and after.get(successor) == rest - cost
-        )
-        chosen.append(option)
+        for state, option, cost, successor in edges:
+            if state == here and after.get(successor) == rest - cost:
+                chosen.append(option)
+                here = successor
+                break
     return chosen

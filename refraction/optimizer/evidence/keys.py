@@ -1,6 +1,7 @@
 """Which key of a result a wrong key path could mean."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
@@ -49,8 +50,13 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
         return []
     fitting = [field for field in shape.fields if types_agree(field.types, wanted.types)]
     only = shape.fields[0] if len(shape.fields) == 1 else fitting[0] if len(fitting) == 1 else None
-    found = (_match(names, field, wanted, shape, field is only) for field in _worth_a_look(names, shape, wanted, only))
-    scored = sorted((match for match in found if match.score > 0), key=lambda match: -match.score)
+    scored = []
+    for field in _worth_a_look(names, shape, wanted, only):
+        if (match := _match(names, field, wanted, shape, field is only)) and match.score > 0:
+            scored.append(match)
+    if not scored[1:]:
+        return [indexed] if scored and (indexed := _indexed(written, scored[0], shape)) else []
+    scored.sort(key=attrgetter("score"), reverse=True)
     if any(match.keys[-1] == names[-1] for match in scored):
         # The key is spelt right for one place and nested right for another.
         for place, match in enumerate(scored):
@@ -68,11 +74,11 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
     return found + [one for one in shape.fields if (one is only or one.keys in wanted.mapped) and one not in found]
 
 
-def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch:
+def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
     alike, written_parents, parents = _align(names, field.keys, wanted.producer)
     named = field.keys in wanted.mapped or names_parameter(field.keys[-1], wanted.parameter)
     if not (alike.score or named or only):
-        return KeyMatch(field.keys, 0, ())
+        return None
     signals = alike.signals
     is_part = alike.score and not alike.extra
     # A model that does not know the key often writes the parameter's own name for it.
@@ -91,14 +97,14 @@ def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: b
             is_idle = _is_envelope(name) or (named and set(stems(name)) <= set(wanted.producer))
             nesting.append(Signal.OTHER_NESTING if is_idle else Signal.STRANGE_PARENT)
     nesting += [Signal.PARENT_SKIPPED] * len(unmatched)
-    if lexicon.opposed(stems(names[-1]), stems("_".join(unmatched))):
+    if unmatched and lexicon.opposed(stems(names[-1]), stems("_".join(unmatched))):
         nesting.append(Signal.STRANGE_PARENT)
     # Catalogs are loose about whether an id is a string or a number, but not about what is a list.
     mistyped = not (types_agree(field.types, wanted.types) or CONTAINERS.isdisjoint(field.types | wanted.types))
     nesting += [Signal.OTHER_TYPE] * (mistyped and not alike.same_words)
     lift = share(Signal.KEY_NAMES_PARAMETER) / 2
     score = max((1 - lift) * alike.score + lift * named, share(Signal.ONLY_OUTPUT) * only)
-    return KeyMatch(field.keys, score + sum(min(share(one), 0) for one in nesting), (*signals, *nesting))
+    return KeyMatch(field.keys, score + share(*nesting), (*signals, *nesting))
 
 
 def _align(
@@ -106,7 +112,7 @@ def _align(
 ) -> tuple[Likeness, list[str], Sequence[str]]:
     """The best way to lay the ends of two paths on each other, and what is left of each before that."""
     best: tuple[Likeness, list[str], Sequence[str]] = in_context(names[-1], keys[-1], context), names[:-1], keys[:-1]
-    if best[0].score == 1:
+    if best[0].score == 1 or len(names) == len(keys) == 1:
         return best
     others = []
     if len(names) > 1 and len(names[-1]) > 1:
@@ -123,17 +129,17 @@ def _align(
 
 def _indexed(written: Path, match: KeyMatch, shape: Shape) -> KeyMatch | None:
     """Carry the written indexes over to the lists of the new path."""
-    names = match.keys
-    lists = [end for end in range(len(names) + 1) if "array" in (shape.types_at(_firsts(names[:end], shape)) or ())]
-    indexes = [key for key in written if isinstance(key, int)]
-    keys = list(names)
-    for end, index in reversed(list(zip(lists, indexes, strict=False))):
-        keys.insert(end, index)
-    if shape.types_at(tuple(keys)) is None:
+    names, keys, exact = match.keys, [*match.keys], True
+    if indexes := [key for key in written if isinstance(key, int)]:
+        ends = range(len(names) + 1)
+        lists = [end for end in ends if "array" in (shape.types_at(_firsts(names[:end], shape)) or ())]
+        for end, index in reversed(list(zip(lists, indexes, strict=False))):
+            keys.insert(end, index)
+        exact = len(indexes) == len(lists) or not any(indexes)
+    if shape.types_at(path := tuple(keys)) is None:
         return None
-    exact = len(indexes) in (0, len(lists)) or not any(indexes)
     doubts = (Signal.OTHER_NESTING,) * (len(keys) != len(written)) + (Signal.TWO_READINGS,) * (not exact)
-    return KeyMatch(tuple(keys), match.score, match.signals + doubts)
+    return KeyMatch(path, match.score, match.signals + doubts) if indexes or doubts else match
 
 
 def _firsts(names: Path, shape: Shape) -> Path:

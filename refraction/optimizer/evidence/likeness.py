@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Container
 from functools import lru_cache
-from itertools import product, starmap
+from itertools import filterfalse
 from typing import NamedTuple
 
 from rapidfuzz import fuzz, process
@@ -72,18 +72,18 @@ def in_context(written: str, declared: str, context: Container[str]) -> Likeness
 
 @lru_cache(maxsize=32_768)
 def _likeness(written: str, declared: str) -> Likeness:
-    letters, meant = fold(written), fold(declared)
-    if not letters or not meant or _sign(written) != _sign(declared):
+    (letters, sign, mine), (meant, other_sign, theirs) = _parts(written), _parts(declared)
+    if not letters or not meant or sign != other_sign:
         return Likeness(0, (), (written,), (declared,))
     if letters == meant:
         return Likeness(share(Signal.SAME_LETTERS), (Signal.SAME_LETTERS,))
-    mine, theirs = _meaningful(written), _meaningful(declared)
     is_close = mine != theirs and OSA.distance(letters, meant, score_cutoff=1) == 1
     if is_close and (slipped := slip(words(written), words(declared))):
         return Likeness(share(slipped), (slipped,))
-    if not any(starmap(_may_be_alike, product(mine, theirs))):  # as with most pairs
+    if not _may_be_alike(mine, theirs):  # as with most pairs
         return Likeness(0, (), mine, theirs)
-    mine, theirs = _split_like(mine, theirs), _split_like(theirs, mine)
+    if mine[1:] or theirs[1:]:
+        mine, theirs = _split_like(mine, theirs), _split_like(theirs, mine)
     extra, lacking = list(mine), []
     for word in theirs:
         if word in extra:
@@ -91,7 +91,7 @@ def _likeness(written: str, declared: str) -> Likeness:
         else:
             lacking.append(word)
     matched = {Signal.SAME_WORDS: None}
-    for word in tuple(extra):
+    for word in tuple(extra) if lacking else ():
         near = [(found, other) for other in lacking if (found := _word_likeness(word, other))]
         if near:
             found, other = max(near, key=lambda entry: share(entry[0]))
@@ -117,30 +117,32 @@ def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
 
 
 @remembered
-def _sign(name: str) -> str:
-    return sign[0] if name[0] != "<" and (sign := _SIGN.search(name)) else ""
-
-
-@remembered
-def _meaningful(name: str) -> tuple[str, ...]:
-    """A last word is no filler: `point_a`."""
+def _parts(name: str) -> tuple[str, str, tuple[str, ...]]:
+    """Its letters, its sign, and its stems without fillers. A last word is no filler: `point_a`."""
+    sign = None if name[-1:].isalnum() or name[:1] == "<" else _SIGN.search(name)
     *first, last = stems(name) or (name,)
-    return *(word for word in first if word not in lexicon.FILLERS), last
+    return fold(name), sign[0] if sign else "", (*filterfalse(lexicon.FILLERS.__contains__, first), last)
 
 
-def _may_be_alike(written: str, declared: str) -> bool:
-    """Every likeness of two words keeps the first letter, or changes little."""
-    return written[:1] == declared[:1] or OSA.distance(written, declared, score_cutoff=2) <= 2
+def _may_be_alike(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
+    """Every likeness of two words keeps their opening, or changes little."""
+    for word in mine:
+        opening = word[:_ABBREVIATION]
+        for other in theirs:
+            if other.startswith(opening) or opening.startswith(other) or OSA.distance(word, other) <= 2:
+                return True
+    return False
 
 
 @lru_cache(maxsize=32_768)
 def _word_likeness(written: str, declared: str) -> Signal | None:
     """The words are stems, and a slip may hide a plural's ending."""
-    if slipped := slip((written,), (declared,)) or slip((written,), (f"{declared}s",)):
+    is_near = OSA.distance(written, declared) <= 2
+    if is_near and (slipped := slip((written,), (declared,)) or slip((written,), (f"{declared}s",))):
         return slipped
     shared = Prefix.similarity(written, declared)
     abbreviates = _ABBREVIATION <= shared == min(len(written), len(declared))
-    misspelt = len(declared) > _ROOT and shared and OSA.distance(written, declared, score_cutoff=2) <= 2
+    misspelt = len(declared) > _ROOT and shared and is_near
     return Signal.SIMILAR_WORD if written.isalpha() and (abbreviates or shared >= _ROOT or misspelt) else None
 
 

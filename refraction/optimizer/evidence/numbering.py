@@ -1,7 +1,5 @@
 """What the numbers in labels say about a dangling one."""
 
-from collections import Counter
-
 from refraction.checker import Flow
 from refraction.model.lazy import cached_property
 from refraction.model.references import split_label
@@ -14,8 +12,11 @@ class Numbering:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._labels = [split_label(label) if label else ("", None) for label in flow.labels]
-        self._counts = Counter([*self._labels, *map(split_label, flow.memory)])
-        self._offset = sum(split_label(name)[1] is not None for name in flow.memory)
+        self._counts: dict[tuple[str, int | None], int] = {}
+        entries = [*map(split_label, flow.memory)]
+        for label in self._labels + entries:
+            self._counts[label] = self._counts.get(label, 0) + 1
+        self._offset = sum(number is not None for _, number in entries) if entries else 0
 
     def fits_slot(self, label: str, step: int) -> bool:
         """Whether a step stands where `label` belongs in the run, and its own label does not belong there."""

@@ -46,4 +46,4 @@ def is_english(word: str) -> bool:
 def _dictionary() -> frozenset[str]:
     """SymSpell lists English words, commonest first and each with its count. It is read at the first slip."""
     text = (files("symspellpy") / "frequency_dictionary_en_82_765.txt").read_text("utf-8-sig")
-    return frozenset(text.split()[: 2 * _WORDS : 2])
+    return frozenset(text.split(maxsplit=2 * _WORDS)[: 2 * _WORDS : 2])

@@ -12,6 +12,8 @@ from refraction.model.names import remembered, stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence.likeness import likeness
 
+_NO_WORDS: frozenset[str] = frozenset()
+
 
 class Need(NamedTuple):
     """A parameter that has no value."""
@@ -83,9 +85,10 @@ def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
 
 def _by_description(parameter: str, wanted: frozenset[str], field: Field) -> Signals:
     """`wanted` are the words that describe the parameter."""
-    key, shared = stems(field.keys[-1]), len(wanted & field.description)
+    key, described = stems(field.keys[-1]), field.schema.description_stems if len(wanted) > 1 else _NO_WORDS
+    shared = len(wanted & described)
     is_described = wanted.issuperset(key)
-    overlaps = shared > 1 and 2 * shared >= min(len(wanted), len(field.description - lexicon.STOP_WORDS))
+    overlaps = shared > 1 and 2 * shared >= min(len(wanted), len(described - lexicon.STOP_WORDS))
     if not (overlaps or is_described):
         return ()
     own, name = set(key), set(stems(parameter))

@@ -110,7 +110,8 @@ def _short_names(name: str, reads: bool) -> list[str]:
 @lru_cache(maxsize=4096)
 def _compare(written: str, declared: str) -> NameMatch:
     my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
-    alike, found = likeness(written, declared), list[Signal]()
+    alike = likeness(written, declared)
+    found: list[Signal] = []
     same_action = my_verb == verb or None in (my_verb, verb)
     is_one_word = alike.matched and Signal.SAME_WORDS not in alike.matched
     if alike.matched == (Signal.ONE_SLIP,) or (is_one_word and same_action):
@@ -127,7 +128,8 @@ def _compare(written: str, declared: str) -> NameMatch:
         if is_filler and last not in map(stem, other):
             own.pop()
             found.append(Signal.LOOK_UP_FILLER if last in lexicon.FACTS else Signal.SAME_WORDS)
-    alike = likeness("_".join(mine), "_".join(theirs))
+    if found or not (written[-1:].isalnum() and declared[-1:].isalnum()):  # else the words are those just compared
+        alike = likeness("_".join(mine), "_".join(theirs))
     found += _doubts(alike.signals)
     if not alike.score or _acts_otherwise(my_verb, verb, alike) or lexicon.opposed(alike.extra, alike.lacking):
         found.append(Signal.OTHER_ACTION)
