@@ -2,6 +2,7 @@
 
 import dataclasses
 from itertools import count, repeat
+from operator import attrgetter
 
 from refraction.api.request import Request
 from refraction.api.stages.repair import repair_calls
@@ -9,9 +10,12 @@ from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.checker import Flow, find_issues
 from refraction.checker.conduct import conduct_issues, is_watched
-from refraction.model.calls import as_call
+from refraction.model.calls import Status, as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
+
+_VALID: Status = "valid"
+_CODE = attrgetter("code")
 
 
 def outcome_of(request: Request) -> Outcome:
@@ -24,7 +28,7 @@ def outcome_of(request: Request) -> Outcome:
         if any_error(conduct := conduct_issues(flow)):
             return judge(revise(request, flow, issues), conduct)
         issues += conduct
-    return Outcome("valid", [*map(as_call, parsed.steps, repeat("valid"), count())], issues, [], [])
+    return Outcome("valid", [*map(as_call, parsed.steps, repeat(_VALID), count())], issues, [], [])
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -41,20 +45,23 @@ def _faults_of_form(request: Request, flow: Flow) -> list[Issue]:
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
     """Run each stage that the request calls for. The stages of plans are imported only then."""
-    revision = Revision(request, _first_round(request, issues))
+    revision = Revision(request, _first_round(request, issues) if request.answers else None)
     revision.issues += issues
+    codes = {*map(_CODE, issues)}
     if request.tidying == "compress":
         from refraction.api.stages.tidying import compress
 
         compress(revision)
     else:
-        if request.links is not None or any(issue.code in ("stand-in", "unknown-label") for issue in issues):
+        if request.links is not None or "stand-in" in codes or "unknown-label" in codes:
             from refraction.api.stages.connection import connect
 
             if connect(revision, flow):
                 flow = revision.flow
                 issues = request.readable(find_issues(flow))
-        repair_calls(revision, flow, [issue for issue in issues if issue.code not in PLAN_CODES])
+        if not PLAN_CODES.isdisjoint(codes):
+            issues = [issue for issue in issues if issue.code not in PLAN_CODES]
+        repair_calls(revision, flow, issues)
     if request.tidying in ("shorten", "replan"):
         from refraction.api.stages.tidying import shorten
 
@@ -71,7 +78,7 @@ def _first_round(request: Request, issues: list[Issue]) -> Revision | None:
 
     An answer must never reach another question than its own, and no state is kept between the rounds.
     """
-    if not request.answers or (all(verdicts_in(request.answers).values()) and not _is_planned(request)):
+    if all(verdicts_in(request.answers).values()) and not _is_planned(request):
         return None
     unanswered = dataclasses.replace(request, answers={})
     return revise(unanswered, unanswered.flow(), issues)
