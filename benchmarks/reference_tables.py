@@ -13,11 +13,13 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from refraction import Costs, Limits, Policy, ToolPolicy
+from refraction.checker.findings import finding_codes
 from refraction.gate.decision import Verdict, gate
+from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
+from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
 from refraction.model.codes import GROUPS
-from refraction.model.fixes import Fix, Signal
 from refraction.model.rules import Record, Rule
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -27,11 +29,12 @@ _WORDS = {Verdict.RUN: "runs", Verdict.CONFIRM: "asks", Verdict.WITHHOLD: "never
 
 def pages() -> dict[Path, str]:
     """Each page as it should be."""
+    codes_by_group = GROUPS | {"findings": finding_codes()}
     tables = {
         "gate.md": {"signals": signals()},
         "policy.md": {kind.__name__: settings(kind) for kind in (Policy, ToolPolicy, Costs, Limits)},
         "rules.md": {kind.__name__: settings(kind) for kind in (Rule, Record)},
-        "issue-codes.md": {name: _meanings("Code", codes) for name, codes in GROUPS.items()},
+        "issue-codes.md": {name: _meanings("Code", codes) for name, codes in codes_by_group.items()},
     }
     return {DOCS / name: fill((DOCS / name).read_text("utf-8"), own) for name, own in tables.items()}
 

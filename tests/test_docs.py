@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from refraction.checker.findings import finding_codes
 from refraction.model.codes import GROUPS
 
 ROOT = Path(__file__).parent.parent
@@ -78,9 +79,9 @@ def test_the_readme_lists_every_page():
 def test_the_table_of_issue_codes_has_those_that_the_source_uses():
     files = (file for file in (ROOT / "refraction").rglob("*.py") if file.name != "codes.py")
     source = "".join(file.read_text("utf-8") for file in files)
-    listed = {code for group in GROUPS.values() for code in group}
-    assert set(re.findall(r'(?:code=|Finding\(\s*)"([a-z-]+)"', source)) <= listed
-    assert all(f'"{code}"' in source for code in listed)
+    listed = {code for group in GROUPS.values() for code in group} | finding_codes().keys()
+    assert set(re.findall(r'(?:code=|Finding\(\s*|issue_at\([^"\n]*)"([a-z-]+)"', source)) <= listed
+    assert all(re.search(f'"{code}"(?!: ")', source) for code in listed)
 
 
 def prose(page):

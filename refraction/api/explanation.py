@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from refraction.api.request import Request
-from refraction.api.result import Result
+from refraction.api.result import Result, live_request
 from refraction.checker import find_issues
 from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError
@@ -108,7 +108,7 @@ def write_pddl(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
 def _request_of(result: Result) -> Request:
     if not isinstance(result, Result):
         raise OptionError(f"only the Result of refract can be explained, not a {type(result).__name__}")
-    request = result._live_request()
+    request = live_request(result)
     if request.tidying:
         raise OptionError("only the Result of refract can be explained, not that of compress or assess")
     return request

@@ -48,7 +48,7 @@ class Result(Record):
 
     @cached_property
     def _request(self) -> Request | None:
-        """None if it was loaded from JSON. A private attribute of pydantic's would add a tenth to a valid check."""
+        """A private attribute of pydantic's would add a tenth to a valid check."""
         return None
 
     @property
@@ -74,7 +74,7 @@ class Result(Record):
 
     def answer(self, answers: Mapping[str, Json] | None = None, /, **named: Json) -> "Result":
         """The next result, given answers by question id: a value for an ask, true or false for a confirm."""
-        request = self._live_request()
+        request = live_request(self)
         given = checked_answers({} if answers is None else answers) | checked_answers(named)
         known = [question.id for question in self.questions]
         for name in given:
@@ -86,7 +86,7 @@ class Result(Record):
         """Up to `k` other repairs, cheapest first. Each differs from this one, and from the rest, in what it does."""
         from refraction.api.alternatives import alternatives
 
-        return [_as_result(*found) for found in alternatives(self._live_request(), k)]
+        return [_as_result(*found) for found in alternatives(live_request(self), k)]
 
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""
@@ -98,12 +98,12 @@ class Result(Record):
 
         A blocked call stays in it as the model wrote it. Do not run that one: answer it from `tool_errors`.
         """
-        request = self._live_request()
+        request = live_request(self)
         return to_native(request.parsed, deliverable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was the input."""
-        request = self._live_request()
+        request = live_request(self)
         calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
         blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
         return tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
@@ -112,11 +112,6 @@ class Result(Record):
         """An unmet goal is no fault of any call."""
         issues = (issue for issue in self.issues if issue.code != UNMET_GOAL)
         return Feedbacks(self.parsed, issues, self.questions, self.edits)
-
-    def _live_request(self) -> Request:
-        if self._request is None:
-            raise OptionError("this result was loaded from JSON, and has no catalog: pass its input to refract again")
-        return self._request
 
     def __eq__(self, other: object) -> bool:
         fields = type(self).model_fields
@@ -138,6 +133,23 @@ class Result(Record):
         lines = [*lines, *(f"? held: {printable(issue.message)}" for issue in held)]
         on_terminal = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         return "\n".join(coloured(lines) if on_terminal else lines)
+
+
+def request_of(result: Result) -> Request | None:
+    """What a result was made from. One that was loaded from JSON has none."""
+    return result._request
+
+
+def live_request(result: Result) -> Request:
+    if result._request is None:
+        raise OptionError("this result was loaded from JSON, and has no catalog: pass its input to refract again")
+    return result._request
+
+
+def with_request(result: Result, request: Request | None) -> Result:
+    copy = result.model_copy()
+    copy._request = request
+    return copy
 
 
 _new_result = unchecked(Result)

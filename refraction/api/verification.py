@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from refraction.api.request import make_request
-from refraction.api.result import Result
+from refraction.api.result import Result, request_of
 from refraction.catalog import Catalog, Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.errors import EngineError, OptionError
@@ -65,7 +65,7 @@ def verify(result: Result, catalog: Any, *, memory: Memory | None = None, policy
     if not isinstance(result, Result):
         raise OptionError(f"verify takes the Result of refract, not a {type(result).__name__}")
     require_installed()
-    if own := result._request:
+    if own := request_of(result):
         memory, policy = own.memory if memory is None else memory, policy or own.policy
     setting = make_request([], catalog, memory, policy or DEFAULT_POLICY)
     flow = _DataFlow(result, setting.catalog, setting.memory, setting.policy)

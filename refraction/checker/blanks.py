@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from refraction.catalog import Schema
-from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS
+from refraction.model.lexicon import FREE_TEXT, is_identifier
 from refraction.model.names import stems
 from refraction.parser.syntaxes import BARRED, pattern_of, tokens
 
@@ -26,10 +26,6 @@ def _takes_any_text(name: str) -> bool:
     return not _ABOUT_TEXT.isdisjoint(stems(name)[-1:])
 
 
-def _is_identifier(name: str) -> bool:
-    return not IDENTIFIERS.isdisjoint(stems(name)[-1:])
-
-
 def is_placeholder(text: str, name: str, schema: Schema, *, string_count: int) -> bool:
     """`string_count` is how many of the call's arguments are the word `string`."""
     if text == "string":
@@ -45,14 +41,14 @@ def is_placeholder(text: str, name: str, schema: Schema, *, string_count: int) -
         return names_parameter and bool(_PROMPTS.match(words))
     is_prompt = bool(_PROMPTS.match(words)) and (bool(match["open"]) or text.isupper())
     is_phrase = match["open"] == "<" and (" " in words or "_" in words)
-    return names_parameter or is_prompt or is_phrase or _is_identifier(name)
+    return names_parameter or is_prompt or is_phrase or is_identifier(name)
 
 
 def is_null_text(text: str, name: str, schema: Schema, *, required: bool) -> bool:
     """Whether the word stands for no value, where the parameter can be without one or is an id."""
     if text not in NULL_TEXTS or _takes_any_text(name):
         return False
-    return "null" in schema.types or (text not in schema.description and (not required or _is_identifier(name)))
+    return "null" in schema.types or (text not in schema.description and (not required or is_identifier(name)))
 
 
 @cache

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from refraction.catalog import Tool
 from refraction.checker.business_rules import HOLDING, rule_issues
 from refraction.checker.context import Context
-from refraction.checker.findings import Finding
+from refraction.checker.findings import Finding, finders
 from refraction.checker.flow import Flow
 from refraction.checker.own_checks import own_issues
 from refraction.gate.harm import seems_risky
@@ -22,21 +22,17 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not is_watched(context):
         return []
-    # Imported here, since most checks have no conversation and these compile many patterns.
-    from refraction.checker.grounding import Grounds
-    from refraction.checker.repeats import Repeats
-
-    grounds, repeats = (Grounds(flow, history), Repeats(flow, history)) if history else (None, None)
+    watchers = [finder(flow, history) for finder in finders()] if history else []
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
         if tool is None:
             continue
         found: list[Issue] = []
-        repeat = repeats.finding(flow.steps[index], tool) if repeats else None  # it must see every step
-        if grounds and context.grounding(tool.name) != "off":
-            findings = filter(None, (*grounds.findings(index, tool), repeat))
-            found += (_as_issue(finding, flow, index, tool) for finding in findings)
+        for watcher in watchers:
+            findings = watcher.findings(index, tool)
+            if context.grounding(tool.name) != "off":
+                found += (_as_issue(finding, flow, index, tool) for finding in findings)
         is_sound = index not in faulty and index not in flow.waiting
         if is_sound and policy.rules:
             found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found))

@@ -8,10 +8,10 @@ from refraction.checker import Use
 from refraction.differ.asking import Asker
 from refraction.differ.wiring import Wiring
 from refraction.gate.decision import grade_of
+from refraction.gate.fixes import Fix
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
 from refraction.model.edits import Change, EditKind
-from refraction.model.fixes import Fix
 from refraction.model.memory import as_text
 from refraction.model.references import show_reference
 from refraction.model.values import Json, Path, canonical, get_at, with_value

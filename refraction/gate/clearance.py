@@ -6,10 +6,11 @@ from operator import attrgetter
 
 from refraction.catalog import Tool
 from refraction.gate.decision import Verdict, gate, grade_of, has_close_rival, most_harm
+from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm, harm
+from refraction.gate.signals import Signal
 from refraction.gate.wording import describe
 from refraction.model.edits import Change, Edit, Grade, weakest
-from refraction.model.fixes import Fix, Signal
 from refraction.model.policy import Policy
 from refraction.model.questions import Question
 
@@ -50,7 +51,7 @@ def clear(
         if sureness == "likely" and worst > most_harm(fix):
             remark = f"{name} {_CAUTIONS[worst]}"
         elif sureness != "safe" and has_close_rival(fix, policy):
-            remark = Signal.CLOSE_RIVAL.value
+            remark = Signal.CLOSE_RIVAL.words
         for change in fix.edits:
             grades[change] = weakest(sureness, grades[change]) if change in grades else sureness
             if remark:

@@ -2,10 +2,11 @@
 
 from enum import Enum, auto
 
+from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import SIGNALS, grade, is_certain, is_doubtful, only_rank
 from refraction.model.edits import Grade
-from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.policy import Policy
 
 

@@ -11,6 +11,7 @@ from contextlib import aclosing, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
+from refraction.api.result import request_of
 from refraction.conversation.history import History, framework_history
 from refraction.errors import OptionError
 from refraction.integrations import turns
@@ -213,7 +214,7 @@ class _Request:
         nulled = {}
         for call in decision.allowed:
             parameters = self._parameters.get(call.name)
-            if parameters and parameters.needs_nulls and (request := decision.result._request):
+            if parameters and parameters.needs_nulls and (request := request_of(decision.result)):
                 arguments = with_nulls(call.arguments, request.catalog[call.name].input)
                 if arguments != call.arguments:
                     nulled[call.id] = json.dumps(arguments, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Every issue code, with what it means. The manual's tables of codes are written from here."""
+"""The issue codes, with what it means. The manual's tables of codes are written from here."""
 
 READING = {
     "truncated": "The text ends inside a call, a list of calls or a reasoning block, or the stop reason says that it "
@@ -49,17 +49,10 @@ PLANS = {
     "missing-prerequisite": "The call that an ordering rule puts first is absent.",
 }
 
-FINDINGS = {
-    "unseen-id": "Nothing gave this id. The nearest one is in `expected`, and is never put in.",
-    "example-id": "The id is the example in the tool's description.",
-    "unlisted-value": "The parameter's description ends in a quoted list of values, which lacks this one.",
-    "repeated-failure": "The same call has just failed for a lasting reason, and nothing has happened since.",
-    "repeated-write": "The same call has just succeeded, and the user has not spoken since. It only warns, unless the "
-    "tool is declared not idempotent.",
+BY_DESCRIPTION = {
     "wrong-date-format": "The parameter's description states another format. A date with one reading is repaired.",
-    "unseen-value": "Nothing gave this file, amount or year. It only warns.",
 }
-"""What a conversation shows. The replay of a policy reports on each of them."""
+"""It goes with the findings, whose own codes stand in `checker/findings/`."""
 
 RULES = {
     "broken-rule": "A rule's `require` is false.",
@@ -82,7 +75,6 @@ GROUPS = {
     "reading": READING,
     "calls": CALLS,
     "plans": PLANS,
-    "findings": FINDINGS,
     "rules": RULES,
     "warnings": WARNINGS,
 }

@@ -107,3 +107,7 @@ def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
 def verb_of(tool_name: str) -> str | None:
     """The first known verb of a tool's own name, or else of its namespaces."""
     return next((word for part in reversed(segments(tool_name)) for word in stems(part) if word in VERBS), None)
+
+
+def is_identifier(name: str) -> bool:
+    return not IDENTIFIERS.isdisjoint(stems(name)[-1:])

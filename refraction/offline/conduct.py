@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.checker.business_rules import HOLDING, RULE_CODES
+from refraction.checker.findings import finding_codes
 from refraction.model.calls import Call
-from refraction.model.codes import FINDINGS
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.names import MAX_NAME
@@ -21,7 +21,7 @@ _EFFECTS = ("blocked", "held", "repaired", "warned")
 _OUTCOMES = ("succeeded", "failed", "no_result")
 
 _ORDERING_CODES = ("missing-prerequisite", "out-of-order")
-_CODES = frozenset({*FINDINGS, *_ORDERING_CODES, *RULE_CODES})
+_CODES = frozenset({*finding_codes(), *_ORDERING_CODES, *RULE_CODES})
 _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
 
@@ -61,7 +61,7 @@ def _written_calls(turn: JudgedReply) -> Iterator[Call]:
 
 def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
     """An audit row may not say which rule it was."""
-    if issue.code in FINDINGS:
+    if issue.code in finding_codes():
         return [("grounding", issue.code)]
     if issue.code in _ORDERING_CODES:
         return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
@@ -118,7 +118,7 @@ def totals(tally: Tally, replayer: Replayer) -> Json:
         "calls": {end: tally.total(_ALL, "calls", end) for end in _OUTCOMES},
         **effects(_ALL),
         "rules": rules,
-        "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in FINDINGS],
+        "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in finding_codes()],
     }
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.checker.business_rules import RULE_CODES
+from refraction.checker.findings import finding_codes
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.codes import FINDINGS
 from refraction.model.issues import Issue
 from refraction.offline.metrics import Grounded
 from refraction.offline.replay import Replay
@@ -28,7 +28,7 @@ _BY_CODE = {
     "ambiguous": "unreadable",
     "duplicate-key": "unreadable",
     "swallowed-argument": "unreadable",
-    **dict.fromkeys(FINDINGS, "ungrounded"),
+    **dict.fromkeys(finding_codes(), "ungrounded"),
     **dict.fromkeys(RULE_CODES, "against_rule"),
 }
 _BY_EDIT = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from refraction.gate.signals import Signal
 from refraction.gate.table import grade, is_certain
-from refraction.model.fixes import Signal
 from refraction.optimizer.candidates.offers import offers
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.merged_references import collapsing
@@ -34,7 +34,7 @@ def choices(space: Workspace, solution: Solution) -> list[Choice]:
         elif not doubt and grade(signals) == "likely":
             doubt = _doubt_of_inference(space, decision, option, solution)
         if doubt:
-            signals, reason = (*signals, doubt), f"{reason}; {doubt.value}" if reason else doubt.value
+            signals, reason = (*signals, doubt), f"{reason}; {doubt.words}" if reason else doubt.words
         if found := rival(decision, option, solution):
             margin = found[1]
         chosen.append(Choice(move, signals, cost, reason, decision.name, option.meaning, margin))

@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 from refraction.catalog import Schema, Tool
 from refraction.checker import Use
+from refraction.gate.fixes import Fix
+from refraction.gate.signals import Signals
 from refraction.model.edits import Change, EditKind
-from refraction.model.fixes import Fix, Signals
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
 from refraction.optimizer.evidence.coercion import Mend

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
+from refraction.model.grouping import grouped
+
 Fact: TypeAlias = Hashable
 cost_of = attrgetter("cost")
 
@@ -53,6 +55,9 @@ class Task:
             if first in costs and second in costs:
                 costs[second] += cost
         return list(costs.values())
+
+    def pairs_by_second(self) -> dict[Option, list[Pair]]:
+        return grouped((pair.second, pair) for pair in self.pairs) if self.pairs else {}
 
     def parts(self) -> list[list[int]]:
         """The decisions, by index, in groups that do not constrain each other."""

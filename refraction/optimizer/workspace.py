@@ -10,8 +10,8 @@ from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
 from refraction.checker import Flow, Use
 from refraction.gate.decision import may_offer
 from refraction.gate.harm import harm
+from refraction.gate.signals import Signals
 from refraction.gate.table import is_doubtful
-from refraction.model.fixes import Signals
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold

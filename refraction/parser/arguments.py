@@ -6,7 +6,7 @@ from typing import Any
 
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.names import fold
 from refraction.model.values import Json, canonical
 from refraction.parser.drafts import Draft, Reading

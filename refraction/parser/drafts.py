@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from refraction.catalog.catalog import Catalog
+from refraction.gate.signals import Signal
 from refraction.model.calls import Step
-from refraction.model.fixes import Signal
 from refraction.model.issues import Issue
 from refraction.model.policy import Limits
 from refraction.model.values import Json, canonical

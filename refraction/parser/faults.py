@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 
 
 class Note(NamedTuple):

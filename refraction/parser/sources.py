@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from refraction.api.request import checked_answers
-from refraction.api.result import Result, run
+from refraction.api.result import Result, live_request, run
 from refraction.checker.own_checks import as_kept
 from refraction.errors import OptionError
 from refraction.model.questions import Question
@@ -48,7 +48,7 @@ def settle(
 
 def with_checks_made(result: Result) -> Dialogue[Result]:
     """Until an async check of the policy's has been awaited, its call is blocked."""
-    request = result._live_request()
+    request = live_request(result)
     while (yield from checks_made(request.awaited)):
         result = run(request)
     return result

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from refraction.api.result import Result
+from refraction.api.result import Result, request_of
 from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
@@ -80,14 +80,14 @@ class Decision:
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
-        request = self._workings.enforced._request
+        request = request_of(self._workings.enforced)
         if request is None or self.mode == "probe":
             return self._workings.written
         return to_native(request.parsed, presentable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
-        request = self._workings.enforced._request
+        request = request_of(self._workings.enforced)
         if request is None:
             return []
         written = len(request.parsed.steps)

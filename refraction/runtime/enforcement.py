@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from refraction.api.memory_resolution import deliverable
 from refraction.api.request import Request
-from refraction.api.result import Result
+from refraction.api.result import Result, request_of, with_request
 from refraction.checker import Flow
 from refraction.model.calls import RESULT_STEP, Call, Status, Step, worst
 from refraction.model.issues import Issue
@@ -69,13 +69,12 @@ def faulted(request: Request | None) -> Result:
         optimal=False,
         parsed=steps,
     )
-    result._request = request
-    return result
+    return with_request(result, request)
 
 
 def observed(result: Result) -> Result:
     """`probe`: every call that could be read runs as it was written."""
-    issues = result._request.parsed.issues if result._request else ()
+    issues = request.parsed.issues if (request := request_of(result)) else ()
     calls = as_written(result.parsed, "valid", {issue.step for issue in issues if issue.severity == "error"})
     return result.model_copy(update={"calls": calls, "status": worst(call.status for call in calls), "questions": []})
 

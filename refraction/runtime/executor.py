@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from refraction.api.result import Result
+from refraction.api.result import Result, live_request, with_request
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.memory import Memory
@@ -138,15 +138,14 @@ def _as_decided(decision: Decision) -> Dialogue[Result]:
     if decision.stopped or decision.fault or (result := released(decision.result)) is decision.result:
         return workings.enforced
     result = yield from with_checks_made(result)
-    return enforce(result, result._live_request(), workings.usual, echoes(result.parsed)).result
+    return enforce(result, live_request(result), workings.usual, echoes(result.parsed)).result
 
 
 def _with_memory(result: Result, known: Memory) -> Result:
     """So that an answer may refer to these values."""
-    request = result._live_request()
+    request = live_request(result)
     if known:
-        result = result.model_copy()
-        result._request = dataclasses.replace(request, memory={**request.memory, **known})
+        result = with_request(result, dataclasses.replace(request, memory={**request.memory, **known}))
     return result
 
 

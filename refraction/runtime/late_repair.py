@@ -7,10 +7,11 @@ from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import ValueShape
 from refraction.checker import Flow, Use
 from refraction.gate.clearance import Clearance, clear
+from refraction.gate.fixes import Fix
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import reason_of
 from refraction.model.contents import contents, opened
 from refraction.model.edits import Change
-from refraction.model.fixes import Fix, Signal, Signals
 from refraction.model.lexicon import ENVELOPES
 from refraction.model.memory import Memory, as_data, look_up
 from refraction.model.names import fold, stems

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from refraction.api.result import Result, run
+from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
 from refraction.checker.business_rules import HOLDING, rule_issues
 from refraction.conversation import PastCall
@@ -23,7 +23,7 @@ def released(result: Result) -> Result:
     """Without the holds on calls that only wait for an earlier one's result."""
     if not any(issue.code in HOLDING and issue.severity == "error" for issue in result.issues):
         return result
-    return run(dataclasses.replace(result._live_request(), judged_again=True))
+    return run(dataclasses.replace(live_request(result), judged_again=True))
 
 
 class LateRules:

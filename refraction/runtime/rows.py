@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refraction.api.result import Result
+from refraction.api.result import Result, request_of
 from refraction.catalog import Catalog
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.business_rules import RULE_CODES
@@ -33,7 +33,7 @@ class Answered(NamedTuple):
 
 def describe(result: Result, *, values: bool = False, answered: Sequence[Answered] = ()) -> dict[str, Json]:
     """The `status`, `calls`, `issues`, `edits` and `questions` of a row."""
-    catalog = result._request.catalog if result._request else Catalog(())
+    catalog = request.catalog if (request := request_of(result)) else Catalog(())
     writer = _Writer(result, catalog, values)
     verdicts = [(item.edit, bool(item.answer)) for item in answered if item.edit]
     confirmed = [_identity(edit) for edit, verdict in verdicts if verdict]
@@ -70,7 +70,7 @@ class _Writer:
         self._values = values
         self._tools: dict[int | None, str] = {call.step: call.name for call in result.calls}
         labels = (bare(call.label) for call in result.calls if call.label)
-        self._sources = {*labels, *(result._request.memory if result._request else ())}
+        self._sources = {*labels, *(request.memory if (request := request_of(result)) else ())}
 
     def call(self, call: Call) -> dict[str, Json]:
         written = self._parsed[call.step] if call.step < len(self._parsed) else None

@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from refraction.api.result import Result
+from refraction.api.result import Result, live_request
 from refraction.checker import Flow
 from refraction.conversation.results import returned
 from refraction.differ.feedback import Feedbacks
@@ -61,7 +61,7 @@ class Schedule:
         ledger: Ledger,
         settings: Settings,
     ) -> None:
-        request = result._live_request()
+        request = live_request(result)
         self._result, self._decision, self._ledger = result, decision, ledger
         workings = workings_of(decision) if decision else None
         self._conversation = workings.conversation if workings else None

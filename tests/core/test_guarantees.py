@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from refraction import Catalog, Limits, Policy, Result, check, refract
 from refraction.api.request import make_request
+from refraction.api.result import request_of
 from refraction.checker import find_issues
 from refraction.optimizer import propose
 from refraction.optimizer.workspace import UNREPAIRED
@@ -156,7 +157,7 @@ def containers(value):
 
 def test_nothing_invented(cases):
     for steps, _, result in cases:
-        assert invented(result, steps, result._request.answers) == []
+        assert invented(result, steps, request_of(result).answers) == []
 
 
 @pytest.mark.parametrize("value", ["Le", "string", "town", 4, True, "{}x", "To $var1.zone$"])

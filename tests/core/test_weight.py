@@ -22,7 +22,7 @@ print(json.dumps(list(sys.modules)))
 """
 UNNEEDED = (
     *("asyncio", "rich", "typer", "yaml"),
-    *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.checker.grounding"),
+    *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.checker.findings.grounding"),
     *("refraction.cli", "refraction.differ.view", "refraction.offline", "refraction.runtime", "refraction.serving"),
 )
 

@@ -6,8 +6,9 @@ from refraction import Policy, ToolPolicy, assess, compress, refract
 from refraction.api.request import make_request
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import judge
+from refraction.gate.fixes import Fix
+from refraction.gate.signals import Signal
 from refraction.model.edits import Change
-from refraction.model.fixes import Fix, Signal
 from tests.gate.cases import HARBOUR, TERN
 
 

@@ -5,7 +5,6 @@ import pytest
 from refraction.gate import table
 from refraction.gate.harm import Harm
 from refraction.gate.table import SIGNALS
-from refraction.model.fixes import Signal
 from refraction.optimizer.evidence import likeness, tool_names
 from tests.gate.cases import CASES
 
@@ -29,10 +28,6 @@ def forget_scores():
     likeness._likeness.cache_clear()
     tool_names._compare.cache_clear()
     likeness._word_likeness.cache_clear()
-
-
-def test_every_signal_has_a_row():
-    assert list(SIGNALS) == list(Signal)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from refraction import Catalog, Guard, Policy, refract
-from refraction.model.codes import FINDINGS
+from refraction.checker.findings import finding_codes
 from refraction.runtime.audit import AuditLog
 from tests.offline.shop import POLICY, TOOLS, UNANSWERED, cancelled, episodes, looked_up, talk
 
@@ -50,7 +50,7 @@ ROWS = [
 
 def test_each_rule_and_code_with_what_became_of_its_calls(replay):
     report = replay(*ROWS).json
-    assert counts(report) == {code: {} for code in FINDINGS} | {
+    assert counts(report) == {code: {} for code in finding_codes()} | {
         "pending": {
             ("blocked", "failed"): 1,
             ("blocked", "succeeded"): 1,

@@ -12,10 +12,11 @@ from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
 from refraction.checker.business_rules import MISSING_RECORD
 from refraction.checker.conduct import conduct_issues
+from refraction.gate.fixes import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
+from refraction.gate.signals import Signal
 from refraction.gate.table import share
 from refraction.model.edits import Change
-from refraction.model.fixes import Fix, Signal
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, canonical

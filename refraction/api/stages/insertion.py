@@ -7,8 +7,9 @@ from itertools import count
 
 from refraction.api.stages.revision import Revision
 from refraction.differ.asking import Gap
+from refraction.gate.fixes import Fix
+from refraction.gate.signals import Signal
 from refraction.model.edits import Change
-from refraction.model.fixes import Fix, Signal
 from refraction.model.questions import Question, ask_name, confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json

@@ -6,9 +6,9 @@ from itertools import count
 from refraction.api.request import Request
 from refraction.checker import Flow, Use
 from refraction.gate.clearance import Clearance, clear
+from refraction.gate.fixes import Fix
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay
-from refraction.model.fixes import Fix
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_id, refused_in, verdicts_in

@@ -9,11 +9,12 @@ from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, Use, find_issues
 from refraction.gate.clearance import Clearance
+from refraction.gate.fixes import Fix
 from refraction.gate.harm import effects
+from refraction.gate.signals import Signal
 from refraction.gate.table import share
 from refraction.model.calls import RESULT_STEP
 from refraction.model.edits import Change, EditKind
-from refraction.model.fixes import Fix, Signal
 from refraction.model.issues import Issue
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import ClassVar
 
+from refraction.api.result import live_request
 from refraction.model.calls import Step
 from refraction.model.values import Json
 from refraction.offline.analysis import STAGES, Analysis
@@ -116,7 +117,7 @@ class Scoring(Job):
 def _replies(written: str, replay: Replay) -> tuple[str, str, str]:
     """What the scorer is given at each stage. A reply gains nothing from a reading that would not be acted on."""
     results = [turn.result for turn in replay.turns]
-    is_unread = any(result._live_request().unreadable_steps() for result in results)
+    is_unread = any(live_request(result).unreadable_steps() for result in results)
     if is_unread or (matching.listed(written) and not any(result.edits for result in results)):
         return written, written, written
     is_doubted = any(

@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator
 from refraction.catalog import Schema, Tool
 from refraction.checker.suspect_values import suspicions
 from refraction.checker.values import is_default
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_certain, is_doubtful, reason_of, share
-from refraction.model.fixes import Signal, Signals
 from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical, type_name
 from refraction.optimizer.evidence.clearing import cleared

@@ -9,8 +9,8 @@ from itertools import chain
 
 from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_certain, reason_of, share
-from refraction.model.fixes import Signal, Signals
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems

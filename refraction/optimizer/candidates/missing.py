@@ -9,16 +9,17 @@ from itertools import chain
 
 from refraction.catalog import Tool
 from refraction.gate.harm import seems_harmless
+from refraction.gate.signals import Signal
 from refraction.gate.table import is_doubtful, reason_of, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal
+from refraction.model.lexicon import is_identifier
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, canonical, show_path
 from refraction.optimizer.candidates.feeds import Feed, Feeds
 from refraction.optimizer.candidates.insertions import producers_of
 from refraction.optimizer.candidates.offers import Offer, copies, offers
-from refraction.optimizer.evidence.sources import Need, is_identifier, is_specific, supports
+from refraction.optimizer.evidence.sources import Need, is_specific, supports
 from refraction.optimizer.moves import Ask, Constant, Insert, Insertion, Output, Supply
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import Workspace, weigh
@@ -94,7 +95,7 @@ class MissingArguments:
             yield from self._from_insertions(need)
 
     def _constant(self, need: Need, signal: Signal, value: Json) -> Option:
-        move = Supply(self.index, (signal,), signal.value, need.name, Constant(value))
+        move = Supply(self.index, (signal,), signal.words, need.name, Constant(value))
         return Option(weigh(self.space.costs.binding, share(signal)), canonical(value), move=move)
 
     def _from_insertions(self, need: Need) -> Iterator[Option]:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from refraction.catalog import Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
-from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import OPPOSITES, opposed
 from refraction.model.memory import as_data, holds
 from refraction.model.names import fold, stems

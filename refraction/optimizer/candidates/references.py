@@ -6,9 +6,9 @@ from itertools import islice
 from typing import Any
 
 from refraction.checker import Use
+from refraction.gate.signals import Signal
 from refraction.gate.table import is_certain, reason_of, share
 from refraction.model.contents import opened
-from refraction.model.fixes import Signal
 from refraction.model.memory import as_data
 from refraction.model.values import show_path
 from refraction.optimizer.candidates.feeds import Feed, Feeds

@@ -8,7 +8,7 @@ from refraction.catalog import Tool
 from refraction.catalog.media import output_suits, value_suits
 from refraction.checker import Flow, Use
 from refraction.checker.call_rules import repeats_call
-from refraction.model.fixes import Signal, Signals
+from refraction.gate.signals import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
 from refraction.model.names import MAX_NAME, fold, stem
 from refraction.model.references import show_reference

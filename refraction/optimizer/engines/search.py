@@ -28,9 +28,7 @@ def search(task: Task, width: int = 500, deadline: float | None = None) -> Solut
 
     At most `width` states are kept after each decision. Past the budget or the `deadline` only one is.
     """
-    pairs: dict[Option, list[Pair]] = {}
-    for pair in task.pairs:
-        pairs.setdefault(pair.second, []).append(pair)
+    pairs = task.pairs_by_second()
     run = _Run(width, width * _SPARE_LAYERS + _STATES_A_DECISION * len(task.decisions), deadline)
     chosen: dict[int, Option] = {}
     for part in task.parts():

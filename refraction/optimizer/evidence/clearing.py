@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from refraction.catalog import Schema
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.issues import Issue
 from refraction.model.values import Json, Path, get_at, with_value
 from refraction.optimizer.evidence.coercion import Mend

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rapidfuzz import fuzz
 
 from refraction.catalog import Schema
-from refraction.model.fixes import Signal, Signals
+from refraction.gate.signals import Signal, Signals
 from refraction.model.grouping import grouped
 from refraction.model.values import Json, Path, canonical
 from refraction.parser import read_literal

@@ -5,9 +5,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_certain, is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal, Signals
 from refraction.model.names import stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence.likeness import Likeness, in_context, likeness, similar_names

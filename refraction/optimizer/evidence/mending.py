@@ -7,8 +7,8 @@ from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.blanks import NULL_TEXTS
 from refraction.checker.values import Judge
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_certain, is_doubtful
-from refraction.model.fixes import Signal, Signals
 from refraction.model.lexicon import ENVELOPES, REMARKS
 from refraction.model.names import stem
 from refraction.model.values import Json, canonical

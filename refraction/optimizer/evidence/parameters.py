@@ -4,9 +4,9 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal, Signals
 from refraction.model.names import stems, words
 from refraction.model.values import Json
 from refraction.optimizer.evidence.likeness import in_context

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from rapidfuzz.distance import OSA, Prefix
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.names import stem
 
 _WORDS = 30_000

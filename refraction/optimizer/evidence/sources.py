@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.shape import CONTAINERS, Field, types_agree
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal, Signals
+from refraction.model.lexicon import is_identifier
 from refraction.model.names import remembered, stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence.likeness import likeness
@@ -30,10 +31,6 @@ def content_words(name: str) -> frozenset[str]:
 
 def is_specific(name: str) -> bool:
     return not lexicon.VAGUE.issuperset(stems(name)) and len(name) > 1
-
-
-def is_identifier(name: str) -> bool:
-    return not lexicon.IDENTIFIERS.isdisjoint(stems(name)[-1:])
 
 
 def names_parameter(key: str, parameter: str) -> bool:

@@ -11,9 +11,9 @@ from rapidfuzz.distance import OSA, Indel
 
 from refraction.catalog import Tool
 from refraction.catalog.index import Index
+from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.fixes import Signal, Signals
 from refraction.model.names import MAX_NAME, fold, remembered, segments, stem, stems, words
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 from refraction.optimizer.evidence.slips import is_english

@@ -10,9 +10,10 @@ from refraction.catalog import Tool
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.model import lexicon
 from refraction.model.grouping import grouped
+from refraction.model.lexicon import is_identifier
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
-from refraction.optimizer.evidence.sources import Need, is_identifier
+from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.planning.graphs import cycle_groups
 from refraction.optimizer.planning.suppliers import Supplier, Suppliers
 from refraction.optimizer.workspace import weigh

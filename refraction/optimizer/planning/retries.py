@@ -150,13 +150,10 @@ def pool(group: Group, flow: Flow) -> Pool:
     fed = [(name, options) for name, (_, options) in zip(names, task.decisions, strict=True) if options[0].move.output]
     for (first, firsts), (second, seconds) in combinations(fed[:_MAX_FEEDS], 2):
         for one, other in product(firsts, seconds):
-            if one.move.output and other.move.output:
-                weight = (
-                    _CLASH_FACTOR * costs.role * clash(Feed(first, one.move.output), Feed(second, other.move.output))
-                )
-                if weight := weight or _BACKWARDS_COST * _is_backwards(
-                    first, second, one.move.output, other.move.output
-                ):
+            if (output := one.move.output) and (other_output := other.move.output):
+                weight = _CLASH_FACTOR * costs.role * clash(Feed(first, output), Feed(second, other_output))
+                weight = weight or _BACKWARDS_COST * _is_backwards(first, second, output, other_output)
+                if weight:
                     task.pairs.append(Pair(one, other, weight))
     solution = solve(task, flow.policy, flow.context.engine)
     arguments = survivor.arguments | {name: option.move for name, option in zip(names, solution.chosen, strict=True)}

@@ -8,7 +8,7 @@ from refraction.catalog.shape import CONTAINERS
 from refraction.checker import Flow, Use
 from refraction.checker.stand_ins import Clue, Meaning, stand_ins
 from refraction.checker.wires import NEARBY, Slot, Wires
-from refraction.model.fixes import Signal, Signals
+from refraction.gate.signals import Signal, Signals
 from refraction.model.references import split_label
 from refraction.model.values import Path
 

@@ -9,15 +9,16 @@ from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import Field, Shape, types_agree
 from refraction.checker import Flow
 from refraction.gate.harm import effects, seems_harmless, seems_risky
+from refraction.gate.signals import Signal
 from refraction.gate.table import is_doubtful, share
-from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
+from refraction.model.lexicon import is_identifier
 from refraction.model.memory import holds
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path
-from refraction.optimizer.evidence.sources import Need, content_words, is_identifier, is_specific, supports
+from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
 
 _MAX_TOOLS = 50
 _MAX_HOLDERS = 6

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refraction.catalog.media import output_suits
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.plans.sightings import Sighting
 from refraction.parser.plans.targets import Steps
 

@@ -7,7 +7,7 @@ from refraction.catalog.media import keys_for, output_suits
 from refraction.catalog.schema import Schema
 from refraction.catalog.shape import CONTAINERS
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.names import fold
 from refraction.model.references import Reference, as_whole, show_reference
 from refraction.model.values import Path, strings, with_value

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.lexicon import OPPOSITES, REMARKS
 from refraction.model.names import stems
 from refraction.model.references import is_label, parse_keys, show_reference

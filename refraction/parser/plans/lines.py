@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from string import digits
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.references import split_label
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import truncated, unreadable

@@ -6,7 +6,7 @@ from itertools import count
 
 from refraction.catalog.media import output_path
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.grouping import grouped
 from refraction.model.references import (
     Syntax,

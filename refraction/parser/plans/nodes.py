@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from refraction.catalog.media import named_medium, split_file
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
 from refraction.model.names import MAX_NAME, stems
 from refraction.model.references import is_label

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.lexicon import STEP_WORDS
 from refraction.model.values import Json, Path, get_at, strings
 from refraction.parser.drafts import Draft, Reading

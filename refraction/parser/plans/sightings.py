@@ -9,7 +9,7 @@ from typing import Literal
 from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.grouping import grouped
-from refraction.model.lexicon import IDENTIFIERS, OUTPUT_WORDS
+from refraction.model.lexicon import OUTPUT_WORDS, is_identifier
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
@@ -120,7 +120,7 @@ class Sightings:
         steps = self._steps
         if one.span or not one.pointer.is_number or self._may_be_text(one):
             return False
-        if not IDENTIFIERS.isdisjoint(stems(one.parameter)[-1:]) and not steps.is_nameless:
+        if is_identifier(one.parameter) and not steps.is_nameless:
             number = int(one.pointer.name)
             sources = [step for step in (number - 1, number) if 0 <= step < one.reader]
             if steps.is_foreign and any(self._is_source(step, one) for step in sources):

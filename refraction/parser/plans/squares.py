@@ -6,7 +6,7 @@ from itertools import chain, repeat
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from refraction.catalog.catalog import Catalog
+from refraction.gate.signals import Signal
 from refraction.model.calls import Step
-from refraction.model.fixes import Signal
 from refraction.model.grouping import grouped
 from refraction.model.values import canonical
 from refraction.parser.drafts import Draft

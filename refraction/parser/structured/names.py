@@ -2,7 +2,7 @@
 
 import re
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import ambiguous
 from refraction.parser.syntax import NAME

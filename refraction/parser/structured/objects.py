@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import fold, words
 from refraction.model.values import Path

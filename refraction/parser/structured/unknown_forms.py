@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from refraction.catalog.tool import Tool
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import MAX_NAME
 from refraction.parser.arguments import read_arguments

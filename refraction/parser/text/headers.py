@@ -2,7 +2,7 @@
 
 import re
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.arguments import bind_positional, check_slip, read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, ambiguous, truncated, unreadable

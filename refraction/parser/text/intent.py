@@ -4,7 +4,7 @@ import re
 from bisect import bisect
 from functools import partial
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Note
 from refraction.parser.lookup import is_identifier_like

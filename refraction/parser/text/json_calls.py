@@ -2,7 +2,7 @@
 
 import re
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.values import Json
 from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading

@@ -3,7 +3,7 @@
 import re
 
 from refraction.catalog.schema import ANYTHING, Schema
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.names import fold
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.drafts import Draft
 from refraction.parser.syntaxes import pattern_of, tokens
 

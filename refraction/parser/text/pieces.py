@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.drafts import Draft
 from refraction.parser.origin import Wording
 

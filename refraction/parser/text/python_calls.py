@@ -2,7 +2,7 @@
 
 import re
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
 from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
+from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP
-from refraction.model.fixes import Signal
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable

@@ -17,7 +17,7 @@ from unicodedata import normalize
 from refraction.catalog.tool import Tool
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.grouping import grouped
 from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading

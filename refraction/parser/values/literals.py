@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
 from refraction.parser import faults

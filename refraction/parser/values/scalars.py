@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.parser.faults import Note, ambiguous, lossy_number
 from refraction.parser.syntaxes import tokens
 

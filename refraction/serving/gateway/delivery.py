@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from refraction.api.result import run
+from refraction.api.result import request_of, run
 from refraction.catalog import Catalog
 from refraction.checker import Flow
 from refraction.checker.business_rules import HOLDING
@@ -40,7 +40,7 @@ class Delivery:
     def __init__(self, api: Api, wishes: Wishes, catalog: Catalog, choice: Json, decision: Decision, turn: str) -> None:
         self._api, self._wishes, self._catalog = api, wishes, catalog
         self._choice, self._decision, self._turn = choice, decision, turn
-        self._request = decision.result._request
+        self._request = request_of(decision.result)
         self._parsed = self._request.parsed if self._request else None
         self._own = api.calls(choice)
         written = [*self._paired(api.calls(decision.to_native()))]

@@ -6,7 +6,7 @@ A stream has shown a text up to where it was held, so a whole reply keeps just a
 from collections.abc import Iterable
 
 from refraction.catalog import Catalog
-from refraction.model.fixes import Signal
+from refraction.gate.signals import Signal
 from refraction.model.grouping import grouped
 from refraction.model.values import Json
 from refraction.parser import Parsed

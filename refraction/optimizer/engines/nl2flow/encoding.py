@@ -42,9 +42,7 @@ class _OpenAction:
 
 def chains(task: Task) -> Iterator[tuple[list[int], Chain]]:
     """The decisions of each part, by index, and its chain. Parts of one form have equal chains."""
-    pairs: dict[Option, list[Pair]] = {}
-    for pair in task.pairs:
-        pairs.setdefault(pair.second, []).append(pair)
+    pairs = task.pairs_by_second()
     for part in task.parts():
         yield part, _Encoder([task.decisions[index] for index in part], pairs).chain()
 

@@ -1,31 +1,32 @@
 """A call that the model has only just made."""
 
+from typing import ClassVar
+
 from refraction.catalog import Tool
-from refraction.checker.findings import Finding
-from refraction.checker.flow import Flow
-from refraction.conversation import History, PastCall
+from refraction.checker.findings import Finder, Finding
+from refraction.conversation import PastCall
 from refraction.conversation.transience import may_pass
 from refraction.gate.harm import may_act
 from refraction.model.calls import Step
 from refraction.model.values import show_value
 
 
-class Repeats:
-    """Give it the steps of one flow in their order.
+class Repeats(Finder):
+    """Once the user has spoken, or another call may have changed something, the same call is a new one."""
 
-    Once the user has spoken, or another call may have changed something, the same call is a new one.
-    """
+    codes: ClassVar = {
+        "repeated-failure": "The same call has just failed for a lasting reason, and nothing has happened since.",
+        "repeated-write": "The same call has just succeeded, and the user has not spoken since. It only warns, "
+        "unless the tool is declared not idempotent.",
+    }
+    _has_changed = False
 
-    def __init__(self, flow: Flow, history: History) -> None:
-        self._flow, self._history = flow, history
-        self._has_changed = False
-
-    def finding(self, step: Step, tool: Tool) -> Finding | None:
+    def findings(self, index: int, tool: Tool) -> list[Finding]:
         acts = may_act(tool, self._flow.policy)
-        earlier = None if self._has_changed else self._last_time(step)
+        earlier = None if self._has_changed else self._last_time(self._flow.steps[index])
         finding = _repeat_of(earlier, tool, acts=acts) if earlier else None
         self._has_changed |= acts and finding is None
-        return finding
+        return [finding] if finding else []
 
     def _last_time(self, step: Step) -> PastCall | None:
         """A blocked call was never made. After a failure, even a read may have shown that it will work now."""

@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.findings import Finding
+from refraction.checker.findings import Finder, Finding
 from refraction.checker.flow import Flow
 from refraction.checker.identifiers import Value, identifier_in, makes, values_of
 from refraction.checker.stated_choices import stated_choices
@@ -23,11 +24,16 @@ _AMOUNTS = frozenset({"amount", "price", "cost", "total", "fee", "budget"})
 _DATED = re.compile(r"((?:19|20)\d\d)-\d\d-\d\d")
 
 
-class Grounds:
-    """Give it the steps of one flow in their order."""
+class Grounds(Finder):
+    codes: ClassVar = {
+        "unseen-id": "Nothing gave this id. The nearest one is in `expected`, and is never put in.",
+        "example-id": "The id is the example in the tool's description.",
+        "unlisted-value": "The parameter's description ends in a quoted list of values, which lacks this one.",
+        "unseen-value": "Nothing gave this file, amount or year. It only warns.",
+    }
 
     def __init__(self, flow: Flow, history: History) -> None:
-        self._flow, self._history = flow, history
+        super().__init__(flow, history)
         self._mentions = Mentions(history, _outside_texts(flow))
         self._ids = UnseenIds(flow, history, self._mentions)
 
