@@ -54,7 +54,8 @@ def _call_lines(
         if issue.code == "unknown-tool" and issue.expected and not call.runnable:
             lines[-1] += " These are the nearest. Use one only if it does what you meant:"
             lines += ("  " + ": ".join(filter(None, tool.values())) for tool in issue.expected)
-    changed = written is None or show_call(written) != show_call(call)
+    shown = show_call(call)
+    changed = written is None or written.name != call.name or show_call(written) != shown
     if not (issues or questions or changed or call.runnable):
         lines.append("- It depends on a call that could not run.")
     lines += (f"- {doubt[0].upper()}{doubt[1:]}." for doubt in doubts if not call.runnable)
@@ -63,7 +64,7 @@ def _call_lines(
             f"No value of {show_path(unanswerable[0].path)} is allowed at present, so do without it or the call."
         )
     elif call.status != "rejected" and (changed or questions):
-        lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {show_call(call)}")
+        lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {shown}")
         if written and (lost := _dropped(written, call, questions)):
             lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")
         lines += (_ask_line(question, issues) for question in questions if question.kind == "ask")

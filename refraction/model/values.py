@@ -14,7 +14,7 @@ EACH = -(10**10)
 
 _CONTAINERS = (dict, list)
 _canonical = json.JSONEncoder(sort_keys=True, default=str).encode
-_shown = json.JSONEncoder(ensure_ascii=False, default=str).encode
+as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _SCALAR_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
 _TYPE_NAMES = _SCALAR_TYPES | {list: "array", tuple: "array", dict: "object"}
 
@@ -77,7 +77,7 @@ def canonical(value: Json) -> str:
 
 def show_value(value: Json, limit: int = 60) -> str:
     """A value for a message: one line of JSON, shortened."""
-    text = _shown(value)
+    text = as_json(value)
     return printable(text if len(text) <= limit else f"{text[: limit - 3]}...")
 
 

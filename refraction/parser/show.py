@@ -4,7 +4,7 @@ import json
 import re
 
 from refraction.model.calls import Step
-from refraction.model.values import Json
+from refraction.model.values import Json, as_json
 from refraction.parser.syntax import KEY, NAME, WRITTEN_LABEL
 
 _NAME, _KEY, _LABEL = map(re.compile, (NAME, KEY, WRITTEN_LABEL))
@@ -37,7 +37,7 @@ def show_literal(value: Json) -> str:
         return f"[{', '.join(map(show_literal, value))}]"
     if isinstance(value, dict) and any(isinstance(item, Bare) for item in value.values()):
         return f"{{{', '.join(f'{show_literal(key)}: {show_literal(item)}' for key, item in value.items())}}}"
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = as_json(value)
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from refraction.conversation import PastCall
@@ -173,7 +173,7 @@ class Exchange:
         if (repair := awaited.repair) is None:
             return message.raw
         noted = structured.with_structured_note(message, repair.text, awaited.output_schema)
-        return with_note(replace(message, raw=noted), repair.text, repair.meta)
+        return with_note(Message(noted, message.body, message.legible), repair.text, repair.meta)
 
     def _page(self, message: Message, *, is_first: bool) -> bytes:
         entries, cursor = read_page(message)

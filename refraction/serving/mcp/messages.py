@@ -138,7 +138,7 @@ def with_note(response: Message, text: str, meta: dict[str, Json]) -> bytes:
         return raw_json.appended(blocks if has_blocks else b"[]", raw_json.dump({"type": "text", "text": text}))
 
     def with_entries(entries: bytes) -> bytes:
-        if not isinstance(result.get("_meta"), dict):
+        if not isinstance(result["_meta"], dict):
             return raw_json.dump(meta)
         for key, value in meta.items():
             entries = raw_json.with_member(entries, key, raw_json.dump(value))
@@ -147,6 +147,8 @@ def with_note(response: Message, text: str, meta: dict[str, Json]) -> bytes:
     def noted(written: bytes) -> bytes:
         if has_blocks or "structuredContent" in result:  # a task or a request for input has neither
             written = raw_json.edited(written, "content", with_block)
+        if "_meta" not in result:
+            return raw_json.appended(written, b'"_meta":' + raw_json.dump(meta))
         return raw_json.edited(written, "_meta", with_entries)
 
     return raw_json.edited(raw, "result", noted)
@@ -170,7 +172,7 @@ def as_object(value: Json) -> dict[str, Json]:
 
 
 def _as_id(value: Json) -> RequestId | None:
-    return value if isinstance(value, str | int | float) and not isinstance(value, bool) else None
+    return value if type(value) in (int, str, float) else None
 
 
 def _load(raw: bytes) -> Json:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from refraction.model.values import Json
 
-_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _GAP = re.compile(rb"(?:[\s,:]|\xef\xbb\xbf)*+")
 _SCALAR = re.compile(_STRING + rb'|[^\s,:\[\]{}"]++')
+_MEMBER = re.compile(rb"%b(%b)%b(%b|)" % (_GAP.pattern, _STRING, _GAP.pattern, _SCALAR.pattern))
+"""A key, and its value if that is a scalar."""
 _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|' + _STRING + rb")*+([\[\]{}])")
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
@@ -86,18 +88,20 @@ def dump_as_spelt(value: Json, original: bytes) -> bytes:
 
 def _find(raw: bytes, key: str) -> slice | None:
     """Of a repeated key the last counts, as it does for the parsers on both sides."""
-    spans, plain, found = _children(raw), dump(key), None
-    for name, value in zip(spans, spans, strict=False):
-        spelt = raw[name]
+    plain, found, position = dump(key), None, _skip(raw, 0) + 1
+    while member := _MEMBER.match(raw, position):
+        spelt, start, position = member[1], member.start(2), member.end()
+        if start == position:
+            position = _end_of_value(raw, start)
         if spelt == plain or (
             (b"\\" in spelt or not spelt.isascii()) and json.loads(spelt.decode(errors="replace")) == key
         ):
-            found = value
+            found = slice(start, position)
     return found
 
 
 def _children(raw: bytes) -> Iterator[slice]:
-    """The items of an array, or the keys and values of an object in turn. It does not recurse."""
+    """The items of an array. It does not recurse."""
     start = _skip(raw, _skip(raw, 0) + 1)
     while not raw.startswith((b"]", b"}"), start):
         end = _end_of_value(raw, start)
