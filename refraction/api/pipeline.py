@@ -1,7 +1,6 @@
 """Check, propose, solve, gate, apply, recheck. A sequence goes through these once, and only forwards."""
 
 import dataclasses
-from itertools import count, repeat
 from operator import attrgetter
 
 from refraction.api.request import Request
@@ -10,37 +9,33 @@ from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.checker import Flow, find_issues
 from refraction.checker.conduct import conduct_issues, is_watched
-from refraction.model.calls import Status, as_call
+from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import verdicts_in
 
-_VALID: Status = "valid"
 _CODE = attrgetter("code")
 
 
 def outcome_of(request: Request) -> Outcome:
     parsed = request.parsed
     flow = Flow(parsed.steps, request)
-    issues = _faults_of_form(request, flow)
+    issues = find_issues(flow) + plan_issues(flow)
     if parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues)):
-        return judge(revise(request, flow, issues))
+        return judge(revise(request, flow, request.readable(issues)))
     if is_watched(request):
         if any_error(conduct := conduct_issues(flow)):
             return judge(revise(request, flow, issues), conduct)
         issues += conduct
-    return Outcome("valid", [*map(as_call, parsed.steps, repeat(_VALID), count())], issues, [], [])
+    return Outcome(
+        "valid", [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)], issues, [], []
+    )
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
     """What is wrong with the steps that could be read."""
-    issues = _faults_of_form(request, flow)
+    issues = request.readable(find_issues(flow) + plan_issues(flow))
     faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
     return issues + request.readable(conduct_issues(flow, faulty))
-
-
-def _faults_of_form(request: Request, flow: Flow) -> list[Issue]:
-    issues = find_issues(flow) + plan_issues(flow)
-    return issues and request.readable(issues)
 
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:

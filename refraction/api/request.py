@@ -2,7 +2,7 @@
 
 import os
 from collections import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 from pydantic_core import to_jsonable_python
@@ -22,7 +22,6 @@ from refraction.model.references import bare
 from refraction.model.values import Json, plain_copy
 from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
-from refraction.parser.plans.notation import Links
 
 PolicySource: TypeAlias = Policy | str | os.PathLike[str]
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
@@ -36,9 +35,10 @@ class Request(Context):
     tidying: Tidying | None = None
     """Which steps may go: those that `compress` merges, or those that `assess` finds needless."""
 
-    @property
-    def links(self) -> Links | None:
-        return self.parsed.links
+    def reading(self, sequence: Any) -> "Request":
+        """The same context around another sequence."""
+        parsed = parse(sequence, self.catalog, self.policy.limits)
+        return replace(self, parsed=parsed, links=parsed.links)
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)
@@ -95,6 +95,7 @@ def make_request(
         if memory is None or (type(memory) is dict and not memory)
         else {bare(name): value for name, value in _named(memory, "memory").items()}
     )
+    parsed = parse(sequence, catalog, policy.limits, policy.references is not False)
     return Request(
         catalog,
         policy,
@@ -107,7 +108,8 @@ def make_request(
         read_called(called) if called else frozenset(),
         history,
         {} if context is None else checked_context(context),
-        parsed=parse(sequence, catalog, policy.limits, policy.references is not False),
+        links=parsed.links,
+        parsed=parsed,
     )
 
 

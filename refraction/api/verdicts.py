@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
 from operator import attrgetter
 
 from refraction.api.stages.revision import Revision
@@ -127,7 +126,9 @@ def _calls(flow: Flow, numbers: list[int], verdicts: dict[int | None, Status]) -
     """A call that depends on a blocked one is blocked too."""
     overall = verdicts.get(None, "valid")
     if worst(verdicts.values()) in RUNNABLE:
-        return [*map(as_call, flow.steps, map(verdicts.get, numbers, repeat(overall)), numbers)]
+        return [
+            as_call(flow.steps[place], verdicts.get(number, overall), number) for place, number in enumerate(numbers)
+        ]
     awaited = grouped((wait.step, wait.after) for wait in waits(flow)) if flow.policy.ordering else {}
     calls: list[Call] = []
     for place, number in enumerate(numbers):

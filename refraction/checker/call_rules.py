@@ -53,10 +53,10 @@ def arguments(flow: Flow) -> list[Issue]:
 def _fits_but_for_references(flow: Flow, index: int, tool: Tool) -> bool:
     """A reference is text, so a call that has one for a number is refused as it stands."""
     given, schema = flow.steps[index].arguments, tool.input
-    if not flow.uses[index] or tool.has_joint_rules or not given.keys() >= {*schema.required}:
+    if not flow.uses[index] or tool.has_joint_rules or not all(map(given.__contains__, schema.required)):
         return False
     for name, value in given.items():
-        if not ((type(value) is str and value in flow.deferred) or schema.properties[name].accepts(value)):
+        if not ((type(value) is str and value in flow.deferred) or schema.properties[name].validator.is_valid(value)):
             return False
     return True
 

@@ -34,11 +34,8 @@ class Context:
     """For a caller that can await: what each of the policy's checks returned for each call, or is yet to."""
     judged_again: bool = False
     """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
-
-    @property
-    def links(self) -> Links | None:
-        """Which step waits for which, if the sequence is in a planner's notation."""
-        return None
+    links: Links | None = None
+    """Which step waits for which, if the sequence is in a planner's notation."""
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""

@@ -153,8 +153,8 @@ def is_request(data: Any) -> bool:
 
 def opening_of(request: abc.Mapping[str, Any]) -> list[Event]:
     """What a request tells the model beside its messages."""
-    opening: list[Event] = [Prompt("system", text_of(request[key])) for key in _SYSTEM_KEYS if request.get(key)]
-    return opening + [Prompt(UNSEEN, "") for key in _UNSEEN_KEYS if request.get(key)]
+    opening: list[Event] = [Prompt("system", text_of(said)) for said in filter(None, map(request.get, _SYSTEM_KEYS))]
+    return opening + [Prompt(UNSEEN, "") for _ in filter(None, map(request.get, _UNSEEN_KEYS))]
 
 
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:

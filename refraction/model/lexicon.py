@@ -3,8 +3,7 @@
 No list here takes a guess back. A word that none of them knows is simply not accounted for.
 """
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Collection, Iterable
 
 from refraction.model.names import remembered, segments, stems
 
@@ -97,10 +96,10 @@ OUTPUT_WORDS = word_set("output out result response return generated json")
 PREVIOUS = word_set("prev previous preceding prior last")
 
 
-def opposed(first: Iterable[str], second: Iterable[str]) -> bool:
+def opposed(first: Iterable[str], second: Collection[str]) -> bool:
     """Whether some word of the first has the opposite role to some word of the second."""
     roles = OPPOSITES.keys() & first
-    return bool(roles) and not set(second).isdisjoint(chain.from_iterable(map(OPPOSITES.__getitem__, roles)))
+    return bool(roles) and any(not OPPOSITES[word].isdisjoint(second) for word in roles)
 
 
 @remembered

@@ -29,7 +29,7 @@ _ENTRY = attrgetter("entry")
 
 def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    parsed = _parse(source, catalog, limits, has_references)
+    parsed = read_well_formed(source, catalog, limits) or _parse(source, catalog, limits, has_references)
     if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
         unread = {issue.step for issue in parsed.issues}
         parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
@@ -37,8 +37,6 @@ def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = 
 
 
 def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
-    if type(source) in (list, dict) and (parsed := read_well_formed(source, catalog, limits)):
-        return parsed
     if type(source) is str and source.lstrip().startswith("["):
         from refraction.parser.listed_calls import read_listed_calls  # late, since most inputs are no text
 

@@ -33,8 +33,9 @@ _ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
 _CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), ("id",))
 
 
-def read_well_formed(source: list[Any] | dict[str, Any], catalog: Catalog, limits: Limits) -> Parsed | None:
-    items: list[Any] = source if type(source) is list else [source]
+def read_well_formed(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
+    if type(items := [source] if type(source) is dict else source) is not list:
+        return None
     copier = Copier(limits)
     copies: list[Any] = []
     if steps := _plain_steps(items, catalog, copier, copies):

@@ -44,17 +44,19 @@ def offers(space: Workspace, index: int, need: Need) -> list[Offer]:
     if space.policy.references is False:
         return []
     found: list[Offer] = []
+    least = share(Signal.SHARES_A_WORD)
     for source, binding in _sources(space, index, need):
+        # Unlabelled calls run side by side, and are not chained on a guess.
+        may_infer = space.flow.references_on and (binding or not isinstance(source, int) or space.flow.definitions)
         for shape, (tool, needs) in space.shapes(source):
-            supported = [*_declared(space, need, source, shape, tool)]
-            # Unlabelled calls run side by side, and are not chained on a guess.
-            if space.flow.references_on and (binding or not isinstance(source, int) or space.flow.definitions):
+            supported = [*_declared(space, need, source, shape, tool)] if space.mappings else []
+            if may_infer:
                 supported += _inferred(space, index, need, source, shape, read_here=bool(binding))
-            found += (
-                Offer(Output(source, keys), signals, (*needs, *binding))
-                for keys, signals in supported
-                if share(*signals) >= share(Signal.SHARES_A_WORD) and _is_usable(space, need, source, shape, keys)
-            )
+            for keys, signals in supported:
+                if share(*signals) >= least and _is_usable(space, need, source, shape, keys):
+                    found.append(Offer(Output(source, keys), signals, needs + binding))
+    if len(found) < 2:
+        return found
     # What the caller has declared, or else the model has shown, is not in doubt for what names suggest.
     for signal in () if space.refused else (Signal.MAPPED, Signal.PRECEDENT):
         found = [offer for offer in found if signal in offer.signals and offer.convinces and not offer.needs] or found
@@ -110,17 +112,20 @@ def _inferred(
         for _, signals in supports(need, (entry,), ""):
             # The caller chose the entry's name, so even a common word means what it says.
             yield (), (Signal.ENTRY_NAMED,) if fold(source) == fold(need.name) else signals
-    read_here = read_here or any(use.source == source for use in space.flow.uses[index])
-    context = _context(space, index, need, source, read_here=read_here)
     asked = need, shape, tool.name if tool else str(source)
     if asked not in space.supports:
         space.supports[asked] = dict(supports(need, shape.fields, asked[2]))
     found = space.supports[asked].copy()
-    found |= dict.fromkeys(_mirrors(space, index, need, source), (Signal.OTHER_END,))
+    for keys in _mirrors(space, index, need, source):
+        found[keys] = (Signal.OTHER_END,)
     precedent = space.precedent(need.name)
     if precedent and space.standing(source, need.name) > 0 and not _repeats(space, index, need):
         own = found.get(precedent.keys, ())
         found[precedent.keys] = (*(() if is_doubtful(own) else own), Signal.PRECEDENT)
+    if not found:
+        return
+    read_here = read_here or any(use.source == source for use in space.flow.uses[index])
+    context = _context(space, index, need, source, read_here=read_here)
     # An unrelated call's echo of its own argument is no better than a literal copied from it.
     is_stranger = isinstance(source, int) and not (read_here or _are_related(tool, need.tool))
     echoed = space.flow.steps[source].arguments if is_stranger and isinstance(source, int) else ()

@@ -1,6 +1,7 @@
 """Which tool a step meant."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Prefix
@@ -53,7 +54,7 @@ def _fit(step: Step, candidate: tuple[Tool, NameMatch], keys_read: Sequence[Path
 
 
 def _misfits(step: Step, tool: Tool, keys_read: Sequence[Path]) -> int:
-    return _misfit(step.arguments, tool) + sum(tool.shape.types_at(keys) is None for keys in set(keys_read))
+    return _misfit(step.arguments, tool) + [*map(tool.shape.types_at, set(keys_read))].count(None)
 
 
 def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
@@ -121,13 +122,14 @@ def _means(written: str, unavailable: str) -> bool:
 
 def _misfit(arguments: dict[str, Json], tool: Tool) -> int:
     """How many arguments find no parameter, or required parameters no argument. A pair of those may be one fault."""
-    signature = tool.signature(arguments)
-    strays = [name for name in arguments if name not in signature.properties]
-    missing = [name for name in signature.required if name not in arguments]
-    unplaced = 0
-    for stray in strays:
-        match = next((name for name in signature.properties if likeness(stray, name).is_whole), None)
-        if match in missing:
-            missing.remove(match)
-        unplaced += match is None and not signature.extras
+    signature, unplaced = tool.signature(arguments), 0
+    declared, missing = signature.properties, [*filterfalse(arguments.__contains__, signature.required)]
+    for stray in filterfalse(declared.__contains__, arguments):
+        for name in declared:
+            if likeness(stray, name).is_whole:
+                if name in missing:
+                    missing.remove(name)
+                break
+        else:
+            unplaced += not signature.extras
     return max(unplaced, len(missing))

@@ -13,8 +13,6 @@ from refraction.model.names import remembered, stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence.likeness import likeness
 
-_NO_WORDS: frozenset[str] = frozenset()
-
 
 class Need(NamedTuple):
     """A parameter that has no value."""
@@ -45,13 +43,14 @@ def names_parameter(key: str, parameter: str) -> bool:
 def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
     """The fields that anything speaks for. `producer` is a tool's or a memory entry's name."""
     wanted = need.schema.types
-    fitting = [field for field in fields if types_agree(field.types, wanted)]
-    only = fields if len(fields) == 1 else fitting if len(fitting) == 1 else ()
-    takes_any = lexicon.FREE_TEXT.issuperset(stems(need.name)) or stems(need.name) in (("number",), ("amount",))
+    own = stems(need.name)
+    only = (
+        _only_output(fields, wanted) if lexicon.FREE_TEXT.issuperset(own) or own in (("number",), ("amount",)) else None
+    )
     subject, described = content_words(producer), need.schema.description_stems - lexicon.STOP_WORDS
     for field in fields:
         signals = _by_name(need, field, subject)
-        if not signals and field in only and takes_any and (field in fitting or "string" in wanted):
+        if not signals and field is only:
             if not (is_identifier(field.keys[-1]) and "string" in wanted):
                 yield field.keys, (Signal.ONLY_OUTPUT,)
             continue
@@ -63,6 +62,14 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[t
             mistyped = not (types_agree(field.types, wanted) or CONTAINERS.isdisjoint(field.types | wanted))
             doubts = (Signal.OTHER_TYPE,) * mistyped + (Signal.IN_A_LIST,) * field.in_list
             yield field.keys, signals + doubts + (Signal.NESTED,) * (len(field.keys) > 1 and not is_doubtful(signals))
+
+
+def _only_output(fields: tuple[Field, ...], wanted: frozenset[str]) -> Field | None:
+    """The one field of the type that is wanted. Where that is text, a lone field of any type will do."""
+    fitting = (
+        fields if len(fields) == 1 and "string" in wanted else [one for one in fields if types_agree(one.types, wanted)]
+    )
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
@@ -82,9 +89,8 @@ def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
 
 def _by_description(parameter: str, wanted: frozenset[str], field: Field) -> Signals:
     """`wanted` are the words that describe the parameter."""
-    key, described = stems(field.keys[-1]), field.schema.description_stems if len(wanted) > 1 else _NO_WORDS
-    shared = len(wanted & described)
-    is_described = wanted.issuperset(key)
+    key, described = stems(field.keys[-1]), field.schema.description_stems
+    is_described, shared = wanted.issuperset(key), len(wanted & described)
     overlaps = shared > 1 and 2 * shared >= min(len(wanted), len(described - lexicon.STOP_WORDS))
     if not (overlaps or is_described):
         return ()

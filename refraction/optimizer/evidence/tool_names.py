@@ -70,8 +70,10 @@ def similar_tools(plain: str, arguments: Iterable[str], index: Index) -> list[To
     groups = [(index.by_word.get(word, []), 2) for word in dict.fromkeys(stems(plain))]
     groups += [(index.by_parameter.get(fold(argument), []), 1) for argument in arguments]
     for tools, weight in groups:
-        for tool in tools if len(tools) <= _COMMON else ():
-            votes[tool] += weight / _WORDED_ALIKE + weight / len(tools)
+        if 0 < len(tools) <= _COMMON:
+            vote = weight / _WORDED_ALIKE + weight / len(tools)
+            for tool in tools:
+                votes[tool] += vote
     voted = sorted(votes, key=votes.__getitem__, reverse=True)[:_WORDED_ALIKE]
     return list(dict.fromkeys([*(index.tools[position] for _, _, position in close), *voted]))
 
@@ -116,7 +118,7 @@ def _compare(written: str, declared: str) -> NameMatch:
     is_one_word = alike.matched and Signal.SAME_WORDS not in alike.matched
     if alike.matched == (Signal.ONE_SLIP,) or (is_one_word and same_action):
         return NameMatch(alike.score, alike.matched + _doubts(alike.matched))
-    mine, theirs = list(words(written)), list(words(declared))
+    mine, theirs = [*words(written)], [*words(declared)]
     if verb and my_verb != verb and my_verb in lexicon.VERB_SYNONYMS.get(verb, ()):
         mine[list(map(stem, mine)).index(my_verb)] = my_verb = verb
         # With a change of number it is another call: `list_files` for `read_file`.
@@ -157,7 +159,9 @@ def _doubts(signals: Signals) -> Signals:
 def _by_order(mine: list[str], theirs: list[str], verb: str | None) -> Signals:
     """Moving the verb, or one end to the other, changes nothing. Else it may go the other way: `remote_to_local`."""
     mine, theirs = [word for word in mine if word in theirs], [word for word in theirs if word in mine]
-    if list(dict.fromkeys(w for w in mine if w != verb)) == list(dict.fromkeys(w for w in theirs if w != verb)):
+    if mine == theirs or list(dict.fromkeys(w for w in mine if w != verb)) == list(
+        dict.fromkeys(w for w in theirs if w != verb)
+    ):
         return ()
     if any(mine[start:] + mine[:start] == theirs for start in range(len(mine))):
         return () if verb else (Signal.NAMES_A_PART,)

@@ -48,7 +48,7 @@ class Copier:
             self.spend(len(value))
             return [self.copy(item, depth + 1) for item in value]
         if kind is int:
-            if not -MAX_INTEGER < value < MAX_INTEGER:
+            if abs(value) >= MAX_INTEGER:
                 raise lossy_number(f"of {value.bit_length():,} bits")
         elif kind is float:
             if not math.isfinite(value):
@@ -67,12 +67,12 @@ class Copier:
                     raise not_json(f"a key of type {type(key).__name__} is not a string")
                 key = self.copy(key)
             if type(item) is str and item.isascii():
-                size += len(key) + len(item) + 1
+                size += len(key) + len(item)
                 copied[key] = item
             else:
-                size += len(key) + 1
+                size += len(key)
                 copied[key] = self.copy(item, depth)
-        self.spend(size)
+        self.spend(size + len(value))
         return copied
 
 

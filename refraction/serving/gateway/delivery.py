@@ -1,6 +1,5 @@
 """A guard's decision about a choice that must change, put in the terms of its API."""
 
-import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from refraction.checker.business_rules import HOLDING
 from refraction.conversation.failures import NOT_RUN, as_refusal
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
-from refraction.parser import parse
 from refraction.providers.mistral import short_id
 from refraction.providers.wire.api import Api, Wishes, without
 from refraction.runtime import Decision
@@ -115,7 +113,7 @@ class Delivery:
                 continue
             if (request.policy.for_tool(tool.name).effects or tool.effects) in ("write", "destructive"):
                 continue
-            checked = run(dataclasses.replace(request, parsed=parse(lookup, self._catalog, request.policy.limits)))
+            checked = run(request.reading(lookup))
             if checked.runnable and len(checked.calls) == 1:
                 arguments: Json = checked.calls[0].arguments
                 arguments = arguments if provider.takes_object else json.dumps(arguments, ensure_ascii=False)
