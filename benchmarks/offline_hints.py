@@ -21,7 +21,7 @@ from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
 from refraction.offline.hints_text import hints_text
 from refraction.offline.injection import inject, run_case
 from refraction.offline.logs.lines import Row
-from refraction.offline.replay import Replayer
+from refraction.offline.replayer import Replayer
 from refraction.offline.running.runner import Runner
 
 

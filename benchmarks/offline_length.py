@@ -12,7 +12,7 @@ from typing import Any
 from refraction import Catalog, Policy
 from refraction.offline.analysis import Analysis
 from refraction.offline.logs.lines import Row
-from refraction.offline.replay import Replayer
+from refraction.offline.replayer import Replayer
 
 ROUND = 5
 """The messages of one look-up and its write."""

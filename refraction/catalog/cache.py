@@ -56,7 +56,7 @@ def _content(source: Any) -> bytes | None:
 
 
 def _are_equal(copy: Any, source: Any) -> bool:
-    """They are not if the source holds a buffer, such as one of NumPy's numbers, which `marshal` turns into bytes."""
+    """They are not if the source holds a buffer, such as a scalar of NumPy's, which `marshal` turns into bytes."""
     try:
         return bool(copy == source)
     except (ValueError, RecursionError):  # an array has no truth value

@@ -14,7 +14,7 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 
 if TYPE_CHECKING:
-    from refraction.offline.replay import Replayer
+    from refraction.offline.replayer import Replayer
 
 app = typer.Typer()
 evaluation = typer.Typer(no_args_is_help=True, help="Evaluate on a public data set.")
@@ -80,7 +80,7 @@ def nestful(
     from refraction.offline.nestful import Benchmark, Predictions, require_answers
     from refraction.offline.official.functions import Functions
     from refraction.offline.official.scoring import Scoring
-    from refraction.offline.replay import Replayer
+    from refraction.offline.replayer import Replayer
 
     if inject and predictions:
         raise OptionError("give --inject or --predictions, not both")
@@ -251,7 +251,7 @@ def _replayer(
 ) -> "Replayer":
     """Rules always get the history, since without it no record is ever known."""
     from refraction.api.request import checked_context
-    from refraction.offline.replay import Replayer
+    from refraction.offline.replayer import Replayer
 
     if context is not None and policy is None:
         raise OptionError("--context goes with --policy")

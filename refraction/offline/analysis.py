@@ -10,7 +10,8 @@ from refraction.model.values import Json
 from refraction.offline import conduct, metrics, quality
 from refraction.offline.logs.lines import Row
 from refraction.offline.records import FORMAT_VERSION, Study
-from refraction.offline.replay import Replay, Replayer
+from refraction.offline.replay import Replay
+from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
 
 STAGES = ("before", "after", "confirmed")

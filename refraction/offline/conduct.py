@@ -13,7 +13,8 @@ from refraction.model.policy import Policy
 from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.replay import Replay, Replayer
+from refraction.offline.replay import Replay
+from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import Tally
 
 _EFFECTS = ("blocked", "held", "repaired", "warned")

@@ -17,7 +17,8 @@ from refraction.model.values import Json
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.logs.lines import Row
 from refraction.offline.metrics import ground, same_calls
-from refraction.offline.replay import Replay, Replayer
+from refraction.offline.replay import Replay
+from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import Job, Tally
 from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.parser import parse, show_call

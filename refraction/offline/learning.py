@@ -15,7 +15,8 @@ from refraction.model.values import Json
 from refraction.offline.feeds import feeds
 from refraction.offline.logs.lines import Row
 from refraction.offline.proposals.evidence import observe
-from refraction.offline.replay import Replay, Replayer
+from refraction.offline.replay import Replay
+from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import OTHER, Job, Key, Tally
 from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.runtime.rows import HIDDEN

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy
 import pytest
 
 from refraction import CatalogWarning, refract
@@ -54,3 +55,8 @@ def test_it_is_bounded_in_number_and_in_size(monkeypatch):
     for size in (1000, 1001, 1002, 4000):
         cached_catalog(specs(description="x" * size))
     assert 2000 < sum(map(len, cache._recent)) <= 3000
+
+
+def test_choices_that_come_from_numpy_still_hold():
+    tools = specs(type="string", enum=[*numpy.array(["few", "many"])])
+    assert [refract(f"wait(seconds={word!r})", tools).runnable for word in ("few", "nine")] == [True, False]

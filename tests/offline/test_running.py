@@ -14,7 +14,7 @@ from refraction.offline.analysis import Analysis
 from refraction.offline.learning import Learning
 from refraction.offline.logs.lines import Source
 from refraction.offline.proposals.draft import PolicyDraft
-from refraction.offline.replay import Replayer
+from refraction.offline.replayer import Replayer
 from refraction.offline.running import jobs, pools
 from refraction.offline.running.files import Spool
 from refraction.offline.running.runner import Observer, Runner

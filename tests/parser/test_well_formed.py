@@ -1,5 +1,8 @@
 import json
+from decimal import Decimal
 from random import Random
+
+import pytest
 
 from refraction import Limits
 from refraction.parser import parse, sources
@@ -68,3 +71,14 @@ def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
             assert (direct, direct.origin, direct.notation) == (general, general.origin, general.notation), source
             direct_readings += 1
     assert direct_readings > 200
+
+
+@pytest.mark.parametrize("value", ["Graz", 3, None, ("Graz",), {"city": "Graz"}, Decimal("1.5")])
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_plain_call_is_kept_as_it_was_given(catalog, value, is_listed):
+    call = {"label": "a", "arguments": {"to": value}, "name": "find_train"}
+    source = [call] if is_listed else call
+    given, origin = repr(source), read_well_formed(source, catalog, Limits()).origin
+    for copy in (source, origin.source()):
+        (copy[0] if is_listed else copy)["arguments"].clear()
+    assert repr(origin.source()) == given

@@ -1,0 +1,194 @@
+"""Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from refraction.api.request import make_request
+from refraction.api.result import run
+from refraction.catalog import Catalog
+from refraction.conversation import History, PastCall
+from refraction.conversation.events import Prompt, Reply
+from refraction.conversation.history import known_calls
+from refraction.conversation.results import Returned, returned
+from refraction.model.calls import Step
+from refraction.model.lazy import cached_property
+from refraction.model.policy import DEFAULT_POLICY, Policy
+from refraction.model.references import bare
+from refraction.model.values import Json
+from refraction.offline.linking import link, links_in
+from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
+from refraction.offline.logs.lines import Row
+from refraction.offline.logs.outcomes import Outcomes
+from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
+from refraction.offline.replay import Replay, known_as, with_values, without_rules
+from refraction.optimizer.planning.ordering import prerequisites
+
+_NO_TOOLS = Catalog(())
+
+
+class _Known:
+    """What the calls so far have left, as a guard would know it."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.memory = dict(trace.memory)
+        self.called: set[str] = set()
+
+    def note(self, call: Step, outcome: Returned) -> None:
+        if outcome.failed:
+            self.memory.pop(known_as(call), None)  # a reference to this call must not read the one before it
+        else:
+            self.memory[known_as(call)] = outcome.value
+            self.called.add(call.name)
+
+
+@dataclass(frozen=True)
+class Replayer:
+    """A row that belongs to none of the `catalogs` must bring its own `tools`."""
+
+    catalogs: Mapping[str, Catalog] = field(default_factory=dict)
+    policy: Policy = DEFAULT_POLICY
+    stepwise: bool = False
+    with_history: bool = False
+    """Whether each step is judged with what came before it, for grounding and the policy's rules."""
+    context: Mapping[str, Json] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A faulty policy is no fault of each row. Raises `OptionError`."""
+        prerequisites(self.policy.ordering)
+        for catalog in self.catalogs.values():
+            make_request([], catalog, None, self.policy)
+
+    def __call__(self, row: Row) -> Replay | None:
+        """None for a row of the audit log that is no decision. Raises `BadRowError`."""
+        trace = read_trace(row)
+        catalog = self.catalogs.get(row.catalog)
+        if trace.decision is not None:
+            turns = [recorded_turn(trace.decision)] if trace.decision["kind"] == DECISION else None
+            return Replay(trace, catalog or _NO_TOOLS, self.policy, "recorded", turns) if turns else None
+        if catalog is None:
+            if trace.tools is None:
+                raise BadRowError("has no `tools`, and no catalog was given")
+            catalog = catalog_of(trace.tools)
+        if (self.stepwise or self.with_history) and trace.is_conversation:
+            return Replay(trace, catalog, self.policy, "steps", self._conversation(trace, catalog))
+        has_rules = bool(self.policy.rules)
+        whole = self._ruleless._whole(trace, catalog)
+        if (self.stepwise or has_rules) and (turns := self._sequence(trace, catalog, whole)):
+            return Replay(trace, catalog, self.policy, "steps", turns)
+        return Replay(trace, catalog, self.policy, "whole", [self._whole(trace, catalog) if has_rules else whole])
+
+    @cached_property
+    def _ruleless(self) -> "Replayer":
+        return replace(self, policy=without_rules(self.policy)) if self.policy.rules else self
+
+    @cached_property
+    def _reads_context(self) -> bool:
+        return any("context" in rule.expression(text).reads for rule in self.policy.rules for text in rule.sources)
+
+    def identity(self) -> Json:
+        """What decides its results, as data."""
+        tools = {
+            name: [
+                [
+                    tool.name,
+                    tool.description,
+                    [tool.effects, tool.namespace, tool.idempotent],
+                    tool.input.standalone,
+                    tool.output and tool.output.standalone,
+                ]
+                for tool in catalog
+            ]
+            + [[repr(catalog.mappings)]]
+            for name, catalog in self.catalogs.items()
+        }
+        return [tools, repr(self.policy), self.stepwise, self.with_history, dict(self.context)]
+
+    def _turn(
+        self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, history: History | None = None
+    ) -> JudgedReply:
+        memory = dict(known.memory)
+        request = make_request(
+            reply,
+            catalog,
+            memory,
+            self.policy,
+            trace.request or None,
+            called=known.called,
+            messages=history,
+            context=self._context(trace),
+            has_all_tools=False,
+        )
+        result = run(request)
+        request.history = None  # or each reply would keep a list of all that came before it
+        return JudgedReply(result, memory=memory)
+
+    def _context(self, trace: Trace) -> Json:
+        """Many data sets have a text by this name, which is no fault unless a rule would read it."""
+        if not self._reads_context:
+            return None
+        if not isinstance(trace.context, dict | None):
+            raise BadRowError("`context` must be an object of names and values")
+        return {**self.context, **(trace.context or {})}
+
+    def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
+        parts, results = [], []
+        for event in trace.events:
+            if isinstance(event, Reply):
+                parts += event.parts
+            elif isinstance(event, Returned):
+                results.append(event)
+        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
+        if results:
+            Outcomes().give(turn, results)
+        for place, step in enumerate(turn.result.parsed if trace.results else ()):
+            for key in (place, bare(step.label or "")):
+                if key in trace.results:
+                    turn.returned[place] = returned(trace.results[key], step.id)
+        return turn
+
+    def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
+        history, happened = self._history(trace, catalog), trace.events
+        places = [place for place, event in enumerate(happened) if isinstance(event, Reply)]
+        turns, known, outcomes = [], _Known(trace), Outcomes()
+        for place, end in pairwise([*places, len(happened)]):
+            reply, *following = happened[place:end]
+            assert isinstance(reply, Reply)
+            turns.append(turn := self._turn(reply.parts, trace, catalog, known, history and history.until(place)))
+            turn.event = place
+            for call, outcome in outcomes.give(turn, [event for event in following if isinstance(event, Returned)]):
+                known.note(call, outcome)
+        return turns
+
+    def _history(self, trace: Trace, catalog: Catalog) -> History | None:
+        if not self.with_history:
+            return None
+        if len(trace.events) > (most := self.policy.limits.messages):
+            raise BadRowError(f"has {len(trace.events)} messages, and limits.messages is {most}")
+        # A row with only the model's side has nothing that a value could be grounded in.
+        is_told = any(isinstance(event, Prompt) for event in trace.events)
+        return History(trace.events, catalog, trace.events if is_told else None)
+
+    def _sequence(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
+        """No turns unless the log has the result of every step that another reads."""
+        result = whole.result
+        order = [call.step for call in result.calls]
+        read = {found.source for call in link(result.calls) for found in links_in(call.arguments)}
+        needed = {order[source] for source in read if isinstance(source, int) and order[source] < len(result.parsed)}
+        misread = any(edit.kind == "parse" and edit.grade != "safe" for edit in result.edits)
+        unread = any(not step.name for step in result.parsed) or result.status == "rejected"
+        if not whole.returned or not needed <= whole.returned.keys() or misread or unread:
+            return []
+        turns, known, made = [], _Known(trace), list[PastCall]()
+        for place, step in enumerate(result.parsed):
+            history = known_calls(made) if self.policy.rules else None
+            turns.append(turn := self._turn([step.model_dump()], trace, catalog, known, history))
+            call = next((call for call in turn.result.calls if call.step == 0), step)
+            if outcome := whole.returned.get(place):
+                turn.returned[0] = outcome
+                known.note(step.model_copy(update={"name": call.name}), outcome)
+            else:
+                known.called.add(call.name)  # a sequence need not give every result
+            if history:
+                made.append(PastCall(call.name, with_values(call, turn.memory).arguments, outcome=outcome))
+        return turns
