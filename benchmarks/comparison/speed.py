@@ -24,10 +24,15 @@ _IMPORT = "import time; began = time.process_time(); import {}; print(time.proce
 
 def measure() -> Figures:
     sound = [tools_only(problem) for problem in sound_v1()]
-    pairs = [_least(_validation(problem), repair_of(problem)) for problem in sound]
+    broken = [tools_only(problem) for problem in broken_v1()]
+    pairs, repairs = [], []
+    # In turns, so that a change in the machine's speed reaches all three alike.
+    for place, problem in enumerate(sound):
+        pairs.append(_least(_validation(problem), repair_of(problem)))
+        # Once each: a second run would find its names in the caches.
+        repairs += (_seconds(repair_of(one)) for one in broken[place :: len(sound)])
+    repairs.sort()
     yardstick, valid = (statistics.median(times) for times in zip(*pairs, strict=True))
-    # Once each: a second run would find its names in the caches.
-    repairs = sorted(_seconds(repair_of(tools_only(problem))) for problem in broken_v1())
     return {
         "yardstick_seconds": yardstick,
         "ratios": {
