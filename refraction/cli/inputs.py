@@ -9,6 +9,7 @@ import typer
 from refraction.catalog import Catalog
 from refraction.conversation.history import is_request
 from refraction.errors import FileError, OptionError
+from refraction.files.builtin import BUILTIN
 from refraction.files.faults import as_file_errors
 from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.model.policy import Mapping, Policy
@@ -100,6 +101,18 @@ def read_policy(file: str | None, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
     policy = Policy(**read_object(file)) if file in (None, "-") else Policy.load(str(file))
     return policy.model_copy(update={name: True for name, value in flags.items() if value})
+
+
+def read_hinted_policy(file: str | None, hints: str | None) -> Policy:
+    """The hints take the place of any that the file names."""
+    if not file or not hints:
+        return Policy(hints=hints) if hints else read_policy(file)
+    fields = dict(Policy.load(file)) if file.startswith(BUILTIN) else read_object(file)
+    fields["hints"] = hints
+    try:
+        return Policy(**fields)
+    except OptionError as error:
+        raise OptionError(f"{_place(file)}: {error}") from None
 
 
 def read_messages(file: str | None) -> Json:

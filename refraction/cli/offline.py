@@ -9,8 +9,6 @@ import typer
 from refraction.cli import inputs
 from refraction.cli.output import print_json, say, say_text
 from refraction.errors import OptionError
-from refraction.files.builtin import BUILTIN
-from refraction.model.policy import Policy
 from refraction.model.values import Json
 
 if TYPE_CHECKING:
@@ -96,7 +94,7 @@ def nestful(
     if library:
         require_answers(rows)
     catalogs = benchmark.catalogs if any(row.catalog for row in rows) else {}
-    analysis = Analysis(Replayer(catalogs, _policy(policy, hints)), cases, out is not None)
+    analysis = Analysis(Replayer(catalogs, inputs.read_hinted_policy(policy, hints)), cases, out is not None)
     shown = show or [outcome for outcome in OUTCOMES if html and outcome not in ("hands-free", "asked")]
     scoring = Scoring(analysis, library) if paired else analysis
     job = Injection(analysis, seed or 0, tuple(kind or KINDS), tuple(shown)) if inject else scoring
@@ -232,14 +230,6 @@ def export(
     say(f"Wrote {written:,} pairs to {out}. Other replies: {others}. Bad rows: {bad:,}.")
 
 
-def _policy(file: str | None, hints: str | None) -> Policy:
-    if not hints:
-        return inputs.read_policy(file)
-    fields = dict(Policy.load(file)) if file and file.startswith(BUILTIN) else inputs.read_object(file)
-    fields["hints"] = hints
-    return Policy(**fields)
-
-
 def _replayer(
     catalog: list[str] | None,
     policy: str | None,
@@ -255,7 +245,7 @@ def _replayer(
 
     if context is not None and policy is None:
         raise OptionError("--context goes with --policy")
-    catalogs, loaded = {"": inputs.read_catalog(catalog)} if catalog else {}, _policy(policy, hints)
+    catalogs, loaded = {"": inputs.read_catalog(catalog)} if catalog else {}, inputs.read_hinted_policy(policy, hints)
     host = checked_context(inputs.read_object(context))
     return Replayer(catalogs, loaded, stepwise, with_history or bool(loaded.rules), host)
 

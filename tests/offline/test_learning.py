@@ -260,3 +260,12 @@ def test_a_repair_that_the_log_speaks_against_is_not_exported(export, stay):
     assert export(failed + turn("SkyScrapperSearchAirport", {}, query="Porto")) == []
     assert len(export(failed + turn(PLACE, {}, query="Porto"))) == 1
     assert export({"calls": [stay()[0] | {"name": PLACE.lower()}], "ground_truth": stay()}) == []
+
+
+def test_a_faulty_policy_is_named_with_or_without_hints(cli, log):
+    policy, hints = log({"defensiv": True}, name="policy.json"), log({"format_version": 1}, name="hints.json")
+    command = "analyze", log({"calls": meal("Oslo")}), "-c", "builtin:travel", "--policy", policy
+    plain, hinted = cli(*command), cli(*command, "--hints", hints)
+    assert hinted == plain
+    assert hinted.code == 2
+    assert "policy.json" in hinted.err
