@@ -4,11 +4,28 @@ import pytest
 
 from refraction.gate import table
 from refraction.gate.harm import Harm
+from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
 from refraction.optimizer.evidence import likeness, tool_names
 from tests.gate.cases import CASES
 
 OTHER_GRADE = {"safe": "unsure", "likely": "unsure", "unsure": "likely", "poor": "unsure"}
+
+SHARES_NOT_HELD = {
+    # A slip of form has one mend, which is made before any rival is weighed.
+    Signal.OTHER_NOTATION,
+    Signal.PLAIN_IN_CONTEXT,
+    # Every tool that the name may mean has this signal, and no other tool is weighed.
+    Signal.FOREIGN_PREFIX,
+    # Wiring a plan and dropping a step are decided first, and priced afterwards.
+    Signal.DESCRIBES_OUTPUT,
+    Signal.PLAN_LINKS,
+    Signal.OFF_BY_ONE,
+    Signal.SAME_RESULT,
+    Signal.NEEDLESS,
+    Signal.MAY_STAND_IN,
+}
+"""No case is known in which these shares change more than the reported cost, so no test holds them."""
 
 
 def large_steps():
@@ -16,7 +33,7 @@ def large_steps():
         changes = {}
         if weight.grade:
             changes["grade"] = OTHER_GRADE[weight.grade]
-        if weight.share:
+        if weight.share and signal not in SHARES_NOT_HELD:
             changes["share"] = weight.share + (-0.5 if weight.share >= 0.5 else 0.5)
         if weight.up_to < Harm.DESTROYS:
             changes["up_to"] = Harm.DESTROYS
