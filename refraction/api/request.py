@@ -38,7 +38,7 @@ class Request(Context):
     def reading(self, sequence: Any) -> "Request":
         """The same context around another sequence."""
         parsed = parse(sequence, self.catalog, self.policy.limits)
-        return replace(self, parsed=parsed, links=parsed.links)
+        return replace(self, parsed=parsed, links=parsed.links, are_parallel=parsed.are_parallel)
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)
@@ -109,6 +109,7 @@ def make_request(
         history,
         {} if context is None else checked_context(context),
         links=parsed.links,
+        are_parallel=parsed.are_parallel,
         parsed=parsed,
     )
 

@@ -36,6 +36,8 @@ class Context:
     """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
     links: Links | None = None
     """Which step waits for which, if the sequence is in a planner's notation."""
+    are_parallel: bool = False
+    """Whether the sequence is a provider's own calls."""
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""

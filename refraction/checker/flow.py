@@ -16,6 +16,7 @@ from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
 from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, lookalikes, parse_keys
 from refraction.model.values import Path, strings
+from refraction.parser.parsed import is_batch
 
 UNKNOWN_VALUE = "\0unknown\0"
 """Stands in for a value that validation should not judge."""
@@ -84,7 +85,7 @@ class Flow:
     @cached_property
     def is_batch(self) -> bool:
         """Whether these are a provider's parallel calls, none of which can read another."""
-        return not any(self.labels) and any(step.id for step in self.steps)
+        return is_batch(self.steps, self.context.are_parallel)
 
     def is_result(self, index: int) -> bool:
         return self.tools[index] is None and self.steps[index].name == RESULT_STEP

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from refraction.catalog import Catalog
-from refraction.conversation.history import is_request
 from refraction.errors import FileError, OptionError
 from refraction.files.builtin import BUILTIN
 from refraction.files.faults import as_file_errors
 from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
+from refraction.messages.conversations import is_request
 from refraction.model.policy import Mapping, Policy
 from refraction.model.values import Json
 from refraction.parser import read_literal

@@ -1,6 +1,6 @@
 """The `serve` command."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,9 +10,9 @@ from refraction.errors import OptionError
 app = typer.Typer()
 
 
-def _option(name: str, metavar: str | None, text: str, **limits: float) -> object:
+def _option(name: str, metavar: str | None, text: str, **limits: Any) -> object:
     variable = f"REFRACTION_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", metavar=metavar, help=text, envvar=variable, **limits)  # type: ignore[arg-type]
+    return typer.Option(f"--{name}", metavar=metavar, help=text, envvar=variable, **limits)
 
 
 @app.command()

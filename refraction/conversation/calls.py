@@ -1,32 +1,26 @@
 """The calls of an earlier reply, each with its result."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from refraction.catalog import Catalog
-from refraction.conversation.events import Reply, kind_of
 from refraction.conversation.results import Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Flaw, OpaqueCall, ToolCall
+from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json, canonical
 from refraction.parser import parse
-from refraction.providers import declared
-from refraction.providers.fields import Fields, fields_of
 
 UNREADABLE = "unreadable_arguments"
 """The one key of arguments that are no JSON object."""
-
-_HOLDERS = tuple(key for key, provider in declared("call_holders").items() if not provider.method)
-_CALL_TYPES = frozenset({"", "function", "tool-call", *declared("call_types"), *declared("invalid_types")})
-_ID_KEYS, _ARGUMENT_KEYS = declared("id_keys"), declared("argument_keys")
-_NAME_KEYS = ("name", *declared("result_name_keys"))
-_HIDING_TYPES = frozenset({*declared("passed_through"), *declared("unseen_types")})
-_HIDING_KEYS = frozenset(declared("passed_keys"))
+_NO_TOOLS = Catalog(())
 
 
 class PastCall:
@@ -46,6 +40,9 @@ class PastCall:
             read = json.loads(given) if isinstance(given, str) else to_jsonable_python(given, fallback=str)
             if isinstance(read, dict):
                 return read
+        parsed = parse({"name": "tool", "arguments": given}, _NO_TOOLS, DEFAULT_POLICY.limits)  # as a reply is read
+        if len(parsed.steps) == 1 and not parsed.issues:
+            return parsed.steps[0].arguments
         return {UNREADABLE: given if isinstance(given, str) else ""}
 
     @property
@@ -76,11 +73,11 @@ class PastCall:
 
 def calls_of(reply: Reply, catalog: Catalog, *, is_answered: bool) -> list[PastCall]:
     """Calls in a reply's text count only if something answers them."""
-    calls: list[PastCall] = []
-    for part in reply.parts:  # a rule may read every call of a history, so a plain dict is spared `fields_of`
-        for node in _call_nodes(part if type(part) is dict else fields_of(part)):
-            if call := _call(node if type(node) is dict else fields_of(node), catalog):
-                calls.append(call)
+    calls = [
+        PastCall(_as_it_ran(event, catalog), event.arguments, event.id if isinstance(event.id, str) else None)
+        for event in reply.events
+        if type(event) is ToolCall and isinstance(event.name, str)
+    ]
     if calls or not is_answered:
         return calls
     steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
@@ -105,14 +102,7 @@ def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Retur
 
 def hides_results(reply: Reply) -> bool:
     """Whether the provider ran a tool itself, such as a web search. The model then knows more than the history says."""
-    for part in map(fields_of, reply.parts):
-        if _is_hiding(part) or any(map(_is_hiding, map(fields_of, _listed_blocks(part)))):
-            return True
-    return False
-
-
-def _is_hiding(node: Fields) -> bool:
-    return kind_of(node) in _HIDING_TYPES or any(map(node.get, _HIDING_KEYS))
+    return any(isinstance(event, OpaqueCall | ToolResult | Flaw) for event in reply.events)
 
 
 def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
@@ -124,50 +114,12 @@ def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
     return None
 
 
-def _listed_blocks(message: Fields) -> Sequence[Any]:
-    blocks = message.get("content") or message.get("parts")
-    return blocks if isinstance(blocks, list | tuple) else ()
-
-
-def _call_nodes(message: Fields) -> Sequence[Any]:
-    """What may be a call: the items of a message's list of calls, or its blocks, or else the message itself."""
-    listed, invalid = message.get("tool_calls"), message.get("invalid_tool_calls")
-    if isinstance(listed, list | tuple) and (listed or invalid):  # the content may repeat them
-        return [*listed, *invalid] if invalid else listed
-    is_only_text = len(message) == 2 and "content" in message
-    return _listed_blocks(message) or (() if is_only_text else (message,))
-
-
-def _call(node: Fields, catalog: Catalog) -> PastCall | None:
-    """The usual keys are tried before `_first` goes through every provider's, for speed."""
-    for key in _HOLDERS:
-        if inner := node.get(key):
-            inner = fields_of(inner)
-            break
-    else:
-        if kind_of(node) not in _CALL_TYPES or "role" in node:
-            return None
-        inner = node
-    name = inner.get("name") or _first(inner, _NAME_KEYS)
-    if not isinstance(name, str):
-        return None
-    if name not in catalog:
-        name = _as_it_ran(name, node.get("namespace"), catalog)
-    arguments = inner.get("arguments") or _first(inner, _ARGUMENT_KEYS)
-    call_id = node.get("call_id") or node.get("id") or _first(inner, _ID_KEYS)
-    return PastCall(name, arguments, call_id if isinstance(call_id, str) else None)
-
-
-def _as_it_ran(name: str, namespace: Any, catalog: Catalog) -> str:
+def _as_it_ran(call: ToolCall, catalog: Catalog) -> str:
     """A history has a tool's name as the model wrote it, before any repair."""
-    if namespace and namespace != name:
-        name = f"{namespace}.{name}"
+    name: str = call.name
+    if name in catalog:
+        return name
+    if call.namespace not in ("", name):
+        name = f"{call.namespace}.{name}"
     tools = () if name in catalog else catalog.index.by_name.get(fold(name.removeprefix("functions.")), ())
     return tools[0].name if len(tools) == 1 else name
-
-
-def _first(fields: Fields, keys: Iterable[str]) -> Any:
-    for key in keys:
-        if value := fields.get(key):
-            return value
-    return None

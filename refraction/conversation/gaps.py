@@ -3,9 +3,10 @@
 import re
 
 from refraction.conversation.calls import hides_results
-from refraction.conversation.events import UNSEEN, Prompt, Reply, text_of
 from refraction.conversation.history import History
 from refraction.conversation.results import Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Gap, Prompt
 
 _TALK = r"(?:conversation|chat|history|messages?|dialog(?:ue)?|session|context|turns?|interactions?|exchanges?)"
 _CUT = ("omitted", "removed", "truncated", "trimmed", "dropped", "compacted", "summari")
@@ -31,7 +32,7 @@ def is_partial(history: History) -> bool:
     roles = {prompt.role for prompt in prompts}
     return (
         "user" not in roles
-        or UNSEEN in roles
+        or Gap in map(type, history.events)
         or _opens_with_calls(history)
         or _has_unread_result(history)
         or any(map(hides_results, replies))
@@ -51,12 +52,12 @@ def _has_unread_result(history: History) -> bool:
     """One whose call is gone, that holds a picture or a file, or that has been cleared."""
     answered = {id(call.outcome) for call in history.calls}
     results = (event for event in history.events if type(event) is Returned)
-    return any(id(result) not in answered or result.has_media or _CLEARED.match(result.text) for result in results)
+    return any(id(one) not in answered or one.result.has_media or _CLEARED.match(one.text) for one in results)
 
 
 def _has_summary(prompts: list[Prompt], replies: list[Reply]) -> bool:
     # A summary that stands as the model's own message comes before its first real reply.
-    said = [*(one.text for one in prompts if one.role == "user"), *(text_of(reply.parts) for reply in replies[:1])]
+    said = [*(one.text for one in prompts if one.role == "user"), *(reply.text for reply in replies[:1])]
     # Instructions often speak of summaries, so their first line counts as any other does.
     texts = [*said, *(f"\n{prompt.text}" for prompt in prompts if prompt.role == "system")]
     whole = "\n".join(texts).lower()

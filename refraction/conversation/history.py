@@ -3,20 +3,21 @@
 from collections import abc
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeAlias
 
 from refraction.catalog import Catalog
 from refraction.conversation.calls import PastCall, answer, calls_of
-from refraction.conversation.events import UNSEEN, Event, Prompt, Reply, events, text_of
 from refraction.conversation.failures import refusal_start
 from refraction.conversation.results import Returned
 from refraction.errors import HistoryError
+from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
+from refraction.messages.events import Gap, Prompt, ToolChange
+from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property
 from refraction.model.policy import Grounding, Limits
-from refraction.providers import declared
-from refraction.providers.fields import fields_of
 
-_HISTORY_KEYS, _SYSTEM_KEYS, _UNSEEN_KEYS = declared("history_keys"), declared("system_keys"), declared("unseen_keys")
+Event: TypeAlias = Prompt | Reply | Returned | ToolChange | Gap
+
 _NO_TOOLS = Catalog(())
 
 
@@ -122,6 +123,11 @@ def own_words(prompt: Prompt) -> str:
     return prompt.text[: refusal_start(prompt.text)]
 
 
+def as_events(turns: abc.Iterable[Turn]) -> list[Event]:
+    """What was read from messages, as a history holds it."""
+    return [Returned(turn) if type(turn) is ToolResult else turn for turn in turns]  # type: ignore[misc]
+
+
 def known_calls(calls: abc.Iterable[PastCall]) -> History:
     """Of a conversation whose messages are out of sight."""
     return History([], _NO_TOOLS, known=tuple(calls))
@@ -129,8 +135,8 @@ def known_calls(calls: abc.Iterable[PastCall]) -> History:
 
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", is_whole: bool = True) -> History:
     """An adapter's user did not ask for it to be read, so it raises nothing and its findings only warn."""
-    opening = [Prompt("system", instructions), *([] if is_whole else [Prompt(UNSEEN, "")])]
-    return History([*opening, *events(messages)], _NO_TOOLS, messages, "warn")
+    opening: list[Turn] = [Prompt("system", instructions), *([] if is_whole else [Gap()])]
+    return History(as_events(opening + read_conversation(messages)), _NO_TOOLS, messages, "warn")
 
 
 def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
@@ -141,34 +147,14 @@ def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
     if len(listed) > limits.messages:
         raise HistoryError(f"the history has {len(listed)} messages, and limits.messages is {limits.messages}")
     try:
-        happened = events(listed, strict=True)
+        happened = read_conversation(listed, strict=True)
     except RecursionError:
         raise HistoryError("messages are nested too deeply") from None
-    return History([*opening, *happened] if opening else happened, catalog, messages)
+    return History(as_events(opening + happened), catalog, messages)
 
 
-def is_request(data: Any) -> bool:
-    return isinstance(data, dict) and "type" not in data and any(key in data for key in _HISTORY_KEYS)
-
-
-def opening_of(request: abc.Mapping[str, Any]) -> list[Event]:
-    """What a request tells the model beside its messages."""
-    opening: list[Event] = [Prompt("system", text_of(said)) for said in filter(None, map(request.get, _SYSTEM_KEYS))]
-    return opening + [Prompt(UNSEEN, "") for _ in filter(None, map(request.get, _UNSEEN_KEYS))]
-
-
-def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Event]]:
-    key = next((key for key in _HISTORY_KEYS if request.get(key) is not None), None)
-    opening = opening_of(request)
-    if key is None and not opening:
-        raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(_HISTORY_KEYS)}")
-    listed = request[key] if key else []
-    if isinstance(listed, str):
-        return [("user", listed)], opening
-    if key == "contents" and isinstance(listed, list):  # Gemini takes a turn with no role as the user's
-        listed = [("user", one) if isinstance(one, str) else _with_role(one) for one in listed]
-    return listed, opening
-
-
-def _with_role(turn: Any) -> Any:
-    return {**fields, "role": "user"} if "parts" in (fields := fields_of(turn)) and not fields.get("role") else turn
+def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Turn]]:
+    listed, opening = open_request(request)
+    if listed is None and not opening:
+        raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(HISTORY_KEYS)}")
+    return [] if listed is None else listed, opening

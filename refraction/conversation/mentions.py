@@ -8,10 +8,11 @@ from itertools import pairwise
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
 
-from refraction.conversation.events import Prompt, Reply, text_of
 from refraction.conversation.history import History, own_words
 from refraction.conversation.results import Returned
 from refraction.conversation.spelling import is_whole, pattern, plain, ranges, split_prefix, squeezed, tokens
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Prompt
 from refraction.model.lazy import cached_property
 
 _MIN_CORE = 4
@@ -76,7 +77,7 @@ class Mentions:
     def _is_copied(self, value: str) -> bool:
         """The usual case."""
         for event in reversed(self._history.events):
-            if isinstance(event, Reply) or (at := (text := event.text).find(value)) < 0:
+            if not isinstance(event, Prompt | Returned) or (at := (text := event.text).find(value)) < 0:
                 continue
             is_given = at < len(own_words(event)) if isinstance(event, Prompt) else not event.failed
             if is_given and is_whole(text, at, at + len(value)):
@@ -104,7 +105,7 @@ class Mentions:
     @cached_property
     def _shown(self) -> str:
         """Every prompt and result, as it is."""
-        return "\n".join([event.text for event in self._history.events if not isinstance(event, Reply)])
+        return "\n".join([event.text for event in self._history.events if isinstance(event, Prompt | Returned)])
 
     @cached_property
     def _shown_tokens(self) -> list[str]:
@@ -153,7 +154,7 @@ class Mentions:
         for event, then in pairwise(self._history.events):
             has_results = has_results or type(event) is Returned
             if type(event) is Reply and type(then) is Prompt and own_words(then):
-                text = text_of(event.parts)
+                text = event.text
                 texts += [line for line in text.split("\n") if "?" in line] if has_results else [text]
         return plain(_APART.join(texts))
 

@@ -1,57 +1,46 @@
 """What a tool returned, and whether the call failed."""
 
 import json
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from refraction.conversation.failures import is_refusal, may_say_failure, says_failure
-from refraction.conversation.unwrapping import decoded, holds_media, unwrapped
+from refraction.messages.fields import fields_of, text_at
+from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
-from refraction.providers import PROVIDERS, declared
-from refraction.providers.fields import Fields, fields_of, text_at
-
-_ID_KEYS, _NAME_KEYS = declared("result_id_keys"), declared("result_name_keys")
-_VALUE_KEYS = declared("result_keys")
-_ERROR_FLAGS = declared("error_flags")
-_ERROR_STATES: list[tuple[str, Any]] = [state for provider in PROVIDERS.values() for state in provider.error_states]
-_ERROR_STATES += [(flag, True) for flag in _ERROR_FLAGS]
-_UNREAD = "(a result that could not be read)"
+from refraction.parser import read_literal
 
 
 class Returned:
-    """It reads its message only when it is asked, since most results of a history are never looked at."""
+    """A tool's result, with what it says of the call."""
 
-    def __init__(self, holder: Fields) -> None:
-        self._holder = holder
+    def __init__(self, result: ToolResult) -> None:
+        self.result = result
 
     @property
     def id(self) -> str | None:
-        usual = self._holder.get("tool_call_id")  # tried first, for speed
-        return usual if type(usual) is str else _first_text(self._holder, _ID_KEYS)
+        return self.result.id
 
     @property
     def tool(self) -> str | None:
-        return _first_text(self._holder, _NAME_KEYS)
+        return self.result.tool
 
     @property
     def text(self) -> str:
         """All of it, to search in."""
-        content = self._holder.get("content")
-        return content if isinstance(content, str) else self._as_text
+        return self.result.text
 
     @cached_property
     def value(self) -> Json:
         """JSON in a text is decoded."""
-        return decoded(self._content)
+        return _decoded(self.result.content)
 
     @cached_property
     def failed(self) -> bool:
-        holder, given = self._holder, self._given
-        if any(holder[key] == state for key, state in _ERROR_STATES if key in holder):
+        if self.result.is_error:
             return True
+        given = self.result.given
         if isinstance(given, str):
             # Most results are JSON objects, and to decode them all would cost more than the rest of a check.
             is_plain_object = given.startswith('{"') and not may_say_failure(given)
@@ -65,48 +54,23 @@ class Returned:
         said = value.get("error") if isinstance(value, dict) else value
         return isinstance(said, str) and is_refusal(said)
 
-    @property
-    def has_media(self) -> bool:
-        if isinstance(self._holder.get("content"), str):
-            return False
-        return holds_media(self._content) or _UNREAD in self.text
-
-    @property
-    def _given(self) -> Any:
-        for key in _VALUE_KEYS:
-            if (value := self._holder.get(key)) is not None:
-                return value
-        return None
-
-    @cached_property
-    def _content(self) -> Json:
-        if isinstance(self._given, str):
-            return self._given
-        try:
-            content = to_jsonable_python(self._given, fallback=str, bytes_mode="base64")
-            return unwrapped(content, is_response="response" in self._holder)
-        except (ValueError, RecursionError):
-            return _UNREAD
-
-    @cached_property
-    def _as_text(self) -> str:
-        content = self._content
-        return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
-
 
 def returned(content: Any, call_id: str | None = None, *, failed: bool = False) -> Returned:
-    return Returned({"content": content, "tool_call_id": call_id, "is_error": failed})
+    return Returned(ToolResult.of(content, call_id, is_error=failed))
+
+
+def _decoded(content: Json) -> Json:
+    """The list or object in a text. Some frameworks pass on a function's result as Python prints it."""
+    if isinstance(content, str) and content.lstrip().startswith(("{", "[", '"{', '"[')):
+        with suppress(ValueError, RecursionError):
+            if content.startswith('"'):  # encoded twice
+                return json.loads(json.loads(content))
+            return read_literal(content) if content.startswith(("{'", "[{'")) else json.loads(content)
+    return content
 
 
 def _is_flagged(result: Any) -> bool:
     """As MCP and Vercel's SDK mark the result itself."""
     fields = fields_of(result)
     is_typed = text_at(fields, "type").startswith(("error-", "execution-denied"))
-    return is_typed or any(fields.get(flag) is True for flag in _ERROR_FLAGS)
-
-
-def _first_text(fields: Fields, keys: Mapping[str, Any]) -> str | None:
-    for key in keys:
-        if (value := fields.get(key)) and isinstance(value, str):
-            return value
-    return None
+    return is_typed or fields.get("is_error") is True or fields.get("isError") is True

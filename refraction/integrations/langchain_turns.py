@@ -8,8 +8,8 @@ from typing import Any
 from refraction.conversation.history import framework_history
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
+from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.values import Json
-from refraction.providers.langchain import opening_keywords
 from refraction.runtime import Decision
 
 with needs_extra("langchain"):

@@ -13,8 +13,9 @@ from refraction.catalog import Catalog
 from refraction.errors import OptionError, RefractionError
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_compatible_prompts import messages_for, native_tools_of, tool_prompt
+from refraction.messages.events import Ending
+from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.values import printable, show_value
-from refraction.providers.openai import CHAT
 from refraction.runtime.refine.callbacks import MisuseError, mark_final
 from refraction.runtime.refine.records import Turn
 
@@ -147,7 +148,7 @@ class OpenAIGenerator:
         message, reason = choices[0].message, choices[0].finish_reason
         if refusal := getattr(message, "refusal", None):
             raise ReplyError(f"{self.model} refused: {printable(show_value(refusal, _MAX_REFUSAL))}")
-        whole = reason not in CHAT.out_of_room + CHAT.interrupted
+        whole = CHAT.endings.get(str(reason)) not in (Ending.OUT_OF_ROOM, Ending.INTERRUPTED)
         if self._catalog(turn) is not None and (self.native_tools or message.tool_calls or not whole):
             return completion  # type: ignore[no-any-return]
         if not whole:

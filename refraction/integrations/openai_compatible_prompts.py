@@ -6,9 +6,9 @@ from typing import Any
 
 from refraction.catalog import Catalog
 from refraction.integrations.extras import needs_extra
+from refraction.messages.ids import fit_name
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings
-from refraction.providers.openai import CHAT
 from refraction.runtime.refine.callbacks import MisuseError
 from refraction.runtime.refine.records import Turn, plain
 
@@ -39,7 +39,7 @@ def native_tools_of(catalog: Catalog, policy: Policy) -> list[dict[str, Json]]:
     """The API takes only plain names. Refraction maps `files_read` back to `files.read`."""
     by_name: dict[str, dict[str, Json]] = {}
     for tool in _offered(catalog, policy):
-        name = CHAT.fit_name(tool["name"])
+        name = fit_name(tool["name"])
         if by_name.setdefault(name, tool) is not tool:
             clash = f"{by_name[name]['name']!r} and {tool['name']!r}"
             raise MisuseError(f"the API cannot tell the tools {clash} apart: list them in the prompt instead")
@@ -132,7 +132,7 @@ def _written(call: Json) -> str:
 def _is_replayable(call: dict[str, Json]) -> bool:
     try:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
-        named = isinstance(call["id"], str) and call["id"] and name and CHAT.fit_name(name) == name
+        named = isinstance(call["id"], str) and call["id"] and name and fit_name(name) == name
         return bool(named) and isinstance(arguments, dict)
     except (KeyError, TypeError, ValueError, RecursionError):
         return False

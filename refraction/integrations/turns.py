@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from refraction.conversation import History
 from refraction.conversation.calls import UNREADABLE
+from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.values import Json
-from refraction.providers.openai import CHAT
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import workings_of

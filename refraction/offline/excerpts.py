@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from refraction.conversation.events import Prompt, Reply, text_of
 from refraction.conversation.results import Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Gap, Prompt
 from refraction.model.values import Json
 from refraction.offline.conduct import Objection
 from refraction.offline.logs.judged_replies import JudgedReply
@@ -74,10 +75,12 @@ def _entries(replay: Replay) -> Iterator[dict[str, Json]]:
         if isinstance(event, Prompt):
             yield _entry(event.role, event.text)
         elif isinstance(event, Reply):
-            yield from [_entry("assistant", text)] if (text := text_of(event.parts)) else ()
+            yield from [_entry("assistant", text)] if (text := event.text) else ()
             yield from _calls(*replies[place])
-        else:
+        elif isinstance(event, Returned):
             yield _result(event, steps.get(event))
+        elif isinstance(event, Gap):
+            yield _entry("unseen", "")
 
 
 def _calls(first: int, turn: JudgedReply) -> Iterator[dict[str, Json]]:

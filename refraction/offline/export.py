@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refraction.catalog import Catalog
-from refraction.conversation.events import UNSEEN, Prompt, Reply, text_of
 from refraction.conversation.results import Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
 from refraction.model.values import Json
@@ -135,19 +136,16 @@ def _history(
     latest, kept = None, None
     for place, event in enumerate(trace.events[: turn.event]):
         if isinstance(event, Prompt):
-            if event.role != UNSEEN:
-                yield {"role": event.role, "content": event.text}
+            yield {"role": event.role, "content": event.text}
         elif isinstance(event, Reply):
             latest = turns[place]
             kept, in_text = mended(latest), _text_with_calls(replay, latest)
             if kept is None:
                 native = latest.result.parsed and not in_text
-                yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {
-                    "content": text_of(event.parts)
-                }
+                yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {"content": event.text}
             elif kept:
-                yield _message([*kept.values()]) | {"content": "" if in_text else text_of(event.parts)}
-        elif latest:
+                yield _message([*kept.values()]) | {"content": "" if in_text else event.text}
+        elif latest and isinstance(event, Returned):
             yield from _results(latest, event, kept)
 
 
@@ -176,7 +174,7 @@ def _slipped(replay: Replay, turn: JudgedReply) -> str:
 
 def _text_with_calls(replay: Replay, turn: JudgedReply) -> str:
     reply = replay.trace.events[turn.event] if replay.trace.events else None
-    text = text_of(reply.parts) if isinstance(reply, Reply) else ""
+    text = reply.text if isinstance(reply, Reply) else ""
     return text if text and parse(text, replay.catalog, replay.policy.limits).steps else ""
 
 

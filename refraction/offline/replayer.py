@@ -8,9 +8,10 @@ from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
 from refraction.conversation import History, PastCall
-from refraction.conversation.events import Prompt, Reply
 from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy

@@ -16,6 +16,8 @@ from refraction.parser.syntaxes import BARRED
 from refraction.parser.values.literals import SLIPPED_BRACKET, read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 
+EMPTY_ARGUMENTS = Note(Signal.TWO_READINGS, "the arguments are empty: either none were meant, or they were lost")
+
 _MAX_ENCODINGS = 4
 _MAX_SURPLUS = 3
 _NO_SOURCES: Sources = {}
@@ -94,7 +96,7 @@ def _note_empty(draft: Draft, reading: Reading) -> None:
     if tool and not tool.input.properties and not tool.input.extras:
         draft.note(Signal.OTHER_NOTATION, "the arguments are empty, and the tool takes none")
     else:
-        draft.note(Signal.TWO_READINGS, "the arguments are empty: either none were meant, or they were lost")
+        draft.notes.append(EMPTY_ARGUMENTS)
 
 
 def check_slip(draft: Draft, reading: Reading) -> None:

@@ -33,6 +33,8 @@ class Draft:
     entry: Entry | None = None
     is_parallel: bool = False
     """Whether it is one of a provider's calls, which its client runs side by side."""
+    has_name_field: bool = False
+    """Whether its name is the value of a key, and so may be any text."""
 
     def note(self, signal: Signal, reason: str) -> None:
         self.notes.append(Note(signal, reason))
@@ -100,7 +102,7 @@ class Reading:
             elif draft.notes:
                 notes += ((number, Note(signal, encodable(reason))) for signal, reason in _distinct(draft.notes))
         origin = Origin(snapshot, tuple(draft.place for draft in drafts), self.lookup.catalog.index.declared_namespaces)
-        return Parsed(steps, notes, issues, origin)
+        return Parsed(steps, notes, issues, origin, are_parallel=any(draft.is_parallel for draft in drafts))
 
 
 def _plain_arguments(draft: Draft, copier: Copier) -> Json:

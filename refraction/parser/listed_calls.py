@@ -14,7 +14,7 @@ from refraction.parser.parsed import Parsed
 from refraction.parser.text.noise import NOISE
 from refraction.parser.values.literals import Reader
 from refraction.parser.values.plain import size_of
-from refraction.parser.well_formed import read_well_formed
+from refraction.parser.well_formed import read_plain_calls
 
 _SPACE = r"[ \n]{0,20}+"
 _OPENING = re.compile(rf"{_SPACE}\[{_SPACE}")
@@ -39,6 +39,6 @@ def read_listed_calls(text: str, catalog: Catalog, limits: Limits) -> Parsed | N
         if reader.notes or reader.fault or not call.keys() <= _KEYS:
             return None
         places.append(Place(span=(start, reader.position), wording=_WORDING))
-    if not reader.take(_CLOSING) or NOISE.search(text) or not (parsed := read_well_formed(calls, catalog, limits)):
+    if not reader.take(_CLOSING) or NOISE.search(text) or not (parsed := read_plain_calls(calls, catalog, limits)):
         return None
     return Parsed(parsed.steps, [], [], Origin(text, tuple(places), catalog.index.declared_namespaces))

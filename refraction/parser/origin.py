@@ -6,21 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from refraction.messages.events import Form
+from refraction.messages.fields import fields_of
+from refraction.messages.provider import Provider
+from refraction.messages.providers import PROVIDERS
 from refraction.model.values import Path
-from refraction.providers import PROVIDERS
-from refraction.providers.fields import fields_of
-from refraction.providers.provider import Provider
 
 _MAX_OUTLINE = 100
-
-
-class Form(NamedTuple):
-    """Where a call object keeps its parts."""
-
-    provider: str = "plain"
-    name: Path = ("name",)
-    arguments: Path = ("arguments",)
-    id: Path = ("id",)
 
 
 class Wording(NamedTuple):

@@ -24,3 +24,10 @@ class Parsed:
     notation: Notation | None = field(default=None, repr=False, compare=False)
     links: Links | None = None
     """None unless the input is in a planner's notation."""
+    are_parallel: bool = False
+    """Whether the steps are a provider's own calls, which its client runs side by side."""
+
+
+def is_batch(steps: Sequence[Step], are_parallel: bool) -> bool:
+    """Whether nobody runs these in order, so that none can read another. Ids without labels show that too."""
+    return not any(step.label for step in steps) and (are_parallel or all(step.id is not None for step in steps))

@@ -1,35 +1,39 @@
 """The way in: any input to steps."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from operator import attrgetter, itemgetter
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
 from refraction.gate.signals import Signal
+from refraction.messages.dispatch import is_message
+from refraction.messages.events import Event, Item, Reasoning, Text, ToolCall
+from refraction.messages.fields import field_at, fields_of, text_at
+from refraction.messages.ids import derived_id, short_id
+from refraction.messages.replies import read_reply
 from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
+from refraction.model.values import Path
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Held, Place, snapshot_of
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.structured.entries import block_split_calls, repeated_writes
-from refraction.parser.structured.leftovers import hold_for_lost_calls, reasoning_of
-from refraction.parser.structured.messages import Finder, Site, is_message
+from refraction.parser.structured.leftovers import hold_for_lost_calls
+from refraction.parser.structured.names import settle_name
 from refraction.parser.structured.objects import read_object, says_only_a_call, stub_of
-from refraction.parser.values.literals import read_values
+from refraction.parser.structured.reply import SortedReply, max_parts
 from refraction.parser.values.plain import size_of
-from refraction.parser.well_formed import read_well_formed
-from refraction.providers.fields import field_at, fields_of, text_at
-from refraction.providers.mistral import derived_id, short_id
+from refraction.parser.well_formed import read_plain_calls, read_usual_calls
 
 _ENTRY = attrgetter("entry")
 
 
 def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    parsed = read_well_formed(source, catalog, limits) or _parse(source, catalog, limits, has_references)
+    parsed = read_plain_calls(source, catalog, limits) or _parse(source, catalog, limits, has_references)
     if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
         unread = {issue.step for issue in parsed.issues}
         parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
@@ -43,10 +47,14 @@ def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) 
         if parsed := read_listed_calls(source, catalog, limits):
             return parsed
     if isinstance(source, Iterator):
-        source = [item for _, item in zip(range(50 * limits.steps + 1), source, strict=False)]
+        source = [*islice(source, max_parts(limits) + 1)]
+    is_text = source is None or isinstance(source, str | bytes | bytearray)
+    events = [] if is_text else read_reply(source, max_parts(limits))
+    if parsed := read_usual_calls(source, events, catalog, limits):
+        return parsed
     reading, snapshot = Reading(catalog, limits, has_references=has_references), snapshot_of(source)
     try:
-        drafts = _read(source, reading)
+        drafts = _read_raw_text(source, reading) if is_text else _read_events(source, events, reading)
         parsed = reading.finish(drafts, snapshot)
         if any(map(_ENTRY, drafts)) or (drafts[1:] and may_refer(parsed.steps)):
             from refraction.parser.plans.linking import linked  # late, since few inputs are plans
@@ -59,83 +67,72 @@ def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) 
 
 def _refused(source: Any, fault: Fault, catalog: Catalog, snapshot: bytes | Held | str) -> Parsed:
     """An input that is refused whole. A provider's calls stay, unread, since each must be answered."""
-    sites: list[Site] = []
-    finder = Finder(Reading(catalog, DEFAULT_POLICY.limits))
-    with suppress(Fault):
-        sites += finder.find(source)
-    stubs = [stub_of(site.node, site.form, site.path, finder.reading) for site in sites if site.form]
+    reading = Reading(catalog, DEFAULT_POLICY.limits)
+    calls = (event for event in read_reply(source, max_parts(reading.limits)) if type(event) is ToolCall)
+    stubs = [stub_of(call, reading) for call in calls]
     stubs = [stub.block(fault) for stub in stubs if stub.id or stub.place.provider.checks_history]
     reading = Reading(catalog, DEFAULT_POLICY.limits.model_copy(update={"steps": len(stubs)}))
     reading.faults.append(fault)
     return reading.finish(stubs, snapshot)
 
 
-def _read(source: Any, reading: Reading) -> list[Draft]:
-    if isinstance(source, bytes | bytearray):
-        try:
-            source = source.decode()
-        except UnicodeDecodeError:
-            raise unreadable("the input is bytes that are not UTF-8") from None
+def _read_raw_text(source: str | bytes | bytearray | None, reading: Reading) -> list[Draft]:
     if source is None:
         return []
-    if isinstance(source, str):
-        _admit([source], reading)
-        return _read_text(Site((), source), reading)
-    finder = Finder(reading)
-    sites = list(finder.find(source))
-    if not finder.faults and _may_be_plan(source, sites, finder) and (drafts := _read_as_plan(source, reading)):
+    try:
+        text = source if isinstance(source, str) else source.decode()
+    except UnicodeDecodeError:
+        raise unreadable("the input is bytes that are not UTF-8") from None
+    _admit([text], reading)
+    return _read_all([Item(text, ())], reading)
+
+
+def _read_events(source: Any, events: list[Event], reading: Reading) -> list[Draft]:
+    reply = SortedReply(events, reading)
+    if not reply.faults and _may_be_plan(source, reply) and (drafts := _read_as_plan(source, reading)):
         return drafts
-    words = [*finder.explanations, *(site.node for site in sites if site.host)]
-    if not all(site.host for site in sites):  # beside real calls, a message's text only explains them
-        sites = [site for site in sites if not site.host]
-    texts = [field_at(site.node, site.form.arguments) if site.form else site.node for site in sites]
-    _admit([text for text in texts if isinstance(text, str)], reading)
-    drafts = _read_sites(sites, reading)
-    if not drafts and not finder.passes_calls and not any(map(str.strip, words)):
-        thoughts = [*reasoning_of(finder)]
-        _admit([site.node for site in thoughts], reading)
-        drafts = _read_sites(thoughts, reading, are_asides=True)
+    if reply.entries:  # beside real calls, a message's text only explains them
+        given = (entry.arguments if type(entry) is ToolCall else entry.node for entry in reply.entries)
+        _admit([text for text in given if isinstance(text, str)], reading)
+    else:
+        _admit([text.text for text in reply.texts], reading)
+    drafts = _read_all(reply.entries or reply.texts, reading)
+    if not drafts and not reply.has_opaque_calls and not any(text.text.strip() for text in reply.texts):
+        _admit([thought.text for thought in reply.reasoning], reading)
+        drafts = _read_all(reply.reasoning, reading)
     if len(drafts) > 1:
         block_split_calls(drafts)
-    if not finder.faults and sum(map(len, words)) <= reading.limits.input_bytes:
-        hold_for_lost_calls(finder, drafts, words, reading)
-    finder.report(has_calls=bool(drafts))
-    _check_raw_arguments(source, drafts, reading)
+    if not reply.faults and sum(len(text.text) for text in reply.texts) <= reading.limits.input_bytes:
+        hold_for_lost_calls(reply, drafts, reading)
+    reply.report(has_calls=bool(drafts))
     return drafts
 
 
-def _may_be_plan(source: Any, sites: list[Site], finder: Finder) -> bool:
-    for site in sites:
-        if site.path[1:] or type(site.node) is not dict or not says_only_a_call(site.node):
-            return all(_may_be_step(source, one) for one in sites)
-    return not sites and not finder.passes_calls
+def _may_be_plan(source: Any, reply: SortedReply) -> bool:
+    if not reply.entries and not reply.texts:
+        return not reply.has_opaque_calls
+    if not reply.texts and all(map(_is_only_a_call, reply.entries)):
+        return False
+    # A step may have an `output` or a `content` too, but no speaker.
+    is_spoken = any(is_message(fields_of(field_at(source, text.at.message))) for text in reply.texts)
+    return not is_spoken and all(map(_may_be_step, reply.entries))
 
 
-def _may_be_step(source: Any, site: Site) -> bool:
-    """Unlike a text, or a call that only a provider writes so."""
-    if site.host:  # a step may have an `output` or a `content` too, but no speaker
-        return not is_message(fields_of(field_at(source, site.message)))
-    if site.form is None or site.form.provider == "plain":
-        return not isinstance(site.node, str) or (
-            all(type(key) is int for key in site.path[-2:]) and len(site.path) > 1
-        )
-    return len(site.form.name) == 1 and "type" not in fields_of(site.node)
+def _is_only_a_call(entry: ToolCall | Item) -> bool:
+    return not entry.path[1:] and type(entry.node) is dict and says_only_a_call(entry.node)
+
+
+def _may_be_step(entry: ToolCall | Item) -> bool:
+    """Unlike a line, or a call that only a provider writes so."""
+    if isinstance(entry, ToolCall) and entry.form.provider != "plain":
+        return len(entry.form.name) == 1 and "type" not in fields_of(entry.node)
+    return not isinstance(entry.node, str) or (len(entry.path) > 1 and all(type(key) is int for key in entry.path[-2:]))
 
 
 def _read_as_plan(source: Any, reading: Reading) -> list[Draft]:
     from refraction.parser.plans.objects import read_plan  # late, since few inputs are plans
 
     return read_plan(source, reading)
-
-
-def _read_sites(sites: list[Site], reading: Reading, *, are_asides: bool = False) -> list[Draft]:
-    drafts: list[Draft] = []
-    for site in sites:
-        found = _read_text(site, reading, is_aside=True) if are_asides else _read_site(site, reading)
-        reading.labels.update(bare(draft.label) for draft in found if draft.label)
-        drafts += found
-        reading.check_count(len(drafts))
-    return drafts
 
 
 def _admit(texts: list[str], reading: Reading) -> None:
@@ -145,42 +142,50 @@ def _admit(texts: list[str], reading: Reading) -> None:
     reading.texts = texts
 
 
-def _read_site(site: Site, reading: Reading) -> list[Draft]:
-    if site.form:
-        return read_object(site.node, site.form, site.path, reading)
-    if not isinstance(site.node, str):
-        keys = ", ".join(key for key in list(fields_of(site.node))[:8] if isinstance(key, str))
-        fault = unreadable(f"a value of type {type(site.node).__name__} that names no tool is not a call")
-        draft = Draft(id=text_at(site.node, "id") or None, place=Place(site.path))
-        return [draft.block(fault, keys and f"an object with the keys {keys}")]
-    return _read_text(site, reading)
-
-
-def _read_text(site: Site, reading: Reading, *, is_aside: bool = False) -> list[Draft]:
-    # Imported here because compiling its patterns would be most of the package's import time.
-    from refraction.parser.text.reply import read_aside, read_content, read_line, read_text
-
-    read = read_aside if is_aside else read_content if site.host else read_line if site.path else read_text
-    drafts = read(site.node, reading)
-    seed = short_id(f"{site.path}{site.node}") if drafts and site.host else ""
-    for number, draft in enumerate(drafts):
-        draft.place = draft.place._replace(path=site.path, host=site.host, message=site.message)
-        if site.host:
-            draft.id = draft.id or derived_id(seed, str(number))
-            draft.note(Signal.OTHER_NOTATION, "the call was written in the message's text")
+def _read_all(events: Sequence[ToolCall | Item | Text | Reasoning], reading: Reading) -> list[Draft]:
+    drafts: list[Draft] = []
+    for event in events:
+        if isinstance(event, ToolCall):
+            found = read_object(event, reading)
+        elif isinstance(event, Item):
+            found = _read_line(event.node, event.path, reading) if isinstance(event.node, str) else [_no_call(event)]
+        else:
+            found = _read_said(event, reading)
+        for draft in found:
+            settle_name(draft, reading)
+        reading.labels.update(bare(draft.label) for draft in found if draft.label)
+        drafts += found
+        reading.check_count(len(drafts))
     return drafts
 
 
-def _check_raw_arguments(source: Any, drafts: list[Draft], reading: Reading) -> None:
-    """A framework may complete cut-off arguments and drop repeated keys, but keep the text that shows it."""
-    parsed = [draft for draft in drafts if draft.place.form and draft.place.provider.raw_arguments]
-    by_id = {draft.id: draft for draft in parsed if draft.id}
-    for message, kept in dict.fromkeys((one.place.message_path, one.place.provider.raw_arguments) for one in parsed):
-        for path, keys in kept:
-            calls = field_at(source, (*message, *path))
-            for call in calls if isinstance(calls, list) else ():
-                if (draft := by_id.get(text_at(call, "id"))) and (text := text_at(call, *keys)).strip():
-                    try:
-                        read_values(text, reading.limits.depth)
-                    except Fault as fault:
-                        draft.block(fault, text)
+def _no_call(item: Item) -> Draft:
+    keys = ", ".join(key for key in list(fields_of(item.node))[:8] if isinstance(key, str))
+    fault = unreadable(f"a value of type {type(item.node).__name__} that names no tool is not a call")
+    draft = Draft(id=text_at(item.node, "id") or None, place=Place(item.path))
+    return draft.block(fault, keys and f"an object with the keys {keys}")
+
+
+def _read_line(text: str, path: Path, reading: Reading) -> list[Draft]:
+    """The calls of an item of a list, or with no path those of a whole text."""
+    # Imported here because compiling its patterns would be most of the package's import time.
+    from refraction.parser.text.reply import read_line, read_text
+
+    drafts = read_line(text, reading) if path else read_text(text, reading)
+    for draft in drafts:
+        draft.place = draft.place._replace(path=path)
+    return drafts
+
+
+def _read_said(event: Text | Reasoning, reading: Reading) -> list[Draft]:
+    """The calls that a message has in its text or its reasoning. Each gets an id, to become one of its calls."""
+    from refraction.parser.text.reply import read_aside, read_content  # late, as above
+
+    text, at = event
+    drafts = read_content(text, reading) if isinstance(event, Text) else read_aside(text, reading)
+    seed = short_id(f"{at.path}{text}") if drafts else ""
+    for number, draft in enumerate(drafts):
+        draft.place = draft.place._replace(path=at.path, host=at.provider, message=at.message)
+        draft.id = draft.id or derived_id(seed, str(number))
+        draft.note(Signal.OTHER_NOTATION, "the call was written in the message's text")
+    return drafts

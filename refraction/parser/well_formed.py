@@ -6,51 +6,59 @@ Each reader gives what the general one would, or None to leave the input to it.
 from typing import Any
 
 from refraction.catalog.catalog import Catalog
+from refraction.messages.events import Ending, Event, Form, Stop, ToolCall
+from refraction.messages.replies import USUAL_FORM
 from refraction.model.calls import Step, new_step
 from refraction.model.policy import Limits
-from refraction.model.values import Path
 from refraction.parser.faults import Fault
-from refraction.parser.origin import Form, Origin, Place, snapshot_of
+from refraction.parser.origin import Origin, Place, snapshot_of
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.structured.entries import fragments
 from refraction.parser.structured.names import may_hold_more
 from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier
-from refraction.providers import USUAL
 
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
 _ALONE = (Place((), Form()),)
 
-_RESPONSE_KEYS = frozenset(
-    {"choices", "id", "object", "created", "model", "usage", "system_fingerprint", "service_tier"}
-)
-_CHOICE_KEYS = frozenset({"message", "finish_reason", "index", "logprobs"})
-_FINISHED = (*USUAL.finished, *USUAL.calling)
-_MESSAGE_KEYS = frozenset({"role", "tool_calls", "finish_reason"})
-_MAY_BE_EMPTY = frozenset({"content", "refusal", "annotations", "audio", "function_call"})
-_ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
-_CHAT_FORM = Form(USUAL.name, ("function", "name"), ("function", "arguments"), ("id",))
 
-
-def read_well_formed(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
+def read_plain_calls(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
+    """A `{name, arguments, label}` dict, or a list of them."""
     if type(items := [source] if type(source) is dict else source) is not list:
         return None
     copier = Copier(limits)
     copies: list[Any] = []
-    if steps := _plain_steps(items, catalog, copier, copies):
-        # Flat arguments have been copied exactly, which is all that a snapshot would do.
-        snapshot = snapshot_of(source) if not copier.is_flat else copies if items is source else copies[0]
-        return Parsed(steps, (), (), Origin(snapshot, None if items is source else _ALONE))
-    if len(items) != 1:
+    if not (steps := _plain_steps(items, catalog, copier, copies)):
         return None
-    inside, message = _message_in(items[0])
-    calls = _chat_calls(message, limits)
+    # Flat arguments have been copied exactly, which is all that a snapshot would do.
+    snapshot = snapshot_of(source) if not copier.is_flat else copies if items is source else copies[0]
+    return Parsed(steps, (), (), Origin(snapshot, None if items is source else _ALONE))
+
+
+def read_usual_calls(source: Any, events: list[Event], catalog: Catalog, limits: Limits) -> Parsed | None:
+    """A reply that is nothing but calls which the reader of messages took on its fast path, each with sound JSON."""
+    calls, places, room = [], [], limits.input_bytes
+    for event in events:
+        if type(event) is Stop and event.ending in (Ending.FINISHED, Ending.CALLING):
+            continue
+        if type(event) is not ToolCall or event.form is not USUAL_FORM or type(text := event.arguments) is not str:
+            return None
+        room -= len(text) * (1 if text.isascii() else 4)
+        if room < 0 or not event.id or not text.startswith("{"):
+            return None
+        try:
+            values, notes = read_values(text, limits.depth)
+        except Fault:
+            return None
+        if notes or len(values) > 1:
+            return None
+        calls.append({"name": event.name, "arguments": values[0], "id": event.id})
+        places.append(Place(event.path, USUAL_FORM))
     if not calls or not (steps := _plain_steps(calls, catalog, Copier(limits), [])):
         return None
-    holder = (0, *inside, "tool_calls") if items is source else (*inside, "tool_calls")
-    places = tuple(Place((*holder, number), _CHAT_FORM) for number in range(len(steps)))
-    return Parsed(steps, [], [], Origin(snapshot_of(source), places, catalog.index.declared_namespaces))
+    origin = Origin(snapshot_of(source), tuple(places), catalog.index.declared_namespaces)
+    return Parsed(steps, [], [], origin, are_parallel=True)
 
 
 def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier, copies: list[Any]) -> list[Step] | None:
@@ -80,41 +88,3 @@ def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier, copies: lis
         steps.append(new_step({"name": name, "arguments": arguments, "label": label, "id": call_id}))
         copies.append({**call, "arguments": arguments})
     return None if len(steps) > 1 and (may_refer(steps) or (call_id and fragments(steps))) else steps
-
-
-def _message_in(reply: Any) -> tuple[Path, Any]:
-    """The message of a response that has one finished choice, with its path. Anything else stands for itself."""
-    choices = reply.get("choices") if type(reply) is dict and reply.keys() <= _RESPONSE_KEYS else None
-    choice = choices[0] if type(choices) is list and len(choices) == 1 else None
-    if type(choice) is dict and choice.keys() <= _CHOICE_KEYS and choice.get("finish_reason") in _FINISHED:
-        return ("choices", 0, "message"), choice.get("message")
-    return (), reply
-
-
-def _chat_calls(message: Any, limits: Limits) -> list[dict[str, Any]] | None:
-    """The calls of a Chat Completions message that has no text, as plain dicts."""
-    if type(message) is not dict or type(entries := message.get("tool_calls")) is not list:
-        return None
-    others = message.keys() - _MESSAGE_KEYS
-    if message.get("role") != "assistant" or not others <= _MAY_BE_EMPTY or any(map(message.get, others)):
-        return None
-    if "finish_reason" in message and message["finish_reason"] not in _FINISHED:
-        return None
-    calls, room = [], limits.input_bytes
-    for entry in entries[: limits.steps + 1]:
-        if type(entry) is not dict or not entry.keys() <= _ENTRY_KEYS or entry.get("type") != "function":
-            return None
-        function, call_id = entry.get("function"), entry.get("id")
-        if type(function) is not dict or len(function) != 2 or type(text := function.get("arguments")) is not str:
-            return None
-        room -= len(text) * (1 if text.isascii() else 4)
-        if room < 0 or not call_id or not text.startswith("{"):
-            return None
-        try:
-            values, notes = read_values(text, limits.depth)
-        except Fault:
-            return None
-        if notes or len(values) > 1:
-            return None
-        calls.append({"name": function.get("name"), "arguments": values[0], "id": call_id})
-    return calls

@@ -9,7 +9,6 @@ from refraction.checker import Flow
 from refraction.model.calls import RESULT_STEP, Call, Status, Step, worst
 from refraction.model.issues import Issue
 from refraction.model.values import Json, canonical
-from refraction.parser import Parsed
 from refraction.parser.structured.entries import fragments
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.dependencies import prerequisites
@@ -17,20 +16,6 @@ from refraction.runtime.python_values import has_json_form, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments
 
 _FAULT = "The call was not run, because it could not be checked. The fault is not in the call."
-
-
-def is_batch(parsed: Parsed) -> bool:
-    """Whether these are a provider's parallel calls, which no one runs in order or resolves references in."""
-    return all(
-        step.label is None and (step.id is not None or _is_providers(parsed, number))
-        for number, step in enumerate(parsed.steps)
-    )
-
-
-def _is_providers(parsed: Parsed, number: int) -> bool:
-    """Gemini and Ollama give their calls no ids."""
-    form = parsed.origin.place(number).form
-    return form is not None and form.provider != "plain"
 
 
 def echoes(steps: Sequence[Step]) -> dict[int, str]:

@@ -6,12 +6,10 @@ from typing import Any
 
 from refraction.api.request import Request
 from refraction.conversation.calls import UNREADABLE
+from refraction.messages.fields import field_at, fields_of, with_field
+from refraction.messages.ids import fit_name, short_id
 from refraction.model.calls import Call
 from refraction.parser import Parsed
-from refraction.providers import USUAL
-from refraction.providers.fields import field_at, fields_of, with_field
-from refraction.providers.mistral import short_id
-from refraction.providers.provider import Provider
 
 
 def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
@@ -29,7 +27,7 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
         origin, step = parsed.origin.place(call.step), parsed.steps[call.step]
         if origin.form is None or not origin.provider.checks_history:
             continue
-        name = acceptable_name(step.name, request.catalog, origin.provider)
+        name = acceptable_name(step.name, request.catalog)
         is_unreadable = call.step in unreadable and not step.arguments
         if name != step.name or is_unreadable or call.step in reread:
             arguments = {UNREADABLE: unreadable[call.step] or ""} if is_unreadable else step.arguments
@@ -37,12 +35,12 @@ def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
     return shown
 
 
-def acceptable_name(name: str, tools: Container[str] = (), provider: Provider = USUAL) -> str:
+def acceptable_name(name: str, tools: Container[str] = ()) -> str:
     """A name that the provider takes, and that is a tool's only if the written one was."""
     if name in tools:
         return name
-    name = provider.fit_name(name)
-    return provider.fit_name(f"_{name}") if name in tools else name
+    name = fit_name(name)
+    return fit_name(f"_{name}") if name in tools else name
 
 
 def distinct_ids(ids: Sequence[str | None]) -> list[str]:

@@ -15,6 +15,7 @@ from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
 from refraction.model.values import Json
+from refraction.parser.parsed import is_batch
 from refraction.runtime import enforcement, repetition
 from refraction.runtime.asking import Dialogue, checks_made, settle
 from refraction.runtime.conversations import Conversation
@@ -130,7 +131,7 @@ class Judging:
         )
         request.host = turn.context
         request.awaited = {} if turn.can_await and policy.checks else None
-        if enforcement.is_batch(request.parsed):
+        if is_batch(request.parsed.steps, request.are_parallel):
             request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
             request.memory = {} if request.policy.references is False else request.memory
         return request

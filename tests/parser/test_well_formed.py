@@ -5,8 +5,9 @@ from random import Random
 import pytest
 
 from refraction import Limits
+from refraction.messages import replies
 from refraction.parser import parse, sources
-from refraction.parser.well_formed import read_well_formed
+from refraction.parser.well_formed import read_plain_calls, read_usual_calls
 
 NAMES = ["find_train"] * 6 + [
     "get_time",
@@ -61,12 +62,21 @@ def message(random):
     return random.choice([whole, [whole]])
 
 
+def test_the_fast_path_gives_the_events_that_the_general_reader_does():
+    random, direct_readings = Random(0), 0
+    for source in (message(random) for _ in range(5000)):
+        events = replies.read_reply(source, 100)
+        assert events == replies._Reader(100).read(source), source
+        direct_readings += any(getattr(event, "form", None) is replies.USUAL_FORM for event in events)
+    assert direct_readings > 500
+
+
 def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
-    monkeypatch.setattr(sources, "read_well_formed", lambda *_: None)
+    monkeypatch.setattr(sources, "read_usual_calls", lambda *_: None)
     random, direct_readings = Random(0), 0
     for _ in range(5000):
         source, limits = message(random), random.choice([Limits(), Limits(steps=2, depth=4, input_bytes=200)])
-        if direct := read_well_formed(source, catalog, limits):
+        if direct := read_usual_calls(source, replies.read_reply(source, 100), catalog, limits):
             general = parse(source, catalog, limits)
             assert (direct, direct.origin, direct.notation) == (general, general.origin, general.notation), source
             direct_readings += 1
@@ -78,7 +88,7 @@ def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
 def test_a_plain_call_is_kept_as_it_was_given(catalog, value, is_listed):
     call = {"label": "a", "arguments": {"to": value}, "name": "find_train"}
     source = [call] if is_listed else call
-    given, origin = repr(source), read_well_formed(source, catalog, Limits()).origin
+    given, origin = repr(source), read_plain_calls(source, catalog, Limits()).origin
     for copy in (source, origin.source()):
         (copy[0] if is_listed else copy)["arguments"].clear()
     assert repr(origin.source()) == given

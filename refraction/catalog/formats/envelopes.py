@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.catalog.normalise.keywords import read_prose
+from refraction.messages.providers import spec_keys
 from refraction.model.values import Json
-from refraction.providers import declared
 
-_CONTENT_KEYS, _FREE_TEXT_KEYS = declared("tool_holders"), declared("free_text_holders")
-_PROVIDER_SWITCH = "(?i)" + "|".join(declared("switches"))
+_CONTENT_KEYS, _FREE_TEXT_KEYS = spec_keys("holders"), spec_keys("free_text_holders")
+_PROVIDER_SWITCH = "(?i)" + "|".join(spec_keys("switches"))
 _DESCRIBED_SWITCH = re.compile(r"tool_search|\w+_toolset(_\d+)?")
 """These may have parameters or list tools, yet no call to them comes as a call to a function."""
 _SCHEMA_TYPES = ("function", "object", "array", "string", "number", "integer", "boolean")

@@ -6,8 +6,8 @@ from typing import Any
 
 from refraction.catalog.findings import BadToolError
 from refraction.catalog.formats.specs import OUTPUT_KEYS, PARAMETER_KEYS
+from refraction.messages.providers import PROVIDERS
 from refraction.model.values import Json
-from refraction.providers import PROVIDERS
 
 _ATTRIBUTES = ("name", "description", "annotations", "method", *sorted(PARAMETER_KEYS), *OUTPUT_KEYS)
 
@@ -42,7 +42,7 @@ def _in_namespace(spec: dict[str, Json], qualified: Any) -> dict[str, Json]:
 
 def _named_spec(entry: Any) -> dict[str, Json] | None:
     for provider in PROVIDERS.values():
-        if spec := provider.object_spec(entry):
+        if spec := provider.tool_spec(entry):
             return {**spec, "parameters": _plain(spec["parameters"])}
     # Fields before properties, some of which are deprecated spellings that warn.
     fields = getattr(entry, "__dict__", {})

@@ -11,14 +11,14 @@ from refraction.catalog.normalise.keywords import read_prose
 from refraction.catalog.normalise.type_names import read_type
 from refraction.catalog.schema import Schema
 from refraction.catalog.tool import Tool
+from refraction.messages.providers import spec_keys
 from refraction.model.values import Json
-from refraction.providers import declared
 
-_INPUT_KEYS, OUTPUT_KEYS = tuple(declared("input_keys")), tuple(declared("output_keys"))
+_INPUT_KEYS, OUTPUT_KEYS = spec_keys("inputs"), spec_keys("outputs")
 PARAMETER_KEYS = frozenset({*_INPUT_KEYS, *nestful.GROUPS})
-_HARMLESS_KEYS = frozenset({"name", "description", *declared("other_spec_keys"), *OUTPUT_KEYS, *PARAMETER_KEYS})
+_HARMLESS_KEYS = frozenset({"name", "description", *spec_keys("others"), *OUTPUT_KEYS, *PARAMETER_KEYS})
 _PROPERTY_KEYWORDS = frozenset({"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})
-_SCHEMA_HOLDERS = declared("schema_holders")
+_SCHEMA_HOLDERS = frozenset(spec_keys("schema_holders"))
 
 
 def read_spec(spec: Mapping[str, Json], source: Source) -> Tool:
@@ -69,7 +69,7 @@ def _is_any_object(schema: Schema) -> bool:
 
 
 def _unwrapped(given: Json) -> Json:
-    is_held = isinstance(given, Mapping) and len(given) == 1 and given.keys() <= _SCHEMA_HOLDERS.keys()
+    is_held = isinstance(given, Mapping) and len(given) == 1 and given.keys() <= _SCHEMA_HOLDERS
     return next(iter(given.values())) if is_held else given
 
 

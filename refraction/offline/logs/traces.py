@@ -8,10 +8,20 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from refraction.catalog import Catalog
-from refraction.conversation.events import Event, Prompt, Reply, events, is_conversation
-from refraction.conversation.history import opening_of
+from refraction.conversation.history import Event, as_events
 from refraction.conversation.results import returned
 from refraction.errors import CatalogError, RefractionError
+from refraction.messages.conversations import (
+    HISTORY_KEYS,
+    Reply,
+    is_conversation,
+    is_reply,
+    listed_tools,
+    open_request,
+    read_conversation,
+)
+from refraction.messages.events import Prompt
+from refraction.messages.replies import CHOICE_LISTS
 from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
@@ -20,12 +30,10 @@ from refraction.offline.logs.lines import Row
 _COMPLETIONS = ("generated_text", "prediction", "completion")
 _PREDICTIONS = (*_COMPLETIONS, "calls", "sequence")
 _TRUTHS = ("ground_truth", "truth", "gold", "expected")
-_CONVERSATIONS = ("messages", "conversation", "contents", "input", "prompt")
+_CONVERSATIONS = (*HISTORY_KEYS, "conversation", "prompt")
 _REQUESTS = ("input", "query", "request", "prompt", "question")
 _IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
-_OF_A_RESPONSE = frozenset({"choices", "candidates", "stopReason"})
-_OF_A_REPLY = _OF_A_RESPONSE | {"role", "tool_calls", "content", "function"}
 _OF_A_CALL = frozenset({"arguments", "args", "parameters"})
 _SURROGATE = re.compile("[\udc80-\udcff]")
 
@@ -84,7 +92,7 @@ def read_trace(row: Row) -> Trace:
     if isinstance(data, dict):
         _read_object(data, trace)
     elif is_conversation(data):
-        trace.events, trace.is_conversation = events(data), True
+        trace.events, trace.is_conversation = _events(data), True
     elif isinstance(data, list | str):
         _read_sequence(data, trace)
     else:
@@ -167,7 +175,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     if "request" in data and isinstance(request := _body(data["request"]), dict):
         data = request | data
     trace.id, trace.request, trace.truth = id_of(data), request_of(data), truth_of(data)
-    trace.tools, trace.goals = data.get("tools") or None, data.get("goals")
+    trace.tools, trace.goals = listed_tools(data), data.get("goals")
     trace.memory, trace.context = _named(data, "memory"), data.get("context")
     if results := data.get("results"):
         trace.results.update(enumerate(results) if isinstance(results, list) else _named(data, "results").items())
@@ -179,13 +187,13 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
             trace.request = trace.request or next(_user_texts(history), "")
             _read_sequence(data[key], trace)
     elif history:
-        reply = reply or {key: data[key] for key in _OF_A_RESPONSE if key in data}
+        reply = reply or {key: data[key] for key in CHOICE_LISTS if key in data}
         trace.events, trace.is_conversation = [*history, *(_replies(reply) if reply else ())], True
     elif "name" in data and (not _OF_A_CALL.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
         trace.events = [Reply([data])]
-    elif data.get("object") == "response" or data.get("type") == "tool_use" or not _OF_A_REPLY.isdisjoint(data):
-        trace.events, trace.is_conversation = events([data]), True
-    elif reply is not None or _is_reply(reply := _body(data.get("result")) or data.get("message")):
+    elif is_reply(data):
+        trace.events, trace.is_conversation = _events([data]), True
+    elif reply is not None or is_reply(reply := _body(data.get("result")) or data.get("message")):
         _read_sequence(reply, trace)
     else:
         raise BadRowError(
@@ -193,8 +201,8 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
         )
 
 
-def _is_reply(value: Json) -> bool:
-    return isinstance(value, dict) and not _OF_A_REPLY.isdisjoint(value)
+def _events(messages: list[Json]) -> list[Event]:
+    return as_events(read_conversation(messages))
 
 
 def _body(value: Json) -> Json:
@@ -216,12 +224,13 @@ def _history(data: dict[str, Json]) -> list[Event]:
         if is_conversation(messages):
             # Only beside a Responses request's `input` do `conversation` and `prompt` stand for stored messages.
             beside = {name: value for name, value in data.items() if key == "input" or name not in _CONVERSATIONS}
-            return [*opening_of(beside), *events(messages)]
+            listed, opening = open_request(beside | {key: messages}, key)
+            return as_events(opening + read_conversation(listed))
     return []
 
 
 def _replies(reply: Json) -> list[Event]:
-    return events(reply) if isinstance(reply, list) and reply else [Reply([reply or ""])]
+    return _events(reply) if isinstance(reply, list) and reply else [Reply([reply or ""])]
 
 
 def _named(data: dict[str, Json], key: str) -> dict[str, Json]:

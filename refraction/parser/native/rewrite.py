@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from refraction.messages.dispatch import form_of
+from refraction.messages.fields import field_at, text_at, with_field
+from refraction.messages.provider import Blocked, Provider
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
 from refraction.model.references import Syntax, bare
@@ -13,9 +16,6 @@ from refraction.parser.native.write_objects import UNNAMED, append_calls, write_
 from refraction.parser.native.write_text import without_calls, write_text
 from refraction.parser.origin import Place
 from refraction.parser.parsed import Parsed
-from refraction.parser.structured.objects import form_of
-from refraction.providers.fields import field_at, text_at, with_field
-from refraction.providers.provider import Blocked, Provider
 
 
 def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
@@ -43,7 +43,7 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
         native = with_field(native, parent, tuple(changed) if isinstance(items, tuple) else changed)
     for path, items in written.items():  # where the input has room for only one call, several make a list
         native = with_field(native, path, items[0] if len(items) == 1 else items)
-    copied = [place for place, _ in slots if place.form and place.provider.copies and len(place.path) > 1]
+    copied = [place for place, _ in slots if place.form and len(place.path) > 1]
     for message, provider in {place.message_path: place.provider for place in copied}.items():
         native = with_field(native, message, _settled(field_at(native, message), provider, outputs))
     return native
@@ -62,8 +62,7 @@ def tool_errors(parsed: Parsed, errors: Sequence[tuple[Call, str]]) -> list[Any]
     for call, error in errors:
         if call.step < len(parsed.steps):
             step, place = parsed.steps[call.step], parsed.origin.place(call.step)
-            holder = place.form.name[0] if place.form else None
-            blocked = Blocked(step.id, step.name or UNNAMED, error, source, place.path, place.message_path, holder)
+            blocked = Blocked(step.id, step.name or UNNAMED, error, source, place.path, place.message_path, place.form)
             replies.append(place.provider.error_reply(blocked))
     return replies
 
@@ -89,9 +88,9 @@ def _written_item(source: Any, output: Output) -> Any:
 
 def _settled(message: Any, provider: Provider, outputs: list[Output]) -> Any:
     """A framework may keep copies of a message's calls, and send those back to the model."""
-    message = provider.settle(message)
+    message, paths = provider.settled(message)
     by_id = grouped((output.written_id, output) for output in outputs)
-    for path in provider.copies:
+    for path in paths:
         if isinstance(copies := field_at(message, path), list):
             message = with_field(message, path, [new for item in copies for new in _copies(item, by_id)])
     return message

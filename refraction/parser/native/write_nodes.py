@@ -9,11 +9,12 @@ import yaml
 
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
+from refraction.messages.fields import field_at, with_field
+from refraction.messages.provider import json_text
 from refraction.model.calls import Call, Step
 from refraction.model.grouping import grouped
 from refraction.model.values import Json, Path, canonical, get_at
 from refraction.parser.faults import Note
-from refraction.parser.native.write_objects import as_json
 from refraction.parser.native.write_plan import Speller, kept_calls
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.elements import from_xml, to_xml
@@ -21,7 +22,6 @@ from refraction.parser.plans.nodes import KEYED, as_object, is_dressed
 from refraction.parser.plans.notation import Node, Notation
 from refraction.parser.show import show_arguments
 from refraction.parser.values.literals import read_values
-from refraction.providers.fields import field_at, with_field
 
 _DEPTH = 200
 
@@ -64,7 +64,7 @@ def _as_text(value: Json, like: str) -> str:
     if like.startswith("<"):
         return to_xml(value, like)
     if not _is_json(like):
-        return yaml.safe_dump(json.loads(as_json(value)), sort_keys=False, allow_unicode=True).rstrip("\n")
+        return yaml.safe_dump(json.loads(json_text(value)), sort_keys=False, allow_unicode=True).rstrip("\n")
     second = like.partition("\n")[2].partition("\n")[0]
     return json.dumps(value, ensure_ascii=False, indent=len(second) - len(second.lstrip()) or None)
 
@@ -198,7 +198,7 @@ def _with_arguments(node: Json, where: Node, arguments: dict[str, Json], old: St
     elif where.style == "value" and len(arguments) == 1:
         new = arguments[names[0]]
     elif where.style == "encoded":
-        new = as_json(arguments)
+        new = json_text(arguments)
     else:
         dressed = {key: value for key, value in given.items() if is_dressed(value)} if isinstance(given, dict) else {}
         new = {

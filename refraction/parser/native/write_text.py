@@ -4,16 +4,17 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from refraction.messages.dispatch import form_of
+from refraction.messages.fields import field_at
+from refraction.messages.provider import json_text
 from refraction.model.calls import Step
 from refraction.parser.faults import Fault
 from refraction.parser.native.outputs import Output
-from refraction.parser.native.write_objects import as_json, write_object
+from refraction.parser.native.write_objects import write_object
 from refraction.parser.origin import Place, Wording
 from refraction.parser.show import show_arguments, show_call, show_literal
-from refraction.parser.structured.objects import form_of
 from refraction.parser.text import markers
 from refraction.parser.values.literals import read_literal
-from refraction.providers.fields import field_at
 
 _GONE = "\0"
 _AROUND = rf"(?:{markers.OPEN}|```\w*+|\[)\s*+\0[\s\0,;]*+(?:{markers.CLOSE}|```|\])?"
@@ -50,9 +51,9 @@ def _written(text: str, output: Output) -> str:
     if wording.style == "step":
         return _as_step(call, wording)
     if wording.style == "object":
-        return as_json(_as_object(original, output))
+        return json_text(_as_object(original, output))
     if wording.style == "json":
-        arguments = as_json(call.arguments)
+        arguments = json_text(call.arguments)
     else:
         arguments = "".join(_parameter(wording.parameter, key, value) for key, value in call.arguments.items())
     return f"{wording.head}{call.name}{wording.middle}{arguments}{wording.tail.replace('{name}', call.name)}"
@@ -79,7 +80,7 @@ def _as_object(original: str, output: Output) -> object:
 
 
 def _parameter(template: str, key: str, value: object) -> str:
-    text = value if isinstance(value, str) else as_json(value)
+    text = value if isinstance(value, str) else json_text(value)
     if _MARKUP.search(text) and "]]>" not in text:
         text = f"<![CDATA[{text}]]>"
     return _PLACEHOLDER.sub(lambda match: key if match[1] == "key" else text, template)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from refraction.catalog.media import named_medium, split_file
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
+from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
 from refraction.model.names import MAX_NAME, stems
 from refraction.model.references import is_label
@@ -17,7 +18,6 @@ from refraction.parser.faults import Fault, ambiguous, duplicate_key, unreadable
 from refraction.parser.lookup import Lookup, is_parameter
 from refraction.parser.plans.notation import Entry, Node
 from refraction.parser.plans.squares import closing_of, read_square_arguments
-from refraction.parser.structured.objects import ARGUMENT_KEYS, NAME_KEYS
 from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 from refraction.parser.text.python_calls import CallReader

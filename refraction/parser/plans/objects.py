@@ -6,6 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from refraction.gate.signals import Signal
+from refraction.messages.dispatch import form_of, has_arguments, is_message
+from refraction.messages.fields import text_at
+from refraction.messages.parts import ARGUMENT_KEYS
+from refraction.messages.replies import PLAN_LISTS
 from refraction.model.lexicon import STEP_WORDS
 from refraction.model.values import Json, Path, get_at, strings
 from refraction.parser.drafts import Draft, Reading
@@ -14,19 +18,11 @@ from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, STRONG, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
-from refraction.parser.structured.messages import PLAN_LISTS, is_message
-from refraction.parser.structured.objects import (
-    ARGUMENT_KEYS,
-    form_of,
-    has_arguments,
-    is_definition,
-    is_ordinary,
-    says_only_a_call,
-)
+from refraction.parser.structured.objects import is_definition, is_ordinary, says_only_a_call
 from refraction.parser.structured.unknown_forms import Search
+from refraction.parser.text.python_calls import read_plain_line
 from refraction.parser.values.literals import ENVELOPE_DEPTH
 from refraction.parser.values.plain import Copier
-from refraction.providers.fields import text_at
 
 _MAX_DEPTH = 5
 _STEP_KEY = re.compile(r"(?:[#$]\w?|(?i:step|task|node)[ _]?)?[0-9]++")
@@ -219,12 +215,11 @@ def _without(value: Json, taken: set[Path], path: Path) -> Json:
 
 def _hold_for_others(parts: list[Json], drafts: list[Draft], reading: Reading) -> None:
     """A call in any other part of the plan would be lost."""
-    from refraction.parser.text.reply import lone_call  # late, since that module reads plans
-
     search, copier = Search(reading), Copier(reading.limits)
     others = [*islice((draft for part in parts for draft in search.calls(part)), reading.limits.steps)]
     written = (text for text in search.texts[: reading.limits.steps] if text.endswith(")"))
-    others += (draft for text in written if (draft := lone_call(text, reading)) and reading.lookup.known(draft.name))
+    calls = (draft for text in written for draft in read_plain_line(text, reading)[-1:])
+    others += (draft for draft in calls if draft.arguments and reading.lookup.known(draft.name))
     read = {draft.identity(copier) for draft in drafts if others}
     called = {reading.lookup.near(draft.name) for draft in drafts if others}
     for other in others:

@@ -3,6 +3,7 @@
 import re
 
 from refraction.gate.signals import Signal
+from refraction.parser.arguments import EMPTY_ARGUMENTS
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import ambiguous
 from refraction.parser.syntax import NAME
@@ -24,11 +25,16 @@ def _period(name: str) -> int:
 def settle_name(draft: Draft, reading: Reading) -> None:
     """Take the arguments out of a name, or block the call, since cutting them off would run it with none."""
     name = draft.name
+    if not draft.has_name_field or draft.fault or name in reading.lookup.catalog:
+        return
     if (once := name[: _period(name)]) in reading.lookup.catalog:
         draft.name = once
         draft.note(Signal.PLAIN_IN_CONTEXT, "the name was repeated, as each chunk of a stream may repeat it")
     elif _holds_arguments(name) and not reading.lookup.is_name(name) and not _has_tools_marks(name, reading):
         _read_arguments(draft, reading)
+    else:
+        return
+    draft.place = draft.place._replace(as_written=False)
 
 
 def _has_tools_marks(name: str, reading: Reading) -> bool:
@@ -50,5 +56,6 @@ def _read_arguments(draft: Draft, reading: Reading) -> None:
     if inner is None:
         draft.block(ambiguous("the name field holds arguments too: send the tool's name alone"), written)
         return
-    draft.name, draft.arguments, draft.notes = inner.name, inner.arguments, inner.notes
+    draft.name, draft.arguments = inner.name, inner.arguments
+    draft.notes = [*(note for note in draft.notes if note != EMPTY_ARGUMENTS), *inner.notes]
     draft.note(Signal.PLAIN_IN_CONTEXT, "the arguments were taken out of the name field")

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
+from refraction.messages.fields import fields_of
+from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import MAX_NAME
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note
 from refraction.parser.lookup import is_identifier_like, is_parameter
-from refraction.parser.structured.objects import ARGUMENT_KEYS, ENVELOPE_KEYS, NAME_KEYS, is_definition
+from refraction.parser.structured.objects import ENVELOPE_KEYS, is_definition
 from refraction.parser.values.literals import read_values
-from refraction.providers.fields import fields_of
 
 CAPTION = r"(?i:tool|func(?:tion)?|fn|action|invo(?:ke|king|cation)|call(?:ing)?|us(?:e|ing)|command|method|run)"
 """Says that the name after it is to be called."""

@@ -3,31 +3,34 @@
 import re
 
 from refraction.gate.signals import Signal
+from refraction.messages.dispatch import form_of, has_arguments
+from refraction.messages.events import Item, ToolCall
+from refraction.messages.fields import field_at
+from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
+from refraction.messages.replies import CALL_LISTS, CONTAINER_KEYS, read_reply
 from refraction.model.values import Json
 from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
-from refraction.parser.origin import Form, Wording
+from refraction.parser.origin import Wording
 from refraction.parser.plans.objects import are_text_steps, read_plan
-from refraction.parser.structured import objects
-from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
-from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
+from refraction.parser.structured.objects import holder_of, is_definition, read_object
+from refraction.parser.structured.reply import SortedReply, max_parts
 from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 from refraction.parser.text import markers, markup
 from refraction.parser.text.headers import closed_early
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.values.literals import Reader
-from refraction.providers.fields import field_at, text_at
 
 OBJECT = Wording("object")
 
 _HOLDER_KEYS = ("tool_call", "toolCall", "tool_use", "tool", "call", "action", "command")
 _CALL_TAG = re.compile(rf"(?!<function\.)(?:{markers.OPEN}|{markup.FUNCTION})(?<!<tool>)")
 _NAME = re.compile(NAME)
-_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(objects.NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
+_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
 _ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
-_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(objects.ARGUMENT_KEYS)})["']?\s*+:""")
+_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
 
 
 def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
@@ -99,34 +102,33 @@ def _calls_in(value: dict[str, Json], reading: Reading, tagged: bool) -> list[Dr
     held = [value[key] for key in _HOLDER_KEYS if form_of(value.get(key))]
     if len(held) == 1 and form_of(value) is None and value.keys().isdisjoint(CALL_LISTS):
         value = held[0]
-    finder = Finder(reading)
-    sites = [site for site in finder.find(value) if not site.host]
-    if not any(site.form and _is_call(site.node, site.form, reading, tagged) for site in sites):
+    reply = SortedReply(read_reply(value, max_parts(reading.limits)), reading)
+    if not any(type(entry) is ToolCall and _is_call(entry, reading, tagged) for entry in reply.entries):
         return []
-    finder.report(has_calls=True)
-    return [draft for site in sites for draft in _read_site(site, reading)]
+    reply.report(has_calls=True)
+    return [draft for entry in reply.entries for draft in _read_entry(entry, reading)]
 
 
-def _read_site(site: Site, reading: Reading) -> list[Draft]:
-    if site.form:
-        return read_object(site.node, site.form, (), reading)
+def _read_entry(entry: ToolCall | Item, reading: Reading) -> list[Draft]:
+    if isinstance(entry, ToolCall):
+        return read_object(entry, reading)
     return [Draft().block(unreadable("an item among the calls names no tool"))]
 
 
 def _is_keyed_by_name(name: str, arguments: Json, reading: Reading) -> bool:
     """`{"get_time": {"zone": "UTC"}}`"""
     tool = reading.lookup.catalog.get(name)
-    if not tool or not isinstance(arguments, dict) or name in objects.NAME_KEYS:
+    if not tool or not isinstance(arguments, dict) or name in NAME_KEYS:
         return False
     return not arguments or any(key in tool.input.properties and not describes(arguments[key]) for key in arguments)
 
 
-def _is_call(node: Json, form: Form, reading: Reading, tagged: bool) -> bool:
-    name = text_at(node, *map(str, form.name))
+def _is_call(call: ToolCall, reading: Reading, tagged: bool) -> bool:
+    node, form, name = call.node, call.form, call.name if isinstance(call.name, str) else ""
     if tagged or is_definition(holder_of(node, form)):
         return tagged
     if has_arguments(node, form):
-        key, is_object = form.arguments[-1], isinstance(field_at(node, form.arguments), dict)
+        key, is_object = form.arguments[-1], isinstance(call.arguments, dict)
         # Only a call has one of these shapes, however odd its name.
         if form.provider != "plain" or (key == "arguments" and is_object):
             return True

@@ -8,6 +8,7 @@ from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, ambiguous, excerpt, unreadable
+from refraction.parser.origin import Place
 from refraction.parser.plans.marks import ACCESS, UNQUOTED
 from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
@@ -197,3 +198,20 @@ class CallReader(Reader):
             super().other()
             self.block(unreadable("a nested call is part of an expression, and nothing is evaluated"))
         return reference
+
+
+def read_plain_line(line: str, reading: Reading) -> list[Draft]:
+    """The call that a line is, after any that are nested in it. There are none if the line holds anything else."""
+    if not (head := HEAD.match(line)) or head["name"] == "print":
+        return []
+    reader = CallReader(line, 0, reading)
+    draft = reader.read_head(head)
+    try:
+        reader.read_call(draft)
+    except Fault:
+        return []
+    if line[reader.position :].strip():
+        return []
+    for draft in reader.drafts:
+        draft.place = Place(span=(0, reader.position), as_written=not draft.notes)
+    return reader.drafts

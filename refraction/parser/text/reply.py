@@ -19,7 +19,7 @@ from refraction.parser.text.json_calls import OBJECT
 from refraction.parser.text.layout import Layout, Run
 from refraction.parser.text.noise import NOISE, restore_places
 from refraction.parser.text.pieces import Piece, blanked, is_glue
-from refraction.parser.text.python_calls import HEAD, CallReader
+from refraction.parser.text.python_calls import HEAD, read_plain_line
 from refraction.parser.text.scanner import Scanner
 from refraction.parser.traces.search import Traces
 from refraction.parser.values.literals import read_values, unescaped_json
@@ -53,29 +53,13 @@ def read_content(text: str, reading: Reading) -> list[Draft]:
 
 def read_line(line: str, reading: Reading) -> list[Draft]:
     """An item of a list of lines, which is a call unless it is blank or a comment."""
-    if drafts := _read_plain_line(line, reading):
+    if drafts := read_plain_line(line, reading):
         return drafts
     layout = Layout(line, Scanner(line, reading, forced=True).scan())
     drafts = _drafts(layout, reading, beside_native_calls=False)
     if not drafts and layout.has_prose:
         return [Draft(place=Place(span=(0, len(line)))).block(unreadable("the line is not a call"), line)]
     return drafts
-
-
-def _read_plain_line(line: str, reading: Reading) -> list[Draft]:
-    if not (head := HEAD.match(line)) or head["name"] == "print":
-        return []
-    reader = CallReader(line, 0, reading)
-    draft = reader.read_head(head)
-    try:
-        reader.read_call(draft)
-    except Fault:
-        return []
-    if line[reader.position :].strip():
-        return []
-    for draft in reader.drafts:
-        draft.place = Place(span=(0, reader.position), as_written=not draft.notes)
-    return reader.drafts
 
 
 def _read_encoded(text: str, reading: Reading) -> list[Draft]:

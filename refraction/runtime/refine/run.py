@@ -12,9 +12,9 @@ from typing import Any
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
 from refraction.checker.own_checks import as_kept
-from refraction.conversation.events import Prompt
 from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
+from refraction.messages.events import Prompt
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse

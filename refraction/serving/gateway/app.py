@@ -7,9 +7,11 @@ from contextlib import AsyncExitStack
 
 import httpx2
 
+from refraction.messages.api import Api
+from refraction.messages.providers import PROVIDERS
+from refraction.messages.providers.anthropic import ANTHROPIC
+from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import DEFAULT_POLICY
-from refraction.providers.wire import CHAT, MESSAGES, api_at
-from refraction.providers.wire.api import Api
 from refraction.runtime import AuditLog, Guard
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
@@ -28,6 +30,7 @@ from refraction.serving.gateway.watching import Watch
 from refraction.serving.headers import JSON, Headers
 from refraction.serving.upstream import Upstream
 
+_APIS = [provider for provider in PROVIDERS.values() if isinstance(provider, Api)]
 _THREADS = 64
 """So many costly requests can be at work before a cheap one waits for them."""
 _TOO_LARGE = (
@@ -63,7 +66,7 @@ class Gateway:
             text = b'{"status":"ok"}' if is_well else b'{"status":"the upstream does not answer"}'
             await client.answer(200 if is_well else 503, text, JSON)
             return
-        api = api_at(path) if scope["method"] == "POST" else None
+        api = _api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], self._upstream.url, [], api)
         try:
             route.headers = self._admission.headers(scope["headers"])
@@ -80,8 +83,8 @@ class Gateway:
             route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
         except Exception as error:
             is_anthropics = header_rules.get(scope["headers"], b"anthropic-version")
-            await _refuse(route, api or (MESSAGES if is_anthropics else CHAT), error)
-        self._metrics.requests.labels(api.provider.name if api else "other", route.status).inc()
+            await _refuse(route, api or (ANTHROPIC if is_anthropics else CHAT), error)
+        self._metrics.requests.labels(api.name if api else "other", route.status).inc()
 
     async def _live(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -125,6 +128,12 @@ class Gateway:
             await exchange.run(response, opened)
         finally:
             self._metrics.added.observe(intake.seconds + exchange.seconds)
+
+
+def _api_at(path: str) -> Api | None:
+    """Lenient, since a path that the upstream would take must not get past the gateway."""
+    route = "".join(f"/{segment}" for segment in path.lower().split("/") if segment)
+    return next((api for api in _APIS if route.endswith(api.route)), None)
 
 
 async def _refuse(route: Route, api: Api, error: Exception) -> None:

@@ -1,6 +1,5 @@
 """A guard's decision about a choice that must change, put in the terms of its API."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,15 +8,17 @@ from refraction.catalog import Catalog
 from refraction.checker import Flow
 from refraction.checker.business_rules import HOLDING
 from refraction.conversation.failures import NOT_RUN, as_refusal
+from refraction.messages.api import Wishes
+from refraction.messages.fields import without
+from refraction.messages.ids import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
-from refraction.providers.mistral import short_id
-from refraction.providers.wire.api import Api, Wishes, without
 from refraction.runtime import Decision
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.rows import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
@@ -35,19 +36,19 @@ class _Written(NamedTuple):
 class Delivery:
     """`turn` tells this reply from the conversation's others."""
 
-    def __init__(self, api: Api, wishes: Wishes, catalog: Catalog, choice: Json, decision: Decision, turn: str) -> None:
-        self._api, self._wishes, self._catalog = api, wishes, catalog
+    def __init__(self, wishes: Wishes, catalog: Catalog, choice: Choice, decision: Decision, turn: str) -> None:
+        self._api, self._wishes, self._catalog = choice.api, wishes, catalog
         self._choice, self._decision, self._turn = choice, decision, turn
         self._request = request_of(decision.result)
         self._parsed = self._request.parsed if self._request else None
-        self._own = api.calls(choice)
-        written = [*self._paired(api.calls(decision.to_native()))]
+        self._own = choice.calls
+        written = [*self._paired(self._api.calls(decision.to_native()))]
         made = len(decision.result.parsed)
         self._made = [one for one in written if one.call is None or one.call.step < made]
         self._inserted = [one.native for one in written if one.call and one.call.step >= made and one.call.runnable]
 
     def verdict(self) -> Verdict:
-        api, decision, waiting = self._api, self._decision, self._waiting()
+        decision, waiting = self._decision, self._waiting()
         if self._has_foreign_call():
             raise RefusalError(502, "The upstream's reply holds a faulty call in a form that its API does not have.")
         sound = [native for native, call in self._made if not call or (call.runnable and call.step not in waiting)]
@@ -60,8 +61,8 @@ class Delivery:
             calls = calls[:1]
         if not calls or not (waiting or decision.runnable) or (self._wishes.is_stored and not decision.runnable):
             return self._blocked(sound[:1] if self._wishes.one_call and not self._own else sound)
-        texts = prose.without_lifted(self._choice, self._parsed, self._catalog) if self._parsed else {}
-        rebuilt = api.rebuilt(self._choice, calls, texts)
+        texts = prose.without_lifted(self._choice.body, self._parsed, self._catalog) if self._parsed else {}
+        rebuilt = self._choice.rebuilt(calls, texts)
         return Verdict("lookup" if waiting or first else "repaired", rebuilt, texts, decision=decision)
 
     def _has_foreign_call(self) -> bool:
@@ -76,7 +77,7 @@ class Delivery:
         named = {one[key] for one in written if isinstance(one.get(key), str)}
         unnamed = iter([call for call in calls if call.id not in named])
         for one in written:
-            if not self._api.is_judged(one):
+            if not is_judged(one):
                 yield _Written(one, None)
                 continue
             call = (by_id.get(one[key]) if isinstance(one.get(key), str) else None) or next(unnamed, None)
@@ -102,7 +103,7 @@ class Delivery:
 
     def _lookups(self, waiting: set[int]) -> Iterator[Json]:
         """A request's tools cannot declare their effects, so the policy's word that one is a look-up stands."""
-        request, provider = self._request, self._api.provider
+        request, provider = self._request, self._api
         wanted = {
             canonical(lookup): (issue.step, lookup)
             for issue in self._decision.result.issues
@@ -115,8 +116,7 @@ class Delivery:
                 continue
             checked = run(request.reading(lookup))
             if checked.runnable and len(checked.calls) == 1:
-                arguments: Json = checked.calls[0].arguments
-                arguments = arguments if provider.takes_object else json.dumps(arguments, ensure_ascii=False)
+                arguments = provider.written(checked.calls[0].arguments)
                 # The held call's other fields stay, since one may be the signature of the model's reasoning.
                 held: Json = next((native for native, call in self._made if call and call.step == step), {})
                 new = without(held, "id", "namespace") | provider.new_call(
@@ -125,21 +125,21 @@ class Delivery:
                 yield new | ({"namespace": tool.namespace} if tool.namespace else {})
 
     def _blocked(self, sound: Sequence[Json]) -> Verdict:
-        api, choice, decision = self._api, self._choice, self._decision
-        texts, notice = prose.up_to_calls(api.texts(choice), choice, self._parsed, self._catalog), self._notice()
-        verdict = Verdict("blocked", api.rebuilt(choice, sound, texts, notice), texts, notice, decision=decision)
-        if decision.fault or api.ending(choice) == "refused":
+        choice, decision = self._choice, self._decision
+        texts, notice = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog), self._notice()
+        verdict = Verdict("blocked", choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
+        if decision.fault or choice.ending == "refused":
             return verdict
         blocked = [one for one in self._made if one.call and not one.call.runnable]
-        for_history = self._complaint(blocked, dict.fromkeys(api.texts(choice), "")) if blocked else None
+        for_history = self._complaint(blocked, dict.fromkeys(choice.texts, "")) if blocked else None
         if self._own and blocked:
             return verdict._replace(for_model=self._complaint(self._made, {}), for_history=for_history)
         remark = f"{as_refusal(decision.feedback() or decision.result.feedback())}\n{_AS_CALLS}"
-        return verdict._replace(for_model=Complaint(api.rebuilt(choice, [], {}), [], remark), for_history=for_history)
+        return verdict._replace(for_model=Complaint(choice.rebuilt([], {}), [], remark), for_history=for_history)
 
     def _complaint(self, written: Sequence[_Written], texts: Mapping[str, str]) -> Complaint:
         errors = [self._decision.feedback(call) if call and not call.runnable else _WAITED for _, call in written]
-        return Complaint(self._api.rebuilt(self._choice, [one.native for one in written], texts), errors)
+        return Complaint(self._choice.rebuilt([one.native for one in written], texts), errors)
 
     def _notice(self) -> str:
         """For the user, and for the model's next turn. Unlike the feedback, it offers no call to copy."""

@@ -10,17 +10,19 @@ from typing import NamedTuple
 
 import httpx2
 
+from refraction.messages.fields import as_object
+from refraction.messages.streams.stream import Final
 from refraction.model.values import Json
-from refraction.providers.wire.api import as_object, summed
-from refraction.providers.wire.stream import Final
 from refraction.runtime.refine import Refine
 from refraction.serving.asgi import TooLargeError, read_all
 from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
+from refraction.serving.gateway.choice import Choice
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import FailedError, Reader, framed
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
 from refraction.serving.gateway.settings import MAX_BODY_BYTES
+from refraction.serving.gateway.usage import summed
 from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import is_stream
@@ -180,8 +182,8 @@ class Exchange:
         self._route.status = worst(statuses)
         return attempts
 
-    async def _decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
-        started = time.perf_counter()
+    async def _decide(self, body: Json, history: Json, *, was_told: bool = False) -> Verdict:
+        started, choice = time.perf_counter(), Choice(self._api, body)
         decide = partial(self._judge.decide, choice, history, was_told=was_told)
         verdict = decide() if self._judge.is_quick(choice) else await asyncio.to_thread(decide)
         self.seconds += time.perf_counter() - started

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from refraction.errors import CatalogError, FileError
+from refraction.messages.api import Api
 from refraction.model.values import Json
-from refraction.providers.wire.api import Api
 from refraction.runtime import Guard
 from refraction.runtime.modes import only_observes
 from refraction.serving import headers as header_rules
@@ -19,7 +19,7 @@ from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.route import OWN_PREFIX, Route
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
-from refraction.serving.gateway.tools import ToolCache, key_of, load_tools
+from refraction.serving.gateway.tools import ToolCache, key_of, load_tools, specs_of
 from refraction.serving.headers import Headers
 
 _log = logging.getLogger("refraction.gateway")
@@ -76,7 +76,7 @@ class Intake:
             body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
-        if not (specs := api.tools(request)):
+        if not (specs := specs_of(request)):
             return
         wishes = api.wishes(request)
         if wishes.is_deferred:

@@ -8,15 +8,17 @@ from functools import partial
 from refraction.api.functions import refract
 from refraction.conversation.failures import NOT_RUN
 from refraction.errors import HistoryError
+from refraction.messages.api import Api, Wishes
 from refraction.model.calls import Step
 from refraction.model.values import Json
 from refraction.parser import parse
-from refraction.providers.wire.api import Api, Wishes, tokens_written
 from refraction.runtime import Decision, Guard
 from refraction.runtime.modes import mode_of
 from refraction.serving.gateway import prose
+from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.delivery import Delivery
 from refraction.serving.gateway.tools import Tools
+from refraction.serving.gateway.usage import tokens_written
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _NO_CALL = "The reply holds no tool call, and one is required."
@@ -50,70 +52,68 @@ class Judge:
     barred: frozenset[str] = frozenset()
     """The tools whose calls in free text must not run."""
 
-    def is_quick(self, choice: Json) -> bool:
+    def is_quick(self, choice: Choice) -> bool:
         """Whether all is so small that handing it to a thread would be much of the cost."""
         if self.size > _QUICK_REQUEST or len(self.tools.catalog) > _QUICK_TOOLS or self.guard.audit:
             return False
-        calls = self.api.calls(choice)
-        return 0 < len(calls) <= _QUICK_CALLS and len(repr((calls, self.api.texts(choice)))) <= _QUICK_REPLY
+        return 0 < len(choice.calls) <= _QUICK_CALLS and len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
-    def decide(self, choice: Json, history: Json, *, was_told: bool = False) -> Verdict:
-        api = self.api
-        if barred := frozenset(name for name in api.free_text_names(choice) if self._bars(name, choice)):
+    def decide(self, choice: Choice, history: Json, *, was_told: bool = False) -> Verdict:
+        api, body = self.api, choice.body
+        if barred := frozenset(name for name in choice.free_text_tools if self._bars(name, choice)):
             # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
-            return replace(self, barred=barred).decide(api.as_functions(choice, barred), history, was_told=was_told)
-        read = api.for_parser(choice, self.tools.catalog)
-        if not (calls := api.calls(choice)) and self._is_answer(read, was_told=was_told):
+            as_functions = Choice(api, api.as_functions(body, barred))
+            return replace(self, barred=barred).decide(as_functions, history, was_told=was_told)
+        if not choice.calls and self._is_answer(choice, was_told=was_told):
             if not (fault := self._lack(choice)):
-                return Verdict("valid", choice)
+                return Verdict("valid", body)
             names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
             offer = (
                 f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
             )
-            notice, complaint = f"Refraction: {fault}", Complaint(choice, [], f"{NOT_RUN} {fault}{offer}")
-            return Verdict("blocked", api.rebuilt(choice, [], {}, notice), {}, notice, complaint)
-        decision = self._check(api.essence(read) if calls else read, history)
+            notice, complaint = f"Refraction: {fault}", Complaint(body, [], f"{NOT_RUN} {fault}{offer}")
+            return Verdict("blocked", choice.rebuilt([], {}, notice), {}, notice, complaint)
+        decision = self._check(choice.essence, history)
         if decision.mode == "probe":
-            return Verdict("valid" if decision.result.status == "valid" else "observed", choice, decision=decision)
-        ids = [call.get(api.id_key) for call in calls if api.is_judged(call)]
+            return Verdict("valid" if decision.result.status == "valid" else "observed", body, decision=decision)
+        ids = [call.get(api.id_key) for call in choice.calls if is_judged(call)]
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
-            return Verdict("valid", choice, decision=decision)
-        turn = f"{choice.get('id')} {len(history.get(api.history_key) or ())}"
-        return Delivery(api, self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+            return Verdict("valid", body, decision=decision)
+        turn = f"{body.get('id')} {len(history.get(api.history_key) or ())}"
+        return Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
 
     def has_calls(self, reply: Json) -> bool:
         """In the form of any provider."""
         return bool(parse(reply, self.tools.catalog, self.guard.policy.limits).steps)
 
-    def _bars(self, name: str, choice: Json) -> bool:
+    def _bars(self, name: str, choice: Choice) -> bool:
         """A call in free text passes unread, unless it may be only half, or the policy has a word to say on it."""
         policy = self.guard.policy
         if name not in self.tools.catalog or mode_of(name, self.guard.mode, policy) == "probe":
             return False
         is_covered = self._has_rule(name) or any(name == second for _, second in policy.ordering)
-        return is_covered or policy.for_tool(name).withheld or self.api.ending(choice) != "finished"
+        return is_covered or policy.for_tool(name).withheld or choice.ending != "finished"
 
     def _has_rule(self, name: str) -> bool:
         return any(name in rule.tools for rule in self.guard.policy.rules)
 
-    def _lack(self, choice: Json) -> str | None:
+    def _lack(self, choice: Choice) -> str | None:
         """What is wrong with a reply that has no call to judge."""
-        api = self.api
-        if self.guard.mode == "probe" or api.has_any_call(choice) or api.ending(choice) != "finished":
+        if self.guard.mode == "probe" or choice.has_any_call or choice.ending != "finished":
             return None
         # Ollama drops a call that it cannot read, or whose tool it does not know.
-        if self.wishes.reads_text and api.is_blank(choice) and tokens_written(choice.get("usage")) >= _SHORTEST_CALL:
+        if self.wishes.reads_text and choice.is_blank and tokens_written(choice.body.get("usage")) >= _SHORTEST_CALL:
             return _DROPPED
         return _NO_CALL if self.wishes.needs_call else None
 
-    def _is_answer(self, choice: Json, *, was_told: bool) -> bool:
-        ended_in_thought = self.api.ending(choice) != "finished" and not any(self.api.texts(choice))
+    def _is_answer(self, choice: Choice, *, was_told: bool) -> bool:
+        ended_in_thought = choice.ending != "finished" and not any(choice.texts)
         if ended_in_thought or not self.wishes.reads_text:
             return True
-        parsed = parse(choice, self.tools.catalog, self.guard.policy.limits)
+        parsed = parse(choice.essence, self.tools.catalog, self.guard.policy.limits)
         if not parsed.steps:  # to be cut off, or very long, is no fault in an answer
             return all(issue.code != "unreadable" for issue in parsed.issues)
-        return not self.wishes.needs_call and prose.only_shows_calls(choice, parsed, was_told=was_told)
+        return not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed, was_told=was_told)
 
     def _check(self, choice: Json, history: Json) -> Decision:
         given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}

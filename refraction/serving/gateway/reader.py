@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from refraction.catalog import Catalog
+from refraction.messages.api import Api
+from refraction.messages.streams.stream import QUIET, Role
 from refraction.model.values import Json
-from refraction.providers.wire.api import Api
-from refraction.providers.wire.stream import QUIET, Role
 from refraction.serving import sse
 from refraction.serving.asgi import TooLargeError
 from refraction.serving.gateway.bodies import RefusalError, dump, read_object

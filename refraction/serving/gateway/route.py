@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import httpx2
 
-from refraction.providers.wire.api import Api
+from refraction.messages.api import Api
 from refraction.serving import headers as header_rules
 from refraction.serving import sse
 from refraction.serving.asgi import Client, TooLargeError, read_all

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from refraction.catalog import Catalog
 from refraction.errors import CatalogError
+from refraction.messages.conversations import listed_tools, open_request, read_conversation
+from refraction.messages.events import ToolChange
+from refraction.messages.fields import as_object, objects
 from refraction.model.values import Json
-from refraction.providers.wire.api import as_object, objects
 from refraction.runtime.rows import safe_name
 from refraction.serving.gateway.settings import MIB
 
@@ -31,6 +33,13 @@ class Tools(NamedTuple):
 class Key(NamedTuple):
     digest: bytes
     size: int
+
+
+def specs_of(request: Json) -> list[Json]:
+    """The tools that a request lists, and those that its conversation adds."""
+    listed, _ = open_request(request)
+    changes = (turn for turn in read_conversation(objects(listed)) if type(turn) is ToolChange)
+    return objects(listed_tools(request)) + objects([spec for change in changes for spec in change.defined])
 
 
 def key_of(specs: list[Json]) -> Key:

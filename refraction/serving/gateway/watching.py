@@ -10,6 +10,7 @@ from refraction.model.calls import worst
 from refraction.model.values import Json
 from refraction.runtime.reporting import name_fault
 from refraction.serving.gateway.bodies import read_object
+from refraction.serving.gateway.choice import Choice
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import Reader
@@ -52,7 +53,7 @@ class Watch:
                 reader.feed(body)
                 reader.finish()
             reply = reader.reply() if is_stream else read_object(body) or {}
-            verdicts = [judge.decide(choice, self._request) for choice in judge.api.choices(reply)]
+            verdicts = [judge.decide(Choice(judge.api, choice), self._request) for choice in judge.api.choices(reply)]
         except Exception as fault:  # whatever it is, the client must not feel it
             _log.info("a reply was not judged: %s", name_fault(fault))
             return None

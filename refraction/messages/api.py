@@ -1,0 +1,96 @@
+"""What a provider's module adds so that the gateway serves its HTTP API."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from refraction.messages.provider import Provider
+from refraction.messages.streams.stream import Stream
+from refraction.model.values import Json
+
+
+class Wishes(NamedTuple):
+    """What a request says of the calls that it wants."""
+
+    reads_text: bool = True
+    """False if calls are switched off, or the text is to be JSON. It then holds no call, whatever it looks like."""
+    needs_call: bool = False
+    only: frozenset[str] | None = None
+    one_call: bool = False
+    is_stored: bool = False
+    """The upstream keeps the conversation, and will take results only for the calls that it made itself."""
+    is_deferred: bool = False
+    """The reply is fetched by a later request."""
+
+
+class Api(Provider, ABC):
+    """A choice is a whole reply that offers no alternatives. The gateway learns what it says from the one reader."""
+
+    route: str
+    id_key = "id"
+    deferring_key = b""
+    """A request without this is never deferred."""
+    names_events = True
+    """Whether an event's type is also its SSE name."""
+
+    @abstractmethod
+    def wishes(self, request: Json) -> Wishes: ...
+
+    @abstractmethod
+    def choices(self, reply: Json) -> list[Json]:
+        """None if the reply is not of this API."""
+
+    def joined(self, request: Json, reply: Json, choices: Sequence[Json]) -> Json:
+        """The reply with these in place of its choices."""
+        return choices[0]
+
+    @abstractmethod
+    def calls(self, choice: Json) -> list[Json]:
+        """The entries that `rebuilt` replaces."""
+
+    def essence(self, choice: Json) -> Json:
+        """The choice without what is only costly to check. `calls` takes it too, and its texts keep their paths."""
+        return choice
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        """The choice with its free-text calls to these tools as calls to functions, without arguments."""
+        return choice
+
+    @abstractmethod
+    def rebuilt(
+        self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
+    ) -> Json:
+        """The choice with these calls in place of its own, these texts for the old ones, and a notice added."""
+
+    @abstractmethod
+    def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
+        """The request that goes on after a choice, with an error for each of its calls, and a word from the user."""
+
+    @abstractmethod
+    def error(self, status: int, message: str) -> Json: ...
+
+    @abstractmethod
+    def stream(self) -> Stream:
+        """A reader of one streamed reply."""
+
+
+def openai_error(status: int, message: str) -> Json:
+    kind = "server_error" if status >= 500 else "invalid_request_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": "refraction_gateway"}}
+
+
+def set_apart(notice: str, texts: Iterable[str]) -> str:
+    """Clients join a reply's texts with nothing between them."""
+    return f"\n\n{notice}" if any(texts) else notice
+
+
+def placed(parts: Sequence[Json], slots: Sequence[bool], calls: Sequence[Json], notice: Json) -> list[Json]:
+    """The parts with the calls in the slots, in order, and the notice before them. A part that is None is gone."""
+    waiting, done = [*calls][::-1], []
+    for part, is_slot in zip(parts, slots, strict=True):
+        if is_slot:
+            done += [notice, waiting.pop() if waiting else None]
+            notice = None
+        else:
+            done.append(part)
+    return [part for part in (*done, notice, *waiting[::-1]) if part is not None]

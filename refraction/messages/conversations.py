@@ -1,0 +1,191 @@
+"""Reading what came before a reply: a list of messages, or the request that holds one."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from refraction.errors import HistoryError
+from refraction.messages import dispatch
+from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, as_part, read_part, speaker_of
+from refraction.messages.events import Event, Gap, Item, Prompt, Text, ToolChange
+from refraction.messages.fields import Fields, fields_of, items_of, text_at
+from refraction.messages.parts import kind_of
+from refraction.messages.provider import Holds
+from refraction.messages.providers import PROVIDERS, USUAL
+from refraction.messages.replies import CALL_LISTS, CHOICE_LISTS, read_reply
+from refraction.messages.results import ToolResult
+from refraction.model.lazy import cached_property
+from refraction.model.values import Json, show_value
+
+HISTORY_KEYS = {one.history_key: one for one in (USUAL, *PROVIDERS.values()) if one.history_key}
+"""The keys under which a request may hold its conversation."""
+_ATTACHMENTS = dispatch.keys_holding(Holds.ATTACHMENTS)
+_BESIDE_CONTENT = frozenset({"instructions", *_ATTACHMENTS})
+"""The keys under which a prompt tells the model more than its content."""
+_OF_A_RESPONSE = (*CHOICE_LISTS, "message", "output", "parts")
+_OF_A_REPLY = frozenset({"role", "content", *CHOICE_LISTS, *CALL_LISTS})
+_OPENERS, _TOOL_LISTERS = dispatch.overriding("opening"), dispatch.overriding("listed_tools")
+
+
+class Reply:
+    """The model's messages or items that follow each other with no prompt or result between them.
+
+    They are read when they are first asked about, since most replies of a history never are.
+    """
+
+    def __init__(self, parts: list[Any]) -> None:
+        self.parts = parts
+
+    @cached_property
+    def events(self) -> list[Event]:
+        return read_reply(self.parts, sys.maxsize)
+
+    @property
+    def text(self) -> str:
+        """What it says, without its reasoning."""
+        said = (one.text if isinstance(one, Text) else one.node for one in self.events if isinstance(one, Text | Item))
+        return "\n".join(text for text in said if text and isinstance(text, str))
+
+
+Turn: TypeAlias = Prompt | Reply | ToolResult | ToolChange | Gap
+
+
+def read_conversation(messages: Iterable[Any], *, strict: bool = False) -> list[Turn]:
+    """The events of a list of messages. What is no message is the model's own, or with `strict` a `HistoryError`.
+
+    Every check runs this over the whole history, so each branch first takes the usual plain dicts by their exact types.
+    """
+    found: list[Turn] = []
+    for number, message in enumerate(messages):
+        fields, speaker = message, message.get("role") if type(message) is dict else None
+        if type(speaker) is not str or speaker not in ROLES:
+            message = dispatch.unstored(message)
+            fields = fields_of(message)
+            speaker = "" if fields.get("type") == "function_call" else speaker_of(fields)
+        role, content = ROLES.get(speaker), fields.get("content")
+        if role == "tool":
+            if type(content) is str or "output" in fields:
+                found.append(ToolResult(fields))
+            else:
+                found += _results_in(fields)
+        elif role == "user" or role == "system":
+            if type(content) is str and (len(fields) == 2 or (content and _BESIDE_CONTENT.isdisjoint(fields))):
+                found.append(Prompt(role, content))
+            elif type(content) is list and all(type(one) is dict and "tool_use_id" in one for one in content):
+                found += map(ToolResult, content)
+            elif strict and isinstance(content, int | float):
+                raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
+            else:
+                found += _context(fields) if kind_of(fields) in CONTEXT_TYPES else _told(role, fields)
+        elif role is None and kind_of(fields) in CONTEXT_TYPES:
+            found += _context(fields)
+        else:
+            is_unusual = (role is None and "call_id" not in fields) or type(fields.get("tool_calls") or []) is not list
+            if strict and is_unusual:
+                _check_reply(message, fields, number)
+            if type(content) is list:
+                for block in content:
+                    if kind_of(block if type(block) is dict else fields_of(block)) in CONTEXT_TYPES:
+                        found += _context(block)
+            if found and type(found[-1]) is Reply:
+                found[-1].parts.append(message)
+            else:
+                found.append(Reply([message]))
+    return found
+
+
+def open_request(request: Fields, key: str | None = None) -> tuple[Any, list[Turn]]:
+    """A request's messages, or None if it has none, and the events of what it tells the model beside them.
+
+    `key` says where the messages are, if that is known.
+    """
+    opening = _turns(event for provider in _OPENERS for event in provider.opening(request))
+    key = key or next((key for key in HISTORY_KEYS if request.get(key) is not None), "")
+    listed = request.get(key)
+    if isinstance(listed, str):
+        return [{"role": "user", "content": listed}], opening
+    return HISTORY_KEYS.get(key, USUAL).turns(listed), opening
+
+
+def listed_tools(request: Fields) -> Any:
+    """The specifications of the tools that a request lists, or None."""
+    return next(filter(None, (provider.listed_tools(request) for provider in _TOOL_LISTERS)), None)
+
+
+def is_request(data: Any) -> bool:
+    return isinstance(data, dict) and "type" not in data and any(key in data for key in HISTORY_KEYS)
+
+
+def is_conversation(items: Json) -> bool:
+    messages = (item for item in items if isinstance(item, dict)) if isinstance(items, list) else ()
+    return any("role" in one or "parts" in one or speaker_of(dispatch.unstored(one)) for one in messages)
+
+
+def is_reply(data: Json) -> bool:
+    """Whether this is a provider's message, response or call."""
+    if not isinstance(data, Mapping):
+        return False
+    if not _OF_A_REPLY.isdisjoint(data) or dispatch.provider_of(data, speaker_of(data)):
+        return True
+    return (form := dispatch.form_of(data)) is not None and form.provider != "plain"
+
+
+def _turns(events: Iterable[Event] | None) -> list[Turn]:
+    return [event for event in events or () if isinstance(event, Prompt | ToolResult | ToolChange | Gap)]
+
+
+def _context(node: Any) -> list[Turn]:
+    return _turns(read_part(as_part(node)))
+
+
+def _check_reply(message: Any, fields: Fields, number: int) -> None:
+    """An item of a type that is not known may be a newer one."""
+    if not isinstance(fields.get("tool_calls") or [], list | tuple):
+        fault = "has `tool_calls` that are not a list"
+    elif (role := fields.get("role")) is not None and dispatch.role_of(fields) is None:
+        fault = f"has the role {show_value(role)}, which no provider has"
+    elif not fields:
+        fault = f"is {show_value(message)}, not a message with a role"
+    elif role is None and not (text_at(fields, "type") or _is_response(fields)):
+        fault = "has neither a role nor a type"
+    else:
+        return
+    raise HistoryError(f"messages[{number}] {fault}")
+
+
+def _is_response(fields: Fields) -> bool:
+    return any(key in fields for key in _OF_A_RESPONSE) or dispatch.provider_of(fields, "") is not None
+
+
+def _blocks(message: Fields) -> Iterable[Any]:
+    content = message.get("content") or message.get("parts")
+    return items_of(content) or ([content] if content else [])
+
+
+def _results_in(message: Fields) -> list[ToolResult]:
+    """A tool's message holds results as blocks, or else is one itself."""
+    events = (event for block in _blocks(message) for event in read_part(as_part(block)) or ())
+    return [event for event in events if type(event) is ToolResult] or [ToolResult(message)]
+
+
+def _told(role: str, message: Fields) -> Iterator[Turn]:
+    """The events of a message of the user or the system. Results come first, so that they follow their calls."""
+    others: list[Turn] = [Gap()] if any(map(message.get, _ATTACHMENTS)) else []
+    if isinstance(instructions := message.get("instructions"), str):
+        others.append(Prompt("system", instructions))
+    texts = []
+    for block in _blocks(message):
+        part = as_part(block)
+        kind = part.kind or text_at(part.fields, "kind")
+        if isinstance(text := block if isinstance(block, str) else part.fields.get("text"), str):
+            texts.append(text)
+        elif ROLES.get(kind) in ("user", "system"):  # Pydantic AI's parts have roles of their own
+            others += _told(ROLES[kind], part.fields)
+        elif (events := read_part(part._replace(kind=kind))) is None or len(turns := _turns(events)) < len(events):
+            others.append(Gap())
+        else:
+            yield from (turn for turn in turns if type(turn) is ToolResult)
+            others += (turn for turn in turns if type(turn) is not ToolResult)
+    yield from others
+    if text := "\n".join(filter(None, texts)):
+        yield Prompt(role, text)

@@ -1,0 +1,188 @@
+"""OpenAI's Chat Completions, as it and the servers that copy it speak it."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+from refraction.messages import parts
+from refraction.messages.api import Api, Wishes, openai_error
+from refraction.messages.events import Ending, Event, OpaqueCall, Stop
+from refraction.messages.fields import Fields, as_object, field_at, objects, text_at, with_field, without
+from refraction.messages.parts import Part, PartReader
+from refraction.messages.provider import Blocked, Holds, Provider, SpecKeys, endings, extended, with_stop_reason
+from refraction.messages.streams.chat import ChatStream
+from refraction.model.values import Json, Path
+
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
+"""Of a message's other fields, those that a server may demand back. It may refuse the rest."""
+
+
+class Chat(Api):
+    """The gateway judges the older `function_call` as a tool call, and writes it back as it came."""
+
+    name = "chat"
+    spec_keys = SpecKeys(holders=("function", "tools", "functions"), free_text_holders=("custom",), others=("strict",))
+    roles = {
+        "assistant": "model",
+        "user": "user",
+        "system": "system",
+        "developer": "system",
+        "tool": "tool",
+        "function": "tool",
+    }
+    keys = {
+        "choices": Holds.CHOICES,
+        "tool_calls": Holds.CALLS,
+        "finish_reason": Holds.STOP_REASON,
+        "reasoning_content": Holds.REASONING,
+        "reasoning": Holds.REASONING,
+    }
+    endings = endings(
+        finished="stop",
+        calling="tool_calls function_call",
+        out_of_room="length model_length max_tokens",
+        interrupted="content_filter error",
+    )
+    history_key = "messages"
+    takes_stray_keys = answers_by_id = True
+    route = "/chat/completions"
+    names_events = False
+
+    def typed_parts(self) -> Mapping[str, PartReader]:
+        return {"custom": _free_text_call}
+
+    def keyed_parts(self) -> Mapping[str, PartReader]:
+        return {"function": lambda part: parts.held_call(part, self.name, "function")}
+
+    def recognises(self, message: Fields, speaker: str) -> bool:
+        return "choices" in message
+
+    def amend(self, message: Fields, events: list[Event]) -> list[Event]:
+        return [*events, Stop(Ending.REFUSED, "refusal")] if text_at(message, "refusal") else events
+
+    def listed_tools(self, request: Fields) -> Any:
+        return request.get("tools") or request.get("functions")
+
+    def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
+        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+    def add_calls(self, native: Any, message: Path, text: Path, calls: list[Json]) -> Any:
+        if field_at(native, (*message, "content")) == "":
+            native = with_field(native, (*message, "content"), None)
+        native = extended(native, (*message, "tool_calls"), calls)
+        return with_stop_reason(native, message, "finish_reason", "tool_calls")
+
+    def wishes(self, request: Json) -> Wishes:
+        choice = request.get("tool_choice") or request.get("function_call")
+        allowed = as_object(as_object(choice).get("allowed_tools"))
+        named = objects(allowed.get("tools")) or objects([choice])
+        names = (as_object(one.get("function") or one.get("custom") or one).get("name") for one in named)
+        only = frozenset(name for name in names if isinstance(name, str))
+        return Wishes(
+            reads_text=choice != "none" and as_object(request.get("response_format")).get("type") in (None, "text"),
+            needs_call=allowed.get("mode") == "required" if allowed else bool(only) or choice in ("required", "any"),
+            only=only or None,
+            one_call=request.get("parallel_tool_calls") is False or _is_older(request),
+        )
+
+    def choices(self, reply: Json) -> list[Json]:
+        return [{**reply, "choices": [_newer(choice)]} for choice in objects(reply.get("choices"))]
+
+    def joined(self, request: Json, reply: Json, choices: Sequence[Json]) -> Json:
+        written = []
+        for place, (old, new) in enumerate(zip(objects(reply["choices"]), choices, strict=True)):
+            choice = new["choices"][0] | {"index": old.get("index", place)}
+            if _is_older(request) and self.calls(new):
+                choice |= {"message": _older(choice["message"]), "finish_reason": "function_call"}
+            written.append(choice)
+        return {**choices[0], "choices": written}
+
+    def calls(self, choice: Json) -> list[Json]:
+        return objects(_message(choice).get("tool_calls"))
+
+    def essence(self, choice: Json) -> Json:
+        if not self.calls(choice):
+            return choice
+        return without(_message(choice), "choices") | {"finish_reason": choice["choices"][0].get("finish_reason")}
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        calls = [
+            self.new_call(call.get("id"), name, "{}") if (name := text_at(call, "custom", "name")) in names else call
+            for call in self.calls(choice)
+        ]
+        return self.rebuilt(choice, calls, {}, "", is_finished=False)
+
+    def rebuilt(
+        self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
+    ) -> Json:
+        (old,), message = choice["choices"], without(_message(choice), "tool_calls")
+        content = message.get("content")
+        if isinstance(content, list):
+            blocks = [
+                part | {"text": texts.get(part["text"], part["text"])} if "text" in part else part for part in content
+            ]
+            message["content"] = [*blocks, {"type": "text", "text": notice}] if notice else blocks
+        elif notice or content in texts:
+            message["content"] = "\n\n".join(filter(None, (texts.get(content or "", content), notice))) or None
+        if calls:
+            message["tool_calls"] = [*calls]
+        reason = old.get("finish_reason")
+        if is_finished and not (calls and self.calls(choice)):
+            reason = "tool_calls" if calls else "stop"
+        return {**choice, "choices": [{**old, "message": message, "finish_reason": reason}]}
+
+    def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
+        message, calls = _message(choice), self.calls(choice)
+        said = {"role": "assistant", "content": message.get("content") or (None if calls else "")}
+        said |= {key: message[key] for key in (*_REASONING, "tool_calls") if message.get(key)}
+        answered = zip(calls, errors, strict=True)
+        results = [{"role": "tool", "tool_call_id": call.get("id"), "content": error} for call, error in answered]
+        if calls and _is_older(request):
+            said = _older(said)
+            results = [{"role": "function", "name": said["function_call"].get("name"), "content": errors[0]}]
+        added = [said, *results, *([{"role": "user", "content": remark}] if remark else ())]
+        return without(request, "n") | {"messages": [*objects(request.get("messages")), *added]}
+
+    def error(self, status: int, message: str) -> Json:
+        return openai_error(status, message)
+
+    def stream(self) -> ChatStream:
+        return ChatStream()
+
+
+class FunctionCalling(Provider):
+    """The older form, in which a message has one call and that has no id."""
+
+    name = "chat-function"
+    keys = {"function_call": Holds.ONE_CALL}
+
+    def error_reply(self, call: Blocked) -> Json:
+        return {"role": "function", "name": call.name, "content": call.error}
+
+
+CHAT, FUNCTION_CALLING = Chat(), FunctionCalling()
+
+
+def _free_text_call(part: Part) -> list[Event]:
+    return [OpaqueCall(part.at.path, text_at(part.fields, "custom", "name"))]
+
+
+def _message(choice: Json) -> dict[str, Json]:
+    return as_object(choice["choices"][0].get("message") if "choices" in choice else choice)
+
+
+def _is_older(request: Json) -> bool:
+    return bool(request.get("functions")) and not request.get("tools")
+
+
+def _newer(choice: Json) -> Json:
+    message = as_object(choice.get("message"))
+    if not (function := message.get("function_call")):
+        return choice
+    calls = objects(message.get("tool_calls"))
+    if function not in (call.get("function") for call in calls):
+        calls.append({"id": "function0", "type": "function", "function": function})
+    return choice | {"message": without(message, "function_call") | {"tool_calls": calls}}
+
+
+def _older(message: Json) -> Json:
+    return without(message, "tool_calls") | {"function_call": message["tool_calls"][0]["function"]}

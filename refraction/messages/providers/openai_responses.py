@@ -1,0 +1,219 @@
+"""OpenAI's Responses API."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, TypeGuard
+
+from refraction.messages import parts
+from refraction.messages.api import Api, Wishes, openai_error, placed, set_apart
+from refraction.messages.events import Ending, Event, Form, Gap, OpaqueCall, Stop, ToolCall, ToolChange, ToolName
+from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at, with_field, without
+from refraction.messages.ids import short_id
+from refraction.messages.parts import Part, PartReader
+from refraction.messages.provider import Blocked, Holds, endings, extended, instructions
+from refraction.messages.streams.responses import ResponsesStream, is_call, is_clients, retexted
+from refraction.model.values import Json, Path
+
+HOSTED_TYPES = (
+    *("mcp_call", "mcp_approval_request", "mcp_list_tools", "tool_search_call", "program"),
+    *("web_search_call", "file_search_call", "computer_call", "code_interpreter_call", "image_generation_call"),
+    *("shell_call", "local_shell_call", "apply_patch_call"),
+)
+"""Calls to tools that the provider defines."""
+_RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
+_REPEATED_KEYS = ("instructions", "input", "prompt", "tools", "tool_choice", "metadata")
+"""Of the request, which a response repeats."""
+
+
+class Responses(Api):
+    name = "responses"
+    roles = dict.fromkeys(_RESULT_TYPES, "tool")
+    keys = {"status": Holds.STOP_REASON, **dict.fromkeys(_REPEATED_KEYS, Holds.REQUEST)}
+    endings = endings(finished="completed", out_of_room="incomplete", interrupted="failed cancelled in_progress queued")
+    history_key = "input"
+    answers_by_id = True
+    route = "/responses"
+    id_key = "call_id"
+    deferring_key = b'"background"'
+
+    def typed_parts(self) -> Mapping[str, PartReader]:
+        return {
+            "function_call": self._call,
+            "custom_tool_call": lambda part: [OpaqueCall(part.at.path, text_at(part.fields, "name"))],
+            "refusal": lambda _: [Stop(Ending.REFUSED, "refusal")],
+            **dict.fromkeys(("reasoning", "reasoning_text", "summary_text"), parts.reasoning),
+            **dict.fromkeys(HOSTED_TYPES, parts.opaque),
+        }
+
+    def context_parts(self) -> Mapping[str, PartReader]:
+        return {
+            "additional_tools": _added_tools,
+            "tool_search_output": _added_tools,
+            "configuration_update": _updated_tools,
+            "compaction": lambda _: [Gap(may_add_tools=True)],
+            "item_reference": _stored_item,
+        }
+
+    def _call(self, part: Part) -> list[Event]:
+        call = parts.call_in(part, parts.find_form(part.fields, self.name))
+        is_unfinished = part.fields.get("status") in ("incomplete", "in_progress")
+        return [call._replace(namespace=text_at(part.fields, "namespace"), is_unfinished=is_unfinished)]
+
+    def recognises(self, message: Fields, speaker: str) -> bool:
+        return text_at(message, "object") == "response"
+
+    def speaker(self, message: Fields) -> str:
+        return kind if (kind := message.get("type")) in _RESULT_TYPES else ""
+
+    def amend(self, message: Fields, events: list[Event]) -> list[Event]:
+        if text_at(message, "incomplete_details", "reason") == "content_filter":
+            events = [*events, Stop(Ending.REFUSED, "content_filter")]
+        # Providers keep adding tools that they run themselves, each with a type of item of its own.
+        return [event._replace(may_be_hosted=True) if _has_other_type(event) else event for event in events]
+
+    def opening(self, request: Fields) -> Iterable[Event]:
+        is_stored = any(map(request.get, ("previous_response_id", "conversation", "prompt")))
+        return [*instructions(request.get("instructions")), *([Gap(may_add_tools=True)] if is_stored else ())]
+
+    def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
+        return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+
+    def add_calls(self, native: Any, message: Path, text: Path, calls: list[Json]) -> Any:
+        return extended(native, message[:-1], calls)
+
+    def with_id(self, node: Any, form: Form, call_id: str, old_id: str | None) -> Any:
+        """An item has an id beside its call's, which must be distinct too."""
+        if form.id != ("id",) and (item_id := text_at(node, "id")):
+            node = with_field(node, ("id",), f"{item_id}_{call_id.removeprefix(f'{old_id}_')}")
+        return super().with_id(node, form, call_id, old_id)
+
+    def with_namespace(self, node: Any, name: str, namespaces: Mapping[str, str], *, is_renamed: bool) -> Any:
+        written = text_at(node, "namespace")
+        stays = name.startswith(f"{written}.") or not namespaces or not is_renamed
+        namespace = namespaces.get(name) or (written if stays else "")
+        if namespace != written:
+            node = with_field(node, ("namespace",), namespace or None)
+        return with_field(node, ("name",), name.removeprefix(f"{namespace}.")) if namespace and name else node
+
+    def error_reply(self, call: Blocked) -> Json:
+        return _output_item(call.id, call.error)
+
+    def wishes(self, request: Json) -> Wishes:
+        choice = request.get("tool_choice")
+        is_list = as_object(choice).get("type") == "allowed_tools"
+        named = objects(choice.get("tools") if is_list else [choice])
+        names = [one.get("name") for one in named if one.get("type") in ("function", "custom")]
+        text_format = as_object(as_object(request.get("text")).get("format")).get("type")
+        return Wishes(
+            reads_text=choice != "none" and text_format in (None, "text"),
+            needs_call=choice.get("mode") == "required" if is_list else bool(named) or choice == "required",
+            only=frozenset(map(str, names)) if names and len(names) == len(named) else None,
+            one_call=request.get("parallel_tool_calls") is False,
+            is_stored=bool(request.get("previous_response_id") or request.get("conversation")),
+            is_deferred=bool(request.get("background") and not request.get("stream")),
+        )
+
+    def choices(self, reply: Json) -> list[Json]:
+        return [reply] if isinstance(reply.get("output"), list) else []
+
+    def calls(self, choice: Json) -> list[Json]:
+        return [item for item in objects(choice["output"]) if is_call(item)]
+
+    def essence(self, choice: Json) -> Json:
+        return without(choice, *_REPEATED_KEYS) | {"object": "response"}  # which some servers leave out
+
+    def as_functions(self, choice: Json, names: Container[str]) -> Json:
+        def changed(item: Json) -> Json:
+            is_named = item.get("type") == "custom_tool_call" and text_at(item, "name") in names
+            return without(item, "id", "input") | {"type": "function_call", "arguments": "{}"} if is_named else item
+
+        return choice | {"output": [*map(changed, objects(choice["output"]))]}
+
+    def rebuilt(
+        self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
+    ) -> Json:
+        items = objects(choice["output"])
+        kept = [retexted(item, texts) if is_finished or not is_clients(item) else None for item in items]
+        whole = [
+            {"status": "completed"} | call | {"id": call.get("id") or f"fc_{call.get('call_id')}"} for call in calls
+        ]
+        told = _message(f"msg_{short_id(str(choice.get('id')))}", set_apart(notice, _texts(kept))) if notice else None
+        output = placed(kept, [*map(is_call, items)], whole, told)
+        return (
+            choice | {"output": output} | ({"output_text": "".join(_texts(output))} if "output_text" in choice else {})
+        )
+
+    def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
+        told = [
+            _output_item(call.get("call_id"), error) for call, error in zip(self.calls(choice), errors, strict=True)
+        ]
+        told += [{"role": "user", "content": remark}] if remark else []
+        if request.get("conversation"):  # the upstream has added the input and the reply to it
+            return request | {"input": told}
+        given = request.get("input")
+        earlier = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
+        said = [item for item in objects(choice["output"]) if is_call(item) or not is_clients(item)]
+        if request.get("store") is False:  # an id would be looked up, and not found
+            said = [
+                item if item.get("type") != "function_call" else without(item, "id")
+                for item in said
+                if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
+            ]
+        return request | {"input": [*earlier, *said, *told]}
+
+    def error(self, status: int, message: str) -> Json:
+        return openai_error(status, message)
+
+    def stream(self) -> ResponsesStream:
+        return ResponsesStream()
+
+
+RESPONSES = Responses()
+
+
+def _has_other_type(event: Event) -> TypeGuard[ToolCall]:
+    if type(event) is not ToolCall or event.form.provider != Responses.name:
+        return False
+    return text_at(event.node, "type") not in ("", "function", "function_call")
+
+
+def _stored_item(part: Part) -> list[Event]:
+    """Its id shows whether it is a message, reasoning or a call, none of which adds a tool."""
+    return [Gap(may_add_tools=not text_at(part.fields, "id").startswith(("msg_", "rs_", "fc_")))]
+
+
+def _added_tools(part: Part) -> list[Event]:
+    return [ToolChange(defined=tuple(items_of(part.fields.get("tools"))))]
+
+
+def _updated_tools(part: Part) -> list[Event]:
+    if not (update := fields_of(part.fields.get("tools"))):
+        return []
+    entries = [*map(fields_of, (*items_of(update.get("add")), *items_of(update.get("replace"))))]
+    defined = tuple(entry["definition"] for entry in entries if entry.get("definition"))
+    restored, removed = _named(entry.get("reference") for entry in entries), _named(items_of(update.get("remove")))
+    return [ToolChange(defined, restored, removed, removes_others=update.get("replace") is not None)]
+
+
+def _named(references: Iterable[Any]) -> tuple[ToolName, ...]:
+    """The tools that references stand for, but for those that the provider runs."""
+    return tuple(
+        (text_at(one, "name"), None)
+        if kind == "namespace"
+        else (text_at(one, "namespace") or None, text_at(one, "name"))
+        for one in references
+        if (kind := text_at(one, "type")) in ("function", "custom", "namespace")
+    )
+
+
+def _output_item(call_id: Json, output: str) -> Json:
+    return {"type": "function_call_output", "call_id": call_id, "output": output}
+
+
+def _texts(items: list[Json]) -> list[str]:
+    messages = (item for item in objects(items) if item.get("type") == "message")
+    return [text_at(part, "text") for message in messages for part in objects(message.get("content"))]
+
+
+def _message(item_id: str, text: str) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "id": item_id, "role": "assistant", "status": "completed", "content": content}

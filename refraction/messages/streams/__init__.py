@@ -1,0 +1,1 @@
+"""The stream events of the APIs that the gateway speaks."""

@@ -1,0 +1,69 @@
+"""A made-up provider that shares no key with the real ones. A test copies it among them."""
+
+from refraction.messages import parts
+from refraction.messages.api import Api, Wishes, openai_error
+from refraction.messages.events import Form, Prompt
+from refraction.messages.provider import Holds, endings
+from refraction.messages.results import ToolResult
+
+FORM = Form("zenith", name=("verb",), arguments=("slots",), id=("ref",))
+
+
+class Zenith(Api):
+    name = "zenith"
+    roles = {"oracle": "model", "seeker": "user"}  # noqa: RUF012
+    keys = {"deeds": Holds.CALLS, "halt": Holds.STOP_REASON}  # noqa: RUF012
+    endings = endings(finished="rested", out_of_room="spent")
+    history_key = "scroll"
+    argument_key = "slots"
+    takes_object = True
+    route = "/consult"
+    id_key = "ref"
+
+    def typed_parts(self):
+        return {
+            "deed": lambda part: [parts.call_in(part, FORM)],
+            "echo": lambda part: [
+                ToolResult.of(part.fields["heard"], part.fields["ref"], is_error="woe" in part.fields)
+            ],
+        }
+
+    def recognises(self, message, speaker):
+        return speaker == "oracle"
+
+    def opening(self, request):
+        return [Prompt("system", request["creed"])] if "creed" in request else []
+
+    def listed_tools(self, request):
+        return request.get("powers")
+
+    def new_call(self, call_id, name, arguments):
+        return {"type": "deed", "ref": call_id, "verb": name, "slots": arguments}
+
+    def error_reply(self, call):
+        return {"type": "echo", "ref": call.id, "heard": call.error, "woe": True}
+
+    def wishes(self, request):
+        return Wishes()
+
+    def choices(self, reply):
+        return [reply]
+
+    def calls(self, choice):
+        return choice.get("deeds", [])
+
+    def rebuilt(self, choice, calls, texts, notice, *, is_finished):
+        return choice | {"deeds": [*calls], "content": notice}
+
+    def continued(self, request, choice, errors, remark=""):
+        told = [{"type": "echo", "ref": one["ref"], "heard": errors[0], "woe": True} for one in self.calls(choice)]
+        return request | {"scroll": [*request["scroll"], choice, {"role": "seeker", "content": told}]}
+
+    def error(self, status, message):
+        return openai_error(status, message)
+
+    def stream(self):
+        raise NotImplementedError
+
+
+ZENITH = Zenith()

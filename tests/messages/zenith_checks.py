@@ -1,0 +1,45 @@
+"""Run by `test_providers.py`, against a copy of the package that has `zenith.py` among its providers."""
+
+import json
+
+from refraction import refract
+from refraction.offline.logs.lines import Row
+from refraction.offline.replayer import Replayer
+from refraction.serving.gateway.settings import Settings
+from tests.gateway.clients import HTTP, TOOLS
+from tests.gateway.conftest import _running
+from tests.gateway.upstream import Raw, ScriptedUpstream
+
+
+def reply(verb, halt="rested", **slots):
+    return {"role": "oracle", "halt": halt, "deeds": [{"type": "deed", "ref": "d1", "verb": verb, "slots": slots}]}
+
+
+ASKED = {"role": "seeker", "content": "Oslo, please."}
+RIGHT, MISSPELT = reply("get_weather", city="Oslo"), reply("get_wether", city="Oslo")
+FAILED = {"role": "seeker", "content": [{"type": "echo", "ref": "d1", "heard": "Error: no such city", "woe": True}]}
+REQUEST = {"creed": "Be brief.", "powers": TOOLS, "scroll": [ASKED]}
+
+
+def test_a_reply():
+    assert refract(MISSPELT, TOOLS).to_native() == RIGHT
+    assert refract(reply("get_weather", "spent", city="Oslo"), TOOLS).issues[0].code == "truncated"
+    assert refract(reply("get_weather"), TOOLS).tool_errors()[0]["ref"] == "d1"
+
+
+def test_a_history():
+    request = REQUEST | {"scroll": [ASKED, RIGHT, FAILED]}
+    assert [issue.code for issue in refract(RIGHT, TOOLS, messages=request).issues] == ["repeated-failure"]
+
+
+def test_a_log():
+    row = Row("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
+    replay = Replayer(stepwise=True)(row)
+    assert (replay.trace.request, replay.turns[0].result.status) == ("Oslo, please.", "repaired")
+
+
+def test_the_gateway():
+    upstream = ScriptedUpstream()
+    upstream.play(*(Raw(json.dumps(one).encode()) for one in (reply("get_weather"), MISSPELT)))
+    with _running(Settings(upstream=upstream.url)) as url:
+        assert HTTP.post(f"{url}/v1/consult", json=REQUEST).json()["deeds"] == RIGHT["deeds"]
