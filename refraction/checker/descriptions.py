@@ -20,20 +20,25 @@ _MAX_PHRASE = 120
 _ROOT = 5
 """Words that share this many letters at the start are forms of one: `transcribed`, `Transcriber`."""
 
-_MARKED = re.compile(r"""(?:[$%]?[<\[{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}%#$]|\$(?:\.|[a-z]++_)\w++""")
+_CLOSED_EARLY = r"\[[^\[\]]*+\][^\]]|\{[^{}]*+\}[^}]"
+"""As in `[a-z]{2}` and `{a} of {b}`."""
+_MARKED = re.compile(
+    rf"""(?!{_CLOSED_EARLY})(?:[$%]?[<\[{{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}}%#$]|\$(?:\.|[a-z]++_)\w++"""
+)
+_SIGNED_NUMBER = re.compile(r"(?:[^\w\s#+./-]|__)\D{0,50}+\d")
 FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
 IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
 
 
 def may_describe(text: str) -> bool:
     """A quick test, for calls that are not in a planner's notation."""
-    if text in FILLERS or text.startswith(("<", "[", "{", "%")):
+    if text in FILLERS or text.startswith(("<", "[", "{", "%")) or _SIGNED_NUMBER.match(text):
         return True
     if " " in text or "_" in text:
         text = text[:_MAX_TEXT].lower()
         if "step" in text or "output" in text or "result" in text or "previous" in text or "_from_" in text:
             return True
-        if ("ed " in text or "ed_" in text) and len(text) < _MAX_PHRASE:
+        if ("ed " in text or "ed_" in text or "}}" in text or ">-" in text) and len(text) < _MAX_PHRASE:
             return True
     return "." in text and "@" not in text and split_file(text) is not None
 

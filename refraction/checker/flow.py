@@ -153,7 +153,9 @@ class Flow:
                 self._scan_lookalike(index, path, text, visible)
         elif self.references_on and "." in text:
             self._scan_lookalike(index, path, text, visible)
-        if index and may_describe(text) and text not in self.deferred:
+        if (
+            may_describe(text) if index else text.startswith(("<", "{{")) and len(text) < 60
+        ) and text not in self.deferred:
             self.may_describe = True
 
     def _dangling_in(self, texts: list[str]) -> set[str]:

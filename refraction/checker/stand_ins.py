@@ -1,4 +1,4 @@
-"""Values that stand where an earlier step's result belongs: prose, a placeholder, a blank, a made-up file."""
+"""Values that stand where an earlier step's result belongs: prose, a placeholder, a mark, a blank, a made-up file."""
 
 import re
 from collections.abc import Iterator
@@ -17,16 +17,20 @@ from refraction.checker.descriptions import (
     may_describe,
     unaccounted,
 )
-from refraction.checker.wires import Slot, Wires
+from refraction.checker.wires import NEARBY, Slot, Wires
 from refraction.gate.harm import seems_harmless
 from refraction.model.lazy import cached_property
 from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, LOCATIONS, OPPOSITES
 from refraction.model.names import stems
 from refraction.model.values import Path, strings
+from refraction.parser.plans.marks import marked_spans
+from refraction.parser.plans.shapes import HEADING_TAG, Marked, Shape, marked_number
 
 _DESTINATIONS = OPPOSITES["from"] | {"output", "out", "new", "save"}
 _TAG = re.compile(r"<(?!/|https?:)[^<>=@]++(?<!/)>")
 """Planners put what they do not know yet in angle brackets."""
+_MAX_SENTENCE = 120
+_MAX_PASSAGE = 2000
 _QUOTES = (("'", "'"), ('"', '"'), ("\u201c", "\u201d"))
 
 
@@ -53,7 +57,7 @@ class Meaning(NamedTuple):
 
 def stand_ins(wires: Wires) -> Iterator[tuple[Slot, str, Meaning]]:
     flow, reader = wires.flow, _Reader(wires)
-    for step in (step for step, tool in enumerate(flow.tools) if tool and (step or wires.is_planners)):
+    for step in (step for step, tool in enumerate(flow.tools) if tool):
         for path, text in strings(flow.steps[step].arguments):
             if text not in flow.deferred and (wires.is_planners or may_describe(text)) and text not in wires.given:
                 slot = wires.slot(step, path)
@@ -68,10 +72,52 @@ class _Reader:
         self.has_said = wires.flow.context.has_said
 
     def meaning(self, slot: Slot, text: str) -> Meaning | None:
-        found = self._meaning(slot, text)
-        if found or not self.wires.is_planners or not _TAG.fullmatch(text) or self.has_said(text):
-            return found
-        return Meaning(Clue.EMPTY, self.wires.awaited(slot))
+        if HEADING_TAG.fullmatch(text):
+            return None
+        found = self._meaning(slot, text) if slot.step or self.wires.is_planners else None
+        return found or self._as_mark(slot, text) or self._with_mark(slot, text)
+
+    def _as_mark(self, slot: Slot, text: str) -> Meaning | None:
+        """A value that is wholly a reference in a form that the parser does not know."""
+        wires = self.wires
+        if wires.is_planners and _TAG.fullmatch(text):
+            return None if self.has_said(text) else Meaning(Clue.EMPTY, wires.awaited(slot))
+        if marked := marked_number(text):
+            is_mark = self._points(marked, slot)
+        else:  # `{{answer}}`, unlike `${HOME}`
+            description = description_of(text) if wires.is_planners and wires.passed_over(slot.step) else None
+            is_mark = description is not None and description.is_marked and not text.isupper()
+        return Meaning(Clue.DOUBTFUL, self._sources(marked, slot)) if is_mark and not self.has_said(text) else None
+
+    def _with_mark(self, slot: Slot, text: str) -> Meaning | None:
+        """Such a reference within a text. A document has marks too, so an unread step must have its number."""
+        if not slot.step or len(text) > (_MAX_PASSAGE if self.wires.is_planners else _MAX_SENTENCE):
+            return None
+        for start, end in marked_spans(text, (0, len(text)), frozenset()):
+            marked = marked_number(part := text[start:end])
+            if not marked or not (marked.words or part[0] == "%") or self.has_said(part):
+                continue  # `{1}` is a format's field, or a regex's count
+            is_label = marked.shape is Shape.LABEL and part[0] == "[" and " " not in part  # unlike `[Figure 1]`
+            sources = self.wires.awaited(slot) if marked.is_odd else self.wires.passed_over(slot.step) * is_label
+            if _counted(marked, sources) or marked.shape is Shape.SUFFIXED:
+                return Meaning(Clue.DOUBTFUL, self._sources(marked, slot), span=(start, end))
+        return None
+
+    def _points(self, marked: Marked, slot: Slot) -> bool:
+        """Whether it stands for a result. The more everyday its marks are, the more the plan must show."""
+        wires = self.wires
+        linked = wires.passed_over(slot.step)
+        if marked.is_odd:
+            reach = len(self.flow.steps) + NEARBY if wires.is_planners else slot.step + 1 if slot.step else -1
+            return marked.needs_no_plan or marked.number <= reach or bool(linked)
+        is_code = all(len(word) == 1 and word.isascii() for word in marked.words)  # `[v1]`, `$A1`
+        if marked.shape is Shape.LABEL and not is_code:
+            return bool(linked or _counted(marked, wires.awaited(slot)))
+        return bool(_counted(marked, linked)) and (marked.shape is not Shape.NAME or slot.medium is not None)
+
+    def _sources(self, marked: Marked | None, slot: Slot) -> list[int]:
+        awaited = self.wires.awaited(slot)
+        return (_counted(marked, awaited) if marked else []) or awaited
 
     def _meaning(self, slot: Slot, text: str) -> Meaning | None:
         wires, description = self.wires, description_of(text)
@@ -188,6 +234,11 @@ class _Reader:
             if not (slot := self.wires.slot(step, path)).medium or not _DESTINATIONS.isdisjoint(stems(slot.name))
         )
         return dict(texts)
+
+
+def _counted(marked: Marked, steps: list[int]) -> list[int]:
+    """Those that have its number, counting from 0 or from 1."""
+    return [step for step in steps if marked.number in (step, step + 1)]
 
 
 def _unless_none(clue: Clue, sources: list[int]) -> Meaning | None:

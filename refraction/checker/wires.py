@@ -59,6 +59,11 @@ class Wires:
     def is_linked(self, source: int, reader: int) -> bool:
         return (self.flow.labels[source], self.flow.labels[reader]) in (self.flow.context.links or ())
 
+    def passed_over(self, step: int) -> list[int]:
+        """The steps that the plan links to this one, and that it does not read."""
+        places = reversed(range(max(step - NEARBY, 0), step))
+        return [source for source in places if self.is_linked(source, step) and source not in self.sources[step]]
+
     def awaited(self, slot: Slot) -> list[int]:
         """Those that the plan links to the step, and that it does not read yet. Else those that no step reads."""
         earlier = [source for source in self.earlier(slot) if source not in self.sources[slot.step]]

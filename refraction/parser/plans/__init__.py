@@ -5,4 +5,6 @@
 2. The references, in `linking`: `marks` finds where one may stand, `pointers` takes it apart, `targets` finds its step,
    `sureness` weighs it alone, `sightings` weighs it beside the others, and `counting` settles 0 or 1. `labels` names
    its step, `feeding` gives it the key that its parameter takes, and `spelling` remembers how it was written.
+
+`shapes` knows a reference by its marks alone. The checker uses it too, to hold those that were not read here.
 """

@@ -14,6 +14,7 @@ from refraction.parser.plans.graph import CONTROL, Graph
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, STRONG, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
+from refraction.parser.plans.shapes import marked_number
 from refraction.parser.structured.messages import PLAN_LISTS, is_message
 from refraction.parser.structured.objects import (
     ARGUMENT_KEYS,
@@ -182,10 +183,12 @@ def _are_only_calls(group: _Group) -> bool:
         return True
     calls = [Draft(arguments=one.draft.arguments, id=next(iter(one.entry.names), None)) for one in readers]
     is_named = any(one.entry.names or one.entry.number is not None for one in readers)
-    is_reading_ahead = is_named and any(STRONG.search(text) for _, text in strings(calls[0].arguments))
-    return not (may_refer(calls) or (is_reading_ahead and calls[1:])) and not (
-        bool(is_named or path) and _says_more(readers, calls)
-    )
+    first = [text for _, text in strings(calls[0].arguments)]
+    is_reading_ahead = is_named and bool(calls[1:]) and any(map(STRONG.search, first))
+    if may_refer(calls) or is_reading_ahead:
+        return False
+    has_mark = any(marked and marked.is_odd for marked in map(marked_number, first))
+    return not (bool(is_named or path) and (has_mark or _says_more(readers, calls)))
 
 
 def _says_more(readers: list[StepReader], calls: list[Draft]) -> bool:

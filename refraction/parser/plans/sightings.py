@@ -15,6 +15,7 @@ from refraction.model.references import split_label
 from refraction.model.values import Json, Path
 from refraction.parser.plans.marks import ACCESS, MAX_REFERENCE, STRONG, holds_ours, is_ours, marked_spans
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
+from refraction.parser.plans.shapes import marked_number
 from refraction.parser.plans.sureness import Sureness, of_name, of_number, of_previous
 from refraction.parser.plans.targets import Steps
 
@@ -105,22 +106,29 @@ class Sightings:
         return one
 
     def _alone(self, one: Sighting) -> Sighting | None:
-        """A whole `${1}`, or `#1` where a planner has numbered its steps, is too like a reference to run as text."""
+        """A whole `${1}`, or `#1` where a planner has numbered its steps, is too like a reference to run as text.
+
+        So is `<res>-1` or `#res1` in a step that says that it waits for the step of that number.
+        """
         steps, pointer = self._steps, one.pointer
-        is_signed = one.shape in ("#", "@", "%", "&", "^") and steps.is_foreign and steps.is_numbered
-        if one.span or not pointer.is_number or not (is_signed or pointer.is_strong) or not self._points_back(one):
+        if one.span or not pointer.is_number or not self._points_back(one):
             return None
-        source = steps.numbers.get(int(pointer.name))
-        if source is not None and steps.entries[source] in steps.entries[one.reader].waits_for:
-            one.sureness = Sureness.PROBABLE
-        return one
+        entry, source = steps.entries[one.reader], steps.numbers.get(int(pointer.name))
+        is_linked = source is not None and steps.entries[source] in entry.waits_for
+        is_ruled_out = not is_linked and entry.node is not None and bool(entry.node.waits)
+        is_signed = one.shape in ("#", "@", "%", "&", "^") and not pointer.text.endswith("$")  # as a regex does
+        is_odd = is_linked and (marked := marked_number(pointer.text)) is not None and marked.is_odd
+        if pointer.is_strong or is_odd or (is_signed and steps.is_foreign and steps.is_numbered and not is_ruled_out):
+            one.sureness = Sureness.PROBABLE if is_linked else one.sureness
+            return one
+        return one if is_linked and pointer.lead and pointer.head.startswith("#") else None
 
     def _is_place(self, one: Sighting, *, has_own_marks: bool) -> bool:
         """A whole `$1` among steps that have no numbers. Only its parameter can show that it is no price."""
         steps = self._steps
         if one.span or not one.pointer.is_number or self._may_be_text(one):
             return False
-        if is_identifier(one.parameter) and not steps.is_nameless:
+        if is_identifier(one.parameter):
             number = int(one.pointer.name)
             sources = [step for step in (number - 1, number) if 0 <= step < one.reader]
             if steps.is_foreign and any(self._is_source(step, one) for step in sources):

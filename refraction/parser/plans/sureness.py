@@ -1,12 +1,12 @@
 """How sure it is that one pointer is a reference, by its own marks and by what it points at."""
 
 from enum import IntEnum
-from unicodedata import category
 
 from refraction.catalog.media import split_file
 from refraction.model.names import fold
 from refraction.model.references import split_label
 from refraction.parser.plans.pointers import POINTING, Pointer
+from refraction.parser.plans.shapes import Shape, marked_number
 from refraction.parser.plans.targets import Steps
 
 _EVERYDAY = frozenset("([-+*./'\"\u201c\u2018")
@@ -110,9 +110,6 @@ def _of_step_number(pointer: Pointer, steps: Steps, *, is_whole: bool) -> Surene
 
 
 def _has_odd_marks(text: str) -> bool:
-    """`<res-0>`, `@@1` and `OUT[0]` have no everyday use, as `-1`, `#1`, `(1)` and `<1%` have."""
-    first, last = text[0], text[-1]
-    if " " in text or first in _EVERYDAY:
-        return False
-    is_enclosed = first == last or (first, last) == ("<", ">") or category(first) in ("Ps", "Pi")
-    return last == "]" if first.isalnum() else is_enclosed or text.startswith(first * 2)
+    """`<res-0>`, `@@1` and `OUT[0]`. Words with spaces, or a number after the marks, may be a blank to fill in."""
+    marked = marked_number(text)
+    return marked is not None and marked.shape in (Shape.ENCLOSED, Shape.INDEXED) and " " not in text
