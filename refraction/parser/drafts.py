@@ -69,6 +69,8 @@ class Reading:
         """All the text that may hold a label."""
         self.is_encoded = False
         """Whether calls were read in a decoded copy of their text, where no place is known."""
+        self.is_in_message = False
+        """Whether the text being read is that of a provider's message, which has another channel for calls."""
         self._inner_calls = 0
 
     def check_count(self, count: int) -> None:

@@ -161,6 +161,7 @@ def _read_text(site: Site, reading: Reading, *, is_aside: bool = False) -> list[
     from refraction.parser.text.reply import read_aside, read_content, read_line, read_text
 
     read = read_aside if is_aside else read_content if site.host else read_line if site.path else read_text
+    reading.is_in_message = bool(site.host)
     drafts = read(site.node, reading)
     seed = short_id(f"{site.path}{site.node}") if drafts and site.host else ""
     for number, draft in enumerate(drafts):

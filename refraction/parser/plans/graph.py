@@ -64,7 +64,11 @@ class Graph:
         values = [reader.rest[path] for reader in self.readers if path in reader.rest]
         is_short = all(type(value) in (str, int) and 0 < len(str(value)) <= _MAX_NAME for value in values)
         is_other = has_word(path, AWAITING | _ONWARD | YIELDING | CONTROL) or path[-1] in REMARKS - {"title"}
+        is_other |= not NAMING.issuperset(stems(str(path[-1]))) and self._is_parameter(path)  # as `order_id` is
         return is_short and not is_other and (len(set(values)) == len(values) or path[-1] in ("id", "label"))
+
+    def _is_parameter(self, path: Path) -> bool:
+        return any(reader.tool and path[-1] in reader.tool.input.properties for reader in self.readers)
 
     def _name(self, reader: StepReader, name: str | int, path: Path | None) -> None:
         entry, text = reader.entry, str(name)
@@ -185,7 +189,8 @@ def _is_word(value: Json) -> bool:
 
 def _read_outputs(reader: StepReader, path: Path, value: Json) -> bool:
     """One name is the whole result's. Several are those of its keys, by their own names or in the declared order."""
-    names = [*_output_names(reader, value)] if has_word(path, YIELDING) else []
+    is_named = has_word(path, YIELDING) and not (isinstance(value, str) and value.lower() in _OUTCOMES)
+    names = [*_output_names(reader, value)] if is_named else []
     reader.entry.outputs.update(names)
     return bool(names)
 
@@ -226,4 +231,5 @@ def _weigh_leftover(reader: StepReader, path: Path, value: Json) -> None:
         reader.draft.note(Signal.TWO_READINGS, f"`{excerpt(key, 60)}` may change what the step does, and is not kept")
     is_result = key in _REPORTING and not (key == "output" and isinstance(value, str))
     if is_result or (isinstance(value, str) and value.lower() in _OUTCOMES):
+        reader.has_outcome = True
         reader.draft.note(Signal.MAY_NOT_BE_MEANT, "the step has an outcome, so it may be a record of a past call")

@@ -110,6 +110,12 @@ class StepReader:
         self.rest = _fields_in(node, tool_at)
         self.has_values = False
         """Whether it gives its tool values that fit, as no mere list of tools does."""
+        self.has_outcome = False
+        """Whether it says how it went, as the record of a past call does."""
+
+    def hidden(self) -> list[Json]:
+        """The lists and objects that it has besides its arguments."""
+        return [inner for inner in self.rest.values() if inner and isinstance(inner, dict | list)]
 
     def holders(self) -> list[Path]:
         """The keys that hold the arguments, by their content or else by their name."""

@@ -10,7 +10,8 @@ from refraction.model.lexicon import STEP_WORDS
 from refraction.model.values import Json, Path, get_at, strings
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
-from refraction.parser.plans.graph import CONTROL, Graph
+from refraction.parser.plans.answers import ASIDE, Standing, standing_of
+from refraction.parser.plans.graph import Graph
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, STRONG, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
@@ -33,8 +34,6 @@ _MAX_DEPTH = 5
 _STEP_KEY = re.compile(r"(?:[#$]\w?|(?i:step|task|node)[ _]?)?[0-9]++")
 _NO_TOOL = ("", "null", "None", "none")
 _ENDS = frozenset({"start", "end", "trigger", "begin", "finish", "join"})
-_ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
-_ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}
 
 
 class _Group(NamedTuple):
@@ -47,40 +46,77 @@ class _Group(NamedTuple):
     """For those of them that call a tool."""
 
 
+class Plan(NamedTuple):
+    """What a value holds. Without steps it is no plan, or only calls in a usual form."""
+
+    steps: list[Draft]
+    is_answer: bool = False
+    """Whether it only tells of actions, so that nothing in it is a call."""
+
+
 def read_plan(source: object, reading: Reading, *, may_be_calls: bool = True) -> list[Draft]:
-    """It gives no steps if it is no plan, or, with `may_be_calls`, only calls in a usual form."""
+    """The steps of a value that is given as a plan. With `may_be_calls`, calls in a usual form give none."""
+    return plan_in(source, reading, may_be_calls=may_be_calls, may_be_answer=False).steps
+
+
+def plan_in(source: object, reading: Reading, *, may_be_calls: bool = True, may_be_answer: bool = True) -> Plan:
+    """The plan in a value that a model wrote in its reply, where it may as well be the answer."""
     if not isinstance(source, list | tuple | dict) or _is_call(source, reading):
-        return []
+        return Plan([])
     try:
         value = Copier(reading.limits).copy(source, -ENVELOPE_DEPTH)
     except Fault:
-        return []  # the reader of calls names the fault
-    groups = [group for group in _groups(value, (), reading) if any(one.has_values for one in group.readers.values())]
-    readers = [reader for group in groups for reader in group.readers.values()]
-    if not readers:
-        return []
-    reading.check_count(len(readers))
+        return Plan([])  # the reader of calls names the fault
+    found = [group for group in _groups(value, (), reading) if group.readers]
+    groups = [group for group in found if any(one.has_values for one in group.readers.values())] or found
+    if not (readers := [reader for group in groups for reader in group.readers.values()]):
+        return Plan([])
+    if has_values := any(reader.has_values for reader in readers):
+        reading.check_count(len(readers))
+    elif not may_be_answer or len(readers) > reading.limits.steps:
+        return Plan([])
     rest = _without(value, {path for group in groups for path in group.nodes}, ())
     are_texts = any(isinstance(get_at(value, path), str) for group in groups for path in group.nodes)
     if are_texts and any(Search(reading).calls(rest)):
-        return []  # they only announce the call beside them
-    hidden = [inner for reader in readers for inner in _hidden(reader)]
+        return Plan([])  # they only announce the call beside them
+    hidden = [inner for reader in readers for inner in reader.hidden()]
     graph = Graph(readers)
     graph.read_edges(rest)
-    if may_be_calls and len(groups) == 1 and _are_only_calls(groups[0]):
-        return []
+    standing = standing_of(readers, {key for place in _places(groups) for key in place}, rest, reading)
+    if standing is Standing.ANSWER and may_be_answer and not _holds_call(rest, reading):
+        return Plan([], is_answer=True)
+    is_plain = may_be_calls and standing is Standing.PLAN and len(groups) == 1
+    if not has_values or (is_plain and _are_only_calls(groups[0])):
+        return Plan([])
+    drafts = _steps_of(groups, graph, standing)
+    _hold_for_others([rest, *hidden], drafts, reading)
+    return Plan(drafts)
+
+
+def _places(groups: list[_Group]) -> set[tuple[str, ...]]:
+    """The keys that lead to each group."""
+    return {tuple(key for key in group.path if isinstance(key, str)) for group in groups}
+
+
+def _holds_call(rest: Json, reading: Reading) -> bool:
+    """Whether a call stands beside what was taken for an answer, with a key that declares its arguments."""
+    return any(Search(reading).calls(rest, is_report=True))
+
+
+def _steps_of(groups: list[_Group], graph: Graph, standing: Standing) -> list[Draft]:
     drafts = [reader.draft for reader in graph.in_order()]
     others = {path: node for _, nodes, found in groups for path, node in nodes.items() if path not in found}
     drafts += (_nameless(path) for path, node in others.items() if not _calls_nothing(node))
-    for reader in readers:
+    for reader in graph.readers:
         reader.entry.has_idle_siblings = bool(others)
-    places = {tuple(key for key in group.path if isinstance(key, str)) for group in groups}
-    is_aside = len(places) > 1 or any(has_word((key,), _ASIDE) for place in places for key in place)
+    places = _places(groups)
+    is_aside = len(places) > 1 or any(has_word((key,), ASIDE) for place in places for key in place)
     for draft in drafts:
         draft.note(Signal.OTHER_NOTATION, "the object was read as a step of a plan")
         if is_aside:
             draft.note(Signal.MAY_NOT_BE_MEANT, "the step may belong to an example, a record or another plan")
-    _hold_for_others([rest, *hidden], drafts, reading)
+        elif standing is not Standing.PLAN:
+            draft.note(Signal.MAY_NOT_BE_MEANT, "the object may be an answer, which only tells of this action")
     return drafts
 
 
@@ -193,7 +229,7 @@ def _are_only_calls(group: _Group) -> bool:
 
 def _says_more(readers: list[StepReader], calls: list[Draft]) -> bool:
     """Whether a step has a part that no call has, or a value that names a step."""
-    if any(note.is_doubt for one in readers for note in one.draft.notes) or any(map(_hidden, readers)):
+    if any(note.is_doubt for one in readers for note in one.draft.notes) or any(one.hidden() for one in readers):
         return True
     ids, tools = {call.id for call in calls}, tuple(f"{one.draft.name}." for one in readers)
     texts = (text for call in calls for _, text in strings(call.arguments))
@@ -206,10 +242,6 @@ def _is_unusual(reader: StepReader) -> bool:
     """Whether it keeps its arguments where no call object does."""
     node = reader.entry.node
     return node is not None and node.style != "flat" and node.arguments[-1:] not in [(key,) for key in ARGUMENT_KEYS]
-
-
-def _hidden(reader: StepReader) -> list[Json]:
-    return [inner for inner in reader.rest.values() if inner and isinstance(inner, dict | list)]
 
 
 def _without(value: Json, taken: set[Path], path: Path) -> Json:

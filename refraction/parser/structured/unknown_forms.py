@@ -56,9 +56,9 @@ class Search:
         self._room = reading.limits.input_bytes
         self.texts: list[str] = []
 
-    def calls(self, node: Any, named: Named | None = None) -> Iterator[Draft]:
+    def calls(self, node: Any, named: Named | None = None, *, is_report: bool = False) -> Iterator[Draft]:
         """`named` is the tool that the text around the value names."""
-        return self._in_value(node, _Around(named))
+        return self._in_value(node, _Around(named, is_report=is_report))
 
     def _in_value(self, node: Any, around: _Around) -> Iterator[Draft]:
         self._room -= 1 + len(node) if isinstance(node, str) else 10

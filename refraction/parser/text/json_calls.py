@@ -8,7 +8,7 @@ from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, excerpt, unreadable
 from refraction.parser.origin import Form, Wording
-from refraction.parser.plans.objects import are_text_steps, read_plan
+from refraction.parser.plans.objects import Plan, are_text_steps, plan_in, read_plan
 from refraction.parser.structured import objects
 from refraction.parser.structured.messages import CALL_LISTS, CONTAINER_KEYS, Finder, Site
 from refraction.parser.structured.objects import form_of, has_arguments, holder_of, is_definition, read_object
@@ -35,8 +35,10 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     start = reader.position
     value = reader.value()
     raw = reader.text[start : reader.position]
-    drafts = (read_plan(value, reading) if _has_parts(value) else []) or _calls_in(value, reading, tagged)
-    if not drafts:
+    plan = plan_in(value, reading, may_be_answer=not tagged) if _has_parts(value) else Plan([])
+    if plan.is_answer:
+        return _answer(start, reader)
+    if not (drafts := plan.steps or _calls_in(value, reading, tagged)):
         data = Draft().block(unreadable("this object names no tool"), raw)
         is_empty_reply = any(key in value for key in CONTAINER_KEYS) and not any(value.values())
         intent: Intent = "meant" if tagged and not is_empty_reply else "doubtful"
@@ -55,14 +57,21 @@ def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:
     return Piece("call", start, reader.position, drafts, "meant" if is_call else "plausible", OBJECT)
 
 
-def read_listed_plan(reader: Reader, reading: Reading) -> Piece | None:
-    """Read the list at the reader's position, if it is whole and a plan."""
+def _answer(start: int, reader: Reader) -> Piece:
+    data = Draft().block(unreadable("this value only tells of actions"), reader.text[start : reader.position])
+    return Piece("call", start, reader.position, [data], "doubtful", OBJECT, is_answer=True)
+
+
+def read_listed_plan(reader: Reader, reading: Reading, tagged: bool) -> Piece | None:
+    """Read the list at the reader's position, if it is whole, and a plan or an answer."""
     start = reader.position
     try:
         value = reader.value()
     except Fault:
         return None
-    drafts = read_plan(value, reading)
+    drafts, is_answer = plan_in(value, reading, may_be_answer=not tagged)
+    if is_answer:
+        return _answer(start, reader)
     for draft in drafts:
         draft.notes += reader.notes
         draft.block(reader.fault, reader.text[start : reader.position])

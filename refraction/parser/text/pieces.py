@@ -31,6 +31,8 @@ class Piece:
     """Whether it is enough of a call to count inside a sentence, unlike `search()` or `search(query)`."""
     as_written: bool = True
     """Whether it was read without any liberty, apart from where it stands."""
+    is_answer: bool = False
+    """Whether it is JSON that only tells of actions, and so is not searched for calls."""
 
     def note(self, signal: Signal, reason: str) -> None:
         for draft in self.drafts:

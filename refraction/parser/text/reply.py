@@ -183,6 +183,7 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
 
 def _traces(layout: Layout, read: list[Piece], reading: Reading, *, in_asides: bool) -> list[Piece]:
     accounted = (*read, *(() if in_asides else layout.asides), *(layout.envelopes if read else ()))
+    accounted += (*(one for one in layout.pieces if one.is_answer),)
     rest = blanked(layout.text, [*((one.start, one.end) for one in accounted), *layout.programs(reading.lookup)])
     objects = (one for one in layout.pieces if one.wording.style == "object" and rest[one.start : one.start + 1] == "{")
     found = Traces(rest, read, reading).find(objects)

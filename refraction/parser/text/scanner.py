@@ -271,7 +271,7 @@ class Scanner:
         if start < self._listed_until or _PLAIN_CALL.match(self.text, start):
             return False
         reader = Reader(self.text, start, self.reading.limits.depth)
-        piece = read_listed_plan(reader, self.reading)
+        piece = read_listed_plan(reader, self.reading, self._is_tagged(start) or self.forced)
         self._listed_until = reader.position
         if piece:
             self._in_list = False

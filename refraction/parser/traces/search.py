@@ -23,7 +23,7 @@ from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.lookup import is_identifier_like
-from refraction.parser.plans.objects import read_plan
+from refraction.parser.plans.objects import Plan, plan_in
 from refraction.parser.structured.unknown_forms import Named, Search
 from refraction.parser.text import markers
 from refraction.parser.text.json_calls import OBJECT
@@ -66,7 +66,10 @@ class Traces:
         """`objects` are the pieces of JSON that are no call in a known form."""
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
-            drafts = self._plan(value) if self._rest[start] != "{" else []
+            drafts, is_answer = self._plan(value) if self._rest[start] != "{" else Plan([])
+            if is_answer:
+                blocks.append((start, end))
+                continue
             for named in self._near(start, end) if not drafts else ():
                 search = Search(self._reading)
                 if drafts := [*search.calls(value, named)]:
@@ -86,11 +89,11 @@ class Traces:
         loose = (one for text in (rest, *texts) for one in self._loose(text, sighted))
         return [*self._without_repeats(found), *islice(loose, _MAX_TRACES)] or self._nameless()
 
-    def _plan(self, value: Any) -> list[Draft]:
-        drafts = read_plan(value, self._reading)
-        for draft in drafts:
+    def _plan(self, value: Any) -> Plan:
+        plan = plan_in(value, self._reading)
+        for draft in plan.steps:
             draft.note(Signal.MAY_NOT_BE_MEANT, "the plan is in YAML, where nothing shows that it is whole")
-        return drafts
+        return plan
 
     def _names_in(self, text: str) -> list[Name]:
         names = [*islice(names_in(text, self._reading.lookup), self._room + 1)]
