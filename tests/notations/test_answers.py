@@ -51,6 +51,10 @@ ANSWERS = {
     "a pipeline": {"steps": [{"task": "Npm@1", "inputs": {"command": "install"}}]},
     "an editor's tasks": {"tasks": [{"label": "build", "type": "shell", "command": "make_all", "args": ["-j"]}]},
     "servers": {"servers": {"files": {"command": "npx", "args": ["-y", "files"]}}},
+    "advice": {"answer": "Try this at home.", "suggested_tools": [{"tool": "ffmpeg", "args": ["-i", "a.wav"]}]},
+    "a listing of code": {"functions": [{"function": "sum_all", "args": ["a", "b"]}]},
+    "a manual": {"tools": [{"tool": "sum_all", "parameters": {"a": "int"}}]},
+    "a tour": {"plan": [{"day": 1, "activity": "city_tour", "details": {"name": "Louvre"}}]},
     "pseudocode": {"steps": ["1. load_data(path)", "2. train_model(data)"]},
 }
 
@@ -105,6 +109,10 @@ def test_steps_that_read_each_other_are_a_plan_whatever_stands_around_them():
 
 def test_a_call_beside_an_answer_is_not_lost():
     assert not refract(text(ANSWERS["what was done"] | {"then": BOOK}), STUDIO).runnable
+
+
+def test_one_call_in_a_string_is_confirmed():
+    assert refract(text({"steps": ['post_notice(text="a")']}), STUDIO).status == "needs_input"
 
 
 def test_a_tag_declares_calls():

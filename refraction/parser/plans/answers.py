@@ -9,12 +9,12 @@ from enum import Enum, IntEnum, auto
 
 from refraction.model.lexicon import REMARKS, STEP_WORDS
 from refraction.model.names import stems
-from refraction.model.values import Json, Path, get_at, strings
+from refraction.model.values import Json, get_at, strings
 from refraction.parser.drafts import Reading
 from refraction.parser.lookup import is_parameter
 from refraction.parser.plans.graph import CONTROL
 from refraction.parser.plans.marks import holds_ours
-from refraction.parser.plans.nodes import StepReader, has_word
+from refraction.parser.plans.nodes import PASSING, StepReader, has_word
 from refraction.parser.plans.sightings import Sightings
 from refraction.parser.plans.targets import Steps
 from refraction.parser.structured.objects import ARGUMENT_KEYS, ENVELOPE_KEYS
@@ -45,7 +45,8 @@ class _Form(IntEnum):
 
 def standing_of(readers: Sequence[StepReader], keys: set[str], rest: Json, reading: Reading) -> Standing:
     """`keys` are those that the steps stand under, and `rest` is all that the value says besides them."""
-    signs = _has_prose(rest) + any(map(_qualifies, keys)) + all(reader.has_outcome for reader in readers)
+    weight = 1 if any(reader.tool for reader in readers) else 2  # with no tool to go by, the key says more
+    signs = _has_prose(rest) + weight * any(map(_qualifies, keys)) + all(reader.has_outcome for reader in readers)
     if not (signs or reading.is_in_message):
         return Standing.PLAN
     lacking = max(_form_of(reader, reading) for reader in readers) - signs - reading.is_in_message
@@ -87,7 +88,8 @@ def _form_of(reader: StepReader, reading: Reading) -> _Form:
         says_more = any(path[-1] not in REMARKS | ENVELOPE_KEYS for path in reader.rest) or reader.has_outcome
         return _Form.DESCRIPTION if says_more or (is_told and (not tool or tool.input.required)) else _Form.FIELDS
     if tool is None:
-        fits = reading.lookup.takes(given)
+        is_passed = bool(node.arguments) and has_word(node.arguments, PASSING | {"parameter", "param"})
+        fits = is_passed or reading.lookup.takes(given)
         return _Form.DESCRIPTION if not fits else _Form.CALL if node.arguments else _Form.FIELDS
     held = get_at(reader.node, node.arguments) if node.arguments else None
     are_names = isinstance(held, list) and any(isinstance(item, str) and is_parameter(item, tool) for item in held)

@@ -6,7 +6,8 @@ from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, i
 from refraction.model.lexicon import STEP_WORDS
 from refraction.model.values import Json
 
-_TAG, _TEXT = "#tag", "#text"
+_TAG, _FUNCTION_TAG, _TEXT = "#tag", "#function", "#text"
+_TAGS = (_TAG, _FUNCTION_TAG)
 _FUNCTION = "function."
 """Semantic Kernel writes this before the tool in a step's tag."""
 _MAX_DEPTH = 10
@@ -26,7 +27,8 @@ def from_xml(text: str) -> Json:
 def _step(element: Element) -> Json:
     if element.tag.lower() in STEP_WORDS:
         return _value(element, 0)
-    return {_TAG: element.tag.removeprefix(_FUNCTION), **_fields(element, 0)}
+    key = _FUNCTION_TAG if element.tag.startswith(_FUNCTION) else _TAG
+    return {key: element.tag.removeprefix(_FUNCTION), **_fields(element, 0)}
 
 
 def _value(element: Element, depth: int) -> Json:
@@ -67,7 +69,7 @@ def to_xml(plan: Json, like: str) -> str:
     root, forms = Element(old.tag, old.attrib), [(element, _step(element)) for element in old]
     for step in plan[old.tag]:
         form, _ = max(forms, key=lambda pair: len({*pair[1]} & {*step}))
-        tag = _FUNCTION * form.tag.startswith(_FUNCTION) + step[_TAG] if _TAG in step else form.tag
+        tag = _FUNCTION + step[_FUNCTION_TAG] if _FUNCTION_TAG in step else step.get(_TAG, form.tag)
         _fill(SubElement(root, tag), step, form)
     if "\n" in like:
         indent(root)
@@ -82,9 +84,9 @@ def _fill(element: Element, value: Json, form: Element) -> None:
     for key, item in value.items():
         if key == _TEXT:
             element.text = _as_text(item)
-        elif key in form.attrib or (not children and form.attrib and key != _TAG):
+        elif key in form.attrib or (not children and form.attrib and key not in _TAGS):
             element.set(key, _as_text(item))
-        elif key != _TAG:
+        elif key not in _TAGS:
             like = children.get(key, next(filter(_is_named, form), Element(key)))
             child = SubElement(element, like.tag, {"name": key} if _is_named(like) else {})
             _fill(child, item, like)

@@ -11,6 +11,7 @@ from refraction.gate.signals import Signal
 from refraction.model.references import split_label
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import truncated, unreadable
+from refraction.parser.lookup import is_identifier_like
 from refraction.parser.origin import Wording
 from refraction.parser.plans.marks import may_refer
 from refraction.parser.plans.notation import Entry, Line
@@ -82,7 +83,7 @@ class StepLines:
         """`#E1 = f()` is a step, where `#total1 = f()` is a comment unless the text goes on to use `#total1`."""
         name = _HASHED.findall(self.text, start, end)[0]
         stem = f"#{name.rstrip(digits)}"
-        if not (stem == "#E" or stem in self._stems or self._hashed[name] > 1 or self.has_square_at(end)):
+        if not (stem.upper() == "#E" or stem in self._stems or self._hashed[name] > 1 or self.has_square_at(end)):
             return None
         self._stems.add(stem)
         line = Line("#", self.text[start + 1 + len(name) : end], end - start)
@@ -122,7 +123,8 @@ class StepLines:
         if entry is None or name in self.reading.labels:
             return None
         is_known = self._has_squares or self.program.is_tool(name, or_near=True)
-        if not (is_known or is_phrase or (name[0].isupper() and not _INDEX.match(self.text, end))):
+        is_like_tool = name[0].isupper() or (entry.number is not None and is_identifier_like(name))
+        if not (is_known or is_phrase or (is_like_tool and not _INDEX.match(self.text, end))):
             return None
         piece = self._read_square(name, start - len(spaced), end)
         piece.intent, entry.is_foreign = "meant" if is_known else "plausible", True

@@ -27,6 +27,8 @@ KEYED: Path = ()
 NAMING = STEP_WORDS | {"id", "label", "name", "key", "title", "number", "no", "index", "idx"}
 AWAITING = frozenset({"dep", "depend", "dependency", "after", "need", "require", "upstream", "wait", "parent"})
 YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind", "register"}
+PASSING = frozenset({"argument", "arg", "kwarg"})
+"""Only a call has these, where a recipe or a pipeline has `inputs` and `parameters` too."""
 _MAX_KEYS = 50
 _CALL = re.compile(rf"({NAME})(?=[(\[])")
 _TEXT_STEP = re.compile(

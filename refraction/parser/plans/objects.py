@@ -12,6 +12,7 @@ from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.plans.answers import ASIDE, Standing, standing_of
 from refraction.parser.plans.graph import Graph
+from refraction.parser.plans.made_up import made_up_tool_path
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, STRONG, may_refer
 from refraction.parser.plans.nodes import StepReader, as_object, has_word, read_steps, tool_path
 from refraction.parser.plans.notation import Entry, Node
@@ -44,6 +45,8 @@ class _Group(NamedTuple):
     """All its items, by their paths."""
     readers: dict[Path, StepReader]
     """For those of them that call a tool."""
+    is_made_up: bool
+    """Whether none of their tools exists."""
 
 
 class Plan(NamedTuple):
@@ -85,12 +88,20 @@ def plan_in(source: object, reading: Reading, *, may_be_calls: bool = True, may_
     standing = standing_of(readers, {key for place in _places(groups) for key in place}, rest, reading)
     if standing is Standing.ANSWER and may_be_answer and not _holds_call(rest, reading):
         return Plan([], is_answer=True)
+    if are_texts and len(readers) == 1:
+        standing = Standing.DOUBTFUL  # one call in a string may only be quoted
     is_plain = may_be_calls and standing is Standing.PLAN and len(groups) == 1
+    if groups[0].is_made_up and (reading.is_in_message or not _is_list_of_objects(value)):
+        is_plain = False  # as mere calls to no tool, they would be taken for data
     if not has_values or (is_plain and _are_only_calls(groups[0])):
         return Plan([])
     drafts = _steps_of(groups, graph, standing)
     _hold_for_others([rest, *hidden], drafts, reading)
     return Plan(drafts)
+
+
+def _is_list_of_objects(value: Json) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _places(groups: list[_Group]) -> set[tuple[str, ...]]:
@@ -105,7 +116,7 @@ def _holds_call(rest: Json, reading: Reading) -> bool:
 
 def _steps_of(groups: list[_Group], graph: Graph, standing: Standing) -> list[Draft]:
     drafts = [reader.draft for reader in graph.in_order()]
-    others = {path: node for _, nodes, found in groups for path, node in nodes.items() if path not in found}
+    others = {path: node for one in groups for path, node in one.nodes.items() if path not in one.readers}
     drafts += (_nameless(path) for path, node in others.items() if not _calls_nothing(node))
     for reader in graph.readers:
         reader.entry.has_idle_siblings = bool(others)
@@ -126,22 +137,22 @@ def _groups(value: Json, path: Path, reading: Reading) -> Iterator[_Group]:
     nodes = dict(islice(_items(value, path, reading), 2 * reading.limits.steps + 1))
     if any(is_definition(node) or is_message(node) for node in nodes.values()):
         return
-    tool_at, hits = tool_path([*nodes.values()], reading.lookup) or (_step_key(nodes), 0)
-    is_most = 2 * hits >= sum(not _calls_nothing(node) for node in nodes.values()) and hits > isinstance(value, dict)
-    if is_most or (isinstance(value, list) and tool_at and all(_is_called(node, tool_at) for node in nodes.values())):
-        readers = read_steps(nodes, tool_at, reading)
+    active = [node for node in nodes.values() if not _calls_nothing(node)]
+    tool_at, hits = tool_path([*nodes.values()], reading.lookup) or ((), 0)
+    is_most = 2 * hits >= len(active) and hits > isinstance(value, dict)
+    is_listed = isinstance(value, list) or (bool(path) and len(nodes) == len(value))
+    made_up = () if hits or not is_listed else made_up_tool_path(active, path, reading.lookup)
+    are_called = isinstance(value, list) and tool_at and all(_is_called(node, tool_at) for node in nodes.values())
+    if is_most or are_called or made_up:
+        readers = read_steps(nodes, made_up or tool_at, reading)
         calling = {at: one for at, one in readers.items() if one.tool or not _calls_nothing(nodes[at])}
-        yield _Group(path, nodes, calling)
+        for reader in calling.values() if made_up else ():
+            reader.has_values = True  # no tool is there for them to fit
+        yield _Group(path, nodes, calling, bool(made_up))
         return
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if isinstance(item, dict | list) and item:
             yield from _groups(item, (*path, key), reading)
-
-
-def _step_key(nodes: dict[Path, Json]) -> Path:
-    """If every tool is made up, only the keys are left to go by."""
-    first: dict[str, Json] = next(iter(nodes.values()), {})
-    return next(((key,) for key in first if key in STEP_WORDS and len(nodes) > 1 and not is_ordinary(first)), ())
 
 
 def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
@@ -164,8 +175,8 @@ def _items(value: Json, path: Path, reading: Reading) -> Iterator[tuple[Path, Js
 
 
 def are_text_steps(value: Json, under: str | int = "") -> bool:
-    """Several calls and nothing else. The key that they are under, or a name for each, must show them to be steps."""
-    if not isinstance(value, dict | list) or len(value) < 2:
+    """Calls and nothing else. The key that they are under, or a name for each, must show them to be steps."""
+    if not isinstance(value, dict | list) or not value:
         return False
     items = value.items() if isinstance(value, dict) else (("", item) for item in value)
     return all(

@@ -108,11 +108,12 @@ def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool
 
 
 def _keep_tools_only(run: Run, layout: Layout, reading: Reading) -> None:
-    """A made-up name counts if a tool takes its arguments, or if it is all the reply and says `arguments`."""
+    """A made-up name counts if a tool takes its arguments, or if it is all the reply and a step or says `arguments`."""
 
     def is_tools(piece: Piece) -> bool:
         draft = piece.drafts[-1]
-        is_plain = not layout.has_prose and _ARGUMENTS_KEY.search(layout.text, piece.start, piece.end)
+        is_step = draft.entry is not None and draft.entry.is_foreign
+        is_plain = not layout.has_prose and (is_step or _ARGUMENTS_KEY.search(layout.text, piece.start, piece.end))
         is_taken = run.fence is None and is_identifier_like(draft.name) and reading.lookup.takes(draft.arguments)
         return bool(piece.tagged or reading.lookup.near(draft.name) or is_plain or is_taken)
 
