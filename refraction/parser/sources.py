@@ -182,6 +182,7 @@ def _read_said(event: Text | Reasoning, reading: Reading) -> list[Draft]:
     from refraction.parser.text.reply import read_aside, read_content  # late, as above
 
     text, at = event
+    reading.is_in_message = True
     drafts = read_content(text, reading) if isinstance(event, Text) else read_aside(text, reading)
     seed = short_id(f"{at.path}{text}") if drafts else ""
     for number, draft in enumerate(drafts):

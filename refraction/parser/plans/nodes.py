@@ -27,6 +27,8 @@ KEYED: Path = ()
 NAMING = STEP_WORDS | {"id", "label", "name", "key", "title", "number", "no", "index", "idx"}
 AWAITING = frozenset({"dep", "depend", "dependency", "after", "need", "require", "upstream", "wait", "parent"})
 YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "var", "variable", "bind", "register"}
+PASSING = frozenset({"argument", "arg", "kwarg"})
+"""Only a call has these, where a recipe or a pipeline has `inputs` and `parameters` too."""
 _MAX_KEYS = 50
 _CALL = re.compile(rf"({NAME})(?=[(\[])")
 _TEXT_STEP = re.compile(
@@ -110,6 +112,12 @@ class StepReader:
         self.rest = _fields_in(node, tool_at)
         self.has_values = False
         """Whether it gives its tool values that fit, as no mere list of tools does."""
+        self.has_outcome = False
+        """Whether it says how it went, as the record of a past call does."""
+
+    def hidden(self) -> list[Json]:
+        """The lists and objects that it has besides its arguments."""
+        return [inner for inner in self.rest.values() if inner and isinstance(inner, dict | list)]
 
     def holders(self) -> list[Path]:
         """The keys that hold the arguments, by their content or else by their name."""
