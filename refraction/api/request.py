@@ -10,9 +10,11 @@ from pydantic_core import to_jsonable_python
 from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
+from refraction.catalog.changes import with_changes
 from refraction.checker import Context, Flow
 from refraction.checker.policy_fit import misfits
 from refraction.conversation.history import History, read_history
+from refraction.conversation.quotations import Quotations
 from refraction.errors import OptionError
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -85,17 +87,23 @@ def make_request(
         raise OptionError(f"query must be text, not {type(query).__name__}")
     if not isinstance(catalog, Catalog):
         catalog = cached_catalog(catalog)
+    history = messages
+    if messages is not None and not isinstance(messages, History):
+        history = read_history(messages, catalog, policy.limits)
+        if changes := history.tool_changes:
+            catalog = history.catalog = with_changes(catalog, changes)
+            has_all_tools = False
     if policy.tools:
         _check_overrides(policy, catalog)
     if has_all_tools and (policy.rules or policy.records):
         require_fit(policy, catalog)
-    history = None if messages is None else _history(messages, catalog, policy)
     memory = (
         {}
         if memory is None or (type(memory) is dict and not memory)
         else {bare(name): value for name, value in _named(memory, "memory").items()}
     )
-    parsed = parse(sequence, catalog, policy.limits, policy.references is not False)
+    is_quoted = Quotations(history, catalog, policy) if history and history.events else None
+    parsed = parse(sequence, catalog, policy.limits, policy.references is not False, is_quoted)
     return Request(
         catalog,
         policy,
@@ -132,10 +140,6 @@ def checked_context(context: abc.Mapping[str, Any]) -> dict[str, Json]:
         return dict(to_jsonable_python(dict(_named(context, "context"))))
     except (ValueError, RecursionError) as error:
         raise OptionError(f"context must hold JSON values: {error}") from None
-
-
-def _history(messages: Any, catalog: Catalog, policy: Policy) -> History:
-    return messages if isinstance(messages, History) else read_history(messages, catalog, policy.limits)
 
 
 def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:

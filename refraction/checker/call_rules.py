@@ -29,8 +29,8 @@ def tool_names(flow: Flow) -> Iterator[Issue]:
             message = f"The tool {show_value(step.name)} may not be called."
             yield issue_at(index, (), "withheld-tool", message, found=step.name)
         elif flow.tools[index] is None and not flow.is_result(index):
-            unloaded = " that could be loaded" if step.name in flow.catalog.left_out else ""
-            message = f"There is no tool {show_value(step.name)}{unloaded}."
+            left_out = " that can be called" if step.name in flow.catalog.left_out else ""
+            message = f"There is no tool {show_value(step.name)}{left_out}."
             yield issue_at(index, (), "unknown-tool", message, found=step.name)
 
 

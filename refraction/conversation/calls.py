@@ -106,12 +106,7 @@ def hides_results(reply: Reply) -> bool:
 
 
 def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
-    call_id = result.id
-    for call in waiting:
-        is_its = call.id == call_id if call.id and call_id else result.tool in (None, call.tool)
-        if is_its:
-            return call
-    return None
+    return next((call for call in waiting if result.result.answers(call.id, call.tool)), None)
 
 
 def _as_it_ran(call: ToolCall, catalog: Catalog) -> str:

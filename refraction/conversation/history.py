@@ -92,6 +92,15 @@ class History:
         """Oldest first."""
         return [*self.newest_calls()][::-1]
 
+    @property
+    def tool_changes(self) -> list[ToolChange]:
+        return [event for event in self.events if type(event) is ToolChange]
+
+    @property
+    def may_lack_tools(self) -> bool:
+        """Whether turns that it does not hold may have added tools."""
+        return any(type(event) is Gap and event.may_add_tools for event in self.events)
+
     def has_run(self, tool: str) -> bool:
         if tool not in self._has_run:
             self._has_run[tool] = any(call.tool == tool and call.succeeded for call in self.newest_calls())

@@ -28,6 +28,8 @@ class Signal(Enum):
     PLAIN_IN_CONTEXT = "the text around it, or the tool's signature, shows how to read it", Weight(0.8, "likely")
     TWO_READINGS = "it can be read in another way", Weight(grade="unsure")
     MAY_NOT_BE_MEANT = "the call may be only quoted, offered or imagined", Weight(grade="unsure")
+    AFTER_PROSE = "the call's markup follows prose in a message", Weight(grade="likely", up_to=Harm.READS)
+    AMID_PROSE = "the message's text goes on after the call, or fences it", Weight(grade="unsure")
     ORDER_BY_TYPE = (
         "the values have no names, and fit the parameters in one order only",
         Weight(grade="likely", up_to=Harm.WRITES),
@@ -57,6 +59,7 @@ class Signal(Enum):
     FOREIGN_PREFIX = "the prefix may name another server", Weight(0.9, "unsure", Harm.WRITES)
     NAMES_A_PART = "it may be another tool's name", Weight(grade="unsure", up_to=Harm.WRITES)
     NAMES_ANOTHER_THING = "it may be about something else", Weight(grade="unsure", up_to=Harm.READS)
+    MAY_BE_UNLISTED = "turns that are stored elsewhere may have added a tool of this name", Weight(grade="unsure")
     OTHER_ACTION = "the name says to do something else", Weight(grade="poor")
     CALL_MISFITS = "an argument, or a key that is read, does not fit the tool", Weight(-0.3)
     # Arguments

@@ -136,6 +136,8 @@ class Flaw(Enum):
 
     CHUNK = auto()
     SEVERAL_CHOICES = auto()
+    UNKNOWN_ROLE = auto()
+    """A message has a role that no provider has, and no calls of its own, so it may be a result."""
     TOO_DEEP = auto()
     TOO_LONG = auto()
 

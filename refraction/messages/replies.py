@@ -126,8 +126,7 @@ class _Reader:
         part = as_part(node, Site(path, path, _host(provider)))
         fields, speaker = part.fields, speaker_of(part.fields)
         if speaker:
-            if ROLES.get(speaker, "model") == "model":
-                self._message(fields, path, provider, speaker)
+            self._spoken(fields, path, provider, speaker)
             return
         events = read_part(part)
         if events is None and (call := dispatch.bare_call(part, provider)):
@@ -138,6 +137,13 @@ class _Reader:
             self._message(fields, path, provider, speaker)
         else:
             self._events.append(Extra(node) if _is_block(part) else Item(node, path))
+
+    def _spoken(self, fields: Fields, path: Path, provider: str, speaker: str) -> None:
+        start = len(self._events)
+        if ROLES.get(speaker, "model") == "model":
+            self._message(fields, path, provider, speaker)
+        if speaker not in ROLES and ToolCall not in map(type, self._events[start:]):
+            self._events.append(Flaw.UNKNOWN_ROLE)
 
     def _message(self, fields: Fields, path: Path, provider: str, speaker: str) -> None:
         self._visit(path)

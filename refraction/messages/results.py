@@ -39,6 +39,11 @@ class ToolResult:
     def tool(self) -> str | None:
         return self._first_text("name", "tool_name", "toolName")
 
+    def answers(self, call_id: Any, tool: Any) -> bool:
+        """Whether it is this call's result: by the id, or where one of them has none by the tool."""
+        own = self.id
+        return bool(call_id == own if call_id and own else self.tool in (None, tool))
+
     @property
     def is_error(self) -> bool:
         """Whether the message marks it as an error, whatever the result itself says."""

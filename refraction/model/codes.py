@@ -64,6 +64,7 @@ RULES = {
 }
 
 WARNINGS = {
+    "quoted-call": "The text shows a call in a code fence, or repeats one from a prompt or a result. It is not run.",
     "off-schema-default": "A value equals the declared default, which its own schema refuses.",
     "reference-type": "A reference, or the list or object around it, has another type than the parameter.",
     "reused-label": "A label hides an earlier result that nothing has read.",

@@ -7,11 +7,12 @@ from itertools import pairwise
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
+from refraction.catalog.changes import with_changes
 from refraction.conversation import History, PastCall
 from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Prompt
+from refraction.messages.events import Prompt, ToolChange
 from refraction.model.calls import Step
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
@@ -71,6 +72,9 @@ class Replayer:
             if trace.tools is None:
                 raise BadRowError("has no `tools`, and no catalog was given")
             catalog = catalog_of(trace.tools)
+        if changes := [event for event in trace.events if type(event) is ToolChange]:
+            # A row is judged by one catalog, so a tool that was taken away later stays in it.
+            catalog = with_changes(catalog, [ToolChange(change.defined) for change in changes])
         if (self.stepwise or self.with_history) and trace.is_conversation:
             return Replay(trace, catalog, self.policy, "steps", self._conversation(trace, catalog))
         has_rules = bool(self.policy.rules)

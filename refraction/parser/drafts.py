@@ -1,7 +1,9 @@
 """Calls while they are being read, and what the readers of one input share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeAlias
 
 from refraction.catalog.catalog import Catalog
 from refraction.gate.signals import Signal
@@ -52,11 +54,18 @@ class Draft:
             return None
 
 
+IsQuoted: TypeAlias = Callable[[str, Draft], bool]
+"""Given a call's text and what was read from it, whether the conversation already holds it."""
+
+
 class Reading:
     """The state of reading one input."""
 
-    def __init__(self, catalog: Catalog, limits: Limits, *, has_references: bool = True) -> None:
+    def __init__(
+        self, catalog: Catalog, limits: Limits, *, has_references: bool = True, is_quoted: IsQuoted | None = None
+    ) -> None:
         self.has_references = has_references
+        self.is_quoted = is_quoted
         self.lookup = Lookup(catalog)
         self.limits = limits
         self.faults: list[Fault] = []
@@ -73,6 +82,10 @@ class Reading:
         """Whether calls were read in a decoded copy of their text, where no place is known."""
         self.is_in_message = False
         """Whether the text being read is that of a provider's message, which has another channel for calls."""
+        self.has_prose = False
+        """Whether such a text is more than calls."""
+        self.quotation = ""
+        """Why a call in the text was taken for a quotation, if one was."""
         self._inner_calls = 0
 
     def check_count(self, count: int) -> None:
@@ -94,6 +107,8 @@ class Reading:
         copier = Copier(self.limits)
         steps, notes = [], list[tuple[int, Note]]()
         issues = [Issue(code=code, message=text) for code, text in {f.code: str(f) for f in self.faults}.items()]
+        if self.quotation:
+            issues.append(Issue(code="quoted-call", severity="warning", message=self.quotation))
         for number, draft in enumerate(drafts):
             arguments = _plain_arguments(draft, copier)
             label, call_id = draft.label and encodable(draft.label), draft.id and encodable(draft.id)
@@ -104,7 +119,8 @@ class Reading:
             elif draft.notes:
                 notes += ((number, Note(signal, encodable(reason))) for signal, reason in _distinct(draft.notes))
         origin = Origin(snapshot, tuple(draft.place for draft in drafts), self.lookup.catalog.index.declared_namespaces)
-        return Parsed(steps, notes, issues, origin, are_parallel=any(draft.is_parallel for draft in drafts))
+        are_parallel = any(draft.is_parallel for draft in drafts)
+        return Parsed(steps, notes, issues, origin, are_parallel=are_parallel, has_prose=self.has_prose)
 
 
 def _plain_arguments(draft: Draft, copier: Copier) -> Json:

@@ -26,6 +26,8 @@ class Parsed:
     """None unless the input is in a planner's notation."""
     are_parallel: bool = False
     """Whether the steps are a provider's own calls, which its client runs side by side."""
+    has_prose: bool = False
+    """Whether they stand in a message's text that is more than calls, and so may be an answer that shows them."""
 
 
 def is_batch(steps: Sequence[Step], are_parallel: bool) -> bool:

@@ -15,7 +15,7 @@ from refraction.messages.replies import read_reply
 from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
 from refraction.model.values import Path
-from refraction.parser.drafts import Draft, Reading
+from refraction.parser.drafts import Draft, IsQuoted, Reading
 from refraction.parser.faults import Fault, limit_exceeded, unreadable
 from refraction.parser.origin import Held, Place, snapshot_of
 from refraction.parser.parsed import Parsed
@@ -31,17 +31,19 @@ from refraction.parser.well_formed import read_plain_calls, read_usual_calls
 _ENTRY = attrgetter("entry")
 
 
-def parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool = True) -> Parsed:
+def parse(
+    source: Any, catalog: Catalog, limits: Limits, has_references: bool = True, is_quoted: IsQuoted | None = None
+) -> Parsed:
     """The calls in a text, a list, a message or a response. What cannot be read is an issue, never an exception."""
-    parsed = read_plain_calls(source, catalog, limits) or _parse(source, catalog, limits, has_references)
+    parsed = read_plain_calls(source, catalog, limits) or _parse(source, catalog, limits, has_references, is_quoted)
     if catalog.index.acts_on_repeats and (repeats := repeated_writes(parsed.steps, catalog)):
         unread = {issue.step for issue in parsed.issues}
         parsed.notes = sorted((*parsed.notes, *(one for one in repeats if one[0] not in unread)), key=itemgetter(0))
     return parsed
 
 
-def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) -> Parsed:
-    if type(source) is str and source.lstrip().startswith("["):
+def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool, is_quoted: IsQuoted | None) -> Parsed:
+    if type(source) is str and not is_quoted and source.lstrip().startswith("["):
         from refraction.parser.listed_calls import read_listed_calls  # late, since most inputs are no text
 
         if parsed := read_listed_calls(source, catalog, limits):
@@ -52,7 +54,8 @@ def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool) 
     events = [] if is_text else read_reply(source, max_parts(limits))
     if parsed := read_usual_calls(source, events, catalog, limits):
         return parsed
-    reading, snapshot = Reading(catalog, limits, has_references=has_references), snapshot_of(source)
+    reading = Reading(catalog, limits, has_references=has_references, is_quoted=is_quoted)
+    snapshot = snapshot_of(source)
     try:
         drafts = _read_raw_text(source, reading) if is_text else _read_events(source, events, reading)
         parsed = reading.finish(drafts, snapshot)
@@ -97,6 +100,9 @@ def _read_events(source: Any, events: list[Event], reading: Reading) -> list[Dra
     else:
         _admit([text.text for text in reply.texts], reading)
     drafts = _read_all(reply.entries or reply.texts, reading)
+    if reading.has_prose and sum(bool(text.text.strip()) for text in reply.texts) > 1:
+        for draft in drafts:
+            draft.note(Signal.AMID_PROSE, "the call stands in a message whose other blocks may only be showing it")
     if not drafts and not reply.has_opaque_calls and not any(text.text.strip() for text in reply.texts):
         _admit([thought.text for thought in reply.reasoning], reading)
         drafts = _read_all(reply.reasoning, reading)

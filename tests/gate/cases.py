@@ -48,6 +48,7 @@ HARBOUR = Catalog.load(
 TERN, GULL = 'var1 = find_boat(name="Tern")', 'var2 = find_boat(name="Gull")'
 GAUGE = "var1 = read_gauge()"
 DEPTH = "var1 = get_depth()"
+GET_B = 'get_boat(boat_id="b")'
 
 
 class Case(NamedTuple):
@@ -66,6 +67,11 @@ class Case(NamedTuple):
     def outcome(self):
         result = self.function(self.calls, self.tools, **self.options)
         return " ".join([result.status, *(edit.grade for edit in result.edits)]), [*map(show_call, result.calls)]
+
+
+def said(before, name, after=""):
+    call = f'<tool_call>{{"name": "{name}", "arguments": {{"boat_id": "b"}}}}</tool_call>'
+    return {"role": "assistant", "content": f"{before}\n{call}\n{after}"}
 
 
 def look_ups(*names, **parameters):
@@ -115,6 +121,14 @@ ONE_SIGNAL = {
     "a value without quotes": Case("get_boat(boat_id=b1)", "needs_input unsure", 'get_boat(boat_id="b1")'),
     "a call inside a sentence": Case(
         'I could use get_boat(boat_id="b") for that.', "needs_input unsure", 'get_boat(boat_id="b")'
+    ),
+    "markup after a message's prose": Case(said("Let me see.", "get_boat"), "repaired likely safe", GET_B),
+    "such markup for a tool that acts": Case(
+        said("Let me see.", "remove_boat"), "needs_input likely safe", 'remove_boat(boat_id="b")'
+    ),
+    "markup within a message's prose": Case(said("It has:", "get_boat", "Odd."), "needs_input unsure safe", GET_B),
+    "a slip, where stored turns may have added tools": Case(
+        "sonud_horn()", "needs_input unsure", "sound_horn()", {"messages": {"previous_response_id": "r"}}
     ),
     "an alias": Case(
         "toot()", "repaired safe", "sound_horn()", policy(tools={"sound_horn": ToolPolicy(aliases=["toot"])})

@@ -38,7 +38,7 @@ def test_parallel_calls_keep_their_order(upstream, gateway, api, streams):
     [
         (LEAKED, ""),
         (f"Let me look.\n{LEAKED}", "Let me look.\n"),
-        ('```json\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n```', ""),
+        ('{"name": "get_weather", "arguments": {"city": "Oslo"}}', ""),
         ('[get_weather(city="Oslo")]', ""),
     ],
 )

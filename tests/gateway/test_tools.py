@@ -5,11 +5,15 @@ import json
 import pytest
 
 from refraction.serving.gateway import tools
-from tests.gateway.clients import TOOLS, ask
-from tests.gateway.exchanges import CANCEL, MISSPELT, RIGHT, post, status_of
+from tests.gateway.clients import TOOLS, ask, tool
+from tests.gateway.exchanges import CANCEL, LACKING, MISSPELT, RIGHT, post, status_of
 from tests.gateway.replies import Call, says
 
 pytestmark = pytest.mark.filterwarnings("ignore::refraction.CatalogWarning")
+
+
+def offer(*specs):
+    return tools.offer_of({"tools": [*specs]})
 
 
 def unloadable(name):
@@ -38,15 +42,103 @@ def test_a_clients_tools_never_name_a_file(tmp_path):
     (file := tmp_path / "tools.json").write_text(
         json.dumps([{"name": "inside", "parameters": {"properties": {"secret": {}}}}])
     )
-    loaded = tools.load_tools([{"tools": [str(file)]}, {"name": "a", "parameters": {"$ref": f"{file}#/0/parameters"}}])
+    loaded = tools.load_tools(
+        offer({"tools": [str(file)]}, {"name": "a", "parameters": {"$ref": f"{file}#/0/parameters"}})
+    )
     assert [(tool.name, [*tool.input.properties]) for tool in loaded.catalog] == [("a", [])]
 
 
 def test_the_cache_is_bounded_by_count_and_by_size():
-    cache, loaded = tools.ToolCache(), tools.load_tools(TOOLS)
-    keys = [tools.key_of([{"name": f"tool_{number}"}]) for number in range(tools.MAX_CATALOGS + 1)]
+    cache, loaded = tools.ToolCache(), tools.load_tools(offer(*TOOLS))
+    keys = [tools.key_of(offer({"name": f"tool_{number}"})) for number in range(tools.MAX_CATALOGS + 1)]
     for key in keys:
         cache.put(key, loaded)
     assert [cache.get(key) for key in keys[:2]] == [None, loaded]
     cache.put(tools.Key(b"large", tools.MAX_CATALOG_BYTES), loaded)
     assert cache.get(keys[-1]) is None
+
+
+FORECAST = tool("get_weathers", ["cities"], cities="array")
+NEW = Call("get_weathers", {"cities": ["Oslo"]})
+AS_FUNCTION = {"type": "function", **FORECAST}
+
+
+def told(*blocks):
+    return {"role": "system", "content": [*blocks]}
+
+
+def adding(spec):
+    definition = {"name": spec["name"], "input_schema": spec["parameters"]}
+    return {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}
+
+
+def by_name(change, name):
+    return {"type": f"tool_{change}", "tool": {"type": "tool_reference", "name": name}}
+
+
+def update(**changes):
+    return {"type": "configuration_update", "tools": changes}
+
+
+COMPACTED = {"type": "compaction", "content": "Earlier.", "tool_changes": [adding(FORECAST)]}
+ADDITIONS = [
+    ("messages", [told(adding(FORECAST))]),
+    ("messages", [{"role": "assistant", "content": [COMPACTED]}, {"role": "user", "content": "Oslo."}]),
+    ("messages", [told(adding(FORECAST), by_name("removal", NEW.name), by_name("addition", NEW.name))]),
+    ("responses", [update(add=[{"definition": AS_FUNCTION}])]),
+    ("responses", [update(replace=[{"definition": AS_FUNCTION}])]),
+    ("responses", [{"type": "additional_tools", "role": "developer", "tools": [AS_FUNCTION]}]),
+    ("responses", [{"type": "tool_search_output", "call_id": "s", "tools": [AS_FUNCTION]}]),
+]
+
+
+@pytest.mark.parametrize(("api", "history"), ADDITIONS)
+def test_a_tool_that_the_conversation_adds_is_judged_by_its_own_schema(upstream, start, api, history, streams):
+    upstream.play(says(NEW), says(NEW._replace(arguments={"Cities": ["Oslo"]})))
+    gateway = start(retries=0)
+    assert [ask(gateway, api, streams, history=history).calls for _ in range(2)] == [[NEW[:2]]] * 2
+
+
+def test_a_tool_that_is_defined_anew_takes_its_new_arguments(upstream, start):
+    anew, call = tool("get_weather", ["cty"], cty="string"), Call("get_weather", {"cty": "Oslo"})
+    upstream.play(says(call))
+    assert ask(start(retries=0), "messages", False, history=[told(adding(anew))]).calls == [call[:2]]
+
+
+@pytest.mark.parametrize(
+    ("api", "history"),
+    [
+        ("messages", [told(by_name("removal", NEW.name))]),
+        ("responses", [update(remove=[{"type": "function", "name": NEW.name}])]),
+        ("responses", [update(replace=[{"reference": {"type": "function", "name": "get_weather"}}])]),
+    ],
+)
+def test_a_call_to_a_tool_that_was_taken_away_does_not_run_its_neighbour(upstream, start, api, history):
+    upstream.play(says(RIGHT._replace(name=NEW.name)), says(RIGHT))
+    given = {"tools": [*TOOLS, TOOLS[0] | {"name": NEW.name}], "history": history}
+    gateway = start(retries=0)
+    assert [ask(gateway, api, False, **given).calls for _ in range(2)] == [[], [RIGHT[:2]]]
+
+
+STORED = [
+    ("responses", {"previous_response_id": "resp_0"}),
+    ("responses", {"history": [{"type": "compaction", "encrypted_content": "x"}]}),
+    ("messages", {"thread": {"type": "continue", "previous_message_id": "msg_0"}}),
+]
+
+
+@pytest.mark.parametrize(("api", "stored"), STORED)
+def test_where_stored_turns_may_have_added_tools_an_unknown_name_passes(upstream, start, api, stored):
+    upstream.play(says(RIGHT._replace(name=NEW.name)), says(LACKING))
+    gateway = start(retries=0)
+    assert [status_of(post(gateway, api, **stored)) for _ in range(2)] == ["valid", "blocked"]
+
+
+def test_a_rule_still_covers_a_tool_that_stored_turns_added(upstream, gateway):
+    upstream.play(*[says(CANCEL)] * 3)
+    assert status_of(post(gateway, "responses", tools=TOOLS[:2], previous_response_id="resp_0")) == "blocked"
+
+
+def test_a_reference_to_a_stored_message_hides_no_tool(upstream, gateway):
+    upstream.play(says(MISSPELT))
+    assert status_of(post(gateway, "responses", history=[{"type": "item_reference", "id": "msg_1"}])) == "repaired"

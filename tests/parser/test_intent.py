@@ -84,9 +84,9 @@ def test_a_blocked_packed_call_has_a_name_that_its_provider_takes(catalog):
 
 
 @pytest.mark.parametrize("code", ['find_train { to: "Graz" }', 'find_train(to: "Graz")', 'find_train(to="Graz")'])
-def test_a_message_that_is_code_in_another_language_does_not_run_unasked(outcome, code):
+def test_a_message_that_is_fenced_code_does_not_run_unasked(outcome, code):
     def verdict(language):
         return outcome({"role": "assistant", "content": f"```{language}\n{code}\n```"}).verdict
 
-    assert {verdict(language) for language in ("rust", "go", "swift", "c++")} == {"unsure"}
-    assert {verdict(language) for language in ("", "python", "tool_code", "js")} <= {"safe", "likely"}
+    assert {verdict(language) for language in ("rust", "go", "swift", "c++", "", "python", "js")} == {"unsure"}
+    assert verdict("tool_code") in ("safe", "likely")

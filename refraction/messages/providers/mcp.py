@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from refraction.messages import parts
 from refraction.messages.events import Form, ToolCall
-from refraction.messages.fields import field_at, fields_of
+from refraction.messages.fields import Fields, field_at, fields_of
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Provider, SpecKeys
 from refraction.model.values import Json
+
+_RESULT_KEYS = frozenset({"isError", "is_error", "structuredContent", "structured_content"})
 
 
 class Mcp(Provider):
@@ -25,6 +27,10 @@ class Mcp(Provider):
 
     def _call(self, part: Part) -> list[ToolCall] | None:
         return parts.held_call(part, self.name, "params") if part.fields.get("method") == "tools/call" else None
+
+    def speaker(self, message: Fields) -> str:
+        is_result = "content" in message and "type" not in message and not _RESULT_KEYS.isdisjoint(message)
+        return "tool" if is_result else ""
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         is_own = type(part.node).__module__.startswith("mcp")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from refraction.messages import parts
+from refraction.messages.fields import Fields
 from refraction.messages.parts import PartReader
 from refraction.messages.provider import Holds, Provider, SpecKeys
 
@@ -25,6 +26,13 @@ class Plain(Provider):
 
     def typed_parts(self) -> Mapping[str, PartReader]:
         return {"tool-result": parts.result}  # Vercel's
+
+    def speaker(self, message: Fields) -> str:
+        """A tool's message whose role was left off."""
+        is_result = (
+            "content" in message and "type" not in message and ("tool_call_id" in message or "tool_use_id" in message)
+        )
+        return "tool" if is_result and message.keys().isdisjoint(("part_kind", *parts.ARGUMENT_KEYS)) else ""
 
 
 PLAIN = Plain()

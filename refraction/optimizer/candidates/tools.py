@@ -29,6 +29,8 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
     """Best first. `keys_read` are the key paths that later steps read from this one."""
     step = space.flow.steps[index]
     matches = _matches(space, step, keys_read)
+    if (history := space.flow.context.history) and history.may_lack_tools:
+        matches = [(tool, _doubted(match)) for tool, match in matches]
     matches = [(tool, match) for tool, match in matches if space.may_offer(match.signals, tool)]
     if len(matches) > 1:
         matches.sort(key=lambda one: (_fit(step, one, keys_read), _kinship(space, index, one[0])), reverse=True)
@@ -98,6 +100,11 @@ def _matches(space: Workspace, step: Step, keys_read: Sequence[Path]) -> list[tu
     whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
     whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
     return whole or [entry for entry in matches if 2 * _misfit(step.arguments, entry[0]) <= max(len(step.arguments), 2)]
+
+
+def _doubted(match: NameMatch) -> NameMatch:
+    """The name may be that of a tool which the catalog lacks. Only the policy's word settles that."""
+    return match if Signal.ALIAS in match.signals else NameMatch(match.score, (*match.signals, Signal.MAY_BE_UNLISTED))
 
 
 def _as_lacking(match: NameMatch) -> NameMatch:

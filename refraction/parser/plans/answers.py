@@ -7,6 +7,7 @@ they are written like calls, the fewer signs of an answer it takes.
 from collections.abc import Sequence
 from enum import Enum, IntEnum, auto
 
+from refraction.messages.parts import ARGUMENT_KEYS
 from refraction.model.lexicon import REMARKS, STEP_WORDS
 from refraction.model.names import stems
 from refraction.model.values import Json, get_at, strings
@@ -17,7 +18,7 @@ from refraction.parser.plans.marks import holds_ours
 from refraction.parser.plans.nodes import PASSING, StepReader, has_word
 from refraction.parser.plans.sightings import Sightings
 from refraction.parser.plans.targets import Steps
-from refraction.parser.structured.objects import ARGUMENT_KEYS, ENVELOPE_KEYS
+from refraction.parser.structured.objects import ENVELOPE_KEYS
 
 ASIDE = CONTROL | {"example", "history", "log", "trace", "previous", "past", "alternative", "option", "rejected"}
 ASIDE |= {"completed", "done", "executed", "error", "rollback", "undo", "sample", "result"}

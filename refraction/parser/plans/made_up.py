@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from refraction.messages.parts import ARGUMENT_KEYS
 from refraction.model.lexicon import STEP_WORDS, WRAPPERS
 from refraction.model.names import stems
 from refraction.model.values import Json, Path
 from refraction.parser.lookup import Lookup, is_identifier_like
 from refraction.parser.plans.answers import PLAN_WORDS
 from refraction.parser.plans.nodes import AWAITING, NAMING, PASSING, YIELDING, has_word
-from refraction.parser.structured.objects import ARGUMENT_KEYS
 from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 

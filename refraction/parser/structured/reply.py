@@ -30,6 +30,7 @@ class SortedReply:
         self.faults: list[Fault] = []
         """Those of the whole reply, whether it has calls or not."""
         self._stops: dict[Ending, str] = {}
+        self._has_unknown_role = False
         for event in events:
             self._add(event)
 
@@ -44,12 +45,22 @@ class SortedReply:
             self.reasoning.append(event)
         elif type(event) is Extra:
             self.extras.append(event)
-        elif isinstance(event, OpaqueCall | ToolResult):
+        elif type(event) is OpaqueCall:
             self.has_opaque_calls = True
+        elif type(event) is ToolResult:
+            self._add_result(event)
         elif type(event) is Stop:
             self._add_stop(event)
         elif type(event) is Flaw:
             self._add_flaw(event)
+
+    def _add_result(self, result: ToolResult) -> None:
+        """A call that has its result has run already."""
+        self.has_opaque_calls = True
+        for place, call in enumerate(self.entries):
+            if type(call) is ToolCall and result.answers(call.id, call.name):
+                del self.entries[place]
+                return
 
     def _add_stop(self, stop: Stop) -> None:
         self._stops[stop.ending] = stop.reason
@@ -65,6 +76,8 @@ class SortedReply:
             raise limit_exceeded("steps", self._reading.limits.steps)
         if flaw is Flaw.CHUNK:
             self.faults.append(truncated("this is one chunk of a stream; pass the whole response"))
+        elif flaw is Flaw.UNKNOWN_ROLE:
+            self._has_unknown_role = True
         else:
             self.faults.append(ambiguous("several alternative choices hold calls; pass the one to run"))
 
@@ -74,5 +87,7 @@ class SortedReply:
         faults += self.faults
         if has_calls and (reason := stops.get(Ending.INTERRUPTED) or stops.get(Ending.REFUSED)):
             faults.append(truncated(f"the reply was interrupted: its stop reason is `{reason}`"))
+        if has_calls and self._has_unknown_role:
+            faults.append(ambiguous("a message has a role that no provider has, so it may be a result and no reply"))
         if Ending.CALLING in stops and not (has_calls or self.has_opaque_calls or faults):
             faults.append(unreadable(f"the reply holds no call, though its stop reason is `{stops[Ending.CALLING]}`"))

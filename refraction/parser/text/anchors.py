@@ -43,7 +43,6 @@ WHOLE_PIECES: dict[str, Kind] = {
     "comment": "comment",
     "control": "envelope",
     "observation": "result",
-    "fence": "fence",
     "close": "close",
 }
 

@@ -44,23 +44,27 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 
 _WHOLE = Note(Signal.OTHER_NOTATION, "the reply is wholly calls, in a known envelope")
 _SET_APART = Note(Signal.PLAIN_IN_CONTEXT, "the call is set apart from the prose around it")
+_AFTER_PROSE = Note(Signal.AFTER_PROSE, "the call follows prose in the message's text, which may only be showing it")
+_AMID_PROSE = Note(Signal.AMID_PROSE, "the call stands within the message's text, which may only be showing it")
 _doubt = partial(Note, Signal.MAY_NOT_BE_MEANT)
 _QUOTED = _doubt("the call is quoted inside a sentence")
 
 
-def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) -> list[Piece]:
+def meant_calls(layout: Layout, reading: Reading) -> list[Piece]:
     """The calls of a text, each with a note on where it stood.
 
-    A model that can make native calls does not make them in prose, so with `beside_native_calls` that counts for less.
+    A message has a channel of its own for calls, so its text is an answer unless it is nothing but calls.
     """
-    is_whole = not layout.has_prose
+    in_message, is_whole = reading.is_in_message, not layout.has_prose
     for run in layout.runs:
         _settle_intent(run, layout, reading, is_whole=is_whole)
-        if beside_native_calls:  # the message may well be a final answer in JSON or code
+        if in_message:  # it may well be a final answer in JSON or code
             _keep_tools_only(run, layout, reading)
-            is_whole &= not layout.is_in_other_language(run) or any(piece.tagged for piece in run.calls)
     is_whole &= all(piece.intent == "meant" for run in layout.runs for piece in run.calls)
-    doubt = None if is_whole else _doubt_of_text(layout, beside_native_calls)
+    if in_message:
+        is_whole = is_whole and layout.is_only_calls()
+        reading.has_prose |= not is_whole
+    doubt = None if is_whole else _doubt_of_text(layout, in_message)
     placed: list[tuple[Run, Piece, Note | None]] = []
     for run in layout.runs:
         doubt_of_run = None if is_whole else _doubt_of_run(run, layout) or doubt
@@ -70,15 +74,22 @@ def meant_calls(layout: Layout, reading: Reading, *, beside_native_calls: bool) 
             if is_whole:
                 placed.append((run, piece, _WHOLE if layout.is_wrapped or _has_envelope(run, piece) else None))
             elif piece.tagged:
-                placed.append((run, piece, _doubt_of_tagged(run, layout) or _SET_APART))
+                placed.append((run, piece, _doubt_of_tagged(run, layout) or _set_apart(run, layout, in_message)))
             elif on_own_line:
                 placed.append((run, piece, doubt_of_run or _doubt_of_values(piece) or _SET_APART))
-            elif _counts_in_sentence(run, piece, layout.text, beside_native_calls):
+            elif _counts_in_sentence(run, piece, layout.text, in_message):
                 placed.append((run, piece, _QUOTED))
     for _, piece, note in placed:
         if note:
             piece.note(*note)
     return [piece for _, piece, _ in placed] if len(layout.runs) == 1 else _without_repeats(placed, reading)
+
+
+def _set_apart(run: Run, layout: Layout, in_message: bool) -> Note:
+    """The note on markup that stands with prose."""
+    if not in_message:
+        return _SET_APART
+    return _AFTER_PROSE if layout.ends_in_calls and not layout.is_fenced(run) else _AMID_PROSE
 
 
 def _settle_intent(run: Run, layout: Layout, reading: Reading, *, is_whole: bool) -> None:
@@ -129,10 +140,10 @@ def _has_envelope(run: Run, piece: Piece) -> bool:
     return "`" in edges[-400:] or (piece.wording.style == "python" and run.gaps[0][-50:].rstrip().endswith("["))
 
 
-def _counts_in_sentence(run: Run, piece: Piece, text: str, beside_native_calls: bool) -> bool:
+def _counts_in_sentence(run: Run, piece: Piece, text: str, in_message: bool) -> bool:
     draft = piece.drafts[-1]
     is_anyones = not draft.arguments and not is_identifier_like(draft.name.rpartition(".")[2])  # as `now()` is
-    if piece.quotable and not (beside_native_calls and (is_anyones or is_mention(text, piece.start, piece.end))):
+    if piece.quotable and not (in_message and (is_anyones or is_mention(text, piece.start, piece.end))):
         return True
     # A line that opens with a call and trails off is no mere mention.
     opens_line = piece is run.calls[0] and is_glue(run.gaps[0].rpartition("\n")[2]) and run.gaps[0][-1:] not in "`*"
@@ -145,11 +156,11 @@ def _last_sentence(prose: str) -> str:
     return _SENTENCE_END.split(lines.strip() if is_glue(f"{last} ") else prose[-400:].strip())[-1]
 
 
-def _doubt_of_text(layout: Layout, beside_native_calls: bool) -> Note | None:
+def _doubt_of_text(layout: Layout, in_message: bool) -> Note | None:
     runs = [run for run in layout.runs if any(piece.intent == "meant" for piece in run.calls)]
     if not runs:
         return None
-    if beside_native_calls:
+    if in_message:
         return _doubt("the call stands in the prose of a message that made no call of its own")
     if any(piece.tagged for run in runs for piece in run.calls):
         return _doubt("the call stands outside the tags that hold the reply's other calls")
@@ -187,8 +198,6 @@ def _doubt_of_tagged(run: Run, layout: Layout) -> Note | None:
     after = layout.text[last.end : last.end + 200].partition("\n")[0].strip(" \t\r`")
     if (before[-1:].isalpha() or before[-1:] == "`") and after[:1].isalpha():
         return _QUOTED
-    if run.fence is not None and layout.text[start] in "<[" and not layout.glue[-1]:
-        return _doubt("the call's tags are shown in a code fence, and the reply goes on")
     if _DECLINED.search(_last_sentence(run.lead_in)) and run.lead_in.rstrip().endswith(":"):
         return _doubt("the sentence before the call says that it is not to be made")
     return _doubt_after_result(run)

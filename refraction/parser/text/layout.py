@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from refraction.model.lazy import cached_property
 from refraction.parser.lookup import Lookup
 from refraction.parser.syntax import NAME
 from refraction.parser.text.pieces import JOIN, LEAD, TAIL, Piece, is_glue
@@ -16,8 +17,12 @@ _CODE_LINE = re.compile(
     re.MULTILINE,
 )
 _DATA_FENCE = re.compile(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
-_SCRIPT_FENCE = re.compile(r"[`~]++(?:i?py\w*+|[jt]s|(?:java|type)script)", re.I)
-"""Of programming languages, models write their calls only in these."""
+_PROSE_KINDS = ("code", "result", "quotation")
+_CALL_FENCE = re.compile(r"[`~]++(?:tool|function)\w*+", re.I)
+"""Gemini and Gemma mark their calls with such a fence."""
+_ACTION = "Action:"
+"""Command R puts this before a fence of calls."""
+_BARE_GAP = re.compile(rf"(?:[^\w`]|[0-9]|functools\[|\band\b|{_ACTION})*+")
 _FIRST_WORD = re.compile(rf"\W*+({NAME})")
 _PUNCTUATION = re.compile(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
@@ -85,6 +90,7 @@ class Layout:
         self.envelopes = [piece for piece in unread if piece not in self.statements]
         self.asides = [piece for piece in pieces if _is_aside(piece, text)]
         """Reasoning, comments and results, whose calls are not made."""
+        self._has_comment = any(piece.kind == "comment" for piece in pieces)
         parts, position = [], 0
         for piece in pieces:
             parts.append(text[position : piece.start])
@@ -98,14 +104,27 @@ class Layout:
         self.code_in: set[int | None] = set()
         """The fences that hold other code, with None for the text outside them."""
         self.runs = self._find_runs()
-        self.has_prose = not all(self.glue) or any(piece.kind in ("code", "result") for piece in self.pieces)
+        self.has_prose = not all(self.glue) or any(piece.kind in _PROSE_KINDS for piece in self.pieces)
 
-    def is_in_other_language(self, run: Run) -> bool:
-        """Whether its fence names a language in which `Task { prompt: "x" }` is code and no call."""
-        if run.fence is None:
+    def is_only_calls(self) -> bool:
+        """Stricter than having no prose: no caption, heading or comment, and nothing set off as code."""
+        if self.has_prose or self._has_comment or not all(map(_BARE_GAP.fullmatch, self.gaps)):
             return False
-        opening = self.pieces[run.fence]
-        return not any(fence.fullmatch(self.text, opening.start, opening.end) for fence in (_DATA_FENCE, _SCRIPT_FENCE))
+        return not any(map(self.is_fenced, self.runs))
+
+    @cached_property
+    def ends_in_calls(self) -> bool:
+        """Whether nothing but markup follows its last call."""
+        last = max(index for index, piece in enumerate(self.pieces) if piece.kind == "call" and piece.intent == "meant")
+        is_quoted = any(piece.kind in _PROSE_KINDS for piece in self.pieces[last:])
+        return not is_quoted and all(map(_BARE_GAP.fullmatch, self.gaps[last + 1 :]))
+
+    def is_fenced(self, run: Run) -> bool:
+        """Whether it stands in a fence that shows code, unlike one inside a call's tags or one that marks calls."""
+        if run.fence is None or (run.fence and self.pieces[run.fence - 1].kind == "open"):
+            return False
+        fence = self.pieces[run.fence]
+        return not (_CALL_FENCE.fullmatch(self.text, fence.start, fence.end) or self.gaps[run.fence].strip() == _ACTION)
 
     def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
         """The spans of code that is an answer: a fence in a programming language that does not open with a call."""

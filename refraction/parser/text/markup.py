@@ -11,13 +11,14 @@ from refraction.parser.faults import Fault, Note, ambiguous, excerpt, truncated,
 from refraction.parser.origin import Wording
 from refraction.parser.syntaxes import NAMESPACE
 from refraction.parser.text.headers import read_object_arguments
-from refraction.parser.text.markers import CLOSE
+from refraction.parser.text.markers import CLOSE, OPEN
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import Reader, read_literal
 from refraction.parser.values.plain import has_surrogate
 
 _NAMED = r"""(?:\s?=\s?|\s++name\s?=\s?)["']?"""
 FUNCTION = rf"<{NAMESPACE}(?:function|invoke|tool|tool_call|tool_use|function_call)(?=\s?=|\s+name\s?=)"
+OPENS_CALL = re.compile(f"{OPEN}|{FUNCTION}|to=functions")
 FUNCTION_HEADER = re.compile(
     rf"""<(?P<tag>[^\s=<>]++){_NAMED}(?P<name>[^\n"'<>{{]{{1,250}}+)["']?[^\n<>{{]{{0,200}}+>?"""
 )

@@ -9,13 +9,18 @@ from refraction.gate.signals import Signal
 from refraction.parser.drafts import Draft
 from refraction.parser.origin import Wording
 
-Kind: TypeAlias = Literal["call", "code", "open", "close", "fence", "result", "reasoning", "envelope", "comment"]
+Kind: TypeAlias = Literal[
+    "call", "code", "open", "close", "fence", "result", "reasoning", "envelope", "comment", "quotation"
+]
 Intent: TypeAlias = Literal["meant", "plausible", "doubtful"]
 
 
 @dataclass(slots=True, eq=False)
 class Piece:
-    """A stretch of text that is not prose. Control tokens, imports and constants are `envelope`."""
+    """A stretch of text that is not prose. Control tokens, imports and constants are `envelope`.
+
+    A `quotation` is a code fence that shows a model family's markup.
+    """
 
     kind: Kind
     start: int

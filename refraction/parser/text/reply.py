@@ -29,7 +29,6 @@ from refraction.parser.values.scalars import NOT_JSON
 _ENCODED = re.compile(r"""[\s\ufeff]*+(?:"|\[\s*+["'])""")
 _BRACKETED_NAME = re.compile(rf"\s*+\[\s*+({NAME})[^\]\n]*+\]?\s*+\Z")
 _CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
-_ANY_TAG = re.compile(f"{markers.OPEN}|{markup.FUNCTION}|to=functions")
 _ASIDE_MARKS = re.compile(
     "|".join((markers.REASONING, markers.REASONING_END, markers.RESULT, markers.RESULT_END))
     + r"|^[ \t]*+(?:#++|//|(?:Thought|Observation) ?[0-9]*+:)",
@@ -38,7 +37,7 @@ _ASIDE_MARKS = re.compile(
 
 
 def read_text(text: str, reading: Reading) -> list[Draft]:
-    drafts = _read_encoded(text, reading) or _read_reply(text, reading, beside_native_calls=False)
+    drafts = _read_encoded(text, reading) or _read_reply(text, reading)
     if not drafts and (start := _BRACKETED_NAME.match(text)) and start[1] in reading.lookup.catalog:
         fault = unreadable("a tool's name stands in a list, without arguments in parentheses")
         return [Draft(start[1], place=Place(span=(0, len(text)))).block(fault, text)]
@@ -48,7 +47,7 @@ def read_text(text: str, reading: Reading) -> list[Draft]:
 def read_content(text: str, reading: Reading) -> list[Draft]:
     """Calls that a server failed to lift out of a message's text."""
     drafts = _read_encoded(text, reading) if not text.lstrip().startswith("[") else []  # a list of texts is data
-    return drafts or _read_reply(text, reading, beside_native_calls=True)
+    return drafts or _read_reply(text, reading)
 
 
 def read_line(line: str, reading: Reading) -> list[Draft]:
@@ -56,7 +55,7 @@ def read_line(line: str, reading: Reading) -> list[Draft]:
     if drafts := read_plain_line(line, reading):
         return drafts
     layout = Layout(line, Scanner(line, reading, forced=True).scan())
-    drafts = _drafts(layout, reading, beside_native_calls=False)
+    drafts = _drafts(layout, reading)
     if not drafts and layout.has_prose:
         return [Draft(place=Place(span=(0, len(line)))).block(unreadable("the line is not a call"), line)]
     return drafts
@@ -72,7 +71,8 @@ def _read_encoded(text: str, reading: Reading) -> list[Draft]:
             draft.place = Place(span=(len(text) - len(text.lstrip()), len(text.rstrip())), wording=OBJECT)
         return drafts
     if isinstance(value, str):
-        drafts = _read_reply(value, reading, beside_native_calls=True)
+        reading.is_in_message = True  # a string in JSON is as likely to be an answer
+        drafts = _read_reply(value, reading)
         for draft in drafts:
             draft.note(Signal.OTHER_NOTATION, "the reply was encoded as a JSON string")
     elif isinstance(value, list) and all(isinstance(line, str) for line in value) and any(map(HEAD.match, value)):
@@ -96,13 +96,13 @@ def _decoded(text: str, reading: Reading) -> Json:
     return None
 
 
-def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> list[Draft]:
+def _read_reply(text: str, reading: Reading) -> list[Draft]:
     pieces = Scanner(text, reading).scan()
     # Within a call that could be read, a colour code is a part of some value.
     sound = ((one.start, one.end) for one in pieces if one.drafts and not one.drafts[-1].fault and "\x1b" in text)
     is_noisy = NOISE.search(text) and NOISE.search(blanked(text, sound))
     layout = Layout(clean := NOISE.sub("", text), Scanner(clean, reading).scan()) if is_noisy else Layout(text, pieces)
-    drafts = _drafts(layout, reading, beside_native_calls=beside_native_calls)
+    drafts = _drafts(layout, reading)
     if len(drafts) > 1 and drafts[-1].fault and drafts[-1].fault.code == "truncated":
         reading.faults.append(truncated("the reply was cut off, so its calls are not all there"))
     if _CUT_MARKER.search(layout.gaps[-1][-40:]):
@@ -117,7 +117,7 @@ def _read_reply(text: str, reading: Reading, *, beside_native_calls: bool) -> li
 def read_aside(text: str, reading: Reading) -> list[Draft]:
     """The calls in the reasoning or the comments of a reply that says nothing else. They stay in its text."""
     opened = _ASIDE_MARKS.sub("\n", NOISE.sub("", value if isinstance(value := _decoded(text, reading), str) else text))
-    drafts = _drafts(Layout(opened, Scanner(opened, reading).scan()), reading, beside_native_calls=False, is_aside=True)
+    drafts = _drafts(Layout(opened, Scanner(opened, reading).scan()), reading, is_aside=True)
     for draft in drafts:
         draft.place = draft.place._replace(span=(len(text), len(text)), as_written=False)
         draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands in the reasoning or a comment, and there is no answer")
@@ -136,15 +136,16 @@ def lone_call(text: str, reading: Reading) -> Draft | None:
 
 def tagged_calls(text: str, reading: Reading) -> list[Draft]:
     """The calls that a tag or a marker declares, and that would run if they were all that a message held."""
-    if not _ANY_TAG.search(text):
+    if not markup.OPENS_CALL.search(text):
         return []
-    pieces = meant_calls(Layout(text, Scanner(text, reading).scan()), reading, beside_native_calls=True)
+    reading.is_in_message = True
+    pieces = _unquoted(meant_calls(Layout(text, Scanner(text, reading).scan()), reading), text, reading)
     drafts = (draft for piece in pieces if piece.tagged for draft in piece.drafts)
     return [draft for draft in drafts if not any(note.is_doubt for note in draft.notes)]
 
 
-def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_aside: bool = False) -> list[Draft]:
-    pieces = meant_calls(layout, reading, beside_native_calls=beside_native_calls)
+def _drafts(layout: Layout, reading: Reading, *, is_aside: bool = False) -> list[Draft]:
+    pieces = meant_calls(layout, reading)
     kept = set(pieces)
     for run in layout.runs:
         if not kept.isdisjoint(run.calls):
@@ -154,7 +155,7 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
     if not pieces or layout.has_prose or layout.statements or len(pieces) < sum(len(run.calls) for run in layout.runs):
         pieces += _traces(layout, pieces, reading, in_asides=is_aside)
     drafts = []
-    pieces.sort(key=lambda piece: piece.start)
+    pieces = _unquoted(sorted(pieces, key=lambda piece: piece.start), layout.text, reading)
     number_items(layout.text, pieces)
     for piece in pieces:
         for draft in piece.drafts:
@@ -165,9 +166,25 @@ def _drafts(layout: Layout, reading: Reading, *, beside_native_calls: bool, is_a
     return drafts
 
 
+def _unquoted(pieces: list[Piece], text: str, reading: Reading) -> list[Piece]:
+    """Without the calls that the conversation holds word for word.
+
+    A step among steps of the model's own is kept and doubted, since the others may need it.
+    """
+    if not (is_quoted := reading.is_quoted):
+        return pieces
+    quoted = {piece for piece in pieces if is_quoted(text[piece.start : piece.end], piece.drafts[-1])}
+    gone = {piece for piece in quoted if piece.tagged or len(quoted) == len(pieces)}
+    for piece in quoted - gone:
+        piece.note(Signal.MAY_NOT_BE_MEANT, "a prompt or a result holds this call word for word")
+    if gone:
+        reading.quotation = "A prompt or a result holds the call word for word, so it was taken for a quotation."
+    return [piece for piece in pieces if piece not in gone]
+
+
 def _traces(layout: Layout, read: list[Piece], reading: Reading, *, in_asides: bool) -> list[Piece]:
     accounted = (*read, *(() if in_asides else layout.asides), *(layout.envelopes if read else ()))
-    accounted += (*(one for one in layout.pieces if one.is_answer),)
+    accounted += (*(one for one in layout.pieces if one.is_answer or one.kind == "quotation"),)
     rest = blanked(layout.text, [*((one.start, one.end) for one in accounted), *layout.programs(reading.lookup)])
     objects = (one for one in layout.pieces if one.wording.style == "object" and rest[one.start : one.start + 1] == "{")
     found = Traces(rest, read, reading).find(objects)

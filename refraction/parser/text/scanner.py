@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP
@@ -17,7 +18,7 @@ from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_pla
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
-from refraction.parser.text.recovery import REASONING_END, extent_of, line_end
+from refraction.parser.text.recovery import REASONING_END, end_of_fence, extent_of, line_end
 from refraction.parser.values.literals import Reader
 
 _RESULT_END = re.compile(markers.RESULT_END)
@@ -33,12 +34,19 @@ _OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]+
 _PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
 _PLAN_ROOT = re.compile(r"<((?i:plan|steps|workflow))(?: [^<>]{0,200}+)?>\s*+<")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
+_ASIDES = ("reasoning", "reasoning_end", "result")
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
 """Tags, comments and repeats count against the limit on steps too, at this rate."""
 
 _IN_DOUBT = "the call follows text that could not be read, and may be a part of it"
 _IN_REASONING = "a tag that ends reasoning follows, so the call may be a part of that"
+
+
+class _Fence(NamedTuple):
+    start: int
+    end: int
+    pieces_before: int
 
 
 class Scanner:
@@ -58,6 +66,7 @@ class Scanner:
         self._listed_until = 0
         self._has_reasoned = False
         self._has_call = False
+        self._fence = _Fence(0, 0, 0)
         self._program = Program(text, reading)
         self._lines = StepLines(self._program)
         self._rereading = 4 * len(text) + 100_000
@@ -66,7 +75,9 @@ class Scanner:
         while anchor := ANCHOR.search(self.text, self.position):
             name = anchor.lastgroup or ""
             start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
-            if name in WHOLE_PIECES:
+            if start < self._fence.end and self._is_markup(name, start):
+                self._quote_fence(shows_call=name not in _ASIDES)
+            elif name in WHOLE_PIECES:
                 self._add(WHOLE_PIECES[name], start, anchor.end())
             else:
                 getattr(self, f"_at_{name}")(start, anchor.end())
@@ -117,6 +128,25 @@ class Scanner:
         before = self._before(start).rstrip()
         self._in_list = before.endswith("[") or (self._in_list and before.strip() == ",")
         return self._in_list
+
+    def _at_fence(self, start: int, end: int) -> None:
+        # A fence inside a call's tags is a part of that call.
+        if start >= self._fence.end and not self._is_tagged(start):
+            self._fence = _Fence(start, end_of_fence(self.text, start), len(self.pieces))
+        self._add("fence", start, end)
+
+    def _is_markup(self, anchor: str, start: int) -> bool:
+        if anchor == "element":
+            return self._tool_element(start) is not None
+        return anchor in ("open", "function", "harmony", *_ASIDES)
+
+    def _quote_fence(self, *, shows_call: bool) -> None:
+        """Take the whole of the open fence for a quotation, with all that was read in it."""
+        start, end, pieces_before = self._fence
+        if shows_call or markup.OPENS_CALL.search(self.text, start, end):
+            self.reading.quotation = "A call's markup stands in a code fence, so it was taken for a quotation."
+        del self.pieces[pieces_before:]
+        self._add("quotation", start, end)
 
     def _at_quotation(self, start: int, end: int) -> None:
         if start >= self._quoted_until:
@@ -197,9 +227,13 @@ class Scanner:
     def _at_element(self, start: int, _: int) -> None:
         if (root := _PLAN_ROOT.match(self.text, start)) and self._read_elements(start, f"</{root[1]}>"):
             return
-        header = markup.ELEMENT_HEADER.match(self.text, start) or markup.EMPTY_HEADER.match(self.text, start)
-        if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start):
+        if header := self._tool_element(start):
             self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
+
+    def _tool_element(self, start: int) -> re.Match[str] | None:
+        """The opening tag at this place, if it leads its line and is named after a tool."""
+        header = markup.ELEMENT_HEADER.match(self.text, start) or markup.EMPTY_HEADER.match(self.text, start)
+        return header if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start) else None
 
     def _read_elements(self, start: int, closing: str) -> bool:
         found = self.text.find(closing, start)

@@ -26,6 +26,10 @@ class Choice:
         return [event.text for event in self._events if type(event) is Text]
 
     @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [event for event in self._events if type(event) is ToolCall and not event.may_be_hosted]
+
+    @property
     def free_text_tools(self) -> list[str]:
         """The tools that it calls with a text in place of arguments."""
         return [event.free_text_tool for event in self._events if type(event) is OpaqueCall and event.free_text_tool]

@@ -22,7 +22,10 @@ from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 
 _WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
-_AS_CALLS = "Send each call as a tool call, and not as text. If you meant to make none, answer without one."
+_AS_CALLS = (
+    "If you meant to make a call, send it as a tool call, with no text or code fence around it. "
+    "If you were only showing or quoting it, answer without a call."
+)
 _SHOWN = 5
 """Names and reasons in a notice."""
 

@@ -176,15 +176,17 @@ class Exchange:
         for choice in choices:
             first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
             last = await self._refined(first) if first.verdict.for_model and self._retries else first
-            attempts.append((first, last))
+            if last.verdict.may_be_answer:  # no call came, so its text stays whole
+                last = last._replace(verdict=Verdict("valid", last.verdict.choice))
+            attempts.append((last if last.verdict.choice is choice else first, last))
             is_mended = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
             statuses.add("retried" if is_mended else last.verdict.status)
         self._route.status = worst(statuses)
         return attempts
 
-    async def _decide(self, body: Json, history: Json, *, was_told: bool = False) -> Verdict:
+    async def _decide(self, body: Json, history: Json) -> Verdict:
         started, choice = time.perf_counter(), Choice(self._api, body)
-        decide = partial(self._judge.decide, choice, history, was_told=was_told)
+        decide = partial(self._judge.decide, choice, history)
         verdict = decide() if self._judge.is_quick(choice) else await asyncio.to_thread(decide)
         self.seconds += time.perf_counter() - started
         if verdict.decision:
@@ -202,6 +204,17 @@ class Exchange:
         return last
 
     async def _again(self, previous: _Attempt) -> _Attempt:
+        """The next attempt. A text that may be an answer is asked about once, and stands unless that brings a call."""
+        if not previous.verdict.may_be_answer:
+            return await self._retry(previous)
+        with suppress(RefusalError, FailedError, _UpstreamError, httpx2.TransportError):
+            attempt = await self._retry(previous)
+            is_blocked = attempt.verdict.status == "blocked" and attempt.verdict.decision
+            if is_blocked or Choice(self._api, attempt.verdict.choice).has_any_call:
+                return attempt
+        return previous._replace(verdict=previous.verdict._replace(for_model=None), is_retry=True)
+
+    async def _retry(self, previous: _Attempt) -> _Attempt:
         api, verdict, route = self._api, previous.verdict, self._route
         assert verdict.for_model is not None
         request = api.continued(previous.request, *verdict.for_model)
@@ -224,7 +237,7 @@ class Exchange:
                 reply = await self._reply_in(await read_all(chunks, MAX_BODY_BYTES))
         self._usages.append(reply.get("usage"))
         for choice in api.choices(reply)[:1]:
-            return _Attempt(await self._decide(choice, history, was_told=True), request, history, reader, is_retry=True)
+            return _Attempt(await self._decide(choice, history), request, history, reader, is_retry=True)
         return previous._replace(verdict=verdict._replace(for_model=None))
 
     async def _fail(self, error: RefusalError | FailedError | _UpstreamError) -> None:

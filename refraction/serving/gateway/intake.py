@@ -19,7 +19,7 @@ from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.route import OWN_PREFIX, Route
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
-from refraction.serving.gateway.tools import ToolCache, key_of, load_tools, specs_of
+from refraction.serving.gateway.tools import ToolCache, key_of, load_tools, offer_of
 from refraction.serving.headers import Headers
 
 _log = logging.getLogger("refraction.gateway")
@@ -76,16 +76,17 @@ class Intake:
             body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
-        if not (specs := specs_of(request)):
+        offer = await bodies.sized(len(body), lambda: offer_of(request))
+        if not offer.specs and not offer.changes:
             return
         wishes = api.wishes(request)
         if wishes.is_deferred:
             self._unchecked("its reply is fetched later, with `background`")
             return
         try:
-            key = await bodies.sized(len(body), lambda: key_of(specs))
+            key = await bodies.sized(len(body), lambda: key_of(offer))
             if (tools := self._cache.get(key)) is None:
-                self._cache.put(key, tools := await asyncio.to_thread(load_tools, specs))
+                self._cache.put(key, tools := await asyncio.to_thread(load_tools, offer))
         except (CatalogError, ValueError):
             self._unchecked("its list of tools cannot be loaded")
             return

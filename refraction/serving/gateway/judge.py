@@ -7,11 +7,12 @@ from functools import partial
 
 from refraction.api.functions import refract
 from refraction.conversation.failures import NOT_RUN
+from refraction.conversation.history import read_history
 from refraction.errors import HistoryError
 from refraction.messages.api import Api, Wishes
 from refraction.model.calls import Step
 from refraction.model.values import Json
-from refraction.parser import parse
+from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
 from refraction.runtime.modes import mode_of
 from refraction.serving.gateway import prose
@@ -58,29 +59,38 @@ class Judge:
             return False
         return 0 < len(choice.calls) <= _QUICK_CALLS and len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
-    def decide(self, choice: Choice, history: Json, *, was_told: bool = False) -> Verdict:
+    def decide(self, choice: Choice, request: Json) -> Verdict:
         api, body = self.api, choice.body
         if barred := frozenset(name for name in choice.free_text_tools if self._bars(name, choice)):
             # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
-            as_functions = Choice(api, api.as_functions(body, barred))
-            return replace(self, barred=barred).decide(as_functions, history, was_told=was_told)
-        if not choice.calls and self._is_answer(choice, was_told=was_told):
-            if not (fault := self._lack(choice)):
-                return Verdict("valid", body)
-            names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
-            offer = (
-                f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
-            )
-            notice, complaint = f"Refraction: {fault}", Complaint(body, [], f"{NOT_RUN} {fault}{offer}")
-            return Verdict("blocked", choice.rebuilt([], {}, notice), {}, notice, complaint)
-        decision = self._check(choice.essence, history)
+            return replace(self, barred=barred).decide(Choice(api, api.as_functions(body, barred)), request)
+        if self.tools.is_partial and (tools := self.tools.with_unlisted(choice.tool_calls)):
+            return replace(self, tools=tools).decide(choice, request)
+        written = None if choice.calls else self._written_calls(choice)
+        if not choice.calls and written is None:
+            return self._without_call(choice)
+        decision = self._check(choice.essence, request)
+        if written and decision.result.status == "valid" and not decision.calls:  # they were quotations
+            return self._without_call(choice)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", body, decision=decision)
         ids = [call.get(api.id_key) for call in choice.calls if is_judged(call)]
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", body, decision=decision)
-        turn = f"{body.get('id')} {len(history.get(api.history_key) or ())}"
-        return Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+        turn = f"{body.get('id')} {len(request.get(api.history_key) or ())}"
+        verdict = Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+        is_prose = written and written.steps and written.has_prose and choice.texts and not self.wishes.needs_call
+        if is_prose and verdict.status == "blocked":
+            return verdict._replace(status="valid", choice=body, notice="", may_be_answer=True)
+        return verdict
+
+    def _without_call(self, choice: Choice) -> Verdict:
+        if not (fault := self._lack(choice)):
+            return Verdict("valid", choice.body)
+        names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
+        offer = f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
+        notice, complaint = f"Refraction: {fault}", Complaint(choice.body, [], f"{NOT_RUN} {fault}{offer}")
+        return Verdict("blocked", choice.rebuilt([], {}, notice), {}, notice, complaint)
 
     def has_calls(self, reply: Json) -> bool:
         """In the form of any provider."""
@@ -106,25 +116,24 @@ class Judge:
             return _DROPPED
         return _NO_CALL if self.wishes.needs_call else None
 
-    def _is_answer(self, choice: Choice, *, was_told: bool) -> bool:
+    def _written_calls(self, choice: Choice) -> Parsed | None:
+        """What the text of a choice with no calls of its own holds, or None if it is plainly an answer."""
         ended_in_thought = choice.ending != "finished" and not any(choice.texts)
         if ended_in_thought or not self.wishes.reads_text:
-            return True
+            return None
         parsed = parse(choice.essence, self.tools.catalog, self.guard.policy.limits)
         if not parsed.steps:  # to be cut off, or very long, is no fault in an answer
-            return all(issue.code != "unreadable" for issue in parsed.issues)
-        return not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed, was_told=was_told)
+            return parsed if any(issue.code == "unreadable" for issue in parsed.issues) else None
+        return None if not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed) else parsed
 
-    def _check(self, choice: Json, history: Json) -> Decision:
+    def _check(self, choice: Json, request: Json) -> Decision:
         given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}
         try:
-            decision = self._guard().check(choice, messages=history, **given)
-            if not isinstance(decision.fault, HistoryError):  # as it is in `probe`
-                return decision
+            history = read_history(request, self.tools.catalog, self.guard.policy.limits)
         except HistoryError:
-            pass
-        _log.warning("a request's history cannot be read, so its calls are judged without it")
-        return self._guard(has_history=False).check(choice, **given)
+            _log.warning("a request's history cannot be read, so its calls are judged without it")
+            return self._guard(has_history=False).check(choice, **given)
+        return self._guard().check(choice, messages=history, **given)
 
     def _guard(self, *, has_history: bool = True) -> Guard:
         guard = self.guard

@@ -16,13 +16,13 @@ from refraction.parser.text.pieces import is_glue
 from refraction.serving.gateway.holdback import start_of_call
 
 
-def only_shows_calls(choice: Json, parsed: Parsed, *, was_told: bool) -> bool:
-    """Whether the text is an answer with examples: none is clearly meant, and it goes on, or the model insists."""
+def only_shows_calls(choice: Json, parsed: Parsed) -> bool:
+    """Whether the text is an answer with examples: none is clearly meant, and it goes on after them."""
     doubted = {step for step, note in parsed.notes if note.signal is Signal.MAY_NOT_BE_MEANT}
     if not doubted.issuperset(range(len(parsed.steps))):
         return False
     spans = _spans(choice, parsed)
-    return bool(spans) and (was_told or all(not is_glue(text[found[-1][1] :]) for text, found in spans.items()))
+    return bool(spans) and all(not is_glue(text[found[-1][1] :]) for text, found in spans.items())
 
 
 def without_lifted(choice: Json, parsed: Parsed, catalog: Catalog) -> dict[str, str]:

@@ -4,14 +4,19 @@ import hashlib
 import logging
 import marshal
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from refraction.catalog import Catalog
+from refraction.catalog.changes import with_changes
+from refraction.catalog.findings import qualified
 from refraction.errors import CatalogError
 from refraction.messages.conversations import listed_tools, open_request, read_conversation
-from refraction.messages.events import ToolChange
+from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects
+from refraction.messages.ids import fit_name
 from refraction.model.values import Json
 from refraction.runtime.rows import safe_name
 from refraction.serving.gateway.settings import MIB
@@ -20,14 +25,43 @@ MAX_CATALOGS = 128
 MAX_CATALOG_BYTES = 16 * MIB
 """Of all the specifications whose catalogs are kept."""
 
+_Name: TypeAlias = tuple[str | None, str]
+"""A namespace, and a name in it."""
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 _log = logging.getLogger("refraction.gateway")
+
+
+class Offer(NamedTuple):
+    """What a request says of its tools."""
+
+    specs: list[Json]
+    changes: list[ToolChange]
+    is_partial: bool
+    """Whether turns that the upstream keeps may have added others."""
 
 
 class Tools(NamedTuple):
     catalog: Catalog
     unread: frozenset[str]
-    """Those whose schema could not be loaded. In the catalog they take any arguments."""
+    """Those whose schema could not be loaded, or is not in the request. In the catalog they take any arguments."""
+    is_partial: bool = False
+
+    def with_unlisted(self, calls: Iterable[ToolCall]) -> "Tools | None":
+        """These tools, and each that is called and may have been added out of our sight. None if there is no such."""
+        listed = {(tool.namespace, tool.bare_name) for tool in self.catalog}
+        named = {(call.namespace or None, call.name) for call in calls if isinstance(call.name, str)}
+        # An upstream takes no tool under a name with other characters, so such a call is faulty whatever was added.
+        unlisted = {
+            (namespace, name)
+            for namespace, name in named - listed
+            if name and fit_name(name) == name and not {name, qualified(namespace, name)} & self.catalog.left_out
+            if name not in self.catalog or (namespace and self.catalog.index.declared_namespaces)
+        }
+        if not unlisted:
+            return None
+        specs = tuple(_open_spec(*key) for key in sorted(unlisted, key=repr))
+        catalog = with_changes(self.catalog, [ToolChange(defined=specs)])
+        return Tools(catalog, self.unread | _names(catalog, unlisted))
 
 
 class Key(NamedTuple):
@@ -35,15 +69,17 @@ class Key(NamedTuple):
     size: int
 
 
-def specs_of(request: Json) -> list[Json]:
-    """The tools that a request lists, and those that its conversation adds."""
-    listed, _ = open_request(request)
-    changes = (turn for turn in read_conversation(objects(listed)) if type(turn) is ToolChange)
-    return objects(listed_tools(request)) + objects([spec for change in changes for spec in change.defined])
+def offer_of(request: Json) -> Offer:
+    listed, opening = open_request(request)
+    turns = opening + read_conversation(objects(listed))
+    changes = [turn for turn in turns if type(turn) is ToolChange]
+    is_partial = any(type(turn) is Gap and turn.may_add_tools for turn in turns)
+    return Offer(objects(listed_tools(request)), changes, is_partial)
 
 
-def key_of(specs: list[Json]) -> Key:
-    written = marshal.dumps(specs, 2)  # several times as fast as JSON, and this version depends on nothing but values
+def key_of(offer: Offer) -> Key:
+    plain = offer.specs, [*map(tuple, offer.changes)], offer.is_partial
+    written = marshal.dumps(plain, 2)  # several times as fast as JSON, and this version depends on nothing but values
     return Key(hashlib.sha256(written).digest(), len(written))
 
 
@@ -66,30 +102,46 @@ class ToolCache:
             self._size -= self._recent.popitem(last=False)[0].size
 
 
-def load_tools(specs: list[Json]) -> Tools:
+def load_tools(offer: Offer) -> Tools:
     """A tool that cannot be read worked without the gateway, and has to go on working. Raises `CatalogError`."""
-    catalog = Catalog(())
+    unread: set[_Name] = set()
+    catalog = _load(unread, offer.specs)
+    if offer.changes:
+        catalog = with_changes(catalog, offer.changes, partial(_load, unread))
+    if names := _names(catalog, unread):
+        shown = ", ".join(map(safe_name, sorted(names)[:10]))
+        _log.warning(
+            "the schemas of %d tools cannot be loaded, so their arguments are not checked: %s", len(names), shown
+        )
+    return Tools(catalog, names, offer.is_partial)
+
+
+def _load(unread: set[_Name], listed: list[Json]) -> Catalog:
+    """Adds to `unread` the tools whose schemas it had to leave out."""
+    catalog, specs = Catalog(()), objects(listed)
     with suppress(CatalogError):
         catalog = Catalog.load({"tools": specs})  # in an envelope, no text is taken for a file's name
     read = {(tool.namespace, tool.bare_name) for tool in catalog}
-    unread: set[tuple[str | None, str]] = set()
-    loosened = [_loosened(spec, None, read, unread) for spec in specs]
-    if not unread:
-        return Tools(catalog, frozenset())
-    catalog = Catalog.load({"tools": loosened})
-    names = frozenset(tool.name for tool in catalog if (tool.namespace, tool.bare_name) in unread)
-    shown = ", ".join(map(safe_name, sorted(names)[:10]))
-    _log.warning("the schemas of %d tools cannot be loaded, so their arguments are not checked: %s", len(names), shown)
-    return Tools(catalog, names)
+    own: set[_Name] = set()
+    loosened = [_loosened(spec, None, read, own) for spec in specs]
+    unread |= own
+    return Catalog.load({"tools": loosened}) if own else catalog
 
 
-def _loosened(
-    spec: Json, namespace: str | None, read: set[tuple[str | None, str]], unread: set[tuple[str | None, str]]
-) -> Json:
+def _names(catalog: Catalog, keys: set[_Name]) -> frozenset[str]:
+    return frozenset(tool.name for tool in catalog if (tool.namespace, tool.bare_name) in keys)
+
+
+def _open_spec(namespace: str | None, name: str) -> Json:
+    spec = {"name": name, "parameters": _ANY_ARGUMENTS}
+    return {"type": "namespace", "name": namespace, "tools": [spec]} if namespace else spec
+
+
+def _loosened(spec: Json, namespace: str | None, read: set[_Name], unread: set[_Name]) -> Json:
     name = (as_object(spec.get("function")) or spec).get("name")
     if not isinstance(name, str) or not name.strip() or (namespace, name) in read:
         return spec
     if spec.get("type") == "namespace":
         return spec | {"tools": [_loosened(member, name, read, unread) for member in objects(spec.get("tools"))]}
     unread.add((namespace, name))
-    return {"name": name, "parameters": _ANY_ARGUMENTS}
+    return _open_spec(None, name)

@@ -34,3 +34,5 @@ class Verdict(NamedTuple):
     for_history: Complaint | None = None
     """Only the blocked calls and their feedback. The rest never happened, and must not count as said or failed."""
     decision: Decision | None = None
+    may_be_answer: bool = False
+    """Whether the choice is a text that may only show a call. It passes as it is, unless asking brings the call."""

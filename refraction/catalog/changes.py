@@ -1,0 +1,52 @@
+"""A catalog after the tools that a conversation adds, defines anew and takes away."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from refraction.catalog.cache import cached_catalog
+from refraction.catalog.catalog import Catalog
+from refraction.catalog.findings import Findings
+from refraction.errors import CatalogError
+from refraction.messages.events import ToolChange, ToolName
+from refraction.messages.fields import text_at
+
+_PLACE = "the conversation"
+
+
+def _load(specs: list[Any]) -> Catalog:
+    return cached_catalog({"tools": specs})  # in an envelope, no text is taken for a file's name
+
+
+def with_changes(
+    catalog: Catalog, changes: Sequence[ToolChange], load: Callable[[list[Any]], Catalog] = _load
+) -> Catalog:
+    """The tools that may be called now. One that was taken away is left out, so no call to it runs another."""
+    tools = {(tool.namespace, tool.bare_name): tool for tool in catalog}
+    removed: set[tuple[str | None, str]] = set()
+    findings = Findings(mappings=[*catalog.mappings], warnings=[*catalog.warnings])
+    for change in changes:
+        removed |= set(tools) if change.removes_others else _named(tools, change.removed)
+        removed -= _named(tools, change.restored)
+        try:
+            defined = load([*change.defined]) if change.defined else Catalog(())
+        except CatalogError as error:
+            for spec in change.defined:
+                findings.leave_out(_PLACE, error, tool=text_at(spec, "name") or None)
+            continue
+        findings.warnings += defined.warnings
+        for tool in defined:
+            key = tool.namespace, tool.bare_name
+            # What the caller declared of the tool's effects and its result still holds.
+            tools[key] = replace(tools[key], input=tool.input, description=tool.description) if key in tools else tool
+            removed.discard(key)
+    for (namespace, name), tool in tools.items():
+        if (namespace, name) in removed:
+            findings.leave_out(_PLACE, "it was taken away", tool=name, namespace=namespace)
+        else:
+            findings.add(tool, _PLACE)
+    return Catalog(findings.named_tools(), findings.mappings, findings.warnings)
+
+
+def _named(keys: Iterable[tuple[str | None, str]], names: Sequence[ToolName]) -> set[tuple[str | None, str]]:
+    return {key for key in keys if key in names or (key[0], None) in names} if names else set()
