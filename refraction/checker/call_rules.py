@@ -1,6 +1,5 @@
 """Rules about one call: its tool, its arguments and their values."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -16,10 +15,6 @@ from refraction.model.values import Json, Path, show_path, show_value
 
 _MAX_CHOICES = 800
 """In characters."""
-_OPENS_ARGUMENT = re.compile(
-    r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}([\w.-]{1,99})"""
-    r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}(?=<([\w.-]{1,99})>)"""
-)
 
 
 def tool_names(flow: Flow) -> Iterator[Issue]:
@@ -161,17 +156,3 @@ def _joint_issues(
         conditions = told(judge.conditions((path, error), tool.input, judged))
         message = f"The arguments of {tool.name} do not fit together. {fault}{conditions}"
         yield Issue(code="conflicting-arguments", step=index, expected=error.kind.name, message=message)
-
-
-def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
-    """A wrong closing tag can pull the next argument into a value. The call then runs with that one's default."""
-    for index, path, text in flow.markup:
-        tool, given = flow.tools[index], flow.steps[index].arguments
-        for match in _OPENS_ARGUMENT.finditer(text) if tool else ():
-            name, closed = match[1] or match[3], match["closed"]
-            # A value that opened the tag itself is a document, and closes nothing of the call's.
-            escapes = closed is None or (closed == path[0] and f"<{closed}" not in text)
-            if tool and escapes and name in tool.input.properties and name not in given:
-                message = f"The value of {show_path(path)} holds the markup of the argument {name}."
-                yield Issue(code="swallowed-argument", step=index, path=path, expected=name, message=message)
-                break

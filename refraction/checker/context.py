@@ -1,15 +1,16 @@
 """All that a sequence is judged against."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 from refraction.catalog import Catalog
 from refraction.conversation import History
+from refraction.conversation.results import Returned
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
-from refraction.model.values import Json, strings
+from refraction.model.values import Json, as_json, strings
 from refraction.parser.plans.notation import Links
 
 
@@ -36,11 +37,23 @@ class Context:
     """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
     links: Links | None = None
     """Which step waits for which, if the sequence is in a planner's notation."""
+    held_texts: Container[str] = ()
+    """For a caller with no messages: the texts whose markup the model has just been asked about."""
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""
         is_answer = any(text == said for _, said in strings(self.answers))
         return is_answer or text in (self.query or "") or bool(self.history and self.history.has_said(text))
+
+    def holds(self, text: str) -> bool:
+        """Whether the user or a tool wrote this text. Refraction's own feedback only quotes the model."""
+        events = self.history.events if self.history else ()
+        results = (event for event in events if isinstance(event, Returned))
+        return self.has_said(text) or any(_is_in(result, text) and not result.is_refusal for result in results)
+
+    def insists_on(self, text: str, advice: str) -> bool:
+        """Whether the model's last reply had this very text, and was refused with this advice."""
+        return text in self.held_texts or bool(self.history and self.history.has_just_refused(text, advice))
 
     def has_run(self, tool: str) -> bool:
         """For the policy's ordering. A call that failed has not."""
@@ -50,3 +63,8 @@ class Context:
         if self.history is None or self.history.messages is None:
             return "off"
         return self.policy.for_tool(tool).grounding or self.policy.grounding or self.history.grounding
+
+
+def _is_in(result: Returned, text: str) -> bool:
+    """A result in JSON may have it escaped, as `\\u003c` for `<`."""
+    return text in result.text or ("\\" in result.text and as_json(text)[1:-1] in as_json(result.value))

@@ -206,9 +206,13 @@ class Flow:
             marked = inner != text.strip()
             if source is not None or marked or match[1] in self.syntax.names or self.syntax.is_numbered(match[1]):
                 reference = Reference(match[1], parse_keys(match[2]), 0, len(text))
-                if self._means_reference(reference, source, marked=marked):
+                if self._means_reference(reference, source, marked=marked) and not self._is_copied(text):
                     self.deferred.add(text)
                     self.miswritten.append(Use(index, path, reference, True, source))
+
+    def _is_copied(self, text: str) -> bool:
+        """Outside a plan, `{{ user.name }}` from a prompt or a result is a template's text."""
+        return not any(self.labels) and self.context.holds(text)
 
     def _means_reference(self, reference: Reference, source: int | str | None, *, marked: bool) -> bool:
         """`$HOME` and `report.pdf` are text even beside labels `HOME` and `report`, unless the key is a real one."""

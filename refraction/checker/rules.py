@@ -2,6 +2,7 @@
 
 from refraction.checker import call_rules, reference_rules
 from refraction.checker.flow import Flow
+from refraction.checker.markup import swallowed_arguments
 from refraction.checker.suspect_values import suspect_values
 from refraction.model.issues import Issue
 
@@ -12,7 +13,7 @@ def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     if None in flow.tools or flow.policy.tools:
         issues[:0] = call_rules.tool_names(flow)
     if flow.markup:
-        issues += call_rules.swallowed_arguments(flow)
+        issues += swallowed_arguments(flow)
     issues += suspect_values(flow)
     if flow.may_describe or flow.context.links is not None:
         from refraction.checker.plan_rules import unwired_values  # late, since few sequences need it

@@ -8,12 +8,14 @@ from itertools import islice
 from rapidfuzz.distance import OSA
 
 from refraction.catalog import Schema, Tool
-from refraction.checker.blanks import MAY_BE_BLANK, is_null_text, is_placeholder, without_markup
+from refraction.checker.blanks import MAY_BE_BLANK, asks_for_value, is_null_text, is_placeholder
 from refraction.checker.dates import misdated, stated_formats
 from refraction.checker.flow import Flow
 from refraction.checker.identifiers import values_of
+from refraction.checker.markup import leak_in
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
 from refraction.model.issues import Issue
+from refraction.model.lexicon import is_identifier
 from refraction.model.names import fold
 from refraction.model.values import Json, Path, show_path, show_value, strings
 
@@ -72,17 +74,24 @@ def _blanks(flow: Flow, index: int, name: str, value: Json, outer: Schema, requi
             continue
         key = next(key for key in reversed(path) if isinstance(key, str))
         needed = (isinstance(inner[-1], int) or inner[-1] in outer.at(inner[:-1]).required) if inner else required
-        if "<" in text and (body := without_markup(text, key)) != text:
-            code, expected, remark = "leaked-markup", body, "which has the markup of the call around it"
-        elif is_placeholder(text, key, schema, string_count=string_count):
-            code, expected, remark = "placeholder", None, "which is a placeholder and no value"
+        if "<" in text and (leak := leak_in(flow, index, path, text, key)):
+            yield leak
+            continue
+        if is_placeholder(text, key, schema, string_count=string_count) and not _is_copied_markup(flow, text, key):
+            code, remark = "placeholder", "which is a placeholder and no value"
         elif is_null_text(text, key, schema, required=needed) and schema.accepts(text):
-            code, expected, remark = "null-as-text", None, "which is text and not the absence of a value"
+            code, remark = "null-as-text", "which is text and not the absence of a value"
         else:
             continue
         if not flow.context.has_said(text):
             message = f"{show_path(path)} is {show_value(text)}, {remark}."
-            yield Issue(code=code, step=index, path=path, expected=expected, found=text, message=message)
+            yield Issue(code=code, step=index, path=path, found=text, message=message)
+
+
+def _is_copied_markup(flow: Flow, text: str, name: str) -> bool:
+    """Whether a text in brackets is a tag or a token from a result. A manual's `<order_id>` is still a placeholder."""
+    is_blank = asks_for_value(text) or is_identifier(text) or fold(text) == fold(name)
+    return not text[0].isalnum() and not is_blank and flow.context.holds(text)
 
 
 def _has_dates(tool: Tool, arguments: dict[str, Json]) -> bool:

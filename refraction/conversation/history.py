@@ -3,7 +3,7 @@
 from collections import abc
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 from refraction.catalog import Catalog
 from refraction.conversation.calls import PastCall, answer, calls_of
@@ -13,6 +13,7 @@ from refraction.conversation.results import Returned
 from refraction.errors import HistoryError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import Grounding, Limits
+from refraction.model.values import strings
 from refraction.providers import declared
 from refraction.providers.fields import fields_of
 
@@ -115,6 +116,14 @@ class History:
                 yield event.text[start:]
             elif type(event) is Returned and event.is_refusal:
                 yield event.value["error"] if isinstance(event.value, dict) else event.value
+
+    def has_just_refused(self, text: str, advice: str) -> bool:
+        """Whether the last reply has this text as a value, and Refraction's feedback on it has this advice."""
+        last = next((place for place in reversed(range(len(self.events))) if type(self.events[place]) is Reply), None)
+        if last is None or not any(advice in refusal for refusal in self._with(self.events[last:]).refusals()):
+            return False
+        calls = calls_of(cast(Reply, self.events[last]), self.catalog, is_answered=True)
+        return any(text == value for call in calls for _, value in strings(call.args))
 
 
 def own_words(prompt: Prompt) -> str:

@@ -29,7 +29,8 @@ CALLS = {
     "near-miss-key": "A key of an open object is a declared one but for case, separators or one slip.",
     "placeholder": "A value such as `<your_id>` was never filled in.",
     "null-as-text": "The text `null`, `None` or `undefined` stands where no value was meant.",
-    "leaked-markup": "A value starts or ends with a token of the chat template.",
+    "leaked-markup": "A value starts or ends with a token of the chat template, which nothing shows to be its content. "
+    "The value without it is offered.",
     "conflicting-arguments": "The arguments break a rule about them together.",
     "unanswered-question": "An ask's placeholder, such as `$date$`, was sent back as a value.",
     "invalid-answer": "An answer does not fit its schema, and is asked for again.",

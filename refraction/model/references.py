@@ -100,12 +100,15 @@ class Syntax:
         while match := _CANDIDATE.search(text, position):
             label, keys = match.groups()
             start, position = match.span()
-            if label in self.names or (self.guess and self._looks_meant(label, keys, position - start == len(text))):
+            if label in self.names or (self.guess and self._looks_meant(match)):
                 yield Reference(label, parse_keys(keys) if keys else (), start, position)
             else:
                 position -= 1  # its closing sign may open the next one
 
-    def _looks_meant(self, label: str, keys: str, whole: bool) -> bool:
+    def _looks_meant(self, match: re.Match[str]) -> bool:
+        (label, keys), whole = match.groups(), match[0] == match.string
+        if not (keys or self._numbered_stems) and _opens_next(match):
+            return False
         if whole and keys.startswith((".", "[")) and ("." in keys or len(label) > 1):
             return True
         # `$x1$` and `$x_1$` are mathematics, unless the labels really are x1, x2 and so on, and it is used as one.
@@ -127,9 +130,14 @@ class Syntax:
 def lookalikes(text: str) -> Iterator[Reference]:
     """Whatever reads `$name.key$`, whether or not it is a reference. `$x.y$` is mathematics, and `$a.b/$c` shell."""
     for match in _CANDIDATE.finditer(text):
-        opens_next = text[match.end() : match.end() + 1].isidentifier() or text.startswith("{", match.end())
-        if len(match[1]) > 1 and match[2].startswith(".") and not opens_next:
+        if len(match[1]) > 1 and match[2].startswith(".") and not _opens_next(match):
             yield Reference(match[1], parse_keys(match[2]), *match.span())
+
+
+def _opens_next(match: re.Match[str]) -> bool:
+    """Whether the closing sign may open a variable of a shell or of PHP, as in `$var1$var2`."""
+    following = match.string[match.end() : match.end() + 1]
+    return following.isidentifier() or following == "{"
 
 
 def is_escaped(text: str, reference: Reference) -> bool:

@@ -96,7 +96,7 @@ def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | No
     steps = [*flow.steps]
     for use in flow.miswritten:
         if use.step not in skipped:
-            _make(space, steps, reference_rewrite(use))
+            _make(space, steps, reference_rewrite(flow, use))
     misgrouped: dict[int, None] = {}
     mistyped: dict[int, None] = {}
     for issue in errors:

@@ -47,7 +47,7 @@ def fingerprint(step: Step, *detail: Any) -> bytes:
 
 
 class Conversation:
-    __slots__ = ("_blocked", "_called", "_errors", "_known", "_lock", "_max_results", "_memory")
+    __slots__ = ("_blocked", "_called", "_errors", "_known", "_lock", "_max_results", "_memory", "held_texts")
 
     def __init__(self, max_results: int) -> None:
         self._max_results = max_results
@@ -57,6 +57,8 @@ class Conversation:
         self._blocked: OrderedDict[bytes, int] = OrderedDict()
         self._errors: OrderedDict[bytes, int] = OrderedDict()
         self._known: deque[PastCall] = deque(maxlen=MAX_KNOWN_CALLS)
+        self.held_texts: tuple[str, ...] = ()
+        """The texts that the last check held for their markup."""
 
     def known(self) -> tuple[PastCall, ...]:
         with self._lock:

@@ -86,6 +86,8 @@ class Judging:
         mode, ruled, real, notes = enforced
         if mode == "probe":
             return Decision(mode, result, calls=ruled.calls, _workings=self._workings(ruled, {}))
+        if not _has_messages(request):
+            self._state.held_texts = _held_texts(result)
         if repeated := self._repeated(enforced, request):
             ruled = enforcement.blocking(ruled, request, repeated)
         calls, workings = enforcement.delivered(ruled, request, real), self._workings(ruled, notes | repeated)
@@ -129,6 +131,7 @@ class Judging:
             has_all_tools=False,
         )
         request.host = turn.context
+        request.held_texts = () if _has_messages(request) else state.held_texts
         request.awaited = {} if turn.can_await and policy.checks else None
         if enforcement.is_batch(request.parsed):
             request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
@@ -157,3 +160,13 @@ class Judging:
             for step, count in failures.items()
             if count >= self._max_repeats
         }
+
+
+def _has_messages(request: Request) -> bool:
+    return request.history is not None and request.history.messages is not None
+
+
+def _held_texts(result: Result) -> tuple[str, ...]:
+    """The texts of blocked calls whose markup is in doubt. A model that sends one again means it."""
+    blocked = () if result.runnable else {call.step for call in result.calls if not call.runnable}
+    return tuple(issue.found for issue in result.issues if issue.code == "leaked-markup" and issue.step in blocked)

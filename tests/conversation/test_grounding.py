@@ -200,7 +200,7 @@ def test_a_repeated_write_only_warns_if_its_tool_does_not_say():
         ("MM/DD/YYYY", "25/12/2031", "12/25/2031"),
         ("YYYY-MM-DD HH:MM:SS", "2031-03-04T09:00:00", "2031-03-04 09:00:00"),
         ("%Y-%m-%d", "Monday, May 5, 2031", "2031-05-05"),
-        ("YYYY-MM-DD", "2031-03-04T00:00:00", "2031-03-04"),
+        ("YYYY-MM-DD", "2031-03-04T00:00:00", None),
         ("YYYY-MM-DD", "2031-03-04T10:00:00", None),
         ("YYYY-MM-DD", "03/04/2031", None),
         ("YYYY-MM-DD", "March 4", None),

@@ -36,10 +36,10 @@ def test_null_as_text_does_not_run_for_an_optional_parameter(name):
 
 
 @pytest.mark.parametrize("value", ['<|"|>A7<|"|>', 'A7<|"|>', "A7</arg_value>", "A7\n</parameter>", "A7</order_id>"])
-def test_markup_is_taken_out_of_a_value(value):
+def test_a_value_is_offered_without_its_markup(value):
     result = refract(one("get_order", order_id=value), SHOP)
     assert (result.issues[0].code, result.calls[0].arguments) == ("leaked-markup", {"order_id": "A7"})
-    assert result.runnable == ("|" in value or "arg_value" in value)  # a plain tag could be a document's own
+    assert result.status == "needs_input"
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,11 @@ def _value_options(space: Workspace, index: int, name: str, schema: Schema, *, r
             return
     move = Pass(index, mended.signals or (Signal.ASKED,), "", name, name, schema, mended)
     yield Option(_mend_cost(space, mended), (name, canonical(mended.value)), move=move)
+    if space.refused and Signal.MAY_BE_MEANT_SO in mended.signals:
+        # Whoever refuses the cut is asked for the value, and may give it as it was written.
+        asked = Mend(value, holes=((),))
+        move = Pass(index, (Signal.ASKED,), "", name, name, schema, asked)
+        yield Option(_mend_cost(space, mended) + _mend_cost(space, asked), (name, "ask"), move=move)
 
 
 def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:

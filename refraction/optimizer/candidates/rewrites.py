@@ -7,6 +7,7 @@ from functools import reduce
 from refraction.catalog import Tool
 from refraction.catalog.media import output_suits, value_suits
 from refraction.checker import Flow, Use
+from refraction.checker.blanks import takes_any_text
 from refraction.checker.call_rules import repeats_call
 from refraction.gate.signals import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
@@ -22,10 +23,14 @@ _PATH = re.compile(r"[\w-]++(?:\.[\w-]++|\[[\w-]++\])++")
 _PART = re.compile(r"[\w-]++")
 
 
-def reference_rewrite(use: Use) -> Rewrite:
+def reference_rewrite(flow: Flow, use: Use) -> Rewrite:
+    """Outside a plan, `{{ user.name }}` as a free text may be a template's, so there the rewrite is confirmed."""
+    name = next(key for key in reversed(use.path) if isinstance(key, str))
+    may_be_text = not any(flow.labels) and takes_any_text(name) and not flow.syntax.is_numbered(use.reference.label)
+    signal = Signal.MAY_BE_MEANT_SO if may_be_text else Signal.PLAIN_IN_CONTEXT
     meant = show_reference(use.reference.label, use.reference.keys)
     reason = "it names a label, so it is a reference"
-    return Rewrite(use.step, (Signal.PLAIN_IN_CONTEXT,), reason, "set_reference", use.path, meant)
+    return Rewrite(use.step, (signal,), reason, "set_reference", use.path, meant)
 
 
 def exchange(flow: Flow, index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:

@@ -30,12 +30,11 @@ def _cleared(value: Json, path: Path, issue: Issue, schema: Schema) -> Mend:
         signals = alike.signals if alike.is_whole else (Signal.DOUBTFUL_SLIP,)
         return Mend(with_value(value, path[:-1], entries), signals, f"the key {key} is spelt {meant}")
     if issue.code == "leaked-markup":
-        # A plain tag could be a document's own.
-        signal = Signal.PLAIN_IN_CONTEXT if "<|" in issue.found or "arg_value>" in issue.found else Signal.OTHER_VALUE
-        return Mend(
-            with_value(value, path, issue.expected), (signal,), "a token of the chat template was left in the value"
-        )
+        reason = "a token of the chat template may have been left in the value"
+        return Mend(with_value(value, path, issue.expected), (Signal.MAY_BE_MEANT_SO,), reason)
     if issue.code == "wrong-date-format" and issue.expected:
+        if ":" in issue.found and ":" not in issue.expected:
+            return Mend(with_value(value, path, issue.expected), (Signal.OTHER_VALUE,), "the date loses its time")
         return Mend(with_value(value, path, issue.expected), (Signal.LOSSLESS,), "the date has only this reading")
     if issue.code == "null-as-text" and "null" in schema.at(path).types:
         return Mend(with_value(value, path, None), (Signal.OTHER_VALUE,), "the text may stand for a null")

@@ -1,0 +1,130 @@
+"""A chat template's tokens in a value. They have either leaked from the call around it, or are the value's content."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from refraction.checker.flow import Flow
+from refraction.model.issues import Issue
+from refraction.model.values import Path, show_path, show_value
+from refraction.parser.syntaxes import BAR, BARRED, NAMESPACE, pattern_of, tokens
+
+_MAX_TOKENS = 8
+"""At one end of a value: those of a value, a function, a call, a list of calls and a turn, with some to spare."""
+_MAX_TOKEN = 60
+_TAG = re.compile(rf"</?{NAMESPACE}([\w.-]++)>")
+_OPENS_ARGUMENT = re.compile(
+    r"""(?:</(?P<closed>[\w.:-]{1,99})>\s{0,99}+)?"""
+    r"""(?P<tag><(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}(?P<name>[\w.-]{1,99}))"""
+    r"""|</(?P<own>[\w.-]{1,99})>\s{0,99}(?=<(?P<next>[\w.-]{1,99})>)"""
+)
+_CLOSES_ARGUMENT = re.compile(rf"</{NAMESPACE}(?:parameter|param|arg_value)>")
+_ENDS_TAG = re.compile(r"""["']?>|\s{0,9}</arg_key>|["']?\Z""")
+"""What follows the name in a call's tag. A document's may have more attributes, or close itself."""
+_AROUND_A_MENTION = ("''", '""', "``", "  ")
+"""On both sides of a tag, these show that code or prose only speaks of it."""
+_MAY_BE_MEANT = "If that markup belongs to the text, send the same text again."
+
+
+class _Patterns(NamedTuple):
+    opening: re.Pattern[str]
+    """A token with which a call opens a value."""
+    closing: re.Pattern[str]
+    """A token with which it closes a value, itself or the turn, at the end of a text."""
+    call_tag: re.Pattern[str]
+    """The start of any tag that calls are written in."""
+    special: re.Pattern[str]
+    """A token that only chat templates have. HTML's `<s>` and XML's `<parameter>` are not among them."""
+
+
+@cache
+def _patterns() -> _Patterns:
+    closers = (*tokens("quotes"), *tokens("values", 1), *tokens("calls", 1), "</function>")
+    names = "|".join(tag[1] for tag in map(_TAG.fullmatch, (*closers, *tokens("calls", 0))) if tag)
+    paired = (token for field in ("calls", "reasoning", "results") for side in (0, 1) for token in tokens(field, side))
+    special = (token for token in (*paired, *tokens("turns")) if not re.fullmatch(r"</?[a-z]+>", token))
+    return _Patterns(
+        re.compile(rf"({pattern_of((*tokens('quotes'), *tokens('values', 0)))})\n?"),
+        re.compile(rf"(?:{pattern_of(closers)}|{BARRED})\Z"),
+        re.compile(rf"</?{NAMESPACE}(?i:{names})[\s=>]"),
+        re.compile(rf"<{BAR}[^\s<>]{{1,40}}>|{pattern_of(special)}"),
+    )
+
+
+def leak_in(flow: Flow, step: int, path: Path, text: str, name: str) -> Issue | None:
+    """The issue about tokens at the ends of a text, unless they are content. `expected` is the text without them.
+
+    They are content if the rest of the text uses such markup, if the conversation holds them, or if the model sends
+    the text again after it was asked about them.
+    """
+    core, found = _peeled(text, name, lambda token: True)
+    if not found or not core.strip():
+        return None
+    context = flow.context
+    clean, leaked = _peeled(text, name, lambda token: not (_uses(core, token) or context.holds(token)))
+    if not leaked or context.has_said(text) or context.insists_on(text, _MAY_BE_MEANT):
+        return None
+    shown = show_value("".join(dict.fromkeys(leaked)))
+    message = f"{show_path(path)} is {show_value(text)}, which has the call's own markup {shown} around it."
+    return Issue(
+        code="leaked-markup", step=step, path=path, expected=clean, found=text, message=f"{message} {_MAY_BE_MEANT}"
+    )
+
+
+def _peeled(text: str, name: str, may_go: Callable[[str], bool]) -> tuple[str, list[str]]:
+    """The text without the tokens at its ends, as far as they may go, and those tokens in their order."""
+    patterns, first, last = _patterns(), list[str](), list[str]()
+    is_element = text.startswith("<parameter>") and "</parameter>" in text  # as many an XML document has
+    while len(last) < _MAX_TOKENS:
+        stripped = text.rstrip()
+        end = patterns.closing.search(stripped, max(len(stripped) - _MAX_TOKEN, 0))
+        is_own_tag = stripped.endswith(f"</{name}>") and stripped.count("<") == 1
+        token = end[0] if end else f"</{name}>" if is_own_tag else ""
+        if not token or not may_go(token):
+            break
+        last.insert(0, token)
+        text = stripped.removesuffix(token).rstrip("\n")
+    while len(first) < _MAX_TOKENS and not is_element and (start := patterns.opening.match(text)):
+        if not may_go(start[1]):
+            break
+        first.append(start[1])
+        text = text[start.end() :]
+    return text, first + last
+
+
+def _uses(text: str, token: str) -> bool:
+    """Whether a text has markup of the token's kind: the tags of calls, or a template's special tokens."""
+    patterns = _patterns()
+    return bool((patterns.call_tag if _TAG.fullmatch(token) else patterns.special).search(text))
+
+
+def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
+    """A wrong closing tag can pull the next argument into a value. The call then runs with that one's default."""
+    for index, path, text in flow.markup:
+        tool, given = flow.tools[index], flow.steps[index].arguments
+        for match in _OPENS_ARGUMENT.finditer(text) if tool else ():
+            name = match["name"] or match["next"]
+            is_missing = tool and name in tool.input.properties and name not in given
+            if is_missing and _leaves_value(match, str(path[0])) and not flow.context.holds(match["tag"] or match[0]):
+                message = f"The value of {show_path(path)} holds the markup of the argument {name}."
+                advice = f"Send {name} as an argument of its own, also if that markup belongs to the text."
+                yield Issue(
+                    code="swallowed-argument", step=index, path=path, expected=name, message=f"{message} {advice}"
+                )
+                break
+
+
+def _leaves_value(match: re.Match[str], parameter: str) -> bool:
+    """Whether a tag is the call's: it follows the end of an element that the text never opened, or is left open."""
+    text, closed = match.string, match["closed"] or match["own"]
+    ends_value = closed and (closed == parameter or _CLOSES_ARGUMENT.fullmatch(f"</{closed}>"))
+    if ends_value and text.find(f"<{closed}", 0, match.start()) < 0:
+        return True
+    if not match["tag"] or not (end := _ENDS_TAG.match(text, match.end())):
+        return False
+    start = match.start("tag")
+    around = text[start - 1 : start] + text[end.end() : end.end() + 1]
+    if around in _AROUND_A_MENTION:
+        return False
+    return not (_patterns().call_tag.search(text, 0, start) or _CLOSES_ARGUMENT.search(text, start))
