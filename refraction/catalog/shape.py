@@ -10,7 +10,7 @@ from refraction.catalog.schema import ANYTHING, Schema
 from refraction.errors import UnresolvedError
 from refraction.model.contents import opened
 from refraction.model.lazy import cached_property
-from refraction.model.memory import as_data, look_up
+from refraction.model.memory import as_data, holds_record, look_up
 from refraction.model.names import fold
 from refraction.model.values import EACH, Path, show_path, type_name
 
@@ -41,6 +41,10 @@ class Shape(ABC):
         """
 
     @abstractmethod
+    def has_record_at(self, keys: Path) -> bool:
+        """Whether a key path that exists is known to give a record, or a list of them."""
+
+    @abstractmethod
     def _walk(self) -> Iterator[Field]: ...
 
     @cached_property
@@ -69,12 +73,23 @@ class SchemaShape(Shape):
 
     def types_at(self, keys: Path) -> frozenset[str] | None:
         if not (types := self._declared.get(keys)):
-            types = self._types_at(keys)
+            types = schema.types if (schema := self._schema_at(keys)) else None
             if types and len(self._declared) < _MAX_FIELDS:
                 self._declared[keys] = types
         return types
 
-    def _types_at(self, keys: Path) -> frozenset[str] | None:
+    def has_record_at(self, keys: Path) -> bool:
+        """A result with one key only wraps that key's value. One whose keys are not declared may be like it."""
+        schema = self._schema_at(keys)
+        for _ in range(_MAX_DEPTH):
+            if schema is None or not schema.types <= {*CONTAINERS, "null"}:
+                break
+            if len(schema.properties) > 1:
+                return True
+            schema = next(iter(schema.properties.values()), schema.items)
+        return False
+
+    def _schema_at(self, keys: Path) -> Schema | None:
         schema = self.schema
         for key in keys:
             if schema.types and schema.types.isdisjoint(CONTAINERS):
@@ -87,10 +102,10 @@ class SchemaShape(Shape):
             if key in record.properties:
                 schema = record.properties[key]
             elif record.extras or not record.properties:
-                return frozenset()
+                return ANYTHING
             else:
                 return None
-        return schema.types
+        return schema
 
     def _walk(self) -> Iterator[Field]:
         waiting: deque[tuple[tuple[str, ...], Schema, bool]] = deque([((), self.schema, False)])
@@ -114,6 +129,9 @@ class ValueShape(Shape):
         except UnresolvedError:
             return None
         return frozenset().union(*map(_types_of, found)) if EACH in keys else _types_of(found)
+
+    def has_record_at(self, keys: Path) -> bool:
+        return holds_record(look_up(self.value, keys))
 
     def _walk(self) -> Iterator[Field]:
         waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(opened(self.value)), False)])

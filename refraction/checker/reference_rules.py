@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from itertools import chain, pairwise, zip_longest
 
 from refraction.catalog import Schema
-from refraction.catalog.shape import types_agree
+from refraction.catalog.shape import CONTAINERS, Shape, types_agree
 from refraction.checker.flow import Flow, Use
 from refraction.errors import UnresolvedError
 from refraction.model.issues import Issue, Severity, issue_at
 from refraction.model.memory import AmbiguousIndexError, look_up
-from refraction.model.references import show_reference
+from refraction.model.references import is_label, show_reference
 from refraction.model.values import EACH, Json, show_path
 
 _ARRAY, _OBJECT, _NULL = frozenset({"array"}), frozenset({"object"}), frozenset({"null"})
+_MAX_LISTS = 4
+"""How far lists of lists are followed, since a schema may be recursive."""
+_MAX_OFFERED = 20
 
 
 def references(flow: Flow, *, warnings: bool) -> list[Issue]:
@@ -28,12 +31,47 @@ def references(flow: Flow, *, warnings: bool) -> list[Issue]:
         elif given == _NULL:
             if _refuses_null(use, tool.input):
                 issues.append(_issue(use, "is null in the memory, where a value is needed", code="null-reference"))
+        elif _may_be_record(given, source) and _wants_text(use, tool.input) and flow.shape(source).has_record_at(keys):
+            issues.append(record_as_text(use, flow.shape(source)))
         elif warnings:
             fed = tool.input.properties.get(path[0]) if len(path) == 1 else None  # type: ignore[arg-type]
             may_clash = not fed or EACH in keys or (whole and given != fed.types)
             if may_clash and (warning := _mistyped(use, given, tool.input)):
                 issues.append(warning)
     return issues
+
+
+def _may_be_record(given: frozenset[str], source: int | str) -> bool:
+    """A Python object in the memory has no JSON type."""
+    return not given.isdisjoint(CONTAINERS) if given else isinstance(source, str)
+
+
+def _wants_text(use: Use, schema: Schema) -> bool:
+    """Whether a reference stands inside a text, or feeds what takes no object, not even as an item of a list."""
+    if not use.whole:
+        return True
+    wanted: Schema | None = schema.at(use.path)
+    for _ in range(_MAX_LISTS):
+        if wanted is None or not wanted.types or "object" in wanted.types:
+            return False
+        if "array" not in wanted.types:
+            return True
+        wanted = wanted.items
+    return False
+
+
+def record_as_text(use: Use, shape: Shape) -> Issue:
+    """It offers the record's keys, and none of its values. A key that is no name, such as an address, is a value."""
+    label, keys, *_ = use.reference
+    names = tuple(key for key in keys if isinstance(key, str))
+    is_list = "array" in (shape.types_at(keys) or ())
+    fields = (one for one in shape.fields if one.keys[: len(names)] == names and one.types.isdisjoint(CONTAINERS))
+    inner = (one.keys[len(names) :] for one in fields)
+    paths = ((*keys, *[0] * is_list, *path) for path in inner if path and all(map(is_label, path)))
+    offered = [show_reference(label, path) for path in paths if shape.types_at(path) is not None][:_MAX_OFFERED]
+    fault = f"is {'a list of records' if is_list else 'a whole record'}, where text is wanted"
+    advice = f". Read one of its keys{': ' if offered else ''}{', '.join(offered)}"
+    return _issue(use, fault + advice, code="record-as-text", expected=offered)
 
 
 def _mistyped(use: Use, given: frozenset[str], schema: Schema) -> Issue | None:

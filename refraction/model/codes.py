@@ -42,6 +42,8 @@ PLANS = {
     "unknown-key": "The source has no such key path.",
     "ambiguous-index": "The key passes, with no index, through a list in memory that has several items.",
     "null-reference": "The memory holds null there, and the parameter does not take it.",
+    "record-as-text": "A record, or a list of them, would be written into a text or passed for a string or a number. "
+    "`expected` lists references to its keys.",
     "malformed-reference": "A whole value such as `$var1.id` or `{{var1.id}}` names a label.",
     "stand-in": "Prose, a placeholder, a blank or a made-up file stands where a result belongs.",
     "wrong-medium": "A planner gives a parameter another medium than its own, such as an image for audio.",

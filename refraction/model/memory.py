@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
@@ -82,6 +82,31 @@ def holds(entry: Any, keys: Path, accepts: Callable[[Json], bool] | None = None)
         return value is not None and (accepts is None or accepts(as_data(value)))
     except (UnresolvedError, ValueError):  # the second is a value that is not JSON
         return False
+
+
+def holds_record(value: Any, *, may_be_wrapped: bool = False) -> bool:
+    """Whether a value is a record, or a list with one at any depth. As text it would show all its fields.
+
+    With `may_be_wrapped`, an object with one key only wraps that key's value, as a tool's result often does.
+    """
+    waiting, seen = [value], dict[int, Any]()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, str | int | float) or id(value) in seen or text_in(value) is not None:
+            continue
+        seen[id(value)] = value  # kept, so that no other value takes its id
+        data = as_data(value)
+        is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+        has_only_repr = hasattr(data, "__dict__") and all(
+            "__str__" not in vars(kind) for kind in type(data).__mro__[:-1]
+        )
+        if isinstance(data, list | Set) and not is_named_tuple:
+            waiting += data
+        elif may_be_wrapped and isinstance(data, dict) and len(data) < 2:
+            waiting += data.values()
+        elif isinstance(data, dict) or is_named_tuple or has_only_repr:
+            return True
+    return False
 
 
 def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:

@@ -19,6 +19,7 @@ _BY_CODE = {
     "unknown-label": "missing_memory",
     "forward-reference": "missing_memory",
     "malformed-reference": "wrong_assignment",
+    "record-as-text": "wrong_assignment",
     "ambiguous-index": "wrong_assignment",
     "wrong-type": "wrong_assignment",
     "not-in-enum": "wrong_assignment",

@@ -9,15 +9,17 @@ from itertools import chain
 from typing import Any
 
 from refraction.catalog import Schema, Tool
+from refraction.catalog.shape import ValueShape
 from refraction.checker import Context, Flow, Use, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
 from refraction.checker.own_checks import own_issues
+from refraction.checker.reference_rules import record_as_text
 from refraction.errors import UnresolvedError
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
 from refraction.model.contents import contents, is_mcp_result, text_in
 from refraction.model.issues import Issue
-from refraction.model.memory import Memory, resolve
+from refraction.model.memory import Memory, holds_record, look_up, resolve
 from refraction.model.references import Reference, Syntax, show_reference
 from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
 from refraction.optimizer.evidence.mending import mend
@@ -66,7 +68,9 @@ def real_arguments(
     texts = dict(strings(step.arguments))
     for path, whole in {use.path: use.whole for use in flow.uses[place]}.items():
         schema, value = signature.at(path), resolve(texts[path], known, flow.syntax)
-        if whole and schema.types and (content := _content(value, schema)) is not value:
+        if not whole:
+            _refuse_records(place, path, flow.syntax.find(texts[path]), known)
+        elif schema.types and (content := _content(value, schema)) is not value:
             value, arguments = content, with_value(arguments, path, content)
         view = json_view(value)
         if schema.accepts(view):
@@ -79,6 +83,14 @@ def real_arguments(
         arguments = with_value(arguments, path, value)
     _check(flow, step, tool, arguments)
     return arguments
+
+
+def _refuse_records(place: int, path: Path, references: list[Reference], known: Memory) -> None:
+    """A text must not show all the fields of a record, and most tools do not declare that they give one."""
+    for reference in references:
+        result = known[reference.label]
+        if holds_record(look_up(result, reference.keys), may_be_wrapped=True):
+            raise UnfitError(record_as_text(Use(place, path, reference, False, None), ValueShape(result)).message)
 
 
 def _content(value: Any, schema: Schema) -> Any:

@@ -124,7 +124,7 @@ def test_the_word_null_is_no_item():
 
 def test_a_key_after_the_closing_sign_belongs_to_the_reference():
     assert refract([ANA, 'mail_member(email="$var1$.email")'], CLUB).calls[1].arguments == {"email": "$var1.email$"}
-    assert refract([ANA, 'read_page(path="$var1$.txt")'], CLUB).status == "valid"
+    assert refract([ANA, 'read_page(path="$var1$.txt")'], CLUB).issues[0].code == "record-as-text"
 
 
 def test_a_near_miss_in_an_open_object_is_an_error():

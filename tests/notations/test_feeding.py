@@ -39,7 +39,6 @@ SHOP = Catalog.load(
         ("it = get_user()\nnotify(user_id=it)\nit = get_order()", "$it.user_id$"),
         ("1. get_user()\n2. greet($1)", "$@1.user_id$"),
         ("WHO = get_user()\narchive(user=WHO)", "$@1$"),
-        ("WHO = get_user()\nsummarise(text=WHO)", "$@1$"),
         ("WHO = get_unknown()\nnotify(user_id=WHO)", "$@1$"),
     ],
 )
@@ -80,3 +79,8 @@ def test_a_key_of_another_name_is_offered(plan):
 )
 def test_what_no_key_surely_mends_is_held(plan):
     assert refract(plan, SHOP).status == "needs_input"
+
+
+def test_a_whole_record_does_not_feed_a_text():
+    result = refract("WHO = get_user()\nsummarise(text=WHO)", SHOP)
+    assert (result.status, result.issues[0].code) == ("rejected", "record-as-text")

@@ -179,7 +179,8 @@ def test_a_number_among_named_steps_is_a_place(status, plan):
 
 def test_such_a_number_is_confirmed_where_its_parameter_could_take_a_price():
     result = refract(named("post_notice", text="$0"), STUDIO)
-    assert (result.status, said(result)[1]) == ("needs_input", ["post_notice", "$@1$"])
+    assert ([question.kind for question in result.questions], said(result)[1]) == (["confirm"], ["post_notice", "$@1$"])
+    assert not result.runnable
 
 
 @pytest.mark.parametrize(
