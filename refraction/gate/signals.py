@@ -57,7 +57,7 @@ class Signal(Enum):
     FOREIGN_PREFIX = "the prefix may name another server", Weight(0.9, "unsure", Harm.WRITES)
     NAMES_A_PART = "it may be another tool's name", Weight(grade="unsure", up_to=Harm.WRITES)
     NAMES_ANOTHER_THING = "it may be about something else", Weight(grade="unsure", up_to=Harm.READS)
-    OTHER_ACTION = "the name says to do something else", Weight(grade="poor")
+    OTHER_ACTION = "the name says to do something else, or shares only its verb", Weight(grade="poor")
     CALL_MISFITS = "an argument, or a key that is read, does not fit the tool", Weight(-0.3)
     # Arguments
     PLACEHOLDER = (

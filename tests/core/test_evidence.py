@@ -160,7 +160,7 @@ def test_two_keys_of_the_parameters_name_are_rivals(nested, status):
 
 
 def test_an_edit_that_rests_on_an_unsure_tool_is_as_unsure():
-    result = refract('list_gigs(City="Ghent", date="2031-05-04")', PLACES)
+    result = refract('list_late_shows(City="Ghent", date="2031-05-04")', PLACES)
     assert [(edit.kind, edit.grade) for edit in result.edits] == [
         ("rename_tool", "unsure"),
         ("rename_argument", "unsure"),

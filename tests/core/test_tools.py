@@ -191,3 +191,26 @@ def test_a_first_word_is_no_namespace_if_another_tool_has_the_written_words_too(
     taxi, hotel = ({"name": name, "parameters": parameters} for name in ("taxi_search_place", "search_hotel_place"))
     assert refract('search_place(query="Oslo")', [taxi]).status == "repaired"
     assert refract('search_place(query="Oslo")', [taxi, hotel]).status == "needs_input"
+
+
+@pytest.mark.parametrize(
+    ("written", "declared"),
+    [
+        ("get_moon_phase", "get_open_tickets"),
+        ("fetchMoon", "getTickets"),
+        ("desk.list_rooms", "desk.list_tickets"),
+        ("desk_find_room_by_floor", "desk_find_ticket_by_owner"),
+        ("moon_get", "ticket_get"),
+        ("obtener_fase_lunar", "obtener_correos"),
+    ],
+)
+def test_a_tool_that_shares_only_the_verb_is_listed_and_not_offered(written, declared):
+    result = refract(f"{written}()", [tool(declared, record(), readOnlyHint=True)])
+    assert (result.status, result.questions) == ("rejected", [])
+    assert declared in result.feedback()
+    assert "send:" not in result.feedback()
+
+
+def test_a_look_up_that_shares_its_subject_is_still_offered():
+    result = refract("get_late_tickets()", [tool("get_open_tickets", record())])
+    assert (result.status, result.calls[0].name) == ("needs_input", "get_open_tickets")

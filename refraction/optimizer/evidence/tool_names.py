@@ -133,12 +133,25 @@ def _compare(written: str, declared: str) -> NameMatch:
     if found or not (written[-1:].isalnum() and declared[-1:].isalnum()):  # else the words are those just compared
         alike = likeness("_".join(mine), "_".join(theirs))
     found += _doubts(alike.signals)
-    if not alike.score or _acts_otherwise(my_verb, verb, alike) or lexicon.opposed(alike.extra, alike.lacking):
+    is_unrelated = _has_own_subject(mine, my_verb, alike.extra) and _has_own_subject(theirs, verb, alike.lacking)
+    is_opposed = _acts_otherwise(my_verb, verb, alike) or lexicon.opposed(alike.extra, alike.lacking)
+    if not alike.score or is_unrelated or is_opposed:
         found.append(Signal.OTHER_ACTION)
     else:
         found += _by_order(list(map(stem, mine)), list(map(stem, theirs)), verb)
     scale = min([1, *(share(signal) for signal in found if share(signal) > 0)])
     return NameMatch(min(alike.score, scale), (*alike.signals, *found))
+
+
+def _has_own_subject(name: list[str], verb: str | None, unmatched: tuple[str, ...]) -> bool:
+    """Whether the other name has none of the words that say what this one acts on.
+
+    Those follow the verb, or else stand before it. Where no verb is known, the first word is taken for it.
+    """
+    own = [*map(stem, name)]
+    place = own.index(verb) if verb in own else 0
+    subject = (set(own[place + 1 :]) - {verb} or set(own[:place])) - lexicon.STOP_WORDS
+    return bool(subject) and subject.issubset(unmatched)
 
 
 def _acts_otherwise(mine: str | None, theirs: str | None, alike: Likeness) -> bool:
