@@ -3,8 +3,9 @@
 from enum import IntEnum
 
 from refraction.catalog import Tool
+from refraction.gate.own_names import own_words
 from refraction.model.lexicon import READING_VERBS, RISKY_WORDS, verb_of
-from refraction.model.names import remembered, segments, stems
+from refraction.model.names import remembered, segments, stem, stems
 from refraction.model.policy import Effects, Policy
 
 
@@ -26,17 +27,22 @@ def effects(tool: Tool, policy: Policy) -> Effects | None:
 
 
 def harm(tool: Tool, policy: Policy) -> Harm:
-    return _DECLARED[declared] if (declared := effects(tool, policy)) else _by_name(tool.name)
+    if declared := effects(tool, policy):
+        return _DECLARED[declared]
+    name = tool.name
+    for prefix in policy.prefixes:
+        name = name.removeprefix(prefix)
+    return _by_name(name)
 
 
 @remembered
 def _by_name(name: str) -> Harm:
     """A name reads only if it opens with a reading verb, and has no second: not `mark_read`, nor `find_and_replace`."""
-    first, *rest = stems(segments(name)[-1]) or ("",)
-    joined = "and" in rest or "or" in rest
-    if first in READING_VERBS and not joined:
+    own = own_words(name)
+    joined = not {"and", "or"}.isdisjoint(stems(segments(name)[-1])[1:])
+    if own and stem(own[0]) in READING_VERBS and not joined:
         return Harm.READS
-    may_act = joined or verb_of(name) not in READING_VERBS
+    may_act = joined or (verb_of("_".join(own)) or verb_of(name)) not in READING_VERBS
     return Harm.RISKY if may_act and not RISKY_WORDS.isdisjoint(stems(name)) else Harm.WRITES
 
 

@@ -43,6 +43,12 @@ RISKY_WORDS = word_set(
 """In the name of a tool that declares no effects, these say that it destroys, overwrites or moves money."""
 _OTHER_VERBS = word_set("set put post patch push pull open close lock move copy play sell reset undo schedule check")
 VERBS = frozenset(VERB_SYNONYMS) | READING_VERBS | _OTHER_VERBS | RISKY_WORDS - word_set("money fund payment payout")
+NOUNS_TOO = READING_VERBS - word_set("get retrieve obtain describe")
+"""Reading verbs that may also name a thing or a service: `list_item`, `compute_instance`, `mark_read`."""
+COMMANDS = word_set("new del rm mv cp mk apt init upsert dedup dedupe favorite")
+"""Words that a name acts by, and that no dictionary has as verbs."""
+SERVER_WORDS = word_set("mcp server service system")
+"""These show that the words before a tool's verb name its server."""
 
 OPPOSITES = _related(
     (

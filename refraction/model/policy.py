@@ -95,7 +95,10 @@ class Policy(Options):
     tools: dict[str, ToolPolicy] = Field(default_factory=dict)
     """A `ToolPolicy` for each tool's name."""
     prefixes: tuple[str, ...] = ()
-    """What the host puts before these tools' names, such as `mcp__github__`. Taking one off is a `safe` edit."""
+    """What the host puts before these tools' names, such as `mcp__github__`. Taking one off is a `safe` edit.
+
+    A tool whose own name starts with one reads or writes by what follows it.
+    """
     mappings: tuple[Mapping, ...] = ()
     """Mappings that hold for every call. One that names a tool outside the catalog has no effect."""
     ordering: tuple[tuple[str, str], ...] = ()

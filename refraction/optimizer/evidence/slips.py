@@ -1,16 +1,12 @@
 """Whether a difference of one letter is a slip, or could be another word."""
 
-from functools import cache
-from importlib.resources import files
 from itertools import accumulate
 
 from rapidfuzz.distance import OSA, Prefix
 
 from refraction.gate.signals import Signal
-from refraction.model.names import stem
+from refraction.model.english import is_english
 
-_WORDS = 30_000
-"""A rarer word than these, such as `wether`, is less plausible than a slip."""
 _SHORTEST = {True: 4, False: 6}
 """Shorter English words, and shorter jargon, have too many neighbours: `src` and `svc`, `smtp` and `sftp`."""
 
@@ -36,14 +32,3 @@ def slip(written: tuple[str, ...], declared: tuple[str, ...]) -> Signal | None:
     inner = (altered[0], altered[-1]) == (word[0], word[-1]) or growth < 0
     sure = inner and not is_known and len(word) >= _SHORTEST[is_english(word)]
     return Signal.ONE_SLIP if sure else Signal.DOUBTFUL_SLIP
-
-
-def is_english(word: str) -> bool:
-    return word in _dictionary() or stem(word) in _dictionary()
-
-
-@cache
-def _dictionary() -> frozenset[str]:
-    """SymSpell lists English words, commonest first and each with its count. It is read at the first slip."""
-    text = (files("symspellpy") / "frequency_dictionary_en_82_765.txt").read_text("utf-8-sig")
-    return frozenset(text.split(maxsplit=2 * _WORDS)[: 2 * _WORDS : 2])

@@ -14,9 +14,9 @@ from refraction.catalog.index import Index
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
+from refraction.model.english import is_english
 from refraction.model.names import MAX_NAME, fold, remembered, segments, stem, stems, words
 from refraction.optimizer.evidence.likeness import Likeness, likeness
-from refraction.optimizer.evidence.slips import is_english
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
 _CALL_NUMBER = re.compile(r":\d+$")

@@ -1,0 +1,56 @@
+"""A tool's own name, without the server's name that a host has put before it.
+
+`filesystem-list_directory` reads and `archive-list_item` does not, so where the first words may be a verb they stay.
+"""
+
+import re
+
+from refraction.model.english import is_compound, is_english, may_be_verb
+from refraction.model.lexicon import COMMANDS, NOUNS_TOO, READING_VERBS, SERVER_WORDS, VERB_SYNONYMS, VERBS
+from refraction.model.names import MAX_NAME, segments, words
+
+_CHANGES_OF_STYLE = (re.compile(r"(.*)\W(\w+)"), re.compile(r"(.*)_([^_]+)"))
+"""`files-read_all` and `files_read-all` join a prefix in another way than their own words."""
+_ADDS_OR_DELETES = VERB_SYNONYMS["add"] | VERB_SYNONYMS["delete"]
+
+
+def own_words(name: str) -> tuple[str, ...]:
+    last = segments(name)[-1][:MAX_NAME]
+    whole = words(last)
+    for match in filter(None, (style.fullmatch(last) for style in _CHANGES_OF_STYLE)):
+        prefix, own = words(match[1]), words(match[2])
+        if prefix and own[1:] and _is_prefix(prefix, own):
+            return own
+    if whole[1:] and whole[0] in NOUNS_TOO and whole[1] in _ADDS_OR_DELETES:  # `list_add_item`
+        return whole[1:]
+    start = next((place for place, word in enumerate(whole[:-1]) if word in VERBS), 0)
+    return whole[start:] if start and _is_unmarked_prefix(whole[:start], whole[start:]) else whole
+
+
+def _is_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
+    """For the words before a change of style."""
+    if own[0] not in READING_VERBS:
+        return not NOUNS_TOO.isdisjoint(prefix) and _may_act(own[0])  # a server named `search` may have any tool
+    if any(map(_acts, prefix)):
+        return False
+    if own[0] not in NOUNS_TOO:
+        return True
+    # `todo-list_archive` and `archive-list_item` both archive. So the words on neither side may be verbs.
+    is_named = prefix[-1] in SERVER_WORDS or not any(map(_may_act, prefix))
+    return is_named and not _acts(own[1]) and (own[0] == "read" or not _may_act(own[1]))
+
+
+def _is_unmarked_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
+    """For the words before the first verb of a name in one style. With less to go by, no other word may be a verb."""
+    if own[0] not in READING_VERBS or any(map(_may_act, (*prefix, *own[1:]))):
+        return False
+    is_server = not SERVER_WORDS.isdisjoint(prefix) or is_compound(prefix[0])
+    return own[0] not in NOUNS_TOO or (is_server and all(map(is_english, own[1:])))
+
+
+def _acts(word: str) -> bool:
+    return word in COMMANDS or (word in VERBS and word not in READING_VERBS)
+
+
+def _may_act(word: str) -> bool:
+    return word not in READING_VERBS and (_acts(word) or may_be_verb(word))

@@ -1,0 +1,51 @@
+"""What a tool's name says of its effects, with and without a server's name before it."""
+
+import pytest
+
+from refraction import Catalog, Policy
+from refraction.gate.harm import Harm, harm
+from tests.core.world import record, tool
+
+READS = """
+    list-boats get-boat_info harbour.list_boats mcp__harbour__list_boats
+    filesystem-list_directory filesystem-read_file filesystem-search_files Filesystem-ListDirectory fs-readFile
+    filesystem--list_directory filesystem|list_directory github-list_issues github-get_pull_request jira-search_issues
+    memory-read_graph weather-get_forecast time-get_current_time slack-get_users google-drive-get_file
+    my-file-server-list_directory file-system-list_directory aws-s3-list_buckets web-search-get_results
+    context7_get-library-docs Buses_FindBus
+    filesystem_list_directory filesystem-list-directory mcp_jira_list_issues github_get_user GITHUB_LIST_ISSUES
+"""
+WRITES = """
+    create-list_item add-search_filter reset-query_cache mark-read mark-read_all mark_read_messages empty-list
+    archive-list_item bulk-archive-list_items toggle-list_item unpin-search_result reindex-search_index
+    upsert-list_item new-list_item new_list_item unsubscribe-list_member rebuild-search-index archive_listItem
+    backfill_search_results prioritize-list_items todo-list_add mailing-list_subscribe todo_list_archive
+    mcp_todo_list_reorder apt-get_install apt_get_upgrade eliminar_list_item
+    filesystem-create_directory filesystem-find_and_move github-get_or_create_label search-rebuild_index
+    search-server-add_document fetch-submit_form reboot-compute_instance disable-browse_mode list_add_item
+"""
+RISKY = """
+    delete-list clear-search_history remove-list-item drop-view_cache filesystem-write_file
+    search-delete_index search-delete-index web-search-delete_index
+"""
+
+
+def harm_of(name, **policy):
+    return harm(Catalog.load([tool(name, record())])[name], Policy(**policy))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (name, expected)
+        for names, expected in ((READS, Harm.READS), (WRITES, Harm.WRITES), (RISKY, Harm.RISKY))
+        for name in names.split()
+    ],
+)
+def test_a_name_reads_only_if_its_own_verb_does(name, expected):
+    assert harm_of(name) == expected
+
+
+def test_a_prefix_that_may_be_a_verb_is_settled_by_the_policy():
+    assert harm_of("archive-list_items") == Harm.WRITES
+    assert harm_of("archive-list_items", prefixes=["archive-"]) == Harm.READS
