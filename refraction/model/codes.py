@@ -29,7 +29,8 @@ CALLS = {
     "near-miss-key": "A key of an open object is a declared one but for case, separators or one slip.",
     "placeholder": "A value such as `<your_id>` was never filled in.",
     "null-as-text": "The text `null`, `None` or `undefined` stands where no value was meant.",
-    "leaked-markup": "A value starts or ends with a token of the chat template.",
+    "leaked-markup": "A value starts or ends with a token of the chat template, which nothing shows to be its content. "
+    "The value without it is offered.",
     "conflicting-arguments": "The arguments break a rule about them together.",
     "unanswered-question": "An ask's placeholder, such as `$date$`, was sent back as a value.",
     "invalid-answer": "An answer does not fit its schema, and is asked for again.",
@@ -41,6 +42,8 @@ PLANS = {
     "unknown-key": "The source has no such key path.",
     "ambiguous-index": "The key passes, with no index, through a list in memory that has several items.",
     "null-reference": "The memory holds null there, and the parameter does not take it.",
+    "record-as-text": "A record, or a list of them, would be written into a text or passed for a string or a number. "
+    "`expected` lists references to its keys.",
     "malformed-reference": "A whole value such as `$var1.id` or `{{var1.id}}` names a label.",
     "stand-in": "Prose, a placeholder, a blank or a made-up file stands where a result belongs.",
     "wrong-medium": "A planner gives a parameter another medium than its own, such as an image for audio.",
