@@ -15,10 +15,11 @@ _MAX_TOKENS = 8
 _MAX_TOKEN = 60
 _TAG = re.compile(rf"</?{NAMESPACE}([\w.-]++)>")
 _OPENS_ARGUMENT = re.compile(
-    r"""(?:</(?P<closed>[\w.:-]{1,99})>\s{0,99}+)?"""
-    r"""(?P<tag><(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}(?P<name>[\w.-]{1,99}))"""
-    r"""|</(?P<own>[\w.-]{1,99})>\s{0,99}(?=<(?P<next>[\w.-]{1,99})>)"""
+    r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}(?P<name>[\w.-]{1,99})"""
+    r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}(?=<(?P<next>[\w.-]{1,99})>)"""
 )
+_OPENS_ELEMENT = re.compile(r"<([^\s<>/=]{1,99}+)")
+_ENDS_IN_CLOSER = re.compile(r"</([^\s<>]{1,99})>\s*+\Z")
 _CLOSES_ARGUMENT = re.compile(rf"</{NAMESPACE}(?:parameter|param|arg_value)>")
 _ENDS_TAG = re.compile(r"""["']?>|\s{0,9}</arg_key>|["']?\Z""")
 """What follows the name in a call's tag. A document's may have more attributes, or close itself."""
@@ -102,29 +103,38 @@ def _uses(text: str, token: str) -> bool:
 def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
     """A wrong closing tag can pull the next argument into a value. The call then runs with that one's default."""
     for index, path, text in flow.markup:
-        tool, given = flow.tools[index], flow.steps[index].arguments
-        for match in _OPENS_ARGUMENT.finditer(text) if tool else ():
-            name = match["name"] or match["next"]
-            is_missing = tool and name in tool.input.properties and name not in given
-            if is_missing and _leaves_value(match, str(path[0])) and not flow.context.holds(match["tag"] or match[0]):
-                message = f"The value of {show_path(path)} holds the markup of the argument {name}."
-                advice = f"Send {name} as an argument of its own, also if that markup belongs to the text."
-                yield Issue(
-                    code="swallowed-argument", step=index, path=path, expected=name, message=f"{message} {advice}"
-                )
-                break
+        if (tool := flow.tools[index]) is None:
+            continue
+        missing = tool.parameters.difference(flow.steps[index].arguments)
+        matches = _OPENS_ARGUMENT.finditer(text) if missing else ()
+        if not (suspects := [match for match in matches if (match["name"] or match["next"]) in missing]):
+            continue
+        outline = _Outline(text)
+        tags = {one[0]: one["name"] or one["next"] for one in suspects if outline.leaves_value(one, str(path[0]))}
+        if name := next((name for tag, name in tags.items() if not flow.context.holds(tag)), None):
+            message = f"The value of {show_path(path)} holds the markup of the argument {name}."
+            advice = f"Send {name} as an argument of its own, also if that markup belongs to the text."
+            yield Issue(code="swallowed-argument", step=index, path=path, expected=name, message=f"{message} {advice}")
 
 
-def _leaves_value(match: re.Match[str], parameter: str) -> bool:
-    """Whether a tag is the call's: it follows the end of an element that the text never opened, or is left open."""
-    text, closed = match.string, match["closed"] or match["own"]
-    ends_value = closed and (closed == parameter or _CLOSES_ARGUMENT.fullmatch(f"</{closed}>"))
-    if ends_value and text.find(f"<{closed}", 0, match.start()) < 0:
-        return True
-    if not match["tag"] or not (end := _ENDS_TAG.match(text, match.end())):
-        return False
-    start = match.start("tag")
-    around = text[start - 1 : start] + text[end.end() : end.end() + 1]
-    if around in _AROUND_A_MENTION:
-        return False
-    return not (_patterns().call_tag.search(text, 0, start) or _CLOSES_ARGUMENT.search(text, start))
+class _Outline:
+    """Where a text opens and closes its elements. It is read once, however many of its tags are in doubt."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._first_opened = {match[1]: match.start() for match in reversed([*_OPENS_ELEMENT.finditer(text)])}
+        self._first_call_tag = found.start() if (found := _patterns().call_tag.search(text)) else len(text)
+        self._last_closer = max((match.start() for match in _CLOSES_ARGUMENT.finditer(text)), default=-1)
+
+    def leaves_value(self, match: re.Match[str], parameter: str) -> bool:
+        """Whether a tag is the call's: it follows the end of an element that was never opened, or is left open."""
+        text, start = self._text, match.start()
+        before = _ENDS_IN_CLOSER.search(text, max(start - _MAX_TOKEN, 0), start)
+        closed = match["closed"] or (before[1] if before else "")
+        ends_value = closed == parameter or _CLOSES_ARGUMENT.fullmatch(f"</{closed}>")
+        if ends_value and self._first_opened.get(closed, start) >= start:
+            return True
+        if not match["name"] or not (end := _ENDS_TAG.match(text, match.end())):
+            return False
+        is_mention = text[start - 1 : start] + text[end.end() : end.end() + 1] in _AROUND_A_MENTION
+        return not is_mention and self._last_closer < start <= self._first_call_tag

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import pytest
 
@@ -186,3 +187,9 @@ def test_no_text_runs_shortened():
         text = "".join(rng.choice(rng.choice((pieces, plain))) for _ in range(rng.randint(1, 5)))
         result = refract(reply("save", Path="out", content=text, mode=text), DESK)
         assert not result.runnable or result.calls[0].arguments == {"path": "out", "content": text, "mode": text}
+
+
+def test_a_text_of_many_doubtful_tags_is_read_once():
+    started = time.process_time()
+    assert refract(saving('<param name="mode">' * 20_000 + "</param>"), DESK).status == "valid"
+    assert time.process_time() - started < 5
