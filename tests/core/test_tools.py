@@ -201,6 +201,7 @@ def test_a_first_word_is_no_namespace_if_another_tool_has_the_written_words_too(
         ("desk.list_rooms", "desk.list_tickets"),
         ("desk_find_room_by_floor", "desk_find_ticket_by_owner"),
         ("moon_get", "ticket_get"),
+        ("get_moon_information", "get_ticket_information_by_id"),
         ("obtener_fase_lunar", "obtener_correos"),
     ],
 )

@@ -150,7 +150,7 @@ def _has_own_subject(name: list[str], verb: str | None, unmatched: tuple[str, ..
     """
     own = [*map(stem, name)]
     place = own.index(verb) if verb in own else 0
-    subject = (set(own[place + 1 :]) - {verb} or set(own[:place])) - lexicon.STOP_WORDS
+    subject = (set(own[place + 1 :]) - {verb} or set(own[:place])) - lexicon.STOP_WORDS - lexicon.FACTS
     return bool(subject) and subject.issubset(unmatched)
 
 
