@@ -63,7 +63,11 @@ def leak_in(flow: Flow, step: int, path: Path, text: str, name: str) -> Issue | 
     if not found or not core.strip():
         return None
     context = flow.context
-    clean, leaked = _peeled(text, name, lambda token: not (_uses(core, token) or context.holds(token)))
+
+    def is_content(token: str) -> bool:
+        return _uses(core, token) or context.holds(token) or bool(context.history and context.history.has_sent(token))
+
+    clean, leaked = _peeled(text, name, lambda token: not is_content(token))
     if not leaked or context.has_said(text) or context.insists_on(text, _MAY_BE_MEANT):
         return None
     shown = show_value("".join(dict.fromkeys(leaked)))

@@ -119,6 +119,11 @@ class History:
         """Whether the user or the instructions hold this very text."""
         return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
 
+    def has_sent(self, text: str) -> bool:
+        """Whether a call that succeeded had this text within a value, as one that wrote a file has."""
+        succeeded = (call for call in self.newest_calls() if call.succeeded)
+        return any(text in value for call in succeeded for _, value in strings(call.args))
+
     def refusals(self, since: Returned | None = None) -> Iterator[str]:
         """Refraction's own feedback, newest first."""
         for event in takewhile(lambda event: event is not since, reversed(self.events)):

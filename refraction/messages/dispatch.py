@@ -53,8 +53,8 @@ def role_of(fields: Fields) -> Role | None:
 
 
 def is_message(fields: Fields) -> bool:
-    """A workflow's node may be of the type `tool`, so without a `role` only the model's own messages count."""
-    return "role" in fields or role_of(fields) == "model"
+    """Whether an object has a speaker, and is not a workflow's node of the type `tool`."""
+    return "role" in fields or (bool(speaker_of(fields)) and (fields.get("type") != "tool" or "tool_call_id" in fields))
 
 
 def unstored(message: Any) -> Any:

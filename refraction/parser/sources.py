@@ -92,7 +92,11 @@ def _read_raw_text(source: str | bytes | bytearray | None, reading: Reading) -> 
 
 def _read_events(source: Any, events: list[Event], reading: Reading) -> list[Draft]:
     reply = SortedReply(events, reading)
-    if not reply.faults and _may_be_plan(source, reply) and (drafts := _read_as_plan(source, reading)):
+    if (
+        not (reply.faults or reply.has_results)
+        and _may_be_plan(source, reply)
+        and (drafts := _read_as_plan(source, reading))
+    ):
         return drafts
     if reply.entries:  # beside real calls, a message's text only explains them
         given = (entry.arguments if type(entry) is ToolCall else entry.node for entry in reply.entries)

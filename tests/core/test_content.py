@@ -193,3 +193,33 @@ def test_a_text_of_many_doubtful_tags_is_read_once():
     started = time.process_time()
     assert refract(saving('<param name="mode">' * 20_000 + "</param>"), DESK).status == "valid"
     assert time.process_time() - started < 5
+
+
+def test_a_token_that_an_earlier_call_wrote_is_content():
+    wrote = answered(saving("<|im_start|>user\n{{ .Prompt }}<|im_end|>\n"), "Saved.")
+    edit = reply("patch", old_str="{{ .Prompt }}<|im_end|>", new_str="{{ .Input }}<|im_end|>")
+    asked = {"role": "user", "content": "Write the template."}
+    assert refract(edit, DESK, messages=[asked, *wrote]).status == "valid"
+    assert refract(edit, DESK, messages=[asked, *answered(wrote[0], "Error: disk full")]).status == "needs_input"
+
+
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [
+        ("cd ${LAST_DIR} && git log $(last_commit)", "valid"),
+        ("<ul>\n<li>{{previous.id}}</li>\n</ul>", "valid"),
+        ("A plan may say\n<node-0> for a result.", "valid"),
+        ("{{previous.id}}", "rejected"),
+        ("Dear {{previous.name}}", "rejected"),
+    ],
+)
+def test_among_parallel_calls_a_documents_marks_are_no_references(content, status):
+    first = reply("load", path="in")["tool_calls"][0] | {"id": "c0"}
+    both = saving(content) | {"tool_calls": [first, *saving(content)["tool_calls"]]}
+    assert refract(both, DESK).status == status
+
+
+def test_a_program_in_an_answer_is_no_call():
+    program = 'Like so:\n```js\nconst text = trim(name);\nawait fs.load(path="a.txt");\nif (text) { done(); }\n```'
+    result = refract({"role": "assistant", "content": program}, DESK)
+    assert (result.status, result.calls) == ("valid", [])

@@ -123,13 +123,19 @@ class _Linker:
         found = [one for one in found if not (self.is_ours and self._is_slip(one))]
         if self._are_parallel() or not self.reading.has_references:
             for one in (one for one in found if one.sureness is Sureness.SURE):
-                if self.reading.has_references or self.steps.is_foreign:
+                if self.steps.is_foreign or (self.reading.has_references and not self._is_content(one)):
                     self._block(one, _CANNOT_READ)
             return []
         counted = (one for one in found if one.pointer.is_number and not self.steps.is_numbered)
         groups = grouped((one.shape, one) for one in counted)
         self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
         return found
+
+    def _is_content(self, mark: Sighting) -> bool:
+        """Whether a mark in a provider's call is part of a document, or a shell's variable within a command."""
+        if not isinstance(text := get_at(self.values[mark.reader], mark.path), str):
+            return False
+        return "\n" in text.strip() or (mark.span is not None and text.startswith("$", mark.span[0]))
 
     def _are_parallel(self) -> bool:
         return any(draft.is_parallel and not draft.label for draft in self.drafts)

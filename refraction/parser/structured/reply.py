@@ -27,6 +27,8 @@ class SortedReply:
         self.reasoning: list[Reasoning] = []
         self.extras: list[Extra] = []
         self.has_opaque_calls = False
+        """Whether it has calls that are not ours to judge, or that have run."""
+        self.has_results = False
         self.faults: list[Fault] = []
         """Those of the whole reply, whether it has calls or not."""
         self._stops: dict[Ending, str] = {}
@@ -56,7 +58,7 @@ class SortedReply:
 
     def _add_result(self, result: ToolResult) -> None:
         """A call that has its result has run already."""
-        self.has_opaque_calls = True
+        self.has_opaque_calls = self.has_results = True
         for place, call in enumerate(self.entries):
             if type(call) is ToolCall and result.answers(call.id, call.name):
                 del self.entries[place]

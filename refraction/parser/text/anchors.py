@@ -9,6 +9,7 @@ from refraction.parser.text.pieces import Kind
 HASHED = r"#[A-Za-z]{0,8}[0-9]{1,4}+[ \t]*+(?::?=(?!=)|:(?= ?\w++\[))"
 """Opens a step of a ReWOO plan."""
 
+_LANGUAGE = r"(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?"
 _LINE_STARTS = {
     "comment": rf"(?!{HASHED})(?:#(?!#*+\s*+<)|//)[^\n]*+",
     "thought": r"Thought ?[0-9]*+:[^\n]*+",
@@ -16,6 +17,7 @@ _LINE_STARTS = {
     "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
     "definition": rf"(?:async )?(?:def|function|func|fn|class) {NAME}(?=\()",
     "captioned": r"\**+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+\**+:",
+    "tilde_fence": rf"(?:[>*-][ \t]*+){{0,9}}+~{{3,}}+{_LANGUAGE}",
     "docstring": r"\"{3}|'{3}|/\*",
     "quoted": rf"(?=(?:{QUOTED}|{WRITTEN_LABEL}[ \t]*+=[ \t]*+{QUOTED})\(|{QUOTED}[ \t]*+=)",
     "assignment": rf"(?!{markers.HARMONY}){WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",
@@ -31,7 +33,7 @@ _ANYWHERE = {
     "quotation": "<!--",
     "hashed": rf"(?<![\w#]){HASHED}[ \t]*+",
     "element": r"<(?=[\w.-]++[\s/>])",
-    "fence": r"(?:`{3,}+|^~{3,}+)(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?",
+    "fence": rf"`{{3,}}+{_LANGUAGE}",
     "object": r"\{(?=\s*+(?:[\"'\u201c/]|\{\"|\w++\s*+:|\Z))",
 }
 _WORDS = {
@@ -53,6 +55,6 @@ def _any_of(patterns: dict[str, str]) -> str:
 
 ANCHOR = re.compile(
     rf"(?:^|(?<=\A\ufeff))[ \t]*+(?:{_any_of(_LINE_STARTS)})"
-    rf"|(?=[{markers.FIRST_CHARACTERS}`~{{#])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
+    rf"|(?=[{markers.FIRST_CHARACTERS}`{{#])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
     re.MULTILINE,
 )

@@ -69,7 +69,7 @@ def meant_calls(layout: Layout, reading: Reading) -> list[Piece]:
     for run in layout.runs:
         doubt_of_run = None if is_whole else _doubt_of_run(run, layout) or doubt
         for piece, on_own_line in zip(run.calls, run.on_own_lines(), strict=True):
-            if piece.intent != "meant":
+            if piece.intent != "meant" or (in_message and not piece.tagged and layout.is_in_program(run)):
                 continue
             if is_whole:
                 placed.append((run, piece, _WHOLE if layout.is_wrapped or _has_envelope(run, piece) else None))

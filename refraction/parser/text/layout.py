@@ -126,6 +126,12 @@ class Layout:
         fence = self.pieces[run.fence]
         return not (_CALL_FENCE.fullmatch(self.text, fence.start, fence.end) or self.gaps[run.fence].strip() == _ACTION)
 
+    def is_in_program(self, run: Run) -> bool:
+        """Whether it stands amid other code, in a fence that names a programming language."""
+        if run.fence is None or run.fence not in self.code_in:
+            return False
+        return not _DATA_FENCE.fullmatch(self.text, self.pieces[run.fence].start, self.pieces[run.fence].end)
+
     def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
         """The spans of code that is an answer: a fence in a programming language that does not open with a call."""
         fences = [piece for piece in self.pieces if piece.kind == "fence"]

@@ -44,6 +44,7 @@ _IN_REASONING = "a tag that ends reasoning follows, so the call may be a part of
 
 
 class _Fence(NamedTuple):
+    mark: str
     start: int
     end: int
     pieces_before: int
@@ -66,7 +67,7 @@ class Scanner:
         self._listed_until = 0
         self._has_reasoned = False
         self._has_call = False
-        self._fence = _Fence(0, 0, 0)
+        self._fence = _Fence("", 0, 0, 0)
         self._program = Program(text, reading)
         self._lines = StepLines(self._program)
         self._rereading = 4 * len(text) + 100_000
@@ -130,10 +131,16 @@ class Scanner:
         return self._in_list
 
     def _at_fence(self, start: int, end: int) -> None:
+        if start < self._fence.end and not self.text.startswith(self._fence.mark, start):
+            return  # it cannot close the fence that it is in, and so is only text
         # A fence inside a call's tags is a part of that call.
         if start >= self._fence.end and not self._is_tagged(start):
-            self._fence = _Fence(start, end_of_fence(self.text, start), len(self.pieces))
+            mark = self.text[start] * self.text.count(self.text[start], start, end)
+            self._fence = _Fence(mark, start, end_of_fence(self.text, start), len(self.pieces))
         self._add("fence", start, end)
+
+    def _at_tilde_fence(self, start: int, end: int) -> None:
+        self._at_fence(self.text.index("~", start), end)
 
     def _is_markup(self, anchor: str, start: int) -> bool:
         if anchor == "element":
@@ -142,7 +149,7 @@ class Scanner:
 
     def _quote_fence(self, *, shows_call: bool) -> None:
         """Take the whole of the open fence for a quotation, with all that was read in it."""
-        start, end, pieces_before = self._fence
+        _, start, end, pieces_before = self._fence
         if shows_call or markup.OPENS_CALL.search(self.text, start, end):
             self.reading.quotation = "A call's markup stands in a code fence, so it was taken for a quotation."
         del self.pieces[pieces_before:]
