@@ -20,6 +20,7 @@ from refraction.parser import parse
 
 UNREADABLE = "unreadable_arguments"
 """The one key of arguments that are no JSON object."""
+_HIDING = frozenset({OpaqueCall, ToolResult, Flaw})
 _NO_TOOLS = Catalog(())
 
 
@@ -102,11 +103,11 @@ def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Retur
 
 def hides_results(reply: Reply) -> bool:
     """Whether the provider ran a tool itself, such as a web search. The model then knows more than the history says."""
-    return any(isinstance(event, OpaqueCall | ToolResult | Flaw) for event in reply.events)
+    return not _HIDING.isdisjoint(map(type, reply.events))
 
 
 def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
-    return next((call for call in waiting if result.result.answers(call.id, call.tool)), None)
+    return next((call for call in waiting if result.answers(call.id, call.tool)), None)
 
 
 def _as_it_ran(call: ToolCall, catalog: Catalog) -> str:

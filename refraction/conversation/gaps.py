@@ -52,7 +52,7 @@ def _has_unread_result(history: History) -> bool:
     """One whose call is gone, that holds a picture or a file, or that has been cleared."""
     answered = {id(call.outcome) for call in history.calls}
     results = (event for event in history.events if type(event) is Returned)
-    return any(id(one) not in answered or one.result.has_media or _CLEARED.match(one.text) for one in results)
+    return any(id(one) not in answered or one.has_media or _CLEARED.match(one.text) for one in results)
 
 
 def _has_summary(prompts: list[Prompt], replies: list[Reply]) -> bool:

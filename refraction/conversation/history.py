@@ -12,7 +12,6 @@ from refraction.conversation.results import Returned
 from refraction.errors import HistoryError
 from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
 from refraction.messages.events import Gap, Prompt, ToolChange
-from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property
 from refraction.model.policy import Grounding, Limits
 from refraction.model.values import strings
@@ -95,6 +94,8 @@ class History:
 
     @property
     def tool_changes(self) -> list[ToolChange]:
+        if ToolChange not in map(type, self.events):  # much quicker than the list, and nearly always so
+            return []
         return [event for event in self.events if type(event) is ToolChange]
 
     @property
@@ -146,9 +147,10 @@ def own_words(prompt: Prompt) -> str:
     return prompt.text[: refusal_start(prompt.text)]
 
 
-def as_events(turns: abc.Iterable[Turn]) -> list[Event]:
-    """What was read from messages, as a history holds it."""
-    return [Returned(turn) if type(turn) is ToolResult else turn for turn in turns]  # type: ignore[misc]
+def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *, strict: bool = False) -> list[Event]:
+    """The events of a list of messages, after those of what its request says beside them."""
+    turns = read_conversation(messages, Returned, strict=strict)
+    return cast("list[Event]", [*opening, *turns] if opening else turns)
 
 
 def known_calls(calls: abc.Iterable[PastCall]) -> History:
@@ -159,7 +161,7 @@ def known_calls(calls: abc.Iterable[PastCall]) -> History:
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", is_whole: bool = True) -> History:
     """An adapter's user did not ask for it to be read, so it raises nothing and its findings only warn."""
     opening: list[Turn] = [Prompt("system", instructions), *([] if is_whole else [Gap()])]
-    return History(as_events(opening + read_conversation(messages)), _NO_TOOLS, messages, "warn")
+    return History(read_events(messages, opening), _NO_TOOLS, messages, "warn")
 
 
 def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
@@ -170,10 +172,10 @@ def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
     if len(listed) > limits.messages:
         raise HistoryError(f"the history has {len(listed)} messages, and limits.messages is {limits.messages}")
     try:
-        happened = read_conversation(listed, strict=True)
+        happened = read_events(listed, opening, strict=True)
     except RecursionError:
         raise HistoryError("messages are nested too deeply") from None
-    return History(as_events(opening + happened), catalog, messages)
+    return History(happened, catalog, messages)
 
 
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Turn]]:

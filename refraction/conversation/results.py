@@ -12,35 +12,19 @@ from refraction.model.values import Json
 from refraction.parser import read_literal
 
 
-class Returned:
+class Returned(ToolResult):
     """A tool's result, with what it says of the call."""
-
-    def __init__(self, result: ToolResult) -> None:
-        self.result = result
-
-    @property
-    def id(self) -> str | None:
-        return self.result.id
-
-    @property
-    def tool(self) -> str | None:
-        return self.result.tool
-
-    @property
-    def text(self) -> str:
-        """All of it, to search in."""
-        return self.result.text
 
     @cached_property
     def value(self) -> Json:
         """JSON in a text is decoded."""
-        return _decoded(self.result.content)
+        return _decoded(self.content)
 
     @cached_property
     def failed(self) -> bool:
-        if self.result.is_error:
+        if self.is_error:
             return True
-        given = self.result.given
+        given = self.given
         if isinstance(given, str):
             # Most results are JSON objects, and to decode them all would cost more than the rest of a check.
             is_plain_object = given.startswith('{"') and not may_say_failure(given)
@@ -56,7 +40,7 @@ class Returned:
 
 
 def returned(content: Any, call_id: str | None = None, *, failed: bool = False) -> Returned:
-    return Returned(ToolResult.of(content, call_id, is_error=failed))
+    return Returned.of(content, call_id, is_error=failed)
 
 
 def _decoded(content: Json) -> Json:

@@ -50,34 +50,41 @@ class Reply:
 Turn: TypeAlias = Prompt | Reply | ToolResult | ToolChange | Gap
 
 
-def read_conversation(messages: Iterable[Any], *, strict: bool = False) -> list[Turn]:
+def read_conversation(
+    messages: Iterable[Any], result: type[ToolResult] = ToolResult, *, strict: bool = False
+) -> list[Turn]:
     """The events of a list of messages. What is no message is the model's own, or with `strict` a `HistoryError`.
+
+    `result` is the class of the results that it gives.
 
     Every check runs this over the whole history, so each branch first takes the usual plain dicts by their exact types.
     """
     found: list[Turn] = []
     for number, message in enumerate(messages):
         fields, speaker = message, message.get("role") if type(message) is dict else None
-        if type(speaker) is not str or speaker not in ROLES:
+        if speaker is None and type(message) is dict and "call_id" in message and type(message.get("type")) is str:
+            speaker = message["type"]  # a call or a result in the form of Responses
+        elif type(speaker) is not str or speaker not in ROLES:
             message = dispatch.unstored(message)
             fields = fields_of(message)
-            speaker = "" if fields.get("type") == "function_call" else speaker_of(fields)
+            speaker = speaker_of(fields)
         role, content = ROLES.get(speaker), fields.get("content")
         if role == "tool":
             if type(content) is str or "output" in fields:
-                found.append(ToolResult(fields))
+                found.append(result(fields))
             else:
-                found += _results_in(fields)
+                found += (result(one.fields) for one in _results_in(fields))
         elif role == "user" or role == "system":
             if type(content) is str and (len(fields) == 2 or (content and _BESIDE_CONTENT.isdisjoint(fields))):
                 found.append(Prompt(role, content))
             elif type(content) is list and all(type(one) is dict and "tool_use_id" in one for one in content):
-                found += map(ToolResult, content)
+                found += map(result, content)
             elif strict and isinstance(content, int | float):
                 raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
-                found += _context(fields) if kind_of(fields) in CONTEXT_TYPES else _told(role, fields)
-        elif role is None and kind_of(fields) in CONTEXT_TYPES:
+                told = _context(fields) if kind_of(fields) in CONTEXT_TYPES else _told(role, fields)
+                found += (result(one.fields) if isinstance(one, ToolResult) else one for one in told)
+        elif role is None and (speaker or kind_of(fields)) in CONTEXT_TYPES:
             found += _context(fields)
         else:
             is_unusual = (role is None and "call_id" not in fields) or type(fields.get("tool_calls") or []) is not list
@@ -85,7 +92,8 @@ def read_conversation(messages: Iterable[Any], *, strict: bool = False) -> list[
                 _check_reply(message, fields, number)
             if type(content) is list:
                 for block in content:
-                    if kind_of(block if type(block) is dict else fields_of(block)) in CONTEXT_TYPES:
+                    kind = block.get("type") if type(block) is dict else kind_of(fields_of(block))
+                    if type(kind) is str and kind in CONTEXT_TYPES:
                         found += _context(block)
             if found and type(found[-1]) is Reply:
                 found[-1].parts.append(message)

@@ -37,6 +37,8 @@ _CHOICE_KEYS = frozenset({"message", "finish_reason", "index", "logprobs"})
 _MESSAGE_KEYS = frozenset({"role", "content", "tool_calls", "finish_reason"})
 _MAY_BE_EMPTY = frozenset({"refusal", "annotations", "audio", "function_call"})
 _ENTRY_KEYS = frozenset({"id", "type", "function", "index"})
+_USUAL_REST = ToolCall(None, USUAL_FORM, (), None, None, None, is_parallel=True)[6:]
+_new = tuple.__new__  # a named tuple's own constructor would be a fifth of the fast path
 _USUAL_STOPS = {reason: Stop(ENDINGS[reason], reason) for reason in ("stop", "tool_calls")}
 
 
@@ -52,7 +54,7 @@ def read_reply(source: Any, max_parts: int) -> list[Event]:
 
 
 def _usual_reply(reply: Any, path: Path, max_parts: int) -> list[Event] | None:
-    """The fast path: a plain Chat Completions reply with calls. It gives what `_Reader` would, or None."""
+    """The fast path: a plain Chat Completions reply. It gives what `_Reader` would, or None."""
     if type(reply) is not dict:
         return None
     message: Any = reply
@@ -66,6 +68,8 @@ def _usual_reply(reply: Any, path: Path, max_parts: int) -> list[Event] | None:
         if type(message) is not dict or "finish_reason" in message:
             return None
     entries, text, reason = message.get("tool_calls"), message.get("content"), stopped.get("finish_reason")
+    if not path[1:] and len(message) == 2 and text and type(text) is str and message.get("role") == "assistant":
+        return [Text(text, Site((*path, "content"), path, USUAL.name))]
     if type(entries) is not list or not 0 < len(entries) < max_parts // 2 or message.get("role") != "assistant":
         return None
     if not _MESSAGE_KEYS.issuperset(message):
@@ -84,7 +88,7 @@ def _usual_reply(reply: Any, path: Path, max_parts: int) -> list[Event] | None:
         if type(name := function.get("name")) is not str:
             return None
         at = (*path, "tool_calls", number)
-        events.append(ToolCall(entry, USUAL_FORM, at, name, function["arguments"], entry["id"], True))
+        events.append(_new(ToolCall, (entry, USUAL_FORM, at, name, function["arguments"], entry["id"], *_USUAL_REST)))
     if text:
         events.append(Text(text, Site((*path, "content"), path, USUAL.name)))
     return events

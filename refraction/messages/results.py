@@ -1,7 +1,7 @@
 """A tool's result, out of whichever provider's wrapping. MCP's is `model.contents`' to open."""
 
 import json
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
 
@@ -23,16 +23,16 @@ class ToolResult:
     """
 
     def __init__(self, fields: Fields) -> None:
-        self._fields = fields
+        self.fields = fields
 
     @classmethod
-    def of(cls, given: Any, call_id: Any = None, tool: Any = None, *, is_error: bool = False) -> "ToolResult":
+    def of(cls, given: Any, call_id: Any = None, tool: Any = None, *, is_error: bool = False) -> Self:
         return cls({"content": given, "tool_call_id": call_id, "name": tool, "is_error": is_error})
 
     @property
     def id(self) -> str | None:
         """Its call's."""
-        usual = self._fields.get("tool_call_id")  # tried first, for speed
+        usual = self.fields.get("tool_call_id")  # tried first, for speed
         return usual if type(usual) is str else self._first_text("call_id", "tool_use_id", "id", "toolCallId")
 
     @property
@@ -47,14 +47,14 @@ class ToolResult:
     @property
     def is_error(self) -> bool:
         """Whether the message marks it as an error, whatever the result itself says."""
-        fields = self._fields
+        fields = self.fields
         return fields.get("is_error") is True or fields.get("isError") is True or fields.get("status") == "error"
 
     @property
     def given(self) -> Any:
         """The result as the message holds it."""
         for key in ("content", "output", "response", "result"):
-            if (value := self._fields.get(key)) is not None:
+            if (value := self.fields.get(key)) is not None:
                 return value
         return None
 
@@ -71,13 +71,13 @@ class ToolResult:
     @property
     def text(self) -> str:
         """All of it, to search in."""
-        content = self._fields.get("content")
+        content = self.fields.get("content")
         return content if isinstance(content, str) else self._as_text
 
     @property
     def has_media(self) -> bool:
         """Whether the model saw more in it than `text` has."""
-        if isinstance(self._fields.get("content"), str):
+        if isinstance(self.fields.get("content"), str):
             return False
         blocks = self.content if isinstance(self.content, list) else [self.content]
         return any(map(_is_media, blocks)) or _UNREAD in self.text
@@ -88,7 +88,7 @@ class ToolResult:
 
     def _first_text(self, *keys: str) -> str | None:
         for key in keys:
-            if (value := self._fields.get(key)) and isinstance(value, str):
+            if (value := self.fields.get(key)) and isinstance(value, str):
                 return value
         return None
 

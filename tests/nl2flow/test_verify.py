@@ -72,7 +72,7 @@ def test_a_sequence_broken_on_purpose_fails(repaired, name):
 
 
 def test_a_reference_to_the_only_label_is_still_one_when_its_step_is_gone():
-    result = repair('station = find_station(town="Hull")', 'send_note(recipient="desk", text="At $station$")')
+    result = repair('station = find_station(town="Hull")', 'send_note(recipient="desk", text="At $station.zone$")')
     assert gaps(verify(keeping(result, 1), CATALOG)) == [(1, "text")]
 
 

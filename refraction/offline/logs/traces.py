@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from refraction.catalog import Catalog
-from refraction.conversation.history import Event, as_events
+from refraction.conversation.history import Event, read_events
 from refraction.conversation.results import returned
 from refraction.errors import CatalogError, RefractionError
 from refraction.messages.conversations import (
@@ -18,7 +18,6 @@ from refraction.messages.conversations import (
     is_reply,
     listed_tools,
     open_request,
-    read_conversation,
 )
 from refraction.messages.events import Prompt
 from refraction.messages.replies import CHOICE_LISTS
@@ -92,7 +91,7 @@ def read_trace(row: Row) -> Trace:
     if isinstance(data, dict):
         _read_object(data, trace)
     elif is_conversation(data):
-        trace.events, trace.is_conversation = _events(data), True
+        trace.events, trace.is_conversation = read_events(data), True
     elif isinstance(data, list | str):
         _read_sequence(data, trace)
     else:
@@ -192,17 +191,13 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     elif "name" in data and (not _OF_A_CALL.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
         trace.events = [Reply([data])]
     elif is_reply(data):
-        trace.events, trace.is_conversation = _events([data]), True
+        trace.events, trace.is_conversation = read_events([data]), True
     elif reply is not None or is_reply(reply := _body(data.get("result")) or data.get("message")):
         _read_sequence(reply, trace)
     else:
         raise BadRowError(
             "holds no calls: expected `messages` with roles, `generated_text`, `calls`, `output` or a reply"
         )
-
-
-def _events(messages: list[Json]) -> list[Event]:
-    return as_events(read_conversation(messages))
 
 
 def _body(value: Json) -> Json:
@@ -225,12 +220,12 @@ def _history(data: dict[str, Json]) -> list[Event]:
             # Only beside a Responses request's `input` do `conversation` and `prompt` stand for stored messages.
             beside = {name: value for name, value in data.items() if key == "input" or name not in _CONVERSATIONS}
             listed, opening = open_request(beside | {key: messages}, key)
-            return as_events(opening + read_conversation(listed))
+            return read_events(listed, opening)
     return []
 
 
 def _replies(reply: Json) -> list[Event]:
-    return _events(reply) if isinstance(reply, list) and reply else [Reply([reply or ""])]
+    return read_events(reply) if isinstance(reply, list) and reply else [Reply([reply or ""])]
 
 
 def _named(data: dict[str, Json], key: str) -> dict[str, Json]:
