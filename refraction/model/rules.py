@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from refraction.model.expressions import Expression, compiled
 from refraction.model.names import nearest_hint
@@ -13,6 +14,8 @@ from refraction.model.options import Options
 
 VARIABLES = ("args", "calls", "context")
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_WINDOW = re.compile(rf"([0-9]{{1,7}}(?:\.[0-9]+)?) ?([{''.join(_UNITS)}])")
 _ARGUMENT = re.compile(
     r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*"""
     r"""(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""  # args.x and args.?x, but no method
@@ -33,6 +36,19 @@ def _as_source(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool | int) else value
 
 
+def _as_window(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value
+    if not (isinstance(value, str) and (match := _WINDOW.fullmatch(value.strip()))):
+        raise ValueError("must be a number and a unit, such as 90s, 15m, 24h, 30d or 2w")
+    return timedelta(**{_UNITS[match[2]]: float(match[1])})
+
+
+def _window_text(window: timedelta) -> str:
+    return f"{window.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+
+
+Window = Annotated[timedelta, BeforeValidator(_as_window), PlainSerializer(_window_text), Field(gt=timedelta(0))]
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Source = Annotated[str, BeforeValidator(_as_source)]
 
@@ -63,6 +79,10 @@ class Rule(Options):
     """The rule applies only if this is true. Finding that out needs only the records that it uses."""
     if_unknown: Literal["block", "pass"] = "block"
     """`pass` lets the call go if a record has not been looked up."""
+    per: Source | None = None
+    """CEL for a key, such as `context.user`. `calls` is then that key's, in any conversation. It needs a ledger."""
+    within: Window | None = None
+    """With `per`, only the calls of this last stretch of time count, such as `24h` or `30d`."""
     name: str = ""
     """Its name in messages and reports. By default it is `rule 1`, and so on."""
 
@@ -71,7 +91,21 @@ class Rule(Options):
 
     @property
     def sources(self) -> list[str]:
-        return [text for text in (*self.given.values(), self.when, self.require) if text is not None]
+        return [text for text in (*self.given.values(), self.when, self.per, self.require) if text is not None]
+
+    @cached_property
+    def reads_calls(self) -> bool:
+        return any("calls" in self.expression(text).reads for text in self.sources)
+
+    @cached_property
+    def past_tools(self) -> frozenset[str] | None:
+        """The tools whose entries in `calls` can change its verdict, or None if that may be any."""
+        return None
+
+    @cached_property
+    def past_arguments(self) -> frozenset[str] | None:
+        """The arguments that it reads of the entries in `calls`, or None if that may be any."""
+        return None
 
     @property
     def reads_results(self) -> bool:
@@ -120,7 +154,14 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
             yield f"there is no record {name!r}{nearest_hint(name, records)}"
         elif key is None and records[name].key:
             yield f"given.{name} needs an expression for its {records[name].key}"
+    if rule.within is not None and rule.per is None:
+        yield "within needs per, since only a ledger knows when a call ran; for one limit over all, write per: \"'all'\""
     names = [*rule.given]
+    if rule.per is not None:
+        try:
+            compiled(rule.per, ("args", "context"))
+        except ValueError as error:
+            yield f"per is not sound CEL over args and context: {error}"
     parts = [(f"given.{name}", rule.given[name], names[:place]) for place, name in enumerate(names)]
     for part, text, visible in (*parts, ("when", rule.when, names), ("require", rule.require, names)):
         is_key = part.startswith("given.")
