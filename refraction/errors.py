@@ -29,5 +29,17 @@ class EngineError(RefractionError):
     """An engine is not installed, or could not finish."""
 
 
+class MissingConversationError(OptionError):
+    """A guard needs to know whose calls these are."""
+
+
+class LedgerError(RefractionError):
+    """The ledger cannot be reached, or is not one that this release can read."""
+
+
+class FormatError(LedgerError):
+    """A later release wrote the ledger."""
+
+
 class UnresolvedError(RefractionError):
     """A reference has no value."""

@@ -1,23 +1,32 @@
 """Check, propose, solve, gate, apply, recheck. A sequence goes through these once, and only forwards."""
 
 import dataclasses
+from functools import partial
 from operator import attrgetter
 
-from refraction.api.request import Request
+from refraction.api.request import Request, make_request
 from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
+from refraction.catalog import Catalog
 from refraction.checker import Flow, find_issues
 from refraction.checker.conduct import conduct_issues, is_watched
+from refraction.conversation import History
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
+from refraction.model.policy import Policy
 from refraction.model.questions import verdicts_in
+from refraction.model.values import Json
 
 _CODE = attrgetter("code")
+_ALONE = {"rules": (), "records": {}, "ordering": (), "checks": (), "references": False, "insert_calls": False}
+"""The settings under which a call is repaired by itself, with nothing asked of its past."""
 
 
 def outcome_of(request: Request) -> Outcome:
     parsed = request.parsed
+    if request.history:
+        read_as_they_ran(request.history)
     flow = Flow(parsed.steps, request)
     issues = find_issues(flow) + plan_issues(flow)
     if parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues)):
@@ -33,9 +42,30 @@ def outcome_of(request: Request) -> Outcome:
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
     """What is wrong with the steps that could be read."""
+    if request.history:
+        read_as_they_ran(request.history)
     issues = request.readable(find_issues(flow) + plan_issues(flow))
     faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
     return issues + request.readable(conduct_issues(flow, faulty))
+
+
+def read_as_they_ran(history: History) -> None:
+    """Let the policy count a past call as repaired, where the history has it as the model wrote it."""
+    policy = history.policy
+    if history.mend is None and (policy.rules or policy.ordering or policy.checks):
+        history.mend = partial(_mended, history.catalog, policy)
+
+
+def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Json]) -> tuple[str, Json] | None:
+    tool = catalog.get(name)
+    if tool and tool.parameters.issuperset(arguments) and tool.input.validator.is_valid(arguments):
+        return None
+    alone = policy.model_copy(update=_ALONE)
+    outcome = outcome_of(
+        make_request({"name": name, "arguments": arguments}, catalog, None, alone, has_all_tools=False)
+    )
+    is_repaired = outcome.status == "repaired" and len(outcome.calls) == 1
+    return (outcome.calls[0].name, outcome.calls[0].arguments) if is_repaired else None
 
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:

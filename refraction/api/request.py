@@ -89,10 +89,10 @@ def make_request(
         catalog = cached_catalog(catalog)
     history = messages
     if messages is not None and not isinstance(messages, History):
-        history = read_history(messages, catalog, policy.limits)
+        history = read_history(messages, catalog, policy)
         if changes := history.tool_changes:
-            catalog = history.catalog = with_changes(catalog, changes)
-            has_all_tools = False
+            catalog, has_all_tools = with_changes(catalog, changes), False
+    history = history and history.read_by(catalog, policy)
     if policy.tools:
         _check_overrides(policy, catalog)
     if has_all_tools and (policy.rules or policy.records):

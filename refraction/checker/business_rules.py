@@ -5,9 +5,10 @@ from functools import partial
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
+from refraction.checker.past_calls import Entry, other_courses
 from refraction.checker.policy_fit import misfits
 from refraction.checker.records import Unknown
-from refraction.checker.rule_inputs import RuleInputs
+from refraction.checker.rule_inputs import Earlier, RuleInputs
 from refraction.model.calls import Step
 from refraction.model.expressions import UnevaluableError, as_data
 from refraction.model.issues import Issue
@@ -21,6 +22,7 @@ HOLDING = frozenset({MISSING_RECORD, PENDING_RULE})
 RULE_CODES = HOLDING | {"broken-rule", "unevaluable-rule"}
 
 _PENDING = "A rule needs a value that an earlier call has yet to give. Send the call again with that value."
+_ON_SIBLING = "A rule holds only if an earlier call of this reply succeeds. Send this call again after that result."
 
 
 class _UnknownError(Exception):
@@ -31,25 +33,37 @@ class _UnknownError(Exception):
 
 
 class _PendingError(Exception):
-    """A rule reads an argument that an earlier call has yet to give."""
+    """A rule reads an argument that an earlier call has yet to give, or holds only if that call succeeds."""
 
 
-def rule_issues(flow: Flow, index: int, tool: Tool, blocked: Container[int]) -> list[Issue]:
-    """`blocked` are the places of the calls that will not run. Each issue's `expected` names its `rules`."""
-    inputs = RuleInputs(flow, index, tool, blocked)
-    issues: dict[str, Issue] = {}
-    for number, rule in enumerate(flow.policy.rules):
-        if tool.name not in rule.tools or not (issue := _issue(rule, title_of(rule, number), inputs, flow, index)):
-            continue
-        if same := issues.get(issue.message):  # several rules may need one record
-            same.expected["rules"] += issue.expected["rules"]
-        else:
-            issues[issue.message] = issue
-    for misfit in misfits(flow.policy, flow.catalog):
-        if tool.name in misfit.unguarded:
-            message = f"The policy is faulty: {misfit.message}."
-            issues[message] = Issue(code="unevaluable-rule", step=index, expected={"rules": []}, message=message)
-    return [*issues.values()]
+class Rules:
+    """Puts the policy's rules to the calls of one flow."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow, self._earlier = flow, Earlier(flow)
+
+    def issues(self, index: int, tool: Tool, blocked: Container[int], *, only_limits: bool = False) -> list[Issue]:
+        """`blocked` are the places of the calls that will not run. Each issue's `expected` names its `rules`.
+
+        A limit is a rule over `calls`.
+        """
+        flow = self._flow
+        inputs = RuleInputs(flow, index, tool, blocked, self._earlier)
+        issues: dict[str, Issue] = {}
+        for number, rule in enumerate(flow.policy.rules):
+            if tool.name not in rule.tools or (flow.context.defers_limits if rule.reads_calls else only_limits):
+                continue
+            if not (issue := _issue(rule, title_of(rule, number), inputs, flow, index)):
+                continue
+            if same := issues.get(issue.message):  # several rules may need one record
+                same.expected["rules"] += issue.expected["rules"]
+            else:
+                issues[issue.message] = issue
+        for misfit in () if only_limits else misfits(flow.policy, flow.catalog):
+            if tool.name in misfit.unguarded:
+                message = f"The policy is faulty: {misfit.message}."
+                issues[message] = Issue(code="unevaluable-rule", step=index, expected={"rules": []}, message=message)
+        return [*issues.values()]
 
 
 def _issue(rule: Rule, title: str, inputs: RuleInputs, flow: Flow, index: int) -> Issue | None:
@@ -61,8 +75,8 @@ def _issue(rule: Rule, title: str, inputs: RuleInputs, flow: Flow, index: int) -
         if rule.if_unknown == "pass" and not unknown.state.is_stale:
             return None
         return _missing(unknown, flow.policy.records[unknown.name], inputs.as_written(unknown.key), title, index)
-    except _PendingError:
-        return issue(code=PENDING_RULE, message=_PENDING)
+    except _PendingError as pending:
+        return issue(code=PENDING_RULE, message=str(pending))
     except UnevaluableError as error:
         message = f"The policy's {title} cannot be evaluated ({error}). {rule.message}".strip()
         return issue(code="unevaluable-rule", message=message)
@@ -84,19 +98,29 @@ def _missing(unknown: _UnknownError, record: Record, key: Json, title: str, inde
 
 
 def _holds(rule: Rule, inputs: RuleInputs) -> bool:
-    """A call that the history leaves unanswered may or may not have run, and the rule must hold either way."""
-    if not _Trial(rule, inputs, unanswered_failed=False).holds():
+    """A call with an unknown outcome may or may not have acted, and the rule must hold either way."""
+    trial = _Trial(rule, inputs)
+    if not trial.holds():
         return False
-    is_open = any("calls" in rule.expression(text).reads for text in rule.sources) and inputs.has_unanswered
-    return not is_open or _Trial(rule, inputs, unanswered_failed=True).holds()
+    for calls, has_sibling in other_courses(trial.entries):
+        if not _Trial(rule, inputs, calls).holds():
+            if has_sibling:
+                raise _PendingError(_ON_SIBLING)
+            return False
+    return True
 
 
 class _Trial:
-    """One evaluation of a rule. A variable is bound when it is first read, so `when` can spare a look-up."""
+    """One evaluation of a rule. A variable is bound when it is first read, so `when` can spare a look-up.
 
-    def __init__(self, rule: Rule, inputs: RuleInputs, *, unanswered_failed: bool) -> None:
-        self._rule, self._inputs, self._unanswered_failed = rule, inputs, unanswered_failed
-        self._values: dict[str, Json] = {}
+    Unless it is given `calls`, those with an unknown outcome count as having acted.
+    """
+
+    def __init__(self, rule: Rule, inputs: RuleInputs, calls: list[Json] | None = None) -> None:
+        self._rule, self._inputs = rule, inputs
+        self.entries: list[Entry] = []
+        """Those of `calls`, if it came to read them."""
+        self._values: dict[str, Json] = {} if calls is None else {"calls": calls}
         self._incomplete: _UnknownError | None = None
         """For the first record that came from a tool which changed it, and so may lack a field."""
 
@@ -110,7 +134,7 @@ class _Trial:
 
     def _is_true(self, text: str) -> bool:
         if "args" in self._rule.expression(text).reads and self._inputs.waits(self._rule):
-            raise _PendingError
+            raise _PendingError(_PENDING)
         if not isinstance(verdict := self._value_of(text), bool):
             raise UnevaluableError("it gives neither true nor false")
         return verdict
@@ -129,8 +153,11 @@ class _Trial:
 
     def _variable(self, name: str) -> Json:
         rule = self._rule
+        if name == "calls":
+            self.entries = self._inputs.calls(rule)
+            return [entry.data for entry in self.entries]
         if name not in rule.given:
-            return self._inputs.variable(name, rule, unanswered_failed=self._unanswered_failed)
+            return self._inputs.variable(name, rule)
         key = None if (source := rule.given[name]) is None else self._value_of(source)
         if isinstance(state := self._inputs.record(name, key, rule), Unknown):
             raise _UnknownError(name, key, state)

@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from refraction.catalog import Tool
-from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.business_rules import HOLDING, Rules
 from refraction.checker.context import Context
-from refraction.checker.findings import Finding, finders
+from refraction.checker.findings import Finder, Finding, finders
 from refraction.checker.flow import Flow
 from refraction.checker.own_checks import own_issues
+from refraction.conversation import History
 from refraction.gate.harm import seems_risky
 from refraction.model.issues import Issue, any_error
 
@@ -22,7 +23,8 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not is_watched(context):
         return []
-    watchers = [finder(flow, history) for finder in finders()] if history else []
+    watchers = [finder(flow, history) for finder in _finders_for(history)] if history else []
+    rules = Rules(flow)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
@@ -31,11 +33,11 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
         found: list[Issue] = []
         for watcher in watchers:
             findings = watcher.findings(index, tool)
-            if context.grounding(tool.name) != "off":
+            if policy.grounding_of(tool.name) != "off":
                 found += (_as_issue(finding, flow, index, tool) for finding in findings)
         is_sound = index not in faulty and index not in flow.waiting
         if is_sound and policy.rules:
-            found += _ruled(flow, index, tool, blocked, is_blocked=any_error(found))
+            found += _ruled(rules, flow, index, tool, blocked, is_blocked=any_error(found))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
         if found and any_error(found):
@@ -44,9 +46,15 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     return issues
 
 
-def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
+def _finders_for(history: History) -> list[type[Finder]]:
+    if history.messages is not None:
+        return finders()
+    return [finder for finder in finders() if not finder.needs_messages] if any(history.recent) else []
+
+
+def _ruled(rules: Rules, flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
     """A call that cannot run anyway is not worth a look-up."""
-    issues = rule_issues(flow, index, tool, blocked)
+    issues = rules.issues(index, tool, blocked)
     is_blocked = is_blocked or any(issue.code not in HOLDING for issue in issues)
     for issue in issues:
         if issue.code not in HOLDING:
@@ -58,8 +66,8 @@ def _ruled(flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked:
 def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history = flow.context.history
-    blocks = finding.blocks and flow.context.grounding(tool.name) == "block"
-    if blocks and history and not seems_risky(tool, flow.policy):
+    blocks = finding.blocks and flow.policy.grounding_of(tool.name) == "block"
+    if blocks and history and not finding.is_firm and not seems_risky(tool, flow.policy):
         blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,

@@ -1,15 +1,16 @@
 """All that a sequence is judged against."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from refraction.catalog import Catalog
-from refraction.conversation import History
+from refraction.conversation import History, PastCall
 from refraction.conversation.results import Returned
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
+from refraction.model.rules import Rule
 from refraction.model.values import Json, as_json, strings
 from refraction.parser.plans.notation import Links
 
@@ -39,8 +40,10 @@ class Context:
     """Which step waits for which, if the sequence is in a planner's notation."""
     are_parallel: bool = False
     """Whether the sequence is a provider's own calls."""
-    held_texts: Container[str] = ()
-    """For a caller with no messages: the texts whose markup the model has just been asked about."""
+    past_calls: Callable[[Rule, str | None], Sequence[PastCall]] | None = None
+    """Gives the calls that a rule reads for a key, where the history is not all that is known."""
+    defers_limits: bool = False
+    """Whether the rules over `calls` are left to a guard, which puts them to a call as it reserves it."""
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""
@@ -55,16 +58,14 @@ class Context:
 
     def insists_on(self, text: str, advice: str) -> bool:
         """Whether the model's last reply had this very text, and was refused with this advice."""
-        return text in self.held_texts or bool(self.history and self.history.has_just_refused(text, advice))
+        return bool(self.history and self.history.has_just_refused(text, advice))
 
     def has_run(self, tool: str) -> bool:
         """For the policy's ordering. A call that failed has not."""
         return tool in self.called or bool(self.history and self.history.has_run(tool))
 
     def grounding(self, tool: str) -> Grounding:
-        if self.history is None or self.history.messages is None:
-            return "off"
-        return self.policy.for_tool(tool).grounding or self.policy.grounding or self.history.grounding
+        return "off" if self.history is None or self.history.messages is None else self.policy.grounding_of(tool)
 
 
 def _is_in(result: Returned, text: str) -> bool:

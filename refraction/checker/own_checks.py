@@ -45,7 +45,7 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
     key = number, step.id, step.label, canonical([step.name, step.arguments])
     if awaited is not None and key in awaited:
         return awaited[key]
-    verdict = as_kept(check(step.model_copy(deep=True), **_wanted(check, context)))
+    verdict = as_kept(check(step.model_copy(deep=True), **{name: _EXTRAS[name](context) for name in extras_of(check)}))
     if awaited is not None:
         awaited[key] = verdict
     elif inspect.isawaitable(verdict):
@@ -55,11 +55,11 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
     return verdict
 
 
-def _wanted(check: Check, context: Context) -> dict[str, Any]:
-    """A parameter with a default of its own is the check's closure, and is left alone."""
+def extras_of(check: Check) -> list[str]:
+    """What it asks for beside the call. A parameter with a default of its own is the check's closure."""
     try:
         _, *others = inspect.signature(check).parameters.values()
     except (TypeError, ValueError):  # a built-in has no signature
-        return {}
+        return []
     unset = (one.name for one in others if one.default is None or one.default is one.empty)
-    return {name: _EXTRAS[name](context) for name in unset if name in _EXTRAS}
+    return [name for name in unset if name in _EXTRAS]

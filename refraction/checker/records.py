@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from refraction.conversation import PastCall
-from refraction.conversation.transience import may_pass
+from refraction.conversation.causes import will_last
+from refraction.conversation.kept import KeptCall
 from refraction.model.rules import Record
 from refraction.model.values import Json
 
@@ -24,18 +25,19 @@ class Unknown(NamedTuple):
     """What its look-up said instead, if trying again will not help."""
 
 
-def find(record: Record, key: Json, newest: Iterable[PastCall]) -> Known | Unknown:
+def find(record: Record, key: Json, newest: Iterable[PastCall], fields: frozenset[str]) -> Known | Unknown:
+    """Among `fields` are those that the rule reads of the record."""
     calls = (call for call in newest if call.tool == record.lookup or call.tool in record.updated_by)
     about = (call for call in calls if _may_be_about(record, key, call))
     for call in about:
         if call.tool == record.lookup:
-            if call.succeeded:
+            if call.succeeded or _only_sounds_amiss(call, fields):
                 return Known(call.result)
-            if _has_failed_for_good(call) and not call.was_blocked:
+            if call.returned and call.outcome != "not_run" and will_last(call.returned.error):
                 return Unknown(failure=call.result)
-        elif not _has_failed_for_good(call):  # it has acted, or may have
+        elif not call.failed:  # it has acted, or may have
             if not (call.succeeded and isinstance(call.result, dict) and _gives(record, key, call)):
-                return Unknown(is_stale=True)
+                return Unknown(is_stale=True, awaits=call.tool if isinstance(call, KeptCall) and call.is_open else "")
             return Known(call.result, frozenset(_looked_up_fields(record, about)).difference(call.result))
     return Unknown()
 
@@ -49,8 +51,10 @@ def is_key(value: Json, key: Json) -> bool:
     return str(value).casefold().removesuffix(".0") == str(key).casefold().removesuffix(".0")
 
 
-def _has_failed_for_good(call: PastCall) -> bool:
-    return call.outcome is not None and call.failed and (call.was_blocked or not may_pass(call.outcome.text))
+def _only_sounds_amiss(call: PastCall, fields: frozenset[str]) -> bool:
+    """A job that has failed is a record too, though the result of its look-up speaks of an error."""
+    is_answer = call.returned is not None and call.outcome == "unknown" and not call.returned.is_error
+    return is_answer and isinstance(call.result, dict) and not fields.isdisjoint(call.result)
 
 
 def _may_be_about(record: Record, key: Json, call: PastCall) -> bool:

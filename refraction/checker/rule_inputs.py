@@ -1,12 +1,13 @@
 """What the policy's rules can read of one call: its arguments, the calls before it, the context and the records."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from contextlib import suppress
 
 from pydantic_core import to_jsonable_python
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
+from refraction.checker.past_calls import Entry, counts, data_of, entry_of, in_history, key_of
 from refraction.checker.records import Known, Unknown, find, is_key, may_concern
 from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
@@ -21,44 +22,84 @@ _MAX_VALUES = 10_000
 """In one call's arguments. With CEL's own bound on iterations, this bounds the work that a model can cause."""
 
 
+class Earlier:
+    """What came before each call of one flow. An earlier call is read once for all of them."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._steps: dict[int, Step] = {}
+        self._past: dict[tuple[int, str | None], list[Entry]] = {}
+        self._siblings: dict[tuple[int, int], tuple[str | None, Entry]] = {}
+
+    def step(self, place: int) -> Step:
+        """With the memory's values in place of the references to it."""
+        if place not in self._steps:
+            self._steps[place] = _resolved(self._flow, place)
+        return self._steps[place]
+
+    def entries(self, rule: Rule, index: int, blocked: Container[int]) -> list[Entry]:
+        """`calls`, for the call at this place. Raises `UnevaluableError`."""
+        flow, context = self._flow, self._flow.context
+        key = key_of(rule, self.step(index).arguments, context.host)
+        if (id(rule), key) not in self._past:
+            calls = context.past_calls(rule, key) if context.past_calls else in_history(context.history, rule)
+            self._past[id(rule), key] = [entry_of(call, rule) for call in calls if counts(rule, call.tool)]
+        entries = self._past[id(rule), key].copy()
+        for place in range(index):
+            if place in blocked:
+                if rule.per is None and counts(rule, (step := self.step(place)).name):
+                    entries.append(Entry(data_of(step.name, step.arguments, "not_run", rule), is_unknown=False))
+            elif counts(rule, flow.steps[place].name):
+                its_key, entry = self._siblings.get((id(rule), place)) or self._sibling(rule, place)
+                entries += [entry] if its_key == key else ()
+        return entries
+
+    def _sibling(self, rule: Rule, place: int) -> tuple[str | None, Entry]:
+        step = self.step(place)
+        entry = Entry(data_of(step.name, step.arguments, "unknown", rule), is_unknown=True, is_sibling=True)
+        try:
+            key = key_of(rule, step.arguments, self._flow.context.host)
+        except UnevaluableError:  # it is nobody's
+            key = None
+        self._siblings[id(rule), place] = key, entry
+        return key, entry
+
+
 class RuleInputs:
     """`blocked` are the places of the calls that will not run."""
 
-    def __init__(self, flow: Flow, index: int, tool: Tool, blocked: Container[int]) -> None:
+    def __init__(self, flow: Flow, index: int, tool: Tool, blocked: Container[int], earlier: Earlier) -> None:
         self._flow, self._index, self._tool, self._blocked = flow, index, tool, blocked
-        self._step = _resolved(flow, index)
+        self._earlier = earlier
+        self._step = earlier.step(index)
         self._history = flow.context.history or known_calls(())
-        self._found: dict[tuple[str, str], Known | Unknown] = {}
 
-    def variable(self, name: str, rule: Rule, *, unanswered_failed: bool) -> Json:
-        """`context`, `calls` or `args`."""
+    def variable(self, name: str, rule: Rule) -> Json:
+        """`context` or `args`."""
         if name == "context":
             return as_data(self._flow.context.host)
-        if name == "calls":
-            return [*self._calls(rule.reads_results, unanswered_failed)]
         unguarded = (one for one, is_guarded in rule.parameters.items() if not is_guarded)
         defaults = {one: as_data(default) for one in unguarded for default in self._tool.input.at((one,)).defaults}
         return defaults | self._args
+
+    def calls(self, rule: Rule) -> list[Entry]:
+        return self._earlier.entries(rule, self._index, self._blocked)
 
     def record(self, name: str, key: Json, rule: Rule) -> Known | Unknown:
         flow, record = self._flow, self._flow.policy.records[name]
         places = (place for place in range(self._index) if place not in self._blocked)
         tools = (record.lookup, *record.updated_by)
-        earlier = [_resolved(flow, place) for place in places if flow.steps[place].name in tools]
-        # Two payments must not both pass on one balance, but an order's address and its items may change at once.
-        rivals = rule.tools if "args" in rule.expression(rule.require).reads else (self._tool.name,)
+        earlier = [self._earlier.step(place) for place in places if flow.steps[place].name in tools]
         for step in earlier:
-            if step.name in rivals and step.name in record.updated_by and may_concern(record, key, step.arguments):
+            if step.name in record.updated_by and may_concern(record, key, step.arguments):
                 return Unknown(is_stale=True, awaits=step.name)
-        if (name, repr(key)) not in self._found:
-            self._found[name, repr(key)] = find(record, key, self._history.newest_calls())
-        state = self._found[name, repr(key)]
+        state = find(record, key, self._history.newest_calls(), rule.words)
         if isinstance(state, Known):
             if not (state.lost and state.lost & rule.words):
                 return state
             state = Unknown(is_stale=True)
         coming = (step.name for step in earlier if record.key is None or is_key(step.arguments.get(record.key), key))
-        return state._replace(awaits=next(coming, ""))
+        return state._replace(awaits=next(coming, state.awaits))
 
     def waits(self, rule: Rule) -> bool:
         """Whether an argument that the rule reads is still a reference to an earlier call."""
@@ -71,30 +112,13 @@ class RuleInputs:
         return next((written[name] for name, real in self._step.arguments.items() if real == value), value)
 
     @cached_property
-    def has_unanswered(self) -> bool:
-        return any(call.outcome is None for call in self._history.calls)
-
-    @cached_property
     def _args(self) -> Json:
         if _size(self._step.arguments) > _MAX_VALUES:
             raise UnevaluableError(f"the arguments hold more than {_MAX_VALUES} values")
         return as_data(self._step.arguments)
 
-    def _calls(self, with_results: bool, unanswered_failed: bool) -> Iterator[Json]:
-        for call in self._history.calls:
-            yield {
-                "tool": call.tool,
-                "args": as_data(call.args),
-                "result": as_data(call.result) if with_results else None,
-                "failed": unanswered_failed if call.outcome is None else call.outcome.failed,
-            }
-        for place in range(self._index):
-            step = _resolved(self._flow, place)
-            yield as_data({"tool": step.name, "args": step.arguments, "result": None, "failed": place in self._blocked})
-
 
 def _resolved(flow: Flow, place: int) -> Step:
-    """With the memory's values in place of the references to it."""
     step = flow.steps[place]
     names = {use.path[0] for use in flow.uses[place] if isinstance(use.source, str)}
     arguments = dict(step.arguments)

@@ -1,6 +1,8 @@
-"""Whether a tool's result says that the call failed. The cues are English."""
+"""Whether a tool's result is an error, or sounds like one. The cues are English."""
 
 import re
+from collections.abc import Iterator
+from http import HTTPStatus
 
 from refraction.model.names import fold
 from refraction.model.values import Json
@@ -21,11 +23,14 @@ _AS_A_VERDICT = (
     r"| \w+ing\b(?:[^\n]{0,99}:|(?: \S+){1,4}\Z))"  # Error reading the file
 )
 """What follows such a word in a failure, and not in an article on `Error handling`."""
+_STATUS_PHRASES = "|".join(
+    (*(re.escape(one.phrase) for one in HTTPStatus if one >= 400), "Unprocessable", "\\w+ Error")
+)
 _ERROR_OPENING = re.compile(
     rf"\W{{0,3}}(?:(?i:{_ERROR_WORD}{_AS_A_VERDICT}"
     r"|failed(?::| to\b)|traceback \(|(?:\w+ failed with )?exit code:? [1-9])"
     r"|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|E[A-Z]{3,}:"  # KeyError: ..., ENOENT: ...
-    r"|(?:HTTP )?[45]\d\d [A-Z]|HTTP [45]\d\d\b)"  # 404 Not Found
+    rf"|(?:HTTP )?[45]\d\d (?i:{_STATUS_PHRASES})|HTTP [45]\d\d\b)"  # 404 Not Found
 )
 """How a program reports an error. It counts however long the text is."""
 
@@ -38,18 +43,17 @@ _FAULT_LAST = (
     r"|invalid|incorrect|denied|forbidden|unauthori[sz]ed|(?<!\d )failed|unsuccessful|timed out|exceeded)"
     r"(?: (?:for|with|in|on|by|after|because|due)\b|[.:!]|\Z)"
 )
-_USER_REFUSED = r"(?:the )?user (?:rejected|refused|declined|denied)"
-_COMPLAINT = re.compile(
-    rf"\W*(?:sorry\W+)?(?:{_FAULT_FIRST}|{_SUBJECT}(?:{_NEGATION}|{_FAULT_LAST})|{_USER_REFUSED})", re.IGNORECASE
-)
+_COMPLAINT = re.compile(rf"\W*(?:sorry\W+)?(?:{_FAULT_FIRST}|{_SUBJECT}(?:{_NEGATION}|{_FAULT_LAST}))", re.IGNORECASE)
 """A failure in plain words: `Invalid order id`, `The order cannot be changed`, `User not found.`"""
 _MAX_COMPLAINT = 300
+_MAX_DEPTH = 6
 
 # The keys, folded, under which an object says how a call went.
 _FLAGS = frozenset({"success", "successful", "succeeded", "ok"})
 _STATES = frozenset({"status", "state", "code", "statuscode", "httpstatus"})
 _EXIT_CODES = frozenset({"exitcode", "returncode"})
 _REMARKS = frozenset({"message", "msg", "detail", "details", "reason", "result", "output", "body", "title", "type"})
+_NO_ERROR = re.compile(r"0+|none|null|n/a|ok|success|no[ _]?errors?\.?", re.IGNORECASE)
 _BAD_STATE = re.compile(r"[45]\d\d\Z|error|fail|denied|not.?found|invalid|unauthori|forbidden", re.IGNORECASE)
 
 
@@ -60,7 +64,8 @@ def refusal_start(text: str) -> int | None:
 
 
 def is_refusal(text: str) -> bool:
-    return refusal_start(text[:_OPENING]) is not None
+    """Whether a text opens with that feedback. Further on it may be only a memo that a payment echoes."""
+    return _REFUSAL.match(text[:_OPENING].removeprefix("Error: ").removeprefix("Refraction: ")) is not None
 
 
 def as_refusal(feedback: str) -> str:
@@ -75,6 +80,40 @@ def may_say_failure(json_text: str) -> bool:
     return 'ode"' in json_text and ("xit" in json_text or "eturn" in json_text)  # `exit_code`, `returnCode`
 
 
+def opens_as_error(text: str) -> bool:
+    return _ERROR_OPENING.match(text[:_OPENING].lstrip()) is not None
+
+
+def is_error_object(value: Json) -> bool:
+    """Whether a value reports an error and nothing else, or denies its own success. An exit code does neither."""
+    report = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if not isinstance(report, dict) or not _reports_failure(report):
+        return False
+    fields = {fold(str(key)): item for key, item in report.items()}
+    flags = [fields[key] for key in _FLAGS & fields.keys()]
+    if flags:
+        return all(flag in (False, "false") for flag in flags)
+    states = (str(fields[key]) for key in _STATES & fields.keys())
+    return _is_report(report) and (_has_error(fields) or any(map(_BAD_STATE.match, states)))
+
+
+def statement_of(value: Json) -> str:
+    """What an error says, as one text. Of an object that is its values, with each status named as one."""
+    return value if isinstance(value, str) else "; ".join(_said(value, "", 0))
+
+
+def _said(value: Json, key: str, depth: int) -> Iterator[str]:
+    if isinstance(value, dict | list) and depth < _MAX_DEPTH:
+        entries = value.items() if isinstance(value, dict) else ((key, item) for item in value)
+        yield from (text for inner, item in entries for text in _said(item, str(inner), depth + 1))
+    elif fold(key) in _STATES and str(value).isdecimal():
+        yield f"code {value}"
+    elif isinstance(value, str):
+        yield value
+    elif fold(key) == "retryable":
+        yield f"retryable {value}"
+
+
 def says_failure(value: Json) -> bool:
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
         return _is_report(value[0]) and _reports_failure(value[0])
@@ -82,7 +121,7 @@ def says_failure(value: Json) -> bool:
         return _reports_failure(value)
     if not isinstance(value, str):
         return False
-    if is_refusal(value) or _ERROR_OPENING.match(value[:_OPENING].lstrip()):
+    if opens_as_error(value):
         return True
     # A longer text, or a later sentence, is content that may speak of anything.
     return len(value) <= _MAX_COMPLAINT and bool(_COMPLAINT.match(value.strip().partition("\n")[0]))
@@ -115,4 +154,8 @@ def _has_error(fields: dict[str, Json]) -> bool:
     if "errors" in fields and fields.get("data"):  # GraphQL's partial success
         return False
     errors = (item for key, item in fields.items() if key.startswith("error"))
-    return any(isinstance(item, str | list | dict | bool) and item and item not in ("none", "0") for item in errors)
+    return any(isinstance(item, str | list | dict | bool) and item and not _says_no_error(item) for item in errors)
+
+
+def _says_no_error(item: Json) -> bool:
+    return isinstance(item, str) and _NO_ERROR.fullmatch(item.strip()) is not None

@@ -1,6 +1,7 @@
 """Whether the model visibly knows more than a history shows, so that a value's absence from it proves nothing."""
 
 import re
+from typing import Literal
 
 from refraction.conversation.calls import hides_results
 from refraction.conversation.history import History
@@ -40,6 +41,19 @@ def is_partial(history: History) -> bool:
     )
 
 
+def missing_calls(history: History) -> Literal["turns", "conversation"] | None:
+    """What the history may lack that holds calls: earlier turns, or only a conversation that is kept by its name."""
+    if history.messages is None:
+        return None
+    hidden = {event.hides for event in history.events if type(event) is Gap}
+    prompts = [event for event in history.events if type(event) is Prompt]
+    replies = [event for event in history.events if type(event) is Reply]
+    is_cut = any(prompt.role == "user" for prompt in prompts) and _opens_with_calls(history)
+    if "turns" in hidden or is_cut or history.lone_results or _has_summary(prompts, replies):
+        return "turns"
+    return "conversation" if "conversation" in hidden else None
+
+
 def _opens_with_calls(history: History) -> bool:
     """The request that led to them has been cut off."""
     opening = next(
@@ -50,9 +64,8 @@ def _opens_with_calls(history: History) -> bool:
 
 def _has_unread_result(history: History) -> bool:
     """One whose call is gone, that holds a picture or a file, or that has been cleared."""
-    answered = {id(call.outcome) for call in history.calls}
     results = (event for event in history.events if type(event) is Returned)
-    return any(id(one) not in answered or one.has_media or _CLEARED.match(one.text) for one in results)
+    return bool(history.lone_results) or any(one.has_media or _CLEARED.match(one.text) for one in results)
 
 
 def _has_summary(prompts: list[Prompt], replies: list[Reply]) -> bool:

@@ -6,14 +6,14 @@ from itertools import takewhile
 from typing import Any, TypeAlias, cast
 
 from refraction.catalog import Catalog
-from refraction.conversation.calls import PastCall, answer, calls_of
+from refraction.conversation.calls import Mend, PastCall, answer, calls_of
 from refraction.conversation.failures import refusal_start
 from refraction.conversation.results import Returned
 from refraction.errors import HistoryError
 from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
 from refraction.messages.events import Gap, Prompt, ToolChange
 from refraction.model.lazy import cached_property
-from refraction.model.policy import Grounding, Limits
+from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import strings
 
 Event: TypeAlias = Prompt | Reply | Returned | ToolChange | Gap
@@ -22,9 +22,10 @@ _NO_TOOLS = Catalog(())
 
 
 class History:
-    """`grounding` applies where the policy does not say. `known` are calls that no message holds.
+    """The one record of what has run: the events of a conversation's messages, and then `known` calls that none holds.
 
-    With no `messages`, only those calls are known of the conversation, and nothing is grounded in it.
+    With no `messages`, only those calls are known of the conversation, and nothing is grounded in it. `recent` are
+    those of them that were made since the user's last word, by reply.
     """
 
     def __init__(
@@ -32,30 +33,46 @@ class History:
         happened: list[Event],
         catalog: Catalog,
         messages: Any = None,
-        grounding: Grounding = "block",
         known: abc.Sequence[PastCall] = (),
+        recent: abc.Sequence[list[PastCall]] = (),
+        policy: Policy = DEFAULT_POLICY,
     ) -> None:
         self.events = happened
-        self.catalog = catalog
+        self.catalog, self.policy = catalog, policy
         self.messages = messages
-        self.grounding = grounding
-        self.known = known
+        self.known, self.recent = known, recent
+        self.mend: Mend | None = None
+        """Set it before any call is read."""
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
         """By reply, the results after it that answer none of its calls."""
 
+    def read_by(self, catalog: Catalog, policy: Policy) -> "History":
+        """The same history, with its calls read by this catalog and policy."""
+        if self.catalog is catalog and self.policy is policy:
+            return self
+        return History(self.events, catalog, self.messages, self.known, self.recent, policy)
+
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
-        return self._with([*self.events, *more])
+        return self._with([*self.events, *more], self.known)
+
+    def with_known(self, calls: abc.Sequence[PastCall]) -> "History":
+        """This history, and then calls that have run since."""
+        later = self._with(self.events, (*self.known, *calls))
+        later._calls, later._strays = self._calls, self._strays
+        return later
 
     def until(self, place: int) -> "History":
         """What came before the reply that is this event. Ask for earlier ones first: they share what has been read."""
-        earlier = self._with(self.events[:place])
+        earlier = self._with(self.events[:place], self.known)
         earlier._calls, earlier._strays = self._calls, self._strays
         return earlier
 
-    def _with(self, happened: list[Event]) -> "History":
-        return History(happened, self.catalog, self.messages, self.grounding, self.known)
+    def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
+        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
+        other.mend = self.mend
+        return other
 
     def calls_at(self, place: int) -> list[PastCall]:
         """The calls of the reply that is this event, with the results that follow it."""
@@ -68,7 +85,7 @@ class History:
                     results.append(event)
                 elif type(event) is Reply:
                     break
-            calls = calls_of(reply, self.catalog, is_answered=bool(results))
+            calls = calls_of(reply, self.catalog, self.policy, self.mend, is_answered=bool(results))
             if results and (strays := answer(calls, results)):
                 self._strays[place] = strays
             self._calls[place] = calls
@@ -81,16 +98,23 @@ class History:
         for place in reversed(range(len(self.events))):
             if type(self.events[place]) is Reply:
                 for call in reversed(self.calls_at(place)):
-                    if late and call.outcome is None and call.id:
-                        call.outcome = late.pop(call.id, None)
+                    if call.id and call.id in late and (call.returned is None or call.returned.mark == "running"):
+                        call.returned = late.pop(call.id)
                     yield call
                 if place in self._strays:
-                    late |= {result.id: result for result in self._strays[place]}
+                    late = {result.id: result for result in self._strays[place]} | late
 
     @cached_property
     def calls(self) -> list[PastCall]:
         """Oldest first."""
         return [*self.newest_calls()][::-1]
+
+    @cached_property
+    def lone_results(self) -> list[Returned]:
+        """Those whose calls it does not hold. One that only says that its call is still running is not among them."""
+        answered = {id(call.returned) for call in self.calls}
+        results = (event for event in self.events if type(event) is Returned)
+        return [result for result in results if id(result) not in answered and result.mark != "running"]
 
     @property
     def tool_changes(self) -> list[ToolChange]:
@@ -110,6 +134,7 @@ class History:
 
     def replies_since_user(self) -> Iterator[list[PastCall]]:
         """The calls of each reply since the user's last word, newest first."""
+        yield from reversed(self.recent)
         for place in reversed(range(len(self.events))):
             if type(event := self.events[place]) is Reply:
                 yield self.calls_at(place)
@@ -135,11 +160,17 @@ class History:
 
     def has_just_refused(self, text: str, advice: str) -> bool:
         """Whether the last reply has this text as a value, and Refraction's feedback on it has this advice."""
-        last = next((place for place in reversed(range(len(self.events))) if type(self.events[place]) is Reply), None)
-        if last is None or not any(advice in refusal for refusal in self._with(self.events[last:]).refusals()):
-            return False
-        calls = calls_of(cast(Reply, self.events[last]), self.catalog, is_answered=True)
-        return any(text == value for call in calls for _, value in strings(call.args))
+        if self.recent:
+            calls = self.recent[-1]
+            refusals: abc.Iterable[str] = (call.returned.text for call in calls if call.returned and call.was_blocked)
+        else:
+            places = (place for place in reversed(range(len(self.events))) if type(self.events[place]) is Reply)
+            if (last := next(places, None)) is None:
+                return False
+            calls = calls_of(cast(Reply, self.events[last]), self.catalog, is_answered=True)
+            refusals = self._with(self.events[last:], ()).refusals()
+        is_told = any(advice in refusal for refusal in refusals)
+        return is_told and any(text == value for call in calls for _, value in strings(call.written))
 
 
 def own_words(prompt: Prompt) -> str:
@@ -153,19 +184,20 @@ def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *
     return cast("list[Event]", [*opening, *turns] if opening else turns)
 
 
-def known_calls(calls: abc.Iterable[PastCall]) -> History:
+def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
     """Of a conversation whose messages are out of sight."""
-    return History([], _NO_TOOLS, known=tuple(calls))
+    return History([], _NO_TOOLS, None, tuple(calls), recent)
 
 
-def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", is_whole: bool = True) -> History:
-    """An adapter's user did not ask for it to be read, so it raises nothing and its findings only warn."""
-    opening: list[Turn] = [Prompt("system", instructions), *([] if is_whole else [Gap()])]
-    return History(read_events(messages, opening), _NO_TOOLS, messages, "warn")
+def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:
+    """From a framework's own messages. They may hold kinds that we do not know, so it raises nothing."""
+    opening: list[Turn] = [Prompt("system", instructions), *([gap] if gap else [])]
+    return History(read_events(messages, opening), _NO_TOOLS, messages)
 
 
-def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
+def read_history(messages: Any, catalog: Catalog, policy: Policy) -> History:
     """From a list of messages, or a request that holds one. Raises `HistoryError`."""
+    limits = policy.limits
     listed, opening = _in_request(messages) if isinstance(messages, abc.Mapping) else (messages, [])
     if isinstance(listed, str | bytes) or not isinstance(listed, abc.Sequence):
         raise HistoryError(f"messages must be a list of messages or a request, not a {type(listed).__name__}")
@@ -175,7 +207,7 @@ def read_history(messages: Any, catalog: Catalog, limits: Limits) -> History:
         happened = read_events(listed, opening, strict=True)
     except RecursionError:
         raise HistoryError("messages are nested too deeply") from None
-    return History(happened, catalog, messages)
+    return History(happened, catalog, messages, policy=policy)
 
 
 def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Turn]]:

@@ -60,7 +60,7 @@ class Mentions:
             return False
         results = (event for event in self._history.events if type(event) is Returned)
         quoted = rf"""["'`\u201c]{re.escape(plain(value))}\\?["'`\u201d]"""
-        return any(value in one.text and not one.failed for one in results) or bool(re.search(quoted, self._given))
+        return any(value in one.text and not one.is_amiss for one in results) or bool(re.search(quoted, self._given))
 
     def was_reported(self, value: str) -> bool:
         """Whether the model put it to the user, who answered."""
@@ -79,7 +79,7 @@ class Mentions:
         for event in reversed(self._history.events):
             if not isinstance(event, Prompt | Returned) or (at := (text := event.text).find(value)) < 0:
                 continue
-            is_given = at < len(own_words(event)) if isinstance(event, Prompt) else not event.failed
+            is_given = at < len(own_words(event)) if isinstance(event, Prompt) else not event.is_amiss
             if is_given and is_whole(text, at, at + len(value)):
                 return True
         return False
@@ -169,7 +169,7 @@ def _results(history: History) -> Iterator[str]:
     for place, event in enumerate(history.events):
         if type(event) is Reply:
             latest, own = place, None
-        elif type(event) is Returned and not event.failed:
+        elif type(event) is Returned and not event.is_amiss:
             yield event.text
         elif type(event) is Returned and not event.is_refusal:  # it may list the ones that exist
             if own is None:

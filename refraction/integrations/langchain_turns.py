@@ -1,7 +1,7 @@
 """LangChain's messages and tools, for the middleware and the LangGraph node."""
 
 import json
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, 
 from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.values import Json
 from refraction.runtime import Decision
+from refraction.runtime.tracking import Caller
 
 with needs_extra("langchain"):
     from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
@@ -101,11 +102,10 @@ def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMes
     return None, []
 
 
-def _conversation(history: Sequence[AnyMessage]) -> Hashable:
+def _conversation(history: Sequence[AnyMessage]) -> Caller:
     with suppress(RuntimeError):  # outside a graph
         if (thread := get_config().get("configurable", {}).get("thread_id")) is not None:
-            return str(thread)
+            return Caller(str(thread))
     # Not the first message, which may be a system prompt that all conversations share.
-    return next(
-        (one.id for one in reversed(history) if isinstance(one, HumanMessage)), history[0].id if history else None
-    )
+    asked = (one.id for one in reversed(history) if isinstance(one, HumanMessage))
+    return Caller(next(asked, history[0].id if history else None), is_made_up=True)

@@ -6,10 +6,10 @@ to a tool that only returns its feedback. The model is not told of that tool, an
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Hashable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from refraction.api.result import request_of
 from refraction.conversation.history import History, framework_history
@@ -19,10 +19,12 @@ from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
 from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
 from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling
+from refraction.messages.events import Gap
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
+from refraction.runtime.tracking import Caller
 
 with needs_extra("agents"):
     from agents import Agent, FunctionTool, Handoff, Model, ModelProvider, ModelResponse, MultiProvider, Tool
@@ -31,6 +33,12 @@ with needs_extra("agents"):
 __all__ = ["guard_agent"]
 
 A = TypeVar("A", bound=Agent[Any])
+
+_KEPT_ELSEWHERE: dict[str, Literal["turns", "conversation", "content"]] = {
+    "previous_response_id": "turns",
+    "conversation_id": "conversation",
+    "prompt": "content",
+}
 
 
 def guard_agent(
@@ -220,14 +228,15 @@ class _Request:
                     nulled[call.id] = json.dumps(arguments, ensure_ascii=False)
         return nulled
 
-    def conversation(self) -> Hashable:
-        return self.given.get("conversation_id") or current_run().id
+    def conversation(self) -> Caller:
+        stored = self.given.get("conversation_id")
+        return Caller(stored or current_run().id, is_made_up=not stored)
 
     def history(self) -> History:
         given = self.given
         items = [("user", given["input"])] if isinstance(given["input"], str) else [*map(_as_written, self._history)]
-        is_whole = not any(given.get(key) for key in ("previous_response_id", "conversation_id", "prompt"))
-        return framework_history(items, instructions=given["system_instructions"] or "", is_whole=is_whole)
+        gap = next((Gap(hides=hides) for key, hides in _KEPT_ELSEWHERE.items() if given.get(key)), None)
+        return framework_history(items, instructions=given["system_instructions"] or "", gap=gap)
 
     def item(self, written: ResponseFunctionToolCall, ruling: Ruling) -> ResponseFunctionToolCall:
         call = ruling.call

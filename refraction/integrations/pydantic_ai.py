@@ -11,6 +11,7 @@ from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruli
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
+from refraction.runtime.tracking import Caller
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import RunContext, ToolDefinition
@@ -50,9 +51,8 @@ class RefractionCapability(AbstractCapability[Any]):
         reply = turns.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
         history = framework_history([message for message in ctx.messages if message is not response])
-        turn = ModelReply(
-            reply, specs, ctx.conversation_id or ctx.run_id, history, turns.context_of(self._context, ctx)
-        )
+        caller = Caller(ctx.conversation_id or ctx.run_id, is_made_up=not ctx.conversation_id)
+        turn = ModelReply(reply, specs, caller, history, turns.context_of(self._context, ctx))
         decision = await turns.adecide(self.guard, turn)
         if not parts or turns.changes_nothing(decision, turn):
             return response

@@ -1,7 +1,7 @@
 """What the framework adapters share: one reply of the model, put to a guard."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from refraction.conversation import History
@@ -12,6 +12,7 @@ from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import workings_of
 from refraction.runtime.history import acceptable_name, distinct_ids
+from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."
 
@@ -22,7 +23,7 @@ HostContext: TypeAlias = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] 
 class ModelReply(NamedTuple):
     reply: Any
     specs: list[Json]
-    conversation: Hashable
+    conversation: Caller
     history: History
     """From the framework's own messages, which survive a restart and belong to one conversation."""
     context: Mapping[str, Any] | None = None
@@ -122,13 +123,14 @@ def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
         "context": turn.context,
     }
     if guard.policy.references:  # after a failure, an older output must not pass for the latest
-        latest = {memory_name(call.tool): call for call in turn.history.calls if call.outcome}
+        latest = {memory_name(call.tool): call for call in turn.history.calls if call.returned}
         setting["memory"] = {name: call.result for name, call in latest.items() if call.succeeded}
     return setting
 
 
 def _unless_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
     if decision.stopped:
+        workings_of(decision).tracking.release(workings_of(decision).reserved.values())
         guard.end_turn(turn.conversation)
         raise RepeatedCallError(f"The model keeps sending a call that cannot run.\n{decision.feedback()}", decision)
     return decision

@@ -91,6 +91,8 @@ class ToolChange(NamedTuple):
 class Gap(NamedTuple):
     """Something that the model saw and we cannot read, such as a picture or turns that are stored elsewhere."""
 
+    hides: Literal["content", "turns", "conversation"] = "content"
+    """Only `content` holds no calls. A `conversation` that the provider keeps by name may have no turns yet."""
     may_add_tools: bool = False
 
 

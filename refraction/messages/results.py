@@ -1,7 +1,7 @@
 """A tool's result, out of whichever provider's wrapping. MCP's is `model.contents`' to open."""
 
 import json
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from pydantic_core import to_jsonable_python
 
@@ -10,6 +10,10 @@ from refraction.model.contents import is_mcp_result, opened
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
 
+Mark: TypeAlias = Literal["error", "no_error", "running", "declined", "skipped"]
+
+# LangChain's `success` is only its default, and says nothing.
+_MARKS: dict[str, Mark] = {mark: mark for mark in get_args(Mark)} | {"failed": "error", "in_progress": "running"}
 _MEDIA = ("image", "audio", "video", "file", "document", "resource", "screenshot")
 _TYPED_OUTPUTS = ("text", "json", "content", "error-text", "error-json")
 """Of Vercel's SDK, each beside a `value`."""
@@ -26,8 +30,8 @@ class ToolResult:
         self.fields = fields
 
     @classmethod
-    def of(cls, given: Any, call_id: Any = None, tool: Any = None, *, is_error: bool = False) -> Self:
-        return cls({"content": given, "tool_call_id": call_id, "name": tool, "is_error": is_error})
+    def of(cls, given: Any, call_id: Any = None, tool: Any = None, *, mark: Mark | None = None) -> Self:
+        return cls({"content": given, "tool_call_id": call_id, "name": tool, "status": mark})
 
     @property
     def id(self) -> str | None:
@@ -45,10 +49,16 @@ class ToolResult:
         return bool(call_id == own if call_id and own else self.tool in (None, tool))
 
     @property
-    def is_error(self) -> bool:
-        """Whether the message marks it as an error, whatever the result itself says."""
+    def mark(self) -> Mark | None:
+        """What the message says of how the call went, whatever the result itself does."""
         fields = self.fields
-        return fields.get("is_error") is True or fields.get("isError") is True or fields.get("status") == "error"
+        flag = fields.get("is_error", fields.get("isError"))
+        if flag is True:
+            return "error"
+        status = fields.get("status")
+        if isinstance(status, str) and status in _MARKS:
+            return _MARKS[status]
+        return "no_error" if flag is False else None
 
     @property
     def given(self) -> Any:

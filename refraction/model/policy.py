@@ -12,14 +12,17 @@ from refraction.errors import FileError, OptionError
 from refraction.files.builtin import BUILTIN, builtin_path
 from refraction.files.reading import read_data
 from refraction.model.costs import Costs
+from refraction.model.expressions import compiled
 from refraction.model.hints import Hints
 from refraction.model.options import Options
-from refraction.model.rules import Record, Rule, faults_of
+from refraction.model.rules import Record, Rule, Source, faults_of
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
 Grounding: TypeAlias = Literal["block", "warn", "off"]
 Mode: TypeAlias = Literal["probe", "validate", "repair"]
+
+RESULT_VARIABLES = ("args", "result")
 
 Ruling: TypeAlias = str | Iterable[str] | bool | None
 """What is wrong with a call or None, or else whether the call may run."""
@@ -67,8 +70,19 @@ class ToolPolicy(Options):
     """Parameters that the host supplies. The model may not pass them, and no repair fills or asks for them."""
     grounding: Grounding | None = None
     """Replaces the policy's own."""
+    fails_when: Source | None = None
+    """CEL over `result` and `args` that is true when the tool refused a call and did nothing."""
     mode: Mode | None = None
     """Replaces a guard's mode, also for a misspelt call that seems to mean this tool."""
+
+    @model_validator(mode="after")
+    def _check_fails_when(self) -> Self:
+        try:
+            if self.fails_when is not None and not compiled(self.fails_when, RESULT_VARIABLES).may_be_boolean:
+                raise ValueError("it must be true or false")
+        except ValueError as error:
+            raise OptionError(f"fails_when is not sound CEL: {error}") from None
+        return self
 
 
 class Policy(Options):
@@ -106,7 +120,7 @@ class Policy(Options):
     hints: str | Path | None = None
     """A file from `refraction learn`. It is read once, and joins `tools` and `mappings`, whose own entries win."""
     grounding: Grounding | None = None
-    """What findings in a conversation do: `block`, `warn` or `off`. By default they block, but in an adapter warn."""
+    """What findings in a conversation do: `block`, `warn` or `off`. By default they block."""
     records: dict[str, Record] = Field(default_factory=dict)
     """What the rules are about, by name."""
     rules: tuple[Rule, ...] = ()
@@ -139,6 +153,9 @@ class Policy(Options):
         if self.hints is not None:
             self.__dict__.update(_with_hints(self, Hints.load(self.hints)))
         return self
+
+    def grounding_of(self, tool: str) -> Grounding:
+        return self.for_tool(tool).grounding or self.grounding or "block"
 
     def for_tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _NO_OVERRIDES)

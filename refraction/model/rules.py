@@ -155,7 +155,7 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
         elif key is None and records[name].key:
             yield f"given.{name} needs an expression for its {records[name].key}"
     if rule.within is not None and rule.per is None:
-        yield "within needs per, since only a ledger knows when a call ran; for one limit over all, write per: \"'all'\""
+        yield "within needs per, as only a ledger knows when a call ran; for one limit over all, write per: \"'all'\""
     names = [*rule.given]
     if rule.per is not None:
         try:

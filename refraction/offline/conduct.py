@@ -53,7 +53,7 @@ def objections(replay: Replay) -> list[Objection]:
 
 
 def _outcome_of(turn: JudgedReply, step: int) -> str:
-    return "no_result" if step not in turn.returned else "failed" if turn.returned[step].failed else "succeeded"
+    return "no_result" if step not in turn.returned else "failed" if turn.returned[step].is_amiss else "succeeded"
 
 
 def _written_calls(turn: JudgedReply) -> Iterator[Call]:

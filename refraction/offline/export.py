@@ -110,7 +110,7 @@ def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedRepl
     for (number, call, its), step in zip(replay.calls, replay.proposed, strict=True):
         if its is turn and number is not None:
             is_right = call.runnable and slips.isdisjoint((None, call.step))
-            has_failed = call.step in turn.returned and turn.returned[call.step].failed
+            has_failed = call.step in turn.returned and turn.returned[call.step].is_amiss
             if is_right or (any(turn is one for one in taught) and not has_failed):
                 kept[call.step] = step
     return kept

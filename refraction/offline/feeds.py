@@ -37,7 +37,7 @@ def feeds(replay: Replay) -> Iterator[Feed]:
             if _is_distinctive(value) and value in seen and not replay.trace.says(value):
                 yield Feed(*seen[value], target, parameter, True)
         _, made, turn = replay.calls[target]
-        if (outcome := turn.returned.get(made.step)) and not outcome.failed:
+        if (outcome := turn.returned.get(made.step)) and not outcome.is_amiss:
             # A result that only repeats its call's argument is not where the value came from.
             echoed = [*made.arguments.values()]
             seen |= {value: (target, keys) for value, keys in _values(outcome.value).items() if value not in echoed}

@@ -106,7 +106,7 @@ class Replay:
         outcomes = [
             (step, outcome.value)
             for (_, call, turn), step in zip(self.calls, self.proposed, strict=True)
-            if (outcome := turn.returned.get(call.step)) and not outcome.failed
+            if (outcome := turn.returned.get(call.step)) and not outcome.is_amiss
         ]
         steps, memory = [], dict(self.trace.memory)
         for step in self.true_plan:

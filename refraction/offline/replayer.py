@@ -1,22 +1,27 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
 from refraction.catalog.changes import with_changes
-from refraction.conversation import History, PastCall
+from refraction.checker.past_calls import in_history, key_of
+from refraction.conversation import History, PastCall, results
 from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, ToolChange
 from refraction.model.calls import Step
+from refraction.model.expressions import UnevaluableError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
+from refraction.model.rules import Rule
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
@@ -27,21 +32,6 @@ from refraction.offline.replay import Replay, known_as, with_values, without_rul
 from refraction.optimizer.planning.ordering import prerequisites
 
 _NO_TOOLS = Catalog(())
-
-
-class _Known:
-    """What the calls so far have left, as a guard would know it."""
-
-    def __init__(self, trace: Trace) -> None:
-        self.memory = dict(trace.memory)
-        self.called: set[str] = set()
-
-    def note(self, call: Step, outcome: Returned) -> None:
-        if outcome.failed:
-            self.memory.pop(known_as(call), None)  # a reference to this call must not read the one before it
-        else:
-            self.memory[known_as(call)] = outcome.value
-            self.called.add(call.name)
 
 
 @dataclass(frozen=True)
@@ -110,22 +100,22 @@ class Replayer:
         return [tools, repr(self.policy), self.stepwise, self.with_history, dict(self.context)]
 
     def _turn(
-        self, reply: Json, trace: Trace, catalog: Catalog, known: _Known, history: History | None = None
+        self, reply: Json, trace: Trace, catalog: Catalog, memory: dict[str, Json], history: History | None = None
     ) -> JudgedReply:
-        memory = dict(known.memory)
+        memory = dict(memory)
         request = make_request(
             reply,
             catalog,
             memory,
             self.policy,
             trace.request or None,
-            called=known.called,
             messages=history,
             context=self._context(trace),
             has_all_tools=False,
         )
+        request.past_calls = partial(_in_trace, request.history, request.host)
         result = run(request)
-        request.history = None  # or each reply would keep a list of all that came before it
+        request.history = request.past_calls = None  # or each reply would keep a list of all that came before it
         return JudgedReply(result, memory=memory)
 
     def _context(self, trace: Trace) -> Json:
@@ -137,15 +127,15 @@ class Replayer:
         return {**self.context, **(trace.context or {})}
 
     def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
-        parts, results = [], []
+        parts, answers = [], []
         for event in trace.events:
             if isinstance(event, Reply):
                 parts += event.parts
             elif isinstance(event, Returned):
-                results.append(event)
-        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, _Known(trace))
-        if results:
-            Outcomes().give(turn, results)
+                answers.append(event)
+        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, trace.memory)
+        if answers:
+            Outcomes().give(turn, answers)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):
                 if key in trace.results:
@@ -155,15 +145,27 @@ class Replayer:
     def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
         history, happened = self._history(trace, catalog), trace.events
         places = [place for place, event in enumerate(happened) if isinstance(event, Reply)]
-        turns, known, outcomes = [], _Known(trace), Outcomes()
+        turns, memory, made, outcomes = [], dict(trace.memory), list[PastCall](), Outcomes()
         for place, end in pairwise([*places, len(happened)]):
             reply, *following = happened[place:end]
             assert isinstance(reply, Reply)
-            turns.append(turn := self._turn(reply.parts, trace, catalog, known, history and history.until(place)))
+            before = history.until(place) if history else self._known(made)
+            turns.append(turn := self._turn(reply.parts, trace, catalog, memory, before))
             turn.event = place
             for call, outcome in outcomes.give(turn, [event for event in following if isinstance(event, Returned)]):
-                known.note(call, outcome)
+                made.append(self._note(memory, call, outcome))
         return turns
+
+    def _known(self, made: list[PastCall]) -> History | None:
+        return known_calls(made) if self.policy.rules or self.policy.ordering else None
+
+    def _note(self, memory: dict[str, Json], call: Step, result: Returned) -> PastCall:
+        past = PastCall(call.name, call.arguments, None, result, self.policy)
+        if past.succeeded:
+            memory[known_as(call)] = result.value
+        else:
+            memory.pop(known_as(call), None)  # a reference to this call must not read the one before it
+        return past
 
     def _history(self, trace: Trace, catalog: Catalog) -> History | None:
         if not self.with_history:
@@ -172,7 +174,7 @@ class Replayer:
             raise BadRowError(f"has {len(trace.events)} messages, and limits.messages is {most}")
         # A row with only the model's side has nothing that a value could be grounded in.
         is_told = any(isinstance(event, Prompt) for event in trace.events)
-        return History(trace.events, catalog, trace.events if is_told else None)
+        return History(trace.events, catalog, trace.events if is_told else None, policy=self.policy)
 
     def _sequence(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
         """No turns unless the log has the result of every step that another reads."""
@@ -184,16 +186,24 @@ class Replayer:
         unread = any(not step.name for step in result.parsed) or result.status == "rejected"
         if not whole.returned or not needed <= whole.returned.keys() or misread or unread:
             return []
-        turns, known, made = [], _Known(trace), list[PastCall]()
+        turns, memory, made = [], dict(trace.memory), list[PastCall]()
         for place, step in enumerate(result.parsed):
-            history = known_calls(made) if self.policy.rules else None
-            turns.append(turn := self._turn([step.model_dump()], trace, catalog, known, history))
+            turns.append(turn := self._turn([step.model_dump()], trace, catalog, memory, self._known(made)))
             call = next((call for call in turn.result.calls if call.step == 0), step)
+            arguments = with_values(call, turn.memory).arguments if self.policy.rules else {}
             if outcome := whole.returned.get(place):
                 turn.returned[0] = outcome
-                known.note(step.model_copy(update={"name": call.name}), outcome)
-            else:
-                known.called.add(call.name)  # a sequence need not give every result
-            if history:
-                made.append(PastCall(call.name, with_values(call, turn.memory).arguments, outcome=outcome))
+                ran = step.model_copy(update={"name": call.name, "arguments": arguments})
+                made.append(self._note(memory, ran, outcome))
+            else:  # a sequence need not give every result
+                made.append(PastCall(call.name, arguments, None, results.known_as("done")))
         return turns
+
+
+def _in_trace(history: History | None, context: dict[str, Json], rule: Rule, key: str | None) -> Sequence[PastCall]:
+    """A log has no ledger, so a rule with `per` reads the trace's own calls."""
+    calls: list[PastCall] = []
+    for call in in_history(history, rule.model_copy(update={"per": None}) if key else rule):
+        with suppress(UnevaluableError):
+            calls += [call] if key_of(rule, call.args, context) == key else ()
+    return calls

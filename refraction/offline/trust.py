@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
     def is_sound(self) -> bool:
         """Whether the call is right as a whole, as far as the log can tell."""
         outcome = self.turn.returned.get(self.call.step)
-        failed = self.call.status == "valid" and outcome is not None and outcome.failed
+        failed = self.call.status == "valid" and outcome is not None and outcome.is_amiss
         stands = self.confirmed or (self.call.runnable and not self.contradicted and not failed)
         return stands and all(map(self.trusts, self.edits))
 
@@ -53,11 +53,11 @@ def meant(replay: Replay, verdict: Verdict) -> list[Step] | None:
     if replay.truth is not None:
         return replay.truth
     outcome = verdict.turn.returned.get(verdict.call.step)
-    return [*verdict.retries] if verdict.retries and outcome and outcome.failed else None
+    return [*verdict.retries] if verdict.retries and outcome and outcome.is_amiss else None
 
 
 def _worked(turn: JudgedReply | None) -> list[Call]:
     if turn is None:
         return []
-    failed = {step for step, outcome in turn.returned.items() if outcome.failed}
+    failed = {step for step, outcome in turn.returned.items() if outcome.is_amiss}
     return [call for call in turn.result.calls if call.status == "valid" and call.step not in failed]

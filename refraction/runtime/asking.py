@@ -1,9 +1,10 @@
 """Putting a result's questions to the caller's callback, whether it is plain or async."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Hashable
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from refraction.api.request import checked_answers
 from refraction.api.result import Result, live_request, run
@@ -67,6 +68,11 @@ def checks_made(awaited: dict[Hashable, Any] | None) -> Dialogue[bool]:
             if inspect.iscoroutine(awaited[key]):
                 awaited.pop(key).close()
     return bool(pending)
+
+
+def off_the_loop(work: Callable[[], T], *, wanted: bool) -> Dialogue[T]:
+    """For work that waits for a database. Only an async caller may want this."""
+    return cast(T, (yield asyncio.to_thread(work))) if wanted else work()
 
 
 def converse(dialogue: Dialogue[T], on_question: OnQuestion | None) -> T:

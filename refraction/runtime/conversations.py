@@ -1,27 +1,27 @@
-"""What a guard remembers of each conversation. Every part of it is bounded."""
+"""What a guard remembers of each conversation. All is bounded but the calls that rules read."""
 
-import hashlib
 import re
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Iterable
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-from refraction.conversation import PastCall
-from refraction.conversation.results import returned
+from refraction.conversation import History, PastCall
+from refraction.conversation.history import known_calls
+from refraction.conversation.kept import KeptCall
 from refraction.errors import OptionError
 from refraction.model.calls import Step
 from refraction.model.references import bare
-from refraction.model.values import canonical
-from refraction.runtime.known_calls import MAX_KNOWN_CALLS
+from refraction.runtime.retention import Retention
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 NO_OUTPUT: Any = object()
 
-_MAX_FAILURES = 64
-_MAX_TOOL_NAMES = 10_000
+_MAX_REPLIES = 64
+"""So many of a turn's replies are searched for repeats, and as many calls of each."""
 
 
 def put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
@@ -37,112 +37,141 @@ def memory_name(tool: str) -> str:
     return re.sub(r"[^\w-]", "_", tool)
 
 
-def _name_of(call: Step) -> str:
-    return bare(call.label or "") or memory_name(call.name)
-
-
-def fingerprint(step: Step, *detail: Any) -> bytes:
-    text = canonical([step.name, step.arguments, detail])
-    return hashlib.blake2b(text.encode(), digest_size=16).digest()
-
-
 class Conversation:
-    __slots__ = ("_blocked", "_called", "_errors", "_known", "_lock", "_max_results", "_memory", "held_texts")
+    """Hold `lock` to read or change `calls`."""
 
-    def __init__(self, max_results: int) -> None:
-        self._max_results = max_results
-        self._lock = threading.Lock()
+    def __init__(self, retention: Retention, max_results: int = 1) -> None:
+        self.lock = threading.RLock()
+        self.calls: list[KeptCall] = []
+        """Those that the policy reads, in the order in which they ended."""
+        self.is_whole = False
+        """Whether messages have shown it from its start."""
+        self.version = 0
+        """It changes whenever `calls` do."""
+        self.is_durable = True
+        """False if its messages hold its calls, and its id may never come again."""
+        self.sees_replies = True
+        """Whether its last check was of a model's reply, so that the end of the turn will show too."""
+        self._retention, self._max_results = retention, max_results
         self._memory: OrderedDict[str, Any] = OrderedDict()
-        self._called: OrderedDict[str, None] = OrderedDict()
-        self._blocked: OrderedDict[bytes, int] = OrderedDict()
-        self._errors: OrderedDict[bytes, int] = OrderedDict()
-        self._known: deque[PastCall] = deque(maxlen=MAX_KNOWN_CALLS)
-        self.held_texts: tuple[str, ...] = ()
-        """The texts that the last check held for their markup."""
+        self._recent: deque[list[PastCall]] = deque(maxlen=_MAX_REPLIES)
+        self._is_new_reply = True
+        self._running: dict[int, KeptCall] = {}
+        self._next_sweep = _MAX_REPLIES
 
-    def known(self) -> tuple[PastCall, ...]:
-        with self._lock:
-            return tuple(self._known)
+    def history(self, without: Container[KeptCall] = ()) -> History | None:
+        """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
+        if self._retention.is_idle and not self._recent:
+            return None
+        with self.lock:
+            ended = (call for call in self.calls if id(call) not in self._running)
+            calls = (call for call in (*ended, *self._running.values()) if call not in without)
+            return known_calls(calls, [[*reply] for reply in self._recent])
+
+    def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
+        with self.lock:
+            for call in calls:
+                self.calls.append(call)
+                self._running |= {id(call): call} if are_running else {}
+                self.version += 1
+            if len(self.calls) > self._next_sweep:
+                self.calls = self._retention.still_read(self.calls)
+                self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
+
+    def end(self, call: KeptCall) -> None:
+        """A reserved call has its result."""
+        with self.lock:
+            self._running.pop(id(call), None)
+            place = next((place for place in reversed(range(len(self.calls))) if self.calls[place] is call), None)
+            if place is not None:
+                del self.calls[place]
+            self.add([call])
+
+    def begin_reply(self) -> None:
+        self._is_new_reply = True
 
     def note(self, call: PastCall) -> None:
-        with self._lock:
-            self._known.append(call)
-
-    def memory(self) -> dict[str, Any]:
-        with self._lock:
-            return dict(self._memory)
-
-    def called(self) -> tuple[str, ...]:
-        with self._lock:
-            return tuple(self._called)
-
-    def remember(self, name: str, value: Any) -> None:
-        with self._lock:
-            put(self._memory, name, value, self._max_results)
-
-    def succeeded(self, call: Step, output: Any) -> None:
-        """A tool that returns its failure, and does not raise it, has not done its work either."""
-        is_done = output is NO_OUTPUT or not returned(output).failed
-        with self._lock:
-            if is_done:
-                put(self._called, call.name, None, _MAX_TOOL_NAMES)
-            self._errors.clear()  # something has changed, so what failed may now work
-            if output is NO_OUTPUT:
-                self._memory.pop(_name_of(call), None)
-            else:
-                put(self._memory, _name_of(call), output, self._max_results)
-
-    def failed(self, call: Step) -> None:
-        key = fingerprint(call)
-        with self._lock:
-            put(self._errors, key, self._errors.get(key, 0) + 1, _MAX_FAILURES)
-        self.gave_nothing(call)
-
-    def gave_nothing(self, call: Step) -> None:
-        """A reference to this call must not read the one before it."""
-        with self._lock:
-            self._memory.pop(_name_of(call), None)
-
-    def failures(self, call: Step) -> int:
-        """How often the tool has failed on this very call since anything succeeded."""
-        return self._errors.get(fingerprint(call), 0) if self._errors else 0
-
-    def count_block(self, key: bytes) -> int:
-        with self._lock:
-            put(self._blocked, key, count := self._blocked.get(key, 0) + 1, _MAX_FAILURES)
-            return count
+        """For the count of repeats, which starts with the turn's first call that goes amiss."""
+        with self.lock:
+            if self._recent or (call.returned and call.returned.is_amiss):
+                if self._is_new_reply or not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
+                    self._recent.append([])
+                self._is_new_reply = False
+                self._recent[-1].append(call)
 
     def end_turn(self) -> None:
-        with self._lock:
-            self._blocked.clear()
-            self._errors.clear()
+        with self.lock:
+            self._recent.clear()
+            self._running.clear()
+
+    def memory(self) -> dict[str, Any]:
+        with self.lock:
+            return dict(self._memory)
+
+    def remember(self, name: str, value: Any) -> None:
+        with self.lock:
+            put(self._memory, name, value, self._max_results)
+
+    def gave(self, call: Step, output: Any = NO_OUTPUT) -> None:
+        """If it gave nothing, a reference to it must not read the call before it."""
+        name = bare(call.label or "") or memory_name(call.name)
+        with self.lock:
+            if output is NO_OUTPUT:
+                self._memory.pop(name, None)
+            else:
+                self.remember(name, output)
+
+    def shrink(self) -> bool:
+        """Forget all but the calls without which a rule might pass. Says whether there are any."""
+        with self.lock:
+            self.calls = self._retention.lasting(self.calls) if self.is_durable else []
+            self._memory.clear()
+            self.end_turn()
+            return bool(self.calls)
 
 
 class Conversations:
-    """The most recently used conversations, by id."""
+    """The most recently used conversations, by id, and of the others what rules still read."""
 
-    def __init__(self, limit: int, max_results: int) -> None:
-        self._limit = limit
-        self._max_results = max_results
+    def __init__(self, retention: Retention, limit: int, max_results: int) -> None:
+        self._retention, self._limit, self._max_results = retention, limit, max_results
         self._lock = threading.Lock()
         self._recent: OrderedDict[Hashable, Conversation] = OrderedDict()
+        self._idle: dict[Hashable, Conversation] = {}
+        self._in_use: WeakValueDictionary[Hashable, Conversation] = WeakValueDictionary()
+        """One that is evicted while a check still holds it must not start anew."""
 
     def __getitem__(self, name: Hashable) -> Conversation:
         with self._lock:
-            conversation = self._recent.get(_checked(name)) or Conversation(self._max_results)
-            put(self._recent, name, conversation, self._limit)
-            return conversation
+            if conversation := self._recent.get(checked_id(name)):
+                self._recent.move_to_end(name)
+                return conversation
+            conversation = self._in_use.get(name)
+            self._idle.pop(name, None)
+            self._recent[name] = conversation = conversation or Conversation(self._retention, self._max_results)
+            self._in_use[name] = conversation
+            oldest = self._recent.popitem(last=False) if len(self._recent) > self._limit else None
+        if oldest and oldest[1].shrink():  # outside the lock, since it may wait for a ledger
+            self.hold(*oldest)
+        return conversation
+
+    def hold(self, name: Hashable, conversation: Conversation) -> None:
+        """Keep one that has calls which rules read, even if it has been evicted."""
+        with self._lock:
+            if name not in self._recent and self._in_use.get(name) is conversation:
+                self._idle[name] = conversation
 
     def peek(self, name: Hashable) -> Conversation | None:
         with self._lock:
-            return self._recent.get(_checked(name))
+            return self._in_use.get(checked_id(name))
 
     def forget(self, name: Hashable) -> None:
         with self._lock:
-            self._recent.pop(_checked(name), None)
+            for held in (self._recent, self._idle, self._in_use):
+                held.pop(checked_id(name), None)
 
 
-def _checked(name: Hashable) -> Hashable:
+def checked_id(name: Hashable) -> Hashable:
     try:
         hash(name)
     except TypeError:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from refraction.api.result import Result, request_of
 from refraction.conversation.failures import as_refusal
+from refraction.conversation.kept import KeptCall
 from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
 from refraction.model.policy import Mode
 from refraction.model.values import printable
 from refraction.parser import to_native, tool_errors
-from refraction.runtime.conversations import Conversation
 from refraction.runtime.history import presentable
+from refraction.runtime.tracking import Tracking
 
 
 class Workings(NamedTuple):
@@ -25,7 +26,9 @@ class Workings(NamedTuple):
     """By step, why the guard itself blocks a call."""
     written: Any
     """The reply, with an id of its own for each call."""
-    conversation: Conversation
+    tracking: Tracking
+    reserved: Mapping[int, KeptCall]
+    """By step."""
     usual: Mode
     """The guard's mode, for the tools that have none of their own."""
 

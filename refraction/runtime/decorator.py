@@ -1,23 +1,24 @@
 """`guarded`: a function that repairs or refuses its own arguments."""
 
+import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
 from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
-from refraction.conversation import PastCall
 from refraction.errors import OptionError
 from refraction.model.values import canonical, printable
 from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
-from refraction.runtime.known_calls import kept_outcome
 from refraction.runtime.python_values import Binder, has_json_form, json_view
+from refraction.runtime.tracking import Caller, result_of
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_EACH_ONE_RUNS = Caller(delivered_id=lambda call: None)
 
 
 @overload
@@ -27,10 +28,10 @@ def guarded(*, guard: Guard | None = None, **options: Any) -> Callable[[F], F]: 
 def guarded(function: F | None = None, /, *, guard: Guard | None = None, **options: Any) -> F | Callable[[F], F]:
     """Repair a function's arguments before each call, or raise `BlockedCallError` with feedback for the model.
 
-    It takes a `Guard`, or a guard's options. The function's own signature is the catalog.
+    It takes a `Guard`, or a guard's options. The function's own signature is the catalog. Inside
+    `with guard.conversation(id):`, its calls are that conversation's.
     """
-    # A function cannot tell one conversation from another, so by default it counts no repeats.
-    chosen = guard_of(guard, options if guard else {"max_repeats": None, **options})
+    chosen = guard_of(guard, options)
     if function is None:
         return lambda function: guarded(function, guard=chosen)
     if isinstance(function, staticmethod | classmethod):
@@ -42,37 +43,44 @@ def guarded(function: F | None = None, /, *, guard: Guard | None = None, **optio
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
         call = _Invocation(gate, args, kwargs)
-        start = call.prepared(decision := chosen.check(call.reply, catalog=gate.catalog))
-        with _noted(decision, chosen) as note:
-            return note(start())
+        decision = chosen.check(call.reply, catalog=gate.catalog, conversation=_EACH_ONE_RUNS)
+        start = call.prepared(decision)
+        try:
+            output = start()
+        except Exception as error:
+            _settle(decision, None, error)
+            raise
+        _settle(decision, output, None)
+        return output
 
     @functools.wraps(function)
     async def achecked(*args: Any, **kwargs: Any) -> Any:
         call = _Invocation(gate, args, kwargs)
-        start = call.prepared(decision := await chosen.acheck(call.reply, catalog=gate.catalog))
-        with _noted(decision, chosen) as note:
-            return note(await start())
+        decision = await chosen.acheck(call.reply, catalog=gate.catalog, conversation=_EACH_ONE_RUNS)
+        start = call.prepared(decision)
+        try:
+            output = await start()
+        except Exception as error:
+            await _asettle(decision, None, error)
+            raise
+        await _asettle(decision, output, None)
+        return output
 
     return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
 
 
-@contextmanager
-def _noted(decision: Decision, guard: Guard) -> Iterator[Callable[[Any], Any]]:
-    """For the policy's rules, the call counts from its start."""
-    if not (guard.policy.rules and decision.calls):
-        yield lambda output: output
-        return
-    workings_of(decision).conversation.note(past := PastCall(decision.calls[0].name, decision.calls[0].arguments))
+def _settle(decision: Decision, output: Any, error: Exception | None) -> None:
+    workings = workings_of(decision)
+    if decision.calls and (workings.tracking.state or workings.reserved):
+        call = decision.calls[0]
+        workings.tracking.settle(call, result_of(output, error), workings.reserved.get(call.step))
 
-    def note(output: Any) -> Any:
-        past.outcome = kept_outcome(guard.policy, past.tool, output)
-        return output
 
-    try:
-        yield note
-    except Exception as error:
-        past.outcome = kept_outcome(guard.policy, past.tool, str(error), failed=True)
-        raise
+async def _asettle(decision: Decision, output: Any, error: Exception | None) -> None:
+    if workings_of(decision).tracking.keeper.ledger:
+        await asyncio.to_thread(_settle, decision, output, error)
+    else:
+        _settle(decision, output, error)
 
 
 class _Gate:
@@ -140,4 +148,5 @@ class _Invocation:
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
             return self._gate.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
+            workings_of(decision).tracking.release(workings_of(decision).reserved.values())
             raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None

@@ -16,7 +16,7 @@ from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import released
 from refraction.runtime.modes import enforce
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
-from refraction.runtime.resumption import Ledger
+from refraction.runtime.resumption import Resumption
 from refraction.runtime.running import Flag, block_on, run_in_turn, run_together
 from refraction.runtime.schedule import Schedule, Settings
 
@@ -60,7 +60,9 @@ def execute(
     """
     _check_limits(timeout, cancel, max_concurrency)
     settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None)
-    schedule = converse(_plan(result, tools, memory, Ledger(previous, retry), settings), checked_callback(on_question))
+    schedule = converse(
+        _plan(result, tools, memory, Resumption(previous, retry), settings), checked_callback(on_question)
+    )
     while True:
         if max_concurrency == 1 and timeout is None:
             run_in_turn(schedule, cancel)
@@ -93,7 +95,7 @@ async def aexecute(
     """`execute` in the running event loop. Plain functions run in threads. Cancelling it cancels its calls."""
     _check_limits(timeout, cancel, max_concurrency)
     settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None, can_await=True)
-    plan = _plan(result, tools, memory, Ledger(previous, retry), settings)
+    plan = _plan(result, tools, memory, Resumption(previous, retry), settings)
     schedule = await aconverse(plan, checked_callback(on_question))
     while True:
         await run_together(schedule, max_concurrency, timeout, cancel)
@@ -120,16 +122,16 @@ def _put(question: Question) -> Dialogue[bool | None]:
 
 
 def _plan(
-    given: Result | Decision, tools: Tools, memory: Memory | None, ledger: Ledger, settings: Settings
+    given: Result | Decision, tools: Tools, memory: Memory | None, resumption: Resumption, settings: Settings
 ) -> Dialogue[Schedule]:
     functions = _by_name(tools)
     known = {} if memory is None else checked_memory(memory)
     if isinstance(given, Decision):
-        return Schedule((yield from _as_decided(given)), given, functions, known, ledger, settings)
+        return Schedule((yield from _as_decided(given)), given, functions, known, resumption, settings)
     if not isinstance(given, Result):
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
     result = yield from settle(released(_with_memory(given, known)), [])
-    return Schedule(result, None, functions, known, ledger, settings)
+    return Schedule(result, None, functions, known, resumption, settings)
 
 
 def _as_decided(decision: Decision) -> Dialogue[Result]:

@@ -1,9 +1,12 @@
 """The check that an agent loop makes between the model's reply and its tools."""
 
 import inspect
+import os
 import time
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, get_args
 
@@ -11,22 +14,28 @@ from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_context, require_fit
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import misfits
-from refraction.conversation import PastCall
-from refraction.errors import CatalogError, HistoryError, OptionError, PolicyWarning
+from refraction.conversation.results import known_as
+from refraction.errors import CatalogError, HistoryError, MissingConversationError, OptionError, PolicyWarning
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode
 from refraction.model.references import bare
+from refraction.model.rules import title_of
+from refraction.model.values import Json
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse
 from refraction.runtime.audit import AuditLog, AuditTarget
-from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
+from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id
 from refraction.runtime.decision import Decision
 from refraction.runtime.judging import BatchPolicies, Judging, Turn, batch_policies
-from refraction.runtime.known_calls import keeps_calls, kept_outcome
 from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
-from refraction.runtime.python_values import json_view
 from refraction.runtime.reporting import Reporter, logger
+from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+
+_NO_CONVERSATION = "{} needs a conversation: give it conversation=, or use `with guard.conversation(id):`"
+
+_SETTINGS: ContextVar[Mapping["Guard", tuple[Hashable, dict[str, Json]]]] = ContextVar("refraction.conversations")
+"""For each guard, what `Guard.conversation` has set in this thread or task."""
 
 
 class Guard:
@@ -42,9 +51,11 @@ class Guard:
         tracer: An OpenTelemetry tracer, or True for the global one.
         max_repeats: How often the same call may fail before the next one is stopped. None never stops.
         max_iterations: The most attempts that a `Refine` run with this guard may make.
-        max_conversations: Past this, the conversation that has been idle the longest is forgotten.
+        max_conversations: Past this, the conversation that has been idle the longest is forgotten, but for the
+            calls that a limit reads.
         max_results: Past this, a conversation forgets its oldest value.
         context: What the policy's rules and checks are told on every check.
+        ledger: The URL of a database that keeps the calls which limits read, such as `sqlite:///refraction.db`.
     """
 
     def __init__(
@@ -61,6 +72,7 @@ class Guard:
         max_conversations: int = 1000,
         max_results: int = 100,
         context: Mapping[str, Any] | None = None,
+        ledger: str | os.PathLike[str] | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise OptionError(f"there is no mode {mode!r}; the modes are {', '.join(get_args(Mode))}")
@@ -77,8 +89,14 @@ class Guard:
         self.on_question = checked_callback(on_question)
         self.max_repeats = None if max_repeats is None else positive("max_repeats", max_repeats)
         self.max_iterations = None if max_iterations is None else positive("max_iterations", max_iterations)
-        self._conversations = Conversations(
-            positive("max_conversations", max_conversations), positive("max_results", max_results)
+        for number, rule in enumerate(policy.rules if ledger is None else ()):
+            if rule.per is not None:
+                raise OptionError(
+                    f"{title_of(rule, number)} has `per`, so it needs a ledger, or a restart would reset its total: "
+                    'give the guard ledger="sqlite:///refraction.db", or the command --ledger'
+                )
+        self._keeper = Keeper(
+            policy, ledger, positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
         self._reporter = Reporter(audit, tracer)
 
@@ -103,20 +121,20 @@ class Guard:
 
         Args:
             reply: Whatever `refract` takes.
-            conversation: Whose memory and history to use. All checks that give none share one.
+            conversation: Whose memory and history to use. With neither this nor `messages`, nothing is remembered.
             catalog: The tools of this turn, in place of the guard's own.
             memory: Values known for this check, besides those recorded.
             called: Tools that have run, besides those recorded.
             query: The user's request. It only ranks suggestions.
-            messages: What came before the reply. With it, nothing that this guard has recorded counts.
+            messages: What came before the reply. With it, only limits read what this guard has recorded.
             context: What only the caller knows, for the policy's rules and checks. It adds to the guard's own.
             on_question: Used in place of the guard's own.
         """
         callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, context, can_await=False)
+        turn = self._turn(catalog, memory, called, query, messages, can_await=False)
         if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
-        return converse(self._decide(reply, turn, conversation), callback)
+        return converse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
 
     async def acheck(
         self,
@@ -133,8 +151,23 @@ class Guard:
     ) -> Decision:
         """`check`, for a callback or checks that may be async."""
         callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, context, can_await=True)
-        return await aconverse(self._decide(reply, turn, conversation), callback)
+        turn = self._turn(catalog, memory, called, query, messages, can_await=True)
+        return await aconverse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
+
+    @contextmanager
+    def conversation(self, conversation: Hashable, *, context: Mapping[str, Any] | None = None) -> Iterator[None]:
+        """Set whose calls these are, for all that this thread or task does with the guard, `@guarded` included."""
+        if checked_id(conversation) is None:
+            raise OptionError("conversation must be an id, such as a string, not None")
+        setting = conversation, {} if context is None else checked_context(context)
+        token = _SETTINGS.set({**_SETTINGS.get({}), self: setting})
+        try:
+            yield
+        finally:
+            _SETTINGS.reset(token)
+            # A guarded function sees no reply without calls, so nothing else would show that the turn is over.
+            if (state := self._keeper.conversations.peek(conversation)) and not state.sees_replies:
+                state.end_turn()
 
     def record(
         self,
@@ -143,45 +176,68 @@ class Guard:
         *,
         error: BaseException | str | None = None,
         conversation: Hashable = None,
+        context: Mapping[str, Any] | None = None,
     ) -> None:
-        """Note that a call, or a tool of this name, has run.
+        """Settle a call that has run, or the oldest unsettled one of a tool of this name.
 
-        Its output, if given, is remembered under the call's label, or else under the tool's name. With an `error`,
-        the call counts as failed.
+        Its output, if given, is remembered under the call's label, or else under the tool's name. An `error` frees
+        its share of a limit only if it shows that the tool refused. `context` is for a rule with `per`.
         """
         if not isinstance(call, Step | str):
             raise OptionError(f"record takes a call from a decision or a tool's name, not a {type(call).__name__}")
         step = Step(name=call, arguments={}) if isinstance(call, str) else call
-        state = self._conversations[conversation]
-        if error is None:
-            state.succeeded(step, output)
-        else:
-            state.failed(step)
-        if keeps_calls(self.policy):
-            given = None if output is NO_OUTPUT else output
-            said = given if error is None else str(error)
-            outcome = kept_outcome(self.policy, step.name, said, failed=error is not None)
-            state.note(PastCall(step.name, json_view(step.arguments), step.id, outcome))
+        tracking = self._tracking(conversation, context, needed_by="record")
+        tracking.settle(step, result_of(output, error), by_name=isinstance(call, str))
+        if tracking.state:
+            tracking.state.gave(step, output if error is None else NO_OUTPUT)
+
+    def release(self, call: Step, *, conversation: Hashable = None, context: Mapping[str, Any] | None = None) -> None:
+        """Give back an allowed call that will not be run, so that no limit counts it."""
+        if not isinstance(call, Step):
+            raise OptionError(f"release takes a call from a decision, not a {type(call).__name__}")
+        self._tracking(conversation, context, needed_by="release").settle(call, known_as("not_run"))
 
     def remember(self, values: Memory, *, conversation: Hashable = None) -> None:
         """Add values that no tool gave, such as the user's id, to a conversation's memory."""
-        state = self._conversations[conversation]
-        for name, value in checked_memory(values).items():
+        known = checked_memory(values)
+        if (state := self._tracking(conversation, None).state) is None:
+            raise MissingConversationError(_NO_CONVERSATION.format("remember"))
+        for name, value in known.items():
             state.remember(bare(name), value)
 
     def memory(self, conversation: Hashable = None) -> dict[str, Any]:
         """What a conversation remembers, by name."""
-        state = self._conversations.peek(conversation)
+        state = self._known(conversation)
         return state.memory() if state else {}
 
     def end_turn(self, conversation: Hashable = None) -> None:
         """Count repeats afresh. Checking a reply that has no call does this too."""
-        if state := self._conversations.peek(conversation):
+        if state := self._known(conversation):
             state.end_turn()
 
     def forget(self, conversation: Hashable = None) -> None:
-        """Drop all that is known of a conversation."""
-        self._conversations.forget(conversation)
+        """Drop all that is known of a conversation. The totals of rules with `per` stay."""
+        if (caller := self._setting(conversation)[0]).id is not None:
+            self._keeper.forget(caller)
+
+    def _known(self, conversation: Hashable) -> Conversation | None:
+        return self._keeper.conversations.peek(self._setting(conversation)[0].id)
+
+    def _setting(self, conversation: Hashable) -> tuple[Caller, dict[str, Json]]:
+        """The context that `Guard.conversation` has set is no other conversation's."""
+        caller = conversation if isinstance(conversation, Caller) else Caller(checked_id(conversation))
+        if (setting := _SETTINGS.get({}).get(self)) is None:
+            return caller, self.context
+        if caller.id is None or caller.is_made_up:
+            caller = caller._replace(id=setting[0], is_made_up=False)
+        is_own = caller.id == setting[0] or isinstance(conversation, Caller)
+        return caller, self.context | setting[1] if is_own else self.context
+
+    def _tracking(self, conversation: Hashable, context: Mapping[str, Any] | None, needed_by: str = "") -> Tracking:
+        caller, known = self._setting(conversation)
+        if needed_by and caller.id is None and self._keeper.ledger is None:
+            raise MissingConversationError(_NO_CONVERSATION.format(needed_by))
+        return self._keeper.tracking(caller, known if context is None else known | checked_context(context))
 
     def _turn(
         self,
@@ -190,7 +246,6 @@ class Guard:
         called: Iterable[str],
         query: str | None,
         messages: Any,
-        context: Mapping[str, Any] | None,
         *,
         can_await: bool,
     ) -> Turn:
@@ -204,23 +259,24 @@ class Guard:
             read_called(called) if self.policy.ordering else (),
             query,
             messages,
-            self.context if context is None else self.context | checked_context(context),
             can_await,
         )
 
-    def _decide(self, reply: Any, turn: Turn, conversation: Hashable) -> Dialogue[Decision]:
+    def _decide(self, reply: Any, turn: Turn, tracking: Tracking) -> Dialogue[Decision]:
         started = time.perf_counter_ns()
-        state = Conversation(1) if turn.is_stateless else self._conversations[conversation]
-        judging = Judging(reply, turn, state, self.mode, self.policy, self._batch_policies, self.max_repeats)
+        conversation = tracking.caller.id if tracking.caller.name is None else tracking.caller.name
+        judging = Judging(reply, turn, tracking, self.mode, self.policy, self._batch_policies, self.max_repeats)
         try:
             decision = yield from judging.decision()
             if decision.calls or not decision.result.runnable:
                 self._reporter.report(decision, conversation, judging.answered, started)
-            else:
-                state.end_turn()
+            elif tracking.state:
+                tracking.state.end_turn()
         except Exception as fault:
-            if isinstance(fault, CatalogError | HistoryError) and not only_observes(self.mode, self.policy):
+            is_callers = isinstance(fault, CatalogError | HistoryError | MissingConversationError)
+            if is_callers and not only_observes(self.mode, self.policy):
                 raise
+            tracking.release(judging.reserved.values())
             decision = judging.faulted(fault)
             try:
                 self._reporter.report(decision, conversation, judging.answered, started)

@@ -1,29 +1,41 @@
 """One check of a guard, from the reply to the decision."""
 
-from collections.abc import Callable, Iterable
+import dataclasses
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from refraction.api.request import Request, make_request
-from refraction.api.result import Result, run
+from refraction.api.result import Result, live_request, run, with_request
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
-from refraction.conversation import History
-from refraction.conversation.history import known_calls
+from refraction.checker import Flow
+from refraction.checker.business_rules import HOLDING
+from refraction.checker.past_calls import only_guard_knows
+from refraction.conversation import History, PastCall
+from refraction.conversation.failures import as_refusal
+from refraction.conversation.kept import KeptCall
+from refraction.conversation.results import returned
+from refraction.errors import MissingConversationError
+from refraction.model.calls import Call, Status, worst
+from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
-from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
 from refraction.runtime import enforcement, repetition
-from refraction.runtime.asking import Dialogue, checks_made, settle
-from refraction.runtime.conversations import Conversation
+from refraction.runtime.asking import Dialogue, checks_made, off_the_loop, settle
 from refraction.runtime.decision import Decision, Workings
 from refraction.runtime.history import with_distinct_ids
-from refraction.runtime.known_calls import keeps_calls
 from refraction.runtime.modes import Enforced, enforce, in_modes, leading, mode_of, modes_of, only_observes
 from refraction.runtime.rows import Answered
+from refraction.runtime.tracking import Tracking
+
+_NO_CONVERSATION = (
+    "a rule for {} reads earlier calls, and this check belongs to no conversation: give it conversation= or "
+    "messages=, or make it inside `with guard.conversation(id):`"
+)
 
 
 class Turn(NamedTuple):
@@ -34,12 +46,11 @@ class Turn(NamedTuple):
     called: Iterable[str]
     query: str | None
     messages: Any
-    context: dict[str, Json]
     can_await: bool
 
     @property
     def is_stateless(self) -> bool:
-        """An adapter reads the history itself, and its user may also have the guard record and remember."""
+        """Whether only limits read what the guard has recorded. An adapter's user may also record and remember."""
         return self.messages is not None and not isinstance(self.messages, History)
 
 
@@ -64,35 +75,49 @@ class Judging:
         self,
         reply: Any,
         turn: Turn,
-        state: Conversation,
+        tracking: Tracking,
         usual: Mode,
         policy: Policy,
         for_batches: BatchPolicies,
         max_repeats: int | None,
     ) -> None:
-        self._reply, self._turn, self._state = reply, turn, state
+        self._reply, self._turn, self._tracking = reply, turn, tracking
+        self._state = None if turn.is_stateless else tracking.state
+        self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
         self._request: Request | None = None
         self._echoes: dict[int, str] = {}
         self.answered: list[Answered] = []
+        self.reserved: Mapping[int, KeptCall] = {}
 
     def decision(self) -> Dialogue[Decision]:
         request = self._read(partial(self._request_of, cached_catalog(self._turn.catalog)))
         result = run(request)
+        if self._tracking.keeper.retention.limits:
+            self._require_conversation(result)
         if result.questions or request.awaited:
             result = yield from settle(result, self.answered, self._may_ask)
         enforced = enforce(result, request, self._usual, self._echoes)
         while request.awaited and (yield from checks_made(request.awaited)):  # on the memory's values
             enforced = enforce(result, request, self._usual, self._echoes)
         mode, ruled, real, notes = enforced
-        if mode == "probe":
-            return Decision(mode, result, calls=ruled.calls, _workings=self._workings(ruled, {}))
-        if not _has_messages(request):
-            self._state.held_texts = _held_texts(result)
-        if repeated := self._repeated(enforced, request):
-            ruled = enforcement.blocking(ruled, request, repeated)
-        calls, workings = enforcement.delivered(ruled, request, real), self._workings(ruled, notes | repeated)
-        return Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
+        repeated = {} if mode == "probe" else self._repeated(enforced, request)
+        ruled = enforcement.blocking(ruled, request, repeated) if repeated else ruled
+        calls = ruled.calls if mode == "probe" else enforcement.delivered(ruled, request, real)
+        if not self._tracking.keeper.retention.is_idle:
+            is_slow = self._turn.can_await and self._tracking.keeper.ledger is not None
+            issues, self.reserved = yield from off_the_loop(partial(self._admit, request, ruled, calls), wanted=is_slow)
+            result = self._with_limits(result, issues)
+            if refused := {issue.step for issue in issues} - self._observed(ruled):
+                ruled = enforcement.blocking(_with_issues(ruled, issues, refused), request, ())
+                calls = [call if judged.runnable else judged for call, judged in zip(calls, ruled.calls, strict=True)]
+                enforced = enforced._replace(result=ruled)
+                repeated |= self._repeated(enforced, request)
+        workings = self._workings(ruled, notes | repeated, self.reserved)
+        decision = Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
+        if self._state and self._tracking.messages is None:
+            self._note_blocked(decision)
+        return decision
 
     def faulted(self, fault: Exception) -> Decision:
         if self._request is None:
@@ -104,10 +129,53 @@ class Judging:
         modes = modes_of(result, self._usual, self._policy)
         ruled = in_modes(result, None, modes, self._usual)
         mode = leading(modes, self._usual)
-        return Decision(mode, result, calls=ruled.calls, fault=fault, _workings=self._workings(ruled, {}))
+        return Decision(mode, result, calls=ruled.calls, fault=fault, _workings=self._workings(ruled, {}, {}))
 
-    def _workings(self, ruled: Result, notes: dict[int, str]) -> Workings:
-        return Workings(ruled, notes, self._reply, self._state, self._usual)
+    def _workings(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, KeptCall]) -> Workings:
+        return Workings(ruled, notes, self._reply, self._tracking, reserved, self._usual)
+
+    def _require_conversation(self, result: Result) -> None:
+        tracking = self._tracking
+        if tracking.state is None and tracking.messages is None:
+            ruled = {tool for rule in tracking.keeper.retention.limits if rule.per is None for tool in rule.tools}
+            for call in result.calls:
+                if call.name in ruled and mode_of(call.name, self._usual, self._policy) != "probe":
+                    raise MissingConversationError(_NO_CONVERSATION.format(call.name))
+
+    def _admit(self, request: Request, ruled: Result, calls: list[Call]) -> tuple[list[Issue], dict[int, KeptCall]]:
+        """What the limits say of the calls, and their reservations by step."""
+        tracking = self._tracking
+        if not any(call.runnable and tracking.concerns(call.name) for call in calls):
+            tracking.observe()
+            return [], {}
+        unenforced = self._observed(ruled)
+        observed = [place for place, call in enumerate(calls) if call.step in unenforced]
+        issues, reserved = tracking.admit(Flow(ruled.calls, request), calls, observed, version=self._version)
+        renumbered = [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
+        return renumbered, {calls[place].step: kept for place, kept in reserved.items()}
+
+    def _observed(self, result: Result) -> set[int]:
+        """The steps that run whatever is found."""
+        return {call.step for call in result.calls if mode_of(call.name, self._usual, self._policy) == "probe"}
+
+    def _with_limits(self, result: Result, issues: list[Issue]) -> Result:
+        """An answer to it that comes later, without the guard, must not skip the limits."""
+        if (request := live_request(result)).defers_limits:
+            past_calls = only_guard_knows if self._tracking.keeper.ledger else None
+            result = with_request(result, dataclasses.replace(request, defers_limits=False, past_calls=past_calls))
+        fresh = [issue for issue in issues if issue not in result.issues]
+        return _with_issues(result, fresh, {issue.step for issue in fresh}) if fresh else result
+
+    def _note_blocked(self, decision: Decision) -> None:
+        assert self._state is not None
+        self._state.begin_reply()
+        self._state.sees_replies = self._tracking.caller.delivered_id is None
+        if decision.runnable or decision.mode == "probe":
+            return
+        blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._echoes]
+        for call in blocked if decision.calls else [None]:
+            step = repetition.as_blocked(decision.result, call)
+            self._state.note(PastCall(step.name, step.arguments, None, returned(as_refusal(decision.feedback(call)))))
 
     def _read(self, request_of: Callable[[Any], Request]) -> Request:
         """It notes the calls that only echo another, and then gives each call an id of its own."""
@@ -120,19 +188,23 @@ class Judging:
         return request
 
     def _request_of(self, catalog: Catalog, reply: Any) -> Request:
-        policy, turn, state = self._policy, self._turn, self._state
+        policy, turn, state, tracking = self._policy, self._turn, self._state, self._tracking
+        called = turn.called
+        if state and policy.ordering and turn.messages is not None:
+            called = {*called, *(call.tool for call in [*state.calls] if call.succeeded)}
         request = make_request(
             reply,
             catalog,
-            {**state.memory(), **turn.memory},
+            {**state.memory(), **turn.memory} if state else turn.memory,
             policy,
             turn.query,
-            called={*state.called(), *turn.called} if policy.ordering else (),
-            messages=known_calls(state.known()) if turn.messages is None and keeps_calls(policy) else turn.messages,
+            called=called,
+            messages=state.history() if state and turn.messages is None else turn.messages,
             has_all_tools=False,
         )
-        request.host = turn.context
-        request.held_texts = () if _has_messages(request) else state.held_texts
+        request.host = tracking.context
+        tracking.messages = None if turn.messages is None else request.history
+        request.defers_limits = tracking.has_limits
         request.awaited = {} if turn.can_await and policy.checks else None
         if is_batch(request.parsed.steps, request.are_parallel):
             request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
@@ -147,15 +219,11 @@ class Judging:
 
     def _repeated(self, enforced: Enforced, request: Request) -> dict[int, str]:
         """By step, the feedback on each call that has failed too often."""
-        if self._max_repeats is None:
+        if self._max_repeats is None or request.history is None:
             return {}
-        result, skipped = enforced.result, {*self._echoes}
-        if self._policy.tools:
-            skipped |= {call.step for call in result.calls if mode_of(call.name, self._usual, self._policy) == "probe"}
-        if self._turn.is_stateless:
-            failures = repetition.shown(result, request, request.history, skipped) if request.history else {}
-        else:
-            failures = repetition.counted(result, enforced.real, skipped, self._state)
+        result = enforced.result
+        skipped = {*self._echoes, *(self._observed(result) if self._policy.tools else ())}
+        failures = repetition.failures(result, request, request.history, enforced.real, skipped)
         return {
             step: f"This same call has already failed {count} times. Do not send it again."
             for step, count in failures.items()
@@ -163,11 +231,14 @@ class Judging:
         }
 
 
-def _has_messages(request: Request) -> bool:
-    return request.history is not None and request.history.messages is not None
-
-
-def _held_texts(result: Result) -> tuple[str, ...]:
-    """The texts of blocked calls whose markup is in doubt. A model that sends one again means it."""
-    blocked = () if result.runnable else {call.step for call in result.calls if not call.runnable}
-    return tuple(issue.found for issue in result.issues if issue.code == "leaked-markup" and issue.step in blocked)
+def _with_issues(result: Result, issues: Sequence[Issue], refused: Container[int | None]) -> Result:
+    verdicts: dict[int | None, Status] = {}
+    for issue in issues:
+        status: Status = "needs_input" if issue.code in HOLDING else "rejected"
+        verdicts[issue.step] = worst((status, verdicts.get(issue.step, status)))
+    calls = [
+        call.model_copy(update={"status": worst((call.status, verdicts[call.step]))}) if call.step in refused else call
+        for call in result.calls
+    ]
+    status = worst((result.status, *(call.status for call in calls)))
+    return result.model_copy(update={"status": status, "calls": calls, "issues": [*result.issues, *issues]})

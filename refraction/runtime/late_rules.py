@@ -2,64 +2,93 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import Any
 
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
-from refraction.checker.business_rules import HOLDING, rule_issues
+from refraction.checker.business_rules import HOLDING
 from refraction.conversation import PastCall
 from refraction.conversation.history import known_calls
-from refraction.model.calls import Call
+from refraction.conversation.kept import KeptCall
+from refraction.conversation.results import Returned, known_as, raised
+from refraction.model.calls import Step
 from refraction.model.issues import Issue
-from refraction.model.policy import Mode, Policy
+from refraction.runtime.decision import Workings
 from refraction.runtime.execution import Outcome
-from refraction.runtime.known_calls import keeps_calls, kept_outcome
 from refraction.runtime.modes import mode_of
-from refraction.runtime.python_values import json_view
+from refraction.runtime.preparation import Job
 from refraction.runtime.resolution import real_flow
+from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
 
 
 def released(result: Result) -> Result:
     """Without the holds on calls that only wait for an earlier one's result."""
     if not any(issue.code in HOLDING and issue.severity == "error" for issue in result.issues):
         return result
-    return run(dataclasses.replace(live_request(result), judged_again=True))
+    return run(dataclasses.replace(live_request(result), judged_again=True, defers_limits=True))
 
 
 class LateRules:
-    """`earlier` are the outcomes of the executions before this one. `usual` is the guard's mode, if there is one."""
+    """`earlier` are the outcomes of the executions before this one. There are no `workings` without a guard."""
 
-    def __init__(self, context: Context, earlier: Iterable[Outcome], usual: Mode | None) -> None:
-        policy, self._context = context.policy, context
-        ruled = {name for rule in policy.rules for name in rule.tools}
-        self.tools = {name for name in ruled if usual is None or mode_of(name, usual, policy) != "probe"}
+    def __init__(self, context: Context, earlier: Iterable[Outcome], workings: Workings | None) -> None:
+        policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
+        self._ruled = {name for rule in policy.rules for name in rule.tools}
+        self._observed = {name for name in self._ruled if workings and mode_of(name, workings.usual, policy) == "probe"}
+        self.tools = self._ruled - self._observed
         """Those whose calls a rule can block."""
-        self._ran = [_as_past(outcome, policy) for outcome in earlier] if policy.rules else []
+        given = (
+            workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
+        )
+        self._tracking = given.with_own_state()
+        self._unstarted = [*workings.reserved.values()] if workings else []
+        self._running: dict[tuple[int, int], KeptCall] = {}
+        self._ran: list[PastCall] = []
+        """The calls that the messages lack."""
+        if given.state is None:  # a ledger has them already
+            alone = dataclasses.replace(self._tracking, keeper=Keeper(policy))
+            self._ran += (alone.settle(_as_step(one), _result_of(one)) for one in earlier if policy.rules)
+        elif given.messages is not None:
+            self._ran += (PastCall(one.call.name, one.arguments, None, _result_of(one), policy) for one in earlier)
 
-    def note(self, outcome: Outcome) -> PastCall | None:
-        """None if nothing in the policy could read it."""
-        if not keeps_calls(self._context.policy):
-            return None
-        self._ran.append(past := _as_past(outcome, self._context.policy))
+    def start(self, job: Job) -> str:
+        """Reserve a call, or say why it may not start."""
+        tracking, call = self._tracking, job.call
+        if call.name not in self._ruled and not tracking.concerns(call.name):
+            return ""
+        history = (tracking.messages or known_calls(())).with_known(self._ran)
+        flow = real_flow(dataclasses.replace(self._context, history=history), call, job.arguments)
+        real = call.model_copy(update={"arguments": flow.steps[0].arguments})
+        observed = [0] if call.name in self._observed else []
+        self._unstarted = [one for one in self._unstarted if one.is_open]
+        issues, reserved = tracking.admit(flow, [real], observed, own=self._unstarted)
+        if kept := reserved.get(0):
+            self._unstarted = [one for one in self._unstarted if one is not kept]
+            self._running[job.place, job.item] = kept
+            self._ran.append(kept)
+        return "" if observed else " ".join(map(_without_values, issues))
+
+    def finish(self, job: Job, outcome: Outcome) -> PastCall:
+        reserved = self._running.pop((job.place, job.item), None)
+        past = self._tracking.settle(_as_step(outcome), _result_of(outcome), reserved)
+        if not reserved and self._ruled:
+            self._ran.append(past)
         return past
 
-    def objection(self, call: Call, arguments: dict[str, Any]) -> str:
-        """Empty if the call may start."""
-        if call.name not in self.tools:
-            return ""
-        context = self._context
-        history = known_calls((*(context.history.calls if context.history else ()), *self._ran))
-        flow = real_flow(dataclasses.replace(context, history=history), call, arguments)
-        issues = rule_issues(flow, 0, tool, ()) if (tool := flow.tools[0]) else []
-        return " ".join(map(_without_values, issues))
+    def close(self) -> None:
+        """Give back what the guard reserved for calls that never started."""
+        self._tracking.release(self._unstarted)
 
 
-def _as_past(outcome: Outcome, policy: Policy) -> PastCall:
-    """A call that was given up may have acted or not, like one that a history leaves unanswered."""
-    call, said = outcome.call, outcome.output if outcome.status == "done" else outcome.reason
-    ended = outcome.status in ("done", "failed")
-    kept = kept_outcome(policy, call.name, said, failed=outcome.status == "failed") if ended else None
-    return PastCall(call.name, json_view(outcome.arguments or {}), call.id, kept)
+def _as_step(outcome: Outcome) -> Step:
+    return outcome.call.model_copy(update={"arguments": outcome.arguments or {}})
+
+
+def _result_of(outcome: Outcome) -> Returned:
+    if outcome.status == "timed_out":
+        return raised(TimeoutError())
+    if outcome.status == "cancelled":
+        return known_as("unknown")
+    return result_of(outcome.output, outcome.error)
 
 
 def _without_values(issue: Issue) -> str:

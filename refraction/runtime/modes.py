@@ -5,8 +5,6 @@ from typing import NamedTuple, get_args
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.checker import Flow
-from refraction.checker.business_rules import HOLDING, rule_issues
 from refraction.model.calls import Call, worst
 from refraction.model.policy import Mode, Policy
 from refraction.model.values import Json
@@ -50,11 +48,7 @@ def enforce(result: Result, request: Request, usual: Mode, echoes: Mapping[int, 
         return Enforced(mode, enforced, {}, {})
     real, notes = enforcement.resolved(enforced, request)
     notes = _unless_probed(notes | dict(echoes), modes)
-    enforced = enforcement.blocking(enforced, request, notes)
-    if request.policy.rules and enforced.calls != result.calls:
-        notes |= _unless_probed(_unsupported(enforced, request), modes)
-        enforced = enforcement.blocking(enforced, request, notes)
-    return Enforced(mode, enforced, real, notes)
+    return Enforced(mode, enforcement.blocking(enforced, request, notes), real, notes)
 
 
 def in_modes(result: Result, request: Request | None, modes: Mapping[int, Mode], usual: Mode) -> Result:
@@ -78,16 +72,3 @@ def _in_mode(result: Result, request: Request | None, mode: Mode) -> Result:
 
 def _unless_probed(notes: Mapping[int, str], modes: Mapping[int, Mode]) -> dict[int, str]:
     return {step: note for step, note in notes.items() if modes.get(step) != "probe"}
-
-
-def _unsupported(result: Result, request: Request) -> dict[int, str]:
-    """A rule may have passed a call on the strength of an earlier one, which the guard has blocked since."""
-    flow = Flow(result.calls, request)
-    blocked = {place for place, call in enumerate(result.calls) if not call.runnable}
-    notes = {}
-    for place, (call, tool) in enumerate(zip(result.calls, flow.tools, strict=True)):
-        issues = rule_issues(flow, place, tool, blocked) if tool and call.runnable else ()
-        if faults := [issue.message for issue in issues if not (request.judged_again and issue.code in HOLDING)]:
-            notes[call.step] = " ".join(faults)
-            blocked.add(place)
-    return notes

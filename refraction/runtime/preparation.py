@@ -18,7 +18,7 @@ from refraction.runtime.fan_out import Axis, fan_out
 from refraction.runtime.late_repair import repair_late
 from refraction.runtime.python_values import Binder
 from refraction.runtime.resolution import UnfitError, real_arguments, with_keys
-from refraction.runtime.resumption import Ledger, likeness_of
+from refraction.runtime.resumption import Resumption, likeness_of
 
 
 class Job(NamedTuple):
@@ -54,7 +54,7 @@ class Preparer:
         flow: Flow,
         calls: Sequence[Call],
         tools: Mapping[str, Callable[..., Any]],
-        ledger: Ledger,
+        resumption: Resumption,
         *,
         arithmetic: bool,
         max_fan_out: int,
@@ -63,7 +63,7 @@ class Preparer:
         wanted = {call.name for call in calls if call.runnable and call.name in flow.catalog}
         if missing := sorted(wanted - tools.keys()):
             raise OptionError(f"tools has no function for {', '.join(missing)}; nothing was run")
-        self._flow, self._calls, self._ledger = flow, calls, ledger
+        self._flow, self._calls, self._resumption = flow, calls, resumption
         self._arithmetic, self._max_fan_out, self._repairs = arithmetic, max_fan_out, repairs
         self._binders = {name: Binder(tools[name]) for name in wanted}
         self._axes: dict[Axis, Axis] = {}
@@ -72,7 +72,7 @@ class Preparer:
         flow, call = self._flow, self._calls[place]
         keys = {use: use.reference.keys for use in flow.uses[place]}
         prepared = Prepared(call, [])
-        confirmed = dict.fromkeys(self._ledger.confirmed, True)
+        confirmed = dict.fromkeys(self._resumption.confirmed, True)
         late = repair_late(flow, place, call.step, known, confirmed) if self._repairs else None
         if late and not late.cleared.barred:
             prepared.edits, prepared.questions = tuple(late.cleared.edits), tuple(late.cleared.confirms)
@@ -91,7 +91,9 @@ class Preparer:
             return prepared
         if spread and spread.axis:
             self._axes[place, ()] = spread.axis
-        prepared.parts = [(isinstance(one, Job) and self._ledger.take(one.call, one.likeness)) or one for one in parts]
+        prepared.parts = [
+            (isinstance(one, Job) and self._resumption.take(one.call, one.likeness)) or one for one in parts
+        ]
         prepared.fans_out = spread is not None
         return prepared
 

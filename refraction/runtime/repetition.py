@@ -6,57 +6,60 @@ from typing import Any
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.conversation import History, PastCall
-from refraction.conversation.transience import may_pass
+from refraction.conversation import History, causes
+from refraction.conversation.calls import UNREADABLE
+from refraction.conversation.repeats import Try, tries_of
 from refraction.model.calls import Call, Step
-from refraction.runtime.conversations import Conversation, fingerprint
+from refraction.model.values import canonical
 from refraction.runtime.history import presentable
 
 
-def counted(result: Result, real: Mapping[int, Any], skipped: Collection[int], state: Conversation) -> dict[int, int]:
-    """By step, how often a call has failed before. It adds the blocked calls to the count."""
-    blocked = (call for call in result.calls if not call.runnable and call.step not in skipped)
-    keys = {call.step: _failure_key(result, call) for call in blocked}
-    if not result.calls and not result.runnable:
-        keys[0] = _failure_key(result, None)
-    counts = {key: state.count_block(key) - 1 for key in set(keys.values())}  # twins in one reply count once
-    failures = {step: counts[key] for step, key in keys.items()}
-    for call in result.calls:
-        if call.runnable and call.step not in skipped:
-            # `execute` records a call with its references, and a caller's loop with their values.
-            resolved = Step(name=call.name, arguments=real[call.step]) if call.step in real else None
-            failures[call.step] = max(state.failures(call), state.failures(resolved) if resolved else 0)
-    return failures
+def failures(
+    result: Result, request: Request, history: History, real: Mapping[int, Any], skipped: Collection[int]
+) -> dict[int, int]:
+    """By step, how often a call has failed since the user's last word. `real` are its arguments with their values.
 
-
-def shown(result: Result, request: Request, history: History, skipped: Collection[int]) -> dict[int, int]:
-    """By step, in how many replies since the user's last word a call has failed.
-
-    For one that may run, only failures count that were the tool's own, will not pass, and came after every success.
+    A blocked call counts each reply in which it did not get through. One that may run counts only the tool's own
+    errors that will not pass, since the last success of any call.
     """
-    failures = {}
-    for call, form in zip(result.calls, presentable(request, result.calls), strict=True):
+    if not result.calls:
+        return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
+    counts = {}
+    shown = result.calls if result.runnable else presentable(request, result.calls)
+    for call, form in zip(result.calls, shown, strict=True):
         if call.step in skipped or call.step >= len(result.parsed):
             continue
-        replies, forms = history.replies_since_user(), (form, result.parsed[call.step])
+        forms = [form, result.parsed[call.step]]
         if call.runnable:
-            replies = takewhile(lambda calls: all(past.failed for past in calls), replies)
-        failures[call.step] = sum(
-            any(_counts(past, call) and past.is_same(one.name, one.arguments) for past in calls for one in forms)
-            for calls in replies
-        )
-    return failures
+            forms += [Step(name=call.name, arguments=real[call.step])] if call.step in real else ()
+            tries = takewhile(_is_unrelieved, tries_of(history, forms, lambda _: True, patience=1))
+            counts[call.step] = sum(map(_is_lasting, tries))
+        else:
+            counts[call.step] = _blocked_replies(history, [*forms, as_blocked(result, call)])
+    return counts
 
 
-def _counts(past: PastCall, call: Call) -> bool:
-    if past.outcome is None or not past.failed:
-        return False
-    return not call.runnable or not (past.was_blocked or may_pass(past.outcome.text))
-
-
-def _failure_key(result: Result, call: Call | None) -> bytes:
-    """Calls that could not be read all have empty arguments, so what was found in them tells them apart."""
+def as_blocked(result: Result, call: Call | None) -> Step:
+    """A blocked call as a guard keeps it. What was found in one that could not be read stands for its arguments."""
     number = call.step if call else None
     written = result.parsed[number] if number is not None and number < len(result.parsed) else call
-    found = [(issue.code, issue.found) for issue in result.issues if issue.step in (None, number)]
-    return fingerprint(written or Step(name="", arguments={}), found)
+    if written and written.arguments:
+        return written
+    found = canonical([(issue.code, issue.found) for issue in result.issues if issue.step in (None, number)])
+    return Step(name=written.name if written else "", arguments={UNREADABLE: found})
+
+
+def _blocked_replies(history: History, forms: list[Step]) -> int:
+    tries = tries_of(history, forms, lambda _: True)
+    return len({one.reply for one in tries if one.call.returned and one.call.returned.is_amiss})
+
+
+def _is_unrelieved(one: Try) -> bool:
+    return not (one.has_changed or one.call.succeeded)
+
+
+def _is_lasting(one: Try) -> bool:
+    result = one.call.returned
+    if result is None or not result.is_amiss or result.is_content or one.call.was_blocked:
+        return False
+    return not causes.may_pass(result.error)

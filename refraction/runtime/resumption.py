@@ -12,7 +12,7 @@ from refraction.runtime.execution import Execution, Outcome, Started
 from refraction.runtime.python_values import json_view
 
 
-class Ledger:
+class Resumption:
     def __init__(self, previous: Execution | None, retry: Iterable[Outcome]) -> None:
         if previous is not None and not isinstance(previous, Execution):
             raise OptionError(f"previous must be what execute returned, not a {type(previous).__name__}")

@@ -10,7 +10,6 @@ from typing import Any
 
 from refraction.api.result import Result, live_request
 from refraction.checker import Flow
-from refraction.conversation.results import returned
 from refraction.differ.feedback import Feedbacks
 from refraction.errors import OptionError
 from refraction.model.calls import Call
@@ -18,6 +17,7 @@ from refraction.model.memory import Memory
 from refraction.model.questions import Question
 from refraction.model.references import bare
 from refraction.model.values import printable
+from refraction.runtime.conversations import NO_OUTPUT
 from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.dependencies import Order
 from refraction.runtime.enforcement import echoes
@@ -25,11 +25,12 @@ from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import LateRules
 from refraction.runtime.option_checks import positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
-from refraction.runtime.resumption import Ledger
+from refraction.runtime.resumption import Resumption
 
 logger = logging.getLogger("refraction.execute")
 
 _UNCHECKED = "It could not be checked against its real values."
+_REFUSED = "Its tool refused it."
 _CANCELLED = "The run was cancelled first."
 
 
@@ -58,13 +59,13 @@ class Schedule:
         decision: Decision | None,
         tools: Mapping[str, Callable[..., Any]],
         memory: Memory,
-        ledger: Ledger,
+        resumption: Resumption,
         settings: Settings,
     ) -> None:
         request = live_request(result)
-        self._result, self._decision, self._ledger = result, decision, ledger
+        self._result, self._decision, self._resumption = result, decision, resumption
         workings = workings_of(decision) if decision else None
-        self._conversation = workings.conversation if workings else None
+        self._conversation = workings.tracking.state if workings else None
         self._stops, self._asks = settings.stop_on_failure, settings.asks
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
@@ -72,15 +73,15 @@ class Schedule:
         self.awaited = dict(request.awaited or {}) if settings.can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        earlier = (one.outcome for one in ledger.started)
-        self._rules = LateRules(flow.context, earlier, workings.usual if workings else None)
+        earlier = (one.outcome for one in resumption.started)
+        self._rules = LateRules(flow.context, earlier, workings)
         self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
             result.calls,
             tools,
-            ledger,
+            resumption,
             arithmetic=settings.arithmetic,
             max_fan_out=settings.max_fan_out,
             repairs=repairs,
@@ -92,6 +93,8 @@ class Schedule:
         self._running: Counter[int] = Counter()
         self._reached: set[int] = set()
         """The steps of which this execution has started a call."""
+        self._doubtful: set[int] = set()
+        """The steps whose results do not plainly show success. They meet no ordering."""
         self._asking: int | None = None
         """The step that waits for an answer or for async checks."""
         self._failure: int | None = None
@@ -120,10 +123,13 @@ class Schedule:
 
     def finish(self, job: Job, outcome: Outcome) -> None:
         place = job.place
-        self._ledger.note(outcome, job.likeness)
+        past = self._rules.finish(job, outcome)
+        if outcome.status == "done" and past.returned and (past.failed or past.returned.is_error):
+            outcome = dataclasses.replace(outcome, status="failed", reason=printable(past.returned.error or _REFUSED))
+        elif not past.succeeded:
+            self._doubtful.add(place)
+        self._resumption.note(outcome, job.likeness)
         self._open[place].parts[job.item] = outcome
-        if (past := self._rules.note(outcome)) and self._conversation:
-            self._conversation.note(past)
         self._running[place] -= 1
         self._reached.add(place)
         self._note_failure(place, outcome)
@@ -155,13 +161,14 @@ class Schedule:
         assert place is not None
         prepared = self._open.pop(place)
         if confirmed:
-            self._ledger.confirmed.add(prepared.questions[0].id)
+            self._resumption.confirmed.add(prepared.questions[0].id)
             heapq.heappush(self._ready, place)
             return
         outcome = dataclasses.replace(prepared.outcome(""), error=error)
         self._settle(place, outcome if confirmed is None else dataclasses.replace(outcome, edits=(), questions=()))
 
     def execution(self) -> Execution:
+        self._rules.close()
         for place in sorted(self._open):
             self._settle(place, self._open.pop(place).outcome(_CANCELLED))
         outcomes = [
@@ -174,7 +181,9 @@ class Schedule:
                 memory[label] = outcome.output
             elif label:
                 memory.pop(label, None)  # an older value must not pass for this call's
-        return Execution(self._result, outcomes, memory, self._ledger.started, frozenset(self._ledger.confirmed))
+        return Execution(
+            self._result, outcomes, memory, self._resumption.started, frozenset(self._resumption.confirmed)
+        )
 
     def _enter(self, place: int) -> bool:
         """Prepare a step. False if it must wait for an answer."""
@@ -189,7 +198,7 @@ class Schedule:
         return True
 
     def _is_refused(self, job: Job) -> bool:
-        if reason := self._rules.objection(job.call, job.arguments):
+        if reason := self._rules.start(job):
             self._open[job.place].parts[job.item] = outcome = Outcome(job.call, "blocked", reason=reason)
             self._note_failure(job.place, outcome)
         return bool(reason)
@@ -217,14 +226,9 @@ class Schedule:
             heapq.heappush(self._ready, follower)
 
     def _record(self, call: Call, outcome: Outcome) -> None:
-        if (conversation := self._conversation) is None:
-            return
-        if outcome.status == "done":
-            conversation.succeeded(call, outcome.output)
-        elif call.runnable and outcome.status not in ("cancelled", "skipped"):
-            conversation.failed(call)
-        elif call.label or outcome.status == "cancelled":
-            conversation.gave_nothing(call)
+        has_started = call.runnable and outcome.status != "skipped"
+        if self._conversation and (has_started or call.label):
+            self._conversation.gave(call, outcome.output if outcome.status == "done" else NO_OUTPUT)
 
     def _prepare(self, place: int) -> Prepared:
         call = self._result.calls[place]
@@ -250,7 +254,7 @@ class Schedule:
         for need in sorted(self._order.needs[place]):
             earlier = self._outcomes[need]
             is_first = (earlier.call.name, call.name) in self._flow.policy.ordering
-            if earlier.status != "done" or (is_first and returned(earlier.output).failed):
+            if earlier.status != "done" or (is_first and need in self._doubtful):
                 reason = f"It depends on {printable(earlier.call.name)}, which did not complete."
                 return Outcome(call, "skipped", reason=reason)
         return None

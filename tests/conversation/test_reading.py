@@ -14,10 +14,10 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic_ai import messages as pai
 
 from refraction import HistoryError, Limits, Policy, refract
+from refraction.conversation.causes import may_pass
 from refraction.conversation.gaps import is_partial
 from refraction.conversation.history import read_history
 from refraction.conversation.results import returned
-from refraction.conversation.transience import may_pass
 from tests.conversation.shop import SHOP, codes, did, ruled, says, user
 
 ASK = "Cancel my order, please."
@@ -200,7 +200,7 @@ def test_results_find_their_calls_when_ids_repeat_or_a_result_comes_late():
     ],
 )
 def test_these_results_are_failures(said):
-    assert returned(said if isinstance(said, str) else json.dumps(said)).failed
+    assert returned(said if isinstance(said, str) else json.dumps(said)).is_amiss
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_these_results_are_failures(said):
     ],
 )
 def test_these_are_not(said):
-    assert not returned(said if isinstance(said, str) else json.dumps(said)).failed
+    assert not returned(said if isinstance(said, str) else json.dumps(said)).is_amiss
 
 
 def test_a_failure_may_pass_if_it_says_so_or_says_nothing():

@@ -24,7 +24,7 @@ class Zenith(Api):
         return {
             "deed": lambda part: [parts.call_in(part, FORM)],
             "echo": lambda part: [
-                ToolResult.of(part.fields["heard"], part.fields["ref"], is_error="woe" in part.fields)
+                ToolResult.of(part.fields["heard"], part.fields["ref"], mark="error" if "woe" in part.fields else None)
             ],
         }
 

@@ -26,6 +26,8 @@ class Finding(NamedTuple):
     expected: Json = None
     since: Returned | None = None
     """The result that it is about. What the model was told before that does not count."""
+    is_firm: bool = False
+    """Whether it blocks even a model that was told and insists."""
 
 
 class Finder(ABC):
@@ -33,6 +35,8 @@ class Finder(ABC):
 
     codes: ClassVar[dict[str, str]]
     """What each of its codes means. The manual's table is written from these."""
+    needs_messages = True
+    """Whether it has nothing to say where only a guard's own record of calls is known."""
 
     def __init__(self, flow: Flow, history: History) -> None:
         self._flow, self._history = flow, history

@@ -1,57 +1,82 @@
 """A call that the model has only just made."""
 
+from itertools import islice
 from typing import ClassVar
 
 from refraction.catalog import Tool
 from refraction.checker.findings import Finder, Finding
-from refraction.conversation import PastCall
-from refraction.conversation.transience import may_pass
+from refraction.conversation import causes
+from refraction.conversation.repeats import Try, tries_of
+from refraction.conversation.results import Returned
 from refraction.gate.harm import may_act
-from refraction.model.calls import Step
 from refraction.model.values import show_value
+
+_PATIENCE = 2
+"""One reply of other calls between two tries, such as an update of a to-do list, does not hide a loop."""
 
 
 class Repeats(Finder):
-    """Once the user has spoken, or another call may have changed something, the same call is a new one."""
+    """Once the user has spoken, the same call is a new one. The usual harm here is to block a right call."""
 
     codes: ClassVar = {
-        "repeated-failure": "The same call has just failed for a lasting reason, and nothing has happened since.",
+        "repeated-failure": "The same call was just refused or declined, or has given the same error twice.",
         "repeated-write": "The same call has just succeeded, and the user has not spoken since. It only warns, "
         "unless the tool is declared not idempotent.",
+        "unsettled-write": "The same call has just timed out and may have acted. It is held until something has been "
+        "looked up or the user has spoken, unless the tool is declared idempotent.",
     }
+    needs_messages = False
     _has_changed = False
+    """Whether an earlier call of this reply may change something."""
 
     def findings(self, index: int, tool: Tool) -> list[Finding]:
         acts = may_act(tool, self._flow.policy)
-        earlier = None if self._has_changed else self._last_time(self._flow.steps[index])
-        finding = _repeat_of(earlier, tool, acts=acts) if earlier else None
+        found = tries_of(self._history, [self._flow.steps[index]], self._may_act, patience=_PATIENCE)
+        tries = [*islice((one for one in found if not one.call.was_blocked), 2)]
+        finding = None
+        if tries and (result := tries[0].call.returned):
+            finding = _unsettled(tries[0], result, tool) if acts else None
+            # Without messages nothing shows when the user has spoken, and a host may have its reasons to try again.
+            if not finding and not self._has_changed and self._history.messages is not None:
+                finding = _repeat(tries, result, tool, acts=acts)
         self._has_changed |= acts and finding is None
         return [finding] if finding else []
 
-    def _last_time(self, step: Step) -> PastCall | None:
-        """A blocked call was never made. After a failure, even a read may have shown that it will work now."""
-        has_read = False
-        for calls in self._history.replies_since_user():
-            made = [call for call in calls if not call.was_blocked]
-            same = next((call for call in reversed(made) if call.is_same(step.name, step.arguments)), None)
-            others = [call for call in made if call is not same and not call.failed]
-            has_acted = any(may_act(self._flow.catalog.get(call.tool), self._flow.policy) for call in others)
-            if same:
-                return None if same.failed and (has_acted or has_read) else same
-            has_read |= bool(others)
-            if has_acted or (has_read and not may_act(self._flow.catalog.get(step.name), self._flow.policy)):
-                return None
-        return None
+    def _may_act(self, name: str) -> bool:
+        return may_act(self._flow.catalog.get(name), self._flow.policy)
 
 
-def _repeat_of(earlier: PastCall, tool: Tool, *, acts: bool) -> Finding | None:
-    if (outcome := earlier.outcome) is None:
+def _unsettled(latest: Try, result: Returned, tool: Tool) -> Finding | None:
+    is_lost = latest.call.outcome == "unknown" and result.is_error and causes.is_timeout(result.error)
+    if not is_lost or latest.has_looked or tool.idempotent:
         return None
-    if outcome.failed and not may_pass(outcome.text):
-        fact = f"This same call of {tool.name} has just failed: {show_value(earlier.result, 200)}."
-        advice = "Change it, remove the cause first, or tell the user."
-        return Finding("repeated-failure", fact, advice, blocks=True, since=outcome)
-    if outcome.failed or tool.idempotent or not acts:
+    fact = f"This same call of {tool.name} has just timed out, and may have taken effect."
+    advice = "Look up whether it did before you send it again, or ask the user."
+    return Finding("unsettled-write", fact, advice, blocks=True, is_firm=True)
+
+
+def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Finding | None:
+    latest = tries[0]
+    if latest.call.succeeded:
+        if not acts or tool.idempotent or latest.has_changed:
+            return None
+        fact = f"This same call of {tool.name} has just succeeded, and would act a second time."
+        return Finding("repeated-write", fact, "Go on from its result.", blocks=tool.idempotent is False, since=result)
+    if result.is_declined:
+        fact = f"The user has just declined this same call of {tool.name}."
+        return Finding("repeated-failure", fact, "Ask the user what to do.", blocks=True, since=result, is_firm=True)
+    if latest.call.outcome == "not_run" or (result.is_content and not latest.call.failed):
         return None
-    fact = f"This same call of {tool.name} has just succeeded, and would act a second time."
-    return Finding("repeated-write", fact, "Go on from its result.", blocks=tool.idempotent is False, since=outcome)
+    is_refused = causes.will_last(result.error) or (latest.call.failed and not causes.may_pass(result.error))
+    if not (is_refused and not (latest.has_looked or latest.has_changed)) and not _is_loop(tries, result, acts=acts):
+        return None
+    fact = f"This same call of {tool.name} has just failed: {show_value(latest.call.result, 200)}."
+    advice = "Change it, remove the cause first, or tell the user."
+    return Finding("repeated-failure", fact, advice, blocks=True, since=result)
+
+
+def _is_loop(tries: list[Try], result: Returned, *, acts: bool) -> bool:
+    """Whether the last two tries gave one error. A command that is run again after each edit is no loop."""
+    earlier = tries[1].call.returned if tries[1:] and tries[1].reply > tries[0].reply else None
+    is_equal = earlier is not None and result.is_amiss and earlier.error == result.error
+    return is_equal and not (acts and tries[0].has_changed)

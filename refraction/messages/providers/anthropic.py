@@ -67,7 +67,7 @@ class Anthropic(Api):
 
     def opening(self, request: Fields) -> Iterable[Event]:
         is_stored = text_at(request, "thread", "previous_message_id")
-        return [*instructions(request.get("system")), *([Gap(may_add_tools=True)] if is_stored else ())]
+        return [*instructions(request.get("system")), *([Gap("turns", may_add_tools=True)] if is_stored else ())]
 
     def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
         return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
@@ -134,7 +134,7 @@ def _compaction(part: Part) -> list[Event] | None:
     """A summary of earlier turns, which lists their changes of tools."""
     if "content" not in part.fields and "tool_changes" not in part.fields:
         return None
-    return [Gap(), *_tool_changes(items_of(part.fields.get("tool_changes")))]
+    return [Gap("turns"), *_tool_changes(items_of(part.fields.get("tool_changes")))]
 
 
 def _tool_changes(blocks: Iterable[Any]) -> list[Event]:

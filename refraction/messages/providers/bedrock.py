@@ -8,8 +8,10 @@ from refraction.messages.events import Event
 from refraction.messages.fields import Fields, fields_of, text_at
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Holds, Provider, SpecKeys, endings, with_stop_reason
-from refraction.messages.results import ToolResult
+from refraction.messages.results import Mark, ToolResult
 from refraction.model.values import Json, Path
+
+_MARKS: dict[str, Mark] = {"error": "error", "success": "no_error"}
 
 
 class Bedrock(Provider):
@@ -65,4 +67,5 @@ BEDROCK = Bedrock()
 
 def _result(part: Part) -> list[Event]:
     held = fields_of(part.fields["toolResult"])
-    return [ToolResult.of(held.get("content"), held.get("toolUseId"), is_error=held.get("status") == "error")]
+    mark = _MARKS.get(text_at(held, "status"))
+    return [ToolResult.of(held.get("content"), held.get("toolUseId"), mark=mark)]

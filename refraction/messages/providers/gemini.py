@@ -68,7 +68,7 @@ class Gemini(Provider):
     def opening(self, request: Fields) -> Iterable[Event]:
         told = request.get("systemInstruction") or request.get("system_instruction")
         is_cached = request.get("cachedContent") or request.get("cached_content")
-        return [*instructions(told), *([Gap(may_add_tools=True)] if is_cached else ())]
+        return [*instructions(told), *([Gap("turns", may_add_tools=True)] if is_cached else ())]
 
     def turns(self, listed: Any) -> Any:
         """A turn with no role is the user's."""

@@ -1,7 +1,7 @@
 """OpenAI's Responses API."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 from refraction.messages import parts
 from refraction.messages.api import Api, Wishes, openai_error, placed, set_apart
@@ -19,6 +19,12 @@ HOSTED_TYPES = (
     *("shell_call", "local_shell_call", "apply_patch_call"),
 )
 """Calls to tools that the provider defines."""
+_STORED: dict[str, Literal["content", "turns", "conversation"]] = {
+    "previous_response_id": "turns",
+    "conversation": "conversation",
+    "prompt": "content",
+}
+"""The keys of a request that stand for what the provider keeps."""
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _REPEATED_KEYS = ("instructions", "input", "prompt", "tools", "tool_choice", "metadata")
 """Of the request, which a response repeats."""
@@ -49,7 +55,7 @@ class Responses(Api):
             "additional_tools": _added_tools,
             "tool_search_output": _added_tools,
             "configuration_update": _updated_tools,
-            "compaction": lambda _: [Gap(may_add_tools=True)],
+            "compaction": lambda _: [Gap("turns", may_add_tools=True)],
             "item_reference": _stored_item,
         }
 
@@ -71,8 +77,8 @@ class Responses(Api):
         return [event._replace(may_be_hosted=True) if _has_other_type(event) else event for event in events]
 
     def opening(self, request: Fields) -> Iterable[Event]:
-        is_stored = any(map(request.get, ("previous_response_id", "conversation", "prompt")))
-        return [*instructions(request.get("instructions")), *([Gap(may_add_tools=True)] if is_stored else ())]
+        gaps = (Gap(hides, may_add_tools=True) for key, hides in _STORED.items() if request.get(key))
+        return [*instructions(request.get("instructions")), *gaps]
 
     def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
         return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
@@ -178,7 +184,8 @@ def _has_other_type(event: Event) -> TypeGuard[ToolCall]:
 
 def _stored_item(part: Part) -> list[Event]:
     """Its id shows whether it is a message, reasoning or a call, none of which adds a tool."""
-    return [Gap(may_add_tools=not text_at(part.fields, "id").startswith(("msg_", "rs_", "fc_")))]
+    kind = text_at(part.fields, "id").partition("_")[0]
+    return [Gap() if kind in ("msg", "rs") else Gap("turns", may_add_tools=kind != "fc")]
 
 
 def _added_tools(part: Part) -> list[Event]:

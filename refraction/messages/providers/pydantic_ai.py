@@ -7,10 +7,15 @@ from refraction.messages.events import Event, Form, Text, ToolCall
 from refraction.messages.fields import Fields, text_at
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Provider
-from refraction.messages.results import ToolResult
+from refraction.messages.results import Mark, ToolResult
 from refraction.model.values import Json
 
-_FAILURES = ("failed", "denied", "interrupted", "retried", "skipped")
+_MARKS: dict[str, Mark] = {
+    **dict.fromkeys(("failed", "interrupted", "retried"), "error"),
+    "denied": "declined",
+    "skipped": "skipped",
+}
+"""By a return's `outcome`."""
 
 
 class PydanticAi(Provider):
@@ -51,7 +56,5 @@ def _text(part: Part) -> list[Event] | None:
 
 def _result(part: Part) -> list[Event]:
     fields = part.fields
-    is_error = part.kind == "retry-prompt" or fields.get("outcome") in _FAILURES
-    return [
-        ToolResult.of(fields.get("content"), fields.get("tool_call_id"), fields.get("tool_name"), is_error=is_error)
-    ]
+    mark = "error" if part.kind == "retry-prompt" else _MARKS.get(text_at(fields, "outcome"))
+    return [ToolResult.of(fields.get("content"), fields.get("tool_call_id"), fields.get("tool_name"), mark=mark)]

@@ -19,7 +19,7 @@ class Outcomes:
         for names in (written, calls):  # behind a guard, a result has the name of the repaired call
             waiting = {step: PastCall(names[step].name, None, calls[step].id) for step in sorted(calls)}
             left = answer([*waiting.values()], left) if left else left
-            owners |= {one.outcome: (turn, calls.pop(step)) for step, one in waiting.items() if one.outcome}
+            owners |= {one.returned: (turn, calls.pop(step)) for step, one in waiting.items() if one.returned}
         owners |= {late: self._unanswered.pop(late.id) for late in left if late.id in self._unanswered}
         self._unanswered |= {call.id: (turn, call) for call in calls.values() if call.id}
         answered = [(*owners[result], result) for result in results if result in owners]

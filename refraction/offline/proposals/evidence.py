@@ -36,7 +36,7 @@ def observe(replay: Replay, tally: Tally) -> None:
     for turn in replay.turns:
         made, earlier, ran = [*_made(replay, turn)], list[Step](), set(done)
         for step, outcome, is_stopped in made:
-            if outcome and not outcome.failed:
+            if outcome and not outcome.is_amiss:
                 _count(tally, WORKED, step.name, "", _facts(replay, step, earlier, ran, lookups))
             elif outcome and not (is_stopped or outcome.is_refusal):
                 error = step.name, _kind_of_error(outcome, step.arguments)
@@ -46,7 +46,7 @@ def observe(replay: Replay, tally: Tally) -> None:
             earlier = [*earlier[-_MAX_EARLIER:], step]
             ran.add(step.name)
         for step, outcome, _ in made:
-            call, tool = PastCall(step.name, step.arguments, outcome=outcome), replay.catalog[step.name]
+            call, tool = PastCall(step.name, step.arguments, returned=outcome), replay.catalog[step.name]
             done.update([step.name] if call.succeeded else ())
             reads = seems_harmless(tool, replay.policy)
             may_only_read = reads or not (effects(tool, replay.policy) or verb_of(tool.name))  # as `order_status`

@@ -69,7 +69,7 @@ class Lookups:
                 is_key = len(str(value)) >= 4 or set(stems(key)) <= set(stems(name))  # short ones are equal by chance
                 if is_key and not any(step.name == tool and step.arguments.get(key) == value for step in earlier):
                     record = Record(lookup=lookup, key=key, updated_by=tuple(thing.writers))
-                    if isinstance(state := find(record, value, reversed(thing.calls)), Known):
+                    if isinstance(state := find(record, value, reversed(thing.calls), frozenset()), Known):
                         yield Source(lookup, key, name), thing.looked_up | state.value
 
 

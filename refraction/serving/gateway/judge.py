@@ -129,7 +129,7 @@ class Judge:
     def _check(self, choice: Json, request: Json) -> Decision:
         given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}
         try:
-            history = read_history(request, self.tools.catalog, self.guard.policy.limits)
+            history = read_history(request, self.tools.catalog, self.guard.policy)
         except HistoryError:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
             return self._guard(has_history=False).check(choice, **given)

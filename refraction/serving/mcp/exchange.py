@@ -1,14 +1,12 @@
 """What the proxy does to the messages in each direction, whatever carries them. It does no input or output."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from refraction.conversation import PastCall
 from refraction.model.values import Json
-from refraction.runtime.known_calls import MAX_KNOWN_CALLS
+from refraction.runtime import Decision
 from refraction.serving.mcp import raw_json, structured
 from refraction.serving.mcp.judge import Judge, Verdict
 from refraction.serving.mcp.listing import ListingError, Tools, read_page
@@ -26,8 +24,6 @@ class Session:
     tools: Tools | None = None
     with_room: set[str] = field(default_factory=set)
     """The tools whose output schema this caller was given with room for a note."""
-    calls: deque[PastCall] = field(default_factory=lambda: deque(maxlen=MAX_KNOWN_CALLS))
-    """Those that went to the server, if the policy asks about them. One counts from the moment that it is sent."""
 
     def output_schema(self, tool: str, tools: Tools) -> Json:
         """As this caller holds it."""
@@ -60,7 +56,8 @@ class _Awaited(NamedTuple):
     repair: Verdict | None = None
     output_schema: Json = None
     is_first_page: bool = False
-    call: PastCall | None = None
+    decision: Decision | None = None
+    """If the policy will ask how its call went."""
 
 
 def calls_in(packet: Packet) -> list[Message]:
@@ -106,15 +103,15 @@ class Exchange:
             request_id = message.id if message.is_request else None
             if request_id is not None and not self._held.get(request_id, True):
                 continue
-            verdict = None
+            verdict = decision = None
             if id(message) in calls and tools is not None:
-                verdict = self.session.judge.decide(message, tools, self.session.name, self.session.calls)
+                verdict, decision = self.session.judge.decide(message, tools, self.session.name)
             if verdict and not verdict.runs:
                 refusals += [refusal(message, verdict.text, verdict.meta)] if "id" in message.body else []
                 continue
             repair = verdict
             passed.append(with_call(message, verdict.name, verdict.arguments) if verdict else message.raw)
-            self._track(message, verdict, tools)
+            self._track(message, verdict, decision, tools)
             awaited += [] if request_id is None else [request_id]
         if refusals and awaited:
             self._refusals[awaited[0]], refusals = refusals, []
@@ -133,16 +130,9 @@ class Exchange:
             parts, refusals = parts + refusals, []
         return [packet.holding(parts) or packet.raw, *refusals]
 
-    def _track(self, message: Message, repair: Verdict | None, tools: Tools | ListingError | None) -> None:
-        call = None
-        if message.is_call and self.session.judge.needs_history:
-            params = message.params
-            call = (
-                PastCall(repair.name, repair.arguments)
-                if repair
-                else PastCall(str(params.get("name")), params.get("arguments"))
-            )
-            self.session.calls.append(call)
+    def _track(
+        self, message: Message, repair: Verdict | None, decision: Decision | None, tools: Tools | ListingError | None
+    ) -> None:
         if (cancelled := message.cancels) is not None:
             self._awaited.pop(cancelled, None)
             if cancelled in self._held:
@@ -151,9 +141,9 @@ class Exchange:
             return
         elif repair and isinstance(tools, Tools):
             schema = self.session.output_schema(repair.name, tools)
-            self._awaited[message.id] = _Awaited(repair.name, repair, schema, call=call)
-        elif call:
-            self._awaited[message.id] = _Awaited(call.tool, call=call)
+            self._awaited[message.id] = _Awaited(repair.name, repair, schema, decision=decision)
+        elif decision:
+            self._awaited[message.id] = _Awaited(decision.calls[0].name, decision=decision)
         elif message.method == "tools/list":
             self._awaited[message.id] = _Awaited(None, is_first_page=message.params.get("cursor") is None)
         if len(self._awaited) > _MAX_AWAITED:  # this server leaves requests unanswered
@@ -168,8 +158,8 @@ class Exchange:
             return message.raw
         if awaited.tool is None:
             return self._page(message, is_first=awaited.is_first_page)
-        if awaited.call:
-            self.session.judge.answered(awaited.call, message.body, self.session.name)
+        if awaited.decision:
+            self.session.judge.answered(awaited.decision, message.body)
         if (repair := awaited.repair) is None:
             return message.raw
         noted = structured.with_structured_note(message, repair.text, awaited.output_schema)

@@ -1,19 +1,20 @@
 """A guard's decision about one `tools/call`, put in the terms of the protocol."""
 
+import hashlib
 import logging
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from refraction.api.functions import check
-from refraction.conversation import PastCall
-from refraction.conversation.history import known_calls
+from refraction.conversation import causes
+from refraction.conversation.results import Returned, known_as, returned
 from refraction.errors import FileError
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
-from refraction.runtime.known_calls import kept_outcome
+from refraction.runtime.decision import workings_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.reporting import name_fault
+from refraction.runtime.tracking import Caller
 from refraction.serving.mcp.listing import ListingError, Tools
 from refraction.serving.mcp.messages import Message, as_object
 
@@ -39,16 +40,16 @@ class Verdict:
 class Judge:
     def __init__(self, guard: Guard) -> None:
         self._guard = guard
+        self._secret = secrets.token_bytes(16)
         self._literal_policy = guard.policy.model_copy(
             update={"references": False, "ordering": (), "rules": (), "records": {}}
         )
         self.only_observes = only_observes(guard.mode, guard.policy)
         self.repairs = "repair" in (guard.mode, *(one.mode for one in guard.policy.tools.values()))
-        self.needs_history = bool(guard.policy.ordering or guard.policy.rules)
 
-    def new_conversation(self) -> str:
+    def conversation_of(self, caller: bytes = b"") -> str:
         """A name for the audit log, where a session's id or a credential must not stand."""
-        return f"mcp-{secrets.token_hex(6)}"
+        return f"mcp-{hashlib.blake2b(caller, key=self._secret, digest_size=8).hexdigest()}"
 
     def is_valid(self, call: Message, tools: Tools) -> bool:
         """Unlike `decide`, it leaves no trace in the log or the count of repeats."""
@@ -61,32 +62,35 @@ class Judge:
         return all(issue.severity != "error" for issue in issues)
 
     def decide(
-        self, call: Message, tools: Tools | ListingError, conversation: str, calls: Iterable[PastCall] = ()
-    ) -> Verdict | None:
-        """`calls` are those of the connection so far. None lets the call pass as it is."""
+        self, call: Message, tools: Tools | ListingError, conversation: str
+    ) -> tuple[Verdict | None, Decision | None]:
+        """No verdict lets the call pass as it is. Give the decision to `answered`, if there is one."""
         if not call.legible:
-            return self._unchecked("it is nested too deeply, or has a number that is too long", conversation)
+            return self._unchecked("it is nested too deeply, or has a number that is too long", conversation), None
         if isinstance(tools, ListingError):
-            return self._unchecked(f"the server's tools could not be listed: {tools}", conversation)
+            return self._unchecked(f"the server's tools could not be listed: {tools}", conversation), None
         try:
-            history = known_calls(calls) if self._guard.policy.rules else None
-            decision = self._guard.check(
-                _written(call), catalog=tools.catalog, conversation=conversation, messages=history
-            )
-            return None if decision.mode == "probe" else _verdict(call, decision)
+            decision = self._guard.check(_written(call), catalog=tools.catalog, conversation=_caller(conversation))
+            verdict = None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
-            return self._unchecked(f"the check failed with {name_fault(fault)}", conversation)
+            return self._unchecked(f"the check failed with {name_fault(fault)}", conversation), None
+        workings = workings_of(decision)
+        if verdict and not verdict.runs:
+            workings.tracking.release(workings.reserved.values())
+            return verdict, None
+        policy = self._guard.policy
+        return verdict, decision if decision.calls and (policy.rules or policy.ordering or policy.checks) else None
 
-    def answered(self, call: PastCall, response: dict[str, Json], conversation: str) -> None:
-        """A result with no content, such as a task's handle, leaves open whether the call will succeed."""
-        if "error" in response:
-            call.outcome = kept_outcome(self._guard.policy, call.tool, response["error"], failed=True)
-        elif "content" in (result := as_object(response.get("result"))):
-            content = {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
-            call.outcome = kept_outcome(self._guard.policy, call.tool, content)
-        # Failures are not recorded: a host may well repeat a valid call until the server is ready for it.
-        if call.succeeded:
-            self._guard.record(call.tool, conversation=conversation)
+    def answered(self, decision: Decision, response: dict[str, Json]) -> None:
+        workings, call = workings_of(decision), decision.calls[0]
+        result = _result_in(response)
+        workings.tracking.settle(call, result, workings.reserved.get(call.step))
+        # A host may well repeat a valid call until the server is ready for it.
+        if result.is_amiss and not causes.is_timeout(result.error) and workings.tracking.state:
+            workings.tracking.state.end_turn()
+
+    def end(self, conversation: str) -> None:
+        self._guard.forget(_caller(conversation))
 
     def _unchecked(self, cause: str, conversation: str) -> Verdict | None:
         cause = printable(cause)
@@ -99,6 +103,23 @@ class Judge:
         if self.only_observes:
             return None
         return Verdict(False, f"Refraction did not run this call, because {cause}.", _meta("rejected"))
+
+
+def _caller(conversation: str) -> Caller:
+    """A request's id is no call's name: a host that sends one again means the call to run again."""
+    return Caller(conversation, is_made_up=True, delivered_id=lambda call: None)
+
+
+def _result_in(response: dict[str, Json]) -> Returned:
+    if "error" in response:
+        return returned(response["error"], is_error=True)
+    result = as_object(response.get("result"))
+    if "content" in result or "structuredContent" in result:
+        return returned(
+            {"content": []} | {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
+        )
+    # The host sends a call that needs input again. Anything else, such as a task's handle, leaves the outcome open.
+    return known_as("not_run" if result.get("resultType") == "input_required" else "unknown")
 
 
 def _written(call: Message) -> dict[str, Json]:

@@ -102,6 +102,7 @@ class ReverseProxy:
             status, headers = response.status_code, header_rules.end_to_end(response.headers.raw)
             if in_session and (status == 404 or (request.method == "DELETE" and response.is_success)):
                 self._callers.pop(caller, None)
+                self._judge.end(exchange.session.name)
             if is_stream(response):
                 await request.client.start(status, headers)
                 async for event in _relayed_events(response, exchange):
@@ -114,7 +115,7 @@ class ReverseProxy:
 
     def _exchange(self, caller: bytes, *, in_session: bool) -> Exchange:
         if caller not in self._callers:
-            self._callers[caller] = Exchange(Session(self._judge, self._judge.new_conversation()))
+            self._callers[caller] = Exchange(Session(self._judge, self._judge.conversation_of(caller)))
             if len(self._callers) > MAX_CALLERS:
                 self._callers.popitem(last=False)
         self._callers.move_to_end(caller)

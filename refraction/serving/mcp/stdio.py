@@ -52,7 +52,7 @@ class Relay:
     def __init__(self, server: Server, judge: Judge, list_timeout: float) -> None:
         self._server = server
         self._list_timeout = list_timeout
-        self._exchange = Exchange(Session(judge, judge.new_conversation()))
+        self._exchange = Exchange(Session(judge, judge.conversation_of()))
         self._held: queue.Queue[_Held] = queue.Queue()
         self._pages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._expected_page: Message | None = None

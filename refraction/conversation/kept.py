@@ -1,0 +1,141 @@
+"""Calls that are kept apart from any messages, in a guard's memory or in a ledger, and how messages settle them."""
+
+import hashlib
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from refraction.conversation.calls import PastCall
+from refraction.conversation.results import Returned
+from refraction.model.grouping import grouped
+from refraction.model.lazy import cached_property
+from refraction.model.values import Json, canonical, printable
+
+
+class KeptCall(PastCall):
+    """It is reserved, and counts as `unknown`, until it has a result."""
+
+    def __init__(self, tool: str, args: dict[str, Json], call_id: str | None, mark: str = "", ordinal: int = 0) -> None:
+        super().__init__(tool, args, call_id)
+        self.tool, self.args, self.written = tool, args, args
+        self.mark = mark
+        """From `mark_of`."""
+        self.ordinal = ordinal
+        """How many calls with this mark its conversation's messages had before it."""
+        self.position = ""
+        """Where the conversation stood when it was judged."""
+        self.address = ""
+        """From `address_of`, if it has an id."""
+        self.time = time.time()
+
+    @cached_property
+    def token(self) -> str:
+        """Its own name, under which a person settles it."""
+        return secrets.token_hex(6)
+
+    @property
+    def is_open(self) -> bool:
+        return self.returned is None
+
+
+class Scope(NamedTuple):
+    """Whose calls a ledger keeps together."""
+
+    per: str
+    """A rule's `per`, or "" for a conversation's own."""
+    key: str
+
+    @property
+    def stored(self) -> str:
+        return digest(self)
+
+    def __str__(self) -> str:
+        return printable(f"{self.per or 'conversation'} = {self.key}"[:200])
+
+
+class Stored(NamedTuple):
+    """As much of a call as the rules of a scope read, and for how many seconds. None is for ever."""
+
+    args: dict[str, Json]
+    result: Json
+    lifetime: float | None
+
+
+@dataclass(slots=True)
+class Book:
+    """The kept calls of one conversation or one key, while they are locked. Its store saves what has changed."""
+
+    calls: list[KeptCall] = field(default_factory=list)
+    is_whole: bool = False
+    """Whether it has had its conversation's calls from the start."""
+    takes_strangers: bool = True
+    """Whether a call that only the messages have is added. It is not if it must be older than the rules look."""
+    added: list[KeptCall] = field(default_factory=list)
+    settled: list[KeptCall] = field(default_factory=list)
+
+    def add(self, call: KeptCall) -> None:
+        self.calls.append(call)
+        self.added.append(call)
+
+    def settle(self, call: KeptCall, result: Returned) -> None:
+        call.returned = result
+        self.settled.append(call)
+
+    def take_in(self, seen: Iterable[KeptCall]) -> None:
+        """Settle the reserved calls that messages show to have ended, and add those that it lacks."""
+        known = grouped(((call.mark, call.ordinal), call) for call in self.calls)
+        for call in seen:
+            twins = known.get((call.mark, call.ordinal))
+            if twins is None:
+                if self.takes_strangers:
+                    self.add(call)
+            # Every later request has this result again, and it must settle no second call.
+            elif call.returned and all(twin.is_open for twin in twins):
+                self.settle(twins[0], call.returned)
+
+    def open_at(self, address: str) -> KeptCall | None:
+        """The call of a result that has only an id to go by, as in a conversation that the provider keeps."""
+        calls = [call for call in self.calls if address and call.address == address]
+        return calls[0] if len(calls) == 1 and calls[0].is_open else None
+
+    def reserved_as(self, call: KeptCall) -> KeptCall | None:
+        """The reservation that this very call already has, because it is being judged again."""
+        twins = [one for one in self.calls if one.mark == call.mark and one.ordinal == call.ordinal]
+        is_again = call.id and all(twin.is_open for twin in twins)
+        return next((twin for twin in twins if twin.position == call.position), None) if is_again else None
+
+
+def mark_of(conversation: str, call_id: str | None, tool: str, arguments: dict[str, Json]) -> str:
+    """What is equal for a call as it was delivered and as a history has it. Providers reuse ids."""
+    given = {name: _as_whole(value) for name, value in arguments.items() if value is not None}
+    return digest([conversation, call_id or None, tool, given])
+
+
+def address_of(conversation: str, call_id: str | None) -> str:
+    return digest([conversation, call_id]) if call_id else ""
+
+
+def digest(value: Json) -> str:
+    return hashlib.sha256(canonical(value).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def marked(calls: Iterable[PastCall], conversation: str) -> Iterator[tuple[PastCall, str, int]]:
+    """The calls of a history that may have reached their tools, each with its mark and its ordinal."""
+    before: Counter[str] = Counter()
+    for call in calls:
+        if not call.was_blocked:
+            mark = mark_of(conversation, call.id, call.tool, call.args)
+            yield call, mark, before[mark]
+            before[mark] += 1
+
+
+def _as_whole(value: Any) -> Any:
+    """A client in JavaScript gives 450.0 back as 450."""
+    if isinstance(value, dict):
+        return {key: _as_whole(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(_as_whole, value)]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

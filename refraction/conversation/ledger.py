@@ -1,0 +1,322 @@
+"""The history in a database, for limits that outlast a conversation or a process."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from refraction.conversation.kept import Book, KeptCall, Scope, Stored, digest
+from refraction.conversation.results import Outcome, known_as
+from refraction.errors import FormatError, LedgerError, OptionError
+from refraction.model.grouping import grouped
+from refraction.model.values import Json, printable
+
+try:
+    import sqlalchemy as sql
+    from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+except ImportError:
+    raise OptionError("a ledger needs the extra `rules`: install refraction-core[rules]") from None
+
+FORMAT_VERSION = 1
+
+_PATIENCE = 10
+"""Seconds to wait for a connection or a lock."""
+_PURGE_EVERY = 60
+_PURGED_AT_ONCE = 10_000
+_WHOLE = ""
+"""The tool of the row which says that a scope has had its conversation's calls from the start."""
+
+_SCHEMA = sql.MetaData()
+_ABOUT = sql.Table(
+    "refraction_ledger",
+    _SCHEMA,
+    sql.Column("format_version", sql.Integer, nullable=False),
+    sql.Column("created", sql.Double, nullable=False),
+)
+_CALLS = sql.Table(
+    "refraction_calls",
+    _SCHEMA,
+    sql.Column("number", sql.BigInteger().with_variant(sql.Integer, "sqlite"), primary_key=True),
+    sql.Column("scope", sql.Text, nullable=False, index=True),
+    sql.Column("subject", sql.Text, nullable=False),
+    sql.Column("token", sql.Text, nullable=False),
+    sql.Column("address", sql.Text, nullable=False),
+    sql.Column("mark", sql.Text, nullable=False),
+    sql.Column("ordinal", sql.Integer, nullable=False),
+    sql.Column("position", sql.Text, nullable=False),
+    sql.Column("tool", sql.Text, nullable=False),
+    sql.Column("args", sql.Text, nullable=False),
+    sql.Column("result", sql.Text),
+    sql.Column("outcome", sql.Text),  # null while the call is reserved
+    sql.Column("time", sql.Double, nullable=False),
+    sql.Column("expires", sql.Double),
+)
+_C = _CALLS.c
+_IS_OPEN, _EXPIRES = _C.outcome.is_(None), _C.expires.is_not(None)
+sql.Index("refraction_calls_open", _C.mark, sqlite_where=_IS_OPEN, postgresql_where=_IS_OPEN)
+sql.Index("refraction_calls_expiring", _C.expires, sqlite_where=_EXPIRES, postgresql_where=_EXPIRES)
+
+_NOW = sql.bindparam("now", type_=sql.Double)
+_IS_LIVE = sql.or_(_C.expires.is_(None), _C.expires > _NOW)
+_READ = sql.select(_CALLS).where(_C.scope == sql.bindparam("scope"), _IS_LIVE).order_by(_C.number)
+_ADD = sql.insert(_CALLS).inline()
+_SETTLE_IN_SCOPE = sql.update(_CALLS).where(
+    _C.scope == sql.bindparam("its_scope"), _C.token == sql.bindparam("its_token"), _IS_OPEN
+)
+_RESERVED = sql.select(_C.token, _C.scope).where(_C.mark == sql.bindparam("its_mark"), _IS_OPEN).order_by(_C.number)
+# A call acts at some time before it is settled, so its window starts anew.
+_SETTLE = (
+    sql.update(_CALLS)
+    .where(_C.mark == sql.bindparam("its_mark"), _C.token == sql.bindparam("its_token"), _IS_OPEN)
+    .values(time=_NOW, expires=_C.expires - _C.time + _NOW)
+)
+_EXPIRED = sql.select(_C.number).where(_C.expires <= _NOW).limit(_PURGED_AT_ONCE).with_for_update(skip_locked=True)
+_PURGE = sql.delete(_CALLS).where(_C.number.in_(_EXPIRED))
+_LOCK = sql.text("SELECT pg_advisory_xact_lock(:key)")
+
+
+class UnknownCall(NamedTuple):
+    token: str
+    time: float
+    subjects: list[str]
+    tool: str
+    args: dict[str, Json]
+    is_reserved: bool
+    """Whether it has no result at all."""
+
+
+class Ledger:
+    """It connects when it is first used. Threads and processes may share one.
+
+    Raises `OptionError` for a URL that it cannot use. Its methods raise `LedgerError`.
+    """
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self._url = _checked_url(url)
+        self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        self._engine = self._new_engine()
+        self._process = os.getpid()
+        self._next_purge = 0.0
+        self._created: float | None = None
+
+    def __str__(self) -> str:
+        return self._url.set(query={}).render_as_string(hide_password=True)
+
+    def open(self) -> None:
+        """Make its tables if they are not there, and check its format."""
+        with self._transaction():
+            pass
+
+    @contextmanager
+    def books(
+        self, windows: Mapping[Scope, float | None], stored: Callable[[Scope, KeptCall], Stored]
+    ) -> Iterator[dict[Scope, Book]]:
+        """Lock these scopes, give their calls, and save the changes. `windows` say how far back their rules look."""
+        with self._transaction(*sorted(scope.stored for scope in windows)) as connection:
+            now = time.time()
+            books = {scope: self._book(connection, scope, window, now) for scope, window in windows.items()}
+            were_whole = {scope for scope, book in books.items() if book.is_whole}
+            yield books
+            for scope, book in books.items():
+                rows = [_row(scope, call, stored(scope, call)) for call in book.added]
+                if book.is_whole and scope not in were_whole:
+                    rows.append(_row(scope, KeptCall(_WHOLE, {}, None), Stored({}, None, None)) | {"outcome": "done"})
+                if rows:
+                    connection.execute(_ADD, rows)
+                for call in book.settled:
+                    ending = _ending(call.outcome, stored(scope, call).result)
+                    connection.execute(_SETTLE_IN_SCOPE, {"its_scope": scope.stored, "its_token": call.token} | ending)
+            if now >= self._next_purge:
+                is_done = connection.execute(_PURGE, {"now": now}).rowcount < _PURGED_AT_ONCE
+                self._next_purge = now + _PURGE_EVERY * is_done
+
+    def settle(self, mark: str, outcome: Outcome, result: Json, token: str | None, scopes: Iterable[Scope]) -> bool:
+        """Give a reserved call its outcome. Says whether there was one.
+
+        With no token, only their `scopes` tell equal calls of different users apart. Failing that, all stay reserved.
+        """
+        with self._transaction() as connection:
+            if token is None:
+                rows = connection.execute(_RESERVED, {"its_mark": mark})
+                owners = {one: frozenset(own) for one, own in grouped((row.token, row.scope) for row in rows).items()}
+                wanted = {scope.stored for scope in scopes}
+                owners = {one: own for one, own in owners.items() if own == wanted} or owners
+                if len({*owners.values()}) != 1:
+                    return bool(owners)
+                token = next(iter(owners))
+            given = {"its_mark": mark, "its_token": token, "now": time.time()} | _ending(outcome, result)
+            return connection.execute(_SETTLE, given).rowcount > 0
+
+    def forget(self, scope: Scope) -> None:
+        with self._transaction(scope.stored) as connection:
+            connection.execute(sql.delete(_CALLS).where(_C.scope == scope.stored))
+
+    def unknown_calls(self) -> list[UnknownCall]:
+        """The calls that count against a limit, though they may not have acted. Oldest first."""
+        query = sql.select(_CALLS).where(sql.or_(_IS_OPEN, _C.outcome == "unknown"), _IS_LIVE).order_by(_C.number)
+        with self._transaction() as connection:
+            rows = grouped((row.token, row) for row in connection.execute(query, {"now": time.time()}))
+        return [
+            UnknownCall(
+                token,
+                own[0].time,
+                [row.subject for row in own],
+                own[0].tool,
+                {name: value for row in own for name, value in json.loads(row.args).items()},
+                own[0].outcome is None,
+            )
+            for token, own in rows.items()
+        ]
+
+    def decide(self, token: str, outcome: Outcome) -> bool:
+        """Settle an unknown call on a person's word. Says whether there was one."""
+        is_unknown = sql.or_(_IS_OPEN, _C.outcome == "unknown")
+        with self._transaction() as connection:
+            statement = sql.update(_CALLS).where(_C.token == token, is_unknown).values(outcome=outcome)
+            return connection.execute(statement).rowcount > 0
+
+    def _book(self, connection: sql.Connection, scope: Scope, window: float | None, now: float) -> Book:
+        # Once the ledger is older than the window, a call that it lacks is one that has expired.
+        book = Book(takes_strangers=window is None or now - (self._created or now) < window)
+        for row in connection.execute(_READ, {"scope": scope.stored, "now": now}):
+            if row.tool == _WHOLE:
+                book.is_whole = True
+            else:
+                book.calls.append(_call(row))
+        return book
+
+    @contextmanager
+    def _transaction(self, *locks: str) -> Iterator[sql.Connection]:
+        if self._process != os.getpid():  # a forked worker must not share its parent's connections
+            self._engine.dispose(close=False)
+            self._process = os.getpid()
+        try:
+            if self._created is None:
+                self._created = self._prepared()
+            with self._locked(locks) as connection:
+                yield connection
+        except (SQLAlchemyError, OSError) as error:
+            # Not the driver's message, which may quote a row.
+            cause = type(error.orig if isinstance(error, DBAPIError) else error).__name__
+            code = getattr(getattr(error, "orig", None), "sqlite_errorname", None) or getattr(error, "strerror", None)
+            raise LedgerError(f"the ledger {self} cannot be used: {code or cause}") from None
+
+    @contextmanager
+    def _locked(self, locks: tuple[str, ...]) -> Iterator[sql.Connection]:
+        """SQLite has one writer at a time. PostgreSQL locks each key, so that users do not wait for each other."""
+        with ExitStack() as stack:
+            for is_last in (False, True):
+                connection = stack.enter_context(self._engine.connect())
+                try:
+                    if self._is_sqlite:
+                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    for lock in () if self._is_sqlite else locks or ("",):
+                        connection.execute(_LOCK if lock else sql.select(1), {"key": int(lock[:15] or "0", 16)})
+                    break
+                except DBAPIError as error:  # a connection from before the server's restart fails once
+                    if is_last or not error.connection_invalidated:
+                        raise
+            yield connection
+            connection.commit()
+
+    def _prepared(self) -> float:
+        """When the ledger was made."""
+        if self._is_sqlite:
+            Path(self._url.database or "").touch(0o600)
+            self._use_write_ahead_log()
+        with self._locked((digest(_ABOUT.name),)) as connection:
+            _ABOUT.create(connection, checkfirst=True)
+            about = connection.execute(sql.select(_ABOUT)).first()
+            if about is None:
+                _CALLS.create(connection)
+                connection.execute(
+                    sql.insert(_ABOUT).values(format_version=FORMAT_VERSION, created=(now := time.time()))
+                )
+                return now
+        if about.format_version != FORMAT_VERSION:
+            raise FormatError(
+                f"the ledger {self} has format version {about.format_version}, and only {FORMAT_VERSION} is known"
+            )
+        return float(about.created)
+
+    def _use_write_ahead_log(self) -> None:
+        """SQLite does not wait for a lock to do this, so processes that start together must try again."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            try:
+                with self._engine.connect() as connection:
+                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+                return
+            except DBAPIError as error:
+                if "BUSY" not in getattr(error.orig, "sqlite_errorname", "") or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _new_engine(self) -> sql.Engine:
+        options: dict[str, Any]
+        if self._is_sqlite:
+            options = {"connect_args": {"timeout": _PATIENCE, "isolation_level": None}}
+        else:
+            waits = f"-c lock_timeout={_PATIENCE}s -c idle_in_transaction_session_timeout={3 * _PATIENCE}s"
+            given = {"connect_timeout": _PATIENCE, "tcp_user_timeout": 3000 * _PATIENCE, "options": waits}
+            connect_args = {name: value for name, value in given.items() if name not in self._url.query}
+            options = {"connect_args": connect_args, "isolation_level": "READ COMMITTED"}
+        try:
+            return sql.create_engine(self._url, hide_parameters=True, pool_timeout=_PATIENCE, **options)
+        except ImportError:
+            raise OptionError(
+                "a ledger in PostgreSQL needs the extra `postgres`: install refraction-core[postgres]"
+            ) from None
+
+
+def _checked_url(given: str | os.PathLike[str]) -> sql.URL:
+    forms = "ledger must be a URL such as sqlite:///refraction.db or postgresql://user@host/database"
+    if isinstance(given, os.PathLike):
+        given = f"sqlite:///{os.fspath(given)}"
+    try:
+        url = sql.make_url(given)
+    except (ArgumentError, ValueError):
+        raise OptionError(forms) from None
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername != "sqlite":
+        raise OptionError(forms)
+    if url.database in (None, "", ":memory:") or url.host or url.query:
+        raise OptionError("a ledger in SQLite needs a file to outlast a restart, as in sqlite:///refraction.db")
+    return url.set(database=str(Path(url.database or "").expanduser().absolute()))
+
+
+def _text(value: Json) -> str:
+    return json.dumps(value, default=float)
+
+
+def _ending(outcome: Outcome, result: Json) -> dict[str, Any]:
+    return {"outcome": outcome, "result": None if result is None else _text(result)}
+
+
+def _row(scope: Scope, call: KeptCall, stored: Stored) -> dict[str, Any]:
+    return {
+        "scope": scope.stored,
+        "subject": str(scope),
+        "token": call.token,
+        "address": call.address,
+        "mark": call.mark,
+        "ordinal": call.ordinal,
+        "position": call.position,
+        "tool": printable(call.tool),
+        "args": _text(stored.args),
+        "time": call.time,
+        "expires": None if stored.lifetime is None else call.time + stored.lifetime,
+    } | ({"outcome": None, "result": None} if call.is_open else _ending(call.outcome, stored.result))
+
+
+def _call(row: Any) -> KeptCall:
+    call = KeptCall(row.tool, json.loads(row.args), None, row.mark, row.ordinal)
+    call.position, call.address = row.position, row.address
+    call.token, call.time = row.token, row.time
+    if row.outcome is not None:
+        call.returned = known_as(cast(Outcome, row.outcome), row.result and json.loads(row.result))
+    return call

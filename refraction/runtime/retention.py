@@ -1,0 +1,76 @@
+"""Which calls a policy reads later, and so how much of each is kept, and for how long."""
+
+from collections.abc import Iterable, Sequence
+
+from refraction.checker.own_checks import extras_of
+from refraction.checker.past_calls import counts
+from refraction.conversation import PastCall
+from refraction.conversation.kept import KeptCall
+from refraction.conversation.results import Returned
+from refraction.model.policy import Policy
+from refraction.model.rules import Rule
+
+_RECENT_RECORDS = 1000
+"""So many look-ups and changes are kept. A record that is older must be looked up again."""
+
+
+class Retention:
+    """With `has_ledger`, the calls that limits read are safe elsewhere."""
+
+    def __init__(self, policy: Policy, *, has_ledger: bool) -> None:
+        self.policy = policy
+        self.limits = [rule for rule in policy.rules if rule.reads_calls]
+        """The rules over `calls`."""
+        self._has_ledger = has_ledger
+        self._shows_all = any("calls" in extras_of(check) for check in policy.checks)
+        self._reads_results = self._shows_all or any(rule.reads_results for rule in self.limits)
+        self._firsts = {first for first, _ in policy.ordering}
+        groups = {name: {record.lookup, *record.updated_by} for name, record in policy.records.items()}
+        self._groups = [*groups.values()]
+        self._of_records = set[str]().union(*self._groups)
+        self._changing = {tool for record in policy.records.values() for tool in record.updated_by}
+        lenient = (rule for rule in policy.rules if rule.if_unknown == "pass")
+        self._of_lenient = {tool for rule in lenient for name in rule.given for tool in groups[name]}
+        """To forget one of these would let a rule pass."""
+        self.is_idle = not (self.limits or self._groups or self._firsts or self._shows_all)
+
+    def limits_counting(self, tool: str) -> list[Rule]:
+        return [rule for rule in self.limits if counts(rule, tool)]
+
+    def reserves(self, tool: str) -> bool:
+        """Whether a call to it matters while it still runs."""
+        return self._shows_all or tool in self._changing or bool(self.limits_counting(tool))
+
+    def reads(self, tool: str) -> bool:
+        return tool in self._firsts or tool in self._of_records or self.reserves(tool)
+
+    def kept_result(self, call: PastCall, result: Returned) -> Returned:
+        """A copy with its outcome fixed, and with its value only if something reads that."""
+        outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
+        return result.kept(outcome, with_value=self._reads_results or call.tool in self._of_records)
+
+    def lasting(self, calls: Sequence[KeptCall]) -> list[KeptCall]:
+        """Those without which a rule might pass. Nothing evicts them."""
+        is_lasting = {tool: self._lasts(tool) for tool in {call.tool for call in calls}}
+        tools = self._with_their_records(tool for tool, lasts in is_lasting.items() if lasts)
+        return [call for call in calls if call.tool in tools]
+
+    def still_read(self, calls: Sequence[KeptCall]) -> list[KeptCall]:
+        """Without those that can no longer matter, and the oldest of the records' calls."""
+        firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
+        # An old look-up must not outlive the change that came after it.
+        whole = self._with_their_records(firsts.keys() & self._of_records)
+        of_records = [call for call in calls if call.tool in self._of_records]
+        running = [call for call in calls if call.is_open]
+        kept = {*map(id, (*self.lasting(calls), *firsts.values(), *of_records[-_RECENT_RECORDS:], *running))}
+        return [call for call in calls if id(call) in kept or call.tool in whole]
+
+    def _lasts(self, tool: str) -> bool:
+        is_counted = not self._has_ledger and bool(self.limits_counting(tool))
+        return is_counted or self._shows_all or tool in self._of_lenient
+
+    def _with_their_records(self, tools: Iterable[str]) -> set[str]:
+        found = set(tools)
+        while more := [group for group in self._groups if group & found and not group <= found]:
+            found = found.union(*more)
+        return found

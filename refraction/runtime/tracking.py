@@ -1,0 +1,424 @@
+"""Reserving and settling: a call counts from the moment that it is let through, until its result says otherwise."""
+
+import copy
+import dataclasses
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from refraction.checker import Flow
+from refraction.checker.business_rules import HOLDING, Rules
+from refraction.checker.past_calls import MAY_BE_MISSING, NEEDS_LEDGER, counts, key_of
+from refraction.conversation import History, PastCall
+from refraction.conversation.gaps import missing_calls
+from refraction.conversation.kept import Book, KeptCall, Scope, Stored, address_of, digest, mark_of, marked
+from refraction.conversation.results import Returned, known_as, raised, returned
+from refraction.errors import FormatError, LedgerError, OptionError
+from refraction.messages.conversations import Reply
+from refraction.model.calls import Call, Step
+from refraction.model.expressions import UnevaluableError
+from refraction.model.issues import Issue
+from refraction.model.policy import Policy
+from refraction.model.rules import Rule, title_of
+from refraction.model.values import Json
+from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
+from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.python_values import json_view
+from refraction.runtime.retention import Retention
+
+if TYPE_CHECKING:
+    from refraction.conversation.ledger import Ledger
+
+logger = logging.getLogger("refraction.ledger")
+
+_NO_LEDGER = "The call was not run, because the ledger of past calls cannot be reached. The fault is not in the call."
+
+
+class Caller(NamedTuple):
+    """A conversation as Refraction's own ways in name it. A user gives only an id."""
+
+    id: Hashable = None
+    name: Hashable = None
+    """For the audit log, if that is not the id."""
+    is_made_up: bool = False
+    """Whether the id is ours, and means nothing after a restart."""
+    delivered_id: Callable[[Step], str | None] | None = None
+    """The id under which a call goes out. With this, no call is taken for one that is judged again."""
+    reply: str | None = None
+    """The framework's own id of the reply. A call that it had before under the same id has been edited."""
+
+
+class Admission(NamedTuple):
+    issues: list[Issue]
+    """Each has the place of its call as its `step`."""
+    reserved: dict[int, KeptCall]
+    """By place."""
+
+
+class Keeper:
+    """Where one guard keeps calls: in its conversations, and in a ledger if it has one."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        ledger: "str | os.PathLike[str] | Ledger | None" = None,
+        max_conversations: int = 1,
+        max_results: int = 1,
+    ) -> None:
+        self.ledger = None if ledger is None else _opened(ledger)
+        self.retention = Retention(policy, has_ledger=ledger is not None)
+        self.conversations = Conversations(self.retention, max_conversations, max_results)
+
+    def tracking(self, caller: Caller, context: dict[str, Json]) -> "Tracking":
+        state = None if caller.id is None else self.conversations[caller.id]
+        return Tracking(self, caller, state, context)
+
+    def forget(self, caller: Caller) -> None:
+        self.conversations.forget(caller.id)
+        if self.ledger and not caller.is_made_up:
+            self.ledger.forget(Scope("", str(caller.id)))
+
+
+@dataclasses.dataclass(slots=True)
+class Tracking:
+    """The calls of one caller. There is no `state` without a conversation."""
+
+    keeper: Keeper
+    caller: Caller
+    state: Conversation | None
+    context: dict[str, Json]
+    messages: History | None = None
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether there is a limit, and more to judge it by than the messages."""
+        return bool(self.keeper.retention.limits and (self.state or self.keeper.ledger))
+
+    def concerns(self, tool: str) -> bool:
+        """Whether a call to it must be admitted."""
+        retention = self.keeper.retention
+        is_ruled = any(tool in rule.tools for rule in retention.limits)
+        return bool(self.state or self.has_limits) and (is_ruled or retention.reserves(tool))
+
+    def with_own_state(self) -> "Tracking":
+        """For calls that must see each other, though they belong to no conversation."""
+        return self if self.state else dataclasses.replace(self, state=Conversation(self.keeper.retention))
+
+    def admit(
+        self,
+        flow: Flow,
+        calls: Sequence[Call],
+        observed: Collection[int] = (),
+        *,
+        version: int | None = None,
+        own: Sequence[KeptCall] = (),
+    ) -> Admission:
+        """Put the limits to a flow's calls and reserve those that pass, as one step. `calls` have their real values.
+
+        The other rules are put to them too, unless the conversation is still at this `version`. Those at the
+        `observed` places run in any case. `own` are reservations that have not started, and may be taken over.
+        """
+        id_of = self.caller.delivered_id or attrgetter("id")
+        asked = {place: self._as_kept(call, id_of(call)) for place, call in enumerate(calls) if call.runnable}
+        with self.state.lock if self.state else nullcontext():
+            try:
+                return self._admitted(flow, asked, observed, version, own, is_cut_off=False)
+            except LedgerError as error:
+                logger.error("%s", error)
+                return self._admitted(flow, asked, observed, version, own, is_cut_off=True)
+
+    def observe(self) -> None:
+        """Learn from messages that are followed by no call to judge, before a summary drops them."""
+        if self.messages is None or not (self.state or self.keeper.ledger) or self.keeper.retention.is_idle:
+            return
+        with self.state.lock if self.state else nullcontext(), _logged(), self._books(()):
+            pass
+
+    def settle(
+        self, step: Step, result: Returned, reserved: KeptCall | None = None, *, by_name: bool = False
+    ) -> PastCall:
+        """Give a call its result. One that was never reserved is added, unless it has not run."""
+        retention, state = self.keeper.retention, self.state
+        with state.lock if state else nullcontext():
+            if retention.reads(step.name):
+                call: PastCall = self._settled(step, result, reserved, by_name=by_name)
+            else:
+                call = PastCall(step.name, _seen_as(step.arguments), step.id)
+                call.returned = retention.kept_result(call, result)
+            if state and call.outcome != "not_run":
+                state.note(call)
+        return call
+
+    def release(self, reserved: Iterable[KeptCall]) -> None:
+        for call in reserved:
+            if call.is_open:
+                self.settle(Step(name=call.tool, arguments={}), known_as("not_run"), call)
+
+    def _settled(self, step: Step, result: Returned, reserved: KeptCall | None, *, by_name: bool) -> KeptCall:
+        retention, state, asked = self.keeper.retention, self.state, reserved or self._as_kept(step, step.id)
+        waiting = (one for one in state.calls if one.is_open) if state and not reserved else ()
+        same = (one for one in waiting if (one.tool == step.name if by_name else one.mark == asked.mark))
+        known = reserved or next(same, None)
+        call = known or asked
+        call.returned = retention.kept_result(call, result)
+        is_new = known is None and result.outcome != "not_run"
+        if state and (known or is_new):
+            state.end(call)
+            self._hold()
+        if self.keeper.ledger and retention.limits_counting(call.tool):
+            with _logged():
+                self._settle_in_ledger(self.keeper.ledger, call, is_known=known is not None, may_add=is_new)
+        return call
+
+    def _admitted(
+        self,
+        flow: Flow,
+        asked: Mapping[int, KeptCall],
+        observed: Collection[int],
+        version: int | None,
+        own: Sequence[KeptCall],
+        *,
+        is_cut_off: bool,
+    ) -> Admission:
+        retention, state = self.keeper.retention, self.state
+        with self._books(asked.values(), with_ledger=not is_cut_off) as books:
+            if self.caller.reply:
+                _release_edited(asked.values(), books.values())
+            again = self._judged_again(asked, books, own)
+            skipped = {call.token for call in (*again.values(), *own)}
+            is_stale = version is None or (self.messages is None and state is not None and state.version != version)
+            history = flow.context.history
+            if is_stale and state and self.messages is None:
+                history = state.history([call for call in state.calls if call.is_open and call.token in skipped])
+
+            def past_calls(rule: Rule, key: str | None) -> list[KeptCall]:
+                calls = self._book_for(rule, key, books).calls
+                start = time.time() - rule.within.total_seconds() if rule.within else 0
+                return [one for one in calls if one.time >= start and not (one.is_open and one.token in skipped)]
+
+            context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
+            flow = copy.copy(flow)
+            flow.context = context
+            rules, needs = Rules(flow), prerequisites(flow) if len(flow.steps) > 1 else [set()]
+            admission, blocked = Admission([], {}), {*range(len(flow.steps))} - asked.keys()
+            for place, call in asked.items():
+                tool, issues = flow.tools[place], self._unkept(call, place, books)
+                if tool and not issues:
+                    issues = rules.issues(place, tool, blocked, only_limits=not is_stale)
+                issues = [one for one in issues if not (context.judged_again and one.code in HOLDING)]
+                admission.issues.extend(issues)
+                if place not in observed and (issues or needs[place] & blocked):
+                    blocked.add(place)
+                elif place in again:
+                    admission.reserved[place] = again[place]
+                # A value that an earlier call has yet to give cannot be counted. The executor admits that call later.
+                elif retention.reserves(call.tool) and not any(type(use.source) is int for use in flow.uses[place]):
+                    admission.reserved[place] = call
+            fresh = [call for place, call in admission.reserved.items() if place not in again]
+            for call in fresh:
+                for scope in self._scopes(call).keys() & (books.keys() - {None}):
+                    books[scope].add(call)
+        if state and fresh:
+            state.add(fresh, are_running=self.messages is None)
+            self._hold()
+        return admission
+
+    @contextmanager
+    def _books(self, asked: Iterable[KeptCall], *, with_ledger: bool = True) -> Iterator[dict[Scope | None, Book]]:
+        """Those that these calls are judged by or counted in, with all that the messages add. None is the state's."""
+        state, ledger, messages = self.state, self.keeper.ledger, self.messages
+        asked, seen = [*asked], self._seen()
+        times = Counter(call.mark for call in seen)
+        for call in asked:
+            call.ordinal = times[call.mark]
+            times[call.mark] += bool(messages)
+        missing = missing_calls(messages) if messages else None
+        is_whole = missing is None or (missing == "conversation" and self._own_scope is not None)
+        books: dict[Scope | None, Book] = {None: Book([*state.calls], state.is_whole) if state else Book()}
+        scopes = self._to_lock(asked, seen, is_whole=is_whole) if ledger and with_ledger else {}
+        with ExitStack() as stack:
+            if ledger and scopes:
+                books |= stack.enter_context(ledger.books(scopes, self._stored)).items()
+            for scope, book in books.items() if messages else ():
+                book.is_whole |= is_whole and (scope is None or not scope.per)
+                book.take_in(call for call in seen if scope is None or scope in self._scopes(call))
+                for result in messages.lone_results if messages else ():
+                    if not result.is_refusal and (its := book.open_at(address_of(self._name, result.id))):
+                        book.settle(its, self.keeper.retention.kept_result(its, result))
+            yield books
+        if state and messages:
+            state.is_whole = books[None].is_whole and (with_ledger or self._own_scope is None)
+            state.is_durable = not self.caller.is_made_up
+            state.add(books[None].added)
+            self._hold()
+
+    def _to_lock(self, asked: list[KeptCall], seen: list[KeptCall], *, is_whole: bool) -> dict[Scope, float | None]:
+        """Each with how far back its rules look. Most requests bring the ledger nothing, and do not wait for it."""
+        limits = self.keeper.retention.limits
+        scopes = {scope for call in asked for scope in self._scopes(call, or_ruled=True)}
+        if self.messages:
+            events = self.messages.events
+            last = next((place for place in reversed(range(len(events))) if type(events[place]) is Reply), None)
+            newest = self.messages.calls_at(last) if last is not None else []
+            scopes |= {scope for call in newest if call.returned for scope in self._scopes(call)}
+            is_news = is_whole and not (self.state and self.state.is_whole)
+            if is_news and any(rule.per is None for rule in limits):
+                scopes.add(self._own_scope)
+            if self.messages.lone_results:
+                scopes |= {scope for rule in limits for scope in self._scope_of(rule, {})}
+        return {scope: _longest(rule for rule in limits if (rule.per or "") == scope.per) for scope in scopes if scope}
+
+    def _seen(self) -> list[KeptCall]:
+        """The calls of the messages that the policy reads."""
+        retention, seen = self.keeper.retention, []
+        calls = (call for call in self.messages.calls if retention.reads(call.tool)) if self.messages else ()
+        for call, mark, ordinal in marked(calls, self._name):
+            seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
+            kept.address = address_of(self._name, call.id)
+            if call.returned and call.returned.mark != "running":
+                kept.returned = retention.kept_result(call, call.returned)
+        return seen
+
+    def _judged_again(
+        self, asked: Mapping[int, KeptCall], books: Mapping[Scope | None, Book], own: Sequence[KeptCall]
+    ) -> dict[int, KeptCall]:
+        """By place, the reservations that these very calls already have."""
+        again: dict[int, KeptCall] = {}
+        is_known = self.caller.id is not None and self.caller.delivered_id is None
+        for place, call in asked.items():
+            twins = [one for one in own if one.mark == call.mark]
+            twins += filter(None, (book.reserved_as(call) for book in books.values())) if is_known and not own else ()
+            taken = {one.token for one in again.values()}
+            if twin := next((one for one in twins if one.token not in taken), None):
+                again[place] = twin
+        return again
+
+    def _unkept(self, call: KeptCall, place: int, books: Mapping[Scope | None, Book]) -> list[Issue]:
+        """Why a call that a limit names cannot be counted. Then it may not run either."""
+        for number, rule in enumerate(self.keeper.retention.policy.rules):
+            if rule.reads_calls and (call.tool in rule.tools or call.tool in (rule.past_tools or ())):
+                title, own = title_of(rule, number), self._scope_of(rule, call.args)
+                if own and own[0] not in books:
+                    message = _NO_LEDGER
+                elif not own and call.tool not in rule.tools:
+                    message = f"The policy's {title} counts this call, and cannot tell whose it is ({rule.per})."
+                else:
+                    continue
+                return [Issue(code="unevaluable-rule", step=place, expected={"rules": [title]}, message=message)]
+        return []
+
+    def _book_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> Book:
+        if key is not None and not self.keeper.ledger:
+            raise UnevaluableError(NEEDS_LEDGER)
+        book = books[self._own_scope if key is None else Scope(rule.per or "", key)]
+        if key is None and self.messages and not book.is_whole:
+            raise UnevaluableError(MAY_BE_MISSING)
+        return book
+
+    def _scopes(self, call: PastCall, *, or_ruled: bool = False) -> dict[Scope | None, Rule]:
+        """Those that count the call."""
+        limits = self.keeper.retention.limits
+        rules = (rule for rule in limits if counts(rule, call.tool) or (or_ruled and call.tool in rule.tools))
+        return {scope: rule for rule in rules for scope in self._scope_of(rule, call.args)}
+
+    def _scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[Scope | None]:
+        """Empty if its key cannot be told."""
+        with suppress(UnevaluableError):
+            key = key_of(rule, arguments, self.context)
+            return [self._own_scope if key is None else Scope(rule.per or "", key) if self.keeper.ledger else None]
+        return []
+
+    @property
+    def _name(self) -> str:
+        return "" if self.caller.id is None or self.caller.is_made_up else str(self.caller.id)
+
+    @property
+    def _own_scope(self) -> Scope | None:
+        """The conversation's, if the ledger has it."""
+        return Scope("", self._name) if self.keeper.ledger and self._name else None
+
+    def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
+        arguments = _seen_as(step.arguments)
+        call = KeptCall(step.name, arguments, call_id, mark_of(self._name, call_id, step.name, arguments))
+        call.address = address_of(self._name, call_id)
+        call.position = digest(
+            [str(self.caller.id), self.caller.reply or len(self.messages.events if self.messages else ())]
+        )
+        return call
+
+    def _stored(self, scope: Scope, call: KeptCall) -> Stored:
+        rules = [rule for rule in self.keeper.retention.limits_counting(call.tool) if (rule.per or "") == scope.per]
+        read = {name for rule in rules for name in (call.args if rule.past_arguments is None else rule.past_arguments)}
+        result = call.result if any(rule.reads_results for rule in rules) else None
+        return Stored({name: value for name, value in call.args.items() if name in read}, result, _longest(rules))
+
+    def _settle_in_ledger(self, ledger: "Ledger", call: KeptCall, *, is_known: bool, may_add: bool) -> None:
+        rules = self.keeper.retention.limits_counting(call.tool)
+        scopes = {scope: _longest([rule]) for scope, rule in self._scopes(call).items() if scope}
+        result = call.result if any(rule.reads_results for rule in rules) else None
+        if ledger.settle(call.mark, call.outcome, result, call.token if is_known else None, scopes) or not may_add:
+            return
+        if unknown := [rule for rule in rules if rule.past_tools and not self._scope_of(rule, call.args)]:
+            raise OptionError(f"this call to {call.tool} was not checked, so it needs context= for {unknown[0].per}")
+        with ledger.books(scopes, self._stored) as books:
+            for book in books.values():
+                book.add(call)
+
+    def _hold(self) -> None:
+        if self.state and self.state.is_durable and self.caller.id is not None:
+            self.keeper.conversations.hold(self.caller.id, self.state)
+
+
+def result_of(output: Any = NO_OUTPUT, error: BaseException | str | None = None) -> Returned:
+    """What a tool gave or raised. An output is only looked at, so an iterator is not used up."""
+    if error is not None:
+        return raised(error)
+    return returned(None if output is NO_OUTPUT else _seen_as(output))
+
+
+def _seen_as(value: Any) -> Any:
+    """A call that has run is noted even if a value has no JSON form."""
+    try:
+        return json_view(value)
+    except Exception:
+        return {} if isinstance(value, dict) else None
+
+
+def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
+    marks = {(call.address, call.position): call.mark for call in asked if call.address}
+    for book in books:
+        for call in book.calls:
+            if call.is_open and marks.get((call.address, call.position), call.mark) != call.mark:
+                book.settle(call, known_as("not_run"))
+
+
+def _opened(given: "str | os.PathLike[str] | Ledger") -> "Ledger":
+    """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
+    from refraction.conversation.ledger import Ledger
+
+    ledger = given if isinstance(given, Ledger) else Ledger(given)
+    with _logged():
+        ledger.open()
+    return ledger
+
+
+@contextmanager
+def _logged() -> Iterator[None]:
+    """A call whose result does not reach the ledger stays unknown there, and so still counts."""
+    try:
+        yield
+    except FormatError:
+        raise
+    except LedgerError as error:
+        logger.error("%s", error)
+
+
+def _longest(rules: Iterable[Rule]) -> float | None:
+    """None is for ever."""
+    windows = [rule.within for rule in rules]
+    return max(filter(None, windows)).total_seconds() if windows and all(windows) else None
