@@ -1,6 +1,6 @@
 """A catalog after the tools that a conversation adds, defines anew and takes away."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,5 +48,8 @@ def with_changes(
     return Catalog(findings.named_tools(), findings.mappings, findings.warnings)
 
 
-def _named(keys: Iterable[tuple[str | None, str]], names: Sequence[ToolName]) -> set[tuple[str | None, str]]:
-    return {key for key in keys if key in names or (key[0], None) in names} if names else set()
+def _named(keys: Collection[tuple[str | None, str]], names: Sequence[ToolName]) -> set[tuple[str | None, str]]:
+    """The keys that these names stand for, each alone or as a whole namespace."""
+    named = {(namespace, name) for namespace, name in names if name is not None and (namespace, name) in keys}
+    whole = {namespace for namespace, name in names if name is None}
+    return named | {key for key in keys if key[0] in whole} if whole else named

@@ -10,6 +10,8 @@ from refraction.parser.faults import Fault, ambiguous, limit_exceeded, truncated
 
 _PARTS_PER_STEP = 50
 """Messages and blocks count against the limit on steps too, at this rate."""
+_COMPARISONS_PER_STEP = 200
+"""So does the search for each result's call, which is long only if very many calls are waiting."""
 
 
 def max_parts(limits: Limits) -> int:
@@ -33,6 +35,7 @@ class SortedReply:
         """Those of the whole reply, whether it has calls or not."""
         self._stops: dict[Ending, str] = {}
         self._has_unknown_role = False
+        self._comparisons = _COMPARISONS_PER_STEP * reading.limits.steps
         for event in events:
             self._add(event)
 
@@ -60,6 +63,9 @@ class SortedReply:
         """A call that has its result has run already."""
         self.has_opaque_calls = self.has_results = True
         for place, call in enumerate(self.entries):
+            self._comparisons -= 1
+            if self._comparisons < 0:
+                raise limit_exceeded("steps", self._reading.limits.steps)
             if type(call) is ToolCall and result.answers(call.id, call.name):
                 del self.entries[place]
                 return
