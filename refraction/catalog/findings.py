@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from refraction.catalog.limits import MAX_TOOLS
+from refraction.catalog.prefixes import with_servers
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError
 from refraction.model.policy import Mapping
@@ -70,7 +71,7 @@ class Findings:
             if named.setdefault(tool.name, tool) is not tool:
                 place = self._places[namespace, name]
                 self.warnings.append(f"{place}: the name `{tool.name}` clashes with another tool; the first is kept")
-        return list(named.values())
+        return with_servers([*named.values()])
 
     def leave_out(
         self, place: str, cause: object, *, tool: str | None = None, namespace: str | None = None, subject: str = ""

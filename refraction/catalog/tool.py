@@ -28,6 +28,8 @@ class Tool:
     """Whether a repeated call has no further effect. None if the source does not say."""
     strict: bool = False
     """Whether its source asks OpenAI to hold calls to the schema."""
+    server: str = ""
+    """The start of its name, such as `slack-`, if the catalog's other names show that to be a server's."""
 
     @property
     def bare_name(self) -> str:

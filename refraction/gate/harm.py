@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from refraction.catalog import Tool
-from refraction.gate.own_names import own_words
+from refraction.gate.own_names import own_words, without_server
 from refraction.model.lexicon import READING_VERBS, RISKY_WORDS, verb_of
 from refraction.model.names import remembered, segments, stem, stems
 from refraction.model.policy import Effects, Policy
@@ -32,7 +32,10 @@ def harm(tool: Tool, policy: Policy) -> Harm:
     name = tool.name
     for prefix in policy.prefixes:
         name = name.removeprefix(prefix)
-    return _by_name(name)
+    by_name = _by_name(name)
+    if tool.server and by_name is Harm.WRITES and _by_name(without_server(name, tool.server)) is Harm.READS:
+        return Harm.READS
+    return by_name
 
 
 @remembered

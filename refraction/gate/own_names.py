@@ -7,11 +7,20 @@ import re
 
 from refraction.model.english import is_compound, is_english, may_be_verb
 from refraction.model.lexicon import COMMANDS, NOUNS_TOO, READING_VERBS, SERVER_WORDS, VERB_SYNONYMS, VERBS
-from refraction.model.names import MAX_NAME, segments, words
+from refraction.model.names import MAX_NAME, segments, stem, words
 
 _CHANGES_OF_STYLE = (re.compile(r"(.*)\W(\w+)"), re.compile(r"(.*)_([^_]+)"))
 """`files-read_all` and `files_read-all` join a prefix in another way than their own words."""
 _ADDS_OR_DELETES = VERB_SYNONYMS["add"] | VERB_SYNONYMS["delete"]
+
+
+def without_server(name: str, server: str) -> str:
+    """The name without a start that other tools share, unless its next words may still be a thing and a verb."""
+    own = words(rest := name.removeprefix(server))
+    if not own[1:] or _acts(own[1]):
+        return name
+    is_plural = stem(own[-1]) != own[-1]  # `slack-list_channels`, unlike `todo-list_archive`
+    return rest if own[0] not in NOUNS_TOO or (is_plural and not _may_act(own[1])) else name
 
 
 def own_words(name: str) -> tuple[str, ...]:

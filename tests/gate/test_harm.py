@@ -49,3 +49,21 @@ def test_a_name_reads_only_if_its_own_verb_does(name, expected):
 def test_a_prefix_that_may_be_a_verb_is_settled_by_the_policy():
     assert harm_of("archive-list_items") == Harm.WRITES
     assert harm_of("archive-list_items", prefixes=["archive-"]) == Harm.READS
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "expected"),
+    [
+        ("slack-list_channels", "slack-post_message", Harm.READS),
+        ("jira_list_issues", "jira_create_issue", Harm.READS),
+        ("linear_get_issue", "linear_update_issue", Harm.READS),
+        ("slack-list_channels", "jira-post_message", Harm.WRITES),
+        ("archive-list_items", "archive-search_results", Harm.WRITES),
+        ("todo-list_archive", "todo-create_item", Harm.WRITES),
+        ("todo-list_add_items", "todo-create_item", Harm.WRITES),
+        ("apt_get_install", "apt_remove_package", Harm.WRITES),
+        ("slack-delete_channels", "slack-post_message", Harm.RISKY),
+    ],
+)
+def test_the_other_tools_may_show_that_a_prefix_is_a_server(name, other, expected):
+    assert harm(Catalog.load([tool(name, record()), tool(other, record())])[name], Policy()) == expected
