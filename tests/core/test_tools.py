@@ -215,3 +215,11 @@ def test_a_tool_that_shares_only_the_verb_is_listed_and_not_offered(written, dec
 def test_a_look_up_that_shares_its_subject_is_still_offered():
     result = refract("get_late_tickets()", [tool("get_open_tickets", record())])
     assert (result.status, result.calls[0].name) == ("needs_input", "get_open_tickets")
+
+
+@pytest.mark.parametrize(
+    ("written", "declared"),
+    [("get_all_boats", "get_all_crews"), ("get_current_tide", "get_current_fee"), ("get_boat_by_id", "get_crew_by_id")],
+)
+def test_a_word_that_only_selects_is_no_shared_subject(written, declared):
+    assert refract({"name": written, "arguments": {}}, [tool(declared, record())]).status == "rejected"

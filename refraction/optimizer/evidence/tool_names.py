@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from rapidfuzz import process
@@ -20,6 +21,7 @@ from refraction.optimizer.evidence.likeness import Likeness, likeness
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
 _CALL_NUMBER = re.compile(r":\d+$")
+_SELECTORS = lexicon.word_set("all current latest recent")
 _SPELT_ALIKE = 4
 _WORDED_ALIKE = 6
 _COMMON = 200
@@ -146,11 +148,13 @@ def _compare(written: str, declared: str) -> NameMatch:
 def _has_own_subject(name: list[str], verb: str | None, unmatched: tuple[str, ...]) -> bool:
     """Whether the other name has none of the words that say what this one acts on.
 
-    Those follow the verb, or else stand before it. Where no verb is known, the first word is taken for it.
+    Those follow the verb, or else stand before it. Where no verb is known, the first word is taken for it. Words that
+    only say which ones are meant, as in `get_all_users_by_id`, are not among them.
     """
     own = [*map(stem, name)]
     place = own.index(verb) if verb in own else 0
-    subject = (set(own[place + 1 :]) - {verb} or set(own[:place])) - lexicon.STOP_WORDS - lexicon.FACTS
+    after = set(takewhile("by".__ne__, own[place + 1 :])) or set(own[place + 1 :])
+    subject = (after - {verb} or set(own[:place])) - lexicon.STOP_WORDS - lexicon.FACTS - _SELECTORS
     return bool(subject) and subject.issubset(unmatched)
 
 
