@@ -124,6 +124,8 @@ class _Reader:
         """Something that should be a call, or hold calls."""
         self._visit(path)
         if isinstance(node, list | tuple):
+            if type(node) is tuple and _is_told(node):  # LangChain's pair of a role and a text
+                return
             for index in range(_latest_turn(node), len(node)):
                 self._item(node[index], (*path, index), provider)
             return
@@ -157,6 +159,8 @@ class _Reader:
         if "delta" in fields:
             events.append(Flaw.CHUNK)
         has_calls = self._listed_calls(fields, path, provider)
+        if has_calls and speaker and not any(map(fields.get, PLAN_LISTS)):
+            events[start:] = map(_as_parallel, events[start:])
         self._messages.append(fields)
         if speaker and not fields.keys().isdisjoint(_REASONING_KEYS):
             at = Site((*path, "parts" if "parts" in fields else "content"), path, _host(provider))
@@ -239,6 +243,11 @@ class _Reader:
             events.append(Flaw.SEVERAL_CHOICES)
 
 
+def _as_parallel(event: Event) -> Event:
+    """A message's calls run side by side, whatever form they have."""
+    return event._replace(is_parallel=True) if type(event) is ToolCall and not event.is_parallel else event
+
+
 def _host(provider: str) -> str:
     return USUAL.name if provider == "plain" else provider
 
@@ -256,9 +265,14 @@ def _stops(message: Fields) -> list[Stop]:
 def _latest_turn(items: Sequence[Any]) -> int:
     """In a conversation, the calls before the last word of a user or a tool have already run."""
     for index in range(len(items), 0, -1):
-        if dispatch.role_of(fields_of(dispatch.unstored(items[index - 1]))) not in (None, "model"):
+        if _is_told(items[index - 1]):
             return index
     return 0
+
+
+def _is_told(node: Any) -> bool:
+    """Whether it is a message to the model: a prompt or a result."""
+    return dispatch.role_of(fields_of(dispatch.unstored(node))) not in (None, "model")
 
 
 def _holds_calls(call: ToolCall, fields: Fields) -> bool:

@@ -16,6 +16,7 @@ _HOSTED = (
     *("executableCode", "executable_code", "codeExecutionResult", "code_execution_result"),
     *("toolResponse", "tool_response"),
 )
+_RESULT_KEYS = frozenset({"id", "name", "response", "parts", "scheduling", "willContinue", "will_continue"})
 _MORE_FOLLOWS = ("willContinue", "will_continue", "partialArgs", "partial_args")
 
 
@@ -31,7 +32,7 @@ class Gemini(Provider):
             r"code_?execution|url_?context|retrieval|computer_?use",
         ),
     )
-    roles = {"model": "model"}
+    roles = {"model": "model", "function_result": "tool"}
     keys = {"candidates": Holds.CHOICES, "finishReason": Holds.STOP_REASON}
     endings = endings(
         out_of_room="max_tokens continuation",
@@ -58,6 +59,11 @@ class Gemini(Provider):
 
     def recognises(self, message: Fields, speaker: str) -> bool:
         return "candidates" in message or speaker == "model"
+
+    def speaker(self, message: Fields) -> str:
+        """A result outside any turn names its tool, as a call does."""
+        is_bare = "response" in message and "name" in message and message.keys() <= _RESULT_KEYS
+        return "tool" if is_bare or message.get("type") == "function_result" else ""
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         if not type(part.node).__module__.startswith("google."):

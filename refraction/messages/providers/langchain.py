@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from pydantic import BaseModel
+
 from refraction.messages import parts
 from refraction.messages.events import Event, Form, ToolCall
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at, with_field
@@ -13,6 +15,7 @@ from refraction.model.grouping import grouped
 from refraction.model.values import Json, Path
 
 _FUNCTION_MESSAGE_KEYS = frozenset({"type", "name", "content", "id", "additional_kwargs", "response_metadata"})
+_CHUNKS = {f"{kind.title()}MessageChunk": kind for kind in ("human", "system", "tool", "function")}
 
 
 class LangChain(Provider):
@@ -35,6 +38,7 @@ class LangChain(Provider):
     def speaker(self, message: Fields) -> str:
         """A message's type is its role. But a workflow's node may be of the type `tool`, and a call of `function`."""
         kind = text_at(message, "type")
+        kind = _CHUNKS.get(kind, kind)
         if kind == "function":
             return kind if "content" in message and message.keys() <= _FUNCTION_MESSAGE_KEYS else ""
         is_told = kind in ("human", "user", "system", "developer", "tool") and "content" in message
@@ -42,6 +46,8 @@ class LangChain(Provider):
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         if form.provider != "plain" or form.arguments != ("args",) or "id" not in part.fields:
+            return None
+        if isinstance(part.node, BaseModel):  # its own calls are dicts, and Gemini's objects have the same fields
             return None
         # Outside a message, the steps of a plan have this form too.
         return parts.call_in(part, form._replace(provider=self.name))._replace(is_parallel=len(part.at.path) > 1)
@@ -87,7 +93,7 @@ class LangChain(Provider):
     def settled(self, message: Any) -> tuple[Any, Iterable[Path]]:
         """LangChain runs only `tool_calls`, and sends the copies back to the model."""
         if invalid := items_of(fields_of(message).get("invalid_tool_calls")):
-            calls = [*(fields_of(message).get("tool_calls") or ()), *invalid]
+            calls = [*items_of(fields_of(message).get("tool_calls")), *invalid]
             message = with_field(with_field(message, ("tool_calls",), calls), ("invalid_tool_calls",), [])
         return message, (("additional_kwargs", "tool_calls"), ("content",), ("tool_call_chunks",))
 

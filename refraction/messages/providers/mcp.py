@@ -30,7 +30,7 @@ class Mcp(Provider):
 
     def speaker(self, message: Fields) -> str:
         is_result = "content" in message and "type" not in message and not _RESULT_KEYS.isdisjoint(message)
-        return "tool" if is_result else ""
+        return "tool" if is_result or ("jsonrpc" in message and "result" in message) else ""
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         is_own = type(part.node).__module__.startswith("mcp")

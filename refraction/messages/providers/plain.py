@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from refraction.messages import parts
-from refraction.messages.fields import Fields
+from refraction.messages.fields import Fields, text_at
 from refraction.messages.parts import PartReader
 from refraction.messages.provider import Holds, Provider, SpecKeys
 
@@ -28,11 +28,13 @@ class Plain(Provider):
         return {"tool-result": parts.result}  # Vercel's
 
     def speaker(self, message: Fields) -> str:
-        """A tool's message whose role was left off."""
-        is_result = (
-            "content" in message and "type" not in message and ("tool_call_id" in message or "tool_use_id" in message)
-        )
-        return "tool" if is_result and message.keys().isdisjoint(("part_kind", *parts.ARGUMENT_KEYS)) else ""
+        """A tool's message whose role was left off, or stands under `author` as in Harmony."""
+        if "author" in message and "tool" in (text_at(message, "author"), text_at(message, "author", "role")):
+            return "tool"
+        if "type" in message or message.keys().isdisjoint(("tool_call_id", "tool_use_id")):
+            return ""
+        has_result = not message.keys().isdisjoint(("content", "output", "result"))
+        return "tool" if has_result and message.keys().isdisjoint(("part_kind", *parts.ARGUMENT_KEYS)) else ""
 
 
 PLAIN = Plain()

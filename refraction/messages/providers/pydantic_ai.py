@@ -35,6 +35,8 @@ class PydanticAi(Provider):
         return speaker == "response"
 
     def speaker(self, message: Fields) -> str:
+        if (kind := message.get("part_kind")) in ("user-prompt", "system-prompt"):
+            return str(kind)
         return kind if (kind := message.get("kind")) in ("request", "response") and "parts" in message else ""
 
     def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:

@@ -32,6 +32,8 @@ def of_name(pointer: Pointer, steps: Steps, reader: int, *, is_whole: bool) -> S
     if not POINTING.issuperset(pointer.lead) and not (pointer.is_strong and (is_numbered or is_quoted)):
         return Sureness.TEXT
     has_keys = steps.has_keys(step, pointer.keys or ())
+    if fold(name) in steps.by_tool and is_whole and pointer.is_strong and pointer.keys and step < reader:
+        return Sureness.SURE  # `{{find_town.id}}`, whether or not the tool declares its result
     if fold(name) in steps.by_tool and not (has_keys or steps.is_foreign):
         return Sureness.TEXT
     if fold(name) in steps.by_tool and has_keys and is_whole and (pointer.is_marked or is_declared):
