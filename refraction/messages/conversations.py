@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from refraction.errors import HistoryError
 from refraction.messages import dispatch
 from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, as_part, read_part, speaker_of
-from refraction.messages.events import Event, Gap, Item, Prompt, Text, ToolChange
-from refraction.messages.fields import Fields, fields_of, items_of, text_at
+from refraction.messages.events import Event, Gap, Item, OpaqueCall, Prompt, Text, ToolChange
+from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
 from refraction.messages.parts import kind_of
 from refraction.messages.provider import Holds
 from refraction.messages.providers import PROVIDERS, USUAL
@@ -20,7 +20,7 @@ from refraction.model.values import Json, show_value
 HISTORY_KEYS = {one.history_key: one for one in (USUAL, *PROVIDERS.values()) if one.history_key}
 """The keys under which a request may hold its conversation."""
 _ATTACHMENTS = dispatch.keys_holding(Holds.ATTACHMENTS)
-_BESIDE_CONTENT = frozenset({"instructions", *_ATTACHMENTS})
+_BESIDE_CONTENT = frozenset({"instructions", "tools", *_ATTACHMENTS})
 """The keys under which a prompt tells the model more than its content."""
 _OF_A_RESPONSE = (*CHOICE_LISTS, "message", "output", "parts")
 _OF_A_REPLY = frozenset({"role", "content", *CHOICE_LISTS, *CALL_LISTS})
@@ -45,6 +45,12 @@ class Reply:
         """What it says, without its reasoning."""
         said = (one.text if isinstance(one, Text) else one.node for one in self.events if isinstance(one, Text | Item))
         return "\n".join(text for text in said if text and isinstance(text, str))
+
+    @property
+    def hosted(self) -> list[Any]:
+        """The blocks that tell of the tools which the provider ran, and any result that stands among its parts."""
+        blocks = [field_at(self.parts, one.path) for one in self.events if type(one) is OpaqueCall]
+        return blocks + [one.fields for one in self.events if type(one) is ToolResult]
 
 
 Turn: TypeAlias = Prompt | Reply | ToolResult | ToolChange | Gap
@@ -178,7 +184,9 @@ def _results_in(message: Fields) -> list[ToolResult]:
 
 def _told(role: str, message: Fields) -> Iterator[Turn]:
     """The events of a message of the user or the system. Results come first, so that they follow their calls."""
-    others: list[Turn] = [Gap()] if any(map(message.get, _ATTACHMENTS)) else []
+    others: list[Turn] = [Gap(block=attached) for attached in map(message.get, _ATTACHMENTS) if attached]
+    if role == "system" and (tools := items_of(message.get("tools"))):  # as Kimi's API adds them
+        others.append(ToolChange(defined=tuple(tools)))
     if isinstance(instructions := message.get("instructions"), str):
         others.append(Prompt("system", instructions))
     texts = []
@@ -190,7 +198,7 @@ def _told(role: str, message: Fields) -> Iterator[Turn]:
         elif ROLES.get(kind) in ("user", "system"):  # Pydantic AI's parts have roles of their own
             others += _told(ROLES[kind], part.fields)
         elif (events := read_part(part._replace(kind=kind))) is None or len(turns := _turns(events)) < len(events):
-            others.append(Gap())
+            others.append(Gap(block=block))
         else:
             yield from (turn for turn in turns if type(turn) is ToolResult)
             others += (turn for turn in turns if type(turn) is not ToolResult)

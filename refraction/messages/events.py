@@ -92,6 +92,8 @@ class Gap(NamedTuple):
     """Something that the model saw and we cannot read, such as a picture or turns that are stored elsewhere."""
 
     may_add_tools: bool = False
+    block: Any = None
+    """What a message has of it, such as an attached document."""
 
 
 class Ending(Enum):

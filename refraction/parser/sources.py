@@ -16,7 +16,7 @@ from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser.drafts import Draft, IsQuoted, Reading
-from refraction.parser.faults import Fault, limit_exceeded, unreadable
+from refraction.parser.faults import Fault, Note, limit_exceeded, unreadable
 from refraction.parser.origin import Held, Place, snapshot_of
 from refraction.parser.parsed import Parsed
 from refraction.parser.plans.marks import may_refer
@@ -29,6 +29,9 @@ from refraction.parser.values.plain import size_of
 from refraction.parser.well_formed import read_plain_calls, read_usual_calls
 
 _ENTRY = attrgetter("entry")
+_OF_SETTING = (Signal.AFTER_PROSE, Signal.AMID_PROSE, Signal.MAY_NOT_BE_MEANT)
+_AMID_BLOCKS = Note(Signal.AMID_PROSE, "the call stands in a message whose other blocks may only be showing it")
+_BESIDE_HOSTED = Note(Signal.AFTER_PROSE, "the message's text may only be showing what one of its tools returned")
 
 
 def parse(
@@ -104,9 +107,8 @@ def _read_events(source: Any, events: list[Event], reading: Reading) -> list[Dra
     else:
         _admit([text.text for text in reply.texts], reading)
     drafts = _read_all(reply.entries or reply.texts, reading)
-    if reading.has_prose and sum(bool(text.text.strip()) for text in reply.texts) > 1:
-        for draft in drafts:
-            draft.note(Signal.AMID_PROSE, "the call stands in a message whose other blocks may only be showing it")
+    if drafts and not reply.entries:
+        drafts = _in_whole_message(drafts, reply, reading)
     if not drafts and not reply.has_opaque_calls and not any(text.text.strip() for text in reply.texts):
         _admit([thought.text for thought in reply.reasoning], reading)
         drafts = _read_all(reply.reasoning, reading)
@@ -118,6 +120,28 @@ def _read_events(source: Any, events: list[Event], reading: Reading) -> list[Dra
     return drafts
 
 
+def _in_whole_message(drafts: list[Draft], reply: SortedReply, reading: Reading) -> list[Draft]:
+    """The calls of a message's texts, judged by the blocks around them, one of which may open a fence or a sentence."""
+    from refraction.parser.text.reply import read_content  # late, since its patterns are slow to compile
+
+    notes = [_BESIDE_HOSTED] if reply.has_opaque_calls else []
+    reading.has_prose |= reply.has_opaque_calls
+    if len(texts := [text.text for text in reply.texts if text.text.strip()]) > 1:
+        whole = Reading(reading.lookup.catalog, reading.limits, is_quoted=reading.is_quoted)
+        whole.is_in_message = True
+        found = read_content("\n".join(texts), whole)
+        if whole.quotation and not found:
+            reading.quotation = whole.quotation
+            return []
+        reading.has_prose |= whole.has_prose
+        notes += {note: None for draft in found for note in draft.notes if note.signal in _OF_SETTING}
+        if whole.has_prose and len(found) != len(drafts):
+            notes.append(_AMID_BLOCKS)
+    for draft in drafts:
+        draft.notes += notes
+    return drafts
+
+
 def _may_be_plan(source: Any, reply: SortedReply) -> bool:
     if not reply.entries and not reply.texts:
         return not reply.has_opaque_calls
@@ -125,15 +149,18 @@ def _may_be_plan(source: Any, reply: SortedReply) -> bool:
         return False
     # A step may have an `output` or a `content` too, but no speaker.
     is_spoken = any(is_message(fields_of(field_at(source, text.at.message))) for text in reply.texts)
-    return not is_spoken and all(map(_may_be_step, reply.entries))
+    return not is_spoken and all(_may_be_step(entry, source) for entry in reply.entries)
 
 
 def _is_only_a_call(entry: ToolCall | Item) -> bool:
     return not entry.path[1:] and type(entry.node) is dict and says_only_a_call(entry.node)
 
 
-def _may_be_step(entry: ToolCall | Item) -> bool:
-    """Unlike a line, or a call that only a provider writes so."""
+def _may_be_step(entry: ToolCall | Item, source: Any) -> bool:
+    """Unlike a line, one of a message's calls, or a call that only a provider writes so."""
+    is_parallel = isinstance(entry, ToolCall) and entry.is_parallel
+    if is_parallel and (not isinstance(entry.node, dict) or is_message(fields_of(field_at(source, entry.path[:-2])))):
+        return False
     if isinstance(entry, ToolCall) and entry.form.provider != "plain":
         return len(entry.form.name) == 1 and "type" not in fields_of(entry.node)
     return not isinstance(entry.node, str) or (len(entry.path) > 1 and all(type(key) is int for key in entry.path[-2:]))

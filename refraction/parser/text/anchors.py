@@ -17,7 +17,8 @@ _LINE_STARTS = {
     "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
     "definition": rf"(?:async )?(?:def|function|func|fn|class) {NAME}(?=\()",
     "captioned": r"\**+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+\**+:",
-    "tilde_fence": rf"(?:[>*-][ \t]*+){{0,9}}+~{{3,}}+{_LANGUAGE}",
+    # Compilers and tracebacks point at a fault with `~~~^^^`.
+    "tilde_fence": rf"(?:[>*-][ \t]*+){{0,9}}+~{{3,}}+(?!\^){_LANGUAGE}",
     "docstring": r"\"{3}|'{3}|/\*",
     "quoted": rf"(?=(?:{QUOTED}|{WRITTEN_LABEL}[ \t]*+=[ \t]*+{QUOTED})\(|{QUOTED}[ \t]*+=)",
     "assignment": rf"(?!{markers.HARMONY}){WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",

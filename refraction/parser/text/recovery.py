@@ -10,8 +10,6 @@ from refraction.parser.values.literals import skip_brackets
 
 _TAG = re.compile(rf"(?P<own></{NAMESPACE}(?:function|invoke)>)|{markers.CLOSE}|{markers.OPEN}|{markup.FUNCTION}")
 REASONING_END = re.compile(markers.REASONING_END)
-_RUN = re.compile("`{3,}+|~{3,}+")
-_ENDS_LINE = re.compile(r"[ \t\r]*+(?:\n|\Z|<[|/\uff5c])")
 
 
 class Extent(NamedTuple):
@@ -36,21 +34,6 @@ def extent_of(piece: Piece, text: str, bracket: int | None, *, is_cut: bool, is_
     if reasoning_end := REASONING_END.search(text, piece.start, extent.end):
         return Extent(reasoning_end.start(), extent.is_certain or piece.end <= reasoning_end.end(), looked_to)
     return extent
-
-
-def end_of_fence(text: str, start: int) -> int:
-    """Where the code fence that opens here is closed, or else the end of the text.
-
-    As in Markdown, only a run as long as its own closes it, on its own line or at the end of a later one.
-    """
-    opening = _RUN.match(text, start)
-    assert opening
-    is_first_line, position = True, opening.end()
-    for run in _RUN.finditer(text, position):
-        is_first_line, position = is_first_line and text.find("\n", position, run.start()) < 0, run.end()
-        if run[0].startswith(opening[0]) and (is_first_line or _ENDS_LINE.match(text, position)):
-            return position
-    return len(text)
 
 
 def line_end(text: str, position: int) -> int:

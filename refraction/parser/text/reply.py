@@ -160,6 +160,8 @@ def _drafts(layout: Layout, reading: Reading, *, is_aside: bool = False) -> list
     for piece in pieces:
         for draft in piece.drafts:
             draft.place = Place(span=(piece.start, piece.end), wording=piece.wording, as_written=piece.as_written)
+            # Such markup becomes the message's own calls.
+            draft.is_parallel |= piece.tagged and reading.is_in_message and draft.entry is None
             drafts.append(draft)
     _doubt_nested_repeats(pieces, reading)
     _doubt_announced_plans(pieces)

@@ -14,11 +14,12 @@ from refraction.parser.plans.notation import Entry
 from refraction.parser.syntax import NAME
 from refraction.parser.text import headers, markers, markup
 from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
+from refraction.parser.text.fences import Fences, shown_until
 from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, read_xml_plan, salvage
 from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 from refraction.parser.text.python_pieces import Program
-from refraction.parser.text.recovery import REASONING_END, end_of_fence, extent_of, line_end
+from refraction.parser.text.recovery import REASONING_END, extent_of, line_end
 from refraction.parser.values.literals import Reader
 
 _RESULT_END = re.compile(markers.RESULT_END)
@@ -34,6 +35,7 @@ _OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]+
 _PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
 _PLAN_ROOT = re.compile(r"<((?i:plan|steps|workflow))(?: [^<>]{0,200}+)?>\s*+<")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
+_OPENS_MARKUP = frozenset({"open", "function", "harmony", "control"})
 _ASIDES = ("reasoning", "reasoning_end", "result")
 _LOOK_BACK = 300
 _PIECES_PER_STEP = 20
@@ -48,6 +50,9 @@ class _Fence(NamedTuple):
     start: int
     end: int
     pieces_before: int
+
+
+_NO_FENCE = _Fence("", 0, 0, 0)
 
 
 class Scanner:
@@ -67,7 +72,8 @@ class Scanner:
         self._listed_until = 0
         self._has_reasoned = False
         self._has_call = False
-        self._fence = _Fence("", 0, 0, 0)
+        self._fences = Fences(text)
+        self._fence = _NO_FENCE
         self._program = Program(text, reading)
         self._lines = StepLines(self._program)
         self._rereading = 4 * len(text) + 100_000
@@ -76,6 +82,10 @@ class Scanner:
         while anchor := ANCHOR.search(self.text, self.position):
             name = anchor.lastgroup or ""
             start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
+            if name in _OPENS_MARKUP:
+                self._note_setting(start)
+            elif name == "reasoning_end" and start < self._fence.end and self._is_left_open():
+                self._fence, self._in_doubt = _NO_FENCE, True  # the reasoning may have left it so
             if start < self._fence.end and self._is_markup(name, start):
                 self._quote_fence(shows_call=name not in _ASIDES)
             elif name in WHOLE_PIECES:
@@ -105,12 +115,17 @@ class Scanner:
             if self._in_doubt:
                 draft.note(Signal.MAY_NOT_BE_MEANT, _IN_DOUBT)
             if piece.start < self._quoted_until:
-                draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a block quotation or a comment")
+                draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a quotation, inline code or a comment")
             if draft.label:
                 self.reading.labels.add(bare(draft.label))
                 self.reading.constants.pop(draft.label, None)
         if comment := _COMMENT_AFTER.match(self.text, piece.end):
             self._add("comment", *comment.span(1))
+
+    def _note_setting(self, start: int) -> None:
+        """Markup that is set off as code or as a quotation may only be shown."""
+        if start >= self._quoted_until and (before := self._before(start)).strip():
+            self._quoted_until = shown_until(self.text, start, before)
 
     def _is_tagged(self, start: int) -> bool:
         if self._tag_end is not None and not is_glue(self.text[self._tag_end : start]):
@@ -133,11 +148,22 @@ class Scanner:
     def _at_fence(self, start: int, end: int) -> None:
         if start < self._fence.end and not self.text.startswith(self._fence.mark, start):
             return  # it cannot close the fence that it is in, and so is only text
-        # A fence inside a call's tags is a part of that call.
-        if start >= self._fence.end and not self._is_tagged(start):
+        if start >= self._fence.end and not self._is_part_of_call(start, end):
+            if not self._leads_line(start) and self._fences.is_mentioned(start):
+                return
             mark = self.text[start] * self.text.count(self.text[start], start, end)
-            self._fence = _Fence(mark, start, end_of_fence(self.text, start), len(self.pieces))
+            self._fence = _Fence(mark, start, self._fences.end_of(start), len(self.pieces))
         self._add("fence", start, end)
+
+    def _is_left_open(self) -> bool:
+        return not self.text.endswith(self._fence.mark, 0, self._fence.end)
+
+    def _is_part_of_call(self, start: int, end: int) -> bool:
+        """Whether a fence stands inside a call's tags. If it opens with the same tag, the first was only mentioned."""
+        if not self._is_tagged(start):
+            return False
+        tag = self.pieces[-1]
+        return not self.text[end : end + _LOOK_BACK].lstrip().startswith(self.text[tag.start : tag.end])
 
     def _at_tilde_fence(self, start: int, end: int) -> None:
         self._at_fence(self.text.index("~", start), end)
@@ -235,6 +261,7 @@ class Scanner:
         if (root := _PLAN_ROOT.match(self.text, start)) and self._read_elements(start, f"</{root[1]}>"):
             return
         if header := self._tool_element(start):
+            self._note_setting(start)
             self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
 
     def _tool_element(self, start: int) -> re.Match[str] | None:
