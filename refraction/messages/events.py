@@ -94,6 +94,8 @@ class Gap(NamedTuple):
     hides: Literal["content", "turns", "conversation"] = "content"
     """Only `content` holds no calls. A `conversation` that the provider keeps by name may have no turns yet."""
     may_add_tools: bool = False
+    block: Any = None
+    """What a message has of it, such as an attached document."""
 
 
 class Ending(Enum):
