@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from refraction.errors import OptionError, RefractionError
+from refraction.model.expression_tree import Node, read_tree
 from refraction.model.values import Json
 
 _MAX_INT = 2**63
@@ -30,6 +31,7 @@ class Expression(NamedTuple):
     may_be_boolean: bool
     in_doubles: Any
     """The program with fractions for its whole numbers, if that is sound too."""
+    tree: Node
 
     def evaluate(self, variables: Mapping[str, Json]) -> Json:
         """The values are those of `as_data`. CEL itself stops after 10,000 iterations."""
@@ -69,7 +71,13 @@ def compiled(text: str, variables: tuple[str, ...]) -> Expression:
         raise ValueError(fault)
     (text, program), *others = programs.items()
     reads = frozenset(name for name in variables if name in text and not _compiles_without(text, variables, name))
-    return Expression(program, reads, program.return_type().name() in ("BOOL", "DYN"), others[0][1] if others else None)
+    return Expression(
+        program,
+        reads,
+        program.return_type().name() in ("BOOL", "DYN"),
+        others[0][1] if others else None,
+        read_tree(_environment(variables).compile(text, disable_check=True).serialize()),
+    )
 
 
 def as_data(value: Json, depth: int = _MAX_DEPTH) -> Json:

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainSerializer
 
+from refraction.model import expression_reads
+from refraction.model.expression_tree import Node
 from refraction.model.expressions import Expression, compiled
 from refraction.model.names import nearest_hint
 from refraction.model.options import Options
@@ -16,15 +18,6 @@ VARIABLES = ("args", "calls", "context")
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WINDOW = re.compile(rf"([0-9]{{1,7}}(?:\.[0-9]+)?) ?([{''.join(_UNITS)}])")
-_ARGUMENT = re.compile(
-    r"""(?P<has>\bhas\(\s*)?(?<![\w.])args\s*"""
-    r"""(?:\.(?P<may>\?)?\s*(?P<field>\w+)\b(?!\s*\()"""  # args.x and args.?x, but no method
-    r"""|\[(?P<may_index>\?)?\s*(?P<q>["'])(?P<key>[^"']*)(?P=q)\s*\])"""  # args['x'] and args[?'x']
-    # Any text, so that nothing inside one is taken for an argument. It names one in `'x' in args`.
-    r"""|(?P<quote>["'])(?P<text>(?:\\.|(?!(?P=quote)).)*)(?P=quote)(?P<within>\s+in\s+args\b(?![.\[]))?"""
-)
-_TOOL_TEST = re.compile(r"""\.tool\s*(?:[=!]=\s*|in\s*)("[^"]*"|'[^']*'|\[[^\]]*\])""")
-"""`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`."""
 
 
 def _listed(value: Any) -> Any:
@@ -97,41 +90,45 @@ class Rule(Options):
     def reads_calls(self) -> bool:
         return any("calls" in self.expression(text).reads for text in self.sources)
 
-    @cached_property
+    @property
     def past_tools(self) -> frozenset[str] | None:
         """The tools whose entries in `calls` can change its verdict, or None if that may be any."""
-        return None
+        return self._past_reads.tools
 
-    @cached_property
+    @property
     def past_arguments(self) -> frozenset[str] | None:
         """The arguments that it reads of the entries in `calls`, or None if that may be any."""
-        return None
+        return self._past_reads.arguments
+
+    @property
+    def compared_tools(self) -> tuple[str, ...]:
+        """The names that it looks for in `calls`."""
+        return self._past_reads.compared_tools
 
     @property
     def reads_results(self) -> bool:
-        """Those of `calls` are costly to pass to an expression."""
-        return "result" in self.words
+        """Whether it may read a `result` in `calls`. Those are costly to keep."""
+        return "result" in self.words or self._past_reads.takes_entries_whole
 
     @cached_property
     def words(self) -> frozenset[str]:
         """Among them are the names of all fields that it reads, but for the call's own arguments."""
-        return frozenset(word for text in self.sources for word in re.findall(r"(?<!\bargs\.)\b\w+", text))
-
-    @cached_property
-    def compared_tools(self) -> list[str]:
-        """The names that it looks for in `calls`."""
-        compared = (found for text in self.sources for found in _TOOL_TEST.findall(text))
-        return [name for found in compared for name in re.findall(r"""["']([^"']+)["']""", found)]
+        return frozenset(word for tree in self._trees() for word in expression_reads.fields(tree))
 
     @cached_property
     def parameters(self) -> dict[str, bool]:
         """The arguments that it reads, and for each whether it allows for its absence."""
         found: dict[str, bool] = {}
-        for match in (match for text in self.sources for match in _ARGUMENT.finditer(text)):
-            if name := match["field"] or match["key"] or (match["within"] and match["text"]):
-                is_guarded = any(match[mark] for mark in ("has", "may", "may_index", "within"))
-                found[name] = found.get(name, False) or is_guarded
+        for name, is_guarded in (use for tree in self._trees() for use in expression_reads.parameters(tree)):
+            found[name] = found.get(name, False) or is_guarded
         return found
+
+    @cached_property
+    def _past_reads(self) -> expression_reads.PastReads:
+        return expression_reads.past_reads(self._trees())
+
+    def _trees(self) -> list[Node]:
+        return [self.expression(text).tree for text in self.sources]
 
 
 def title_of(rule: Rule, number: int) -> str:
@@ -155,7 +152,7 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
         elif key is None and records[name].key:
             yield f"given.{name} needs an expression for its {records[name].key}"
     if rule.within is not None and rule.per is None:
-        yield "within needs per, since only a ledger knows when a call ran; for one limit over all, write per: \"'all'\""
+        yield "within needs per, since only a ledger knows when a call ran; for one limit in all, write per: \"'all'\""
     names = [*rule.given]
     if rule.per is not None:
         try:
