@@ -16,6 +16,7 @@ from refraction.checker.policy_fit import misfits
 from refraction.conversation.history import History, read_history
 from refraction.conversation.quotations import Quotations
 from refraction.errors import OptionError
+from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.names import fold
@@ -136,10 +137,13 @@ def require_fit(policy: Policy, catalog: Catalog) -> None:
 
 
 def checked_context(context: abc.Mapping[str, Any]) -> dict[str, Json]:
+    """A copy of the context as rules read it, in which a `Decimal` is still a number."""
+    named = dict(_named(context, "context"))
     try:
-        return dict(to_jsonable_python(dict(_named(context, "context"))))
+        to_jsonable_python(named)
     except (ValueError, RecursionError) as error:
         raise OptionError(f"context must hold JSON values: {error}") from None
+    return dict(as_data(named))
 
 
 def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:

@@ -64,8 +64,7 @@ def _issue(rule: Rule, title: str, inputs: RuleInputs, flow: Flow, index: int) -
     except _PendingError:
         return issue(code=PENDING_RULE, message=_PENDING)
     except UnevaluableError as error:
-        message = f"The policy's {title} cannot be evaluated ({error}). {rule.message}".strip()
-        return issue(code="unevaluable-rule", message=message)
+        return issue(code="unevaluable-rule", message=f"The policy's {title} cannot be evaluated ({error}).")
     return issue(code="broken-rule", message=rule.message or f"The call breaks {title}: {rule.require}.")
 
 

@@ -11,7 +11,7 @@ from refraction.checker.records import Known, Unknown, find, is_key, may_concern
 from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Step
-from refraction.model.expressions import UnevaluableError, as_data
+from refraction.model.expressions import UnevaluableError, as_arguments, as_data
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.rules import Rule
@@ -78,13 +78,13 @@ class RuleInputs:
     def _args(self) -> Json:
         if _size(self._step.arguments) > _MAX_VALUES:
             raise UnevaluableError(f"the arguments hold more than {_MAX_VALUES} values")
-        return as_data(self._step.arguments)
+        return as_arguments(self._step.arguments, self._tool.input.required)
 
     def _calls(self, with_results: bool, unanswered_failed: bool) -> Iterator[Json]:
         for call in self._history.calls:
             yield {
                 "tool": call.tool,
-                "args": as_data(call.args),
+                "args": as_arguments(call.args),
                 "result": as_data(call.result) if with_results else None,
                 "failed": unanswered_failed if call.outcome is None else call.outcome.failed,
             }

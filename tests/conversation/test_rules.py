@@ -146,7 +146,7 @@ def test_a_value_is_data(reason):
     assert codes(judged(policy, [("cancel_order", {"order_id": "A-1001", "reason": reason})])) == ["broken-rule"]
 
 
-@pytest.mark.parametrize(("count", "why"), [(200, "Iteration budget"), (20_000, "more than 10000 values")])
+@pytest.mark.parametrize(("count", "why"), [(400, "Iteration budget"), (20_000, "more than 10000 values")])
 def test_evaluation_is_bounded(count, why):
     policy = Policy(rules=[{"tools": "use", "require": "args.xs.all(a, args.xs.all(b, a + b >= 0))"}])
     assert why in refract(says("use", xs=[1] * count), [tool("use", xs="array")], policy=policy).feedback()

@@ -1,6 +1,5 @@
 """Values that nothing in the conversation gave."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -17,7 +16,7 @@ from refraction.conversation import History
 from refraction.conversation.mentions import Mentions
 from refraction.model.memory import as_text
 from refraction.model.names import stems
-from refraction.model.values import show_path, show_value
+from refraction.model.values import as_json, show_path, show_value
 
 _FILES = frozenset({"file", "filename", "filepath", "path"})
 _AMOUNTS = frozenset({"amount", "price", "cost", "total", "fee", "budget"})
@@ -84,5 +83,5 @@ def _has_extension(path: str) -> bool:
 def _outside_texts(flow: Flow) -> Iterator[str]:
     context = flow.context
     yield context.query or ""
-    yield json.dumps([context.host, context.answers, [goal.arguments for goal in context.goals]], ensure_ascii=False)
+    yield as_json([context.host, context.answers, [goal.arguments for goal in context.goals]])
     yield from map(as_text, context.memory.values())

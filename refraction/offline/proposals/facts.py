@@ -7,6 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import combinations, islice, permutations
 from typing import NamedTuple, TypeAlias
 
+from refraction.model.expression_values import surely, time_in
 from refraction.model.lexicon import IDENTIFIERS
 from refraction.model.names import stems
 from refraction.model.values import Json
@@ -24,7 +25,6 @@ _NAME = re.compile(r"(?!.*\d{3})[\w -]{1,60}")
 _NO_CATEGORY = re.compile(r"^\d|\d{3}|@")
 _PERSONAL = IDENTIFIERS | {"key", "password", "passphrase", "pin", "secret", "username"}
 """A test account's are in every call that succeeds, and must not end up in a policy."""
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 class _Field(NamedTuple):
@@ -88,19 +88,20 @@ def _relations(value: Json, other: Json, *, are_akin: bool) -> Iterator[tuple[st
     """Nearly any two things differ, so that is worth counting only for those with a word in common."""
     are_numbers = _is_number(value) and _is_number(other)
     are_texts = isinstance(value, str) and isinstance(other, str)
-    if are_numbers or (are_texts and _DATE.match(value) and _DATE.match(other)):
-        yield "not above", value <= other
-        yield "not below", value >= other
+    if are_numbers or (are_texts and time_in(value) and time_in(other)):
+        yield "not above", surely("<=", value, other)
+        yield "not below", surely(">=", value, other)
     if are_numbers or are_texts:
-        yield "equal", value == other
-        yield from [("unequal", value != other)] if are_akin else ()
+        yield "equal", surely("==", value, other)
+        yield from [("unequal", surely("!=", value, other))] if are_akin else ()
     if isinstance(value, list) and isinstance(other, list) and are_akin:
         yield "same size", len(value) == len(other)
     items, prefix = (value, "all ") if isinstance(value, list) else ([value], "")
     if isinstance(other, list | dict) and all(type(one) in (str, int) for one in (*items, *other)):
         members = set(other)
         yield f"{prefix}within", members.issuperset(items)
-        yield from [(f"{prefix}outside", members.isdisjoint(items))] if are_akin else ()
+        are_comparable = not (items and members) or len({*map(type, (*items, *members))}) == 1
+        yield from [(f"{prefix}outside", are_comparable and members.isdisjoint(items))] if are_akin else ()
 
 
 def _listable(name: str, value: Json) -> str:
