@@ -12,7 +12,7 @@ from refraction.files.builtin import BUILTIN
 from refraction.files.faults import as_file_errors
 from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.messages.conversations import is_request
-from refraction.model.policy import Mapping, Policy
+from refraction.model.policy import Mapping, Policy, policy_fields
 from refraction.model.values import Json
 from refraction.parser import read_literal
 
@@ -99,7 +99,7 @@ def read_object(file: str | None) -> dict[str, Json]:
 
 def read_policy(file: str | None, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
-    policy = Policy(**read_object(file)) if file in (None, "-") else Policy.load(str(file))
+    policy = Policy(**_policy_fields(file)) if file in (None, "-") else Policy.load(str(file))
     return policy.model_copy(update={name: True for name, value in flags.items() if value})
 
 
@@ -107,12 +107,16 @@ def read_hinted_policy(file: str | None, hints: str | None) -> Policy:
     """The hints take the place of any that the file names."""
     if not file or not hints:
         return Policy(hints=hints) if hints else read_policy(file)
-    fields = dict(Policy.load(file)) if file.startswith(BUILTIN) else read_object(file)
+    fields = dict(Policy.load(file)) if file.startswith(BUILTIN) else _policy_fields(file)
     fields["hints"] = hints
     try:
         return Policy(**fields)
     except OptionError as error:
         raise OptionError(f"{_place(file)}: {error}") from None
+
+
+def _policy_fields(file: str | None) -> dict[str, Json]:
+    return {} if file is None else policy_fields(read_input(file), _place(file))
 
 
 def read_messages(file: str | None) -> Json:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +47,19 @@ def read_data(path: str | os.PathLike[str], *, warn: Callable[[str], None] | Non
     return parse_data(read_text(path), str(path), warn=warn)
 
 
-def parse_data(text: str, place: str, *, warn: Callable[[str], None] | None = None, suffix: str = "") -> Any:
+def parse_data(
+    text: str,
+    place: str,
+    *,
+    warn: Callable[[str], None] | None = None,
+    suffix: str = "",
+    code_keys: Collection[str] = (),
+) -> Any:
     """The value of JSON or YAML. JSON Lines, or several YAML documents, give a list.
 
     An object that gives one key two values raises `FileError`. With `warn`, it is reported and the last value counts.
-    `suffix` stands in for the one that ends `place`.
+    `suffix` stands in for the one that ends `place`. An expression under one of `code_keys` that YAML would alter,
+    as by dropping its `!`, raises `FileError`.
     """
 
     def build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -77,7 +85,7 @@ def parse_data(text: str, place: str, *, warn: Callable[[str], None] | None = No
     if values is None:
         from refraction.files.yaml_text import parse_yaml
 
-        values = parse_yaml(text, place, build_object)
+        values = parse_yaml(text, place, build_object, code_keys)
     if not values:
         raise FileError(f"{place}: is empty")
     return values if len(values) > 1 or name.endswith(JSON_LINES_SUFFIXES) else values[0]

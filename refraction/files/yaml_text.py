@@ -5,6 +5,7 @@ on nesting or aliases. So the values are built here, from its events.
 """
 
 import re
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import yaml
@@ -26,6 +27,8 @@ _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,999})")
 _DECIMAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,299})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _FALSE_SPACE = re.compile(r"^ *(\t)|(?:^ *-?|:)\u00a0")
 _MERGE_KEY = "<<"
+_TEXT_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?P<comment>//.*)|(?P<open>["'])""")
+_AS_BLOCK = "Write `{key}: |`, and the expression indented on the lines below it."
 
 
 class _Node(NamedTuple):
@@ -40,19 +43,21 @@ class _UnreadableError(Exception):
     pass
 
 
-def parse_yaml(text: str, place: str, build_object: BuildObject) -> list[Any]:
-    """The value of each document that is not empty."""
+def parse_yaml(text: str, place: str, build_object: BuildObject, code_keys: Collection[str] = ()) -> list[Any]:
+    """The value of each document that is not empty. Under `code_keys` are expressions, which YAML must not alter."""
     builder = _Builder(build_object)
     line = 0
     try:
         for event in yaml.parse(text, Loader=_LOADER):
             line = event.start_mark.line if event.start_mark else line
+            if code_keys and (key := builder.key_among(code_keys)) and (change := _change_to_code(event, text)):
+                raise _UnreadableError(f"{change}. {_AS_BLOCK.format(key=key)}")
             builder.take(event)
     except _UnreadableError as error:
         raise FileError(f"{place}, line {line + 1}: {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else line
-        cause = f"{error.problem}{_invisible_cause(text, line)}"
+        cause = f"{error.problem}{_invisible_cause(text, line) or _code_cause(text, line, code_keys)}"
         raise FileError(f"{place}, line {line + 1}: neither JSON nor valid YAML: {cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise FileError(f"{place}: neither JSON nor valid YAML: {str(error).splitlines()[0]}") from None
@@ -65,6 +70,27 @@ def _invisible_cause(text: str, line: int) -> str:
     for number, content in enumerate(text.split("\n")[start : line + 1], start + 1):
         if blank := _FALSE_SPACE.search(content):
             return f". Line {number} has a {'tab' if blank[1] else 'no-break space'} where YAML needs plain spaces."
+    return ""
+
+
+def _code_cause(text: str, line: int, code_keys: Collection[str]) -> str:
+    """An expression that starts with `!` or a quote, or holds `: `, is seldom valid YAML."""
+    key = "".join(text.split("\n")[line : line + 1]).lstrip(" -").partition(":")[0]
+    return f". {_AS_BLOCK.format(key=key)}" if key in code_keys else ""
+
+
+def _change_to_code(event: yaml.Event, text: str) -> str:
+    """How YAML would alter the expression that this event gives, if it would."""
+    if getattr(event, "tag", None) not in (None, f"{_STANDARD_TAG}str", *_TYPED_TAGS):
+        return "YAML takes the `!` that starts this expression for a tag, and drops it"
+    if not (isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark):
+        return ""
+    lines = text.split("\n")[event.start_mark.line : event.end_mark.line + 1]
+    for part in _TEXT_OR_COMMENT.finditer(event.value):
+        if part["open"] and not event.style and lines[-1][event.end_mark.column :].lstrip().startswith("#"):
+            return "YAML takes the ` #` in this expression for a comment, and drops the rest"
+        if part["comment"] and len(lines) > 1 and not any(part["comment"].rstrip() in line for line in lines):
+            return "YAML joins the lines of this expression, so its `//` comment would hide what follows"
     return ""
 
 
@@ -90,6 +116,14 @@ class _Builder:
             self._add(self._close(start, children), start.anchor)
         elif isinstance(event, yaml.AliasEvent):
             self._add(self._aliased_node(event.anchor), None)
+
+    def key_among(self, keys: Collection[str]) -> str | None:
+        """The key of the value that comes next, if it or a key around it is one of these."""
+        awaiting = (
+            nodes for start, nodes in self._open if isinstance(start, yaml.MappingStartEvent) and len(nodes) % 2
+        )
+        path = [nodes[-1].text for nodes in awaiting]
+        return path[-1] if any(key in keys for key in path) else None
 
     def _add(self, node: _Node, anchor: str | None) -> None:
         if anchor:

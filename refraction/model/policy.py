@@ -4,17 +4,17 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from refraction.errors import FileError, OptionError
 from refraction.files.builtin import BUILTIN, builtin_path
-from refraction.files.reading import read_data
+from refraction.files.reading import parse_data, read_text
 from refraction.model.costs import Costs
 from refraction.model.hints import Hints
 from refraction.model.options import Options
-from refraction.model.rules import Record, Rule, faults_of
+from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, faults_of
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
@@ -121,8 +121,7 @@ class Policy(Options):
             raise OptionError(f"Policy.load takes a path, not a {type(path).__name__}")
         if isinstance(path, str) and path.startswith(BUILTIN):
             path = builtin_path(path, "policy", FileError)
-        if not isinstance(settings := read_data(path), dict):
-            raise FileError(f"{path}: must hold one object of names and values")
+        settings = policy_fields(read_text(path), str(path))
         try:
             return cls(**settings)
         except OptionError as error:
@@ -142,6 +141,13 @@ class Policy(Options):
 
     def for_tool(self, name: str) -> ToolPolicy:
         return self.tools.get(name, _NO_OVERRIDES)
+
+
+def policy_fields(text: str, place: str) -> dict[str, Any]:
+    """The settings in the text of a policy file. Raises `FileError`."""
+    if not isinstance(settings := parse_data(text, place, code_keys=EXPRESSION_KEYS), dict):
+        raise FileError(f"{place}: must hold one object of names and values")
+    return settings
 
 
 def _with_hints(policy: Policy, hints: Hints) -> dict[str, object]:

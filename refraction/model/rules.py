@@ -15,6 +15,8 @@ from refraction.model.names import nearest_hint
 from refraction.model.options import Options
 
 VARIABLES = ("args", "calls", "context")
+EXPRESSION_KEYS = frozenset({"require", "when", "per", "given"})
+"""The keys of a policy file under which there is CEL."""
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WINDOW = re.compile(rf"([0-9]{{1,7}}(?:\.[0-9]+)?) ?([{''.join(_UNITS)}])")
