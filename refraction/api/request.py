@@ -12,14 +12,13 @@ from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.catalog.changes import with_changes
 from refraction.checker import Context, Flow
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import misfits, tell_operator
 from refraction.conversation.history import History, read_history
 from refraction.conversation.quotations import Quotations
 from refraction.errors import OptionError
 from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
-from refraction.model.names import fold
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json, plain_copy
@@ -78,7 +77,8 @@ def make_request(
 ) -> Request:
     """Raises `OptionError` or `CatalogError` for a caller's mistake.
 
-    Without `has_all_tools`, the catalog is that of one turn, and may lack some that the policy's rules name.
+    Without `has_all_tools`, the catalog is that of one turn, and may lack some that the policy names. A misfit
+    is then logged once, and blocks the tools that it was meant for.
     """
     if not isinstance(policy, Policy):
         policy = as_policy(policy)
@@ -94,10 +94,8 @@ def make_request(
         if changes := history.tool_changes:
             catalog = history.catalog = with_changes(catalog, changes)
             has_all_tools = False
-    if policy.tools:
-        _check_overrides(policy, catalog)
-    if has_all_tools and (policy.rules or policy.records):
-        require_fit(policy, catalog)
+    if policy.tools or policy.ordering or policy.rules or policy.records:
+        (require_fit if has_all_tools else tell_operator)(policy, catalog)
     memory = (
         {}
         if memory is None or (type(memory) is dict and not memory)
@@ -150,15 +148,6 @@ def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:
     """A copy of the answers as plain JSON."""
     named = _named(answers, "answers")
     return {name: plain_copy(value, f"the answer to {name} is not a JSON value") for name, value in named.items()}
-
-
-def _check_overrides(policy: Policy, catalog: Catalog) -> None:
-    """A policy may name tools of other catalogs. But a guard on a miswritten name must not fail in silence."""
-    for name, overrides in policy.tools.items():
-        if name not in catalog and (overrides.effects or overrides.withheld or overrides.withheld_parameters):
-            for tool in catalog.index.by_name.get(fold(name), ()):
-                if tool.name not in policy.tools:
-                    raise OptionError(f"the policy names the tool {name!r}, but the catalog spells it {tool.name!r}")
 
 
 def _named(values: abc.Mapping[str, Any], what: str) -> abc.Mapping[str, Any]:

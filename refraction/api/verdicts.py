@@ -45,7 +45,7 @@ def plan_issues(flow: Flow) -> list[Issue]:
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
     for misfit in misfits(flow.policy, flow.catalog):
-        if misfit.is_worth_telling:
+        if misfit.is_idle:
             yield Issue(
                 code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."
             )

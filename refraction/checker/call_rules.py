@@ -9,6 +9,7 @@ from jsonschema_rs import ValidationError
 from refraction.catalog import Schema, Tool
 from refraction.checker.conditions import needed_by, told
 from refraction.checker.flow import UNKNOWN_VALUE, Flow
+from refraction.checker.policy_fit import misfits
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
 from refraction.model.issues import Issue, any_error, issue_at
 from refraction.model.values import Json, Path, show_path, show_value
@@ -18,10 +19,13 @@ _MAX_CHOICES = 800
 
 
 def tool_names(flow: Flow) -> Iterator[Issue]:
-    overrides = flow.policy.tools
+    policy = flow.policy
+    found = misfits(policy, flow.catalog) if policy.tools or policy.ordering else ()
+    misspelt = {name for misfit in found for name in misfit.withheld}
     for index, step in enumerate(flow.steps):
-        if overrides and flow.policy.for_tool(step.name).withheld:
-            message = f"The tool {show_value(step.name)} may not be called."
+        if step.name in misspelt or policy.for_tool(step.name).withheld:
+            cause = ", since the policy is faulty" if step.name in misspelt else ""
+            message = f"The tool {show_value(step.name)} may not be called{cause}."
             yield issue_at(index, (), "withheld-tool", message, found=step.name)
         elif flow.tools[index] is None and not flow.is_result(index):
             left_out = " that can be called" if step.name in flow.catalog.left_out else ""

@@ -10,7 +10,7 @@ from refraction.model.issues import Issue
 def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
     """The issues in the order of their steps. Without `warnings`, the rules that only warn are skipped."""
     issues = call_rules.arguments(flow)
-    if None in flow.tools or flow.policy.tools:
+    if None in flow.tools or flow.policy.tools or flow.policy.ordering:
         issues[:0] = call_rules.tool_names(flow)
     if flow.markup:
         issues += swallowed_arguments(flow)

@@ -18,7 +18,7 @@ READING = {
 CALLS = {
     "unknown-tool": "The catalog has no such tool. If none is surely meant, `expected` lists the nearest, each with "
     "its `name` and `description`.",
-    "withheld-tool": "The policy withholds the tool.",
+    "withheld-tool": "The policy withholds the tool, or has a guard on a near miss of its name.",
     "unknown-argument": "The tool, or a closed object, has no such key.",
     "withheld-argument": "The policy leaves this parameter to the host.",
     "missing-argument": "A required argument or key is absent.",

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_context, require_fit
 from refraction.catalog import Catalog
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import untold
 from refraction.conversation import PastCall
 from refraction.errors import CatalogError, HistoryError, OptionError, PolicyWarning
 from refraction.model.calls import Step
@@ -71,9 +71,8 @@ class Guard:
         self.context = {} if context is None else checked_context(context)
         if self.catalog is not None:
             require_fit(policy, self.catalog)
-            for misfit in misfits(policy, self.catalog):
-                if misfit.is_worth_telling:
-                    warnings.warn(f"in the policy, {misfit.message}", PolicyWarning, stacklevel=2)
+            for message in untold(policy, self.catalog):
+                warnings.warn(message, PolicyWarning, stacklevel=2)
         self.on_question = checked_callback(on_question)
         self.max_repeats = None if max_repeats is None else positive("max_repeats", max_repeats)
         self.max_iterations = None if max_iterations is None else positive("max_iterations", max_iterations)

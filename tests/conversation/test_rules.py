@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from refraction import FileError, Guard, OptionError, Policy, PolicyWarning, ToolPolicy, refract
+from refraction import FileError, Guard, OptionError, Policy, refract
 from tests.conversation.shop import PENDING, RECORDS, SHOP, TOOLS, codes, did, looked_up, reply, ruled, says, tool, user
 from tests.core.test_cli import run
 
@@ -211,22 +211,6 @@ def test_a_rule_that_does_not_fit_the_catalog_never_fails_open(policy, fault):
 
 def test_one_turns_tools_may_lack_some_of_the_rules():
     assert Guard(policy=ruled()).check(says("log_in", password="x"), catalog=TOOLS[:1]).runnable
-
-
-@pytest.mark.parametrize(
-    "policy",
-    [
-        Policy(tools={"refnud": ToolPolicy(withheld=True)}),
-        Policy(ordering=[("log_in", "refnud")]),
-        Policy(tools={"refnud": ToolPolicy(effects="destructive")}),
-    ],
-)
-def test_a_typo_in_a_released_setting_warns_with_the_nearest_name(policy):
-    result = judged(policy, [("log_in", {"password": "x"})])
-    assert (result.status, codes(result, "warning")) == ("valid", ["idle-rule"])
-    assert "the nearest is 'refund'" in result.issues[0].message
-    with pytest.warns(PolicyWarning, match="the nearest is 'refund'"):
-        Guard(SHOP, policy=policy)
 
 
 def test_a_policy_is_read_from_a_path_and_survives_pickling():

@@ -140,7 +140,7 @@ def test_parallel_calls_are_never_chained():
 
 
 def test_a_guard_on_a_miswritten_name_is_an_error():
-    with pytest.raises(OptionError, match="spells it 'remove_member'"):
+    with pytest.raises(OptionError, match="the nearest is 'remove_member'"):
         refract(ANA, CLUB, policy=Policy(tools={"removeMember": ToolPolicy(withheld=True)}))
 
 

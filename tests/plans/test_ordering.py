@@ -92,8 +92,8 @@ def test_a_payment_is_never_inserted_beside_a_late_one(shop):
     assert (result.status, names(result)) == ("rejected", ["log_in", "pay"])
 
 
-def test_a_misspelt_rule_warns(shop):
-    result = refract([PAY], shop, policy=Policy(ordering=[("log_in", "pya")]))
+def test_a_rule_for_another_catalog_warns(shop):
+    result = refract([PAY], shop, policy=Policy(ordering=[("log_in", "ship_parcel")]))
     assert (result.status, [issue.code for issue in result.issues]) == ("valid", ["idle-rule"])
 
 
