@@ -176,7 +176,7 @@ def test_an_alias_is_safe():
 @pytest.mark.parametrize("written", ["add_admin", "AddAdmin", "add_admn"])
 @pytest.mark.parametrize("names", [("add_admin", "add_admins"), ("add_admins",)])
 def test_a_call_to_a_withheld_tool_is_never_repaired_into_a_neighbour(written, names):
-    policy = Policy(tools={"add_admin": ToolPolicy(withheld=True)})
+    policy = Policy(tools={"add_admin": ToolPolicy(withheld=True), "add_admins": ToolPolicy()})
     assert rename(written, *names, policy=policy) == ("rejected", written, None)
 
 
