@@ -94,9 +94,9 @@ def _spend_on(scope: Scope, value: Any) -> None:
         _spend_on(scope, value.value)
     elif type(value) is list or type(value) is dict:
         _spend(scope, len(value))
-        for item in value.values() if type(value) is dict else value:
-            if type(item) in _SIZED:
-                _spend_on(scope, item)
+        items = value.values() if type(value) is dict else value
+        for item in () if _SIZED.isdisjoint(map(type, items)) else items:
+            _spend_on(scope, item)
     elif type(value) in _SIZED and len(value) >= _CHARACTERS_PER_ITEM:
         _spend(scope, len(value) // _CHARACTERS_PER_ITEM)
 
@@ -124,25 +124,27 @@ def _field(operand: Node, field: str) -> Program:
         fault = "Key not found in map" if type(holder) is dict else f"a {kind(holder)} has no field"
         raise UnevaluableError(f'{fault} : "{field}"')
 
-    # `c.tool` and `c.args.amount` are read for every entry of `calls`, so they skip the calls above while they can.
-    path: list[str] = [field]
-    while isinstance(operand, Select) and operand.kind == "value":
-        path.insert(0, operand.field)
-        operand = operand.operand
-    if not isinstance(operand, Name):
-        return select
-    keys = (operand.name, *path)
+    # `c.tool` and `c.args.amount` are read for every entry of `calls`, so they take one step where they can.
+    match operand:
+        case Name(name):
 
-    def select_path(scope: Scope) -> Any:
-        value = scope
-        try:
-            for key in keys:
-                value = value[key]
-        except (KeyError, TypeError):
-            return select(scope)
-        return value
+            def select_quickly(scope: Scope) -> Any:
+                try:
+                    return scope[name][field]
+                except (KeyError, TypeError):
+                    return select(scope)
 
-    return select_path
+        case Select(Name(name), outer, "value"):
+
+            def select_quickly(scope: Scope) -> Any:
+                try:
+                    return scope[name][outer][field]
+                except (KeyError, TypeError):
+                    return select(scope)
+
+        case _:
+            return select
+    return select_quickly
 
 
 def _bind(node: Bind) -> Program:
@@ -182,6 +184,13 @@ def _loop(node: Loop) -> Program:
                 raise _not_boolean(verdict)
         return kept
 
+    def transform(scope: Scope) -> list[Any]:
+        values = []
+        for item in items(scope):
+            scope[name] = item
+            values.append(value(scope))
+        return values
+
     def search(scope: Scope) -> Any:
         """One item settles it, even if the test fails on another."""
         fault = None
@@ -200,7 +209,9 @@ def _loop(node: Loop) -> Program:
 
     if node.kind == "exists_one":
         return lambda scope: len(collect(scope)) == 1
-    return collect if node.kind == "map" else search
+    if node.kind == "map":
+        return transform if isinstance(node.test, Constant) and node.test.value is True else collect
+    return search
 
 
 def _call(node: Call) -> Program:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from refraction.errors import RefractionError
@@ -150,7 +150,9 @@ def _remainder(left: Any, right: Any) -> Any:
 def _sum(values: Any) -> Any:
     if type(values) is not list:
         raise wrong_types("sum", values)
-    return reduce(_DIGITS.add, map(exact, values), Decimal(0))
+    read = _as_written if {*map(type, values)} <= {int, float} else exact
+    with decimal.localcontext(_DIGITS):
+        return exact(sum(map(read, values), Decimal(0)))
 
 
 def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:

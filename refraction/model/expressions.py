@@ -60,9 +60,9 @@ def _converted(value: Any, around: tuple[int, ...]) -> Json:
     if len(around) > _MAX_DEPTH or id(value) in around:
         return None
     around = (*around, id(value))
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {str(_converted(key, around)): _converted(item, around) for key, item in value.items()}
-    if isinstance(value, list | tuple | Set):
+    if isinstance(value, (list, tuple, Set)):
         return [_converted(item, around) for item in value]
     return _converted(_opened(value), around)
 
