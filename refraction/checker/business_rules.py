@@ -78,8 +78,7 @@ def _issue(rule: Rule, title: str, inputs: RuleInputs, flow: Flow, index: int) -
     except _PendingError as pending:
         return issue(code=PENDING_RULE, message=str(pending))
     except UnevaluableError as error:
-        message = f"The policy's {title} cannot be evaluated ({error}). {rule.message}".strip()
-        return issue(code="unevaluable-rule", message=message)
+        return issue(code="unevaluable-rule", message=f"The policy's {title} cannot be evaluated ({error}).")
     return issue(code="broken-rule", message=rule.message or f"The call breaks {title}: {rule.require}.")
 
 

@@ -12,7 +12,7 @@ from refraction.checker.records import Known, Unknown, find, is_key, may_concern
 from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
 from refraction.model.calls import Step
-from refraction.model.expressions import UnevaluableError, as_data
+from refraction.model.expressions import UnevaluableError, as_arguments, as_data
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.rules import Rule
@@ -115,7 +115,7 @@ class RuleInputs:
     def _args(self) -> Json:
         if _size(self._step.arguments) > _MAX_VALUES:
             raise UnevaluableError(f"the arguments hold more than {_MAX_VALUES} values")
-        return as_data(self._step.arguments)
+        return as_arguments(self._step.arguments, self._tool.input.required)
 
 
 def _resolved(flow: Flow, place: int) -> Step:

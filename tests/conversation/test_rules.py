@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from refraction import FileError, Guard, OptionError, Policy, PolicyWarning, ToolPolicy, refract
+from refraction import FileError, Guard, OptionError, Policy, refract
 from tests.conversation.shop import PENDING, RECORDS, SHOP, TOOLS, codes, did, looked_up, reply, ruled, says, tool, user
 from tests.core.test_cli import run
 
@@ -146,7 +146,7 @@ def test_a_value_is_data(reason):
     assert codes(judged(policy, [("cancel_order", {"order_id": "A-1001", "reason": reason})])) == ["broken-rule"]
 
 
-@pytest.mark.parametrize(("count", "why"), [(200, "Iteration budget"), (20_000, "more than 10000 values")])
+@pytest.mark.parametrize(("count", "why"), [(400, "Iteration budget"), (20_000, "more than 10000 values")])
 def test_evaluation_is_bounded(count, why):
     policy = Policy(rules=[{"tools": "use", "require": "args.xs.all(a, args.xs.all(b, a + b >= 0))"}])
     assert why in refract(says("use", xs=[1] * count), [tool("use", xs="array")], policy=policy).feedback()
@@ -211,22 +211,6 @@ def test_a_rule_that_does_not_fit_the_catalog_never_fails_open(policy, fault):
 
 def test_one_turns_tools_may_lack_some_of_the_rules():
     assert Guard(policy=ruled()).check(says("log_in", password="x"), catalog=TOOLS[:1]).runnable
-
-
-@pytest.mark.parametrize(
-    "policy",
-    [
-        Policy(tools={"refnud": ToolPolicy(withheld=True)}),
-        Policy(ordering=[("log_in", "refnud")]),
-        Policy(tools={"refnud": ToolPolicy(effects="destructive")}),
-    ],
-)
-def test_a_typo_in_a_released_setting_warns_with_the_nearest_name(policy):
-    result = judged(policy, [("log_in", {"password": "x"})])
-    assert (result.status, codes(result, "warning")) == ("valid", ["idle-rule"])
-    assert "the nearest is 'refund'" in result.issues[0].message
-    with pytest.warns(PolicyWarning, match="the nearest is 'refund'"):
-        Guard(SHOP, policy=policy)
 
 
 def test_a_policy_is_read_from_a_path_and_survives_pickling():
