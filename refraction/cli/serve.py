@@ -36,6 +36,9 @@ def serve(
     drain: Annotated[int, _option("drain", "SECONDS", "How long a shutdown waits for open requests.", min=1)] = 300,
     allow_host: Annotated[list[str] | None, _option("allow-host", "NAME", "A name that clients may use.")] = None,
     allow_origin: Annotated[list[str] | None, _option("allow-origin", "ORIGIN", "A site that may call.")] = None,
+    allow_route: Annotated[
+        list[str] | None, _option("allow-route", "METHOD:/PATH", "A route that may pass unjudged under a policy.")
+    ] = None,
     quiet: Annotated[bool, _option("quiet", None, "Write only warnings to standard error.")] = False,
 ) -> None:
     """Stand in front of a model server, and repair, retry or block the tool calls in its replies."""
@@ -47,6 +50,7 @@ def serve(
         advice = 'In a clone, run: pip install ".[gateway]"'
         raise OptionError(f'serve needs the extra "gateway" ({error}). {advice}') from None
     from refraction.serving.gateway.settings import Settings
+    from refraction.serving.gateway.side_routes import checked_route
 
     if policy == "-":
         raise OptionError("--policy needs a file, since each worker reads it")
@@ -68,6 +72,7 @@ def serve(
         token=token,
         hosts=(host, *(allow_host or ())),
         origins=tuple(allow_origin or ()),
+        routes=tuple(map(checked_route, allow_route or ())),
         quiet=quiet,
     )
     server.serve(settings, host, port, workers, drain)

@@ -1,7 +1,7 @@
 """What a provider's module adds so that the gateway serves its HTTP API."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from refraction.messages.provider import Provider
@@ -21,6 +21,16 @@ class Wishes(NamedTuple):
     """The upstream keeps the conversation, and will take results only for the calls that it made itself."""
     is_deferred: bool = False
     """The reply is fetched by a later request."""
+
+
+class SchemalessCall(NamedTuple):
+    """A call that the client may run, and that has no schema to judge it by: in free text, or to a built-in tool."""
+
+    node: Json
+    names: tuple[str, ...]
+    """Those by which a policy may know its tool, the usual one first."""
+    text: str | None = None
+    """None unless it is in free text."""
 
 
 class Api(Provider, ABC):
@@ -52,8 +62,11 @@ class Api(Provider, ABC):
         """The choice without what is only costly to check. `calls` takes it too, and its texts keep their paths."""
         return choice
 
-    def as_functions(self, choice: Json, names: Container[str]) -> Json:
-        """The choice with its free-text calls to these tools as calls to functions, without arguments."""
+    def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
+        return []
+
+    def as_function(self, choice: Json, call: SchemalessCall, name: str) -> Json:
+        """The choice with a call to the function of this name, without arguments, in place of that call."""
         return choice
 
     @abstractmethod
@@ -77,6 +90,10 @@ class Api(Provider, ABC):
 def openai_error(status: int, message: str) -> Json:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": "refraction_gateway"}}
+
+
+def swapped(parts: Sequence[Json], old: Json, new: Json) -> list[Json]:
+    return [new if part is old else part for part in parts]
 
 
 def set_apart(notice: str, texts: Iterable[str]) -> str:

@@ -75,7 +75,6 @@ class OpaqueCall(NamedTuple):
     """A call with no arguments to judge: one that the provider runs itself, its result, or a call in free text."""
 
     path: Path
-    free_text_tool: str = ""
 
 
 class ToolChange(NamedTuple):

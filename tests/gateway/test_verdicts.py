@@ -36,7 +36,8 @@ def test_a_request_without_tools_is_not_judged(upstream, gateway, api, streams):
 def test_another_route_passes(upstream, start, suffix, path, arrives):
     upstream.play(Raw(b"\xff\x00", 201, {"content-type": "audio/wav"}))
     response = HTTP.post(start(upstream=upstream.url + suffix) + path, content=b"\x01" * 300_000)
-    assert (response.status_code, response.content, status_of(response)) == (201, b"\xff\x00", "passed")
+    status = "passed" if "files" in path else "unchecked"
+    assert (response.status_code, response.content, status_of(response)) == (201, b"\xff\x00", status)
     assert (upstream.received[0].path, upstream.received[0].body) == (arrives, b"\x01" * 300_000)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from refraction.messages import parts
-from refraction.messages.api import Api, Wishes, placed, set_apart
+from refraction.messages.api import Api, SchemalessCall, Wishes, placed, set_apart, swapped
 from refraction.messages.events import Event, Gap, ToolChange
 from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at
 from refraction.messages.parts import Part, PartReader
@@ -86,6 +86,7 @@ class Anthropic(Api):
             needs_call=choice.get("type") in ("any", "tool"),
             only=frozenset({choice["name"]}) if isinstance(choice.get("name"), str) else None,
             one_call=choice.get("disable_parallel_tool_use") is True,
+            is_stored=bool(text_at(request, "thread", "previous_message_id")),
         )
 
     def choices(self, reply: Json) -> list[Json]:
@@ -93,6 +94,13 @@ class Anthropic(Api):
 
     def calls(self, choice: Json) -> list[Json]:
         return [block for block in objects(choice["content"]) if is_call(block)]
+
+    def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
+        named = ((call, text_at(call, "toolset_name"), text_at(call, "name")) for call in self.calls(choice))
+        return [SchemalessCall(call, (name, toolset, f"{toolset}.{name}")) for call, toolset, name in named if toolset]
+
+    def as_function(self, choice: Json, call: SchemalessCall, name: str) -> Json:
+        return choice | {"content": swapped(choice["content"], call.node, self.new_call(call.node.get("id"), name, {}))}
 
     def rebuilt(
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool

@@ -1,13 +1,13 @@
 """OpenAI's Chat Completions, as it and the servers that copy it speak it."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refraction.messages import parts
-from refraction.messages.api import Api, Wishes, openai_error
-from refraction.messages.events import Ending, Event, OpaqueCall, Stop
+from refraction.messages.api import Api, SchemalessCall, Wishes, openai_error, swapped
+from refraction.messages.events import Ending, Event, Stop
 from refraction.messages.fields import Fields, as_object, field_at, objects, text_at, with_field, without
-from refraction.messages.parts import Part, PartReader
+from refraction.messages.parts import PartReader
 from refraction.messages.provider import Blocked, Holds, Provider, SpecKeys, endings, extended, with_stop_reason
 from refraction.messages.streams.chat import ChatStream
 from refraction.model.values import Json, Path
@@ -48,7 +48,7 @@ class Chat(Api):
     names_events = False
 
     def typed_parts(self) -> Mapping[str, PartReader]:
-        return {"custom": _free_text_call}
+        return {"custom": parts.opaque}
 
     def keyed_parts(self) -> Mapping[str, PartReader]:
         return {"function": lambda part: parts.held_call(part, self.name, "function")}
@@ -104,11 +104,15 @@ class Chat(Api):
             return choice
         return without(_message(choice), "choices") | {"finish_reason": choice["choices"][0].get("finish_reason")}
 
-    def as_functions(self, choice: Json, names: Container[str]) -> Json:
-        calls = [
-            self.new_call(call.get("id"), name, "{}") if (name := text_at(call, "custom", "name")) in names else call
+    def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
+        return [
+            SchemalessCall(call, (text_at(call, "custom", "name"),), text_at(call, "custom", "input"))
             for call in self.calls(choice)
+            if call.get("type") == "custom"
         ]
+
+    def as_function(self, choice: Json, call: SchemalessCall, name: str) -> Json:
+        calls = swapped(self.calls(choice), call.node, self.new_call(call.node.get("id"), name, "{}"))
         return self.rebuilt(choice, calls, {}, "", is_finished=False)
 
     def rebuilt(
@@ -160,10 +164,6 @@ class FunctionCalling(Provider):
 
 
 CHAT, FUNCTION_CALLING = Chat(), FunctionCalling()
-
-
-def _free_text_call(part: Part) -> list[Event]:
-    return [OpaqueCall(part.at.path, text_at(part.fields, "custom", "name"))]
 
 
 def _message(choice: Json) -> dict[str, Json]:

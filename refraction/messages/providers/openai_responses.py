@@ -1,16 +1,16 @@
 """OpenAI's Responses API."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from refraction.messages import parts
-from refraction.messages.api import Api, Wishes, openai_error, placed, set_apart
-from refraction.messages.events import Ending, Event, Form, Gap, OpaqueCall, Stop, ToolCall, ToolChange, ToolName
+from refraction.messages.api import Api, SchemalessCall, Wishes, openai_error, placed, set_apart, swapped
+from refraction.messages.events import Ending, Event, Form, Gap, Stop, ToolCall, ToolChange, ToolName
 from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at, with_field, without
 from refraction.messages.ids import short_id
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Holds, endings, extended, instructions
-from refraction.messages.streams.responses import ResponsesStream, is_call, is_clients, retexted
+from refraction.messages.streams.responses import ResponsesStream, is_call, is_clients, may_be_clients, retexted
 from refraction.model.values import Json, Path
 
 HOSTED_TYPES = (
@@ -38,7 +38,7 @@ class Responses(Api):
     def typed_parts(self) -> Mapping[str, PartReader]:
         return {
             "function_call": self._call,
-            "custom_tool_call": lambda part: [OpaqueCall(part.at.path, text_at(part.fields, "name"))],
+            "custom_tool_call": parts.opaque,
             "refusal": lambda _: [Stop(Ending.REFUSED, "refusal")],
             **dict.fromkeys(("reasoning", "reasoning_text", "summary_text"), parts.reasoning),
             **dict.fromkeys(HOSTED_TYPES, parts.opaque),
@@ -121,12 +121,16 @@ class Responses(Api):
     def essence(self, choice: Json) -> Json:
         return without(choice, *_REPEATED_KEYS) | {"object": "response"}  # which some servers leave out
 
-    def as_functions(self, choice: Json, names: Container[str]) -> Json:
-        def changed(item: Json) -> Json:
-            is_named = item.get("type") == "custom_tool_call" and text_at(item, "name") in names
-            return without(item, "id", "input") | {"type": "function_call", "arguments": "{}"} if is_named else item
+    def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
+        items = objects(choice["output"])
+        # The provider has run a call whose output is in the same reply.
+        has_run = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")} - {""}
+        others = (item for item in items if may_be_clients(item) and not is_call(item))
+        return [_schemaless(item) for item in others if text_at(item, "call_id") not in has_run]
 
-        return choice | {"output": [*map(changed, objects(choice["output"]))]}
+    def as_function(self, choice: Json, call: SchemalessCall, name: str) -> Json:
+        new = self.new_call(call.node.get("call_id") or call.node.get("id"), name, "{}")
+        return choice | {"output": swapped(choice["output"], call.node, new)}
 
     def rebuilt(
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
@@ -174,6 +178,15 @@ def _has_other_type(event: Event) -> TypeGuard[ToolCall]:
     if type(event) is not ToolCall or event.form.provider != Responses.name:
         return False
     return text_at(event.node, "type") not in ("", "function", "function_call")
+
+
+def _schemaless(item: Json) -> SchemalessCall:
+    kind, name = text_at(item, "type"), text_at(item, "name")
+    if not name:
+        return SchemalessCall(item, (kind.removesuffix("_call"), kind, *(["shell"] if "shell" in kind else ())))
+    owner = text_at(item, "namespace") or text_at(item, "server_label")
+    names = (name, f"{owner}.{name}") if owner else (name,)
+    return SchemalessCall(item, names, text_at(item, "input") if kind == "custom_tool_call" else None)
 
 
 def _stored_item(part: Part) -> list[Event]:

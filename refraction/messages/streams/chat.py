@@ -41,6 +41,10 @@ class ChatStream(Stream):
         self._usage: Json = None
         self._has_usage_chunk = False
 
+    @property
+    def is_recognised(self) -> bool:
+        return bool(self._choices)
+
     def take(self, event: Json) -> Seen:
         if event.get("error"):
             return FAILS

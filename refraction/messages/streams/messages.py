@@ -37,6 +37,10 @@ class MessagesStream(BlockStream):
         self._shown: dict[int, list[str]] = {}
         self._usage: dict[str, Json] = {}
 
+    @property
+    def is_recognised(self) -> bool:
+        return "message_start" in self._frames
+
     def take(self, event: Json) -> Seen:
         kind = event.get("type")
         if kind == "content_block_delta":

@@ -9,8 +9,9 @@ from refraction.model.values import Json
 
 _CLIENTS = (
     *("function_call", "custom_tool_call", "computer_call"),
-    *("local_shell_call", "shell_call", "apply_patch_call"),
+    *("local_shell_call", "shell_call", "apply_patch_call", "mcp_approval_request"),
 )
+_IDENTITY = ("type", "name", "input")
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 _ARGUMENTS = ("response.function_call_arguments.delta", "response.function_call_arguments.done")
 _CLOSING = ("response.completed", "response.incomplete")
@@ -23,6 +24,12 @@ def is_call(block: Json) -> bool:
 def is_clients(item: Json) -> bool:
     """Whether it is a call that the client runs. Those that are no function's cannot be judged, but must be whole."""
     return item.get("type") in _CLIENTS
+
+
+def may_be_clients(item: Json) -> bool:
+    """Whether it is the client's call, or of a new type that may be one."""
+    is_new = item.get("type") not in (None, "", "function", "mcp_call")
+    return is_clients(item) or (is_new and "name" in item and "arguments" in item)
 
 
 def retexted(block: Json, texts: Mapping[str, str]) -> Json:
@@ -52,6 +59,10 @@ class ResponsesStream(BlockStream):
         self._ended_parts: set[tuple[int, int]] = set()
         self._number = -1
 
+    @property
+    def is_recognised(self) -> bool:
+        return bool(self._openers or self._items or self._last)
+
     def take(self, event: Json) -> Seen:
         kind, index = event.get("type"), self._index_of(event)
         if kind in _ARGUMENTS and not is_call(self._items[index]):
@@ -70,7 +81,7 @@ class ResponsesStream(BlockStream):
             return Seen(Role.QUIET, ((_part_of(event), None),))
         if kind in _OPENING:
             self._openers.append(event)
-            self.is_irregular |= any(map(is_call, objects(event["response"].get("output"))))
+            self.is_irregular |= any(map(may_be_clients, objects(event["response"].get("output"))))
             return HELD if self.is_irregular else OPENS
         if kind in _CLOSING:
             self._last, self.is_whole, self.is_over = event, True, True
@@ -97,7 +108,7 @@ class ResponsesStream(BlockStream):
         self._items[index] = item
         if earlier and is_call(earlier):
             self.is_irregular |= not is_done or earlier.get("name") != item.get("name")
-        if is_clients(item):
+        if may_be_clients(item):
             return HELD
         return LOUD if item.get("type") not in ("message", "reasoning") else QUIET if is_done else OPENS
 
@@ -116,6 +127,8 @@ class ResponsesStream(BlockStream):
             if is_call(item):
                 self.is_irregular |= item.get("name") != judged.get("name")
                 self.is_irregular |= any(one and one != judged.get("arguments") for one in said)
+            elif may_be_clients(item) and any(item.get(key) and item[key] != judged.get(key) for key in _IDENTITY):
+                raise ValueError("a call is not in the reply as it was streamed")
         return self._last["response"] | {"output": [item for _, item in sorted(blocks.items())]}
 
     def sent(self, event: Json) -> None:
@@ -150,7 +163,7 @@ class ResponsesStream(BlockStream):
     def without_calls(self, failure: Json) -> Json:
         if not isinstance(response := failure.get("response"), dict):
             return failure
-        output = [item for item in objects(response.get("output")) if not is_clients(item)]
+        output = [item for item in objects(response.get("output")) if not may_be_clients(item)]
         return failure | {"response": response | {"output": output} | self._identity()}
 
     def _identity(self) -> Json:

@@ -52,6 +52,11 @@ class Stream(ABC):
     last_word = b""
     """The data of the event that closes the stream, if that is no JSON."""
 
+    @property
+    @abstractmethod
+    def is_recognised(self) -> bool:
+        """Whether an event has shown that it is a stream of this API."""
+
     @abstractmethod
     def take(self, event: Json) -> Seen: ...
 

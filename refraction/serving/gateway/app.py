@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 import httpx2
 
+from refraction.api.request import as_policy
 from refraction.messages.api import Api
 from refraction.messages.providers import PROVIDERS
 from refraction.messages.providers.anthropic import ANTHROPIC
@@ -15,19 +16,22 @@ from refraction.model.policy import DEFAULT_POLICY
 from refraction.runtime import AuditLog, Guard
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
-from refraction.serving.gateway import bodies, metrics
+from refraction.serving.gateway import bodies, metrics, side_routes
 from refraction.serving.gateway.admission import Admission, read_upstream
 from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.exchange import Exchange
 from refraction.serving.gateway.intake import Intake
-from refraction.serving.gateway.judge import Judge
+from refraction.serving.gateway.judge import Bench, Judge
 from refraction.serving.gateway.reader import framed
 from refraction.serving.gateway.readiness import Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
 from refraction.serving.gateway.tools import ToolCache
+from refraction.serving.gateway.unchecked import Cause, Unchecked
 from refraction.serving.gateway.watching import Watch
 from refraction.serving.headers import JSON, Headers
+from refraction.serving.objections import open_to_objections
 from refraction.serving.upstream import Upstream
 
 _APIS = [provider for provider in PROVIDERS.values() if isinstance(provider, Api)]
@@ -42,19 +46,21 @@ _log = logging.getLogger("refraction.gateway")
 def guard_of(settings: Settings) -> Guard:
     """It counts no repeats and is told no results, so it has no state."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
-    policy = settings.policy or DEFAULT_POLICY
+    policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY))
     return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, context=settings.context)
 
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._guard = guard_of(settings)
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
         self._readiness = Readiness(self._upstream)
         self._metrics = metrics.Metrics()
         self._tools = ToolCache()
+        guard = guard_of(settings)
+        coverage = Coverage(guard.policy, guard.mode)
+        self._bench = Bench(guard, coverage, Unchecked(guard, coverage, self._metrics))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -67,7 +73,7 @@ class Gateway:
             await client.answer(200 if is_well else 503, text, JSON)
             return
         api = _api_at(path) if scope["method"] == "POST" else None
-        route = Route(self._upstream, client, scope["method"], self._upstream.url, [], api)
+        route = Route(self._upstream, client, scope["method"], path, self._upstream.url, [], api)
         try:
             route.headers = self._admission.headers(scope["headers"])
             if path == "/metrics":
@@ -96,12 +102,15 @@ class Gateway:
 
     async def _relay(self, route: Route, sent: Headers) -> None:
         if route.api is None:
+            if not side_routes.carries_no_call(route.method, route.path):
+                is_exempt = side_routes.is_listed(route.method, route.path, self._settings.routes)
+                await self._bench.unchecked.admit(route, Cause.ROUTE, is_exempt=is_exempt)
             framing = [header for header in sent if header[0] in (b"content-encoding", b"content-length")]
             chunks, has_body = route.client.chunks(), framing or header_rules.get(sent, b"transfer-encoding")
             async with route.open(chunks if has_body else await read_all(chunks, 0), framing) as response:
                 await route.pass_on(response)
             return
-        intake = Intake(route, route.api, self._guard, self._tools)
+        intake = Intake(route, route.api, self._bench, self._tools)
         framing = await intake.receive(sent)
         async with AsyncExitStack() as opened:
             response = await opened.enter_async_context(route.open(intake.sending(), framing))
@@ -120,7 +129,7 @@ class Gateway:
     ) -> None:
         if judge.tools.unread:
             self._metrics.unread_tools.inc()
-        if intake.only_observes:
+        if intake.only_observes or judge.is_idle:
             await Watch(route, judge, intake.request, self._metrics).run(response, opened)
             return
         exchange = Exchange(route, judge, intake.request, self._settings.retries, self._metrics)
@@ -132,7 +141,7 @@ class Gateway:
 
 def _api_at(path: str) -> Api | None:
     """Lenient, since a path that the upstream would take must not get past the gateway."""
-    route = "".join(f"/{segment}" for segment in path.lower().split("/") if segment)
+    route = side_routes.normalised(path)
     return next((api for api in _APIS if route.endswith(api.route)), None)
 
 

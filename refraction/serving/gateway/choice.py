@@ -30,11 +30,6 @@ class Choice:
         return [event for event in self._events if type(event) is ToolCall and not event.may_be_hosted]
 
     @property
-    def free_text_tools(self) -> list[str]:
-        """The tools that it calls with a text in place of arguments."""
-        return [event.free_text_tool for event in self._events if type(event) is OpaqueCall and event.free_text_tool]
-
-    @property
     def has_any_call(self) -> bool:
         """Those that the provider runs itself count too."""
         return any(isinstance(event, ToolCall | OpaqueCall) for event in self._events)

@@ -1,4 +1,4 @@
-"""One request with tools: the upstream's reply, the verdicts and retries, and the one answer that the client gets."""
+"""One judged request: the upstream's reply, the verdicts and retries, and the one answer that the client gets."""
 
 import asyncio
 import logging
@@ -22,12 +22,13 @@ from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import FailedError, Reader, framed
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
 from refraction.serving.gateway.settings import MAX_BODY_BYTES
+from refraction.serving.gateway.unchecked import Cause
 from refraction.serving.gateway.usage import summed
 from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import is_stream
 
-_UNCHANGED = ("passed", "valid", "observed")
+_UNCHANGED = ("passed", "unchecked", "valid", "observed")
 _LINGER = 1
 """Seconds to wait for a finished stream to close, so that its connection can be used again."""
 _SEARCH_COST = 8
@@ -102,7 +103,9 @@ class Exchange:
         return from_the_start(), not first.lstrip().startswith(b"{")
 
     def _new_reader(self) -> Reader:
-        return Reader(self._api, self._judge.tools.catalog if self._judge.wishes.reads_text else None)
+        judge = self._judge
+        catalog = judge.tools.catalog if judge.wishes.reads_text else None
+        return Reader(self._api, catalog, is_wary=bool(judge.bench.coverage.enforced))
 
     async def _read(
         self, chunks: AsyncIterator[bytes], reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
@@ -169,10 +172,13 @@ class Exchange:
     async def _settle(self, reply: Json, reader: Reader | None) -> list[tuple[_Attempt, _Attempt]]:
         """The first and the last attempt of each choice."""
         self._usages.append(reply.get("usage"))
-        attempts, statuses = [], set[str]()
+        judge, attempts, statuses = self._judge, [], set[str]()
         choices = self._api.choices(reply)
-        if not choices and not reply.get("error") and await asyncio.to_thread(self._judge.has_calls, reply):
-            raise RefusalError(502, "The upstream's reply holds a call, but has the form of another API.")
+        if not choices and not reply.get("error"):
+            if await asyncio.to_thread(judge.has_calls, reply):
+                raise RefusalError(502, "The upstream's reply holds a call, but has the form of another API.")
+            await judge.bench.unchecked.admit(self._route, Cause.REPLY)
+            return []
         for choice in choices:
             first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
             last = await self._refined(first) if first.verdict.for_model and self._retries else first
@@ -180,7 +186,11 @@ class Exchange:
                 last = last._replace(verdict=Verdict("valid", last.verdict.choice))
             attempts.append((last if last.verdict.choice is choice else first, last))
             is_mended = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
-            statuses.add("retried" if is_mended else last.verdict.status)
+            is_plain_answer = last.verdict.status == "valid" and not (last.verdict.decision or last.is_retry)
+            if not (judge.has_no_tools and is_plain_answer):
+                statuses.add("retried" if is_mended else last.verdict.status)
+            if tools := judge.schemaless_tools(last.verdict.choice):
+                await asyncio.to_thread(judge.bench.unchecked.note, self._route, Cause.NO_SCHEMA, tools)
         self._route.status = worst(statuses)
         return attempts
 

@@ -1,39 +1,35 @@
 """Reading a request to one of the APIs, to learn whether its reply is to be judged, and by which tools."""
 
 import asyncio
-import logging
 import secrets
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
 
-from refraction.errors import CatalogError, FileError
+from refraction.errors import CatalogError
 from refraction.messages.api import Api
 from refraction.model.values import Json
-from refraction.runtime import Guard
 from refraction.runtime.modes import only_observes
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import TooLargeError, read_all
 from refraction.serving.gateway import bodies
 from refraction.serving.gateway.bodies import RefusalError
-from refraction.serving.gateway.judge import Judge
+from refraction.serving.gateway.judge import Bench, Judge
 from refraction.serving.gateway.route import OWN_PREFIX, Route
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
-from refraction.serving.gateway.tools import ToolCache, key_of, load_tools, offer_of
+from refraction.serving.gateway.tools import NO_TOOLS, Offer, ToolCache, Tools, key_of, load_tools, offer_of
+from refraction.serving.gateway.unchecked import Cause
 from refraction.serving.headers import Headers
-
-_log = logging.getLogger("refraction.gateway")
 
 
 class Intake:
     """An ordinary request is sent first and read while the upstream works, so the reading costs the client nothing."""
 
-    def __init__(self, route: Route, api: Api, guard: Guard, cache: ToolCache) -> None:
-        self._route, self._api, self._guard, self._cache = route, api, guard, cache
+    def __init__(self, route: Route, api: Api, bench: Bench, cache: ToolCache) -> None:
+        self._route, self._api, self._bench, self._cache = route, api, bench, cache
         self._is_read = False
         self._coding: bytes | None = None
         self._refusal: Exception | None = None
-        self.only_observes = only_observes(guard.mode, guard.policy)
+        self.only_observes = only_observes(bench.guard.mode, bench.guard.policy)
         self.body = b""
         self.request: dict[str, Json] = {}
         self.judge: Judge | None = None
@@ -63,7 +59,10 @@ class Intake:
         try:
             await self._read()
         except (RefusalError, TooLargeError) as refusal:
-            self._route.status, self._refusal = "unchecked", None if self.only_observes else refusal
+            if self.only_observes:
+                await self._bench.unchecked.admit(self._route, Cause.REQUEST)
+            else:
+                self._route.status, self._refusal = "unchecked", refusal
         self.seconds = time.perf_counter() - started
 
     def refuse_if_unfit(self) -> None:
@@ -77,36 +76,26 @@ class Intake:
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
         offer = await bodies.sized(len(body), lambda: offer_of(request))
-        if not offer.specs and not offer.changes:
-            return
         wishes = api.wishes(request)
-        if wishes.is_deferred:
-            self._unchecked("its reply is fetched later, with `background`")
-            return
-        try:
-            key = await bodies.sized(len(body), lambda: key_of(offer))
-            if (tools := self._cache.get(key)) is None:
-                self._cache.put(key, tools := await asyncio.to_thread(load_tools, offer))
-        except (CatalogError, ValueError):
-            self._unchecked("its list of tools cannot be loaded")
+        if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:
+            await self._bench.unchecked.admit(self._route, Cause.BACKGROUND if wishes.is_deferred else Cause.TOOL_LIST)
             return
         wishes = wishes if len(tools.catalog) else wishes._replace(reads_text=False)  # the provider runs them all
-        name = f"gateway-{secrets.token_hex(6)}"
+        self._route.name = name = f"gateway-{secrets.token_hex(6)}"
         self._route.notes.append((OWN_PREFIX + b"id", name.encode()))
         if tools.unread:
             self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         self.body, self._coding, self.request = body, None, request
-        self.judge = Judge(self._guard, api, tools, wishes, name, len(body))
+        self.judge = Judge(self._bench, api, tools, wishes, name, len(body))
 
-    def _unchecked(self, cause: str) -> None:
-        """The request passes, unless the policy forbids something."""
-        guard, policy = self._guard, self._guard.policy
-        withholds = any(one.withheld or one.withheld_parameters for one in policy.tools.values())
-        passes = self.only_observes or not (policy.rules or policy.ordering or withholds)
-        _log.warning("a request was %s, because %s", "not checked" if passes else "refused", cause)
-        if guard.audit:
-            with suppress(FileError):
-                guard.audit.write("unchecked", conversation=None, mode=guard.mode, allowed=passes)
-        if not passes:
-            raise RefusalError(400, f"The gateway's policy cannot be held for this request, because {cause}.")
-        self._route.status = "unchecked"
+    async def _tools_of(self, offer: Offer) -> Tools | None:
+        """None if they cannot be loaded."""
+        if not offer.specs and not offer.changes:
+            return NO_TOOLS
+        try:
+            key = await bodies.sized(len(self.body), lambda: key_of(offer))
+            if (tools := self._cache.get(key)) is None:
+                self._cache.put(key, tools := await asyncio.to_thread(load_tools, offer))
+        except (CatalogError, ValueError):
+            return None
+        return tools

@@ -1,26 +1,32 @@
 """What becomes of one choice of a reply."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from refraction.api.functions import refract
 from refraction.conversation.failures import NOT_RUN
 from refraction.conversation.history import read_history
 from refraction.errors import HistoryError
-from refraction.messages.api import Api, Wishes
+from refraction.messages.api import Api, SchemalessCall, Wishes
+from refraction.messages.ids import fit_name
 from refraction.model.calls import Step
 from refraction.model.values import Json
 from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
 from refraction.runtime.modes import mode_of
+from refraction.runtime.rows import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
+from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.delivery import Delivery
-from refraction.serving.gateway.tools import Tools
+from refraction.serving.gateway.tools import NO_TOOLS, Tools
+from refraction.serving.gateway.unchecked import Unchecked
 from refraction.serving.gateway.usage import tokens_written
 from refraction.serving.gateway.verdicts import Complaint, Verdict
+from refraction.serving.objections import objecting
 
 _NO_CALL = "The reply holds no tool call, and one is required."
 _QUICK_REQUEST, _QUICK_REPLY, _QUICK_TOOLS, _QUICK_CALLS = 128 * 1024, 2048, 100, 4
@@ -38,11 +44,19 @@ def warm_up() -> None:
     refract('<tool_call>{"name": "get_wether", "arguments": {"cty": "Oslo"}}</tool_call>', [tool])
 
 
+class Bench(NamedTuple):
+    """What the judges of all requests share."""
+
+    guard: Guard
+    coverage: Coverage
+    unchecked: Unchecked
+
+
 @dataclass(frozen=True, slots=True)
 class Judge:
     """For one request. It keeps nothing from one reply to the next."""
 
-    guard: Guard
+    bench: Bench
     api: Api
     tools: Tools
     wishes: Wishes
@@ -50,8 +64,23 @@ class Judge:
     """The request's, in the audit log."""
     size: int
     """The request's, in bytes."""
-    barred: frozenset[str] = frozenset()
-    """The tools whose calls in free text must not run."""
+    context: Mapping[str, Json] = field(default_factory=dict)
+    """What the request adds to the rules' context."""
+    barred: Mapping[str, str] = field(default_factory=dict)
+    """By tool, why its call without a schema must not run."""
+
+    @property
+    def guard(self) -> Guard:
+        return self.bench.guard
+
+    @property
+    def has_no_tools(self) -> bool:
+        return self.tools is NO_TOOLS
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether neither a schema nor the policy could have anything against a call."""
+        return self.has_no_tools and not self.bench.coverage.named
 
     def is_quick(self, choice: Choice) -> bool:
         """Whether all is so small that handing it to a thread would be much of the cost."""
@@ -61,9 +90,13 @@ class Judge:
 
     def decide(self, choice: Choice, request: Json) -> Verdict:
         api, body = self.api, choice.body
-        if barred := frozenset(name for name in choice.free_text_tools if self._bars(name, choice)):
+        if bars := [(call, bar) for call in api.schemaless_calls(body) if (bar := self._bar(call, choice))]:
             # As calls to functions they take the usual way of a blocked call: feedback, retries, notice and log.
-            return replace(self, barred=barred).decide(Choice(api, api.as_functions(body, barred)), request)
+            for call, (name, _) in bars:
+                body = api.as_function(body, call, name)
+            barred = dict(bar for _, bar in bars)
+            opened = self.tools.with_open((None, name) for name in barred)
+            return replace(self, tools=opened, barred=barred).decide(Choice(api, body), request)
         if self.tools.is_partial and (tools := self.tools.with_unlisted(choice.tool_calls)):
             return replace(self, tools=tools).decide(choice, request)
         written = None if choice.calls else self._written_calls(choice)
@@ -96,13 +129,24 @@ class Judge:
         """In the form of any provider."""
         return bool(parse(reply, self.tools.catalog, self.guard.policy.limits).steps)
 
-    def _bars(self, name: str, choice: Choice) -> bool:
-        """A call in free text passes unread, unless it may be only half, or the policy has a word to say on it."""
-        policy = self.guard.policy
-        if name not in self.tools.catalog or mode_of(name, self.guard.mode, policy) == "probe":
-            return False
-        is_covered = self._has_rule(name) or any(name == second for _, second in policy.ordering)
-        return is_covered or policy.for_tool(name).withheld or choice.ending != "finished"
+    def schemaless_tools(self, choice: Json) -> list[Json]:
+        """For the audit log, the tools of the choice's calls that have no schema."""
+        return [safe_name(call.names[0]) for call in self.api.schemaless_calls(choice)]
+
+    def _bar(self, call: SchemalessCall, choice: Choice) -> tuple[str, str] | None:
+        """The tool under which a call without a schema is blocked, and why. None if it passes unread."""
+        coverage, own = self.bench.coverage, fit_name(call.names[0]) or "unnamed"
+        is_observed = mode_of(own, self.guard.mode, self.guard.policy) == "probe"
+        if covered := coverage.among(call.names):
+            form = "to a built-in tool" if call.text is None else "in free text"
+            reason = f"The policy covers {covered}, and this call is {form}, so it cannot be checked."
+        elif covered := coverage.named_in(call.text or ""):
+            reason = f"This call's text names {covered}, which the policy covers, and free text cannot be checked."
+        elif call.text is not None and choice.ending != "finished" and not is_observed:
+            return own, "This call is in free text, and may be only half."
+        else:
+            return None
+        return covered if is_observed else own, reason
 
     def _has_rule(self, name: str) -> bool:
         return any(name in rule.tools for rule in self.guard.policy.rules)
@@ -127,28 +171,26 @@ class Judge:
         return None if not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed) else parsed
 
     def _check(self, choice: Json, request: Json) -> Decision:
-        given: dict[str, Json] = {"catalog": self.tools.catalog, "conversation": self.name}
         try:
             history = read_history(request, self.tools.catalog, self.guard.policy.limits)
         except HistoryError:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
-            return self._guard(has_history=False).check(choice, **given)
-        return self._guard().check(choice, messages=history, **given)
-
-    def _guard(self, *, has_history: bool = True) -> Guard:
-        guard = self.guard
-        if has_history and not (self.wishes.only or self.tools.unread or self.barred):
-            return guard
-        checks = (*guard.policy.checks, partial(self._objections, has_history))
-        policy = guard.policy.model_copy(update={"checks": checks})
-        return Guard(mode=guard.mode, policy=policy, audit=guard.audit, max_repeats=None, context=guard.context)
+            history = None
+        with objecting(partial(self._objections, history is not None)):
+            return self.guard.check(
+                choice,
+                catalog=self.tools.catalog,
+                conversation=self.name,
+                messages=history,
+                context=self.context,
+            )
 
     def _objections(self, has_history: bool, call: Step) -> Iterator[str]:
         policy, only, tool = self.guard.policy, self.wishes.only, self.tools.catalog.get(call.name)
         if only and tool and only.isdisjoint((tool.name, tool.bare_name)):
             yield f"This request allows only a call to {', '.join(sorted(only)[:20])}."
         if call.name in self.barred:
-            yield "This call is in free text, so it cannot be checked."
+            yield self.barred[call.name]
         has_rule = self._has_rule(call.name)
         if call.name in self.tools.unread and (has_rule or policy.for_tool(call.name).withheld_parameters):
             yield "A rule covers this tool, but its schema cannot be loaded, so no call to it can be checked."

@@ -22,6 +22,9 @@ class Metrics:
         self._issues = Counter("refraction_issues", "Issues found, by code.", ["code", "severity"], registry=own)
         self.retries = Counter("refraction_retries", "Requests sent upstream again.", registry=own)
         self.unread_tools = Counter("refraction_unchecked_tool_requests", "With a schema not loaded.", registry=own)
+        self.unchecked = Counter(
+            "refraction_unchecked", "Requests and replies not judged.", ["cause", "outcome"], registry=own
+        )
         self.added = Histogram(
             "refraction_added_seconds", "Spent on reading a request and judging.", buckets=_SECONDS, registry=own
         )

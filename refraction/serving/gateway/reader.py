@@ -37,13 +37,13 @@ class Reader:
     """Events pass in order and as they came, so whatever follows a held one waits too.
 
     Until something shows, not even the opening passes. A reply that is only calls can then be replaced without trace.
-    `catalog` is None if the text is not searched for calls.
+    `catalog` is None if the text is not searched for calls. With `is_wary`, a stream that may be another API's is held.
     """
 
-    def __init__(self, api: Api, catalog: Catalog | None) -> None:
+    def __init__(self, api: Api, catalog: Catalog | None, *, is_wary: bool = False) -> None:
         self.stream = api.stream()
         self.size = 0
-        self._api, self._catalog = api, catalog
+        self._api, self._catalog, self._is_wary = api, catalog, is_wary
         self._splitter = sse.Splitter()
         self._free: list[_Event] = []
         """They wait only for something to show."""
@@ -103,6 +103,8 @@ class Reader:
             raise RefusalError(502, _UNREADABLE) from None
         if role is Role.FAILS:
             raise FailedError(raw, event)
+        if role is Role.LOUD and self._is_wary and not self.stream.is_recognised:
+            role = Role.HELD
         self._held.append(_Event(raw, event, role, ends))
 
     def _added(self, texts: tuple[tuple[Hashable, str | None], ...]) -> tuple[tuple[Holdback, int], ...]:

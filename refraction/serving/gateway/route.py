@@ -11,6 +11,7 @@ from refraction.messages.api import Api
 from refraction.serving import headers as header_rules
 from refraction.serving import sse
 from refraction.serving.asgi import Client, TooLargeError, read_all
+from refraction.serving.gateway import side_routes
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.settings import KEEP_ALIVE, MAX_BODY_BYTES, MAX_HELD_BYTES, MIB
 from refraction.serving.headers import Headers
@@ -25,14 +26,22 @@ class Route:
     upstream: Upstream
     client: Client
     method: str
+    path: str
+    """As the client gave it."""
     url: httpx2.URL
     headers: Headers
     api: Api | None
     status: str = "passed"
+    name: str | None = None
+    """The request's in the audit log, if its reply is read."""
     notes: Headers = field(default_factory=list)
     """The gateway's own headers for the answer, besides the status."""
     last_bytes: bytes = b""
     """They end a stream, once the upstream is let go. A client may hang up as soon as it has them."""
+
+    @property
+    def shown(self) -> str:
+        return side_routes.shown(self.method, self.path)
 
     @asynccontextmanager
     async def open(self, body: bytes | AsyncIterator[bytes], extra: Headers) -> AsyncIterator[httpx2.Response]:

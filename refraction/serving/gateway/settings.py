@@ -30,4 +30,6 @@ class Settings:
     token: str | None = field(default=None, repr=False)
     hosts: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()
+    routes: tuple[str, ...] = ()
+    """Those that may pass unjudged under any policy."""
     quiet: bool = False

@@ -43,7 +43,7 @@ class Offer(NamedTuple):
 class Tools(NamedTuple):
     catalog: Catalog
     unread: frozenset[str]
-    """Those whose schema could not be loaded, or is not in the request. In the catalog they take any arguments."""
+    """Those whose schema could not be loaded. In the catalog they take any arguments."""
     is_partial: bool = False
 
     def with_unlisted(self, calls: Iterable[ToolCall]) -> "Tools | None":
@@ -57,11 +57,16 @@ class Tools(NamedTuple):
             if name and fit_name(name) == name and not {name, qualified(namespace, name)} & self.catalog.left_out
             if name not in self.catalog or (namespace and self.catalog.index.declared_namespaces)
         }
-        if not unlisted:
-            return None
-        specs = tuple(_open_spec(*key) for key in sorted(unlisted, key=repr))
-        catalog = with_changes(self.catalog, [ToolChange(defined=specs)])
-        return Tools(catalog, self.unread | _names(catalog, unlisted))
+        return self.with_open(unlisted)._replace(is_partial=False) if unlisted else None
+
+    def with_open(self, names: Iterable[_Name]) -> "Tools":
+        """These tools, with one that takes any arguments under each of these names."""
+        specs = tuple(_open_spec(*key) for key in sorted(names, key=repr))
+        return self._replace(catalog=with_changes(self.catalog, [ToolChange(defined=specs)]))
+
+
+NO_TOOLS = Tools(Catalog(()), frozenset(), is_partial=True)
+"""Those of a request that lists none. The upstream may keep some, in a thread or a prompt."""
 
 
 class Key(NamedTuple):
