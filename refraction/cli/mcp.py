@@ -58,8 +58,10 @@ def mcp(
 ) -> None:
     """Stand in front of an MCP server, and repair or block the tool calls that are sent to it."""
     from refraction.runtime import AuditLog, Guard
+    from refraction.serving.context_file import ContextFile
     from refraction.serving.logs import log_to_stderr
     from refraction.serving.mcp.judge import Judge
+    from refraction.serving.objections import open_to_objections
 
     if bool(command) == (url is not None):
         raise OptionError("give one server: `refraction mcp -- COMMAND`, or `refraction mcp --url URL`")
@@ -78,13 +80,14 @@ def mcp(
     if not 0 < list_timeout <= 86_400:
         raise OptionError("--list-timeout must be above 0, and at most 86400")
 
+    rules = read_policy(policy, defensive=defensive, drop_unknown=drop_unknown)
     guard = Guard(
         mode=mode.value,
-        policy=read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
+        policy=open_to_objections(rules) if context and rules.rules else rules,
         audit=None if audit is None else AuditLog(audit, values=audit_values),
         max_repeats=max_repeats,
-        context=read_object(context),
     )
+    judge = Judge(guard, ContextFile(context, read_object(context)))
     log_to_stderr(quiet=quiet)
     if url is None or stdio:
         from refraction.serving.mcp.child import Child
@@ -98,7 +101,7 @@ def mcp(
             from refraction.serving.mcp.bridge import Bridge
 
             server = Bridge(upstream)
-        raise typer.Exit(Relay(server, Judge(guard), list_timeout).run())
+        raise typer.Exit(Relay(server, judge, list_timeout).run())
 
     upstream = _upstream(url, header, header_env)
     from refraction.serving.access import Access
@@ -106,7 +109,7 @@ def mcp(
 
     host = host or _HOST
     access = Access([host, *(allow_host or ())], allow_origin or ())
-    listen(host, _PORT if port is None else port, upstream, Judge(guard), access, list_timeout)
+    listen(host, _PORT if port is None else port, upstream, judge, access, list_timeout)
 
 
 def _refuse(why: str, **options: object) -> None:

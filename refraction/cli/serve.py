@@ -29,7 +29,7 @@ def serve(
     ] = Mode.repair,
     retries: Annotated[int, _option("retries", "N", "How often a blocked reply goes back.", min=0, max=10)] = 2,
     policy: Annotated[str | None, _option("policy", "FILE", "The policy and its rules, as JSON or YAML.")] = None,
-    context: Annotated[str | None, _option("context", "FILE", "Values that the rules see as `context`.")] = None,
+    context: Annotated[str | None, _option("context", "FILE", "The rules' `context`. Changes count.")] = None,
     audit: Annotated[str | None, _option("audit", "FILE", "Append each decision, as JSON Lines.")] = None,
     audit_values: Annotated[bool, _option("audit-values", None, "Keep argument values in that log.")] = False,
     timeout: Annotated[float, _option("timeout", "SECONDS", "How long the upstream may be silent.")] = 600,
@@ -49,6 +49,7 @@ def serve(
     except ImportError as error:
         advice = 'In a clone, run: pip install ".[gateway]"'
         raise OptionError(f'serve needs the extra "gateway" ({error}). {advice}') from None
+    from refraction.serving.context_file import ContextFile
     from refraction.serving.gateway.settings import Settings
     from refraction.serving.gateway.side_routes import checked_route
 
@@ -64,7 +65,7 @@ def serve(
         upstream=upstream,
         mode=mode.value,
         policy=policy,
-        context=None if context is None else read_object(context),
+        context=ContextFile(context, read_object(context)),
         retries=retries,
         timeout=timeout,
         audit=audit,

@@ -8,8 +8,8 @@ MISSPELT, LACKING = RIGHT._replace(name="get_wether"), RIGHT._replace(arguments=
 CANCEL = Call("cancel_order", {"order_id": "W1234567"})
 
 
-def post(gateway, api, **options):
-    return HTTP.post(gateway + WIRES[api].path, json=body_of(api, **options))
+def post(gateway, api, headers=None, **options):
+    return HTTP.post(gateway + WIRES[api].path, json=body_of(api, **options), headers=headers)
 
 
 def status_of(response):

@@ -47,7 +47,7 @@ def guard_of(settings: Settings) -> Guard:
     """It counts no repeats and is told no results, so it has no state."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
     policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY))
-    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, context=settings.context)
+    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None)
 
 
 class Gateway:
@@ -60,7 +60,7 @@ class Gateway:
         self._tools = ToolCache()
         guard = guard_of(settings)
         coverage = Coverage(guard.policy, guard.mode)
-        self._bench = Bench(guard, coverage, Unchecked(guard, coverage, self._metrics))
+        self._bench = Bench(guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

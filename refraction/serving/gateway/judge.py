@@ -18,6 +18,7 @@ from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
 from refraction.runtime.modes import mode_of
 from refraction.runtime.rows import safe_name
+from refraction.serving.context_file import ContextFile
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.coverage import Coverage
@@ -48,6 +49,7 @@ class Bench(NamedTuple):
     """What the judges of all requests share."""
 
     guard: Guard
+    context: ContextFile
     coverage: Coverage
     unchecked: Unchecked
 
@@ -65,7 +67,7 @@ class Judge:
     size: int
     """The request's, in bytes."""
     context: Mapping[str, Json] = field(default_factory=dict)
-    """What the request adds to the rules' context."""
+    """What the request adds to the rules' context. The operator's file has the last word."""
     barred: Mapping[str, str] = field(default_factory=dict)
     """By tool, why its call without a schema must not run."""
 
@@ -176,13 +178,14 @@ class Judge:
         except HistoryError:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
             history = None
-        with objecting(partial(self._objections, history is not None)):
+        filed = self.bench.context.current()  # only now, since the model may have taken minutes
+        with objecting(partial(self._objections, history is not None), partial(filed.objections, self.guard.policy)):
             return self.guard.check(
                 choice,
                 catalog=self.tools.catalog,
                 conversation=self.name,
                 messages=history,
-                context=self.context,
+                context={**self.context, **filed.values},
             )
 
     def _objections(self, has_history: bool, call: Step) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from refraction.model.policy import Mode
-from refraction.model.values import Json
+from refraction.serving.context_file import ContextFile
 
 MIB = 1024 * 1024
 MAX_BODY_BYTES = 128 * MIB
@@ -22,7 +22,7 @@ class Settings:
     upstream: str = field(repr=False)
     mode: Mode = "repair"
     policy: str | None = None
-    context: dict[str, Json] | None = None
+    context: ContextFile = field(default_factory=ContextFile)
     retries: int = 2
     timeout: float = 600
     audit: str | None = None

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from refraction.api.functions import check
 from refraction.conversation import PastCall
@@ -14,8 +15,10 @@ from refraction.runtime import Decision, Guard
 from refraction.runtime.known_calls import kept_outcome
 from refraction.runtime.modes import only_observes
 from refraction.runtime.reporting import name_fault
+from refraction.serving.context_file import ContextFile
 from refraction.serving.mcp.listing import ListingError, Tools
 from refraction.serving.mcp.messages import Message, as_object
+from refraction.serving.objections import objecting
 
 META_KEY = "refraction/decision"
 FORMAT_VERSION = 1
@@ -37,8 +40,9 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, context: ContextFile | None = None) -> None:
         self._guard = guard
+        self._context = context or ContextFile()
         self._literal_policy = guard.policy.model_copy(
             update={"references": False, "ordering": (), "rules": (), "records": {}}
         )
@@ -70,9 +74,15 @@ class Judge:
             return self._unchecked(f"the server's tools could not be listed: {tools}", conversation)
         try:
             history = known_calls(calls) if self._guard.policy.rules else None
-            decision = self._guard.check(
-                _written(call), catalog=tools.catalog, conversation=conversation, messages=history
-            )
+            filed = self._context.current()
+            with objecting(partial(filed.objections, self._guard.policy)):
+                decision = self._guard.check(
+                    _written(call),
+                    catalog=tools.catalog,
+                    conversation=conversation,
+                    messages=history,
+                    context=filed.values,
+                )
             return None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
             return self._unchecked(f"the check failed with {name_fault(fault)}", conversation)
