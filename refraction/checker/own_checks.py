@@ -30,7 +30,7 @@ def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
             elif isinstance(verdict, bool):
                 verdict = None if verdict else f"The call fails the check {name}."
         except Exception as error:
-            raise OptionError(f"the check {name} failed on step {index}: {error!r}") from error
+            raise OptionError(f"the check {name} failed on step {index}: {type(error).__name__}") from error
         messages = [verdict] if isinstance(verdict, str) else verdict or ()
         yield from (Issue(code="failed-check", step=index, message=str(message)) for message in messages)
 

@@ -31,6 +31,8 @@ class SchemalessCall(NamedTuple):
     """Those by which a policy may know its tool, the usual one first."""
     text: str | None = None
     """None unless it is in free text."""
+    is_named_by_type: bool = False
+    """Whether its names come from the provider's type for it, and not from the model."""
 
 
 class Api(Provider, ABC):

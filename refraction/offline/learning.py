@@ -19,7 +19,7 @@ from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import OTHER, Job, Key, Tally
 from refraction.offline.trust import Verdict, meant, verdicts
-from refraction.runtime.rows import HIDDEN
+from refraction.runtime.redaction import HIDDEN
 
 # A hint lets a repair run unasked, so the evidence must be this many times that against it.
 _ALIAS_ODDS = 9

@@ -26,7 +26,7 @@ from refraction.runtime.known_calls import keeps_calls, kept_outcome
 from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.python_values import json_view
-from refraction.runtime.reporting import Reporter, logger
+from refraction.runtime.reporting import Reporter, logger, trace_fault
 
 
 class Guard:
@@ -224,8 +224,8 @@ class Guard:
             decision = judging.faulted(fault)
             try:
                 self._reporter.report(decision, conversation, judging.answered, started)
-            except Exception:
-                logger.exception("a decision could not be reported")
+            except Exception as error:
+                logger.error("a decision could not be reported: %s", trace_fault(error))
         return decision
 
     @cached_property

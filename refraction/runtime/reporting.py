@@ -1,17 +1,22 @@
 """Telling the audit log, `logging` and OpenTelemetry of each decision. Only the first can be given values."""
 
+import errno
 import logging
+import os
 import time
+import traceback
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from refraction.errors import FileError, OptionError
+from refraction.errors import OptionError
 from refraction.model.values import Json
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.decision import Decision
 from refraction.runtime.rows import Answered, describe
 
 logger = logging.getLogger("refraction.guard")
+
+_CAUSES, _FRAMES = 5, 4
 
 
 class Reporter:
@@ -33,7 +38,8 @@ class Reporter:
         if values and (logged or self._tracer):
             row = _row(decision, conversation, answered, elapsed, values=False)
         if logged:
-            logger.log(level, "%s", _sentence(row), extra={"refraction": row}, exc_info=decision.fault)
+            fault = f": {trace_fault(decision.fault)}" if decision.fault else ""
+            logger.log(level, "%s%s", _sentence(row), fault, extra={"refraction": row})
         if self._tracer:
             now = time.time_ns()
             span = self._tracer.start_span("refraction.check", start_time=now - elapsed, attributes=_attributes(row))
@@ -45,8 +51,26 @@ class Reporter:
 
 
 def name_fault(fault: BaseException) -> str:
-    """Its type. Only a `FileError` is told in full, since any other message may hold an argument's value."""
-    return f"FileError: {fault}" if isinstance(fault, FileError) else type(fault).__name__
+    """Its type, with the system's words for its error number. Its own message may hold an argument's value."""
+    number = fault.errno if isinstance(fault, OSError) and isinstance(fault.errno, int) else 0
+    return type(fault).__name__ + (f" ({os.strerror(number)})" if number in errno.errorcode else "")
+
+
+def trace_fault(fault: BaseException) -> str:
+    """For a log, in place of `exc_info`: the type of the exception and of each cause, and where each was raised."""
+    chain: list[BaseException] = []
+    link: BaseException | None = fault
+    while link is not None and len(chain) < _CAUSES:
+        chain.append(link)
+        first = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else None
+        link = first or link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+    return ", from ".join(name_fault(one) + _place_of(one) for one in chain)
+
+
+def _place_of(fault: BaseException) -> str:
+    frames = [*traceback.walk_tb(fault.__traceback__)][: -_FRAMES - 1 : -1]
+    places = (f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in frames)
+    return f" at {' < '.join(places)}" if frames else ""
 
 
 def _tracer(tracer: Any) -> Any:

@@ -11,14 +11,12 @@ from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
+from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path
+from refraction.runtime.redaction import HIDDEN, Redaction
 
-HIDDEN = "*"
-
-# A model can put anything where a name belongs, so only what looks like one is kept.
-_NAME = re.compile(r"[^\W\d][\w./:-]{0,99}")
 _REFERENCE = re.compile(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")
 _RENAMES = ("rename_tool", "rename_argument", "set_label")
 
@@ -54,11 +52,6 @@ def describe(result: Result, *, values: bool = False, answered: Sequence[Answere
     }
 
 
-def safe_name(name: Json) -> Json:
-    """A name that the model wrote, unless it may be a value."""
-    return name if name is None or (isinstance(name, str) and _NAME.fullmatch(name)) else HIDDEN
-
-
 def _identity(edit: Edit) -> tuple[Json, ...]:
     return edit.kind, edit.step, edit.path, edit.after
 
@@ -69,14 +62,16 @@ class _Writer:
         self._catalog = catalog
         self._values = values
         self._tools: dict[int | None, str] = {call.step: call.name for call in result.calls}
-        labels = (bare(call.label) for call in result.calls if call.label)
-        self._sources = {*labels, *(request.memory if (request := request_of(result)) else ())}
+        request = request_of(result)
+        self._memory = request.memory if request else {}
+        self._sources = {*(bare(call.label) for call in result.calls if call.label), *self._memory}
+        self._redaction = Redaction(catalog, request.policy if request else DEFAULT_POLICY, result.parsed)
 
     def call(self, call: Call) -> dict[str, Json]:
         written = self._parsed[call.step] if call.step < len(self._parsed) else None
         return {
             "step": call.step,
-            "id": call.id,
+            "id": call.id if self._values else self._redaction.id(call.id),
             "label": self._name(call.label),
             "status": call.status,
             **self._signature(call.name, call.arguments),
@@ -91,7 +86,9 @@ class _Writer:
     def edit(self, edit: Edit, confirmation: str | None) -> dict[str, Json]:
         row = edit.model_dump(mode="json", include=None if self._values else {"kind", "step", "grade", "cost"})
         if not self._values and edit.kind in _RENAMES:
-            row |= {"before": self._name(edit.before), "after": self._name(edit.after)}
+            tool = self._catalog.get(self._tools.get(edit.step, ""))
+            known = tool.input.at(edit.path[:-1]).properties if tool else ()
+            row |= {key: self._redaction.name(getattr(edit, key), known) for key in ("before", "after")}
         elif not self._values and edit.kind in ("set_reference", "add_argument"):
             row |= {key: value for key in ("before", "after") if self._is_reference(value := getattr(edit, key))}
         return row | self.place(edit.step, edit.path) | {"confirmation": confirmation}
@@ -114,7 +111,7 @@ class _Writer:
         return key if self._values else self._path(name, (key,))[0]
 
     def _name(self, name: Json) -> Json:
-        return name if self._values or name in self._catalog else safe_name(name)
+        return name if self._values else self._redaction.name(name)
 
     def _path(self, name: str | None, path: Path) -> list[str | int]:
         """The keys of a free-form object are data, such as the addresses in `{"scores": {"ann": 3}}`."""
@@ -126,10 +123,12 @@ class _Writer:
             if isinstance(key, int) or key in schema.properties:
                 keys.append(key)
             else:
-                keys.append(safe_name(key) if is_record else HIDDEN)
+                keys.append(self._redaction.name(key, schema.properties) if is_record else HIDDEN)
             schema = schema.at((key,))
         return keys
 
     def _is_reference(self, value: Json) -> bool:
         match = _REFERENCE.fullmatch(value) if isinstance(value, str) and len(value) < 200 else None
-        return match is not None and match[1] in self._sources
+        if match is None or match[1] not in self._sources:
+            return False
+        return all(self._redaction.name(name, self._memory) != HIDDEN for name in re.findall(LABEL, value))

@@ -25,6 +25,7 @@ from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import LateRules
 from refraction.runtime.option_checks import positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
+from refraction.runtime.reporting import trace_fault
 from refraction.runtime.resumption import Ledger
 
 logger = logging.getLogger("refraction.execute")
@@ -235,7 +236,7 @@ class Schedule:
         try:
             return self._preparer.prepare(place, known)
         except Exception as fault:
-            logger.exception("a call to %r could not be checked", call.name)
+            logger.error("the call of step %d could not be checked: %s", call.step, trace_fault(fault))
             return Prepared(call, [Outcome(call, "blocked", error=fault, reason=_UNCHECKED)])
 
     def _value_of(self, source: int | str) -> Any:

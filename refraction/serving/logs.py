@@ -3,13 +3,15 @@
 import logging
 
 from refraction.model.values import printable
-from refraction.runtime.reporting import name_fault
+from refraction.runtime.reporting import trace_fault
 
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fault = f" ({name_fault(record.exc_info[1])})" if record.exc_info and record.exc_info[1] else ""
-        return printable(f"refraction: {record.getMessage().strip()}{fault}")
+        text = record.getMessage().strip()
+        if record.exc_info and record.exc_info[1]:  # from a library. asyncio's later lines quote the exception
+            text = text.partition("\n")[0] + f": {trace_fault(record.exc_info[1])}"
+        return printable(f"refraction: {text}")
 
 
 def log_to_stderr(*, quiet: bool) -> None:

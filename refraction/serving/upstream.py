@@ -1,6 +1,7 @@
 """The server behind a proxy."""
 
 import ipaddress
+import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from http.cookiejar import CookieJar
@@ -55,11 +56,18 @@ class Upstream:
         except httpx2.TimeoutException:
             raise SlowError(f"The server at {self.shown} did not answer in time.") from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            cause = type(error).__name__ if isinstance(error, httpx2.LocalProtocolError) else error
-            raise UnreachableError(f"The server at {self.shown} failed: {str(cause) or repr(cause)}") from None
+            raise UnreachableError(f"The server at {self.shown} failed: {_cause(error)}") from None
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def _cause(error: Exception) -> str:
+    """An error of the protocol goes on to quote the bytes at fault, which may be a credential or part of a call."""
+    if isinstance(error, httpx2.LocalProtocolError):
+        return type(error).__name__
+    text = re.split(r"[:'\"]", str(error))[0] if isinstance(error, httpx2.ProtocolError) else str(error)
+    return text or type(error).__name__
 
 
 def read_url(text: str, option: str, example: str) -> httpx2.URL:

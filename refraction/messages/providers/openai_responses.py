@@ -183,7 +183,8 @@ def _has_other_type(event: Event) -> TypeGuard[ToolCall]:
 def _schemaless(item: Json) -> SchemalessCall:
     kind, name = text_at(item, "type"), text_at(item, "name")
     if not name:
-        return SchemalessCall(item, (kind.removesuffix("_call"), kind, *(["shell"] if "shell" in kind else ())))
+        kinds = (kind.removesuffix("_call"), kind, *(["shell"] if "shell" in kind else ()))
+        return SchemalessCall(item, kinds, is_named_by_type=True)
     owner = text_at(item, "namespace") or text_at(item, "server_label")
     names = (name, f"{owner}.{name}") if owner else (name,)
     return SchemalessCall(item, names, text_at(item, "input") if kind == "custom_tool_call" else None)

@@ -11,7 +11,7 @@ from refraction.model.questions import Question, ask_name
 from refraction.model.values import Json
 from refraction.offline.logs.traces import BadRowError
 from refraction.runtime.audit import FORMAT_VERSION
-from refraction.runtime.rows import HIDDEN
+from refraction.runtime.redaction import HIDDEN
 
 DECISION = "decision"
 

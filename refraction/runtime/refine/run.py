@@ -27,6 +27,7 @@ from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult,
 from refraction.runtime.refine.reward import default_reward, has_calls, read_reward
 from refraction.runtime.refine.settings import RefineSettings
 from refraction.runtime.refine.strategies import Stage
+from refraction.runtime.reporting import trace_fault
 
 logger = logging.getLogger("refraction.refine")
 
@@ -61,8 +62,8 @@ class Run:
             _attach(outcome := self._outcome("failed"), error)
             try:
                 self._report(outcome, started, error)
-            except Exception:
-                logger.exception("a failed run could not be written to the audit log")
+            except Exception as fault:
+                logger.error("a failed run could not be written to the audit log: %s", trace_fault(fault))
             raise
         self._report(outcome, started)
         if self.settings.escalate and self._falls_short(outcome):
@@ -119,7 +120,7 @@ class Run:
         except MisuseError:
             raise
         except Exception as error:
-            logger.info("attempt %d of %r raised %s", number, self.settings.target_name(), type(error).__name__)
+            logger.info("attempt %d of %r raised %s", number, self.settings.target_name(), trace_fault(error))
             return dataclasses.replace(attempt, error=error)
 
     def _asking(self, turn: Turn) -> Invocation:
@@ -173,8 +174,8 @@ class Run:
             )
         except MisuseError:
             raise
-        except Exception:
-            logger.warning("the critic raised, so the default advice is used", exc_info=True)
+        except Exception as error:
+            logger.warning("the critic raised, so the default advice is used: %s", trace_fault(error))
             return advice
 
     def _grown(self, stage: Stage, base: Attempt, reply: Any) -> Steps[Any]:

@@ -14,6 +14,7 @@ from refraction.messages.providers.anthropic import ANTHROPIC
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.runtime import AuditLog, Guard
+from refraction.runtime.reporting import trace_fault
 from refraction.serving import headers as header_rules
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
 from refraction.serving.gateway import bodies, metrics, side_routes
@@ -154,13 +155,8 @@ async def _refuse(route: Route, api: Api, error: Exception) -> None:
         status, text = 408, f"The request's body paused for more than {CLIENT_PATIENCE} seconds."
     else:
         status, text = 500, "The gateway failed. The fault is not in the request."
-    _log.log(
-        logging.WARNING if status >= 500 else logging.INFO,
-        "%d: %s",
-        status,
-        text,
-        exc_info=error if status == 500 else None,
-    )
+    fault = f" {trace_fault(error)}" if status == 500 else ""
+    _log.log(logging.WARNING if status >= 500 else logging.INFO, "%d: %s%s", status, text, fault)
     route.status, body = "error" if status >= 500 else "refused", api.error(status, text)
     if not route.client.is_streaming:
         await route.answer(status, bodies.dump(body), [*JSON, *route.notes])

@@ -15,7 +15,7 @@ from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
 from refraction.runtime import Decision
 from refraction.runtime.dependencies import prerequisites
-from refraction.runtime.rows import safe_name
+from refraction.runtime.redaction import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.choice import Choice, is_judged

@@ -17,7 +17,7 @@ from refraction.model.values import Json
 from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
 from refraction.runtime.modes import mode_of
-from refraction.runtime.rows import safe_name
+from refraction.runtime.redaction import Redaction
 from refraction.serving.context_file import ContextFile
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
@@ -133,7 +133,9 @@ class Judge:
 
     def schemaless_tools(self, choice: Json) -> list[Json]:
         """For the audit log, the tools of the choice's calls that have no schema."""
-        return [safe_name(call.names[0]) for call in self.api.schemaless_calls(choice)]
+        redaction = Redaction(self.tools.catalog, self.guard.policy)
+        calls = self.api.schemaless_calls(choice)
+        return [call.names[0] if call.is_named_by_type else redaction.name(call.names[0]) for call in calls]
 
     def _bar(self, call: SchemalessCall, choice: Choice) -> tuple[str, str] | None:
         """The tool under which a call without a schema is blocked, and why. None if it passes unread."""

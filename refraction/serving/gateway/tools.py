@@ -18,7 +18,7 @@ from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects
 from refraction.messages.ids import fit_name
 from refraction.model.values import Json
-from refraction.runtime.rows import safe_name
+from refraction.runtime.redaction import STAND_IN, safe_name
 from refraction.serving.gateway.settings import MIB
 
 MAX_CATALOGS = 128
@@ -61,7 +61,8 @@ class Tools(NamedTuple):
 
     def with_open(self, names: Iterable[_Name]) -> "Tools":
         """These tools, with one that takes any arguments under each of these names."""
-        specs = tuple(_open_spec(*key) for key in sorted(names, key=repr))
+        listed = {tool.bare_name for tool in self.catalog if tool.description != STAND_IN}
+        specs = tuple(_open_spec(*key, "" if key[1] in listed else STAND_IN) for key in sorted(names, key=repr))
         return self._replace(catalog=with_changes(self.catalog, [ToolChange(defined=specs)]))
 
 
@@ -137,8 +138,8 @@ def _names(catalog: Catalog, keys: set[_Name]) -> frozenset[str]:
     return frozenset(tool.name for tool in catalog if (tool.namespace, tool.bare_name) in keys)
 
 
-def _open_spec(namespace: str | None, name: str) -> Json:
-    spec = {"name": name, "parameters": _ANY_ARGUMENTS}
+def _open_spec(namespace: str | None, name: str, description: str = "") -> Json:
+    spec = {"name": name, "description": description, "parameters": _ANY_ARGUMENTS}
     return {"type": "namespace", "name": namespace, "tools": [spec]} if namespace else spec
 
 

@@ -8,7 +8,7 @@ import httpx2
 
 from refraction.model.calls import worst
 from refraction.model.values import Json
-from refraction.runtime.reporting import name_fault
+from refraction.runtime.reporting import trace_fault
 from refraction.serving.gateway.bodies import read_object
 from refraction.serving.gateway.choice import Choice
 from refraction.serving.gateway.judge import Judge
@@ -63,7 +63,7 @@ class Watch:
                 note(self._route, Cause.NO_TOOLS)
             verdicts = [] if judge.is_idle else [judge.decide(choice, self._request) for choice in choices]
         except Exception as fault:  # whatever it is, the client must not feel it
-            _log.info("a reply was not judged: %s", name_fault(fault))
+            _log.info("a reply was not judged: %s", trace_fault(fault))
             note(self._route, Cause.REPLY)
             return None
         decisions = [verdict.decision for verdict in verdicts if verdict.decision]

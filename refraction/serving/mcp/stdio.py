@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple, Protocol
 
+from refraction.runtime.reporting import trace_fault
 from refraction.serving.mcp.child import write_all
 from refraction.serving.mcp.exchange import Exchange, Session, calls_in
 from refraction.serving.mcp.judge import Judge
@@ -104,7 +105,7 @@ class Relay:
             try:
                 job()
             except Exception as error:  # with a direction gone, the host would wait for ever
-                _log.error("the proxy failed: %r", error)
+                _log.error("the proxy failed: %s", trace_fault(error))
                 self._ends.put("fault")
 
         thread = threading.Thread(target=guarded, daemon=True)
