@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from refraction.errors import OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.decision import Decision
@@ -51,7 +51,13 @@ class Reporter:
 
 
 def name_fault(fault: BaseException) -> str:
-    """Its type, with the system's words for its error number. Its own message may hold an argument's value."""
+    """Its type, with the system's words for its error number. Only the audit log's own error is told in full.
+
+    Any other message may hold an argument's value.
+    """
+    frames = traceback.walk_tb(fault.__traceback__)
+    if isinstance(fault, FileError) and any(frame.f_code is AuditLog.write.__code__ for frame, _ in frames):
+        return f"FileError: {fault}"
     number = fault.errno if isinstance(fault, OSError) and isinstance(fault.errno, int) else 0
     return type(fault).__name__ + (f" ({os.strerror(number)})" if number in errno.errorcode else "")
 
