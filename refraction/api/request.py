@@ -13,7 +13,7 @@ from refraction.catalog.cache import cached_catalog
 from refraction.catalog.changes import with_changes
 from refraction.checker import Context, Flow
 from refraction.checker.policy_fit import misfits, tell_operator
-from refraction.conversation.history import History, read_history
+from refraction.conversation.history import History, read_events, read_history
 from refraction.conversation.quotations import Quotations
 from refraction.errors import OptionError
 from refraction.model.expressions import as_data
@@ -103,6 +103,13 @@ def make_request(
     )
     is_quoted = Quotations(history, catalog, policy) if history and history.events else None
     parsed = parse(sequence, catalog, policy.limits, policy.references is not False, is_quoted)
+    if history is None and type(sequence) is list and len(sequence) > len(parsed.steps) > 0:
+        # The input may be a whole conversation, whose earlier turns change the tools or hold a quoted call.
+        turns = History(read_events(sequence), catalog)
+        if (changes := turns.tool_changes) or len(turns.events) > 1:
+            catalog = with_changes(catalog, changes) if changes else catalog
+            is_quoted = Quotations(turns, catalog, policy)
+            parsed = parse(sequence, catalog, policy.limits, policy.references is not False, is_quoted)
     return Request(
         catalog,
         policy,

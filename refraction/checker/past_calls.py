@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from refraction.conversation import History, PastCall
 from refraction.conversation.gaps import missing_calls
-from refraction.model.expressions import UnevaluableError, as_data, compiled
+from refraction.model.expressions import UnevaluableError, as_arguments, as_data, compiled
 from refraction.model.grouping import grouped
 from refraction.model.rules import Rule
 from refraction.model.values import Json, canonical
@@ -66,8 +66,8 @@ def entry_of(call: PastCall, rule: Rule) -> Entry:
 
 
 def data_of(tool: str, arguments: dict[str, Json], outcome: str, rule: Rule, result: Json = None) -> dict[str, Json]:
-    read = arguments if rule.past_arguments is None else rule.past_arguments
-    args = {as_data(name): as_data(value) for name in read if (value := arguments.get(name)) is not None}
+    read = rule.past_arguments
+    args = as_arguments(arguments if read is None else {name: arguments[name] for name in read if name in arguments})
     failed = outcome in ("failed", "not_run")
     return {"tool": tool, "args": args, "result": result, "failed": failed, "outcome": outcome}
 

@@ -29,13 +29,16 @@ def serve(
     ] = Mode.repair,
     retries: Annotated[int, _option("retries", "N", "How often a blocked reply goes back.", min=0, max=10)] = 2,
     policy: Annotated[str | None, _option("policy", "FILE", "The policy and its rules, as JSON or YAML.")] = None,
-    context: Annotated[str | None, _option("context", "FILE", "Values that the rules see as `context`.")] = None,
+    context: Annotated[str | None, _option("context", "FILE", "The rules' `context`. Changes count.")] = None,
     audit: Annotated[str | None, _option("audit", "FILE", "Append each decision, as JSON Lines.")] = None,
     audit_values: Annotated[bool, _option("audit-values", None, "Keep argument values in that log.")] = False,
     timeout: Annotated[float, _option("timeout", "SECONDS", "How long the upstream may be silent.")] = 600,
     drain: Annotated[int, _option("drain", "SECONDS", "How long a shutdown waits for open requests.", min=1)] = 300,
     allow_host: Annotated[list[str] | None, _option("allow-host", "NAME", "A name that clients may use.")] = None,
     allow_origin: Annotated[list[str] | None, _option("allow-origin", "ORIGIN", "A site that may call.")] = None,
+    allow_route: Annotated[
+        list[str] | None, _option("allow-route", "METHOD:/PATH", "A route that may pass unjudged under a policy.")
+    ] = None,
     quiet: Annotated[bool, _option("quiet", None, "Write only warnings to standard error.")] = False,
 ) -> None:
     """Stand in front of a model server, and repair, retry or block the tool calls in its replies."""
@@ -46,7 +49,9 @@ def serve(
     except ImportError as error:
         advice = 'In a clone, run: pip install ".[gateway]"'
         raise OptionError(f'serve needs the extra "gateway" ({error}). {advice}') from None
+    from refraction.serving.context_file import ContextFile
     from refraction.serving.gateway.settings import Settings
+    from refraction.serving.gateway.side_routes import checked_route
 
     if policy == "-":
         raise OptionError("--policy needs a file, since each worker reads it")
@@ -60,7 +65,7 @@ def serve(
         upstream=upstream,
         mode=mode.value,
         policy=policy,
-        context=None if context is None else read_object(context),
+        context=ContextFile(context, read_object(context)),
         retries=retries,
         timeout=timeout,
         audit=audit,
@@ -68,6 +73,7 @@ def serve(
         token=token,
         hosts=(host, *(allow_host or ())),
         origins=tuple(allow_origin or ()),
+        routes=tuple(map(checked_route, allow_route or ())),
         quiet=quiet,
     )
     server.serve(settings, host, port, workers, drain)

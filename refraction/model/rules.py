@@ -15,7 +15,7 @@ from refraction.model.names import nearest_hint
 from refraction.model.options import Options
 
 VARIABLES = ("args", "calls", "context")
-EXPRESSION_KEYS = frozenset({"require", "when", "per", "given"})
+EXPRESSION_KEYS = frozenset({"require", "when", "per", "given", "fails_when"})
 """The keys of a policy file under which there is CEL."""
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}

@@ -29,7 +29,7 @@ from refraction.runtime.decision import Decision
 from refraction.runtime.judging import BatchPolicies, Judging, Turn, batch_policies
 from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
-from refraction.runtime.reporting import Reporter, logger
+from refraction.runtime.reporting import Reporter, logger, trace_fault
 from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
 
 _NO_CONVERSATION = "{} needs a conversation: give it conversation=, or use `with guard.conversation(id):`"
@@ -279,8 +279,8 @@ class Guard:
             decision = judging.faulted(fault)
             try:
                 self._reporter.report(decision, conversation, judging.answered, started)
-            except Exception:
-                logger.exception("a decision could not be reported")
+            except Exception as error:
+                logger.error("a decision could not be reported: %s", trace_fault(error))
         return decision
 
     @cached_property

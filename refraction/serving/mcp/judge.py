@@ -4,6 +4,7 @@ import hashlib
 import logging
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 
 from refraction.api.functions import check
 from refraction.conversation import causes
@@ -15,8 +16,10 @@ from refraction.runtime.decision import workings_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.reporting import name_fault
 from refraction.runtime.tracking import Caller
+from refraction.serving.context_file import ContextFile
 from refraction.serving.mcp.listing import ListingError, Tools
 from refraction.serving.mcp.messages import Message, as_object
+from refraction.serving.objections import objecting
 
 META_KEY = "refraction/decision"
 FORMAT_VERSION = 1
@@ -38,9 +41,10 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, context: ContextFile | None = None) -> None:
         self._guard = guard
         self._secret = secrets.token_bytes(16)
+        self._context = context or ContextFile()
         self._literal_policy = guard.policy.model_copy(
             update={"references": False, "ordering": (), "rules": (), "records": {}}
         )
@@ -70,7 +74,11 @@ class Judge:
         if isinstance(tools, ListingError):
             return self._unchecked(f"the server's tools could not be listed: {tools}", conversation), None
         try:
-            decision = self._guard.check(_written(call), catalog=tools.catalog, conversation=_caller(conversation))
+            filed = self._context.current()
+            with objecting(partial(filed.objections, self._guard.policy)):
+                decision = self._guard.check(
+                    _written(call), catalog=tools.catalog, conversation=_caller(conversation), context=filed.values
+                )
             verdict = None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
             return self._unchecked(f"the check failed with {name_fault(fault)}", conversation), None
