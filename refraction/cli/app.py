@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli import catalog, demo, explain, mcp, offline, plans, policy, refine, repair, serve
+from refraction.cli import catalog, demo, explain, ledger, mcp, offline, plans, policy, refine, repair, serve
 from refraction.cli.output import say
 from refraction.errors import RefractionError
 
@@ -16,6 +16,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for commands in (repair, demo, explain, plans, serve, mcp, refine, offline):
     app.add_typer(commands.app)
 app.add_typer(catalog.app, name="catalog")
+app.add_typer(ledger.app, name="ledger")
 app.add_typer(policy.app, name="policy")
 
 

@@ -33,6 +33,10 @@ def mcp(
     ] = Mode.repair,
     policy: PolicyOption = None,
     context: ContextOption = None,
+    ledger: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="REFRACTION_LEDGER", help="A database for the calls that limits read."),
+    ] = None,
     defensive: Annotated[bool, typer.Option("--defensive", help="Make only the edits that have one reading.")] = False,
     drop_unknown: Annotated[
         bool, typer.Option("--drop-unknown", help="Drop an argument that the tool does not take.")
@@ -86,6 +90,7 @@ def mcp(
         policy=open_to_objections(rules) if context and rules.rules else rules,
         audit=None if audit is None else AuditLog(audit, values=audit_values),
         max_repeats=max_repeats,
+        ledger=ledger,
     )
     judge = Judge(guard, ContextFile(context, read_object(context)))
     log_to_stderr(quiet=quiet)

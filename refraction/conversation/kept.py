@@ -93,8 +93,9 @@ class Book:
                 if self.takes_strangers:
                     self.add(call)
             # Every later request has this result again, and it must settle no second call.
-            elif call.returned and all(twin.is_open for twin in twins):
-                self.settle(twins[0], call.returned)
+            elif call.returned and (live := twins if call.outcome == "not_run" else _unreleased(twins)):
+                if all(twin.is_open for twin in live):
+                    self.settle(live[0], call.returned)
 
     def open_at(self, address: str) -> KeptCall | None:
         """The call of a result that has only an id to go by, as in a conversation that the provider keeps."""
@@ -103,7 +104,7 @@ class Book:
 
     def reserved_as(self, call: KeptCall) -> KeptCall | None:
         """The reservation that this very call already has, because it is being judged again."""
-        twins = [one for one in self.calls if one.mark == call.mark and one.ordinal == call.ordinal]
+        twins = _unreleased(one for one in self.calls if one.mark == call.mark and one.ordinal == call.ordinal)
         is_again = call.id and all(twin.is_open for twin in twins)
         return next((twin for twin in twins if twin.position == call.position), None) if is_again else None
 
@@ -130,6 +131,10 @@ def marked(calls: Iterable[PastCall], conversation: str) -> Iterator[tuple[PastC
             mark = mark_of(conversation, call.id, call.tool, call.args)
             yield call, mark, before[mark]
             before[mark] += 1
+
+
+def _unreleased(calls: Iterable[KeptCall]) -> list[KeptCall]:
+    return [call for call in calls if call.outcome != "not_run"]
 
 
 def _as_whole(value: Any) -> Any:

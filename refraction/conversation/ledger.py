@@ -100,13 +100,15 @@ class Ledger:
         self._engine = self._new_engine()
         self._process = os.getpid()
         self._next_purge = 0.0
+        self._may_create = True
         self._created: float | None = None
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
-    def open(self) -> None:
+    def open(self, *, may_create: bool = True) -> None:
         """Make its tables if they are not there, and check its format."""
+        self._may_create = may_create
         with self._transaction():
             pass
 
@@ -224,10 +226,16 @@ class Ledger:
 
     def _prepared(self) -> float:
         """When the ledger was made."""
+        absent = LedgerError(f"there is no ledger at {self}")
         if self._is_sqlite:
-            Path(self._url.database or "").touch(0o600)
+            if not (file := Path(self._url.database or "")).exists():
+                if not self._may_create:
+                    raise absent
+                file.touch(0o600)
             self._use_write_ahead_log()
         with self._locked((digest(_ABOUT.name),)) as connection:
+            if not (self._may_create or sql.inspect(connection).has_table(_ABOUT.name)):
+                raise absent
             _ABOUT.create(connection, checkfirst=True)
             about = connection.execute(sql.select(_ABOUT)).first()
             if about is None:

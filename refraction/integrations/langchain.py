@@ -6,15 +6,25 @@ from typing import Any
 
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
-from refraction.integrations.langchain_turns import BLOCKED_MARK, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import HostContext, adecide, context_of, decide
+from refraction.integrations.langchain_turns import BLOCKED_MARK, Passed, apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.turns import (
+    HostContext,
+    ModelReply,
+    adecide,
+    as_edited,
+    context_of,
+    decide,
+    refusal_of_edit,
+)
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
+from refraction.runtime.modes import only_observes
 
 with needs_extra("langchain"):
-    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain.agents.structured_output import AutoStrategy, ToolStrategy
-    from langchain_core.messages import AIMessage, RemoveMessage
+    from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+    from langgraph.runtime import get_runtime
 
 __all__ = ["RefractionMiddleware"]
 
@@ -32,20 +42,38 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         super().__init__()
         self.guard = guard_of(guard, options)
         self._context = context
+        self._passed = Passed()
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
             reply = _Reply(request, handler(request), streamed, self._context)
-        return reply.revised(decide(self.guard, reply.turn))
+        return self._noted(reply.revised(decide(self.guard, reply.turn)))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
         with streamed_arguments() as streamed:
             reply = _Reply(request, await handler(request), streamed, self._context)
-        return reply.revised(await adecide(self.guard, reply.turn))
+        return self._noted(reply.revised(await adecide(self.guard, reply.turn)))
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        """A call that a reviewer has edited is judged again."""
+        if turn := self._edited(request):
+            if isinstance(judged := _as_judged(request, decide(self.guard, turn)), ToolMessage):
+                return judged
+            request = judged
+        return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        if turn := self._edited(request):
+            if isinstance(judged := _as_judged(request, await adecide(self.guard, turn)), ToolMessage):
+                return judged
+            request = judged
+        return await handler(request)
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """Approval is over, so the blocked calls get their names back, and lose any answer but ours."""
@@ -59,6 +87,31 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return self.before_model(state, runtime)
+
+    def _noted(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
+        if message := latest_turn(response.result)[0]:
+            self._passed.note(message)
+        return response
+
+    def _edited(self, request: ToolCallRequest) -> ModelReply | None:
+        """After a restart nothing shows which calls were edited, so each may have been."""
+        messages, call = request.state["messages"], request.tool_call
+        message = latest_turn(messages)[0]
+        if not (message and request.tool) or self._passed.is_same(message, call):
+            return None
+        if only_observes(self.guard.mode, self.guard.policy):
+            return None
+        before = messages[: next(place for place, one in enumerate(messages) if one is message)]
+        specs = tool_specs({one.name: one for one in (*request.runtime.tools, request.tool)}.values())
+        turn = turn_of(AIMessage("", tool_calls=[call], id=message.id), specs, before)
+        return as_edited(turn, call["args"])._replace(context=context_of(self._context, get_runtime()))
+
+
+def _as_judged(request: ToolCallRequest, decision: Decision) -> ToolCallRequest | ToolMessage:
+    call = request.tool_call
+    if refusal := refusal_of_edit(decision, call["name"]):
+        return ToolMessage(refusal, tool_call_id=call["id"], name=call["name"], status="error")
+    return request.override(tool_call={**call, "args": decision.calls[0].arguments})
 
 
 class _Reply:

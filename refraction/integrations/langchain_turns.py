@@ -1,6 +1,9 @@
 """LangChain's messages and tools, for the middleware and the LangGraph node."""
 
+import hashlib
 import json
+import threading
+from collections import OrderedDict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,10 +14,11 @@ from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, 
 from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.values import Json
 from refraction.runtime import Decision
+from refraction.runtime.conversations import put
 from refraction.runtime.tracking import Caller
 
 with needs_extra("langchain"):
-    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+    from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
     from langchain_core.messages.tool import tool_call
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.config import get_config
@@ -22,7 +26,30 @@ with needs_extra("langchain"):
 BLOCKED_MARK = "refraction_blocked"
 """The key in the `response_metadata` of the answer to a blocked call."""
 
+_MAX_PASSED = 10_000
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+
+
+class Passed:
+    """The calls that were let through lately, so that one which a reviewer has edited since stands out."""
+
+    def __init__(self) -> None:
+        self._digests: OrderedDict[tuple[str | None, str | None], str] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def note(self, message: AIMessage) -> None:
+        with self._lock:
+            for call in message.tool_calls:
+                put(self._digests, (message.id, call["id"]), _digest(call), _MAX_PASSED)
+
+    def is_same(self, message: AIMessage, call: ToolCall) -> bool | None:
+        """None if it was not let through here, as after a restart."""
+        known = self._digests.get((message.id, call["id"]))
+        return None if known is None else known == _digest(call)
+
+
+def _digest(call: ToolCall) -> str:
+    return hashlib.blake2b(repr((call["name"], call["args"])).encode(), digest_size=16).hexdigest()
 
 
 def tool_specs(tools: Iterable[Any]) -> list[Json]:
@@ -59,7 +86,12 @@ def turn_of(
             }
         )
     before = [one for one in history if one is not message]
-    return ModelReply(reply, specs, _conversation(history), framework_history(before, instructions=instructions))
+    return ModelReply(
+        reply,
+        specs,
+        _conversation(history)._replace(reply=message.id),
+        framework_history(before, instructions=instructions),
+    )
 
 
 def apply(

@@ -5,8 +5,8 @@ from typing import Any
 
 from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.langchain_turns import apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import HostContext, ModelReply, adecide, context_of, decide
+from refraction.integrations.langchain_turns import Passed, apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.turns import HostContext, ModelReply, adecide, as_edited, context_of, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -32,7 +32,7 @@ def guard_node(
 
     It takes a `Guard`, or a guard's options. A function for `context` is given the graph's state.
     """
-    chosen = guard_of(guard, options)
+    chosen, passed = guard_of(guard, options), Passed()
     specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
 
     def read(state: Any) -> tuple[AIMessage, ModelReply]:
@@ -43,10 +43,14 @@ def guard_node(
             raise OptionError(
                 f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
             )
-        return messages[-1], turn_of(messages[-1], specs, messages)._replace(context=context_of(context, state))
+        written = messages[-1]
+        turn = turn_of(written, specs, messages)._replace(context=context_of(context, state))
+        edited = [call["args"] for call in written.tool_calls if passed.is_same(written, call) is False]
+        return written, as_edited(turn, edited) if edited else turn
 
     def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
         message, answers = apply(decision, turn, written)
+        passed.note(message)
         changed = [] if message is written else [message, *answers]
         return changed if isinstance(state, list) else {messages_key: changed}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from refraction.conversation.history import framework_history
@@ -11,6 +12,7 @@ from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruli
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.guard import guard_of
+from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
 
 with needs_extra("pydantic-ai"):
@@ -50,9 +52,7 @@ class RefractionCapability(AbstractCapability[Any]):
         written = [RawCall(part.tool_call_id, part.tool_name, part.args or {}) for part in parts]
         reply = turns.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
-        history = framework_history([message for message in ctx.messages if message is not response])
-        caller = Caller(ctx.conversation_id or ctx.run_id, is_made_up=not ctx.conversation_id)
-        turn = ModelReply(reply, specs, caller, history, turns.context_of(self._context, ctx))
+        turn = self._turn(ctx, response, reply, specs)
         decision = await turns.adecide(self.guard, turn)
         if not parts or turns.changes_nothing(decision, turn):
             return response
@@ -69,7 +69,29 @@ class RefractionCapability(AbstractCapability[Any]):
     ) -> Any:
         if (feedback := _feedback(call)) is not None:
             raise ToolFailed(feedback)  # unlike ModelRetry, it leaves the count of repeats to the guard
-        return args
+        return await self._approved(ctx, call, tool_def, args) if ctx.tool_call_approved else args
+
+    async def _approved(self, ctx: RunContext[Any], call: ToolCallPart, tool: ToolDefinition, args: Any) -> Any:
+        """Arguments that the reviewer has replaced are judged again, and stand in the history as they run."""
+        responses = (message for message in reversed(ctx.messages) if isinstance(message, ModelResponse))
+        response = next(responses, None)
+        parts = response.tool_calls if response else ()
+        part = next((part for part in parts if part.tool_call_id == call.tool_call_id), None)
+        if not (response and part) or part.args == call.args or only_observes(self.guard.mode, self.guard.policy):
+            return args
+        reply = turns.as_reply([RawCall(call.tool_call_id, call.tool_name, call.args or {})], None)
+        turn = turns.as_edited(self._turn(ctx, response, reply, [_spec(tool)]), call.args)
+        decision = await turns.adecide(self.guard, turn)
+        if refusal := turns.refusal_of_edit(decision, call.tool_name):
+            raise ToolFailed(refusal)
+        part.args, part.id = decision.calls[0].arguments, None
+        return part.args
+
+    def _turn(self, ctx: RunContext[Any], response: ModelResponse, reply: Json, specs: list[Json]) -> ModelReply:
+        history = framework_history([*takewhile(lambda message: message is not response, ctx.messages)])
+        conversation, is_made_up = ctx.conversation_id or ctx.run_id, not ctx.conversation_id
+        caller = Caller(conversation, is_made_up=is_made_up, reply=response.timestamp.isoformat())
+        return ModelReply(reply, specs, caller, history, turns.context_of(self._context, ctx))
 
     async def handle_deferred_tool_calls(self, ctx: RunContext[Any], *, requests: Any) -> None:
         """Without a handler, `run_stream` hands a call over for approval as it was streamed, before its repair."""

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from refraction.conversation import History
 from refraction.conversation.calls import UNREADABLE
+from refraction.conversation.failures import as_refusal
+from refraction.messages.events import Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.decision import workings_of
+from refraction.runtime.decision import withdraw, workings_of
 from refraction.runtime.history import acceptable_name, distinct_ids
 from refraction.runtime.tracking import Caller
 
@@ -56,6 +58,20 @@ def decide(guard: Guard, turn: ModelReply) -> Decision:
 
 async def adecide(guard: Guard, turn: ModelReply) -> Decision:
     return _unless_stopped(guard, turn, await guard.acheck(turn.reply, **_setting(guard, turn)))
+
+
+def as_edited(turn: ModelReply, arguments: Any) -> ModelReply:
+    """A reviewer's values are a person's word, so they need no other source in the conversation."""
+    said = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
+    return turn._replace(history=turn.history.followed_by([Prompt("user", said)]))
+
+
+def refusal_of_edit(decision: Decision, name: str) -> str | None:
+    """For one call that is about to run, and so can become neither another tool's nor several."""
+    if decision.runnable and [call.name for call in decision.calls] == [name]:
+        return None
+    withdraw(decision)
+    return as_refusal(decision.feedback() or decision.result.feedback())
 
 
 def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
@@ -130,7 +146,7 @@ def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
 
 def _unless_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
     if decision.stopped:
-        workings_of(decision).tracking.release(workings_of(decision).reserved.values())
+        withdraw(decision)
         guard.end_turn(turn.conversation)
         raise RepeatedCallError(f"The model keeps sending a call that cannot run.\n{decision.feedback()}", decision)
     return decision

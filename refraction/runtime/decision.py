@@ -1,6 +1,6 @@
 """What a guard decided about one reply of the model."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -103,6 +103,12 @@ class Decision:
     @cached_property
     def _feedbacks(self) -> Feedbacks:
         return Feedbacks(self.result.parsed, self.result.issues, self.result.questions, self.result.edits)
+
+
+def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
+    """Give back what was reserved for its calls, because they will not go out, `but` for those with these ids."""
+    workings = decision._workings
+    workings.tracking.release(call for call in workings.reserved.values() if call.id not in but)
 
 
 def workings_of(decision: Decision) -> Workings:

@@ -10,7 +10,7 @@ from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.values import canonical, printable
-from refraction.runtime.decision import Decision, workings_of
+from refraction.runtime.decision import Decision, withdraw, workings_of
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
 from refraction.runtime.python_values import Binder, has_json_form, json_view
@@ -148,5 +148,5 @@ class _Invocation:
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
             return self._gate.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
-            workings_of(decision).tracking.release(workings_of(decision).reserved.values())
+            withdraw(decision)
             raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None

@@ -47,7 +47,7 @@ class Caller(NamedTuple):
     """For the audit log, if that is not the id."""
     is_made_up: bool = False
     """Whether the id is ours, and means nothing after a restart."""
-    delivered_id: Callable[[Step], str | None] | None = None
+    delivered_id: Callable[[Call], str | None] | None = None
     """The id under which a call goes out. With this, no call is taken for one that is judged again."""
     reply: str | None = None
     """The framework's own id of the reply. A call that it had before under the same id has been edited."""

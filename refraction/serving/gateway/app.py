@@ -45,10 +45,10 @@ _log = logging.getLogger("refraction.gateway")
 
 
 def guard_of(settings: Settings) -> Guard:
-    """It counts no repeats and is told no results, so it has no state."""
+    """Each request brings its own history, so all its state is in its ledger."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
     policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY))
-    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None)
+    return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, ledger=settings.ledger)
 
 
 class Gateway:
@@ -61,7 +61,9 @@ class Gateway:
         self._tools = ToolCache()
         guard = guard_of(settings)
         coverage = Coverage(guard.policy, guard.mode)
-        self._bench = Bench(guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics))
+        self._bench = Bench(
+            guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics), bool(settings.ledger)
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":

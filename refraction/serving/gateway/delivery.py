@@ -36,6 +36,11 @@ class _Written(NamedTuple):
     """None if it is not ours to judge."""
 
 
+def new_id(turn: str, call: Call) -> str:
+    """For a call whose id is not the upstream's own. It follows from its text, which a later turn may repeat."""
+    return short_id(f"{turn} {call.id or canonical([call.step, call.name, call.arguments])}")
+
+
 class Delivery:
     """`turn` tells this reply from the conversation's others."""
 
@@ -86,11 +91,7 @@ class Delivery:
             call = (by_id.get(one[key]) if isinstance(one.get(key), str) else None) or next(unnamed, None)
             # Nothing vouches for what the parser did not take for a call.
             if call and (call.name != RESULT_STEP or RESULT_STEP in self._catalog):
-                yield _Written(one if repr(one.get(key)) in given else one | {key: self._new_id(one.get(key))}, call)
-
-    def _new_id(self, seed: Json) -> str:
-        """A new call's id follows from its text, which a later turn may repeat."""
-        return short_id(f"{self._turn} {seed}")
+                yield _Written(one if repr(one.get(key)) in given else one | {key: new_id(self._turn, call)}, call)
 
     def _waiting(self) -> set[int]:
         """The steps that have no fault, but need a result which the client has yet to fetch."""
@@ -123,7 +124,7 @@ class Delivery:
                 # The held call's other fields stay, since one may be the signature of the model's reasoning.
                 held: Json = next((native for native, call in self._made if call and call.step == step), {})
                 new = without(held, "id", "namespace") | provider.new_call(
-                    self._new_id(seed), tool.bare_name, arguments
+                    short_id(f"{self._turn} {seed}"), tool.bare_name, arguments
                 )
                 yield new | ({"namespace": tool.namespace} if tool.namespace else {})
 

@@ -13,6 +13,7 @@ import httpx2
 from refraction.messages.fields import as_object
 from refraction.messages.streams.stream import Final
 from refraction.model.values import Json
+from refraction.runtime.decision import Decision, withdraw, workings_of
 from refraction.runtime.refine import Refine
 from refraction.serving.asgi import TooLargeError, read_all
 from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
@@ -60,6 +61,8 @@ class Exchange:
         self._api, self._retries = judge.api, retries
         self._usages: list[Json] = []
         self._retried = 0
+        self._reserving: list[Decision] = []
+        """Those with reserved calls that have yet to go out."""
         self._reader: Reader | None = None
         self.seconds = 0.0
         """Spent on judging."""
@@ -85,6 +88,8 @@ class Exchange:
         except (RefusalError, FailedError, _UpstreamError) as error:
             await self._fail(error)
         finally:
+            if self._reserving:  # not awaited, since the task may have been cancelled
+                asyncio.get_running_loop().run_in_executor(None, lambda: [*map(withdraw, self._reserving)])
             if pulse:
                 pulse.stop()
 
@@ -192,6 +197,7 @@ class Exchange:
             if tools := judge.schemaless_tools(last.verdict.choice):
                 await asyncio.to_thread(judge.bench.unchecked.note, self._route, Cause.NO_SCHEMA, tools)
         self._route.status = worst(statuses)
+        self._reserving = []
         return attempts
 
     async def _decide(self, body: Json, history: Json) -> Verdict:
@@ -201,6 +207,7 @@ class Exchange:
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)
+            self._reserving += [verdict.decision] if workings_of(verdict.decision).reserved else []
         return verdict
 
     async def _refined(self, first: _Attempt) -> _Attempt:
@@ -247,6 +254,8 @@ class Exchange:
                 reply = await self._reply_in(await read_all(chunks, MAX_BODY_BYTES))
         self._usages.append(reply.get("usage"))
         for choice in api.choices(reply)[:1]:
+            if verdict.decision and verdict.decision in self._reserving:  # the new attempt takes its place
+                await asyncio.to_thread(withdraw, verdict.decision)
             return _Attempt(await self._decide(choice, history), request, history, reader, is_retry=True)
         return previous._replace(verdict=verdict._replace(for_model=None))
 

@@ -28,6 +28,8 @@ class Intake:
         self._route, self._api, self._bench, self._cache = route, api, bench, cache
         self._is_read = False
         self._coding: bytes | None = None
+        self._context: dict[str, Json] = {}
+        self._conversation: str | None = None
         self._refusal: Exception | None = None
         self.only_observes = only_observes(bench.guard.mode, bench.guard.policy)
         self.body = b""
@@ -39,6 +41,7 @@ class Intake:
         """Gives the headers that describe the body. A request that may well be refused is read at once."""
         if int(header_rules.get(sent, b"content-length") or 0) > MAX_BODY_BYTES:
             raise TooLargeError
+        self._context, self._conversation = _setting_in(sent)
         self.body = body = await read_all(self._route.client.chunks(), MAX_BODY_BYTES)
         self._coding = header_rules.get(sent, b"content-encoding")
         may_be_deferred = self._api.deferring_key and self._api.deferring_key in body
@@ -86,7 +89,7 @@ class Intake:
         if tools.unread:
             self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         self.body, self._coding, self.request = body, None, request
-        self.judge = Judge(self._bench, api, tools, wishes, name, len(body))
+        self.judge = Judge(self._bench, api, tools, wishes, name, len(body), self._context, self._conversation)
 
     async def _tools_of(self, offer: Offer) -> Tools | None:
         """None if they cannot be loaded."""
@@ -99,3 +102,15 @@ class Intake:
         except (CatalogError, ValueError):
             return None
         return tools
+
+
+def _setting_in(sent: Headers) -> tuple[dict[str, Json], str | None]:
+    """The context and the conversation that the client names."""
+    contexts, names = (
+        {value for name, value in sent if name == OWN_PREFIX + own} for own in (b"context", b"conversation")
+    )
+    if len(contexts) > 1 or len(names) > 1:  # a proxy's word and its client's cannot be told apart
+        raise RefusalError(400, "The request has x-refraction-context or x-refraction-conversation more than once.")
+    if (context := bodies.read_object(contexts.pop() if contexts else b"{}")) is None:
+        raise RefusalError(400, 'x-refraction-context must be a JSON object, such as {"user": "u-17"}.')
+    return context, names.pop().decode(errors="backslashreplace") or None if names else None

@@ -1,28 +1,31 @@
 """What becomes of one choice of a reply."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from refraction.api.functions import refract
 from refraction.conversation.failures import NOT_RUN
-from refraction.conversation.history import read_history
+from refraction.conversation.history import framework_history, read_history
 from refraction.errors import HistoryError
 from refraction.messages.api import Api, SchemalessCall, Wishes
+from refraction.messages.events import Gap
 from refraction.messages.ids import fit_name
-from refraction.model.calls import Step
+from refraction.model.calls import Call, Step
 from refraction.model.values import Json
 from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
-from refraction.runtime.modes import mode_of
+from refraction.runtime.decision import withdraw
+from refraction.runtime.modes import mode_of, only_observes
 from refraction.runtime.redaction import Redaction
+from refraction.runtime.tracking import Caller
 from refraction.serving.context_file import ContextFile
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.coverage import Coverage
-from refraction.serving.gateway.delivery import Delivery
+from refraction.serving.gateway.delivery import Delivery, new_id
 from refraction.serving.gateway.tools import NO_TOOLS, Tools
 from refraction.serving.gateway.unchecked import Unchecked
 from refraction.serving.gateway.usage import tokens_written
@@ -52,6 +55,7 @@ class Bench(NamedTuple):
     context: ContextFile
     coverage: Coverage
     unchecked: Unchecked
+    has_ledger: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +72,8 @@ class Judge:
     """The request's, in bytes."""
     context: Mapping[str, Json] = field(default_factory=dict)
     """What the request adds to the rules' context. The operator's file has the last word."""
+    conversation: str | None = None
+    """As the client names it."""
     barred: Mapping[str, str] = field(default_factory=dict)
     """By tool, why its call without a schema must not run."""
 
@@ -88,6 +94,8 @@ class Judge:
         """Whether all is so small that handing it to a thread would be much of the cost."""
         if self.size > _QUICK_REQUEST or len(self.tools.catalog) > _QUICK_TOOLS or self.guard.audit:
             return False
+        if self.bench.has_ledger:
+            return False
         return 0 < len(choice.calls) <= _QUICK_CALLS and len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
     def decide(self, choice: Choice, request: Json) -> Verdict:
@@ -103,20 +111,33 @@ class Judge:
             return replace(self, tools=tools).decide(choice, request)
         written = None if choice.calls else self._written_calls(choice)
         if not choice.calls and written is None:
+            if self.bench.has_ledger:  # the request may hold the result of a reserved call
+                self._check(None, request, lambda call: None)
             return self._without_call(choice)
-        decision = self._check(choice.essence, request)
+        ids = [call.get(api.id_key) for call in choice.calls if is_judged(call)]
+        turn = f"{body.get('id')} {len(request.get(api.history_key) or ())}"
+        keeps_ids = only_observes(self.guard.mode, self.guard.policy)
+        decision = self._check(
+            choice.essence,
+            request,
+            lambda call: call.id if keeps_ids or (call.id and call.id in ids) else new_id(turn, call),
+        )
         if written and decision.result.status == "valid" and not decision.calls:  # they were quotations
             return self._without_call(choice)
         if decision.mode == "probe":
             return Verdict("valid" if decision.result.status == "valid" else "observed", body, decision=decision)
-        ids = [call.get(api.id_key) for call in choice.calls if is_judged(call)]
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", body, decision=decision)
-        turn = f"{body.get('id')} {len(request.get(api.history_key) or ())}"
-        verdict = Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+        try:
+            verdict = Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+        except Exception:
+            withdraw(decision)
+            raise
         is_prose = written and written.steps and written.has_prose and choice.texts and not self.wishes.needs_call
         if is_prose and verdict.status == "blocked":
+            withdraw(decision)
             return verdict._replace(status="valid", choice=body, notice="", may_be_answer=True)
+        withdraw(decision, but=[call.get(api.id_key) for call in api.calls(verdict.choice)])
         return verdict
 
     def _without_call(self, choice: Choice) -> Verdict:
@@ -174,19 +195,21 @@ class Judge:
             return parsed if any(issue.code == "unreadable" for issue in parsed.issues) else None
         return None if not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed) else parsed
 
-    def _check(self, choice: Json, request: Json) -> Decision:
+    def _check(self, choice: Json, request: Json, delivered_id: Callable[[Call], str | None]) -> Decision:
         try:
             history = read_history(request, self.tools.catalog, self.guard.policy)
         except HistoryError:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
             history = None
+        # Other workers see its other requests, so only a ledger can keep a conversation.
+        caller = Caller(self.conversation if self.bench.has_ledger else None, self.name, delivered_id=delivered_id)
         filed = self.bench.context.current()  # only now, since the model may have taken minutes
         with objecting(partial(self._objections, history is not None), partial(filed.objections, self.guard.policy)):
             return self.guard.check(
                 choice,
                 catalog=self.tools.catalog,
-                conversation=self.name,
-                messages=history,
+                conversation=caller,
+                messages=history or framework_history([], gap=Gap("turns")),
                 context={**self.context, **filed.values},
             )
 

@@ -23,6 +23,7 @@ class Settings:
     mode: Mode = "repair"
     policy: str | None = None
     context: ContextFile = field(default_factory=ContextFile)
+    ledger: str | None = field(default=None, repr=False)
     retries: int = 2
     timeout: float = 600
     audit: str | None = None

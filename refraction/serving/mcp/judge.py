@@ -12,7 +12,7 @@ from refraction.conversation.results import Returned, known_as, returned
 from refraction.errors import FileError
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
-from refraction.runtime.decision import workings_of
+from refraction.runtime.decision import withdraw, workings_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.reporting import name_fault
 from refraction.runtime.tracking import Caller
@@ -82,9 +82,8 @@ class Judge:
             verdict = None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
             return self._unchecked(f"the check failed with {name_fault(fault)}", conversation), None
-        workings = workings_of(decision)
         if verdict and not verdict.runs:
-            workings.tracking.release(workings.reserved.values())
+            withdraw(decision)
             return verdict, None
         policy = self._guard.policy
         return verdict, decision if decision.calls and (policy.rules or policy.ordering or policy.checks) else None
