@@ -5,7 +5,7 @@ from functools import partial
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
-from refraction.checker.past_calls import Entry, other_courses
+from refraction.checker.past_calls import Calls
 from refraction.checker.policy_fit import misfits
 from refraction.checker.records import Unknown
 from refraction.checker.rule_inputs import Earlier, RuleInputs
@@ -101,7 +101,7 @@ def _holds(rule: Rule, inputs: RuleInputs) -> bool:
     trial = _Trial(rule, inputs)
     if not trial.holds():
         return False
-    for calls, has_sibling in other_courses(trial.entries):
+    for calls, has_sibling in trial.calls.other_courses() if trial.calls else ():
         if not _Trial(rule, inputs, calls).holds():
             if has_sibling:
                 raise _PendingError(_ON_SIBLING)
@@ -117,8 +117,8 @@ class _Trial:
 
     def __init__(self, rule: Rule, inputs: RuleInputs, calls: list[Json] | None = None) -> None:
         self._rule, self._inputs = rule, inputs
-        self.entries: list[Entry] = []
-        """Those of `calls`, if it came to read them."""
+        self.calls: Calls | None = None
+        """If it came to read them."""
         self._values: dict[str, Json] = {} if calls is None else {"calls": calls}
         self._incomplete: _UnknownError | None = None
         """For the first record that came from a tool which changed it, and so may lack a field."""
@@ -153,8 +153,8 @@ class _Trial:
     def _variable(self, name: str) -> Json:
         rule = self._rule
         if name == "calls":
-            self.entries = self._inputs.calls(rule)
-            return [entry.data for entry in self.entries]
+            self.calls = self._inputs.calls(rule)
+            return self.calls.acted
         if name not in rule.given:
             return self._inputs.variable(name, rule)
         key = None if (source := rule.given[name]) is None else self._value_of(source)

@@ -20,6 +20,10 @@ _EXTRAS: dict[str, Callable[[Context], Any]] = {
 """What a check is given beside the call, if it has a parameter of that name."""
 
 
+class _AsyncCheckError(Exception):
+    """The caller cannot await it."""
+
+
 def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
     for number, check in enumerate(context.policy.checks):
         name = getattr(check, "__name__", repr(check))
@@ -29,6 +33,8 @@ def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
                 verdict = f"The check {name} has not been made yet."
             elif isinstance(verdict, bool):
                 verdict = None if verdict else f"The call fails the check {name}."
+        except _AsyncCheckError:
+            raise OptionError(f"the check {name} is async, so it needs Guard.acheck or aexecute") from None
         except Exception as error:
             raise OptionError(f"the check {name} failed on step {index}: {type(error).__name__}") from error
         messages = [verdict] if isinstance(verdict, str) else verdict or ()
@@ -51,7 +57,7 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
     elif inspect.isawaitable(verdict):
         if inspect.iscoroutine(verdict):
             verdict.close()
-        raise TypeError("it is async, so it needs an async caller, such as Guard.acheck or aexecute")
+        raise _AsyncCheckError
     return verdict
 
 

@@ -1,13 +1,13 @@
 """`calls` as a rule reads it: which earlier calls belong to it, and each way that the unknown ones may have gone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from itertools import combinations
 from typing import NamedTuple
 
 from refraction.conversation import History, PastCall
 from refraction.conversation.gaps import missing_calls
 from refraction.model.expressions import UnevaluableError, as_arguments, as_data, compiled
-from refraction.model.grouping import grouped
 from refraction.model.rules import Rule
 from refraction.model.values import Json, canonical
 
@@ -21,12 +21,71 @@ _MAX_APART = 3
 _MAX_GROUPS = 6
 
 
-class Entry(NamedTuple):
-    data: dict[str, Json]
-    """As if the call had acted, where that is unknown."""
-    is_unknown: bool
-    is_sibling: bool = False
-    """Whether it is an earlier call of the same reply."""
+class Calls:
+    """The entries of `calls` for one rule and key. Each is made once, however many calls of a reply read it."""
+
+    def __init__(self, rule: Rule, past: Iterable[PastCall]) -> None:
+        self._rule = rule
+        self.acted: list[Json] = []
+        """As if each unknown call had acted."""
+        self._spared: list[Json] = []
+        """As if none had."""
+        self._unknown: dict[_Kind, list[int]] = {}
+        for call in past:
+            if counts(rule, call.tool):
+                self.add(call.tool, call.args, call.outcome, as_data(call.result) if rule.reads_results else None)
+
+    def add(
+        self, tool: str, arguments: dict[str, Json], outcome: str, result: Json = None, *, is_sibling: bool = False
+    ) -> None:
+        """A sibling is an earlier call of the same reply."""
+        read = self._rule.past_arguments
+        args = as_arguments(
+            arguments if read is None else {name: arguments[name] for name in read if name in arguments}
+        )
+        entry = {
+            "tool": tool,
+            "args": args,
+            "result": result,
+            "failed": outcome in ("failed", "not_run"),
+            "outcome": outcome,
+        }
+        if outcome == "unknown":
+            is_negative = any(isinstance(value, int | float | Decimal) and value < 0 for value in args.values())
+            self._unknown.setdefault(_Kind(tool, is_negative, is_sibling), []).append(len(self.acted))
+        self.acted.append(entry)
+        self._spared.append(entry | {"failed": True} if outcome == "unknown" else entry)
+
+    def other_courses(self) -> Iterator[tuple[list[Json], bool]]:
+        """`calls` for each way in which some unknown calls did nothing, and whether a sibling is among those.
+
+        The ways that leave the siblings alone come first. Raises `UnevaluableError` if there are too many.
+        """
+        groups = [(kind.is_sibling, places) for kind, places in self._unknown.items()]
+        if sum(len(places) for _, places in groups) <= _MAX_APART:
+            groups = [(is_sibling, [place]) for is_sibling, places in groups for place in places]
+        if len(groups) > _MAX_GROUPS:
+            raise UnevaluableError("too many earlier calls have no known outcome")
+        courses = [chosen for size in range(len(groups)) for chosen in combinations(groups, size + 1)]
+        for chosen in sorted(courses, key=_has_sibling):
+            entries = self._spared
+            if len(chosen) < len(groups):
+                entries = self.acted.copy()
+                for place in (place for _, places in chosen for place in places):
+                    entries[place] = self._spared[place]
+            yield entries, _has_sibling(chosen)
+
+
+class _Kind(NamedTuple):
+    """Calls of one tool push a total the same way, unless an amount is negative."""
+
+    tool: str
+    is_negative: bool
+    is_sibling: bool
+
+
+def _has_sibling(groups: Iterable[tuple[bool, list[int]]]) -> bool:
+    return any(is_sibling for is_sibling, _ in groups)
 
 
 def counts(rule: Rule, tool: str) -> bool:
@@ -58,41 +117,3 @@ def in_history(history: History | None, rule: Rule) -> Sequence[PastCall]:
 
 def only_guard_knows(rule: Rule, key: str | None) -> Sequence[PastCall]:
     raise UnevaluableError("its earlier calls are in a ledger, so only the guard can judge it")
-
-
-def entry_of(call: PastCall, rule: Rule) -> Entry:
-    outcome, result = call.outcome, as_data(call.result) if rule.reads_results else None
-    return Entry(data_of(call.tool, call.args, outcome, rule, result), outcome == "unknown")
-
-
-def data_of(tool: str, arguments: dict[str, Json], outcome: str, rule: Rule, result: Json = None) -> dict[str, Json]:
-    read = rule.past_arguments
-    args = as_arguments(arguments if read is None else {name: arguments[name] for name in read if name in arguments})
-    failed = outcome in ("failed", "not_run")
-    return {"tool": tool, "args": args, "result": result, "failed": failed, "outcome": outcome}
-
-
-def other_courses(entries: Sequence[Entry]) -> Iterator[tuple[list[Json], bool]]:
-    """`calls` for each way in which some unknown calls did nothing, and whether one of this reply is among those.
-
-    The ways that leave this reply's calls alone come first. Raises `UnevaluableError` if there are too many.
-    """
-    unknown = [place for place, entry in enumerate(entries) if entry.is_unknown]
-    kinds = ((place if len(unknown) <= _MAX_APART else _kind(entries[place]), place) for place in unknown)
-    groups = [*grouped(kinds).values()]
-    if len(groups) > _MAX_GROUPS:
-        raise UnevaluableError("too many earlier calls have no known outcome")
-    courses = [chosen for size in range(len(groups)) for chosen in combinations(groups, size + 1)]
-    for has_sibling in (False, True):
-        for chosen in courses:
-            if any(entries[group[0]].is_sibling for group in chosen) is has_sibling:
-                data = [entry.data for entry in entries]
-                for place in (place for group in chosen for place in group):
-                    data[place] = data[place] | {"failed": True}
-                yield data, has_sibling
-
-
-def _kind(entry: Entry) -> tuple[str, bool, bool]:
-    """Calls of one tool push a total the same way, unless an amount is negative."""
-    is_negative = any(type(value) in (int, float) and value < 0 for value in entry.data["args"].values())
-    return entry.data["tool"], is_negative, entry.is_sibling

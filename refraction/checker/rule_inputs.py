@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
-from refraction.checker.past_calls import Entry, counts, data_of, entry_of, in_history, key_of
+from refraction.checker.past_calls import Calls, counts, in_history, key_of
 from refraction.checker.records import Known, Unknown, find, is_key, may_concern
 from refraction.conversation.history import known_calls
 from refraction.errors import UnresolvedError
@@ -28,8 +28,8 @@ class Earlier:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._steps: dict[int, Step] = {}
-        self._past: dict[tuple[int, str | None], list[Entry]] = {}
-        self._siblings: dict[tuple[int, int], tuple[str | None, Entry]] = {}
+        self._calls: dict[tuple[int, str | None], tuple[Calls, int]] = {}
+        """By rule and key, with how many of the flow's calls they have taken in."""
 
     def step(self, place: int) -> Step:
         """With the memory's values in place of the references to it."""
@@ -37,32 +37,24 @@ class Earlier:
             self._steps[place] = _resolved(self._flow, place)
         return self._steps[place]
 
-    def entries(self, rule: Rule, index: int, blocked: Container[int]) -> list[Entry]:
-        """`calls`, for the call at this place. Raises `UnevaluableError`."""
-        flow, context = self._flow, self._flow.context
+    def calls(self, rule: Rule, index: int, blocked: Container[int]) -> Calls:
+        """For the call at this place. Ask in the calls' order. Raises `UnevaluableError`."""
+        context = self._flow.context
         key = key_of(rule, self.step(index).arguments, context.host)
-        if (id(rule), key) not in self._past:
-            calls = context.past_calls(rule, key) if context.past_calls else in_history(context.history, rule)
-            self._past[id(rule), key] = [entry_of(call, rule) for call in calls if counts(rule, call.tool)]
-        entries = self._past[id(rule), key].copy()
-        for place in range(index):
-            if place in blocked:
-                if rule.per is None and counts(rule, (step := self.step(place)).name):
-                    entries.append(Entry(data_of(step.name, step.arguments, "not_run", rule), is_unknown=False))
-            elif counts(rule, flow.steps[place].name):
-                its_key, entry = self._siblings.get((id(rule), place)) or self._sibling(rule, place)
-                entries += [entry] if its_key == key else ()
-        return entries
-
-    def _sibling(self, rule: Rule, place: int) -> tuple[str | None, Entry]:
-        step = self.step(place)
-        entry = Entry(data_of(step.name, step.arguments, "unknown", rule), is_unknown=True, is_sibling=True)
-        try:
-            key = key_of(rule, step.arguments, self._flow.context.host)
-        except UnevaluableError:  # it is nobody's
-            key = None
-        self._siblings[id(rule), place] = key, entry
-        return key, entry
+        if (id(rule), key) not in self._calls:
+            past = context.past_calls(rule, key) if context.past_calls else in_history(context.history, rule)
+            self._calls[id(rule), key] = Calls(rule, past), 0
+        calls, taken = self._calls[id(rule), key]
+        for place in range(taken, index):
+            if counts(rule, self._flow.steps[place].name):
+                step = self.step(place)
+                with suppress(UnevaluableError):  # a call without a key is nobody's
+                    if key_of(rule, step.arguments, context.host) == key:
+                        calls.add(
+                            step.name, step.arguments, "not_run" if place in blocked else "unknown", is_sibling=True
+                        )
+        self._calls[id(rule), key] = calls, index
+        return calls
 
 
 class RuleInputs:
@@ -82,8 +74,8 @@ class RuleInputs:
         defaults = {one: as_data(default) for one in unguarded for default in self._tool.input.at((one,)).defaults}
         return defaults | self._args
 
-    def calls(self, rule: Rule) -> list[Entry]:
-        return self._earlier.entries(rule, self._index, self._blocked)
+    def calls(self, rule: Rule) -> Calls:
+        return self._earlier.calls(rule, self._index, self._blocked)
 
     def record(self, name: str, key: Json, rule: Rule) -> Known | Unknown:
         flow, record = self._flow, self._flow.policy.records[name]

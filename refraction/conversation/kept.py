@@ -93,8 +93,9 @@ class Book:
                 if self.takes_strangers:
                     self.add(call)
             # Every later request has this result again, and it must settle no second call.
-            elif call.returned and (live := twins if call.outcome == "not_run" else _unreleased(twins)):
-                if all(twin.is_open for twin in live):
+            elif call.returned:
+                live = twins if call.outcome == "not_run" else _unreleased(twins)
+                if live and all(twin.is_open for twin in live):
                     self.settle(live[0], call.returned)
 
     def open_at(self, address: str) -> KeptCall | None:

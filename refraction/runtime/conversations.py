@@ -55,7 +55,6 @@ class Conversation:
         self._retention, self._max_results = retention, max_results
         self._memory: OrderedDict[str, Any] = OrderedDict()
         self._recent: deque[list[PastCall]] = deque(maxlen=_MAX_REPLIES)
-        self._is_new_reply = True
         self._running: dict[int, KeptCall] = {}
         self._next_sweep = _MAX_REPLIES
 
@@ -88,15 +87,16 @@ class Conversation:
             self.add([call])
 
     def begin_reply(self) -> None:
-        self._is_new_reply = True
+        with self.lock:
+            if self._recent and self._recent[-1]:
+                self._recent.append([])
 
     def note(self, call: PastCall) -> None:
         """For the count of repeats, which starts with the turn's first call that goes amiss."""
         with self.lock:
             if self._recent or (call.returned and call.returned.is_amiss):
-                if self._is_new_reply or not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
+                if not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
                     self._recent.append([])
-                self._is_new_reply = False
                 self._recent[-1].append(call)
 
     def end_turn(self) -> None:

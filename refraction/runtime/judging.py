@@ -223,7 +223,9 @@ class Judging:
             return {}
         result = enforced.result
         skipped = {*self._echoes, *(self._observed(result) if self._policy.tools else ())}
-        failures = repetition.failures(result, request, request.history, enforced.real, skipped)
+        # A loop that records its own errors relies on the count to end.
+        counts_all = self._tracking.messages is None and self._tracking.caller.delivered_id is None
+        failures = repetition.failures(result, request, request.history, enforced.real, skipped, counts_all=counts_all)
         return {
             step: f"This same call has already failed {count} times. Do not send it again."
             for step, count in failures.items()

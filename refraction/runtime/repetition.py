@@ -15,12 +15,18 @@ from refraction.runtime.history import presentable
 
 
 def failures(
-    result: Result, request: Request, history: History, real: Mapping[int, Any], skipped: Collection[int]
+    result: Result,
+    request: Request,
+    history: History,
+    real: Mapping[int, Any],
+    skipped: Collection[int],
+    *,
+    counts_all: bool,
 ) -> dict[int, int]:
     """By step, how often a call has failed since the user's last word. `real` are its arguments with their values.
 
     A blocked call counts each reply in which it did not get through. One that may run counts only the tool's own
-    errors that will not pass, since the last success of any call.
+    errors since the last success of any call, and without `counts_all` only those that will not pass.
     """
     if not result.calls:
         return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
@@ -33,7 +39,7 @@ def failures(
         if call.runnable:
             forms += [Step(name=call.name, arguments=real[call.step])] if call.step in real else ()
             tries = takewhile(_is_unrelieved, tries_of(history, forms, lambda _: True, patience=1))
-            counts[call.step] = sum(map(_is_lasting, tries))
+            counts[call.step] = sum(_is_error(one) and (counts_all or not _may_pass(one)) for one in tries)
         else:
             counts[call.step] = _blocked_replies(history, [*forms, as_blocked(result, call)])
     return counts
@@ -50,7 +56,7 @@ def as_blocked(result: Result, call: Call | None) -> Step:
 
 
 def _blocked_replies(history: History, forms: list[Step]) -> int:
-    tries = tries_of(history, forms, lambda _: True)
+    tries = takewhile(lambda one: not _may_pass(one), tries_of(history, forms, lambda _: True))
     return len({one.reply for one in tries if one.call.returned and one.call.returned.is_amiss})
 
 
@@ -58,8 +64,10 @@ def _is_unrelieved(one: Try) -> bool:
     return not (one.has_changed or one.call.succeeded)
 
 
-def _is_lasting(one: Try) -> bool:
+def _is_error(one: Try) -> bool:
     result = one.call.returned
-    if result is None or not result.is_amiss or result.is_content or one.call.was_blocked:
-        return False
-    return not causes.may_pass(result.error)
+    return result is not None and result.is_amiss and not result.is_content and not one.call.was_blocked
+
+
+def _may_pass(one: Try) -> bool:
+    return _is_error(one) and one.call.returned is not None and causes.may_pass(one.call.returned.error)

@@ -150,7 +150,7 @@ PLAN = [
     "judge",
     [
         lambda plan, policy: refract(plan, SHOP, policy=policy),
-        lambda plan, policy: Guard(SHOP, policy=policy).check(plan),
+        lambda plan, policy: Guard(SHOP, policy=policy).check(plan, conversation="ann"),
     ],
 )
 class TestTheExecutor:
@@ -179,8 +179,8 @@ def test_a_confirmed_look_up_runs_and_then_its_call():
     assert shop.ran == ["a"]
 
 
-def test_what_the_executor_ran_counts_in_the_guards_next_check():
-    guard, shop = Guard(SHOP, policy=ruled(AT_MOST)), Shop(a="pending")
+def test_what_the_executor_ran_counts_in_the_guards_next_check(in_conversation):
+    guard, shop = in_conversation(Guard(SHOP, policy=ruled(AT_MOST))), Shop(a="pending")
     assert execute(guard.check([PLAN[0], 'var2 = refund(order_id="a", amount="$var1.due$")']), shop.tools).ok
     assert [guard.check(says("refund", order_id="a", amount=amount)).runnable for amount in (40, 41)] == [True, False]
 
@@ -242,8 +242,8 @@ def test_no_rule_is_passed_by_insisting():
 
 def test_no_hidden_state():
     used = new_guard()
-    used.record("get_order", {"status": "pending"})
-    used.remember({"order_id": "Z-9090"})
+    used.record("get_order", {"status": "pending"}, conversation="other")
+    used.remember({"order_id": "Z-9090"}, conversation="other")
     here = [play(seed, lambda: used) for seed in range(8)]
     script = f"import json, {__name__} as t; print(json.dumps([t.play(seed, t.new_guard) for seed in range(8)]))"
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": str(Path(__file__).parents[2])}
@@ -263,19 +263,27 @@ def test_a_call_that_keeps_failing_ends_the_loop_but_one_that_may_pass_does_not(
             count += len(answers)
         return count
 
-    assert (ran("Error: no such order"), ran("Error: not ready yet")) == (2, 8)
+    assert (ran("Error: no such order"), ran("Error: not ready yet")) == (2, 7)
 
 
 def test_a_guarded_function_counts_its_own_calls():
-    @guarded(policy=Policy(rules=[AT_MOST]))
+    @guarded(guard=(guard := Guard(policy=Policy(rules=[AT_MOST]))))
     def refund(amount: float):
-        return 1 / (amount - 70)
+        if amount == 70:
+            raise ValueError("Insufficient funds")
+        return 1 / (amount - 60)
 
-    with pytest.raises(ZeroDivisionError):
-        refund(70)
-    refund(60)
-    with pytest.raises(BlockedCallError, match="At most 100"):
-        refund(60)
+    with pytest.raises(OptionError, match=r"guard\.conversation"):
+        refund(1)
+    with guard.conversation("ann"):
+        with pytest.raises(ValueError, match="Insufficient"):
+            refund(70)
+        with pytest.raises(ZeroDivisionError):  # which may have come after the money left
+            refund(60)
+        with pytest.raises(BlockedCallError, match="At most 100"):
+            refund(50)
+    with guard.conversation("bob"):
+        refund(50)
 
 
 def test_the_executor_does_not_take_a_returned_error_for_done():

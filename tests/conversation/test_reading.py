@@ -159,7 +159,7 @@ FORMS = [
 
 
 def read(messages):
-    return read_history(messages, SHOP, Limits())
+    return read_history(messages, SHOP, Policy())
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -223,9 +223,10 @@ def test_these_are_not(said):
     assert not returned(said if isinstance(said, str) else json.dumps(said)).is_amiss
 
 
-def test_a_failure_may_pass_if_it_says_so_or_says_nothing():
-    passing = ["Error", "Error: timed out", '{"status": 503}', "Rate limit reached", "Error: not ready yet"]
+def test_a_failure_may_pass_only_if_it_says_so():
+    passing = ["Error: timed out", '{"status": 503}', "Rate limit reached", "Error: not ready yet"]
     lasting = [
+        "Error",
         "Error: network n1 not found",
         '{"error": "x y", "retryable": false}',
         "Error: order 500 not found",

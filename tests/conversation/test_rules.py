@@ -95,7 +95,7 @@ def test_calls_hold_the_past_and_the_earlier_calls_of_this_reply():
     )
     past = [
         *did("refund", "ok", order_id="A-1001", amount=300.5),
-        *did("refund", "Error: no", order_id="A-1001", amount=90),
+        *did("refund", "Error: card declined", order_id="A-1001", amount=90),
     ]
     result = judged(daily, [refund(100), refund(100), refund(99.5)], *past)
     assert [call.runnable for call in result.calls] == [True, False, True]
@@ -105,7 +105,8 @@ LOGGED_IN = on_refund("calls.exists(c, c.tool == 'log_in' && !c.failed)")
 
 
 def test_a_call_that_will_not_run_or_may_not_have_supports_no_rule():
-    assert judged(LOGGED_IN, [("log_in", {"password": "x"}), refund(5)]).runnable
+    both = judged(LOGGED_IN, [("log_in", {"password": "x"}), refund(5)])
+    assert [call.status for call in both.calls] == ["valid", "needs_input"]
     assert not judged(LOGGED_IN, [("log_in", {}), refund(5)]).calls[1].runnable
     assert not judged(LOGGED_IN, [refund(5)], says("log_in", password="x"), user("Well?")).runnable
     misspelt = reply(("login", {"password": "x"}), refund(5))
@@ -119,8 +120,8 @@ def test_ordering_works_from_the_history_and_a_failed_call_is_not_done(result, r
     policy = Policy(ordering=[("log_in", "refund")])
     assert judged(policy, [refund(5)], *did("log_in", result, password="x")).runnable is runs
     guard = Guard(SHOP, policy=policy)
-    guard.record("log_in", result)
-    assert guard.check(reply(refund(5))).runnable is runs
+    guard.record("log_in", result, conversation="ann")
+    assert guard.check(reply(refund(5)), conversation="ann").runnable is runs
 
 
 def test_context_is_what_only_the_caller_knows():

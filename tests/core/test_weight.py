@@ -46,4 +46,5 @@ def test_the_core_imports_only_what_the_plain_install_has():
     imported = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     others = {name.partition(".")[0] for name in imported} - known - sys.stdlib_module_names
-    assert others - {"pydantic_core", "typing_extensions"} == {"refraction", "cel_expr_python"}  # pydantic brings two
+    of_rules = {"cel_expr_python", "sqlalchemy"}
+    assert others - {"pydantic_core", "typing_extensions"} == {"refraction", *of_rules}  # pydantic brings two

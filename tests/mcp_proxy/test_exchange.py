@@ -331,7 +331,7 @@ def test_rules_work_from_the_calls_of_the_connection():
     assert other.refusal(call(3, "cancel", order="a"))
     assert proxy.passes(call(3, "cancel", order="a"))
     assert proxy.refusal(call(4, "cancel", order="a")), "the first is still under way"
-    proxy.answer(response(3, content=[{"type": "text", "text": "No."}], isError=True))
+    proxy.answer(response(3, content=[{"type": "text", "text": "Permission denied."}], isError=True))
     assert proxy.passes(call(5, "cancel", order="a"))
 
 

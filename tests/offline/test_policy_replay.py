@@ -7,7 +7,7 @@ from refraction.checker.findings import finding_codes
 from refraction.runtime.audit import AuditLog
 from tests.offline.shop import POLICY, TOOLS, UNANSWERED, cancelled, episodes, looked_up, talk
 
-ASK, LATE = "Cancel A1001.", "Error: it is too late"
+ASK, LATE = "Cancel A1001.", "Error: it cannot be cancelled"
 
 
 @pytest.fixture
@@ -217,7 +217,7 @@ def test_a_long_conversation_is_cut_down_to_its_findings(replay):
 def test_an_audit_log_names_its_rules_and_hides_its_values(cli, tmp_path, values):
     path, secret = tmp_path / "audit.jsonl", "S3CRET77"
     guard = Guard(TOOLS, policy=Policy(**POLICY), audit=AuditLog(path, values=values))
-    missing = "get_order", {"order_id": secret}, f"Error: there is no {secret}"
+    missing = "get_order", {"order_id": secret}, f"Error: no such order {secret}"
     for *before, last in [
         talk(secret, looked_up(secret, secret), cancelled(UNANSWERED, secret)),
         talk(secret, cancelled(UNANSWERED, secret)),

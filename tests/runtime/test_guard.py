@@ -103,10 +103,10 @@ def test_memory_is_bounded():
     assert [guard.memory(name) for name in "abc"] == [{}, {"y": 2, "z": 3}, {"y": 2, "z": 3}]
 
 
-def test_a_providers_calls_are_read_for_references_only_if_the_policy_says_so():
+def test_a_providers_calls_are_read_for_references_only_if_the_policy_says_so(in_conversation):
     reply = message(("get_orders", '{"user_id": "$find_user.user_id$"}'))
     for policy, passed in ((Policy(), "$find_user.user_id$"), (Policy(references=True), "7")):
-        guard = Guard(CATALOG, policy=policy)
+        guard = in_conversation(Guard(CATALOG, policy=policy))
         guard.record("find_user", {"user_id": 7})
         assert guard.check(reply).allowed[0].arguments == {"user_id": passed}
 
@@ -126,16 +126,16 @@ def test_executing_a_decision_records_its_outcomes():
     assert execute(decision, [get_orders]).output == ["id-ann"]
 
 
-def test_a_failed_call_leaves_no_older_value_under_its_label():
-    guard = Guard(CATALOG)
+def test_a_failed_call_leaves_no_older_value_under_its_label(in_conversation):
+    guard = in_conversation(Guard(CATALOG))
     (call,) = guard.check('u = find_user(name="ann")').allowed
     guard.record(call, {"user_id": "old"})
     guard.record(call, error="down")
     assert guard.memory() == {}
 
 
-def test_the_same_blocked_call_is_stopped_in_its_own_conversation_until_the_turn_ends():
-    guard = Guard(CATALOG, max_repeats=2)
+def test_the_same_blocked_call_is_stopped_in_its_own_conversation_until_the_turn_ends(in_conversation):
+    guard = in_conversation(Guard(CATALOG, max_repeats=2))
     assert [guard.check(message(GOOD, INCOMPLETE)).stopped for _ in range(3)] == [False, False, True]
     assert not guard.check(message(INCOMPLETE), conversation="other").stopped
     assert "Do not send it again" in guard.check(message(INCOMPLETE)).feedback()
@@ -149,8 +149,8 @@ def test_different_failures_and_polling_are_not_repeats():
     assert all(guard.check(message(GOOD)).runnable for _ in range(20))
 
 
-def test_a_call_whose_tool_keeps_failing_is_stopped_until_something_succeeds():
-    guard = Guard(CATALOG, max_repeats=2)
+def test_a_call_whose_tool_keeps_failing_is_stopped_until_something_succeeds(in_conversation):
+    guard = in_conversation(Guard(CATALOG, max_repeats=2))
     for _ in range(2):
         guard.record(guard.check(message(GOOD)).allowed[0], error=TimeoutError())
     decision = guard.check(message(GOOD))
@@ -263,8 +263,8 @@ def test_what_is_read_from_the_memory_is_checked_as_a_real_value(label):
     assert "Not root." in guard.check(reply, memory={"who": "root", "n": 2}).feedback()
 
 
-def test_a_reference_to_a_tool_of_the_same_reply_does_not_read_its_older_output():
-    guard = Guard(CATALOG, policy=Policy(references=True))
+def test_a_reference_to_a_tool_of_the_same_reply_does_not_read_its_older_output(in_conversation):
+    guard = in_conversation(Guard(CATALOG, policy=Policy(references=True)))
     guard.record("find_user", {"user_id": "id-bob"})
     decision = guard.check(message(GOOD, ("get_orders", '{"user_id": "$find_user.user_id$"}')))
     assert [call.name for call in decision.allowed] == ["find_user"]
@@ -272,15 +272,15 @@ def test_a_reference_to_a_tool_of_the_same_reply_does_not_read_its_older_output(
 
 
 @pytest.mark.parametrize("lines", [["u = find_user()"], ["x = get_orders()", 'u = find_user(name="$x[0]$")']])
-def test_a_labelled_call_that_did_not_run_leaves_no_older_value(lines):
-    guard = Guard(CATALOG, policy=Policy(insert_calls=False))
+def test_a_labelled_call_that_did_not_run_leaves_no_older_value(lines, in_conversation):
+    guard = in_conversation(Guard(CATALOG, policy=Policy(insert_calls=False)))
     guard.remember({"u": {"flag": True}})
     assert not execute(guard.check(lines), [find_user, get_orders]).ok
     assert guard.memory() == {}
 
 
-def test_a_failing_call_with_a_reference_is_stopped_too():
-    guard = Guard(CATALOG, max_repeats=1)
+def test_a_failing_call_with_a_reference_is_stopped_too(in_conversation):
+    guard = in_conversation(Guard(CATALOG, max_repeats=1))
     guard.remember({"who": "ann"})
     guard.record(guard.check('find_user(name="$who$")').allowed[0], error="down")
     assert guard.check('find_user(name="$who$")').stopped
@@ -294,8 +294,8 @@ def test_a_failing_call_with_a_reference_is_stopped_too():
     ],
     ids=["gemini", "ollama"],
 )
-def test_a_providers_calls_without_ids_do_not_read_the_memory_either(shape):
-    guard = Guard(CATALOG)
+def test_a_providers_calls_without_ids_do_not_read_the_memory_either(shape, in_conversation):
+    guard = in_conversation(Guard(CATALOG))
     guard.record("find_user", {"user_id": "7"})
     assert guard.check(shape({})).allowed == []
     reply = shape({"user_id": "$find_user.user_id$"})

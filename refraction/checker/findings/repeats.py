@@ -72,7 +72,10 @@ def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Fi
         return None
     fact = f"This same call of {tool.name} has just failed: {show_value(latest.call.result, 200)}."
     advice = "Change it, remove the cause first, or tell the user."
-    return Finding("repeated-failure", fact, advice, blocks=True, since=result)
+    # A model that waits for an error to pass is told once, and not after every second try.
+    return Finding(
+        "repeated-failure", fact, advice, blocks=True, since=None if causes.may_pass(result.error) else result
+    )
 
 
 def _is_loop(tries: list[Try], result: Returned, *, acts: bool) -> bool:

@@ -46,7 +46,8 @@ class Lookups:
         for name, value in call.args.items():
             for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
                 if key == name and lookup != call.tool:
-                    if updates := _updates(call, key, thing.looked_up, may_only_read=may_only_read):
+                    updates = _updates(call, key, thing.looked_up, may_only_read=may_only_read)
+                    if updates and not (call.returned and call.returned.is_amiss):  # here each error is a refusal
                         thing.calls.append(call)
                         thing.writers.add(call.tool)
                     yield from [(lookup, key, updates)] if call.succeeded else ()

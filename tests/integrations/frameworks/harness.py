@@ -34,6 +34,9 @@ pydantic_ai.models.ALLOW_MODEL_REQUESTS = False
 GATED = "send_email"
 
 
+REQUEST = "Write to ann@example.com or ann@park.example."
+
+
 class Said(NamedTuple):
     id: str
     name: str
@@ -133,7 +136,7 @@ class PlayingChatModel(GenericFakeChatModel):
 
 def _run_graph(graph, play: Play, how: str) -> str:
     config = {"configurable": {"thread_id": f"thread-{id(play)}"}}
-    given: Any = {"messages": [("user", "hello")]}
+    given: Any = {"messages": [("user", REQUEST)]}
 
     async def stream():
         return [chunk async for chunk in graph.astream(given, config, stream_mode="messages")]
@@ -211,7 +214,7 @@ def in_pydantic_ai(play: Play, how: str, **options: Any) -> str:
         output_type=[str, pydantic_ai.DeferredToolRequests],
         capabilities=[RefractionCapability(**options)],
     )
-    given: dict[str, Any] = {"user_prompt": "hello"}
+    given: dict[str, Any] = {"user_prompt": REQUEST}
 
     def run():
         result = agent.run_sync(**given)
@@ -254,7 +257,7 @@ def agents_model(play: Play) -> ScriptedModel:
 def in_openai_agents(play: Play, how: str, **options: Any) -> str:
     tools = [agents.function_tool(tool, needs_approval=tool.__name__ == GATED) for tool in play.tools()]
     agent = guard_agent(agents.Agent(name="assistant", model=agents_model(play), tools=tools), **options)
-    given: Any = "hello"
+    given: Any = REQUEST
 
     async def stream():
         result = agents.Runner.run_streamed(agent, given)

@@ -39,15 +39,15 @@ def test_an_agent_is_stopped_by_a_rule_makes_the_look_up_and_finishes(framework,
 @pytest.mark.parametrize(
     ("options", "runs"),
     [
-        ({}, True),
-        ({"policy": Policy(grounding="block")}, False),
+        ({}, False),
+        ({"policy": Policy(grounding="warn")}, True),
         (
             {"mode": "probe", "policy": Policy(tools={"send_email": ToolPolicy(grounding="block", mode="repair")})},
             False,
         ),
     ],
 )
-def test_a_made_up_address_blocks_only_if_the_policy_says_so(framework, options, runs):
-    play = Play([mail("a")])
+def test_a_made_up_address_is_blocked_unless_the_policy_says_otherwise(framework, options, runs):
+    play = Play([[Said("a", "send_email", '{"to": "bo@lake.example", "body": "Picnic?"}')]])
     assert framework(play, "async", **options) == "done"
     assert bool(play.ran) is runs
