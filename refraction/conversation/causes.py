@@ -17,7 +17,7 @@ _CLIENT_ERROR = (
 _REFUSAL = re.compile(
     rf"{_CLIENT_ERROR}|not[ _]?found|no such|no \w+ found|(?:not|n't) (?:exist|match|valid|an? valid|enough|sufficient)"
     r"|unknown (?!error|state|status|outcome|result|exception|failure)|unrecogni[sz]ed|unexpected (?:keyword|argument)"
-    r"|invalid|incorrect|malformed|validation|missing|required|\b(?:must|should) (?:be|not|have)\b|insufficient"
+    r"|invalid|incorrect|malformed|validation|missing|required|\b(?:must|should) (?:be|not|have|match|equal)\b|insufficient"
     r"|not (?:allowed|permitted|authori[sz]ed|supported|eligible|available)|denied|forbidden|unauthori[sz]ed"
     r"|declined|rejected|(?<!connection )refused|can(?:not|'t| not) be|\bexceeds\b|(?:limit|quota)[ _]exceeded"
     r"|too (?:low|high|large|small|long|short)|\b(?:is|are|has) (?:closed|frozen|locked|expired|suspended|disabled)",
@@ -52,7 +52,7 @@ _AFTERWARDS = re.compile(
 )
 """These tell of what follows an action, so that the refusal may be of that and not of the call."""
 _DEED = re.compile(
-    r"\b(?<!not )(?<!n't )(?<!\bbe )(?<!\bis )(?<!are )(?<!not been )"
+    r"\b(?<!not )(?<!n't )(?<!\bbe )(?<!\bis )(?<!are )(?<!not been )(?<!non-)"
     r"(?:(?!expected|failed|occurred|need|exceed|proceed|requested|provided|specified)[a-z]{3,}ed|sent|paid|made|done|went"
     r"|taken|took|wrote|written|success\w*|ok)\b",
     re.IGNORECASE,
@@ -113,7 +113,7 @@ def is_only_refusal(error: str) -> bool:
     text = _QUOTED.sub("", error[:_MAX_READ])
     if len(error) > _MAX_READ or not _REFUSAL.search(text[:_MAX_STATEMENT]) or _TIMEOUT.search(text):
         return False
-    rest = _REFUSAL.sub("", text)
+    rest = _REFUSAL.sub(lambda found: " be" * found[0].lower().endswith(" be"), text)  # `cannot be sent` is no deed
     if _AFTERWARDS.search(rest) or _DEED.search(rest):
         return False
     return not _OTHER_LETTER.search(rest) or _CLIENT_ERROR_FIRST.match(text) is not None

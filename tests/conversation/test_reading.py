@@ -28,7 +28,11 @@ WRITTEN, TEXT = json.dumps(ARGUMENTS), json.dumps(ORDER)
 def chat(failed):
     call = {"id": "c", "type": "function", "function": {"name": "get_order", "arguments": WRITTEN}}
     message = ChatCompletionMessage(role="assistant", tool_calls=[call])
-    return [user(ASK), message, {"role": "tool", "tool_call_id": "c", "content": "Error: no." if failed else TEXT}]
+    return [
+        user(ASK),
+        message,
+        {"role": "tool", "tool_call_id": "c", "content": "Error: no such order." if failed else TEXT},
+    ]
 
 
 def chat_function(failed):
@@ -42,7 +46,7 @@ def chat_function(failed):
 
 def responses(failed):
     call = ResponseFunctionToolCall(type="function_call", call_id="c", id="fc_1", name="get_order", arguments=WRITTEN)
-    output = [{"type": "input_text", "text": "Order not found." if failed else TEXT}]
+    output = [{"type": "input_text", "text": "Error: order not found." if failed else TEXT}]
     asked = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": ASK}]}
     items = [asked, {"type": "reasoning", "summary": []}, call]
     return {
@@ -92,7 +96,9 @@ def gemini_json(failed):
 
 def ollama(failed):
     call = OllamaMessage(role="assistant", tool_calls=[{"function": {"name": "get_order", "arguments": ARGUMENTS}}])
-    result = OllamaMessage(role="tool", tool_name="get_order", content="KeyError: 'A-1001'" if failed else str(ORDER))
+    result = OllamaMessage(
+        role="tool", tool_name="get_order", content="ValueError: invalid id" if failed else str(ORDER)
+    )
     return [OllamaMessage(role="user", content=ASK), call, result]
 
 
@@ -148,7 +154,7 @@ def in_text(failed):
     return [
         user(ASK),
         {"role": "assistant", "content": call},
-        {"role": "tool", "content": "Error: no" if failed else TEXT},
+        {"role": "tool", "content": "Error: no such order" if failed else TEXT},
     ]
 
 
@@ -170,7 +176,7 @@ def test_every_form_gives_the_same_facts(form):
     ]
     assert history.has_said(ASK)
     assert not is_partial(history)
-    assert [call.failed for call in read(form(True)).calls] == [True]
+    assert [(call.succeeded, call.returned.is_error) for call in read(form(True)).calls] == [(False, True)]
     assert refract(says("get_user", user_id="u_77120"), SHOP, messages=form(False)).status == "valid"
     assert codes(refract(says("get_user", user_id="u_90455"), SHOP, messages=form(False))) == ["unseen-id"]
     assert codes(

@@ -32,7 +32,7 @@ class Repeats(Finder):
     def findings(self, index: int, tool: Tool) -> list[Finding]:
         acts = may_act(tool, self._flow.policy)
         found = tries_of(self._history, [self._flow.steps[index]], self._may_act, patience=_PATIENCE)
-        tries = [*islice((one for one in found if not one.call.was_blocked), 2)]
+        tries = [*islice((one for one in found if not one.call.was_blocked), 3)]
         finding = None
         if tries and (result := tries[0].call.returned):
             finding = _unsettled(tries[0], result, tool) if acts else None
@@ -79,7 +79,10 @@ def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Fi
 
 
 def _is_loop(tries: list[Try], result: Returned, *, acts: bool) -> bool:
-    """Whether the last two tries gave one error. A command that is run again after each edit is no loop."""
-    earlier = tries[1].call.returned if tries[1:] and tries[1].reply > tries[0].reply else None
-    is_equal = earlier is not None and result.is_amiss and earlier.error == result.error
-    return is_equal and not (acts and tries[0].has_changed)
+    """Whether the last two replies' tries gave one error, or three if it is a read and the error says that it passes.
+
+    A command that is run again after each edit is no loop.
+    """
+    count = 3 if not acts and causes.may_pass(result.error) else 2
+    equal = {one.reply for one in tries[:count] if one.call.returned and one.call.returned.error == result.error}
+    return result.is_amiss and len(equal) == count and not (acts and tries[0].has_changed)
