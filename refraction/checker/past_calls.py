@@ -54,13 +54,18 @@ class Calls:
             is_negative = any(isinstance(value, int | float | Decimal) and value < 0 for value in args.values())
             self._unknown.setdefault(_Kind(tool, is_negative, is_sibling), []).append(len(self.acted))
         self.acted.append(entry)
-        self._spared.append(entry | {"failed": True} if outcome == "unknown" else entry)
+        self._spared.append(entry | {"failed": True, "outcome": "failed"} if outcome == "unknown" else entry)
 
     def other_courses(self) -> Iterator[tuple[list[Json], bool]]:
-        """`calls` for each way in which some unknown calls did nothing, and whether a sibling is among those.
+        """`calls` for each other way that the unknown calls may have gone, and whether a sibling does nothing in it.
 
         The ways that leave the siblings alone come first. Raises `UnevaluableError` if there are too many.
         """
+        if self._unknown and "outcome" in self._rule.words:  # as well as unknown, each may be plainly done
+            yield (
+                [entry | {"outcome": "done"} if entry["outcome"] == "unknown" else entry for entry in self.acted],
+                False,
+            )
         groups = [(kind.is_sibling, places) for kind, places in self._unknown.items()]
         if sum(len(places) for _, places in groups) <= _MAX_APART:
             groups = [(is_sibling, [place]) for is_sibling, places in groups for place in places]

@@ -1,4 +1,4 @@
-"""Whether a tool's result is an error, or sounds like one. The cues are English."""
+"""Whether a tool's result is an error, or sounds like one. But for the word itself, the cues are English."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,15 @@ _OPENING = 400
 _ERROR_WORD = (
     r"(?:(?:an?|tool|mcp|http|internal|unexpected|input|validation|\d+) |tool_use_)*(?:error|exception|fatal|failure)"
 )
+_FOREIGN_ERROR = re.compile(
+    r"\W{0,3}(?:(?:fehler|erreur|errore?|erro|fout|fel|feil|fejl|virhe|b\u0142\u0105d|chyba|hiba|hata|eroare|\u00e9chec"
+    r"|kesalahan|l\u1ed7i|\u043e\u0448\u0438\u0431\u043a\u0430|\u043f\u043e\u043c\u0438\u043b\u043a\u0430"
+    r"|\u062e\u0637\u0623|\u05e9\u05d2\u05d9\u05d0\u05d4|\u0924\u094d\u0930\u0941\u091f\u093f)\s?[:!\]]"
+    r"|\w{0,8}(?:\u9519\u8bef|\u932f\u8aa4|\u5931[\u8d25\u6557]|\u30a8\u30e9\u30fc|\uc624\ub958|\uc2e4\ud328)"
+    r"\s?(?:[:!\]\uff1a\uff01\uff0c\u3002]|\Z))(?! ?0\b)",
+    re.IGNORECASE,
+)
+"""`Fehler: ...`. Its cause cannot be read, so it only sounds like an error."""
 _AS_A_VERDICT = (
     r"(?:\s*[:>\]!(]|\.?\s*\Z| -?\d"  # Error: ..., Error 42
     r"| (?:in|occurred|while|when|from|for|on|at|code|with)\b"  # Error in ...
@@ -121,7 +130,7 @@ def says_failure(value: Json) -> bool:
         return _reports_failure(value)
     if not isinstance(value, str):
         return False
-    if opens_as_error(value):
+    if opens_as_error(value) or _FOREIGN_ERROR.match(value):
         return True
     # A longer text, or a later sentence, is content that may speak of anything.
     return len(value) <= _MAX_COMPLAINT and bool(_COMPLAINT.match(value.strip().partition("\n")[0]))

@@ -120,7 +120,7 @@ def raised(error: BaseException | str) -> Returned:
     if not isinstance(error, BaseException):
         return returned(str(error), is_error=True)
     statuses = (getattr(holder, "status_code", None) for holder in (error, getattr(error, "response", None)))
-    status = next((f"HTTP {code} " for code in statuses if isinstance(code, int)), "")
+    status = next((f"HTTP {code}: " for code in statuses if isinstance(code, int)), "")
     cause = type(error.__cause__ or error.__context__).__name__
     behind = f" ({cause})" if causes.is_timeout(cause) else ""
     return returned(f"{type(error).__name__}: {status}{error}{behind}", is_error=True)

@@ -6,7 +6,15 @@ from typing import Any
 
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.langchain_streams import StreamedArguments, streamed_arguments
-from refraction.integrations.langchain_turns import BLOCKED_MARK, Passed, apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.langchain_turns import (
+    BLOCKED_MARK,
+    EDITED_MARK,
+    Passed,
+    apply,
+    latest_turn,
+    tool_specs,
+    turn_of,
+)
 from refraction.integrations.turns import (
     HostContext,
     ModelReply,
@@ -60,20 +68,18 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         """A call that a reviewer has edited is judged again."""
-        if turn := self._edited(request):
-            if isinstance(judged := _as_judged(request, decide(self.guard, turn)), ToolMessage):
-                return judged
-            request = judged
-        return handler(request)
+        if (turn := self._edited(request)) is None:
+            return handler(request)
+        request, refusal = _as_judged(request, decide(self.guard, turn))
+        return _marked(refusal or handler(request), request)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        if turn := self._edited(request):
-            if isinstance(judged := _as_judged(request, await adecide(self.guard, turn)), ToolMessage):
-                return judged
-            request = judged
-        return await handler(request)
+        if (turn := self._edited(request)) is None:
+            return await handler(request)
+        request, refusal = _as_judged(request, await adecide(self.guard, turn))
+        return _marked(refusal or await handler(request), request)
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """Approval is over, so the blocked calls get their names back, and lose any answer but ours."""
@@ -107,11 +113,20 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         return as_edited(turn, call["args"])._replace(context=context_of(self._context, get_runtime()))
 
 
-def _as_judged(request: ToolCallRequest, decision: Decision) -> ToolCallRequest | ToolMessage:
+def _as_judged(request: ToolCallRequest, decision: Decision) -> tuple[ToolCallRequest, ToolMessage | None]:
     call = request.tool_call
     if refusal := refusal_of_edit(decision, call["name"]):
-        return ToolMessage(refusal, tool_call_id=call["id"], name=call["name"], status="error")
-    return request.override(tool_call={**call, "args": decision.calls[0].arguments})
+        return request, ToolMessage(refusal, tool_call_id=call["id"], name=call["name"], status="error")
+    return request.override(tool_call={**call, "args": decision.calls[0].arguments}), None
+
+
+def _marked(answer: Any, request: ToolCallRequest) -> Any:
+    """So that the call counts as it ran, after a restart too."""
+    call, message = request.tool_call, latest_turn(request.state["messages"])[0]
+    if not isinstance(answer, ToolMessage) or (message and call in message.tool_calls):
+        return answer
+    edit = {"name": call["name"], "args": call["args"], "content": answer.content}
+    return answer.model_copy(update={"response_metadata": answer.response_metadata | {EDITED_MARK: edit}})
 
 
 class _Reply:

@@ -25,6 +25,8 @@ with needs_extra("langchain"):
 
 BLOCKED_MARK = "refraction_blocked"
 """The key in the `response_metadata` of the answer to a blocked call."""
+EDITED_MARK = "refraction_edited"
+"""The key there of the call that a reviewer put in place of the model's, which the history keeps, and its result."""
 
 _MAX_PASSED = 10_000
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
@@ -85,7 +87,7 @@ def turn_of(
                 "invalid_tool_calls": [{**call, "id": call.get("id"), "type": "invalid_tool_call"} for call in invalid],
             }
         )
-    before = [one for one in history if one is not message]
+    before = _as_they_ran([one for one in history if one is not message])
     return ModelReply(
         reply,
         specs,
@@ -132,6 +134,18 @@ def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMes
         if isinstance(messages[place], AIMessage):
             return messages[place], [later for later in messages[place + 1 :] if isinstance(later, ToolMessage)]
     return None, []
+
+
+def _as_they_ran(history: list[AnyMessage]) -> list[AnyMessage]:
+    edits: dict[str | None, Json] = {}
+    for place, message in reversed([*enumerate(history)]):
+        if isinstance(message, ToolMessage) and (edit := message.response_metadata.get(EDITED_MARK)):
+            edits[message.tool_call_id] = {"name": edit["name"], "args": edit["args"]}
+            history[place] = message.model_copy(update={"content": edit["content"]})  # without a note on the edit
+        elif edits and isinstance(message, AIMessage):
+            calls = [{**call, **edits.pop(call["id"], {})} for call in message.tool_calls]
+            history[place] = AIMessage(message.text, tool_calls=calls, id=message.id)
+    return history
 
 
 def _conversation(history: Sequence[AnyMessage]) -> Caller:

@@ -5,7 +5,7 @@ from typing import Any
 
 from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.langchain_turns import Passed, apply, latest_turn, tool_specs, turn_of
+from refraction.integrations.langchain_turns import BLOCKED_MARK, Passed, apply, latest_turn, tool_specs, turn_of
 from refraction.integrations.turns import HostContext, ModelReply, adecide, as_edited, context_of, decide
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
@@ -37,21 +37,27 @@ def guard_node(
 
     def read(state: Any) -> tuple[AIMessage, ModelReply]:
         messages = _messages(state, messages_key)
-        if not messages or not isinstance(messages[-1], AIMessage):
+        written, answers = latest_turn(messages)
+        is_last = written is not None and messages[-1 - len(answers)] is written
+        # A reply that comes back from a reviewer has the answers to its blocked calls behind it.
+        if not (written and is_last and all(BLOCKED_MARK in one.response_metadata for one in answers)):
             raise OptionError("guard_node must come straight after the model, but the last message is not the model's")
-        if messages[-1].id is None:
+        if written.id is None:
             raise OptionError(
                 f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
             )
-        written = messages[-1]
-        turn = turn_of(written, specs, messages)._replace(context=context_of(context, state))
+        pending = written.model_copy(update={"tool_calls": pending_calls(state, messages_key)}) if answers else written
+        turn = turn_of(pending, specs, messages[: -1 - len(answers)])._replace(context=context_of(context, state))
         edited = [call["args"] for call in written.tool_calls if passed.is_same(written, call) is False]
-        return written, as_edited(turn, edited) if edited else turn
+        return pending, as_edited(turn, edited) if edited else turn
 
     def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
         message, answers = apply(decision, turn, written)
         passed.note(message)
-        changed = [] if message is written else [message, *answers]
+        whole = latest_turn(_messages(state, messages_key))[0]
+        answered = [call for call in whole.tool_calls if call not in written.tool_calls] if whole else []
+        revised = message.model_copy(update={"tool_calls": [*message.tool_calls, *answered]})
+        changed = [] if message is written else [revised, *answers]
         return changed if isinstance(state, list) else {messages_key: changed}
 
     def check(state: Any) -> Any:

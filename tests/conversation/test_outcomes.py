@@ -35,6 +35,8 @@ def refund(amount=60):
         ("unknown", "Error: the upstream's response is invalid"),
         ("unknown", {"error": "Zahlung fehlgeschlagen"}),
         ("unknown", "Order not found."),
+        *(("unknown", said) for said in ("Fehler: Konto unbekannt", "Erreur : refus", "\u767b\u5f55\u5931\u8d25")),
+        ("done", "Fehler: 0"),
     ],
 )
 def test_only_a_marked_and_plain_refusal_is_a_failure(outcome, said):
@@ -56,6 +58,12 @@ def test_a_team_says_how_its_tool_refuses():
     for code, runs in ((51, True), (0, False)):
         past = did("refund", {"code": code}, order_id="A-1001", amount=50)
         assert refract(refund(), SHOP, policy=policy, messages=[ASK, *past]).runnable is runs
+
+
+def test_a_limit_on_done_calls_counts_those_that_may_be():
+    policy = Policy(rules=[AT_MOST | {"require": AT_MOST["require"].replace("!c.failed", "c.outcome == 'done'")}])
+    past = did("refund", "Error: timed out", order_id="A-1001", amount=50)
+    assert codes(refract(refund(), SHOP, policy=policy, messages=[ASK, *past])) == ["broken-rule"]
 
 
 def test_threads_share_one_limit():

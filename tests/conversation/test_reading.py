@@ -122,7 +122,7 @@ def langchain_serialised(failed):
 
 
 def pydantic_ai(failed):
-    result = pai.ToolReturnPart("get_order", ORDER, "c", outcome="denied" if failed else "success")
+    result = pai.ToolReturnPart("get_order", ORDER, "c", outcome="failed" if failed else "success")
     return [
         pai.ModelRequest([pai.SystemPromptPart("Help."), pai.UserPromptPart(ASK)]),
         pai.ModelResponse([pai.TextPart("One moment."), pai.ToolCallPart("get_order", WRITTEN, "c")]),

@@ -14,7 +14,7 @@ from langgraph.types import Command
 
 from refraction import Policy
 from refraction.integrations.langchain import RefractionMiddleware
-from refraction.integrations.langgraph import guard_node, route_calls
+from refraction.integrations.langgraph import guard_node, pending_calls, route_calls
 from refraction.integrations.pydantic_ai import RefractionCapability
 from tests.integrations.frameworks.harness import Play, PlayingChatModel, Said, pydantic_model
 
@@ -52,8 +52,10 @@ def in_langgraph(play, edit):
     def review(state):
         if (arguments := next(edits, None)) is None:
             return Command(goto="tools")
-        last = state["messages"][-1]
-        edited = last.model_copy(update={"tool_calls": [last.tool_calls[0] | {"args": arguments}]})
+        last = state["messages"][1]
+        edited = last.model_copy(
+            update={"tool_calls": [last.tool_calls[0] | {"args": arguments}, *last.tool_calls[1:]]}
+        )
         return Command(update={"messages": [edited]}, goto="refraction")
 
     graph = StateGraph(MessagesState)
@@ -63,7 +65,7 @@ def in_langgraph(play, edit):
     graph.add_node("tools", tools)
     for edge in ((START, "model"), ("model", "refraction"), ("tools", "model")):
         graph.add_edge(*edge)
-    graph.add_conditional_edges("refraction", route_calls(tools="review"))
+    graph.add_conditional_edges("refraction", lambda state: "review" if pending_calls(state) else route_calls()(state))
     graph.compile().invoke({"messages": [("user", ASK)]})
 
 
@@ -111,3 +113,11 @@ def test_an_edited_call_is_judged_again_and_counts_as_it_ran(framework, options,
     framework(play, edit, **options)
     assert play.ran == ran
     assert ("At most 500." in play.answer("a")) is (edit["amount"] == 900)
+
+
+def test_an_edit_is_judged_beside_a_call_that_was_blocked():
+    calls = [("a", {"account_id": "AC-1001", "amount": 250}), ("b", {"account_id": "AC-1001", "amount": 700})]
+    play = Play([[Said(name, "pay", json.dumps(arguments)) for name, arguments in calls]])
+    in_langgraph(play, {"account_id": "AC-1001", "amount": 900})
+    assert play.ran == []
+    play.assert_history_is_acceptable()
