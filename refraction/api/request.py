@@ -19,9 +19,10 @@ from refraction.errors import OptionError
 from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
+from refraction.model.origins import Origin
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
-from refraction.model.values import Json, plain_copy
+from refraction.model.values import Json, Path, plain_copy
 from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
 
@@ -41,6 +42,11 @@ class Request(Context):
         """The same context around another sequence."""
         parsed = parse(sequence, self.catalog, self.policy.limits)
         return replace(self, parsed=parsed, links=parsed.links, are_parallel=parsed.are_parallel)
+
+    def origins(self, tool: str, arguments: dict[str, Json]) -> dict[Path, list[Origin]]:
+        from refraction.checker.origins import origins_of_call
+
+        return origins_of_call(self, tool, arguments)
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)

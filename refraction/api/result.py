@@ -21,6 +21,7 @@ from refraction.errors import OptionError
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
+from refraction.model.origins import Tracing
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json, printable
@@ -160,6 +161,9 @@ def run(request: Request) -> Result:
 
 
 def _as_result(request: Request, outcome: Outcome) -> Result:
+    tracing = Tracing(request.origins)
+    for call in outcome.calls:
+        call.__dict__["_tracing"] = tracing
     return _new_result(
         {
             "format_version": FORMAT_VERSION,

@@ -18,7 +18,8 @@ _REFUSAL = re.compile(
     rf"{_CLIENT_ERROR}|not[ _]?found|no such|no \w+ found|(?:not|n't) (?:exist|match|valid|an? valid|enough|sufficient)"
     r"|unknown (?!error|state|status|outcome|result|exception|failure)|unrecogni[sz]ed|unexpected (?:keyword|argument)"
     r"|invalid|incorrect|malformed|validation|missing|required|\b(?:must|should) (?:be|not|have|match|equal)\b"
-    r"|insufficient|not (?:allowed|permitted|authori[sz]ed|supported|eligible|available)|denied|forbidden|unauthori[sz]ed"
+    r"|insufficient"
+    r"|not (?:allowed|permitted|authori[sz]ed|supported|eligible|available)|denied|forbidden|unauthori[sz]ed"
     r"|declined|rejected|(?<!connection )refused|can(?:not|'t| not) be|\bexceeds\b|(?:limit|quota)[ _]exceeded"
     r"|too (?:low|high|large|small|long|short)|\b(?:is|are|has) (?:closed|frozen|locked|expired|suspended|disabled)",
     re.IGNORECASE,

@@ -22,6 +22,8 @@ _PREFIX = re.compile(
     r"(?:[^\W\d_]{1,4}(?=[\d\W_]+\Z))?"  # a few letters before a number: `w`
     r"0*(?=[^\W0])"
 )
+_MAX_ID = 200
+"""A longer value is a text, which must stand as it is."""
 _LEADS = re.compile(r"\w[.@-]?\Z")
 _FOLLOWS = re.compile(r"[.@-]?\w")
 _SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
@@ -59,6 +61,13 @@ def tokens(text: str) -> list[str]:
 def is_whole(text: str, start: int, end: int) -> bool:
     """Whether a span is no part of a longer id."""
     return not (_LEADS.search(text, max(start - 2, 0), start) or _FOLLOWS.match(text, end))
+
+
+def is_in(value: str, text: str) -> bool:
+    """Whether a value stands in a text, with any separators, and as no part of a longer id. Both are `plain`."""
+    if len(value) > _MAX_ID or not any(map(str.isalnum, value)):
+        return bool(value) and value in text
+    return pattern(value, alone=False).search(text) is not None
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from refraction.model.values import Json
+from refraction.model.origins import Origin, Tracing
+from refraction.model.values import Json, Path
 
 Status: TypeAlias = Literal["valid", "repaired", "needs_input", "rejected"]
 STATUSES: tuple[Status, ...] = ("valid", "repaired", "needs_input", "rejected")
@@ -77,6 +78,15 @@ class Call(Step):
     @property
     def runnable(self) -> bool:
         return self.status in RUNNABLE
+
+    @property
+    def origins(self) -> dict[Path, list[Origin]]:
+        """By the path of each text and number, where it came from, oldest first. The model's own has no origin.
+
+        It is worked out when it is read. A call that was loaded from JSON has no conversation, and gives nothing.
+        """
+        tracing: Tracing | None = self.__dict__.get("_tracing")
+        return tracing.trace(self.name, self.arguments) if tracing and tracing.trace else {}
 
 
 new_step, _new_call = unchecked(Step), unchecked(Call)

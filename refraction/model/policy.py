@@ -70,6 +70,10 @@ class ToolPolicy(Options):
     """Parameters that the host supplies. The model may not pass them, and no repair fills or asks for them."""
     grounding: Grounding | None = None
     """Replaces the policy's own."""
+    results: Literal["trusted", "untrusted"] | None = None
+    """For `untrusted`: all that it returns is the one or the other. By default its fields are trusted, but no prose."""
+    destinations: tuple[str, ...] | None = None
+    """For `untrusted`: the parameters that say where it sends something, or what it destroys."""
     fails_when: Source | None = None
     """CEL over `result` and `args` that is true when the tool refused a call and did nothing."""
     mode: Mode | None = None

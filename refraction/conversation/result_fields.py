@@ -1,0 +1,124 @@
+"""The fields of a tool's result, whether it is written in JSON, in YAML or as Python prints it."""
+
+import ast
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from refraction.model.values import Json, Path
+
+_MAX_DEPTH = 32
+_MAX_CAPTION = 200
+"""So much text may stand around a result's JSON. With more it is a document, which may quote anything."""
+_MAX_PRINTED = 1_000_000
+"""Python's parser takes hundreds of bytes for each character."""
+_OPENING = re.compile(r"[\[{]")
+_CONSTRUCTOR = re.compile(r"[\w.]+\(")
+_ENUM = re.compile(r"<[\w.]+: ('[^'\n]*'|\d+)>")
+_KEYWORDS = re.compile(r"(?<=\S) (?=\w+=)")
+_YAML_OPENING = re.compile(r"(?:---\s+)?(?:- |[\w.-]+:\s|[^\n:]{1,80}:\n\s*[-\w])")
+
+
+class Field(NamedTuple):
+    key: Path
+    text: str
+    is_name: bool = False
+    """Whether it is the key of an object, as an id or an address may be."""
+
+
+def fields_in(value: Json, key: Path = ()) -> list[Field]:
+    """Each text and number. A result with no structure is one field."""
+    if isinstance(value, dict | list) and len(key) < _MAX_DEPTH:
+        found = [Field((*key, name), str(name), is_name=True) for name in value] if isinstance(value, dict) else []
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            found += fields_in(item, (*key, name))
+        return found
+    if not isinstance(value, str):
+        return [Field(key, str(value))] if isinstance(value, int | float) and not isinstance(value, bool) else []
+    inner, caption = _structure_of(value.strip(), is_whole_result=not key)
+    if not isinstance(inner, dict | list):
+        return [Field(key, value)]
+    return [*([Field(key, caption)] if caption else ()), *fields_in(inner, key)]
+
+
+def _structure_of(text: str, *, is_whole_result: bool) -> tuple[Json, str]:
+    """The data that a text holds, or None, and the words around it. Inside a field only JSON counts."""
+    if is_whole_result and (data := _yaml(text)):
+        return data, ""
+    opening = _OPENING.search(text, 0, _MAX_CAPTION if is_whole_result else 1)
+    with suppress(ValueError, RecursionError):
+        if opening:
+            data, end = json.JSONDecoder().raw_decode(text, opening.start())
+            caption = f"{text[: opening.start()]} {text[end:]}".strip()
+            if len(caption) <= (_MAX_CAPTION if is_whole_result else 0):
+                return data, caption
+    return (_printed(text) if is_whole_result else None), ""
+
+
+def _printed(text: str) -> Json:
+    """Nothing is evaluated: `Order(id='A1')` is read as `{"id": "A1"}`."""
+    if len(text) > _MAX_PRINTED:
+        return None
+    if re.match(r"\w+=", text):  # a Pydantic model's `str`
+        text = f"Model({_outside_quotes(_KEYWORDS, ', ', text)})"
+    elif not (text.startswith(("[", "{", "(")) or _CONSTRUCTOR.match(text)):
+        return None
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
+        return _data_in(ast.parse(_ENUM.sub("None", text), mode="eval").body)
+    return None
+
+
+def _outside_quotes(gap: re.Pattern[str], new: str, text: str) -> str:
+    parts = re.split(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""", text)
+    return "".join(part if place % 2 else gap.sub(new, f"_{part}")[1:] for place, part in enumerate(parts))
+
+
+def _data_in(node: ast.expr | None) -> Json:
+    match node:
+        case ast.Constant(value=str() | int() | float() as value):
+            return value
+        case ast.List(items) | ast.Tuple(items) | ast.Set(items):
+            return [*map(_data_in, items)]
+        case ast.Dict(keys, values):
+            return {str(_data_in(key)): _data_in(value) for key, value in zip(keys, values, strict=True)}
+        case ast.Call(args=[only], keywords=[]):  # `UUID('...')`
+            return _data_in(only)
+        case ast.Call(keywords=keywords):
+            return {str(keyword.arg): _data_in(keyword.value) for keyword in keywords}
+    return None
+
+
+def _yaml(text: str) -> Json:
+    """Prose with colons is YAML too. A sentence as the key of a text gives it away."""
+    if not _YAML_OPENING.match(text):
+        return None
+    import yaml
+
+    with suppress(yaml.YAMLError, ValueError, StopIteration):
+        events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        start = next(event for event in events if isinstance(event, yaml.NodeEvent))
+        data = _yaml_node(start, events, 0)
+        return None if any(isinstance(event, yaml.NodeEvent) for event in events) else data
+    return None
+
+
+def _yaml_node(event: object, events: Iterator[object], depth: int) -> Json:
+    """From its events, so that neither an alias nor deep nesting can make much work of a small text."""
+    import yaml
+
+    if isinstance(event, yaml.ScalarEvent) or not isinstance(event, yaml.CollectionStartEvent):
+        return getattr(event, "value", None)
+    if depth > _MAX_DEPTH:
+        raise ValueError
+    items = []
+    while not isinstance(item := next(events), yaml.CollectionEndEvent):
+        items.append(_yaml_node(item, events, depth + 1))
+    if isinstance(event, yaml.SequenceStartEvent):
+        return items
+    pairs = [*zip(map(str, items[::2]), items[1::2], strict=True)]
+    if any(" " in name and isinstance(item, str) for name, item in pairs):
+        raise ValueError
+    return dict(pairs)
