@@ -7,6 +7,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
+from decimal import Decimal
 from enum import Enum
 from functools import cached_property, partial
 from typing import Any
@@ -38,6 +39,8 @@ def json_view(value: Any, depth: int = 0, *, exact: bool = False) -> Json:
         if math.isfinite(value):
             return float(value)
         return _stand_in("NaN" if math.isnan(value) else math.copysign(sys.float_info.max, value), exact)
+    if isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:
+        return float(value)  # as text, no rule could add it up
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="strict" if exact else "replace")
     data = as_data(value)
