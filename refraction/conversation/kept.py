@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class Book:
     calls: list[KeptCall] = field(default_factory=list)
     is_whole: bool = False
     """Whether it has had its conversation's calls from the start."""
-    takes_strangers: bool = True
+    takes_stranger: Callable[[KeptCall], bool] = lambda call: True
     """Whether a call that only the messages have is added. It is not if it must be older than the rules look."""
     added: list[KeptCall] = field(default_factory=list)
     settled: list[KeptCall] = field(default_factory=list)
@@ -90,17 +90,23 @@ class Book:
         for call in seen:
             twins = known.get((call.mark, call.ordinal))
             if twins is None:
-                if self.takes_strangers:
+                if self.takes_stranger(call):
                     self.add(call)
-            # Every later request has this result again, and it must settle no second call.
-            elif call.returned and (live := twins if call.outcome == "not_run" else _unreleased(twins)):
-                if all(twin.is_open for twin in live):
+            elif call.returned:
+                # Ids come again in other conversations, and ordinals after a summary.
+                twins = [twin for twin in twins if call.position and twin.position == call.position] or twins
+                live = twins if call.outcome == "not_run" else _unreleased(twins)
+                # Every later request has this result again, and it must settle no second call.
+                if live and all(twin.is_open for twin in live):
                     self.settle(live[0], call.returned)
 
     def open_at(self, address: str) -> KeptCall | None:
         """The call of a result that has only an id to go by, as in a conversation that the provider keeps."""
         calls = [call for call in self.calls if address and call.address == address]
         return calls[0] if len(calls) == 1 and calls[0].is_open else None
+
+    def is_reserving(self, token: str) -> bool:
+        return any(call.is_open and call.token == token for call in self.calls)
 
     def reserved_as(self, call: KeptCall) -> KeptCall | None:
         """The reservation that this very call already has, because it is being judged again."""

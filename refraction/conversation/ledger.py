@@ -1,10 +1,12 @@
 """The history in a database, for limits that outlast a conversation or a process."""
 
 import json
+import math
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -63,16 +65,15 @@ _NOW = sql.bindparam("now", type_=sql.Double)
 _IS_LIVE = sql.or_(_C.expires.is_(None), _C.expires > _NOW)
 _READ = sql.select(_CALLS).where(_C.scope == sql.bindparam("scope"), _IS_LIVE).order_by(_C.number)
 _ADD = sql.insert(_CALLS).inline()
-_SETTLE_IN_SCOPE = sql.update(_CALLS).where(
-    _C.scope == sql.bindparam("its_scope"), _C.token == sql.bindparam("its_token"), _IS_OPEN
-)
 _RESERVED = sql.select(_C.token, _C.scope).where(_C.mark == sql.bindparam("its_mark"), _IS_OPEN).order_by(_C.number)
 # A call acts at some time before it is settled, so its window starts anew.
-_SETTLE = (
+_ENDING = (
     sql.update(_CALLS)
-    .where(_C.mark == sql.bindparam("its_mark"), _C.token == sql.bindparam("its_token"), _IS_OPEN)
+    .where(_C.mark == sql.bindparam("its_mark"), _C.token == sql.bindparam("its_token"))
     .values(time=_NOW, expires=_C.expires - _C.time + _NOW)
 )
+_SETTLE = _ENDING.where(_IS_OPEN)
+_SETTLE_IN_SCOPE = _SETTLE.where(_C.scope == sql.bindparam("its_scope"))
 _EXPIRED = sql.select(_C.number).where(_C.expires <= _NOW).limit(_PURGED_AT_ONCE).with_for_update(skip_locked=True)
 _PURGE = sql.delete(_CALLS).where(_C.number.in_(_EXPIRED))
 _LOCK = sql.text("SELECT pg_advisory_xact_lock(:key)")
@@ -97,11 +98,13 @@ class Ledger:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self._url = _checked_url(url)
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
+        self._file = Path(self._url.database or "")
         self._engine = self._new_engine()
         self._process = os.getpid()
         self._next_purge = 0.0
         self._may_create = True
         self._created: float | None = None
+        self._inode: int | None = None
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
@@ -114,12 +117,12 @@ class Ledger:
 
     @contextmanager
     def books(
-        self, windows: Mapping[Scope, float | None], stored: Callable[[Scope, KeptCall], Stored]
+        self, scopes: Collection[Scope], stored: Callable[[Scope, KeptCall], Stored]
     ) -> Iterator[dict[Scope, Book]]:
-        """Lock these scopes, give their calls, and save the changes. `windows` say how far back their rules look."""
-        with self._transaction(*sorted(scope.stored for scope in windows)) as connection:
+        """Lock these scopes, give their calls, and save the changes."""
+        with self._transaction(*sorted(scope.stored for scope in scopes)) as connection:
             now = time.time()
-            books = {scope: self._book(connection, scope, window, now) for scope, window in windows.items()}
+            books = {scope: self._book(connection, scope, partial(stored, scope), now) for scope in scopes}
             were_whole = {scope for scope, book in books.items() if book.is_whole}
             yield books
             for scope, book in books.items():
@@ -129,28 +132,33 @@ class Ledger:
                 if rows:
                     connection.execute(_ADD, rows)
                 for call in book.settled:
-                    ending = _ending(call.outcome, stored(scope, call).result)
-                    connection.execute(_SETTLE_IN_SCOPE, {"its_scope": scope.stored, "its_token": call.token} | ending)
+                    which = {"its_scope": scope.stored, "its_mark": call.mark, "its_token": call.token, "now": now}
+                    connection.execute(_SETTLE_IN_SCOPE, which | _ending(call.outcome, stored(scope, call).result))
             if now >= self._next_purge:
                 is_done = connection.execute(_PURGE, {"now": now}).rowcount < _PURGED_AT_ONCE
                 self._next_purge = now + _PURGE_EVERY * is_done
 
-    def settle(self, mark: str, outcome: Outcome, result: Json, token: str | None, scopes: Iterable[Scope]) -> bool:
-        """Give a reserved call its outcome. Says whether there was one.
+    def settle(self, mark: str, outcome: Outcome, result: Json, token: str | None, scopes: list[Scope]) -> bool:
+        """Give a reserved call its outcome. Says whether it has the call.
 
         With no token, only their `scopes` tell equal calls of different users apart. Failing that, all stay reserved.
         """
-        with self._transaction() as connection:
+        with self._transaction(mark) as connection:  # two equal results must not pick the same call
             if token is None:
                 rows = connection.execute(_RESERVED, {"its_mark": mark})
                 owners = {one: frozenset(own) for one, own in grouped((row.token, row.scope) for row in rows).items()}
                 wanted = {scope.stored for scope in scopes}
-                owners = {one: own for one, own in owners.items() if own == wanted} or owners
+                owners = {one: own for one, own in owners.items() if own >= wanted}
                 if len({*owners.values()}) != 1:
                     return bool(owners)
                 token = next(iter(owners))
             given = {"its_mark": mark, "its_token": token, "now": time.time()} | _ending(outcome, result)
-            return connection.execute(_SETTLE, given).rowcount > 0
+            if connection.execute(_SETTLE, given).rowcount:
+                return True
+            its = _C.scope.in_([scope.stored for scope in scopes]), _C.token == token
+            if outcome in ("done", "unknown"):  # it has run, though a person had given it up
+                connection.execute(_ENDING.where(*its, _C.outcome.in_(("failed", "not_run"))), given)
+            return connection.execute(sql.select(_C.number).where(*its)).first() is not None
 
     def forget(self, scope: Scope) -> None:
         with self._transaction(scope.stored) as connection:
@@ -180,9 +188,10 @@ class Ledger:
             statement = sql.update(_CALLS).where(_C.token == token, is_unknown).values(outcome=outcome)
             return connection.execute(statement).rowcount > 0
 
-    def _book(self, connection: sql.Connection, scope: Scope, window: float | None, now: float) -> Book:
-        # Once the ledger is older than the window, a call that it lacks is one that has expired.
-        book = Book(takes_strangers=window is None or now - (self._created or now) < window)
+    def _book(self, connection: sql.Connection, scope: Scope, stored: Callable[[KeptCall], Stored], now: float) -> Book:
+        # Once the ledger is older than a call's lifetime, a call that it lacks is one that has expired.
+        age = now - (self._created or now)
+        book = Book(takes_stranger=lambda call: age < (stored(call).lifetime or math.inf))
         for row in connection.execute(_READ, {"scope": scope.stored, "now": now}):
             if row.tool == _WHOLE:
                 book.is_whole = True
@@ -196,6 +205,10 @@ class Ledger:
             self._engine.dispose(close=False)
             self._process = os.getpid()
         try:
+            # SQLite would go on with a file that is gone, and that no other process sees.
+            if self._inode is not None and self._inode != self._file.stat().st_ino:
+                self._engine.dispose()
+                self._created = None
             if self._created is None:
                 self._created = self._prepared()
             with self._locked(locks) as connection:
@@ -228,10 +241,11 @@ class Ledger:
         """When the ledger was made."""
         absent = LedgerError(f"there is no ledger at {self}")
         if self._is_sqlite:
-            if not (file := Path(self._url.database or "")).exists():
+            if not self._file.exists():
                 if not self._may_create:
                     raise absent
-                file.touch(0o600)
+                self._file.touch(0o600)
+            self._inode = self._file.stat().st_ino
             self._use_write_ahead_log()
         with self._locked((digest(_ABOUT.name),)) as connection:
             if not (self._may_create or sql.inspect(connection).has_table(_ABOUT.name)):
@@ -282,10 +296,12 @@ class Ledger:
 
 def _checked_url(given: str | os.PathLike[str]) -> sql.URL:
     forms = "ledger must be a URL such as sqlite:///refraction.db or postgresql://user@host/database"
-    if isinstance(given, os.PathLike):
-        given = f"sqlite:///{os.fspath(given)}"
     try:
-        url = sql.make_url(given)
+        url = (
+            sql.URL.create("sqlite", database=os.fspath(given))
+            if isinstance(given, os.PathLike)
+            else sql.make_url(given)
+        )
     except (ArgumentError, ValueError):
         raise OptionError(forms) from None
     if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):

@@ -50,6 +50,8 @@ class Conversation:
         """It changes whenever `calls` do."""
         self.is_durable = True
         """False if its messages hold its calls, and its id may never come again."""
+        self.is_only_copy = False
+        """Whether no ledger has its calls, as when its id means nothing after a restart."""
         self.sees_replies = True
         """Whether its last check was of a model's reply, so that the end of the turn will show too."""
         self._retention, self._max_results = retention, max_results
@@ -75,7 +77,7 @@ class Conversation:
                 self._running |= {id(call): call} if are_running else {}
                 self.version += 1
             if len(self.calls) > self._next_sweep:
-                self.calls = self._retention.still_read(self.calls)
+                self.calls = self._retention.still_read(self.calls, is_only_copy=self.is_only_copy)
                 self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
 
     def end(self, call: KeptCall) -> None:
@@ -86,6 +88,15 @@ class Conversation:
             if place is not None:
                 del self.calls[place]
             self.add([call])
+
+    def catch_up(self, stored: Iterable[KeptCall]) -> None:
+        """End the reserved calls that another process, or a person, has settled in the ledger."""
+        with self.lock:
+            waiting = {call.token: call for call in self.calls if call.is_open}
+            for ended in stored if waiting else ():
+                if not ended.is_open and (call := waiting.pop(ended.token, None)):
+                    call.returned = ended.returned
+                    self.end(call)
 
     def begin_reply(self) -> None:
         self._is_new_reply = True
@@ -124,7 +135,8 @@ class Conversation:
     def shrink(self) -> bool:
         """Forget all but the calls without which a rule might pass. Says whether there are any."""
         with self.lock:
-            self.calls = self._retention.lasting(self.calls) if self.is_durable else []
+            calls = self.calls if self.is_durable else []
+            self.calls = self._retention.lasting(calls, is_only_copy=self.is_only_copy)
             self._memory.clear()
             self.end_turn()
             return bool(self.calls)

@@ -15,13 +15,10 @@ _RECENT_RECORDS = 1000
 
 
 class Retention:
-    """With `has_ledger`, the calls that limits read are safe elsewhere."""
-
-    def __init__(self, policy: Policy, *, has_ledger: bool) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.limits = [rule for rule in policy.rules if rule.reads_calls]
         """The rules over `calls`."""
-        self._has_ledger = has_ledger
         self._shows_all = any("calls" in extras_of(check) for check in policy.checks)
         self._reads_results = self._shows_all or any(rule.reads_results for rule in self.limits)
         self._firsts = {first for first, _ in policy.ordering}
@@ -49,24 +46,25 @@ class Retention:
         outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
         return result.kept(outcome, with_value=self._reads_results or call.tool in self._of_records)
 
-    def lasting(self, calls: Sequence[KeptCall]) -> list[KeptCall]:
-        """Those without which a rule might pass. Nothing evicts them."""
-        is_lasting = {tool: self._lasts(tool) for tool in {call.tool for call in calls}}
+    def lasting(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
+        """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""
+        is_lasting = {tool: self._lasts(tool, is_only_copy) for tool in {call.tool for call in calls}}
         tools = self._with_their_records(tool for tool, lasts in is_lasting.items() if lasts)
         return [call for call in calls if call.tool in tools]
 
-    def still_read(self, calls: Sequence[KeptCall]) -> list[KeptCall]:
+    def still_read(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
         """Without those that can no longer matter, and the oldest of the records' calls."""
         firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
         # An old look-up must not outlive the change that came after it.
         whole = self._with_their_records(firsts.keys() & self._of_records)
         of_records = [call for call in calls if call.tool in self._of_records]
         running = [call for call in calls if call.is_open]
-        kept = {*map(id, (*self.lasting(calls), *firsts.values(), *of_records[-_RECENT_RECORDS:], *running))}
+        lasting = self.lasting(calls, is_only_copy=is_only_copy)
+        kept = {*map(id, (*lasting, *firsts.values(), *of_records[-_RECENT_RECORDS:], *running))}
         return [call for call in calls if id(call) in kept or call.tool in whole]
 
-    def _lasts(self, tool: str) -> bool:
-        is_counted = not self._has_ledger and bool(self.limits_counting(tool))
+    def _lasts(self, tool: str, is_only_copy: bool) -> bool:
+        is_counted = is_only_copy and any(rule.per is None for rule in self.limits_counting(tool))
         return is_counted or self._shows_all or tool in self._of_lenient
 
     def _with_their_records(self, tools: Iterable[str]) -> set[str]:

@@ -7,19 +7,20 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from refraction.checker import Flow
 from refraction.checker.business_rules import HOLDING, Rules
-from refraction.checker.past_calls import MAY_BE_MISSING, NEEDS_LEDGER, counts, key_of
+from refraction.checker.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.conversation import History, PastCall
 from refraction.conversation.gaps import missing_calls
-from refraction.conversation.kept import Book, KeptCall, Scope, Stored, address_of, digest, mark_of, marked
+from refraction.conversation.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
 from refraction.conversation.results import Returned, known_as, raised, returned
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.messages.conversations import Reply
+from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
 from refraction.model.expressions import UnevaluableError
 from refraction.model.issues import Issue
@@ -28,6 +29,7 @@ from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.dependencies import prerequisites
+from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
 from refraction.runtime.retention import Retention
 
@@ -71,7 +73,7 @@ class Keeper:
         max_results: int = 1,
     ) -> None:
         self.ledger = None if ledger is None else _opened(ledger)
-        self.retention = Retention(policy, has_ledger=ledger is not None)
+        self.retention = Retention(policy)
         self.conversations = Conversations(self.retention, max_conversations, max_results)
 
     def tracking(self, caller: Caller, context: dict[str, Json]) -> "Tracking":
@@ -93,6 +95,13 @@ class Tracking:
     state: Conversation | None
     context: dict[str, Json]
     messages: History | None = None
+    filing: Filing = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        name = "" if self.caller.id is None or self.caller.is_made_up else str(self.caller.id)
+        self.filing = Filing(self.keeper.retention.limits, self.context, name, self.keeper.ledger is not None)
+        if self.state and self.filing.own_scope is None:
+            self.state.is_only_copy = True
 
     @property
     def has_limits(self) -> bool:
@@ -165,14 +174,17 @@ class Tracking:
         same = (one for one in waiting if (one.tool == step.name if by_name else one.mark == asked.mark))
         known = reserved or next(same, None)
         call = known or asked
+        if by_name and not known and self.keeper.ledger and _reads_arguments(retention.limits_counting(call.tool)):
+            # A stored call that lacks them would make the rule unevaluable for good.
+            raise OptionError(f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name")
         call.returned = retention.kept_result(call, result)
-        is_new = known is None and result.outcome != "not_run"
-        if state and (known or is_new):
+        if state and (known or result.outcome != "not_run"):
             state.end(call)
             self._hold()
-        if self.keeper.ledger and retention.limits_counting(call.tool):
+        rules = [rule for rule in retention.limits_counting(call.tool) if rule.per or self.filing.own_scope]
+        if self.keeper.ledger and rules:
             with _logged():
-                self._settle_in_ledger(self.keeper.ledger, call, is_known=known is not None, may_add=is_new)
+                self._settle_in_ledger(self.keeper.ledger, call, rules, is_known=known is not None)
         return call
 
     def _admitted(
@@ -221,7 +233,7 @@ class Tracking:
                     admission.reserved[place] = call
             fresh = [call for place, call in admission.reserved.items() if place not in again]
             for call in fresh:
-                for scope in self._scopes(call).keys() & (books.keys() - {None}):
+                for scope in self.filing.scopes(call) & (books.keys() - {None}):
                     books[scope].add(call)
         if state and fresh:
             state.add(fresh, are_running=self.messages is None)
@@ -238,48 +250,50 @@ class Tracking:
             call.ordinal = times[call.mark]
             times[call.mark] += bool(messages)
         missing = missing_calls(messages) if messages else None
-        is_whole = missing is None or (missing == "conversation" and self._own_scope is not None)
+        is_whole = missing is None or (missing == "conversation" and self.filing.own_scope is not None)
         books: dict[Scope | None, Book] = {None: Book([*state.calls], state.is_whole) if state else Book()}
-        scopes = self._to_lock(asked, seen, is_whole=is_whole) if ledger and with_ledger else {}
+        scopes = self._to_lock(asked, is_whole=is_whole) if ledger and with_ledger else []
         with ExitStack() as stack:
             if ledger and scopes:
-                books |= stack.enter_context(ledger.books(scopes, self._stored)).items()
+                books |= stack.enter_context(ledger.books(scopes, self.filing.stored)).items()
+            if state and scopes:
+                state.catch_up(call for scope in scopes for call in books[scope].calls)
             for scope, book in books.items() if messages else ():
                 book.is_whole |= is_whole and (scope is None or not scope.per)
-                book.take_in(call for call in seen if scope is None or scope in self._scopes(call))
+                book.take_in(call for call in seen if scope is None or scope in self.filing.scopes(call))
                 for result in messages.lone_results if messages else ():
-                    if not result.is_refusal and (its := book.open_at(address_of(self._name, result.id))):
+                    if not result.is_refusal and (its := book.open_at(address_of(self.filing.name, result.id))):
                         book.settle(its, self.keeper.retention.kept_result(its, result))
             yield books
         if state and messages:
-            state.is_whole = books[None].is_whole and (with_ledger or self._own_scope is None)
+            state.is_whole = books[None].is_whole and (with_ledger or self.filing.own_scope is None)
             state.is_durable = not self.caller.is_made_up
             state.add(books[None].added)
             self._hold()
 
-    def _to_lock(self, asked: list[KeptCall], seen: list[KeptCall], *, is_whole: bool) -> dict[Scope, float | None]:
-        """Each with how far back its rules look. Most requests bring the ledger nothing, and do not wait for it."""
+    def _to_lock(self, asked: list[KeptCall], *, is_whole: bool) -> list[Scope]:
+        """Most requests bring the ledger nothing, and do not wait for it."""
         limits = self.keeper.retention.limits
-        scopes = {scope for call in asked for scope in self._scopes(call, or_ruled=True)}
+        scopes = {scope for call in asked for scope in self.filing.scopes(call, or_ruled=True)}
         if self.messages:
-            events = self.messages.events
-            last = next((place for place in reversed(range(len(events))) if type(events[place]) is Reply), None)
-            newest = self.messages.calls_at(last) if last is not None else []
-            scopes |= {scope for call in newest if call.returned for scope in self._scopes(call)}
+            _, newest = self._newest()
+            scopes |= {scope for call in newest if call.returned for scope in self.filing.scopes(call)}
             is_news = is_whole and not (self.state and self.state.is_whole)
             if is_news and any(rule.per is None for rule in limits):
-                scopes.add(self._own_scope)
+                scopes.add(self.filing.own_scope)
             if self.messages.lone_results:
-                scopes |= {scope for rule in limits for scope in self._scope_of(rule, {})}
-        return {scope: _longest(rule for rule in limits if (rule.per or "") == scope.per) for scope in scopes if scope}
+                scopes |= {scope for rule in limits for scope in self.filing.scope_of(rule, {})}
+        return [*filter(None, scopes)]
 
     def _seen(self) -> list[KeptCall]:
         """The calls of the messages that the policy reads."""
         retention, seen = self.keeper.retention, []
         calls = (call for call in self.messages.calls if retention.reads(call.tool)) if self.messages else ()
-        for call, mark, ordinal in marked(calls, self._name):
+        place, newest = self._newest()
+        for call, mark, ordinal in marked(calls, self.filing.name):
             seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
-            kept.address = address_of(self._name, call.id)
+            kept.address = address_of(self.filing.name, call.id)
+            kept.position = self._position(place) if call in newest and not self.caller.reply else ""
             if call.returned and call.returned.mark != "running":
                 kept.returned = retention.kept_result(call, call.returned)
         return seen
@@ -294,6 +308,9 @@ class Tracking:
             twins = [one for one in own if one.mark == call.mark]
             twins += filter(None, (book.reserved_as(call) for book in books.values())) if is_known and not own else ()
             taken = {one.token for one in again.values()}
+            # One that the ledger has settled meanwhile, or holds for another user, does not cover this call.
+            counting = [books[scope] for scope in self.filing.scopes(call) if scope and scope in books] if twins else []
+            twins = [one for one in twins if all(book.is_reserving(one.token) for book in counting)]
             if twin := next((one for one in twins if one.token not in taken), None):
                 again[place] = twin
         return again
@@ -302,7 +319,7 @@ class Tracking:
         """Why a call that a limit names cannot be counted. Then it may not run either."""
         for number, rule in enumerate(self.keeper.retention.policy.rules):
             if rule.reads_calls and (call.tool in rule.tools or call.tool in (rule.past_tools or ())):
-                title, own = title_of(rule, number), self._scope_of(rule, call.args)
+                title, own = title_of(rule, number), self.filing.scope_of(rule, call.args)
                 if own and own[0] not in books:
                     message = _NO_LEDGER
                 elif not own and call.tool not in rule.tools:
@@ -315,57 +332,42 @@ class Tracking:
     def _book_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> Book:
         if key is not None and not self.keeper.ledger:
             raise UnevaluableError(NEEDS_LEDGER)
-        book = books[self._own_scope if key is None else Scope(rule.per or "", key)]
+        book = books[self.filing.own_scope if key is None else Scope(rule.per or "", key)]
         if key is None and self.messages and not book.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
         return book
 
-    def _scopes(self, call: PastCall, *, or_ruled: bool = False) -> dict[Scope | None, Rule]:
-        """Those that count the call."""
-        limits = self.keeper.retention.limits
-        rules = (rule for rule in limits if counts(rule, call.tool) or (or_ruled and call.tool in rule.tools))
-        return {scope: rule for rule in rules for scope in self._scope_of(rule, call.args)}
-
-    def _scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[Scope | None]:
-        """Empty if its key cannot be told."""
-        with suppress(UnevaluableError):
-            key = key_of(rule, arguments, self.context)
-            return [self._own_scope if key is None else Scope(rule.per or "", key) if self.keeper.ledger else None]
-        return []
-
-    @property
-    def _name(self) -> str:
-        return "" if self.caller.id is None or self.caller.is_made_up else str(self.caller.id)
-
-    @property
-    def _own_scope(self) -> Scope | None:
-        """The conversation's, if the ledger has it."""
-        return Scope("", self._name) if self.keeper.ledger and self._name else None
-
     def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
         arguments = _seen_as(step.arguments)
-        call = KeptCall(step.name, arguments, call_id, mark_of(self._name, call_id, step.name, arguments))
-        call.address = address_of(self._name, call_id)
-        call.position = digest(
-            [str(self.caller.id), self.caller.reply or len(self.messages.events if self.messages else ())]
-        )
+        call = KeptCall(step.name, arguments, call_id, mark_of(self.filing.name, call_id, step.name, arguments))
+        call.address = address_of(self.filing.name, call_id)
+        call.position = self._position()
         return call
 
-    def _stored(self, scope: Scope, call: KeptCall) -> Stored:
-        rules = [rule for rule in self.keeper.retention.limits_counting(call.tool) if (rule.per or "") == scope.per]
-        read = {name for rule in rules for name in (call.args if rule.past_arguments is None else rule.past_arguments)}
-        result = call.result if any(rule.reads_results for rule in rules) else None
-        return Stored({name: value for name, value in call.args.items() if name in read}, result, _longest(rules))
+    def _position(self, end: int | None = None) -> str:
+        """Where the conversation stands, or stood before this event. Each summary may leave equally many."""
+        events = self.messages.events[:end] if self.messages else ()
+        said = [event.text for event in events if type(event) is Prompt and event.role == "user"]
+        return digest([str(self.caller.id), self.caller.reply or [len(events), *said[:1], *said[-1:]]])
 
-    def _settle_in_ledger(self, ledger: "Ledger", call: KeptCall, *, is_known: bool, may_add: bool) -> None:
-        rules = self.keeper.retention.limits_counting(call.tool)
-        scopes = {scope: _longest([rule]) for scope, rule in self._scopes(call).items() if scope}
+    def _newest(self) -> tuple[int, Sequence[PastCall]]:
+        """The place and the calls of the last reply in the messages."""
+        events = self.messages.events if self.messages else ()
+        last = next((place for place in reversed(range(len(events))) if type(events[place]) is Reply), None)
+        return (last, self.messages.calls_at(last)) if self.messages and last is not None else (0, ())
+
+    def _settle_in_ledger(self, ledger: "Ledger", call: KeptCall, rules: list[Rule], *, is_known: bool) -> None:
+        """One that the ledger lacks was never checked, or has outlasted its reservation."""
+        scopes = [*filter(None, self.filing.scopes(call))]
         result = call.result if any(rule.reads_results for rule in rules) else None
-        if ledger.settle(call.mark, call.outcome, result, call.token if is_known else None, scopes) or not may_add:
+        is_stored = ledger.settle(call.mark, call.outcome, result, call.token if is_known else None, scopes)
+        if is_stored or call.outcome == "not_run":
             return
-        if unknown := [rule for rule in rules if rule.past_tools and not self._scope_of(rule, call.args)]:
+        unknown = [rule for rule in rules if rule.past_tools and not self.filing.scope_of(rule, call.args)]
+        if unknown and not is_known:
             raise OptionError(f"this call to {call.tool} was not checked, so it needs context= for {unknown[0].per}")
-        with ledger.books(scopes, self._stored) as books:
+        call.time = time.time()
+        with ledger.books(scopes, self.filing.stored) as books:
             for book in books.values():
                 book.add(call)
 
@@ -387,6 +389,10 @@ def _seen_as(value: Any) -> Any:
         return json_view(value)
     except Exception:
         return {} if isinstance(value, dict) else None
+
+
+def _reads_arguments(rules: Iterable[Rule]) -> bool:
+    return any(rule.past_arguments is None or rule.past_arguments for rule in rules)
 
 
 def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
@@ -416,9 +422,3 @@ def _logged() -> Iterator[None]:
         raise
     except LedgerError as error:
         logger.error("%s", error)
-
-
-def _longest(rules: Iterable[Rule]) -> float | None:
-    """None is for ever."""
-    windows = [rule.within for rule in rules]
-    return max(filter(None, windows)).total_seconds() if windows and all(windows) else None

@@ -55,6 +55,21 @@ class _UpstreamError(Exception):
         self.status, self.body, self.headers = status, body, headers
 
 
+async def _off_the_loop(decide: Callable[[], Verdict]) -> Verdict:
+    """The thread goes on if the client leaves, and what it then reserves must be given back."""
+
+    def give_back(done: "asyncio.Future[Verdict]") -> None:
+        if not (done.cancelled() or done.exception()) and (decision := done.result().decision):
+            done.get_loop().run_in_executor(None, withdraw, decision)
+
+    deciding = asyncio.ensure_future(asyncio.to_thread(decide))
+    try:
+        return await asyncio.shield(deciding)
+    except asyncio.CancelledError:
+        deciding.add_done_callback(give_back)
+        raise
+
+
 class Exchange:
     def __init__(self, route: Route, judge: Judge, request: Json, retries: int, metrics: Metrics) -> None:
         self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
@@ -203,7 +218,7 @@ class Exchange:
     async def _decide(self, body: Json, history: Json) -> Verdict:
         started, choice = time.perf_counter(), Choice(self._api, body)
         decide = partial(self._judge.decide, choice, history)
-        verdict = decide() if self._judge.is_quick(choice) else await asyncio.to_thread(decide)
+        verdict = decide() if self._judge.is_quick(choice) else await _off_the_loop(decide)
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)
