@@ -36,6 +36,7 @@ _PLAIN = (
     "engines",
     "history",
     "hostile_text",
+    "ledger",
     "mcp_latency",
     "soak",
     "offline_scale",

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from tests.gateway.conftest import api, start, streams, upstream  # noqa: F401
+from tests.ledger import postgres
+from tests.ledger.bank import POLICY_TEXT
+
+
+@pytest.fixture(scope="session")
+def server():
+    if postgres.programs() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("these tests need PostgreSQL's server")
+    with postgres.running() as running:
+        yield running
+
+
+@pytest.fixture
+def file_url(tmp_path):
+    return f"sqlite:///{tmp_path}/ledger.db"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, file_url):
+    return file_url if request.param == "sqlite" else request.getfixturevalue("server").new_url()
+
+
+@pytest.fixture
+def policy(tmp_path):
+    (file := tmp_path / "policy.yaml").write_text(POLICY_TEXT)
+    return str(file)
