@@ -64,7 +64,11 @@ RULES = {
     "none is under way.",
     "pending-rule": "A rule reads an argument that refers to an earlier step's result. `execute` judges it later.",
     "failed-check": "One of the policy's `checks` objects.",
+    "needs-approval": "A rule with `otherwise: ask` is not met, so a person must approve the call.",
 }
+
+FOR_A_PERSON = frozenset({"needs-approval", "untrusted-value"})
+"""An error with one of these codes holds its call until a person approves it. The model cannot."""
 
 WARNINGS = {
     "quoted-call": "The text shows a call in a code fence, or repeats one from a prompt or a result. It is not run.",

@@ -125,6 +125,8 @@ class Policy(Options):
     """A file from `refraction learn`. It is read once, and joins `tools` and `mappings`, whose own entries win."""
     grounding: Grounding | None = None
     """What findings in a conversation do: `block`, `warn` or `off`. By default they block."""
+    untrusted: Literal["off", "ask"] = "off"
+    """`ask` holds a call for a person if it sends to, or destroys, something that only the prose of a result names."""
     records: dict[str, Record] = Field(default_factory=dict)
     """What the rules are about, by name."""
     rules: tuple[Rule, ...] = ()
