@@ -19,6 +19,10 @@ class Wishes(NamedTuple):
     one_call: bool = False
     is_stored: bool = False
     """The upstream keeps the conversation, and will take results only for the calls that it made itself."""
+    is_chained: bool = False
+    """The next request names this reply's id in place of the conversation."""
+    previous: str = ""
+    """The id of the stored reply that this request goes on from."""
     is_deferred: bool = False
     """The reply is fetched by a later request."""
 
@@ -42,6 +46,8 @@ class Api(Provider, ABC):
     id_key = "id"
     deferring_key = b""
     """A request without this is never deferred."""
+    own_mark = b""
+    """A request without this holds nothing for `restored` to change."""
     names_events = True
     """Whether an event's type is also its SSE name."""
 
@@ -76,6 +82,29 @@ class Api(Provider, ABC):
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
     ) -> Json:
         """The choice with these calls in place of its own, these texts for the old ones, and a notice added."""
+
+    def is_awaited(self, call: Json) -> bool:
+        """Whether a program that the provider runs made this call, and waits for its result."""
+        return False
+
+    def replayable(self, choice: Json, attempts: Sequence[Json]) -> Json:
+        """A changed choice, in a form that the provider takes back in the next request.
+
+        `attempts` are the choices as the provider wrote them. `choice` was made from the last, and the next request
+        will hold none of the others. Signatures and ids that no longer hold must go, and pairs must stay whole.
+        """
+        return choice
+
+    def restored(self, request: Json) -> Json:
+        """The client's request without the ids that the gateway made up, which the provider does not know."""
+        return request
+
+    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+        """A request that goes on from a stored reply, with what the provider's refusal says is missing, or None.
+
+        A stored call that lacks a result gets `error`. A result that lacks its call gets it from `delivered`.
+        """
+        return None
 
     @abstractmethod
     def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
