@@ -1,6 +1,7 @@
 """Which calls of a sequence must wait for which."""
 
 from collections.abc import Container, Iterator, Sequence
+from graphlib import TopologicalSorter
 
 from refraction.checker import Flow
 from refraction.gate.harm import Harm, effects, harm
@@ -30,18 +31,15 @@ class Order:
         self.needs = prerequisites(flow)
         changing = zip(flow.steps, _changing(flow, by_name=by_name), strict=True)
         self.alone = [changes or step.name in ruled for step, changes in changing]
-        self._waiting = [needs | turn for needs, turn in zip(self.needs, _turns(self.alone), strict=True)]
-        self._followers: list[list[int]] = [[] for _ in flow.steps]
-        for place, awaited in enumerate(self._waiting):
-            for earlier in awaited:
-                self._followers[earlier].append(place)
-        self.first = [place for place, awaited in enumerate(self._waiting) if not awaited]
+        waiting = (needs | turn for needs, turn in zip(self.needs, _turns(self.alone), strict=True))
+        self._sorter = TopologicalSorter(dict(enumerate(waiting)))  # networkx takes too long to import for a valid plan
+        self._sorter.prepare()
+        self.first = sorted(self._sorter.get_ready())
 
-    def end(self, place: int) -> list[int]:
+    def end(self, place: int) -> Sequence[int]:
         """The places that waited for nothing else."""
-        for follower in self._followers[place]:
-            self._waiting[follower].discard(place)
-        return [follower for follower in self._followers[place] if not self._waiting[follower]]
+        self._sorter.done(place)
+        return self._sorter.get_ready()
 
 
 def _changing(flow: Flow, *, by_name: bool) -> list[bool]:

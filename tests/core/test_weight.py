@@ -20,8 +20,21 @@ tools = [{"name": "get_weather", "parameters": {"type": "object", "properties": 
 assert refract({"name": "get_wether", "arguments": {"days": "3"}}, tools).status == "repaired"
 print(json.dumps(list(sys.modules)))
 """
+VALID_PLAN = """
+import sys
+from refraction import Policy, execute, refract
+
+tools = [{"name": name, "parameters": {"type": "object", "properties": {"id": {}}}} for name in ("find", "book")]
+policy = Policy(ordering=[("find", "book")])
+steps = [{"id": "a", "tool": "find", "args": {}}, {"id": "b", "tool": "book", "args": {}, "depends_on": ["a"]}]
+assert refract(steps, tools, policy=policy).runnable
+result = refract(["a = find()", 'book(id="$a$")'], tools, policy=policy, messages=[{"role": "user", "content": "Go."}])
+assert result.status == "valid"
+assert [one.status for one in execute(result, {"find": lambda: 1, "book": lambda id: id}).outcomes] == ["done"] * 2
+assert "networkx" not in sys.modules
+"""
 UNNEEDED = (
-    *("asyncio", "rich", "typer", "yaml"),
+    *("asyncio", "networkx", "rich", "typer", "yaml"),
     *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.checker.findings.grounding"),
     *("refraction.cli", "refraction.differ.view", "refraction.offline", "refraction.runtime", "refraction.serving"),
 )
@@ -30,6 +43,10 @@ UNNEEDED = (
 def test_a_plain_repair_loads_no_other_feature():
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", PLAIN_USE], cwd=ROOT))
     assert set(UNNEEDED) & set(loaded) == set()
+
+
+def test_a_valid_plan_is_checked_and_run_without_networkx():
+    subprocess.run([sys.executable, "-c", VALID_PLAN], cwd=ROOT, check=True)
 
 
 def test_the_core_imports_only_what_the_plain_install_has():

@@ -21,9 +21,8 @@ from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, canonical
 from refraction.optimizer.planning.chains import Chain, Wish, choose
-from refraction.optimizer.planning.dataflow import dependencies
+from refraction.optimizer.planning.dataflow import dependencies, with_needs
 from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
-from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import prerequisites, waits
 from refraction.optimizer.planning.producers import Link, Node, Producers
 from refraction.optimizer.planning.suppliers import Suppliers
@@ -157,7 +156,8 @@ def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callab
     suppliers = Suppliers(revision.flow, position)
     banned: set[Hashable] = set()
     while True:
-        chain = choose(wishes(Producers(suppliers, banned)), request.policy, request.engine)
+        producers = Producers(suppliers, banned)
+        chain = choose(wishes(producers), producers, request.policy, request.engine)
         refused = [call for call in chain.calls if insertion_id(purpose, call) in revision.refused]
         if not refused:
             revision.optimal &= chain.optimal
@@ -238,9 +238,8 @@ def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
 def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
     flow, policy, numbers = revision.flow, revision.request.policy, revision.numbers
     later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
-    graph = dependencies(flow)
     for step in later[:1] if policy.reorder else ():
-        moved = sorted(other for other in reached(graph, [step]) if other >= place)
+        moved = sorted(other for other in with_needs(dependencies(flow), [step]) if other >= place)
         question = confirm_id(("order", numbers[step]), name)
         if place in moved or question in revision.refused or not _keeps_wiring(flow, moved, place):
             continue

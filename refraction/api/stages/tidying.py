@@ -192,7 +192,7 @@ def _idle_effects(revision: Revision) -> list[Issue]:
     if not (request.goals and acting):
         return []
     useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
-    useful.update(*dependencies(flow).values())
+    useful.update(needed for _, needed in dependencies(flow).edges)
     return [
         Issue(
             code="may-have-effects",

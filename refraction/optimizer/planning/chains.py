@@ -15,9 +15,8 @@ from refraction.model.names import stems
 from refraction.model.policy import Policy
 from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Constant
-from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import prerequisites
-from refraction.optimizer.planning.producers import Link, Node, Slot, producers
+from refraction.optimizer.planning.producers import Link, Node, Producers, Slot
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Pair, Task
 from refraction.optimizer.workspace import UNREPAIRED
@@ -58,8 +57,8 @@ class Chain(NamedTuple):
     optimal: bool
 
 
-def choose(wishes: Sequence[Wish], policy: Policy, engine: str) -> Chain:
-    nodes = _running_order(wishes, policy)
+def choose(wishes: Sequence[Wish], producers: Producers, policy: Policy, engine: str) -> Chain:
+    nodes = _running_order(wishes, producers, policy)
     poser = _Poser(policy, nodes)
     for number, wish in enumerate(wishes):
         options = [*wish.others, *(poser.reading(node, Option(0, move=node)) for node in wish.nodes)]
@@ -89,23 +88,19 @@ def choose(wishes: Sequence[Wish], policy: Policy, engine: str) -> Chain:
     return Chain([call for call in calls.values() if call.reasons], others, solution.optimal)
 
 
-def _running_order(wishes: Sequence[Wish], policy: Policy) -> list[Node]:
+def _running_order(wishes: Sequence[Wish], producers: Producers, policy: Policy) -> list[Node]:
     """Each node after its producers and, where the data allow, after what the policy puts before it."""
-    graph: dict[Node, list[Node]] = {}
-    wished = [node for wish in wishes for node in wish.nodes]
-    waiting = list(wished)
-    seen = set(wished)
-    while waiting:
-        node = waiting.pop()
-        graph[node] = list(producers(node))
-        graph |= {producer: [] for producer in graph[node] if producer not in graph}
-        waiting += (producer for producer in dict.fromkeys(graph[node]) if producer not in seen)
-        seen.update(graph[node])
-    firsts = prerequisites(policy.ordering)
-    for node, first in product(graph, graph) if firsts else ():
-        if first.tool.name in firsts.get(node.tool.name, ()) and node not in reached(graph, [first]):
-            graph[node].append(first)
-    return reached(graph, wished)
+    import networkx as nx
+
+    graph: nx.DiGraph[Any] = producers.needs()
+    graph.add_node(root := "wishes")
+    graph.add_edges_from((root, node) for wish in wishes for node in wish.nodes)
+    if firsts := prerequisites(policy.ordering):
+        _, *nodes = nx.dfs_preorder_nodes(graph, root)
+        for node, first in product(nodes, nodes):
+            if first.tool.name in firsts.get(node.tool.name, ()) and not nx.has_path(graph, first, node):
+                graph.add_edge(node, first)
+    return [*nx.dfs_postorder_nodes(graph, root)][:-1]
 
 
 class _Poser:

@@ -1,18 +1,33 @@
 """Which steps need which, and which have no effects."""
 
+from collections.abc import Iterable
+from itertools import chain
+from typing import TYPE_CHECKING
+
 from refraction.checker import Flow
 from refraction.gate.harm import effects
 from refraction.optimizer.planning.ordering import waits
 
+if TYPE_CHECKING:
+    from networkx import DiGraph
 
-def dependencies(flow: Flow) -> dict[int, list[int]]:
-    """For each step, those that it reads, or that an ordering rule makes it wait for."""
-    read = ((use.step, use.source) for uses in flow.uses for use in uses if isinstance(use.source, int))
-    awaited = ((wait.step, wait.after) for wait in waits(flow) if wait.after is not None)
-    graph: dict[int, list[int]] = {step: [] for step in range(len(flow.steps))}
-    for step, needed in dict.fromkeys((*read, *awaited)):
-        graph[step].append(needed)
+
+def dependencies(flow: Flow) -> "DiGraph[int]":
+    """An edge leads from each step to those that it reads, or that an ordering rule makes it wait for."""
+    import networkx as nx
+
+    graph: DiGraph[int] = nx.DiGraph()
+    graph.add_nodes_from(range(len(flow.steps)))
+    graph.add_edges_from((use.step, use.source) for uses in flow.uses for use in uses if isinstance(use.source, int))
+    graph.add_edges_from((wait.step, wait.after) for wait in waits(flow) if wait.after is not None)
     return graph
+
+
+def with_needs(graph: "DiGraph[int]", steps: Iterable[int]) -> set[int]:
+    """These steps, and all that they depend on."""
+    import networkx as nx
+
+    return set(chain.from_iterable(nx.bfs_layers(graph, [*steps])))
 
 
 def only_reads(flow: Flow, index: int) -> bool:

@@ -12,9 +12,8 @@ from refraction.model.references import is_label
 from refraction.model.values import canonical, get_at, with_value
 from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Output
-from refraction.optimizer.planning.dataflow import dependencies, may_have_effects, only_reads
+from refraction.optimizer.planning.dataflow import dependencies, may_have_effects, only_reads, with_needs
 from refraction.optimizer.planning.goals import met_before, steps_meeting
-from refraction.optimizer.planning.graphs import reached
 from refraction.optimizer.planning.ordering import waits
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Task
@@ -95,16 +94,12 @@ def dead_ends(flow: Flow, goals: Sequence[Goal], kept: Collection[int]) -> tuple
     """The most steps that can go while every goal is still met, and whether that is surely the most."""
     graph = dependencies(flow)
     ways = [steps for goal in goals if not met_before(goal, flow) and (steps := steps_meeting(goal, flow))]
-
-    def with_needs(steps: Collection[int]) -> set[int]:
-        return set(reached(graph, steps))
-
     fixed = [index for index in graph if index in kept or not only_reads(flow, index)]
-    needed = with_needs([*fixed, *(steps[0] for steps in ways if len(steps) == 1)])
+    needed = with_needs(graph, [*fixed, *(steps[0] for steps in ways if len(steps) == 1)])
     ways = [steps[:_MAX_WAYS] for steps in ways if needed.isdisjoint(steps)]
     optimal = True
     if ways:
-        doubtful = sorted(with_needs([step for steps in ways for step in steps]) - needed, reverse=True)
+        doubtful = sorted(with_needs(graph, [step for steps in ways for step in steps]) - needed, reverse=True)
         needs = {step: [other for other in graph[step] if other not in needed] for step in doubtful}
         solution = solve(_keeping_task(ways, needs, max(1, flow.policy.costs.insert)), flow.policy, flow.context.engine)
         needed.update(option.move for option in solution.chosen if option.move is not None)

@@ -4,7 +4,7 @@ import heapq
 from collections import deque
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from refraction.catalog import Tool
 from refraction.gate.harm import effects, seems_harmless, seems_risky
@@ -14,9 +14,11 @@ from refraction.model.lexicon import is_identifier
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, canonical
 from refraction.optimizer.evidence.sources import Need
-from refraction.optimizer.planning.graphs import cycle_groups
 from refraction.optimizer.planning.suppliers import Supplier, Suppliers
 from refraction.optimizer.workspace import weigh
+
+if TYPE_CHECKING:
+    from networkx import DiGraph
 
 QUESTION = 20
 """In a plan, an ask costs this many times `Costs.ask`, so that a long chain of calls beats one more question."""
@@ -103,12 +105,15 @@ class Producers:
 
     def grow(self) -> None:
         """Find the producers of every node, and theirs. Then keep the best few, with no cycle among them."""
+        import networkx as nx
+
         while self._waiting:
             node = self._waiting.popleft()
             node.slots = list(self._slots(node))
         self._estimate()
         rank = {node: place for place, node in enumerate(self.estimates)}
-        groups = cycle_groups({node: producers(node) for node in rank})
+        components = nx.strongly_connected_components(self.needs())
+        groups = {node: number for number, component in enumerate(components) for node in component}
         for node in rank:
             for slot in node.slots:
                 made = [
@@ -121,6 +126,16 @@ class Producers:
                 made.sort(key=lambda entry: entry[0])
                 slot.links = [*heapq.nsmallest(_BEST + 1, known, key=lambda link: link.cost)]
                 slot.links += (link for _, link in made[:_BEST])
+
+    def needs(self) -> "DiGraph[Node]":
+        """An edge leads from each node to those that could feed it."""
+        import networkx as nx
+
+        graph: DiGraph[Node] = nx.DiGraph()
+        graph.add_nodes_from(self.nodes.values())
+        links = ((node, link.source) for node in self.nodes.values() for slot in node.slots for link in slot.links)
+        graph.add_edges_from((node, source) for node, source in links if isinstance(source, Node))
+        return graph
 
     def _estimate(self) -> None:
         """What each node would cost with no sharing, cheapest first: Dijkstra's search, in Knuth's form for trees."""
@@ -196,10 +211,6 @@ class Producers:
             for rank, link in enumerate(group):
                 latest = len(group) - 1 if isinstance(link.source, int) else 0
                 yield link._replace(cost=link.cost + abs(rank - (latest if place is None else place)))
-
-
-def producers(node: Node) -> list[Node]:
-    return [link.source for slot in node.slots for link in slot.links if isinstance(link.source, Node)]
 
 
 def _known_costs(slot: Slot) -> Iterator[int]:
