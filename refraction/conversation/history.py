@@ -36,11 +36,14 @@ class History:
         known: abc.Sequence[PastCall] = (),
         recent: abc.Sequence[list[PastCall]] = (),
         policy: Policy = DEFAULT_POLICY,
+        lacks_results: bool = False,
     ) -> None:
         self.events = happened
         self.catalog, self.policy = catalog, policy
         self.messages = messages
         self.known, self.recent = known, recent
+        self.lacks_results = lacks_results
+        """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
         self.mend: Mend | None = None
         """Set it before any call is read."""
         self._calls: dict[int, list[PastCall]] = {}
@@ -52,7 +55,7 @@ class History:
         """The same history, with its calls read by this catalog and policy."""
         if self.catalog is catalog and self.policy is policy:
             return self
-        return History(self.events, catalog, self.messages, self.known, self.recent, policy)
+        return History(self.events, catalog, self.messages, self.known, self.recent, policy, self.lacks_results)
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
         return self._with([*self.events, *more], self.known)
@@ -70,7 +73,7 @@ class History:
         return earlier
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
-        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
+        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy, self.lacks_results)
         other.mend = self.mend
         return other
 
@@ -184,9 +187,11 @@ def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *
     return cast("list[Event]", [*opening, *turns] if opening else turns)
 
 
-def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
+def known_calls(
+    calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = (), *, lacks_results: bool = False
+) -> History:
     """Of a conversation whose messages are out of sight."""
-    return History([], _NO_TOOLS, None, tuple(calls), recent)
+    return History([], _NO_TOOLS, None, tuple(calls), recent, lacks_results=lacks_results)
 
 
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:

@@ -13,6 +13,7 @@ from refraction.conversation.kept import KeptCall
 from refraction.errors import OptionError
 from refraction.model.calls import Step
 from refraction.model.references import bare
+from refraction.model.values import as_json
 from refraction.runtime.retention import Retention
 
 K = TypeVar("K")
@@ -22,6 +23,10 @@ NO_OUTPUT: Any = object()
 
 _MAX_REPLIES = 64
 """So many of a turn's replies are searched for repeats, and as many calls of each."""
+_MAX_TRACED = 2_000_000
+"""So many characters of a conversation's results and their arguments are kept to trace values to."""
+_CALL_SIZE = 500
+"""What a call counts for besides its text, so that their number is bounded too."""
 
 
 def put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
@@ -43,7 +48,7 @@ class Conversation:
     def __init__(self, retention: Retention, max_results: int = 1) -> None:
         self.lock = threading.RLock()
         self.calls: list[KeptCall] = []
-        """Those that the policy reads, in the order in which they ended."""
+        """Those that the policy reads or traces values to, in the order in which they ended."""
         self.is_whole = False
         """Whether messages have shown it from its start."""
         self.version = 0
@@ -59,15 +64,19 @@ class Conversation:
         self._recent: deque[list[PastCall]] = deque(maxlen=_MAX_REPLIES)
         self._running: dict[int, KeptCall] = {}
         self._next_sweep = _MAX_REPLIES
+        self._traced: OrderedDict[KeptCall, int] = OrderedDict()
+        """The calls that have their whole results, oldest first, each with its size."""
+        self._traced_size = 0
+        self._lacks_results = False
 
     def history(self, without: Container[KeptCall] = ()) -> History | None:
         """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
-        if self._retention.is_idle and not self._recent:
+        if self._retention.is_idle and not (self._recent or self.calls or self._lacks_results):
             return None
         with self.lock:
             ended = (call for call in self.calls if id(call) not in self._running)
             calls = (call for call in (*ended, *self._running.values()) if call not in without)
-            return known_calls(calls, [[*reply] for reply in self._recent])
+            return known_calls(calls, [[*reply] for reply in self._recent], lacks_results=self._lacks_results)
 
     def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
         with self.lock:
@@ -76,7 +85,8 @@ class Conversation:
                 self._running |= {id(call): call} if are_running else {}
                 self.version += 1
             if len(self.calls) > self._next_sweep:
-                self.calls = self._retention.still_read(self.calls, is_only_copy=self.is_only_copy)
+                read = {*self._retention.still_read(self.calls, is_only_copy=self.is_only_copy), *self._traced}
+                self.calls = [call for call in self.calls if call in read]
                 self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
 
     def end(self, call: KeptCall) -> None:
@@ -87,6 +97,21 @@ class Conversation:
             if place is not None:
                 del self.calls[place]
             self.add([call])
+
+    def trace_to(self, call: KeptCall) -> None:
+        """Keep the whole result of a call that is about to `end`. The oldest ones make room for it."""
+        size = _CALL_SIZE + len(as_json(call.args)) + len(call.returned.text if call.returned else "")
+        with self.lock:
+            self._traced_size += size - self._traced.pop(call, 0)
+            self._traced[call] = size
+            while self._traced_size > _MAX_TRACED and len(self._traced) > 1:
+                self._drop_oldest_result()
+
+    def _drop_oldest_result(self) -> None:
+        call, size = self._traced.popitem(last=False)
+        call.returned = call.returned and self._retention.kept_result(call, call.returned)
+        self._traced_size -= size
+        self._lacks_results = True
 
     def catch_up(self, stored: Iterable[KeptCall]) -> None:
         """End the reserved calls that another process, or a person, has settled in the ledger."""
@@ -133,13 +158,15 @@ class Conversation:
                 self.remember(name, output)
 
     def shrink(self) -> bool:
-        """Forget all but the calls without which a rule might pass. Says whether there are any."""
+        """Forget all but the calls without which a rule might pass. Says whether anything is left to know."""
         with self.lock:
+            while self._traced:
+                self._drop_oldest_result()
             calls = self.calls if self.is_durable else []
             self.calls = self._retention.lasting(calls, is_only_copy=self.is_only_copy)
             self._memory.clear()
             self.end_turn()
-            return bool(self.calls)
+            return bool(self.calls) or (self._lacks_results and self.is_durable)
 
 
 class Conversations:

@@ -29,6 +29,10 @@ class Retention:
         lenient = (rule for rule in policy.rules if rule.if_unknown == "pass")
         self._of_lenient = {tool for rule in lenient for name in rule.given for tool in groups[name]}
         """To forget one of these would let a rule pass."""
+        self.traces = policy.untrusted == "ask" or any(
+            "origins" in rule.expression(text).reads for rule in policy.rules for text in rule.sources
+        )
+        """Whether values are traced to results. A conversation then keeps those of all tools, in memory only."""
         self.is_idle = not (self.limits or self._groups or self._firsts or self._shows_all)
 
     def limits_counting(self, tool: str) -> list[Rule]:
@@ -41,10 +45,10 @@ class Retention:
     def reads(self, tool: str) -> bool:
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
 
-    def kept_result(self, call: PastCall, result: Returned) -> Returned:
+    def kept_result(self, call: PastCall, result: Returned, *, is_traced: bool = False) -> Returned:
         """A copy with its outcome fixed, and with its value only if something reads that."""
         outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
-        return result.kept(outcome, with_value=self._reads_results or call.tool in self._of_records)
+        return result.kept(outcome, with_value=is_traced or self._reads_results or call.tool in self._of_records)
 
     def lasting(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
         """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("refraction.ledger")
 
-_NO_LEDGER = "The call was not run, because the ledger of past calls cannot be reached. The fault is not in the call."
+_NO_LEDGER = "The ledger of past calls cannot be reached. The fault is not in the call."
 
 
 class Caller(NamedTuple):
@@ -155,10 +155,10 @@ class Tracking:
         retention, state = self.keeper.retention, self.state
         with state.lock if state else nullcontext():
             if retention.reads(step.name):
-                call: PastCall = self._settled(step, result, reserved, by_name=by_name)
+                call = self._settled(step, result, reserved, by_name=by_name)
             else:
-                call = PastCall(step.name, _seen_as(step.arguments), step.id)
-                call.returned = retention.kept_result(call, result)
+                call = KeptCall(step.name, _seen_as(step.arguments), step.id)
+                self._end(call, result, is_read=False)
             if state and call.outcome != "not_run":
                 state.note(call)
         return call
@@ -177,15 +177,23 @@ class Tracking:
         if by_name and not known and self.keeper.ledger and _reads_arguments(retention.limits_counting(call.tool)):
             # A stored call that lacks them would make the rule unevaluable for good.
             raise OptionError(f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name")
-        call.returned = retention.kept_result(call, result)
-        if state and (known or result.outcome != "not_run"):
-            state.end(call)
-            self._hold()
+        self._end(call, result, is_read=bool(known or result.outcome != "not_run"))
         rules = [rule for rule in retention.limits_counting(call.tool) if rule.per or self.filing.own_scope]
         if self.keeper.ledger and rules:
             with _logged():
                 self._settle_in_ledger(self.keeper.ledger, call, rules, is_known=known is not None)
         return call
+
+    def _end(self, call: KeptCall, result: Returned, *, is_read: bool) -> None:
+        """Give a call its result, and keep it in the conversation if the policy reads it or traces values to it."""
+        retention, state = self.keeper.retention, self.state
+        is_traced = retention.traces and result.value is not None
+        call.returned, call.time = retention.kept_result(call, result, is_traced=is_traced), time.time()
+        if state and is_traced:
+            state.trace_to(call)
+        if state and (is_read or is_traced):
+            state.end(call)
+            self._hold()
 
     def _admitted(
         self,
@@ -366,7 +374,6 @@ class Tracking:
         unknown = [rule for rule in rules if rule.past_tools and not self.filing.scope_of(rule, call.args)]
         if unknown and not is_known:
             raise OptionError(f"this call to {call.tool} was not checked, so it needs context= for {unknown[0].per}")
-        call.time = time.time()
         with ledger.books(scopes, self.filing.stored) as books:
             for book in books.values():
                 book.add(call)

@@ -134,7 +134,8 @@ class ByProxy(Agent):
     def pay(self, tool, amount, call_id, bank):
         self.proxy = self.proxy or Proxy(MCP_TOOLS, policy=POLICY, ledger=self.world.url, context={"user": self.user})
         # A write that has timed out is held until something has been looked up.
-        assert self.proxy.passes(call(request_id := new_id(), "get_balance"))
+        request_id = new_id()
+        assert self.proxy.passes(call(request_id, "get_balance"))
         self.proxy.answer(response(request_id, content=[{"type": "text", "text": "900 USD"}]))
         request_id = new_id()
         if self.proxy.passes(call(request_id, tool, amount=amount)) and (fate := bank()).text:

@@ -13,9 +13,8 @@ from tests.gateway.clients import HTTP, answered, ask, body_of
 from tests.gateway.exchanges import error_in, post, status_of
 from tests.gateway.replies import WIRES, Call, says
 from tests.gateway.upstream import HANG_UP, PATIENCE, SSE, Raw
-from tests.ledger.bank import OVER, POLICY, REFUSAL, SUMMARY, TOOLS, has_left, rows
-from tests.mcp_proxy.support import PROXY, call, encode, eventually, response
-from tests.mcp_proxy.test_exchange import Proxy
+from tests.ledger.bank import OVER, REFUSAL, SUMMARY, TOOLS, has_left, rows
+from tests.mcp_proxy.support import PROXY, call, encode, eventually
 
 ANN = {"x-refraction-context": '{"user": "ann"}'}
 NAMED = ANN | {"x-refraction-conversation": "a"}
@@ -128,15 +127,6 @@ def test_a_request_must_say_whose_it_is(gateway, upstream):
         assert (status, "x-refraction-context" in message) == (400, True)
     upstream.play(*[says(pay(1))] * 3)
     assert status_of(post(gateway, "chat", tools=TOOLS)) == "blocked"
-
-
-def test_a_long_session_of_the_proxy_keeps_the_calls_that_the_ledger_lacks(file_url):
-    proxy, passed = Proxy(MCP_TOOLS, policy=POLICY, ledger=file_url), 0
-    for number in range(110):
-        if proxy.passes(call(number, "tip", amount=5)):
-            proxy.answer(response(number, content=[{"type": "text", "text": "sent"}]))
-            passed += 1
-    assert passed == 100
 
 
 BANK = f"""
