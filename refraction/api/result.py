@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, computed_field
 
@@ -27,6 +27,9 @@ from refraction.model.references import Syntax, bare
 from refraction.model.values import Json, printable
 from refraction.optimizer.planning.goals import UNMET_GOAL
 from refraction.parser import to_native, tool_errors
+
+if TYPE_CHECKING:
+    from networkx import MultiDiGraph
 
 FORMAT_VERSION = 1
 
@@ -88,6 +91,16 @@ class Result(Record):
         from refraction.api.alternatives import alternatives
 
         return [_as_result(*found) for found in alternatives(live_request(self), k)]
+
+    def graph(self) -> "MultiDiGraph[int | str]":
+        """The data flow, as a new networkx graph. A call's node is its `step`.
+
+        An edge is a reference or a copied value, with the `parameter` that it feeds and the `key` that it reads.
+        Earlier calls, the user and the instructions are nodes too.
+        """
+        from refraction.api.graph import graph_of
+
+        return graph_of(self.calls, self.edits, self.questions, self._request)
 
     def feedback(self) -> str:
         """A short message from which a model can correct itself. It is empty for valid input."""

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from refraction.cli import catalog, demo, explain, ledger, mcp, offline, plans, policy, refine, repair, serve
+from refraction.cli import catalog, demo, explain, graph, ledger, mcp, offline, plans, policy, refine, repair, serve
 from refraction.cli.output import say
 from refraction.errors import RefractionError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (repair, demo, explain, plans, serve, mcp, refine, offline):
+for commands in (repair, demo, explain, graph, plans, serve, mcp, refine, offline):
     app.add_typer(commands.app)
 app.add_typer(catalog.app, name="catalog")
 app.add_typer(ledger.app, name="ledger")

@@ -139,7 +139,7 @@ def analyze(
     from refraction.offline.analysis import Analysis
 
     html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
-    replayer = _replayer(catalog, policy, context, hints, stepwise=steps, with_history=policy is not None)
+    replayer = replayer_for(catalog, policy, context, hints, stepwise=steps, with_history=policy is not None)
     job = Analysis(replayer, cases, out is not None)
     report = job.report(run_on_logs(job, logs, truth, out_path, RunOptions(workers, scheduler, restart)))
     others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
@@ -180,7 +180,7 @@ def learn(
     from refraction.offline.running.files import write_atomically
 
     path, draft_path = output_paths([out, draft], [*logs, *(catalog or ()), truth, policy, context])
-    job = learning.Learning(_replayer(catalog, policy, context, None, stepwise=True))
+    job = learning.Learning(replayer_for(catalog, policy, context, None, stepwise=True))
     tally = run_on_logs(job, logs, truth, None, RunOptions(workers, scheduler, restart))
     hints = learning.hints(tally, min_support)
     if path:
@@ -221,7 +221,7 @@ def export(
     from refraction.offline.export import Export
 
     (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, context, hints])
-    job = Export(_replayer(catalog, policy, context, hints, stepwise=True), form is PairFormat.PREFERENCE, safe_only)
+    job = Export(replayer_for(catalog, policy, context, hints, stepwise=True), form is PairFormat.PREFERENCE, safe_only)
     tally = run_on_logs(job, logs, truth, path, RunOptions(workers, scheduler, restart))
     replies = tally.flat("replies")
     written = replies.pop("written", 0)
@@ -230,7 +230,7 @@ def export(
     say(f"Wrote {written:,} pairs to {out}. Other replies: {others}. Bad rows: {bad:,}.")
 
 
-def _replayer(
+def replayer_for(
     catalog: list[str] | None,
     policy: str | None,
     context: str | None,

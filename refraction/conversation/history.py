@@ -67,8 +67,8 @@ class History:
         return later
 
     def until(self, place: int) -> "History":
-        """What came before the reply that is this event. Ask for earlier ones first: they share what has been read."""
-        earlier = self._with(self.events[:place], self.known)
+        """What came before the calls at a place. Ask for earlier ones first: they share what has been read."""
+        earlier = self._with(self.events[:place], self.known[: max(0, place - len(self.events))])
         earlier._calls, earlier._strays = self._calls, self._strays
         return earlier
 
@@ -111,6 +111,12 @@ class History:
     def calls(self) -> list[PastCall]:
         """Oldest first."""
         return [*self.newest_calls()][::-1]
+
+    def placed_calls(self) -> Iterator[tuple[PastCall, int]]:
+        """Oldest first, each with the place of its reply among the events. The `known` are counted on from there."""
+        for place in range(len(self.events) if self.calls else 0):  # `calls` gives each late result to its call
+            yield from ((call, place) for call in self.calls_at(place))
+        yield from ((call, place) for place, call in enumerate(self.known, len(self.events)))
 
     @cached_property
     def lone_results(self) -> list[Returned]:

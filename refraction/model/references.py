@@ -79,6 +79,11 @@ def show_reference(label: str, keys: Path = ()) -> str:
     return f"{text}$"
 
 
+def show_keys(keys: Path) -> str:
+    """As a reference or a `Mapping` writes them: `hotels[0].id`."""
+    return show_reference("", keys)[1:-1].removeprefix(".")
+
+
 class Syntax:
     """Tells references from prices, shell and LaTeX, given the names in use.
 

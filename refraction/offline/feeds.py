@@ -6,7 +6,7 @@ from typing import NamedTuple
 from refraction.catalog.shape import ValueShape
 from refraction.errors import UnresolvedError
 from refraction.model.memory import look_up
-from refraction.model.references import show_reference
+from refraction.model.references import show_keys
 from refraction.model.values import Json, Path
 from refraction.offline.linking import link, links_in, whole_link
 from refraction.offline.replay import Replay
@@ -23,8 +23,7 @@ class Feed(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The keys as a reference or a `Mapping` writes them."""
-        return show_reference("", self.keys)[1:-1].removeprefix(".")
+        return show_keys(self.keys)
 
 
 def feeds(replay: Replay) -> Iterator[Feed]:

@@ -56,8 +56,8 @@ class Quality:
 
 
 def quality_of(replay: Replay) -> Quality | None:
-    """None for a row of the audit log, which holds one reply and not a whole plan."""
-    if replay.mode == "recorded":
+    """None for what is no plan: a row of the audit log, or a chat with no labels, goals or ground truth."""
+    if replay.mode == "recorded" or (replay.passes_values and not replay.trace.goals and replay.true_plan is None):
         return None
     calls = [call for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
     quality = Quality(not (replay.issues and any_error(replay.issues)), len(calls))

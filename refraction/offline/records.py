@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from refraction.gate.wording import describe
-from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.offline.conduct import Objection, objections
 from refraction.offline.excerpts import excerpt
-from refraction.offline.feeds import feeds
+from refraction.offline.graph import as_flow, graph_of
 from refraction.offline.metrics import same_calls
 from refraction.offline.quality import Quality, quality_of
 from refraction.offline.replay import Replay
@@ -77,34 +76,7 @@ class Study:
             "plan": self.quality and self.quality.plan(),
             "compression": self.quality and self.quality.compression(),
             "diff": [line for turn in replay.turns for line in turn.result.diff],
-            "flow": _flow(replay),
+            "flow": as_flow(graph_of(replay)),
             "findings": [one._asdict() for one in self.objections],
             "conversation": excerpt(replay, self.objections),
         }
-
-
-def _flow(replay: Replay) -> dict[str, Json]:
-    """An edge starts at a node's place, or at a name from outside. It is `edited` if the repair made or moved it."""
-    edited = {
-        (id(turn), edit.step, str(edit.after) if edit.kind == "rename_argument" else edit.path[0])
-        for turn in replay.turns
-        for edit in turn.result.edits
-        if edit.path
-    }
-    nodes = [
-        {"tool": call.name, "label": call.label and bare(call.label), "status": call.status, "step": number}
-        for number, call, _ in replay.calls
-    ]
-    edges = []
-    for feed in dict.fromkeys(feeds(replay)):
-        _, call, turn = replay.calls[feed.target]
-        edges.append(
-            {
-                "from": feed.source,
-                "to": feed.target,
-                "key": feed.key,
-                "parameter": feed.parameter,
-                "edited": (id(turn), call.step, feed.parameter) in edited,
-            }
-        )
-    return {"nodes": nodes, "edges": edges}

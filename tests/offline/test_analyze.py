@@ -173,7 +173,7 @@ def test_step_by_step_a_recorded_result_fills_a_gap(analyze, form):
     assert tags(whole) == tags(stepwise) == [("missing_parameter", 1, "geoId")]
     assert (whole["request"], whole["status"], stepwise["status"]) == ("A hotel in Porto.", "needs_input", "repaired")
     edges = [(edge["from"], edge["key"], edge["to"], edge["edited"]) for edge in stepwise["flow"]["edges"]]
-    assert edges == [(0, "geoId", 1, True), (0, "geoId", 2, False)]
+    assert edges == [("user", "", 0, False), (0, "geoId", 1, True), (0, "geoId", 2, False)]
 
 
 def test_a_copied_value_equals_the_reference_to_it(analyze, stay):

@@ -53,7 +53,7 @@ def test_charts_filters_diff_and_data_flow(open_report, log, stay):
     expect(page.locator(".case")).to_have_count(1)
     expect(page.locator(".removed mark")).to_have_text("_id")
     expect(page.locator(".added")).to_contain_text('geoId="$var1.geoId$"')
-    expect(page.locator(".flow .edge.edited")).to_have_text("geoId ← var1.geoId")
+    expect(page.locator(".flow .edge.repaired .caption")).to_have_text("geoId ← var1.geoId")
 
     page.get_by_label("status").select_option("needs_input")
     expect(page.locator("#detail")).to_have_text("No case fits.")

@@ -10,7 +10,7 @@ from string import Template
 from refraction.model.values import Json
 from refraction.offline.excerpts import fair_length, shortened
 
-_PARTS = ("page.html", "style.css", "nestful.js", "conduct.js", "script.js")
+_PARTS = ("page.html", "style.css", "nestful.js", "conduct.js", "flow.js", "script.js")
 _MAX_TEXT = 4000
 _MAX_ITEMS = 400
 _MAX_ENTRIES, _MAX_CHARACTERS = 40_000, 8_000_000
@@ -21,7 +21,8 @@ def render(report: dict[str, Json], title: str) -> str:
     """The data goes in as JSON, and the script puts it on the page only as text. The page may load nothing."""
     page, style, *scripts = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in _PARTS)
     script = "".join(scripts)
-    data = {name: [*map(_clipped, value)] if name == "traces" else _clipped(value) for name, value in report.items()}
+    data = {name: _clipped(value) for name, value in report.items() if name != "traces"}
+    data["traces"] = [_clipped(trace | {"flow": _fit_flow(trace["flow"])}) for trace in report["traces"]]
     _fit_conversations(data["traces"])
     return Template(page).substitute(
         title=html.escape(title),
@@ -48,6 +49,27 @@ def _fit_conversations(traces: list[dict[str, Json]]) -> None:
     most = fair_length([len(entry["text"]) for trace in talks for entry in trace["conversation"]], _MAX_CHARACTERS)
     for trace in talks:
         trace["conversation"] = shortened(trace["conversation"], most)
+
+
+def _fit_flow(flow: dict[str, Json]) -> dict[str, Json]:
+    """Of a long trace, the marked edges with their calls, and then as much of its start as there is room for."""
+    nodes, edges = flow["nodes"], flow["edges"]
+    if max(len(nodes), len(edges)) <= _MAX_ITEMS:
+        return flow
+    ranked = sorted(edges, key=lambda edge: (not edge["untrusted"], not edge["edited"]))
+
+    def ends(edge: dict[str, Json]) -> set[int]:
+        return {edge["to"], edge["from"]} if edge["source"] == "call" else {edge["to"]}
+
+    marked = (end for edge in ranked if edge["untrusted"] or edge["edited"] for end in ends(edge))
+    kept = sorted([*dict.fromkeys((*marked, *range(len(nodes))))][:_MAX_ITEMS])
+    places = {old: new for new, old in enumerate(kept)}
+    drawn = [edge for edge in ranked if ends(edge) <= places.keys()][:_MAX_ITEMS]
+    return {
+        "nodes": [nodes[place] for place in kept],
+        "edges": [edge | {"from": places.get(edge["from"], edge["from"]), "to": places[edge["to"]]} for edge in drawn],
+        "left_out": {"nodes": len(nodes) - len(kept), "edges": len(edges) - len(drawn)},
+    }
 
 
 def _clipped(value: Json) -> Json:

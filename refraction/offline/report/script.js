@@ -139,40 +139,6 @@ function diffLine(line, next = "") {
 const diff = (lines) =>
   el("div", { class: "diff" }, lines.map((line, place) => line[0] !== "?" && diffLine(line, lines[place + 1])));
 
-function flow({ nodes, edges }, questions) {
-  const LEFT = 96, ROW = 19, LETTER = 7.6;
-  const short = (text) => (text.length > 90 ? `${text.slice(0, 89)}…` : text);
-  const asked = new Set(questions.map((question) => question.id));
-  const source = (edge) => typeof edge.from === "string"
-    ? (asked.has(edge.from) ? `ask(${edge.from})` : edge.from) : nodes[edge.from].label || nodes[edge.from].tool;
-  const caption = (edge) => short(`${edge.parameter} ← ${source(edge)}${/^[^[]/.test(edge.key) ? "." : ""}${edge.key}`);
-  let top = 1;
-  const boxes = nodes.map((node, place) => {
-    const inputs = edges.filter((edge) => edge.to === place);
-    const name = `${node.label ? `${node.label} = ` : ""}${node.tool || "(unreadable)"}`;
-    const box = { node, inputs, top, name: short(node.step === null ? `${name} (inserted)` : name) };
-    box.height = ROW * (inputs.length + 1) + 8;
-    top += box.height + 8;
-    return box;
-  });
-  const longest = Math.max(...boxes.flatMap((box) => [box.name, ...box.inputs.map(caption)].map((text) => text.length)));
-  const width = 28 + LETTER * longest;
-  const arrow = (edge, y) => {
-    const from = typeof edge.from === "string" ? null : boxes[edge.from].top + 14;
-    const bend = from === null ? 0 : LEFT - Math.min(LEFT + 20, 34 + (y - from) / 3);
-    const line = from === null ? `M${LEFT - 26},${y}` : `M${LEFT},${from} C${bend},${from} ${bend},${y} ${LEFT - 7},${y}`;
-    return svg("g", { class: `edge${edge.edited ? " edited" : ""}${from === null ? " outside" : ""}` },
-      svg("path", { d: `${line} H${LEFT - 6}` }), svg("path", { class: "head", d: `M${LEFT},${y} l-7,-3.5 v7 z` }),
-      svg("text", { x: LEFT + 18, y: y + 4 }, caption(edge)));
-  };
-  const drawn = boxes.map((box) => svg("g", { class: box.node.status },
-    svg("rect", { x: LEFT, y: box.top, width, height: box.height, rx: 5 }),
-    svg("text", { class: "name", x: LEFT + 10, y: box.top + 18 }, box.name),
-    box.inputs.map((edge, row) => arrow(edge, box.top + 14 + ROW * (row + 1)))));
-  return el("div", { class: "scroll" },
-    svg("svg", { class: "flow", width: LEFT + width + 2, height: top, role: "img", "aria-label": "Data flow" }, drawn));
-}
-
 const placeOf = (trace) => `${trace.file.split(/[\\/]/).pop()}:${trace.line}${trace.id === null ? "" : ` · ${trace.id}`}`;
 const isTask = (trace) => Boolean(report.gold_source && trace.request);
 const titleOf = (trace) => (isTask(trace) ? trace.request : placeOf(trace));
@@ -209,7 +175,7 @@ function show(trace) {
     trace.intended && part("Intended", diff(trace.intended.map((line) => `  ${line}`))),
     trace.compression?.calls && part("Compressed", diff(trace.compression.calls.map((line) => `  ${line}`))),
     el("div", { class: "columns" },
-      trace.flow.nodes.length && el("div", {}, part("Data flow after repair", flow(trace.flow, trace.questions))),
+      trace.flow.nodes.length && el("div", {}, part("Data flow after repair", flow(trace.flow))),
       el("div", {},
         list("Edits", trace.edits, (edit) => [badge(edit.grade), stepOf(edit) + edit.text, note(edit.reason)]),
         list("Questions", trace.questions, (question) => [badge(question.kind), question.message || question.id]))),

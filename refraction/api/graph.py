@@ -1,0 +1,184 @@
+"""The data flow of a result as a graph: what feeds each argument, by a reference or by a copied value."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import networkx as nx
+
+from refraction.catalog import Catalog
+from refraction.checker import Context, Flow
+from refraction.checker.origins import origins_of_call
+from refraction.conversation import History, PastCall
+from refraction.conversation.origins import tracer_of
+from refraction.conversation.results import Returned
+from refraction.conversation.spelling import is_in, plain
+from refraction.model.calls import Call, Step
+from refraction.model.edits import Edit
+from refraction.model.names import stems
+from refraction.model.origins import Origin
+from refraction.model.policy import DEFAULT_POLICY
+from refraction.model.questions import Question
+from refraction.model.references import Syntax, bare, show_keys
+from refraction.model.values import Json, Path, get_at, strings
+
+Node: TypeAlias = int | str
+Graph: TypeAlias = "nx.MultiDiGraph[Node]"
+
+_PREFERRED = ("user", "field", "memory", "system", "text", "shown", "context")
+"""A value with several origins gets one edge, from the first of these."""
+_MIN_DISTINCTIVE = 4
+"""A shorter value stands in many texts by chance."""
+
+
+def graph_of(
+    calls: Sequence[Call], edits: Sequence[Edit], questions: Sequence[Question], context: Context | None
+) -> Graph:
+    """Without a context, as for a result that was loaded from JSON, only references are edges."""
+    context = context or Context(Catalog(()), DEFAULT_POLICY, {})
+    builder = GraphBuilder()
+    history = context.history
+    past = [*history.placed_calls()] if history else []
+    for number, (earlier, _) in enumerate(past):
+        builder.add_past_call(f"past:{number}", earlier)
+    for call in calls:
+        builder.add_call(call.step, call, [edit for edit in edits if edit.step == call.step])
+    builder.add_references([call.step for call in calls], calls, context, questions)
+    for number, (_, place) in enumerate(past):
+        builder.add_origins(f"past:{number}", replace(context, history=history and history.until(place)))
+    for call in calls:
+        builder.add_origins(call.step, context)
+    return builder.graph
+
+
+class GraphBuilder:
+    """Add every call first, then the references, and then the origins of each call's other values."""
+
+    def __init__(self) -> None:
+        self.graph: Graph = nx.MultiDiGraph()
+        self._giver: dict[Returned, Node] = {}
+        self._edits: dict[Node, Sequence[Edit]] = {}
+        self._referring: set[tuple[Node, Path]] = set()
+
+    def add_call(self, node: Node, call: Call, edits: Sequence[Edit], returned: Returned | None = None) -> None:
+        self._edits[node] = edits
+        self.graph.add_node(
+            node,
+            kind="call",
+            name=call.name,
+            arguments=call.arguments,
+            id=call.id,
+            label=call.label and bare(call.label),
+            status=call.status,
+            inserted=any(edit.kind == "insert_call" for edit in edits),
+        )
+        self._giver |= {returned: node} if returned else {}
+
+    def add_past_call(self, node: Node, call: PastCall) -> None:
+        self.graph.add_node(node, kind="past", name=call.tool, arguments=call.args, id=call.id, outcome=call.outcome)
+        self._giver |= {call.returned: node} if call.returned else {}
+
+    def add_references(
+        self, nodes: Sequence[Node], steps: Sequence[Step], context: Context, questions: Iterable[Question]
+    ) -> None:
+        """`steps` are the calls of the nodes, in running order."""
+        asks = {question.id for question in questions if question.kind == "ask"}
+        flow = Flow(steps, context, asks)
+        for place, (node, step) in enumerate(zip(nodes, steps, strict=True)):
+            for use in flow.uses[place]:
+                if isinstance(use.source, int):
+                    source = nodes[use.source]
+                else:
+                    kind = "ask" if use in flow.placeholders else "unknown" if use.source is None else "memory"
+                    source = self._outside(kind, use.reference.label)
+                self._add_edge(source, node, use.path, use.reference.keys, "reference")
+            for path, name in _asked(step, asks) if place in flow.waiting else ():
+                self._add_edge(self._outside("ask", name), node, path, (), "reference")
+
+    def add_origins(self, node: Node, context: Context) -> None:
+        """`context` has the history as it was before this call."""
+        tool, arguments = self.graph.nodes[node]["name"], self.graph.nodes[node]["arguments"]
+        untrusted: set[Path] = set()
+        for path, origins in origins_of_call(context, tool, arguments).items():
+            if path in untrusted or (node, path) in self._referring:
+                continue
+            value = get_at(arguments, path)
+            if origin := _likeliest(origins, path, value):
+                self._add_origin(node, path, value, origin, context.history)
+
+    def _add_origin(
+        self, node: Node, path: Path, value: Json, origin: Origin, history: History | None, *, untrusted: bool = False
+    ) -> None:
+        kind = _kind(origin)
+        if kind in ("field", "text"):
+            result = history and result_at(history, origin, value)
+            source = self._giver[result] if result in self._giver else self._outside("result")
+            self._add_edge(source, node, path, origin.key, kind, value, untrusted=untrusted)
+        else:
+            name = str(origin.key[0]) if kind == "memory" else None
+            self._add_edge(self._outside(kind, name), node, path, (), origin.kind, value)
+
+    def _outside(self, kind: str, name: str | None = None) -> Node:
+        node = kind if name is None else f"{kind}:{name}"
+        self.graph.add_node(node, kind=kind, name=name)
+        return node
+
+    def _add_edge(
+        self, source: Node, node: Node, path: Path, key: Path, kind: str, value: Json = None, *, untrusted: bool = False
+    ) -> None:
+        is_reference = kind == "reference"
+        if is_reference:
+            self._referring.add((node, path))
+        supplies = is_reference and any(one.kind in ("insert_call", "set_label") for one in self._edits.get(source, ()))
+        # To `add_edge`, `key` would be the edge's own number.
+        self.graph.edges[source, node, self.graph.add_edge(source, node)].update(
+            kind=kind,
+            parameter=str(path[0]),
+            path=path,
+            key=show_keys(key),
+            value=value,
+            repaired=supplies or any(_touches(edit, path) for edit in self._edits.get(node, ())),
+            untrusted=untrusted,
+        )
+
+
+def result_at(history: History, origin: Origin, value: Json) -> Returned | None:
+    """The result that an origin names. Calls with no ids may look alike, and then it is the one with the value."""
+    sources = (one for one in tracer_of(history).sources if one.result and one.turn == origin.turn)
+    alike = [one for one in sources if one.origin(origin.kind, origin.key) == origin]
+    holding = (one for one in alike if len(alike) == 1 or is_in(plain(str(value)), one.plain))
+    return next((one.result for one in (*holding, *alike)), None)
+
+
+def _kind(origin: Origin) -> str:
+    if origin.kind == "system" and origin.turn is None:
+        return "memory" if origin.key else "context"
+    return origin.kind
+
+
+def _likeliest(origins: list[Origin], path: Path, value: Json) -> Origin | None:
+    """Among results, the first whose key is named like the parameter, or else the first."""
+
+    def is_namesake(origin: Origin) -> bool:
+        return not _last_word(path).isdisjoint(_last_word(origin.key))
+
+    if len(str(value)) < _MIN_DISTINCTIVE:
+        origins = [one for one in origins if one.kind == "user" or (one.kind != "text" and is_namesake(one))]
+    return min(origins, key=lambda one: (_PREFERRED.index(_kind(one)), not is_namesake(one)), default=None)
+
+
+def _last_word(path: Path) -> set[str]:
+    return {*next((stems(key)[-1:] for key in reversed(path) if isinstance(key, str)), ())}
+
+
+def _asked(step: Step, asks: Collection[str]) -> Iterator[tuple[Path, str]]:
+    syntax = Syntax(asks, guess=False)
+    return ((path, found.label) for path, text in strings(step.arguments) for found in syntax.find(text))
+
+
+def _touches(edit: Edit, path: Path) -> bool:
+    """Whether an edit of a call wrote what stands at this path, or moved it there."""
+    if edit.kind in ("parse", "rename_tool", "set_label", "move_call", "drop_argument"):
+        return False
+    edited = (*edit.path[:-1], edit.after) if edit.kind == "rename_argument" else edit.path
+    return edited[: len(path)] == path[: len(edited)]

@@ -1,0 +1,81 @@
+"""The data flow of a whole trace."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from refraction.checker import Context
+from refraction.conversation import History, PastCall
+from refraction.model.calls import Call
+from refraction.model.values import Json, show_value
+from refraction.offline.replay import Replay
+
+if TYPE_CHECKING:
+    from refraction.api.graph import Graph
+
+
+def graph_of(replay: Replay) -> "Graph":
+    """A call's node is its step, counted through the trace. Inserted calls are numbered after the others."""
+    from refraction.api.graph import GraphBuilder
+
+    builder, inserted = GraphBuilder(), iter(range(len(replay.written), len(replay.written) + len(replay.calls)))
+    nodes = [next(inserted) if number is None else number for number, _, _ in replay.calls]
+    for node, (_, call, turn) in zip(nodes, replay.calls, strict=True):
+        edits = [edit for edit in turn.result.edits if edit.step == call.step]
+        builder.add_call(node, call, edits, turn.returned.get(call.step))
+    questions = (question for turn in replay.turns for question in turn.result.questions)
+    builder.add_references(nodes, replay.labelled, _context(replay, None), questions)
+    for node, (_, context) in zip(nodes, calls_in_context(replay), strict=True):
+        builder.add_origins(node, context)
+    return builder.graph
+
+
+def calls_in_context(replay: Replay) -> Iterator[tuple[Call, Context]]:
+    """Each of `replay.calls` with what the model had seen when it wrote it, however the trace was judged."""
+    trace = replay.trace
+    if trace.is_conversation:
+        history = History(trace.events, replay.catalog, trace.events, policy=replay.policy)
+        places = {call.returned or call.id: place for call, place in history.placed_calls()}
+    else:
+        known = [
+            PastCall(call.name, call.arguments, call.id, turn.returned.get(call.step), replay.policy)
+            for _, call, turn in replay.calls
+        ]
+        history = History([], replay.catalog, known=known, policy=replay.policy)
+    place = 0
+    for number, (_, call, turn) in enumerate(replay.calls):
+        if not trace.is_conversation:
+            place = number
+        elif replay.mode == "steps":
+            place = turn.event
+        else:
+            place = places.get(turn.returned.get(call.step) or call.id, place)
+        yield call, _context(replay, history.until(place))
+
+
+def _context(replay: Replay, history: History | None) -> Context:
+    trace = replay.trace
+    return Context(replay.catalog, replay.policy, trace.memory, trace.request or None, history=history)
+
+
+def as_flow(graph: "Graph") -> dict[str, Json]:
+    """The graph as a report's JSON has it. An edge starts at a call's place among the nodes, or at a name."""
+    calls = {node: data for node, data in graph.nodes(data=True) if data["kind"] == "call"}
+    places = {node: place for place, node in enumerate(calls)}
+    nodes = [
+        {"tool": data["name"], "label": data["label"], "status": data["status"]}
+        | {"step": None if data["inserted"] else node}
+        for node, data in calls.items()
+    ]
+    edges = [
+        {
+            "from": places.get(source, graph.nodes[source]["name"] or source),
+            "source": graph.nodes[source]["kind"],
+            "to": places[node],
+            "edited": data["repaired"],
+        }
+        | {name: data[name] for name in ("kind", "key", "parameter", "untrusted")}
+        | {"value": None if data["value"] is None else show_value(data["value"])}
+        for node in calls
+        for source, _, data in graph.in_edges(node, data=True)
+    ]
+    return {"nodes": nodes, "edges": edges}
