@@ -1,12 +1,14 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from refraction.messages import parts
 from refraction.messages.api import Api, SchemalessCall, Wishes, placed, set_apart, swapped
 from refraction.messages.events import Event, Gap, ToolChange
-from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at
+from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at, without
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Holds, SpecKeys, endings, instructions, with_stop_reason
 from refraction.messages.streams.messages import MessagesStream, is_call, retexted
@@ -21,6 +23,11 @@ _ERROR_TYPES = {
     504: "timeout_error",
     529: "overloaded_error",
 }
+_THINKING = ("thinking", "redacted_thinking", "connector_text")
+"""The signature of such a block holds only while everything before it stays as it was."""
+_HOSTED = ("server_tool_use", "mcp_tool_use")
+_OF_THE_MODEL = ("text", "tool_use")
+_UNANSWERED = re.compile(r"without `tool_result` blocks immediately after: ([\w, -]+)")
 
 
 class Anthropic(Api):
@@ -32,7 +39,7 @@ class Anthropic(Api):
     endings = endings(
         finished="end_turn stop_sequence",
         calling="tool_use",
-        paused="pause_turn",
+        paused="pause_turn compaction",
         out_of_room="max_tokens model_context_window_exceeded",
         interrupted="refusal server_timeout",
         malformed="schema_enforcement_failed",
@@ -47,7 +54,7 @@ class Anthropic(Api):
             "tool_use": self._call,
             "tool_result": parts.result,
             **dict.fromkeys(("thinking", "redacted_thinking"), parts.reasoning),
-            **dict.fromkeys(("server_tool_use", "mcp_tool_use"), parts.opaque),
+            **dict.fromkeys(_HOSTED, parts.opaque),
         }
 
     def context_parts(self) -> Mapping[str, PartReader]:
@@ -81,12 +88,15 @@ class Anthropic(Api):
     def wishes(self, request: Json) -> Wishes:
         choice = as_object(request.get("tool_choice"))
         has_format = as_object(request.get("output_config")).get("format") or request.get("output_format")
+        is_thread = bool(request.get("thread"))
         return Wishes(
             reads_text=choice.get("type") != "none" and not has_format,
-            needs_call=choice.get("type") in ("any", "tool"),
+            needs_call=choice.get("type") in ("any", "tool") and request.get("max_tokens") != 0,  # 0 warms the cache
             only=frozenset({choice["name"]}) if isinstance(choice.get("name"), str) else None,
             one_call=choice.get("disable_parallel_tool_use") is True,
-            is_stored=bool(text_at(request, "thread", "previous_message_id")),
+            is_stored=is_thread,
+            is_chained=is_thread,
+            previous=text_at(request, "thread", "previous_message_id"),
         )
 
     def choices(self, reply: Json) -> list[Json]:
@@ -94,6 +104,14 @@ class Anthropic(Api):
 
     def calls(self, choice: Json) -> list[Json]:
         return [block for block in objects(choice["content"]) if is_call(block)]
+
+    def essence(self, choice: Json) -> Json:
+        """A summary of earlier turns may tell of calls, and a block that was cut off is not for the client to run."""
+        blocks = choice["content"]
+        if "incomplete_content" in choice or any(text_at(block, "type") == "compaction" for block in blocks):
+            blocks = [{"type": "compaction"} if text_at(one, "type") == "compaction" else one for one in blocks]
+            return without(choice, "incomplete_content") | {"content": blocks}
+        return choice
 
     def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
         named = ((call, text_at(call, "toolset_name"), text_at(call, "name")) for call in self.calls(choice))
@@ -105,23 +123,66 @@ class Anthropic(Api):
     def rebuilt(
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
     ) -> Json:
-        blocks = objects(choice["content"])
-        kept = [retexted(block, texts) for block in blocks]
-        left = (text_at(block, "text") for block in kept)
+        declined, served = _at_fallback([retexted(block, texts) for block in objects(choice["content"])])
+        left = (text_at(block, "text") for block in (*declined, *served))
         told = {"type": "text", "text": set_apart(notice, left)} if notice else None
-        content = placed(kept, [*map(is_call, blocks)], calls, told)
+        # A client runs no call from before a fallback, so each call stays on its side.
+        void = {block.get("id") for block in declined if is_call(block)}
+        live = [call for call in calls if call.get("id") not in void]
+        content = placed(declined, [*map(is_call, declined)], [call for call in calls if call.get("id") in void], None)
+        content += placed(served, [*map(is_call, served)], live, told)
         if not is_finished:
             return choice | {"content": content}
-        stop = {"stop_reason": "tool_use" if calls else "end_turn"}
-        return choice | {"content": content} | stop | ({"stop_sequence": None} if choice.get("stop_sequence") else {})
+        reason = "tool_use" if live else "end_turn"
+        stop: Json = {"stop_reason": reason} | ({"stop_sequence": None} if choice.get("stop_sequence") else {})
+        if choice.get("stop_details") and reason != choice.get("stop_reason"):
+            stop["stop_details"] = {"type": reason}
+        return choice | {"content": content} | stop
+
+    def is_awaited(self, call: Json) -> bool:
+        return bool(text_at(call, "caller", "tool_id"))
+
+    def replayable(self, choice: Json, attempts: Sequence[Json]) -> Json:
+        written = [objects(attempt["content"]) for attempt in attempts]
+        # What the provider ran in a hidden attempt has happened, and a later block may be its result.
+        earlier = [block for blocks in written[:-1] for block in blocks if block.get("type") not in _OF_THE_MODEL]
+        blocks = [*earlier, *objects(choice["content"])]
+        intact = len([*takewhile(lambda pair: pair[0] == pair[1], zip(blocks, written[0], strict=False))])
+        blocks[intact:] = [block for block in blocks[intact:] if block.get("type") not in _THINKING]
+        if choice.get("stop_reason") != "pause_turn" and not any(map(is_call, _at_fallback(blocks)[1])):
+            blocks += _abandoned(blocks, [block for some in written for block in some])
+        containers = [attempt["container"] for attempt in attempts if attempt.get("container")]
+        return choice | {"content": blocks} | ({"container": containers[-1]} if containers else {})
+
+    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+        if not (named := _UNANSWERED.search(refusal)):
+            return None
+        results = [_error_block(call_id, error) for call_id in re.findall(r"[\w-]+", named[1])]
+        first, *rest = objects(request.get("messages")) or [{}]
+        said = [{"type": "text", "text": text}] if isinstance(text := first.get("content"), str) else objects(text)
+        if first.get("role") != "user" or any(result in said for result in results):
+            return None
+        return request | {"messages": [first | {"content": [*results, *said]}, *rest]}
 
     def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
-        told = [_error_block(call.get("id"), error) for call, error in zip(self.calls(choice), errors, strict=True)]
-        told += [{"type": "text", "text": remark}] if remark else []
+        declined, served = _at_fallback(objects(choice["content"]))
+        answered = zip(self.calls(choice), errors, strict=True)
+        told = [_error_block(call.get("id"), error) for call, error in answered if call not in declined]
+        if remark or not told:
+            told.append({"type": "text", "text": remark or "\n".join(errors)})
+        unfinished = _without_result(declined, objects(choice["content"]))
+        kept = [one for one in declined if one.get("type") not in (*_THINKING, "tool_use") and one not in unfinished]
         # The API refuses a text block that is blank.
-        said = [block for block in objects(choice["content"]) if "text" not in block or str(block["text"]).strip()]
+        said = [block for block in (*kept, *served) if "text" not in block or str(block["text"]).strip()]
         added = [*([{"role": "assistant", "content": said}] if said else ()), {"role": "user", "content": told}]
-        return request | {"messages": [*objects(request.get("messages")), *added]}
+        # Each of these tokens is good only for the request that it came with.
+        again = without(request, "fallback_credit_token") | {"messages": [*objects(request.get("messages")), *added]}
+        if text_at(request, "resumption", "token"):
+            again["resumption"] = without(request["resumption"], "token")
+        if container := text_at(choice, "container", "id"):
+            given = request.get("container")
+            again["container"] = given | {"id": container} if isinstance(given, dict) else container
+        return again
 
     def error(self, status: int, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
@@ -136,6 +197,35 @@ ANTHROPIC = Anthropic()
 
 def _error_block(call_id: Json, error: str) -> Json:
     return {"type": "tool_result", "tool_use_id": call_id, "content": error, "is_error": True}
+
+
+def _at_fallback(blocks: Sequence[Json]) -> tuple[list[Json], list[Json]]:
+    """The blocks of the models that declined to go on, and those of the one that took over."""
+    present = objects([*blocks])
+    end = max((place + 1 for place, block in enumerate(present) if block.get("type") == "fallback"), default=0)
+    return present[:end], present[end:]
+
+
+def _without_result(blocks: Sequence[Json], reply: Sequence[Json]) -> list[Json]:
+    """Those of the blocks that call one of the provider's own tools, and have no result in the reply."""
+    answered = {text_at(block, "tool_use_id") for block in reply}
+    return [block for block in blocks if block.get("type") in _HOSTED and text_at(block, "id") not in answered]
+
+
+def _abandoned(blocks: Sequence[Json], written: Sequence[Json]) -> Iterator[Json]:
+    """An error result for each of the provider's own calls that waited for a call which the client will not get."""
+    if not any(map(is_call, written)):
+        return
+    programs = {text_at(block, "caller", "tool_id") for block in written if is_call(block)} - {""}
+    of_earlier_turns = sorted(programs - {text_at(block, "id") for block in blocks})
+    begun = [{"type": "server_tool_use", "id": one, "name": "code_execution"} for one in of_earlier_turns]
+    for call in _without_result([*begun, *_at_fallback(blocks)[1]], blocks):
+        if call["type"] == "mcp_tool_use":
+            yield _error_block(call.get("id"), "It did not run.") | {"type": "mcp_tool_result"}
+        else:
+            kind = f"{text_at(call, 'name').partition('_tool_')[0]}_tool_result"
+            content = {"type": f"{kind}_error", "error_code": "unavailable"}
+            yield {"type": kind, "tool_use_id": call.get("id"), "content": content}
 
 
 def _compaction(part: Part) -> list[Event] | None:

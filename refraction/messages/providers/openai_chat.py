@@ -9,7 +9,7 @@ from refraction.messages.events import Ending, Event, Stop
 from refraction.messages.fields import Fields, as_object, field_at, objects, text_at, with_field, without
 from refraction.messages.parts import PartReader
 from refraction.messages.provider import Blocked, Holds, Provider, SpecKeys, endings, extended, with_stop_reason
-from refraction.messages.streams.chat import ChatStream
+from refraction.messages.streams.chat import SIGNED_THINKING, ChatStream, has_signed_thinking
 from refraction.model.values import Json, Path
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "extra_content")
@@ -134,10 +134,19 @@ class Chat(Api):
             reason = "tool_calls" if calls else "stop"
         return {**choice, "choices": [{**old, "message": message, "finish_reason": reason}]}
 
+    def replayable(self, choice: Json, attempts: Sequence[Json]) -> Json:
+        message, first, last = _message(choice), _message(attempts[0]), _message(attempts[-1])
+        for key in SIGNED_THINKING if len(attempts) > 1 else ():
+            if has_signed_thinking(message, key):  # only the first attempt's fits the client's history
+                message = without(message, key) | ({key: first[key]} if first.get(key) else {})
+        if calls := self.calls(choice):
+            message = _signed(message, calls, [*self.calls(attempts[-1])[:1], last])
+        return choice | {"choices": [choice["choices"][0] | {"message": message}]}
+
     def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
         message, calls = _message(choice), self.calls(choice)
         said = {"role": "assistant", "content": message.get("content") or (None if calls else "")}
-        said |= {key: message[key] for key in (*_REASONING, "tool_calls") if message.get(key)}
+        said |= {key: message[key] for key in (*_REASONING, "tool_calls") if message.get(key) not in (None, [], {})}
         answered = zip(calls, errors, strict=True)
         results = [{"role": "tool", "tool_call_id": call.get("id"), "content": error} for call, error in answered]
         if calls and _is_older(request):
@@ -168,6 +177,20 @@ CHAT, FUNCTION_CALLING = Chat(), FunctionCalling()
 
 def _message(choice: Json) -> dict[str, Json]:
     return as_object(choice["choices"][0].get("message") if "choices" in choice else choice)
+
+
+def _signed(message: Json, calls: list[Json], holders: list[Json]) -> Json:
+    """Gemini signs a reply on its first call, and wants the signature back there, whichever call is first now.
+
+    `holders` are what may have it. OpenRouter keeps it beside the calls, under the first one's id.
+    """
+    signed = [one["extra_content"] for one in holders if text_at(one, "extra_content", "google", "thought_signature")]
+    if signed and not calls[0].get("extra_content"):
+        message = message | {"tool_calls": [calls[0] | {"extra_content": signed[0]}, *calls[1:]]}
+    if (old := len(holders) > 1 and holders[0].get("id")) and (details := objects(message.get("reasoning_details"))):
+        moved = [one | {"id": calls[0].get("id")} if one.get("id") == old else one for one in details]
+        message = message | {"reasoning_details": moved}
+    return message
 
 
 def _is_older(request: Json) -> bool:

@@ -1,13 +1,14 @@
 """OpenAI's Responses API."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, Literal, TypeGuard
 
-from refraction.messages import parts
+from refraction.messages import item_ids, parts
 from refraction.messages.api import Api, SchemalessCall, Wishes, openai_error, placed, set_apart, swapped
 from refraction.messages.events import Ending, Event, Form, Gap, Stop, ToolCall, ToolChange, ToolName
 from refraction.messages.fields import Fields, as_object, fields_of, items_of, objects, text_at, with_field, without
-from refraction.messages.ids import short_id
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Holds, endings, extended, instructions
 from refraction.messages.streams.responses import ResponsesStream, is_call, is_clients, may_be_clients, retexted
@@ -17,6 +18,7 @@ HOSTED_TYPES = (
     *("mcp_call", "mcp_approval_request", "mcp_list_tools", "tool_search_call", "program"),
     *("web_search_call", "file_search_call", "computer_call", "code_interpreter_call", "image_generation_call"),
     *("shell_call", "local_shell_call", "apply_patch_call"),
+    *("multi_agent_call", "agent_message", "clock_call", "video_read_call", "video_metadata_call"),
 )
 """Calls to tools that the provider defines."""
 _STORED: dict[str, Literal["content", "turns", "conversation"]] = {
@@ -28,6 +30,8 @@ _STORED: dict[str, Literal["content", "turns", "conversation"]] = {
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _REPEATED_KEYS = ("instructions", "input", "prompt", "tools", "tool_choice", "metadata")
 """Of the request, which a response repeats."""
+_UNANSWERED = re.compile(r"No tool output found for (function|custom tool) call ([\w-]+)")
+_UNKNOWN = re.compile(r"No tool call found for function call output with call_id ([\w-]+)")
 
 
 class Responses(Api):
@@ -40,6 +44,7 @@ class Responses(Api):
     route = "/responses"
     id_key = "call_id"
     deferring_key = b'"background"'
+    own_mark = item_ids.MARK.encode()
 
     def typed_parts(self) -> Mapping[str, PartReader]:
         return {
@@ -80,6 +85,12 @@ class Responses(Api):
         gaps = (Gap(hides, may_add_tools=True) for key, hides in _STORED.items() if request.get(key))
         return [*instructions(request.get("instructions")), *gaps]
 
+    def turns(self, listed: Any) -> Any:
+        """A reference to a stored item may lack its type."""
+        if type(listed) is not list or not any(type(one) is dict and len(one) < 3 and "id" in one for one in listed):
+            return listed
+        return [one | {"type": "item_reference"} if item_ids.is_reference(as_object(one)) else one for one in listed]
+
     def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
         return {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
 
@@ -109,12 +120,15 @@ class Responses(Api):
         named = objects(choice.get("tools") if is_list else [choice])
         names = [one.get("name") for one in named if one.get("type") in ("function", "custom")]
         text_format = as_object(as_object(request.get("text")).get("format")).get("type")
+        needs_call = choice.get("mode") == "required" if is_list else bool(named) or choice == "required"
         return Wishes(
             reads_text=choice != "none" and text_format in (None, "text"),
-            needs_call=choice.get("mode") == "required" if is_list else bool(named) or choice == "required",
+            needs_call=needs_call and _asks_for_output(request),
             only=frozenset(map(str, names)) if names and len(names) == len(named) else None,
             one_call=request.get("parallel_tool_calls") is False,
             is_stored=bool(request.get("previous_response_id") or request.get("conversation")),
+            is_chained=bool(request.get("previous_response_id")),
+            previous=text_at(request, "previous_response_id"),
             is_deferred=bool(request.get("background") and not request.get("stream")),
         )
 
@@ -128,11 +142,7 @@ class Responses(Api):
         return without(choice, *_REPEATED_KEYS) | {"object": "response"}  # which some servers leave out
 
     def schemaless_calls(self, choice: Json) -> list[SchemalessCall]:
-        items = objects(choice["output"])
-        # The provider has run a call whose output is in the same reply.
-        has_run = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")} - {""}
-        others = (item for item in items if may_be_clients(item) and not is_call(item))
-        return [_schemaless(item) for item in others if text_at(item, "call_id") not in has_run]
+        return [_schemaless(item) for item in _for_the_client(objects(choice["output"])) if not is_call(item)]
 
     def as_function(self, choice: Json, call: SchemalessCall, name: str) -> Json:
         new = self.new_call(call.node.get("call_id") or call.node.get("id"), name, "{}")
@@ -142,33 +152,65 @@ class Responses(Api):
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
     ) -> Json:
         items = objects(choice["output"])
-        kept = [retexted(item, texts) if is_finished or not is_clients(item) else None for item in items]
+        cut_off = [] if is_finished else [item for item in _for_the_client(items) if is_clients(item)]
+        kept = [None if item in cut_off else retexted(item, texts) for item in items]
+        given = {text_at(item, "id") for item in items} - {""}
         whole = [
-            {"status": "completed"} | call | {"id": call.get("id") or f"fc_{call.get('call_id')}"} for call in calls
+            {"status": "completed"} | (call if text_at(call, "id") in given else item_ids.own_call(call))
+            for call in calls
         ]
-        told = _message(f"msg_{short_id(str(choice.get('id')))}", set_apart(notice, _texts(kept))) if notice else None
-        output = placed(kept, [*map(is_call, items)], whole, told)
-        return (
-            choice | {"output": output} | ({"output_text": "".join(_texts(output))} if "output_text" in choice else {})
-        )
+        told = item_ids.own_message(choice.get("id"), set_apart(notice, _texts(kept))) if notice else None
+        return _with_output(choice, placed(kept, [*map(is_call, items)], whole, told))
+
+    def is_awaited(self, call: Json) -> bool:
+        return bool(text_at(call, "caller", "caller_id"))
+
+    def replayable(self, choice: Json, attempts: Sequence[Json]) -> Json:
+        *earlier, last = written = [objects(attempt["output"]) for attempt in attempts]
+        # What the provider ran in a hidden attempt has happened, and a later item may be its result.
+        kept = [*map(_of_the_provider, earlier), objects(choice["output"])]
+        idle = _idle_programs([item for items in kept for item in items]) if any(map(is_call, last)) or earlier else []
+        output = [
+            item
+            for items, own in zip(kept, written, strict=True)
+            for item in item_ids.paired([item for item in items if item not in idle], own)
+        ]
+        return _with_output(choice, output)
+
+    def restored(self, request: Json) -> Json:
+        items = objects(request.get("input"))
+        if not any(item_ids.MARK in text_at(item, "id") for item in items):
+            return request
+        idle = _idle_programs(items)
+        return request | {"input": item_ids.without_marks([item for item in items if item not in idle])}
+
+    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+        items, missing = _input_of(request), []
+        if named := _UNANSWERED.search(refusal):
+            kind = "function_call_output" if named[1] == "function" else "custom_tool_call_output"
+            missing = [_output_item(named[2], error) | {"type": kind}]
+        elif named := _UNKNOWN.search(refusal):
+            missing = [without(call, "id") for call in delivered if call.get("call_id") == named[1]]
+        return request | {"input": [*missing, *items]} if missing and missing[0] not in items else None
 
     def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
         told = [
-            _output_item(call.get("call_id"), error) for call, error in zip(self.calls(choice), errors, strict=True)
+            _output_item(call.get("call_id"), error) | ({"caller": call["caller"]} if call.get("caller") else {})
+            for call, error in zip(self.calls(choice), errors, strict=True)
         ]
         told += [{"role": "user", "content": remark}] if remark else []
         if request.get("conversation"):  # the upstream has added the input and the reply to it
             return request | {"input": told}
-        given = request.get("input")
-        earlier = [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
-        said = [item for item in objects(choice["output"]) if is_call(item) or not is_clients(item)]
-        if request.get("store") is False:  # an id would be looked up, and not found
-            said = [
-                item if item.get("type") != "function_call" else without(item, "id")
-                for item in said
-                if item.get("type") != "reasoning" or item.get("encrypted_content") or item.get("content")
+        items = objects(choice["output"])
+        unanswered = [item for item in _for_the_client(items) if is_clients(item) and not is_call(item)]
+        said = item_ids.without_marks(item_ids.paired([item for item in items if item not in unanswered], items))
+        if request.get("store") is False:  # its id would be looked up, and not found
+            is_kept = [
+                one.get("type") != "reasoning" or one.get("encrypted_content") or one.get("content") for one in said
             ]
-        return request | {"input": [*earlier, *said, *told]}
+            if not all(is_kept):
+                said = [without(one, "id") if is_call(one) else one for one in compress(said, is_kept)]
+        return request | {"input": [*_input_of(request), *said, *told]}
 
     def error(self, status: int, message: str) -> Json:
         return openai_error(status, message)
@@ -184,6 +226,46 @@ def _has_other_type(event: Event) -> TypeGuard[ToolCall]:
     if type(event) is not ToolCall or event.form.provider != Responses.name:
         return False
     return text_at(event.node, "type") not in ("", "function", "function_call")
+
+
+def _input_of(request: Json) -> list[Json]:
+    given = request.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else objects(given)
+
+
+def _asks_for_output(request: Json) -> bool:
+    """A request may only warm the cache, or have the conversation compacted."""
+    items = request.get("input")
+    if isinstance(items, list) and items and text_at(items[-1], "type") == "compaction_trigger":
+        return False
+    return request.get("generate") is not False and not as_object(request.get("prompt_cache_options")).get("prewarm")
+
+
+def _with_output(choice: Json, output: list[Json]) -> Json:
+    return choice | {"output": output} | ({"output_text": "".join(_texts(output))} if "output_text" in choice else {})
+
+
+def _for_the_client(items: list[Json]) -> list[Json]:
+    """The calls that the client may have to answer. The provider has run one whose output is in the same reply."""
+    has_run = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")} - {""}
+    return [item for item in items if may_be_clients(item) and text_at(item, "call_id") not in has_run]
+
+
+def _of_the_provider(items: list[Json]) -> list[Json]:
+    """A reply's items about what the provider ran, each with the reasoning that may have led to it."""
+    left_out = _for_the_client(items)
+    kept = [item for item in items if item.get("type") != "message" and item not in left_out]
+    while kept and kept[-1].get("type") == "reasoning":
+        kept.pop()
+    return kept
+
+
+def _idle_programs(items: list[Json]) -> list[Json]:
+    """The programs that have neither an output nor a call, since that was blocked."""
+    programs = [item for item in items if item.get("type") == "program"]
+    known = {text_at(item, "caller", "caller_id") for item in items if programs}
+    known |= {text_at(item, "call_id") for item in items if programs and item.get("type") == "program_output"}
+    return [item for item in programs if text_at(item, "call_id") not in known]
 
 
 def _schemaless(item: Json) -> SchemalessCall:
@@ -233,8 +315,3 @@ def _output_item(call_id: Json, output: str) -> Json:
 def _texts(items: list[Json]) -> list[str]:
     messages = (item for item in objects(items) if item.get("type") == "message")
     return [text_at(part, "text") for message in messages for part in objects(message.get("content"))]
-
-
-def _message(item_id: str, text: str) -> Json:
-    content = [{"type": "output_text", "text": text, "annotations": []}]
-    return {"type": "message", "id": item_id, "role": "assistant", "status": "completed", "content": content}

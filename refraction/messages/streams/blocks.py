@@ -26,6 +26,9 @@ class BlockStream(Stream):
     def is_call(self, block: Json) -> bool: ...
 
     @abstractmethod
+    def is_text(self, block: Json) -> bool: ...
+
+    @abstractmethod
     def retexted(self, block: Json, texts: Mapping[str, str]) -> Json:
         """The block with new texts for old ones, or None if that leaves nothing of it."""
 
@@ -42,9 +45,9 @@ class BlockStream(Stream):
     @abstractmethod
     def _closing(self, final: Final, blocks: list[Json], usage: Json) -> Iterator[Json]: ...
 
-    def _distinct(self, block: Json, others: Sequence[Json]) -> Json:
-        """The block under an id that the client does not have yet."""
-        return block
+    def _after(self, shown: Sequence[Json], wanted: Sequence[Json]) -> Sequence[Json]:
+        """The wanted blocks, made fit to follow those that the client has already."""
+        return wanted
 
     def ending(self, unsent: Sequence[Json], finals: Sequence[Final], usage: Json) -> Iterator[Json]:
         (final,) = finals
@@ -58,7 +61,8 @@ class BlockStream(Stream):
         for index, block in sorted(self.blocks().items()):
             if index in self._begun:
                 new, events = self.retexted(block, final.texts), own.get(index, [])
-                if final.source is self and new in wanted:
+                # A retry's text is new even if it is the same. Other blocks of this attempt may have been carried over.
+                if new in wanted and (final.source is self or not self.is_text(block)):
                     wanted.remove(new)
                 if new != block and index not in self._ended:
                     block, events = self._closed(index, new)
@@ -69,8 +73,7 @@ class BlockStream(Stream):
         unused = {
             index: block for index, block in source.items() if final.source is not self or index not in self._begun
         }
-        for index, block in enumerate(wanted, max(self._begun, default=-1) + 1):
-            block = self._distinct(block, delivered)
+        for index, block in enumerate(self._after(delivered, wanted), max(self._begun, default=-1) + 1):
             delivered.append(block)
             same = None if self.is_call(block) else next((key for key, old in unused.items() if old == block), None)
             if same in replayable.keys() - {None}:  # its own events may hold what we do not know

@@ -12,6 +12,12 @@ from refraction.model.values import Json
 _CALLS = ("tool_calls", "function_call")
 _REPEATED = frozenset({"role", "type", "id", "name", "format"})
 """Some servers say these again in each delta."""
+SIGNED_THINKING = ("thinking_blocks", "reasoning_details")
+"""Where LiteLLM and OpenRouter keep Claude's thinking, whose signature holds only after the same messages."""
+
+
+def has_signed_thinking(message: Json, key: str) -> bool:
+    return any(one.get("signature") or one.get("type") == "redacted_thinking" for one in objects(message.get(key)))
 
 
 @dataclass(slots=True)
@@ -50,7 +56,8 @@ class ChatStream(Stream):
             return FAILS
         if "choices" not in event and "usage" not in event:
             return LOUD
-        self._envelope.update(event)
+        # Azure's content filter sends chunks whose id and object are empty, and a client skips those.
+        self._envelope |= {key: value for key, value in event.items() if value or key not in self._envelope}
         choices = event.get("choices") or ()
         if usage := event.get("usage"):
             self._usage, self._has_usage_chunk = usage, not choices
@@ -120,7 +127,7 @@ class ChatStream(Stream):
         for (index, state), final in zip(sorted(self._choices.items()), finals, strict=True):
             if final.source is not self:
                 yield from (event for event in final.unsent if "choices" not in event and "usage" not in event)
-            for place, choice in enumerate(self._parts(index, state, final)):
+            for place, choice in enumerate(self._parts(index, state, final, unsent)):
                 role = {} if place or state.has_begun else {"role": "assistant"}
                 part = choice | {"index": index, "delta": role | choice["delta"], "finish_reason": None}
                 yield envelope | {"choices": [part]}
@@ -132,15 +139,10 @@ class ChatStream(Stream):
             endings[-1]["usage"] = usage
         yield from endings
 
-    def _parts(self, index: int, state: _Choice, final: Final) -> Iterator[Json]:
+    def _parts(self, index: int, state: _Choice, final: Final, unsent: Sequence[Json]) -> Iterator[Json]:
         """The reasoning and whatever else was held, then the text, then each call whole."""
         is_retried, message = final.source is not self, final.choice["message"]
-        for choice in (choice for event in final.unsent for choice in event.get("choices") or ()):
-            delta = without(choice.get("delta") or {}, "role", *_CALLS)
-            if isinstance(delta.get("content"), str):
-                del delta["content"]
-            if (is_retried or (choice.get("index") or 0) == index) and (any(delta.values()) or choice.get("logprobs")):
-                yield without(choice, "message") | {"delta": delta}
+        yield from self._reasoning(index, state, final, unsent)
         shown, text = "".join(state.shown), message.get("content")
         text = text if isinstance(text, str) else "" if final.source else _text_of(text)
         if is_retried:
@@ -155,6 +157,30 @@ class ChatStream(Stream):
             yield {"delta": {"function_call": call}}
         for place, call in enumerate(message.get("tool_calls") or ()):
             yield {"delta": {"tool_calls": [_as_delta(call) | {"index": place}]}}
+
+    def _reasoning(self, index: int, state: _Choice, final: Final, unsent: Sequence[Json]) -> Iterator[Json]:
+        """The held deltas without their text and calls, and with the signatures that the final message has."""
+        message, own = final.choice["message"], _of_choice(unsent, index)
+        held = own if final.source is self else _of_choice(final.unsent, 0)
+        written, shown = _merged(state.deltas), _merged(state.deltas[: max(len(state.deltas) - len(own), 0)])
+        for key in SIGNED_THINKING:
+            if message.get(key) and message[key] == written.get(key):  # the rest of what is being shown
+                yield from ({"delta": {key: one["delta"][key]}} for one in own if one["delta"].get(key))
+            elif parts := [one for one in objects(message.get(key)) if one not in objects(shown.get(key))]:
+                yield {"delta": {key: parts}}
+        for choice in held:
+            delta = without(choice["delta"], "role", *_CALLS, *SIGNED_THINKING)
+            if isinstance(delta.get("content"), str):
+                del delta["content"]
+            if any(delta.values()) or choice.get("logprobs"):
+                yield without(choice, "message") | {"delta": delta}
+        if message.get("reasoning_content") == "":  # DeepSeek wants it back even so
+            yield {"delta": {"reasoning_content": ""}}
+
+
+def _of_choice(events: Sequence[Json], index: int) -> list[Json]:
+    choices = (choice for event in events for choice in event.get("choices") or ())
+    return [one | {"delta": one.get("delta") or {}} for one in choices if (one.get("index") or 0) == index]
 
 
 def _function(call: Json) -> dict[str, Json]:

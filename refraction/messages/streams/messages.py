@@ -1,7 +1,7 @@
 """The events of Anthropic's Messages."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from refraction.messages.fields import as_object, objects, without
@@ -41,6 +41,9 @@ class MessagesStream(BlockStream):
     def is_recognised(self) -> bool:
         return "message_start" in self._frames
 
+    def is_text(self, block: Json) -> bool:
+        return bool(block.get("type") == "text")
+
     def take(self, event: Json) -> Seen:
         kind = event.get("type")
         if kind == "content_block_delta":
@@ -54,6 +57,9 @@ class MessagesStream(BlockStream):
         if kind == "content_block_start":
             return self._start(event["index"], event["content_block"])
         if kind == "content_block_stop":
+            if event.get("incomplete"):  # it is left out of the reply, and the next block takes its index
+                del self._deltas[event["index"]]
+                self.is_irregular |= is_call(self._starts.pop(event["index"]))  # an older client would run it
             return Seen(Role.QUIET, ((event["index"], None),))
         if kind not in self.frame_types:
             return FAILS if kind == "error" else LOUD
@@ -95,6 +101,8 @@ class MessagesStream(BlockStream):
             self._shown[event["index"]] = [event["content_block"].get("text") or ""]
         elif kind == "content_block_delta" and event["delta"].get("type") == "text_delta":
             self._shown[event["index"]].append(event["delta"]["text"])
+        elif kind == "content_block_stop" and event.get("incomplete"):
+            self._begun.discard(event["index"])
         elif kind == "content_block_stop":
             self._ended.add(event["index"])
 
@@ -105,6 +113,13 @@ class MessagesStream(BlockStream):
         key = "delta" if "delta" in event else "content_block"
         text = event[key]["text"]
         return event | {key: event[key] | {"text": text[:length]}}, _delta(event["index"], "text_delta", text[length:])
+
+    def ending(self, unsent: Sequence[Json], finals: Sequence[Final], usage: Json) -> Iterator[Json]:
+        for stop in [event for event in unsent if event.get("incomplete") and event["index"] in self._begun][:1]:
+            self.sent(stop)
+            yield stop
+        finals = [final._replace(unsent=_of_whole_blocks(final.unsent)) for final in finals]
+        yield from super().ending(_of_whole_blocks(unsent), finals, usage)
 
     def _opening(self, final: Final) -> Iterator[Json]:
         frames = final.source._frames if isinstance(final.source, MessagesStream) else self._frames
@@ -131,6 +146,7 @@ class MessagesStream(BlockStream):
         frames = final.source._frames if isinstance(final.source, MessagesStream) else {}
         event = frames.get("message_delta") or {"type": "message_delta", "delta": {}}
         stop = {key: final.choice.get(key) for key in ("stop_reason", "stop_sequence")}
+        stop |= {key: final.choice[key] for key in ("stop_details", "container") if key in final.choice}
         yield event | {"delta": event["delta"] | stop, "usage": {"output_tokens": 0} | as_object(usage)}
         yield frames.get("message_stop") or {"type": "message_stop"}
 
@@ -141,6 +157,12 @@ def _delta(index: int, kind: str, text: str) -> Json:
 
 def _stop(index: int) -> Json:
     return {"type": "content_block_stop", "index": index}
+
+
+def _of_whole_blocks(events: Sequence[Json]) -> list[Json]:
+    """The events without those of the blocks that ended incomplete."""
+    ends = {event["index"]: place for place, event in enumerate(events) if event.get("incomplete")}
+    return [event for place, event in enumerate(events) if place > ends.get(event.get("index"), -1)]
 
 
 def _grown(start: Json, deltas: list[Json]) -> Json:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from refraction.messages import item_ids
 from refraction.messages.fields import as_object, objects
 from refraction.messages.streams.blocks import BlockStream
 from refraction.messages.streams.stream import FAILS, HELD, LOUD, OPENS, QUIET, Final, Role, Seen, remainder
@@ -23,7 +24,8 @@ def is_call(block: Json) -> bool:
 
 def is_clients(item: Json) -> bool:
     """Whether it is a call that the client runs. Those that are no function's cannot be judged, but must be whole."""
-    return item.get("type") in _CLIENTS
+    is_call_of_a_kind = str(item.get("type")).endswith("_call")
+    return item.get("type") in _CLIENTS or (is_call_of_a_kind and item.get("execution") == "client")
 
 
 def may_be_clients(item: Json) -> bool:
@@ -62,6 +64,9 @@ class ResponsesStream(BlockStream):
     @property
     def is_recognised(self) -> bool:
         return bool(self._openers or self._items or self._last)
+
+    def is_text(self, block: Json) -> bool:
+        return bool(block.get("type") == "message")
 
     def take(self, event: Json) -> Seen:
         kind, index = event.get("type"), self._index_of(event)
@@ -175,10 +180,9 @@ class ResponsesStream(BlockStream):
         for event in openers:
             yield event | {"response": event["response"] | {"id": final.choice.get("id"), "output": []}}
 
-    def _distinct(self, block: Json, others: Sequence[Json]) -> Json:
-        if block.get("id") and any(other.get("id") == block["id"] for other in others):
-            return block | {"id": f"{block['id']}_{len(others)}"}
-        return block
+    def _after(self, shown: Sequence[Json], wanted: Sequence[Json]) -> Sequence[Json]:
+        written = [item for _, item in sorted(self.blocks().items())]
+        return item_ids.after_shown(shown, written[len(shown) :], wanted)
 
     def _closed(self, index: int, block: Json) -> tuple[Json, list[Json]]:
         old = self.blocks()[index]
