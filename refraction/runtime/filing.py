@@ -1,17 +1,17 @@
 """Whose a call is: under which keys a ledger files it, and how much of it."""
 
-from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from refraction.checker.past_calls import counts, key_of
 from refraction.conversation import PastCall
 from refraction.conversation.kept import KeptCall, Scope, Stored
-from refraction.model.expressions import UnevaluableError
+from refraction.model.expressions import UnevaluableError, compiled
 from refraction.model.rules import Rule
 from refraction.model.values import Json
 
 
-class Filing(NamedTuple):
+@dataclass(slots=True)
+class Filing:
     """For one caller. The scope None is the conversation's in the guard's memory."""
 
     limits: list[Rule]
@@ -19,6 +19,8 @@ class Filing(NamedTuple):
     name: str
     """The conversation's, or "" if it has none that outlasts the process."""
     has_ledger: bool
+    _callers_own: dict[str | None, list[Scope | None]] = field(default_factory=dict)
+    """By `per`, the scopes that are the same for all calls, since they read no argument."""
 
     @property
     def own_scope(self) -> Scope | None:
@@ -32,10 +34,16 @@ class Filing(NamedTuple):
 
     def scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[Scope | None]:
         """Empty if its key cannot be told."""
-        with suppress(UnevaluableError):
+        if rule.per in self._callers_own:
+            return self._callers_own[rule.per]
+        try:
             key = key_of(rule, arguments, self.context)
-            return [self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None]
-        return []
+        except UnevaluableError:
+            return []
+        scopes = [self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None]
+        if rule.per is None or "args" not in compiled(rule.per, ("args", "context")).reads:
+            self._callers_own[rule.per] = scopes
+        return scopes
 
     def stored(self, scope: Scope, call: KeptCall) -> Stored:
         rules = [rule for rule in self.limits if (rule.per or "") == scope.per and counts(rule, call.tool)]
