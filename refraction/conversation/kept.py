@@ -129,12 +129,12 @@ def digest(value: Json) -> str:
     return hashlib.sha256(canonical(value).encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def marked(calls: Iterable[PastCall], conversation: str) -> Iterator[tuple[PastCall, str, int]]:
+def marked(calls: Iterable[PastCall], conversation: str, *, with_ids: bool) -> Iterator[tuple[PastCall, str, int]]:
     """The calls of a history that may have reached their tools, each with its mark and its ordinal."""
     before: Counter[str] = Counter()
     for call in calls:
         if not call.was_blocked:
-            mark = mark_of(conversation, call.id, call.tool, call.args)
+            mark = mark_of(conversation, call.id if with_ids else None, call.tool, call.args)
             yield call, mark, before[mark]
             before[mark] += 1
 

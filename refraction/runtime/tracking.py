@@ -53,6 +53,8 @@ class Caller(NamedTuple):
     """The id under which a call goes out. With this, no call is taken for one that is judged again."""
     reply: str | None = None
     """The framework's own id of the reply. A call that it had before under the same id has been edited."""
+    keeps_ids: bool = True
+    """False if a call may come back in the messages without its id, or with another. It is then known by its values."""
 
 
 class Admission(NamedTuple):
@@ -298,7 +300,7 @@ class Tracking:
         retention, seen = self.keeper.retention, []
         calls = (call for call in self.messages.calls if retention.reads(call.tool)) if self.messages else ()
         place, newest = self._newest()
-        for call, mark, ordinal in marked(calls, self.filing.name):
+        for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
             seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
             kept.address = address_of(self.filing.name, call.id)
             kept.position = self._position(place) if call in newest and not self.caller.reply else ""
@@ -347,7 +349,8 @@ class Tracking:
 
     def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
         arguments = _seen_as(step.arguments)
-        call = KeptCall(step.name, arguments, call_id, mark_of(self.filing.name, call_id, step.name, arguments))
+        mark = mark_of(self.filing.name, call_id if self.caller.keeps_ids else None, step.name, arguments)
+        call = KeptCall(step.name, arguments, call_id, mark)
         call.address = address_of(self.filing.name, call_id)
         call.position = self._position()
         return call

@@ -15,6 +15,7 @@ from refraction import Policy
 from refraction.cli.app import app
 from refraction.errors import FormatError, OptionError
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
+from refraction.runtime.tracking import Caller
 from tests.ledger.bank import (
     HELLO,
     OVER,
@@ -126,6 +127,16 @@ def test_a_reused_id_is_counted_each_time_that_the_messages_have_it(url):
         messages += [said, result(said, text)]
     assert not guard.check(said, messages=[*messages, HELLO], conversation="a", context=ANN).allowed
     assert has_left(url, 100)
+
+
+def test_a_call_that_comes_back_under_another_id_is_counted_once(url):
+    guard, caller, messages = guard_at(url), Caller("a", delivered_id=lambda call: call.id, keeps_ids=False), []
+    for text in (REFUSAL, "sent", "sent"):
+        messages += [HELLO]
+        assert guard.check(reply(200), messages=messages, conversation=caller, context=ANN).allowed
+        messages += [renamed := reply(200), result(renamed, text)]
+    shown(guard, *messages, conversation=caller)
+    assert [row.outcome for row in rows(url)] == ["failed", "done", "done"]
 
 
 def test_a_reused_id_after_each_summary_is_a_new_call(url):
