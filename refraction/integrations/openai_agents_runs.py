@@ -58,7 +58,9 @@ def prepare(agent: Agent[Any], watch: Watch | None) -> None:
     if watch is None:
         return
     schema = {"type": "object", "properties": {}}
-    agent.tools.append(FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback))
+    feedback = FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback)
+    feedback.allowed_callers = ["direct", "programmatic"]  # a blocked call keeps its caller
+    agent.tools.append(feedback)
     agent.hooks = _Hooks(agent.hooks, watch)
     if agent.tool_use_behavior == "stop_on_first_tool" or callable(agent.tool_use_behavior):
         agent.tool_use_behavior = _Ending(agent.tool_use_behavior)

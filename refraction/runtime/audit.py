@@ -6,6 +6,7 @@ import stat
 import threading
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeAlias
@@ -36,6 +37,8 @@ class AuditLog:
             raise OptionError(f"values must be true or false, not {values!r}")
         self.values = values
         self._lock = threading.Lock()
+        self._refused = 0
+        """The length of the last row, if the file did not take it."""
         self._target: Path | IO[str]
         if isinstance(target, str | os.PathLike):
             self._target = Path(target).expanduser().absolute()
@@ -57,11 +60,21 @@ class AuditLog:
         line = json.dumps(row, separators=(",", ":"), default=str) + "\n"
         with self._lock:
             if isinstance(self._target, Path):
+                self._refused = len(line)
                 _append_line(self._target, line.encode())
+                self._refused = 0
             else:
                 with as_file_errors("the audit stream", "written"):
                     self._target.write(line)
                     self._target.flush()
+
+    def is_writable(self) -> bool:
+        """False while the file that refused the last row has no room for a blank line of that length."""
+        with self._lock, suppress(FileError):
+            if self._refused and isinstance(self._target, Path):
+                _append(self._target, b" " * self._refused + b"\n")
+                self._refused = 0
+        return not self._refused
 
 
 def read_audit(path: str | os.PathLike[str], kind: str | None = None) -> Iterator[dict[str, Any]]:

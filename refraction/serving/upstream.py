@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from http.cookiejar import CookieJar
@@ -41,7 +42,13 @@ class Upstream:
         self._extensions = {"timeout": httpx2.Timeout(patience, connect=connect).as_dict()}
         # With a cap, open streams would starve other requests. Servers close an idle connection after 5 seconds or so.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
-        self._client = httpx2.AsyncClient(cookies=_NoCookies(), limits=limits, trust_env=not is_loopback(url.host))
+        try:  # only a proxy is skipped for loopback, and not a private certificate
+            self._client = httpx2.AsyncClient(
+                cookies=_NoCookies(), limits=limits, verify=_certificates(url), trust_env=not is_loopback(url.host)
+            )
+        except (ImportError, ValueError, httpx2.InvalidURL) as error:  # its text may quote the proxy's password
+            cause = "needs the package socksio" if isinstance(error, ImportError) else "is no http, https or socks5 URL"
+            raise OptionError(f"the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY {cause}") from None
 
     @asynccontextmanager
     async def send(
@@ -60,6 +67,13 @@ class Upstream:
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def _certificates(url: httpx2.URL) -> ssl.SSLContext:
+    try:
+        return httpx2.create_ssl_context(trust_env=url.scheme == "https")
+    except OSError as error:
+        raise OptionError(f"the certificates in SSL_CERT_FILE or SSL_CERT_DIR cannot be read: {error}") from None
 
 
 def _cause(error: Exception) -> str:

@@ -25,7 +25,7 @@ from refraction.serving.gateway.exchange import Exchange
 from refraction.serving.gateway.intake import Intake
 from refraction.serving.gateway.judge import Bench, Judge
 from refraction.serving.gateway.reader import framed
-from refraction.serving.gateway.readiness import Readiness
+from refraction.serving.gateway.readiness import OK, Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
 from refraction.serving.gateway.tools import ToolCache
@@ -56,10 +56,10 @@ class Gateway:
         self._settings = settings
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
-        self._readiness = Readiness(self._upstream)
         self._metrics = metrics.Metrics()
         self._tools = ToolCache()
         guard = guard_of(settings)
+        self._readiness = Readiness(self._upstream, guard.audit)
         coverage = Coverage(guard.policy, guard.mode)
         self._bench = Bench(
             guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics), bool(settings.ledger)
@@ -71,9 +71,8 @@ class Gateway:
             return
         client, path = Client(receive, send, CLIENT_PATIENCE), scope["path"]
         if path in ("/healthz", "/readyz"):
-            is_well = path == "/healthz" or await self._readiness.check()
-            text = b'{"status":"ok"}' if is_well else b'{"status":"the upstream does not answer"}'
-            await client.answer(200 if is_well else 503, text, JSON)
+            health = OK if path == "/healthz" else await self._readiness.check()
+            await client.answer(200 if health == OK else 503, bodies.dump({"status": health}), JSON)
             return
         api = _api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], path, self._upstream.url, [], api)
@@ -105,6 +104,8 @@ class Gateway:
 
     async def _relay(self, route: Route, sent: Headers) -> None:
         if route.api is None:
+            if (header_rules.get(sent, b"upgrade") or b"").lower() == b"websocket":  # on this status, Codex uses HTTP
+                raise RefusalError(426, "The gateway does not speak WebSocket. Send the request over HTTP.")
             if not side_routes.carries_no_call(route.method, route.path):
                 is_exempt = side_routes.is_listed(route.method, route.path, self._settings.routes)
                 await self._bench.unchecked.admit(route, Cause.ROUTE, is_exempt=is_exempt)

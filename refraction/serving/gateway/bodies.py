@@ -12,11 +12,12 @@ from pydantic_core import from_json
 
 from refraction.model.values import Json
 from refraction.serving.asgi import TooLargeError
-from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
+from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES, MIB
 
 T = TypeVar("T")
 
 CODINGS = ("gzip", "deflate", "br", "zstd", "identity")
+_SEPARATORS = (b",", b"[", b"{")
 _SMALL = 128 * 1024
 """Up to this many bytes, the work costs less than handing it to a thread would."""
 
@@ -51,7 +52,7 @@ def decompressed(body: bytes, coding: bytes) -> bytes:
 
 def read_object(body: bytes) -> dict[str, Json] | None:
     """None if it is no JSON object."""
-    if len(body) > MAX_BODY_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_BODY_VALUES:
+    if len(body) > MAX_BODY_VALUES and _has_too_many_values(body):
         raise TooLargeError
     with suppress(ValueError):  # twice as fast, but it refuses what providers take, such as half a surrogate pair
         return value if isinstance(value := from_json(body), dict) else None
@@ -60,6 +61,21 @@ def read_object(body: bytes) -> dict[str, Json] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Counts the commas and opening brackets outside strings, without reading the JSON."""
+    if sum(map(body.count, _SEPARATORS)) <= MAX_BODY_VALUES:
+        return False
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    count = in_string = 0
+    for start in range(0, len(unescaped), MIB):
+        pieces = unescaped[start : start + MIB].split(b'"')
+        count += sum(map(b"".join(pieces[in_string::2]).count, _SEPARATORS))
+        if count > MAX_BODY_VALUES:
+            return True
+        in_string = (in_string + len(pieces) - 1) % 2
+    return False
 
 
 def dump(value: Json) -> bytes:

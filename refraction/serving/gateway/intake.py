@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 
 from refraction.errors import CatalogError
 from refraction.messages.api import Api
@@ -38,14 +39,16 @@ class Intake:
         self.seconds = 0.0
 
     async def receive(self, sent: Headers) -> Headers:
-        """Gives the headers that describe the body. A request that may well be refused is read at once."""
+        """Gives the headers that describe the body. A request that may be refused or changed is read at once."""
         if int(header_rules.get(sent, b"content-length") or 0) > MAX_BODY_BYTES:
             raise TooLargeError
         self._context, self._conversation = _setting_in(sent)
+        if self._conversation is not None and not self._bench.has_ledger:
+            self._bench.unchecked.note_unused_conversation()
         self.body = body = await read_all(self._route.client.chunks(), MAX_BODY_BYTES)
         self._coding = header_rules.get(sent, b"content-encoding")
-        may_be_deferred = self._api.deferring_key and self._api.deferring_key in body
-        if self._coding or len(body) > MAX_BODY_VALUES or may_be_deferred:
+        is_marked = any(mark and mark in body for mark in (self._api.deferring_key, self._api.own_mark))
+        if self._coding or len(body) > MAX_BODY_VALUES or is_marked:
             await self.read()
             self.refuse_if_unfit()
         coding = [(b"content-encoding", self._coding)] if self._coding else []
@@ -78,7 +81,11 @@ class Intake:
             body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
-        offer = await bodies.sized(len(body), lambda: offer_of(request))
+        is_marked = api.own_mark and api.own_mark in body
+        if is_marked and (restored := await bodies.sized(len(body), partial(api.restored, request))) is not request:
+            request, body = restored, await bodies.sized(len(body), partial(bodies.dump, restored))
+            self.body, self._coding = body, None
+        offer = await bodies.sized(len(body), partial(offer_of, request))
         wishes = api.wishes(request)
         if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:
             await self._bench.unchecked.admit(self._route, Cause.BACKGROUND if wishes.is_deferred else Cause.TOOL_LIST)

@@ -2,9 +2,12 @@
 
 import gc
 import logging
+import multiprocessing
 import os
+import signal
 import sys
 import tempfile
+import threading
 import warnings
 from contextlib import suppress
 from functools import partial
@@ -21,7 +24,7 @@ from refraction.serving.gateway.judge import warm_up
 from refraction.serving.gateway.metrics import FOLDER_VARIABLE
 from refraction.serving.gateway.settings import Settings
 from refraction.serving.logs import log_to_stderr
-from refraction.serving.upstream import is_loopback, shown
+from refraction.serving.upstream import Upstream, is_loopback, shown
 
 _log = logging.getLogger("refraction.gateway")
 
@@ -29,12 +32,13 @@ _log = logging.getLogger("refraction.gateway")
 def serve(settings: Settings, host: str, port: int, workers: int, drain: int) -> None:
     upstream = read_upstream(settings.upstream)
     guard_of(settings)  # a faulty policy or log fails here, once
+    Upstream(upstream, [])  # as does a faulty proxy or certificate
     if not settings.token and not is_loopback(host):
         raise OptionError(f"other machines can reach {host}, so it needs a token: set REFRACTION_TOKEN, or --token")
     log_to_stderr(quiet=settings.quiet)
     _allow_many_connections()
     config = listening.configure(
-        partial(_build, settings),
+        partial(_build, settings, is_worker=workers > 1),
         factory=True,
         lifespan="on",
         workers=workers,
@@ -60,8 +64,12 @@ class _Supervisor(Multiprocess):
         super().terminate_all()
 
 
-def _build(settings: Settings) -> Gateway:
+def _build(settings: Settings, *, is_worker: bool) -> Gateway:
     log_to_stderr(quiet=settings.quiet)
+    # They advise an install, but the gateway itself answers a request for a WebSocket.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: record.funcName != "_unsupported_upgrade_warning")
+    if is_worker and (parent := multiprocessing.parent_process()):
+        threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
     # They quote a client's schemas, and Python would remember each one.
     warnings.simplefilter("ignore", CatalogWarning)
     sys.setswitchinterval(0.001)  # how long a thread that judges can keep the streams waiting
@@ -71,6 +79,12 @@ def _build(settings: Settings) -> Gateway:
     gc.freeze()
     gc.set_threshold(10_000, 1, 1)  # or evicted catalogs, which hold cycles, would pile up
     return gateway
+
+
+def _stop_after(parent: multiprocessing.process.BaseProcess) -> None:
+    """A supervisor that is killed outright cannot stop its workers, which would keep the port under the old policy."""
+    parent.join()
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _allow_many_connections() -> None:

@@ -9,7 +9,7 @@ MIB = 1024 * 1024
 MAX_BODY_BYTES = 128 * MIB
 """A request or a reply, once it is decompressed."""
 MAX_BODY_VALUES = 2_000_000
-"""Counted as commas and opening brackets. Reading JSON stops every other thread, and costs by the value."""
+"""Counted as commas and opening brackets outside strings. Reading JSON stops other threads, and costs by the value."""
 MAX_HELD_BYTES = 32 * MIB
 CLIENT_PATIENCE = 60
 KEEP_ALIVE = 5

@@ -37,6 +37,12 @@ _MENDS = {
 class Unchecked:
     def __init__(self, guard: Guard, coverage: Coverage, metrics: Metrics) -> None:
         self._guard, self._coverage, self._metrics = guard, coverage, metrics
+        self._has_told_of_conversation = False
+
+    def note_unused_conversation(self) -> None:
+        if not self._has_told_of_conversation:
+            self._has_told_of_conversation = True
+            _log.warning("x-refraction-conversation is ignored, since only a gateway with --ledger keeps conversations")
 
     async def admit(self, route: Route, cause: Cause, *, is_exempt: bool = False) -> None:
         """Let a request pass unjudged. Raises `RefusalError` if the policy may forbid a call of its reply."""
