@@ -2,11 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
+from refraction.messages.fields import as_object
 from refraction.messages.provider import Provider
 from refraction.messages.streams.stream import Stream
 from refraction.model.values import Json
+
+
+class Layout(Enum):
+    """How a stream's events are laid out."""
+
+    EVENTS = auto()
+    """Server-sent events."""
+    NAMED_EVENTS = auto()
+    """Server-sent events, each with its type as its name."""
+    DATA_EVENTS = auto()
+    """Server-sent events with no comments, among which an error comes as bare JSON."""
+    LINES = auto()
+    ARRAY = auto()
 
 
 class Wishes(NamedTuple):
@@ -38,12 +53,48 @@ class SchemalessCall(NamedTuple):
 class Api(Provider, ABC):
     """A choice is a whole reply that offers no alternatives. The gateway learns what it says from the one reader."""
 
-    route: str
+    route: str | tuple[str, ...]
+    """How its path ends, in lower case."""
     id_key = "id"
+    keeps_ids = True
+    """Whether each call has an id, which clients send back. If not, the gateway makes up none."""
+    choices_key = ""
+    """Where a reply lists its alternatives, if it may have several."""
+    usage_key = "usage"
     deferring_key = b""
     """A request without this is never deferred."""
-    names_events = True
-    """Whether an event's type is also its SSE name."""
+
+    def claims(self, path: str, headers: Iterable[bytes]) -> bool:
+        """Whether a request to another route, with these names of headers, is from one of its clients."""
+        return False
+
+    def layout(self, path: str, query: str) -> Layout:
+        return Layout.NAMED_EVENTS
+
+    def streams(self, path: str, request: Json) -> bool:
+        """Whether the request asks for a stream."""
+        return bool(request.get("stream"))
+
+    def id_of(self, call: Json) -> Json:
+        return call.get(self.id_key)
+
+    def identified(self, call: Json, call_id: str) -> Json:
+        """The call with an id that the gateway has made up, or with none unless it `keeps_ids`."""
+        return call | {self.id_key: call_id}
+
+    def usage(self, reply: Json) -> Json:
+        return reply.get(self.usage_key)
+
+    def with_usage(self, reply: Json, usage: Json) -> Json:
+        return reply | {self.usage_key: usage}
+
+    def tokens_written(self, choice: Json) -> int:
+        """Those of the answer, without the reasoning."""
+        usage = as_object(self.usage(choice))
+        key = "completion_tokens" if "completion_tokens" in usage else "output_tokens"
+        total, details = usage.get(key), as_object(usage.get(f"{key}_details"))
+        thought = details.get("reasoning_tokens") or details.get("thinking_tokens") or 0
+        return total - thought if isinstance(total, int) and isinstance(thought, int) else 0
 
     @abstractmethod
     def wishes(self, request: Json) -> Wishes: ...

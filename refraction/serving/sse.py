@@ -10,13 +10,15 @@ _BLANK_LINE = re.compile(rb"\n(?:\r\n|\n|\r)|\r(?:\r\n|\r)")
 class Splitter:
     """Cuts a stream into events. Joined, and followed by `rest`, they are the stream."""
 
+    end = _BLANK_LINE
+
     def __init__(self) -> None:
         self.rest = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
         searched = max(len(self.rest) - 1, 0)
         self.rest += chunk
-        ends = [blank.end() for blank in _BLANK_LINE.finditer(self.rest, searched)]
+        ends = [blank.end() for blank in self.end.finditer(self.rest, searched)]
         if not ends:
             return []
         whole = bytes(self.rest[: ends[-1]])

@@ -78,6 +78,9 @@ class Anthropic(Api):
     def error_reply(self, call: Blocked) -> Json:
         return _error_block(call.id, call.error)
 
+    def claims(self, path: str, headers: Iterable[bytes]) -> bool:
+        return b"anthropic-version" in headers
+
     def wishes(self, request: Json) -> Wishes:
         choice = as_object(request.get("tool_choice"))
         has_format = as_object(request.get("output_config")).get("format") or request.get("output_format")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refraction.messages import parts
-from refraction.messages.api import Api, SchemalessCall, Wishes, openai_error, swapped
+from refraction.messages.api import Api, Layout, SchemalessCall, Wishes, openai_error, swapped
 from refraction.messages.events import Ending, Event, Stop
 from refraction.messages.fields import Fields, as_object, field_at, objects, text_at, with_field, without
 from refraction.messages.parts import PartReader
@@ -45,7 +45,7 @@ class Chat(Api):
     history_key = "messages"
     takes_stray_keys = answers_by_id = True
     route = "/chat/completions"
-    names_events = False
+    choices_key = "choices"
 
     def typed_parts(self) -> Mapping[str, PartReader]:
         return {"custom": parts.opaque}
@@ -70,6 +70,9 @@ class Chat(Api):
             native = with_field(native, (*message, "content"), None)
         native = extended(native, (*message, "tool_calls"), calls)
         return with_stop_reason(native, message, "finish_reason", "tool_calls")
+
+    def layout(self, path: str, query: str) -> Layout:
+        return Layout.EVENTS
 
     def wishes(self, request: Json) -> Wishes:
         choice = request.get("tool_choice") or request.get("function_call")

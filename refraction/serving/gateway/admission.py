@@ -14,7 +14,7 @@ from refraction.serving.gateway.settings import Settings
 from refraction.serving.headers import Headers
 from refraction.serving.upstream import read_url
 
-_TOKEN_HEADERS = (OWN_PREFIX + b"token", b"authorization", b"x-api-key", b"api-key")
+_TOKEN_HEADERS = (OWN_PREFIX + b"token", b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
 
 
 def read_upstream(text: str) -> httpx2.URL:
@@ -30,17 +30,23 @@ class Admission:
         self._plain_url = lru_cache(64)(partial(self._url, query=b""))  # a query may hold a credential
         self._prefix = upstream.raw_path.partition(b"?")[0].rstrip(b"/")
 
-    def headers(self, sent: Headers) -> Headers:
-        """Those for the upstream, which never sees the token. Raises `RefusalError`."""
+    def admitted(self, sent: Headers, query: bytes) -> tuple[Headers, bytes]:
+        """The headers and the query for the upstream, which never sees the token. Raises `RefusalError`."""
         if objection := self._access.objection(sent):
             raise RefusalError(*objection)
         others = [header for header in sent if not self._is_token(*header)] if self._token else sent
-        if self._token and len(others) == len(sent):
+        rest = b"&".join(one for one in query.split(b"&") if not self._is_token_in_query(one)) if self._token else query
+        if self._token and len(others) == len(sent) and rest == query:
             raise RefusalError(401, "The gateway needs its token, as the API key or in the header x-refraction-token.")
-        return [header for header in header_rules.end_to_end(others) if not header[0].startswith(OWN_PREFIX)]
+        return [header for header in header_rules.end_to_end(others) if not header[0].startswith(OWN_PREFIX)], rest
 
     def _is_token(self, name: bytes, value: bytes) -> bool:
         return name in _TOKEN_HEADERS and hmac.compare_digest(value.rpartition(b" ")[2], self._token or b"")
+
+    def _is_token_in_query(self, parameter: bytes) -> bool:
+        """Gemini takes its key there too."""
+        name, _, value = parameter.partition(b"=")
+        return name == b"key" and hmac.compare_digest(unquote_to_bytes(value), self._token or b"")
 
     def url(self, path: bytes, query: bytes) -> httpx2.URL:
         return self._url(path, query) if query else self._plain_url(path)

@@ -10,7 +10,6 @@ import httpx2
 from refraction.api.request import as_policy
 from refraction.messages.api import Api
 from refraction.messages.providers import PROVIDERS
-from refraction.messages.providers.anthropic import ANTHROPIC
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.runtime import AuditLog, Guard
@@ -22,9 +21,9 @@ from refraction.serving.gateway.admission import Admission, read_upstream
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.exchange import Exchange
+from refraction.serving.gateway.framing import framing_of
 from refraction.serving.gateway.intake import Intake
 from refraction.serving.gateway.judge import Bench, Judge
-from refraction.serving.gateway.reader import framed
 from refraction.serving.gateway.readiness import Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
@@ -77,22 +76,24 @@ class Gateway:
             return
         api = _api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], path, self._upstream.url, [], api)
+        if api:
+            route.framing = framing_of(api.layout(path, scope["query_string"].decode("latin-1")))
         try:
-            route.headers = self._admission.headers(scope["headers"])
+            route.headers, query = self._admission.admitted(scope["headers"], scope["query_string"])
             if path == "/metrics":
                 text = await asyncio.to_thread(self._metrics.text)
                 await client.answer(200, text, [(b"content-type", metrics.CONTENT_TYPE)])
                 return
-            route.url = self._admission.url(scope["raw_path"], scope["query_string"])
+            route.url = self._admission.url(scope["raw_path"], query)
             if not await client.attend(self._relay(route, scope["headers"])):
                 raise GoneError
             if client.is_streaming:
-                await client.end(route.last_bytes)
+                await route.end(route.last_bytes)
         except GoneError:
             route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
         except Exception as error:
-            is_anthropics = header_rules.get(scope["headers"], b"anthropic-version")
-            await _refuse(route, api or (ANTHROPIC if is_anthropics else CHAT), error)
+            names = [name for name, _ in scope["headers"]]
+            await _refuse(route, api or next((one for one in _APIS if one.claims(path, names)), CHAT), error)
         self._metrics.requests.labels(api.name if api else "other", route.status).inc()
 
     async def _live(self, receive: Receive, send: Send) -> None:
@@ -163,4 +164,4 @@ async def _refuse(route: Route, api: Api, error: Exception) -> None:
     if not route.client.is_streaming:
         await route.answer(status, bodies.dump(body), [*JSON, *route.notes])
     elif route.api:  # any other stream is left unfinished, which tells its client as much
-        await route.client.end(framed(api, api.stream().failure(body)))
+        await route.end(route.framing.framed(api.stream().failure(body)))

@@ -50,7 +50,8 @@ class Delivery:
         self._request = request_of(decision.result)
         self._parsed = self._request.parsed if self._request else None
         self._own = choice.calls
-        written = [*self._paired(self._api.calls(decision.to_native()))]
+        self._going: Sequence[Json] = ()
+        self._written = written = [*self._paired(self._api.calls(decision.to_native()))]
         made = len(decision.result.parsed)
         self._made = [one for one in written if one.call is None or one.call.step < made]
         self._inserted = [one.native for one in written if one.call and one.call.step >= made and one.call.runnable]
@@ -70,8 +71,13 @@ class Delivery:
         if not calls or not (waiting or decision.runnable) or (self._wishes.is_stored and not decision.runnable):
             return self._blocked(sound[:1] if self._wishes.one_call and not self._own else sound)
         texts = prose.without_lifted(self._choice.body, self._parsed, self._catalog) if self._parsed else {}
-        rebuilt = self._choice.rebuilt(calls, texts)
+        self._going, rebuilt = calls, self._choice.rebuilt(calls, texts)
         return Verdict("lookup" if waiting or first else "repaired", rebuilt, texts, decision=decision)
+
+    def delivered(self) -> list[Call]:
+        """The decision's calls that go out with the verdict. They may have no ids to be told by."""
+        going = {*map(id, self._going)}
+        return [call for native, call in self._written if call and id(native) in going]
 
     def _has_foreign_call(self) -> bool:
         """The parser reads more forms than an API has, and such a call could be neither mended nor taken out."""
@@ -80,18 +86,19 @@ class Delivery:
         return len({place.path for place in places if not place.host}) > len(self._own)
 
     def _paired(self, written: list[Json]) -> Iterator[_Written]:
-        key, calls = self._api.id_key, self._decision.calls
-        by_id, given = {call.id: call for call in calls}, {repr(one.get(key)) for one in self._own}
-        named = {one[key] for one in written if isinstance(one.get(key), str)}
+        api, calls = self._api, self._decision.calls
+        by_id, given = {call.id: call for call in calls}, {repr(api.id_of(one)) for one in self._own}
+        named = {key for key in map(api.id_of, written) if isinstance(key, str)}
         unnamed = iter([call for call in calls if call.id not in named])
         for one in written:
             if not is_judged(one):
                 yield _Written(one, None)
                 continue
-            call = (by_id.get(one[key]) if isinstance(one.get(key), str) else None) or next(unnamed, None)
+            key = api.id_of(one)
+            call = (by_id.get(key) if isinstance(key, str) else None) or next(unnamed, None)
             # Nothing vouches for what the parser did not take for a call.
             if call and (call.name != RESULT_STEP or RESULT_STEP in self._catalog):
-                yield _Written(one if repr(one.get(key)) in given else one | {key: new_id(self._turn, call)}, call)
+                yield _Written(one if repr(key) in given else api.identified(one, new_id(self._turn, call)), call)
 
     def _waiting(self) -> set[int]:
         """The steps that have no fault, but need a result which the client has yet to fetch."""
@@ -123,13 +130,12 @@ class Delivery:
                 arguments = provider.written(checked.calls[0].arguments)
                 # The held call's other fields stay, since one may be the signature of the model's reasoning.
                 held: Json = next((native for native, call in self._made if call and call.step == step), {})
-                new = without(held, "id", "namespace") | provider.new_call(
-                    short_id(f"{self._turn} {seed}"), tool.bare_name, arguments
-                )
+                new = without(held, "id", "namespace") | provider.new_call(None, tool.bare_name, arguments)
+                new = provider.identified(new, short_id(f"{self._turn} {seed}"))
                 yield new | ({"namespace": tool.namespace} if tool.namespace else {})
 
     def _blocked(self, sound: Sequence[Json]) -> Verdict:
-        choice, decision = self._choice, self._decision
+        choice, decision, self._going = self._choice, self._decision, sound
         texts, notice = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog), self._notice()
         verdict = Verdict("blocked", choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
         if decision.fault or choice.ending == "refused":

@@ -20,14 +20,13 @@ from refraction.serving.gateway.bodies import RefusalError, dump, read_object, s
 from refraction.serving.gateway.choice import Choice
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
-from refraction.serving.gateway.reader import FailedError, Reader, framed
+from refraction.serving.gateway.reader import FailedError, Reader
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
 from refraction.serving.gateway.settings import MAX_BODY_BYTES
 from refraction.serving.gateway.unchecked import Cause
 from refraction.serving.gateway.usage import summed
 from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
-from refraction.serving.upstream import is_stream
 
 _UNCHANGED = ("passed", "unchecked", "valid", "observed")
 _LINGER = 1
@@ -91,7 +90,7 @@ class Exchange:
                 chunks, has_events = await self._body_of(response)
                 if response.is_success and has_events:
                     await route.client.start(response.status_code, headers)
-                    pulse, self._reader = Pulse(route.client), self._new_reader()
+                    pulse, self._reader = Pulse(route), self._new_reader()
                     await self._read(chunks, self._reader, pulse.write)
                 else:
                     body = await read_all(chunks, MAX_BODY_BYTES)
@@ -110,9 +109,9 @@ class Exchange:
 
     async def _body_of(self, response: httpx2.Response) -> tuple[AsyncIterator[bytes], bool]:
         """And whether it is events. A client that asked for a stream reads one, whatever it is labelled."""
-        chunks = response.aiter_bytes()
-        if is_stream(response) or not self._request.get("stream"):
-            return chunks, is_stream(response)
+        chunks, is_stream = response.aiter_bytes(), self._route.is_stream(response)
+        if is_stream or not self._route.asks_for_stream:
+            return chunks, is_stream
         first = await anext(chunks, b"")
 
         async def from_the_start() -> AsyncIterator[bytes]:
@@ -125,7 +124,7 @@ class Exchange:
     def _new_reader(self) -> Reader:
         judge = self._judge
         catalog = judge.tools.catalog if judge.wishes.reads_text else None
-        return Reader(self._api, catalog, is_wary=bool(judge.bench.coverage.enforced))
+        return Reader(self._api, self._route.framing, catalog, is_wary=bool(judge.bench.coverage.enforced))
 
     async def _read(
         self, chunks: AsyncIterator[bytes], reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
@@ -160,7 +159,7 @@ class Exchange:
         if self._route.status not in _UNCHANGED:
             joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
             usage = summed(self._usages)
-            body = await sized(len(body), lambda: dump(joined | ({"usage": usage} if usage else {})))
+            body = await sized(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
             headers = [header for header in headers if header[0] not in (b"etag", b"content-md5", b"content-digest")]
         retries = [(OWN_PREFIX + b"retries", b"%d" % self._retried)] if self._retried else []
         await self._route.answer(status, body, [*headers, *retries])
@@ -182,16 +181,16 @@ class Exchange:
                 first.verdict.texts,
                 last.verdict.notice,
             )
-            for choice, (first, last) in zip(joined.get("choices") or [joined], attempts, strict=True)
+            for choice, (first, last) in zip(joined.get(self._api.choices_key) or [joined], attempts, strict=True)
         ]
         for event in reader.stream.ending(reader.unsent(), finals, summed(self._usages)):
-            yield framed(self._api, event)
+            yield self._route.framing.framed(event)
         if reader.stream.last_word:
             yield b"data: %s\n\n" % reader.stream.last_word
 
     async def _settle(self, reply: Json, reader: Reader | None) -> list[tuple[_Attempt, _Attempt]]:
         """The first and the last attempt of each choice."""
-        self._usages.append(reply.get("usage"))
+        self._usages.append(self._api.usage(reply))
         judge, attempts, statuses = self._judge, [], set[str]()
         choices = self._api.choices(reply)
         if not choices and not reply.get("error"):
@@ -267,7 +266,7 @@ class Exchange:
                 reply = await sized(reader.size, reader.reply)
             else:
                 reply = await self._reply_in(await read_all(chunks, MAX_BODY_BYTES))
-        self._usages.append(reply.get("usage"))
+        self._usages.append(self._api.usage(reply))
         for choice in api.choices(reply)[:1]:
             if verdict.decision and verdict.decision in self._reserving:  # the new attempt takes its place
                 await asyncio.to_thread(withdraw, verdict.decision)
@@ -285,7 +284,7 @@ class Exchange:
             opening = reader.opening()
             if isinstance(error, FailedError):
                 event = reader.stream.without_calls(error.event)
-                route.last_bytes = opening + (error.raw if event == error.event else framed(api, event))
+                route.last_bytes = opening + (error.raw if event == error.event else route.framing.framed(event))
                 return
             if isinstance(error, RefusalError):
                 _log.warning("%s", error)
@@ -293,5 +292,9 @@ class Exchange:
             else:
                 body = api.error(error.status, f"The upstream answered a retry with the status {error.status}.")
                 with suppress(TooLargeError):
-                    body["error"] |= as_object(as_object(read_object(error.body)).get("error"))
-            route.last_bytes = opening + framed(api, reader.stream.failure(body))
+                    told = as_object(read_object(error.body)).get("error")
+                    if isinstance(body["error"], dict):
+                        body["error"] |= as_object(told)
+                    elif told and isinstance(told, str):
+                        body["error"] = told
+            route.last_bytes = opening + route.framing.framed(reader.stream.failure(body))

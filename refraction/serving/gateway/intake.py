@@ -78,6 +78,7 @@ class Intake:
             body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
+        self._route.asks_for_stream = api.streams(self._route.path, request)
         offer = await bodies.sized(len(body), lambda: offer_of(request))
         wishes = api.wishes(request)
         if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:

@@ -28,7 +28,6 @@ from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.delivery import Delivery, new_id
 from refraction.serving.gateway.tools import NO_TOOLS, Tools
 from refraction.serving.gateway.unchecked import Unchecked
-from refraction.serving.gateway.usage import tokens_written
 from refraction.serving.gateway.verdicts import Complaint, Verdict
 from refraction.serving.objections import objecting
 
@@ -114,14 +113,14 @@ class Judge:
             if self.bench.has_ledger:  # the request may hold the result of a reserved call
                 self._check(None, request, lambda call: None)
             return self._without_call(choice)
-        ids = [call.get(api.id_key) for call in choice.calls if is_judged(call)]
+        ids = [api.id_of(call) for call in choice.calls if is_judged(call)]
         turn = f"{body.get('id')} {len(request.get(api.history_key) or ())}"
         keeps_ids = only_observes(self.guard.mode, self.guard.policy)
-        decision = self._check(
-            choice.essence,
-            request,
-            lambda call: call.id if keeps_ids or (call.id and call.id in ids) else new_id(turn, call),
-        )
+
+        def delivered_id(call: Call) -> str | None:
+            return call.id if keeps_ids or (call.id and call.id in ids) else new_id(turn, call)
+
+        decision = self._check(choice.essence, request, delivered_id)
         if written and decision.result.status == "valid" and not decision.calls:  # they were quotations
             return self._without_call(choice)
         if decision.mode == "probe":
@@ -129,7 +128,8 @@ class Judge:
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", body, decision=decision)
         try:
-            verdict = Delivery(self.wishes, self.tools.catalog, choice, decision, turn).verdict()
+            delivery = Delivery(self.wishes, self.tools.catalog, choice, decision, turn)
+            verdict = delivery.verdict()
         except Exception:
             withdraw(decision)
             raise
@@ -137,7 +137,7 @@ class Judge:
         if is_prose and verdict.status == "blocked":
             withdraw(decision)
             return verdict._replace(status="valid", choice=body, notice="", may_be_answer=True)
-        withdraw(decision, but=[call.get(api.id_key) for call in api.calls(verdict.choice)])
+        withdraw(decision, but=[*map(delivered_id, delivery.delivered())])
         return verdict
 
     def _without_call(self, choice: Choice) -> Verdict:
@@ -181,7 +181,7 @@ class Judge:
         if self.guard.mode == "probe" or choice.has_any_call or choice.ending != "finished":
             return None
         # Ollama drops a call that it cannot read, or whose tool it does not know.
-        if self.wishes.reads_text and choice.is_blank and tokens_written(choice.body.get("usage")) >= _SHORTEST_CALL:
+        if self.wishes.reads_text and choice.is_blank and self.api.tokens_written(choice.body) >= _SHORTEST_CALL:
             return _DROPPED
         return _NO_CALL if self.wishes.needs_call else None
 

@@ -8,9 +8,9 @@ from refraction.catalog import Catalog
 from refraction.messages.api import Api
 from refraction.messages.streams.stream import QUIET, Role
 from refraction.model.values import Json
-from refraction.serving import sse
 from refraction.serving.asgi import TooLargeError
-from refraction.serving.gateway.bodies import RefusalError, dump, read_object
+from refraction.serving.gateway.bodies import RefusalError, read_object
+from refraction.serving.gateway.framing import Framing
 from refraction.serving.gateway.holdback import Holdback
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_HELD_BYTES
 
@@ -40,11 +40,11 @@ class Reader:
     `catalog` is None if the text is not searched for calls. With `is_wary`, a stream that may be another API's is held.
     """
 
-    def __init__(self, api: Api, catalog: Catalog | None, *, is_wary: bool = False) -> None:
+    def __init__(self, api: Api, framing: Framing, catalog: Catalog | None, *, is_wary: bool = False) -> None:
         self.stream = api.stream()
         self.size = 0
-        self._api, self._catalog, self._is_wary = api, catalog, is_wary
-        self._splitter = sse.Splitter()
+        self._framing, self._catalog, self._is_wary = framing, catalog, is_wary
+        self._splitter = framing.splitter()
         self._free: list[_Event] = []
         """They wait only for something to show."""
         self._held: deque[_Event] = deque()
@@ -68,8 +68,8 @@ class Reader:
     def finish(self) -> None:
         """Raises `RefusalError` if the stream was cut off."""
         rest = bytes(self._splitter.rest)
-        if (data := sse.field(rest, b"data")) and (data == self.stream.last_word or read_object(data)):
-            self._take(rest + b"\n\n")
+        if (data := self._framing.data(rest)) and (data == self.stream.last_word or read_object(data)):
+            self._take(self._framing.completed(rest))
         elif rest and not data:
             self._held.append(_Event(rest, None, Role.QUIET))
         if not self.stream.is_whole:
@@ -82,21 +82,21 @@ class Reader:
             raise RefusalError(502, _UNREADABLE) from None
 
     def _take(self, raw: bytes) -> None:
+        data = self._framing.data(raw)
         if self.stream.is_over:
-            if not sse.field(raw, b"data").lstrip().startswith(b"{"):  # a client might still read a call out of it
+            if not self._framing.must_be_json(data):  # a client might still read a call out of it
                 self._held.append(_Event(raw, None, Role.QUIET))
             return
-        data = sse.field(raw, b"data")
         if self.stream.last_word and data.strip() == self.stream.last_word:
             self.stream.close()
             self._held.append(_Event(raw, None, Role.HELD))
             return
         event = read_object(data) if data else None
         try:
-            if event is None and data.lstrip().startswith(b"{"):
+            if event is None and self._framing.must_be_json(data):
                 raise ValueError("an event is not JSON")
-            if event and self._api.names_events and not event.get("type"):  # an SDK then goes by the event's name
-                event["type"] = sse.field(raw, b"event").decode() or None
+            if event and not event.get("type") and (name := self._framing.name(raw)):
+                event["type"] = name
             role, texts = QUIET if event is None else self.stream.take(event)
             ends = self._added(texts) if texts and self._catalog is not None else ()
         except _MISSHAPEN:
@@ -139,8 +139,8 @@ class Reader:
         if not holdback.is_sure or length <= end - holdback.clear:
             return None
         head, tail = self.stream.split(event.data, length - (end - holdback.clear))
-        self._held[0] = event._replace(raw=framed(self._api, tail), data=tail)
-        self._unsent_size += len(self._held[0].raw) - len(event.raw) + len(raw := framed(self._api, head))
+        self._held[0] = event._replace(raw=self._framing.framed(tail), data=tail)
+        self._unsent_size += len(self._held[0].raw) - len(event.raw) + len(raw := self._framing.framed(head))
         return _Event(raw, head, Role.LOUD)
 
     def _sent(self, events: list[_Event]) -> bytes:
@@ -161,9 +161,3 @@ class Reader:
 
     def unsent_bytes(self) -> bytes:
         return b"".join(event.raw for event in (*self._free, *self._held))
-
-
-def framed(api: Api, event: Json) -> bytes:
-    name = event.get("type") if api.names_events else None
-    is_name = isinstance(name, str) and name.isprintable()
-    return b"%sdata: %s\n\n" % (f"event: {name}\n".encode() if is_name else b"", dump(event))

@@ -9,13 +9,13 @@ import httpx2
 
 from refraction.messages.api import Api
 from refraction.serving import headers as header_rules
-from refraction.serving import sse
 from refraction.serving.asgi import Client, TooLargeError, read_all
 from refraction.serving.gateway import side_routes
 from refraction.serving.gateway.bodies import RefusalError
+from refraction.serving.gateway.framing import Framing
 from refraction.serving.gateway.settings import KEEP_ALIVE, MAX_BODY_BYTES, MAX_HELD_BYTES, MIB
 from refraction.serving.headers import Headers
-from refraction.serving.upstream import SlowError, UnreachableError, Upstream, is_stream
+from refraction.serving.upstream import SlowError, UnreachableError, Upstream
 
 OWN_PREFIX = b"x-refraction-"
 STATUS = OWN_PREFIX + b"status"
@@ -31,6 +31,8 @@ class Route:
     url: httpx2.URL
     headers: Headers
     api: Api | None
+    framing: Framing = field(default_factory=Framing)
+    asks_for_stream: bool = False
     status: str = "passed"
     name: str | None = None
     """The request's in the audit log, if its reply is read."""
@@ -51,6 +53,15 @@ class Route:
                     raise UnreachableError(f"The server at {self.upstream.shown} redirects, which is not followed.")
                 yield response
 
+    def is_stream(self, response: httpx2.Response) -> bool:
+        return self.framing.is_stream(response, is_asked_for=self.asks_for_stream)
+
+    async def write(self, events: bytes) -> None:
+        await self.client.write(self.framing.outgoing(events))
+
+    async def end(self, events: bytes) -> None:
+        await self.client.end(self.framing.closed(events))
+
     def headers_of(self, response: httpx2.Response) -> Headers:
         kept = (one for one in header_rules.end_to_end(response.headers.raw) if not one[0].startswith(OWN_PREFIX))
         return [*kept, *self.notes]
@@ -61,17 +72,17 @@ class Route:
     async def pass_on(self, response: httpx2.Response, watch: Callable[[bytes], None] | None = None) -> bytes | None:
         """Byte for byte. So that an error can follow, an API's stream goes by events, and its body is returned."""
         headers = self.headers_of(response)
-        if self.api and not is_stream(response):
+        if self.api and not self.is_stream(response):
             return await whole(response)
-        if not is_stream(response):
+        if not self.is_stream(response):
             kept = [] if "content-encoding" in response.headers else response.headers.get_list("content-length")
             headers += [(STATUS, self.status.encode()), *((b"content-length", one.encode()) for one in kept[:1])]
         await self.client.start(response.status_code, headers)
-        splitter = sse.Splitter()
+        splitter = self.framing.splitter()
         async for chunk in response.aiter_bytes():
             if watch:
                 watch(chunk)
-            await self.client.write(b"".join(splitter.feed(chunk)) if self.api else chunk)
+            await self.write(b"".join(splitter.feed(chunk)) if self.api else chunk)
             if len(splitter.rest) > MAX_HELD_BYTES:
                 raise TooLargeError
         self.last_bytes = bytes(splitter.rest)
@@ -96,8 +107,8 @@ def _as_refusals() -> Iterator[None]:
 class Pulse:
     """Writes to a stream, and keeps it alive while there is nothing to write."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, route: Route) -> None:
+        self._route = route
         self._loop = asyncio.get_running_loop()
         self._last = self._loop.time()
         self._task = asyncio.ensure_future(self._beat())
@@ -105,13 +116,13 @@ class Pulse:
     async def write(self, events: bytes) -> None:
         if events:
             self._last = self._loop.time()
-            await self._client.write(events)
+            await self._route.write(events)
 
     def stop(self) -> None:
         self._task.cancel()
 
     async def _beat(self) -> None:
-        while True:
+        while self._route.framing.keep_alive:
             await asyncio.sleep(self._last + KEEP_ALIVE - self._loop.time())
             if self._loop.time() >= self._last + KEEP_ALIVE:
-                await self.write(b": keep-alive\n\n")
+                await self.write(self._route.framing.keep_alive)

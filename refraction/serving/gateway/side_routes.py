@@ -7,6 +7,9 @@ from fnmatch import fnmatchcase
 from refraction.errors import OptionError
 
 _ID = "[^/]+"
+_VERTEX = f"(?:projects/{_ID}/locations/{_ID}/)?"
+_CACHES = f"{_VERTEX}cachedcontents"
+"""Gemini gives back only their names and sizes."""
 _ROUTES = {
     "GET": (
         *("models", f"models(?:/{_ID}){{1,3}}", "model/info"),
@@ -14,15 +17,20 @@ _ROUTES = {
         *(f"files(?:/{_ID})?", f"conversations/{_ID}", f"vector_stores(?:/{_ID})?"),
         f"vector_stores/{_ID}/(?:files|file_batches)(?:/{_ID}(?:/files)?)?",
         f"(?:audio|videos|skills|containers)(?:/{_ID})*",
+        *(f"{_CACHES}(?:/{_ID})?", f"{_VERTEX}publishers/{_ID}/models(?:/{_ID})?"),
     ),
     "POST": (
         *("embeddings?", "embed", "rerank", "moderations", "show", "tokenize", "detokenize"),
         *("messages/count_tokens", "responses/(?:input_tokens|compact)"),
-        f"models/{_ID}:(?:counttokens|embedcontent|batchembedcontents)",
+        f"{_VERTEX}(?:publishers/{_ID}/)?models/{_ID}:(?:counttokens|computetokens|embedcontent|batchembedcontents)",
+        *(f"{_VERTEX}(?:publishers/google/)?models/[^/]*(?:embedding|imagen)[^/]*:predict", _CACHES),
+        *("pull", "push", "create", "copy", f"blobs/{_ID}"),  # Ollama's models
         *("files", "conversations", f"(?:audio|images|videos|skills|containers|uploads|vector_stores)(?:/{_ID})*"),
         *("alpha/search", "memories/trace_summarize", "event_logging/batch"),  # of Codex and Claude Code
     ),
+    "PATCH": (f"{_CACHES}/{_ID}",),
     "DELETE": (
+        *("delete", f"{_CACHES}/{_ID}"),
         f"(?:responses|chat/completions|conversations|files|models)/{_ID}",
         f"(?:audio|videos|skills|containers|vector_stores)(?:/{_ID})+",
     ),

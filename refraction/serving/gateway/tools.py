@@ -17,6 +17,7 @@ from refraction.messages.conversations import listed_tools, open_request, read_c
 from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects
 from refraction.messages.ids import fit_name
+from refraction.messages.providers.gemini import GEMINI
 from refraction.model.values import Json
 from refraction.runtime.redaction import STAND_IN, safe_name
 from refraction.serving.gateway.settings import MIB
@@ -144,6 +145,8 @@ def _open_spec(namespace: str | None, name: str, description: str = "") -> Json:
 
 
 def _loosened(spec: Json, namespace: str | None, read: set[_Name], unread: set[_Name]) -> Json:
+    for key in filter(spec.get, GEMINI.spec_keys.holders):
+        return spec | {key: [_loosened(member, namespace, read, unread) for member in objects(spec[key])]}
     name = (as_object(spec.get("function")) or spec).get("name")
     if not isinstance(name, str) or not name.strip() or (namespace, name) in read:
         return spec

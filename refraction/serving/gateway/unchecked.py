@@ -29,7 +29,7 @@ class Cause(Enum):
 
 
 _MENDS = {
-    Cause.ROUTE: " Use Chat Completions, Responses or Messages, or start the gateway with --allow-route.",
+    Cause.ROUTE: " Use a route that it judges, such as a chat's, or start the gateway with --allow-route.",
     Cause.BACKGROUND: " Send it with `stream`, or without `background`.",
 }
 

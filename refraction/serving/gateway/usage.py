@@ -2,16 +2,7 @@
 
 from collections.abc import Iterable
 
-from refraction.messages.fields import as_object
 from refraction.model.values import Json
-
-
-def tokens_written(usage: Json) -> int:
-    """Those of the answer, without the reasoning."""
-    key = "completion_tokens" if "completion_tokens" in as_object(usage) else "output_tokens"
-    total, details = as_object(usage).get(key), as_object(as_object(usage).get(f"{key}_details"))
-    thought = details.get("reasoning_tokens") or details.get("thinking_tokens") or 0
-    return total - thought if isinstance(total, int) and isinstance(thought, int) else 0
 
 
 def summed(usages: Iterable[Json]) -> Json:

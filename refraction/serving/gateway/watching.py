@@ -50,7 +50,7 @@ class Watch:
         judge, note = self._judge, self._judge.bench.unchecked.note
         try:
             if is_stream:
-                reader = Reader(judge.api, None)
+                reader = Reader(judge.api, self._route.framing, None)
                 reader.feed(body)
                 reader.finish()
             reply = reader.reply() if is_stream else read_object(body) or {}
