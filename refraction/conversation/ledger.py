@@ -4,7 +4,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,12 @@ _CALLS = sql.Table(
     sql.Column("outcome", sql.Text),  # null while the call is reserved
     sql.Column("time", sql.Double, nullable=False),
     sql.Column("expires", sql.Double),
+)
+_APPROVALS = sql.Table(
+    "refraction_approvals",
+    _SCHEMA,
+    sql.Column("subject", sql.Text, primary_key=True),  # a digest of the conversation, the tool and the values
+    sql.Column("used", sql.Integer, nullable=False),
 )
 _C = _CALLS.c
 _IS_OPEN, _EXPIRES = _C.outcome.is_(None), _C.expires.is_not(None)
@@ -164,6 +170,22 @@ class Ledger:
         with self._transaction(scope.stored) as connection:
             connection.execute(sql.delete(_CALLS).where(_C.scope == scope.stored))
 
+    def approvals_used(self, subjects: Collection[str]) -> dict[str, int]:
+        """For those of these calls that have run on an approval, how many such approvals are used up."""
+        with self._transaction() as connection:
+            return _approvals_used(connection, subjects)
+
+    def use_approvals(self, before: Mapping[str, int], after: Mapping[str, int]) -> bool:
+        """Change the counts, all or none, unless another process has changed one since. Says whether it did."""
+        with self._transaction(*sorted(after)) as connection:
+            stored = _approvals_used(connection, after)
+            if any(stored.get(subject, 0) != before.get(subject, 0) for subject in after):
+                return False
+            connection.execute(sql.delete(_APPROVALS).where(_APPROVALS.c.subject.in_([*after])))
+            if rows := [{"subject": subject, "used": used} for subject, used in after.items() if used]:
+                connection.execute(sql.insert(_APPROVALS), rows)
+            return True
+
     def unknown_calls(self) -> list[UnknownCall]:
         """The calls that count against a limit, though they may not have acted. Oldest first."""
         query = sql.select(_CALLS).where(sql.or_(_IS_OPEN, _C.outcome == "unknown"), _IS_LIVE).order_by(_C.number)
@@ -253,7 +275,7 @@ class Ledger:
             _ABOUT.create(connection, checkfirst=True)
             about = connection.execute(sql.select(_ABOUT)).first()
             if about is None:
-                _CALLS.create(connection)
+                _SCHEMA.create_all(connection)
                 connection.execute(
                     sql.insert(_ABOUT).values(format_version=FORMAT_VERSION, created=(now := time.time()))
                 )
@@ -311,6 +333,11 @@ def _checked_url(given: str | os.PathLike[str]) -> sql.URL:
     if url.database in (None, "", ":memory:") or url.host or url.query:
         raise OptionError("a ledger in SQLite needs a file to outlast a restart, as in sqlite:///refraction.db")
     return url.set(database=str(Path(url.database or "").expanduser().absolute()))
+
+
+def _approvals_used(connection: sql.Connection, subjects: Collection[str]) -> dict[str, int]:
+    rows = connection.execute(sql.select(_APPROVALS).where(_APPROVALS.c.subject.in_([*subjects])))
+    return {row.subject: row.used for row in rows}
 
 
 def _text(value: Json) -> str:

@@ -8,8 +8,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from refraction.checker import Flow
 from refraction.checker.business_rules import HOLDING, Rules
@@ -23,7 +24,7 @@ from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
 from refraction.model.expressions import UnevaluableError
-from refraction.model.issues import Issue
+from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger("refraction.ledger")
 
 _NO_LEDGER = "The ledger of past calls cannot be reached. The fault is not in the call."
+
+Review: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
 
 
 class Caller(NamedTuple):
@@ -128,20 +131,24 @@ class Tracking:
         *,
         version: int | None = None,
         own: Sequence[KeptCall] = (),
+        review: Review = lambda place, issues: issues,
+        reserves: bool = True,
     ) -> Admission:
         """Put the limits to a flow's calls and reserve those that pass, as one step. `calls` have their real values.
 
         The other rules are put to them too, unless the conversation is still at this `version`. Those at the
         `observed` places run in any case. `own` are reservations that have not started, and may be taken over.
+        `review` applies a person's answers to the issues of the call at a place. Without `reserves` it only judges.
         """
         id_of = self.caller.delivered_id or attrgetter("id")
         asked = {place: self._as_kept(call, id_of(call)) for place, call in enumerate(calls) if call.runnable}
+        admitted = partial(self._admitted, flow, asked, observed, version, own, review, reserves=reserves)
         with self.state.lock if self.state else nullcontext():
             try:
-                return self._admitted(flow, asked, observed, version, own, is_cut_off=False)
+                return admitted(is_cut_off=False)
             except LedgerError as error:
                 logger.error("%s", error)
-                return self._admitted(flow, asked, observed, version, own, is_cut_off=True)
+                return admitted(is_cut_off=True)
 
     def observe(self) -> None:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
@@ -204,7 +211,9 @@ class Tracking:
         observed: Collection[int],
         version: int | None,
         own: Sequence[KeptCall],
+        review: Review,
         *,
+        reserves: bool,
         is_cut_off: bool,
     ) -> Admission:
         retention, state = self.keeper.retention, self.state
@@ -232,10 +241,12 @@ class Tracking:
                 tool, issues = flow.tools[place], self._unkept(call, place, books)
                 if tool and not issues:
                     issues = rules.issues(place, tool, blocked, only_limits=not is_stale)
-                issues = [one for one in issues if not (context.judged_again and one.code in HOLDING)]
+                issues = review(place, [one for one in issues if not (context.judged_again and one.code in HOLDING)])
                 admission.issues.extend(issues)
-                if place not in observed and (issues or needs[place] & blocked):
+                if place not in observed and (any_error(issues) or needs[place] & blocked):
                     blocked.add(place)
+                elif not reserves:
+                    continue
                 elif place in again:
                     admission.reserved[place] = again[place]
                 # A value that an earlier call has yet to give cannot be counted. The executor admits that call later.

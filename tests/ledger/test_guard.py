@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from refraction import Policy
 from refraction.cli.app import app
+from refraction.conversation.ledger import Ledger
 from refraction.errors import FormatError, OptionError
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
 from refraction.runtime.tracking import Caller
@@ -271,6 +272,22 @@ def test_tasks_share_a_cap(url):
 
     asyncio.run(both())
     assert [row.outcome for row in rows(url)] == ["done"] * 5
+
+
+def test_one_of_many_processes_gets_an_approval(url):
+    ledger, together, one, other = Ledger(url), threading.Barrier(8), "a" * 32, "b" * 32
+
+    def use(own):
+        own.open()
+        together.wait()
+        return own.use_approvals({one: 0}, {one: 1})
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(use, [Ledger(url) for _ in range(8)])) == 1
+    assert not ledger.use_approvals({one: 0, other: 0}, {one: 1, other: 1})
+    assert ledger.approvals_used([one, other]) == {one: 1}
+    assert ledger.use_approvals({one: 1}, {one: 0})
+    assert ledger.approvals_used([one, other]) == {}
 
 
 def test_the_executor_gives_back_what_it_never_started(url):
