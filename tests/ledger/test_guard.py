@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 
 from refraction import Policy
 from refraction.cli.app import app
+from refraction.conversation.ledger import Ledger
 from refraction.errors import FormatError, OptionError
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
+from refraction.runtime.tracking import Caller
 from tests.ledger.bank import (
     HELLO,
     OVER,
@@ -126,6 +128,16 @@ def test_a_reused_id_is_counted_each_time_that_the_messages_have_it(url):
         messages += [said, result(said, text)]
     assert not guard.check(said, messages=[*messages, HELLO], conversation="a", context=ANN).allowed
     assert has_left(url, 100)
+
+
+def test_a_call_that_comes_back_under_another_id_is_counted_once(url):
+    guard, caller, messages = guard_at(url), Caller("a", delivered_id=lambda call: call.id, keeps_ids=False), []
+    for text in (REFUSAL, "sent", "sent"):
+        messages += [HELLO]
+        assert guard.check(reply(200), messages=messages, conversation=caller, context=ANN).allowed
+        messages += [renamed := reply(200), result(renamed, text)]
+    shown(guard, *messages, conversation=caller)
+    assert [row.outcome for row in rows(url)] == ["failed", "done", "done"]
 
 
 def test_a_reused_id_after_each_summary_is_a_new_call(url):
@@ -260,6 +272,22 @@ def test_tasks_share_a_cap(url):
 
     asyncio.run(both())
     assert [row.outcome for row in rows(url)] == ["done"] * 5
+
+
+def test_one_of_many_processes_gets_an_approval(url):
+    ledger, together, one, other = Ledger(url), threading.Barrier(8), "a" * 32, "b" * 32
+
+    def use(own):
+        own.open()
+        together.wait()
+        return own.use_approvals({one: 0}, {one: 1})
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(use, [Ledger(url) for _ in range(8)])) == 1
+    assert not ledger.use_approvals({one: 0, other: 0}, {one: 1, other: 1})
+    assert ledger.approvals_used([one, other]) == {one: 1}
+    assert ledger.use_approvals({one: 1}, {one: 0})
+    assert ledger.approvals_used([one, other]) == {}
 
 
 def test_the_executor_gives_back_what_it_never_started(url):

@@ -202,7 +202,8 @@ class Judge:
             _log.warning("a request's history cannot be read, so its calls are judged without it")
             history = None
         # Other workers see its other requests, so only a ledger can keep a conversation.
-        caller = Caller(self.conversation if self.bench.has_ledger else None, self.name, delivered_id=delivered_id)
+        conversation = self.conversation if self.bench.has_ledger else None
+        caller = Caller(conversation, self.name, delivered_id=delivered_id, keeps_ids=self.api.keeps_ids)
         filed = self.bench.context.current()  # only now, since the model may have taken minutes
         with objecting(partial(self._objections, history is not None), partial(filed.objections, self.guard.policy)):
             return self.guard.check(
