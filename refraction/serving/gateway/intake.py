@@ -86,6 +86,7 @@ class Intake:
             request, body = restored, await bodies.sized(len(body), partial(bodies.dump, restored))
             self.body, self._coding = body, None
         offer = await bodies.sized(len(body), partial(offer_of, request))
+        self._route.asks_for_stream = api.streams(self._route.path, request)
         wishes = api.wishes(request)
         if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:
             await self._bench.unchecked.admit(self._route, Cause.BACKGROUND if wishes.is_deferred else Cause.TOOL_LIST)
