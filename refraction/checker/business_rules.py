@@ -19,7 +19,7 @@ from refraction.parser import show_call
 MISSING_RECORD, PENDING_RULE = "missing-record", "pending-rule"
 HOLDING = frozenset({MISSING_RECORD, PENDING_RULE})
 """With one of these, a call has broken no rule, and waits for a result."""
-RULE_CODES = HOLDING | {"broken-rule", "unevaluable-rule"}
+RULE_CODES = HOLDING | {"broken-rule", "needs-approval", "unevaluable-rule"}
 
 _PENDING = "A rule needs a value that an earlier call has yet to give. Send the call again with that value."
 _ON_SIBLING = "A rule holds only if an earlier call of this reply succeeds. Send this call again after that result."
@@ -49,20 +49,21 @@ class Rules:
         """
         flow = self._flow
         inputs = RuleInputs(flow, index, tool, blocked, self._earlier)
-        issues: dict[str, Issue] = {}
+        issues: dict[tuple[str, str], Issue] = {}
         for number, rule in enumerate(flow.policy.rules):
             if tool.name not in rule.tools or (flow.context.defers_limits if rule.reads_calls else only_limits):
                 continue
             if not (issue := _issue(rule, title_of(rule, number), inputs, flow, index)):
                 continue
-            if same := issues.get(issue.message):  # several rules may need one record
+            if same := issues.get((issue.code, issue.message)):  # several rules may need one record
                 same.expected["rules"] += issue.expected["rules"]
             else:
-                issues[issue.message] = issue
+                issues[issue.code, issue.message] = issue
         for misfit in () if only_limits else misfits(flow.policy, flow.catalog):
             if tool.name in misfit.unguarded:
                 message = f"The policy is faulty: {misfit.message}."
-                issues[message] = Issue(code="unevaluable-rule", step=index, expected={"rules": []}, message=message)
+                issue = Issue(code="unevaluable-rule", step=index, expected={"rules": []}, message=message)
+                issues[issue.code, message] = issue
         return [*issues.values()]
 
 
@@ -79,6 +80,8 @@ def _issue(rule: Rule, title: str, inputs: RuleInputs, flow: Flow, index: int) -
         return issue(code=PENDING_RULE, message=str(pending))
     except UnevaluableError as error:
         return issue(code="unevaluable-rule", message=f"The policy's {title} cannot be evaluated ({error}).")
+    if rule.otherwise == "ask":
+        return issue(code="needs-approval", message=rule.message or f"The call does not meet {title}: {rule.require}.")
     return issue(code="broken-rule", message=rule.message or f"The call breaks {title}: {rule.require}.")
 
 

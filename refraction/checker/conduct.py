@@ -10,6 +10,7 @@ from refraction.checker.flow import Flow
 from refraction.checker.own_checks import own_issues
 from refraction.conversation import History
 from refraction.gate.harm import seems_risky
+from refraction.model.codes import FOR_A_PERSON
 from refraction.model.issues import Issue, any_error
 
 
@@ -37,7 +38,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
                 found += (_as_issue(finding, flow, index, tool) for finding in findings)
         is_sound = index not in faulty and index not in flow.waiting
         if is_sound and policy.rules:
-            found += _ruled(rules, flow, index, tool, blocked, is_blocked=any_error(found))
+            found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
         if found and any_error(found):
@@ -55,12 +56,17 @@ def _finders_for(history: History) -> list[type[Finder]]:
 def _ruled(rules: Rules, flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
     """A call that cannot run anyway is not worth a look-up."""
     issues = rules.issues(index, tool, blocked)
-    is_blocked = is_blocked or any(issue.code not in HOLDING for issue in issues)
+    is_blocked = is_blocked or any(map(_is_final, issues))
     for issue in issues:
         if issue.code not in HOLDING:
             yield issue
         elif not is_blocked:
             yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
+
+
+def _is_final(issue: Issue) -> bool:
+    """Whether neither a later result nor a person's approval can lift it."""
+    return issue.severity == "error" and issue.code not in HOLDING and issue.code not in FOR_A_PERSON
 
 
 def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:

@@ -68,6 +68,8 @@ class Rule(Options):
     """What must be true."""
     message: str = ""
     """What the model is told if it is not."""
+    otherwise: Literal["block", "ask"] = "block"
+    """`ask` holds the call until a person approves it, where `require` is false."""
     given: dict[str, Source | None] = Field(default_factory=dict)
     """Records by name, each with CEL for its key. A later key may use an earlier record."""
     when: Source | None = None

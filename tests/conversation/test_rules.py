@@ -69,6 +69,19 @@ def test_a_look_up_is_proposed_once_and_only_where_it_could_help():
     assert codes(judged(ruled(), [("cancel_order", {"order_id": "Z-9090"})])) == ["unseen-id"]
 
 
+def test_otherwise_ask_needs_an_approval_only_where_require_is_false():
+    policy = on_refund("args.amount <= context.limit", otherwise="ask")
+    assert codes(judged(policy, [refund(5)], context={"limit": 10})) == []
+    assert codes(judged(policy, [refund(50)], context={"limit": 10})) == ["needs-approval"]
+    assert codes(judged(policy, [refund(50)], context={})) == ["unevaluable-rule"]
+
+
+def test_a_rule_that_asks_hides_no_other_rule():
+    asks = {"tools": "cancel_order", "require": False, "otherwise": "ask", "message": "No."}
+    assert codes(judged(ruled(asks, PENDING), [CANCEL])) == ["needs-approval", "missing-record"]
+    assert codes(judged(ruled(asks, asks | {"otherwise": "block"}), [CANCEL])) == ["needs-approval", "broken-rule"]
+
+
 def test_a_later_key_uses_an_earlier_record():
     policy = on_refund("user.verified", given={"order": "args.order_id", "user": "order.user_id"})
     order = looked_up(user_id="u_1")
