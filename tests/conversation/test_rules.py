@@ -78,8 +78,9 @@ def test_otherwise_ask_needs_an_approval_only_where_require_is_false():
 
 def test_a_rule_that_asks_hides_no_other_rule():
     asks = {"tools": "cancel_order", "require": False, "otherwise": "ask", "message": "No."}
+    blocks = {"tools": "cancel_order", "require": False}
     assert codes(judged(ruled(asks, PENDING), [CANCEL])) == ["needs-approval", "missing-record"]
-    assert codes(judged(ruled(asks, asks | {"otherwise": "block"}), [CANCEL])) == ["needs-approval", "broken-rule"]
+    assert codes(judged(ruled(asks, blocks), [CANCEL])) == ["needs-approval", "broken-rule"]
 
 
 def test_a_later_key_uses_an_earlier_record():
