@@ -6,37 +6,57 @@ The names here are public, as are those of the few modules that docs/architectur
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from refraction.api.functions import check, refract
-from refraction.api.result import Result
-from refraction.catalog import Catalog, CatalogWarning
-from refraction.differ.tokens import Token
-from refraction.errors import (
-    CatalogError,
-    EngineError,
-    FileError,
-    HistoryError,
-    LedgerError,
-    OptionError,
-    PolicyWarning,
-    RefractionError,
-)
-from refraction.model.calls import Call, Step
-from refraction.model.costs import Costs
-from refraction.model.edits import Edit
-from refraction.model.goals import Goal
-from refraction.model.issues import Issue
-from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy
-from refraction.model.questions import Question
-
 if TYPE_CHECKING:
     from refraction.api.explanation import explain, write_pddl
+    from refraction.api.functions import check, refract
     from refraction.api.plans import Assessment, assess, compress, plan
+    from refraction.api.result import Result
     from refraction.api.verification import verify
+    from refraction.catalog import Catalog, CatalogWarning
+    from refraction.differ.tokens import Token
+    from refraction.errors import (
+        CatalogError,
+        EngineError,
+        FileError,
+        HistoryError,
+        LedgerError,
+        OptionError,
+        PolicyWarning,
+        RefractionError,
+    )
+    from refraction.model.calls import Call, Step
+    from refraction.model.costs import Costs
+    from refraction.model.edits import Edit
+    from refraction.model.goals import Goal
+    from refraction.model.issues import Issue
+    from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy
+    from refraction.model.questions import Question
     from refraction.runtime import Guard, aexecute, execute, guarded
     from refraction.runtime.refine import Refine, offer_feedback
 else:
-    # Imported on first use, so that a plain `refract` does not pay for them.
+    # Imported on first use, so that a program or a command pays only for what it needs.
     _LAZY = {
+        "api.functions": ("check", "refract"),
+        "api.result": ("Result",),
+        "catalog": ("Catalog", "CatalogWarning"),
+        "differ.tokens": ("Token",),
+        "errors": (
+            "CatalogError",
+            "EngineError",
+            "FileError",
+            "HistoryError",
+            "LedgerError",
+            "OptionError",
+            "PolicyWarning",
+            "RefractionError",
+        ),
+        "model.calls": ("Call", "Step"),
+        "model.costs": ("Costs",),
+        "model.edits": ("Edit",),
+        "model.goals": ("Goal",),
+        "model.issues": ("Issue",),
+        "model.policy": ("Limits", "Mapping", "Policy", "ToolPolicy"),
+        "model.questions": ("Question",),
         "api.explanation": ("explain", "write_pddl"),
         "api.plans": ("Assessment", "assess", "compress", "plan"),
         "api.verification": ("verify",),
@@ -47,7 +67,7 @@ else:
     def __getattr__(name: str) -> Any:
         for module, names in _LAZY.items():
             if name in names:
-                return getattr(import_module(f"refraction.{module}"), name)
+                return globals().setdefault(name, getattr(import_module(f"refraction.{module}"), name))
         raise AttributeError(f"module 'refraction' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,8 +1,7 @@
 """Text that fits its schema and is no value: a placeholder, or null's name."""
 
-import re
-
 from refraction.catalog import Schema
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import FREE_TEXT, is_identifier, word_set
 from refraction.model.names import stems
 
@@ -10,13 +9,13 @@ NULL_TEXTS = ("null", "None", "undefined")
 _MAX_PLACEHOLDER = 80
 _PROMPT = r"(?:your|insert|enter|replace)"
 _SPELT_OUT = rf"(?i:{_PROMPT}[_-][\w-]++|placeholder(?:[_-][\w-]++)?)|[A-Z_]+_(?:HERE|PLACEHOLDER)"
-_PLACEHOLDER = re.compile(rf"(?P<open><<?|\[|\$?\{{\{{?) ?(?P<words>[^\W\d][\w '-]*+)(?:>>?|\]|\}}\}}?)|{_SPELT_OUT}")
-_PROMPTS = re.compile(rf"(?i:{_PROMPT}[ _-]|placeholder)|.*(?i:[ _-](?:here|placeholder))\Z")
+_PLACEHOLDER = lazy_pattern(rf"(?P<open><<?|\[|\$?\{{\{{?) ?(?P<words>[^\W\d][\w '-]*+)(?:>>?|\]|\}}\}}?)|{_SPELT_OUT}")
+_PROMPTS = lazy_pattern(rf"(?i:{_PROMPT}[ _-]|placeholder)|.*(?i:[ _-](?:here|placeholder))\Z")
 _ABOUT_TEXT = FREE_TEXT | word_set("pattern regex template format word string str find replace old new")
 """A parameter with such a name may be given any text, also one that looks like a blank."""
 _ABOUT_TYPES = frozenset({"type", "kind", "dtype", "datatype", "name"})
 
-MAY_BE_BLANK = re.compile(rf"[<\[{{]|\$\{{|(?:{'|'.join(NULL_TEXTS)}|string|{_SPELT_OUT})\Z")
+MAY_BE_BLANK = lazy_pattern(rf"[<\[{{]|\$\{{|(?:{'|'.join(NULL_TEXTS)}|string|{_SPELT_OUT})\Z")
 """A quick test for the start of a text. The description of its parameter, and markup, are not covered."""
 
 

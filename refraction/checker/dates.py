@@ -6,23 +6,25 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
+from refraction.model.lazy import lazy_pattern
+
 _FIELD = r"(?:YYYY|MM|DD)"
-_STATED = re.compile(
+_STATED = lazy_pattern(
     rf"(?<![A-Z])(?P<day>{_FIELD}(?P<gap>[-/.]?){_FIELD}(?P=gap){_FIELD})(?:'?(?P<joint>[ T])'?HH|(?![A-Z]))",
     re.IGNORECASE,
 )
 """A format in a description: `DD.MM.YYYY`, `yyyy-MM-dd'T'HH:mm`."""
-_ISO = re.compile(r"\b(?:ISO[ -]?8601|RFC[ -]?3339|ISO (?:date|format))", re.IGNORECASE)
+_ISO = lazy_pattern(r"\b(?:ISO[ -]?8601|RFC[ -]?3339|ISO (?:date|format))", re.IGNORECASE)
 _PART = r"(?:[A-Za-z]{3,9}\.?|\d{1,4}(?:st|nd|rd|th)?)"
-_DATE = re.compile(
+_DATE = lazy_pattern(
     r"(?:[A-Za-z]{3,6}day,? )?"
     r"(?P<day>\d{1,4}(?P<gap>[-/.])\d{1,2}(?P=gap)\d{1,4}|\d{8}"  # 5/3/2024, 20240305
     rf"|{_PART}(?:(?:,? | of |-){_PART}){{1,2}})"  # 5th of March, 2024
     r"(?:(?P<joint>[ T])(?P<time>\d\d:\d\d[\d:.+Z-]*))?"
 )
 _STRFTIME = {"%Y": "YYYY", "%m": "MM", "%d": "DD", "%H": "HH"}
-_OPEN_ENDED = re.compile(r"natural language|any (?:\w+ )?format|\bquery\b|\btitle\b", re.IGNORECASE)
-_SPEAKS_OF_TIME = re.compile(r"time|HH|%H|ISO|RFC|hour|\d:\d", re.IGNORECASE)
+_OPEN_ENDED = lazy_pattern(r"natural language|any (?:\w+ )?format|\bquery\b|\btitle\b", re.IGNORECASE)
+_SPEAKS_OF_TIME = lazy_pattern(r"time|HH|%H|ISO|RFC|hour|\d:\d", re.IGNORECASE)
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),

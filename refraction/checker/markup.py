@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 from refraction.checker.flow import Flow
 from refraction.model.issues import Issue
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Path, show_path, show_value
 from refraction.parser.syntaxes import BAR, BARRED, NAMESPACE, pattern_of, tokens
 
 _MAX_TOKENS = 8
 """At one end of a value: those of a value, a function, a call, a list of calls and a turn, with some to spare."""
 _MAX_TOKEN = 60
-_TAG = re.compile(rf"</?{NAMESPACE}([\w.-]++)>")
-_OPENS_ARGUMENT = re.compile(
+_TAG = lazy_pattern(rf"</?{NAMESPACE}([\w.-]++)>")
+_OPENS_ARGUMENT = lazy_pattern(
     r"""<(?:\w{1,20}:)?(?:parameter|param|arg_key)(?: name=["']?|=|>)\s{0,9}(?P<name>[\w.-]{1,99})"""
     r"""|</(?P<closed>[\w.-]{1,99})>\s{0,99}(?=<(?P<next>[\w.-]{1,99})>)"""
 )
-_OPENS_ELEMENT = re.compile(r"<([^\s<>/=]{1,99}+)")
-_ENDS_IN_CLOSER = re.compile(r"</([^\s<>]{1,99})>\s*+\Z")
-_CLOSES_ARGUMENT = re.compile(rf"</{NAMESPACE}(?:parameter|param|arg_value)>")
-_ENDS_TAG = re.compile(r"""["']?>|\s{0,9}</arg_key>|["']?\Z""")
+_OPENS_ELEMENT = lazy_pattern(r"<([^\s<>/=]{1,99}+)")
+_ENDS_IN_CLOSER = lazy_pattern(r"</([^\s<>]{1,99})>\s*+\Z")
+_CLOSES_ARGUMENT = lazy_pattern(rf"</{NAMESPACE}(?:parameter|param|arg_value)>")
+_ENDS_TAG = lazy_pattern(r"""["']?>|\s{0,9}</arg_key>|["']?\Z""")
 """What follows the name in a call's tag. A document's may have more attributes, or close itself."""
 _AROUND_A_MENTION = ("''", '""', "``", "  ")
 """On both sides of a tag, these show that code or prose only speaks of it."""

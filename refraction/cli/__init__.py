@@ -1,5 +1,5 @@
 """The `refraction` command."""
 
-from refraction.cli.app import main
+from refraction.cli.start import main
 
 __all__ = ["main"]

@@ -1,28 +1,59 @@
-"""Gathers the commands, and turns a caller's mistake into a message and exit code 2."""
+"""Gathers the commands. Each is imported only if it is run or listed, since imports are most of a command's time."""
 
-import io
-import sys
-import warnings
-from importlib import metadata
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from refraction.cli import catalog, demo, explain, graph, ledger, mcp, offline, plans, policy, refine, repair, serve
-from refraction.cli.output import say
-from refraction.errors import RefractionError
+_MODULES = {
+    **dict.fromkeys(("repair", "check"), "repair"),
+    **{name: name for name in ("demo", "explain", "graph")},
+    **dict.fromkeys(("plan", "assess", "compress"), "plans"),
+    **{name: name for name in ("serve", "mcp", "refine")},
+    **dict.fromkeys(("analyze", "learn", "export", "eval"), "offline"),
+    **{name: name for name in ("catalog", "ledger", "policy")},
+}
+"""By command, in the order of the help, the module whose `app` has it or is it."""
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for commands in (repair, demo, explain, graph, plans, serve, mcp, refine, offline):
-    app.add_typer(commands.app)
-app.add_typer(catalog.app, name="catalog")
-app.add_typer(ledger.app, name="ledger")
-app.add_typer(policy.app, name="policy")
+
+def module_of(command: str) -> ModuleType | None:
+    return import_module(f"refraction.cli.{_MODULES[command]}") if command in _MODULES else None
+
+
+class _Commands(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        if (module := module_of(name)) is None:
+            raise KeyError(name)
+        group = typer.main.get_group(module.app)
+        if name in group.commands:
+            return group.commands[name]
+        group.name = name
+        return group
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _Commands()  # type: ignore[assignment]
+
+
+app = typer.Typer(cls=_Root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        say(metadata.version("refraction-core"))
+        from importlib import metadata
+
+        typer.echo(metadata.version("refraction-core"))
         raise typer.Exit
 
 
@@ -34,19 +65,3 @@ def _root(
 
     Exit codes: 0 if the calls can run, 1 if they cannot, 2 for a usage or file error.
     """
-
-
-def _complain(kind: str, message: object) -> None:
-    say(f"{kind}: {message}", err=True)
-
-
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a legacy console must not crash on a user's text
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-        try:
-            app(prog_name="refraction")
-        except RefractionError as error:
-            _complain("error", error)
-            sys.exit(2)

@@ -3,6 +3,8 @@
 import re
 from http import HTTPStatus
 
+from refraction.model.lazy import lazy_pattern
+
 _MAX_READ = 2000
 _MAX_STATEMENT = 400
 
@@ -14,7 +16,7 @@ _CLIENT_ERROR = (
     rf"|(?<![\w.,])(?:{_CODES})(?:\W{{1,3}}(?:{_PHRASES})|:)|\A(?:{_CODES})\Z"
 )
 """A number is a status only beside a word for one, or its phrase. `450 USD` is an amount."""
-_REFUSAL = re.compile(
+_REFUSAL = lazy_pattern(
     rf"{_CLIENT_ERROR}|not[ _]?found|no such|no \w+ found|(?:not|n't) (?:exist|match|valid|an? valid|enough|sufficient)"
     r"|unknown (?!error|state|status|outcome|result|exception|failure)|unrecogni[sz]ed|unexpected (?:keyword|argument)"
     r"|invalid|incorrect|malformed|validation|missing|required|\b(?:must|should) (?:be|not|have|match|equal)\b"
@@ -24,7 +26,7 @@ _REFUSAL = re.compile(
     r"|too (?:low|high|large|small|long|short)|\b(?:is|are|has) (?:closed|frozen|locked|expired|suspended|disabled)",
     re.IGNORECASE,
 )
-_TIMEOUT = re.compile(
+_TIMEOUT = lazy_pattern(
     r"timed.?out|(?<!['\"`])time.?out"  # in quotes, `timeout` is a parameter
     r"|deadline|(?<![\w.,])(?:408|50[24])(?![\w.,])|no (?:response|reply|answer)"
     r"|hang.?up|broken.?pipe|\bE(?:CONNRESET|PIPE)"
@@ -34,15 +36,15 @@ _TIMEOUT = re.compile(
     r"|\u8d85\u65f6|\u903e\u6642|\u30bf\u30a4\u30e0\u30a2\u30a6\u30c8|\uc2dc\uac04 ?\ucd08\uacfc",
     re.IGNORECASE,
 )
-_PASSING = re.compile(
+_PASSING = lazy_pattern(
     r"rate.?limit|too many requests|throttl|slow.?down|limit.?exceeded|exhausted|temporar|transient|overload|deadlock"
     r"|\block\b|database is locked|concurrent|not ready|\byet\b|\blater\b|\bretry|try again (?:in|after|shortly)"
     r"|(?:status|code|http|error)\W{0,4}(?:425|429|5\d\d)\b|\bE(?:AGAIN|CONN)",
     re.IGNORECASE,
 )
-_FINAL = re.compile(r"retry(?:able)?\W+false|(?:do not|don't|never) (?:retry|try|repeat)", re.IGNORECASE)
+_FINAL = lazy_pattern(r"retry(?:able)?\W+false|(?:do not|don't|never) (?:retry|try|repeat)", re.IGNORECASE)
 
-_AFTERWARDS = re.compile(
+_AFTERWARDS = lazy_pattern(
     r"respon[sd]|reply|upstream|receipt|confirm|acknowledg|notif|callback|webhook|verif|json|decod|pars(?:e|ing)|literal"
     r"|serial|\boutput|\bresult|\bstatus (?!code|\d)|traceback|exit code|connection"
     r"|internal|server error|\bundo|roll.?back"
@@ -52,16 +54,16 @@ _AFTERWARDS = re.compile(
     re.IGNORECASE,
 )
 """These tell of what follows an action, so that the refusal may be of that and not of the call."""
-_DEED = re.compile(
+_DEED = lazy_pattern(
     r"\b(?<!not )(?<!n't )(?<!\bbe )(?<!\bis )(?<!are )(?<!not been )(?<!non-)"
     r"(?:(?!expected|failed|occurred|need|exceed|proceed|requested|provided|specified)[a-z]{3,}ed|sent|paid|made|done|went"
     r"|taken|took|wrote|written|success\w*|ok)\b",
     re.IGNORECASE,
 )
 """A word that says that something was done."""
-_QUOTED = re.compile(r"""(?<!\w)'[^'\n]{0,200}'|`[^`\n]{0,200}`|https?://\S+""")
-_OTHER_LETTER = re.compile(r"[^\W\d_A-Za-z]")
-_CLIENT_ERROR_FIRST = re.compile(rf"[\w .:<>-]{{0,60}}?(?:{_CLIENT_ERROR})", re.IGNORECASE)
+_QUOTED = lazy_pattern(r"""(?<!\w)'[^'\n]{0,200}'|`[^`\n]{0,200}`|https?://\S+""")
+_OTHER_LETTER = lazy_pattern(r"[^\W\d_A-Za-z]")
+_CLIENT_ERROR_FIRST = lazy_pattern(rf"[\w .:<>-]{{0,60}}?(?:{_CLIENT_ERROR})", re.IGNORECASE)
 
 _BY_HOST = (
     r"(?:the )?user (?:has )?(?:(?:rejected|refused|declined|denied|cancell?ed)"
@@ -71,8 +73,8 @@ _BY_HOST = (
     r"|(?:the |this )?tool(?: call| use| execution)? (?:was |has been )?(?:not approved|denied|rejected|declined)"
 )
 _WRAPPER = r"\W*(?:(?:tool_use_)?error\W+)?"
-_DECLINED = re.compile(rf"{_WRAPPER}(?:{_BY_HOST})", re.IGNORECASE)
-_SKIPPED = re.compile(
+_DECLINED = lazy_pattern(rf"{_WRAPPER}(?:{_BY_HOST})", re.IGNORECASE)
+_SKIPPED = lazy_pattern(
     rf"{_WRAPPER}(?:(?:skipped|cancell?ed)\W+(?:\w+ ){{0,4}}(?:call|tool)\b"
     r"|(?:the )?tool(?: call)? (?:was )?not executed)",
     re.IGNORECASE,

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from http import HTTPStatus
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import fold
 from refraction.model.values import Json
 
 NOT_RUN = "The call was not run."
 
-_REFUSAL = re.compile(r"^(?:Call \d+(?: \(.*\))?|The call(?: to \S+)?) was not run\b", re.MULTILINE)
+_REFUSAL = lazy_pattern(r"^(?:Call \d+(?: \(.*\))?|The call(?: to \S+)?) was not run\b", re.MULTILINE)
 """How Refraction's own feedback opens."""
 _OPENING = 400
 """How far into a result its verdict can stand."""
@@ -17,7 +18,7 @@ _OPENING = 400
 _ERROR_WORD = (
     r"(?:(?:an?|tool|mcp|http|internal|unexpected|input|validation|\d+) |tool_use_)*(?:error|exception|fatal|failure)"
 )
-_FOREIGN_ERROR = re.compile(
+_FOREIGN_ERROR = lazy_pattern(
     r"\W{0,3}(?:(?:fehler|erreur|errore?|erro|fout|fel|feil|fejl|virhe|b\u0142\u0105d|chyba|hiba|hata|eroare|\u00e9chec"
     r"|kesalahan|l\u1ed7i|\u043e\u0448\u0438\u0431\u043a\u0430|\u043f\u043e\u043c\u0438\u043b\u043a\u0430"
     r"|\u062e\u0637\u0623|\u05e9\u05d2\u05d9\u05d0\u05d4|\u0924\u094d\u0930\u0941\u091f\u093f)\s?[:!\]]"
@@ -35,7 +36,7 @@ _AS_A_VERDICT = (
 _STATUS_PHRASES = "|".join(
     (*(re.escape(one.phrase) for one in HTTPStatus if one >= 400), "Unprocessable", "\\w+ Error")
 )
-_ERROR_OPENING = re.compile(
+_ERROR_OPENING = lazy_pattern(
     rf"\W{{0,3}}(?:(?i:{_ERROR_WORD}{_AS_A_VERDICT}"
     r"|failed(?::| to\b)|traceback \(|(?:\w+ failed with )?exit code:? [1-9])"
     r"|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|E[A-Z]{3,}:"  # KeyError: ..., ENOENT: ...
@@ -52,7 +53,7 @@ _FAULT_LAST = (
     r"|invalid|incorrect|denied|forbidden|unauthori[sz]ed|(?<!\d )failed|unsuccessful|timed out|exceeded)"
     r"(?: (?:for|with|in|on|by|after|because|due)\b|[.:!]|\Z)"
 )
-_COMPLAINT = re.compile(rf"\W*(?:sorry\W+)?(?:{_FAULT_FIRST}|{_SUBJECT}(?:{_NEGATION}|{_FAULT_LAST}))", re.IGNORECASE)
+_COMPLAINT = lazy_pattern(rf"\W*(?:sorry\W+)?(?:{_FAULT_FIRST}|{_SUBJECT}(?:{_NEGATION}|{_FAULT_LAST}))", re.IGNORECASE)
 """A failure in plain words: `Invalid order id`, `The order cannot be changed`, `User not found.`"""
 _MAX_COMPLAINT = 300
 _MAX_DEPTH = 6
@@ -62,8 +63,8 @@ _FLAGS = frozenset({"success", "successful", "succeeded", "ok"})
 _STATES = frozenset({"status", "state", "code", "statuscode", "httpstatus"})
 _EXIT_CODES = frozenset({"exitcode", "returncode"})
 _REMARKS = frozenset({"message", "msg", "detail", "details", "reason", "result", "output", "body", "title", "type"})
-_NO_ERROR = re.compile(r"0+|none|null|n/a|ok|success|no[ _]?errors?\.?", re.IGNORECASE)
-_BAD_STATE = re.compile(r"[45]\d\d\Z|error|fail|denied|not.?found|invalid|unauthori|forbidden", re.IGNORECASE)
+_NO_ERROR = lazy_pattern(r"0+|none|null|n/a|ok|success|no[ _]?errors?\.?", re.IGNORECASE)
+_BAD_STATE = lazy_pattern(r"[45]\d\d\Z|error|fail|denied|not.?found|invalid|unauthori|forbidden", re.IGNORECASE)
 
 
 def refusal_start(text: str) -> int | None:

@@ -1,18 +1,46 @@
-"""`cached_property` without the lock that Python 3.11 shares between all instances of a class."""
+"""Work that is put off until its result is needed."""
 
+import re
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["cached_property"]
+__all__ = ["cached_property", "lazy_pattern"]
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
 else:
 
     class cached_property:
+        """Without the lock that Python 3.11 shares between all instances of a class."""
+
         def __init__(self, compute: Callable[[Any], Any]) -> None:
             self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             return self if instance is None else instance.__dict__.setdefault(self._name, self._compute(instance))
+
+
+def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:
+    """`re.compile`, put off until the pattern is first used. A command uses few of them, and must start quickly.
+
+    Call its methods, and compare it by `==`. The functions of `re` do not take it.
+    """
+    return cast("re.Pattern[str]", _Pattern(source, flags))
+
+
+class _Pattern:
+    def __init__(self, source: str, flags: int) -> None:
+        self.pattern, self._flags = source, flags
+
+    def __getattr__(self, name: str) -> Any:
+        """Called once for each name, which the instance then has itself."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(re.compile(self.pattern, self._flags), name))
+
+    def __eq__(self, other: object) -> bool:
+        return self.pattern == getattr(other, "pattern", None)
+
+    def __hash__(self) -> int:
+        return hash(self.pattern)

@@ -7,6 +7,7 @@ from typing import Any
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import fold
 from refraction.model.values import Json, canonical
 from refraction.parser.drafts import Draft, Reading
@@ -21,9 +22,9 @@ EMPTY_ARGUMENTS = Note(Signal.TWO_READINGS, "the arguments are empty: either non
 _MAX_ENCODINGS = 4
 _MAX_SURPLUS = 3
 _NO_SOURCES: Sources = {}
-_FENCED = re.compile(r"```\w*+\s(.*)```", re.DOTALL)
+_FENCED = lazy_pattern(r"```\w*+\s(.*)```", re.DOTALL)
 _TOKEN = rf"(?:{BARRED}|</?\|?[\w:|]{{1,30}}>|\[/?[A-Z_]{{4,20}}\])"
-_IN_TOKENS = re.compile(rf"(?:{_TOKEN}\s*+){{0,4}}+(\{{.*\}})(?:\s*+{_TOKEN}){{0,4}}+", re.DOTALL)
+_IN_TOKENS = lazy_pattern(rf"(?:{_TOKEN}\s*+){{0,4}}+(\{{.*\}})(?:\s*+{_TOKEN}){{0,4}}+", re.DOTALL)
 
 
 def read_arguments(draft: Draft, given: Any, reading: Reading) -> None:

@@ -5,9 +5,11 @@ import json
 import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import typer
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -65,3 +67,18 @@ def test_the_core_imports_only_what_the_plain_install_has():
     others = {name.partition(".")[0] for name in imported} - known - sys.stdlib_module_names
     of_rules = {"cel_expr_python", "sqlalchemy"}
     assert others - {"pydantic_core", "typing_extensions"} == {"refraction", *of_rules}  # pydantic brings two
+
+
+def test_a_command_loads_no_other_command():
+    code = "import sys, refraction.cli as c\ntry: c.main()\nfinally: print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, "check", "--help"], cwd=ROOT, text=True).split()
+    commands = {name.removeprefix("refraction.cli.") for name in loaded if name.startswith("refraction.cli.")}
+    assert commands == {"app", "inputs", "output", "repair", "start"}
+
+
+def test_every_command_of_a_module_is_listed():
+    modules = (import_module(f"refraction.cli.{file.stem}") for file in (ROOT / "refraction/cli").glob("[!_]*.py"))
+    owners = {module.__name__.rpartition(".")[2]: module.app for module in modules if "app" in vars(module)}
+    listed = set(typer.main.get_group(owners.pop("app")).commands)
+    own = ([name] if app.registered_callback else typer.main.get_group(app).commands for name, app in owners.items())
+    assert listed == {name for names in own for name in names}

@@ -5,6 +5,7 @@ import math
 import re
 
 from refraction.catalog.normalise.type_names import types_of
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json, type_name
 
 COUNTS = frozenset(
@@ -39,7 +40,7 @@ ALIASES = {
 }
 
 _FLAG_WORDS = {"true": True, "yes": True, "false": False, "no": False}
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
+_NUMBER = lazy_pattern(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{1,2})?")
 
 
 def read_flag(value: Json) -> bool | None:

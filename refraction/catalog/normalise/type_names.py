@@ -1,9 +1,9 @@
 """Loose type names, such as `int or float` and `List[str]`, as schemas. An unknown name constrains nothing."""
 
-import re
 from copy import deepcopy
 from functools import lru_cache
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 _SPELLINGS = {
@@ -19,10 +19,10 @@ JSON_TYPES = frozenset(_SPELLINGS)
 _TYPES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _MAX_LENGTH = 200
 
-_REMARK = re.compile(r"\s*(?:\([^()]*\)|,\s*(?:optional|required|default\b.*))$")
-_GENERIC = re.compile(r"([\w.]+)\s*[\[<](.*)[\]>]")
-_COLLECTION_OF = re.compile(r"(?:an? )?(\w+) of (.+)")
-_BRACKET_OR_SEPARATOR = re.compile(r"[\[<(]|[\]>)]|\||,|/| or ")
+_REMARK = lazy_pattern(r"\s*(?:\([^()]*\)|,\s*(?:optional|required|default\b.*))$")
+_GENERIC = lazy_pattern(r"([\w.]+)\s*[\[<](.*)[\]>]")
+_COLLECTION_OF = lazy_pattern(r"(?:an? )?(\w+) of (.+)")
+_BRACKET_OR_SEPARATOR = lazy_pattern(r"[\[<(]|[\]>)]|\||,|/| or ")
 
 
 def read_type(declared: Json) -> dict[str, Json]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from string import digits
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.references import split_label
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import truncated, unreadable
@@ -20,22 +21,22 @@ from refraction.parser.text.pieces import LEAD, Piece
 from refraction.parser.text.python_pieces import Program
 from refraction.parser.text.recovery import line_end
 
-_PREFIX = re.compile(
+_PREFIX = lazy_pattern(
     r"[ \t]*+(?:[-*+\u2022] |[0-9]{1,4}[.)] (?=\S))?"
     r"(?P<before>\**+(?:(?i:step|task|node|action|call) (?=#?[0-9]))?[#$@%&\[(<{]{0,2}+)(?P<name>\w[\w-]{0,40}+)"
     r"(?P<after>(?:[\])>}]{1,2}+|(?=\**+ ?[:.)|=<\u2190-]))\**+ ?(?P<joint>:?=|[:.)|\u2190]|<?-)?\**+[ \t]*+)"
 )
-_SUFFIX = re.compile(
+_SUFFIX = lazy_pattern(
     r"(?P<before>[ \t]*+(?:[-=]>|\u2192|as )[ \t]*+[#$@]?)(?P<name>[^\W\d]\w{0,40}+)(?=[ \t\r;]*+$)", re.MULTILINE
 )
-_USE = re.compile(r"(?:[#$@%&<{] ?|[=(,] ?(?=\w++[.\[,)]))(\w[\w-]{0,40}+)")
-_TOOL = re.compile(r"(\w[\w .:/-]{0,80}?) ?(?=[\[(])")
-_LAST_WORD = re.compile(r"\S++")
-_HASHED = re.compile(r"#(\w{1,12}+)")
-_PHRASE = re.compile(r"\[[^\W\d]++ [^\W\d]")
+_USE = lazy_pattern(r"(?:[#$@%&<{] ?|[=(,] ?(?=\w++[.\[,)]))(\w[\w-]{0,40}+)")
+_TOOL = lazy_pattern(r"(\w[\w .:/-]{0,80}?) ?(?=[\[(])")
+_LAST_WORD = lazy_pattern(r"\S++")
+_HASHED = lazy_pattern(r"#(\w{1,12}+)")
+_PHRASE = lazy_pattern(r"\[[^\W\d]++ [^\W\d]")
 """No index is two words."""
-_INDEX = re.compile(r"\[-?[0-9]++\]")
-_ITEM = re.compile(
+_INDEX = lazy_pattern(r"\[-?[0-9]++\]")
+_ITEM = lazy_pattern(
     r"^[ \t#*|-]*+(?:\[[ x]\] )?(?:(?i:step) ([0-9]{1,4}+)\b|([0-9]{1,4}+)(?:[.)]\**+ | ++\|))", re.MULTILINE
 )
 """Opens an item of a list, a heading or a row of a table."""

@@ -1,20 +1,20 @@
 """Values that are shaped like a reference in any language: marks around one small number, and perhaps some words."""
 
-import re
 from enum import Enum, auto
 from typing import NamedTuple
 from unicodedata import category, normalize
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS
 from refraction.model.names import stems
 
-HEADING_TAG = re.compile(r"</?[hH][1-6]>")
+HEADING_TAG = lazy_pattern(r"</?[hH][1-6]>")
 """The only tags of HTML that have a number."""
 
 _MAX_LENGTH = 60
-_NUMBER = re.compile(r"\D*+(\d{1,3}+)\D*+")
+_NUMBER = lazy_pattern(r"\D*+(\d{1,3}+)\D*+")
 _CLASSES = {"L": "a", "M": "a", "N": "0", "S": "~", "Ps": "{", "Pe": "}", "Pi": "[", "Pf": "]"}
-_RUNS = re.compile(r"([a0])\1++")
+_RUNS = lazy_pattern(r"([a0])\1++")
 
 # These match an outline, in which `a` is a word and `0` is a number.
 _JOINT = r"(?:[_.:#/'-]{1,2}+| #?)?"
@@ -52,7 +52,7 @@ _PATTERNS = {
     Shape.HANDLE: rf"@{_LEAD}{_NUMBERED}|\({_WORDED}\)",
     Shape.NAME: rf"(?:a_)++0{_KEYS}",
 }
-_SHAPES = re.compile("|".join(f"(?P<{shape.name}>{pattern})" for shape, pattern in _PATTERNS.items()))
+_SHAPES = lazy_pattern("|".join(f"(?P<{shape.name}>{pattern})" for shape, pattern in _PATTERNS.items()))
 
 
 class Marked(NamedTuple):

@@ -1,6 +1,5 @@
 """Calls in objects of a form that no provider has. They are told from data by a tool's name beside its arguments."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,6 +9,7 @@ from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
 from refraction.messages.fields import fields_of
 from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import MAX_NAME
 from refraction.parser.arguments import read_arguments
@@ -23,7 +23,7 @@ CAPTION = r"(?i:tool|func(?:tion)?|fn|action|invo(?:ke|king|cation)|call(?:ing)?
 """Says that the name after it is to be called."""
 TYPE_NAMES = frozenset({"string", "str", "integer", "int", "number", "float", "boolean", "bool", "array", "object"})
 
-_CAPTIONED = re.compile(rf"\W*+{CAPTION}(?:[ _-]?(?:{CAPTION}|(?i:name|id)))?")
+_CAPTIONED = lazy_pattern(rf"\W*+{CAPTION}(?:[ _-]?(?:{CAPTION}|(?i:name|id)))?")
 _HOSTS_OWN = frozenset((*ENVELOPE_KEYS, *NAME_KEYS, *ARGUMENT_KEYS, *REMARKS))
 _MAX_DEPTH = 12
 _MAX_KEYS = 50

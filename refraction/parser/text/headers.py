@@ -3,6 +3,7 @@
 import re
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.arguments import bind_positional, check_slip, read_arguments
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, ambiguous, truncated, unreadable
@@ -12,36 +13,36 @@ from refraction.parser.text.markers import SEPARATOR
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import Reader
 
-HARMONY_HEADER = re.compile(
+HARMONY_HEADER = lazy_pattern(
     rf"to=(?:functions\.)?(?P<name>{NAME})(?:\s|<\|\w++\|>|commentary|analysis|json|code){{0,16}}"
 )
 
-TAGGED_HEADER = re.compile(
+TAGGED_HEADER = lazy_pattern(
     rf"\s*+(?:function{SEPARATOR}|call:)?(?P<name>{NAME})(?:\[CALL_ID\](?P<id>\w++))?\s*+"
     rf"(?:{SEPARATOR}|:)?\s*+(?P<fence>```\w*+\s*+)?"
 )
 """A name straight after an opening marker, as Mistral, DeepSeek, Kimi and GLM write it."""
 
-CAPTIONED_HEADER = re.compile(
+CAPTIONED_HEADER = lazy_pattern(
     rf"[ \t*]*+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+[*:]++[ \t`\"]*+(?P<name>{NAME})[`\"]?"
     r"(?:\s*+\Z|[ \t\r]*+\n"
     r"[\s*]*+(?:(?:Action |Tool )?Input|Arguments|Args|Parameters) ?[0-9]*+[*:]++\s*+(?P<fence>```\w*+\s*+)?)"
 )
 """ReAct's `Action:` and `Action Input:` lines, and their like."""
 
-CAPTIONED_NAME = re.compile(
+CAPTIONED_NAME = lazy_pattern(
     rf"[ \t*]*+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+[*:]++[ \t`]*+(?P<name>{NAME})`?"
     r"(?:\[|[ \t\r]*+\n[ \t-]*+(?P<key>\w++):)"
 )
 """Such a caption before arguments in brackets, or on lines of their own."""
 
-_KIMI_ID = re.compile(r"(?:functions\.)?(.+):[0-9]+")
-_FENCE_END = re.compile(r"\s*+```")
-_REST_OF_LINE = re.compile(r"[^\n]*+")
-_NOTHING = re.compile(r"(?:None|null|N/A)(?=[ \t\r]*+$)", re.MULTILINE)
-_NEXT_OBJECT = re.compile(r"[ \t]*+(?=\{)")
-_MORE_VALUES = re.compile(r"""[ \t]{0,200}+[:=,"'\w]""")
-_MORE_ENTRIES = re.compile(r"""[\s}\]]{0,200}+,\s{0,200}+["'][\w -]{1,200}+["']\s*+:""")
+_KIMI_ID = lazy_pattern(r"(?:functions\.)?(.+):[0-9]+")
+_FENCE_END = lazy_pattern(r"\s*+```")
+_REST_OF_LINE = lazy_pattern(r"[^\n]*+")
+_NOTHING = lazy_pattern(r"(?:None|null|N/A)(?=[ \t\r]*+$)", re.MULTILINE)
+_NEXT_OBJECT = lazy_pattern(r"[ \t]*+(?=\{)")
+_MORE_VALUES = lazy_pattern(r"""[ \t]{0,200}+[:=,"'\w]""")
+_MORE_ENTRIES = lazy_pattern(r"""[\s}\]]{0,200}+,\s{0,200}+["'][\w -]{1,200}+["']\s*+:""")
 
 
 def draft_of(header: re.Match[str]) -> Draft:

@@ -5,6 +5,7 @@ from bisect import bisect
 from functools import partial
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Note
 from refraction.parser.lookup import is_identifier_like
@@ -14,7 +15,7 @@ from refraction.parser.text.pieces import Piece, is_glue
 from refraction.parser.values.plain import Copier
 
 _RUN = r"(?:run|call|execut|send|invok|us|mak|do)(?:e|n?ing)?"
-_DECLINED = re.compile(
+_DECLINED = lazy_pattern(
     rf"(?:\b(?:not|never|cannot|avoid|refuse to|instead of|rather than)|n['\u2019]t)\s(?:\w++\s){{0,2}}{_RUN}\b"
     r"|\b(?:I|we) (?:have |already |just |previously ){0,2}(?:ran|called|executed|invoked)\b"
     r"|\b(?:said|says|wrote|reads|contains|contained)(?: \w++){0,3}:\Z|(?:^|\s)[\"\u201c][^\"\u201d]*+\Z"
@@ -24,23 +25,23 @@ _DECLINED = re.compile(
     r"|\b(?:available (?:tools|functions)|(?:tools|functions)(?: available| I have| I can use))(?: are)?:\Z",
     re.IGNORECASE,
 )
-_ASKS_LEAVE = re.compile(
+_ASKS_LEAVE = lazy_pattern(
     r"\b(?:(?:shall|should|may|can) (?:I|we)|(?:like|want) me to) (?:now )?(?:run|proceed|go ahead|execute|continue)\b"
     r"|\b(?:if|once|until|after|when) you (?:confirm|approve|agree)\b|\b(?:for|need) your (?:approval|confirmation)\b"
     r"|\bplease confirm\b|\b(?:reply|type|say|answer) \W?(?:yes|ok|confirm)\b",
     re.IGNORECASE,
 )
-_ASKS_FOR_VALUES = re.compile(
+_ASKS_FOR_VALUES = lazy_pattern(
     r"\b(?:please|could you|can you) (?:please )?(?:provide|tell|specify|confirm)\b|^(?:which|what)\b[^\n.]{0,200}\?",
     re.IGNORECASE | re.MULTILINE,
 )
-_PLACEHOLDER = re.compile(r"<[\w -]++>|\.\.\.|(?i:your[_ -][\w -]++)")
-_ALTERNATIVE = re.compile(
+_PLACEHOLDER = lazy_pattern(r"<[\w -]++>|\.\.\.|(?i:your[_ -][\w -]++)")
+_ALTERNATIVE = lazy_pattern(
     r"[\W\d]*+(?:or|alternatively|otherwise|if|wait|actually|oops|sorry|correction|option)\b|.*\b(?:instead|I meant)\b",
     re.IGNORECASE,
 )
-_ARGUMENTS_KEY = re.compile(r"""["']arguments["']\s*+:""")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
+_ARGUMENTS_KEY = lazy_pattern(r"""["']arguments["']\s*+:""")
+_SENTENCE_END = lazy_pattern(r"(?<=[.!?])\s++|\n")
 
 _WHOLE = Note(Signal.OTHER_NOTATION, "the reply is wholly calls, in a known envelope")
 _SET_APART = Note(Signal.PLAIN_IN_CONTEXT, "the call is set apart from the prose around it")

@@ -1,13 +1,12 @@
 """Telling the JSON that is a call from the JSON that is only data."""
 
-import re
-
 from refraction.gate.signals import Signal
 from refraction.messages.dispatch import form_of, has_arguments
 from refraction.messages.events import Item, ToolCall
 from refraction.messages.fields import field_at
 from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
 from refraction.messages.replies import CALL_LISTS, CONTAINER_KEYS, read_reply
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 from refraction.parser.arguments import check_slip
 from refraction.parser.drafts import Draft, Reading
@@ -26,11 +25,11 @@ from refraction.parser.values.literals import Reader
 OBJECT = Wording("object")
 
 _HOLDER_KEYS = ("tool_call", "toolCall", "tool_use", "tool", "call", "action", "command")
-_CALL_TAG = re.compile(rf"(?!<function\.)(?:{markers.OPEN}|{markup.FUNCTION})(?<!<tool>)")
-_NAME = re.compile(NAME)
-_NAME_ENTRY = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
-_ID_ENTRY = re.compile(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
-_ARGUMENTS_ENTRY = re.compile(rf"""\b(?:{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
+_CALL_TAG = lazy_pattern(rf"(?!<function\.)(?:{markers.OPEN}|{markup.FUNCTION})(?<!<tool>)")
+_NAME = lazy_pattern(NAME)
+_NAME_ENTRY = lazy_pattern(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})""")
+_ID_ENTRY = lazy_pattern(r"""\b(?:call_)?id["']\s*+:\s*+["']([\w-]++)["']""")
+_ARGUMENTS_ENTRY = lazy_pattern(rf"""\b(?:{"|".join(ARGUMENT_KEYS)})["']?\s*+:""")
 
 
 def read_json(reader: Reader, reading: Reading, tagged: bool) -> Piece:

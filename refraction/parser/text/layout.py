@@ -5,26 +5,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.parser.lookup import Lookup
 from refraction.parser.syntax import NAME
 from refraction.parser.text.pieces import JOIN, LEAD, TAIL, Piece, is_glue
 from refraction.parser.text.recovery import line_end
 
-_CODE_LINE = re.compile(
+_CODE_LINE = lazy_pattern(
     r"^[ \t]*+(?:(?:if|elif|else|for|while|try|except|with|def|class)\b[^\n]*[:{]|return\b[^\n]*+"
     r"|[\w.\[\]\"']++ ?[-+*/]?= [^\n]*+)[ \t\r]*+$",
     re.MULTILINE,
 )
-_DATA_FENCE = re.compile(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
+_DATA_FENCE = lazy_pattern(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
 _PROSE_KINDS = ("code", "result", "quotation")
-_CALL_FENCE = re.compile(r"[`~]++(?:tool|function)\w*+", re.I)
+_CALL_FENCE = lazy_pattern(r"[`~]++(?:tool|function)\w*+", re.I)
 """Gemini and Gemma mark their calls with such a fence."""
 _ACTION = "Action:"
 """Command R puts this before a fence of calls."""
-_BARE_GAP = re.compile(rf"(?:[^\w`]|[0-9]|functools\[|\band\b|{_ACTION})*+")
-_FIRST_WORD = re.compile(rf"\W*+({NAME})")
-_PUNCTUATION = re.compile(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
+_BARE_GAP = lazy_pattern(rf"(?:[^\w`]|[0-9]|functools\[|\band\b|{_ACTION})*+")
+_FIRST_WORD = lazy_pattern(rf"\W*+({NAME})")
+_PUNCTUATION = lazy_pattern(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
 
 @dataclass(slots=True, eq=False)

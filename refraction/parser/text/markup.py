@@ -4,6 +4,7 @@ import re
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import fold
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
@@ -18,31 +19,31 @@ from refraction.parser.values.plain import has_surrogate
 
 _NAMED = r"""(?:\s?=\s?|\s++name\s?=\s?)["']?"""
 FUNCTION = rf"<{NAMESPACE}(?:function|invoke|tool|tool_call|tool_use|function_call)(?=\s?=|\s+name\s?=)"
-OPENS_CALL = re.compile(f"{OPEN}|{FUNCTION}|to=functions")
-FUNCTION_HEADER = re.compile(
+OPENS_CALL = lazy_pattern(f"{OPEN}|{FUNCTION}|to=functions")
+FUNCTION_HEADER = lazy_pattern(
     rf"""<(?P<tag>[^\s=<>]++){_NAMED}(?P<name>[^\n"'<>{{]{{1,250}}+)["']?[^\n<>{{]{{0,200}}+>?"""
 )
-ELEMENT_HEADER = re.compile(r"<(?P<name>(?P<tag>[\w.-]++))>(?=\s*+(?:<|\{|\Z))")
-_ATTRIBUTE = re.compile(r"""\s++([\w.-]++)=(?:"([^"<]*+)"|'([^'<]*+)')""")
-EMPTY_HEADER = re.compile(rf"<(?P<name>[\w.-]++)(?=(?:{_ATTRIBUTE.pattern})*+\s*+/>)")
-CHILD_HEADER = re.compile(
+ELEMENT_HEADER = lazy_pattern(r"<(?P<name>(?P<tag>[\w.-]++))>(?=\s*+(?:<|\{|\Z))")
+_ATTRIBUTE = lazy_pattern(r"""\s++([\w.-]++)=(?:"([^"<]*+)"|'([^'<]*+)')""")
+EMPTY_HEADER = lazy_pattern(rf"<(?P<name>[\w.-]++)(?=(?:{_ATTRIBUTE.pattern})*+\s*+/>)")
+CHILD_HEADER = lazy_pattern(
     r"\s*+(?:<server_name>[^<>]{0,200}+</server_name>\s*+)?"
     r"<(?:tool_|function_)?name>\s*+(?P<name>[^\s<>]++)\s*+</\w++>(?:\s*+<(?P<tag>arguments|parameters|args|input)>)?"
 )
 
 _PARAMETER_TAG = rf"{NAMESPACE}(?:parameter|param|argument|arg)"
-_PARAMETER = re.compile(
+_PARAMETER = lazy_pattern(
     rf"""<(?P<tag>{_PARAMETER_TAG}){_NAMED}(?P<key>[^\n"'<>]{{1,250}}+)["']?(?P<attributes>[^\n<>]{{0,200}}+)>"""
 )
-_PAIR = re.compile(r"<arg_key>\s*+(?P<key>[^\n<>]{1,250}+)</arg_key>\s*+<(?P<tag>arg_value)>")
-_ELEMENT = re.compile(r"<(?P<key>(?P<tag>[\w.-]++))>")
-_BOUNDARY = re.compile(rf"</([^\s<>]{{1,250}}+)>|<{_PARAMETER_TAG}(?:\s?=|\s++name\s?=)|<arg_key>|<!\[CDATA\[")
-_CLOSE = re.compile(CLOSE)
-_SPACE = re.compile(r"\s*+")
-_CDATA = re.compile(r"\s*+<!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)\]\]>\s*+")
-_CHILD_TAG = re.compile(r"<(/?)([\w.-]++)>")
+_PAIR = lazy_pattern(r"<arg_key>\s*+(?P<key>[^\n<>]{1,250}+)</arg_key>\s*+<(?P<tag>arg_value)>")
+_ELEMENT = lazy_pattern(r"<(?P<key>(?P<tag>[\w.-]++))>")
+_BOUNDARY = lazy_pattern(rf"</([^\s<>]{{1,250}}+)>|<{_PARAMETER_TAG}(?:\s?=|\s++name\s?=)|<arg_key>|<!\[CDATA\[")
+_CLOSE = lazy_pattern(CLOSE)
+_SPACE = lazy_pattern(r"\s*+")
+_CDATA = lazy_pattern(r"\s*+<!\[CDATA\[((?:[^\]]++|\](?!\]>))*+)\]\]>\s*+")
+_CHILD_TAG = lazy_pattern(r"<(/?)([\w.-]++)>")
 _MAX_NESTING = 10
-_LOOKS_TYPED = re.compile(r"[\[{0-9-]|(?:true|false|null)\Z")
+_LOOKS_TYPED = lazy_pattern(r"[\[{0-9-]|(?:true|false|null)\Z")
 
 
 def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Reading) -> Piece:
@@ -58,7 +59,7 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
     else:
         parameter = _read_parameters(draft, reader, reading, tag)
         wording = Wording("markup", head, middle.rstrip(), f"\n{closing}", parameter)
-    if header.re is FUNCTION_HEADER and "=" in middle:
+    if header.re == FUNCTION_HEADER and "=" in middle:
         _check_attributes(draft, header, reading)
     if closing and text.startswith(closing, reader.position):
         reader.position += len(closing)
@@ -72,7 +73,7 @@ def read_markup(header: re.Match[str], draft: Draft, reader: Reader, reading: Re
         raise truncated("the text ends before the call's closing tag")
     else:
         raise reader.unexpected("a parameter or the call's closing tag")
-    if header.re is ELEMENT_HEADER:
+    if header.re == ELEMENT_HEADER:
         wording = wording._replace(tail=wording.tail.replace(closing, "</{name}>"))
     return Piece("call", header.start(), reader.position, [draft], wording=wording, tagged=True)
 
@@ -119,11 +120,11 @@ def _read_parameters(draft: Draft, reader: Reader, reading: Reading, call_tag: s
 
 
 def _template(opening: re.Match[str], padding: str) -> str:
-    if opening.re is _ELEMENT:
+    if opening.re == _ELEMENT:
         return f"\n<{{key}}>{padding}{{value}}{padding}</{{key}}>"
     before = opening.string[opening.start() : opening.start("key")]
     after = opening.string[opening.end("key") : opening.end()]
-    if opening.re is _PARAMETER and opening["attributes"]:
+    if opening.re == _PARAMETER and opening["attributes"]:
         after = after.replace(opening["attributes"], "")
     return f"\n{before}{{key}}{after}{padding}{{value}}{padding}</{opening['tag']}>"
 

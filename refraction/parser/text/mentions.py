@@ -2,18 +2,22 @@
 
 import re
 
+from refraction.model.lazy import lazy_pattern
+
 _PAST = r"(?:\w+[^\We]ed|ran|made|sent|got|found|gave|said|wrote|took|shows)"
-_BEFORE = re.compile(
+_BEFORE = lazy_pattern(
     rf"\b(?:I|we)(?:['\u2019]ve| have| had)?(?: \w+ly| already| just| also)? {_PAST}\b(?:[^\w.,;:]++\w++){{0,6}}\W*+\Z"
     r"|\byou (?:can|could|would|may|might)\b|\b(?:for (?:example|instance)|example|e\.g|such as|like)\W*+\Z"
     r"|\b(?:results?|output|response) (?:of|from)\W*+\Z"
     r"|(?:\b(?:not|never|cannot)|n['\u2019]t)(?: \w++){1,3}\W*+\Z",
     re.IGNORECASE,
 )
-_AFTER = re.compile(rf"[`*)]*+(?:,? (?:which|that|call|function|tool|and it))? (?:{_PAST}|was|is|has|takes|returns)\b")
-_INTENDS = re.compile(r"\b(?:I|we)(?:['\u2019]ll| will| need| am going| should)\b|\blet(?: me|['\u2019]s)\b", re.I)
-_QUOTED_AND_MORE = re.compile(r"[^`\n]{0,300}+`[^\w\n]*+\w++(?:[^\w\n]++\w++){2}")
-_SENTENCE_START = re.compile(r"[.!?](?<!e\.g\.)\s")
+_AFTER = lazy_pattern(
+    rf"[`*)]*+(?:,? (?:which|that|call|function|tool|and it))? (?:{_PAST}|was|is|has|takes|returns)\b"
+)
+_INTENDS = lazy_pattern(r"\b(?:I|we)(?:['\u2019]ll| will| need| am going| should)\b|\blet(?: me|['\u2019]s)\b", re.I)
+_QUOTED_AND_MORE = lazy_pattern(r"[^`\n]{0,300}+`[^\w\n]*+\w++(?:[^\w\n]++\w++){2}")
+_SENTENCE_START = lazy_pattern(r"[.!?](?<!e\.g\.)\s")
 _REACH = 200
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.drafts import Draft
 from refraction.parser.origin import Wording
 
@@ -50,10 +51,10 @@ class Piece:
 
 _NUMBERING = r"[-*+\u2022]\s|\(?[0-9]{1,4}[.):|\s]|\[[0-9]{1,4}\]"
 _CAPTION = r"(?:step|call|action|tool|function|output|answer|assistant|response)(?:[ _]?calls?)?\s?[0-9]{0,4}\**[:.]"
-LEAD = re.compile(rf"(?:[\s\ufeff\u200b\[`,]|\\(?=\[)|{_NUMBERING}|\*|{_CAPTION}|functools(?=\[))*+", re.IGNORECASE)
+LEAD = lazy_pattern(rf"(?:[\s\ufeff\u200b\[`,]|\\(?=\[)|{_NUMBERING}|\*|{_CAPTION}|functools(?=\[))*+", re.IGNORECASE)
 """What may precede a call on a line of its own."""
-TAIL = re.compile(r"[\s\u200b\u3002,;.\\\])}`*]*+")
-JOIN = re.compile(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
+TAIL = lazy_pattern(r"[\s\u200b\u3002,;.\\\])}`*]*+")
+JOIN = lazy_pattern(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
 """What may stand between two calls on one line."""
 
 

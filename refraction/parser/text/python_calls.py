@@ -3,6 +3,7 @@
 import re
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.references import KEYS, LABEL, bare, parse_keys, show_reference
 from refraction.model.values import Json, Path
 from refraction.parser.arguments import bind_positional, check_slip
@@ -15,28 +16,28 @@ from refraction.parser.syntax import KEY, NAME, QUOTED, WRITTEN_LABEL
 from refraction.parser.values.literals import Reader
 from refraction.parser.values.scalars import NOT_JSON
 
-HEAD = re.compile(
+HEAD = lazy_pattern(
     rf"(?:(?P<label>{WRITTEN_LABEL}|{QUOTED})[ \t]*+=[ \t]*+)?(?:await )?(?P<name>{NAME}|{QUOTED}) ?(?=\()"
 )
-NUMBERED_LABEL = re.compile(r"\$?var_?(?:\d++|result)\b")
+NUMBERED_LABEL = lazy_pattern(r"\$?var_?(?:\d++|result)\b")
 
-_KEYWORD = re.compile(rf"({KEY})\s*+(=(?!=)|:(?=[\s\"']))")
-_QUOTED_KEYWORD = re.compile(rf"(?=(?:{QUOTED}|'[^'\n]*+')\s*+[=:])")
-_SPREAD = re.compile(r"\*\*(?=\{)")
-_INNER_CALL = re.compile(rf"(?:await )?({NAME})(?=\()")
-_UNQUOTED_REFERENCE = re.compile(rf"\${LABEL}(?:\.[\w -]++|\[[^$\[\]\n]{{0,200}}+\])*+\$")
-_VARIABLE = re.compile(r"\$?([^\W\d]\w*+)")
-_ACCESS = re.compile(
+_KEYWORD = lazy_pattern(rf"({KEY})\s*+(=(?!=)|:(?=[\s\"']))")
+_QUOTED_KEYWORD = lazy_pattern(rf"(?=(?:{QUOTED}|'[^'\n]*+')\s*+[=:])")
+_SPREAD = lazy_pattern(r"\*\*(?=\{)")
+_INNER_CALL = lazy_pattern(rf"(?:await )?({NAME})(?=\()")
+_UNQUOTED_REFERENCE = lazy_pattern(rf"\${LABEL}(?:\.[\w -]++|\[[^$\[\]\n]{{0,200}}+\])*+\$")
+_VARIABLE = lazy_pattern(r"\$?([^\W\d]\w*+)")
+_ACCESS = lazy_pattern(
     r"""\.get\((?:"([^"\n]*+)"|'([^'\n]*+)')\)|\.(\w++)|\[(?:"([^"\n]*+)"|'([^'\n]*+)'|(-?[0-9]{1,9}))\]"""
 )
-_ENTRY_END = re.compile(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
-_BY_PLACE = re.compile(r"(?i:step|node|task)_?[0-9]{1,4}\b|(?i:step|node|task|result|output)s\[[0-9]{1,4}\]")
-_FOREIGN = re.compile(
+_ENTRY_END = lazy_pattern(r"(?=\s*+(?:[,)\]}#]|\Z)|[ \t\r]*+\n)")
+_BY_PLACE = lazy_pattern(r"(?i:step|node|task)_?[0-9]{1,4}\b|(?i:step|node|task|result|output)s\[[0-9]{1,4}\]")
+_FOREIGN = lazy_pattern(
     rf"(?![#@][^\W\d]++\s*+[,)]|\{{++(?:\s*+\}}|[^}}]{{0,200}}[:,]|\s*+[\"'0-9]))(?:{UNQUOTED})|(?:{_BY_PLACE.pattern}){ACCESS}"
 )
-_FIELD = re.compile(r"\{\{|\}\}|\{([^{}]*+)\}")
-_PATH = re.compile(rf"({LABEL})({KEYS})")
-_PLAIN_PATH = re.compile(r"""\w++(?:\.\w++|\[(?:-?[0-9]++|"[\w -]*+"|'[\w -]*+')\])*+""")
+_FIELD = lazy_pattern(r"\{\{|\}\}|\{([^{}]*+)\}")
+_PATH = lazy_pattern(rf"({LABEL})({KEYS})")
+_PLAIN_PATH = lazy_pattern(r"""\w++(?:\.\w++|\[(?:-?[0-9]++|"[\w -]*+"|'[\w -]*+')\])*+""")
 
 
 class CallReader(Reader):

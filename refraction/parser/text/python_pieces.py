@@ -3,6 +3,7 @@
 import builtins
 import re
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import words
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, unreadable
@@ -12,17 +13,17 @@ from refraction.parser.text.mentions import is_mention
 from refraction.parser.text.pieces import Intent, Piece
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
 
-_LABEL_BEFORE = re.compile(
+_LABEL_BEFORE = lazy_pattern(
     rf"(?<![\w$.-])(?:(?:const|let|var) )?({WRITTEN_LABEL})[ \t]*+=[ \t]*+(?:await )?\Z|await \Z"
 )
-_STARTS_NAMED = re.compile(rf"\(\s*+({KEY}|{QUOTED})\s*+=")
-_MORE_KEYWORDS = re.compile(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
-_CHAINED = re.compile(r"[ \t\r\\]{0,20}+\n[ \t]{0,40}+\.[^\W\d]\w*+\(")
-_END_OF_LINE = re.compile(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
-_SIGNATURE = re.compile(
+_STARTS_NAMED = lazy_pattern(rf"\(\s*+({KEY}|{QUOTED})\s*+=")
+_MORE_KEYWORDS = lazy_pattern(rf"\)*+[ \t]*+,\s*+{KEY}=(?!{NAME}\()")
+_CHAINED = lazy_pattern(r"[ \t\r\\]{0,20}+\n[ \t]{0,40}+\.[^\W\d]\w*+\(")
+_END_OF_LINE = lazy_pattern(r"[ \t\r;]*+(?:#[^\n]*+)?$", re.MULTILINE)
+_SIGNATURE = lazy_pattern(
     r"\(\s*+\w++\??\s?:\s?(?i:str|string|int|integer|float|number|bool|boolean|list|dict|optional)\b"
 )
-_WORD = re.compile(r"\w++")
+_WORD = lazy_pattern(r"\w++")
 _BUILTINS = frozenset(dir(builtins)) | {"if", "elif", "for", "while", "return", "switch", "catch", "assert", "not"}
 
 

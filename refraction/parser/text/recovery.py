@@ -1,15 +1,15 @@
 """Where something that is not read most probably ends, so that the calls after it still can be."""
 
-import re
 from typing import NamedTuple
 
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.syntaxes import NAMESPACE
 from refraction.parser.text import markers, markup
 from refraction.parser.text.pieces import Piece
 from refraction.parser.values.literals import skip_brackets
 
-_TAG = re.compile(rf"(?P<own></{NAMESPACE}(?:function|invoke)>)|{markers.CLOSE}|{markers.OPEN}|{markup.FUNCTION}")
-REASONING_END = re.compile(markers.REASONING_END)
+_TAG = lazy_pattern(rf"(?P<own></{NAMESPACE}(?:function|invoke)>)|{markers.CLOSE}|{markers.OPEN}|{markup.FUNCTION}")
+REASONING_END = lazy_pattern(markers.REASONING_END)
 
 
 class Extent(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
@@ -26,10 +27,10 @@ from refraction.parser.values.literals import read_values, unescaped_json
 from refraction.parser.values.plain import Copier
 from refraction.parser.values.scalars import NOT_JSON
 
-_ENCODED = re.compile(r"""[\s\ufeff]*+(?:"|\[\s*+["'])""")
-_BRACKETED_NAME = re.compile(rf"\s*+\[\s*+({NAME})[^\]\n]*+\]?\s*+\Z")
-_CUT_MARKER = re.compile(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
-_ASIDE_MARKS = re.compile(
+_ENCODED = lazy_pattern(r"""[\s\ufeff]*+(?:"|\[\s*+["'])""")
+_BRACKETED_NAME = lazy_pattern(rf"\s*+\[\s*+({NAME})[^\]\n]*+\]?\s*+\Z")
+_CUT_MARKER = lazy_pattern(r"(?:<[|\uff5c]?(?:tool|func|invoke|python|chan)[\w\u2581|]*+|\[TOOL\w*+)\Z")
+_ASIDE_MARKS = lazy_pattern(
     "|".join((markers.REASONING, markers.REASONING_END, markers.RESULT, markers.RESULT_END))
     + r"|^[ \t]*+(?:#++|//|(?:Thought|Observation) ?[0-9]*+:)",
     re.MULTILINE,

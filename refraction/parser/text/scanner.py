@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP
+from refraction.model.lazy import lazy_pattern
 from refraction.model.references import bare
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, Note, truncated, unreadable
@@ -22,18 +23,18 @@ from refraction.parser.text.python_pieces import Program
 from refraction.parser.text.recovery import REASONING_END, extent_of, line_end
 from refraction.parser.values.literals import Reader
 
-_RESULT_END = re.compile(markers.RESULT_END)
-_CHANNEL_END = re.compile(r"<\|end\|>|(?=<\|start\|>)")
-_NAME_BEFORE = re.compile(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
-_COMMENT_AFTER = re.compile(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
-_PRINTED = re.compile(rf"print\(\s*+(?={NAME}\()")
-_NEXT_STEP = re.compile(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
+_RESULT_END = lazy_pattern(markers.RESULT_END)
+_CHANNEL_END = lazy_pattern(r"<\|end\|>|(?=<\|start\|>)")
+_NAME_BEFORE = lazy_pattern(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
+_COMMENT_AFTER = lazy_pattern(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
+_PRINTED = lazy_pattern(rf"print\(\s*+(?={NAME}\()")
+_NEXT_STEP = lazy_pattern(r"(?i:\b(?:call|invoke)|\bvar[0-9]{1,4}:) `?\Z")
 """After a call, this announces another, whatever its name."""
-_MID_SENTENCE = re.compile(r"[^\W\d]  \w")
+_MID_SENTENCE = lazy_pattern(r"[^\W\d]  \w")
 """The two characters on each side of a tag that is only mentioned."""
-_OPENING = re.compile(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]++),\s*+){1,2}\Z""")
-_PLAIN_CALL = re.compile(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
-_PLAN_ROOT = re.compile(r"<((?i:plan|steps|workflow))(?: [^<>]{0,200}+)?>\s*+<")
+_OPENING = lazy_pattern(r"""(?:\[\s*+){1,2}\Z|(?:\[\s*+){2}(?:(?:"[^"\n]*+"|[0-9]++),\s*+){1,2}\Z""")
+_PLAIN_CALL = lazy_pattern(r"""\[\s*+\{\s*+"name": ?"[\w.-]++",\s*+"(?:arguments|parameters)": ?\{""")
+_PLAN_ROOT = lazy_pattern(r"<((?i:plan|steps|workflow))(?: [^<>]{0,200}+)?>\s*+<")
 _CLOSINGS = {"<!--": "-->", "/*": "*/"}
 _OPENS_MARKUP = frozenset({"open", "function", "harmony", "control"})
 _ASIDES = ("reasoning", "reasoning_end", "result")
@@ -262,7 +263,7 @@ class Scanner:
             return
         if header := self._tool_element(start):
             self._note_setting(start)
-            self._read_headed(header, markup.read_markup if header.re is markup.ELEMENT_HEADER else markup.read_empty)
+            self._read_headed(header, markup.read_markup if header.re == markup.ELEMENT_HEADER else markup.read_empty)
 
     def _tool_element(self, start: int) -> re.Match[str] | None:
         """The opening tag at this place, if it leads its line and is named after a tool."""

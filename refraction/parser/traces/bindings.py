@@ -3,6 +3,7 @@
 import re
 from itertools import islice
 
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.lookup import Lookup, is_identifier_like, is_parameter
 from refraction.parser.structured.unknown_forms import TYPE_NAMES, Named, is_hosts_own
 from refraction.parser.text import markers
@@ -13,7 +14,7 @@ KEY = r"[^\W\d][\w-]{0,99}+"
 _MAX_BINDINGS = 16
 _ENOUGH_SIGNS = 3
 _VALUE_REACH = 80
-_BINDING = re.compile(
+_BINDING = lazy_pattern(
     rf"""(?:(?<![a-z])(?:param|arg(?!_value))\w{{0,9}}+(?: name)?\s?[=>]\s?["']?"""
     rf"""|<?arg_key |<parameter (?!name)|<(?!arg_key>|parameter[ =])|(?<!\S)--)(?P<marked>{KEY})"""
     rf"""|(?:(?<![\w-])(?P<key>{KEY})(?P<quote>[\\"']{{1,3}})?[`*]{{0,3}}+[ \t]{{0,2}}+"""
@@ -21,18 +22,18 @@ _BINDING = re.compile(
     rf"""|^[ \t]{{0,20}}+(?P<bare>{KEY}) )[ \t*`]{{0,9}}+(?=(?P<value>[^\n]{{0,40}}))""",
     re.MULTILINE,
 )
-_OPEN = re.compile(markers.OPEN)
-_NEXT_BLOCK = re.compile(rf"\n(?:\n|(?={markers.OPEN}))")
-_LITERAL = re.compile(r"""[\\"'\u201c]|[-$]?[0-9]++(?![\w ])|[\[{<$]|(?i:true|false)\b""")
-_KEYED_LINE = re.compile(r"^[ -]", re.MULTILINE)
-_TEMPLATE_WORD = re.compile("arg|param|tool|.*escape|.*_call")
-_MARKUP = re.compile(r"\A[^<>\n]*+>|<[^<>]*+>?")
-_FIRST_WORD = re.compile(r"\w++")
-_SENTENCE = re.compile(rf"[^\W\d_]++(?:,? [^\W\d_]++){{3}}|{STOP.pattern}|[^\W\x00-\u024f]{{6}}")
-_NOT_PROSE = re.compile(r""""[^"\n]*+"|'[^'\n]*+'|<[^<>\n]*+>""")
-_LISTED = re.compile(r"\s*+(?:[-*+#|]++|[0-9]++\.) [`*]*+")
-_ASSIGNS = re.compile(r".*[#$]\w++ ?= ?")
-_ANNOUNCES_OBJECT = re.compile(r"[^.\n]*+\s*+(?:```\w*+\s*+)?[{}]")
+_OPEN = lazy_pattern(markers.OPEN)
+_NEXT_BLOCK = lazy_pattern(rf"\n(?:\n|(?={markers.OPEN}))")
+_LITERAL = lazy_pattern(r"""[\\"'\u201c]|[-$]?[0-9]++(?![\w ])|[\[{<$]|(?i:true|false)\b""")
+_KEYED_LINE = lazy_pattern(r"^[ -]", re.MULTILINE)
+_TEMPLATE_WORD = lazy_pattern("arg|param|tool|.*escape|.*_call")
+_MARKUP = lazy_pattern(r"\A[^<>\n]*+>|<[^<>]*+>?")
+_FIRST_WORD = lazy_pattern(r"\w++")
+_SENTENCE = lazy_pattern(rf"[^\W\d_]++(?:,? [^\W\d_]++){{3}}|{STOP.pattern}|[^\W\x00-\u024f]{{6}}")
+_NOT_PROSE = lazy_pattern(r""""[^"\n]*+"|'[^'\n]*+'|<[^<>\n]*+>""")
+_LISTED = lazy_pattern(r"\s*+(?:[-*+#|]++|[0-9]++\.) [`*]*+")
+_ASSIGNS = lazy_pattern(r".*[#$]\w++ ?= ?")
+_ANNOUNCES_OBJECT = lazy_pattern(r"[^.\n]*+\s*+(?:```\w*+\s*+)?[{}]")
 
 
 def arguments_of(name: Name, text: str) -> list[re.Match[str]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import MAX_NAME, stems
 from refraction.parser.lookup import Lookup, is_identifier_like
 from refraction.parser.structured.unknown_forms import CAPTION, Named
@@ -11,14 +12,16 @@ from refraction.parser.syntax import NAME
 
 REACH = 400
 """How far a tool's name may stand from its arguments."""
-WORD = re.compile(NAME)
-SYNTAX = re.compile(r"""[()\[\]{}<=@"]|[^\s-]>""")
-STOP = re.compile(r"[.!?](?:\s|\Z)|\u3002")
+WORD = lazy_pattern(NAME)
+SYNTAX = lazy_pattern(r"""[()\[\]{}<=@"]|[^\s-]>""")
+STOP = lazy_pattern(r"[.!?](?:\s|\Z)|\u3002")
 
-_RUN = re.compile(r"\w++")
-_UNUSUAL = re.compile(rf"(?<!\w)(?!(?:[A-Za-z][a-z]*+|[A-Z]++|[0-9][0-9./:-]{{0,20}}+)(?!\w|[./:\\-]{{1,2}}\w)){NAME}")
-_PARTS = re.compile(r"[^./:]++")
-_CAPTIONED = re.compile(
+_RUN = lazy_pattern(r"\w++")
+_UNUSUAL = lazy_pattern(
+    rf"(?<!\w)(?!(?:[A-Za-z][a-z]*+|[A-Z]++|[0-9][0-9./:-]{{0,20}}+)(?!\w|[./:\\-]{{1,2}}\w)){NAME}"
+)
+_PARTS = lazy_pattern(r"[^./:]++")
+_CAPTIONED = lazy_pattern(
     rf"(?:(?<![^\W_]){CAPTION}s?(?:\W{{0,4}}(?i:name)| the)?|^[ -]*+name)(?:[^\w,.]|(?<=functions)\.){{1,12}}\Z",
     re.MULTILINE,
 )

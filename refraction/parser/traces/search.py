@@ -19,6 +19,7 @@ from refraction.errors import FileError
 from refraction.files.reading import parse_data
 from refraction.gate.signals import Signal
 from refraction.model.grouping import grouped
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import canonical
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
@@ -41,12 +42,12 @@ _MAX_NEAR = 3
 _MAX_NAMES = 10_000
 """Judging a name costs as much as reading a thousand characters."""
 _MAX_YAML = 100_000
-_YAML = re.compile(
+_YAML = lazy_pattern(
     rf"^[ \t]*+(?:- )?{KEY}:(?:[ \t][^\n]*+)?\r?(?:\n(?:[ \t-][^\n]*+|{KEY}:(?=\s)[^\n]*+))*+", re.MULTILINE
 )
-_ALIAS = re.compile(r"(?<![\w*])\*\w")
+_ALIAS = lazy_pattern(r"(?<![\w*])\*\w")
 """A few of them can stand for millions of values."""
-_MARKER = re.compile(rf"(?<!`)(?!</?tool>)(?:{markers.OPEN}|{markers.CLOSE}|{markers.SEPARATOR})")
+_MARKER = lazy_pattern(rf"(?<!`)(?!</?tool>)(?:{markers.OPEN}|{markers.CLOSE}|{markers.SEPARATOR})")
 
 
 class Traces:

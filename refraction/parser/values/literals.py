@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
 from refraction.parser import faults
@@ -23,18 +24,18 @@ _MAX_OTHERS = 10_000
 _STRICT_SIZE = 2000
 """How far `json` may read an object before it is left to the lenient reader."""
 
-_SPACE = re.compile(r"\s*+")
-_COMMENT = re.compile(r"(?:(?<=[\s,])#(?!E?[0-9]{1,4}[,)])|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
-_SIMPLE_STRING = re.compile(r'"(?!"")([^"\\\x00-\x1f]*+)"')
-_WORD = re.compile(r"[-+]?[^\W\d]\w*+")
-_BARE_KEY = re.compile(r"(?:[\w$.-]|\\_)++(?=\s*+:)")
-_NEXT_ENTRY = re.compile(r"""["']?[\w-]++["']?[ \t]*+[:=]""")
-_VALUE_END = re.compile(r"\s*+(?:[,)\]}]|\Z|```|</|<\|)|[ \t]*+[\r\n]|\s++(?:#|/[/*])")
-_ENVELOPE_END = re.compile(r"```|</[\w:]++>|<\|\w++\|>")
-_BARE_TEXT = re.compile(r"(?!lambda\b)[\w@#/~](?:[\w@.:/\\%?&'-]|(?<=\w) (?=\w))*+")
-_ARITHMETIC = re.compile(r"[\d.]++[/%][\d.]++")
-_STRUCTURE = re.compile(r"""[,()\[\]{}\n]|(?<![^\W_])'|\"""")
-_ESCAPED_JSON = re.compile(r'\s*+\[?\{\s*+\\"')
+_SPACE = lazy_pattern(r"\s*+")
+_COMMENT = lazy_pattern(r"(?:(?<=[\s,])#(?!E?[0-9]{1,4}[,)])|//)[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?")
+_SIMPLE_STRING = lazy_pattern(r'"(?!"")([^"\\\x00-\x1f]*+)"')
+_WORD = lazy_pattern(r"[-+]?[^\W\d]\w*+")
+_BARE_KEY = lazy_pattern(r"(?:[\w$.-]|\\_)++(?=\s*+:)")
+_NEXT_ENTRY = lazy_pattern(r"""["']?[\w-]++["']?[ \t]*+[:=]""")
+_VALUE_END = lazy_pattern(r"\s*+(?:[,)\]}]|\Z|```|</|<\|)|[ \t]*+[\r\n]|\s++(?:#|/[/*])")
+_ENVELOPE_END = lazy_pattern(r"```|</[\w:]++>|<\|\w++\|>")
+_BARE_TEXT = lazy_pattern(r"(?!lambda\b)[\w@#/~](?:[\w@.:/\\%?&'-]|(?<=\w) (?=\w))*+")
+_ARITHMETIC = lazy_pattern(r"[\d.]++[/%][\d.]++")
+_STRUCTURE = lazy_pattern(r"""[,()\[\]{}\n]|(?<![^\W_])'|\"""")
+_ESCAPED_JSON = lazy_pattern(r'\s*+\[?\{\s*+\\"')
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
@@ -97,7 +98,7 @@ class Reader:
         token = self.take(NUMBER) or self.take(_WORD)
         if token and _VALUE_END.match(self.text, self.position):
             word = token[0]
-            if token.re is NUMBER:
+            if token.re == NUMBER:
                 return self._number(word)
             if word.lower() in _CONSTANTS:
                 if word not in ("true", "false", "null"):

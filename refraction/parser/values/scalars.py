@@ -7,6 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.faults import Note, ambiguous, lossy_number
 from refraction.parser.syntaxes import tokens
 
@@ -14,7 +15,7 @@ _MAX_DIGITS = 4000  # Python refuses to print an integer much longer than this
 MAX_INTEGER: int = 10**_MAX_DIGITS
 
 _DIGITS = r"[0-9]++(?:_[0-9]++)*+"
-NUMBER = re.compile(
+NUMBER = lazy_pattern(
     r"[-+]?(?:0[xX][0-9a-fA-F]++|0[oO][0-7]++|0[bB][01]++"
     rf"|(?!0[0-9_])(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]++)?)"
 )
@@ -24,9 +25,9 @@ MARKDOWN = Note(Signal.OTHER_NOTATION, "Markdown escapes were removed from names
 
 _QUOTES = tokens("quotes")
 _QUOTE_TOKEN = "|".join(map(re.escape, _QUOTES))
-STRING_START = re.compile(f"([rRuUfF]?)(\"\"\"|'''|[\"'\u201c\u201d\u201e\u2018\u2019]|{_QUOTE_TOKEN})")
-_CURLY_DOUBLE = re.compile('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
-_CURLY_SINGLE = re.compile("((?:[^\u2018\u2019\\\\]++|\\\\.|(?<=\\w)\u2019(?=\\w))*+)[\u2018\u2019]", re.DOTALL)
+STRING_START = lazy_pattern(f"([rRuUfF]?)(\"\"\"|'''|[\"'\u201c\u201d\u201e\u2018\u2019]|{_QUOTE_TOKEN})")
+_CURLY_DOUBLE = lazy_pattern('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
+_CURLY_SINGLE = lazy_pattern("((?:[^\u2018\u2019\\\\]++|\\\\.|(?<=\\w)\u2019(?=\\w))*+)[\u2018\u2019]", re.DOTALL)
 STRING_REST = {
     '"': re.compile(r'((?:[^"\\]++|\\.)*+)"', re.DOTALL),
     # A quote between two letters cannot close the string, since no letter may follow one.
@@ -39,16 +40,16 @@ STRING_REST = {
 }
 
 _HEX = "[0-9a-fA-F]"
-_ESCAPE = re.compile(
+_ESCAPE = lazy_pattern(
     rf"\\(u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|x{_HEX}{{2}}|U00(?:0{_HEX}|10){_HEX}{{4}}"
     r"|0[0-7]{0,2}|N\{[A-Za-z0-9 -]{1,90}\}|.)",
     re.DOTALL,
 )
 _JSON_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
-_BARE_APOSTROPHE = re.compile(r"(?<!\\)'")
-_CONTROL = re.compile(r"[\x00-\x1f]")
-_ESCAPED_NAME = re.compile(r"(?:[\w.$-]|\\_)++")
-_DRIVE = re.compile(r"\b[A-Za-z]:\\(?!\\)")
+_BARE_APOSTROPHE = lazy_pattern(r"(?<!\\)'")
+_CONTROL = lazy_pattern(r"[\x00-\x1f]")
+_ESCAPED_NAME = lazy_pattern(r"(?:[\w.$-]|\\_)++")
+_DRIVE = lazy_pattern(r"\b[A-Za-z]:\\(?!\\)")
 
 
 def read_number(text: str) -> int | float:

@@ -1,0 +1,42 @@
+"""Starts a command, and turns a caller's mistake into a message and exit code 2."""
+
+import atexit
+import gc
+import io
+import sys
+import warnings
+
+from refraction.errors import RefractionError
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a legacy console must not crash on a user's text
+    if "refraction.cli.app" not in sys.modules:
+        _import_command()
+    from refraction.cli.app import app
+
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+        try:
+            app(prog_name="refraction")
+        except RefractionError as error:
+            _complain("error", error)
+            sys.exit(2)
+
+
+def _import_command() -> None:
+    """Imports make many objects and next to no garbage, so the collector is kept from them, now and at the exit."""
+    gc.disable()
+    from refraction.cli.app import module_of
+
+    module_of(sys.argv[1] if sys.argv[1:] else "")
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
+
+
+def _complain(kind: str, message: object) -> None:
+    from refraction.cli.output import say
+
+    say(f"{kind}: {message}", err=True)
