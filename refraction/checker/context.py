@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from refraction.catalog import Catalog
 from refraction.conversation import History, PastCall
@@ -13,6 +13,9 @@ from refraction.model.policy import Grounding, Mapping, Policy
 from refraction.model.rules import Rule
 from refraction.model.values import Json, as_json, strings
 from refraction.parser.plans.notation import Links
+
+if TYPE_CHECKING:
+    from refraction.conversation.origins import Tracer
 
 
 @dataclass(slots=True)
@@ -44,6 +47,8 @@ class Context:
     """Gives the calls that a rule reads for a key, where the history is not all that is known."""
     defers_limits: bool = False
     """Whether the rules over `calls` are left to a guard, which puts them to a call as it reserves it."""
+    tracer: "Tracer | None" = field(default=None, init=False, repr=False, compare=False)
+    """Get it from `origins.tracer_of`, which makes it at the first need."""
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, verb_of, word_set
+from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, WRAPPERS, verb_of, word_set
 from refraction.model.names import segments, stems
 from refraction.model.values import Json, Path
 
@@ -13,12 +13,12 @@ _IDS = IDENTIFIERS - {"token"} | word_set("uid sid pid arn iban pnr identifier s
 _LABELS = word_set("number no code key ref reference handle token")
 """These end the names of ids, but also those of counts and of public codes, so the value must look like an id."""
 _LOOKS_LIKE_ID = re.compile(r"(?=.*\d)#?[\w+-]{5,}|[A-Z]{6,}|\d{4}(?: \d{4})+")
-_ADDRESS = r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}"
+ADDRESS = r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}"
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _PREFIXED_KEY = r"[a-z]{1,6}[_-](?=(?:\d*[A-Za-z]+\d){2})[A-Za-z0-9]{8,}"  # cus_N4x7Qa2b
-_IS_ID = re.compile(rf"{_ADDRESS}(?:[,;] ?{_ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
+_IS_ID = re.compile(rf"{ADDRESS}(?:[,;] ?{ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
 """An id by its shape alone, unless its parameter takes text or a file."""
-_NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({_ADDRESS})>")
+_NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({ADDRESS})>")
 _CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
 """A description that opens as `The id of the order` does, and offers no other form."""
 _NEVER_LOOKED_UP = word_set("date page line status error")
@@ -37,6 +37,7 @@ _SAYS_NEW = re.compile(
     r"|id to (?:use for|assign|give)|of your (?:own )?choice|you choose|make up|any (?:unique )?string|arbitrary)\b",
     re.IGNORECASE,
 )
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _MAX_LENGTH = 200
 
 
@@ -52,19 +53,22 @@ class Value(NamedTuple):
     """The description of it, or of the list that holds it."""
 
 
-def values_of(value: Json, schema: Schema, path: Path = (), name: str = "", described: str = "") -> Iterator[Value]:
-    """Those that the schema neither lists nor has as its default."""
+def values_of(
+    value: Json, schema: Schema, path: Path = (), name: str = "", described: str = "", *, with_listed: bool = False
+) -> Iterator[Value]:
+    """Each text and number. Those that the schema lists, or has as its default, come only `with_listed`."""
     if isinstance(value, dict):
         for key, item in value.items():
             if inner := schema.properties.get(key) or schema.extras or (schema.at((key,)) if path else None):
-                yield from values_of(item, inner, (*path, key), key, inner.description)
+                yield from values_of(item, inner, (*path, key), key, inner.description, with_listed=with_listed)
+    elif value is None or isinstance(value, bool) or (not with_listed and value in schema.defaults):
+        return
     elif isinstance(value, list):
-        if value in schema.defaults:
-            return
         for place, item in enumerate(value):
             inner = schema.at((place,))
-            yield from values_of(item, inner, (*path, place), name, inner.description or described)
-    elif value is not None and not isinstance(value, bool) and not schema.choices and value not in schema.defaults:
+            text = inner.description or described
+            yield from values_of(item, inner, (*path, place), name, text, with_listed=with_listed)
+    elif with_listed or not schema.choices:
         yield Value(path, value, name, schema, described)
 
 
@@ -74,6 +78,8 @@ def identifier_in(one: Value, tool: Tool) -> str | None:
     if not words or isinstance(one.value, float) or len(text) > _MAX_LENGTH or text.casefold().strip("@") in _KEYWORDS:
         return None
     topics, subject = stems(tool.name), words[-2] if words[1:] else ""
+    if words[-1] == "cursor" or words[-2:] == ("page", "token"):  # the first page's may be a word or a number
+        return text if isinstance(one.value, str) and len(text) > 7 and not _DATE.match(text) else None
     if subject in _NEVER_LOOKED_UP or (subject in _NOT_LOOKED_UP and subject not in topics):
         return None
     if isinstance(one.value, int):
@@ -98,12 +104,17 @@ def is_new(one: Value, tool: Tool) -> bool:
         return True
     if not _COPYING.isdisjoint(own):
         return not subject.isdisjoint(("new", "target", "destination", "dest"))
-    if not makes(tool) or len(one.path) > 1 or "@" in str(one.value):
+    if not makes(tool) or "@" in str(one.value):
         return False
     # `add_user_to_group` joins two things that exist. `create_rule_for_user` makes the first.
     end = next((place for place, word in enumerate(own) if word in ("to", "for", "in", "on")), None)
     made = [word for word in own[:end] if word not in _MAKING]
-    if (end is not None and own[end] == "to") or (words[-1] in ("sku", "sha") and words[-1] not in made):
+    holders = {word for key in one.path[:-1] for word in stems(str(key))}
+    if (end is not None and own[end] == "to") or not holders <= {*made} | WRAPPERS:  # `product.sku`, not `lines[0].sku`
+        return False
+    if words[-1] in ("sku", "sha") and not {words[-1], *(("product", "variant") if words[-1] == "sku" else ())} & {
+        *made
+    }:
         return False
     return subject - {"new"} in (set(), set(made), set(made[-1:]))
 

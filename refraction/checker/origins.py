@@ -1,34 +1,57 @@
 """The origins of a call's values: in the conversation, and in what the caller and the catalog give beside it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from refraction.checker.context import Context
 from refraction.checker.identifiers import Value, values_of
-from refraction.conversation.origins import tracer_of
-from refraction.conversation.spelling import is_in, plain
-from refraction.model.memory import as_text
+from refraction.conversation.history import known_calls
+from refraction.conversation.origins import Place, Source, Tracer
+from refraction.conversation.spelling import Scalar, Sought, is_link, plain
+from refraction.model.memory import Memory, as_text
 from refraction.model.origins import Origin
-from refraction.model.values import Json, Path, as_json
+from refraction.model.values import Json, Path, as_json, show_path
 
 
 def origins_of_call(context: Context, tool: str, arguments: dict[str, Json]) -> dict[Path, list[Origin]]:
-    """For each text and number. A call of no known tool has none."""
+    """The origins of each text and number, by its path. A call of no known tool has none."""
     known = context.catalog.get(tool)
-    return {one.path: origins_of(context, one) for one in values_of(arguments, known.input)} if known else {}
+    values = values_of(arguments, known.input, with_listed=True) if known else ()
+    return {one.path: origins_of(context, one) for one in values}
 
 
-def origins_of(context: Context, one: Value, part: str | None = None) -> list[Origin]:
-    """Of a value, or of a part of it, such as a link in a text. There is none for the model's own."""
-    text = str(one.value).removesuffix("" if isinstance(one.value, str) else ".0") if part is None else part
-    traced = tracer_of(context.history).origins(text) if context.history else []
-    return [*_beside(context, one, plain(text).strip()), *traced]
+def origins_of(context: Context, one: Value) -> list[Origin]:
+    """Where a value came from, oldest first. The model's own has no origin."""
+    places = places_of(context, one, one.value, as_link=isinstance(one.value, str) and is_link(one.value))
+    return [*dict.fromkeys(place.origin for place in places if not place.is_echo)]
 
 
-def _beside(context: Context, one: Value, value: str) -> Iterator[Origin]:
-    texts: list[tuple[Origin, str]] = [
-        (Origin("user"), f"{context.query or ''}\n{as_json([*context.answers.values()])}"),
-        (Origin("system"), as_json([context.host, [goal.arguments for goal in context.goals]])),
-        (Origin("system"), as_json([one.described, *one.schema.defaults, *(one.schema.choices or ())])),
-        *((Origin("system", key=(name,)), as_text(known)) for name, known in context.memory.items()),
-    ]
-    yield from dict.fromkeys(origin for origin, text in texts if is_in(value, plain(text)))
+def places_of(context: Context, one: Value, part: Scalar, *, as_link: bool = False) -> list[Place]:
+    """Everywhere that a value or a part of it stands, in its own schema too."""
+    stated = as_json([one.described, *one.schema.defaults, *(one.schema.choices or ())])
+    is_stated = Sought(part, is_link=as_link).is_in(stated, plain(stated))
+    places = tracer_of(context).places(part, is_link=as_link)
+    return [Place("system", Source("system", stated)), *places] if is_stated else places
+
+
+def tracer_of(context: Context) -> Tracer:
+    """The context's one tracer, so that each value is traced once."""
+    if context.tracer is None:
+        said = [context.query or "", *context.answers.values()]
+        given = [context.host, [goal.arguments for goal in context.goals]]
+        context.tracer = Tracer(context.history or known_calls(()), partial(_beside, said, given, context.memory))
+    return context.tracer
+
+
+def _beside(said: Json, given: Json, memory: Memory) -> Iterator[Source]:
+    yield Source("user", as_json(said))
+    yield Source("system", as_json(given))
+    yield from (Source("system", as_text(known), key=(name,)) for name, known in memory.items())
+
+
+def whereabouts(place: Place) -> str:
+    """Where a value stood, in words."""
+    if place.kind in ("user", "system", "shown"):
+        return {"user": "the user's words", "system": "the instructions", "shown": "an earlier reply"}[place.kind]
+    result = f"the result of {place.call.tool}" if place.call else "a result"
+    return f"{show_path(place.field.key)} in {result}" if place.field and place.field.key else result

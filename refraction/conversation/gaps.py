@@ -78,6 +78,11 @@ def _has_summary(prompts: list[Prompt], replies: list[Reply]) -> bool:
     return bool(cues) and any(_is_summary(text.lower(), cues) for text in texts)
 
 
+def is_summary(text: str) -> bool:
+    """Whether a prompt is an app's summary of earlier turns, and so no words of the user's own."""
+    return _is_summary(text.lower(), [*_CUES])
+
+
 def _is_summary(text: str, cues: list[str]) -> bool:
     """The words stand anywhere in its first line, or open a later one."""
     if not any(cue in text for cue in cues):

@@ -16,6 +16,8 @@ _MAX_CAPTION = 200
 _MAX_PRINTED = 1_000_000
 """Python's parser takes hundreds of bytes for each character."""
 _OPENING = re.compile(r"[\[{]")
+_LABEL = re.compile(r"(?:[\w-]+ ){0,3}[\w-]+:")
+"""What a tool itself puts before its data, such as `Found 3 orders:`."""
 _CONSTRUCTOR = re.compile(r"[\w.]+\(")
 _ENUM = re.compile(r"<[\w.]+: ('[^'\n]*'|\d+)>")
 _KEYWORDS = re.compile(r"(?<=\S) (?=\w+=)")
@@ -25,14 +27,21 @@ _YAML_OPENING = re.compile(r"(?:---\s+)?(?:- |[\w.-]+:\s|[^\n:]{1,80}:\n\s*[-\w]
 class Field(NamedTuple):
     key: Path
     text: str
-    is_name: bool = False
+    is_key: bool = False
     """Whether it is the key of an object, as an id or an address may be."""
+    is_quoted: bool = False
+    """Whether it is from JSON that stands inside a field or a sentence, as it may in a mail's body."""
+
+    @property
+    def name(self) -> str:
+        """The innermost key above it."""
+        return "" if self.is_key else next((key for key in reversed(self.key) if isinstance(key, str)), "")
 
 
 def fields_in(value: Json, key: Path = ()) -> list[Field]:
     """Each text and number. A result with no structure is one field."""
     if isinstance(value, dict | list) and len(key) < _MAX_DEPTH:
-        found = [Field((*key, name), str(name), is_name=True) for name in value] if isinstance(value, dict) else []
+        found = [Field((*key, name), str(name), is_key=True) for name in value] if isinstance(value, dict) else []
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             found += fields_in(item, (*key, name))
         return found
@@ -41,7 +50,10 @@ def fields_in(value: Json, key: Path = ()) -> list[Field]:
     inner, caption = _structure_of(value.strip(), is_whole_result=not key)
     if not isinstance(inner, dict | list):
         return [Field(key, value)]
-    return [*([Field(key, caption)] if caption else ()), *fields_in(inner, key)]
+    found = fields_in(inner, key)
+    if key or (caption and not (_LABEL.fullmatch(caption) and value.lstrip().startswith(caption))):
+        found = [field._replace(is_quoted=True) for field in found]
+    return [Field(key, caption), *found] if caption else found
 
 
 def _structure_of(text: str, *, is_whole_result: bool) -> tuple[Json, str]:

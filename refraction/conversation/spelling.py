@@ -1,17 +1,22 @@
-"""The ways in which one id gets written."""
+"""The ways in which one value gets written: an id, an address, a link or a number."""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from html import unescape
+from typing import TypeAlias
 from urllib.parse import unquote
+
+from refraction.model.lazy import cached_property
+
+Scalar: TypeAlias = str | int | float
 
 _SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _LOWER = bytes(range(256)).lower()
 _BREAKS = bytes(32 if byte in _SEPARATORS and byte not in b"#@._+-" else byte for byte in range(256))
 """For `bytes.translate`, which is much quicker than a pattern: a space for each sign that stands in no id."""
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
 """An accent, or a digit of another script."""
@@ -27,13 +32,21 @@ _MAX_ID = 200
 _LEADS = re.compile(r"\w[.@-]?\Z")
 _FOLLOWS = re.compile(r"[.@-]?\w")
 _SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
+_SPOKEN = {".": "dot", "@": "at", "-": "dash|hyphen", "_": "underscore", "+": "plus"}
+_TOKEN = re.compile(r"[\w#@.+-]*")
+_SCHEME = re.compile(r"\A(?:[a-z][a-z0-9+]*://)?(?:www\.)?")
+LINK = re.compile(
+    r"(?<![\w@./-])(?:[a-zA-Z][a-zA-Z0-9+]{1,9}://|www\.|(?=(?:[\w-]{1,63}\.){1,6}(?:[a-z]{2,9}/|(?:com|org|net|io)\b)))"
+    r"[^\s<>\"'`\\|)\]}]*[\w/=]"
+)
+"""A link within a text. One with no scheme must have a path or a common ending, to tell it from a file's name."""
 _RANGE = re.compile(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2013)(?:[a-z]*\W)?(\d{1,12})(?!\d)")
 
 
 def plain(text: str) -> str:
     """Without case, accents, escapes and colour codes, and with one kind of digit."""
     if "\\" in text:
-        text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", text)
+        text = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else " ", text)
     text = unescape(unquote(_COLOUR.sub("", text) if "\x1b" in text else text))
     if not text.isascii():
         text = unicodedata.normalize("NFKD", text)
@@ -58,16 +71,75 @@ def tokens(text: str) -> list[str]:
     return [word.strip(".-") for word in dict.fromkeys(words)]
 
 
+def token_at(text: str, at: int) -> str:
+    """The word around this place, with the signs that stand inside ids."""
+    before = _TOKEN.match(text[max(at - _MAX_ID, 0) : at][::-1])
+    after = _TOKEN.match(text, at, at + _MAX_ID)
+    start, end = at - (before.end() if before else 0), after.end() if after else at
+    return text[start + (text[start - 1 : start + 1] == "\\n") : end].strip(".-")
+
+
+def is_link(text: str) -> bool:
+    return LINK.fullmatch(text) is not None
+
+
 def is_whole(text: str, start: int, end: int) -> bool:
     """Whether a span is no part of a longer id."""
     return not (_LEADS.search(text, max(start - 2, 0), start) or _FOLLOWS.match(text, end))
 
 
-def is_in(value: str, text: str) -> bool:
-    """Whether a value stands in a text, with any separators, and as no part of a longer id. Both are `plain`."""
-    if len(value) > _MAX_ID or not any(map(str.isalnum, value)):
-        return bool(value) and value in text
-    return pattern(value, alone=False).search(text) is not None
+class Sought:
+    """A value to look for in texts.
+
+    An id may have other separators. An address, a link or a number may not, since that would make it another.
+    """
+
+    def __init__(self, value: Scalar, *, is_link: bool = False) -> None:
+        self._is_number, self._is_link = not isinstance(value, str), is_link
+        written = value if isinstance(value, str) else str(abs(value)).removesuffix(".0")
+        self._value = _SCHEME.sub("", plain(written).strip()).rstrip("/") if is_link else plain(written).strip()
+        is_address = "@" in self._value and len(self._value) <= _MAX_ID
+        # `plain` drops accents, and an address with one is not the address without it.
+        self._accented = [char for char in written.casefold() if not char.isascii()] if is_address or is_link else []
+        self.is_traceable = any(map(str.isalnum, self._value))
+        self.letters = squeezed(max(re.split(r"[\W_]", self._value), key=len) if is_address else self._value)
+        """What `squeezed` leaves of any text that holds it."""
+
+    def is_in(self, text: str, plain_text: str) -> bool:
+        """Whether it stands in a text, as no part of a longer value."""
+        if not self.is_traceable or self.letters not in squeezed(plain_text):
+            return False
+        if self._accented and not all(char in text.casefold() for char in self._accented):
+            return False
+        if len(self._value) > _MAX_ID:
+            return self._value in plain_text
+        return self._pattern.search(plain_text) is not None
+
+    def is_all_of(self, plain_text: str) -> bool:
+        """Whether a text that holds it says nothing more. A link's scheme and path, and an id's prefix, are nothing."""
+        text = plain_text.strip()
+        if self._is_link:
+            return len(text.split()) == 1 and _SCHEME.sub("", text).startswith(self._value)
+        if len(self._value) > _MAX_ID:
+            return text == self._value
+        found = self._pattern.search(text)
+        before, after = (text[: found.start()], text[found.end() :]) if found else (text, text)
+        has_prefix = len(before.split()) == 1 and before == split_prefix(text)[0]
+        return not any(map(str.isalnum, after if has_prefix else before + after))
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        if self._is_link:
+            return re.compile(rf"(?<![\w-])(?<!\w\.)(?:www\.)?{re.escape(self._value)}(?![\w@-]|\.\w)")
+        return _number_pattern(self._value) if self._is_number else pattern(self._value, alone=False)
+
+
+def _number_pattern(number: str) -> re.Pattern[str]:
+    """`1200.5` may be written `1,200.50` or `1.200,5`."""
+    whole, _, fraction = number.partition(".")
+    grouped = re.sub(r"(?<=\d)(?=(?:\d{3})+\Z)", "[,.' ]?", re.escape(whole))
+    rest = f"[.,]{re.escape(fraction)}0*" if fraction else "(?:[.,]00?)?"
+    return re.compile(rf"(?<!\d)(?<!\d[.,])0*{grouped}{rest}(?![.,]?\d)")
 
 
 @lru_cache(maxsize=256)
@@ -79,7 +151,14 @@ def pattern(value: str, *, alone: bool) -> re.Pattern[str]:
     padded = r"|(?<=000.)" if first.isdigit() and first != "0" and not alone else ""
     opening = f"{first}(?:{bounded}{padded})" if first else ""
     after = _not_after(value, rest[-1] if rest else first)
-    return re.compile(f"{opening}{''.join(_GAP + char for char in rest)}(?!{after})")
+    gaps = map(_address_gap, re.split(r"[^\W_]", value)[1:]) if "@" in value else [_GAP] * len(rest)
+    return re.compile(f"{opening}{''.join(gap + char for gap, char in zip(gaps, rest, strict=False))}(?!{after})")
+
+
+def _address_gap(signs: str) -> str:
+    """Each sign of an address stays itself, or is spoken: `ann dot lee [at] example dot org`."""
+    spoken = (rf"(?:{re.escape(sign)}|[\[(]?(?:{_SPOKEN.get(sign, '(?!)')})[\])]?)" for sign in signs)
+    return rf"\s?{''.join(one + ' ?' for one in spoken)}"
 
 
 def _not_before(value: str, first: str, alone: bool) -> tuple[str, ...]:
@@ -92,10 +171,12 @@ def _not_before(value: str, first: str, alone: bool) -> tuple[str, ...]:
 
 
 def _not_after(value: str, last: str) -> str:
-    """What would make it the start of a longer id. A hash may be cut short, and some scripts have no spaces."""
+    """What would make it the start of a longer id. A version may follow, and a hash may be cut short."""
     if "@" in value:
-        return r"\.?[a-z0-9]"
-    return r"_?[a-z0-9]|-[a-z]*[0-9]" if last.isascii() and not _SHORT_HASH.fullmatch(value) else "(?!)"
+        return r"[.-]?[a-z0-9]"
+    if not last.isascii() or _SHORT_HASH.fullmatch(value):
+        return "(?!)"
+    return r"(?!v[0-9]{1,3}\b)_?[a-z0-9]|-[a-z]*[0-9]"
 
 
 def ranges(text: str) -> Iterator[range]:

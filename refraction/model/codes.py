@@ -65,6 +65,8 @@ RULES = {
     "pending-rule": "A rule reads an argument that refers to an earlier step's result. `execute` judges it later.",
     "failed-check": "One of the policy's `checks` objects.",
     "needs-approval": "A rule with `otherwise: ask` is not met, so a person must approve the call.",
+    "untrusted-value": 'Under `untrusted="ask"`, the call sends to or destroys something that only the prose of a '
+    "result names, so a person must approve it. `expected` has that result's `tool` and `call`, and the `key`.",
 }
 
 FOR_A_PERSON = frozenset({"needs-approval", "untrusted-value"})

@@ -4,15 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from inspect import isabstract
+from itertools import islice
 from pkgutil import iter_modules
 from typing import ClassVar, NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
+from refraction.checker.identifiers import Value, values_of
+from refraction.checker.origins import tracer_of
+from refraction.checker.values import MAX_FAULTS
 from refraction.conversation import History
+from refraction.conversation.origins import Tracer
 from refraction.conversation.results import Returned
 from refraction.model.codes import BY_DESCRIPTION
-from refraction.model.values import Json, Path
+from refraction.model.values import Json, Path, show_path, show_value
 
 
 class Finding(NamedTuple):
@@ -28,6 +34,8 @@ class Finding(NamedTuple):
     """The result that it is about. What the model was told before that does not count."""
     is_firm: bool = False
     """Whether it blocks even a model that was told and insists."""
+    is_doubt: bool = False
+    """Whether such a model gets through even to a risky tool, since it has no other way to send a right value."""
 
 
 class Finder(ABC):
@@ -46,11 +54,41 @@ class Finder(ABC):
         """They are not read if the policy turns `grounding` off for the tool."""
 
 
+class ValueFinder(Finder):
+    """Judges each text and number of a call by its origins."""
+
+    def findings(self, index: int, tool: Tool) -> Iterable[Finding]:
+        found = (self.finding(one, tool, index) for one in _values_at(self._flow, index, tool))
+        return islice(filter(None, found), MAX_FAULTS)
+
+    @abstractmethod
+    def finding(self, one: Value, tool: Tool, index: int) -> Finding | None: ...
+
+    @property
+    def _tracer(self) -> Tracer:
+        return tracer_of(self._flow.context)
+
+
+def about(one: Value) -> str:
+    """How a finding on a value opens."""
+    return f"{show_path(one.path)} is {show_value(one.value)}"
+
+
+def _values_at(flow: Flow, index: int, tool: Tool) -> list[Value]:
+    """They are listed once for all the finders. A reference has no value yet."""
+    listed: dict[int, list[Value]] = vars(flow).setdefault("_values", {})
+    if index not in listed:
+        values = values_of(flow.steps[index].arguments, tool.input)
+        listed[index] = [one for one in values if one.value not in flow.deferred]
+    return listed[index]
+
+
 @cache
 def finders() -> list[type[Finder]]:
     """Imported at the first conversation, since they compile many patterns."""
     modules = (import_module(f"{__name__}.{one.name}") for one in iter_modules(__path__))
-    return [value for module in modules for value in vars(module).values() if Finder in getattr(value, "__bases__", ())]
+    classes = (value for module in modules for value in vars(module).values() if isinstance(value, type))
+    return [one for one in classes if issubclass(one, Finder) and not isabstract(one)]
 
 
 @cache

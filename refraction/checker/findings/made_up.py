@@ -1,24 +1,26 @@
-"""Ids that the model has made up, or copied from an example."""
+"""An id that nothing in the conversation gave: the model made it up, or copied it from an example."""
 
 import json
 import re
-from typing import Literal
+from typing import ClassVar, Literal
 
 from refraction.catalog import Schema, Tool
-from refraction.checker.findings import Finding
-from refraction.checker.flow import Flow
-from refraction.checker.identifiers import Value, is_new, values_of
-from refraction.conversation import History, PastCall
+from refraction.checker.findings import Finding, ValueFinder, about
+from refraction.checker.identifiers import Value, identifier_in, is_new, values_of
+from refraction.checker.origins import whereabouts
+from refraction.conversation import PastCall
 from refraction.conversation.gaps import is_partial
-from refraction.conversation.mentions import Mentions
-from refraction.conversation.spelling import tokens
+from refraction.conversation.origins import Place
+from refraction.conversation.spelling import pattern, plain, ranges, split_prefix, squeezed, tokens
 from refraction.gate.harm import may_act
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import stems
-from refraction.model.values import show_path, show_value
+from refraction.model.values import show_value
 
 _NEXT = "Use a tool that finds it, or ask the user."
+_MIN_CORE = 4
+"""Without its prefix, a shorter id is in most conversations by chance. It counts beside its noun, as in `task 7`."""
 _PHRASE = re.compile(r"[^\W\d]+(?: [^\W\d]+)+")
 _PARTS = re.compile(r"[,;] ?")
 _SEGMENTS = re.compile(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
@@ -31,50 +33,86 @@ _escaped = json.JSONEncoder(ensure_ascii=False).encode
 _OPEN = Schema({"additionalProperties": True})
 
 
-class UnseenIds:
-    """Give it the values of one flow in their order."""
+class MadeUp(ValueFinder):
+    codes: ClassVar = {
+        "unseen-id": "Nothing gave this id. The nearest one is in `expected`, and is never put in.",
+        "example-id": "The id is the example in the tool's description.",
+    }
+    _made: frozenset[str] = frozenset()
+    """The ids of the things that this reply makes."""
 
-    def __init__(self, flow: Flow, history: History, mentions: Mentions) -> None:
-        self._flow, self._history, self._mentions = flow, history, mentions
-        self._made: set[str] = set()
-
-    def finding(self, one: Value, text: str, tool: Tool) -> Finding | None:
-        if text in self._made or self._is_seen(text, one):
+    def finding(self, one: Value, tool: Tool, index: int) -> Finding | None:
+        text = identifier_in(one, tool)
+        if text is None or text in self._made or self._has_origin(text, one):
             return None
         if is_new(one, tool):
-            self._made.add(text)
+            self._made |= {text}
             return None
         role = _role_in_descriptions(text, one, tool)
         is_example = role == "example"
         if role == "offered" or self._has_worked(text, tool, is_example=is_example):
             return None
-        if not is_example and self._mentions.was_reported(text):
+        if not is_example and any(place.kind == "shown" for place in self._tracer.places(text)):
             return None
-        place = f"{show_path(one.path)} is {show_value(one.value)}"
         blocks = not (self._may_be_known(text, one, tool) or self._is_partial)
         if is_example:
-            fact = f"{place}, which is only the example in the tool's description."
+            fact = f"{about(one)}, which is only the example in the tool's description."
             return Finding("example-id", fact, _NEXT, blocks, one.path, one.value)
-        nearest = self._mentions.nearest(text)
-        hint = f"The nearest there is {show_value(nearest)}, which may be another. " if nearest else ""
-        fact = f"{place}, and nothing in the conversation gave that id."
+        fact, hint = f"{about(one)}, and nothing in the conversation gave that id.", ""
+        if (nearest := self._tracer.nearest(text)) and (places := self._given(nearest)):
+            hint = f"The nearest is {show_value(nearest)}, from {whereabouts(places[-1])}, which may be another. "
         return Finding("unseen-id", fact, hint + _NEXT, blocks, one.path, one.value, nearest)
 
-    def _is_seen(self, text: str, one: Value) -> bool:
-        """A list or a path of ids is seen if each of them is. The words between them may be the API's own."""
-        holds = self._mentions.holds
+    def _given(self, text: str) -> list[Place]:
+        return [place for place in self._tracer.places(text) if place.is_given and place.kind != "shown"]
+
+    def _has_origin(self, text: str, one: Value) -> bool:
         if _PHRASE.fullmatch(text) and "name" not in one.described:  # a thing's name is not its id
-            return self._mentions.holds_as_data(text)
-        if text[:1] == "+" and text[1:].isdecimal():  # people leave out a phone number's country
-            return self._mentions.may_hold(text[-_LOCAL_DIGITS:])
-        if holds(text, "".join(stems(one.name)[-2:-1])):
+            return self._tracer.gives_as_data(text)
+        if self._tracer.copy_of(text) or self._given(text):
             return True
-        if len(parts := [*filter(None, _PARTS.split(text))]) > 1:
-            return all(self._is_seen(part, one) for part in parts)
+        if text[:1] == "+" and text[1:].isdecimal():  # people leave out a phone number's country
+            return any(self._tracer.sources_with(text[-_LOCAL_DIGITS:].encode()))
+        if len(listed := [*filter(None, _PARTS.split(text))]) > 1:
+            return all(self._has_origin(part, one) for part in listed)
+        if not {"call", "use"}.isdisjoint(stems(one.name)) and any(call.id == text for call in self._history.calls):
+            return True
+        return self._is_put_together(text) or ("@" not in text and self._has_core(text, one))
+
+    def _is_put_together(self, text: str) -> bool:
+        """Whether it is made of given parts: the halves of an address, a path of ids, or the fields of one result."""
+        if "@" in text:
+            halves = {*plain(text).rsplit("@", 1)}
+            said = (source for source in self._tracer.sources if source.kind == "user")
+            return any(halves <= {word.lstrip("@") for word in tokens(source.plain)} for source in said)
         *before, last = [*filter(None, _SEGMENTS.split(text))] or [text]
-        if not before or "@" in text:
+        if before and all(map(self._given, [last, *(part for part in before if not part.isalpha())])):
+            return True  # the words between the ids may be the API's own
+        parts = re.findall(r"[^\W_]+", text)
+        if not 1 < len(parts) < 5:
             return False
-        return holds(last) and all(holds(part) for part in before if not part.isalpha())
+        first, *others = ({place.source for place in self._given(part) if place.kind == "field"} for part in parts)
+        reordered = (f"{parts[-1]} {' '.join(parts[:-1])}", f"{' '.join(parts[1:])} {parts[0]}")
+        return bool(first.intersection(*others)) or any(map(self._given, reordered))
+
+    def _has_core(self, text: str, one: Value) -> bool:
+        """Whether it was given without its prefix, as `9502127` gives `#W9502127`, or within a range."""
+        prefix, core = split_prefix(plain(text))
+        said = [source for source in self._tracer.sources if source.kind in ("user", "system")]
+        if core.isdecimal() and len(core) < 20 and any(int(core) in span for it in said for span in ranges(it.text)):
+            return True
+        if not prefix:
+            return False
+        if len(core) >= _MIN_CORE:
+            alone = pattern(core, alone=True)
+            as_value = re.compile(rf"""(?:["'#]|[:=] ?){re.escape(core)}(?!\w)""")  # unlike the number of a line
+            sources = {place.source for place in self._given(core)}
+            return any(as_value.search(it.plain) or (not it.result and alone.search(it.plain)) for it in sources)
+        nouns = (*stems(one.name)[-2:-1], *re.findall(r"[^\W\d_]{2,}", prefix), "id", "no", "number")
+        beside = rf"(?:#|\b(?:{'|'.join(map(re.escape, nouns))})s?\W(?:\W|\d|and\b|or\b|is\b){{0,40}}?)"
+        found = re.compile(rf"{beside}(?<!\w){re.escape(core)}(?!\w)")  # `#7`, `tasks 3 and 7`
+        sources = {it for it in self._tracer.sources_with(squeezed(core)) if it.kind != "shown"}
+        return any(found.search(it.plain) for it in sources if not (it.result and it.result.is_amiss))
 
     def _has_worked(self, text: str, tool: Tool, *, is_example: bool) -> bool:
         """Whether an earlier call that succeeded made this thing, or vouches for it.

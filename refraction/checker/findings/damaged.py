@@ -1,0 +1,154 @@
+"""A text that is written back with what a reader did to it, or with what a broken escape left in it."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import ClassVar
+
+from refraction.catalog import Tool
+from refraction.checker.findings import Finding, ValueFinder
+from refraction.checker.identifiers import Value
+from refraction.conversation.origins import Source
+from refraction.conversation.spelling import squeezed
+from refraction.gate.harm import may_act
+from refraction.model.values import as_json, show_path, show_value, strings
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a](?:[^\W_]{2}|(?<=[^\W\d_].)[^\W_])")
+"""A control character within a word, as `\\u0000fc` for `ü` or `\\frac` leaves. Alone, it is a separator or a key."""
+_NUMBER = re.compile(r"^ {0,7}(?:L?(\d{1,6})(?:[\t|\u2192]|: | \| ?))", re.MULTILINE)
+_TABLES = (".csv", ".tsv", ".psv")
+_MASK = re.compile(r"[\[<]?\b(?:REDACTED|MASKED)\w*[\]>]?|[\[<](?:redacted|masked|hidden)[^\]>\n]{0,30}[\]>]|[*\u2022]{3,}")
+_ASSIGNED = re.compile(r"""([\w.-]+)["']? ?[:=] ?["']?[\w-]{0,12}\Z""")
+_CUT = re.compile(
+    r"[\[<(][^\n\[<(]{0,60}\b(?:truncat|clipp|omitt|more (?:line|char|byte|row)|cut off)[^\n\]>)]{0,80}[\]>)]",
+    re.IGNORECASE,
+)
+_ASIDE = re.compile(r"(?:#|//|--|;|%|\{?/\*|<!--|\[|\(|\.\.\.|\u2026).{0,120}")
+"""A line that is a comment, or stands in brackets."""
+_ELIDES = re.compile(
+    r"(?<![\w\[({,])(?:\.\.\.|\u2026)(?!\w)|\b(?:unchanged|same|rest of|existing|remain\w*|omitted|as before)\b"
+    r"|unver\u00e4ndert|inchang|sin cambios|inalterad|invariat|\u4e0d\u53d8|\u7701\u7565",
+    re.IGNORECASE,
+)
+_LEAD = 20
+"""So much text before a cut shows that it was copied with it."""
+
+
+class Damaged(ValueFinder):
+    """A file may really hold such text, so a model that was told and insists gets through."""
+
+    codes: ClassVar = {
+        "damaged-content": "A text has a reader's line numbers, mask or cut, a remark in place of lines that it would "
+        "remove, or a control character within a word."
+    }
+
+    def finding(self, one: Value, tool: Tool, index: int) -> Finding | None:
+        if not isinstance(text := one.value, str):
+            return None
+        damage = self._control(text) if not text.isprintable() else None
+        if damage is None and not text.isalnum() and may_act(tool, self._flow.policy):
+            others = [other for path, other in strings(self._flow.steps[index].arguments) if path != one.path]
+            found = (*self._mask(text, others), *self._cut(text))
+            if "\n" in text:
+                found += (*self._numbering(text, others), *self._elision(text, others))
+            # An edit that has the mark in the text that it replaces, too, fails unless the file really has it.
+            given = (*others, one.described, tool.description)
+            damage = next((it for it in found if not any(it[0] in other for other in given)), None)
+        if damage is None or self._flow.context.has_said(damage[0]) or self._history.has_sent(damage[0]):
+            return None
+        mark, what, advice = damage
+        fact = f"{show_path(one.path)} holds {show_value(mark)}, {what}."
+        return Finding("damaged-content", fact, advice, blocks=True, path=one.path, found=mark, is_doubt=True)
+
+    def _control(self, text: str) -> tuple[str, str, str] | None:
+        found = _CONTROL.search(text)
+        if found is None or any(found[0] in it.text or as_json(found[0])[1:-1] in it.text for it in self._results("")):
+            return None
+        return found[0], "with a control character that a broken escape may have left", "Write the text as it is meant."
+
+    def _mask(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
+        """A masked field that is sent on whole, or a masked setting that is written back to where it was read."""
+        for found in _MASK.finditer(text):
+            if len(text) < 60 and " " not in text and text.strip("*/"):
+                mark, sources = text, self._results(text)
+            elif text == found[0]:
+                mark, sources = text, self._results("")
+            elif assigned := _ASSIGNED.search(text, max(found.start() - 80, 0), found.start()):
+                mark, sources = assigned[0] + found[0], self._read(others)
+            else:
+                continue
+            fields = (field.text for source in sources for field in source.fields)
+            if any(mark == field if mark == text else mark in field for field in fields):
+                yield mark, "which a result showed in place of a hidden value", "It would replace the real one."
+                return
+
+    def _cut(self, text: str) -> Iterator[tuple[str, str, str]]:
+        for found in _CUT.finditer(text):
+            copied = text[max(found.start() - _LEAD, 0) : found.end()]
+            ends = (field.text.rstrip() for source in self._results(copied) for field in source.fields)
+            is_own_line = text[: found.start()].rstrip(" .\u2026").endswith("\n")
+            if any(end.endswith(copied) or (is_own_line and copied in end) for end in ends):
+                yield found[0], "which marks where a result was cut short", "Read the whole text first."
+                return
+
+    def _numbering(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
+        if not _NUMBER.match(text) or any(other.endswith(_TABLES) for other in others):
+            return
+        lines, numbers = text.strip("\n").split("\n"), [*map(int, _NUMBER.findall(text))]
+        if len(numbers) < max(3, len(lines) - 2) or any(later < first for first, later in pairwise(numbers)):
+            return
+        for shown in self._texts_read(others):
+            # A reader numbers every line. A numbered list within a file has other lines around it.
+            read = shown.split("\n")
+            if (same := [line for line in lines if line in {*read}])[1:] and len(_NUMBER.findall(shown)) >= len(read) - 4:
+                yield same[0], "with the line number that the reading tool put before it", "Leave the numbers out."
+                return
+
+    def _elision(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
+        """A new remark such as `# ... rest unchanged`, where the original has lines that the text lacks."""
+        if not _ELIDES.search(text):
+            return
+        lines = _lines(text)
+        asides = [at for at, line in enumerate(lines) if _ASIDE.fullmatch(line) and _ELIDES.search(line)]
+        originals = [_lines(_NUMBER.sub("", it)) for it in (*others, *self._texts_read(others))] if asides else []
+        kept, known = {*lines}, {line for original in originals for line in original}
+        for at in asides:
+            if lines[at] not in known and any(_stands_for_lines(lines, at, old, kept) for old in originals):
+                yield lines[at], "in place of lines that would be lost", "Write the text in full."
+                return
+
+    def _results(self, text: str) -> list[Source]:
+        """The successful results that may hold this text."""
+        return [it for it in self._tracer.sources_with(squeezed(text)) if it.result and not it.result.is_amiss]
+
+    def _read(self, others: list[str]) -> list[Source]:
+        """The results about the thing that the call writes to: their calls share a value with it, such as a path."""
+        names = {other for other in others if other and "\n" not in other}
+        calls = ((source, self._tracer.call_of(source)) for source in self._results("")) if names else ()
+        return [source for source, call in calls if call and any(text in names for _, text in strings(call.args))]
+
+    def _texts_read(self, others: list[str]) -> Iterator[str]:
+        """The texts of that thing that were read, or that an earlier call wrote."""
+        for source in reversed(self._read(others)):
+            call = self._tracer.call_of(source)
+            written = (text for _, text in strings(call.args if call else None))
+            yield from (text for text in (*(field.text for field in source.fields), *written) if "\n" in text)
+
+
+def _lines(text: str) -> list[str]:
+    return [*filter(None, map(str.strip, text.split("\n")))]
+
+
+def _stands_for_lines(lines: list[str], at: int, original: list[str], kept: set[str]) -> bool:
+    """Whether, beside a line that stands next to the remark, the original has two that are gone."""
+    for step in (1, -1):
+        beside = lines[at - step] if 0 <= at - step < len(lines) else None
+        starts = [place for place, line in enumerate(original) if line == beside]
+        for start in starts if len(starts) == 1 else ():
+            following = original[start + 1 : start + 3] if step == 1 else original[max(start - 2, 0) : start]
+            # The new lines on the remark's other side may be what replaces them.
+            other_side = lines[at + step : at + 3 * step : step] if at + 3 * step >= 0 else lines[:at][::-1]
+            is_rewritten = len(other_side) == 2 and not {*other_side} & {*original}
+            if len(following) == 2 and kept.isdisjoint(following) and not (is_rewritten and "..." not in lines[at]):
+                return True
+    return False
