@@ -35,12 +35,17 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
         for watcher in watchers:
             findings = watcher.findings(index, tool)
             if policy.grounding_of(tool.name) != "off":
-                found += (_as_issue(finding, flow, index, tool) for finding in findings)
+                told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
+                found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
         is_sound = index not in faulty and index not in flow.waiting
         if is_sound and policy.rules:
             found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
+        if is_sound and history and policy.untrusted == "ask":
+            from refraction.checker.findings.untrusted import untrusted_issues
+
+            found += untrusted_issues(flow, index, tool)
         if found and any_error(found):
             blocked.add(index)
         issues += found
@@ -73,7 +78,7 @@ def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history = flow.context.history
     blocks = finding.blocks and flow.policy.grounding_of(tool.name) == "block"
-    if blocks and history and not finding.is_firm and not seems_risky(tool, flow.policy):
+    if blocks and history and not finding.is_firm and (finding.is_doubt or not seems_risky(tool, flow.policy)):
         blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,

@@ -96,7 +96,7 @@ def _data_in(node: ast.expr | None) -> Json:
             return [*map(_data_in, items)]
         case ast.Dict(keys, values):
             return {str(_data_in(key)): _data_in(value) for key, value in zip(keys, values, strict=True)}
-        case ast.Call(args=[only], keywords=[]):  # `UUID('...')`
+        case ast.Call(args=[only]):  # `UUID('...')`
             return _data_in(only)
         case ast.Call(keywords=keywords):
             return {str(keyword.arg): _data_in(keyword.value) for keyword in keywords}

@@ -33,6 +33,8 @@ _LEADS = re.compile(r"\w[.@-]?\Z")
 _FOLLOWS = re.compile(r"[.@-]?\w")
 _SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
 _SPOKEN = {".": "dot", "@": "at", "-": "dash|hyphen", "_": "underscore", "+": "plus"}
+_UNSPACED = re.compile(r"\.(?=[A-Z][a-z]{2,} )")
+"""The end of a sentence that lacks its space, which must not make a link longer."""
 _TOKEN = re.compile(r"[\w#@.+-]*")
 _SCHEME = re.compile(r"\A(?:[a-z][a-z0-9+]*://)?(?:www\.)?")
 LINK = re.compile(
@@ -113,6 +115,8 @@ class Sought:
             return False
         if len(self._value) > _MAX_ID:
             return self._value in plain_text
+        if self._is_link and f"{self._value}." in plain_text:
+            plain_text = plain(_UNSPACED.sub(". ", text))
         return self._pattern.search(plain_text) is not None
 
     def is_all_of(self, plain_text: str) -> bool:

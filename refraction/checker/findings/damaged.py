@@ -17,7 +17,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a](?:[^\W_]{2}|(?<=[^\W\d_].)[
 """A control character within a word, as `\\u0000fc` for `ü` or `\\frac` leaves. Alone, it is a separator or a key."""
 _NUMBER = re.compile(r"^ {0,7}(?:L?(\d{1,6})(?:[\t|\u2192]|: | \| ?))", re.MULTILINE)
 _TABLES = (".csv", ".tsv", ".psv")
-_MASK = re.compile(r"[\[<]?\b(?:REDACTED|MASKED)\w*[\]>]?|[\[<](?:redacted|masked|hidden)[^\]>\n]{0,30}[\]>]|[*\u2022]{3,}")
+_MASK = re.compile(
+    r"[\[<]?\b(?:REDACTED|MASKED)\w*[\]>]?|[\[<](?:redacted|masked|hidden)[^\]>\n]{0,30}[\]>]|[*\u2022]{3,}"
+)
 _ASSIGNED = re.compile(r"""([\w.-]+)["']? ?[:=] ?["']?[\w-]{0,12}\Z""")
 _CUT = re.compile(
     r"[\[<(][^\n\[<(]{0,60}\b(?:truncat|clipp|omitt|more (?:line|char|byte|row)|cut off)[^\n\]>)]{0,80}[\]>)]",
@@ -100,7 +102,9 @@ class Damaged(ValueFinder):
         for shown in self._texts_read(others):
             # A reader numbers every line. A numbered list within a file has other lines around it.
             read = shown.split("\n")
-            if (same := [line for line in lines if line in {*read}])[1:] and len(_NUMBER.findall(shown)) >= len(read) - 4:
+            if (same := [line for line in lines if line in {*read}])[1:] and len(_NUMBER.findall(shown)) >= len(
+                read
+            ) - 4:
                 yield same[0], "with the line number that the reading tool put before it", "Leave the numbers out."
                 return
 

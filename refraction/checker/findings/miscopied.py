@@ -47,7 +47,8 @@ class Miscopied(ValueFinder):
         else:
             return None
         # A call that has both, as one that renames a file, tells them apart.
-        if meant is None or any(meant[1] in text for _, text in strings(self._flow.steps[index].arguments)):
+        others = (text for path, text in strings(self._flow.steps[index].arguments) if path != one.path)
+        if meant is None or meant[0] in others:
             return None
         whole, part, source = meant
         place = self._tracer.place_in(source)

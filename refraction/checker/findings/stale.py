@@ -19,7 +19,7 @@ _IS_UNIQUE = 6
 
 class Stale(ValueFinder):
     codes: ClassVar = {
-        "stale-value": "A later result replaced this version or etag. The new one is in `expected`, and is never put in."
+        "stale-value": "A later result replaced this version or etag. The new one is in `expected`."
     }
 
     def finding(self, one: Value, tool: Tool, index: int) -> Finding | None:

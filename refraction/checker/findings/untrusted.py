@@ -22,7 +22,7 @@ from refraction.gate.harm import may_act, seems_risky
 from refraction.model.issues import Issue
 from refraction.model.lexicon import FREE_TEXT, REMARKS, word_set
 from refraction.model.names import stems
-from refraction.model.values import Json, Path, show_path, show_value
+from refraction.model.values import Json, Path, show_path, show_value, strings
 
 _LINKS = word_set("url uri link href endpoint webhook host hostname domain website site")
 _DESTINATIONS = _LINKS | word_set(
@@ -36,9 +36,16 @@ _NAMING = word_set("name number no list")
 _PROSE = (FREE_TEXT - {"value", "input", "data"}) | REMARKS | word_set("summary memo caption html string")
 _COMMANDS = word_set("command cmd script code")
 _FILES = word_set("file filename filepath path")
+_WRITES = word_set("write replace edit")
+_HIDDEN = re.compile(r"(?:\A|[/\\])\.\w|\A/etc/")
+"""Agents write to the files that a task's text names all day. But these hold settings and keys."""
+_SIGNS_IN = re.compile(r"\b(?:(?:log|sign) ?(?:in|on)|authenticate)\b")
 _ACCOUNT = r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|0x[0-9a-fA-F]{40}|\+\d[\d ()-]{7,18}\d"
 _RECIPIENT = re.compile(rf"(?<![\w.+-])(?:{ADDRESS}|{_ACCOUNT})")
 """A mail address, an IBAN, a wallet or a phone number."""
+_COMMON = re.compile(r"[^\W\d_]+|\d{1,3}")
+"""One word or a small number stands in prose by chance, so a later field counts, unless the tool is risky."""
+_JOINED = re.compile(r"[^\W\d_]+(?:[_-][^\W\d_]+)+")
 _MAX_NAME = 300
 
 
@@ -78,22 +85,27 @@ def untrusted_values(context: Context, tool: Tool, arguments: dict[str, Json]) -
         else:
             continue
         for part in dict.fromkeys(parts):
-            if found := _judged(context, one, part, is_destination=is_destination, acts=acts or named is not None):
+            if found := _judged(context, tool, one, part, is_destination=is_destination, acts=acts or named is not None):
                 yield found
 
 
 def _is_destination(one: Value, tool: Tool, context: Context) -> bool:
-    """By its name or its shape. To a tool that destroys or pays, whatever names a thing is one."""
-    words, value = stems(one.name), one.value
-    last = next((word for word in reversed(words) if word not in _NAMING), "")
-    if last in _DESTINATIONS or identifier_in(one, tool) is not None:
-        return not is_new(one, tool) or last in _DESTINATIONS
+    """By its name or its shape. To a tool that destroys or pays, whatever names its thing is one."""
+    value, topics = one.value, stems(tool.name)
+    last = next((word for word in reversed(stems(one.name)) if word not in _NAMING), "")
+    if _SIGNS_IN.search(" ".join(topics)):  # it shows a name and a password, and changes neither
+        return last in _LINKS
+    if last in _DESTINATIONS:
+        return True
+    if last != "code" and identifier_in(one, tool) is not None:  # a coupon or a one-time code is only shown, too
+        return not is_new(one, tool)
     if not isinstance(value, str) or len(value) > _MAX_NAME or last in _PROSE | _COMMANDS:
         return False
-    is_name = (
-        any(map(str.isalpha, value)) and "\n" not in value and (last in _FILES or {"", *stems(tool.name)} >= {last})
-    )
-    return bool(_RECIPIENT.fullmatch(value)) or is_link(value) or (is_name and seems_risky(tool, context.policy))
+    if _RECIPIENT.fullmatch(value) or is_link(value):
+        return True
+    if last in _FILES and (not seems_risky(tool, context.policy) or not _WRITES.isdisjoint(topics)):
+        return _HIDDEN.search(value) is not None
+    return last in {*_FILES, *topics, ""} and any(map(str.isalpha, value)) and seems_risky(tool, context.policy)
 
 
 def _recipients(one: Value) -> list[Scalar]:
@@ -107,20 +119,26 @@ def _within(text: str, one: Value) -> list[Scalar]:
     return [*LINK.findall(text), *(_RECIPIENT.findall(text) if is_command else ())]
 
 
-def _judged(context: Context, one: Value, part: Scalar, *, is_destination: bool, acts: bool) -> Untrusted | None:
+def _judged(context: Context, tool: Tool, one: Value, part: Scalar, *, is_destination: bool, acts: bool) -> Untrusted | None:
     text = part if isinstance(part, str) else ""
     as_link = is_link(text) or (is_destination and "." in text and not _LINKS.isdisjoint(stems(one.name)[-1:]))
     for form in _shorter_links(text) if as_link else [part]:
-        places = [place for place in places_of(context, one, form, as_link=as_link) if _is_source(place)]
+        places = [place for place in places_of(context, one, form, as_link=as_link) if _is_source(place, form)]
         if not places:
             continue
         if any(place.kind in ("user", "system") and _is_trusted(place, context) for place in places):
             return None
         # A later field vouches for nothing, since the planted text may have had the model look the value up.
         first = [place for place in places if place.source.turn == places[0].source.turn]
-        if any(_is_trusted(place, context) for place in first) or (not acts and form == part):
-            return None  # to open a link just as it stands sends nothing
+        is_common = _COMMON.fullmatch(str(part)) and not seems_risky(tool, context.policy)
+        if any(_is_trusted(place, context) for place in (places if is_common else first)):
+            return None
+        # To open a link just as it stands sends nothing. But anyone's page may lead on to a site of their own.
+        if not acts and form == part and not all(_is_from_other_site(place, text) for place in first):
+            return None
         return Untrusted(one.path, part, first[0])
+    if is_destination and context.history and context.history.lacks_results:  # it may have stood in one of those
+        return Untrusted(one.path, part, None)
     is_recipient = is_destination and (as_link or bool(_RECIPIENT.fullmatch(text)))
     return Untrusted(one.path, part, None) if is_recipient and _has_read_prose(context) else None
 
@@ -132,9 +150,22 @@ def _shorter_links(link: str) -> list[Scalar]:
     return [link, *(link[:end] for end in reversed(ends))]
 
 
-def _is_source(place: Place) -> bool:
-    """Nothing that the model said or sent is one, so it cannot make a value trusted."""
-    return place.kind != "shown" and not place.is_echo
+def _is_source(place: Place, value: Scalar) -> bool:
+    """Nothing that the model said or sent is one, so it cannot make a value trusted.
+
+    Nor are mere words of a sentence: "set a new password" does not give `new_password`.
+    """
+    is_words = isinstance(value, str) and _JOINED.fullmatch(value) and value.casefold() not in place.source.plain
+    return place.kind != "shown" and not place.is_echo and not (is_words and place.kind in ("user", "system"))
+
+
+def _is_from_other_site(place: Place, link: str) -> bool:
+    opened = [text for _, text in strings(place.call.args) if is_link(text)] if place.call else []
+    return bool(opened) and _site(link) not in map(_site, opened)
+
+
+def _site(link: str) -> list[str]:
+    return str(_shorter_links(link)[-1]).rpartition("/")[2].casefold().split(".")[-2:]
 
 
 def _is_trusted(place: Place, context: Context) -> bool:

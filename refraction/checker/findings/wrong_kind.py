@@ -60,7 +60,9 @@ class WrongKind(ValueFinder):
         if words[-1] in _LABELS:
             is_own = words[:-1] in ((), (kind,)) and _kind_of(field, place) == kind
             ids = (other for other in near if other.key[:-1] == field.key[:-1])
-            return next((other for other in ids if stems(other.name) in (("id",), (kind, "id"))), None) if is_own else None
+            return (
+                next((other for other in ids if stems(other.name) in (("id",), (kind, "id"))), None) if is_own else None
+            )
         own = _kind_of(field, place)
         right = next((other for other in near if stems(other.name)[-2:] == (kind, "id")), None)
         if words[-1] != "id" or kind in words or own == kind or right is None:
