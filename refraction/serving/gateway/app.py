@@ -10,7 +10,6 @@ import httpx2
 from refraction.api.request import as_policy
 from refraction.messages.api import Api
 from refraction.messages.providers import PROVIDERS
-from refraction.messages.providers.anthropic import ANTHROPIC
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.runtime import AuditLog, Guard
@@ -22,10 +21,10 @@ from refraction.serving.gateway.admission import Admission, read_upstream
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.exchange import Exchange
+from refraction.serving.gateway.framing import framing_of
 from refraction.serving.gateway.intake import Intake
 from refraction.serving.gateway.judge import Bench, Judge
-from refraction.serving.gateway.reader import framed
-from refraction.serving.gateway.readiness import Readiness
+from refraction.serving.gateway.readiness import OK, Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
 from refraction.serving.gateway.tools import ToolCache
@@ -56,10 +55,10 @@ class Gateway:
         self._settings = settings
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
-        self._readiness = Readiness(self._upstream)
         self._metrics = metrics.Metrics()
         self._tools = ToolCache()
         guard = guard_of(settings)
+        self._readiness = Readiness(self._upstream, guard.audit)
         coverage = Coverage(guard.policy, guard.mode)
         self._bench = Bench(
             guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics), bool(settings.ledger)
@@ -71,28 +70,29 @@ class Gateway:
             return
         client, path = Client(receive, send, CLIENT_PATIENCE), scope["path"]
         if path in ("/healthz", "/readyz"):
-            is_well = path == "/healthz" or await self._readiness.check()
-            text = b'{"status":"ok"}' if is_well else b'{"status":"the upstream does not answer"}'
-            await client.answer(200 if is_well else 503, text, JSON)
+            health = OK if path == "/healthz" else await self._readiness.check()
+            await client.answer(200 if health == OK else 503, bodies.dump({"status": health}), JSON)
             return
         api = _api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], path, self._upstream.url, [], api)
+        if api:
+            route.framing = framing_of(api.layout(path, scope["query_string"].decode("latin-1")))
         try:
-            route.headers = self._admission.headers(scope["headers"])
+            route.headers, query = self._admission.admitted(scope["headers"], scope["query_string"])
             if path == "/metrics":
                 text = await asyncio.to_thread(self._metrics.text)
                 await client.answer(200, text, [(b"content-type", metrics.CONTENT_TYPE)])
                 return
-            route.url = self._admission.url(scope["raw_path"], scope["query_string"])
+            route.url = self._admission.url(scope["raw_path"], query)
             if not await client.attend(self._relay(route, scope["headers"])):
                 raise GoneError
             if client.is_streaming:
-                await client.end(route.last_bytes)
+                await route.end(route.last_bytes)
         except GoneError:
             route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
         except Exception as error:
-            is_anthropics = header_rules.get(scope["headers"], b"anthropic-version")
-            await _refuse(route, api or (ANTHROPIC if is_anthropics else CHAT), error)
+            names = [name for name, _ in scope["headers"]]
+            await _refuse(route, api or next((one for one in _APIS if one.claims(path, names)), CHAT), error)
         self._metrics.requests.labels(api.name if api else "other", route.status).inc()
 
     async def _live(self, receive: Receive, send: Send) -> None:
@@ -105,6 +105,8 @@ class Gateway:
 
     async def _relay(self, route: Route, sent: Headers) -> None:
         if route.api is None:
+            if (header_rules.get(sent, b"upgrade") or b"").lower() == b"websocket":  # on this status, Codex uses HTTP
+                raise RefusalError(426, "The gateway does not speak WebSocket. Send the request over HTTP.")
             if not side_routes.carries_no_call(route.method, route.path):
                 is_exempt = side_routes.is_listed(route.method, route.path, self._settings.routes)
                 await self._bench.unchecked.admit(route, Cause.ROUTE, is_exempt=is_exempt)
@@ -163,4 +165,4 @@ async def _refuse(route: Route, api: Api, error: Exception) -> None:
     if not route.client.is_streaming:
         await route.answer(status, bodies.dump(body), [*JSON, *route.notes])
     elif route.api:  # any other stream is left unfinished, which tells its client as much
-        await route.client.end(framed(api, api.stream().failure(body)))
+        await route.end(route.framing.framed(api.stream().failure(body)))
