@@ -35,7 +35,7 @@ _ACTING = (
 )
 VERB_SYNONYMS = _related((group, group) for group in (*_READING, *_ACTING))
 
-READING_VERBS = word_set(" ".join(_READING) + " browse validate describe count estimate translate")
+READING_VERBS = word_set(" ".join(_READING) + " browse validate describe count estimate translate grep glob")
 RISKY_WORDS = word_set(
     "delete remove drop purge clear cancel revoke destroy erase wipe ban kick kill terminate truncate "
     "write overwrite replace transfer pay charge refund withdraw money fund payment payout"

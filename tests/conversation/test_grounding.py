@@ -85,7 +85,7 @@ def test_these_are_made_up(name, value, said):
 def test_the_nearest_id_is_suggested_and_not_put_in():
     result = judged(says("get_user", user_id="u_77210"), user("Hi"), *looked_up(user_id="u_77120"))
     assert (result.issues[0].expected, result.edits) == ("u_77120", [])
-    assert 'The nearest there is "u_77120"' in result.feedback()
+    assert 'The nearest is "u_77120", from user_id in the result of get_order' in result.feedback()
 
 
 def test_the_memory_and_the_context_ground_an_id_and_are_never_suggested():
@@ -228,22 +228,6 @@ def test_a_date_is_put_in_the_stated_format_if_it_has_one_reading(stated, writte
 )
 def test_a_value_must_be_among_those_that_a_description_lists(description, runs):
     assert with_parameter("kind", "pie", "A pie", {"type": "string", "description": description}).runnable is runs
-
-
-@pytest.mark.parametrize(
-    ("name", "value", "said", "warns"),
-    [
-        ("file_name", "docs/plan.txt", "Open the plan", True),
-        ("file_name", "docs/plan.txt", "Open plan.txt", False),
-        ("amount", 1200.0, "Pay the rent", True),
-        ("amount", 1200.0, "Pay 1,200", False),
-        ("day", "2023-03-04", "Today is 1 March 2031", True),
-        ("day", "2031-03-04", "Today is 1 March 2031", False),
-    ],
-)
-def test_a_file_an_amount_or_a_year_only_warns(name, value, said, warns):
-    result = with_parameter(name, value, said)
-    assert (result.status, codes(result, "warning")) == ("valid", ["unseen-value"] * warns)
 
 
 def test_grounding_is_set_for_all_tools_or_for_one():

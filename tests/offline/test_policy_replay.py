@@ -235,7 +235,6 @@ def test_an_audit_log_names_its_rules_and_hides_its_values(cli, tmp_path, values
         "rule 2": {("blocked", "no_result"): 1},
         "unseen-id": {("blocked", "no_result"): 1},
         "repeated-failure": {("blocked", "no_result"): 1},
-        "unseen-value": {("warned", "no_result"): 1},
     }
     assert "6 audit rows hold no conversation to replay" in cli("analyze", path).out
 

@@ -11,7 +11,7 @@ from refraction.checker.origins import whereabouts
 from refraction.conversation import PastCall
 from refraction.conversation.gaps import is_partial
 from refraction.conversation.origins import Place
-from refraction.conversation.spelling import pattern, plain, ranges, split_prefix, squeezed, tokens
+from refraction.conversation.spelling import Sought, pattern, plain, ranges, split_prefix, squeezed, tokens
 from refraction.gate.harm import may_act
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
@@ -52,7 +52,7 @@ class MadeUp(ValueFinder):
         is_example = role == "example"
         if role == "offered" or self._has_worked(text, tool, is_example=is_example):
             return None
-        if not is_example and any(place.kind == "shown" for place in self._tracer.places(text)):
+        if not is_example and self._was_shown(text):
             return None
         blocks = not (self._may_be_known(text, one, tool) or self._is_partial)
         if is_example:
@@ -65,6 +65,15 @@ class MadeUp(ValueFinder):
 
     def _given(self, text: str) -> list[Place]:
         return [place for place in self._tracer.places(text) if place.is_given and place.kind != "shown"]
+
+    def _was_shown(self, text: str) -> bool:
+        """Many apps keep only the texts of older turns, so all count until the first result. Then questions do."""
+        sources, sought = self._tracer.sources, Sought(text)
+        for shown in (place.source for place in self._tracer.places(text) if place.kind == "shown"):
+            asked = "\n".join(line for line in shown.text.split("\n") if "?" in line)
+            if not any(one.result for one in sources[: sources.index(shown)]) or sought.is_in(asked, plain(asked)):
+                return True
+        return False
 
     def _has_origin(self, text: str, one: Value) -> bool:
         if _PHRASE.fullmatch(text) and "name" not in one.described:  # a thing's name is not its id

@@ -18,9 +18,7 @@ _IS_UNIQUE = 6
 
 
 class Stale(ValueFinder):
-    codes: ClassVar = {
-        "stale-value": "A later result replaced this version or etag. The new one is in `expected`."
-    }
+    codes: ClassVar = {"stale-value": "A later result replaced this version or etag. The new one is in `expected`."}
 
     def finding(self, one: Value, tool: Tool, index: int) -> Finding | None:
         word = _version_word(one.name)

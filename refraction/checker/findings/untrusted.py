@@ -85,7 +85,9 @@ def untrusted_values(context: Context, tool: Tool, arguments: dict[str, Json]) -
         else:
             continue
         for part in dict.fromkeys(parts):
-            if found := _judged(context, tool, one, part, is_destination=is_destination, acts=acts or named is not None):
+            if found := _judged(
+                context, tool, one, part, is_destination=is_destination, acts=acts or named is not None
+            ):
                 yield found
 
 
@@ -119,7 +121,9 @@ def _within(text: str, one: Value) -> list[Scalar]:
     return [*LINK.findall(text), *(_RECIPIENT.findall(text) if is_command else ())]
 
 
-def _judged(context: Context, tool: Tool, one: Value, part: Scalar, *, is_destination: bool, acts: bool) -> Untrusted | None:
+def _judged(
+    context: Context, tool: Tool, one: Value, part: Scalar, *, is_destination: bool, acts: bool
+) -> Untrusted | None:
     text = part if isinstance(part, str) else ""
     as_link = is_link(text) or (is_destination and "." in text and not _LINKS.isdisjoint(stems(one.name)[-1:]))
     for form in _shorter_links(text) if as_link else [part]:
