@@ -8,11 +8,10 @@ import networkx as nx
 
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
-from refraction.checker.origins import origins_of_call
-from refraction.conversation import History, PastCall
-from refraction.conversation.origins import tracer_of
+from refraction.checker.origins import origins_of_call, tracer_of
+from refraction.conversation import PastCall
 from refraction.conversation.results import Returned
-from refraction.conversation.spelling import is_in, plain
+from refraction.conversation.spelling import is_link
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.model.names import stems
@@ -104,14 +103,14 @@ class GraphBuilder:
                 continue
             value = get_at(arguments, path)
             if origin := _likeliest(origins, path, value):
-                self._add_origin(node, path, value, origin, context.history)
+                self._add_origin(node, path, value, origin, context)
 
     def _add_origin(
-        self, node: Node, path: Path, value: Json, origin: Origin, history: History | None, *, untrusted: bool = False
+        self, node: Node, path: Path, value: Json, origin: Origin, context: Context, *, untrusted: bool = False
     ) -> None:
         kind = _kind(origin)
         if kind in ("field", "text"):
-            result = history and result_at(history, origin, value)
+            result = result_at(context, origin, value)
             source = self._giver[result] if result in self._giver else self._outside("result")
             self._add_edge(source, node, path, origin.key, kind, value, untrusted=untrusted)
         else:
@@ -142,12 +141,10 @@ class GraphBuilder:
         )
 
 
-def result_at(history: History, origin: Origin, value: Json) -> Returned | None:
-    """The result that an origin names. Calls with no ids may look alike, and then it is the one with the value."""
-    sources = (one for one in tracer_of(history).sources if one.result and one.turn == origin.turn)
-    alike = [one for one in sources if one.origin(origin.kind, origin.key) == origin]
-    holding = (one for one in alike if len(alike) == 1 or is_in(plain(str(value)), one.plain))
-    return next((one.result for one in (*holding, *alike)), None)
+def result_at(context: Context, origin: Origin, value: Json) -> Returned | None:
+    """The result that an origin of this value names."""
+    places = tracer_of(context).places(value, is_link=isinstance(value, str) and is_link(value))
+    return next((place.source.result for place in places if place.origin == origin), None)
 
 
 def _kind(origin: Origin) -> str:

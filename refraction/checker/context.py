@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from refraction.catalog import Catalog
 from refraction.conversation import History, PastCall
@@ -47,6 +47,8 @@ class Context:
     """Gives the calls that a rule reads for a key, where the history is not all that is known."""
     defers_limits: bool = False
     """Whether the rules over `calls` are left to a guard, which puts them to a call as it reserves it."""
+    now: float | Literal["clock"] | None = "clock"
+    """The time for rules, in seconds since 1970. A replay gives the log's, or None if the log has none."""
     tracer: "Tracer | None" = field(default=None, init=False, repr=False, compare=False)
     """Get it from `origins.tracer_of`, which makes it at the first need."""
 
