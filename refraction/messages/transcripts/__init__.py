@@ -38,10 +38,9 @@ def parse_rows(data: bytes) -> list[Row | None]:
 
 def read_transcript(rows: Sequence[Row | None], subagent: str = "") -> list[Entry]:
     """The messages of one transcript, or with `subagent` those of the rows that `subagent_of` gives that name."""
-    agent = next(filter(None, map(agent_of, rows)), None)
-    entries: list[Entry] = (
-        _AGENTS[agent].read(row for row in rows if row and subagent_of(row) == subagent) if agent else []
-    )
+    if (agent := next(filter(None, map(agent_of, rows)), None)) is None:
+        return [lost_turns(None)] if rows else []
+    entries: list[Entry] = _AGENTS[agent].read(row for row in rows if row and subagent_of(row) == subagent)
     return [lost_turns(None), *entries] if None in rows else entries
 
 

@@ -20,6 +20,8 @@ def recognises(row: Row) -> bool:
     kind = row.get("type")
     if "sessionId" in row:
         return isinstance(kind, str)
+    if kind in ("user", "assistant") and text_at(row, "message", "role") == kind:
+        return True
     return ("parentUuid" in row and "uuid" in row) or (
         kind in _BOOKKEEPING and ("leafUuid" in row or "messageId" in row)
     )

@@ -22,12 +22,22 @@ _HEADER = re.compile(
     r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token|Total output|Script)\b.*\n)+Output:\n?"
 )
 _FAILURE = re.compile(r"^(?:(?:Process exited with code|Exit code:) -?[1-9]|Script failed)", re.MULTILINE)
-_HOOK_LEAD = re.compile(r"(?:Command|Tool call) blocked by PreToolUse hook: ")
+_HOOK_LEAD = re.compile(r"(?:Script error:\n)?(?:Command|Tool call) blocked by PreToolUse hook: ")
 _PATCH_VERBS = {"add": "Add", "delete": "Delete"}
 
 
 def recognises(row: Row) -> bool:
-    return isinstance(row.get("payload"), dict) and isinstance(row.get("type"), str) and "timestamp" in row
+    kind = row.get("type")
+    is_row = isinstance(kind, str) and ("timestamp" in row or kind in ("session_meta", "response_item"))
+    return is_row and isinstance(row.get("payload"), dict)
+
+
+def earlier_part(first: Row) -> tuple[str, int | None]:
+    """The thread that a rollout with this first row goes on from, if any, and how many of its bytes come before."""
+    about = as_object(first.get("payload"))
+    base = as_object(about.get("history_base"))
+    size = base.get("end_byte_offset")
+    return text_at(base, "thread_id") or text_at(about, "parent_thread_id"), size if type(size) is int else None
 
 
 def read(rows: Iterable[Row]) -> list[Entry]:
@@ -107,11 +117,12 @@ def _output(call_id: str, output: Json, time: Any) -> Entry:
     """Without the lines that Codex puts before it, which say how the call went."""
     blocks = [{"type": "input_text", "text": output}] if isinstance(output, str) else objects(output)
     text = text_at(blocks[0], "text") if blocks else ""
+    last = text_at(blocks[-1], "text") if text.startswith("Script failed") else text
+    if lead := _HOOK_LEAD.match(last):  # the calls that a script has made until then have entries of their own
+        return result(call_id, last[lead.end() :], "skipped", time)
     mark: Mark | None = None
-    if lead := _HOOK_LEAD.match(text) or _HEADER.match(text):
-        if lead.re is _HOOK_LEAD:
-            mark = "skipped"
-        elif "Process running" in lead[0]:
+    if lead := _HEADER.match(text):
+        if "Process running" in lead[0]:
             mark = "running"
         elif _FAILURE.search(lead[0]):
             return result(call_id, output, "error", time)

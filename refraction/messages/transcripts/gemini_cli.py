@@ -54,7 +54,7 @@ def read(rows: Iterable[Row]) -> list[Entry]:
             response = as_object(part.get("functionResponse"))
             if response and (call_id := text_at(response, "id")) not in ended:
                 ended.add(call_id)
-                entries.append(_result(call_id, response.get("response"), status, time))
+                entries.append(read_result(call_id, response.get("response"), status, time))
     return entries
 
 
@@ -73,7 +73,7 @@ def _reply(parts: list[Json], calls: list[Json], called: set[str], time: Any) ->
         yield Entry({"role": "model", "parts": kept}, time)
 
 
-def _result(call_id: str, response: Json, status: Json, time: Any) -> Entry:
+def read_result(call_id: str | None, response: Json, status: Json, time: Any) -> Entry:
     fields = as_object(response)
     content = fields.get("error", fields.get("output", response))
     mark: Mark | None = "error" if "error" in fields else None

@@ -1,0 +1,205 @@
+"""Each agent's side of a hook: the event that it sends, the answers that it takes, and its settings."""
+
+import glob
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from refraction.errors import FileError, OptionError
+from refraction.files.faults import as_file_errors
+from refraction.messages.fields import as_object, text_at
+from refraction.messages.transcripts import Entry, Row, codex, gemini_cli, parse_rows, read_transcript
+from refraction.messages.transcripts.entries import gap, result
+from refraction.model.values import Json
+
+TIMEOUT = 60
+"""The seconds that the settings give the hook. An agent runs the call if its hook takes longer."""
+_MAX_FILES = 50
+"""Of one conversation, each of which goes on from the one before."""
+
+
+class Event(NamedTuple):
+    agent: "Agent"
+    fields: dict[str, Json]
+
+    @property
+    def name(self) -> str:
+        return text_at(self.fields, "hook_event_name")
+
+    @property
+    def is_before_call(self) -> bool:
+        return self.name == self.agent.before
+
+    @property
+    def session(self) -> str:
+        """Its subagents have the same one."""
+        return text_at(self.fields, "session_id")
+
+    @property
+    def tool(self) -> str:
+        return text_at(self.fields, "tool_name")
+
+    @property
+    def arguments(self) -> dict[str, Json]:
+        """Those of a tool that takes free text stand under `input`."""
+        given = self.fields.get("tool_input")
+        return given if isinstance(given, dict) else {} if given is None else {"input": given}
+
+    @property
+    def call_id(self) -> str | None:
+        return text_at(self.fields, "tool_use_id") or None
+
+    @property
+    def call(self) -> dict[str, Json]:
+        """As a message."""
+        block = {"type": "tool_use", "id": self.call_id, "name": self.tool, "input": self.arguments}
+        return {"role": "assistant", "content": [block]}
+
+    @property
+    def transcript(self) -> Path | None:
+        return Path(path).expanduser() if (path := text_at(self.fields, "transcript_path")) else None
+
+
+class Agent:
+    """The others' hooks are modelled on Claude Code's, so each overrides only what differs."""
+
+    name = "claude-code"
+    title = "Claude Code"
+    settings_file = "~/.claude/settings.json, or a project's .claude/settings.json"
+    before = "PreToolUse"
+    after: tuple[str, ...] = ("PostToolUse", "PostToolUseFailure", "Stop")
+    """The events at which results are known. The last one ends a turn."""
+    can_ask = True
+    """Whether its hook can make it ask the user."""
+    gives_ids = True
+    """Whether its events name each call by the id that it has in the transcript."""
+    project_variable = "CLAUDE_PROJECT_DIR"
+    shell = "Bash"
+    file_tools: tuple[str, ...] = ("Read", "Write", "Edit", "MultiEdit", "NotebookEdit")
+    script_tool = ""
+    """The tool whose script makes the calls that the hook sees."""
+
+    def entries(self, event: Event) -> list[Entry]:
+        """The conversation. A subagent's follows that of the agent which it works for."""
+        rows = _rows(event.transcript)
+        entries = read_transcript(rows)
+        if event.transcript and (subagent := text_at(event.fields, "agent_id")):
+            files = event.transcript.with_suffix("").rglob(f"agent-{glob.escape(Path(subagent).name)}.jsonl")
+            entries += [gap(None, None), *read_transcript([*rows, *_rows(next(files, None))], subagent)]
+        return entries
+
+    def result(self, event: Event) -> Entry | None:
+        """What an event after a call says of it, as a transcript would."""
+        if "error" in event.fields:
+            return result(event.call_id, event.fields["error"], "error", None)
+        response = event.fields.get("tool_response")
+        return result(event.call_id, as_object(response).get("stdout", response), None, None)
+
+    def deny(self, reason: str) -> dict[str, Json]:
+        return self._decision("deny", reason)
+
+    def ask(self, reason: str) -> dict[str, Json]:
+        return self._decision("ask", reason)
+
+    def handler(self, command: str, *, is_before_call: bool) -> dict[str, Json]:
+        """Its entry in the settings."""
+        return {"type": "command", "command": command, "timeout": TIMEOUT} | (
+            {"onFailure": "block"} if is_before_call else {}
+        )
+
+    def _decision(self, decision: str, reason: str) -> dict[str, Json]:
+        answer = {"hookEventName": self.before, "permissionDecision": decision, "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": answer}
+
+
+class Codex(Agent):
+    name, title = "codex", "Codex"
+    settings_file = "~/.codex/hooks.json, or a project's .codex/hooks.json. Then trust the hook with /hooks in Codex"
+    after = ("PostToolUse", "Stop")
+    can_ask = False  # it takes `ask` for a fault of the hook, and runs the call
+    project_variable = ""
+    file_tools = ("apply_patch",)
+    script_tool = "exec"
+
+    def entries(self, event: Event) -> list[Entry]:
+        """The rollout of a fork or a subagent goes on from another, in the folder of that one's day."""
+        rows = _rows(path := event.transcript)
+        for _ in range(_MAX_FILES):
+            thread, size = codex.earlier_part(rows[0]) if rows and rows[0] else ("", None)
+            if not (thread and path and len(path.parents) > 3):
+                break
+            files = path.parents[3].glob(f"*/*/*/rollout-*-{glob.escape(Path(thread).name)}.jsonl")
+            if not (earlier := _rows(next(files, None), size)):
+                break
+            rows = earlier + rows
+        return read_transcript(rows)
+
+    def result(self, event: Event) -> Entry | None:
+        """The event leaves out a command's exit code, which the rollout has by then."""
+        return None if event.tool == self.shell else super().result(event)
+
+    def handler(self, command: str, *, is_before_call: bool) -> dict[str, Json]:
+        return {"type": "command", "command": command, "timeout": TIMEOUT}
+
+
+class GeminiCli(Agent):
+    name, title = "gemini-cli", "Gemini CLI"
+    settings_file = "~/.gemini/settings.json, or a project's .gemini/settings.json"
+    before, after = "BeforeTool", ("AfterTool", "AfterAgent")
+    can_ask = False  # its manual has no `ask`, and with --prompt one would wait for ever
+    gives_ids = False
+    project_variable = "GEMINI_PROJECT_DIR"
+    shell = "run_shell_command"
+    file_tools = ("read_file", "write_file", "replace")
+
+    def result(self, event: Event) -> Entry | None:
+        response = as_object(event.fields.get("tool_response"))
+        content = response.get("llmContent")
+        if isinstance(content, list) and len(content) == 1:
+            content = text_at(content[0], "text") or content
+        error = text_at(response, "error", "message")
+        return gemini_cli.read_result(None, {"error": error} if error else {"output": content}, None, None)
+
+    def deny(self, reason: str) -> dict[str, Json]:
+        return {"decision": "deny", "reason": reason}
+
+    def handler(self, command: str, *, is_before_call: bool) -> dict[str, Json]:
+        return {"type": "command", "name": "refraction", "command": command, "timeout": TIMEOUT * 1000}
+
+
+AGENTS = {agent.name: agent for agent in (Agent(), Codex(), GeminiCli())}
+
+
+def agent_named(name: str) -> Agent:
+    for agent in AGENTS.values():
+        if name.lower() in (agent.name, agent.name.partition("-")[0]):
+            return agent
+    raise OptionError(f"there is no agent {name!r}; the agents are {', '.join(AGENTS)}")
+
+
+def read_event(text: str) -> Event:
+    """Raises `FileError`."""
+    try:
+        fields: Any = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FileError(f"standard input: is not the JSON of a hook's event ({error})") from None
+    if not (name := text_at(as_object(fields), "hook_event_name")):
+        raise FileError("standard input: is no event of a hook, since it has no `hook_event_name`")
+    gemini = AGENTS["gemini-cli"]
+    is_codex = "turn_id" in fields or Path(text_at(fields, "transcript_path")).name.startswith("rollout-")
+    event = Event(gemini if name in (gemini.before, *gemini.after) else AGENTS["codex" if is_codex else "claude-code"], fields)
+    if event.is_before_call and not event.tool.strip():
+        raise FileError(f"standard input: the event {name} has no `tool_name`")
+    return event
+
+
+def _rows(path: Path | None, size: int | None = None) -> list[Row | None]:
+    """An agent may have yet to write its transcript, or may keep none."""
+    if path is None:
+        return []
+    with as_file_errors(str(path), "read"):
+        try:
+            with path.open("rb") as file:
+                return parse_rows(file.read(size))
+        except FileNotFoundError:
+            return []

@@ -1,0 +1,78 @@
+"""What has happened before the call that a hook is asked about."""
+
+from collections.abc import Iterator
+
+from refraction.conversation.history import Event as Turn
+from refraction.conversation.history import read_events
+from refraction.conversation.results import Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Gap, Prompt, ToolCall
+from refraction.messages.transcripts import Entry
+from refraction.model.values import Json
+from refraction.serving.hook.agents import Event
+
+
+def turns_of(event: Event) -> tuple[list[Turn], list[Json]]:
+    """The conversation's events and its messages: up to the event's call, or after that call with its result."""
+    entries = event.agent.entries(event)
+    if not event.is_before_call:
+        entries += _news(event, entries)
+    messages = [entry.message for entry in entries]
+    turns = read_events(messages)
+    written = {id(entry.message): entry for entry in entries}
+    for turn in turns:
+        if type(turn) is Reply and (entry := written.get(id(turn.parts[0]))) and (time := entry.time):
+            turn.time = time.timestamp()
+    return _before(event, turns) if event.is_before_call else turns, messages
+
+
+def last_words(turns: list[Turn]) -> str:
+    """The user's latest message."""
+    return next((turn.text for turn in reversed(turns) if type(turn) is Prompt and turn.role == "user"), "")
+
+
+def _news(event: Event, entries: list[Entry]) -> list[Entry]:
+    """The event's call and its result, unless the transcript has that result."""
+    ended = (one.message for one in entries if one.message.get("status") != "running")
+    is_known = event.call_id and any(message.get("tool_call_id") == event.call_id for message in ended)
+    result = event.agent.result(event) if event.tool and not is_known else None
+    return [Entry(event.call, None), result] if result else []
+
+
+def _before(event: Event, turns: list[Turn]) -> list[Turn]:
+    """Without the call itself, those of its reply that come after it, and the script that it is made from."""
+    waiting = [*_unanswered(turns)]
+    is_its = [call.id == event.call_id if event.call_id else _is_same(call, event) for _, call in waiting]
+    own = is_its.index(True) if any(is_its) else len(waiting)
+    own_reply = waiting[own][0] if any(is_its) else None
+    emptied, is_behind = set(), False
+    for place, (reply, call) in enumerate(waiting):
+        if (reply is own_reply and place >= own) or call.name == event.agent.script_tool:
+            reply.events = [one for one in reply.events if one is not call]
+            if ToolCall not in map(type, reply.events):
+                emptied.add(id(reply))
+        elif reply is not own_reply:
+            is_behind = True  # the model may know a result that is yet to be written, or be a subagent
+    kept = [turn for turn in turns if id(turn) not in emptied] if emptied else turns
+    return [*kept, Gap()] if is_behind else kept
+
+
+def _unanswered(turns: list[Turn]) -> Iterator[tuple[Reply, ToolCall]]:
+    """The calls since the user's last word that have no result, oldest first."""
+    answered: set[str | None] = set()
+    found: list[tuple[Reply, ToolCall]] = []
+    for turn in reversed(turns):
+        if type(turn) is Returned:
+            answered.add(turn.id)
+        elif type(turn) is Reply:
+            for call in reversed(turn.events):
+                if type(call) is ToolCall and isinstance(call.id, str):
+                    found += [] if call.id in answered else [(turn, call)]
+                    answered.discard(call.id)  # some servers use an id again
+        elif type(turn) is Prompt and turn.role == "user":
+            break
+    return reversed(found)
+
+
+def _is_same(call: ToolCall, event: Event) -> bool:
+    return bool(call.name == event.tool and call.arguments == event.arguments)
