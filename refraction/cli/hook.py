@@ -71,7 +71,9 @@ def hook(
 
     def set_up() -> Hook:
         if {"-", "/dev/stdout", "/dev/stdin"} & {policy, context, audit, *(catalog or ())}:
-            raise OptionError("each option needs a file, since standard input and output carry the event and its answer")
+            raise OptionError(
+                "each option needs a file, since standard input and output carry the event and its answer"
+            )
         if mode is inputs.Mode.repair:
             raise OptionError("a hook changes no call, so its modes are probe and validate")
         if audit_values and audit is None:
@@ -87,12 +89,16 @@ def hook(
         agent, has_limits = agent_named(print_for), any(rule.reads_calls for rule in set_up().policy.rules)
         files = [("--policy", policy), *(("--catalog", one) for one in catalog or ()), ("--context", context)]
         options = [word for flag, file in (*files, ("--audit", audit)) if file for word in (flag, _absolute(file))]
-        options += ["--ledger", _absolute_url(ledger)] if ledger and ledger != os.environ.get("REFRACTION_LEDGER") else []
+        options += (
+            ["--ledger", _absolute_url(ledger)] if ledger and ledger != os.environ.get("REFRACTION_LEDGER") else []
+        )
         options += ["--mode", "probe"] * (mode is inputs.Mode.probe) + ["--audit-values"] * audit_values
         _print_settings(agent, options, has_limits=has_limits)
         return
     if sys.stdin and sys.stdin.isatty():
-        raise OptionError("an agent runs this command, with its event on standard input. To set one up, use --print AGENT")
+        raise OptionError(
+            "an agent runs this command, with its event on standard input. To set one up, use --print AGENT"
+        )
 
     # Gemini CLI takes what is on standard error for the answer, if there is no other.
     logging.getLogger("refraction.policy").setLevel(logging.ERROR)
@@ -126,7 +132,11 @@ def _report(event: Event | None, cause: str) -> int:
 def _print_settings(agent: Agent, options: list[str], *, has_limits: bool) -> None:
     """With whole paths, since the agent has its own PATH and changes its folder. Only a limit needs the later events."""
     script = Path(sys.argv[0]).absolute()
-    words = [*([str(script)] if script.stem == "refraction" else [sys.executable, "-Pm", "refraction"]), "hook", *options]
+    words = [
+        *([str(script)] if script.stem == "refraction" else [sys.executable, "-Pm", "refraction"]),
+        "hook",
+        *options,
+    ]
     command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
     guarded = command if os.name == "nt" else f"{command} || exit 2"  # also if it is gone, or is killed
     handlers = {agent.before: agent.handler(guarded, is_before_call=True)}

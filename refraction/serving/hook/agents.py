@@ -187,7 +187,9 @@ def read_event(text: str) -> Event:
         raise FileError("standard input: is no event of a hook, since it has no `hook_event_name`")
     gemini = AGENTS["gemini-cli"]
     is_codex = "turn_id" in fields or Path(text_at(fields, "transcript_path")).name.startswith("rollout-")
-    event = Event(gemini if name in (gemini.before, *gemini.after) else AGENTS["codex" if is_codex else "claude-code"], fields)
+    event = Event(
+        gemini if name in (gemini.before, *gemini.after) else AGENTS["codex" if is_codex else "claude-code"], fields
+    )
     if event.is_before_call and not event.tool.strip():
         raise FileError(f"standard input: the event {name} has no `tool_name`")
     return event

@@ -137,7 +137,9 @@ def _refusal(event: Event, decision: Decision) -> str:
     if decision.mode == "probe" or calls == [(event.tool, event.arguments)]:
         return ""
     withdraw(decision)
-    return as_refusal(" ".join(("It is not right as it is written.", *(f"Send {show_call(c)}." for c in decision.calls))))
+    return as_refusal(
+        " ".join(("It is not right as it is written.", *(f"Send {show_call(c)}." for c in decision.calls)))
+    )
 
 
 def _code(question: Question) -> str:

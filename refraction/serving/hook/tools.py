@@ -29,7 +29,9 @@ def catalog_of(event: Event, policy: Policy, given: Catalog | None) -> Catalog:
     _require_shell(event, policy)
     own = {event.agent.shell, *event.agent.file_tools}
     shared = {name for rule in policy.rules if own.intersection(rule.tools) for name in rule.tools} & _OWN_TOOLS
-    specs = [{"name": name, "parameters": {"type": "object", "additionalProperties": True}} for name in {event.tool, *shared}]
+    specs = [
+        {"name": name, "parameters": {"type": "object", "additionalProperties": True}} for name in {event.tool, *shared}
+    ]
     tools = [*Catalog.load({"tools": specs})]
     if given and (known := given.get(event.tool) or given.get(_MCP_PREFIX.sub("", event.tool, 1))):
         tools.append(replace(known, name=event.tool, namespace=None))
