@@ -6,6 +6,7 @@ from operator import attrgetter
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
+from refraction.checker.approvals import Approvals, waits_for_person
 from refraction.checker.business_rules import HOLDING
 from refraction.checker.conduct import conduct_issues, is_watched
 from refraction.checker.policy_fit import misfits
@@ -89,10 +90,18 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Outcome:
         issues += (issue for issue in remaining + missed if _identity(issue) not in seen)
     for number in rejected:
         verdicts[number] = "rejected"
-    if is_watched(request):
-        issues += _conduct(flow, numbers, verdicts, None if verdicts else as_written)
+    conduct = _conduct(flow, numbers, verdicts, None if verdicts else as_written) if is_watched(request) else []
+    calls = _calls(flow, numbers, verdicts)
+    if conduct:
+        issues += conduct
+        questions += Approvals(flow).questions(calls, conduct, questions)
     status = "rejected" if is_missed else worst(verdicts.values())
-    return Outcome(status, _calls(flow, numbers, verdicts), issues, edits, questions, cost, revision.optimal)
+    return Outcome(status, calls, issues, edits, questions, cost, revision.optimal)
+
+
+def status_for(error: Issue) -> Status:
+    """What an error of conduct makes of its call."""
+    return "needs_input" if error.code in HOLDING or waits_for_person(error) else "rejected"
 
 
 def _renumbered(issue: Issue, numbers: list[int]) -> Issue:
@@ -112,11 +121,10 @@ def _conduct(
         found, known = known or conduct_issues(flow, faulty, held), None
         for issue in found:
             number = numbers[issue.step or 0]
-            issues[number, issue.path, issue.message] = _renumbered(issue, numbers)
+            issues[number, issue.code, issue.severity, issue.path, issue.message] = _renumbered(issue, numbers)
             if issue.severity == "error":
                 held.add(issue.step or 0)
-                status: Status = "needs_input" if issue.code in HOLDING else "rejected"
-                verdicts[number] = worst((verdicts.get(number, "valid"), status))
+                verdicts[number] = worst((verdicts.get(number, "valid"), status_for(issue)))
         calls = _calls(flow, numbers, verdicts) if found else calls
         if not flow.policy.rules or all(call.runnable or place in held for place, call in enumerate(calls)):
             return [*issues.values()]

@@ -3,12 +3,18 @@
 from collections.abc import Iterable, Sequence
 
 from refraction.model.calls import Call, Step
+from refraction.model.codes import FOR_A_PERSON
 from refraction.model.edits import Edit
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.values import printable, show_path, show_value
 from refraction.parser import show_call
+
+NEEDS_A_PERSON = (
+    "Only a person can approve this call, and no message from you can. Tell the user what it waits for. "
+    "Do not change it, split it or use another tool to avoid the approval."
+)
 
 _MAX_ISSUES = 8
 _MAX_CALLS = 10
@@ -63,11 +69,15 @@ def _call_lines(
         lines.append(
             f"No value of {show_path(unanswerable[0].path)} is allowed at present, so do without it or the call."
         )
+    elif any(question.is_approval for question in questions):
+        lines.append(NEEDS_A_PERSON)
     elif call.status != "rejected" and (changed or questions):
         lines.append(f"{'It now reads' if call.runnable else 'If this is what you meant, send'}: {shown}")
         if written and (lost := _dropped(written, call, questions)):
             lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")
         lines += (_ask_line(question, issues) for question in questions if question.kind == "ask")
+    if lines[-1] != NEEDS_A_PERSON and any(issue.code in FOR_A_PERSON for issue in issues):
+        lines.append("A person must approve it as well. Do not change it to avoid that.")
     return lines
 
 

@@ -12,6 +12,9 @@ from refraction.model.calls import Record
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json, Path
 
+APPROVAL_PREFIX = "approve-"
+"""No other question has a hyphen in its id, so no name that a model writes can give one such an id."""
+
 _CONFIRM_ID = re.compile(r"(confirm_[a-z_]+_[0-9a-f]{8})(?:_[0-9]+)?")
 _SUFFIX = re.compile(r"_[0-9a-f]{1,8}$")
 
@@ -33,6 +36,11 @@ class Question(Record):
     edit: int | None = None
     """The place in `Result.edits` of the edit that a confirm is about."""
 
+    @property
+    def is_approval(self) -> bool:
+        """Whether it is a confirm that only a person may answer. Its message has the whole call, and the reasons."""
+        return self.id.startswith(APPROVAL_PREFIX)
+
 
 def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
     """The same in every process, and whatever else is answered."""
@@ -44,10 +52,18 @@ def verdicts_in(answers: Mapping[str, Json]) -> dict[str, bool]:
     verdicts: dict[str, bool] = {}
     for name, answer in answers.items():
         if match := _CONFIRM_ID.fullmatch(name):
-            if not isinstance(answer, bool):  # "no" is true to Python
-                raise OptionError(f"the answer to {name} must be true or false, not {answer!r}")
-            verdicts[match[1]] = answer and verdicts.get(match[1], True)
+            verdicts[match[1]] = _as_verdict(name, answer) and verdicts.get(match[1], True)
     return verdicts
+
+
+def approvals_in(answers: Mapping[str, Json]) -> dict[str, bool]:
+    return {name: _as_verdict(name, answer) for name, answer in answers.items() if name.startswith(APPROVAL_PREFIX)}
+
+
+def _as_verdict(name: str, answer: Json) -> bool:
+    if not isinstance(answer, bool):  # "no" is true to Python
+        raise OptionError(f"the answer to {name} must be true or false, not {answer!r}")
+    return answer
 
 
 def refused_in(answers: Mapping[str, Json]) -> set[str]:

@@ -22,7 +22,7 @@ OnQuestion: TypeAlias = Callable[[Question], Json | Awaitable[Json]]
 Dialogue: TypeAlias = Generator[Question | Awaitable[Any], Json, T]
 """Work that yields each question or awaitable and is sent its answer, written once for plain and async callers."""
 
-_MAX_QUESTIONS = 100
+MAX_QUESTIONS = 100
 """A refusal brings up the next best repair, and a callback that refuses everything must still come to an end."""
 
 
@@ -32,7 +32,7 @@ def settle(
     """Ask one question at a time, since an answer can make the others moot. Each is asked once."""
     asked: set[str] = set()
     result = yield from with_checks_made(result)
-    while len(asked) < _MAX_QUESTIONS:
+    while len(asked) < MAX_QUESTIONS:
         hopeless = {call.step for call in result.calls if call.status == "rejected"}
         fresh = (question for question in result.questions if question.id not in asked)
         question = next((one for one in fresh if one.step not in hopeless and wanted(result, one)), None)

@@ -3,18 +3,24 @@
 from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction.api.result import Result, request_of
+from refraction.checker.approvals import APPROVED, REFUSED
 from refraction.conversation.failures import as_refusal
 from refraction.conversation.kept import KeptCall
 from refraction.differ.feedback import Feedbacks
 from refraction.model.calls import Call
 from refraction.model.policy import Mode
+from refraction.model.questions import Question
 from refraction.model.values import printable
 from refraction.parser import to_native, tool_errors
+from refraction.runtime.approving import Approving
 from refraction.runtime.history import presentable
 from refraction.runtime.tracking import Tracking
+
+ApprovalState: TypeAlias = Literal["asked", "approved", "refused"]
 
 
 class Workings(NamedTuple):
@@ -31,6 +37,7 @@ class Workings(NamedTuple):
     """By step."""
     usual: Mode
     """The guard's mode, for the tools that have none of their own."""
+    approving: Approving
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +70,13 @@ class Decision:
     def runnable(self) -> bool:
         """Whether nothing is blocked. A reply can be unreadable as a whole, and then has no calls."""
         return self._workings.enforced.runnable and not self.blocked
+
+    @property
+    def approvals(self) -> list[Question]:
+        """The questions about the blocked calls that only wait for a person. Check again with their `answers`."""
+        waiting = [question for question in self.result.questions if question.is_approval]
+        blocked = {call.step for call in self.blocked} if waiting else ()
+        return [question for question in waiting if question.step in blocked]
 
     def feedback(self, call: Call | None = None) -> str:
         """What to tell the model about one call, or about all that are blocked. It is empty if there is nothing."""
@@ -109,6 +123,15 @@ def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
     """Give back what was reserved for its calls, because they will not go out, `but` for those with these ids."""
     workings = decision._workings
     workings.tracking.release(call for call in workings.reserved.values() if call.id not in but)
+    id_of = workings.tracking.caller.delivered_id or attrgetter("id")
+    workings.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
+
+
+def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:
+    """By step, where each call stands that a person was asked about, or is to be. In `probe` nobody is."""
+    answered: dict[str, ApprovalState] = {APPROVED: "approved", REFUSED: "refused"}
+    states = {issue.step: answered[issue.code] for issue in decision.result.issues if issue.code in answered}
+    return states | {question.step: "asked" for question in decision.approvals}
 
 
 def workings_of(decision: Decision) -> Workings:

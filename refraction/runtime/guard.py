@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, get_args
 
 from refraction.api.goal_reading import read_called
-from refraction.api.request import PolicySource, as_policy, checked_context, require_fit
+from refraction.api.request import PolicySource, as_policy, checked_answers, checked_context, require_fit
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import untold
 from refraction.conversation.results import known_as
@@ -19,9 +19,12 @@ from refraction.errors import CatalogError, HistoryError, MissingConversationErr
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode
+from refraction.model.questions import approvals_in, verdicts_in
 from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json
+from refraction.runtime.used_approvals import UsedApprovals
+from refraction.runtime.approving import Approving
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id
@@ -97,6 +100,7 @@ class Guard:
         self._keeper = Keeper(
             policy, ledger, positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
+        self._used_approvals = UsedApprovals(self._keeper.ledger)
         self._reporter = Reporter(audit, tracer)
 
     @property
@@ -115,6 +119,7 @@ class Guard:
         messages: Any = None,
         context: Mapping[str, Any] | None = None,
         on_question: OnQuestion | None = None,
+        answers: Mapping[str, Json] | None = None,
     ) -> Decision:
         """Decide which calls of a reply may run, and in what form. Nothing that a model writes raises.
 
@@ -128,9 +133,10 @@ class Guard:
             messages: What came before the reply. With it, only limits read what this guard has recorded.
             context: What only the caller knows, for the policy's rules and checks. It adds to the guard's own.
             on_question: Used in place of the guard's own.
+            answers: Answers to the questions of an earlier decision, by id, such as a person's approval.
         """
         callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, can_await=False)
+        turn = self._turn(catalog, memory, called, query, messages, answers, can_await=False)
         if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
         return converse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
@@ -147,10 +153,11 @@ class Guard:
         messages: Any = None,
         context: Mapping[str, Any] | None = None,
         on_question: OnQuestion | None = None,
+        answers: Mapping[str, Json] | None = None,
     ) -> Decision:
         """`check`, for a callback or checks that may be async."""
         callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, can_await=True)
+        turn = self._turn(catalog, memory, called, query, messages, answers, can_await=True)
         return await aconverse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
 
     @contextmanager
@@ -245,6 +252,7 @@ class Guard:
         called: Iterable[str],
         query: str | None,
         messages: Any,
+        answers: Mapping[str, Json] | None,
         *,
         can_await: bool,
     ) -> Turn:
@@ -258,13 +266,17 @@ class Guard:
             read_called(called) if self.policy.ordering else (),
             query,
             messages,
+            {} if answers is None else _sound_answers(answers),
             can_await,
         )
 
     def _decide(self, reply: Any, turn: Turn, tracking: Tracking) -> Dialogue[Decision]:
         started = time.perf_counter_ns()
         conversation = tracking.caller.id if tracking.caller.name is None else tracking.caller.name
-        judging = Judging(reply, turn, tracking, self.mode, self.policy, self._batch_policies, self.max_repeats)
+        approving = Approving(self._used_approvals, self.audit, conversation)
+        judging = Judging(
+            reply, turn, tracking, approving, self.mode, self.policy, self._batch_policies, self.max_repeats
+        )
         try:
             decision = yield from judging.decision()
             if decision.calls or not decision.result.runnable:
@@ -276,6 +288,7 @@ class Guard:
             if is_callers and not only_observes(self.mode, self.policy):
                 raise
             tracking.release(judging.reserved.values())
+            approving.give_back()
             decision = judging.faulted(fault)
             try:
                 self._reporter.report(decision, conversation, judging.answered, started)
@@ -286,6 +299,14 @@ class Guard:
     @cached_property
     def _batch_policies(self) -> BatchPolicies:
         return batch_policies(self.policy)
+
+
+def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
+    """Checked out here, where the caller's mistake raises, and is not taken for a fault of Refraction's."""
+    checked = checked_answers(answers)
+    verdicts_in(checked)
+    approvals_in(checked)
+    return checked
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:

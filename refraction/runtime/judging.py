@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from refraction.api.request import Request, make_request
 from refraction.api.result import Result, live_request, run, with_request
+from refraction.api.verdicts import status_for
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
-from refraction.checker.business_rules import HOLDING
+from refraction.checker.approvals import waits_for_person
 from refraction.checker.past_calls import only_guard_knows
 from refraction.conversation import History, PastCall
 from refraction.conversation.failures import as_refusal
@@ -23,10 +24,12 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
+from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
 from refraction.runtime import enforcement, repetition
-from refraction.runtime.asking import Dialogue, checks_made, off_the_loop, settle
-from refraction.runtime.decision import Decision, Workings
+from refraction.runtime.approving import NO_LEDGER, Approving, Review, with_approval_questions
+from refraction.runtime.asking import MAX_QUESTIONS, Dialogue, checks_made, off_the_loop, settle, with_checks_made
+from refraction.runtime.decision import Decision, Workings, approval_states
 from refraction.runtime.history import with_distinct_ids
 from refraction.runtime.modes import Enforced, enforce, in_modes, leading, mode_of, modes_of, only_observes
 from refraction.runtime.rows import Answered
@@ -46,6 +49,7 @@ class Turn(NamedTuple):
     called: Iterable[str]
     query: str | None
     messages: Any
+    answers: dict[str, Json]
     can_await: bool
 
     @property
@@ -76,12 +80,14 @@ class Judging:
         reply: Any,
         turn: Turn,
         tracking: Tracking,
+        approving: Approving,
         usual: Mode,
         policy: Policy,
         for_batches: BatchPolicies,
         max_repeats: int | None,
     ) -> None:
-        self._reply, self._turn, self._tracking = reply, turn, tracking
+        self._reply, self._turn, self._tracking, self._approving = reply, turn, tracking, approving
+        self._is_slow = turn.can_await and tracking.keeper.ledger is not None
         self._state = None if turn.is_stateless else tracking.state
         self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
@@ -97,6 +103,17 @@ class Judging:
             self._require_conversation(result)
         if result.questions or request.awaited:
             result = yield from settle(result, self.answered, self._may_ask)
+        if self._may_need_person(result):
+            decision = yield from self._with_approvals(result)
+        else:
+            decision = yield from self._decided(result)
+        if self._state and self._tracking.messages is None:
+            self._note_blocked(decision)
+        return decision
+
+    def _decided(self, result: Result, *, reserves: bool = True) -> Dialogue[Decision]:
+        """Apply the modes, the count of repeats and the limits."""
+        request = live_request(result)
         enforced = enforce(result, request, self._usual, self._echoes)
         while request.awaited and (yield from checks_made(request.awaited)):  # on the memory's values
             enforced = enforce(result, request, self._usual, self._echoes)
@@ -104,20 +121,74 @@ class Judging:
         repeated = {} if mode == "probe" else self._repeated(enforced, request)
         ruled = enforcement.blocking(ruled, request, repeated) if repeated else ruled
         calls = ruled.calls if mode == "probe" else enforcement.delivered(ruled, request, real)
+        if result.questions:
+            result = self._without_idle_approvals(result)
         if not self._tracking.keeper.retention.is_idle:
-            is_slow = self._turn.can_await and self._tracking.keeper.ledger is not None
-            issues, self.reserved = yield from off_the_loop(partial(self._admit, request, ruled, calls), wanted=is_slow)
+            admit = partial(self._admit, result, ruled, calls, reserves=reserves)
+            issues, self.reserved = yield from off_the_loop(admit, wanted=self._is_slow)
             result = self._with_limits(result, issues)
-            if refused := {issue.step for issue in issues} - self._observed(ruled):
+            if refused := {issue.step for issue in issues if issue.severity == "error"} - self._observed(ruled):
                 ruled = enforcement.blocking(_with_issues(ruled, issues, refused), request, ())
                 calls = [call if judged.runnable else judged for call, judged in zip(calls, ruled.calls, strict=True)]
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
+                result = self._without_idle_approvals(result)
         workings = self._workings(ruled, notes | repeated, self.reserved)
-        decision = Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
-        if self._state and self._tracking.messages is None:
-            self._note_blocked(decision)
-        return decision
+        return Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
+
+    def _may_need_person(self, result: Result) -> bool:
+        limits = self._tracking.keeper.retention.limits
+        return bool(
+            self._turn.answers
+            or any(question.is_approval for question in result.questions)
+            or (limits and any(rule.otherwise == "ask" for rule in limits))
+        )
+
+    def _with_approvals(self, result: Result) -> Dialogue[Decision]:
+        """Ask a person about each call that the limits would pass. Nothing is reserved while the person thinks."""
+        approving, asked = self._approving, set[str]()
+        while True:
+            trial = yield from self._decided(result, reserves=False)
+            steps = {call.step for call in result.calls} if self._turn.answers else {*approval_states(trial)}
+            current = yield from off_the_loop(partial(approving.updated, result, steps), wanted=self._is_slow)
+            if current is not result:
+                result = yield from with_checks_made(current)
+                continue
+            result = self._unless_cut_off(result, trial)
+            waiting = (question for question in trial.approvals if question.id not in asked)
+            if not approving.is_cut_off and len(asked) < MAX_QUESTIONS and (question := next(waiting, None)):
+                asked.add(question.id)
+                if (answer := (yield question)) is not None:
+                    self.answered.append(Answered(question, answer))
+                    request = live_request(result)
+                    result = run(dataclasses.replace(request, answers=request.answers | {question.id: answer}))
+                    result = yield from with_checks_made(result)
+                continue
+            decision = yield from self._decided(result)
+            states = approval_states(decision)
+            approved = {call.step for call in decision.allowed if states.get(call.step) == "approved"}
+            use = partial(approving.use, result, approved - self._observed(result))
+            if (yield from off_the_loop(use, wanted=self._is_slow)):
+                return decision
+            yield from off_the_loop(partial(self._tracking.release, self.reserved.values()), wanted=self._is_slow)
+
+    def _unless_cut_off(self, result: Result, trial: Decision) -> Result:
+        """Without the ledger, nothing shows whether an approval has been used."""
+        if not self._approving.is_cut_off:
+            return result
+        steps = {*approval_states(trial)}
+        issues = [Issue(code="unevaluable-rule", step=step, expected={"rules": []}, message=NO_LEDGER) for step in steps]
+        return _with_issues(result, issues, steps)
+
+    def _without_idle_approvals(self, result: Result) -> Result:
+        """A call that the guard itself would block is not worth a question."""
+        idle = {*self._echoes}
+        edited = {edit.step for edit in result.edits if edit.kind != "parse"}
+        for call in result.calls:
+            if call.step in edited and mode_of(call.name, self._usual, self._policy) == "validate":
+                idle.add(call.step)
+        questions = [one for one in result.questions if not (one.is_approval and one.step in idle)]
+        return result.model_copy(update={"questions": questions}) if idle else result
 
     def faulted(self, fault: Exception) -> Decision:
         if self._request is None:
@@ -132,7 +203,7 @@ class Judging:
         return Decision(mode, result, calls=ruled.calls, fault=fault, _workings=self._workings(ruled, {}, {}))
 
     def _workings(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, KeptCall]) -> Workings:
-        return Workings(ruled, notes, self._reply, self._tracking, reserved, self._usual)
+        return Workings(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
 
     def _require_conversation(self, result: Result) -> None:
         tracking = self._tracking
@@ -142,15 +213,25 @@ class Judging:
                 if call.name in ruled and mode_of(call.name, self._usual, self._policy) != "probe":
                     raise MissingConversationError(_NO_CONVERSATION.format(call.name))
 
-    def _admit(self, request: Request, ruled: Result, calls: list[Call]) -> tuple[list[Issue], dict[int, KeptCall]]:
+    def _admit(
+        self, result: Result, ruled: Result, calls: list[Call], *, reserves: bool
+    ) -> tuple[list[Issue], dict[int, KeptCall]]:
         """What the limits say of the calls, and their reservations by step."""
-        tracking = self._tracking
+        tracking, request, unenforced = self._tracking, live_request(result), self._observed(ruled)
+        review = Review(result)
+        calls = [call if call.runnable else review.as_if_approved(call) for call in calls]
         if not any(call.runnable and tracking.concerns(call.name) for call in calls):
             tracking.observe()
             return [], {}
-        unenforced = self._observed(ruled)
         observed = [place for place, call in enumerate(calls) if call.step in unenforced]
-        issues, reserved = tracking.admit(Flow(ruled.calls, request), calls, observed, version=self._version)
+        issues, reserved = tracking.admit(
+            Flow(ruled.calls, request),
+            calls,
+            observed,
+            version=self._version,
+            review=lambda place, issues: review.issues(calls[place].step, place, issues),
+            reserves=reserves,
+        )
         renumbered = [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
         return renumbered, {calls[place].step: kept for place, kept in reserved.items()}
 
@@ -198,11 +279,12 @@ class Judging:
             {**state.memory(), **turn.memory} if state else turn.memory,
             policy,
             turn.query,
+            answers=turn.answers or None,
             called=called,
             messages=state.history() if state and turn.messages is None else turn.messages,
             has_all_tools=False,
         )
-        request.host = tracking.context
+        request.host, request.conversation = tracking.context, tracking.filing.name
         tracking.messages = None if turn.messages is None else request.history
         request.defers_limits = tracking.has_limits
         request.awaited = {} if turn.can_await and policy.checks else None
@@ -215,7 +297,7 @@ class Judging:
         tool = next((call.name for call in result.calls if call.step == question.step), "")
         mode = mode_of(tool, self._usual, self._policy)
         is_reading = question.edit is not None and result.edits[question.edit].kind == "parse"
-        return mode == "repair" or (mode == "validate" and is_reading)
+        return not question.is_approval and (mode == "repair" or (mode == "validate" and is_reading))
 
     def _repeated(self, enforced: Enforced, request: Request) -> dict[int, str]:
         """By step, the feedback on each call that has failed too often."""
@@ -236,11 +318,12 @@ class Judging:
 def _with_issues(result: Result, issues: Sequence[Issue], refused: Container[int | None]) -> Result:
     verdicts: dict[int | None, Status] = {}
     for issue in issues:
-        status: Status = "needs_input" if issue.code in HOLDING else "rejected"
-        verdicts[issue.step] = worst((status, verdicts.get(issue.step, status)))
+        if issue.severity == "error" and issue.step in refused:
+            verdicts[issue.step] = worst((status_for(issue), verdicts.get(issue.step, "valid")))
     calls = [
-        call.model_copy(update={"status": worst((call.status, verdicts[call.step]))}) if call.step in refused else call
+        call.model_copy(update={"status": worst((call.status, verdicts[call.step]))}) if call.step in verdicts else call
         for call in result.calls
     ]
     status = worst((result.status, *(call.status for call in calls)))
-    return result.model_copy(update={"status": status, "calls": calls, "issues": [*result.issues, *issues]})
+    changed = result.model_copy(update={"status": status, "calls": calls, "issues": [*result.issues, *issues]})
+    return with_approval_questions(changed) if any(map(waits_for_person, changed.issues)) else changed

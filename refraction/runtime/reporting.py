@@ -11,7 +11,7 @@ from typing import Any
 from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.runtime.audit import AuditLog, AuditTarget
-from refraction.runtime.decision import Decision
+from refraction.runtime.decision import Decision, approval_states
 from refraction.runtime.rows import Answered, describe
 
 logger = logging.getLogger("refraction.guard")
@@ -104,8 +104,11 @@ def _row(
 ) -> dict[str, Json]:
     row = describe(decision.result, values=values, answered=answered)
     allowed = {call.step for call in decision.allowed}
+    approvals = approval_states(decision)
     for call in row["calls"]:
         call["allowed"] = call["step"] in allowed
+        if call["step"] in approvals:
+            call["approval"] = approvals[call["step"]]
     return {
         "conversation": conversation if isinstance(conversation, str | int | None) else str(conversation),
         "mode": decision.mode,
@@ -133,6 +136,7 @@ def _attributes(row: dict[str, Json]) -> dict[str, Json]:
         "refraction.tools": _distinct(row["calls"], "tool"),
         "refraction.issues": _distinct(row["issues"], "code"),
         "refraction.edits": _distinct(row["edits"], "kind"),
+        "refraction.approvals": [call["approval"] for call in row["calls"] if "approval" in call] or None,
         "gen_ai.conversation.id": None if row["conversation"] is None else str(row["conversation"]),
         "error.type": row["fault"],
     }

@@ -1,0 +1,116 @@
+"""Approvals in one check of a guard: which are still good, what they lift among the limits, and using them up."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Container, Hashable
+from functools import cached_property
+
+from refraction.api.result import Result, live_request, run
+from refraction.checker import Flow
+from refraction.checker.approvals import Approvals, Ticket, waits_for_person
+from refraction.errors import LedgerError
+from refraction.model.calls import Call
+from refraction.model.grouping import grouped
+from refraction.model.issues import Issue
+from refraction.runtime.used_approvals import Use, UsedApprovals
+from refraction.runtime.audit import AuditLog
+
+logger = logging.getLogger("refraction.ledger")
+
+NO_LEDGER = "It needs an approval, and the ledger that keeps those cannot be reached. The fault is not in the call."
+
+
+class Approving:
+    """`audit` and `conversation` are for the executor, which may ask after the decision is written."""
+
+    def __init__(self, store: UsedApprovals, audit: AuditLog | None = None, conversation: Hashable = None) -> None:
+        self.store, self.audit, self.conversation = store, audit, conversation
+        self.is_cut_off = False
+        """Whether the ledger could not be reached."""
+        self.used: dict[int, Ticket] = {}
+        """By step, the approvals that this check has used up."""
+        self._known: dict[str, int] = {}
+        self._use: Use | None = None
+
+    def updated(self, result: Result, steps: Collection[int | None]) -> Result:
+        """The same result, unless approvals for the calls of these steps have been used that it does not know of."""
+        subjects = {ticket.subject for ticket in _tickets(result, steps).values()} - self._known.keys()
+        if subjects and not self.is_cut_off:
+            try:
+                self._known |= dict.fromkeys(subjects, 0) | self.store.counts(subjects)
+            except LedgerError as error:
+                self._cut_off(error)
+        request, counts = live_request(result), {subject: count for subject, count in self._known.items() if count}
+        return result if counts == request.approvals_used else run(dataclasses.replace(request, approvals_used=counts))
+
+    def use(self, result: Result, steps: Collection[int]) -> bool:
+        """False if the calls of these steps must be judged again, as when another check was quicker."""
+        if not (tickets := _tickets(result, steps)):
+            return True
+        try:
+            self._use = self.store.use(tickets.values(), self._known)
+        except LedgerError as error:
+            self._cut_off(error)
+        self.used, self._known = tickets if self._use else {}, {}
+        return self._use is not None
+
+    def give_back(self, but: Container[int] = ()) -> None:
+        """For calls that do not go out after all, `but` for those of these steps."""
+        use, self._use = self._use, None
+        kept = {ticket.subject for step, ticket in self.used.items() if step in but}
+        self.used = {step: ticket for step, ticket in self.used.items() if step in but}
+        if use and (subjects := use.after.keys() - kept):
+            try:
+                self.store.give_back(Use(*({subject: counts[subject] for subject in subjects} for counts in use)))
+            except LedgerError as error:
+                self._cut_off(error)
+
+    def _cut_off(self, error: LedgerError) -> None:
+        logger.error("%s", error)
+        self.is_cut_off = True
+
+
+class Review:
+    """Applies a result's approvals to what the limits say of its calls."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self._places = {call.step: place for place, call in enumerate(result.calls)}
+        self._asked = {question.step for question in result.questions if question.is_approval}
+        self._waiting = grouped((issue.step, issue) for issue in result.issues if waits_for_person(issue))
+
+    def as_if_approved(self, call: Call) -> Call:
+        """The limits judge a call before a person is asked about it. `issues` still holds it."""
+        ticket = self._approvals.ticket(self._places[call.step]) if call.step in self._asked else None
+        return call.model_copy(update={"status": "valid", "arguments": ticket.call.arguments}) if ticket else call
+
+    def issues(self, step: int, place: int, issues: list[Issue]) -> list[Issue]:
+        """`place` is the call's among those that the limits judge."""
+        issues = [*self._waiting.get(step, ()), *issues]
+        if not (issues and step in self._places):
+            return issues
+        answered = self._approvals.answered(self._places[step], issues)
+        return [issue.model_copy(update={"step": place}) for issue in answered]
+
+    @cached_property
+    def _approvals(self) -> Approvals:
+        return _approvals_of(self._result)
+
+
+def with_approval_questions(result: Result) -> Result:
+    """After its issues have changed."""
+    others = [question for question in result.questions if not question.is_approval]
+    questions = _approvals_of(result).questions(result.calls, result.issues, others)
+    return result.model_copy(update={"questions": [*others, *questions]})
+
+
+def _approvals_of(result: Result) -> Approvals:
+    return Approvals(Flow(result.calls, live_request(result)))
+
+
+def _tickets(result: Result, steps: Collection[int | None]) -> dict[int, Ticket]:
+    if not steps:
+        return {}
+    approvals = _approvals_of(result)
+    tickets = ((call.step, approvals.ticket(place)) for place, call in enumerate(result.calls) if call.step in steps)
+    return {step: ticket for step, ticket in tickets if ticket}
