@@ -6,7 +6,7 @@ covers neither other values, nor a second run, nor a reason that has come up sin
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,10 +52,13 @@ class Ticket(NamedTuple):
 
 
 class Approvals:
-    """For the calls of one flow. It works nothing out until a call has an answer or needs one."""
+    """For the calls of one flow. It works nothing out until a call has an answer or needs one.
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow, self._context = flow, flow.context
+    `twins` counts, by subject, the calls of the same reply that stand before the flow.
+    """
+
+    def __init__(self, flow: Flow, twins: Mapping[str, int] | None = None) -> None:
+        self._flow, self._context, self._twins = flow, flow.context, twins
         self._tickets: dict[str, dict[int, Ticket]] = {}
 
     def answered(self, place: int, issues: list[Issue]) -> list[Issue]:
@@ -67,13 +70,18 @@ class Approvals:
         answers = self._answers.get(ticket.key, []) if ticket else []
         if not all(is_yes for _, is_yes in answers) or (waiting and not answers and self._was_refused(place)):
             return [*_as_warnings(issues, waiting), Issue(code=REFUSED, step=place, message=REFUSAL)]
-        if answers and reasons_of(waiting) <= {reason for reasons, _ in answers for reason in reasons}:
+        if ticket and self.covers(ticket, waiting):
             return approved(place, issues)
         if waiting and ticket is None and not any(issue.code in HOLDING for issue in issues):
             issues = [*issues, Issue(code=PENDING_RULE, step=place, expected={"rules": []}, message=_NO_VALUES)]
         held = [issue for issue in issues if issue.code in HOLDING]
         # The executor asks as the call starts, when it has the real values.
         return _as_warnings(issues, waiting + held) if waiting and held and self._context.judged_again else issues
+
+    def covers(self, ticket: Ticket, waiting: Iterable[Issue]) -> bool:
+        """Whether a person has said yes, and had been told of all these reasons."""
+        told = {reason for reasons, is_yes in self._answers.get(ticket.key, ()) if is_yes for reason in reasons}
+        return bool(told) and _reasons_of(waiting) <= told
 
     def question(self, place: int, step: int, errors: Sequence[Issue]) -> Question | None:
         """None unless an approval is all that a call with these errors lacks."""
@@ -82,7 +90,7 @@ class Approvals:
         told = dict.fromkeys(printable(issue.message) for issue in errors)
         return Question(
             kind="confirm",
-            id=APPROVAL_PREFIX + "-".join((ticket.key, *sorted(reasons_of(errors)))),
+            id=APPROVAL_PREFIX + "-".join((ticket.key, *sorted(_reasons_of(errors)))),
             message=" ".join((f"Approve {show_call(ticket.call)}?", *told)),
             step=step,
         )
@@ -107,7 +115,7 @@ class Approvals:
         return self._tickets[tool].get(place)
 
     def _tickets_of(self, tool: str) -> Iterator[tuple[int, Ticket]]:
-        context, history, twins = self._context, self._context.history, Counter[str]()
+        context, history, twins = self._context, self._context.history, Counter(self._twins)
         # A guard's own record of the calls does not outlast a restart, and an id must.
         past = history.calls if history and history.messages is not None else ()
         ran = Counter(mark_of("", None, tool, one.args) for one in past if one.tool == tool and one.outcome != "not_run")
@@ -162,7 +170,7 @@ def subject_of(call: Step, context: Context) -> str:
     return digest([context.conversation or context.host, mark_of("", None, call.name, call.arguments), nulls])
 
 
-def reasons_of(issues: Iterable[Issue]) -> set[str]:
+def _reasons_of(issues: Iterable[Issue]) -> set[str]:
     """A rule goes by its title, since its message may quote values that change while the person thinks."""
     return {
         digest([issue.code, title])[:8]

@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection, Container, Hashable
+from collections.abc import Collection, Container, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 
 from refraction.api.result import Result, live_request, run
@@ -24,7 +25,7 @@ class Approving:
     """`audit` and `conversation` are for the executor, which may ask after the decision is written."""
 
     def __init__(self, store: UsedApprovals, audit: AuditLog | None = None, conversation: Hashable = None) -> None:
-        self.store, self.audit, self.conversation = store, audit, conversation
+        self._store, self.audit, self.conversation = store, audit, conversation
         self.is_cut_off = False
         """Whether the ledger could not be reached."""
         self.used: dict[int, Ticket] = {}
@@ -34,25 +35,30 @@ class Approving:
 
     def updated(self, result: Result, steps: Collection[int | None]) -> Result:
         """The same result, unless approvals for the calls of these steps have been used that it does not know of."""
-        subjects = {ticket.subject for ticket in _tickets(result, steps).values()} - self._known.keys()
-        if subjects and not self.is_cut_off:
-            try:
-                self._known |= dict.fromkeys(subjects, 0) | self.store.counts(subjects)
-            except LedgerError as error:
-                self._cut_off(error)
+        subjects = {ticket.subject for ticket in tickets_of(result, steps).values()} - self._known.keys()
+        self._known |= dict.fromkeys(subjects, 0) | self.counts(subjects)
         request, counts = live_request(result), {subject: count for subject, count in self._known.items() if count}
         return result if counts == request.approvals_used else run(dataclasses.replace(request, approvals_used=counts))
 
     def use(self, result: Result, steps: Collection[int]) -> bool:
         """False if the calls of these steps must be judged again, as when another check was quicker."""
-        if not (tickets := _tickets(result, steps)):
+        if not (tickets := tickets_of(result, steps)):
             return True
-        try:
-            self._use = self.store.use(tickets.values(), self._known)
-        except LedgerError as error:
-            self._cut_off(error)
+        with self._minding_the_ledger():
+            self._use = self._store.use(tickets.values(), self._known)
         self.used, self._known = tickets if self._use else {}, {}
         return self._use is not None
+
+    def use_one(self, ticket: Ticket, known: Mapping[str, int]) -> bool:
+        """For a call that starts at once."""
+        with self._minding_the_ledger():
+            return self._store.use([ticket], known) is not None
+        return False
+
+    def counts(self, subjects: Collection[str]) -> dict[str, int]:
+        with self._minding_the_ledger():
+            return self._store.counts(subjects) if subjects and not self.is_cut_off else {}
+        return {}
 
     def give_back(self, but: Container[int] = ()) -> None:
         """For calls that do not go out after all, `but` for those of these steps."""
@@ -60,14 +66,16 @@ class Approving:
         kept = {ticket.subject for step, ticket in self.used.items() if step in but}
         self.used = {step: ticket for step, ticket in self.used.items() if step in but}
         if use and (subjects := use.after.keys() - kept):
-            try:
-                self.store.give_back(Use(*({subject: counts[subject] for subject in subjects} for counts in use)))
-            except LedgerError as error:
-                self._cut_off(error)
+            with self._minding_the_ledger():
+                self._store.give_back(Use(*({subject: counts[subject] for subject in subjects} for counts in use)))
 
-    def _cut_off(self, error: LedgerError) -> None:
-        logger.error("%s", error)
-        self.is_cut_off = True
+    @contextmanager
+    def _minding_the_ledger(self) -> Iterator[None]:
+        try:
+            yield
+        except LedgerError as error:
+            logger.error("%s", error)
+            self.is_cut_off = True
 
 
 class Review:
@@ -108,7 +116,7 @@ def _approvals_of(result: Result) -> Approvals:
     return Approvals(Flow(result.calls, live_request(result)))
 
 
-def _tickets(result: Result, steps: Collection[int | None]) -> dict[int, Ticket]:
+def tickets_of(result: Result, steps: Collection[int | None]) -> dict[int, Ticket]:
     if not steps:
         return {}
     approvals = _approvals_of(result)

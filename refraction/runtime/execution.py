@@ -28,7 +28,7 @@ class Outcome:
     edits: tuple[Edit, ...] = ()
     """The repairs of its references against the real results. They are in `call`, unless a question is open."""
     questions: tuple[Question, ...] = ()
-    """The open confirms of those edits."""
+    """The open confirms of those edits, or the approval that its real values need."""
     items: tuple["Outcome", ...] = ()
     """Of a call that fans out over a list, the call for each item."""
 

@@ -1,10 +1,12 @@
 """The policy's rules, put to each call as it starts: on its real values, and on what has run by then."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
+from refraction.checker.approvals import REFUSED, waits_for_person
 from refraction.checker.business_rules import HOLDING
 from refraction.conversation import PastCall
 from refraction.conversation.history import known_calls
@@ -12,8 +14,11 @@ from refraction.conversation.kept import KeptCall
 from refraction.conversation.results import Returned, known_as, raised
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
+from refraction.model.questions import Question
+from refraction.runtime.approving import NO_LEDGER
 from refraction.runtime.decision import Workings
 from refraction.runtime.execution import Outcome
+from refraction.runtime.late_approvals import LateApprovals
 from refraction.runtime.modes import mode_of
 from refraction.runtime.preparation import Job
 from refraction.runtime.resolution import real_flow
@@ -30,16 +35,17 @@ def released(result: Result) -> Result:
 class LateRules:
     """`earlier` are the outcomes of the executions before this one. There are no `workings` without a guard."""
 
-    def __init__(self, context: Context, earlier: Iterable[Outcome], workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, earlier: Sequence[Outcome], workings: Workings | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
         self._ruled = {name for rule in policy.rules for name in rule.tools}
-        self._observed = {name for name in self._ruled if workings and mode_of(name, workings.usual, policy) == "probe"}
-        self.tools = self._ruled - self._observed
+        self._mode_of: Callable[[str], str] = (partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair")
+        self.tools = {name for name in self._ruled if self._mode_of(name) != "probe"}
         """Those whose calls a rule can block."""
         given = (
             workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
         )
         self._tracking = given.with_own_state()
+        self.approvals = LateApprovals(result, context, map(_as_step, earlier), workings)
         self._unstarted = [*workings.reserved.values()] if workings else []
         self._running: dict[tuple[int, int], KeptCall] = {}
         self._ran: list[PastCall] = []
@@ -50,22 +56,29 @@ class LateRules:
         elif given.messages is not None:
             self._ran += (PastCall(one.call.name, one.arguments, None, _result_of(one), policy) for one in earlier)
 
-    def start(self, job: Job) -> str:
-        """Reserve a call, or say why it may not start."""
+    def start(self, job: Job) -> str | Question:
+        """Reserve a call, or say why it may not start. A question is about one that only lacks an approval."""
         tracking, call = self._tracking, job.call
-        if call.name not in self._ruled and not tracking.concerns(call.name):
+        if call.name not in self._ruled and not tracking.concerns(call.name) and not self.approvals.concern(call):
             return ""
         history = (tracking.messages or known_calls(())).with_known(self._ran)
         flow = real_flow(dataclasses.replace(self._context, history=history), call, job.arguments)
         real = call.model_copy(update={"arguments": flow.steps[0].arguments})
-        observed = [0] if call.name in self._observed else []
+        observed = [0] if self._mode_of(call.name) == "probe" else []
         self._unstarted = [one for one in self._unstarted if one.is_open]
-        issues, reserved = tracking.admit(flow, [real], observed, own=self._unstarted)
+        review = self.approvals.review(real)
+        issues, reserved = tracking.admit(flow, [real], observed, own=self._unstarted, review=review.issues)
+        errors = [] if observed else [issue for issue in issues if issue.severity == "error"]
+        if errors:
+            return review.question(errors) or " ".join(dict.fromkeys(map(_without_values, errors)))
+        if not review.use():  # another run was quicker
+            tracking.release(reserved.values())
+            return self.start(job)
         if kept := reserved.get(0):
             self._unstarted = [one for one in self._unstarted if one is not kept]
             self._running[job.place, job.item] = kept
             self._ran.append(kept)
-        return "" if observed else " ".join(map(_without_values, issues))
+        return ""
 
     def finish(self, job: Job, outcome: Outcome) -> PastCall:
         reserved = self._running.pop((job.place, job.item), None)
@@ -93,7 +106,7 @@ def _result_of(outcome: Outcome) -> Returned:
 
 def _without_values(issue: Issue) -> str:
     """It is feedback, so it holds none of the real values."""
-    if issue.code == "broken-rule":
+    if issue.code in ("broken-rule", REFUSED) or waits_for_person(issue) or issue.message == NO_LEDGER:
         return issue.message
     if "lookup" in issue.expected:
         return f"A rule needs the result of {issue.expected['lookup']['name']} first."

@@ -45,7 +45,7 @@ class Prepared:
         """`unstarted` says why the jobs that are left never started."""
         parts = [Outcome(one.call, "skipped", reason=unstarted) if isinstance(one, Job) else one for one in self.parts]
         whole = _of_items(self.call, parts) if self.fans_out else parts[0]
-        return dataclasses.replace(whole, edits=self.edits, questions=self.questions)
+        return dataclasses.replace(whole, edits=self.edits, questions=(*self.questions, *whole.questions))
 
 
 class Preparer:
@@ -125,4 +125,5 @@ def _of_items(call: Call, items: list[Outcome]) -> Outcome:
     done = len(items) - len(undone)
     status = "cancelled" if done and first.status == "skipped" else first.status
     reason = f"Of its {len(items)} calls, {done} completed. {first.reason}"
-    return Outcome(call, status, error=first.error, reason=reason, items=tuple(items))
+    questions = tuple(question for item in undone for question in item.questions)
+    return Outcome(call, status, error=first.error, reason=reason, questions=questions, items=tuple(items))

@@ -10,7 +10,7 @@ from typing import Any
 
 from refraction.api.result import Result, live_request
 from refraction.checker import Flow
-from refraction.differ.feedback import Feedbacks
+from refraction.differ.feedback import NEEDS_A_PERSON, Feedbacks
 from refraction.errors import OptionError
 from refraction.model.calls import Call
 from refraction.model.memory import Memory
@@ -41,7 +41,7 @@ class Settings:
     max_fan_out: int
     stop_on_failure: bool
     asks: bool
-    """Whether there is anyone to confirm a late repair."""
+    """Whether there is anyone to confirm a late repair, or to approve a call."""
     can_await: bool = False
 
     def __post_init__(self) -> None:
@@ -74,8 +74,8 @@ class Schedule:
         self.awaited = dict(request.awaited or {}) if settings.can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        earlier = (one.outcome for one in resumption.started)
-        self._rules = LateRules(flow.context, earlier, workings)
+        earlier = [one.outcome for one in resumption.started]
+        self._rules = LateRules(result, flow.context, earlier, workings)
         self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
@@ -98,6 +98,8 @@ class Schedule:
         """The steps whose results do not plainly show success. They meet no ordering."""
         self._asking: int | None = None
         """The step that waits for an answer or for async checks."""
+        self._approval: Question | None = None
+        """What that step waits for, if it is a person's approval of its next call."""
         self._failure: int | None = None
         """With `stop_on_failure`, the first place that failed. Nothing starts from there on."""
         self._ready = [*self._order.first]
@@ -113,7 +115,13 @@ class Schedule:
                 self._close(place)
                 continue
             job = self._queued[place].popleft()
-            if self._is_refused(job):
+            objection = self._rules.start(job)
+            if isinstance(objection, Question) and self._asks:
+                self._queued[place].appendleft(job)
+                self._asking, self._approval = place, objection
+                return None
+            if objection:
+                self._block(job, objection)
                 heapq.heappush(self._ready, place)
                 continue
             self._running[place] += 1
@@ -140,8 +148,10 @@ class Schedule:
             heapq.heappush(self._ready, place)
 
     def question(self) -> Question | None:
-        """The confirm of a late repair. Nothing more starts until it has its `answer`."""
-        return None if self._asking is None or self.awaits_checks else self._open[self._asking].questions[0]
+        """The confirm of a late repair, or an approval. Nothing more starts until it has its `answer`."""
+        if self._asking is None or self.awaits_checks:
+            return None
+        return self._approval or self._open[self._asking].questions[0]
 
     @property
     def awaits_checks(self) -> bool:
@@ -160,6 +170,14 @@ class Schedule:
     def answer(self, confirmed: bool | None, error: Exception | None = None) -> None:
         place, self._asking = self._asking, None
         assert place is not None
+        if question := self._approval:
+            self._approval = None
+            if confirmed is not None:
+                self._rules.approvals.answers[question.id] = confirmed
+            elif place not in self._outcomes:
+                self._block(self._queued[place].popleft(), question, error)
+            heapq.heappush(self._ready, place)
+            return
         prepared = self._open.pop(place)
         if confirmed:
             self._resumption.confirmed.add(prepared.questions[0].id)
@@ -198,11 +216,13 @@ class Schedule:
                 self._note_failure(place, part)
         return True
 
-    def _is_refused(self, job: Job) -> bool:
-        if reason := self._rules.start(job):
-            self._open[job.place].parts[job.item] = outcome = Outcome(job.call, "blocked", reason=reason)
-            self._note_failure(job.place, outcome)
-        return bool(reason)
+    def _block(self, job: Job, objection: str | Question, error: Exception | None = None) -> None:
+        if isinstance(objection, Question):
+            outcome = Outcome(job.call, "blocked", error=error, reason=NEEDS_A_PERSON, questions=(objection,))
+        else:
+            outcome = Outcome(job.call, "blocked", reason=objection)
+        self._open[job.place].parts[job.item] = outcome
+        self._note_failure(job.place, outcome)
 
     def _close(self, place: int) -> None:
         if self._running[place]:
