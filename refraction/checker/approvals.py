@@ -118,7 +118,9 @@ class Approvals:
         context, history, twins = self._context, self._context.history, Counter(self._twins)
         # A guard's own record of the calls does not outlast a restart, and an id must.
         past = history.calls if history and history.messages is not None else ()
-        ran = Counter(mark_of("", None, tool, one.args) for one in past if one.tool == tool and one.outcome != "not_run")
+        ran = Counter(
+            mark_of("", None, tool, one.args) for one in past if one.tool == tool and one.outcome != "not_run"
+        )
         for place, step in enumerate(self._flow.steps):
             if step.name == tool and (call := self._with_values(place)):
                 subject = subject_of(call, context)

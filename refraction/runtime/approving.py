@@ -13,8 +13,8 @@ from refraction.errors import LedgerError
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
-from refraction.runtime.used_approvals import Use, UsedApprovals
 from refraction.runtime.audit import AuditLog
+from refraction.runtime.used_approvals import Use, UsedApprovals
 
 logger = logging.getLogger("refraction.ledger")
 

@@ -23,7 +23,6 @@ from refraction.model.questions import approvals_in, verdicts_in
 from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json
-from refraction.runtime.used_approvals import UsedApprovals
 from refraction.runtime.approving import Approving
 from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse
 from refraction.runtime.audit import AuditLog, AuditTarget
@@ -34,6 +33,7 @@ from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.reporting import Reporter, logger, trace_fault
 from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+from refraction.runtime.used_approvals import UsedApprovals
 
 _NO_CONVERSATION = "{} needs a conversation: give it conversation=, or use `with guard.conversation(id):`"
 

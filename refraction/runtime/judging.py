@@ -177,7 +177,9 @@ class Judging:
         if not self._approving.is_cut_off:
             return result
         steps = {*approval_states(trial)}
-        issues = [Issue(code="unevaluable-rule", step=step, expected={"rules": []}, message=NO_LEDGER) for step in steps]
+        issues = [
+            Issue(code="unevaluable-rule", step=step, expected={"rules": []}, message=NO_LEDGER) for step in steps
+        ]
         return _with_issues(result, issues, steps)
 
     def _without_idle_approvals(self, result: Result) -> Result:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from refraction.api.result import Result, live_request
+from refraction.api.result import Result
 from refraction.checker import Context, Flow
 from refraction.checker.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
 from refraction.checker.business_rules import HOLDING, RULE_CODES
@@ -36,7 +36,9 @@ class LateApprovals:
         )
         self.has_guard, self._earlier = workings is not None, earlier
         marked = {issue.step for issue in result.issues if issue.code == APPROVED or issue.code in HOLDING}
-        self.lifted = grouped((one.step, one) for one in result.issues if one.code in FOR_A_PERSON and one.step in marked)
+        self.lifted = grouped(
+            (one.step, one) for one in result.issues if one.code in FOR_A_PERSON and one.step in marked
+        )
         """By step, the reasons that were approved before the run, or left for the call's start."""
         steps = {issue.step for issue in result.issues if issue.code == APPROVED}
         self.granted = {**self.approving.used} if workings else tickets_of(result, steps)

@@ -38,7 +38,9 @@ class LateRules:
     def __init__(self, result: Result, context: Context, earlier: Sequence[Outcome], workings: Workings | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
         self._ruled = {name for rule in policy.rules for name in rule.tools}
-        self._mode_of: Callable[[str], str] = (partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair")
+        self._mode_of: Callable[[str], str] = (
+            partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair"
+        )
         self.tools = {name for name in self._ruled if self._mode_of(name) != "probe"}
         """Those whose calls a rule can block."""
         given = (
