@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from refraction.catalog import Tool
+from refraction.checker.approvals import Approvals
 from refraction.checker.business_rules import HOLDING, Rules
 from refraction.checker.context import Context
 from refraction.checker.findings import Finder, Finding, finders
@@ -25,7 +26,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     if not is_watched(context):
         return []
     watchers = [finder(flow, history) for finder in _finders_for(history)] if history else []
-    rules = Rules(flow)
+    rules, approvals = Rules(flow), Approvals(flow)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
@@ -46,6 +47,8 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
             from refraction.checker.findings.untrusted import untrusted_issues
 
             found += untrusted_issues(flow, index, tool)
+        if found or context.answers:
+            found = approvals.answered(index, found)
         if found and any_error(found):
             blocked.add(index)
         issues += found

@@ -64,6 +64,7 @@ RULES = {
     "none is under way.",
     "pending-rule": "A rule reads an argument that refers to an earlier step's result. `execute` judges it later.",
     "failed-check": "One of the policy's `checks` objects.",
+    "approval-refused": "A person would not approve the call.",
     "needs-approval": "A rule with `otherwise: ask` is not met, so a person must approve the call.",
     "untrusted-value": 'Under `untrusted="ask"`, the call sends to or destroys something that only the prose of a '
     "result names, so a person must approve it. `expected` has that result's `tool` and `call`, and the `key`.",
@@ -78,6 +79,7 @@ WARNINGS = {
     "reference-type": "A reference, or the list or object around it, has another type than the parameter.",
     "reused-label": "A label hides an earlier result that nothing has read.",
     "idle-rule": "The policy's `ordering` or `tools` names what is not in the catalog.",
+    "approved": "A person has approved the call. The issues that held it are warnings now.",
     "may-have-effects": "A call that seems needless stays, because it is not declared read-only.",
 }
 
