@@ -47,6 +47,10 @@ class Context:
     """Gives the calls that a rule reads for a key, where the history is not all that is known."""
     defers_limits: bool = False
     """Whether the rules over `calls` are left to a guard, which puts them to a call as it reserves it."""
+    conversation: str = ""
+    """The name of the conversation, if it has one that outlasts the process. An approval holds only there."""
+    approvals_used: dict[str, int] = field(default_factory=dict)
+    """By subject, how many approvals a guard knows to be used up."""
     now: float | Literal["clock"] | None = "clock"
     """The time for rules, in seconds since 1970. A replay gives the log's, or None if the log has none."""
     tracer: "Tracer | None" = field(default=None, init=False, repr=False, compare=False)
