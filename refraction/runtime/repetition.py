@@ -25,7 +25,7 @@ def failures(
 ) -> dict[int, int]:
     """By step, how often a call has failed since the user's last word. `real` are its arguments with their values.
 
-    A blocked call counts each reply in which it did not get through. One that may run counts only the tool's own
+    A blocked call counts each reply in which it did not get through, since it last did. One that may run counts only the tool's own
     errors since the last success of any call, and without `counts_all` only those that will not pass.
     """
     if not result.calls:
@@ -56,7 +56,7 @@ def as_blocked(result: Result, call: Call | None) -> Step:
 
 
 def _blocked_replies(history: History, forms: list[Step]) -> int:
-    tries = takewhile(lambda one: not _may_pass(one), tries_of(history, forms, lambda _: True))
+    tries = takewhile(lambda one: not (_may_pass(one) or one.call.succeeded), tries_of(history, forms, lambda _: True))
     return len({one.reply for one in tries if one.call.returned and one.call.returned.is_amiss})
 
 
