@@ -25,8 +25,9 @@ def failures(
 ) -> dict[int, int]:
     """By step, how often a call has failed since the user's last word. `real` are its arguments with their values.
 
-    A blocked call counts each reply in which it did not get through, since it last did. One that may run counts only the tool's own
-    errors since the last success of any call, and without `counts_all` only those that will not pass.
+    A blocked call counts each reply in which it did not get through, since it last did. One that may run counts
+    only the tool's own errors since the last success of any call, and without `counts_all` only those that will not
+    pass.
     """
     if not result.calls:
         return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
