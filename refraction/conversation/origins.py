@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
@@ -11,7 +11,7 @@ from refraction.conversation.calls import PastCall
 from refraction.conversation.history import History, own_words
 from refraction.conversation.result_fields import Field, fields_in
 from refraction.conversation.results import Returned
-from refraction.conversation.spelling import Scalar, Sought, is_whole, plain, squeezed, token_at, tokens
+from refraction.conversation.spelling import Scalar, Sought, find_whole, plain, squeezed, token_at, tokens
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.lazy import cached_property
@@ -42,7 +42,12 @@ class Source:
 
     @cached_property
     def fields(self) -> list[Field]:
-        return fields_in(self.result.value) if self.result else []
+        """They are kept with the result, since a replay traces each reply of a conversation afresh."""
+        if self.result is None:
+            return []
+        if "_fields" not in (kept := vars(self.result)):
+            kept["_fields"] = fields_in(self.result.value)
+        return cast("list[Field]", kept["_fields"])
 
     @cached_property
     def letters(self) -> bytes:
@@ -91,7 +96,7 @@ class Tracer:
         """The latest prompt or successful result that has exactly this value, and where. It is the usual case."""
         self._scans += 1
         if self._scans > _SCANS and (text := self._by_token.get(value)):
-            return text, text.find(value)
+            return text, find_whole(value, text)
         return self._scan(value) if self._scans <= _SCANS or tokens(value) != [value] else None
 
     def sources_with(self, letters: bytes) -> Iterator[Source]:
@@ -160,10 +165,10 @@ class Tracer:
 
     def _scan(self, value: str) -> tuple[str, int] | None:
         for event in reversed(self._history.events):
-            if not isinstance(event, Prompt | Returned) or (at := (text := event.text).find(value)) < 0:
+            if not isinstance(event, Prompt | Returned) or value not in (text := event.text):
                 continue
-            is_given = at < len(own_words(event)) if isinstance(event, Prompt) else not event.is_amiss
-            if is_given and is_whole(text, at, at + len(value)):
+            given = own_words(event) if isinstance(event, Prompt) else "" if event.is_amiss else text
+            if (at := find_whole(value, given)) >= 0:
                 return text, at
         return None
 

@@ -85,9 +85,12 @@ def is_link(text: str) -> bool:
     return LINK.fullmatch(text) is not None
 
 
-def is_whole(text: str, start: int, end: int) -> bool:
-    """Whether a span is no part of a longer id."""
-    return not (_LEADS.search(text, max(start - 2, 0), start) or _FOLLOWS.match(text, end))
+def find_whole(value: str, text: str) -> int:
+    """Where a value first stands as no part of a longer id, or -1."""
+    at = text.find(value)
+    while at >= 0 and (_LEADS.search(text, max(at - 2, 0), at) or _FOLLOWS.match(text, at + len(value))):
+        at = text.find(value, at + 1)
+    return at
 
 
 class Sought:

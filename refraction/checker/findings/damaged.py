@@ -71,24 +71,22 @@ class Damaged(ValueFinder):
     def _mask(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
         """A masked field that is sent on whole, or a masked setting that is written back to where it was read."""
         for found in _MASK.finditer(text):
-            if len(text) < 60 and " " not in text and text.strip("*/"):
+            if text == found[0] or (len(text) < 60 and len(text.split()) == 1 and "=" not in text):
                 mark, sources = text, self._results(text)
-            elif text == found[0]:
-                mark, sources = text, self._results("")
             elif assigned := _ASSIGNED.search(text, max(found.start() - 80, 0), found.start()):
                 mark, sources = assigned[0] + found[0], self._read(others)
             else:
                 continue
-            fields = (field.text for source in sources for field in source.fields)
-            if any(mark == field if mark == text else mark in field for field in fields):
+            shown = (text for source in sources for text in (source.text, *(field.text for field in source.fields)))
+            if any(mark == other if mark == text else mark in other for other in shown):
                 yield mark, "which a result showed in place of a hidden value", "It would replace the real one."
                 return
 
     def _cut(self, text: str) -> Iterator[tuple[str, str, str]]:
         for found in _CUT.finditer(text):
-            copied = text[max(found.start() - _LEAD, 0) : found.end()]
+            lead = text[max(found.start() - _LEAD, 0) : found.start()].rpartition("\n")[2]
+            copied, is_own_line = lead + found[0], not lead.strip(" .\u2026")
             ends = (field.text.rstrip() for source in self._results(copied) for field in source.fields)
-            is_own_line = text[: found.start()].rstrip(" .\u2026").endswith("\n")
             if any(end.endswith(copied) or (is_own_line and copied in end) for end in ends):
                 yield found[0], "which marks where a result was cut short", "Read the whole text first."
                 return

@@ -121,5 +121,6 @@ def _is_slip(word: str, given: str) -> bool:
         return False
     is_numbered = re.sub(r"\d", "", word) == re.sub(r"\d", "", given)
     # `parta` and `partb`, or `test` and `tests`. A doubled last letter is still a slip.
-    is_lettered = word[:-1] in (given, given[:-1]) and word[-1] != word[-2]
+    rest, last = word[:-1], word[-1]
+    is_lettered = rest in (given, given[:-1]) and last != rest[-1] and (last == "s" or is_english(rest))
     return not (is_numbered or is_lettered or given == f"{word}s" or is_english(word) or is_compound(word))

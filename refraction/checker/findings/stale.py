@@ -39,6 +39,7 @@ class Stale(ValueFinder):
             versions = _versions(call, word) if call.succeeded else []
             is_same_thing = _is_within(givers[-1].args, call.args, one.name)
             has_used = str(call.args.get(one.name)) == old and (len(old) >= _IS_UNIQUE or is_same_thing)
+            has_used = has_used and (must_be_latest or call.tool == tool.name)
             is_seen_again = must_be_latest and is_same_thing and len(versions) == 1 == len(_versions(givers[-1], word))
             if versions and (has_used or is_seen_again or (newer and str(call.args.get(one.name)) == newer[0])):
                 newer = None if old in versions else (versions[0], call)

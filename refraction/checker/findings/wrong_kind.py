@@ -70,15 +70,15 @@ class WrongKind(ValueFinder):
         tags = [found[0] if (found := _TAG.match(it.text)) else "" for it in (field, right)]
         if any(tags):
             return right if tags[0] != tags[1] else None
-        # A manager's id is an employee's. A thing of its own has tools that are named after it.
+        # A manager's id is an employee's. A thing of its own has a tool that looks it up.
         is_related = any(stems(name)[-2:] == (own, "id") and value != right.text for name, value in self._given(index))
-        return right if self._has_tools(own) and not is_related else None
+        return right if self._is_looked_up(own) and not is_related else None
 
     def _given(self, index: int) -> list[tuple[str, str]]:
         return [(name, str(value)) for name, value in self._flow.steps[index].arguments.items()]
 
-    def _has_tools(self, kind: str) -> bool:
-        return any(kind in stems(tool.name) for tool in self._flow.catalog)
+    def _is_looked_up(self, kind: str) -> bool:
+        return any(kind in stems(tool.name) and not may_act(tool, self._flow.policy) for tool in self._flow.catalog)
 
 
 def _kind_of(field: Field, place: Place) -> str:
