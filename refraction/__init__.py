@@ -3,8 +3,9 @@
 The names here are public, as are those of the few modules that docs/architecture.md lists. The rest is internal.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from refraction.model.lazy import lazy_names
 
 if TYPE_CHECKING:
     from refraction.api.explanation import explain, write_pddl
@@ -63,16 +64,7 @@ else:
         "runtime": ("Guard", "aexecute", "execute", "guarded"),
         "runtime.refine": ("Refine", "offer_feedback"),
     }
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _LAZY.items():
-            if name in names:
-                return globals().setdefault(name, getattr(import_module(f"refraction.{module}"), name))
-        raise AttributeError(f"module 'refraction' has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
+    __getattr__, __dir__ = lazy_names(__name__, _LAZY)
 
 __all__ = [
     "Assessment",

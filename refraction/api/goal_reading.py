@@ -3,16 +3,14 @@
 from collections import abc
 from typing import Any, TypeAlias
 
-from rapidfuzz import process, utils
-
 from refraction.catalog import Tool
 from refraction.checker import Context, Flow, find_issues
 from refraction.errors import OptionError
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
+from refraction.model.fuzzy import process, utils
 from refraction.model.goals import Goal
 from refraction.model.values import canonical, show_value
-from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.planning.goals import fields_for, key_names, may_meet, met_before
 from refraction.parser import parse
 
@@ -84,6 +82,8 @@ def _checked(goal: Goal, empty: Flow) -> Goal:
 
 def _with_fitting_arguments(goal: Goal, tool: Tool, empty: Flow) -> Goal:
     """Lossless coercion is welcome here too: on a command line, `days="3"` is 3."""
+    from refraction.optimizer.evidence.mending import mend  # late, since a valid call needs no optimizer
+
     arguments = dict(goal.arguments)
     policy = empty.policy.model_copy(update={"checks": ()})
 

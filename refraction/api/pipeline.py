@@ -5,7 +5,6 @@ from functools import partial
 from operator import attrgetter
 
 from refraction.api.request import Request, make_request
-from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.catalog import Catalog
@@ -69,7 +68,7 @@ def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Js
 
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
-    """Run each stage that the request calls for. The stages of plans are imported only then."""
+    """Run each stage that the request calls for. Each is imported only then."""
     revision = Revision(request, _first_round(request, issues) if request.answers else None)
     revision.issues += issues
     codes = {*map(_CODE, issues)}
@@ -86,7 +85,10 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
                 issues = request.readable(find_issues(flow))
         if not PLAN_CODES.isdisjoint(codes):
             issues = [issue for issue in issues if issue.code not in PLAN_CODES]
-        repair_calls(revision, flow, issues)
+        if any_error(issues):
+            from refraction.api.stages.repair import repair_calls
+
+            repair_calls(revision, flow, issues)
     if request.tidying in ("shorten", "replan"):
         from refraction.api.stages.tidying import shorten
 

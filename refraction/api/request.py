@@ -23,7 +23,6 @@ from refraction.model.origins import Origin
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json, Path, plain_copy
-from refraction.optimizer import require_engine
 from refraction.parser import Parsed, parse
 
 PolicySource: TypeAlias = Policy | str | os.PathLike[str]
@@ -89,6 +88,8 @@ def make_request(
     if not isinstance(policy, Policy):
         policy = as_policy(policy)
     if engine != "search":
+        from refraction.optimizer.solving import require_engine
+
         require_engine(engine)
     if query is not None and not isinstance(query, str):
         raise OptionError(f"query must be text, not {type(query).__name__}")

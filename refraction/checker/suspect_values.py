@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from rapidfuzz.distance import OSA
-
 from refraction.catalog import Schema, Tool
 from refraction.checker.blanks import MAY_BE_BLANK, asks_for_value, is_null_text, is_placeholder
 from refraction.checker.dates import misdated, stated_formats
@@ -14,6 +12,7 @@ from refraction.checker.flow import Flow
 from refraction.checker.identifiers import values_of
 from refraction.checker.markup import leak_in
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
+from refraction.model.fuzzy import OSA
 from refraction.model.issues import Issue
 from refraction.model.lexicon import is_identifier
 from refraction.model.names import fold

@@ -2,10 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
-__all__ = ["cached_property", "lazy_pattern"]
+__all__ = ["cached_property", "lazy_module", "lazy_names", "lazy_pattern"]
 
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
@@ -29,15 +31,41 @@ def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:
     return cast("re.Pattern[str]", _Pattern(source, flags))
 
 
-class _Pattern:
-    def __init__(self, source: str, flags: int) -> None:
-        self.pattern, self._flags = source, flags
+def lazy_module(name: str) -> Any:
+    """A module that is imported when one of its names is first read."""
+    return _Deferred(partial(import_module, name))
+
+
+def lazy_names(
+    package: str, modules: Mapping[str, Sequence[str]]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`, which import each name from its module when it is first used."""
+    homes = {name: f"{package}.{module}" for module, names in modules.items() for name in names}
+    known = vars(sys.modules[package])
+
+    def get(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return known.setdefault(name, getattr(import_module(homes[name]), name))
+
+    return get, lambda: sorted({*known, *homes})
+
+
+class _Deferred:
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
 
     def __getattr__(self, name: str) -> Any:
         """Called once for each name, which the instance then has itself."""
         if name.startswith("_"):
             raise AttributeError(name)
-        return vars(self).setdefault(name, getattr(re.compile(self.pattern, self._flags), name))
+        return vars(self).setdefault(name, getattr(self._make(), name))
+
+
+class _Pattern(_Deferred):
+    def __init__(self, source: str, flags: int) -> None:
+        super().__init__(partial(re.compile, source, flags))
+        self.pattern = source
 
     def __eq__(self, other: object) -> bool:
         return self.pattern == getattr(other, "pattern", None)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import TypeVar
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
+from refraction.model.fuzzy import OSA, process
 
 T = TypeVar("T")
 

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection
 
-from rapidfuzz import fuzz, process
-
 from refraction.catalog.catalog import Catalog
 from refraction.catalog.tool import Tool
+from refraction.model.fuzzy import fuzz, process
 from refraction.model.names import MAX_NAME, fold, segments, words
 
 _CHAT_PREFIX = re.compile(r"\A(?:functions|default_api)\.")

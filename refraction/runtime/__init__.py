@@ -1,12 +1,28 @@
 """Refraction inside a running agent: the guard, the executor, the decorator and the audit log."""
 
-from refraction.runtime.audit import AuditLog, read_audit
-from refraction.runtime.decision import Decision
-from refraction.runtime.decorator import guarded
-from refraction.runtime.errors import BlockedCallError, RepeatedCallError
-from refraction.runtime.execution import Execution, Outcome
-from refraction.runtime.executor import aexecute, execute
-from refraction.runtime.guard import Guard
+from typing import TYPE_CHECKING
+
+from refraction.model.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from refraction.runtime.audit import AuditLog, read_audit
+    from refraction.runtime.decision import Decision
+    from refraction.runtime.decorator import guarded
+    from refraction.runtime.errors import BlockedCallError, RepeatedCallError
+    from refraction.runtime.execution import Execution, Outcome
+    from refraction.runtime.executor import aexecute, execute
+    from refraction.runtime.guard import Guard
+else:
+    _LAZY = {
+        "audit": ("AuditLog", "read_audit"),
+        "decision": ("Decision",),
+        "decorator": ("guarded",),
+        "errors": ("BlockedCallError", "RepeatedCallError"),
+        "execution": ("Execution", "Outcome"),
+        "executor": ("aexecute", "execute"),
+        "guard": ("Guard",),
+    }
+    __getattr__, __dir__ = lazy_names(__name__, _LAZY)
 
 __all__ = [
     "AuditLog",

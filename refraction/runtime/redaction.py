@@ -8,12 +8,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
-
 from refraction.catalog import Catalog
 from refraction.model import lexicon
 from refraction.model.calls import Step
+from refraction.model.fuzzy import OSA, process
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems, text_stems
 from refraction.model.policy import Policy

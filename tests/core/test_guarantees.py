@@ -18,7 +18,7 @@ from refraction import Catalog, Limits, Policy, Result, check, refract
 from refraction.api.request import make_request
 from refraction.api.result import request_of
 from refraction.checker import find_issues
-from refraction.optimizer import propose
+from refraction.optimizer.proposal import propose
 from refraction.optimizer.workspace import UNREPAIRED
 from refraction.parser import show_call
 from tests.core.mutations import MEMORY, broken, sound

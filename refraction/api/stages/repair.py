@@ -5,8 +5,10 @@ from refraction.checker import Flow
 from refraction.differ.editor import Editor
 from refraction.gate.table import is_doubtful
 from refraction.model.issues import Issue, any_error
-from refraction.optimizer import choices, propose, solve
 from refraction.optimizer.candidates.tools import nearest_tools
+from refraction.optimizer.choosing import choices
+from refraction.optimizer.proposal import propose
+from refraction.optimizer.solving import solve
 from refraction.optimizer.workspace import Workspace
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import count
+from typing import TYPE_CHECKING
 
 from refraction.api.request import Request
 from refraction.checker import Flow, Use
@@ -14,7 +15,9 @@ from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_id, refused_in, verdicts_in
 from refraction.model.references import label_stem, show_reference
 from refraction.model.values import canonical, get_at
-from refraction.optimizer.task import Solution, Task
+
+if TYPE_CHECKING:
+    from refraction.optimizer.task import Solution, Task
 
 _GAP = Step(name=RESULT_STEP, arguments={})
 """Holds the place of a dropped step until the end, so that no later stage renumbers. Nothing reads or checks it."""
