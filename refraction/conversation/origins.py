@@ -4,9 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, cast
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
-
 from refraction.conversation.calls import PastCall
 from refraction.conversation.history import History, own_words
 from refraction.conversation.result_fields import Field, fields_in
@@ -14,6 +11,7 @@ from refraction.conversation.results import Returned
 from refraction.conversation.spelling import Scalar, Sought, find_whole, plain, squeezed, token_at, tokens
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
+from refraction.model.fuzzy import OSA, process
 from refraction.model.lazy import cached_property
 from refraction.model.names import stems
 from refraction.model.origins import Kind, Origin

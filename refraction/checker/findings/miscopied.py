@@ -3,8 +3,6 @@
 import re
 from typing import ClassVar
 
-from rapidfuzz.distance import OSA
-
 from refraction.catalog import Tool
 from refraction.checker.findings import Finding, ValueFinder, about
 from refraction.checker.identifiers import Value, identifier_in, makes
@@ -12,6 +10,7 @@ from refraction.checker.origins import whereabouts
 from refraction.conversation.origins import Source
 from refraction.conversation.spelling import squeezed
 from refraction.model.english import is_compound, is_english
+from refraction.model.fuzzy import OSA
 from refraction.model.lexicon import LOCATIONS
 from refraction.model.names import stems
 from refraction.model.values import show_value, strings
