@@ -1,4 +1,4 @@
-"""The `hook` command. An agent runs the call after any exit code but 2, so each fault before a call ends in that one."""
+"""The `hook` command. An agent runs the call after any exit code but 2, so each fault before a call ends in 2."""
 
 import json
 import logging
@@ -83,7 +83,9 @@ def hook(
             raise OptionError("a rule has `per`, so it needs a ledger: add --ledger sqlite:////path/to/refraction.db")
         tools = inputs.read_catalog(catalog) if catalog else None
         log = None if audit is None else AuditLog(audit, values=audit_values)
-        return Hook(rules, mode.value, tools, inputs.read_object(context), ledger, log)
+        return Hook(
+            rules, "probe" if mode is inputs.Mode.probe else "validate", tools, inputs.read_object(context), ledger, log
+        )
 
     if print_for is not None:
         agent, has_limits = agent_named(print_for), any(rule.reads_calls for rule in set_up().policy.rules)
@@ -130,7 +132,7 @@ def _report(event: Event | None, cause: str) -> int:
 
 
 def _print_settings(agent: Agent, options: list[str], *, has_limits: bool) -> None:
-    """With whole paths, since the agent has its own PATH and changes its folder. Only a limit needs the later events."""
+    """With whole paths, since the agent has its own PATH and folder. Only a limit needs the later events."""
     script = Path(sys.argv[0]).absolute()
     words = [
         *([str(script)] if script.stem == "refraction" else [sys.executable, "-Pm", "refraction"]),

@@ -1,7 +1,5 @@
 """What has happened before the call that a hook is asked about."""
 
-from collections.abc import Iterator
-
 from refraction.conversation.history import Event as Turn
 from refraction.conversation.history import read_events
 from refraction.conversation.results import Returned
@@ -41,7 +39,7 @@ def _news(event: Event, entries: list[Entry]) -> list[Entry]:
 
 def _before(event: Event, turns: list[Turn]) -> list[Turn]:
     """Without the call itself, those of its reply that come after it, and the script that it is made from."""
-    waiting = [*_unanswered(turns)]
+    waiting = _unanswered(turns)
     is_its = [call.id == event.call_id if event.call_id else _is_same(call, event) for _, call in waiting]
     own = is_its.index(True) if any(is_its) else len(waiting)
     own_reply = waiting[own][0] if any(is_its) else None
@@ -57,7 +55,7 @@ def _before(event: Event, turns: list[Turn]) -> list[Turn]:
     return [*kept, Gap()] if is_behind else kept
 
 
-def _unanswered(turns: list[Turn]) -> Iterator[tuple[Reply, ToolCall]]:
+def _unanswered(turns: list[Turn]) -> list[tuple[Reply, ToolCall]]:
     """The calls since the user's last word that have no result, oldest first."""
     answered: set[str | None] = set()
     found: list[tuple[Reply, ToolCall]] = []
@@ -71,7 +69,7 @@ def _unanswered(turns: list[Turn]) -> Iterator[tuple[Reply, ToolCall]]:
                     answered.discard(call.id)  # some servers use an id again
         elif type(turn) is Prompt and turn.role == "user":
             break
-    return reversed(found)
+    return found[::-1]
 
 
 def _is_same(call: ToolCall, event: Event) -> bool:

@@ -70,9 +70,7 @@ class Hook:
             )
 
         decision = check(self.audit, approved)
-        if question := next((one for one in decision.result.questions if one.is_approval), None):
-            if decision.mode == "probe":
-                return None
+        if question := next(iter(decision.approvals), None):
             if not agent.can_ask:
                 return self._ask_through_model(event, question)
             # The hook does not hear the answer, so the call is reserved now. A refusal shows in the transcript.

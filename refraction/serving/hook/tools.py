@@ -46,9 +46,10 @@ def _require_shell(event: Event, policy: Policy) -> None:
     meant = [(number, rule) for number, rule in enumerate(policy.rules) if _SHELLS.intersection(rule.tools)]
     if meant and not any(shell in rule.tools for _, rule in meant):
         number, rule = meant[0]
+        names = " and ".join(sorted(_SHELLS.intersection(rule.tools)))
         raise OptionError(
-            f"{title_of(rule, number)} is for {' and '.join(sorted(_SHELLS.intersection(rule.tools)))}, but the hook of "
-            f"{event.agent.title} calls the shell {shell}, with the argument `command`: add {shell} to the rule's tools"
+            f"{title_of(rule, number)} is for {names}, but the hook of {event.agent.title} "
+            f"calls the shell {shell}, with the argument `command`: add {shell} to the rule's tools"
         )
 
 
