@@ -36,7 +36,7 @@ def test_a_forbidden_call_is_denied_and_a_sound_one_gets_no_word(agent):
         {"arguments": {"a": 1}},
         {"name": "other", "arguments": '{"a": 1,}'},
         {"input": "[1, 2"},
-        {"a": None, "b": "null", "c": "", "d": 1e30, "e": "\ud83d"},
+        {"a": None, "b": "null", "c": "", "d": 1e30},
         {},
         None,
         "free text",

@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 
 from refraction.cli.app import app
 
-TOTAL = "sum(calls.filter(c, c.tool.endsWith('_pay') && !c.failed).map(c, c.args.amount)) + args.amount <= 100"
-LIMIT = {"tools": ["mcp__bank__pay", "mcp_bank_pay"], "require": TOTAL, "message": "Over 100."}
+TOOLS = ["mcp__bank__pay", "mcp_bank_pay"]
+TOTAL = f"sum(calls.filter(c, c.tool in {TOOLS} && !c.failed).map(c, c.args.amount)) + args.amount <= 100"
+LIMIT = {"tools": TOOLS, "require": TOTAL, "message": "Over 100."}
 
 
 @pytest.fixture
