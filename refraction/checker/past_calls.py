@@ -1,6 +1,8 @@
 """`calls` as a rule reads it: which earlier calls belong to it, and each way that the unknown ones may have gone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import combinations
 from typing import NamedTuple
@@ -31,12 +33,22 @@ class Calls:
         self._spared: list[Json] = []
         """As if none had."""
         self._unknown: dict[_Kind, list[int]] = {}
+        reads_results = rule.reads_results
+        self._reads_times = "time" in rule.words
         for call in past:
             if counts(rule, call.tool):
-                self.add(call.tool, call.args, call.outcome, as_data(call.result) if rule.reads_results else None)
+                result = as_data(call.data) if reads_results else None
+                self.add(call.tool, call.args, call.outcome, result, None if call.is_time_late else call.time)
 
     def add(
-        self, tool: str, arguments: dict[str, Json], outcome: str, result: Json = None, *, is_sibling: bool = False
+        self,
+        tool: str,
+        arguments: dict[str, Json],
+        outcome: str,
+        result: Json,
+        time: float | None,
+        *,
+        is_sibling: bool = False,
     ) -> None:
         """A sibling is an earlier call of the same reply."""
         read = self._rule.past_arguments
@@ -50,6 +62,8 @@ class Calls:
             "failed": outcome in ("failed", "not_run"),
             "outcome": outcome,
         }
+        if self._reads_times and time is not None:
+            entry["time"] = datetime.fromtimestamp(time, UTC)
         if outcome == "unknown":
             is_negative = any(isinstance(value, int | float | Decimal) and value < 0 for value in args.values())
             self._unknown.setdefault(_Kind(tool, is_negative, is_sibling), []).append(len(self.acted))
@@ -115,6 +129,23 @@ def in_history(history: History | None, rule: Rule) -> Sequence[PastCall]:
     """The calls for a rule, where a history is all that there is. Raises `UnevaluableError`."""
     if rule.per is not None:
         raise UnevaluableError(NEEDS_LEDGER)
+    return _all_calls(history)
+
+
+def in_log(
+    history: History | None, context: dict[str, Json], now: float | None, rule: Rule, key: str | None
+) -> Sequence[PastCall]:
+    """The same for a log or a test, which has no ledger. A call whose time is not known is within any window."""
+    start = now - rule.within.total_seconds() if rule.within and now is not None else None
+    calls: list[PastCall] = []
+    for call in _all_calls(history):
+        with suppress(UnevaluableError):  # a call without a key is nobody's
+            if (start is None or call.time is None or call.time >= start) and key_of(rule, call.args, context) == key:
+                calls.append(call)
+    return calls
+
+
+def _all_calls(history: History | None) -> Sequence[PastCall]:
     if history and missing_calls(history):
         raise UnevaluableError(MAY_BE_MISSING)
     return history.calls if history else ()

@@ -13,6 +13,7 @@ from refraction.model.english import is_english
 from refraction.model.names import fold, nearest_hint, segments, stems, words
 from refraction.model.policy import Policy, ToolPolicy
 from refraction.model.rules import Record, Rule, title_of
+from refraction.model.tool_names import ToolNames, is_pattern, matches
 
 _log = logging.getLogger("refraction.policy")
 
@@ -77,7 +78,7 @@ class _Fit:
         self._named = {
             *policy.tools,
             *(name for pair in policy.ordering for name in pair),
-            *(name for record in policy.records.values() for name in (record.lookup, *record.updated_by)),
+            *(name for record in policy.records.values() for name in record.tools),
             *(name for rule in policy.rules for name in rule.tools),
         }
 
@@ -91,35 +92,56 @@ class _Fit:
             yield from self._in_overrides(name, overrides)
 
     def _in_record(self, record: Record, name: str) -> Iterator[Misfit]:
-        catalog, named = self._catalog, (record.lookup, *record.updated_by)
-        users = tuple(tool for rule in self._policy.rules if name in rule.given for tool in rule.tools)
-        for tool in named:
-            if tool not in catalog:
-                meant = self._meant(tool, named)
-                message = f"the record {name} names the tool {_absent(tool, catalog, meant)}"
-                yield Misfit("error", tool, message, unguarded=users if meant else ())
+        catalog = self._catalog
+        rules = [rule for rule in self._policy.rules if name in rule.given and rule.is_enforced]
+        users = tuple(tool for rule in rules for tool in self._judged(rule))
+        for tool in self._absent_among(record.tools):
+            meant = self._meant(tool, record.tools)
+            message = f"the record {name} names {_absent_tool(tool, catalog, meant)}"
+            yield Misfit("error", tool, message, unguarded=users if meant else ())
         if record.key and (lookup := catalog.get(record.lookup)) and not _takes(lookup, record.key):
             message = f"the record {name} has the key {_untaken(record.key, lookup)}"
             yield Misfit("error", record.key, message, unguarded=users)
 
     def _in_rule(self, rule: Rule, title: str) -> Iterator[Misfit]:
-        catalog = self._catalog
-        tools = [catalog[name] for name in rule.tools if name in catalog]
-        for name in rule.tools:
-            if name not in catalog:
-                meant = self._meant(name, rule.tools)
-                message = f"{title} names the tool {_absent(name, catalog, meant)}"
-                yield Misfit("error", name, message, unguarded=meant, is_idle=not tools)
+        """A faulty rule in `probe` is told of, and blocks nothing."""
+        for misfit in self._faults_in_rule(rule, title):
+            is_told = misfit.is_idle or bool(misfit.unguarded)
+            yield misfit if rule.is_enforced else misfit._replace(unguarded=(), is_idle=is_told)
+
+    def _faults_in_rule(self, rule: Rule, title: str) -> Iterator[Misfit]:
+        catalog, judged = self._catalog, self._judged(rule)
+        tools = [catalog[name] for name in judged if name in catalog]
+        for name in self._absent_among(rule.tools):
+            meant = self._meant(name, rule.tools)
+            message = f"{title} names {_absent_tool(name, catalog, meant)}"
+            yield Misfit("error", name, message, unguarded=meant, is_idle=not tools)
         for name in rule.compared_tools:
             if name not in catalog:
                 meant = self._meant(name, rule.compared_tools)
                 message = f"{title} looks for calls of {_absent(name, catalog, meant)}"
-                yield Misfit("error", name, message, unguarded=rule.tools if meant else ())
+                yield Misfit("error", name, message, unguarded=judged if meant else ())
         for parameter, may_be_absent in rule.parameters.items():
-            lacking = [tool for tool in tools if not _takes(tool, parameter)]
-            if lacking and (not may_be_absent or len(lacking) == len(rule.tools)):
-                message = f"{title} reads the argument {_untaken(parameter, lacking[0])}"
+            if not (lacking := [tool for tool in tools if not _takes(tool, parameter)]):
+                continue
+            message = f"{title} reads the argument {_untaken(parameter, lacking[0])}"
+            # One turn's tools may lack the one that a pattern matches, and that takes it.
+            is_slip = any(_is_near(parameter, other) for tool in lacking for other in tool.input.properties)
+            if not may_be_absent or (len(lacking) == len(judged) and (is_slip or not rule.tools.patterns)):
                 yield Misfit("error", parameter, message, unguarded=tuple(tool.name for tool in lacking))
+            elif len(lacking) == len(judged):
+                yield Misfit("warning", parameter, message)
+
+    def _judged(self, rule: Rule) -> tuple[str, ...]:
+        """The names that it gives, and the catalog's tools that its patterns match."""
+        candidates = (tool.name for tool in self._catalog) if rule.tools.patterns else ()
+        matched = (name for name in candidates if rule.judges(name, self._policy.records))
+        return tuple(dict.fromkeys((*rule.tools.exact, *matched)))
+
+    def _absent_among(self, names: ToolNames) -> Iterator[str]:
+        """The names that the catalog lacks, and the patterns that match nothing in it."""
+        yield from (name for name in dict.fromkeys(names.exact) if name not in self._catalog)
+        yield from (one for one in names.patterns if not any(matches(one, tool.name) for tool in self._catalog))
 
     def _in_ordering(self) -> Iterator[Misfit]:
         ordering = self._policy.ordering
@@ -148,7 +170,8 @@ class _Fit:
 
     def _meant(self, name: str, beside: Container[str]) -> tuple[str, ...]:
         """The tools that an absent name is a slip for. `beside` are the names that stand in one list with it."""
-        near = (tool.name for tool in self._catalog if _is_slip(name, tool.name))
+        is_slip = _nearly_matches if is_pattern(name) else _is_slip
+        near = (tool.name for tool in self._catalog if is_slip(name, tool.name))
         return tuple(other for other in near if other not in beside and not self._tells_apart(name, other))
 
     def _tells_apart(self, name: str, other: str) -> bool:
@@ -170,6 +193,12 @@ def _takes(tool: Tool, parameter: str) -> bool:
     return parameter in tool.input.properties or bool(tool.input.extras)
 
 
+def _absent_tool(name: str, catalog: Catalog, meant: tuple[str, ...]) -> str:
+    if is_pattern(name):
+        return f"the pattern {name!r}, which matches no tool in the catalog{nearest_hint(name, meant)}"
+    return f"the tool {_absent(name, catalog, meant)}"
+
+
 def _absent(name: str, catalog: Catalog, meant: tuple[str, ...]) -> str:
     hint = nearest_hint(name, meant or (tool.name for tool in catalog))
     mend = f" (correct the name, or if they are two tools, add `{meant[0]}: {{}}` under `tools`)" if meant else ""
@@ -184,6 +213,20 @@ def _is_slip(name: str, real: str) -> bool:
     """Whether a name is one letter off a tool's, or lacks only the prefix that the host lists the tool under."""
     own_name = segments(real)[-1]
     return any(_is_near(name, one) and not _is_sibling(name, one) for one in {real, own_name})
+
+
+def _nearly_matches(pattern: str, real: str) -> bool:
+    """Whether it would match but for case, separators, the host's prefix, or one letter that makes no word."""
+    own_words = words(real)
+
+    def spelt(word: str) -> str:
+        if word in own_words or is_english(word):
+            return word
+        return next((one for one in own_words if len(one) > 2 and _is_near(word, one)), word)
+
+    # Whole words are compared, or `pay_*` would take in `payees`.
+    mended = "*".join("".join(f" {spelt(word)} " for word in words(piece)) for piece in pattern.split("*"))
+    return any(matches(mended, "".join(f" {word} " for word in words(one))) for one in {real, segments(real)[-1]})
 
 
 def _is_sibling(name: str, real: str) -> bool:

@@ -35,6 +35,13 @@ class PastCall:
     A history has a call as the model wrote it. If it may have acted and `mend` repairs it, it is taken as repaired.
     """
 
+    time: float | None = None
+    """When it ran, in seconds since 1970, if that is known."""
+    is_time_late = False
+    """Whether `time` is only when a guard first saw it in messages. It may have run long before."""
+    turns_ago = 0
+    """For one that no messages hold, how many turns of the user have ended since."""
+
     def __init__(
         self,
         name: str,
@@ -83,6 +90,11 @@ class PastCall:
         return self.returned and self.returned.value
 
     @property
+    def data(self) -> Json:
+        """Its result as rules read it."""
+        return self.returned and self.returned.data
+
+    @property
     def outcome(self) -> Outcome:
         if self.returned is None:
             return "unknown"
@@ -118,7 +130,7 @@ def _declared_outcome(fails_when: str, args: Json, result: Returned) -> Outcome:
         return result.outcome
     try:
         fails = compiled(fails_when, RESULT_VARIABLES).evaluate(
-            {"args": as_data(args), "result": as_data(result.value)}
+            {"args": as_data(args), "result": as_data(result.data)}
         )
     except UnevaluableError:
         return result.outcome
@@ -138,10 +150,13 @@ def calls_of(
                 call.name = _in_catalog(event, catalog)
             if call.name in catalog:  # so its arguments need not be read to know its tool
                 call.tool = call.name
-    if calls or not is_answered:
-        return calls
-    steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
-    return [PastCall(step.name, step.arguments, step.id, None, policy, mend) for step in steps]
+    if is_answered and not calls:
+        steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
+        calls = [PastCall(step.name, step.arguments, step.id, None, policy, mend) for step in steps]
+    if reply.time is not None:
+        for call in calls:
+            call.time = reply.time
+    return calls
 
 
 def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Returned]:

@@ -13,6 +13,7 @@ from refraction.conversation.failures import (
     says_failure,
     statement_of,
 )
+from refraction.conversation.printed import read_printed
 from refraction.messages.fields import fields_of, text_at
 from refraction.messages.results import Mark, ToolResult
 from refraction.model.lazy import cached_property
@@ -32,6 +33,12 @@ class Returned(ToolResult):
     def value(self) -> Json:
         """JSON in a text is decoded."""
         return _decoded(self.content)
+
+    @cached_property
+    def data(self) -> Json:
+        """Its value as rules read it, in which a Python object that was passed on as its `str` has fields too."""
+        printed = read_printed(self.value.strip()) if isinstance(self.value, str) else None
+        return self.value if printed is None else printed
 
     @cached_property
     def outcome(self) -> Outcome:

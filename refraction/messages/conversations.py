@@ -33,6 +33,9 @@ class Reply:
     They are read when they are first asked about, since most replies of a history never are.
     """
 
+    time: float | None = None
+    """When the model wrote it, in seconds since 1970, where a log says so."""
+
     def __init__(self, parts: list[Any]) -> None:
         self.parts = parts
 

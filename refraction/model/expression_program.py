@@ -26,10 +26,12 @@ from refraction.model.expression_values import (
     FUNCTIONS,
     TYPE_NAMES,
     Maybe,
+    MissingValueError,
     Type,
     UnevaluableError,
     as_maybe,
     entry,
+    fault_in,
     kind,
     time_in,
     wrong_types,
@@ -106,7 +108,7 @@ def _variable(name: str) -> Program:
 
     def read(scope: Scope) -> Any:
         if isinstance(value := scope.get(name, fallback), UnevaluableError):
-            raise UnevaluableError(*value.args)
+            raise type(value)(*value.args)
         return value
 
     return read
@@ -122,7 +124,7 @@ def _field(operand: Node, field: str) -> Program:
         if type(holder) is Maybe:
             return entry(holder, field)
         fault = "Key not found in map" if type(holder) is dict else f"a {kind(holder)} has no field"
-        raise UnevaluableError(f'{fault} : "{field}"')
+        raise fault_in([holder], f'{fault} : "{field}"')
 
     # `c.tool` and `c.args.amount` are read for every entry of `calls`, so they take one step where they can.
     match operand:
@@ -202,7 +204,7 @@ def _loop(node: Loop) -> Program:
                 if type(verdict) is not bool:
                     raise _not_boolean(verdict)
             except UnevaluableError as error:
-                fault = fault or error
+                fault = error if fault is None or type(fault) is MissingValueError else fault
         if fault:
             raise fault
         return not settling

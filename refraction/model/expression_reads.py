@@ -1,4 +1,4 @@
-"""What expressions read of `args` and of `calls`, proved from their trees."""
+"""What expressions read of `args`, of `calls` and of records, proved from their trees."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
@@ -12,10 +12,10 @@ _ARGS, _CALLS = Name("args"), Name("calls")
 
 
 def parameters(tree: Node) -> Iterator[tuple[str, bool]]:
-    """Each use of an argument, and whether that use allows for its absence."""
+    """Each use of an argument or of its origins, and whether that use allows for its absence."""
     for node in walk(tree):
         match node:
-            case Select(Name("args"), name, kind):
+            case Select(Name("args" | "origins"), name, kind):
                 yield name, kind != "value"
             case Call("@in", (Constant(str(name)), Name("args"))):
                 yield name, True
@@ -31,6 +31,54 @@ def fields(tree: Node) -> Iterator[str]:
                 yield text
 
 
+def record_fields(trees: Iterable[Node], record: str, *, is_list: bool) -> frozenset[str] | None:
+    """The fields that some expressions read of a record, or of each in a list of them. None stands for any field."""
+    found: set[str | None] = set()
+    depths = {record: int(is_list)}
+
+    def use(node: Node) -> None:
+        if depth_of(node) is not None:
+            found.add(None)
+
+    def depth_of(node: Node) -> int | None:
+        """Note what a node reads. It gives 0 if its value is a record, 1 if it is a list of them, and else None."""
+        match node:
+            case Name(name):
+                return depths.get(name)
+            case Select(operand, field) | Call("@in", (Constant(str(field)), operand)):
+                if depth_of(operand) is not None:
+                    found.add(field)
+            case Call("size" | "_[_]" as function, (operand, *others)):
+                for other in others:
+                    use(other)
+                if (depth := depth_of(operand)) == 0:
+                    found.add(None)
+                return 0 if depth and function != "size" else None
+            case Bind(variable, value, body):
+                if (depth := depth_of(value)) is not None:
+                    depths[variable] = depth
+                return depth_of(body)
+            case Loop(kind, variable, over, test, value):
+                if (depth := depth_of(over)) == 0:
+                    found.add(None)
+                elif depth:
+                    depths[variable] = 0
+                use(test)
+                if value != Name(variable):
+                    use(value)
+                elif depth and kind == "map":
+                    return 1
+            case _:
+                for child in children(node):
+                    use(child)
+        return None
+
+    for tree in trees:
+        depths = {record: int(is_list)}  # each tree numbers its own bound variables
+        use(tree)
+    return None if None in found else frozenset(field for field in found if field is not None)
+
+
 class PastReads(NamedTuple):
     """The part of `calls` that can change the value of some expressions.
 
@@ -42,6 +90,8 @@ class PastReads(NamedTuple):
     compared_tools: tuple[str, ...]
     takes_entries_whole: bool
     """Whether an entry goes where its uses cannot be followed, as in `calls[0]`."""
+    fields: tuple[str, ...]
+    compared_outcomes: tuple[str, ...]
 
 
 def past_reads(trees: Iterable[Node]) -> PastReads:
@@ -49,7 +99,8 @@ def past_reads(trees: Iterable[Node]) -> PastReads:
     for tree in trees:
         reader.read(tree)
     compared = tuple(dict.fromkeys(reader.compared_tools))
-    return PastReads(reader.tools, None if reader.is_whole else reader.arguments, compared, reader.is_whole)
+    arguments = None if reader.is_whole else reader.arguments
+    return PastReads(reader.tools, arguments, compared, reader.is_whole, (*reader.fields,), (*reader.outcomes,))
 
 
 class _Entries(NamedTuple):
@@ -63,6 +114,8 @@ class _PastReader:
         self.tools: Tools = frozenset()
         self.arguments: frozenset[str] | None = frozenset()
         self.compared_tools: list[str] = []
+        self.fields: dict[str, None] = {}
+        self.outcomes: dict[str, None] = {}
         self.is_whole = False
 
     def read(self, tree: Node) -> None:
@@ -79,6 +132,8 @@ class _PastReader:
         """Note what a node reads. A list of entries is returned instead, since a later filter may narrow it."""
         if (test := _tool_test(node)) and (self._is_entry(test.entry) or _CALLS in walk(test.entry)):
             self.compared_tools += test.names
+        if (test := _tool_test(node, "outcome")) and self._is_entry(test.entry):
+            self.outcomes |= dict.fromkeys(test.names)
         match node:
             case Name(name):
                 self.is_whole |= name in self._entries
@@ -88,6 +143,7 @@ class _PastReader:
             ):
                 self.arguments = _either(self.arguments, frozenset({name}))
             case Select(entry, name) if self._is_entry(entry):
+                self.fields[name] = None
                 self.arguments = None if name == "args" else self.arguments
             case Call("size", (operand,)):
                 if entries := self._visit(operand):
@@ -130,16 +186,15 @@ class _ToolTest(NamedTuple):
     """Its value for any other tool."""
 
 
-def _tool_test(node: Node) -> _ToolTest | None:
-    """`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`."""
+def _tool_test(node: Node, field: str = "tool") -> _ToolTest | None:
+    """`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`, or the same of another field."""
     match node:
         case Call(
             "_==_" | "_!=_" as function,
-            (Select(entry, "tool", "value"), Constant(str(name)))
-            | (Constant(str(name)), Select(entry, "tool", "value")),
-        ):
+            (Select(entry, own, "value"), Constant(str(name))) | (Constant(str(name)), Select(entry, own, "value")),
+        ) if own == field:
             return _ToolTest(entry, [name], function == "_!=_")
-        case Call("@in", (Select(entry, "tool", "value"), Call(function, items))) if function == LIST:
+        case Call("@in", (Select(entry, own, "value"), Call(function, items))) if function == LIST and own == field:
             names = [item.value for item in items if isinstance(item, Constant) and isinstance(item.value, str)]
             return _ToolTest(entry, names, False) if len(names) == len(items) else None
     return None

@@ -38,6 +38,17 @@ class UnevaluableError(RefractionError):
     """An expression has no value on these data. The message names types, and never a value."""
 
 
+class MissingValueError(UnevaluableError):
+    """It has none because it reads `MISSING`."""
+
+
+class _Missing:
+    """An item of a list that is not known. `all` and `exists` have a value if another item settles them."""
+
+
+MISSING = _Missing()
+
+
 @dataclass(frozen=True, slots=True)
 class Maybe:
     """CEL's optional value."""
@@ -76,7 +87,11 @@ def kind(value: Any) -> str:
 
 
 def wrong_types(action: str, *values: Any) -> UnevaluableError:
-    return UnevaluableError(f"cannot {action} {' and '.join(map(kind, values))}")
+    return fault_in(values, f"cannot {action} {' and '.join(map(kind, values))}")
+
+
+def fault_in(values: Iterable[Any], message: str) -> UnevaluableError:
+    return (MissingValueError if any(value is MISSING for value in values) else UnevaluableError)(message)
 
 
 # Numbers
@@ -322,7 +337,7 @@ def entry(holder: Any, key: Any) -> Maybe:
     if type(holder) is list and type(key) in _NUMBERS and (place := exact(key)) == int(place):
         return Maybe(True, holder[int(place)]) if 0 <= place < len(holder) else NOTHING
     if type(holder) is not dict or type(key) in (list, dict):
-        raise UnevaluableError(f"cannot look up a {kind(key)} in a {kind(holder)}")
+        raise fault_in([holder], f"cannot look up a {kind(key)} in a {kind(holder)}")
     # The first key stands for all, since a search would make each look-up linear. JSON's keys are all texts.
     if key is not None and holder and kind(first := next(iter(holder))) != kind(key) and key not in holder:
         raise wrong_types("compare", key, first)

@@ -15,7 +15,8 @@ from refraction.model.costs import Costs
 from refraction.model.expressions import compiled
 from refraction.model.hints import Hints
 from refraction.model.options import Options
-from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source, faults_of
+from refraction.model.rule_faults import faults_of, literal_faults
+from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
@@ -81,9 +82,13 @@ class ToolPolicy(Options):
 
     @model_validator(mode="after")
     def _check_fails_when(self) -> Self:
+        if self.fails_when is None:
+            return self
         try:
-            if self.fails_when is not None and not compiled(self.fails_when, RESULT_VARIABLES).may_be_boolean:
+            if not (expression := compiled(self.fails_when, RESULT_VARIABLES)).may_be_boolean:
                 raise ValueError("it must be true or false")
+            if faults := [*literal_faults(expression.tree)]:
+                raise ValueError("; ".join(faults))
         except ValueError as error:
             raise OptionError(f"fails_when is not sound CEL: {error}") from None
         return self

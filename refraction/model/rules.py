@@ -1,25 +1,29 @@
 """A business's rules, and the records that they are about, as data."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from refraction.model import expression_reads
 from refraction.model.expression_tree import Node
 from refraction.model.expressions import Expression, compiled
-from refraction.model.names import nearest_hint
 from refraction.model.options import Options
+from refraction.model.templates import template_parts
+from refraction.model.tool_names import ToolNames
 
-VARIABLES = ("args", "calls", "context")
+VARIABLES = ("args", "calls", "context", "now", "origins", "user_text")
 EXPRESSION_KEYS = frozenset({"require", "when", "per", "given", "fails_when"})
 """The keys of a policy file under which there is CEL."""
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _WINDOW = re.compile(rf"([0-9]{{1,7}}(?:\.[0-9]+)?) ?([{''.join(_UNITS)}])")
+_TURNS = re.compile(r"([0-9]{1,7}) ?turns?")
+_TEXT = {"type": "string"}
 
 
 def _listed(value: Any) -> Any:
@@ -43,9 +47,36 @@ def _window_text(window: timedelta) -> str:
     return f"{window.total_seconds():f}".rstrip("0").rstrip(".") + "s"
 
 
-Window = Annotated[timedelta, BeforeValidator(_as_window), PlainSerializer(_window_text), Field(gt=timedelta(0))]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Source = Annotated[str, BeforeValidator(_as_source)]
+def _as_age(value: Any) -> int | timedelta:
+    if isinstance(value, str) and (match := _TURNS.fullmatch(value.strip())):
+        return int(match[1])
+    if type(value) is int and value >= 0:
+        return value
+    with suppress(ValueError):
+        if (window := _as_window(value)) > timedelta(0):
+            return cast(timedelta, window)
+    raise ValueError("must be a number of the user's turns, such as 0 or '2 turns', or a time, such as 90s, 15m or 24h")
+
+
+Window = Annotated[
+    timedelta,
+    Field(gt=timedelta(0)),
+    BeforeValidator(_as_window),
+    PlainSerializer(_window_text),
+    WithJsonSchema(_TEXT | {"pattern": f"^{_WINDOW.pattern}$"}),
+]
+Age = Annotated[
+    int | timedelta,
+    PlainValidator(_as_age),
+    PlainSerializer(lambda age: age if isinstance(age, int) else _window_text(age)),
+    WithJsonSchema({"type": ["integer", "string"], "minimum": 0, "pattern": f"^({_TURNS.pattern}|{_WINDOW.pattern})$"}),
+]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed), WithJsonSchema({"type": ["array", "string"], "items": _TEXT})]
+Source = Annotated[str, BeforeValidator(_as_source), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
+if TYPE_CHECKING:
+    Tools = ToolNames
+else:
+    Tools = Annotated[Names, AfterValidator(ToolNames)]
 
 
 class Record(Options):
@@ -55,23 +86,42 @@ class Record(Options):
     """The tool that gives it."""
     key: str | None = None
     """The parameter that says which one. Leave it out if there is only one, and write `given: {cart: null}`."""
-    updated_by: Names = ()
-    """Tools that change it."""
+    updated_by: Tools = ToolNames()
+    """Tools that change it, by name or pattern."""
+    changes_only: dict[str, Names] = Field(default_factory=dict)
+    """For a tool of `updated_by`, the only fields that it changes. A rule that reads none of them does not wait for it."""
+    listed_by: Tools = ToolNames()
+    """Tools whose result is a list of such records."""
+    listed_key: str | None = None
+    """The field in which a listed record has its key. By default it is `key`, or `id` for a key such as `order_id`."""
+    max_age: Age | None = None
+    """Past this it must be looked up again: a number of the user's turns, or a time such as `5m`."""
+
+    @cached_property
+    def tools(self) -> ToolNames:
+        """All that tell of it."""
+        return ToolNames((self.lookup, *self.updated_by, *self.listed_by))
+
+    def is_changed_by(self, tool: str) -> bool:
+        """A pattern in `updated_by` does not take in the tools that look it up or list it."""
+        if tool in self.updated_by.exact:
+            return True
+        return tool in self.updated_by and tool != self.lookup and tool not in self.listed_by
 
 
 class Rule(Options):
     """What must hold for a call of some tools. `given`, `when` and `require` are CEL."""
 
-    tools: Names = Field(min_length=1)
-    """The tools whose calls it judges, after repair."""
+    tools: Tools = Field(min_length=1)
+    """The tools whose calls it judges, after repair. In a pattern such as `pay*`, a `*` stands for any text."""
     require: Source
     """What must be true."""
     message: str = ""
-    """What the model is told if it is not."""
+    """What the model is told if it is not. `${expression}` in it stands for that value."""
     otherwise: Literal["block", "ask"] = "block"
     """`ask` holds the call until a person approves it, where `require` is false."""
     given: dict[str, Source | None] = Field(default_factory=dict)
-    """Records by name, each with CEL for its key. A later key may use an earlier record."""
+    """Records by name, each with CEL for its key. A later key may use an earlier record. A list of keys gives a list."""
     when: Source | None = None
     """The rule applies only if this is true. Finding that out needs only the records that it uses."""
     if_unknown: Literal["block", "pass"] = "block"
@@ -80,19 +130,47 @@ class Rule(Options):
     """CEL for a key, such as `context.user`. `calls` is then that key's, in any conversation. It needs a ledger."""
     within: Window | None = None
     """With `per`, only the calls of this last stretch of time count, such as `24h` or `30d`."""
+    mode: Literal["probe"] | None = None
+    """`probe` only watches this rule: what it finds is a warning, and the call runs."""
     name: str = ""
     """Its name in messages and reports. By default it is `rule 1`, and so on."""
+
+    def judges(self, tool: str, records: Mapping[str, Record]) -> bool:
+        """A pattern leaves out the tools that give the rule's own records, or those could never be had."""
+        if tool in self.tools.exact:
+            return True
+        own = (records[name] for name in self.given)
+        return tool in self.tools and not any(tool == record.lookup or tool in record.listed_by for record in own)
 
     def expression(self, text: str) -> Expression:
         return compiled(text, (*VARIABLES, *self.given))
 
     @property
+    def message_parts(self) -> tuple[str, ...]:
+        """Texts and expressions in turn."""
+        return template_parts(self.message, (*VARIABLES, *self.given))
+
+    @property
     def sources(self) -> list[str]:
-        return [text for text in (*self.given.values(), self.when, self.per, self.require) if text is not None]
+        """Its expressions, with those of its message."""
+        return [*self._conditions, *self.message_parts[1::2]]
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The variables that it uses."""
+        return frozenset(name for text in self.sources for name in self.expression(text).reads)
 
     @cached_property
     def reads_calls(self) -> bool:
-        return any("calls" in self.expression(text).reads for text in self.sources)
+        return "calls" in self.reads
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.mode != "probe"
+
+    def fields_of(self, record: str, *, is_list: bool) -> frozenset[str] | None:
+        """The fields of one of its records that can change its verdict, or None if that may be any."""
+        return self._record_fields[record, is_list]
 
     @property
     def past_tools(self) -> frozenset[str] | None:
@@ -128,8 +206,23 @@ class Rule(Options):
         return found
 
     @cached_property
+    def traced_parameters(self) -> frozenset[str] | None:
+        """The arguments whose origins it reads, or None if that may be any."""
+        return expression_reads.record_fields(self._trees(), "origins", is_list=False)
+
+    @cached_property
     def _past_reads(self) -> expression_reads.PastReads:
         return expression_reads.past_reads(self._trees())
+
+    @cached_property
+    def _record_fields(self) -> dict[tuple[str, bool], frozenset[str] | None]:
+        trees = [self.expression(text).tree for text in self._conditions]
+        uses = ((name, is_list) for name in self.given for is_list in (False, True))
+        return {use: expression_reads.record_fields(trees, use[0], is_list=use[1]) for use in uses}
+
+    @property
+    def _conditions(self) -> list[str]:
+        return [text for text in (*self.given.values(), self.when, self.per, self.require) if text is not None]
 
     def _trees(self) -> list[Node]:
         return [self.expression(text).tree for text in self.sources]
@@ -138,36 +231,3 @@ class Rule(Options):
 def title_of(rule: Rule, number: int) -> str:
     """`number` counts from 0."""
     return rule.name or f"rule {number + 1}"
-
-
-def faults_of(rules: tuple[Rule, ...], records: Mapping[str, Record]) -> Iterator[str]:
-    """What is wrong with them on any catalog."""
-    for name in records:
-        if name in VARIABLES or not (name.isidentifier() and name.isascii()):
-            yield f"a record cannot be named {name!r}: an expression must be able to tell it by that name"
-    for number, rule in enumerate(rules):
-        yield from (f"{title_of(rule, number)}: {fault}" for fault in _rule_faults(rule, records))
-
-
-def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
-    for name, key in rule.given.items():
-        if name not in records:
-            yield f"there is no record {name!r}{nearest_hint(name, records)}"
-        elif key is None and records[name].key:
-            yield f"given.{name} needs an expression for its {records[name].key}"
-    if rule.within is not None and rule.per is None:
-        yield "within needs per, since only a ledger knows when a call ran; for one limit in all, write per: \"'all'\""
-    names = [*rule.given]
-    if rule.per is not None:
-        try:
-            compiled(rule.per, ("args", "context"))
-        except ValueError as error:
-            yield f"per is not sound CEL over args and context: {error}"
-    parts = [(f"given.{name}", rule.given[name], names[:place]) for place, name in enumerate(names)]
-    for part, text, visible in (*parts, ("when", rule.when, names), ("require", rule.require, names)):
-        is_key = part.startswith("given.")
-        try:
-            if text is not None and not compiled(text, (*VARIABLES, *visible)).may_be_boolean and not is_key:
-                yield f"{part} must be true or false"
-        except ValueError as error:
-            yield f"{part} is not sound CEL: {error}"

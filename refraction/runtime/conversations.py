@@ -139,6 +139,8 @@ class Conversation:
         with self.lock:
             self._recent.clear()
             self._running.clear()
+            for call in self.calls:
+                call.turns_ago += 1
 
     def memory(self) -> dict[str, Any]:
         with self.lock:

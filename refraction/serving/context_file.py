@@ -26,8 +26,8 @@ class Context(NamedTuple):
 
     def objections(self, policy: Policy, call: Step) -> Iterator[str]:
         """Having no values is not enough, since a rule such as `!has(context.frozen)` passes on none."""
-        rules = (rule for rule in policy.rules if self.is_faulty and call.name in rule.tools)
-        if any("context" in rule.expression(text).reads for rule in rules for text in rule.sources):
+        rules = (rule for rule in policy.rules if self.is_faulty and rule.judges(call.name, policy.records))
+        if any(rule.is_enforced and "context" in rule.reads for rule in rules):
             yield "A rule needs the context, and the operator's file of it cannot be read at present."
 
 
