@@ -108,7 +108,9 @@ def _wanted(missing: _Missing, record: Record, inputs: RuleInputs) -> _Objection
     key, state = inputs.as_written(missing.key), missing.state
     needs = f"A rule needs the {missing.name}" + (f" {show_value(key)}" if record.key else "")
     if state.awaits:
-        return _Objection(MISSING_RECORD, f"{needs} as {state.awaits} gives it. Send this call again after that result.")
+        return _Objection(
+            MISSING_RECORD, f"{needs} as {state.awaits} gives it. Send this call again after that result."
+        )
     if state.failure is not None:
         return _Objection(UNEVALUABLE, f"{needs}, and {record.lookup} failed on it: {show_value(state.failure, 200)}.")
     lookup = Step(name=record.lookup, arguments={record.key: key} if record.key else {})
@@ -170,7 +172,7 @@ class _Trial:
         missing: list[_Missing] = []
         for name in self._rule.given:
             try:
-                self._value_of(name)
+                self._bind(name)
             except _UnknownError as unknown:
                 missing += (one for one in unknown.missing if one not in missing)
                 if self._rule.if_unknown == "pass":
@@ -191,14 +193,18 @@ class _Trial:
         if not expression.reads.isdisjoint(("args", "origins")) and self._inputs.waits(self._rule):
             raise _PendingError(_PENDING)
         for name in (*self._rule.given, *sorted(expression.reads)):  # records first, in their order
-            if name in expression.reads and name not in self._values:
-                self._values[name] = self._variable(name)
+            if name in expression.reads:
+                self._bind(name)
         try:
             return expression.evaluate({name: self._values[name] for name in expression.reads})
         except UnevaluableError as error:
             if self._incomplete and "not found" in str(error):
                 raise _UnknownError(self._incomplete) from None
             raise
+
+    def _bind(self, name: str) -> None:
+        if name not in self._values:
+            self._values[name] = self._variable(name)
 
     def _variable(self, name: str) -> Json:
         rule, inputs = self._rule, self._inputs
@@ -209,7 +215,11 @@ class _Trial:
             return inputs.variable(name, rule)
         key = None if (source := rule.given[name]) is None else self._value_of(source)
         is_list = inputs.is_list_of_keys(name, key)
-        states = [*zip(key, inputs.records(name, key, rule), strict=True)] if is_list else [(key, inputs.record(name, key, rule))]
+        states = (
+            [*zip(key, inputs.records(name, key, rule), strict=True)]
+            if is_list
+            else [(key, inputs.record(name, key, rule))]
+        )
         missing = [_Missing(name, one, state) for one, state in states if isinstance(state, Unknown)]
         # Where unknown records pass, those of a list that are known must still meet the rule.
         if missing and not (is_list and rule.if_unknown == "pass" and not any(one.state.is_stale for one in missing)):

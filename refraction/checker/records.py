@@ -67,7 +67,9 @@ class Sources:
         return (call for _, call in merge(self._by_key.get(_spelt(key), ()), self._others))
 
 
-def find(record: Record, key: Json, newest: Iterable[PastCall], reading: Reading, coming: Iterable[str] = ()) -> Known | Unknown:
+def find(
+    record: Record, key: Json, newest: Iterable[PastCall], reading: Reading, coming: Iterable[str] = ()
+) -> Known | Unknown:
     """`coming` are fields that the rule does not read, and that calls of this reply will change."""
     about = (call for call in newest if call.tool in record.tools and _may_be_about(record, key, call))
     changed = {*coming}

@@ -114,7 +114,10 @@ class RuleInputs:
         if any(key is None or isinstance(key, dict | list) for key in keys):
             raise UnevaluableError(f"each key of a {name} must be a text or a number")
         record = self._flow.policy.records[name]
-        reading, sources = Reading(rule.words, rule.fields_of(name, is_list=True)), Sources(record, self._history.newest_calls())
+        reading, sources = (
+            Reading(rule.words, rule.fields_of(name, is_list=True)),
+            Sources(record, self._history.newest_calls()),
+        )
         return [self._state(record, key, sources.about(key), reading) for key in keys]
 
     def waits(self, rule: Rule) -> bool:
@@ -136,7 +139,9 @@ class RuleInputs:
     def _state(self, record: Record, key: Json, newest: Iterable[PastCall], reading: Reading) -> Known | Unknown:
         places = (place for place in range(self._index) if place not in self._blocked)
         earlier = [self._earlier.step(place) for place in places if self._flow.steps[place].name in record.tools]
-        changes = [one.name for one in earlier if record.is_changed_by(one.name) and may_concern(record, key, one.arguments)]
+        changes = [
+            one.name for one in earlier if record.is_changed_by(one.name) and may_concern(record, key, one.arguments)
+        ]
         spared = {tool: reading.spared_by(record, tool) for tool in changes}
         if awaited := next((tool for tool, fields in spared.items() if fields is None), None):
             return Unknown(is_stale=True, awaits=awaited)
@@ -182,7 +187,9 @@ class RuleInputs:
 
         self._require_messages("origins")
         read = rule.traced_parameters
-        return {name: kinds(one, (name,)) for name, one in self._arguments(rule).items() if read is None or name in read}
+        return {
+            name: kinds(one, (name,)) for name, one in self._arguments(rule).items() if read is None or name in read
+        }
 
     def _require_messages(self, variable: str) -> None:
         if self._history.messages is None:

@@ -129,9 +129,7 @@ def _declared_outcome(fails_when: str, args: Json, result: Returned) -> Outcome:
     if result.outcome == "not_run" or result.mark == "running":
         return result.outcome
     try:
-        fails = compiled(fails_when, RESULT_VARIABLES).evaluate(
-            {"args": as_data(args), "result": as_data(result.data)}
-        )
+        fails = compiled(fails_when, RESULT_VARIABLES).evaluate({"args": as_data(args), "result": as_data(result.data)})
     except UnevaluableError:
         return result.outcome
     return "failed" if fails is True else "unknown" if result.outcome == "failed" else result.outcome

@@ -85,7 +85,11 @@ def _zone(node: ast.expr) -> Any:
             return UTC
         case ast.Call(ast.Name("TzInfo"), [offset]):
             given = _data_in(offset)
-            return timezone(timedelta(seconds=given)) if isinstance(given, int) else time.fromisoformat(f"00:00{given}").tzinfo
+            return (
+                timezone(timedelta(seconds=given))
+                if isinstance(given, int)
+                else time.fromisoformat(f"00:00{given}").tzinfo
+            )
         case ast.Call(ast.Attribute(_, "timezone"), [offset, *_]):
             return timezone(_data_in(offset))
         case ast.Call(ast.Attribute(_, "ZoneInfo"), [], [ast.keyword("key", key)]):

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 from refraction.model.expression_library import parse, readable
 from refraction.model.expression_program import Program, build, run
 from refraction.model.expression_tree import Name, Node, walk
-from refraction.model.expression_values import Maybe, Type, UnevaluableError
+from refraction.model.expression_values import MISSING, Maybe, MissingValueError, Type, UnevaluableError
 from refraction.model.values import Json
 
 __all__ = ["Expression", "UnevaluableError", "as_arguments", "as_data", "compiled"]
@@ -105,4 +105,6 @@ def _as_json(value: Any) -> Json:
             return value.name
         case datetime() | timedelta() | bytes():
             return to_jsonable_python(value, bytes_mode="base64")
+    if value is MISSING:
+        raise MissingValueError("a record of the list is not known")
     return value

@@ -71,7 +71,9 @@ Age = Annotated[
     PlainSerializer(lambda age: age if isinstance(age, int) else _window_text(age)),
     WithJsonSchema({"type": ["integer", "string"], "minimum": 0, "pattern": f"^({_TURNS.pattern}|{_WINDOW.pattern})$"}),
 ]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed), WithJsonSchema({"type": ["array", "string"], "items": _TEXT})]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(_listed), WithJsonSchema({"type": ["array", "string"], "items": _TEXT})
+]
 Source = Annotated[str, BeforeValidator(_as_source), WithJsonSchema({"type": ["string", "boolean", "integer"]})]
 if TYPE_CHECKING:
     Tools = ToolNames

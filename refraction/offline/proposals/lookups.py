@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from refraction.catalog import Tool
-from refraction.checker.records import Known, find
+from refraction.checker.records import Known, Reading, find
 from refraction.conversation import PastCall
 from refraction.model.calls import Step
 from refraction.model.names import stems
@@ -70,7 +70,7 @@ class Lookups:
                 is_key = len(str(value)) >= 4 or set(stems(key)) <= set(stems(name))  # short ones are equal by chance
                 if is_key and not any(step.name == tool and step.arguments.get(key) == value for step in earlier):
                     record = Record(lookup=lookup, key=key, updated_by=tuple(thing.writers))
-                    if isinstance(state := find(record, value, reversed(thing.calls), frozenset()), Known):
+                    if isinstance(state := find(record, value, reversed(thing.calls), Reading()), Known):
                         yield Source(lookup, key, name), thing.looked_up | state.value
 
 
