@@ -1,11 +1,11 @@
-"""Rewrite the manual's reference tables from the code: the gate's signals, the policy's fields and the issue codes."""
+"""Rewrite the manual's reference tables from the code: the gate's signals, the policy's fields and the issue codes.
 
-import ast
-import inspect
+It writes the policy file's JSON Schema too.
+"""
+
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import pairwise
 from pathlib import Path
 
 from comparison.tables import fill
@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 
 from refraction import Costs, Limits, Policy, ToolPolicy
 from refraction.checker.findings import finding_codes
+from refraction.cli.policy_schema import field_docstrings, policy_schema
 from refraction.gate.decision import Verdict, gate
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
@@ -36,7 +37,8 @@ def pages() -> dict[Path, str]:
         "rules.md": {kind.__name__: settings(kind) for kind in (Rule, Record)},
         "issue-codes.md": {name: _meanings("Code", codes) for name, codes in codes_by_group.items()},
     }
-    return {DOCS / name: fill((DOCS / name).read_text("utf-8"), own) for name, own in tables.items()}
+    schema = {DOCS / "policy.schema.json": json.dumps(policy_schema(), indent=2) + "\n"}
+    return schema | {DOCS / name: fill((DOCS / name).read_text("utf-8"), own) for name, own in tables.items()}
 
 
 def signals() -> str:
@@ -54,7 +56,7 @@ def signals() -> str:
 
 def settings(kind: type[BaseModel]) -> str:
     """Raises `KeyError` for a field with no docstring."""
-    meanings = _field_docstrings(kind)
+    meanings = field_docstrings(kind)
     named = {f"{name}{_default(field)}": meanings[name] for name, field in kind.model_fields.items()}
     return _meanings(f"`{kind.__name__}`", named)
 
@@ -63,16 +65,6 @@ def _default(field: FieldInfo) -> str:
     """An empty default goes without saying."""
     is_shown = isinstance(field.default, int | str) and field.default != ""
     return f": {json.dumps(field.default)}" if is_shown else ""
-
-
-def _field_docstrings(kind: type) -> dict[str, str]:
-    (definition,) = ast.parse(inspect.getsource(kind)).body
-    found = {}
-    for statements in pairwise(ast.iter_child_nodes(definition)):
-        match statements:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                found[name] = " ".join(text.split())
-    return found
 
 
 def _meanings(heading: str, meanings: dict[str, str]) -> str:

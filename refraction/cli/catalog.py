@@ -11,7 +11,7 @@ from rapidfuzz import process, utils
 
 from refraction.catalog import Catalog, CatalogWarning, Schema, Tool
 from refraction.catalog.shape import SchemaShape
-from refraction.cli.inputs import read_input_data
+from refraction.cli.inputs import SOURCE_FORMS, opened, read_input_data
 from refraction.cli.output import print_json, say
 from refraction.errors import OptionError
 from refraction.model.policy import Mapping
@@ -30,15 +30,15 @@ def catalog() -> None:
 
 @app.command()
 def show(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="SOURCE...", help="Files, folders, builtin:NAME, or - for standard input.")
-    ],
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=f"{SOURCE_FORMS} - is standard input.")],
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Show only this tool, in full.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the normalised schemas.")] = False,
 ) -> None:
     """Print the tools, parameters, outputs, effects and mappings that were read, and any warnings."""
     with warnings.catch_warnings(action="ignore", category=CatalogWarning):  # they are part of the output
-        loaded = Catalog.load([{"tools": read_input_data(source)} if source == "-" else source for source in sources])
+        loaded = Catalog.load(
+            [{"tools": read_input_data(source)} if source == "-" else opened(source) for source in sources]
+        )
     tools = list(loaded) if tool is None else [_find(loaded, tool)]
     mappings = [mapping for mapping in loaded.mappings if tool is None or tool in (mapping.from_tool, mapping.to_tool)]
     if as_json:

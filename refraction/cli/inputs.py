@@ -1,5 +1,6 @@
 """The arguments and options that several commands share, and the reading of their files."""
 
+import os
 import sys
 from enum import StrEnum
 from typing import Annotated, Any
@@ -10,7 +11,8 @@ from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
 from refraction.files.builtin import BUILTIN
 from refraction.files.faults import as_file_errors
-from refraction.files.reading import YAML_SUFFIXES, decode, parse_data, read_text
+from refraction.files.imports import imported, imported_checks, is_reference
+from refraction.files.reading import DATA_SUFFIXES, YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.messages.conversations import is_request
 from refraction.model.policy import Mapping, Policy, policy_fields
 from refraction.model.values import Json
@@ -19,9 +21,13 @@ from refraction.parser import read_literal
 SequenceFile = Annotated[
     str, typer.Argument(metavar="FILE", help="The calls: lines, JSON, YAML or a model's reply. - is standard input.")
 ]
-CatalogOption = Annotated[
-    list[str],
-    typer.Option("--catalog", "-c", metavar="SOURCE", help="A file, a folder or builtin:NAME. Repeat it to merge."),
+SOURCE_FORMS = "A file, a folder, builtin:NAME, Python's module:name, or a server as mcp:URL or mcp:COMMAND."
+_CATALOG = typer.Option("--catalog", "-c", metavar="SOURCE", help=f"{SOURCE_FORMS} Repeat it to merge.")
+CatalogOption = Annotated[list[str], _CATALOG]
+OptionalCatalogOption = Annotated[list[str] | None, _CATALOG]
+CheckOption = Annotated[
+    list[str] | None,
+    typer.Option("--check", metavar="MODULE:NAME", help="A Python check of your own, or a list of them. Repeatable."),
 ]
 MemoryOption = Annotated[
     str | None, typer.Option("--memory", "-m", metavar="FILE", help="Known values by name, as JSON or YAML.")
@@ -85,7 +91,18 @@ def read_sequence(file: str) -> Any:
 
 
 def read_catalog(sources: list[str]) -> Catalog:
-    return Catalog.load([read_input_data(source) if source == "-" else source for source in sources])
+    return Catalog.load([read_input_data(source) if source == "-" else opened(source) for source in sources])
+
+
+def opened(source: str) -> Any:
+    """What `Catalog.load` takes for a source. Only the command line may name code or a server."""
+    if source.startswith(BUILTIN) or os.path.lexists(source):
+        return source
+    if source.startswith("mcp:"):
+        from refraction.cli.mcp_tools import server_tools
+
+        return server_tools(source.removeprefix("mcp:"))
+    return imported(source) if is_reference(source) and not source.lower().endswith(DATA_SUFFIXES) else source
 
 
 def read_object(file: str | None) -> dict[str, Json]:
@@ -97,10 +114,14 @@ def read_object(file: str | None) -> dict[str, Json]:
     return data
 
 
-def read_policy(file: str | None, **flags: bool) -> Policy:
+def read_policy(file: str | None, checks: list[str] | None = None, /, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
     policy = Policy(**_policy_fields(file)) if file in (None, "-") else Policy.load(str(file))
-    return policy.model_copy(update={name: True for name, value in flags.items() if value})
+    return with_checks(policy, checks).model_copy(update={name: True for name, value in flags.items() if value})
+
+
+def with_checks(policy: Policy, references: list[str] | None) -> Policy:
+    return policy.model_copy(update={"checks": imported_checks(references)}) if references else policy
 
 
 def read_hinted_policy(file: str | None, hints: str | None) -> Policy:

@@ -1,11 +1,12 @@
 """The `mcp` command."""
 
+import inspect
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from refraction.cli.inputs import ContextOption, Mode, PolicyOption, read_object, read_policy
+from refraction.cli.inputs import CheckOption, ContextOption, Mode, PolicyOption, read_object, read_policy
 from refraction.errors import OptionError
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def mcp(
         Mode, typer.Option(help="probe only observes, validate blocks a faulty call, repair edits it if it can.")
     ] = Mode.repair,
     policy: PolicyOption = None,
+    checks: CheckOption = None,
     context: ContextOption = None,
     ledger: Annotated[
         str | None,
@@ -84,7 +86,11 @@ def mcp(
     if not 0 < list_timeout <= 86_400:
         raise OptionError("--list-timeout must be above 0, and at most 86400")
 
-    rules = read_policy(policy, defensive=defensive, drop_unknown=drop_unknown)
+    rules = read_policy(policy, checks, defensive=defensive, drop_unknown=drop_unknown)
+    if any(map(inspect.iscoroutinefunction, rules.checks)):
+        raise OptionError("--check takes no async function here, since the proxy awaits nothing")
+    if counted := [name for name, record in rules.records.items() if isinstance(record.max_age, int)]:
+        raise OptionError(f"the proxy sees no turns of the user, so give the record {counted[0]} a max_age such as 5m")
     guard = Guard(
         mode=mode.value,
         policy=open_to_objections(rules) if context and rules.rules else rules,

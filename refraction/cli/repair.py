@@ -18,6 +18,7 @@ def repair(
     catalog: inputs.CatalogOption,
     memory: inputs.MemoryOption = None,
     policy: inputs.PolicyOption = None,
+    checks: inputs.CheckOption = None,
     mapping: inputs.MappingOption = None,
     goal: inputs.GoalOption = None,
     called: inputs.CalledOption = None,
@@ -45,7 +46,7 @@ def repair(
         messages=inputs.read_messages(messages),
         context=inputs.read_object(context),
         answers=inputs.read_answers(answer),
-        policy=inputs.read_policy(policy, defensive=defensive, drop_unknown=drop_unknown),
+        policy=inputs.read_policy(policy, checks, defensive=defensive, drop_unknown=drop_unknown),
         engine=engine,
     )
     others = result.alternatives(alternatives) if alternatives else None
@@ -84,6 +85,7 @@ def check(
     catalog: inputs.CatalogOption,
     memory: inputs.MemoryOption = None,
     policy: inputs.PolicyOption = None,
+    checks: inputs.CheckOption = None,
     goal: inputs.GoalOption = None,
     called: inputs.CalledOption = None,
     messages: inputs.MessagesOption = None,
@@ -99,7 +101,7 @@ def check(
         called=called or (),
         messages=inputs.read_messages(messages),
         context=inputs.read_object(context),
-        policy=inputs.read_policy(policy),
+        policy=inputs.read_policy(policy, checks),
     )
     if as_json:
         print_json([issue.model_dump(mode="json") for issue in issues])

@@ -15,6 +15,7 @@ from refraction.model.costs import Costs
 from refraction.model.expressions import compiled
 from refraction.model.hints import Hints
 from refraction.model.options import Options
+from refraction.model.policy_tests import PolicyTest
 from refraction.model.rule_faults import faults_of, literal_faults
 from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source
 
@@ -136,6 +137,8 @@ class Policy(Options):
     """What the rules are about, by name."""
     rules: tuple[Rule, ...] = ()
     """A business's rules, in CEL."""
+    tests: tuple[PolicyTest, ...] = Field(default=(), repr=False)
+    """Cases for `refraction policy test`. A guard ignores them."""
     format_version: Literal[1] = Field(default=1, repr=False)
     """The version of a policy file."""
 
@@ -154,7 +157,7 @@ class Policy(Options):
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
-        if faults := [*faults_of(self.rules, self.records)]:
+        if faults := [*faults_of(self.rules, self.records, self.tests)]:
             raise OptionError("; ".join(faults))
         return self
 
@@ -175,6 +178,7 @@ def policy_fields(text: str, place: str) -> dict[str, Any]:
     """The settings in the text of a policy file. Raises `FileError`."""
     if not isinstance(settings := parse_data(text, place, code_keys=EXPRESSION_KEYS), dict):
         raise FileError(f"{place}: must hold one object of names and values")
+    settings.pop("$schema", None)  # for an editor
     return settings
 
 

@@ -9,6 +9,7 @@ from refraction.model.expression_tree import Call, Constant, Name, Node, Select,
 from refraction.model.expressions import UnevaluableError, compiled
 from refraction.model.names import nearest_hint
 from refraction.model.origins import Kind
+from refraction.model.policy_tests import PolicyTest
 from refraction.model.rules import VARIABLES, Record, Rule, title_of
 from refraction.model.templates import template_parts
 from refraction.model.tool_names import is_pattern
@@ -22,7 +23,7 @@ _MENDS = {
 }
 
 
-def faults_of(rules: tuple[Rule, ...], records: Mapping[str, Record]) -> Iterator[str]:
+def faults_of(rules: tuple[Rule, ...], records: Mapping[str, Record], tests: tuple[PolicyTest, ...]) -> Iterator[str]:
     for name, record in records.items():
         if name in VARIABLES or not (name.isidentifier() and name.isascii()):
             yield f"a record cannot be named {name!r}: an expression must be able to tell it by that name"
@@ -30,6 +31,10 @@ def faults_of(rules: tuple[Rule, ...], records: Mapping[str, Record]) -> Iterato
     for number, rule in enumerate(rules):
         faults = [*_rule_faults(rule, records)] or [*_misreadings(rule)]
         yield from (f"{title_of(rule, number)}: {fault}" for fault in faults)
+    titles = [title_of(rule, number) for number, rule in enumerate(rules)]
+    for number, test in enumerate(tests, 1):
+        for title in (title for title in test.by if title not in titles):
+            yield f"{test.name or f'test {number}'}: there is no rule {title!r}{nearest_hint(title, titles)}"
 
 
 def _record_faults(record: Record) -> Iterator[str]:

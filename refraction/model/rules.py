@@ -91,7 +91,7 @@ class Record(Options):
     updated_by: Tools = ToolNames()
     """Tools that change it, by name or pattern."""
     changes_only: dict[str, Names] = Field(default_factory=dict)
-    """For a tool of `updated_by`, the only fields that it changes. A rule that reads none of them does not wait for it."""
+    """For a tool of `updated_by`, the only fields that it changes. A rule that reads none does not wait for it."""
     listed_by: Tools = ToolNames()
     """Tools whose result is a list of such records."""
     listed_key: str | None = None
@@ -123,7 +123,7 @@ class Rule(Options):
     otherwise: Literal["block", "ask"] = "block"
     """`ask` holds the call until a person approves it, where `require` is false."""
     given: dict[str, Source | None] = Field(default_factory=dict)
-    """Records by name, each with CEL for its key. A later key may use an earlier record. A list of keys gives a list."""
+    """Records by name, each with CEL for its key. A later key may use an earlier record. A list gives a list."""
     when: Source | None = None
     """The rule applies only if this is true. Finding that out needs only the records that it uses."""
     if_unknown: Literal["block", "pass"] = "block"
