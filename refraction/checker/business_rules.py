@@ -26,6 +26,7 @@ RULE_CODES = HOLDING | {"broken-rule", "needs-approval", UNEVALUABLE}
 _MAX_MISSING = 20
 """So many look-ups does one rule ask for at a time."""
 _MAX_SHOWN = 200
+_NO_TIME = "it is not known when an earlier call ran; only a guard that let the call through knows that"
 _PENDING = "A rule needs a value that an earlier call has yet to give. Send the call again with that value."
 _ON_SIBLING = "A rule holds only if an earlier call of this reply succeeds. Send this call again after that result."
 
@@ -200,6 +201,8 @@ class _Trial:
         except UnevaluableError as error:
             if self._incomplete and "not found" in str(error):
                 raise _UnknownError(self._incomplete) from None
+            if self.calls and self.calls.lacks_times and str(error).endswith('"time"'):
+                raise UnevaluableError(_NO_TIME) from None
             raise
 
     def _bind(self, name: str) -> None:
@@ -213,7 +216,7 @@ class _Trial:
             return self.calls.acted
         if name not in rule.given:
             return inputs.variable(name, rule)
-        key = None if (source := rule.given[name]) is None else self._value_of(source)
+        key: Json = None if (source := rule.given[name]) is None else self._value_of(source)
         is_list = inputs.is_list_of_keys(name, key)
         states = (
             [*zip(key, inputs.records(name, key, rule), strict=True)]

@@ -33,6 +33,8 @@ class Calls:
         self._spared: list[Json] = []
         """As if none had."""
         self._unknown: dict[_Kind, list[int]] = {}
+        self.lacks_times = False
+        """Whether an entry has no `time`."""
         reads_results = rule.reads_results
         self._reads_times = "time" in rule.words
         for call in past:
@@ -62,7 +64,9 @@ class Calls:
             "failed": outcome in ("failed", "not_run"),
             "outcome": outcome,
         }
-        if self._reads_times and time is not None:
+        if time is None:
+            self.lacks_times = True
+        elif self._reads_times:
             entry["time"] = datetime.fromtimestamp(time, UTC)
         if outcome == "unknown":
             is_negative = any(isinstance(value, int | float | Decimal) and value < 0 for value in args.values())

@@ -77,7 +77,7 @@ def _on_catalog(rule: Rule, records: Mapping[str, Record], catalog: Catalog) -> 
         for field in sorted(field for field in fields if _lacks(output, field)):
             yield Remark("warning", field, f"reads of the {name} {_ungiven(field, records[name], output)}")
     for (variable, field), values in _compared(rule):
-        schemas = [tool.input for tool in tools] if variable == "args" else []
+        schemas: list[Schema | None] = [tool.input for tool in tools] if variable == "args" else []
         schemas += [_output_of(records[variable], catalog)] if variable in rule.given else []
         if known := [schema.properties[field] for schema in schemas if schema and field in schema.properties]:
             yield from _never_equal(f"{variable}.{field}", values, known)

@@ -211,7 +211,7 @@ def _gives(record: Record, key: Json, call: PastCall) -> bool:
 def _keys(record: Record, call: PastCall) -> list[str]:
     """The key of the record that a call gives, if it shows one. A tool that makes the record has it in the result."""
     holder = call.args if record.key in call.args or not isinstance(call.data, dict) else call.data
-    return [_spelt(holder[record.key])] if record.key in holder else []
+    return [_spelt(holder[record.key])] if record.key is not None and record.key in holder else []
 
 
 def _looked_up_fields(record: Record, earlier: Iterator[PastCall]) -> Iterable[str]:

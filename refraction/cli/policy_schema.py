@@ -31,6 +31,9 @@ def field_docstrings(kind: type) -> dict[str, str]:
 
 
 class _ForEditors(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        return super().encode_default([*dft] if isinstance(dft, tuple) else dft)
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         written = super().model_schema(schema)
         for name, text in field_docstrings(schema["cls"]).items():

@@ -74,8 +74,9 @@ def _built(name: str, call: ast.Call) -> Json:
         return Decimal(*given)
     if not given:
         return [] if name in ("set", "frozenset") else named
-    (only,) = (*given, *named)  # `UUID('...')`
-    return only
+    if named or len(given) > 1:
+        raise ValueError("its fields have no names")
+    return given[0]  # `UUID('...')`
 
 
 def _zone(node: ast.expr) -> Any:

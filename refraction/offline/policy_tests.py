@@ -4,9 +4,9 @@ import asyncio
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
@@ -113,9 +113,17 @@ def _judged(test: PolicyTest, policy: Policy, catalog: Catalog) -> Result:
     request.now, request.past_calls = now, partial(in_log, request.history, request.host, now)
     request.awaited = {}
     result = run(request)
-    while request.awaited and asyncio.run(aconverse(checks_made(request.awaited), None)):
+    while request.awaited and _awaits_checks(request.awaited):
         result = run(request)
     return result
+
+
+def _awaits_checks(awaited: dict[Hashable, Any]) -> bool:
+    """Whether there were any async ones to make."""
+    try:
+        return asyncio.run(aconverse(checks_made(awaited), None))
+    except Exception as error:
+        raise OptionError(f"an async check failed: {type(error).__name__}: {error}") from error
 
 
 def _as_messages(event: PastEvent, call_id: str, policy: Policy, catalog: Catalog) -> list[Json]:
@@ -149,7 +157,7 @@ def _open_catalog(policy: Policy) -> Catalog:
     names = [*policy.tools, *(name for pair in policy.ordering for name in pair)]
     names += (name for record in policy.records.values() for name in record.tools)
     names += (name for rule in policy.rules for name in (*rule.tools, *rule.compared_tools))
-    for call in (one.call for test in policy.tests for one in (*test.history, test)):
+    for call in (call for test in policy.tests for call in (*(one.call for one in test.history), test.call)):
         if isinstance(call, NamedCall):
             names.append(call.tool)
         elif call and (opening := _OPENING_NAME.match(call)):

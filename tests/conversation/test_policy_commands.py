@@ -4,17 +4,20 @@ import json
 import shlex
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
+from unittest.mock import patch
 
 import jsonschema
 import pytest
 import yaml
 
 from refraction import OptionError, Policy
-from tests.core.test_cli import run
+from refraction.cli import main
 
 ROOT = Path(__file__).parent.parent.parent
-TOOLS = '''
+TOOLS = """
 from typing import Literal
 from pydantic import BaseModel
 
@@ -36,7 +39,7 @@ def no_fourteen(call):
     return call.arguments.get("amount") != 14
 
 CHECKS = [no_thirteen, no_fourteen]
-'''
+"""
 POLICY = """
 records:
   account: {lookup: get_account, key: account_id, max_age: 10m}
@@ -62,6 +65,16 @@ def bank(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield
     sys.modules.pop("bank_tools", None)
+
+
+def run(*arguments, text=""):
+    """In this process, for speed."""
+    Path("given").write_text(text)
+    words = ["refraction", *("given" if word == "-" else word for word in arguments)]
+    with patch("sys.argv", words), redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as error:
+        with pytest.raises(SystemExit) as stop:
+            main()
+    return int(stop.value.code or 0), out.getvalue(), error.getvalue()
 
 
 def case(expect, amount=20, history=(OPEN,), **more):
@@ -190,7 +203,7 @@ def test_a_catalog_from_an_mcp_server():
     [
         ({"require": "now - timestamp(context.opened) > duration('60d')"}, "error: rule 1: duration('60d')"),
         ({"require": "args.amount <= '500'"}, 'error: rule 1 compares args.amount with "500"'),
-        ({"require": "args.kind != 'wier'"}, "warning: rule 1 compares args.kind with \"wier\", which is none"),
+        ({"require": "args.kind != 'wier'"}, 'warning: rule 1 compares args.kind with "wier", which is none'),
         ({"require": "!(account.status in ['frosen'])"}, "the nearest is 'frozen'"),
         ({"require": "!has(account.balanse)"}, "warning: rule 1 reads of the account the field 'balanse'"),
         ({"require": "calls.all(c, c.tool != 'pay' || !has(c.args.amont))"}, "error: rule 1 reads 'amont' of earlier"),
@@ -212,7 +225,10 @@ def test_check_finds_what_shows_without_running(rule, told):
 
 
 def test_check_finds_nothing_in_a_sound_policy():
-    assert run("policy", "check", "-", "-c", "bank_tools:TOOLS", text=POLICY)[:2] == (0, "The policy fits the catalog.\n")
+    assert run("policy", "check", "-", "-c", "bank_tools:TOOLS", text=POLICY)[:2] == (
+        0,
+        "The policy fits the catalog.\n",
+    )
 
 
 def test_the_published_schema_is_the_models_and_judges_files_as_it_does():

@@ -349,8 +349,9 @@ def test_origins_are_traced_only_for_a_rule_that_reads_them(monkeypatch):
     traced = []
     monkeypatch.setattr("refraction.checker.origins.origins_of", lambda _, one: traced.append(one.path) or [])
     judged(on_pay("'user' in origins.to", when="args.amount > 100"), [PAY])
+    assert traced == []
     judged(on_pay("'user' in origins.to"), [PAY])
-    assert traced == [("to",)]
+    assert {*traced} == {("to",)}
 
 
 # Messages
@@ -455,7 +456,10 @@ def test_an_object_keeps_its_types_as_itself_and_as_its_text(kind):
     for output in (found, str(found), repr(found)):
         guard = Guard(TOOLS, policy=rules)
         ran(guard, "get_payee", output, payee_id="Bo")
-        assert [verdict(guard, ("pay", {"to": "Bo", "amount": amount})) for amount in (90, 90.01)] == [[], ["broken-rule"]]
+        assert [verdict(guard, ("pay", {"to": "Bo", "amount": amount})) for amount in (90, 90.01)] == [
+            [],
+            ["broken-rule"],
+        ]
     assert judged(rules, [PAY], *did("get_payee", str(found), payee_id="Bo")).status == "valid"
 
 

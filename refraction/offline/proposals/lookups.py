@@ -10,6 +10,7 @@ from refraction.conversation import PastCall
 from refraction.model.calls import Step
 from refraction.model.names import stems
 from refraction.model.rules import Record
+from refraction.model.tool_names import ToolNames
 from refraction.model.values import Json
 from refraction.offline.proposals.conditions import Source
 from refraction.offline.proposals.facts import named
@@ -69,7 +70,7 @@ class Lookups:
             for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
                 is_key = len(str(value)) >= 4 or set(stems(key)) <= set(stems(name))  # short ones are equal by chance
                 if is_key and not any(step.name == tool and step.arguments.get(key) == value for step in earlier):
-                    record = Record(lookup=lookup, key=key, updated_by=tuple(thing.writers))
+                    record = Record(lookup=lookup, key=key, updated_by=ToolNames(thing.writers))
                     if isinstance(state := find(record, value, reversed(thing.calls), Reading()), Known):
                         yield Source(lookup, key, name), thing.looked_up | state.value
 
