@@ -101,7 +101,8 @@ def _left_out(rule: Rule, tools: Iterable[Tool]) -> Iterator[Remark]:
     tested = {field for (variable, field), values in _compared(rule) if variable == "args" and None in values}
     for name in (name for name, is_guarded in rule.parameters.items() if not is_guarded and name not in tested):
         for tool in tools:
-            if (schema := tool.input.properties.get(name)) and name not in tool.input.required and not schema.defaults:
+            schema = tool.input.properties.get(name)
+            if schema and name not in tool.input.required and all(default is None for default in schema.defaults):
                 yield Remark(
                     "note", name, f"cannot be evaluated on a {tool.name} without {name}; test has(args.{name})"
                 )

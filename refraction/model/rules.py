@@ -114,7 +114,7 @@ class Record(Options):
 class Rule(Options):
     """What must hold for a call of some tools. `given`, `when` and `require` are CEL."""
 
-    tools: Tools = Field(min_length=1)
+    tools: Tools = Field(min_length=1, json_schema_extra={"minItems": 1})
     """The tools whose calls it judges, after repair. In a pattern such as `pay*`, a `*` stands for any text."""
     require: Source
     """What must be true."""

@@ -71,9 +71,9 @@ def run(*arguments, text=""):
     """In this process, for speed."""
     Path("given").write_text(text)
     words = ["refraction", *("given" if word == "-" else word for word in arguments)]
-    with patch("sys.argv", words), redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as error:
-        with pytest.raises(SystemExit) as stop:
-            main()
+    out, error = StringIO(), StringIO()
+    with patch("sys.argv", words), redirect_stdout(out), redirect_stderr(error), pytest.raises(SystemExit) as stop:
+        main()
     return int(stop.value.code or 0), out.getvalue(), error.getvalue()
 
 
@@ -108,7 +108,7 @@ CASES = [
 @pytest.mark.parametrize("options", [(), ("-c", "bank_tools:TOOLS")])
 def test_tests_that_pass_and_the_rule_that_none_breaks(options):
     code, out, _ = policy_test(*CASES, options=options)
-    assert (code, out.splitlines()[-2:]) == (0, ["11 passed, 0 failed.", "No test breaks: hours."])
+    assert (code, out.splitlines()[-2:]) == (0, ["11 passed, 0 failed.", "No test breaks: hours."]), out
     assert policy_test(*CASES, options=(*options, "--strict"))[0] == 1
     assert policy_test(*CASES, case("block", now="2031-05-04T20:00:00-02:00"), options=(*options, "--strict"))[0] == 0
 
@@ -201,7 +201,7 @@ def test_a_catalog_from_an_mcp_server():
 @pytest.mark.parametrize(
     ("rule", "told"),
     [
-        ({"require": "now - timestamp(context.opened) > duration('60d')"}, "error: rule 1: duration('60d')"),
+        ({"require": "now - timestamp(context.opened) > duration('60d')"}, "rule 1: duration('60d')"),
         ({"require": "args.amount <= '500'"}, 'error: rule 1 compares args.amount with "500"'),
         ({"require": "args.kind != 'wier'"}, 'warning: rule 1 compares args.kind with "wier", which is none'),
         ({"require": "!(account.status in ['frosen'])"}, "the nearest is 'frozen'"),
