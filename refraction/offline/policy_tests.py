@@ -99,7 +99,7 @@ def _as_tested(policy: Policy) -> Policy:
 
 def _judged(test: PolicyTest, policy: Policy, catalog: Catalog) -> Result:
     now = test.now.timestamp() if test.now else time.time()
-    messages: list[Json] = []
+    messages: list[Json] = [{"role": "user", "content": ""}]  # or its first call would show a history that was cut
     times: dict[int, float] = {}
     for number, event in enumerate(test.history):
         added = _as_messages(event, f"call_{number}", policy, catalog)
