@@ -21,6 +21,7 @@ from refraction.gate.harm import Harm
 from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
 from refraction.model.codes import GROUPS
+from refraction.model.policy_tests import PastEvent, PolicyTest
 from refraction.model.rules import Record, Rule
 
 DOCS = Path(__file__).parent.parent / "docs"
@@ -35,6 +36,7 @@ def pages() -> dict[Path, str]:
         "gate.md": {"signals": signals()},
         "policy.md": {kind.__name__: settings(kind) for kind in (Policy, ToolPolicy, Costs, Limits)},
         "rules.md": {kind.__name__: settings(kind) for kind in (Rule, Record)},
+        "policy-tests.md": {kind.__name__: settings(kind) for kind in (PolicyTest, PastEvent)},
         "issue-codes.md": {name: _meanings("Code", codes) for name, codes in codes_by_group.items()},
     }
     schema = {DOCS / "policy.schema.json": json.dumps(policy_schema(), indent=2) + "\n"}

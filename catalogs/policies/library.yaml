@@ -19,3 +19,24 @@ rules:
     tools: [createLoan]
     require: size(calls.filter(c, c.tool == 'createLoan' && !c.failed && c.args.memberId == args.memberId)) < 3
     message: A member can borrow three books at a time.
+
+tests:
+  - name: a member cannot cancel an overdue loan
+    history: &overdue
+      - call: getLoan(loanId=4711)
+        result: {number: 4711, due: 2031-01-05}
+    call: cancelLoan(loanId=4711)
+    context: {role: member, today: 2031-02-01}
+    expect: block
+    by: overdue
+
+  - name: a librarian can
+    history: *overdue
+    call: cancelLoan(loanId=4711)
+    context: {role: librarian, today: 2031-02-01}
+    expect: allow
+
+  - name: the loan is looked up first
+    call: cancelLoan(loanId=4711)
+    context: {role: member, today: 2031-02-01}
+    expect: wait
