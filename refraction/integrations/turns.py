@@ -1,12 +1,17 @@
 """What the framework adapters share: one reply of the model, put to a guard."""
 
+import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from refraction.api.request import checked_context
+from refraction.checker.own_checks import extras_of
 from refraction.conversation import History
 from refraction.conversation.calls import UNREADABLE
 from refraction.conversation.failures import as_refusal
+from refraction.errors import OptionError
 from refraction.messages.events import Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.values import Json
@@ -14,12 +19,15 @@ from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import withdraw, workings_of
 from refraction.runtime.history import acceptable_name, distinct_ids
+from refraction.runtime.reporting import logger, trace_fault
 from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."
 
-HostContext: TypeAlias = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
-"""For the policy's rules and checks. A function is given what the framework knows of the run."""
+_Values: TypeAlias = Mapping[str, Any] | None
+HostContext: TypeAlias = _Values | Callable[[Any], _Values | Awaitable[_Values]]
+"""For the policy's rules and checks. A function is given what the framework knows of the run, and may be async."""
+_ContextSource: TypeAlias = Callable[[], _Values | Awaitable[_Values]]
 
 
 class ModelReply(NamedTuple):
@@ -28,11 +36,11 @@ class ModelReply(NamedTuple):
     conversation: Caller
     history: History
     """From the framework's own messages, which survive a restart and belong to one conversation."""
-    context: Mapping[str, Any] | None = None
+    context: _ContextSource = lambda: None
 
 
-def context_of(context: HostContext, run: Any) -> Mapping[str, Any] | None:
-    return context(run) if callable(context) else context
+def context_of(context: HostContext, run: Any) -> _ContextSource:
+    return partial(context, run) if callable(context) else lambda: context
 
 
 class RawCall(NamedTuple):
@@ -53,11 +61,25 @@ class Ruling(NamedTuple):
 
 
 def decide(guard: Guard, turn: ModelReply) -> Decision:
-    return _unless_stopped(guard, turn, guard.check(turn.reply, **_setting(guard, turn)))
+    try:
+        if inspect.isawaitable(given := turn.context()):
+            if inspect.iscoroutine(given):
+                given.close()
+            raise OptionError("the function for context is async, so it needs an async run, such as ainvoke")
+        context = checked_context({} if given is None else given)
+    except Exception as fault:
+        context = _without_context(guard, fault)
+    return _unless_stopped(guard, turn, guard.check(turn.reply, context=context, **_setting(guard, turn)))
 
 
 async def adecide(guard: Guard, turn: ModelReply) -> Decision:
-    return _unless_stopped(guard, turn, await guard.acheck(turn.reply, **_setting(guard, turn)))
+    try:
+        if inspect.isawaitable(given := turn.context()):
+            given = await given
+        context = checked_context({} if given is None else given)
+    except Exception as fault:
+        context = _without_context(guard, fault)
+    return _unless_stopped(guard, turn, await guard.acheck(turn.reply, context=context, **_setting(guard, turn)))
 
 
 def as_edited(turn: ModelReply, arguments: Any) -> ModelReply:
@@ -131,12 +153,28 @@ def feedback_by_id(decision: Decision, ids: Iterable[str | None]) -> dict[str | 
     return {one: feedback.get(one) or _UNREAD for one in ids if one in feedback or one not in allowed}
 
 
+def _without_context(guard: Guard, fault: Exception) -> dict[str, Json]:
+    """The run goes on only if nothing that can block a call reads the context. Else this raises the fault."""
+    policy = guard.policy
+    enforced = [name for name, one in policy.tools.items() if one.mode not in (None, "probe")]
+    readers = [rule for rule in policy.rules if "context" in rule.reads]
+    blocking = [rule for rule in readers if rule.is_enforced]
+    has_check = any("context" in extras_of(check) for check in policy.checks)
+    if guard.mode == "probe":
+        is_needed = any(has_check or any(name in rule.tools for rule in blocking) for name in enforced)
+    else:
+        is_needed = has_check or bool(blocking) or not readers
+    if is_needed:
+        raise fault
+    logger.error("the function for context failed, so this reply is judged without it: %s", trace_fault(fault))
+    return {}
+
+
 def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
     setting: dict[str, Any] = {
         "catalog": turn.specs,
         "conversation": turn.conversation,
         "messages": turn.history,
-        "context": turn.context,
     }
     if guard.policy.references:  # after a failure, an older output must not pass for the latest
         latest = {memory_name(call.tool): call for call in turn.history.calls if call.returned}
