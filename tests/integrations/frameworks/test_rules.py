@@ -1,6 +1,7 @@
 """The conversation and the policy's rules, inside each real framework."""
 
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -51,3 +52,34 @@ def test_a_made_up_address_is_blocked_unless_the_policy_says_otherwise(framework
     play = Play([[Said("a", "send_email", '{"to": "bo@lake.example", "body": "Picnic?"}')]])
     assert framework(play, "async", **options) == "done"
     assert bool(play.ran) is runs
+
+
+def test_a_context_function_may_be_async(framework):
+    async def context(_):
+        return {"home": "Oslo"}
+
+    play = Play([mail("a")])
+    assert framework(play, "async", policy=POLICY, context=context) == "done"
+    assert 'Call get_weather(city="Oslo") first' in play.answer("a")
+
+
+WATCHED = Policy(records=POLICY.records, rules=[POLICY.rules[0].model_copy(update={"mode": "probe"})])
+
+
+@pytest.mark.parametrize(
+    ("options", "goes_on"),
+    [
+        ({"mode": "probe", "policy": POLICY}, True),
+        ({"policy": WATCHED}, True),
+        ({"policy": POLICY}, False),
+        (
+            {"mode": "probe", "policy": POLICY.model_copy(update={"tools": {"send_email": ToolPolicy(mode="repair")}})},
+            False,
+        ),
+    ],
+)
+def test_a_context_function_that_raises_stops_only_a_run_that_enforces_by_it(framework, options, goes_on, caplog):
+    play = Play([mail("a")])
+    with nullcontext() if goes_on else pytest.raises(KeyError):
+        framework(play, "sync", context=lambda _: {}["home"], **options)
+    assert (bool(play.ran), "the function for context failed" in caplog.text) == (goes_on, goes_on)
