@@ -210,9 +210,10 @@ class Judging:
     def _require_conversation(self, result: Result) -> None:
         tracking = self._tracking
         if tracking.state is None and tracking.messages is None:
-            ruled = {tool for rule in tracking.keeper.retention.limits if rule.per is None for tool in rule.tools}
+            limits = [rule for rule in tracking.keeper.retention.limits if rule.per is None and rule.is_enforced]
             for call in result.calls:
-                if call.name in ruled and mode_of(call.name, self._usual, self._policy) != "probe":
+                is_ruled = any(rule.judges(call.name, self._policy.records) for rule in limits)
+                if is_ruled and mode_of(call.name, self._usual, self._policy) != "probe":
                     raise MissingConversationError(_NO_CONVERSATION.format(call.name))
 
     def _admit(

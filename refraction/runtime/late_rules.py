@@ -15,6 +15,7 @@ from refraction.conversation.results import Returned, known_as, raised
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
+from refraction.model.tool_names import ToolNames
 from refraction.runtime.approving import NO_LEDGER
 from refraction.runtime.decision import Workings
 from refraction.runtime.execution import Outcome
@@ -37,11 +38,13 @@ class LateRules:
 
     def __init__(self, result: Result, context: Context, earlier: Sequence[Outcome], workings: Workings | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
-        self._ruled = {name for rule in policy.rules for name in rule.tools}
+        self._ruled = ToolNames(name for rule in policy.rules for name in rule.tools)
         self._mode_of: Callable[[str], str] = (
             partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair"
         )
-        self.tools = {name for name in self._ruled if self._mode_of(name) != "probe"}
+        enforced = ToolNames(name for rule in policy.rules if rule.is_enforced for name in rule.tools)
+        names = (tool.name for tool in context.catalog) if enforced.patterns else enforced
+        self.tools = {name for name in names if name in enforced and self._mode_of(name) != "probe"}
         """Those whose calls a rule can block."""
         given = (
             workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
