@@ -7,6 +7,8 @@ from decimal import Decimal
 from itertools import combinations
 from typing import NamedTuple
 
+from refraction.catalog import Catalog
+from refraction.checker.numerals import with_numbers
 from refraction.conversation import History, PastCall
 from refraction.conversation.gaps import missing_calls
 from refraction.model.expressions import UnevaluableError, as_arguments, as_data, compiled
@@ -21,13 +23,14 @@ NEEDS_LEDGER = "it has `per`, so only a guard with a ledger can judge it"
 _MAX_APART = 3
 """So many unknown calls are tried one by one. More are tried by their tools."""
 _MAX_GROUPS = 6
+_NOT_TEXT = frozenset({int, float, bool})
 
 
 class Calls:
     """The entries of `calls` for one rule and key. Each is made once, however many calls of a reply read it."""
 
-    def __init__(self, rule: Rule, past: Iterable[PastCall]) -> None:
-        self._rule = rule
+    def __init__(self, rule: Rule, past: Iterable[PastCall], catalog: Catalog) -> None:
+        self._rule, self._catalog = rule, catalog
         self.acted: list[Json] = []
         """As if each unknown call had acted."""
         self._spared: list[Json] = []
@@ -57,6 +60,8 @@ class Calls:
         args = as_arguments(
             arguments if read is None else {name: arguments[name] for name in read if name in arguments}
         )
+        if not _NOT_TEXT.issuperset(map(type, args.values())) and tool in self._catalog:
+            args = with_numbers(args, self._catalog[tool].input)
         entry = {
             "tool": tool,
             "args": args,

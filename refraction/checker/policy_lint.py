@@ -88,7 +88,12 @@ def _never_equal(path: str, values: list[Json], schemas: list[Schema]) -> Iterat
     for value in (value for value in values if type(value) in _TYPES):
         opening = f"compares {path} with {show_value(value)}"
         if all(schema.types and schema.types.isdisjoint(_TYPES[type(value)]) for schema in schemas):
-            yield Remark("error", path, f"{opening}, but it is of the type {' or '.join(sorted(schemas[0].types))}")
+            message = f"{opening}, but it is of the type {' or '.join(sorted(schemas[0].types))}"
+            # An output's schema calls a `Decimal` a string.
+            if not path.startswith("args.") and "string" in schemas[0].types and type(value) in (int, float):
+                yield Remark("note", path, f"{message}; unless it is a Decimal, write double({path})")
+            else:
+                yield Remark("error", path, message)
         elif isinstance(value, str) and all(schema.choices for schema in schemas):
             choices = [choice for schema in schemas for choice in schema.choices]
             if not any(surely("==", value, choice) for choice in choices):

@@ -4,11 +4,13 @@ import time
 from collections.abc import Container, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from pydantic_core import to_jsonable_python
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
+from refraction.checker.numerals import with_numbers
 from refraction.checker.past_calls import Calls, counts, in_history, key_of
 from refraction.checker.records import Known, Reading, Sources, Unknown, find, is_fresh, is_key, may_concern
 from refraction.conversation import PastCall
@@ -55,7 +57,7 @@ class Earlier:
         key = key_of(rule, self.step(index).arguments, context.host)
         if (id(rule), key) not in self._calls:
             past = context.past_calls(rule, key) if context.past_calls else in_history(context.history, rule)
-            self._calls[id(rule), key] = Calls(rule, past), 0
+            self._calls[id(rule), key] = Calls(rule, past, context.catalog), 0
         calls, taken = self._calls[id(rule), key]
         for place in range(taken, index):
             if counts(rule, self._flow.steps[place].name):
@@ -161,7 +163,7 @@ class RuleInputs:
     def _arguments(self, rule: Rule) -> dict[str, Json]:
         unguarded = (one for one, is_guarded in rule.parameters.items() if not is_guarded)
         defaults = {one: as_data(default) for one in unguarded for default in self._tool.input.at((one,)).defaults}
-        return defaults | self._args
+        return dict(with_numbers(defaults, self._tool.input)) | self._args
 
     def _user_text(self) -> str:
         self._require_messages("user_text")
@@ -179,6 +181,7 @@ class RuleInputs:
                 return {key: kinds(item, (*path, key)) for key, item in value.items()}
             if isinstance(value, list):
                 return [kinds(item, (*path, place)) for place, item in enumerate(value)]
+            value = str(value) if isinstance(value, Decimal) else value
             if isinstance(value, bool) or not isinstance(value, str | int | float):
                 return []
             schema = self._tool.input.at(path)
@@ -199,7 +202,8 @@ class RuleInputs:
     def _args(self) -> dict[str, Json]:
         if _size(self._step.arguments) > _MAX_VALUES:
             raise UnevaluableError(f"the arguments hold more than {_MAX_VALUES} values")
-        return dict(as_arguments(self._step.arguments, self._tool.input.required))
+        arguments = as_arguments(self._step.arguments, self._tool.input.required)
+        return dict(with_numbers(arguments, self._tool.input))
 
 
 def _item_of(reference: Json, place: int) -> str:

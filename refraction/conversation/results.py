@@ -16,6 +16,8 @@ from refraction.conversation.failures import (
 from refraction.conversation.printed import read_printed
 from refraction.messages.fields import fields_of, text_at
 from refraction.messages.results import Mark, ToolResult
+from refraction.model.decimals import with_decimals
+from refraction.model.expressions import as_data
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
 from refraction.parser import read_literal
@@ -36,8 +38,10 @@ class Returned(ToolResult):
 
     @cached_property
     def data(self) -> Json:
-        """Its value as rules read it, in which a Python object that was passed on as its `str` has fields too."""
-        printed = read_printed(self.value.strip()) if isinstance(self.value, str) else None
+        """Its value as rules read it, in which a Python object keeps its types, even if it came as its `str`."""
+        if not isinstance(self.value, str):
+            return self.value if isinstance(self.given, str) else with_decimals(self.value, as_data(self.given))
+        printed = read_printed(self.value.strip())
         return self.value if printed is None else printed
 
     @cached_property
@@ -115,6 +119,8 @@ class Returned(ToolResult):
         vars(copy).update(
             value=value, outcome=outcome, is_amiss=self.is_amiss or outcome != "done", is_error=self.is_error
         )
+        if with_value and not isinstance(self.given, str):
+            vars(copy).update(data=self.data)
         return copy
 
 

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from refraction.model.decimals import with_decimals
 from refraction.model.memory import as_data
 from refraction.model.values import Json, show_path
 
@@ -45,7 +46,7 @@ def json_view(value: Any, depth: int = 0, *, exact: bool = False) -> Json:
         return value.decode(errors="strict" if exact else "replace")
     data = as_data(value)
     if isinstance(value, BaseModel):
-        data = _with_decimals(data, value.model_dump(by_alias=True, warnings=False))
+        data = with_decimals(data, value.model_dump(by_alias=True, warnings=False))
     if isinstance(data, dict):
         return {str(inner(key)): inner(item) for key, item in data.items()}
     if isinstance(data, list | Set):
@@ -54,15 +55,6 @@ def json_view(value: Any, depth: int = 0, *, exact: bool = False) -> Json:
         with suppress(PydanticSerializationError):
             return to_jsonable_python(data)
     return _stand_in({}, exact)
-
-
-def _with_decimals(as_json: Json, as_python: Any) -> Any:
-    """A model's JSON, in which Pydantic writes each `Decimal` as a text, with those as they were."""
-    if isinstance(as_json, dict) and isinstance(as_python, dict) and len(as_json) == len(as_python):
-        return dict(zip(as_json, map(_with_decimals, as_json.values(), as_python.values()), strict=True))
-    if isinstance(as_json, list) and isinstance(as_python, list | tuple) and len(as_json) == len(as_python):
-        return [*map(_with_decimals, as_json, as_python)]
-    return as_python if isinstance(as_python, Decimal) and as_json == str(as_python) else as_json
 
 
 def _stand_in(view: Json, exact: bool) -> Json:

@@ -460,7 +460,27 @@ def test_an_object_keeps_its_types_as_itself_and_as_its_text(kind):
             [],
             ["broken-rule"],
         ]
-    assert judged(rules, [PAY], *did("get_payee", str(found), payee_id="Bo")).status == "valid"
+    asked, answered = did("get_payee", "", payee_id="Bo")
+    for content in (found, str(found)):
+        assert judged(rules, [PAY], asked, answered | {"content": content}).status == "valid"
+
+
+def test_a_decimal_parameter_is_a_number_however_it_is_sent():
+    def pay(to: int | str, amount: Decimal): ...
+
+    total = "sum(calls.filter(c, c.tool == 'pay' && !c.failed).map(c, c.args.amount)) + args.amount"
+    guard = Guard([pay], policy=Policy(rules=[{"tools": "pay", "require": f"{total} <= 100 && args.to == '007'"}]))
+    found = [verdict(guard, ("pay", {"to": "007", "amount": amount})) for amount in ("50.50", 49, "0.51", "0.50")]
+    assert found == [[], [], ["broken-rule"], []]
+
+
+def test_today_can_be_said():
+    today = datetime.now(UTC).date()
+    rules = on_pay("context.day >= string(now).substring(0, 10)")
+    assert [judged(rules, [PAY], context={"day": today + timedelta(days)}).runnable for days in (1, -1)] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("zone", [None, UTC, timezone(timedelta(hours=-5)), ZoneInfo("Europe/Oslo")])
