@@ -1,14 +1,16 @@
-"""`refraction ledger`: the calls whose outcome nobody knows, and a person's word on them."""
+"""`refraction ledger`: the calls whose outcome nobody knows, a person's word on them, and what may be forgotten."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from pydantic import TypeAdapter, ValidationError
 
 from refraction.cli import inputs
 from refraction.cli.output import print_json, say
 from refraction.errors import OptionError
+from refraction.model.rules import Window
 from refraction.model.values import Json, printable, show_value
 
 if TYPE_CHECKING:
@@ -29,7 +31,7 @@ class Ending(StrEnum):
 
 @app.callback()
 def ledger() -> None:
-    """List and settle the calls that count against a limit, though they may not have acted."""
+    """List, settle and forget the calls that count against a limit."""
 
 
 @app.command("list")
@@ -67,6 +69,47 @@ def settle(
     if not _opened(url).decide(token, outcome.value):
         raise OptionError(f"no call with an unknown outcome has the token {token!r}")
     say(f"{token} is settled as {outcome.value}.")
+
+
+@app.command()
+def forget(
+    url: _Url,
+    conversation: Annotated[str | None, typer.Option(metavar="ID", help="One conversation's calls.")] = None,
+    per: Annotated[
+        str | None, typer.Option(metavar="CEL", help="A rule's `per`, as the policy has it. It needs --key or --idle.")
+    ] = None,
+    key: Annotated[str | None, typer.Option("--key", metavar="KEY", help="One key of --per, such as a user.")] = None,
+    idle: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="The conversations, or keys of --per, with no call in this time, such as 30d."
+        ),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count them, and delete nothing.")] = False,
+) -> None:
+    """Delete stored calls. The limits that counted them start anew."""
+    if per is None and key is not None:
+        raise OptionError("--key needs --per, as in --per context.user --key ann")
+    if per is not None and (conversation is not None or not per):
+        raise OptionError("give either --conversation ID, or --per with a rule's `per`")
+    one, kind = (conversation, "conversation") if per is None else (key, "key")
+    if one is None and idle is None:
+        raise OptionError("say what to forget: --conversation ID, --per CEL with --key KEY, or --idle TIME")
+    seconds = 0 if idle is None else _window(idle).total_seconds()
+    keys, calls = (opened := _opened(url)).forget(per or "", one, seconds, only_counts=dry_run)
+    if not keys and idle is None:  # a mistyped name must not look like data that is gone
+        raise OptionError(f"the ledger has no calls of {per or kind} = {one!r}")
+    if not dry_run:
+        opened.scrub()
+    verb = "Would forget" if dry_run else "Forgot"
+    say(f"{verb} {calls:,} call{'s' * (calls != 1)} of {keys:,} {kind}{'s' * (keys != 1)}.")
+
+
+def _window(text: str) -> timedelta:
+    try:
+        return TypeAdapter[timedelta](Window).validate_python(text)
+    except ValidationError:
+        raise OptionError(f"--idle must be a number above 0 and a unit, such as 12h or 30d, not {text!r}") from None
 
 
 def _opened(url: str) -> "Ledger":

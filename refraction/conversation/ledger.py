@@ -4,11 +4,11 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from refraction.conversation.kept import Book, KeptCall, Scope, Stored, digest
 from refraction.conversation.results import Outcome, known_as
@@ -28,6 +28,8 @@ _PATIENCE = 10
 """Seconds to wait for a connection or a lock."""
 _PURGE_EVERY = 60
 _PURGED_AT_ONCE = 10_000
+_FORGOTTEN_AT_ONCE = 100
+"""Scopes in one transaction, which checks must wait for."""
 _WHOLE = ""
 """The tool of the row which says that a scope has had its conversation's calls from the start."""
 
@@ -69,8 +71,12 @@ sql.Index("refraction_calls_expiring", _C.expires, sqlite_where=_EXPIRES, postgr
 
 _NOW = sql.bindparam("now", type_=sql.Double)
 _IS_LIVE = sql.or_(_C.expires.is_(None), _C.expires > _NOW)
-_READ = sql.select(_CALLS).where(_C.scope == sql.bindparam("scope"), _IS_LIVE).order_by(_C.number)
-_ADD = sql.insert(_CALLS).inline()
+_READ = (
+    sql.select(_C.tool, _C.args, _C.mark, _C.ordinal, _C.position, _C.address, _C.token, _C.time, _C.outcome, _C.result)
+    .where(_C.scope == sql.bindparam("scope"), _IS_LIVE)
+    .order_by(_C.number)
+)
+_ADD = sql.insert(_CALLS).values({one: sql.bindparam(one.name) for one in _C if one is not _C.number}).inline()
 _RESERVED = sql.select(_C.token, _C.scope).where(_C.mark == sql.bindparam("its_mark"), _IS_OPEN).order_by(_C.number)
 # A call acts at some time before it is settled, so its window starts anew.
 _ENDING = (
@@ -95,6 +101,11 @@ class UnknownCall(NamedTuple):
     """Whether it has no result at all."""
 
 
+class Forgotten(NamedTuple):
+    keys: int
+    calls: int
+
+
 class Ledger:
     """It connects when it is first used. Threads and processes may share one.
 
@@ -106,6 +117,8 @@ class Ledger:
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         self._file = Path(self._url.database or "")
         self._engine = self._new_engine()
+        # Every check runs these two. Through SQLAlchemy's own `execute` they would cost as much again as the commit.
+        self._read, self._add = (str(one.compile(self._engine)) for one in (_READ, _ADD))
         self._process = os.getpid()
         self._next_purge = 0.0
         self._may_create = True
@@ -126,19 +139,22 @@ class Ledger:
         self, scopes: Collection[Scope], stored: Callable[[Scope, KeptCall], Stored]
     ) -> Iterator[dict[Scope, Book]]:
         """Lock these scopes, give their calls, and save the changes."""
-        with self._transaction(*sorted(scope.stored for scope in scopes)) as connection:
-            now = time.time()
-            books = {scope: self._book(connection, scope, partial(stored, scope), now) for scope in scopes}
+        names = {scope: scope.stored for scope in scopes}
+        with self._transaction(*sorted(names.values())) as connection:
+            now, cursor, books = time.time(), connection.connection.cursor(), {}
+            for scope, name in names.items():
+                cursor.execute(self._read, {"scope": name, "now": now})
+                books[scope] = self._book(cursor.fetchall(), partial(stored, scope), now)
             were_whole = {scope for scope, book in books.items() if book.is_whole}
             yield books
             for scope, book in books.items():
-                rows = [_row(scope, call, stored(scope, call)) for call in book.added]
+                rows = [_row(call, stored(scope, call)) for call in book.added]
                 if book.is_whole and scope not in were_whole:
-                    rows.append(_row(scope, KeptCall(_WHOLE, {}, None), Stored({}, None, None)) | {"outcome": "done"})
-                if rows:
-                    connection.execute(_ADD, rows)
+                    rows.append(_row(KeptCall(_WHOLE, {}, None), Stored({}, None, None)) | {"outcome": "done"})
+                for row in rows:
+                    cursor.execute(self._add, row | {"scope": names[scope], "subject": str(scope)})
                 for call in book.settled:
-                    which = {"its_scope": scope.stored, "its_mark": call.mark, "its_token": call.token, "now": now}
+                    which = {"its_scope": names[scope], "its_mark": call.mark, "its_token": call.token, "now": now}
                     connection.execute(_SETTLE_IN_SCOPE, which | _ending(call.outcome, stored(scope, call).result))
             if now >= self._next_purge:
                 is_done = connection.execute(_PURGE, {"now": now}).rowcount < _PURGED_AT_ONCE
@@ -166,9 +182,37 @@ class Ledger:
                 connection.execute(_ENDING.where(*its, _C.outcome.in_(("failed", "not_run"))), given)
             return connection.execute(sql.select(_C.number).where(*its)).first() is not None
 
-    def forget(self, scope: Scope) -> None:
-        with self._transaction(scope.stored) as connection:
-            connection.execute(sql.delete(_CALLS).where(_C.scope == scope.stored))
+    def forget(self, per: str, key: str | None = None, idle: float = 0, *, only_counts: bool = False) -> Forgotten:
+        """Delete the calls of one key of a `per`, or of all its keys. The `per` of conversations is "".
+
+        With `idle`, a key that has had a call in so many seconds stays whole.
+        """
+        start = str(Scope(per, ""))
+        whose = (
+            sql.func.substr(_C.subject, 1, len(start)) == start if key is None else _C.scope == Scope(per, key).stored
+        )
+        is_idle = sql.func.max(_C.time) < time.time() - idle if idle else sql.true()
+        query = (
+            sql.select(_C.scope, sql.func.count(sql.func.nullif(_C.tool, _WHOLE))).group_by(_C.scope).having(is_idle)
+        )
+        with self._transaction() as connection:
+            found = {name: count for name, count in connection.execute(query.where(whose))}
+        names = [] if only_counts else sorted(found)
+        for place in range(0, len(names), _FORGOTTEN_AT_ONCE):
+            some = names[place : place + _FORGOTTEN_AT_ONCE]
+            with self._transaction(*some) as connection:  # one of them may have had a call since
+                still = {name: count for name, count in connection.execute(query.where(_C.scope.in_(some)))}
+                connection.execute(sql.delete(_CALLS).where(_C.scope.in_(still)))
+            for name in some:
+                del found[name]
+            found |= still
+        return Forgotten(len(found), sum(found.values()))
+
+    def scrub(self) -> None:
+        """Empty SQLite's write-ahead log, which holds deleted rows until they happen to be written over."""
+        if self._is_sqlite:
+            with self._errors_named(), self._engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def approvals_used(self, subjects: Collection[str]) -> dict[str, int]:
         """For those of these calls that have run on an approval, how many such approvals are used up."""
@@ -210,23 +254,21 @@ class Ledger:
             statement = sql.update(_CALLS).where(_C.token == token, is_unknown).values(outcome=outcome)
             return connection.execute(statement).rowcount > 0
 
-    def _book(self, connection: sql.Connection, scope: Scope, stored: Callable[[KeptCall], Stored], now: float) -> Book:
+    def _book(self, rows: Sequence[Any], stored: Callable[[KeptCall], Stored], now: float) -> Book:
         # Once the ledger is older than a call's lifetime, a call that it lacks is one that has expired.
         age = now - (self._created or now)
         book = Book(takes_stranger=lambda call: age < (stored(call).lifetime or math.inf))
-        for row in connection.execute(_READ, {"scope": scope.stored, "now": now}):
-            if row.tool == _WHOLE:
-                book.is_whole = True
-            else:
-                book.calls.append(_call(row))
+        book.calls = [_call(row) for row in rows if row[0] != _WHOLE]
+        book.is_whole = len(book.calls) < len(rows)
         return book
 
     @contextmanager
     def _transaction(self, *locks: str) -> Iterator[sql.Connection]:
+        """With no lock, it may only read, or be one statement."""
         if self._process != os.getpid():  # a forked worker must not share its parent's connections
             self._engine.dispose(close=False)
             self._process = os.getpid()
-        try:
+        with self._errors_named():
             # SQLite would go on with a file that is gone, and that no other process sees.
             if self._inode is not None and self._inode != self._file.stat().st_ino:
                 self._engine.dispose()
@@ -235,11 +277,16 @@ class Ledger:
                 self._created = self._prepared()
             with self._locked(locks) as connection:
                 yield connection
-        except (SQLAlchemyError, OSError) as error:
+
+    @contextmanager
+    def _errors_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (SQLAlchemyError, OSError, self._engine.dialect.loaded_dbapi.Error) as error:
             # Not the driver's message, which may quote a row.
-            cause = type(error.orig if isinstance(error, DBAPIError) else error).__name__
-            code = getattr(getattr(error, "orig", None), "sqlite_errorname", None) or getattr(error, "strerror", None)
-            raise LedgerError(f"the ledger {self} cannot be used: {code or cause}") from None
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "strerror", None)
+            raise LedgerError(f"the ledger {self} cannot be used: {code or type(cause).__name__}") from None
 
     @contextmanager
     def _locked(self, locks: tuple[str, ...]) -> Iterator[sql.Connection]:
@@ -249,7 +296,8 @@ class Ledger:
                 connection = stack.enter_context(self._engine.connect())
                 try:
                     if self._is_sqlite:
-                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                        connection.begin()
+                        connection.connection.cursor().execute("BEGIN IMMEDIATE" if locks else "BEGIN")
                     for lock in () if self._is_sqlite else locks or ("",):
                         connection.execute(_LOCK if lock else sql.select(1), {"key": int(lock[:15] or "0", 16)})
                     break
@@ -302,18 +350,22 @@ class Ledger:
     def _new_engine(self) -> sql.Engine:
         options: dict[str, Any]
         if self._is_sqlite:
-            options = {"connect_args": {"timeout": _PATIENCE, "isolation_level": None}}
+            options = {"connect_args": {"timeout": _PATIENCE, "isolation_level": None}, "paramstyle": "named"}
         else:
             waits = f"-c lock_timeout={_PATIENCE}s -c idle_in_transaction_session_timeout={3 * _PATIENCE}s"
             given = {"connect_timeout": _PATIENCE, "tcp_user_timeout": 3000 * _PATIENCE, "options": waits}
             connect_args = {name: value for name, value in given.items() if name not in self._url.query}
             options = {"connect_args": connect_args, "isolation_level": "READ COMMITTED"}
         try:
-            return sql.create_engine(self._url, hide_parameters=True, pool_timeout=_PATIENCE, **options)
+            engine = sql.create_engine(self._url, hide_parameters=True, pool_timeout=_PATIENCE, **options)
         except ImportError:
             raise OptionError(
                 "a ledger in PostgreSQL needs the extra `postgres`: install refraction-core[postgres]"
             ) from None
+        if self._is_sqlite:  # builds of SQLite differ in these defaults
+            settings = "PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
+            sql.event.listen(engine, "connect", lambda connection, _: connection.executescript(settings))
+        return engine
 
 
 def _checked_url(given: str | os.PathLike[str]) -> sql.URL:
@@ -348,10 +400,8 @@ def _ending(outcome: Outcome, result: Json) -> dict[str, Any]:
     return {"outcome": outcome, "result": None if result is None else _text(result)}
 
 
-def _row(scope: Scope, call: KeptCall, stored: Stored) -> dict[str, Any]:
+def _row(call: KeptCall, stored: Stored) -> dict[str, Any]:
     return {
-        "scope": scope.stored,
-        "subject": str(scope),
         "token": call.token,
         "address": call.address,
         "mark": call.mark,
@@ -365,9 +415,9 @@ def _row(scope: Scope, call: KeptCall, stored: Stored) -> dict[str, Any]:
 
 
 def _call(row: Any) -> KeptCall:
-    call = KeptCall(row.tool, json.loads(row.args), None, row.mark, row.ordinal)
-    call.position, call.address = row.position, row.address
-    call.token, call.time = row.token, row.time
-    if row.outcome is not None:
-        call.returned = known_as(cast(Outcome, row.outcome), row.result and json.loads(row.result))
+    tool, args, mark, ordinal, position, address, token, when, outcome, result = row
+    call = KeptCall(tool, json.loads(args), None, mark, ordinal)
+    call.position, call.address, call.token, call.time = position, address, token, when
+    if outcome is not None:
+        call.returned = known_as(outcome, result and json.loads(result))
     return call

@@ -1,5 +1,6 @@
 """`execute` and `aexecute`."""
 
+import asyncio
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -17,7 +18,7 @@ from refraction.runtime.late_rules import released
 from refraction.runtime.modes import enforce
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
 from refraction.runtime.resumption import Resumption
-from refraction.runtime.running import Flag, block_on, run_in_turn, run_together
+from refraction.runtime.running import Flag, aside, block_on, run_in_turn, run_together
 from refraction.runtime.schedule import Schedule, Settings
 
 Tools: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
@@ -97,8 +98,13 @@ async def aexecute(
     settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None, can_await=True)
     plan = _plan(result, tools, memory, Resumption(previous, retry), settings)
     schedule = await aconverse(plan, checked_callback(on_question))
+    is_slow = isinstance(result, Decision) and workings_of(result).tracking.keeper.ledger is not None
     while True:
-        await run_together(schedule, max_concurrency, timeout, cancel)
+        try:
+            await run_together(schedule, max_concurrency, timeout, cancel, is_slow=is_slow)
+        except asyncio.CancelledError:
+            await aside(schedule.execution, wanted=is_slow)  # which gives back the calls that never started
+            raise
         if schedule.awaits_checks:
             try:
                 await aconverse(checks_made(schedule.awaited), None)
@@ -108,7 +114,7 @@ async def aexecute(
                 schedule.go_on()
             continue
         if (question := schedule.question()) is None or (cancel and cancel.is_set()):
-            return schedule.execution()
+            return await aside(schedule.execution, wanted=is_slow)
         try:
             answer, error = await aconverse(_put(question), on_question), None
         except Exception as raised:

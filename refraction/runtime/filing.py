@@ -40,10 +40,13 @@ class Filing:
             key = key_of(rule, arguments, self.context)
         except UnevaluableError:
             return []
-        scopes = [self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None]
+        scopes = [self.scope_for(rule, key)]
         if rule.per is None or "args" not in compiled(rule.per, ("args", "context")).reads:
             self._callers_own[rule.per] = scopes
         return scopes
+
+    def scope_for(self, rule: Rule, key: str | None) -> Scope | None:
+        return self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None
 
     def stored(self, scope: Scope, call: KeptCall) -> Stored:
         rules = [rule for rule in self.limits if (rule.per or "") == scope.per and counts(rule, call.tool)]

@@ -6,6 +6,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from refraction.model.contents import reported_error
@@ -33,25 +34,41 @@ def run_in_turn(schedule: Schedule, cancel: Flag | None) -> None:
         schedule.finish(job, _ended(job, output, error))
 
 
-async def run_together(schedule: Schedule, limit: int, timeout: float | None, cancel: Flag | None) -> None:
+async def run_together(
+    schedule: Schedule, limit: int, timeout: float | None, cancel: Flag | None, *, is_slow: bool = False
+) -> None:
+    """A schedule `is_slow` if it waits for a ledger. It then works in a thread, so that the event loop goes on."""
     running: dict[asyncio.Task[Outcome], Job] = {}
     try:
         while not (cancel and cancel.is_set()):
-            while len(running) < limit and (job := schedule.next_job()):
+            while len(running) < limit and (job := await aside(schedule.next_job, wanted=is_slow)):
                 running[asyncio.create_task(_run(job, timeout))] = job
             if not running:
                 break
             patience = _POLL_SECONDS if cancel else None
             await asyncio.wait(running, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             for task in [task for task in running if task.done()]:
-                _collect(schedule, task, running.pop(task))
+                job = running.pop(task)
+                await aside(partial(schedule.finish, job, _outcome_of(task, job)), wanted=is_slow)
     finally:
         for task in running:
             task.cancel()
         if running:
             await asyncio.wait(running)
         for task, job in running.items():
-            _collect(schedule, task, job)
+            await aside(partial(schedule.finish, job, _outcome_of(task, job)), wanted=is_slow)
+
+
+async def aside(work: Callable[[], T], *, wanted: bool) -> T:
+    """In a thread, if that is wanted. A cancellation waits for it, so that no two threads change a schedule."""
+    if not wanted:
+        return work()
+    future = asyncio.wrap_future(_in_thread(work))
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        await asyncio.wait([future])
+        raise
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
@@ -80,11 +97,10 @@ async def _run(job: Job, timeout: float | None) -> Outcome:
         return _ended(job, None, error)
 
 
-def _collect(schedule: Schedule, task: asyncio.Task[Outcome], job: Job) -> None:
+def _outcome_of(task: asyncio.Task[Outcome], job: Job) -> Outcome:
     if task.cancelled():
-        schedule.finish(job, _cut_short(job, "cancelled", "It was cancelled, and may still take effect."))
-    else:
-        schedule.finish(job, task.result())
+        return _cut_short(job, "cancelled", "It was cancelled, and may still take effect.")
+    return task.result()
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:

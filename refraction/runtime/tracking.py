@@ -88,7 +88,7 @@ class Keeper:
     def forget(self, caller: Caller) -> None:
         self.conversations.forget(caller.id)
         if self.ledger and not caller.is_made_up:
-            self.ledger.forget(Scope("", str(caller.id)))
+            self.ledger.forget("", str(caller.id))
 
 
 @dataclasses.dataclass(slots=True)
@@ -149,6 +149,16 @@ class Tracking:
             except LedgerError as error:
                 logger.error("%s", error)
                 return admitted(is_cut_off=True)
+
+    def past_calls(self, rule: Rule, key: str | None) -> list[KeptCall]:
+        """What a limit reads just now, for a draft that reserves nothing. Raises `UnevaluableError`."""
+        scope = self.filing.scope_for(rule, key)
+        try:
+            with self.state.lock if self.state else nullcontext(), self._books((), also=scope) as books:
+                return self._calls_for(rule, key, books)
+        except LedgerError as error:
+            logger.error("%s", error)
+            raise UnevaluableError("the ledger of past calls cannot be reached") from None
 
     def observe(self) -> None:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
@@ -228,9 +238,7 @@ class Tracking:
                 history = state.history([call for call in state.calls if call.is_open and call.token in skipped])
 
             def past_calls(rule: Rule, key: str | None) -> list[KeptCall]:
-                calls = self._book_for(rule, key, books).calls
-                start = time.time() - rule.within.total_seconds() if rule.within else 0
-                return [one for one in calls if one.time >= start and not (one.is_open and one.token in skipped)]
+                return [one for one in self._calls_for(rule, key, books) if not (one.is_open and one.token in skipped)]
 
             context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
             flow = copy.copy(flow)
@@ -262,7 +270,9 @@ class Tracking:
         return admission
 
     @contextmanager
-    def _books(self, asked: Iterable[KeptCall], *, with_ledger: bool = True) -> Iterator[dict[Scope | None, Book]]:
+    def _books(
+        self, asked: Iterable[KeptCall], *, also: Scope | None = None, with_ledger: bool = True
+    ) -> Iterator[dict[Scope | None, Book]]:
         """Those that these calls are judged by or counted in, with all that the messages add. None is the state's."""
         state, ledger, messages = self.state, self.keeper.ledger, self.messages
         asked, seen = [*asked], self._seen()
@@ -273,7 +283,7 @@ class Tracking:
         missing = missing_calls(messages) if messages else None
         is_whole = missing is None or (missing == "conversation" and self.filing.own_scope is not None)
         books: dict[Scope | None, Book] = {None: Book([*state.calls], state.is_whole) if state else Book()}
-        scopes = self._to_lock(asked, is_whole=is_whole) if ledger and with_ledger else []
+        scopes = self._to_lock(asked, also, is_whole=is_whole) if ledger and with_ledger else []
         with ExitStack() as stack:
             if ledger and scopes:
                 books |= stack.enter_context(ledger.books(scopes, self.filing.stored)).items()
@@ -292,10 +302,10 @@ class Tracking:
             state.add(books[None].added)
             self._hold()
 
-    def _to_lock(self, asked: list[KeptCall], *, is_whole: bool) -> list[Scope]:
+    def _to_lock(self, asked: list[KeptCall], also: Scope | None, *, is_whole: bool) -> list[Scope]:
         """Most requests bring the ledger nothing, and do not wait for it."""
         limits = self.keeper.retention.limits
-        scopes = {scope for call in asked for scope in self.filing.scopes(call, or_ruled=True)}
+        scopes = {also, *(scope for call in asked for scope in self.filing.scopes(call, or_ruled=True))}
         if self.messages:
             _, newest = self._newest()
             scopes |= {scope for call in newest if call.returned for scope in self.filing.scopes(call)}
@@ -350,13 +360,14 @@ class Tracking:
                 return [Issue(code="unevaluable-rule", step=place, expected={"rules": [title]}, message=message)]
         return []
 
-    def _book_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> Book:
+    def _calls_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> list[KeptCall]:
         if key is not None and not self.keeper.ledger:
             raise UnevaluableError(NEEDS_LEDGER)
-        book = books[self.filing.own_scope if key is None else Scope(rule.per or "", key)]
+        book = books[self.filing.scope_for(rule, key)]
         if key is None and self.messages and not book.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
-        return book
+        start = time.time() - rule.within.total_seconds() if rule.within else 0
+        return [call for call in book.calls if call.time >= start]
 
     def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
         arguments = _seen_as(step.arguments)

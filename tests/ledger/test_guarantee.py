@@ -1,6 +1,10 @@
-"""A limit holds: agents pay through every way in, and a model bank knows what really acted."""
+"""A limit holds: agents pay through every way in, and a model bank knows what really acted.
+
+For another simulation: SEED=7 pytest tests/ledger/test_guarantee.py
+"""
 
 import json
+import os
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +16,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from refraction import Refine
 from refraction.conversation import causes
 from refraction.conversation.kept import Book
 from refraction.runtime import BlockedCallError, execute, guarded
@@ -22,6 +27,8 @@ from tests.ledger.bank import CAP, HELLO, POLICY, REFUSAL, SUMMARY, TOOLS, guard
 from tests.ledger.test_serving import MCP_TOOLS
 from tests.mcp_proxy.support import PATIENCE, call, response
 from tests.mcp_proxy.test_exchange import Proxy
+
+SEED = int(os.environ.get("SEED", "12"))
 
 
 class Fate(NamedTuple):
@@ -115,6 +122,14 @@ class ByExecutor(Agent):
         self.world.guard.end_turn(self.name)
 
 
+class ByRefine(Agent):
+    def pay(self, tool, amount, call_id, bank):
+        with (guard := self.world.guard).conversation(**self.options):
+            if decision := Refine(guard=guard).improve(reply(amount, tool, call_id)).decision:
+                execute(decision, {tool: lambda amount: bank().output()})
+            guard.end_turn()
+
+
 class ByDecorator(Agent):
     def pay(self, tool, amount, call_id, bank):
         def function(amount: float):
@@ -158,8 +173,8 @@ class ByAdapter(Agent):
             in_langgraph(play, "sync", guard=self.world.guard)
 
 
-WAYS = [ByMessages, ByGateway, ByRecord, ByExecutor, ByDecorator, ByProxy, ByAdapter]
-THREADED = [ByRecord, ByExecutor, ByDecorator]
+WAYS = [ByMessages, ByGateway, ByRecord, ByExecutor, ByRefine, ByDecorator, ByProxy, ByAdapter]
+THREADED = [ByMessages, ByRecord, ByExecutor, ByRefine, ByDecorator, ByProxy, ByAdapter]
 
 
 class World:
@@ -253,14 +268,14 @@ def simulate(start, upstream, policy):
             report_multiple_bugs=False,
             suppress_health_check=[*HealthCheck],
         )
-        run_state_machine_as_test(seed(12)(lambda: Bank(world)), settings=chosen)
+        run_state_machine_as_test(seed(SEED)(lambda: Bank(world)), settings=chosen)
         return world
 
     return simulate
 
 
 def test_the_cap_holds_and_refusals_use_none_of_it(simulate, url):
-    assert simulate(url, 40).met >= {(way, True) for way in WAYS}
+    assert simulate(url, 60).met == {(way, has_run) for way in WAYS for has_run in (True, False)}
 
 
 def any_error_counts_as_failed(monkeypatch):

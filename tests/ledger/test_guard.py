@@ -1,22 +1,25 @@
 """A guard with a ledger, on both databases."""
 
 import asyncio
+import itertools
 import json
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
-from refraction import Policy
+from refraction import Policy, Refine
 from refraction.cli.app import app
 from refraction.conversation.ledger import Ledger
 from refraction.errors import FormatError, OptionError
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
 from refraction.runtime.tracking import Caller
+from tests.integrations.frameworks.harness import Play, Said, in_langgraph
 from tests.ledger.bank import (
     HELLO,
     OVER,
@@ -300,8 +303,77 @@ def test_the_executor_gives_back_what_it_never_started(url):
     assert [row.outcome for row in rows(url)] == ["failed", "not_run"]
 
 
+def test_a_cancelled_executor_gives_back_what_it_never_started(url):
+    said = reply(100)
+    said["tool_calls"] += reply(200)["tool_calls"]
+
+    async def run():
+        async def pay(amount):
+            task.cancel()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(aexecute(await guard_at(url).acheck(said, context=ANN), [pay], max_concurrency=1))
+        await task
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(run())
+    assert [row.outcome for row in rows(url)] == ["unknown", "not_run"]
+
+
+def test_no_async_way_in_waits_for_the_ledger_in_the_event_loop(file_url, monkeypatch):
+    guard, transaction, loops = guard_at(file_url, context=ANN), Ledger._transaction, []
+    monkeypatch.setattr(
+        Ledger, "_transaction", lambda *given: loops.append(asyncio._get_running_loop()) or transaction(*given)
+    )
+
+    async def pay(amount: float) -> str:
+        """Send money."""
+        return "sent"
+
+    async def run():
+        await guarded(pay, guard=guard)(1)
+        await aexecute(await guard.acheck(reply(2)), [pay])
+        await aexecute((await Refine(guard=guard).aimprove(reply(3))).decision, [pay])
+
+    asyncio.run(run())
+    play = Play([[Said("c", "pay", '{"amount": 4}')]])
+    play.tools = lambda: [pay]
+    in_langgraph(play, "async", guard=guard)
+    assert [row.outcome for row in rows(file_url)] == ["done"] * 4
+    assert set(loops) == {None}
+
+
+def test_refine_advises_by_the_ledger_and_reserves_only_its_outcome(url):
+    guard, amounts = guard_at(url), iter((300, 250, 150))
+    assert allowed(guard, 300)
+    outcome = Refine(lambda: reply(next(amounts)), guard=guard, context=ANN)()
+    assert [attempt.runnable for attempt in outcome.attempts] == [False, False, True]
+    assert OVER in outcome.attempts[1].feedback
+    assert [row.outcome for row in rows(url)] == [None, None]
+    execute(outcome.decision, {"pay": lambda amount: "sent"})
+    assert [row.outcome for row in rows(url)] == [None, "done"]
+    assert has_left(url, 50)
+
+
+def test_refine_lets_nothing_run_if_the_limit_is_used_up_meanwhile(url):
+    guard, escalated = guard_at(url, context=ANN), []
+    refine = Refine(lambda: reply(300), 1, lambda *_: bool(allowed(guard, 300)), guard=guard, escalate=escalated.append)
+    outcome = refine()
+    assert (outcome.calls, outcome.decision, outcome.exit_reason, len(escalated)) == ([], None, "failed", 1)
+    assert OVER in outcome.result.feedback()
+    assert has_left(url, 200)
+
+
+def test_refine_reads_a_conversations_limit_over_a_summary(url):
+    assert allowed(guard_at(url), 300, name="tip", conversation="a", messages=[HELLO])
+    with (guard := guard_at(url)).conversation("a"):
+        refine = Refine(guard=guard, messages=[SUMMARY])
+        assert [refine.improve(reply(amount, "tip")).runnable for amount in (201, 200, 1)] == [False, True, False]
+
+
 def blocks_only_ruled_calls(guard):
-    assert "cannot be reached" in guard.check(reply(1), context=ANN).feedback()
+    feedback = guard.check(reply(1), context=ANN).feedback()
+    assert (feedback.count("cannot be reached"), feedback.count("not run")) == (1, 1)
     return guard.check({"name": "get_balance", "arguments": {}}, conversation="a", context=ANN).runnable
 
 
@@ -405,6 +477,78 @@ def test_a_call_that_outlasts_its_reservation_counts_when_it_ends(url):
     assert allowed(guard_at(url), 100)
     guard.record(call, "sent", conversation="a", context=ANN)
     assert has_left(url, 100)
+
+
+def test_a_person_forgets_one_key_or_conversation(url):
+    guard = guard_at(url)
+    for user, name in itertools.product(("ann", "Ann", "an%"), ("pay", "tip")):
+        assert allowed(guard, 300, user, name, conversation=user, messages=[HELLO])
+    forget = partial(command, "forget", "--ledger", url)
+    assert forget("--per", "context.user", "--key", "ann", "--dry-run") == "Would forget 1 call of 1 key.\n"
+    assert len(rows(url)) == 6
+    assert forget("--per", "context.user", "--key", "an%") == "Forgot 1 call of 1 key.\n"
+    assert forget("--conversation", "ann") == "Forgot 1 call of 1 conversation.\n"
+    left = ["context.user = ann", "context.user = Ann", "conversation = Ann", "conversation = an%"]
+    assert [row.subject for row in rows(url)] == left
+    assert not allowed(guard_at(url), 1, name="tip", conversation="ann", messages=[SUMMARY])
+
+
+def test_only_what_is_idle_is_forgotten_and_then_whole(url, monkeypatch):
+    monkeypatch.setattr("refraction.conversation.ledger._FORGOTTEN_AT_ONCE", 2)
+    guard = guard_at(url, Policy(rules=[cap_on("pay", per="context.user"), cap_on("tip")]))
+    for user, name in itertools.product("abcd", ("pay", "tip")):
+        assert allowed(guard, 100, user, name, conversation=user, messages=[HELLO])
+    age(url, 49)
+    assert allowed(guard, 50, "a", "tip", conversation="a", messages=[HELLO])
+    assert command("forget", "--ledger", url, "--idle", "3d") == "Forgot 0 calls of 0 conversations.\n"
+    assert command("forget", "--ledger", url, "--idle", "2d") == "Forgot 3 calls of 3 conversations.\n"
+    assert command("forget", "--ledger", url, "--idle", "2d", "--per", "context.user") == "Forgot 4 calls of 4 keys.\n"
+    assert run_sql(url, "SELECT DISTINCT subject FROM refraction_calls") == [("conversation = a",)]
+    assert has_left(url, 350, name="tip", conversation="a", messages=[SUMMARY])
+
+
+def test_a_conversation_that_wakes_while_the_idle_are_forgotten_stays(url, monkeypatch):
+    guard, ledger = guard_at(url), Ledger(url)
+    assert allowed(guard, 100, name="tip", conversation="a")
+    age(url, 2)
+
+    def transaction(*locks):
+        assert not locks or allowed(guard, 50, name="tip", conversation="a")
+        return Ledger._transaction(ledger, *locks)
+
+    monkeypatch.setattr(ledger, "_transaction", transaction)
+    assert ledger.forget("", idle=3600) == (0, 0)
+    assert len(rows(url)) == 2
+
+
+def test_nothing_of_a_forgotten_key_is_left_in_the_files(file_url, tmp_path):
+    guard = guard_at(file_url)
+    for user in ("ann@example.com", "bob@example.com") * 40:
+        guard.record(allowed(guard, 1, user), "sent")
+    command("forget", "--ledger", file_url, "--per", "context.user", "--key", "ann@example.com")
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert (b"ann@" in stored, b"bob@" in stored) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "say what to forget"),
+        (["--per", "context.user"], "say what to forget"),
+        (["--key", "ann"], "needs --per"),
+        (["--per", "context.user", "--conversation", "a"], "either"),
+        (["--per", "", "--key", "a"], "either"),
+        (["--idle", "0d"], "such as 12h"),
+        (["--idle", "30"], "such as 12h"),
+        (["--conversation", ""], "no calls of conversation"),
+        (["--per", "user", "--key", "ann"], "no calls of user = 'ann'"),
+    ],
+)
+def test_an_unclear_wish_forgets_nothing(file_url, words, cause):
+    assert all(allowed(guard_at(file_url), 1, name=name, conversation="a") for name in ("pay", "tip"))
+    with pytest.raises(OptionError, match=cause):
+        command("forget", "--ledger", file_url, *words)
+    assert len(rows(file_url)) == 2
 
 
 def test_the_command_makes_no_ledger(url):

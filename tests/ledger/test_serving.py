@@ -121,6 +121,21 @@ def test_a_stored_conversation_is_settled_by_its_lone_result(gateway, upstream, 
     assert counted(file_url) == [(400, "failed"), (450, None)]
 
 
+def test_the_operator_is_told_once_that_a_conversation_needs_a_ledger(start, gateway, upstream, caplog):
+    def warnings_after(url, headers):
+        upstream.play(says("Hello."))
+        assert post(url, "chat", headers, tools=TOOLS).is_success
+        return caplog.text.count("x-refraction-conversation is ignored")
+
+    bare = start()
+    assert [warnings_after(*one) for one in ((gateway, NAMED), (bare, ANN), (bare, NAMED), (bare, NAMED))] == [
+        0,
+        0,
+        1,
+        1,
+    ]
+
+
 def test_a_request_must_say_whose_it_is(gateway, upstream):
     for headers in ({"x-refraction-context": "ann"}, [*ANN.items(), ("x-refraction-context", '{"user": "bob"}')]):
         status, message = error_in(post(gateway, "chat", headers, tools=TOOLS), "chat")

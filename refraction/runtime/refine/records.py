@@ -10,6 +10,7 @@ from refraction.catalog import Catalog
 from refraction.model.calls import Call
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import Json
+from refraction.runtime.decision import Decision
 
 FORMAT_VERSION = 1
 
@@ -81,6 +82,8 @@ class RefineResult:
     attempts: tuple[Attempt, ...] = field(repr=False)
     escalation: Any = None
     """What the `escalate` callback returned."""
+    decision: Decision | None = field(default=None, repr=False)
+    """If the guard's ledger counts the calls, its decision, which has reserved them. Give it to `execute`."""
 
     @property
     def iterations(self) -> int:

@@ -43,7 +43,8 @@ class Refine:
             if it names them. If it returns nothing or raises, the default advice stands.
         escalate: Called with the result of a run that fell short.
         guard: Its `max_iterations` bounds N, and it supplies the catalog, policy and audit log that are not given.
-            Its conversations are not used. In `validate` mode, no repair counts.
+            In `validate` mode, no repair counts. With a ledger, limits read the calls there, and the calls of the
+            outcome are reserved: see its `decision`.
         audit: Where each run writes one row.
         target: What that row calls the thing refined. The default is the module's name.
     """

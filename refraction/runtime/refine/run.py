@@ -12,12 +12,14 @@ from typing import Any
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
 from refraction.checker.own_checks import as_kept
+from refraction.conversation import History
 from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
 from refraction.messages.events import Prompt
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
+from refraction.runtime.decision import withdraw
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief
 from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, is_final, private, wanted
@@ -51,13 +53,18 @@ class Run:
         self._rules_settled = True
         self._messages = settings.messages(private(self.inputs)) if callable(settings.messages) else settings.messages
         self._awaited: dict[Hashable, Any] = {}
+        self._query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
+        self._history: History | None = None
+        """The messages, with the advice that has been given."""
+        self._guard = settings.keeping_guard()
+        self._tracking = self._guard._tracking(None, settings.context) if self._guard else None
 
     def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
         if draft is NO_DRAFT and self.settings.module is None:
             raise OptionError("this Refine has no module: give it one, or pass a draft to `improve`")
         started = time.perf_counter()
         try:
-            outcome = self._outcome((yield from self._loop(draft)))
+            outcome = yield from self._reserved(self._outcome((yield from self._loop(draft))))
         except BaseException as error:
             _attach(outcome := self._outcome("failed"), error)
             try:
@@ -101,6 +108,25 @@ class Run:
             attempt.error.add_note(f"Refine has no candidate: each of its {len(self.attempts)} attempts raised.")
             raise attempt.error
         return "fixed_point" if not self.strategy.stages and self._rules_settled else "budget_exhausted"
+
+    def _reserved(self, outcome: RefineResult) -> Steps[RefineResult]:
+        """Calls that may run must count. Others may have used up the limit since the candidate was judged."""
+        guard, tracking = self._guard, self._tracking
+        if not (guard and tracking and any(tracking.concerns(call.name) for call in outcome.calls)):
+            return outcome
+        decision = yield invocation_of(
+            "guard",
+            guard.acheck if any(map(inspect.iscoroutinefunction, self.policy.checks)) else guard.check,
+            outcome.output,
+            catalog=self.catalog,
+            memory=self.settings.memory,
+            messages=self._history,
+            context=self.settings.context,
+        )
+        if decision.runnable:
+            return dataclasses.replace(outcome, decision=decision)
+        yield invocation_of("guard", withdraw, decision)
+        return dataclasses.replace(outcome, exit_reason="failed", runnable=False, result=decision.result)
 
     def _attempt(self, stage: Stage | None, draft: Any) -> Steps[Attempt]:
         number = len(self.attempts) + 1
@@ -208,7 +234,8 @@ class Run:
         settings, output, result, runnable = self.settings, candidate, None, False
         score, remark, earns = 0.0, "", True
         if self.catalog is not None:
-            result = self._refract(candidate)
+            # A ledger is read like a callback, so that an async run does not wait for it in the event loop.
+            result = (yield Invocation(self._refract, (candidate,))) if self._guard else self._refract(candidate)
             while pending := [key for key, verdict in self._awaited.items() if inspect.isawaitable(verdict)]:
                 for key in pending:
                     self._awaited[key] = as_kept((yield invocation_of("check", _outcome_of, self._awaited.pop(key))))
@@ -226,9 +253,9 @@ class Run:
         )
 
     def _refract(self, candidate: Any) -> Result:
-        query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
-        settings = self.settings
+        settings, query, tracking = self.settings, self._query, self._tracking
         context = {**(settings.guard.context if settings.guard else {}), **(settings.context or {})}
+        context = tracking.context if tracking else context
         try:
             request = make_request(
                 candidate, self.catalog, settings.memory, self.policy, query, messages=self._messages, context=context
@@ -236,9 +263,13 @@ class Run:
         except OptionError as error:
             raise MisuseError(str(error)) from error
         request.awaited = self._awaited
+        if tracking:
+            tracking.messages = None if self._messages is None else request.history
+            request.past_calls = tracking.past_calls
         if request.history:  # a model that has had our advice has been told
             told = (Prompt("user", f"{NOT_RUN}\n{advice}") for advice in self._critiques.values())
             request.history = request.history.followed_by(told)
+            self._history = None if self._messages is None else request.history
         if self.policy.references is None and any(map(_has_labels, self.attempts)):
             # A reply that resends only the faulty call still means its references as such.
             request = dataclasses.replace(request, policy=request.policy.model_copy(update={"references": True}))

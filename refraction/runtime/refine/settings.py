@@ -76,6 +76,11 @@ class RefineSettings(Options):
     def active_policy(self) -> Policy:
         return self.policy or (self.guard.policy if self.guard else DEFAULT_POLICY)
 
+    def keeping_guard(self) -> Guard | None:
+        """The guard, if its ledger keeps the calls that the policy's limits count."""
+        has_ledger = self.guard and self.guard._keeper.ledger and self.guard._keeper.retention.limits
+        return self.guard if self.guard and has_ledger and self.active_policy() == self.guard.policy else None
+
     def log(self) -> AuditLog | None:
         return self.audit or (self.guard.audit if self.guard else None)
 
