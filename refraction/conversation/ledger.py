@@ -192,16 +192,15 @@ class Ledger:
             sql.func.substr(_C.subject, 1, len(start)) == start if key is None else _C.scope == Scope(per, key).stored
         )
         is_idle = sql.func.max(_C.time) < time.time() - idle if idle else sql.true()
-        query = (
-            sql.select(_C.scope, sql.func.count(sql.func.nullif(_C.tool, _WHOLE))).group_by(_C.scope).having(is_idle)
-        )
+        calls = sql.func.count(sql.func.nullif(_C.tool, _WHOLE)).label("calls")
+        query = sql.select(_C.scope, calls).group_by(_C.scope).having(is_idle)
         with self._transaction() as connection:
-            found = {name: count for name, count in connection.execute(query.where(whose))}
+            found = {row.scope: row.calls for row in connection.execute(query.where(whose))}
         names = [] if only_counts else sorted(found)
         for place in range(0, len(names), _FORGOTTEN_AT_ONCE):
             some = names[place : place + _FORGOTTEN_AT_ONCE]
             with self._transaction(*some) as connection:  # one of them may have had a call since
-                still = {name: count for name, count in connection.execute(query.where(_C.scope.in_(some)))}
+                still = {row.scope: row.calls for row in connection.execute(query.where(_C.scope.in_(some)))}
                 connection.execute(sql.delete(_CALLS).where(_C.scope.in_(still)))
             for name in some:
                 del found[name]

@@ -155,7 +155,8 @@ class ByProxy(Agent):
         request_id = new_id()
         if self.proxy.passes(call(request_id, tool, amount=amount)) and (fate := bank()).text:
             content = [{"type": "text", "text": fate.text}]
-            self.proxy.answer(response(request_id, content=content, isError=bool(fate.raises)))
+            # A text under `isError: false` frees nothing, so a server must flag its refusals.
+            self.proxy.answer(response(request_id, content=content, isError=bool(fate.raises or fate.is_refusal)))
 
 
 class ByAdapter(Agent):
