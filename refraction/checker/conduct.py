@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from refraction.catalog import Tool
+from refraction.checker.approvals import Approvals
 from refraction.checker.business_rules import HOLDING, Rules
 from refraction.checker.context import Context
 from refraction.checker.findings import Finder, Finding, finders
@@ -25,7 +26,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
     if not is_watched(context):
         return []
     watchers = [finder(flow, history) for finder in _finders_for(history)] if history else []
-    rules = Rules(flow)
+    rules, approvals = Rules(flow), Approvals(flow)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
     for index, tool in enumerate(flow.tools):
@@ -35,12 +36,19 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
         for watcher in watchers:
             findings = watcher.findings(index, tool)
             if policy.grounding_of(tool.name) != "off":
-                found += (_as_issue(finding, flow, index, tool) for finding in findings)
+                told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
+                found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
         is_sound = index not in faulty and index not in flow.waiting
         if is_sound and policy.rules:
             found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
+        if is_sound and history and policy.untrusted == "ask":
+            from refraction.checker.findings.untrusted import untrusted_issues
+
+            found += untrusted_issues(flow, index, tool)
+        if found or context.answers:
+            found = approvals.answered(index, found)
         if found and any_error(found):
             blocked.add(index)
         issues += found
@@ -73,7 +81,7 @@ def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
     """A model that was told, and insists, may know what the history does not show."""
     history = flow.context.history
     blocks = finding.blocks and flow.policy.grounding_of(tool.name) == "block"
-    if blocks and history and not finding.is_firm and not seems_risky(tool, flow.policy):
+    if blocks and history and not finding.is_firm and (finding.is_doubt or not seems_risky(tool, flow.policy)):
         blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
     return Issue(
         code=finding.code,
