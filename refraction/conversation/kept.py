@@ -1,5 +1,6 @@
 """Calls that are kept apart from any messages, in a guard's memory or in a ledger, and how messages settle them."""
 
+import copy
 import hashlib
 import secrets
 import time
@@ -29,7 +30,12 @@ class KeptCall(PastCall):
         """Where the conversation stood when it was judged."""
         self.address = ""
         """From `address_of`, if it has an id."""
-        self.time = time.time()
+        self.time: float = time.time()
+        """When it was let through, or else when it was first recorded or seen."""
+        self.is_time_late = False
+        """Whether it was first seen in messages, and so may have run long before its `time`."""
+        self.last_active = self.time
+        """When it ended, as far as a ledger knows, or else its `time`. A window counts from then."""
 
     @cached_property
     def token(self) -> str:
@@ -99,6 +105,18 @@ class Book:
                 # Every later request has this result again, and it must settle no second call.
                 if live and all(twin.is_open for twin in live):
                     self.settle(live[0], call.returned)
+
+    def as_reserved(self, seen: list[KeptCall]) -> list[KeptCall]:
+        """These calls, each under the mark of the one that was reserved with its id and tool but other arguments."""
+        marks, kept = {call.mark for call in seen}, {call.mark for call in self.calls}
+        unseen = (call for call in self.calls if call.address and call.mark not in marks)
+        others, found = grouped(((call.address, call.tool), call) for call in unseen), []
+        for call in seen:
+            if call.mark not in kept and (twins := others.get((call.address, call.tool))):
+                twin, call = twins.pop(0), copy.copy(call)
+                call.mark, call.ordinal = twin.mark, twin.ordinal
+            found.append(call)
+        return found
 
     def open_at(self, address: str) -> KeptCall | None:
         """The call of a result that has only an id to go by, as in a conversation that the provider keeps."""

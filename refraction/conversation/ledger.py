@@ -55,7 +55,8 @@ _CALLS = sql.Table(
     sql.Column("args", sql.Text, nullable=False),
     sql.Column("result", sql.Text),
     sql.Column("outcome", sql.Text),  # null while the call is reserved
-    sql.Column("time", sql.Double, nullable=False),
+    sql.Column("started", sql.Double),  # null if it was first seen in messages
+    sql.Column("time", sql.Double, nullable=False),  # of its result, or until then of its start
     sql.Column("expires", sql.Double),
 )
 _APPROVALS = sql.Table(
@@ -72,7 +73,8 @@ sql.Index("refraction_calls_expiring", _C.expires, sqlite_where=_EXPIRES, postgr
 _NOW = sql.bindparam("now", type_=sql.Double)
 _IS_LIVE = sql.or_(_C.expires.is_(None), _C.expires > _NOW)
 _READ = (
-    sql.select(_C.tool, _C.args, _C.mark, _C.ordinal, _C.position, _C.address, _C.token, _C.time, _C.outcome, _C.result)
+    sql.select(_C.tool, _C.args, _C.mark, _C.ordinal, _C.position, _C.address, _C.token)
+    .add_columns(_C.started, _C.time, _C.outcome, _C.result)
     .where(_C.scope == sql.bindparam("scope"), _IS_LIVE)
     .order_by(_C.number)
 )
@@ -408,15 +410,17 @@ def _row(call: KeptCall, stored: Stored) -> dict[str, Any]:
         "position": call.position,
         "tool": printable(call.tool),
         "args": _text(stored.args),
-        "time": call.time,
-        "expires": None if stored.lifetime is None else call.time + stored.lifetime,
+        "started": None if call.is_time_late else call.time,
+        "time": call.last_active,
+        "expires": None if stored.lifetime is None else call.last_active + stored.lifetime,
     } | ({"outcome": None, "result": None} if call.is_open else _ending(call.outcome, stored.result))
 
 
 def _call(row: Any) -> KeptCall:
-    tool, args, mark, ordinal, position, address, token, when, outcome, result = row
+    tool, args, mark, ordinal, position, address, token, started, last_active, outcome, result = row
     call = KeptCall(tool, json.loads(args), None, mark, ordinal)
-    call.position, call.address, call.token, call.time = position, address, token, when
+    call.position, call.address, call.token = position, address, token
+    call.time, call.is_time_late, call.last_active = started or last_active, started is None, last_active
     if outcome is not None:
         call.returned = known_as(outcome, result and json.loads(result))
     return call

@@ -58,6 +58,9 @@ class Caller(NamedTuple):
     """The framework's own id of the reply. A call that it had before under the same id has been edited."""
     keeps_ids: bool = True
     """False if a call may come back in the messages without its id, or with another. It is then known by its values."""
+    is_hook: bool = False
+    """Whether each call is reserved as it starts, and the messages are an agent's transcript. That may hold calls
+    that have not been judged yet, and may word the arguments of one that has been in another way."""
 
 
 class Admission(NamedTuple):
@@ -207,7 +210,7 @@ class Tracking:
         """Give a call its result, and keep it in the conversation if the policy reads it or traces values to it."""
         retention, state = self.keeper.retention, self.state
         is_traced = retention.traces and result.value is not None
-        call.returned, call.time = retention.kept_result(call, result, is_traced=is_traced), time.time()
+        call.returned, call.last_active = retention.kept_result(call, result, is_traced=is_traced), time.time()
         if state and is_traced:
             state.trace_to(call)
         if state and (is_read or is_traced):
@@ -276,6 +279,7 @@ class Tracking:
         """Those that these calls are judged by or counted in, with all that the messages add. None is the state's."""
         state, ledger, messages = self.state, self.keeper.ledger, self.messages
         asked, seen = [*asked], self._seen()
+        seen = [call for call in seen if call.returned] if self.caller.is_hook else seen
         times = Counter(call.mark for call in seen)
         for call in asked:
             call.ordinal = times[call.mark]
@@ -291,7 +295,8 @@ class Tracking:
                 state.catch_up(call for scope in scopes for call in books[scope].calls)
             for scope, book in books.items() if messages else ():
                 book.is_whole |= is_whole and (scope is None or not scope.per)
-                book.take_in(call for call in seen if scope is None or scope in self.filing.scopes(call))
+                own = [call for call in seen if scope is None or scope in self.filing.scopes(call)]
+                book.take_in(book.as_reserved(own) if self.caller.is_hook else own)
                 for result in messages.lone_results if messages else ():
                     if not result.is_refusal and (its := book.open_at(address_of(self.filing.name, result.id))):
                         book.settle(its, self.keeper.retention.kept_result(its, result))
@@ -307,8 +312,8 @@ class Tracking:
         limits = self.keeper.retention.limits
         scopes = {also, *(scope for call in asked for scope in self.filing.scopes(call, or_ruled=True))}
         if self.messages:
-            _, newest = self._newest()
-            scopes |= {scope for call in newest if call.returned for scope in self.filing.scopes(call)}
+            calls = self.messages.calls if self.caller.is_hook and not asked else self._newest()[1]
+            scopes |= {scope for call in calls if call.returned for scope in self.filing.scopes(call)}
             is_news = is_whole and not (self.state and self.state.is_whole)
             if is_news and any(rule.per is None for rule in limits):
                 scopes.add(self.filing.own_scope)
@@ -323,7 +328,7 @@ class Tracking:
         place, newest = self._newest()
         for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
             seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
-            kept.address = address_of(self.filing.name, call.id)
+            kept.address, kept.is_time_late = address_of(self.filing.name, call.id), True
             kept.position = self._position(place) if call in newest and not self.caller.reply else ""
             if call.returned and call.returned.mark != "running":
                 kept.returned = retention.kept_result(call, call.returned)
@@ -367,7 +372,7 @@ class Tracking:
         if key is None and self.messages and not book.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
         start = time.time() - rule.within.total_seconds() if rule.within else 0
-        return [call for call in book.calls if call.time >= start]
+        return [call for call in book.calls if call.last_active >= start]
 
     def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
         arguments = _seen_as(step.arguments)

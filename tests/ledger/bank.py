@@ -80,5 +80,6 @@ def rows(url):
 def age(url, hours):
     """As if so much time had passed."""
     seconds = hours * 3600
-    run_sql(url, f"UPDATE refraction_calls SET time = time - {seconds}, expires = expires - {seconds}")
+    earlier = ", ".join(f"{name} = {name} - {seconds}" for name in ("started", "time", "expires"))
+    run_sql(url, f"UPDATE refraction_calls SET {earlier}")
     run_sql(url, f"UPDATE refraction_ledger SET created = created - {seconds}")

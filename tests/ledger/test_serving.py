@@ -88,7 +88,7 @@ def test_a_retry_that_fails_gives_back_the_first_attempt(gateway, upstream, file
 
 
 def test_a_stream_that_breaks_holds_nothing(gateway, upstream, api, file_url):
-    upstream.play(Raw([*WIRES[api].events(says(pay(100)))[:3], HANG_UP], 200, SSE))
+    upstream.play(Raw([*WIRES[api].events(says(pay(100)))[:-1][:3], HANG_UP], 200, SSE))
     assert "error" in post(gateway, api, ANN, tools=TOOLS, stream=True).text
     assert counted(file_url) == []
 
