@@ -1,4 +1,4 @@
-"""What a ledger adds to a check, as a ratio to a bare transaction on the same database.
+"""What a ledger adds to a check and to a record, as a ratio to a bare transaction on the same database.
 
 usage: ledger.py
 
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -66,6 +67,19 @@ class Database:
         if self._is_sqlite:
             self.run("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
+    def bare_settling(self, key):
+        self.run("BEGIN IMMEDIATE" if self._is_sqlite else "BEGIN")
+        if not self._is_sqlite:
+            self.run("SELECT pg_advisory_xact_lock(?)", int(key, 16))
+        now = time.time()
+        self.run(
+            "UPDATE refraction_calls SET outcome = 'done', time = ?, expires = ? WHERE scope = ?",
+            now,
+            now + 86_400,
+            key,
+        )
+        self.run("COMMIT")
+
     def bare_transaction(self):
         """The least that a cap needs: lock a key, read its rows, add one and commit."""
         key, now = next(NAMES), time.time()
@@ -76,6 +90,7 @@ class Database:
         row = (key, key, key, key, key, 0, key, "pay", '{"amount": 1}', None, now, now + 86_400)
         self.run(f"INSERT INTO refraction_calls ({COLUMNS}) VALUES ({', '.join('?' * len(row))})", *row)
         self.run("COMMIT")
+        return key
 
 
 def check(guard, user=None):
@@ -97,11 +112,21 @@ def medians(works, rounds):
 
 
 def added(database, rounds):
-    """Seconds that the ledger adds to a check of a new user's call, and seconds for a bare transaction."""
-    in_memory = Guard([PAY], policy=PER_CONVERSATION)
-    works = [lambda: check(database.guard), lambda: check(in_memory), database.bare_transaction]
-    with_ledger, without, bare = medians(works, rounds)
-    return with_ledger - without, bare
+    """For the check of a new user's call and for its record: seconds that the ledger adds, and a bare transaction's."""
+    guards, waiting = (database.guard, Guard([PAY], policy=PER_CONVERSATION)), []
+
+    def record(guard):
+        call, name = waiting.pop(0)
+        guard.record(call, "sent", conversation=name, context={"user": name})
+
+    works = [
+        *(lambda guard=guard: waiting.append(check(guard)) for guard in guards),
+        lambda: waiting.append(database.bare_transaction()),
+        *(partial(record, guard) for guard in guards),
+        lambda: database.bare_settling(waiting.pop()),
+    ]
+    times = medians(works, rounds)
+    return [(with_ledger - without, bare) for with_ledger, without, bare in (times[:3], times[3:])]
 
 
 def reading(database, sizes, rounds):
@@ -124,14 +149,17 @@ def reading(database, sizes, rounds):
 
 
 def tables(urls, stored=STORED, read=READ, rounds=400):
-    flat = ["| Database | Calls of others | Added, ms | Bare transaction, ms | Ratio |", "|---|--:|--:|--:|--:|"]
+    flat = [
+        "| Database | Calls of others | Added to `check`, ms | / bare | Added to `record`, ms | / bare |",
+        "|---|" + "--:|" * 5,
+    ]
     linear = [f"| Calls read | {' | '.join(f'{size:,}' for size in read)} |", "|---|" + "--:|" * len(read)]
     for url in urls:
         with closing(Database(url)) as database:
             for size in stored:
                 database.fill(size)
-                ours, bare = added(database, rounds)
-                flat.append(f"| {database.name} | {size:,} | {ours * 1e3:.2f} | {bare * 1e3:.2f} | {ours / bare:.1f} |")
+                cells = (f"{ours * 1e3:.2f} | {ours / bare:.1f}" for ours, bare in added(database, rounds))
+                flat.append(f"| {database.name} | {size:,} | {' | '.join(cells)} |")
             times = reading(database, read, max(rounds // 10, 1))
             linear.append(f"| {database.name}, ms | {' | '.join(f'{one * 1e3:.1f}' for one in times)} |")
     return "\n".join([*flat, "", *linear])
