@@ -58,6 +58,9 @@ class Caller(NamedTuple):
     """The framework's own id of the reply. A call that it had before under the same id has been edited."""
     keeps_ids: bool = True
     """False if a call may come back in the messages without its id, or with another. It is then known by its values."""
+    is_hook: bool = False
+    """Whether each call is reserved as it starts, and the messages are an agent's transcript. That may hold calls
+    that have not been judged yet, and may word the arguments of one that has been in another way."""
 
 
 class Admission(NamedTuple):
@@ -88,7 +91,7 @@ class Keeper:
     def forget(self, caller: Caller) -> None:
         self.conversations.forget(caller.id)
         if self.ledger and not caller.is_made_up:
-            self.ledger.forget(Scope("", str(caller.id)))
+            self.ledger.forget("", str(caller.id))
 
 
 @dataclasses.dataclass(slots=True)
@@ -150,6 +153,16 @@ class Tracking:
                 logger.error("%s", error)
                 return admitted(is_cut_off=True)
 
+    def past_calls(self, rule: Rule, key: str | None) -> list[KeptCall]:
+        """What a limit reads just now, for a draft that reserves nothing. Raises `UnevaluableError`."""
+        scope = self.filing.scope_for(rule, key)
+        try:
+            with self.state.lock if self.state else nullcontext(), self._books((), also=scope) as books:
+                return self._calls_for(rule, key, books)
+        except LedgerError as error:
+            logger.error("%s", error)
+            raise UnevaluableError("the ledger of past calls cannot be reached") from None
+
     def observe(self) -> None:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
         if self.messages is None or not (self.state or self.keeper.ledger) or self.keeper.retention.is_idle:
@@ -197,7 +210,7 @@ class Tracking:
         """Give a call its result, and keep it in the conversation if the policy reads it or traces values to it."""
         retention, state = self.keeper.retention, self.state
         is_traced = retention.traces and result.value is not None
-        call.returned, call.time = retention.kept_result(call, result, is_traced=is_traced), time.time()
+        call.returned, call.last_active = retention.kept_result(call, result, is_traced=is_traced), time.time()
         if state and is_traced:
             state.trace_to(call)
         if state and (is_read or is_traced):
@@ -228,9 +241,7 @@ class Tracking:
                 history = state.history([call for call in state.calls if call.is_open and call.token in skipped])
 
             def past_calls(rule: Rule, key: str | None) -> list[KeptCall]:
-                calls = self._book_for(rule, key, books).calls
-                start = time.time() - rule.within.total_seconds() if rule.within else 0
-                return [one for one in calls if one.time >= start and not (one.is_open and one.token in skipped)]
+                return [one for one in self._calls_for(rule, key, books) if not (one.is_open and one.token in skipped)]
 
             context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
             flow = copy.copy(flow)
@@ -262,10 +273,13 @@ class Tracking:
         return admission
 
     @contextmanager
-    def _books(self, asked: Iterable[KeptCall], *, with_ledger: bool = True) -> Iterator[dict[Scope | None, Book]]:
+    def _books(
+        self, asked: Iterable[KeptCall], *, also: Scope | None = None, with_ledger: bool = True
+    ) -> Iterator[dict[Scope | None, Book]]:
         """Those that these calls are judged by or counted in, with all that the messages add. None is the state's."""
         state, ledger, messages = self.state, self.keeper.ledger, self.messages
         asked, seen = [*asked], self._seen()
+        seen = [call for call in seen if call.returned] if self.caller.is_hook else seen
         times = Counter(call.mark for call in seen)
         for call in asked:
             call.ordinal = times[call.mark]
@@ -273,7 +287,7 @@ class Tracking:
         missing = missing_calls(messages) if messages else None
         is_whole = missing is None or (missing == "conversation" and self.filing.own_scope is not None)
         books: dict[Scope | None, Book] = {None: Book([*state.calls], state.is_whole) if state else Book()}
-        scopes = self._to_lock(asked, is_whole=is_whole) if ledger and with_ledger else []
+        scopes = self._to_lock(asked, also, is_whole=is_whole) if ledger and with_ledger else []
         with ExitStack() as stack:
             if ledger and scopes:
                 books |= stack.enter_context(ledger.books(scopes, self.filing.stored)).items()
@@ -281,7 +295,8 @@ class Tracking:
                 state.catch_up(call for scope in scopes for call in books[scope].calls)
             for scope, book in books.items() if messages else ():
                 book.is_whole |= is_whole and (scope is None or not scope.per)
-                book.take_in(call for call in seen if scope is None or scope in self.filing.scopes(call))
+                own = [call for call in seen if scope is None or scope in self.filing.scopes(call)]
+                book.take_in(book.as_reserved(own) if self.caller.is_hook else own)
                 for result in messages.lone_results if messages else ():
                     if not result.is_refusal and (its := book.open_at(address_of(self.filing.name, result.id))):
                         book.settle(its, self.keeper.retention.kept_result(its, result))
@@ -292,13 +307,13 @@ class Tracking:
             state.add(books[None].added)
             self._hold()
 
-    def _to_lock(self, asked: list[KeptCall], *, is_whole: bool) -> list[Scope]:
+    def _to_lock(self, asked: list[KeptCall], also: Scope | None, *, is_whole: bool) -> list[Scope]:
         """Most requests bring the ledger nothing, and do not wait for it."""
         limits = self.keeper.retention.limits
-        scopes = {scope for call in asked for scope in self.filing.scopes(call, or_ruled=True)}
+        scopes = {also, *(scope for call in asked for scope in self.filing.scopes(call, or_ruled=True))}
         if self.messages:
-            _, newest = self._newest()
-            scopes |= {scope for call in newest if call.returned for scope in self.filing.scopes(call)}
+            calls = self.messages.calls if self.caller.is_hook and not asked else self._newest()[1]
+            scopes |= {scope for call in calls if call.returned for scope in self.filing.scopes(call)}
             is_news = is_whole and not (self.state and self.state.is_whole)
             if is_news and any(rule.per is None for rule in limits):
                 scopes.add(self.filing.own_scope)
@@ -313,7 +328,7 @@ class Tracking:
         place, newest = self._newest()
         for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
             seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
-            kept.address = address_of(self.filing.name, call.id)
+            kept.address, kept.is_time_late = address_of(self.filing.name, call.id), True
             kept.position = self._position(place) if call in newest and not self.caller.reply else ""
             if call.returned and call.returned.mark != "running":
                 kept.returned = retention.kept_result(call, call.returned)
@@ -350,13 +365,14 @@ class Tracking:
                 return [Issue(code="unevaluable-rule", step=place, expected={"rules": [title]}, message=message)]
         return []
 
-    def _book_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> Book:
+    def _calls_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> list[KeptCall]:
         if key is not None and not self.keeper.ledger:
             raise UnevaluableError(NEEDS_LEDGER)
-        book = books[self.filing.own_scope if key is None else Scope(rule.per or "", key)]
+        book = books[self.filing.scope_for(rule, key)]
         if key is None and self.messages and not book.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
-        return book
+        start = time.time() - rule.within.total_seconds() if rule.within else 0
+        return [call for call in book.calls if call.last_active >= start]
 
     def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
         arguments = _seen_as(step.arguments)
