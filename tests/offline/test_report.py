@@ -1,23 +1,11 @@
 import json
-import os
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from refraction.offline import report
 from tests.offline import shop
 from tests.offline.test_nestful import ADD, sums
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("the report's tests need chromium on PATH")
-    expect.set_options(timeout=60_000)  # the default of five seconds is too short on a busy machine
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture
