@@ -14,6 +14,7 @@ _TITLES = {
     "shown": "the model's earlier reply",
     "context": "catalog or context",
     "result": "a result with no call",
+    "nowhere": "no visible source",
     "memory": "memory: {}",
     "ask": "ask({})",
     "unknown": "no such step: {}",
@@ -105,7 +106,7 @@ def _box(box_id: str, node: Node, data: dict[str, Json]) -> _Box:
     if kind == "past":
         return _Box(box_id, [name, f"earlier, {data['outcome'].replace('_', ' ')}"], "plain", True)
     if kind != "call":
-        tone = {"ask": "needs_input", "unknown": "rejected"}.get(kind, "plain")
+        tone = {"ask": "needs_input", "unknown": "rejected", "nowhere": "rejected"}.get(kind, "plain")
         return _Box(box_id, [_TITLES[kind].format(name)], tone, False)
     title = " = ".join(filter(None, [_short(data["label"] or ""), name or "(unreadable)"]))
     place = "inserted" if data["inserted"] else f"step {node}"

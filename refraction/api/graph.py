@@ -8,18 +8,21 @@ import networkx as nx
 
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
-from refraction.checker.origins import origins_of_call, tracer_of
+from refraction.checker.findings.untrusted import untrusted_values
+from refraction.checker.identifiers import Value, values_of
+from refraction.checker.origins import places_of
 from refraction.conversation import PastCall
+from refraction.conversation.origins import Place
 from refraction.conversation.results import Returned
 from refraction.conversation.spelling import is_link
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
+from refraction.model.grouping import grouped
 from refraction.model.names import stems
-from refraction.model.origins import Origin
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare, show_keys
-from refraction.model.values import Json, Path, get_at, strings
+from refraction.model.values import Json, Path, strings
 
 Node: TypeAlias = int | str
 Graph: TypeAlias = "nx.MultiDiGraph[Node]"
@@ -27,7 +30,7 @@ Graph: TypeAlias = "nx.MultiDiGraph[Node]"
 _PREFERRED = ("user", "field", "memory", "system", "text", "shown", "context")
 """A value with several origins gets one edge, from the first of these."""
 _MIN_DISTINCTIVE = 4
-"""A shorter value stands in many texts by chance."""
+"""A shorter value stands in many texts by chance, as does one that the schema lists."""
 
 
 def graph_of(
@@ -96,26 +99,30 @@ class GraphBuilder:
 
     def add_origins(self, node: Node, context: Context) -> None:
         """`context` has the history as it was before this call."""
-        tool, arguments = self.graph.nodes[node]["name"], self.graph.nodes[node]["arguments"]
-        untrusted: set[Path] = set()
-        for path, origins in origins_of_call(context, tool, arguments).items():
-            if path in untrusted or (node, path) in self._referring:
+        arguments = self.graph.nodes[node]["arguments"]
+        if (tool := context.catalog.get(self.graph.nodes[node]["name"])) is None:
+            return
+        has_history = context.history is not None and bool(context.history.events or context.history.known)
+        untrusted = (
+            grouped((one.path, one) for one in untrusted_values(context, tool, arguments)) if has_history else {}
+        )
+        for one in values_of(arguments, tool.input, with_listed=True):
+            if (node, one.path) in self._referring:
                 continue
-            value = get_at(arguments, path)
-            if origin := _likeliest(origins, path, value):
-                self._add_origin(node, path, value, origin, context)
+            for _, part, place in untrusted.get(one.path, ()):
+                self._add_value(node, one.path, part, place, untrusted=True)
+            if one.path not in untrusted and (place := _likeliest(one, context)):
+                self._add_value(node, one.path, one.value, place)
 
-    def _add_origin(
-        self, node: Node, path: Path, value: Json, origin: Origin, context: Context, *, untrusted: bool = False
-    ) -> None:
-        kind = _kind(origin)
-        if kind in ("field", "text"):
-            result = result_at(context, origin, value)
-            source = self._giver[result] if result in self._giver else self._outside("result")
-            self._add_edge(source, node, path, origin.key, kind, value, untrusted=untrusted)
+    def _add_value(self, node: Node, path: Path, value: Json, place: Place | None, *, untrusted: bool = False) -> None:
+        key: Path = ()
+        if place is None:
+            source = self._outside("nowhere")
+        elif result := place.source.result:
+            source, key = self._giver[result] if result in self._giver else self._outside("result"), place.origin.key
         else:
-            name = str(origin.key[0]) if kind == "memory" else None
-            self._add_edge(self._outside(kind, name), node, path, (), origin.kind, value)
+            source = self._outside(_kind(place), str(place.source.key[0]) if place.source.key else None)
+        self._add_edge(source, node, path, key, place.kind if place else "none", value, untrusted=untrusted)
 
     def _outside(self, kind: str, name: str | None = None) -> Node:
         node = kind if name is None else f"{kind}:{name}"
@@ -141,27 +148,23 @@ class GraphBuilder:
         )
 
 
-def result_at(context: Context, origin: Origin, value: Json) -> Returned | None:
-    """The result that an origin of this value names."""
-    places = tracer_of(context).places(value, is_link=isinstance(value, str) and is_link(value))
-    return next((place.source.result for place in places if place.origin == origin), None)
+def _kind(place: Place) -> str:
+    if place.kind == "system" and place.source.turn is None:
+        return "memory" if place.source.key else "context"
+    return place.kind
 
 
-def _kind(origin: Origin) -> str:
-    if origin.kind == "system" and origin.turn is None:
-        return "memory" if origin.key else "context"
-    return origin.kind
+def _likeliest(one: Value, context: Context) -> Place | None:
+    """Where a value most likely came from. Among results, one whose key is named like the parameter goes first."""
 
+    def is_namesake(place: Place) -> bool:
+        return not _last_word(one.path).isdisjoint(_last_word(place.origin.key))
 
-def _likeliest(origins: list[Origin], path: Path, value: Json) -> Origin | None:
-    """Among results, the first whose key is named like the parameter, or else the first."""
-
-    def is_namesake(origin: Origin) -> bool:
-        return not _last_word(path).isdisjoint(_last_word(origin.key))
-
-    if len(str(value)) < _MIN_DISTINCTIVE:
-        origins = [one for one in origins if one.kind == "user" or (one.kind != "text" and is_namesake(one))]
-    return min(origins, key=lambda one: (_PREFERRED.index(_kind(one)), not is_namesake(one)), default=None)
+    as_link = isinstance(one.value, str) and is_link(one.value)
+    places = [place for place in places_of(context, one, one.value, as_link=as_link) if not place.is_echo]
+    if len(str(one.value)) < _MIN_DISTINCTIVE or one.schema.choices:
+        places = [place for place in places if place.kind == "user" or (place.kind != "text" and is_namesake(place))]
+    return min(places, key=lambda place: (_PREFERRED.index(_kind(place)), not is_namesake(place)), default=None)
 
 
 def _last_word(path: Path) -> set[str]:

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from refraction.model.values import printable, show_value
+from refraction.model.values import printable
 
 ROOT = Path(__file__).parents[2]
 MERMAID = ROOT / ".tools/node_modules/mermaid/dist/mermaid.min.js"
@@ -30,14 +30,19 @@ def require(is_there, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}")
 
 
+def unspaced(labels):
+    """Mermaid wraps lines as it sees fit."""
+    return sorted("".join(label.split()) for label in labels)
+
+
 def by_graphviz(text):
-    """The lines of each node's label, and of each edge's."""
+    """The text of each node, and of each edge."""
     require(shutil.which("dot"), "Graphviz's dot on PATH")
     done = subprocess.run(["dot", "-Tsvg"], input=text.encode(), capture_output=True, check=True)
     assert done.stderr == b""
     groups = ElementTree.fromstring(done.stdout).findall(".//{*}g[@class]")
     return [
-        [[line.text for line in group.findall("{*}text")] for group in groups if group.get("class") == kind]
+        ["".join(line.text for line in group.findall("{*}text")) for group in groups if group.get("class") == kind]
         for kind in ("node", "edge")
     ]
 
@@ -50,8 +55,7 @@ def by_mermaid(browser):
     page.add_script_tag(path=MERMAID)
     script = """async (text) => {
       document.body.innerHTML = (await mermaid.render("drawn", text)).svg;
-      const lines = (label) => label.innerText.split("\\n");
-      return [".node .nodeLabel", "span.edgeLabel"].map((kind) => [...document.querySelectorAll(kind)].map(lines));
+      return ["g.node", "g.edgeLabel"].map((kind) => [...document.querySelectorAll(kind)].map((one) => one.textContent));
     }"""
     yield lambda text: page.evaluate(script, text)
     page.close()
@@ -64,36 +68,35 @@ def draw(request, cli):
     def drawn(*arguments):
         output = cli("graph", *arguments, "--format", request.param)
         assert output.code == 0, output.err
-        return [sorted(labels) for labels in read(output.out)]
+        return [unspaced(labels) for labels in read(output.out)]
 
     return drawn
 
 
 def test_a_repaired_plan(draw):
     nodes, edges = draw(*TRAVEL)
-    assert ["var1 = SkyScrapperSearchAirport", "step 0, repaired"] in nodes
-    assert ["ask(date)"] in nodes
-    assert edges == [
-        ["date"],
-        ["entityId → originEntityId"],
-        ["geoId → geoId", "repaired"],
-        ["skyId → destinationSkyId", "entityId → destinationEntityId"],
-        ["skyId → originSkyId", "repaired"],
-    ]
+    assert {*unspaced(["var1 = SkyScrapperSearchAirport step 0, repaired", "ask(date)"])} <= {*nodes}
+    assert edges == unspaced(
+        [
+            "date",
+            "entityId → originEntityId",
+            "geoId → geoId repaired",
+            "skyId → destinationSkyId entityId → destinationEntityId",
+            "skyId → originSkyId repaired",
+        ]
+    )
 
 
 def test_any_text_stays_text(draw, log):
-    """Each is the name of a tool and of its parameter, and in the value."""
+    """Each is the name of a tool and of its parameter."""
     tools = [{"name": text, "parameters": {"type": "object", "properties": {text: {}}}} for text in AWKWARD]
     messages = []
     for text in AWKWARD:
-        call = {"id": "c", "function": {"name": text, "arguments": json.dumps({text: f"v {text}"})}}
-        messages += [{"role": "user", "content": f"Use v {text} now"}, {"role": "assistant", "tool_calls": [call]}]
+        call = {"id": "c", "function": {"name": text, "arguments": json.dumps({text: "Oslo"})}}
+        messages += [{"role": "user", "content": "To Oslo."}, {"role": "assistant", "tool_calls": [call]}]
     nodes, edges = draw(log({"messages": messages, "tools": tools}))
-    assert sorted(node[0] for node in nodes) == sorted(["user", *map(printable, AWKWARD)])
-    written = {f"{printable(text)} = {show_value(f'v {text}', 44)}" for text in AWKWARD}
-    assert len(edges) > 30
-    assert {line for edge in edges for line in edge} <= written
+    assert nodes == unspaced(["user", *(f"{printable(text)} step {n}, valid" for n, text in enumerate(AWKWARD))])
+    assert edges == unspaced(f'{printable(text)} = "Oslo"' for text in AWKWARD)
 
 
 def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):

@@ -2,7 +2,7 @@
 
 const OUTSIDE = {
   user: "user", system: "instructions", shown: "the model's earlier reply", context: "catalog or context",
-  result: "a result with no call",
+  result: "a result with no call", nowhere: "no visible source",
 };
 const ROW = 20, GAP = 9, LETTER = 7.6, MAX_LANES_WIDTH = 150;
 const short = (text, most) => (text.length > most ? `${Array.from(text).slice(0, most - 1).join("")}…` : text);
@@ -31,7 +31,7 @@ function stacked(nodes, edges) {
   nodes.forEach((node, place) => {
     const inputs = edges.filter((edge) => edge.to === place);
     for (const edge of inputs) {
-      const tone = { ask: "needs_input", unknown: "rejected" }[edge.source] || "outside";
+      const tone = { ask: "needs_input", unknown: "rejected", nowhere: "rejected" }[edge.source] || "outside";
       if (edge.source !== "call" && !boxes.has(sourceOf(edge))) {
         add(sourceOf(edge), { title: short(outsideName(edge), 60), inputs: [], tone });
       }
