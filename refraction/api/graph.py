@@ -47,9 +47,9 @@ def graph_of(
         builder.add_call(call.step, call, [edit for edit in edits if edit.step == call.step])
     builder.add_references([call.step for call in calls], calls, context, questions)
     for number, (_, place) in enumerate(past):
-        builder.add_origins(f"past:{number}", replace(context, history=history and history.until(place)))
+        builder.add_origins(f"past:{number}", replace(context, history=history and history.until(place)), is_told=True)
     for call in calls:
-        builder.add_origins(call.step, context)
+        builder.add_origins(call.step, context, is_told=history is not None)
     return builder.graph
 
 
@@ -97,15 +97,12 @@ class GraphBuilder:
             for path, name in _asked(step, asks) if place in flow.waiting else ():
                 self._add_edge(self._outside("ask", name), node, path, (), "reference")
 
-    def add_origins(self, node: Node, context: Context) -> None:
-        """`context` has the history as it was before this call."""
+    def add_origins(self, node: Node, context: Context, *, is_told: bool) -> None:
+        """`context` has the history as it was before this call. Only if that `is_told` can a value be untrusted."""
         arguments = self.graph.nodes[node]["arguments"]
         if (tool := context.catalog.get(self.graph.nodes[node]["name"])) is None:
             return
-        has_history = context.history is not None and bool(context.history.events or context.history.known)
-        untrusted = (
-            grouped((one.path, one) for one in untrusted_values(context, tool, arguments)) if has_history else {}
-        )
+        untrusted = grouped((one.path, one) for one in untrusted_values(context, tool, arguments)) if is_told else {}
         for one in values_of(arguments, tool.input, with_listed=True):
             if (node, one.path) in self._referring:
                 continue

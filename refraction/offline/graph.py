@@ -24,9 +24,15 @@ def graph_of(replay: Replay) -> "Graph":
         builder.add_call(node, call, edits, turn.returned.get(call.step))
     questions = (question for turn in replay.turns for question in turn.result.questions)
     builder.add_references(nodes, replay.labelled, _context(replay, None), questions)
+    told = is_told(replay)
     for node, (_, context) in zip(nodes, calls_in_context(replay), strict=True):
-        builder.add_origins(node, context)
+        builder.add_origins(node, context, is_told=told)
     return builder.graph
+
+
+def is_told(replay: Replay) -> bool:
+    """Whether it shows what the user asked for, and what the tools returned. A plan or an audit row does not."""
+    return bool(replay.trace.request) and (replay.trace.is_conversation or any(turn.returned for turn in replay.turns))
 
 
 def calls_in_context(replay: Replay) -> Iterator[tuple[Call, Context]]:

@@ -7,7 +7,7 @@ from refraction.checker.origins import whereabouts
 from refraction.model.names import MAX_NAME
 from refraction.model.policy import Policy
 from refraction.model.values import Json, show_value
-from refraction.offline.graph import calls_in_context
+from refraction.offline.graph import calls_in_context, is_told
 from refraction.offline.replay import Replay
 from refraction.offline.running.jobs import Tally
 
@@ -27,17 +27,14 @@ class UntrustedValue(NamedTuple):
 
 def untrusted_in(replay: Replay) -> list[UntrustedValue] | None:
     """None for a trace that does not show what the model was told, such as a plan or a row of the audit log."""
-    if not replay.is_told:
+    if not is_told(replay):
         return None
     found = []
     for (step, _, _), (call, context) in zip(replay.calls, calls_in_context(replay), strict=True):
         if step is not None and (tool := replay.catalog.get(call.name)):
-            found += [
-                UntrustedValue(
-                    step, tool.name, str(path[0]), show_value(value, _MAX_VALUE), place and whereabouts(place)
-                )
-                for path, value, place in untrusted_values(context, tool, call.arguments)
-            ]
+            for path, value, place in untrusted_values(context, tool, call.arguments):
+                source = whereabouts(place) if place else None
+                found.append(UntrustedValue(step, tool.name, str(path[0]), show_value(value, _MAX_VALUE), source))
     return found
 
 

@@ -55,7 +55,8 @@ def by_mermaid(browser):
     page.add_script_tag(path=MERMAID)
     script = """async (text) => {
       document.body.innerHTML = (await mermaid.render("drawn", text)).svg;
-      return ["g.node", "g.edgeLabel"].map((kind) => [...document.querySelectorAll(kind)].map((one) => one.textContent));
+      const texts = (kind) => [...document.querySelectorAll(kind)].map((one) => one.textContent);
+      return [texts("g.node"), texts("g.edgeLabel")];
     }"""
     yield lambda text: page.evaluate(script, text)
     page.close()
