@@ -46,6 +46,8 @@ class History:
         """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
         self.mend: Mend | None = None
         """Set it before any call is read."""
+        self.whole: History | None = None
+        """The history of which `until` made this the start."""
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
@@ -69,7 +71,7 @@ class History:
     def until(self, place: int) -> "History":
         """What came before the calls at a place. Ask for earlier ones first: they share what has been read."""
         earlier = self._with(self.events[:place], self.known[: max(0, place - len(self.events))])
-        earlier._calls, earlier._strays = self._calls, self._strays
+        earlier._calls, earlier._strays, earlier.whole = self._calls, self._strays, self.whole or self
         return earlier
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
