@@ -42,9 +42,17 @@ def seconds(job: Analysis, rows: list[Row]) -> float:
 
 if __name__ == "__main__":
     catalogs, context = {"": Catalog.load("builtin:library")}, {"role": "member", "today": "2027-03-10"}
-    job = Analysis(Replayer(catalogs, Policy.load("builtin:library"), with_history=True, context=context))
-    print("| Made-up ids | 10 of 200 messages | 1 of 2,000 | Ratio |\n|---|---|---|---|")
-    for title, every in (("None", 0), ("One call in 20", 10)):
+    library = Policy.load("builtin:library")
+    limit = {"tools": ["cancelLoan"], "require": "size(calls.filter(c, c.tool == 'cancelLoan' && !c.failed)) < 1000"}
+    cases = (
+        ("Rules on records", library, 0),
+        ("and one call in 20 makes up an id", library, 10),
+        ("`untrusted: ask`", Policy(untrusted="ask"), 0),
+        ("A limit over `calls`", Policy(rules=[limit]), 0),
+    )
+    print("| Policy | 10 of 200 messages | 1 of 2,000 | Ratio |\n|---|---|---|---|")
+    for title, policy, every in cases:
+        job = Analysis(Replayer(catalogs, policy, with_history=True, context=context))
         logs = [conversation(200, every)] * 10, [conversation(2000, every)]
         short, long = map(min, zip(*([seconds(job, rows) for rows in logs] for _ in range(3)), strict=True))
         print(f"| {title} | {short:.2f} s | {long:.2f} s | {long / short:.1f} |")
