@@ -69,6 +69,8 @@ class Api(Provider, ABC):
     """A request without this is never deferred."""
     own_mark = b""
     """A request without this holds nothing for `restored` to change."""
+    history_routes: tuple[str, ...] = ()
+    """How the paths of its other routes end whose requests need `restored` too."""
 
     def claims(self, path: str, headers: Iterable[bytes]) -> bool:
         """Whether a request to another route, with these names of headers, is from one of its clients."""
@@ -150,10 +152,15 @@ class Api(Provider, ABC):
         """The client's request without the ids that the gateway made up, which the provider does not know."""
         return request
 
-    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+    def stored_id(self, request: Json, choice: Json) -> str:
+        """The id by which a later request may go on from this choice, though this request does not say so."""
+        return ""
+
+    def completed(self, request: Json, refusal: str, error: str, delivered: Json) -> Json:
         """A request that goes on from a stored reply, with what the provider's refusal says is missing, or None.
 
-        A stored call that lacks a result gets `error`. A result that lacks its call gets it from `delivered`.
+        A stored call that lacks a result gets `error`. A result that lacks its call gets it from `delivered`, which
+        is the choice that the client was given, if that is known.
         """
         return None
 

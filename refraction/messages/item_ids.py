@@ -6,6 +6,7 @@ items, and `without_marks` mends the next request by the marks alone.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from refraction.messages.fields import text_at, without
 from refraction.messages.ids import short_id
@@ -41,20 +42,26 @@ def is_reference(item: Json) -> bool:
 
 
 def paired(kept: Sequence[Json], written: Sequence[Json]) -> list[Json]:
-    """What is kept of the items that the provider wrote, less the reasoning that has lost the item after it."""
-    ids = [text_at(item, "id") for item in written]
-    followers = dict(zip(ids, [*ids[1:], ""], strict=False))
+    """What is kept of the items that the provider wrote. Reasoning that lost the item after it is disowned, or goes."""
+    if not any(map(_is_bound, written)):
+        return [*kept]
+    were, are = _followers(written), _followers(kept)
+    lost: set[str] = set()
+    for reasoning in [item["id"] for item in reversed(written) if _is_bound(item)]:
+        if are.get(reasoning) != were[reasoning] or were[reasoning] in lost:
+            lost.add(reasoning)
+    is_orphaned = False
+    for item in written:  # with its id, a call would be refused for the lack of its reasoning
+        is_orphaned = item["id"] in lost if _is_bound(item) else is_orphaned
+        lost.update([text_at(item, "id")] if is_orphaned and item.get("type") == "function_call" else ())
     backwards: list[Json] = []
-    run = 0  # where the items that follow from the next reasoning begin
     for item in reversed(kept):
-        if not _is_bound(item):
+        if text_at(item, "id") not in lost:
             backwards.append(item)
-            continue
-        if followers.get(item["id"]) == (text_at(backwards[-1], "id") if backwards else ""):
+        elif not _is_bound(item):
+            backwards.append(own_call(item))
+        elif backwards and MARK in text_at(backwards[-1], "id"):
             backwards.append(item)
-        else:  # with its id, a call would be refused for the lack of this reasoning
-            backwards[run:] = [own_call(one) if one.get("type") == "function_call" else one for one in backwards[run:]]
-        run = len(backwards)
     return backwards[::-1]
 
 
@@ -109,3 +116,7 @@ def _is_bound(item: Json) -> bool:
 
 def _ids(items: Sequence[Json]) -> list[tuple[Json, Json]]:
     return [(item.get("id"), item.get("call_id")) for item in items]
+
+
+def _followers(items: Sequence[Json]) -> dict[str, str]:
+    return dict(pairwise([*(text_at(item, "id") for item in items), ""]))

@@ -43,7 +43,7 @@ def test_so_does_markup_that_a_result_holds(upstream, gateway, api, streams):
 @pytest.mark.parametrize("second", ["I was only quoting it.", AFTER_PROSE, ""])
 def test_the_model_is_asked_once_and_its_first_answer_stands(upstream, gateway, api, streams, text, second):
     upstream.play(says(text), says(*filter(None, [second]), id="reply_2"))
-    assert ask(gateway, api, streams)[:4] == (text, [], "end", (20, 10))
+    assert ask(gateway, api, streams)[:4] == (text, [], "end", (10, 5))
     assert len(upstream.received) == 2
 
 

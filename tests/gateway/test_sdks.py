@@ -76,9 +76,10 @@ def test_so_does_reasoning_that_ran_out_of_room_while_it_weighed_a_call(upstream
     assert ask(gateway, api, streams)[:4] == ("", [], "cut", (10, 5))
 
 
-def test_a_retry_gives_one_reply_with_summed_usage(upstream, gateway, api, streams):
+def test_a_retry_gives_one_reply(upstream, gateway, api, streams):
     upstream.play(says(LACKING), says(Thought("The city."), "Again.", RIGHT._replace(id="call_2"), id="reply_2"))
-    assert ask(gateway, api, streams)[:6] == ("Again.", [OSLO], "calls", (20, 10), ["The city."], ["call_2"])
+    thoughts = [] if api == "messages" else ["The city."]  # its signature would hold only after the hidden turn
+    assert ask(gateway, api, streams)[:6] == ("Again.", [OSLO], "calls", (10, 5), thoughts, ["call_2"])
     first, second = (request.json for request in upstream.received)
     key = "input" if api == "responses" else "messages"
     assert second == first | {key: [*first[key], *second[key][-2:]]}
@@ -91,8 +92,8 @@ def test_a_retry_gives_one_reply_with_summed_usage(upstream, gateway, api, strea
 def test_what_a_stream_has_shown_stays_before_the_retry(upstream, gateway, api):
     upstream.play(says(Thought("Hm."), "First.", LACKING), says(Thought("Oh."), "Second.", RIGHT, id="reply_2"))
     got = ask(gateway, api, True)
-    assert (got.text.replace("\n", ""), "".join(got.thoughts), got.calls) == ("First.Second.", "Hm.Oh.", [OSLO])
-    assert got.usage == (20, 10)
+    thoughts = "Hm." if api == "messages" else "Hm.Oh."
+    assert (got.text.replace("\n", ""), "".join(got.thoughts), got.calls) == ("First.Second.", thoughts, [OSLO])
     assert "Hm." in upstream.received[1].body.decode()
 
 
@@ -113,7 +114,7 @@ def test_a_doubtful_call_in_prose_is_asked_for_and_not_run(upstream, gateway, ap
 def test_spent_retries_give_a_text_that_says_why(upstream, gateway, api, streams):
     upstream.play(*[says(LACKING)] * 3)
     got = ask(gateway, api, streams)
-    assert (got.calls, got.stop, got.usage, len(upstream.received)) == ([], "end", (30, 15), 3)
+    assert (got.calls, got.stop, got.usage, len(upstream.received)) == ([], "end", (10, 5), 3)
     assert "get_weather" in got.text
     assert "city is missing" in got.text
 
@@ -158,7 +159,7 @@ def test_each_choice_is_judged_alone(upstream, gateway, streams):
     upstream.play([says("Fine.", RIGHT), says(MISSPELT), says(LACKING), says(LEAKED), says("No.")], says(RIGHT))
     got = ask(gateway, "chat", streams, n=5)
     assert [one[:3] for one in got] == [("Fine.", [OSLO], "calls"), *[("", [OSLO], "calls")] * 3, ("No.", [], "end")]
-    assert got[0].usage == (20, 10)
+    assert got[0].usage == (10, 5)
     assert "n" not in upstream.received[1].json
 
 

@@ -216,7 +216,7 @@ def test_a_stream_is_judged_whatever_it_is_labelled(upstream, gateway, api, labe
 def test_a_retry_that_is_answered_whole_still_ends_the_stream(upstream, gateway, api):
     whole = WIRES[api].whole(says(Thought("Hm."), "Again.", RIGHT))
     upstream.play(says(CALLS[-1]), Raw(json.dumps(whole).encode()))
-    assert ask(gateway, api, True)[:4] == ("Again.", [RIGHT[:2]], "calls", (20, 10))
+    assert ask(gateway, api, True)[:4] == ("Again.", [RIGHT[:2]], "calls", (10, 5))
 
 
 @pytest.mark.parametrize("leak", LEAKS)

@@ -157,7 +157,7 @@ class Anthropic(Api):
         containers = [attempt["container"] for attempt in attempts if attempt.get("container")]
         return choice | {"content": blocks} | ({"container": containers[-1]} if containers else {})
 
-    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+    def completed(self, request: Json, refusal: str, error: str, delivered: Json) -> Json:
         if not (named := _UNANSWERED.search(refusal)):
             return None
         results = [_error_block(call_id, error) for call_id in re.findall(r"[\w-]+", named[1])]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
+from itertools import compress, takewhile
 from typing import Any, Literal, TypeGuard
 
 from refraction.messages import item_ids, parts
@@ -30,8 +30,9 @@ _STORED: dict[str, Literal["content", "turns", "conversation"]] = {
 _RESULT_TYPES = ("function_call_output", "custom_tool_call_output")
 _REPEATED_KEYS = ("instructions", "input", "prompt", "tools", "tool_choice", "metadata")
 """Of the request, which a response repeats."""
+_WAITED = "It did not run, because another call of the reply is faulty. Send it again with that one."
 _UNANSWERED = re.compile(r"No tool output found for (function|custom tool) call ([\w-]+)")
-_UNKNOWN = re.compile(r"No tool call found for function call output with call_id ([\w-]+)")
+_UNKNOWN = re.compile(r"No tool call found for (?:function|custom tool) call output with call_id ([\w-]+)")
 
 
 class Responses(Api):
@@ -45,6 +46,7 @@ class Responses(Api):
     id_key = "call_id"
     deferring_key = b'"background"'
     own_mark = item_ids.MARK.encode()
+    history_routes = ("/responses/compact", "/responses/input_tokens")
 
     def typed_parts(self) -> Mapping[str, PartReader]:
         return {
@@ -184,14 +186,19 @@ class Responses(Api):
         idle = _idle_programs(items)
         return request | {"input": item_ids.without_marks([item for item in items if item not in idle])}
 
-    def completed(self, request: Json, refusal: str, error: str, delivered: Sequence[Json]) -> Json:
+    def stored_id(self, request: Json, choice: Json) -> str:
+        return "" if request.get("store") is False else text_at(choice, "id")
+
+    def completed(self, request: Json, refusal: str, error: str, delivered: Json) -> Json:
         items, missing = _input_of(request), []
         if named := _UNANSWERED.search(refusal):
             kind = "function_call_output" if named[1] == "function" else "custom_tool_call_output"
             missing = [_output_item(named[2], error) | {"type": kind}]
         elif named := _UNKNOWN.search(refusal):
-            missing = [without(call, "id") for call in delivered if call.get("call_id") == named[1]]
-        return request | {"input": [*missing, *items]} if missing and missing[0] not in items else None
+            missing = _with_program(named[1], objects(as_object(delivered).get("output")))
+        missing = [item for item in missing if item not in items]
+        opening = [*takewhile(lambda item: item.get("type") in ("reasoning", "program"), items)]
+        return request | {"input": [*opening, *missing, *items[len(opening) :]]} if missing else None
 
     def continued(self, request: Json, choice: Json, errors: Sequence[str], remark: str = "") -> Json:
         told = [
@@ -199,10 +206,12 @@ class Responses(Api):
             for call, error in zip(self.calls(choice), errors, strict=True)
         ]
         told += [{"role": "user", "content": remark}] if remark else []
-        if request.get("conversation"):  # the upstream has added the input and the reply to it
-            return request | {"input": told}
         items = objects(choice["output"])
         unanswered = [item for item in _for_the_client(items) if is_clients(item) and not is_call(item)]
+        if request.get("conversation"):  # the upstream has added the input and the reply to it
+            in_text = (item.get("call_id") for item in unanswered if item["type"] == "custom_tool_call")
+            waited = [_output_item(one, _WAITED) | {"type": "custom_tool_call_output"} for one in in_text]
+            return request | {"input": [*waited, *told]}
         said = item_ids.without_marks(item_ids.paired([item for item in items if item not in unanswered], items))
         if request.get("store") is False:  # its id would be looked up, and not found
             is_kept = [
@@ -258,6 +267,14 @@ def _of_the_provider(items: list[Json]) -> list[Json]:
     while kept and kept[-1].get("type") == "reasoning":
         kept.pop()
     return kept
+
+
+def _with_program(call_id: str, items: list[Json]) -> list[Json]:
+    """A reply's call, after the program that made it, if one did, and the reasoning that led to that."""
+    calls = [without(item, "id") for item in items if item.get("call_id") == call_id][:1]
+    callers = [text_at(call, "caller", "caller_id") for call in calls]
+    kept = [item for item in items if item.get("type") == "reasoning" or item.get("call_id") in callers]
+    return [*item_ids.without_marks(item_ids.paired(kept, items)), *calls] if any(callers) else calls
 
 
 def _idle_programs(items: list[Json]) -> list[Json]:

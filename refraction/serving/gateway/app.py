@@ -22,11 +22,12 @@ from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.exchange import Exchange
 from refraction.serving.gateway.framing import framing_of
-from refraction.serving.gateway.intake import Intake
+from refraction.serving.gateway.intake import Intake, restored_body
 from refraction.serving.gateway.judge import Bench, Judge
 from refraction.serving.gateway.readiness import OK, Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
+from refraction.serving.gateway.stored import StoredReplies
 from refraction.serving.gateway.tools import ToolCache
 from refraction.serving.gateway.unchecked import Cause, Unchecked
 from refraction.serving.gateway.watching import Watch
@@ -60,9 +61,8 @@ class Gateway:
         guard = guard_of(settings)
         self._readiness = Readiness(self._upstream, guard.audit)
         coverage = Coverage(guard.policy, guard.mode)
-        self._bench = Bench(
-            guard, settings.context, coverage, Unchecked(guard, coverage, self._metrics), bool(settings.ledger)
-        )
+        unchecked = Unchecked(guard, coverage, self._metrics)
+        self._bench = Bench(guard, settings.context, coverage, unchecked, bool(settings.ledger), StoredReplies())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -112,7 +112,11 @@ class Gateway:
                 await self._bench.unchecked.admit(route, Cause.ROUTE, is_exempt=is_exempt)
             framing = [header for header in sent if header[0] in (b"content-encoding", b"content-length")]
             chunks, has_body = route.client.chunks(), framing or header_rules.get(sent, b"transfer-encoding")
-            async with route.open(chunks if has_body else await read_all(chunks, 0), framing) as response:
+            body = chunks if has_body else await read_all(chunks, 0)
+            path = side_routes.normalised(route.path)
+            if has_body and (api := next((one for one in _APIS if path.endswith(one.history_routes)), None)):
+                body, framing = await restored_body(api, await read_all(chunks, MAX_BODY_BYTES), framing)
+            async with route.open(body, framing) as response:
                 await route.pass_on(response)
             return
         intake = Intake(route, route.api, self._bench, self._tools)
@@ -134,10 +138,15 @@ class Gateway:
     ) -> None:
         if judge.tools.unread:
             self._metrics.unread_tools.inc()
+        sent = intake.request
+        if response.status_code == 400 and judge.wishes.is_stored and not intake.only_observes:
+            async with opened:
+                sent, response = await self._bench.stored.resent(route, sent, judge.wishes.previous, response, opened)
+                opened = opened.pop_all()
         if intake.only_observes or judge.is_idle:
             await Watch(route, judge, intake.request, self._metrics).run(response, opened)
             return
-        exchange = Exchange(route, judge, intake.request, self._settings.retries, self._metrics)
+        exchange = Exchange(route, judge, sent, intake.request, self._settings.retries, self._metrics)
         try:
             await exchange.run(response, opened)
         finally:

@@ -26,6 +26,8 @@ _AS_CALLS = (
     "If you meant to make a call, send it as a tool call, with no text or code fence around it. "
     "If you were only showing or quoting it, answer without a call."
 )
+_ONE_BY_ONE = "Send each call as a tool call of its own."
+_UNSTORED = "Refraction did not let the call run. It is no tool call in the conversation that the provider stores."
 _SHOWN = 5
 """Names and reasons in a notice."""
 
@@ -63,8 +65,15 @@ class Delivery:
         sound = [native for native, call in self._made if not call or (call.runnable and call.step not in waiting)]
         if not decision.runnable and not decision.blocked:  # the reply is at fault as a whole
             sound = []
+        # A program of the provider's goes on only with the results of all its calls.
+        is_awaited = any(map(self._api.is_awaited, self._own))
+        if is_awaited and not decision.runnable:
+            return self._blocked([])
         # An upstream that keeps the conversation takes no result for a call that is not its own.
-        first = [] if self._wishes.is_stored else self._inserted or [*self._lookups(waiting)]
+        given = [*map(self._api.id_of, self._own)]
+        if self._wishes.is_stored and any(self._api.id_of(call) not in given for call in sound):
+            return self._not_stored() if decision.runnable else self._blocked([])
+        first = [] if self._wishes.is_stored or is_awaited else self._inserted or [*self._lookups(waiting)]
         calls = [*first, *sound]
         if self._wishes.one_call and len(calls) > len(self._own):
             calls = calls[:1]
@@ -146,6 +155,15 @@ class Delivery:
             return verdict._replace(for_model=self._complaint(self._made, {}), for_history=for_history)
         remark = f"{as_refusal(decision.feedback() or decision.result.feedback())}\n{_AS_CALLS}"
         return verdict._replace(for_model=Complaint(choice.rebuilt([], {}), [], remark), for_history=for_history)
+
+    def _not_stored(self) -> Verdict:
+        """The calls are sound, but the model has to make them itself."""
+        choice, error = self._choice, f"{NOT_RUN} {_AS_CALLS if not self._own else _ONE_BY_ONE}"
+        texts = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog)
+        again = Complaint(choice.body, [error] * len(self._own), "" if self._own else error)
+        return Verdict(
+            "blocked", choice.rebuilt([], texts, _UNSTORED), texts, _UNSTORED, again, decision=self._decision
+        )
 
     def _complaint(self, written: Sequence[_Written], texts: Mapping[str, str]) -> Complaint:
         errors = [self._decision.feedback(call) if call and not call.runnable else _WAITED for _, call in written]

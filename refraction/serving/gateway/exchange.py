@@ -24,7 +24,7 @@ from refraction.serving.gateway.reader import FailedError, Reader
 from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
 from refraction.serving.gateway.settings import MAX_BODY_BYTES
 from refraction.serving.gateway.unchecked import Cause
-from refraction.serving.gateway.usage import summed
+from refraction.serving.gateway.usage import reported
 from refraction.serving.gateway.verdicts import Verdict, worst
 from refraction.serving.headers import Headers
 
@@ -44,6 +44,9 @@ class _Attempt(NamedTuple):
     history: Json
     """The request as the checker is to see it."""
     reader: Reader | None
+    written: tuple[Json, ...]
+    """The upstream's own choice in each attempt so far."""
+    usage: Json
     is_retry: bool = False
 
 
@@ -70,9 +73,13 @@ async def _off_the_loop(decide: Callable[[], Verdict]) -> Verdict:
 
 
 class Exchange:
-    def __init__(self, route: Route, judge: Judge, request: Json, retries: int, metrics: Metrics) -> None:
+    """`request` is what the upstream was sent, and `history` the request as the client's calls are judged by it."""
+
+    def __init__(
+        self, route: Route, judge: Judge, request: Json, history: Json, retries: int, metrics: Metrics
+    ) -> None:
         self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
-        self._api, self._retries = judge.api, retries
+        self._api, self._history, self._retries = judge.api, history, retries
         self._usages: list[Json] = []
         self._retried = 0
         self._reserving: list[Decision] = []
@@ -158,7 +165,7 @@ class Exchange:
         attempts = [] if reply is None else await self._settle(reply, None)
         if self._route.status not in _UNCHANGED:
             joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
-            usage = summed(self._usages)
+            usage = self._usage(attempts)
             body = await sized(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
             headers = [header for header in headers if header[0] not in (b"etag", b"content-md5", b"content-digest")]
         retries = [(OWN_PREFIX + b"retries", b"%d" % self._retried)] if self._retried else []
@@ -183,10 +190,14 @@ class Exchange:
             )
             for choice, (first, last) in zip(joined.get(self._api.choices_key) or [joined], attempts, strict=True)
         ]
-        for event in reader.stream.ending(reader.unsent(), finals, summed(self._usages)):
+        for event in reader.stream.ending(reader.unsent(), finals, self._usage(attempts)):
             yield self._route.framing.framed(event)
         if reader.stream.last_word:
             yield b"data: %s\n\n" % reader.stream.last_word
+
+    def _usage(self, attempts: list[tuple[_Attempt, _Attempt]]) -> Json:
+        standing = attempts[0][1].usage if len(attempts) == 1 else None
+        return reported(standing or self._usages[0], self._usages)
 
     async def _settle(self, reply: Json, reader: Reader | None) -> list[tuple[_Attempt, _Attempt]]:
         """The first and the last attempt of each choice."""
@@ -198,11 +209,16 @@ class Exchange:
                 raise RefusalError(502, "The upstream's reply holds a call, but has the form of another API.")
             await judge.bench.unchecked.admit(self._route, Cause.REPLY)
             return []
+        # The client would go on from the id that the stream has shown, under which no retry is stored.
+        may_retry = self._retries and not (judge.wishes.is_chained and reader and reader.is_open)
         for choice in choices:
-            first = _Attempt(await self._decide(choice, self._request), self._request, self._request, reader)
-            last = await self._refined(first) if first.verdict.for_model and self._retries else first
+            verdict = await self._decide(choice, self._history)
+            first = _Attempt(verdict, self._request, self._history, reader, (choice,), self._usages[0])
+            last = await self._refined(first) if verdict.for_model and may_retry else first
             if last.verdict.may_be_answer:  # no call came, so its text stays whole
                 last = last._replace(verdict=Verdict("valid", last.verdict.choice))
+            if last.verdict.choice is not choice:
+                last = self._replayable(last)
             attempts.append((last if last.verdict.choice is choice else first, last))
             is_mended = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
             is_plain_answer = last.verdict.status == "valid" and not (last.verdict.decision or last.is_retry)
@@ -213,6 +229,14 @@ class Exchange:
         self._route.status = worst(statuses)
         self._reserving = []
         return attempts
+
+    def _replayable(self, last: _Attempt) -> _Attempt:
+        """Every changed choice passes here, so that the upstream takes the client's next request."""
+        api, choice = self._api, self._api.replayable(last.verdict.choice, last.written)
+        stored = last.written[0 if self._reader and self._reader.is_open else -1]
+        if reply_id := api.stored_id(self._request, stored):
+            self._judge.bench.stored.note(api, reply_id, stored, choice)
+        return last._replace(verdict=last.verdict._replace(choice=choice))
 
     async def _decide(self, body: Json, history: Json) -> Verdict:
         started, choice = time.perf_counter(), Choice(self._api, body)
@@ -248,13 +272,13 @@ class Exchange:
     async def _retry(self, previous: _Attempt) -> _Attempt:
         api, verdict, route = self._api, previous.verdict, self._route
         assert verdict.for_model is not None
-        request = api.continued(previous.request, *verdict.for_model)
+        said = api.replayable(verdict.for_model.choice, previous.written[-1:])
+        request = api.continued(previous.request, *verdict.for_model._replace(choice=said))
         history = api.continued(previous.history, *verdict.for_history) if verdict.for_history else previous.history
         self._retried += 1
         self._metrics.retries.inc()
-        route.headers = [one for one in route.headers if not one[0].endswith(b"idempotency-key")]
         reader = None
-        async with route.open(await asyncio.to_thread(dump, request), []) as response:
+        async with route.open_again(await asyncio.to_thread(dump, request)) as response:
             if response.status_code in _OF_THE_RETRY:
                 _log.warning("the upstream refused a retry with the status %d", response.status_code)
                 return previous._replace(verdict=verdict._replace(for_model=None))
@@ -270,7 +294,8 @@ class Exchange:
         for choice in api.choices(reply)[:1]:
             if verdict.decision and verdict.decision in self._reserving:  # the new attempt takes its place
                 await asyncio.to_thread(withdraw, verdict.decision)
-            return _Attempt(await self._decide(choice, history), request, history, reader, is_retry=True)
+            verdict, written = await self._decide(choice, history), (*previous.written, choice)
+            return _Attempt(verdict, request, history, reader, written, self._usages[-1], is_retry=True)
         return previous._replace(verdict=verdict._replace(for_model=None))
 
     async def _fail(self, error: RefusalError | FailedError | _UpstreamError) -> None:

@@ -112,6 +112,15 @@ class Intake:
         return tools
 
 
+async def restored_body(api: Api, body: bytes, framing: Headers) -> tuple[bytes, Headers]:
+    """The body of a request that sends a conversation but gets no reply to judge, and the headers that describe it."""
+    coding = header_rules.get(framing, b"content-encoding")
+    plain = await asyncio.to_thread(bodies.decompressed, body, coding) if coding else body
+    if api.own_mark not in plain or (request := await asyncio.to_thread(bodies.read_object, plain)) is None:
+        return body, framing
+    return await asyncio.to_thread(lambda: bodies.dump(api.restored(request))), []
+
+
 def _setting_in(sent: Headers) -> tuple[dict[str, Json], str | None]:
     """The context and the conversation that the client names."""
     contexts, names = (

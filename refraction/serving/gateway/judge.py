@@ -26,6 +26,7 @@ from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.coverage import Coverage
 from refraction.serving.gateway.delivery import Delivery, new_id
+from refraction.serving.gateway.stored import StoredReplies
 from refraction.serving.gateway.tools import NO_TOOLS, Tools
 from refraction.serving.gateway.unchecked import Unchecked
 from refraction.serving.gateway.verdicts import Complaint, Verdict
@@ -55,6 +56,7 @@ class Bench(NamedTuple):
     coverage: Coverage
     unchecked: Unchecked
     has_ledger: bool
+    stored: StoredReplies
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +181,8 @@ class Judge:
     def _lack(self, choice: Choice) -> str | None:
         """What is wrong with a reply that has no call to judge."""
         if self.guard.mode == "probe" or choice.has_any_call or choice.ending != "finished":
+            return None
+        if self.api.schemaless_calls(choice.body):  # of a type that is newer than the reader
             return None
         # Ollama drops a call that it cannot read, or whose tool it does not know.
         if self.wishes.reads_text and choice.is_blank and self.api.tokens_written(choice.body) >= _SHORTEST_CALL:

@@ -50,7 +50,8 @@ class Reader:
         self._held: deque[_Event] = deque()
         self._unsent_size = 0
         self._holdbacks: dict[Hashable, Holdback] = {}
-        self._is_open = False
+        self.is_open = False
+        """Whether the client has been sent anything."""
 
     @property
     def unfinished(self) -> int:
@@ -124,8 +125,8 @@ class Reader:
         passing: list[_Event] = []
         while self._held and (event := self._next_free()):
             self._free.append(event)
-            if event.role is Role.LOUD or (event.role is Role.QUIET and self._is_open and len(self._free) == 1):
-                self._is_open = True
+            if event.role is Role.LOUD or (event.role is Role.QUIET and self.is_open and len(self._free) == 1):
+                self.is_open = True
                 passing += self._free
                 self._free.clear()
         return self._sent(passing)

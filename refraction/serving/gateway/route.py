@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 import httpx2
@@ -61,6 +61,11 @@ class Route:
 
     async def end(self, events: bytes) -> None:
         await self.client.end(self.framing.closed(events))
+
+    def open_again(self, body: bytes) -> AbstractAsyncContextManager[httpx2.Response]:
+        """With another body, for which the client's key would fetch the first answer."""
+        self.headers = [one for one in self.headers if not one[0].endswith(b"idempotency-key")]
+        return self.open(body, [])
 
     def headers_of(self, response: httpx2.Response) -> Headers:
         kept = (one for one in header_rules.end_to_end(response.headers.raw) if not one[0].startswith(OWN_PREFIX))
