@@ -14,12 +14,13 @@ from refraction.messages.ids import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
 from refraction.runtime import Decision
+from refraction.runtime.decision import approval_states
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.redaction import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.choice import Choice, is_judged
-from refraction.serving.gateway.verdicts import Complaint, Verdict
+from refraction.serving.gateway.verdicts import Complaint, Status, Verdict
 
 _WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
 _AS_CALLS = (
@@ -28,6 +29,7 @@ _AS_CALLS = (
 )
 _ONE_BY_ONE = "Send each call as a tool call of its own."
 _UNSTORED = "Refraction did not let the call run. It is no tool call in the conversation that the provider stores."
+_HELD = "Refraction is holding this call until a person approves it."
 _SHOWN = 5
 """Names and reasons in a notice."""
 
@@ -41,6 +43,11 @@ class _Written(NamedTuple):
 def new_id(turn: str, call: Call) -> str:
     """For a call whose id is not the upstream's own. It follows from its text, which a later turn may repeat."""
     return short_id(f"{turn} {call.id or canonical([call.step, call.name, call.arguments])}")
+
+
+def is_with_a_person(decision: Decision) -> bool:
+    """Whether a call waits for a person, or one has refused it. A retry would invite the model to go round them."""
+    return not {"asked", "refused"}.isdisjoint(approval_states(decision).values())
 
 
 class Delivery:
@@ -146,8 +153,9 @@ class Delivery:
     def _blocked(self, sound: Sequence[Json]) -> Verdict:
         choice, decision, self._going = self._choice, self._decision, sound
         texts, notice = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog), self._notice()
-        verdict = Verdict("blocked", choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
-        if decision.fault or choice.ending == "refused":
+        status: Status = "held" if decision.approvals else "blocked"
+        verdict = Verdict(status, choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
+        if decision.fault or choice.ending == "refused" or is_with_a_person(decision):
             return verdict
         blocked = [one for one in self._made if one.call and not one.call.runnable]
         for_history = self._complaint(blocked, dict.fromkeys(choice.texts, "")) if blocked else None
@@ -170,11 +178,18 @@ class Delivery:
         return Complaint(self._choice.rebuilt([one.native for one in written], texts), errors)
 
     def _notice(self) -> str:
-        """For the user, and for the model's next turn. Unlike the feedback, it offers no call to copy."""
+        """For the user, and for the model's next turn. A held call is shown whole, since that is what is approved."""
+        decision = self._decision
+        held = [f"{_HELD}\n{question.message}\nApproval id: {question.id}" for question in decision.approvals]
+        others = {call.step for call in decision.blocked} - {question.step for question in decision.approvals}
+        return "\n\n".join([*held, *([self._reasons({None, *others})] if others or not held else ())])
+
+    def _reasons(self, blocked: set[int | None]) -> str:
+        """Unlike the feedback, they offer no call to copy."""
         decision, result = self._decision, self._decision.result
-        blocked = {None, *(call.step for call in decision.blocked)}
+        asked = [question.message for question in result.questions if not question.is_approval]
         reasons = [issue.message for issue in result.issues if issue.severity == "error" and issue.step in blocked]
-        reasons = reasons or [question.message for question in result.questions] or [decision.feedback()]
+        reasons = reasons or asked or [decision.feedback()]
         written = [step.name for number, step in enumerate(result.parsed) if number in blocked and step.name]
         names = ", ".join(dict.fromkeys(map(safe_name, written[:_SHOWN])))
         lines = [f"- {printable(reason)[:500]}" for reason in [*dict.fromkeys(filter(None, reasons))][:_SHOWN]]

@@ -72,6 +72,13 @@ async def _off_the_loop(decide: Callable[[], Verdict]) -> Verdict:
         raise
 
 
+def _approvals(attempts: list[tuple[_Attempt, _Attempt]]) -> Json:
+    """What waits for a person, under a key of the reply where no model can write. It could imitate the notice."""
+    held = (last.verdict.decision for _, last in attempts if last.verdict.status == "held")
+    asked = {question.id: question.message for decision in held if decision for question in decision.approvals}
+    return {"refraction_approvals": [{"id": key, "message": text} for key, text in asked.items()]} if asked else {}
+
+
 class Exchange:
     """`request` is what the upstream was sent, and `history` the request as the client's calls are judged by it."""
 
@@ -83,7 +90,7 @@ class Exchange:
         self._usages: list[Json] = []
         self._retried = 0
         self._reserving: list[Decision] = []
-        """Those with reserved calls that have yet to go out."""
+        """Those with reserved or approved calls that have yet to go out."""
         self._reader: Reader | None = None
         self.seconds = 0.0
         """Spent on judging."""
@@ -165,6 +172,7 @@ class Exchange:
         attempts = [] if reply is None else await self._settle(reply, None)
         if self._route.status not in _UNCHANGED:
             joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
+            joined = joined | _approvals(attempts)
             usage = self._usage(attempts)
             body = await sized(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
             headers = [header for header in headers if header[0] not in (b"etag", b"content-md5", b"content-digest")]
@@ -190,8 +198,8 @@ class Exchange:
             )
             for choice, (first, last) in zip(joined.get(self._api.choices_key) or [joined], attempts, strict=True)
         ]
-        for event in reader.stream.ending(reader.unsent(), finals, self._usage(attempts)):
-            yield self._route.framing.framed(event)
+        *events, closing = reader.stream.ending(reader.unsent(), finals, self._usage(attempts))
+        yield from map(self._route.framing.framed, [*events, closing | _approvals(attempts)])
         if reader.stream.last_word:
             yield b"data: %s\n\n" % reader.stream.last_word
 
@@ -245,7 +253,8 @@ class Exchange:
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)
-            self._reserving += [verdict.decision] if workings_of(verdict.decision).reserved else []
+            workings = workings_of(verdict.decision)
+            self._reserving += [verdict.decision] if workings.reserved or workings.approving.used else []
         return verdict
 
     async def _refined(self, first: _Attempt) -> _Attempt:
@@ -264,7 +273,7 @@ class Exchange:
             return await self._retry(previous)
         with suppress(RefusalError, FailedError, _UpstreamError, httpx2.TransportError):
             attempt = await self._retry(previous)
-            is_blocked = attempt.verdict.status == "blocked" and attempt.verdict.decision
+            is_blocked = attempt.verdict.status in ("held", "blocked") and attempt.verdict.decision
             if is_blocked or Choice(self._api, attempt.verdict.choice).has_any_call:
                 return attempt
         return previous._replace(verdict=previous.verdict._replace(for_model=None), is_retry=True)

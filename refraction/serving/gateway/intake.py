@@ -8,6 +8,7 @@ from functools import partial
 
 from refraction.errors import CatalogError
 from refraction.messages.api import Api
+from refraction.model.questions import APPROVAL_PREFIX
 from refraction.model.values import Json
 from refraction.runtime.modes import only_observes
 from refraction.serving import headers as header_rules
@@ -31,6 +32,7 @@ class Intake:
         self._coding: bytes | None = None
         self._context: dict[str, Json] = {}
         self._conversation: str | None = None
+        self._answers: dict[str, bool] = {}
         self._refusal: Exception | None = None
         self.only_observes = only_observes(bench.guard.mode, bench.guard.policy)
         self.body = b""
@@ -43,6 +45,7 @@ class Intake:
         if int(header_rules.get(sent, b"content-length") or 0) > MAX_BODY_BYTES:
             raise TooLargeError
         self._context, self._conversation = _setting_in(sent)
+        self._answers = _answers_in(sent)
         if self._conversation is not None and not self._bench.has_ledger:
             self._bench.unchecked.note_unused_conversation()
         self.body = body = await read_all(self._route.client.chunks(), MAX_BODY_BYTES)
@@ -97,7 +100,9 @@ class Intake:
         if tools.unread:
             self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         self.body, self._coding, self.request = body, None, request
-        self.judge = Judge(self._bench, api, tools, wishes, name, len(body), self._context, self._conversation)
+        self.judge = Judge(
+            self._bench, api, tools, wishes, name, len(body), self._context, self._conversation, self._answers
+        )
 
     async def _tools_of(self, offer: Offer) -> Tools | None:
         """None if they cannot be loaded."""
@@ -119,6 +124,20 @@ async def restored_body(api: Api, body: bytes, framing: Headers) -> tuple[bytes,
     if api.own_mark not in plain or (request := await asyncio.to_thread(bodies.read_object, plain)) is None:
         return body, framing
     return await asyncio.to_thread(lambda: bodies.dump(api.restored(request))), []
+
+
+def _answers_in(sent: Headers) -> dict[str, bool]:
+    """By the id of each approval that the client answers, whether it is given. A refusal wins."""
+    answers = {}
+    for own, answer in (("approved", True), ("refused", False)):
+        listed = (header_rules.get(sent, OWN_PREFIX + own.encode()) or b"").decode("latin-1")
+        for question in filter(None, map(str.strip, listed.split(","))):
+            if not question.startswith(APPROVAL_PREFIX):  # any other question is the model's to answer
+                raise RefusalError(
+                    400, f"x-refraction-{own} takes ids of approvals, which begin with {APPROVAL_PREFIX}"
+                )
+            answers[question] = answer
+    return answers
 
 
 def _setting_in(sent: Headers) -> tuple[dict[str, Json], str | None]:

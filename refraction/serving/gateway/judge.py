@@ -25,7 +25,7 @@ from refraction.serving.context_file import ContextFile
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.choice import Choice, is_judged
 from refraction.serving.gateway.coverage import Coverage
-from refraction.serving.gateway.delivery import Delivery, new_id
+from refraction.serving.gateway.delivery import Delivery, is_with_a_person, new_id
 from refraction.serving.gateway.stored import StoredReplies
 from refraction.serving.gateway.tools import NO_TOOLS, Tools
 from refraction.serving.gateway.unchecked import Unchecked
@@ -75,6 +75,8 @@ class Judge:
     """What the request adds to the rules' context. The operator's file has the last word."""
     conversation: str | None = None
     """As the client names it."""
+    answers: Mapping[str, bool] = field(default_factory=dict)
+    """What a person has said, by the id of each approval."""
     barred: Mapping[str, str] = field(default_factory=dict)
     """By tool, why its call without a schema must not run."""
 
@@ -89,7 +91,7 @@ class Judge:
     @property
     def is_idle(self) -> bool:
         """Whether neither a schema nor the policy could have anything against a call."""
-        return self.has_no_tools and not self.bench.coverage.named
+        return self.has_no_tools and not self.bench.coverage.named and self.guard.policy.untrusted != "ask"
 
     def is_quick(self, choice: Choice) -> bool:
         """Whether all is so small that handing it to a thread would be much of the cost."""
@@ -136,7 +138,7 @@ class Judge:
             withdraw(decision)
             raise
         is_prose = written and written.steps and written.has_prose and choice.texts and not self.wishes.needs_call
-        if is_prose and verdict.status == "blocked":
+        if is_prose and verdict.status == "blocked" and not is_with_a_person(decision):
             withdraw(decision)
             return verdict._replace(status="valid", choice=body, notice="", may_be_answer=True)
         withdraw(decision, but=[*map(delivered_id, delivery.delivered())])
@@ -216,6 +218,7 @@ class Judge:
                 conversation=caller,
                 messages=history or framework_history([], gap=Gap("turns")),
                 context={**self.context, **filed.values},
+                answers=self.answers or None,
             )
 
     def _objections(self, has_history: bool, call: Step) -> Iterator[str]:
@@ -229,3 +232,5 @@ class Judge:
             yield "A rule covers this tool, but its schema cannot be loaded, so no call to it can be checked."
         if has_rule and not has_history:
             yield "A rule covers this tool, but the conversation cannot be read, so no call to it can be checked."
+        elif policy.untrusted == "ask" and not has_history:
+            yield "The conversation cannot be read, so it is not known where this call's values came from."

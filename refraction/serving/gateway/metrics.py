@@ -5,6 +5,7 @@ import os
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
 from refraction.runtime import Decision
+from refraction.runtime.decision import approval_states
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
@@ -20,6 +21,7 @@ class Metrics:
         self.requests = Counter("refraction_requests", "By API and outcome.", ["api", "status"], registry=own)
         self._decisions = Counter("refraction_decisions", "Replies with calls, by status.", ["status"], registry=own)
         self._issues = Counter("refraction_issues", "Issues found, by code.", ["code", "severity"], registry=own)
+        self._approvals = Counter("refraction_approvals", "Calls that need a person.", ["state"], registry=own)
         self.retries = Counter("refraction_retries", "Requests sent upstream again.", registry=own)
         self.unread_tools = Counter("refraction_unchecked_tool_requests", "With a schema not loaded.", registry=own)
         self.unchecked = Counter(
@@ -36,6 +38,8 @@ class Metrics:
         self._decisions.labels(decision.result.status).inc()
         for issue in decision.result.issues:
             self._issues.labels(issue.code, issue.severity).inc()
+        for state in approval_states(decision).values() if decision.result.issues else ():
+            self._approvals.labels(state).inc()
 
     def text(self) -> bytes:
         return generate_latest(self._registry)

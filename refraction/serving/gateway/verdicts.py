@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 from refraction.model.values import Json
 from refraction.runtime import Decision
 
-Status: TypeAlias = Literal["valid", "observed", "repaired", "retried", "lookup", "blocked"]
+Status: TypeAlias = Literal["valid", "observed", "repaired", "retried", "lookup", "held", "blocked"]
 """From the best to the worst."""
 
 
