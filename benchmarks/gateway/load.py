@@ -15,12 +15,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import psutil
+from apis import APIS, CHAT, Api
 from peers import WORDS
 from processes import Server, forge, gateway, started
 
@@ -40,8 +42,7 @@ def tools(count: int = 30, version: int = 0) -> list[Any]:
     }
     schema = {"type": "object", "properties": properties, "required": ["record_id"]}
     about = "Fetch one record of this kind, with its owner, its state and its latest entries."
-    named = ({"name": f"get_record_{number}", "description": about, "parameters": schema} for number in range(count))
-    return [{"type": "function", "function": function} for function in named]
+    return [{"name": f"get_record_{number}", "description": about, "parameters": schema} for number in range(count)]
 
 
 def messages(turns: int, state: str = "open") -> list[Any]:
@@ -61,18 +62,20 @@ def messages(turns: int, state: str = "open") -> list[Any]:
     return said
 
 
-def body(mark: str, offered: list[Any] | None = None, history: list[Any] | None = None, **options: Any) -> bytes:
+def body(
+    mark: str, offered: list[Any] | None = None, history: list[Any] | None = None, api: Api = CHAT, **options: Any
+) -> bytes:
     """By default with 30 tools and 50 messages."""
     said = [*(history or messages(12)), {"role": "user", "content": f"Now R1000002 again. <<{mark}>>"}]
-    return json.dumps({"model": "m", "messages": said, "tools": offered or tools(), **options}).encode()
+    return json.dumps(api.request(said, offered or tools()) | options).encode()
 
 
 def connect(server: Server) -> HTTPConnection:
     return HTTPConnection("127.0.0.1", server.port, timeout=300)
 
 
-def post(connection: HTTPConnection, sent: bytes) -> HTTPResponse:
-    connection.request("POST", "/v1/chat/completions", sent, {"content-type": "application/json"})
+def post(connection: HTTPConnection, sent: bytes, api: Api = CHAT) -> HTTPResponse:
+    connection.request("POST", api.path, sent, {"content-type": "application/json"})
     response = connection.getresponse()
     assert response.status == 200, response.read()
     return response
@@ -84,10 +87,11 @@ def deltas(response: HTTPResponse) -> Iterator[Any]:
             yield from (choice["delta"] for choice in json.loads(line[6:])["choices"])
 
 
-def until_whole(connection: HTTPConnection, sent: bytes) -> float:
+def until_whole(connection: HTTPConnection, sent: bytes, api: Api = CHAT) -> float:
     began = time.perf_counter()
-    reply = post(connection, sent).read()
+    reply = (response := post(connection, sent, api)).read()
     took = time.perf_counter() - began
+    assert response.headers.get("x-refraction-status", "valid") in ("valid", "repaired"), "it was not judged"
     assert b"get_record_0" in reply, reply
     return took
 
@@ -105,13 +109,15 @@ def until_text(connection: HTTPConnection, sent: bytes) -> float | None:
 def timing(stack: ExitStack, model: Server, options: argparse.Namespace) -> None:
     commands = {"Bare pass-through": [*PEERS, "bare", "--upstream", model.url], "The gateway": gateway(model.url)}
     commands |= {"forge's proxy": forge(options.forge, model.url)} if options.forge else {}
-    servers = {"Direct": model} | {name: stack.enter_context(started(*command)) for name, command in commands.items()}
-    measures: dict[str, tuple[Callable[..., float | None], bytes]] = {
-        "A valid reply": (until_whole, body("valid")),
-        "A stream's first text": (until_text, body("valid", stream=True)),
+    running = {"Direct": model} | {name: stack.enter_context(started(*command)) for name, command in commands.items()}
+    measures: dict[str, tuple[Callable[..., float | None], bytes, Api]] = {
+        f"A valid reply, {name}": (partial(until_whole, api=api), body("valid", api=api), api)
+        for name, api in APIS.items()
     }
+    measures["A stream's first text"] = until_text, body("valid", stream=True), CHAT
     random = Random(0)
-    for title, (measure, sent) in measures.items():
+    for title, (measure, sent, api) in measures.items():
+        servers = {name: server for name, server in running.items() if api is CHAT or name != "forge's proxy"}
         connections, times = {name: connect(server) for name, server in servers.items()}, dict[str, list[float]]()
         for _ in range(options.rounds):
             for name in random.sample([*servers], len(servers)):
@@ -120,7 +126,7 @@ def timing(stack: ExitStack, model: Server, options: argparse.Namespace) -> None
                 time.sleep(0.002)  # for the server to finish with this one
         medians = {name: statistics.median(some[len(some) // 10 :]) for name, some in times.items()}
         print(f"{title}, {len(sent):,} bytes sent: {medians['Direct']:.2f} ms direct")
-        for name in commands:
+        for name in [*servers][1:]:
             if name not in medians:
                 print(f"  {name}: the text never arrives")
                 continue

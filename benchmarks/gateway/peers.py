@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx2
 import uvicorn
+from apis import APIS
 
 from refraction.serving import listening
 from refraction.serving.headers import end_to_end
@@ -36,13 +37,10 @@ class Model:
         mark = body.rpartition(b"<<")[2].partition(b">>")[0].decode()
         kind = mark.partition("-")[0]
         name = "get_recrod_0" if kind in ("crowd", "slip") else "get_record_0"
-        function = {"name": name, "arguments": json.dumps({"record_id": "R1000002", "note": mark})}
-        call = {"id": "call_last", "type": "function", "function": function}
+        api = next(api for api in APIS.values() if api.path == scope["path"])
+        whole = api.reply(name, {"record_id": "R1000002", "note": mark})
         if b'"stream": true' not in body and b'"stream":true' not in body:
-            choice = {"index": 0, "finish_reason": "tool_calls"}
-            choice["message"] = {"role": "assistant", "content": None, "tool_calls": [call]}
-            usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
-            reply = json.dumps({"id": "r", "object": "chat.completion", "choices": [choice], "usage": usage}).encode()
+            reply = json.dumps(whole).encode()
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": reply})
@@ -54,6 +52,7 @@ class Model:
             if kind == "crowd" and not number:
                 await self._meet(int(mark.split("-")[1]))
             await asyncio.sleep(0.01)
+        (call,) = whole["choices"][0]["message"]["tool_calls"]
         ending = _chunk({"tool_calls": [call | {"index": 0}]}) + _chunk({}, "tool_calls") + b"data: [DONE]\n\n"
         await send({"type": "http.response.body", "body": ending})
 
