@@ -1,6 +1,7 @@
 """Who may use the gateway, and where on the upstream a request goes."""
 
 import hmac
+import re
 from functools import lru_cache, partial
 from urllib.parse import unquote_to_bytes
 
@@ -15,6 +16,8 @@ from refraction.serving.headers import Headers
 from refraction.serving.upstream import read_url
 
 _TOKEN_HEADERS = (OWN_PREFIX + b"token", b"authorization", b"x-api-key", b"api-key", b"x-goog-api-key")
+_VERSIONED = re.compile(rb"/v[0-9]\w*(?:/openai|/projects/.*/openapi)?\Z")
+"""The end of a base URL that takes the place of `/v1`, such as Gemini's `/v1beta/openai`."""
 
 
 def read_upstream(text: str) -> httpx2.URL:
@@ -56,7 +59,7 @@ class Admission:
         plain = unquote_to_bytes(path)
         if not path.startswith(b"/") or {b".", b".."} & {*plain.split(b"/")} or any(map(plain.count, b"\\;#")):
             raise RefusalError(400, "The gateway does not pass on this path.")
-        is_doubled = self._prefix.endswith(b"/v1") and (path + b"/").startswith(b"/v1/")
+        is_doubled = _VERSIONED.search(self._prefix) is not None and (path + b"/").startswith(b"/v1/")
         query = b"&".join(filter(None, (self._upstream.query, query)))
         try:
             return self._upstream.copy_with(raw_path=self._prefix + path[3 * is_doubled :] + (query and b"?" + query))
