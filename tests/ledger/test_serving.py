@@ -88,7 +88,7 @@ def test_a_retry_that_fails_gives_back_the_first_attempt(gateway, upstream, file
 
 
 def test_a_stream_that_breaks_holds_nothing(gateway, upstream, api, file_url):
-    upstream.play(Raw([*WIRES[api].events(says(pay(100)))[:3], HANG_UP], 200, SSE))
+    upstream.play(Raw([*WIRES[api].events(says(pay(100)))[:-1][:3], HANG_UP], 200, SSE))
     assert "error" in post(gateway, api, ANN, tools=TOOLS, stream=True).text
     assert counted(file_url) == []
 
@@ -119,6 +119,21 @@ def test_a_stored_conversation_is_settled_by_its_lone_result(gateway, upstream, 
     answer = [{"type": "function_call_output", "call_id": "a", "output": REFUSAL}]
     post(gateway, "responses", NAMED, tools=TOOLS, input=answer, previous_response_id="reply_1")
     assert counted(file_url) == [(400, "failed"), (450, None)]
+
+
+def test_the_operator_is_told_once_that_a_conversation_needs_a_ledger(start, gateway, upstream, caplog):
+    def warnings_after(url, headers):
+        upstream.play(says("Hello."))
+        assert post(url, "chat", headers, tools=TOOLS).is_success
+        return caplog.text.count("x-refraction-conversation is ignored")
+
+    bare = start()
+    assert [warnings_after(*one) for one in ((gateway, NAMED), (bare, ANN), (bare, NAMED), (bare, NAMED))] == [
+        0,
+        0,
+        1,
+        1,
+    ]
 
 
 def test_a_request_must_say_whose_it_is(gateway, upstream):
