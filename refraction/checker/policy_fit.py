@@ -6,10 +6,9 @@ from collections.abc import Container, Iterator
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
-from rapidfuzz.distance import OSA
-
 from refraction.catalog import Catalog, Tool
 from refraction.model.english import is_english
+from refraction.model.fuzzy import OSA
 from refraction.model.names import fold, nearest_hint, segments, stems, words
 from refraction.model.policy import Policy, ToolPolicy
 from refraction.model.rules import Record, Rule, title_of

@@ -12,7 +12,7 @@ _MODULES = {
     **dict.fromkeys(("repair", "check"), "repair"),
     **{name: name for name in ("demo", "explain", "graph")},
     **dict.fromkeys(("plan", "assess", "compress"), "plans"),
-    **{name: name for name in ("serve", "mcp", "refine")},
+    **{name: name for name in ("serve", "mcp", "hook", "refine")},
     **dict.fromkeys(("analyze", "learn", "export", "eval"), "offline"),
     **{name: name for name in ("catalog", "ledger", "policy")},
 }

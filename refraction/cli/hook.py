@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -48,10 +48,8 @@ class _Command(TyperCommand):
 @app.command(cls=_Command)
 def hook(
     policy: inputs.PolicyOption = None,
-    catalog: Annotated[
-        list[str] | None,
-        typer.Option("--catalog", "-c", metavar="SOURCE", help="Tools whose arguments to check too. Repeatable."),
-    ] = None,
+    catalog: inputs.OptionalCatalogOption = None,
+    check: inputs.CheckOption = None,
     context: inputs.ContextOption = None,
     ledger: Annotated[
         str | None,
@@ -78,7 +76,7 @@ def hook(
             raise OptionError("a hook changes no call, so its modes are probe and validate")
         if audit_values and audit is None:
             raise OptionError("--audit-values needs --audit")
-        rules = inputs.read_policy(policy)
+        rules = inputs.read_policy(policy, check)
         if ledger is None and any(rule.per for rule in rules.rules):
             raise OptionError("a rule has `per`, so it needs a ledger: add --ledger sqlite:////path/to/refraction.db")
         tools = inputs.read_catalog(catalog) if catalog else None
@@ -89,11 +87,13 @@ def hook(
 
     if print_for is not None:
         agent, has_limits = agent_named(print_for), any(rule.reads_calls for rule in set_up().policy.rules)
-        files = [("--policy", policy), *(("--catalog", one) for one in catalog or ()), ("--context", context)]
-        options = [word for flag, file in (*files, ("--audit", audit)) if file for word in (flag, _absolute(file))]
-        options += (
-            ["--ledger", _absolute_url(ledger)] if ledger and ledger != os.environ.get("REFRACTION_LEDGER") else []
-        )
+        sources = {"--policy": [policy], "--catalog": catalog, "--check": check, "--context": [context]}
+        named = [(flag, _whole_source(one)) for flag, some in sources.items() for one in some or () if one]
+        named += [("--audit", _whole_path(audit))] if audit else []
+        if ledger and ledger != os.environ.get("REFRACTION_LEDGER"):  # which may hold a password
+            file = ledger.removeprefix("sqlite:///")
+            named.append(("--ledger", ledger if file == ledger else f"sqlite:///{_whole_path(file)}"))
+        options = [word for pair in named for word in pair]
         options += ["--mode", "probe"] * (mode is inputs.Mode.probe) + ["--audit-values"] * audit_values
         _print_settings(agent, options, has_limits=has_limits)
         return
@@ -110,9 +110,11 @@ def hook(
     deadline.start()
     try:
         event = read_event(inputs.read_input("-"))
-        if answer := set_up().answer(event):
+        with redirect_stdout(sys.stderr):  # a check that prints must not spoil the answer
+            answer = set_up().answer(event)
+        if answer:
             typer.echo(json.dumps(answer))
-    except Exception as error:
+    except BaseException as error:
         _fail(event, str(error) if isinstance(error, RefractionError) else name_fault(error))
     finally:
         deadline.cancel()
@@ -147,10 +149,11 @@ def _print_settings(agent: Agent, options: list[str], *, has_limits: bool) -> No
     say(f"Add this to {agent.settings_file}.", err=True)
 
 
-def _absolute(file: str) -> str:
-    return file if file.startswith(BUILTIN) else str(Path(file).expanduser().absolute())
+def _whole_source(source: str) -> str:
+    """A file, or one before `:name`, gets its whole path. A built-in, a module or a server stays as it is."""
+    is_file = any(Path(name).expanduser().exists() for name in (source, source.rpartition(":")[0]) if name)
+    return _whole_path(source) if is_file and not source.startswith((BUILTIN, "mcp:")) else source
 
 
-def _absolute_url(ledger: str) -> str:
-    file = ledger.removeprefix("sqlite:///")
-    return ledger if "://" in file else ledger.removesuffix(file) + _absolute(file)
+def _whole_path(file: str) -> str:
+    return str(Path(file).expanduser().absolute())

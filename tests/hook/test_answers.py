@@ -228,3 +228,16 @@ def test_the_printed_command_works_from_any_folder_and_denies_once_it_is_gone(ag
     options = {"shell": True, "input": json.dumps(given), "capture_output": True, "text": True, "cwd": root}
     assert "No force." in subprocess.run(command, **options).stdout
     assert subprocess.run(f"/absent{command}", **options).returncode == 2
+
+
+def test_a_check_of_ones_own_may_print_or_exit(claude, tmp_path):
+    code = "import sys\ndef check(call):\n print('Hm')\n return 'Not today.' if call.arguments else sys.exit()\n"
+    (tmp_path / "own_hook_check.py").write_text(code)
+    claude.use({}, "--check", f"{tmp_path / 'own_hook_check.py'}:check")
+    assert "Not today." in claude.ask("Bash", {"command": "ls"}).data["hookSpecificOutput"]["permissionDecisionReason"]
+    assert claude.ask("Bash", {}).decision == "deny"
+
+
+def test_a_text_that_looks_leaked_can_be_sent_again(claude):
+    arguments = {"file_path": "a.txt", "content": "Hello\n</tool_call>"}
+    assert [claude.call("Write", arguments).decision for _ in range(2)] == ["deny", None]

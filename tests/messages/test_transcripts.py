@@ -100,8 +100,8 @@ def test_gemini_cli():
 def test_a_result_is_read_without_the_agents_wrapping(name):
     made = history(rows(name)).calls
     assert {"payment_id": "pay_7301", "amount": 40} in [call.result for call in made]
-    blocked = [call.args["command"] for call in made if call.was_blocked]
-    assert blocked == ([] if name == "codex_script" else ["git push --force"])
+    (blocked,) = (call for call in made if call.was_blocked)
+    assert "git push --force" in str(blocked.args)
     assert missing_calls(history(rows(name))) is None
 
 

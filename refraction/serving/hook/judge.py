@@ -82,7 +82,7 @@ class Hook:
         reply = f"approve {_code(question)}"
         told = (
             f"It needs a person's approval, which the hook of {event.agent.title} cannot ask for. {question.message}\n"
-            f"Stop, and put this to the user. If their next message starts with `{reply}`, send this one call again, unchanged."
+            f"Stop, and put this to the user. If their next message starts with `{reply}`, send this one call again."
         )
         return event.agent.deny(as_refusal(told)) | {"systemMessage": f"{question.message} To approve, send: {reply}"}
 

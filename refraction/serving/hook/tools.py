@@ -29,10 +29,9 @@ def catalog_of(event: Event, policy: Policy, given: Catalog | None) -> Catalog:
     _require_shell(event, policy)
     own = {event.agent.shell, *event.agent.file_tools}
     shared = {name for rule in policy.rules if own.intersection(rule.tools) for name in rule.tools} & _OWN_TOOLS
-    specs = [
-        {"name": name, "parameters": {"type": "object", "additionalProperties": True}} for name in {event.tool, *shared}
-    ]
-    tools = [*Catalog.load({"tools": specs})]
+    # No argument is known to be optional, so the word "null" is not taken for one that was meant to be left out.
+    schema = {"type": "object", "additionalProperties": True, "required": [*event.arguments]}
+    tools = [*Catalog.load({"tools": [{"name": name, "parameters": schema} for name in sorted({event.tool, *shared})]})]
     if given and (known := given.get(event.tool) or given.get(_MCP_PREFIX.sub("", event.tool, 1))):
         tools.append(replace(known, name=event.tool, namespace=None))
     return Catalog(tools)
