@@ -1,16 +1,17 @@
 """What the proxy does to the messages in each direction, whatever carries them. It does no input or output."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision
-from refraction.serving.mcp import raw_json, structured
+from refraction.serving.mcp import elicitation, raw_json, structured
 from refraction.serving.mcp.judge import Judge, Verdict
 from refraction.serving.mcp.listing import ListingError, Tools, read_page
-from refraction.serving.mcp.messages import Message, Packet, RequestId, refusal, with_call, with_note
+from refraction.serving.mcp.messages import Message, Packet, RequestId, read_message, refusal, with_call, with_note
 
 _MAX_AWAITED = 10_000
 
@@ -24,6 +25,8 @@ class Session:
     tools: Tools | None = None
     with_room: set[str] = field(default_factory=set)
     """The tools whose output schema this caller was given with room for a note."""
+    offers_forms: bool = False
+    """Whether the host has said in its handshake that it can ask its user."""
 
     def output_schema(self, tool: str, tools: Tools) -> Json:
         """As this caller holds it."""
@@ -46,6 +49,8 @@ class Passage(NamedTuple):
     to_host: bytes | None = None
     repair: Verdict | None = None
     """The repair of a call that came alone."""
+    question: Question | None = None
+    """For the host's user. With an answer, pass the packet again. Without one, send `to_host`."""
 
 
 class _Awaited(NamedTuple):
@@ -58,6 +63,7 @@ class _Awaited(NamedTuple):
     is_first_page: bool = False
     decision: Decision | None = None
     """If the policy will ask how its call went."""
+    approved: tuple[str, ...] = ()
 
 
 def calls_in(packet: Packet) -> list[Message]:
@@ -92,31 +98,42 @@ class Exchange:
             if message.is_request and message.id is not None:
                 self._held.pop(message.id, None)
 
-    def outbound(self, packet: Packet, tools: Tools | ListingError | None = None) -> Passage:
-        """`tools` is needed if the packet holds a call."""
+    def outbound(
+        self, packet: Packet, tools: Tools | ListingError | None = None, answers: Mapping[str, bool] = {}
+    ) -> Passage:
+        """`tools` is needed if the packet holds a call. `answers` are to the `question` of its last passage."""
         calls = {id(call) for call in calls_in(packet)}
         passed: list[bytes] = []
         refusals: list[bytes] = []
         awaited: list[RequestId] = []
-        repair = None
-        for message in packet.messages:
+        repair = question = None
+        for written in packet.messages:
+            message, given = written, answers
             request_id = message.id if message.is_request else None
-            if request_id is not None and not self._held.get(request_id, True):
+            if (request_id is not None and not self._held.get(request_id, True)) or elicitation.is_answer(message):
                 continue
+            if message.method == "initialize":
+                self.session.offers_forms = elicitation.offers_forms(message.params.get("capabilities"))
             verdict = decision = None
-            if id(message) in calls and tools is not None:
-                verdict, decision = self.session.judge.decide(message, tools, self.session.name)
+            if id(written) in calls and tools is not None:
+                message, given = elicitation.read_retry(written) or (written, answers)
+                verdict, decision = self.session.judge.decide(message, tools, self.session.name, given)
             if verdict and not verdict.runs:
-                refusals += [refusal(message, verdict.text, verdict.meta)] if "id" in message.body else []
+                asked = verdict.question if request_id is not None and not packet.batch else None
+                if asked and elicitation.takes_input_requests(message) and not elicitation.was_asked(written, asked):
+                    refusals.append(elicitation.input_required(message, asked))
+                elif "id" in message.body:
+                    refusals.append(refusal(message, verdict.text, verdict.meta))
+                question = asked if self.session.offers_forms and not message.stateless else None
                 continue
             repair = verdict
             passed.append(with_call(message, verdict.name, verdict.arguments) if verdict else message.raw)
-            self._track(message, verdict, decision, tools)
+            self._track(message, verdict, decision, tools, (*given,))
             awaited += [] if request_id is None else [request_id]
         if refusals and awaited:
             self._refusals[awaited[0]], refusals = refusals, []
         answer = (raw_json.array(refusals) if packet.batch else refusals[0]) if refusals else None
-        return Passage(packet.holding(passed), answer, None if packet.batch else repair)
+        return Passage(packet.holding(passed), answer, None if packet.batch else repair, question)
 
     def inbound(self, packet: Packet) -> list[bytes]:
         """What the host gets for a server's packet. Most often that is the same bytes."""
@@ -131,7 +148,12 @@ class Exchange:
         return [packet.holding(parts) or packet.raw, *refusals]
 
     def _track(
-        self, message: Message, repair: Verdict | None, decision: Decision | None, tools: Tools | ListingError | None
+        self,
+        message: Message,
+        repair: Verdict | None,
+        decision: Decision | None,
+        tools: Tools | ListingError | None,
+        approved: tuple[str, ...],
     ) -> None:
         if (cancelled := message.cancels) is not None:
             self._awaited.pop(cancelled, None)
@@ -141,9 +163,9 @@ class Exchange:
             return
         elif repair and isinstance(tools, Tools):
             schema = self.session.output_schema(repair.name, tools)
-            self._awaited[message.id] = _Awaited(repair.name, repair, schema, decision=decision)
+            self._awaited[message.id] = _Awaited(repair.name, repair, schema, decision=decision, approved=approved)
         elif decision:
-            self._awaited[message.id] = _Awaited(decision.calls[0].name, decision=decision)
+            self._awaited[message.id] = _Awaited(decision.calls[0].name, decision=decision, approved=approved)
         elif message.method == "tools/list":
             self._awaited[message.id] = _Awaited(None, is_first_page=message.params.get("cursor") is None)
         if len(self._awaited) > _MAX_AWAITED:  # this server leaves requests unanswered
@@ -158,8 +180,8 @@ class Exchange:
             return message.raw
         if awaited.tool is None:
             return self._page(message, is_first=awaited.is_first_page)
-        if awaited.decision:
-            self.session.judge.answered(awaited.decision, message.body)
+        if awaited.decision and self.session.judge.answered(awaited.decision, message.body):
+            message = read_message(elicitation.with_approval(message, [*awaited.approved]))
         if (repair := awaited.repair) is None:
             return message.raw
         noted = structured.with_structured_note(message, repair.text, awaited.output_schema)

@@ -26,6 +26,11 @@ def caller_of(headers: Headers, query: bytes) -> bytes:
     return hashlib.sha256(repr((lasting, query)).encode()).digest()
 
 
+def host_of(headers: Headers, query: bytes) -> bytes:
+    """What is equal for a handshake and the requests that follow it: their session, or else who is calling."""
+    return get(headers, SESSION) or caller_of([one for one in headers if one[0] != b"mcp-protocol-version"], query)
+
+
 def for_listing(headers: Headers, *, stateless: bool) -> Headers:
     """The headers of a call, made fit for a `tools/list` in the same caller's name."""
     kept = [header for header in headers if not header[0].startswith((*_MIRRORS, b"idempotency-key"))]

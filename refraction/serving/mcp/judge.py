@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -10,6 +11,7 @@ from refraction.api.functions import check
 from refraction.conversation import causes
 from refraction.conversation.results import Returned, known_as, returned
 from refraction.errors import FileError
+from refraction.model.questions import Question
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
 from refraction.runtime.decision import withdraw, workings_of
@@ -38,11 +40,14 @@ class Verdict:
     """For the host's code."""
     name: str = ""
     arguments: dict[str, Json] = field(default_factory=dict)
+    question: Question | None = None
+    """If a person's approval is all that it lacks."""
 
 
 class Judge:
     def __init__(self, guard: Guard, context: ContextFile | None = None) -> None:
         self._guard = guard
+        self.has_ledger = guard._keeper.ledger is not None
         self._secret = secrets.token_bytes(16)
         self._context = context or ContextFile()
         self._literal_policy = guard.policy.model_copy(
@@ -66,7 +71,7 @@ class Judge:
         return all(issue.severity != "error" for issue in issues)
 
     def decide(
-        self, call: Message, tools: Tools | ListingError, conversation: str
+        self, call: Message, tools: Tools | ListingError, conversation: str, answers: Mapping[str, bool]
     ) -> tuple[Verdict | None, Decision | None]:
         """No verdict lets the call pass as it is. Give the decision to `answered`, if there is one."""
         if not call.legible:
@@ -77,7 +82,11 @@ class Judge:
             filed = self._context.current()
             with objecting(partial(filed.objections, self._guard.policy)):
                 decision = self._guard.check(
-                    _written(call), catalog=tools.catalog, conversation=_caller(conversation), context=filed.values
+                    _written(call),
+                    catalog=tools.catalog,
+                    conversation=_caller(conversation),
+                    context=filed.values,
+                    answers=answers,
                 )
             verdict = None if decision.mode == "probe" else _verdict(call, decision)
         except Exception as fault:
@@ -86,15 +95,20 @@ class Judge:
             withdraw(decision)
             return verdict, None
         policy = self._guard.policy
-        return verdict, decision if decision.calls and (policy.rules or policy.ordering or policy.checks) else None
+        is_read = policy.rules or policy.ordering or policy.checks or policy.untrusted == "ask"
+        return verdict, decision if decision.calls and is_read else None
 
-    def answered(self, decision: Decision, response: dict[str, Json]) -> None:
+    def answered(self, decision: Decision, response: dict[str, Json]) -> bool:
+        """Settle a call. Says whether its approval is good again, because the server first wants more input."""
         workings, call = workings_of(decision), decision.calls[0]
         result = _result_in(response)
         workings.tracking.settle(call, result, workings.reserved.get(call.step))
         # A host may well repeat a valid call until the server is ready for it.
         if result.is_amiss and not causes.is_timeout(result.error) and workings.tracking.state:
             workings.tracking.state.end_turn()
+        if is_put_off := bool(workings.approving.used) and _wants_input(response):
+            workings.approving.give_back()
+        return is_put_off
 
     def end(self, conversation: str) -> None:
         self._guard.forget(_caller(conversation))
@@ -126,7 +140,11 @@ def _result_in(response: dict[str, Json]) -> Returned:
             {"content": []} | {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
         )
     # The host sends a call that needs input again. Anything else, such as a task's handle, leaves the outcome open.
-    return known_as("not_run" if result.get("resultType") == "input_required" else "unknown")
+    return known_as("not_run" if _wants_input(response) else "unknown")
+
+
+def _wants_input(response: dict[str, Json]) -> bool:
+    return bool(as_object(response.get("result")).get("resultType") == "input_required")
 
 
 def _written(call: Message) -> dict[str, Json]:
@@ -139,8 +157,9 @@ def _verdict(written: Message, decision: Decision) -> Verdict | None:
     if not decision.runnable or len(decision.calls) != 1:
         # One request has one answer, so a repair that takes several calls can only be suggested.
         text = decision.feedback() or result.feedback() or "Send one call at a time."
+        question = next(iter(decision.approvals), None) if len(decision.calls) == 1 else None
         status = "needs_input" if result.runnable else result.status
-        return Verdict(False, f"Refraction: {text}", _meta(status, decision))
+        return Verdict(False, f"Refraction: {text}", _meta(status, decision), question=question)
     call = decision.calls[0]
     if not result.edits and isinstance(written.params.get("arguments"), dict | None):
         return None

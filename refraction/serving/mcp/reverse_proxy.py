@@ -2,22 +2,26 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import httpx2
 
+from refraction.model.questions import Question
+from refraction.runtime.conversations import put
 from refraction.serving import headers as header_rules
 from refraction.serving import sse
 from refraction.serving.access import Access
 from refraction.serving.asgi import Client, GoneError, Receive, Scope, Send, TooLargeError, read_all
 from refraction.serving.headers import JSON, Headers
-from refraction.serving.mcp import raw_json
+from refraction.serving.mcp import elicitation, raw_json
 from refraction.serving.mcp.exchange import Exchange, Passage, Session, calls_in
-from refraction.serving.mcp.headers import SESSION, caller_of, for_listing, for_repaired
+from refraction.serving.mcp.headers import SESSION, caller_of, for_listing, for_repaired, host_of
 from refraction.serving.mcp.judge import Judge
 from refraction.serving.mcp.listing import Listing, ListingError, Tools, is_own
-from refraction.serving.mcp.messages import Message, Packet, error_reply, read_message, read_packet
+from refraction.serving.mcp.messages import Message, Packet, RequestId, error_reply, read_message, read_packet
 from refraction.serving.mcp.upstream import Endpoint, packets
 from refraction.serving.upstream import UnreachableError, is_stream
 
@@ -25,6 +29,9 @@ PATH = "/mcp"
 MAX_BODY_BYTES = 64 * 1024 * 1024
 MAX_CALLERS = 256
 
+_MAX_HANDSHAKES = 10_000
+_SECONDS_BETWEEN_PINGS = 15
+_EVENTS: Headers = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 _NO_REQUEST = Message(b"{}", {})
 
 
@@ -42,10 +49,20 @@ class _Request:
     query: bytes
     packet: Packet
     client: Client
+    is_own_stream: bool = False
+    """Whether the proxy has begun the response itself, to ask the user, and no event of the server's has followed."""
 
     def failure(self, text: str) -> bytes:
         lone = self.packet.messages[0] if self.packet.messages and not self.packet.batch else _NO_REQUEST
         return error_reply(lone if lone.is_request else _NO_REQUEST, text)
+
+
+class _Asked(NamedTuple):
+    """A call that waits for the host's user. Its `reply` is the host's answer, or its cancellation of the call."""
+
+    exchange: Exchange
+    call: RequestId | None
+    reply: "asyncio.Future[Message]"
 
 
 class ReverseProxy:
@@ -58,6 +75,10 @@ class ReverseProxy:
         self._list_timeout = list_timeout
         self._paths = {"", PATH, upstream.url.path.rstrip("/")}
         self._callers: OrderedDict[bytes, Exchange] = OrderedDict()
+        self._offers_forms: OrderedDict[bytes, bool] = OrderedDict()
+        """By `host_of`, what its handshake said."""
+        self._asked: dict[RequestId | None, _Asked] = {}
+        """By the id of the proxy's request."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = header_rules.end_to_end(scope["headers"])
@@ -75,10 +96,18 @@ class ReverseProxy:
             text = f"The request is larger than the proxy's limit of {MAX_BODY_BYTES:,} bytes."
             await client.answer(413, error_reply(_NO_REQUEST, text), JSON)
         except _AnswerError as answer:
-            await client.answer(answer.status, answer.body, answer.headers)
+            if not client.is_streaming:
+                await client.answer(answer.status, answer.body, answer.headers)
+            elif answer.status == 200 or read_message(answer.body).id == request.packet.messages[0].id:
+                await client.write(sse.with_data(b"", answer.body))
+            elif answer.body or answer.status != 202:
+                text = f"The server answered with the status {answer.status}."
+                await client.write(sse.with_data(b"", request.failure(text)))
         except UnreachableError as error:
             if not client.is_streaming:
                 await client.answer(502, request.failure(str(error)), JSON)
+            elif request.is_own_stream:
+                await client.write(sse.with_data(b"", request.failure(str(error))))
         if client.is_streaming:
             await client.end()
 
@@ -95,6 +124,7 @@ class ReverseProxy:
         caller = caller_of(request.headers, request.query)
         in_session = header_rules.get(request.headers, SESSION) is not None
         exchange = self._exchange(caller, in_session=in_session)
+        self._wake(request.packet.messages, exchange)
         passage, headers = await self._screen(request, exchange)
         if passage.to_server is None:
             raise _AnswerError(200, passage.to_host) if passage.to_host else _AnswerError(202, b"", [])
@@ -103,12 +133,18 @@ class ReverseProxy:
             if in_session and (status == 404 or (request.method == "DELETE" and response.is_success)):
                 self._callers.pop(caller, None)
                 self._judge.end(exchange.session.name)
+            if any(message.method == "initialize" for message in request.packet.messages):
+                session = [(SESSION, name)] if (name := header_rules.get(headers, SESSION)) else []
+                host = host_of([*request.headers, *session], request.query)
+                put(self._offers_forms, host, exchange.session.offers_forms, _MAX_HANDSHAKES)
             if is_stream(response):
-                await request.client.start(status, headers)
+                if not request.is_own_stream:
+                    await request.client.start(status, headers)
                 async for event in _relayed_events(response, exchange):
+                    request.is_own_stream = False
                     await request.client.write(event)
                 return
-            parts = exchange.inbound(read_packet(await response.aread()))
+            parts = await _inbound(exchange, await response.aread())
         if passage.to_host and status == 202:  # the rest of the batch asked for no answer
             raise _AnswerError(200, passage.to_host)
         raise _AnswerError(status, parts[0] if len(parts) == 1 else raw_json.array(parts), headers)
@@ -130,11 +166,44 @@ class ReverseProxy:
         with exchange.holding(packet):
             known = await asyncio.to_thread(exchange.session.tools_for, packet)
             tools = known or await self._list_tools(request, calls[0], exchange.session)
+            exchange.session.offers_forms = self._offers_forms.get(host_of(headers, request.query), False)
             passage = await asyncio.to_thread(exchange.outbound, packet, tools)
+            while (question := passage.question) and (
+                verdict := await self._ask(request, exchange, question)
+            ) is not None:
+                passage = await asyncio.to_thread(exchange.outbound, packet, tools, {question.id: verdict})
         if (repair := passage.repair) and isinstance(tools, Tools):
             schema = tools.specs.get(repair.name, {}).get("inputSchema")
             headers = for_repaired(headers, calls[0].params["name"], repair.name, repair.arguments, schema)
         return passage, headers
+
+    async def _ask(self, request: _Request, exchange: Exchange, question: Question) -> bool | None:
+        """The question goes out on the call's own response, and the answer comes in a request of its own."""
+        client, asking = request.client, elicitation.request_for(question)
+        reply: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        self._asked[asking.id] = _Asked(exchange, request.packet.messages[0].id, reply)
+        try:
+            if not request.is_own_stream:
+                request.is_own_stream = True
+                await client.start(200, _EVENTS)
+            await client.write(sse.with_data(b"", asking.raw))
+            while not (await asyncio.wait([reply], timeout=_SECONDS_BETWEEN_PINGS))[0]:
+                await client.write(b": waiting\n\n")
+        finally:
+            del self._asked[asking.id]
+        if not reply.result().is_response:
+            await client.write(sse.with_data(b"", elicitation.cancellation(asking)))
+            raise _AnswerError(202, b"", [])
+        return elicitation.verdict_in(reply.result().body.get("result"))
+
+    def _wake(self, messages: Iterable[Message], exchange: Exchange) -> None:
+        """Go on with the calls that these messages answer or cancel, if they wait for the user."""
+        for message in messages if self._asked else ():
+            for name, asked in self._asked.items():
+                is_cancelled = asked.exchange is exchange and message.cancels == asked.call
+                if is_cancelled or (message.is_response and message.id == name):
+                    with suppress(asyncio.InvalidStateError):
+                        asked.reply.set_result(message)
 
     async def _list_tools(self, request: _Request, call: Message, session: Session) -> Tools | ListingError:
         listing, tools = Listing(call, session.tools), None
@@ -165,10 +234,20 @@ class ReverseProxy:
         raise ListingError("its answer ended early")
 
 
+async def _inbound(exchange: Exchange, data: bytes) -> list[bytes]:
+    """To settle a call may wait for the ledger, and other sessions must not."""
+    packet = read_packet(data)
+    return (
+        await asyncio.to_thread(exchange.inbound, packet)
+        if exchange.session.judge.has_ledger
+        else exchange.inbound(packet)
+    )
+
+
 async def _relayed_events(response: httpx2.Response, exchange: Exchange) -> AsyncIterator[bytes]:
     async for event in sse.events(response.aiter_bytes()):
         data = sse.field(event, b"data")
-        first, *others = exchange.inbound(read_packet(data))
+        first, *others = await _inbound(exchange, data)
         for other in others:
             yield sse.with_data(b"", other)
         yield event if first == data else sse.with_data(event, first)

@@ -10,10 +10,11 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from refraction.runtime.reporting import trace_fault
+from refraction.serving.mcp import elicitation
 from refraction.serving.mcp.child import write_all
 from refraction.serving.mcp.exchange import Exchange, Session, calls_in
 from refraction.serving.mcp.judge import Judge
@@ -49,6 +50,16 @@ class _Held(NamedTuple):
     """Whether it is already known not to fit those."""
 
 
+class _Asked(NamedTuple):
+    """A call that waits for the host's user."""
+
+    packet: Packet
+    tools: Tools | ListingError | None
+    request: Message
+    question: str
+    refusal: bytes
+
+
 class Relay:
     def __init__(self, server: Server, judge: Judge, list_timeout: float) -> None:
         self._server = server
@@ -59,6 +70,8 @@ class Relay:
         self._expected_page: Message | None = None
         self._ends: queue.SimpleQueue[_End] = queue.SimpleQueue()  # safe to use from a signal handler
         self._unanswered: set[RequestId] = set()
+        self._asked: dict[RequestId | None, _Asked] = {}
+        """By the id of the proxy's request."""
         self._outbound = threading.Lock()
         self._host_output = threading.Lock()
         self._code = 0
@@ -129,6 +142,8 @@ class Relay:
     def _from_host(self, packet: Packet) -> None:
         self._unanswered.update(_expecting_answers(packet))
         self._unanswered.difference_update(message.cancels for message in packet.messages)
+        for message in packet.messages if self._asked else ():
+            self._resume(message)
         waiting = self._held.unfinished_tasks and not all(map(_may_overtake, packet.messages))
         has_calls = not waiting and calls_in(packet)
         tools = self._exchange.session.tools_for(packet) if has_calls else None
@@ -153,14 +168,33 @@ class Relay:
         may_fit = not held.is_checked or session.tools is not held.tools_at_arrival
         return (may_fit and session.tools_for(held.packet)) or self._list_tools(calls[0], held)
 
-    def _pass_on(self, packet: Packet, tools: Tools | ListingError | None) -> None:
+    def _pass_on(self, packet: Packet, tools: Tools | ListingError | None, answers: Mapping[str, bool] = {}) -> None:
         with self._outbound:
-            passage = self._exchange.outbound(packet, tools)
+            passage = self._exchange.outbound(packet, tools, answers)
             if passage.to_server is not None:
                 self._server.send(_as_line(passage.to_server, packet))
-        if passage.to_host is not None:
-            self._answered(read_packet(passage.to_host))
-            self._to_host(passage.to_host + b"\n")
+        if passage.question and passage.to_host:
+            request = elicitation.request_for(passage.question)
+            self._asked[request.id] = _Asked(packet, tools, request, passage.question.id, passage.to_host)
+            self._to_host(request.raw + b"\n")
+        elif passage.to_host is not None:
+            self._refuse(passage.to_host)
+
+    def _refuse(self, answer: bytes) -> None:
+        self._answered(read_packet(answer))
+        self._to_host(answer + b"\n")
+
+    def _resume(self, message: Message) -> None:
+        """Go on with the call that this message answers or cancels, if one waits for the user."""
+        if message.is_response and (asked := self._asked.pop(message.id, None)):
+            if (verdict := elicitation.verdict_in(message.body.get("result"))) is None:
+                self._refuse(asked.refusal)
+            elif asked.packet.messages[0].id in self._unanswered:  # it may have been cancelled as it was judged
+                self._pass_on(asked.packet, asked.tools, {asked.question: verdict})
+        for asked in [*self._asked.values()] if message.cancels is not None else ():
+            if asked.packet.messages[0].id == message.cancels:
+                del self._asked[asked.request.id]
+                self._to_host(elicitation.cancellation(asked.request) + b"\n")
 
     def _list_tools(self, call: Message, held: _Held) -> Tools | ListingError:
         listing, tools = Listing(call, self._exchange.session.tools), None

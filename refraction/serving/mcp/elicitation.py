@@ -1,0 +1,117 @@
+"""Asking the host's user to approve a call, in the terms of both generations of the protocol.
+
+With a handshake, the proxy sends the host a request of its own. Without one, it answers the call with
+`input_required`, and the host sends the call again with the user's answer.
+"""
+
+import json
+import secrets
+from contextlib import suppress
+from typing import NamedTuple
+
+from refraction.model.questions import APPROVAL_PREFIX, Question
+from refraction.model.values import Json
+from refraction.serving.mcp import raw_json
+from refraction.serving.mcp.messages import Message, as_object, read_message, reply
+
+_CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
+_ID_PREFIX = "refraction-approval-"
+_STATE_PREFIX = "refraction:"
+_OF_A_RETRY = ("inputResponses", "requestState")
+_FORM = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Let it run", "default": True}}}
+"""A host may accept a form that has no field without showing it."""
+
+
+class Retry(NamedTuple):
+    """A stateless call, parted from what it brings for the proxy."""
+
+    call: Message
+    """As the server is to get it."""
+    answers: dict[str, bool]
+
+
+def offers_forms(capabilities: Json) -> bool:
+    """An empty `elicitation` stands for forms."""
+    elicitation = as_object(capabilities).get("elicitation")
+    return isinstance(elicitation, dict) and (not elicitation or "form" in elicitation)
+
+
+def takes_input_requests(call: Message) -> bool:
+    return call.stateless and offers_forms(call.meta.get(_CAPABILITIES))
+
+
+def request_for(question: Question) -> Message:
+    """Nobody can guess its id, so only the host that gets it can answer it."""
+    body = {"jsonrpc": "2.0", "id": _ID_PREFIX + secrets.token_hex(16), **_elicitation(question)}
+    return Message(raw_json.dump(body), body)
+
+
+def is_answer(message: Message) -> bool:
+    """Whether it answers such a request, and so is not for the server."""
+    return message.is_response and isinstance(message.id, str) and message.id.startswith(_ID_PREFIX)
+
+
+def verdict_in(result: Json) -> bool | None:
+    """None if the user has dismissed the form, or the host could not show it."""
+    result = as_object(result)
+    if result.get("action") == "accept":
+        return as_object(result.get("content")).get("approve", True) is True
+    return False if result.get("action") == "decline" else None
+
+
+def cancellation(request: Message) -> bytes:
+    return raw_json.dump({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": request.id}})
+
+
+def input_required(call: Message, question: Question) -> bytes:
+    """The answer to a stateless call. What the call has brought for the server comes back in `requestState`."""
+    brought = {key: call.params[key] for key in _OF_A_RETRY if key in call.params}
+    state = _state({"asked": question.id, "params": brought})
+    requests = {question.id: _elicitation(question)}
+    return reply(call, result={"resultType": "input_required", "inputRequests": requests, "requestState": state})
+
+
+def with_approval(response: Message, approved: list[str]) -> bytes:
+    """The server's own `input_required`, such that the user need not approve the call again when it is resent."""
+    result = as_object(response.body.get("result"))
+    kept = {"requestState": result["requestState"]} if result.get("requestState") is not None else {}
+    state = _state({"approved": approved, "params": kept})
+    return raw_json.with_nested(response.raw, ("result", "requestState"), raw_json.dump(state))
+
+
+def read_retry(call: Message) -> Retry | None:
+    """None unless it is sent again after one of those two answers."""
+    text = call.params.get("requestState")
+    if not (call.stateless and isinstance(text, str) and text.startswith(_STATE_PREFIX)):
+        return None
+    state: dict[str, Json] = {}
+    with suppress(ValueError, RecursionError):
+        state = as_object(json.loads(text.removeprefix(_STATE_PREFIX)))
+    responses, theirs = as_object(call.params.get("inputResponses")), as_object(state.get("params"))
+    if isinstance(asked := state.get("asked"), str):
+        answers = {asked: verdict_in(responses.get(asked))}
+    else:
+        approved = state.get("approved")
+        answers = dict.fromkeys(map(str, approved if isinstance(approved, list) else ()), True)
+        theirs = theirs | ({"inputResponses": responses} if responses else {})
+    params = {key: raw_json.dump(theirs[key]) for key in _OF_A_RETRY if key in theirs}
+    written = raw_json.member(call.raw, "params") or b"{}"
+    params |= {key: raw_json.member(written, key) or b"null" for key in call.params if key not in _OF_A_RETRY}
+    members = b",".join(raw_json.dump(key) + b":" + value for key, value in params.items())
+    return Retry(
+        read_message(raw_json.with_member(call.raw, "params", b"{" + members + b"}")),
+        {name: answer for name, answer in answers.items() if name.startswith(APPROVAL_PREFIX) and answer is not None},
+    )
+
+
+def was_asked(call: Message, question: Question) -> bool:
+    """Whether a stateless call comes back from this very question."""
+    return question.id in as_object(call.params.get("inputResponses"))
+
+
+def _elicitation(question: Question) -> dict[str, Json]:
+    return {"method": "elicitation/create", "params": {"message": question.message, "requestedSchema": _FORM}}
+
+
+def _state(state: dict[str, Json]) -> str:
+    return _STATE_PREFIX + raw_json.dump(state).decode()
