@@ -15,7 +15,8 @@ from refraction.serving.mcp import raw_json
 from refraction.serving.mcp.messages import Message, as_object, read_message, reply
 
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
-_ID_PREFIX = "refraction-approval-"
+_ID_PREFIX = f"refraction-approval-{secrets.token_hex(4)}-"
+"""The server may be another such proxy, whose questions must get their answers."""
 _STATE_PREFIX = "refraction:"
 _OF_A_RETRY = ("inputResponses", "requestState")
 _FORM = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Let it run", "default": True}}}
@@ -30,14 +31,11 @@ class Retry(NamedTuple):
     answers: dict[str, bool]
 
 
-def offers_forms(capabilities: Json) -> bool:
-    """An empty `elicitation` stands for forms."""
+def offers_forms(request: Message) -> bool:
+    """What a handshake or a stateless request says of its host. An empty `elicitation` stands for forms."""
+    capabilities = request.meta.get(_CAPABILITIES) if request.stateless else request.params.get("capabilities")
     elicitation = as_object(capabilities).get("elicitation")
     return isinstance(elicitation, dict) and (not elicitation or "form" in elicitation)
-
-
-def takes_input_requests(call: Message) -> bool:
-    return call.stateless and offers_forms(call.meta.get(_CAPABILITIES))
 
 
 def request_for(question: Question) -> Message:
@@ -79,10 +77,15 @@ def with_approval(response: Message, approved: list[str]) -> bytes:
     return raw_json.with_nested(response.raw, ("result", "requestState"), raw_json.dump(state))
 
 
+def has_state_like_ours(response: Message) -> bool:
+    """A server's that is left so would come back as the proxy's own."""
+    return _is_state(as_object(response.body.get("result")).get("requestState"))
+
+
 def read_retry(call: Message) -> Retry | None:
     """None unless it is sent again after one of those two answers."""
-    text = call.params.get("requestState")
-    if not (call.stateless and isinstance(text, str) and text.startswith(_STATE_PREFIX)):
+    text: Json = call.params.get("requestState")
+    if not (call.stateless and _is_state(text)):
         return None
     state: dict[str, Json] = {}
     with suppress(ValueError, RecursionError):
@@ -111,6 +114,10 @@ def was_asked(call: Message, question: Question) -> bool:
 
 def _elicitation(question: Question) -> dict[str, Json]:
     return {"method": "elicitation/create", "params": {"message": question.message, "requestedSchema": _FORM}}
+
+
+def _is_state(text: Json) -> bool:
+    return isinstance(text, str) and text.startswith(_STATE_PREFIX)
 
 
 def _state(state: dict[str, Json]) -> str:

@@ -113,14 +113,19 @@ class Exchange:
             if (request_id is not None and not self._held.get(request_id, True)) or elicitation.is_answer(message):
                 continue
             if message.method == "initialize":
-                self.session.offers_forms = elicitation.offers_forms(message.params.get("capabilities"))
+                self.session.offers_forms = elicitation.offers_forms(message)
             verdict = decision = None
             if id(written) in calls and tools is not None:
                 message, given = elicitation.read_retry(written) or (written, answers)
                 verdict, decision = self.session.judge.decide(message, tools, self.session.name, given)
             if verdict and not verdict.runs:
                 asked = verdict.question if request_id is not None and not packet.batch else None
-                if asked and elicitation.takes_input_requests(message) and not elicitation.was_asked(written, asked):
+                if (
+                    asked
+                    and message.stateless
+                    and elicitation.offers_forms(message)
+                    and not elicitation.was_asked(written, asked)
+                ):
                     refusals.append(elicitation.input_required(message, asked))
                 elif "id" in message.body:
                     refusals.append(refusal(message, verdict.text, verdict.meta))
@@ -176,12 +181,14 @@ class Exchange:
         if message.method == "notifications/tools/list_changed":
             self.session.tools = None
         awaited = self._awaited.pop(message.id, None) if message.is_response and message.id is not None else None
+        is_put_off = awaited and awaited.decision and self.session.judge.answered(awaited.decision, message.body)
+        if is_put_off or elicitation.has_state_like_ours(message):
+            approved = [*awaited.approved] if awaited and is_put_off else []
+            message = read_message(elicitation.with_approval(message, approved))
         if awaited is None:
             return message.raw
         if awaited.tool is None:
             return self._page(message, is_first=awaited.is_first_page)
-        if awaited.decision and self.session.judge.answered(awaited.decision, message.body):
-            message = read_message(elicitation.with_approval(message, [*awaited.approved]))
         if (repair := awaited.repair) is None:
             return message.raw
         noted = structured.with_structured_note(message, repair.text, awaited.output_schema)

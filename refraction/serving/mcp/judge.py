@@ -45,9 +45,9 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, guard: Guard, context: ContextFile | None = None) -> None:
+    def __init__(self, guard: Guard, context: ContextFile | None = None, *, has_ledger: bool = False) -> None:
         self._guard = guard
-        self.has_ledger = guard._keeper.ledger is not None
+        self.has_ledger = has_ledger
         self._secret = secrets.token_bytes(16)
         self._context = context or ContextFile()
         self._literal_policy = guard.policy.model_copy(

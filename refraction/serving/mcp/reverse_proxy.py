@@ -133,10 +133,10 @@ class ReverseProxy:
             if in_session and (status == 404 or (request.method == "DELETE" and response.is_success)):
                 self._callers.pop(caller, None)
                 self._judge.end(exchange.session.name)
-            if any(message.method == "initialize" for message in request.packet.messages):
+            for greeting in (message for message in request.packet.messages if message.method == "initialize"):
                 session = [(SESSION, name)] if (name := header_rules.get(headers, SESSION)) else []
                 host = host_of([*request.headers, *session], request.query)
-                put(self._offers_forms, host, exchange.session.offers_forms, _MAX_HANDSHAKES)
+                put(self._offers_forms, host, elicitation.offers_forms(greeting), _MAX_HANDSHAKES)
             if is_stream(response):
                 if not request.is_own_stream:
                     await request.client.start(status, headers)
