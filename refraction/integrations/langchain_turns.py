@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -27,6 +27,8 @@ BLOCKED_MARK = "refraction_blocked"
 """The key in the `response_metadata` of the answer to a blocked call."""
 EDITED_MARK = "refraction_edited"
 """The key there of the call that a reviewer put in place of the model's, which the history keeps, and its result."""
+HELD_MARK = "refraction_held"
+"""The key in the `response_metadata` of the model's message under which its calls that wait for a person stand."""
 
 _MAX_PASSED = 10_000
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
@@ -97,9 +99,13 @@ def turn_of(
 
 
 def apply(
-    decision: Decision, turn: ModelReply, message: AIMessage, others: Collection[str] = ()
+    decision: Decision,
+    turn: ModelReply,
+    message: AIMessage,
+    others: Collection[str] = (),
+    held: Container[str | None] = (),
 ) -> tuple[AIMessage, list[ToolMessage]]:
-    """The message as it should stand in the history, and the answer to each blocked call."""
+    """The message as it should stand in the history, and the answer to each blocked call but the `held` ones."""
     if turn.reply is None or changes_nothing(decision, turn):
         return message, []
     native: AIMessage = decision.to_native()
@@ -119,7 +125,7 @@ def apply(
             response_metadata={BLOCKED_MARK: True},
         )
         for call in calls
-        if call["id"] in feedback
+        if call["id"] in feedback and call["id"] not in held
     ]
     update = {
         "tool_calls": [*calls, *(call for call in message.tool_calls if call["name"] in others)],

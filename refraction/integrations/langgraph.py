@@ -5,8 +5,9 @@ from typing import Any
 
 from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
+from refraction.integrations.interrupts import Pausing
 from refraction.integrations.langchain_turns import BLOCKED_MARK, Passed, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import HostContext, ModelReply, adecide, as_edited, context_of, decide
+from refraction.integrations.turns import HostContext, ModelReply, as_edited, context_of
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -30,7 +31,8 @@ def guard_node(
 ) -> Runnable[Any, Any]:
     """Replaces the model's last message by its repair, and answers the blocked calls. Leave it by `route_calls`.
 
-    It takes a `Guard`, or a guard's options. A function for `context` is given the graph's state.
+    It takes a `Guard`, or a guard's options. A function for `context` is given the graph's state. With a checkpointer,
+    it interrupts the graph for each approval that `on_question` leaves open.
     """
     chosen, passed = guard_of(guard, options), Passed()
     specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
@@ -62,11 +64,11 @@ def guard_node(
 
     def check(state: Any) -> Any:
         written, turn = read(state)
-        return update(state, written, turn, decide(chosen, turn))
+        return update(state, written, turn, Pausing(chosen, turn).decide())
 
     async def acheck(state: Any) -> Any:
         written, turn = read(state)
-        return update(state, written, turn, await adecide(chosen, turn))
+        return update(state, written, turn, await Pausing(chosen, turn).adecide())
 
     return RunnableLambda(check, acheck, name="refraction")
 

@@ -6,9 +6,10 @@ to a tool that only returns its feedback. The model is not told of that tool, an
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, nullcontext
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Literal, TypeVar
 
 from refraction.api.result import request_of
@@ -16,12 +17,15 @@ from refraction.conversation.history import History, framework_history
 from refraction.errors import OptionError
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
-from refraction.integrations.openai_agents_runs import BLOCKED_TOOL, Watch, current_run, is_ours, prepare
+from refraction.integrations.openai_agents_runs import APPROVED, BLOCKED_TOOL, Watch, current_run, is_ours, prepare
 from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
 from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling
 from refraction.messages.events import Gap
+from refraction.model.calls import Step
+from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
+from refraction.runtime.approving import note_approval
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
@@ -47,12 +51,14 @@ def guard_agent(
     *,
     provider: ModelProvider | None = None,
     context: HostContext = None,
+    pause_for_approval: bool = False,
     **options: Any,
 ) -> A:
     """Guard an agent in place, with the agents that it hands off to, and return it.
 
     It takes a `Guard`, or a guard's options. `provider` resolves a model that is given by name, in place of
-    `RunConfig.model_provider`. A function for `context` is given the agent, in the task of its run.
+    `RunConfig.model_provider`. A function for `context` is given the agent, in the task of its run. With
+    `pause_for_approval`, a call that waits for a person interrupts the run, as that of a tool with `needs_approval` does.
     """
     if not isinstance(agent, Agent):
         raise OptionError(f"guard_agent takes an Agent, not a {type(agent).__name__}")
@@ -61,14 +67,21 @@ def guard_agent(
         if isinstance(one.model, _GuardedModel) and one is not agent:
             continue
         watch = Watch()
-        one.model = _GuardedModel(one, provider, chosen, watch, context)
+        one.model = _GuardedModel(one, provider, chosen, watch, context, pauses=pause_for_approval)
         prepare(one, None if only_observes(chosen.mode, chosen.policy) else watch)
     return agent
 
 
 class _GuardedModel(Model):
     def __init__(
-        self, agent: Agent[Any], provider: ModelProvider, guard: Guard, watch: Watch, context: HostContext
+        self,
+        agent: Agent[Any],
+        provider: ModelProvider,
+        guard: Guard,
+        watch: Watch,
+        context: HostContext,
+        *,
+        pauses: bool,
     ) -> None:
         self.source: Model | str | None = agent.model.source if isinstance(agent.model, _GuardedModel) else agent.model
         is_implicit = not isinstance(self.source, Model) and agent._uses_implicit_model_settings()
@@ -76,7 +89,7 @@ class _GuardedModel(Model):
         self._provider = provider
         self._guard = guard
         self._watch = watch
-        self._agent, self._context = agent, context
+        self._agent, self._context, self._pauses = agent, context, pauses
 
     @cached_property
     def _inner(self) -> Model:
@@ -159,7 +172,10 @@ class _GuardedModel(Model):
             request.conversation(),
             request.history(),
             turns.context_of(self._context, self._agent),
+            {**current_run().approved},
         )
+        for step in request.refused() if self._pauses else ():
+            note_approval(self._guard.audit, turn.conversation.id, step, "refused")
         decision = await turns.adecide(self._guard, turn)
         if not items or decision.mode == "probe":
             return output
@@ -168,7 +184,10 @@ class _GuardedModel(Model):
             return output
         if not decision.runnable and not any(map(is_ours, request.given["tools"])):
             raise OptionError(f"the agent has lost its tool {BLOCKED_TOOL}: call guard_agent after setting its tools")
-        revised = [request.item(items[ruling.source], ruling) for ruling in turns.rulings(decision, written)]
+        held = turns.held_calls(decision) if self._pauses else {}
+        revised = [
+            request.item(items[one.source], one, held.get(one.call.id)) for one in turns.rulings(decision, written)
+        ]
         for item in revised:
             item.arguments = nulled.get(item.call_id, item.arguments)
         return turns.in_place_of(output, items, revised)
@@ -238,7 +257,19 @@ class _Request:
         gap = next((Gap(hides=hides) for key, hides in _KEPT_ELSEWHERE.items() if given.get(key)), None)
         return framework_history(items, instructions=given["system_instructions"] or "", gap=gap)
 
-    def item(self, written: ResponseFunctionToolCall, ruling: Ruling) -> ResponseFunctionToolCall:
+    def refused(self) -> Iterator[Step]:
+        """The held calls that a person has just refused. The SDK answers them itself."""
+        items = [item for item in self._history if isinstance(item, dict)]
+        latest = takewhile(lambda item: item.get("type") == "function_call_output", reversed(items))
+        refused = {item["call_id"] for item in latest if item.get("output") != APPROVED}
+        for item in items:
+            is_blocked = item.get("name") == BLOCKED_TOOL and item.get("call_id") in refused
+            if is_blocked and "approval" in (given := json.loads(item["arguments"])):
+                yield Step(name=given["call"]["name"], arguments=json.loads(given["call"]["arguments"]))
+
+    def item(
+        self, written: ResponseFunctionToolCall, ruling: Ruling, question: Question | None
+    ) -> ResponseFunctionToolCall:
         call = ruling.call
         fields: dict[str, Any] = {"name": call.name, "namespace": None, "arguments": call.arguments}
         if tool := self._functions.get(call.name):
@@ -247,7 +278,8 @@ class _Request:
         if call.name == _qualified(written.name, written.namespace):
             fields |= {"name": written.name, "namespace": written.namespace}
         if ruling.feedback is not None:
-            arguments = json.dumps({"call": fields, "feedback": ruling.feedback}, ensure_ascii=False)
+            approval = {"approval": question.model_dump(include={"id", "message"})} if question else {}
+            arguments = json.dumps({"call": fields, "feedback": ruling.feedback, **approval}, ensure_ascii=False)
             fields = {"name": BLOCKED_TOOL, "namespace": None, "arguments": arguments}
         kept: dict[str, Any] = written.model_dump(exclude_unset=True) | fields | {"call_id": call.id}
         if call.id != written.call_id:

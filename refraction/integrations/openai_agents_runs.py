@@ -3,10 +3,11 @@
 import inspect
 import json
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
 from refraction.integrations.extras import needs_extra
 
@@ -16,11 +17,14 @@ with needs_extra("agents"):
     from agents.tracing import get_current_trace
 
 BLOCKED_TOOL = "refraction_blocked"
+APPROVED = f"{NOT_RUN} A person has now approved it. Send it again, with exactly the same values."
 
 
 @dataclass(eq=False)
 class Run:
     id: str | None
+    approved: dict[str, bool] = field(default_factory=dict)
+    """The approvals that a person has given in this run, and that wait for the model to send their calls again."""
 
 
 _RUNS: WeakKeyDictionary[Any, Run] = WeakKeyDictionary()
@@ -58,7 +62,7 @@ def prepare(agent: Agent[Any], watch: Watch | None) -> None:
     if watch is None:
         return
     schema = {"type": "object", "properties": {}}
-    feedback = FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback)
+    feedback = FunctionTool(BLOCKED_TOOL, "Internal. Never call it.", schema, _give_feedback, needs_approval=_is_held)
     feedback.allowed_callers = ["direct", "programmatic"]  # a blocked call keeps its caller
     agent.tools.append(feedback)
     agent.hooks = _Hooks(agent.hooks, watch)
@@ -66,8 +70,17 @@ def prepare(agent: Agent[Any], watch: Watch | None) -> None:
         agent.tool_use_behavior = _Ending(agent.tool_use_behavior)
 
 
+async def _is_held(context: Any, arguments: dict[str, Any], call_id: str) -> bool:
+    return "approval" in arguments
+
+
 async def _give_feedback(context: Any, arguments: str) -> str:
-    return str(json.loads(arguments).get("feedback", "This tool is not for use."))
+    """For a held call, the SDK only comes here once a person has approved. The model cannot call this tool."""
+    given = json.loads(arguments)
+    if "approval" in given and (run := current_run()) is not _NO_RUN:
+        run.approved[given["approval"]["id"]] = True
+        return APPROVED
+    return str(given.get("feedback", "This tool is not for use."))
 
 
 class _Hooks(AgentHooks[Any]):

@@ -9,8 +9,8 @@ from functools import cached_property
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Flow
 from refraction.checker.approvals import Approvals, Ticket, waits_for_person
-from refraction.errors import LedgerError
-from refraction.model.calls import Call
+from refraction.errors import FileError, LedgerError
+from refraction.model.calls import Call, Step
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.runtime.audit import AuditLog
@@ -103,6 +103,17 @@ class Review:
     @cached_property
     def _approvals(self) -> Approvals:
         return _approvals_of(self._result)
+
+
+def note_approval(audit: AuditLog | None, conversation: Hashable, call: Step, state: str) -> None:
+    """For a question or an answer that no decision's row has. It comes when calls have run, so it must not raise."""
+    if audit:
+        name = conversation if isinstance(conversation, str | int | None) else str(conversation)
+        values = {"arguments": call.arguments} if audit.values else {}
+        try:
+            audit.write("approval", conversation=name, tool=call.name, approval=state, **values)
+        except FileError as error:
+            logging.getLogger("refraction.guard").error("%s", error)
 
 
 def with_approval_questions(result: Result) -> Result:

@@ -1,7 +1,6 @@
 """Approvals in the executor, which asks about a call as it starts if its values were not known before."""
 
 import dataclasses
-import logging
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,19 +9,16 @@ from refraction.api.result import Result
 from refraction.checker import Context, Flow
 from refraction.checker.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
 from refraction.checker.business_rules import HOLDING, RULE_CODES
-from refraction.errors import FileError
 from refraction.model.calls import Call, Step
 from refraction.model.codes import FOR_A_PERSON
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question, approvals_in
 from refraction.model.values import Json
-from refraction.runtime.approving import NO_LEDGER, Approving, tickets_of
+from refraction.runtime.approving import NO_LEDGER, Approving, note_approval, tickets_of
 from refraction.runtime.decision import Workings
 from refraction.runtime.python_values import json_view
 from refraction.runtime.used_approvals import UsedApprovals
-
-logger = logging.getLogger("refraction.execute")
 
 
 class LateApprovals:
@@ -58,14 +54,7 @@ class LateApprovals:
         return Counter(subject_of(step, self.context) for step in steps)
 
     def note(self, call: Call, state: str) -> None:
-        if audit := self.approving.audit:
-            conversation = self.approving.conversation
-            name = conversation if isinstance(conversation, str | int | None) else str(conversation)
-            values = {"arguments": call.arguments} if audit.values else {}
-            try:
-                audit.write("approval", conversation=name, step=call.step, tool=call.name, approval=state, **values)
-            except FileError as error:  # calls have run, and the record of them must reach the caller
-                logger.error("%s", error)
+        note_approval(self.approving.audit, self.approving.conversation, call, state)
 
 
 class LateReview:
