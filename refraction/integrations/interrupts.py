@@ -60,9 +60,9 @@ class Pausing:
         return self._decision or await adecide(self._guard, self._turn)
 
     def _asking(self, check: Callable[[], Any], *, is_async: bool) -> Dialogue[None]:
-        def kept(work: Callable[[], Any]) -> Dialogue[Any]:
+        def kept(work: Any) -> Dialogue[Any]:
             """What the work gave the first time that the node came here."""
-            future = task(name="refraction_approvals")(work)()
+            future: Any = task(name="refraction_approvals")(work)()
             return (yield future) if is_async else future.result()
 
         self._turn = self._turn._replace(asks_people=False)

@@ -58,7 +58,7 @@ def guard_agent(
 
     It takes a `Guard`, or a guard's options. `provider` resolves a model that is given by name, in place of
     `RunConfig.model_provider`. A function for `context` is given the agent, in the task of its run. With
-    `pause_for_approval`, a call that waits for a person interrupts the run, as that of a tool with `needs_approval` does.
+    `pause_for_approval`, a call that waits for a person interrupts the run, as with a tool's `needs_approval`.
     """
     if not isinstance(agent, Agent):
         raise OptionError(f"guard_agent takes an Agent, not a {type(agent).__name__}")
@@ -164,6 +164,9 @@ class _GuardedModel(Model):
     async def _revised(self, output: list[Any], request: "_Request") -> list[Any]:
         self._watch.seen.add(current_run())
         items = [item for item in output if isinstance(item, ResponseFunctionToolCall) and request.judges(item)]
+        for item in items:
+            if item.name == BLOCKED_TOOL:  # in `probe` it would run, and a model must not word a question to a person
+                item.arguments = "{}"
         written = [RawCall(item.call_id, _qualified(item.name, item.namespace), item.arguments) for item in items]
         reply = turns.as_reply(written, "length" if any(item.status == "incomplete" for item in items) else None)
         turn = ModelReply(
