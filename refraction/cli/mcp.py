@@ -98,7 +98,7 @@ def mcp(
         max_repeats=max_repeats,
         ledger=ledger,
     )
-    judge = Judge(guard, ContextFile(context, read_object(context)))
+    judge = Judge(guard, ContextFile(context, read_object(context)), has_ledger=ledger is not None)
     log_to_stderr(quiet=quiet)
     if url is None or stdio:
         from refraction.serving.mcp.child import Child

@@ -26,6 +26,7 @@ from refraction.integrations.turns import (
     decide,
     held_calls,
     refusal_of_edit,
+    with_held,
 )
 from refraction.model.questions import Question
 from refraction.model.values import Json, as_json, canonical, get_at
@@ -178,7 +179,7 @@ class _Reply:
 
     def revised(self, decision: Decision) -> ModelResponse[Any]:
         held = {} if self.turn.asks_people else _marks(decision)
-        message, answers = apply(decision, self.turn, self._message, self._others, held)
+        message, answers = apply(with_held(decision, held), self.turn, self._message, self._others)
         if held:
             message = message.model_copy(update={"response_metadata": message.response_metadata | {HELD_MARK: held}})
         if message is self._message:

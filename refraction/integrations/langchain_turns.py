@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,8 +42,9 @@ class Passed:
         self._lock = threading.Lock()
 
     def note(self, message: AIMessage) -> None:
+        held = message.response_metadata.get(HELD_MARK, ())
         with self._lock:
-            for call in message.tool_calls:
+            for call in (call for call in message.tool_calls if call["id"] not in held):
                 put(self._digests, (message.id, call["id"]), _digest(call), _MAX_PASSED)
 
     def is_same(self, message: AIMessage, call: ToolCall) -> bool | None:
@@ -99,13 +100,9 @@ def turn_of(
 
 
 def apply(
-    decision: Decision,
-    turn: ModelReply,
-    message: AIMessage,
-    others: Collection[str] = (),
-    held: Container[str | None] = (),
+    decision: Decision, turn: ModelReply, message: AIMessage, others: Collection[str] = ()
 ) -> tuple[AIMessage, list[ToolMessage]]:
-    """The message as it should stand in the history, and the answer to each blocked call but the `held` ones."""
+    """The message as it should stand in the history, and the answer to each blocked call."""
     if turn.reply is None or changes_nothing(decision, turn):
         return message, []
     native: AIMessage = decision.to_native()
@@ -125,7 +122,7 @@ def apply(
             response_metadata={BLOCKED_MARK: True},
         )
         for call in calls
-        if call["id"] in feedback and call["id"] not in held
+        if call["id"] in feedback
     ]
     update = {
         "tool_calls": [*calls, *(call for call in message.tool_calls if call["name"] in others)],

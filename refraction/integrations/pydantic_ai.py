@@ -69,15 +69,12 @@ class RefractionCapability(AbstractCapability[Any]):
         decision = await turns.adecide(self.guard, turn)
         if not parts or turns.changes_nothing(decision, turn):
             return response
-        ruled = turns.rulings(decision, written)
-        held = turns.held_calls(decision) if self._pauses else {}
         # An external tool's call goes to the host as one to run, and never comes back to be judged.
         external = {tool.name for tool in parameters.function_tools if tool.kind == "external"}
-        asked = [None if one.call.name in external else held.get(one.call.id) for one in ruled]
-        revised = [
-            _revised(parts[one.source], written[one.source], one, question)
-            for one, question in zip(ruled, asked, strict=True)
-        ]
+        own = {call.id for call in decision.calls if self._pauses and call.name not in external}
+        held = {call_id: question for call_id, question in turns.held_calls(decision).items() if call_id in own}
+        ruled = turns.rulings(turns.with_held(decision, held), written)
+        revised = [_revised(parts[one.source], written[one.source], one, held.get(one.call.id)) for one in ruled]
         if request_context.streaming:
             # When text comes first, `run_stream` ignores the response returned here, and runs the parts it streamed.
             for source, part in _one_for_each(ruled, revised).items():
@@ -174,7 +171,7 @@ def _revised(part: ToolCallPart, written: RawCall, ruling: Ruling, question: Que
     if canonical(call) != canonical(written):
         # OpenAI replays its own stored copy of a call that keeps its item id.
         part = dataclasses.replace(part, tool_name=call.name, args=call.arguments, tool_call_id=call.id, id=None)
-    if ruling.feedback is not None:
+    if question or ruling.feedback is not None:
         mark = {_HELD: question.model_dump(include={"id", "message"})} if question else {_BLOCKED: ruling.feedback}
         part = dataclasses.replace(part, provider_details={**(part.provider_details or {}), **mark})
     return part

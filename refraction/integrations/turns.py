@@ -1,8 +1,9 @@
 """What the framework adapters share: one reply of the model, put to a guard."""
 
+import dataclasses
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,7 @@ from refraction.conversation.failures import as_refusal
 from refraction.errors import OptionError
 from refraction.messages.events import Prompt
 from refraction.messages.providers.openai_chat import CHAT
+from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
@@ -37,6 +39,10 @@ class ModelReply(NamedTuple):
     history: History
     """From the framework's own messages, which survive a restart and belong to one conversation."""
     context: _ContextSource = lambda: None
+    answers: Mapping[str, bool] = {}
+    """A person's, by the ids of their questions."""
+    asks_people: bool = True
+    """False leaves each approval open, for the adapter to ask about."""
 
 
 def context_of(context: HostContext, run: Any) -> _ContextSource:
@@ -94,6 +100,19 @@ def refusal_of_edit(decision: Decision, name: str) -> str | None:
         return None
     withdraw(decision)
     return as_refusal(decision.feedback() or decision.result.feedback())
+
+
+def held_calls(decision: Decision) -> dict[str | None, Question]:
+    """By call id, the question about each call that only waits for a person."""
+    ids = {call.step: call.id for call in decision.calls}
+    return {ids[question.step]: question for question in decision.approvals if question.step in ids}
+
+
+def with_held(decision: Decision, ids: Container[str | None]) -> Decision:
+    """For writing the reply. These held calls stand in it repaired and unanswered, and are judged again to run."""
+    repaired = {call.step: call.model_copy(update={"status": "repaired"}) for call in decision.result.calls}
+    calls = [repaired[call.step] if call.id in ids else call for call in decision.calls]
+    return dataclasses.replace(decision, calls=calls) if ids else decision
 
 
 def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
@@ -175,7 +194,10 @@ def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
         "catalog": turn.specs,
         "conversation": turn.conversation,
         "messages": turn.history,
+        "answers": turn.answers or None,
     }
+    if not turn.asks_people and (callback := guard.on_question):
+        setting["on_question"] = lambda question: None if question.is_approval else callback(question)
     if guard.policy.references:  # after a failure, an older output must not pass for the latest
         latest = {memory_name(call.tool): call for call in turn.history.calls if call.returned}
         setting["memory"] = {name: call.result for name, call in latest.items() if call.succeeded}

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+from itertools import takewhile
 
 import agents
 import pydantic_ai
@@ -49,7 +50,8 @@ def in_pydantic_ai(turns, done, answer, gated=False, **options):
 def in_openai_agents(turns, done, answer, again=None, **options):
     def respond(request):
         items = [] if isinstance(request.input, str) else request.input
-        told = {item["call_id"] for item in items[-3:] if "Send it again" in str(item.get("output"))}
+        latest = takewhile(lambda item: "output" in item, reversed(items))
+        told = {item["call_id"] for item in latest if "Send it again" in str(item.get("output"))}
         resent = [(i["name"], json.loads(i["arguments"])) for i in items if i.get("call_id") in told and "name" in i]
         calls = (resent and (again or resent)) or (turns.pop(0) if turns else [])
         made = [
@@ -82,7 +84,7 @@ either = pytest.mark.parametrize("framework", [in_pydantic_ai, in_openai_agents]
 @pytest.mark.parametrize("answer", [True, False])
 def test_it_is_given_and_refused(framework, answer):
     done, log = [], io.StringIO()
-    asked = framework([[pay("900"), pay(5)]], done, answer, policy=POLICY, audit=log)
+    asked = framework([[("Pay", pay("900")[1]), pay(5)]], done, answer, policy=POLICY, audit=log)
     assert asked == [f'Approve pay(to="Bo", amount=900)? {ABOVE}'] and done == ([5, 900] if answer else [5])
     rows = [json.loads(line) for line in log.getvalue().splitlines()]
     states = [one["approval"] for row in rows for one in row.get("calls", [row]) if "approval" in one]

@@ -27,7 +27,7 @@ def states(log):
 @pytest.mark.parametrize("is_async", [False, True])
 @pytest.mark.parametrize("answer", [True, False])
 def test_an_interrupt_asks_and_the_model_is_not_asked_again(build, is_async, answer):
-    thread = Thread(build, [pay("900"), pay(5)], [pay(1)], is_async=is_async, audit=(log := io.StringIO()))
+    thread = Thread(build, [("Pay", pay("900")[1]), pay(5)], [pay(1)], is_async=is_async, audit=(log := io.StringIO()))
     (asked,) = thread.run()
     assert asked.value["message"] == f'Approve pay(to="Bo", amount=900)? {ABOVE}' and 900 not in thread.done
     assert not thread.resume(answer if is_async else {asked.value["id"]: answer})
