@@ -309,6 +309,11 @@ def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
     return checked
 
 
+def ledger_tracking(guard: Guard, context: Mapping[str, Any] | None) -> Tracking | None:
+    """This thread's or task's calls, if the guard's limits read them from a ledger. A method would be public."""
+    return guard._tracking(None, context) if guard._keeper.ledger and guard._keeper.retention.limits else None
+
+
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
     """For whatever takes either a guard or a guard's options."""
     if guard is None:

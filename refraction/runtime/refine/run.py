@@ -56,8 +56,7 @@ class Run:
         self._query = next((text for name in _QUERY_NAMES if isinstance(text := self.inputs.get(name), str)), None)
         self._history: History | None = None
         """The messages, with the advice that has been given."""
-        self._guard = settings.keeping_guard()
-        self._tracking = self._guard._tracking(None, settings.context) if self._guard else None
+        self._tracking = settings.tracking()
 
     def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
         if draft is NO_DRAFT and self.settings.module is None:
@@ -111,7 +110,7 @@ class Run:
 
     def _reserved(self, outcome: RefineResult) -> Steps[RefineResult]:
         """Calls that may run must count. Others may have used up the limit since the candidate was judged."""
-        guard, tracking = self._guard, self._tracking
+        guard, tracking = self.settings.guard, self._tracking
         if not (guard and tracking and any(tracking.concerns(call.name) for call in outcome.calls)):
             return outcome
         decision = yield invocation_of(
@@ -235,7 +234,7 @@ class Run:
         score, remark, earns = 0.0, "", True
         if self.catalog is not None:
             # A ledger is read like a callback, so that an async run does not wait for it in the event loop.
-            result = (yield Invocation(self._refract, (candidate,))) if self._guard else self._refract(candidate)
+            result = (yield Invocation(self._refract, (candidate,))) if self._tracking else self._refract(candidate)
             while pending := [key for key, verdict in self._awaited.items() if inspect.isawaitable(verdict)]:
                 for key in pending:
                     self._awaited[key] = as_kept((yield invocation_of("check", _outcome_of, self._awaited.pop(key))))

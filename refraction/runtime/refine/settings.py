@@ -11,10 +11,11 @@ from refraction.errors import OptionError
 from refraction.model.options import Options
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.runtime.audit import AuditLog
-from refraction.runtime.guard import Guard
+from refraction.runtime.guard import Guard, ledger_tracking
 from refraction.runtime.refine.advice import Detail
 from refraction.runtime.refine.callbacks import name_of
 from refraction.runtime.refine.strategies import Kind, Strategy, compose, default_strategy, rewrite_until_fixed
+from refraction.runtime.tracking import Tracking
 
 Effort: TypeAlias = Literal["low", "medium", "high", "max"]
 EFFORTS: dict[Effort, int] = {"low": 1, "medium": 3, "high": 6, "max": 10}
@@ -76,10 +77,10 @@ class RefineSettings(Options):
     def active_policy(self) -> Policy:
         return self.policy or (self.guard.policy if self.guard else DEFAULT_POLICY)
 
-    def keeping_guard(self) -> Guard | None:
-        """The guard, if its ledger keeps the calls that the policy's limits count."""
-        has_ledger = self.guard and self.guard._keeper.ledger and self.guard._keeper.retention.limits
-        return self.guard if self.guard and has_ledger and self.active_policy() == self.guard.policy else None
+    def tracking(self) -> Tracking | None:
+        """What the guard's ledger has of the caller, unless another policy takes the place of the guard's."""
+        is_guards = self.guard is not None and self.active_policy() == self.guard.policy
+        return ledger_tracking(self.guard, self.context) if self.guard and is_guards else None
 
     def log(self) -> AuditLog | None:
         return self.audit or (self.guard.audit if self.guard else None)
