@@ -12,10 +12,11 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from refraction.model.decimals import with_decimals
 from refraction.model.memory import as_data
 from refraction.model.values import Json, show_path
 
@@ -44,6 +45,8 @@ def json_view(value: Any, depth: int = 0, *, exact: bool = False) -> Json:
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="strict" if exact else "replace")
     data = as_data(value)
+    if isinstance(value, BaseModel):
+        data = with_decimals(data, value.model_dump(by_alias=True, warnings=False))
     if isinstance(data, dict):
         return {str(inner(key)): inner(item) for key, item in data.items()}
     if isinstance(data, list | Set):
