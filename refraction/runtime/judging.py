@@ -289,6 +289,7 @@ class Judging:
         )
         request.host, request.conversation = tracking.context, tracking.filing.name
         tracking.messages = None if turn.messages is None else request.history
+        tracking.date_messages()
         request.defers_limits = tracking.has_limits
         request.awaited = {} if turn.can_await and policy.checks else None
         if is_batch(request.parsed.steps, request.are_parallel):

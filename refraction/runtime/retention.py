@@ -1,6 +1,7 @@
 """Which calls a policy reads later, and so how much of each is kept, and for how long."""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
 
 from refraction.checker.own_checks import extras_of
 from refraction.checker.past_calls import counts
@@ -9,6 +10,7 @@ from refraction.conversation.kept import KeptCall
 from refraction.conversation.results import Returned
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule
+from refraction.model.tool_names import ToolNames
 
 _RECENT_RECORDS = 1000
 """So many look-ups and changes are kept. A record that is older must be looked up again."""
@@ -22,25 +24,23 @@ class Retention:
         self._shows_all = any("calls" in extras_of(check) for check in policy.checks)
         self._reads_results = self._shows_all or any(rule.reads_results for rule in self.limits)
         self._firsts = {first for first, _ in policy.ordering}
-        groups = {name: {record.lookup, *record.updated_by} for name, record in policy.records.items()}
-        self._groups = [*groups.values()]
-        self._of_records = set[str]().union(*self._groups)
-        self._changing = {tool for record in policy.records.values() for tool in record.updated_by}
-        lenient = (rule for rule in policy.rules if rule.if_unknown == "pass")
-        self._of_lenient = {tool for rule in lenient for name in rule.given for tool in groups[name]}
+        self._records = [*policy.records.values()]
+        self._of_records = ToolNames(tool for record in self._records for tool in record.tools)
+        lenient = (policy.records[name] for rule in policy.rules if rule.if_unknown == "pass" for name in rule.given)
+        self._of_lenient = ToolNames(tool for record in lenient for tool in record.tools)
         """To forget one of these would let a rule pass."""
-        self.traces = policy.untrusted == "ask" or any(
-            "origins" in rule.expression(text).reads for rule in policy.rules for text in rule.sources
-        )
+        self.has_timed_records = any(isinstance(record.max_age, timedelta) for record in self._records)
+        self.traces = policy.untrusted == "ask" or any("origins" in rule.reads for rule in policy.rules)
         """Whether values are traced to results. A conversation then keeps those of all tools, in memory only."""
-        self.is_idle = not (self.limits or self._groups or self._firsts or self._shows_all)
+        self.is_idle = not (self.limits or self._records or self._firsts or self._shows_all)
 
     def limits_counting(self, tool: str) -> list[Rule]:
         return [rule for rule in self.limits if counts(rule, tool)]
 
     def reserves(self, tool: str) -> bool:
         """Whether a call to it matters while it still runs."""
-        return self._shows_all or tool in self._changing or bool(self.limits_counting(tool))
+        is_change = any(record.is_changed_by(tool) for record in self._records)
+        return self._shows_all or is_change or bool(self.limits_counting(tool))
 
     def reads(self, tool: str) -> bool:
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
@@ -53,14 +53,14 @@ class Retention:
     def lasting(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
         """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""
         is_lasting = {tool: self._lasts(tool, is_only_copy) for tool in {call.tool for call in calls}}
-        tools = self._with_their_records(tool for tool, lasts in is_lasting.items() if lasts)
+        tools = self._with_their_records((tool for tool, lasts in is_lasting.items() if lasts), calls)
         return [call for call in calls if call.tool in tools]
 
     def still_read(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
         """Without those that can no longer matter, and the oldest of the records' calls."""
         firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
         # An old look-up must not outlive the change that came after it.
-        whole = self._with_their_records(firsts.keys() & self._of_records)
+        whole = self._with_their_records((tool for tool in firsts if tool in self._of_records), calls)
         of_records = [call for call in calls if call.tool in self._of_records]
         running = [call for call in calls if call.is_open]
         lasting = self.lasting(calls, is_only_copy=is_only_copy)
@@ -71,8 +71,10 @@ class Retention:
         is_counted = is_only_copy and any(rule.per is None for rule in self.limits_counting(tool))
         return is_counted or self._shows_all or tool in self._of_lenient
 
-    def _with_their_records(self, tools: Iterable[str]) -> set[str]:
-        found = set(tools)
-        while more := [group for group in self._groups if group & found and not group <= found]:
+    def _with_their_records(self, tools: Iterable[str], calls: Sequence[KeptCall]) -> set[str]:
+        """These tools, and those of the calls that tell of the same records."""
+        found, names = set(tools), {call.tool for call in calls}
+        groups = [{name for name in names if name in record.tools} for record in self._records]
+        while more := [group for group in groups if group & found and not group <= found]:
             found = found.union(*more)
         return found

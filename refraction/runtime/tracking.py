@@ -39,7 +39,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("refraction.ledger")
 
-_NO_LEDGER = "The ledger of past calls cannot be reached. The fault is not in the call."
+_UNREACHABLE = "the ledger of past calls cannot be reached"
+_NO_LEDGER = f"{_UNREACHABLE.capitalize()}. The fault is not in the call."
 
 Review: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
 
@@ -161,7 +162,19 @@ class Tracking:
                 return self._calls_for(rule, key, books)
         except LedgerError as error:
             logger.error("%s", error)
-            raise UnevaluableError("the ledger of past calls cannot be reached") from None
+            raise UnevaluableError(_UNREACHABLE) from None
+
+    def date_messages(self) -> None:
+        """Give the messages' calls the times at which this guard met them, so that a record can grow old."""
+        retention, state = self.keeper.retention, self.state
+        if not (retention.has_timed_records and state and self.messages):
+            return
+        with state.lock:
+            met = {(call.mark, call.ordinal): call for call in reversed(state.calls)}
+        calls = (call for call in self.messages.calls if retention.reads(call.tool))
+        for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
+            if call.time is None and (twin := met.get((mark, ordinal))):
+                call.time, call.is_time_late = twin.time, twin.is_time_late
 
     def observe(self) -> None:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
@@ -196,11 +209,15 @@ class Tracking:
         same = (one for one in waiting if (one.tool == step.name if by_name else one.mark == asked.mark))
         known = reserved or next(same, None)
         call = known or asked
-        if by_name and not known and self.keeper.ledger and _reads_arguments(retention.limits_counting(call.tool)):
+        rules = retention.limits_counting(call.tool)
+        if by_name and not known and self.keeper.ledger and _reads_arguments(rules):
             # A stored call that lacks them would make the rule unevaluable for good.
-            raise OptionError(f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name")
+            if _reads_arguments(rules := [rule for rule in rules if rule.is_enforced]):
+                raise OptionError(
+                    f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name"
+                )
         self._end(call, result, is_read=bool(known or result.outcome != "not_run"))
-        rules = [rule for rule in retention.limits_counting(call.tool) if rule.per or self.filing.own_scope]
+        rules = [rule for rule in rules if rule.per or self.filing.own_scope]
         if self.keeper.ledger and rules:
             with _logged():
                 self._settle_in_ledger(self.keeper.ledger, call, rules, is_known=known is not None)
@@ -328,7 +345,8 @@ class Tracking:
         place, newest = self._newest()
         for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
             seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
-            kept.address, kept.is_time_late = address_of(self.filing.name, call.id), True
+            kept.address = address_of(self.filing.name, call.id)
+            kept.time, kept.is_time_late = call.time or kept.time, call.time is None or call.is_time_late
             kept.position = self._position(place) if call in newest and not self.caller.reply else ""
             if call.returned and call.returned.mark != "running":
                 kept.returned = retention.kept_result(call, call.returned)
@@ -353,12 +371,14 @@ class Tracking:
 
     def _unkept(self, call: KeptCall, place: int, books: Mapping[Scope | None, Book]) -> list[Issue]:
         """Why a call that a limit names cannot be counted. Then it may not run either."""
-        for number, rule in enumerate(self.keeper.retention.policy.rules):
-            if rule.reads_calls and (call.tool in rule.tools or call.tool in (rule.past_tools or ())):
+        policy = self.keeper.retention.policy
+        for number, rule in enumerate(policy.rules):
+            is_judged = rule.judges(call.tool, policy.records)
+            if rule.reads_calls and rule.is_enforced and (is_judged or call.tool in (rule.past_tools or ())):
                 title, own = title_of(rule, number), self.filing.scope_of(rule, call.args)
                 if own and own[0] not in books:
                     message = _NO_LEDGER
-                elif not own and call.tool not in rule.tools:
+                elif not own and not is_judged:
                     message = f"The policy's {title} counts this call, and cannot tell whose it is ({rule.per})."
                 else:
                     continue
@@ -368,7 +388,8 @@ class Tracking:
     def _calls_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> list[KeptCall]:
         if key is not None and not self.keeper.ledger:
             raise UnevaluableError(NEEDS_LEDGER)
-        book = books[self.filing.scope_for(rule, key)]
+        if (book := books.get(self.filing.scope_for(rule, key))) is None:
+            raise UnevaluableError(_UNREACHABLE)
         if key is None and self.messages and not book.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
         start = time.time() - rule.within.total_seconds() if rule.within else 0
@@ -401,7 +422,8 @@ class Tracking:
         is_stored = ledger.settle(call.mark, call.outcome, result, call.token if is_known else None, scopes)
         if is_stored or call.outcome == "not_run":
             return
-        unknown = [rule for rule in rules if rule.past_tools and not self.filing.scope_of(rule, call.args)]
+        naming = (rule for rule in rules if rule.past_tools and rule.is_enforced)
+        unknown = [rule for rule in naming if not self.filing.scope_of(rule, call.args)]
         if unknown and not is_known:
             raise OptionError(f"this call to {call.tool} was not checked, so it needs context= for {unknown[0].per}")
         with ledger.books(scopes, self.filing.stored) as books:

@@ -377,6 +377,30 @@ def blocks_only_ruled_calls(guard):
     return guard.check({"name": "get_balance", "arguments": {}}, conversation="a", context=ANN).runnable
 
 
+def test_a_limit_in_probe_blocks_nothing_and_raises_nothing(tmp_path):
+    policy = Policy(rules=[cap_on("pay", per="context.user", mode="probe")])
+    guard = guard_at(url := f"sqlite:///{tmp_path}/later/ledger.db", policy)
+    decision = guard.check(reply(1), context=ANN)
+    assert (decision.runnable, [issue.severity for issue in decision.result.issues]) == (True, ["warning"])
+    (tmp_path / "later").mkdir()
+    guard.record("pay", "sent", context=ANN)
+    guard.record(allowed(guard, 600, user=None), "sent")
+    assert allowed(guard, 600)
+    assert [json.loads(row.args) for row in rows(url)] == [{"amount": 600}]
+
+
+def test_a_call_has_the_time_at_which_it_was_let_through_or_none(url):
+    is_recent = "calls.exists(c, c.tool == 'pay' && has(c.time) && now - c.time < duration('5m'))"
+    policy = Policy(rules=[{"tools": ["tip"], "per": "context.user", "require": is_recent}])
+    shown(guard_at(url, policy), HELLO, old := reply(1), result(old, "sent"))
+    assert not allowed(guard_at(url, policy), 1, name="tip")
+    assert guard_at(url, policy).check(said := reply(2), messages=[HELLO], context=ANN).allowed
+    assert allowed(guard_at(url, policy), 1, name="tip")
+    age(url, 1)
+    shown(guard_at(url, policy), HELLO, said, result(said, "sent"))
+    assert not allowed(guard_at(url, policy), 1, name="tip")
+
+
 def test_a_server_that_is_down_blocks_only_ruled_calls_until_it_is_back(server):
     url = server.new_url()
     guard, idle = guard_at(url), guard_at(url)

@@ -6,7 +6,7 @@ from refraction import Policy
 from refraction.runtime import Guard, conversations
 from refraction.runtime.decision import workings_of
 from refraction.serving.mcp.exchange import Exchange, Session
-from tests.ledger.bank import OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, rows
+from tests.ledger.bank import HELLO, OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, reply, result, rows
 from tests.ledger.test_serving import MCP_TOOLS
 from tests.mcp_proxy.support import call, response
 from tests.mcp_proxy.test_exchange import Proxy
@@ -31,6 +31,28 @@ def test_a_long_session_of_a_busy_proxy_keeps_the_calls_that_the_ledger_lacks(fi
             proxy.answer(response(number, content=[{"type": "text", "text": "sent"}]))
     assert OVER in proxy.refusal(call(100, "tip", amount=5))
     assert not rows(file_url)
+
+
+def test_a_look_up_in_messages_grows_old_while_the_user_is_silent():
+    records = {"account": {"lookup": "get_balance", "max_age": "5m"}}
+    rule = {"tools": ["pay"], "given": {"account": None}, "require": "account.balance >= args.amount"}
+    guard, said = Guard(TOOLS, policy=Policy(records=records, rules=[rule])), reply(0, "get_balance")
+    messages = [HELLO, said, result(said, '{"balance": 900}')]
+    assert allowed(guard, 5, messages=messages, conversation="a").name == "pay"
+    for kept in guard._keeper.conversations["a"].calls:
+        kept.time -= 301
+    decision = guard.check(reply(5), messages=messages, conversation="a")
+    assert "missing-record" in [issue.code for issue in decision.result.issues]
+
+
+def test_a_change_by_a_pattern_outlasts_sweeps_with_its_look_up():
+    records = {"account": {"lookup": "get_balance", "updated_by": ["ti*"]}}
+    rule = {"tools": ["pay"], "given": {"account": None}, "require": "account.balance > 0", "if_unknown": "pass"}
+    guard = Guard(TOOLS, policy=Policy(records=records, rules=[rule]), max_conversations=1)
+    look(guard, {"balance": 900})
+    guard.record(allowed(guard, 900, name="tip", conversation="a"), {"balance": 0}, conversation="a")
+    look(guard, {"balance": 1}, "b")
+    assert not guard.check(reply(5), conversation="a").runnable
 
 
 def look(guard, output, conversation="a"):
