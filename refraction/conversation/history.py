@@ -36,14 +36,15 @@ class History:
         known: abc.Sequence[PastCall] = (),
         recent: abc.Sequence[list[PastCall]] = (),
         policy: Policy = DEFAULT_POLICY,
-        lacks_results: bool = False,
     ) -> None:
         self.events = happened
         self.catalog, self.policy = catalog, policy
         self.messages = messages
         self.known, self.recent = known, recent
-        self.lacks_results = lacks_results
+        self.lacks_results = False
         """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
+        self.output_names: frozenset[str] = frozenset()
+        """The names under which the memory holds results of `known` calls. Those are no word of the caller's."""
         self.mend: Mend | None = None
         """Set it before any call is read."""
         self._calls: dict[int, list[PastCall]] = {}
@@ -55,7 +56,9 @@ class History:
         """The same history, with its calls read by this catalog and policy."""
         if self.catalog is catalog and self.policy is policy:
             return self
-        return History(self.events, catalog, self.messages, self.known, self.recent, policy, self.lacks_results)
+        other = self._with(self.events, self.known)
+        other.catalog, other.policy, other.mend = catalog, policy, None
+        return other
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
         return self._with([*self.events, *more], self.known)
@@ -73,8 +76,8 @@ class History:
         return earlier
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
-        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy, self.lacks_results)
-        other.mend = self.mend
+        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
+        other.mend, other.lacks_results, other.output_names = self.mend, self.lacks_results, self.output_names
         return other
 
     def calls_at(self, place: int) -> list[PastCall]:
@@ -193,11 +196,9 @@ def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *
     return cast("list[Event]", [*opening, *turns] if opening else turns)
 
 
-def known_calls(
-    calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = (), *, lacks_results: bool = False
-) -> History:
+def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
     """Of a conversation whose messages are out of sight."""
-    return History([], _NO_TOOLS, None, tuple(calls), recent, lacks_results=lacks_results)
+    return History([], _NO_TOOLS, None, tuple(calls), recent)
 
 
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:

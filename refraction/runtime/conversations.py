@@ -68,6 +68,7 @@ class Conversation:
         """The calls that have their whole results, oldest first, each with its size."""
         self._traced_size = 0
         self._lacks_results = False
+        self._output_names: frozenset[str] = frozenset()
 
     def history(self, without: Container[KeptCall] = ()) -> History | None:
         """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
@@ -76,7 +77,9 @@ class Conversation:
         with self.lock:
             ended = (call for call in self.calls if id(call) not in self._running)
             calls = (call for call in (*ended, *self._running.values()) if call not in without)
-            return known_calls(calls, [[*reply] for reply in self._recent], lacks_results=self._lacks_results)
+            history = known_calls(calls, [[*reply] for reply in self._recent])
+            history.lacks_results, history.output_names = self._lacks_results, self._output_names
+            return history
 
     def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
         with self.lock:
@@ -149,6 +152,7 @@ class Conversation:
     def remember(self, name: str, value: Any) -> None:
         with self.lock:
             put(self._memory, name, value, self._max_results)
+            self._output_names -= {name}
 
     def gave(self, call: Step, output: Any = NO_OUTPUT) -> None:
         """If it gave nothing, a reference to it must not read the call before it."""
@@ -158,6 +162,8 @@ class Conversation:
                 self._memory.pop(name, None)
             else:
                 self.remember(name, output)
+                if self._retention.traces:
+                    self._output_names = frozenset(self._memory.keys() & {name, *self._output_names})
 
     def shrink(self) -> bool:
         """Forget all but the calls without which a rule might pass. Says whether anything is left to know."""

@@ -212,7 +212,8 @@ class Tracking:
         rules = retention.limits_counting(call.tool)
         if by_name and not known and self.keeper.ledger and _reads_arguments(rules):
             # A stored call that lacks them would make the rule unevaluable for good.
-            if _reads_arguments(rules := [rule for rule in rules if rule.is_enforced]):
+            rules = [rule for rule in rules if rule.is_enforced]
+            if _reads_arguments(rules):
                 raise OptionError(
                     f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name"
                 )

@@ -394,7 +394,8 @@ def test_a_call_has_the_time_at_which_it_was_let_through_or_none(url):
     policy = Policy(rules=[{"tools": ["tip"], "per": "context.user", "require": is_recent}])
     shown(guard_at(url, policy), HELLO, old := reply(1), result(old, "sent"))
     assert not allowed(guard_at(url, policy), 1, name="tip")
-    assert guard_at(url, policy).check(said := reply(2), messages=[HELLO], context=ANN).allowed
+    said = reply(2)
+    assert guard_at(url, policy).check(said, messages=[HELLO], context=ANN).allowed
     assert allowed(guard_at(url, policy), 1, name="tip")
     age(url, 1)
     shown(guard_at(url, policy), HELLO, said, result(said, "sent"))

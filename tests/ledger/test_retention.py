@@ -3,7 +3,7 @@
 import pytest
 
 from refraction import Policy
-from refraction.runtime import Guard, conversations
+from refraction.runtime import Guard, conversations, execute
 from refraction.runtime.decision import workings_of
 from refraction.serving.mcp.exchange import Exchange, Session
 from tests.ledger.bank import HELLO, OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, reply, result, rows
@@ -79,6 +79,15 @@ def test_results_are_kept_to_trace_values_to_over_turns_and_sweeps():
     assert is_held(guard)
     assert not is_held(guard, "ann@bank.example")
     assert not is_held(guard, "bob@bank.example")
+
+
+@pytest.mark.parametrize("written", ["get_balance()", "mail = get_balance()"])
+def test_an_output_in_the_memory_is_not_the_callers_word(written):
+    guard = Guard(TOOLS, policy=ASKING)
+    execute(guard.check(written, conversation="a"), {"get_balance": lambda: MAIL})
+    assert is_held(guard)
+    guard.remember({"mail": "eve@evil.example"}, conversation="a")
+    assert not is_held(guard)
 
 
 def test_no_result_is_kept_unless_values_are_traced():
