@@ -14,18 +14,22 @@ from refraction.messages.ids import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
 from refraction.runtime import Decision
+from refraction.runtime.decision import approval_states
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.redaction import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.choice import Choice, is_judged
-from refraction.serving.gateway.verdicts import Complaint, Verdict
+from refraction.serving.gateway.verdicts import Complaint, Status, Verdict
 
 _WAITED = f"{NOT_RUN} It is sound, but another call of the reply is not. Send it again with that one."
 _AS_CALLS = (
     "If you meant to make a call, send it as a tool call, with no text or code fence around it. "
     "If you were only showing or quoting it, answer without a call."
 )
+_ONE_BY_ONE = "Send each call as a tool call of its own."
+_UNSTORED = "Refraction did not let the call run. It is no tool call in the conversation that the provider stores."
+_HELD = "Refraction is holding this call until a person approves it."
 _SHOWN = 5
 """Names and reasons in a notice."""
 
@@ -39,6 +43,11 @@ class _Written(NamedTuple):
 def new_id(turn: str, call: Call) -> str:
     """For a call whose id is not the upstream's own. It follows from its text, which a later turn may repeat."""
     return short_id(f"{turn} {call.id or canonical([call.step, call.name, call.arguments])}")
+
+
+def is_with_a_person(decision: Decision) -> bool:
+    """Whether a call waits for a person, or one has refused it. A retry would invite the model to go round them."""
+    return not {"asked", "refused"}.isdisjoint(approval_states(decision).values())
 
 
 class Delivery:
@@ -63,8 +72,15 @@ class Delivery:
         sound = [native for native, call in self._made if not call or (call.runnable and call.step not in waiting)]
         if not decision.runnable and not decision.blocked:  # the reply is at fault as a whole
             sound = []
+        # A program of the provider's goes on only with the results of all its calls.
+        is_awaited = any(map(self._api.is_awaited, self._own))
+        if is_awaited and not decision.runnable:
+            return self._blocked([])
         # An upstream that keeps the conversation takes no result for a call that is not its own.
-        first = [] if self._wishes.is_stored else self._inserted or [*self._lookups(waiting)]
+        given = [*map(self._api.id_of, self._own)]
+        if self._wishes.is_stored and any(self._api.id_of(call) not in given for call in sound):
+            return self._not_stored() if decision.runnable else self._blocked([])
+        first = [] if self._wishes.is_stored or is_awaited else self._inserted or [*self._lookups(waiting)]
         calls = [*first, *sound]
         if self._wishes.one_call and len(calls) > len(self._own):
             calls = calls[:1]
@@ -137,8 +153,9 @@ class Delivery:
     def _blocked(self, sound: Sequence[Json]) -> Verdict:
         choice, decision, self._going = self._choice, self._decision, sound
         texts, notice = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog), self._notice()
-        verdict = Verdict("blocked", choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
-        if decision.fault or choice.ending == "refused":
+        status: Status = "held" if decision.approvals else "blocked"
+        verdict = Verdict(status, choice.rebuilt(sound, texts, notice), texts, notice, decision=decision)
+        if decision.fault or choice.ending == "refused" or is_with_a_person(decision):
             return verdict
         blocked = [one for one in self._made if one.call and not one.call.runnable]
         for_history = self._complaint(blocked, dict.fromkeys(choice.texts, "")) if blocked else None
@@ -147,16 +164,32 @@ class Delivery:
         remark = f"{as_refusal(decision.feedback() or decision.result.feedback())}\n{_AS_CALLS}"
         return verdict._replace(for_model=Complaint(choice.rebuilt([], {}), [], remark), for_history=for_history)
 
+    def _not_stored(self) -> Verdict:
+        """The calls are sound, but the model has to make them itself."""
+        choice, error = self._choice, f"{NOT_RUN} {_AS_CALLS if not self._own else _ONE_BY_ONE}"
+        texts = prose.up_to_calls(choice.texts, choice.body, self._parsed, self._catalog)
+        again = Complaint(choice.body, [error] * len(self._own), "" if self._own else error)
+        return Verdict(
+            "blocked", choice.rebuilt([], texts, _UNSTORED), texts, _UNSTORED, again, decision=self._decision
+        )
+
     def _complaint(self, written: Sequence[_Written], texts: Mapping[str, str]) -> Complaint:
         errors = [self._decision.feedback(call) if call and not call.runnable else _WAITED for _, call in written]
         return Complaint(self._choice.rebuilt([one.native for one in written], texts), errors)
 
     def _notice(self) -> str:
-        """For the user, and for the model's next turn. Unlike the feedback, it offers no call to copy."""
+        """For the user, and for the model's next turn. A held call is shown whole, since that is what is approved."""
+        decision = self._decision
+        held = [f"{_HELD}\n{question.message}\nApproval id: {question.id}" for question in decision.approvals]
+        others = {call.step for call in decision.blocked} - {question.step for question in decision.approvals}
+        return "\n\n".join([*held, *([self._reasons({None, *others})] if others or not held else ())])
+
+    def _reasons(self, blocked: set[int | None]) -> str:
+        """Unlike the feedback, they offer no call to copy."""
         decision, result = self._decision, self._decision.result
-        blocked = {None, *(call.step for call in decision.blocked)}
+        asked = [question.message for question in result.questions if not question.is_approval]
         reasons = [issue.message for issue in result.issues if issue.severity == "error" and issue.step in blocked]
-        reasons = reasons or [question.message for question in result.questions] or [decision.feedback()]
+        reasons = reasons or asked or [decision.feedback()]
         written = [step.name for number, step in enumerate(result.parsed) if number in blocked and step.name]
         names = ", ".join(dict.fromkeys(map(safe_name, written[:_SHOWN])))
         lines = [f"- {printable(reason)[:500]}" for reason in [*dict.fromkeys(filter(None, reasons))][:_SHOWN]]
