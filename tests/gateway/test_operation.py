@@ -80,6 +80,22 @@ def test_a_faulty_variable_is_named(monkeypatch, no_proxies, name, value):
     assert (name in said, "secret" in said) == (True, False)
 
 
+def no_oslo(call):
+    return ["Not Oslo."] if call.arguments.get("city") == "Oslo" else []
+
+
+async def awaited_check(call):
+    return []
+
+
+def test_a_check_of_the_operator_s_blocks_and_leaves_no_way_round(upstream, start):
+    gateway = start(checks=(f"{__name__}:no_oslo",), retries=0)
+    upstream.play(says(RIGHT), says(RIGHT))
+    assert all("Not Oslo." in post(gateway, "chat", **options).text for options in ({}, {"tools": []}))
+    assert HTTP.post(f"{gateway}/v1/completions", json={}).status_code == 400
+    assert "async" in complaint("--upstream", upstream.url, "--check", f"{__name__}:awaited_check")
+
+
 def test_it_is_not_ready_while_its_audit_log_blocks_every_call(upstream, start, tmp_path, monkeypatch):
     monkeypatch.setattr(readiness, "_FRESH", 0)
     gateway = start(audit=str(log := tmp_path / "audit.jsonl"), retries=0)

@@ -1,6 +1,7 @@
 """The gateway, as an ASGI application."""
 
 import asyncio
+import inspect
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
@@ -8,6 +9,8 @@ from contextlib import AsyncExitStack
 import httpx2
 
 from refraction.api.request import as_policy
+from refraction.errors import OptionError
+from refraction.files.imports import imported_checks
 from refraction.messages.api import Api
 from refraction.messages.providers import PROVIDERS
 from refraction.messages.providers.openai_chat import CHAT
@@ -47,7 +50,10 @@ _log = logging.getLogger("refraction.gateway")
 def guard_of(settings: Settings) -> Guard:
     """Each request brings its own history, so all its state is in its ledger."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
-    policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY))
+    checks = imported_checks(settings.checks)
+    if any(map(inspect.iscoroutinefunction, checks)):
+        raise OptionError("--check takes no async function, since the gateway runs each check in a thread")
+    policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY).model_copy(update={"checks": checks}))
     return Guard(mode=settings.mode, policy=policy, audit=audit, max_repeats=None, ledger=settings.ledger)
 
 
@@ -60,7 +66,7 @@ class Gateway:
         self._tools = ToolCache()
         guard = guard_of(settings)
         self._readiness = Readiness(self._upstream, guard.audit)
-        coverage = Coverage(guard.policy, guard.mode)
+        coverage = Coverage(guard.policy, guard.mode, has_checks=bool(settings.checks))
         unchecked = Unchecked(guard, coverage, self._metrics)
         self._bench = Bench(guard, settings.context, coverage, unchecked, bool(settings.ledger), StoredReplies())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from refraction.model.names import MAX_NAME, fold, segments
 from refraction.model.policy import Mode, Policy
 from refraction.model.tool_names import ToolNames, matches
-from refraction.runtime.modes import mode_of
+from refraction.runtime.modes import mode_of, only_observes
 
 _BREAK = "[-._:/]+"
 _NAME = re.compile(r"\w+(?:[-.:/]+\w+)*")
@@ -14,7 +14,7 @@ _PREFIX_END = re.compile("__|[.:/]")
 
 
 class Coverage:
-    def __init__(self, policy: Policy, mode: Mode) -> None:
+    def __init__(self, policy: Policy, mode: Mode, *, has_checks: bool = False) -> None:
         guarded = {
             *(name for rule in policy.rules if rule.is_enforced for name in rule.tools),
             *(second for _, second in policy.ordering),
@@ -26,6 +26,12 @@ class Coverage:
         """The tools that have a rule, must follow another, or are withheld in whole or in part. Some are patterns."""
         self.enforced = sorted(name for name in guarded if mode_of(name, mode, policy) != "probe")
         """Those of them that are not only observed."""
+        self.has_checks = has_checks
+        """Whether the operator has given functions, which may forbid a call to any tool and take any time."""
+        is_general = has_checks or policy.untrusted == "ask"
+        self.has_a_say = bool(self.named) or is_general
+        """Whether anything but a schema may be against a call."""
+        self.may_forbid = bool(self.enforced) or (is_general and not only_observes(mode, policy))
         enforced = ToolNames(self.enforced)
         self._by_fold = {fold(name): name for name in enforced.exact}
         self._patterns = enforced.patterns

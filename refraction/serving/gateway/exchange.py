@@ -138,7 +138,7 @@ class Exchange:
     def _new_reader(self) -> Reader:
         judge = self._judge
         catalog = judge.tools.catalog if judge.wishes.reads_text else None
-        return Reader(self._api, self._route.framing, catalog, is_wary=bool(judge.bench.coverage.enforced))
+        return Reader(self._api, self._route.framing, catalog, is_wary=judge.bench.coverage.may_forbid)
 
     async def _read(
         self, chunks: AsyncIterator[bytes], reader: Reader, write: Callable[[bytes], Awaitable[None]] | None

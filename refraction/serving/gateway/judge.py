@@ -91,13 +91,13 @@ class Judge:
     @property
     def is_idle(self) -> bool:
         """Whether neither a schema nor the policy could have anything against a call."""
-        return self.has_no_tools and not self.bench.coverage.named and self.guard.policy.untrusted != "ask"
+        return self.has_no_tools and not self.bench.coverage.has_a_say
 
     def is_quick(self, choice: Choice) -> bool:
         """Whether all is so small that handing it to a thread would be much of the cost."""
         if self.size > _QUICK_REQUEST or len(self.tools.catalog) > _QUICK_TOOLS or self.guard.audit:
             return False
-        if self.bench.has_ledger:
+        if self.bench.has_ledger or self.bench.coverage.has_checks:
             return False
         return 0 < len(choice.calls) <= _QUICK_CALLS and len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
@@ -178,7 +178,7 @@ class Judge:
         return covered if is_observed else own, reason
 
     def _has_rule(self, name: str) -> bool:
-        return any(name in rule.tools for rule in self.guard.policy.rules)
+        return any(rule.is_enforced and name in rule.tools for rule in self.guard.policy.rules)
 
     def _lack(self, choice: Choice) -> str | None:
         """What is wrong with a reply that has no call to judge."""

@@ -22,6 +22,8 @@ class Settings:
     upstream: str = field(repr=False)
     mode: Mode = "repair"
     policy: str | None = None
+    checks: tuple[str, ...] = ()
+    """Each as `module:name`."""
     context: ContextFile = field(default_factory=ContextFile)
     ledger: str | None = field(default=None, repr=False)
     retries: int = 2

@@ -46,7 +46,7 @@ class Unchecked:
 
     async def admit(self, route: Route, cause: Cause, *, is_exempt: bool = False) -> None:
         """Let a request pass unjudged. Raises `RefusalError` if the policy may forbid a call of its reply."""
-        passes = is_exempt or not self._coverage.enforced
+        passes = is_exempt or not self._coverage.may_forbid
         await asyncio.to_thread(self.note, route, cause, passes=passes)
         if not passes:
             reason = f"The gateway's policy cannot be held for {route.shown}, because {cause.value}."

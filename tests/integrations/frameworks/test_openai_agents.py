@@ -10,6 +10,7 @@ from agents import (
     AgentHooks,
     FunctionTool,
     ModelProvider,
+    ProgrammaticToolCallingTool,
     RunConfig,
     Runner,
     RunState,
@@ -22,6 +23,8 @@ from agents.mcp import MCPServerStdio
 from agents.mcp.util import MCPUtil
 from agents.testing import ScriptedModel, assistant_message, function_call
 from mcp.types import Tool, ToolAnnotations
+from openai.types.responses.response_function_tool_call import CallerProgram
+from openai.types.responses.response_output_item import Program
 from pydantic import BaseModel, Field
 
 from refraction import Guard, OptionError
@@ -251,3 +254,14 @@ def test_a_handoff_gets_explicit_nulls():
     model = ScriptedModel([[function_call("transfer_to_clerk", "{}", call_id="c1")]])
     Runner.run_sync(guard_agent(Agent(name="triage", model=model, handoffs=[to_clerk])), "hello")
     assert given == [Search(folder=None)]
+
+
+def test_a_program_s_blocked_call_gets_its_feedback():
+    weather = function_tool(Play([]).tools()[0], allowed_callers=["programmatic"])
+    program = Program(id="pg", call_id="p", code="", fingerprint="f", type="program")
+    call = function_call("get_weather", "{}", call_id="c")
+    call.caller = CallerProgram(type="program", caller_id="p")
+    model = ScriptedModel([[program, call], [assistant_message("done")]])
+    agent = guard_agent(Agent(name="a", model=model, tools=[ProgrammaticToolCallingTool(), weather]))
+    (answer,) = [item for item in Runner.run_sync(agent, "Oslo?").to_input_list() if "output" in item]
+    assert ("city is missing" in answer["output"], answer["caller"]["caller_id"]) == (True, "p")
