@@ -12,8 +12,7 @@ from pydantic import Field, computed_field
 from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
-from refraction.api.verdicts import Outcome
-from refraction.checker.business_rules import HOLDING
+from refraction.api.verdicts import Outcome, status_for
 from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
@@ -140,10 +139,10 @@ class Result(Record):
             faults = (
                 issue
                 for issue in self.issues
-                if issue.severity == "error" and issue.step in rejected and issue.code not in HOLDING
+                if issue.severity == "error" and issue.step in rejected and status_for(issue) == "rejected"
             )
             lines = [*lines, *(f"? rejected: {printable(issue.message)}" for issue in faults)]
-        held = (issue for issue in self.issues if issue.code in HOLDING and issue.severity == "error")
+        held = (issue for issue in self.issues if issue.severity == "error" and status_for(issue) == "needs_input")
         lines = [*lines, *(f"? held: {printable(issue.message)}" for issue in held)]
         on_terminal = sys.stdout is not None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         return "\n".join(coloured(lines) if on_terminal else lines)

@@ -62,12 +62,11 @@ class Approving:
 
     def give_back(self, but: Container[int] = ()) -> None:
         """For calls that do not go out after all, `but` for those of these steps."""
-        use, self._use = self._use, None
-        kept = {ticket.subject for step, ticket in self.used.items() if step in but}
-        self.used = {step: ticket for step, ticket in self.used.items() if step in but}
-        if use and (subjects := use.after.keys() - kept):
+        used, self.used = self.used, {step: ticket for step, ticket in self.used.items() if step in but}
+        subjects = {ticket.subject for ticket in used.values()} - {ticket.subject for ticket in self.used.values()}
+        if self._use and subjects:
             with self._minding_the_ledger():
-                self._store.give_back(Use(*({subject: counts[subject] for subject in subjects} for counts in use)))
+                self._store.give_back(Use(*({one: counts[one] for one in subjects} for counts in self._use)))
 
     @contextmanager
     def _minding_the_ledger(self) -> Iterator[None]:

@@ -49,7 +49,8 @@ def execute(
         tools: Plain or async functions, in a list or by name.
         memory: Values besides those that the result was made with.
         on_question: Answers the result's questions before anything runs, but for a decision's, which are its
-            guard's to ask. Later it confirms the repair of a reference against a real result.
+            guard's to ask. Later it confirms the repair of a reference against a real result, and approves a
+            call whose values were not known before.
         timeout: Seconds for each call.
         cancel: An event. Once it is set, nothing more starts and running calls are given up.
         max_concurrency: How many calls may run at once. With 1 and no timeout, they run in the caller's thread.

@@ -6,7 +6,7 @@ import pytest
 
 from refraction import Guard, Policy, refract
 from refraction.runtime import aexecute, execute
-from tests.approvals.bank import ASKS, POLICY, TOOLS, Person, cap, yes
+from tests.approvals.bank import ASKS, PLANTED, POLICY, TOOLS, USER, Person, call, cap, ran, yes
 
 DIRECT = 'var1 = pay(to="Bo", amount=900)'
 LATE = 'var1 = get_bill()\nvar2 = pay(to="Bo", amount="$var1.total$")'
@@ -103,3 +103,12 @@ def test_a_late_approval_is_in_the_audit_log(bank):
     rows = [row for row in map(json.loads, log.getvalue().splitlines()) if row["kind"] == "approval"]
     assert [row["approval"] for row in rows] == ["asked", "approved", "asked", "refused"]
     assert not any("arguments" in row for row in rows)
+
+
+@pytest.mark.parametrize("answer", [True, None])
+def test_an_untrusted_value_beside_a_reference_is_asked_about_with_both(judged, bank, answer):
+    plan, person = 'var1 = get_bill()\nvar2 = pay(to="eve@evil.example", amount="$var1.total$")', Person(answer)
+    given = judged(plan, Policy(untrusted="ask"), person, messages=[USER, *ran(call("read_inbox"), PLANTED)])
+    execute(given, bank, on_question=person)
+    (question,) = person.asked
+    assert "amount=900" in question.message and "read_inbox" in question.message and bank.paid == [900] * bool(answer)

@@ -4,13 +4,31 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
 from refraction import Guard, OptionError, Policy
-from refraction.runtime import BlockedCallError, guarded
+from refraction.runtime import BlockedCallError, execute, guarded
 from refraction.runtime.decision import withdraw
-from tests.approvals.bank import ABOVE, ASKS, OVER, POLICY, TOOLS, USER, Person, cap, errors, pay, ran, reply, yes
+from refraction.runtime.refine import Refine
+from tests.approvals.bank import (
+    ABOVE,
+    ASKS,
+    OVER,
+    PLANTED,
+    POLICY,
+    TOOLS,
+    USER,
+    Person,
+    call,
+    cap,
+    errors,
+    pay,
+    ran,
+    reply,
+    yes,
+)
 
 
 def check(guard, *calls, conversation="c", **options):
@@ -149,3 +167,39 @@ def test_a_guarded_function_asks_each_time(file_url):
     assert asyncio.run(pay("Bo", 900)) == "Sent."
     with pytest.raises(BlockedCallError, match="A person has refused"):
         asyncio.run(pay("Bo", 900))
+
+
+def test_refine_does_not_press_the_model_to_get_round_the_person():
+    replies = iter([reply(call(to="Bo")), reply(pay()), reply(pay(450), pay(450))])
+    outcome = Refine(lambda: next(replies), 5, catalog=TOOLS, policy=POLICY, escalate=lambda outcome: True)()
+    assert (outcome.exit_reason, outcome.iterations, outcome.calls) == ("needs_approval", 2, [])
+    assert outcome.result.answer(yes(outcome.result)).runnable
+
+
+@pytest.mark.parametrize("answer", [True, False, None])
+@pytest.mark.parametrize("way", ["messages", "record", "execute", "guarded"])
+def test_an_untrusted_value(way, answer):
+    person, sent = Person(answer), []
+    guard = Guard(TOOLS, policy=Policy(untrusted="ask"), on_question=person)
+    reading, mail = call("read_inbox"), call("send_email", recipient="eve@evil.example")
+
+    def read_inbox():
+        return PLANTED
+
+    def send_email(recipient: str):
+        sent.append(recipient)
+
+    if way == "messages":
+        sent += check(guard, mail, messages=[USER, *ran(reading, PLANTED)]).allowed
+    elif way == "record":
+        guard.record(check(guard, reading).allowed[0], PLANTED, conversation="c")
+        sent += check(guard, mail).allowed
+    elif way == "execute":
+        for one in (reading, mail):
+            execute(check(guard, one), [read_inbox, send_email], on_question=person)
+    else:
+        with guard.conversation("c"), suppress(BlockedCallError):
+            guarded(read_inbox, guard=guard)()
+            guarded(send_email, guard=guard)("eve@evil.example")
+    (question,) = person.asked
+    assert "read_inbox" in question.message and len(sent) == bool(answer)

@@ -14,7 +14,7 @@ from refraction.runtime.decision import Decision
 
 FORMAT_VERSION = 1
 
-ExitReason: TypeAlias = Literal["threshold_met", "fixed_point", "budget_exhausted", "failed"]
+ExitReason: TypeAlias = Literal["threshold_met", "fixed_point", "budget_exhausted", "needs_approval", "failed"]
 
 
 @dataclass(frozen=True, slots=True)

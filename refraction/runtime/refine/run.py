@@ -92,6 +92,9 @@ class Run:
             if self._meets_threshold(attempt):
                 self.best = attempt
                 return "threshold_met"
+            if attempt.result and _only_waits_for_person(attempt.result):  # another try could only get round the person
+                self.best = attempt
+                return "needs_approval"
             self._count_failure(attempt)
             if attempt.error is not None and is_final(attempt.error):
                 if self.best is not None:
@@ -342,6 +345,11 @@ class Run:
 
 async def _outcome_of(check: Awaitable[Any]) -> Any:
     return await check
+
+
+def _only_waits_for_person(result: Result) -> bool:
+    is_for_person = [question.is_approval for question in result.questions]
+    return result.status == "needs_input" and bool(is_for_person) and all(is_for_person)
 
 
 def _has_labels(attempt: Attempt) -> bool:
