@@ -1,1 +1,1 @@
-"""Logs to traces: lines, rows, conversations and audit rows."""
+"""Logs to traces. `importing.py` is the place to start reading."""

@@ -1,29 +1,25 @@
 """The rows of log files, as a stream."""
 
+import csv
 import gzip
 import io
 import json
-import re
 import sys
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from refraction.errors import FileError
 from refraction.files.faults import as_file_errors, file_error
 from refraction.model.values import Json
-
-MAX_ROW = 16 << 20
-"""Characters in one line, or in a file that is one JSON document."""
+from refraction.offline.logs.forms import HOLDERS, form_of
+from refraction.offline.logs.scanning import MAX_ROW, Found, Scanner, bad_byte
 
 _GZIP = b"\x1f\x8b"
-_BLANK = " \t\n\ufeff\x00\x1a"
-_NO_ROW = ("#", "//", "```")
-_SPACE = re.compile(r"[\s,]*")
+_MAX_HEADER = 1 << 14
 _PARTS_OF_A_TRACE = frozenset({"name", "role", "type", "function", "parts", "functionCall", "toolUse"})
 
 
@@ -37,10 +33,12 @@ class Row(NamedTuple):
     """Which of a job's catalogs it belongs to."""
     fault: str = ""
     """Why it cannot be used, if that is known already."""
+    is_joined: bool = False
+    """Whether it is a conversation that was put together from several rows of a log."""
 
 
 class Source:
-    """Files of JSON Lines, gzipped or not, in UTF-8, UTF-16 or UTF-32. `-` is standard input."""
+    """Files of JSON, gzipped or not, in UTF-8, UTF-16 or UTF-32. `-` is standard input."""
 
     def __init__(self, files: Sequence[str | Path]) -> None:
         self.files = [str(file) for file in files]
@@ -56,16 +54,20 @@ class Source:
         return [self.files, [_version(file) for file in self.files]]
 
     def __iter__(self) -> Iterator[Row]:
+        return (Row(file, found.line, found.text, fault=found.fault) for file, found in self.scanned())
+
+    def scanned(self) -> Iterator[tuple[str, Found]]:
+        """Each row with its file, parsed where it can be."""
         start = 0
         for file, size in zip(self.files, self._sizes, strict=True):
             with ExitStack() as stack:
                 try:
                     raw = sys.stdin.buffer if file == "-" else stack.enter_context(Path(file).expanduser().open("rb"))
                     text = stack.enter_context(_text(raw))  # type: ignore[arg-type]
-                    for count, row in enumerate(_rows(file, text)):
+                    for count, found in enumerate(_rows(text)):
                         if size and count % 16 == 0:
                             self.position = start + raw.tell()
-                        yield row
+                        yield file, found
                 except OSError as error:
                     raise file_error(file, "read", error) from error
             self.position = start = start + (size or 0)
@@ -103,72 +105,39 @@ def _text(raw: io.BufferedReader) -> IO[str]:
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape" if "8" in encoding else "replace")
 
 
-def _rows(file: str, text: IO[str]) -> Iterator[Row]:
-    rows = _lines(file, text)
-    head, size = [], 0
-    for row in rows:
-        head.append(row)
-        size += len(row.text)
-        # A first line that stands alone, with another after it, means JSON Lines. Otherwise this may be one document.
-        if size > MAX_ROW or row.fault or (len(head) == 2 and _is_json(head[0].text)):
-            break
-    else:
-        if found := _document_rows(head):
-            return iter(found)
-    if len(head) > 1 and head[0].text in ("[", "{") and not _is_json(head[1].text.removesuffix(",")):
-        raise FileError(f"{file}: is neither JSON Lines nor well-formed JSON of at most {MAX_ROW >> 20} MB")
-    return chain(head, rows)
-
-
-def _lines(file: str, text: IO[str]) -> Iterator[Row]:
-    number = 0
+def _rows(text: IO[str]) -> Iterable[Found]:
     try:
-        while line := text.readline(MAX_ROW):
-            number += 1
-            if len(line) == MAX_ROW and not line.endswith("\n"):
-                while (rest := text.readline(MAX_ROW)) and not rest.endswith("\n"):
-                    pass
-                yield Row(file, number, "", fault=f"is over the limit of {MAX_ROW >> 20} MB")
-            elif (line := line.strip(_BLANK)) and not line.startswith(_NO_ROW):
-                yield Row(file, number, line)
+        head = text.readline(_MAX_HEADER)
     except (EOFError, zlib.error, UnicodeError) as error:
-        yield Row(file, number + 1, "", fault=f"the rest of the file cannot be read: {error}")
+        return [Found(1, "", fault=f"the rest of the file cannot be read: {error}")]
+    for delimiter in ",;\t" if head[:1] not in "{[" else ():
+        names = next(csv.reader([head], delimiter=delimiter))
+        if form_of(dict.fromkeys(names, "")):
+            return _table_rows(text, names, delimiter)
+    return Scanner(text, head, _is_row, HOLDERS)
 
 
-def _is_json(text: str) -> bool:
+def _table_rows(text: IO[str], names: list[str], delimiter: str) -> Iterator[Found]:
+    """Of a CSV file whose columns are those of a known form."""
+    csv.field_size_limit(max(MAX_ROW, csv.field_size_limit()))
+    table, line = csv.reader(text, delimiter=delimiter, strict=True), 2
     try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def _document_rows(lines: list[Row]) -> list[Row]:
-    """The rows of a JSON list of rows, or of values that span lines. Empty if the lines are neither."""
-    text = "\n".join(row.text for row in lines)
-    try:
-        values = list(_values(text, 0, len(text)))
-        if len(values) == 1 and isinstance(items := values[0][2], list) and items and all(map(_is_row, items)):
-            values = list(_values(text, 1, len(text) - 1))
-    except (ValueError, RecursionError):
-        return []
-    rows, place, counted = [], 0, 0
-    for start, end, _ in values:
-        place, counted = place + text.count("\n", counted, start), start
-        rows.append(lines[place]._replace(text=text[start:end]))
-    return rows
-
-
-def _values(text: str, start: int, stop: int) -> Iterator[tuple[int, int, Json]]:
-    decoder = json.JSONDecoder()
-    while (gap := _SPACE.match(text, start)) and (start := gap.end()) < stop:
-        value, end = decoder.raw_decode(text, start)
-        yield start, end, value
-        start = end
+        for cells in table:
+            if fault := bad_byte("".join(cells)):
+                yield Found(line, "", fault=fault)
+            elif len(cells) == len(names) and any(cells):
+                yield Found(line, "", {name: cell or None for name, cell in zip(names, cells, strict=True)})
+            elif any(cells):
+                yield Found(line, "", fault=f"has {len(cells)} cells, and the header has {len(names)}")
+            line = table.line_num + 2
+    except (csv.Error, EOFError, zlib.error, UnicodeError) as error:
+        yield Found(line, "", fault=f"the rest of the file cannot be read: {error}")
 
 
 def _is_row(item: Json) -> bool:
-    return isinstance(item, list) or (isinstance(item, dict) and _PARTS_OF_A_TRACE.isdisjoint(item))
+    if isinstance(item, dict):
+        return _PARTS_OF_A_TRACE.isdisjoint(item) or form_of(item) is not None
+    return isinstance(item, list)
 
 
 def with_truths(rows: Iterator[Row], truths: Source) -> Iterator[Row]:

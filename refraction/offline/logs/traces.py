@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
+from typing import cast
 
 from refraction.catalog import Catalog
 from refraction.conversation.history import Event, read_events
-from refraction.conversation.results import returned
-from refraction.errors import CatalogError, RefractionError
+from refraction.conversation.results import Returned, returned
+from refraction.errors import CatalogError
 from refraction.messages.conversations import (
     HISTORY_KEYS,
     Reply,
@@ -19,12 +21,17 @@ from refraction.messages.conversations import (
     listed_tools,
     open_request,
 )
-from refraction.messages.events import Prompt
+from refraction.messages.events import Prompt, ToolCall
+from refraction.messages.fields import text_at
 from refraction.messages.replies import CHOICE_LISTS
 from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
+from refraction.offline.logs.forms.bodies import decoded
+from refraction.offline.logs.forms.form import BadRowError as BadRowError
 from refraction.offline.logs.lines import Row
+from refraction.offline.logs.scanning import bad_byte
+from refraction.offline.logs.times import seconds
 
 _COMPLETIONS = ("generated_text", "prediction", "completion")
 _PREDICTIONS = (*_COMPLETIONS, "calls", "sequence")
@@ -34,11 +41,12 @@ _REQUESTS = ("input", "query", "request", "prompt", "question")
 _IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
 _OF_A_CALL = frozenset({"arguments", "args", "parameters"})
-_SURROGATE = re.compile("[\udc80-\udcff]")
+_TIMES = ("time", "timestamp", "created_at", "created")
 
 
-class BadRowError(RefractionError):
-    """One row cannot be used. The run goes on."""
+class UnknownFormError(BadRowError):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"{fault}, and is in no known form of log")
 
 
 @dataclass
@@ -58,6 +66,10 @@ class Trace:
     tools: Json = None
     decision: dict[str, Json] | None = None
     """A row of the audit log, which is its own verdict."""
+    is_joined: bool = False
+    """Whether it was put together from the rows of a tracing library or a transcript."""
+    counted: int = 0
+    """How many of its first events another trace has too. They are history here, and are judged there."""
 
     def says(self, value: Json) -> bool:
         """Whether the user wrote this value, so that it need not have come from a tool."""
@@ -73,8 +85,8 @@ class Trace:
 
 def load(text: str) -> Json:
     """Raises `BadRowError`."""
-    if not text.isascii() and (bad := _SURROGATE.search(text)):
-        raise BadRowError(f"byte 0x{ord(bad[0]) - 0xDC00:02x} is not valid UTF-8")
+    if fault := bad_byte(text):
+        raise BadRowError(fault)
     try:
         return json.loads(text.removesuffix(","))
     except json.JSONDecodeError as error:
@@ -88,7 +100,9 @@ def read_trace(row: Row) -> Trace:
     if row.fault:
         raise BadRowError(row.fault)
     data, trace = load(row.text), Trace(row.file, row.line)
-    if isinstance(data, dict):
+    if row.is_joined:
+        _read_joined(data, trace)
+    elif isinstance(data, dict):
         _read_object(data, trace)
     elif is_conversation(data):
         trace.events, trace.is_conversation = read_events(data), True
@@ -96,10 +110,61 @@ def read_trace(row: Row) -> Trace:
         _read_sequence(data, trace)
     else:
         raise BadRowError(f"is a {type_name(data)}, not a trace")
+    if not row.is_joined:
+        _read_times(data, trace)
     if row.truth is not None:
         _read_truth(row.truth, trace)
     trace.request = trace.request or next(_user_texts(trace.events), "")
     return trace
+
+
+def _read_joined(data: Json, trace: Trace) -> None:
+    name, tool_lists, earlier, parts = data
+    trace.id, trace.is_conversation, trace.is_joined = id_text(name) or None, True, True
+    trace.tools = _all_tools(tool_lists) if tool_lists else None
+    trace.events = read_events(earlier)
+    trace.counted = len(trace.events)
+    for time, messages in parts:
+        events = read_events(messages)
+        for event in events:
+            if type(event) is Reply:
+                event.time = time
+        trace.events += events
+    _pair_by_order(trace.events)
+
+
+def _all_tools(lists: list[Json]) -> Json:
+    """The tools of each request. Of those with the same name, the latest holds."""
+    if len(lists) == 1:
+        return lists[0]
+    specs = (spec for listed in map(decoded, lists) for spec in (listed if isinstance(listed, list) else [listed]))
+    return [*{text_at(one, "name") or text_at(one, "function", "name") or repr(one): one for one in specs}.values()]
+
+
+def _pair_by_order(events: list[Event]) -> None:
+    """Some libraries record a call under the id of its item, which its result does not name."""
+    places = [place for place, event in enumerate(events) if type(event) is Reply]
+    asked = {place: [one.id for one in cast(Reply, events[place]).events if type(one) is ToolCall] for place in places}
+    known = {one for ids in asked.values() for one in ids if isinstance(one, str)}
+    for place, end in pairwise([*places, len(events)]):
+        results = [(at, one) for at in range(place, end) if isinstance(one := events[at], Returned)]
+        if len(results) == len(asked[place]) and all(one.id and one.id not in known for _, one in results):
+            for (at, result), call_id in zip(results, asked[place], strict=True):
+                events[at] = Returned({**result.fields, "tool_call_id": call_id})
+
+
+def _read_times(data: Json, trace: Trace) -> None:
+    """A reply has the time that its message gives, or else that of its row."""
+    of_row = _time_in(data)
+    for event in trace.events:
+        if type(event) is Reply:
+            event.time = _time_in(event.parts[0]) or of_row
+
+
+def _time_in(data: Json) -> float | None:
+    if not isinstance(data, dict) or data.keys().isdisjoint(_TIMES):
+        return None
+    return seconds(_first(data, _TIMES))
 
 
 def _user_texts(happened: list[Event]) -> Iterator[str]:
@@ -195,9 +260,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     elif reply is not None or is_reply(reply := _body(data.get("result")) or data.get("message")):
         _read_sequence(reply, trace)
     else:
-        raise BadRowError(
-            "holds no calls: expected `messages` with roles, `generated_text`, `calls`, `output` or a reply"
-        )
+        raise UnknownFormError("holds no calls")
 
 
 def _body(value: Json) -> Json:

@@ -1,0 +1,43 @@
+"""LiteLLM's standard logging payloads, the arguments of its callbacks, and its proxy's spend logs."""
+
+from collections.abc import Iterable
+
+from refraction.messages.conversations import listed_tools
+from refraction.messages.fields import as_object
+from refraction.offline.logs.forms.bodies import decoded, exchange, follows_in, request_in
+from refraction.offline.logs.forms.form import Blank, LogForm, Object, Record, Span
+from refraction.offline.logs.times import seconds
+
+REDACTED = "redacted-by-litellm"
+_ADVICE = "unset LiteLLM's `turn_off_message_logging`, and for spend logs set `store_prompts_in_spend_logs`"
+_CHAT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")
+"""The call types that hold one of these are requests to a chat model. The others embed, transcribe and so on."""
+
+
+class LiteLlm(LogForm):
+    title = "LiteLLM's logs"
+    holders = ("data",)
+
+    @staticmethod
+    def recognises(row: Object) -> bool:
+        return ("call_type" in row and "startTime" in row) or "standard_logging_object" in row
+
+    def read(self, row: Object, file: str) -> Iterable[Record]:
+        row = as_object(decoded(row.get("standard_logging_object"))) or row
+        if (kind := row.get("call_type")) and not any(map(str(kind).__contains__, _CHAT_CALLS)):
+            return ()
+        # `id` is the provider's, which a cache repeats. A spend log makes up a session for a request that has none.
+        own_id = row.get("litellm_call_id") or row.get("id") or row.get("request_id"), row.get("startTime")
+        trace, session = (None, None) if "request_id" in row else (row.get("trace_id"), row.get("session_id"))
+        times = seconds(row.get("startTime")), seconds(row.get("endTime"))
+        span = Span(trace or row.get("session_id"), own_id, *times, session or None)
+        sent = as_object(decoded(row.get("proxy_server_request")))
+        request = request_in(sent.get("body", sent)) if sent else None
+        if not (request and request.messages):
+            request, options = request_in(row.get("messages")), as_object(row.get("model_parameters"))
+            request = request._replace(
+                tools=options.get("tools") or listed_tools(options), follows=follows_in(options)
+            )
+        if request.messages and as_object(request.messages[-1]).get("content") == REDACTED:
+            return [Blank(span, _ADVICE)]
+        return exchange(span, request, row.get("response"), _ADVICE, has_failed=row.get("status") == "failure")

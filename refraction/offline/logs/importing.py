@@ -1,0 +1,246 @@
+"""A log's rows as traces. A row that is one already passes through, and the others are joined into conversations.
+
+A form maps each row to records, which wait in a `Store`. When all are read, the `Joiner` links them, and each
+conversation becomes one row. That is a JSON list of its name, its lists of tools, the messages that another
+conversation has counted, and its own messages in parts, each a time and a list.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from refraction.errors import FileError
+from refraction.model.values import Json
+from refraction.offline.logs.forms import FORMS, HOLDERS, form_of
+from refraction.offline.logs.forms.bodies import decoded
+from refraction.offline.logs.forms.form import BadRowError, LogForm, Record
+from refraction.offline.logs.joining import Joiner, first_uncounted
+from refraction.offline.logs.lines import Row, Source
+from refraction.offline.logs.outlines import last_reply, reply_marks, role
+from refraction.offline.logs.scanning import Found
+from refraction.offline.logs.store import Store, dumps, listed, loads
+
+_TOOL_DELAY = 3600
+"""Seconds within which a tool's run is taken to answer a call of that tool in another trace."""
+_MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
+
+
+class _Run(NamedTuple):
+    title: Json
+    tool: str
+    arguments: Json
+    call_id: Json
+    result: Json
+    is_error: bool
+
+    def message(self, call_id: Json) -> Json:
+        status = {"status": "error"} if self.is_error else {}
+        return {"role": "tool", "tool_call_id": call_id, "name": self.tool, "content": self.result, **status}
+
+
+def imported(source: Source) -> Iterator[Row]:
+    """The rows that are traces in their order, and then the conversations by when they began."""
+    try:
+        with closing(Store()) as store:
+            yield from _Import(source, store).rows()
+    except sqlite3.OperationalError as error:
+        raise FileError(f"the logs cannot be sorted in the temporary folder (TMPDIR): {error}") from None
+
+
+class _Import:
+    def __init__(self, source: Source, store: Store) -> None:
+        self._source, self._store = source, store
+        self._files = {file: number for number, file in reversed([*enumerate(source.files)])}
+        self._forms = {kind: (number, kind()) for number, kind in enumerate(FORMS)}
+        self._latest: LogForm | None = None
+        self._first: Row | None = None
+        """The first row of a known form, with the fault that it has if no such row gives anything."""
+        self._has_records = False
+        self._tools = lru_cache(16)(self._tools)  # type: ignore[method-assign]
+
+    def rows(self) -> Iterator[Row]:
+        for file, found in self._source.scanned():
+            faults: list[str] = []
+            if found.fault or not self._read(found.value, file, found, faults):
+                yield Row(file, found.line, found.text, fault=found.fault)
+            for fault in faults:
+                yield Row(file, found.line, "", fault=fault)
+        if self._first is None:
+            return
+        yield from self._assemble_pieces()
+        if not self._has_records:
+            yield self._first
+        joiner = Joiner(self._store)
+        joiner.join()
+        self._store.query("CREATE INDEX runs_by_trace ON runs (trace, start)")
+        yield from self._of_exchanges()
+        yield from self._of_transcripts()
+        yield from self._of_tool_runs(joiner)
+        yield from self._blank_traces()
+
+    def _read(self, value: Json, file: str, found: Found, faults: list[str]) -> bool:
+        """Stores the records of a row of a known form, or of the rows in a document. Says whether it is either."""
+        if type(value) is list:
+            if not value or not _holds_rows(value[0]):
+                return False
+            if not all([self._read(item, file, found, faults) for item in value]):
+                faults.append("lists an item that is not of the same form as the first")
+            return True
+        if type(value) is not dict:
+            return False
+        if kind := form_of(value):
+            number, self._latest = self._forms[kind]
+        elif self._latest and self._latest.adopts(value):
+            number = self._forms[type(self._latest)][0]
+        elif not _holds_rows(value):
+            return False
+        else:
+            number = -1
+        if number >= 0 and (form := self._latest):
+            if self._first is None:
+                fault = f"is one of {form.title}, but no row holds a request to a model or the run of a tool"
+                self._first = Row(file, found.line, "", fault=fault)
+            try:
+                self._add(form.read(value, file), number, self._files[file], found.line)
+            except (BadRowError, *_MISSHAPEN) as error:
+                faults.append(_fault(form, error))
+        if number < 0 or (self._latest and self._latest.is_envelope(value)):
+            for key in filter(HOLDERS.__contains__, value):
+                for item in value[key] if type(value[key]) is list else [value[key]]:
+                    self._read(item, file, found, faults)
+        return True
+
+    def _add(self, records: Iterable[Record], form: int, file: int, line: int) -> None:
+        for record in records:
+            self._store.add(record, form, file, line)
+            self._has_records = True
+
+    def _assemble_pieces(self) -> Iterator[Row]:
+        faults = []
+        forms = [form for _, form in self._forms.values()]
+        for number, file, line, pieces in self._store.pieces():
+            try:
+                self._add(forms[number].assemble(pieces), number, file, line)
+            except (BadRowError, *_MISSHAPEN) as error:
+                faults.append((file, line, _fault(forms[number], error)))
+        return (Row(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
+
+    def _row(self, file: int, line: int, title: bytes, tools: bytes, earlier: bytes | None, parts: list[bytes]) -> Row:
+        text = listed(title, tools, listed(earlier), listed(*parts))
+        return Row(self._source.files[file], line, text.decode(), is_joined=True)
+
+    def _of_exchanges(self) -> Iterator[Row]:
+        rows = self._store.query(
+            """SELECT conversation, file, line, title, earlier, lead, instructions, tools, tail, reply, start, end, trace
+            FROM links JOIN exchanges ON exchanges.id = exchange JOIN bodies USING (id) ORDER BY conversation, place"""
+        )
+        for _, group in groupby(rows, itemgetter(0)):
+            exchanges, parts, told = [*group], list[bytes](), list[bytes]()
+            first, last = exchanges[0], exchanges[-1]
+            for exchange in exchanges:
+                lead, instructions, _, tail, reply, start, end, _ = exchange[5:]
+                if lead:
+                    parts += _lead_parts(lead, start)
+                if not told:
+                    told.append(b"".join(filter(None, (first[4], lead, tail))))
+                if reply or exchange is last:  # or a later one has sent these again
+                    parts.append(_part(None, tail))
+                if instructions and reply and not any(instructions in one for one in (told[0], told[-1])):
+                    parts.append(_part(None, instructions))
+                    told[1:] = [instructions]
+                if reply:
+                    parts.append(_part(end, reply))
+            if last[9]:
+                parts += self._results(*last[9:])
+            tools = listed(*map(self._tools, dict.fromkeys(one[7] for one in exchanges if one[7])))
+            yield self._row(first[1], first[2], first[3], tools, first[4], parts)
+
+    def _tools(self, number: int) -> bytes:
+        return bytes(self._store.peek("SELECT specs FROM tools WHERE id = ?", number)[0])
+
+    def _results(self, reply: bytes, start: float, end: float | None, trace: int) -> list[bytes]:
+        """No later request holds the results of a conversation's last calls, but the spans of the tools may."""
+        sql = "SELECT run FROM runs WHERE trace = ? AND start >= ? ORDER BY start LIMIT 1000"
+        if not (rows := self._store.query(sql, trace, start).fetchall()):
+            return []
+        runs, results = [_Run(*loads(run)) for (run,) in dict.fromkeys(rows)], []
+        for call in reply_marks(loads(listed(reply))):
+            own = [run for run in runs if run.tool == call.tool and run.call_id in (None, call.text)]
+            same = [run for run in own if run.call_id or decoded(run.arguments) == decoded(call.arguments)]
+            if run := next(iter(same or own), None):
+                runs.remove(run)
+                if run.result is not None or run.is_error:
+                    results.append(run.message(call.text or None))
+        return [_part(None, dumps(results)[1:-1])]
+
+    def _of_transcripts(self) -> Iterator[Row]:
+        """A session that was resumed or forked may begin with a copy of another."""
+        for (number,) in self._store.query("SELECT rowid FROM transcripts ORDER BY start, file, line"):
+            file, line, data = self._store.peek("SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number)
+            session, messages, times = loads(data)
+            start = first_uncounted(self._store, messages)
+            parts = []
+            for _, group in groupby(range(start, len(messages)), lambda place: role(messages[place]) == "model"):
+                places = [*group]
+                parts.append(_part(times[places[0]], dumps(messages[places[0] : places[-1] + 1])[1:-1]))
+            yield self._row(file, line, dumps(session or None), b"null", dumps(messages[:start])[1:-1], parts)
+
+    def _of_tool_runs(self, joiner: Joiner) -> Iterator[Row]:
+        """Where the model's side was not recorded, the runs of the tools are the calls."""
+        rows = self._store.query(
+            """SELECT coalesce(session, trace), own, file, line, start, run FROM runs
+            WHERE trace NOT IN (SELECT trace FROM exchanges)
+            ORDER BY min(start) OVER (PARTITION BY coalesce(session, trace)),
+                min(rowid) OVER (PARTITION BY coalesce(session, trace)), start, rowid"""
+        )
+        for _, group in groupby(rows, itemgetter(0)):
+            parts, place = list[bytes](), None
+            for _, _, file, line, start, data in {(row[1], row[4]): row for row in group}.values():
+                run = _Run(*loads(data))
+                if not joiner.was_called(run.tool, start - _TOOL_DELAY, start):
+                    place, call_id = place or (file, line, dumps(run.title)), run.call_id or f"call_{len(parts) // 2}"
+                    arguments = run.arguments if isinstance(run.arguments, str) else dumps(run.arguments).decode()
+                    call = {"id": call_id, "type": "function", "function": {"name": run.tool, "arguments": arguments}}
+                    parts.append(_part(start or None, dumps({"role": "assistant", "tool_calls": [call]})))
+                    parts.append(_part(None, dumps(run.message(call_id))))
+            if place:
+                yield self._row(*place, b"null", None, parts)
+
+    def _blank_traces(self) -> Iterator[Row]:
+        rows = self._store.query(
+            """SELECT file, line, advice, min(rowid) FROM blanks
+            WHERE trace NOT IN (SELECT trace FROM exchanges UNION SELECT trace FROM runs) GROUP BY trace ORDER BY 4"""
+        )
+        for file, line, advice, _ in rows:
+            yield Row(self._source.files[file], line, "", fault=f"was recorded without its messages: {advice}")
+
+
+def _holds_rows(value: Json) -> bool:
+    """Whether it is of a known form, or is a document whose first row is."""
+    if type(value) is list:
+        return bool(value) and _holds_rows(value[0])
+    if type(value) is not dict:
+        return False
+    return form_of(value) is not None or any(_holds_rows(value[key]) for key in HOLDERS.intersection(value))
+
+
+def _fault(form: LogForm, error: Exception) -> str:
+    if isinstance(error, BadRowError):
+        return str(error)
+    return f"is like {form.title}, but a field is missing or has the wrong type ({error!r})"
+
+
+def _part(time: float | None, messages: bytes) -> bytes:
+    return b"[%r,[%b]]" % (time, messages) if time else b"[null,[%b]]" % messages
+
+
+def _lead_parts(lead: bytes, start: float) -> list[bytes]:
+    """Of replies that only a later request shows, the last has a time if that request brings its results."""
+    messages = loads(listed(lead))
+    last, _ = last_reply(messages)
+    is_calling = any(mark.kind == "call" for mark in reply_marks(messages[last:]))
+    return [_part(None, dumps(messages[:last])[1:-1]), _part(is_calling and start, dumps(messages[last:])[1:-1])]

@@ -1,0 +1,333 @@
+"""Which exchange goes on from which.
+
+Neither a trace nor a session is a conversation: a conversation spans traces, and a trace may hold several agents. So
+the messages decide. An exchange follows the one whose request and reply it repeats. Where the host has changed the
+history in between, or rows are missing, it follows the one that wrote the latest reply which it still holds.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from refraction.messages.transcripts.entries import lost_turns
+from refraction.model.values import Json
+from refraction.offline.logs.outlines import Mark, instructions_end, marks_backwards, reply_marks, result_ids
+from refraction.offline.logs.store import Store, dumps, listed, loads
+
+REMEMBERED = 25_000
+"""How many of the latest exchanges are found without a search of the database, at the least."""
+_RIVALS, _COMPARED = 256, 8
+"""Of the exchanges that wrote one and the same thing, how many of the latest are ranked, and how many then compared."""
+_LOST_TURNS = dumps(lost_turns(None).message)
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Recent(Generic[K, V]):
+    """A dict that forgets its oldest entries."""
+
+    def __init__(self) -> None:
+        self._new: dict[K, V] = {}
+        self._old: dict[K, V] = {}
+
+    def get(self, key: K) -> V | None:
+        return self._new.get(key) or self._old.get(key)
+
+    def pop(self, key: K) -> V | None:
+        old = self._old.pop(key, None)
+        return self._new.pop(key, old)
+
+    def put(self, key: K, value: V) -> None:
+        if len(self._new) >= REMEMBERED:
+            self._old, self._new = self._new, {}
+        self._new[key] = value
+
+
+class _Exchange(NamedTuple):
+    """A row of the store's `exchanges`."""
+
+    id: int
+    start: float
+    end: float | None
+    depth: int
+    """How many messages it sent, as a negative number if it has no reply."""
+    own: int | None
+    trace: int
+    session: int | None
+    key: int | None
+    link: int | None
+    name: int | None
+    is_stored: bool
+
+
+class _Parent(NamedTuple):
+    exchange: _Exchange
+    conversation: int
+    is_last: bool
+    """Whether nothing has gone on from it yet."""
+
+
+class _Body(NamedTuple):
+    sent: list[Json]
+    echo_end: int
+    reply: list[Json]
+
+    @property
+    def until_reply(self) -> list[Json]:
+        return self.sent + self.reply if self.reply else self.sent[: self.echo_end]
+
+
+class Joiner:
+    """Fills the store's `links`, which give each exchange its conversation."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._place = self._marked = 0
+        self._open: _Recent[int, int] = _Recent()
+        """The conversation of each exchange that nothing has gone on from, by its id."""
+        self._by_key: _Recent[int | tuple[int, int], list[_Exchange]] = _Recent()
+        self._seen: _Recent[int, bool] = _Recent()
+        self._running: _Recent[int, list[_Exchange]] = _Recent()
+        """By trace."""
+        store.query("CREATE INDEX links_by_conversation ON links (conversation)")
+
+    def join(self) -> None:
+        for row in self._store.query("SELECT * FROM exchanges ORDER BY start, abs(depth), depth DESC, end DESC, id"):
+            exchange = _Exchange._make(row)
+            if self._is_repeat(exchange):
+                continue
+            if exchange.link is None and not exchange.is_stored:
+                self._link(exchange, None)
+            elif conversation := exchange.link and self._by_exact_history(exchange, exchange.link):
+                self._link(exchange, conversation, instructions=self._head(exchange) if exchange.is_stored else None)
+            else:
+                self._search(exchange)
+
+    def _link(
+        self,
+        exchange: _Exchange,
+        conversation: int | None,
+        earlier: bytes | None = None,
+        lead: bytes | None = None,
+        instructions: bytes | None = None,
+    ) -> None:
+        """`earlier` are messages that another conversation has, and `lead` those before its tail that none has."""
+        self._place += 1
+        conversation = conversation or self._place
+        link = self._place, conversation, exchange.id, earlier, lead, instructions
+        self._store.insert("links", link, len(earlier or b"") + len(lead or b""))
+        self._open.put(exchange.id, conversation)
+        for key in (exchange.key, exchange.name):
+            if key is not None:
+                self._offer(key, exchange)
+
+    def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> None:
+        offers = self._by_key.get(key) or []
+        offers.append(exchange)
+        del offers[:-REMEMBERED]
+        self._by_key.put(key, offers)
+
+    def _is_repeat(self, exchange: _Exchange) -> bool:
+        """Whether it was read before: in a file that overlaps, or as another layer of instrumentation recorded it."""
+        if exchange.own is not None:
+            if self._seen.get(exchange.own):
+                return True
+            if exchange.depth >= 0:
+                self._seen.put(exchange.own, True)
+        if exchange.depth < 0 or exchange.end is None:
+            return False
+        running = [one for one in self._running.get(exchange.trace) or () if (one.end or 0) >= exchange.start]
+        if any(self._tell_the_same(one, exchange) for one in running):
+            return True
+        self._running.put(exchange.trace, [*running[-_COMPARED:], exchange])
+        return False
+
+    def _tell_the_same(self, one: _Exchange, other: _Exchange) -> bool:
+        if self._reply_marks(one) != self._reply_marks(other):
+            return False
+        first, second = ([mark for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other))
+        return first == second
+
+    # The usual case: the host has sent the same messages again, then the reply, then what is new.
+
+    def _by_exact_history(self, exchange: _Exchange, link: int) -> int | None:
+        offers = self._by_key.get(link) or []
+        for place in range(len(offers) - 1, max(len(offers) - _RIVALS, 0) - 1, -1):
+            offer = offers[place]
+            if not self._open.get(offer.id):
+                del offers[place]
+            elif exchange.is_stored or (offer.trace == exchange.trace and len(offers) == 1):
+                if exchange.is_stored and (kin := [one for one in offers[-_RIVALS:] if _are_kin(one, exchange)]):
+                    offer = next((one for one in reversed(kin) if self._open.get(one.id)), offer)
+                return self._take(offer, offers, link)
+        if exchange.is_stored:
+            return None
+        # Several conversations may have begun alike, so the reply must be the same too.
+        for offer in self._by_key.pop(link) or ():
+            self._offer((link, hash(self._reply_marks(offer))), offer)
+        key = link, hash(self._echo_marks(exchange))
+        offers = self._by_key.get(key) or []
+        rivals = [one for one in offers[-_RIVALS:] if self._open.get(one.id) and not _are_strangers(one, exchange)]
+        if not rivals:
+            return None
+        return self._take(max(rivals, key=lambda one: _nearness(one, exchange)), offers, key)
+
+    def _take(self, offer: _Exchange, offers: list[_Exchange], key: int | tuple[int, int]) -> int | None:
+        if len(offers) == 1:
+            self._by_key.pop(key)
+        else:
+            del offers[next(place for place in reversed(range(len(offers))) if offers[place] is offer)]
+        return self._open.pop(offer.id)
+
+    def _reply_marks(self, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
+        return self._marks_in("reply" if exchange.depth >= 0 else "echo", exchange)
+
+    def _echo_marks(self, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
+        return self._marks_in("echo", exchange)
+
+    def _marks_in(self, column: str, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
+        (messages,) = self._store.peek(f"SELECT {column} FROM bodies WHERE id = ?", exchange.id)
+        return tuple([mark.identity for mark in reply_marks(loads(listed(messages)))])
+
+    def _head(self, exchange: _Exchange) -> bytes:
+        return bytes(self._store.peek("SELECT head FROM bodies WHERE id = ?", exchange.id)[0])
+
+    def _body(self, exchange: _Exchange) -> _Body:
+        head, echo, tail, reply = self._store.peek("SELECT head, echo, tail, reply FROM bodies WHERE id = ?", exchange.id)
+        before = loads(listed(head, echo))
+        return _Body(before + loads(listed(tail)), len(before), loads(listed(reply)))
+
+    # The other cases
+
+    def _search(self, exchange: _Exchange) -> None:
+        sent, end, _ = self._body(exchange)
+        self._mark_replies()
+        if exchange.is_stored:
+            parent, start = self._stored_parent(exchange, sent), end
+        else:
+            parent, start = self._parent(exchange, sent[:end])
+        unlogged = start if exchange.is_stored else first_uncounted(self._store, sent[:end], start)
+        if parent and parent.is_last and unlogged == start:
+            self._open.pop(parent.exchange.id)
+            instructions = _items(sent[: instructions_end(sent)])
+            self._link(exchange, parent.conversation, None, _items(sent[start:end]), instructions)
+        elif exchange.is_stored:
+            self._link(exchange, None, None, b",".join(filter(None, (_items(sent[:end]), _LOST_TURNS))))
+        elif exchange.depth >= 0 or unlogged < end:
+            self._link(exchange, None, _items(sent[:unlogged]), _items(sent[unlogged:end]))
+
+    def _stored_parent(self, exchange: _Exchange, sent: list[Json]) -> _Parent | None:
+        """The provider keeps the history. The request names the reply before it, or else answers that one's calls."""
+        marks = [exchange.link] if exchange.link else [hash(("id", one)) for one in result_ids(sent)[:1]]
+        return next((parent for mark in marks for parent in self._writers(mark, exchange)), None)
+
+    def _parent(self, exchange: _Exchange, sent: list[Json]) -> tuple[_Parent | None, int]:
+        """The exchange that wrote the latest of these replies which the log has, and where that reply ends."""
+        for end, mark in marks_backwards(sent):
+            writers = self._writers(hash(mark.identity), exchange) if mark.kind != "user" else []
+            if mark.is_unique and len(writers) == 1:
+                return writers[0], end
+            for parent in writers[:_COMPARED]:
+                is_sure = mark.kind == "call" and (mark.is_unique or _are_kin(parent.exchange, exchange))
+                theirs = self._body(parent.exchange).until_reply
+                if _agree(_since(mark, sent[:end]), _since(mark, theirs)) or (is_sure and len(writers) == 1):
+                    return parent, end
+            if mark.is_unique and writers:
+                return writers[0], end
+        return None, 0
+
+    def _writers(self, mark: int, later: _Exchange) -> list[_Parent]:
+        """The exchanges whose replies have this mark, the likeliest to precede `later` first."""
+        rows = self._store.query(
+            """SELECT e.*, l.conversation, l.place = (SELECT max(place) FROM links WHERE conversation = l.conversation)
+            FROM marks m JOIN links l USING (place) JOIN exchanges e ON e.id = l.exchange
+            WHERE m.mark = ? ORDER BY m.start DESC, m.place DESC LIMIT ?""",
+            mark,
+            _RIVALS,
+        )
+        found = [_Parent(_Exchange._make(row[:-2]), *row[-2:]) for row in rows]
+        found = [one for one in found if one.is_last or one.exchange.depth >= 0]
+        return sorted(found, key=lambda one: (one.is_last, _nearness(one.exchange, later)), reverse=True)
+
+    def _mark_replies(self) -> None:
+        """Indexes what the exchanges so far have written. Many logs never need it."""
+        rows = self._store.query(
+            """SELECT l.place, e.start, e.name, iif(e.depth < 0, b.echo, b.reply), e.depth < 0 AND e.is_stored, e.link
+            FROM links l JOIN exchanges e ON e.id = l.exchange JOIN bodies b USING (id) WHERE l.place > ?""",
+            self._marked,
+        )
+        for place, start, name, reply, stands_in, link in rows:
+            marks = {link if stands_in else name} - {None}
+            for mark in reply_marks(loads(listed(reply))):
+                marks.add(hash(mark.identity))
+                if mark.kind == "call":
+                    marks.update((hash(("id", mark.text)), hash(("tool", mark.tool))))
+            for number in marks:
+                self._store.insert("marks", (number, start, place))
+        self._marked = self._place
+
+    def was_called(self, tool: str, since: float, until: float) -> bool:
+        """Whether a reply of this time calls the tool."""
+        if self._marked < self._place:
+            self._mark_replies()
+        sql = "SELECT 1 FROM marks WHERE mark = ? AND start BETWEEN ? AND ?"
+        return bool(self._store.query(sql, hash(("tool", tool)), since, until).fetchone())
+
+
+def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0) -> int:
+    """Notes the calls from `start` on as counted. Gives the place after the last one that was so already.
+
+    These are calls that no exchange wrote, but several may repeat: examples, or what came before the log.
+    """
+    if start == len(messages):
+        return start
+    uncounted, chain, asked = start, 0, ""
+    for end, mark in reversed([*marks_backwards(messages)]):
+        chain, asked = hash((chain, mark.identity)), mark.text if mark.kind == "user" else asked
+        if mark.kind == "call" and end > start:
+            known = hash((mark, asked)) if mark.is_unique else chain
+            if not store.query("INSERT OR IGNORE INTO counted VALUES (?)", known).rowcount:
+                uncounted = end
+    return uncounted
+
+
+def _items(messages: Sequence[Json]) -> bytes:
+    return dumps(messages)[1:-1]
+
+
+def _are_kin(one: _Exchange, other: _Exchange) -> bool:
+    return one.trace == other.trace or (one.session is not None and one.session == other.session)
+
+
+def _are_strangers(one: _Exchange, other: _Exchange) -> bool:
+    return one.session != other.session and None not in (one.session, other.session)
+
+
+def _nearness(earlier: _Exchange, later: _Exchange) -> tuple[bool, bool, bool, float]:
+    has_ended = (earlier.end or 0) <= later.start
+    return earlier.trace == later.trace, _are_kin(earlier, later), has_ended, earlier.start
+
+
+def _since(mark: Mark, messages: Sequence[Json]) -> Iterator[Mark]:
+    """This mark and those before it, newest first."""
+    is_found = False
+    for _, one in marks_backwards(messages):
+        if is_found := is_found or one.identity == mark.identity:
+            yield one
+
+
+def _agree(ours: Iterator[Mark], theirs: Iterator[Mark]) -> bool:
+    """Whether two histories are the same as far back as both go.
+
+    A host may add to a user's message for one request alone, so such a change counts only if no id is sure.
+    """
+    count, has_changed, has_call = 0, False, False
+    for count, (one, other) in enumerate(zip(ours, theirs, strict=False), 1):  # noqa: B007
+        if one.identity != other.identity:
+            if not one.kind == other.kind == "user":
+                return False
+            has_changed = True
+        elif one.is_unique and count > 1:
+            return True
+        has_call |= one.kind == "call"
+    return not has_changed and (has_call or count > 1)

@@ -1,0 +1,152 @@
+"""A log's records in a temporary database, so that memory does not grow with the log."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from refraction.model.values import Json
+from refraction.offline.logs.forms.form import Blank, Exchange, Piece, Record, Span, ToolRun, Transcript
+from refraction.offline.logs.outlines import instructions_end, last_reply, opens_with_result
+
+_SCHEMA = """
+PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+PRAGMA temp_store = FILE; PRAGMA cache_size = -32768;
+CREATE TABLE exchanges (id INTEGER PRIMARY KEY, start, end, depth, own, trace, session, key, link, name, is_stored);
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, file, line, title, tools, head, echo, tail, reply);
+CREATE TABLE tools (id INTEGER PRIMARY KEY, specs);
+CREATE TABLE runs (trace, start, own, session, file, line, run);
+CREATE TABLE blanks (trace, file, line, advice);
+CREATE TABLE pieces (form, key, place, file, line, data);
+CREATE TABLE transcripts (start, file, line, transcript);
+CREATE TABLE links (place INTEGER PRIMARY KEY, conversation, exchange, earlier, lead, instructions);
+CREATE TABLE marks (mark, start, place, PRIMARY KEY (mark, start, place)) WITHOUT ROWID;
+CREATE TABLE counted (mark INTEGER PRIMARY KEY);
+"""
+"""Ids are held as their hashes. An exchange's messages are split where its last reply starts and ends, into `head`,
+`echo` and `tail`. Its `key` is the hash of them all, and its `link` that of the head, which is what the exchange
+before it sent."""
+_BATCH_ROWS, _BATCH_BYTES = 1000, 1 << 22
+_KNOWN_TOOLS = 64
+
+
+def dumps(value: Json) -> bytes:
+    try:
+        return to_json(value)
+    except ValueError:  # half of a character, or deep nesting
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def loads(data: bytes) -> Json:
+    try:
+        return from_json(data)
+    except ValueError:
+        return json.loads(data)
+
+
+def listed(*items: bytes | None) -> bytes:
+    """A JSON list, from the texts of runs of its items."""
+    return b"[" + b",".join(filter(None, items)) + b"]"
+
+
+class Store:
+    """SQLite keeps the database in a file that has no name, so nothing is left behind, however the run ends."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+        self._pending: dict[str, list[Sequence[Any]]] = {}
+        self._size = self._exchanges = self._tool_lists = 0
+        self._tools: dict[str | bytes, int] = {}
+
+    def close(self) -> None:
+        self._db.close()
+
+    def insert(self, table: str, row: Sequence[Any], size: int = 0) -> None:
+        (self._pending.get(table) or self._pending.setdefault(table, [])).append(row)
+        self._size += size + _BATCH_BYTES // _BATCH_ROWS
+        if self._size > _BATCH_BYTES:
+            self._flush()
+
+    def query(self, sql: str, *values: Any) -> sqlite3.Cursor:
+        if self._size:
+            self._flush()
+        return self._db.execute(sql, values)
+
+    def peek(self, sql: str, *values: Any) -> Any:
+        """One row of a table that is complete, so that the rows which wait for other tables can go on waiting."""
+        return self._db.execute(sql, values).fetchone()
+
+    def _flush(self) -> None:
+        for table, rows in self._pending.items():
+            self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
+        self._pending, self._size = {}, 0
+
+    def add(self, record: Record, form: int, file: int, line: int) -> None:
+        if type(record) is Exchange:
+            self._add_exchange(record, file, line)
+        elif type(record) is ToolRun:
+            span, data = record.span, dumps((record.span.session or record.span.trace, *record[1:]))
+            session = span.session and hash(span.session)
+            self.insert("runs", (_trace(span), span.start or 0, hash(span.id), session, file, line, data), len(data))
+        elif type(record) is Piece:
+            data = dumps(record.data)
+            self.insert("pieces", (form, hash(record.key), record.order, file, line, data), len(data))
+        elif type(record) is Blank:
+            self.insert("blanks", (_trace(record.span), file, line, record.advice))
+        elif type(record) is Transcript:
+            data = dumps(record)
+            self.insert("transcripts", (next(filter(None, record.times), 0), file, line, data), len(data))
+
+    def _add_exchange(self, exchange: Exchange, file: int, line: int) -> None:
+        span, (messages, tools, follows), reply, name = exchange
+        start, end = last_reply(messages)
+        is_stored = not end and (bool(follows) or opens_with_result(messages))
+        if is_stored:
+            start = end = instructions_end(messages)
+        if not (reply or follows or end > start):
+            return  # a first request that failed tells nothing
+        head = dumps(messages[:start])[1:-1] if start else b""
+        echo = dumps(messages[start:end])[1:-1] if end > start else b""
+        tail = dumps(messages[end:])[1:-1]
+        link = hash(follows) if is_stored and follows else hash(head) if echo else None
+        # With no reply, it stands in for the one before it, so that a retry can follow it.
+        key = hash(b",".join(filter(None, (head, echo, tail)))) if reply else link
+        self._exchanges = number = self._exchanges + 1
+        times = span.start or span.end or 0, span.end or span.start
+        own = hash((span.trace, span.id, name)) if span.id else None
+        session = hash(span.session) if span.session else None
+        name = hash(name) if name else None
+        depth = len(messages) if reply else -len(messages)
+        self.insert("exchanges", (number, *times, depth, own, _trace(span), session, key, link, name, is_stored))
+        title, written = dumps(span.session or span.trace), dumps(reply)[1:-1]
+        body = number, file, line, title, self._tools_id(tools), head, echo, tail, written
+        self.insert("bodies", body, len(head) + len(tail))
+
+    def _tools_id(self, tools: Json) -> int | None:
+        """Nearly every request repeats the same few lists."""
+        if not tools:
+            return None
+        text = tools if type(tools) is str else dumps(tools)
+        if (known := self._tools.get(text)) is None:
+            if len(self._tools) == _KNOWN_TOOLS:
+                self._tools.clear()
+            self._tool_lists = self._tools[text] = known = self._tool_lists + 1
+            self.insert("tools", (known, dumps(tools)), len(text))
+        return known
+
+    def pieces(self) -> Iterator[tuple[int, int, int, Iterator[Json]]]:
+        """The data of each key's pieces, after their form and the file and line of the first."""
+        self.query("CREATE INDEX pieces_in_order ON pieces (form, key, place)")
+        rows = self.query("SELECT form, key, file, line, data FROM pieces ORDER BY form, key, place, rowid")
+        for _, group in groupby(rows, lambda row: row[:2]):
+            first = next(group)
+            yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))  # noqa: B031
+
+
+def _trace(span: Span) -> int:
+    """A step that names no trace is one by itself."""
+    return hash(span.trace or span.id)
