@@ -16,13 +16,18 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from refraction.errors import OptionError
 from refraction.files.faults import Action, file_error
 from refraction.model.values import Json, printable
+from refraction.offline.logs.forms import KNOWN
+from refraction.offline.logs.importing import imported
 from refraction.offline.logs.lines import Row, Source, with_truths
+from refraction.offline.logs.traces import UNKNOWN_FORM
 from refraction.offline.running.files import check_writable
-from refraction.offline.running.jobs import Job, Tally
+from refraction.offline.running.jobs import UNCHECKED, Job, Tally
 from refraction.offline.running.pools import core_count
 from refraction.offline.running.runner import Observer, Runner
 
 _BAD_ROWS_SHOWN = 100
+_TOOLS_SHOWN = 8
+_NO_JSON = ("is not JSON", "byte 0x")
 _INTERRUPTED = 130
 
 
@@ -36,6 +41,7 @@ class _Terminal(Observer):
         self._rows = rows
         self._task = self._bar.add_task("", total=rows.size if isinstance(rows, Source) else len(rows))
         self._bad = 0
+        self._met_unknown_form = False
 
     def say(self, text: str) -> None:
         self._console.print(printable(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -50,9 +56,13 @@ class _Terminal(Observer):
 
     def close(self) -> None:
         self._bar.stop()
+        if self._met_unknown_form:
+            self.say(KNOWN)
 
     def bad_row(self, bad_row: Json) -> None:
         self._bad += 1
+        error = bad_row["error"]
+        self._met_unknown_form |= error == UNKNOWN_FORM or (bad_row["line"] == 1 and error.startswith(_NO_JSON))
         if self._bad <= _BAD_ROWS_SHOWN:
             self.say(f"bad row: {bad_row['file']}, line {bad_row['line']}: {bad_row['error']}")
         elif self._bad == _BAD_ROWS_SHOWN + 1:
@@ -70,9 +80,16 @@ def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path |
         raise OptionError("only one file can be -")
     source, truths = Source(logs), Source([truth] if truth else [])
     identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
-    return _run(
-        job, with_truths(iter(source), truths) if truth else source, _Terminal(source), identity, output, options
-    )
+    terminal = _Terminal(source)
+    with closing(imported(source)) as rows:
+        tally = _run(job, with_truths(rows, truths) if truth else rows, terminal, identity, output, options)
+    if tools := [*tally.flat(UNCHECKED)]:
+        named = ", ".join(tools[:_TOOLS_SHOWN]) + (f" and {len(tools) - _TOOLS_SHOWN:,} more" * (len(tools) > _TOOLS_SHOWN))
+        terminal.say(
+            f"No schema is known for {named}. Only a policy was applied to their calls. "
+            "To check their names and arguments too, give them with --catalog."
+        )
+    return tally
 
 
 def run_on_rows(job: Job, rows: Sequence[Row], output: Path | None, options: RunOptions) -> Tally:

@@ -5,7 +5,7 @@ from typing import Any
 
 from refraction.messages import parts
 from refraction.messages.events import Event, Form, Role, Site, ToolCall
-from refraction.messages.fields import Fields, field_at, fields_of, text_at
+from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
 from refraction.messages.parts import ARGUMENT_KEYS, Part, PartReader
 from refraction.messages.provider import Holds, Provider
 from refraction.messages.providers import PROVIDERS
@@ -13,6 +13,9 @@ from refraction.model.grouping import grouped
 
 _ALL = tuple(PROVIDERS.values())
 _NOWHERE = Site()
+_BY_CLASS = {
+    f"{name}Message{ending}": name.lower() for name in ("Human", "AI", "System", "Tool") for ending in ("", "Chunk")
+}
 
 
 def _readers(table: Callable[[Provider], Mapping[str, PartReader]]) -> dict[str, list[PartReader]]:
@@ -61,7 +64,10 @@ def unstored(message: Any) -> Any:
     """A message out of the forms in which LangChain stores one, or takes one as a pair of a role and a text."""
     if isinstance(message, dict):
         inner = (message.get("data") or message.get("kwargs")) if "type" in message else None
-        return {"type": message["type"], **inner} if isinstance(inner, dict) and "name" not in message else message
+        if not isinstance(inner, dict) or "name" in message:
+            return message
+        classes = items_of(message.get("id"))  # in JavaScript, only the class tells the role
+        return {"type": _BY_CLASS.get(str(classes[-1]) if classes else "", message["type"]), **inner}
     is_pair = isinstance(message, tuple | list) and len(message) == 2 and isinstance(message[0], str)
     return {"role": message[0], "content": message[1]} if is_pair and message[0] in ROLES else message
 

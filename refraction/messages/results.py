@@ -63,7 +63,7 @@ class ToolResult:
     @property
     def given(self) -> Any:
         """The result as the message holds it."""
-        for key in ("content", "output", "response", "result"):
+        for key in ("content", "output", "response", "result", "parts"):
             if (value := self.fields.get(key)) is not None:
                 return value
         return None
@@ -130,6 +130,8 @@ def _in_block(block: dict[str, Json]) -> Json:
         return next(iter(block.values()))
     if text_at(block, "type") in ("text", "input_text") and isinstance(block.get("text"), str):
         return block["text"]
+    if block.keys() == {"type", "content"} and block["type"] == "text":  # OpenTelemetry's
+        return block["content"]
     return field_at(block, ("document", "data")) or block  # Cohere's
 
 

@@ -12,7 +12,7 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.records import FORMAT_VERSION, Study
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import BAD_ROWS, Job, Tally
+from refraction.offline.running.jobs import BAD_ROWS, UNCHECKED, Job, Tally, count_unchecked
 
 STAGES = ("before", "after", "confirmed")
 """As written, after the repairs that run unattended, and with every confirm accepted."""
@@ -78,6 +78,7 @@ def _count(study: Study, tally: Tally) -> None:
     replay = study.replay
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
+    count_unchecked(replay.trace, tally)
     for edit in replay.edits:
         tally.count("edits", edit.grade)
     if study.is_faulty:
@@ -144,6 +145,7 @@ def _totals(tally: Tally) -> dict[str, Json]:
         "without_calls": tally.total("rows", "without calls"),
         "bad_rows": tally.total("rows", "bad"),
         "skipped_rows": tally.total("rows", "skipped"),
+        "unchecked_tools": [*tally.flat(UNCHECKED)],
         "status": {status: tally.total("status", status) for status in STATUSES},
         "modes": tally.flat("modes"),
         "edits": tally.flat("edits"),

@@ -70,13 +70,14 @@ def _entries(replay: Replay) -> Iterator[dict[str, Json]]:
                 yield from [_result(turn.returned[step], first + step)] if step in turn.returned else ()
         return
     replies = {turn.event: (first, turn) for first, turn in turns}
+    earlier = {one.event: [_entry("call", show_call(call)) for call in one.result.parsed] for one in replay.earlier}
     steps = {result: first + step for first, turn in turns for step, result in turn.returned.items()}
     for place, event in enumerate(trace.events):
         if isinstance(event, Prompt):
             yield _entry(event.role, event.text)
         elif isinstance(event, Reply):
             yield from [_entry("assistant", text)] if (text := event.text) else ()
-            yield from _calls(*replies[place])
+            yield from _calls(*replies[place]) if place in replies else earlier[place]
         elif isinstance(event, Returned):
             yield _result(event, steps.get(event))
         elif isinstance(event, Gap):

@@ -20,7 +20,7 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.metrics import ground, same_calls
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import Job, Tally
+from refraction.offline.running.jobs import Job, Tally, count_unchecked
 from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.parser import parse, show_call
 
@@ -45,6 +45,7 @@ class Export(Job):
     def add(self, row: Row, tally: Tally) -> None:
         if (replay := self.replayer(row)) is None:
             return
+        count_unchecked(replay.trace, tally)
         judged = list(verdicts(replay))
         outcomes = [self._outcome(replay, turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
         taught = [turn for turn, outcome in zip(replay.turns, outcomes, strict=True) if outcome == "written"]
@@ -106,6 +107,8 @@ def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedRepl
     slips = {edit.step for edit in result.edits if edit.kind != "parse" or edit.grade != "safe"}
     if result.runnable and not slips:
         return None
+    if any(turn is one for one in replay.earlier):
+        return {call.step: call for call in result.calls if call.status == "valid"}
     kept = {}
     for (number, call, its), step in zip(replay.calls, replay.proposed, strict=True):
         if its is turn and number is not None:
@@ -132,7 +135,7 @@ def _history(
                 yield _message(steps, labelled=any(step.label for step in steps))
             yield from (one for outcome in earlier.returned.values() for one in _results(earlier, outcome, kept))
         return
-    turns = {earlier.event: earlier for earlier in replay.turns}
+    turns = {earlier.event: earlier for earlier in (*replay.earlier, *replay.turns)}
     latest, kept = None, None
     for place, event in enumerate(trace.events[: turn.event]):
         if isinstance(event, Prompt):

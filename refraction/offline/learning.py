@@ -17,7 +17,7 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.proposals.evidence import observe
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import OTHER, Job, Key, Tally
+from refraction.offline.running.jobs import OTHER, Job, Key, Tally, count_unchecked
 from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.runtime.redaction import HIDDEN
 
@@ -43,6 +43,7 @@ class Learning(Job):
         judged = list(verdicts(replay))
         evidence = dict.fromkeys((*_aliases(replay, judged), *_meanings(replay, judged), *_mappings(replay, judged)))
         observe(replay, tally)
+        count_unchecked(replay.trace, tally)
         tally.count("rows", "traces")
         for table, key in evidence:
             if all(0 < len(name) <= MAX_NAME and name.isprintable() and name != HIDDEN for name in key):

@@ -35,6 +35,8 @@ class Replay:
         self.policy = policy
         self.mode = mode
         self.turns = turns
+        self.earlier: list[JudgedReply] = []
+        """The replies before those, which count in another trace."""
         self.status: Status = "valid"
         self.written: list[Step] = []
         self.issues: list[Issue] = []

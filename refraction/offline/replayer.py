@@ -9,13 +9,12 @@ from itertools import pairwise
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
-from refraction.catalog.changes import with_changes
 from refraction.checker.past_calls import in_history, key_of
 from refraction.conversation import History, PastCall, results
 from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Prompt, ToolChange
+from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.expressions import UnevaluableError
 from refraction.model.lazy import cached_property
@@ -24,10 +23,11 @@ from refraction.model.references import bare
 from refraction.model.rules import Rule
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
+from refraction.offline.logs.catalogs import catalog_for
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.outcomes import Outcomes
-from refraction.offline.logs.traces import BadRowError, Trace, catalog_of, read_trace
+from refraction.offline.logs.traces import BadRowError, Trace, read_trace
 from refraction.offline.replay import Replay, known_as, with_values, without_rules
 from refraction.optimizer.planning.ordering import prerequisites
 
@@ -58,15 +58,12 @@ class Replayer:
         if trace.decision is not None:
             turns = [recorded_turn(trace.decision)] if trace.decision["kind"] == DECISION else None
             return Replay(trace, catalog or _NO_TOOLS, self.policy, "recorded", turns) if turns else None
-        if catalog is None:
-            if trace.tools is None:
-                raise BadRowError("has no `tools`, and no catalog was given")
-            catalog = catalog_of(trace.tools)
-        if changes := [event for event in trace.events if type(event) is ToolChange]:
-            # A row is judged by one catalog, so a tool that was taken away later stays in it.
-            catalog = with_changes(catalog, [ToolChange(change.defined) for change in changes])
-        if (self.stepwise or self.with_history) and trace.is_conversation:
-            return Replay(trace, catalog, self.policy, "steps", self._conversation(trace, catalog))
+        catalog = catalog_for(trace, catalog, self.policy)
+        if (self.stepwise or self.with_history or trace.is_joined) and trace.is_conversation:
+            turns = self._conversation(trace, catalog)
+            replay = Replay(trace, catalog, self.policy, "steps", [one for one in turns if one.event >= trace.counted])
+            replay.earlier = [one for one in turns if one.event < trace.counted]
+            return replay
         has_rules = bool(self.policy.rules)
         whole = self._ruleless._whole(trace, catalog)
         if (self.stepwise or has_rules) and (turns := self._sequence(trace, catalog, whole)):

@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 from refraction.messages.provider import Provider
 
 # A message or a call is the first one's that recognises it, and these may recognise each other's.
-_FIRST = ("langchain", "gemini", "bedrock", "anthropic", "responses", "ollama", "chat")
+_FIRST = ("opentelemetry", "langchain", "gemini", "bedrock", "anthropic", "responses", "ollama", "chat")
 
 
 def _rank(provider: Provider) -> int:

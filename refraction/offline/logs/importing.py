@@ -1,12 +1,12 @@
 """A log's rows as traces. A row that is one already passes through, and the others are joined into conversations.
 
 A form maps each row to records, which wait in a `Store`. When all are read, the `Joiner` links them, and each
-conversation becomes one row. That is a JSON list of its name, its lists of tools, the messages that another
+conversation becomes one row. That is a JSON list of its name, its lists of tools (false in a transcript), the messages that another
 conversation has counted, and its own messages in parts, each a time and a list.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from itertools import groupby
@@ -42,7 +42,7 @@ class _Run(NamedTuple):
         return {"role": "tool", "tool_call_id": call_id, "name": self.tool, "content": self.result, **status}
 
 
-def imported(source: Source) -> Iterator[Row]:
+def imported(source: Source) -> Generator[Row, None, None]:
     """The rows that are traces in their order, and then the conversations by when they began."""
     try:
         with closing(Store()) as store:
@@ -187,7 +187,7 @@ class _Import:
             for _, group in groupby(range(start, len(messages)), lambda place: role(messages[place]) == "model"):
                 places = [*group]
                 parts.append(_part(times[places[0]], dumps(messages[places[0] : places[-1] + 1])[1:-1]))
-            yield self._row(file, line, dumps(session or None), b"null", dumps(messages[:start])[1:-1], parts)
+            yield self._row(file, line, dumps(session or None), b"false", dumps(messages[:start])[1:-1], parts)
 
     def _of_tool_runs(self, joiner: Joiner) -> Iterator[Row]:
         """Where the model's side was not recorded, the runs of the tools are the calls."""

@@ -5,14 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import pairwise
 from typing import cast
 
-from refraction.catalog import Catalog
 from refraction.conversation.history import Event, read_events
 from refraction.conversation.results import Returned, returned
-from refraction.errors import CatalogError
 from refraction.messages.conversations import (
     HISTORY_KEYS,
     Reply,
@@ -33,6 +30,7 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.logs.scanning import bad_byte
 from refraction.offline.logs.times import seconds
 
+UNKNOWN_FORM = "holds no calls in any known form"
 _COMPLETIONS = ("generated_text", "prediction", "completion")
 _PREDICTIONS = (*_COMPLETIONS, "calls", "sequence")
 _TRUTHS = ("ground_truth", "truth", "gold", "expected")
@@ -42,11 +40,6 @@ _IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
 _OF_A_CALL = frozenset({"arguments", "args", "parameters"})
 _TIMES = ("time", "timestamp", "created_at", "created")
-
-
-class UnknownFormError(BadRowError):
-    def __init__(self, fault: str) -> None:
-        super().__init__(f"{fault}, and is in no known form of log")
 
 
 @dataclass
@@ -68,6 +61,9 @@ class Trace:
     """A row of the audit log, which is its own verdict."""
     is_joined: bool = False
     """Whether it was put together from the rows of a tracing library or a transcript."""
+    is_transcript: bool = False
+    unchecked: list[str] = field(default_factory=list)
+    """The tools that it calls and whose schemas are not known."""
     counted: int = 0
     """How many of its first events another trace has too. They are history here, and are judged there."""
 
@@ -121,6 +117,7 @@ def read_trace(row: Row) -> Trace:
 def _read_joined(data: Json, trace: Trace) -> None:
     name, tool_lists, earlier, parts = data
     trace.id, trace.is_conversation, trace.is_joined = id_text(name) or None, True, True
+    trace.is_transcript = tool_lists is False
     trace.tools = _all_tools(tool_lists) if tool_lists else None
     trace.events = read_events(earlier)
     trace.counted = len(trace.events)
@@ -206,24 +203,6 @@ def truth_of(data: dict[str, Json]) -> Json:
     return _first(data, keys)
 
 
-def catalog_of(tools: Json) -> Catalog:
-    """Rows repeat their tools, and reading those costs more than all else."""
-    try:
-        return _load_catalog(tools if isinstance(tools, str) else json.dumps(tools))
-    except (CatalogError, ValueError) as error:
-        raise BadRowError(f"its `tools` cannot be read: {error}") from None
-
-
-@lru_cache(maxsize=64)
-def _load_catalog(text: str) -> Catalog:
-    specs = json.loads(text)
-    specs = [specs] if isinstance(specs, dict) else specs
-    # To the loader, a string is a path, and a log must not make it open files.
-    if not isinstance(specs, list) or not all(isinstance(spec, dict) for spec in specs):
-        raise CatalogError("expected a list of objects")
-    return Catalog.load(specs)
-
-
 def _first(data: dict[str, Json], keys: tuple[str, ...]) -> Json:
     for key in filter(data.__contains__, keys):
         if data[key] is not None:
@@ -260,7 +239,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     elif reply is not None or is_reply(reply := _body(data.get("result")) or data.get("message")):
         _read_sequence(reply, trace)
     else:
-        raise UnknownFormError("holds no calls")
+        raise BadRowError(UNKNOWN_FORM)
 
 
 def _body(value: Json) -> Json:

@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 from refraction.errors import RefractionError
+from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline.logs.lines import Row
+from refraction.offline.logs.traces import Trace
 
 Key: TypeAlias = tuple[str, ...]
 
 BAD_ROWS = "bad rows"
+UNCHECKED = "unchecked tools"
 OTHER = "(other)"
 _MAX_BAD_ROWS = 1000
 _MAX_KEYS = 50_000
@@ -71,6 +74,11 @@ class Tally:
         for table, counts in data["counts"].items():
             self.counts[table] = Counter({tuple(key): count for key, count in counts})
         self.samples.update(data["samples"])
+
+
+def count_unchecked(trace: Trace, tally: Tally) -> None:
+    for tool in trace.unchecked:
+        tally.count(UNCHECKED, tool[:MAX_NAME])
 
 
 class Job(ABC):
