@@ -12,10 +12,10 @@ from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.offline.datasets import copy_in_use, get_nestful_catalog, get_nestful_data
+from refraction.offline.logs.catalogs import catalog_of
 from refraction.offline.logs.lines import Row, Source
 from refraction.offline.logs.traces import (
     BadRowError,
-    catalog_of,
     has_prediction,
     id_of,
     id_text,

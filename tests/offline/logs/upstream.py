@@ -58,7 +58,7 @@ def messages(step, key):
 def responses(step, key):
     items = [
         {"type": "function_call", "id": f"fc_{c['id']}", "call_id": c["id"], "name": c["name"], "status": "completed"}
-        | {"arguments": json.dumps(c["arguments"])}
+        | {"arguments": json.dumps(c["arguments"]), **c.get("beside", {})}
         for c in step.get("calls", ())
     ]
     text = [{"type": "output_text", "text": step.get("text"), "annotations": []}]
@@ -66,7 +66,9 @@ def responses(step, key):
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     whole = {"id": f"resp_{key}", "object": "response", "created_at": int(time.time()), "model": "gpt-4o"}
     whole |= {"status": "completed", "output": items or [said], "usage": _USAGE | details | {"total_tokens": 18}}
-    return whole | {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}, []
+    events = [{"type": "response.output_item.done", "item": item} for item in whole["output"]]
+    events.append({"type": "response.completed", "response": whole})
+    return whole | {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}, events
 
 
 class Upstream(ThreadingHTTPServer):
@@ -75,6 +77,7 @@ class Upstream(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.received = []
         """What the exporters sent: the path, the content type and the body."""
+        self.replies = REPLIES
         self.place, self.has_failed, self.keys = 0, False, itertools.count(1)
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -95,13 +98,13 @@ class _Handler(BaseHTTPRequestHandler):
             server.has_failed = True
             return self._send(500, json.dumps({"type": "error", "error": {"type": "api_error", "message": "busy"}}))
         request = json.loads(body)
-        whole, events = api(REPLIES[server.place], next(server.keys))
+        whole, events = api(server.replies[server.place], next(server.keys))
         server.place += 1
         if api is responses:  # it repeats these
             whole |= {key: request[key] for key in ("tools", "instructions", "previous_response_id") if key in request}
         if not request.get("stream"):
             return self._send(200, json.dumps(whole))
-        lines = (f"event: {one['type']}\n" * ("type" in one) if api is messages else "" for one in events)
+        lines = (f"event: {one['type']}\n" if "type" in one else "" for one in events)
         text = "".join(f"{name}data: {json.dumps(one)}\n\n" for name, one in zip(lines, events, strict=True))
         return self._send(200, text + "data: [DONE]\n\n" * (api is chat), "text/event-stream")
 
