@@ -25,7 +25,11 @@ analytics.enabled = false
 feedback.enabled = false
 features = {{plugins = false, apps = false, daemon_auto_start = false}}
 model_providers.scripted = {{name = "scripted", base_url = "{url}/v1", env_key = "KEY", wire_api = "responses"}}
-mcp_servers.library = {{command = "{command}", args = {args}, default_tools_approval_mode = "approve"}}
+[mcp_servers.library]
+command = "{command}"
+args = {args}
+required = true
+default_tools_approval_mode = "approve"
 """
 
 
