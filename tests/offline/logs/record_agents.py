@@ -37,8 +37,10 @@ def serve():
     tools = [{"name": one["name"], "inputSchema": one["parameters"]} for one in programs.SPECS]
     about = {"name": "library", "version": "1"}
     for request in map(json.loads, sys.stdin):
-        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about, "tools": tools}
-        if request.get("method") == "tools/call":
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
+        if request.get("method") == "tools/list":
+            result = {"tools": tools}
+        elif request.get("method") == "tools/call":
             text = programs.run_tool(request["params"]["name"], request["params"]["arguments"])
             result = {"content": [{"type": "text", "text": text}], "isError": text.startswith("Error")}
         if "id" in request:
