@@ -26,14 +26,19 @@ OTHERS = ("langsmith-langchain", "langfuse-langchain", "litellm")
 BATCH, AT_ONCE = 100, 1000
 """Spans in an OTLP request, and conversations under way."""
 _VARYING = re.compile(
-    r'(?P<id>(?<=["x])[0-9a-f]{8}(?=[0-9a-f-]{8,28}"))|(?P<value>(?<=call_)(?=\d)|(?<=member )(?=M7))'
-    r'|(?P<nanos>(?<=UnixNano": ")\d+)|(?P<seconds>(?<=Time": )[\d.]+)|(?P<iso>20\d\d-\d\d-\d\dT[\d:.]+)'
+    r'(?P<nanos>(?<=UnixNano": ")\d+)|(?P<seconds>(?<=Time": )[\d.]+)|(?P<iso>20\d\d-\d\d-\d\dT[\d:.]+)'
+    r'|(?P<id>(?<=["x])[0-9a-f]{8}(?=[0-9a-f-]{8,28}"))|(?P<value>(?<=call_)(?=\d)|(?<=member )(?=M7))'
 )
 
 
 def spans_of(sample):
     """Their texts, and whether they are OTLP's."""
-    text, decoder, at, rows = gzip.decompress((SAMPLES / f"{sample}.json.gz").read_bytes()).decode(), json.JSONDecoder(), 0, []
+    text, decoder, at, rows = (
+        gzip.decompress((SAMPLES / f"{sample}.json.gz").read_bytes()).decode(),
+        json.JSONDecoder(),
+        0,
+        [],
+    )
     while text[at:].strip():
         row, at = decoder.raw_decode(text, text.index("{", at))
         scopes = [scope for group in row.get("resourceSpans", ()) for scope in group["scopeSpans"]]
@@ -104,8 +109,11 @@ def main():
             expected = write(path := Path(folder, "log.jsonl"), sample, options.spans)
             done = subprocess.run([sys.executable, __file__, "--measure", path], stdout=subprocess.PIPE, check=True)
             parse, whole, rows, peak = json.loads(done.stdout)
+            size = path.stat().st_size >> 20
             assert rows == expected, f"{sample}: {expected} conversations became {rows}"
-            print(f"{sample:28}{path.stat().st_size >> 20:7}{parse:9.2f}{whole:10.2f}{whole / parse:7.1f}{peak:9}{rows:15,}")
+            print(
+                f"{sample:28}{size:7}{parse:9.2f}{whole:10.2f}{whole / parse:7.1f}{peak:9}{rows:15,}"
+            )
     return None
 
 

@@ -84,7 +84,9 @@ def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path |
     with closing(imported(source)) as rows:
         tally = _run(job, with_truths(rows, truths) if truth else rows, terminal, identity, output, options)
     if tools := [*tally.flat(UNCHECKED)]:
-        named = ", ".join(tools[:_TOOLS_SHOWN]) + (f" and {len(tools) - _TOOLS_SHOWN:,} more" * (len(tools) > _TOOLS_SHOWN))
+        named = ", ".join(tools[:_TOOLS_SHOWN]) + (
+            f" and {len(tools) - _TOOLS_SHOWN:,} more" * (len(tools) > _TOOLS_SHOWN)
+        )
         terminal.say(
             f"No schema is known for {named}. Only a policy was applied to their calls. "
             "To check their names and arguments too, give them with --catalog."

@@ -196,7 +196,10 @@ def _told(role: str, message: Fields) -> Iterator[Turn]:
     for block in _blocks(message):
         part = as_part(block)
         kind = part.kind or text_at(part.fields, "kind")
-        if isinstance(text := block if isinstance(block, str) else part.fields.get("text"), str):
+        text = block if isinstance(block, str) else part.fields.get("text")
+        if text is None and kind == "text":  # OpenTelemetry's
+            text = part.fields.get("content")
+        if isinstance(text, str):
             texts.append(text)
         elif ROLES.get(kind) in ("user", "system"):  # Pydantic AI's parts have roles of their own
             others += _told(ROLES[kind], part.fields)

@@ -1,7 +1,6 @@
 """Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -9,18 +8,16 @@ from itertools import pairwise
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
-from refraction.checker.past_calls import in_history, key_of
+from refraction.checker.past_calls import in_log
 from refraction.conversation import History, PastCall, results
 from refraction.conversation.history import known_calls
 from refraction.conversation.results import Returned, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step
-from refraction.model.expressions import UnevaluableError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
-from refraction.model.rules import Rule
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs.catalogs import catalog_for
@@ -76,7 +73,7 @@ class Replayer:
 
     @cached_property
     def _reads_context(self) -> bool:
-        return any("context" in rule.expression(text).reads for rule in self.policy.rules for text in rule.sources)
+        return any("context" in rule.reads for rule in self.policy.rules)
 
     def identity(self) -> Json:
         """What decides its results, as data."""
@@ -97,7 +94,13 @@ class Replayer:
         return [tools, repr(self.policy), self.stepwise, self.with_history, dict(self.context)]
 
     def _turn(
-        self, reply: Json, trace: Trace, catalog: Catalog, memory: dict[str, Json], history: History | None = None
+        self,
+        reply: Json,
+        time: float | None,
+        trace: Trace,
+        catalog: Catalog,
+        memory: dict[str, Json],
+        history: History | None = None,
     ) -> JudgedReply:
         memory = dict(memory)
         request = make_request(
@@ -110,7 +113,8 @@ class Replayer:
             context=self._context(trace),
             has_all_tools=False,
         )
-        request.past_calls = partial(_in_trace, request.history, request.host)
+        request.now = time
+        request.past_calls = partial(in_log, request.history, request.host, time)
         result = run(request)
         request.history = request.past_calls = None  # or each reply would keep a list of all that came before it
         return JudgedReply(result, memory=memory)
@@ -130,7 +134,7 @@ class Replayer:
                 parts += event.parts
             elif isinstance(event, Returned):
                 answers.append(event)
-        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace, catalog, trace.memory)
+        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace.time, trace, catalog, trace.memory)
         if answers:
             Outcomes().give(turn, answers)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
@@ -147,10 +151,11 @@ class Replayer:
             reply, *following = happened[place:end]
             assert isinstance(reply, Reply)
             before = history.until(place) if history else self._known(made)
-            turns.append(turn := self._turn(reply.parts, trace, catalog, memory, before))
+            turns.append(turn := self._turn(reply.parts, reply.time, trace, catalog, memory, before))
             turn.event = place
             for call, outcome in outcomes.give(turn, [event for event in following if isinstance(event, Returned)]):
                 made.append(self._note(memory, call, outcome))
+                made[-1].time = reply.time
         return turns
 
     def _known(self, made: list[PastCall]) -> History | None:
@@ -185,7 +190,7 @@ class Replayer:
             return []
         turns, memory, made = [], dict(trace.memory), list[PastCall]()
         for place, step in enumerate(result.parsed):
-            turns.append(turn := self._turn([step.model_dump()], trace, catalog, memory, self._known(made)))
+            turns.append(turn := self._turn([step.model_dump()], trace.time, trace, catalog, memory, self._known(made)))
             call = next((call for call in turn.result.calls if call.step == 0), step)
             arguments = with_values(call, turn.memory).arguments if self.policy.rules else {}
             if outcome := whole.returned.get(place):
@@ -194,13 +199,5 @@ class Replayer:
                 made.append(self._note(memory, ran, outcome))
             else:  # a sequence need not give every result
                 made.append(PastCall(call.name, arguments, None, results.known_as("done")))
+            made[-1].time = trace.time
         return turns
-
-
-def _in_trace(history: History | None, context: dict[str, Json], rule: Rule, key: str | None) -> Sequence[PastCall]:
-    """A log has no ledger, so a rule with `per` reads the trace's own calls."""
-    calls: list[PastCall] = []
-    for call in in_history(history, rule.model_copy(update={"per": None}) if key else rule):
-        with suppress(UnevaluableError):
-            calls += [call] if key_of(rule, call.args, context) == key else ()
-    return calls

@@ -6,7 +6,7 @@ import pytest
 
 from refraction import Guard
 from refraction.offline import quality
-from refraction.offline.logs import lines
+from refraction.offline.logs import scanning
 from refraction.runtime.audit import AuditLog
 
 PLACE, HOTELS = "TripadvisorSearchLocation", "TripadvisorSearchHotels"
@@ -267,7 +267,7 @@ def test_the_audit_log(cli, tmp_path, values):
 
 
 def test_bad_rows_are_reported_by_line_and_the_run_goes_on(cli, log, stay, monkeypatch):
-    monkeypatch.setattr(lines, "MAX_ROW", 1 << 20)
+    monkeypatch.setattr(scanning, "MAX_ROW", 1 << 20)
     bad = b'{"calls": [', b"42", b'{"weather": 1}', b'"caf\xe9"', b"[" * 100_000, b"1" * (3 << 20)
     path = log(*bad, b"", stay(), {"calls": stay(), "memory": [1]})
     done = cli("analyze", path, "-c", "builtin:travel", "--json", "--out", path.with_name("out.jsonl"))

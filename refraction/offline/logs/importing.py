@@ -1,8 +1,8 @@
 """A log's rows as traces. A row that is one already passes through, and the others are joined into conversations.
 
 A form maps each row to records, which wait in a `Store`. When all are read, the `Joiner` links them, and each
-conversation becomes one row. That is a JSON list of its name, its lists of tools (false in a transcript), the messages that another
-conversation has counted, and its own messages in parts, each a time and a list.
+conversation becomes one row. That is a JSON list of its name, its lists of tools (false in a transcript), the
+messages that another conversation has counted, and its own messages in parts, each a time and a list.
 """
 
 import sqlite3
@@ -87,7 +87,7 @@ class _Import:
         if type(value) is list:
             if not value or not _holds_rows(value[0]):
                 return False
-            if not all([self._read(item, file, found, faults) for item in value]):
+            if False in [self._read(item, file, found, faults) for item in value]:
                 faults.append("lists an item that is not of the same form as the first")
             return True
         if type(value) is not dict:
@@ -135,8 +135,9 @@ class _Import:
 
     def _of_exchanges(self) -> Iterator[Row]:
         rows = self._store.query(
-            """SELECT conversation, file, line, title, earlier, lead, instructions, tools, tail, reply, start, end, trace
-            FROM links JOIN exchanges ON exchanges.id = exchange JOIN bodies USING (id) ORDER BY conversation, place"""
+            """SELECT conversation, file, line, title, earlier, lead, instructions, tools, tail, reply, start, end,
+            trace FROM links JOIN exchanges ON exchanges.id = exchange JOIN bodies USING (id)
+            ORDER BY conversation, place"""
         )
         for _, group in groupby(rows, itemgetter(0)):
             exchanges, parts, told = [*group], list[bytes](), list[bytes]()
@@ -180,11 +181,13 @@ class _Import:
     def _of_transcripts(self) -> Iterator[Row]:
         """A session that was resumed or forked may begin with a copy of another."""
         for (number,) in self._store.query("SELECT rowid FROM transcripts ORDER BY start, file, line"):
-            file, line, data = self._store.peek("SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number)
+            file, line, data = self._store.peek(
+                "SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number
+            )
             session, messages, times = loads(data)
             start = first_uncounted(self._store, messages)
-            parts = []
-            for _, group in groupby(range(start, len(messages)), lambda place: role(messages[place]) == "model"):
+            parts, is_models = [], [role(message) == "model" for message in messages]
+            for _, group in groupby(range(start, len(messages)), is_models.__getitem__):
                 places = [*group]
                 parts.append(_part(times[places[0]], dumps(messages[places[0] : places[-1] + 1])[1:-1]))
             yield self._row(file, line, dumps(session or None), b"false", dumps(messages[:start])[1:-1], parts)

@@ -193,7 +193,9 @@ class Joiner:
         return bytes(self._store.peek("SELECT head FROM bodies WHERE id = ?", exchange.id)[0])
 
     def _body(self, exchange: _Exchange) -> _Body:
-        head, echo, tail, reply = self._store.peek("SELECT head, echo, tail, reply FROM bodies WHERE id = ?", exchange.id)
+        head, echo, tail, reply = self._store.peek(
+            "SELECT head, echo, tail, reply FROM bodies WHERE id = ?", exchange.id
+        )
         before = loads(listed(head, echo))
         return _Body(before + loads(listed(tail)), len(before), loads(listed(reply)))
 
@@ -322,7 +324,7 @@ def _agree(ours: Iterator[Mark], theirs: Iterator[Mark]) -> bool:
     A host may add to a user's message for one request alone, so such a change counts only if no id is sure.
     """
     count, has_changed, has_call = 0, False, False
-    for count, (one, other) in enumerate(zip(ours, theirs, strict=False), 1):  # noqa: B007
+    for count, (one, other) in enumerate(zip(ours, theirs, strict=False), 1):
         if one.identity != other.identity:
             if not one.kind == other.kind == "user":
                 return False

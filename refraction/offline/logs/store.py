@@ -144,7 +144,7 @@ class Store:
         rows = self.query("SELECT form, key, file, line, data FROM pieces ORDER BY form, key, place, rowid")
         for _, group in groupby(rows, lambda row: row[:2]):
             first = next(group)
-            yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))  # noqa: B031
+            yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))
 
 
 def _trace(span: Span) -> int:

@@ -67,6 +67,11 @@ class Trace:
     counted: int = 0
     """How many of its first events another trace has too. They are history here, and are judged there."""
 
+    @property
+    def time(self) -> float | None:
+        """Of its last reply."""
+        return next((event.time for event in reversed(self.events) if type(event) is Reply), None)
+
     def says(self, value: Json) -> bool:
         """Whether the user wrote this value, so that it need not have come from a tool."""
         if type(value) not in (str, int, float) or not (text := str(value).casefold()) or text not in self._said:

@@ -171,7 +171,10 @@ def through_litellm(url, *, model="openai/gpt-4o", stream=False, callback=None):
     import litellm
 
     litellm.telemetry, litellm.callbacks = False, [callback or "otel"]
-    send = lambda **request: litellm.completion(**request | {"model": model}, api_base=url, api_key="none", max_retries=0)  # noqa: E731
+
+    def send(**request):
+        return litellm.completion(**request | {"model": model}, api_base=url, api_key="none", max_retries=0)
+
     programs.chat(url, stream=stream, send=send)
     time.sleep(2)  # it logs on other threads
 

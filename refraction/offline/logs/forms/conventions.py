@@ -33,6 +33,7 @@ _CHAT_OPERATIONS = (
 _OF_GEN_AI = frozenset(
     {"gen_ai.operation.name", "gen_ai.system", "gen_ai.request.model", "gen_ai.input.messages", "gen_ai.tool.name"}
 )
+_CONTENTS = ("content", "arguments", "response", "result", "text", "kwargs")
 _HIDDEN = "__REDACTED__"
 _GEN_AI_ADVICE = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY. Where it is `true` or EVENT_ONLY, the "
@@ -83,7 +84,6 @@ def gen_ai(recorded: Recorded) -> Iterable[Record]:
     if "gen_ai.input.messages" in given or "gen_ai.output.messages" in given:
         request = Request(whole(given.get("gen_ai.input.messages"), "gen_ai.input.messages") or [])
         reply = whole(given.get("gen_ai.output.messages"), "gen_ai.output.messages") or []
-        reply = _first_choice(reply) if len(reply) > 1 else reply
         if reply and not (reply[0].get("parts") or reply[0].get("content") or reply[0].get("tool_calls")):
             reply = []  # LiteLLM leaves the calls out, so only the next request shows them
     elif "gen_ai.prompt" in given or "gen_ai.completion" in given:
@@ -95,9 +95,11 @@ def gen_ai(recorded: Recorded) -> Iterable[Record]:
     else:
         listed = _lists(given, ("gen_ai.prompt", "gen_ai.completion"))
         request = Request([*map(_indexed_message, listed["gen_ai.prompt"])])
-        reply = _first_choice([{"role": "assistant"} | _indexed_message(one) for one in listed["gen_ai.completion"]])
+        reply = [{"role": "assistant"} | _indexed_message(one) for one in listed["gen_ai.completion"]]
     messages = request.messages
-    if _lacks_content(messages[-1:] + reply) and _lacks_content(messages):
+    if int(given.get("gen_ai.request.choice.count") or 1) > 1:
+        reply = reply[:1]
+    if not (any(map(_has_content, messages)) or any(map(_has_content, reply))):
         return () if error else [Blank(span, _GEN_AI_ADVICE)]
     if told := decoded(given.get("gen_ai.system_instructions")):
         messages = [{"role": "system", "content": told}, *messages]
@@ -108,26 +110,14 @@ def gen_ai(recorded: Recorded) -> Iterable[Record]:
     return [Exchange(span, request, reply, stored_name(request, given.get("gen_ai.response.id")))]
 
 
-def _lacks_content(messages: list[Json]) -> bool:
+def _has_content(message: Json) -> bool:
     """With capture off, some libraries still record each message's role, and the names of the tools called."""
-    for message in messages:
-        if message.get("content") not in (None, "", REDACTED) or "kwargs" in message:
-            return False
-        for part in message.get("parts") or message.get("tool_calls") or ():
-            part = part.get("function", part)
-            if any(part.get(key) not in (None, REDACTED) for key in ("content", "text", "arguments", "response", "result")):
-                return False
-    return True
-
-
-def _first_choice(messages: list[Json]) -> list[Json]:
-    """Each choice is a message with its own stop reason. But some libraries make a message of each item."""
-    has_calls = [bool(one.get("tool_calls")) or any("name" in part for part in one.get("parts", ())) for one in messages]
-    return messages if any(has_calls) and not all(has_calls) else messages[:1] if _are_choices(messages) else messages
-
-
-def _are_choices(messages: list[Json]) -> bool:
-    return all(one.get("finish_reason") for one in messages)
+    for part in (message, *(message.get("parts") or ()), *(message.get("tool_calls") or ())):
+        fields = part.get("function", part)
+        for key in _CONTENTS:
+            if fields.get(key) not in (None, "", REDACTED):
+                return True
+    return False
 
 
 def _listed_events(attributes: Object) -> list[tuple[str, Json]]:
@@ -168,7 +158,7 @@ def _indexed_message(given: Object) -> Object:
     message = {key: given[key] for key in ("role", "tool_call_id", "finish_reason") if given.get(key)}
     message["content"] = given.get("content") if given.get("role") == "tool" else _content(given.get("content"))
     if calls := _items(given.get("tool_calls")) or objects([given.get("function_call")]):
-        message["tool_calls"] = [_call(one.get("id"), one.get("function", one)) for one in calls]
+        message["tool_calls"] = [_call(one.get("id"), one.get("function") or one) for one in calls]
     return message
 
 
@@ -223,7 +213,9 @@ def _inference_model(recorded: Recorded) -> Iterable[Record]:
         return exchange(span, request, answered != _HIDDEN and answered, _INFERENCE_ADVICE, has_failed=bool(error))
     if len(reply) > 1 and '"choices"' in str(answered):
         reply = reply[:1]
-    reply[-1] |= {"role": "assistant"} | ({"finish_reason": reason} if (reason := given.get("llm.finish_reason")) else {})
+    reply[-1] |= {"role": "assistant"} | (
+        {"finish_reason": reason} if (reason := given.get("llm.finish_reason")) else {}
+    )
     return [Exchange(span, request, reply, stored_name(request, '"resp' in str(answered) and decoded(answered)))]
 
 
@@ -321,13 +313,13 @@ def _lists(attributes: Object, names: tuple[str, ...]) -> dict[str, list[Object]
             for step in path:
                 node = node.get(step) or node.setdefault(step, {})
             node[last] = value
-    return {name: _items(items[None] if None in items else items) for name, items in found.items()}
+    return {name: _items(items.get("", items)) for name, items in found.items()}
 
 
 @lru_cache(maxsize=4096)
 def _steps(key: str, names: tuple[str, ...]) -> tuple[str, list[Json], Json]:
     name = next(filter(key.startswith, names))
-    steps = [int(step) if step.isdecimal() else step for step in key[len(name) :].split(".")[1:]] or [None]
+    steps = [int(step) if step.isdecimal() else step for step in key[len(name) :].split(".")[1:]] or [""]
     return name, steps[:-1], steps[-1]
 
 

@@ -81,8 +81,8 @@ def observed(span: Span, kind: str, name: Json, given: Json, output: Json, error
     while messages and (spec := _tool_in(messages[-1])):
         tools.insert(0, spec)
         messages.pop()
-    tools = request.tools or tools or as_object(decoded(options)).get("tools")
-    request = request._replace(messages=messages, tools=tools)
+    specs = request.tools or tools or as_object(decoded(options)).get("tools")
+    request = request._replace(messages=messages, tools=specs)
     return [*exchange(span, request, output, _ADVICE, has_failed=bool(error))]
 
 

@@ -35,9 +35,7 @@ class LiteLlm(LogForm):
         request = request_in(sent.get("body", sent)) if sent else None
         if not (request and request.messages):
             request, options = request_in(row.get("messages")), as_object(row.get("model_parameters"))
-            request = request._replace(
-                tools=options.get("tools") or listed_tools(options), follows=follows_in(options)
-            )
+            request = request._replace(tools=options.get("tools") or listed_tools(options), follows=follows_in(options))
         if request.messages and as_object(request.messages[-1]).get("content") == REDACTED:
             return [Blank(span, _ADVICE)]
         return exchange(span, request, row.get("response"), _ADVICE, has_failed=row.get("status") == "failure")

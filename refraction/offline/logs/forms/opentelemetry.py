@@ -39,7 +39,7 @@ class OpenTelemetry(LogForm):
         trace = ids.get("traceId") or ids.get("trace_id") or row.get("context.trace_id")
         own = ids.get("spanId") or ids.get("span_id") or row.get("context.span_id")
         if type(own) is str and own.startswith("0x"):
-            trace, own = trace[2:], own[2:]
+            trace, own = str(trace)[2:], own[2:]
         start = row.get("startTimeUnixNano") or row.get("start_time") or row.get("start_time_unix_nano")
         if start is None and "name" not in row:
             return _log_record(row, attributes, trace, own)
@@ -100,7 +100,7 @@ def _attributes(given: Json) -> Object:
     if type(given) is not list:
         return as_object(given)
     return {
-        one["key"]: value["stringValue"] if "stringValue" in (value := one.get("value") or ()) else _value(value)
+        one["key"]: value["stringValue"] if "stringValue" in (value := one.get("value") or {}) else _value(value)
         for one in given
     }
 
