@@ -111,9 +111,7 @@ def main():
             parse, whole, rows, peak = json.loads(done.stdout)
             size = path.stat().st_size >> 20
             assert rows == expected, f"{sample}: {expected} conversations became {rows}"
-            print(
-                f"{sample:28}{size:7}{parse:9.2f}{whole:10.2f}{whole / parse:7.1f}{peak:9}{rows:15,}"
-            )
+            print(f"{sample:28}{size:7}{parse:9.2f}{whole:10.2f}{whole / parse:7.1f}{peak:9}{rows:15,}")
     return None
 
 
