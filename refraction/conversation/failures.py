@@ -40,9 +40,11 @@ _ERROR_OPENING = lazy_pattern(
     rf"\W{{0,3}}(?:(?i:{_ERROR_WORD}{_AS_A_VERDICT}"
     r"|failed(?::| to\b)|traceback \(|(?:\w+ failed with )?exit code:? [1-9])"
     r"|[A-Z][\w.]*(?:Error|Exception)\s*[:(]|E[A-Z]{3,}:"  # KeyError: ..., ENOENT: ...
-    rf"|(?:HTTP )?[45]\d\d (?i:{_STATUS_PHRASES})|HTTP [45]\d\d\b)"  # 404 Not Found
+    r"|HTTP [45]\d\d\b|(?P<status>[45]\d\d ))"  # 404 Not Found
 )
 """How a program reports an error. It counts however long the text is."""
+_STATUS_PHRASE = lazy_pattern(_STATUS_PHRASES, re.IGNORECASE)
+"""It must follow a bare status. It stands apart because it is slow to compile, and seldom needed."""
 
 _FAULT_FIRST = r"(?:invalid|incorrect|wrong|insufficient|missing|unknown|no such|no \w+ found)\b"
 _SUBJECT = r"(?!\w+ed\b(?<!failed)(?<!denied)(?<!unauthorized)|success)(?:[^\s,;]+(?<!\d:)(?<!ed:) ){0,6}?"
@@ -91,7 +93,8 @@ def may_say_failure(json_text: str) -> bool:
 
 
 def opens_as_error(text: str) -> bool:
-    return _ERROR_OPENING.match(text[:_OPENING].lstrip()) is not None
+    found = _ERROR_OPENING.match(text[:_OPENING].lstrip())
+    return found is not None and not (found["status"] and _STATUS_PHRASE.match(found.string, found.end()) is None)
 
 
 def is_error_object(value: Json) -> bool:

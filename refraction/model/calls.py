@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from refraction.model import lazy
 from refraction.model.origins import Origin, Tracing
 from refraction.model.values import Json, Path
 
@@ -35,7 +36,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 class Record(BaseModel):
     """The base of the data in a result."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=lazy.defers_models)
 
 
 def unchecked(kind: type[R]) -> Callable[[dict[str, Any]], R]:

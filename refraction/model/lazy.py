@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 __all__ = ["cached_property", "lazy_module", "lazy_names", "lazy_pattern"]
 
+defers_models = False
+"""Whether pydantic builds a model only when it is first used. Threads would race in that, so only a brief command sets
+this, before it imports any."""
+
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
 else:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from refraction.errors import OptionError
+from refraction.model import lazy
 from refraction.model.values import show_path
 
 
 class Options(BaseModel):
     """Immutable settings. A misspelt or mistyped one raises `OptionError`."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=lazy.defers_models)
 
     if not TYPE_CHECKING:  # type checkers should go on seeing the fields as the signature
 

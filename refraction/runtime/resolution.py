@@ -22,7 +22,6 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory, holds_record, look_up, resolve
 from refraction.model.references import Reference, Syntax, show_reference
 from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
-from refraction.optimizer.evidence.mending import mend
 from refraction.runtime.arithmetic import work_out
 from refraction.runtime.python_values import has_json_form, json_view
 
@@ -120,6 +119,8 @@ def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bo
 
 
 def _coerced(value: Any, view: Any, schema: Schema) -> Any:
+    from refraction.optimizer.evidence.mending import mend  # late, since a valid call needs no optimizer
+
     mended = mend(view, schema, ())
     return mended.value if is_certain(mended.signals) and not mended.holes and has_json_form(value) else value
 
