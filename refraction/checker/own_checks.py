@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from functools import lru_cache
 from typing import Any
 
 from refraction.checker.context import Context
@@ -48,7 +49,7 @@ def as_kept(verdict: Any) -> Any:
 
 def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
     awaited = context.awaited
-    key = number, step.id, step.label, canonical([step.name, step.arguments])
+    key = number, step.id, step.label, "" if awaited is None else canonical([step.name, step.arguments])
     if awaited is not None and key in awaited:
         return awaited[key]
     verdict = as_kept(check(step.model_copy(deep=True), **{name: _EXTRAS[name](context) for name in extras_of(check)}))
@@ -63,9 +64,16 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
 
 def extras_of(check: Check) -> list[str]:
     """What it asks for beside the call. A parameter with a default of its own is the check's closure."""
+    return _kept_extras(check) if inspect.isfunction(check) else _extras(check)  # another may not be hashable
+
+
+def _extras(check: Check) -> list[str]:
     try:
         _, *others = inspect.signature(check).parameters.values()
     except (TypeError, ValueError):  # a built-in has no signature
         return []
     unset = (one.name for one in others if one.default is None or one.default is one.empty)
     return [name for name in unset if name in _EXTRAS]
+
+
+_kept_extras = lru_cache(256)(_extras)

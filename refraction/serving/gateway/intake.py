@@ -15,7 +15,7 @@ from refraction.serving import headers as header_rules
 from refraction.serving.asgi import TooLargeError, read_all
 from refraction.serving.gateway import bodies
 from refraction.serving.gateway.bodies import RefusalError
-from refraction.serving.gateway.judge import Bench, Judge
+from refraction.serving.gateway.judge import Bench, Judge, history_in
 from refraction.serving.gateway.route import OWN_PREFIX, Route
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
 from refraction.serving.gateway.tools import NO_TOOLS, Offer, ToolCache, Tools, key_of, load_tools, offer_of
@@ -88,7 +88,8 @@ class Intake:
         if is_marked and (restored := await bodies.sized(len(body), partial(api.restored, request))) is not request:
             request, body = restored, await bodies.sized(len(body), partial(bodies.dump, restored))
             self.body, self._coding = body, None
-        offer = await bodies.sized(len(body), partial(offer_of, request))
+        history = await bodies.sized(len(body), partial(history_in, request, self._bench.guard.policy))
+        offer = await bodies.sized(len(body), partial(offer_of, request, history))
         self._route.asks_for_stream = api.streams(self._route.path, request)
         wishes = api.wishes(request)
         if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:
@@ -101,7 +102,7 @@ class Intake:
             self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         self.body, self._coding, self.request = body, None, request
         self.judge = Judge(
-            self._bench, api, tools, wishes, name, len(body), self._context, self._conversation, self._answers
+            self._bench, api, tools, wishes, name, len(body), history, self._context, self._conversation, self._answers
         )
 
     async def _tools_of(self, offer: Offer) -> Tools | None:

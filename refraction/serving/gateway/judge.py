@@ -7,13 +7,15 @@ from functools import partial
 from typing import NamedTuple
 
 from refraction.api.functions import refract
+from refraction.catalog import Catalog
 from refraction.conversation.failures import NOT_RUN
-from refraction.conversation.history import framework_history, read_history
+from refraction.conversation.history import History, framework_history, read_history
 from refraction.errors import HistoryError
 from refraction.messages.api import Api, SchemalessCall, Wishes
 from refraction.messages.events import Gap
 from refraction.messages.ids import fit_name
 from refraction.model.calls import Call, Step
+from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
@@ -39,6 +41,7 @@ _SHORTEST_CALL = 10
 """In tokens. A model that means to say nothing spends two or three."""
 _NAMED = 20
 """The first few names of a longer list would only mislead."""
+_NO_CATALOG = Catalog(())
 _log = logging.getLogger("refraction.gateway")
 
 
@@ -46,6 +49,14 @@ def warm_up() -> None:
     """The first repair loads a dictionary and compiles patterns, which no request should wait for."""
     tool = {"name": "get_weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
     refract('<tool_call>{"name": "get_wether", "arguments": {"cty": "Oslo"}}</tool_call>', [tool])
+
+
+def history_in(request: Json, policy: Policy) -> History | None:
+    """None if it cannot be read. The guard reads its calls afresh by each check's catalog."""
+    try:
+        return read_history(request, _NO_CATALOG, policy)
+    except HistoryError:
+        return None
 
 
 class Bench(NamedTuple):
@@ -71,6 +82,8 @@ class Judge:
     """The request's, in the audit log."""
     size: int
     """The request's, in bytes."""
+    history: History | None
+    """The request's, read while the upstream worked."""
     context: Mapping[str, Json] = field(default_factory=dict)
     """What the request adds to the rules' context. The operator's file has the last word."""
     conversation: str | None = None
@@ -202,11 +215,9 @@ class Judge:
         return None if not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed) else parsed
 
     def _check(self, choice: Json, request: Json, delivered_id: Callable[[Call], str | None]) -> Decision:
-        try:
-            history = read_history(request, self.tools.catalog, self.guard.policy)
-        except HistoryError:
+        is_read = self.history and self.history.messages is request  # a retry's is longer
+        if not (history := self.history if is_read else history_in(request, self.guard.policy)):
             _log.warning("a request's history cannot be read, so its calls are judged without it")
-            history = None
         # Other workers see its other requests, so only a ledger can keep a conversation.
         conversation = self.conversation if self.bench.has_ledger else None
         caller = Caller(conversation, self.name, delivered_id=delivered_id, keeps_ids=self.api.keeps_ids)

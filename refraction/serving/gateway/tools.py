@@ -4,7 +4,7 @@ import hashlib
 import logging
 import marshal
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -12,8 +12,9 @@ from typing import NamedTuple, TypeAlias
 from refraction.catalog import Catalog
 from refraction.catalog.changes import with_changes
 from refraction.catalog.findings import qualified
+from refraction.conversation.history import History
 from refraction.errors import CatalogError
-from refraction.messages.conversations import listed_tools, open_request, read_conversation
+from refraction.messages.conversations import Turn, listed_tools, open_request, read_conversation
 from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects
 from refraction.messages.ids import fit_name
@@ -76,9 +77,13 @@ class Key(NamedTuple):
     size: int
 
 
-def offer_of(request: Json) -> Offer:
-    listed, opening = open_request(request)
-    turns = opening + read_conversation(objects(listed))
+def offer_of(request: Json, history: History | None) -> Offer:
+    """Without a history, since the request's has a fault, it reads what it can."""
+    if history is None:
+        listed, opening = open_request(request)
+        turns: Sequence[Turn] = opening + read_conversation(objects(listed))
+    else:
+        turns = history.events
     changes = [turn for turn in turns if type(turn) is ToolChange]
     is_partial = any(type(turn) is Gap and turn.may_add_tools for turn in turns)
     return Offer(objects(listed_tools(request)), changes, is_partial)
