@@ -35,7 +35,7 @@ class PastCall:
     A history has a call as the model wrote it. If it may have acted and `mend` repairs it, it is taken as repaired.
     """
 
-    time: Any = None
+    time: float | None = None
     """When it ran, in seconds since 1970, if that is known."""
     is_time_late = False
     """Whether `time` is only when a guard first saw it in messages. It may have run long before."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from refraction.errors import FileError, OptionError
 from refraction.files.builtin import BUILTIN, builtin_path
@@ -155,6 +155,17 @@ class Policy(Options):
         except OptionError as error:
             raise OptionError(f"{path}: {error}") from None
 
+    @field_validator("rules", "tests", "records", "tools", mode="before")
+    @classmethod
+    def _read_entries(cls, entries: Any, field: ValidationInfo) -> Any:
+        """One by one, so that a fault says which entry has it."""
+        kind, noun = _ENTRIES[str(field.field_name)]
+        if isinstance(entries, dict) and kind in (Record, ToolPolicy):
+            return {name: _entry(kind, entry, f"the {noun} {name}") for name, entry in entries.items()}
+        if isinstance(entries, list | tuple):
+            return [_entry(kind, entry, f"{noun} {number}") for number, entry in enumerate(entries, 1)]
+        return entries
+
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
         if faults := [*faults_of(self.rules, self.records, self.tests)]:
@@ -182,6 +193,15 @@ def policy_fields(text: str, place: str) -> dict[str, Any]:
     return settings
 
 
+def _entry(kind: type[Options], entry: Any, place: str) -> Any:
+    if not (isinstance(entry, dict) and all(isinstance(key, str) for key in entry)):
+        return entry
+    try:
+        return kind(**entry)
+    except OptionError as error:
+        raise OptionError(f"{entry.get('name') or place}: {error}") from None
+
+
 def _with_hints(policy: Policy, hints: Hints) -> dict[str, object]:
     tools = dict(policy.tools)
     declared = {alias for overrides in tools.values() for alias in overrides.aliases}
@@ -197,5 +217,11 @@ def _with_hints(policy: Policy, hints: Hints) -> dict[str, object]:
     return {"tools": tools, "mappings": tuple(dict.fromkeys((*policy.mappings, *learned)))}
 
 
+_ENTRIES: dict[str, tuple[type[Options], str]] = {
+    "rules": (Rule, "rule"),
+    "tests": (PolicyTest, "test"),
+    "records": (Record, "record"),
+    "tools": (ToolPolicy, "tool"),
+}
 _NO_OVERRIDES = ToolPolicy()
 DEFAULT_POLICY = Policy()
