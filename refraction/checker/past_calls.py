@@ -23,7 +23,7 @@ NEEDS_LEDGER = "it has `per`, so only a guard with a ledger can judge it"
 _MAX_APART = 3
 """So many unknown calls are tried one by one. More are tried by their tools."""
 _MAX_GROUPS = 6
-_NOT_TEXT = frozenset({int, float, bool})
+_PLAIN = frozenset({int, float, bool})
 
 
 class Calls:
@@ -38,10 +38,10 @@ class Calls:
         self._unknown: dict[_Kind, list[int]] = {}
         self.lacks_times = False
         """Whether an entry has no `time`."""
-        reads_results = rule.reads_results
-        self._reads_times = "time" in rule.words
+        self._read_arguments, self._reads_times = rule.past_arguments, "time" in rule.words
+        tools, reads_results = rule.past_tools, rule.reads_results
         for call in past:
-            if counts(rule, call.tool):
+            if tools is None or call.tool in tools:
                 result = as_data(call.data) if reads_results else None
                 self.add(call.tool, call.args, call.outcome, result, None if call.is_time_late else call.time)
 
@@ -56,12 +56,11 @@ class Calls:
         is_sibling: bool = False,
     ) -> None:
         """A sibling is an earlier call of the same reply."""
-        read = self._rule.past_arguments
-        args = as_arguments(
-            arguments if read is None else {name: arguments[name] for name in read if name in arguments}
-        )
-        if not _NOT_TEXT.issuperset(map(type, args.values())) and tool in self._catalog:
-            args = with_numbers(args, self._catalog[tool].input)
+        read = self._read_arguments
+        args = arguments if read is None else {name: arguments[name] for name in read if name in arguments}
+        if not _PLAIN.issuperset(map(type, args.values())):  # an amount, the usual case, needs no reading
+            args = as_arguments(args)
+            args = with_numbers(args, self._catalog[tool].input) if tool in self._catalog else args
         entry = {
             "tool": tool,
             "args": args,
