@@ -27,6 +27,8 @@ BLOCKED_MARK = "refraction_blocked"
 """The key in the `response_metadata` of the answer to a blocked call."""
 EDITED_MARK = "refraction_edited"
 """The key there of the call that a reviewer put in place of the model's, which the history keeps, and its result."""
+HELD_MARK = "refraction_held"
+"""The key in the `response_metadata` of the model's message under which its calls that wait for a person stand."""
 
 _MAX_PASSED = 10_000
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
@@ -40,8 +42,9 @@ class Passed:
         self._lock = threading.Lock()
 
     def note(self, message: AIMessage) -> None:
+        held = message.response_metadata.get(HELD_MARK, ())
         with self._lock:
-            for call in message.tool_calls:
+            for call in (call for call in message.tool_calls if call["id"] not in held):
                 put(self._digests, (message.id, call["id"]), _digest(call), _MAX_PASSED)
 
     def is_same(self, message: AIMessage, call: ToolCall) -> bool | None:
