@@ -1,12 +1,15 @@
 """The official SDKs, and what each makes of a reply, in one form."""
 
 import json
+import ssl
 from functools import cache
 from typing import NamedTuple
 
 import anthropic
 import httpx2
+import ollama
 import openai
+from google import genai
 
 
 def tool(name, required=(), **types):
@@ -21,6 +24,8 @@ TOOLS = [
 ]
 PROMPT = "The weather in Oslo, and order W1234567."
 HTTP = httpx2.Client(trust_env=False, timeout=60)
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # or each client would load the certificates again
+API_ERRORS = (openai.APIError, anthropic.APIError, ollama.ResponseError, genai.errors.APIError)
 
 
 class Got(NamedTuple):
@@ -37,8 +42,14 @@ class Got(NamedTuple):
 
 
 def body_of(api, tools=TOOLS, history=(), **options):
+    if api == "gemini":  # its path says whether to stream
+        specs = [{"name": spec["name"], "parametersJsonSchema": spec["parameters"]} for spec in tools]
+        body = {"contents": [{"role": "user", "parts": [{"text": PROMPT}]}, *history]}
+        options.pop("stream", None)
+        return body | ({"tools": [{"functionDeclarations": specs}]} if specs else {}) | options
     messages = [{"role": "user", "content": PROMPT}, *history]
-    if api == "chat":
+    options = {"stream": False} | options if api == "ollama" else options
+    if api in ("chat", "ollama"):
         specs = [{"type": "function", "function": spec} for spec in tools]
         return {"model": "m", "messages": messages, "tools": specs, **options}
     if api == "responses":
@@ -50,7 +61,11 @@ def body_of(api, tools=TOOLS, history=(), **options):
 def answered(api, got, result):
     """The history of a reply with one call, and its result."""
     (call_id,), text = got.ids, json.dumps(result)
+    ((name, _),), identified = got.calls, {"id": call_id} if call_id else {}
+    response = {"name": name, "response": result if isinstance(result, dict) else {"result": result}} | identified
     results = {
+        "ollama": {"role": "tool", "tool_name": name, "content": text},
+        "gemini": {"role": "user", "parts": [{"functionResponse": response}]},
         "chat": {"role": "tool", "tool_call_id": call_id, "content": text},
         "responses": {"type": "function_call_output", "call_id": call_id, "output": text},
         "messages": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": text}]},
@@ -68,8 +83,20 @@ def anthropic_at(url):
     return anthropic.Anthropic(base_url=url, api_key="sk-secret", max_retries=0, http_client=HTTP)
 
 
+@cache
+def gemini_at(url):
+    options = {
+        "base_url": url,
+        "httpx_client": HTTP,
+        "client_args": {"verify": _TLS},
+        "async_client_args": {"verify": _TLS, "ssl": _TLS},
+    }
+    return genai.Client(api_key="sk-secret", vertexai=False, http_options=options)
+
+
 def ask(url, api, streams, **options):
-    return {"chat": _chat, "responses": _responses, "messages": _messages}[api](url, body_of(api, **options), streams)
+    clients = {"chat": _chat, "responses": _responses, "messages": _messages, "ollama": _ollama, "gemini": _gemini}
+    return clients[api](url, body_of(api, **options), streams)
 
 
 def _chat(url, body, streams):
@@ -142,4 +169,51 @@ def _messages(url, body, streams):
         [block.thinking for block in thoughts],
         [call.id for call in calls],
         [{"role": "assistant", "content": [block.to_dict() for block in reply.content]}],
+    )
+
+
+def _ollama(url, body, streams):
+    with ollama.Client(url, headers=body.pop("extra_headers", None), trust_env=False, verify=_TLS) as client:
+        answer = client.chat(**body | {"stream": streams})
+        lines = [*answer] if streams else [answer]
+    assert [line.done for line in lines] == [False] * (len(lines) - 1) + [True]
+    text, thought = ("".join(getattr(line.message, key) or "" for line in lines) for key in ("content", "thinking"))
+    calls = [call for line in lines for call in line.message.tool_calls or ()]
+    said = ollama.Message(role="assistant", content=text, thinking=thought or None, tool_calls=calls or None)
+    return Got(
+        text,
+        [(call.function.name, call.function.arguments) for call in calls],
+        "cut" if lines[-1].done_reason == "length" else "calls" if calls else "end",
+        (lines[-1].prompt_eval_count, lines[-1].eval_count),
+        [*filter(None, [thought])],
+        [None] * len(calls),  # the client drops them
+        [said.model_dump(exclude_none=True)],
+    )
+
+
+def _gemini(url, body, streams):
+    contents, headers = body.pop("contents"), body.pop("extra_headers", None)
+    config = body.pop("generationConfig", {}) | body | {"http_options": {"headers": headers}}
+    request = {"model": "m", "contents": contents, "config": config | {"automatic_function_calling": {"disable": True}}}
+    models = gemini_at(url).models
+    chunks = [*models.generate_content_stream(**request)] if streams else [models.generate_content(**request)]
+    got = [_of_candidate(chunks, index) for index in range(config.get("candidateCount", 1))]
+    return got if "candidateCount" in config else got[0]
+
+
+def _of_candidate(chunks, index):
+    candidates = [one for chunk in chunks for one in chunk.candidates if one.index == index]
+    assert all(one.content.parts for one in candidates), "a chat would drop this turn from its history"
+    (stop,) = filter(None, (one.finish_reason for one in candidates))
+    parts, usage = [part for one in candidates for part in one.content.parts], chunks[-1].usage_metadata
+    calls = [part.function_call for part in parts if part.function_call]
+    said = genai.types.Content(role="model", parts=parts)
+    return Got(
+        "".join(part.text or "" for part in parts if not part.thought),
+        [(call.name, call.args) for call in calls],
+        {"STOP": "calls" if calls else "end", "MAX_TOKENS": "cut"}[stop],
+        (usage.prompt_token_count, usage.candidates_token_count),
+        [*filter(None, ["".join(part.text for part in parts if part.thought)])],
+        [call.id for call in calls],
+        [said.model_dump(mode="json", by_alias=True, exclude_none=True)],
     )

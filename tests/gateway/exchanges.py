@@ -9,7 +9,9 @@ CANCEL = Call("cancel_order", {"order_id": "W1234567"})
 
 
 def post(gateway, api, headers=None, **options):
-    return HTTP.post(gateway + WIRES[api].path, json=body_of(api, **options), headers=headers)
+    return HTTP.post(
+        gateway + WIRES[api].path_for(options.get("stream")), json=body_of(api, **options), headers=headers
+    )
 
 
 def status_of(response):
@@ -19,5 +21,8 @@ def status_of(response):
 def error_in(response, api):
     body = response.json()
     assert body.keys() == ({"type", "error"} if api == "messages" else {"error"})
-    assert body["error"]["type"]
+    if api == "ollama":
+        assert isinstance(body["error"], str)
+        return response.status_code, body["error"]
+    assert body["error"]["status" if api == "gemini" else "type"]
     return response.status_code, body["error"]["message"]

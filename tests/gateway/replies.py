@@ -1,5 +1,6 @@
 """What a model says, written as each API would send it: whole, or as the events of a stream."""
 
+import base64
 import json
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -49,8 +50,26 @@ def frame(event, *, named=True):
     return f"{name}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
 
 
-class Chat:
+class Wire:
+    path: str
+    history_key = "messages"
+    media_type = "text/event-stream"
+
+    def path_for(self, streams):
+        return self.path
+
+    def is_streamed(self, request):
+        return request.json.get("stream")
+
+    def framed(self, event):
+        return frame(event)
+
+
+class Chat(Wire):
     path = "/v1/chat/completions"
+
+    def framed(self, event):
+        return frame(event, named=False)
 
     def whole(self, *replies):
         choices = []
@@ -97,8 +116,9 @@ class Chat:
         return {"id": reply.id, "object": kind, "created": 1, "model": "m", "choices": choices, "novel": 1}
 
 
-class Responses:
+class Responses(Wire):
     path = "/v1/responses"
+    history_key = "input"
 
     def whole(self, reply):
         output = [self._item(reply, place, part) for place, part in enumerate(reply.parts)]
@@ -154,7 +174,7 @@ class Responses:
         return {"id": reply.id, **fixed, "output": []}
 
 
-class Messages:
+class Messages(Wire):
     path = "/v1/messages"
 
     def whole(self, reply):
@@ -193,8 +213,114 @@ class Messages:
         return {"id": reply.id, **fixed, "stop_reason": None, "stop_sequence": None, "usage": usage}
 
 
-WIRES = {"chat": Chat(), "responses": Responses(), "messages": Messages()}
+class Ollama(Wire):
+    path = "/api/chat"
+    media_type = "application/x-ndjson"
+
+    def is_streamed(self, request):
+        return request.json.get("stream", True)
+
+    def framed(self, event):
+        return f"{json.dumps(event, ensure_ascii=False)}\n".encode()
+
+    def whole(self, reply):
+        message = {"content": "".join(part.text for part in reply.of(Text))}
+        message |= {"thinking": part.text for part in reply.of(Thought)}
+        calls = [self._call(reply, call) for call in reply.of(Call)]
+        return self._last(reply, message | ({"tool_calls": calls} if calls else {}))
+
+    def events(self, reply):
+        messages = []
+        for part in reply.parts:
+            if isinstance(part, Call):
+                messages.append({"tool_calls": [self._call(reply, part)]})
+            else:
+                key = "content" if isinstance(part, Text) else "thinking"
+                messages += [{key: piece} for piece in reply.pieces(part.text)]
+        return [*map(self.framed, [*map(self._line, messages), self._last(reply, {})])]
+
+    def _call(self, reply, call):
+        function = {"index": reply.of(Call).index(call), "name": call.name, "arguments": call.arguments}
+        return ({"id": call.id} if call.id else {}) | {"function": function, "novel": 1}
+
+    def _line(self, message):
+        fixed = {"model": "m", "created_at": "2026-01-01T00:00:00Z", "done": False}
+        return fixed | {"message": {"role": "assistant", "content": ""} | message}
+
+    def _last(self, reply, message):
+        usage = {"total_duration": 900, "prompt_eval_count": 10, "eval_count": 5}
+        return self._line(message) | {"done": True, "done_reason": "length" if reply.is_cut else "stop"} | usage
+
+
+class Gemini(Wire):
+    """It signs the first call of a reply, or else its last text."""
+
+    path = "/v1beta/models/m:generateContent"
+    array_path = "/v1beta/models/m:streamGenerateContent"
+    history_key = "contents"
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}  # noqa: RUF012
+
+    def path_for(self, streams):
+        return f"{self.array_path}?alt=sse" if streams else self.path
+
+    def is_streamed(self, request):
+        return ":streamGenerateContent" in request.path
+
+    def framed(self, event):
+        return frame(event, named=False)
+
+    def signature(self, reply):
+        return base64.b64encode(f"signed:{reply.id}".encode()).decode()
+
+    def whole(self, *replies):
+        candidates = [
+            self._candidate(index, self._parts(reply)) | self._stop(reply) for index, reply in enumerate(replies)
+        ]
+        return self._response(replies[0], candidates) | {"usageMetadata": self.usage}
+
+    def chunks(self, *replies):
+        chunks = []
+        for index, reply in enumerate(replies):
+            parts = []
+            for part in self._parts(reply):
+                unsigned = {key: value for key, value in part.items() if key != "thoughtSignature"}
+                parts += [unsigned | {"text": one} for one in reply.pieces(part["text"])] if "text" in part else [part]
+            last = {"text": ""} | ({} if reply.of(Call) else {"thoughtSignature": self.signature(reply)})
+            candidates = [self._candidate(index, [part]) for part in (*parts, last)]
+            candidates[-1] |= self._stop(reply)
+            chunks += [self._response(replies[0], [candidate]) for candidate in candidates]
+        return [*chunks[:-1], chunks[-1] | {"usageMetadata": self.usage}]
+
+    def events(self, *replies):
+        return [*map(self.framed, self.chunks(*replies))]
+
+    def _parts(self, reply):
+        parts = []
+        for part in reply.parts:
+            if isinstance(part, Call):
+                call = ({"id": part.id} if part.id else {}) | {"name": part.name, "args": part.arguments}
+                parts.append({"functionCall": call, "partMetadata": {"novel": 1}})
+            else:
+                parts.append({"text": part.text} | ({"thought": True} if isinstance(part, Thought) else {}))
+        for part in ([part for part in parts if "functionCall" in part] or parts[::-1])[:1]:
+            part["thoughtSignature"] = self.signature(reply)
+        return parts
+
+    def _candidate(self, index, parts):
+        return {"content": {"role": "model", "parts": parts}, "index": index}
+
+    def _stop(self, reply):
+        return {"finishReason": "MAX_TOKENS" if reply.is_cut else "STOP"}
+
+    def _response(self, reply, candidates):
+        return {"candidates": candidates, "modelVersion": "m", "responseId": reply.id}
+
+
+WIRES = {"chat": Chat(), "responses": Responses(), "messages": Messages(), "ollama": Ollama(), "gemini": Gemini()}
 
 
 def wire_at(path):
-    return next(wire for wire in WIRES.values() if path.partition("?")[0].endswith(wire.path.removeprefix("/v1")))
+    route = path.partition("?")[0]
+    if route.endswith((":generateContent", ":streamGenerateContent")):
+        return WIRES["gemini"]
+    return next(wire for wire in WIRES.values() if route.endswith(wire.path.removeprefix("/v1")))

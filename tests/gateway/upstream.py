@@ -63,10 +63,10 @@ class _Handler(BaseHTTPRequestHandler):
         answer = self.server.script.popleft() if self.server.script else Raw(b"", 404)
         if not isinstance(answer, Raw):
             wire, replies = wire_at(self.path), [answer] if isinstance(answer, Reply) else answer
-            is_stream = request.json.get("stream")
-            answer = (
-                Raw(wire.events(*replies), 200, SSE) if is_stream else Raw(json.dumps(wire.whole(*replies)).encode())
-            )
+            if wire.is_streamed(request):
+                answer = Raw(wire.events(*replies), 200, {"content-type": wire.media_type})
+            else:
+                answer = Raw(json.dumps(wire.whole(*replies)).encode())
         self.send_response(answer.status)
         is_whole = isinstance(answer.body, bytes)
         framing = {"content-length": len(answer.body)} if is_whole else {"transfer-encoding": "chunked"}
