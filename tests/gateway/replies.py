@@ -225,7 +225,8 @@ class Ollama(Wire):
 
     def whole(self, reply):
         message = {"content": "".join(part.text for part in reply.of(Text))}
-        message |= {"thinking": part.text for part in reply.of(Thought)}
+        for part in reply.of(Thought):
+            message["thinking"] = part.text
         calls = [self._call(reply, call) for call in reply.of(Call)]
         return self._last(reply, message | ({"tool_calls": calls} if calls else {}))
 

@@ -4,11 +4,9 @@ import json
 import logging
 import socket
 
-import anthropic
-import openai
 import pytest
 
-from tests.gateway.clients import HTTP, ask, body_of
+from tests.gateway.clients import API_ERRORS, HTTP, ask, body_of
 from tests.gateway.exchanges import CANCEL, LACKING, RIGHT, error_in, post
 from tests.gateway.replies import WIRES, Call, says
 from tests.gateway.upstream import AWAIT_HANG_UP, HANG_UP, SSE, Raw
@@ -24,8 +22,8 @@ def test_a_429_passes_with_its_retry_after(upstream, gateway, api, script):
 
 
 def test_a_429_in_a_streams_retry_is_an_error_event(upstream, gateway, api):
-    upstream.play(says("Let me look.", LACKING), BUSY)
-    with pytest.raises((openai.APIError, anthropic.APIError), match="Slow down"):
+    upstream.play(says("Let me look.", LACKING), Raw(b'{"error": "Slow down."}', 429) if api == "ollama" else BUSY)
+    with pytest.raises(API_ERRORS, match="Slow down"):
         ask(gateway, api, True)
 
 
@@ -86,14 +84,14 @@ def test_a_call_in_another_apis_reply_does_not_pass(upstream, gateway, api):
 
 
 def test_a_stream_without_tools_that_is_cut_off_ends_in_an_error(upstream, gateway, api):
-    upstream.play(Raw([b"".join(WIRES[api].events(says("It will rain.")))[:-300], HANG_UP], 200, SSE))
-    with pytest.raises((openai.APIError, anthropic.APIError), match="server at"):
+    upstream.play(Raw([b"".join(WIRES[api].events(says("It will rain.")))[:-150], HANG_UP], 200, SSE))
+    with pytest.raises(API_ERRORS, match="server at"):
         ask(gateway, api, True, tools=[])
 
 
 def test_a_call_without_end_is_refused(upstream, gateway, api, monkeypatch):
     monkeypatch.setattr("refraction.serving.gateway.reader.MAX_HELD_BYTES", 20_000)
     events = WIRES[api].events(says(Call("get_weather", {"city": "x" * 30_000}), piece=1000))
-    upstream.play(Raw([*events[:-4], AWAIT_HANG_UP], 200, SSE))
-    with pytest.raises((openai.APIError, anthropic.APIError), match="limits"):
+    upstream.play(Raw([*events[:-1], AWAIT_HANG_UP], 200, SSE))
+    with pytest.raises(API_ERRORS, match="limits"):
         ask(gateway, api, True)

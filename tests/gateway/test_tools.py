@@ -7,7 +7,7 @@ import pytest
 from refraction.serving.gateway import tools
 from tests.gateway.clients import TOOLS, ask, tool
 from tests.gateway.exchanges import CANCEL, LACKING, MISSPELT, RIGHT, post, status_of
-from tests.gateway.replies import Call, says
+from tests.gateway.replies import WIRES, Call, says
 
 pytestmark = pytest.mark.filterwarnings("ignore::refraction.CatalogWarning")
 
@@ -20,6 +20,10 @@ def unloadable(name):
     return {"name": name, "parameters": "see the manual"}
 
 
+but_ollama = pytest.mark.parametrize("api", [api for api in WIRES if api != "ollama"])  # its client sends no such tool
+
+
+@but_ollama
 def test_a_tool_that_cannot_be_loaded_passes_and_the_others_are_judged(upstream, start, api, caplog):
     odd = Call("odd", {"any": "thing"}, "call_2")
     upstream.play(says(MISSPELT, odd), says(odd))
@@ -31,6 +35,7 @@ def test_a_tool_that_cannot_be_loaded_passes_and_the_others_are_judged(upstream,
     assert "cookie" not in f"{response.headers}{caplog.text}"
 
 
+@but_ollama
 def test_such_a_tool_fails_closed_if_a_rule_covers_it(upstream, gateway, api):
     upstream.play(*[says(CANCEL)] * 3)
     got = ask(gateway, api, False, tools=[*TOOLS[:2], unloadable("cancel_order")])

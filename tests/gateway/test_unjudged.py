@@ -25,11 +25,14 @@ rules:
   - {tools: [refund, exec_command, apply_patch], require: args.amount <= 100}
 """
 CARRYING = [
-    "POST /api/chat",
     "POST /api/generate",
     "POST /v1/completions",
-    "POST /v1beta/models/gemini-3:generateContent",
-    "POST /v1beta/models/embeddings:streamGenerateContent",
+    "POST /v1beta/models/gemini-3:batchGenerateContent",
+    "GET /v1beta/batches/b_1",
+    "GET /download/v1beta/files/f_1:download",
+    "POST /v1beta/interactions",
+    "POST /v1/projects/p/locations/l/publishers/anthropic/models/embedding:rawPredict",
+    "POST /v1/projects/p/locations/l/endpoints/embedding:predict",
     "POST /model/embeddings/converse",
     "POST /v1/threads/runs",
     "GET /v1/threads/thread_1/runs/run_1",
@@ -53,6 +56,13 @@ HARMLESS = [
     "GET /v1/models/org/name:8b",
     "GET /api/tags",
     "POST /api/show",
+    "POST /api/pull",
+    "DELETE /api/delete",
+    "POST /v1beta/models/gemini-3:countTokens",
+    "POST /v1beta/cachedContents",
+    "POST /upload/v1beta/files",
+    "PATCH /v1/projects/p/locations/l/cachedContents/c_1",
+    "POST /v1/projects/p/locations/l/publishers/google/models/text-embedding-005:predict",
     "POST /v1/embeddings",
     "POST /openai/deployments/small/embeddings",
     "POST /v1beta/openai/embeddings",
@@ -94,7 +104,8 @@ def test_a_route_that_may_carry_a_call_is_refused(upstream, ruled, audit):
     upstream.play()
     gateway = ruled()
     for route in CARRYING:
-        status, message = error_in(send(gateway, route), "chat")
+        api = "ollama" if " /api/" in route else "gemini" if " /v1beta/" in route else "chat"
+        status, message = error_in(send(gateway, route), api)
         assert (route, status, "--allow-route" in message) == (route, 400, True)
     assert (upstream.received, unchecked(audit)) == ([], [("route", False)] * len(CARRYING))
     assert "resp_1" not in audit.read_text()
@@ -114,7 +125,7 @@ def test_a_harmless_route_passes_without_a_trace(upstream, ruled, audit):
 def test_a_route_that_passes_unjudged_is_logged_and_counted(upstream, ruled, audit, settings):
     upstream.play(Raw(b"{}"), says(RIGHT))
     gateway = ruled(**settings)
-    assert (status_of(send(gateway, "POST /api/chat")), unchecked(audit)) == ("unchecked", [("route", True)])
+    assert (status_of(send(gateway, "POST /api/generate")), unchecked(audit)) == ("unchecked", [("route", True)])
     assert 'refraction_unchecked_total{cause="route",outcome="passed"} 1.0' in HTTP.get(f"{gateway}/metrics").text
     post(gateway, "chat")
     analysis = CliRunner().invoke(app, ["analyze", str(audit)])
@@ -232,5 +243,5 @@ def test_another_api_at_a_path_that_ends_alike_delivers_nothing(upstream, ruled,
     event = {"kind": "deed", "verb": "wipe"}
     whole = Raw(json.dumps(event).encode())
     upstream.play(Raw([frame(event, named=False), b"data: [DONE]\n\n"], 200, SSE) if streams else whole)
-    response = HTTP.post(f"{ruled()}/agents/a{WIRES[api].path}", json=body_of(api, stream=streams))
+    response = HTTP.post(f"{ruled()}/agents/a{WIRES[api].path_for(streams)}", json=body_of(api, stream=streams))
     assert ("wipe" in response.text, "error" in response.text) == (False, True)

@@ -64,7 +64,12 @@ def test_the_header_tells_which_case_it_was(upstream, gateway, api, script, stat
 
 @pytest.mark.parametrize(("tokens", "status"), [(3, "valid"), (40, "retried")])
 def test_a_call_that_the_server_dropped_is_asked_for_again(upstream, gateway, api, tokens, status):
-    blank = WIRES[api].whole(says()) | {"usage": {"completion_tokens" if api == "chat" else "output_tokens": tokens}}
+    usages = {
+        "chat": {"usage": {"completion_tokens": tokens}},
+        "ollama": {"eval_count": tokens},
+        "gemini": {"usageMetadata": {"candidatesTokenCount": tokens}},
+    }
+    blank = WIRES[api].whole(says()) | usages.get(api, {"usage": {"output_tokens": tokens}})
     upstream.play(Raw(json.dumps(blank).encode()), says(RIGHT))
     assert status_of(post(gateway, api)) == status
 
@@ -72,7 +77,7 @@ def test_a_call_that_the_server_dropped_is_asked_for_again(upstream, gateway, ap
 def test_a_call_that_waits_for_its_neighbours_result_is_left_for_the_next_turn(upstream, gateway, api):
     lookup = Call("get_order", CANCEL.arguments, "call_0")
     upstream.play(says(lookup, CANCEL))
-    assert ask(gateway, api, False).ids == ["call_0"]
+    assert ask(gateway, api, False).calls == [lookup[:2]]
 
 
 def test_a_look_up_that_is_declared_to_write_is_not_made_up(upstream, start, tmp_path):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 from contextlib import suppress
+from itertools import cycle
 
 import pytest
 
@@ -158,7 +159,7 @@ def test_the_gateway(planted, tmp_path, mode):
     (policy := tmp_path / "policy.json").write_text(json.dumps(RULES))
     settings = Settings(upstream=upstream.url, mode=mode, policy=str(policy), audit=str(audit), retries=0)
     with _running(settings) as url:
-        for secret, (api, wire) in zip(made, [*WIRES.items()] * 2, strict=True):
+        for secret, (api, wire) in zip(made, cycle(WIRES.items())):
             free_text = {"output": [{"type": "custom_tool_call", "name": secret, "input": secret, "call_id": secret}]}
             torn = Raw(f"{secret}\r\n".encode(), 200, {"transfer-encoding": "chunked"})
             for answer in (*map(says, calls_with(secret)), Raw(json.dumps(free_text).encode()), torn):
