@@ -162,8 +162,8 @@ class Gemini(Api):
         return Wishes(reads_text=mode != "NONE" and is_plain, needs_call=mode == "ANY", only=only or None)
 
     def choices(self, reply: Json) -> list[Json]:
-        """A prompt that is blocked gets no candidate, which is a refusal like any other."""
-        refused = [{"finishReason": "SAFETY"}] if "promptFeedback" in reply else []
+        """No candidate, as for a prompt that is blocked, is a refusal like any other."""
+        refused = [{"finishReason": "SAFETY"}] if "promptFeedback" in reply or "usageMetadata" in reply else []
         return [reply | {"candidates": [candidate]} for candidate in objects(reply.get("candidates")) or refused]
 
     def joined(self, request: Json, reply: Json, choices: Sequence[Json]) -> Json:
@@ -231,7 +231,7 @@ def _field(node: Json, *path: str) -> Json:
 
 def _listed(value: Json) -> list[Json]:
     """The API takes one item in place of a list."""
-    return value if isinstance(value, list) else [] if value is None else [value]
+    return [value] if isinstance(value, dict | str) else [*items_of(value)]
 
 
 def _candidate(choice: Json) -> Json:
