@@ -271,7 +271,7 @@ class Gemini(Wire):
         return frame(event, named=False)
 
     def signature(self, reply):
-        return base64.b64encode(f"signed:{reply.id}".encode()).decode()
+        return base64.urlsafe_b64encode(f"signed:{reply.id}".encode()).decode()
 
     def whole(self, *replies):
         candidates = [

@@ -5,10 +5,13 @@ Each also has a client, which sends a reply back in the next request as an agent
 
 import hashlib
 import json
-from itertools import count, pairwise
+from itertools import count, groupby, pairwise
+from operator import itemgetter
 
-from tests.gateway.clients import anthropic_at, body_of, openai_at
-from tests.gateway.replies import frame
+from google import genai
+
+from tests.gateway.clients import PROMPT, anthropic_at, ask, body_of, gemini_at, openai_at
+from tests.gateway.replies import WIRES, Call, Text, Thought, frame, says
 from tests.gateway.upstream import SSE, Raw
 
 CALLS = {
@@ -386,4 +389,84 @@ class StrictResponses(Strict):
         return {"type": "item_reference", "id": item["id"]} if is_named else item
 
 
-STRICT = {"chat": StrictChat, "messages": StrictMessages, "responses": StrictResponses}
+class _Scripted(Strict):
+    """Its replies are written by a wire."""
+
+    def _reply(self, *, with_ids):
+        parts = [Thought("Hm.")] * ("thought" in (kinds := self.kinds()))
+        parts += [Text(TEXTS[kind]) for kind in kinds if kind in TEXTS]
+        parts += [Call(*CALLS[kind], self.new_id("call") * with_ids) for kind in kinds if kind in CALLS]
+        return says(*parts, id=self.new_id("reply"), piece=20)
+
+    def sent(self, reply, received):
+        return reply
+
+
+class StrictOllama(_Scripted):
+    """Go reads a request by its types."""
+
+    def answer(self, request):
+        waiting = []
+        for message in request["messages"]:
+            demand(isinstance(message.get("content", ""), str), "cannot unmarshal content")
+            if message["role"] == "tool":
+                demand(waiting and waiting.pop(0) == message["tool_name"], "a result has no call")
+                continue
+            demand(not waiting, "a call has no result")
+            functions = [call["function"] for call in message.get("tool_calls", ())]
+            demand(all(isinstance(one["arguments"], dict) for one in functions), "cannot unmarshal arguments")
+            waiting = [one["name"] for one in functions]
+        demand(not waiting, "a call has no result")
+        return self._reply(with_ids=True)
+
+    def turn(self, url, streams):
+        got = ask(url, "ollama", streams, history=self.history)
+        results = [{"role": "tool", "tool_name": name, "content": RESULT} for name, _ in got.calls]
+        self.history += [*got.said, *(results or [{"role": "user", "content": "Go on."}])]
+        return got.calls
+
+
+class StrictGemini(_Scripted):
+    """Its client is the SDK's chat, which keeps each chunk of a stream as a turn."""
+
+    styles = ("ids", "no ids")
+    chat = None
+    told = PROMPT
+
+    def answer(self, request):
+        waiting = []
+        for role, turns in groupby(request["contents"], itemgetter("role")):
+            turns = [turn["parts"] for turn in turns]
+            demand(all(turns), "contents.parts must not be empty")
+            parts = [part for turn in turns for part in turn]
+            results = [part["functionResponse"] for part in parts if "functionResponse" in part]
+            answered = [(one["name"], one.get("id")) for one in results]
+            demand(answered == waiting, "the function responses must be those of the function call turn")
+            calls = [part for part in parts if "functionCall" in part]
+            waiting = [(part["functionCall"]["name"], part["functionCall"].get("id")) for part in calls]
+            demand(all(key is None or key in self.stored for _, key in waiting), "an id is not the model's")
+            demand(not calls or calls[0].get("thoughtSignature"), "Function call is missing a thought_signature")
+            signatures = {part["thoughtSignature"] for part in parts if "thoughtSignature" in part}
+            demand(signatures <= {*self.stored, "skip_thought_signature_validator"}, "Corrupted thought signature")
+        demand(role == "user", "the last turn must be the user's")
+        reply = self._reply(with_ids=self.style == "ids")
+        self.stored |= dict.fromkeys([WIRES["gemini"].signature(reply), *(call.id for call in reply.of(Call))])
+        return reply
+
+    def turn(self, url, streams):
+        self.chat = self.chat or gemini_at(url).chats.create(model="m", config={"tools": body_of("gemini")["tools"]})
+        chunks = [*self.chat.send_message_stream(self.told)] if streams else [self.chat.send_message(self.told)]
+        assert self.chat.get_history(curated=True) == self.chat.get_history()
+        calls = [call for chunk in chunks for call in chunk.function_calls or ()]
+        results = [{"id": call.id, "name": call.name, "response": json.loads(RESULT)} for call in calls]
+        self.told = [genai.types.Part(function_response=result) for result in results] or "Go on."
+        return [(call.name, call.args) for call in calls]
+
+
+STRICT = {
+    "chat": StrictChat,
+    "messages": StrictMessages,
+    "responses": StrictResponses,
+    "ollama": StrictOllama,
+    "gemini": StrictGemini,
+}

@@ -5,12 +5,19 @@ import json
 import pytest
 
 from tests.gateway.clients import answered, ask
-from tests.gateway.replies import Call, Thought, says
+from tests.gateway.replies import WIRES, Call, Thought, says
 
 OSLO = ("get_weather", {"city": "Oslo"})
 RIGHT, MISSPELT, LACKING = Call(*OSLO), Call("get_wether", {"city": "Oslo"}), Call("get_weather", {"days": 2})
 LEAKED = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
 CANCEL = Call("cancel_order", {"order_id": "W1234567"})
+with_ids = pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+with_tool_choice = pytest.mark.parametrize("api", [api for api in WIRES if api != "ollama"])
+
+
+def ids(api, *given):
+    """Ollama's client drops them."""
+    return [None if api == "ollama" else one for one in given]
 
 
 def test_a_repair_keeps_the_id_the_text_and_the_signed_reasoning(upstream, gateway, api, streams):
@@ -22,15 +29,15 @@ def test_a_repair_keeps_the_id_the_text_and_the_signed_reasoning(upstream, gatew
         "calls",
         (10, 5),
         ["Rain?"],
-        ["call_1"],
+        ids(api, "call_1"),
     )
-    assert '"novel": 1' in json.dumps(got.said[-1])
+    assert api == "ollama" or '"novel": 1' in json.dumps(got.said[-1])
 
 
 def test_parallel_calls_keep_their_order(upstream, gateway, api, streams):
     upstream.play(says(MISSPELT, Call("get_weather", {"city": "Rome"}, "call_2")))
     got = ask(gateway, api, streams)
-    assert (got.calls, got.ids) == ([OSLO, ("get_weather", {"city": "Rome"})], ["call_1", "call_2"])
+    assert (got.calls, got.ids) == ([OSLO, ("get_weather", {"city": "Rome"})], ids(api, "call_1", "call_2"))
 
 
 @pytest.mark.parametrize(
@@ -47,6 +54,7 @@ def test_a_call_in_the_text_becomes_a_real_one(upstream, gateway, api, streams, 
     assert ask(gateway, api, streams)[:3] == (left, [OSLO], "calls")
 
 
+@with_ids
 def test_the_same_leak_in_a_later_turn_gets_another_id(upstream, gateway, api):
     upstream.play(says(LEAKED), says(LEAKED))
     first = ask(gateway, api, False)
@@ -79,9 +87,9 @@ def test_so_does_reasoning_that_ran_out_of_room_while_it_weighed_a_call(upstream
 def test_a_retry_gives_one_reply(upstream, gateway, api, streams):
     upstream.play(says(LACKING), says(Thought("The city."), "Again.", RIGHT._replace(id="call_2"), id="reply_2"))
     thoughts = [] if api == "messages" else ["The city."]  # its signature would hold only after the hidden turn
-    assert ask(gateway, api, streams)[:6] == ("Again.", [OSLO], "calls", (10, 5), thoughts, ["call_2"])
+    assert ask(gateway, api, streams)[:6] == ("Again.", [OSLO], "calls", (10, 5), thoughts, ids(api, "call_2"))
     first, second = (request.json for request in upstream.received)
-    key = "input" if api == "responses" else "messages"
+    key = WIRES[api].history_key
     assert second == first | {key: [*first[key], *second[key][-2:]]}
     said, told = map(json.dumps, second[key][-2:])
     assert "call_1" in said
@@ -122,7 +130,7 @@ def test_spent_retries_give_a_text_that_says_why(upstream, gateway, api, streams
 def test_a_sound_call_outlives_its_blocked_neighbour(upstream, start, api, streams):
     upstream.play(says(LACKING, RIGHT._replace(id="call_2")))
     got = ask(start(retries=0), api, streams)
-    assert (got.calls, got.ids, got.stop) == ([OSLO], ["call_2"], "calls")
+    assert (got.calls, got.ids, got.stop) == ([OSLO], ids(api, "call_2"), "calls")
     assert "city is missing" in got.text
 
 
@@ -134,7 +142,8 @@ def test_a_blocked_call_does_not_stay_in_the_text(upstream, gateway, api, stream
 
 
 def test_a_call_that_ran_out_of_room_is_never_completed(upstream, gateway, api, streams):
-    cut = Call("get_weather", {"city": "Os"} if api == "messages" and not streams else '{"city": "Os')
+    is_object = api in ("ollama", "gemini") or (api == "messages" and not streams)
+    cut = Call("get_weather", {"city": "Os"} if is_object else '{"city": "Os')
     upstream.play(*[says(cut, is_cut=True)] * 3)
     assert ask(gateway, api, streams)[1:3] == ([], "cut")
 
@@ -152,7 +161,8 @@ def test_a_rule_gets_its_look_up_and_then_decides(upstream, gateway, api, stream
 def test_a_made_up_id_goes_back_and_passes_if_the_model_insists(upstream, gateway, api, streams):
     made_up = Call("get_order", {"order_id": "W9990001"})
     upstream.play(says(made_up), says(made_up._replace(id="call_2")))
-    assert ask(gateway, api, streams).ids == ["call_2"]
+    assert ask(gateway, api, streams).calls == [made_up[:2]]
+    assert len(upstream.received) == 2
 
 
 def test_each_choice_is_judged_alone(upstream, gateway, streams):
@@ -164,30 +174,37 @@ def test_each_choice_is_judged_alone(upstream, gateway, streams):
 
 
 def choosing(api, what):
+    if api == "gemini":
+        named = {} if what in ("none", "required") else {"allowedFunctionNames": [what]}
+        return {"toolConfig": {"functionCallingConfig": {"mode": "NONE" if what == "none" else "ANY", **named}}}
     if what in ("none", "required"):
-        return {"type": what.replace("required", "any")} if api == "messages" else what
+        return {"tool_choice": {"type": what.replace("required", "any")} if api == "messages" else what}
     named = {"function": {"name": what}} if api == "chat" else {"name": what}
-    return {"type": "tool" if api == "messages" else "function", **named}
+    return {"tool_choice": {"type": "tool" if api == "messages" else "function", **named}}
 
 
+@with_tool_choice
 def test_with_tools_switched_off_the_text_stays_text(upstream, gateway, api, streams):
     upstream.play(says(LEAKED))
-    assert ask(gateway, api, streams, tool_choice=choosing(api, "none"))[:2] == (LEAKED, [])
+    assert ask(gateway, api, streams, **choosing(api, "none"))[:2] == (LEAKED, [])
 
 
+@with_tool_choice
 def test_a_call_that_comes_though_tools_are_off_is_still_judged(upstream, gateway, api):
     upstream.play(says(CANCEL))
-    assert CANCEL[:2] not in ask(gateway, api, False, tool_choice=choosing(api, "none")).calls
+    assert CANCEL[:2] not in ask(gateway, api, False, **choosing(api, "none")).calls
 
 
+@with_tool_choice
 def test_a_required_call_is_asked_for(upstream, gateway, api, streams):
     upstream.play(says("Rain."), says(RIGHT))
-    assert ask(gateway, api, streams, tool_choice=choosing(api, "required")).calls == [OSLO]
+    assert ask(gateway, api, streams, **choosing(api, "required")).calls == [OSLO]
 
 
+@with_tool_choice
 def test_only_the_chosen_tool_may_be_called(upstream, gateway, api, streams):
     upstream.play(says(Call("get_order", CANCEL.arguments)), says(MISSPELT))
-    assert ask(gateway, api, streams, tool_choice=choosing(api, "get_weather")).calls == [OSLO]
+    assert ask(gateway, api, streams, **choosing(api, "get_weather")).calls == [OSLO]
 
 
 def test_a_lifted_call_that_reads_anothers_result_waits_for_it(upstream, gateway):

@@ -5,14 +5,12 @@ import re
 import threading
 from random import Random
 
-import anthropic
-import openai
 import pytest
 
 from refraction import Catalog
 from refraction.serving import sse
 from refraction.serving.gateway.holdback import Holdback, start_of_call
-from tests.gateway.clients import HTTP, TOOLS, ask, body_of
+from tests.gateway.clients import API_ERRORS, HTTP, TOOLS, ask, body_of
 from tests.gateway.replies import WIRES, Call, Thought, frame, says
 from tests.gateway.upstream import AWAIT_HANG_UP, HANG_UP, PATIENCE, SSE, Raw
 
@@ -35,6 +33,8 @@ LEAKS = [
     '<tool_call>{"name": "get_weather", "argu',
 ]
 CATALOG = Catalog.load(TOOLS)
+WHOLE_CALLS = ("ollama", "gemini")
+"""Their streams have one event for a call, and one for the end."""
 
 
 def any_reply(random):
@@ -67,19 +67,19 @@ def test_a_stream_that_breaks_off_anywhere_gives_an_error_and_no_part_of_a_call(
     random, events = Random(3), WIRES[api].events(says("Let me look.", RIGHT, piece=40))
     data = b"".join(events)
     # Chat Completions is whole once it has its stop reason, and Messages likewise.
-    end = len(b"".join(events[: {"chat": -2, "responses": None, "messages": -1}[api]])) - 3
+    end = len(b"".join(events[: {"chat": -2, "messages": -1}.get(api)])) - 3
     for cut in [*random.sample(range(end), 12), end]:
         broken = Raw([data[:cut], *random.choice([[HANG_UP], []])], 200, SSE)
         upstream.play(broken, broken)
-        sent = HTTP.post(gateway + WIRES[api].path, json=body_of(api, stream=True)).content
+        sent = HTTP.post(gateway + WIRES[api].path_for(True), json=body_of(api, stream=True)).content
         assert b"get_weather" not in sent
         assert b"call_1" not in sent
-        with pytest.raises((openai.APIError, anthropic.APIError), match=r"upstream|server at"):
+        with pytest.raises(API_ERRORS, match=r"upstream|server at"):
             ask(gateway, api, True)
 
 
 def posted(gateway, api, **options):
-    return HTTP.stream("POST", gateway + WIRES[api].path, json=body_of(api, stream=True, **options))
+    return HTTP.stream("POST", gateway + WIRES[api].path_for(True), json=body_of(api, stream=True, **options))
 
 
 def read_until(chunks, wanted):
@@ -90,8 +90,8 @@ def read_until(chunks, wanted):
 
 
 def with_novelties(api, events):
-    novel = frame({"type": "novel.event", "value": 1}, named=api != "chat")
-    return [events[0], b": a comment\n\n", *events[1:-3], novel, *events[-3:]]
+    novel, place = WIRES[api].framed({"type": "novel.event", "value": 1}), max(len(events) - 3, 1)
+    return [events[0], b"\n" if api == "ollama" else b": a comment\n\n", *events[1:place], novel, *events[place:]]
 
 
 @pytest.mark.parametrize("parts", [["If a <b, [1] or {}."], [Thought("Hm."), "Let me look.", RIGHT], [RIGHT]])
@@ -106,11 +106,8 @@ def test_an_unknown_event_outlives_a_repair(upstream, gateway, api):
     events = with_novelties(api, WIRES[api].events(says(CALLS[1])))
     upstream.play(Raw(events, 200, SSE))
     with posted(gateway, api) as response:
-        sent = [
-            json.loads(data)
-            for event in sse.Splitter().feed(response.read())
-            if b"novel.event" in (data := sse.field(event, b"data"))
-        ]
+        lines = (line.removeprefix("data:") for line in response.iter_lines() if not line.startswith("event:"))
+        sent = [json.loads(line) for line in lines if "novel.event" in line]
     assert [(event["type"], event["value"]) for event in sent] == [("novel.event", 1)]
 
 
@@ -122,7 +119,8 @@ def test_text_passes_while_the_call_is_held_and_the_stream_is_kept_alive(upstrea
     upstream.play(Raw([*events[: place + 1], go_on, *events[place + 1 :]], 200, SSE))
     with posted(gateway, api) as response:
         chunks = response.iter_bytes()
-        early = read_until(chunks, b"Let me look.") + read_until(chunks, b": keep-alive\n\n")
+        early = read_until(chunks, b"Let me look.")
+        early += read_until(chunks, {"ollama": b" ", "gemini": b""}.get(api, b": keep-alive\n\n"))
         go_on.set()
         assert b"get_weather" not in early
         assert b"get_weather" in b"".join(chunks)
@@ -130,7 +128,7 @@ def test_text_passes_while_the_call_is_held_and_the_stream_is_kept_alive(upstrea
 
 def test_a_client_that_leaves_cancels_the_upstream_request(upstream, gateway, api):
     events = WIRES[api].events(says("Let me look.", RIGHT, piece=500))
-    upstream.play(Raw([*events[:-4], AWAIT_HANG_UP], 200, SSE))
+    upstream.play(Raw([*events[: -1 if api in WHOLE_CALLS else -4], AWAIT_HANG_UP], 200, SSE))
     with posted(gateway, api) as response:
         read_until(response.iter_bytes(), b"Let me look.")
     assert upstream.was_left.wait(PATIENCE)
@@ -144,7 +142,7 @@ def test_the_upstreams_own_error_event_passes_and_the_held_call_does_not(upstrea
             "type": "response.failed",
             "response": wire.whole(reply) | {"status": "failed", "error": error["error"]},
         }
-    upstream.play(Raw([*wire.events(reply)[:-4], frame(error, named=api != "chat")], 200, SSE))
+    upstream.play(Raw([*wire.events(reply)[: -1 if api in WHOLE_CALLS else -4], wire.framed(error)], 200, SSE))
     with posted(gateway, api) as response:
         sent = response.read()
     assert b"Overloaded" in sent
