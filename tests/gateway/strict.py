@@ -435,7 +435,7 @@ class StrictGemini(_Scripted):
 
     def answer(self, request):
         waiting = []
-        for role, turns in groupby(request["contents"], itemgetter("role")):
+        for _, turns in groupby(request["contents"], itemgetter("role")):
             turns = [turn["parts"] for turn in turns]
             demand(all(turns), "contents.parts must not be empty")
             parts = [part for turn in turns for part in turn]
@@ -448,7 +448,7 @@ class StrictGemini(_Scripted):
             demand(not calls or calls[0].get("thoughtSignature"), "Function call is missing a thought_signature")
             signatures = {part["thoughtSignature"] for part in parts if "thoughtSignature" in part}
             demand(signatures <= {*self.stored, "skip_thought_signature_validator"}, "Corrupted thought signature")
-        demand(role == "user", "the last turn must be the user's")
+        demand(request["contents"][-1]["role"] == "user", "the last turn must be the user's")
         reply = self._reply(with_ids=self.style == "ids")
         self.stored |= dict.fromkeys([WIRES["gemini"].signature(reply), *(call.id for call in reply.of(Call))])
         return reply

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from refraction.serving.gateway.settings import Settings
 from tests.gateway.clients import answered, ask
+from tests.gateway.conftest import _running
 from tests.gateway.exchanges import RIGHT, post, status_of
 from tests.gateway.replies import Call, says
 from tests.gateway.upstream import Raw
@@ -21,9 +23,10 @@ DOUBTFUL = [
 ]
 
 
-@pytest.fixture
-def gateway(start):
-    return start()
+@pytest.fixture(scope="module")
+def gateway(upstream):
+    with _running(Settings(upstream=upstream.url)) as url:
+        yield url
 
 
 @pytest.mark.parametrize("text", [f"```\n{MARKUP}\n```", f"ログの行：\n\n~~~xml\n{MARKUP}\n~~~\n以上です。"])  # noqa: RUF001

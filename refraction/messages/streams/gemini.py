@@ -56,7 +56,7 @@ class GeminiStream(Stream):
     def take(self, event: Json) -> Seen:
         if event.get("error"):
             return FAILS
-        if event.keys().isdisjoint(("candidates", "usageMetadata", "promptFeedback")):
+        if _is_unknown(event):
             return LOUD
         self._envelope |= event
         role, texts = Role.QUIET, []
@@ -97,6 +97,8 @@ class GeminiStream(Stream):
 
     def ending(self, unsent: Sequence[Json], finals: Sequence[Final], usage: Json) -> Iterator[Json]:
         """One chunk, since clients keep each as a turn of its own, and parallel calls must share theirs."""
+        retried = (event for final in finals if final.source is not self for event in final.unsent)
+        yield from filter(_is_unknown, [*unsent, *retried])
         candidates = [
             with_parts(final.choice | {"index": index}, [*self._unshown(state.shown, final)])
             for (index, state), final in zip(sorted(self._candidates.items()), finals, strict=True)
@@ -118,6 +120,10 @@ class GeminiStream(Stream):
                     yield part | {"text": rest}
             elif part not in shown:
                 yield part
+
+
+def _is_unknown(event: Json) -> bool:
+    return not any(key in event for key in ("candidates", "usageMetadata", "promptFeedback"))
 
 
 def _around_text(event: Json) -> tuple[list[Json], Json, list[Json]]:

@@ -22,7 +22,7 @@ class OllamaStream(Stream):
     def take(self, event: Json) -> Seen:
         if event.get("error"):
             return FAILS
-        if "message" not in event and "done" not in event:
+        if _is_unknown(event):
             return LOUD
         self._lines.append(event)
         message = event.get("message") or {}
@@ -54,6 +54,7 @@ class OllamaStream(Stream):
     def ending(self, unsent: Sequence[Json], finals: Sequence[Final], usage: Json) -> Iterator[Json]:
         """As Ollama does, it sends the calls in a line before the last."""
         (final,) = finals
+        yield from filter(_is_unknown, [*unsent, *(() if final.source is self else final.unsent)])
         reply, empty = final.choice, {"role": "assistant", "content": ""}
         for key in _TEXTS:
             if text := self._rest_of(key, final):
@@ -66,10 +67,14 @@ class OllamaStream(Stream):
     def _rest_of(self, key: str, final: Final) -> str:
         text, shown = text_at(final.choice, "message", key), "".join(text_at(one, key) for one in self._shown)
         if final.source is not self:
-            return f"\n\n{text}" if shown and text else text
+            return f"\n\n{text}" if key == "content" and shown and text else text
         if key == "content" and final.notice and not text.startswith(shown):
             return f"\n\n{final.notice}"
         return remainder(text, shown)
+
+
+def _is_unknown(event: Json) -> bool:
+    return "message" not in event and "done" not in event
 
 
 def _line(reply: Json, message: Json) -> Json:
