@@ -14,7 +14,8 @@ _ROUTES = {
     "GET": (
         *("models", f"models(?:/{_ID}){{1,3}}", "model/info"),
         *("", "health", "version", "tags", "ps", "props", "hello"),
-        *(f"files(?:/{_ID})?", f"conversations/{_ID}", f"vector_stores(?:/{_ID})?"),
+        "files(?:/[^/:]+)?",  # with `:download`, it may be the replies of a batch of Gemini's
+        *(f"conversations/{_ID}", f"vector_stores(?:/{_ID})?"),
         f"vector_stores/{_ID}/(?:files|file_batches)(?:/{_ID}(?:/files)?)?",
         f"(?:audio|videos|skills|containers)(?:/{_ID})*",
         *(f"{_CACHES}(?:/{_ID})?", f"{_VERTEX}publishers/{_ID}/models(?:/{_ID})?"),
