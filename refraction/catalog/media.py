@@ -1,13 +1,13 @@
 """What a string stands for: an image, a sound, a film, a text or an address. To a schema they are all one type."""
 
 import mimetypes
-import re
 from functools import cache
 from typing import Literal, TypeAlias
 
 from refraction.catalog.schema import Schema
 from refraction.catalog.shape import CONTAINERS, types_agree
 from refraction.catalog.tool import Tool
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import FREE_TEXT, LOCATIONS
 from refraction.model.names import stems
 from refraction.model.values import Json, Path
@@ -26,8 +26,8 @@ MEDIUM_WORDS: dict[str, Medium] = {
 }
 _PROSE = FREE_TEXT | {"prompt", "question", "context"}
 """Such a parameter can be given any result, as text."""
-_FILE_NAME = re.compile(r"(?:\S{0,2000}/)?([^\s/]{1,200})(\.[^\W_]{2,5})")
-_ADDRESS = re.compile(r"https?://\S++")
+_FILE_NAME = lazy_pattern(r"(?:\S{0,2000}/)?([^\s/]{1,200})(\.[^\W_]{2,5})")
+_ADDRESS = lazy_pattern(r"https?://\S++")
 
 
 @cache

@@ -1,11 +1,11 @@
 """Values that speak of a step's result in place of passing it: `the output of step 2`, `transcribed_text`."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.media import MEDIUM_WORDS, split_file
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import LOCATIONS, OUTPUT_WORDS, PREVIOUS, STEP_WORDS, STOP_WORDS
 from refraction.model.names import fold, stems
 from refraction.model.values import Path
@@ -22,12 +22,12 @@ _ROOT = 5
 
 _CLOSED_EARLY = r"\[[^\[\]]*+\][^\]]|\{[^{}]*+\}[^}]"
 """As in `[a-z]{2}` and `{a} of {b}`."""
-_MARKED = re.compile(
+_MARKED = lazy_pattern(
     rf"""(?!{_CLOSED_EARLY})(?:[$%]?[<\[{{]++|[%#$])[^<>:,"=]*[^\W\d][^<>:,"=]*[>\]}}%#$]|\$(?:\.|[a-z]++_)\w++"""
 )
-_SIGNED_NUMBER = re.compile(r"(?:[^\w\s#+./-]|__)\D{0,50}+\d")
+_SIGNED_NUMBER = lazy_pattern(r"(?:[^\w\s#+./-]|__)\D{0,50}+\d")
 FILLERS = frozenset({"...", "\u2026", "placeholder", "PLACEHOLDER", "TBD", "TODO"})
-IN_TEXT = re.compile(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
+IN_TEXT = lazy_pattern(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|task) #?([0-9]{1,3})\b)")
 
 
 def may_describe(text: str) -> bool:

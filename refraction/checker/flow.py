@@ -11,7 +11,7 @@ from refraction.checker.context import Context
 from refraction.checker.descriptions import FILLERS, may_describe
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.grouping import grouped
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
 from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, lookalikes, parse_keys
@@ -21,10 +21,10 @@ from refraction.parser.parsed import is_batch
 UNKNOWN_VALUE = "\0unknown\0"
 """Stands in for a value that validation should not judge."""
 
-_MISWRITTEN = re.compile(rf"({LABEL})({KEYS})")
-_CLOSED_EARLY = re.compile(rf"\$({LABEL})\$({KEYS})")
+_MISWRITTEN = lazy_pattern(rf"({LABEL})({KEYS})")
+_CLOSED_EARLY = lazy_pattern(rf"\$({LABEL})\$({KEYS})")
 _MARKS = "${} "
-_ORDINARY = re.compile(
+_ORDINARY = lazy_pattern(
     rf"(?!{MAY_BE_BLANK.pattern}|(?:{'|'.join(map(re.escape, FILLERS))})\Z)[a-zA-Z0-9][a-zA-Z0-9 ,:/-]{{0,99}}+"
 )
 """Most values are a word, a name or a date, and have no sign that calls for a closer look."""

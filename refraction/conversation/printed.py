@@ -9,14 +9,15 @@ from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 _MAX_LENGTH = 1_000_000
 """Python's parser takes hundreds of bytes for each character."""
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_OPENING = re.compile(r"[\[{(]|[\w.]+\(")
-_FIELD = re.compile(r"\w+=")
-_NOT_PYTHON = re.compile(
+_OPENING = lazy_pattern(r"[\[{(]|[\w.]+\(")
+_FIELD = lazy_pattern(r"\w+=")
+_NOT_PYTHON = lazy_pattern(
     rf"(?P<quoted>{_QUOTED})"
     rf"|<[\w.|]+: (?P<enum>{_QUOTED}|-?[\d.]+)>"
     r"|(?P<opaque><[^<>\n]{1,200}>|(?<=TzInfo\()[+-]\d\d:\d\d)"

@@ -12,17 +12,17 @@ from refraction.gate.harm import may_act
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.messages.results import ToolResult
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import Policy
 from refraction.parser.drafts import Draft
 from refraction.parser.text.noise import NOISE
 
-_ESCAPE = re.compile(r"\\++(?:u(?P<code>[0-9a-fA-F]{4})|[nrt])?")
+_ESCAPE = lazy_pattern(r"\\++(?:u(?P<code>[0-9a-fA-F]{4})|[nrt])?")
 _ESCAPED_SPACES = {"n": "\n", "t": "\t"}
-_LINE_NUMBER = re.compile(r"^[ \t]{0,9}+[0-9]{1,7}+[\t:|\u2192]", re.MULTILINE)
-_LAYOUT = re.compile(r"""[\s"',]++""")
-_WORD = re.compile(r"[A-Za-z0-9]+")
-_MARGIN_PART = re.compile(r"(?P<number>\d++)|[^\W\d]++")
+_LINE_NUMBER = lazy_pattern(r"^[ \t]{0,9}+[0-9]{1,7}+[\t:|\u2192]", re.MULTILINE)
+_LAYOUT = lazy_pattern(r"""[\s"',]++""")
+_WORD = lazy_pattern(r"[A-Za-z0-9]+")
+_MARGIN_PART = lazy_pattern(r"(?P<number>\d++)|[^\W\d]++")
 
 
 class _Passage:

@@ -1,7 +1,6 @@
 """CEL's own implementation: its parser, its type checker, and the functions that need no other meaning here."""
 
 import math
-import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -10,15 +9,16 @@ from typing import Any
 from refraction.errors import OptionError
 from refraction.model.expression_tree import Node, read_tree
 from refraction.model.expression_values import UnevaluableError, kind, time_in, timestamp
+from refraction.model.lazy import lazy_pattern
 
 _MAX_INT = 2**63
-_STATUS = re.compile(r" \[[A-Z_]+\]\Z| \(in container ''\)")
-_FAULT = re.compile(r"ERROR: <input>:(.*)")
-_MIXED_NUMBERS = re.compile(
+_STATUS = lazy_pattern(r" \[[A-Z_]+\]\Z| \(in container ''\)")
+_FAULT = lazy_pattern(r"ERROR: <input>:(.*)")
+_MIXED_NUMBERS = lazy_pattern(
     r"no matching overload for (?:.* applied to '(?=.*\bint\b)(?=.*\bdouble\b)"
     r"|'(?:_%_|math\.\w+)' applied to '\((?:int|double|dyn|, )+\))"
 )
-_UNREADABLE = re.compile("[\0\ud800-\udfff]")
+_UNREADABLE = lazy_pattern("[\0\ud800-\udfff]")
 """CEL would take a NUL for the end of its text, and refuses a lone surrogate."""
 
 

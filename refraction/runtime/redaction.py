@@ -12,7 +12,7 @@ from refraction.catalog import Catalog
 from refraction.model import lexicon
 from refraction.model.calls import Step
 from refraction.model.fuzzy import OSA, process
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import fold, stems, text_stems
 from refraction.model.policy import Policy
 from refraction.model.values import Json
@@ -21,8 +21,8 @@ HIDDEN = "*"
 STAND_IN = "Known only from a call to it."
 """The description of a tool whose name came from the model, and so is none of the operator's words."""
 
-_NAME = re.compile(r"[^\W\d][\w./:-]{0,99}")
-_ID = re.compile(r"(?:call|toolu|tooluse|fc|chatcmpl-tool)[_-][\w-]{1,64}|[A-Za-z]{0,2}[0-9]{1,6}", re.ASCII)
+_NAME = lazy_pattern(r"[^\W\d][\w./:-]{0,99}")
+_ID = lazy_pattern(r"(?:call|toolu|tooluse|fc|chatcmpl-tool)[_-][\w-]{1,64}|[A-Za-z]{0,2}[0-9]{1,6}", re.ASCII)
 _COMMON = frozenset().union(
     *(lexicon.VERBS, lexicon.OPPOSITES, lexicon.STOP_WORDS, lexicon.FACTS, lexicon.PLACEHOLDERS, lexicon.REMARKS),
     *(lexicon.WRAPPERS, lexicon.CHAT_PREFIXES, lexicon.VAGUE, lexicon.FREE_TEXT, lexicon.IDENTIFIERS),

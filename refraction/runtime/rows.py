@@ -11,13 +11,14 @@ from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
+from refraction.model.lazy import lazy_pattern
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path
 from refraction.runtime.redaction import HIDDEN, Redaction
 
-_REFERENCE = re.compile(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")
+_REFERENCE = lazy_pattern(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")
 _RENAMES = ("rename_tool", "rename_argument", "set_label")
 
 

@@ -3,6 +3,7 @@
 Their makers' instructions, most bookkeeping and the machine's paths were taken out.
 """
 
+import io
 import json
 import random
 from datetime import UTC, datetime
@@ -12,8 +13,9 @@ import pytest
 
 from refraction.conversation.gaps import is_partial, missing_calls
 from refraction.conversation.history import framework_history
+from refraction.messages import transcripts
 from refraction.messages.events import Prompt
-from refraction.messages.transcripts import agent_of, parse_rows, read_transcript, subagent_of
+from refraction.messages.transcripts import agent_of, read_transcript, subagent_of
 
 SAMPLES = Path(__file__).parent / "transcripts"
 NAMES = sorted(path.stem for path in SAMPLES.iterdir())
@@ -21,6 +23,10 @@ NAMES = sorted(path.stem for path in SAMPLES.iterdir())
 
 def data(name):
     return (SAMPLES / f"{name}.jsonl").read_bytes()
+
+
+def parse_rows(content):
+    return transcripts.parse_rows(io.BytesIO(content))
 
 
 def rows(name):

@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import jsonschema_rs
 
+from refraction.model.lazy import lazy_pattern
+
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
@@ -24,10 +26,10 @@ _POSIX_CLASSES = {
 _QUOTED = r"\\Q(?P<quoted>.*?)(?:\\E|\Z)"
 _ESCAPE = r"\\[pPxu]\{[^{}]*+\}|\\."
 _CLASS = r"\[(?P<negated>\^?+)(?P<members>\]?+(?:\[:\w++:\]|\\.|[^\]\\])*+)\]"
-_TOKEN = re.compile(rf"{_QUOTED}|{_ESCAPE}|\[\^\]|{_CLASS}|\{{(?:\d++,?+\d*+|,\d++)\}}|[{{}}]", re.DOTALL)
-_MEMBER = re.compile(rf"\[:\w++:\]|{_ESCAPE}|.", re.DOTALL)
-_SET_ESCAPE = re.compile(r"\\[dDsSwWpP]|\[:")
-_JAVASCRIPT_LITERAL = re.compile(r"/(\^.*)/([gimsu]*)", re.DOTALL)
+_TOKEN = lazy_pattern(rf"{_QUOTED}|{_ESCAPE}|\[\^\]|{_CLASS}|\{{(?:\d++,?+\d*+|,\d++)\}}|[{{}}]", re.DOTALL)
+_MEMBER = lazy_pattern(rf"\[:\w++:\]|{_ESCAPE}|.", re.DOTALL)
+_SET_ESCAPE = lazy_pattern(r"\\[dDsSwWpP]|\[:")
+_JAVASCRIPT_LITERAL = lazy_pattern(r"/(\^.*)/([gimsu]*)", re.DOTALL)
 _REWRITES = {r"\A": "^", r"\Z": "$", r"\z": "$", r"\<": "<", r"\>": ">", "[^]": r"[\s\S]", "{": r"\{", "}": r"\}"}
 _MAX_LENGTH = 10_000
 

@@ -1,6 +1,5 @@
 """Finding what a `$ref` points at, without the network and without leaving the catalog's folder."""
 
-import re
 from urllib.parse import unquote
 
 from refraction.catalog.findings import Source
@@ -9,8 +8,9 @@ from refraction.catalog.normalise.names import DEFINITION_KEYS, Document
 from refraction.catalog.normalise.scopes import Located, join
 from refraction.errors import FileError
 from refraction.files.reading import read_data
+from refraction.model.lazy import lazy_pattern
 
-_ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
+_ADDRESS = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
 _MISSING = object()
 
 

@@ -1,17 +1,17 @@
 """What a schema takes from those around it: the draft that it is written in, and its base address."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 SCOPE_KEYS = frozenset({"$schema", "$id", "id"})
 _LATEST_DRAFT = 2020
 
-_DRAFT = re.compile(r"json-schema\.org/draft(?:-0|/)([3467]|2019)")
-_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
+_DRAFT = lazy_pattern(r"json-schema\.org/draft(?:-0|/)([3467]|2019)")
+_SCHEME = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
 
 
 class Scope(NamedTuple):

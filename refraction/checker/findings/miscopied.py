@@ -11,15 +11,16 @@ from refraction.conversation.origins import Source
 from refraction.conversation.spelling import squeezed
 from refraction.model.english import is_compound, is_english
 from refraction.model.fuzzy import OSA
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import LOCATIONS
 from refraction.model.names import stems
 from refraction.model.values import show_value, strings
 
-_LOCATED = re.compile(r"(?:[a-z]+://|~?/|[A-Za-z]:[\\/])[^\n]*")
-_WORD = re.compile(r"[A-Za-z0-9]+")
-_UUID_START = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){0,3}")
-_UUID_END = re.compile(r"(?:-[0-9a-fA-F]{4}){0,3}-[0-9a-fA-F]{12}\b")
-_TAKES_PREFIX = re.compile(r"prefix|short|abbreviat|partial|first (?:\w+ )?char", re.IGNORECASE)
+_LOCATED = lazy_pattern(r"(?:[a-z]+://|~?/|[A-Za-z]:[\\/])[^\n]*")
+_WORD = lazy_pattern(r"[A-Za-z0-9]+")
+_UUID_START = lazy_pattern(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){0,3}")
+_UUID_END = lazy_pattern(r"(?:-[0-9a-fA-F]{4}){0,3}-[0-9a-fA-F]{12}\b")
+_TAKES_PREFIX = lazy_pattern(r"prefix|short|abbreviat|partial|first (?:\w+ )?char", re.IGNORECASE)
 _MAX_LENGTH = 2000
 _SHORTEST_NAME = 6
 """Shorter words, such as `en` and `es`, differ by a letter on purpose."""

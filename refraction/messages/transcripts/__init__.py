@@ -6,7 +6,7 @@ are named as the agent's hook names them, so that one policy serves both.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic_core import from_json
@@ -27,12 +27,12 @@ def agent_of(row: Any) -> str | None:
     return None
 
 
-def parse_rows(data: bytes) -> list[Row | None]:
-    """A transcript's rows, with None for a damaged line. A last line that is still being written is left out."""
-    lines = data.split(b"\n")
-    rows = [_parsed(line) for line in lines if line and not line.isspace()]
-    if lines[-1].strip() and rows[-1] is None:
-        rows.pop()
+def parse_rows(lines: Iterable[bytes]) -> list[Row | None]:
+    """The rows of a file's lines, with None for a damaged one. A last line that is still being written is left out."""
+    rows: list[Row | None] = []
+    for line in lines:
+        if (row := _parsed(line)) is not None or (line.endswith(b"\n") and not line.isspace()):
+            rows.append(row)
     return rows
 
 

@@ -1,11 +1,11 @@
 """Claude Code's transcripts, in `~/.claude/projects/`. A row holds one block of an Anthropic message."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from refraction.messages.fields import as_object, objects, text_at
 from refraction.messages.results import Mark
 from refraction.messages.transcripts.entries import Entry, Row, gap, lost_turns, prompt, result
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 _BOOKKEEPING = ("summary", "file-history-snapshot", "file-history-delta")
@@ -13,7 +13,7 @@ _BOOKKEEPING = ("summary", "file-history-snapshot", "file-history-delta")
 _DATA = ("file", "edited_text_file", "mcp_resource", "diagnostics", "queued_command", "task_status")
 """The attachments that show the model data. The others instruct it."""
 _COMMAND_OUTPUT = ("<local-command-stdout>", "<local-command-stderr>", "<bash-stdout>", "<task-notification>")
-_HOOK_LEAD = re.compile(r"PreToolUse:\S+ hook error: (?:\[.*?\]: )?")
+_HOOK_LEAD = lazy_pattern(r"PreToolUse:\S+ hook error: (?:\[.*?\]: )?")
 
 
 def recognises(row: Row) -> bool:

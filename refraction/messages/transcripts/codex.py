@@ -12,17 +12,18 @@ from typing import Any
 from refraction.messages.fields import as_object, field_at, items_of, objects, text_at
 from refraction.messages.results import Mark
 from refraction.messages.transcripts.entries import Entry, Row, gap, lost_turns, prompt, result
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 _SHELLS = {"exec_command": "cmd", "shell_command": "command", "shell": "command"}
 """The tools that a hook knows as `Bash`, each with the parameter that holds the command."""
 _HARNESS_TEXTS = ("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>")
 """They tell the harness's words from the user's, in rollouts that do not say whose they are."""
-_HEADER = re.compile(
+_HEADER = lazy_pattern(
     r"(?:(?:Chunk ID|Wall time|Process|Exit code|Original token|Total output|Script)\b.*\n)+Output:\n?"
 )
-_FAILURE = re.compile(r"^(?:(?:Process exited with code|Exit code:) -?[1-9]|Script failed)", re.MULTILINE)
-_HOOK_LEAD = re.compile(r"(?:Script error:\n)?(?:Command|Tool call) blocked by PreToolUse hook: ")
+_FAILURE = lazy_pattern(r"^(?:(?:Process exited with code|Exit code:) -?[1-9]|Script failed)", re.MULTILINE)
+_HOOK_LEAD = lazy_pattern(r"(?:Script error:\n)?(?:Command|Tool call) blocked by PreToolUse hook: ")
 _PATCH_VERBS = {"add": "Add", "delete": "Delete"}
 
 

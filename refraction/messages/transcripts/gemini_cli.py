@@ -10,13 +10,14 @@ from typing import Any
 from refraction.messages.fields import as_object, objects, text_at
 from refraction.messages.results import Mark
 from refraction.messages.transcripts.entries import Entry, Row, gap, prompt, result
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 
 _UPDATES = ("$set", "$patch", "$rewindTo")
 _MESSAGE_TYPES = ("user", "gemini", "info", "warning", "error")
-_WRAPPED = re.compile(r"<untrusted_context>\n(.*)\n</untrusted_context>", re.DOTALL)
-_FAILURE = re.compile(r"^Exit Code: -?[1-9]", re.MULTILINE)
-_MCP_ERROR = re.compile(r"MCP tool '.*?' reported tool error for function call: .*?\} with response: (?=\[)")
+_WRAPPED = lazy_pattern(r"<untrusted_context>\n(.*)\n</untrusted_context>", re.DOTALL)
+_FAILURE = lazy_pattern(r"^Exit Code: -?[1-9]", re.MULTILINE)
+_MCP_ERROR = lazy_pattern(r"MCP tool '.*?' reported tool error for function call: .*?\} with response: (?=\[)")
 _HOOK_LEAD = "Tool execution blocked: "
 
 

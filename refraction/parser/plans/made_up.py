@@ -1,9 +1,9 @@
 """Steps none of whose tools exist. Only their keys and their arguments can tell them from data."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from refraction.messages.parts import ARGUMENT_KEYS
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import STEP_WORDS, WRAPPERS
 from refraction.model.names import stems
 from refraction.model.values import Json, Path
@@ -14,8 +14,8 @@ from refraction.parser.structured.unknown_forms import describes
 from refraction.parser.syntax import NAME
 
 _CALLED = frozenset({"tool", "function", "func", "fn", "api", "callable"})
-_TOOL_NAME = re.compile(r"[^\W\d][\w./:-]*+(?: [\w.&/-]++){0,4}")
-_CALL_WITH_LITERAL = re.compile(rf"""({NAME})(?:\([^"'=$#]*+["'=$#]|\[)""")
+_TOOL_NAME = lazy_pattern(r"[^\W\d][\w./:-]*+(?: [\w.&/-]++){0,4}")
+_CALL_WITH_LITERAL = lazy_pattern(rf"""({NAME})(?:\([^"'=$#]*+["'=$#]|\[)""")
 """Unlike pseudocode, such as `train(data)`."""
 _MAX_KEYS = 50
 _MAX_NAME = 80

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from refraction.model.calls import Step
+from refraction.model.lazy import lazy_pattern
 from refraction.model.references import KEYS, LABEL, as_whole
 from refraction.model.values import strings
 from refraction.parser.drafts import Draft
 
 MAX_REFERENCE = 200
-STRONG = re.compile(r"\{[{%]|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
+STRONG = lazy_pattern(r"\{[{%]|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
 """These marks have no everyday use but to stand for something else."""
-STEP_SPOKEN_OF = re.compile(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step)|\Aprev(?:ious)?_)")
+STEP_SPOKEN_OF = lazy_pattern(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step)|\Aprev(?:ious)?_)")
 
 ACCESS = r"""(?:\.[^\W\d][\w-]*+|\[(?:-?[0-9]{1,9}|\*|"[^"\n]{1,80}"|'[^'\n]{1,80}')\])*+"""
 _BRACKETED = (
@@ -27,9 +28,9 @@ UNQUOTED = rf"(?:{_BRACKETED}){ACCESS}|{_SIGNED}"
 
 _MAX_IDS = 100
 _MARKS = frozenset("{<>[($#@%&^\u00a7.:/")
-_KEY_FOLLOWS = re.compile(r"""['")]*+(?:[./]|->)[^\W\d]|\$""")
-_OURS = re.compile(rf"\${LABEL}{KEYS}\$")
-_HINT = re.compile(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
+_KEY_FOLLOWS = lazy_pattern(r"""['")]*+(?:[./]|->)[^\W\d]|\$""")
+_OURS = lazy_pattern(rf"\${LABEL}{KEYS}\$")
+_HINT = lazy_pattern(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
 
 
 @cache

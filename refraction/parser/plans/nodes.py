@@ -8,6 +8,7 @@ from refraction.catalog.media import named_medium, split_file
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
 from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS, WRAPPERS
 from refraction.model.names import MAX_NAME, stems
 from refraction.model.references import is_label
@@ -30,8 +31,8 @@ YIELDING = OUTPUT_WORDS | {"save", "store", "as", "into", "assign", "produce", "
 PASSING = frozenset({"argument", "arg", "kwarg"})
 """Only a call has these, where a recipe or a pipeline has `inputs` and `parameters` too."""
 _MAX_KEYS = 50
-_CALL = re.compile(rf"({NAME})(?=[(\[])")
-_TEXT_STEP = re.compile(
+_CALL = lazy_pattern(rf"({NAME})(?=[(\[])")
+_TEXT_STEP = lazy_pattern(
     rf"(?:(?i:step )?[#$]?(?P<id>[A-Za-z_]{{0,8}}+[0-9]{{1,4}}+|\w{{1,40}}+(?= ?=)) ?[.):=] ?)?"
     rf"(?P<call>{NAME}[(\[].*[)\]])",
     re.DOTALL,

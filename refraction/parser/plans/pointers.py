@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, PREVIOUS, STEP_WORDS
 from refraction.model.names import fold, stems
 from refraction.model.references import parse_keys
@@ -13,11 +14,11 @@ from refraction.parser.plans.marks import MAX_REFERENCE, STRONG
 POINTING = STEP_WORDS | OUTPUT_WORDS | PREVIOUS | {"ref", "from", "source", "var", "variable", "context", "state"}
 """Words that may stand before a step's name in a reference."""
 
-_TOKEN = re.compile(r"[^\W\d_]++|[0-9]{1,9}+")
-_KEY = re.compile(r"""(?P<keyword>\w++=)|"([^"]*+)"|'([^']*+)'(?=[\])])|(\w(?:[\w-]*\w)?|(?<=\[)\*(?=\]))""")
-_JOINT = re.compile(r"""[\s'")\]}>]*+(?:\??[.\[(]{1,2}|::?|/|#|->|,\s?|_|(?<=[)\]>]))['"$]?""")
-_END = re.compile(r"""[^\w+*|=!,]*+""")
-_BRACKET = re.compile(r"[\[\]{}()'\"]")
+_TOKEN = lazy_pattern(r"[^\W\d_]++|[0-9]{1,9}+")
+_KEY = lazy_pattern(r"""(?P<keyword>\w++=)|"([^"]*+)"|'([^']*+)'(?=[\])])|(\w(?:[\w-]*\w)?|(?<=\[)\*(?=\]))""")
+_JOINT = lazy_pattern(r"""[\s'")\]}>]*+(?:\??[.\[(]{1,2}|::?|/|#|->|,\s?|_|(?<=[)\]>]))['"$]?""")
+_END = lazy_pattern(r"""[^\w+*|=!,]*+""")
+_BRACKET = lazy_pattern(r"[\[\]{}()'\"]")
 _MAX_LEAD = 5
 _MAX_NAME_TOKENS = 8
 

@@ -1,7 +1,6 @@
 """The places in a plan's arguments that hold a reference in the plan's own notation."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -9,6 +8,7 @@ from typing import Literal
 from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.model.grouping import grouped
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, is_identifier
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
@@ -21,9 +21,9 @@ from refraction.parser.plans.targets import Steps
 
 _MAX_PARTS = 4
 _MAX_NESTING = 2
-_KEYS_AFTER = re.compile(rf"{ACCESS}[%#$]?")
-_FIRST_WORD = re.compile(r"[^\W\d][\w-]*+")
-_BEFORE_PRICE = re.compile(r"(?i:\b(?:under|over|than|below|above|between|for|at|is|are|costs?|only|to|a|the)) \Z")
+_KEYS_AFTER = lazy_pattern(rf"{ACCESS}[%#$]?")
+_FIRST_WORD = lazy_pattern(r"[^\W\d][\w-]*+")
+_BEFORE_PRICE = lazy_pattern(r"(?i:\b(?:under|over|than|below|above|between|for|at|is|are|costs?|only|to|a|the)) \Z")
 _MONEY = frozenset({"price", "amount", "cost", "fee", "budget"})
 
 

@@ -7,6 +7,7 @@ from itertools import chain, repeat
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault
@@ -15,9 +16,9 @@ from refraction.parser.text.python_calls import CallReader
 from refraction.parser.text.recovery import line_end
 from refraction.parser.values.literals import read_literal
 
-_KEYWORD = re.compile(rf"\s*+({KEY})\s*+[=:]")
-_BRACKET = re.compile(r"[\[\]]|\n(?=[ \t]*+(?:\n|Plan\b|#\w{1,12} ?=))")
-_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*+)\1""", re.DOTALL)
+_KEYWORD = lazy_pattern(rf"\s*+({KEY})\s*+[=:]")
+_BRACKET = lazy_pattern(r"[\[\]]|\n(?=[ \t]*+(?:\n|Plan\b|#\w{1,12} ?=))")
+_QUOTED = lazy_pattern(r"""(["'])((?:(?!\1).)*+)\1""", re.DOTALL)
 
 
 def closing_of(text: str, bracket: int) -> int | None:

@@ -3,14 +3,15 @@
 import re
 
 from refraction.gate.signals import Signal
+from refraction.model.lazy import lazy_pattern
 from refraction.parser.arguments import EMPTY_ARGUMENTS
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import ambiguous
 from refraction.parser.syntax import NAME
 
-_FIRST_NAME = re.compile(rf"(?:\s|<[^<>]{{1,40}}>|\[[A-Z_]{{4,20}}\]|to=)*+{NAME}")
-_EMPTY = re.compile(r"<\|(?:channel|constrain)\|>\s?\w*+|<[^<>=]{1,40}>|\[/?[A-Z_]{4,20}\]|\bjson\b")
-_ARGUMENT_SYNTAX = re.compile(r"""[<{=:"]|\w\(|\A[(\[]|\s--?\w""")
+_FIRST_NAME = lazy_pattern(rf"(?:\s|<[^<>]{{1,40}}>|\[[A-Z_]{{4,20}}\]|to=)*+{NAME}")
+_EMPTY = lazy_pattern(r"<\|(?:channel|constrain)\|>\s?\w*+|<[^<>=]{1,40}>|\[/?[A-Z_]{4,20}\]|\bjson\b")
+_ARGUMENT_SYNTAX = lazy_pattern(r"""[<{=:"]|\w\(|\A[(\[]|\s--?\w""")
 
 
 def may_hold_more(name: str) -> bool:

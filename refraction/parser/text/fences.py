@@ -3,15 +3,15 @@
 import re
 from bisect import bisect
 
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 
-_RUN = re.compile("`{3,}+|~{3,}+")
-_ENDS_LINE = re.compile(r"[ \t\r]*+(?:\n|\Z|<[|/\uff5c])")
-_OPENS_CODE = re.compile(r"[\w+#-]*+[ \t\r]*+(?:[\n<\[{]|\Z)")
+_RUN = lazy_pattern("`{3,}+|~{3,}+")
+_ENDS_LINE = lazy_pattern(r"[ \t\r]*+(?:\n|\Z|<[|/\uff5c])")
+_OPENS_CODE = lazy_pattern(r"[\w+#-]*+[ \t\r]*+(?:[\n<\[{]|\Z)")
 """What follows a fence's mark, unlike the rest of a sentence."""
-_TICKS = re.compile("`++")
-_QUOTED_LINE = re.compile(r"[ \t]*+[>|]")
-_OPEN_ELEMENT = re.compile(r"<(pre|code|blockquote|samp|kbd|q)(?: [^<>]*+)?>(?!.*</\1>)", re.DOTALL)
+_TICKS = lazy_pattern("`++")
+_QUOTED_LINE = lazy_pattern(r"[ \t]*+[>|]")
+_OPEN_ELEMENT = lazy_pattern(r"<(pre|code|blockquote|samp|kbd|q)(?: [^<>]*+)?>(?!.*</\1>)", re.DOTALL)
 
 
 class Fences:

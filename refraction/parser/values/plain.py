@@ -1,19 +1,19 @@
 """A caller's values copied into plain JSON."""
 
 import math
-import re
 from collections.abc import Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
+from refraction.model.lazy import lazy_pattern
 from refraction.model.policy import Limits
 from refraction.model.values import Json
 from refraction.parser.faults import limit_exceeded, lossy_number, not_json
 from refraction.parser.values.scalars import MAX_INTEGER, read_number
 
 _BUILTINS: dict[type, type] = {int: int, float: float, Mapping: dict, list: list, tuple: list}
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = lazy_pattern("[\ud800-\udfff]")
 
 
 class Copier:

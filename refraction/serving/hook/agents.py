@@ -1,6 +1,7 @@
 """Each agent's side of a hook: the event that it sends, the answers that it takes, and its settings."""
 
 import glob
+import io
 import json
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -201,7 +202,7 @@ def _rows(path: Path | None, size: int | None = None) -> list[Row | None]:
         return []
     with as_file_errors(str(path), "read"):
         try:
-            with path.open("rb") as file:
-                return parse_rows(file.read(size))
+            with path.open("rb", buffering=1 << 16) as file:
+                return parse_rows(file if size is None else io.BytesIO(file.read(size)))
         except FileNotFoundError:
             return []
