@@ -77,7 +77,7 @@ class Key(NamedTuple):
     size: int
 
 
-def offer_of(request: Json, history: History | None) -> Offer:
+def offer_of(request: Json, history: History | None = None) -> Offer:
     """Without a history, since the request's has a fault, it reads what it can."""
     if history is None:
         listed, opening = open_request(request)
