@@ -1,6 +1,5 @@
 """Putting a result's questions to the caller's callback, whether it is plain or async."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Generator, Hashable
 from functools import partial
@@ -72,7 +71,11 @@ def checks_made(awaited: dict[Hashable, Any] | None) -> Dialogue[bool]:
 
 def off_the_loop(work: Callable[[], T], *, wanted: bool) -> Dialogue[T]:
     """For work that waits for a database. Only an async caller may want this."""
-    return cast(T, (yield asyncio.to_thread(work))) if wanted else work()
+    if not wanted:
+        return work()
+    import asyncio  # slow to import, and a plain caller never needs it
+
+    return cast(T, (yield asyncio.to_thread(work)))
 
 
 def converse(dialogue: Dialogue[T], on_question: OnQuestion | None) -> T:
