@@ -82,7 +82,7 @@ class Tracer:
     def __init__(self, history: History, beside: Callable[[], Iterable[Source]]) -> None:
         self._history, self._beside = history, beside
         self._places: dict[tuple[Scalar, bool], list[Place]] = {}
-        self._scans = 0
+        self._copies: dict[str, tuple[str, int] | None] = {}
 
     def places(self, value: Scalar, *, is_link: bool = False) -> list[Place]:
         """Everywhere that a value stands, in any spelling, oldest first."""
@@ -94,10 +94,12 @@ class Tracer:
 
     def copy_of(self, value: str) -> tuple[str, int] | None:
         """The latest prompt or successful result that has exactly this value, and where. It is the usual case."""
-        self._scans += 1
-        if self._scans > _SCANS and (text := self._by_token.get(value)):
-            return text, find_whole(value, text)
-        return self._scan(value) if self._scans <= _SCANS or tokens(value) != [value] else None
+        if value not in self._copies:
+            if len(self._copies) < _SCANS or tokens(value) != [value]:
+                self._copies[value] = self._scan(value)
+            else:
+                self._copies[value] = (text, find_whole(value, text)) if (text := self._by_token.get(value)) else None
+        return self._copies[value]
 
     def sources_with(self, letters: bytes) -> Iterator[Source]:
         """Those in which these letters and digits stand together, oldest first."""
@@ -107,7 +109,7 @@ class Tracer:
 
     def nearest(self, value: str) -> str | None:
         """The given id that is most like this one. It is never from the memory, which the model may not have seen."""
-        if self._scans > _SCANS:
+        if len(self._copies) > _SCANS:
             return None
         # A near miss keeps the start, the middle or the end of the id.
         size = max(2, len(value) // 3)

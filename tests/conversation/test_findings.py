@@ -124,7 +124,7 @@ def test_an_id_of_another_kind_is_told_from_one_in_another_role(written, record,
 
 
 def test_a_read_with_another_kind_of_id_only_warns():
-    result = judged(says("get_loan", loan_id=55019), *did("list_loans", [LOAN]))
+    result = judged(says("get_loan", loan_id="mb_5"), *did("list_loans", [{"loan_id": "ln_7", "member_id": "mb_5"}]))
     assert (result.status, codes(result, "warning")) == ("valid", ["wrong-kind-id"])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from inspect import isabstract
-from itertools import islice
 from pkgutil import iter_modules
 from typing import ClassVar, NamedTuple
 
@@ -58,8 +57,11 @@ class ValueFinder(Finder):
     """Judges each text and number of a call by its origins."""
 
     def findings(self, index: int, tool: Tool) -> Iterable[Finding]:
-        found = (self.finding(one, tool, index) for one in _values_at(self._flow, index, tool))
-        return islice(filter(None, found), MAX_FAULTS)
+        found: list[Finding] = []
+        for one in _values_at(self._flow, index, tool):
+            if len(found) < MAX_FAULTS and (finding := self.finding(one, tool, index)):
+                found.append(finding)
+        return found
 
     @abstractmethod
     def finding(self, one: Value, tool: Tool, index: int) -> Finding | None: ...
