@@ -35,7 +35,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
         found: list[Issue] = []
         for watcher in watchers:
             findings = watcher.findings(index, tool)
-            if policy.grounding_of(tool.name) != "off":
+            if findings and policy.grounding_of(tool.name) != "off":
                 told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
                 found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
         is_sound = index not in faulty and index not in flow.waiting

@@ -19,7 +19,8 @@ _SUMMARY = re.compile(
     rf"|{_TALK} (?:\w+ ){{0,3}}(?:{'|'.join(_CUT)})"
 )
 """`Summary of the conversation`, `Earlier messages:`, `The history was truncated`."""
-_BARE = re.compile(r"\W*(?:summary|recap)\b")
+_BARE = re.compile(r"\W*(?:summary|recap)\b(?! (?:of|for|on) [\w ,']{1,60}[.?!]?\s*\Z)")
+"""It opens a text, unless that is only a request: `Summary of my account, please`."""
 _HEADING = re.compile(r"^[\W\d]*(?:here is |the |an? |earlier |previous |prior |older )*")
 """What may stand before those words in a heading."""
 _MAX_LINE = 200
@@ -91,7 +92,7 @@ def _is_summary(text: str, cues: list[str]) -> bool:
         line = whole_line.strip()[:_MAX_LINE]
         if not any(cue in line for cue in cues):
             continue
-        is_opening = number == 0 and (_SUMMARY.search(line) or _BARE.match(line))
+        is_opening = number == 0 and (_SUMMARY.search(line) or _BARE.match(text))
         if is_opening or _SUMMARY.match(line.lstrip("#<[(*- ")) or _SUMMARY.match(_HEADING.sub("", line)):
             return True
     return False

@@ -210,3 +210,11 @@ def test_a_file_that_really_holds_a_mask_can_be_written_once_the_model_was_told(
     first = judged(says("write_file", **arguments), *history)
     assert not first.runnable
     assert judged(says("write_file", **arguments), *history, *did("write_file", first.feedback(), **arguments)).runnable
+
+
+@pytest.mark.parametrize(
+    ("said", "is_summary"),
+    [("Summary of my loans, please.", False), ("Summary of my loans: two are due.", True), ("Recap\n- one", True)],
+)
+def test_a_request_for_a_summary_is_none(said, is_summary):
+    assert judged(says("get_loan", loan_id=70412), said=said).runnable is is_summary

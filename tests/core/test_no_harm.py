@@ -86,6 +86,16 @@ def test_a_call_after_prose_runs_only_if_its_tool_reads(rng, form):
     assert name in ("search", "list_ports") or running(refract(form["says"](answer), CATALOG)) == [], answer
 
 
+def test_a_read_after_prose_waits_with_a_write_beside_it():
+    calls = [("read_file", {"path": "a"}), ("write_file", {"path": "a", "content": "b"})]
+    markup = "".join(
+        f"<tool_call>{json.dumps({'name': name, 'arguments': given})}</tool_call>" for name, given in calls
+    )
+    result = refract({"role": "assistant", "content": f"The log ends with:\n{markup}"}, CATALOG)
+    assert [call.status for call in result.calls] == ["needs_input", "needs_input"]
+    assert result.answer({question.id: True for question in result.questions}).runnable
+
+
 @seeded
 def test_a_result_is_never_read_as_a_call(rng, form):
     _, text, name, arguments = written(rng)

@@ -8,6 +8,7 @@ from refraction.api.request import Request
 from refraction.checker import Flow, Use
 from refraction.gate.clearance import Clearance, clear
 from refraction.gate.fixes import Fix
+from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay
 from refraction.model.grouping import grouped
@@ -52,9 +53,12 @@ class Revision:
         """The ids by which the choices about the plan as a whole can be refused."""
         self._dropped: dict[int, Fix] = {}
         self._view: tuple[list[int], Flow] | None = None
+        # The calls after a message's prose are all meant or all only shown, so one that acts holds up the rest.
+        together = [step for step, note in request.parsed.notes if note.signal is Signal.AFTER_PROSE]
         for place, (step, (signal, reason)) in enumerate(request.parsed.notes):
             question = confirm_id(("parse", place), canonical([self.written[step].model_dump()]))
-            self.add(Fix([Change("parse", step, reason=reason)], (signal,), question))
+            affects = together if signal is Signal.AFTER_PROSE else None
+            self.add(Fix([Change("parse", step, reason=reason)], (signal,), question, affects=affects))
 
     @property
     def flow(self) -> Flow:

@@ -1,7 +1,6 @@
 """What the conversation shows to be wrong with a call. Each module here has one `Finder`, with its codes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from inspect import isabstract
@@ -49,14 +48,14 @@ class Finder(ABC):
         self._flow, self._history = flow, history
 
     @abstractmethod
-    def findings(self, index: int, tool: Tool) -> Iterable[Finding]:
+    def findings(self, index: int, tool: Tool) -> list[Finding]:
         """They are not read if the policy turns `grounding` off for the tool."""
 
 
 class ValueFinder(Finder):
     """Judges each text and number of a call by its origins."""
 
-    def findings(self, index: int, tool: Tool) -> Iterable[Finding]:
+    def findings(self, index: int, tool: Tool) -> list[Finding]:
         found: list[Finding] = []
         for one in _values_at(self._flow, index, tool):
             if len(found) < MAX_FAULTS and (finding := self.finding(one, tool, index)):
