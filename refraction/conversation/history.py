@@ -36,16 +36,19 @@ class History:
         known: abc.Sequence[PastCall] = (),
         recent: abc.Sequence[list[PastCall]] = (),
         policy: Policy = DEFAULT_POLICY,
-        lacks_results: bool = False,
     ) -> None:
         self.events = happened
         self.catalog, self.policy = catalog, policy
         self.messages = messages
         self.known, self.recent = known, recent
-        self.lacks_results = lacks_results
+        self.lacks_results = False
         """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
+        self.output_names: frozenset[str] = frozenset()
+        """The names under which the memory holds results of `known` calls. Those are no word of the caller's."""
         self.mend: Mend | None = None
         """Set it before any call is read."""
+        self.whole: History | None = None
+        """The history of which `until` made this the start."""
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
@@ -55,7 +58,9 @@ class History:
         """The same history, with its calls read by this catalog and policy."""
         if self.catalog is catalog and self.policy is policy:
             return self
-        return History(self.events, catalog, self.messages, self.known, self.recent, policy, self.lacks_results)
+        other = self._with(self.events, self.known)
+        other.catalog, other.policy, other.mend = catalog, policy, None
+        return other
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
         return self._with([*self.events, *more], self.known)
@@ -69,12 +74,12 @@ class History:
     def until(self, place: int) -> "History":
         """What came before the calls at a place. Ask for earlier ones first: they share what has been read."""
         earlier = self._with(self.events[:place], self.known[: max(0, place - len(self.events))])
-        earlier._calls, earlier._strays = self._calls, self._strays
+        earlier._calls, earlier._strays, earlier.whole = self._calls, self._strays, self.whole or self
         return earlier
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
-        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy, self.lacks_results)
-        other.mend = self.mend
+        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
+        other.mend, other.lacks_results, other.output_names = self.mend, self.lacks_results, self.output_names
         return other
 
     def calls_at(self, place: int) -> list[PastCall]:
@@ -193,11 +198,9 @@ def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *
     return cast("list[Event]", [*opening, *turns] if opening else turns)
 
 
-def known_calls(
-    calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = (), *, lacks_results: bool = False
-) -> History:
+def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
     """Of a conversation whose messages are out of sight."""
-    return History([], _NO_TOOLS, None, tuple(calls), recent, lacks_results=lacks_results)
+    return History([], _NO_TOOLS, None, tuple(calls), recent)
 
 
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:
