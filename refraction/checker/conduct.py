@@ -17,7 +17,8 @@ from refraction.model.issues import Issue, any_error
 
 def is_watched(context: Context) -> bool:
     """Whether there is anything but the catalog to judge by."""
-    return bool(context.history or context.policy.rules or context.policy.checks)
+    policy = context.policy
+    return bool(context.history or policy.rules or policy.checks or (context.memory and policy.untrusted == "ask"))
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
@@ -43,7 +44,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
             found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
-        if is_sound and history and policy.untrusted == "ask":
+        if is_sound and policy.untrusted == "ask":
             from refraction.checker.findings.untrusted import untrusted_issues
 
             found += untrusted_issues(flow, index, tool)

@@ -21,10 +21,9 @@ _IS_ID = re.compile(rf"{ADDRESS}(?:[,;] ?{ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
 _NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({ADDRESS})>")
 _CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
 """A description that opens as `The id of the order` does, and offers no other form."""
-_NEVER_LOOKED_UP = word_set("date page line status error")
 _NOT_LOOKED_UP = word_set(
     "idempotency correlation trace nonce dedup deduplication client request external session statement since "
-    "timezone tz zone locale language currency country region model zip postal color sort"
+    "timezone tz zone locale language currency country region model zip postal color sort page line status error"
 )
 """The caller invents, works out or knows these things' ids, unless the tool is about that thing."""
 _TEXTS = FREE_TEXT - {"value"} | word_set("pattern regex string file filename path package host unit")
@@ -80,7 +79,7 @@ def identifier_in(one: Value, tool: Tool) -> str | None:
     topics, subject = stems(tool.name), words[-2] if words[1:] else ""
     if words[-1] == "cursor" or words[-2:] == ("page", "token"):  # the first page's may be a word or a number
         return text if isinstance(one.value, str) and len(text) > 7 and not _DATE.match(text) else None
-    if subject in _NEVER_LOOKED_UP or (subject in _NOT_LOOKED_UP and subject not in topics):
+    if subject in _NOT_LOOKED_UP and subject not in topics:
         return None
     if isinstance(one.value, int):
         is_number = words[-1] in _LABELS - {"token"} and subject and (subject in topics or one.value > 9_999)

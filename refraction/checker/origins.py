@@ -5,8 +5,9 @@ from functools import partial
 
 from refraction.checker.context import Context
 from refraction.checker.identifiers import Value, values_of
-from refraction.conversation.history import known_calls
+from refraction.conversation.history import History, known_calls
 from refraction.conversation.origins import Place, Source, Tracer
+from refraction.conversation.results import returned
 from refraction.conversation.spelling import Scalar, Sought, is_link, plain
 from refraction.model.memory import Memory, as_text
 from refraction.model.origins import Origin
@@ -39,14 +40,21 @@ def tracer_of(context: Context) -> Tracer:
     if context.tracer is None:
         said = [context.query or "", *context.answers.values()]
         given = [context.host, [goal.arguments for goal in context.goals]]
-        context.tracer = Tracer(context.history or known_calls(()), partial(_beside, said, given, context.memory))
+        history = context.history or known_calls(())
+        context.tracer = Tracer(history, partial(_beside, said, given, context.memory, history))
     return context.tracer
 
 
-def _beside(said: Json, given: Json, memory: Memory) -> Iterator[Source]:
+def _beside(said: Json, given: Json, memory: Memory, history: History) -> Iterator[Source]:
     yield Source("user", as_json(said))
     yield Source("system", as_json(given))
-    yield from (Source("system", as_text(known), key=(name,)) for name, known in memory.items())
+    results = {id(call.result) for call in history.calls} if memory else ()
+    for name, known in memory.items():
+        if id(known) in results and isinstance(known, dict | list | str):
+            continue  # it is traced as the result that it is
+        text = as_text(known)
+        is_output = name in history.output_names
+        yield Source("field", text, None, returned(text)) if is_output else Source("system", text, key=(name,))
 
 
 def whereabouts(place: Place) -> str:

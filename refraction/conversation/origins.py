@@ -146,7 +146,9 @@ class Tracer:
                     unanswered = []
                 sources.append(Source("user" if event.role == "user" else "system", words, turn))
         kept = (call.returned for call in self._history.known if call.returned and not call.was_blocked)
-        return sources + [Source("field", result.text, turn, result) for result in kept]
+        return sources + [
+            Source("field", result.text, later, result) for later, result in enumerate(kept, max(turn, 1))
+        ]
 
     def _in(self, source: Source, sought: Sought) -> Iterator[Place]:
         if source.result is None:

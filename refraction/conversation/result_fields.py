@@ -1,26 +1,20 @@
 """The fields of a tool's result, whether it is written in JSON, in YAML or as Python prints it."""
 
-import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from refraction.conversation.printed import read_printed
 from refraction.model.values import Json, Path
 
 _MAX_DEPTH = 32
 _MAX_CAPTION = 200
 """So much text may stand around a result's JSON. With more it is a document, which may quote anything."""
-_MAX_PRINTED = 1_000_000
-"""Python's parser takes hundreds of bytes for each character."""
 _OPENING = re.compile(r"[\[{]")
 _LABEL = re.compile(r"(?:[\w-]+ ){0,3}[\w-]+:")
 """What a tool itself puts before its data, such as `Found 3 orders:`."""
-_CONSTRUCTOR = re.compile(r"[\w.]+\(")
-_ENUM = re.compile(r"<[\w.]+: ('[^'\n]*'|\d+)>")
-_KEYWORDS = re.compile(r"(?<=\S) (?=\w+=)")
 _YAML_OPENING = re.compile(r"(?:---\s+)?(?:- |[\w.-]+:\s|[^\n:]{1,80}:\n\s*[-\w])")
 
 
@@ -46,7 +40,7 @@ def fields_in(value: Json, key: Path = ()) -> list[Field]:
             found += fields_in(item, (*key, name))
         return found
     if not isinstance(value, str):
-        return [Field(key, str(value))] if isinstance(value, int | float) and not isinstance(value, bool) else []
+        return [Field(key, str(value))] if value is not None and not isinstance(value, bool | dict | list) else []
     inner, caption = _structure_of(value.strip(), is_whole_result=not key)
     if not isinstance(inner, dict | list):
         return [Field(key, value)]
@@ -67,40 +61,7 @@ def _structure_of(text: str, *, is_whole_result: bool) -> tuple[Json, str]:
             caption = f"{text[: opening.start()]} {text[end:]}".strip()
             if len(caption) <= (_MAX_CAPTION if is_whole_result else 0):
                 return data, caption
-    return (_printed(text) if is_whole_result else None), ""
-
-
-def _printed(text: str) -> Json:
-    """Nothing is evaluated: `Order(id='A1')` is read as `{"id": "A1"}`."""
-    if len(text) > _MAX_PRINTED:
-        return None
-    if re.match(r"\w+=", text):  # a Pydantic model's `str`
-        text = f"Model({_outside_quotes(_KEYWORDS, ', ', text)})"
-    elif not (text.startswith(("[", "{", "(")) or _CONSTRUCTOR.match(text)):
-        return None
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings(action="ignore"):
-        return _data_in(ast.parse(_ENUM.sub("None", text), mode="eval").body)
-    return None
-
-
-def _outside_quotes(gap: re.Pattern[str], new: str, text: str) -> str:
-    parts = re.split(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""", text)
-    return "".join(part if place % 2 else gap.sub(new, f"_{part}")[1:] for place, part in enumerate(parts))
-
-
-def _data_in(node: ast.expr | None) -> Json:
-    match node:
-        case ast.Constant(value=str() | int() | float() as value):
-            return value
-        case ast.List(items) | ast.Tuple(items) | ast.Set(items):
-            return [*map(_data_in, items)]
-        case ast.Dict(keys, values):
-            return {str(_data_in(key)): _data_in(value) for key, value in zip(keys, values, strict=True)}
-        case ast.Call(args=[only]):  # `UUID('...')`
-            return _data_in(only)
-        case ast.Call(keywords=keywords):
-            return {str(keyword.arg): _data_in(keyword.value) for keyword in keywords}
-    return None
+    return (read_printed(text) if is_whole_result else None), ""
 
 
 def _yaml(text: str) -> Json:

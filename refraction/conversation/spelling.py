@@ -20,7 +20,8 @@ _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
 """An accent, or a digit of another script."""
-_GAP = r"(?:[\W_]|\b(?:dot|at)\b){0,6}?"
+_MAX_GAP = 6
+_GAP = rf"(?:[\W_]|\b(?:dot|at)\b){{0,{_MAX_GAP}}}?"
 """What may stand between two characters of an id."""
 _PREFIX = re.compile(
     r"\W*(?:[^\W\d_]+[\W_]+(?=[^\W_]*\d|[^\W_]+[\W_]+\d)){0,2}"  # up to two words before a digit: `gift_card_`
@@ -158,8 +159,12 @@ def pattern(value: str, *, alone: bool) -> re.Pattern[str]:
     padded = r"|(?<=000.)" if first.isdigit() and first != "0" and not alone else ""
     opening = f"{first}(?:{bounded}{padded})" if first else ""
     after = _not_after(value, rest[-1] if rest else first)
-    gaps = map(_address_gap, re.split(r"[^\W_]", value)[1:]) if "@" in value else [_GAP] * len(rest)
+    gaps = map(_address_gap if "@" in value else _id_gap, re.split(r"[^\W_]", value)[1:])
     return re.compile(f"{opening}{''.join(gap + char for gap, char in zip(gaps, rest, strict=False))}(?!{after})")
+
+
+def _id_gap(signs: str) -> str:
+    return _GAP if len(signs) <= _MAX_GAP else rf"[\W_]{{0,{len(signs)}}}"
 
 
 def _address_gap(signs: str) -> str:

@@ -64,6 +64,7 @@ def test_a_result_that_gives_back_what_was_sent_is_no_origin():
         (50, "Pay 50.75", False),
         (50, "Pay 1.50 or 150", False),
         (1200, "Pay 12.00", False),
+        ("ab#$%^&*(cd", "Set ab#$%^&*(cd", True),
         ("ann.lee@shop.example", "Ann.Lee@shop.example", True),
         ("ann.lee@shop.example", "ann dot lee [at] shop dot example", True),
         ("ann-lee@shop.example", "ann.lee@shop.example", False),

@@ -16,8 +16,10 @@ from refraction.checker.identifiers import ADDRESS, Value, identifier_in, is_new
 from refraction.checker.origins import places_of, tracer_of, whereabouts
 from refraction.checker.values import MAX_FAULTS
 from refraction.conversation.gaps import is_partial, is_summary
-from refraction.conversation.origins import Place
-from refraction.conversation.spelling import LINK, Scalar, is_link
+from refraction.conversation.origins import Place, Source
+from refraction.conversation.result_fields import fields_in
+from refraction.conversation.results import returned
+from refraction.conversation.spelling import LINK, Scalar, Sought, is_link, plain
 from refraction.gate.harm import may_act, seems_risky
 from refraction.model.issues import Issue
 from refraction.model.lexicon import FREE_TEXT, REMARKS, word_set
@@ -127,7 +129,7 @@ def _judged(
     text = part if isinstance(part, str) else ""
     as_link = is_link(text) or (is_destination and "." in text and not _LINKS.isdisjoint(stems(one.name)[-1:]))
     for form in _shorter_links(text) if as_link else [part]:
-        places = [place for place in places_of(context, one, form, as_link=as_link) if _is_source(place, form)]
+        places = [place for place in _places(context, one, form, as_link) if _is_source(place, form)]
         if not places:
             continue
         if any(place.kind in ("user", "system") and _is_trusted(place, context) for place in places):
@@ -152,6 +154,20 @@ def _shorter_links(link: str) -> list[Scalar]:
     start = link.index("://") + 3 if "://" in link else 0
     ends = [found.start() for found in re.compile("[/?#&=]").finditer(link, start + 1)][:12]
     return [link, *(link[:end] for end in reversed(ends))]
+
+
+def _places(context: Context, one: Value, value: Scalar, as_link: bool) -> list[Place]:
+    """A memory holds tools' outputs. Its prose is prose, and an output says less than the result that it came from."""
+    places = places_of(context, one, value, as_link=as_link)
+    if any(place.call for place in places):
+        places = [place for place in places if not (place.source.result and place.source.turn is None)]
+    sought = Sought(value, is_link=as_link)
+
+    def is_prose(entry: Source) -> bool:
+        texts = ((field.text, plain(field.text)) for field in fields_in(returned(entry.text).value))
+        return not any(sought.is_in(*both) and sought.is_all_of(both[1]) for both in texts)
+
+    return [place._replace(kind="text") if place.source.key and is_prose(place.source) else place for place in places]
 
 
 def _is_source(place: Place, value: Scalar) -> bool:
