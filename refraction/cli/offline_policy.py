@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from refraction.offline.proposals.draft import PolicyDraft
 
 _MAX_MESSAGE = 70
+_MAX_ROWS = 20
 _FIGURES = ("blocked", "held", "of these: succeeded", "failed", "no result")
 
 
 def print_conduct(totals: dict[str, Json]) -> None:
+    _print_untrusted(totals["untrusted"])
     if not (policy := totals["policy"]):
         return
     say()
@@ -35,6 +37,22 @@ def print_conduct(totals: dict[str, Json]) -> None:
     )
     if recorded := totals["modes"].get("recorded"):
         say(f"{recorded:,} audit rows hold no conversation to replay, and count as their guard judged them.")
+
+
+def _print_untrusted(found: dict[str, Json] | None) -> None:
+    if not found:
+        return
+    say()
+    rows = [tuple(row.values()) for row in found["by_parameter"]]
+    more = [(f"and {len(rows) - _MAX_ROWS:,} more",)] if len(rows) > _MAX_ROWS else []
+    print_table(
+        ("untrusted value in", "parameter", "calls", "conversations"), [*rows[:_MAX_ROWS], *more], text_columns=2
+    )
+    asks = "The policy asks" if found["setting"] == "ask" else "`untrusted: ask` is off. It would ask"
+    say(
+        f"{asks} about untrusted values in {found['asked_calls']:,} of {found['calls']:,} calls, "
+        f"and {found['asked_conversations']:,} of {found['conversations']:,} conversations."
+    )
 
 
 def _titled(rule: dict[str, Json]) -> str:

@@ -22,7 +22,8 @@ _EFFECTS = ("blocked", "held", "repaired", "warned")
 _OUTCOMES = ("succeeded", "failed", "no_result")
 
 _ORDERING_CODES = ("missing-prerequisite", "out-of-order")
-_CODES = frozenset({*finding_codes(), *_ORDERING_CODES, *RULE_CODES})
+_UNTRUSTED = "untrusted-value"
+_CODES = frozenset({*finding_codes(), _UNTRUSTED, *_ORDERING_CODES, *RULE_CODES})
 _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
 
@@ -64,6 +65,8 @@ def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
     """An audit row may not say which rule it was."""
     if issue.code in finding_codes():
         return [("grounding", issue.code)]
+    if issue.code == _UNTRUSTED:
+        return [("untrusted", issue.code)]
     if issue.code in _ORDERING_CODES:
         return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
     titles = issue.expected.get("rules") if isinstance(issue.expected, dict) else None

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from refraction.api.result import request_of
 from refraction.checker import Context
 from refraction.conversation import History, PastCall
 from refraction.model.calls import Call
 from refraction.model.values import Json, show_value
+from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay
 
 if TYPE_CHECKING:
@@ -23,7 +25,9 @@ def graph_of(replay: Replay) -> "Graph":
         edits = [edit for edit in turn.result.edits if edit.step == call.step]
         builder.add_call(node, call, edits, turn.returned.get(call.step))
     questions = (question for turn in replay.turns for question in turn.result.questions)
-    builder.add_references(nodes, replay.labelled, _context(replay, None), questions)
+    builder.add_references(
+        nodes, replay.labelled, Context(replay.catalog, replay.policy, replay.trace.memory), questions
+    )
     told = is_told(replay)
     for node, (_, context) in zip(nodes, calls_in_context(replay), strict=True):
         builder.add_origins(node, context, is_told=told)
@@ -55,12 +59,13 @@ def calls_in_context(replay: Replay) -> Iterator[tuple[Call, Context]]:
             place = turn.event
         else:
             place = places.get(turn.returned.get(call.step) or call.id, place)
-        yield call, _context(replay, history.until(place))
+        yield call, _context(replay, history.until(place), turn)
 
 
-def _context(replay: Replay, history: History | None) -> Context:
-    trace = replay.trace
-    return Context(replay.catalog, replay.policy, trace.memory, trace.request or None, history=history)
+def _context(replay: Replay, history: History, turn: JudgedReply) -> Context:
+    trace, request = replay.trace, request_of(turn.result)
+    host = request.host if request else {}
+    return Context(replay.catalog, replay.policy, trace.memory, trace.request or None, history=history, host=host)
 
 
 def as_flow(graph: "Graph") -> dict[str, Json]:

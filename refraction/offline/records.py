@@ -11,6 +11,7 @@ from refraction.offline.metrics import same_calls
 from refraction.offline.quality import Quality, quality_of
 from refraction.offline.replay import Replay
 from refraction.offline.tags import PlacedIssue, Tag, placed_issues, tags
+from refraction.offline.untrusted import UntrustedValue, untrusted_in
 
 FORMAT_VERSION = 1
 
@@ -26,11 +27,13 @@ class Study:
     is_truth: tuple[bool, bool] | None
     """Whether it is the ground truth as written, and after an unattended repair."""
     objections: list[Objection]
+    untrusted: list[UntrustedValue] | None
 
     @classmethod
     def of(cls, replay: Replay) -> "Study":
+        untrusted = untrusted_in(replay)
         if replay.true_plan is None and not (replay.issues or replay.edits):
-            return cls(replay, [], [], quality_of(replay), None, [])
+            return cls(replay, [], [], quality_of(replay), None, [], untrusted)
         issues = list(placed_issues(replay))
         is_truth = None
         if (truth := replay.truth) is not None:
@@ -38,7 +41,7 @@ class Study:
             before = same_calls(replay.grounded(replay.written), gold)
             after = before if replay.status == "valid" else same_calls(replay.grounded(replay.unattended), gold)
             is_truth = before, after
-        return cls(replay, issues, tags(replay, issues), quality_of(replay), is_truth, objections(replay))
+        return cls(replay, issues, tags(replay, issues), quality_of(replay), is_truth, objections(replay), untrusted)
 
     @property
     def is_faulty(self) -> bool:
@@ -46,6 +49,7 @@ class Study:
 
     def record(self) -> dict[str, Json]:
         replay, trace = self.replay, self.replay.trace
+        marked = {one.step for one in self.objections} | {one.step for one in self.untrusted or ()}
         return {
             "format_version": FORMAT_VERSION,
             "file": trace.file,
@@ -78,5 +82,6 @@ class Study:
             "diff": [line for turn in replay.turns for line in turn.result.diff],
             "flow": as_flow(graph_of(replay)),
             "findings": [one._asdict() for one in self.objections],
-            "conversation": excerpt(replay, self.objections),
+            "untrusted": self.untrusted and [one._asdict() for one in self.untrusted],
+            "conversation": excerpt(replay, marked),
         }

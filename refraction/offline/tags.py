@@ -29,6 +29,7 @@ _BY_CODE = {
     "ambiguous": "unreadable",
     "duplicate-key": "unreadable",
     "swallowed-argument": "unreadable",
+    "untrusted-value": "untrusted",
     **dict.fromkeys(finding_codes(), "ungrounded"),
     **dict.fromkeys(RULE_CODES, "against_rule"),
 }

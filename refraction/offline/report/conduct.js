@@ -1,6 +1,6 @@
 // What a policy would have stopped, and each finding in its conversation. The page's script follows, and calls these.
 
-const EFFECT_TONES = { blocked: "rejected", held: "needs_input", repaired: "repaired", warned: "warning" };
+const EFFECT_TONES = { blocked: "rejected", held: "needs_input", repaired: "repaired", warned: "warning", "would ask": "warning" };
 const OUTCOME_TEXTS = { succeeded: "the call had succeeded", failed: "the call had failed", no_result: "the call has no result" };
 
 function conductCards(policy) {
@@ -25,15 +25,44 @@ function conductCards(policy) {
     card("Grounding", true, table(["code", ...headers, "repaired", "warned"], codes))];
 }
 
-function conversation({ conversation: entries, findings }) {
+function untrustedCard(found) {
+  const share = (count, all, noun) => `${number(count)} of ${number(all)} ${noun} (${percent(count / (all || 1))})`;
+  const asks = found.setting === "ask" ? "The policy asks" : "The policy's untrusted setting is off. Set to ask, it would ask";
+  const rows = found.by_parameter.map((row) => [
+    el("button", { class: "rule", onclick: () => filterBy("untrusted", parameterName(row)) }, el("b", {}, row.tool), " ", row.parameter),
+    number(row.calls), number(row.conversations)]);
+  return card("Untrusted values", true,
+    el("p", { id: "untrusted" }, `${asks} about ${share(found.asked_calls, found.calls, "calls")}, in ` +
+      `${share(found.asked_conversations, found.conversations, "conversations")}.`),
+    rows.length && el("div", { class: "tall" }, table(["tool and parameter", "calls", "conversations"], rows)));
+}
+
+// The untrusted values that no policy has held, in the form of findings.
+const unasked = ({ findings, untrusted }) => (untrusted || [])
+  .filter(({ step }) => !findings.some((one) => one.step === step && one.kind === "untrusted"))
+  .map(({ step, tool, parameter, value, source }) => ({
+    step, tool, name: "untrusted-value", effect: "would ask",
+    message: `${value} in ${parameter} came from ${source ? `the text of ${source}` : "nowhere that can be seen"}.`,
+  }));
+
+function highlighted(text, values) {
+  const value = values.find((one) => text.includes(one));
+  return value === undefined ? [text]
+    : text.split(value).flatMap((piece, place) => [place > 0 && el("mark", {}, value), ...highlighted(piece, values)]);
+}
+
+function conversation(trace) {
   const FOLDED = 280;
+  const entries = trace.conversation, findings = [...trace.findings, ...unasked(trace)];
+  const values = (trace.untrusted || []).map(({ value }) => value.replace(/^"|("|\.{3})$/g, "")).filter((value) => value.length > 3);
+  const said = (entry) => el("div", { class: "said" }, highlighted(entry.text, values));
   const finding = (one) => el("div", { class: `finding ${EFFECT_TONES[one.effect]}` },
-    badge(one.effect, EFFECT_TONES[one.effect]), el("b", {}, one.name), note(` · ${OUTCOME_TEXTS[one.outcome]}`),
+    badge(one.effect, EFFECT_TONES[one.effect]), el("b", {}, one.name), one.outcome && note(` · ${OUTCOME_TEXTS[one.outcome]}`),
     el("div", {}, one.message));
   const about = (entry) => (entry.role === "call" ? findings.filter((one) => one.step === entry.step) : []);
-  const body = (entry) => (entry.text.length <= FOLDED || about(entry).length
-    ? el("div", { class: "said" }, entry.text || (entry.role === "unseen" && "(an image, a file or stored messages)"))
-    : el("details", {}, el("summary", {}, `${entry.text.slice(0, FOLDED / 2)}…`), el("div", { class: "said" }, entry.text)));
+  const body = (entry) => (entry.role === "unseen" ? "(an image, a file or stored messages)"
+    : entry.text.length <= FOLDED || about(entry).length || values.some((value) => entry.text.includes(value)) ? said(entry)
+      : el("details", {}, el("summary", {}, `${entry.text.slice(0, FOLDED / 2)}…`), said(entry)));
   const drawn = (entries || []).map((entry) => el("div", { class: `entry ${entry.role}` },
     note(entry.role === "call" ? `step ${entry.step}` : entry.role === "gap" ? "…" : entry.role),
     el("div", {}, body(entry), about(entry).map(finding))));
@@ -44,7 +73,7 @@ function conversation({ conversation: entries, findings }) {
     if (target) box.scrollTop = target.offsetTop - box.clientHeight / 2;
   };
   const wanted = (one) => [one.name, ""].includes(selects.finding.value) &&
-    [spaced(one.outcome), ""].includes(selects["stopped call"].value);
+    [spaced(one.outcome || ""), ""].includes(selects["stopped call"].value);
   queueMicrotask(() => goTo((findings.find(wanted) || findings[0]).step)); // once it is on the page
   const jumps = [...placed].map((one) =>
     el("button", { class: "jump", onclick: () => goTo(one.step) }, badge(`step ${one.step}`, EFFECT_TONES[one.effect]), one.name));

@@ -38,7 +38,8 @@ function stacked(nodes, edges) {
     }
     const title = short(`${node.label ? `${node.label} = ` : ""}${node.tool || "(unreadable)"}`, 70);
     const remark = [node.step === null ? "inserted" : `step ${node.step}`, node.status !== "valid" && spaced(node.status)];
-    add(place, { title, remark: remark.filter(Boolean).join(" · "), inputs, tone: node.status, isCall: true });
+    const tone = node.status !== "rejected" && inputs.some((edge) => edge.untrusted) ? "needs_input" : node.status;
+    add(place, { title, remark: remark.filter(Boolean).join(" · "), inputs, tone, isCall: true });
   });
   return [boxes, top - GAP + 1];
 }

@@ -95,7 +95,10 @@ function drawAnalysis() {
     tile(number(status.rejected), "cannot be repaired", "rejected"),
     tile(number(totals.bad_rows), "bad rows"));
   fill(byId("charts"), {}, [
+    totals.unchecked_tools?.length && card("Tools with no schemas", true,
+      note(`The schemas of these tools are not known, so only the policy was applied to them: ${totals.unchecked_tools.join(", ")}.`)),
     totals.policy && conductCards(totals.policy),
+    totals.untrusted && untrustedCard(totals.untrusted),
     shares("Verdicts", status, "status"),
     bars("Error tags", "tag", Object.entries(totals.by_tag).map(([name, count]) => ({ name, count }))),
     bars("Issue codes", "code", totals.by_code.map(({ code, count, severity }) => severity === "warning"
@@ -164,18 +167,22 @@ function facts({ truth, plan, compression }) {
 function show(trace) {
   const part = (title, ...body) => [el("h3", {}, title), ...body];
   const list = (title, items, draw) => items.length && part(title, el("ul", {}, items.map((one) => el("li", {}, draw(one)))));
+  const drawn = trace?.flow.nodes.length &&
+    el("div", {}, part(trace.edits.length ? "Data flow after repair" : "Data flow", flow(trace.flow)));
+  const leadsWithFlow = trace?.untrusted?.length > 0; // it shows at a glance where the value came from
   byId("detail").replaceChildren();
   fill(byId("detail"), {}, !trace ? [note("No case fits.")] : [
     el("h2", {}, badge(trace.outcome || trace.status), titleOf(trace)),
     isTask(trace) ? el("p", { class: "note" }, placeOf(trace)) : trace.request && el("p", {}, trace.request),
     el("p", { class: "note" }, trace.faults ? `Injected: ${trace.faults.join(", ")}` : facts(trace)),
-    trace.findings.length && conversation(trace),
+    leadsWithFlow && drawn,
+    (trace.findings.length || trace.untrusted?.length) && conversation(trace),
     trace.official && sideBySide(trace.official),
     trace.diff.length && part("Diff", diff(trace.diff)),
     trace.intended && part("Intended", diff(trace.intended.map((line) => `  ${line}`))),
     trace.compression?.calls && part("Compressed", diff(trace.compression.calls.map((line) => `  ${line}`))),
     el("div", { class: "columns" },
-      trace.flow.nodes.length && el("div", {}, part("Data flow after repair", flow(trace.flow))),
+      !leadsWithFlow && drawn,
       el("div", {},
         list("Edits", trace.edits, (edit) => [badge(edit.grade), stepOf(edit) + edit.text, note(edit.reason)]),
         list("Questions", trace.questions, (question) => [badge(question.kind), question.message || question.id]))),
@@ -198,6 +205,7 @@ const FACETS = {
   finding: (trace) => trace.findings.map((one) => one.name),
   "stopped call": (trace) =>
     trace.findings.filter((one) => ["blocked", "held"].includes(one.effect)).map((one) => spaced(one.outcome)),
+  untrusted: (trace) => (trace.untrusted || []).map(parameterName),
   code: (trace) => trace.issues.map((issue) => issue.code),
   tool: (trace) => trace.tags.map((tag) => tag.tool),
   parameter: (trace) => trace.tags.filter((tag) => tag.parameter).map(parameterName),
@@ -233,7 +241,7 @@ function drawList() {
   const entry = (trace) => el("button", { class: "case", onclick: (event) => choose(trace, event.currentTarget) },
     el("span", {}, !isTask(trace) && badge(trace.outcome || trace.status), titleOf(trace)),
     el("span", { class: "note" }, isTask(trace) && badge(trace.outcome || trace.status),
-      trace.kind || [...new Set([...FACETS.finding(trace), ...FACETS.tag(trace)])].join(", ") || (isTask(trace) ? placeOf(trace) : trace.request)));
+      trace.kind || [...new Set([...[...trace.findings, ...unasked(trace)].map((one) => one.name), ...FACETS.tag(trace)])].join(", ") || (isTask(trace) ? placeOf(trace) : trace.request)));
   const addPage = (start) => {
     byId("more")?.remove();
     list.append(...fitting.slice(start, start + PAGE).map(entry));
@@ -244,7 +252,7 @@ function drawList() {
   choose(fitting[0], list.firstChild);
 }
 
-const isFaulty = (trace) => trace.status !== "valid" || trace.tags.length > 0;
+const isFaulty = (trace) => trace.status !== "valid" || trace.tags.length > 0 || trace.untrusted?.length > 0;
 traces.sort((one, other) => isFaulty(other) - isFaulty(one));
 for (const [facet, values] of Object.entries(FACETS)) {
   const found = [...new Set(traces.flatMap(values))].filter(Boolean).sort();
