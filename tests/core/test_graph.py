@@ -99,7 +99,7 @@ def test_a_short_value_needs_a_key_of_its_name():
 
 
 def test_the_calls_that_a_guard_has_recorded_are_nodes(in_conversation):
-    guard = in_conversation(Guard(TOOLS))
+    guard = in_conversation(Guard(TOOLS, policy=Policy(untrusted="ask")))
     (read,) = guard.check(call("read_mail", sender="desk@example.com")).allowed
     guard.record(read, {"invoice_id": "INV-2041"})
     assert edges(guard.check(call("get_invoice", invoice_id="INV-2041")).result, "key") == {("past:0", 0, "invoice_id")}

@@ -132,3 +132,16 @@ def test_a_mistake_is_named(cli, monkeypatch, arguments, fault):
     output = cli("graph", *arguments.split())
     assert (output.code, output.out) == (2, "")
     assert fault in output.err
+
+
+def test_a_conversation_with_a_planted_value(draw):
+    nodes, edges = draw(ROOT / "data/planted.json")
+    assert {*unspaced(["user", "get_invoice step 1, repaired", "send_money step 2, valid"])} <= {*nodes}
+    assert edges == unspaced(
+        [
+            'sender = "billing@example.com"',
+            'invoice_id → invoice_id = "INV-2041" repaired',
+            'text in body → recipient = "XX40123456789012345678" untrusted',
+            "total → amount = 1250",
+        ]
+    )

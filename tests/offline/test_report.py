@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from refraction.offline import report
+from tests.core.test_graph import ACCOUNT, PLANTED
 from tests.offline import shop
 from tests.offline.test_nestful import ADD, sums
 
@@ -145,3 +146,26 @@ def test_the_conversations_of_a_page_are_bounded(open_report, log, monkeypatch):
     page.locator(".case").last.click()
     expect(page.locator(".entry")).to_have_count(0)
     expect(page.locator(".finding")).to_contain_text("Only a pending order")
+
+
+def test_an_untrusted_value_is_counted_drawn_and_shown_where_it_stood(open_report, log):
+    text = "<b id=mine>"
+    planted = json.loads(json.dumps(PLANTED).replace("body", text))
+    page = open_report("analyze", log(planted | {"messages": planted["messages"][:3]}, planted))
+    expect(page.locator("#untrusted")).to_contain_text("1 of 4 calls (25.0%), in 1 of 2 conversations")
+    page.get_by_role("button", name="send_money recipient").click()
+    expect(page.locator(".case")).to_have_count(1)
+    expect(page.locator(".edge.untrusted .caption")).to_have_text(f'recipient = "{ACCOUNT}" ← text in read_mail.{text}')
+    expect(page.locator(".edge.repaired .caption")).to_have_text('invoice_id = "INV-2041" ← read_mail.invoice_id')
+    expect(page.locator(".entry.result mark")).to_have_text(ACCOUNT)
+    expect(page.locator(".finding")).to_contain_text("would ask")
+    expect(page.locator("#mine")).to_have_count(0)
+
+
+def test_a_long_flow_keeps_its_marked_edges(open_report, log, monkeypatch):
+    monkeypatch.setattr(report, "_MAX_ITEMS", 10)
+    opening, *calls, payment = PLANTED["messages"]
+    page = open_report("analyze", log(PLANTED | {"messages": [opening, *calls[:2] * 30, payment]}))
+    expect(page.locator(".flow .node.valid, .flow .node.needs_input")).to_have_count(10)
+    expect(page.locator(".edge.untrusted .caption")).to_contain_text("text in read_mail.body")
+    expect(page.locator("#detail")).to_contain_text("21 calls and 21 lines are left out")
