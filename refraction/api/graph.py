@@ -116,6 +116,8 @@ class GraphBuilder:
         if place is None:
             source = self._outside("nowhere")
         elif result := place.source.result:
+            if result not in self._giver and place.call:  # of a part of the conversation that is not drawn
+                self.add_past_call(f"past:{len(self._giver)}", place.call)
             source, key = self._giver[result] if result in self._giver else self._outside("result"), place.origin.key
         else:
             source = self._outside(_kind(place), str(place.source.key[0]) if place.source.key else None)

@@ -1,22 +1,33 @@
 """`refraction graph`."""
 
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 from enum import StrEnum
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from refraction.api import functions
 from refraction.cli import inputs
+from refraction.cli.offline import replayer_for
 from refraction.cli.output import say_text
+from refraction.conversation.history import read_events
 from refraction.errors import FileError, OptionError
+from refraction.files.reading import parse_data
+from refraction.messages.conversations import HISTORY_KEYS, Reply, is_conversation
 from refraction.model.values import Json
+from refraction.offline.graph import graph_of
+from refraction.offline.logs.forms import form_of
+from refraction.offline.logs.importing import imported
+from refraction.offline.logs.lines import Row, Source
+from refraction.offline.logs.traces import BadRowError, has_prediction, load, read_trace
 
 if TYPE_CHECKING:
     from refraction.api.graph import Graph
 
 app = typer.Typer()
+_MAX_NAMED = 5
 
 
 class Format(StrEnum):
@@ -35,6 +46,7 @@ def graph(
     ] = None,
     form: Annotated[Format, typer.Option("--format", "-f", help="Mermaid, or DOT for Graphviz.")] = Format.mermaid,
     line: Annotated[int | None, typer.Option(help="Draw the trace at this line of a log.")] = None,
+    trace_id: Annotated[str | None, typer.Option("--id", help="Draw the trace with this id in a log.")] = None,
     policy: inputs.PolicyOption = None,
     context: inputs.ContextOption = None,
     memory: inputs.MemoryOption = None,
@@ -44,12 +56,12 @@ def graph(
     """Draw which call or message feeds each argument, with repaired and untrusted values marked."""
     from refraction.api.diagrams import to_dot, to_mermaid
 
-    sequence = None if line is not None else inputs.read_sequence(file)
-    conversation = None if line is not None else _conversation_in(sequence, file)
-    if line is not None or conversation is not None:
+    is_log = line is not None or trace_id is not None or _is_log(file)
+    sequence = None if is_log else inputs.read_sequence(file)
+    if row := _row_of_log(file, line, trace_id) if is_log else _conversation_in(sequence, file):
         if memory or goal or messages:
             raise OptionError("--memory, --goal and --messages go with a plan or a reply, not with a conversation")
-        drawn = _of_trace(file, line, conversation, catalog, policy, context)
+        drawn = _of_trace(row, catalog, policy, context)
     elif not catalog:
         raise OptionError("--catalog is needed for a plan or a reply")
     else:
@@ -67,51 +79,60 @@ def graph(
     say_text(to_dot(drawn) if form is Format.dot else to_mermaid(drawn))
 
 
-def _conversation_in(sequence: Json, file: str) -> Json:
-    """The messages or the request that a file holds, or None if it has only calls."""
-    from refraction.conversation.history import read_events
-    from refraction.files.reading import parse_data
-    from refraction.messages.conversations import Reply, is_conversation
-
-    if isinstance(sequence, str) and sequence.lstrip().startswith(("[", "{")):
-        with suppress(FileError):  # a slip in a plan's JSON is for the repair to read
-            sequence = parse_data(sequence, file)
-    rows = sequence if isinstance(sequence, list) else [sequence]
-    if any(map(_is_trace, rows)):
-        if len(rows) > 1:
-            raise OptionError(f"{file} holds {len(rows):,} traces; choose one with --line")
-        return rows[0]
-    return rows if is_conversation(rows) and any(type(event) is not Reply for event in read_events(rows)) else None
+def _is_log(file: str) -> bool:
+    """Standard input cannot be read twice, so it is taken for a log only with `--line` or `--id`."""
+    if file == "-":
+        return False
+    with closing(imported(Source([file]))) as rows, suppress(BadRowError):
+        if first := next(rows, None):
+            # Only a row of a known form of log has a fault and no text.
+            return first.is_joined or not first.text or _is_trace(load(first.text))
+    return False
 
 
 def _is_trace(row: Json) -> bool:
     """A step of a plan may have an `input` too, but no messages in it."""
-    from refraction.messages.conversations import HISTORY_KEYS, is_conversation
-
     if not isinstance(row, dict):
-        return is_conversation(row)
-    return "generated_text" in row or any(is_conversation(row.get(key)) for key in HISTORY_KEYS)
+        return is_conversation(row) and any(type(event) is not Reply for event in read_events(row))
+    return (has_prediction(row) and "name" not in row) or any(is_conversation(row.get(key)) for key in HISTORY_KEYS)
 
 
-def _of_trace(
-    file: str, line: int | None, conversation: Json, catalog: list[str] | None, policy: str | None, context: str | None
-) -> "Graph":
+def _row_of_log(file: str, line: int | None, trace_id: str | None) -> Row:
+    with closing(imported(Source([file]))) as rows:
+        fitting = (row for row in rows if line in (None, row.line) and (trace_id is None or trace_id == _id_of(row)))
+        found = [*islice(fitting, _MAX_NAMED + 1)]
+    if not found:
+        raise FileError(f"{file}: no trace " + (f"starts at line {line}" if line else f"has the id {trace_id!r}"))
+    if len(found) > 1:
+        named = [f"line {row.line}" + (f" ({name})" if (name := _id_of(row)) else "") for row in found[:_MAX_NAMED]]
+        listed = ", ".join(named) + ", ..." * (len(found) > _MAX_NAMED)
+        raise OptionError(f"{file} holds several traces; choose one with --line or --id: {listed}")
+    return found[0]
+
+
+def _id_of(row: Row) -> str | None:
+    with suppress(BadRowError):
+        return read_trace(row).id
+    return None
+
+
+def _conversation_in(sequence: Json, file: str) -> Row | None:
+    """The messages or the request that a file holds, or None if it has only calls."""
+    if isinstance(sequence, str) and sequence.lstrip().startswith(("[", "{")):
+        with suppress(FileError):  # a slip in a plan's JSON is for the repair to read
+            sequence = parse_data(sequence, file)
+    rows = sequence if isinstance(sequence, list) else [sequence]
+    if len(rows) > 1 and any(_is_trace(row) or (isinstance(row, dict) and form_of(row)) for row in rows):
+        raise OptionError(f"{file} is a log; choose a trace with --line or --id")
+    return next((Row(file, 1, json.dumps(data)) for data in (*rows[:1], rows) if _is_trace(data)), None)
+
+
+def _of_trace(row: Row, catalog: list[str] | None, policy: str | None, context: str | None) -> "Graph":
     """Each reply is judged with what came before it."""
-    from refraction.cli.offline import replayer_for
-    from refraction.offline.graph import graph_of
-    from refraction.offline.logs.lines import Row, Source
-    from refraction.offline.logs.traces import BadRowError
-
-    if line is None:
-        row, place = Row(file, 1, json.dumps(conversation)), file
-    elif found := next((row for row in Source([file]) if row.line == line), None):
-        row, place = found, f"{file}, line {line}"
-    else:
-        raise FileError(f"{file}: no trace starts at line {line}")
     try:
         replay = replayer_for(catalog, policy, context, None, stepwise=True, with_history=True)(row)
     except BadRowError as error:
-        raise FileError(f"{place}: {error}") from None
+        raise FileError(f"{row.file}, line {row.line}: {error}") from None
     if replay is None:
-        raise FileError(f"{place}: holds no calls")
+        raise FileError(f"{row.file}, line {row.line}: holds no calls")
     return graph_of(replay)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline import conduct, metrics, quality
+from refraction.offline import conduct, metrics, quality, untrusted
 from refraction.offline.logs.lines import Row
 from refraction.offline.records import FORMAT_VERSION, Study
 from refraction.offline.replay import Replay
@@ -50,6 +50,8 @@ class Analysis(Job):
             if self.every_trace:
                 tally.lines.append(json.dumps(record))
         _count(study, tally)
+        if study.untrusted is not None:
+            untrusted.count(study.replay, study.untrusted, tally)
         if self.replayer.with_history or study.replay.mode == "recorded":
             conduct.count(study.replay, study.objections, tally)
 
@@ -62,7 +64,11 @@ class Analysis(Job):
         files = {file: place for place, file in enumerate(dict.fromkeys(trace["file"] for trace in traces))}
         return {
             "format_version": FORMAT_VERSION,
-            "totals": _totals(tally) | {"policy": conduct.totals(tally, self.replayer)},
+            "totals": _totals(tally)
+            | {
+                "policy": conduct.totals(tally, self.replayer),
+                "untrusted": untrusted.totals(tally, self.replayer.policy),
+            },
             "bad_rows": tally.samples[BAD_ROWS],
             "traces": sorted(traces, key=lambda trace: (files[trace["file"]], trace["line"])),
         }
@@ -71,7 +77,7 @@ class Analysis(Job):
 def _kind(study: Study) -> str:
     if study.objections and any(one.effect != "warned" for one in study.objections):
         return _STOPPED
-    return _FAULTY if study.is_faulty else _WARNED if study.objections else _SOUND
+    return _FAULTY if study.is_faulty else _WARNED if study.objections or study.untrusted else _SOUND
 
 
 def _count(study: Study, tally: Tally) -> None:

@@ -6,7 +6,6 @@ from refraction.conversation.results import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.model.values import Json
-from refraction.offline.conduct import Objection
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay
 from refraction.parser import show_call
@@ -16,11 +15,11 @@ _MAX_CHARACTERS = 40_000
 _MAX_TEXT = 4_000
 
 
-def excerpt(replay: Replay, found: list[Objection]) -> list[dict[str, Json]] | None:
-    """The entries nearest to a finding. None if there is no finding, or an audit row is all there is."""
-    if not found or replay.mode == "recorded":
+def excerpt(replay: Replay, steps: set[int]) -> list[dict[str, Json]] | None:
+    """The entries nearest to these steps. None if there are none, or an audit row is all there is."""
+    if not steps or replay.mode == "recorded":
         return None
-    entries, steps = [*_entries(replay)], {one.step for one in found}
+    entries = [*_entries(replay)]
     marked = [place for place, entry in enumerate(entries) if entry["step"] in steps]
     shown: list[dict[str, Json]] = []
     expected = 0

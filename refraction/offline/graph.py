@@ -25,9 +25,8 @@ def graph_of(replay: Replay) -> "Graph":
         edits = [edit for edit in turn.result.edits if edit.step == call.step]
         builder.add_call(node, call, edits, turn.returned.get(call.step))
     questions = (question for turn in replay.turns for question in turn.result.questions)
-    builder.add_references(
-        nodes, replay.labelled, Context(replay.catalog, replay.policy, replay.trace.memory), questions
-    )
+    memory = replay.trace.memory | (replay.turns[0].memory if replay.turns else {})
+    builder.add_references(nodes, replay.labelled, Context(replay.catalog, replay.policy, memory), questions)
     told = is_told(replay)
     for node, (_, context) in zip(nodes, calls_in_context(replay), strict=True):
         builder.add_origins(node, context, is_told=told)

@@ -103,6 +103,8 @@ class Replayer:
         history: History | None = None,
     ) -> JudgedReply:
         memory = dict(memory)
+        if history:
+            history.output_names = frozenset(name for name in memory if memory[name] is not trace.memory.get(name))
         request = make_request(
             reply,
             catalog,
@@ -116,16 +118,16 @@ class Replayer:
         request.now = time
         request.past_calls = partial(in_log, request.history, request.host, time)
         result = run(request)
-        request.history = request.past_calls = None  # or each reply would keep a list of all that came before it
+        request.history = request.past_calls = request.tracer = None  # or each reply would keep all that came before
         return JudgedReply(result, memory=memory)
 
     def _context(self, trace: Trace) -> Json:
         """Many data sets have a text by this name, which is no fault unless a rule would read it."""
-        if not self._reads_context:
-            return None
-        if not isinstance(trace.context, dict | None):
+        if isinstance(trace.context, dict):
+            return {**self.context, **trace.context}
+        if trace.context is not None and self._reads_context:
             raise BadRowError("`context` must be an object of names and values")
-        return {**self.context, **(trace.context or {})}
+        return self.context or None
 
     def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
         parts, answers = [], []

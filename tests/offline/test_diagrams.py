@@ -106,6 +106,7 @@ def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):
     files = log(row), log(*row["messages"], name="messages.jsonl"), tmp_path / "pretty.json"
     texts = {cli("graph", file, "-c", "builtin:travel").out for file in files}
     assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--line", 1, "-c", "builtin:travel").out}
+    assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--id", "t0", "-c", "builtin:travel").out}
     assert "geoId → locationId = #34;6088743#34;" in texts.pop()
 
 
@@ -120,8 +121,9 @@ def test_a_reply_is_drawn_after_its_messages(cli, log):
     ("arguments", "fault"),
     [
         ("data/travel.txt", "--catalog is needed"),
-        ("data/agent.jsonl -c builtin:travel", "choose one with --line"),
+        ("data/agent.jsonl -c builtin:travel", "choose one with --line or --id: line 1 (t0), line 2 (t1)"),
         ("data/agent.jsonl -c builtin:travel --line 99", "no trace starts at line 99"),
+        ("data/agent.jsonl -c builtin:travel --id t99", "no trace has the id"),
         ("data/agent.jsonl --line 1", "line 1: has no `tools`"),
         ("data/agent.jsonl -c builtin:travel --line 1 --goal geoId", "go with a plan or a reply"),
         (".gitignore -c builtin:travel", "holds no calls"),

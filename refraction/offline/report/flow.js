@@ -10,7 +10,7 @@ const markOf = (edge) => (edge.untrusted ? "untrusted" : edge.source === "ask" ?
 const sourceOf = (edge) => (edge.source === "call" ? edge.from : `${edge.source}:${edge.from}`);
 
 function outsideName({ source, from }) {
-  return OUTSIDE[source] || { ask: `ask(${from})`, unknown: `no such step: ${from}` }[source] || `memory: ${from}`;
+  return OUTSIDE[source] || { past: `${from} (earlier)`, ask: `ask(${from})`, unknown: `no such step: ${from}` }[source] || `memory: ${from}`;
 }
 
 function caption(edge, nodes) {
