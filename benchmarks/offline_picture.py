@@ -1,4 +1,4 @@
-"""Draws docs/images/report.png: the report on a simulated agent's log. It needs playwright and chromium."""
+"""Draws docs/images/report.png and graph.png, from reports on simulated logs. It needs playwright and chromium."""
 
 import json
 import shutil
@@ -26,3 +26,8 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     page.evaluate("document.activeElement.blur()")
     PICTURE.parent.mkdir(exist_ok=True)
     page.screenshot(path=PICTURE, full_page=True)
+
+    command = ["analyze", str(PICTURE.parents[2] / "data" / "planted.json"), "--html", str(report)]
+    subprocess.run([sys.executable, "-m", "refraction", *command], check=True, stdout=subprocess.DEVNULL)
+    page.reload()
+    page.locator(".flow").screenshot(path=PICTURE.with_name("graph.png"))

@@ -83,10 +83,11 @@ def _is_log(file: str) -> bool:
     """Standard input cannot be read twice, so it is taken for a log only with `--line` or `--id`."""
     if file == "-":
         return False
+    if next(iter(Source([file])), Row(file, 1, "", fault="is empty")).fault:  # as with lines, or a slip in a plan
+        return False
     with closing(imported(Source([file]))) as rows, suppress(BadRowError):
-        if first := next(rows, None):
-            # Only a row of a known form of log has a fault and no text.
-            return first.is_joined or not first.text or _is_trace(load(first.text))
+        first = next(rows, None)
+        return first is None or first.is_joined or bool(first.fault) or _is_trace(load(first.text))
     return False
 
 
@@ -102,8 +103,9 @@ def _row_of_log(file: str, line: int | None, trace_id: str | None) -> Row:
         fitting = (row for row in rows if line in (None, row.line) and (trace_id is None or trace_id == _id_of(row)))
         found = [*islice(fitting, _MAX_NAMED + 1)]
     if not found:
-        raise FileError(f"{file}: no trace " + (f"starts at line {line}" if line else f"has the id {trace_id!r}"))
-    if len(found) > 1:
+        wanted = [f" at line {line}"] * (line is not None) + [f" with the id {trace_id!r}"] * (trace_id is not None)
+        raise FileError(f"{file}: holds no trace{''.join(wanted)}")
+    if len(found) > 1 and not all(row.fault for row in found):
         named = [f"line {row.line}" + (f" ({name})" if (name := _id_of(row)) else "") for row in found[:_MAX_NAMED]]
         listed = ", ".join(named) + ", ..." * (len(found) > _MAX_NAMED)
         raise OptionError(f"{file} holds several traces; choose one with --line or --id: {listed}")

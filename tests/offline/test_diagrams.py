@@ -110,6 +110,16 @@ def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):
     assert "geoId → locationId = #34;6088743#34;" in texts.pop()
 
 
+def test_a_transcript_is_drawn_as_it_is(cli):
+    text = cli("graph", ROOT / "tests/offline/logs/samples/claude-code.json.gz", "-f", "dot").out
+    assert 'n0 -> n2 [label="books[0].id → bookId' in text
+
+
+def test_a_slip_in_the_json_of_a_plan_is_repaired(cli, stay, tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps(stay(), indent=2).replace('"Porto"', '"Porto",'))
+    assert 'n0 -->|"geoId → geoId"| n1' in cli("graph", tmp_path / "plan.json", "-c", "builtin:travel").out
+
+
 def test_a_reply_is_drawn_after_its_messages(cli, log):
     *before, reply = json.loads((ROOT / "data/agent.jsonl").read_text().splitlines()[0])["messages"][:4]
     text = cli("graph", log(reply), "--messages", log(before, name="before.json"), "-c", "builtin:travel").out
@@ -122,10 +132,11 @@ def test_a_reply_is_drawn_after_its_messages(cli, log):
     [
         ("data/travel.txt", "--catalog is needed"),
         ("data/agent.jsonl -c builtin:travel", "choose one with --line or --id: line 1 (t0), line 2 (t1)"),
-        ("data/agent.jsonl -c builtin:travel --line 99", "no trace starts at line 99"),
-        ("data/agent.jsonl -c builtin:travel --id t99", "no trace has the id"),
+        ("data/agent.jsonl -c builtin:travel --line 99", "no trace at line 99"),
+        ("data/agent.jsonl -c builtin:travel --id t99", "no trace with the id 't99'"),
         ("data/agent.jsonl --line 1", "line 1: has no `tools`"),
         ("data/agent.jsonl -c builtin:travel --line 1 --goal geoId", "go with a plan or a reply"),
+        ("tests/offline/logs/samples/no-content-otel.json.gz", "was recorded without its messages"),
         (".gitignore -c builtin:travel", "holds no calls"),
     ],
 )
