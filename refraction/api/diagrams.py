@@ -81,7 +81,8 @@ def to_dot(graph: Graph) -> str:
     for arrow in arrows:
         style = {"plain": "solid", "rejected": "bold,dashed"}.get(arrow.tone, "bold")
         looks = 'style="{0}", color="{1}", fontcolor="{1}"'.format(style, _COLOURS[arrow.tone][0])
-        out.append(f'{arrow.source} -> {arrow.target} [label="{label(arrow.lines)}", {looks}]')
+        padded = label([f" {line} " for line in arrow.lines])  # or it would touch its line
+        out.append(f'{arrow.source} -> {arrow.target} [label="{padded}", {looks}]')
     return "\n  ".join(["digraph {", *out]) + "\n}"
 
 

@@ -112,7 +112,7 @@ def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):
 
 def test_a_transcript_is_drawn_as_it_is(cli):
     text = cli("graph", ROOT / "tests/offline/logs/samples/claude-code.json.gz", "-f", "dot").out
-    assert 'n0 -> n2 [label="books[0].id → bookId' in text
+    assert 'n0 -> n2 [label=" books[0].id → bookId' in text
 
 
 def test_a_slip_in_the_json_of_a_plan_is_repaired(cli, stay, tmp_path):

@@ -66,7 +66,7 @@ function flow({ nodes, edges, left_out: leftOut }) {
   const lines = [...boxes.values()].flatMap((box) => box.inputs.map((edge, row) =>
     ({ edge, text: caption(edge, nodes), start: boxes.get(sourceOf(edge)).top + 13, end: box.top + 14 + ROW * (row + 1) })));
   const [lanes, count] = lanesOf(lines);
-  const pitch = Math.min(14, MAX_LANES_WIDTH / count), left = count ? 26 + pitch * (count - 1) : 1;
+  const pitch = Math.min(14, MAX_LANES_WIDTH / count), left = count ? 28 + pitch * (count - 1) : 1;
   const width = 26 + LETTER * Math.max(
     ...[...boxes.values()].map((box) => box.title.length + (box.remark || "").length + 3),
     ...lines.map(({ edge, text }) => text.length + markOf(edge).length + 3));
