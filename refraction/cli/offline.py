@@ -122,6 +122,7 @@ def analyze(
     steps: Annotated[bool, typer.Option("--steps", help="Check step by step, against the recorded results.")] = False,
     truth: Truth = None,
     policy: inputs.PolicyOption = None,
+    checks: inputs.CheckOption = None,
     context: inputs.ContextOption = None,
     hints: HintsFile = None,
     as_json: inputs.JsonOption = False,
@@ -139,7 +140,9 @@ def analyze(
     from refraction.offline.analysis import Analysis
 
     html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
-    replayer = replayer_for(catalog, policy, context, hints, stepwise=steps, with_history=policy is not None)
+    replayer = replayer_for(
+        catalog, policy, context, hints, stepwise=steps, with_history=policy is not None, checks=checks
+    )
     job = Analysis(replayer, cases, out is not None)
     report = job.report(run_on_logs(job, logs, truth, out_path, RunOptions(workers, scheduler, restart)))
     others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
@@ -238,16 +241,18 @@ def replayer_for(
     *,
     stepwise: bool,
     with_history: bool = False,
+    checks: list[str] | None = None,
 ) -> "Replayer":
     """Rules always get the history, since without it no record is ever known."""
     from refraction.api.request import checked_context
     from refraction.offline.replayer import Replayer
 
-    if context is not None and policy is None:
+    if context is not None and policy is None and not checks:
         raise OptionError("--context goes with --policy")
     catalogs, loaded = {"": inputs.read_catalog(catalog)} if catalog else {}, inputs.read_hinted_policy(policy, hints)
     host = checked_context(inputs.read_object(context))
-    return Replayer(catalogs, loaded, stepwise, with_history or bool(loaded.rules), host)
+    loaded = inputs.with_checks(loaded, checks)
+    return Replayer(catalogs, loaded, stepwise, with_history or bool(loaded.rules or loaded.checks), host)
 
 
 def _write_html(report: dict[str, Json], title: str, path: Path | None) -> None:

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from refraction import Policy
+from refraction.serving.gateway.coverage import Coverage
 from tests.gateway.clients import HTTP, body_of
 from tests.gateway.replies import WIRES, Call, says
 from tests.gateway.upstream import SSE, Raw
@@ -13,6 +15,7 @@ PATCH = "*** Begin Patch"
 POLICIES = {
     "withheld": "tools: {apply_patch: {withheld: true}}",
     "rule": "rules: [{tools: [apply_patch], require: 'true'}]",
+    "pattern": "rules: [{tools: [apply_*], require: 'true'}]",
     "ordering": "ordering: [[get_order, apply_patch]]",
 }
 
@@ -81,3 +84,13 @@ def test_an_unknown_item_passes_unless_it_calls_a_tool_of_the_client(upstream, g
     response = post(gateway, "responses", False)
     assert response.headers["x-refraction-status"] == status
     assert (item in response.json().get("output", ())) == (status != "error")
+
+
+def test_a_pattern_covers_a_tool_in_a_program_unless_its_rule_is_only_watched():
+    rule = {"tools": "send_*", "require": True}
+    enforced, watched = (Coverage(Policy(rules=[rule | more]), "repair") for more in ({}, {"mode": "probe"}))
+    for program in ("tools.mcp__bank__send_money(5)", "await bank.send-mail()"):
+        assert (enforced.named_in(program), watched.named_in(program)) == ("send_*", None)
+    assert enforced.named_in("resend_mail(); send(5)") is None
+    singled_out = Coverage(Policy(rules=[rule], tools={"send_money": {"mode": "repair"}}), "probe")
+    assert [singled_out.among([name]) for name in ("send_money", "send_mail")] == ["send_money", None]
