@@ -135,11 +135,17 @@ class _Loader:
 
     def _path(self, text: str) -> None:
         if _URL.match(text):
-            raise CatalogError(f"{text}: is an address, and nothing is fetched. Download it and give the file's path.")
+            raise CatalogError(
+                f"{text}: is an address, and nothing is fetched. Download it and give the file's path. "
+                "On the command line, an MCP server is mcp:URL."
+            )
         if not text.strip():
             raise CatalogError("the catalog's path is empty")
         if text.endswith(".py"):
-            raise CatalogError(f"{text}: Python files are never run. Import it and pass its functions to Catalog.load.")
+            raise CatalogError(
+                f"{text}: Python files are never run. Import it and pass its functions to Catalog.load. "
+                f"On the command line, name its tools, as in {text}:TOOLS."
+            )
         builtin = builtin_path(text, "catalog", CatalogError) if text.startswith(BUILTIN) else None
         path = builtin or Path(os.path.expanduser(text))  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112 (unlike pathlib's, these two never raise)
