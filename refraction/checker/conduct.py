@@ -17,7 +17,8 @@ from refraction.model.issues import Issue, any_error
 
 def is_watched(context: Context) -> bool:
     """Whether there is anything but the catalog to judge by."""
-    return bool(context.history or context.policy.rules or context.policy.checks)
+    policy = context.policy
+    return bool(context.history or policy.rules or policy.checks or (context.memory and policy.untrusted == "ask"))
 
 
 def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
@@ -35,7 +36,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
         found: list[Issue] = []
         for watcher in watchers:
             findings = watcher.findings(index, tool)
-            if policy.grounding_of(tool.name) != "off":
+            if findings and policy.grounding_of(tool.name) != "off":
                 told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
                 found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
         is_sound = index not in faulty and index not in flow.waiting
@@ -43,7 +44,7 @@ def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collec
             found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
         if is_sound and policy.checks:
             found += own_issues(flow.steps[index], index, context)
-        if is_sound and history and policy.untrusted == "ask":
+        if is_sound and policy.untrusted == "ask":
             from refraction.checker.findings.untrusted import untrusted_issues
 
             found += untrusted_issues(flow, index, tool)
