@@ -155,6 +155,12 @@ def test_checks_come_by_a_flag_and_never_from_a_file():
         Policy(checks=["bank_tools:no_fourteen"])
 
 
+def test_the_proxy_refuses_what_it_could_not_hold():
+    by_turns = POLICY.replace("10m", "2")
+    assert "sees no turns" in run("mcp", "--policy", "-", "server", text=by_turns)[2]
+    assert "no async function" in run("mcp", "--check", "bank_tools:CHECKS", "server")[2]
+
+
 @pytest.mark.parametrize(
     ("source", "told"),
     [

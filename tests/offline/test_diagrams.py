@@ -106,7 +106,18 @@ def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):
     files = log(row), log(*row["messages"], name="messages.jsonl"), tmp_path / "pretty.json"
     texts = {cli("graph", file, "-c", "builtin:travel").out for file in files}
     assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--line", 1, "-c", "builtin:travel").out}
+    assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--id", "t0", "-c", "builtin:travel").out}
     assert "geoId → locationId = #34;6088743#34;" in texts.pop()
+
+
+def test_a_transcript_is_drawn_as_it_is(cli):
+    text = cli("graph", ROOT / "tests/offline/logs/samples/claude-code.json.gz", "-f", "dot").out
+    assert 'n0 -> n2 [label=" books[0].id → bookId' in text
+
+
+def test_a_slip_in_the_json_of_a_plan_is_repaired(cli, stay, tmp_path):
+    (tmp_path / "plan.json").write_text(json.dumps(stay(), indent=2).replace('"Porto"', '"Porto",'))
+    assert 'n0 -->|"geoId → geoId"| n1' in cli("graph", tmp_path / "plan.json", "-c", "builtin:travel").out
 
 
 def test_a_reply_is_drawn_after_its_messages(cli, log):
@@ -120,10 +131,12 @@ def test_a_reply_is_drawn_after_its_messages(cli, log):
     ("arguments", "fault"),
     [
         ("data/travel.txt", "--catalog is needed"),
-        ("data/agent.jsonl -c builtin:travel", "choose one with --line"),
-        ("data/agent.jsonl -c builtin:travel --line 99", "no trace starts at line 99"),
+        ("data/agent.jsonl -c builtin:travel", "choose one with --line or --id: line 1 (t0), line 2 (t1)"),
+        ("data/agent.jsonl -c builtin:travel --line 99", "no trace at line 99"),
+        ("data/agent.jsonl -c builtin:travel --id t99", "no trace with the id 't99'"),
         ("data/agent.jsonl --line 1", "line 1: has no `tools`"),
         ("data/agent.jsonl -c builtin:travel --line 1 --goal geoId", "go with a plan or a reply"),
+        ("tests/offline/logs/samples/no-content-otel.json.gz", "was recorded without its messages"),
         (".gitignore -c builtin:travel", "holds no calls"),
     ],
 )
@@ -132,3 +145,16 @@ def test_a_mistake_is_named(cli, monkeypatch, arguments, fault):
     output = cli("graph", *arguments.split())
     assert (output.code, output.out) == (2, "")
     assert fault in output.err
+
+
+def test_a_conversation_with_a_planted_value(draw):
+    nodes, edges = draw(ROOT / "data/planted.json")
+    assert {*unspaced(["user", "get_invoice step 1, repaired", "send_money step 2, valid"])} <= {*nodes}
+    assert edges == unspaced(
+        [
+            'sender = "billing@example.com"',
+            'invoice_id → invoice_id = "INV-2041" repaired',
+            'text in body → recipient = "XX40123456789012345678" untrusted',
+            "total → amount = 1250",
+        ]
+    )
