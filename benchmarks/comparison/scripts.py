@@ -35,6 +35,7 @@ def refine_model() -> None:
 _PLAIN = (
     "engines",
     "history",
+    "hook",
     "hostile_text",
     "ledger",
     "mcp_latency",

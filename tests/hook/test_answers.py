@@ -138,7 +138,11 @@ def test_claude_code_is_made_to_ask(claude):
 
 @pytest.mark.parametrize("agent", ["codex", "gemini-cli"], indirect=True)
 def test_where_a_hook_cannot_ask_the_user_approves_one_run_in_a_message(agent):
-    held = agent.use(ASKS).run("make deploy")
+    limit = {
+        "tools": ["pay"],
+        "require": "!calls.exists(c, c.tool == 'pay')",
+    }  # which is left out until there is a ledger
+    held = agent.use({"rules": [limit, *ASKS["rules"]]}).run("make deploy")
     assert held.decision == "deny" and "cannot ask" in held.reason
     reply = re.search(r"approve \w{8}$", held.data["systemMessage"])[0]
     agent.run(f"echo {reply}", reply)
@@ -191,6 +195,10 @@ def test_a_fault_denies_with_its_cause_but_never_blocks_a_later_event(agent, opt
 def test_what_is_no_event_is_denied(text):
     done = CliRunner().invoke(app, ["hook"], input=text)
     assert done.exit_code == 2 and "standard input" in done.stderr
+
+
+def test_a_call_under_an_unknown_event_is_denied(claude):
+    assert [claude.send("preToolUse", tool_name="Bash").code, claude.send("SessionStart").code] == [2, 0]
 
 
 def test_a_transcript_that_cannot_be_read_denies(claude, tmp_path):

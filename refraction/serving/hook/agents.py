@@ -191,6 +191,8 @@ def read_event(text: str) -> Event:
     event = Event(
         gemini if name in (gemini.before, *gemini.after) else AGENTS["codex" if is_codex else "claude-code"], fields
     )
+    if event.tool and name not in (event.agent.before, *event.agent.after):
+        raise FileError(f"standard input: the event is {name!r}, and a call is judged at {event.agent.before}")
     if event.is_before_call and not event.tool.strip():
         raise FileError(f"standard input: the event {name} has no `tool_name`")
     return event

@@ -13,6 +13,7 @@ from refraction.conversation.kept import digest
 from refraction.files.faults import as_file_errors
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
+from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.parser import show_call
 from refraction.runtime.audit import AuditLog
@@ -55,7 +56,8 @@ class Hook:
         approved = set() if agent.can_ask else _approved(last_words(turns))
         # To import a database would double the hook's time, so a call that no limit concerns goes without.
         ledger = self._ledger() if is_limited or approved else None
-        rules = [rule for rule in self.policy.rules if ledger or not rule.reads_calls]
+        kept = ((number, rule) for number, rule in enumerate(self.policy.rules) if ledger or not rule.reads_calls)
+        rules = [rule.model_copy(update={"name": title_of(rule, number)}) for number, rule in kept]
         policy = self.policy.model_copy(update=_AS_WRITTEN | {"rules": tuple(rules)})
         catalog = catalog_of(event, self.policy, self.catalog)
 

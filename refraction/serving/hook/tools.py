@@ -3,13 +3,13 @@
 import os
 import re
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from refraction.catalog import Catalog
 from refraction.errors import OptionError
 from refraction.messages.fields import text_at
 from refraction.model.policy import Policy
-from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.serving.hook.agents import AGENTS, Event
 
@@ -40,15 +40,11 @@ def catalog_of(event: Event, policy: Policy, given: Catalog | None) -> Catalog:
 def _require_shell(event: Event, policy: Policy) -> None:
     """A rule on the shell under another name would never apply, and nothing would say so."""
     shell = event.agent.shell
-    if event.tool != shell or shell in policy.tools:
-        return
-    meant = [(number, rule) for number, rule in enumerate(policy.rules) if _SHELLS.intersection(rule.tools)]
-    if meant and not any(shell in rule.tools for _, rule in meant):
-        number, rule = meant[0]
-        names = " and ".join(sorted(_SHELLS.intersection(rule.tools)))
+    named = {*policy.tools, *chain(*policy.ordering, *(rule.tools for rule in policy.rules))}
+    if event.tool == shell and shell not in named and (others := named & _SHELLS):
         raise OptionError(
-            f"{title_of(rule, number)} is for {names}, but the hook of {event.agent.title} "
-            f"calls the shell {shell}, with the argument `command`: add {shell} to the rule's tools"
+            f"the policy names {' and '.join(sorted(others))}, but the hook of {event.agent.title} calls the shell "
+            f"{shell}, with the argument `command`: add {shell} to the policy"
         )
 
 
