@@ -24,6 +24,8 @@ TEXTS = {
     "text": "Let me look.",
     "leak": '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>',
     "faulty leak": 'One moment.\n<tool_call>{"name": "get_weather", "arguments": {}}</tool_call>',
+    "leak among blanks": '\n\n<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>\n ',
+    "doubtful leak": 'I could try:\n{"name": "get_weather", "arguments": {"city": "Oslo"}}',
 }
 RESULT = json.dumps({"order_id": "W1234567", "status": "shipped"})
 
