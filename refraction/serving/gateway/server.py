@@ -68,6 +68,7 @@ def _build(settings: Settings, *, is_worker: bool) -> Gateway:
     log_to_stderr(quiet=settings.quiet)
     # They advise an install, but the gateway itself answers a request for a WebSocket.
     logging.getLogger("uvicorn.error").addFilter(lambda record: record.funcName != "_unsupported_upgrade_warning")
+    logging.getLogger("refraction.refine").setLevel(logging.WARNING)  # its scores mean nothing to an operator
     if is_worker and (parent := multiprocessing.parent_process()):
         threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
     # They quote a client's schemas, and Python would remember each one.
