@@ -11,6 +11,7 @@ from refraction.model.issues import Issue
 from refraction.model.names import MAX_NAME
 from refraction.model.policy import Policy
 from refraction.model.rules import title_of
+from refraction.model.tool_names import ToolNames
 from refraction.model.values import Json
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay
@@ -23,7 +24,7 @@ _OUTCOMES = ("succeeded", "failed", "no_result")
 
 _ORDERING_CODES = ("missing-prerequisite", "out-of-order")
 _UNTRUSTED = "untrusted-value"
-_CODES = frozenset({*finding_codes(), _UNTRUSTED, *_ORDERING_CODES, *RULE_CODES})
+_CODES = frozenset({*finding_codes(), _UNTRUSTED, *_ORDERING_CODES, *RULE_CODES, "failed-check"})
 _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
 
@@ -69,6 +70,8 @@ def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
         return [("untrusted", issue.code)]
     if issue.code in _ORDERING_CODES:
         return [("ordering", ordering_title(issue.expected, call.name) if issue.expected else _UNNAMED)]
+    if issue.code == "failed-check":
+        return [("rule", "(your checks)")]
     titles = issue.expected.get("rules") if isinstance(issue.expected, dict) else None
     return [("rule", str(title)) for title in titles or [_UNNAMED]]
 
@@ -115,7 +118,8 @@ def totals(tally: Tally, replayer: Replayer) -> Json:
     rules = []
     for kind, name in named:
         tools, message = stated.get((kind, name), ([], ""))
-        calls = sum(tally.total("written tools", tool) for tool in tools) if tools else None
+        judged, written = ToolNames(tools), tally.counts["written tools"]
+        calls = sum(count for (tool,), count in written.items() if tool in judged) if tools else None
         about = {"kind": kind, "name": name, "tools": tools, "message": message, "calls": calls}
         rules.append(about | effects(_BY_NAME, kind, name))
     return {

@@ -73,7 +73,7 @@ class Replayer:
 
     @cached_property
     def _reads_context(self) -> bool:
-        return any("context" in rule.reads for rule in self.policy.rules)
+        return bool(self.policy.checks) or any("context" in rule.reads for rule in self.policy.rules)
 
     def identity(self) -> Json:
         """What decides its results, as data."""

@@ -15,6 +15,7 @@ import yaml
 
 from refraction import OptionError, Policy
 from refraction.cli import main
+from tests.conversation.shop import did
 
 ROOT = Path(__file__).parent.parent.parent
 TOOLS = """
@@ -153,6 +154,23 @@ def test_checks_come_by_a_flag_and_never_from_a_file():
     assert [run("check", *options, text=f"pay(account_id='A1', amount={n})")[0] for n in (14, 15)] == [1, 0]
     with pytest.raises(OptionError, match="callable"):
         Policy(checks=["bank_tools:no_fourteen"])
+
+
+def test_a_replay_goes_by_the_logs_time_and_takes_patterns_and_checks():
+    def row(hour, *amounts):
+        messages = [{"role": "user", "content": "Pay A1."}]
+        for day, amount in amounts:
+            asked, answered = did("pay", "Sent.", account_id="A1", amount=amount)
+            messages += [asked | ({"time": f"2031-05-0{day}T{hour}:00:00Z"} if hour else {}), answered]
+        return json.dumps({"messages": messages, "context": {"user": 1, "limit": 700}})
+
+    rows = [row("09", (1, 600), (1, 601)), row("09", (1, 600), (3, 800)), row("23", (1, 5)), row("", (1, 14))]
+    Path("log.jsonl").write_text("\n".join(rows))
+    policy = json.dumps({"rules": yaml.safe_load(POLICY)["rules"][1:]})
+    options = ("-c", "bank_tools:TOOLS", "--policy", "-", "--check", "bank_tools:no_fourteen", "--json")
+    rules = json.loads(run("analyze", "log.jsonl", *options, text=policy)[1])["totals"]["policy"]["rules"]
+    found = {one["name"]: (one["calls"], one["blocked"]["succeeded"], one["warned"]["succeeded"]) for one in rules}
+    assert found == {"large": (6, 0, 1), "daily": (6, 1, 0), "hours": (6, 2, 0), "(your checks)": (None, 1, 0)}
 
 
 def test_the_proxy_refuses_what_it_could_not_hold():
