@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, computed_field
 
+from refraction import parser
 from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
@@ -25,7 +26,6 @@ from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json, printable
 from refraction.optimizer.planning.goals import UNMET_GOAL
-from refraction.parser import to_native, tool_errors
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph
@@ -112,14 +112,14 @@ class Result(Record):
         A blocked call stays in it as the model wrote it. Do not run that one: answer it from `tool_errors`.
         """
         request = live_request(self)
-        return to_native(request.parsed, deliverable(request, self.calls))
+        return parser.to_native(request.parsed, deliverable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was the input."""
         request = live_request(self)
         calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
         blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
-        return tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
+        return parser.tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
 
     def _feedbacks(self) -> Feedbacks:
         """An unmet goal is no fault of any call."""

@@ -17,7 +17,7 @@ from refraction.model.tool_names import ToolNames, is_pattern, matches
 _log = logging.getLogger("refraction.policy")
 
 _MAX_TOLD_POLICIES = 64
-_NO_OVERRIDES = ToolPolicy()
+_NO_OVERRIDES = ToolPolicy.model_construct()
 
 
 class Misfit(NamedTuple):

@@ -14,7 +14,7 @@ from refraction.files.faults import as_file_errors
 from refraction.files.imports import imported, imported_checks, is_reference
 from refraction.files.reading import DATA_SUFFIXES, YAML_SUFFIXES, decode, parse_data, read_text
 from refraction.messages.conversations import is_request
-from refraction.model.policy import Mapping, Policy, policy_fields
+from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy, policy_fields
 from refraction.model.values import Json
 from refraction.parser import read_literal
 
@@ -116,7 +116,7 @@ def read_object(file: str | None) -> dict[str, Json]:
 
 def read_policy(file: str | None, checks: list[str] | None = None, /, **flags: bool) -> Policy:
     """Flags that are set win over the file."""
-    policy = Policy(**_policy_fields(file)) if file in (None, "-") else Policy.load(str(file))
+    policy = DEFAULT_POLICY if file is None else Policy(**_policy_fields(file)) if file == "-" else Policy.load(file)
     return with_checks(policy, checks).model_copy(update={name: True for name, value in flags.items() if value})
 
 

@@ -108,9 +108,9 @@ class Policy(Options):
     """A repair may move a producer before its reader."""
     references: bool | None = None
     """Whether `$...$` is read as a reference. By default it is when there are labels or a memory."""
-    costs: Costs = Costs()
+    costs: Costs = Costs.model_construct()
     """The weights of a repair."""
-    limits: Limits = Limits()
+    limits: Limits = Limits.model_construct()
     """The bounds on its work."""
     timeout: PositiveFloat | None = None
     """Seconds for the engine. Past it, `search` finishes greedily and `optimal` is false, so results may vary."""
@@ -223,5 +223,6 @@ _ENTRIES: dict[str, tuple[type[Options], str]] = {
     "records": (Record, "record"),
     "tools": (ToolPolicy, "tool"),
 }
-_NO_OVERRIDES = ToolPolicy()
-DEFAULT_POLICY = Policy()
+# Defaults need no validation, for which a command would have to build each model as it starts.
+_NO_OVERRIDES = ToolPolicy.model_construct()
+DEFAULT_POLICY = Policy.model_construct()

@@ -6,6 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from refraction import parser
 from refraction.api.result import Result, request_of
 from refraction.checker.approvals import APPROVED, REFUSED
 from refraction.conversation.failures import as_refusal
@@ -15,7 +16,6 @@ from refraction.model.calls import Call
 from refraction.model.policy import Mode
 from refraction.model.questions import Question
 from refraction.model.values import printable
-from refraction.parser import to_native, tool_errors
 from refraction.runtime.approving import Approving
 from refraction.runtime.history import presentable
 from refraction.runtime.tracking import Tracking
@@ -100,7 +100,7 @@ class Decision:
         request = request_of(self._workings.enforced)
         if request is None or self.mode == "probe":
             return self._workings.written
-        return to_native(request.parsed, presentable(request, self.calls))
+        return parser.to_native(request.parsed, presentable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
@@ -108,7 +108,9 @@ class Decision:
         if request is None:
             return []
         written = len(request.parsed.steps)
-        return tool_errors(request.parsed, [(one, self.feedback(one)) for one in self.blocked if one.step < written])
+        return parser.tool_errors(
+            request.parsed, [(one, self.feedback(one)) for one in self.blocked if one.step < written]
+        )
 
     @cached_property
     def _unresolved(self) -> dict[int, Call]:

@@ -7,7 +7,6 @@ from refraction.messages.parts import NAME_KEYS
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import excerpt, unreadable
 from refraction.parser.structured.reply import SortedReply
-from refraction.parser.structured.unknown_forms import Search
 from refraction.parser.values.plain import Copier
 
 _LOST = "the reply holds a call to {} outside its tool calls, so none was run: send them all as tool calls"
@@ -20,6 +19,7 @@ def hold_for_lost_calls(reply: SortedReply, drafts: list[Draft], reading: Readin
     has_native = any(draft.place.form for draft in drafts)
     if not unknown and not (has_native and texts):
         return
+    from refraction.parser.structured.unknown_forms import Search
     from refraction.parser.text.reply import read_content, tagged_calls  # late, since its patterns are slow to compile
 
     search = Search(reading)
