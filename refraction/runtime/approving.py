@@ -9,8 +9,8 @@ from functools import cached_property
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Flow
 from refraction.checker.approvals import Approvals, Ticket, waits_for_person
-from refraction.errors import LedgerError
-from refraction.model.calls import Call
+from refraction.errors import FileError, LedgerError
+from refraction.model.calls import Call, Step
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
 from refraction.runtime.audit import AuditLog
@@ -62,12 +62,11 @@ class Approving:
 
     def give_back(self, but: Container[int] = ()) -> None:
         """For calls that do not go out after all, `but` for those of these steps."""
-        use, self._use = self._use, None
-        kept = {ticket.subject for step, ticket in self.used.items() if step in but}
-        self.used = {step: ticket for step, ticket in self.used.items() if step in but}
-        if use and (subjects := use.after.keys() - kept):
+        used, self.used = self.used, {step: ticket for step, ticket in self.used.items() if step in but}
+        subjects = {ticket.subject for ticket in used.values()} - {ticket.subject for ticket in self.used.values()}
+        if self._use and subjects:
             with self._minding_the_ledger():
-                self._store.give_back(Use(*({subject: counts[subject] for subject in subjects} for counts in use)))
+                self._store.give_back(Use(*({one: counts[one] for one in subjects} for counts in self._use)))
 
     @contextmanager
     def _minding_the_ledger(self) -> Iterator[None]:
@@ -103,6 +102,17 @@ class Review:
     @cached_property
     def _approvals(self) -> Approvals:
         return _approvals_of(self._result)
+
+
+def note_approval(audit: AuditLog | None, conversation: Hashable, call: Step, state: str) -> None:
+    """For a question or an answer that no decision's row has. It comes when calls have run, so it must not raise."""
+    if audit:
+        name = conversation if isinstance(conversation, str | int | None) else str(conversation)
+        values = {"arguments": call.arguments} if audit.values else {}
+        try:
+            audit.write("approval", conversation=name, tool=call.name, approval=state, **values)
+        except FileError as error:
+            logging.getLogger("refraction.guard").error("%s", error)
 
 
 def with_approval_questions(result: Result) -> Result:
