@@ -119,8 +119,9 @@ class Ledger:
         self._is_sqlite = self._url.get_backend_name() == "sqlite"
         self._file = Path(self._url.database or "")
         self._engine = self._new_engine()
-        # Every check runs these two. Through SQLAlchemy's own `execute` they would cost as much again as the commit.
+        # Every call runs these. Through SQLAlchemy's own `execute` they would cost as much again as the commit.
         self._read, self._add = (str(one.compile(self._engine)) for one in (_READ, _ADD))
+        self._settle = str(_SETTLE.compile(self._engine, column_keys=["outcome", "result"]))
         self._process = os.getpid()
         self._next_purge = 0.0
         self._may_create = True
@@ -177,7 +178,8 @@ class Ledger:
                     return bool(owners)
                 token = next(iter(owners))
             given = {"its_mark": mark, "its_token": token, "now": time.time()} | _ending(outcome, result)
-            if connection.execute(_SETTLE, given).rowcount:
+            (cursor := connection.connection.cursor()).execute(self._settle, given)
+            if cursor.rowcount:
                 return True
             its = _C.scope.in_([scope.stored for scope in scopes]), _C.token == token
             if outcome in ("done", "unknown"):  # it has run, though a person had given it up
