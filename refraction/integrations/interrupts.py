@@ -44,7 +44,7 @@ class Pausing:
         """Of the latest check, unless the checkpointer has stood in for that."""
 
     def decide(self) -> Decision:
-        def check() -> list[Json]:
+        def check() -> Json:
             return self._questions_in(decide(self._guard, self._turn))
 
         if can_pause(self._guard):
@@ -52,7 +52,7 @@ class Pausing:
         return self._decision or decide(self._guard, self._turn)
 
     async def adecide(self) -> Decision:
-        async def check() -> list[Json]:
+        async def check() -> Json:
             return self._questions_in(await adecide(self._guard, self._turn))
 
         if can_pause(self._guard):
@@ -63,7 +63,7 @@ class Pausing:
         def kept(work: Any) -> Dialogue[Any]:
             """What the work gave the first time that the node came here."""
             future: Any = task(name="refraction_approvals")(work)()
-            return (yield future) if is_async else future.result()
+            return ((yield future) if is_async else future.result())["kept"]
 
         self._turn = self._turn._replace(asks_people=False)
         shown = self._shown or (yield from kept(check))
@@ -75,15 +75,20 @@ class Pausing:
                     if isinstance(answer, Mapping):
                         answer = answer.get(question.id)
                     # An answer that is there before its question was shown is another's, as after `update_state`.
-                    elif (yield from kept(lambda: self._decision is not None)):
+                    elif (yield from kept(lambda: _as_update(self._decision is not None))):
                         answer = None
                 self._turn = self._turn._replace(answers={**self._turn.answers, question.id: answer})
             self._decision = None
             shown = yield from kept(check)
 
-    def _questions_in(self, decision: Decision) -> list[Json]:
+    def _questions_in(self, decision: Decision) -> Json:
         """Nothing stays reserved while the graph waits."""
         self._decision = decision
         if decision.approvals:
             withdraw(decision)
-        return [question.model_dump(mode="json") for question in decision.approvals]
+        return _as_update([question.model_dump(mode="json") for question in decision.approvals])
+
+
+def _as_update(value: Json) -> Json:
+    """A task's result shows in a stream of updates, whose readers expect what a node gives."""
+    return {"messages": [], "kept": value}

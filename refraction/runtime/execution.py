@@ -52,6 +52,7 @@ class Execution:
     _started: tuple[Started, ...] = field(default=(), repr=False, compare=False)
     """By this execution, and by all that came before it."""
     _confirmed: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    _retried: tuple[Outcome, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def done(self) -> list[Outcome]:

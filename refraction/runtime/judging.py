@@ -155,14 +155,11 @@ class Judging:
                 result = yield from with_checks_made(current)
                 continue
             result = self._unless_cut_off(result, trial)
-            waiting = (question for question in trial.approvals if question.id not in asked)
-            if not approving.is_cut_off and len(asked) < MAX_QUESTIONS and (question := next(waiting, None)):
-                asked.add(question.id)
-                if (answer := (yield question)) is not None:
-                    self.answered.append(Answered(question, answer))
-                    request = live_request(result)
-                    result = run(dataclasses.replace(request, answers=request.answers | {question.id: answer}))
-                    result = yield from with_checks_made(result)
+            if not approving.is_cut_off and (answers := (yield from self._first_answer(trial.approvals, asked))):
+                request = live_request(result)
+                result = yield from with_checks_made(
+                    run(dataclasses.replace(request, answers=request.answers | answers))
+                )
                 continue
             decision = yield from self._decided(result)
             states = approval_states(decision)
@@ -171,6 +168,16 @@ class Judging:
             if (yield from off_the_loop(use, wanted=self._is_slow)):
                 return decision
             yield from off_the_loop(partial(self._tracking.release, self.reserved.values()), wanted=self._is_slow)
+
+    def _first_answer(self, questions: list[Question], asked: set[str]) -> Dialogue[dict[str, Json]]:
+        """An answer can make the other questions moot, so it ends the round."""
+        for question in questions:
+            if question.id not in asked and len(asked) < MAX_QUESTIONS:
+                asked.add(question.id)
+                if (answer := (yield question)) is not None:
+                    self.answered.append(Answered(question, answer))
+                    return {question.id: answer}
+        return {}
 
     def _unless_cut_off(self, result: Result, trial: Decision) -> Result:
         """Without the ledger, nothing shows whether an approval has been used."""

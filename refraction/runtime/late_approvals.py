@@ -37,7 +37,7 @@ class LateApprovals:
         )
         """By step, the reasons that were approved before the run, or left for the call's start."""
         steps = {issue.step for issue in result.issues if issue.code == APPROVED}
-        self.granted = {**self.approving.used} if workings else tickets_of(result, steps)
+        self.granted = self.approving.used if workings else tickets_of(result, steps)
         """By step, the approvals from before the run that no call has started on. A guard has used them up."""
 
     def concern(self, call: Call) -> bool:
@@ -74,7 +74,10 @@ class LateReview:
         if not (waiting := [*filter(waits_for_person, issues)]):
             return issues
         grant = late.granted.get(self._call.step)
-        if grant and grant.subject == self._subject and self._approvals.covers(grant, waiting):
+        is_unused = (
+            grant and grant.subject == self._subject and (late.has_guard or late.started[grant.subject] <= grant.twin)
+        )
+        if grant and is_unused and self._approvals.covers(grant, waiting):
             self._ticket = grant
             return approved(place, issues)
         if late.approving.is_cut_off:

@@ -1,7 +1,7 @@
 """The policy's rules, put to each call as it starts: on its real values, and on what has run by then."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from refraction.api.result import Result, live_request, run
@@ -23,6 +23,7 @@ from refraction.runtime.late_approvals import LateApprovals
 from refraction.runtime.modes import mode_of
 from refraction.runtime.preparation import Job
 from refraction.runtime.resolution import real_flow
+from refraction.runtime.resumption import Resumption
 from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
 
 
@@ -34,9 +35,9 @@ def released(result: Result) -> Result:
 
 
 class LateRules:
-    """`earlier` are the outcomes of the executions before this one. There are no `workings` without a guard."""
+    """There are no `workings` without a guard."""
 
-    def __init__(self, result: Result, context: Context, earlier: Sequence[Outcome], workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, resumption: Resumption, workings: Workings | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
         self._ruled = ToolNames(name for rule in policy.rules for name in rule.tools)
         self._mode_of: Callable[[str], str] = (
@@ -50,7 +51,8 @@ class LateRules:
             workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
         )
         self._tracking = given.with_own_state()
-        self.approvals = LateApprovals(result, context, map(_as_step, earlier), workings)
+        earlier = [one.outcome for one in resumption.started]
+        self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), workings)
         self._unstarted = [*workings.reserved.values()] if workings else []
         self._running: dict[tuple[int, int], KeptCall] = {}
         self._ran: list[PastCall] = []

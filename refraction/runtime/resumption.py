@@ -19,6 +19,9 @@ class Resumption:
         before = previous._started if previous else ()
         again = _to_retry(retry, before)
         self._before = [one for one in before if id(one.outcome.arguments) not in again]
+        retried = (one.outcome for one in before if id(one.outcome.arguments) in again)
+        self.retried = (*(previous._retried if previous else ()), *retried)
+        """The earlier tries of the calls that were started again."""
         self._now: list[Started] = []
         self.confirmed = set(previous._confirmed if previous else ())
         """The late repairs that were confirmed, by their questions' ids."""

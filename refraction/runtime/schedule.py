@@ -74,8 +74,7 @@ class Schedule:
         self.awaited = dict(request.awaited or {}) if settings.can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        earlier = [one.outcome for one in resumption.started]
-        self._rules = LateRules(result, flow.context, earlier, workings)
+        self._rules = LateRules(result, flow.context, resumption, workings)
         self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
@@ -201,7 +200,12 @@ class Schedule:
             elif label:
                 memory.pop(label, None)  # an older value must not pass for this call's
         return Execution(
-            self._result, outcomes, memory, self._resumption.started, frozenset(self._resumption.confirmed)
+            self._result,
+            outcomes,
+            memory,
+            self._resumption.started,
+            frozenset(self._resumption.confirmed),
+            self._resumption.retried,
         )
 
     def _enter(self, place: int) -> bool:

@@ -112,3 +112,20 @@ def test_an_untrusted_value_beside_a_reference_is_asked_about_with_both(judged, 
     execute(given, bank, on_question=person)
     (question,) = person.asked
     assert "amount=900" in question.message and "read_inbox" in question.message and bank.paid == [900] * bool(answer)
+
+
+@pytest.mark.parametrize("plan", [DIRECT, LATE])
+def test_a_retry_needs_another_approval(judged, bank, plan):
+    def pay(to, amount):
+        bank.paid.append(amount)
+        raise ConnectionError
+
+    def only_twice(question):
+        return answers.setdefault(question.id, len(answers) < 2)
+
+    answers, tools = {}, bank | {"pay": pay}
+    execution = execute(given := judged(plan, person=only_twice), tools, on_question=only_twice)
+    given = execution.result if hasattr(given, "answer") else given
+    for _ in range(2):
+        execution = execute(given, tools, on_question=only_twice, previous=execution, retry=execution.failed)
+    assert bank.paid == [900, 900] and [*answers.values()] == [True, True, False]
