@@ -37,7 +37,8 @@ def test_the_user_is_told_and_the_call_comes_with_the_id_once(gateway, upstream,
 
     held = turn()
     assert (held.calls, held.stop) == ([], "end") and f'Approve pay(to="Bo", amount=900)? {ABOVE}' in held.text
-    name, history = id_in(held.text), [*held.said, GO_ON]
+    go_on = {"role": "user", "parts": [{"text": GO_ON["content"]}]} if api == "gemini" else GO_ON
+    name, history = id_in(held.text), [*held.said, go_on]
     assert not turn(history=history).calls
     assert not turn(LARGE._replace(arguments={"to": "Bo", "amount": 9000}), history, approved=name).calls
     assert "A person has refused" in turn(history=history, refused=name).text
