@@ -20,7 +20,7 @@ from refraction.model.values import canonical, get_at
 if TYPE_CHECKING:
     from refraction.optimizer.task import Solution, Task
 
-_GAP = Step(name=RESULT_STEP, arguments={})
+_GAP = Step.model_construct(name=RESULT_STEP, arguments={})
 """Holds the place of a dropped step until the end, so that no later stage renumbers. Nothing reads or checks it."""
 
 
