@@ -22,6 +22,7 @@ HISTORY_KEYS = {one.history_key: one for one in (USUAL, *PROVIDERS.values()) if 
 _ATTACHMENTS = dispatch.keys_holding(Holds.ATTACHMENTS)
 _BESIDE_CONTENT = frozenset({"instructions", "tools", *_ATTACHMENTS})
 """The keys under which a prompt tells the model more than its content."""
+_TOLD = (Prompt, ToolResult, ToolChange, Gap)
 _OF_A_RESPONSE = (*CHOICE_LISTS, "message", "output", "parts")
 _OF_A_REPLY = frozenset({"role", "content", *CHOICE_LISTS, *CALL_LISTS})
 _OPENERS, _TOOL_LISTERS = dispatch.overriding("opening"), dispatch.overriding("listed_tools")
@@ -88,6 +89,8 @@ def read_conversation(
                 found.append(Prompt(role, content))
             elif type(content) is list and all(type(one) is dict and "tool_use_id" in one for one in content):
                 found += map(result, content)
+            elif len(fields) == 2 and (text := _only_text(content or fields.get("parts"))):
+                found.append(Prompt(role, text))
             elif strict and isinstance(content, int | float):
                 raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
@@ -148,7 +151,7 @@ def is_reply(data: Json) -> bool:
 
 
 def _turns(events: Iterable[Event] | None) -> list[Turn]:
-    return [event for event in events or () if isinstance(event, Prompt | ToolResult | ToolChange | Gap)]
+    return [event for event in events or () if isinstance(event, _TOLD)]
 
 
 def _context(node: Any) -> list[Turn]:
@@ -179,6 +182,12 @@ def _blocks(message: Fields) -> Iterable[Any]:
     return items_of(content) or ([content] if content else [])
 
 
+def _only_text(blocks: Any) -> str:
+    """The text of a content that is one plain block of text, or ""."""
+    block = blocks[0] if type(blocks) is list and len(blocks) == 1 else None
+    return block["text"] if type(block) is dict and type(block.get("text")) is str else ""
+
+
 def _results_in(message: Fields) -> list[ToolResult]:
     """A tool's message holds results as blocks, or else is one itself."""
     events = (event for block in _blocks(message) for event in read_part(as_part(block)) or ())
@@ -203,7 +212,9 @@ def _told(role: str, message: Fields) -> Iterator[Turn]:
             texts.append(text)
         elif ROLES.get(kind) in ("user", "system"):  # Pydantic AI's parts have roles of their own
             others += _told(ROLES[kind], part.fields)
-        elif (events := read_part(part._replace(kind=kind))) is None or len(turns := _turns(events)) < len(events):
+        elif (events := read_part(part if kind == part.kind else part._replace(kind=kind))) is None or len(
+            turns := _turns(events)
+        ) < len(events):
             others.append(Gap(block=block))
         else:
             yield from (turn for turn in turns if type(turn) is ToolResult)

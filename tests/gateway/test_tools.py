@@ -59,7 +59,7 @@ def test_the_cache_is_bounded_by_count_and_by_size():
     for key in keys:
         cache.put(key, loaded)
     assert [cache.get(key) for key in keys[:2]] == [None, loaded]
-    cache.put(tools.Key(b"large", tools.MAX_CATALOG_BYTES), loaded)
+    cache.put(bytes(tools.MAX_CATALOG_BYTES), loaded)
     assert cache.get(keys[-1]) is None
 
 

@@ -1,7 +1,7 @@
 """Google's Gemini, in the camel case of its API and the snake case of its SDK."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -25,6 +25,7 @@ from refraction.messages.streams.gemini import (
 )
 from refraction.model.values import Json, Path
 
+_in_camel_case = cache(to_camel)
 _HOSTED = (
     *("executableCode", "executable_code", "codeExecutionResult", "code_execution_result"),
     *("toolResponse", "tool_response"),
@@ -225,7 +226,7 @@ def _field(node: Json, *path: str) -> Json:
     """The API takes each key in snake case or in camel case."""
     for key in path:
         fields = as_object(node)
-        node = fields[key] if key in fields else fields.get(to_camel(key))
+        node = fields[key] if key in fields else fields.get(_in_camel_case(key))
     return node
 
 
@@ -277,6 +278,8 @@ def _result(key: str, part: Part) -> list[Event]:
 
 
 def _with_role(turn: Any) -> Any:
+    if type(turn) is dict and turn.get("role"):
+        return turn
     if isinstance(turn, str):
         return {"role": "user", "content": turn}
     return {**fields, "role": "user"} if "parts" in (fields := fields_of(turn)) and not fields.get("role") else turn

@@ -5,7 +5,7 @@ from typing import Literal
 
 from refraction.messages.api import Api
 from refraction.messages.dispatch import as_part, read_part
-from refraction.messages.events import Ending, Extra, OpaqueCall, Reasoning, Stop, Text, ToolCall
+from refraction.messages.events import Ending, Event, Extra, OpaqueCall, Reasoning, Stop, Text, ToolCall
 from refraction.messages.replies import read_reply
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json
@@ -19,7 +19,11 @@ class Choice:
         self.api, self.body = api, body
         self.calls = api.calls(body)
         self.essence = api.essence(body)
-        self._events = read_reply(self.essence, MAX_BODY_VALUES)
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        """A valid call never needs them."""
+        return read_reply(self.essence, MAX_BODY_VALUES)
 
     @cached_property
     def texts(self) -> list[str]:

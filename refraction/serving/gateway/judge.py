@@ -112,7 +112,10 @@ class Judge:
             return False
         if self.bench.has_ledger or self.bench.coverage.has_checks:
             return False
-        return 0 < len(choice.calls) <= _QUICK_CALLS and len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
+        if not 0 < len(choice.calls) <= _QUICK_CALLS:
+            return False
+        # Reasoning and its signature may be long, and cost little.
+        return len(repr(choice.essence)) <= _QUICK_REPLY or len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
     def decide(self, choice: Choice, request: Json) -> Verdict:
         api, body = self.api, choice.body

@@ -1,6 +1,5 @@
 """A request's tools as a catalog, kept by their content."""
 
-import hashlib
 import logging
 import marshal
 from collections import OrderedDict
@@ -72,11 +71,6 @@ NO_TOOLS = Tools(Catalog(()), frozenset(), is_partial=True)
 """Those of a request that lists none. The upstream may keep some, in a thread or a prompt."""
 
 
-class Key(NamedTuple):
-    digest: bytes
-    size: int
-
-
 def offer_of(request: Json, history: History | None = None) -> Offer:
     """Without a history, since the request's has a fault, it reads what it can."""
     if history is None:
@@ -89,29 +83,28 @@ def offer_of(request: Json, history: History | None = None) -> Offer:
     return Offer(objects(listed_tools(request)), changes, is_partial)
 
 
-def key_of(offer: Offer) -> Key:
+def key_of(offer: Offer) -> bytes:
     plain = offer.specs, [*map(tuple, offer.changes)], offer.is_partial
-    written = marshal.dumps(plain, 2)  # several times as fast as JSON, and this version depends on nothing but values
-    return Key(hashlib.sha256(written).digest(), len(written))
+    return marshal.dumps(plain, 2)  # several times as fast as JSON, and this version depends on nothing but values
 
 
 class ToolCache:
     """For one event loop."""
 
     def __init__(self) -> None:
-        self._recent: OrderedDict[Key, Tools] = OrderedDict()
+        self._recent: OrderedDict[bytes, Tools] = OrderedDict()
         self._size = 0
 
-    def get(self, key: Key) -> Tools | None:
+    def get(self, key: bytes) -> Tools | None:
         if (tools := self._recent.get(key)) is not None:
             self._recent.move_to_end(key)
         return tools
 
-    def put(self, key: Key, tools: Tools) -> None:
-        self._size += 0 if key in self._recent else key.size
+    def put(self, key: bytes, tools: Tools) -> None:
+        self._size += 0 if key in self._recent else len(key)
         self._recent[key] = tools
         while len(self._recent) > MAX_CATALOGS or (self._size > MAX_CATALOG_BYTES and len(self._recent) > 1):
-            self._size -= self._recent.popitem(last=False)[0].size
+            self._size -= len(self._recent.popitem(last=False)[0])
 
 
 def load_tools(offer: Offer) -> Tools:
