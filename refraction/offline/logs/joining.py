@@ -145,7 +145,7 @@ class Joiner:
     def _tell_the_same(self, one: _Exchange, other: _Exchange) -> bool:
         if self._reply_marks(one) != self._reply_marks(other):
             return False
-        first, second = ([mark for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other))
+        first, second = ([mark.identity for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other))
         return first == second
 
     # The usual case: the host has sent the same messages again, then the reply, then what is new.
@@ -163,9 +163,14 @@ class Joiner:
         if exchange.is_stored:
             return None
         # Several conversations may have begun alike, so the reply must be the same too.
+        echo = self._echo_marks(exchange)
         for offer in self._by_key.pop(link) or ():
-            self._offer((link, hash(self._reply_marks(offer))), offer)
-        key = link, hash(self._echo_marks(exchange))
+            reply = self._reply_marks(offer)
+            if len(offers) == 1 and reply == echo and not self._by_key.get((link, hash(echo))):
+                if not _are_strangers(offer, exchange):
+                    return self._open.pop(offer.id)
+            self._offer((link, hash(reply)), offer)
+        key = link, hash(echo)
         offers = self._by_key.get(key) or []
         rivals = [one for one in offers[-_RIVALS:] if self._open.get(one.id) and not _are_strangers(one, exchange)]
         if not rivals:
@@ -287,7 +292,7 @@ def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0) -> i
     for end, mark in reversed([*marks_backwards(messages)]):
         chain, asked = hash((chain, mark.identity)), mark.text if mark.kind == "user" else asked
         if mark.kind == "call" and end > start:
-            known = hash((mark, asked)) if mark.is_unique else chain
+            known = hash((mark.identity, asked)) if mark.is_unique else chain
             if not store.query("INSERT OR IGNORE INTO counted VALUES (?)", known).rowcount:
                 uncounted = end
     return uncounted

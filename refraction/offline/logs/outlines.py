@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     text: str
     """For a call, its id."""
     tool: str = ""
-    arguments: str = ""
+    arguments: Json = None
 
     @property
     def is_unique(self) -> bool:
@@ -31,7 +31,9 @@ class Mark(NamedTuple):
     @property
     def identity(self) -> tuple[str, ...]:
         """A host may have repaired a call before it sent it back, but it keeps the id."""
-        return self[:2] if self.is_unique else self
+        if self.kind != "call" or len(self.text) >= _UNIQUE_ID:
+            return self.kind, self.text
+        return self.kind, self.text, self.tool, canonical(decoded(self.arguments) or {})
 
 
 def role(message: Json) -> Role:
@@ -94,14 +96,37 @@ def reply_marks(reply: Sequence[Json]) -> list[Mark]:
 
 
 def _of_reply(messages: Sequence[Json], start: int, end: int) -> list[tuple[int, Mark]]:
-    calls, texts = [], []
-    for place in range(start, end):
-        for event in Reply([unstored(messages[place])]).events:
-            if type(event) is ToolCall:
-                arguments = canonical(decoded(event.arguments) or {})
-                calls.append((place + 1, Mark("call", str(event.id or ""), str(event.name), arguments)))
-            elif type(event) is Text and event.text.strip():
-                texts.append((place + 1, Mark("answer", event.text.strip())))
-    if not calls:
-        return texts
-    return [*calls[:-1], (end, calls[-1][1])]
+    marks = [(place + 1, mark) for place in range(start, end) for mark in _of_message(messages[place])]
+    calls = [one for one in marks if one[1].kind == "call"]
+    return [*calls[:-1], (end, calls[-1][1])] if calls else marks
+
+
+def _of_message(message: Json) -> list[Mark]:
+    if (marks := _of_usual_message(message)) is not None:
+        return marks
+    return [
+        Mark("call", str(one.id or ""), str(one.name), one.arguments)
+        if isinstance(one, ToolCall)
+        else Mark("answer", one.text.strip())
+        for one in Reply([unstored(message)]).events
+        if isinstance(one, ToolCall) or (isinstance(one, Text) and one.text.strip())
+    ]
+
+
+def _of_usual_message(message: Json) -> list[Mark] | None:
+    """The fast path, for a message of Chat Completions or of OpenTelemetry. It gives the same calls, or None."""
+    try:
+        if calls := message.get("tool_calls"):
+            return [Mark("call", str(one["id"] or ""), one["function"]["name"], one["function"]["arguments"]) for one in calls]
+        if "parts" not in message:
+            text = "function_call" not in message and message["content"].strip()
+            return [Mark("answer", text)] if text else None
+        marks = []
+        for part in message["parts"]:
+            if part["type"] == "tool_call":
+                marks.append(Mark("call", str(part["id"] or ""), part["name"], part["arguments"]))
+            elif part["type"] == "text" and (text := part["content"].strip()):
+                marks.append(Mark("answer", text))
+        return marks
+    except (KeyError, TypeError, AttributeError):
+        return None

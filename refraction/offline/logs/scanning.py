@@ -63,11 +63,23 @@ class Scanner:
             elif line.endswith("}") and len(line) < MAX_ROW and (value := _quickly(line)) is not None:
                 self._at, is_first = end, False
                 yield Found(number, line, value)
+                yield from self._json_lines()
             else:
                 yield from self._unusual_row(line, is_first)
                 is_first = False
         if self._damage:
             yield Found(self._line, "", fault=f"the rest of the file cannot be read: {self._damage}")
+
+    def _json_lines(self) -> Iterator[Found]:
+        """The fast path: the objects that follow, each on a line of its own."""
+        text, at = self._text, self._at
+        while (end := text.find("\n", at + 1)) > 0 and text[end - 1] == "}":
+            line = text[at + 1 : end]
+            if (value := _quickly(line)) is None:
+                return
+            self._at = at = end
+            self._line += 1
+            yield Found(self._line, line, value)
 
     def _unusual_row(self, line: str, is_first: bool) -> Iterator[Found]:
         number, opens_block = self._line, _OPENS_A_BLOCK.match(self._text, self._at)
