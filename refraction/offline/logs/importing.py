@@ -185,7 +185,7 @@ class _Import:
                 "SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number
             )
             session, messages, times = loads(data)
-            start = first_uncounted(self._store, messages)
+            start = first_uncounted(self._store, messages, seed=next(filter(None, times), session))
             parts, is_models = [], [role(message) == "model" for message in messages]
             for _, group in groupby(range(start, len(messages)), is_models.__getitem__):
                 places = [*group]

@@ -6,7 +6,7 @@ history in between, or rows are missing, it follows the one that wrote the lates
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from refraction.messages.transcripts.entries import lost_turns
 from refraction.model.values import Json
@@ -145,7 +145,9 @@ class Joiner:
     def _tell_the_same(self, one: _Exchange, other: _Exchange) -> bool:
         if self._reply_marks(one) != self._reply_marks(other):
             return False
-        first, second = ([mark.identity for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other))
+        first, second = (
+            [mark.identity for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other)
+        )
         return first == second
 
     # The usual case: the host has sent the same messages again, then the reply, then what is new.
@@ -234,13 +236,18 @@ class Joiner:
             writers = self._writers(hash(mark.identity), exchange) if mark.kind != "user" else []
             if mark.is_unique and len(writers) == 1:
                 return writers[0], end
+            likely = writers[:1] if mark.is_unique else []
             for parent in writers[:_COMPARED]:
-                is_sure = mark.kind == "call" and (mark.is_unique or _are_kin(parent.exchange, exchange))
                 theirs = self._body(parent.exchange).until_reply
-                if _agree(_since(mark, sent[:end]), _since(mark, theirs)) or (is_sure and len(writers) == 1):
+                likeness = _likeness(_since(mark, sent[:end]), _since(mark, theirs))
+                if likeness == "same" and (mark.is_unique or not _are_strangers(parent.exchange, exchange)):
                     return parent, end
-            if mark.is_unique and writers:
-                return writers[0], end
+                is_kin = mark.kind == "call" and _are_kin(parent.exchange, exchange)
+                is_near = likeness == "rewritten" and not _are_strangers(parent.exchange, exchange)
+                if (is_kin and len(writers) == 1) or (is_near and (is_kin or parent.is_last)):
+                    likely.append(parent)
+            if likely:
+                return likely[0], end
         return None, 0
 
     def _writers(self, mark: int, later: _Exchange) -> list[_Parent]:
@@ -281,14 +288,15 @@ class Joiner:
         return bool(self._store.query(sql, hash(("tool", tool)), since, until).fetchone())
 
 
-def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0) -> int:
+def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0, seed: Json = None) -> int:
     """Notes the calls from `start` on as counted. Gives the place after the last one that was so already.
 
     These are calls that no exchange wrote, but several may repeat: examples, or what came before the log.
+    A call whose id is not unique is the same only after the same history, and with the same `seed`.
     """
     if start == len(messages):
         return start
-    uncounted, chain, asked = start, 0, ""
+    uncounted, chain, asked = start, hash(seed), ""
     for end, mark in reversed([*marks_backwards(messages)]):
         chain, asked = hash((chain, mark.identity)), mark.text if mark.kind == "user" else asked
         if mark.kind == "call" and end > start:
@@ -323,18 +331,21 @@ def _since(mark: Mark, messages: Sequence[Json]) -> Iterator[Mark]:
             yield one
 
 
-def _agree(ours: Iterator[Mark], theirs: Iterator[Mark]) -> bool:
-    """Whether two histories are the same as far back as both go.
+def _likeness(ours: Iterator[Mark], theirs: Iterator[Mark]) -> Literal["same", "rewritten", "different"]:
+    """Of two histories, as far back as both go.
 
-    A host may add to a user's message for one request alone, so such a change counts only if no id is sure.
+    A host may add to a user's message for one request alone, or put a summary in place of the oldest turns.
     """
-    count, has_changed, has_call = 0, False, False
-    for count, (one, other) in enumerate(zip(ours, theirs, strict=False), 1):
-        if one.identity != other.identity:
-            if not one.kind == other.kind == "user":
-                return False
-            has_changed = True
-        elif one.is_unique and count > 1:
-            return True
-        has_call |= one.kind == "call"
-    return not has_changed and (has_call or count > 1)
+    agreed, has_call, is_rewritten = 0, False, False
+    for one, other in zip(ours, theirs, strict=False):
+        if one.identity == other.identity:
+            if one.is_unique and agreed:
+                return "same"
+            agreed, has_call = agreed + 1, has_call or one.kind == "call"
+        elif one.kind == "user" and (other.kind == "user" or next(ours, None) is None):
+            is_rewritten = True
+        else:
+            return "different"
+    if is_rewritten:
+        return "rewritten" if has_call else "different"
+    return "same" if has_call or agreed > 1 else "different"

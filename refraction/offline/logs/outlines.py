@@ -117,7 +117,10 @@ def _of_usual_message(message: Json) -> list[Mark] | None:
     """The fast path, for a message of Chat Completions or of OpenTelemetry. It gives the same calls, or None."""
     try:
         if calls := message.get("tool_calls"):
-            return [Mark("call", str(one["id"] or ""), one["function"]["name"], one["function"]["arguments"]) for one in calls]
+            return [
+                Mark("call", str(one["id"] or ""), one["function"]["name"], one["function"]["arguments"])
+                for one in calls
+            ]
         if "parts" not in message:
             text = "function_call" not in message and message["content"].strip()
             return [Mark("answer", text)] if text else None
