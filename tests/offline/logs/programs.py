@@ -1,7 +1,10 @@
 """The agent of `conversation.json`, written with each SDK and framework. Each takes the upstream's address."""
 
 import json
+import os
+import subprocess
 from contextlib import nullcontext
+from pathlib import Path
 
 from upstream import CALLS, SCRIPT
 
@@ -157,3 +160,67 @@ def openai_agents(url):
     agent, history = Agent("librarian", instructions=SYSTEM, tools=tools, model="gpt-4o"), []
     for text in ASKED:
         history = Runner.run_sync(agent, [*history, {"role": "user", "content": text}]).to_input_list()
+
+
+def gemini(url, *, wrap=lambda client: client):
+    from google import genai
+
+    client, history = wrap(genai.Client(api_key="none", http_options={"base_url": url})), []
+    config = {"system_instruction": SYSTEM, "tools": [{"function_declarations": SPECS}]}
+    for text in ASKED:
+        told = [{"text": text}]
+        while told:
+            history.append(genai.types.Content(role="user", parts=told))
+            reply = retried(client.models.generate_content, model="gemini-2.5-pro", contents=[*history], config=config)
+            history.append(reply.candidates[0].content)
+            results = [(call.name, _as_object(run_tool(call.name, call.args))) for call in reply.function_calls or ()]
+            told = [{"function_response": {"name": name, "response": result}} for name, result in results]
+
+
+def _as_object(result):
+    return {"error": result} if result.startswith("Error") else json.loads(result)
+
+
+def _functions(wrap=str):
+    def searchBooks(title: str, limit: int = 10):
+        """Find books."""
+        return wrap(run_tool("searchBooks", locals()))
+
+    def createLoan(bookId: str, memberId: str, days: int = 14):
+        """Lend a book."""
+        return wrap(run_tool("createLoan", locals()))
+
+    def getLoan(loanId: int):
+        """See a loan."""
+        return wrap(run_tool("getLoan", locals()))
+
+    return [searchBooks, createLoan, getLoan]
+
+
+def adk(url):
+    import asyncio
+
+    from google.adk import Agent
+    from google.adk.models import Gemini
+    from google.adk.runners import InMemoryRunner
+
+    os.environ["GOOGLE_API_KEY"] = "none"
+    model = Gemini(model="gemini-2.5-pro", base_url=url, retry_options={"attempts": 2, "initial_delay": 0.1})
+    agent = Agent(name="librarian", model=model, instruction=SYSTEM, tools=_functions(_as_object))
+    asyncio.run(InMemoryRunner(agent).run_debug(ASKED, quiet=True))
+
+
+def strands(url):
+    from strands import Agent, tool
+    from strands.models.openai import OpenAIModel
+
+    model = OpenAIModel(client_args={"base_url": url, "api_key": "none"}, model_id="gpt-4o")
+    agent = Agent(model, system_prompt=SYSTEM, tools=[*map(tool, _functions())], callback_handler=None)
+    for text in ASKED:
+        agent(text)
+
+
+def vercel(url):
+    """NODE_PATH must lead to the packages that `vercel.cjs` requires."""
+    given = {"url": url, "system": SYSTEM, "asked": ASKED, "specs": SPECS, "calls": CALLS}
+    subprocess.run(["node", Path(__file__).with_name("vercel.cjs"), json.dumps(given)], check=True)

@@ -35,6 +35,7 @@ CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 LATEST = {"OTEL_SEMCONV_STABILITY_OPT_IN": "gen_ai_latest_experimental"}
 LIBRARIES = re.compile(
     r"opentelemetry-(sdk|instrumentation-.+)|openinference-instrumentation-.+|lang(smith|fuse|chain)|litellm|pydantic-ai.*"
+    r"|google-adk|strands-agents"
 )
 
 
@@ -166,16 +167,16 @@ def langchain_with_langfuse(url, **options):
     programs.langchain(url, callbacks=[CallbackHandler()], **options)
 
 
-def through_litellm(url, *, model="openai/gpt-4o", stream=False, callback=None):
+def through_litellm(url, *, model="openai/gpt-4o", stream=False, callback=None, program=None, api="completion"):
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     import litellm
 
     litellm.telemetry, litellm.callbacks = False, [callback or "otel"]
 
     def send(**request):
-        return litellm.completion(**request | {"model": model}, api_base=url, api_key="none", max_retries=0)
+        return getattr(litellm, api)(**request | {"model": model}, api_base=url, api_key="none", max_retries=0)
 
-    programs.chat(url, stream=stream, send=send)
+    (program or partial(programs.chat, stream=stream))(url, send=send)
     time.sleep(2)  # it logs on other threads
 
 
@@ -201,6 +202,12 @@ def litellm(server, *, spend=False, redacted=False, **options):
     return lines(rows)
 
 
+def vercel(server):
+    programs.vercel(server.url)
+    requests = [json.loads(body) for _, _, body in server.received]
+    return lines({"resourceSpans": [one | {"resource": {}} for one in sent["resourceSpans"]]} for sent in requests)
+
+
 OTEL = "opentelemetry.instrumentation.genai.openai.OpenAIInstrumentor"
 OTEL_LANGCHAIN = "opentelemetry.instrumentation.genai.langchain.LangChainInstrumentor"
 OTEL_2025 = "opentelemetry.instrumentation.openai_v2.OpenAIInstrumentor"
@@ -224,6 +231,12 @@ RECORDINGS = {
     "otel-responses-stored": spans(OTEL, stored, **LATEST, **{CAPTURE: "span_and_event"}),
     "otel-langchain": spans(OTEL_LANGCHAIN, langchain, **LATEST, **{CAPTURE: "span_only"}),
     "otel-pydantic-ai": spans("", programs.pydantic_ai, console=True),
+    "otel-strands": spans("", programs.strands),
+    "otel-adk": spans("", programs.adk),
+    "otel-vercel": vercel,
+    "openinference-gemini": spans(INFERENCE("google_genai", "GoogleGenAI"), programs.gemini),
+    "langsmith-gemini": partial(langsmith, program=programs.gemini, wrapper="wrap_gemini"),
+    "litellm-responses": partial(litellm, program=partial(responses, stored=True), api="responses"),
     "otel-litellm": spans("", through_litellm, USE_OTEL_LITELLM_REQUEST_SPAN="true"),
     "openllmetry-chat": spans(LLMETRY, chat),
     "openllmetry-responses": spans(LLMETRY, responses),

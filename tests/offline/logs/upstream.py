@@ -71,6 +71,13 @@ def responses(step, key):
     return whole | {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}, events
 
 
+def gemini(step, key):
+    parts = [{"functionCall": {"name": call["name"], "args": call["arguments"]}} for call in step.get("calls", ())]
+    content = {"role": "model", "parts": parts or [{"text": step["text"]}]}
+    usage = {"promptTokenCount": 9, "candidatesTokenCount": 9, "totalTokenCount": 18}
+    return {"candidates": [{"content": content, "finishReason": "STOP"}], "responseId": f"r{key}", "usageMetadata": usage}, []
+
+
 class Upstream(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -87,10 +94,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, "{}")
 
     def do_POST(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
+        server, body = self.server, self._body()
         body = gzip.decompress(body) if self.headers.get("content-encoding") == "gzip" else body
-        route = self.path.partition("?")[0].rpartition("/")[2]
-        api = {"completions": chat, "messages": messages, "responses": responses}.get(route)
+        route = self.path.partition("?")[0].rpartition("/")[2].rpartition(":")[2]
+        api = {"completions": chat, "messages": messages, "responses": responses, "generateContent": gemini}.get(route)
         if api is None:
             server.received.append((self.path, self.headers.get("content-type"), body))
             return self._send(200, "" if "proto" in self.headers.get("content-type", "") else "{}")
@@ -109,6 +116,12 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(200, text + "data: [DONE]\n\n" * (api is chat), "text/event-stream")
 
     do_PATCH = do_POST
+
+    def _body(self):
+        if self.headers.get("transfer-encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        sizes = iter(lambda: int(self.rfile.readline(), 16), 0)
+        return b"".join(self.rfile.read(size + 2)[:-2] for size in sizes)
 
     def _send(self, status, text, kind="application/json"):
         self.send_response(status)
