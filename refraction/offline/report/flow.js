@@ -10,7 +10,7 @@ const markOf = (edge) => (edge.untrusted ? "untrusted" : edge.source === "ask" ?
 const sourceOf = (edge) => (edge.source === "call" ? edge.from : `${edge.source}:${edge.from}`);
 
 function outsideName({ source, from }) {
-  return OUTSIDE[source] || { ask: `ask(${from})`, unknown: `no such step: ${from}` }[source] || `memory: ${from}`;
+  return OUTSIDE[source] || { past: `${from} (earlier)`, ask: `ask(${from})`, unknown: `no such step: ${from}` }[source] || `memory: ${from}`;
 }
 
 function caption(edge, nodes) {
@@ -38,7 +38,8 @@ function stacked(nodes, edges) {
     }
     const title = short(`${node.label ? `${node.label} = ` : ""}${node.tool || "(unreadable)"}`, 70);
     const remark = [node.step === null ? "inserted" : `step ${node.step}`, node.status !== "valid" && spaced(node.status)];
-    add(place, { title, remark: remark.filter(Boolean).join(" · "), inputs, tone: node.status, isCall: true });
+    const tone = node.status !== "rejected" && inputs.some((edge) => edge.untrusted) ? "needs_input" : node.status;
+    add(place, { title, remark: remark.filter(Boolean).join(" · "), inputs, tone, isCall: true });
   });
   return [boxes, top - GAP + 1];
 }
@@ -65,7 +66,7 @@ function flow({ nodes, edges, left_out: leftOut }) {
   const lines = [...boxes.values()].flatMap((box) => box.inputs.map((edge, row) =>
     ({ edge, text: caption(edge, nodes), start: boxes.get(sourceOf(edge)).top + 13, end: box.top + 14 + ROW * (row + 1) })));
   const [lanes, count] = lanesOf(lines);
-  const pitch = Math.min(14, MAX_LANES_WIDTH / count), left = count ? 26 + pitch * (count - 1) : 1;
+  const pitch = Math.min(14, MAX_LANES_WIDTH / count), left = count ? 28 + pitch * (count - 1) : 1;
   const width = 26 + LETTER * Math.max(
     ...[...boxes.values()].map((box) => box.title.length + (box.remark || "").length + 3),
     ...lines.map(({ edge, text }) => text.length + markOf(edge).length + 3));
