@@ -18,7 +18,10 @@ app = typer.Typer()
 evaluation = typer.Typer(no_args_is_help=True, help="Evaluate on a public data set.")
 app.add_typer(evaluation, name="eval")
 
-Logs = Annotated[list[str], typer.Argument(metavar="LOG...", help="JSON Lines, a trace a line. - is standard input.")]
+Logs = Annotated[
+    list[str],
+    typer.Argument(metavar="LOG...", help="Traces, spans, runs or transcripts, in JSON. - is standard input."),
+]
 Catalogs = Annotated[
     list[str] | None,
     typer.Option("--catalog", "-c", metavar="SOURCE", help="Repeat it to merge. By default, each row's own `tools`."),

@@ -27,7 +27,7 @@ def print_conduct(totals: dict[str, Json]) -> None:
         (row["code"], *_figures(row), sum(row["repaired"].values()), sum(row["warned"].values()))
         for row in policy["grounding"]
     )
-    print_table(("grounding", *_FIGURES, "repaired", "warned"), codes)
+    print_table(("grounding", *_FIGURES, "repaired", "warned"), (row for row in codes if any(row[1:])))
     blocked, held, succeeded, failed, no_result = _figures(policy)
     calls = policy["calls"]
     say(

@@ -49,6 +49,10 @@ class _Terminal(Observer):
     def resumed(self, rows: int) -> None:
         self.say(f"Resuming after {rows:,} rows.")
 
+    def reading(self) -> None:
+        if isinstance(rows := self._rows, Source) and rows.size and self._console.is_terminal:
+            self._console.print(f"Reading the logs: {rows.position / rows.size:.0%}", end="\r", highlight=False)
+
     def advanced(self, rows: int) -> None:
         done = self._rows.position if isinstance(self._rows, Source) else rows
         self._bar.update(self._task, completed=done, description=f"{rows:,} rows")
@@ -81,7 +85,7 @@ def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path |
     source, truths = Source(logs), Source([truth] if truth else [])
     identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
     terminal = _Terminal(source)
-    with closing(imported(source)) as rows:
+    with closing(imported(source, terminal.reading)) as rows:
         tally = _run(job, with_truths(rows, truths) if truth else rows, terminal, identity, output, options)
     if tools := [*tally.flat(UNCHECKED)]:
         named = ", ".join(tools[:_TOOLS_SHOWN]) + (

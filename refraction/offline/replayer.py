@@ -20,6 +20,7 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
+from refraction.offline.logs import coding_agents
 from refraction.offline.logs.catalogs import catalog_for
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
 from refraction.offline.logs.lines import Row
@@ -55,6 +56,8 @@ class Replayer:
         if trace.decision is not None:
             turns = [recorded_turn(trace.decision)] if trace.decision["kind"] == DECISION else None
             return Replay(trace, catalog or _NO_TOOLS, self.policy, "recorded", turns) if turns else None
+        if trace.is_transcript:
+            coding_agents.adapt(trace, catalog or _NO_TOOLS, self.policy)
         catalog = catalog_for(trace, catalog, self.policy)
         if (self.stepwise or self.with_history or trace.is_joined) and trace.is_conversation:
             turns = self._conversation(trace, catalog)
@@ -105,6 +108,9 @@ class Replayer:
         memory = dict(memory)
         if history:
             history.output_names = frozenset(name for name in memory if memory[name] is not trace.memory.get(name))
+        context = self._context(trace)
+        if trace.is_transcript and context:
+            context = coding_agents.context_for(Reply(reply), self.policy, context)
         request = make_request(
             reply,
             catalog,
@@ -112,7 +118,7 @@ class Replayer:
             self.policy,
             trace.request or None,
             messages=history,
-            context=self._context(trace),
+            context=context,
             has_all_tools=False,
         )
         request.now = time
@@ -123,6 +129,8 @@ class Replayer:
 
     def _context(self, trace: Trace) -> Json:
         """Many data sets have a text by this name, which is no fault unless a rule would read it."""
+        if trace.is_joined:
+            return {**trace.context, **self.context} if self._reads_context else self.context or None
         if isinstance(trace.context, dict):
             return {**self.context, **trace.context}
         if trace.context is not None and self._reads_context:

@@ -1,20 +1,22 @@
 """The tools that a trace is judged by."""
 
 import json
-import re
 from dataclasses import replace
 from functools import lru_cache
 
 from refraction.catalog import Catalog
 from refraction.catalog.changes import with_changes
+from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
 from refraction.messages.conversations import Reply
 from refraction.messages.events import ToolCall, ToolChange
+from refraction.messages.fields import as_object, objects, text_at
 from refraction.model.policy import Policy
 from refraction.model.values import Json
+from refraction.offline.logs.forms.bodies import decoded
 from refraction.offline.logs.traces import BadRowError, Trace
+from refraction.serving.hook.tools import MCP_PREFIX
 
-_MCP = re.compile(r"mcp__.+?__|mcp_[^_]+_")
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
 
@@ -28,6 +30,8 @@ def catalog_for(trace: Trace, given: Catalog | None, policy: Policy) -> Catalog:
         return _as_called(trace, given or Catalog(()), policy)
     if given is None and trace.tools is None:
         raise BadRowError("has no `tools`, and no catalog was given")
+    if given is None and trace.is_joined:
+        trace.tools, trace.unchecked = _with_schemas(trace)
     catalog = catalog_of(trace.tools) if given is None else given
     if changes := [event for event in trace.events if type(event) is ToolChange]:
         # A row is judged by one catalog, so a tool that was taken away later stays in it.
@@ -53,15 +57,53 @@ def _load(text: str) -> Catalog:
     return Catalog.load(specs)
 
 
+def _called(trace: Trace) -> dict[str, list[str]]:
+    """Each tool that is called, with the arguments that all its calls have."""
+    called: dict[str, list[str]] = {}
+    for reply in (event for event in trace.events if type(event) is Reply):
+        for call in reply.events:
+            if type(call) is ToolCall and call.name and isinstance(call.name, str):
+                given = as_object(decoded(call.arguments))
+                called[call.name] = [name for name in called.get(call.name, given) if name in given]
+    return called
+
+
+def _with_schemas(trace: Trace) -> tuple[Json, list[str]]:
+    """OpenTelemetry lets a library record only the names of tools. Gives all, and those of them that are called."""
+    specs = decoded(trace.tools)
+    bare = [
+        spec
+        for spec in objects(specs)
+        if spec.get("type") == "function" and text_at(spec, "name") and not any(map(spec.get, PARAMETER_KEYS))
+    ]
+    if not bare:
+        return trace.tools, []
+    opened = [spec | {"parameters": _ANY_ARGUMENTS} if spec in bare else spec for spec in specs]
+    return opened, sorted(_called(trace).keys() & {spec["name"] for spec in bare})
+
+
 def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
-    replies = (event for event in trace.events if type(event) is Reply)
-    calls = (one for reply in replies for one in reply.events if type(one) is ToolCall)
-    names = {call.name for call in calls if call.name and isinstance(call.name, str)}
-    known = {name: tool for name in sorted(names) if (tool := given.get(name) or given.get(_MCP.sub("", name, 1)))}
-    trace.unchecked = sorted(names - known.keys())
-    # A rule needs its look-ups, though this trace may have made none.
-    lookups = {record.lookup for record in policy.records.values()} - names - {tool.name for tool in given}
-    specs = [{"name": name, "parameters": _ANY_ARGUMENTS} for name in (*trace.unchecked, *sorted(lookups))]
-    renamed = [replace(tool, name=name, namespace=None) for name, tool in known.items() if name not in given]
-    others = [tool for tool in given if tool.name in names or not renamed]
-    return Catalog([*others, *renamed, *(catalog_of(specs) if specs else ())], given.mappings)
+    called = _called(trace)
+    prefixed = (name for name in sorted(called) if name not in given)
+    renamed = {
+        name: replace(tool, name=name, namespace=None)
+        for name in prefixed
+        if (tool := given.get(MCP_PREFIX.sub("", name, 1)))
+    }
+    trace.unchecked = sorted(name for name in called if name not in given and name not in renamed)
+    # An argument that every call has is not known to be optional, so no repair may drop it.
+    specs = [{"name": name, "parameters": _ANY_ARGUMENTS | {"required": called[name]}} for name in trace.unchecked]
+    specs += [
+        {"name": name, "parameters": _ANY_ARGUMENTS}
+        for name in sorted(_named_in(policy))
+        if name not in called and name not in given
+    ]
+    return Catalog([*given, *renamed.values(), *(catalog_of(specs) if specs else ())], given.mappings)
+
+
+def _named_in(policy: Policy) -> set[str]:
+    """These exist too, though this trace may not call them."""
+    names = {name for rule in policy.rules for name in rule.tools.exact}
+    for record in policy.records.values():
+        names |= {record.lookup, *record.updated_by.exact, *record.listed_by.exact}
+    return names.union(policy.tools, *policy.ordering)

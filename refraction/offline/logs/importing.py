@@ -1,12 +1,12 @@
 """A log's rows as traces. A row that is one already passes through, and the others are joined into conversations.
 
 A form maps each row to records, which wait in a `Store`. When all are read, the `Joiner` links them, and each
-conversation becomes one row. That is a JSON list of its name, its lists of tools (false in a transcript), the
+conversation becomes one row. That is a JSON list of whose it is, its lists of tools (false in a transcript), the
 messages that another conversation has counted, and its own messages in parts, each a time and a list.
 """
 
 import sqlite3
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from itertools import groupby
@@ -26,11 +26,12 @@ from refraction.offline.logs.store import Store, dumps, listed, loads
 
 _TOOL_DELAY = 3600
 """Seconds within which a tool's run is taken to answer a call of that tool in another trace."""
+_PROGRESS_BYTES = 1 << 24
 _MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
 
 
 class _Run(NamedTuple):
-    title: Json
+    about: Json
     tool: str
     arguments: Json
     call_id: Json
@@ -42,11 +43,14 @@ class _Run(NamedTuple):
         return {"role": "tool", "tool_call_id": call_id, "name": self.tool, "content": self.result, **status}
 
 
-def imported(source: Source) -> Generator[Row, None, None]:
-    """The rows that are traces in their order, and then the conversations by when they began."""
+def imported(source: Source, on_progress: Callable[[], None] = lambda: None) -> Generator[Row, None, None]:
+    """The rows that are traces in their order, and then the conversations by when they began.
+
+    `on_progress` is called now and then while it reads rows that must wait for the others.
+    """
     try:
         with closing(Store()) as store:
-            yield from _Import(source, store).rows()
+            yield from _Import(source, store).rows(on_progress)
     except sqlite3.OperationalError as error:
         raise FileError(f"the logs cannot be sorted in the temporary folder (TMPDIR): {error}") from None
 
@@ -62,8 +66,12 @@ class _Import:
         self._has_records = False
         self._tools = lru_cache(16)(self._tools)  # type: ignore[method-assign]
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, on_progress: Callable[[], None]) -> Iterator[Row]:
+        told = 0
         for file, found in self._source.scanned():
+            if self._first and self._source.position > told + _PROGRESS_BYTES:
+                told = self._source.position
+                on_progress()
             faults: list[str] = []
             if found.fault or not self._read(found.value, file, found, faults):
                 yield Row(file, found.line, found.text, fault=found.fault)
@@ -129,13 +137,13 @@ class _Import:
                 faults.append((file, line, _fault(forms[number], error)))
         return (Row(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
 
-    def _row(self, file: int, line: int, title: bytes, tools: bytes, earlier: bytes | None, parts: list[bytes]) -> Row:
-        text = listed(title, tools, listed(earlier), listed(*parts))
+    def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: bytes | None, parts: list[bytes]) -> Row:
+        text = listed(about, tools, listed(earlier), listed(*parts))
         return Row(self._source.files[file], line, text.decode(), is_joined=True)
 
     def _of_exchanges(self) -> Iterator[Row]:
         rows = self._store.query(
-            """SELECT conversation, file, line, title, earlier, lead, instructions, tools, tail, reply, start, end,
+            """SELECT conversation, file, line, about, earlier, lead, instructions, tools, tail, reply, start, end,
             trace FROM links JOIN exchanges ON exchanges.id = exchange JOIN bodies USING (id)
             ORDER BY conversation, place"""
         )
@@ -184,13 +192,13 @@ class _Import:
             file, line, data = self._store.peek(
                 "SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number
             )
-            session, messages, times = loads(data)
-            start = first_uncounted(self._store, messages, seed=next(filter(None, times), session))
+            about, messages, times = loads(data)
+            start = first_uncounted(self._store, messages, seed=next(filter(None, times), about["session"]))
             parts, is_models = [], [role(message) == "model" for message in messages]
             for _, group in groupby(range(start, len(messages)), is_models.__getitem__):
                 places = [*group]
                 parts.append(_part(times[places[0]], dumps(messages[places[0] : places[-1] + 1])[1:-1]))
-            yield self._row(file, line, dumps(session or None), b"false", dumps(messages[:start])[1:-1], parts)
+            yield self._row(file, line, dumps(about), b"false", dumps(messages[:start])[1:-1], parts)
 
     def _of_tool_runs(self, joiner: Joiner) -> Iterator[Row]:
         """Where the model's side was not recorded, the runs of the tools are the calls."""
@@ -205,7 +213,7 @@ class _Import:
             for _, _, file, line, start, data in {(row[1], row[4]): row for row in group}.values():
                 run = _Run(*loads(data))
                 if not joiner.was_called(run.tool, start - _TOOL_DELAY, start):
-                    place, call_id = place or (file, line, dumps(run.title)), run.call_id or f"call_{len(parts) // 2}"
+                    place, call_id = place or (file, line, dumps(run.about)), run.call_id or f"call_{len(parts) // 2}"
                     arguments = run.arguments if isinstance(run.arguments, str) else dumps(run.arguments).decode()
                     call = {"id": call_id, "type": "function", "function": {"name": run.tool, "arguments": arguments}}
                     parts.append(_part(start or None, dumps({"role": "assistant", "tool_calls": [call]})))

@@ -168,10 +168,10 @@ class Joiner:
         echo = self._echo_marks(exchange)
         for offer in self._by_key.pop(link) or ():
             reply = self._reply_marks(offer)
-            if len(offers) == 1 and reply == echo and not self._by_key.get((link, hash(echo))):
+            if len(offers) == 1 and echo in (reply, ()) and not self._by_key.get((link, hash(echo))):
                 if not _are_strangers(offer, exchange):
                     return self._open.pop(offer.id)
-            self._offer((link, hash(reply)), offer)
+            self._offer((link, hash(reply if echo else ())), offer)  # some libraries leave a history's calls out
         key = link, hash(echo)
         offers = self._by_key.get(key) or []
         rivals = [one for one in offers[-_RIVALS:] if self._open.get(one.id) and not _are_strangers(one, exchange)]
@@ -227,7 +227,8 @@ class Joiner:
 
     def _stored_parent(self, exchange: _Exchange, sent: list[Json]) -> _Parent | None:
         """The provider keeps the history. The request names the reply before it, or else answers that one's calls."""
-        marks = [exchange.link] if exchange.link else [hash(("id", one)) for one in result_ids(sent)[:1]]
+        marks = [exchange.link] if exchange.link else []
+        marks += [hash(("id", one)) for one in result_ids(sent)[:1]]
         return next((parent for mark in marks for parent in self._writers(mark, exchange)), None)
 
     def _parent(self, exchange: _Exchange, sent: list[Json]) -> tuple[_Parent | None, int]:

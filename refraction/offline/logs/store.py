@@ -16,7 +16,7 @@ _SCHEMA = """
 PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 PRAGMA temp_store = FILE; PRAGMA cache_size = -32768;
 CREATE TABLE exchanges (id INTEGER PRIMARY KEY, start, end, depth, own, trace, session, key, link, name, is_stored);
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, file, line, title, tools, head, echo, tail, reply);
+CREATE TABLE bodies (id INTEGER PRIMARY KEY, file, line, about, tools, head, echo, tail, reply);
 CREATE TABLE tools (id INTEGER PRIMARY KEY, specs);
 CREATE TABLE runs (trace, start, own, session, file, line, run);
 CREATE TABLE blanks (trace, file, line, advice);
@@ -89,7 +89,7 @@ class Store:
         if type(record) is Exchange:
             self._add_exchange(record, file, line)
         elif type(record) is ToolRun:
-            span, data = record.span, dumps((record.span.session or record.span.trace, *record[1:]))
+            span, data = record.span, dumps((_about(record.span), *record[1:]))
             session = span.session and hash(span.session)
             self.insert("runs", (_trace(span), span.start or 0, hash(span.id), session, file, line, data), len(data))
         elif type(record) is Piece:
@@ -122,8 +122,8 @@ class Store:
         name = hash(name) if name else None
         depth = len(messages) if reply else -len(messages)
         self.insert("exchanges", (number, *times, depth, own, _trace(span), session, key, link, name, is_stored))
-        title, written = dumps(span.session or span.trace), dumps(reply)[1:-1]
-        body = number, file, line, title, self._tools_id(tools), head, echo, tail, written
+        about, written = dumps(_about(span)), dumps(reply)[1:-1]
+        body = number, file, line, about, self._tools_id(tools), head, echo, tail, written
         self.insert("bodies", body, len(head) + len(tail))
 
     def _tools_id(self, tools: Json) -> int | None:
@@ -145,6 +145,10 @@ class Store:
         for _, group in groupby(rows, lambda row: row[:2]):
             first = next(group)
             yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))
+
+
+def _about(span: Span) -> Json:
+    return {"trace": span.trace, "session": span.session, "user": span.user}
 
 
 def _trace(span: Span) -> int:

@@ -120,8 +120,13 @@ def read_trace(row: Row) -> Trace:
 
 
 def _read_joined(data: Json, trace: Trace) -> None:
-    name, tool_lists, earlier, parts = data
-    trace.id, trace.is_conversation, trace.is_joined = id_text(name) or None, True, True
+    about, tool_lists, earlier, parts = data
+    trace.id, trace.is_conversation, trace.is_joined = (
+        id_text(about["session"] or about.get("trace")) or None,
+        True,
+        True,
+    )
+    trace.context = {key: value for key, value in about.items() if value and key != "trace"}
     trace.is_transcript = tool_lists is False
     trace.tools = _all_tools(tool_lists) if tool_lists else None
     trace.events = read_events(earlier)

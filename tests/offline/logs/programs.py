@@ -181,7 +181,13 @@ def _as_object(result):
     return {"error": result} if result.startswith("Error") else json.loads(result)
 
 
-def _functions(wrap=str):
+def _or_raised(result):
+    if result.startswith("Error"):
+        raise LookupError(result)
+    return result
+
+
+def _functions(wrap):
     def searchBooks(title: str, limit: int = 10):
         """Find books."""
         return wrap(run_tool("searchBooks", locals()))
@@ -215,7 +221,7 @@ def strands(url):
     from strands.models.openai import OpenAIModel
 
     model = OpenAIModel(client_args={"base_url": url, "api_key": "none"}, model_id="gpt-4o")
-    agent = Agent(model, system_prompt=SYSTEM, tools=[*map(tool, _functions())], callback_handler=None)
+    agent = Agent(model, system_prompt=SYSTEM, tools=[*map(tool, _functions(_or_raised))], callback_handler=None)
     for text in ASKED:
         agent(text)
 

@@ -232,7 +232,7 @@ RECORDINGS = {
     "otel-langchain": spans(OTEL_LANGCHAIN, langchain, **LATEST, **{CAPTURE: "span_only"}),
     "otel-pydantic-ai": spans("", programs.pydantic_ai, console=True),
     "otel-strands": spans("", programs.strands),
-    "otel-adk": spans("", programs.adk),
+    "otel-adk": spans("", programs.adk, **LATEST, **{CAPTURE: "SPAN_ONLY"}),
     "otel-vercel": vercel,
     "openinference-gemini": spans(INFERENCE("google_genai", "GoogleGenAI"), programs.gemini),
     "langsmith-gemini": partial(langsmith, program=programs.gemini, wrapper="wrap_gemini"),

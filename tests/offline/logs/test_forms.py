@@ -17,7 +17,9 @@ ALL = sorted(path.name.removesuffix(".json.gz") for path in SAMPLES.glob("*.json
 WITHOUT_CONTENT = [name for name in ALL if name.startswith("no-content")]
 UNLINKED = "otel-responses-stored"
 """Its spans do not say which stored response a request follows, so only results link them."""
-WHOLE = [name for name in ALL if name not in (*WITHOUT_CONTENT, UNLINKED)]
+WITHOUT_RESULTS = "langsmith-gemini"
+"""Its histories have blanks in place of the calls and their results."""
+WHOLE = [name for name in ALL if name not in (*WITHOUT_CONTENT, UNLINKED, WITHOUT_RESULTS)]
 RULES = """rules:
   - {name: long-loan, tools: ["*createLoan"], require: "!has(args.days) || args.days <= 14"}
   - name: after-a-loan
@@ -119,10 +121,63 @@ def test_results_link_the_requests_of_a_stored_conversation(cli):
     assert [len(trace["flow"]["nodes"]) for trace in report["traces"]] == [4, 1]
 
 
+def test_what_a_history_leaves_blank_is_not_taken_to_be_empty(judged):
+    (trace,) = judged(path_of(WITHOUT_RESULTS))["traces"]
+    assert len(trace["flow"]["nodes"]) == 5
+    assert {one["severity"] for one in trace["issues"] if one["code"] == "unseen-id"} == {"warning"}
+
+
+def test_tools_that_are_recorded_by_name_alone_take_any_arguments(cli, log):
+    spans = rows_of("otel-attributes-console")
+    names = json.dumps([{"type": "function", "name": name} for name in ("searchBooks", "createLoan")])
+    spans = [span | {"attributes": span["attributes"] | {"gen_ai.tool.definitions": names}} for span in spans]
+    report = cli("analyze", log(*spans), "--json").json
+    assert [status for _, status in verdicts(report)] == [*["valid"] * 4, "rejected"]
+    assert sorted(report["totals"]["unchecked_tools"]) == ["createLoan", "searchBooks"]
+
+
+def test_rules_read_the_logs_user_unless_one_is_given(cli, log):
+    rule = {"tools": ["getLoan"], "require": "context.user == 'u1' && context.session == 's1'"}
+    command = "analyze", path_of("langfuse-chat"), "--policy", log({"rules": [rule]}, name="p.json"), "--json"
+    assert verdicts(cli(*command).json)[-1] == ("getLoan", "valid")
+    assert verdicts(cli(*command, "--context", log({"user": "u2"}, name="c.json")).json)[-1] == ("getLoan", "rejected")
+
+
+@pytest.mark.parametrize("name", ["claude-code", "codex"])
+@pytest.mark.parametrize("tool", ["getLoan", "mcp__library__*Loan"])
+def test_a_policy_may_name_an_mcp_tool_as_the_catalog_does_or_as_the_agent_does(cli, log, name, tool):
+    policy = log({"rules": [{"tools": [tool], "require": "false"}]}, name="p.json")
+    report = cli("analyze", path_of(name), "-c", "builtin:library", "--policy", policy, "--json").json
+    assert verdicts(report)[-1] == ("getLoan", "rejected")
+
+
+def test_a_transcript_is_judged_as_the_hook_would_judge_each_call(cli, log):
+    calls = [("Write", {"file_path": "/app/a"}), ("Write", {"file_path": "/etc/a"}), ("Grep", {"pattern": "null"})]
+    blocks = [
+        {"type": "tool_use", "id": f"t{n}", "name": name, "input": given} for n, (name, given) in enumerate(calls)
+    ]
+    row = {"type": "assistant", "sessionId": "s", "uuid": "u", "cwd": "/app", "message": {"id": "m", "content": blocks}}
+    report = cli("analyze", log(row), "--policy", "builtin:coding", "--json").json
+    assert verdicts(report) == [("Write", "valid"), ("Write", "rejected"), ("Grep", "valid")]
+    assert [one["code"] for one in report["totals"]["by_code"]] == ["broken-rule"]
+
+
+def test_a_span_that_lost_its_oldest_attributes_keeps_its_calls(judged, log):
+    spans = rows_of("openinference-chat-console")
+    filler = {f"metadata.{number}": number for number in range(128)}
+    kept = {
+        key: value
+        for key, value in spans[4]["attributes"].items()
+        if not key.startswith(("input.", "llm.input_messages.0"))
+    }
+    spans[4]["attributes"] = kept | filler
+    assert verdicts(judged(log(*spans))) == VERDICTS
+
+
 @pytest.mark.parametrize("name", WHOLE)
 def test_the_logs_own_schemas_are_used_or_their_lack_is_told(cli, name):
     done = cli("analyze", path_of(name), "--json")
-    has_none = name in ("claude-code", "codex") or name.startswith("otel-events")
+    has_none = name in ("claude-code", "codex") or name.startswith(("otel-events", "otel-strands"))
     assert [status for _, status in verdicts(done.json)] == [
         "valid",
         "valid" if has_none else "repaired",

@@ -75,7 +75,11 @@ def gemini(step, key):
     parts = [{"functionCall": {"name": call["name"], "args": call["arguments"]}} for call in step.get("calls", ())]
     content = {"role": "model", "parts": parts or [{"text": step["text"]}]}
     usage = {"promptTokenCount": 9, "candidatesTokenCount": 9, "totalTokenCount": 18}
-    return {"candidates": [{"content": content, "finishReason": "STOP"}], "responseId": f"r{key}", "usageMetadata": usage}, []
+    return {
+        "candidates": [{"content": content, "finishReason": "STOP"}],
+        "responseId": f"r{key}",
+        "usageMetadata": usage,
+    }, []
 
 
 class Upstream(ThreadingHTTPServer):

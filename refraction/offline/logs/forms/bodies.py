@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, open_request
 from refraction.messages.dispatch import role_of, unstored
 from refraction.messages.events import Prompt
-from refraction.messages.fields import as_object, text_at
+from refraction.messages.fields import text_at
 from refraction.messages.results import ToolResult
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import BadRowError, Blank, Exchange, Request, Span, ToolRun
@@ -46,11 +46,12 @@ def request_in(given: Json) -> Request:
         prompt = body if "role" in body else body.get("prompts") or body.get("prompt")
         return Request(_messages(prompt), listed_tools(body))
     messages = HISTORY_KEYS[key].turns(_messages(body[key]))
+    if type(config := body.get("config")) is dict:  # as Gemini's SDK takes its options
+        body = config | body
     if not _OPENINGS.isdisjoint(body):
         told = (one for one in open_request(body, key)[1] if type(one) is Prompt)
         messages = [*({"role": one.role, "content": one.text} for one in told), *messages]
-    tools = body.get("tools") or listed_tools(body) or as_object(body.get("config")).get("tools")
-    return Request(messages, tools, follows_in(body))
+    return Request(messages, body.get("tools") or listed_tools(body), follows_in(body))
 
 
 def follows_in(request: Json) -> Json:

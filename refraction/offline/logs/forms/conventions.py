@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from refraction.messages.conversations import is_conversation, listed_tools
 from refraction.messages.fields import as_object, objects
+from refraction.messages.transcripts.entries import lost_turns
 from refraction.model.values import Json
 from refraction.offline.logs.forms import langfuse
 from refraction.offline.logs.forms.bodies import (
@@ -31,9 +32,18 @@ _CHAT_OPERATIONS = (
     *("completion", "acompletion", "responses", "aresponses", "anthropic_messages"),  # LiteLLM's and OpenLLMetry's
 )
 _OF_GEN_AI = frozenset(
-    {"gen_ai.operation.name", "gen_ai.system", "gen_ai.request.model", "gen_ai.input.messages", "gen_ai.tool.name"}
+    {
+        "gen_ai.operation.name",
+        "gen_ai.system",
+        "gen_ai.request.model",
+        "gen_ai.response.model",
+        "gen_ai.input.messages",
+        "gen_ai.tool.name",
+    }
 )
 _CONTENTS = ("content", "arguments", "response", "result", "text", "kwargs")
+_MOST_ATTRIBUTES = 128
+_FIRST_ROLES = frozenset({"gen_ai.prompt.0.role", "llm.input_messages.0.message.role"})
 _HIDDEN = "__REDACTED__"
 _GEN_AI_ADVICE = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY. Where it is `true` or EVENT_ONLY, the "
@@ -69,8 +79,9 @@ def reader_of(attributes: Object) -> Callable[[Recorded], Iterable[Record]] | No
     return _gen_ai_tool if operation is None and "gen_ai.tool.name" in attributes else gen_ai
 
 
-def session_in(attributes: Object) -> Json:
-    return attributes.get("gen_ai.conversation.id") or attributes.get("session.id")
+def session_and_user(attributes: Object) -> tuple[Json, Json]:
+    get = attributes.get
+    return get("gen_ai.conversation.id") or get("session.id"), get("user.id") or get("enduser.id")
 
 
 # OpenTelemetry's GenAI conventions, in each of their versions
@@ -94,7 +105,7 @@ def gen_ai(recorded: Recorded) -> Iterable[Record]:
         return _langfuse(recorded)
     else:
         listed = _lists(given, ("gen_ai.prompt", "gen_ai.completion"))
-        request = Request([*map(_indexed_message, listed["gen_ai.prompt"])])
+        request = Request(_uncut([*map(_indexed_message, listed["gen_ai.prompt"])], given))
         reply = [{"role": "assistant"} | _indexed_message(one) for one in listed["gen_ai.completion"]]
     messages = request.messages
     if int(given.get("gen_ai.request.choice.count") or 1) > 1:
@@ -175,8 +186,8 @@ def _older_tools(attributes: Object) -> Json:
 
 def _gen_ai_tool(recorded: Recorded) -> Iterable[Record]:
     span, name, given, events, error = recorded
-    arguments = _first(given, "gen_ai.tool.call.arguments", "tool_arguments", "gcp.vertex.agent.tool_call_args")
-    result = _first(given, "gen_ai.tool.call.result", "tool_response", "gcp.vertex.agent.tool_response")
+    arguments = _first(given, "gen_ai.tool.call.arguments", "tool_arguments")
+    result = _first(given, "gen_ai.tool.call.result", "tool_response")
     if arguments is None and (entity := as_object(decoded(given.get("traceloop.entity.input")))):
         arguments, result = entity.get("inputs", entity.get("kwargs")), given.get("traceloop.entity.output")
     if arguments is None and events:
@@ -200,7 +211,8 @@ def _inference_model(recorded: Recorded) -> Iterable[Record]:
     listed = _lists(given, wanted)
     if not is_whole:
         messages = [*map(_inference_message, listed["llm.input_messages"])]
-        if not messages or (_is_cut(given) and is_conversation(request_in(sent).messages)):
+        messages = _uncut(messages, given)
+        if not messages or ("role" not in messages[0] and is_conversation(request_in(sent).messages)):
             messages = [] if sent == _HIDDEN else request_in(sent).messages
         options = as_object(decoded(given.get("llm.invocation_parameters")))
         specs = [decoded(_field(one, "tool", "json_schema")) for one in listed["llm.tools"]]
@@ -219,8 +231,11 @@ def _inference_model(recorded: Recorded) -> Iterable[Record]:
     return [Exchange(span, request, reply, stored_name(request, '"resp' in str(answered) and decoded(answered)))]
 
 
-def _is_cut(attributes: Object) -> bool:
-    return len(attributes) >= 128 and "llm.input_messages.0.message.role" not in attributes
+def _uncut(messages: list[Json], attributes: Object) -> list[Json]:
+    """An SDK drops the oldest attributes of a span that has too many, and so the first messages or parts of them."""
+    if len(attributes) < _MOST_ATTRIBUTES or not messages or not _FIRST_ROLES.isdisjoint(attributes):
+        return messages
+    return [lost_turns(None).message, *(one for one in messages if one.get("role"))]
 
 
 def _inference_message(given: Object) -> Object:

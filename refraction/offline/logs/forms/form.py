@@ -21,6 +21,7 @@ class Span(NamedTuple):
     start: float | None
     end: float | None
     session: Json = None
+    user: Json = None
 
 
 class Request(NamedTuple):
@@ -71,7 +72,8 @@ class Piece(NamedTuple):
 class Transcript(NamedTuple):
     """A whole conversation."""
 
-    session: str
+    context: Object
+    """Its `session`, its `agent` and its `cwd`."""
     messages: list[Json]
     times: list[float | None]
 

@@ -28,7 +28,7 @@ class Langfuse(LogForm):
             data = body if kind == "observation" else body | {"type": kind}
             is_read = kind in ("generation", "tool", "observation")
             return [Piece(str(body.get("id")), action == "update", data)] if is_read else ()
-        shared = {"traceId": row.get("id"), "sessionId": row.get("sessionId")}
+        shared = {"traceId": row.get("id"), "sessionId": row.get("sessionId"), "userId": row.get("userId")}
         return [record for one in objects(row.get("observations")) for record in _observation(merged([shared, one]))]
 
     def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
@@ -61,7 +61,8 @@ def _observation(row: Object) -> Iterable[Record]:
     if (kind := str(row.get("type")).lower()) not in ("generation", "tool"):
         return ()
     times = seconds(field("startTime", "start_time")), seconds(field("endTime", "end_time"))
-    span = Span(field("traceId", "trace_id"), row.get("id"), *times, field("sessionId", "session_id"))
+    whose = field("sessionId", "session_id"), field("userId", "user_id")
+    span = Span(field("traceId", "trace_id"), row.get("id"), *times, *whose)
     error = row.get("level") == "ERROR" and (field("statusMessage", "status_message") or True)
     options = field("modelParameters", "model_parameters")
     return observed(span, kind, row.get("name"), row.get("input"), row.get("output"), error, options)

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from refraction.messages.conversations import listed_tools
 from refraction.messages.fields import as_object, objects
+from refraction.messages.transcripts.entries import gap
 from refraction.model.values import Json
 from refraction.offline.logs.forms.bodies import decoded, exchange, follows_in, request_in, tool_run
 from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, merged
 from refraction.offline.logs.times import seconds
 
 _ADVICE = "export the runs with their inputs and outputs, and unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"
+_LEFT_OUT = {"role": "user", "content": ""}
+"""What the wrapper for Gemini records in place of results."""
 
 
 class LangSmith(LogForm):
@@ -40,7 +43,7 @@ def _run(row: Object) -> Iterable[Record]:
     about = as_object(extra.get("metadata") or row.get("custom_metadata"))
     session = about.get("thread_id") or about.get("session_id") or about.get("conversation_id")
     times = seconds(row.get("start_time")), seconds(row.get("end_time"))
-    span = Span(row.get("trace_id"), row.get("id") or row.get("run_id"), *times, session)
+    span = Span(row.get("trace_id"), row.get("id") or row.get("run_id"), *times, session, about.get("user_id"))
     inputs, outputs, error = decoded(row.get("inputs")), decoded(row.get("outputs")), row.get("error")
     if kind == "llm":
         request, options = request_in(inputs), as_object(extra.get("invocation_params"))
@@ -48,6 +51,9 @@ def _run(row: Object) -> Iterable[Record]:
             request = request._replace(
                 tools=request.tools or listed_tools(options), follows=request.follows or follows_in(options)
             )
+        if _LEFT_OUT in request.messages:
+            messages = [gap(None, None).message if one == _LEFT_OUT else one for one in request.messages]
+            request = request._replace(messages=messages)
         return exchange(span, request, outputs, _ADVICE, has_failed=bool(error))
     if not (inputs or outputs or error):
         return [Blank(span, _ADVICE)]

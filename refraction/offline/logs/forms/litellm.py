@@ -1,14 +1,16 @@
 """LiteLLM's standard logging payloads, the arguments of its callbacks, and its proxy's spend logs."""
 
+from base64 import b64decode
 from collections.abc import Iterable
 
-from refraction.messages.conversations import listed_tools
-from refraction.messages.fields import as_object
-from refraction.offline.logs.forms.bodies import decoded, exchange, follows_in, request_in
+from refraction.messages.fields import as_object, text_at
+from refraction.model.values import Json
+from refraction.offline.logs.forms.bodies import decoded, exchange, request_in
 from refraction.offline.logs.forms.form import Blank, LogForm, Object, Record, Span
 from refraction.offline.logs.times import seconds
 
 REDACTED = "redacted-by-litellm"
+_WRAPPED_ID = "resp_bGl0ZWxsbTp"
 _ADVICE = "unset LiteLLM's `turn_off_message_logging`, and for spend logs set `store_prompts_in_spend_logs`"
 _CHAT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_through")
 """The call types that hold one of these are requests to a chat model. The others embed, transcribe and so on."""
@@ -30,12 +32,22 @@ class LiteLlm(LogForm):
         own_id = row.get("litellm_call_id") or row.get("id") or row.get("request_id"), row.get("startTime")
         trace, session = (None, None) if "request_id" in row else (row.get("trace_id"), row.get("session_id"))
         times = seconds(row.get("startTime")), seconds(row.get("endTime"))
-        span = Span(trace or row.get("session_id"), own_id, *times, session or None)
+        span = Span(trace or row.get("session_id"), own_id, *times, session or None, row.get("end_user"))
         sent = as_object(decoded(row.get("proxy_server_request")))
         request = request_in(sent.get("body", sent)) if sent else None
         if not (request and request.messages):
-            request, options = request_in(row.get("messages")), as_object(row.get("model_parameters"))
-            request = request._replace(tools=options.get("tools") or listed_tools(options), follows=follows_in(options))
+            request = request_in(as_object(row.get("model_parameters")) | {"messages": decoded(row.get("messages"))})
         if request.messages and as_object(request.messages[-1]).get("content") == REDACTED:
             return [Blank(span, _ADVICE)]
-        return exchange(span, request, row.get("response"), _ADVICE, has_failed=row.get("status") == "failure")
+        response = decoded(row.get("response"))
+        if name := text_at(response, "id").startswith(_WRAPPED_ID) and _unwrapped(response["id"]):
+            response |= {"id": name}
+        request = request._replace(follows=_unwrapped(request.follows)) if request.follows else request
+        return exchange(span, request, response, _ADVICE, has_failed=row.get("status") == "failure")
+
+
+def _unwrapped(name: Json) -> Json:
+    """It puts the provider's id for a stored response inside one of its own, and logs now one and now the other."""
+    if not str(name).startswith(_WRAPPED_ID):
+        return name
+    return b64decode(f"{name.removeprefix('resp_')}==").decode(errors="replace").rpartition("response_id:")[2]

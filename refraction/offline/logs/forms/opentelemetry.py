@@ -46,7 +46,7 @@ class OpenTelemetry(LogForm):
         if (read := conventions.reader_of(attributes)) is None:
             return ()
         end = row.get("endTimeUnixNano") or row.get("end_time") or row.get("end_time_unix_nano")
-        span = Span(trace, own, seconds(start), seconds(end), conventions.session_in(attributes))
+        span = Span(trace, own, seconds(start), seconds(end), *conventions.session_and_user(attributes))
         status = row.get("status")
         status = status if type(status) is dict else row
         has_failed = (status.get("code") or status.get("status_code")) in _ERROR_CODES or "error.type" in attributes
@@ -76,7 +76,7 @@ def _log_record(row: Object, attributes: Object, trace: Json, own: Json) -> Iter
         return [Piece(f"{trace} {own}", time or 0, event)]
     if name != conventions.DETAILS:
         return ()
-    span = Span(trace, own, time, time, conventions.session_in(attributes))
+    span = Span(trace, own, time, time, *conventions.session_and_user(attributes))
     return conventions.gen_ai(conventions.Recorded(span, name, attributes, [], "error.type" in attributes))
 
 

@@ -42,7 +42,9 @@ class Transcripts(LogForm):
         entries = read_transcript(rows, subagent)
         session = "/".join(filter(None, (_session_of(rows[0]), subagent)))
         times = [seconds(entry.timestamp) for entry in entries]
-        return [Transcript(session, [entry.message for entry in entries], times)] if entries else ()
+        folders = (text_at(row, "cwd") or text_at(row, "payload", "cwd") for row in rows)
+        context = {"session": session, "agent": agent_of(rows[0]), "cwd": next(filter(None, folders), None)}
+        return [Transcript(context, [entry.message for entry in entries], times)] if entries else ()
 
 
 def _session_of(row: Object) -> str:
