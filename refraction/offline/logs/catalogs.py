@@ -1,7 +1,6 @@
 """The tools that a trace is judged by."""
 
 import json
-from dataclasses import replace
 from functools import lru_cache
 
 from refraction.catalog import Catalog
@@ -15,7 +14,6 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.offline.logs.forms.bodies import decoded
 from refraction.offline.logs.traces import BadRowError, Trace
-from refraction.serving.hook.tools import MCP_PREFIX
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 
@@ -84,13 +82,7 @@ def _with_schemas(trace: Trace) -> tuple[Json, list[str]]:
 
 def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
     called = _called(trace)
-    prefixed = (name for name in sorted(called) if name not in given)
-    renamed = {
-        name: replace(tool, name=name, namespace=None)
-        for name in prefixed
-        if (tool := given.get(MCP_PREFIX.sub("", name, 1)))
-    }
-    trace.unchecked = sorted(name for name in called if name not in given and name not in renamed)
+    trace.unchecked = sorted(name for name in called if name not in given)
     # An argument that every call has is not known to be optional, so no repair may drop it.
     specs = [{"name": name, "parameters": _ANY_ARGUMENTS | {"required": called[name]}} for name in trace.unchecked]
     specs += [
@@ -98,7 +90,7 @@ def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
         for name in sorted(_named_in(policy))
         if name not in called and name not in given
     ]
-    return Catalog([*given, *renamed.values(), *(catalog_of(specs) if specs else ())], given.mappings)
+    return Catalog([*given, *(catalog_of(specs) if specs else ())], given.mappings)
 
 
 def _named_in(policy: Policy) -> set[str]:

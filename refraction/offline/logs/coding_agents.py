@@ -12,11 +12,11 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.offline.logs.traces import Trace
 from refraction.serving.hook import agents
-from refraction.serving.hook.tools import MCP_PREFIX, context_of
+from refraction.serving.hook.tools import _MCP_PREFIX, context_of
 
 
 def adapt(trace: Trace, given: Catalog, policy: Policy) -> None:
-    """Gives an MCP tool's calls the name that the catalog and the policy use.
+    """Gives an MCP tool's calls the name that the catalog has for it, which is without its server's.
 
     If a rule reads the files that a call names, each call also becomes a reply of its own, to have its own context.
     """
@@ -25,7 +25,7 @@ def adapt(trace: Trace, given: Catalog, policy: Policy) -> None:
     counted = 0
     for place, event in enumerate(trace.events):
         if type(event) is Reply:
-            reply = _renamed(event, given, policy)
+            reply = _renamed(event, given)
             events += _one_by_one(reply) if reads_files else [reply]
         else:
             events.append(event)
@@ -42,13 +42,13 @@ def context_for(reply: Reply, policy: Policy, known: dict[str, Json]) -> dict[st
     return context_of(agents.Event(agents.AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
 
 
-def _renamed(reply: Reply, given: Catalog, policy: Policy) -> Reply:
+def _renamed(reply: Reply, given: Catalog) -> Reply:
     parts = reply.parts
     for call in reply.events:
-        if type(call) is ToolCall and isinstance(name := call.name, str) and name not in given:
-            bare = MCP_PREFIX.sub("", name, 1)
-            if bare in given and not any(name in rule.tools and bare not in rule.tools for rule in policy.rules):
-                parts = with_field(parts, (*call.path, *call.form.name), bare)
+        if type(call) is not ToolCall or not isinstance(call.name, str) or call.name in given:
+            continue
+        if (bare := _MCP_PREFIX.sub("", call.name, 1)) in given:
+            parts = with_field(parts, (*call.path, *call.form.name), bare)
     return reply if parts is reply.parts else _at(reply.time, parts)
 
 

@@ -17,7 +17,7 @@ REMEMBERED = 25_000
 """How many of the latest exchanges are found without a search of the database, at the least."""
 _RIVALS, _COMPARED = 256, 8
 """Of the exchanges that wrote one and the same thing, how many of the latest are ranked, and how many then compared."""
-_LOST_TURNS = dumps(lost_turns(None).message)
+_LOST_TURNS = lost_turns(None).message
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -168,9 +168,9 @@ class Joiner:
         echo = self._echo_marks(exchange)
         for offer in self._by_key.pop(link) or ():
             reply = self._reply_marks(offer)
-            if len(offers) == 1 and echo in (reply, ()) and not self._by_key.get((link, hash(echo))):
-                if not _are_strangers(offer, exchange):
-                    return self._open.pop(offer.id)
+            is_alone = len(offers) == 1 and not self._by_key.get((link, hash(echo)))
+            if is_alone and echo in (reply, ()) and not _are_strangers(offer, exchange):
+                return self._open.pop(offer.id)
             self._offer((link, hash(reply if echo else ())), offer)  # some libraries leave a history's calls out
         key = link, hash(echo)
         offers = self._by_key.get(key) or []
@@ -218,10 +218,10 @@ class Joiner:
         unlogged = start if exchange.is_stored else first_uncounted(self._store, sent[:end], start)
         if parent and parent.is_last and unlogged == start:
             self._open.pop(parent.exchange.id)
-            instructions = _items(sent[: instructions_end(sent)])
+            instructions = _items([one for one in sent[: instructions_end(sent)] if one != _LOST_TURNS])
             self._link(exchange, parent.conversation, None, _items(sent[start:end]), instructions)
         elif exchange.is_stored:
-            self._link(exchange, None, None, b",".join(filter(None, (_items(sent[:end]), _LOST_TURNS))))
+            self._link(exchange, None, None, _items([*sent[:end], _LOST_TURNS]))
         elif exchange.depth >= 0 or unlogged < end:
             self._link(exchange, None, _items(sent[:unlogged]), _items(sent[unlogged:end]))
 

@@ -24,7 +24,7 @@ RULES = """rules:
   - {name: long-loan, tools: ["*createLoan"], require: "!has(args.days) || args.days <= 14"}
   - name: after-a-loan
     tools: ["*getLoan"]
-    require: calls.exists(c, c.tool.endsWith('createLoan') && !c.failed && c.time <= now && now - c.time < duration('1m'))
+    require: calls.exists(c, c.tool.endsWith('createLoan') && !c.failed && now - c.time < duration('1m'))
   - {name: recorded-then, tools: ["*searchBooks"], require: "now < timestamp('%s')"}
 """
 VERDICTS = [
@@ -144,10 +144,10 @@ def test_rules_read_the_logs_user_unless_one_is_given(cli, log):
 
 
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
-@pytest.mark.parametrize("tool", ["getLoan", "mcp__library__*Loan"])
-def test_a_policy_may_name_an_mcp_tool_as_the_catalog_does_or_as_the_agent_does(cli, log, name, tool):
+@pytest.mark.parametrize(("tool", "options"), [("getLoan", ("-c", "builtin:library")), ("mcp__library__getLoan", ())])
+def test_a_policy_names_an_mcp_tool_as_the_catalog_does_or_else_as_the_agent_does(cli, log, name, tool, options):
     policy = log({"rules": [{"tools": [tool], "require": "false"}]}, name="p.json")
-    report = cli("analyze", path_of(name), "-c", "builtin:library", "--policy", policy, "--json").json
+    report = cli("analyze", path_of(name), *options, "--policy", policy, "--json").json
     assert verdicts(report)[-1] == ("getLoan", "rejected")
 
 
