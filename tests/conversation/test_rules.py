@@ -235,7 +235,7 @@ def test_a_policy_is_read_from_a_path_and_survives_pickling():
     assert (policy.ordering, policy.tools["refund"].withheld, policy.limits.steps) == ((("log_in", "pay"),), True, 50)
     library = Policy.load("builtin:library")
     assert pickle.loads(pickle.dumps(library)) == library
-    with pytest.raises(FileError, match="only .*library"):
+    with pytest.raises(FileError, match=r"only .*library"):
         Policy.load("builtin:shop")
     with pytest.raises(OptionError, match="format_version"):
         Policy(format_version=2)
