@@ -31,7 +31,7 @@ _BY_CODE = {
     "swallowed-argument": "unreadable",
     "untrusted-value": "untrusted",
     **dict.fromkeys(finding_codes(), "ungrounded"),
-    **dict.fromkeys((*RULE_CODES, "failed-check"), "against_rule"),
+    **dict.fromkeys((*RULE_CODES, "failed-check", "approval-refused"), "against_rule"),
 }
 _BY_EDIT = {
     "rename_argument": "made_up_parameter",

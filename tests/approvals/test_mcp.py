@@ -64,7 +64,7 @@ class User:
 
 
 @pytest.mark.parametrize(
-    ("transport", "mode"), [*((one, mode) for one in ("stdio", "http") for mode in MODES), ("bridge", "legacy")]
+    ("transport", "mode"), [("stdio", "legacy"), ("bridge", "auto"), ("http", "legacy"), ("http", "auto")]
 )
 def test_it_is_given_and_refused(proxied, transport, mode, tmp_path):
     user, server = User(), proxied(transport)
@@ -90,7 +90,7 @@ def test_it_is_given_and_refused(proxied, transport, mode, tmp_path):
     assert [row["calls"][0].get("approval") for row in rows][:5] == [None, "asked", "approved", "asked", "refused"]
 
 
-@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize("transport", ["bridge", "http"])
 def test_other_calls_go_on_meanwhile_and_a_cancelled_one_never_runs(proxied, transport):
     user, server = User(), proxied(transport, json_response=True)
 
