@@ -28,8 +28,10 @@ _COLOURS = {
 }
 """Of a line, and of what it encloses."""
 _INK = "#1b2230"
-_SPECIAL_IN_MERMAID = re.compile(r"(?![^\W_]|[ ,=→]|(?<=[^\W_])[-_.](?=[^\W_])).|\ufb02")
-"""Mermaid reads HTML, Markdown, formulas and icons in a label, and uses the ligature `fl` as a mark of its own."""
+_SPECIAL_IN_MERMAID = re.compile(r"(?![^\W_]|[ ,=→]|(?<=[^\W_])[-_.](?=[^\W_])).")
+"""These are written as entities, since Mermaid reads HTML and Markdown in a label."""
+_MARKUP_IN_MERMAID = re.compile(r"\$(?=\$)|\\(?=n)|:(?=fa-)|[\ufb02\u00b6]")
+"""Mermaid 11 finds formulas, line breaks, icons and its own marks even in entities. A space of no width parts them."""
 
 
 class _Box(NamedTuple):
@@ -50,6 +52,7 @@ class _Arrow(NamedTuple):
 
 def to_mermaid(graph: Graph) -> str:
     def label(lines: list[str]) -> str:
+        lines = [_MARKUP_IN_MERMAID.sub("\\g<0>\u200b", line) for line in lines]
         return "<br>".join(_SPECIAL_IN_MERMAID.sub(lambda char: f"#{ord(char[0])};", line) for line in lines)
 
     boxes, arrows = _parts(graph)

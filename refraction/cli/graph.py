@@ -1,6 +1,8 @@
 """`refraction graph`."""
 
+import io
 import json
+import sys
 from contextlib import closing, suppress
 from enum import StrEnum
 from itertools import islice
@@ -76,6 +78,8 @@ def graph(
         ).graph()
     if not any(isinstance(node, int) for node in drawn):
         raise FileError(f"{file}: holds no calls")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # both read UTF-8, whatever the locale
     say_text(to_dot(drawn) if form is Format.dot else to_mermaid(drawn))
 
 

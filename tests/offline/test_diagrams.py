@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from random import Random
 from string import punctuation
@@ -32,7 +33,7 @@ def require(is_there, what):
 
 def unspaced(labels):
     """Mermaid wraps lines as it sees fit."""
-    return sorted("".join(label.split()) for label in labels)
+    return sorted("".join(label.replace("\u200b", "").split()) for label in labels)
 
 
 def by_graphviz(text):
@@ -108,6 +109,11 @@ def test_a_conversation_is_the_same_in_each_form_of_file(cli, log, tmp_path):
     assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--line", 1, "-c", "builtin:travel").out}
     assert texts == {cli("graph", ROOT / "data/agent.jsonl", "--id", "t0", "-c", "builtin:travel").out}
     assert "geoId → locationId = #34;6088743#34;" in texts.pop()
+
+
+def test_the_output_is_utf_8_in_any_locale():
+    command = [sys.executable, "-m", "refraction", "graph", *TRAVEL]
+    assert "geoId → geoId" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}).decode()
 
 
 def test_a_transcript_is_drawn_as_it_is(cli):
