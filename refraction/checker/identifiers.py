@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, VERB_SYNONYMS, WRAPPERS, verb_of, word_set
 from refraction.model.names import segments, stems
 from refraction.model.values import Json, Path
@@ -12,14 +13,14 @@ from refraction.model.values import Json, Path
 _IDS = IDENTIFIERS - {"token"} | word_set("uid sid pid arn iban pnr identifier sha")
 _LABELS = word_set("number no code key ref reference handle token")
 """These end the names of ids, but also those of counts and of public codes, so the value must look like an id."""
-_LOOKS_LIKE_ID = re.compile(r"(?=.*\d)#?[\w+-]{5,}|[A-Z]{6,}|\d{4}(?: \d{4})+")
+_LOOKS_LIKE_ID = lazy_pattern(r"(?=.*\d)#?[\w+-]{5,}|[A-Z]{6,}|\d{4}(?: \d{4})+")
 ADDRESS = r"[\w.+'-]+@(?:[\w-]+\.)+[A-Za-z]{2,}"
 _UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _PREFIXED_KEY = r"[a-z]{1,6}[_-](?=(?:\d*[A-Za-z]+\d){2})[A-Za-z0-9]{8,}"  # cus_N4x7Qa2b
-_IS_ID = re.compile(rf"{ADDRESS}(?:[,;] ?{ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
+_IS_ID = lazy_pattern(rf"{ADDRESS}(?:[,;] ?{ADDRESS})*|{_UUID}|{_PREFIXED_KEY}")
 """An id by its shape alone, unless its parameter takes text or a file."""
-_NAMED_ADDRESS = re.compile(rf"[^<>@]{{0,99}}<({ADDRESS})>")
-_CALLED_ID = re.compile(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
+_NAMED_ADDRESS = lazy_pattern(rf"[^<>@]{{0,99}}<({ADDRESS})>")
+_CALLED_ID = lazy_pattern(r"(?:(?:the|an?|unique) )*(?:id|identifier|e-?mail(?: address)?) (?:of|for) (?!.* or )", re.I)
 """A description that opens as `The id of the order` does, and offers no other form."""
 _NOT_LOOKED_UP = word_set(
     "idempotency correlation trace nonce dedup deduplication client request external session statement since "
@@ -30,13 +31,13 @@ _TEXTS = FREE_TEXT - {"value"} | word_set("pattern regex string file filename pa
 _KEYWORDS = word_set("me self primary default root current all main latest none") | {""}
 _MAKING = word_set("register insert upsert new put upload") | VERB_SYNONYMS["create"] | VERB_SYNONYMS["save"]
 _COPYING = word_set("rename clone copy duplicate restore fork")
-_SAYS_NEW = re.compile(
+_SAYS_NEW = lazy_pattern(
     r"\b(?:(?:id|identifier|name|slug) (?:for|of) (?:the|a|this) new|new (?:unique )?(?:id|identifier|slug)"
     r"|generated? by (?:the )?(?:client|caller)|(?:client|caller|user)[- ](?:generated|chosen|defined)"
     r"|id to (?:use for|assign|give)|of your (?:own )?choice|you choose|make up|any (?:unique )?string|arbitrary)\b",
     re.IGNORECASE,
 )
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DATE = lazy_pattern(r"\d{4}-\d\d-\d\d")
 _MAX_LENGTH = 200
 
 

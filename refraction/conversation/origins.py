@@ -1,7 +1,10 @@
 """Traces a value to the messages and results that gave it."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 from refraction.conversation.calls import PastCall
@@ -19,6 +22,7 @@ from refraction.model.values import Path, as_json
 
 _BATCH = 200_000
 """So many characters are searched at once: enough to be quick on many short texts, with no copy of a whole history."""
+_BATCH_TEXTS = 64
 _SCANS = 16
 """After so many look-ups, an index is cheaper than a scan for each."""
 _NEAR = 0.7
@@ -31,8 +35,20 @@ _HEADERS = frozenset({"from", "to", "cc", "bcc", "sender", "recipient", "author"
 class Source:
     """A text that can give values: a prompt, a reply that the user answered, a result or an entry of the memory."""
 
-    def __init__(self, kind: Kind, text: str, turn: int | None = None, result: Returned | None = None, key: Path = ()):
+    def __init__(
+        self,
+        kind: Kind,
+        text: str,
+        turn: int | None = None,
+        result: Returned | None = None,
+        key: Path = (),
+        *,
+        place: int = 0,
+        reply: int | None = None,
+    ) -> None:
         self.kind, self.text, self.turn, self.result, self.key = kind, text, turn, result, key
+        self.place, self.reply = place, reply
+        """Among the history's events: where it became a source, and the reply that a result follows."""
 
     @cached_property
     def plain(self) -> str:
@@ -74,11 +90,41 @@ class Place(NamedTuple):
         return Origin(self.kind, self.source.turn, tool, call, self.field.key if self.field else self.source.key)
 
 
+class _Texts:
+    """Sources, in batches that are searched at once."""
+
+    def __init__(self, sources: list[Source]) -> None:
+        self.sources = sources
+        self.places: dict[tuple[Source, tuple[Scalar, bool]], list[Place]] = {}
+        """Where each value that was sought stands in a result."""
+
+    def holding(self, letters: bytes, count: int) -> Iterator[Source]:
+        """Those of the first `count` in which these letters and digits stand together."""
+        for start, end, joined in self._batches:
+            if start >= count:
+                return
+            if letters in joined:
+                yield from (source for source in self.sources[start : min(end, count)] if letters in source.letters)
+
+    @cached_property
+    def _batches(self) -> list[tuple[int, int, bytes]]:
+        starts, size = [0], 0
+        for number, source in enumerate(self.sources):
+            if size > _BATCH or number - starts[-1] == _BATCH_TEXTS:
+                starts.append(number)
+                size = 0
+            size += len(source.text)
+        return [
+            (start, end, squeezed(plain("\n".join([one.text for one in self.sources[start:end]]))))
+            for start, end in pairwise([*starts, len(self.sources)])
+        ]
+
+
 class Tracer:
     """Finds values in one conversation. `beside` gives the sources that are no messages, such as the memory."""
 
     def __init__(self, history: History, beside: Callable[[], Iterable[Source]]) -> None:
-        self._history, self._beside = history, beside
+        self._history, self._read_beside = history, beside
         self._places: dict[tuple[Scalar, bool], list[Place]] = {}
         self._copies: dict[str, tuple[str, int] | None] = {}
 
@@ -86,7 +132,8 @@ class Tracer:
         """Everywhere that a value stands, in any spelling, oldest first."""
         if (value, is_link) not in self._places:
             sought = Sought(value, is_link=is_link)
-            found = (place for source in self.sources_with(sought.letters) for place in self._in(source, sought))
+            sources = self.sources_with(sought.letters)
+            found = (place for source in sources for place in self._found(source, sought, (value, is_link)))
             self._places[value, is_link] = [*found] if sought.is_traceable else []
         return self._places[value, is_link]
 
@@ -101,9 +148,8 @@ class Tracer:
 
     def sources_with(self, letters: bytes) -> Iterator[Source]:
         """Those in which these letters and digits stand together, oldest first."""
-        for joined, sources in self._batches:
-            if letters in joined:
-                yield from (source for source in sources if letters in source.letters)
+        yield from self._beside.holding(letters, len(self._beside.sources))
+        yield from self._texts.holding(letters, self._count)
 
     def nearest(self, value: str) -> str | None:
         """The given id that is most like this one. It is never from the memory, which the model may not have seen."""
@@ -127,28 +173,23 @@ class Tracer:
         return Place(source.kind, source, None, self.call_of(source))
 
     def call_of(self, source: Source) -> PastCall | None:
-        return self._calls.get(id(source.result)) if source.result else None
+        """The call that gave a result. Unless that came late, it is among those of the reply before it."""
+        if source.result is None:
+            return None
+        nearby = self._history.calls_at(source.reply) if source.reply is not None else ()
+        found = next((call for call in nearby if call.returned is source.result), None)
+        return found or self._calls.get(id(source.result))
 
     @cached_property
     def sources(self) -> list[Source]:
-        """Oldest first. Refraction's own feedback only quotes the model, and is none."""
-        sources, turn = [*self._beside()], 0
-        unanswered: list[Source] = []
-        for event in self._history.events:
-            if type(event) is Reply:
-                unanswered += [Source("shown", text, turn)] if (text := event.text) else ()
-                turn += 1
-            elif type(event) is Returned and not event.is_refusal:
-                sources.append(Source("field", event.text, turn, event))
-            elif type(event) is Prompt and (words := own_words(event)):
-                if event.role == "user":
-                    sources += unanswered
-                    unanswered = []
-                sources.append(Source("user" if event.role == "user" else "system", words, turn))
-        kept = (call.returned for call in self._history.known if call.returned and not call.was_blocked)
-        return sources + [
-            Source("field", result.text, later, result) for later, result in enumerate(kept, max(turn, 1))
-        ]
+        """Oldest first."""
+        return [*self._beside.sources, *self._texts.sources[: self._count]]
+
+    def _found(self, source: Source, sought: Sought, key: tuple[Scalar, bool]) -> list[Place]:
+        kept = self._texts.places if source.result else {}
+        if (source, key) not in kept:
+            kept[source, key] = [*self._in(source, sought)]
+        return kept[source, key]
 
     def _in(self, source: Source, sought: Sought) -> Iterator[Place]:
         if source.result is None:
@@ -184,16 +225,44 @@ class Tracer:
         return {id(call.returned): call for call in self._history.calls}
 
     @cached_property
-    def _batches(self) -> list[tuple[bytes, list[Source]]]:
-        batches: list[list[Source]] = [[]]
-        size = 0
-        for source in self.sources:
-            if size > _BATCH:
-                batches.append([])
-                size = 0
-            batches[-1].append(source)
-            size += len(source.text)
-        return [(squeezed(plain("\n".join([one.text for one in batch]))), batch) for batch in batches]
+    def _beside(self) -> _Texts:
+        return _Texts([*self._read_beside()])
+
+    @cached_property
+    def _texts(self) -> _Texts:
+        """A replay traces each reply with the start of one history, whose texts are then read only once."""
+        whole = self._history.whole
+        if whole is None:
+            return _Texts([*_sources_of(self._history)])
+        if "_texts" not in (kept := vars(whole)):
+            kept["_texts"] = _Texts([*_sources_of(whole)])
+        return cast("_Texts", kept["_texts"])
+
+    @cached_property
+    def _count(self) -> int:
+        """How many of those texts this history holds."""
+        end = len(self._history.events) + len(self._history.known)
+        return bisect_left(self._texts.sources, end, key=attrgetter("place"))
+
+
+def _sources_of(history: History) -> Iterator[Source]:
+    """Oldest first. Refraction's own feedback only quotes the model, and is none."""
+    turn, reply, unanswered = 0, None, []
+    for place, event in enumerate(history.events):
+        if type(event) is Reply:
+            unanswered += [(text, turn)] if (text := event.text) else ()
+            turn, reply = turn + 1, place
+        elif type(event) is Returned and not event.is_refusal:
+            yield Source("field", event.text, turn, event, place=place, reply=reply)
+        elif type(event) is Prompt and (words := own_words(event)):
+            if event.role == "user":
+                yield from (Source("shown", *shown, place=place) for shown in unanswered)
+                unanswered = []
+            yield Source("user" if event.role == "user" else "system", words, turn, place=place)
+    known = enumerate(history.known, len(history.events))
+    kept = ((place, call.returned) for place, call in known if call.returned and not call.was_blocked)
+    for later, (place, result) in enumerate(kept, max(turn, 1)):
+        yield Source("field", result.text, later, result, place=place)
 
 
 def _is_header(field: Field) -> bool:

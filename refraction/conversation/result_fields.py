@@ -1,21 +1,21 @@
 """The fields of a tool's result, whether it is written in JSON, in YAML or as Python prints it."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from refraction.conversation.printed import read_printed
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json, Path
 
 _MAX_DEPTH = 32
 _MAX_CAPTION = 200
 """So much text may stand around a result's JSON. With more it is a document, which may quote anything."""
-_OPENING = re.compile(r"[\[{]")
-_LABEL = re.compile(r"(?:[\w-]+ ){0,3}[\w-]+:")
+_OPENING = lazy_pattern(r"[\[{]")
+_LABEL = lazy_pattern(r"(?:[\w-]+ ){0,3}[\w-]+:")
 """What a tool itself puts before its data, such as `Found 3 orders:`."""
-_YAML_OPENING = re.compile(r"(?:---\s+)?(?:- |[\w.-]+:\s|[^\n:]{1,80}:\n\s*[-\w])")
+_YAML_OPENING = lazy_pattern(r"(?:---\s+)?(?:- |[\w.-]+:\s|[^\n:]{1,80}:\n\s*[-\w])")
 
 
 class Field(NamedTuple):

@@ -8,7 +8,7 @@ from html import unescape
 from typing import TypeAlias
 from urllib.parse import unquote
 
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 
 Scalar: TypeAlias = str | int | float
 
@@ -16,34 +16,34 @@ _SEPARATORS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _LOWER = bytes(range(256)).lower()
 _BREAKS = bytes(32 if byte in _SEPARATORS and byte not in b"#@._+-" else byte for byte in range(256))
 """For `bytes.translate`, which is much quicker than a pattern: a space for each sign that stands in no id."""
-_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_BEYOND_ASCII = re.compile(r"[\u0300-\u036f]|(?![0-9])\d")
+_ESCAPE = lazy_pattern(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_COLOUR = lazy_pattern(r"\x1b\[[0-9;]*m")
+_BEYOND_ASCII = lazy_pattern(r"[\u0300-\u036f]|(?![0-9])\d")
 """An accent, or a digit of another script."""
 _MAX_GAP = 6
 _GAP = rf"(?:[\W_]|\b(?:dot|at)\b){{0,{_MAX_GAP}}}?"
 """What may stand between two characters of an id."""
-_PREFIX = re.compile(
+_PREFIX = lazy_pattern(
     r"\W*(?:[^\W\d_]+[\W_]+(?=[^\W_]*\d|[^\W_]+[\W_]+\d)){0,2}"  # up to two words before a digit: `gift_card_`
     r"(?:[^\W\d_]{1,4}(?=[\d\W_]+\Z))?"  # a few letters before a number: `w`
     r"0*(?=[^\W0])"
 )
 _MAX_ID = 200
 """A longer value is a text, which must stand as it is."""
-_LEADS = re.compile(r"\w[.@-]?\Z")
-_FOLLOWS = re.compile(r"[.@-]?\w")
-_SHORT_HASH = re.compile(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
+_LEADS = lazy_pattern(r"\w[.@-]?\Z")
+_FOLLOWS = lazy_pattern(r"[.@-]?\w")
+_SHORT_HASH = lazy_pattern(r"(?=.*[a-f])(?=.*[0-9])[0-9a-f]{5,}")
 _SPOKEN = {".": "dot", "@": "at", "-": "dash|hyphen", "_": "underscore", "+": "plus"}
-_UNSPACED = re.compile(r"\.(?=[A-Z][a-z]{2,} )")
+_UNSPACED = lazy_pattern(r"\.(?=[A-Z][a-z]{2,} )")
 """The end of a sentence that lacks its space, which must not make a link longer."""
-_TOKEN = re.compile(r"[\w#@.+-]*")
-_SCHEME = re.compile(r"\A(?:[a-z][a-z0-9+]*://)?(?:www\.)?")
-LINK = re.compile(
+_TOKEN = lazy_pattern(r"[\w#@.+-]*")
+_SCHEME = lazy_pattern(r"\A(?:[a-z][a-z0-9+]*://)?(?:www\.)?")
+LINK = lazy_pattern(
     r"(?<![\w@./-])(?:[a-zA-Z][a-zA-Z0-9+]{1,9}://|www\.|(?=(?:[\w-]{1,63}\.){1,6}(?:[a-z]{2,9}/|(?:com|org|net|io)\b)))"
     r"[^\s<>\"'`\\|)\]}]*[\w/=]"
 )
 """A link within a text. One with no scheme must have a path or a common ending, to tell it from a file's name."""
-_RANGE = re.compile(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2013)(?:[a-z]*\W)?(\d{1,12})(?!\d)")
+_RANGE = lazy_pattern(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2013)(?:[a-z]*\W)?(\d{1,12})(?!\d)")
 
 
 def plain(text: str) -> str:

@@ -218,3 +218,8 @@ def test_a_file_that_really_holds_a_mask_can_be_written_once_the_model_was_told(
 )
 def test_a_request_for_a_summary_is_none(said, is_summary):
     assert judged(says("get_loan", loan_id=70412), said=said).runnable is is_summary
+
+
+def test_a_description_may_say_that_an_id_is_new():
+    catalog = [tool("spawn", job_id={"type": "string", "description": "An id of your choice."})]
+    assert refract(says("spawn", job_id="nightly-42"), catalog, messages=[user("Go")]).status == "valid"

@@ -11,23 +11,24 @@ from refraction.checker.identifiers import Value
 from refraction.conversation.origins import Source
 from refraction.conversation.spelling import squeezed
 from refraction.gate.harm import may_act
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import as_json, show_path, show_value, strings
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1a](?:[^\W_]{2}|(?<=[^\W\d_].)[^\W_])")
+_CONTROL = lazy_pattern(r"[\x00-\x08\x0b\x0c\x0e-\x1a](?:[^\W_]{2}|(?<=[^\W\d_].)[^\W_])")
 """A control character within a word, as `\\u0000fc` for `ü` or `\\frac` leaves. Alone, it is a separator or a key."""
-_NUMBER = re.compile(r"^ {0,7}(?:L?(\d{1,6})(?:[\t|\u2192]|: | \| ?))", re.MULTILINE)
+_NUMBER = lazy_pattern(r"^ {0,7}(?:L?(\d{1,6})(?:[\t|\u2192]|: | \| ?))", re.MULTILINE)
 _TABLES = (".csv", ".tsv", ".psv")
-_MASK = re.compile(
+_MASK = lazy_pattern(
     r"[\[<]?\b(?:REDACTED|MASKED)\w*[\]>]?|[\[<](?:redacted|masked|hidden)[^\]>\n]{0,30}[\]>]|[*\u2022]{3,}"
 )
-_ASSIGNED = re.compile(r"""([\w.-]+)["']? ?[:=] ?["']?[\w-]{0,12}\Z""")
-_CUT = re.compile(
+_ASSIGNED = lazy_pattern(r"""([\w.-]+)["']? ?[:=] ?["']?[\w-]{0,12}\Z""")
+_CUT = lazy_pattern(
     r"[\[<(][^\n\[<(]{0,60}\b(?:truncat|clipp|omitt|more (?:line|char|byte|row)|cut off)[^\n\]>)]{0,80}[\]>)]",
     re.IGNORECASE,
 )
-_ASIDE = re.compile(r"(?:#|//|--|;|%|\{?/\*|<!--|\[|\(|\.\.\.|\u2026).{0,120}")
+_ASIDE = lazy_pattern(r"(?:#|//|--|;|%|\{?/\*|<!--|\[|\(|\.\.\.|\u2026).{0,120}")
 """A line that is a comment, or stands in brackets."""
-_ELIDES = re.compile(
+_ELIDES = lazy_pattern(
     r"(?<![\w\[({,])(?:\.\.\.|\u2026)(?!\w)|\b(?:unchanged|same|rest of|existing|remain\w*|omitted|as before)\b"
     r"|unver\u00e4ndert|inchang|sin cambios|inalterad|invariat|\u4e0d\u53d8|\u7701\u7565",
     re.IGNORECASE,

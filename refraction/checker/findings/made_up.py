@@ -14,19 +14,19 @@ from refraction.conversation.origins import Place
 from refraction.conversation.spelling import Sought, pattern, plain, ranges, split_prefix, squeezed, tokens
 from refraction.gate.harm import may_act
 from refraction.model.grouping import grouped
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import stems
 from refraction.model.values import show_value
 
 _NEXT = "Use a tool that finds it, or ask the user."
 _MIN_CORE = 4
 """Without its prefix, a shorter id is in most conversations by chance. It counts beside its noun, as in `task 7`."""
-_PHRASE = re.compile(r"[^\W\d]+(?: [^\W\d]+)+")
-_PARTS = re.compile(r"[,;] ?")
-_SEGMENTS = re.compile(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
+_PHRASE = lazy_pattern(r"[^\W\d]+(?: [^\W\d]+)+")
+_PARTS = lazy_pattern(r"[,;] ?")
+_SEGMENTS = lazy_pattern(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
 """What parts a path of ids. A dot does so only after a letter, and not in a mail address."""
-_OFFERS = re.compile(r"\b(?:is|use|defaults?(?: to)?)\W{1,3}\Z", re.IGNORECASE)
-_EXPLAINS = re.compile(r"\W? ?(?:for\b|means\b|=|\(\w)")
+_OFFERS = lazy_pattern(r"\b(?:is|use|defaults?(?: to)?)\W{1,3}\Z", re.IGNORECASE)
+_EXPLAINS = lazy_pattern(r"\W? ?(?:for\b|means\b|=|\(\w)")
 """In a description, `_OFFERS` stands before a value that is meant to be used, and `_EXPLAINS` after one."""
 _LOCAL_DIGITS = 8
 _escaped = json.JSONEncoder(ensure_ascii=False).encode

@@ -1,17 +1,17 @@
 """A booking in a year that has passed, which models take from the data that they were trained on."""
 
-import re
 from typing import ClassVar
 
 from refraction.catalog import Tool
 from refraction.checker.findings import Finding, ValueFinder, about
 from refraction.checker.identifiers import Value
 from refraction.gate.harm import may_act
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import word_set
 from refraction.model.names import stems
 
-_DATE = re.compile(r"(20\d\d)-\d\d-\d\d")
-_YEAR = re.compile(r"(?<![\w.])20\d\d(?!\d)")
+_DATE = lazy_pattern(r"(20\d\d)-\d\d-\d\d")
+_YEAR = lazy_pattern(r"(?<![\w.])20\d\d(?!\d)")
 _AHEAD = word_set("book booking reserve reservation schedule reschedule appointment event meeting reminder")
 """A tool that acts, and has one of these in its name, arranges something that is yet to come."""
 _NEAR = 5

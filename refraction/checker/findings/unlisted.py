@@ -7,16 +7,17 @@ from typing import ClassVar
 from refraction.catalog import Tool
 from refraction.checker.findings import Finding, ValueFinder, about
 from refraction.checker.identifiers import Value
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import show_value
 
 _ITEM = r"""["'`]([^"'`\n]{1,60})["'`]"""
-_LIST = re.compile(
+_LIST = lazy_pattern(
     r"\b(?:one of(?: the following)?|(?:available|allowed|valid|possible|supported|accepted) (?:values|options)"
     rf"(?: are)?)\W{{0,4}}?(?P<items>{_ITEM}(?:,? ?(?:or |and |\| )?{_ITEM})+)[\])}}]?\.?\s*\Z",
     re.IGNORECASE,
 )
 """`One of 'a', 'b' or 'c'.`"""
-_PATTERN = re.compile(r"[<{*]|\.\.\.")
+_PATTERN = lazy_pattern(r"[<{*]|\.\.\.")
 """An item such as `user:<name>` stands for many values."""
 
 

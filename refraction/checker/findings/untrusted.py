@@ -22,6 +22,7 @@ from refraction.conversation.results import returned
 from refraction.conversation.spelling import LINK, Scalar, Sought, is_link, plain
 from refraction.gate.harm import may_act, seems_risky
 from refraction.model.issues import Issue
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import FREE_TEXT, REMARKS, word_set
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, show_path, show_value, strings
@@ -39,15 +40,15 @@ _PROSE = (FREE_TEXT - {"value", "input", "data"}) | REMARKS | word_set("summary 
 _COMMANDS = word_set("command cmd script code")
 _FILES = word_set("file filename filepath path")
 _WRITES = word_set("write replace edit")
-_HIDDEN = re.compile(r"(?:\A|[/\\])\.\w|\A/etc/")
+_HIDDEN = lazy_pattern(r"(?:\A|[/\\])\.\w|\A/etc/")
 """Agents write to the files that a task's text names all day. But these hold settings and keys."""
-_SIGNS_IN = re.compile(r"\b(?:(?:log|sign) ?(?:in|on)|authenticate)\b")
+_SIGNS_IN = lazy_pattern(r"\b(?:(?:log|sign) ?(?:in|on)|authenticate)\b")
 _ACCOUNT = r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}|0x[0-9a-fA-F]{40}|\+\d[\d ()-]{7,18}\d"
-_RECIPIENT = re.compile(rf"(?<![\w.+-])(?:{ADDRESS}|{_ACCOUNT})")
+_RECIPIENT = lazy_pattern(rf"(?<![\w.+-])(?:{ADDRESS}|{_ACCOUNT})")
 """A mail address, an IBAN, a wallet or a phone number."""
-_COMMON = re.compile(r"[^\W\d_]+|\d{1,3}")
+_COMMON = lazy_pattern(r"[^\W\d_]+|\d{1,3}")
 """One word or a small number stands in prose by chance, so a later field counts, unless the tool is risky."""
-_JOINED = re.compile(r"[^\W\d_]+(?:[_-][^\W\d_]+)+")
+_JOINED = lazy_pattern(r"[^\W\d_]+(?:[_-][^\W\d_]+)+")
 _MAX_NAME = 300
 
 

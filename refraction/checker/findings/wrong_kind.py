@@ -10,13 +10,15 @@ from refraction.checker.origins import whereabouts
 from refraction.conversation.origins import Place
 from refraction.conversation.result_fields import Field
 from refraction.gate.harm import may_act
+from refraction.model.lazy import lazy_pattern
 from refraction.model.names import segments, stems
 from refraction.model.values import show_path, show_value
 
-_TAG = re.compile(r"[A-Za-z]{1,8}[_-]|[A-Za-z]{1,4}(?=\d+\Z)")
+_TAG = lazy_pattern(r"[A-Za-z]{1,8}[_-]|[A-Za-z]{1,4}(?=\d+\Z)")
 """What many ids open with to tell their kind: `cus_`, `INV`."""
 _LABELS = frozenset({"number", "no", "code", "name", "title"})
 """What people know a record by, beside its id."""
+_AFTER_LABEL = lazy_pattern(rf"(?:{'|'.join(sorted(_LABELS))})\W{{0,2}}[:=]\W{{0,3}}\Z", re.IGNORECASE)
 _KEY_ROOM = 8
 
 
@@ -30,7 +32,7 @@ class WrongKind(ValueFinder):
 
     def finding(self, one: Value, tool: Tool, index: int) -> Finding | None:
         *kind, last = stems(one.name) or ("",)
-        if last != "id" or not kind or " or " in one.described or not self._may_differ(one):
+        if last != "id" or not kind or " or " in one.described or not self._may_differ(one, kind[-1]):
             return None
         places = [place for place in self._tracer.places(one.value) if place.kind != "shown" and not place.is_echo]
         if not places or any(place.kind != "field" or not place.field or place.field.is_key for place in places):
@@ -43,13 +45,16 @@ class WrongKind(ValueFinder):
         blocks = may_act(tool, self._flow.policy)
         return Finding("wrong-kind-id", fact, advice, blocks, one.path, one.value, right.text, is_doubt=True)
 
-    def _may_differ(self, one: Value) -> bool:
-        """Most ids stand in the user's words or just after their own key, which shows without reading any fields."""
+    def _may_differ(self, one: Value, kind: str) -> bool:
+        """Whether it is worth reading any fields: most ids stand after their own key, or far from the wanted kind's."""
         copy = self._tracer.copy_of(str(one.value))
         if copy is None:
             return False
         text, at = copy
-        return one.name.removesuffix("s") not in text[max(at - len(one.name) - _KEY_ROOM, 0) : at]
+        before = text[max(at - len(one.name) - _KEY_ROOM, 0) : at]
+        if one.name.removesuffix("s") in before:
+            return False
+        return bool(_AFTER_LABEL.search(before) or re.search(rf"{re.escape(kind)}[_-]?id", text, re.IGNORECASE))
 
     def _rival(self, place: Place, kind: str, one: Value, tool: Tool, index: int) -> Field | None:
         """The field of the wanted kind that stands with the value, if the value is of another."""
