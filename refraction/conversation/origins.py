@@ -247,7 +247,7 @@ class Tracer:
 
 def _sources_of(history: History) -> Iterator[Source]:
     """Oldest first. Refraction's own feedback only quotes the model, and is none."""
-    turn, reply, unanswered = 0, None, []
+    turn, reply, unanswered = 0, None, list[tuple[str, int]]()
     for place, event in enumerate(history.events):
         if type(event) is Reply:
             unanswered += [(text, turn)] if (text := event.text) else ()
