@@ -82,3 +82,12 @@ def test_every_command_of_a_module_is_listed():
     listed = set(typer.main.get_group(owners.pop("app")).commands)
     own = ([name] if app.registered_callback else typer.main.get_group(app).commands for name, app in owners.items())
     assert listed == {name for names in own for name in names}
+
+
+def test_the_hook_loads_nothing_that_repairs_or_stores():
+    code = "import sys, refraction.cli as c\ntry: c.main()\nfinally: print(*sys.modules)"
+    event = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "ls"}}
+    command = [sys.executable, "-c", code, "hook", "--policy", "builtin:coding"]
+    loaded = subprocess.check_output(command, input=json.dumps(event), cwd=ROOT, text=True).split()
+    slow = {"asyncio", "rich", "sqlalchemy", "refraction.optimizer.proposal", "refraction.parser.text.reply"}
+    assert "refraction.serving.hook.judge" in loaded and slow.isdisjoint(loaded)
