@@ -154,8 +154,8 @@ class Responses(Api):
         self, choice: Json, calls: Sequence[Json], texts: Mapping[str, str], notice: str, *, is_finished: bool
     ) -> Json:
         items = objects(choice["output"])
-        cut_off = [] if is_finished else [item for item in _for_the_client(items) if is_clients(item)]
-        kept = [None if item in cut_off else retexted(item, texts) for item in items]
+        cut_off = () if is_finished else {id(item) for item in _for_the_client(items) if is_clients(item)}
+        kept = [None if id(item) in cut_off else retexted(item, texts) for item in items]
         given = {text_at(item, "id") for item in items} - {""}
         whole = [
             {"status": "completed"} | (call if text_at(call, "id") in given else item_ids.own_call(call))
@@ -175,7 +175,7 @@ class Responses(Api):
         output = [
             item
             for items, own in zip(kept, written, strict=True)
-            for item in item_ids.paired([item for item in items if item not in idle], own)
+            for item in item_ids.paired(_except(items, idle), own)
         ]
         return _with_output(choice, output)
 
@@ -183,8 +183,7 @@ class Responses(Api):
         items = objects(request.get("input"))
         if not any(item_ids.MARK in text_at(item, "id") for item in items):
             return request
-        idle = _idle_programs(items)
-        return request | {"input": item_ids.without_marks([item for item in items if item not in idle])}
+        return request | {"input": item_ids.without_marks(_except(items, _idle_programs(items)))}
 
     def stored_id(self, request: Json, choice: Json) -> str:
         return "" if request.get("store") is False else text_at(choice, "id")
@@ -212,7 +211,7 @@ class Responses(Api):
             in_text = (item.get("call_id") for item in unanswered if item["type"] == "custom_tool_call")
             waited = [_output_item(one, _WAITED) | {"type": "custom_tool_call_output"} for one in in_text]
             return request | {"input": [*waited, *told]}
-        said = item_ids.without_marks(item_ids.paired([item for item in items if item not in unanswered], items))
+        said = item_ids.without_marks(item_ids.paired(_except(items, unanswered), items))
         if request.get("store") is False:  # its id would be looked up, and not found
             is_kept = [
                 one.get("type") != "reasoning" or one.get("encrypted_content") or one.get("content") for one in said
@@ -254,6 +253,11 @@ def _with_output(choice: Json, output: list[Json]) -> Json:
     return choice | {"output": output} | ({"output_text": "".join(_texts(output))} if "output_text" in choice else {})
 
 
+def _except(items: list[Json], left_out: list[Json]) -> list[Json]:
+    gone = {*map(id, left_out)}
+    return [item for item in items if id(item) not in gone]
+
+
 def _for_the_client(items: list[Json]) -> list[Json]:
     """The calls that the client may have to answer. The provider has run one whose output is in the same reply."""
     has_run = {text_at(item, "call_id") for item in items if text_at(item, "type").endswith("_output")} - {""}
@@ -262,8 +266,7 @@ def _for_the_client(items: list[Json]) -> list[Json]:
 
 def _of_the_provider(items: list[Json]) -> list[Json]:
     """A reply's items about what the provider ran, each with the reasoning that may have led to it."""
-    left_out = _for_the_client(items)
-    kept = [item for item in items if item.get("type") != "message" and item not in left_out]
+    kept = [item for item in _except(items, _for_the_client(items)) if item.get("type") != "message"]
     while kept and kept[-1].get("type") == "reasoning":
         kept.pop()
     return kept
