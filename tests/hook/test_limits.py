@@ -116,3 +116,15 @@ def test_only_a_policy_with_limits_is_given_the_later_events(claude, per_user):
     claude.use(*per_user)
     printed = CliRunner().invoke(app, ["hook", "--print", "claude", *claude.options])
     assert [*json.loads(printed.stdout)["hooks"]] == ["PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"]
+
+
+def test_the_event_after_a_call_settles_that_call_and_no_other_that_waits(agent):
+    calls = [(to, agent.pay, {"to": to, "amount": 60}) for to in ("Bo", "Cy")]
+    agent.use({"rules": [LIMIT]}).propose(*calls)
+    passed, denied = (agent.ask(tool, arguments, call_id) for call_id, tool, arguments in reversed(calls))
+    assert (passed.decision, denied.decision) == (None, "deny")
+    response = {"llmContent": "Paid."}
+    agent.send(agent.after, tool_name=agent.pay, tool_input=calls[1][2], tool_use_id="Cy", tool_response=response)
+    agent.finish("Bo", agent.lead + denied.reason, is_error=True)
+    agent.finish("Cy", "Paid.")
+    assert [pay(agent, amount) for amount in (41, 40)] == ["deny", None]

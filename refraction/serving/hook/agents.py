@@ -159,7 +159,7 @@ class GeminiCli(Agent):
         if isinstance(content, list) and len(content) == 1:
             content = text_at(content[0], "text") or content
         error = text_at(response, "error", "message")
-        return gemini_cli.read_result(None, {"error": error} if error else {"output": content}, None, None)
+        return gemini_cli.read_result(event.call_id, {"error": error} if error else {"output": content}, None, None)
 
     def deny(self, reason: str) -> dict[str, Json]:
         return {"decision": "deny", "reason": reason}

@@ -33,6 +33,8 @@ def _news(event: Event, entries: list[Entry]) -> list[Entry]:
     """The event's call and its result, unless the transcript has that result."""
     ended = (one.message for one in entries if one.message.get("status") != "running")
     is_known = event.call_id and any(message.get("tool_call_id") == event.call_id for message in ended)
+    if not event.call_id:  # with no id, the result would go to the first call that waits for one
+        event = event._replace(fields=event.fields | {"tool_use_id": "refraction_event"})
     result = event.agent.result(event) if event.tool and not is_known else None
     return [Entry(event.call, None), result] if result else []
 
