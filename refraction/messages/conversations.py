@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 from refraction.errors import HistoryError
 from refraction.messages import dispatch
 from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, as_part, read_part, speaker_of
-from refraction.messages.events import Event, Gap, Item, OpaqueCall, Prompt, Text, ToolChange
+from refraction.messages.events import Event, Gap, Item, OpaqueCall, Prompt, Site, Text, ToolChange
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
-from refraction.messages.parts import kind_of
+from refraction.messages.parts import Part, kind_of
 from refraction.messages.provider import Holds
 from refraction.messages.providers import PROVIDERS, USUAL
 from refraction.messages.replies import CALL_LISTS, CHOICE_LISTS, read_reply
@@ -91,6 +91,8 @@ def read_conversation(
                 found += map(result, content)
             elif len(fields) == 2 and (text := _only_text(content or fields.get("parts"))):
                 found.append(Prompt(role, text))
+            elif len(fields) == 2 and (results := _only_results(fields.get("parts"))):
+                found += [result(one.fields) for one in results]
             elif strict and isinstance(content, int | float):
                 raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
@@ -186,6 +188,13 @@ def _only_text(blocks: Any) -> str:
     """The text of a content that is one plain block of text, or ""."""
     block = blocks[0] if type(blocks) is list and len(blocks) == 1 else None
     return block["text"] if type(block) is dict and type(block.get("text")) is str else ""
+
+
+def _only_results(blocks: Any) -> list[ToolResult]:
+    """The results of a content that is one block of nothing else."""
+    block = blocks[0] if type(blocks) is list and len(blocks) == 1 else None
+    events = read_part(Part(block, block, "", Site())) if type(block) is dict and len(block) == 1 else None
+    return [events[0]] if events and len(events) == 1 and type(events[0]) is ToolResult else []
 
 
 def _results_in(message: Fields) -> list[ToolResult]:

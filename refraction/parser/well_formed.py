@@ -7,6 +7,8 @@ from typing import Any
 
 from refraction.catalog.catalog import Catalog
 from refraction.messages.events import Ending, Event, Form, Stop, ToolCall
+from refraction.messages.fields import field_at
+from refraction.messages.parts import USUAL_ARGUMENT_KEYS
 from refraction.messages.replies import USUAL_FORM
 from refraction.model.calls import Step, new_step
 from refraction.model.policy import Limits
@@ -20,6 +22,8 @@ from refraction.parser.values.literals import read_values
 from refraction.parser.values.plain import Copier
 
 _PLAIN_KEYS = frozenset({"name", "arguments", "label", "id", "status", "step"})
+_BESIDE_ARGUMENTS = frozenset({"type", "id", "call_id", "status", "index"})
+_PARALLEL_CALL = ToolCall(None, USUAL_FORM, (), None, None, None, is_parallel=True)
 _ALONE = (Place((), Form()),)
 
 
@@ -37,28 +41,53 @@ def read_plain_calls(source: Any, catalog: Catalog, limits: Limits) -> Parsed | 
 
 
 def read_usual_calls(source: Any, events: list[Event], catalog: Catalog, limits: Limits) -> Parsed | None:
-    """A reply that is nothing but calls which the reader of messages took on its fast path, each with sound JSON."""
+    """A reply that is nothing but sound calls in the usual form, or one such call in another provider's."""
     calls, places, room = [], [], limits.input_bytes
     for event in events:
         if type(event) is Stop and event.ending in (Ending.FINISHED, Ending.CALLING):
             continue
-        if type(event) is not ToolCall or event.form is not USUAL_FORM or type(text := event.arguments) is not str:
+        if type(event) is not ToolCall:
             return None
-        room -= len(text) * (1 if text.isascii() else 4)
-        if room < 0 or not event.id or not text.startswith("{"):
+        if event.form is USUAL_FORM:
+            if not event.id or type(event.arguments) is not str:
+                return None
+        elif not _is_lone_and_plain(event, events):
             return None
-        try:
-            values, notes = read_values(text, limits.depth)
-        except Fault:
-            return None
-        if notes or len(values) > 1:
-            return None
-        calls.append({"name": event.name, "arguments": values[0], "id": event.id})
-        places.append(Place(event.path, USUAL_FORM))
+        if type(arguments := event.arguments) is str:
+            room -= len(arguments) * (1 if arguments.isascii() else 4)
+            if room < 0 or not arguments.startswith("{"):
+                return None
+            try:
+                (arguments, *others), notes = read_values(arguments, limits.depth)
+            except Fault:
+                return None
+            if notes or others:
+                return None
+        calls.append({"name": event.name, "arguments": arguments, "id": event.id})
+        places.append(Place(event.path, event.form))
     if not calls or not (steps := _plain_steps(calls, catalog, Copier(limits), [])):
         return None
     origin = Origin(snapshot_of(source), tuple(places), catalog.index.declared_namespaces)
     return Parsed(steps, [], [], origin, are_parallel=True)
+
+
+def _is_lone_and_plain(call: ToolCall, events: list[Event]) -> bool:
+    """Whether it is a message's only call, and has nothing but its name, its arguments and its ids."""
+    form, node = call.form, call.node
+    if (
+        call[6:] != _PARALLEL_CALL[6:]
+        or not call.path
+        or call.id == ""
+        or sum(type(one) is ToolCall for one in events) > 1
+    ):
+        return False
+    holder = field_at(node, form.name[:-1])
+    if type(node) is not dict or type(holder) is not dict or "label" in node or form.arguments[:-1] != form.name[:-1]:
+        return False
+    return form.arguments[-1] in USUAL_ARGUMENT_KEYS and holder.keys() - _BESIDE_ARGUMENTS == {
+        "name",
+        form.arguments[-1],
+    }
 
 
 def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier, copies: list[Any]) -> list[Step] | None:

@@ -3,9 +3,11 @@
 import ipaddress
 import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from http.cookiejar import CookieJar
+from urllib.request import getproxies
 
 import httpx2
 
@@ -42,10 +44,16 @@ class Upstream:
         self._extensions = {"timeout": httpx2.Timeout(patience, connect=connect).as_dict()}
         # With a cap, open streams would starve other requests. Servers close an idle connection after 5 seconds or so.
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=2)
-        try:  # only a proxy is skipped for loopback, and not a private certificate
-            self._client = httpx2.AsyncClient(
-                cookies=_NoCookies(), limits=limits, verify=_certificates(url), trust_env=not is_loopback(url.host)
-            )
+        trusts_env, verify = not is_loopback(url.host), _certificates(url)  # a certificate counts on loopback too
+        self._pool: httpx2.AsyncHTTPTransport | httpx2.AsyncClient
+        self._send: Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+        if not url.userinfo and not (trusts_env and getproxies()):  # a client would add nothing but its cost
+            self._pool = httpx2.AsyncHTTPTransport(limits=limits, verify=verify)
+            self._send = self._pool.handle_async_request
+            return
+        try:
+            self._pool = httpx2.AsyncClient(cookies=_NoCookies(), limits=limits, verify=verify, trust_env=trusts_env)
+            self._send = partial(self._pool.send, stream=True)
         except (ImportError, ValueError, httpx2.InvalidURL) as error:  # its text may quote the proxy's password
             cause = "needs the package socksio" if isinstance(error, ImportError) else "is no http, https or socks5 URL"
             raise OptionError(f"the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY {cause}") from None
@@ -58,7 +66,7 @@ class Upstream:
         headers = header_rules.replaced(headers, self._headers)
         try:
             request = httpx2.Request(method, url, headers=headers, content=body, extensions=dict(self._extensions))
-            async with aclosing(await self._client.send(request, stream=True)) as response:
+            async with aclosing(await self._send(request)) as response:
                 yield response
         except httpx2.TimeoutException:
             raise SlowError(f"The server at {self.shown} did not answer in time.") from None
@@ -66,7 +74,7 @@ class Upstream:
             raise UnreachableError(f"The server at {self.shown} failed: {_cause(error)}") from None
 
     async def close(self) -> None:
-        await self._client.aclose()
+        await self._pool.aclose()
 
 
 def _certificates(url: httpx2.URL) -> ssl.SSLContext:

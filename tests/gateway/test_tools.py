@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from refraction.serving.gateway import tools
+from refraction.serving.gateway import intake, tools
 from tests.gateway.clients import TOOLS, ask, tool
 from tests.gateway.exchanges import CANCEL, LACKING, MISSPELT, RIGHT, post, status_of
 from tests.gateway.replies import WIRES, Call, says
@@ -147,3 +147,13 @@ def test_a_rule_still_covers_a_tool_that_stored_turns_added(upstream, gateway):
 def test_a_reference_to_a_stored_message_hides_no_tool(upstream, gateway):
     upstream.play(says(MISSPELT))
     assert status_of(post(gateway, "responses", history=[{"type": "item_reference", "id": "msg_1"}])) == "repaired"
+
+
+def test_the_same_tools_are_loaded_once_whatever_stands_beside_them(upstream, start, api, monkeypatch):
+    loads = []
+    monkeypatch.setattr(intake, "load_tools", lambda offer: loads.append(offer) or tools.load_tools(offer))
+    gateway = start()
+    for words in ("city", "get_weather", "string"):
+        upstream.play(says(RIGHT))
+        post(gateway, api, user=words)
+    assert len(loads) == 1

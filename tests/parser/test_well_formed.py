@@ -41,6 +41,12 @@ IN_MESSAGES = [
 ]
 IN_CHOICES = [{}, {}, {"delta": {}}, *({"finish_reason": one} for one in ("stop", "length", "error", None, []))]
 IN_ENTRIES = [*[{}] * 12, {"index": 0}, {"id": ""}, {"id": 7}, {"id": "é"}, {"type": "custom"}, {"label": "var1"}]
+OBJECTS = [
+    *[{"to": "Graz"}] * 4,
+    *({}, {"to": "{{a.id}}"}, {"to": "$a.id$"}, {"via": [[[[1]]]]}, {"to": "x" * 300}, {"to": "\ud800"}),
+    *({"tool_uses": [{"name": "get_time"}]}, {"name": "get_time", "arguments": {}}, {"to": "A</tool_call>"}),
+]
+IN_OTHER_CALLS = [{"status": "incomplete"}, {"status": "completed"}, {"namespace": "trains"}, {"seats": 2}]
 
 
 def message(random):
@@ -62,6 +68,25 @@ def message(random):
     return random.choice([whole, [whole]])
 
 
+def other_message(random):
+    """A reply of Responses, Anthropic, Ollama or Gemini."""
+    form, entries = random.choice(["function_call", "tool_use", "function", "functionCall"]), []
+    for _ in range(random.choice([1, 1, 1, 1, 2])):
+        arguments = random.choice([*TEXTS, *OBJECTS * 2])
+        key = random.choice([*[{"tool_use": "input", "functionCall": "args"}.get(form, "arguments")] * 9, "input"])
+        call = {"name": random.choice(NAMES), key: arguments} | random.choice([{}, {"id": "a"}, {"call_id": "b"}])
+        call |= random.choice([*[{}] * 12, *IN_ENTRIES[12:], *IN_OTHER_CALLS])
+        entry = {"type": form} | call if form in ("function_call", "tool_use") else {form: call}
+        entries.append(entry | random.choice([*IN_ENTRIES, {"thoughtSignature": "x"}, {"arguments": "{}"}]))
+    reason = random.choice(["stop", "stop", "stop", "max_tokens"])
+    return {
+        "function_call": {"object": "response", "output": entries, "status": reason.replace("stop", "completed")},
+        "tool_use": {"type": "message", "role": "assistant", "content": entries, "stop_reason": reason},
+        "function": {"message": {"role": "assistant", "tool_calls": entries}, "done": True, "done_reason": reason},
+        "functionCall": {"candidates": [{"content": {"role": "model", "parts": entries}, "finishReason": reason}]},
+    }[form]
+
+
 def test_the_fast_path_gives_the_events_that_the_general_reader_does():
     random, direct_readings = Random(0), 0
     for source in (message(random) for _ in range(5000)):
@@ -71,7 +96,8 @@ def test_the_fast_path_gives_the_events_that_the_general_reader_does():
     assert direct_readings > 500
 
 
-def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch):
+@pytest.mark.parametrize("message", [message, other_message])
+def test_a_message_is_read_as_the_general_reader_reads_it(catalog, monkeypatch, message):
     monkeypatch.setattr(sources, "read_usual_calls", lambda *_: None)
     random, direct_readings = Random(0), 0
     for _ in range(5000):

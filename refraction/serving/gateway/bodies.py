@@ -55,7 +55,7 @@ def read_object(body: bytes) -> dict[str, Json] | None:
     if len(body) > MAX_BODY_VALUES and _has_too_many_values(body):
         raise TooLargeError
     with suppress(ValueError):  # twice as fast, but it refuses what providers take, such as half a surrogate pair
-        return value if isinstance(value := from_json(body), dict) else None
+        return value if isinstance(value := from_json(body, cache_strings=False), dict) else None
     try:
         value = json.loads(body.removeprefix(codecs.BOM_UTF8).decode(errors="replace"), strict=False)
     except (ValueError, RecursionError):

@@ -21,7 +21,7 @@ from refraction.serving.gateway.choice import Choice
 from refraction.serving.gateway.judge import Judge
 from refraction.serving.gateway.metrics import Metrics
 from refraction.serving.gateway.reader import FailedError, Reader
-from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, whole
+from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, read_announced, release_later, whole
 from refraction.serving.gateway.settings import MAX_BODY_BYTES
 from refraction.serving.gateway.unchecked import Cause
 from refraction.serving.gateway.usage import reported
@@ -107,8 +107,9 @@ class Exchange:
                     pulse, self._reader = Pulse(route), self._new_reader()
                     await self._read(chunks, self._reader, pulse.write)
                 else:
-                    body = await read_all(chunks, MAX_BODY_BYTES)
+                    body = await read_announced(response, chunks)
                     reply = await self._reply_in(body) if response.is_success else None
+                    release_later(chunks, opened.pop_all())
             if self._reader:
                 route.last_bytes = await self._ending(self._reader)
             else:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import httpx2
@@ -19,6 +19,8 @@ from refraction.serving.upstream import SlowError, UnreachableError, Upstream
 
 OWN_PREFIX = b"x-refraction-"
 STATUS = OWN_PREFIX + b"status"
+_releasing: set["asyncio.Task[None]"] = set()
+"""The loop itself keeps no task alive."""
 
 
 @dataclass(slots=True)
@@ -96,6 +98,31 @@ class Route:
 
 async def whole(response: httpx2.Response) -> bytes:
     return await read_all(response.aiter_bytes(), MAX_BODY_BYTES)
+
+
+async def read_announced(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> bytes:
+    """The body, as soon as it has the length that the upstream announced. `chunks` may be left unfinished."""
+    length = None if "content-encoding" in response.headers else response.headers.get("content-length")
+    parts, size = [], 0
+    async for chunk in chunks:
+        parts.append(chunk)
+        if (size := size + len(chunk)) > MAX_BODY_BYTES:
+            raise TooLargeError
+        if str(size) == length:
+            break
+    return b"".join(parts)
+
+
+def release_later(chunks: AsyncIterator[bytes], opened: AsyncExitStack) -> None:
+    """Give the connection of a response that has been read back to the pool, without making the client wait."""
+
+    async def release() -> None:
+        with suppress(RefusalError):
+            async with opened:
+                await anext(chunks, None)
+
+    _releasing.add(task := asyncio.ensure_future(release()))
+    task.add_done_callback(_releasing.discard)
 
 
 @contextmanager

@@ -85,7 +85,8 @@ def offer_of(request: Json, history: History | None = None) -> Offer:
 
 def key_of(offer: Offer) -> bytes:
     plain = offer.specs, [*map(tuple, offer.changes)], offer.is_partial
-    return marshal.dumps(plain, 2)  # several times as fast as JSON, and this version depends on nothing but values
+    # Many times as fast as JSON. It also records which values are shared, and `read_object` shares none.
+    return marshal.dumps(plain, 4)
 
 
 class ToolCache:
