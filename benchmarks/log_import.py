@@ -12,7 +12,6 @@ import gzip
 import json
 import random
 import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -67,12 +66,13 @@ def template(text):
     return copy
 
 
-def write(path, sample, count):
+def write(path, sample, count, lost=0.0):
     """Gives the number of conversations."""
     texts, is_otlp = spans_of(sample)
     copies, conversations = [*map(template, texts)], -(-count // len(texts))
     order = [*range(conversations * len(texts))]
     random.Random(0).shuffle(order)
+    del order[: int(len(order) * lost)]
     with path.open("w") as out:
         for start in range(0, len(order), BATCH):
             rows = [copies[one % len(texts)](one // len(texts)) for one in order[start : start + BATCH]]
@@ -91,7 +91,7 @@ def measure(path):
             json.loads(line)
     parsed = time.process_time()
     rows = sum(not row.fault for row in imported(Source([path])))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
     print(json.dumps([parsed - start, time.process_time() - parsed, rows, peak]))
 
 
@@ -99,6 +99,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", nargs="*", default=(*USUAL, *OTHERS))
     parser.add_argument("--spans", type=int, default=100_000)
+    parser.add_argument("--lost", type=float, default=0.0, help="the share of spans to leave out")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
@@ -106,11 +107,11 @@ def main():
     print(f"{'log':28}{'MB':>7}{'parse s':>9}{'import s':>10}{'ratio':>7}{'peak MB':>9}{'conversations':>15}")
     for sample in options.samples:
         with tempfile.TemporaryDirectory() as folder:
-            expected = write(path := Path(folder, "log.jsonl"), sample, options.spans)
+            expected = write(path := Path(folder, "log.jsonl"), sample, options.spans, options.lost)
             done = subprocess.run([sys.executable, __file__, "--measure", path], stdout=subprocess.PIPE, check=True)
             parse, whole, rows, peak = json.loads(done.stdout)
             size = path.stat().st_size >> 20
-            assert rows == expected, f"{sample}: {expected} conversations became {rows}"
+            assert rows == expected or options.lost, f"{sample}: {expected} conversations became {rows}"
             print(f"{sample:28}{size:7}{parse:9.2f}{whole:10.2f}{whole / parse:7.1f}{peak:9}{rows:15,}")
     return None
 

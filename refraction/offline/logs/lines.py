@@ -111,7 +111,7 @@ def _rows(text: IO[str]) -> Iterable[Found]:
     except (EOFError, zlib.error, UnicodeError) as error:
         return [Found(1, "", fault=f"the rest of the file cannot be read: {error}")]
     for delimiter in ",;\t" if head[:1] not in "{[" else ():
-        names = next(csv.reader([head], delimiter=delimiter))
+        names = [name.strip() for name in next(csv.reader([head], delimiter=delimiter, skipinitialspace=True))]
         if form_of(dict.fromkeys(names, "")):
             return _table_rows(text, names, delimiter)
     return Scanner(text, head, _is_row, HOLDERS)
@@ -120,14 +120,14 @@ def _rows(text: IO[str]) -> Iterable[Found]:
 def _table_rows(text: IO[str], names: list[str], delimiter: str) -> Iterator[Found]:
     """Of a CSV file whose columns are those of a known form."""
     csv.field_size_limit(max(MAX_ROW, csv.field_size_limit()))
-    table, line = csv.reader(text, delimiter=delimiter, strict=True), 2
+    table, line = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True), 2
     try:
         for cells in table:
             if fault := bad_byte("".join(cells)):
                 yield Found(line, "", fault=fault)
             elif len(cells) == len(names) and any(cells):
                 yield Found(line, "", {name: cell or None for name, cell in zip(names, cells, strict=True)})
-            elif any(cells):
+            elif any(map(str.strip, cells)):
                 yield Found(line, "", fault=f"has {len(cells)} cells, and the header has {len(names)}")
             line = table.line_num + 2
     except (csv.Error, EOFError, zlib.error, UnicodeError) as error:

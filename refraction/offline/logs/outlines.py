@@ -42,7 +42,10 @@ def role(message: Json) -> Role:
         return ROLES[message["role"]]
     except (KeyError, TypeError):
         fields = fields_of(unstored(message))
-        return role_of(fields) or ("system" if text_at(fields, "type") in CONTEXT_TYPES else "model")
+        if known := role_of(fields):
+            return known
+        # One with a role that no provider has is not taken for a copy of a reply, so that it is kept and reported.
+        return "system" if text_at(fields, "type") in CONTEXT_TYPES else "tool" if fields.get("role") else "model"
 
 
 def last_reply(messages: Sequence[Json]) -> tuple[int, int]:
