@@ -22,7 +22,7 @@ from refraction.offline.logs.joining import Joiner, first_uncounted
 from refraction.offline.logs.lines import Row, Source
 from refraction.offline.logs.outlines import last_reply, reply_marks, role
 from refraction.offline.logs.scanning import Found
-from refraction.offline.logs.store import Store, dumps, listed, loads
+from refraction.offline.logs.store import Store, dumps, items, listed, loads
 
 _TOOL_DELAY = 3600
 """Seconds within which a tool's run is taken to answer a call of that tool in another trace."""
@@ -137,7 +137,7 @@ class _Import:
                 faults.append((file, line, _fault(forms[number], error)))
         return (Row(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
 
-    def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: bytes | None, parts: list[bytes]) -> Row:
+    def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: Json, parts: list[bytes]) -> Row:
         text = listed(about, tools, listed(earlier), listed(*parts))
         return Row(self._source.files[file], line, text.decode(), is_joined=True)
 
@@ -166,7 +166,7 @@ class _Import:
             if last[9]:
                 parts += self._results(*last[9:])
             tools = listed(*map(self._tools, dict.fromkeys(one[7] for one in exchanges if one[7])))
-            yield self._row(first[1], first[2], first[3], tools, first[4], parts)
+            yield self._row(first[1], first[2], listed(first[3]), tools, first[4], parts)
 
     def _tools(self, number: int) -> bytes:
         return bytes(self._store.peek("SELECT specs FROM tools WHERE id = ?", number)[0])
@@ -184,7 +184,7 @@ class _Import:
                 runs.remove(run)
                 if run.result is not None or run.is_error:
                     results.append(run.message(call.text or None))
-        return [_part(None, dumps(results)[1:-1])]
+        return [_part(None, items(results))]
 
     def _of_transcripts(self) -> Iterator[Row]:
         """A session that was resumed or forked may begin with a copy of another."""
@@ -197,8 +197,8 @@ class _Import:
             parts, is_models = [], [role(message) == "model" for message in messages]
             for _, group in groupby(range(start, len(messages)), is_models.__getitem__):
                 places = [*group]
-                parts.append(_part(times[places[0]], dumps(messages[places[0] : places[-1] + 1])[1:-1]))
-            yield self._row(file, line, dumps(about), b"false", dumps(messages[:start])[1:-1], parts)
+                parts.append(_part(times[places[0]], items(messages[places[0] : places[-1] + 1])))
+            yield self._row(file, line, dumps(about), b"false", items(messages[:start]), parts)
 
     def _of_tool_runs(self, joiner: Joiner) -> Iterator[Row]:
         """Where the model's side was not recorded, the runs of the tools are the calls."""
@@ -245,7 +245,7 @@ def _fault(form: LogForm, error: Exception) -> str:
     return f"is like {form.title}, but a field is missing or has the wrong type ({error!r})"
 
 
-def _part(time: float | None, messages: bytes) -> bytes:
+def _part(time: float | None, messages: Json) -> bytes:
     return b"[%r,[%b]]" % (time, messages) if time else b"[null,[%b]]" % messages
 
 
@@ -254,4 +254,4 @@ def _lead_parts(lead: bytes, start: float) -> list[bytes]:
     messages = loads(listed(lead))
     last, _ = last_reply(messages)
     is_calling = any(mark.kind == "call" for mark in reply_marks(messages[last:]))
-    return [_part(None, dumps(messages[:last])[1:-1]), _part(is_calling and start, dumps(messages[last:])[1:-1])]
+    return [_part(None, items(messages[:last])), _part(is_calling and start, items(messages[last:]))]

@@ -11,7 +11,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 from refraction.messages.transcripts.entries import lost_turns
 from refraction.model.values import Json
 from refraction.offline.logs.outlines import Mark, instructions_end, marks_backwards, reply_marks, result_ids
-from refraction.offline.logs.store import Store, dumps, listed, loads
+from refraction.offline.logs.store import Store, items, listed, loads
 
 REMEMBERED = 25_000
 """How many of the latest exchanges are found without a search of the database, at the least."""
@@ -48,15 +48,15 @@ class _Exchange(NamedTuple):
 
     id: int
     start: float
-    end: float | None
+    end: float
     depth: int
     """How many messages it sent, as a negative number if it has no reply."""
-    own: int | None
+    own: int
     trace: int
-    session: int | None
-    key: int | None
-    link: int | None
-    name: int | None
+    session: int
+    key: int
+    link: int
+    name: int
     is_stored: bool
 
 
@@ -83,6 +83,7 @@ class Joiner:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._place = self._marked = 0
+        self._has_tool_marks = False
         self._open: _Recent[int, int] = _Recent()
         """The conversation of each exchange that nothing has gone on from, by its id."""
         self._by_key: _Recent[int | tuple[int, int], list[_Exchange]] = _Recent()
@@ -96,10 +97,10 @@ class Joiner:
             exchange = _Exchange._make(row)
             if self._is_repeat(exchange):
                 continue
-            if exchange.link is None and not exchange.is_stored:
+            if not (exchange.link or exchange.is_stored):
                 self._link(exchange, None)
             elif conversation := exchange.link and self._by_exact_history(exchange, exchange.link):
-                self._link(exchange, conversation, instructions=self._head(exchange) if exchange.is_stored else None)
+                self._link(exchange, conversation, instructions=self._head(exchange) if exchange.is_stored else ())
             else:
                 self._search(exchange)
 
@@ -107,18 +108,21 @@ class Joiner:
         self,
         exchange: _Exchange,
         conversation: int | None,
-        earlier: bytes | None = None,
-        lead: bytes | None = None,
-        instructions: bytes | None = None,
+        earlier: Sequence[Json] = (),
+        lead: Sequence[Json] = (),
+        instructions: Sequence[Json] = (),
     ) -> None:
         """`earlier` are messages that another conversation has, and `lead` those before its tail that none has."""
         self._place += 1
         conversation = conversation or self._place
-        link = self._place, conversation, exchange.id, earlier, lead, instructions
-        self._store.insert("links", link, len(earlier or b"") + len(lead or b""))
+        if earlier or lead or instructions:
+            texts = [*map(items, (earlier, lead, instructions))]
+            self._store.insert("links", (self._place, conversation, exchange.id, *texts), sum(map(len, texts)))
+        else:
+            self._store.insert("links", (self._place, conversation, exchange.id, 0, 0, 0))
         self._open.put(exchange.id, conversation)
         for key in (exchange.key, exchange.name):
-            if key is not None:
+            if key:
                 self._offer(key, exchange)
 
     def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> None:
@@ -129,14 +133,14 @@ class Joiner:
 
     def _is_repeat(self, exchange: _Exchange) -> bool:
         """Whether it was read before: in a file that overlaps, or as another layer of instrumentation recorded it."""
-        if exchange.own is not None:
+        if exchange.own:
             if self._seen.get(exchange.own):
                 return True
             if exchange.depth >= 0:
                 self._seen.put(exchange.own, True)
-        if exchange.depth < 0 or exchange.end is None:
+        if exchange.depth < 0 or not exchange.end:
             return False
-        running = [one for one in self._running.get(exchange.trace) or () if (one.end or 0) >= exchange.start]
+        running = [one for one in self._running.get(exchange.trace) or () if one.end >= exchange.start]
         if any(self._tell_the_same(one, exchange) for one in running):
             return True
         self._running.put(exchange.trace, [*running[-_COMPARED:], exchange])
@@ -196,8 +200,8 @@ class Joiner:
         (messages,) = self._store.peek(f"SELECT {column} FROM bodies WHERE id = ?", exchange.id)
         return tuple([mark.identity for mark in reply_marks(loads(listed(messages)))])
 
-    def _head(self, exchange: _Exchange) -> bytes:
-        return bytes(self._store.peek("SELECT head FROM bodies WHERE id = ?", exchange.id)[0])
+    def _head(self, exchange: _Exchange) -> Json:
+        return loads(listed(*self._store.peek("SELECT head FROM bodies WHERE id = ?", exchange.id)))
 
     def _body(self, exchange: _Exchange) -> _Body:
         head, echo, tail, reply = self._store.peek(
@@ -218,17 +222,17 @@ class Joiner:
         unlogged = start if exchange.is_stored else first_uncounted(self._store, sent[:end], start)
         if parent and parent.is_last and unlogged == start:
             self._open.pop(parent.exchange.id)
-            instructions = _items([one for one in sent[: instructions_end(sent)] if one != _LOST_TURNS])
-            self._link(exchange, parent.conversation, None, _items(sent[start:end]), instructions)
+            instructions = [one for one in sent[: instructions_end(sent)] if one != _LOST_TURNS]
+            self._link(exchange, parent.conversation, (), sent[start:end], instructions)
         elif exchange.is_stored:
-            self._link(exchange, None, None, _items([*sent[:end], _LOST_TURNS]))
+            self._link(exchange, None, (), [*sent[:end], _LOST_TURNS])
         elif exchange.depth >= 0 or unlogged < end:
-            self._link(exchange, None, _items(sent[:unlogged]), _items(sent[unlogged:end]))
+            self._link(exchange, None, sent[:unlogged], sent[unlogged:end])
 
     def _stored_parent(self, exchange: _Exchange, sent: list[Json]) -> _Parent | None:
         """The provider keeps the history. The request names the reply before it, or else answers that one's calls."""
         marks = [exchange.link] if exchange.link else []
-        marks += [hash(("id", one)) for one in result_ids(sent)[:1]]
+        marks += [hash(("call", one)) for one in result_ids(sent)[:1]]
         return next((parent for mark in marks for parent in self._writers(mark, exchange)), None)
 
     def _parent(self, exchange: _Exchange, sent: list[Json]) -> tuple[_Parent | None, int]:
@@ -264,7 +268,7 @@ class Joiner:
         found = [one for one in found if one.is_last or one.exchange.depth >= 0]
         return sorted(found, key=lambda one: (one.is_last, _nearness(one.exchange, later)), reverse=True)
 
-    def _mark_replies(self) -> None:
+    def _mark_replies(self, *, with_tools: bool = False) -> None:
         """Indexes what the exchanges so far have written. Many logs never need it."""
         rows = self._store.query(
             """SELECT l.place, e.start, e.name, iif(e.depth < 0, b.echo, b.reply), e.depth < 0 AND e.is_stored, e.link
@@ -272,19 +276,20 @@ class Joiner:
             self._marked,
         )
         for place, start, name, reply, stands_in, link in rows:
-            marks = {link if stands_in else name} - {None}
+            marks = {link if stands_in else name} - {0}
             for mark in reply_marks(loads(listed(reply))):
                 marks.add(hash(mark.identity))
                 if mark.kind == "call":
-                    marks.update((hash(("id", mark.text)), hash(("tool", mark.tool))))
+                    marks.add(hash(("tool", mark.tool) if with_tools else ("call", mark.text)))
             for number in marks:
                 self._store.insert("marks", (number, start, place))
         self._marked = self._place
 
     def was_called(self, tool: str, since: float, until: float) -> bool:
         """Whether a reply of this time calls the tool."""
-        if self._marked < self._place:
-            self._mark_replies()
+        if not self._has_tool_marks:
+            self._marked, self._has_tool_marks = 0, True
+            self._mark_replies(with_tools=True)
         sql = "SELECT 1 FROM marks WHERE mark = ? AND start BETWEEN ? AND ?"
         return bool(self._store.query(sql, hash(("tool", tool)), since, until).fetchone())
 
@@ -307,20 +312,16 @@ def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0, seed
     return uncounted
 
 
-def _items(messages: Sequence[Json]) -> bytes:
-    return dumps(messages)[1:-1]
-
-
 def _are_kin(one: _Exchange, other: _Exchange) -> bool:
-    return one.trace == other.trace or (one.session is not None and one.session == other.session)
+    return one.trace == other.trace or (0 != one.session == other.session)
 
 
 def _are_strangers(one: _Exchange, other: _Exchange) -> bool:
-    return one.session != other.session and None not in (one.session, other.session)
+    return one.session != other.session and 0 not in (one.session, other.session)
 
 
 def _nearness(earlier: _Exchange, later: _Exchange) -> tuple[bool, bool, bool, float]:
-    has_ended = (earlier.end or 0) <= later.start
+    has_ended = earlier.end <= later.start
     return earlier.trace == later.trace, _are_kin(earlier, later), has_ended, earlier.start
 
 

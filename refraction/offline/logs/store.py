@@ -26,11 +26,14 @@ CREATE TABLE links (place INTEGER PRIMARY KEY, conversation, exchange, earlier, 
 CREATE TABLE marks (mark, start, place, PRIMARY KEY (mark, start, place)) WITHOUT ROWID;
 CREATE TABLE counted (mark INTEGER PRIMARY KEY);
 """
-"""Ids are held as their hashes. An exchange's messages are split where its last reply starts and ends, into `head`,
+"""Ids are held as their hashes, and 0 stands for none.
+
+An exchange's messages are split where its last reply starts and ends, into `head`,
 `echo` and `tail`. Its `key` is the hash of them all, and its `link` that of the head, which is what the exchange
 before it sent."""
 _BATCH_ROWS, _BATCH_BYTES = 1000, 1 << 22
 _KNOWN_TOOLS = 64
+_NOTHING = bytearray()
 
 
 def dumps(value: Json) -> bytes:
@@ -40,6 +43,11 @@ def dumps(value: Json) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def items(values: Sequence[Json]) -> bytearray:
+    """Their JSON, without the brackets of a list. SQLite's driver takes a bytearray far sooner than bytes."""
+    return bytearray(dumps(values)[1:-1])
+
+
 def loads(data: bytes) -> Json:
     try:
         return from_json(data)
@@ -47,9 +55,9 @@ def loads(data: bytes) -> Json:
         return json.loads(data)
 
 
-def listed(*items: bytes | None) -> bytes:
+def listed(*runs: bytes | bytearray | None) -> bytes:
     """A JSON list, from the texts of runs of its items."""
-    return b"[" + b",".join(filter(None, items)) + b"]"
+    return b"[" + b",".join(filter(None, runs)) + b"]"
 
 
 class Store:
@@ -89,7 +97,7 @@ class Store:
         if type(record) is Exchange:
             self._add_exchange(record, file, line)
         elif type(record) is ToolRun:
-            span, data = record.span, dumps((_about(record.span), *record[1:]))
+            span, data = record.span, dumps(((record.span.trace, *record.span[4:]), *record[1:]))
             session = span.session and hash(span.session)
             self.insert("runs", (_trace(span), span.start or 0, hash(span.id), session, file, line, data), len(data))
         elif type(record) is Piece:
@@ -109,27 +117,38 @@ class Store:
             start = end = instructions_end(messages)
         if not (reply or follows or end > start):
             return  # a first request that failed tells nothing
-        head = dumps(messages[:start])[1:-1] if start else b""
-        echo = dumps(messages[start:end])[1:-1] if end > start else b""
-        tail = dumps(messages[end:])[1:-1]
-        link = hash(follows) if is_stored and follows else hash(head) if echo else None
+        head = items(messages[:start]) if start else _NOTHING
+        echo = items(messages[start:end]) if end > start else _NOTHING
+        tail = items(messages[end:])
+        link = hash(follows) if is_stored and follows else hash(bytes(head)) if echo else 0
         # With no reply, it stands in for the one before it, so that a retry can follow it.
         key = hash(b",".join(filter(None, (head, echo, tail)))) if reply else link
         self._exchanges = number = self._exchanges + 1
-        times = span.start or span.end or 0, span.end or span.start
-        own = hash((span.trace, span.id, name)) if span.id else None
-        session = hash(span.session) if span.session else None
-        name = hash(name) if name else None
-        depth = len(messages) if reply else -len(messages)
-        self.insert("exchanges", (number, *times, depth, own, _trace(span), session, key, link, name, is_stored))
-        about, written = dumps(_about(span)), dumps(reply)[1:-1]
-        body = number, file, line, about, self._tools_id(tools), head, echo, tail, written
+        trace, own, started, ended, session, user = span
+        self.insert(
+            "exchanges",
+            (
+                number,
+                started or ended or 0,
+                ended or started or 0,
+                len(messages) if reply else -len(messages),
+                hash((trace, own, name)) if own else 0,
+                hash(trace or own),
+                hash(session) if session else 0,
+                key,
+                link,
+                hash(name) if name else 0,
+                int(is_stored),
+            ),
+        )
+        about = items((trace, session, user))
+        body = number, file, line, about, self._tools_id(tools), head, echo, tail, items(reply)
         self.insert("bodies", body, len(head) + len(tail))
 
-    def _tools_id(self, tools: Json) -> int | None:
+    def _tools_id(self, tools: Json) -> int:
         """Nearly every request repeats the same few lists."""
         if not tools:
-            return None
+            return 0
         text = tools if type(tools) is str else dumps(tools)
         if (known := self._tools.get(text)) is None:
             if len(self._tools) == _KNOWN_TOOLS:
@@ -145,10 +164,6 @@ class Store:
         for _, group in groupby(rows, lambda row: row[:2]):
             first = next(group)
             yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))
-
-
-def _about(span: Span) -> Json:
-    return {"trace": span.trace, "session": span.session, "user": span.user}
 
 
 def _trace(span: Span) -> int:

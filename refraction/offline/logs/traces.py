@@ -121,6 +121,8 @@ def read_trace(row: Row) -> Trace:
 
 def _read_joined(data: Json, trace: Trace) -> None:
     about, tool_lists, earlier, parts = data
+    if isinstance(about, list):
+        about = dict(zip(("trace", "session", "user"), about, strict=True))
     trace.id, trace.is_conversation, trace.is_joined = (
         id_text(about["session"] or about.get("trace")) or None,
         True,
