@@ -1,5 +1,6 @@
 """What the offline commands print on a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -74,8 +75,13 @@ def _print_first(headers: Sequence[str], rows: Sequence[Sequence[object]], text_
 
 
 def print_traces(report: dict[str, Json]) -> None:
+    places = Counter(map(_place, report["traces"]))  # a line of a tracing library's log may start several
+
+    def name(trace: dict[str, Json]) -> str:
+        return f"{_place(trace)} {trace['id']}" if trace["id"] and places[_place(trace)] > 1 else _place(trace)
+
     rows = [
-        (_place(trace), trace["status"], ", ".join(dict.fromkeys(tag["tag"] for tag in trace["tags"])))
+        (name(trace), trace["status"], ", ".join(dict.fromkeys(tag["tag"] for tag in trace["tags"])))
         for trace in report["traces"]
         if _is_faulty(trace)
     ][:_ROWS]

@@ -12,7 +12,7 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.offline.logs.traces import Trace
 from refraction.serving.hook import agents
-from refraction.serving.hook.tools import _MCP_PREFIX, context_of
+from refraction.serving.hook.tools import MCP_PREFIX, context_of
 
 
 def adapt(trace: Trace, given: Catalog, policy: Policy) -> None:
@@ -47,7 +47,7 @@ def _renamed(reply: Reply, given: Catalog) -> Reply:
     for call in reply.events:
         if type(call) is not ToolCall or not isinstance(call.name, str) or call.name in given:
             continue
-        if (bare := _MCP_PREFIX.sub("", call.name, 1)) in given:
+        if (bare := MCP_PREFIX.sub("", call.name, 1)) in given:
             parts = with_field(parts, (*call.path, *call.form.name), bare)
     return reply if parts is reply.parts else _at(reply.time, parts)
 

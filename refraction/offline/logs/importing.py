@@ -27,7 +27,7 @@ from refraction.offline.logs.store import Store, dumps, items, listed, loads
 _TOOL_DELAY = 3600
 """Seconds within which a tool's run is taken to answer a call of that tool in another trace."""
 _PROGRESS_BYTES = 1 << 24
-_MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, RecursionError)
+_MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
 class _Run(NamedTuple):

@@ -6,6 +6,7 @@ history in between, or rows are missing, it follows the one that wrote the lates
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from refraction.messages.transcripts.entries import lost_turns
@@ -14,9 +15,10 @@ from refraction.offline.logs.outlines import Mark, instructions_end, marks_backw
 from refraction.offline.logs.store import Store, items, listed, loads
 
 REMEMBERED = 25_000
-"""How many of the latest exchanges are found without a search of the database, at the least."""
+"""How many keys of the latest exchanges are held in memory, at the least. The others are found in the database."""
 _RIVALS, _COMPARED = 256, 8
 """Of the exchanges that wrote one and the same thing, how many of the latest are ranked, and how many then compared."""
+_MOST_OFFERS = 4096
 _LOST_TURNS = lost_turns(None).message
 
 K = TypeVar("K")
@@ -87,6 +89,7 @@ class Joiner:
         self._open: _Recent[int, int] = _Recent()
         """The conversation of each exchange that nothing has gone on from, by its id."""
         self._by_key: _Recent[int | tuple[int, int], list[_Exchange]] = _Recent()
+        """By a key alone, with a session or trace, or with the hash of a reply."""
         self._seen: _Recent[int, bool] = _Recent()
         self._running: _Recent[int, list[_Exchange]] = _Recent()
         """By trace."""
@@ -124,11 +127,13 @@ class Joiner:
         for key in (exchange.key, exchange.name):
             if key:
                 self._offer(key, exchange)
+                self._offer((key, exchange.session or exchange.trace), exchange)
 
     def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> None:
         offers = self._by_key.get(key) or []
         offers.append(exchange)
-        del offers[:-REMEMBERED]
+        if len(offers) > _MOST_OFFERS:
+            del offers[: _MOST_OFFERS // 2]
         self._by_key.put(key, offers)
 
     def _is_repeat(self, exchange: _Exchange) -> bool:
@@ -157,38 +162,35 @@ class Joiner:
     # The usual case: the host has sent the same messages again, then the reply, then what is new.
 
     def _by_exact_history(self, exchange: _Exchange, link: int) -> int | None:
-        offers = self._by_key.get(link) or []
-        for place in range(len(offers) - 1, max(len(offers) - _RIVALS, 0) - 1, -1):
-            offer = offers[place]
-            if not self._open.get(offer.id):
-                del offers[place]
-            elif exchange.is_stored or (offer.trace == exchange.trace and len(offers) == 1):
-                if exchange.is_stored and (kin := [one for one in offers[-_RIVALS:] if _are_kin(one, exchange)]):
-                    offer = next((one for one in reversed(kin) if self._open.get(one.id)), offer)
-                return self._take(offer, offers, link)
+        """Takes the exchange that it goes on from, and gives that one's conversation."""
+        near = self._still_open((link, exchange.session or exchange.trace))
         if exchange.is_stored:
+            found = near or self._still_open(link)
+        elif len(near) == 1 and near[0].trace == exchange.trace:
+            found = near
+        else:  # several conversations may have begun alike, so the reply must be the same too
+            echo = self._echo_marks(exchange)
+            found = [one for one in near if echo in (self._reply_marks(one), ())] or self._alike(exchange, link, echo)
+        if not found:
             return None
-        # Several conversations may have begun alike, so the reply must be the same too.
-        echo = self._echo_marks(exchange)
-        for offer in self._by_key.pop(link) or ():
-            reply = self._reply_marks(offer)
-            is_alone = len(offers) == 1 and not self._by_key.get((link, hash(echo)))
-            if is_alone and echo in (reply, ()) and not _are_strangers(offer, exchange):
-                return self._open.pop(offer.id)
-            self._offer((link, hash(reply if echo else ())), offer)  # some libraries leave a history's calls out
-        key = link, hash(echo)
-        offers = self._by_key.get(key) or []
-        rivals = [one for one in offers[-_RIVALS:] if self._open.get(one.id) and not _are_strangers(one, exchange)]
-        if not rivals:
-            return None
-        return self._take(max(rivals, key=lambda one: _nearness(one, exchange)), offers, key)
+        return self._open.pop((found[0] if len(found) == 1 else max(found, key=partial(_nearness, later=exchange))).id)
 
-    def _take(self, offer: _Exchange, offers: list[_Exchange], key: int | tuple[int, int]) -> int | None:
-        if len(offers) == 1:
-            self._by_key.pop(key)
-        else:
-            del offers[next(place for place in reversed(range(len(offers))) if offers[place] is offer)]
-        return self._open.pop(offer.id)
+    def _alike(self, exchange: _Exchange, link: int, echo: tuple[tuple[str, ...], ...]) -> list[_Exchange]:
+        """Sorts the exchanges that sent these messages by their replies, once, and gives those that wrote this one."""
+        for offer in self._by_key.pop(link) or ():
+            if self._open.get(offer.id):
+                # Some libraries leave the calls out of a history.
+                self._offer((link, hash(self._reply_marks(offer) if echo else ())), offer)
+        return [one for one in self._still_open((link, hash(echo))) if not _are_strangers(one, exchange)]
+
+    def _still_open(self, key: int | tuple[int, int]) -> list[_Exchange]:
+        """The latest few that were offered under this key, and that nothing has gone on from."""
+        offers, found = self._by_key.get(key) or [], list[_Exchange]()
+        while offers and len(found) < _COMPARED:
+            if self._open.get((offer := offers.pop()).id):
+                found.append(offer)
+        offers += reversed(found)
+        return found
 
     def _reply_marks(self, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
         return self._marks_in("reply" if exchange.depth >= 0 else "echo", exchange)

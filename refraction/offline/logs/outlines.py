@@ -121,7 +121,7 @@ def _of_usual_message(message: Json) -> list[Mark] | None:
     try:
         if calls := message.get("tool_calls"):
             return [
-                Mark("call", str(one["id"] or ""), one["function"]["name"], one["function"]["arguments"])
+                Mark("call", str(one["id"] or ""), str(one["function"]["name"]), one["function"]["arguments"])
                 for one in calls
             ]
         if "parts" not in message:
@@ -130,7 +130,7 @@ def _of_usual_message(message: Json) -> list[Mark] | None:
         marks = []
         for part in message["parts"]:
             if part["type"] == "tool_call":
-                marks.append(Mark("call", str(part["id"] or ""), part["name"], part["arguments"]))
+                marks.append(Mark("call", str(part["id"] or ""), str(part["name"]), part["arguments"]))
             elif part["type"] == "text" and (text := part["content"].strip()):
                 marks.append(Mark("answer", text))
         return marks

@@ -17,7 +17,7 @@ _SHELLS = {*(agent.shell for agent in AGENTS.values()), "exec", "exec_command", 
 """Codex's model knows its shell by the latter names, but no hook does."""
 _OWN_TOOLS = {tool for agent in AGENTS.values() for tool in (agent.shell, *agent.file_tools)}
 _PATCHED = re.compile(r"^\s*\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
-_MCP_PREFIX = re.compile(r"mcp__.+?__|mcp_[^_]+_")
+MCP_PREFIX = re.compile(r"mcp__.+?__|mcp_[^_]+_")
 
 
 def catalog_of(event: Event, policy: Policy, given: Catalog | None) -> Catalog:
@@ -32,7 +32,7 @@ def catalog_of(event: Event, policy: Policy, given: Catalog | None) -> Catalog:
     # No argument is known to be optional, so the word "null" is not taken for one that was meant to be left out.
     schema = {"type": "object", "additionalProperties": True, "required": [*event.arguments]}
     tools = [*Catalog.load({"tools": [{"name": name, "parameters": schema} for name in sorted({event.tool, *shared})]})]
-    if given and (known := given.get(event.tool) or given.get(_MCP_PREFIX.sub("", event.tool, 1))):
+    if given and (known := given.get(event.tool) or given.get(MCP_PREFIX.sub("", event.tool, 1))):
         tools.append(replace(known, name=event.tool, namespace=None))
     return Catalog(tools)
 
