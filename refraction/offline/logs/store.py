@@ -102,7 +102,7 @@ class Store:
             self.insert("runs", (_trace(span), span.start or 0, hash(span.id), session, file, line, data), len(data))
         elif type(record) is Piece:
             data = dumps(record.data)
-            self.insert("pieces", (form, hash(record.key), record.order, file, line, data), len(data))
+            self.insert("pieces", (form, dumps(record.key), record.order, file, line, data), len(data))
         elif type(record) is Blank:
             self.insert("blanks", (_trace(record.span), file, line, record.advice))
         elif type(record) is Transcript:

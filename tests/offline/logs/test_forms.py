@@ -4,7 +4,6 @@ import csv
 import gzip
 import json
 import random
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,6 @@ RULES = """rules:
   - name: after-a-loan
     tools: ["*getLoan"]
     require: calls.exists(c, c.tool.endsWith('createLoan') && !c.failed && now - c.time < duration('1m'))
-  - {name: recorded-then, tools: ["*searchBooks"], require: "now < timestamp('%s')"}
 """
 VERDICTS = [
     ("searchBooks", "valid"),
@@ -73,8 +71,7 @@ def verdicts(report):
 
 @pytest.fixture
 def judged(cli, tmp_path):
-    """A rule that reads the wall clock in place of the log's would block the searches."""
-    (tmp_path / "policy.yaml").write_text(RULES % datetime.now(UTC).replace(microsecond=0).isoformat())
+    (tmp_path / "policy.yaml").write_text(RULES)
     return lambda *logs: (
         cli("analyze", *logs, "-c", "builtin:library", "--policy", tmp_path / "policy.yaml", "--json").json
     )
@@ -322,3 +319,77 @@ def test_a_resumed_session_and_its_subagent_count_each_call_once(cli, log):
     subagent = Path(__file__).parents[2] / "messages/transcripts/claude_code_subagent.jsonl"
     report = cli("analyze", log(*first, name="a"), log(*resumed, name="b"), subagent, "--json").json
     assert sorted(len(trace["flow"]["nodes"]) for trace in report["traces"]) == [1, 1, 4]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"span_id": "1", "attributes": {}},
+        {"run_type": "eval", "trace_id": "1"},
+        {"id": "1", "type": "chat", "trace_id": "1", "start_time": 1},
+    ],
+)
+def test_a_row_of_ones_own_with_the_keys_of_a_span_is_still_a_trace(analyze, stay, keys):
+    assert analyze(keys | {"calls": stay()})["totals"]["status"]["valid"] == 1
+
+
+def as_span_events(events):
+    listed = [
+        {key: json.dumps(value) if type(value) in (list, dict) else value for key, value in body.items()}
+        for _, body in events
+    ]
+    return {"events": [{"name": name, "attributes": body} for (name, _), body in zip(events, listed, strict=True)]}
+
+
+def as_azure_events(events):
+    return {
+        "events": [{"name": name, "attributes": {"gen_ai.event.content": json.dumps(body)}} for name, body in events]
+    }
+
+
+def as_logfire_attribute(events):
+    listed = json.dumps([body | {"event.name": name} for name, body in events])
+    return {"attributes": {"gen_ai.operation.name": "chat", "events": listed}}
+
+
+@pytest.mark.parametrize("moved", [as_span_events, as_azure_events, as_logfire_attribute])
+def test_the_older_events_may_stand_in_their_span(judged, log, moved):
+    spans, events = [], []
+    for row in rows_of("otel-events-console-2025"):
+        if "body" in row:
+            events.append((row["attributes"]["event.name"], row["body"]))
+        else:
+            spans.append(row | moved(events) if events else row)
+            events = []
+    assert verdicts(judged(log(*spans))) == VERDICTS
+
+
+def test_spans_as_rows_of_a_data_frame(judged, log):
+    def listed(attributes, name):
+        items = {}
+        for key, value in attributes.items():
+            if key.startswith(f"{name}."):
+                place, _, rest = key.removeprefix(f"{name}.").partition(".")
+                items.setdefault(int(place), {})[rest] = value
+        return [items[place] for place in sorted(items)]
+
+    rows = []
+    for span in rows_of("openinference-chat-console"):
+        row = {"name": span["name"], "span_kind": span["attributes"].get("openinference.span.kind", "UNKNOWN")}
+        row |= {f"context.{key}": value[2:] for key, value in span["context"].items()}
+        for name in ("llm.input_messages", "llm.output_messages"):
+            row[f"attributes.{name}"] = [
+                {key: value for key, value in one.items() if "tool_calls" not in key}
+                | {"message.tool_calls": listed(one, "message.tool_calls")}
+                for one in listed(span["attributes"], name)
+            ] or None
+        rows.append(row | {key: span[key] for key in ("start_time", "end_time")})
+    assert verdicts(judged(log(*rows))) == VERDICTS
+
+
+def test_the_clock_of_a_replay_is_the_end_of_each_reply(cli, log):
+    end = rows_of("otel-attributes-console")[0]["end_time"]
+    late = f"now > timestamp('{end}') + duration('1ms')"
+    policy = log({"rules": [{"tools": ["searchBooks", "getLoan"], "require": late}]}, name="p.json")
+    found = verdicts(cli("analyze", path_of("otel-attributes-console"), "--policy", policy, "--json").json)
+    assert (found[0], found[-1]) == (("searchBooks", "rejected"), ("getLoan", "valid"))

@@ -8,6 +8,8 @@ from refraction.model.values import Json
 
 Object: TypeAlias = dict[str, Json]
 
+_OF_A_TRACE = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
+
 
 class BadRowError(RefractionError):
     """One row cannot be used. The run goes on."""
@@ -108,6 +110,11 @@ class LogForm:
 
     def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
         raise NotImplementedError
+
+
+def is_trace(row: Object) -> bool:
+    """Whether a row holds a trace by itself, though it may also have the ids, type and times of a span."""
+    return not _OF_A_TRACE.isdisjoint(row)
 
 
 def merged(updates: Iterable[Object]) -> Object:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import as_object, objects, text_at
 from refraction.model.values import Json
 from refraction.offline.logs.forms.bodies import decoded, exchange, request_in, tool_run
-from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, merged
+from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, is_trace, merged
 from refraction.offline.logs.forms.litellm import REDACTED
 from refraction.offline.logs.times import seconds
 
@@ -18,7 +18,7 @@ class Langfuse(LogForm):
 
     @staticmethod
     def recognises(row: Object) -> bool:
-        return _is_observation(row) or _is_event(row) or _is_trace(row) or _is_score(row)
+        return (_is_observation(row) or _is_event(row) or _is_root(row) or _is_score(row)) and not is_trace(row)
 
     def read(self, row: Object, file: str) -> Iterable[Record]:
         if _is_observation(row):
@@ -44,8 +44,8 @@ def _is_event(row: Object) -> bool:
     return type(row.get("body")) is dict and text_at(row, "type").endswith(("-create", "-update", "sdk-log"))
 
 
-def _is_trace(row: Object) -> bool:
-    """A trace's own input and output repeat those of its observations."""
+def _is_root(row: Object) -> bool:
+    """Langfuse calls it a trace. Its own input and output repeat those of its observations."""
     is_own = "htmlPath" in row or "html_path" in row or "bookmarked" in row or type(row.get("observations")) is list
     return is_own and "id" in row and "timestamp" in row
 

@@ -7,7 +7,7 @@ from refraction.messages.fields import as_object, objects
 from refraction.messages.transcripts.entries import gap
 from refraction.model.values import Json
 from refraction.offline.logs.forms.bodies import decoded, exchange, follows_in, request_in, tool_run
-from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, merged
+from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, is_trace, merged
 from refraction.offline.logs.times import seconds
 
 _ADVICE = "export the runs with their inputs and outputs, and unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"
@@ -21,7 +21,8 @@ class LangSmith(LogForm):
 
     @staticmethod
     def recognises(row: Object) -> bool:
-        return ("run_type" in row and ("inputs" in row or "trace_id" in row)) or "dotted_order" in row
+        is_run = ("run_type" in row and ("inputs" in row or "trace_id" in row)) or "dotted_order" in row
+        return is_run and not is_trace(row)
 
     def read(self, row: Object, file: str) -> Iterator[Record]:
         is_half = not row.get("end_time") or "inputs" not in row or "run_type" not in row

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import as_object, objects
 from refraction.model.values import Json
 from refraction.offline.logs.forms import conventions
-from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Span
+from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Span, is_trace
 from refraction.offline.logs.times import seconds
 
 _ERROR_CODES = (2, "ERROR", "STATUS_CODE_ERROR")
@@ -24,8 +24,8 @@ class OpenTelemetry(LogForm):
 
     @staticmethod
     def recognises(row: Object) -> bool:
-        is_span = "attributes" in row and ("span_id" in as_object(row.get("context")) or "spanId" in row)
-        return is_span or not _MARKS.isdisjoint(row) or ("attributes" in row and "span_id" in row)
+        is_span = "attributes" in row and ("spanId" in row or "span_id" in as_object(row.get("context") or row))
+        return (is_span or not _MARKS.isdisjoint(row)) and not is_trace(row)
 
     @staticmethod
     def is_envelope(row: Object) -> bool:

@@ -5,11 +5,8 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import text_at
 from refraction.messages.transcripts import agent_of, read_transcript, subagent_of
 from refraction.model.values import Json
-from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Transcript
+from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Transcript, is_trace
 from refraction.offline.logs.times import seconds
-
-_OF_A_TRACE = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
-"""A row with one of these keys is a trace by itself, though it may also have a type and a session."""
 
 
 class Transcripts(LogForm):
@@ -20,10 +17,10 @@ class Transcripts(LogForm):
 
     @staticmethod
     def recognises(row: Object) -> bool:
-        return agent_of(row) is not None and (_OF_A_TRACE.isdisjoint(row) or "projectHash" in row)
+        return agent_of(row) is not None and (not is_trace(row) or "projectHash" in row)
 
     def adopts(self, row: Object) -> bool:
-        return "type" in row and _OF_A_TRACE.isdisjoint(row)
+        return "type" in row and not is_trace(row)
 
     def read(self, row: Object, file: str) -> Iterable[Record]:
         agent = agent_of(row)
