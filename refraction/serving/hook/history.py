@@ -21,7 +21,10 @@ def turns_of(event: Event) -> tuple[list[Turn], list[Json]]:
     for turn in turns:
         if type(turn) is Reply and (entry := written.get(id(turn.parts[0]))) and (time := entry.time):
             turn.time = time.timestamp()
-    return _before(event, turns) if event.is_before_call else turns, messages
+    if event.is_before_call:
+        return _before(event, turns), messages
+    # The transcript may have the event's call as one that still waits, and it must not stand there twice.
+    return _without(turns, _unanswered(turns)), messages
 
 
 def last_words(turns: list[Turn]) -> str:
@@ -45,16 +48,22 @@ def _before(event: Event, turns: list[Turn]) -> list[Turn]:
     is_its = [call.id == event.call_id if event.call_id else _is_same(call, event) for _, call in waiting]
     own = is_its.index(True) if any(is_its) else len(waiting)
     own_reply = waiting[own][0] if any(is_its) else None
-    emptied, is_behind = set(), False
+    dropped, is_behind = [], False
     for place, (reply, call) in enumerate(waiting):
         if (reply is own_reply and place >= own) or call.name == event.agent.script_tool:
-            reply.events = [one for one in reply.events if one is not call]
-            if ToolCall not in map(type, reply.events):
-                emptied.add(id(reply))
+            dropped.append((reply, call))
         elif reply is not own_reply:
             is_behind = True  # the model may know a result that is yet to be written, or be a subagent
-    kept = [turn for turn in turns if id(turn) not in emptied] if emptied else turns
+    kept = _without(turns, dropped)
     return [*kept, Gap()] if is_behind else kept
+
+
+def _without(turns: list[Turn], calls: list[tuple[Reply, ToolCall]]) -> list[Turn]:
+    """Take these calls out of their replies. A reply that is left with none goes too."""
+    for reply, call in calls:
+        reply.events = [one for one in reply.events if one is not call]
+    emptied = {id(reply) for reply, _ in calls if ToolCall not in map(type, reply.events)}
+    return [turn for turn in turns if id(turn) not in emptied] if emptied else turns
 
 
 def _unanswered(turns: list[Turn]) -> list[tuple[Reply, ToolCall]]:
