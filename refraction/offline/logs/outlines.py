@@ -42,7 +42,10 @@ def role(message: Json) -> Role:
         return ROLES[message["role"]]
     except (KeyError, TypeError):
         fields = fields_of(unstored(message))
-        return role_of(fields) or ("system" if text_at(fields, "type") in CONTEXT_TYPES else "model")
+        if known := role_of(fields):
+            return known
+        # One with a role that no provider has is not taken for a copy of a reply, so that it is kept and reported.
+        return "system" if text_at(fields, "type") in CONTEXT_TYPES else "tool" if fields.get("role") else "model"
 
 
 def last_reply(messages: Sequence[Json]) -> tuple[int, int]:
@@ -118,7 +121,7 @@ def _of_usual_message(message: Json) -> list[Mark] | None:
     try:
         if calls := message.get("tool_calls"):
             return [
-                Mark("call", str(one["id"] or ""), one["function"]["name"], one["function"]["arguments"])
+                Mark("call", str(one["id"] or ""), str(one["function"]["name"]), one["function"]["arguments"])
                 for one in calls
             ]
         if "parts" not in message:
@@ -127,7 +130,7 @@ def _of_usual_message(message: Json) -> list[Mark] | None:
         marks = []
         for part in message["parts"]:
             if part["type"] == "tool_call":
-                marks.append(Mark("call", str(part["id"] or ""), part["name"], part["arguments"]))
+                marks.append(Mark("call", str(part["id"] or ""), str(part["name"]), part["arguments"]))
             elif part["type"] == "text" and (text := part["content"].strip()):
                 marks.append(Mark("answer", text))
         return marks
