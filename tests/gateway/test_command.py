@@ -65,6 +65,8 @@ def test_metrics_add_up_over_workers_and_analyze_reads_their_log(upstream, tmp_p
                 HTTP.post(url + CHAT.path, json=body_of("chat"), headers=fresh)
             finally:
                 resting.resume()
+        # A request is counted once its answer has gone.
+        assert eventually(lambda: 'status="retried"} 2.0' in HTTP.get(f"{url}/metrics", headers=fresh).text)
         text = HTTP.get(f"{url}/metrics", headers=fresh).text
         process.terminate()
         assert "secret" not in text + process.stderr.read() + log.read_text()
