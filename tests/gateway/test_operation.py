@@ -120,3 +120,12 @@ def test_only_separators_outside_strings_count_against_the_limit(monkeypatch, te
     assert bodies.read_object(json.dumps({"a": values}).encode()) == {"a": values}
     with pytest.raises(TooLargeError):
         bodies.read_object(json.dumps({"a": [*values, text]}).encode())
+
+
+def test_a_connection_to_the_upstream_is_used_again(upstream, start, monkeypatch):
+    accepted, accept = [], upstream.get_request
+    monkeypatch.setattr(upstream, "get_request", lambda: accepted.append(1) or accept())
+    gateway = start()
+    upstream.play(*[says(RIGHT)] * 10)
+    assert [status_of(post(gateway, "chat")) for _ in range(10)] == ["valid"] * 10
+    assert len(accepted) < 5
