@@ -2,7 +2,8 @@
 
     python benchmarks/gateway/load.py [time] [streams] [stall] [memory] [turns] --forge FORGE_VENV/bin/python
 
-The model server answers at once. Timed requests go to each server in turn, in a shuffled order.
+The model server answers at once, or where it is said after 10 ms.
+Timed requests go to each server in turn, in a shuffled order.
 """
 
 import argparse
@@ -111,7 +112,8 @@ def timing(stack: ExitStack, model: Server, options: argparse.Namespace) -> None
     commands |= {"forge's proxy": forge(options.forge, model.url)} if options.forge else {}
     running = {"Direct": model} | {name: stack.enter_context(started(*command)) for name, command in commands.items()}
     measures: dict[str, tuple[Callable[..., float | None], bytes, Api]] = {
-        f"A valid reply, {name}": (partial(until_whole, api=api), body("valid", api=api), api)
+        f"A valid reply {when}, {name}": (partial(until_whole, api=api), body(mark, api=api), api)
+        for when, mark in (("at once", "valid"), ("after 10 ms", "slow"))
         for name, api in APIS.items()
     }
     measures["A stream's first text"] = until_text, body("valid", stream=True), CHAT

@@ -40,6 +40,8 @@ class Model:
         api = next(api for api in APIS.values() if api.path == scope["path"])
         whole = api.reply(name, {"record_id": "R1000002", "note": mark})
         if b'"stream": true' not in body and b'"stream":true' not in body:
+            if kind == "slow":
+                await asyncio.sleep(0.01)
             reply = json.dumps(whole).encode()
             headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
