@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 
 from refraction.checker.context import Context
 from refraction.checker.identifiers import Value, values_of
@@ -48,9 +49,11 @@ def tracer_of(context: Context) -> Tracer:
 def _beside(said: Json, given: Json, memory: Memory, history: History) -> Iterator[Source]:
     yield Source("user", as_json(said))
     yield Source("system", as_json(given))
-    results = {id(call.result) for call in history.calls} if memory else ()
+    unmatched = {*map(id, memory.values())}
+    for call in takewhile(lambda _: unmatched, history.newest_calls()) if memory else ():
+        unmatched.discard(id(call.result))
     for name, known in memory.items():
-        if id(known) in results and isinstance(known, dict | list | str):
+        if id(known) not in unmatched and isinstance(known, dict | list | str):
             continue  # it is traced as the result that it is
         text = as_text(known)
         is_output = name in history.output_names
