@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import NamedTuple, cast
 
@@ -15,7 +15,7 @@ from refraction.conversation.spelling import Scalar, Sought, find_whole, plain, 
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.fuzzy import OSA, process
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import stems
 from refraction.model.origins import Kind, Origin
 from refraction.model.values import Path, as_json
@@ -27,7 +27,8 @@ _SCANS = 16
 """After so many look-ups, an index is cheaper than a scan for each."""
 _NEAR = 0.7
 _MAX_CANDIDATES = 1000
-_MAILBOXES = re.compile(r"(?:(?:[^<>@\n]{0,99}<\S+@\S+>|[^\s,;]+@[^\s,;]+)(?:[,;] ?|\Z))+")
+_MAILBOX = lazy_pattern(r"""\s*(?:(?:[^\s<>@]{1,40} ){0,4}<[^\s<>]+>|[^\s<>@]+@[^\s<>@]+|"[^"@]{1,40})\s*""")
+"""One address of a header, or what stands before the comma in a name such as `"Lee, Ann"`."""
 _HEADERS = frozenset({"from", "to", "cc", "bcc", "sender", "recipient", "author", "value"})
 """Under these keys, `Ann Lee <ann@example.org>` is an address and no prose."""
 
@@ -62,6 +63,20 @@ class Source:
         if "_fields" not in (kept := vars(self.result)):
             kept["_fields"] = fields_in(self.result.value)
         return cast("list[Field]", kept["_fields"])
+
+    def fields_with(self, letters: bytes) -> Iterator[Field]:
+        """Those in which these letters and digits stand together."""
+        joined, ends = self._field_letters
+        at = joined.find(letters)
+        while 0 <= at < len(joined):
+            number = bisect_left(ends, at + 1)
+            yield self.fields[number]
+            at = joined.find(letters, ends[number])
+
+    @cached_property
+    def _field_letters(self) -> tuple[bytes, list[int]]:
+        parts = [squeezed(plain(field.text)) + b" " for field in self.fields]
+        return b"".join(parts), [*accumulate(map(len, parts))]
 
     @cached_property
     def letters(self) -> bytes:
@@ -196,8 +211,8 @@ class Tracer:
             yield from [Place(source.kind, source)] if sought.is_in(source.text, source.plain) else ()
             return
         found: list[tuple[Kind, Field | None]] = [
-            ("field" if sought.is_all_of(text) or _is_header(field) else "text", field)
-            for field in source.fields
+            ("field" if sought.is_all_of(text) or (sought.is_address and _is_header(field)) else "text", field)
+            for field in source.fields_with(sought.letters)
             if sought.is_in(field.text, text := plain(field.text))
         ]
         if not found and sought.is_in(source.text, source.plain):  # it spans several fields
@@ -266,7 +281,9 @@ def _sources_of(history: History) -> Iterator[Source]:
 
 
 def _is_header(field: Field) -> bool:
-    return "@" in field.text and not _HEADERS.isdisjoint(stems(field.name)) and bool(_MAILBOXES.fullmatch(field.text))
+    if "@" not in field.text or _HEADERS.isdisjoint(stems(field.name)):
+        return False
+    return all(_MAILBOX.fullmatch(part) for part in re.split("[,;]", field.text.strip(",; ")))
 
 
 def _tokens_with(piece: str, texts: list[str]) -> Iterator[str]:

@@ -45,7 +45,8 @@ def fields_in(value: Json, key: Path = ()) -> list[Field]:
     if not isinstance(inner, dict | list):
         return [Field(key, value)]
     found = fields_in(inner, key)
-    if key or (caption and not (_LABEL.fullmatch(caption) and value.lstrip().startswith(caption))):
+    is_block = len(key) == 3 and key[::2] == ("content", "text")  # as MCP wraps a result
+    if (key and not is_block) or (caption and not (_LABEL.fullmatch(caption) and value.lstrip().startswith(caption))):
         found = [field._replace(is_quoted=True) for field in found]
     return [Field(key, caption), *found] if caption else found
 
@@ -54,6 +55,9 @@ def _structure_of(text: str, *, is_whole_result: bool) -> tuple[Json, str]:
     """The data that a text holds, or None, and the words around it. Inside a field only JSON counts."""
     if is_whole_result and (data := _yaml(text)):
         return data, ""
+    with suppress(ValueError, RecursionError):
+        if is_whole_result and text.startswith("{") and "}\n{" in text:  # JSON Lines
+            return [*map(json.loads, text.splitlines())], ""
     opening = _OPENING.search(text, 0, _MAX_CAPTION if is_whole_result else 1)
     with suppress(ValueError, RecursionError):
         if opening:

@@ -104,7 +104,7 @@ class Sought:
         self._is_number, self._is_link = not isinstance(value, str), is_link
         written = value if isinstance(value, str) else str(abs(value)).removesuffix(".0")
         self._value = _SCHEME.sub("", plain(written).strip()).rstrip("/") if is_link else plain(written).strip()
-        is_address = "@" in self._value and len(self._value) <= _MAX_ID
+        self.is_address = is_address = "@" in self._value and len(self._value) <= _MAX_ID
         # `plain` drops accents, and an address with one is not the address without it.
         self._accented = [char for char in written.casefold() if not char.isascii()] if is_address or is_link else []
         self.is_traceable = any(map(str.isalnum, self._value))

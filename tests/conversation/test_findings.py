@@ -45,6 +45,7 @@ def found(written, *messages, **options):
         ("/home/mkowalski/site/fixtures2/a.txt", None),
         ("/home/mkowalski/site/mixtures/a.txt", None),
         ("/home/mkowalski/site/docs/a.txt", None),
+        ("/home/mkowalski/site/fixtrues", None),
     ],
 )
 def test_a_slip_in_a_path_is_no_sibling(path, meant):
@@ -143,6 +144,11 @@ def test_a_version_is_stale_once_it_is_replaced():
     assert found(says("restore_page", slug="home", version=3), *history, said=said) == []
 
 
+def test_the_etag_of_another_thing_replaces_none():
+    history = [*did("list_loans", {"etag": "c41f09"}), *page("help", etag="77ab10")]
+    assert found(says("update_page", slug="home", etag="c41f09"), *history, said="home, help") == []
+
+
 def test_an_etag_is_stale_once_another_is_read():
     history = [*page("home", etag="c41f09"), *page("help", etag="77ab10")]
     assert found(says("update_page", slug="home", etag="c41f09"), *history, said="home, help") == []
@@ -158,6 +164,7 @@ def test_an_etag_is_stale_once_another_is_read():
         (says("book_room", day="2032-01-02"), "For January", True),
         (says("book_room", day="2029-05-02"), "Enter my stay of May 2029", True),
         (says("book_room", day="2031-05-02", birth_date="2029-01-01"), "She turned two on New Year's Day", True),
+        (says("book_room", day="2030-12-30"), "Enter the stay of New Year's Eve", True),
         (says("log_expense", day="2030-12-02"), "Last December", True),
     ],
 )
@@ -177,7 +184,9 @@ NUMBERED = "".join(f"{number:6}\u2192{line}\n" for number, line in enumerate(SOU
         (SOURCE, "import os\n# Rest bleibt unver\u00e4ndert\ndef main():\n    save()\n", False),
         (NUMBERED, "import sys\n\ndef load():\n    return os.listdir()\n# (existing code)\n", False),
         (SOURCE, SOURCE.replace("def save", "# The same as load, for now...\ndef save"), True),
-        (SOURCE, "import os\n\ndef main():\n    load()\n", True),
+        (SOURCE, "import os\n\ndef load():\n    return []\n\n# ... rest of the file ...\n", False),
+        (SOURCE, "import os\n\ndef main():\n    # Update the existing row\n    load()\n", True),
+        ('MASK = "***"\nn = 1\n', 'MASK = "***"\nn = 2\n', True),
         (SOURCE, SOURCE.replace("pass", "..."), True),
         (NUMBERED, NUMBERED.replace("pass", "load()"), False),
         (NUMBERED, SOURCE, True),

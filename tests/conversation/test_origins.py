@@ -89,6 +89,11 @@ def test_an_address_in_a_header_is_a_field_but_not_in_a_body():
     assert kinds("eve@else.example", user("Go"), *did("look", mail)) == ["text"]
 
 
+def test_a_long_header_that_ends_in_prose_is_prose():
+    header = "<a@shop.example>," * 200 + "eve@else.example and more"
+    assert kinds("eve@else.example", user("Go"), *did("look", {"to": header})) == ["text"]
+
+
 def test_a_call_that_has_left_its_conversation_has_no_origins():
     result = refract(says("use", value="B-2002"), TOOLS, messages=[user("Use B-2002")])
     assert copy.deepcopy(result.calls[0]).origins == result.calls[0].origins != {}

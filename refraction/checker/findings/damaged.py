@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import ClassVar
 
 from refraction.catalog import Tool
@@ -29,10 +29,15 @@ _CUT = lazy_pattern(
 _ASIDE = lazy_pattern(r"(?:#|//|--|;|%|\{?/\*|<!--|\[|\(|\.\.\.|\u2026).{0,120}")
 """A line that is a comment, or stands in brackets."""
 _ELIDES = lazy_pattern(
-    r"(?<![\w\[({,])(?:\.\.\.|\u2026)(?!\w)|\b(?:unchanged|same|rest of|existing|remain\w*|omitted|as before)\b"
+    r"\A\W{0,6}(?:\.\.\.|\u2026)(?!\w)"
+    r"|\b(?:rest of (?:the )?|existing |remaining |previous )(?:file|code|content|function|method|class|text|document)"
+    r"|\A(?:\W{0,6}[\[(]|\W*(?:the )?(?:rest|everything else)\b).*\b(?:unchanged|same|omitted|as before)\b"
     r"|unver\u00e4ndert|inchang|sin cambios|inalterad|invariat|\u4e0d\u53d8|\u7701\u7565",
     re.IGNORECASE,
 )
+"""It opens with an ellipsis, or speaks of the text itself and not of what the code does."""
+_SECRET = lazy_pattern(r"(?i)pass|pwd|secret|key|token|credential|auth|card|dsn")
+_MAX_MARKS = 100
 _LEAD = 20
 """So much text before a cut shows that it was copied with it."""
 
@@ -56,7 +61,7 @@ class Damaged(ValueFinder):
                 found += (*self._numbering(text, others), *self._elision(text, others))
             # An edit that has the mark in the text that it replaces, too, fails unless the file really has it.
             given = (*others, one.described, tool.description)
-            damage = next((it for it in found if not any(it[0] in other for other in given)), None)
+            damage = next((it for it in found if not any(it[0].strip("#/ ") in other for other in given)), None)
         if damage is None or self._flow.context.has_said(damage[0]) or self._history.has_sent(damage[0]):
             return None
         mark, what, advice = damage
@@ -71,10 +76,12 @@ class Damaged(ValueFinder):
 
     def _mask(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
         """A masked field that is sent on whole, or a masked setting that is written back to where it was read."""
-        for found in _MASK.finditer(text):
+        for found in islice(_MASK.finditer(text), _MAX_MARKS):
             if text == found[0] or (len(text) < 60 and len(text.split()) == 1 and "=" not in text):
                 mark, sources = text, self._results(text)
-            elif assigned := _ASSIGNED.search(text, max(found.start() - 80, 0), found.start()):
+            elif (assigned := _ASSIGNED.search(text, max(found.start() - 80, 0), found.start())) and (
+                found[0][0] in "[<" or _SECRET.search(assigned[1]) or text.startswith("@", found.end())
+            ):
                 mark, sources = assigned[0] + found[0], self._read(others)
             else:
                 continue
@@ -84,7 +91,7 @@ class Damaged(ValueFinder):
                 return
 
     def _cut(self, text: str) -> Iterator[tuple[str, str, str]]:
-        for found in _CUT.finditer(text):
+        for found in islice(_CUT.finditer(text), _MAX_MARKS):
             lead = text[max(found.start() - _LEAD, 0) : found.start()].rpartition("\n")[2]
             copied, is_own_line = lead + found[0], not lead.strip(" .\u2026")
             ends = (field.text.rstrip() for source in self._results(copied) for field in source.fields)
@@ -101,24 +108,23 @@ class Damaged(ValueFinder):
         for shown in self._texts_read(others):
             # A reader numbers every line. A numbered list within a file has other lines around it.
             read = shown.split("\n")
-            if (same := [line for line in lines if line in {*read}])[1:] and len(_NUMBER.findall(shown)) >= len(
-                read
-            ) - 4:
+            same = [*filter({*read}.__contains__, lines)]
+            if same[1:] and len(_NUMBER.findall(shown)) >= len(read) - 4:
                 yield same[0], "with the line number that the reading tool put before it", "Leave the numbers out."
                 return
 
     def _elision(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
-        """A new remark such as `# ... rest unchanged`, where the original has lines that the text lacks."""
-        if not _ELIDES.search(text):
-            return
+        """A new remark such as `# ... rest unchanged`, in a text that keeps some of the original and loses more."""
         lines = _lines(text)
-        asides = [at for at, line in enumerate(lines) if _ASIDE.fullmatch(line) and _ELIDES.search(line)]
-        originals = [_lines(_NUMBER.sub("", it)) for it in (*others, *self._texts_read(others))] if asides else []
-        kept, known = {*lines}, {line for original in originals for line in original}
-        for at in asides:
-            if lines[at] not in known and any(_stands_for_lines(lines, at, old, kept) for old in originals):
-                yield lines[at], "in place of lines that would be lost", "Write the text in full."
-                return
+        remarks = {line: None for line in lines if _ASIDE.fullmatch(line) and _ELIDES.search(line)}
+        if not remarks:
+            return
+        replaced = [other for other in others if "\n" in other]
+        originals = [{*_lines(_NUMBER.sub("", it))} for it in (*replaced, *self._texts_read(others))]
+        new = next((line for line in remarks if not any(line in original for original in originals)), None)
+        kept = {*lines} - remarks.keys()
+        if new and any(kept & old and len(old) - len(kept) >= 2 for old in originals[: len(replaced) or None]):
+            yield new, "in place of lines that would be lost", "Write the text in full."
 
     def _results(self, text: str) -> list[Source]:
         """The successful results that may hold this text."""
@@ -128,7 +134,9 @@ class Damaged(ValueFinder):
         """The results about the thing that the call writes to: their calls share a value with it, such as a path."""
         names = {other for other in others if other and "\n" not in other}
         calls = ((source, self._tracer.call_of(source)) for source in self._results("")) if names else ()
-        return [source for source, call in calls if call and any(text in names for _, text in strings(call.args))]
+        paths = {name for name in names if "." in name}  # it may stand in a command, such as `cat`
+        sent = ((source, text) for source, call in calls if call for _, text in strings(call.args))
+        return [*{it: None for it, text in sent if text in names or not paths.isdisjoint(text[:500].split())}]
 
     def _texts_read(self, others: list[str]) -> Iterator[str]:
         """The texts of that thing that were read, or that an earlier call wrote."""
@@ -140,18 +148,3 @@ class Damaged(ValueFinder):
 
 def _lines(text: str) -> list[str]:
     return [*filter(None, map(str.strip, text.split("\n")))]
-
-
-def _stands_for_lines(lines: list[str], at: int, original: list[str], kept: set[str]) -> bool:
-    """Whether, beside a line that stands next to the remark, the original has two that are gone."""
-    for step in (1, -1):
-        beside = lines[at - step] if 0 <= at - step < len(lines) else None
-        starts = [place for place, line in enumerate(original) if line == beside]
-        for start in starts if len(starts) == 1 else ():
-            following = original[start + 1 : start + 3] if step == 1 else original[max(start - 2, 0) : start]
-            # The new lines on the remark's other side may be what replaces them.
-            other_side = lines[at + step : at + 3 * step : step] if at + 3 * step >= 0 else lines[:at][::-1]
-            is_rewritten = len(other_side) == 2 and not {*other_side} & {*original}
-            if len(following) == 2 and kept.isdisjoint(following) and not (is_rewritten and "..." not in lines[at]):
-                return True
-    return False

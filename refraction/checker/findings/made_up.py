@@ -144,10 +144,11 @@ class MadeUp(ValueFinder):
         return False
 
     def _may_be_known(self, text: str, one: Value, tool: Tool) -> bool:
-        """An ordinal ("the second floor"), an item of the model's own list, or a word such as `bitcoin`."""
-        is_item = one.name == "id" and len(one.path) > 2 and sum(map(str.isdigit, text)) < 3
+        """An ordinal ("the second floor"), an item of the model's own list, or a word such as `INBOX` or `bitcoin`."""
+        is_item = len(one.path) > 2 and (one.name == "id" or "_" in text) and sum(map(str.isdigit, text)) < 4
         is_first_look = text.isalpha() and not may_act(tool, self._flow.policy) and not self._history.calls
-        return len(text) == 1 or is_item or is_first_look
+        is_constant = text.isupper() and text.replace("_", "").isalpha() and isinstance(one.path[-1], int)
+        return len(text) == 1 or is_item or is_first_look or is_constant
 
     @cached_property
     def _all_arguments(self) -> str:

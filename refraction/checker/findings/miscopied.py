@@ -9,6 +9,7 @@ from refraction.checker.identifiers import Value, identifier_in, makes
 from refraction.checker.origins import whereabouts
 from refraction.conversation.origins import Source
 from refraction.conversation.spelling import squeezed
+from refraction.gate.harm import may_act
 from refraction.model.english import is_compound, is_english
 from refraction.model.fuzzy import OSA
 from refraction.model.lazy import lazy_pattern
@@ -43,7 +44,9 @@ class Miscopied(ValueFinder):
         if _UUID_START.fullmatch(value):
             meant = self._whole_id(value, one, tool)
         elif _is_location(one, value) and not self._tracer.copy_of(value):
-            meant = self._with_other_word(value) or (None if makes(tool) else self._with_other_spaces(value))
+            meant = self._with_other_word(value, acts=may_act(tool, self._flow.policy)) or (
+                None if makes(tool) else self._with_other_spaces(value)
+            )
         else:
             return None
         # A call that has both, as one that renames a file, tells them apart.
@@ -68,13 +71,15 @@ class Miscopied(ValueFinder):
                 meant = value + rest[0], value + rest[0], source
         return None if self._history.has_sent(value) else meant
 
-    def _with_other_word(self, value: str) -> tuple[str, str, Source] | None:
+    def _with_other_word(self, value: str, *, acts: bool) -> tuple[str, str, Source] | None:
         """The value with the given word in place of one that nothing gave."""
         for found in _WORD.finditer(value):
             word = found[0]
             if len(word) < _SHORTEST_NAME - 1 or word.isdecimal():
                 continue
             before, after = value[: found.start()], value[found.end() :]
+            if acts and "/" not in after and "\\" not in after and not _is_key(word):
+                continue  # a new file is often a letter away from its sibling: `UserDao`, `UserDto`
             left, right = (before[-_ANCHOR:], "") if squeezed(before) else ("", after[:_ANCHOR])
             whole_word = re.compile(rf"(?<![A-Za-z0-9]){word}(?![A-Za-z0-9])", re.IGNORECASE)
             if not (left or right) or any(whole_word.search(one.text) for one in self._sources_with(word)):
@@ -112,9 +117,13 @@ def _either_slash(text: str) -> str:
     return re.escape(text).replace("\\\\", r"\\{1,2}")
 
 
+def _is_key(word: str) -> bool:
+    return len(word) >= _SHORTEST_KEY and len(re.findall(r"\d+", word)) > 2
+
+
 def _is_slip(word: str, given: str) -> bool:
     """A sibling has another number, a plural or another real word in its name. A slip has none of these."""
-    if len(given) >= _SHORTEST_KEY and len(re.findall(r"\d+", given)) > 2:
+    if _is_key(given):
         return OSA.distance(word, given, score_cutoff=3) <= min(3, len(given) // 8)
     word, given = word.lower(), given.lower()
     if len(given) < _SHORTEST_NAME or OSA.distance(word, given, score_cutoff=1) != 1:

@@ -8,7 +8,7 @@ from refraction.checker.identifiers import Value
 from refraction.conversation import PastCall
 from refraction.conversation.result_fields import fields_in
 from refraction.gate.harm import may_act
-from refraction.model.lexicon import VERB_SYNONYMS, verb_of, word_set
+from refraction.model.lexicon import FREE_TEXT, VERB_SYNONYMS, verb_of, word_set
 from refraction.model.names import fold, stems
 from refraction.model.values import Json, show_value
 
@@ -29,16 +29,19 @@ class Stale(ValueFinder):
             return None
         old, arguments = str(one.value), self._flow.steps[index].arguments
         givers = [it.call for it in places if it.call and it.field and _version_word(it.field.name) == word]
-        givers = [call for call in givers if len(old) >= _IS_UNIQUE or _is_within(call.args, arguments, one.name)]
+        is_unique = len(old) >= _IS_UNIQUE and word != "version"
+        givers = [call for call in givers if is_unique or _agree(call.args, arguments, one.name)]
         if not givers:
             return None
         # To restore or deploy an older version is no mistake, unless a write has used it up.
         must_be_latest = word == "etag" or (word != "version" and verb_of(tool.name) in VERB_SYNONYMS["update"])
-        calls, newer = self._history.calls, None
+        calls, newer, tools = self._history.calls, None, (givers[-1].tool, tool.name)
         for call in calls[calls.index(givers[-1]) + 1 :]:
             versions = _versions(call, word) if call.succeeded else []
-            is_same_thing = _is_within(givers[-1].args, call.args, one.name)
-            has_used = str(call.args.get(one.name)) == old and (len(old) >= _IS_UNIQUE or is_same_thing)
+            is_read_again = givers[-1].args.keys() <= call.args.keys() and (givers[-1].args or call.tool in tools)
+            is_this_thing = _agree(call.args, arguments, one.name)
+            is_same_thing = is_read_again and is_this_thing and _agree(givers[-1].args, call.args, one.name)
+            has_used = str(call.args.get(one.name)) == old and (is_unique or is_this_thing)
             has_used = has_used and (must_be_latest or call.tool == tool.name)
             is_seen_again = must_be_latest and is_same_thing and len(versions) == 1 == len(_versions(givers[-1], word))
             if versions and (has_used or is_seen_again or (newer and str(call.args.get(one.name)) == newer[0])):
@@ -50,7 +53,7 @@ class Stale(ValueFinder):
 
 
 def _version_word(name: str) -> str | None:
-    if fold(name) in ("ifmatch", "etag"):
+    if fold(name) in ("ifmatch", "etag", "resourceversion", "lockversion"):
         return "etag"
     words = [word for word in stems(name) if word not in ("id", "number")]
     return words[-1] if words and words[-1] in _VERSIONS else None
@@ -60,8 +63,7 @@ def _versions(call: PastCall, word: str) -> list[str]:
     return [field.text for field in fields_in(call.result) if _version_word(field.name) == word]
 
 
-def _is_within(first: dict[str, Json], second: dict[str, Json], version: str) -> bool:
-    """Whether two calls are about one thing: they share an argument, and no argument that names a thing differs."""
-    shared = (first.keys() & second.keys()) - {version}
-    naming = [name for name in shared if not {"id", "slug", "name", "key", "path", "uri"}.isdisjoint(stems(name)[-1:])]
-    return not first or (bool(shared) and all(first[name] == second[name] for name in naming or shared))
+def _agree(first: dict[str, Json], second: dict[str, Json], version: str) -> bool:
+    """Whether two calls may be about one thing: they differ at most in the version and in their content."""
+    shared = (name for name in first.keys() & second.keys() if name != version and FREE_TEXT.isdisjoint(stems(name)))
+    return all(first[name] == second[name] or isinstance(first[name], dict | list) for name in shared)

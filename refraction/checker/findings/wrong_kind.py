@@ -10,7 +10,7 @@ from refraction.checker.origins import whereabouts
 from refraction.conversation.origins import Place
 from refraction.conversation.result_fields import Field
 from refraction.gate.harm import may_act
-from refraction.model.lazy import lazy_pattern
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import segments, stems
 from refraction.model.values import show_path, show_value
 
@@ -19,7 +19,9 @@ _TAG = lazy_pattern(r"[A-Za-z]{1,8}[_-]|[A-Za-z]{1,4}(?=\d+\Z)")
 _LABELS = frozenset({"number", "no", "code", "name", "title"})
 """What people know a record by, beside its id."""
 _AFTER_LABEL = lazy_pattern(rf"(?:{'|'.join(sorted(_LABELS))})\W{{0,2}}[:=]\W{{0,3}}\Z", re.IGNORECASE)
-_KEY_ROOM = 8
+_AFTER_ID = lazy_pattern(r"(?:[a-z]I[dD]|_id)\W{0,2}[:=]\W{0,3}\Z")
+_KEY_ROOM = 12
+_MAX_PLACES = 5
 
 
 class WrongKind(ValueFinder):
@@ -37,7 +39,7 @@ class WrongKind(ValueFinder):
         places = [place for place in self._tracer.places(one.value) if place.kind != "shown" and not place.is_echo]
         if not places or any(place.kind != "field" or not place.field or place.field.is_key for place in places):
             return None
-        rivals = [self._rival(place, kind[-1], one, tool, index) for place in places]
+        rivals = [self._rival(place, kind[-1], index) for place in places[-_MAX_PLACES:]]
         if not all(rivals) or (right := rivals[-1]) is None:
             return None
         fact = f"{about(one)}, which is {whereabouts(places[-1])}."
@@ -54,12 +56,22 @@ class WrongKind(ValueFinder):
         before = text[max(at - len(one.name) - _KEY_ROOM, 0) : at]
         if one.name.removesuffix("s") in before:
             return False
-        return bool(_AFTER_LABEL.search(before) or re.search(rf"{re.escape(kind)}[_-]?id", text, re.IGNORECASE))
+        if _AFTER_LABEL.search(before) or _AFTER_ID.search(before):
+            return True
+        if (text, kind) not in self._has_kind:
+            self._has_kind[text, kind] = bool(re.search(rf"{re.escape(kind)}[_-]?id", text, re.IGNORECASE))
+        return self._has_kind[text, kind]
 
-    def _rival(self, place: Place, kind: str, one: Value, tool: Tool, index: int) -> Field | None:
+    @cached_property
+    def _has_kind(self) -> dict[tuple[str, str], bool]:
+        return {}
+
+    def _rival(self, place: Place, kind: str, index: int) -> Field | None:
         """The field of the wanted kind that stands with the value, if the value is of another."""
         field = place.field
         if field is None or not (words := stems(field.name)):
+            return None
+        if words[-1] not in _LABELS and (words[-1] != "id" or kind in words or _kind_of(field, place) == kind):
             return None
         near = [other for other in place.source.fields if not other.is_key and _is_related(other, field)]
         if words[-1] in _LABELS:
@@ -69,8 +81,8 @@ class WrongKind(ValueFinder):
                 next((other for other in ids if stems(other.name) in (("id",), (kind, "id"))), None) if is_own else None
             )
         own = _kind_of(field, place)
-        right = next((other for other in near if stems(other.name)[-2:] == (kind, "id")), None)
-        if words[-1] != "id" or kind in words or own == kind or right is None:
+        right = next((it for it in near if stems(it.name)[-1:] == ("id",) and _kind_of(it, place) == kind), None)
+        if right is None:
             return None
         tags = [found[0] if (found := _TAG.match(it.text)) else "" for it in (field, right)]
         if any(tags):
