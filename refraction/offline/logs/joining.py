@@ -125,16 +125,19 @@ class Joiner:
             self._store.insert("links", (self._place, conversation, exchange.id, 0, 0, 0))
         self._open.put(exchange.id, conversation)
         for key in (exchange.key, exchange.name):
-            if key:
-                self._offer(key, exchange)
-                self._offer((key, exchange.session or exchange.trace), exchange)
+            # Nearly always it is alone with its key. Where there are rivals, each is also found by its trace.
+            if key and len(offers := self._offer(key, exchange)) > 1:
+                for one in offers if len(offers) == 2 else [exchange]:
+                    if one not in (self._by_key.get((key, one.session or one.trace)) or ()):
+                        self._offer((key, one.session or one.trace), one)
 
-    def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> None:
+    def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> list[_Exchange]:
         offers = self._by_key.get(key) or []
         offers.append(exchange)
         if len(offers) > _MOST_OFFERS:
             del offers[: _MOST_OFFERS // 2]
         self._by_key.put(key, offers)
+        return offers
 
     def _is_repeat(self, exchange: _Exchange) -> bool:
         """Whether it was read before: in a file that overlaps, or as another layer of instrumentation recorded it."""
@@ -163,6 +166,11 @@ class Joiner:
 
     def _by_exact_history(self, exchange: _Exchange, link: int) -> int | None:
         """Takes the exchange that it goes on from, and gives that one's conversation."""
+        offers = self._by_key.get(link) or []
+        is_alone = len(offers) == 1 and offers[0].trace == exchange.trace
+        if is_alone and (conversation := self._open.pop(offers[0].id)):
+            self._by_key.pop(link)
+            return conversation
         near = self._still_open((link, exchange.session or exchange.trace))
         if exchange.is_stored:
             found = near or self._still_open(link)

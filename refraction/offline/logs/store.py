@@ -13,7 +13,7 @@ from refraction.offline.logs.forms.form import Blank, Exchange, Piece, Record, S
 from refraction.offline.logs.outlines import instructions_end, last_reply, opens_with_result
 
 _SCHEMA = """
-PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+PRAGMA page_size = 4096; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
 PRAGMA temp_store = FILE; PRAGMA cache_size = -32768;
 CREATE TABLE exchanges (id INTEGER PRIMARY KEY, start, end, depth, own, trace, session, key, link, name, is_stored);
 CREATE TABLE bodies (id INTEGER PRIMARY KEY, file, line, about, tools, head, echo, tail, reply);
