@@ -216,7 +216,7 @@ class Scanner:
 
 def _quickly(line: str) -> Json:
     try:
-        return from_json(line)
+        return from_json(line, cache_strings="keys")
     except (ValueError, TypeError):
         return None
 

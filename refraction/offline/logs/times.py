@@ -17,7 +17,9 @@ def seconds(given: Json) -> float | None:
         count = float(given)
     except (TypeError, ValueError, OverflowError):
         return None
-    for unit in (1, 1e3, 1e6, 1e9):
+    if _MAX_SECONDS * 1e6 <= count < _MAX_SECONDS * 1e9:  # as OTLP counts, tried first for speed
+        return count / 1e9
+    for unit in (1, 1e3, 1e6):
         if 0 < count < _MAX_SECONDS * unit:
             return count / unit
     return None

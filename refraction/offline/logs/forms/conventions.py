@@ -123,7 +123,7 @@ def gen_ai(recorded: Recorded) -> Iterable[Record]:
 
 def _has_content(message: Json) -> bool:
     """With capture off, some libraries still record each message's role, and the names of the tools called."""
-    for part in (message, *(message.get("parts") or ()), *(message.get("tool_calls") or ())):
+    for part in (*(message.get("parts") or ()), message, *(message.get("tool_calls") or ())):
         fields = part.get("function", part)
         for key in _CONTENTS:
             if fields.get(key) not in (None, "", REDACTED):

@@ -15,6 +15,10 @@ _HOLDERS = (*_IN_ORDER, *_IN_SNAKE_CASE, "batches", "instrumentationLibrarySpans
 _METRICS = ("resourceMetrics", "resource_metrics")
 _ENVELOPES = frozenset((*_HOLDERS, *_METRICS)) - {"spans", "batches"}
 _OF_OTLP = frozenset({"startTimeUnixNano", "observedTimeUnixNano", "timeUnixNano", "start_time_unix_nano"})
+_NEVER_READ = frozenset(
+    {"gen_ai.response.finish_reasons", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "server.port"}
+)
+"""Nearly every span has these, and to unwrap them would cost as much as all the others."""
 _MARKS = _ENVELOPES | _OF_OTLP | {"observed_timestamp", "context.span_id"}
 
 
@@ -102,6 +106,7 @@ def _attributes(given: Json) -> Object:
     return {
         one["key"]: value["stringValue"] if "stringValue" in (value := one.get("value") or {}) else _value(value)
         for one in given
+        if one["key"] not in _NEVER_READ
     }
 
 
