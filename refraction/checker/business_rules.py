@@ -189,9 +189,9 @@ class _Trial:
             raise UnevaluableError("it gives neither true nor false")
         return verdict
 
-    def _value_of(self, text: str) -> Json:
+    def _value_of(self, text: str, *, may_refer: bool = False) -> Json:
         expression = self._rule.expression(text)
-        if not expression.reads.isdisjoint(("args", "origins")) and self._inputs.waits(self._rule):
+        if not may_refer and not expression.reads.isdisjoint(("args", "origins")) and self._inputs.waits(self._rule):
             raise _PendingError(_PENDING)
         for name in (*self._rule.given, *sorted(expression.reads)):  # records first, in their order
             if name in expression.reads:
@@ -216,7 +216,9 @@ class _Trial:
             return self.calls.acted
         if name not in rule.given:
             return inputs.variable(name, rule)
-        key: Json = None if (source := rule.given[name]) is None else self._value_of(source)
+        # A look-up can take the same reference as the call, and so be planned before it.
+        source = rule.given[name]
+        key: Json = None if source is None else self._value_of(source, may_refer=inputs.is_one_argument(source))
         is_list = inputs.is_list_of_keys(name, key)
         states = (
             [*zip(key, inputs.records(name, key, rule), strict=True)]

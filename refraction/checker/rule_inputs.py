@@ -127,6 +127,11 @@ class RuleInputs:
         waiting = {use.path[0] for use in self._flow.uses[self._index] if isinstance(use.source, int)}
         return bool(waiting & rule.parameters.keys() if rule.parameters else waiting)
 
+    def is_one_argument(self, source: str) -> bool:
+        """Whether an expression is only an argument, as `args.order_id` is, and that takes no list."""
+        name = source.strip().removeprefix("args.")
+        return name in self._tool.parameters and "array" not in self._tool.input.at((name,)).types
+
     def as_written(self, value: Json) -> Json:
         """The reference that stands for a value from the memory, which feedback must never hold."""
         written = self._flow.steps[self._index].arguments

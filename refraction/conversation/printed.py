@@ -75,9 +75,9 @@ def _built(name: str, call: ast.Call) -> Json:
         return Decimal(*given)
     if not given:
         return [] if name in ("set", "frozenset") else named
-    if named or len(given) > 1:
+    if named.keys() - {"dtype"} or len(given) > 1:
         raise ValueError("its fields have no names")
-    return given[0]  # `UUID('...')`
+    return given[0]  # `UUID('...')`, or NumPy's `array([...], dtype=object)`
 
 
 def _zone(node: ast.expr) -> Any:

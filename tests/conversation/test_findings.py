@@ -232,3 +232,12 @@ def test_a_request_for_a_summary_is_none(said, is_summary):
 def test_a_description_may_say_that_an_id_is_new():
     catalog = [tool("spawn", job_id={"type": "string", "description": "An id of your choice."})]
     assert refract(says("spawn", job_id="nightly-42"), catalog, messages=[user("Go")]).status == "valid"
+
+
+@pytest.mark.parametrize(
+    ("described", "runs"),
+    [("Use LN-100 unless told.", True), ("LN-100 for the main loan.", True), ("Such as LN-100.", False)],
+)
+def test_a_description_may_offer_an_id(described, runs):
+    catalog = [tool("get_loan", loan_id={"type": "string", "description": described})]
+    assert refract(says("get_loan", loan_id="LN-100"), catalog, messages=[user("Go")]).runnable is runs

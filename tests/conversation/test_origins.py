@@ -39,6 +39,10 @@ def test_a_result_has_fields_in_any_notation(result):
     assert (within.kind, within.key) == ("text", ("orders", 0, "note"))
 
 
+def test_an_array_has_fields():
+    assert kinds("A-1001", user("Go"), *did("look", "array(['A-1001'], dtype=object)")) == ["field"]
+
+
 def test_each_kind_of_origin():
     told = {"role": "assistant", "content": "I suggest B-2002."}
     assert kinds("B-2002", user("Use B-2002")) == ["user"]

@@ -54,8 +54,9 @@ class Damaged(ValueFinder):
         if not isinstance(text := one.value, str):
             return None
         damage = self._control(text) if not text.isprintable() else None
-        if damage is None and not text.isalnum() and may_act(tool, self._flow.policy):
-            others = [other for path, other in strings(self._flow.steps[index].arguments) if path != one.path]
+        if damage is None and _may_be_marked(text) and may_act(tool, self._flow.policy):
+            beside = islice(strings(self._flow.steps[index].arguments), _MAX_MARKS)
+            others = [other for path, other in beside if path != one.path]
             found = (*self._mask(text, others), *self._cut(text))
             if "\n" in text:
                 found += (*self._numbering(text, others), *self._elision(text, others))
@@ -144,6 +145,10 @@ class Damaged(ValueFinder):
             call = self._tracer.call_of(source)
             written = (text for _, text in strings(call.args if call else None))
             yield from (text for text in (*(field.text for field in source.fields), *written) if "\n" in text)
+
+
+def _may_be_marked(text: str) -> bool:
+    return not text.isalnum() and bool(_MASK.search(text) or _CUT.search(text) or "\n" in text)
 
 
 def _lines(text: str) -> list[str]:
