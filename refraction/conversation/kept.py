@@ -2,11 +2,13 @@
 
 import copy
 import hashlib
+import os
 import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from refraction.conversation.calls import PastCall
@@ -14,6 +16,10 @@ from refraction.conversation.results import Returned
 from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json, canonical, printable
+
+_TAG = 4
+_AT_ONCE = 0.1
+"""Seconds. No process starts, or takes over a paused run, so quickly."""
 
 
 class KeptCall(PastCall):
@@ -39,8 +45,12 @@ class KeptCall(PastCall):
 
     @cached_property
     def token(self) -> str:
-        """Its own name, under which a person settles it."""
-        return secrets.token_hex(6)
+        """Its own name, under which a person settles it. It opens with a tag of the process that made it."""
+        return _tag_of(os.getpid()) + secrets.token_hex(4)
+
+    def is_raced_by(self, other: "KeptCall") -> bool:
+        """Whether two processes judged them at once. Both may then run, whereas a resumed call comes later."""
+        return abs(self.time - other.time) < _AT_ONCE and not self.token.startswith(other.token[:_TAG])
 
     @property
     def is_open(self) -> bool:
@@ -130,7 +140,14 @@ class Book:
         """The reservation that this very call already has, because it is being judged again."""
         twins = _unreleased(one for one in self.calls if one.mark == call.mark and one.ordinal == call.ordinal)
         is_again = call.id and all(twin.is_open for twin in twins)
-        return next((twin for twin in twins if twin.position == call.position), None) if is_again else None
+        same = (twin for twin in twins if twin.position == call.position and not twin.is_raced_by(call))
+        return next(same, None) if is_again else None
+
+
+@cache
+def _tag_of(process: int) -> str:
+    """Random, since containers share their process ids. A forked worker gets its own."""
+    return secrets.token_hex(_TAG // 2)
 
 
 def mark_of(conversation: str, call_id: str | None, tool: str, arguments: dict[str, Json]) -> str:

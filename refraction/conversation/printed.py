@@ -67,7 +67,8 @@ def _data_in(node: ast.expr) -> Json:
 def _built(name: str, call: ast.Call) -> Json:
     """Raises if it is none of the forms that are known."""
     given = [*map(_data_in, call.args)]
-    named = {str(one.arg): (_zone if one.arg == "tzinfo" else _data_in)(one.value) for one in call.keywords}
+    keywords = (one for one in call.keywords if (name, one.arg) != ("array", "dtype"))
+    named = {str(one.arg): (_zone if one.arg == "tzinfo" else _data_in)(one.value) for one in keywords}
     if name in _TIMES:
         moment = _TIMES[name](*given, **named)
         return moment if isinstance(moment, timedelta) else moment.isoformat()
@@ -75,7 +76,7 @@ def _built(name: str, call: ast.Call) -> Json:
         return Decimal(*given)
     if not given:
         return [] if name in ("set", "frozenset") else named
-    if named.keys() - {"dtype"} or len(given) > 1:
+    if named or len(given) > 1:
         raise ValueError("its fields have no names")
     return given[0]  # `UUID('...')`, or NumPy's `array([...], dtype=object)`
 
