@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from refraction import Costs, Limits, Policy, ToolPolicy
-from refraction.checker.findings import finding_codes
 from refraction.cli.policy_schema import field_docstrings, policy_schema
+from refraction.findings import finding_codes
 from refraction.gate.decision import Verdict, gate
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from refraction.checker.findings import finding_codes
+from refraction.findings import finding_codes
 from refraction.model.codes import GROUPS
 
 ROOT = Path(__file__).parent.parent

@@ -14,9 +14,9 @@ from refraction.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id, verdicts_in
 from refraction.optimizer.choosing import rival
-from refraction.optimizer.planning.goals import unmet
-from refraction.optimizer.planning.needless import meanings
 from refraction.optimizer.workspace import UNREPAIRED
+from refraction.planning.goals import unmet
+from refraction.planning.needless import meanings
 
 MOST = 100
 _TRIES_EACH = 8

@@ -11,8 +11,8 @@ from refraction.model.calls import Step
 from refraction.model.fuzzy import process, utils
 from refraction.model.goals import Goal
 from refraction.model.values import canonical, show_value
-from refraction.optimizer.planning.goals import fields_for, key_names, may_meet, met_before
 from refraction.parser import parse
+from refraction.planning.goals import fields_for, key_names, may_meet, met_before
 
 GoalLike: TypeAlias = Goal | str | abc.Mapping[str, Any]
 Goals: TypeAlias = GoalLike | abc.Iterable[GoalLike]

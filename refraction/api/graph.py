@@ -8,13 +8,13 @@ import networkx as nx
 
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
-from refraction.checker.findings.untrusted import untrusted_values
 from refraction.checker.identifiers import Value, values_of
 from refraction.checker.origins import places_of
-from refraction.conversation import PastCall
-from refraction.conversation.origins import Place
-from refraction.conversation.results import Returned
-from refraction.conversation.spelling import is_link
+from refraction.findings.untrusted import untrusted_values
+from refraction.history import PastCall
+from refraction.history.origins import Place
+from refraction.history.results import Returned
+from refraction.history.spelling import is_link
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.model.grouping import grouped

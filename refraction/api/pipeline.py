@@ -9,13 +9,13 @@ from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
 from refraction.catalog import Catalog
 from refraction.checker import Flow, find_issues
-from refraction.checker.conduct import conduct_issues, is_watched
-from refraction.conversation import History
+from refraction.history import History
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.questions import verdicts_in
 from refraction.model.values import Json
+from refraction.rules.conduct import conduct_issues, is_watched
 
 _CODE = attrgetter("code")
 _ALONE = {"rules": (), "records": {}, "ordering": (), "checks": (), "references": False, "insert_calls": False}

@@ -15,7 +15,7 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
 from refraction.model.values import Json, printable
-from refraction.optimizer.planning.goals import UNMET_GOAL
+from refraction.planning.goals import UNMET_GOAL
 
 
 class Assessment(Record):

@@ -13,9 +13,9 @@ from refraction.catalog.cache import cached_catalog
 from refraction.catalog.changes import with_changes
 from refraction.checker import Context, Flow
 from refraction.checker.policy_fit import misfits, tell_operator
-from refraction.conversation.history import History, read_events, read_history
-from refraction.conversation.quotations import Quotations
 from refraction.errors import OptionError
+from refraction.history.history import History, read_events, read_history
+from refraction.history.quotations import Quotations
 from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory

@@ -14,10 +14,10 @@ from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
 from refraction.api.verdicts import Outcome, status_for
-from refraction.conversation.failures import as_refusal
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.errors import OptionError
+from refraction.history.failures import as_refusal
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
@@ -25,7 +25,7 @@ from refraction.model.origins import Tracing
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json, printable
-from refraction.optimizer.planning.goals import UNMET_GOAL
+from refraction.planning.goals import UNMET_GOAL
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph

@@ -6,17 +6,17 @@ from operator import attrgetter
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
-from refraction.checker.approvals import Approvals, waits_for_person
-from refraction.checker.business_rules import HOLDING
-from refraction.checker.conduct import conduct_issues, is_watched
 from refraction.checker.policy_fit import misfits
 from refraction.model.calls import RUNNABLE, Call, Status, as_call, worst
 from refraction.model.edits import Edit, replay
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question
-from refraction.optimizer.planning.goals import UNMET_GOAL, goal_issues
-from refraction.optimizer.planning.ordering import ordering_issues, waits
+from refraction.planning.goals import UNMET_GOAL, goal_issues
+from refraction.planning.ordering import ordering_issues, waits
+from refraction.rules.approvals import Approvals, waits_for_person
+from refraction.rules.business_rules import HOLDING
+from refraction.rules.conduct import conduct_issues, is_watched
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 _SOURCE = attrgetter("source")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from refraction.catalog import Catalog
-from refraction.conversation import History, PastCall
-from refraction.conversation.results import Returned
+from refraction.history import History, PastCall
+from refraction.history.results import Returned
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
@@ -15,7 +15,7 @@ from refraction.model.values import Json, as_json, strings
 from refraction.parser.plans.notation import Links
 
 if TYPE_CHECKING:
-    from refraction.conversation.origins import Tracer
+    from refraction.history.origins import Tracer
 
 
 @dataclass(slots=True)

@@ -6,10 +6,10 @@ from itertools import takewhile
 
 from refraction.checker.context import Context
 from refraction.checker.identifiers import Value, values_of
-from refraction.conversation.history import History, known_calls
-from refraction.conversation.origins import Place, Source, Tracer
-from refraction.conversation.results import returned
-from refraction.conversation.spelling import Scalar, Sought, is_link, plain
+from refraction.history.history import History, known_calls
+from refraction.history.origins import Place, Source, Tracer
+from refraction.history.results import returned
+from refraction.history.spelling import Scalar, Sought, is_link, plain
 from refraction.model.memory import Memory, as_text
 from refraction.model.origins import Origin
 from refraction.model.values import Json, Path, as_json, show_path

@@ -14,9 +14,9 @@ from refraction.api import functions
 from refraction.cli import inputs
 from refraction.cli.offline import replayer_for
 from refraction.cli.output import say_text
-from refraction.conversation.history import read_events
 from refraction.errors import FileError, OptionError
 from refraction.files.reading import parse_data
+from refraction.history.history import read_events
 from refraction.messages.conversations import HISTORY_KEYS, Reply, is_conversation
 from refraction.model.values import Json
 from refraction.offline.graph import graph_of

@@ -17,9 +17,9 @@ from typer.core import TyperCommand
 
 from refraction.cli import inputs
 from refraction.cli.output import print_json, say
-from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError, RefractionError
 from refraction.files.builtin import BUILTIN
+from refraction.history.failures import NOT_RUN
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.reporting import name_fault
 from refraction.serving.hook.agents import AGENTS, TIMEOUT, Agent, Event, agent_named, read_event

@@ -14,7 +14,7 @@ from refraction.model.rules import Window
 from refraction.model.values import Json, printable, show_value
 
 if TYPE_CHECKING:
-    from refraction.conversation.ledger import Ledger
+    from refraction.history.ledger import Ledger
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -113,7 +113,7 @@ def _window(text: str) -> timedelta:
 
 
 def _opened(url: str) -> "Ledger":
-    from refraction.conversation.ledger import Ledger
+    from refraction.history.ledger import Ledger
 
     opened = Ledger(url)
     opened.open(may_create=False)  # a mistyped URL must not look like a ledger with nothing to settle

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from refraction.conversation.history import framework_history
+from refraction.history.history import framework_history
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
 from refraction.messages.providers.langchain import opening_keywords

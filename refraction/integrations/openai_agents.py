@@ -13,8 +13,8 @@ from itertools import takewhile
 from typing import Any, Literal, TypeVar
 
 from refraction.api.result import request_of
-from refraction.conversation.history import History, framework_history
 from refraction.errors import OptionError
+from refraction.history.history import History, framework_history
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.openai_agents_runs import APPROVED, BLOCKED_TOOL, Watch, current_run, is_ours, prepare

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
+from refraction.history.failures import NOT_RUN
 from refraction.integrations.extras import needs_extra
 
 with needs_extra("agents"):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from refraction.conversation.history import framework_history
+from refraction.history.history import framework_history
 from refraction.integrations import turns
 from refraction.integrations.extras import needs_extra
 from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling

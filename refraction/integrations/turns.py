@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from refraction.api.request import checked_context
-from refraction.checker.own_checks import extras_of
-from refraction.conversation import History
-from refraction.conversation.calls import UNREADABLE
-from refraction.conversation.failures import as_refusal
 from refraction.errors import OptionError
+from refraction.history import History
+from refraction.history.calls import UNREADABLE
+from refraction.history.failures import as_refusal
 from refraction.messages.events import Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.questions import Question
 from refraction.model.values import Json
+from refraction.rules.own_checks import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import withdraw, workings_of

@@ -55,7 +55,7 @@ PLANS = {
 BY_DESCRIPTION = {
     "wrong-date-format": "The parameter's description states another format. A date with one reading is repaired.",
 }
-"""It goes with the findings, whose own codes stand in `checker/findings/`."""
+"""It goes with the findings, whose own codes stand in `findings/`."""
 
 RULES = {
     "broken-rule": "A rule's `require` is false.",

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.checker.business_rules import HOLDING, RULE_CODES
-from refraction.checker.findings import finding_codes
+from refraction.findings import finding_codes
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
@@ -17,6 +16,7 @@ from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
 from refraction.offline.running.jobs import Tally
+from refraction.rules.business_rules import HOLDING, RULE_CODES
 
 _EFFECTS = ("blocked", "held", "repaired", "warned")
 """The gravest first."""

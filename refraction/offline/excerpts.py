@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from refraction.conversation.results import Returned
+from refraction.history.results import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.model.values import Json

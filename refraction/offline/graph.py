@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from refraction.api.result import request_of
 from refraction.checker import Context
-from refraction.conversation import History, PastCall
+from refraction.history import History, PastCall
 from refraction.model.calls import Call
 from refraction.model.values import Json, show_value
 from refraction.offline.logs.judged_replies import JudgedReply

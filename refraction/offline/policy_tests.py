@@ -13,8 +13,6 @@ from pydantic_core import to_jsonable_python
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
 from refraction.catalog import Catalog
-from refraction.checker.business_rules import HOLDING, UNEVALUABLE
-from refraction.checker.past_calls import in_log
 from refraction.errors import OptionError
 from refraction.messages.conversations import Reply
 from refraction.messages.providers.openai_chat import CHAT
@@ -25,6 +23,8 @@ from refraction.model.policy_tests import NamedCall, PastEvent, PolicyTest
 from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.parser import parse
+from refraction.rules.business_rules import HOLDING, UNEVALUABLE
+from refraction.rules.past_calls import in_log
 from refraction.runtime.asking import aconverse, checks_made
 
 _FORBIDDING = {"broken-rule", "failed-check", "withheld-tool", "withheld-argument", "missing-prerequisite"}

@@ -8,10 +8,9 @@ from itertools import pairwise
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
-from refraction.checker.past_calls import in_log
-from refraction.conversation import History, PastCall, results
-from refraction.conversation.history import known_calls
-from refraction.conversation.results import Returned, returned
+from refraction.history import History, PastCall, results
+from refraction.history.history import known_calls
+from refraction.history.results import Returned, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step
@@ -27,7 +26,8 @@ from refraction.offline.logs.lines import Row
 from refraction.offline.logs.outcomes import Outcomes
 from refraction.offline.logs.traces import BadRowError, Trace, read_trace
 from refraction.offline.replay import Replay, known_as, with_values, without_rules
-from refraction.optimizer.planning.ordering import prerequisites
+from refraction.planning.ordering import prerequisites
+from refraction.rules.past_calls import in_log
 
 _NO_TOOLS = Catalog(())
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.checker.business_rules import RULE_CODES
-from refraction.checker.findings import finding_codes
+from refraction.findings import finding_codes
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
 from refraction.offline.metrics import Grounded
 from refraction.offline.replay import Replay
+from refraction.rules.business_rules import RULE_CODES
 
 _BY_CODE = {
     "unknown-tool": "made_up_api",

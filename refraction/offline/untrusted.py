@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from refraction.checker.findings.untrusted import untrusted_values
 from refraction.checker.origins import whereabouts
+from refraction.findings.untrusted import untrusted_values
 from refraction.model.names import MAX_NAME
 from refraction.model.policy import Policy
 from refraction.model.values import Json, show_value

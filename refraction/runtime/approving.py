@@ -8,11 +8,11 @@ from functools import cached_property
 
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Flow
-from refraction.checker.approvals import Approvals, Ticket, waits_for_person
 from refraction.errors import FileError, LedgerError
 from refraction.model.calls import Call, Step
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
+from refraction.rules.approvals import Approvals, Ticket, waits_for_person
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.used_approvals import Use, UsedApprovals
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from refraction.api.request import checked_answers
 from refraction.api.result import Result, live_request, run
-from refraction.checker.own_checks import as_kept
 from refraction.errors import OptionError
 from refraction.model.questions import Question
 from refraction.model.values import Json
+from refraction.rules.own_checks import as_kept
 from refraction.runtime.rows import Answered
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from collections.abc import Container, Hashable, Iterable
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from refraction.conversation import History, PastCall
-from refraction.conversation.history import known_calls
-from refraction.conversation.kept import KeptCall
 from refraction.errors import OptionError
+from refraction.history import History, PastCall
+from refraction.history.history import known_calls
+from refraction.history.kept import KeptCall
 from refraction.model.calls import Step
 from refraction.model.references import bare
 from refraction.model.values import as_json

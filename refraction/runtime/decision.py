@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from refraction import parser
 from refraction.api.result import Result, request_of
-from refraction.checker.approvals import APPROVED, REFUSED
-from refraction.conversation.failures import as_refusal
-from refraction.conversation.kept import KeptCall
 from refraction.differ.feedback import Feedbacks
+from refraction.history.failures import as_refusal
+from refraction.history.kept import KeptCall
 from refraction.model.calls import Call
 from refraction.model.policy import Mode
 from refraction.model.questions import Question
 from refraction.model.values import printable
+from refraction.rules.approvals import APPROVED, REFUSED
 from refraction.runtime.approving import Approving
 from refraction.runtime.history import presentable
 from refraction.runtime.tracking import Tracking

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from refraction.checker.past_calls import counts, key_of
-from refraction.conversation import PastCall
-from refraction.conversation.kept import KeptCall, Scope, Stored
+from refraction.history import PastCall
+from refraction.history.kept import KeptCall, Scope, Stored
 from refraction.model.expressions import UnevaluableError, compiled
 from refraction.model.rules import Rule
 from refraction.model.values import Json
+from refraction.rules.past_calls import counts, key_of
 
 
 @dataclass(slots=True)

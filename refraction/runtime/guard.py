@@ -14,8 +14,8 @@ from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_answers, checked_context, require_fit
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import untold
-from refraction.conversation.results import known_as
 from refraction.errors import CatalogError, HistoryError, MissingConversationError, OptionError, PolicyWarning
+from refraction.history.results import known_as
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode

@@ -12,13 +12,11 @@ from refraction.api.verdicts import status_for
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
-from refraction.checker.approvals import waits_for_person
-from refraction.checker.past_calls import only_guard_knows
-from refraction.conversation import History, PastCall
-from refraction.conversation.failures import as_refusal
-from refraction.conversation.kept import KeptCall
-from refraction.conversation.results import returned
 from refraction.errors import MissingConversationError
+from refraction.history import History, PastCall
+from refraction.history.failures import as_refusal
+from refraction.history.kept import KeptCall
+from refraction.history.results import returned
 from refraction.model.calls import Call, Status, worst
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -26,6 +24,8 @@ from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
+from refraction.rules.approvals import waits_for_person
+from refraction.rules.past_calls import only_guard_knows
 from refraction.runtime import enforcement, repetition
 from refraction.runtime.approving import NO_LEDGER, Approving, Review, with_approval_questions
 from refraction.runtime.asking import MAX_QUESTIONS, Dialogue, checks_made, off_the_loop, settle, with_checks_made

@@ -7,14 +7,14 @@ from functools import cached_property
 
 from refraction.api.result import Result
 from refraction.checker import Context, Flow
-from refraction.checker.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
-from refraction.checker.business_rules import HOLDING, RULE_CODES
 from refraction.model.calls import Call, Step
 from refraction.model.codes import FOR_A_PERSON
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue, any_error
 from refraction.model.questions import Question, approvals_in
 from refraction.model.values import Json
+from refraction.rules.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
+from refraction.rules.business_rules import HOLDING, RULE_CODES
 from refraction.runtime.approving import NO_LEDGER, Approving, note_approval, tickets_of
 from refraction.runtime.decision import Workings
 from refraction.runtime.python_values import json_view

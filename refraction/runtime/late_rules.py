@@ -6,16 +6,16 @@ from functools import partial
 
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
-from refraction.checker.approvals import REFUSED, waits_for_person
-from refraction.checker.business_rules import HOLDING
-from refraction.conversation import PastCall
-from refraction.conversation.history import known_calls
-from refraction.conversation.kept import KeptCall
-from refraction.conversation.results import Returned, known_as, raised
+from refraction.history import PastCall
+from refraction.history.history import known_calls
+from refraction.history.kept import KeptCall
+from refraction.history.results import Returned, known_as, raised
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.questions import Question
 from refraction.model.tool_names import ToolNames
+from refraction.rules.approvals import REFUSED, waits_for_person
+from refraction.rules.business_rules import HOLDING
 from refraction.runtime.approving import NO_LEDGER
 from refraction.runtime.decision import Workings
 from refraction.runtime.execution import Outcome

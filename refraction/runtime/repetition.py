@@ -6,9 +6,9 @@ from typing import Any
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.conversation import History, causes
-from refraction.conversation.calls import UNREADABLE
-from refraction.conversation.repeats import Try, tries_of
+from refraction.history import History, causes
+from refraction.history.calls import UNREADABLE
+from refraction.history.repeats import Try, tries_of
 from refraction.model.calls import Call, Step
 from refraction.model.values import canonical
 from refraction.runtime.history import presentable

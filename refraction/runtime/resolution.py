@@ -12,7 +12,6 @@ from refraction.catalog import Schema, Tool
 from refraction.catalog.shape import ValueShape
 from refraction.checker import Context, Flow, Use, call_rules
 from refraction.checker.flow import UNKNOWN_VALUE
-from refraction.checker.own_checks import own_issues
 from refraction.checker.reference_rules import record_as_text
 from refraction.errors import UnresolvedError
 from refraction.gate.table import is_certain
@@ -22,6 +21,7 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory, holds_record, look_up, resolve
 from refraction.model.references import Reference, Syntax, show_reference
 from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
+from refraction.rules.own_checks import own_issues
 from refraction.runtime.arithmetic import work_out
 from refraction.runtime.python_values import has_json_form, json_view
 

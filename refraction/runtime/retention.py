@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
-from refraction.checker.own_checks import extras_of
-from refraction.checker.past_calls import counts
-from refraction.conversation import PastCall
-from refraction.conversation.kept import KeptCall
-from refraction.conversation.results import Returned
+from refraction.history import PastCall
+from refraction.history.kept import KeptCall
+from refraction.history.results import Returned
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule
 from refraction.model.tool_names import ToolNames
+from refraction.rules.own_checks import extras_of
+from refraction.rules.past_calls import counts
 
 _RECENT_RECORDS = 1000
 """So many look-ups and changes are kept. A record that is older must be looked up again."""

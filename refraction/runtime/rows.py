@@ -7,7 +7,6 @@ from typing import NamedTuple
 from refraction.api.result import Result, request_of
 from refraction.catalog import Catalog
 from refraction.catalog.schema import ANYTHING
-from refraction.checker.business_rules import RULE_CODES
 from refraction.model.calls import Call
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
@@ -16,6 +15,7 @@ from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path
+from refraction.rules.business_rules import RULE_CODES
 from refraction.runtime.redaction import HIDDEN, Redaction
 
 _REFERENCE = lazy_pattern(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")

@@ -13,13 +13,11 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from refraction.checker import Flow
-from refraction.checker.business_rules import HOLDING, Rules
-from refraction.checker.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
-from refraction.conversation import History, PastCall
-from refraction.conversation.gaps import missing_calls
-from refraction.conversation.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
-from refraction.conversation.results import Returned, known_as, raised, returned
 from refraction.errors import FormatError, LedgerError, OptionError
+from refraction.history import History, PastCall
+from refraction.history.gaps import missing_calls
+from refraction.history.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
+from refraction.history.results import Returned, known_as, raised, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
@@ -28,6 +26,8 @@ from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
+from refraction.rules.business_rules import HOLDING, Rules
+from refraction.rules.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.filing import Filing
@@ -35,7 +35,7 @@ from refraction.runtime.python_values import json_view
 from refraction.runtime.retention import Retention
 
 if TYPE_CHECKING:
-    from refraction.conversation.ledger import Ledger
+    from refraction.history.ledger import Ledger
 
 logger = logging.getLogger("refraction.ledger")
 
@@ -465,7 +465,7 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
 
 def _opened(given: "str | os.PathLike[str] | Ledger") -> "Ledger":
     """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
-    from refraction.conversation.ledger import Ledger
+    from refraction.history.ledger import Ledger
 
     ledger = given if isinstance(given, Ledger) else Ledger(given)
     with _logged():

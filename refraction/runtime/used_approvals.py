@@ -5,11 +5,11 @@ from collections import Counter, OrderedDict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from refraction.checker.approvals import Ticket
+from refraction.rules.approvals import Ticket
 from refraction.runtime.conversations import put
 
 if TYPE_CHECKING:
-    from refraction.conversation.ledger import Ledger
+    from refraction.history.ledger import Ledger
 
 _MAX_SUBJECTS = 100_000
 

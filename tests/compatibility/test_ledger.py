@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from refraction import Guard, Policy
-from refraction.conversation.ledger import Ledger
+from refraction.history.ledger import Ledger
 
 TOOLS = [{"name": name, "parameters": {"properties": {"amount": {"type": "number"}}}} for name in ("pay", "wire")]
 TOTAL = "sum(calls.filter(c, c.tool == 'pay' && !c.failed).map(c, c.args.amount)) + args.amount"

@@ -37,7 +37,7 @@ assert "networkx" not in sys.modules
 """
 UNNEEDED = (
     *("asyncio", "networkx", "rich", "typer", "yaml"),
-    *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.checker.findings.grounding"),
+    *("refraction.api.alternatives", "refraction.catalog.formats.openapi", "refraction.findings.made_up"),
     *("refraction.cli", "refraction.differ.view", "refraction.offline", "refraction.runtime", "refraction.serving"),
 )
 

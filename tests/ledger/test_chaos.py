@@ -16,7 +16,7 @@ from random import Random
 
 import httpx2
 
-from refraction.conversation.kept import address_of
+from refraction.history.kept import address_of
 from tests.gateway.clients import HTTP, body_of
 from tests.gateway.replies import WIRES, Call, says
 from tests.gateway.test_command import serving

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from refraction import Refine
-from refraction.conversation import causes
-from refraction.conversation.kept import Book
+from refraction.history import causes
+from refraction.history.kept import Book
 from refraction.runtime import BlockedCallError, execute, guarded
 from tests.gateway.clients import HTTP, body_of
 from tests.gateway.replies import WIRES, Call, says

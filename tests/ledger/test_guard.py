@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from refraction import Policy, Refine
 from refraction.cli.app import app
-from refraction.conversation.ledger import Ledger
 from refraction.errors import FormatError, OptionError
+from refraction.history.ledger import Ledger
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
 from refraction.runtime.tracking import Caller
 from tests.integrations.frameworks.harness import Play, Said, in_langgraph
@@ -519,7 +519,7 @@ def test_a_person_forgets_one_key_or_conversation(url):
 
 
 def test_only_what_is_idle_is_forgotten_and_then_whole(url, monkeypatch):
-    monkeypatch.setattr("refraction.conversation.ledger._FORGOTTEN_AT_ONCE", 2)
+    monkeypatch.setattr("refraction.history.ledger._FORGOTTEN_AT_ONCE", 2)
     guard = guard_at(url, Policy(rules=[cap_on("pay", per="context.user"), cap_on("tip")]))
     for user, name in itertools.product("abcd", ("pay", "tip")):
         assert allowed(guard, 100, user, name, conversation=user, messages=[HELLO])

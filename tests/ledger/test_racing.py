@@ -1,4 +1,4 @@
-from refraction.conversation.kept import Book, KeptCall
+from refraction.history.kept import Book, KeptCall
 
 
 def judged(at, token=None):

@@ -8,7 +8,7 @@ import threading
 import httpx2
 import pytest
 
-from refraction.conversation.ledger import Ledger
+from refraction.history.ledger import Ledger
 from tests.gateway.clients import HTTP, answered, ask, body_of
 from tests.gateway.exchanges import error_in, post, status_of
 from tests.gateway.replies import WIRES, Call, says

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from refraction import Catalog, Guard, Policy, refract
-from refraction.checker.findings import finding_codes
+from refraction.findings import finding_codes
 from refraction.runtime.audit import AuditLog
 from tests.offline.shop import POLICY, TOOLS, UNANSWERED, cancelled, episodes, looked_up, talk
 

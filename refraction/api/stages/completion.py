@@ -10,8 +10,6 @@ from refraction.api.stages.insertion import Inserter, insertion_id
 from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
-from refraction.checker.business_rules import MISSING_RECORD
-from refraction.checker.conduct import conduct_issues
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.signals import Signal
@@ -20,14 +18,16 @@ from refraction.model.edits import Change
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, canonical
-from refraction.optimizer.planning.chains import Chain, Wish, choose
-from refraction.optimizer.planning.dataflow import dependencies, with_needs
-from refraction.optimizer.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
-from refraction.optimizer.planning.ordering import prerequisites, waits
-from refraction.optimizer.planning.producers import Link, Node, Producers
-from refraction.optimizer.planning.suppliers import Suppliers
 from refraction.optimizer.task import Option
 from refraction.optimizer.workspace import weigh
+from refraction.planning.chains import Chain, Wish, choose
+from refraction.planning.dataflow import dependencies, with_needs
+from refraction.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
+from refraction.planning.ordering import prerequisites, waits
+from refraction.planning.producers import Link, Node, Producers
+from refraction.planning.suppliers import Suppliers
+from refraction.rules.business_rules import MISSING_RECORD
+from refraction.rules.conduct import conduct_issues
 
 _BEST = 3
 _MAX_NODES = 6

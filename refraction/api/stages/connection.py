@@ -9,8 +9,8 @@ from refraction.model.edits import Change
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Path, get_at, show_path
-from refraction.optimizer.planning.rewiring import Wire, wirings
 from refraction.optimizer.workspace import weigh
+from refraction.planning.rewiring import Wire, wirings
 
 
 def connect(revision: Revision, flow: Flow) -> bool:

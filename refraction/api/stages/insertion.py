@@ -14,8 +14,8 @@ from refraction.model.questions import Question, ask_name, confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json
 from refraction.optimizer.moves import Constant
-from refraction.optimizer.planning.chains import Asked, Planned
-from refraction.optimizer.planning.producers import Link, Node, Slot
+from refraction.planning.chains import Asked, Planned
+from refraction.planning.producers import Link, Node, Slot
 
 _MOST_SUGGESTIONS = 20
 

@@ -19,10 +19,10 @@ from refraction.model.issues import Issue
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.optimizer.moves import Output
-from refraction.optimizer.planning import needless, retries
-from refraction.optimizer.planning.dataflow import dependencies, may_have_effects
-from refraction.optimizer.planning.goals import steps_meeting
 from refraction.optimizer.workspace import weigh
+from refraction.planning import needless, retries
+from refraction.planning.dataflow import dependencies, may_have_effects
+from refraction.planning.goals import steps_meeting
 
 _NEARBY_CALLS = 8
 _POOLED = "it is pooled from the tries at this call"

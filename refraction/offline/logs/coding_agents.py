@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from refraction.catalog import Catalog
-from refraction.conversation.calls import PastCall
-from refraction.conversation.history import Event
+from refraction.history.calls import PastCall
+from refraction.history.history import Event
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Text, ToolCall
 from refraction.messages.fields import with_field

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from refraction.api.result import Result
-from refraction.conversation.results import Returned
+from refraction.history.results import Returned
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue

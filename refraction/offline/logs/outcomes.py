@@ -1,7 +1,7 @@
 """Which of a log's results belongs to which judged call."""
 
-from refraction.conversation.calls import PastCall, answer
-from refraction.conversation.results import Returned
+from refraction.history.calls import PastCall, answer
+from refraction.history.results import Returned
 from refraction.model.calls import Call
 from refraction.offline.logs.judged_replies import JudgedReply
 

@@ -17,7 +17,7 @@ from refraction.offline.proposals.choice import Proposal, proposals
 from refraction.offline.proposals.conditions import AFTER, Source, is_word, presence, selection
 from refraction.offline.proposals.evidence import ENVELOPES, OPTIONAL, UPDATES
 from refraction.offline.running.jobs import Tally
-from refraction.optimizer.planning.ordering import prerequisites
+from refraction.planning.ordering import prerequisites
 
 _HEADING = """\
 # A draft from `refraction learn`. Nothing in it applies until you pass it as a policy.

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from refraction.conversation import PastCall
-from refraction.conversation.results import Returned
 from refraction.gate.harm import effects, seems_harmless
+from refraction.history import PastCall
+from refraction.history.results import Returned
 from refraction.model.calls import Step
 from refraction.model.lexicon import verb_of
 from refraction.model.names import MAX_NAME

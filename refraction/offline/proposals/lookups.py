@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from refraction.catalog import Tool
-from refraction.checker.records import Known, Reading, find
-from refraction.conversation import PastCall
+from refraction.history import PastCall
 from refraction.model.calls import Step
 from refraction.model.names import stems
 from refraction.model.rules import Record
@@ -14,6 +13,7 @@ from refraction.model.tool_names import ToolNames
 from refraction.model.values import Json
 from refraction.offline.proposals.conditions import Source
 from refraction.offline.proposals.facts import named
+from refraction.rules.records import Known, Reading, find
 
 _MAX_RECORDS = 6
 """For one call."""

@@ -11,14 +11,14 @@ from typing import Any
 
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
-from refraction.checker.own_checks import as_kept
-from refraction.conversation import History
-from refraction.conversation.failures import NOT_RUN
 from refraction.errors import OptionError
+from refraction.history import History
+from refraction.history.failures import NOT_RUN
 from refraction.messages.events import Prompt
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
+from refraction.rules.own_checks import as_kept
 from refraction.runtime.decision import withdraw
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief

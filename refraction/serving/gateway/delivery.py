@@ -6,13 +6,13 @@ from typing import NamedTuple
 from refraction.api.result import request_of, run
 from refraction.catalog import Catalog
 from refraction.checker import Flow
-from refraction.checker.business_rules import HOLDING
-from refraction.conversation.failures import NOT_RUN, as_refusal
+from refraction.history.failures import NOT_RUN, as_refusal
 from refraction.messages.api import Wishes
 from refraction.messages.fields import without
 from refraction.messages.ids import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
+from refraction.rules.business_rules import HOLDING
 from refraction.runtime import Decision
 from refraction.runtime.decision import approval_states
 from refraction.runtime.dependencies import prerequisites

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from refraction.api.functions import refract
 from refraction.catalog import Catalog
-from refraction.conversation.failures import NOT_RUN
-from refraction.conversation.history import History, framework_history, read_history
 from refraction.errors import HistoryError
+from refraction.history.failures import NOT_RUN
+from refraction.history.history import History, framework_history, read_history
 from refraction.messages.api import Api, SchemalessCall, Wishes
 from refraction.messages.events import Gap
 from refraction.messages.ids import fit_name

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 from refraction.catalog import Catalog
 from refraction.catalog.changes import with_changes
 from refraction.catalog.findings import qualified
-from refraction.conversation.history import History
 from refraction.errors import CatalogError
+from refraction.history.history import History
 from refraction.messages.conversations import Turn, listed_tools, open_request, read_conversation
 from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects

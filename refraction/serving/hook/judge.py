@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from refraction.catalog import Catalog
-from refraction.conversation.failures import as_refusal
-from refraction.conversation.history import Event as Turn
-from refraction.conversation.history import History
-from refraction.conversation.kept import digest
 from refraction.files.faults import as_file_errors
+from refraction.history.failures import as_refusal
+from refraction.history.history import Event as Turn
+from refraction.history.history import History
+from refraction.history.kept import digest
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
 from refraction.model.rules import title_of

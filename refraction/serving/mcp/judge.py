@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from refraction.api.functions import check
-from refraction.conversation import causes
-from refraction.conversation.results import Returned, known_as, returned
 from refraction.errors import FileError
+from refraction.history import causes
+from refraction.history.results import Returned, known_as, returned
 from refraction.model.questions import Question
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard

@@ -1,6 +1,0 @@
-"""A history as facts: what the user said, and each call with its result and whether it failed."""
-
-from refraction.conversation.calls import PastCall
-from refraction.conversation.history import History
-
-__all__ = ["History", "PastCall"]

@@ -1,0 +1,192 @@
+"""The calls of an earlier reply, each with its result."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from refraction.catalog import Catalog
+from refraction.history.results import Outcome, Returned
+from refraction.messages.conversations import Reply
+from refraction.messages.events import Flaw, OpaqueCall, ToolCall
+from refraction.messages.results import ToolResult
+from refraction.model.expressions import UnevaluableError, as_data, compiled
+from refraction.model.lazy import cached_property
+from refraction.model.names import fold
+from refraction.model.policy import DEFAULT_POLICY, RESULT_VARIABLES, Policy
+from refraction.model.values import Json, canonical
+from refraction.parser import parse
+
+UNREADABLE = "unreadable_arguments"
+"""The one key of arguments that are no JSON object."""
+_HIDING = frozenset({OpaqueCall, ToolResult, Flaw})
+_NO_TOOLS = Catalog(())
+
+
+Mend: TypeAlias = Callable[[str, dict[str, Json]], tuple[str, dict[str, Json]] | None]
+"""Gives a faulty call as a guard would have let it run, or None if it needs no repair or has none."""
+
+
+class PastCall:
+    """A call that the model made earlier. Its `tool` and `args` are those that it ran with.
+
+    A history has a call as the model wrote it. If it may have acted and `mend` repairs it, it is taken as repaired.
+    """
+
+    time: float | None = None
+    """When it ran, in seconds since 1970, if that is known."""
+    is_time_late = False
+    """Whether `time` is only when a guard first saw it in messages. It may have run long before."""
+    turns_ago = 0
+    """For one that no messages hold, how many turns of the user have ended since."""
+
+    def __init__(
+        self,
+        name: str,
+        given: Any,
+        call_id: str | None = None,
+        returned: Returned | None = None,
+        policy: Policy = DEFAULT_POLICY,
+        mend: Mend | None = None,
+    ) -> None:
+        self.name, self.id = name, call_id
+        self.returned = returned
+        """None if it has no result."""
+        self._given, self._policy, self._mend = given, policy, mend
+
+    @cached_property
+    def written(self) -> dict[str, Json]:
+        """Its arguments, before any repair."""
+        given = self._given or {}
+        with suppress(ValueError, RecursionError):
+            read = json.loads(given) if isinstance(given, str) else to_jsonable_python(given, fallback=str)
+            if isinstance(read, dict):
+                return read
+        parsed = parse({"name": "tool", "arguments": given}, _NO_TOOLS, DEFAULT_POLICY.limits)  # as a reply is read
+        if len(parsed.steps) == 1 and not parsed.issues:
+            return parsed.steps[0].arguments
+        return {UNREADABLE: given if isinstance(given, str) else ""}
+
+    @cached_property
+    def tool(self) -> str:
+        return self._ran[0]
+
+    @cached_property
+    def args(self) -> dict[str, Json]:
+        return self._ran[1]
+
+    @cached_property
+    def _ran(self) -> tuple[str, dict[str, Json]]:
+        mended = self._mend(self.name, self.written) if self._mend else None
+        if mended is None:
+            return self.name, self.written
+        has_not_acted = self.returned is not None and self.returned.outcome in ("failed", "not_run")
+        return (self.name, self.written) if has_not_acted else mended
+
+    @property
+    def result(self) -> Json:
+        return self.returned and self.returned.value
+
+    @property
+    def data(self) -> Json:
+        """Its result as rules read it."""
+        return self.returned and self.returned.data
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.returned is None:
+            return "unknown"
+        if self._policy.tools and (source := self._policy.for_tool(self.tool).fails_when):
+            return _declared_outcome(source, self.args, self.returned)
+        return self.returned.outcome
+
+    @property
+    def failed(self) -> bool:
+        """Whether it surely did nothing: it was refused, or never ran."""
+        return self.outcome in ("failed", "not_run")
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome == "done"
+
+    @property
+    def was_blocked(self) -> bool:
+        """By Refraction, so that it never reached its tool."""
+        return self.returned is not None and self.returned.is_refusal
+
+    def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
+        """Whether it was written so. `==` is quick, but takes `1` for `true`."""
+        return self.name == tool and self.written == arguments and canonical(self.written) == canonical(arguments)
+
+    def __repr__(self) -> str:
+        return f"PastCall({self.tool!r}, {self.args!r}, {self.outcome})"
+
+
+def _declared_outcome(fails_when: str, args: Json, result: Returned) -> Outcome:
+    """A team's word on its own tool outweighs the usual reading, wherever it can be evaluated."""
+    if result.outcome == "not_run" or result.mark == "running":
+        return result.outcome
+    try:
+        fails = compiled(fails_when, RESULT_VARIABLES).evaluate({"args": as_data(args), "result": as_data(result.data)})
+    except UnevaluableError:
+        return result.outcome
+    return "failed" if fails is True else "unknown" if result.outcome == "failed" else result.outcome
+
+
+def calls_of(
+    reply: Reply, catalog: Catalog, policy: Policy = DEFAULT_POLICY, mend: Mend | None = None, *, is_answered: bool
+) -> list[PastCall]:
+    """Calls in a reply's text count only if something answers them."""
+    calls = []
+    for event in reply.events:
+        if type(event) is ToolCall and isinstance(name := event.name, str):
+            call_id = event.id if isinstance(event.id, str) else None
+            calls.append(call := PastCall(name, event.arguments, call_id, None, policy, mend))
+            if name not in catalog:
+                call.name = _in_catalog(event, catalog)
+            if call.name in catalog:  # so its arguments need not be read to know its tool
+                call.tool = call.name
+    if is_answered and not calls:
+        steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
+        calls = [PastCall(step.name, step.arguments, step.id, None, policy, mend) for step in steps]
+    if reply.time is not None:
+        for call in calls:
+            call.time = reply.time
+    return calls
+
+
+def answer(calls: Sequence[PastCall], results: Sequence[Returned]) -> list[Returned]:
+    """Give each result to its call: by id, or else to the first of its tool that has none. Returns those left over."""
+    if len(calls) == 1 == len(results) and results[0].id == calls[0].id:  # the usual case, for speed
+        calls[0].returned = results[0]
+        return []
+    left = []
+    waiting = [call for call in calls if call.returned is None]
+    for result in results:
+        if call := _call_for(result, waiting):
+            call.returned = result
+            if result.mark != "running":  # which leaves it open for more
+                waiting.remove(call)
+        else:
+            left.append(result)
+    return left
+
+
+def hides_results(reply: Reply) -> bool:
+    """Whether the provider ran a tool itself, such as a web search. The model then knows more than the history says."""
+    return not _HIDING.isdisjoint(map(type, reply.events))
+
+
+def _call_for(result: Returned, waiting: Sequence[PastCall]) -> PastCall | None:
+    return next((call for call in waiting if result.answers(call.id, call.name)), None)
+
+
+def _in_catalog(call: ToolCall, catalog: Catalog) -> str:
+    """The tool that a name is, but for its namespace, case and separators. Any other name stays."""
+    name: str = call.name
+    if call.namespace not in ("", name):
+        name = f"{call.namespace}.{name}"
+    tools = () if name in catalog else catalog.index.by_name.get(fold(name.removeprefix("functions.")), ())
+    return tools[0].name if len(tools) == 1 else name

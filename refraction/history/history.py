@@ -1,0 +1,231 @@
+"""What came before a reply. Each fact is worked out when it is first asked for."""
+
+from collections import abc
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any, TypeAlias, cast
+
+from refraction.catalog import Catalog
+from refraction.errors import HistoryError
+from refraction.history.calls import Mend, PastCall, answer, calls_of
+from refraction.history.failures import refusal_start
+from refraction.history.results import Returned
+from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
+from refraction.messages.events import Gap, Prompt, ToolChange
+from refraction.model.lazy import cached_property
+from refraction.model.policy import DEFAULT_POLICY, Policy
+from refraction.model.values import strings
+
+Event: TypeAlias = Prompt | Reply | Returned | ToolChange | Gap
+
+_NO_TOOLS = Catalog(())
+
+
+class History:
+    """The one record of what has run: the events of a conversation's messages, and then `known` calls that none holds.
+
+    With no `messages`, only those calls are known of the conversation, and nothing is grounded in it. `recent` are
+    those of them that were made since the user's last word, by reply.
+    """
+
+    def __init__(
+        self,
+        happened: list[Event],
+        catalog: Catalog,
+        messages: Any = None,
+        known: abc.Sequence[PastCall] = (),
+        recent: abc.Sequence[list[PastCall]] = (),
+        policy: Policy = DEFAULT_POLICY,
+    ) -> None:
+        self.events = happened
+        self.catalog, self.policy = catalog, policy
+        self.messages = messages
+        self.known, self.recent = known, recent
+        self.lacks_results = False
+        """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
+        self.output_names: frozenset[str] = frozenset()
+        """The names under which the memory holds results of `known` calls. Those are no word of the caller's."""
+        self.mend: Mend | None = None
+        """Set it before any call is read."""
+        self.whole: History | None = None
+        """The history of which `until` made this the start."""
+        self._calls: dict[int, list[PastCall]] = {}
+        self._has_run: dict[str, bool] = {}
+        self._strays: dict[int, list[Returned]] = {}
+        """By reply, the results after it that answer none of its calls."""
+
+    def read_by(self, catalog: Catalog, policy: Policy) -> "History":
+        """The same history, with its calls read by this catalog and policy."""
+        if self.catalog is catalog and self.policy is policy:
+            return self
+        other = self._with(self.events, self.known)
+        other.catalog, other.policy, other.mend = catalog, policy, None
+        return other
+
+    def followed_by(self, more: abc.Iterable[Event]) -> "History":
+        return self._with([*self.events, *more], self.known)
+
+    def with_known(self, calls: abc.Sequence[PastCall]) -> "History":
+        """This history, and then calls that have run since."""
+        later = self._with(self.events, (*self.known, *calls))
+        later._calls, later._strays = self._calls, self._strays
+        return later
+
+    def until(self, place: int) -> "History":
+        """What came before the calls at a place. Ask for earlier ones first: they share what has been read."""
+        earlier = self._with(self.events[:place], self.known[: max(0, place - len(self.events))])
+        earlier._calls, earlier._strays, earlier.whole = self._calls, self._strays, self.whole or self
+        return earlier
+
+    def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
+        other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
+        other.mend, other.lacks_results, other.output_names = self.mend, self.lacks_results, self.output_names
+        return other
+
+    def calls_at(self, place: int) -> list[PastCall]:
+        """The calls of the reply that is this event, with the results that follow it."""
+        if place not in self._calls:
+            reply, results = self.events[place], []
+            if type(reply) is not Reply:
+                return []
+            for later in range(place + 1, len(self.events)):
+                if type(event := self.events[later]) is Returned:
+                    results.append(event)
+                elif type(event) is Reply:
+                    break
+            calls = calls_of(reply, self.catalog, self.policy, self.mend, is_answered=bool(results))
+            if results and (strays := answer(calls, results)):
+                self._strays[place] = strays
+            self._calls[place] = calls
+        return self._calls[place]
+
+    def newest_calls(self) -> Iterator[PastCall]:
+        """It reads no further back than it is asked to."""
+        yield from reversed(self.known)
+        late: dict[str | None, Returned] = {}  # results that took longer than a turn
+        for place in reversed(range(len(self.events))):
+            if type(self.events[place]) is Reply:
+                for call in reversed(self.calls_at(place)):
+                    if call.id and call.id in late and (call.returned is None or call.returned.mark == "running"):
+                        call.returned = late.pop(call.id)
+                    yield call
+                if place in self._strays:
+                    late = {result.id: result for result in self._strays[place]} | late
+
+    @cached_property
+    def calls(self) -> list[PastCall]:
+        """Oldest first."""
+        return [*self.newest_calls()][::-1]
+
+    def placed_calls(self) -> Iterator[tuple[PastCall, int]]:
+        """Oldest first, each with the place of its reply among the events. The `known` are counted on from there."""
+        for place in range(len(self.events) if self.calls else 0):  # `calls` gives each late result to its call
+            yield from ((call, place) for call in self.calls_at(place))
+        yield from ((call, place) for place, call in enumerate(self.known, len(self.events)))
+
+    @cached_property
+    def lone_results(self) -> list[Returned]:
+        """Those whose calls it does not hold. One that only says that its call is still running is not among them."""
+        answered = {id(call.returned) for call in self.calls}
+        results = (event for event in self.events if type(event) is Returned)
+        return [result for result in results if id(result) not in answered and result.mark != "running"]
+
+    @property
+    def tool_changes(self) -> list[ToolChange]:
+        if ToolChange not in map(type, self.events):  # much quicker than the list, and nearly always so
+            return []
+        return [event for event in self.events if type(event) is ToolChange]
+
+    @property
+    def may_lack_tools(self) -> bool:
+        """Whether turns that it does not hold may have added tools."""
+        return any(type(event) is Gap and event.may_add_tools for event in self.events)
+
+    def has_run(self, tool: str) -> bool:
+        if tool not in self._has_run:
+            self._has_run[tool] = any(call.tool == tool and call.succeeded for call in self.newest_calls())
+        return self._has_run[tool]
+
+    def replies_since_user(self) -> Iterator[list[PastCall]]:
+        """The calls of each reply since the user's last word, newest first."""
+        yield from reversed(self.recent)
+        for place in reversed(range(len(self.events))):
+            if type(event := self.events[place]) is Reply:
+                yield self.calls_at(place)
+            elif type(event) is Prompt and event.role == "user" and own_words(event):
+                return
+
+    def has_said(self, text: str) -> bool:
+        """Whether the user or the instructions hold this very text."""
+        return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
+
+    def has_sent(self, text: str) -> bool:
+        """Whether a call that succeeded had this text within a value, as one that wrote a file has."""
+        succeeded = (call for call in self.newest_calls() if call.succeeded)
+        return any(text in value for call in succeeded for _, value in strings(call.args))
+
+    def refusals(self, since: Returned | None = None) -> Iterator[str]:
+        """Refraction's own feedback, newest first."""
+        for event in takewhile(lambda event: event is not since, reversed(self.events)):
+            if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
+                yield event.text[start:]
+            elif type(event) is Returned and event.is_refusal:
+                yield event.value["error"] if isinstance(event.value, dict) else event.value
+
+    def has_just_refused(self, text: str, advice: str) -> bool:
+        """Whether the last reply has this text as a value, and Refraction's feedback on it has this advice."""
+        if self.recent:
+            calls = self.recent[-1]
+            refusals: abc.Iterable[str] = (call.returned.text for call in calls if call.returned and call.was_blocked)
+        else:
+            places = (place for place in reversed(range(len(self.events))) if type(self.events[place]) is Reply)
+            if (last := next(places, None)) is None:
+                return False
+            calls = calls_of(cast(Reply, self.events[last]), self.catalog, is_answered=True)
+            refusals = self._with(self.events[last:], ()).refusals()
+        is_told = any(advice in refusal for refusal in refusals)
+        return is_told and any(text == value for call in calls for _, value in strings(call.written))
+
+
+def own_words(prompt: Prompt) -> str:
+    """A loop without tool messages gives the model our feedback as the user's."""
+    return prompt.text[: refusal_start(prompt.text)]
+
+
+def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *, strict: bool = False) -> list[Event]:
+    """The events of a list of messages, after those of what its request says beside them."""
+    turns = read_conversation(messages, Returned, strict=strict)
+    return cast("list[Event]", [*opening, *turns] if opening else turns)
+
+
+def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
+    """Of a conversation whose messages are out of sight."""
+    return History([], _NO_TOOLS, None, tuple(calls), recent)
+
+
+def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:
+    """From a framework's own messages. They may hold kinds that we do not know, so it raises nothing."""
+    opening: list[Turn] = [Prompt("system", instructions), *([gap] if gap else [])]
+    return History(read_events(messages, opening), _NO_TOOLS, messages)
+
+
+def read_history(messages: Any, catalog: Catalog, policy: Policy) -> History:
+    """From a list of messages, or a request that holds one. Raises `HistoryError`."""
+    limits = policy.limits
+    listed, opening = _in_request(messages) if isinstance(messages, abc.Mapping) else (messages, [])
+    if isinstance(listed, str | bytes) or not isinstance(listed, abc.Sequence):
+        raise HistoryError(f"messages must be a list of messages or a request, not a {type(listed).__name__}")
+    if len(listed) > limits.messages:
+        raise HistoryError(f"the history has {len(listed)} messages, and limits.messages is {limits.messages}")
+    try:
+        happened = read_events(listed, opening, strict=True)
+    except RecursionError:
+        raise HistoryError("messages are nested too deeply") from None
+    return History(happened, catalog, messages, policy=policy)
+
+
+def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Turn]]:
+    listed, opening = open_request(request)
+    if listed is None and not opening:
+        raise HistoryError(f"messages must be a list of messages, or a request with one of {', '.join(HISTORY_KEYS)}")
+    return [] if listed is None else listed, opening

@@ -1,0 +1,1 @@
+"""A business's rules and checks, put to a call."""

@@ -1,0 +1,95 @@
+"""Whether calls that fit the catalog should be made: by the conversation, and the policy's rules and checks."""
+
+from collections.abc import Collection, Iterator
+
+from refraction.catalog import Tool
+from refraction.checker.context import Context
+from refraction.checker.flow import Flow
+from refraction.findings import Finder, Finding, finders
+from refraction.gate.harm import seems_risky
+from refraction.history import History
+from refraction.model.codes import FOR_A_PERSON
+from refraction.model.issues import Issue, any_error
+from refraction.rules.approvals import Approvals
+from refraction.rules.business_rules import HOLDING, Rules
+from refraction.rules.own_checks import own_issues
+
+
+def is_watched(context: Context) -> bool:
+    """Whether there is anything but the catalog to judge by."""
+    policy = context.policy
+    return bool(context.history or policy.rules or policy.checks or (context.memory and policy.untrusted == "ask"))
+
+
+def conduct_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
+    """`faulty` are the places of the calls that break the catalog, and `held` of all others that will not run."""
+    context, policy, history = flow.context, flow.policy, flow.context.history
+    if not is_watched(context):
+        return []
+    watchers = [finder(flow, history) for finder in _finders_for(history)] if history else []
+    rules, approvals = Rules(flow), Approvals(flow)
+    issues: list[Issue] = []
+    blocked = {*held, *(place for place in faulty if place is not None)}
+    for index, tool in enumerate(flow.tools):
+        if tool is None:
+            continue
+        found: list[Issue] = []
+        for watcher in watchers:
+            findings = watcher.findings(index, tool)
+            if findings and policy.grounding_of(tool.name) != "off":
+                told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
+                found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
+        is_sound = index not in faulty and index not in flow.waiting
+        if is_sound and policy.rules:
+            found += _ruled(rules, flow, index, tool, blocked, is_blocked=any(map(_is_final, found)))
+        if is_sound and policy.checks:
+            found += own_issues(flow.steps[index], index, context)
+        if is_sound and policy.untrusted == "ask":
+            from refraction.findings.untrusted import untrusted_issues
+
+            found += untrusted_issues(flow, index, tool)
+        if found or context.answers:
+            found = approvals.answered(index, found)
+        if found and any_error(found):
+            blocked.add(index)
+        issues += found
+    return issues
+
+
+def _finders_for(history: History) -> list[type[Finder]]:
+    if history.messages is not None:
+        return finders()
+    return [finder for finder in finders() if not finder.needs_messages] if any(history.recent) else []
+
+
+def _ruled(rules: Rules, flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
+    """A call that cannot run anyway is not worth a look-up."""
+    issues = rules.issues(index, tool, blocked)
+    is_blocked = is_blocked or any(map(_is_final, issues))
+    for issue in issues:
+        if issue.code not in HOLDING:
+            yield issue
+        elif not is_blocked:
+            yield issue.model_copy(update={"severity": "warning"}) if flow.context.judged_again else issue
+
+
+def _is_final(issue: Issue) -> bool:
+    """Whether neither a later result nor a person's approval can lift it."""
+    return issue.severity == "error" and issue.code not in HOLDING and issue.code not in FOR_A_PERSON
+
+
+def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
+    """A model that was told, and insists, may know what the history does not show."""
+    history = flow.context.history
+    blocks = finding.blocks and flow.policy.grounding_of(tool.name) == "block"
+    if blocks and history and not finding.is_firm and (finding.is_doubt or not seems_risky(tool, flow.policy)):
+        blocks = not any(finding.fact in refusal for refusal in history.refusals(finding.since))
+    return Issue(
+        code=finding.code,
+        message=f"{finding.fact} {finding.advice}",
+        severity="error" if blocks else "warning",
+        step=index,
+        path=finding.path,
+        expected=finding.expected,
+        found=finding.found,
+    )
