@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from refraction import Costs, Limits, Policy, ToolPolicy
 from refraction.cli.policy_schema import field_docstrings, policy_schema
 from refraction.findings import finding_codes
-from refraction.gate.decision import Verdict, gate
+from refraction.gate.decision import Grading, gate
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
 from refraction.gate.signals import Signal
@@ -26,7 +26,7 @@ from refraction.model.rules import Record, Rule
 
 DOCS = Path(__file__).parent.parent / "docs"
 _TOOLS = {"Reads": Harm.READS, "Writes": Harm.WRITES, "Risky": Harm.RISKY, "Destructive": Harm.DESTROYS}
-_WORDS = {Verdict.RUN: "runs", Verdict.CONFIRM: "asks", Verdict.WITHHOLD: "never"}
+_WORDS = {Grading.RUN: "runs", Grading.CONFIRM: "asks", Grading.WITHHOLD: "never"}
 
 
 def pages() -> dict[Path, str]:
@@ -45,7 +45,7 @@ def pages() -> dict[Path, str]:
 
 def signals() -> str:
     """A row for all the signals that the gate treats alike, the most trusted first."""
-    alike: dict[tuple[Verdict, ...], list[Signal]] = defaultdict(list)
+    alike: dict[tuple[Grading, ...], list[Signal]] = defaultdict(list)
     for signal, weight in SIGNALS.items():
         if weight.grade:
             alike[tuple(gate(Fix((), (signal,), ""), harm, Policy()) for harm in _TOOLS.values())].append(signal)

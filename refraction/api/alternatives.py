@@ -8,7 +8,7 @@ from itertools import count
 from refraction.api.pipeline import input_issues, revise
 from refraction.api.request import Request
 from refraction.api.stages.revision import Revision
-from refraction.api.verdicts import Outcome, judge
+from refraction.api.verdicts import Verdict, judge
 from refraction.checker import Flow
 from refraction.errors import OptionError
 from refraction.model.goals import Goal
@@ -23,7 +23,7 @@ _TRIES_EACH = 8
 """The budget is this many repairs for each alternative that is wanted, and for two more."""
 
 
-def alternatives(request: Request, k: int) -> list[tuple[Request, Outcome]]:
+def alternatives(request: Request, k: int) -> list[tuple[Request, Verdict]]:
     if isinstance(k, bool) or not isinstance(k, int) or not 0 <= k <= MOST:
         raise OptionError(f"the number of alternatives must be a whole number from 0 to {MOST}, not {k!r}")
     issues = input_issues(request, request.flow())
@@ -32,7 +32,7 @@ def alternatives(request: Request, k: int) -> list[tuple[Request, Outcome]]:
     # Each entry is a set of refusals, under the least that its repair can cost.
     waiting: list[tuple[int, int, frozenset[str]]] = [(0, next(turn), frozenset())]
     queued = {frozenset[str]()}
-    found: dict[Hashable, tuple[Request, Outcome]] = {}
+    found: dict[Hashable, tuple[Request, Verdict]] = {}
     for _ in range(_TRIES_EACH * (k + 2)):
         outcomes = [outcome for _, outcome in found.values()]
         others = sorted(outcome.cost for outcome in outcomes[1:])
@@ -63,20 +63,20 @@ def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
     yield from ((name, 0) for name in revision.refusable)
 
 
-def _is_worse(outcome: Outcome, best: Outcome, request: Request) -> bool:
+def _is_worse(outcome: Verdict, best: Verdict, request: Request) -> bool:
     if outcome.status != "rejected":
         return False
     return best.status != "rejected" or not _failures(outcome, request) <= _failures(best, request)
 
 
-def _failures(outcome: Outcome, request: Request) -> set[int | Goal]:
+def _failures(outcome: Verdict, request: Request) -> set[int | Goal]:
     """The steps that a repair rejects, and the goals that it misses."""
     written = len(request.parsed.steps)
     rejected = (call.step for call in outcome.calls if call.status == "rejected" and call.step < written)
     return {*rejected, *unmet(Flow(outcome.calls, request))}
 
 
-def _meaning(outcome: Outcome, request: Request) -> Hashable:
+def _meaning(outcome: Verdict, request: Request) -> Hashable:
     """Equal for two repairs that differ only in their labels and in the ids of their questions."""
     asks = {question.id for question in outcome.questions if question.kind == "ask"}
     flow = Flow(outcome.calls, request, asks)

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from refraction.api.request import Request, make_request
 from refraction.api.stages.revision import Revision
-from refraction.api.verdicts import PLAN_CODES, Outcome, judge, plan_issues
+from refraction.api.verdicts import PLAN_CODES, Verdict, judge, plan_issues
 from refraction.catalog import Catalog
 from refraction.checker import Flow, find_issues
 from refraction.history import History
@@ -22,7 +22,7 @@ _ALONE = {"rules": (), "records": {}, "ordering": (), "checks": (), "references"
 """The settings under which a call is repaired by itself, with nothing asked of its past."""
 
 
-def outcome_of(request: Request) -> Outcome:
+def outcome_of(request: Request) -> Verdict:
     parsed = request.parsed
     if request.history:
         read_as_they_ran(request.history)
@@ -34,7 +34,7 @@ def outcome_of(request: Request) -> Outcome:
         if any_error(conduct := conduct_issues(flow)):
             return judge(revise(request, flow, issues), conduct)
         issues += conduct
-    return Outcome(
+    return Verdict(
         "valid", [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)], issues, [], []
     )
 

@@ -13,19 +13,20 @@ from refraction import parser
 from refraction.api.memory_resolution import deliverable
 from refraction.api.pipeline import outcome_of
 from refraction.api.request import Request, checked_answers
-from refraction.api.verdicts import Outcome, status_for
+from refraction.api.verdicts import Verdict
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.errors import OptionError
 from refraction.history.failures import as_refusal
 from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
+from refraction.model.codes import UNMET_GOAL
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.origins import Tracing
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
+from refraction.model.statuses import status_for
 from refraction.model.values import Json, printable
-from refraction.planning.goals import UNMET_GOAL
 
 if TYPE_CHECKING:
     from networkx import MultiDiGraph
@@ -165,6 +166,11 @@ def with_request(result: Result, request: Request | None) -> Result:
     return copy
 
 
+def with_statuses(result: Result, decided: tuple[Status, list[Call]], **changes: Any) -> Result:
+    """Copy a result with what `decide` has returned, and with any other changes to its fields."""
+    return result.model_copy(update={"status": decided[0], "calls": decided[1], **changes})
+
+
 _new_result = unchecked(Result)
 
 
@@ -172,7 +178,7 @@ def run(request: Request) -> Result:
     return _as_result(request, outcome_of(request))
 
 
-def _as_result(request: Request, outcome: Outcome) -> Result:
+def _as_result(request: Request, outcome: Verdict) -> Result:
     tracing = Tracing(request.origins)
     for call in outcome.calls:
         call.__dict__["_tracing"] = tracing

@@ -12,10 +12,10 @@ from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
 from refraction.model.rules import Rule
 from refraction.model.values import Json, as_json, strings
-from refraction.parser.plans.notation import Links
 
 if TYPE_CHECKING:
     from refraction.history.origins import Tracer
+    from refraction.parser.plans.notation import Links
 
 
 @dataclass(slots=True)
@@ -39,7 +39,7 @@ class Context:
     """For a caller that can await: what each of the policy's checks returned for each call, or is yet to."""
     judged_again: bool = False
     """Whether the rules are put to each call again as it starts, so that one which waits for a result may pass."""
-    links: Links | None = None
+    links: "Links | None" = None
     """Which step waits for which, if the sequence is in a planner's notation."""
     are_parallel: bool = False
     """Whether the sequence is a provider's own calls."""

@@ -87,6 +87,17 @@ class Flow:
         """Whether these are a provider's parallel calls, none of which can read another."""
         return is_batch(self.steps, self.context.are_parallel)
 
+    def prerequisites(self) -> list[set[int]]:
+        """For each step, the places of the earlier ones that it reads, or that the policy's ordering puts first."""
+        needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in self.uses]
+        rules, has_run = self.policy.ordering, self.context.has_run
+        latest: dict[str, int] = {}
+        for place, step in enumerate(self.steps if rules else ()):
+            firsts = (first for first, then in rules if then == step.name and first in latest)
+            needs[place] |= {latest[first] for first in firsts if not has_run(first)}
+            latest[step.name] = place
+        return needs
+
     def is_result(self, index: int) -> bool:
         return self.tools[index] is None and self.steps[index].name == RESULT_STEP
 

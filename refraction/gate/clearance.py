@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from refraction.catalog import Tool
-from refraction.gate.decision import Verdict, gate, grade_of, has_close_rival, most_harm
+from refraction.gate.decision import Grading, gate, grade_of, has_close_rival, most_harm
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm, harm
 from refraction.gate.signals import Signal
@@ -56,9 +56,9 @@ def clear(
             grades[change] = weakest(sureness, grades[change]) if change in grades else sureness
             if remark:
                 remarks.setdefault(change, []).append(remark)
-        if verdict is Verdict.RUN:
+        if verdict is Grading.RUN:
             continue
-        if verdict is Verdict.WITHHOLD or answers.get(fix.question) is False:
+        if verdict is Grading.WITHHOLD or answers.get(fix.question) is False:
             barred.update(fix.edits)
         elif fix.question not in answers:
             open_fixes.append(fix)

@@ -10,19 +10,19 @@ from refraction.model.edits import Grade
 from refraction.model.policy import Policy
 
 
-class Verdict(Enum):
+class Grading(Enum):
     RUN = auto()
     CONFIRM = auto()
     WITHHOLD = auto()
 
 
-def gate(fix: Fix, effects: Harm, policy: Policy) -> Verdict:
+def gate(fix: Fix, effects: Harm, policy: Policy) -> Grading:
     """`effects` are those of the most harmful tool whose call the fix changes."""
     if not may_offer(fix.signals, effects):
-        return Verdict.WITHHOLD
+        return Grading.WITHHOLD
     sureness = grade_of(fix, policy)
     doubted = sureness == "unsure" or (sureness == "likely" and policy.defensive)
-    return Verdict.CONFIRM if doubted or effects > most_harm(fix) else Verdict.RUN
+    return Grading.CONFIRM if doubted or effects > most_harm(fix) else Grading.RUN
 
 
 def may_offer(signals: Signals, effects: Harm) -> bool:

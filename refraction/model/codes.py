@@ -73,6 +73,11 @@ RULES = {
 FOR_A_PERSON = frozenset({"needs-approval", "untrusted-value"})
 """An error with one of these codes holds its call until a person approves it. The model cannot."""
 
+HOLDING = frozenset({"missing-record", "pending-rule"})
+"""With one of these errors, a call has broken no rule, and waits for a result."""
+
+UNMET_GOAL = "unmet-goal"
+
 WARNINGS = {
     "quoted-call": "The text shows a call in a code fence, or repeats one from a prompt or a result. It is not run.",
     "off-schema-default": "A value equals the declared default, which its own schema refuses.",

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from refraction.api.request import Request, make_request
 from refraction.api.result import Result, live_request, run, with_request
-from refraction.api.verdicts import status_for
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
@@ -22,6 +21,7 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
+from refraction.model.statuses import status_for
 from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
 from refraction.rules.approvals import waits_for_person

@@ -52,9 +52,22 @@ def test_it_is_bounded_in_number_and_in_size(monkeypatch):
         cached_catalog(specs(f"wait_{number}"))
     assert len(cache._recent) == cache._MAX_CATALOGS
     monkeypatch.setattr(cache, "_MAX_BYTES", 3000)
-    for size in (1000, 1001, 1002, 4000):
+    for size in (1000, 1001, 1002):
         cached_catalog(specs(description="x" * size))
-    assert 2000 < sum(map(len, cache._recent)) <= 3000
+    assert 2000 < cache._size() <= 3000
+    large = specs(description="x" * 4000)
+    assert cached_catalog(large) is cached_catalog(large)
+    assert len(cache._recent) == 1
+
+
+def test_each_loader_has_its_own_results_and_can_be_asked_without_loading():
+    loads = []
+    counted = cache.CachedLoader(lambda tools: loads.append(tools) or "loaded")
+    tools = specs("nap")
+    cached_catalog(tools)
+    assert counted.get(tools) is None
+    assert [counted(tools), counted(tools), counted.get(tools)] == ["loaded"] * 3
+    assert loads == [tools]
 
 
 def test_choices_that_come_from_numpy_still_hold():
