@@ -8,7 +8,7 @@ from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.errors import OptionError
-from refraction.integrations.extras import needs_extra
+from refraction.integrations import needs_extra
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.runtime.refine.callbacks import MisuseError, mark_final

@@ -4,10 +4,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from refraction.errors import OptionError
-from refraction.integrations.extras import needs_extra
-from refraction.integrations.interrupts import Pausing
-from refraction.integrations.langchain_turns import BLOCKED_MARK, Passed, apply, latest_turn, tool_specs, turn_of
-from refraction.integrations.turns import HostContext, ModelReply, as_edited, context_of
+from refraction.integrations import needs_extra
+from refraction.integrations.adapter import HostContext, ModelReply, context_of, with_reviewer_edit
+from refraction.integrations.langchain_common import (
+    BLOCKED_MARK,
+    AllowedCalls,
+    ApprovalLoop,
+    apply_decision,
+    latest_turn,
+    read_reply,
+    tool_specs,
+)
 from refraction.runtime import Decision, Guard
 from refraction.runtime.guard import guard_of
 
@@ -34,7 +41,7 @@ def guard_node(
     It takes a `Guard`, or a guard's options. A function for `context` is given the graph's state. With a checkpointer,
     it interrupts the graph for each approval that `on_question` leaves open.
     """
-    chosen, passed = guard_of(guard, options), Passed()
+    chosen, passed = guard_of(guard, options), AllowedCalls()
     specs = tool_specs(tools.tools_by_name.values() if isinstance(tools, ToolNode) else tools)
 
     def read(state: Any) -> tuple[AIMessage, ModelReply]:
@@ -49,12 +56,12 @@ def guard_node(
                 f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
             )
         pending = written.model_copy(update={"tool_calls": pending_calls(state, messages_key)}) if answers else written
-        turn = turn_of(pending, specs, messages[: -1 - len(answers)])._replace(context=context_of(context, state))
+        turn = read_reply(pending, specs, messages[: -1 - len(answers)])._replace(context=context_of(context, state))
         edited = [call["args"] for call in written.tool_calls if passed.is_same(written, call) is False]
-        return pending, as_edited(turn, edited) if edited else turn
+        return pending, with_reviewer_edit(turn, edited) if edited else turn
 
     def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
-        message, answers = apply(decision, turn, written)
+        message, answers = apply_decision(decision, turn, written)
         passed.note(message)
         whole = latest_turn(_messages(state, messages_key))[0]
         answered = [call for call in whole.tool_calls if call not in written.tool_calls] if whole else []
@@ -64,11 +71,11 @@ def guard_node(
 
     def check(state: Any) -> Any:
         written, turn = read(state)
-        return update(state, written, turn, Pausing(chosen, turn).decide())
+        return update(state, written, turn, ApprovalLoop(chosen, turn).decide())
 
     async def acheck(state: Any) -> Any:
         written, turn = read(state)
-        return update(state, written, turn, await Pausing(chosen, turn).adecide())
+        return update(state, written, turn, await ApprovalLoop(chosen, turn).adecide())
 
     return RunnableLambda(check, acheck, name="refraction")
 

@@ -1,4 +1,7 @@
-"""What a tool of the OpenAI Agents SDK can run without. Its strict schema requires everything, and so cannot say."""
+"""Works out which parameters of an OpenAI Agents SDK tool are optional.
+
+A strict schema lists every parameter as required, so it would block a right call that leaves one out.
+"""
 
 import inspect
 from contextlib import suppress
@@ -7,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from refraction.catalog import Schema
 from refraction.catalog.formats.effects import effects_of_hints
-from refraction.integrations.extras import needs_extra
+from refraction.integrations import needs_extra
 from refraction.model.values import Json
 
 with needs_extra("agents"):
@@ -25,20 +28,21 @@ class Parameters(NamedTuple):
 
 
 def parameters_of(tool: FunctionTool | Handoff[Any, Any]) -> Parameters:
+    """Return the schema to which a tool's calls are held."""
     if isinstance(tool, Handoff):
-        return Parameters(_presumed(tool.input_json_schema), needs_nulls=True)
+        return Parameters(_with_likely_optional(tool.input_json_schema), needs_nulls=True)
     schema = tool.params_json_schema
     if not tool.strict_json_schema:
         return Parameters(schema)
     if (validated := _validated_schema(tool)) is not None:
         return Parameters(_requiring_as(validated, schema, validated.get("$defs", {})))
     if effects_of_hints(tool.mcp_annotations and tool.mcp_annotations.model_dump(mode="json")) == "destructive":
-        return Parameters(_presumed(schema, nullable=False))  # a null filter can mean everything
-    return Parameters(_presumed(schema), needs_nulls=True)
+        return Parameters(_with_likely_optional(schema, nullable=False))  # a null filter can mean everything
+    return Parameters(_with_likely_optional(schema), needs_nulls=True)
 
 
 def with_nulls(value: Json, schema: Schema) -> Json:
-    """A valid value with a null for each nullable property that it leaves out and that has no default."""
+    """Add a null for each nullable property that a valid value leaves out and that has no default."""
     if not isinstance(value, dict | list):
         return value
     branch = next((branch for branch in schema.branches if branch.accepts(value)), None)
@@ -53,7 +57,7 @@ def with_nulls(value: Json, schema: Schema) -> Json:
 
 
 def _validated_schema(tool: FunctionTool) -> Json:
-    """The schema that the arguments are really held to. Only a tool made by `function_tool` reveals it."""
+    """Return the schema of the function behind a `function_tool`, or None for any other tool."""
     function = getattr(tool, "__wrapped__", None)
     if function is None:
         return None
@@ -66,7 +70,7 @@ def _validated_schema(tool: FunctionTool) -> Json:
 
 
 def _requiring_as(validated: Json, strict: Json, definitions: dict[str, Json]) -> Json:
-    """The strict schema, less each requirement that the schema it was made from does not have."""
+    """Copy the strict schema, and require only what the function's own schema requires."""
     if isinstance(strict, list) and isinstance(validated, list) and len(strict) == len(validated):
         return [_requiring_as(*pair, definitions) for pair in zip(validated, strict, strict=True)]
     if not isinstance(strict, dict) or not isinstance(validated, dict):
@@ -82,13 +86,13 @@ def _requiring_as(validated: Json, strict: Json, definitions: dict[str, Json]) -
     return copy
 
 
-def _presumed(schema: Json, *, nullable: bool = True) -> Json:
-    """The strict schema, without requiring what has a default or, with `nullable`, may be null."""
+def _with_likely_optional(schema: Json, *, nullable: bool = True) -> Json:
+    """Copy the strict schema, and do not require what has a default or, with `nullable`, may be null."""
     if isinstance(schema, list):
-        return [_presumed(item, nullable=nullable) for item in schema]
+        return [_with_likely_optional(item, nullable=nullable) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    copy = {key: _presumed(value, nullable=nullable) for key, value in schema.items()}
+    copy = {key: _with_likely_optional(value, nullable=nullable) for key, value in schema.items()}
     if isinstance(required := schema.get("required"), list) and isinstance(schema.get("properties"), dict):
         copy["required"] = [name for name in required if not _seems_optional(schema["properties"].get(name), nullable)]
     return copy

@@ -6,9 +6,8 @@ from itertools import takewhile
 from typing import Any
 
 from refraction.history.history import framework_history
-from refraction.integrations import turns
-from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import HostContext, ModelReply, RawCall, Ruling
+from refraction.integrations import adapter, needs_extra
+from refraction.integrations.adapter import HostContext, ModelReply, RawCall, RevisedCall
 from refraction.model.calls import Step
 from refraction.model.questions import Question
 from refraction.model.values import Json, canonical
@@ -63,23 +62,23 @@ class RefractionCapability(AbstractCapability[Any]):
         outputs = {tool.name for tool in parameters.output_tools}
         parts = [part for part in response.tool_calls if part.tool_name not in outputs]
         written = [RawCall(part.tool_call_id, part.tool_name, part.args or {}) for part in parts]
-        reply = turns.as_reply(written, response.finish_reason)
+        reply = adapter.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
         turn = self._turn(ctx, response, reply, specs)
-        decision = await turns.adecide(self.guard, turn)
-        if not parts or turns.changes_nothing(decision, turn):
+        decision = await adapter.adecide(self.guard, turn)
+        if not parts or adapter.changes_nothing(decision, turn):
             return response
         # An external tool's call goes to the host as one to run, and never comes back to be judged.
         external = {tool.name for tool in parameters.function_tools if tool.kind == "external"}
         own = {call.id for call in decision.calls if self._pauses and call.name not in external}
-        held = {call_id: question for call_id, question in turns.held_calls(decision).items() if call_id in own}
-        ruled = turns.rulings(turns.with_held(decision, held), written)
+        held = {call_id: question for call_id, question in adapter.held_calls(decision).items() if call_id in own}
+        ruled = adapter.revised_calls(adapter.with_held_allowed(decision, held), written)
         revised = [_revised(parts[one.source], written[one.source], one, held.get(one.call.id)) for one in ruled]
         if request_context.streaming:
             # When text comes first, `run_stream` ignores the response returned here, and runs the parts it streamed.
             for source, part in _one_for_each(ruled, revised).items():
                 vars(parts[source]).update(vars(part))
-        return dataclasses.replace(response, parts=turns.in_place_of(response.parts, parts, revised))
+        return dataclasses.replace(response, parts=adapter.in_place_of(response.parts, parts, revised))
 
     async def before_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
@@ -96,7 +95,7 @@ class RefractionCapability(AbstractCapability[Any]):
         return args
 
     async def _approved(self, ctx: RunContext[Any], call: ToolCallPart, tool: ToolDefinition, args: Any) -> Any:
-        """A held call is judged again. So are arguments that the reviewer has replaced, which the history then has."""
+        """Judge an approved call again, if it was held or the reviewer has replaced its arguments."""
         responses = (message for message in reversed(ctx.messages) if isinstance(message, ModelResponse))
         response = next(responses, None)
         parts = response.tool_calls if response else ()
@@ -106,13 +105,13 @@ class RefractionCapability(AbstractCapability[Any]):
         held, is_edited = _held(part), part.args != call.args
         if not (held or is_edited):
             return args
-        reply = turns.as_reply([RawCall(call.tool_call_id, call.tool_name, call.args or {})], None)
+        reply = adapter.as_reply([RawCall(call.tool_call_id, call.tool_name, call.args or {})], None)
         specs = [*map(_spec, (ctx.tools | {tool.name: tool}).values())]
-        turn = self._turn(ctx, response, reply, specs, _beside(ctx.messages, response) if held else ())
+        turn = self._turn(ctx, response, reply, specs, _ran_beside(ctx.messages, response) if held else ())
         turn = turn._replace(answers={held["id"]: True}) if held else turn
-        turn = turns.as_edited(turn, _changes(part, call) if held else call.args) if is_edited else turn
-        decision = await turns.adecide(self.guard, turn)
-        if refusal := turns.refusal_of_edit(decision, call.tool_name):
+        turn = adapter.with_reviewer_edit(turn, _changes(part, call) if held else call.args) if is_edited else turn
+        decision = await adapter.adecide(self.guard, turn)
+        if refusal := adapter.refusal_of_edit(decision, call.tool_name):
             raise ToolFailed(refusal)
         if not is_edited and not decision.result.edits:
             return args
@@ -130,10 +129,14 @@ class RefractionCapability(AbstractCapability[Any]):
         history = framework_history([*takewhile(lambda message: message is not response, ctx.messages), *later])
         conversation, is_made_up = ctx.conversation_id or ctx.run_id, not ctx.conversation_id
         caller = Caller(conversation, is_made_up=is_made_up, reply=response.timestamp.isoformat())
-        return ModelReply(reply, specs, caller, history, turns.context_of(self._context, ctx))
+        return ModelReply(reply, specs, caller, history, adapter.context_of(self._context, ctx))
 
     async def handle_deferred_tool_calls(self, ctx: RunContext[Any], *, requests: Any) -> None:
-        """Without a handler, `run_stream` hands a call over for approval as it was streamed, before its repair."""
+        """Add our question to each request for approval.
+
+        The handler must exist in any case: without one, `run_stream` hands a call over as it was streamed, before its
+        repair.
+        """
         for call in requests.approvals:
             if held := _held(call):  # its tool may have asked for an approval itself
                 requests.metadata[call.tool_call_id] = requests.metadata.get(call.tool_call_id, {}) | {_HELD: held}
@@ -141,7 +144,7 @@ class RefractionCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """A call to an unknown tool reaches no tool hook. The framework answers it, and the feedback is added here."""
+        """Log refused approvals, and add the feedback for calls to unknown tools, which reach no tool hook."""
         messages = request_context.messages
         blocked = _blocked(messages)
         for call in _denied(messages) if self._pauses else ():
@@ -166,21 +169,21 @@ def _spec(tool: ToolDefinition) -> Json:
     }
 
 
-def _revised(part: ToolCallPart, written: RawCall, ruling: Ruling, question: Question | None) -> ToolCallPart:
-    call = ruling.call
+def _revised(part: ToolCallPart, written: RawCall, revision: RevisedCall, question: Question | None) -> ToolCallPart:
+    call = revision.call
     if canonical(call) != canonical(written):
         # OpenAI replays its own stored copy of a call that keeps its item id.
         part = dataclasses.replace(part, tool_name=call.name, args=call.arguments, tool_call_id=call.id, id=None)
-    if question or ruling.feedback is not None:
-        mark = {_HELD: question.model_dump(include={"id", "message"})} if question else {_BLOCKED: ruling.feedback}
+    if question or revision.feedback is not None:
+        mark = {_HELD: question.model_dump(include={"id", "message"})} if question else {_BLOCKED: revision.feedback}
         part = dataclasses.replace(part, provider_details={**(part.provider_details or {}), **mark})
     return part
 
 
-def _one_for_each(ruled: Sequence[Ruling], revised: Sequence[ToolCallPart]) -> dict[int, ToolCallPart]:
-    """By the place of each written call, its own revision. Those that were unpacked or inserted have longer ids."""
+def _one_for_each(ruled: Sequence[RevisedCall], revised: Sequence[ToolCallPart]) -> dict[int, ToolCallPart]:
+    """Return each written call's own revision, by its place. Unpacked and inserted calls have longer ids."""
     pairs = sorted(zip(ruled, revised, strict=True), key=lambda pair: -len(pair[1].tool_call_id))
-    return {ruling.source: part for ruling, part in pairs}
+    return {revision.source: part for revision, part in pairs}
 
 
 def _feedback(call: ToolCallPart) -> str | None:
@@ -207,8 +210,8 @@ def _latest_calls(messages: Sequence[ModelMessage]) -> Sequence[ToolCallPart]:
     return response.tool_calls if response else ()
 
 
-def _beside(messages: Sequence[ModelMessage], response: ModelResponse) -> list[ModelMessage]:
-    """The calls that ran beside the held ones, with their results. After a restart, nothing else knows of them."""
+def _ran_beside(messages: Sequence[ModelMessage], response: ModelResponse) -> list[ModelMessage]:
+    """Return the calls that ran beside the held ones, with their results. A restarted guard has no other record."""
     later = [*takewhile(lambda message: message is not response, reversed(messages))][::-1]
     answered = {
         part.tool_call_id

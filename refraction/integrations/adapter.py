@@ -1,4 +1,8 @@
-"""What the framework adapters share: one reply of the model, put to a guard."""
+"""What the framework adapters share.
+
+An adapter reads the model's reply into a `ModelReply`, has a guard judge it with `decide`, and writes the repaired
+calls and the feedback back in its framework's own types.
+"""
 
 import dataclasses
 import inspect
@@ -33,6 +37,8 @@ _ContextSource: TypeAlias = Callable[[], _Values | Awaitable[_Values]]
 
 
 class ModelReply(NamedTuple):
+    """One reply of the model, with all that a guard needs to judge it."""
+
     reply: Any
     specs: list[Json]
     conversation: Caller
@@ -46,18 +52,21 @@ class ModelReply(NamedTuple):
 
 
 def context_of(context: HostContext, run: Any) -> _ContextSource:
+    """Bind a context function to its run. Fixed values become a function too."""
     return partial(context, run) if callable(context) else lambda: context
 
 
 class RawCall(NamedTuple):
+    """A call as a framework holds it, before it is read."""
+
     id: str
     name: str
     arguments: Any
     """JSON text, or its value."""
 
 
-class Ruling(NamedTuple):
-    """A call as it should stand in the history."""
+class RevisedCall(NamedTuple):
+    """A call as it should stand in the history, with its feedback if it is blocked."""
 
     call: RawCall
     source: int
@@ -75,7 +84,7 @@ def decide(guard: Guard, turn: ModelReply) -> Decision:
         context = checked_context({} if given is None else given)
     except Exception as fault:
         context = _without_context(guard, fault)
-    return _unless_stopped(guard, turn, guard.check(turn.reply, context=context, **_setting(guard, turn)))
+    return _raise_if_stopped(guard, turn, guard.check(turn.reply, context=context, **_check_options(guard, turn)))
 
 
 async def adecide(guard: Guard, turn: ModelReply) -> Decision:
@@ -85,17 +94,22 @@ async def adecide(guard: Guard, turn: ModelReply) -> Decision:
         context = checked_context({} if given is None else given)
     except Exception as fault:
         context = _without_context(guard, fault)
-    return _unless_stopped(guard, turn, await guard.acheck(turn.reply, context=context, **_setting(guard, turn)))
+    return _raise_if_stopped(
+        guard, turn, await guard.acheck(turn.reply, context=context, **_check_options(guard, turn))
+    )
 
 
-def as_edited(turn: ModelReply, arguments: Any) -> ModelReply:
-    """A reviewer's values are a person's word, so they need no other source in the conversation."""
+def with_reviewer_edit(turn: ModelReply, arguments: Any) -> ModelReply:
+    """Add a reviewer's edited values to the history as the user's words, so that none counts as made up."""
     said = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
     return turn._replace(history=turn.history.followed_by([Prompt("user", said)]))
 
 
 def refusal_of_edit(decision: Decision, name: str) -> str | None:
-    """For one call that is about to run, and so can become neither another tool's nor several."""
+    """Return the feedback that stops a call which was judged again, or None if it may run.
+
+    The framework is about to run this very tool, so a repair to another tool, or to several calls, stops it too.
+    """
     if decision.runnable and [call.name for call in decision.calls] == [name]:
         return None
     withdraw(decision)
@@ -103,19 +117,23 @@ def refusal_of_edit(decision: Decision, name: str) -> str | None:
 
 
 def held_calls(decision: Decision) -> dict[str | None, Question]:
-    """By call id, the question about each call that only waits for a person."""
+    """Return the approval that each held call waits for, by the call's id."""
     ids = {call.step: call.id for call in decision.calls}
     return {ids[question.step]: question for question in decision.approvals if question.step in ids}
 
 
-def with_held(decision: Decision, ids: Container[str | None]) -> Decision:
-    """For writing the reply. These held calls stand in it repaired and unanswered, and are judged again to run."""
+def with_held_allowed(decision: Decision, ids: Container[str | None]) -> Decision:
+    """Mark these held calls as repaired, so that they are written into the reply with no error.
+
+    The adapter judges each of them again before it runs.
+    """
     repaired = {call.step: call.model_copy(update={"status": "repaired"}) for call in decision.result.calls}
     calls = [repaired[call.step] if call.id in ids else call for call in decision.calls]
     return dataclasses.replace(decision, calls=calls) if ids else decision
 
 
 def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
+    """Whether the reply can stay exactly as the model wrote it."""
     if decision.mode == "probe":
         return True
     as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
@@ -124,15 +142,15 @@ def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
 
 
 def as_reply(calls: Sequence[RawCall], stop_reason: str | None) -> dict[str, Json]:
-    """The calls as one Chat Completions message."""
+    """Write the calls as one Chat Completions message, which a guard can read."""
     listed = [CHAT.new_call(*call) for call in calls]
     return {"role": "assistant", "tool_calls": listed, "finish_reason": stop_reason} if calls else {"role": "assistant"}
 
 
-def rulings(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
-    """For the reply that `as_reply` made of these calls."""
+def revised_calls(decision: Decision, calls: Sequence[RawCall]) -> list[RevisedCall]:
+    """Return the calls that replace those which `as_reply` was given."""
     if not decision.calls:
-        return refusals(decision, calls)
+        return all_blocked(decision, calls)
     written = [call["id"] for call in workings_of(decision).written["tool_calls"]]
     revised = decision.to_native()["tool_calls"]
     feedback = feedback_by_id(decision, (call["id"] for call in revised))
@@ -141,22 +159,22 @@ def rulings(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
         # An unpacked or inserted call's id starts with that of the call that it stands for.
         origin = call["id"] if call["id"] in written else max(filter(call["id"].startswith, written), key=len)
         raw = RawCall(call["id"], call["function"]["name"], call["function"]["arguments"])
-        found.append(Ruling(raw, written.index(origin), feedback.get(raw.id)))
+        found.append(RevisedCall(raw, written.index(origin), feedback.get(raw.id)))
     return found
 
 
-def refusals(decision: Decision, calls: Sequence[RawCall]) -> list[Ruling]:
-    """For a reply that was refused whole, as past a limit. Nothing in it was read, so nothing may run."""
+def all_blocked(decision: Decision, calls: Sequence[RawCall]) -> list[RevisedCall]:
+    """Block every call of a reply that was refused unread, such as one that is too large."""
     text = decision.feedback() or _UNREAD
     ids, arguments = distinct_ids([call.id for call in calls]), json.dumps({UNREADABLE: ""})
     return [
-        Ruling(RawCall(ids[place], acceptable_name(call.name or "unknown"), arguments), place, text)
+        RevisedCall(RawCall(ids[place], acceptable_name(call.name or "unknown"), arguments), place, text)
         for place, call in enumerate(calls)
     ]
 
 
 def in_place_of(items: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) -> list[Any]:
-    """The items with new calls in the places of the old, so that text and reasoning stay where they were."""
+    """Put the new calls in the places of the old ones, so that text and reasoning stay where they were."""
     places = {id(item): place for place, item in enumerate(old)}
     changed: list[Any] = []
     for item in items:
@@ -166,14 +184,17 @@ def in_place_of(items: Sequence[Any], old: Sequence[Any], new: Sequence[Any]) ->
 
 
 def feedback_by_id(decision: Decision, ids: Iterable[str | None]) -> dict[str | None, str]:
-    """For each of these calls but those that are known to be allowed."""
+    """Return the feedback for each of these calls that may not run."""
     allowed = {call.id for call in decision.allowed}
     feedback = {call.id: decision.feedback(call) for call in decision.blocked}
     return {one: feedback.get(one) or _UNREAD for one in ids if one in feedback or one not in allowed}
 
 
 def _without_context(guard: Guard, fault: Exception) -> dict[str, Json]:
-    """The run goes on only if nothing that can block a call reads the context. Else this raises the fault."""
+    """Log a context function's error and return an empty context.
+
+    Raises the error instead if a rule or a check that can block a call reads the context.
+    """
     policy = guard.policy
     enforced = [name for name, one in policy.tools.items() if one.mode not in (None, "probe")]
     readers = [rule for rule in policy.rules if "context" in rule.reads]
@@ -189,7 +210,7 @@ def _without_context(guard: Guard, fault: Exception) -> dict[str, Json]:
     return {}
 
 
-def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
+def _check_options(guard: Guard, turn: ModelReply) -> dict[str, Any]:
     setting: dict[str, Any] = {
         "catalog": turn.specs,
         "conversation": turn.conversation,
@@ -204,7 +225,7 @@ def _setting(guard: Guard, turn: ModelReply) -> dict[str, Any]:
     return setting
 
 
-def _unless_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
+def _raise_if_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
     if decision.stopped:
         withdraw(decision)
         guard.end_turn(turn.conversation)

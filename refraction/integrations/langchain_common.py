@@ -1,20 +1,32 @@
-"""LangChain's messages and tools, for the middleware and the LangGraph node."""
+"""What the LangChain middleware and the LangGraph node share: messages, tools, and approval by interrupt."""
 
 import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from refraction.history.history import framework_history
-from refraction.integrations.extras import needs_extra
-from refraction.integrations.turns import ModelReply, RawCall, changes_nothing, feedback_by_id, refusals
+from refraction.integrations import needs_extra
+from refraction.integrations.adapter import (
+    ModelReply,
+    RawCall,
+    adecide,
+    all_blocked,
+    changes_nothing,
+    decide,
+    feedback_by_id,
+)
 from refraction.messages.providers.langchain import opening_keywords
+from refraction.model.questions import Question
 from refraction.model.values import Json
-from refraction.runtime import Decision
+from refraction.runtime import Decision, Guard
+from refraction.runtime.asking import Dialogue, aconverse, converse
 from refraction.runtime.conversations import put
+from refraction.runtime.decision import withdraw
+from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
 
 with needs_extra("langchain"):
@@ -22,6 +34,8 @@ with needs_extra("langchain"):
     from langchain_core.messages.tool import tool_call
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.config import get_config
+    from langgraph.func import task
+    from langgraph.types import interrupt
 
 BLOCKED_MARK = "refraction_blocked"
 """The key in the `response_metadata` of the answer to a blocked call."""
@@ -32,10 +46,11 @@ HELD_MARK = "refraction_held"
 
 _MAX_PASSED = 10_000
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_CHECKPOINTER = "__pregel_checkpointer"
 
 
-class Passed:
-    """The calls that were let through lately, so that one which a reviewer has edited since stands out."""
+class AllowedCalls:
+    """Remembers the latest allowed calls, to notice one that a reviewer has edited since."""
 
     def __init__(self) -> None:
         self._digests: OrderedDict[tuple[str | None, str | None], str] = OrderedDict()
@@ -48,7 +63,7 @@ class Passed:
                 put(self._digests, (message.id, call["id"]), _digest(call), _MAX_PASSED)
 
     def is_same(self, message: AIMessage, call: ToolCall) -> bool | None:
-        """None if it was not let through here, as after a restart."""
+        """Whether the call is still as it was allowed. None if it is unknown here, as after a restart."""
         known = self._digests.get((message.id, call["id"]))
         return None if known is None else known == _digest(call)
 
@@ -58,7 +73,7 @@ def _digest(call: ToolCall) -> str:
 
 
 def tool_specs(tools: Iterable[Any]) -> list[Json]:
-    """What the model is told of each tool, which leaves out injected arguments."""
+    """Return each tool's spec as the model sees it, which leaves out injected arguments."""
     specs = []
     for tool in tools:
         spec = convert_to_openai_tool(tool) if not isinstance(tool, dict) or "title" in tool else tool
@@ -71,14 +86,17 @@ def tool_specs(tools: Iterable[Any]) -> list[Json]:
     return specs
 
 
-def turn_of(
+def read_reply(
     message: AIMessage,
     specs: list[Json],
     history: Sequence[AnyMessage],
     others: Collection[str] = (),
     instructions: str = "",
 ) -> ModelReply:
-    """`others` names the calls that are not ours to judge, such as one that gives structured output."""
+    """Read the model's message for a guard.
+
+    `others` names the calls to leave alone, such as one that gives structured output.
+    """
     valid = [call for call in message.tool_calls if call["name"] not in others]
     invalid = [call for call in message.invalid_tool_calls if call["name"] not in others]
     # With no calls there is nothing to guard: an answer that quotes a call must not be made into one.
@@ -99,10 +117,10 @@ def turn_of(
     )
 
 
-def apply(
+def apply_decision(
     decision: Decision, turn: ModelReply, message: AIMessage, others: Collection[str] = ()
 ) -> tuple[AIMessage, list[ToolMessage]]:
-    """The message as it should stand in the history, and the answer to each blocked call."""
+    """Return the message as it should stand in the history, and an error result for each blocked call."""
     if turn.reply is None or changes_nothing(decision, turn):
         return message, []
     native: AIMessage = decision.to_native()
@@ -110,7 +128,7 @@ def apply(
     calls: list[Any] = [*native.tool_calls, *native.invalid_tool_calls]
     feedback = feedback_by_id(decision, (call["id"] for call in calls))
     if not decision.calls:
-        ruled = refusals(decision, [RawCall(call["id"], call["name"], None) for call in calls])
+        ruled = all_blocked(decision, [RawCall(call["id"], call["name"], None) for call in calls])
         calls = [tool_call(name=one.call.name, args=json.loads(one.call.arguments), id=one.call.id) for one in ruled]
         feedback = {one.call.id: one.feedback or "" for one in ruled}
     answers = [
@@ -132,7 +150,7 @@ def apply(
 
 
 def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMessage]]:
-    """The model's last message, and the answers that its calls have so far."""
+    """Return the model's last message, and the results that its calls have so far."""
     for place in reversed(range(len(messages))):
         if isinstance(messages[place], AIMessage):
             return messages[place], [later for later in messages[place + 1 :] if isinstance(later, ToolMessage)]
@@ -140,6 +158,7 @@ def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMes
 
 
 def _as_they_ran(history: list[AnyMessage]) -> list[AnyMessage]:
+    """Put each call that a reviewer edited into the history in place of the model's own."""
     edits: dict[str | None, Json] = {}
     for place, message in reversed([*enumerate(history)]):
         if isinstance(message, ToolMessage) and (edit := message.response_metadata.get(EDITED_MARK)):
@@ -152,9 +171,84 @@ def _as_they_ran(history: list[AnyMessage]) -> list[AnyMessage]:
 
 
 def _conversation(history: Sequence[AnyMessage]) -> Caller:
+    """Name the conversation by the graph's thread, or else by the user's latest message."""
     with suppress(RuntimeError):  # outside a graph
         if (thread := get_config().get("configurable", {}).get("thread_id")) is not None:
             return Caller(str(thread))
     # Not the first message, which may be a system prompt that all conversations share.
     asked = (one.id for one in reversed(history) if isinstance(one, HumanMessage))
     return Caller(next(asked, history[0].id if history else None), is_made_up=True)
+
+
+def can_pause(guard: Guard) -> bool:
+    """Whether the policy may need a person, and the running graph can wait for one."""
+    policy = guard.policy
+    if policy.untrusted == "ask" or any(rule.otherwise == "ask" for rule in policy.rules):
+        with suppress(RuntimeError):  # outside a graph
+            has_checkpointer = bool(get_config().get("configurable", {}).get(_CHECKPOINTER))
+            return has_checkpointer and not only_observes(guard.mode, policy)
+    return False
+
+
+class ApprovalLoop:
+    """Judges one reply, and interrupts the graph until no call of it waits for a person.
+
+    A resumed node starts again, and by then the guard may have other questions, or none. So each check is a LangGraph
+    task, whose questions the checkpointer keeps, and an answer goes to the question that was shown. `shown` holds the
+    questions of an earlier check.
+    """
+
+    def __init__(self, guard: Guard, turn: ModelReply, shown: Sequence[Json] = ()) -> None:
+        self._guard, self._turn, self._shown = guard, turn, shown
+        self._decision: Decision | None = None
+        """Of the latest check, unless the checkpointer has stood in for that."""
+
+    def decide(self) -> Decision:
+        def check() -> Json:
+            return self._questions_in(decide(self._guard, self._turn))
+
+        if can_pause(self._guard):
+            converse(self._asking(check, is_async=False), self._guard.on_question)
+        return self._decision or decide(self._guard, self._turn)
+
+    async def adecide(self) -> Decision:
+        async def check() -> Json:
+            return self._questions_in(await adecide(self._guard, self._turn))
+
+        if can_pause(self._guard):
+            await aconverse(self._asking(check, is_async=True), self._guard.on_question)
+        return self._decision or await adecide(self._guard, self._turn)
+
+    def _asking(self, check: Callable[[], Any], *, is_async: bool) -> Dialogue[None]:
+        def kept(work: Any) -> Dialogue[Any]:
+            """What the work gave the first time that the node came here."""
+            future: Any = task(name="refraction_approvals")(work)()
+            return ((yield future) if is_async else future.result())["kept"]
+
+        self._turn = self._turn._replace(asks_people=False)
+        shown = self._shown or (yield from kept(check))
+        while shown:
+            for question in map(Question.model_validate, shown):
+                answer = yield question
+                while not isinstance(answer, bool):
+                    answer = interrupt({"type": "refraction_approval", "id": question.id, "message": question.message})
+                    if isinstance(answer, Mapping):
+                        answer = answer.get(question.id)
+                    # An answer that is there before its question was shown is another's, as after `update_state`.
+                    elif (yield from kept(lambda: _as_update(self._decision is not None))):
+                        answer = None
+                self._turn = self._turn._replace(answers={**self._turn.answers, question.id: answer})
+            self._decision = None
+            shown = yield from kept(check)
+
+    def _questions_in(self, decision: Decision) -> Json:
+        """Return the approvals that are needed. If there are any, release the reserved calls for the wait."""
+        self._decision = decision
+        if decision.approvals:
+            withdraw(decision)
+        return _as_update([question.model_dump(mode="json") for question in decision.approvals])
+
+
+def _as_update(value: Json) -> Json:
+    """Give a task's result the shape of a node's, because it shows in the stream of updates."""
+    return {"messages": [], "kept": value}
