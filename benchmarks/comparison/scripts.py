@@ -33,6 +33,7 @@ def refine_model() -> None:
 
 
 _PLAIN = (
+    "adapters",
     "engines",
     "history",
     "hook",

@@ -4,7 +4,7 @@ A strict schema lists every parameter as required, so it would block a right cal
 """
 
 import inspect
-from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,14 +17,15 @@ with needs_extra("agents"):
     from agents import FunctionTool, Handoff
     from agents.function_schema import function_schema
 
-_VALIDATED: WeakKeyDictionary[Any, Json] = WeakKeyDictionary()
-"""By a tool's invoker, since a tool itself cannot be a key."""
-
 
 class Parameters(NamedTuple):
     schema: Json
     needs_nulls: bool = False
     """Whether its nullable properties are only presumed optional, so that a call must go through `with_nulls`."""
+
+
+_KNOWN: WeakKeyDictionary[Any, tuple[Json, Parameters]] = WeakKeyDictionary()
+"""A function tool's strict schema, and its parameters. The key is the tool's invoker, since a tool cannot be one."""
 
 
 def parameters_of(tool: FunctionTool | Handoff[Any, Any]) -> Parameters:
@@ -34,8 +35,13 @@ def parameters_of(tool: FunctionTool | Handoff[Any, Any]) -> Parameters:
     schema = tool.params_json_schema
     if not tool.strict_json_schema:
         return Parameters(schema)
-    if (validated := _validated_schema(tool)) is not None:
-        return Parameters(_requiring_as(validated, schema, validated.get("$defs", {})))
+    if function := getattr(tool, "__wrapped__", None):
+        if (known := _KNOWN.get(tool.on_invoke_tool)) and known[0] == schema:
+            return known[1]
+        if (validated := _validated_schema(function)) is not None:
+            parameters = Parameters(_requiring_as(validated, schema, validated.get("$defs", {})))
+            _KNOWN[tool.on_invoke_tool] = deepcopy(schema), parameters
+            return parameters
     if effects_of_hints(tool.mcp_annotations and tool.mcp_annotations.model_dump(mode="json")) == "destructive":
         return Parameters(_with_likely_optional(schema, nullable=False))  # a null filter can mean everything
     return Parameters(_with_likely_optional(schema), needs_nulls=True)
@@ -56,17 +62,13 @@ def with_nulls(value: Json, schema: Schema) -> Json:
     return given | dict.fromkeys(absent)
 
 
-def _validated_schema(tool: FunctionTool) -> Json:
-    """Return the schema of the function behind a `function_tool`, or None for any other tool."""
-    function = getattr(tool, "__wrapped__", None)
-    if function is None:
+def _validated_schema(function: Any) -> Json:
+    """Return the schema of the function behind a `function_tool`, or None if it cannot be read."""
+    plain = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+    try:
+        return function_schema(plain, use_docstring_info=False, strict_json_schema=False).params_json_schema
+    except Exception:  # its annotations are other people's code, and may no longer resolve
         return None
-    if (invoker := tool.on_invoke_tool) not in _VALIDATED:
-        plain: Any = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
-        with suppress(Exception):  # its annotations are other people's code, and may no longer resolve
-            read = function_schema(plain, use_docstring_info=False, strict_json_schema=False)
-            _VALIDATED[invoker] = read.params_json_schema
-    return _VALIDATED.get(invoker)
 
 
 def _requiring_as(validated: Json, strict: Json, definitions: dict[str, Json]) -> Json:
