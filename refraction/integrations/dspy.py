@@ -7,6 +7,7 @@ from typing import Any
 from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
+from refraction.catalog.cache import cached_catalog
 from refraction.errors import OptionError
 from refraction.integrations import needs_extra
 from refraction.model.memory import Memory
@@ -141,7 +142,7 @@ def _catalog(source: Any) -> Catalog:
         source = [source]
     if isinstance(source, list | tuple):
         source = [_spec(entry) if isinstance(entry, dspy.Tool) else entry for entry in source]
-    return Catalog.load(source)
+    return cached_catalog(source)
 
 
 def _spec(tool: Any) -> Any:

@@ -7,20 +7,6 @@ from refraction.checker import Flow
 from refraction.gate.harm import Harm, effects, harm
 
 
-def prerequisites(flow: Flow) -> list[set[int]]:
-    """For each call, the places of the earlier ones that it reads, or that the policy's ordering puts first."""
-    needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in flow.uses]
-    rules: Sequence[tuple[str, str]] = flow.policy.ordering
-    has_run = flow.context.has_run
-    latest: dict[str, int] = {}
-    for place, step in enumerate(flow.steps if rules else ()):
-        needs[place] |= {
-            latest[first] for first, then in rules if then == step.name and first in latest and not has_run(first)
-        }
-        latest[step.name] = place
-    return needs
-
-
 class Order:
     """A step waits for its prerequisites, and for its turn if it or an earlier one runs alone.
 
@@ -28,7 +14,7 @@ class Order:
     """
 
     def __init__(self, flow: Flow, ruled: Container[str], *, by_name: bool) -> None:
-        self.needs = prerequisites(flow)
+        self.needs = flow.prerequisites()
         changing = zip(flow.steps, _changing(flow, by_name=by_name), strict=True)
         self.alone = [changes or step.name in ruled for step, changes in changing]
         waiting = (needs | turn for needs, turn in zip(self.needs, _turns(self.alone), strict=True))

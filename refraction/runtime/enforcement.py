@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from refraction.api.memory_resolution import deliverable
 from refraction.api.request import Request
-from refraction.api.result import Result, request_of, with_request
+from refraction.api.result import Result, request_of, with_request, with_statuses
 from refraction.checker import Flow
-from refraction.model.calls import RESULT_STEP, Call, Status, Step, worst
+from refraction.model.calls import RESULT_STEP, Call, Step, as_call
 from refraction.model.issues import Issue
+from refraction.model.statuses import decide
 from refraction.model.values import Json, canonical
 from refraction.parser.structured.entries import fragments
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.python_values import has_json_form, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments
 
@@ -34,19 +34,17 @@ def echoes(steps: Sequence[Step]) -> dict[int, str]:
     }
 
 
-def as_written(steps: Sequence[Step], status: Status, blocked: Collection[int | None] = ()) -> list[Call]:
-    return [
-        Call(**dict(step), status="rejected" if number in blocked else status, step=number)
-        for number, step in enumerate(steps)
-    ]
+def as_written(steps: Sequence[Step]) -> list[Call]:
+    return [as_call(step, "valid", number) for number, step in enumerate(steps)]
 
 
 def faulted(request: Request | None) -> Result:
     """The result that stands in for one that could not be made."""
     steps = [*request.parsed.steps] if request else []
+    status, calls = decide(as_written(steps), refused=[None])
     result = Result(
-        status="rejected",
-        calls=as_written(steps, "rejected"),
+        status=status,
+        calls=calls,
         issues=[Issue(code="internal-error", message=_FAULT)],
         edits=[],
         questions=[],
@@ -60,8 +58,8 @@ def faulted(request: Request | None) -> Result:
 def observed(result: Result) -> Result:
     """`probe`: every call that could be read runs as it was written."""
     issues = request.parsed.issues if (request := request_of(result)) else ()
-    calls = as_written(result.parsed, "valid", {issue.step for issue in issues if issue.severity == "error"})
-    return result.model_copy(update={"calls": calls, "status": worst(call.status for call in calls), "questions": []})
+    unreadable = (issue for issue in issues if issue.step is not None and issue.step < len(result.parsed))
+    return with_statuses(result, decide(as_written(result.parsed), issues=unreadable), questions=[])
 
 
 def unedited(result: Result, request: Request) -> Result:
@@ -72,12 +70,10 @@ def unedited(result: Result, request: Request) -> Result:
     faulty |= {issue.step for issue in result.issues if issue.severity == "error"}
     faulty |= {call.step for call in result.calls if not call.runnable}
     reread = {edit.step for edit in result.edits if edit.kind == "parse"}
-    calls = [
-        call.model_copy(update={"status": "repaired"}) if call.runnable and reread & {None, call.step} else call
-        for call in as_written(result.parsed, "valid", faulty)
-    ]
-    status = worst(call.status for call in calls) if calls else result.status
-    return result.model_copy(update={"calls": calls, "status": status, "questions": []})
+    refused = faulty.intersection(range(len(result.parsed)))
+    at_best = "valid" if result.parsed else result.status
+    decided = decide(as_written(result.parsed), repaired=reread, refused=refused, at_best=at_best)
+    return with_statuses(result, decided, questions=[])
 
 
 def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[int, str]]:
@@ -94,7 +90,7 @@ def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[in
     flow = Flow(result.calls, request)
     arguments = {}
     renewed: dict[int | str | None, int] = {}  # what the memory holds under these names is about to be replaced
-    for place, (call, needs) in enumerate(zip(result.calls, prerequisites(flow), strict=True)):
+    for place, (call, needs) in enumerate(zip(result.calls, flow.prerequisites(), strict=True)):
         sources = {use.source for use in flow.uses[place]}
         needs |= {renewed[source] for source in sources & renewed.keys()}
         if not is_sequence:
@@ -119,11 +115,9 @@ def blocking(result: Result, request: Request, steps: Collection[int]) -> Result
     """The result with these steps blocked too, and with everything that depends on a blocked call."""
     if not steps and result.runnable:
         return result
-    calls: list[Call] = []
-    for call, needs in zip(result.calls, prerequisites(Flow(result.calls, request)), strict=True):
-        blocked = call.runnable and (call.step in steps or not all(calls[place].runnable for place in needs))
-        calls.append(call.model_copy(update={"status": "rejected"}) if blocked else call)
-    return result.model_copy(update={"calls": calls, "status": worst((result.status, *(c.status for c in calls)))})
+    refused = [call.step for call in result.calls if call.runnable and call.step in steps]
+    needs = Flow(result.calls, request).prerequisites
+    return with_statuses(result, decide(result.calls, refused=refused, prerequisites=needs, at_best=result.status))
 
 
 def delivered(result: Result, request: Request, real: Mapping[int, Json]) -> list[Call]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from refraction.api.request import Request, make_request
-from refraction.api.result import Result, live_request, run, with_request
+from refraction.api.result import Result, live_request, run, with_request, with_statuses
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
@@ -16,12 +16,12 @@ from refraction.history import History, PastCall
 from refraction.history.failures import as_refusal
 from refraction.history.kept import KeptCall
 from refraction.history.results import returned
-from refraction.model.calls import Call, Status, worst
+from refraction.model.calls import Call
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
-from refraction.model.statuses import status_for
+from refraction.model.statuses import decide
 from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
 from refraction.rules.approvals import waits_for_person
@@ -327,14 +327,6 @@ class Judging:
 
 
 def _with_issues(result: Result, issues: Sequence[Issue], refused: Container[int | None]) -> Result:
-    verdicts: dict[int | None, Status] = {}
-    for issue in issues:
-        if issue.severity == "error" and issue.step in refused:
-            verdicts[issue.step] = worst((status_for(issue), verdicts.get(issue.step, "valid")))
-    calls = [
-        call.model_copy(update={"status": worst((call.status, verdicts[call.step]))}) if call.step in verdicts else call
-        for call in result.calls
-    ]
-    status = worst((result.status, *(call.status for call in calls)))
-    changed = result.model_copy(update={"status": status, "calls": calls, "issues": [*result.issues, *issues]})
+    decided = decide(result.calls, issues=(one for one in issues if one.step in refused), at_best=result.status)
+    changed = with_statuses(result, decided, issues=[*result.issues, *issues])
     return with_approval_questions(changed) if any(map(waits_for_person, changed.issues)) else changed

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple, get_args
 
 from refraction.api.request import Request
-from refraction.api.result import Result
-from refraction.model.calls import Call, worst
+from refraction.api.result import Result, with_statuses
+from refraction.model.calls import Call
 from refraction.model.policy import Mode, Policy
+from refraction.model.statuses import decide
 from refraction.model.values import Json
 from refraction.runtime import enforcement
 
@@ -61,7 +62,7 @@ def in_modes(result: Result, request: Request | None, modes: Mapping[int, Mode],
     if not others:
         return whole
     calls = [others.get(call.step, call) for call in whole.calls]
-    return whole.model_copy(update={"calls": calls, "status": worst(call.status for call in calls)})
+    return with_statuses(whole, decide(calls))
 
 
 def _in_mode(result: Result, request: Request | None, mode: Mode) -> Result:

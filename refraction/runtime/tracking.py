@@ -29,7 +29,6 @@ from refraction.model.values import Json
 from refraction.rules.business_rules import HOLDING, Rules
 from refraction.rules.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
-from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
 from refraction.runtime.retention import Retention
@@ -264,7 +263,7 @@ class Tracking:
             context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
             flow = copy.copy(flow)
             flow.context = context
-            rules, needs = Rules(flow), prerequisites(flow) if len(flow.steps) > 1 else [set()]
+            rules, needs = Rules(flow), flow.prerequisites() if len(flow.steps) > 1 else [set()]
             admission, blocked = Admission([], {}), {*range(len(flow.steps))} - asked.keys()
             for place, call in asked.items():
                 tool, issues = flow.tools[place], self._unkept(call, place, books)

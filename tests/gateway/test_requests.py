@@ -71,16 +71,16 @@ def test_a_request_with_large_images_is_judged(upstream, gateway):
 
 
 def test_a_costly_request_does_not_hold_up_another(upstream, gateway, monkeypatch):
-    began, go_on = threading.Event(), threading.Event()
+    began, go_on, load = threading.Event(), threading.Event(), tools.load_tools
 
     def load_slowly(specs):
         began.set()
         go_on.wait(60)
-        return tools.load_tools(specs)
+        return load(specs)
 
     upstream.play(*[says(RIGHT)] * 3)
     post(gateway, "chat")
-    monkeypatch.setattr("refraction.serving.gateway.intake.load_tools", load_slowly)
+    monkeypatch.setattr(tools, "load_tools", load_slowly)
     costly = threading.Thread(target=post, args=(gateway, "chat"), kwargs={"tools": TOOLS[:1] * 2})
     costly.start()
     assert began.wait(60)

@@ -1,10 +1,12 @@
 """A request's tools: those that cannot be loaded, and their cache."""
 
 import json
+from collections import OrderedDict
 
 import pytest
 
-from refraction.serving.gateway import intake, tools
+from refraction.catalog import cache
+from refraction.serving.gateway import tools
 from tests.gateway.clients import TOOLS, ask, tool
 from tests.gateway.exchanges import CANCEL, LACKING, MISSPELT, RIGHT, post, status_of
 from tests.gateway.replies import WIRES, Call, says
@@ -51,16 +53,6 @@ def test_a_clients_tools_never_name_a_file(tmp_path):
         offer({"tools": [str(file)]}, {"name": "a", "parameters": {"$ref": f"{file}#/0/parameters"}})
     )
     assert [(tool.name, [*tool.input.properties]) for tool in loaded.catalog] == [("a", [])]
-
-
-def test_the_cache_is_bounded_by_count_and_by_size():
-    cache, loaded = tools.ToolCache(), tools.load_tools(offer(*TOOLS))
-    keys = [tools.key_of(offer({"name": f"tool_{number}"})) for number in range(tools.MAX_CATALOGS + 1)]
-    for key in keys:
-        cache.put(key, loaded)
-    assert [cache.get(key) for key in keys[:2]] == [None, loaded]
-    cache.put(bytes(tools.MAX_CATALOG_BYTES), loaded)
-    assert cache.get(keys[-1]) is None
 
 
 FORECAST = tool("get_weathers", ["cities"], cities="array")
@@ -150,8 +142,9 @@ def test_a_reference_to_a_stored_message_hides_no_tool(upstream, gateway):
 
 
 def test_the_same_tools_are_loaded_once_whatever_stands_beside_them(upstream, start, api, monkeypatch):
-    loads = []
-    monkeypatch.setattr(intake, "load_tools", lambda offer: loads.append(offer) or tools.load_tools(offer))
+    loads, load = [], tools.load_tools
+    monkeypatch.setattr(cache, "_recent", OrderedDict())
+    monkeypatch.setattr(tools, "load_tools", lambda offer: loads.append(offer) or load(offer))
     gateway = start()
     for words in ("city", "get_weather", "string"):
         upstream.play(says(RIGHT))

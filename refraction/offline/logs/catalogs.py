@@ -1,9 +1,9 @@
 """The tools that a trace is judged by."""
 
 import json
-from functools import lru_cache
 
 from refraction.catalog import Catalog
+from refraction.catalog.cache import CachedLoader
 from refraction.catalog.changes import with_changes
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
@@ -40,14 +40,14 @@ def catalog_for(trace: Trace, given: Catalog | None, policy: Policy) -> Catalog:
 def catalog_of(tools: Json) -> Catalog:
     """Rows repeat their tools, and reading those costs more than all else."""
     try:
-        return _load(tools if isinstance(tools, str) else json.dumps(tools))
+        return _load(tools)
     except (CatalogError, ValueError) as error:
         raise BadRowError(f"its `tools` cannot be read: {error}") from None
 
 
-@lru_cache(maxsize=64)
-def _load(text: str) -> Catalog:
-    specs = json.loads(text)
+@CachedLoader
+def _load(tools: Json) -> Catalog:
+    specs = json.loads(tools) if isinstance(tools, str) else tools
     specs = [specs] if isinstance(specs, dict) else specs
     # To the loader, a string is a path, and a log must not make it open files.
     if not isinstance(specs, list) or not all(isinstance(spec, dict) for spec in specs):

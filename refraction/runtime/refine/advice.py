@@ -6,6 +6,7 @@ from typing import Any, Literal, SupportsFloat, TypeAlias, get_args
 from refraction.api.functions import refract
 from refraction.api.result import Result
 from refraction.catalog import Catalog
+from refraction.catalog.cache import cached_catalog
 from refraction.errors import OptionError
 from refraction.gate.wording import describe
 from refraction.model.memory import Memory
@@ -48,7 +49,7 @@ def offer_feedback(
         raise OptionError(f"reward and threshold must be numbers, not {reward!r:.40} and {threshold!r:.40}")
     result = outputs if isinstance(outputs, Result) else None
     if catalog is not None:
-        catalog = Catalog.load(catalog)
+        catalog = cached_catalog(catalog)
         result = result or refract(outputs, catalog, memory=memory, policy=policy)
     advice = advise(result, reward, threshold, detail=detail, catalog=catalog, policy=policy, require_call=require_call)
     return drive(critique(critic, inputs, outputs, reward, threshold, result, advice)) if critic and advice else advice

@@ -31,7 +31,6 @@ from refraction.serving.gateway.readiness import OK, Readiness
 from refraction.serving.gateway.route import Route
 from refraction.serving.gateway.settings import CLIENT_PATIENCE, MAX_BODY_BYTES, MAX_BODY_VALUES, MIB, Settings
 from refraction.serving.gateway.stored import StoredReplies
-from refraction.serving.gateway.tools import ToolCache
 from refraction.serving.gateway.unchecked import Cause, Unchecked
 from refraction.serving.gateway.watching import Watch
 from refraction.serving.headers import JSON, Headers
@@ -63,7 +62,6 @@ class Gateway:
         self._upstream = Upstream(read_upstream(settings.upstream), [], settings.timeout)
         self._admission = Admission(settings, self._upstream.url)
         self._metrics = metrics.Metrics()
-        self._tools = ToolCache()
         guard = guard_of(settings)
         self._readiness = Readiness(self._upstream, guard.audit)
         coverage = Coverage(guard.policy, guard.mode, has_checks=bool(settings.checks))
@@ -125,7 +123,7 @@ class Gateway:
             async with route.open(body, framing) as response:
                 await route.pass_on(response)
             return
-        intake = Intake(route, route.api, self._bench, self._tools)
+        intake = Intake(route, route.api, self._bench)
         framing = await intake.receive(sent)
         async with AsyncExitStack() as opened:
             response = await opened.enter_async_context(route.open(intake.sending(), framing))

@@ -15,7 +15,6 @@ from refraction.model.values import Json, canonical, printable
 from refraction.rules.business_rules import HOLDING
 from refraction.runtime import Decision
 from refraction.runtime.decision import approval_states
-from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.redaction import safe_name
 from refraction.serving.gateway import prose
 from refraction.serving.gateway.bodies import RefusalError
@@ -124,7 +123,7 @@ class Delivery:
         waiting = {call.step for call in result.calls if call.step in held and call.status == "needs_input"}
         waiting &= {call.step for call in decision.blocked}
         if self._request and any(call.label for call in decision.calls):  # a client resolves no references
-            needs = prerequisites(Flow(decision.calls, self._request))
+            needs = Flow(decision.calls, self._request).prerequisites()
             waiting |= {call.step for call, some in zip(decision.calls, needs, strict=True) if some and call.runnable}
         return waiting
 

@@ -18,7 +18,7 @@ from refraction.serving.gateway.bodies import RefusalError
 from refraction.serving.gateway.judge import Bench, Judge, history_in
 from refraction.serving.gateway.route import OWN_PREFIX, Route
 from refraction.serving.gateway.settings import MAX_BODY_BYTES, MAX_BODY_VALUES
-from refraction.serving.gateway.tools import NO_TOOLS, Offer, ToolCache, Tools, key_of, load_tools, offer_of
+from refraction.serving.gateway.tools import NO_TOOLS, Offer, Tools, as_plain, cached_tools, offer_of
 from refraction.serving.gateway.unchecked import Cause
 from refraction.serving.headers import Headers
 
@@ -26,8 +26,8 @@ from refraction.serving.headers import Headers
 class Intake:
     """An ordinary request is sent first and read while the upstream works, so the reading costs the client nothing."""
 
-    def __init__(self, route: Route, api: Api, bench: Bench, cache: ToolCache) -> None:
-        self._route, self._api, self._bench, self._cache = route, api, bench, cache
+    def __init__(self, route: Route, api: Api, bench: Bench) -> None:
+        self._route, self._api, self._bench = route, api, bench
         self._is_read = False
         self._coding: bytes | None = None
         self._context: dict[str, Json] = {}
@@ -109,13 +109,12 @@ class Intake:
         """None if they cannot be loaded."""
         if not offer.specs and not offer.changes:
             return NO_TOOLS
+        plain = as_plain(offer)
         try:
-            key = await bodies.sized(len(self.body), lambda: key_of(offer))
-            if (tools := self._cache.get(key)) is None:
-                self._cache.put(key, tools := await asyncio.to_thread(load_tools, offer))
+            kept = await bodies.sized(len(self.body), partial(cached_tools.get, plain))
+            return kept or await asyncio.to_thread(cached_tools, plain)
         except (CatalogError, ValueError):
             return None
-        return tools
 
 
 async def restored_body(api: Api, body: bytes, framing: Headers) -> tuple[bytes, Headers]:

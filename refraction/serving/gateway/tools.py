@@ -1,14 +1,13 @@
-"""A request's tools as a catalog, kept by their content."""
+"""A request's tools as a catalog."""
 
 import logging
-import marshal
-from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from refraction.catalog import Catalog
+from refraction.catalog.cache import CachedLoader
 from refraction.catalog.changes import with_changes
 from refraction.catalog.findings import qualified
 from refraction.errors import CatalogError
@@ -20,11 +19,6 @@ from refraction.messages.ids import fit_name
 from refraction.messages.providers.gemini import GEMINI
 from refraction.model.values import Json
 from refraction.runtime.redaction import STAND_IN, safe_name
-from refraction.serving.gateway.settings import MIB
-
-MAX_CATALOGS = 128
-MAX_CATALOG_BYTES = 16 * MIB
-"""Of all the specifications whose catalogs are kept."""
 
 _Name: TypeAlias = tuple[str | None, str]
 """A namespace, and a name in it."""
@@ -83,29 +77,15 @@ def offer_of(request: Json, history: History | None = None) -> Offer:
     return Offer(objects(listed_tools(request)), changes, is_partial)
 
 
-def key_of(offer: Offer) -> bytes:
-    plain = offer.specs, [*map(tuple, offer.changes)], offer.is_partial
-    # Many times as fast as JSON. It also records which values are shared, and `read_object` shares none.
-    return marshal.dumps(plain, 4)
+def as_plain(offer: Offer) -> tuple[Any, ...]:
+    """The cache takes no named tuples."""
+    return offer.specs, [*map(tuple, offer.changes)], offer.is_partial
 
 
-class ToolCache:
-    """For one event loop."""
-
-    def __init__(self) -> None:
-        self._recent: OrderedDict[bytes, Tools] = OrderedDict()
-        self._size = 0
-
-    def get(self, key: bytes) -> Tools | None:
-        if (tools := self._recent.get(key)) is not None:
-            self._recent.move_to_end(key)
-        return tools
-
-    def put(self, key: bytes, tools: Tools) -> None:
-        self._size += 0 if key in self._recent else len(key)
-        self._recent[key] = tools
-        while len(self._recent) > MAX_CATALOGS or (self._size > MAX_CATALOG_BYTES and len(self._recent) > 1):
-            self._size -= len(self._recent.popitem(last=False)[0])
+@CachedLoader
+def cached_tools(plain: tuple[Any, ...]) -> Tools:
+    specs, changes, is_partial = plain
+    return load_tools(Offer(specs, [*map(ToolChange._make, changes)], is_partial))
 
 
 def load_tools(offer: Offer) -> Tools:

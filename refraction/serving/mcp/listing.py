@@ -4,10 +4,11 @@ import copy
 import json
 import secrets
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count
 
 from refraction.catalog import Catalog
+from refraction.catalog.cache import CachedLoader
 from refraction.catalog.limits import MAX_TOOLS
 from refraction.errors import CatalogError
 from refraction.model.values import Json, show_value
@@ -41,7 +42,7 @@ class Tools:
         return _catalog(raw_json.dump(list(self.specs.values())))
 
 
-@lru_cache(maxsize=16)
+@CachedLoader
 def _catalog(listed: bytes) -> Catalog:
     """Cached, since most lists are the same as the last one, or as another session's."""
     specs = json.loads(listed)
