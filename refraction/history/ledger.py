@@ -3,7 +3,9 @@
 import json
 import math
 import os
+import threading
 import time
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -23,7 +25,9 @@ except ImportError:
     raise OptionError("a ledger needs the extra `rules`: install refraction-core[rules]") from None
 
 FORMAT_VERSION = 1
+MAX_CONNECTIONS = 15
 
+_IDLE_CONNECTIONS = 5
 _PATIENCE = 10
 """Seconds to wait for a connection or a lock."""
 _PURGE_EVERY = 60
@@ -108,9 +112,23 @@ class Forgotten(NamedTuple):
     calls: int
 
 
-class Ledger:
-    """It connects when it is first used. Threads and processes may share one.
+_SHARED: "weakref.WeakValueDictionary[sql.URL, Ledger]" = weakref.WeakValueDictionary()
+_SHARED_LOCK = threading.Lock()
 
+
+def shared_ledger(url: str | os.PathLike[str]) -> "Ledger":
+    """The one ledger that all guards of this process use for a URL, so that they share its pool of connections."""
+    key = _checked_url(url)
+    with _SHARED_LOCK:
+        if (ledger := _SHARED.get(key)) is None:
+            ledger = _SHARED[key] = Ledger(url)
+        return ledger
+
+
+class Ledger:
+    """The calls and used approvals in one database. Threads and processes may share it.
+
+    It connects when it is first used, and closes its connections as soon as nothing refers to it.
     Raises `OptionError` for a URL that it cannot use. Its methods raise `LedgerError`.
     """
 
@@ -122,11 +140,12 @@ class Ledger:
         # Every call runs these. Through SQLAlchemy's own `execute` they would cost as much again as the commit.
         self._read, self._add = (str(one.compile(self._engine)) for one in (_READ, _ADD))
         self._settle = str(_SETTLE.compile(self._engine, column_keys=["outcome", "result"]))
-        self._process = os.getpid()
+        self._own_the_connections()
         self._next_purge = 0.0
         self._may_create = True
         self._created: float | None = None
         self._inode: int | None = None
+        self._opening = threading.Lock()
 
     def __str__(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
@@ -134,8 +153,9 @@ class Ledger:
     def open(self, *, may_create: bool = True) -> None:
         """Make its tables if they are not there, and check its format."""
         self._may_create = may_create
-        with self._transaction():
-            pass
+        self._leave_inherited_connections()
+        with self._errors_named():
+            self._created = self._prepared()
 
     @contextmanager
     def books(
@@ -268,18 +288,23 @@ class Ledger:
     @contextmanager
     def _transaction(self, *locks: str) -> Iterator[sql.Connection]:
         """With no lock, it may only read, or be one statement."""
-        if self._process != os.getpid():  # a forked worker must not share its parent's connections
-            self._engine.dispose(close=False)
-            self._process = os.getpid()
+        self._leave_inherited_connections()
         with self._errors_named():
             # SQLite would go on with a file that is gone, and that no other process sees.
-            if self._inode is not None and self._inode != self._file.stat().st_ino:
-                self._engine.dispose()
-                self._created = None
-            if self._created is None:
+            if self._created is None or (self._is_sqlite and self._inode != self._file.stat().st_ino):
                 self._created = self._prepared()
             with self._locked(locks) as connection:
                 yield connection
+
+    def _own_the_connections(self) -> None:
+        self._process = os.getpid()
+        weakref.finalize(self, _close, self._engine, self._process)
+
+    def _leave_inherited_connections(self) -> None:
+        """A forked worker must neither use nor close its parent's connections."""
+        if self._process != os.getpid():
+            self._engine.dispose(close=False)
+            self._own_the_connections()
 
     @contextmanager
     def _errors_named(self) -> Iterator[None]:
@@ -312,17 +337,21 @@ class Ledger:
 
     def _prepared(self) -> float:
         """When the ledger was made."""
-        absent = LedgerError(f"there is no ledger at {self}")
+        absent = f"there is no ledger at {self}"
         if self._is_sqlite:
-            if not self._file.exists():
-                if not self._may_create:
-                    raise absent
-                self._file.touch(0o600)
-            self._inode = self._file.stat().st_ino
-            self._use_write_ahead_log()
+            with self._opening:
+                if not self._file.exists():
+                    if not self._may_create:
+                        raise LedgerError(absent)
+                    self._file.touch(0o600)
+                if (inode := self._file.stat().st_ino) != self._inode:
+                    self._created = None
+                    self._engine.dispose()
+                    self._use_write_ahead_log()
+                    self._inode = inode
         with self._locked((digest(_ABOUT.name),)) as connection:
             if not (self._may_create or sql.inspect(connection).has_table(_ABOUT.name)):
-                raise absent
+                raise LedgerError(absent)
             _ABOUT.create(connection, checkfirst=True)
             about = connection.execute(sql.select(_ABOUT)).first()
             if about is None:
@@ -359,6 +388,7 @@ class Ledger:
             given = {"connect_timeout": _PATIENCE, "tcp_user_timeout": 3000 * _PATIENCE, "options": waits}
             connect_args = {name: value for name, value in given.items() if name not in self._url.query}
             options = {"connect_args": connect_args, "isolation_level": "READ COMMITTED"}
+        options |= {"pool_size": _IDLE_CONNECTIONS, "max_overflow": MAX_CONNECTIONS - _IDLE_CONNECTIONS}
         try:
             engine = sql.create_engine(self._url, hide_parameters=True, pool_timeout=_PATIENCE, **options)
         except ImportError:
@@ -369,6 +399,11 @@ class Ledger:
             settings = "PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
             sql.event.listen(engine, "connect", lambda connection, _: connection.executescript(settings))
         return engine
+
+
+def _close(engine: sql.Engine, owner: int) -> None:
+    if os.getpid() == owner:
+        engine.dispose()
 
 
 def _checked_url(given: str | os.PathLike[str]) -> sql.URL:

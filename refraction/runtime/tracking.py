@@ -77,7 +77,7 @@ class Keeper:
     def __init__(
         self,
         policy: Policy,
-        ledger: "str | os.PathLike[str] | Ledger | None" = None,
+        ledger: str | os.PathLike[str] | None = None,
         max_conversations: int = 1,
         max_results: int = 1,
     ) -> None:
@@ -463,11 +463,11 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
                 book.settle(call, known_as("not_run"))
 
 
-def _opened(given: "str | os.PathLike[str] | Ledger") -> "Ledger":
+def _opened(given: str | os.PathLike[str]) -> "Ledger":
     """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
-    from refraction.history.ledger import Ledger
+    from refraction.history.ledger import shared_ledger
 
-    ledger = given if isinstance(given, Ledger) else Ledger(given)
+    ledger = shared_ledger(given)
     with _logged():
         ledger.open()
     return ledger

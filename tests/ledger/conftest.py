@@ -8,11 +8,18 @@ from tests.ledger.bank import POLICY_TEXT
 
 
 @pytest.fixture(scope="session")
-def server():
+def cluster():
     if postgres.programs() is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("these tests need PostgreSQL's server")
     with postgres.running() as running:
         yield running
+
+
+@pytest.fixture
+def server(cluster):
+    """Ends the test's connections, since a guard that a traceback or a cycle holds keeps its own open."""
+    yield cluster
+    cluster.end_connections()
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ import psutil
 import psycopg
 
 _PATIENCE = 60
+_OF_LEDGERS = "SELECT {} FROM pg_stat_activity WHERE starts_with(usename, 'ledger_')"
 
 
 def programs():
@@ -69,6 +70,15 @@ class Postgres:
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE ROLE {name} LOGIN; CREATE SCHEMA AUTHORIZATION {name}")
         return self._url("postgres", name)
+
+    def connections(self):
+        """The process ids of the connections that ledgers have open."""
+        with psycopg.connect(self._url("postgres")) as connection:
+            return [pid for (pid,) in connection.execute(_OF_LEDGERS.format("pid"))]
+
+    def end_connections(self):
+        with psycopg.connect(self._url("postgres")) as connection:
+            connection.execute(_OF_LEDGERS.format("pg_terminate_backend(pid)"))
 
     def _url(self, database, user="test"):
         return f"postgresql://{user}@127.0.0.1:{self._port}/{database}"
