@@ -15,8 +15,9 @@ from refraction.model.memory import resolve
 from refraction.model.policy import Policy
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
+from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.logs.traces import BadRowError, Trace
+from refraction.offline.logs.traces import Trace
 from refraction.offline.metrics import Grounded, ground
 from refraction.parser import parse
 from refraction.runtime.conversations import memory_name

@@ -21,10 +21,11 @@ from refraction.model.values import Json
 from refraction.offline.linking import link, links_in
 from refraction.offline.logs import coding_agents
 from refraction.offline.logs.catalogs import catalog_for
+from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
 from refraction.offline.logs.lines import Row
 from refraction.offline.logs.outcomes import Outcomes
-from refraction.offline.logs.traces import BadRowError, Trace, read_trace
+from refraction.offline.logs.traces import Trace, read_trace
 from refraction.offline.replay import Replay, known_as, with_values, without_rules
 from refraction.planning.ordering import prerequisites
 from refraction.rules.past_calls import in_log

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from refraction import Policy, refract
 from refraction.model.expression_library import _environment
-from refraction.model.expressions import UnevaluableError, as_data, compiled
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import as_data, compiled
 from tests.history.shop import codes, says, tool, user
 
 CAP = "sum(calls.filter(c, c.tool == 'pay' && !c.failed).map(c, c.args.amount)) + args.amount <= 500"

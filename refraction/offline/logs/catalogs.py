@@ -13,7 +13,8 @@ from refraction.messages.fields import as_object, objects, text_at
 from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.offline.logs.forms.bodies import decoded
-from refraction.offline.logs.traces import BadRowError, Trace
+from refraction.offline.logs.forms.form import BadRowError
+from refraction.offline.logs.traces import Trace
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 

@@ -9,7 +9,7 @@ from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.values import Json
-from refraction.offline.logs.traces import BadRowError
+from refraction.offline.logs.forms.form import BadRowError
 from refraction.runtime.audit import FORMAT_VERSION
 from refraction.runtime.redaction import HIDDEN
 

@@ -14,8 +14,8 @@ from refraction.api.result import live_request
 from refraction.model.calls import Step
 from refraction.model.values import Json
 from refraction.offline.analysis import STAGES, Analysis
+from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.lines import Row
-from refraction.offline.logs.traces import BadRowError
 from refraction.offline.nestful import Sample, read_sample
 from refraction.offline.official import matching
 from refraction.offline.official.functions import Functions, Play, Player
