@@ -1,21 +1,21 @@
-"""What a tool of the OpenAI Agents SDK can run without. Its strict schema requires everything, and so cannot say."""
+"""Works out which parameters of an OpenAI Agents SDK tool are optional.
+
+A strict schema lists every parameter as required, so it would block a right call that leaves one out.
+"""
 
 import inspect
-from contextlib import suppress
+from copy import deepcopy
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from refraction.catalog import Schema
 from refraction.catalog.formats.effects import effects_of_hints
-from refraction.integrations.extras import needs_extra
+from refraction.integrations import needs_extra
 from refraction.model.values import Json
 
 with needs_extra("agents"):
     from agents import FunctionTool, Handoff
     from agents.function_schema import function_schema
-
-_VALIDATED: WeakKeyDictionary[Any, Json] = WeakKeyDictionary()
-"""By a tool's invoker, since a tool itself cannot be a key."""
 
 
 class Parameters(NamedTuple):
@@ -24,21 +24,31 @@ class Parameters(NamedTuple):
     """Whether its nullable properties are only presumed optional, so that a call must go through `with_nulls`."""
 
 
+_KNOWN: WeakKeyDictionary[Any, tuple[Json, Parameters]] = WeakKeyDictionary()
+"""A function tool's strict schema, and its parameters. The key is the tool's invoker, since a tool cannot be one."""
+
+
 def parameters_of(tool: FunctionTool | Handoff[Any, Any]) -> Parameters:
+    """Return the schema to which a tool's calls are held."""
     if isinstance(tool, Handoff):
-        return Parameters(_presumed(tool.input_json_schema), needs_nulls=True)
+        return Parameters(_with_likely_optional(tool.input_json_schema), needs_nulls=True)
     schema = tool.params_json_schema
     if not tool.strict_json_schema:
         return Parameters(schema)
-    if (validated := _validated_schema(tool)) is not None:
-        return Parameters(_requiring_as(validated, schema, validated.get("$defs", {})))
+    if function := getattr(tool, "__wrapped__", None):
+        if (known := _KNOWN.get(tool.on_invoke_tool)) and known[0] == schema:
+            return known[1]
+        if (validated := _validated_schema(function)) is not None:
+            parameters = Parameters(_requiring_as(validated, schema, validated.get("$defs", {})))
+            _KNOWN[tool.on_invoke_tool] = deepcopy(schema), parameters
+            return parameters
     if effects_of_hints(tool.mcp_annotations and tool.mcp_annotations.model_dump(mode="json")) == "destructive":
-        return Parameters(_presumed(schema, nullable=False))  # a null filter can mean everything
-    return Parameters(_presumed(schema), needs_nulls=True)
+        return Parameters(_with_likely_optional(schema, nullable=False))  # a null filter can mean everything
+    return Parameters(_with_likely_optional(schema), needs_nulls=True)
 
 
 def with_nulls(value: Json, schema: Schema) -> Json:
-    """A valid value with a null for each nullable property that it leaves out and that has no default."""
+    """Add a null for each nullable property that a valid value leaves out and that has no default."""
     if not isinstance(value, dict | list):
         return value
     branch = next((branch for branch in schema.branches if branch.accepts(value)), None)
@@ -52,21 +62,17 @@ def with_nulls(value: Json, schema: Schema) -> Json:
     return given | dict.fromkeys(absent)
 
 
-def _validated_schema(tool: FunctionTool) -> Json:
-    """The schema that the arguments are really held to. Only a tool made by `function_tool` reveals it."""
-    function = getattr(tool, "__wrapped__", None)
-    if function is None:
+def _validated_schema(function: Any) -> Json:
+    """Return the schema of the function behind a `function_tool`, or None if it cannot be read."""
+    plain = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
+    try:
+        return function_schema(plain, use_docstring_info=False, strict_json_schema=False).params_json_schema
+    except Exception:  # its annotations are other people's code, and may no longer resolve
         return None
-    if (invoker := tool.on_invoke_tool) not in _VALIDATED:
-        plain: Any = function if inspect.isroutine(function) or inspect.isclass(function) else function.__call__
-        with suppress(Exception):  # its annotations are other people's code, and may no longer resolve
-            read = function_schema(plain, use_docstring_info=False, strict_json_schema=False)
-            _VALIDATED[invoker] = read.params_json_schema
-    return _VALIDATED.get(invoker)
 
 
 def _requiring_as(validated: Json, strict: Json, definitions: dict[str, Json]) -> Json:
-    """The strict schema, less each requirement that the schema it was made from does not have."""
+    """Copy the strict schema, and require only what the function's own schema requires."""
     if isinstance(strict, list) and isinstance(validated, list) and len(strict) == len(validated):
         return [_requiring_as(*pair, definitions) for pair in zip(validated, strict, strict=True)]
     if not isinstance(strict, dict) or not isinstance(validated, dict):
@@ -82,13 +88,13 @@ def _requiring_as(validated: Json, strict: Json, definitions: dict[str, Json]) -
     return copy
 
 
-def _presumed(schema: Json, *, nullable: bool = True) -> Json:
-    """The strict schema, without requiring what has a default or, with `nullable`, may be null."""
+def _with_likely_optional(schema: Json, *, nullable: bool = True) -> Json:
+    """Copy the strict schema, and do not require what has a default or, with `nullable`, may be null."""
     if isinstance(schema, list):
-        return [_presumed(item, nullable=nullable) for item in schema]
+        return [_with_likely_optional(item, nullable=nullable) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    copy = {key: _presumed(value, nullable=nullable) for key, value in schema.items()}
+    copy = {key: _with_likely_optional(value, nullable=nullable) for key, value in schema.items()}
     if isinstance(required := schema.get("required"), list) and isinstance(schema.get("properties"), dict):
         copy["required"] = [name for name in required if not _seems_optional(schema["properties"].get(name), nullable)]
     return copy
