@@ -21,7 +21,7 @@ from refraction.history.results import Returned, known_as, raised, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
-from refraction.model.expressions import UnevaluableError
+from refraction.model.expression_values import UnevaluableError
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
@@ -76,7 +76,7 @@ class Keeper:
     def __init__(
         self,
         policy: Policy,
-        ledger: "str | os.PathLike[str] | Ledger | None" = None,
+        ledger: str | os.PathLike[str] | None = None,
         max_conversations: int = 1,
         max_results: int = 1,
     ) -> None:
@@ -462,11 +462,11 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
                 book.settle(call, known_as("not_run"))
 
 
-def _opened(given: "str | os.PathLike[str] | Ledger") -> "Ledger":
+def _opened(given: str | os.PathLike[str]) -> "Ledger":
     """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
-    from refraction.history.ledger import Ledger
+    from refraction.history.ledger import shared_ledger
 
-    ledger = given if isinstance(given, Ledger) else Ledger(given)
+    ledger = shared_ledger(given)
     with _logged():
         ledger.open()
     return ledger
