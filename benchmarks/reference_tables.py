@@ -20,7 +20,7 @@ from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
 from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
-from refraction.model.codes import GROUPS
+from refraction.model.issues import GROUPS
 from refraction.model.policy_tests import PastEvent, PolicyTest
 from refraction.model.rules import Record, Rule
 

@@ -26,11 +26,10 @@ if TYPE_CHECKING:
         RefractionError,
     )
     from refraction.model.calls import Call, Step
-    from refraction.model.costs import Costs
     from refraction.model.edits import Edit
     from refraction.model.goals import Goal
     from refraction.model.issues import Issue
-    from refraction.model.policy import Limits, Mapping, Policy, ToolPolicy
+    from refraction.model.policy import Costs, Limits, Mapping, Policy, ToolPolicy
     from refraction.model.questions import Question
     from refraction.runtime import Guard, aexecute, execute, guarded
     from refraction.runtime.refine import Refine, offer_feedback
@@ -52,11 +51,10 @@ else:
             "RefractionError",
         ),
         "model.calls": ("Call", "Step"),
-        "model.costs": ("Costs",),
         "model.edits": ("Edit",),
         "model.goals": ("Goal",),
         "model.issues": ("Issue",),
-        "model.policy": ("Limits", "Mapping", "Policy", "ToolPolicy"),
+        "model.policy": ("Costs", "Limits", "Mapping", "Policy", "ToolPolicy"),
         "model.questions": ("Question",),
         "api.explanation": ("explain", "write_pddl"),
         "api.plans": ("Assessment", "assess", "compress", "plan"),

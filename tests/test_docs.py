@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from refraction.findings import finding_codes
-from refraction.model.codes import GROUPS
+from refraction.model.issues import GROUPS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

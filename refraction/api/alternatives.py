@@ -12,7 +12,7 @@ from refraction.api.verdicts import Verdict, judge
 from refraction.checker import Flow
 from refraction.errors import OptionError
 from refraction.model.goals import Goal
-from refraction.model.questions import confirm_id, verdicts_in
+from refraction.model.questions import confirm_answers, confirm_id
 from refraction.optimizer.choosing import rival
 from refraction.optimizer.workspace import UNREPAIRED
 from refraction.planning.goals import unmet
@@ -27,7 +27,7 @@ def alternatives(request: Request, k: int) -> list[tuple[Request, Verdict]]:
     if isinstance(k, bool) or not isinstance(k, int) or not 0 <= k <= MOST:
         raise OptionError(f"the number of alternatives must be a whole number from 0 to {MOST}, not {k!r}")
     issues = input_issues(request, request.flow())
-    settled = verdicts_in(request.answers)
+    settled = confirm_answers(request.answers)
     turn = count()
     # Each entry is a set of refusals, under the least that its repair can cost.
     waiting: list[tuple[int, int, frozenset[str]]] = [(0, next(turn), frozenset())]

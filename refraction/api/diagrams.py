@@ -4,8 +4,7 @@ import re
 from typing import NamedTuple
 
 from refraction.api.graph import Graph, Node
-from refraction.model.grouping import grouped
-from refraction.model.values import Json, printable, show_path, show_value
+from refraction.model.values import Json, grouped, printable, show_path, show_value
 
 _MAX_NAME, _MAX_VALUE, _MAX_LINES = 60, 44, 6
 _TITLES = {

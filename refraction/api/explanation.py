@@ -11,7 +11,8 @@ from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError
 from refraction.gate.decision import grade_of
 from refraction.gate.table import reason_of
-from refraction.model.calls import Record, Status
+from refraction.model.base import FrozenModel
+from refraction.model.calls import Status
 from refraction.model.edits import Grade
 from refraction.model.issues import any_error
 from refraction.model.values import printable, show_path, show_value
@@ -36,7 +37,7 @@ _IDLE = {
 """What an option with no move of its own stands for, by the kind of its decision."""
 
 
-class Candidate(Record):
+class Candidate(FrozenModel):
     """One way to settle a decision."""
 
     action: str
@@ -46,7 +47,7 @@ class Candidate(Record):
     """How much dearer the best whole repair with it is. None if no repair can use it, or that is not known."""
 
 
-class Weighing(Record):
+class Weighing(FrozenModel):
     """One decision. In the PDDL, candidate `j` of decision `i` is the action `decision{i}_option{j}`."""
 
     subject: str
@@ -61,7 +62,7 @@ class Weighing(Record):
     """None if the chosen candidate changes nothing."""
 
 
-class Explanation(Record):
+class Explanation(FrozenModel):
     """Printing it shows the tokens, then each decision with its candidates."""
 
     format_version: int = FORMAT_VERSION

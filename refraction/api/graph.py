@@ -17,12 +17,11 @@ from refraction.history.results import Returned
 from refraction.history.spelling import is_link
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
-from refraction.model.grouping import grouped
 from refraction.model.names import stems
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare, show_keys
-from refraction.model.values import Json, Path, strings
+from refraction.model.values import Json, Path, grouped, strings
 
 Node: TypeAlias = int | str
 Graph: TypeAlias = "nx.MultiDiGraph[Node]"

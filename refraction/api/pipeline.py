@@ -13,7 +13,7 @@ from refraction.history import History
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
-from refraction.model.questions import verdicts_in
+from refraction.model.questions import confirm_answers
 from refraction.model.values import Json
 from refraction.rules.conduct import conduct_issues, is_watched
 
@@ -105,7 +105,7 @@ def _first_round(request: Request, issues: list[Issue]) -> Revision | None:
 
     An answer must never reach another question than its own, and no state is kept between the rounds.
     """
-    if all(verdicts_in(request.answers).values()) and not _is_planned(request):
+    if all(confirm_answers(request.answers).values()) and not _is_planned(request):
         return None
     unanswered = dataclasses.replace(request, answers={})
     return revise(unanswered, unanswered.flow(), issues)

@@ -10,7 +10,7 @@ from refraction.api.request import Request, make_request
 from refraction.api.result import FORMAT_VERSION, Result, run
 from refraction.errors import OptionError
 from refraction.gate.harm import effects
-from refraction.model.calls import Record
+from refraction.model.base import FrozenModel
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
@@ -18,7 +18,7 @@ from refraction.model.values import Json, printable
 from refraction.planning.goals import UNMET_GOAL
 
 
-class Assessment(Record):
+class Assessment(FrozenModel):
     """How good a sequence is. Each of the three verdicts implies the one before it."""
 
     format_version: int = FORMAT_VERSION

@@ -18,10 +18,10 @@ from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.errors import OptionError
 from refraction.history.failures import as_refusal
-from refraction.model.calls import RUNNABLE, Call, Record, Status, Step, unchecked
-from refraction.model.codes import UNMET_GOAL
+from refraction.model.base import FrozenModel, fast_constructor
+from refraction.model.calls import RUNNABLE, Call, Status, Step
 from refraction.model.edits import Edit
-from refraction.model.issues import Issue
+from refraction.model.issues import UNMET_GOAL, Issue
 from refraction.model.origins import Tracing
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 
-class Result(Record):
+class Result(FrozenModel):
     """A checked and, as far as the evidence goes, repaired sequence. Printing it shows the diff."""
 
     format_version: int = Field(default=FORMAT_VERSION, ge=1, le=FORMAT_VERSION)
@@ -171,7 +171,7 @@ def with_statuses(result: Result, decided: tuple[Status, list[Call]], **changes:
     return result.model_copy(update={"status": decided[0], "calls": decided[1], **changes})
 
 
-_new_result = unchecked(Result)
+_new_result = fast_constructor(Result)
 
 
 def run(request: Request) -> Result:

@@ -7,9 +7,8 @@ from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.checker.policy_fit import misfits
 from refraction.model.calls import Call, Status, as_call
-from refraction.model.codes import UNMET_GOAL
 from refraction.model.edits import Edit, replay
-from refraction.model.issues import Issue, any_error
+from refraction.model.issues import UNMET_GOAL, Issue, any_error
 from refraction.model.questions import Question
 from refraction.model.statuses import decide
 from refraction.planning.goals import goal_issues

@@ -8,7 +8,8 @@ from refraction.api.result import Result, request_of
 from refraction.catalog import Catalog, Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.errors import EngineError, OptionError
-from refraction.model.calls import RESULT_STEP, Call, Record
+from refraction.model.base import FrozenModel
+from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import is_placeholder
@@ -20,7 +21,7 @@ from refraction.optimizer.engines.nl2flow.validator import Link, runs_in_order
 FORMAT_VERSION = 1
 
 
-class Gap(Record):
+class Gap(FrozenModel):
     """Something that a call needs, and that nothing before it provides."""
 
     step: int | None
@@ -28,7 +29,7 @@ class Gap(Record):
     message: str
 
 
-class Verification(Record):
+class Verification(FrozenModel):
     """The verdict of NL2Flow's validator. It is true if the data flow is sound."""
 
     format_version: int = FORMAT_VERSION

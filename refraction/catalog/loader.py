@@ -16,8 +16,7 @@ from refraction.catalog.formats.specs import read_spec
 from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError, FileError
-from refraction.files.builtin import BUILTIN, builtin_path
-from refraction.files.reading import DATA_SUFFIXES, decode, parse_data, read_data
+from refraction.files.reading import BUILTIN, DATA_SUFFIXES, builtin_path, decode, parse_data, read_data
 from refraction.model import policy
 from refraction.model.values import show_value
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.errors import UnresolvedError
-from refraction.model.contents import opened
 from refraction.model.lazy import cached_property
-from refraction.model.memory import as_data, holds_record, look_up
+from refraction.model.memory import as_data, holds_record, look_up, unwrap_result
 from refraction.model.names import fold
 from refraction.model.values import EACH, Path, show_path, type_name
 
@@ -134,16 +133,16 @@ class ValueShape(Shape):
         return holds_record(look_up(self.value, keys))
 
     def _walk(self) -> Iterator[Field]:
-        waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(opened(self.value)), False)])
+        waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(unwrap_result(self.value)), False)])
         while waiting:
             keys, value, in_list = waiting.popleft()
             if isinstance(value, list) and value:
-                value, in_list = as_data(opened(value[0])), in_list or len(value) > 1
+                value, in_list = as_data(unwrap_result(value[0])), in_list or len(value) > 1
             for key, child in value.items() if isinstance(value, dict) else ():
                 if isinstance(key, str):
                     yield Field((*keys, key), _types_of(child), ANYTHING, in_list)
                     if len(keys) + 1 < _MAX_DEPTH:
-                        waiting.append(((*keys, key), as_data(opened(child)), in_list))
+                        waiting.append(((*keys, key), as_data(unwrap_result(child)), in_list))
 
 
 UNKNOWN_SHAPE = SchemaShape(ANYTHING)

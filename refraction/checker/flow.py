@@ -10,12 +10,11 @@ from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
 from refraction.checker.descriptions import FILLERS, may_describe
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import fold
 from refraction.model.questions import is_placeholder
-from refraction.model.references import KEYS, LABEL, Reference, Syntax, as_whole, lookalikes, parse_keys
-from refraction.model.values import Path, strings
+from refraction.model.references import KEYS, LABEL, Reference, Syntax, lookalikes, parse_keys, whole_reference
+from refraction.model.values import Path, grouped, strings
 from refraction.parser.parsed import is_batch
 
 UNKNOWN_VALUE = "\0unknown\0"
@@ -136,7 +135,7 @@ class Flow:
                 if type(value) is not str:
                     for path, text in strings(value, (name,)) if isinstance(value, _HOLDERS) else ():
                         self._scan_text(index, path, text, visible, unread)
-                elif "$" in value and is_settled and (whole := as_whole(value)) and whole.label in visible:
+                elif "$" in value and is_settled and (whole := whole_reference(value)) and whole.label in visible:
                     self.deferred.add(value)  # by far the commonest reference
                     uses.append(_new_tuple(Use, (index, (name,), whole, True, visible[whole.label])))
                 elif (

@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from refraction.catalog import Catalog, Tool
-from refraction.model.english import is_english
 from refraction.model.fuzzy import OSA
-from refraction.model.names import fold, nearest_hint, segments, stems, words
+from refraction.model.lexicon import is_english
+from refraction.model.names import ToolNames, fold, is_pattern, matches, nearest_hint, segments, stems, words
 from refraction.model.policy import Policy, ToolPolicy
 from refraction.model.rules import Record, Rule, title_of
-from refraction.model.tool_names import ToolNames, is_pattern, matches
 
 _log = logging.getLogger("refraction.policy")
 

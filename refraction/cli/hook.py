@@ -18,7 +18,7 @@ from typer.core import TyperCommand
 from refraction.cli import inputs
 from refraction.cli.output import print_json, say
 from refraction.errors import OptionError, RefractionError
-from refraction.files.builtin import BUILTIN
+from refraction.files.reading import BUILTIN
 from refraction.history.failures import NOT_RUN
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.reporting import name_fault

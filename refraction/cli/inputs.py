@@ -9,10 +9,16 @@ import typer
 
 from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
-from refraction.files.builtin import BUILTIN
-from refraction.files.faults import as_file_errors
-from refraction.files.imports import imported, imported_checks, is_reference
-from refraction.files.reading import DATA_SUFFIXES, YAML_SUFFIXES, decode, parse_data, read_text
+from refraction.files.imports import import_checks, import_object, is_import_path
+from refraction.files.reading import (
+    BUILTIN,
+    DATA_SUFFIXES,
+    YAML_SUFFIXES,
+    as_file_errors,
+    decode,
+    parse_data,
+    read_text,
+)
 from refraction.messages.conversations import is_request
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy, policy_fields
 from refraction.model.values import Json
@@ -102,7 +108,7 @@ def opened(source: str) -> Any:
         from refraction.cli.mcp_tools import server_tools
 
         return server_tools(source.removeprefix("mcp:"))
-    return imported(source) if is_reference(source) and not source.lower().endswith(DATA_SUFFIXES) else source
+    return import_object(source) if is_import_path(source) and not source.lower().endswith(DATA_SUFFIXES) else source
 
 
 def read_object(file: str | None) -> dict[str, Json]:
@@ -121,7 +127,7 @@ def read_policy(file: str | None, checks: list[str] | None = None, /, **flags: b
 
 
 def with_checks(policy: Policy, references: list[str] | None) -> Policy:
-    return policy.model_copy(update={"checks": imported_checks(references)}) if references else policy
+    return policy.model_copy(update={"checks": import_checks(references)}) if references else policy
 
 
 def read_hinted_policy(file: str | None, hints: str | None) -> Policy:

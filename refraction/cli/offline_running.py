@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from refraction.errors import OptionError
-from refraction.files.faults import Action, file_error
+from refraction.files.reading import FileAction, file_error
 from refraction.model.values import Json, printable
 from refraction.offline.logs.forms import KNOWN
 from refraction.offline.logs.importing import imported
@@ -135,7 +135,7 @@ def output_paths(names: Sequence[str | None], inputs: Iterable[str | None]) -> l
     return paths
 
 
-def _resolved(name: str, action: Action) -> Path:
+def _resolved(name: str, action: FileAction) -> Path:
     try:
         return Path(name).expanduser().resolve()
     except (OSError, RuntimeError) as error:  # such as a loop of links, or `~name` for no user

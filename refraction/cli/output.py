@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import typer
 
 from refraction.api.result import Result
-from refraction.files.faults import file_error
+from refraction.files.reading import file_error
 from refraction.gate.wording import describe
 from refraction.model.issues import Issue
 from refraction.model.values import Json, printable, show_value

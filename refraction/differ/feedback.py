@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from refraction.model.calls import Call, Step
-from refraction.model.codes import FOR_A_PERSON
 from refraction.model.edits import Edit
-from refraction.model.grouping import grouped
-from refraction.model.issues import Issue
+from refraction.model.issues import APPROVAL_CODES, Issue
 from refraction.model.questions import Question
-from refraction.model.values import printable, show_path, show_value
+from refraction.model.values import grouped, printable, show_path, show_value
 from refraction.parser import show_call
 
 NEEDS_A_PERSON = (
@@ -76,7 +74,7 @@ def _call_lines(
         if written and (lost := _dropped(written, call, questions)):
             lines.append(f"That does without {', '.join(lost[:_MAX_NAMES])}. If that makes it wrong, do not send it.")
         lines += (_ask_line(question, issues) for question in questions if question.kind == "ask")
-    if lines[-1] != NEEDS_A_PERSON and any(issue.code in FOR_A_PERSON for issue in issues):
+    if lines[-1] != NEEDS_A_PERSON and any(issue.code in APPROVAL_CODES for issue in issues):
         lines.append("A person must approve it as well. Do not change it to avoid that.")
     return lines
 

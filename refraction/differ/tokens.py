@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from refraction.model.calls import Call, Record, Step
+from refraction.model.base import FrozenModel
+from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
 from refraction.model.references import Syntax
 from refraction.model.values import Json, Path, canonical, show_path, strings
 
 
-class Token(Record):
+class Token(FrozenModel):
     """One assertion of the input, and whether the repair kept it."""
 
     kind: Literal["tool", "label", "parameter", "value", "source", "key", "order"]

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
-from refraction.model.grouping import grouped
 from refraction.model.questions import Question
+from refraction.model.values import grouped
 from refraction.parser import show_call
 
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[^\W_a-zA-Z]+|.", re.DOTALL)

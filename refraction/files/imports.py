@@ -14,12 +14,12 @@ from refraction.errors import OptionError
 _REFERENCE = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>[^\W\d][\w.]*)):(?P<name>[^\W\d][\w.]*)")
 
 
-def is_reference(text: str) -> bool:
+def is_import_path(text: str) -> bool:
     """Whether it has the form `module:name` or `path/to/module.py:name`."""
     return bool(_REFERENCE.fullmatch(text))
 
 
-def imported(reference: str) -> Any:
+def import_object(reference: str) -> Any:
     """The module is looked for in the working folder first. Raises `OptionError`."""
     if not (match := _REFERENCE.fullmatch(reference)):
         raise OptionError(f"{reference!r} names no Python object: write module:name, or path/to/module.py:name")
@@ -41,11 +41,11 @@ def imported(reference: str) -> Any:
         raise OptionError(f"{reference}: {module.__name__} has no {match['name']}") from None
 
 
-def imported_checks(references: Iterable[str]) -> tuple[Callable[..., Any], ...]:
+def import_checks(references: Iterable[str]) -> tuple[Callable[..., Any], ...]:
     """Each names a function, or a list of them."""
     checks = []
     for reference in references:
-        found = imported(reference)
+        found = import_object(reference)
         listed = [*found] if isinstance(found, list | tuple) else [found]
         if not listed or not all(map(callable, listed)):
             raise OptionError(f"{reference}: a check must be a function, or a list of functions")

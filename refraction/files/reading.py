@@ -3,13 +3,30 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from refraction.errors import FileError
-from refraction.files.faults import file_error
+from refraction.errors import FileError, RefractionError
 from refraction.files.json_text import looks_like_json, parse_json
+
+FileAction: TypeAlias = Literal["read", "written"]
+
+
+def file_error(place: str | os.PathLike[str], action: FileAction, cause: Exception) -> FileError:
+    """Raise it `from` its cause, where a caller can find the `errno`."""
+    told = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+    return FileError(f"{place}: cannot be {action}: {told}")
+
+
+@contextmanager
+def as_file_errors(place: str | os.PathLike[str], action: FileAction) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise file_error(place, action, error) from error
+
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -89,3 +106,22 @@ def parse_data(
     if not values:
         raise FileError(f"{place}: is empty")
     return values if len(values) > 1 or name.endswith(JSON_LINES_SUFFIXES) else values[0]
+
+
+BUILTIN = "builtin:"
+
+_FOLDERS = {"catalog": "", "policy": "policies"}
+
+
+def builtin_files(kind: str = "catalog") -> dict[str, Path]:
+    package = Path(__file__).parent.parent
+    # The wheel has the folder inside the package, and a checkout has it beside the package.
+    folder = package / "catalogs" if (package / "catalogs").is_dir() else package.parent / "catalogs"
+    return {file.stem: file for file in sorted((folder / _FOLDERS[kind]).glob("*")) if file.suffix in DATA_SUFFIXES}
+
+
+def builtin_path(source: str, kind: str, error: type[RefractionError]) -> Path:
+    files = builtin_files(kind)
+    if path := files.get(source.removeprefix(BUILTIN)):
+        return path
+    raise error(f"{source}: there is no such built-in {kind}, only {', '.join(files)}")

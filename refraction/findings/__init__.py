@@ -15,7 +15,7 @@ from refraction.checker.values import MAX_FAULTS
 from refraction.history import History
 from refraction.history.origins import Tracer
 from refraction.history.results import Returned
-from refraction.model.codes import BY_DESCRIPTION
+from refraction.model.issues import BY_DESCRIPTION
 from refraction.model.values import Json, Path, show_path, show_value
 
 

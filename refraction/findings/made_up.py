@@ -13,10 +13,9 @@ from refraction.history import PastCall
 from refraction.history.gaps import is_partial
 from refraction.history.origins import Place
 from refraction.history.spelling import Sought, pattern, plain, ranges, split_prefix, squeezed, tokens
-from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import stems
-from refraction.model.values import show_value
+from refraction.model.values import grouped, show_value
 
 _NEXT = "Use a tool that finds it, or ask the user."
 _MIN_CORE = 4

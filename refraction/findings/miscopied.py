@@ -10,10 +10,9 @@ from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history.origins import Source
 from refraction.history.spelling import squeezed
-from refraction.model.english import is_compound, is_english
 from refraction.model.fuzzy import OSA
 from refraction.model.lazy import lazy_pattern
-from refraction.model.lexicon import LOCATIONS
+from refraction.model.lexicon import LOCATIONS, is_compound, is_english
 from refraction.model.names import stems
 from refraction.model.values import show_value, strings
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 from refraction.catalog import Tool
 from refraction.gate.own_names import own_words, without_server
 from refraction.model.lexicon import READING_VERBS, RISKY_WORDS, verb_of
-from refraction.model.names import remembered, segments, stem, stems
+from refraction.model.names import memoized, segments, stem, stems
 from refraction.model.policy import Effects, Policy
 
 
@@ -38,7 +38,7 @@ def harm(tool: Tool, policy: Policy) -> Harm:
     return by_name
 
 
-@remembered
+@memoized
 def _by_name(name: str) -> Harm:
     """A name reads only if it opens with a reading verb, and has no second: not `mark_read`, nor `find_and_replace`."""
     own = own_words(name)

@@ -5,8 +5,17 @@
 
 import re
 
-from refraction.model.english import is_compound, is_english, may_be_verb
-from refraction.model.lexicon import COMMANDS, NOUNS_TOO, READING_VERBS, SERVER_WORDS, VERB_SYNONYMS, VERBS
+from refraction.model.lexicon import (
+    COMMANDS,
+    NOUNS_TOO,
+    READING_VERBS,
+    SERVER_WORDS,
+    VERB_SYNONYMS,
+    VERBS,
+    is_compound,
+    is_english,
+    may_be_verb,
+)
 from refraction.model.names import MAX_NAME, segments, stem, words
 
 _CHANGES_OF_STYLE = (re.compile(r"(.*)\W(\w+)"), re.compile(r"(.*)_([^_]+)"))

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 
 from refraction.history.calls import PastCall
 from refraction.history.results import Returned
-from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
-from refraction.model.values import Json, canonical, printable
+from refraction.model.values import Json, canonical, grouped, printable
 
 _TAG = 4
 _AT_ONCE = 0.1

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history.kept import Book, KeptCall, Scope, Stored, digest
 from refraction.history.results import Outcome, known_as
-from refraction.model.grouping import grouped
-from refraction.model.values import Json, printable
+from refraction.model.values import Json, grouped, printable
 
 try:
     import sqlalchemy as sql

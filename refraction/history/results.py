@@ -16,10 +16,9 @@ from refraction.history.failures import (
 from refraction.history.printed import read_printed
 from refraction.messages.fields import fields_of, text_at
 from refraction.messages.results import Mark, ToolResult
-from refraction.model.decimals import with_decimals
 from refraction.model.expressions import as_data
 from refraction.model.lazy import cached_property
-from refraction.model.values import Json
+from refraction.model.values import Json, with_decimals
 from refraction.parser import read_literal
 
 Outcome: TypeAlias = Literal["done", "failed", "not_run", "unknown"]

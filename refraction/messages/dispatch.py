@@ -9,7 +9,7 @@ from refraction.messages.fields import Fields, field_at, fields_of, items_of, te
 from refraction.messages.parts import ARGUMENT_KEYS, Part, PartReader
 from refraction.messages.provider import Holds, Provider
 from refraction.messages.providers import PROVIDERS
-from refraction.model.grouping import grouped
+from refraction.model.values import grouped
 
 _ALL = tuple(PROVIDERS.values())
 _NOWHERE = Site()

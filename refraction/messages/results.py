@@ -6,8 +6,8 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 from pydantic_core import to_jsonable_python
 
 from refraction.messages.fields import Fields, field_at, fields_of, text_at
-from refraction.model.contents import is_mcp_result, opened
 from refraction.model.lazy import cached_property
+from refraction.model.memory import is_mcp_result, unwrap_result
 from refraction.model.values import Json
 
 Mark: TypeAlias = Literal["error", "no_error", "running", "declined", "skipped"]
@@ -111,7 +111,7 @@ def _unwrapped(content: Json) -> Json:
     if content.keys() == {"type", "value"} and content["type"] in _TYPED_OUTPUTS:
         return _unwrapped(content["value"])
     if is_mcp_result(content):
-        return opened(content)
+        return unwrap_result(content)
     return _in_block(content) if content.get("type") == "text" else content
 
 

@@ -1,11 +1,9 @@
 """A call as the model wrote it, and as it comes out."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, TypeAlias, TypeVar
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict
-
-from refraction.model import lazy
+from refraction.model.base import FrozenModel, fast_constructor
 from refraction.model.origins import Origin, Tracing
 from refraction.model.values import Json, Path
 
@@ -16,14 +14,6 @@ RUNNABLE: tuple[Status, ...] = ("valid", "repaired")
 RESULT_STEP = "var_result"
 """NESTFUL's closing step. It names what the sequence returns, and is no tool."""
 
-R = TypeVar("R", bound="Record")
-# For `unchecked`: the setters of the slots themselves, which skip the work of a frozen model's `__setattr__`.
-_new = object.__new__
-_set_fields, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-)
-
 
 def worst(statuses: Iterable[Status]) -> Status:
     found = {*statuses}
@@ -33,31 +23,7 @@ def worst(statuses: Iterable[Status]) -> Status:
     return "valid"
 
 
-class Record(BaseModel):
-    """The base of the data in a result."""
-
-    model_config = ConfigDict(frozen=True, defer_build=lazy.defers_models)
-
-
-def unchecked(kind: type[R]) -> Callable[[dict[str, Any]], R]:
-    """A maker of records from all their fields, in their order, and known to be right.
-
-    Validating these again would be a fifth of the time of a valid call, and `model_construct` is slower still.
-    """
-    given = set(kind.model_fields)  # the records can share it, since they are frozen and a copy gets its own
-
-    def make(fields: dict[str, Any]) -> R:
-        record = _new(kind)
-        _set_fields(record, fields)
-        _set_given(record, given)
-        _set_extra(record, None)
-        _set_private(record, None)
-        return record
-
-    return make
-
-
-class Step(Record):
+class Step(FrozenModel):
     """One call of a sequence. Its arguments are plain JSON, with references as text."""
 
     name: str
@@ -90,7 +56,7 @@ class Call(Step):
         return tracing.trace(self.name, self.arguments) if tracing and tracing.trace else {}
 
 
-new_step, _new_call = unchecked(Step), unchecked(Call)
+new_step, _new_call = fast_constructor(Step), fast_constructor(Call)
 
 
 def as_call(step: Step, status: Status, number: int) -> Call:

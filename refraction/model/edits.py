@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from refraction.model.calls import Record, Step, new_step, unchecked
+from refraction.model.base import FrozenModel, fast_constructor
+from refraction.model.calls import Step, new_step
 from refraction.model.values import Json, Path, get_at, with_value
 
 Grade: TypeAlias = Literal["safe", "likely", "unsure"]
@@ -29,7 +30,7 @@ def weakest(*grades: Grade) -> Grade:
     return "unsure" if "unsure" in grades else "likely" if "likely" in grades else "safe"
 
 
-class Edit(Record):
+class Edit(FrozenModel):
     """One difference between the input and the output. Each applies to what the edits before it left."""
 
     kind: EditKind
@@ -43,7 +44,7 @@ class Edit(Record):
     reason: str
 
 
-_new_edit = unchecked(Edit)
+_new_edit = fast_constructor(Edit)
 
 
 @dataclass(slots=True, eq=False)

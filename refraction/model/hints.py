@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt, StringConstraints
 
 from refraction.errors import FileError, OptionError
 from refraction.files.reading import parse_data, read_text
-from refraction.model.options import Options
+from refraction.model.base import Options
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 16 << 20

@@ -9,9 +9,91 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from refraction.errors import UnresolvedError
-from refraction.model.contents import contents, opened, text_in
 from refraction.model.references import Reference, Syntax, is_escaped, show_reference
 from refraction.model.values import EACH, Json, Path, map_strings
+
+_STRUCTURED = ("structuredContent", "structured_content")
+_IS_ERROR = ("isError", "is_error")
+_RESULT_FIELDS = frozenset({"content", *_STRUCTURED, *_IS_ERROR, "resultType", "result_type", "_meta", "meta"})
+
+
+def result_contents(result: Any) -> list[Any]:
+    """The ways to read into a result, best first. There are none if it is plain data."""
+    if isinstance(result, str):
+        return [] if (data := _parsed(result)) is result else [data]
+    if type(result) in (int, float, bool) or (type(result) is dict and "content" not in result):
+        return []
+    fields = _mcp_fields(result)
+    found = [fields[key] for key in _STRUCTURED if fields.get(key) is not None]
+    if found and isinstance(found[0], dict) and found[0].keys() == {"result"}:  # the SDK's wrapper of a non-object
+        found.insert(0, _parsed(found[0]["result"]))
+    texts = _texts(result)
+    if texts is None:
+        return found
+    items = [_parsed(text) for text in texts]
+    data = [item for item in items if not isinstance(item, str)]
+    # The SDK sends a list as a block for each item, so one block may be a list of one. Prose may stand beside JSON.
+    return [*found, *(items if len(items) == 1 else data if len(data) == 1 else ()), items]
+
+
+def unwrap_result(result: Any) -> Any:
+    return next(iter(result_contents(result)), result)
+
+
+def text_of_blocks(result: Any) -> str | None:
+    """The text of a result that is made of text blocks."""
+    return "\n".join(texts) if (texts := _texts(result)) else None
+
+
+def is_mcp_result(result: Any) -> bool:
+    return bool(_mcp_fields(result))
+
+
+def reported_error(result: Any) -> str | None:
+    """An MCP tool does not raise: it returns its failure."""
+    fields = _mcp_fields(result)
+    return (
+        (text_of_blocks(result) or "It gave no reason.") if any(fields.get(key) is True for key in _IS_ERROR) else None
+    )
+
+
+def _mcp_fields(result: Any) -> Mapping[str, Any]:
+    fields = _fields(result)
+    blocks = fields.get("content")
+    if not isinstance(blocks, list) or not fields.keys() <= _RESULT_FIELDS:
+        return {}
+    return fields if all("type" in _fields(block) for block in blocks) else {}
+
+
+def _texts(result: Any) -> list[str] | None:
+    """None unless the result is content blocks. Beside text, an image or a link is passed over."""
+    if fields := _mcp_fields(result):
+        texts = [text for block in fields["content"] if (text := _text(block)) is not None]
+        return texts if texts or not fields["content"] else None
+    if isinstance(result, list) and result and all(_text(block) is not None for block in result):
+        return [_fields(block)["text"] for block in result]
+    return None
+
+
+def _text(block: Any) -> str | None:
+    fields = _fields(block)
+    kind, text = fields.get("type"), fields.get("text")
+    return text if isinstance(kind, str) and kind == "text" and isinstance(text, str) else None
+
+
+def _fields(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, dict) else vars(value) if isinstance(value, BaseModel) else {}
+
+
+def _parsed(text: Any) -> Any:
+    """Only a list or an object: whether "42" is a number is for its reader's schema to say."""
+    if not isinstance(text, str) or not text.lstrip().startswith(("{", "[")):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
 
 Memory: TypeAlias = Mapping[str, Any]
 
@@ -40,7 +122,7 @@ def look_up(value: Any, keys: Path) -> Any:
     """
     for place, key in enumerate(keys):
         faults = []
-        for content in contents(value):
+        for content in result_contents(value):
             try:
                 return look_up(content, keys[place:])
             except UnresolvedError as fault:
@@ -67,7 +149,7 @@ def _child(value: Any, key: str | int) -> Any:
             raise UnresolvedError(f"there is no item [{key}]")
         return value[key]
     if isinstance(value, list) and value:
-        count, value = len(value), as_data(opened(value[0]))
+        count, value = len(value), as_data(unwrap_result(value[0]))
         if count > 1 and isinstance(value, dict) and key in value:
             raise AmbiguousIndexError(f"`{key}` is in a list of {count} items, and no index picks one")
     if not isinstance(value, dict) or key not in value:
@@ -75,7 +157,7 @@ def _child(value: Any, key: str | int) -> Any:
     return value[key]
 
 
-def holds(entry: Any, keys: Path, accepts: Callable[[Json], bool] | None = None) -> bool:
+def has_value(entry: Any, keys: Path, accepts: Callable[[Json], bool] | None = None) -> bool:
     """Whether there is a value other than null at a key path, and one that passes the test if there is a test."""
     try:
         value = look_up(entry, keys)
@@ -92,7 +174,7 @@ def holds_record(value: Any, *, may_be_wrapped: bool = False) -> bool:
     waiting, seen = [value], dict[int, Any]()
     while waiting:
         value = waiting.pop()
-        if isinstance(value, str | int | float) or id(value) in seen or text_in(value) is not None:
+        if isinstance(value, str | int | float) or id(value) in seen or text_of_blocks(value) is not None:
             continue
         seen[id(value)] = value  # kept, so that no other value takes its id
         data = as_data(value)
@@ -140,7 +222,7 @@ def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:
 
 def as_text(value: Any) -> str:
     """A value as it stands inside a longer string. A date or a path has no quotes there."""
-    if (text := value if type(value) is str else text_in(value)) is not None:
+    if (text := value if type(value) is str else text_of_blocks(value)) is not None:
         return text
     data = to_jsonable_python(as_data(value), fallback=str, bytes_mode="base64")
     return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
@@ -34,11 +36,11 @@ class _Memo(dict[str, T]):
         return value
 
 
-def remembered(compute: Callable[[str], T]) -> Callable[[str], T]:
+def memoized(compute: Callable[[str], T]) -> Callable[[str], T]:
     return _Memo(compute).__getitem__
 
 
-@remembered
+@memoized
 def words(name: str) -> tuple[str, ...]:
     """`getHTTPStatus_v2` is `("get", "http", "status", "v", "2")`."""
     runs = _RUN.findall(name[:MAX_NAME])
@@ -47,13 +49,13 @@ def words(name: str) -> tuple[str, ...]:
     return tuple(map(str.casefold, runs))
 
 
-@remembered
+@memoized
 def fold(name: str) -> str:
     """A name without case or separators."""
     return "".join(words(name)) + name[MAX_NAME:]
 
 
-@remembered
+@memoized
 def stem(word: str) -> str:
     """A word without its plural ending. One with no vowel has none: `https`, `sms`."""
     if len(word) > 4 and word.endswith("ies"):
@@ -64,7 +66,7 @@ def stem(word: str) -> str:
     return word[:-1] if is_plural and not _VOWELS.isdisjoint(word) else word
 
 
-@remembered
+@memoized
 def stems(name: str) -> tuple[str, ...]:
     return tuple(map(stem, words(name)))
 
@@ -83,3 +85,29 @@ def nearest_hint(name: str, names: Iterable[str]) -> str:
     """For the end of a message about a name that does not exist."""
     found = process.extractOne(name, [*names], scorer=OSA.normalized_similarity, processor=fold)
     return f"; the nearest is {found[0]!r}" if found else ""
+
+
+class ToolNames(tuple[str, ...]):
+    """Names and patterns, as they were written. A tool is `in` them if one of them matches its name."""
+
+    @cached_property
+    def exact(self) -> tuple[str, ...]:
+        return tuple(name for name in self if not is_pattern(name))
+
+    @cached_property
+    def patterns(self) -> tuple[str, ...]:
+        return tuple(filter(is_pattern, self))
+
+    def __contains__(self, tool: object) -> bool:
+        if tool in self.exact:
+            return True
+        return bool(self.patterns) and isinstance(tool, str) and any(matches(one, tool) for one in self.patterns)
+
+
+def is_pattern(name: str) -> bool:
+    return "*" in name
+
+
+def matches(pattern: str, tool: str) -> bool:
+    """Only `*` is special."""
+    return fnmatchcase(tool, pattern.replace("[", "[[]").replace("?", "[?]"))

@@ -4,20 +4,53 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from refraction.errors import FileError, OptionError
-from refraction.files.builtin import BUILTIN, builtin_path
-from refraction.files.reading import parse_data, read_text
-from refraction.model.costs import Costs
+from refraction.files.reading import BUILTIN, builtin_path, parse_data, read_text
+from refraction.model.base import Options
 from refraction.model.expressions import compiled
 from refraction.model.hints import Hints
-from refraction.model.options import Options
 from refraction.model.policy_tests import PolicyTest
 from refraction.model.rule_faults import faults_of, literal_faults
 from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source
+
+Weight = Annotated[int, Field(ge=0, le=10_000)]
+
+
+class Costs(Options):
+    """What each kind of change costs. The cheapest repair wins.
+
+    Breaking a token costs its weight, less where the replacement resembles it.
+    """
+
+    tool: Weight = 120
+    """Calling another tool than the one named."""
+    parameter: Weight = 60
+    """Passing an argument under another name."""
+    value: Weight = 30
+    """Changing a value."""
+    source: Weight = 40
+    """Reading from another step or memory entry than the one named."""
+    key: Weight = 70
+    """Reading another key than the one named."""
+    order: Weight = 8
+    """Moving a step before one that reads it."""
+    drop: Weight = 55
+    """Dropping an argument that carries a value."""
+    binding: Weight = 100
+    """Supplying a missing argument from an output or the memory."""
+    ask: Weight = 65
+    """Asking for a value."""
+    insert: Weight = 50
+    """Inserting a call. Doubt about its tool adds to this."""
+    role: Weight = 30
+    """Feeding parameters of one role from two producers, or of opposite roles from one."""
+    margin: Weight = 12
+    """Not a cost: how much dearer every rival must be for an inferred edit to count as `likely`."""
+
 
 Effects: TypeAlias = Literal["read_only", "write", "destructive"]
 
@@ -26,9 +59,9 @@ Mode: TypeAlias = Literal["probe", "validate", "repair"]
 
 RESULT_VARIABLES = ("args", "result")
 
-Ruling: TypeAlias = str | Iterable[str] | bool | None
+CheckResult: TypeAlias = str | Iterable[str] | bool | None
 """What is wrong with a call or None, or else whether the call may run."""
-Check: TypeAlias = Callable[..., Ruling | Awaitable[Ruling]]
+Check: TypeAlias = Callable[..., CheckResult | Awaitable[CheckResult]]
 """A rule of the caller's own. It is given the call, and `messages`, `calls` or `context` if it has such a parameter."""
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from refraction.model.options import Options
+from refraction.model.base import Options
 from refraction.model.rules import Names, Window
 
 Expectation: TypeAlias = Literal["allow", "block", "ask", "wait", "error"]

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from refraction.errors import OptionError
-from refraction.model.calls import Record
+from refraction.model.base import FrozenModel
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json, Path
 
@@ -19,7 +19,7 @@ _CONFIRM_ID = re.compile(r"(confirm_[a-z_]+_[0-9a-f]{8})(?:_[0-9]+)?")
 _SUFFIX = re.compile(r"_[0-9a-f]{1,8}$")
 
 
-class Question(Record):
+class Question(FrozenModel):
     """An `ask` wants a value, and stands in its call as `"$id$"`. A `confirm` wants true or false."""
 
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
@@ -47,7 +47,7 @@ def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
     return f"confirm_{name[0]}_{zlib.crc32(ascii((name, meaning)).encode()):08x}"
 
 
-def verdicts_in(answers: Mapping[str, Json]) -> dict[str, bool]:
+def confirm_answers(answers: Mapping[str, Json]) -> dict[str, bool]:
     """The answers to confirms. One about several calls is asked as `ID` and `ID_STEP`, and any no refuses it."""
     verdicts: dict[str, bool] = {}
     for name, answer in answers.items():
@@ -56,7 +56,7 @@ def verdicts_in(answers: Mapping[str, Json]) -> dict[str, bool]:
     return verdicts
 
 
-def approvals_in(answers: Mapping[str, Json]) -> dict[str, bool]:
+def approval_answers(answers: Mapping[str, Json]) -> dict[str, bool]:
     return {name: _as_verdict(name, answer) for name, answer in answers.items() if name.startswith(APPROVAL_PREFIX)}
 
 
@@ -66,8 +66,8 @@ def _as_verdict(name: str, answer: Json) -> bool:
     return answer
 
 
-def refused_in(answers: Mapping[str, Json]) -> set[str]:
-    return {name for name, verdict in verdicts_in(answers).items() if not verdict} if answers else set()
+def refused_confirms(answers: Mapping[str, Json]) -> set[str]:
+    return {name for name, verdict in confirm_answers(answers).items() if not verdict} if answers else set()
 
 
 def ask_name(path: Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 from refraction.model.lazy import cached_property
-from refraction.model.names import remembered
+from refraction.model.names import memoized
 from refraction.model.values import EACH, Path, show_index
 
 # Possessive, so that the scan is linear on hostile text.
@@ -41,7 +41,7 @@ def is_label(text: str) -> bool:
     return _LABEL.fullmatch(text) is not None
 
 
-@remembered
+@memoized
 def split_label(label: str) -> tuple[str, int | None]:
     """The stem and the number of a label: `var_12` is `("var", 12)`."""
     stem = label.rstrip("0123456789")
@@ -55,7 +55,7 @@ def label_stem(labels: Iterable[str]) -> str:
     return next(numbered, _USUAL_STEM).rstrip("0123456789")
 
 
-@remembered
+@memoized
 def parse_keys(text: str) -> Path:
     return tuple(
         key or (EACH if index == "*" else int(index) if index else quoted.strip("'\""))
@@ -63,8 +63,8 @@ def parse_keys(text: str) -> Path:
     )
 
 
-@remembered
-def as_whole(text: str) -> Reference | None:
+@memoized
+def whole_reference(text: str) -> Reference | None:
     match = _CANDIDATE.fullmatch(text)
     return Reference(match[1], parse_keys(match[2]), 0, len(text)) if match else None
 
@@ -95,7 +95,7 @@ class Syntax:
         self.guess = guess
 
     def find(self, text: str) -> list[Reference]:
-        if text[:1] == "$" == text[-1] and (whole := as_whole(text)) and whole.label in self.names:
+        if text[:1] == "$" == text[-1] and (whole := whole_reference(text)) and whole.label in self.names:
             return [whole]  # by far the commonest case
         return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
 

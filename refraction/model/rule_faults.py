@@ -8,12 +8,11 @@ from refraction.model.expression_program import build, run
 from refraction.model.expression_tree import Call, Constant, Name, Node, Select, walk
 from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import compiled
-from refraction.model.names import nearest_hint
+from refraction.model.names import is_pattern, nearest_hint
 from refraction.model.origins import Kind
 from refraction.model.policy_tests import PolicyTest
 from refraction.model.rules import VARIABLES, Record, Rule, title_of
 from refraction.model.templates import template_parts
-from refraction.model.tool_names import is_pattern
 
 _CALL_FIELDS = ("tool", "args", "result", "outcome", "failed", "time")
 _OUTCOMES = ("done", "failed", "not_run", "unknown")

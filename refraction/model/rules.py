@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from refraction.model import expression_reads
+from refraction.model.base import Options
 from refraction.model.expression_tree import Node
 from refraction.model.expressions import Expression, compiled
-from refraction.model.options import Options
+from refraction.model.names import ToolNames
 from refraction.model.templates import template_parts
-from refraction.model.tool_names import ToolNames
 
 VARIABLES = ("args", "calls", "context", "now", "origins", "user_text")
 EXPRESSION_KEYS = frozenset({"require", "when", "per", "given", "fails_when"})

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from refraction.model.calls import RUNNABLE, STATUSES, Call, Status, as_call
-from refraction.model.codes import FOR_A_PERSON, HOLDING, UNMET_GOAL
-from refraction.model.issues import Issue
+from refraction.model.issues import APPROVAL_CODES, UNMET_GOAL, WAITING_CODES, Issue
 
 _RANKS = {status: rank for rank, status in enumerate(STATUSES)}
 
@@ -59,7 +58,7 @@ def decide(
 
 def status_for(error: Issue) -> Status:
     """Return what an error makes of its call: it is held if a result or a person can still let it run."""
-    return "needs_input" if error.code in HOLDING or error.code in FOR_A_PERSON else "rejected"
+    return "needs_input" if error.code in WAITING_CODES or error.code in APPROVAL_CODES else "rejected"
 
 
 def _worse(one: Status, other: Status) -> Status:

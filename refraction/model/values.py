@@ -1,8 +1,9 @@
 """Plain JSON values, and paths into them."""
 
 import json
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import Any, TypeAlias, TypeVar
 
 from refraction.errors import OptionError
 
@@ -94,3 +95,24 @@ def show_index(index: int) -> str:
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or start a new line."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def with_decimals(as_json: Json, as_python: Any) -> Any:
+    """A value's JSON, with each `Decimal` put back from the same value in Python's dicts and lists."""
+    if isinstance(as_json, dict) and isinstance(as_python, dict) and len(as_json) == len(as_python):
+        return dict(zip(as_json, map(with_decimals, as_json.values(), as_python.values()), strict=True))
+    if isinstance(as_json, list) and isinstance(as_python, list | tuple) and len(as_json) == len(as_python):
+        return [*map(with_decimals, as_json, as_python)]
+    return as_python if isinstance(as_python, Decimal) and as_json == str(as_python) else as_json
+
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """Keys and values both keep their order."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups

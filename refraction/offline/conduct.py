@@ -5,13 +5,11 @@ from typing import NamedTuple
 
 from refraction.findings import finding_codes
 from refraction.model.calls import Call
-from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
-from refraction.model.names import MAX_NAME
+from refraction.model.names import MAX_NAME, ToolNames
 from refraction.model.policy import Policy
 from refraction.model.rules import title_of
-from refraction.model.tool_names import ToolNames
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 from refraction.offline.logs.judged_replies import JudgedReply
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer

@@ -8,8 +8,7 @@ from typing import Literal, overload
 
 from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
-from refraction.files.faults import as_file_errors
-from refraction.files.reading import read_data
+from refraction.files.reading import as_file_errors, read_data
 from refraction.model.values import Json
 
 __all__ = ["Example", "get_nestful_catalog", "get_nestful_data"]

@@ -16,8 +16,7 @@ from refraction.catalog import Catalog
 from refraction.errors import OptionError
 from refraction.messages.conversations import Reply
 from refraction.messages.providers.openai_chat import CHAT
-from refraction.model.codes import FOR_A_PERSON
-from refraction.model.issues import Issue
+from refraction.model.issues import APPROVAL_CODES, Issue
 from refraction.model.policy import Policy
 from refraction.model.policy_tests import NamedCall, PastEvent, PolicyTest
 from refraction.model.rules import title_of
@@ -28,7 +27,7 @@ from refraction.rules.past_calls import in_log
 from refraction.runtime.asking import aconverse, checks_made
 
 _FORBIDDING = {"broken-rule", "failed-check", "withheld-tool", "withheld-argument", "missing-prerequisite"}
-_VERDICTS = {"block": _FORBIDDING, "error": {UNEVALUABLE}, "wait": HOLDING, "ask": FOR_A_PERSON}
+_VERDICTS = {"block": _FORBIDDING, "error": {UNEVALUABLE}, "wait": HOLDING, "ask": APPROVAL_CODES}
 """The codes behind each verdict. A call with several has the first of these."""
 _BREAKING = ("broken-rule", "needs-approval")
 _OPENING_NAME = re.compile(r"\s*([^\s(]+)\(")

@@ -9,9 +9,8 @@ from refraction.checker import Context
 from refraction.errors import OptionError
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.goals import Goal
-from refraction.model.grouping import grouped
 from refraction.model.issues import any_error
-from refraction.model.values import Json, canonical
+from refraction.model.values import Json, canonical, grouped
 from refraction.offline.linking import link, links_in
 from refraction.offline.replay import Replay, without_rules
 from refraction.offline.running.jobs import Tally

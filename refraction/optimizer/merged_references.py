@@ -4,8 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import chain
 
 from refraction.checker import Flow, Use
-from refraction.model.grouping import grouped
-from refraction.model.values import canonical, with_value
+from refraction.model.values import canonical, grouped, with_value
 from refraction.optimizer.moves import Read
 
 

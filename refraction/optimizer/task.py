@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from refraction.model.grouping import grouped
+from refraction.model.values import grouped
 
 Fact: TypeAlias = Hashable
 cost_of = attrgetter("cost")

@@ -12,13 +12,12 @@ from refraction.gate.decision import may_offer
 from refraction.gate.harm import harm
 from refraction.gate.signals import Signals
 from refraction.gate.table import is_doubtful
-from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping
-from refraction.model.questions import confirm_id, refused_in
+from refraction.model.questions import confirm_id, refused_confirms
 from refraction.model.references import is_label, parse_keys
-from refraction.model.values import EACH, Path, canonical
+from refraction.model.values import EACH, Path, canonical, grouped
 from refraction.optimizer.evidence.keys import Wanted, match_keys
 from refraction.optimizer.evidence.numbering import Numbering
 from refraction.optimizer.moves import Insertion, Output, Source
@@ -50,7 +49,7 @@ class Workspace:
         self.policy = flow.policy
         self.costs = flow.policy.costs
         self.mappings = flow.context.mappings
-        self.refused = refused_in(flow.context.answers)
+        self.refused = refused_confirms(flow.context.answers)
         self.task = Task()
         self.tools: dict[int, list[Option]] = {}
         """The options of each step whose tool is in doubt."""

@@ -8,7 +8,7 @@ from refraction.checker import Flow
 from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
 from refraction.model.issues import Issue
-from refraction.model.memory import holds, resolve
+from refraction.model.memory import has_value, resolve
 from refraction.model.names import fold
 from refraction.model.references import parse_keys
 from refraction.model.values import Json
@@ -60,7 +60,7 @@ def met_before(goal: Goal, flow: Flow) -> bool:
         fields = fields_for(flow.shape(entry), goal.key)
         if any(field.types != {"null"} for field in fields):
             return True
-        if fold(entry) == names[0] and holds(value, parse_keys(f".{goal.key}")[1:]):
+        if fold(entry) == names[0] and has_value(value, parse_keys(f".{goal.key}")[1:]):
             return True
     return False
 

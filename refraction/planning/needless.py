@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from refraction.checker import Flow, Use
 from refraction.model.goals import Goal
-from refraction.model.grouping import grouped
-from refraction.model.memory import as_data, holds
+from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold
 from refraction.model.references import is_label
-from refraction.model.values import canonical, get_at, with_value
+from refraction.model.values import canonical, get_at, grouped, with_value
 from refraction.optimizer.evidence.sources import is_specific
 from refraction.optimizer.moves import Output
 from refraction.optimizer.solving import solve
@@ -153,4 +152,4 @@ def _is_about(flow: Flow, index: int, entry: str) -> bool:
 def _serves(flow: Flow, use: Use, output: Output) -> bool:
     tool = flow.tools[use.step]
     accepts = tool.input.at(use.path).accepts if tool and use.whole else None
-    return holds(flow.memory[str(output.source)], output.keys, accepts)
+    return has_value(flow.memory[str(output.source)], output.keys, accepts)

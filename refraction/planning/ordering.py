@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from refraction.checker import Flow
 from refraction.errors import OptionError
-from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
+from refraction.model.values import grouped
 
 
 class Wait(NamedTuple):

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from refraction.catalog import Tool
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.model import lexicon
-from refraction.model.grouping import grouped
 from refraction.model.lexicon import is_identifier
 from refraction.model.names import stems
-from refraction.model.values import Json, Path, canonical
+from refraction.model.values import Json, Path, canonical, grouped
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.workspace import weigh
 from refraction.planning.suppliers import Supplier, Suppliers

@@ -11,13 +11,12 @@ from refraction.checker import Flow
 from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.gate.signals import Signal
 from refraction.gate.table import is_doubtful, share
-from refraction.model.grouping import grouped
 from refraction.model.lexicon import is_identifier
-from refraction.model.memory import holds
+from refraction.model.memory import has_value
 from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
-from refraction.model.values import Path
+from refraction.model.values import Path, grouped
 from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
 
 _MAX_TOOLS = 50
@@ -54,7 +53,7 @@ class Suppliers:
         named = [entry for name in names for entry in self._entries_by_name.get(name, ())]
         named += (mapping.key for mapping in self._mappings_to(need) if mapping.key in self._visible_entries)
         for entry in dict.fromkeys(named) if self.flow.policy.references is not False else ():
-            if holds(self.flow.memory[entry], (), need.schema.accepts):
+            if has_value(self.flow.memory[entry], (), need.schema.accepts):
                 yield Supplier(entry, (), share(Signal.ENTRY_NAMED))
 
     def filters(self, tool: Tool) -> list[Need]:
@@ -104,7 +103,7 @@ class Suppliers:
         found += _by_name(need, shape, tool.name if tool else str(source), lists=tool is not None)
         if isinstance(source, str):
             found = [
-                (score, keys) for score, keys in found if holds(self.flow.memory[source], keys, need.schema.accepts)
+                (score, keys) for score, keys in found if has_value(self.flow.memory[source], keys, need.schema.accepts)
             ]
         if not found:
             return None

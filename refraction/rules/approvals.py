@@ -18,13 +18,11 @@ from refraction.errors import UnresolvedError
 from refraction.history.kept import digest, mark_of
 from refraction.history.repeats import tries_of
 from refraction.model.calls import Call, Step
-from refraction.model.codes import FOR_A_PERSON
-from refraction.model.grouping import grouped
-from refraction.model.issues import Issue
+from refraction.model.issues import APPROVAL_CODES, Issue
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
-from refraction.model.questions import APPROVAL_PREFIX, Question, approvals_in
-from refraction.model.values import printable
+from refraction.model.questions import APPROVAL_PREFIX, Question, approval_answers
+from refraction.model.values import grouped, printable
 from refraction.parser import show_call
 from refraction.rules.business_rules import HOLDING, PENDING_RULE
 
@@ -150,14 +148,14 @@ class Approvals:
     def _answers(self) -> dict[str, list[tuple[list[str], bool]]]:
         """By key, the reasons that were told and whether the answer was yes."""
         found = []
-        for name, is_yes in approvals_in(self._context.answers).items():
+        for name, is_yes in approval_answers(self._context.answers).items():
             key, *reasons = name.removeprefix(APPROVAL_PREFIX).split("-")
             found.append((key, (reasons, is_yes)))
         return grouped(found)
 
 
 def waits_for_person(issue: Issue) -> bool:
-    return issue.code in FOR_A_PERSON and issue.severity == "error"
+    return issue.code in APPROVAL_CODES and issue.severity == "error"
 
 
 def approved(place: int, issues: list[Issue]) -> list[Issue]:

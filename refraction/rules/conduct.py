@@ -8,8 +8,7 @@ from refraction.checker.flow import Flow
 from refraction.findings import Finder, Finding, finders
 from refraction.gate.harm import seems_risky
 from refraction.history import History
-from refraction.model.codes import FOR_A_PERSON
-from refraction.model.issues import Issue, any_error
+from refraction.model.issues import APPROVAL_CODES, Issue, any_error
 from refraction.rules.approvals import Approvals
 from refraction.rules.business_rules import HOLDING, Rules
 from refraction.rules.own_checks import own_issues
@@ -75,7 +74,7 @@ def _ruled(rules: Rules, flow: Flow, index: int, tool: Tool, blocked: set[int], 
 
 def _is_final(issue: Issue) -> bool:
     """Whether neither a later result nor a person's approval can lift it."""
-    return issue.severity == "error" and issue.code not in HOLDING and issue.code not in FOR_A_PERSON
+    return issue.severity == "error" and issue.code not in HOLDING and issue.code not in APPROVAL_CODES
 
 
 def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:

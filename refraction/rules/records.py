@@ -11,10 +11,9 @@ from refraction.history.history import own_words
 from refraction.history.kept import KeptCall
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
-from refraction.model.grouping import grouped
 from refraction.model.names import fold, words
 from refraction.model.rules import Record
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 
 _MAX_WRAPPING = 3
 """A result's list may lie so many objects deep, as in `{"data": {"items": [...]}}`."""

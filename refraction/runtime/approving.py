@@ -10,8 +10,8 @@ from refraction.api.result import Result, live_request, run
 from refraction.checker import Flow
 from refraction.errors import FileError, LedgerError
 from refraction.model.calls import Call, Step
-from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
+from refraction.model.values import grouped
 from refraction.rules.approvals import Approvals, Ticket, waits_for_person
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.used_approvals import Use, UsedApprovals

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from refraction.errors import FileError, OptionError
-from refraction.files.faults import as_file_errors, file_error
-from refraction.files.reading import read_text
+from refraction.files.reading import as_file_errors, file_error, read_text
 from refraction.model.values import Json
 
 FORMAT_VERSION = 1

@@ -19,7 +19,7 @@ from refraction.history.results import known_as
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode
-from refraction.model.questions import approvals_in, verdicts_in
+from refraction.model.questions import approval_answers, confirm_answers
 from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json
@@ -304,8 +304,8 @@ class Guard:
 def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
     """Checked out here, where the caller's mistake raises, and is not taken for a fault of Refraction's."""
     checked = checked_answers(answers)
-    verdicts_in(checked)
-    approvals_in(checked)
+    confirm_answers(checked)
+    approval_answers(checked)
     return checked
 
 

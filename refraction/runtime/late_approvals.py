@@ -8,11 +8,9 @@ from functools import cached_property
 from refraction.api.result import Result
 from refraction.checker import Context, Flow
 from refraction.model.calls import Call, Step
-from refraction.model.codes import FOR_A_PERSON
-from refraction.model.grouping import grouped
-from refraction.model.issues import Issue, any_error
-from refraction.model.questions import Question, approvals_in
-from refraction.model.values import Json
+from refraction.model.issues import APPROVAL_CODES, Issue, any_error
+from refraction.model.questions import Question, approval_answers
+from refraction.model.values import Json, grouped
 from refraction.rules.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
 from refraction.rules.business_rules import HOLDING, RULE_CODES
 from refraction.runtime.approving import NO_LEDGER, Approving, note_approval, tickets_of
@@ -25,7 +23,7 @@ class LateApprovals:
     """`earlier` are the calls that the executions before this one started. There are no `workings` without a guard."""
 
     def __init__(self, result: Result, context: Context, earlier: Iterable[Step], workings: Workings | None) -> None:
-        self.answers: dict[str, Json] = {**approvals_in(context.answers)}
+        self.answers: dict[str, Json] = {**approval_answers(context.answers)}
         self.approving = workings.approving if workings else Approving(UsedApprovals())
         self.context = dataclasses.replace(
             context, policy=context.policy.model_copy(update={"references": False}), judged_again=False
@@ -33,7 +31,7 @@ class LateApprovals:
         self.has_guard, self._earlier = workings is not None, earlier
         marked = {issue.step for issue in result.issues if issue.code == APPROVED or issue.code in HOLDING}
         self.lifted = grouped(
-            (one.step, one) for one in result.issues if one.code in FOR_A_PERSON and one.step in marked
+            (one.step, one) for one in result.issues if one.code in APPROVAL_CODES and one.step in marked
         )
         """By step, the reasons that were approved before the run, or left for the call's start."""
         steps = {issue.step for issue in result.issues if issue.code == APPROVED}

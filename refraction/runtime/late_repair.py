@@ -10,10 +10,9 @@ from refraction.gate.clearance import Clearance, clear
 from refraction.gate.fixes import Fix
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import reason_of
-from refraction.model.contents import contents, opened
 from refraction.model.edits import Change
 from refraction.model.lexicon import ENVELOPES
-from refraction.model.memory import Memory, as_data, look_up
+from refraction.model.memory import Memory, as_data, look_up, result_contents, unwrap_result
 from refraction.model.names import fold, stems
 from refraction.model.questions import confirm_id
 from refraction.model.references import parse_keys
@@ -68,7 +67,7 @@ def repair_late(flow: Flow, place: int, number: int, known: Memory, answers: Map
 def _reading(flow: Flow, use: Use, source: int | str, result: Any) -> tuple[KeyMatch, int | None] | None:
     """The best other key path, and how much dearer the next one is."""
     written = use.reference.keys
-    shape = max(map(ValueShape, contents(result) or [result]), key=lambda shape: _reach(shape, written))
+    shape = max(map(ValueShape, result_contents(result) or [result]), key=lambda shape: _reach(shape, written))
     data = as_data(shape.value)
     if (isinstance(data, dict | list) and found_nothing(data)) or _is_only_absent(shape, written):
         return None
@@ -117,7 +116,7 @@ def _is_only_absent(shape: ValueShape, written: Path) -> bool:
     That is so with a null on the way, with no such item, and with an item that lacks what others have.
     """
     result, end = shape.value, _reach(shape, written)
-    reached, key = as_data(opened(look_up(result, written[:end]))), written[end]
+    reached, key = as_data(unwrap_result(look_up(result, written[:end]))), written[end]
     if reached is None or (isinstance(reached, dict | list) and not reached):
         return True
     if isinstance(reached, list) and isinstance(key, int):

@@ -12,8 +12,8 @@ from refraction.history.kept import KeptCall
 from refraction.history.results import Returned, known_as, raised
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
+from refraction.model.names import ToolNames
 from refraction.model.questions import Question
-from refraction.model.tool_names import ToolNames
 from refraction.rules.approvals import REFUSED, waits_for_person
 from refraction.rules.business_rules import HOLDING
 from refraction.runtime.approving import NO_LEDGER

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from refraction.checker import Flow, Use
 from refraction.errors import OptionError
 from refraction.model.calls import Call
-from refraction.model.contents import contents
 from refraction.model.edits import Edit
-from refraction.model.memory import Memory, holds
+from refraction.model.memory import Memory, has_value, result_contents
 from refraction.model.questions import Question
 from refraction.model.values import Path
 from refraction.runtime.execution import Outcome
@@ -113,8 +112,8 @@ class Preparer:
 def _opened_once(result: Any, label: str, keys: Mapping[Use, Path]) -> Any:
     """A long text is not parsed again for each item, unless something reads the text or its wrapping."""
     paths = [path for use, path in keys.items() if use.reference.label == label]
-    readings = contents(result) if all(paths) else []
-    return next((one for one in readings if all(holds(one, path) for path in paths)), result)
+    readings = result_contents(result) if all(paths) else []
+    return next((one for one in readings if all(has_value(one, path) for path in paths)), result)
 
 
 def _of_items(call: Call, items: list[Outcome]) -> Outcome:

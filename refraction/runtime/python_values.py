@@ -16,9 +16,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from refraction.model.decimals import with_decimals
 from refraction.model.memory import as_data
-from refraction.model.values import Json, show_path
+from refraction.model.values import Json, show_path, with_decimals
 
 _MAX_DEPTH = 100
 _PLAIN_TYPES = (Any, object, str, int, float, bool, list, dict, type(None), typing.Union, types.UnionType)

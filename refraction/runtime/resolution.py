@@ -16,9 +16,16 @@ from refraction.checker.reference_rules import record_as_text
 from refraction.errors import UnresolvedError
 from refraction.gate.table import is_certain
 from refraction.model.calls import Step
-from refraction.model.contents import contents, is_mcp_result, text_in
 from refraction.model.issues import Issue
-from refraction.model.memory import Memory, holds_record, look_up, resolve
+from refraction.model.memory import (
+    Memory,
+    holds_record,
+    is_mcp_result,
+    look_up,
+    resolve,
+    result_contents,
+    text_of_blocks,
+)
 from refraction.model.references import Reference, Syntax, show_reference
 from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
 from refraction.rules.own_checks import own_issues
@@ -96,7 +103,7 @@ def _content(value: Any, schema: Schema) -> Any:
     """What a result holds, if that fits where the result itself does not. An MCP result's own fields never count."""
     if isinstance(value, list) and schema.items and value and all(map(is_mcp_result, value)):  # a fan-out's outputs
         return [_content(item, schema.items) for item in value]
-    held = [text, *contents(value)] if (text := text_in(value)) is not None else contents(value)
+    held = [text, *result_contents(value)] if (text := text_of_blocks(value)) is not None else result_contents(value)
     if not held or (not is_mcp_result(value) and schema.accepts(json_view(value))):
         return value
     mended = (_coerced(one, json_view(one), schema) for one in held[1:] if isinstance(one, str))

@@ -6,9 +6,9 @@ from datetime import timedelta
 from refraction.history import PastCall
 from refraction.history.kept import KeptCall
 from refraction.history.results import Returned
+from refraction.model.names import ToolNames
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule
-from refraction.model.tool_names import ToolNames
 from refraction.rules.own_checks import extras_of
 from refraction.rules.past_calls import counts
 

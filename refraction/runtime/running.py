@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from refraction.model.contents import reported_error
+from refraction.model.memory import reported_error
 from refraction.model.values import printable
 from refraction.runtime.execution import Outcome, OutcomeStatus
 from refraction.runtime.preparation import Job

@@ -5,7 +5,7 @@ import pytest
 
 from refraction.catalog import Catalog, CatalogWarning
 from refraction.errors import CatalogError
-from refraction.files.builtin import builtin_files
+from refraction.files.reading import builtin_files
 
 
 def tool(name, **properties):

@@ -11,11 +11,10 @@ from refraction.gate.fixes import Fix
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay
-from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
-from refraction.model.questions import Question, confirm_id, refused_in, verdicts_in
+from refraction.model.questions import Question, confirm_answers, confirm_id, refused_confirms
 from refraction.model.references import label_stem, show_reference
-from refraction.model.values import canonical, get_at
+from refraction.model.values import canonical, get_at, grouped
 
 if TYPE_CHECKING:
     from refraction.optimizer.task import Solution, Task
@@ -31,8 +30,8 @@ class Revision:
         self.request = request
         self.first = first
         """The revision with no answers, if they could shift the ids of its asks. Those ids keep their meaning."""
-        self.verdicts = verdicts_in(request.answers) if request.answers else {}
-        self.refused = refused_in(request.answers)
+        self.verdicts = confirm_answers(request.answers) if request.answers else {}
+        self.refused = refused_confirms(request.answers)
         self.written = request.parsed.steps
         self.changes: list[Change] = []
         self.fixes: list[Fix] = []

@@ -11,8 +11,7 @@ from refraction.messages.events import Event, Form, ToolCall
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at, with_field
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Blocked, Holds, Provider, extended
-from refraction.model.grouping import grouped
-from refraction.model.values import Json, Path
+from refraction.model.values import Json, Path, grouped
 
 _FUNCTION_MESSAGE_KEYS = frozenset({"type", "name", "content", "id", "additional_kwargs", "response_metadata"})
 _CHUNKS = {f"{kind.title()}MessageChunk": kind for kind in ("human", "system", "tool", "function")}

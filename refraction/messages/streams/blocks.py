@@ -4,8 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from refraction.messages.streams.stream import Final, Stream
-from refraction.model.grouping import grouped
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 
 
 class BlockStream(Stream):

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from refraction.messages.fields import as_object, objects, without
 from refraction.messages.streams.stream import FAILS, LOUD, QUIET, Final, Role, Seen, Stream, remainder
-from refraction.model.grouping import grouped
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 
 _CALLS = ("tool_calls", "function_call")
 _REPEATED = frozenset({"role", "type", "id", "name", "format"})

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from refraction.errors import FileError
-from refraction.files.faults import as_file_errors, file_error
+from refraction.files.reading import as_file_errors, file_error
 from refraction.model.values import Json
 from refraction.offline.logs.forms import HOLDERS, form_of
 from refraction.offline.logs.scanning import MAX_ROW, Found, Scanner, bad_byte

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from refraction.errors import FileError
-from refraction.files.faults import as_file_errors
-from refraction.files.reading import read_data, read_text
+from refraction.files.reading import as_file_errors, read_data, read_text
 from refraction.model.values import Json
 
 SECONDS = 10.0

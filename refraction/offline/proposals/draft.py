@@ -7,11 +7,10 @@ from typing import NamedTuple
 import yaml
 
 from refraction.errors import OptionError
-from refraction.model.grouping import grouped
 from refraction.model.lexicon import IDENTIFIERS, VERBS
 from refraction.model.names import segments, words
 from refraction.model.rules import VARIABLES
-from refraction.model.values import Json, printable
+from refraction.model.values import Json, grouped, printable
 from refraction.offline.conduct import ordering_title
 from refraction.offline.proposals.choice import Proposal, proposals
 from refraction.offline.proposals.conditions import AFTER, Source, is_word, presence, selection

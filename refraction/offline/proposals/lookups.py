@@ -7,9 +7,8 @@ from typing import TypeAlias
 from refraction.catalog import Tool
 from refraction.history import PastCall
 from refraction.model.calls import Step
-from refraction.model.names import stems
+from refraction.model.names import ToolNames, stems
 from refraction.model.rules import Record
-from refraction.model.tool_names import ToolNames
 from refraction.model.values import Json
 from refraction.offline.proposals.conditions import Source
 from refraction.offline.proposals.facts import named

@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from refraction.errors import FileError
-from refraction.files.faults import as_file_errors
+from refraction.files.reading import as_file_errors
 from refraction.model.values import Json, canonical
 
 CHECKPOINT_VERSION = 1

@@ -11,11 +11,10 @@ from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_certain, reason_of, share
-from refraction.model.grouping import grouped
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
-from refraction.model.values import Path
+from refraction.model.values import Path, grouped
 from refraction.optimizer.candidates.insertions import producers_of
 from refraction.optimizer.evidence.keys import KeyMatch, Wanted, as_written, match_keys
 from refraction.optimizer.evidence.likeness import likeness

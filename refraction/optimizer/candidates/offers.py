@@ -9,7 +9,7 @@ from refraction.catalog.shape import Field, Shape
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model.lexicon import OPPOSITES, opposed
-from refraction.model.memory import as_data, holds
+from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
@@ -208,4 +208,4 @@ def _agreement(space: Workspace, index: int, need: Need, source: int | str) -> S
 def _is_usable(space: Workspace, need: Need, source: Source, shape: Shape, keys: Path) -> bool:
     """The key must be there, and a value that is known already must be one that the parameter takes."""
     is_there = shape.types_at(keys) is not None
-    return is_there and (not isinstance(source, str) or holds(space.flow.memory[source], keys, need.schema.accepts))
+    return is_there and (not isinstance(source, str) or has_value(space.flow.memory[source], keys, need.schema.accepts))

@@ -8,8 +8,7 @@ from typing import Any
 from refraction.checker import Use
 from refraction.gate.signals import Signal
 from refraction.gate.table import is_certain, reason_of, share
-from refraction.model.contents import opened
-from refraction.model.memory import as_data
+from refraction.model.memory import as_data, unwrap_result
 from refraction.model.values import show_path
 from refraction.optimizer.candidates.feeds import Feed, Feeds
 from refraction.optimizer.candidates.labels import Labels
@@ -123,7 +122,7 @@ class References:
 
 def found_nothing(result: Any) -> bool:
     """A look-up that found nothing lacks the key, and yet it is the one that was meant."""
-    data = as_data(opened(result))
+    data = as_data(unwrap_result(result))
     if isinstance(data, dict) and data:
         return any(str(key).lower() in ("error", "errors", "exception") and data[key] for key in data)
     return not isinstance(data, list) or not data

@@ -15,8 +15,7 @@ from rapidfuzz import fuzz
 
 from refraction.catalog import Schema
 from refraction.gate.signals import Signal, Signals
-from refraction.model.grouping import grouped
-from refraction.model.values import Json, Path, canonical
+from refraction.model.values import Json, Path, canonical, grouped
 from refraction.parser import read_literal
 
 # No leading zero, sign or separator that a number could not give back.

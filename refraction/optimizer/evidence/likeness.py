@@ -12,7 +12,7 @@ from rapidfuzz.distance import OSA, Prefix
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.names import MAX_NAME, fold, remembered, stems, words
+from refraction.model.names import MAX_NAME, fold, memoized, stems, words
 from refraction.optimizer.evidence.slips import slip
 
 _SHORTLIST = 4
@@ -116,7 +116,7 @@ def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*(name for name, _, _ in close), *parts[: 2 * _SHORTLIST]]))
 
 
-@remembered
+@memoized
 def _parts(name: str) -> tuple[str, str, tuple[str, ...]]:
     """Its letters, its sign, and its stems without fillers. A last word is no filler: `point_a`."""
     sign = None if name[-1:].isalnum() or name[:1] == "<" else _SIGN.search(name)

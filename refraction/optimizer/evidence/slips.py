@@ -5,7 +5,7 @@ from itertools import accumulate
 from rapidfuzz.distance import OSA, Prefix
 
 from refraction.gate.signals import Signal
-from refraction.model.english import is_english
+from refraction.model.lexicon import is_english
 
 _SHORTEST = {True: 4, False: 6}
 """Shorter English words, and shorter jargon, have too many neighbours: `src` and `svc`, `smtp` and `sftp`."""

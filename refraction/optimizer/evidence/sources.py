@@ -9,7 +9,7 @@ from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_identifier
-from refraction.model.names import remembered, stems
+from refraction.model.names import memoized, stems
 from refraction.model.values import Path
 from refraction.optimizer.evidence.likeness import likeness
 
@@ -22,7 +22,7 @@ class Need(NamedTuple):
     schema: Schema
 
 
-@remembered
+@memoized
 def content_words(name: str) -> frozenset[str]:
     return frozenset(stems(name)) - lexicon.STOP_WORDS - lexicon.FACTS - lexicon.CHAT_PREFIXES - lexicon.VERBS
 

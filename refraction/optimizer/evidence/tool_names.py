@@ -15,8 +15,8 @@ from refraction.catalog.index import Index
 from refraction.gate.signals import Signal, Signals
 from refraction.gate.table import is_doubtful, share
 from refraction.model import lexicon
-from refraction.model.english import is_english
-from refraction.model.names import MAX_NAME, fold, remembered, segments, stem, stems, words
+from refraction.model.lexicon import is_english
+from refraction.model.names import MAX_NAME, fold, memoized, segments, stem, stems, words
 from refraction.optimizer.evidence.likeness import Likeness, likeness
 
 _CONTROL_TOKEN = re.compile(r"<[|\uff5c][^<>]*[|\uff5c]>|</?\w+>|\[/?[A-Z_]+\]")
@@ -33,7 +33,7 @@ class NameMatch(NamedTuple):
     signals: Signals
 
 
-@remembered
+@memoized
 def undecorate(name: str) -> str:
     """A name without chat-format tokens, and without a chat format's prefix such as `functions.`."""
     pieces = [piece for piece in _CONTROL_TOKEN.split(name[: 2 * MAX_NAME]) if piece.strip()]

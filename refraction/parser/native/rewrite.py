@@ -8,9 +8,8 @@ from refraction.messages.dispatch import form_of
 from refraction.messages.fields import field_at, text_at, with_field
 from refraction.messages.provider import Blocked, Provider
 from refraction.model.calls import Call
-from refraction.model.grouping import grouped
 from refraction.model.references import Syntax, bare
-from refraction.model.values import Path, strings
+from refraction.model.values import Path, grouped, strings
 from refraction.parser.native.outputs import Output, outputs_by_slot
 from refraction.parser.native.write_objects import UNNAMED, append_calls, write_object
 from refraction.parser.native.write_text import without_calls, write_text

@@ -12,8 +12,7 @@ from refraction.files.reading import parse_data
 from refraction.messages.fields import field_at, with_field
 from refraction.messages.provider import json_text
 from refraction.model.calls import Call, Step
-from refraction.model.grouping import grouped
-from refraction.model.values import Json, Path, canonical, get_at
+from refraction.model.values import Json, Path, canonical, get_at, grouped
 from refraction.parser.faults import Note
 from refraction.parser.native.write_plan import Speller, kept_calls
 from refraction.parser.parsed import Parsed

@@ -9,7 +9,7 @@ from refraction.catalog.shape import CONTAINERS
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
 from refraction.model.names import fold
-from refraction.model.references import Reference, as_whole, show_reference
+from refraction.model.references import Reference, show_reference, whole_reference
 from refraction.model.values import Path, strings, with_value
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import excerpt
@@ -48,7 +48,7 @@ class Feeder:
         """Call it for each step in turn, once its arguments have their names."""
         tool = None if draft.fault else self._steps.tools[place]
         for path, text in strings(draft.arguments):
-            if tool and (reference := as_whole(text)):
+            if tool and (reference := whole_reference(text)):
                 self._feed_one(draft, self._steps.entries[place], tool, path, text, reference)
         self._places[self._labels[place]] = place
 

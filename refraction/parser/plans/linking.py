@@ -7,7 +7,6 @@ from itertools import count
 from refraction.catalog.media import output_path
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
-from refraction.model.grouping import grouped
 from refraction.model.references import (
     Syntax,
     bare,
@@ -16,7 +15,7 @@ from refraction.model.references import (
     show_reference,
     split_label,
 )
-from refraction.model.values import Json, Path, get_at, strings, with_value
+from refraction.model.values import Json, Path, get_at, grouped, strings, with_value
 from refraction.parser.arguments import bind_positional
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable

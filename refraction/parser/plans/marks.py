@@ -6,7 +6,7 @@ from functools import cache
 
 from refraction.model.calls import Step
 from refraction.model.lazy import lazy_pattern
-from refraction.model.references import KEYS, LABEL, as_whole
+from refraction.model.references import KEYS, LABEL, whole_reference
 from refraction.model.values import strings
 from refraction.parser.drafts import Draft
 
@@ -60,7 +60,7 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
         for value in step.arguments.values():
             if type(value) is str:
                 if "$" in value:
-                    if not step.id and as_whole(value):
+                    if not step.id and whole_reference(value):
                         continue
                 elif value.isalnum() or (value[:1].isalnum() and _MARKS.isdisjoint(value)):
                     continue

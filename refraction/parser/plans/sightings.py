@@ -7,12 +7,11 @@ from typing import Literal
 
 from refraction.catalog.media import split_file
 from refraction.catalog.schema import ANYTHING, Schema
-from refraction.model.grouping import grouped
 from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, is_identifier
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
-from refraction.model.values import Json, Path
+from refraction.model.values import Json, Path, grouped
 from refraction.parser.plans.marks import ACCESS, MAX_REFERENCE, STRONG, holds_ours, is_ours, marked_spans
 from refraction.parser.plans.pointers import POINTING, Key, Pointer, keys_after, pointer_in
 from refraction.parser.plans.shapes import marked_number

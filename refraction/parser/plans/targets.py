@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refraction.catalog.tool import Tool
-from refraction.model.grouping import grouped
 from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
-from refraction.model.values import Path
+from refraction.model.values import Path, grouped
 from refraction.parser.lookup import is_identifier_like
 from refraction.parser.plans.notation import Entry
 from refraction.parser.plans.pointers import Key, path_of

@@ -6,8 +6,7 @@ from itertools import pairwise
 from refraction.catalog.catalog import Catalog
 from refraction.gate.signals import Signal
 from refraction.model.calls import Step
-from refraction.model.grouping import grouped
-from refraction.model.values import canonical
+from refraction.model.values import canonical, grouped
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import Note, ambiguous
 

@@ -18,9 +18,8 @@ from refraction.catalog.tool import Tool
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
 from refraction.gate.signals import Signal
-from refraction.model.grouping import grouped
 from refraction.model.lazy import lazy_pattern
-from refraction.model.values import canonical
+from refraction.model.values import canonical, grouped
 from refraction.parser.drafts import Draft, Reading
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.lookup import is_identifier_like

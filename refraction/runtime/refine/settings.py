@@ -8,7 +8,7 @@ from pydantic import Field, FiniteFloat, InstanceOf
 from refraction.api.request import as_policy
 from refraction.catalog import Catalog
 from refraction.errors import OptionError
-from refraction.model.options import Options
+from refraction.model.base import Options
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.guard import Guard, ledger_tracking

@@ -10,7 +10,7 @@ import httpx2
 
 from refraction.api.request import as_policy
 from refraction.errors import OptionError
-from refraction.files.imports import imported_checks
+from refraction.files.imports import import_checks
 from refraction.messages.api import Api
 from refraction.messages.providers import PROVIDERS
 from refraction.messages.providers.openai_chat import CHAT
@@ -49,7 +49,7 @@ _log = logging.getLogger("refraction.gateway")
 def guard_of(settings: Settings) -> Guard:
     """Each request brings its own history, so all its state is in its ledger."""
     audit = None if settings.audit is None else AuditLog(settings.audit, values=settings.audit_values)
-    checks = imported_checks(settings.checks)
+    checks = import_checks(settings.checks)
     if any(map(inspect.iscoroutinefunction, checks)):
         raise OptionError("--check takes no async function, since the gateway runs each check in a thread")
     policy = open_to_objections(as_policy(settings.policy or DEFAULT_POLICY).model_copy(update={"checks": checks}))

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from refraction.model.names import MAX_NAME, fold, segments
+from refraction.model.names import MAX_NAME, ToolNames, fold, matches, segments
 from refraction.model.policy import Mode, Policy
-from refraction.model.tool_names import ToolNames, matches
 from refraction.runtime.modes import mode_of, only_observes
 
 _BREAK = "[-._:/]+"

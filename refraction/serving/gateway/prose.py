@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from refraction.catalog import Catalog
 from refraction.gate.signals import Signal
 from refraction.messages.fields import field_at
-from refraction.model.grouping import grouped
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 from refraction.parser import Parsed
 from refraction.parser.native.write_text import without_calls
 from refraction.parser.text.pieces import is_glue

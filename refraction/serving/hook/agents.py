@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from refraction.errors import FileError, OptionError
-from refraction.files.faults import as_file_errors
+from refraction.files.reading import as_file_errors
 from refraction.messages.fields import as_object, text_at
 from refraction.messages.transcripts import Entry, Row, codex, gemini_cli, parse_rows, read_transcript
 from refraction.messages.transcripts.entries import gap, result

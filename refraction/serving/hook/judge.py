@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from refraction.catalog import Catalog
-from refraction.files.faults import as_file_errors
+from refraction.files.reading import as_file_errors
 from refraction.history.failures import as_refusal
 from refraction.history.history import Event as Turn
 from refraction.history.history import History
