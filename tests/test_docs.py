@@ -35,7 +35,7 @@ def test_python_examples(page, capsys, monkeypatch):
             padding = "\n" * (text.count("\n", 0, block.start()) + 1)
             exec(compile(padding + block["body"], str(page), "exec"), module.__dict__)
             printed = capsys.readouterr().out
-            if following and following["kind"] == "text" and not text[block.end() : following.start()].strip():
+            if following and following["kind"] in ("text", "diff") and not text[block.end() : following.start()].strip():
                 assert stripped(printed) == stripped(following["body"])
 
 
