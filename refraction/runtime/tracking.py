@@ -29,7 +29,6 @@ from refraction.model.values import Json
 from refraction.rules.business_rules import HOLDING, Rules
 from refraction.rules.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
-from refraction.runtime.dependencies import prerequisites
 from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
 from refraction.runtime.retention import Retention
@@ -77,7 +76,7 @@ class Keeper:
     def __init__(
         self,
         policy: Policy,
-        ledger: "str | os.PathLike[str] | Ledger | None" = None,
+        ledger: str | os.PathLike[str] | None = None,
         max_conversations: int = 1,
         max_results: int = 1,
     ) -> None:
@@ -264,7 +263,7 @@ class Tracking:
             context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
             flow = copy.copy(flow)
             flow.context = context
-            rules, needs = Rules(flow), prerequisites(flow) if len(flow.steps) > 1 else [set()]
+            rules, needs = Rules(flow), flow.prerequisites() if len(flow.steps) > 1 else [set()]
             admission, blocked = Admission([], {}), {*range(len(flow.steps))} - asked.keys()
             for place, call in asked.items():
                 tool, issues = flow.tools[place], self._unkept(call, place, books)
@@ -463,11 +462,11 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
                 book.settle(call, known_as("not_run"))
 
 
-def _opened(given: "str | os.PathLike[str] | Ledger") -> "Ledger":
+def _opened(given: str | os.PathLike[str]) -> "Ledger":
     """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
-    from refraction.history.ledger import Ledger
+    from refraction.history.ledger import shared_ledger
 
-    ledger = given if isinstance(given, Ledger) else Ledger(given)
+    ledger = shared_ledger(given)
     with _logged():
         ledger.open()
     return ledger
