@@ -83,7 +83,7 @@ def write(path, sample, count, lost=0.0):
 
 def measure(path):
     from refraction.offline.logs.importing import imported
-    from refraction.offline.logs.lines import Source
+    from refraction.offline.logs.rows import Source
 
     start = time.process_time()
     with path.open() as lines:

@@ -18,11 +18,11 @@ from refraction import Catalog, Policy
 from refraction.offline import learning
 from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
-from refraction.offline.hints_text import hints_text
 from refraction.offline.injection import inject, run_case
-from refraction.offline.logs.lines import Row
+from refraction.offline.learning import hints_text
+from refraction.offline.logs.rows import Row
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.runner import Runner
+from refraction.offline.runner import Runner
 
 
 def rows(items: list[Any]) -> list[Row]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from refraction import Catalog, Policy
 from refraction.offline.analysis import Analysis
-from refraction.offline.logs.lines import Row
+from refraction.offline.logs.rows import Row
 from refraction.offline.replayer import Replayer
 
 ROUND = 5

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from refraction import Costs, Limits, Policy, ToolPolicy
-from refraction.cli.policy_schema import field_docstrings, policy_schema
+from refraction.cli.policy import field_docstrings, policy_schema
 from refraction.findings import finding_codes
 from refraction.gate.decision import Verdict, gate
 from refraction.gate.fixes import Fix

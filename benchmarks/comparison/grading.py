@@ -7,7 +7,7 @@ from comparison.scoring import RESTORED
 from refraction import Edit, Step
 from refraction.model.values import canonical
 from refraction.offline.injection import Case, Trial
-from refraction.offline.linking import Link, link, links_in, write
+from refraction.offline.metrics import Link, link, links_in, write
 
 
 def marked_edits(trial: Trial) -> Iterator[tuple[Edit, bool]]:

@@ -8,8 +8,7 @@ from pydantic import ValidationError
 from comparison.suites import Problem
 from refraction import Call, Question, Result, Step
 from refraction.model.calls import Status
-from refraction.offline.injection import Rates
-from refraction.offline.injection.scoring import judge
+from refraction.offline.injection import Rates, judge
 
 TIMED_OUT = "timed-out"
 RESTORED = ("hands-free", "asked")

@@ -14,7 +14,7 @@ from comparison.workers.serving import cpu_clock
 from refraction import Catalog, Policy, Result, refract
 from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.values import Json
-from refraction.offline.injection.scoring import judge
+from refraction.offline.injection import judge
 
 CUTOFF = 0.6
 """difflib's default for how near a name must be."""

@@ -10,9 +10,12 @@ from typer.core import TyperGroup
 
 _MODULES = {
     **dict.fromkeys(("repair", "check"), "repair"),
-    **{name: name for name in ("demo", "explain", "graph")},
-    **dict.fromkeys(("plan", "assess", "compress"), "plans"),
-    **{name: name for name in ("serve", "mcp", "hook", "refine")},
+    "demo": "demo",
+    "explain": "repair",
+    "graph": "graph",
+    **dict.fromkeys(("plan", "assess", "compress"), "repair"),
+    **dict.fromkeys(("serve", "mcp"), "servers"),
+    **{name: name for name in ("hook", "refine")},
     **dict.fromkeys(("analyze", "learn", "export", "eval"), "offline"),
     **{name: name for name in ("catalog", "ledger", "policy")},
 }
@@ -27,9 +30,13 @@ class _Commands(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if (module := module_of(name)) is None:
             raise KeyError(name)
+        # Typer builds every command of an app, so it is given one that has only this command.
+        alone = typer.Typer(add_completion=False)
+        alone.registered_commands = [one for one in module.app.registered_commands if one.callback.__name__ == name]
+        alone.registered_groups = [one for one in module.app.registered_groups if one.name == name]
+        if alone.registered_commands or alone.registered_groups:
+            return typer.main.get_group(alone).commands[name]
         group = typer.main.get_group(module.app)
-        if name in group.commands:
-            return group.commands[name]
         group.name = name
         return group
 

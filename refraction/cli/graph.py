@@ -21,9 +21,10 @@ from refraction.messages.conversations import HISTORY_KEYS, Reply, is_conversati
 from refraction.model.values import Json
 from refraction.offline.graph import graph_of
 from refraction.offline.logs.forms import form_of
+from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.lines import Row, Source
-from refraction.offline.logs.traces import BadRowError, has_prediction, load, read_trace
+from refraction.offline.logs.rows import Row, Source
+from refraction.offline.logs.traces import has_prediction, load, read_trace
 
 if TYPE_CHECKING:
     from refraction.api.graph import Graph

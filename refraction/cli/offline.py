@@ -73,14 +73,12 @@ def nestful(
     restart: Restart = False,
 ) -> None:
     """Audit NESTFUL's gold sequences, score a model's predictions, or score the repair on injected faults."""
-    from refraction.cli import offline_tables as tables
-    from refraction.cli.offline_running import RunOptions, output_paths, run_on_rows
+    from refraction.cli import tables
+    from refraction.cli.running import RunOptions, output_paths, run_on_rows
     from refraction.offline.analysis import Analysis
-    from refraction.offline.injection import KINDS, OUTCOMES
-    from refraction.offline.injection.job import Injection
+    from refraction.offline.injection import KINDS, OUTCOMES, Injection
     from refraction.offline.nestful import Benchmark, Predictions, require_answers
-    from refraction.offline.official.functions import Functions
-    from refraction.offline.official.scoring import Scoring
+    from refraction.offline.nestful_scores import Functions, Scoring
     from refraction.offline.replayer import Replayer
 
     if inject and predictions:
@@ -137,9 +135,8 @@ def analyze(
     restart: Restart = False,
 ) -> None:
     """Find where an agent goes wrong in its logs, what could be repaired, and what a policy would have stopped."""
-    from refraction.cli import offline_tables as tables
-    from refraction.cli.offline_policy import print_conduct
-    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
+    from refraction.cli import tables
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs
     from refraction.offline.analysis import Analysis
 
     html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
@@ -155,7 +152,7 @@ def analyze(
     else:
         tables.print_traces(report)
         tables.print_analysis(report)
-        print_conduct(report["totals"])
+        tables.print_policy(report["totals"])
 
 
 @app.command()
@@ -177,13 +174,13 @@ def learn(
     restart: Restart = False,
 ) -> None:
     """Learn aliases and mappings from sound calls and from confirmed or safe repairs, and propose rules."""
-    from refraction.cli.offline_policy import print_proposals
-    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.tables import print_proposals
     from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
-    from refraction.offline.hints_text import hints_text
-    from refraction.offline.proposals.draft import PolicyDraft
-    from refraction.offline.running.files import write_atomically
+    from refraction.offline.learning import hints_text
+    from refraction.offline.proposals import PolicyDraft
+    from refraction.offline.runner import write_atomically
 
     path, draft_path = output_paths([out, draft], [*logs, *(catalog or ()), truth, policy, context])
     job = learning.Learning(replayer_for(catalog, policy, context, None, stepwise=True))
@@ -223,7 +220,7 @@ def export(
     restart: Restart = False,
 ) -> None:
     """Write the repairs in logs as fine-tuning or preference pairs for TRL."""
-    from refraction.cli.offline_running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs
     from refraction.offline.export import Export
 
     (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, context, hints])
@@ -260,7 +257,7 @@ def replayer_for(
 
 def _write_html(report: dict[str, Json], title: str, path: Path | None) -> None:
     from refraction.offline.report import render
-    from refraction.offline.running.files import write_atomically
+    from refraction.offline.runner import write_atomically
 
     if path:
         write_atomically(path, render(report, title))

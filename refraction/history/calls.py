@@ -12,7 +12,8 @@ from refraction.history.results import Outcome, Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Flaw, OpaqueCall, ToolCall
 from refraction.messages.results import ToolResult
-from refraction.model.expressions import UnevaluableError, as_data, compiled
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import as_data, compiled
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import DEFAULT_POLICY, RESULT_VARIABLES, Policy

@@ -6,7 +6,8 @@ from typing import get_args
 from refraction.model import expression_reads
 from refraction.model.expression_program import build, run
 from refraction.model.expression_tree import Call, Constant, Name, Node, Select, walk
-from refraction.model.expressions import UnevaluableError, compiled
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import compiled
 from refraction.model.names import nearest_hint
 from refraction.model.origins import Kind
 from refraction.model.policy_tests import PolicyTest

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline import conduct, metrics, quality, untrusted
-from refraction.offline.logs.lines import Row
+from refraction.offline import metrics, quality
+from refraction.offline.jobs import BAD_ROWS, UNCHECKED, Job, Tally, count_unchecked
+from refraction.offline.logs.rows import Row
 from refraction.offline.records import FORMAT_VERSION, Study
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import BAD_ROWS, UNCHECKED, Job, Tally, count_unchecked
+from refraction.offline.stops import count_findings, count_untrusted, policy_totals, untrusted_totals
 
 STAGES = ("before", "after", "confirmed")
 """As written, after the repairs that run unattended, and with every confirm accepted."""
@@ -51,9 +52,9 @@ class Analysis(Job):
                 tally.lines.append(json.dumps(record))
         _count(study, tally)
         if study.untrusted is not None:
-            untrusted.count(study.replay, study.untrusted, tally)
+            count_untrusted(study.replay, study.untrusted, tally)
         if self.replayer.with_history or study.replay.mode == "recorded":
-            conduct.count(study.replay, study.objections, tally)
+            count_findings(study.replay, study.findings, tally)
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
@@ -66,8 +67,8 @@ class Analysis(Job):
             "format_version": FORMAT_VERSION,
             "totals": _totals(tally)
             | {
-                "policy": conduct.totals(tally, self.replayer),
-                "untrusted": untrusted.totals(tally, self.replayer.policy),
+                "policy": policy_totals(tally, self.replayer),
+                "untrusted": untrusted_totals(tally, self.replayer.policy),
             },
             "bad_rows": tally.samples[BAD_ROWS],
             "traces": sorted(traces, key=lambda trace: (files[trace["file"]], trace["line"])),
@@ -75,9 +76,9 @@ class Analysis(Job):
 
 
 def _kind(study: Study) -> str:
-    if study.objections and any(one.effect != "warned" for one in study.objections):
+    if study.findings and any(one.effect != "warned" for one in study.findings):
         return _STOPPED
-    return _FAULTY if study.is_faulty else _WARNED if study.objections or study.untrusted else _SOUND
+    return _FAULTY if study.is_faulty else _WARNED if study.findings or study.untrusted else _SOUND
 
 
 def _count(study: Study, tally: Tally) -> None:

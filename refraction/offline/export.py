@@ -15,13 +15,11 @@ from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
 from refraction.model.values import Json
-from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.logs.lines import Row
+from refraction.offline.jobs import Job, Tally, count_unchecked
+from refraction.offline.logs.rows import Row
 from refraction.offline.metrics import ground, same_calls
-from refraction.offline.replay import Replay
+from refraction.offline.replay import CallEvidence, JudgedReply, Replay, call_evidence, meant
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import Job, Tally, count_unchecked
-from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.parser import parse, show_call
 
 FORMAT_VERSION = 1
@@ -46,14 +44,14 @@ class Export(Job):
         if (replay := self.replayer(row)) is None:
             return
         count_unchecked(replay.trace, tally)
-        judged = list(verdicts(replay))
+        judged = list(call_evidence(replay))
         outcomes = [self._outcome(replay, turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
         taught = [turn for turn, outcome in zip(replay.turns, outcomes, strict=True) if outcome == "written"]
         tally.lines += [json.dumps(self._pair(replay, turn, taught)) for turn in taught]
         for outcome in outcomes:
             tally.count("replies", outcome)
 
-    def _outcome(self, replay: Replay, turn: JudgedReply, judged: list[Verdict]) -> str:
+    def _outcome(self, replay: Replay, turn: JudgedReply, judged: list[CallEvidence]) -> str:
         if turn.result.status == "valid":
             return "needed no repair"
         if turn.redacted:
@@ -93,7 +91,7 @@ class Export(Job):
         return {"prompt": prompt + asking, "completion": [chosen], "messages": [*faultless, *asking, chosen], **shared}
 
 
-def _is_gainsaid(replay: Replay, judged: list[Verdict]) -> bool:
+def _is_gainsaid(replay: Replay, judged: list[CallEvidence]) -> bool:
     """Whether a call failed, and the model's next try worked and was not our repair of it."""
     return any(not verdict.is_sound and meant(replay, verdict) is not None for verdict in judged)
 

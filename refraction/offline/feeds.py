@@ -8,7 +8,7 @@ from refraction.errors import UnresolvedError
 from refraction.model.memory import look_up
 from refraction.model.references import show_keys
 from refraction.model.values import Json, Path
-from refraction.offline.linking import link, links_in, whole_link
+from refraction.offline.metrics import link, links_in, whole_link
 from refraction.offline.replay import Replay
 
 

@@ -7,9 +7,7 @@ from refraction.api.result import request_of
 from refraction.checker import Context
 from refraction.history import History, PastCall
 from refraction.model.calls import Call
-from refraction.model.values import Json, show_value
-from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.replay import Replay
+from refraction.offline.replay import JudgedReply, Replay
 
 if TYPE_CHECKING:
     from refraction.api.graph import Graph
@@ -65,27 +63,3 @@ def _context(replay: Replay, history: History, turn: JudgedReply) -> Context:
     trace, request = replay.trace, request_of(turn.result)
     host = request.host if request else {}
     return Context(replay.catalog, replay.policy, trace.memory, trace.request or None, history=history, host=host)
-
-
-def as_flow(graph: "Graph") -> dict[str, Json]:
-    """The graph as a report's JSON has it. An edge starts at a call's place among the nodes, or at a name."""
-    calls = {node: data for node, data in graph.nodes(data=True) if data["kind"] == "call"}
-    places = {node: place for place, node in enumerate(calls)}
-    nodes = [
-        {"tool": data["name"], "label": data["label"], "status": data["status"]}
-        | {"step": None if data["inserted"] else node}
-        for node, data in calls.items()
-    ]
-    edges = [
-        {
-            "from": places.get(source, graph.nodes[source]["name"] or source),
-            "source": graph.nodes[source]["kind"],
-            "to": places[node],
-            "edited": data["repaired"],
-        }
-        | {name: data[name] for name in ("kind", "key", "parameter", "untrusted")}
-        | {"value": None if data["value"] is None else show_value(data["value"])}
-        for node in calls
-        for source, _, data in graph.in_edges(node, data=True)
-    ]
-    return {"nodes": nodes, "edges": edges}

@@ -1,24 +1,24 @@
-"""Logs to hints.
+"""Learns aliases and mappings from logs, and writes them as a hints file.
 
 Against an alias speak a refused confirm, and a ground truth or a next try in which the name meant something else.
 Against a mapping speaks a sound call that takes the parameter from elsewhere, or from the user's own words.
 """
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refraction.model.edits import Edit
-from refraction.model.hints import Hints, MappingHint, ParameterAlias, ToolAlias
+from refraction.model.hints import FORMAT_VERSION, Hint, Hints, MappingHint, ParameterAlias, ToolAlias
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline.feeds import feeds
-from refraction.offline.logs.lines import Row
-from refraction.offline.proposals.evidence import observe
-from refraction.offline.replay import Replay
+from refraction.offline.jobs import OTHER, Job, Key, Tally, count_unchecked
+from refraction.offline.logs.rows import Row
+from refraction.offline.observations import observe
+from refraction.offline.replay import CallEvidence, Replay, call_evidence, meant
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import OTHER, Job, Key, Tally, count_unchecked
-from refraction.offline.trust import Verdict, meant, verdicts
 from refraction.runtime.redaction import HIDDEN
 
 # A hint lets a repair run unasked, so the evidence must be this many times that against it.
@@ -40,7 +40,7 @@ class Learning(Job):
     def add(self, row: Row, tally: Tally) -> None:
         if (replay := self.replayer(row)) is None:
             return
-        judged = list(verdicts(replay))
+        judged = list(call_evidence(replay))
         evidence = dict.fromkeys((*_aliases(replay, judged), *_meanings(replay, judged), *_mappings(replay, judged)))
         observe(replay, tally)
         count_unchecked(replay.trace, tally)
@@ -50,7 +50,7 @@ class Learning(Job):
                 tally.count(table, *key)
 
 
-def _aliases(replay: Replay, judged: list[Verdict]) -> _Evidence:
+def _aliases(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
     for verdict in judged:
         renames = [edit for edit in verdict.edits if edit.kind in ("rename_tool", "rename_argument")]
         # A parameter's alias is for one tool, so the tool must be certain too.
@@ -65,7 +65,7 @@ def _aliases(replay: Replay, judged: list[Verdict]) -> _Evidence:
         yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
 
 
-def _meanings(replay: Replay, judged: list[Verdict]) -> _Evidence:
+def _meanings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
     """Each wrong name whose meaning the log narrows down, and all that it may mean there.
 
     The repair gives a name the same meaning each time, so only this shows a name that means several things.
@@ -93,7 +93,7 @@ def _alias(tool: str, edit: Edit) -> Iterator[Key]:
         yield tool, str(edit.before), str(edit.after)
 
 
-def _mappings(replay: Replay, judged: list[Verdict]) -> _Evidence:
+def _mappings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
     sound = [verdict.is_sound and verdict.call.name in replay.catalog for verdict in judged]
     fed: dict[tuple[int, str], Key] = {}
     for feed in feeds(replay):
@@ -152,3 +152,24 @@ def _contest(counts: Counter[Key]) -> Iterator[tuple[Key, int, int]]:
     for key, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):
         if OTHER not in key:
             yield key, count, totals[key[:-1]] - count
+
+
+def hints_text(hints: Hints, *, as_yaml: bool = False) -> str:
+    """One hint a line, so that a person can strike one out, and a diff shows which changed."""
+    groups = {name: list(_lines(group)) for name, group in hints if name != "format_version"}
+    if as_yaml:
+        blocks = (f"{name}:" + ("".join(f"\n  - {line}" for line in lines) or " []") for name, lines in groups.items())
+        return "\n".join([f"format_version: {FORMAT_VERSION}", *blocks, ""])
+    blocks = (
+        f'  "{name}": [' + ",".join(f"\n    {line}" for line in lines) + ("\n  ]" if lines else "]")
+        for name, lines in groups.items()
+    )
+    return ",\n".join([f'{{\n  "format_version": {FORMAT_VERSION}', *blocks]) + "\n}\n"
+
+
+def _lines(hints: tuple[Hint, ...]) -> Iterator[str]:
+    for hint in hints:
+        counts = hint.model_dump(include=set(Hint.model_fields))
+        fields = hint.model_dump(exclude=set(counts)) | counts
+        readable = json.dumps(fields, ensure_ascii=False)
+        yield readable if readable.isprintable() else json.dumps(fields)  # an alias is a model's own text

@@ -1,16 +1,87 @@
-"""NESTFUL's metrics: how close a sequence is to the gold one."""
+"""Compares sequences of calls whatever labels they use, and scores how close one is to the gold one."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rapidfuzz.distance import LCSseq
 
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.values import canonical
-from refraction.offline.linking import Link, link, write
+from refraction.model.references import Syntax, bare
+from refraction.model.values import Json, Path, canonical, map_strings
 
 METRICS = ("function_f1", "parameter_f1", "partial_match", "full_match")
+
+
+class Link(NamedTuple):
+    source: int | str
+    """The place of an earlier step, or else the label as written: a memory entry, a question or nothing."""
+    keys: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """A string that holds references."""
+
+    pieces: tuple[str | Link, ...]
+
+
+class Linked(NamedTuple):
+    name: str
+    arguments: dict[str, Any]
+    """Plain JSON, with a `Template` for each string that holds a reference."""
+
+
+def link(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Linked]:
+    """`known` are the other names that a reference may use."""
+    labels = [bare(step.label or "") for step in steps]
+    names = [*filter(None, labels), *known]
+    syntax = Syntax(names, guess=bool(names))
+    visible: dict[str, int] = {}
+
+    def template(text: str) -> str | Template:
+        pieces: list[str | Link] = []
+        position = 0
+        for found in syntax.find(text) if "$" in text else ():
+            pieces += [text[position : found.start], Link(visible.get(found.label, found.label), found.keys)]
+            position = found.end
+        return Template(tuple(piece for piece in (*pieces, text[position:]) if piece != "")) if pieces else text
+
+    linked = []
+    for place, (step, label) in enumerate(zip(steps, labels, strict=True)):
+        linked.append(Linked(step.name, map_strings(step.arguments, template)))
+        visible[label] = place
+    return linked
+
+
+def links_in(value: Any) -> Iterator[Link]:
+    if isinstance(value, Template):
+        yield from (piece for piece in value.pieces if isinstance(piece, Link))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from links_in(item)
+
+
+def whole_link(value: Any) -> Link | None:
+    """The reference that is all of this value, if there is one."""
+    if isinstance(value, Template) and len(value.pieces) == 1 and isinstance(value.pieces[0], Link):
+        return value.pieces[0]
+    return None
+
+
+def write(value: Any, show: Callable[[Link], str]) -> Json:
+    """A linked value as plain JSON again."""
+    if isinstance(value, Template):
+        return "".join(show(piece) if isinstance(piece, Link) else piece for piece in value.pieces)
+    if isinstance(value, list):
+        return [write(item, show) for item in value]
+    if isinstance(value, dict):
+        return {key: write(item, show) for key, item in value.items()}
+    return value
+
+
+# Refraction's own measures
 
 
 class Grounded(NamedTuple):

@@ -12,18 +12,10 @@ from refraction.catalog import Catalog
 from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.offline.datasets import copy_in_use, get_nestful_catalog, get_nestful_data
-from refraction.offline.logs.catalogs import catalog_of
-from refraction.offline.logs.lines import Row, Source
-from refraction.offline.logs.traces import (
-    BadRowError,
-    has_prediction,
-    id_of,
-    id_text,
-    load,
-    prediction_of,
-    request_of,
-    truth_of,
-)
+from refraction.offline.logs.forms.form import BadRowError
+from refraction.offline.logs.rows import Row, Source
+from refraction.offline.logs.traces import has_prediction, id_of, id_text, load, prediction_of, request_of, truth_of
+from refraction.offline.replayer import catalog_of
 
 V1_SETS = ("executable", "glaive", "sgd")
 _ANSWER = "gold_answer"

@@ -12,9 +12,9 @@ from refraction.model.goals import Goal
 from refraction.model.grouping import grouped
 from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical
-from refraction.offline.linking import link, links_in
+from refraction.offline.jobs import Tally
+from refraction.offline.metrics import link, links_in
 from refraction.offline.replay import Replay, without_rules
-from refraction.offline.running.jobs import Tally
 from refraction.parser import show_call
 
 _TABLE = "quality"

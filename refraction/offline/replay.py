@@ -1,28 +1,52 @@
-"""A trace that has been through the repair."""
+"""Holds a trace that has been through the repair, and says which of its repairs the log confirms."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
+from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.errors import UnresolvedError
+from refraction.history.results import Returned
 from refraction.model.calls import Call, Status, Step, worst
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.policy import Policy
+from refraction.model.questions import Question, ask_name
 from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
-from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.logs.traces import BadRowError, Trace
+from refraction.offline.logs.forms.form import BadRowError
+from refraction.offline.logs.traces import Trace
 from refraction.offline.metrics import Grounded, ground
 from refraction.parser import parse
+from refraction.runtime.audit import FORMAT_VERSION
 from refraction.runtime.conversations import memory_name
+from refraction.runtime.redaction import HIDDEN
 
 Mode: TypeAlias = Literal["whole", "steps", "recorded"]
 """The last is for a row of the audit log."""
+
+
+DECISION = "decision"
+
+
+@dataclass
+class JudgedReply:
+    result: Result
+    event: int = 0
+    """Its place among the trace's events."""
+    memory: dict[str, Json] = field(default_factory=dict)
+    """What was known when it was written."""
+    returned: dict[int, Returned] = field(default_factory=dict)
+    """By step, what the log says that the tool returned."""
+    confirmed: list[Edit] = field(default_factory=list)
+    refused: list[tuple[str, Edit]] = field(default_factory=list)
+    """The edits that a person turned down, each with its tool."""
+    redacted: bool = False
 
 
 class Replay:
@@ -145,3 +169,118 @@ def with_values(step: Step, memory: dict[str, Json]) -> Step:
         with suppress(UnresolvedError):
             arguments[name] = resolve(value, memory, syntax)
     return step.model_copy(update={"arguments": arguments})
+
+
+# Which repairs a log confirms. A repair that merely looked likely teaches nothing: it may be our own mistake.
+
+
+class CallEvidence(NamedTuple):
+    call: Call
+    turn: JudgedReply
+    edits: list[Edit]
+    confirmed: bool
+    """Whether the ground truth has the repaired call, or the model's next try was that call and it did not fail."""
+    contradicted: bool
+    """Whether there is a ground truth, and it lacks the call."""
+    retries: list[Call]
+    """The calls of the model's next reply that were valid and did not fail."""
+
+    def trusts(self, edit: Edit) -> bool:
+        return self.confirmed or edit in self.turn.confirmed or (edit.grade == "safe" and not self.contradicted)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether the call is right as a whole, as far as the log can tell."""
+        outcome = self.turn.returned.get(self.call.step)
+        failed = self.call.status == "valid" and outcome is not None and outcome.is_amiss
+        stands = self.confirmed or (self.call.runnable and not self.contradicted and not failed)
+        return stands and all(map(self.trusts, self.edits))
+
+
+def call_evidence(replay: Replay) -> Iterator[CallEvidence]:
+    """One for each of `replay.calls`."""
+    if replay.truth is None:
+        in_truth = [False] * len(replay.calls)
+    else:
+        truths = {call.key for call in replay.grounded(replay.truth, replay.trace.memory)}
+        in_truth = [call.key in truths for call in replay.grounded(replay.proposed, replay.trace.memory)]
+    following = {id(turn): after for turn, after in zip(replay.turns, replay.turns[1:], strict=False)}
+    for (_, call, turn), step, is_true in zip(replay.calls, replay.proposed, in_truth, strict=True):
+        edits = [edit for edit in turn.result.edits if edit.step in (call.step, None)]
+        contradicted = replay.truth is not None and not is_true
+        retries = [] if call.status == "valid" else _worked(following.get(id(turn)))
+        retried = not contradicted and any((one.name, one.arguments) == (step.name, step.arguments) for one in retries)
+        yield CallEvidence(call, turn, edits, is_true or retried, contradicted, retries)
+
+
+def meant(replay: Replay, verdict: CallEvidence) -> list[Step] | None:
+    """The calls that the model should have made, if the log says: the ground truth, or its try after a failure."""
+    if replay.truth is not None:
+        return replay.truth
+    outcome = verdict.turn.returned.get(verdict.call.step)
+    return [*verdict.retries] if verdict.retries and outcome and outcome.is_amiss else None
+
+
+def _worked(turn: JudgedReply | None) -> list[Call]:
+    if turn is None:
+        return []
+    failed = {step for step, outcome in turn.returned.items() if outcome.is_amiss}
+    return [call for call in turn.result.calls if call.status == "valid" and call.step not in failed]
+
+
+# A row of the audit log is its own verdict
+
+
+def recorded_reply(row: dict[str, Json]) -> JudgedReply:
+    """The verdict that a guard wrote down. It is not worked out again: the row has neither memory nor answers."""
+    if row["format_version"] != FORMAT_VERSION:
+        raise BadRowError(f"has format version {row['format_version']!r}, and only {FORMAT_VERSION} is known")
+    try:
+        return _audited_reply(row)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
+        raise BadRowError(f"is not a whole row of an audit log: {cause}") from None
+
+
+def _audited_reply(row: dict[str, Json]) -> JudgedReply:
+    written = {call["step"]: _step(call["written"], call) for call in row["calls"] if call["written"]}
+    kept = [edit for edit in row["edits"] if edit["confirmation"] != "refused"]
+    for edit in kept:
+        if edit["kind"] == "set_label" and edit["step"] in written:
+            written[edit["step"]] = written[edit["step"]].model_copy(update={"label": edit.get("before")})
+    count = min(max(written, default=-1) + 1, len(row["calls"]) + len(kept))
+    result = Result(
+        status=row["status"],
+        calls=[Call(**dict(_step(call, call)), status=call["status"], step=call["step"]) for call in row["calls"]],
+        issues=[_issue(issue) for issue in row["issues"]],
+        edits=[_edit(edit) for edit in kept],
+        questions=[
+            Question(**{"id": ask_name(tuple(question["path"])), "message": "", **question})
+            for question in row["questions"]
+            if not question["answered"]
+        ],
+        cost=0,
+        optimal=True,
+        parsed=[written.get(step, Step(name=HIDDEN, arguments={})) for step in range(count)],
+    )
+    return JudgedReply(
+        result,
+        confirmed=[_edit(edit) for edit in kept if edit["confirmation"] == "confirmed"],
+        refused=[(str(edit["tool"]), _edit(edit)) for edit in row["edits"] if edit["confirmation"] == "refused"],
+        redacted=bool(row.get("redacted", True)),
+    )
+
+
+def _step(signature: dict[str, Json], call: dict[str, Json]) -> Step:
+    arguments = signature.get("arguments", dict.fromkeys(signature["parameters"], HIDDEN))
+    return Step(name=signature["tool"], arguments=arguments, label=call["label"], id=call["id"])
+
+
+def _issue(row: dict[str, Json]) -> Issue:
+    rules = {"expected": {"rules": [*map(str, row["rules"])]}} if "rules" in row else {}
+    return Issue(**{"message": "", **row, **rules})
+
+
+def _edit(row: dict[str, Json]) -> Edit:
+    hidden = {"call": {"name": row["tool"]}} if row["kind"] == "insert_call" else HIDDEN
+    return Edit(**{"reason": "", "before": HIDDEN, "after": hidden, **row})

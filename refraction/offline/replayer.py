@@ -1,33 +1,49 @@
-"""Putting a trace through the repair: whole, or a step at a time with what the tools really returned."""
+"""Puts a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 
 from refraction.api.request import make_request
 from refraction.api.result import run
 from refraction.catalog import Catalog
+from refraction.catalog.changes import with_changes
+from refraction.catalog.formats.specs import PARAMETER_KEYS
+from refraction.errors import CatalogError
 from refraction.history import History, PastCall, results
-from refraction.history.history import known_calls
+from refraction.history.calls import answer
+from refraction.history.history import Event, known_calls
 from refraction.history.results import Returned, returned
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Prompt
-from refraction.model.calls import Step
+from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
+from refraction.messages.fields import as_object, objects, text_at, with_field
+from refraction.model.calls import Call, Step
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
-from refraction.offline.linking import link, links_in
-from refraction.offline.logs import coding_agents
-from refraction.offline.logs.catalogs import catalog_for
-from refraction.offline.logs.judged_replies import DECISION, JudgedReply, recorded_turn
-from refraction.offline.logs.lines import Row
-from refraction.offline.logs.outcomes import Outcomes
-from refraction.offline.logs.traces import BadRowError, Trace, read_trace
-from refraction.offline.replay import Replay, known_as, with_values, without_rules
+from refraction.offline.logs.forms.form import BadRowError, decoded
+from refraction.offline.logs.rows import Row
+from refraction.offline.logs.traces import Trace, read_trace
+from refraction.offline.metrics import link, links_in
+from refraction.offline.replay import (
+    DECISION,
+    JudgedReply,
+    Replay,
+    known_as,
+    recorded_reply,
+    with_values,
+    without_rules,
+)
 from refraction.planning.ordering import prerequisites
 from refraction.rules.past_calls import in_log
+from refraction.serving.hook import agents
+from refraction.serving.hook.tools import MCP_PREFIX, context_of
+
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+
 
 _NO_TOOLS = Catalog(())
 
@@ -54,11 +70,11 @@ class Replayer:
         trace = read_trace(row)
         catalog = self.catalogs.get(row.catalog)
         if trace.decision is not None:
-            turns = [recorded_turn(trace.decision)] if trace.decision["kind"] == DECISION else None
+            turns = [recorded_reply(trace.decision)] if trace.decision["kind"] == DECISION else None
             return Replay(trace, catalog or _NO_TOOLS, self.policy, "recorded", turns) if turns else None
         if trace.is_transcript:
-            coding_agents.adapt(trace, catalog or _NO_TOOLS, self.policy)
-        catalog = catalog_for(trace, catalog, self.policy)
+            _as_hook_sees(trace, catalog or _NO_TOOLS, self.policy)
+        catalog = _catalog_for(trace, catalog, self.policy)
         if (self.stepwise or self.with_history or trace.is_joined) and trace.is_conversation:
             turns = self._conversation(trace, catalog)
             replay = Replay(trace, catalog, self.policy, "steps", [one for one in turns if one.event >= trace.counted])
@@ -110,7 +126,7 @@ class Replayer:
             history.output_names = frozenset(name for name in memory if memory[name] is not trace.memory.get(name))
         context = self._context(trace)
         if trace.is_transcript and context:
-            context = coding_agents.context_for(Reply(reply), self.policy, context)
+            context = _hook_context(Reply(reply), self.policy, context)
         request = make_request(
             reply,
             catalog,
@@ -146,7 +162,7 @@ class Replayer:
                 answers.append(event)
         turn = self._turn(parts[0] if len(parts) == 1 else parts, trace.time, trace, catalog, trace.memory)
         if answers:
-            Outcomes().give(turn, answers)
+            _Results().give(turn, answers)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):
                 if key in trace.results:
@@ -156,7 +172,7 @@ class Replayer:
     def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
         history, happened = self._history(trace, catalog), trace.events
         places = [place for place, event in enumerate(happened) if isinstance(event, Reply)]
-        turns, memory, made, outcomes = [], dict(trace.memory), list[PastCall](), Outcomes()
+        turns, memory, made, outcomes = [], dict(trace.memory), list[PastCall](), _Results()
         for place, end in pairwise([*places, len(happened)]):
             reply, *following = happened[place:end]
             assert isinstance(reply, Reply)
@@ -211,3 +227,167 @@ class Replayer:
                 made.append(PastCall(call.name, arguments, None, results.known_as("done")))
             made[-1].time = trace.time
         return turns
+
+
+class _Results:
+    """Give it the replies of one trace in their order."""
+
+    def __init__(self) -> None:
+        self._unanswered: dict[str | None, tuple[JudgedReply, Call]] = {}
+
+    def give(self, turn: JudgedReply, results: list[Returned]) -> list[tuple[Call, Returned]]:
+        """Note the results that follow a reply. Returns each that has a call, with that call, in their order."""
+        written, owners, left = turn.result.parsed, dict[Returned, tuple[JudgedReply, Call]](), results
+        calls = {call.step: call for call in turn.result.calls if call.step < len(written)}
+        for names in (written, calls):  # behind a guard, a result has the name of the repaired call
+            waiting = {step: PastCall(names[step].name, None, calls[step].id) for step in sorted(calls)}
+            left = answer([*waiting.values()], left) if left else left
+            owners |= {one.returned: (turn, calls.pop(step)) for step, one in waiting.items() if one.returned}
+        owners |= {late: self._unanswered.pop(late.id) for late in left if late.id in self._unanswered}
+        self._unanswered |= {call.id: (turn, call) for call in calls.values() if call.id}
+        answered = [(*owners[result], result) for result in results if result in owners]
+        for its_turn, call, result in answered:
+            its_turn.returned[call.step] = result
+        return [(call, result) for _, call, result in answered]
+
+
+# The tools that a trace is judged by
+
+
+def _catalog_for(trace: Trace, given: Catalog | None, policy: Policy) -> Catalog:
+    """The `given` catalog, or else the trace's own. Raises `BadRowError`.
+
+    Many tracing libraries record no schemas, and no catalog has a coding agent's own tools. Such a tool is taken to
+    exist and to accept any arguments, so that the policy still applies, and is noted in `trace.unchecked`.
+    """
+    if trace.is_transcript or (trace.is_joined and given is None and not trace.tools):
+        return _as_called(trace, given or Catalog(()), policy)
+    if given is None and trace.tools is None:
+        raise BadRowError("has no `tools`, and no catalog was given")
+    if given is None and trace.is_joined:
+        trace.tools, trace.unchecked = _with_schemas(trace)
+    catalog = catalog_of(trace.tools) if given is None else given
+    if changes := [event for event in trace.events if type(event) is ToolChange]:
+        # A row is judged by one catalog, so a tool that was taken away later stays in it.
+        return with_changes(catalog, [ToolChange(change.defined) for change in changes])
+    return catalog
+
+
+def catalog_of(tools: Json) -> Catalog:
+    """Rows repeat their tools, and reading those costs more than all else."""
+    try:
+        return _load(tools if isinstance(tools, str) else json.dumps(tools))
+    except (CatalogError, ValueError) as error:
+        raise BadRowError(f"its `tools` cannot be read: {error}") from None
+
+
+@lru_cache(maxsize=64)
+def _load(text: str) -> Catalog:
+    specs = json.loads(text)
+    specs = [specs] if isinstance(specs, dict) else specs
+    # To the loader, a string is a path, and a log must not make it open files.
+    if not isinstance(specs, list) or not all(isinstance(spec, dict) for spec in specs):
+        raise CatalogError("expected a list of objects")
+    return Catalog.load(specs)
+
+
+def _called(trace: Trace) -> dict[str, list[str]]:
+    """Each tool that is called, with the arguments that all its calls have."""
+    called: dict[str, list[str]] = {}
+    for reply in (event for event in trace.events if type(event) is Reply):
+        for call in reply.events:
+            if type(call) is ToolCall and call.name and isinstance(call.name, str):
+                given = as_object(decoded(call.arguments))
+                called[call.name] = [name for name in called.get(call.name, given) if name in given]
+    return called
+
+
+def _with_schemas(trace: Trace) -> tuple[Json, list[str]]:
+    """OpenTelemetry lets a library record only the names of tools. Gives all, and those of them that are called."""
+    specs = decoded(trace.tools)
+    bare = [
+        spec
+        for spec in objects(specs)
+        if spec.get("type") == "function" and text_at(spec, "name") and not any(map(spec.get, PARAMETER_KEYS))
+    ]
+    if not bare:
+        return trace.tools, []
+    opened = [spec | {"parameters": _ANY_ARGUMENTS} if spec in bare else spec for spec in specs]
+    return opened, sorted(_called(trace).keys() & {spec["name"] for spec in bare})
+
+
+def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
+    called = _called(trace)
+    trace.unchecked = sorted(name for name in called if name not in given)
+    # An argument that every call has is not known to be optional, so no repair may drop it.
+    specs = [{"name": name, "parameters": _ANY_ARGUMENTS | {"required": called[name]}} for name in trace.unchecked]
+    specs += [
+        {"name": name, "parameters": _ANY_ARGUMENTS}
+        for name in sorted(_named_in(policy))
+        if name not in called and name not in given
+    ]
+    return Catalog([*given, *(catalog_of(specs) if specs else ())], given.mappings)
+
+
+def _named_in(policy: Policy) -> set[str]:
+    """These exist too, though this trace may not call them."""
+    names = {name for rule in policy.rules for name in rule.tools.exact}
+    for record in policy.records.values():
+        names |= {record.lookup, *record.updated_by.exact, *record.listed_by.exact}
+    return names.union(policy.tools, *policy.ordering)
+
+
+# A coding agent's transcript is judged as the hook would have judged its calls
+
+
+def _as_hook_sees(trace: Trace, given: Catalog, policy: Policy) -> None:
+    """Gives an MCP tool's calls the name that the catalog has for it, which is without its server's.
+
+    If a rule reads the files that a call names, each call also becomes a reply of its own, to have its own context.
+    """
+    reads_files = any("files" in rule.words for rule in policy.rules)
+    events: list[Event] = []
+    counted = 0
+    for place, event in enumerate(trace.events):
+        if type(event) is Reply:
+            reply = _renamed(event, given)
+            events += _one_by_one(reply) if reads_files else [reply]
+        else:
+            events.append(event)
+        counted = len(events) if place < trace.counted else counted
+    trace.events, trace.counted = events, counted
+
+
+def _hook_context(reply: Reply, policy: Policy, known: dict[str, Json]) -> dict[str, Json]:
+    """What the hook adds to the `known` context. Where the working folder is not known, no file can be placed."""
+    call = next((one for one in reply.events if type(one) is ToolCall), None)
+    if call is None or known.get("agent") not in agents.AGENTS or not (cwd := known.get("cwd") or known.get("project")):
+        return known
+    fields = {"cwd": cwd, "tool_name": call.name, "tool_input": PastCall(call.name, call.arguments).written}
+    return context_of(agents.Event(agents.AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
+
+
+def _renamed(reply: Reply, given: Catalog) -> Reply:
+    parts = reply.parts
+    for call in reply.events:
+        if type(call) is not ToolCall or not isinstance(call.name, str) or call.name in given:
+            continue
+        if (bare := MCP_PREFIX.sub("", call.name, 1)) in given:
+            parts = with_field(parts, (*call.path, *call.form.name), bare)
+    return reply if parts is reply.parts else _at(reply.time, parts)
+
+
+def _one_by_one(reply: Reply) -> Iterator[Reply]:
+    calls = [one.node for one in reply.events if type(one) is ToolCall]
+    if len(calls) < 2:
+        yield reply
+        return
+    said = [{"role": "assistant", "content": one.text} for one in reply.events if type(one) is Text]
+    for place, call in enumerate(calls):
+        yield _at(reply.time, [*(() if place else said), call])
+
+
+def _at(time: float | None, parts: list[Json]) -> Reply:
+    reply = Reply(parts)
+    reply.time = time
+    return reply

@@ -7,8 +7,8 @@ from refraction.catalog import Tool
 from refraction.checker.flow import Flow
 from refraction.checker.policy_fit import misfits
 from refraction.model.calls import Step
-from refraction.model.expression_values import MISSING, MissingValueError
-from refraction.model.expressions import UnevaluableError, as_data
+from refraction.model.expression_values import MISSING, MissingValueError, UnevaluableError
+from refraction.model.expressions import as_data
 from refraction.model.issues import Issue, Severity
 from refraction.model.policy import Policy
 from refraction.model.rules import Record, Rule, title_of

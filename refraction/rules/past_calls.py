@@ -10,7 +10,8 @@ from typing import NamedTuple
 from refraction.catalog import Catalog
 from refraction.history import History, PastCall
 from refraction.history.gaps import missing_calls
-from refraction.model.expressions import UnevaluableError, as_arguments, as_data, compiled
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import as_arguments, as_data, compiled
 from refraction.model.rules import Rule
 from refraction.model.values import Json, canonical
 from refraction.rules.numerals import with_numbers

@@ -15,7 +15,8 @@ from refraction.history import PastCall
 from refraction.history.history import known_calls, own_words
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step
-from refraction.model.expressions import UnevaluableError, as_arguments, as_data
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import as_arguments, as_data
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.rules import Record, Rule

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from refraction.history import PastCall
 from refraction.history.kept import KeptCall, Scope, Stored
-from refraction.model.expressions import UnevaluableError, compiled
+from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions import compiled
 from refraction.model.rules import Rule
 from refraction.model.values import Json
 from refraction.rules.past_calls import counts, key_of

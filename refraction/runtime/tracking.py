@@ -21,7 +21,7 @@ from refraction.history.results import Returned, known_as, raised, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
-from refraction.model.expressions import UnevaluableError
+from refraction.model.expression_values import UnevaluableError
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of

@@ -73,7 +73,7 @@ def test_a_command_loads_no_other_command():
     code = "import sys, refraction.cli as c\ntry: c.main()\nfinally: print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code, "check", "--help"], cwd=ROOT, text=True).split()
     commands = {name.removeprefix("refraction.cli.") for name in loaded if name.startswith("refraction.cli.")}
-    assert commands == {"app", "inputs", "output", "repair", "start"}
+    assert commands == {"app", "inputs", "output", "repair"}
 
 
 def test_every_command_of_a_module_is_listed():

@@ -3,7 +3,7 @@
 import json
 
 from refraction import refract
-from refraction.offline.logs.lines import Row
+from refraction.offline.logs.rows import Row
 from refraction.offline.replayer import Replayer
 from refraction.serving.gateway.settings import Settings
 from tests.gateway.clients import HTTP, TOOLS

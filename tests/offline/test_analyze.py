@@ -6,7 +6,7 @@ import pytest
 
 from refraction import Guard
 from refraction.offline import quality
-from refraction.offline.logs import scanning
+from refraction.offline.logs import rows as scanning
 from refraction.runtime.audit import AuditLog
 
 PLACE, HOTELS = "TripadvisorSearchLocation", "TripadvisorSearchHotels"

@@ -4,8 +4,7 @@ import pytest
 
 from refraction import Catalog, OptionError, Step, check, refract
 from refraction.offline.datasets import Example, get_nestful_catalog, get_nestful_data
-from refraction.offline.injection import KINDS, Case, inject, rates, run_case
-from refraction.offline.injection.scoring import judge
+from refraction.offline.injection import KINDS, Case, inject, judge, rates, run_case
 
 TRAVEL = Catalog.load("builtin:travel")
 

@@ -5,7 +5,7 @@ import pytest
 
 from refraction import Guard, Mapping, Policy, RefractionError, ToolPolicy, refract
 from refraction.model.hints import Hints, MappingHint, ParameterAlias, ToolAlias
-from refraction.offline.hints_text import hints_text
+from refraction.offline.learning import hints_text
 
 PLACE, HOTELS, FOOD = "TripadvisorSearchLocation", "TripadvisorSearchHotels", "TripadvisorSearchRestaurants"
 HINTS = Hints(

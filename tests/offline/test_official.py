@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from refraction.offline.official import functions as running
-from refraction.offline.official import matching
-from refraction.offline.official.scoring import Scoring
+from refraction.offline import nestful_scores as matching
+from refraction.offline import nestful_scores as running
+from refraction.offline.nestful_scores import Scoring
 from tests.offline.test_nestful import ADD, sums
 
 BASIC = """

@@ -5,8 +5,8 @@ import pytest
 
 from refraction import Policy
 from refraction.model.expressions import compiled
-from refraction.offline.proposals.conditions import literal, presence, selection
-from refraction.offline.running import jobs
+from refraction.offline import jobs
+from refraction.offline.conditions import literal, presence, selection
 from tests.offline.shop import TOOLS, cancelled, episodes, looked_up, talk
 
 LAWS = {

@@ -10,14 +10,13 @@ import pytest
 from distributed import Client, LocalCluster
 
 from refraction import Catalog, Policy, RefractionError
+from refraction.offline import jobs, runner
 from refraction.offline.analysis import Analysis
 from refraction.offline.learning import Learning
-from refraction.offline.logs.lines import Source
-from refraction.offline.proposals.draft import PolicyDraft
+from refraction.offline.logs.rows import Source
+from refraction.offline.proposals import PolicyDraft
 from refraction.offline.replayer import Replayer
-from refraction.offline.running import jobs, pools
-from refraction.offline.running.files import Spool
-from refraction.offline.running.runner import Observer, Runner
+from refraction.offline.runner import Observer, Runner, Spool
 from tests.offline import shop
 
 JOB = Analysis(Replayer({"": Catalog.load("builtin:travel")}), cases=5, every_trace=True)
@@ -129,7 +128,7 @@ def test_the_command_resumes_after_a_signal(cli, log, stay, tmp_path, checkpoint
     ]
     # It saves after its first chunk and then waits, so that the signal always comes midway.
     script = (
-        "import time, refraction.cli, refraction.offline.running.runner as r, refraction.cli.offline_running as c\n"
+        "import time, refraction.cli, refraction.offline.runner as r, refraction.cli.running as c\n"
         "r.CHECKPOINT_SECONDS = 0; c._Terminal.advanced = lambda *_: time.sleep(600); refraction.cli.main()"
     )
     with subprocess.Popen([sys.executable, "-c", script, *command], stderr=subprocess.PIPE, text=True) as process:
@@ -162,7 +161,7 @@ def test_made_up_names_cannot_fill_the_memory(monkeypatch):
 def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, log, tmp_path, monkeypatch):
     monkeypatch.setattr(Learning, "chunk_rows", 5)
     talks = Source([log(*shop.episodes(25), name="shop.jsonl")])
-    monkeypatch.setattr(pools, "_CONNECT_SECONDS", 120)  # for a busy machine
+    monkeypatch.setattr(runner, "_CONNECT_SECONDS", 120)  # for a busy machine
     expected = run(source, tmp_path / "local")
     loopback = {
         "host": "127.0.0.1",

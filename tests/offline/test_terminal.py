@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from refraction.model.hints import Hints, ToolAlias
-from refraction.offline.hints_text import hints_text
+from refraction.offline.learning import hints_text
 
 HOSTILE = "\nforged\x1b[2J\x9b2J\r\u2028\u202e"
 TOOLS = [{"name": "get_weather", "parameters": {"type": "object", "properties": {"days": {"type": "integer"}}}}]

@@ -16,12 +16,10 @@ from typing import NamedTuple
 from refraction.errors import FileError
 from refraction.model.values import Json
 from refraction.offline.logs.forms import FORMS, HOLDERS, form_of
-from refraction.offline.logs.forms.bodies import decoded
-from refraction.offline.logs.forms.form import BadRowError, LogForm, Record
+from refraction.offline.logs.forms.form import BadRowError, LogForm, Record, decoded
 from refraction.offline.logs.joining import Joiner, first_uncounted
-from refraction.offline.logs.lines import Row, Source
 from refraction.offline.logs.outlines import last_reply, reply_marks, role
-from refraction.offline.logs.scanning import Found
+from refraction.offline.logs.rows import Found, Row, Source
 from refraction.offline.logs.store import Store, dumps, items, listed, loads
 
 _TOOL_DELAY = 3600

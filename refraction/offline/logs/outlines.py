@@ -9,7 +9,7 @@ from refraction.messages.events import Prompt, Role, Text, ToolCall
 from refraction.messages.fields import fields_of, text_at
 from refraction.messages.results import ToolResult
 from refraction.model.values import Json, canonical
-from refraction.offline.logs.forms.bodies import decoded
+from refraction.offline.logs.forms.form import decoded
 
 _UNIQUE_ID = 16
 """An id this long was drawn at random. Shorter ones, such as `call_0`, come again in every conversation."""

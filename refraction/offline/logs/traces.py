@@ -24,11 +24,9 @@ from refraction.messages.replies import CHOICE_LISTS
 from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
-from refraction.offline.logs.forms.bodies import decoded
 from refraction.offline.logs.forms.form import BadRowError as BadRowError
-from refraction.offline.logs.lines import Row
-from refraction.offline.logs.scanning import bad_byte
-from refraction.offline.logs.times import seconds
+from refraction.offline.logs.forms.form import decoded, seconds
+from refraction.offline.logs.rows import Row, bad_byte
 
 UNKNOWN_FORM = "holds no calls in any known form"
 _COMPLETIONS = ("generated_text", "prediction", "completion")

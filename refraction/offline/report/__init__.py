@@ -8,9 +8,9 @@ from importlib import resources
 from string import Template
 
 from refraction.model.values import Json
-from refraction.offline.excerpts import fair_length, shortened
+from refraction.offline.records import fair_length, shortened
 
-_PARTS = ("page.html", "style.css", "nestful.js", "conduct.js", "flow.js", "script.js")
+_PARTS = ("page.html", "style.css", "nestful.js", "policy.js", "flow.js", "script.js")
 _MAX_TEXT = 4000
 _MAX_ITEMS = 400
 _MAX_ENTRIES, _MAX_CHARACTERS = 40_000, 8_000_000

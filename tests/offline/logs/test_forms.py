@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from refraction.offline.logs import scanning
+from refraction.offline.logs import rows as scanning
 from refraction.offline.logs.forms import FORMS
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -10,7 +10,7 @@ from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, ToolCall
 from refraction.offline.logs import joining, outlines
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.lines import Source
+from refraction.offline.logs.rows import Source
 from refraction.offline.logs.traces import read_trace
 
 TOOLS = [{"name": "pay", "parameters": {"type": "object", "properties": {"amount": {"type": "integer"}}}}]

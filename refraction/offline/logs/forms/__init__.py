@@ -1,16 +1,16 @@
-"""The forms of log whose rows must be joined into conversations. To add one, write its module and list it here."""
+"""The forms of log whose rows must be joined into conversations. Each `LogForm` in a module here is found by itself."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from refraction.model.values import Json
+from refraction.offline.logs.forms.form import FORMS as FORMS
 from refraction.offline.logs.forms.form import LogForm
-from refraction.offline.logs.forms.langfuse import Langfuse
-from refraction.offline.logs.forms.langsmith import LangSmith
-from refraction.offline.logs.forms.litellm import LiteLlm
-from refraction.offline.logs.forms.opentelemetry import OpenTelemetry
-from refraction.offline.logs.forms.transcripts import Transcripts
 
-FORMS: tuple[type[LogForm], ...] = (OpenTelemetry, LangSmith, LiteLlm, Langfuse, Transcripts)
-"""A row is the first one's that recognises it."""
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
 
+_WITH_ROWS = [form for form in FORMS if form.recognises is not LogForm.recognises]
 HOLDERS = frozenset(key for form in FORMS for key in form.holders)
 KNOWN = (
     f"The known forms are: {'; '.join(form.title for form in FORMS)}; Refraction's audit log; and JSON rows with "
@@ -20,7 +20,7 @@ KNOWN = (
 
 def form_of(row: Json) -> type[LogForm] | None:
     if type(row) is dict:
-        for form in FORMS:
+        for form in _WITH_ROWS:
             if form.recognises(row):
                 return form
     return None

@@ -1,14 +1,34 @@
-"""What a form of log defines, and the records that it maps its rows to."""
+"""Defines a form of log, the records that it maps its rows to, and the readers that all forms share."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
 
+from pydantic_core import from_json
+
 from refraction.errors import RefractionError
+from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, open_request
+from refraction.messages.dispatch import role_of, unstored
+from refraction.messages.events import Prompt
+from refraction.messages.fields import text_at
+from refraction.messages.results import ToolResult
 from refraction.model.values import Json
 
 Object: TypeAlias = dict[str, Json]
 
 _OF_A_TRACE = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
+
+
+_OPENINGS = frozenset({"system", "instructions", "system_instruction", "systemInstruction"})
+
+
+_STARTS_OF_JSON = ("{", "[", '"')
+
+
+_MAX_SECONDS = 1e11
+"""A number past this, which as seconds is after the year 5000, counts a smaller unit."""
 
 
 class BadRowError(RefractionError):
@@ -83,17 +103,50 @@ class Transcript(NamedTuple):
 Record: TypeAlias = Exchange | ToolRun | Blank | Piece | Transcript
 
 
+class SpanData(NamedTuple):
+    """The content of an OpenTelemetry span, whichever JSON it came in."""
+
+    span: Span
+    name: Json
+    attributes: Object
+    events: list[tuple[str, Json]]
+    error: Json
+    """Its text, or whether there was one."""
+
+
+SpanReader: TypeAlias = Callable[[SpanData], Iterable[Record]]
+
+FORMS: list[type["LogForm"]] = []
+"""Every subclass of `LogForm`, by rank."""
+
+
 class LogForm:
-    """Each import makes its own, so it may remember earlier rows."""
+    """One library's way of writing a log. To add one, subclass this in a new module of this package.
+
+    A library with rows of its own defines `recognises` and `read`. One that puts its own attributes on OpenTelemetry's
+    spans defines `span_reader`. Each import makes its own instance, so that may remember earlier rows.
+    """
 
     title: str
     """As the message for an unknown form lists it."""
     holders: tuple[str, ...] = ()
     """The keys under which a document holds a list of its rows."""
+    rank = 1
+    """Where two forms recognise a row or a span, the one with the lower rank gets it."""
+
+    def __init_subclass__(cls) -> None:
+        FORMS.append(cls)
+        FORMS.sort(key=lambda form: (form.rank, form.__name__))
 
     @staticmethod
     def recognises(row: Object) -> bool:
-        raise NotImplementedError
+        """Whether a row is of this form."""
+        return False
+
+    @staticmethod
+    def span_reader(attributes: Object) -> SpanReader | None:
+        """The function that reads an OpenTelemetry span with these attributes, if they are this library's."""
+        return None
 
     @staticmethod
     def is_envelope(row: Object) -> bool:
@@ -120,3 +173,142 @@ def is_trace(row: Object) -> bool:
 def merged(updates: Iterable[Object]) -> Object:
     """A row, from the events that create and update it."""
     return {key: value for update in updates for key, value in update.items() if value is not None}
+
+
+# Requests, replies and results, out of the wrappings that tracing libraries share
+
+
+NO_REQUEST = Request([])
+
+
+def decoded(value: Json) -> Json:
+    """The value that a text holds as JSON, or else the text."""
+    if type(value) is str and value.startswith(_STARTS_OF_JSON):
+        try:
+            return from_json(value)
+        except (ValueError, TypeError):
+            with suppress(ValueError, RecursionError):  # slower, but it takes half of a character
+                return json.loads(value)
+    return value
+
+
+def whole(value: Json, name: str) -> Json:
+    """As `decoded`, for a field that always holds JSON. Raises `BadRowError`."""
+    if type(read := decoded(value)) is str and read.startswith(("[", "{")):
+        raise BadRowError(f"its `{name}` is not whole JSON: is there a limit on the length of what is recorded?")
+    return read
+
+
+def request_in(given: Json) -> Request:
+    """From a provider's request, a list of messages, or a prompt."""
+    body = decoded(given)
+    if type(body) is not dict:
+        return Request(_messages(body))
+    key = next((key for key in HISTORY_KEYS if body.get(key)), None)
+    if key is None:
+        prompt = body if "role" in body else body.get("prompts") or body.get("prompt")
+        return Request(_messages(prompt), listed_tools(body))
+    messages = HISTORY_KEYS[key].turns(_messages(body[key]))
+    if type(config := body.get("config")) is dict:  # as Gemini's SDK takes its options
+        body = config | body
+    if not _OPENINGS.isdisjoint(body):
+        told = (one for one in open_request(body, key)[1] if type(one) is Prompt)
+        messages = [*({"role": one.role, "content": one.text} for one in told), *messages]
+    return Request(messages, body.get("tools") or listed_tools(body), follows_in(body))
+
+
+def follows_in(request: Json) -> Json:
+    conversation = request.get("conversation")
+    return request.get("previous_response_id") or (conversation and (text_at(conversation, "id") or conversation))
+
+
+def _messages(listed: Json) -> list[Json]:
+    if type(listed) is not list:
+        listed = [listed] if listed else []
+    elif len(listed) == 1 and type(listed[0]) is list and unstored(listed[0]) is listed[0]:  # LangChain's batch of one
+        listed = listed[0]
+    return [
+        one if type(one) is dict else {"role": "user", "content": one} if type(one) is str else unstored(one)
+        for one in listed
+    ]
+
+
+def reply_in(given: Json) -> list[Json]:
+    """From a provider's response, a message, a list of items, or a text. Of several choices, it takes the first."""
+    body = decoded(given)
+    if not body:
+        return []
+    if type(body) is dict:
+        if choices := body.get("choices") or body.get("generations") or body.get("candidates"):
+            return _choice(choices[0][0] if type(choices[0]) is list else choices[0])
+        if "role" in body:
+            return [body]
+        for key in ("output", "outputs", "message", "messages"):
+            if type(body.get(key)) in (list, dict) and (key != "output" or len(body) == 1 or "object" in body):
+                return reply_in(body[key][-1:] if key == "messages" else body[key])
+        if is_reply(message := unstored(body)):
+            return [message]
+        if body.keys() == {"output"}:
+            return reply_in(body["output"])
+    elif type(body) is list and all(type(one) is dict for one in body):
+        if any("role" in one or "call_id" in one or "kwargs" in one for one in body):
+            return [*map(unstored, body)]
+        if "message" in body[0]:
+            return _choice(body[0])
+        if all("type" in one for one in body):
+            return [{"role": "assistant", "content": body}]
+    return [{"role": "assistant", "content": body if type(body) is str else json.dumps(body)}]
+
+
+def _choice(choice: Json) -> list[Json]:
+    message = unstored(choice.get("message") or choice.get("content")) or {"content": choice.get("text")}
+    reason = choice.get("finish_reason") or choice.get("finishReason")
+    return [{"role": "assistant", **message, **({"finish_reason": reason} if reason else {})}]
+
+
+def stored_name(request: Request, response: Json) -> Json:
+    """The name by which a later request of the Responses API may go on from this one."""
+    if str(request.follows).startswith("conv_"):
+        return request.follows
+    name = response.get("id") if type(response) is dict else response
+    return name if type(name) is str and name.startswith("resp") else None
+
+
+def exchange(span: Span, request: Request, response: Json, advice: str, *, has_failed: bool) -> list[Exchange | Blank]:
+    """`advice` says how to record the content, in case there is none."""
+    response = decoded(response)
+    reply = reply_in(response) if not has_failed or type(response) is not str else []
+    if has_failed and not any(one.get("tool_calls") or one.get("call_id") for one in reply):
+        reply = []  # what stands in its place is the error
+    if reply or request.messages:
+        return [Exchange(span, request, reply, stored_name(request, response))]
+    return [] if has_failed else [Blank(span, advice)]
+
+
+def tool_run(span: Span, tool: Json, arguments: Json, call_id: Json, result: Json, error: Json) -> ToolRun:
+    """`error` is the text of one, or True."""
+    if type(result) is str and '"tool_call_id"' in result:
+        result = decoded(result)
+    if type(result) is dict and role_of(message := unstored(result)) == "tool":  # as LangChain's tools return it
+        given = ToolResult(message)
+        result, call_id, error = given.given, call_id or given.id, error or given.mark == "error"
+    if result is None and type(error) is str:
+        result = error.partition("\n\nTraceback")[0]
+    return ToolRun(span, str(tool), arguments, call_id, result, bool(error))
+
+
+def seconds(given: Json) -> float | None:
+    """Since the epoch, from ISO 8601 or a count of seconds, milli-, micro- or nanoseconds. With no zone, it is UTC."""
+    try:
+        if type(given) is str and given[4:5] == "-":
+            time = datetime.fromisoformat(given)
+            return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        count = float(given)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if _MAX_SECONDS * 1e6 <= count < _MAX_SECONDS * 1e9:  # as OTLP counts, tried first for speed
+        return count / 1e9
+    for unit in (1, 1e3, 1e6):
+        if 0 < count < _MAX_SECONDS * unit:
+            return count / unit
+    return None

@@ -4,10 +4,25 @@ from collections.abc import Iterable, Iterator
 
 from refraction.messages.fields import as_object, objects, text_at
 from refraction.model.values import Json
-from refraction.offline.logs.forms.bodies import decoded, exchange, request_in, tool_run
-from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, is_trace, merged
+from refraction.offline.logs.forms.form import (
+    Blank,
+    LogForm,
+    Object,
+    Piece,
+    Record,
+    Span,
+    SpanData,
+    SpanReader,
+    decoded,
+    exchange,
+    is_trace,
+    merged,
+    request_in,
+    seconds,
+    tool_run,
+)
 from refraction.offline.logs.forms.litellm import REDACTED
-from refraction.offline.logs.times import seconds
+from refraction.offline.logs.forms.opentelemetry import GEN_AI_MARKS, lacks_messages
 
 _ADVICE = "export Langfuse's observations with their input and output, and see that the SDK captures them"
 
@@ -15,10 +30,18 @@ _ADVICE = "export Langfuse's observations with their input and output, and see t
 class Langfuse(LogForm):
     title = "Langfuse's observations"
     holders = ("data", "trace", "traces", "observations", "batch")
+    rank = 2  # its rows have common keys, such as `id` and `type`
 
     @staticmethod
     def recognises(row: Object) -> bool:
         return (_is_observation(row) or _is_event(row) or _is_root(row) or _is_score(row)) and not is_trace(row)
+
+    @staticmethod
+    def span_reader(attributes: Object) -> SpanReader | None:
+        if "langfuse.observation.input" in attributes and lacks_messages(attributes):
+            return _span
+        is_read = attributes.get("langfuse.observation.type") in ("generation", "tool")
+        return _span if is_read and GEN_AI_MARKS.isdisjoint(attributes) else None
 
     def read(self, row: Object, file: str) -> Iterable[Record]:
         if _is_observation(row):
@@ -65,10 +88,20 @@ def _observation(row: Object) -> Iterable[Record]:
     span = Span(field("traceId", "trace_id"), row.get("id"), *times, *whose)
     error = row.get("level") == "ERROR" and (field("statusMessage", "status_message") or True)
     options = field("modelParameters", "model_parameters")
-    return observed(span, kind, row.get("name"), row.get("input"), row.get("output"), error, options)
+    return _observed(span, kind, row.get("name"), row.get("input"), row.get("output"), error, options)
 
 
-def observed(span: Span, kind: str, name: Json, given: Json, output: Json, error: Json, options: Json) -> list[Record]:
+def _span(recorded: SpanData) -> Iterable[Record]:
+    def field(name: str) -> Json:
+        return recorded.attributes.get(f"langfuse.observation.{name}")
+
+    error = (field("level") == "ERROR" and (field("status_message") or True)) or recorded.error
+    return _observed(
+        recorded.span, field("type"), recorded.name, field("input"), field("output"), error, field("model.parameters")
+    )
+
+
+def _observed(span: Span, kind: str, name: Json, given: Json, output: Json, error: Json, options: Json) -> list[Record]:
     """The records of a generation or a tool. The present SDKs send the same fields as the attributes of a span."""
     if REDACTED in (given, output) or (kind == "tool" and given is None):
         return [Blank(span, _ADVICE)]

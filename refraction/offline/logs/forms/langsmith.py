@@ -6,9 +6,22 @@ from refraction.messages.conversations import listed_tools
 from refraction.messages.fields import as_object, objects
 from refraction.messages.transcripts.entries import gap
 from refraction.model.values import Json
-from refraction.offline.logs.forms.bodies import decoded, exchange, follows_in, request_in, tool_run
-from refraction.offline.logs.forms.form import Blank, LogForm, Object, Piece, Record, Span, is_trace, merged
-from refraction.offline.logs.times import seconds
+from refraction.offline.logs.forms.form import (
+    Blank,
+    LogForm,
+    Object,
+    Piece,
+    Record,
+    Span,
+    decoded,
+    exchange,
+    follows_in,
+    is_trace,
+    merged,
+    request_in,
+    seconds,
+    tool_run,
+)
 
 _ADVICE = "export the runs with their inputs and outputs, and unset LANGSMITH_HIDE_INPUTS and LANGSMITH_HIDE_OUTPUTS"
 _LEFT_OUT = {"role": "user", "content": ""}

@@ -5,9 +5,17 @@ from collections.abc import Iterable
 
 from refraction.messages.fields import as_object, text_at
 from refraction.model.values import Json
-from refraction.offline.logs.forms.bodies import decoded, exchange, request_in
-from refraction.offline.logs.forms.form import Blank, LogForm, Object, Record, Span
-from refraction.offline.logs.times import seconds
+from refraction.offline.logs.forms.form import (
+    Blank,
+    LogForm,
+    Object,
+    Record,
+    Span,
+    decoded,
+    exchange,
+    request_in,
+    seconds,
+)
 
 REDACTED = "redacted-by-litellm"
 _WRAPPED_ID = "resp_bGl0ZWxsbTp"

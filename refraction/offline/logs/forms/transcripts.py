@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import text_at
 from refraction.messages.transcripts import agent_of, read_transcript, subagent_of
 from refraction.model.values import Json
-from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Transcript, is_trace
-from refraction.offline.logs.times import seconds
+from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Transcript, is_trace, seconds
 
 
 class Transcripts(LogForm):
     title = "the transcripts of Claude Code, Codex and Gemini CLI"
+    rank = 3
 
     def __init__(self) -> None:
         self._file, self._key, self._follows_header = "", "", False

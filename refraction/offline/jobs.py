@@ -1,4 +1,4 @@
-"""What a job is, and what it gathers."""
+"""Defines a job, which works through a log row by row, and the tally in which it gathers its results."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from typing import ClassVar, TypeAlias
 from refraction.errors import RefractionError
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline.logs.lines import Row
+from refraction.offline.logs.rows import Row
 from refraction.offline.logs.traces import Trace
 
 Key: TypeAlias = tuple[str, ...]

@@ -1,4 +1,4 @@
-"""Running a job from the command line: the progress bar, bad rows, interrupts and output files."""
+"""Runs a job from the command line, with its progress bar, bad rows, interrupts and output files."""
 
 import hashlib
 import json
@@ -16,14 +16,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from refraction.errors import OptionError
 from refraction.files.faults import Action, file_error
 from refraction.model.values import Json, printable
+from refraction.offline.jobs import UNCHECKED, Job, Tally
 from refraction.offline.logs.forms import KNOWN
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.lines import Row, Source, with_truths
+from refraction.offline.logs.rows import Row, Source, with_truths
 from refraction.offline.logs.traces import UNKNOWN_FORM
-from refraction.offline.running.files import check_writable
-from refraction.offline.running.jobs import UNCHECKED, Job, Tally
-from refraction.offline.running.pools import core_count
-from refraction.offline.running.runner import Observer, Runner
+from refraction.offline.runner import Observer, Runner, check_writable, core_count
 
 _BAD_ROWS_SHOWN = 100
 _TOOLS_SHOWN = 8

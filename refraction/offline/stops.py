@@ -1,9 +1,11 @@
-"""What grounding and a policy's rules would have done to a log's calls, beside what became of those calls."""
+"""Finds the calls of a log that a policy would have stopped, and counts them by what really became of them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from refraction.checker.origins import whereabouts
 from refraction.findings import finding_codes
+from refraction.findings.untrusted import untrusted_values
 from refraction.model.calls import Call
 from refraction.model.grouping import grouped
 from refraction.model.issues import Issue
@@ -11,11 +13,11 @@ from refraction.model.names import MAX_NAME
 from refraction.model.policy import Policy
 from refraction.model.rules import title_of
 from refraction.model.tool_names import ToolNames
-from refraction.model.values import Json
-from refraction.offline.logs.judged_replies import JudgedReply
-from refraction.offline.replay import Replay
+from refraction.model.values import Json, show_value
+from refraction.offline.graph import calls_in_context, is_told
+from refraction.offline.jobs import Tally
+from refraction.offline.replay import JudgedReply, Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.running.jobs import Tally
 from refraction.rules.business_rules import HOLDING, RULE_CODES
 
 _EFFECTS = ("blocked", "held", "repaired", "warned")
@@ -29,7 +31,13 @@ _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
 
 
-class Objection(NamedTuple):
+_TOTALS, _BY_PARAMETER = "untrusted", "untrusted parameters"
+
+
+_MAX_VALUE = 200
+
+
+class CallFinding(NamedTuple):
     """What one rule, ordering or grounding code has against one call."""
 
     kind: str
@@ -42,15 +50,15 @@ class Objection(NamedTuple):
     message: str
 
 
-def objections(replay: Replay) -> list[Objection]:
-    found: list[Objection] = []
+def findings_in(replay: Replay) -> list[CallFinding]:
+    found: list[CallFinding] = []
     for first, turn in replay.numbered_turns:
         issues = [issue for issue in turn.result.issues if issue.code in _CODES]
         calls = {call.step: call for call in _written_calls(turn)} if issues else {}
         for issue in issues:
             if issue.step is not None and (call := calls.get(issue.step)):
                 rest = _effect(issue, call), _outcome_of(turn, call.step), first + call.step, call.name, issue.message
-                found += (Objection(kind, name, issue.code, *rest) for kind, name in _sources(issue, call))
+                found += (CallFinding(kind, name, issue.code, *rest) for kind, name in _sources(issue, call))
     return found
 
 
@@ -90,7 +98,7 @@ def _effect(issue: Issue, call: Call) -> str:
     return "held" if call.status == "needs_input" else "blocked"
 
 
-def count(replay: Replay, found: list[Objection], tally: Tally) -> None:
+def count_findings(replay: Replay, found: list[CallFinding], tally: Tally) -> None:
     """A call counts once for each name, with the gravest effect, and once in all."""
     against = grouped((one.step, one) for one in found)
     for first, turn in replay.numbered_turns:
@@ -104,7 +112,7 @@ def count(replay: Replay, found: list[Objection], tally: Tally) -> None:
                 tally.count(_BY_NAME, kind, name, min(effects, key=_EFFECTS.index), outcome)
 
 
-def totals(tally: Tally, replayer: Replayer) -> Json:
+def policy_totals(tally: Tally, replayer: Replayer) -> Json:
     """None if no policy was replayed, and no audit row has a finding of a rule or of grounding."""
     seen = sorted({(key[0], key[1]) for key in tally.counts[_BY_NAME]})
     if not replayer.with_history and all(kind == "ordering" for kind, _ in seen):
@@ -141,3 +149,59 @@ def _stated(policy: Policy) -> dict[tuple[str, str], tuple[list[str], str]]:
         for title, rules in titled.items()
     }
     return stated | {("ordering", ordering_title(first, then)): ([then], "") for first, then in policy.ordering}
+
+
+# What `untrusted: ask` would ask about. It is counted whatever the policy says, to show the cost first.
+
+
+class UntrustedValue(NamedTuple):
+    step: int
+    tool: str
+    parameter: str
+    value: str
+    """As shortened JSON."""
+    source: str | None
+    """Where it stood, in words. None if nothing gave it."""
+
+
+def untrusted_in(replay: Replay) -> list[UntrustedValue] | None:
+    """None for a trace that does not show what the model was told, such as a plan or a row of the audit log."""
+    if not is_told(replay):
+        return None
+    found = []
+    for (step, _, _), (call, context) in zip(replay.calls, calls_in_context(replay), strict=True):
+        if step is not None and (tool := replay.catalog.get(call.name)):
+            for path, value, place in untrusted_values(context, tool, call.arguments):
+                source = whereabouts(place) if place else None
+                found.append(UntrustedValue(step, tool.name, str(path[0]), show_value(value, _MAX_VALUE), source))
+    return found
+
+
+def count_untrusted(replay: Replay, found: list[UntrustedValue], tally: Tally) -> None:
+    """A call counts once in all, and once for each of its parameters."""
+    tally.count(_TOTALS, "conversations")
+    tally.count(_TOTALS, "calls", by=len(replay.written))
+    tally.count(_TOTALS, "asked_conversations", by=bool(found))
+    tally.count(_TOTALS, "asked_calls", by=len({one.step for one in found}))
+    calls = dict.fromkeys((one.tool[:MAX_NAME], one.parameter[:MAX_NAME], one.step) for one in found)
+    for tool, parameter, _ in calls:
+        tally.count(_BY_PARAMETER, tool, parameter, "calls")
+    for tool, parameter in dict.fromkeys(one[:2] for one in calls):
+        tally.count(_BY_PARAMETER, tool, parameter, "conversations")
+
+
+def untrusted_totals(tally: Tally, policy: Policy) -> Json:
+    """None if the log holds no conversation."""
+    if not tally.total(_TOTALS, "conversations"):
+        return None
+    rows: list[dict[str, Json]] = [
+        {"tool": tool, "parameter": parameter}
+        | {name: tally.total(_BY_PARAMETER, tool, parameter, name) for name in ("calls", "conversations")}
+        for tool, parameter in sorted({key[:2] for key in tally.counts[_BY_PARAMETER]})
+    ]
+    names = ("conversations", "calls", "asked_conversations", "asked_calls")
+    return {
+        "setting": policy.untrusted,
+        **{name: tally.total(_TOTALS, name) for name in names},
+        "by_parameter": sorted(rows, key=lambda row: -row["calls"]),
+    }

@@ -1,4 +1,8 @@
-"""Picks, for each error of each tool, the one condition that explains it best."""
+"""Proposes the orderings and rules that separate a log's successful calls from its failed ones.
+
+For each error of each tool it picks the one condition that explains it best. `PolicyDraft` writes these as a policy
+file, which has no effect until a person passes it on.
+"""
 
 import json
 import math
@@ -6,22 +10,64 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.model.names import text_stems
-from refraction.model.values import Json
-from refraction.offline.proposals.conditions import AFTER, AT_LEAST, AT_MOST, KNOWN, ONE_OF, WORDINGS, Condition
-from refraction.offline.proposals.evidence import FAILED, FAILED_AGAIN, TRUE, WORKED
-from refraction.offline.proposals.facts import UNLISTABLE, rounded
-from refraction.offline.running.jobs import OTHER, Tally
+import yaml
+
+from refraction.errors import OptionError
+from refraction.model.grouping import grouped
+from refraction.model.lexicon import IDENTIFIERS, VERBS
+from refraction.model.names import segments, text_stems, words
+from refraction.model.rules import VARIABLES
+from refraction.model.values import Json, printable
+from refraction.offline.conditions import (
+    AFTER,
+    AT_LEAST,
+    AT_MOST,
+    KNOWN,
+    ONE_OF,
+    UNLISTABLE,
+    WORDINGS,
+    Condition,
+    Source,
+    is_word,
+    presence,
+    rounded,
+    selection,
+)
+from refraction.offline.jobs import OTHER, Tally
+from refraction.offline.observations import ENVELOPES, FAILED, FAILED_AGAIN, OPTIONAL, TRUE, UPDATES, WORKED
+from refraction.offline.stops import ordering_title
+from refraction.planning.ordering import prerequisites
+
+_HEADING = """\
+# A draft from `refraction learn`. Nothing in it applies until you pass it as a policy.
+# Each entry separates the calls that failed in the logs from those that succeeded. That may be a law, or a habit.
+# Strike out what is none, and reword the messages. Without `if_unknown: pass`, a call waits for its look-up.
+"""
+_TAKEN = frozenset(
+    {*VARIABLES, "each", "item", "cel", "math", "optional", "strings"}
+    | {"bool", "bytes", "double", "dyn", "int", "list", "map", "null_type", "string", "type", "uint"}
+)
+
 
 _ODDS = 9
 """Failures stopped for each success stopped. A result can be misread, so a law may seem to have an exception."""
+
+
 _CHANCE = 0.005
 """How likely at most it may be that failures fall so by accident."""
+
+
 _MAX_VALUES = 6
+
+
 _USES_OF_A_VALUE = 4
 """On average. With fewer, a text is free and not one of a few."""
+
+
 _MAX_NOVELTY = 0.05
 """The share of successes with a value seen only once, which is about the share of later ones with a new value."""
+
+
 _PREFERRED = (*WORDINGS, AFTER)
 
 
@@ -39,6 +85,106 @@ class Proposal(NamedTuple):
     @property
     def counts(self) -> str:
         return f"stops {self.failed:,} failed calls, and {self.against:,} of {self.against + self.passed:,} successful"
+
+
+class Entry(NamedTuple):
+    """A rule or an ordering, and its evidence for each tool."""
+
+    data: Json
+    summary: str
+    evidence: list[Proposal]
+
+
+class PolicyDraft:
+    def __init__(self, tally: Tally, min_support: int = 2) -> None:
+        self._tally = tally
+        self._names: dict[tuple[str, str], str] = {}
+        found = proposals(tally, min_support)
+        self.ordering = [*_orderings([one for one in found if one.condition.form == AFTER])]
+        alike = grouped((json.dumps(self._rule(one)), one) for one in found if one.condition.form != AFTER)
+        self.rules = [
+            Entry({"tools": [one.tool for one in evidence], **(rule := json.loads(text))}, rule["require"], evidence)
+            for text, evidence in alike.items()
+        ]
+
+    @property
+    def records(self) -> dict[str, Json]:
+        records = {}
+        for (lookup, key), name in self._names.items():
+            updates = (one for one in self._tally.counts[UPDATES] if one[:2] == (lookup, key))
+            writers = (one for one in updates if self._tally.total(UPDATES, *one) > self._tally.total(ENVELOPES, *one))
+            records[name] = {"lookup": lookup, "key": key, "updated_by": sorted(one[2] for one in writers)}
+        return records
+
+    def as_json(self) -> str:
+        """With no counts, since JSON has no comments."""
+        listed = {"ordering": [one.data for one in self.ordering], "rules": [one.data for one in self.rules]}
+        return json.dumps({"format_version": 1, "records": self.records, **listed}, indent=2) + "\n"
+
+    def as_yaml(self) -> str:
+        parts = [f"{_HEADING}format_version: 1\n", *([_yaml({"records": self.records})] if self.records else ())]
+        for name, entries in (("ordering", self.ordering), ("rules", self.rules)):
+            parts += [f"{name}:\n" + "\n".join(map(_commented, entries))] if entries else ()
+        return "\n".join(parts)
+
+    def _rule(self, proposal: Proposal) -> dict[str, Json]:
+        condition, given, holder = proposal.condition, dict[str, str](), "args"
+        sources = [Source(*one) for one in json.loads(condition.sources or "[]")]
+        read = dict.fromkeys((*(source.given_by for source in sources[:1]), *condition.arguments))
+        guards = [presence("args", name) for name in read if self._tally.total(OPTIONAL, proposal.tool, name)]
+        for source in sources:
+            guards += [presence(holder, source.given_by)] if given else ()
+            given[name := self._name(source)] = holder + selection(source.given_by)
+            holder = name
+        require, message = condition.worded(holder if given else "", proposal.values)
+        rule = {"given": given, "when": " && ".join(guards), "require": require, "message": message}
+        # The log shows nothing of a call whose record was not looked up.
+        return {key: value for key, value in rule.items() if value} | ({"if_unknown": "pass"} if given else {})
+
+    def _name(self, source: Source) -> str:
+        """After its key, or else its look-up: `order` for `order_id`, or `order_details`."""
+        if source[:2] not in self._names:
+            by_key = words(source.key)[:-1] if set(words(source.key)[-1:]) <= IDENTIFIERS else ()
+            by_tool = [word for word in words(segments(source.lookup)[-1]) if word not in VERBS]
+            names = "_".join(by_key), "_".join(by_tool), *(f"record{n + 1}" for n in range(len(self._names) + 1))
+            free = (name for name in names if is_word(name) and name not in {*_TAKEN, *self._names.values()})
+            self._names[source[:2]] = next(free)
+        return self._names[source[:2]]
+
+
+def _orderings(found: list[Proposal]) -> Iterator[Entry]:
+    """Of those that form a cycle, the weakest is left out."""
+    pairs: tuple[tuple[str, str], ...] = ()
+    for one in found:
+        pair = one.condition.other, one.tool
+        try:
+            prerequisites((*pairs, pair))
+        except OptionError:
+            continue
+        pairs += (pair,)
+        yield Entry([*pair], ordering_title(*pair), [one])
+
+
+def _commented(entry: Entry) -> str:
+    notes = (f'{one.tool}: {one.counts}. Mostly "{one.error}".' for one in entry.evidence)
+    return "".join(f"# {printable(note)}\n" for note in notes) + _yaml([entry.data])
+
+
+def _yaml(data: Json) -> str:
+    return yaml.dump(data, Dumper=_Dumper, default_flow_style=None, sort_keys=False, allow_unicode=True, width=10_000)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """In single quotes, those of CEL would be doubled."""
+        is_plain = self.analyze_scalar(text).allow_block_plain and not text[:1].isdigit()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+# Choosing the conditions
 
 
 class _Counts:

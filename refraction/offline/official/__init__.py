@@ -1,1 +1,0 @@
-"""NESTFUL's own five figures, with the quirks of its scorer, so that they can stand beside published ones."""

@@ -1,1 +1,0 @@
-"""Orderings and rules that separate the calls that succeeded in a log from those that failed."""

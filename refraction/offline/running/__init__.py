@@ -1,1 +1,0 @@
-"""Running a job over rows: in chunks, on several cores or a cluster, and on from where it stopped."""
