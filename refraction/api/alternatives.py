@@ -7,14 +7,14 @@ from itertools import count
 
 from refraction.api.pipeline import input_issues, revise
 from refraction.api.request import Request
-from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import Verdict, judge
 from refraction.checker import Flow
+from refraction.differ.revision import Revision
 from refraction.errors import OptionError
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_answers, confirm_id
-from refraction.optimizer.choosing import rival
-from refraction.optimizer.workspace import UNREPAIRED
+from refraction.optimizer.choices import rival
+from refraction.optimizer.task import UNREPAIRED
 from refraction.planning.goals import unmet
 from refraction.planning.needless import meanings
 

@@ -17,13 +17,13 @@ from refraction.model.edits import Grade
 from refraction.model.issues import any_error
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import moves
-from refraction.optimizer.choosing import choices, rival
-from refraction.optimizer.engines.nl2flow.engine import export
-from refraction.optimizer.engines.nl2flow.planner import Deadline, require_installed
+from refraction.optimizer.choices import choices, rival
+from refraction.optimizer.nl2flow.engine import export
+from refraction.optimizer.nl2flow.planner import Deadline, require_installed
 from refraction.optimizer.proposal import propose
 from refraction.optimizer.solving import solve
-from refraction.optimizer.task import Decision, Option, Solution
-from refraction.optimizer.workspace import UNREPAIRED, Workspace
+from refraction.optimizer.task import UNREPAIRED, Decision, Option, Solution
+from refraction.optimizer.workspace import Workspace
 
 FORMAT_VERSION = 1
 

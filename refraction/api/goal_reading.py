@@ -82,7 +82,7 @@ def _checked(goal: Goal, empty: Flow) -> Goal:
 
 def _with_fitting_arguments(goal: Goal, tool: Tool, empty: Flow) -> Goal:
     """Lossless coercion is welcome here too: on a command line, `days="3"` is 3."""
-    from refraction.optimizer.evidence.mending import mend  # late, since a valid call needs no optimizer
+    from refraction.optimizer.values import mend
 
     arguments = dict(goal.arguments)
     policy = empty.policy.model_copy(update={"checks": ()})

@@ -5,10 +5,10 @@ from functools import partial
 from operator import attrgetter
 
 from refraction.api.request import Request, make_request
-from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import PLAN_CODES, Verdict, judge, plan_issues
 from refraction.catalog import Catalog
 from refraction.checker import Flow, find_issues
+from refraction.differ.revision import Revision
 from refraction.history import History
 from refraction.model.calls import as_call
 from refraction.model.issues import Issue, any_error
@@ -69,16 +69,16 @@ def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Js
 
 def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
     """Run each stage that the request calls for. Each is imported only then."""
-    revision = Revision(request, _first_round(request, issues) if request.answers else None)
+    revision = Revision(request, request.parsed, _first_round(request, issues) if request.answers else None)
     revision.issues += issues
     codes = {*map(_CODE, issues)}
     if request.tidying == "compress":
-        from refraction.api.stages.tidying import compress
+        from refraction.planning.tidying import compress
 
         compress(revision)
     else:
         if request.links is not None or "stand-in" in codes or "unknown-label" in codes:
-            from refraction.api.stages.connection import connect
+            from refraction.planning.connection import connect
 
             if connect(revision, flow):
                 flow = revision.flow
@@ -86,15 +86,15 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
         if not PLAN_CODES.isdisjoint(codes):
             issues = [issue for issue in issues if issue.code not in PLAN_CODES]
         if any_error(issues):
-            from refraction.api.stages.repair import repair_calls
+            from refraction.differ.editor import repair_calls
 
             repair_calls(revision, flow, issues)
     if request.tidying in ("shorten", "replan"):
-        from refraction.api.stages.tidying import shorten
+        from refraction.planning.tidying import shorten
 
-        shorten(revision)
+        shorten(revision, replan=request.tidying == "replan")
     if _is_planned(request):
-        from refraction.api.stages.completion import complete
+        from refraction.planning.completion import complete
 
         complete(revision)
     return revision

@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
 from refraction.checker.policy_fit import misfits
+from refraction.differ.revision import Revision
 from refraction.model.calls import Call, Status, as_call
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import UNMET_GOAL, Issue, any_error
@@ -54,21 +54,21 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
 
     `as_written` holds what the findings and rules say of the unedited input, if that is known already.
     """
-    request, cleared = revision.request, revision.cleared()
+    context, parsed, cleared = revision.context, revision.parsed, revision.cleared()
     edits, questions = cleared.edits, cleared.confirms + revision.asks
     if cleared.confirms and revision.asks:
         questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
-    steps = replay(request.parsed.steps, edits)
+    steps = replay(parsed.steps, edits)
     numbers = [*steps]
-    flow = Flow([*steps.values()], request, revision.asked_at.keys())
-    issues, refused = [*request.parsed.issues], revision.rejected.copy()
+    flow = Flow([*steps.values()], context, revision.asked_at.keys())
+    issues, refused = [*parsed.issues], revision.rejected.copy()
     for change in cleared.barred:
         refused.add(change.step)
         if change.kind == "parse":
             issues.append(Issue(code="refused-reading", step=change.step, message=_REFUSED.format(change.reason)))
     issues += revision.issues
 
-    recheck = len(edits) > len(request.parsed.notes) or any_error(revision.issues)
+    recheck = len(edits) > len(parsed.notes) or any_error(revision.issues)
     errors = []
     if found := (find_issues(flow, warnings=False) if recheck else []) + plan_issues(flow):
         errors = [_renumbered(issue, numbers) for issue in found if issue.severity == "error"]
@@ -85,7 +85,7 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
         prerequisites=flow.prerequisites,
     )
     verdict = Verdict(status, calls, issues, edits, questions, sum(edit.cost for edit in edits), revision.optimal)
-    if is_watched(request):
+    if is_watched(context):
         faulty = {place for place, number in enumerate(numbers) if number in refused or None in refused}
         _apply_rules(verdict, flow, faulty, as_written if status == "valid" else None)
     return verdict

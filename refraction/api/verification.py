@@ -15,8 +15,8 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import is_placeholder
 from refraction.model.references import Reference, Syntax, bare, show_reference
 from refraction.model.values import Path, printable, show_path, show_value, strings
-from refraction.optimizer.engines.nl2flow.planner import Deadline, require_installed
-from refraction.optimizer.engines.nl2flow.validator import Link, runs_in_order
+from refraction.optimizer.nl2flow.engine import Link, runs_in_order
+from refraction.optimizer.nl2flow.planner import Deadline, require_installed
 
 FORMAT_VERSION = 1
 

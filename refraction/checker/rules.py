@@ -16,7 +16,7 @@ def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
         issues += swallowed_arguments(flow)
     issues += suspect_values(flow)
     if flow.may_describe or flow.context.links is not None:
-        from refraction.checker.plan_rules import unwired_values  # late, since few sequences need it
+        from refraction.checker.stand_ins import unwired_values
 
         issues += unwired_values(flow)
     issues += reference_rules.references(flow, warnings=warnings)

@@ -1,11 +1,23 @@
-"""Values that stand where an earlier step's result belongs: prose, a placeholder, a mark, a blank, a made-up file."""
+"""Rules about values that fit their schema, and that the plan around them shows to be wrong."""
 
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
-from refraction.catalog.media import FILE_MEDIA, output_medium, output_path, split_file, value_suits
+from refraction.catalog import Schema
+from refraction.catalog.media import (
+    FILE_MEDIA,
+    Medium,
+    named_medium,
+    output_medium,
+    output_path,
+    output_suits,
+    split_file,
+    value_suits,
+)
+from refraction.catalog.schema import ANYTHING
 from refraction.checker.descriptions import (
     FILLERS,
     IN_TEXT,
@@ -17,21 +29,100 @@ from refraction.checker.descriptions import (
     may_describe,
     unaccounted,
 )
-from refraction.checker.wires import NEARBY, Slot, Wires
+from refraction.checker.flow import Flow, Use
 from refraction.gate.harm import seems_harmless
+from refraction.model.issues import Issue
 from refraction.model.lazy import cached_property
 from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, LOCATIONS, OPPOSITES
 from refraction.model.names import stems
-from refraction.model.values import Path, strings
+from refraction.model.values import Path, get_at, show_path, show_value, strings
 from refraction.parser.plans.marks import marked_spans
 from refraction.parser.plans.shapes import HEADING_TAG, Marked, Shape, marked_number
 
+NEARBY = 10
+"""How many steps back a source is looked for."""
 _DESTINATIONS = OPPOSITES["from"] | {"output", "out", "new", "save"}
 _TAG = re.compile(r"<(?!/|https?:)[^<>=@]++(?<!/)>")
 """Planners put what they do not know yet in angle brackets."""
 _MAX_SENTENCE = 120
 _MAX_PASSAGE = 2000
 _QUOTES = (("'", "'"), ('"', '"'), ("\u201c", "\u201d"))
+
+
+class Slot(NamedTuple):
+    """One place in a call's arguments."""
+
+    step: int
+    path: Path
+    name: str
+    schema: Schema
+
+    @property
+    def medium(self) -> Medium | None:
+        return named_medium(self.name, self.schema)
+
+
+def is_plan(flow: Flow) -> bool:
+    """Whether its steps can read each other."""
+    return not flow.is_batch and flow.policy.references is not False
+
+
+class Wires:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.is_planners = flow.context.links is not None
+        self.read = set(flow.read)
+        """The steps that some call reads."""
+
+    def signature(self, step: int) -> Schema:
+        return tool.input if (tool := self.flow.tools[step]) else ANYTHING
+
+    def slot(self, step: int, path: Path) -> Slot:
+        tool, signature = self.flow.tools[step], self.signature(step)
+        meant = (tool.meant_parameter(str(path[0]), self.flow.steps[step].arguments), *path[1:]) if tool else path
+        return Slot(step, path, next(key for key in reversed(meant) if isinstance(key, str)), signature.at(meant))
+
+    def suits(self, source: int, slot: Slot, keys: Path = ()) -> bool:
+        tool = self.flow.tools[source]
+        return tool is not None and output_suits(tool, keys, slot.name, slot.schema)
+
+    def earlier(self, slot: Slot, keys: Path = ()) -> list[int]:
+        """Those that could feed a slot, nearest first."""
+        places = reversed(range(max(slot.step - NEARBY, 0), slot.step))
+        return [source for source in places if self.suits(source, slot, keys)]
+
+    def is_linked(self, source: int, reader: int) -> bool:
+        return (self.flow.labels[source], self.flow.labels[reader]) in (self.flow.context.links or ())
+
+    def passed_over(self, step: int) -> list[int]:
+        """The steps that the plan links to this one, and that it does not read."""
+        places = reversed(range(max(step - NEARBY, 0), step))
+        return [source for source in places if self.is_linked(source, step) and source not in self.sources[step]]
+
+    def awaited(self, slot: Slot) -> list[int]:
+        """Those that the plan links to the step, and that it does not read yet. Else those that no step reads."""
+        earlier = [source for source in self.earlier(slot) if source not in self.sources[slot.step]]
+        linked = [source for source in earlier if self.is_linked(source, slot.step)]
+        return linked or [source for source in earlier if source not in self.read]
+
+    def misfed(self) -> Iterator[tuple[Use, Slot]]:
+        """The references that read what their parameter cannot take."""
+        tools = self.flow.tools
+        for use in (use for uses in self.flow.uses for use in uses if use.whole and tools[use.step]):
+            if isinstance(use.source, int) and tools[use.source]:
+                slot = self.slot(use.step, use.path)
+                if not self.suits(use.source, slot, use.reference.keys):
+                    yield use, slot
+
+    @cached_property
+    def sources(self) -> list[set[int | str | None]]:
+        return [{use.source for use in uses} for uses in self.flow.uses]
+
+    @cached_property
+    def given(self) -> set[str]:
+        """The texts that the caller has vouched for, in an answer or in the memory."""
+        remembered = (value for value in self.flow.memory.values() if isinstance(value, str))
+        return {*remembered, *(text for _, text in strings(self.flow.context.answers))}
 
 
 class Clue(Enum):
@@ -53,6 +144,37 @@ class Meaning(NamedTuple):
     """Set if it says which key it means."""
     span: tuple[int, int] | None = None
     """Set if it is only a part of the text."""
+
+
+def unwired_values(flow: Flow) -> Iterator[Issue]:
+    if not is_plan(flow):
+        return
+    wires, found = Wires(flow), set()
+    for slot, text, meaning in stand_ins(wires):
+        found.add((slot.step, slot.path))
+        sources = [flow.steps[source].name for source in meaning.sources]
+        what = f"the result of {sources[0]}" if len(sources) == 1 else "a result or a value"
+        message = f"{show_path(slot.path)} is {show_value(text)}, which only stands for {what}."
+        yield Issue(code="stand-in", step=slot.step, path=slot.path, found=text, message=message)
+    if wires.is_planners:
+        yield from (issue for issue in _wrong_media(wires) if (issue.step, issue.path) not in found)
+
+
+def _wrong_media(wires: Wires) -> Iterator[Issue]:
+    flow, issue = wires.flow, partial(Issue, code="wrong-medium")
+    for use, slot in wires.misfed():
+        given = output_medium(flow.tools[int(use.source or 0)], use.reference.keys)
+        text = get_at(flow.steps[use.step].arguments, use.path)
+        if given and slot.medium not in (None, given) and text not in wires.given:
+            message = f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.medium} is wanted."
+            yield issue(step=use.step, path=use.path, expected=slot.medium, found=text, message=message)
+    for step, call in enumerate(flow.steps):
+        for name, schema in wires.signature(step).properties.items():
+            value = call.arguments.get(name)
+            if not value_suits(value, name, schema) and value not in flow.deferred and value not in wires.given:
+                wanted = wires.slot(step, (name,)).medium
+                message = f"{name} is {show_value(value)}, where {wanted} is wanted."
+                yield issue(step=step, path=(name,), expected=wanted, found=value, message=message)
 
 
 def stand_ins(wires: Wires) -> Iterator[tuple[Slot, str, Meaning]]:

@@ -11,7 +11,7 @@ from refraction.gate.signals import Signals
 from refraction.model.edits import Change, EditKind
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.coercion import Mend
+from refraction.optimizer.values import Mend
 
 
 @dataclass(slots=True, eq=False)

@@ -9,15 +9,13 @@ from refraction.model.calls import Step
 from refraction.model.edits import Change, apply_to_step
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
-from refraction.optimizer.candidates.arguments import propose_arguments
-from refraction.optimizer.candidates.feeds import Feeds
-from refraction.optimizer.candidates.missing import MissingArguments
-from refraction.optimizer.candidates.references import References
-from refraction.optimizer.candidates.rewrites import exchange, reference_rewrite, regroupings
-from refraction.optimizer.candidates.tools import tool_options
+from refraction.optimizer.arguments import propose_arguments
+from refraction.optimizer.feeds import Feeds, MissingArguments, References
 from refraction.optimizer.moves import Rewrite
-from refraction.optimizer.task import Option
-from refraction.optimizer.workspace import Workspace, weigh
+from refraction.optimizer.rewrites import exchange, reference_rewrite, regroupings
+from refraction.optimizer.task import Option, weigh
+from refraction.optimizer.tools import tool_options
+from refraction.optimizer.workspace import Workspace
 
 _MAX_FAULTS = 100
 """A call with more faults than this is not a slip, and is rejected as it stands."""

@@ -12,7 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from refraction.model.values import grouped
 
+UNREPAIRED = 100_000
+"""The cost of leaving a fault as it is, which rejects its call. It is not part of a result's cost."""
+
+
 Fact: TypeAlias = Hashable
+
+
 cost_of = attrgetter("cost")
 
 
@@ -88,3 +94,9 @@ class Solution:
     optimal: bool = True
     regrets: dict[Option, int] = field(default_factory=dict)
     """How much dearer the best solution with each option is. Options in no solution are left out."""
+
+
+def weigh(weight: int, evidence: float) -> int:
+    """A token's weight, less the share that the evidence for its replacement takes off."""
+    cost = round(weight * (1 - evidence))
+    return cost if cost > 0 else min(weight, 1)

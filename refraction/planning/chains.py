@@ -1,28 +1,226 @@
-"""Chooses the calls to insert, and what feeds them, by posing the producer graph as a task.
+"""The graph of calls that could be inserted: each with the calls that could feed it."""
 
-Readers are decided before their producers. An option that reads a node claims one of that node's uses, and the
-option that leaves the node out claims them all, so a node that is read must be inserted.
-"""
-
-from collections import Counter
-from collections.abc import Hashable, Sequence
+import heapq
+from collections import Counter, deque
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from refraction.catalog import Tool
+from refraction.gate.harm import effects, seems_harmless, seems_risky
 from refraction.model import lexicon
+from refraction.model.lexicon import is_identifier
 from refraction.model.names import stems
 from refraction.model.policy import Policy
-from refraction.optimizer.evidence.sources import is_specific
+from refraction.model.values import Json, Path, canonical, grouped
+from refraction.optimizer.keys import Need, is_specific
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.solving import solve
-from refraction.optimizer.task import Decision, Fact, Option, Pair, Task
-from refraction.optimizer.workspace import UNREPAIRED
+from refraction.optimizer.task import UNREPAIRED, Decision, Fact, Option, Pair, Task, weigh
 from refraction.planning.ordering import prerequisites
-from refraction.planning.producers import Link, Node, Producers, Slot
+from refraction.planning.suppliers import Supplier, Suppliers
 
+if TYPE_CHECKING:
+    from networkx import DiGraph
+
+QUESTION = 20
+"""In a plan, an ask costs this many times `Costs.ask`, so that a long chain of calls beats one more question."""
+_RISKY_QUESTIONS = 3
+_EFFECTS_QUESTIONS = 0.75
+"""What a call that nobody named costs extra, in questions, if it seems risky or has declared effects."""
+_UNKNOWN_EFFECTS_DIVISOR = 5
+_LINK_DIVISOR = 4
+"""Unknown effects add this fraction of `Costs.insert`, and a link costs at most this fraction of `Costs.binding`."""
+_IDENTIFIER_PERCENT = 40
+_PRODUCIBLE_PERCENT = 30
+"""How much dearer it is to ask for an identifier, and for what a tool could give."""
+_MAX_NODES = 300
+_MAX_ROLE = 4
+_BEST = 3
 _ONLY_CHOICE_COST = 1
 _ROLE_FACTOR = 2
+
+
+@dataclass(eq=False)
+class Node:
+    """A call that could be inserted."""
+
+    tool: Tool
+    role: tuple[str, ...]
+    """What sets it apart from another call of its tool, such as `origin`."""
+    given: Mapping[str, Json]
+    cost: int
+    wanted: bool = False
+    """Whether a goal or a rule names its tool."""
+    slots: "list[Slot]" = field(default_factory=list)
+
+    @property
+    def name(self) -> Hashable:
+        return self.tool.name, self.role, canonical(self.given)
+
+
+class Link(NamedTuple):
+    """One way to fill a slot."""
+
+    source: int | str | Node
+    keys: Path
+    cost: int
+
+    @property
+    def name(self) -> Hashable:
+        return self.source.name if isinstance(self.source, Node) else self.source, self.keys
+
+
+@dataclass(eq=False)
+class Slot:
+    """A required parameter of a node that has no value yet."""
+
+    need: Need
+    role: tuple[str, ...]
+    links: list[Link]
+    ask: int
+    """What it costs to ask for it."""
+
+
+class Producers:
+    """`banned` holds the names of nodes, and pairs of a node's name and a link's, that the user has refused."""
+
+    def __init__(self, suppliers: Suppliers, banned: Collection[Hashable]) -> None:
+        self.suppliers = suppliers
+        self.flow = suppliers.flow
+        self.costs = self.flow.policy.costs
+        self.banned = banned
+        self.nodes: dict[Hashable, Node] = {}
+        self.estimates: dict[Node, float] = {}
+        self._waiting: deque[Node] = deque()
+
+    def node(
+        self, tool: Tool, role: tuple[str, ...] = (), given: Mapping[str, Json] | None = None, *, wanted: bool = False
+    ) -> Node | None:
+        """The node for a call, or None if it may not be inserted."""
+        node = Node(tool, role, given or {}, self._cost(tool, wanted=wanted), wanted)
+        if node.name in self.banned or not self.flow.policy.insert_calls:
+            return None
+        if node.name not in self.nodes and (wanted or len(self.nodes) < _MAX_NODES):
+            self.nodes[node.name] = node
+            self._waiting.append(node)
+        return self.nodes.get(node.name)
+
+    def grow(self) -> None:
+        """Find the producers of every node, and theirs. Then keep the best few, with no cycle among them."""
+        import networkx as nx
+
+        while self._waiting:
+            node = self._waiting.popleft()
+            node.slots = list(self._slots(node))
+        self._estimate()
+        rank = {node: place for place, node in enumerate(self.estimates)}
+        components = nx.strongly_connected_components(self.needs())
+        groups = {node: number for number, component in enumerate(components) for node in component}
+        for node in rank:
+            for slot in node.slots:
+                made = [
+                    (self.estimates[source] * (not source.wanted) + link.cost, link)
+                    for link in slot.links
+                    if isinstance(source := link.source, Node)
+                    and (groups[source] != groups[node] or rank[source] < rank[node])
+                ]
+                known = [link for link in slot.links if not isinstance(link.source, Node)]
+                made.sort(key=lambda entry: entry[0])
+                slot.links = [*heapq.nsmallest(_BEST + 1, known, key=lambda link: link.cost)]
+                slot.links += (link for _, link in made[:_BEST])
+
+    def needs(self) -> "DiGraph[Node]":
+        """An edge leads from each node to those that could feed it."""
+        import networkx as nx
+
+        graph: DiGraph[Node] = nx.DiGraph()
+        graph.add_nodes_from(self.nodes.values())
+        links = ((node, link.source) for node in self.nodes.values() for slot in node.slots for link in slot.links)
+        graph.add_edges_from((node, source) for node, source in links if isinstance(source, Node))
+        return graph
+
+    def _estimate(self) -> None:
+        """What each node would cost with no sharing, cheapest first: Dijkstra's search, in Knuth's form for trees."""
+        filled = {slot: min([slot.ask, *_known_costs(slot)]) for node in self.nodes.values() for slot in node.slots}
+        readers = grouped((link.source, (slot, link.cost)) for slot in filled for link in slot.links)
+
+        def total(node: Node) -> int:
+            return node.cost + sum(filled[slot] for slot in node.slots)
+
+        waiting = list(self.nodes.values())
+        while waiting:
+            waiting.remove(node := min(waiting, key=total))
+            self.estimates[node] = total(node)
+            for slot, cost in readers.get(node, ()):
+                filled[slot] = min(filled[slot], total(node) + cost)
+
+    def _cost(self, tool: Tool, *, wanted: bool) -> int:
+        """A call with effects that nobody named is worth making only if it saves a question."""
+        policy, question = self.flow.policy, QUESTION * self.costs.ask
+        if wanted or seems_harmless(tool, policy):
+            return max(1, self.costs.insert)
+        if seems_risky(tool, policy):
+            return self.costs.insert + _RISKY_QUESTIONS * question + 1
+        if effects(tool, policy):
+            return self.costs.insert + int(_EFFECTS_QUESTIONS * question) + 1
+        return self.costs.insert + self.costs.insert // _UNKNOWN_EFFECTS_DIVISOR + 1
+
+    def _slots(self, node: Node) -> Iterator[Slot]:
+        tool, signature = node.tool, node.tool.signature(dict(node.given))
+        withheld = self.flow.policy.for_tool(tool.name).withheld_parameters
+        needs = [Need(tool, name, signature.at((name,))) for name in signature.required if name not in withheld]
+        needs += [] if node.given else self.suppliers.filters(tool)
+        roles = self._roles(needs)
+        places = list(dict.fromkeys(filter(None, roles.values())))
+        for need in needs:
+            if need.name in node.given:
+                continue
+            own = roles[need.name]
+            role = tuple(dict.fromkeys((*node.role, *own)))[:_MAX_ROLE]
+            found = [*self.suppliers.entries(need, role, only_input=len(needs) == 1), *self.suppliers.for_need(need)]
+            ways = self._links(found, role, places.index(own) if own else None)
+            links = [link for link in ways if link.source is not node and (node.name, link.name) not in self.banned]
+            # Between equally many questions, prefer those that a person can answer and no tool can.
+            producible = any(isinstance(link.source, Node) for link in links)
+            percent = 100 + _IDENTIFIER_PERCENT * is_identifier(need.name) + _PRODUCIBLE_PERCENT * producible
+            yield Slot(need, role, links, QUESTION * self.costs.ask * percent // 100)
+
+    def _roles(self, needs: list[Need]) -> dict[str, tuple[str, ...]]:
+        """Parameters that one output would fit alike need a producer each. Their role is the words that differ."""
+        tool_of, for_need = self.suppliers.tool_of, self.suppliers.for_need
+        fitting = {need.name: {(tool_of(found.source), found.keys) for found in for_need(need)} for need in needs}
+        roles = {}
+        for name, outputs in fitting.items():
+            rivals = [set(stems(other)) for other in fitting if other != name and outputs & fitting[other]]
+            roles[name] = tuple(word for word in stems(name) if any(word not in rival for rival in rivals))
+        return roles
+
+    def _links(self, found: list[Supplier], role: tuple[str, ...], place: int | None) -> Iterator[Link]:
+        """The first role takes the first of several like sources. With no role, the latest step is the likeliest."""
+        alike: dict[Tool | None, list[Link]] = {}
+        for source, keys, score in found:
+            if isinstance(source, str) and lexicon.opposed(stems(source), role):
+                continue
+            cost = weigh(self.costs.binding // _LINK_DIVISOR, score)
+            group = alike.setdefault(self.suppliers.tool_of(source), [])
+            if isinstance(source, Tool):
+                group += (Link(node, keys, cost) for node in self.nodes.values() if node.tool is source and node.given)
+                if fresh := self.node(source, role):
+                    yield Link(fresh, keys, cost)
+            else:
+                group.append(Link(source, keys, cost))
+        for group in alike.values():
+            for rank, link in enumerate(group):
+                latest = len(group) - 1 if isinstance(link.source, int) else 0
+                yield link._replace(cost=link.cost + abs(rank - (latest if place is None else place)))
+
+
+def _known_costs(slot: Slot) -> Iterator[int]:
+    if len(slot.need.schema.choices) == 1:
+        yield 0
+    yield from (link.cost for link in slot.links if not isinstance(link.source, Node))
 
 
 class Wish(NamedTuple):

@@ -9,13 +9,12 @@ from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold
 from refraction.model.references import is_label
 from refraction.model.values import canonical, get_at, grouped, with_value
-from refraction.optimizer.evidence.sources import is_specific
+from refraction.optimizer.keys import is_specific
 from refraction.optimizer.moves import Output
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Fact, Option, Task
-from refraction.planning.dataflow import dependencies, may_have_effects, only_reads, with_needs
 from refraction.planning.goals import met_before, steps_meeting
-from refraction.planning.ordering import waits
+from refraction.planning.ordering import dependencies, may_have_effects, only_reads, waits, with_needs
 
 _MAX_WAYS = 8
 """How many of the steps that meet one goal are weighed."""

@@ -17,11 +17,11 @@ from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.references import show_reference
 from refraction.model.values import Json, canonical
-from refraction.optimizer.candidates.feeds import Feed, clash
-from refraction.optimizer.evidence.mending import mend
+from refraction.optimizer.feeds import Feed, clash
 from refraction.optimizer.moves import Output
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Option, Pair, Task
+from refraction.optimizer.values import mend
 from refraction.planning.needless import meanings, readers
 
 _OPEN_GROUPS = 8

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from refraction.catalog.media import keys_for, output_medium, output_path
 from refraction.catalog.shape import CONTAINERS
 from refraction.checker import Flow, Use
-from refraction.checker.stand_ins import Clue, Meaning, stand_ins
-from refraction.checker.wires import NEARBY, Slot, Wires
+from refraction.checker.stand_ins import NEARBY, Clue, Meaning, Slot, Wires, stand_ins
 from refraction.gate.signals import Signal, Signals
 from refraction.model.references import split_label
 from refraction.model.values import Path

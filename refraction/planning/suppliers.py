@@ -17,7 +17,7 @@ from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.references import is_label, parse_keys
 from refraction.model.values import Path, grouped
-from refraction.optimizer.evidence.sources import Need, content_words, is_specific, supports
+from refraction.optimizer.keys import Need, content_words, is_specific, supports
 
 _MAX_TOOLS = 50
 _MAX_HOLDERS = 6

@@ -17,13 +17,12 @@ from refraction.model.names import fold, stems
 from refraction.model.questions import confirm_id
 from refraction.model.references import parse_keys
 from refraction.model.values import EACH, Path, get_at, show_path
-from refraction.optimizer.candidates.references import found_nothing
-from refraction.optimizer.evidence.keys import KeyMatch, Wanted, match_keys
-from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.sources import names_parameter
-from refraction.optimizer.merged_references import collapsing
+from refraction.optimizer.choices import collapsing
+from refraction.optimizer.feeds import found_nothing
+from refraction.optimizer.keys import KeyMatch, Wanted, match_keys, names_parameter
+from refraction.optimizer.likeness import likeness
 from refraction.optimizer.moves import Output, Read
-from refraction.optimizer.workspace import weigh
+from refraction.optimizer.task import weigh
 from refraction.runtime.resolution import can_write, with_keys
 
 

@@ -126,7 +126,7 @@ def _number(text: str, path: Path, known: Memory, syntax: Syntax, *, allowed: bo
 
 
 def _coerced(value: Any, view: Any, schema: Schema) -> Any:
-    from refraction.optimizer.evidence.mending import mend  # late, since a valid call needs no optimizer
+    from refraction.optimizer.values import mend
 
     mended = mend(view, schema, ())
     return mended.value if is_certain(mended.signals) and not mended.holes and has_json_form(value) else value

@@ -19,7 +19,7 @@ from refraction.api.request import make_request
 from refraction.api.result import request_of
 from refraction.checker import find_issues
 from refraction.optimizer.proposal import propose
-from refraction.optimizer.workspace import UNREPAIRED
+from refraction.optimizer.task import UNREPAIRED
 from refraction.parser import show_call
 from tests.core.mutations import MEMORY, broken, sound
 from tests.core.world import CATALOG, SPECS, TEXT, lines, one, record, tool

@@ -4,8 +4,8 @@ import pytest
 
 from refraction import Policy, ToolPolicy, assess, compress, refract
 from refraction.api.request import make_request
-from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import judge
+from refraction.differ.revision import Revision
 from refraction.gate.fixes import Fix
 from refraction.gate.signals import Signal
 from refraction.model.edits import Change
@@ -25,7 +25,8 @@ from tests.gate.cases import HARBOUR, TERN
     ids=["evidence", "no fix", "no signal", "signals that only rank", "no confirm of its own", "withheld"],
 )
 def test_the_judge_lets_run_only_what_has_passed(signals, holds, status):
-    revision = Revision(make_request('get_boat(boat_id="a")', HARBOUR, None, Policy()))
+    request = make_request('get_boat(boat_id="a")', HARBOUR, None, Policy())
+    revision = Revision(request, request.parsed)
     change = Change("set_value", 0, ("boat_id",), "a", "b")
     revision.add(
         *[] if signals is None else [Fix([change], signals, "confirm_x_00000000", holds=holds)], changes=[change]

@@ -6,7 +6,7 @@ from refraction.gate import table
 from refraction.gate.harm import Harm
 from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
-from refraction.optimizer.evidence import likeness, tool_names
+from refraction.optimizer import likeness, tools
 from tests.gate.cases import CASES
 
 OTHER_GRADE = {"safe": "unsure", "likely": "unsure", "unsure": "likely", "poor": "unsure"}
@@ -43,7 +43,7 @@ def large_steps():
 
 def forget_scores():
     likeness._likeness.cache_clear()
-    tool_names._compare.cache_clear()
+    tools._compare.cache_clear()
     likeness._word_likeness.cache_clear()
 
 

@@ -8,14 +8,11 @@ from refraction import Limits, Policy, refract
 from refraction.cli.demo import DEMO
 from refraction.errors import EngineError
 from refraction.optimizer import solving
-from refraction.optimizer.engines.nl2flow import engine
-from refraction.optimizer.engines.nl2flow.encoding import chains
-from refraction.optimizer.engines.nl2flow.planner import MAX_COST, Deadline
-from refraction.optimizer.engines.nl2flow.pricing import price
-from refraction.optimizer.engines.search import search
-from refraction.optimizer.solving import solve
-from refraction.optimizer.task import Decision, Option, Pair, Task
-from refraction.optimizer.workspace import UNREPAIRED
+from refraction.optimizer.nl2flow import engine
+from refraction.optimizer.nl2flow.encoding import chains, price
+from refraction.optimizer.nl2flow.planner import MAX_COST, Deadline
+from refraction.optimizer.solving import search, solve
+from refraction.optimizer.task import UNREPAIRED, Decision, Option, Pair, Task
 from tests.core.mutations import broken
 from tests.core.world import CATALOG
 from tests.optimizer.random_tasks import every_solution, random_task, total

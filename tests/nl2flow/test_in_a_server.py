@@ -12,7 +12,7 @@ import pytest
 from refraction import Policy, refract, verify
 from refraction.cli.demo import DEMO
 from refraction.errors import EngineError
-from refraction.optimizer.engines.nl2flow import planner
+from refraction.optimizer.nl2flow import planner
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Option, Task
 from tests.core.world import CATALOG, trip

@@ -1,6 +1,6 @@
 import pytest
 
-from refraction.optimizer.engines.search import search
+from refraction.optimizer.solving import search
 from refraction.optimizer.task import Decision, Option, Task
 from tests.optimizer.random_tasks import every_solution, random_task, total
 

@@ -11,7 +11,7 @@ from refraction.gate.signals import Signal
 from refraction.gate.table import share
 from refraction.model.lexicon import OPPOSITES, VERB_SYNONYMS, verb_of
 from refraction.model.names import MAX_NAME, fold, stems, words
-from refraction.optimizer.evidence.sources import content_words, is_specific
+from refraction.optimizer.keys import content_words, is_specific
 from refraction.optimizer.workspace import Workspace
 
 _BEST = 3

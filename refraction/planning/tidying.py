@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
-from refraction.api.stages.repair import repair_calls
-from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, Use, find_issues
+from refraction.differ.editor import repair_calls
+from refraction.differ.revision import Revision
 from refraction.gate.clearance import Clearance
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import effects
@@ -19,10 +19,10 @@ from refraction.model.issues import Issue
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.optimizer.moves import Output
-from refraction.optimizer.workspace import weigh
+from refraction.optimizer.task import weigh
 from refraction.planning import needless, retries
-from refraction.planning.dataflow import dependencies, may_have_effects
 from refraction.planning.goals import steps_meeting
+from refraction.planning.ordering import dependencies, may_have_effects
 
 _NEARBY_CALLS = 8
 _POOLED = "it is pooled from the tries at this call"
@@ -43,11 +43,11 @@ def compress(revision: Revision) -> None:
     if None in revision.rejected:
         return
     _merge_repeats(revision)
-    request, flow = revision.request, revision.flow
-    if request.answers:
-        request = dataclasses.replace(request, answers={})
-        flow = Flow(flow.steps, request)
-    _repair(probe := Revision(request), flow)
+    context, flow = revision.context, revision.flow
+    if context.answers:
+        context = dataclasses.replace(context, answers={})
+        flow = Flow(flow.steps, context)
+    _repair(probe := Revision(context, revision.parsed), flow)
     tries = _read_tries(revision, probe)
     _pool_tries(revision, tries)
     _repair(revision, revision.flow)
@@ -55,15 +55,15 @@ def compress(revision: Revision) -> None:
     _merge_repeats(revision)
 
 
-def shorten(revision: Revision) -> None:
+def shorten(revision: Revision, *, replan: bool) -> None:
     revision.issues += _idle_effects(revision)
     _merge_repeats(revision)
     _use_memory(revision)
-    _drop_dead_ends(revision)
+    _drop_dead_ends(revision, replan=replan)
 
 
 def _repair(revision: Revision, flow: Flow) -> None:
-    repair_calls(revision, flow, revision.request.readable(find_issues(flow)))
+    repair_calls(revision, flow, find_issues(flow))
 
 
 def _merge_repeats(revision: Revision) -> None:
@@ -141,7 +141,7 @@ def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
 
 def _hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     """Tries at a call with effects all stay. But mending one must not make the work happen twice unasked."""
-    acting = [one for one in tries.values() if effects(one.tool, revision.request.policy) != "read_only"]
+    acting = [one for one in tries.values() if effects(one.tool, revision.context.policy) != "read_only"]
     edited = {change.step: change for change in revision.changes if change.kind != "parse"}
     faulty = {issue.step for issue in revision.issues if issue.severity == "error"}
     for place, attempt in enumerate(acting):
@@ -171,14 +171,14 @@ def _use_memory(revision: Revision) -> None:
     _drop(revision, drops, reads)
 
 
-def _drop_dead_ends(revision: Revision) -> None:
+def _drop_dead_ends(revision: Revision, *, replan: bool) -> None:
     """With no goal and no closing step, whatever nothing reads is what the sequence is for."""
-    request, flow, numbers = revision.request, revision.flow, revision.numbers
+    context, flow, numbers = revision.context, revision.flow, revision.numbers
     kept = {place for place, number in enumerate(numbers) if _refusal(number) in revision.refused}
-    if not request.goals and not any(step.name == RESULT_STEP for step in revision.written):
-        written = request.flow()
+    if not context.goals and not any(step.name == RESULT_STEP for step in revision.written):
+        written = Flow(revision.written, context)
         kept |= {place for place, number in enumerate(numbers) if number not in written.read}
-    goals = [goal for goal in request.goals if goal.tool or request.tidying != "replan"]
+    goals = [goal for goal in context.goals if goal.tool or not replan]
     dead, optimal = needless.dead_ends(flow, goals, kept)
     revision.optimal &= optimal
     drops = {place: _Drop(Signal.NEEDLESS, "it serves no goal", _refusal(numbers[place])) for place in dead}
@@ -187,11 +187,11 @@ def _drop_dead_ends(revision: Revision) -> None:
 
 def _idle_effects(revision: Revision) -> list[Issue]:
     """The steps that stay only because they may have effects."""
-    request, flow = revision.request, revision.flow
+    context, flow = revision.context, revision.flow
     acting = [place for place in range(len(flow.steps)) if may_have_effects(flow, place)]
-    if not (request.goals and acting):
+    if not (context.goals and acting):
         return []
-    useful = {step for goal in request.goals for step in steps_meeting(goal, flow)}
+    useful = {step for goal in context.goals for step in steps_meeting(goal, flow)}
     useful.update(needed for _, needed in dependencies(flow).edges)
     return [
         Issue(
@@ -234,7 +234,7 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
     """Drop the steps at some places, and point their readers at what replaces them."""
     if not drops:
         return
-    flow, numbers, policy = revision.flow, revision.numbers, revision.request.policy
+    flow, numbers, policy = revision.flow, revision.numbers, revision.context.policy
     reads = {use: output for use, output in reads.items() if use.step not in drops}
     fresh = revision.fresh_labels()
     labels = {place: next(fresh) for place in _hidden(revision, drops, reads)}

@@ -1,13 +1,15 @@
 """Turns a solution into choices, each with what the repair as a whole says of it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Sequence
+from itertools import chain
 
+from refraction.checker import Flow, Use
 from refraction.gate.signals import Signal
 from refraction.gate.table import grade, is_certain
-from refraction.optimizer.candidates.offers import offers
-from refraction.optimizer.evidence.sources import Need
-from refraction.optimizer.merged_references import collapsing
+from refraction.model.values import canonical, grouped, with_value
+from refraction.optimizer.keys import Need
 from refraction.optimizer.moves import Bind, Choice, Constant, Insert, Insertion, Output, Pass, Read, Supply
+from refraction.optimizer.sources import offers
 from refraction.optimizer.task import Decision, Option, Solution
 from refraction.optimizer.workspace import Workspace
 
@@ -87,3 +89,27 @@ def _fill(space: Workspace, insertion: Insertion) -> None:
         sure = [offer for offer in offers(space, insertion.before, need) if offer.convinces and not offer.needs]
         value: Output | Constant | None = sure[0].output if len(sure) == 1 else None
         insertion.arguments[name] = Constant(need.schema.choices[0]) if len(need.schema.choices) == 1 else value
+
+
+def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
+    """The uses that come to read what another does, in one text (`$a.x$ - $a.x$`) or in calls that are then equal."""
+    changed = {read.use: read.output for read in reads}
+    paths = {use.path for use in changed}
+    groups: dict[Hashable, list[Use]] = {}
+    for use in chain.from_iterable(flow.uses):
+        if use.path in paths and (use.source is not None or use in changed):
+            output = changed.get(use) or (use.source, use.reference.keys)
+            groups.setdefault((flow.steps[use.step].name, use.path, output), []).append(use)
+    found: set[Use] = set()
+    for uses in groups.values():
+        if uses[1:] and len({use.reference[:2] for use in uses}) > 1:
+            found.update(use for use in _kept_apart(flow, uses) if use in changed)
+    return found
+
+
+def _kept_apart(flow: Flow, uses: list[Use]) -> list[Use]:
+    """Those that are written in several ways where all else is the same."""
+    rests = {use.step: use.path for use in uses}
+    settings = {step: canonical(with_value(flow.steps[step].arguments, path, None)) for step, path in rests.items()}
+    alike = grouped((settings[use.step], use) for use in uses)
+    return [use for group in alike.values() if len({one.reference[:2] for one in group}) > 1 for use in group]

@@ -4,8 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import TYPE_CHECKING
 
-from refraction.api.request import Request
-from refraction.checker import Flow, Use
+from refraction.checker import Context, Flow, Use
 from refraction.gate.clearance import Clearance, clear
 from refraction.gate.fixes import Fix
 from refraction.gate.signals import Signal
@@ -15,6 +14,7 @@ from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_answers, confirm_id, refused_confirms
 from refraction.model.references import label_stem, show_reference
 from refraction.model.values import canonical, get_at, grouped
+from refraction.parser import Parsed
 
 if TYPE_CHECKING:
     from refraction.optimizer.task import Solution, Task
@@ -26,20 +26,21 @@ _GAP = Step.model_construct(name=RESULT_STEP, arguments={})
 class Revision:
     """Steps are known by their numbers, as in edits. In `flow` they are known by their places."""
 
-    def __init__(self, request: Request, first: "Revision | None" = None) -> None:
-        self.request = request
+    def __init__(self, context: Context, parsed: Parsed, first: "Revision | None" = None) -> None:
+        self.context = context
+        self.parsed = parsed
         self.first = first
         """The revision with no answers, if they could shift the ids of its asks. Those ids keep their meaning."""
-        self.verdicts = confirm_answers(request.answers) if request.answers else {}
-        self.refused = refused_confirms(request.answers)
-        self.written = request.parsed.steps
+        self.verdicts = confirm_answers(context.answers) if context.answers else {}
+        self.refused = refused_confirms(context.answers)
+        self.written = parsed.steps
         self.changes: list[Change] = []
         self.fixes: list[Fix] = []
         self.asks: list[Question] = []
         self.asked_at: dict[str, int] = {}
         self.issues: list[Issue] = []
         self.rejected: set[int | None] = set()
-        for issue in request.parsed.issues:
+        for issue in parsed.issues:
             if issue.severity == "error":
                 self.rejected.add(issue.step)
         self.optimal = True
@@ -53,11 +54,17 @@ class Revision:
         self._dropped: dict[int, Fix] = {}
         self._view: tuple[list[int], Flow] | None = None
         # The calls after a message's prose are all meant or all only shown, so one that acts holds up the rest.
-        together = [step for step, note in request.parsed.notes if note.signal is Signal.AFTER_PROSE]
-        for place, (step, (signal, reason)) in enumerate(request.parsed.notes):
+        together = [step for step, note in parsed.notes if note.signal is Signal.AFTER_PROSE]
+        for place, (step, (signal, reason)) in enumerate(parsed.notes):
             question = confirm_id(("parse", place), canonical([self.written[step].model_dump()]))
             affects = together if signal is Signal.AFTER_PROSE else None
             self.add(Fix([Change("parse", step, reason=reason)], (signal,), question, affects=affects))
+
+    @property
+    def unreadable(self) -> set[int]:
+        """The steps that the parser could not read. They are left as they are."""
+        steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}
+        return set(range(len(self.written))) if None in steps else {step for step in steps if step is not None}
 
     @property
     def flow(self) -> Flow:
@@ -87,7 +94,7 @@ class Revision:
 
     def cleared(self) -> Clearance:
         """What the gate makes of the fixes so far."""
-        changes, fixes, catalog = self.changes, self.fixes, self.request.catalog
+        changes, fixes, catalog = self.changes, self.fixes, self.context.catalog
         tools = {number: catalog.get(step.name) for number, step in enumerate(self.written)}
         for change in changes:
             if change.kind == "rename_tool":
@@ -100,7 +107,7 @@ class Revision:
                 for _, fix in sorted(self._dropped.items())
             ]
             changes, fixes = [*changes, *(fix.edits[0] for fix in drops)], [*fixes, *drops]
-        return clear(changes, fixes, tools, self.request.policy, self.verdicts)
+        return clear(changes, fixes, tools, self.context.policy, self.verdicts)
 
     def names_in_use(self) -> set[str]:
         """A new label or id must be none of these, nor capture a dangling reference."""
@@ -142,5 +149,5 @@ class Revision:
     def _current(self) -> tuple[list[int], Flow]:
         if self._view is None:
             steps = replay(self.written, self.changes) | dict.fromkeys(self._dropped, _GAP)
-            self._view = list(steps), Flow(list(steps.values()), self.request, {ask.id for ask in self.asks})
+            self._view = list(steps), Flow(list(steps.values()), self.context, {ask.id for ask in self.asks})
         return self._view

@@ -15,13 +15,12 @@ from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path, grouped
-from refraction.optimizer.candidates.insertions import producers_of
-from refraction.optimizer.evidence.keys import KeyMatch, Wanted, as_written, match_keys
-from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.sources import content_words
+from refraction.optimizer.insertions import producers_of
+from refraction.optimizer.keys import KeyMatch, Wanted, as_written, content_words, match_keys
+from refraction.optimizer.likeness import likeness
 from refraction.optimizer.moves import Bind, Insertion, Output, Source
-from refraction.optimizer.task import Option
-from refraction.optimizer.workspace import Variant, Workspace, weigh
+from refraction.optimizer.task import Option, weigh
+from refraction.optimizer.workspace import Variant, Workspace
 
 _BEST = 4
 _LATER = 6

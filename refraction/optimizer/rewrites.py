@@ -14,8 +14,8 @@ from refraction.model.lexicon import WRAPPERS
 from refraction.model.names import MAX_NAME, fold, stem
 from refraction.model.references import show_reference
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.mending import mend
 from refraction.optimizer.moves import Rewrite
+from refraction.optimizer.values import mend
 from refraction.parser import read_literal
 
 _MAX_LAYERS = 3

@@ -1,15 +1,15 @@
 """Feeds each step the earlier result that the plan itself shows it to want."""
 
-from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
-from refraction.checker.wires import is_plan
+from refraction.checker.stand_ins import is_plan
+from refraction.differ.revision import Revision
 from refraction.gate.fixes import Fix
 from refraction.gate.table import reason_of, share
 from refraction.model.edits import Change
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
 from refraction.model.values import Path, get_at, show_path
-from refraction.optimizer.workspace import weigh
+from refraction.optimizer.task import weigh
 from refraction.planning.rewiring import Wire, wirings
 
 
@@ -18,7 +18,7 @@ def connect(revision: Revision, flow: Flow) -> bool:
     wires = [*wirings(flow)] if is_plan(flow) else []
     if not wires:
         return False
-    skipped, fresh = revision.request.unreadable_steps(), revision.fresh_labels()
+    skipped, fresh = revision.unreadable, revision.fresh_labels()
     fixes: dict[tuple[int, Path], Fix] = {}
     labelled: dict[int, Change] = {}
     for wire in wires:

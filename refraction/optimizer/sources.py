@@ -13,8 +13,8 @@ from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold, stems
 from refraction.model.references import split_label
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.likeness import likeness
-from refraction.optimizer.evidence.sources import Need, content_words, supports
+from refraction.optimizer.keys import Need, content_words, supports
+from refraction.optimizer.likeness import likeness
 from refraction.optimizer.moves import Insertion, Output, Source
 from refraction.optimizer.task import Fact
 from refraction.optimizer.workspace import Workspace

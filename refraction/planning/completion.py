@@ -1,30 +1,30 @@
 """Makes a repaired sequence meet its goals, keep the policy's ordering, and look up the records of its rules."""
 
-from collections.abc import Callable, Hashable, Iterator
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import NamedTuple
 
-from refraction.api.stages.insertion import Inserter, insertion_id
-from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
+from refraction.differ.editor import Gap
+from refraction.differ.revision import Revision
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.signals import Signal
 from refraction.gate.table import share
 from refraction.model.edits import Change
 from refraction.model.goals import Goal
-from refraction.model.questions import confirm_id
+from refraction.model.questions import Question, ask_name, confirm_id
+from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json, canonical
-from refraction.optimizer.task import Option
-from refraction.optimizer.workspace import weigh
-from refraction.planning.chains import Chain, Wish, choose
-from refraction.planning.dataflow import dependencies, with_needs
+from refraction.optimizer.moves import Constant
+from refraction.optimizer.task import Option, weigh
+from refraction.planning.chains import Asked, Chain, Link, Node, Planned, Producers, Slot, Wish, choose
 from refraction.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
-from refraction.planning.ordering import prerequisites, waits
-from refraction.planning.producers import Link, Node, Producers
+from refraction.planning.ordering import dependencies, prerequisites, waits, with_needs
 from refraction.planning.suppliers import Suppliers
 from refraction.rules.business_rules import MISSING_RECORD
 from refraction.rules.conduct import conduct_issues
@@ -36,6 +36,7 @@ _MAX_LOOKUPS = 20
 _MAX_PAID_MOVES = 3
 _GAP_COST = 1
 """Of giving a goal's value to an argument that would else be asked for."""
+_MOST_SUGGESTIONS = 20
 
 
 class _Amendment(NamedTuple):
@@ -58,21 +59,21 @@ class _Hoist(NamedTuple):
 
 def complete(revision: Revision) -> None:
     """Goals come first, so that a call which a goal inserts can also be the one that a rule wants."""
-    request = revision.request
+    context = revision.context
     if None in revision.rejected:
         return
     if goals := unmet(revision.flow):
         _meet(revision, goals)
     given_up: set[str] = set()
-    for turn in range(2 * len(request.policy.ordering)):
+    for turn in range(2 * len(context.policy.ordering)):
         numbers = revision.numbers
         early = (wait for wait in waits(revision.flow) if wait.after is None)
         wait = next((w for w in early if w.tool not in given_up and numbers[w.step] not in revision.rejected), None)
         if wait is None:
             break
-        if not _put_before(revision, wait.tool, wait.step, (wait.tool, turn >= len(request.policy.ordering))):
+        if not _put_before(revision, wait.tool, wait.step, (wait.tool, turn >= len(context.policy.ordering))):
             given_up.add(wait.tool)
-    if request.policy.records and request.policy.insert_calls:
+    if context.policy.records and context.policy.insert_calls:
         _look_up(revision)
 
 
@@ -152,12 +153,12 @@ def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callab
 
     Refusing a call that a goal names first rules out the outputs that fed it, and only then the call itself.
     """
-    request = revision.request
+    context = revision.context
     suppliers = Suppliers(revision.flow, position)
     banned: set[Hashable] = set()
     while True:
         producers = Producers(suppliers, banned)
-        chain = choose(wishes(producers), producers, request.policy, request.engine)
+        chain = choose(wishes(producers), producers, context.policy, context.engine)
         refused = [call for call in chain.calls if insertion_id(purpose, call) in revision.refused]
         if not refused:
             revision.optimal &= chain.optimal
@@ -188,8 +189,8 @@ def _meeting(goal: Goal, graph: Producers) -> list[Node]:
 
 def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
     """Changing a value beats a second call only where that call might do its work twice."""
-    flow, costs = revision.flow, revision.request.policy.costs
-    goals = revision.request.goals
+    flow, costs = revision.flow, revision.context.policy.costs
+    goals = revision.context.goals
     settled = {(place, name) for one in goals for place in steps_meeting(one, flow)[:1] for name in one.arguments}
     options = []
     for place, tool in enumerate(flow.tools):
@@ -236,7 +237,7 @@ def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
 
 
 def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
-    flow, policy, numbers = revision.flow, revision.request.policy, revision.numbers
+    flow, policy, numbers = revision.flow, revision.context.policy, revision.numbers
     later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
     for step in later[:1] if policy.reorder else ():
         moved = sorted(other for other in with_needs(dependencies(flow), [step]) if other >= place)
@@ -269,3 +270,83 @@ def _keeps_wiring(flow: Flow, moved: list[int], place: int) -> bool:
         == [use.source for use in flow.uses[old]]
         for old, uses in zip(order, after.uses, strict=True)
     )
+
+
+def insertion_id(purpose: Hashable, call: Planned) -> str:
+    """It covers where each argument comes from, so that a yes to one call never passes for a yes to another."""
+    sources = [(slot.need.name, value.name) for slot, value in call.values.items() if isinstance(value, Link)]
+    return confirm_id(("insert", purpose, call.node.name), repr(sources))
+
+
+class Inserter:
+    def __init__(self, revision: Revision, purpose: Hashable) -> None:
+        self.revision = revision
+        self.purpose = purpose
+        self._labels: dict[int | str | Node, str | None] = {}
+        self._asked: dict[Hashable, Json] = {}
+
+    def insert(self, calls: Sequence[Planned], position: int) -> None:
+        revision = self.revision
+        self._label(calls, position)
+        self._flow, self._taken = revision.flow, {*revision.names_in_use(), *self._labels.values()}
+        first = len(revision.written) + sum(change.kind == "insert_call" for change in revision.changes)
+        for offset, call in enumerate(calls):
+            number, node = first + offset, call.node
+            self._asks: list[Question] = []
+            arguments = deepcopy(dict(node.given))
+            for slot, value in call.values.items():
+                arguments[slot.need.name] = self._value(number, node, slot, value, calls)
+            step = {"name": node.tool.name, "arguments": arguments, "label": self._labels[node], "id": None}
+            after, reason = {"position": position + offset, "call": step}, "; ".join(dict.fromkeys(call.reasons))
+            change = Change("insert_call", number, after=after, cost=call.cost, reason=reason)
+            revision.add(Fix([change], (Signal.NEW_CALL,), insertion_id(self.purpose, call)))
+            revision.ask(self._asks)
+
+    def _label(self, calls: Sequence[Planned], position: int) -> None:
+        """Label what is read. A plain batch of calls gets no label that it does not need."""
+        flow, fresh = self.revision.flow, self.revision.fresh_labels()
+        read = dict.fromkeys(v.source for call in calls for v in call.values.values() if isinstance(v, Link))
+        visible = {label: place for place, label in enumerate(flow.labels[:position]) if label and is_label(label)}
+        steps = sorted(source for source in read if isinstance(source, int))
+        renamed = {place: next(fresh) for place in steps if visible.get(flow.labels[place] or "") != place}
+        labelled = flow.policy.references is not False and (any(flow.labels) or not flow.steps or bool(steps))
+        self._labels |= {place: renamed.get(place, flow.labels[place]) for place in steps}
+        self._labels |= {entry: entry for entry in read if isinstance(entry, str)}
+        self._labels |= {call.node: next(fresh) if labelled or call.node in read else None for call in calls}
+        self.revision.add(
+            Fix(self.revision.rewiring(renamed, {}, "an inserted call reads it"), (Signal.AS_WRITTEN,), "")
+        )
+
+    def _value(
+        self, number: int, node: Node, slot: Slot, value: Link | Constant | Asked, calls: Sequence[Planned]
+    ) -> Json:
+        if isinstance(value, Constant):
+            return deepcopy(value.value)
+        if isinstance(value, Link):
+            return show_reference(self._labels[value.source] or "", value.keys)
+        if value.topic not in self._asked:
+            users = [call.node.tool.name for call in calls if value in call.values.values()]
+            self._asked[value.topic] = self._ask(number, node, slot, self._id(value.topic, slot), users)
+        return deepcopy(self._asked[value.topic])
+
+    def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
+        _, parameter, schema = slot.need
+        gap = Gap(name, number, (parameter,), schema)
+        if answer := gap.answer(self._flow, self.revision.issues):
+            return answer.value
+        role = f", for the {' '.join(node.role)}" if node.role else ""
+        known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
+        suggested = deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS])
+        self._asks.append(gap.question(f"What is {parameter} of {' and '.join(users)}{role}", suggested))
+        return gap.placeholder
+
+    def _id(self, topic: Hashable, slot: Slot) -> str:
+        key, stem = (self.purpose, topic), ask_name((slot.need.name,))
+        if self.revision.first is None:
+            names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))
+            name = next(name for name in names if name not in self._taken)
+        else:
+            name = self.revision.first.plan_ids.get(key) or f"{stem}_{zlib.crc32(ascii(key).encode()):08x}"
+        self._taken.add(name)
+        self.revision.plan_ids[key] = name
+        return name

@@ -16,13 +16,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from refraction.errors import EngineError
-from refraction.optimizer.engines.nl2flow import compiler
-from refraction.optimizer.engines.nl2flow.compiler import DOMAIN, PROBLEM, FlowSpec
+from refraction.optimizer.nl2flow import compiler
+from refraction.optimizer.nl2flow.compiler import DOMAIN, PROBLEM, FlowSpec
 
 DEFAULT_TIMEOUT = 60.0
 MAX_COST = 2**28
 """The planner keeps a path's cost in 30 bits with a sign. This leaves room for one more operator."""
-
 _MODULES = ("nl2flow", "nestful", "kstar_planner", "tarski", "jmespath")
 _INSTALL = """\
 From a clone of Refraction, install it with

@@ -1,1 +1,0 @@
-"""Proposes the options of each decision, only where the check failed."""

@@ -1,1 +1,0 @@
-"""Solvers of a `Task`. Each finds the same least cost."""

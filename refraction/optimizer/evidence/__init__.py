@@ -1,1 +1,0 @@
-"""How well one name or value stands for another. Pure measures, with no decisions in them."""
