@@ -13,8 +13,8 @@ from typing import Any
 import atheris
 
 with atheris.instrument_imports(include=["refraction.parser"]):
-    import refraction.parser.native.write_nodes
     import refraction.parser.plans.linking
+    import refraction.parser.plans.writing
     import refraction.parser.text.reply  # noqa: F401 (the package imports these late, which would go uninstrumented)
     from refraction import Call, Catalog, Limits
     from refraction.parser import parse, read_literal, show_call, to_native, tool_errors

@@ -15,7 +15,7 @@ from refraction.model.values import Json, as_json, strings
 
 if TYPE_CHECKING:
     from refraction.history.origins import Tracer
-    from refraction.parser.plans.notation import Links
+    from refraction.parser.parsed import Links
 
 
 @dataclass(slots=True)

@@ -23,8 +23,7 @@ from refraction.model.lazy import cached_property
 from refraction.model.lexicon import FREE_TEXT, IDENTIFIERS, LOCATIONS, OPPOSITES
 from refraction.model.names import stems
 from refraction.model.values import Path, strings
-from refraction.parser.plans.marks import marked_spans
-from refraction.parser.plans.shapes import HEADING_TAG, Marked, Shape, marked_number
+from refraction.parser.plans.marks import HEADING_TAG, Marked, MarkShape, marked_number, marked_spans
 
 _DESTINATIONS = OPPOSITES["from"] | {"output", "out", "new", "save"}
 _TAG = re.compile(r"<(?!/|https?:)[^<>=@]++(?<!/)>")
@@ -97,9 +96,9 @@ class _Reader:
             marked = marked_number(part := text[start:end])
             if not marked or not (marked.words or part[0] == "%") or self.has_said(part):
                 continue  # `{1}` is a format's field, or a regex's count
-            is_label = marked.shape is Shape.LABEL and part[0] == "[" and " " not in part  # unlike `[Figure 1]`
+            is_label = marked.shape is MarkShape.LABEL and part[0] == "[" and " " not in part  # unlike `[Figure 1]`
             sources = self.wires.awaited(slot) if marked.is_odd else self.wires.passed_over(slot.step) * is_label
-            if _counted(marked, sources) or marked.shape is Shape.SUFFIXED:
+            if _counted(marked, sources) or marked.shape is MarkShape.SUFFIXED:
                 return Meaning(Clue.DOUBTFUL, self._sources(marked, slot), span=(start, end))
         return None
 
@@ -111,9 +110,9 @@ class _Reader:
             reach = len(self.flow.steps) + NEARBY if wires.is_planners else slot.step + 1 if slot.step else -1
             return marked.needs_no_plan or marked.number <= reach or bool(linked)
         is_code = all(len(word) == 1 and word.isascii() for word in marked.words)  # `[v1]`, `$A1`
-        if marked.shape is Shape.LABEL and not is_code:
+        if marked.shape is MarkShape.LABEL and not is_code:
             return bool(linked or _counted(marked, wires.awaited(slot)))
-        return bool(_counted(marked, linked)) and (marked.shape is not Shape.NAME or slot.medium is not None)
+        return bool(_counted(marked, linked)) and (marked.shape is not MarkShape.NAME or slot.medium is not None)
 
     def _sources(self, marked: Marked | None, slot: Slot) -> list[int]:
         awaited = self.wires.awaited(slot)

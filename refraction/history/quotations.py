@@ -15,7 +15,7 @@ from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import Policy
 from refraction.parser.drafts import Draft
-from refraction.parser.text.noise import NOISE
+from refraction.parser.syntaxes import NOISE
 
 _ESCAPE = lazy_pattern(r"\\++(?:u(?P<code>[0-9a-fA-F]{4})|[nrt])?")
 _ESCAPED_SPACES = {"n": "\n", "t": "\t"}

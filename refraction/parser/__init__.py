@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING
 
 from refraction.model.lazy import lazy_names
+from refraction.parser.literals import read_literal
 from refraction.parser.parsed import Parsed
 from refraction.parser.show import show_call
 from refraction.parser.sources import parse
-from refraction.parser.values.literals import read_literal
 
 if TYPE_CHECKING:
-    from refraction.parser.native.rewrite import to_native, tool_errors
+    from refraction.parser.writing import to_native, tool_errors
 else:
-    __getattr__, __dir__ = lazy_names(__name__, {"native.rewrite": ("to_native", "tool_errors")})
+    __getattr__, __dir__ = lazy_names(__name__, {"writing": ("to_native", "tool_errors")})
 
 __all__ = ["Parsed", "parse", "read_literal", "show_call", "to_native", "tool_errors"]

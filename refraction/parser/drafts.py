@@ -12,11 +12,9 @@ from refraction.model.issues import Issue
 from refraction.model.policy import Limits
 from refraction.model.values import Json, canonical
 from refraction.parser.faults import Fault, Note, encodable, excerpt, limit_exceeded
+from refraction.parser.literals import Copier
 from refraction.parser.lookup import Lookup
-from refraction.parser.origin import Origin, Place, Snapshot
-from refraction.parser.parsed import Parsed
-from refraction.parser.plans.notation import Entry
-from refraction.parser.values.plain import Copier
+from refraction.parser.parsed import CallPlace, Parsed, PlanEntry, Snapshot, SourceMap
 
 _MAX_NOTES = 20
 
@@ -31,8 +29,8 @@ class Draft:
     fault: Fault | None = None
     raw: str = ""
     """What the model wrote, for the issue if there is a fault."""
-    place: Place = field(default_factory=Place)
-    entry: Entry | None = None
+    place: CallPlace = field(default_factory=CallPlace)
+    entry: PlanEntry | None = None
     is_parallel: bool = False
     """Whether it is one of a provider's calls, which its client runs side by side."""
     has_name_field: bool = False
@@ -58,7 +56,7 @@ IsQuoted: TypeAlias = Callable[[str, Draft], bool]
 """Given a call's text and what was read from it, whether the conversation already holds it."""
 
 
-class Reading:
+class ParseState:
     """The state of reading one input."""
 
     def __init__(
@@ -118,7 +116,9 @@ class Reading:
                 issues.append(Issue(code=draft.fault.code, message=message, step=number, found=draft.raw or None))
             elif draft.notes:
                 notes += ((number, Note(signal, encodable(reason))) for signal, reason in _distinct(draft.notes))
-        origin = Origin(snapshot, tuple(draft.place for draft in drafts), self.lookup.catalog.index.declared_namespaces)
+        origin = SourceMap(
+            snapshot, tuple(draft.place for draft in drafts), self.lookup.catalog.index.declared_namespaces
+        )
         are_parallel = any(draft.is_parallel for draft in drafts)
         return Parsed(steps, notes, issues, origin, are_parallel=are_parallel, has_prose=self.has_prose)
 

@@ -5,7 +5,7 @@ import re
 
 from refraction.model.calls import Step
 from refraction.model.values import Json, as_json
-from refraction.parser.syntax import KEY, NAME, WRITTEN_LABEL
+from refraction.parser.syntaxes import KEY, NAME, WRITTEN_LABEL
 
 _NAME, _KEY, _LABEL = map(re.compile, (NAME, KEY, WRITTEN_LABEL))
 

@@ -8,12 +8,19 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
+from refraction.model.lazy import lazy_pattern
+
+NAME = r"\w++(?:(?:::|[./:-]|\\(?=_))\w++)*+"
+WRITTEN_LABEL = r"\$?\w(?:[\w-]|\\_)*+\$?"
+KEY = r"[\w$@](?:[\w$@.-]|\\_|\[\w*+\])*+"
+QUOTED = r'"(?:[^"\\\n]++|\\.)*+"'
+
 Tokens: TypeAlias = tuple[str, ...]
 Pairs: TypeAlias = tuple[tuple[str, str], ...]
 """Each opens something and closes it. Either may be empty."""
 
 
-class Syntax(NamedTuple):
+class ModelFamily(NamedTuple):
     calls: Pairs = ()
     separators: Tokens = ()
     """Between a call's name and its arguments."""
@@ -34,11 +41,11 @@ def _tags(names: str) -> Pairs:
 
 
 SYNTAXES = {
-    "Hermes, Qwen, Seed": Syntax(
+    "Hermes, Qwen, Seed": ModelFamily(
         calls=_tags("tool_call"), reasoning=_tags("think"), results=_tags("tool_response"), values=_tags("parameter")
     ),
-    "GLM": Syntax(values=_tags("arg_key arg_value")),
-    "Kimi": Syntax(
+    "GLM": ModelFamily(values=_tags("arg_key arg_value")),
+    "Kimi": ModelFamily(
         calls=(
             ("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
             ("<|tool_call_begin|>", "<|tool_call_end|>"),
@@ -46,41 +53,41 @@ SYNTAXES = {
         separators=("<|tool_call_argument_begin|>",),
         reasoning=(("\u25c1think\u25b7", "\u25c1/think\u25b7"),),
     ),
-    "DeepSeek": Syntax(
+    "DeepSeek": ModelFamily(
         calls=(("<|tool_calls_begin|>", "<|tool_calls_end|>"), *_tags("tool_calls")), separators=("<|tool_sep|>",)
     ),
-    "Claude": Syntax(
+    "Claude": ModelFamily(
         calls=_tags("function_calls invoke tool_use"), reasoning=_tags("thinking"), results=_tags("function_results")
     ),
-    "MiniMax": Syntax(noise=("]<]minimax[>[",)),
-    "Gemma": Syntax(calls=(("<|tool_call>", "<tool_call|>"),), quotes=('<|"|>',), turns=("<end_of_turn>",)),
-    "FunctionGemma": Syntax(calls=(("<start_function_call>", "<end_function_call>"),), quotes=("<escape>",)),
-    "Gemini": Syntax(calls=_tags("tool_code"), results=_tags("tool_outputs")),
-    "Granite, Phi": Syntax(calls=(("<|tool_call|>", "<|/tool_call|>"), ("<|tool_calls|>", "<|/tool_calls|>"))),
-    "Mistral": Syntax(
+    "MiniMax": ModelFamily(noise=("]<]minimax[>[",)),
+    "Gemma": ModelFamily(calls=(("<|tool_call>", "<tool_call|>"),), quotes=('<|"|>',), turns=("<end_of_turn>",)),
+    "FunctionGemma": ModelFamily(calls=(("<start_function_call>", "<end_function_call>"),), quotes=("<escape>",)),
+    "Gemini": ModelFamily(calls=_tags("tool_code"), results=_tags("tool_outputs")),
+    "Granite, Phi": ModelFamily(calls=(("<|tool_call|>", "<|/tool_call|>"), ("<|tool_calls|>", "<|/tool_calls|>"))),
+    "Mistral": ModelFamily(
         calls=(("[TOOL_CALLS]", "[/TOOL_CALLS]"),),
         separators=("[ARGS]",),
         reasoning=(("[THINK]", "[/THINK]"),),
         results=(("[TOOL_RESULTS]", "[/TOOL_RESULTS]"),),
         turns=("<s>", "</s>"),
     ),
-    "Harmony": Syntax(
+    "Harmony": ModelFamily(
         calls=(("", "<|call|>"),),
         reasoning=(("<|channel|>analysis<|message|>", ""),),
         results=(("<|start|>functions.", "<|end|>"),),
         turns=("<|start|>assistant",),
     ),
-    "Llama": Syntax(
+    "Llama": ModelFamily(
         calls=(("<|python_tag|>", "<|eom_id|>"), ("<|python_start|>", "<|python_end|>")),
         turns=("<|start_header_id|>assistant<|end_header_id|>",),
     ),
-    "LFM": Syntax(calls=(("<|tool_call_start|>", "<|tool_call_end|>"),), turns=("<|im_start|>assistant",)),
-    "Cohere": Syntax(
+    "LFM": ModelFamily(calls=(("<|tool_call_start|>", "<|tool_call_end|>"),), turns=("<|im_start|>assistant",)),
+    "Cohere": ModelFamily(
         calls=(("<|START_ACTION|>", "<|END_ACTION|>"),), reasoning=(("<|START_THINKING|>", "<|END_THINKING|>"),)
     ),
-    "InternLM": Syntax(calls=(("<|action_start|>", "<|action_end|>"),)),
-    "LLMCompiler": Syntax(turns=("<END_OF_PLAN>",)),
-    "Conventions of prompts": Syntax(
+    "InternLM": ModelFamily(calls=(("<|action_start|>", "<|action_end|>"),)),
+    "LLMCompiler": ModelFamily(turns=("<END_OF_PLAN>",)),
+    "Conventions of prompts": ModelFamily(
         calls=(
             *_tags("tool toolcall toolcalls tool-call function_call functioncall functioncalls use_mcp_tool"),
             ("[TOOL_CALL]", "[/TOOL_CALL]"),
@@ -122,3 +129,22 @@ def pattern_of(written: Iterable[str]) -> str:
             patterns.append(re.escape(token).replace(r"\|", BAR).replace("_", _LOW))
     patterns += (f"{start}{NAMESPACE}(?i:{'|'.join(names)})>" for start, names in tags.items())
     return f"(?:{'|'.join(patterns)})"
+
+
+NOISE = lazy_pattern(rf"\x1b\[[0-9;]{{0,40}}+[A-Za-z]|{pattern_of(tokens('noise'))}")
+
+
+# Patterns for the tokens of all families together
+
+
+CALL_OPEN, CALL_CLOSE = (pattern_of(tokens("calls", side)) for side in (0, 1))
+REASONING_OPEN, REASONING_CLOSE = (pattern_of(tokens("reasoning", side)) for side in (0, 1))
+RESULT_OPEN, RESULT_CLOSE = (pattern_of(tokens("results", side)) for side in (0, 1))
+SEPARATOR = pattern_of(tokens("separators"))
+CONTROL_TOKEN = rf"{pattern_of(tokens('turns'))}|<\|channel\|>\w*+|{BARRED}"
+
+_PAIRED = [token for field in ("calls", "reasoning", "results") for side in (0, 1) for token in tokens(field, side)]
+FIRST_CHARACTERS = re.escape("".join(sorted({token[0] for token in (*_PAIRED, *tokens("turns"))})))
+
+HARMONY = r"to=(?=functions\.|[\w.]{1,200}+\s?(?:<\||\w{1,10}<\|))"
+NEXT_HARMONY_CALL = "<|call|><|start|>assistant<|channel|>commentary "

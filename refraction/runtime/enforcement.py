@@ -10,7 +10,7 @@ from refraction.model.calls import RESULT_STEP, Call, Step, as_call
 from refraction.model.issues import Issue
 from refraction.model.statuses import decide
 from refraction.model.values import Json, canonical
-from refraction.parser.structured.entries import fragments
+from refraction.parser.call_objects import fragments
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.python_values import has_json_form, json_view
 from refraction.runtime.resolution import UnfitError, real_arguments

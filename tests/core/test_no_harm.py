@@ -7,7 +7,7 @@ import random
 import pytest
 
 from refraction import Catalog, refract
-from refraction.parser.syntaxes import Syntax, tokens
+from refraction.parser.syntaxes import ModelFamily, tokens
 from tests.core.world import TEXT, record, tool
 from tests.messages.forms import FORMS
 from tests.parser.replies import CALLS, TOOLS, native_syntaxes
@@ -120,7 +120,7 @@ def test_a_call_that_the_conversation_holds_does_not_run_unless_it_is_sent_as_on
 PAIRED = ("calls", "reasoning", "results", "values")
 PIECES = [
     *(token for field in PAIRED for side in (0, 1) for token in tokens(field, side)),
-    *(token for field in Syntax._fields if field not in PAIRED for token in tokens(field)),
+    *(token for field in ModelFamily._fields if field not in PAIRED for token in tokens(field)),
     *("<|im_end|>", "<|endoftext|>", '<parameter name="path">', "{{ .Prompt }}", "```", '"', "'", "\\n", "null"),
     *("\n", "\n", " ", "\t", "text", "é漢", "{", "}", "$HOME", "$1", "${x}", "<b>", "&amp;", "\x1b[0m", "\ufeff"),
 ]

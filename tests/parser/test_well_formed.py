@@ -7,7 +7,7 @@ import pytest
 from refraction import Limits
 from refraction.messages import replies
 from refraction.parser import parse, sources
-from refraction.parser.well_formed import read_plain_calls, read_usual_calls
+from refraction.parser.sources import read_plain_calls, read_usual_calls
 
 NAMES = ["find_train"] * 6 + [
     "get_time",

@@ -13,9 +13,9 @@ from refraction.model.references import Reference, as_whole, show_reference
 from refraction.model.values import Path, strings, with_value
 from refraction.parser.drafts import Draft
 from refraction.parser.faults import excerpt
+from refraction.parser.parsed import PlanEntry, Spelling
 from refraction.parser.plans.marks import is_ours
-from refraction.parser.plans.notation import Entry, Spelling
-from refraction.parser.plans.targets import Steps
+from refraction.parser.plans.references import StepIndex
 
 
 class _Feed(NamedTuple):
@@ -32,7 +32,7 @@ class Feeder:
 
     def __init__(
         self,
-        steps: Steps,
+        steps: StepIndex,
         labels: Sequence[str],
         spellings: dict[tuple[str, Path], Spelling],
         marked: Container[str] | None,
@@ -52,7 +52,9 @@ class Feeder:
                 self._feed_one(draft, self._steps.entries[place], tool, path, text, reference)
         self._places[self._labels[place]] = place
 
-    def _feed_one(self, draft: Draft, entry: Entry, tool: Tool, path: Path, text: str, reference: Reference) -> None:
+    def _feed_one(
+        self, draft: Draft, entry: PlanEntry, tool: Tool, path: Path, text: str, reference: Reference
+    ) -> None:
         label, keys, *_ = reference
         place = self._places.get(label, -1)
         if not (source := self._steps.tool(place)):
@@ -70,7 +72,7 @@ class Feeder:
             draft.arguments = with_value(draft.arguments, path, show_reference(label, feed.keys))
             self._spell(draft, entry, text, reference, feed)
 
-    def _spell(self, draft: Draft, entry: Entry, text: str, reference: Reference, feed: _Feed) -> None:
+    def _spell(self, draft: Draft, entry: PlanEntry, text: str, reference: Reference, feed: _Feed) -> None:
         """A planner's marks may leave the key out, and so stay as they are. Python would pass the whole object."""
         label, key = reference.label, str(feed.keys[-1])
         if spelling := self._spellings.get((label, reference.keys)):

@@ -1,8 +1,9 @@
-"""Turns the references of a plan's own notation into `$label.key$`, and remembers how they were written."""
+"""Rewriting a plan's references as `$label.key$`, and remembering how they were written."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, pairwise
+from typing import Literal
 
 from refraction.catalog.media import output_path
 from refraction.catalog.tool import Tool
@@ -18,19 +19,22 @@ from refraction.model.references import (
 )
 from refraction.model.values import Json, Path, get_at, strings, with_value
 from refraction.parser.arguments import bind_positional
-from refraction.parser.drafts import Draft, Reading
+from refraction.parser.drafts import Draft, ParseState
 from refraction.parser.faults import Fault, excerpt, unreadable
-from refraction.parser.parsed import Parsed
-from refraction.parser.plans.counting import Count, count_of
+from refraction.parser.parsed import BRACES, Links, Notation, Parsed, PlanEntry, Spelling, are_lines
 from refraction.parser.plans.feeding import Feeder
-from refraction.parser.plans.labels import labels_of, named_entry, nested_labels
 from refraction.parser.plans.marks import STEP_SPOKEN_OF, is_ours
-from refraction.parser.plans.notation import Entry, Links, Notation, Spelling, are_lines
-from refraction.parser.plans.pointers import Key, path_of
-from refraction.parser.plans.sightings import Sighting, Sightings
-from refraction.parser.plans.spelling import spelling_of, usual_spelling
-from refraction.parser.plans.sureness import Sureness
-from refraction.parser.plans.targets import Steps
+from refraction.parser.plans.references import (
+    Confidence,
+    Count,
+    Key,
+    Pointer,
+    ReferenceFinder,
+    ReferenceMatch,
+    StepIndex,
+    count_of,
+    path_of,
+)
 
 _CLOSERS = frozenset({"join", "finish", "end", "done"})
 _REFERENCES_PER_STEP = 5
@@ -39,33 +43,33 @@ _SLIP = re.compile(r"[${} ]*+[\w-]++(?:\.[^${}]++|\[[^${}]++)?[${} ]*+")
 _REPAIRS = (Signal.COUNTED_OTHERWISE, Signal.ORDER_BY_TYPE, Signal.SYNTAX_SLIP, Signal.TWO_READINGS)
 _CANNOT_READ = "reads another call, and these calls cannot read each other"
 _NOTES = {
-    Sureness.SURE: (Signal.OTHER_NOTATION, "`{}` was read as the reference {}"),
-    Sureness.PROBABLE: (Signal.PLAIN_IN_CONTEXT, "`{}` was read as the reference {}"),
-    Sureness.PLAUSIBLE: (Signal.MAY_BE_TEXT, "`{}` was read as the reference {}"),
-    Sureness.POSSIBLE: (Signal.TWO_READINGS, "`{}` was read as the reference {}, but may be text"),
+    Confidence.SURE: (Signal.OTHER_NOTATION, "`{}` was read as the reference {}"),
+    Confidence.PROBABLE: (Signal.PLAIN_IN_CONTEXT, "`{}` was read as the reference {}"),
+    Confidence.PLAUSIBLE: (Signal.MAY_BE_TEXT, "`{}` was read as the reference {}"),
+    Confidence.POSSIBLE: (Signal.TWO_READINGS, "`{}` was read as the reference {}, but may be text"),
 }
 
 
-def linked(parsed: Parsed, drafts: list[Draft], reading: Reading) -> Parsed:
+def linked(parsed: Parsed, drafts: list[Draft], state: ParseState) -> Parsed:
     """`parsed` is what the drafts give before their references are read."""
     for draft, step in zip(drafts, parsed.steps, strict=True):
         draft.arguments = step.arguments
-    linker = _Linker(drafts, reading)
+    linker = _Linker(drafts, state)
     notation, links = linker.link()
-    parsed = reading.finish(linker.drafts, parsed.origin.snapshot or "")
-    parsed.notation, parsed.links = None if reading.is_encoded else notation, links
+    parsed = state.finish(linker.drafts, parsed.origin.snapshot or "")
+    parsed.notation, parsed.links = None if state.is_encoded else notation, links
     return parsed
 
 
 class _Linker:
     """The drafts' arguments must be plain JSON of their own."""
 
-    def __init__(self, drafts: list[Draft], reading: Reading) -> None:
-        self.reading = reading
-        self.is_closed = _ends_in_closer(drafts, reading)
+    def __init__(self, drafts: list[Draft], state: ParseState) -> None:
+        self.state = state
+        self.is_closed = _ends_in_closer(drafts, state)
         self.drafts = drafts = drafts[:-1] if self.is_closed else drafts
         self.entries = [named_entry(draft) for draft in drafts]
-        self.steps = Steps(self.entries, [reading.lookup.near(draft.name) for draft in drafts])
+        self.steps = StepIndex(self.entries, [state.lookup.near(draft.name) for draft in drafts])
         self.written = [draft.label for draft in drafts]
         self.values: list[dict[str | int, Json]] = [
             {**dict(enumerate(entry.unnamed)), **draft.arguments}  # type: ignore[dict-item]
@@ -74,7 +78,7 @@ class _Linker:
         self.labels = labels_of(self.entries)
         self.places = {label: place for place, label in enumerate(self.labels)}
         self.spellings: dict[tuple[str, Path], Spelling] = {}
-        self._sighted: set[str] = set()
+        self._rewritten: set[str] = set()
         """The references that were written in other marks."""
         is_usual = any(split_label(bare(label))[0] == "var" for label in self.written if label)
         made = {text for entry in self.entries for text in entry.variables}
@@ -92,11 +96,11 @@ class _Linker:
 
     def link(self) -> tuple[Notation | None, Links | None]:
         """Without a notation, the steps are only calls. The links are None unless the plan is a planner's."""
-        found = self._sightings()
+        found = self._find_references()
         is_plan = bool(found) or self.steps.is_foreign or self.is_closed or self._speaks_of_steps() or self._reads_ids()
         for (reader, path), group in grouped(((one.reader, one.path), one) for one in found).items():
             self._rewrite(reader, path, group)
-        feeder = Feeder(self.steps, self.labels, self.spellings, self._sighted if self.is_ours else None)
+        feeder = Feeder(self.steps, self.labels, self.spellings, self._rewritten if self.is_ours else None)
         for place, (draft, entry, label) in enumerate(zip(self.drafts, self.entries, self.labels, strict=True)):
             draft.label = label if is_plan and not is_label(bare(draft.label or "")) else draft.label
             self._settle(draft, entry, self.values[place])
@@ -115,15 +119,15 @@ class _Linker:
         notation = Notation(self.entries, self.written, usual, self.spellings)
         return notation, links if is_plan else None
 
-    def _sightings(self) -> list[Sighting]:
+    def _find_references(self) -> list[ReferenceMatch]:
         if len(self.drafts) < 2 and not self.steps.is_foreign:
             return []
-        found = Sightings(self.steps, self.values, is_closed=self.is_closed).references()
-        self.reading.check_count(len(found) // _REFERENCES_PER_STEP)
+        found = ReferenceFinder(self.steps, self.values, is_closed=self.is_closed).references()
+        self.state.check_count(len(found) // _REFERENCES_PER_STEP)
         found = [one for one in found if not (self.is_ours and self._is_slip(one))]
-        if self._are_parallel() or not self.reading.has_references:
-            for one in (one for one in found if one.sureness is Sureness.SURE):
-                if self.steps.is_foreign or (self.reading.has_references and not self._is_content(one)):
+        if self._are_parallel() or not self.state.has_references:
+            for one in (one for one in found if one.confidence is Confidence.SURE):
+                if self.steps.is_foreign or (self.state.has_references and not self._is_content(one)):
                     self._block(one, _CANNOT_READ)
             return []
         counted = (one for one in found if one.pointer.is_number and not self.steps.is_numbered)
@@ -131,7 +135,7 @@ class _Linker:
         self._counts = {shape: count_of(group, self.steps) for shape, group in groups.items()}
         return found
 
-    def _is_content(self, mark: Sighting) -> bool:
+    def _is_content(self, mark: ReferenceMatch) -> bool:
         """Whether a mark in a provider's call is part of a document, or a shell's variable within a command."""
         if not isinstance(text := get_at(self.values[mark.reader], mark.path), str):
             return False
@@ -145,7 +149,7 @@ class _Linker:
         ids = {draft.id for draft in self.drafts if draft.id and not draft.label}.intersection(self.labels)
         find = Syntax(ids, guess=False).find
         uses = [(draft, text) for draft in self.drafts if ids for _, text in strings(draft.arguments) if find(text)]
-        if not uses or not self.reading.has_references:
+        if not uses or not self.state.has_references:
             return False
         are_parallel = self._are_parallel()
         for draft, text in uses:
@@ -159,12 +163,12 @@ class _Linker:
         texts = (text for given in self.values[1:] for _, text in strings(given))
         return self.steps.is_numbered and any(map(STEP_SPOKEN_OF.search, texts))
 
-    def _is_slip(self, one: Sighting) -> bool:
+    def _is_slip(self, one: ReferenceMatch) -> bool:
         """The checker reports `{{var1.id}}` as a miswritten reference."""
         is_label_like = one.pointer.is_named and not one.pointer.lead and one.form == "text"
         return one.span is None and is_label_like and _SLIP.fullmatch(one.pointer.text) is not None
 
-    def _rewrite(self, reader: int, path: Path, group: list[Sighting]) -> None:
+    def _rewrite(self, reader: int, path: Path, group: list[ReferenceMatch]) -> None:
         self.drafts[reader].place = self.drafts[reader].place._replace(as_written=False)
         text, pieces, position = get_at(self.values[reader], path), [], 0
         for one in sorted(group, key=lambda one: one.span or (0, 0)):
@@ -174,7 +178,7 @@ class _Linker:
             reference, rest = self._reference(one)
             if one.span is None:
                 self.values[reader] = with_value(self.values[reader], path, reference)
-                if one.is_stranger and not Syntax(self.labels).find(reference):
+                if one.is_unknown_name and not Syntax(self.labels).find(reference):
                     self._block(one, "names no step")
                 return
             pieces += [text[position : one.span[0]], reference]
@@ -185,12 +189,12 @@ class _Linker:
         if (first := next(lost, None)) or "\\$" in "".join(pieces):
             self._block(first or group[0], "names no step")
 
-    def _is_found(self, reference: str, one: Sighting) -> bool:
+    def _is_found(self, reference: str, one: ReferenceMatch) -> bool:
         """Whether the checker will see it inside a text. If not, it would be passed on as text."""
         label = reference.strip("$").partition(".")[0].partition("[")[0]
-        return label in self.places or (not one.is_stranger and split_label(label)[0] == "var")
+        return label in self.places or (not one.is_unknown_name and split_label(label)[0] == "var")
 
-    def _reference(self, one: Sighting) -> tuple[str, int]:
+    def _reference(self, one: ReferenceMatch) -> tuple[str, int]:
         """With how much of the sighting's end is the text's own."""
         step, label, prefix, counted = self._target(one)
         pointer, rest = one.pointer, 0
@@ -206,8 +210,8 @@ class _Linker:
         first = (counted.usual if counted else min(self.steps.numbers, default=1)) if is_placed else None
         if pointer.is_named or pointer.is_number:
             self.spellings.setdefault((label, path), spelling_of(pointer, keys, first, one.form))
-        self._sighted.add(reference)
-        signal, reason = _NOTES[one.sureness]
+        self._rewritten.add(reference)
+        signal, reason = _NOTES[one.confidence]
         draft = self.drafts[one.reader]
         draft.note(signal, reason.format(excerpt(pointer.text, 60), excerpt(reference, 80)))
         if counted and counted.signal:
@@ -218,10 +222,10 @@ class _Linker:
         """An object's number is its id, and stays with it. A line's number is its place."""
         return not self.steps.is_numbered or are_lines(self.entries)
 
-    def _target(self, one: Sighting) -> tuple[int, str, Path, Count | None]:
+    def _target(self, one: ReferenceMatch) -> tuple[int, str, Path, Count | None]:
         """The step's place, which may lie outside the plan, and the label that it has or would have."""
         name, counted = one.pointer.name, None
-        if one.is_stranger:
+        if one.is_unknown_name:
             return -1, name, (), None
         if one.pointer.is_named:
             step, keys = self.steps.named(name, one.reader)
@@ -229,10 +233,10 @@ class _Linker:
         if not one.pointer.is_number:
             waits = self.entries[one.reader].waits_for
             step = self.entries.index(waits[0]) if len(waits) == 1 else one.reader - 1
-            one.sureness = Sureness.POSSIBLE if len(waits) > 1 else one.sureness
+            one.confidence = Confidence.POSSIBLE if len(waits) > 1 else one.confidence
         elif self.steps.is_numbered and not (one.pointer.head.endswith("[") and one.pointer.lead):
             step = self.steps.numbers.get(int(name), max(int(name) - min(self.steps.numbers), len(self.labels)))
-            one.sureness = Sureness.POSSIBLE if self.steps.repeats_numbers else one.sureness
+            one.confidence = Confidence.POSSIBLE if self.steps.repeats_numbers else one.confidence
         else:
             counted = self._counts.get(one.shape, Count(0, 0))
             step = int(name) - counted.first
@@ -241,7 +245,7 @@ class _Linker:
         unused = (f"var{number}" for number in count(max(step + 1, 0)) if f"var{number}" not in self.places)
         return step, next(unused), (), counted
 
-    def _settle(self, draft: Draft, entry: Entry, given: dict[str | int, Json]) -> None:
+    def _settle(self, draft: Draft, entry: PlanEntry, given: dict[str | int, Json]) -> None:
         """Give the arguments their parameters."""
         if draft.fault:
             return
@@ -251,10 +255,10 @@ class _Linker:
         if entry.unnamed:
             unnamed = [value for key, value in given.items() if isinstance(key, int)]
             try:
-                bind_positional(draft, unnamed, self.reading, dict(self._sources(unnamed)), is_step=True)
+                bind_positional(draft, unnamed, self.state, dict(self._sources(unnamed)), is_step=True)
             except Fault as fault:
                 draft.block(fault)
-        tool = self.reading.lookup.near(draft.name)
+        tool = self.state.lookup.near(draft.name)
         entry.order, entry.only_key = [*tool.input.properties] if tool else [], output_path(tool, ())
         entry.is_sound &= not any(note.signal in _REPAIRS for note in draft.notes)
 
@@ -270,13 +274,87 @@ class _Linker:
             key = '["{}"]' if tail.startswith("[") else ".{}"
             self.spellings[label, parse_keys(keys[:-1])] = Spelling(head, tail, key=key, name=label, form="bare")
 
-    def _block(self, one: Sighting, why: str) -> None:
+    def _block(self, one: ReferenceMatch, why: str) -> None:
         self.drafts[one.reader].block(unreadable(f"`{excerpt(one.pointer.text, 60)}` {why}"), one.pointer.text)
 
 
-def _ends_in_closer(drafts: list[Draft], reading: Reading) -> bool:
+def _ends_in_closer(drafts: list[Draft], state: ParseState) -> bool:
     """LLMCompiler ends a numbered plan with `join()`."""
     last = drafts[-1]
     is_numbered = len(drafts) > 1 and last.entry is not None and last.entry.number is not None
     is_empty = not (last.arguments or last.fault or (last.entry and last.entry.unnamed))
-    return is_numbered and is_empty and last.name.lower() in _CLOSERS and not reading.lookup.known(last.name)
+    return is_numbered and is_empty and last.name.lower() in _CLOSERS and not state.lookup.known(last.name)
+
+
+# The steps' names and labels
+
+
+def named_entry(draft: Draft) -> PlanEntry:
+    """The draft's entry, with its id and its label among the names."""
+    entry = draft.entry = draft.entry or PlanEntry()
+    for name in filter(None, (None if draft.place.host else draft.id, draft.label and bare(draft.label))):
+        if name.isdecimal() and len(name) < 10:
+            entry.number = int(name)
+        elif name not in entry.names:
+            entry.names.insert(0, name)
+    return entry
+
+
+def nested_labels(drafts: list[Draft]) -> list[str]:
+    """A nested call that became a step is written back like the line that held it."""
+    labels = []
+    for inner, outer in reversed([*pairwise(drafts)]):
+        if inner.place == outer.place and inner.entry and outer.entry and outer.entry.line and inner.label:
+            inner.entry.line = outer.entry.line._replace(is_positional=False)
+            labels.append(inner.label)
+    for draft in drafts if labels else ():  # the lines after it get other numbers
+        if draft.entry:
+            draft.entry.is_sound = False
+    return labels
+
+
+def labels_of(entries: Sequence[PlanEntry]) -> list[str]:
+    """A step's own name if a reference can hold it, and else `var` with its place."""
+    own = [next(filter(is_label, entry.names), None) for entry in entries]
+    taken = set(own)
+    spare = (f"var{number}" for number in count(len(entries) + 1) if f"var{number}" not in taken)
+    return [name or (next(spare) if f"var{n}" in taken else f"var{n}") for n, name in enumerate(own, 1)]
+
+
+# Remembering the plan's own spelling
+
+
+_CLOSER = re.compile(r"""(?:\s*+[#%]?\}++%?|[>%$@#]++|\]\]|(?<!['"])\))?\Z""")
+
+
+def spelling_of(
+    pointer: Pointer, keys: Sequence[Key], first: int | None, form: Literal["text", "bare", "json"]
+) -> Spelling:
+    """`keys` are the last of the pointer's, those that are the result's own."""
+    text, tail = pointer.text, pointer.text[pointer.end :]
+    name = pointer.name if first is None else None
+    if form == "json":
+        return Spelling(pointer.head, tail, tail, "", "", first, name, form)
+    if not keys:
+        closer = match[0] if (match := _CLOSER.search(tail)) and not pointer.head.startswith("<") else ""
+        return Spelling(pointer.head, tail, tail.removesuffix(closer), closer, ".{}", first, name, form)
+    opening, end = text[keys[0].start : keys[0].end], keys[-1].end
+    key = f"[{opening[-1]}{{}}{opening[-1]}]" if opening[-1] in "'\"" else "/{}" if opening[0] == "/" else ".{}"
+    closer = text[end + text.startswith("]", end) :]
+    return Spelling(pointer.head, tail, text[pointer.end : keys[0].start], closer, key, first, name, form)
+
+
+def usual_spelling(spellings: Mapping[tuple[str, Path], Spelling], entries: Sequence[PlanEntry]) -> Spelling:
+    """One that the plan uses. If it uses none, the commonest for steps of its kind."""
+    aliases = {name for entry in entries for name in entry.outputs}
+    for spelling in spellings.values():
+        if spelling.form != "json" and (spelling.head or spelling.name not in aliases):
+            return spelling
+    first = entries[0]
+    if first.line and first.line.before and first.names:
+        return Spelling(first.line.before)
+    if first.names:
+        return BRACES
+    if first.number is None:
+        return Spelling("<node-", ">", ">", first=0)
+    return Spelling("<GENERATED>-") if first.node else Spelling("${", "}", "", "}", first=first.number)

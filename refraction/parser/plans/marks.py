@@ -1,11 +1,20 @@
-"""Where a text may hold a reference. Any punctuation can mark one, so what it points at must decide."""
+"""Recognising a reference by its marks alone, without knowing the plan's steps.
+
+Any punctuation can mark a reference, so these tests only find candidates. `references` then looks at what each points
+at. The checker uses them too, to hold the values that look like references and were not read as such.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from functools import cache
+from typing import NamedTuple
+from unicodedata import category, normalize
 
 from refraction.model.calls import Step
 from refraction.model.lazy import lazy_pattern
+from refraction.model.lexicon import OUTPUT_WORDS, STEP_WORDS
+from refraction.model.names import stems
 from refraction.model.references import KEYS, LABEL, as_whole
 from refraction.model.values import strings
 from refraction.parser.drafts import Draft
@@ -90,3 +99,89 @@ def _may_hold(value: object, first: Step | Draft) -> bool:
     return (type(value) is dict and "$ref" in value) or any(
         _hints(text) or text in (first.id, first.label) or _is_keyed_id(text, (first,)) for _, text in strings(value)
     )
+
+
+# Marks around one small number, in any language
+
+
+HEADING_TAG = lazy_pattern(r"</?[hH][1-6]>")
+"""The only tags of HTML that have a number."""
+
+_MAX_LENGTH = 60
+_NUMBER = lazy_pattern(r"\D*+(\d{1,3}+)\D*+")
+_CLASSES = {"L": "a", "M": "a", "N": "0", "S": "~", "Ps": "{", "Pe": "}", "Pi": "[", "Pf": "]"}
+_RUNS = lazy_pattern(r"([a0])\1++")
+
+# These match an outline, in which `a` is a word and `0` is a number.
+_JOINT = r"(?:[_.:#/'-]{1,2}+| #?)?"
+_LEAD = rf"(?:a{_JOINT}){{1,5}}+"
+_NUMBERED = rf"0(?:{_JOINT}a){{0,3}}"
+_WORDED = rf"(?:{_LEAD}{_NUMBERED}|0(?:{_JOINT}a){{1,3}})"
+_BODY = rf" ?#?(?:{_LEAD})?{_NUMBERED} ?"
+_KEYS = r"(?:\.a(?:_a)*+)*+"
+
+
+class MarkShape(Enum):
+    """From those that have no everyday use to those that have many."""
+
+    SUFFIXED = auto()
+    """`<res>-1`, `{res}[1]`"""
+    ENCLOSED = auto()
+    """`<res 1>`, `{{res_1}}`, `%1%`, `@@1`"""
+    INDEXED = auto()
+    """`res[1]`"""
+    LABEL = auto()
+    """`[res 1]`, `$res1`, `%res1%`"""
+    HANDLE = auto()
+    """`@res1`, `(res 1)`"""
+    NAME = auto()
+    """`res_1`"""
+
+
+_PATTERNS = {
+    MarkShape.SUFFIXED: rf"[$%@#]?[<{{\[]++{_LEAD}[>}}\]]++(?:[_.:#-]0|\[0\]|\(0\)){_KEYS}",
+    MarkShape.ENCLOSED: rf"(?:[$%@#]?(?:[<{{]++{_BODY}[>}}]++|\[\[{_BODY}\]\])|[$%@#](?:\({_BODY}\)|\[{_BODY}\])"
+    rf"|%0{_KEYS}%|\$0\$|(?P<ends>[@#&^~!|=]++|%%|__|\$\$){_BODY}(?P=ends)"
+    rf"|(?P<sign>[$@#%&^~])(?P=sign){_BODY}){_KEYS}",
+    MarkShape.INDEXED: rf"a(?:_a)*+\[0\]{_KEYS}",
+    MarkShape.LABEL: rf"\[{_WORDED}\]{_KEYS}|[$%&~]{_LEAD}{_NUMBERED}%?",
+    MarkShape.HANDLE: rf"@{_LEAD}{_NUMBERED}|\({_WORDED}\)",
+    MarkShape.NAME: rf"(?:a_)++0{_KEYS}",
+}
+_SHAPES = lazy_pattern("|".join(f"(?P<{shape.name}>{pattern})" for shape, pattern in _PATTERNS.items()))
+
+
+class Marked(NamedTuple):
+    shape: MarkShape
+    number: int
+    words: tuple[str, ...]
+
+    @property
+    def is_odd(self) -> bool:
+        """Whether such marks have no everyday use, as those of `#1`, `[1]`, `(1)` and `<1%` have."""
+        return self.shape in (MarkShape.SUFFIXED, MarkShape.ENCLOSED)
+
+    @property
+    def needs_no_plan(self) -> bool:
+        """Whether it stands for a result even where there is no step for it to read."""
+        says_step = not (STEP_WORDS.isdisjoint(self.words) and OUTPUT_WORDS.isdisjoint(self.words))
+        return self.shape is MarkShape.SUFFIXED or (self.is_odd and says_step)
+
+
+def marked_number(text: str) -> Marked | None:
+    """The shape and the number of a text that is wholly such a value."""
+    if len(text) > _MAX_LENGTH or not (number := _NUMBER.fullmatch(text)) or HEADING_TAG.fullmatch(text):
+        return None
+    outline = _RUNS.sub(r"\1", "".join(map(_class_of, normalize("NFKC", text.strip()))))
+    if not (match := _SHAPES.fullmatch(outline)):
+        return None
+    words = tuple(word for word in stems(text) if not word.isdecimal())
+    return Marked(MarkShape[str(match.lastgroup)], int(number[1]), words)
+
+
+def _class_of(character: str) -> str:
+    """Brackets, quotes and signs of other scripts become the ASCII marks that are used like them."""
+    if character.isascii() and not character.isalnum():
+        return character
+    kind = category(character)
+    return "?" if kind == "Sc" else _CLASSES.get(kind) or _CLASSES.get(kind[0], "?")

@@ -1,4 +1,4 @@
-"""What the scanner finds in a text, and the punctuation that may stand around a call."""
+"""The pieces that the scanner cuts a text into, and tests of the text around a piece."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from refraction.gate.signals import Signal
 from refraction.model.lazy import lazy_pattern
 from refraction.parser.drafts import Draft
-from refraction.parser.origin import Wording
+from refraction.parser.parsed import Wording
 
 Kind: TypeAlias = Literal[
     "call", "code", "open", "close", "fence", "result", "reasoning", "envelope", "comment", "quotation"
@@ -17,7 +17,7 @@ Intent: TypeAlias = Literal["meant", "plausible", "doubtful"]
 
 
 @dataclass(slots=True, eq=False)
-class Piece:
+class TextPiece:
     """A stretch of text that is not prose. Control tokens, imports and constants are `envelope`.
 
     A `quotation` is a code fence that shows a model family's markup.
@@ -58,7 +58,7 @@ JOIN = lazy_pattern(r"[\s,;\[\])}`]*+(?:and\s[\s\[`]*+)?")
 """What may stand between two calls on one line."""
 
 
-def is_glue(gap: str) -> bool:
+def is_punctuation(gap: str) -> bool:
     """Whether the text between two pieces holds no prose."""
     return all(JOIN.fullmatch(line) or LEAD.fullmatch(line) or TAIL.fullmatch(line) for line in gap.split("\n"))
 
@@ -71,3 +71,38 @@ def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
         parts += [text[position:start], "\n" * (end - start)]
         position = max(start, end)
     return "".join(parts) + text[position:]
+
+
+def line_end(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
+
+
+# Calls that a sentence only talks about. The cues are English.
+
+
+_PAST = r"(?:\w+[^\We]ed|ran|made|sent|got|found|gave|said|wrote|took|shows)"
+_BEFORE = lazy_pattern(
+    rf"\b(?:I|we)(?:['\u2019]ve| have| had)?(?: \w+ly| already| just| also)? {_PAST}\b(?:[^\w.,;:]++\w++){{0,6}}\W*+\Z"
+    r"|\byou (?:can|could|would|may|might)\b|\b(?:for (?:example|instance)|example|e\.g|such as|like)\W*+\Z"
+    r"|\b(?:results?|output|response) (?:of|from)\W*+\Z"
+    r"|(?:\b(?:not|never|cannot)|n['\u2019]t)(?: \w++){1,3}\W*+\Z",
+    re.IGNORECASE,
+)
+_AFTER = lazy_pattern(
+    rf"[`*)]*+(?:,? (?:which|that|call|function|tool|and it))? (?:{_PAST}|was|is|has|takes|returns)\b"
+)
+_INTENDS = lazy_pattern(r"\b(?:I|we)(?:['\u2019]ll| will| need| am going| should)\b|\blet(?: me|['\u2019]s)\b", re.I)
+_QUOTED_AND_MORE = lazy_pattern(r"[^`\n]{0,300}+`[^\w\n]*+\w++(?:[^\w\n]++\w++){2}")
+_SENTENCE_START = lazy_pattern(r"[.!?](?<!e\.g\.)\s")
+_REACH = 200
+
+
+def is_mention(text: str, start: int, end: int) -> bool:
+    """Whether the sentence around this span reports it, explains it, or quotes it as code and goes on."""
+    line = text[max(start - _REACH, 0) : start].rpartition("\n")[2]
+    before = _SENTENCE_START.split(line)[-1]
+    if _INTENDS.search(before):
+        return False
+    is_quoted = line.count("`") % 2 == 1 and _QUOTED_AND_MORE.match(text, end)
+    return bool(is_quoted or _BEFORE.search(before) or _AFTER.match(text, end))

@@ -1,29 +1,200 @@
-"""One pass over a text, from left to right, that cuts it into pieces."""
+"""One pass over a text, from left to right, that cuts it into calls, tags, fences and other pieces."""
 
 import re
+from bisect import bisect
 from collections.abc import Callable
 from typing import NamedTuple
 
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP
-from refraction.model.lazy import lazy_pattern
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.references import bare
-from refraction.parser.drafts import Draft, Reading
+from refraction.parser.drafts import Draft, ParseState
 from refraction.parser.faults import Fault, Note, truncated, unreadable
-from refraction.parser.plans.lines import StepLines
-from refraction.parser.plans.notation import Entry
-from refraction.parser.syntax import NAME
-from refraction.parser.text import headers, markers, markup
-from refraction.parser.text.anchors import ANCHOR, HASHED, WHOLE_PIECES
-from refraction.parser.text.fences import Fences, shown_until
+from refraction.parser.literals import LiteralReader, skip_brackets
+from refraction.parser.parsed import PlanEntry
+from refraction.parser.plans.lines import StepLineReader
+from refraction.parser.syntaxes import (
+    CALL_CLOSE,
+    CALL_OPEN,
+    CONTROL_TOKEN,
+    FIRST_CHARACTERS,
+    HARMONY,
+    KEY,
+    NAME,
+    NAMESPACE,
+    NEXT_HARMONY_CALL,
+    QUOTED,
+    REASONING_CLOSE,
+    REASONING_OPEN,
+    RESULT_CLOSE,
+    RESULT_OPEN,
+    WRITTEN_LABEL,
+)
+from refraction.parser.text import markup
 from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, read_xml_plan, salvage
-from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, Piece, is_glue
-from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader
-from refraction.parser.text.python_pieces import Program
-from refraction.parser.text.recovery import REASONING_END, extent_of, line_end
-from refraction.parser.values.literals import Reader
+from refraction.parser.text.markup import FUNCTION
+from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, TextPiece, is_punctuation, line_end
+from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader, Program
 
-_RESULT_END = lazy_pattern(markers.RESULT_END)
+# Anchors: the places at which the scanner stops
+
+
+HASHED = r"#[A-Za-z]{0,8}[0-9]{1,4}+[ \t]*+(?::?=(?!=)|:(?= ?\w++\[))"
+"""Opens a step of a ReWOO plan."""
+
+_LANGUAGE = r"(?:[\w+#-]++(?=[ \t\r]*+$)|(?:json|python)(?=[\s\[{]))?"
+_LINE_STARTS = {
+    "comment": rf"(?!{HASHED})(?:#(?!#*+\s*+<)|//)[^\n]*+",
+    "thought": r"Thought ?[0-9]*+:[^\n]*+",
+    "observation": r"Observation ?[0-9]*+:[^\n]*+",
+    "imports": r"(?:from [\w.]++ import |import (?=[\w.]++(?: as \w++)?(?:, ?[\w.]++)*+[ \t\r;]*+$))[^\n]*+",
+    "definition": rf"(?:async )?(?:def|function|func|fn|class) {NAME}(?=\()",
+    "captioned": r"\**+(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+\**+:",
+    # Compilers and tracebacks point at a fault with `~~~^^^`.
+    "tilde_fence": rf"(?:[>*-][ \t]*+){{0,9}}+~{{3,}}+(?!\^){_LANGUAGE}",
+    "docstring": r"\"{3}|'{3}|/\*",
+    "quoted": rf"(?=(?:{QUOTED}|{WRITTEN_LABEL}[ \t]*+=[ \t]*+{QUOTED})\(|{QUOTED}[ \t]*+=)",
+    "assignment": rf"(?!{HARMONY}){WRITTEN_LABEL}[ \t]*+=[ \t]*+(?!=|(?:await )?{NAME} ?\()",
+}
+_ANYWHERE = {
+    "reasoning": REASONING_OPEN,
+    "reasoning_end": REASONING_CLOSE,
+    "result": RESULT_OPEN,
+    "open": CALL_OPEN,
+    "close": CALL_CLOSE,
+    "control": CONTROL_TOKEN,
+    "function": FUNCTION,
+    "quotation": "<!--",
+    "hashed": rf"(?<![\w#]){HASHED}[ \t]*+",
+    "element": r"<(?=[\w.-]++[\s/>])",
+    "fence": rf"`{{3,}}+{_LANGUAGE}",
+    "object": r"\{(?=\s*+(?:[\"'\u201c/]|\{\"|\w++\s*+:|\Z))",
+}
+_WORDS = {
+    "harmony": HARMONY,
+    "python": rf"(?<!\w[./:\\-])(?<!\w::){NAME}(?:(?=\()|(?= \({KEY}=))",
+    "square": r"(?<=[ :=.)])\w[\w.-]{0,80}+(?=\[)",
+}
+WHOLE_PIECES: dict[str, Kind] = {
+    "comment": "comment",
+    "control": "envelope",
+    "observation": "result",
+    "close": "close",
+}
+
+
+def _any_of(patterns: dict[str, str]) -> str:
+    return "|".join(f"(?P<{name}>{pattern})" for name, pattern in patterns.items())
+
+
+ANCHOR = re.compile(
+    rf"(?:^|(?<=\A\ufeff))[ \t]*+(?:{_any_of(_LINE_STARTS)})"
+    rf"|(?=[{FIRST_CHARACTERS}`{{#])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
+    re.MULTILINE,
+)
+
+
+# Text that is set off to be shown: code fences, inline code, block quotes, tables and their HTML
+
+
+_RUN = lazy_pattern("`{3,}+|~{3,}+")
+_ENDS_LINE = lazy_pattern(r"[ \t\r]*+(?:\n|\Z|<[|/\uff5c])")
+_OPENS_CODE = lazy_pattern(r"[\w+#-]*+[ \t\r]*+(?:[\n<\[{]|\Z)")
+"""What follows a fence's mark, unlike the rest of a sentence."""
+_TICKS = lazy_pattern("`++")
+_QUOTED_LINE = lazy_pattern(r"[ \t]*+[>|]")
+_OPEN_ELEMENT = lazy_pattern(r"<(pre|code|blockquote|samp|kbd|q)(?: [^<>]*+)?>(?!.*</\1>)", re.DOTALL)
+
+
+class Fences:
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def end_of(self, start: int) -> int:
+        """Where the code fence that opens here is closed, or else the end of the text.
+
+        As in Markdown, only a run as long as its own closes it, on its own line or at the end of a later one. Failing
+        that, one that opens a line and has markup right after it does.
+        """
+        text, opening = self._text, _RUN.match(self._text, start)
+        assert opening
+        is_first_line, position = True, opening.end()
+        for run in _RUN.finditer(text, position):
+            is_first_line, position = is_first_line and text.find("\n", position, run.start()) < 0, run.end()
+            is_glued = text[run.start() - 1] == "\n" and text.startswith(("<", "["), position)
+            ends = is_first_line or _ENDS_LINE.match(text, position) or (is_glued and run.start() == self._marks[-1])
+            if ends and run[0].startswith(opening[0]):
+                return position
+        return len(text)
+
+    def is_mentioned(self, start: int) -> bool:
+        """Whether a sentence only speaks of the mark here: it goes on after it, and the later marks are in pairs."""
+        run = _RUN.match(self._text, start)
+        assert run
+        if _OPENS_CODE.match(self._text, run.end()):
+            return False
+        return (len(self._marks) - bisect(self._marks, start)) % 2 == 0
+
+    @cached_property
+    def _marks(self) -> list[int]:
+        return [run.start() for run in _RUN.finditer(self._text)]
+
+
+def shown_until(text: str, start: int, before: str) -> int:
+    """The end of the inline code, quoted line, table row or such element of HTML that is open here, or else 0.
+
+    `before` is the prose that leads up to `start`.
+    """
+    if element := _OPEN_ELEMENT.search(before):
+        return _end_at(text, f"</{element[1]}>", start)
+    line = before.rpartition("\n")[2]
+    line_start = start - len(line)
+    if _QUOTED_LINE.match(line) and text[line_start - 1 : line_start] in ("", "\n"):
+        return _end_at(text, "\n\n", start)
+    ticks = _TICKS.findall(line)
+    return text.find(ticks[-1], start) + 1 if len(ticks) % 2 and ticks[-1] in ("`", "``") else 0
+
+
+def _end_at(text: str, closing: str, start: int) -> int:
+    return end if (end := text.find(closing, start)) >= 0 else len(text)
+
+
+# Skipping a call that cannot be read, so that the calls after it still can be
+
+
+_TAG = lazy_pattern(rf"(?P<own></{NAMESPACE}(?:function|invoke)>)|{CALL_CLOSE}|{CALL_OPEN}|{FUNCTION}")
+_REASONING_END = lazy_pattern(REASONING_CLOSE)
+
+
+class Extent(NamedTuple):
+    end: int
+    is_certain: bool
+    """If not, what follows could still be a part of it, such as the rest of a string."""
+    looked_to: int
+    ends_at_tag: bool = False
+
+
+def extent_of(piece: TextPiece, text: str, bracket: int | None, *, is_cut: bool, is_tagged: bool) -> Extent:
+    """The piece ends as far as its reader looked. `bracket` is where its outermost one opens, if it has one."""
+    closed = None if bracket is None or is_cut else skip_brackets(text, bracket)
+    looked_to = len(text) if closed is None else max(closed, piece.end)
+    if is_tagged and (tag := _TAG.search(text, piece.start + 1, closed or len(text))):
+        looked_to = max(tag.end(), piece.end) if bracket is None else looked_to
+        extent = Extent(tag.end() if tag["own"] else tag.start(), piece.end <= tag.end(), looked_to, True)
+    elif closed is not None and closed >= piece.end:
+        extent = Extent(closed, True, looked_to)
+    else:
+        extent = Extent(line_end(text, piece.start if piece.intent == "doubtful" else piece.end), False, looked_to)
+    if reasoning_end := _REASONING_END.search(text, piece.start, extent.end):
+        return Extent(reasoning_end.start(), extent.is_certain or piece.end <= reasoning_end.end(), looked_to)
+    return extent
+
+
+# The scanner
+
+
+_RESULT_END = lazy_pattern(RESULT_CLOSE)
 _CHANNEL_END = lazy_pattern(r"<\|end\|>|(?=<\|start\|>)")
 _NAME_BEFORE = lazy_pattern(rf"^[ \t`*]*+(?P<name>{NAME})[`*:]*+\s*+\Z", re.MULTILINE)
 _COMMENT_AFTER = lazy_pattern(rf"[ \t,;\]]*+(?!{HASHED})((?:#|//)[^\n]*+)")
@@ -56,14 +227,14 @@ class _Fence(NamedTuple):
 _NO_FENCE = _Fence("", 0, 0, 0)
 
 
-class Scanner:
+class TextScanner:
     """With `forced`, the text is known to be a call, so whatever looks like one is meant."""
 
-    def __init__(self, text: str, reading: Reading, *, forced: bool = False) -> None:
+    def __init__(self, text: str, state: ParseState, *, forced: bool = False) -> None:
         self.text = text
-        self.reading = reading
+        self.state = state
         self.forced = forced
-        self.pieces: list[Piece] = []
+        self.pieces: list[TextPiece] = []
         self.position = 0
         self._tag_end: int | None = None
         self._in_list = False
@@ -75,11 +246,11 @@ class Scanner:
         self._has_call = False
         self._fences = Fences(text)
         self._fence = _NO_FENCE
-        self._program = Program(text, reading)
-        self._lines = StepLines(self._program)
+        self._program = Program(text, state)
+        self._lines = StepLineReader(self._program)
         self._rereading = 4 * len(text) + 100_000
 
-    def scan(self) -> list[Piece]:
+    def scan(self) -> list[TextPiece]:
         while anchor := ANCHOR.search(self.text, self.position):
             name = anchor.lastgroup or ""
             start, self.position = anchor.start(name), max(anchor.end(), anchor.start() + 1)
@@ -93,7 +264,7 @@ class Scanner:
                 self._add(WHOLE_PIECES[name], start, anchor.end())
             else:
                 getattr(self, f"_at_{name}")(start, anchor.end())
-            self.reading.check_count(len(self.pieces) // _PIECES_PER_STEP)
+            self.state.check_count(len(self.pieces) // _PIECES_PER_STEP)
             if self.position >= len(self.text):
                 break
         return self.pieces
@@ -101,10 +272,10 @@ class Scanner:
     def _add(self, kind: Kind, start: int, end: int) -> None:
         is_in_tag = kind == "open" or (kind in ("fence", "reasoning", "envelope", "comment") and self._is_tagged(start))
         self._tag_end = end if is_in_tag else None
-        self.pieces.append(Piece(kind, start, end))
+        self.pieces.append(TextPiece(kind, start, end))
         self.position = max(end, self.position)
 
-    def _add_call(self, piece: Piece) -> None:
+    def _add_call(self, piece: TextPiece) -> None:
         follows_tag = self._is_tagged(piece.start)
         piece.tagged |= follows_tag
         piece.as_written = not any(draft.notes for draft in piece.drafts)
@@ -118,8 +289,8 @@ class Scanner:
             if piece.start < self._quoted_until:
                 draft.note(Signal.MAY_NOT_BE_MEANT, "the call stands inside a quotation, inline code or a comment")
             if draft.label:
-                self.reading.labels.add(bare(draft.label))
-                self.reading.constants.pop(draft.label, None)
+                self.state.labels.add(bare(draft.label))
+                self.state.constants.pop(draft.label, None)
         if comment := _COMMENT_AFTER.match(self.text, piece.end):
             self._add("comment", *comment.span(1))
 
@@ -129,7 +300,7 @@ class Scanner:
             self._quoted_until = shown_until(self.text, start, before)
 
     def _is_tagged(self, start: int) -> bool:
-        if self._tag_end is not None and not is_glue(self.text[self._tag_end : start]):
+        if self._tag_end is not None and not is_punctuation(self.text[self._tag_end : start]):
             self._tag_end = None
         return self._tag_end is not None
 
@@ -178,7 +349,7 @@ class Scanner:
         """Take the whole of the open fence for a quotation, with all that was read in it."""
         _, start, end, pieces_before = self._fence
         if shows_call or markup.OPENS_CALL.search(self.text, start, end):
-            self.reading.quotation = "A call's markup stands in a code fence, so it was taken for a quotation."
+            self.state.quotation = "A call's markup stands in a code fence, so it was taken for a quotation."
         del self.pieces[pieces_before:]
         self._add("quotation", start, end)
 
@@ -212,13 +383,13 @@ class Scanner:
     def _at_reasoning(self, start: int, end: int) -> None:
         if self.text[start - 1 : start] == "`":
             return
-        closing = (_CHANNEL_END if "<|channel|>" in self.text[start:end] else REASONING_END).search(self.text, end)
+        closing = (_CHANNEL_END if "<|channel|>" in self.text[start:end] else _REASONING_END).search(self.text, end)
         if not closing and not self._leads_line(start):
             self._reread(len(self.text) - end)
             self._in_doubt = True
             return
         if not closing:
-            self.reading.faults.append(truncated("the reply ends inside its reasoning"))
+            self.state.faults.append(truncated("the reply ends inside its reasoning"))
         self._has_reasoned = True
         self._add("reasoning", start, closing.end() if closing else len(self.text))
 
@@ -233,7 +404,7 @@ class Scanner:
         elif self.text[start - 1 : start] != "`":
             self._doubted = 0
             self.pieces.clear()
-            self.reading.constants.clear()
+            self.state.constants.clear()
             self._tag_end = None
             self._add("reasoning", 0, end)
 
@@ -243,19 +414,19 @@ class Scanner:
         self._add("open", start, end)
         if header := markup.CHILD_HEADER.match(self.text, end):
             self._read_headed(header, markup.read_markup)
-        elif header := headers.TAGGED_HEADER.match(self.text, end):
+        elif header := markup.TAGGED_HEADER.match(self.text, end):
             following = self.text[header.end() : header.end() + 9]
-            if following.startswith(("{", '"')) or (not following and self.reading.lookup.near(header["name"])):
-                self._read_headed(header, headers.read_after_header)
-            elif following == "<arg_key>" or (following == "</tool_ca" and self.reading.lookup.near(header["name"])):
+            if following.startswith(("{", '"')) or (not following and self.state.lookup.near(header["name"])):
+                self._read_headed(header, markup.read_after_header)
+            elif following == "<arg_key>" or (following == "</tool_ca" and self.state.lookup.near(header["name"])):
                 self._read_headed(header, markup.read_markup)
 
     def _at_function(self, start: int, end: int) -> None:
         if header := markup.FUNCTION_HEADER.match(self.text, start):
-            if header["tag"] != "tool" or self.reading.lookup.near(header["name"]):
+            if header["tag"] != "tool" or self.state.lookup.near(header["name"]):
                 self._read_headed(header, markup.read_markup)
         else:
-            piece = Piece("call", start, end, [Draft()], tagged=True)
+            piece = TextPiece("call", start, end, [Draft()], tagged=True)
             self._add_broken(piece, markup.unclosed_header(self.text, start))
 
     def _at_element(self, start: int, _: int) -> None:
@@ -268,67 +439,67 @@ class Scanner:
     def _tool_element(self, start: int) -> re.Match[str] | None:
         """The opening tag at this place, if it leads its line and is named after a tool."""
         header = markup.ELEMENT_HEADER.match(self.text, start) or markup.EMPTY_HEADER.match(self.text, start)
-        return header if header and header["name"] in self.reading.lookup.catalog and self._leads_line(start) else None
+        return header if header and header["name"] in self.state.lookup.catalog and self._leads_line(start) else None
 
     def _read_elements(self, start: int, closing: str) -> bool:
         found = self.text.find(closing, start)
         end = len(self.text) if found < 0 else found + len(closing)
-        if piece := read_xml_plan(self.text, start, end, self.reading):
+        if piece := read_xml_plan(self.text, start, end, self.state):
             self._add_call(piece)
         else:
             self._reread(end - start)
         return piece is not None
 
     def _at_harmony(self, start: int, _: int) -> None:
-        if header := headers.HARMONY_HEADER.match(self.text, start):
-            piece = self._read_headed(header, headers.read_after_header)
-            piece.wording = piece.wording._replace(separator=markers.NEXT_HARMONY_CALL)
+        if header := markup.HARMONY_HEADER.match(self.text, start):
+            piece = self._read_headed(header, markup.read_after_header)
+            piece.wording = piece.wording._replace(separator=NEXT_HARMONY_CALL)
 
     def _at_captioned(self, start: int, _: int) -> None:
-        header = headers.CAPTIONED_HEADER.match(self.text, start)
-        if header and (self.text.startswith("{", header.end()) or self.reading.lookup.near(header["name"])):
-            self._read_headed(header, headers.read_after_header)
-        elif named := headers.CAPTIONED_NAME.match(self.text, start):
+        header = markup.CAPTIONED_HEADER.match(self.text, start)
+        if header and (self.text.startswith("{", header.end()) or self.state.lookup.near(header["name"])):
+            self._read_headed(header, markup.read_after_header)
+        elif named := markup.CAPTIONED_NAME.match(self.text, start):
             before = self.text[start : named.start("name")]
             if self._lines.has_square_at(named.start("name")) and self._lines.entry_before(before):
                 self._at_square(*named.span("name"))
                 return
-            tool, end = self.reading.lookup.catalog.get(named["name"]), line_end(self.text, named.end())
+            tool, end = self.state.lookup.catalog.get(named["name"]), line_end(self.text, named.end())
             if tool and named["key"] in (None, *tool.input.properties):
                 fault = unreadable("the arguments after the tool's name are not a JSON object")
-                self._add_call(Piece("call", start, end, [Draft(tool.name).block(fault, self.text[start:end])]))
+                self._add_call(TextPiece("call", start, end, [Draft(tool.name).block(fault, self.text[start:end])]))
 
     def _read_headed(
-        self, header: re.Match[str], read: Callable[[re.Match[str], Draft, Reader, Reading], Piece]
-    ) -> Piece:
-        draft, reader = headers.draft_of(header), Reader(self.text, header.end(), self.reading.limits.depth)
+        self, header: re.Match[str], read: Callable[[re.Match[str], Draft, LiteralReader, ParseState], TextPiece]
+    ) -> TextPiece:
+        draft, reader = markup.draft_of(header), LiteralReader(self.text, header.end(), self.state.limits.depth)
         try:
-            piece = read(header, draft, reader, self.reading)
+            piece = read(header, draft, reader, self.state)
         except Fault as fault:
-            piece = Piece("call", header.start(), reader.position, [draft], tagged=True)
+            piece = TextPiece("call", header.start(), reader.position, [draft], tagged=True)
             self._add_broken(piece, fault)
         else:
             self._add_call(piece)
         return piece
 
     def _at_object(self, start: int, _: int) -> None:
-        reader = Reader(self.text, start, self.reading.limits.depth, in_list=self._is_in_list(start))
+        reader = LiteralReader(self.text, start, self.state.limits.depth, in_list=self._is_in_list(start))
         if (opening := _OPENING.search(self._before(start))) and self._read_list(start - len(opening[0])):
             return
         is_declared = self._is_tagged(start) or self.forced
         header = _NAME_BEFORE.search(self.text, start - len(self._before(start)), start)
         try:
-            piece = read_json(reader, self.reading, is_declared)
+            piece = read_json(reader, self.state, is_declared)
         except Fault as fault:
-            draft, is_call = salvage(self.text[start : min(reader.position + 200, start + 2000)], self.reading)
-            if header and not is_call and header["name"] in self.reading.lookup.catalog:
-                draft, is_call = headers.draft_of(header), True
+            draft, is_call = salvage(self.text[start : min(reader.position + 200, start + 2000)], self.state)
+            if header and not is_call and header["name"] in self.state.lookup.catalog:
+                draft, is_call = markup.draft_of(header), True
             is_cut = fault.code == "truncated"
             intent: Intent = "meant" if is_call or is_declared else "plausible" if is_cut else "doubtful"
-            self._add_broken(Piece("call", start, reader.position, [draft], intent, OBJECT), fault, bracket=start)
+            self._add_broken(TextPiece("call", start, reader.position, [draft], intent, OBJECT), fault, bracket=start)
             return
-        if piece.intent != "meant" and header and (tool := self.reading.lookup.catalog.get(header["name"])):
-            piece = self._read_headed(header, headers.read_after_header)
+        if piece.intent != "meant" and header and (tool := self.state.lookup.catalog.get(header["name"])):
+            piece = self._read_headed(header, markup.read_after_header)
             piece.tagged = False
             if piece.drafts[0].arguments.keys().isdisjoint(tool.input.properties):
                 piece.intent = "doubtful"
@@ -339,8 +510,8 @@ class Scanner:
         """A list of objects is read whole if it is a plan, since its steps explain each other."""
         if start < self._listed_until or _PLAIN_CALL.match(self.text, start):
             return False
-        reader = Reader(self.text, start, self.reading.limits.depth)
-        piece = read_listed_plan(reader, self.reading, self._is_tagged(start) or self.forced)
+        reader = LiteralReader(self.text, start, self.state.limits.depth)
+        piece = read_listed_plan(reader, self.state, self._is_tagged(start) or self.forced)
         self._listed_until = reader.position
         if piece:
             self._in_list = False
@@ -365,12 +536,12 @@ class Scanner:
             self.position = start + 1
             return
         name = self.text[start:end].partition("=")[0].strip()
-        reader = CallReader(self.text, end, self.reading)
+        reader = CallReader(self.text, end, self.state)
         if self._program.assign(name, reader):
-            value, _ = self.reading.constants[name]
+            value, _ = self.state.constants[name]
             if name == RESULT_STEP and isinstance(value, dict):
                 note = Note(Signal.OTHER_NOTATION, "the assignment was read as the step that names the result")
-                self._add_call(Piece("call", start, reader.position, [Draft(name, value, notes=[note])]))
+                self._add_call(TextPiece("call", start, reader.position, [Draft(name, value, notes=[note])]))
             else:
                 self._add("envelope", start, reader.position)
             return
@@ -378,7 +549,7 @@ class Scanner:
         if NUMBERED_LABEL.fullmatch(name):
             end = line_end(self.text, end)
             fault = unreadable("the line assigns a label, but holds no call")
-            self._add_call(Piece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])]))
+            self._add_call(TextPiece("call", start, end, [Draft(label=name).block(fault, self.text[start:end])]))
 
     def _at_quoted(self, start: int, _: int) -> None:
         if head := HEAD.match(self.text, start):
@@ -403,19 +574,19 @@ class Scanner:
             self._read_python(head, start, entry)
 
     def _read_python(
-        self, head: re.Match[str], start: int, entry: Entry | None = None, *, is_announced: bool = False
+        self, head: re.Match[str], start: int, entry: PlanEntry | None = None, *, is_announced: bool = False
     ) -> None:
-        reader = CallReader(self.text, start, self.reading, in_list=self._is_in_list(start))
+        reader = CallReader(self.text, start, self.state, in_list=self._is_in_list(start))
         draft = reader.read_head(head)
         is_declared = self.forced or is_announced or self._is_tagged(start)
-        if self._is_tagged(start) and draft.name not in self.reading.lookup.catalog:
+        if self._is_tagged(start) and draft.name not in self.state.lookup.catalog:
             draft.name = draft.name.removesuffix(".call")  # how Llama calls its built-in tools
         try:
             reader.read_call(draft)
         except Fault as fault:
             is_named = self._program.starts_named(head)
             intent = "meant" if is_declared else self._program.intent_of(draft, has_shape=is_named)
-            piece = Piece("call", start, reader.position, [draft], intent, quotable=is_named)
+            piece = TextPiece("call", start, reader.position, [draft], intent, quotable=is_named)
             self._lines.attach(piece, entry)
             self._add_broken(piece, fault, bracket=head.end())
             return
@@ -428,7 +599,7 @@ class Scanner:
         self._lines.attach(piece, entry, is_positional=0 < reader.positional >= len(draft.arguments))
         self._add_call(piece)
 
-    def _add_broken(self, piece: Piece, fault: Fault, bracket: int | None = None) -> None:
+    def _add_broken(self, piece: TextPiece, fault: Fault, bracket: int | None = None) -> None:
         """Account for something unreadable, whose piece ends where its reader gave up."""
         if fault.code == "limit-exceeded" and piece.intent == "meant":
             raise fault

@@ -10,15 +10,15 @@ from typing import NamedTuple
 from refraction.catalog import Catalog
 from refraction.model.names import fold
 from refraction.parser.lookup import Lookup, is_identifier_like
-from refraction.parser.syntax import NAME
-from refraction.parser.text import markers, markup
+from refraction.parser.syntaxes import CALL_OPEN, NAME
+from refraction.parser.text.markup import FUNCTION
 
 _REACH = 200
 """How far into a line or an object its call has shown itself."""
 
 _WRAPPING = r"```\w*+|[\s\ufeff`\"]|\[(?![A-Z_]{1,20}+(?:\]|\Z))|functools(?=\[)|print\("
 _LEAD = rf"(?:\A\s*+|^[ \t]{{0,3}}+(?=\S))(?:{_WRAPPING}){{0,60}}+"
-_TAG = rf"{markers.OPEN}|{markup.FUNCTION}|<\|start\|>|<\|channel\|>commentary|to=functions\."
+_TAG = rf"{CALL_OPEN}|{FUNCTION}|<\|start\|>|<\|channel\|>commentary|to=functions\."
 _CAPTION = r"(?:Action|Tool|Function)(?: [Nn]ame)? ?[0-9]*+:[ \t`]*+"
 _LABEL = r"(?:[0-9]{1,2}[.)] )?(?:\w++ ?= ?)?"
 _START = re.compile(

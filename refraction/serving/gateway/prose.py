@@ -11,8 +11,8 @@ from refraction.messages.fields import field_at
 from refraction.model.grouping import grouped
 from refraction.model.values import Json
 from refraction.parser import Parsed
-from refraction.parser.native.write_text import without_calls
-from refraction.parser.text.pieces import is_glue
+from refraction.parser.text.pieces import is_punctuation
+from refraction.parser.writing import without_calls
 from refraction.serving.gateway.holdback import start_of_call
 
 
@@ -22,7 +22,7 @@ def only_shows_calls(choice: Json, parsed: Parsed) -> bool:
     if not doubted.issuperset(range(len(parsed.steps))):
         return False
     spans = _spans(choice, parsed)
-    return bool(spans) and all(not is_glue(text[found[-1][1] :]) for text, found in spans.items())
+    return bool(spans) and all(not is_punctuation(text[found[-1][1] :]) for text, found in spans.items())
 
 
 def without_lifted(choice: Json, parsed: Parsed, catalog: Catalog) -> dict[str, str]:

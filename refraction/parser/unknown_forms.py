@@ -13,11 +13,11 @@ from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import MAX_NAME
 from refraction.parser.arguments import read_arguments
-from refraction.parser.drafts import Draft, Reading
+from refraction.parser.call_objects import ENVELOPE_KEYS, is_definition
+from refraction.parser.drafts import Draft, ParseState
 from refraction.parser.faults import Fault, Note
+from refraction.parser.literals import read_values
 from refraction.parser.lookup import is_identifier_like, is_parameter
-from refraction.parser.structured.objects import ENVELOPE_KEYS, is_definition
-from refraction.parser.values.literals import read_values
 
 CAPTION = r"(?i:tool|func(?:tion)?|fn|action|invo(?:ke|king|cation)|call(?:ing)?|us(?:e|ing)|command|method|run)"
 """Says that the name after it is to be called."""
@@ -30,14 +30,14 @@ _MAX_KEYS = 50
 """An object is judged by this many of its keys."""
 
 
-class Named(NamedTuple):
+class NamedTool(NamedTuple):
     written: str
     tool: Tool
     is_captioned: bool = False
 
 
 class _Around(NamedTuple):
-    named: Named | None
+    named: NamedTool | None
     key: str = ""
     depth: int = 0
     is_report: bool = False
@@ -49,15 +49,15 @@ def is_hosts_own(key: str) -> bool:
     return key in _HOSTS_OWN or _CAPTIONED.fullmatch(key) is not None
 
 
-class Search:
+class ObjectSearch:
     """Walks any value. `texts` gets the strings that it passes."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._room = reading.limits.input_bytes
+    def __init__(self, state: ParseState) -> None:
+        self._reading = state
+        self._room = state.limits.input_bytes
         self.texts: list[str] = []
 
-    def calls(self, node: Any, named: Named | None = None, *, is_report: bool = False) -> Iterator[Draft]:
+    def calls(self, node: Any, named: NamedTool | None = None, *, is_report: bool = False) -> Iterator[Draft]:
         """`named` is the tool that the text around the value names."""
         return self._in_value(node, _Around(named, is_report=is_report))
 
@@ -103,14 +103,14 @@ class Search:
         read_arguments(draft, arguments, self._reading)
         return draft
 
-    def _named(self, value: Any, key: str) -> Named | None:
+    def _named(self, value: Any, key: str) -> NamedTool | None:
         """A tool's name, bare or as `{"name": ...}`."""
         if isinstance(value, dict) and len(value) <= 2 and all(isinstance(part, str) for part in value.values()):
             value = value.get("name")
         if not isinstance(value, str) or len(value) > MAX_NAME:
             return None
         tool = self._reading.lookup.spelt(value)
-        return Named(value, tool, _CAPTIONED.fullmatch(key) is not None) if tool else None
+        return NamedTool(value, tool, _CAPTIONED.fullmatch(key) is not None) if tool else None
 
     def _decoded(self, text: str) -> Any:
         if text.lstrip()[:1] in ("{", "["):
@@ -119,11 +119,11 @@ class Search:
         return None
 
 
-def _is_beside(key: str, value: Any, named: Named) -> bool:
+def _is_beside(key: str, value: Any, named: NamedTool) -> bool:
     return value != named.written and (key in named.tool.input.properties or not is_hosts_own(key))
 
 
-def _are_arguments(entries: dict[str, Any], named: Named, *, is_declared: bool) -> bool:
+def _are_arguments(entries: dict[str, Any], named: NamedTool, *, is_declared: bool) -> bool:
     """A result may repeat an argument or two, but most of its keys are its own. A manual describes them."""
     tool, judged = named.tool, [*islice(entries.items(), _MAX_KEYS)]
     if any(describes(value) for _, value in judged):

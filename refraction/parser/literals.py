@@ -1,20 +1,256 @@
-"""A lenient reader of JSON and Python literals. It never completes what was cut off."""
+"""JSON and Python literals, and a caller's own objects, turned into plain JSON values.
+
+The reader is lenient, and notes each liberty that it takes. It never completes a text that was cut off.
+"""
 
 import json
+import math
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 from refraction.gate.signals import Signal
 from refraction.model.lazy import lazy_pattern
-from refraction.model.policy import DEFAULT_POLICY
+from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.values import Json
-from refraction.parser import faults
-from refraction.parser.faults import Fault, Note, ambiguous, excerpt, truncated, unreadable
-from refraction.parser.values import scalars
-from refraction.parser.values.plain import Copier
-from refraction.parser.values.scalars import MARKDOWN, NOT_JSON, NUMBER, STRING_REST, STRING_START
+from refraction.parser.faults import (
+    Fault,
+    Note,
+    ambiguous,
+    duplicate_key,
+    excerpt,
+    limit_exceeded,
+    lossy_number,
+    not_json,
+    truncated,
+    unreadable,
+)
+from refraction.parser.syntaxes import tokens
+
+# Numbers and strings
+
+
+_MAX_DIGITS = 4000  # Python refuses to print an integer much longer than this
+MAX_INTEGER: int = 10**_MAX_DIGITS
+
+_DIGITS = r"[0-9]++(?:_[0-9]++)*+"
+NUMBER = lazy_pattern(
+    r"[-+]?(?:0[xX][0-9a-fA-F]++|0[oO][0-7]++|0[bB][01]++"
+    rf"|(?!0[0-9_])(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]++)?)"
+)
+
+NOT_JSON = Note(Signal.OTHER_NOTATION, "Python or JavaScript syntax was read as the JSON that it stands for")
+MARKDOWN = Note(Signal.OTHER_NOTATION, "Markdown escapes were removed from names")
+
+_QUOTES = tokens("quotes")
+_QUOTE_TOKEN = "|".join(map(re.escape, _QUOTES))
+STRING_START = lazy_pattern(f"([rRuUfF]?)(\"\"\"|'''|[\"'\u201c\u201d\u201e\u2018\u2019]|{_QUOTE_TOKEN})")
+_CURLY_DOUBLE = lazy_pattern('((?:[^\u201c\u201d"\\\\]++|\\\\.|"(?!\\s*+[,:)\\]}]))*+)[\u201c\u201d"]', re.DOTALL)
+_CURLY_SINGLE = lazy_pattern("((?:[^\u2018\u2019\\\\]++|\\\\.|(?<=\\w)\u2019(?=\\w))*+)[\u2018\u2019]", re.DOTALL)
+STRING_REST = {
+    '"': re.compile(r'((?:[^"\\]++|\\.)*+)"', re.DOTALL),
+    # A quote between two letters cannot close the string, since no letter may follow one.
+    "'": re.compile(r"((?:[^'\\]++|\\.|(?<=[^\W_])'(?=[^\W\d_]))*+)'", re.DOTALL),
+    '"""': re.compile(r'((?:[^"\\]++|\\.|"(?!""))*+)"""', re.DOTALL),
+    "'''": re.compile(r"((?:[^'\\]++|\\.|'(?!''))*+)'''", re.DOTALL),
+    **dict.fromkeys("\u201c\u201d\u201e", _CURLY_DOUBLE),
+    **dict.fromkeys("\u2018\u2019", _CURLY_SINGLE),
+    **{token: re.compile(f"(.*?){re.escape(token)}", re.DOTALL) for token in _QUOTES},
+}
+
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = lazy_pattern(
+    rf"\\(u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u{_HEX}{{4}}|x{_HEX}{{2}}|U00(?:0{_HEX}|10){_HEX}{{4}}"
+    r"|0[0-7]{0,2}|N\{[A-Za-z0-9 -]{1,90}\}|.)",
+    re.DOTALL,
+)
+_JSON_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
+_BARE_APOSTROPHE = lazy_pattern(r"(?<!\\)'")
+_CONTROL = lazy_pattern(r"[\x00-\x1f]")
+_ESCAPED_NAME = lazy_pattern(r"(?:[\w.$-]|\\_)++")
+_DRIVE = lazy_pattern(r"\b[A-Za-z]:\\(?!\\)")
+
+
+def read_number(text: str) -> int | float:
+    """The value of a token that `NUMBER` matches, if no digit is lost."""
+    if len(text) > _MAX_DIGITS // 2 and (len(text) > _MAX_DIGITS or not text.lstrip("-").isdigit()):
+        raise lossy_number(text)
+    try:
+        return int(text, 0)
+    except ValueError:
+        return read_float(text)
+
+
+def read_float(text: str) -> float:
+    value = float(text)
+    if len(text) <= 15 and "e" not in text and "E" not in text:
+        return value
+    digits = text.lower().partition("e")[0].replace(".", "").replace("_", "").lstrip("+-").strip("0")
+    if not digits or repr(value) == text:
+        return value
+    if value and math.isfinite(value):
+        shortest, as_written = repr(value), f"{value:.{min(len(digits), 800) - 1}e}"
+        if Decimal(text) in (Decimal(shortest), Decimal(as_written)):
+            return value
+    raise lossy_number(text)
+
+
+def decode_string(body: str, prefix: str, quote: str, note: Callable[[Note], None]) -> str:
+    """The value of a string, given what stands between its quotes."""
+    if quote[0] == "<":
+        note(Note(Signal.OTHER_NOTATION, "quote tokens were read as quotes"))
+        return body
+    if quote != '"' or prefix:
+        note(NOT_JSON if quote.isascii() else Note(Signal.OTHER_NOTATION, "curly quotes were read as straight ones"))
+    if quote == "'" and _BARE_APOSTROPHE.search(body):
+        note(Note(Signal.SYNTAX_SLIP, "a quote between two letters was read as an apostrophe"))
+    if _CONTROL.search(body):
+        body = body.replace("\r\n", "\n")
+        if len(quote) == 1:
+            note(Note(Signal.OTHER_NOTATION, "a raw line break or control character was kept in its string"))
+    if "\\" not in body or prefix in ("r", "R"):
+        return body
+    if _ESCAPED_NAME.fullmatch(body):
+        note(MARKDOWN)
+        return body.replace("\\_", "_")
+    return _unescape(body, note)
+
+
+def _unescape(body: str, note: Callable[[Note], None]) -> str:
+    known: set[str] = set()
+    unknown: set[str] = set()
+
+    def replace(match: re.Match[str]) -> str:
+        escape = match[1]
+        value = _escaped(escape)
+        (unknown if value is None else known).add(escape[0])
+        return match[0] if value is None else value
+
+    decoded = _ESCAPE.sub(replace, body)
+    python_only = known - _JSON_ESCAPES.keys() - {"u"}
+    # `\a`, `\v` and `\1` are escapes to Python, but a model far more often means a path or a pattern.
+    in_doubt = unknown & set("av1234567") or (python_only - {"'"} and _DRIVE.search(body))
+    if in_doubt or (unknown and known - {'"', "'"}):
+        raise ambiguous("a string's backslashes are not all escaped, so each may be an escape or a backslash")
+    if unknown & {"_", "u"} and not _DRIVE.search(body):
+        note(Note(Signal.TWO_READINGS, "a backslash that may be Markdown or a broken escape was kept"))
+    elif unknown:
+        note(Note(Signal.SYNTAX_SLIP, "a backslash that starts no escape was kept"))
+    if python_only:
+        note(NOT_JSON)
+    return decoded
+
+
+def _escaped(escape: str) -> str | None:
+    kind = escape[0]
+    if kind == "0":
+        return chr(int(escape, 8))
+    if len(escape) == 1:
+        return {"'": "'", "\n": ""}.get(kind, _JSON_ESCAPES.get(kind))
+    if kind == "N":
+        try:
+            return unicodedata.lookup(escape[2:-1])
+        except KeyError:
+            return None
+    if kind == "u" and len(escape) > 5:
+        return bytes.fromhex(escape[1:5] + escape[7:]).decode("utf-16-be")
+    return chr(int(escape[1:], 16))
+
+
+# Python objects
+
+
+_BUILTINS: dict[type, type] = {int: int, float: float, Mapping: dict, list: list, tuple: list}
+_SURROGATE = lazy_pattern("[\ud800-\udfff]")
+
+
+class Copier:
+    """Copies the values of one input. It counts their size, since shared parts can make a small object a huge tree."""
+
+    __slots__ = ("is_flat", "limits", "room")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.room = limits.input_bytes
+        self.is_flat = True
+        """Whether each object so far held only scalars of JSON's own types, so that its copy is exact."""
+
+    def spend(self, size: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise limit_exceeded("input_bytes", self.limits.input_bytes)
+
+    def copy(self, value: Any, depth: int = 1) -> Json:
+        kind = type(value)
+        if kind is str:
+            self.spend(size_of(value))
+            if has_surrogate(value):
+                raise not_json("a string holds half of a surrogate pair")
+            return value
+        if kind is dict or kind is list or kind is tuple:
+            if depth > self.limits.depth:
+                raise limit_exceeded("depth", self.limits.depth)
+            self.is_flat = False
+            if kind is dict:
+                return self.copy_object(value, depth + 1)
+            self.spend(len(value))
+            return [self.copy(item, depth + 1) for item in value]
+        if kind is int:
+            if abs(value) >= MAX_INTEGER:
+                raise lossy_number(f"of {value.bit_length():,} bits")
+        elif kind is float:
+            if not math.isfinite(value):
+                raise not_json(f"{value} is not a JSON number")
+        elif value is not None and kind is not bool:
+            self.is_flat = False
+            return self.copy(_as_builtin(value), depth)
+        return value
+
+    def copy_object(self, value: dict[Any, Any], depth: int = 2) -> dict[str, Json]:
+        """`depth` is that of its values."""
+        copied, size = {}, 0
+        for key, item in value.items():
+            if type(key) is not str or not key.isascii():
+                if not isinstance(key, str):
+                    raise not_json(f"a key of type {type(key).__name__} is not a string")
+                key = self.copy(key)
+            if type(item) is str and item.isascii():
+                size += len(key) + len(item)
+                copied[key] = item
+            else:
+                size += len(key)
+                copied[key] = self.copy(item, depth)
+        self.spend(size + len(value))
+        return copied
+
+
+def has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return read_number(str(value))
+    for family, builtin in _BUILTINS.items():
+        if isinstance(value, family):
+            return builtin(value)
+    raise not_json(f"a value of type {type(value).__name__} has no JSON form")
+
+
+# Whole literals
+
 
 SLIPPED_BRACKET = Note(Signal.SYNTAX_SLIP, "one missing bracket was supplied where only it could stand")
 _UNQUOTED_KEY = Note(Signal.SYNTAX_SLIP, "a key without quotes was read as text")
@@ -40,7 +276,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
-class Reader:
+class LiteralReader:
     """Reads from `position` on.
 
     A fault that leaves the structure clear, such as a repeated key, is kept in `fault` and reading goes on, so that
@@ -105,7 +341,7 @@ class Reader:
                     self.note(NOT_JSON)
                 return _CONSTANTS[word.lower()]
             if word.lstrip("+-") in ("NaN", "nan", "Infinity", "inf", "undefined"):
-                self.block(faults.not_json(f"{word} is not a JSON value"))
+                self.block(not_json(f"{word} is not a JSON value"))
                 return None
         self.position = start
         self._others += 1
@@ -138,7 +374,7 @@ class Reader:
             self.position = len(self.text)
             raise truncated("the text ends inside a string: it was cut off, or a quote is missing")
         try:
-            text = scalars.decode_string(rest[1], prefix, quote, self.note)
+            text = decode_string(rest[1], prefix, quote, self.note)
         except Fault as fault:
             self.block(fault)
             return rest[1]
@@ -152,7 +388,7 @@ class Reader:
     def entries(self, opener: str) -> Iterator[None]:
         """Enter a bracket, stop at the start of each entry, and leave after the closing bracket."""
         if len(self._open) >= self.depth + ENVELOPE_DEPTH:
-            raise faults.limit_exceeded("depth", self.depth)
+            raise limit_exceeded("depth", self.depth)
         closer = _CLOSERS[opener]
         self._open.append(closer)
         self.position += 1
@@ -183,7 +419,7 @@ class Reader:
 
     def put(self, entries: dict[str, Json], key: str, value: Json) -> None:
         if key in entries:
-            self.block(faults.duplicate_key(key))
+            self.block(duplicate_key(key))
         entries[key] = value
 
     def _closes_outer(self, char: str) -> bool:
@@ -201,7 +437,7 @@ class Reader:
         if token[0] in "+." or not token[-1].isdigit() or "_" in token or token[1:2] in ("x", "o", "b"):
             self.note(NOT_JSON)
         try:
-            return scalars.read_number(token)
+            return read_number(token)
         except Fault as fault:
             self.block(fault)
             return None
@@ -310,7 +546,7 @@ def _refuse(_: str) -> None:
     raise ValueError
 
 
-_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=scalars.read_float, parse_constant=_refuse)
+_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=read_float, parse_constant=_refuse)
 
 
 def read_values(text: str, depth: int) -> tuple[list[Json], list[Note]]:
@@ -319,7 +555,7 @@ def read_values(text: str, depth: int) -> tuple[list[Json], list[Note]]:
         return [_STRICT.decode(text)], []
     except (ValueError, RecursionError):
         pass  # the lenient reader names the fault
-    reader = Reader(text, 0, depth)
+    reader = LiteralReader(text, 0, depth)
     values = [reader.value()]
     while reader.take(_SPACE) and reader.position < len(text):
         if text[reader.position] in "}]" and not text[reader.position + 1 :].strip():

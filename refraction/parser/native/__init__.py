@@ -1,1 +1,0 @@
-"""Output calls and error replies in the input's own shape."""

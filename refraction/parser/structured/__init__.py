@@ -1,1 +1,0 @@
-"""Calls that come as dicts or SDK objects."""

@@ -1,1 +1,0 @@
-"""Literals in text, and a caller's objects, to plain JSON."""
