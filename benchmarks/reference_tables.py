@@ -13,14 +13,14 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from refraction import Costs, Limits, Policy, ToolPolicy
-from refraction.cli.policy_schema import field_docstrings, policy_schema
+from refraction.cli.policy import field_docstrings, policy_schema
 from refraction.findings import finding_codes
 from refraction.gate.decision import Grading, gate
 from refraction.gate.fixes import Fix
 from refraction.gate.harm import Harm
 from refraction.gate.signals import Signal
 from refraction.gate.table import SIGNALS
-from refraction.model.codes import GROUPS
+from refraction.model.issues import GROUPS
 from refraction.model.policy_tests import PastEvent, PolicyTest
 from refraction.model.rules import Record, Rule
 

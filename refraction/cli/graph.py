@@ -23,7 +23,7 @@ from refraction.offline.graph import graph_of
 from refraction.offline.logs.forms import form_of
 from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.lines import Row, Source
+from refraction.offline.logs.rows import Row, Source
 from refraction.offline.logs.traces import has_prediction, load, read_trace
 
 if TYPE_CHECKING:

@@ -27,11 +27,10 @@ from refraction.messages.parts import ARGUMENT_KEYS, ID_KEYS, USUAL_ARGUMENT_KEY
 from refraction.messages.providers import PROVIDERS
 from refraction.messages.results import ToolResult
 from refraction.model.calls import Step
-from refraction.model.grouping import grouped
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import fold, words
 from refraction.model.policy import Limits
-from refraction.model.values import canonical
+from refraction.model.values import canonical, grouped
 from refraction.parser.arguments import read_arguments
 from refraction.parser.drafts import Draft, ParseState
 from refraction.parser.faults import Fault, Note, ambiguous, limit_exceeded, truncated, unreadable

@@ -14,9 +14,8 @@ from refraction.messages.ids import derived_id
 from refraction.messages.provider import Blocked, Provider, json_text
 from refraction.messages.providers import PROVIDERS
 from refraction.model.calls import Call, Step
-from refraction.model.grouping import grouped
 from refraction.model.references import Syntax, bare
-from refraction.model.values import Path, canonical, strings
+from refraction.model.values import Path, canonical, grouped, strings
 from refraction.parser.faults import Fault
 from refraction.parser.literals import read_literal
 from refraction.parser.parsed import CallPlace, Parsed, Wording

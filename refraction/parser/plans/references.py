@@ -12,12 +12,11 @@ from refraction.catalog.media import output_suits, split_file
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
-from refraction.model.grouping import grouped
 from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import OUTPUT_WORDS, PREVIOUS, STEP_WORDS, is_identifier
 from refraction.model.names import fold, stems
 from refraction.model.references import parse_keys, split_label
-from refraction.model.values import Json, Path
+from refraction.model.values import Json, Path, grouped
 from refraction.parser.lookup import is_identifier_like
 from refraction.parser.parsed import PlanEntry
 from refraction.parser.plans.marks import (

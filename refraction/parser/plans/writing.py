@@ -14,9 +14,8 @@ from refraction.files.reading import parse_data
 from refraction.messages.fields import field_at, with_field
 from refraction.messages.provider import json_text
 from refraction.model.calls import Call, Step
-from refraction.model.grouping import grouped
 from refraction.model.references import Syntax, bare, split_label
-from refraction.model.values import Json, Path, canonical, get_at, map_strings, strings
+from refraction.model.values import Json, Path, canonical, get_at, grouped, map_strings, strings
 from refraction.parser.faults import Note
 from refraction.parser.literals import read_values
 from refraction.parser.parsed import (

@@ -17,10 +17,9 @@ from refraction.catalog.tool import Tool
 from refraction.errors import FileError
 from refraction.files.reading import parse_data
 from refraction.gate.signals import Signal
-from refraction.model.grouping import grouped
 from refraction.model.lazy import lazy_pattern
 from refraction.model.names import MAX_NAME, stems
-from refraction.model.values import canonical
+from refraction.model.values import canonical, grouped
 from refraction.parser.drafts import Draft, ParseState
 from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.literals import Copier, read_values
