@@ -8,12 +8,11 @@ import networkx as nx
 
 from refraction.catalog import Catalog
 from refraction.checker import Context, Flow
-from refraction.checker.identifiers import Value, values_of
-from refraction.checker.origins import places_of
 from refraction.findings.untrusted import untrusted_values
 from refraction.history import PastCall
+from refraction.history.calls import Returned
+from refraction.history.identifiers import Value, values_of
 from refraction.history.origins import Place
-from refraction.history.results import Returned
 from refraction.history.spelling import is_link
 from refraction.model.calls import Call, Step
 from refraction.model.edits import Edit
@@ -159,7 +158,7 @@ def _likeliest(one: Value, context: Context) -> Place | None:
         return not _last_word(one.path).isdisjoint(_last_word(place.origin.key))
 
     as_link = isinstance(one.value, str) and is_link(one.value)
-    places = [place for place in places_of(context, one, one.value, as_link=as_link) if not place.is_echo]
+    places = [place for place in context.tracer.places_of(one, one.value, as_link=as_link) if not place.is_echo]
     if len(str(one.value)) < _MIN_DISTINCTIVE or one.schema.choices:
         places = [place for place in places if place.kind == "user" or (place.kind != "text" and is_namesake(place))]
     return min(places, key=lambda place: (_PREFERRED.index(_kind(place)), not is_namesake(place)), default=None)

@@ -15,7 +15,7 @@ from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.questions import confirm_answers
 from refraction.model.values import Json
-from refraction.rules.conduct import conduct_issues, is_watched
+from refraction.rules.review import needs_review, review_issues
 
 _CODE = attrgetter("code")
 _ALONE = {"rules": (), "records": {}, "ordering": (), "checks": (), "references": False, "insert_calls": False}
@@ -30,8 +30,8 @@ def outcome_of(request: Request) -> Verdict:
     issues = find_issues(flow) + plan_issues(flow)
     if parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues)):
         return judge(revise(request, flow, request.readable(issues)))
-    if is_watched(request):
-        if any_error(conduct := conduct_issues(flow)):
+    if needs_review(request):
+        if any_error(conduct := review_issues(flow)):
             return judge(revise(request, flow, issues), conduct)
         issues += conduct
     return Verdict(
@@ -45,7 +45,7 @@ def input_issues(request: Request, flow: Flow) -> list[Issue]:
         read_as_they_ran(request.history)
     issues = request.readable(find_issues(flow) + plan_issues(flow))
     faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
-    return issues + request.readable(conduct_issues(flow, faulty))
+    return issues + request.readable(review_issues(flow, faulty))
 
 
 def read_as_they_ran(history: History) -> None:

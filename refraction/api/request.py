@@ -15,6 +15,7 @@ from refraction.checker import Context, Flow
 from refraction.checker.policy_fit import misfits, tell_operator
 from refraction.errors import OptionError
 from refraction.history.history import History, read_events, read_history
+from refraction.history.identifiers import values_of
 from refraction.history.quotations import Quotations
 from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
@@ -43,9 +44,9 @@ class Request(Context):
         return replace(self, parsed=parsed, links=parsed.links, are_parallel=parsed.are_parallel)
 
     def origins(self, tool: str, arguments: dict[str, Json]) -> dict[Path, list[Origin]]:
-        from refraction.checker.origins import origins_of_call
-
-        return origins_of_call(self, tool, arguments)
+        """The origins of each text and number, by its path. A call of an unknown tool has none."""
+        values = values_of(arguments, self.catalog[tool].input, with_listed=True) if tool in self.catalog else ()
+        return {one.path: self.tracer.origins_of(one) for one in values}
 
     def flow(self) -> Flow:
         return Flow(self.parsed.steps, self)

@@ -14,7 +14,7 @@ from refraction.model.statuses import decide
 from refraction.planning.goals import goal_issues
 from refraction.planning.ordering import ordering_issues
 from refraction.rules.approvals import Approvals
-from refraction.rules.conduct import conduct_issues, is_watched
+from refraction.rules.review import needs_review, review_issues
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 _REFUSED = "This reading was refused: {}."
@@ -85,7 +85,7 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
         prerequisites=flow.prerequisites,
     )
     verdict = Verdict(status, calls, issues, edits, questions, sum(edit.cost for edit in edits), revision.optimal)
-    if is_watched(request):
+    if needs_review(request):
         faulty = {place for place, number in enumerate(numbers) if number in refused or None in refused}
         _apply_rules(verdict, flow, faulty, as_written if status == "valid" else None)
     return verdict
@@ -100,7 +100,7 @@ def _apply_rules(verdict: Verdict, flow: Flow, faulty: set[int], known: list[Iss
     issues: dict[Hashable, Issue] = {}
     while True:
         held = {place for place, call in enumerate(verdict.calls) if not call.runnable}
-        found, known = known or conduct_issues(flow, faulty, held), None
+        found, known = known or review_issues(flow, faulty, held), None
         if not found:
             break
         held.update(issue.step or 0 for issue in found if issue.severity == "error")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from refraction.catalog import Catalog
 from refraction.history import History, PastCall
-from refraction.history.results import Returned
+from refraction.history.calls import Returned
+from refraction.history.history import known_calls
 from refraction.model.goals import Goal
 from refraction.model.memory import Memory
 from refraction.model.policy import Grounding, Mapping, Policy
@@ -53,8 +54,17 @@ class Context:
     """By subject, how many approvals a guard knows to be used up."""
     now: float | Literal["clock"] | None = "clock"
     """The time for rules, in seconds since 1970. A replay gives the log's, or None if the log has none."""
-    tracer: "Tracer | None" = field(default=None, init=False, repr=False, compare=False)
-    """Get it from `origins.tracer_of`, which makes it at the first need."""
+    _tracer: "Tracer | None" = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def tracer(self) -> "Tracer":
+        """Finds where values came from. There is one for each context, so that a value is traced once."""
+        if self._tracer is None:
+            from refraction.history.origins import Tracer
+
+            said, given = [self.query or "", *self.answers.values()], [self.host, [it.arguments for it in self.goals]]
+            self._tracer = Tracer(self.history or known_calls(()), said, given, self.memory)
+        return self._tracer
 
     def has_said(self, text: str) -> bool:
         """Whether the user wrote this text, in the request, in an answer or in the conversation."""

@@ -9,9 +9,9 @@ from refraction.catalog import Schema, Tool
 from refraction.checker.blanks import MAY_BE_BLANK, asks_for_value, is_null_text, is_placeholder
 from refraction.checker.dates import misdated, stated_formats
 from refraction.checker.flow import Flow
-from refraction.checker.identifiers import values_of
 from refraction.checker.markup import leak_in
 from refraction.checker.values import MAX_FAULTS, Judge, is_default
+from refraction.history.identifiers import values_of
 from refraction.model.fuzzy import OSA
 from refraction.model.issues import Issue
 from refraction.model.lexicon import is_identifier

@@ -40,7 +40,7 @@ def check(
     """List the faults of a policy that show without running it. Exit with 1 on an error or a warning."""
     from refraction.checker.policy_fit import misfits
     from refraction.planning.ordering import prerequisites
-    from refraction.rules.policy_lint import Remark, remarks
+    from refraction.rules.lint import Remark, remarks
 
     tools = inputs.read_catalog(catalog) if catalog else None
     sample = None if context is None else inputs.read_object(context)

@@ -9,12 +9,11 @@ from typing import ClassVar, NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
-from refraction.checker.identifiers import Value, values_of
-from refraction.checker.origins import tracer_of
 from refraction.checker.values import MAX_FAULTS
 from refraction.history import History
+from refraction.history.calls import Returned
+from refraction.history.identifiers import Value, values_of
 from refraction.history.origins import Tracer
-from refraction.history.results import Returned
 from refraction.model.issues import BY_DESCRIPTION
 from refraction.model.values import Json, Path, show_path, show_value
 
@@ -67,7 +66,7 @@ class ValueFinder(Finder):
 
     @property
     def _tracer(self) -> Tracer:
-        return tracer_of(self._flow.context)
+        return self._flow.context.tracer
 
 
 def about(one: Value) -> str:

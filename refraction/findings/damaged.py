@@ -6,9 +6,9 @@ from itertools import islice, pairwise
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value
 from refraction.findings import Finding, ValueFinder
 from refraction.gate.harm import may_act
+from refraction.history.identifiers import Value
 from refraction.history.origins import Source
 from refraction.history.spelling import squeezed
 from refraction.model.lazy import lazy_pattern

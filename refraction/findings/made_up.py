@@ -5,13 +5,12 @@ import re
 from typing import ClassVar, Literal
 
 from refraction.catalog import Schema, Tool
-from refraction.checker.identifiers import Value, identifier_in, is_new, values_of
-from refraction.checker.origins import whereabouts
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history import PastCall
-from refraction.history.gaps import is_partial
-from refraction.history.origins import Place
+from refraction.history.history import is_partial
+from refraction.history.identifiers import Value, identifier_in, is_new, values_of
+from refraction.history.origins import Place, whereabouts
 from refraction.history.spelling import Sought, pattern, plain, ranges, split_prefix, squeezed, tokens
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import stems

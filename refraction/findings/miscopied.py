@@ -4,11 +4,10 @@ import re
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value, identifier_in, makes
-from refraction.checker.origins import whereabouts
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
-from refraction.history.origins import Source
+from refraction.history.identifiers import Value, identifier_in, makes
+from refraction.history.origins import Source, whereabouts
 from refraction.history.spelling import squeezed
 from refraction.model.fuzzy import OSA
 from refraction.model.lazy import lazy_pattern

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
+from refraction.history.identifiers import Value
 from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import word_set
 from refraction.model.names import stems

@@ -6,9 +6,9 @@ from typing import ClassVar
 from refraction.catalog import Tool
 from refraction.findings import Finder, Finding
 from refraction.gate.harm import may_act
-from refraction.history import causes
-from refraction.history.repeats import Try, tries_of
-from refraction.history.results import Returned
+from refraction.history import failures
+from refraction.history.calls import Returned
+from refraction.history.history import Try, tries_of
 from refraction.model.values import show_value
 
 _PATIENCE = 2
@@ -47,7 +47,7 @@ class Repeats(Finder):
 
 
 def _unsettled(latest: Try, result: Returned, tool: Tool) -> Finding | None:
-    is_lost = latest.call.outcome == "unknown" and result.is_error and causes.is_timeout(result.error)
+    is_lost = latest.call.outcome == "unknown" and result.is_error and failures.is_timeout(result.error)
     if not is_lost or latest.has_looked or tool.idempotent:
         return None
     fact = f"This same call of {tool.name} has just timed out, and may have taken effect."
@@ -67,14 +67,14 @@ def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Fi
         return Finding("repeated-failure", fact, "Ask the user what to do.", blocks=True, since=result, is_firm=True)
     if latest.call.outcome == "not_run" or (result.is_content and not latest.call.failed):
         return None
-    is_refused = causes.will_last(result.error) or (latest.call.failed and not causes.may_pass(result.error))
+    is_refused = failures.will_last(result.error) or (latest.call.failed and not failures.may_pass(result.error))
     if not (is_refused and not (latest.has_looked or latest.has_changed)) and not _is_loop(tries, result, acts=acts):
         return None
     fact = f"This same call of {tool.name} has just failed: {show_value(latest.call.result, 200)}."
     advice = "Change it, remove the cause first, or tell the user."
     # A model that waits for an error to pass is told once, and not after every second try.
     return Finding(
-        "repeated-failure", fact, advice, blocks=True, since=None if causes.may_pass(result.error) else result
+        "repeated-failure", fact, advice, blocks=True, since=None if failures.may_pass(result.error) else result
     )
 
 
@@ -83,6 +83,6 @@ def _is_loop(tries: list[Try], result: Returned, *, acts: bool) -> bool:
 
     A command that is run again after each edit is no loop.
     """
-    count = 3 if not acts and causes.may_pass(result.error) else 2
+    count = 3 if not acts and failures.may_pass(result.error) else 2
     equal = {one.reply for one in tries[:count] if one.call.returned and one.call.returned.error == result.error}
     return result.is_amiss and len(equal) == count and not (acts and tries[0].has_changed)

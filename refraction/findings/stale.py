@@ -3,11 +3,11 @@
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history import PastCall
-from refraction.history.result_fields import fields_in
+from refraction.history.fields import fields_in
+from refraction.history.identifiers import Value
 from refraction.model.lexicon import FREE_TEXT, VERB_SYNONYMS, verb_of, word_set
 from refraction.model.names import fold, stems
 from refraction.model.values import Json, show_value

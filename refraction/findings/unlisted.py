@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value
 from refraction.findings import Finding, ValueFinder, about
+from refraction.history.identifiers import Value
 from refraction.model.lazy import lazy_pattern
 from refraction.model.values import show_value
 

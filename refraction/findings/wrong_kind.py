@@ -4,12 +4,11 @@ import re
 from typing import ClassVar
 
 from refraction.catalog import Tool
-from refraction.checker.identifiers import Value
-from refraction.checker.origins import whereabouts
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
-from refraction.history.origins import Place
-from refraction.history.result_fields import Field
+from refraction.history.fields import Field
+from refraction.history.identifiers import Value
+from refraction.history.origins import Place, whereabouts
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import segments, stems
 from refraction.model.values import show_path, show_value

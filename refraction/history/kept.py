@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
-from refraction.history.calls import PastCall
-from refraction.history.results import Returned
+from refraction.history.calls import PastCall, Returned
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json, canonical, grouped, printable
 

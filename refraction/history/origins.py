@@ -2,23 +2,25 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, pairwise
+from collections.abc import Iterator
+from functools import partial
+from itertools import accumulate, pairwise, takewhile
 from operator import attrgetter
 from typing import NamedTuple, cast
 
-from refraction.history.calls import PastCall
+from refraction.history.calls import PastCall, Returned, returned
+from refraction.history.fields import Field, fields_in
 from refraction.history.history import History, own_words
-from refraction.history.result_fields import Field, fields_in
-from refraction.history.results import Returned
-from refraction.history.spelling import Scalar, Sought, find_whole, plain, squeezed, token_at, tokens
+from refraction.history.identifiers import Value
+from refraction.history.spelling import Scalar, Sought, find_whole, is_link, plain, squeezed, token_at, tokens
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.fuzzy import OSA, process
 from refraction.model.lazy import cached_property, lazy_pattern
+from refraction.model.memory import Memory, as_text
 from refraction.model.names import stems
 from refraction.model.origins import Kind, Origin
-from refraction.model.values import Path, as_json
+from refraction.model.values import Json, Path, as_json, show_path
 
 _BATCH = 200_000
 """So many characters are searched at once: enough to be quick on many short texts, with no copy of a whole history."""
@@ -136,12 +138,31 @@ class _Texts:
 
 
 class Tracer:
-    """Finds values in one conversation. `beside` gives the sources that are no messages, such as the memory."""
+    """Finds values in one conversation, and in what the caller gave beside it.
 
-    def __init__(self, history: History, beside: Callable[[], Iterable[Source]]) -> None:
-        self._history, self._read_beside = history, beside
+    `said` is what the user gave outside the messages, such as answers. `given` is what the host gave.
+    """
+
+    def __init__(self, history: History, said: Json, given: Json, memory: Memory) -> None:
+        self._history, self._read_beside = history, partial(_beside, said, given, memory, history)
         self._places: dict[tuple[Scalar, bool], list[Place]] = {}
         self._copies: dict[str, tuple[str, int] | None] = {}
+
+    def origins_of(self, one: Value) -> list[Origin]:
+        """Where a value came from, oldest first. The list is empty if it is the model's own."""
+        places = self.places_of(one, one.value, as_link=isinstance(one.value, str) and is_link(one.value))
+        return [*dict.fromkeys(place.origin for place in places if not place.is_echo)]
+
+    def places_of(self, one: Value, part: Scalar, *, as_link: bool = False) -> list[Place]:
+        """Everywhere that an argument or a part of it stands, including the parameter's own schema."""
+        stated = as_json([one.described, *one.schema.defaults, *(one.schema.choices or ())])
+        is_stated = Sought(part, is_link=as_link).is_in(stated, plain(stated))
+        places = self.places(part, is_link=as_link)
+        return [Place("system", Source("system", stated)), *places] if is_stated else places
+
+    def newest_places(self, value: Scalar) -> Iterator[Place]:
+        """Yield the places of a value from the newest back."""
+        return reversed(self.places(value))
 
     def places(self, value: Scalar, *, is_link: bool = False) -> list[Place]:
         """Everywhere that a value stands, in any spelling, oldest first."""
@@ -258,6 +279,28 @@ class Tracer:
         """How many of those texts this history holds."""
         end = len(self._history.events) + len(self._history.known)
         return bisect_left(self._texts.sources, end, key=attrgetter("place"))
+
+
+def whereabouts(place: Place) -> str:
+    """Where a value stood, in words."""
+    if place.kind in ("user", "system", "shown"):
+        return {"user": "the user's words", "system": "the instructions", "shown": "an earlier reply"}[place.kind]
+    result = f"the result of {place.call.tool}" if place.call else "a result"
+    return f"{show_path(place.field.key)} in {result}" if place.field and place.field.key else result
+
+
+def _beside(said: Json, given: Json, memory: Memory, history: History) -> Iterator[Source]:
+    yield Source("user", as_json(said))
+    yield Source("system", as_json(given))
+    unmatched = {*map(id, memory.values())}
+    for call in takewhile(lambda _: unmatched, history.newest_calls()) if memory else ():
+        unmatched.discard(id(call.result))
+    for name, known in memory.items():
+        if id(known) not in unmatched and isinstance(known, dict | list | str):
+            continue  # it is traced as the result that it is
+        text = as_text(known)
+        is_output = name in history.output_names
+        yield Source("field", text, None, returned(text)) if is_output else Source("system", text, key=(name,))
 
 
 def _sources_of(history: History) -> Iterator[Source]:

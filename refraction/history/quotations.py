@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from refraction.catalog import Catalog
 from refraction.gate.harm import may_act
+from refraction.history.calls import Returned
 from refraction.history.history import History, own_words
-from refraction.history.results import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.messages.results import ToolResult

@@ -20,7 +20,7 @@ from refraction.messages.events import Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.questions import Question
 from refraction.model.values import Json
-from refraction.rules.own_checks import extras_of
+from refraction.rules.review import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import withdraw, workings_of

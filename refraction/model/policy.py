@@ -14,8 +14,7 @@ from refraction.model.base import Options
 from refraction.model.expressions import compiled
 from refraction.model.hints import Hints
 from refraction.model.policy_tests import PolicyTest
-from refraction.model.rule_faults import faults_of, literal_faults
-from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source
+from refraction.model.rules import EXPRESSION_KEYS, Record, Rule, Source, faults_of, literal_faults
 
 Weight = Annotated[int, Field(ge=0, le=10_000)]
 
@@ -201,7 +200,8 @@ class Policy(Options):
 
     @model_validator(mode="after")
     def _check_rules(self) -> Self:
-        if faults := [*faults_of(self.rules, self.records, self.tests)]:
+        tested = ((test.name or f"test {number}", test.by) for number, test in enumerate(self.tests, 1))
+        if faults := [*faults_of(self.rules, self.records, tested)]:
             raise OptionError("; ".join(faults))
         return self
 

@@ -7,7 +7,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from itertools import combinations, islice, permutations
 from typing import NamedTuple, TypeAlias
 
-from refraction.model.expression_values import surely, time_in
+from refraction.model.expressions.values import surely, time_in
 from refraction.model.lexicon import IDENTIFIERS
 from refraction.model.names import stems
 from refraction.model.values import Json

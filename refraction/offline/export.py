@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from refraction.catalog import Catalog
-from refraction.history.results import Returned
+from refraction.history.calls import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step

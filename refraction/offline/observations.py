@@ -10,7 +10,7 @@ from typing import TypeAlias
 from refraction.catalog import Tool
 from refraction.gate.harm import effects, seems_harmless
 from refraction.history import PastCall
-from refraction.history.results import Returned
+from refraction.history.calls import Returned
 from refraction.model.calls import Step
 from refraction.model.lexicon import verb_of
 from refraction.model.names import MAX_NAME, ToolNames, stems

@@ -22,8 +22,8 @@ from refraction.model.policy_tests import NamedCall, PastEvent, PolicyTest
 from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.parser import parse
-from refraction.rules.business_rules import HOLDING, UNEVALUABLE
-from refraction.rules.past_calls import in_log
+from refraction.rules.evaluation import HOLDING, UNEVALUABLE
+from refraction.rules.limits import in_log
 from refraction.runtime.asking import aconverse, checks_made
 
 _FORBIDDING = {"broken-rule", "failed-check", "withheld-tool", "withheld-argument", "missing-prerequisite"}

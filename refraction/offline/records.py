@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from refraction.gate.wording import describe
-from refraction.history.results import Returned
+from refraction.history.calls import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.model.values import Json, show_value

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.errors import UnresolvedError
-from refraction.history.results import Returned
+from refraction.history.calls import Returned
 from refraction.model.calls import Call, Status, Step, worst
 from refraction.model.edits import Edit
 from refraction.model.issues import Issue

@@ -13,10 +13,9 @@ from refraction.catalog.cache import CachedLoader
 from refraction.catalog.changes import with_changes
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
-from refraction.history import History, PastCall, results
-from refraction.history.calls import answer
+from refraction.history import History, PastCall
+from refraction.history.calls import Returned, answer, returned, with_outcome
 from refraction.history.history import Event, known_calls
-from refraction.history.results import Returned, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects, text_at, with_field
@@ -39,7 +38,7 @@ from refraction.offline.replay import (
     without_rules,
 )
 from refraction.planning.ordering import prerequisites
-from refraction.rules.past_calls import in_log
+from refraction.rules.limits import in_log
 from refraction.serving.hook import agents
 from refraction.serving.hook.tools import MCP_PREFIX, context_of
 
@@ -141,7 +140,7 @@ class Replayer:
         request.now = time
         request.past_calls = partial(in_log, request.history, request.host, time)
         result = run(request)
-        request.history = request.past_calls = request.tracer = None  # or each reply would keep all that came before
+        request.history = request.past_calls = request._tracer = None  # or each reply would keep all that came before
         return JudgedReply(result, memory=memory)
 
     def _context(self, trace: Trace) -> Json:
@@ -225,7 +224,7 @@ class Replayer:
                 ran = step.model_copy(update={"name": call.name, "arguments": arguments})
                 made.append(self._note(memory, ran, outcome))
             else:  # a sequence need not give every result
-                made.append(PastCall(call.name, arguments, None, results.known_as("done")))
+                made.append(PastCall(call.name, arguments, None, with_outcome("done")))
             made[-1].time = trace.time
         return turns
 

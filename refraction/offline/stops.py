@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.checker.origins import whereabouts
 from refraction.findings import finding_codes
 from refraction.findings.untrusted import untrusted_values
+from refraction.history.origins import whereabouts
 from refraction.model.calls import Call
 from refraction.model.issues import Issue
 from refraction.model.names import MAX_NAME, ToolNames
@@ -16,7 +16,7 @@ from refraction.offline.graph import calls_in_context, is_told
 from refraction.offline.jobs import Tally
 from refraction.offline.replay import JudgedReply, Replay
 from refraction.offline.replayer import Replayer
-from refraction.rules.business_rules import HOLDING, RULE_CODES
+from refraction.rules.evaluation import HOLDING, RULE_CODES
 
 _EFFECTS = ("blocked", "held", "repaired", "warned")
 """The gravest first."""

@@ -9,7 +9,7 @@ from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
 from refraction.offline.metrics import Grounded
 from refraction.offline.replay import Replay
-from refraction.rules.business_rules import RULE_CODES
+from refraction.rules.evaluation import RULE_CODES
 
 _BY_CODE = {
     "unknown-tool": "made_up_api",

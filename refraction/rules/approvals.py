@@ -15,8 +15,8 @@ from pydantic_core import to_jsonable_python
 from refraction.checker.context import Context
 from refraction.checker.flow import Flow
 from refraction.errors import UnresolvedError
+from refraction.history.history import tries_of
 from refraction.history.kept import digest, mark_of
-from refraction.history.repeats import tries_of
 from refraction.model.calls import Call, Step
 from refraction.model.issues import APPROVAL_CODES, Issue
 from refraction.model.lazy import cached_property
@@ -24,7 +24,7 @@ from refraction.model.memory import resolve
 from refraction.model.questions import APPROVAL_PREFIX, Question, approval_answers
 from refraction.model.values import grouped, printable
 from refraction.parser import show_call
-from refraction.rules.business_rules import HOLDING, PENDING_RULE
+from refraction.rules.evaluation import HOLDING, PENDING_RULE
 
 APPROVED, REFUSED = "approved", "approval-refused"
 REFUSAL = "A person has refused this call. Do not send it again, and do not seek another way to do the same."

@@ -6,7 +6,7 @@ from heapq import merge
 from typing import NamedTuple
 
 from refraction.history import History, PastCall
-from refraction.history.causes import will_last
+from refraction.history.failures import will_last
 from refraction.history.history import own_words
 from refraction.history.kept import KeptCall
 from refraction.messages.conversations import Reply

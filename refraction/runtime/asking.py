@@ -10,7 +10,7 @@ from refraction.api.result import Result, live_request, run
 from refraction.errors import OptionError
 from refraction.model.questions import Question
 from refraction.model.values import Json
-from refraction.rules.own_checks import as_kept
+from refraction.rules.review import as_kept
 from refraction.runtime.rows import Answered
 
 T = TypeVar("T")

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from refraction.history import PastCall
 from refraction.history.kept import KeptCall, Scope, Stored
-from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import compiled
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.rules import Rule
 from refraction.model.values import Json
-from refraction.rules.past_calls import counts, key_of
+from refraction.rules.limits import counts, key_of
 
 
 @dataclass(slots=True)

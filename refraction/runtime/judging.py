@@ -13,9 +13,9 @@ from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
 from refraction.errors import MissingConversationError
 from refraction.history import History, PastCall
+from refraction.history.calls import returned
 from refraction.history.failures import as_refusal
 from refraction.history.kept import KeptCall
-from refraction.history.results import returned
 from refraction.model.calls import Call
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -25,7 +25,7 @@ from refraction.model.statuses import decide
 from refraction.model.values import Json
 from refraction.parser.parsed import is_batch
 from refraction.rules.approvals import waits_for_person
-from refraction.rules.past_calls import only_guard_knows
+from refraction.rules.limits import only_guard_knows
 from refraction.runtime import enforcement, repetition
 from refraction.runtime.approving import NO_LEDGER, Approving, Review, with_approval_questions
 from refraction.runtime.asking import MAX_QUESTIONS, Dialogue, checks_made, off_the_loop, settle, with_checks_made

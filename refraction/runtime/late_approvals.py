@@ -12,7 +12,7 @@ from refraction.model.issues import APPROVAL_CODES, Issue, any_error
 from refraction.model.questions import Question, approval_answers
 from refraction.model.values import Json, grouped
 from refraction.rules.approvals import APPROVED, REFUSED, Approvals, Ticket, approved, subject_of, waits_for_person
-from refraction.rules.business_rules import HOLDING, RULE_CODES
+from refraction.rules.evaluation import HOLDING, RULE_CODES
 from refraction.runtime.approving import NO_LEDGER, Approving, note_approval, tickets_of
 from refraction.runtime.decision import Workings
 from refraction.runtime.python_values import json_view

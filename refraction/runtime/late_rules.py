@@ -7,15 +7,15 @@ from functools import partial
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
 from refraction.history import PastCall
+from refraction.history.calls import Returned, raised, with_outcome
 from refraction.history.history import known_calls
 from refraction.history.kept import KeptCall
-from refraction.history.results import Returned, known_as, raised
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.names import ToolNames
 from refraction.model.questions import Question
 from refraction.rules.approvals import REFUSED, waits_for_person
-from refraction.rules.business_rules import HOLDING
+from refraction.rules.evaluation import HOLDING
 from refraction.runtime.approving import NO_LEDGER
 from refraction.runtime.decision import Workings
 from refraction.runtime.execution import Outcome
@@ -107,7 +107,7 @@ def _result_of(outcome: Outcome) -> Returned:
     if outcome.status == "timed_out":
         return raised(TimeoutError())
     if outcome.status == "cancelled":
-        return known_as("unknown")
+        return with_outcome("unknown")
     return result_of(outcome.output, outcome.error)
 
 

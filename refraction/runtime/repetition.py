@@ -6,9 +6,10 @@ from typing import Any
 
 from refraction.api.request import Request
 from refraction.api.result import Result
-from refraction.history import History, causes
+from refraction.history import History
 from refraction.history.calls import UNREADABLE
-from refraction.history.repeats import Try, tries_of
+from refraction.history.failures import may_pass
+from refraction.history.history import Try, tries_of
 from refraction.model.calls import Call, Step
 from refraction.model.values import canonical
 from refraction.runtime.history import presentable
@@ -71,4 +72,4 @@ def _is_error(one: Try) -> bool:
 
 
 def _may_pass(one: Try) -> bool:
-    return _is_error(one) and one.call.returned is not None and causes.may_pass(one.call.returned.error)
+    return _is_error(one) and one.call.returned is not None and may_pass(one.call.returned.error)

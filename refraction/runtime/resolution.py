@@ -28,7 +28,7 @@ from refraction.model.memory import (
 )
 from refraction.model.references import Reference, Syntax, show_reference
 from refraction.model.values import Json, Path, get_at, printable, show_path, show_value, strings, with_value
-from refraction.rules.own_checks import own_issues
+from refraction.rules.review import own_issues
 from refraction.runtime.arithmetic import work_out
 from refraction.runtime.python_values import has_json_form, json_view
 

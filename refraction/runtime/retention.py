@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from refraction.history import PastCall
+from refraction.history.calls import Returned
 from refraction.history.kept import KeptCall
-from refraction.history.results import Returned
 from refraction.model.names import ToolNames
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule
-from refraction.rules.own_checks import extras_of
-from refraction.rules.past_calls import counts
+from refraction.rules.limits import counts
+from refraction.rules.review import extras_of
 
 _RECENT_RECORDS = 1000
 """So many look-ups and changes are kept. A record that is older must be looked up again."""

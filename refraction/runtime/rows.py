@@ -15,7 +15,7 @@ from refraction.model.policy import DEFAULT_POLICY
 from refraction.model.questions import Question
 from refraction.model.references import LABEL, bare
 from refraction.model.values import Json, Path
-from refraction.rules.business_rules import RULE_CODES
+from refraction.rules.evaluation import RULE_CODES
 from refraction.runtime.redaction import HIDDEN, Redaction
 
 _REFERENCE = lazy_pattern(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")

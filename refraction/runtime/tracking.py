@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from refraction.checker import Flow
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
-from refraction.history.gaps import missing_calls
+from refraction.history.calls import Returned, raised, returned, with_outcome
+from refraction.history.history import missing_calls
 from refraction.history.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
-from refraction.history.results import Returned, known_as, raised, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
-from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
-from refraction.rules.business_rules import HOLDING, Rules
-from refraction.rules.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
+from refraction.rules.evaluation import HOLDING, Rules
+from refraction.rules.limits import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
@@ -200,7 +200,7 @@ class Tracking:
     def release(self, reserved: Iterable[KeptCall]) -> None:
         for call in reserved:
             if call.is_open:
-                self.settle(Step(name=call.tool, arguments={}), known_as("not_run"), call)
+                self.settle(Step(name=call.tool, arguments={}), with_outcome("not_run"), call)
 
     def _settled(self, step: Step, result: Returned, reserved: KeptCall | None, *, by_name: bool) -> KeptCall:
         retention, state, asked = self.keeper.retention, self.state, reserved or self._as_kept(step, step.id)
@@ -459,7 +459,7 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
     for book in books:
         for call in book.calls:
             if call.is_open and marks.get((call.address, call.position), call.mark) != call.mark:
-                book.settle(call, known_as("not_run"))
+                book.settle(call, with_outcome("not_run"))
 
 
 def _opened(given: str | os.PathLike[str]) -> "Ledger":

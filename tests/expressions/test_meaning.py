@@ -8,9 +8,9 @@ import pytest
 from pydantic import BaseModel
 
 from refraction import Policy, refract
-from refraction.model.expression_library import _environment
-from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import as_data, compiled
+from refraction.model.expressions.library import _environment
+from refraction.model.expressions.values import UnevaluableError
 from tests.history.shop import codes, says, tool, user
 
 CAP = "sum(calls.filter(c, c.tool == 'pay' && !c.failed).map(c, c.args.amount)) + args.amount <= 500"

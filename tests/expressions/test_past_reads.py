@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.rules import Rule
 
 

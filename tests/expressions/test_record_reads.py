@@ -2,9 +2,9 @@
 
 import random
 
-from refraction.model.expression_reads import record_fields
-from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import compiled
+from refraction.model.expressions.reads import record_fields
+from refraction.model.expressions.values import UnevaluableError
 
 RECORDS = ["R", "R", "R", "[R][0]", "(true ? R : R)", "cel.bind(x, R, x)", "dyn(R)"]
 LISTS = ["order", "order", "order.filter(o, o.F > 0)", "order.map(o, o)", "(order + order)", "cel.bind(x, order, x)"]

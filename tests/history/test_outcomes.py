@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from refraction import Guard, OptionError, Policy, ToolPolicy, execute, refract
-from refraction.history.results import raised, returned
+from refraction.history.calls import raised, returned
 from tests.history.shop import SHOP, codes, did, reply, ruled, says, user
 from tests.history.test_enforcing import AT_MOST
 

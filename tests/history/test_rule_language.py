@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from refraction import Guard, OptionError, Policy, refract
-from refraction.history.printed import read_printed
+from refraction.history.fields import read_printed
 from refraction.runtime import execute
 from tests.history.shop import codes, did, reply, says, tool, user
 
@@ -347,7 +347,7 @@ def test_without_messages_such_a_rule_cannot_be_evaluated(require):
 
 def test_origins_are_traced_only_for_a_rule_that_reads_them(monkeypatch):
     traced = []
-    monkeypatch.setattr("refraction.checker.origins.origins_of", lambda _, one: traced.append(one.path) or [])
+    monkeypatch.setattr("refraction.history.origins.Tracer.origins_of", lambda _, one: traced.append(one.path) or [])
     judged(on_pay("'user' in origins.to", when="args.amount > 100"), [PAY])
     assert traced == []
     judged(on_pay("'user' in origins.to"), [PAY])

@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from refraction import Refine
-from refraction.history import causes
 from refraction.history.kept import Book
 from refraction.runtime import BlockedCallError, execute, guarded
 from tests.gateway.clients import HTTP, body_of
@@ -280,7 +279,7 @@ def test_the_cap_holds_and_refusals_use_none_of_it(simulate, url):
 
 
 def any_error_counts_as_failed(monkeypatch):
-    monkeypatch.setattr(causes, "is_only_refusal", lambda text: True)
+    monkeypatch.setattr("refraction.history.calls.is_only_refusal", lambda text: True)
 
 
 def nothing_is_reserved(monkeypatch):
@@ -289,7 +288,7 @@ def nothing_is_reserved(monkeypatch):
 
 
 def no_error_counts_as_failed(monkeypatch):
-    monkeypatch.setattr(causes, "is_only_refusal", lambda text: False)
+    monkeypatch.setattr("refraction.history.calls.is_only_refusal", lambda text: False)
 
 
 @pytest.mark.parametrize(

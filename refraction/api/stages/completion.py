@@ -26,8 +26,8 @@ from refraction.planning.goals import differences, key_names, may_meet, steps_me
 from refraction.planning.ordering import prerequisites, waits
 from refraction.planning.producers import Link, Node, Producers
 from refraction.planning.suppliers import Suppliers
-from refraction.rules.business_rules import MISSING_RECORD
-from refraction.rules.conduct import conduct_issues
+from refraction.rules.evaluation import MISSING_RECORD
+from refraction.rules.review import review_issues
 
 _BEST = 3
 _MAX_NODES = 6
@@ -82,7 +82,7 @@ def _look_up(revision: Revision) -> None:
     faulty = {place for place, number in enumerate(numbers) if number in revision.rejected}
     faulty |= {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
     wanted: dict[str, tuple[int, Json]] = {}
-    for issue in conduct_issues(flow, faulty):
+    for issue in review_issues(flow, faulty):
         if issue.code == MISSING_RECORD and (lookup := issue.expected.get("lookup")):
             wanted.setdefault(canonical(lookup), (numbers[issue.step or 0], lookup))
     for purpose, (number, lookup) in islice(wanted.items(), _MAX_LOOKUPS):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import cast
 
+from refraction.history.calls import Returned, returned
 from refraction.history.history import Event, read_events
-from refraction.history.results import Returned, returned
 from refraction.messages.conversations import (
     HISTORY_KEYS,
     Reply,

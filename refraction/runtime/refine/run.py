@@ -18,7 +18,7 @@ from refraction.messages.events import Prompt
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
-from refraction.rules.own_checks import as_kept
+from refraction.rules.review import as_kept
 from refraction.runtime.decision import withdraw
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief

@@ -12,7 +12,7 @@ from refraction.messages.fields import without
 from refraction.messages.ids import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
-from refraction.rules.business_rules import HOLDING
+from refraction.rules.evaluation import HOLDING
 from refraction.runtime import Decision
 from refraction.runtime.decision import approval_states
 from refraction.runtime.redaction import safe_name

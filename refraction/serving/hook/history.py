@@ -1,8 +1,8 @@
 """What has happened before the call that a hook is asked about."""
 
+from refraction.history.calls import Returned
 from refraction.history.history import Event as Turn
 from refraction.history.history import read_events
-from refraction.history.results import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt, ToolCall
 from refraction.messages.transcripts import Entry

@@ -9,8 +9,8 @@ from functools import partial
 
 from refraction.api.functions import check
 from refraction.errors import FileError
-from refraction.history import causes
-from refraction.history.results import Returned, known_as, returned
+from refraction.history.calls import Returned, returned, with_outcome
+from refraction.history.failures import is_timeout
 from refraction.model.questions import Question
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
@@ -104,7 +104,7 @@ class Judge:
         result = _result_in(response)
         workings.tracking.settle(call, result, workings.reserved.get(call.step))
         # A host may well repeat a valid call until the server is ready for it.
-        if result.is_amiss and not causes.is_timeout(result.error) and workings.tracking.state:
+        if result.is_amiss and not is_timeout(result.error) and workings.tracking.state:
             workings.tracking.state.end_turn()
         if is_put_off := bool(workings.approving.used) and _wants_input(response):
             workings.approving.give_back()
@@ -140,7 +140,7 @@ def _result_in(response: dict[str, Json]) -> Returned:
             {"content": []} | {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
         )
     # The host sends a call that needs input again. Anything else, such as a task's handle, leaves the outcome open.
-    return known_as("not_run" if _wants_input(response) else "unknown")
+    return with_outcome("not_run" if _wants_input(response) else "unknown")
 
 
 def _wants_input(response: dict[str, Json]) -> bool:

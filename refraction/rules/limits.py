@@ -1,5 +1,6 @@
 """`calls` as a rule reads it: which earlier calls belong to it, and each way that the unknown ones may have gone."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -7,14 +8,13 @@ from decimal import Decimal
 from itertools import combinations
 from typing import NamedTuple
 
-from refraction.catalog import Catalog
+from refraction.catalog import Catalog, Schema
 from refraction.history import History, PastCall
-from refraction.history.gaps import missing_calls
-from refraction.model.expression_values import UnevaluableError
+from refraction.history.history import missing_calls
 from refraction.model.expressions import as_arguments, as_data, compiled
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.rules import Rule
-from refraction.model.values import Json, canonical
-from refraction.rules.numerals import with_numbers
+from refraction.model.values import Json, Path, canonical
 
 MAY_BE_MISSING = (
     "the messages may lack earlier calls, as after a summary; send them all, or name the conversation from its start "
@@ -162,3 +162,17 @@ def _all_calls(history: History | None) -> Sequence[PastCall]:
 
 def only_guard_knows(rule: Rule, key: str | None) -> Sequence[PastCall]:
     raise UnevaluableError("its earlier calls are in a ledger, so only the guard can judge it")
+
+
+_NUMERAL = re.compile(r"[+-]?[0-9]{1,60}(?:\.[0-9]{1,60})?")
+_EITHER = frozenset({"number", "string"})
+
+
+def with_numbers(value: Json, schema: Schema, path: Path = ()) -> Json:
+    """A copy of a call's arguments, with a `Decimal` for each such text."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item, schema, (*path, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_numbers(item, schema, (*path, place)) for place, item in enumerate(value)]
+    is_numeral = isinstance(value, str) and _NUMERAL.fullmatch(value)
+    return Decimal(value) if is_numeral and schema.at(path).types - {"null", "integer"} == _EITHER else value

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from refraction.catalog import Catalog, Schema, Tool
-from refraction.model import expression_reads
-from refraction.model.expression_tree import LIST, Call, Constant, Name, Node, Select, walk
-from refraction.model.expression_values import surely
+from refraction.model.expressions import reads
+from refraction.model.expressions.tree import LIST, Call, Constant, Name, Node, Select, walk
+from refraction.model.expressions.values import surely
 from refraction.model.names import nearest_hint
 from refraction.model.policy import Policy
 from refraction.model.rules import Record, Rule, title_of
@@ -51,7 +51,7 @@ def remarks(policy: Policy, catalog: Catalog | None, context: Mapping[str, Json]
 def _on_its_own(rule: Rule) -> Iterator[Remark]:
     if rule.per is not None and not rule.reads_calls:
         yield Remark("warning", "per", "has per, which does nothing in a rule that does not read calls")
-    past = expression_reads.past_reads(_trees(rule))
+    past = reads.past_reads(_trees(rule))
     if rule.reads_calls and not past.takes_entries_whole and {"failed", "outcome", "result"}.isdisjoint(past.fields):
         yield Remark("note", "calls", "counts calls that failed or were blocked too; `!c.failed` leaves them out")
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any
 
 from refraction.errors import OptionError
-from refraction.model.expression_tree import Node, read_tree
-from refraction.model.expression_values import UnevaluableError, kind, time_in, timestamp
+from refraction.model.expressions.tree import Node, read_tree
+from refraction.model.expressions.values import UnevaluableError, kind, time_in, timestamp
 from refraction.model.lazy import lazy_pattern
 
 _MAX_INT = 2**63
@@ -38,7 +38,7 @@ def readable(text: str) -> str:
     return text if text.isprintable() else _UNREADABLE.sub("\ufffd", text)
 
 
-def call(function: str, is_method: bool, *operands: Any) -> Any:
+def call_function(function: str, is_method: bool, *operands: Any) -> Any:
     """The value of one of CEL's functions. A number is passed as the type that the function takes."""
     if is_method and function.startswith("get") and time_in(operands[0]):
         operands = (timestamp(operands[0]), *operands[1:])

@@ -1,6 +1,7 @@
 """Expressions in CEL. A value is only ever bound to a variable, and never becomes a part of an expression."""
 
 import dataclasses
+import re
 from collections.abc import Container, Mapping, Set
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -11,10 +12,10 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from refraction.model.expression_library import parse, readable
-from refraction.model.expression_program import Program, build, run
-from refraction.model.expression_tree import Name, Node, walk
-from refraction.model.expression_values import MISSING, Maybe, MissingValueError, Type, UnevaluableError
+from refraction.model.expressions.library import parse, readable
+from refraction.model.expressions.program import Program, build, run
+from refraction.model.expressions.tree import Name, Node, walk
+from refraction.model.expressions.values import MISSING, Maybe, MissingValueError, Type, UnevaluableError
 from refraction.model.values import Json
 
 __all__ = ["Expression", "UnevaluableError", "as_arguments", "as_data", "compiled"]
@@ -108,3 +109,32 @@ def _as_json(value: Any) -> Json:
     if value is MISSING:
         raise MissingValueError("a record of the list is not known")
     return value
+
+
+_PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[{}]""")
+
+
+@lru_cache(maxsize=1024)
+def template_parts(message: str, variables: tuple[str, ...]) -> tuple[str, ...]:
+    """Texts and expressions in turn, from a text to a text. Raises `ValueError` if an expression is faulty."""
+    parts: list[str] = []
+    rest = message
+    while "${" in rest:
+        text, _, rest = rest.partition("${")
+        end = _closing_brace(rest)
+        try:
+            compiled(rest[:end], variables)
+        except ValueError as error:
+            raise ValueError(f"${{{rest[:end]}}} is not sound CEL: {error}") from None
+        parts += text, rest[:end]
+        rest = rest[end + 1 :]
+    return (*parts, rest)
+
+
+def _closing_brace(text: str) -> int:
+    depth = 1
+    for piece in _PIECE.finditer(text):
+        depth += {"{": 1, "}": -1}.get(piece[0], 0)
+        if not depth:
+            return piece.start()
+    raise ValueError("${ is never closed")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
-from refraction.model import expression_library
-from refraction.model.expression_tree import (
+from refraction.model.expressions.library import call_function
+from refraction.model.expressions.tree import (
     IF_PRESENT,
     LIST,
     MAP,
@@ -22,7 +22,7 @@ from refraction.model.expression_tree import (
     Select,
     children,
 )
-from refraction.model.expression_values import (
+from refraction.model.expressions.values import (
     FUNCTIONS,
     TYPE_NAMES,
     Maybe,
@@ -326,7 +326,7 @@ def _collection(operands: tuple[Node, ...], *, is_map: bool) -> Program:
 
 def _function(node: Call) -> Program:
     name, operands = node.function, [*map(build, node.operands)]
-    apply = FUNCTIONS.get(name) or partial(expression_library.call, name, node.is_method)
+    apply = FUNCTIONS.get(name) or partial(call_function, name, node.is_method)
     is_free = name in _CONSTANT_TIME
 
     def call(scope: Scope) -> Any:

@@ -7,16 +7,16 @@ from refraction.catalog import Tool
 from refraction.checker.flow import Flow
 from refraction.checker.policy_fit import misfits
 from refraction.model.calls import Step
-from refraction.model.expression_values import MISSING, MissingValueError, UnevaluableError
 from refraction.model.expressions import as_data
+from refraction.model.expressions.values import MISSING, MissingValueError, UnevaluableError
 from refraction.model.issues import Issue, Severity
 from refraction.model.policy import Policy
 from refraction.model.rules import Record, Rule, title_of
 from refraction.model.values import Json, show_value
 from refraction.parser import show_call
-from refraction.rules.past_calls import Calls
+from refraction.rules.inputs import Earlier, RuleInputs
+from refraction.rules.limits import Calls
 from refraction.rules.records import Known, Unknown
-from refraction.rules.rule_inputs import Earlier, RuleInputs
 
 MISSING_RECORD, PENDING_RULE, UNEVALUABLE = "missing-record", "pending-rule", "unevaluable-rule"
 HOLDING = frozenset({MISSING_RECORD, PENDING_RULE})

@@ -1,4 +1,4 @@
-"""What the policy's rules can read of one call: its arguments, the calls before it, the context and the records."""
+"""What a rule can read of one call: its arguments, the calls before it, the context and the records."""
 
 import time
 from collections.abc import Container, Iterable
@@ -13,16 +13,16 @@ from refraction.checker.flow import Flow
 from refraction.errors import UnresolvedError
 from refraction.history import PastCall
 from refraction.history.history import known_calls, own_words
+from refraction.history.identifiers import Value
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step
-from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import as_arguments, as_data
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.lazy import cached_property
 from refraction.model.memory import resolve
 from refraction.model.rules import Record, Rule
 from refraction.model.values import Json, Path
-from refraction.rules.numerals import with_numbers
-from refraction.rules.past_calls import Calls, counts, in_history, key_of
+from refraction.rules.limits import Calls, counts, in_history, key_of, with_numbers
 from refraction.rules.records import Known, Reading, Sources, Unknown, find, is_fresh, is_key, may_concern
 
 _MAX_VALUES = 10_000
@@ -179,8 +179,6 @@ class RuleInputs:
 
     def _origins(self, rule: Rule) -> Json:
         """The arguments, with a list of kinds in the place of each value."""
-        from refraction.checker.identifiers import Value
-        from refraction.checker.origins import origins_of
 
         def kinds(value: Json, path: Path) -> Json:
             if isinstance(value, dict):
@@ -191,7 +189,7 @@ class RuleInputs:
             if isinstance(value, bool) or not isinstance(value, str | int | float):
                 return []
             schema = self._tool.input.at(path)
-            found = origins_of(self._flow.context, Value(path, value, str(path[0]), schema, schema.description))
+            found = self._flow.context.tracer.origins_of(Value(path, value, str(path[0]), schema, schema.description))
             return [*dict.fromkeys(origin.kind for origin in found)]
 
         self._require_messages("origins")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from refraction.model.expression_tree import LIST, Bind, Call, Constant, Loop, Name, Node, Select, children, walk
+from refraction.model.expressions.tree import LIST, Bind, Call, Constant, Loop, Name, Node, Select, children, walk
 
 Tools: TypeAlias = frozenset[str] | None
 """None stands for any tool."""
