@@ -150,7 +150,7 @@ def raised(error: BaseException | str) -> Returned:
     return returned(f"{type(error).__name__}: {status}{error}{behind}", is_error=True)
 
 
-def with_outcome(outcome: Outcome, content: Any = None) -> Returned:
+def known_as(outcome: Outcome, content: Any = None) -> Returned:
     """A result whose outcome is given, and not read from it."""
     result = returned(content)
     vars(result).update(value=content, outcome=outcome, is_amiss=outcome != "done", is_error=outcome == "failed")

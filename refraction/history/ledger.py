@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from refraction.errors import FormatError, LedgerError, OptionError
-from refraction.history.calls import Outcome, with_outcome
+from refraction.history.calls import Outcome, known_as
 from refraction.history.kept import Book, KeptCall, Scope, Stored, digest
 from refraction.model.values import Json, grouped, printable
 
@@ -458,5 +458,5 @@ def _call(row: Any) -> KeptCall:
     call.position, call.address, call.token = position, address, token
     call.time, call.is_time_late, call.last_active = started or last_active, started is None, last_active
     if outcome is not None:
-        call.returned = with_outcome(outcome, result and json.loads(result))
+        call.returned = known_as(outcome, result and json.loads(result))
     return call

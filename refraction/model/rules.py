@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from refraction.model.base import Options
-from refraction.model.expressions import Expression, compiled, reads, template_parts
+from refraction.model.expressions import Expression, compiled, template_parts
 from refraction.model.expressions.program import build, run
 from refraction.model.expressions.tree import Call, Constant, Name, Node, Select, walk
 from refraction.model.expressions.values import UnevaluableError
@@ -198,30 +198,30 @@ class Rule(Options):
     @cached_property
     def words(self) -> frozenset[str]:
         """Among them are the names of all fields that it reads, but for the call's own arguments."""
-        return frozenset(word for tree in self._trees() for word in reads.fields(tree))
+        return frozenset(word for tree in self._trees() for word in fields(tree))
 
     @cached_property
     def parameters(self) -> dict[str, bool]:
         """The arguments that it reads, and for each whether it allows for its absence."""
         found: dict[str, bool] = {}
-        for name, is_guarded in (use for tree in self._trees() for use in reads.parameters(tree)):
+        for name, is_guarded in (use for tree in self._trees() for use in parameters(tree)):
             found[name] = found.get(name, False) or is_guarded
         return found
 
     @cached_property
     def traced_parameters(self) -> frozenset[str] | None:
         """The arguments whose origins it reads, or None if that may be any."""
-        return reads.record_fields(self._trees(), "origins", is_list=False)
+        return record_fields(self._trees(), "origins", is_list=False)
 
     @cached_property
-    def _past_reads(self) -> reads.PastReads:
-        return reads.past_reads(self._trees())
+    def _past_reads(self) -> PastReads:
+        return past_reads(self._trees())
 
     @cached_property
     def _record_fields(self) -> dict[tuple[str, bool], frozenset[str] | None]:
         trees = [self.expression(text).tree for text in self._conditions]
         uses = ((name, is_list) for name in self.given for is_list in (False, True))
-        return {use: reads.record_fields(trees, use[0], is_list=use[1]) for use in uses}
+        return {use: record_fields(trees, use[0], is_list=use[1]) for use in uses}
 
     @property
     def _conditions(self) -> list[str]:
@@ -305,7 +305,7 @@ def _rule_faults(rule: Rule, records: Mapping[str, Record]) -> Iterator[str]:
 def _misreadings(rule: Rule) -> Iterator[str]:
     """Sound CEL that can never have a value, or never be true."""
     trees = [rule.expression(text).tree for text in rule.sources]
-    past = reads.past_reads(trees)
+    past = past_reads(trees)
     for field in past.fields:
         if field not in _CALL_FIELDS:
             yield f"an entry of calls has no field {field!r}, only {', '.join(_CALL_FIELDS)}"

@@ -14,7 +14,8 @@ from refraction.catalog.changes import with_changes
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
 from refraction.history import History, PastCall
-from refraction.history.calls import Returned, answer, returned, with_outcome
+from refraction.history.calls import Returned, answer, returned
+from refraction.history.calls import known_as as with_outcome
 from refraction.history.history import Event, known_calls
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange

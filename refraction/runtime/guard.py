@@ -15,7 +15,7 @@ from refraction.api.request import PolicySource, as_policy, checked_answers, che
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import untold
 from refraction.errors import CatalogError, HistoryError, MissingConversationError, OptionError, PolicyWarning
-from refraction.history.calls import with_outcome
+from refraction.history.calls import known_as
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode
@@ -201,7 +201,7 @@ class Guard:
         """Give back an allowed call that will not be run, so that no limit counts it."""
         if not isinstance(call, Step):
             raise OptionError(f"release takes a call from a decision, not a {type(call).__name__}")
-        self._tracking(conversation, context, needed_by="release").settle(call, with_outcome("not_run"))
+        self._tracking(conversation, context, needed_by="release").settle(call, known_as("not_run"))
 
     def remember(self, values: Memory, *, conversation: Hashable = None) -> None:
         """Add values that no tool gave, such as the user's id, to a conversation's memory."""

@@ -7,7 +7,7 @@ from functools import partial
 from refraction.api.result import Result, live_request, run
 from refraction.checker import Context
 from refraction.history import PastCall
-from refraction.history.calls import Returned, raised, with_outcome
+from refraction.history.calls import Returned, known_as, raised
 from refraction.history.history import known_calls
 from refraction.history.kept import KeptCall
 from refraction.model.calls import Step
@@ -107,7 +107,7 @@ def _result_of(outcome: Outcome) -> Returned:
     if outcome.status == "timed_out":
         return raised(TimeoutError())
     if outcome.status == "cancelled":
-        return with_outcome("unknown")
+        return known_as("unknown")
     return result_of(outcome.output, outcome.error)
 
 

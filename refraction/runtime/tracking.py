@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from refraction.checker import Flow
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
-from refraction.history.calls import Returned, raised, returned, with_outcome
+from refraction.history.calls import Returned, known_as, raised, returned
 from refraction.history.history import missing_calls
 from refraction.history.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
 from refraction.messages.conversations import Reply
@@ -200,7 +200,7 @@ class Tracking:
     def release(self, reserved: Iterable[KeptCall]) -> None:
         for call in reserved:
             if call.is_open:
-                self.settle(Step(name=call.tool, arguments={}), with_outcome("not_run"), call)
+                self.settle(Step(name=call.tool, arguments={}), known_as("not_run"), call)
 
     def _settled(self, step: Step, result: Returned, reserved: KeptCall | None, *, by_name: bool) -> KeptCall:
         retention, state, asked = self.keeper.retention, self.state, reserved or self._as_kept(step, step.id)
@@ -459,7 +459,7 @@ def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
     for book in books:
         for call in book.calls:
             if call.is_open and marks.get((call.address, call.position), call.mark) != call.mark:
-                book.settle(call, with_outcome("not_run"))
+                book.settle(call, known_as("not_run"))
 
 
 def _opened(given: str | os.PathLike[str]) -> "Ledger":

@@ -9,7 +9,7 @@ from functools import partial
 
 from refraction.api.functions import check
 from refraction.errors import FileError
-from refraction.history.calls import Returned, returned, with_outcome
+from refraction.history.calls import Returned, known_as, returned
 from refraction.history.failures import is_timeout
 from refraction.model.questions import Question
 from refraction.model.values import Json, printable
@@ -140,7 +140,7 @@ def _result_in(response: dict[str, Json]) -> Returned:
             {"content": []} | {key: result[key] for key in ("content", "structuredContent", "isError") if key in result}
         )
     # The host sends a call that needs input again. Anything else, such as a task's handle, leaves the outcome open.
-    return with_outcome("not_run" if _wants_input(response) else "unknown")
+    return known_as("not_run" if _wants_input(response) else "unknown")
 
 
 def _wants_input(response: dict[str, Json]) -> bool:
