@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, Pl
 from refraction.model.base import Options
 from refraction.model.expressions import Expression, compiled, template_parts
 from refraction.model.expressions.program import build, run
+from refraction.model.expressions.reads import PastReads, fields, parameters, past_reads, record_fields
 from refraction.model.expressions.tree import Call, Constant, Name, Node, Select, walk
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.names import ToolNames, is_pattern, nearest_hint
