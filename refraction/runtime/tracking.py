@@ -15,19 +15,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from refraction.checker import Flow
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
-from refraction.history.gaps import missing_calls
+from refraction.history.calls import Returned, known_as, raised, returned
+from refraction.history.history import missing_calls
 from refraction.history.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
-from refraction.history.results import Returned, known_as, raised, returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
-from refraction.model.expression_values import UnevaluableError
+from refraction.model.expressions.values import UnevaluableError
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
-from refraction.rules.business_rules import HOLDING, Rules
-from refraction.rules.past_calls import MAY_BE_MISSING, NEEDS_LEDGER
+from refraction.rules.evaluation import HOLDING, Rules
+from refraction.rules.limits import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
 from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
