@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from refraction.errors import FormatError, LedgerError, OptionError
+from refraction.history.calls import Outcome, known_as
 from refraction.history.kept import Book, KeptCall, Scope, Stored, digest
-from refraction.history.results import Outcome, known_as
 from refraction.model.values import Json, grouped, printable
 
 try:

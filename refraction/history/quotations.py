@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from refraction.catalog import Catalog
 from refraction.gate.harm import may_act
+from refraction.history.calls import Returned
 from refraction.history.history import History, own_words
-from refraction.history.results import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
 from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import Policy
 from refraction.parser.drafts import Draft
-from refraction.parser.text.noise import NOISE
+from refraction.parser.syntaxes import NOISE
 
 _ESCAPE = lazy_pattern(r"\\++(?:u(?P<code>[0-9a-fA-F]{4})|[nrt])?")
 _ESCAPED_SPACES = {"n": "\n", "t": "\t"}

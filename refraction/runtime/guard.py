@@ -15,7 +15,7 @@ from refraction.api.request import PolicySource, as_policy, checked_answers, che
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import untold
 from refraction.errors import CatalogError, HistoryError, MissingConversationError, OptionError, PolicyWarning
-from refraction.history.results import known_as
+from refraction.history.calls import known_as
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mode
