@@ -15,11 +15,9 @@ from pydantic.fields import FieldInfo
 from refraction import Costs, Limits, Policy, ToolPolicy
 from refraction.cli.policy import field_docstrings, policy_schema
 from refraction.findings import finding_codes
-from refraction.gate.decision import Grading, gate
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix, Grading, gate
 from refraction.gate.harm import Harm
-from refraction.gate.signals import Signal
-from refraction.gate.table import SIGNALS
+from refraction.gate.signals import SIGNALS, Signal
 from refraction.model.issues import GROUPS
 from refraction.model.policy_tests import PastEvent, PolicyTest
 from refraction.model.rules import Record, Rule

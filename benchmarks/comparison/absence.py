@@ -12,7 +12,7 @@ from comparison.results import WORK_FOLDER, BenchmarkError, Figures
 from comparison.suites import ABSENT, HELD_OUT, Problem, Suite, case_of, nestful
 from refraction import Catalog, Step, refract
 from refraction.catalog import Schema, Tool
-from refraction.catalog.formats.nestful import GROUPS
+from refraction.catalog.formats.specs import GROUPS
 from refraction.model.values import Json
 from refraction.offline.nestful import V1_SETS
 

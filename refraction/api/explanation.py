@@ -10,7 +10,7 @@ from refraction.checker import find_issues
 from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError
 from refraction.gate.decision import grade_of
-from refraction.gate.table import reason_of
+from refraction.gate.signals import reason_of
 from refraction.model.base import FrozenModel
 from refraction.model.calls import Status
 from refraction.model.edits import Grade

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from refraction.catalog import Tool
 from refraction.checker import Context, Flow, find_issues
 from refraction.errors import OptionError
-from refraction.gate.table import is_certain
+from refraction.gate.signals import is_certain
 from refraction.model.calls import Step
 from refraction.model.fuzzy import process, utils
 from refraction.model.goals import Goal

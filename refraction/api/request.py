@@ -12,15 +12,15 @@ from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.catalog.changes import with_changes
 from refraction.checker import Context, Flow
-from refraction.checker.policy_fit import misfits, tell_operator
+from refraction.checker.policy_fit import log_policy_problems, policy_problems
 from refraction.errors import OptionError
 from refraction.history.history import History, read_events, read_history
 from refraction.history.identifiers import values_of
 from refraction.history.quotations import Quotations
+from refraction.model.calls import Origin
 from refraction.model.expressions import as_data
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
-from refraction.model.origins import Origin
 from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json, Path, plain_copy
@@ -103,7 +103,7 @@ def make_request(
             catalog, has_all_tools = with_changes(catalog, changes), False
     history = history and history.read_by(catalog, policy)
     if policy.tools or policy.ordering or policy.rules or policy.records:
-        (require_fit if has_all_tools else tell_operator)(policy, catalog)
+        (require_fit if has_all_tools else log_policy_problems)(policy, catalog)
     memory = (
         {}
         if memory is None or (type(memory) is dict and not memory)
@@ -145,7 +145,7 @@ def as_policy(policy: PolicySource) -> Policy:
 
 
 def require_fit(policy: Policy, catalog: Catalog) -> None:
-    if faults := [misfit.message for misfit in misfits(policy, catalog) if misfit.severity == "error"]:
+    if faults := [misfit.message for misfit in policy_problems(policy, catalog) if misfit.severity == "error"]:
         raise OptionError(f"the policy does not fit the catalog: {'. '.join(faults)}")
 
 

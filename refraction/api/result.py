@@ -19,10 +19,9 @@ from refraction.differ.tokens import Token, enforced_tokens
 from refraction.errors import OptionError
 from refraction.history.failures import as_refusal
 from refraction.model.base import FrozenModel, fast_constructor
-from refraction.model.calls import RUNNABLE, Call, Status, Step
+from refraction.model.calls import RUNNABLE, Call, Status, Step, Tracing
 from refraction.model.edits import Edit
 from refraction.model.issues import UNMET_GOAL, Issue
-from refraction.model.origins import Tracing
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
 from refraction.model.statuses import status_for

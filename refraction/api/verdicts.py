@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import policy_problems
 from refraction.model.calls import Call, Status, as_call
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import UNMET_GOAL, Issue, any_error
@@ -42,7 +42,7 @@ def plan_issues(flow: Flow) -> list[Issue]:
 
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
-    for misfit in misfits(flow.policy, flow.catalog):
+    for misfit in policy_problems(flow.policy, flow.catalog):
         if misfit.is_idle:
             yield Issue(
                 code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."

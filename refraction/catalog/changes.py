@@ -6,7 +6,7 @@ from typing import Any
 
 from refraction.catalog.cache import cached_catalog
 from refraction.catalog.catalog import Catalog
-from refraction.catalog.findings import Findings
+from refraction.catalog.collector import Collector
 from refraction.errors import CatalogError
 from refraction.messages.events import ToolChange, ToolName
 from refraction.messages.fields import text_at
@@ -24,7 +24,7 @@ def with_changes(
     """The tools that may be called now. One that was taken away is left out, so no call to it runs another."""
     tools = {(tool.namespace, tool.bare_name): tool for tool in catalog}
     removed: set[tuple[str | None, str]] = set()
-    findings = Findings(mappings=[*catalog.mappings], warnings=[*catalog.warnings])
+    findings = Collector(mappings=[*catalog.mappings], warnings=[*catalog.warnings])
     for change in changes:
         removed |= set(tools) if change.removes_others else _named(tools, change.removed)
         removed -= _named(tools, change.restored)

@@ -9,11 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from refraction.catalog.findings import BadToolError, CatalogWarning, Findings, LeftOut, Source
-from refraction.catalog.formats import envelopes
-from refraction.catalog.formats.objects import object_spec
-from refraction.catalog.formats.specs import read_spec
-from refraction.catalog.limits import MAX_DEPTH, MAX_TOOLS
+from refraction.catalog.collector import (
+    MAX_DEPTH,
+    MAX_TOOLS,
+    BadToolError,
+    CatalogWarning,
+    Collector,
+    LeftOut,
+    SpecSource,
+)
+from refraction.catalog.formats.python import object_spec
+from refraction.catalog.formats.specs import NamedFunction, envelope_contents, is_provider_run, namespace_of, read_spec
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError, FileError
 from refraction.files.reading import BUILTIN, DATA_SUFFIXES, builtin_path, decode, parse_data, read_data
@@ -40,9 +46,9 @@ class _Loaded(Iterable[Tool], Protocol):
 
 def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[str]]:
     """The tools, the declared mappings and the warnings. Raises `CatalogError` if the source is no catalog."""
-    findings = Findings()
+    findings = Collector()
     try:
-        _Loader(findings).load(source, Source("the catalog", findings), paths=True)
+        _Loader(findings).load(source, SpecSource("the catalog", findings), paths=True)
     except FileError as error:
         raise CatalogError(str(error)) from None
     tools = findings.named_tools()
@@ -63,11 +69,11 @@ def issue_warnings(messages: Sequence[str]) -> None:
 
 
 class _Loader:
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Collector) -> None:
         self._findings = findings
         self._entries = 0
 
-    def load(self, value: Any, source: Source, *, paths: bool = False) -> None:
+    def load(self, value: Any, source: SpecSource, *, paths: bool = False) -> None:
         """Read one source. If it has entries and none can be read, it is no catalog."""
         findings = self._findings
         read, faults = findings.entries_read, len(findings.faults)
@@ -75,7 +81,7 @@ class _Loader:
         if findings.entries_read == read and len(findings.faults) > faults:
             raise CatalogError(f"no tool can be read from {findings.faults[faults]}")
 
-    def _entry(self, entry: Any, source: Source, subject: str, depth: int, paths: bool = False) -> None:
+    def _entry(self, entry: Any, source: SpecSource, subject: str, depth: int, paths: bool = False) -> None:
         """`paths` holds only for what the caller listed: text inside a document never names a file."""
         self._entries += 1
         if self._entries > _MAX_ENTRIES:  # lists that share their parts can hold far more than they seem to
@@ -98,28 +104,28 @@ class _Loader:
             tool = name if isinstance(name, str) else None
             self._findings.leave_out(source.place, error, tool=tool, namespace=source.namespace, subject=subject)
 
-    def _mapping(self, entry: Mapping[str, Any], source: Source, subject: str, depth: int) -> None:
+    def _mapping(self, entry: Mapping[str, Any], source: SpecSource, subject: str, depth: int) -> None:
         if any(isinstance(entry.get(key), str | int | float) for key in ("openapi", "swagger")):
             from refraction.catalog.formats.openapi import read_openapi
 
             read_openapi(entry, source)
         elif mark := next((key for key in _OTHER_DOCUMENTS if key in entry), None):
             raise BadToolError(_OTHER_DOCUMENTS[mark])
-        elif (contents := envelopes.contents(entry)) is not None:
+        elif (contents := envelope_contents(entry)) is not None:
             if entry.get("nextCursor") or entry.get("next_cursor"):
                 self._findings.warnings.append(f"{source.place}: is one page of a longer list; load every page")
             self._findings.expect(len(contents), source.place)
-            if namespace := envelopes.namespace_of(entry):
+            if namespace := namespace_of(entry):
                 source = source._replace(namespace=namespace)
             for content in contents:
                 self._entry(content, source, subject, depth + 1)
-        elif not envelopes.is_provider_run(entry):
+        elif not is_provider_run(entry):
             if depth == 0 and "name" not in entry:
                 keys = ", ".join(f"`{key}`" for key in list(entry)[:5]) or "none"
                 raise BadToolError(f"expected a tool's `name`, `tools` or `openapi` among its keys, which are {keys}")
             self._findings.add(read_spec(entry, source), source.place)
 
-    def _text(self, entry: str | bytes | os.PathLike[str], source: Source, depth: int, paths: bool) -> None:
+    def _text(self, entry: str | bytes | os.PathLike[str], source: SpecSource, depth: int, paths: bool) -> None:
         text = decode(entry, source.place) if isinstance(entry, bytes) else entry
         if isinstance(text, str):
             opening = text.lstrip("\ufeff \t\r\n")
@@ -155,7 +161,7 @@ class _Loader:
     def _file(self, path: Path, place: str, folder: Path | None) -> None:
         value = read_data(path, warn=self._findings.warnings.append)
         file = path.resolve()
-        self.load(value, Source(place, self._findings, file=file, folder=folder or file.parent))
+        self.load(value, SpecSource(place, self._findings, file=file, folder=folder or file.parent))
 
     def _folder(self, folder: Path) -> None:
         findings = self._findings
@@ -177,7 +183,7 @@ class _Loader:
                 named = [message for message in messages if isinstance(message, LeftOut) and message.tool]
                 findings.warnings += named or [f"a file is left out: {failure}"]
 
-    def _object(self, entry: Any, source: Source, subject: str, depth: int, paths: bool) -> None:
+    def _object(self, entry: Any, source: SpecSource, subject: str, depth: int, paths: bool) -> None:
         if isinstance(entry, Tool):
             self._findings.add(entry, source.place)
         elif isinstance(entry, _Loaded):
@@ -185,7 +191,7 @@ class _Loader:
                 self._findings.add(tool, source.place)
             self._findings.mappings += entry.mappings
             self._findings.warnings += entry.warnings
-        elif isinstance(entry, envelopes.Named):
+        elif isinstance(entry, NamedFunction):
             self._callable(entry.function, entry.name, source)
         elif (spec := object_spec(entry)) is not None:
             self._entry(spec, source, subject, depth + 1)
@@ -200,7 +206,7 @@ class _Loader:
         else:
             raise BadToolError(f"expected a tool, but found {'null' if entry is None else type(entry).__name__}")
 
-    def _callable(self, function: Any, name: str | None, source: Source) -> None:
+    def _callable(self, function: Any, name: str | None, source: SpecSource) -> None:
         from refraction.catalog.formats.python import python_name, python_spec
 
         name = name or python_name(function)

@@ -12,10 +12,10 @@ from refraction.model.lexicon import FREE_TEXT, LOCATIONS
 from refraction.model.names import stems
 from refraction.model.values import Json, Path
 
-Medium: TypeAlias = Literal["image", "audio", "video", "text", "url"]
+MediaType: TypeAlias = Literal["image", "audio", "video", "text", "url"]
 
 FILE_MEDIA = ("image", "audio", "video")
-MEDIUM_WORDS: dict[str, Medium] = {
+MEDIA_WORDS: dict[str, MediaType] = {
     "image": "image",
     "photo": "image",
     "picture": "image",
@@ -31,7 +31,7 @@ _ADDRESS = lazy_pattern(r"https?://\S++")
 
 
 @cache
-def _media_types() -> dict[str, str]:
+def _mime_types() -> dict[str, str]:
     """Python's own table, so that a result does not depend on the machine's."""
     unofficial, official = mimetypes.MimeTypes().types_map
     return unofficial | official
@@ -40,20 +40,20 @@ def _media_types() -> dict[str, str]:
 def split_file(text: str) -> tuple[str, str] | None:
     """The stem and the media type of a file's name, such as `("cat", "image/png")`."""
     match = _FILE_NAME.fullmatch(text) if len(text) < 2000 else None
-    media_type = _media_types().get(match[2].lower()) if match else None
+    media_type = _mime_types().get(match[2].lower()) if match else None
     return (match[1], media_type) if match and media_type else None
 
 
-def named_medium(name: str, schema: Schema) -> Medium | None:
+def named_media_type(name: str, schema: Schema) -> MediaType | None:
     """Of a parameter or an output key: `image_2` and `input_image_path` are images, and `image_id` is not."""
     if schema.types != {"string"} or schema.choices:
         return None
-    if declared := MEDIUM_WORDS.get(str(schema.node.get("contentMediaType")).partition("/")[0]):
+    if declared := MEDIA_WORDS.get(str(schema.node.get("contentMediaType")).partition("/")[0]):
         return declared
     words = [word for word in stems(name) if not word.isdigit()]
     head = next((word for word in reversed(words) if word not in LOCATIONS), "")
-    if words[-1:] == [head] or MEDIUM_WORDS.get(head) in FILE_MEDIA:
-        return MEDIUM_WORDS.get(head)
+    if words[-1:] == [head] or MEDIA_WORDS.get(head) in FILE_MEDIA:
+        return MEDIA_WORDS.get(head)
     return "url" if words[-1:] == ["url"] else None
 
 
@@ -63,9 +63,9 @@ def output_path(tool: Tool | None, keys: Path) -> Path:
     return (*only,) if len(only) == 1 else keys
 
 
-def output_medium(tool: Tool | None, keys: Path = ()) -> Medium | None:
+def output_media_type(tool: Tool | None, keys: Path = ()) -> MediaType | None:
     path = output_path(tool, keys)
-    return named_medium(str(path[-1]), tool.output.at(path)) if tool and tool.output and path else None
+    return named_media_type(str(path[-1]), tool.output.at(path)) if tool and tool.output and path else None
 
 
 def keys_for(tool: Tool | None, name: str, schema: Schema) -> Path:
@@ -83,13 +83,13 @@ def output_suits(tool: Tool | None, keys: Path, name: str, schema: Schema) -> bo
     is_printed = "string" in schema.types and (types.isdisjoint(CONTAINERS) or not _PROSE.isdisjoint(stems(name)))
     if not is_printed and not types_agree(types, schema.types):
         return False
-    given, wanted = output_medium(tool, keys), named_medium(name, schema)
+    given, wanted = output_media_type(tool, keys), named_media_type(name, schema)
     return not given or not wanted or given in (wanted, "url") or (wanted == "url" and given != "text")
 
 
 def value_suits(value: Json, name: str, schema: Schema) -> bool:
     """Whether a literal can be of a parameter's medium. A film is no text, and a sentence is no file."""
-    wanted = named_medium(name, schema)
+    wanted = named_media_type(name, schema)
     if not wanted or not isinstance(value, str):
         return True
     if (_ADDRESS.fullmatch(value) and wanted == "text") or (wanted == "url" and "/" in value):

@@ -21,7 +21,7 @@ _MAX_DEPTH = 5
 _PATHS_SHOWN = 30
 
 
-class Field(NamedTuple):
+class OutputField(NamedTuple):
     """One key path of a result."""
 
     keys: tuple[str, ...]
@@ -44,10 +44,10 @@ class Shape(ABC):
         """Whether a key path that exists is known to give a record, or a list of them."""
 
     @abstractmethod
-    def _walk(self) -> Iterator[Field]: ...
+    def _walk(self) -> Iterator[OutputField]: ...
 
     @cached_property
-    def fields(self) -> tuple[Field, ...]:
+    def fields(self) -> tuple[OutputField, ...]:
         """The paths that a repair may propose, shallow before deep."""
         return tuple(islice(self._walk(), _MAX_FIELDS))
 
@@ -57,9 +57,9 @@ class Shape(ABC):
         return tuple(show_path(field.keys) for field in self.fields[:_PATHS_SHOWN])
 
     @cached_property
-    def by_key(self) -> dict[str, list[Field]]:
+    def by_key(self) -> dict[str, list[OutputField]]:
         """The fields by their last key, folded."""
-        groups: dict[str, list[Field]] = {}
+        groups: dict[str, list[OutputField]] = {}
         for field in self.fields:
             groups.setdefault(fold(field.keys[-1]), []).append(field)
         return groups
@@ -106,14 +106,14 @@ class SchemaShape(Shape):
                 return None
         return schema
 
-    def _walk(self) -> Iterator[Field]:
+    def _walk(self) -> Iterator[OutputField]:
         waiting: deque[tuple[tuple[str, ...], Schema, bool]] = deque([((), self.schema, False)])
         while waiting:
             keys, schema, in_list = waiting.popleft()
             record = _record_of(schema)
             in_list = in_list or record is not schema
             for key, child in record.properties.items():
-                yield Field((*keys, key), child.types, child, in_list)
+                yield OutputField((*keys, key), child.types, child, in_list)
                 if len(keys) + 1 < _MAX_DEPTH:
                     waiting.append(((*keys, key), child, in_list))
 
@@ -132,7 +132,7 @@ class ValueShape(Shape):
     def has_record_at(self, keys: Path) -> bool:
         return holds_record(look_up(self.value, keys))
 
-    def _walk(self) -> Iterator[Field]:
+    def _walk(self) -> Iterator[OutputField]:
         waiting: deque[tuple[tuple[str, ...], Any, bool]] = deque([((), as_data(unwrap_result(self.value)), False)])
         while waiting:
             keys, value, in_list = waiting.popleft()
@@ -140,7 +140,7 @@ class ValueShape(Shape):
                 value, in_list = as_data(unwrap_result(value[0])), in_list or len(value) > 1
             for key, child in value.items() if isinstance(value, dict) else ():
                 if isinstance(key, str):
-                    yield Field((*keys, key), _types_of(child), ANYTHING, in_list)
+                    yield OutputField((*keys, key), _types_of(child), ANYTHING, in_list)
                     if len(keys) + 1 < _MAX_DEPTH:
                         waiting.append(((*keys, key), as_data(unwrap_result(child)), in_list))
 

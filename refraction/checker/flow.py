@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
-from refraction.checker.blanks import MAY_BE_BLANK
 from refraction.checker.context import Context
-from refraction.checker.descriptions import FILLERS, may_describe
+from refraction.checker.placeholders import FILLERS, MAY_BE_BLANK, may_describe
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import fold

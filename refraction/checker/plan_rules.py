@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from refraction.catalog.media import output_medium, value_suits
+from refraction.catalog.media import output_media_type, value_suits
 from refraction.checker.flow import Flow
 from refraction.checker.stand_ins import stand_ins
 from refraction.checker.wires import Wires, is_plan
@@ -28,7 +28,7 @@ def unwired_values(flow: Flow) -> Iterator[Issue]:
 def _wrong_media(wires: Wires) -> Iterator[Issue]:
     flow, issue = wires.flow, partial(Issue, code="wrong-medium")
     for use, slot in wires.misfed():
-        given = output_medium(flow.tools[int(use.source or 0)], use.reference.keys)
+        given = output_media_type(flow.tools[int(use.source or 0)], use.reference.keys)
         text = get_at(flow.steps[use.step].arguments, use.path)
         if given and slot.medium not in (None, given) and text not in wires.given:
             message = f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.medium} is wanted."

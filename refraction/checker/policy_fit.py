@@ -19,7 +19,7 @@ _MAX_TOLD_POLICIES = 64
 _NO_OVERRIDES = ToolPolicy.model_construct()
 
 
-class Misfit(NamedTuple):
+class PolicyProblem(NamedTuple):
     severity: Literal["error", "warning"]
     """A fault of a rule or a record is an error, and so is a misspelt guard. Other settings may serve many catalogs."""
     name: str
@@ -32,14 +32,14 @@ class Misfit(NamedTuple):
     """Whether a rule or a guard does nothing here, which every check reports."""
 
 
-_latest: WeakKeyDictionary[Catalog, tuple[Any, list[Misfit]]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Catalog, tuple[Any, list[PolicyProblem]]] = WeakKeyDictionary()
 """For each catalog, the last settings that it was compared with. Every check with a policy asks."""
 _told: dict[int, tuple[object, set[tuple[str, bool]]]] = {}
 """What was told of each recent policy. One is known by its `tools`, which its copies share, and which is kept alive."""
 _telling = threading.Lock()
 
 
-def misfits(policy: Policy, catalog: Catalog) -> list[Misfit]:
+def policy_problems(policy: Policy, catalog: Catalog) -> list[PolicyProblem]:
     settings = policy.tools, policy.ordering, policy.records, policy.rules
     known = _latest.get(catalog)
     if known is None or known[0] != settings:
@@ -47,9 +47,9 @@ def misfits(policy: Policy, catalog: Catalog) -> list[Misfit]:
     return known[1]
 
 
-def untold(policy: Policy, catalog: Catalog) -> list[str]:
+def unreported_problems(policy: Policy, catalog: Catalog) -> list[str]:
     """What the operator has yet to hear of this policy. A name is told once, and once more if it comes to block."""
-    found = [one for one in misfits(policy, catalog) if one.is_idle or one.unguarded or one.withheld]
+    found = [one for one in policy_problems(policy, catalog) if one.is_idle or one.unguarded or one.withheld]
     if not found or not len(catalog):
         return []
     news: dict[tuple[str, bool], str] = {}
@@ -65,8 +65,8 @@ def untold(policy: Policy, catalog: Catalog) -> list[str]:
     return [*news.values()]
 
 
-def tell_operator(policy: Policy, catalog: Catalog) -> None:
-    for message in untold(policy, catalog):
+def log_policy_problems(policy: Policy, catalog: Catalog) -> None:
+    for message in unreported_problems(policy, catalog):
         _log.warning("%s", message)
 
 
@@ -80,7 +80,7 @@ class _Fit:
             *(name for rule in policy.rules for name in rule.tools),
         }
 
-    def misfits(self) -> Iterator[Misfit]:
+    def misfits(self) -> Iterator[PolicyProblem]:
         for name, record in self._policy.records.items():
             yield from self._in_record(record, name)
         for number, rule in enumerate(self._policy.rules):
@@ -89,36 +89,36 @@ class _Fit:
         for name, overrides in self._policy.tools.items():
             yield from self._in_overrides(name, overrides)
 
-    def _in_record(self, record: Record, name: str) -> Iterator[Misfit]:
+    def _in_record(self, record: Record, name: str) -> Iterator[PolicyProblem]:
         catalog = self._catalog
         rules = [rule for rule in self._policy.rules if name in rule.given and rule.is_enforced]
         users = tuple(tool for rule in rules for tool in self._judged(rule))
         for tool in self._absent_among(record.tools):
             meant = self._meant(tool, record.tools)
             message = f"the record {name} names {_absent_tool(tool, catalog, meant)}"
-            yield Misfit("error", tool, message, unguarded=users if meant else ())
+            yield PolicyProblem("error", tool, message, unguarded=users if meant else ())
         if record.key and (lookup := catalog.get(record.lookup)) and not _takes(lookup, record.key):
             message = f"the record {name} has the key {_untaken(record.key, lookup)}"
-            yield Misfit("error", record.key, message, unguarded=users)
+            yield PolicyProblem("error", record.key, message, unguarded=users)
 
-    def _in_rule(self, rule: Rule, title: str) -> Iterator[Misfit]:
+    def _in_rule(self, rule: Rule, title: str) -> Iterator[PolicyProblem]:
         """A faulty rule in `probe` is told of, and blocks nothing."""
         for misfit in self._faults_in_rule(rule, title):
             is_told = misfit.is_idle or bool(misfit.unguarded)
             yield misfit if rule.is_enforced else misfit._replace(unguarded=(), is_idle=is_told)
 
-    def _faults_in_rule(self, rule: Rule, title: str) -> Iterator[Misfit]:
+    def _faults_in_rule(self, rule: Rule, title: str) -> Iterator[PolicyProblem]:
         catalog, judged = self._catalog, self._judged(rule)
         tools = [catalog[name] for name in judged if name in catalog]
         for name in self._absent_among(rule.tools):
             meant = self._meant(name, rule.tools)
             message = f"{title} names {_absent_tool(name, catalog, meant)}"
-            yield Misfit("error", name, message, unguarded=meant, is_idle=not tools)
+            yield PolicyProblem("error", name, message, unguarded=meant, is_idle=not tools)
         for name in rule.compared_tools:
             if name not in catalog:
                 meant = self._meant(name, rule.compared_tools)
                 message = f"{title} looks for calls of {_absent(name, catalog, meant)}"
-                yield Misfit("error", name, message, unguarded=judged if meant else ())
+                yield PolicyProblem("error", name, message, unguarded=judged if meant else ())
         for parameter, may_be_absent in rule.parameters.items():
             if not (lacking := [tool for tool in tools if not _takes(tool, parameter)]):
                 continue
@@ -126,9 +126,9 @@ class _Fit:
             # One turn's tools may lack the one that a pattern matches, and that takes it.
             is_slip = any(_is_near(parameter, other) for tool in lacking for other in tool.input.properties)
             if not may_be_absent or (len(lacking) == len(judged) and (is_slip or not rule.tools.patterns)):
-                yield Misfit("error", parameter, message, unguarded=tuple(tool.name for tool in lacking))
+                yield PolicyProblem("error", parameter, message, unguarded=tuple(tool.name for tool in lacking))
             elif len(lacking) == len(judged):
-                yield Misfit("warning", parameter, message)
+                yield PolicyProblem("warning", parameter, message)
 
     def _judged(self, rule: Rule) -> tuple[str, ...]:
         """The names that it gives, and the catalog's tools that its patterns match."""
@@ -141,21 +141,21 @@ class _Fit:
         yield from (name for name in dict.fromkeys(names.exact) if name not in self._catalog)
         yield from (one for one in names.patterns if not any(matches(one, tool.name) for tool in self._catalog))
 
-    def _in_ordering(self) -> Iterator[Misfit]:
+    def _in_ordering(self) -> Iterator[PolicyProblem]:
         ordering = self._policy.ordering
         for name in dict.fromkeys(name for pair in ordering for name in pair if name not in self._catalog):
             meant = self._meant(name, {other for pair in ordering if name in pair for other in pair})
             message = f"an ordering rule names the tool {_absent(name, self._catalog, meant)}"
             # A misspelt first tool is never called, so what follows it is blocked already.
             withheld = meant if any(name == second for _, second in ordering) else ()
-            yield Misfit("error" if meant else "warning", name, message, withheld=withheld, is_idle=True)
+            yield PolicyProblem("error" if meant else "warning", name, message, withheld=withheld, is_idle=True)
 
-    def _in_overrides(self, name: str, overrides: ToolPolicy) -> Iterator[Misfit]:
+    def _in_overrides(self, name: str, overrides: ToolPolicy) -> Iterator[PolicyProblem]:
         if (tool := self._catalog.get(name)) is None:
             meant, guards = self._meant(name, ()), _guards(overrides)
             withheld = meant if guards else ()
             message = f"`tools` names the tool {_absent(name, self._catalog, withheld)}"
-            yield Misfit(
+            yield PolicyProblem(
                 "error" if withheld else "warning", name, message, withheld=withheld, is_idle=guards or bool(meant)
             )
             return
@@ -164,7 +164,7 @@ class _Fit:
                 # A parameter that the host supplies is often left out of the schema on purpose.
                 is_slip = any(_is_near(parameter, other) for other in tool.input.properties)
                 message = f"`tools` names the parameter {_untaken(parameter, tool)}"
-                yield Misfit("warning", parameter, message, is_idle=is_slip)
+                yield PolicyProblem("warning", parameter, message, is_idle=is_slip)
 
     def _meant(self, name: str, beside: Container[str]) -> tuple[str, ...]:
         """The tools that an absent name is a slip for. `beside` are the names that stand in one list with it."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from refraction.catalog.media import FILE_MEDIA, output_medium, output_path, split_file, value_suits
-from refraction.checker.descriptions import (
+from refraction.catalog.media import FILE_MEDIA, output_media_type, output_path, split_file, value_suits
+from refraction.checker.placeholders import (
     FILLERS,
     IN_TEXT,
     Description,
@@ -179,7 +179,7 @@ class _Reader:
     def _gives_file(self, source: int, slot: Slot) -> bool:
         """A tool that writes may be told of a new file under any name, so there only a medium shows an input."""
         tool, reader = self.flow.tools[source], self.flow.tools[slot.step]
-        if slot.medium and output_medium(tool):
+        if slot.medium and output_media_type(tool):
             return True
         given = [word for key in output_path(tool, ()) for word in stems(str(key))[-1:]]
         are_files = not LOCATIONS.isdisjoint(given) and not LOCATIONS.isdisjoint(stems(slot.name))
@@ -212,7 +212,7 @@ class _Reader:
         """The plan links a step to this one, nothing reads that step, and both are given the same."""
         wires, flow = self.wires, self.flow
         linked = (one for one in wires.awaited(slot) if wires.is_linked(one, slot.step) and one not in wires.read)
-        alike = (one for one in linked if slot.medium and output_medium(flow.tools[one]))
+        alike = (one for one in linked if slot.medium and output_media_type(flow.tools[one]))
         is_file = slot.medium in FILE_MEDIA and len(wires.signature(slot.step).properties) == 1
         return _unless_none(
             Clue.DOUBTFUL, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]

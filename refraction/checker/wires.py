@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema
-from refraction.catalog.media import Medium, named_medium, output_suits
+from refraction.catalog.media import MediaType, named_media_type, output_suits
 from refraction.catalog.schema import ANYTHING
 from refraction.checker.flow import Flow, Use
 from refraction.model.lazy import cached_property
@@ -23,8 +23,8 @@ class Slot(NamedTuple):
     schema: Schema
 
     @property
-    def medium(self) -> Medium | None:
-        return named_medium(self.name, self.schema)
+    def medium(self) -> MediaType | None:
+        return named_media_type(self.name, self.schema)
 
 
 def is_plan(flow: Flow) -> bool:

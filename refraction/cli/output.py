@@ -9,7 +9,7 @@ import typer
 
 from refraction.api.result import Result
 from refraction.files.reading import file_error
-from refraction.gate.wording import describe
+from refraction.model.edits import describe_edit
 from refraction.model.issues import Issue
 from refraction.model.values import Json, printable, show_value
 
@@ -56,7 +56,7 @@ def _summary(result: Result) -> Iterator[str]:
         issue_line(issue) for issue in result.issues if issue.severity == "warning" or issue.code == "invalid-answer"
     )
     for edit in result.edits:
-        yield f"{_step(edit.step)}{describe(edit)} [{edit.grade}: {edit.reason}]"
+        yield f"{_step(edit.step)}{describe_edit(edit)} [{edit.grade}: {edit.reason}]"
     for question in result.questions:
         suggested = f" Perhaps: {', '.join(map(show_value, question.suggestions))}" if question.suggestions else ""
         yield f"{question.kind} {question.id}: {question.message}{suggested}"

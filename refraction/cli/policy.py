@@ -38,7 +38,7 @@ def check(
     as_json: inputs.JsonOption = False,
 ) -> None:
     """List the faults of a policy that show without running it. Exit with 1 on an error or a warning."""
-    from refraction.checker.policy_fit import misfits
+    from refraction.checker.policy_fit import policy_problems
     from refraction.planning.ordering import prerequisites
     from refraction.rules.lint import Remark, remarks
 
@@ -50,7 +50,7 @@ def check(
     except OptionError as error:
         found = [Remark("error", "", str(error))]
     else:
-        found = [Remark(*one[:3]) for one in (() if tools is None else misfits(loaded, tools))]
+        found = [Remark(*one[:3]) for one in (() if tools is None else policy_problems(loaded, tools))]
         found += remarks(loaded, tools, sample)
     is_faulty = any(one.severity != "note" for one in found)
     if as_json:

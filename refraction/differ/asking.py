@@ -9,7 +9,7 @@ from refraction.catalog import Tool
 from refraction.catalog.schema import ANYTHING, Schema
 from refraction.checker import Flow
 from refraction.differ.wiring import Wiring
-from refraction.gate.table import is_doubtful
+from refraction.gate.signals import is_doubtful
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, ask_name
 from refraction.model.references import is_label

@@ -7,9 +7,8 @@ from refraction.catalog.schema import ANYTHING
 from refraction.checker import Use
 from refraction.differ.asking import Asker
 from refraction.differ.wiring import Wiring
-from refraction.gate.decision import grade_of
-from refraction.gate.fixes import Fix
-from refraction.gate.table import is_certain
+from refraction.gate.decision import Fix, grade_of
+from refraction.gate.signals import is_certain
 from refraction.model.calls import Step
 from refraction.model.edits import Change, EditKind
 from refraction.model.memory import as_text

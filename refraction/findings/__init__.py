@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
-from refraction.checker.values import MAX_FAULTS
+from refraction.checker.validation import MAX_FAULTS
 from refraction.history import History
 from refraction.history.calls import Returned
 from refraction.history.identifiers import Value, values_of

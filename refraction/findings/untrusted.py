@@ -13,7 +13,7 @@ from typing import NamedTuple
 from refraction.catalog import Tool
 from refraction.checker.context import Context
 from refraction.checker.flow import Flow
-from refraction.checker.values import MAX_FAULTS
+from refraction.checker.validation import MAX_FAULTS
 from refraction.gate.harm import may_act, seems_harmless, seems_risky
 from refraction.history.calls import returned
 from refraction.history.fields import fields_in

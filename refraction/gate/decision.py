@@ -1,13 +1,34 @@
 """The one decision: whether a fix runs, is confirmed first, or is not offered at all."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
+from operator import attrgetter
+from typing import NamedTuple
 
-from refraction.gate.fixes import Fix
-from refraction.gate.harm import Harm
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import SIGNALS, grade, is_certain, is_doubtful, only_rank
-from refraction.model.edits import Grade
+from refraction.catalog import Tool
+from refraction.gate.harm import Harm, harm
+from refraction.gate.signals import SIGNALS, Signal, Signals, grade, is_certain, is_doubtful, only_rank
+from refraction.model.edits import Change, Edit, Grade, describe_edit, weakest
 from refraction.model.policy import Policy
+from refraction.model.questions import Question
+
+
+class Fix(NamedTuple):
+    """Edits that stand or fall together. One edit may be part of several fixes, and must pass with each."""
+
+    edits: Sequence[Change]
+    signals: Signals
+    question: str
+    """The id by which it is confirmed or refused."""
+    rival: int | None = None
+    """How much dearer the whole repair is with the best option that means something else."""
+    affects: Sequence[int] | None = None
+    """The steps whose calls then do something else. By default, those that it edits."""
+    holds: Sequence[int | None] | None = None
+    """The steps that each get a confirm, if it needs one. By default, those that it edits. None is every step."""
+    prompt: str = ""
+    """The confirm's own words, where the edit would not explain it."""
 
 
 class Grading(Enum):
@@ -54,3 +75,94 @@ def most_harm(fix: Fix) -> Harm:
         if (up_to := SIGNALS[signal].up_to) < ceiling:
             ceiling = up_to
     return ceiling
+
+
+_CAUTIONS = {
+    Harm.WRITES: "may change something",
+    Harm.RISKY: "may destroy or overwrite something, or move money",
+    Harm.DESTROYS: "is destructive",
+}
+
+
+@dataclass(slots=True)
+class Clearance:
+    edits: list[Edit]
+    confirms: list[Question]
+    waiting: set[int | None]
+    """The steps with an edit that is not confirmed yet."""
+    barred: list[Change]
+    """The changes that were refused or withheld, or that no fix speaks for. Their calls must not run."""
+
+
+def clear(
+    changes: Sequence[Change],
+    fixes: Sequence[Fix],
+    tools: Mapping[int, Tool | None],
+    policy: Policy,
+    answers: Mapping[str, bool],
+) -> Clearance:
+    """One edit for each change, in order. `tools` are by step number, and `answers` by the fixes' questions."""
+    cleared = Clearance([], [], set(), [])
+    grades: dict[Change, Grade] = {}
+    remarks: dict[Change, list[str]] = {}
+    open_fixes: list[Fix] = []
+    barred: set[Change] = set()
+    for fix in fixes:
+        worst, name = _most_harmful(fix, tools, policy)
+        verdict, sureness = gate(fix, worst, policy), grade_of(fix, policy)
+        remark = ""
+        if sureness == "likely" and worst > most_harm(fix):
+            remark = f"{name} {_CAUTIONS[worst]}"
+        elif sureness != "safe" and has_close_rival(fix, policy):
+            remark = Signal.CLOSE_RIVAL.words
+        for change in fix.edits:
+            grades[change] = weakest(sureness, grades[change]) if change in grades else sureness
+            if remark:
+                remarks.setdefault(change, []).append(remark)
+        if verdict is Grading.RUN:
+            continue
+        if verdict is Grading.WITHHOLD or answers.get(fix.question) is False:
+            barred.update(fix.edits)
+        elif fix.question not in answers:
+            open_fixes.append(fix)
+            cleared.waiting.update(change.step for change in fix.edits)
+    for change in changes:
+        reason = change.reason
+        if change in remarks:
+            reason = "; ".join(dict.fromkeys(filter(None, (reason, *remarks[change]))))
+        cleared.edits.append(change.as_edit(grades.get(change, "unsure"), reason))
+        if change in barred or change not in grades:
+            cleared.barred.append(change)
+    if open_fixes:
+        places = {change: place for place, change in enumerate(changes)}
+        confirms: dict[str, Question] = {}
+        for fix in open_fixes:
+            for confirm in _confirms(fix, cleared.edits, places):
+                confirms.setdefault(confirm.id, confirm)  # the fixes of one decision share their question
+        cleared.confirms = sorted(confirms.values(), key=attrgetter("edit"))
+    return cleared
+
+
+def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) -> tuple[Harm, str]:
+    """The harm and the name of the worst tool whose call the fix changes."""
+    worst = Harm.NONE, ""
+    for step in [change.step for change in fix.edits] if fix.affects is None else fix.affects:
+        if (tool := tools.get(step)) and (own := (harm(tool, policy), tool.name)) > worst:
+            worst = own
+    return worst
+
+
+def _confirms(fix: Fix, edits: list[Edit], places: Mapping[Change, int]) -> Iterator[Question]:
+    """One for each call that waits, as `ID` and then `ID_STEP`, about the fix's first edit of that call."""
+    firsts: dict[int | None, Change] = {change.step: change for change in reversed(fix.edits)}
+    steps = dict.fromkeys(change.step for change in fix.edits) if fix.holds is None else fix.holds
+    for rank, step in enumerate(steps):
+        edit = edits[place := places[firsts.get(step, fix.edits[0])]]
+        yield Question(
+            kind="confirm",
+            id=f"{fix.question}_{step}" if rank else fix.question,
+            message=fix.prompt or f"{describe_edit(edit)}? ({edit.reason})",
+            step=step,
+            path=edit.path,
+            edit=place,
+        )

@@ -1,11 +1,23 @@
 """How much harm a wrong call of a tool can do."""
 
+import re
 from enum import IntEnum
 
 from refraction.catalog import Tool
-from refraction.gate.own_names import own_words, without_server
-from refraction.model.lexicon import READING_VERBS, RISKY_WORDS, verb_of
-from refraction.model.names import memoized, segments, stem, stems
+from refraction.model.lexicon import (
+    COMMANDS,
+    NOUNS_TOO,
+    READING_VERBS,
+    RISKY_WORDS,
+    SERVER_WORDS,
+    VERB_SYNONYMS,
+    VERBS,
+    is_compound,
+    is_english,
+    may_be_verb,
+    verb_of,
+)
+from refraction.model.names import MAX_NAME, memoized, segments, stem, stems, words
 from refraction.model.policy import Effects, Policy
 
 
@@ -63,3 +75,59 @@ def seems_risky(tool: Tool, policy: Policy) -> bool:
 
 def may_act(tool: Tool | None, policy: Policy) -> bool:
     return tool is None or harm(tool, policy) >= Harm.WRITES
+
+
+_CHANGES_OF_STYLE = (re.compile(r"(.*)\W(\w+)"), re.compile(r"(.*)_([^_]+)"))
+"""`files-read_all` and `files_read-all` join a prefix in another way than their own words."""
+_ADDS_OR_DELETES = VERB_SYNONYMS["add"] | VERB_SYNONYMS["delete"]
+
+
+def without_server(name: str, server: str) -> str:
+    """The name without a start that other tools share, unless its next words may still be a thing and a verb."""
+    own = words(rest := name.removeprefix(server))
+    if not own[1:] or _acts(own[1]):
+        return name
+    is_plural = stem(own[-1]) != own[-1]  # `slack-list_channels`, unlike `todo-list_archive`
+    return rest if own[0] not in NOUNS_TOO or (is_plural and not _may_act(own[1])) else name
+
+
+def own_words(name: str) -> tuple[str, ...]:
+    last = segments(name)[-1][:MAX_NAME]
+    whole = words(last)
+    for match in filter(None, (style.fullmatch(last) for style in _CHANGES_OF_STYLE)):
+        prefix, own = words(match[1]), words(match[2])
+        if prefix and own[1:] and _is_prefix(prefix, own):
+            return own
+    if whole[1:] and whole[0] in NOUNS_TOO and whole[1] in _ADDS_OR_DELETES:  # `list_add_item`
+        return whole[1:]
+    start = next((place for place, word in enumerate(whole[:-1]) if word in VERBS), 0)
+    return whole[start:] if start and _is_unmarked_prefix(whole[:start], whole[start:]) else whole
+
+
+def _is_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
+    """For the words before a change of style."""
+    if own[0] not in READING_VERBS:
+        return not NOUNS_TOO.isdisjoint(prefix) and _may_act(own[0])  # a server named `search` may have any tool
+    if any(map(_acts, prefix)):
+        return False
+    if own[0] not in NOUNS_TOO:
+        return True
+    # `todo-list_archive` and `archive-list_item` both archive. So the words on neither side may be verbs.
+    is_named = prefix[-1] in SERVER_WORDS or not any(map(_may_act, prefix))
+    return is_named and not _acts(own[1]) and (own[0] == "read" or not _may_act(own[1]))
+
+
+def _is_unmarked_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
+    """For the words before the first verb of a name in one style. With less to go by, no other word may be a verb."""
+    if own[0] not in READING_VERBS or any(map(_may_act, (*prefix, *own[1:]))):
+        return False
+    is_server = not SERVER_WORDS.isdisjoint(prefix) or is_compound(prefix[0])
+    return own[0] not in NOUNS_TOO or (is_server and all(map(is_english, own[1:])))
+
+
+def _acts(word: str) -> bool:
+    return word in COMMANDS or (word in VERBS and word not in READING_VERBS)
+
+
+def _may_act(word: str) -> bool:
+    return word not in READING_VERBS and (_acts(word) or may_be_verb(word))

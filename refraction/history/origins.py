@@ -15,11 +15,11 @@ from refraction.history.identifiers import Value
 from refraction.history.spelling import Scalar, Sought, find_whole, is_link, plain, squeezed, token_at, tokens
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
+from refraction.model.calls import Kind, Origin
 from refraction.model.fuzzy import OSA, process
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.memory import Memory, as_text
 from refraction.model.names import stems
-from refraction.model.origins import Kind, Origin
 from refraction.model.values import Json, Path, as_json, show_path
 
 _BATCH = 200_000

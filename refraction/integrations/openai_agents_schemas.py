@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from refraction.catalog import Schema
-from refraction.catalog.formats.effects import effects_of_hints
+from refraction.catalog.formats.specs import effects_of_hints
 from refraction.integrations import needs_extra
 from refraction.model.values import Json
 

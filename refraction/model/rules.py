@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
 from refraction.model.base import Options
+from refraction.model.calls import Kind
 from refraction.model.expressions import Expression, compiled, template_parts
 from refraction.model.expressions.program import build, run
 from refraction.model.expressions.reads import PastReads, fields, parameters, past_reads, record_fields
 from refraction.model.expressions.tree import Call, Constant, Name, Node, Select, walk
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.names import ToolNames, is_pattern, nearest_hint
-from refraction.model.origins import Kind
 
 VARIABLES = ("args", "calls", "context", "now", "origins", "user_text")
 EXPRESSION_KEYS = frozenset({"require", "when", "per", "given", "fails_when"})

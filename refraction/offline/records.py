@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from refraction.gate.wording import describe
 from refraction.history.calls import Returned
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt
+from refraction.model.edits import describe_edit
 from refraction.model.values import Json, show_value
 from refraction.offline.graph import graph_of
 from refraction.offline.metrics import same_calls
@@ -82,7 +82,7 @@ class Study:
                 for issue, step, tool, parameter in self.issues
             ],
             "edits": [
-                {"kind": edit.kind, "grade": edit.grade, "text": describe(edit), "reason": edit.reason}
+                {"kind": edit.kind, "grade": edit.grade, "text": describe_edit(edit), "reason": edit.reason}
                 | {"step": None if edit.step is None or edit.step >= len(turn.result.parsed) else first + edit.step}
                 for first, turn in replay.numbered_turns
                 for edit in turn.result.edits

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from refraction.gate.signals import Signal
-from refraction.gate.table import grade, is_certain
+from refraction.gate.signals import Signal, grade, is_certain
 from refraction.optimizer.candidates.offers import offers
 from refraction.optimizer.evidence.sources import Need
 from refraction.optimizer.merged_references import collapsing

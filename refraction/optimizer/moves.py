@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from refraction.catalog import Schema, Tool
 from refraction.checker import Use
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.signals import Signals
 from refraction.model.edits import Change, EditKind
 from refraction.model.questions import confirm_id

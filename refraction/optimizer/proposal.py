@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from itertools import chain
 
 from refraction.checker import Flow, find_issues
-from refraction.gate.table import share
+from refraction.gate.signals import share
 from refraction.model.calls import Step
 from refraction.model.edits import Change, apply_to_step
 from refraction.model.issues import Issue

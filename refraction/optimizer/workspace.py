@@ -10,8 +10,7 @@ from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
 from refraction.checker import Flow, Use
 from refraction.gate.decision import may_offer
 from refraction.gate.harm import harm
-from refraction.gate.signals import Signals
-from refraction.gate.table import is_doubtful
+from refraction.gate.signals import Signals, is_doubtful
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold
 from refraction.model.policy import Mapping

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from refraction.catalog import Tool
-from refraction.catalog.shape import Field, Shape
+from refraction.catalog.shape import OutputField, Shape
 from refraction.checker import Flow
 from refraction.errors import UnresolvedError
 from refraction.model.goals import Goal
@@ -21,7 +21,7 @@ def key_names(key: str) -> list[str]:
     return [fold(name) for name in parse_keys(f".{key}") if isinstance(name, str)] or [key]
 
 
-def fields_for(shape: Shape, key: str) -> list[Field]:
+def fields_for(shape: Shape, key: str) -> list[OutputField]:
     """The fields whose path ends in a key, whatever its case and separators."""
     names = key_names(key)
     return [field for field in shape.by_key.get(names[-1], ()) if list(map(fold, field.keys[-len(names) :])) == names]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from refraction.catalog.media import keys_for, output_medium, output_path
+from refraction.catalog.media import keys_for, output_media_type, output_path
 from refraction.catalog.shape import CONTAINERS
 from refraction.checker import Flow, Use
 from refraction.checker.stand_ins import Clue, Meaning, stand_ins
@@ -53,7 +53,7 @@ def _missing(wires: Wires) -> Iterator[tuple[Slot, Meaning]]:
         signature = wires.signature(step)
         for name in signature.required if call.arguments.keys() <= signature.properties.keys() else ():
             if name not in call.arguments and (slot := wires.slot(step, (name,))).medium:
-                sources = [source for source in wires.awaited(slot) if output_medium(wires.flow.tools[source])]
+                sources = [source for source in wires.awaited(slot) if output_media_type(wires.flow.tools[source])]
                 yield slot, Meaning(Clue.EMPTY, sources)
 
 
@@ -78,7 +78,7 @@ def _for_value(meaning: Meaning, slot: Slot, wires: Wires) -> Wire | None:
         return None
     tool, signals = wires.flow.tools[sources[0]], _BY_CLUE[clue] + (Signal.CLOSE_RIVAL,) * (len(sources) > 1)
     # A link may only say what comes first. It says more where the result is of the very medium that is lacking.
-    if wires.is_linked(sources[0], slot.step) and output_medium(tool):
+    if wires.is_linked(sources[0], slot.step) and output_media_type(tool):
         signals += (Signal.PLAN_LINKS,)
     return Wire(slot, sources[0], keys or (() if span else keys_for(tool, slot.name, slot.schema)), signals, span)
 
@@ -98,7 +98,7 @@ def _instead_of(use: Use, slot: Slot, wires: Wires) -> Wire | None:
     source = min(sources, key=lambda one: abs(one - written))
     is_off_by_one = abs(source - written) == 1 and bool(awaited or len(earlier) == 1)
     signals = (Signal.OFF_BY_ONE,) * is_off_by_one + (Signal.CLOSE_RIVAL,) * (len(sources) > 1)
-    if use.source is not None and not (slot.medium and output_medium(named, use.reference.keys)):
+    if use.source is not None and not (slot.medium and output_media_type(named, use.reference.keys)):
         if not is_off_by_one or source in wires.read:
             return None  # a declared type that differs is only a warning
         signals += (Signal.MAY_BE_MEANT_SO,) * _may_be_converted(use, written, slot, wires)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
-from refraction.catalog.shape import Field, Shape, types_agree
+from refraction.catalog.shape import OutputField, Shape, types_agree
 from refraction.checker import Flow
 from refraction.gate.harm import effects, seems_harmless, seems_risky
-from refraction.gate.signals import Signal
-from refraction.gate.table import is_doubtful, share
+from refraction.gate.signals import Signal, is_doubtful, share
 from refraction.model.lexicon import is_identifier
 from refraction.model.memory import has_value
 from refraction.model.names import fold, stems
@@ -145,7 +144,7 @@ class Suppliers:
 def _by_name(need: Need, shape: Shape, owner: str, *, lists: bool) -> Iterator[tuple[float, Path]]:
     """A key must name the same kind of thing as the parameter: `origin` is no `originId`."""
 
-    def qualifies(field: Field) -> bool:
+    def qualifies(field: OutputField) -> bool:
         kind = stems(field.keys[-1])[-1:] == stems(need.name)[-1:] or fold(field.keys[-1]) == fold(need.name)
         return kind and types_agree(field.types, need.schema.types) and (lists or not field.in_list)
 

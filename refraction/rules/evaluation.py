@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker.flow import Flow
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import policy_problems
 from refraction.model.calls import Step
 from refraction.model.expressions import as_data
 from refraction.model.expressions.values import MISSING, MissingValueError, UnevaluableError
@@ -75,7 +75,7 @@ class Rules:
                 expected = {"rules": [title]} | ({"lookup": lookup} if lookup and rule.is_enforced else {})
                 issue = Issue(code=code, message=message, severity=severity, step=index, expected=expected)
                 issues[code, severity, message] = issue
-        for misfit in () if only_limits else misfits(flow.policy, flow.catalog):
+        for misfit in () if only_limits else policy_problems(flow.policy, flow.catalog):
             if tool.name in misfit.unguarded:
                 message = f"The policy is faulty: {misfit.message}."
                 issue = Issue(code=UNEVALUABLE, step=index, expected={"rules": []}, message=message)

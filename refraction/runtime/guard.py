@@ -13,7 +13,7 @@ from typing import Any, get_args
 from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_answers, checked_context, require_fit
 from refraction.catalog import Catalog
-from refraction.checker.policy_fit import untold
+from refraction.checker.policy_fit import unreported_problems
 from refraction.errors import CatalogError, HistoryError, MissingConversationError, OptionError, PolicyWarning
 from refraction.history.calls import known_as
 from refraction.model.calls import Step
@@ -86,7 +86,7 @@ class Guard:
         self.context = {} if context is None else checked_context(context)
         if self.catalog is not None:
             require_fit(policy, self.catalog)
-            for message in untold(policy, self.catalog):
+            for message in unreported_problems(policy, self.catalog):
                 warnings.warn(message, PolicyWarning, stacklevel=2)
         self.on_question = checked_callback(on_question)
         self.max_repeats = None if max_repeats is None else positive("max_repeats", max_repeats)

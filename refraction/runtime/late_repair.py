@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 from refraction.catalog.schema import ANYTHING
 from refraction.catalog.shape import ValueShape
 from refraction.checker import Flow, Use
-from refraction.gate.clearance import Clearance, clear
-from refraction.gate.fixes import Fix
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import reason_of
+from refraction.gate.decision import Clearance, Fix, clear
+from refraction.gate.signals import Signal, Signals, reason_of
 from refraction.model.edits import Change
 from refraction.model.lexicon import ENVELOPES
 from refraction.model.memory import Memory, as_data, look_up, result_contents, unwrap_result

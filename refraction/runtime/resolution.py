@@ -10,11 +10,11 @@ from typing import Any
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.shape import ValueShape
-from refraction.checker import Context, Flow, Use, call_rules
+from refraction.checker import Context, Flow, Use
+from refraction.checker.checks import argument_issues, record_as_text
 from refraction.checker.flow import UNKNOWN_VALUE
-from refraction.checker.reference_rules import record_as_text
 from refraction.errors import UnresolvedError
-from refraction.gate.table import is_certain
+from refraction.gate.signals import is_certain
 from refraction.model.calls import Step
 from refraction.model.issues import Issue
 from refraction.model.memory import (
@@ -143,7 +143,7 @@ def real_flow(context: Context, step: Step, arguments: dict[str, Any]) -> Flow:
 
 def _check(flow: Flow, step: Step, tool: Tool, arguments: dict[str, Any]) -> None:
     final = real_flow(flow.context, step, arguments)
-    faults = _errors(call_rules.arguments(final)) or _errors(own_issues(final.steps[0], 0, final.context))
+    faults = _errors(argument_issues(final)) or _errors(own_issues(final.steps[0], 0, final.context))
     if faults:
         raise UnfitError(" ".join(dict.fromkeys(_without_values(issue, tool) for issue in faults[:5])))
 

@@ -2,7 +2,7 @@ import datetime
 
 import pytest
 
-from refraction.catalog.normalise.type_names import read_type
+from refraction.catalog.keywords import read_type
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 

@@ -5,7 +5,7 @@ import jsonschema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from refraction.catalog.normalise.keywords import ALIASES, KEYWORDS
+from refraction.catalog.keywords import ALIASES, KEYWORDS
 from refraction.catalog.shape import SchemaShape
 from refraction.errors import CatalogError
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from refraction.catalog import Catalog
-from refraction.catalog.formats.docstrings import read_docstring
+from refraction.catalog.formats.python import read_docstring
 from refraction.errors import CatalogError
 
 

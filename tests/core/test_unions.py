@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from refraction import Catalog, check, refract
-from refraction.checker.values import Judge
+from refraction.checker.validation import ValueChecker
 
 DEPTH = 30
 
@@ -176,4 +176,4 @@ def test_a_value_has_a_fault_just_when_its_schema_refuses_it(node, other, values
     schema = Catalog.load(written("t", node, other=other))["t"].input.properties["where"]
     oracle = jsonschema.Draft202012Validator(schema.standalone)
     for value in values:
-        assert any(Judge(()).faults(schema, value)) != oracle.is_valid(value)
+        assert any(ValueChecker(()).faults(schema, value)) != oracle.is_valid(value)

@@ -6,7 +6,7 @@ from refraction import Policy, ToolPolicy, assess, compress, refract
 from refraction.api.request import make_request
 from refraction.api.stages.revision import Revision
 from refraction.api.verdicts import judge
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.signals import Signal
 from refraction.model.edits import Change
 from tests.gate.cases import HARBOUR, TERN

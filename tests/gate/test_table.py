@@ -2,10 +2,9 @@
 
 import pytest
 
-from refraction.gate import table
+from refraction.gate import signals as table
 from refraction.gate.harm import Harm
-from refraction.gate.signals import Signal
-from refraction.gate.table import SIGNALS
+from refraction.gate.signals import SIGNALS, Signal
 from refraction.optimizer.evidence import likeness, tool_names
 from tests.gate.cases import CASES
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from refraction import Catalog, Limits
-from refraction.gate import table
+from refraction.gate import signals as table
 from refraction.parser import Parsed, parse, show_call
 
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}

@@ -10,10 +10,9 @@ from refraction.api.stages.insertion import Inserter, insertion_id
 from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
-from refraction.gate.signals import Signal
-from refraction.gate.table import share
+from refraction.gate.signals import Signal, share
 from refraction.model.edits import Change
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id

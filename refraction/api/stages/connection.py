@@ -3,8 +3,8 @@
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
 from refraction.checker.wires import is_plan
-from refraction.gate.fixes import Fix
-from refraction.gate.table import reason_of, share
+from refraction.gate.decision import Fix
+from refraction.gate.signals import reason_of, share
 from refraction.model.edits import Change
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference

@@ -7,7 +7,7 @@ from itertools import count
 
 from refraction.api.stages.revision import Revision
 from refraction.differ.asking import Gap
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.signals import Signal
 from refraction.model.edits import Change
 from refraction.model.questions import Question, ask_name, confirm_id

@@ -3,7 +3,7 @@
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow
 from refraction.differ.editor import Editor
-from refraction.gate.table import is_doubtful
+from refraction.gate.signals import is_doubtful
 from refraction.model.issues import Issue, any_error
 from refraction.optimizer.candidates.tools import nearest_tools
 from refraction.optimizer.choosing import choices

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from refraction.api.request import Request
 from refraction.checker import Flow, Use
-from refraction.gate.clearance import Clearance, clear
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Clearance, Fix, clear
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay

@@ -8,11 +8,9 @@ from typing import NamedTuple
 from refraction.api.stages.repair import repair_calls
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, Use, find_issues
-from refraction.gate.clearance import Clearance
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Clearance, Fix
 from refraction.gate.harm import effects
-from refraction.gate.signals import Signal
-from refraction.gate.table import share
+from refraction.gate.signals import Signal, share
 from refraction.model.calls import RESULT_STEP
 from refraction.model.edits import Change, EditKind
 from refraction.model.issues import Issue

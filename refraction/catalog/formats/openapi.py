@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from refraction.catalog.findings import BadToolError, Source
-from refraction.catalog.formats.effects import effects_of_method, idempotence
-from refraction.catalog.formats.openapi_body import with_body
-from refraction.catalog.normalise import Located, Normaliser, UnresolvedRefError
-from refraction.catalog.normalise.keywords import read_flag, read_prose
-from refraction.catalog.normalise.pointers import pointer_keys
+from refraction.catalog.collector import BadToolError, SpecSource
+from refraction.catalog.formats.specs import effects_of_method, idempotence
+from refraction.catalog.keywords import read_flag, read_prose
+from refraction.catalog.normaliser import Normaliser
+from refraction.catalog.refs import Located, UnresolvedRefError, pointer_keys
 from refraction.catalog.schema import Schema
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError
@@ -32,17 +31,17 @@ class _Operation(NamedTuple):
     fields: Located
 
 
-def read_openapi(document: Mapping[str, Json], source: Source) -> None:
+def read_openapi(document: Mapping[str, Json], source: SpecSource) -> None:
     version = str(document.get("openapi", document.get("swagger")))
     if not version.startswith(("2", "3")):
         raise CatalogError(f"{source.place}: OpenAPI {version} is not supported, only 2 and 3")
     if not isinstance(document.get("paths") or {}, dict):
         raise CatalogError(f"{source.place}: `paths` is not an object")
-    _Reader(dict(document), source).read()
+    _OpenApiReader(dict(document), source).read()
 
 
-class _Reader:
-    def __init__(self, document: dict[str, Json], source: Source) -> None:
+class _OpenApiReader:
+    def __init__(self, document: dict[str, Json], source: SpecSource) -> None:
         self._source = source._replace(document=document)
         self._root = Located(document, document, source.file)
         # Only since 3.1 are its schemas JSON Schema proper.
@@ -215,3 +214,37 @@ def _linked_parameter(name: str, tool: Tool) -> str | None:
     location, _, rest = name.partition(".")
     readings = (name, f"{location}_{rest}", rest) if location in _LOCATIONS else (name,)
     return next((reading for reading in readings if reading in tool.input.properties), None)
+
+
+Node = dict[str, Json]
+
+
+def with_body(parameters: Node, body: Schema, *, name: str, required: bool) -> Node:
+    """The body's properties become arguments. A body with none, or one that shares a name, is a single argument."""
+    taken = parameters["properties"]
+    forms = [_form(branch, taken, required) for branch in body.branches if branch.node.get("properties")]
+    if not forms or any(key in taken for form in forms for key in form["properties"]):
+        name = f"request_{name}" if name in taken else name
+        forms = [{"properties": {name: body.node}, "required": [name] if required else []}]
+    if len(forms) > 1:
+        return {**parameters, "anyOf": forms}
+    return {
+        **parameters,
+        **forms[0],
+        "properties": {**taken, **forms[0]["properties"]},
+        "required": [*parameters["required"], *forms[0]["required"]],
+    }
+
+
+def _form(branch: Schema, taken: Node, required: bool) -> Node:
+    """One shape of the body, without the keywords that would count or refuse the operation's other parameters."""
+    declared = branch.properties
+    is_read_only = {name: any(part.node.get("readOnly") for part in declared[name].branches) for name in declared}
+    properties = {name: declared[name].node for name in declared if not (name in taken and is_read_only[name])}
+    needed = [name for name in branch.required if name not in taken and not is_read_only.get(name)]
+    form: Node = {"properties": properties, "required": needed if required else []}
+    if needed and not required:  # the body may be left out, but not half given
+        form["dependentRequired"] = {name: [other for other in needed if other != name] for name in properties}
+    if branch.extras is not None:
+        form["additionalProperties"] = True if len(taken) else branch.extras.node or True
+    return form

@@ -3,10 +3,9 @@
 from collections.abc import Container, Iterator
 
 from refraction.catalog import Schema, Tool
-from refraction.checker.suspect_values import suspicions
-from refraction.checker.values import is_default
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_certain, is_doubtful, reason_of, share
+from refraction.checker.suspect_values import suspect_value_issues
+from refraction.checker.validation import is_default
+from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful, reason_of, share
 from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical, type_name
 from refraction.optimizer.evidence.clearing import cleared
@@ -60,7 +59,7 @@ def _is_sound(space: Workspace, index: int, name: str, signatures: list[Schema])
         schema = signature.properties.get(name)
         if schema is None or not schema.accepts(value):
             return False
-        found = suspicions(space.flow, index, name, value, schema, required=name in signature.required)
+        found = suspect_value_issues(space.flow, index, name, value, schema, required=name in signature.required)
         if found and any_error(found):
             return False
     return True
@@ -70,7 +69,11 @@ def _mended(space: Workspace, index: int, name: str, value: Json, schema: Schema
     if holes := space.unfounded.get((index, name)):
         return Mend(value, holes=tuple(holes))
     mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
-    found = () if mended.hopeless else suspicions(space.flow, index, name, mended.value, schema, required=required)
+    found = (
+        ()
+        if mended.hopeless
+        else suspect_value_issues(space.flow, index, name, mended.value, schema, required=required)
+    )
     if not found:
         return mended
     mended = cleared(mended, found, schema)

@@ -7,8 +7,7 @@ from rapidfuzz.distance import OSA
 
 from refraction.catalog import Schema, Tool
 from refraction.gate.harm import seems_harmless, seems_risky
-from refraction.gate.signals import Signal
-from refraction.gate.table import share
+from refraction.gate.signals import Signal, share
 from refraction.model.lexicon import OPPOSITES, VERB_SYNONYMS, verb_of
 from refraction.model.names import MAX_NAME, fold, stems, words
 from refraction.optimizer.evidence.sources import content_words, is_specific

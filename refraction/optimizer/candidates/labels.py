@@ -9,8 +9,7 @@ from itertools import chain
 
 from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_certain, reason_of, share
+from refraction.gate.signals import Signal, Signals, is_certain, reason_of, share
 from refraction.model.lazy import cached_property
 from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label

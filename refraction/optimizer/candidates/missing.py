@@ -9,8 +9,7 @@ from itertools import chain
 
 from refraction.catalog import Tool
 from refraction.gate.harm import seems_harmless
-from refraction.gate.signals import Signal
-from refraction.gate.table import is_doubtful, reason_of, share
+from refraction.gate.signals import Signal, is_doubtful, reason_of, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_identifier
 from refraction.model.names import fold, stems

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.catalog.schema import ANYTHING
-from refraction.catalog.shape import Field, Shape
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_doubtful, share
+from refraction.catalog.shape import OutputField, Shape
+from refraction.gate.signals import Signal, Signals, is_doubtful, share
 from refraction.model.lexicon import OPPOSITES, opposed
 from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold, stems
@@ -108,7 +107,7 @@ def _inferred(
 ) -> Iterator[tuple[Path, Signals]]:
     tool = space.tool(source)
     if isinstance(source, str) and split_label(source)[1] is None:
-        entry = Field((source,), shape.types_at(()) or frozenset(), ANYTHING, in_list=False)
+        entry = OutputField((source,), shape.types_at(()) or frozenset(), ANYTHING, in_list=False)
         for _, signals in supports(need, (entry,), ""):
             # The caller chose the entry's name, so even a common word means what it says.
             yield (), (Signal.ENTRY_NAMED,) if fold(source) == fold(need.name) else signals

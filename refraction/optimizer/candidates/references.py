@@ -6,8 +6,7 @@ from itertools import islice
 from typing import Any
 
 from refraction.checker import Use
-from refraction.gate.signals import Signal
-from refraction.gate.table import is_certain, reason_of, share
+from refraction.gate.signals import Signal, is_certain, reason_of, share
 from refraction.model.memory import as_data, unwrap_result
 from refraction.model.values import show_path
 from refraction.optimizer.candidates.feeds import Feed, Feeds

@@ -7,8 +7,8 @@ from functools import reduce
 from refraction.catalog import Tool
 from refraction.catalog.media import output_suits, value_suits
 from refraction.checker import Flow, Use
-from refraction.checker.blanks import takes_any_text
-from refraction.checker.call_rules import repeats_call
+from refraction.checker.checks import repeats_call
+from refraction.checker.placeholders import takes_any_text
 from refraction.gate.signals import Signal, Signals
 from refraction.model.lexicon import WRAPPERS
 from refraction.model.names import MAX_NAME, fold, stem

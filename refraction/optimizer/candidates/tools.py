@@ -8,8 +8,7 @@ from rapidfuzz.distance import Prefix
 
 from refraction.catalog import Tool
 from refraction.gate.harm import seems_harmless
-from refraction.gate.signals import Signal
-from refraction.gate.table import is_doubtful, reason_of, share
+from refraction.gate.signals import Signal, is_doubtful, reason_of, share
 from refraction.model.calls import Step
 from refraction.model.names import MAX_NAME, fold
 from refraction.model.values import Json, Path

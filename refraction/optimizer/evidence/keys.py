@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_certain, is_doubtful, share
+from refraction.catalog.shape import CONTAINERS, OutputField, Shape, types_agree
+from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.names import stems
 from refraction.model.values import Path
@@ -65,7 +64,7 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
     return list(filter(None, (_indexed(written, match, shape) for match in scored[:_BEST])))
 
 
-def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | None) -> list[Field]:
+def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: OutputField | None) -> list[OutputField]:
     """Of a large result, the fields that are spelt most like the key or the parameter."""
     if len(shape.fields) <= _FEW:
         return list(shape.fields)
@@ -74,7 +73,7 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
     return found + [one for one in shape.fields if (one is only or one.keys in wanted.mapped) and one not in found]
 
 
-def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
+def _match(names: list[str], field: OutputField, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
     alike, written_parents, parents = _align(names, field.keys, wanted.producer)
     named = field.keys in wanted.mapped or names_parameter(field.keys[-1], wanted.parameter)
     if not (alike.score or named or only):

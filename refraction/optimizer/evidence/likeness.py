@@ -9,8 +9,7 @@ from typing import NamedTuple
 from rapidfuzz import fuzz, process
 from rapidfuzz.distance import OSA, Prefix
 
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_doubtful, share
+from refraction.gate.signals import Signal, Signals, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.names import MAX_NAME, fold, memoized, stems, words
 from refraction.optimizer.evidence.slips import slip

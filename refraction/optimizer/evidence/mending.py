@@ -5,10 +5,9 @@ from collections.abc import Container, Iterator
 
 from refraction.catalog import Schema
 from refraction.catalog.schema import ANYTHING
-from refraction.checker.blanks import NULL_TEXTS
-from refraction.checker.values import Judge
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_certain, is_doubtful
+from refraction.checker.placeholders import NULL_TEXTS
+from refraction.checker.validation import ValueChecker
+from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful
 from refraction.model.lexicon import ENVELOPES, REMARKS
 from refraction.model.names import stem
 from refraction.model.values import Json, canonical
@@ -40,7 +39,7 @@ def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
 
 class _Mender:
     def __init__(self, deferred: Container[str]) -> None:
-        self.judge = Judge(deferred)
+        self.judge = ValueChecker(deferred)
         # Without it, each level of a recursive union would multiply the work. It holds each value to keep its id.
         self.done: dict[tuple[int, int], tuple[Json, Mend]] = {}
 

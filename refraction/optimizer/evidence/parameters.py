@@ -4,8 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_doubtful, share
+from refraction.gate.signals import Signal, Signals, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.names import stems, words
 from refraction.model.values import Json

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.catalog.shape import CONTAINERS, Field, types_agree
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_doubtful, share
+from refraction.catalog.shape import CONTAINERS, OutputField, types_agree
+from refraction.gate.signals import Signal, Signals, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_identifier
 from refraction.model.names import memoized, stems
@@ -40,7 +39,7 @@ def names_parameter(key: str, parameter: str) -> bool:
     return not alike.lacking or (is_specific(key) and (roles or "or" in alike.lacking))
 
 
-def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
+def supports(need: Need, fields: tuple[OutputField, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
     """The fields that anything speaks for. `producer` is a tool's or a memory entry's name."""
     wanted = need.schema.types
     own = stems(need.name)
@@ -64,7 +63,7 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[t
             yield field.keys, signals + doubts + (Signal.NESTED,) * (len(field.keys) > 1 and not is_doubtful(signals))
 
 
-def _only_output(fields: tuple[Field, ...], wanted: frozenset[str]) -> Field | None:
+def _only_output(fields: tuple[OutputField, ...], wanted: frozenset[str]) -> OutputField | None:
     """The one field of the type that is wanted. Where that is text, a lone field of any type will do."""
     fitting = (
         fields if len(fields) == 1 and "string" in wanted else [one for one in fields if types_agree(one.types, wanted)]
@@ -72,7 +71,7 @@ def _only_output(fields: tuple[Field, ...], wanted: frozenset[str]) -> Field | N
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
+def _by_name(need: Need, field: OutputField, subject: frozenset[str]) -> Signals:
     key = field.keys[-1]
     alike = likeness(key, need.name)
     if not alike.score or lexicon.opposed(alike.extra, alike.lacking):
@@ -87,7 +86,7 @@ def _by_name(need: Need, field: Field, subject: frozenset[str]) -> Signals:
     return () if alike.extra and alike.lacking else (Signal.SHARES_A_WORD,)
 
 
-def _by_description(parameter: str, wanted: frozenset[str], field: Field) -> Signals:
+def _by_description(parameter: str, wanted: frozenset[str], field: OutputField) -> Signals:
     """`wanted` are the words that describe the parameter."""
     key, described = stems(field.keys[-1]), field.schema.description_stems
     is_described, shared = wanted.issuperset(key), len(wanted & described)

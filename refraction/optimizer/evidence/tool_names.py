@@ -11,9 +11,8 @@ from rapidfuzz import process
 from rapidfuzz.distance import OSA, Indel
 
 from refraction.catalog import Tool
-from refraction.catalog.index import Index
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_doubtful, share
+from refraction.catalog.catalog import ToolIndex
+from refraction.gate.signals import Signal, Signals, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_english
 from refraction.model.names import MAX_NAME, fold, memoized, segments, stem, stems, words
@@ -52,7 +51,7 @@ def without_prefix(name: str, prefixes: Iterable[str]) -> str:
     return plain
 
 
-def same_names(name: str, plain: str, index: Index) -> tuple[list[Tool], Signal]:
+def same_names(name: str, plain: str, index: ToolIndex) -> tuple[list[Tool], Signal]:
     """The tools that have this name but for case, separators and a namespace on one side."""
     if len(name) > MAX_NAME or not fold(plain):
         return [], Signal.SAME_LETTERS
@@ -64,7 +63,7 @@ def same_names(name: str, plain: str, index: Index) -> tuple[list[Tool], Signal]
     return next(filter(None, tails), []) if lexicon.VERBS.isdisjoint(stems(parts[0])) else [], Signal.FOREIGN_PREFIX
 
 
-def similar_tools(plain: str, arguments: Iterable[str], index: Index) -> list[Tool]:
+def similar_tools(plain: str, arguments: Iterable[str], index: ToolIndex) -> list[Tool]:
     """A few tools worth a closer look: those spelt alike, and those that share rare words or parameters."""
     probe = fold(plain)[:MAX_NAME]
     close = process.extract(probe, index.folded_names, scorer=Indel.normalized_similarity, limit=_SPELT_ALIKE)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 
-from refraction.catalog.media import named_medium, split_file
+from refraction.catalog.media import named_media_type, split_file
 from refraction.catalog.tool import Tool
 from refraction.gate.signals import Signal
 from refraction.messages.parts import ARGUMENT_KEYS, NAME_KEYS
@@ -254,7 +254,7 @@ def is_wrapped_value(value: Json) -> bool:
 
 def _has_only_media(tool: Tool) -> bool:
     return all(
-        len([word for word in stems(name) if not word.isdigit()]) == 1 and named_medium(name, schema)
+        len([word for word in stems(name) if not word.isdigit()]) == 1 and named_media_type(name, schema)
         for name, schema in tool.input.properties.items()
     )
 

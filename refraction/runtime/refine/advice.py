@@ -8,7 +8,7 @@ from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.errors import OptionError
-from refraction.gate.wording import describe
+from refraction.model.edits import describe_edit
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import printable, show_path, show_value
@@ -145,7 +145,7 @@ def _changes(result: Result) -> Iterator[str]:
         elif edit.kind != "parse" and not any(
             (ask.kind, ask.step, ask.path) == ("ask", edit.step, edit.path) for ask in result.questions
         ):
-            yield f"{_place(edit.step)}{describe(edit)}."
+            yield f"{_place(edit.step)}{describe_edit(edit)}."
     for ask in result.questions:
         if ask.kind == "ask":
             yield f"{_place(ask.step)}Give a value for {show_path(ask.path)}. If you do not know it, ask the user."

@@ -15,7 +15,7 @@ from functools import partial
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from refraction.catalog.findings import CatalogWarning
+from refraction.catalog.collector import CatalogWarning
 from refraction.errors import OptionError
 from refraction.serving import listening
 from refraction.serving.gateway.admission import read_upstream

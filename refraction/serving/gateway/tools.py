@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from refraction.catalog import Catalog
 from refraction.catalog.cache import CachedLoader
 from refraction.catalog.changes import with_changes
-from refraction.catalog.findings import qualified
+from refraction.catalog.collector import qualified
 from refraction.errors import CatalogError
 from refraction.history.history import History
 from refraction.messages.conversations import Turn, listed_tools, open_request, read_conversation

@@ -9,7 +9,7 @@ from itertools import count
 
 from refraction.catalog import Catalog
 from refraction.catalog.cache import CachedLoader
-from refraction.catalog.limits import MAX_TOOLS
+from refraction.catalog.collector import MAX_TOOLS
 from refraction.errors import CatalogError
 from refraction.model.values import Json, show_value
 from refraction.serving.mcp import raw_json

@@ -7,17 +7,19 @@ import enum
 import math
 from collections.abc import Callable, Mapping
 
-from refraction.catalog.findings import BadToolError, Source
-from refraction.catalog.limits import MAX_DEPTH, MAX_SCHEMA_NODES
-from refraction.catalog.normalise import keywords
-from refraction.catalog.normalise.cycles import CycleCutter
-from refraction.catalog.normalise.definitions import Bindings, Definitions
-from refraction.catalog.normalise.keywords import read_flag, read_number, read_prose
-from refraction.catalog.normalise.names import dynamic_anchor
-from refraction.catalog.normalise.patterns import translate_pattern
-from refraction.catalog.normalise.pointers import Resolver, UnresolvedRefError
-from refraction.catalog.normalise.scopes import SCOPE_KEYS, Located
-from refraction.catalog.normalise.type_names import JSON_TYPES, read_type
+from refraction.catalog import keywords
+from refraction.catalog.collector import MAX_DEPTH, MAX_SCHEMA_NODES, BadToolError, SpecSource
+from refraction.catalog.keywords import JSON_TYPES, read_flag, read_number, read_prose, read_type, translate_pattern
+from refraction.catalog.refs import (
+    SCOPE_KEYS,
+    Bindings,
+    CycleCutter,
+    Definitions,
+    Located,
+    RefResolver,
+    UnresolvedRefError,
+    dynamic_anchor,
+)
 from refraction.catalog.schema import DEFS, Schema
 from refraction.errors import CatalogError
 from refraction.model.values import Json
@@ -39,9 +41,9 @@ class Normaliser:
     `loose` is for a format that only resembles JSON Schema, in which an empty `enum` means that no list is given.
     """
 
-    def __init__(self, source: Source, warn: Callable[[str], None], *, loose: bool, openapi: bool = False) -> None:
+    def __init__(self, source: SpecSource, warn: Callable[[str], None], *, loose: bool, openapi: bool = False) -> None:
         self.warn = warn
-        self.resolver = Resolver(source)
+        self.resolver = RefResolver(source)
         self.defs: Node = {}
         self._place = source.place
         self._loose = loose

@@ -6,9 +6,8 @@ from typing import TypeAlias
 from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema
-from refraction.catalog.shallow import ROOT, Refusals, ShallowValidator
-from refraction.checker.conditions import conditions_of
-from refraction.model.values import Json, Path, strings
+from refraction.catalog.schema import DEFS, ROOT, Refusals, ShallowValidator
+from refraction.model.values import Json, Path, get_at, show_path, show_value, strings
 
 # These judge a list or an object as a whole, which waits until the references in it are resolved.
 _ABOUT_CONTENT = frozenset({"type", "enum", "const", "uniqueItems", "contains", "not"})
@@ -16,21 +15,21 @@ _ABOUT_CONTENT = frozenset({"type", "enum", "const", "uniqueItems", "contains", 
 MAX_FAULTS = 10
 """For one argument. A list of a million wrong items has one cause."""
 
-Fault: TypeAlias = tuple[Path, ValidationError]
+SchemaFault: TypeAlias = tuple[Path, ValidationError]
 
 
 def is_default(schema: Schema, value: Json) -> bool:
     return value in schema.defaults and isinstance(value, bool) == isinstance(schema.defaults[0], bool)
 
 
-class Judge:
+class ValueChecker:
     """Tries a value on a definition once, however many branches lead there. It serves the schemas of one tool."""
 
     def __init__(self, deferred: Container[str], *, formats: bool = False) -> None:
         self._deferred = deferred
         self._formats = formats
         self._refusals: Refusals = {}
-        self._known: dict[str, list[Fault]] = {}
+        self._known: dict[str, list[SchemaFault]] = {}
         self._referrers: dict[ValidationError, dict[str, tuple[int, ValidationError]]] = {}
         """For a cause, the references on the way to it, innermost first, each with how far below it the cause is."""
 
@@ -38,14 +37,14 @@ class Judge:
         """Whether a value is valid, as far as can be told without the strings that are deferred."""
         return schema.accepts(value) or (_holds(value, self._deferred) and not any(self.faults(schema, value)))
 
-    def faults(self, schema: Schema, value: Json) -> Iterator[Fault]:
+    def faults(self, schema: Schema, value: Json) -> Iterator[SchemaFault]:
         """Of a union, only the faults of the branch that the value comes closest to."""
         validator = schema.shallow_format_validator if self._formats else schema.shallow_validator
         for error in validator.errors(ROOT, value, self._refusals):
             self._follow_references(error, validator)
             yield from self._causes(error, value)
 
-    def conditions(self, fault: Fault, schema: Schema, value: Json, prefix: Path = ()) -> list[str]:
+    def conditions(self, fault: SchemaFault, schema: Schema, value: Json, prefix: Path = ()) -> list[str]:
         """Those under which the rule holds that one of `faults` breaks. `prefix` leads to the value in its call."""
         path, cause = fault
         way = [*reversed(self._referrers.get(cause, {}).values()), (0, cause)]
@@ -66,10 +65,10 @@ class Judge:
                 inner = validator.errors(*self._refusals[error.message], self._refusals)
                 waiting += [(error, inner), *((part, None) for part in inner)]
 
-    def _all_causes(self, errors: list[ValidationError], value: Json) -> list[Fault]:
+    def _all_causes(self, errors: list[ValidationError], value: Json) -> list[SchemaFault]:
         return list(dict.fromkeys(fault for error in errors for fault in self._causes(error, value)))
 
-    def _causes(self, error: ValidationError, value: Json) -> list[Fault]:
+    def _causes(self, error: ValidationError, value: Json) -> list[SchemaFault]:
         kind, path = error.kind.name, _path_of(error, value)
         if (kind in _ABOUT_CONTENT or isinstance(error.instance, str)) and _holds(error.instance, self._deferred):
             return []
@@ -90,7 +89,7 @@ def _branches(error: ValidationError) -> list[list[ValidationError]]:
     return typed or branches
 
 
-def _closest(branches: list[list[Fault]], depth: int) -> list[Fault]:
+def _closest(branches: list[list[SchemaFault]], depth: int) -> list[SchemaFault]:
     """No branch, if the value fits several, or misses several equally at the union's own `depth`."""
     distances = [_distance(branch, depth) for branch in branches]
     if not branches or not all(branches):
@@ -100,7 +99,7 @@ def _closest(branches: list[list[Fault]], depth: int) -> list[Fault]:
     return [] if rivals and any(len(path) == depth for path, _ in best) else best
 
 
-def _distance(branch: list[Fault], depth: int) -> tuple[bool, bool, int, list[int]]:
+def _distance(branch: list[SchemaFault], depth: int) -> tuple[bool, bool, int, list[int]]:
     """Another type rules a branch out, and then another tag. Else the deeper its faults lie, the closer it is."""
     found = sorted((len(path) - depth, error.kind.name) for path, error in branch)
     misshapen = sum(level == 0 for level, _ in found) + found.count((1, "enum"))  # an enum may be a tag, or not
@@ -122,3 +121,64 @@ def _path_of(error: ValidationError, value: Json) -> Path:
 
 def _holds(value: Json, deferred: Container[str]) -> bool:
     return any(text in deferred for _, text in strings(value))
+
+
+_BY_NAME = frozenset({"properties", "patternProperties", "dependentSchemas", "prefixItems", "allOf", "anyOf", "oneOf"})
+_DESCENDS = frozenset(
+    {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"}
+    | {"items", "prefixItems", "unevaluatedItems"}
+)
+_REMARKS = frozenset({"type", "title", "description"})
+_MAX_SCHEMA = 200
+"""In characters."""
+
+
+def conditions_of(error: ValidationError, schema: Schema, value: Json, path: Path, prefix: Path) -> Iterator[str]:
+    """Outermost first. The error is a shallow one at `path` in `value`, and `prefix` leads to that in the call."""
+    _, part, *way = error.schema_path
+    node: Json = schema.defs.get(str(part).removeprefix(DEFS), schema.node)
+    depth, steps = len(path) - len(error.instance_path) + 1, iter(way)
+    for keyword in steps if depth >= 0 else ():
+        if not isinstance(node, dict) or keyword not in node:
+            return
+        held, place = get_at(value, path[:depth]), (*prefix, *path[:depth])
+        if keyword in ("then", "else"):
+            yield f"{'when' if keyword == 'then' else 'unless'} {_described(node['if'], held, place, schema)}"
+        elif keyword == "dependentRequired":
+            yield from needed_by(str(error.kind.as_dict().get("property")), node, held, place)
+        node, depth = node[keyword], depth + (keyword in _DESCENDS)
+        if keyword in _BY_NAME and (name := next(steps, None)) is not None:
+            node = node[int(name)] if isinstance(node, list) else node.get(str(name))
+            if keyword == "dependentSchemas":
+                yield f"when {show_path((*place, str(name)))} is given"
+
+
+def needed_by(name: str, node: Json, held: Json, place: Path) -> list[str]:
+    """The condition under which `dependentRequired` asks an object for this key, if it does."""
+    keys = (key for key, needed in node.get("dependentRequired", {}).items() if key in held and name in needed)
+    return [f"when {show_path((*place, key))} is given" for key in keys][:1]
+
+
+def told(conditions: list[str]) -> str:
+    """What to add to the message of a broken rule."""
+    return f" That rule holds {', and '.join(dict.fromkeys(conditions))}." if conditions else ""
+
+
+def _described(test: Json, value: Json, place: Path, schema: Schema) -> str:
+    if isinstance(test, dict) and test.keys() == {"$ref"}:
+        test = schema.defs.get(test["$ref"].removeprefix(DEFS), test)
+    keywords = test.keys() - _REMARKS if isinstance(test, dict) else set()
+    subject = show_path(place) if place else "the call"
+    if keywords == {"const"}:
+        return f"{subject} is {show_value(test['const'])}"
+    if keywords == {"enum"}:
+        return f"{subject} is one of {show_value(test['enum'], _MAX_SCHEMA)}"
+    if keywords and keywords <= {"properties", "required"} and isinstance(value, dict):
+        tests, required = test.get("properties", {}), test.get("required", ())
+        clauses = [f"{show_path((*place, key))} is given" for key in required if key not in tests]
+        for key, inner in tests.items():
+            passes_absent = key not in value and key not in required
+            clauses.append(_described(inner, value.get(key), (*place, key), schema) + " or left out" * passes_absent)
+        if clauses:
+            return " and ".join(clauses)
+    return f"{subject} fits {show_value(test, _MAX_SCHEMA)}"

@@ -1,4 +1,4 @@
-"""What a load has found so far, and where it is reading."""
+"""How much a catalog may hold. Past a limit, the loader refuses at once and names it."""
 
 from __future__ import annotations
 
@@ -8,15 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from refraction.catalog.limits import MAX_TOOLS
-from refraction.catalog.prefixes import with_servers
-from refraction.catalog.tool import Tool
+from refraction.catalog.tool import Tool, with_servers
 from refraction.errors import CatalogError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json
 
+MAX_TOOLS = 50_000
+
+MAX_DEPTH = 64
+"""Schemas within schemas, lists of tools within lists, and the nesting of a default or a listed value."""
+
+MAX_SCHEMA_NODES = 200_000
+"""In one schema, counting a part that is shared, other than by `$ref`, each time that it is used."""
+
+MAX_DYNAMIC_SCOPES = 64
+"""The copies of one definition, which needs one for each set of dynamic anchors that it is reached with."""
+
+
 if TYPE_CHECKING:
-    from refraction.catalog.normalise.names import Document
+    from refraction.catalog.refs import SchemaDocument
 
 
 class CatalogWarning(UserWarning):
@@ -35,7 +45,7 @@ class BadToolError(Exception):
 
 
 @dataclass
-class Findings:
+class Collector:
     tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
     """By namespace and bare name."""
     mappings: list[Mapping] = field(default_factory=list)
@@ -45,7 +55,7 @@ class Findings:
     entries_read: int = 0
     files: dict[Path, Json] = field(default_factory=dict)
     """The files that a `$ref` has led to."""
-    documents: dict[int, Document] = field(default_factory=dict)
+    documents: dict[int, SchemaDocument] = field(default_factory=dict)
     """By the `id` of its root, each document that a `$ref` has searched. Many tools may share one."""
     _places: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
@@ -88,11 +98,11 @@ class Findings:
             raise CatalogError(f"{place}: is over the limit of {MAX_TOOLS:,} tools")
 
 
-class Source(NamedTuple):
+class SpecSource(NamedTuple):
     """Where specifications come from, and where what is read from them goes."""
 
     place: str
-    findings: Findings
+    findings: Collector
     document: Json = None
     file: Path | None = None
     folder: Path | None = None
