@@ -9,16 +9,17 @@ from typing import NamedTuple
 from refraction.catalog import Schema
 from refraction.catalog.media import (
     FILE_MEDIA,
-    Medium,
-    named_medium,
-    output_medium,
+    MediaType,
+    named_media_type,
+    output_media_type,
     output_path,
     output_suits,
     split_file,
     value_suits,
 )
 from refraction.catalog.schema import ANYTHING
-from refraction.checker.descriptions import (
+from refraction.checker.flow import Flow, Use
+from refraction.checker.placeholders import (
     FILLERS,
     IN_TEXT,
     Description,
@@ -29,7 +30,6 @@ from refraction.checker.descriptions import (
     may_describe,
     unaccounted,
 )
-from refraction.checker.flow import Flow, Use
 from refraction.gate.harm import seems_harmless
 from refraction.model.issues import Issue
 from refraction.model.lazy import cached_property
@@ -57,8 +57,8 @@ class Slot(NamedTuple):
     schema: Schema
 
     @property
-    def medium(self) -> Medium | None:
-        return named_medium(self.name, self.schema)
+    def medium(self) -> MediaType | None:
+        return named_media_type(self.name, self.schema)
 
 
 def is_plan(flow: Flow) -> bool:
@@ -162,7 +162,7 @@ def unwired_values(flow: Flow) -> Iterator[Issue]:
 def _wrong_media(wires: Wires) -> Iterator[Issue]:
     flow, issue = wires.flow, partial(Issue, code="wrong-medium")
     for use, slot in wires.misfed():
-        given = output_medium(flow.tools[int(use.source or 0)], use.reference.keys)
+        given = output_media_type(flow.tools[int(use.source or 0)], use.reference.keys)
         text = get_at(flow.steps[use.step].arguments, use.path)
         if given and slot.medium not in (None, given) and text not in wires.given:
             message = f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.medium} is wanted."
@@ -301,7 +301,7 @@ class _Reader:
     def _gives_file(self, source: int, slot: Slot) -> bool:
         """A tool that writes may be told of a new file under any name, so there only a medium shows an input."""
         tool, reader = self.flow.tools[source], self.flow.tools[slot.step]
-        if slot.medium and output_medium(tool):
+        if slot.medium and output_media_type(tool):
             return True
         given = [word for key in output_path(tool, ()) for word in stems(str(key))[-1:]]
         are_files = not LOCATIONS.isdisjoint(given) and not LOCATIONS.isdisjoint(stems(slot.name))
@@ -334,7 +334,7 @@ class _Reader:
         """The plan links a step to this one, nothing reads that step, and both are given the same."""
         wires, flow = self.wires, self.flow
         linked = (one for one in wires.awaited(slot) if wires.is_linked(one, slot.step) and one not in wires.read)
-        alike = (one for one in linked if slot.medium and output_medium(flow.tools[one]))
+        alike = (one for one in linked if slot.medium and output_media_type(flow.tools[one]))
         is_file = slot.medium in FILE_MEDIA and len(wires.signature(slot.step).properties) == 1
         return _unless_none(
             Clue.DOUBTFUL, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]

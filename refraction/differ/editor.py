@@ -10,9 +10,8 @@ from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
 from refraction.checker import Flow, Use
 from refraction.differ.revision import Revision
-from refraction.gate.decision import grade_of
-from refraction.gate.fixes import Fix
-from refraction.gate.table import is_certain, is_doubtful
+from refraction.gate.decision import Fix, grade_of
+from refraction.gate.signals import is_certain, is_doubtful
 from refraction.model.calls import Step
 from refraction.model.edits import Change, EditKind
 from refraction.model.issues import Issue, any_error

@@ -5,8 +5,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from refraction.checker import Context, Flow, Use
-from refraction.gate.clearance import Clearance, clear
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Clearance, Fix, clear
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import Change, replay

@@ -4,8 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from itertools import chain
 
 from refraction.checker import Flow, Use
-from refraction.gate.signals import Signal
-from refraction.gate.table import grade, is_certain
+from refraction.gate.signals import Signal, grade, is_certain
 from refraction.model.values import canonical, grouped, with_value
 from refraction.optimizer.keys import Need
 from refraction.optimizer.moves import Bind, Choice, Constant, Insert, Insertion, Output, Pass, Read, Supply

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from refraction.catalog import Tool
 from refraction.checker import Use
 from refraction.gate.harm import seems_harmless
-from refraction.gate.signals import Signal
-from refraction.gate.table import is_certain, is_doubtful, reason_of, share
+from refraction.gate.signals import Signal, is_certain, is_doubtful, reason_of, share
 from refraction.model import lexicon
 from refraction.model.lazy import cached_property
 from refraction.model.lexicon import is_identifier

@@ -5,9 +5,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.catalog.shape import CONTAINERS, Field, Shape, types_agree
-from refraction.gate.signals import Signal, Signals
-from refraction.gate.table import is_certain, is_doubtful, share
+from refraction.catalog.shape import CONTAINERS, OutputField, Shape, types_agree
+from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_identifier
 from refraction.model.names import memoized, stems
@@ -66,7 +65,7 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
     return list(filter(None, (_indexed(written, match, shape) for match in scored[:_BEST])))
 
 
-def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | None) -> list[Field]:
+def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: OutputField | None) -> list[OutputField]:
     """Of a large result, the fields that are spelt most like the key or the parameter."""
     if len(shape.fields) <= _FEW:
         return list(shape.fields)
@@ -75,7 +74,7 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: Field | 
     return found + [one for one in shape.fields if (one is only or one.keys in wanted.mapped) and one not in found]
 
 
-def _match(names: list[str], field: Field, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
+def _match(names: list[str], field: OutputField, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
     alike, written_parents, parents = _align(names, field.keys, wanted.producer)
     named = field.keys in wanted.mapped or names_parameter(field.keys[-1], wanted.parameter)
     if not (alike.score or named or only):
@@ -181,7 +180,7 @@ def names_parameter(key: str, parameter: str) -> bool:
     return not alike.lacking or (is_specific(key) and (roles or "or" in alike.lacking))
 
 
-def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
+def supports(need: Need, fields: tuple[OutputField, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
     """The fields that anything speaks for. `producer` is a tool's or a memory entry's name."""
     wanted = need.schema.types
     own = stems(need.name)
@@ -205,7 +204,7 @@ def supports(need: Need, fields: tuple[Field, ...], producer: str) -> Iterator[t
             yield field.keys, signals + doubts + (Signal.NESTED,) * (len(field.keys) > 1 and not is_doubtful(signals))
 
 
-def _only_output(fields: tuple[Field, ...], wanted: frozenset[str]) -> Field | None:
+def _only_output(fields: tuple[OutputField, ...], wanted: frozenset[str]) -> OutputField | None:
     """The one field of the type that is wanted. Where that is text, a lone field of any type will do."""
     fitting = (
         fields if len(fields) == 1 and "string" in wanted else [one for one in fields if types_agree(one.types, wanted)]
@@ -213,7 +212,7 @@ def _only_output(fields: tuple[Field, ...], wanted: frozenset[str]) -> Field | N
     return fitting[0] if len(fitting) == 1 else None
 
 
-def _name_signals(need: Need, field: Field, subject: frozenset[str]) -> Signals:
+def _name_signals(need: Need, field: OutputField, subject: frozenset[str]) -> Signals:
     key = field.keys[-1]
     alike = likeness(key, need.name)
     if not alike.score or lexicon.opposed(alike.extra, alike.lacking):
@@ -228,7 +227,7 @@ def _name_signals(need: Need, field: Field, subject: frozenset[str]) -> Signals:
     return () if alike.extra and alike.lacking else (Signal.SHARES_A_WORD,)
 
 
-def _by_description(parameter: str, wanted: frozenset[str], field: Field) -> Signals:
+def _by_description(parameter: str, wanted: frozenset[str], field: OutputField) -> Signals:
     """`wanted` are the words that describe the parameter."""
     key, described = stems(field.keys[-1]), field.schema.description_stems
     is_described, shared = wanted.issuperset(key), len(wanted & described)
