@@ -10,15 +10,17 @@ import warnings
 from refraction.errors import RefractionError
 from refraction.model import lazy
 
-_BRIEF = ("check", "hook", "repair")
-"""The commands that judge one input and end, so that their start is nearly all of their time."""
+_LONG_LIVED = ("serve", "mcp", "refine")
+"""The commands that serve requests or wait for a model. Their start matters little, and they use threads."""
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a legacy console must not crash on a user's text
-    if "refraction.cli.app" not in sys.modules:
-        _import_command(sys.argv[1] if sys.argv[1:] else "")
+    is_embedded = "refraction.cli.app" in sys.modules
+    if not is_embedded and next(iter(sys.argv[1:]), "") not in _LONG_LIVED:
+        _start_quickly()
     from refraction.cli.app import app
 
     with warnings.catch_warnings():
@@ -30,19 +32,12 @@ def main() -> None:
             sys.exit(2)
 
 
-def _import_command(name: str) -> None:
-    """Imports make many objects and next to no garbage, so the collector is kept from them, now and at the exit."""
-    gc.disable()
-    atexit.register(gc.freeze)
-    if name in _BRIEF:
-        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it reads every installed package's metadata
-        lazy.defers_models = True
-    from refraction.cli.app import module_of
-
-    module_of(name)
-    if name not in _BRIEF:
-        gc.freeze()
-        gc.enable()
+def _start_quickly() -> None:
+    """Set up the process for a command that does one job and ends. Imports are most of such a command's time."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)  # imports make many objects, and next to no garbage
+    atexit.register(gc.freeze)  # skips the collection at exit
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # or it reads every installed package's metadata
+    lazy.defers_models = True
 
 
 def _complain(kind: str, message: object) -> None:

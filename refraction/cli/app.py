@@ -1,56 +1,76 @@
-"""Gathers the commands. Each is imported only if it is run or listed, since imports are most of a command's time."""
+"""Lists the commands. A command's module is imported only when it runs, since imports are most of its time."""
 
 from collections.abc import Iterator, Mapping
 from importlib import import_module
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-_MODULES = {
-    **dict.fromkeys(("repair", "check"), "repair"),
-    "demo": "demo",
-    "explain": "repair",
-    "graph": "graph",
-    **dict.fromkeys(("plan", "assess", "compress"), "repair"),
-    **dict.fromkeys(("serve", "mcp"), "servers"),
-    **{name: name for name in ("hook", "refine")},
-    **dict.fromkeys(("analyze", "learn", "export", "eval"), "offline"),
-    **{name: name for name in ("catalog", "ledger", "policy")},
+COMMANDS = {
+    "repair": ("repair", "Repair calls, and show the diff, the edits and any questions."),
+    "check": ("repair", "List what is wrong with calls, and change nothing."),
+    "demo": ("demo", "Show a repair, a refused guess, a made-up id and a rule. With --json, only the repair."),
+    "explain": ("repair", "Show why a repair won: the tokens, each decision's candidates and costs, and the rival."),
+    "graph": ("graph", "Draw which call or message feeds each argument, with repaired and untrusted values marked."),
+    "plan": ("repair", "Build the calls that meet some goals, with the fewest questions."),
+    "assess": (
+        "repair",
+        "Say whether calls are sound, meet their goals and are the fewest that do. Exits 0 if they meet them.",
+    ),
+    "compress": ("repair", "Merge the repeats and the failed tries of read-only calls, and repair the rest."),
+    "serve": ("servers", "Stand in front of a model server, and repair, retry or block the tool calls in its replies."),
+    "mcp": ("servers", "Stand in front of an MCP server, and repair or block the tool calls that are sent to it."),
+    "hook": ("hook", "Judge a coding agent's tool call before it runs. The agent gives its event on standard input."),
+    "refine": ("refine", "Ask a model for calls, repair them, and ask again with advice until they can run."),
+    "analyze": (
+        "offline",
+        "Find where an agent goes wrong in its logs, what could be repaired, and what a policy would have stopped.",
+    ),
+    "learn": ("offline", "Learn aliases and mappings from the calls in logs, and propose rules."),
+    "export": ("offline", "Write the repairs in logs as fine-tuning or preference pairs for TRL."),
+    "eval": ("offline", "Evaluate on a public data set."),
+    "catalog": ("catalog", "Inspect catalogs."),
+    "ledger": ("ledger", "List, settle and forget the calls that count against a limit."),
+    "policy": ("policy", "Check and test policies."),
 }
-"""By command, in the order of the help, the module whose `app` has it or is it."""
-
-
-def module_of(command: str) -> ModuleType | None:
-    return import_module(f"refraction.cli.{_MODULES[command]}") if command in _MODULES else None
+"""Each command's module and its line of help. The module's `app` has a command or a group with the same name."""
 
 
 class _Commands(Mapping[str, Any]):
+    """The commands by name. Each is built when it is asked for."""
+
     def __getitem__(self, name: str) -> Any:
-        if (module := module_of(name)) is None:
-            raise KeyError(name)
+        module, summary = COMMANDS[name]
+        shared = import_module(f"refraction.cli.{module}").app
         # Typer builds every command of an app, so it is given one that has only this command.
         alone = typer.Typer(add_completion=False)
-        alone.registered_commands = [one for one in module.app.registered_commands if one.callback.__name__ == name]
-        alone.registered_groups = [one for one in module.app.registered_groups if one.name == name]
-        if alone.registered_commands or alone.registered_groups:
-            return typer.main.get_group(alone).commands[name]
-        group = typer.main.get_group(module.app)
-        group.name = name
-        return group
+        alone.registered_commands = [one for one in shared.registered_commands if one.callback.__name__ == name]
+        alone.registered_groups = [one for one in shared.registered_groups if one.name == name]
+        command = typer.main.get_group(alone).commands[name]
+        command.help = summary
+        return command
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_MODULES)
+        return iter(COMMANDS)
 
     def __len__(self) -> int:
-        return len(_MODULES)
+        return len(COMMANDS)
 
 
 class _Root(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.commands = _Commands()  # type: ignore[assignment]
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """List the commands without importing them."""
+        commands = self.commands
+        self.commands = {name: TyperCommand(name, help=summary) for name, (_, summary) in COMMANDS.items()}
+        try:
+            super().format_help(ctx, formatter)
+        finally:
+            self.commands = commands
 
 
 app = typer.Typer(cls=_Root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

@@ -17,18 +17,14 @@ from refraction.errors import OptionError
 from refraction.model.policy import Mapping
 from refraction.model.values import Json, show_value
 
-app = typer.Typer(no_args_is_help=True)
+app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(group, name="catalog")
 
 _BRIEF_OUTPUTS = 12
 _BRIEF_TEXT = 110
 
 
-@app.callback()
-def catalog() -> None:
-    """Inspect catalogs."""
-
-
-@app.command()
+@group.command()
 def show(
     sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=f"{SOURCE_FORMS} - is standard input.")],
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Show only this tool, in full.")] = None,

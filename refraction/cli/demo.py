@@ -26,7 +26,6 @@ DEMO = (
 
 @app.command()
 def demo(as_json: JsonOption = False) -> None:
-    """Show a repair, a refused guess, a made-up id and a rule. With --json, only the repair."""
     repair = refract(DEMO, "builtin:travel")
     if as_json:
         print_result(repair, as_json=True)

@@ -56,7 +56,6 @@ def graph(
     goal: inputs.GoalOption = None,
     messages: inputs.MessagesOption = None,
 ) -> None:
-    """Draw which call or message feeds each argument, with repaired and untrusted values marked."""
     from refraction.api.diagrams import to_dot, to_mermaid
 
     is_log = line is not None or trace_id is not None or _is_log(file)

@@ -65,7 +65,6 @@ def hook(
         typer.Option("--print", metavar="AGENT", help=f"Print the settings for one of {', '.join(AGENTS)}."),
     ] = None,
 ) -> None:
-    """Judge a coding agent's tool call before it runs. The agent gives its event on standard input."""
 
     def set_up() -> Hook:
         if {"-", "/dev/stdout", "/dev/stdin"} & {policy, context, audit, *(catalog or ())}:

@@ -16,7 +16,8 @@ from refraction.model.values import Json, printable, show_value
 if TYPE_CHECKING:
     from refraction.history.ledger import Ledger
 
-app = typer.Typer(no_args_is_help=True)
+app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(group, name="ledger")
 
 _Url = Annotated[
     str, typer.Option("--ledger", metavar="URL", envvar="REFRACTION_LEDGER", help="Such as sqlite:///refraction.db.")
@@ -29,12 +30,7 @@ class Ending(StrEnum):
     not_run = "not_run"
 
 
-@app.callback()
-def ledger() -> None:
-    """List, settle and forget the calls that count against a limit."""
-
-
-@app.command("list")
+@group.command("list")
 def list_unknown(url: _Url, as_json: inputs.JsonOption = False) -> None:
     """List the calls with an unknown outcome, oldest first."""
     rows: list[dict[str, Json]] = [
@@ -59,7 +55,7 @@ def list_unknown(url: _Url, as_json: inputs.JsonOption = False) -> None:
     say(*[*map(printable, lines)] or ["No call has an unknown outcome."])
 
 
-@app.command()
+@group.command()
 def settle(
     token: Annotated[str, typer.Argument(metavar="TOKEN", help="The first column of `list`.")],
     outcome: Annotated[Ending, typer.Argument(help="done still counts. failed and not_run give its share back.")],
@@ -71,7 +67,7 @@ def settle(
     say(f"{token} is settled as {outcome.value}.")
 
 
-@app.command()
+@group.command()
 def forget(
     url: _Url,
     conversation: Annotated[str | None, typer.Option(metavar="ID", help="One conversation's calls.")] = None,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from refraction.offline.replayer import Replayer
 
 app = typer.Typer()
-evaluation = typer.Typer(no_args_is_help=True, help="Evaluate on a public data set.")
+evaluation = typer.Typer(no_args_is_help=True)
 app.add_typer(evaluation, name="eval")
 
 Logs = Annotated[
@@ -134,7 +134,6 @@ def analyze(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    """Find where an agent goes wrong in its logs, what could be repaired, and what a policy would have stopped."""
     from refraction.cli import tables
     from refraction.cli.running import RunOptions, output_paths, run_on_logs
     from refraction.offline.analysis import Analysis
@@ -173,7 +172,6 @@ def learn(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    """Learn aliases and mappings from sound calls and from confirmed or safe repairs, and propose rules."""
     from refraction.cli.running import RunOptions, output_paths, run_on_logs
     from refraction.cli.tables import print_proposals
     from refraction.files.reading import YAML_SUFFIXES
@@ -219,7 +217,6 @@ def export(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    """Write the repairs in logs as fine-tuning or preference pairs for TRL."""
     from refraction.cli.running import RunOptions, output_paths, run_on_logs
     from refraction.offline.export import Export
 

@@ -18,17 +18,13 @@ from refraction.model.values import Json
 if TYPE_CHECKING:
     from refraction.offline.policy_tests import Finished
 
-app = typer.Typer(no_args_is_help=True)
+app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(group, name="policy")
 
 PolicyFile = Annotated[str, typer.Argument(metavar="FILE", help="The policy: JSON, YAML or builtin:NAME.")]
 
 
-@app.callback()
-def policy() -> None:
-    """Check and test policies."""
-
-
-@app.command()
+@group.command()
 def check(
     file: PolicyFile,
     catalog: inputs.OptionalCatalogOption = None,
@@ -61,7 +57,7 @@ def check(
     raise typer.Exit(is_faulty)
 
 
-@app.command()
+@group.command()
 def test(
     file: PolicyFile,
     catalog: inputs.OptionalCatalogOption = None,
@@ -97,7 +93,7 @@ def _as_data(one: "Finished") -> Json:
     return one._asdict() | {"passed": not one.failure, "issues": issues}
 
 
-@app.command()
+@group.command()
 def schema() -> None:
     """Print the JSON Schema of a policy file, for an editor."""
     print_json(policy_schema())

@@ -55,7 +55,6 @@ def refine(
     audit: Annotated[str | None, typer.Option(metavar="FILE", help="Append the run's row to this log.")] = None,
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Ask a model for calls, repair them, and ask again with advice until they can run."""
     from refraction.runtime.refine import Refine
 
     try:

@@ -33,7 +33,6 @@ def repair(
     alternatives: Annotated[int, typer.Option(metavar="K", help="Show up to K next best repairs too.")] = 0,
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Repair calls, and show the diff, the edits and any questions."""
     sequence, tools = inputs.read_sequence(file), inputs.read_catalog(catalog)
     result = functions.refract(
         sequence,
@@ -92,7 +91,6 @@ def check(
     context: inputs.ContextOption = None,
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """List what is wrong with calls, and change nothing."""
     issues = functions.check(
         inputs.read_sequence(file),
         inputs.read_catalog(catalog),
@@ -126,7 +124,6 @@ def explain(
     ] = None,
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Show why a repair won: the tokens, each decision's candidates and costs, and the rival."""
     from refraction.api import explanation
 
     result = functions.refract(
@@ -161,7 +158,6 @@ def plan(
     engine: inputs.EngineOption = "search",
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Build the calls that meet some goals, with the fewest questions."""
     from refraction.api import plans
 
     result = plans.plan(
@@ -193,7 +189,6 @@ def assess(
     engine: inputs.EngineOption = "search",
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Say whether calls are sound, meet their goals and are the fewest that do. Exits 0 if they meet them."""
     from refraction.api import plans
 
     assessment = plans.assess(
@@ -231,7 +226,6 @@ def compress(
     engine: inputs.EngineOption = "search",
     as_json: inputs.JsonOption = False,
 ) -> None:
-    """Merge the repeats and the failed tries of read-only calls, and repair the rest."""
     from refraction.api import plans
 
     result = plans.compress(

@@ -13,11 +13,7 @@ if TYPE_CHECKING:
     from refraction.serving.mcp.upstream import Endpoint
 
 app = typer.Typer()
-
-
 _HOST, _PORT = "127.0.0.1", 8765
-
-
 _URL_PANEL = "With --url"
 
 
@@ -54,7 +50,6 @@ def serve(
     ] = None,
     quiet: Annotated[bool, _option("quiet", None, "Write only warnings to standard error.")] = False,
 ) -> None:
-    """Stand in front of a model server, and repair, retry or block the tool calls in its replies."""
     try:
         import brotli  # noqa: F401
 
@@ -138,7 +133,6 @@ def mcp(
     allow_host: Annotated[list[str] | None, _for_url("--allow-host", "NAME", "A name that hosts may use.")] = None,
     allow_origin: Annotated[list[str] | None, _for_url("--allow-origin", "ORIGIN", "A site that may call.")] = None,
 ) -> None:
-    """Stand in front of an MCP server, and repair or block the tool calls that are sent to it."""
     from refraction.runtime import AuditLog, Guard
     from refraction.serving.context_file import ContextFile
     from refraction.serving.logs import log_to_stderr

@@ -29,11 +29,7 @@ from refraction.parser import show_call
 
 _FAULT_COUNTS = {"two-faults": 2, "three-faults": 3, "memory-one-fault": 1, "memory-two-faults": 2}
 KINDS = (*FAULTS, *_FAULT_COUNTS)
-
-
 _DEPTH = 5
-
-
 _CASES = "cases"
 
 

@@ -32,18 +32,10 @@ from refraction.parser import show_call
 
 _TASKS, _MISSING = "official tasks", "missing for functions"
 _MISSING_SHOWN = 10
-
-
 SECONDS = 10.0
 """For all the calls of one prediction, as in NESTFUL's scorer."""
-
-
 _BASIC, _MAP = "basic_functions.py", "func_file_map.json"
-
-
 _DEFINITION = re.compile(r"^def (\w+)\(", re.MULTILINE)
-
-
 _PLAYER = Path(__file__).with_name("nestful_player.py")
 
 

@@ -29,12 +29,8 @@ TRUE, FALSE = "true", "false"
 _ERROR_WORD = re.compile(r"(?<![\w@#-])[^\W\d_]+(?:[-'][^\W\d_]+)*(?![\w@])")
 _MAX_WORDS = 12
 _MAX_EARLIER = 50
-
-
 _MAX_RECORDS = 6
 """For one call."""
-
-
 About: TypeAlias = tuple[tuple[Source, ...], dict[str, Json]]
 
 

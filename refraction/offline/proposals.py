@@ -46,27 +46,15 @@ _TAKEN = frozenset(
     {*VARIABLES, "each", "item", "cel", "math", "optional", "strings"}
     | {"bool", "bytes", "double", "dyn", "int", "list", "map", "null_type", "string", "type", "uint"}
 )
-
-
 _ODDS = 9
 """Failures stopped for each success stopped. A result can be misread, so a law may seem to have an exception."""
-
-
 _CHANCE = 0.005
 """How likely at most it may be that failures fall so by accident."""
-
-
 _MAX_VALUES = 6
-
-
 _USES_OF_A_VALUE = 4
 """On average. With fewer, a text is free and not one of a few."""
-
-
 _MAX_NOVELTY = 0.05
 """The share of successes with a value seen only once, which is about the share of later ones with a new value."""
-
-
 _PREFERRED = (*WORDINGS, AFTER)
 
 

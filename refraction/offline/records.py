@@ -21,14 +21,8 @@ if TYPE_CHECKING:
     from refraction.api.graph import Graph
 
 FORMAT_VERSION = 1
-
-
 _MAX_ENTRIES = 120
-
-
 _MAX_CHARACTERS = 40_000
-
-
 _MAX_TEXT = 4_000
 
 

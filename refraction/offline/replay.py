@@ -29,8 +29,6 @@ from refraction.runtime.redaction import HIDDEN
 
 Mode: TypeAlias = Literal["whole", "steps", "recorded"]
 """The last is for a row of the audit log."""
-
-
 DECISION = "decision"
 
 

@@ -44,8 +44,6 @@ from refraction.serving.hook import agents
 from refraction.serving.hook.tools import MCP_PREFIX, context_of
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
-
-
 _NO_TOOLS = Catalog(())
 
 

@@ -33,20 +33,10 @@ CHECKPOINT_SECONDS = 2.0
 _CHUNK_CHARACTERS = 1 << 20
 _FEW_CHUNKS = 4
 """Up to this many are done sooner than worker processes start."""
-
-
 CHECKPOINT_VERSION = 1
-
-
 _CONNECT_SECONDS = 10
-
-
 _WORKER_SECONDS = 60
-
-
 Pending: TypeAlias = Callable[[], Tally]
-
-
 _job: Job
 
 

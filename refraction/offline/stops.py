@@ -27,11 +27,7 @@ _UNTRUSTED = "untrusted-value"
 _CODES = frozenset({*finding_codes(), _UNTRUSTED, *_ORDERING_CODES, *RULE_CODES, "failed-check"})
 _ALL, _BY_NAME = "judged calls", "objections"
 _UNNAMED = "(unnamed)"
-
-
 _TOTALS, _BY_PARAMETER = "untrusted", "untrusted parameters"
-
-
 _MAX_VALUE = 200
 
 

@@ -2,7 +2,7 @@ import json
 
 from typer.testing import CliRunner
 
-from refraction.cli.catalog import app
+from refraction.cli.catalog import group as app
 from refraction.errors import CatalogError, OptionError
 
 

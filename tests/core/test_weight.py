@@ -76,12 +76,19 @@ def test_a_command_loads_no_other_command():
     assert commands == {"app", "inputs", "output", "repair"}
 
 
+def test_the_list_of_commands_loads_none_of_them():
+    code = "import sys, refraction.cli as c\ntry: c.main()\nfinally: print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", code, "--help"], cwd=ROOT, text=True)
+    assert "Inspect catalogs." in output and {"pydantic", "refraction.cli.inputs"}.isdisjoint(output.split())
+
+
 def test_every_command_of_a_module_is_listed():
-    modules = (import_module(f"refraction.cli.{file.stem}") for file in (ROOT / "refraction/cli").glob("[!_]*.py"))
-    owners = {module.__name__.rpartition(".")[2]: module.app for module in modules if "app" in vars(module)}
-    listed = set(typer.main.get_group(owners.pop("app")).commands)
-    own = ([name] if app.registered_callback else typer.main.get_group(app).commands for name, app in owners.items())
-    assert listed == {name for names in own for name in names}
+    modules = {
+        file.stem: import_module(f"refraction.cli.{file.stem}") for file in (ROOT / "refraction/cli").glob("[!_]*.py")
+    }
+    apps = {name: module.app for name, module in modules.items() if name != "app" and "app" in vars(module)}
+    defined = {command: name for name, app in apps.items() for command in typer.main.get_group(app).commands}
+    assert defined == {command: name for command, (name, _) in modules["app"].COMMANDS.items()}
 
 
 def test_the_hook_loads_nothing_that_repairs_or_stores():

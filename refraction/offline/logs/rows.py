@@ -23,33 +23,15 @@ from refraction.offline.logs.forms import HOLDERS, form_of
 _GZIP = b"\x1f\x8b"
 _MAX_HEADER = 1 << 14
 _PARTS_OF_A_TRACE = frozenset({"name", "role", "type", "function", "parts", "functionCall", "toolUse"})
-
-
 MAX_ROW = 16 << 20
 """Characters in one row."""
-
-
 _CHUNK = 1 << 18
-
-
 _BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x00\x1a]*")
-
-
 _BETWEEN_ITEMS = re.compile(r"[\s,:]*")
-
-
 _NO_ROW = ("#", "//", "```")
-
-
 _UNINDENTED = re.compile(r"\n(?=[^\s}\]])")
-
-
 _OPENS_A_BLOCK = re.compile(r"[{\[][ \t]*\n")
-
-
 _SURROGATE = re.compile("[\udc80-\udcff]")
-
-
 _DECODER = json.JSONDecoder()
 
 

@@ -19,14 +19,8 @@ from refraction.model.values import Json
 Object: TypeAlias = dict[str, Json]
 
 _OF_A_TRACE = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
-
-
 _OPENINGS = frozenset({"system", "instructions", "system_instruction", "systemInstruction"})
-
-
 _STARTS_OF_JSON = ("{", "[", '"')
-
-
 _MAX_SECONDS = 1e11
 """A number past this, which as seconds is after the year 5000, counts a smaller unit."""
 

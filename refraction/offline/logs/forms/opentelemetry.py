@@ -41,23 +41,13 @@ _NEVER_READ = frozenset(
 )
 """Nearly every span has these, and to unwrap them would cost as much as all the others."""
 _MARKS = _ENVELOPES | _OF_OTLP | {"observed_timestamp", "context.span_id"}
-
-
 _CHOICE, _DETAILS = "gen_ai.choice", "gen_ai.client.inference.operation.details"
-
-
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
-
-
 _MESSAGE_EVENTS = (*_ROLES, _CHOICE)
-
-
 _CHAT_OPERATIONS = (
     *(None, "chat", "text_completion", "generate_content"),
     *("completion", "acompletion", "responses", "aresponses", "anthropic_messages"),  # LiteLLM's and OpenLLMetry's
 )
-
-
 GEN_AI_MARKS = frozenset(
     {
         "gen_ai.operation.name",
@@ -68,25 +58,13 @@ GEN_AI_MARKS = frozenset(
         "gen_ai.tool.name",
     }
 )
-
-
 _MESSAGE_ATTRIBUTES = frozenset(
     {"gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.completion"}
 )
-
-
 _CONTENTS = ("content", "arguments", "response", "result", "text", "kwargs")
-
-
 _OF_A_BLOCK = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent"})
-
-
 _MOST_ATTRIBUTES = 128
-
-
 _FIRST_ROLES = frozenset({"gen_ai.prompt.0.role", "llm.input_messages.0.message.role"})
-
-
 _GEN_AI_ADVICE = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY. Where it is `true` or EVENT_ONLY, the "
     "messages are log records, so give the file of those too"
