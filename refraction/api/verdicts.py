@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import policy_problems
 from refraction.model.calls import Call, Status, as_call
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import UNMET_GOAL, Issue, any_error
@@ -14,7 +14,7 @@ from refraction.model.statuses import decide
 from refraction.planning.goals import goal_issues
 from refraction.planning.ordering import ordering_issues
 from refraction.rules.approvals import Approvals
-from refraction.rules.conduct import conduct_issues, is_watched
+from refraction.rules.review import needs_review, review_issues
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 _REFUSED = "This reading was refused: {}."
@@ -42,7 +42,7 @@ def plan_issues(flow: Flow) -> list[Issue]:
 
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
-    for misfit in misfits(flow.policy, flow.catalog):
+    for misfit in policy_problems(flow.policy, flow.catalog):
         if misfit.is_idle:
             yield Issue(
                 code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."
@@ -85,7 +85,7 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
         prerequisites=flow.prerequisites,
     )
     verdict = Verdict(status, calls, issues, edits, questions, sum(edit.cost for edit in edits), revision.optimal)
-    if is_watched(request):
+    if needs_review(request):
         faulty = {place for place, number in enumerate(numbers) if number in refused or None in refused}
         _apply_rules(verdict, flow, faulty, as_written if status == "valid" else None)
     return verdict
@@ -100,7 +100,7 @@ def _apply_rules(verdict: Verdict, flow: Flow, faulty: set[int], known: list[Iss
     issues: dict[Hashable, Issue] = {}
     while True:
         held = {place for place, call in enumerate(verdict.calls) if not call.runnable}
-        found, known = known or conduct_issues(flow, faulty, held), None
+        found, known = known or review_issues(flow, faulty, held), None
         if not found:
             break
         held.update(issue.step or 0 for issue in found if issue.severity == "error")

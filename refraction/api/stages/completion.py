@@ -10,10 +10,9 @@ from refraction.api.stages.insertion import Inserter, insertion_id
 from refraction.api.stages.revision import Revision
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
-from refraction.gate.signals import Signal
-from refraction.gate.table import share
+from refraction.gate.signals import Signal, share
 from refraction.model.edits import Change
 from refraction.model.goals import Goal
 from refraction.model.questions import confirm_id
@@ -26,8 +25,8 @@ from refraction.planning.goals import differences, key_names, may_meet, steps_me
 from refraction.planning.ordering import prerequisites, waits
 from refraction.planning.producers import Link, Node, Producers
 from refraction.planning.suppliers import Suppliers
-from refraction.rules.business_rules import MISSING_RECORD
-from refraction.rules.conduct import conduct_issues
+from refraction.rules.evaluation import MISSING_RECORD
+from refraction.rules.review import review_issues
 
 _BEST = 3
 _MAX_NODES = 6
@@ -82,7 +81,7 @@ def _look_up(revision: Revision) -> None:
     faulty = {place for place, number in enumerate(numbers) if number in revision.rejected}
     faulty |= {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
     wanted: dict[str, tuple[int, Json]] = {}
-    for issue in conduct_issues(flow, faulty):
+    for issue in review_issues(flow, faulty):
         if issue.code == MISSING_RECORD and (lookup := issue.expected.get("lookup")):
             wanted.setdefault(canonical(lookup), (numbers[issue.step or 0], lookup))
     for purpose, (number, lookup) in islice(wanted.items(), _MAX_LOOKUPS):
