@@ -12,7 +12,7 @@ from comparison.results import WORK_FOLDER, BenchmarkError, Figures
 from comparison.suites import ABSENT, HELD_OUT, Problem, Suite, case_of, nestful
 from refraction import Catalog, Step, refract
 from refraction.catalog import Schema, Tool
-from refraction.catalog.formats.specs import GROUPS
+from refraction.catalog.formats.specs import PARAMETER_GROUPS
 from refraction.model.values import Json
 from refraction.offline.nestful import V1_SETS
 
@@ -55,7 +55,7 @@ def sample() -> list[Problem]:
 def _reduced(suite: Suite, rest: Catalog) -> Suite:
     def reduced(spec: dict[str, Json]) -> dict[str, Json]:
         left = rest[spec["name"]].input.properties
-        groups = (group for group in GROUPS if spec.get(group))
+        groups = (group for group in PARAMETER_GROUPS if spec.get(group))
         return spec | {group: {name: one for name, one in spec[group].items() if name in left} for group in groups}
 
     return Suite(suite.name, rest, [reduced(spec) for spec in suite.specs if spec["name"] in rest], [], reduced=True)

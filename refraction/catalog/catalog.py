@@ -1,4 +1,4 @@
-"""The tools that a model may call."""
+"""The catalog of the tools that a model may call, and an index for finding a few tools among many."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from refraction.catalog.loader import load_sources
 from refraction.catalog.tool import Tool
 from refraction.model.names import fold, segments, stems, words
 from refraction.model.policy import Mapping
+from refraction.model.values import grouped
 
 
 class Catalog:
@@ -41,7 +42,7 @@ class Catalog:
 
     @cached_property
     def left_out(self) -> frozenset[str]:
-        """The tools that the source names but that could not be read. A call to one is no misspelling of another."""
+        """The names of the tools that could not be read. A call to one is never repaired into a call to another."""
         unread = [(one.namespace, one.tool) for one in self._warnings if isinstance(one, LeftOut) and one.tool]
         names = (name for namespace, bare in unread for name in (bare, qualified(namespace, bare)))
         return frozenset(name for name in names if name not in self._tools)
@@ -73,23 +74,28 @@ class Catalog:
 
 
 class ToolIndex:
+    """Finds tools by their names, words, parameters and output keys. Most tables are built on first use.
+
+    A folded name is one without case or separators.
+    """
+
     def __init__(self, tools: tuple[Tool, ...]) -> None:
         self.tools = tools
         self.by_exact_name = {tool.name: tool for tool in tools}
 
     @cached_property
     def folded_names(self) -> list[str]:
-        """In the order of `tools`."""
+        """The folded name of each tool, in the order of `tools`."""
         return [fold(tool.name) for tool in self.tools]
 
     @cached_property
     def by_name(self) -> dict[str, list[Tool]]:
-        """By the whole name, folded."""
+        """The tools by their whole folded name."""
         return self._group(lambda tool: [fold(tool.name)])
 
     @cached_property
     def by_short_name(self) -> dict[str, list[Tool]]:
-        """By the name with one or more of its namespaces left off, folded."""
+        """The tools by their folded name with one or more of its namespaces left off."""
 
         def short_names(tool: Tool) -> list[str]:
             parts = segments(tool.name)
@@ -99,13 +105,13 @@ class ToolIndex:
 
     @cached_property
     def namespaces(self) -> frozenset[str]:
-        """Folded. The first word of a name counts, since `slack_post` is as common as `slack.post`."""
+        """The folded namespaces. A name's first word counts, since `slack_post` is as common as `slack.post`."""
         firsts = (word for tool in self.tools for word in (*segments(tool.name)[:-1], *words(tool.name)[:1]))
         return frozenset(map(fold, firsts))
 
     @cached_property
     def declared_namespaces(self) -> dict[str, str]:
-        """By the name of each tool that a namespace declares."""
+        """The namespace of each tool that is declared in one, by the tool's name."""
         return {tool.name: tool.namespace for tool in self.tools if tool.namespace}
 
     @cached_property
@@ -123,12 +129,8 @@ class ToolIndex:
 
     @cached_property
     def by_output_key(self) -> dict[str, list[Tool]]:
-        """By the last key of each output field, folded."""
+        """The tools by the folded last key of each of their output fields."""
         return self._group(lambda tool: tool.shape.by_key)
 
     def _group(self, keys_of: Callable[[Tool], Iterable[str]]) -> dict[str, list[Tool]]:
-        groups: dict[str, list[Tool]] = {}
-        for tool in self.tools:
-            for key in dict.fromkeys(keys_of(tool)):
-                groups.setdefault(key, []).append(tool)
-        return groups
+        return grouped((key, tool) for tool in self.tools for key in dict.fromkeys(keys_of(tool)))

@@ -1,4 +1,4 @@
-"""A catalog after the tools that a conversation adds, defines anew and takes away."""
+"""Applies to a catalog the changes of a conversation that adds, redefines or removes tools."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -15,16 +15,19 @@ _PLACE = "the conversation"
 
 
 def _load(specs: list[Any]) -> Catalog:
-    return cached_catalog({"tools": specs})  # in an envelope, no text is taken for a file's name
+    return cached_catalog({"tools": specs})  # inside an object, text is never taken for a path
 
 
 def with_changes(
     catalog: Catalog, changes: Sequence[ToolChange], load: Callable[[list[Any]], Catalog] = _load
 ) -> Catalog:
-    """The tools that may be called now. One that was taken away is left out, so no call to it runs another."""
+    """Return the catalog of the tools that may be called now.
+
+    A removed tool is recorded as left out, so that a call to it is never repaired into a call to another.
+    """
     tools = {(tool.namespace, tool.bare_name): tool for tool in catalog}
     removed: set[tuple[str | None, str]] = set()
-    findings = Collector(mappings=[*catalog.mappings], warnings=[*catalog.warnings])
+    collector = Collector(mappings=[*catalog.mappings], warnings=[*catalog.warnings])
     for change in changes:
         removed |= set(tools) if change.removes_others else _named(tools, change.removed)
         removed -= _named(tools, change.restored)
@@ -32,9 +35,9 @@ def with_changes(
             defined = load([*change.defined]) if change.defined else Catalog(())
         except CatalogError as error:
             for spec in change.defined:
-                findings.leave_out(_PLACE, error, tool=text_at(spec, "name") or None)
+                collector.leave_out(_PLACE, error, tool=text_at(spec, "name") or None)
             continue
-        findings.warnings += defined.warnings
+        collector.warnings += defined.warnings
         for tool in defined:
             key = tool.namespace, tool.bare_name
             # What the caller declared of the tool's effects and its result still holds.
@@ -42,14 +45,14 @@ def with_changes(
             removed.discard(key)
     for (namespace, name), tool in tools.items():
         if (namespace, name) in removed:
-            findings.leave_out(_PLACE, "it was taken away", tool=name, namespace=namespace)
+            collector.leave_out(_PLACE, "it was taken away", tool=name, namespace=namespace)
         else:
-            findings.add(tool, _PLACE)
-    return Catalog(findings.named_tools(), findings.mappings, findings.warnings)
+            collector.add(tool, _PLACE)
+    return Catalog(collector.named_tools(), collector.mappings, collector.warnings)
 
 
 def _named(keys: Collection[tuple[str | None, str]], names: Sequence[ToolName]) -> set[tuple[str | None, str]]:
-    """The keys that these names stand for, each alone or as a whole namespace."""
+    """Return the keys of the tools with these names. An entry with no name stands for its whole namespace."""
     named = {(namespace, name) for namespace, name in names if name is not None and (namespace, name) in keys}
     whole = {namespace for namespace, name in names if name is None}
     return named | {key for key in keys if key[0] in whole} if whole else named

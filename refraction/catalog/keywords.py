@@ -1,4 +1,4 @@
-"""What the keywords of other dialects, and common slips, mean in draft 2020-12."""
+"""Reads the keywords, type names and patterns of other schema dialects, and common mistakes, as draft 2020-12."""
 
 import json
 import math
@@ -29,7 +29,17 @@ KEYWORDS = frozenset(
     {"type", "enum", "const", "default", "examples", "pattern", "required", "dependentRequired", "nullable"}
     | {"$schema", "$id", "$defs", "definitions", "$comment"}
 ).union(COUNTS, BOUNDS, TEXTS, FLAGS, SCHEMA_LISTS, SCHEMA_MAPS, SUBSCHEMAS, REFERENCES)
-_HARMLESS = ("$ref", "description", "title", "default", "examples", "deprecated", "readOnly", "writeOnly", "nullable")
+_ANNOTATIONS = (
+    "$ref",
+    "description",
+    "title",
+    "default",
+    "examples",
+    "deprecated",
+    "readOnly",
+    "writeOnly",
+    "nullable",
+)
 
 # Google's SDKs write keywords in snake case, and `$ref` without its sign.
 ALIASES = {
@@ -47,12 +57,14 @@ _NUMBER = lazy_pattern(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][-+]?[0-9]{
 
 
 def read_flag(value: Json) -> bool | None:
+    """Return the boolean that a value stands for, also as text such as `yes`, or None."""
     if isinstance(value, str):
         return _FLAG_WORDS.get(value.lower())
     return value if isinstance(value, bool) else None
 
 
 def read_number(value: Json) -> int | float | None:
+    """Return the finite number that a value stands for, also as text, or None."""
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = json.loads(value)
     if isinstance(value, float):
@@ -61,16 +73,16 @@ def read_number(value: Json) -> int | float | None:
 
 
 def read_prose(value: Json) -> str:
-    """Text without the lone surrogates that cutting an emoji in half leaves, which cannot be encoded."""
+    """Return a text without lone surrogates, which cannot be encoded. Anything but text gives an empty string."""
     if not isinstance(value, str):
         return ""
     return value if value.isascii() else value.encode(errors="replace").decode()
 
 
 def bare_reference(raw: dict[str, Json]) -> dict[str, Json]:
-    """A `$ref` without the constraints beside it, which count for nothing before draft 2019-09."""
-    bare = {key: raw[key] for key in _HARMLESS if key in raw}
-    # Arguments are closed, so what lets one in must stay.
+    """Return a `$ref` without the constraints beside it, which drafts before 2019-09 ignore."""
+    bare = {key: raw[key] for key in _ANNOTATIONS if key in raw}
+    # Undeclared arguments are refused, so whatever declares or allows one must stay.
     if isinstance(raw.get("properties"), dict):
         bare["properties"] = {name: {} for name in raw["properties"]}
     if raw.get("additionalProperties", False) is not False:
@@ -78,8 +90,8 @@ def bare_reference(raw: dict[str, Json]) -> dict[str, Json]:
     return bare
 
 
-def settle_enum(node: dict[str, Json]) -> None:
-    """Make `enum` and `type` agree where, read strictly, they would refuse the very values that they list."""
+def reconcile_enum(node: dict[str, Json]) -> None:
+    """Make `enum` and `type` agree where, read strictly, they would refuse the very values that are listed."""
     types, members = types_of(node), node["enum"]
     if not types or not members:
         return
@@ -87,30 +99,34 @@ def settle_enum(node: dict[str, Json]) -> None:
         items = node.setdefault("items", {})
         if members := [member for member in node.pop("enum") if member is not None]:
             items = node["items"] = {"enum": members, **items} if isinstance(items, dict) else {"enum": members}
-            settle_enum(items)
+            reconcile_enum(items)
         return
-    node["enum"] = members = [member if _fits(member, types) else _convert(member, types) for member in members]
-    if strays := [str(type_name(member)) for member in members if member is not None and not _fits(member, types)]:
-        node["type"] = list(dict.fromkeys([*types, *strays]))
+    node["enum"] = members = [member if _has_type(member, types) else _convert(member, types) for member in members]
+    if other_types := [
+        str(type_name(member)) for member in members if member is not None and not _has_type(member, types)
+    ]:
+        node["type"] = list(dict.fromkeys([*types, *other_types]))
     # This is how strict function calling marks an enum as optional.
     if "null" in types and None not in members:
         members.append(None)
 
 
-def _fits(value: Json, types: list[str]) -> bool:
+def _has_type(value: Json, types: list[str]) -> bool:
     name = type_name(value)
     whole = name == "integer" or (name == "number" and value.is_integer())
     return name in types or (whole and ("number" in types or "integer" in types))
 
 
 def _convert(member: Json, types: list[str]) -> Json:
+    """Return an enum's member in one of these types, such as `1` for `"1"`, or else unchanged."""
     readings: list[Json] = [json.dumps(member)] if isinstance(member, int | float) else []
     if isinstance(member, str):
         readings += [read_number(member), read_flag(member)]
-    return next((reading for reading in readings if reading is not None and _fits(reading, types)), member)
+    return next((reading for reading in readings if reading is not None and _has_type(reading, types)), member)
 
 
 def allow_null(node: dict[str, Json]) -> dict[str, Json]:
+    """Return a schema that also accepts null. The node may be changed in place."""
     if node.keys().isdisjoint(("$ref", "allOf", "const", "not", *UNIONS)):
         if "type" in node and "null" not in types_of(node):
             node["type"] = [*types_of(node), "null"]
@@ -122,6 +138,8 @@ def allow_null(node: dict[str, Json]) -> dict[str, Json]:
     }
     return {**notes, "anyOf": [node, {"type": "null"}]}
 
+
+# Type names
 
 _SPELLINGS = {
     "string": "string str text char character date datetime date-time time uuid url uri email",
@@ -136,14 +154,17 @@ JSON_TYPES = frozenset(_SPELLINGS)
 _TYPES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _MAX_TYPE_NAME_LENGTH = 200
 
-_REMARK = lazy_pattern(r"\s*(?:\([^()]*\)|,\s*(?:optional|required|default\b.*))$")
+_TRAILING_NOTE = lazy_pattern(r"\s*(?:\([^()]*\)|,\s*(?:optional|required|default\b.*))$")
 _GENERIC = lazy_pattern(r"([\w.]+)\s*[\[<](.*)[\]>]")
 _COLLECTION_OF = lazy_pattern(r"(?:an? )?(\w+) of (.+)")
 _BRACKET_OR_SEPARATOR = lazy_pattern(r"[\[<(]|[\]>)]|\||,|/| or ")
 
 
 def read_type(declared: Json) -> dict[str, Json]:
-    """The `type`, and perhaps the `items`, that a name or a list of names stands for. The result is the caller's."""
+    """Return a new schema for a loose type name, such as `int or float` or `List[str]`, or for a list of them.
+
+    An unknown name gives an empty schema, which accepts anything.
+    """
     names = declared if isinstance(declared, list | tuple) else [declared]
     if not all(name is None or (isinstance(name, str) and len(name) <= _MAX_TYPE_NAME_LENGTH) for name in names):
         return {}
@@ -152,7 +173,7 @@ def read_type(declared: Json) -> dict[str, Json]:
 
 @lru_cache(maxsize=1024)
 def _read_type_name(text: str) -> dict[str, Json]:
-    text = _REMARK.sub("", text.strip())
+    text = _TRAILING_NOTE.sub("", text.strip())
     if name := _json_type(text):
         return {"type": name}
     parts = _split_alternatives(text)
@@ -186,7 +207,7 @@ def _generic(head: str, inner: str) -> dict[str, Json]:
 
 
 def _split_alternatives(text: str) -> list[str]:
-    """The alternatives that stand outside any bracket."""
+    """Split a type name at the separators that stand outside any bracket."""
     parts, depth, start = [], 0, 0
     for match in _BRACKET_OR_SEPARATOR.finditer(text):
         depth += (match[0] in "[<(") - (match[0] in "]>)")
@@ -210,10 +231,12 @@ def _union(options: list[dict[str, Json]]) -> dict[str, Json]:
 
 
 def types_of(node: dict[str, Json]) -> list[str]:
-    """The names under a normalised node's own `type`."""
+    """Return the names under a normalised node's own `type`."""
     declared = node.get("type", [])
     return [declared] if isinstance(declared, str) else list(declared)
 
+
+# Patterns
 
 _POSIX_CLASSES = {
     "alnum": "a-zA-Z0-9",
@@ -243,7 +266,10 @@ _MAX_PATTERN_LENGTH = 10_000
 
 
 def translate_pattern(pattern: str) -> str | None:
-    """A pattern that the validator compiles, or None if there is none that surely means the same."""
+    """Translate a regular expression from Python, Java, PCRE, Go or a browser into the validator's dialect.
+
+    Returns None if no translation surely means the same.
+    """
     return _translate(pattern) if len(pattern) <= _MAX_PATTERN_LENGTH else None
 
 

@@ -1,4 +1,4 @@
-"""From whatever a caller has to tools: finding out what each source is, and handing it to its reader."""
+"""Loads tools from whatever a caller passes: it works out what each source is, and hands it to its format's reader."""
 
 import inspect
 import os
@@ -18,7 +18,7 @@ from refraction.catalog.collector import (
     LeftOut,
     SpecSource,
 )
-from refraction.catalog.formats.python import object_spec
+from refraction.catalog.formats import reader_for
 from refraction.catalog.formats.specs import NamedFunction, envelope_contents, is_provider_run, namespace_of, read_spec
 from refraction.catalog.tool import Tool
 from refraction.errors import CatalogError, FileError
@@ -29,33 +29,29 @@ from refraction.model.values import show_value
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _MAX_ISSUED_WARNINGS = 20
 _MAX_ENTRIES = 10 * MAX_TOOLS
-_OTHER_DOCUMENTS = {
-    "mcpServers": "it configures MCP servers; load what they reply to `tools/list`",
-    "discoveryVersion": "it is a Google Discovery document; convert it to OpenAPI",
-}
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 
 
 @runtime_checkable
-class _Loaded(Iterable[Tool], Protocol):
-    """A catalog that is given as a source."""
+class _LoadedCatalog(Iterable[Tool], Protocol):
+    """What the loader needs of a `Catalog` that is given as a source."""
 
     mappings: tuple[policy.Mapping, ...]
     warnings: tuple[str, ...]
 
 
 def load_sources(source: Any) -> tuple[list[Tool], list[policy.Mapping], list[str]]:
-    """The tools, the declared mappings and the warnings. Raises `CatalogError` if the source is no catalog."""
-    findings = Collector()
+    """Return the tools, the declared mappings and the warnings. Raises `CatalogError` if the source is no catalog."""
+    collector = Collector()
     try:
-        _Loader(findings).load(source, SpecSource("the catalog", findings), paths=True)
+        _Loader(collector).load(source, SpecSource("the catalog", collector), paths=True)
     except FileError as error:
         raise CatalogError(str(error)) from None
-    tools = findings.named_tools()
-    messages = list(dict.fromkeys(findings.warnings))
+    tools = collector.named_tools()
+    messages = list(dict.fromkeys(collector.warnings))
     if messages:
         issue_warnings(messages)
-    return tools, list(dict.fromkeys(findings.mappings)), messages
+    return tools, list(dict.fromkeys(collector.mappings)), messages
 
 
 def issue_warnings(messages: Sequence[str]) -> None:
@@ -69,20 +65,24 @@ def issue_warnings(messages: Sequence[str]) -> None:
 
 
 class _Loader:
-    def __init__(self, findings: Collector) -> None:
-        self._findings = findings
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
         self._entries = 0
 
     def load(self, value: Any, source: SpecSource, *, paths: bool = False) -> None:
-        """Read one source. If it has entries and none can be read, it is no catalog."""
-        findings = self._findings
-        read, faults = findings.entries_read, len(findings.faults)
+        """Read one source. Raises `CatalogError` if it has entries and none of them can be read."""
+        collector = self._collector
+        read, faults = collector.entries_read, len(collector.faults)
         self._entry(value, source._replace(document=value), "", 0, paths)
-        if findings.entries_read == read and len(findings.faults) > faults:
-            raise CatalogError(f"no tool can be read from {findings.faults[faults]}")
+        if collector.entries_read == read and len(collector.faults) > faults:
+            raise CatalogError(f"no tool can be read from {collector.faults[faults]}")
 
     def _entry(self, entry: Any, source: SpecSource, subject: str, depth: int, paths: bool = False) -> None:
-        """`paths` holds only for what the caller listed: text inside a document never names a file."""
+        """Read one entry of any kind, or record why it is left out.
+
+        `subject` names the entry in a warning. `paths` says whether text may name a file. That is true only of what the
+        caller listed, so that a document cannot make the loader open files.
+        """
         self._entries += 1
         if self._entries > _MAX_ENTRIES:  # lists that share their parts can hold far more than they seem to
             raise CatalogError(f"{source.place}: expands past the limit of {_MAX_ENTRIES:,} entries")
@@ -92,7 +92,7 @@ class _Loader:
             if isinstance(entry, Mapping):
                 self._mapping(entry, source, subject, depth)
             elif isinstance(entry, list | tuple):
-                self._findings.expect(len(entry), source.place)
+                self._collector.expect(len(entry), source.place)
                 for number, item in enumerate(entry, 1):
                     self._entry(item, source, f"entry {number}", depth + 1, paths)
             elif isinstance(entry, str | bytes | os.PathLike):
@@ -102,19 +102,15 @@ class _Loader:
         except BadToolError as error:
             name = entry.get("name") if isinstance(entry, Mapping) else getattr(entry, "name", None)
             tool = name if isinstance(name, str) else None
-            self._findings.leave_out(source.place, error, tool=tool, namespace=source.namespace, subject=subject)
+            self._collector.leave_out(source.place, error, tool=tool, namespace=source.namespace, subject=subject)
 
     def _mapping(self, entry: Mapping[str, Any], source: SpecSource, subject: str, depth: int) -> None:
-        if any(isinstance(entry.get(key), str | int | float) for key in ("openapi", "swagger")):
-            from refraction.catalog.formats.openapi import read_openapi
-
-            read_openapi(entry, source)
-        elif mark := next((key for key in _OTHER_DOCUMENTS if key in entry), None):
-            raise BadToolError(_OTHER_DOCUMENTS[mark])
+        if read_document := reader_for(entry):
+            read_document(entry, source)
         elif (contents := envelope_contents(entry)) is not None:
             if entry.get("nextCursor") or entry.get("next_cursor"):
-                self._findings.warnings.append(f"{source.place}: is one page of a longer list; load every page")
-            self._findings.expect(len(contents), source.place)
+                self._collector.warnings.append(f"{source.place}: is one page of a longer list; load every page")
+            self._collector.expect(len(contents), source.place)
             if namespace := namespace_of(entry):
                 source = source._replace(namespace=namespace)
             for content in contents:
@@ -123,15 +119,16 @@ class _Loader:
             if depth == 0 and "name" not in entry:
                 keys = ", ".join(f"`{key}`" for key in list(entry)[:5]) or "none"
                 raise BadToolError(f"expected a tool's `name`, `tools` or `openapi` among its keys, which are {keys}")
-            self._findings.add(read_spec(entry, source), source.place)
+            self._collector.add(read_spec(entry, source), source.place)
 
     def _text(self, entry: str | bytes | os.PathLike[str], source: SpecSource, depth: int, paths: bool) -> None:
+        """Read JSON or YAML that is given as text, or else take the text for a path."""
         text = decode(entry, source.place) if isinstance(entry, bytes) else entry
         if isinstance(text, str):
             opening = text.lstrip("\ufeff \t\r\n")
             is_json = opening.startswith(("[", "{")) and not (paths and opening.endswith(DATA_SUFFIXES))
             if is_json or (paths and (isinstance(entry, bytes) or "\n" in opening.rstrip())):
-                value = parse_data(text.lstrip("\ufeff"), source.place, warn=self._findings.warnings.append)
+                value = parse_data(text.lstrip("\ufeff"), source.place, warn=self._collector.warnings.append)
                 self._entry(value, source._replace(document=value), "", depth + 1)
                 return
         if not paths:
@@ -159,38 +156,41 @@ class _Loader:
             self._file(path, text, None)
 
     def _file(self, path: Path, place: str, folder: Path | None) -> None:
-        value = read_data(path, warn=self._findings.warnings.append)
+        value = read_data(path, warn=self._collector.warnings.append)
         file = path.resolve()
-        self.load(value, SpecSource(place, self._findings, file=file, folder=folder or file.parent))
+        self.load(value, SpecSource(place, self._collector, file=file, folder=folder or file.parent))
 
     def _folder(self, folder: Path) -> None:
-        findings = self._findings
+        """Read every data file below a folder. A file that fails only warns, as long as another one loads."""
+        collector = self._collector
         files = _data_files(folder)
         failures: dict[Path, tuple[Exception, list[str]]] = {}
         for file in files:
-            warned, faults = len(findings.warnings), len(findings.faults)
+            warned, faults = len(collector.warnings), len(collector.faults)
             try:
                 self._file(file, str(file), folder.resolve())
             except (CatalogError, FileError) as error:
-                findings.expect(0, str(folder))
-                failures[file] = error, findings.warnings[warned:]
-                del findings.warnings[warned:], findings.faults[faults:]
+                collector.expect(0, str(folder))
+                failures[file] = error, collector.warnings[warned:]
+                del collector.warnings[warned:], collector.faults[faults:]
         if len(failures) == len(files):
             cause = failures[files[0]][0] if files else "it has no JSON or YAML file"
             raise CatalogError(f"{folder}: holds no catalog: {cause}")
         for file, (failure, messages) in failures.items():
-            if file.resolve() not in findings.files:  # a file of shared schemas is no catalog, and need not be
+            if file.resolve() not in collector.files:  # a file that a `$ref` uses need not hold tools
                 named = [message for message in messages if isinstance(message, LeftOut) and message.tool]
-                findings.warnings += named or [f"a file is left out: {failure}"]
+                collector.warnings += named or [f"a file is left out: {failure}"]
 
     def _object(self, entry: Any, source: SpecSource, subject: str, depth: int, paths: bool) -> None:
+        from refraction.catalog.formats.python import object_spec  # a catalog in JSON never needs it
+
         if isinstance(entry, Tool):
-            self._findings.add(entry, source.place)
-        elif isinstance(entry, _Loaded):
+            self._collector.add(entry, source.place)
+        elif isinstance(entry, _LoadedCatalog):
             for tool in entry:
-                self._findings.add(tool, source.place)
-            self._findings.mappings += entry.mappings
-            self._findings.warnings += entry.warnings
+                self._collector.add(tool, source.place)
+            self._collector.mappings += entry.mappings
+            self._collector.warnings += entry.warnings
         elif isinstance(entry, NamedFunction):
             self._callable(entry.function, entry.name, source)
         elif (spec := object_spec(entry)) is not None:
@@ -211,9 +211,9 @@ class _Loader:
 
         name = name or python_name(function)
         try:
-            self._findings.add(read_spec(python_spec(function, name, source.warner(name)), source), source.place)
+            self._collector.add(read_spec(python_spec(function, name, source.warner(name)), source), source.place)
         except BadToolError as error:
-            self._findings.leave_out(source.place, error, tool=name, namespace=source.namespace)
+            self._collector.leave_out(source.place, error, tool=name, namespace=source.namespace)
 
 
 def _data_files(folder: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The walk that copies a schema, keyword by keyword."""
+"""Copies a schema in any dialect, keyword by keyword, into the draft 2020-12 that `Schema` expects."""
 
 import contextlib
 import datetime
@@ -24,7 +24,7 @@ from refraction.catalog.schema import DEFS, Schema
 from refraction.errors import CatalogError
 from refraction.model.values import Json
 
-Node = dict[str, Json]
+_Node = dict[str, Json]
 
 _SEQUENCES = (list, tuple)
 _NULLABLE = ("default", "const")
@@ -35,28 +35,31 @@ class _NotJsonError(Exception):
 
 
 class Normaliser:
-    """Reads the schemas of one document, which share their definitions. What it returns shares nothing with its input.
+    """Reads the schemas of one document, which share their definitions. It never shares objects with its input.
 
-    A keyword that cannot be read is left out, so a fault makes a schema looser and never stricter.
-    `loose` is for a format that only resembles JSON Schema, in which an empty `enum` means that no list is given.
+    A keyword that cannot be read is left out, so a fault makes a schema looser and never stricter. `loose` is for a
+    format that only resembles JSON Schema, in which an empty `enum` means that no list is given.
     """
 
     def __init__(self, source: SpecSource, warn: Callable[[str], None], *, loose: bool, openapi: bool = False) -> None:
         self.warn = warn
         self.resolver = RefResolver(source)
-        self.defs: Node = {}
+        self.defs: _Node = {}
         self._place = source.place
         self._loose = loose
         self._openapi = openapi
         self._cycles = CycleCutter(self.defs)
         self._definitions = Definitions(self.defs)
-        self._origins: list[Located] = []
+        self._scopes: list[Located] = []
         """Where the walk began, and each scope that it has entered since."""
         self._inherited: Bindings = {}
         self._nodes = 0
 
     def read(self, located: Located) -> Json:
-        """Raises `BadToolError` for a schema that is too deep, and `CatalogError` for one that is too large."""
+        """Return a schema in normal form, and add the definitions that it refers to to `defs`.
+
+        Raises `BadToolError` for a schema that is too deep, and `CatalogError` for one that is too large.
+        """
         node = self._read_root(located, {})
         added = []
         while self._definitions.waiting:
@@ -70,14 +73,14 @@ class Normaliser:
         return node
 
     def as_input(self, node: Json) -> Schema:
-        """A normalised node as a tool's input: an object schema that compiles."""
+        """Turn a normalised node into a tool's input, which must be an object schema that compiles."""
         schema = Schema(node, self.defs)
         if "type" not in schema.node or schema.node["type"] != "object":
             if schema.types and "object" not in schema.types:
                 raise BadToolError(f"its parameters must be an object, not {' or '.join(sorted(schema.types))}")
             schema = Schema({**schema.node, "type": "object"}, self.defs)
         declared = {name for branch in schema.branches for name in branch.node.get("properties", ())}
-        # Arguments are closed, so a required one that is not declared could never be passed.
+        # Undeclared arguments are refused, so a required one that is not declared could never be passed.
         if (undeclared := [name for name in schema.required if name not in declared]) and schema.extras is None:
             properties = {**schema.node.get("properties", {}), **{name: {} for name in undeclared}}
             schema = Schema({**schema.node, "properties": properties}, self.defs)
@@ -88,7 +91,7 @@ class Normaliser:
         return schema
 
     def _read_root(self, located: Located, bindings: Bindings) -> Json:
-        self._origins, self._inherited, self._nodes = [located.enter(located.value)], bindings, 0
+        self._scopes, self._inherited, self._nodes = [located.enter(located.value)], bindings, 0
         return self._schema(located.value, 0)
 
     def _count(self, depth: int) -> None:
@@ -98,9 +101,10 @@ class Normaliser:
         if self._nodes > MAX_SCHEMA_NODES:
             raise CatalogError(f"{self._place}: a schema expands past the limit of {MAX_SCHEMA_NODES:,} nodes")
 
-    def _unknown(self, cause: object) -> Node:
+    def _unknown(self, cause: object) -> _Node:
+        """Warn of a part that cannot be read, and return a schema that accepts anything in its place."""
         self.warn(f"{cause}, so any value is accepted there")
-        return {"additionalProperties": True}  # explicit, so that at the top it opens the tool's arguments
+        return {"additionalProperties": True}  # said outright, so that a tool then takes any argument
 
     def _schema(self, raw: Json, depth: int) -> Json:
         self._count(depth)
@@ -108,37 +112,38 @@ class Normaliser:
             return self._object(dict(raw), depth) if isinstance(raw, Mapping) else self._shorthand(raw)
         if SCOPE_KEYS.isdisjoint(raw):
             return self._object(raw, depth)
-        self._origins.append(self._origins[-1].enter(raw))
+        self._scopes.append(self._scopes[-1].enter(raw))
         node = self._object(raw, depth)
-        self._origins.pop()
+        self._scopes.pop()
         return node
 
-    def _object(self, written: Node, depth: int) -> Node:
+    def _object(self, written: _Node, depth: int) -> _Node:
         raw = written if keywords.ALIASES.keys().isdisjoint(written) else _without_aliases(written)
-        scope = self._origins[-1].scope
+        scope = self._scopes[-1].scope
         if isinstance(raw.get("$ref"), str) and scope.is_before(2019):
             raw = keywords.bare_reference(raw)
-        node: Node = {}
-        if raw.get("enum") in ([], ()) and (scope.draft or not self._loose) and _is_plain(written):
+        node: _Node = {}
+        if raw.get("enum") in ([], ()) and (scope.draft or not self._loose) and _is_standard(written):
             node["enum"] = []
         for key, value in raw.items():
-            if key in keywords.KEYWORDS and (value is not None or (key in _NULLABLE and not _is_dump(raw))):
+            if key in keywords.KEYWORDS and (value is not None or (key in _NULLABLE and not _is_model_dump(raw))):
                 self._keyword(node, key, value, depth + 1)
         if "properties" in node:
             self._gather_required(node, raw["properties"])
         self._older_drafts(node, raw, depth + 1)
         if "enum" in node:
-            keywords.settle_enum(node)
+            keywords.reconcile_enum(node)
         return keywords.allow_null(node) if "nullable" in raw and read_flag(raw["nullable"]) else node
 
     def _shorthand(self, raw: Json) -> Json:
+        """Read what stands in place of a schema: a boolean, a type's name, a description or a Python class."""
         if (flag := read_flag(raw)) is not None:
             return flag
         if isinstance(raw, str):
             return read_type(raw) or {"description": read_prose(raw)}
         return read_type(raw.__name__) if isinstance(raw, type) else {}
 
-    def _keyword(self, node: Node, key: str, value: Json, depth: int) -> None:
+    def _keyword(self, node: _Node, key: str, value: Json, depth: int) -> None:
         if key == "type":
             self._type(node, value, depth)
         elif key in keywords.TEXTS:
@@ -164,7 +169,7 @@ class Normaliser:
         else:
             self._constraint(node, key, value)
 
-    def _type(self, node: Node, value: Json, depth: int) -> None:
+    def _type(self, node: _Node, value: Json, depth: int) -> None:
         if type(value) is str and value in JSON_TYPES:
             node["type"] = value
         elif isinstance(value, dict):
@@ -173,7 +178,7 @@ class Normaliser:
             for key, implied in read_type(value.__name__ if isinstance(value, type) else value).items():
                 node.setdefault(key, implied)
 
-    def _schema_map(self, node: Node, key: str, value: Json, depth: int) -> None:
+    def _schema_map(self, node: _Node, key: str, value: Json, depth: int) -> None:
         if not isinstance(value, Mapping):
             if value != []:  # how PHP and Lua write an empty object
                 node.update(self._unknown(f"`{key}` is not an object"))
@@ -187,7 +192,7 @@ class Normaliser:
             elif not (name == "required" and isinstance(raw, list)):
                 schemas[str(name)] = self._schema(raw, depth)
 
-    def _constraint(self, node: Node, key: str, value: Json) -> None:
+    def _constraint(self, node: _Node, key: str, value: Json) -> None:
         if key in keywords.FLAGS:
             if read_flag(value):
                 node[key] = True
@@ -209,11 +214,11 @@ class Normaliser:
             self.warn(f"the pattern {pattern[:80]!r} cannot be compiled, and is ignored")
         return translated
 
-    def _reference(self, node: Node, key: str, reference: Json) -> None:
+    def _reference(self, node: _Node, key: str, reference: Json) -> None:
         if not isinstance(reference, str):
             return
         try:
-            target, bindings = self.resolver.resolve(reference, self._origins[-1]), self._bindings()
+            target, bindings = self.resolver.resolve(reference, self._scopes[-1]), self._bindings()
             anchor = dynamic_anchor(target.value)
             if key != "$ref" and anchor == reference.partition("#")[2]:
                 target = bindings.get(anchor, target)
@@ -225,14 +230,15 @@ class Normaliser:
             node.setdefault("allOf", []).append({"$ref": pointer})
 
     def _bindings(self) -> Bindings:
+        """Return the dynamic anchors in force at this point. The outermost of each name wins."""
         bindings = self._inherited
-        for origin in self._origins:
+        for origin in self._scopes:
             # An OpenAPI document is no schema, and is too large to search for nothing.
             if origin.scope.resource is not None or not self._openapi:
                 bindings = self.resolver.dynamic_anchors(origin) | bindings
         return bindings
 
-    def _gather_required(self, node: Node, properties: Mapping[Json, Json]) -> None:
+    def _gather_required(self, node: _Node, properties: Mapping[Json, Json]) -> None:
         """Add the properties that say of themselves that they are required."""
         required = node.pop("required", [])
         for name, raw in properties.items():
@@ -247,20 +253,21 @@ class Normaliser:
             node["required"] = _names(required)
 
     def _is_read_only(self, raw: Json) -> bool:
-        """OpenAPI requires such a property of responses only."""
+        """Whether a property is `readOnly`. OpenAPI requires such a property only of responses."""
         with contextlib.suppress(UnresolvedRefError):
-            forms = (raw, self.resolver.follow(self._origins[-1].at(raw)).value)
+            forms = (raw, self.resolver.follow(self._scopes[-1].at(raw)).value)
             return any(isinstance(form, dict) and form.get("readOnly") is True for form in forms)
         return False
 
-    def _older_drafts(self, node: Node, raw: Node, depth: int) -> None:
+    def _older_drafts(self, node: _Node, raw: _Node, depth: int) -> None:
+        """Translate the keywords whose form has changed since drafts 4 to 7, and OpenAPI's discriminator."""
         for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if inclusive in node and raw.get(exclusive) is True:
                 node[exclusive] = node.pop(inclusive)
         if isinstance(items := raw.get("items"), _SEQUENCES) and items:
             listed = [self._schema(item, depth) for item in items]
             # A list of one, with nothing to say that it is a tuple, is a slip for the schema of every item.
-            is_tuple = "additionalItems" in raw or "maxItems" in raw or self._origins[-1].scope.is_before(2020)
+            is_tuple = "additionalItems" in raw or "maxItems" in raw or self._scopes[-1].scope.is_before(2020)
             if len(listed) == 1 and not is_tuple:
                 node["items"] = listed[0]
             else:
@@ -278,6 +285,7 @@ class Normaliser:
             node["anyOf"] = node.pop("oneOf")
 
     def _value(self, value: Json, depth: int) -> Json:
+        """Copy a default or a listed value as plain JSON. Raises `_NotJsonError` if it has no JSON form."""
         self._count(depth)
         if isinstance(value, enum.Enum):
             return self._value(value.value, depth + 1)
@@ -300,18 +308,18 @@ def _names(names: Json) -> list[str]:
     return list(dict.fromkeys(str(name) for name in names if isinstance(name, str | int)))
 
 
-def _is_dump(raw: Node) -> bool:
+def _is_model_dump(raw: _Node) -> bool:
     """Whether this is an SDK's model written out with null for each keyword that was never set."""
     return sum(raw.get(key, "") is None for key in ("type", "enum", "items", "properties", "pattern", "format")) > 1
 
 
-def _is_plain(raw: Node) -> bool:
+def _is_standard(raw: _Node) -> bool:
     """Whether this has JSON Schema's own spelling, and no null for a keyword that was never set."""
     is_unset = (value is None and key in keywords.KEYWORDS and key not in _NULLABLE for key, value in raw.items())
     return keywords.ALIASES.keys().isdisjoint(raw) and not any(is_unset)
 
 
-def _without_aliases(raw: Node) -> Node:
+def _without_aliases(raw: _Node) -> _Node:
     renamed = dict(raw)
     for alias in raw:
         name = keywords.ALIASES.get(alias)

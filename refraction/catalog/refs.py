@@ -1,4 +1,8 @@
-"""What a schema takes from those around it: the draft that it is written in, and its base address."""
+"""Resolves a schema's `$ref`s, without the network and without leaving the catalog's folder.
+
+`Located` tracks the scope that a reference is read in, and `RefResolver` finds its target. `Definitions` gives each
+target a name in `$defs`, and `CycleCutter` removes the references that would never end.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Iterator
@@ -17,11 +21,25 @@ from refraction.model.values import Json
 SCOPE_KEYS = frozenset({"$schema", "$id", "id"})
 _LATEST_DRAFT = 2020
 
+DEFINITION_KEYS = ("$defs", "definitions", "defs")
+_SCHEMA_TABLES = frozenset({*DEFINITION_KEYS, *SCHEMA_MAPS, "dependencies", "schemas", "responses"})
+_CONTAINERS = (dict, list)
+_DATA_KEYWORDS = frozenset({"const", "enum", "default", "example", "examples"})
+_ADDRESS = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
+_MISSING = object()
+_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
+_MAX_EXPANSION = 10_000
 _DRAFT = lazy_pattern(r"json-schema\.org/draft(?:-0|/)([3467]|2019)")
 _SCHEME = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+.-]*:")
 
 
+class UnresolvedRefError(Exception):
+    """A `$ref` leads nowhere, or somewhere that may not be read."""
+
+
 class RefScope(NamedTuple):
+    """What a schema inherits from those around it: the draft that it is written in, and its base address."""
+
     draft: int | None = None
     """3, 4, 6, 7, 2019 or 2020, if a `$schema` says."""
     base: str = ""
@@ -41,10 +59,11 @@ class Located(NamedTuple):
     scope: RefScope = RefScope()
 
     def at(self, value: Json) -> "Located":
+        """Return another value in the same scope."""
         return Located(value, self.root, self.file, self.scope)
 
     def enter(self, value: Json) -> "Located":
-        """Like `at`, with the value's own `$schema` and `$id` in force."""
+        """Return another value, with its own `$schema` and `$id` in force."""
         scope = self.scope
         if isinstance(value, dict) and value is not scope.resource and not SCOPE_KEYS.isdisjoint(value):
             if isinstance(declared := value.get("$schema"), str):
@@ -68,7 +87,7 @@ def identifier_of(schema: dict[str, Json], scope: RefScope) -> str:
 
 
 def join_address(base: str, address: str) -> str:
-    """As RFC 3986 says, for any scheme. `urljoin` alone drops a base whose scheme it does not know."""
+    """Resolve an address against a base as RFC 3986 says. `urljoin` drops a base whose scheme it does not know."""
     if _SCHEME.match(address):
         return address
     scheme = found[0] if (found := _SCHEME.match(base)) else ""
@@ -78,14 +97,8 @@ def join_address(base: str, address: str) -> str:
         return address
 
 
-DEFINITION_KEYS = ("$defs", "definitions", "defs")
-_TABLES = frozenset({*DEFINITION_KEYS, *SCHEMA_MAPS, "dependencies", "schemas", "responses"})
-_CONTAINERS = (dict, list)
-_DATA = frozenset({"const", "enum", "default", "example", "examples"})
-
-
 class SchemaDocument:
-    """Each search of it is made once, on first need."""
+    """A document's named schemas and dynamic anchors. Each is searched for once, when first needed."""
 
     def __init__(self, top: Located) -> None:
         self._top = top
@@ -100,13 +113,15 @@ class SchemaDocument:
 
 
 class SchemaNames:
+    """The schemas of a document that a reference can name."""
+
     def __init__(self, top: Located) -> None:
         self.exact: dict[str, Located | None] = {}
-        """By `ADDRESS#` and `ADDRESS#anchor`. None where different schemas have one name."""
+        """The schemas by `ADDRESS#` and `ADDRESS#anchor`. A name that different schemas share has None."""
         self.loose: dict[str, Located | None] = {}
-        """Whatever the scope: by `$id` as written, by its last part, by `#anchor` and by `/definition`."""
+        """The same, whatever the scope: by `$id` as written, by its last part, by `#anchor` and by `/definition`."""
         self.dynamic: dict[str, dict[str, Located]] = {}
-        """By address, the dynamic anchors of a resource. A `$recursiveAnchor` is one with no name."""
+        """The dynamic anchors of each resource, by its address. A `$recursiveAnchor` is one with no name."""
         waiting, seen = [(top, False)], set()
         while waiting:
             located, is_table = waiting.pop()
@@ -118,26 +133,26 @@ class SchemaNames:
                 self._add(located)
             # The keys of a table are names, so `default` there is a property and no keyword.
             for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-                if isinstance(child, dict | list) and (is_table or key not in _DATA):
-                    waiting.append((located.at(child), not is_table and key in _TABLES))
+                if isinstance(child, dict | list) and (is_table or key not in _DATA_KEYWORDS):
+                    waiting.append((located.at(child), not is_table and key in _SCHEMA_TABLES))
 
     def _add(self, located: Located) -> None:
         node, base = located.value, located.scope.base
         address, _, fragment = identifier_of(node, located.scope).partition("#")
         if node is located.scope.resource:
-            _note(self.exact, f"{base}#", located)
+            _register(self.exact, f"{base}#", located)
         if address:
-            _note(self.loose, address, located)
-            _note(self.loose, address.rpartition("/")[2], located)
+            _register(self.loose, address, located)
+            _register(self.loose, address.rpartition("/")[2], located)
         for anchor in (fragment, node.get("$anchor"), node.get("$dynamicAnchor")):
             if anchor and isinstance(anchor, str):
-                _note(self.exact, f"{base}#{anchor}", located)
-                _note(self.loose, f"#{anchor}", located)
+                _register(self.exact, f"{base}#{anchor}", located)
+                _register(self.loose, f"#{anchor}", located)
         if (anchor := dynamic_anchor(node)) or (anchor == "" and node is located.resource().value):
             self.dynamic.setdefault(base, {})[anchor] = located
         for key in DEFINITION_KEYS:
             for name, schema in node[key].items() if isinstance(node.get(key), dict) else ():
-                _note(self.loose, f"/{name}", located.enter(schema))
+                _register(self.loose, f"/{name}", located.enter(schema))
 
 
 def dynamic_anchor(schema: Json) -> str | None:
@@ -148,7 +163,7 @@ def dynamic_anchor(schema: Json) -> str | None:
 
 
 def _has_dynamic_anchors(document: Json) -> bool:
-    """Far quicker than `Names`, which most documents never need."""
+    """Search a document for any dynamic anchor. This is far quicker than building `SchemaNames`."""
     waiting, seen = [document], set()
     for node in waiting:
         if isinstance(node, dict) and ("$dynamicAnchor" in node or "$recursiveAnchor" in node):
@@ -159,7 +174,7 @@ def _has_dynamic_anchors(document: Json) -> bool:
     return False
 
 
-def _note(names: dict[str, Located | None], name: str, located: Located) -> None:
+def _register(names: dict[str, Located | None], name: str, located: Located) -> None:
     first = names.setdefault(name, located)
     try:
         if first and first.value is not located.value and first.value != located.value:
@@ -168,15 +183,9 @@ def _note(names: dict[str, Located | None], name: str, located: Located) -> None
         names[name] = None
 
 
-_ADDRESS = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+.-]*:|[/\\]{2}")
-_MISSING = object()
-
-
-class UnresolvedRefError(Exception):
-    """A `$ref` leads nowhere, or somewhere that may not be read."""
-
-
 class RefResolver:
+    """Finds what a `$ref` points at. Its methods raise `UnresolvedRefError`."""
+
     def __init__(self, source: SpecSource) -> None:
         self._source = source
 
@@ -189,7 +198,7 @@ class RefResolver:
             raise UnresolvedRefError(f"$ref {reference!r} {error}") from None
 
     def follow(self, located: Located) -> Located:
-        """The object at the end of a chain of references."""
+        """Return the object at the end of a chain of references."""
         for _ in range(MAX_DEPTH):
             reference = located.value.get("$ref") if isinstance(located.value, dict) else None
             if not isinstance(reference, str):
@@ -198,12 +207,12 @@ class RefResolver:
         raise UnresolvedRefError(f"$ref {reference!r} leads round in a circle")
 
     def dynamic_anchors(self, located: Located) -> dict[str, Located]:
-        """Those of the resource that this is part of."""
-        return self._around(located).dynamic_anchors.get(located.scope.base, {})
+        """Return the dynamic anchors of the resource that this value is part of."""
+        return self._document_of(located).dynamic_anchors.get(located.scope.base, {})
 
     def _inside(self, resource: Located, fragment: str) -> Located:
         if fragment and not fragment.startswith("/"):
-            names, anchor = self._around(resource).names, f"#{unquote(fragment)}"
+            names, anchor = self._document_of(resource).names, f"#{unquote(fragment)}"
             found = names.exact.get(resource.scope.base + anchor) or names.loose.get(anchor)
         else:
             keys = pointer_keys(fragment)
@@ -215,20 +224,20 @@ class RefResolver:
                 or _walk_pointer(Located(whole, whole, resource.file).top(), keys)
             )
             if not found and len(keys) > 1 and keys[-2] in (*DEFINITION_KEYS, "schemas"):
-                found = self._around(resource).names.loose.get(f"/{keys[-1]}")
+                found = self._document_of(resource).names.loose.get(f"/{keys[-1]}")
         if found is None:
             raise UnresolvedRefError("points at nothing")
         return found
 
     def _document(self, address: str, origin: Located) -> Located:
-        names = self._around(origin).names
+        names = self._document_of(origin).names
         exact = names.exact.get(f"{join_address(origin.scope.base, address)}#")
         if found := exact or names.loose.get(address) or names.loose.get(f"/{address}"):
             return found
         if _ADDRESS.match(address):
             raise UnresolvedRefError("is an address, and nothing is fetched")
         source = self._source
-        folder, files, warn = source.folder, source.findings.files, source.findings.warnings.append
+        folder, files, warn = source.folder, source.collector.files, source.collector.warnings.append
         if folder is None or origin.file is None:
             raise UnresolvedRefError("names a file, but the catalog was not read from one")
         try:
@@ -243,8 +252,8 @@ class RefResolver:
             raise UnresolvedRefError(f"cannot be followed: {error}") from None
         return Located(files[file], files[file], file).top()
 
-    def _around(self, located: Located) -> SchemaDocument:
-        known = self._source.findings.documents
+    def _document_of(self, located: Located) -> SchemaDocument:
+        known = self._source.collector.documents
         if id(located.root) not in known:
             known[id(located.root)] = SchemaDocument(located.top())
         return known[id(located.root)]
@@ -270,17 +279,18 @@ def _walk_pointer(located: Located, keys: list[str]) -> Located | None:
 
 
 Bindings: TypeAlias = dict[str, Located]
-"""By name, the outermost dynamic anchor on the way to a schema."""
-
-_UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
+"""For each name, the outermost dynamic anchor on the way to a schema."""
 
 
 class Definitions:
-    """A schema is copied once for each set of bindings that it is reached with, so no reference stays dynamic."""
+    """Gives each schema that is referred to a name in `$defs`.
+
+    A schema is copied once for each set of bindings that it is reached with, so no reference stays dynamic.
+    """
 
     def __init__(self, defs: dict[str, Json]) -> None:
         self.waiting: list[tuple[str, Located, Bindings]] = []
-        """Named, but not yet read."""
+        """The schemas that have a name, but have not been read yet."""
         self._defs = defs
         self._copies: dict[Hashable, tuple[Located, dict[Hashable, str]]] = {}
 
@@ -298,11 +308,11 @@ class Definitions:
         return copies[bound]
 
 
-_MAX_EXPANSION = 10_000
-
-
 class CycleCutter:
-    """Follows only the keywords that apply to the same value. Recursion through a property or an item is left be."""
+    """Removes the references that would send a validator round in circles on one value.
+
+    It follows only the keywords that apply to the same value. Recursion through a property or an item is fine.
+    """
 
     def __init__(self, defs: dict[str, Json]) -> None:
         self._defs = defs
@@ -327,11 +337,12 @@ class CycleCutter:
                 part["$ref"] += ".base"
 
     def _measure(self, name: str, entered: tuple[str, ...], depth: int, warn: Callable[[str], None]) -> tuple[int, int]:
+        """Return how deep a definition goes and how many nodes it expands to, cutting references on the way."""
         if name in self._extents:
             return self._extents[name]
         entered = (*entered, name)
         height = size = 0
-        for node, level in _in_place(self._defs[name], 1):
+        for node, level in _same_value_nodes(self._defs[name], 1):
             height, size = max(height, level), size + 1
             for union in UNIONS:
                 # A branch that is only the union again adds no values to it.
@@ -355,10 +366,10 @@ def _parts(node: Json, keyword: str) -> list[Json]:
     return node.get(keyword, []) if isinstance(node, dict) else []
 
 
-def _in_place(node: Json, level: int) -> Iterator[tuple[dict[str, Json], int]]:
+def _same_value_nodes(node: Json, level: int) -> Iterator[tuple[dict[str, Json], int]]:
     if isinstance(node, dict):
         yield node, level
         children = [part for keyword in ("allOf", *UNIONS) for part in node.get(keyword, ())]
         children += [node[keyword] for keyword in ("not", "if", "then", "else") if keyword in node]
         for child in (*children, *node.get("dependentSchemas", {}).values()):
-            yield from _in_place(child, level + 1)
+            yield from _same_value_nodes(child, level + 1)

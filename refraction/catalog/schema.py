@@ -1,4 +1,4 @@
-"""A normalised JSON Schema, with the questions that checking and repair put to it."""
+"""A normalised JSON Schema, with the validators and the look-ups that checks and repairs need."""
 
 from __future__ import annotations
 
@@ -14,22 +14,23 @@ from refraction.model.names import text_stems
 from refraction.model.values import Json, Path, type_name
 
 DEFS = "#/$defs/"
+ROOT = "#"
 _COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
 _TYPE_AND_NOTES = frozenset({"type", "title", "description", "default", "examples"})
 _MAX_BRANCHES = 64
 
 
 class Schema:
-    """One node of a draft 2020-12 schema, whose every `$ref` is `#/$defs/NAME` with NAME in `defs`.
+    """One node of a draft 2020-12 schema, in which every `$ref` is `#/$defs/NAME` with NAME in `defs`.
 
-    Children are wrapped on first use, so a recursive schema is safe. Nothing is ever changed but those caches.
+    A schema is immutable. Its children are wrapped on first use, so it may be recursive.
     """
 
     def __init__(self, node: Json, defs: dict[str, Json] | None = None) -> None:
         self.node: dict[str, Json] = node if isinstance(node, dict) else {} if node else {"not": {}}
         self.defs = {} if defs is None else defs
-        self._family: dict[str, Schema] = {}
-        """All wrappers below one root, by their nodes: see `_child`."""
+        self._wrappers: dict[str, Schema] = {}
+        """The wrappers of all nodes below one root, which share this table. See `_child`."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Schema, (self.node, self.defs)  # compiled validators do not pickle
@@ -42,27 +43,31 @@ class Schema:
 
     @cached_property
     def validator(self) -> jsonschema_rs.Draft202012Validator:
-        """Raises `ValueError` if the schema is malformed."""
-        if self._bare is not self:
-            return self._bare.validator
+        """The compiled validator, which ignores `format`. Raises `ValueError` if the schema is malformed."""
+        if self._shared is not self:
+            return self._shared.validator
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=False, offline=True)
 
     @cached_property
     def format_validator(self) -> jsonschema_rs.Draft202012Validator | None:
         """A validator that also asserts `format`, if the schema has one anywhere."""
-        if self._bare is not self or not any(isinstance(node.get("format"), str) for node in _objects(self.standalone)):
+        if self._shared is not self or not any(
+            isinstance(node.get("format"), str) for node in _objects(self.standalone)
+        ):
             return None
         return jsonschema_rs.Draft202012Validator(self.standalone, validate_formats=True, offline=True)
 
     @cached_property
     def shallow_validator(self) -> ShallowValidator:
-        return ShallowValidator(self.standalone, formats=False) if self._bare is self else self._bare.shallow_validator
+        return (
+            ShallowValidator(self.standalone, formats=False) if self._shared is self else self._shared.shallow_validator
+        )
 
     @cached_property
-    def _bare(self) -> Schema:
-        """The shared schema of its type if it asserts no more, as most parameters do, or else itself.
+    def _shared(self) -> Schema:
+        """The shared schema of this type if this one asserts only a type, or else this schema itself.
 
-        This is for speed: it spares compiling a validator for each parameter.
+        Most parameters assert only a type, so this saves compiling a validator for each.
         """
         kind = self.node.get("type", "")
         return _OF_TYPE.get(kind, self) if isinstance(kind, str) and self.node.keys() <= _TYPE_AND_NOTES else self
@@ -86,9 +91,9 @@ class Schema:
 
     @cached_property
     def branches(self) -> tuple[Schema, ...]:
-        """The alternatives of a union, each with `$ref` and `allOf` merged in.
+        """The alternatives of a union, each with its `$ref` and `allOf` merged in.
 
-        They guide repair only: `accepts` always has the last word.
+        They are an approximation that guides repair. Only `accepts` says whether a value is valid.
         """
         if _COMBINERS.isdisjoint(self.node):
             return (self,)
@@ -147,7 +152,7 @@ class Schema:
 
     @cached_property
     def extras(self) -> Schema | None:
-        """What an undeclared property must fit, if the schema explicitly allows such properties."""
+        """The schema of undeclared properties, or None unless they are explicitly allowed."""
         nodes: list[Json] = []
         for branch in self.branches:
             nodes += (branch.node.get(key, False) for key in ("additionalProperties", "unevaluatedProperties"))
@@ -157,7 +162,7 @@ class Schema:
 
     @cached_property
     def defaults(self) -> tuple[Json, ...]:
-        """The declared default, as a tuple of one or none, since null is a default too."""
+        """The declared default in a tuple, which is empty if there is none. None could be the default itself."""
         return self._declared("default")
 
     @cached_property
@@ -169,13 +174,13 @@ class Schema:
         return text_stems(self.description)
 
     def given(self, present: Container[str]) -> Schema:
-        """This branch, with what the properties that are present make required."""
+        """Return this branch with the properties that `dependentRequired` asks for, given those present."""
         dependants = self.node.get("dependentRequired", {})
         implied = [name for key in dependants if key in present for name in dependants[key]]
         return self._child({**self.node, "required": list(dict.fromkeys([*self.required, *implied]))})
 
     def at(self, path: Path) -> Schema:
-        """The schema of the value at a path below this one."""
+        """Return the schema of the value at a path below this one."""
         schema = self
         for key in path:
             if isinstance(key, str):
@@ -194,10 +199,10 @@ class Schema:
         return self._child(_combine("anyOf", nodes) if nodes[1:] else nodes[0])
 
     def _child(self, node: Json) -> Schema:
-        """One wrapper for all equal nodes, so that every way through a recursive schema meets the same few."""
+        """Wrap a node. Equal nodes share a wrapper, so a recursive schema has only a few."""
         child = Schema(node, self.defs)
-        child._family = self._family
-        return self._family.setdefault(repr(node), child)
+        child._wrappers = self._wrappers
+        return self._wrappers.setdefault(repr(node), child)
 
 
 ANYTHING = Schema({})
@@ -207,6 +212,7 @@ _OF_TYPE = {"": ANYTHING} | {
 
 
 def _objects(value: Json) -> Iterator[dict[str, Json]]:
+    """Yield every object in a value, at any depth."""
     waiting = [value]
     while waiting:
         value = waiting.pop()
@@ -218,11 +224,12 @@ def _objects(value: Json) -> Iterator[dict[str, Json]]:
 
 
 def target_of(node: Json) -> str:
-    """The name of the definition that a node refers to, if it does."""
+    """Return the name of the definition that a node refers to, or an empty string."""
     return str(node.get("$ref", "")).removeprefix(DEFS) if isinstance(node, dict) else ""
 
 
 def _flatten(node: Json, defs: dict[str, Json], entered: tuple[str, ...]) -> list[dict[str, Json]]:
+    """Return the alternatives of a node, with no `$ref`, `allOf` or union left at their top."""
     if not isinstance(node, dict):
         return [{}]
     groups = [_flatten(part, defs, entered) for part in node.get("allOf", ())]
@@ -251,7 +258,7 @@ def _merge(outer: dict[str, Json], inner: dict[str, Json]) -> dict[str, Json]:
 
 
 def _combine(keyword: str, nodes: list[Json]) -> Json:
-    """Each part once, or a recursive schema would double at every level."""
+    """Join nodes under `anyOf` or `allOf`. Repeats are dropped, or a recursive schema would double at each level."""
     parts: list[Json] = []
     for node in nodes:
         listed = node[keyword] if isinstance(node, dict) and node.keys() == {keyword} and nodes[1:] else [node]
@@ -260,48 +267,55 @@ def _combine(keyword: str, nodes: list[Json]) -> Json:
 
 
 def _widen(branches: list[dict[str, Json]]) -> dict[str, Json]:
-    """One loose branch in place of too many. It keeps their property names and their listed values."""
+    """Replace too many branches by one loose branch, which keeps their property names or their listed values."""
     if all("const" in branch or "enum" in branch for branch in branches):
         return {"enum": [value for branch in branches for value in Schema(branch).choices]}
     names = [name for branch in branches for name in branch.get("properties", ())]
     return {"properties": {name: {} for name in names}} if names else {}
 
 
-ROOT = "#"
+RefFailures: TypeAlias = dict[str, tuple[str, Json]]
+"""For the message of each failed `$ref`, the reference and the value. The error itself has only a copy of that."""
 
-Refusals: TypeAlias = dict[str, tuple[str, Json]]
-"""By an error's message, the reference and the very value that it refused. The error has only a copy."""
-
-_refusals: ContextVar[Refusals] = ContextVar("refusals")
+_ref_failures: ContextVar[RefFailures] = ContextVar("ref_failures")
 
 
 class ShallowValidator:
+    """Lists a value's errors without following any `$ref`.
+
+    A validator lists the errors of every branch of every union, so on a recursive schema its time is exponential in the
+    value's depth. Here a `$ref` only gets a yes or a no, which is cheap, and the caller follows each one once.
+    """
+
     def __init__(self, schema: dict[str, Json], *, formats: bool) -> None:
         defs = schema.get("$defs", {})
         parts = {f"#/$defs/{name}": node for name, node in defs.items()}
         whole = {"properties": {part: {"$ref": part} for part in parts}, "$defs": defs}
-        verdicts = Draft202012Validator(whole, validate_formats=formats, offline=True)
+        full_validator = Draft202012Validator(whole, validate_formats=formats, offline=True)
 
-        class Reference:
+        class RefKeyword:
             def __init__(self, parent: Json, reference: str, path: Json) -> None:
                 self._reference = reference
 
             def validate(self, instance: Json) -> None:
-                if not verdicts.is_valid({self._reference: instance}):
+                if not full_validator.is_valid({self._reference: instance}):
                     message = f"{self._reference} {id(instance)}"
-                    _refusals.get()[message] = self._reference, instance
+                    _ref_failures.get()[message] = self._reference, instance
                     raise ValueError(message)
 
-        cut = {"properties": {ROOT: schema, **parts}, "$defs": defs}
-        self._cut = Draft202012Validator(cut, validate_formats=formats, keywords={"$ref": Reference}, offline=True)
+        shallow = {"properties": {ROOT: schema, **parts}, "$defs": defs}
+        self._validator = Draft202012Validator(
+            shallow, validate_formats=formats, keywords={"$ref": RefKeyword}, offline=True
+        )
 
-    def errors(self, part: str, value: Json, refusals: Refusals) -> list[ValidationError]:
-        """A `$ref` that fails is one error, and is noted in `refusals`.
+    def errors(self, part: str, value: Json, failures: RefFailures) -> list[ValidationError]:
+        """Return the errors of a value. A `$ref` that fails is one error, and is recorded in `failures`.
 
-        `part` is `ROOT` or a reference. It also leads each error's `instance_path`.
+        `part` is `ROOT` or the reference to validate against. It is also the first item of each error's
+        `instance_path`.
         """
-        token = _refusals.set(refusals)
+        token = _ref_failures.set(failures)
         try:
-            return list(self._cut.iter_errors({part: value}))
+            return list(self._validator.iter_errors({part: value}))
         finally:
-            _refusals.reset(token)
+            _ref_failures.reset(token)

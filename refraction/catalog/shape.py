@@ -1,4 +1,4 @@
-"""The keys that can be read from a result: from its schema before the call, from its value after."""
+"""The keys that can be read from a tool's result. They come from its schema before the call, and its value after."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -11,7 +11,7 @@ from refraction.errors import UnresolvedError
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_data, holds_record, look_up, unwrap_result
 from refraction.model.names import fold
-from refraction.model.values import EACH, Path, show_path, type_name
+from refraction.model.values import EACH, Path, grouped, show_path, type_name
 
 CONTAINERS = frozenset({"object", "array"})
 
@@ -32,11 +32,13 @@ class OutputField(NamedTuple):
 
 
 class Shape(ABC):
+    """The key paths of a result, and their types."""
+
     @abstractmethod
     def types_at(self, keys: Path) -> frozenset[str] | None:
-        """The types at a key path: empty if they are unknown, and None if there is no such path.
+        """Return the types at a key path: an empty set if they are unknown, and None if there is no such path.
 
-        Through `[*]`, they are those of one item's value.
+        For a path with `[*]`, they are the types of one item's value.
         """
 
     @abstractmethod
@@ -53,19 +55,18 @@ class Shape(ABC):
 
     @cached_property
     def first_paths(self) -> tuple[str, ...]:
-        """As text, for a message."""
+        """The first few paths as text, for a message."""
         return tuple(show_path(field.keys) for field in self.fields[:_PATHS_SHOWN])
 
     @cached_property
     def by_key(self) -> dict[str, list[OutputField]]:
         """The fields by their last key, folded."""
-        groups: dict[str, list[OutputField]] = {}
-        for field in self.fields:
-            groups.setdefault(fold(field.keys[-1]), []).append(field)
-        return groups
+        return grouped((fold(field.keys[-1]), field) for field in self.fields)
 
 
 class SchemaShape(Shape):
+    """The shape that an output schema declares."""
+
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._declared: dict[Path, frozenset[str]] = {}
@@ -78,7 +79,7 @@ class SchemaShape(Shape):
         return types
 
     def has_record_at(self, keys: Path) -> bool:
-        """A result with one key only wraps that key's value. One whose keys are not declared may be like it."""
+        """An object with one key counts as a wrapper of that key's value. One with no declared keys is no record."""
         schema = self._schema_at(keys)
         for _ in range(_MAX_DEPTH):
             if schema is None or not schema.types <= {*CONTAINERS, "null"}:
@@ -119,6 +120,8 @@ class SchemaShape(Shape):
 
 
 class ValueShape(Shape):
+    """The shape of a value that is known, such as a memory entry."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
@@ -156,6 +159,7 @@ def types_agree(given: frozenset[str], wanted: frozenset[str]) -> bool:
 
 
 def _record_of(schema: Schema) -> Schema:
+    """Return the schema whose keys can be read: for a list, that of its items."""
     return schema.items if schema.items and not schema.properties else schema
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from jsonschema_rs import ValidationError
 
 from refraction.catalog import Schema
-from refraction.catalog.schema import DEFS, ROOT, Refusals, ShallowValidator
+from refraction.catalog.schema import DEFS, ROOT, RefFailures, ShallowValidator
 from refraction.model.values import Json, Path, get_at, show_path, show_value, strings
 
 # These judge a list or an object as a whole, which waits until the references in it are resolved.
@@ -28,7 +28,7 @@ class ValueChecker:
     def __init__(self, deferred: Container[str], *, formats: bool = False) -> None:
         self._deferred = deferred
         self._formats = formats
-        self._refusals: Refusals = {}
+        self._ref_failures: RefFailures = {}
         self._known: dict[str, list[SchemaFault]] = {}
         self._referrers: dict[ValidationError, dict[str, tuple[int, ValidationError]]] = {}
         """For a cause, the references on the way to it, innermost first, each with how far below it the cause is."""
@@ -40,7 +40,7 @@ class ValueChecker:
     def faults(self, schema: Schema, value: Json) -> Iterator[SchemaFault]:
         """Of a union, only the faults of the branch that the value comes closest to."""
         validator = schema.shallow_format_validator if self._formats else schema.shallow_validator
-        for error in validator.errors(ROOT, value, self._refusals):
+        for error in validator.errors(ROOT, value, self._ref_failures):
             self._follow_references(error, validator)
             yield from self._causes(error, value)
 
@@ -62,7 +62,7 @@ class ValueChecker:
                 self._known[error.message] = self._all_causes(inner, error.instance)
             elif error.message not in self._known:
                 self._known[error.message] = []
-                inner = validator.errors(*self._refusals[error.message], self._refusals)
+                inner = validator.errors(*self._ref_failures[error.message], self._ref_failures)
                 waiting += [(error, inner), *((part, None) for part in inner)]
 
     def _all_causes(self, errors: list[ValidationError], value: Json) -> list[SchemaFault]:

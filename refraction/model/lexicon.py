@@ -141,6 +141,12 @@ def may_be_verb(word: str) -> bool:
     return sum(counts.get(root + ending, 0) for root in roots for ending in ("ed", "ing")) >= _INFLECTED * counts[word]
 
 
+def base_forms(word: str) -> set[str]:
+    """Return a word and each verb that it may be a form of: `moved` gives `move`, and `pinning` gives `pin`."""
+    roots = [word.removesuffix(ending) for ending in ("ed", "ing") if word.endswith(ending)]
+    return {word, stem(word), *(form for root in roots for form in (root, f"{root}e", root[:-1], f"{root[:-1]}y"))}
+
+
 def is_compound(word: str) -> bool:
     """Whether an unlisted word is two common ones, as `filesystem` is."""
     ends = range(_SHORTEST_PART, len(word) - _SHORTEST_PART + 1)

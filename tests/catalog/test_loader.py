@@ -3,7 +3,8 @@ import pickle
 
 import pytest
 
-from refraction.catalog import Catalog, CatalogWarning
+from refraction.catalog import Catalog, CatalogWarning, formats
+from refraction.catalog.formats.specs import read_spec
 from refraction.errors import CatalogError
 from refraction.files.reading import builtin_files
 
@@ -135,3 +136,16 @@ def test_built_in_catalogs_load_cleanly(name):
     catalog = Catalog.load(f"builtin:{name}")
     assert len(catalog) > 1
     assert catalog.warnings == ()
+
+
+def test_a_document_format_is_added_by_one_function(monkeypatch):
+    monkeypatch.setattr(formats, "_FORMATS", [*formats._FORMATS])
+
+    @formats.document_format(lambda document: "openrpc" in document)
+    def read(document, source):
+        for method in document["methods"]:
+            tool = read_spec({"name": method["name"], "parameters": method["params"]}, source)
+            source.collector.add(tool, source.place)
+
+    methods = [{"name": "add", "params": [{"name": "a", "required": True, "schema": {"type": "integer"}}]}]
+    assert Catalog.load({"openrpc": "1.3.2", "methods": methods})["add"].input.required == ("a",)

@@ -67,3 +67,26 @@ def test_a_prefix_that_may_be_a_verb_is_settled_by_the_policy():
 )
 def test_the_other_tools_may_show_that_a_prefix_is_a_server(name, other, expected):
     assert harm(Catalog.load([tool(name, record()), tool(other, record())])[name], Policy()) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "expected"),
+    [
+        ("slack-list_channels", "List public or pre-defined channels in the workspace with pagination", Harm.READS),
+        ("slack-list_channels", "Lists the Slack channels. Use it before you post.", Harm.READS),
+        ("stripe_list_customers", "Retrieve customers from Stripe.", Harm.READS),
+        ("zoom-search_meetings", "Find meetings by topic.", Harm.READS),
+        ("archive-list_items", "List the items.", Harm.READS),
+        ("slack-list_channels", "", Harm.WRITES),
+        ("archive-list_items", "Archive the items of a list.", Harm.WRITES),
+        ("archive-list_items", "List items to archive.", Harm.WRITES),
+        ("archive-list_items", "Find stale items. Archive them.", Harm.WRITES),
+        ("archive-list_items", "List items older than a week are moved away.", Harm.WRITES),
+        ("pin-search_results", "Search results are pinned to the top.", Harm.WRITES),
+        ("todo-list_archive", "List archive.", Harm.WRITES),
+        ("slack-post_message", "Get a message across.", Harm.WRITES),
+        ("slack-delete_channels", "List channels.", Harm.RISKY),
+    ],
+)
+def test_a_lone_tools_description_may_show_that_a_prefix_is_a_server(name, description, expected):
+    assert harm(Catalog.load([{**tool(name, record()), "description": description}])[name], Policy()) == expected

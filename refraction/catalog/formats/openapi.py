@@ -1,4 +1,4 @@
-"""OpenAPI 2, 3.0 and 3.1. Each operation is a tool, and each link a mapping."""
+"""Reads OpenAPI 2, 3.0 and 3.1. Each operation becomes a tool, and each link a mapping."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -46,46 +46,48 @@ class _OpenApiReader:
         self._root = Located(document, document, source.file)
         # Only since 3.1 are its schemas JSON Schema proper.
         loose = str(document.get("openapi", 2)) < "3.1"
-        self._normaliser = Normaliser(self._source, source.findings.warnings.append, loose=loose, openapi=True)
+        self._normaliser = Normaliser(self._source, source.collector.warnings.append, loose=loose, openapi=True)
 
     def read(self) -> None:
-        findings, place = self._source.findings, self._source.place
+        collector, place = self._source.collector, self._source.place
         operations = list(self._operations())
-        findings.expect(len(operations), place)
+        collector.expect(len(operations), place)
         loaded = []
         for operation in operations:
             self._normaliser.warn = self._source.warner(operation.name)
             try:
                 tool = self._tool(operation)
             except (BadToolError, UnresolvedRefError) as error:
-                findings.leave_out(place, error, tool=operation.name)
+                collector.leave_out(place, error, tool=operation.name)
                 continue
-            findings.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
-            if findings.tools[None, tool.name] is tool:
+            collector.add(tool, f"{place} ({operation.method.upper()} {operation.path})")
+            if collector.tools[None, tool.name] is tool:
                 loaded.append(operation)
         names = {id(operation.fields.value): operation.name for operation in loaded}
         for operation in loaded:
             try:
-                findings.mappings.extend(self._mappings(operation, names))
+                collector.mappings.extend(self._mappings(operation, names))
             except UnresolvedRefError as error:
                 self._source.warner(operation.name)(f"a link is ignored: {error}")
 
     def _operations(self) -> Iterator[_Operation]:
         for path, raw in _object(self._root.value.get("paths")).items():
-            if str(path).startswith("x-") or not (item := self._reach(self._root, raw, f"path `{path}`")):
+            if str(path).startswith("x-") or not (item := self._follow_or_skip(self._root, raw, f"path `{path}`")):
                 continue
             for method, value in item.value.items():
-                if str(method).lower() in _METHODS and (fields := self._reach(item, value, f"`{method} {path}`")):
+                if str(method).lower() in _METHODS and (
+                    fields := self._follow_or_skip(item, value, f"`{method} {path}`")
+                ):
                     name = read_prose(fields.value.get("operationId")).strip()
                     name = name or "_".join([method.lower(), *_WORD.findall(str(path))])
                     yield _Operation(name, method, str(path), item, fields)
 
-    def _reach(self, origin: Located, value: Json, subject: str) -> Located | None:
-        """A path or an operation, which is left out if its `$ref` leads nowhere."""
+    def _follow_or_skip(self, origin: Located, value: Json, subject: str) -> Located | None:
+        """Follow the `$ref` of a path or an operation. One that leads nowhere is left out with a warning."""
         try:
             return self._follow(origin, value)
         except UnresolvedRefError as error:
-            self._source.findings.leave_out(self._source.place, error, subject=subject)
+            self._source.collector.leave_out(self._source.place, error, subject=subject)
             return None
 
     def _follow(self, origin: Located, value: Json) -> Located:
@@ -123,10 +125,10 @@ class _OpenApiReader:
             return node
         schema = Schema(self._parameter_schema(body), self._normaliser.defs)
         name = read_prose(body.value.get("name")) or "body"
-        return with_body(node, schema, name=name, required=bool(read_flag(body.value.get("required"))))
+        return _with_body(node, schema, name=name, required=bool(read_flag(body.value.get("required"))))
 
     def _parameters(self, operation: _Operation) -> dict[tuple[str, str], Located]:
-        """By location and name. An operation's own replace those of its path."""
+        """Return an operation's parameters by location and name. Its own replace those of its path."""
         found = {}
         for owner in (operation.item, operation.fields):
             listed = owner.value.get("parameters") or []
@@ -176,7 +178,7 @@ class _OpenApiReader:
                 target = link.value.get("operationId")
                 if isinstance(reference := link.value.get("operationRef"), str):
                     target = names.get(id(self._normaliser.resolver.resolve(reference, link).value))
-                tool = self._source.findings.tools.get((None, str(target)))
+                tool = self._source.collector.tools.get((None, str(target)))
                 if tool is None:
                     self._source.warner(operation.name)(f"a link is ignored: `{target or reference}` is no operation")
                     continue
@@ -192,7 +194,7 @@ def _object(value: Json) -> dict[str, Json]:
 
 
 def _declared_schema(owner: dict[str, Json]) -> Json:
-    """The schema of a parameter, a body or a response: JSON's if it has several media types, else a form's."""
+    """Return the schema of a parameter, a body or a response. Among media types JSON goes first, then a form."""
     if "schema" in owner:
         return owner["schema"]
     content = {str(kind): media for kind, media in _object(owner.get("content")).items() if "schema" in _object(media)}
@@ -203,7 +205,7 @@ def _declared_schema(owner: dict[str, Json]) -> Json:
 
 
 def _linked_key(expression: Json) -> str:
-    """The output key that a link reads. It has none if the link reads the request or a header, or gives a constant."""
+    """Return the output key that a link reads. It is empty if the link reads the request, a header or a constant."""
     if not isinstance(expression, str) or not expression.startswith(_RESPONSE_BODY):
         return ""
     keys = pointer_keys(expression.removeprefix(_RESPONSE_BODY))
@@ -216,35 +218,35 @@ def _linked_parameter(name: str, tool: Tool) -> str | None:
     return next((reading for reading in readings if reading in tool.input.properties), None)
 
 
-Node = dict[str, Json]
+def _with_body(parameters: dict[str, Json], body: Schema, *, name: str, required: bool) -> dict[str, Json]:
+    """Add a request's body to the other arguments of its operation.
 
-
-def with_body(parameters: Node, body: Schema, *, name: str, required: bool) -> Node:
-    """The body's properties become arguments. A body with none, or one that shares a name, is a single argument."""
+    The body's properties become arguments. If it has none, or one is named like a parameter, it is a single argument.
+    """
     taken = parameters["properties"]
-    forms = [_form(branch, taken, required) for branch in body.branches if branch.node.get("properties")]
-    if not forms or any(key in taken for form in forms for key in form["properties"]):
+    branches = [_body_branch(branch, taken, required) for branch in body.branches if branch.node.get("properties")]
+    if not branches or any(key in taken for fields in branches for key in fields["properties"]):
         name = f"request_{name}" if name in taken else name
-        forms = [{"properties": {name: body.node}, "required": [name] if required else []}]
-    if len(forms) > 1:
-        return {**parameters, "anyOf": forms}
+        branches = [{"properties": {name: body.node}, "required": [name] if required else []}]
+    if len(branches) > 1:
+        return {**parameters, "anyOf": branches}
     return {
         **parameters,
-        **forms[0],
-        "properties": {**taken, **forms[0]["properties"]},
-        "required": [*parameters["required"], *forms[0]["required"]],
+        **branches[0],
+        "properties": {**taken, **branches[0]["properties"]},
+        "required": [*parameters["required"], *branches[0]["required"]],
     }
 
 
-def _form(branch: Schema, taken: Node, required: bool) -> Node:
-    """One shape of the body, without the keywords that would count or refuse the operation's other parameters."""
+def _body_branch(branch: Schema, taken: dict[str, Json], required: bool) -> dict[str, Json]:
+    """Return one branch of a body's schema, without the keywords that would count or refuse the other parameters."""
     declared = branch.properties
     is_read_only = {name: any(part.node.get("readOnly") for part in declared[name].branches) for name in declared}
     properties = {name: declared[name].node for name in declared if not (name in taken and is_read_only[name])}
     needed = [name for name in branch.required if name not in taken and not is_read_only.get(name)]
-    form: Node = {"properties": properties, "required": needed if required else []}
+    fields: dict[str, Json] = {"properties": properties, "required": needed if required else []}
     if needed and not required:  # the body may be left out, but not half given
-        form["dependentRequired"] = {name: [other for other in needed if other != name] for name in properties}
+        fields["dependentRequired"] = {name: [other for other in needed if other != name] for name in properties}
     if branch.extras is not None:
-        form["additionalProperties"] = True if len(taken) else branch.extras.node or True
-    return form
+        fields["additionalProperties"] = True if len(taken) else branch.extras.node or True
+    return fields

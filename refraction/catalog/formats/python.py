@@ -1,4 +1,7 @@
-"""Typed functions, pydantic models and dataclasses."""
+"""Reads tools from Python: the tool objects of SDKs, typed functions, pydantic models and dataclasses.
+
+An SDK's objects are read by their attributes, so that no SDK has to be imported.
+"""
 
 import collections.abc
 import dataclasses
@@ -27,7 +30,7 @@ _ATTRIBUTES = ("name", "description", "annotations", "method", *sorted(PARAMETER
 
 
 def object_spec(entry: Any) -> dict[str, Json] | None:
-    """The plain form of a tool or an envelope, or None if this object is neither."""
+    """Return the plain specification of an SDK's tool or list of tools, or None if this object is neither."""
     if isinstance(entry, type) or inspect.isroutine(entry):
         return None
     try:
@@ -47,7 +50,7 @@ def object_spec(entry: Any) -> dict[str, Json] | None:
 
 
 def _in_namespace(spec: dict[str, Json], qualified: Any) -> dict[str, Json]:
-    """The OpenAI Agents SDK shows a tool's namespace only in its `qualified_name`."""
+    """Wrap a specification in its namespace, which the OpenAI Agents SDK shows only in `qualified_name`."""
     suffix = f".{spec.get('name')}"
     if isinstance(qualified, str) and qualified.endswith(suffix):
         return {"type": "namespace", "name": qualified.removesuffix(suffix), "tools": [spec]}
@@ -82,6 +85,8 @@ def _plain(value: Any) -> Json:
     return value
 
 
+# Functions and classes
+
 _EMPTY = inspect.Parameter.empty
 _SIMPLE_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _FRAMEWORKS = ("agents", "fastmcp", "google", "langchain", "langchain_core", "langgraph", "mcp", "pydantic_ai")
@@ -89,7 +94,7 @@ _CONTEXTS = ("Context", "RunContext", "RunContextWrapper", "ToolContext", "ToolR
 _SCHEMA_ERRORS = (PydanticUserError, PydanticUndefinedAnnotation, TypeError, NameError, RecursionError)
 
 
-class _Generator(GenerateJsonSchema):
+class _SchemaGenerator(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {}
 
@@ -97,17 +102,18 @@ class _Generator(GenerateJsonSchema):
         return False
 
     def emit_warning(self, kind: Any, detail: str) -> None:
-        """A default with no JSON form is simply not declared."""
+        """Stay silent: a default with no JSON form is simply not declared."""
 
 
 def python_name(function: Any) -> str:
+    """Return the name of a callable, looking through `functools.partial`."""
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
 
 
 def python_spec(function: Any, name: str, warn: Callable[[str], None]) -> dict[str, Json]:
-    """The plain specification of a callable. Raises `BadToolError`."""
+    """Return the plain specification of a callable. Raises `BadToolError`."""
     if name == "<lambda>":
         raise BadToolError('a lambda has no name; pass {"its_name": function}')
     described = function.func if isinstance(function, functools.partial) else function
@@ -124,7 +130,7 @@ def python_spec(function: Any, name: str, warn: Callable[[str], None]) -> dict[s
         "name": name,
         "description": description,
         "inputSchema": {"type": "object", **inputs},
-        "outputSchema": {"$schema": _Generator.schema_dialect, **output} if output else None,
+        "outputSchema": {"$schema": _SchemaGenerator.schema_dialect, **output} if output else None,
     }
 
 
@@ -203,7 +209,7 @@ def _embed(schema: Json, node: dict[str, Json], owner: str) -> dict[str, Json]:
 
 
 def _evaluate(annotation: Any, function: Any, subject: str, warn: Callable[[str], None]) -> Any:
-    """One annotation at a time, so that a name imported only for type checkers costs only its own parameter."""
+    """Evaluate one annotation. A name that is imported only for type checkers then loosens only its own parameter."""
     if annotation is _EMPTY:
         return Any
     function = inspect.unwrap(function)
@@ -234,14 +240,16 @@ def _schema(annotation: Any, mode: JsonSchemaMode, subject: str, warn: Callable[
         return {"type": _SIMPLE_TYPES[annotation]}
     try:
         config = None if _is_record(annotation) else ConfigDict(arbitrary_types_allowed=True)
-        return TypeAdapter(_portable(annotation, ()), config=config).json_schema(mode=mode, schema_generator=_Generator)
+        return TypeAdapter(_for_pydantic(annotation, ()), config=config).json_schema(
+            mode=mode, schema_generator=_SchemaGenerator
+        )
     except _SCHEMA_ERRORS as error:
         warn(f"the type of {subject} has no schema, so any value is accepted there: {str(error).splitlines()[0]}")
         return {"additionalProperties": True}
 
 
-def _portable(annotation: Any, entered: tuple[Any, ...]) -> Any:
-    """Before Python 3.12, pydantic refuses `typing.TypedDict`. It takes the same fields from `typing_extensions`."""
+def _for_pydantic(annotation: Any, entered: tuple[Any, ...]) -> Any:
+    """Rebuild each `typing.TypedDict` from `typing_extensions`, since pydantic refuses it before Python 3.12."""
     if sys.version_info >= (3, 12):
         return annotation
     if typing.is_typeddict(annotation):
@@ -249,19 +257,21 @@ def _portable(annotation: Any, entered: tuple[Any, ...]) -> Any:
             return dict[str, Any]
         fields = {}
         for name, kind in typing.get_type_hints(annotation, include_extras=True).items():
-            kind = _portable(kind, (*entered, annotation))
+            kind = _for_pydantic(kind, (*entered, annotation))
             is_marked = typing.get_origin(kind) in (typing.Required, typing.NotRequired)
             fields[name] = kind if is_marked or name in annotation.__required_keys__ else typing.NotRequired[kind]
         make_class: Any = typing_extensions.TypedDict
         return make_class(annotation.__name__, fields)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    changed = tuple(_portable(argument, entered) for argument in arguments)
+    changed = tuple(_for_pydantic(argument, entered) for argument in arguments)
     if all(map(operator.is_, changed, arguments)):
         return annotation
     if origin is types.UnionType:
         return functools.reduce(operator.or_, changed)
     return origin[changed if len(changed) > 1 else changed[0]]
 
+
+# Docstrings
 
 _PARAMETER_HEADINGS = ("args", "arguments", "parameters", "params", "keyword args", "keyword arguments", "attributes")
 _OTHER_HEADINGS = ("returns", "return", "yields", "raises", "example", "examples", "note", "notes", "see also")
@@ -272,6 +282,7 @@ _NUMPY_ENTRY = re.compile(r"\*{0,2}(\w+)\s*(?::.*)?()")
 
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """Return a function's description and its parameters', from a docstring in Google's, NumPy's or Sphinx's style."""
     lines = inspect.cleandoc(text).splitlines()
     description: list[str] = []
     parameters: dict[str, list[str]] = {}

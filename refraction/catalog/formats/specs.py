@@ -1,4 +1,7 @@
-"""One tool as a provider or a data set describes it. They differ in little but the keys that hold the schemas."""
+"""Reads one tool's specification as a provider or a data set writes it, and the envelopes that hold such tools.
+
+The formats differ in little but the keys that hold the schemas. Each provider lists its own in `messages`.
+"""
 
 import json
 import re
@@ -14,7 +17,7 @@ from refraction.messages.providers import spec_keys
 from refraction.model.policy import Effects
 from refraction.model.values import Json, show_value
 
-GROUPS = {
+PARAMETER_GROUPS = {
     "path_parameters": True,
     "required_parameters": True,
     "query_parameters": False,
@@ -23,53 +26,29 @@ GROUPS = {
     "parameters": False,
     "arguments": False,
 }
-"""Each group's key, and whether its parameters are required unless they say otherwise."""
-
-
-def merged_groups(spec: Mapping[str, Json]) -> dict[str, Json] | None:
-    """The parameters of every group as one schema, or None if there is no group."""
-    if _is_call(spec):
-        raise BadToolError("it is a call, with values for arguments, not the description of a tool")
-    schemas = [as_schema(spec[key], key, required=GROUPS[key]) for key in GROUPS if spec.get(key) is not None]
-    if len(schemas) < 2:
-        return schemas[0] if schemas else None
-    merged: dict[str, Json] = {}
-    properties: dict[str, Json] = {}
-    required: list[Json] = []
-    for schema in schemas:
-        merged.update(schema)
-        properties.update(schema["properties"] if isinstance(schema.get("properties"), Mapping) else {})
-        required += schema["required"] if isinstance(schema.get("required"), list) else []
-    return {**merged, "properties": properties, "required": required}
-
-
-def _is_call(spec: Mapping[str, Json]) -> bool:
-    if spec.get("type") == "tool_use":
-        return True
-    arguments = spec.get("arguments")
-    if arguments is None or "description" in spec:
-        return False
-    if not isinstance(arguments, Mapping):
-        return isinstance(arguments, str)
-    values = [] if "properties" in arguments else arguments.values()
-    return "label" in spec or not all(isinstance(value, Mapping) or read_type(value) for value in values)
+"""The groups of parameters in NESTFUL and similar formats, each with whether its members are required by default."""
 
 
 _INPUT_KEYS, OUTPUT_KEYS = spec_keys("inputs"), spec_keys("outputs")
-PARAMETER_KEYS = frozenset({*_INPUT_KEYS, *GROUPS})
-_HARMLESS_KEYS = frozenset({"name", "description", *spec_keys("others"), *OUTPUT_KEYS, *PARAMETER_KEYS})
+PARAMETER_KEYS = frozenset({*_INPUT_KEYS, *PARAMETER_GROUPS})
+_KNOWN_KEYS = frozenset({"name", "description", *spec_keys("others"), *OUTPUT_KEYS, *PARAMETER_KEYS})
 _PROPERTY_KEYWORDS = frozenset({"properties", "patternProperties", "additionalProperties", "unevaluatedProperties"})
 _SCHEMA_HOLDERS = frozenset(spec_keys("schema_holders"))
+_IDEMPOTENT_METHODS = ("get", "head", "options", "trace", "put", "delete", "query")
+_METHOD_EFFECTS: dict[str, Effects] = {"get": "read_only", "head": "read_only", "delete": "destructive"}
+"""POST, PUT and PATCH are absent on purpose: they do not say whether they search, destroy or pay."""
+_HINTS = ("readonly", "destructive", "idempotent", "openworld")
+_OBJECT_NAMES = ("object", "dict")
 
 
 def read_spec(spec: Mapping[str, Json], source: SpecSource) -> Tool:
-    """Raises `BadToolError`."""
+    """Build a tool from its specification. Raises `BadToolError`."""
     name = spec.get("name")
     if not isinstance(name, str) or not name.strip():
         raise BadToolError("it has no name" if name in (None, "") else "its name is not text")
     warn = source.warner(name)
     given = _input(spec)
-    normaliser = Normaliser(source, warn, loose=is_loose(given))
+    normaliser = Normaliser(source, warn, loose=_is_loose(given))
 
     def read(schema: dict[str, Json]) -> Json:
         # Definitions are sometimes left beside the schema, not in it.
@@ -96,12 +75,45 @@ def read_spec(spec: Mapping[str, Json], source: SpecSource) -> Tool:
 
 def _input(spec: Mapping[str, Json]) -> dict[str, Json]:
     key = next((key for key in _INPUT_KEYS if spec.get(key) is not None), None)
-    schema = merged_groups(spec) if key is None else as_schema(_unwrapped(spec[key]), key)
+    schema = _merged_groups(spec) if key is None else _as_schema(_unwrapped(spec[key]), key)
     if schema is None:
-        return _unstated_input(spec)
+        return _implied_input(spec)
     if isinstance(spec.get("required"), list) and not schema.get("required"):
         return {**schema, "required": spec["required"]}
     return schema
+
+
+def _is_call(spec: Mapping[str, Json]) -> bool:
+    if spec.get("type") == "tool_use":
+        return True
+    arguments = spec.get("arguments")
+    if arguments is None or "description" in spec:
+        return False
+    if not isinstance(arguments, Mapping):
+        return isinstance(arguments, str)
+    values = [] if "properties" in arguments else arguments.values()
+    return "label" in spec or not all(isinstance(value, Mapping) or read_type(value) for value in values)
+
+
+def _merged_groups(spec: Mapping[str, Json]) -> dict[str, Json] | None:
+    """Return the parameters of every group as one schema, or None if there is no group."""
+    if _is_call(spec):
+        raise BadToolError("it is a call, with values for arguments, not the description of a tool")
+    schemas = [
+        _as_schema(spec[key], key, required=PARAMETER_GROUPS[key])
+        for key in PARAMETER_GROUPS
+        if spec.get(key) is not None
+    ]
+    if len(schemas) < 2:
+        return schemas[0] if schemas else None
+    merged: dict[str, Json] = {}
+    properties: dict[str, Json] = {}
+    required: list[Json] = []
+    for schema in schemas:
+        merged.update(schema)
+        properties.update(schema["properties"] if isinstance(schema.get("properties"), Mapping) else {})
+        required += schema["required"] if isinstance(schema.get("required"), list) else []
+    return {**merged, "properties": properties, "required": required}
 
 
 def _is_any_object(schema: Schema) -> bool:
@@ -110,17 +122,18 @@ def _is_any_object(schema: Schema) -> bool:
 
 
 def _unwrapped(given: Json) -> Json:
-    is_held = isinstance(given, Mapping) and len(given) == 1 and given.keys() <= _SCHEMA_HOLDERS
-    return next(iter(given.values())) if is_held else given
+    is_wrapped = isinstance(given, Mapping) and len(given) == 1 and given.keys() <= _SCHEMA_HOLDERS
+    return next(iter(given.values())) if is_wrapped else given
 
 
-def _unstated_input(spec: Mapping[str, Json]) -> dict[str, Json]:
+def _implied_input(spec: Mapping[str, Json]) -> dict[str, Json]:
+    """Return the input schema of a tool that has no key for one, or raise `BadToolError` if that is in doubt."""
     if "properties" in spec:
         return {key: value for key, value in spec.items() if key != "type"}
     if isinstance(spec.get("type"), str) and spec["type"] != "function":
         return {"additionalProperties": True}  # the provider defines this tool's input, or it is free text
     # Taking it for a tool without parameters would have every argument of its calls dropped.
-    unknown = [key for key in spec if key not in _HARMLESS_KEYS and spec[key] is not None]
+    unknown = [key for key in spec if key not in _KNOWN_KEYS and spec[key] is not None]
     if any("description" not in spec or not isinstance(spec[key], str | int | float) for key in unknown):
         keys = ", ".join(f"`{key}`" for key in unknown[:5])
         raise BadToolError(f"it has no `parameters` or `inputSchema`, only {keys}")
@@ -135,17 +148,18 @@ def _output(spec: Mapping[str, Json], read: Callable[[dict[str, Json]], Json], w
     if isinstance(given, str) and not given.startswith("{"):
         return read_type(given) or None
     try:
-        return read(as_schema(_unwrapped(given), key))
+        return read(_as_schema(_unwrapped(given), key))
     except BadToolError as error:
         warn(f"its output is taken as undeclared: {error}")
         return None
 
 
-_OBJECT_NAMES = ("object", "dict")
+def _as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, Json]:
+    """Return parameters as a schema that is not normalised yet.
 
-
-def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, Json]:
-    """Any of the three as a schema, not yet normalised. `required` holds for the entries that do not say."""
+    They may be given as a JSON Schema, as an object by name, or as a list of named entries. `required` applies to the
+    entries that do not say.
+    """
     if isinstance(declared, str):
         try:
             declared = json.loads(declared or "{}")
@@ -165,7 +179,7 @@ def as_schema(declared: Json, key: str, *, required: bool = False) -> dict[str, 
     return schema
 
 
-def is_loose(schema: Mapping[str, Json]) -> bool:
+def _is_loose(schema: Mapping[str, Json]) -> bool:
     """Whether this is in a format that only resembles JSON Schema, as BFCL's `dict` and Gemini's `OBJECT` show."""
     return str(schema.get("type", schema.get("type_", "object"))) != "object"
 
@@ -206,10 +220,7 @@ def _is_schema(node: Mapping[str, Json], *, expected: bool) -> bool:
     )
 
 
-_HINTS = ("readonly", "destructive", "idempotent", "openworld")
-# POST, PUT and PATCH are absent on purpose: they do not say whether they search, destroy or pay.
-_METHOD_EFFECTS: dict[str, Effects] = {"get": "read_only", "head": "read_only", "delete": "destructive"}
-_IDEMPOTENT_METHODS = ("get", "head", "options", "trace", "put", "delete", "query")
+# Effects
 
 
 def effects_of_method(method: Json) -> Effects | None:
@@ -217,7 +228,10 @@ def effects_of_method(method: Json) -> Effects | None:
 
 
 def effects_of_hints(annotations: Json) -> Effects | None:
-    """The protocol's defaults, under which a tool is destructive, apply only once it gives some hint."""
+    """Return the effects that MCP's annotations declare.
+
+    By the protocol's defaults a tool is destructive. They are applied only to a tool that gives at least one hint.
+    """
     hints = _hints(annotations)
     if all(hints.get(hint) is None for hint in _HINTS):
         return None
@@ -227,7 +241,7 @@ def effects_of_hints(annotations: Json) -> Effects | None:
 
 
 def idempotence(annotations: Json, method: Json) -> bool | None:
-    """The protocol's default is no declaration, and neither is a method of which HTTP promises nothing."""
+    """Return whether a tool is declared idempotent, by MCP's hint or its HTTP method, or None if neither says."""
     hints = _hints(annotations)
     declared = hints.get("idempotent")
     # The protocol gives the hint no meaning on a read-only tool, where a false one is only a default written out.
@@ -241,15 +255,17 @@ def _hints(annotations: Json) -> dict[str, bool | None]:
     return {str(key).replace("_", "").lower().removesuffix("hint"): read_flag(value) for key, value in given}
 
 
+# Envelopes: a provider's wrapper, a request, a reply to `tools/list`, or a table of tools by name
+
 _CONTENT_KEYS, _FREE_TEXT_KEYS = spec_keys("holders"), spec_keys("free_text_holders")
 _PROVIDER_SWITCH = "(?i)" + "|".join(spec_keys("switches"))
 _DESCRIBED_SWITCH = re.compile(r"tool_search|\w+_toolset(_\d+)?")
-"""These may have parameters or list tools, yet no call to them comes as a call to a function."""
+"""Features that the provider runs. They may have parameters or list tools, but are never called as functions."""
 _SCHEMA_TYPES = ("function", "object", "array", "string", "number", "integer", "boolean")
 
 
 def envelope_contents(entry: Mapping[str, Json]) -> list[Json] | None:
-    """What an envelope holds, or None if this is no envelope."""
+    """Return what an envelope holds, or None if this is no envelope."""
     if ("name" in entry and not PARAMETER_KEYS.isdisjoint(entry)) or _is_described_switch(entry):
         return None
     if found := [entry[key] for key in _CONTENT_KEYS if _is_content(entry.get(key))]:
@@ -300,7 +316,7 @@ def _describes_tools(value: Json) -> bool:
 
 
 def _under_name(name: Json, value: Json) -> Json:
-    """A table's key is the name of its tool, unless the tool gives its own."""
+    """Give an entry of a table its key as its name, unless the tool has a name of its own."""
     if callable(value) and not hasattr(value, "name"):
         return NamedFunction(str(name), value)
     return {"name": name, **value} if isinstance(value, Mapping) else value
