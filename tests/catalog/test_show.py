@@ -2,12 +2,12 @@ import json
 
 from typer.testing import CliRunner
 
-from refraction.cli.catalog import group as app
+from refraction.cli.app import app
 from refraction.errors import CatalogError, OptionError
 
 
 def show(*arguments, stdin=None):
-    return CliRunner().invoke(app, ["show", *map(str, arguments)], input=stdin)
+    return CliRunner().invoke(app, ["catalog", "show", *map(str, arguments)], input=stdin)
 
 
 def test_a_summary_of_several_sources():
