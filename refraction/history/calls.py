@@ -10,8 +10,7 @@ from pydantic_core import to_jsonable_python
 from refraction.catalog import Catalog
 from refraction.history.results import Outcome, Returned
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Flaw, OpaqueCall, ToolCall
-from refraction.messages.results import ToolResult
+from refraction.messages.events import Flaw, OpaqueCall, ToolCall, ToolResult
 from refraction.model.expression_values import UnevaluableError
 from refraction.model.expressions import as_data, compiled
 from refraction.model.lazy import cached_property

@@ -10,8 +10,7 @@ from refraction.gate.harm import may_act
 from refraction.history.history import History, own_words
 from refraction.history.results import Returned
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Gap, Prompt
-from refraction.messages.results import ToolResult
+from refraction.messages.events import Gap, Prompt, ToolResult
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import Policy
 from refraction.parser.drafts import Draft

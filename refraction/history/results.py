@@ -14,8 +14,8 @@ from refraction.history.failures import (
     statement_of,
 )
 from refraction.history.printed import read_printed
+from refraction.messages.events import Mark, ToolResult
 from refraction.messages.fields import fields_of, text_at
-from refraction.messages.results import Mark, ToolResult
 from refraction.model.expressions import as_data
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json, with_decimals

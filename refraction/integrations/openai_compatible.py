@@ -13,7 +13,7 @@ from refraction.catalog import Catalog
 from refraction.errors import OptionError, RefractionError
 from refraction.integrations import needs_extra
 from refraction.messages.events import Ending
-from refraction.messages.ids import fit_name
+from refraction.messages.provider import fit_name
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings, printable, show_value

@@ -1,4 +1,4 @@
-"""Reading what came before a reply: a list of messages, or the request that holds one."""
+"""Reads what came before a reply: a list of messages, or the request that holds one."""
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,31 +7,30 @@ from typing import Any, TypeAlias
 from refraction.errors import HistoryError
 from refraction.messages import dispatch
 from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, as_part, read_part, speaker_of
-from refraction.messages.events import Event, Gap, Item, OpaqueCall, Prompt, Site, Text, ToolChange
+from refraction.messages.events import Event, Gap, Item, OpaqueCall, Prompt, Site, Text, ToolChange, ToolResult
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
 from refraction.messages.parts import Part, kind_of
-from refraction.messages.provider import Holds
+from refraction.messages.provider import KeyKind
 from refraction.messages.providers import PROVIDERS, USUAL
 from refraction.messages.replies import CALL_LISTS, CHOICE_LISTS, read_reply
-from refraction.messages.results import ToolResult
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json, show_value
 
 HISTORY_KEYS = {one.history_key: one for one in (USUAL, *PROVIDERS.values()) if one.history_key}
 """The keys under which a request may hold its conversation."""
-_ATTACHMENTS = dispatch.keys_holding(Holds.ATTACHMENTS)
+_ATTACHMENTS = dispatch.keys_of_kind(KeyKind.ATTACHMENTS)
 _BESIDE_CONTENT = frozenset({"instructions", "tools", *_ATTACHMENTS})
 """The keys under which a prompt tells the model more than its content."""
-_TOLD = (Prompt, ToolResult, ToolChange, Gap)
-_OF_A_RESPONSE = (*CHOICE_LISTS, "message", "output", "parts")
-_OF_A_REPLY = frozenset({"role", "content", *CHOICE_LISTS, *CALL_LISTS})
+_INPUT_EVENTS = (Prompt, ToolResult, ToolChange, Gap)
+_RESPONSE_KEYS = (*CHOICE_LISTS, "message", "output", "parts")
+_REPLY_KEYS = frozenset({"role", "content", *CHOICE_LISTS, *CALL_LISTS})
 _OPENERS, _TOOL_LISTERS = dispatch.overriding("opening"), dispatch.overriding("listed_tools")
 
 
 class Reply:
     """The model's messages or items that follow each other with no prompt or result between them.
 
-    They are read when they are first asked about, since most replies of a history never are.
+    They are read on demand, because most replies of a history are never looked at.
     """
 
     time: float | None = None
@@ -46,13 +45,13 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """What it says, without its reasoning."""
+        """What the model said, without its reasoning."""
         said = (one.text if isinstance(one, Text) else one.node for one in self.events if isinstance(one, Text | Item))
         return "\n".join(text for text in said if text and isinstance(text, str))
 
     @property
     def hosted(self) -> list[Any]:
-        """The blocks that tell of the tools which the provider ran, and any result that stands among its parts."""
+        """The blocks about tools that the provider ran, and any result that stands among the reply's parts."""
         blocks = [field_at(self.parts, one.path) for one in self.events if type(one) is OpaqueCall]
         return blocks + [one.fields for one in self.events if type(one) is ToolResult]
 
@@ -63,11 +62,10 @@ Turn: TypeAlias = Prompt | Reply | ToolResult | ToolChange | Gap
 def read_conversation(
     messages: Iterable[Any], result: type[ToolResult] = ToolResult, *, strict: bool = False
 ) -> list[Turn]:
-    """The events of a list of messages. What is no message is the model's own, or with `strict` a `HistoryError`.
+    """Read a list of messages into events. `result` is the class to use for tool results.
 
-    `result` is the class of the results that it gives.
-
-    Every check runs this over the whole history, so each branch first takes the usual plain dicts by their exact types.
+    An item that is no message counts as the model's own, or with `strict` raises `HistoryError`. Every check runs this
+    over the whole history, so each branch first tests for the usual plain dicts by their exact types.
     """
     found: list[Turn] = []
     for number, message in enumerate(messages):
@@ -96,7 +94,7 @@ def read_conversation(
             elif strict and isinstance(content, int | float):
                 raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
-                told = _context(fields) if kind_of(fields) in CONTEXT_TYPES else _told(role, fields)
+                told = _context(fields) if kind_of(fields) in CONTEXT_TYPES else _read_prompt(role, fields)
                 found += (result(one.fields) if isinstance(one, ToolResult) else one for one in told)
         elif role is None and (speaker or kind_of(fields)) in CONTEXT_TYPES:
             found += _context(fields)
@@ -117,7 +115,7 @@ def read_conversation(
 
 
 def open_request(request: Fields, key: str | None = None) -> tuple[Any, list[Turn]]:
-    """A request's messages, or None if it has none, and the events of what it tells the model beside them.
+    """Return a request's messages (or None), and the events of what else it tells the model.
 
     `key` says where the messages are, if that is known.
     """
@@ -130,7 +128,7 @@ def open_request(request: Fields, key: str | None = None) -> tuple[Any, list[Tur
 
 
 def listed_tools(request: Fields) -> Any:
-    """The specifications of the tools that a request lists, or None."""
+    """Return the specifications of the tools that a request lists, or None."""
     return next(filter(None, (provider.listed_tools(request) for provider in _TOOL_LISTERS)), None)
 
 
@@ -147,13 +145,13 @@ def is_reply(data: Json) -> bool:
     """Whether this is a provider's message, response or call."""
     if not isinstance(data, Mapping):
         return False
-    if not _OF_A_REPLY.isdisjoint(data) or dispatch.provider_of(data, speaker_of(data)):
+    if not _REPLY_KEYS.isdisjoint(data) or dispatch.provider_of(data, speaker_of(data)):
         return True
     return (form := dispatch.form_of(data)) is not None and form.provider != "plain"
 
 
 def _turns(events: Iterable[Event] | None) -> list[Turn]:
-    return [event for event in events or () if isinstance(event, _TOLD)]
+    return [event for event in events or () if isinstance(event, _INPUT_EVENTS)]
 
 
 def _context(node: Any) -> list[Turn]:
@@ -161,7 +159,7 @@ def _context(node: Any) -> list[Turn]:
 
 
 def _check_reply(message: Any, fields: Fields, number: int) -> None:
-    """An item of a type that is not known may be a newer one."""
+    """Raise `HistoryError` if this is no message. An unknown type passes, because it may be a newer one."""
     if not isinstance(fields.get("tool_calls") or [], list | tuple):
         fault = "has `tool_calls` that are not a list"
     elif (role := fields.get("role")) is not None and dispatch.role_of(fields) is None:
@@ -176,7 +174,7 @@ def _check_reply(message: Any, fields: Fields, number: int) -> None:
 
 
 def _is_response(fields: Fields) -> bool:
-    return any(key in fields for key in _OF_A_RESPONSE) or dispatch.provider_of(fields, "") is not None
+    return any(key in fields for key in _RESPONSE_KEYS) or dispatch.provider_of(fields, "") is not None
 
 
 def _blocks(message: Fields) -> Iterable[Any]:
@@ -185,26 +183,26 @@ def _blocks(message: Fields) -> Iterable[Any]:
 
 
 def _only_text(blocks: Any) -> str:
-    """The text of a content that is one plain block of text, or ""."""
+    """Return the text of a content that is one plain block of text, or ""."""
     block = blocks[0] if type(blocks) is list and len(blocks) == 1 else None
     return block["text"] if type(block) is dict and type(block.get("text")) is str else ""
 
 
 def _only_results(blocks: Any) -> list[ToolResult]:
-    """The results of a content that is one block of nothing else."""
+    """Return the result of a content that is one block and holds nothing else."""
     block = blocks[0] if type(blocks) is list and len(blocks) == 1 else None
     events = read_part(Part(block, block, "", Site())) if type(block) is dict and len(block) == 1 else None
     return [events[0]] if events and len(events) == 1 and type(events[0]) is ToolResult else []
 
 
 def _results_in(message: Fields) -> list[ToolResult]:
-    """A tool's message holds results as blocks, or else is one itself."""
+    """Return the results that a tool's message holds as blocks, or else the message as one result."""
     events = (event for block in _blocks(message) for event in read_part(as_part(block)) or ())
     return [event for event in events if type(event) is ToolResult] or [ToolResult(message)]
 
 
-def _told(role: str, message: Fields) -> Iterator[Turn]:
-    """The events of a message of the user or the system. Results come first, so that they follow their calls."""
+def _read_prompt(role: str, message: Fields) -> Iterator[Turn]:
+    """Read a message of the user or the system. Results come first, so that they follow their calls."""
     others: list[Turn] = [Gap(block=attached) for attached in map(message.get, _ATTACHMENTS) if attached]
     if role == "system" and (tools := items_of(message.get("tools"))):  # as Kimi's API adds them
         others.append(ToolChange(defined=tuple(tools)))
@@ -220,7 +218,7 @@ def _told(role: str, message: Fields) -> Iterator[Turn]:
         if isinstance(text, str):
             texts.append(text)
         elif ROLES.get(kind) in ("user", "system"):  # Pydantic AI's parts have roles of their own
-            others += _told(ROLES[kind], part.fields)
+            others += _read_prompt(ROLES[kind], part.fields)
         elif (events := read_part(part if kind == part.kind else part._replace(kind=kind))) is None or len(
             turns := _turns(events)
         ) < len(events):

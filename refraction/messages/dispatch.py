@@ -1,4 +1,4 @@
-"""Every provider's tables as one, and the questions about a single message or part that they answer."""
+"""Merges the tables of all providers, and uses them to read a single message or part."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from refraction.messages import parts
 from refraction.messages.events import Event, Form, Role, Site, ToolCall
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
 from refraction.messages.parts import ARGUMENT_KEYS, Part, PartReader
-from refraction.messages.provider import Holds, Provider
+from refraction.messages.provider import KeyKind, Provider
 from refraction.messages.providers import PROVIDERS
 from refraction.model.values import grouped
 
@@ -23,7 +23,7 @@ def _readers(table: Callable[[Provider], Mapping[str, PartReader]]) -> dict[str,
 
 
 def overriding(method: str) -> tuple[Provider, ...]:
-    """The providers that have their own version of a method, so that the others need not be asked."""
+    """Return the providers that have their own version of a method, so that the others need not be asked."""
     return tuple(one for one in _ALL if getattr(type(one), method) is not getattr(Provider, method))
 
 
@@ -37,12 +37,12 @@ _BY_KEY = _readers(lambda provider: provider.keyed_parts())
 _RECOGNISERS, _SPEAKERS, _CALL_OWNERS = map(overriding, ("recognises", "speaker", "bare_call"))
 
 
-def keys_holding(holds: Holds) -> tuple[str, ...]:
+def keys_of_kind(holds: KeyKind) -> tuple[str, ...]:
     return tuple(key for key in KEYS if KEYS[key] is holds)
 
 
 def speaker_of(fields: Fields) -> str:
-    """A message's own word for its role, in lower case, or "" if this is no message."""
+    """Return a message's own word for its role, in lower case, or "" if this is no message."""
     if "role" in fields and (role := text_at(fields, "role")):
         return role.lower()
     for provider in _SPEAKERS:
@@ -56,12 +56,12 @@ def role_of(fields: Fields) -> Role | None:
 
 
 def is_message(fields: Fields) -> bool:
-    """Whether an object has a speaker, and is not a workflow's node of the type `tool`."""
+    """Whether an object is a message. A workflow's node of the type `tool` is not."""
     return "role" in fields or (bool(speaker_of(fields)) and (fields.get("type") != "tool" or "tool_call_id" in fields))
 
 
 def unstored(message: Any) -> Any:
-    """A message out of the forms in which LangChain stores one, or takes one as a pair of a role and a text."""
+    """Unwrap a message that LangChain has serialised, or that is a pair of a role and a text."""
     if isinstance(message, dict):
         inner = (message.get("data") or message.get("kwargs")) if "type" in message else None
         if not isinstance(inner, dict) or "name" in message:
@@ -85,7 +85,7 @@ def as_part(node: Any, at: Site = _NOWHERE) -> Part:
 
 
 def read_part(part: Part) -> Sequence[Event] | None:
-    """The events of a block or an item that a provider's key or type marks, or None if none does."""
+    """Read a block or an item that a provider's key or type marks. Return None if none does."""
     fields = part.fields
     for key in filter(fields.__contains__, _BY_KEY):
         if fields[key] and (events := _first_reading(_BY_KEY[key], part)) is not None:
@@ -105,7 +105,7 @@ def _first_reading(readers: list[PartReader], part: Part) -> Sequence[Event] | N
 
 
 def bare_call(part: Part, provider: str) -> ToolCall | None:
-    """The call that nothing but a tool's name marks. `provider` is that of the message around it."""
+    """Read a call that only a tool's name marks. `provider` is that of the message around it."""
     if parts.name_key(part.fields) is None:
         return None
     form = parts.find_form(part.fields, provider, PROVIDERS[provider].argument_key)
@@ -116,7 +116,7 @@ def bare_call(part: Part, provider: str) -> ToolCall | None:
 
 
 def read_call(node: Any, provider: str = "plain", at: Site = _NOWHERE) -> ToolCall | None:
-    """The call that one object is, in any provider's form or a model's own."""
+    """Read one object as a call, in any provider's form or a model's own."""
     if not (part := as_part(node, at)).fields:
         return None
     events = read_part(part)
@@ -126,7 +126,7 @@ def read_call(node: Any, provider: str = "plain", at: Site = _NOWHERE) -> ToolCa
 
 
 def form_of(node: Any) -> Form | None:
-    """Where an object keeps a call's parts, if it is a call."""
+    """Return where an object keeps a call's parts, or None if it is no call."""
     return call.form if (call := read_call(node)) else None
 
 

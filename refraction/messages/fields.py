@@ -1,4 +1,4 @@
-"""Dicts and SDK objects, read and updated alike."""
+"""Reads and updates dicts and SDK objects in the same way."""
 
 import copy
 import dataclasses
@@ -14,7 +14,7 @@ _NO_FIELDS: Fields = {}
 
 
 def fields_of(node: Any) -> Fields:
-    """One level of a dict or an object. Anything else has no fields."""
+    """Return the top-level fields of a dict or an object. Any other value has none."""
     if isinstance(node, dict):
         return node
     if node is None or isinstance(node, str | list | tuple | type):
@@ -35,19 +35,19 @@ def field_at(node: Any, path: Path) -> Any:
 
 
 def text_at(node: Any, *path: str) -> str:
-    """A field that should be a string or an enum of strings, or "" if it is not."""
+    """Return the string or string enum at this path, or "" if there is none."""
     for key in path:
         node = (node if type(node) is dict else fields_of(node)).get(key)
     return str.__str__(node) if isinstance(node, str) else ""
 
 
 def items_of(value: Any) -> Sequence[Any]:
-    """The items of a list or a tuple. Anything else has none."""
+    """Return the items of a list or a tuple. Any other value has none."""
     return value if isinstance(value, list | tuple) else ()
 
 
 def with_field(node: Any, path: Path, value: Any) -> Any:
-    """A copy of `node` that has `value` at `path`. Only the objects on the way are copied."""
+    """Return a copy of `node` that has `value` at `path`. Only the objects along the path are copied."""
     if not path:
         return value
     key = path[0]
@@ -69,7 +69,7 @@ def with_field(node: Any, path: Path, value: Any) -> Any:
 
 
 def objects(value: Json) -> list[Json]:
-    """The items of a JSON list that are objects. Anything else has none."""
+    """Return the items of a JSON list that are objects. Any other value has none."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

@@ -1,11 +1,10 @@
-"""One block or item of a message, and the readers of it that several providers share."""
+"""The blocks and items of a message: the keys of a call, and the readers that several providers share."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from refraction.messages.events import Event, Form, OpaqueCall, Reasoning, Site, ToolCall
+from refraction.messages.events import Event, Form, OpaqueCall, Reasoning, Site, ToolCall, ToolResult
 from refraction.messages.fields import Fields, field_at, fields_of
-from refraction.messages.results import ToolResult
 from refraction.model.values import Path
 
 # Servers and models mix the keys of a call freely, so every provider's calls are read by all of them.
@@ -26,6 +25,8 @@ _MAX_REASONING_DEPTH = 4
 
 
 class Part(NamedTuple):
+    """One block or item of a message, with its fields and its type."""
+
     node: Any
     fields: Fields
     kind: str
@@ -33,7 +34,7 @@ class Part(NamedTuple):
 
 
 PartReader: TypeAlias = Callable[[Part], Sequence[Event] | None]
-"""Gives a part's events, or None if the part is not of its provider after all."""
+"""Returns a part's events, or None if the part turns out not to be its provider's."""
 
 
 def kind_of(fields: Fields) -> str:
@@ -49,7 +50,7 @@ def name_key(fields: Fields) -> str | None:
 
 
 def find_form(fields: Fields, provider: str, default: str = "arguments", holder: str = "") -> Form:
-    """Where a call keeps its parts, by the usual keys. `default` is where its arguments would go if it has none."""
+    """Find where a call keeps its parts. `default` is the key for its arguments if it has none yet."""
     inside: Path = (holder,) if holder else ()
     inner = fields_of(fields[holder]) if holder else fields
     arguments = _first_key(inner, ARGUMENT_KEYS)
@@ -69,7 +70,7 @@ def call_in(part: Part, form: Form) -> ToolCall:
 
 
 def held_call(part: Part, provider: str, holder: str, default: str = "arguments") -> list[ToolCall] | None:
-    """The call whose name and arguments stand under this key, if an object does."""
+    """Read the call whose name and arguments are in an object under the key `holder`."""
     return (
         [call_in(part, find_form(part.fields, provider, default, holder))] if fields_of(part.fields[holder]) else None
     )
@@ -88,12 +89,12 @@ def nothing(_: Part) -> list[Event]:
 
 
 def reasoning(part: Part) -> list[Event]:
-    """Reasoning that is encrypted has no text, but is still an event."""
+    """Read a block of reasoning. An encrypted one has no text, but still gives an event."""
     return [Reasoning(text, part.at) for text in [*texts_in(part.node)] or [""]]
 
 
 def texts_in(node: Any, depth: int = 0) -> Iterator[str]:
-    """The texts of a piece of reasoning, which may be a list of blocks."""
+    """Yield the texts of a piece of reasoning, which may be a list of blocks."""
     if isinstance(node, str):
         yield node
     elif depth < _MAX_REASONING_DEPTH:

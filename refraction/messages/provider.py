@@ -1,6 +1,9 @@
-"""What a provider's module defines: how its messages are read, and how calls and errors are written for it."""
+"""The base class of providers: how one's messages are read, and how calls and errors are written for it."""
 
+import hashlib
 import json
+import re
+import string
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from enum import Enum, auto
@@ -15,10 +18,13 @@ from refraction.model.memory import as_data
 from refraction.model.values import Json, Path
 
 Words: TypeAlias = tuple[str, ...]
+_ALPHABET = string.ascii_letters + string.digits
+_LENGTH = 9
+"""Mistral's older tokenizers refuse an id that is not nine letters or digits."""
 
 
 class SpecKeys(NamedTuple):
-    """The keys of a provider's specifications of tools."""
+    """The keys that a provider uses in its tool specifications."""
 
     holders: Words = ()  # hold a tool, or a list of them
     free_text_holders: Words = ()  # hold a tool that takes only text
@@ -29,7 +35,7 @@ class SpecKeys(NamedTuple):
     switches: Words = ()  # patterns for those that switch on a tool which the provider runs
 
 
-class Holds(Enum):
+class KeyKind(Enum):
     """What a key of a message or a response holds."""
 
     CALLS = auto()
@@ -57,15 +63,18 @@ class Blocked(NamedTuple):
 
 
 class Provider:
-    """Each overrides only what it has. Servers mix their forms, so all providers' tables are read as one."""
+    """One provider's form of messages. A subclass overrides only what that provider has.
+
+    Servers mix their forms, so the tables of all providers are merged and every message is read by all of them.
+    """
 
     name: str
     spec_keys = SpecKeys()
     roles: Mapping[str, Role] = {}
-    keys: Mapping[str, Holds] = {}
-    """Of its messages and responses, beside `content`, `parts`, `message`, `messages` and `output`."""
+    keys: Mapping[str, KeyKind] = {}
+    """The keys of its messages and responses, other than `content`, `parts`, `message`, `messages` and `output`."""
     endings: Mapping[str, Ending] = {}
-    """By stop reason, in lower case."""
+    """What each stop reason means. The reasons are in lower case."""
     history_key = ""
     """The key of a request that holds the conversation."""
 
@@ -82,15 +91,15 @@ class Provider:
     # Reading
 
     def typed_parts(self) -> Mapping[str, PartReader]:
-        """The readers of its blocks and items, by their type."""
+        """Return the readers of its blocks and items, by their type."""
         return {}
 
     def keyed_parts(self) -> Mapping[str, PartReader]:
-        """The readers of those that a key with a value marks."""
+        """Return the readers of the parts that are known by a key, such as `functionCall`."""
         return {}
 
     def context_parts(self) -> Mapping[str, PartReader]:
-        """By type, the readers of those that nobody says: gaps, and changes of tools."""
+        """Return, by type, the readers of the parts that have no speaker: gaps, and changes of tools."""
         return {}
 
     def recognises(self, message: Fields, speaker: str) -> bool:
@@ -98,44 +107,44 @@ class Provider:
         return False
 
     def speaker(self, message: Fields) -> str:
-        """The role of a message that has no `role`, or "" if this is no message of its own."""
+        """Return the role of a message that has no `role` key, or "" if the message is not this provider's."""
         return ""
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
-        """A call that no type or key marks, if it is in this provider's form. `form` is what it has otherwise."""
+        """Read a call that no type or key marks, if it is this provider's. `form` is what the usual keys give."""
         return None
 
     def amend(self, message: Fields, events: list[Event]) -> list[Event]:
-        """A message's events, with what only its other keys tell."""
+        """Return a message's events, corrected by what the message's other keys say."""
         return events
 
     def opening(self, request: Fields) -> Iterable[Event]:
-        """What a request tells the model beside its messages."""
+        """Read what a request tells the model beside its messages, such as instructions."""
         return ()
 
     def turns(self, listed: Any) -> Any:
-        """What a request has under `history_key`, with every role spelt out."""
+        """Return what a request has under `history_key`, with every role spelt out."""
         return listed
 
     def listed_tools(self, request: Fields) -> Any:
         return None
 
     def tool_spec(self, tool: Any) -> Json:
-        """The specification of a tool object, if it is one of its SDK's."""
+        """Return the specification of a tool object, if it is from this provider's SDK."""
         return None
 
     # Writing
 
     def new_call(self, call_id: str | None, name: str, arguments: Json) -> Json:
-        """`arguments` are as `written` gives them. Every provider that recognises messages has this."""
+        """Make a call, with `arguments` as `written` gives them. A provider that has `recognises` needs this too."""
         raise NotImplementedError
 
     def written(self, arguments: Json) -> Json:
-        """Arguments as its calls hold them."""
+        """Return the arguments in the form that its calls hold: an object, or JSON text."""
         return arguments if self.takes_object else json_text(arguments)
 
     def add_calls(self, native: Any, message: Path, text: Path, calls: list[Json]) -> Any:
-        """A copy of the input, with calls added to the message whose text is at this path."""
+        """Return a copy of the input, with calls added to the message whose text is at this path."""
         return extended(native, text[: len(message) + 1], calls)
 
     def holds_object(self, node: Any) -> bool:
@@ -143,32 +152,33 @@ class Provider:
         return self.takes_object
 
     def is_set_aside(self, node: Any) -> bool:
-        """Whether this call is one that it could not read, and will not run in that form."""
+        """Whether the provider could not read this call, and so will not run it in that form."""
         return False
 
     def with_id(self, node: Any, form: Form, call_id: str, old_id: str | None) -> Any:
         return with_field(node, form.id, call_id)
 
     def with_namespace(self, node: Any, name: str, namespaces: Mapping[str, str], *, is_renamed: bool) -> Any:
-        """A call to this tool, with its namespace wherever the provider keeps one. `namespaces` are by tool."""
+        """Return the call with this tool's namespace wherever the provider keeps one. `namespaces` is by tool."""
         return node
 
     def settled(self, message: Any) -> tuple[Any, Iterable[Path]]:
-        """A message whose calls were rewritten, and the paths of its lists that still hold copies of the old ones."""
+        """Finish a message whose calls were rewritten. Also return the paths of any stale copies of the calls."""
         return message, ()
 
     def error_reply(self, call: Blocked) -> Any:
+        """Make the result that answers a blocked call with its error."""
         answered = {"tool_call_id": call.id} if call.id else {"name": call.name}
         return {"role": "tool", **answered, "content": call.error}
 
 
 def endings(**reasons: str) -> dict[str, Ending]:
-    """Stop reasons by what they say, as in `endings(finished="stop", out_of_room="length max_tokens")`."""
+    """Make a table of stop reasons, as in `endings(finished="stop", out_of_room="length max_tokens")`."""
     return {reason: Ending[name.upper()] for name, listed in reasons.items() for reason in listed.split()}
 
 
 def instructions(given: Any) -> list[Event]:
-    """A request's instructions, which may be a text, blocks or a message."""
+    """Read a request's instructions, which may be a text, blocks or a message."""
     return [Prompt("system", _text_of(given))] if given else []
 
 
@@ -185,13 +195,13 @@ def json_text(value: Any) -> str:
 
 
 def _serialisable(value: Any) -> Any:
-    """A value resolved from the memory may be a record, a date or the like."""
+    """Turn a value from the memory, such as a record or a date, into JSON data."""
     data = as_data(value)
     return str(value) if data is value else data
 
 
 def extended(native: Any, path: Path, calls: list[Json]) -> Any:
-    """A copy of the input with calls at the end of the list at this path, less any block whose text is now empty."""
+    """Return a copy of the input with calls added to the list at this path. Blocks whose text is now empty go."""
     owner, items = field_at(native, path[:-1]), field_at(native, path) or []
     if isinstance(items, str):
         items = [{"type": "text", "text": items}]
@@ -200,7 +210,7 @@ def extended(native: Any, path: Path, calls: list[Json]) -> Any:
 
 
 def with_stop_reason(native: Any, message: Path, key: str, reason: str) -> Any:
-    """A copy of the input in which a reply that says it has finished gives this reason instead."""
+    """Return a copy of the input in which a finished reply gives this stop reason instead."""
     for end in range(len(message) + 1):
         if field_at(native, (*message[:end], key)) in ("stop", "end_turn"):
             native = with_field(native, (*message[:end], key), reason)
@@ -208,9 +218,29 @@ def with_stop_reason(native: Any, message: Path, key: str, reason: str) -> Any:
 
 
 def _typed_like(owner: Any, field: Path, item: dict[str, Any]) -> Any:
-    """The item as the SDK's own class, if its list belongs to an SDK object."""
+    """Convert the item to the SDK's own class, if its list belongs to an SDK object."""
     if isinstance(owner, BaseModel) and field and (declared := type(owner).model_fields.get(str(field[0]))):
         annotation: Any = declared.annotation
         with suppress(ValueError, TypeError):
             return TypeAdapter(annotation).validate_python([item])[0]
     return item
+
+
+# Ids and names that every provider accepts
+
+
+def short_id(seed: str) -> str:
+    """Derive an id from a seed."""
+    digest = hashlib.sha256(seed.encode(errors="surrogatepass")).digest()
+    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in digest[:_LENGTH])
+
+
+def derived_id(parent: str, suffix: str) -> str:
+    """Make an id for a call that comes from another call. It is a short id if the parent's is."""
+    is_short = len(parent) == _LENGTH and parent.isascii() and parent.isalnum()
+    return short_id(parent + suffix) if is_short else parent + suffix
+
+
+def fit_name(name: str) -> str:
+    """Return the nearest tool name that providers accept."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]

@@ -1,28 +1,28 @@
-"""Reading what the model has just written: calls, a message, a whole response, or the last turn of a conversation."""
+"""Reads what the model has just written: calls, a message, a whole response, or the last turn of a conversation."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from refraction.messages import dispatch
-from refraction.messages.dispatch import ENDINGS, KEYS, ROLES, as_part, keys_holding, read_call, read_part, speaker_of
+from refraction.messages.dispatch import ENDINGS, KEYS, ROLES, as_part, keys_of_kind, read_call, read_part, speaker_of
 from refraction.messages.events import Event, Extra, Flaw, Form, Item, Reasoning, Site, Stop, Text, ToolCall
 from refraction.messages.fields import Fields, fields_of, items_of, text_at
 from refraction.messages.parts import Part, texts_in
-from refraction.messages.provider import Holds
+from refraction.messages.provider import KeyKind
 from refraction.messages.providers import PROVIDERS, USUAL
 from refraction.model.values import Path
 
-CALL_LISTS = keys_holding(Holds.CALLS)
+CALL_LISTS = keys_of_kind(KeyKind.CALLS)
 PLAN_LISTS = ("steps", "plan", "actions", "sequence")
-CHOICE_LISTS = keys_holding(Holds.CHOICES)
+CHOICE_LISTS = keys_of_kind(KeyKind.CHOICES)
 _CONTENTS = (*CHOICE_LISTS, "message", "messages", "output", "content", "parts")
 _LISTS = (*CALL_LISTS, *PLAN_LISTS)
 CONTAINER_KEYS = frozenset((*_LISTS, *_CONTENTS))
-_LONE_CALLS = {key: one.name for one in PROVIDERS.values() for key in one.keys if one.keys[key] is Holds.ONE_CALL}
-_STOP_KEYS = sorted(keys_holding(Holds.STOP_REASON), key=lambda key: key not in USUAL.keys)
-_METADATA_KEYS, _REASONING_KEYS = keys_holding(Holds.METADATA), keys_holding(Holds.REASONING)
+_LONE_CALLS = {key: one.name for one in PROVIDERS.values() for key in one.keys if one.keys[key] is KeyKind.ONE_CALL}
+_STOP_KEYS = sorted(keys_of_kind(KeyKind.STOP_REASON), key=lambda key: key not in USUAL.keys)
+_METADATA_KEYS, _REASONING_KEYS = keys_of_kind(KeyKind.METADATA), keys_of_kind(KeyKind.REASONING)
 _EXPLAINED = frozenset(
-    (*CONTAINER_KEYS, "role", *(key for key in KEYS if KEYS[key] not in (Holds.METADATA, Holds.ATTACHMENTS)))
+    (*CONTAINER_KEYS, "role", *(key for key in KEYS if KEYS[key] not in (KeyKind.METADATA, KeyKind.ATTACHMENTS)))
 )
 _TEXT_TYPES = ("", "text", "output_text")
 _CALL_TYPES = ("", "function", "tool-call")
@@ -43,18 +43,18 @@ _USUAL_STOPS = {reason: Stop(ENDINGS[reason], reason) for reason in ("stop", "to
 
 
 def read_reply(source: Any, max_parts: int) -> list[Event]:
-    """The events of a reply, in their order, except that a message's stop reason comes before its content.
+    """Read a reply into events. They keep their order, except that a stop reason comes before its message.
 
-    Past `max_parts` messages and blocks, or nested too deeply, the events so far end in a `Flaw`.
+    If the reply has over `max_parts` messages and blocks, or is nested too deeply, the events so far end in a `Flaw`.
     """
     is_listed = type(source) is list and len(source) == 1
     if events := _usual_reply(source[0], (0,), max_parts) if is_listed else _usual_reply(source, (), max_parts):
         return events
-    return _Reader(max_parts).read(source)
+    return _ReplyReader(max_parts).read(source)
 
 
 def _usual_reply(reply: Any, path: Path, max_parts: int) -> list[Event] | None:
-    """The fast path: a plain Chat Completions reply. It gives what `_Reader` would, or None."""
+    """Read a plain Chat Completions reply quickly. Return what `_ReplyReader` would, or None for any other reply."""
     if type(reply) is not dict:
         return None
     message: Any = reply
@@ -95,11 +95,11 @@ def _usual_reply(reply: Any, path: Path, max_parts: int) -> list[Event] | None:
 
 
 class _OverflowError(Exception):
-    """Its argument is the `Flaw`."""
+    """Stops the reading of a reply that is too long or too deep. Its argument is the `Flaw`."""
 
 
-class _Reader:
-    """In each method, `provider` is that of the message or response around the node."""
+class _ReplyReader:
+    """Walks a reply in any form. In each method, `provider` is that of the message or response around the node."""
 
     def __init__(self, max_parts: int) -> None:
         self._room = max_parts
@@ -121,10 +121,10 @@ class _Reader:
             raise _OverflowError(Flaw.TOO_LONG if self._room < 0 else Flaw.TOO_DEEP)
 
     def _item(self, node: Any, path: Path, provider: str) -> None:
-        """Something that should be a call, or hold calls."""
+        """Read something that should be a call, or hold calls."""
         self._visit(path)
         if isinstance(node, list | tuple):
-            if type(node) is tuple and _is_told(node):  # LangChain's pair of a role and a text
+            if type(node) is tuple and _is_input(node):  # LangChain's pair of a role and a text
                 return
             for index in range(_latest_turn(node), len(node)):
                 self._item(node[index], (*path, index), provider)
@@ -132,7 +132,7 @@ class _Reader:
         part = as_part(node, Site(path, path, _host(provider)))
         fields, speaker = part.fields, speaker_of(part.fields)
         if speaker:
-            self._spoken(fields, path, provider, speaker)
+            self._with_role(fields, path, provider, speaker)
             return
         events = read_part(part)
         if events is None and (call := dispatch.bare_call(part, provider)):
@@ -144,7 +144,7 @@ class _Reader:
         else:
             self._events.append(Extra(node) if _is_block(part) else Item(node, path))
 
-    def _spoken(self, fields: Fields, path: Path, provider: str, speaker: str) -> None:
+    def _with_role(self, fields: Fields, path: Path, provider: str, speaker: str) -> None:
         start = len(self._events)
         if ROLES.get(speaker, "model") == "model":
             self._message(fields, path, provider, speaker)
@@ -174,7 +174,7 @@ class _Reader:
             events[start:] = PROVIDERS[name].amend(fields, events[start:])
 
     def _listed_calls(self, fields: Fields, path: Path, provider: str) -> bool:
-        """Read the calls that a message holds apart from its content. Says whether there are any."""
+        """Read the calls that a message holds apart from its content, and return whether there are any."""
         start = len(self._events)
         for key in filter(fields.get, _LISTS):
             self._item(fields[key], (*path, key), provider)
@@ -207,7 +207,7 @@ class _Reader:
                 self._block(content, (*path, key), provider, path)
 
     def _block(self, node: Any, path: Path, provider: str, message: Path) -> None:
-        """A part of a message's content."""
+        """Read one part of a message's content."""
         self._visit(path)
         at = Site(path, message, _host(provider))
         if isinstance(node, str):
@@ -229,7 +229,7 @@ class _Reader:
             self._events.append(Extra(node))
 
     def _choices(self, choices: Sequence[Any], path: Path, provider: str) -> None:
-        """Of alternative replies, the one with calls counts, or else the first."""
+        """Read alternative replies. The one with calls counts, or else the first."""
         events, start = self._events, len(self._events)
         read = []
         for index, choice in enumerate(map(fields_of, choices)):
@@ -244,7 +244,7 @@ class _Reader:
 
 
 def _as_parallel(event: Event) -> Event:
-    """A message's calls run side by side, whatever form they have."""
+    """Mark a message's call as parallel, whatever form it has."""
     return event._replace(is_parallel=True) if type(event) is ToolCall and not event.is_parallel else event
 
 
@@ -263,20 +263,20 @@ def _stops(message: Fields) -> list[Stop]:
 
 
 def _latest_turn(items: Sequence[Any]) -> int:
-    """In a conversation, the calls before the last word of a user or a tool have already run."""
+    """Find where the model's last turn starts. Calls before the last prompt or result have already run."""
     for index in range(len(items), 0, -1):
-        if _is_told(items[index - 1]):
+        if _is_input(items[index - 1]):
             return index
     return 0
 
 
-def _is_told(node: Any) -> bool:
+def _is_input(node: Any) -> bool:
     """Whether it is a message to the model: a prompt or a result."""
     return dispatch.role_of(fields_of(dispatch.unstored(node))) not in (None, "model")
 
 
 def _holds_calls(call: ToolCall, fields: Fields) -> bool:
-    """Whether what has a call's keys is rather a message or a plan around calls."""
+    """Whether an object with a call's keys is really a message or a plan around calls."""
     if "content" in fields and call.form.name[0] in _LONE_CALLS:
         return True
     if CONTAINER_KEYS.isdisjoint(fields) or dispatch.has_arguments(call.node, call.form):

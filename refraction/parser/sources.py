@@ -10,7 +10,7 @@ from refraction.gate.signals import Signal
 from refraction.messages.dispatch import is_message
 from refraction.messages.events import Event, Item, Reasoning, Text, ToolCall
 from refraction.messages.fields import field_at, fields_of, text_at
-from refraction.messages.ids import derived_id, short_id
+from refraction.messages.provider import derived_id, short_id
 from refraction.messages.replies import read_reply
 from refraction.model.policy import DEFAULT_POLICY, Limits
 from refraction.model.references import bare

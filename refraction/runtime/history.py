@@ -7,7 +7,7 @@ from typing import Any
 from refraction.api.request import Request
 from refraction.history.calls import UNREADABLE
 from refraction.messages.fields import field_at, fields_of, with_field
-from refraction.messages.ids import fit_name, short_id
+from refraction.messages.provider import fit_name, short_id
 from refraction.model.calls import Call
 from refraction.parser import Parsed
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from refraction.messages.api import Layout
+from refraction.messages.api import StreamFormat
 from refraction.serving.gateway.framing import framing_of
 from tests.gateway.clients import API_ERRORS, HTTP, ask, body_of
 from tests.gateway.exchanges import CANCEL, LACKING, MISSPELT, RIGHT, post
@@ -41,7 +41,7 @@ def test_an_array_is_cut_into_its_items_wherever_its_bytes_are():
     random = Random(5)
     for _ in range(200):
         items = [{"a": ["".join(random.choices('{}[]",\\\né', k=6)), {"b": {}}]} for _ in range(random.randint(1, 4))]
-        data, framing = b"".join(array(*items)), framing_of(Layout.ARRAY)
+        data, framing = b"".join(array(*items)), framing_of(StreamFormat.ARRAY)
         splitter, size = framing.splitter(), random.choice([1, 2, 7, 500])
         events = [event for start in range(0, len(data), size) for event in splitter.feed(data[start : start + size])]
         assert [json.loads(framing.data(event)) for event in events] == items

@@ -11,9 +11,9 @@ import pytest
 
 import refraction
 from refraction import Catalog, refract
-from refraction.messages.dispatch import ENDINGS, form_of, keys_holding, overriding
+from refraction.messages.dispatch import ENDINGS, form_of, keys_of_kind, overriding
 from refraction.messages.events import Ending
-from refraction.messages.provider import Holds
+from refraction.messages.provider import KeyKind
 from refraction.messages.providers import PROVIDERS
 from refraction.messages.providers.openai_responses import HOSTED_TYPES
 
@@ -59,7 +59,7 @@ def test_every_declared_stop_reason_has_its_meaning_under_every_key(meaning, cod
     calls = [written("chat", {"city": "Rome"})]
     found = {
         tuple(issue.code for issue in refract({"tool_calls": calls, key: reason}, CATALOG).issues)
-        for key in keys_holding(Holds.STOP_REASON)
+        for key in keys_of_kind(KeyKind.STOP_REASON)
         for reason in ENDINGS
         if ENDINGS[reason] is meaning
     }

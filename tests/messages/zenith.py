@@ -1,10 +1,9 @@
 """A made-up provider that shares no key with the real ones. A test copies it among them."""
 
 from refraction.messages import parts
-from refraction.messages.api import Api, Wishes, openai_error
-from refraction.messages.events import Form, Prompt
-from refraction.messages.provider import Holds, endings
-from refraction.messages.results import ToolResult
+from refraction.messages.api import Api, RequestOptions
+from refraction.messages.events import Form, Prompt, ToolResult
+from refraction.messages.provider import KeyKind, endings
 
 FORM = Form("zenith", name=("verb",), arguments=("slots",), id=("ref",))
 
@@ -12,7 +11,7 @@ FORM = Form("zenith", name=("verb",), arguments=("slots",), id=("ref",))
 class Zenith(Api):
     name = "zenith"
     roles = {"oracle": "model", "seeker": "user"}  # noqa: RUF012
-    keys = {"deeds": Holds.CALLS, "halt": Holds.STOP_REASON}  # noqa: RUF012
+    keys = {"deeds": KeyKind.CALLS, "halt": KeyKind.STOP_REASON}  # noqa: RUF012
     endings = endings(finished="rested", out_of_room="spent")
     history_key = "scroll"
     argument_key = "slots"
@@ -43,8 +42,8 @@ class Zenith(Api):
     def error_reply(self, call):
         return {"type": "echo", "ref": call.id, "heard": call.error, "woe": True}
 
-    def wishes(self, request):
-        return Wishes()
+    def options(self, request):
+        return RequestOptions()
 
     def choices(self, reply):
         return [reply]
@@ -55,12 +54,9 @@ class Zenith(Api):
     def rebuilt(self, choice, calls, texts, notice, *, is_finished):
         return choice | {"deeds": [*calls], "content": notice}
 
-    def continued(self, request, choice, errors, remark=""):
+    def retry_request(self, request, choice, errors, remark=""):
         told = [{"type": "echo", "ref": one["ref"], "heard": errors[0], "woe": True} for one in self.calls(choice)]
         return request | {"scroll": [*request["scroll"], choice, {"role": "seeker", "content": told}]}
-
-    def error(self, status, message):
-        return openai_error(status, message)
 
     def stream(self):
         raise NotImplementedError

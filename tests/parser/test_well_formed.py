@@ -91,7 +91,7 @@ def test_the_fast_path_gives_the_events_that_the_general_reader_does():
     random, direct_readings = Random(0), 0
     for source in (message(random) for _ in range(5000)):
         events = replies.read_reply(source, 100)
-        assert events == replies._Reader(100).read(source), source
+        assert events == replies._ReplyReader(100).read(source), source
         direct_readings += any(getattr(event, "form", None) is replies.USUAL_FORM for event in events)
     assert direct_readings > 500
 

@@ -1,4 +1,4 @@
-"""A module for each provider. Each `Provider` that one of them holds is found by itself."""
+"""One module for each provider. Every `Provider` object in one of these modules is registered automatically."""
 
 from importlib import import_module
 from pkgutil import iter_modules
@@ -21,7 +21,7 @@ def _registry() -> dict[str, Provider]:
 
 PROVIDERS = _registry()
 USUAL = PROVIDERS["chat"]
-"""The form that most servers copy, and so that of a message that no provider recognises."""
+"""The form that most servers copy. A message that no provider recognises is taken to be in it."""
 
 # Where one specification has two keys for the same thing, these come first.
 _PRECEDENCE = (
@@ -31,6 +31,6 @@ _PRECEDENCE = (
 
 
 def spec_keys(field: str) -> tuple[str, ...]:
-    """Every provider's keys for one field of `SpecKeys`."""
+    """Return every provider's keys for one field of `SpecKeys`."""
     found = [key for provider in PROVIDERS.values() for key in getattr(provider.spec_keys, field)]
     return tuple(dict.fromkeys((*filter(found.__contains__, _PRECEDENCE), *found)))

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from refraction.messages import parts
-from refraction.messages.events import Event
+from refraction.messages.events import Event, Mark, ToolResult
 from refraction.messages.fields import Fields, fields_of, text_at
 from refraction.messages.parts import Part, PartReader
-from refraction.messages.provider import Blocked, Holds, Provider, SpecKeys, endings, with_stop_reason
-from refraction.messages.results import Mark, ToolResult
+from refraction.messages.provider import Blocked, KeyKind, Provider, SpecKeys, endings, with_stop_reason
 from refraction.model.values import Json, Path
 
 _MARKS: dict[str, Mark] = {"error": "error", "success": "no_error"}
@@ -22,7 +21,7 @@ class Bedrock(Provider):
         schema_holders=("json",),
         switches=("cachePoint", "systemTool"),
     )
-    keys = {"stopReason": Holds.STOP_REASON}
+    keys = {"stopReason": KeyKind.STOP_REASON}
     endings = endings(
         finished="end_turn",
         calling="tool_use",

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from refraction.messages.events import Event, Gap
 from refraction.messages.fields import Fields
-from refraction.messages.provider import Holds, Provider, endings
+from refraction.messages.provider import KeyKind, Provider, endings
 
 
 class Cohere(Provider):
     name = "cohere"
     roles = {"chatbot": "model"}
-    keys = {"tool_plan": Holds.REASONING, "documents": Holds.ATTACHMENTS}
+    keys = {"tool_plan": KeyKind.REASONING, "documents": KeyKind.ATTACHMENTS}
     endings = endings(
         calling="tool_call", out_of_room="max_tokens error_limit timeout", interrupted="error error_toxic user_cancel"
     )

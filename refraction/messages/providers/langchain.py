@@ -10,7 +10,7 @@ from refraction.messages import parts
 from refraction.messages.events import Event, Form, ToolCall
 from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at, with_field
 from refraction.messages.parts import Part, PartReader
-from refraction.messages.provider import Blocked, Holds, Provider, extended
+from refraction.messages.provider import Blocked, KeyKind, Provider, extended
 from refraction.model.values import Json, Path, grouped
 
 _FUNCTION_MESSAGE_KEYS = frozenset({"type", "name", "content", "id", "additional_kwargs", "response_metadata"})
@@ -20,7 +20,7 @@ _CHUNKS = {f"{kind.title()}MessageChunk": kind for kind in ("human", "system", "
 class LangChain(Provider):
     name = "langchain"
     roles = {"ai": "model", "aimessagechunk": "model", "human": "user"}
-    keys = {"tool_calls": Holds.CALLS, "invalid_tool_calls": Holds.CALLS, "response_metadata": Holds.METADATA}
+    keys = {"tool_calls": KeyKind.CALLS, "invalid_tool_calls": KeyKind.CALLS, "response_metadata": KeyKind.METADATA}
     argument_key = "args"
     takes_object = answers_by_id = True
 
@@ -35,7 +35,7 @@ class LangChain(Provider):
         return "invalid_tool_calls" in message or "response_metadata" in message or speaker == "ai"
 
     def speaker(self, message: Fields) -> str:
-        """A message's type is its role. But a workflow's node may be of the type `tool`, and a call of `function`."""
+        """Read a message's type as its role. A workflow's node may be of the type `tool`, and a call of `function`."""
         kind = text_at(message, "type")
         kind = _CHUNKS.get(kind, kind)
         if kind == "function":
@@ -52,7 +52,7 @@ class LangChain(Provider):
         return parts.call_in(part, form._replace(provider=self.name))._replace(is_parallel=len(part.at.path) > 1)
 
     def amend(self, message: Fields, events: list[Event]) -> list[Event]:
-        """It completes cut-off arguments and drops repeated keys, but keeps the texts that show it."""
+        """Attach each call's original text. LangChain completes cut-off arguments and drops repeated keys."""
         chunks, sent = message.get("tool_call_chunks"), field_at(message, ("additional_kwargs", "tool_calls"))
         kept = [(text_at(chunk, "id"), text_at(chunk, "args")) for chunk in items_of(chunks)]
         kept += ((text_at(call, "id"), text_at(call, "function", "arguments")) for call in items_of(sent))
@@ -65,7 +65,7 @@ class LangChain(Provider):
         ]
 
     def tool_spec(self, tool: Any) -> Json:
-        """What the model is shown. The tool's other schemas include the arguments that the host injects."""
+        """Return the schema that the model is shown. The tool's other schemas include injected arguments."""
         if not hasattr(tool, "tool_call_schema"):
             return None
         takes_text = type(tool).__name__ == "Tool" and not tool.args_schema
@@ -90,7 +90,7 @@ class LangChain(Provider):
         return "error" in fields_of(node) or text_at(node, "type") == "invalid_tool_call"
 
     def settled(self, message: Any) -> tuple[Any, Iterable[Path]]:
-        """LangChain runs only `tool_calls`, and sends the copies back to the model."""
+        """Move mended calls into `tool_calls`, the only list that LangChain runs. It sends the copies to the model."""
         if invalid := items_of(fields_of(message).get("invalid_tool_calls")):
             calls = [*items_of(fields_of(message).get("tool_calls")), *invalid]
             message = with_field(with_field(message, ("tool_calls",), calls), ("invalid_tool_calls",), [])
@@ -109,9 +109,9 @@ LANGCHAIN = LangChain()
 
 
 def opening_keywords(tool: Any) -> dict[str, Json]:
-    """What the schema that LangChain makes for the model loses of `extra="allow"`.
+    """Return the keywords for `extra="allow"`, which LangChain leaves out of the schema that the model sees.
 
-    The names of injected arguments are not the model's to give. A tool with no field is passed nothing.
+    The model may not give injected arguments. A tool with no field is passed nothing, so it gets no keywords.
     """
     model = getattr(tool, "args_schema", None) if hasattr(tool, "tool_call_schema") else None
     if not isinstance(model, type) or not _field_names(model):
@@ -124,5 +124,5 @@ def opening_keywords(tool: Any) -> dict[str, Json]:
 
 
 def _field_names(model: Any) -> set[str]:
-    """Of a model of either Pydantic."""
+    """Return the field names of a model of Pydantic 1 or 2."""
     return {*(model.model_fields if hasattr(model, "model_fields") else getattr(model, "__fields__", ()))}

@@ -23,7 +23,7 @@ class OpenTelemetry(Provider):
         }
 
     def _call(self, part: Part) -> list[Event] | None:
-        """LangChain's calls have the same type, but stand in no `parts`."""
+        """Read a call. LangChain's calls have the same type, but do not stand in `parts`."""
         if part.at.path[-2:-1] != ("parts",) or not text_at(part.fields, "name"):
             return None
         return [parts.call_in(part, parts.find_form(part.fields, self.name))]

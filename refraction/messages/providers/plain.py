@@ -1,11 +1,11 @@
-"""A model's own form of a call, and the words of the SDKs and data sets that have no module."""
+"""The forms that models make up for a call, and the keys of SDKs and data sets that have no module of their own."""
 
 from collections.abc import Mapping
 
 from refraction.messages import parts
 from refraction.messages.fields import Fields, text_at
 from refraction.messages.parts import PartReader
-from refraction.messages.provider import Holds, Provider, SpecKeys
+from refraction.messages.provider import KeyKind, Provider, SpecKeys
 
 
 class Plain(Provider):
@@ -20,7 +20,7 @@ class Plain(Provider):
         others=("title", "type", "method", "tags", "metadata", "examples", "sample_responses"),
     )
     roles = {"ipython": "tool", "observation": "tool"}
-    keys = dict.fromkeys(("toolCalls", "function_calls", "tool_uses", "calls"), Holds.CALLS)
+    keys = dict.fromkeys(("toolCalls", "function_calls", "tool_uses", "calls"), KeyKind.CALLS)
     takes_stray_keys = True
     checks_history = False
 
@@ -28,7 +28,7 @@ class Plain(Provider):
         return {"tool-result": parts.result}  # Vercel's
 
     def speaker(self, message: Fields) -> str:
-        """A tool's message whose role was left off, or stands under `author` as in Harmony."""
+        """Recognise a tool's message whose role is missing, or stands under `author` as in Harmony."""
         if "author" in message and "tool" in (text_at(message, "author"), text_at(message, "author", "role")):
             return "tool"
         if "type" in message or message.keys().isdisjoint(("tool_call_id", "tool_use_id")):

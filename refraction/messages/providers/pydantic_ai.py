@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from refraction.messages import parts
-from refraction.messages.events import Event, Form, Text, ToolCall
+from refraction.messages.events import Event, Form, Mark, Text, ToolCall, ToolResult
 from refraction.messages.fields import Fields, text_at
 from refraction.messages.parts import Part, PartReader
 from refraction.messages.provider import Provider
-from refraction.messages.results import Mark, ToolResult
 from refraction.model.values import Json
 
 _MARKS: dict[str, Mark] = {
@@ -15,7 +14,7 @@ _MARKS: dict[str, Mark] = {
     "denied": "declined",
     "skipped": "skipped",
 }
-"""By a return's `outcome`."""
+"""The mark for each `outcome` of a tool's return."""
 
 
 class PydanticAi(Provider):

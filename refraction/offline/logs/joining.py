@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from refraction.messages.transcripts.entries import lost_turns
+from refraction.messages.transcripts import lost_turns
 from refraction.model.values import Json
 from refraction.offline.logs.outlines import Mark, instructions_end, marks_backwards, reply_marks, result_ids
 from refraction.offline.logs.store import Store, items, listed, loads

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from refraction.messages.conversations import Reply, read_conversation
 from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, role_of, unstored
-from refraction.messages.events import Prompt, Role, Text, ToolCall
+from refraction.messages.events import Prompt, Role, Text, ToolCall, ToolResult
 from refraction.messages.fields import fields_of, text_at
-from refraction.messages.results import ToolResult
 from refraction.model.values import Json, canonical
 from refraction.offline.logs.forms.form import decoded
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from refraction.messages.ids import derived_id
+from refraction.messages.provider import derived_id
 from refraction.model.calls import Call, Step
 from refraction.model.values import canonical
 from refraction.parser.origin import Place

@@ -8,8 +8,8 @@ from refraction.gate.signals import Signal
 from refraction.messages.dispatch import read_call
 from refraction.messages.events import Form, ToolCall
 from refraction.messages.fields import Fields, field_at, fields_of
-from refraction.messages.ids import derived_id
 from refraction.messages.parts import ARGUMENT_KEYS, ID_KEYS, USUAL_ARGUMENT_KEYS
+from refraction.messages.provider import derived_id
 from refraction.messages.providers import PROVIDERS
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import fold, words

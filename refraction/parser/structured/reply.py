@@ -2,8 +2,19 @@
 
 from collections.abc import Iterable
 
-from refraction.messages.events import Ending, Event, Extra, Flaw, Item, OpaqueCall, Reasoning, Stop, Text, ToolCall
-from refraction.messages.results import ToolResult
+from refraction.messages.events import (
+    Ending,
+    Event,
+    Extra,
+    Flaw,
+    Item,
+    OpaqueCall,
+    Reasoning,
+    Stop,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from refraction.model.policy import Limits
 from refraction.parser.drafts import Reading
 from refraction.parser.faults import Fault, ambiguous, limit_exceeded, truncated, unreadable

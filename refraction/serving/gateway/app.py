@@ -80,7 +80,7 @@ class Gateway:
         api = _api_at(path) if scope["method"] == "POST" else None
         route = Route(self._upstream, client, scope["method"], path, self._upstream.url, [], api)
         if api:
-            route.framing = framing_of(api.layout(path, scope["query_string"].decode("latin-1")))
+            route.framing = framing_of(api.stream_format(path, scope["query_string"].decode("latin-1")))
         try:
             route.headers, query = self._admission.admitted(scope["headers"], scope["query_string"])
             if path == "/metrics":
@@ -96,7 +96,7 @@ class Gateway:
             route.status = route.status if route.status == "observed" or client.is_answered else "cancelled"
         except Exception as error:
             names = [name for name, _ in scope["headers"]]
-            await _refuse(route, api or next((one for one in _APIS if one.claims(path, names)), CHAT), error)
+            await _refuse(route, api or next((one for one in _APIS if one.is_own_client(path, names)), CHAT), error)
         self._metrics.requests.labels(api.name if api else "other", route.status).inc()
 
     async def _live(self, receive: Receive, send: Send) -> None:
@@ -143,9 +143,9 @@ class Gateway:
         if judge.tools.unread:
             self._metrics.unread_tools.inc()
         sent = intake.request
-        if response.status_code == 400 and judge.wishes.is_stored and not intake.only_observes:
+        if response.status_code == 400 and judge.options.is_stored and not intake.only_observes:
             async with opened:
-                sent, response = await self._bench.stored.resent(route, sent, judge.wishes.previous, response, opened)
+                sent, response = await self._bench.stored.resent(route, sent, judge.options.previous, response, opened)
                 opened = opened.pop_all()
         if intake.only_observes or judge.is_idle:
             await Watch(route, judge, intake.request, self._metrics).run(response, opened)

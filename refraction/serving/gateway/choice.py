@@ -18,12 +18,12 @@ class Choice:
     def __init__(self, api: Api, body: Json) -> None:
         self.api, self.body = api, body
         self.calls = api.calls(body)
-        self.essence = api.essence(body)
+        self.trimmed = api.trimmed(body)
 
     @cached_property
     def _events(self) -> list[Event]:
         """A valid call never needs them."""
-        return read_reply(self.essence, MAX_BODY_VALUES)
+        return read_reply(self.trimmed, MAX_BODY_VALUES)
 
     @cached_property
     def texts(self) -> list[str]:

@@ -7,9 +7,9 @@ from refraction.api.result import request_of, run
 from refraction.catalog import Catalog
 from refraction.checker import Flow
 from refraction.history.failures import NOT_RUN, as_refusal
-from refraction.messages.api import Wishes
+from refraction.messages.api import RequestOptions
 from refraction.messages.fields import without
-from refraction.messages.ids import short_id
+from refraction.messages.provider import short_id
 from refraction.model.calls import RESULT_STEP, Call
 from refraction.model.values import Json, canonical, printable
 from refraction.rules.business_rules import HOLDING
@@ -52,8 +52,10 @@ def is_with_a_person(decision: Decision) -> bool:
 class Delivery:
     """`turn` tells this reply from the conversation's others."""
 
-    def __init__(self, wishes: Wishes, catalog: Catalog, choice: Choice, decision: Decision, turn: str) -> None:
-        self._api, self._wishes, self._catalog = choice.api, wishes, catalog
+    def __init__(
+        self, options: RequestOptions, catalog: Catalog, choice: Choice, decision: Decision, turn: str
+    ) -> None:
+        self._api, self._wishes, self._catalog = choice.api, options, catalog
         self._choice, self._decision, self._turn = choice, decision, turn
         self._request = request_of(decision.result)
         self._parsed = self._request.parsed if self._request else None
@@ -72,14 +74,14 @@ class Delivery:
         if not decision.runnable and not decision.blocked:  # the reply is at fault as a whole
             sound = []
         # A program of the provider's goes on only with the results of all its calls.
-        is_awaited = any(map(self._api.is_awaited, self._own))
-        if is_awaited and not decision.runnable:
+        is_from_program = any(map(self._api.is_from_program, self._own))
+        if is_from_program and not decision.runnable:
             return self._blocked([])
         # An upstream that keeps the conversation takes no result for a call that is not its own.
         given = [*map(self._api.id_of, self._own)]
         if self._wishes.is_stored and any(self._api.id_of(call) not in given for call in sound):
             return self._not_stored() if decision.runnable else self._blocked([])
-        first = [] if self._wishes.is_stored or is_awaited else self._inserted or [*self._lookups(waiting)]
+        first = [] if self._wishes.is_stored or is_from_program else self._inserted or [*self._lookups(waiting)]
         calls = [*first, *sound]
         if self._wishes.one_call and len(calls) > len(self._own):
             calls = calls[:1]
@@ -113,7 +115,7 @@ class Delivery:
             call = (by_id.get(key) if isinstance(key, str) else None) or next(unnamed, None)
             # Nothing vouches for what the parser did not take for a call.
             if call and (call.name != RESULT_STEP or RESULT_STEP in self._catalog):
-                yield _Written(one if repr(key) in given else api.identified(one, new_id(self._turn, call)), call)
+                yield _Written(one if repr(key) in given else api.with_new_id(one, new_id(self._turn, call)), call)
 
     def _waiting(self) -> set[int]:
         """The steps that have no fault, but need a result which the client has yet to fetch."""
@@ -146,7 +148,7 @@ class Delivery:
                 # The held call's other fields stay, since one may be the signature of the model's reasoning.
                 held: Json = next((native for native, call in self._made if call and call.step == step), {})
                 new = without(held, "id", "namespace") | provider.new_call(None, tool.bare_name, arguments)
-                new = provider.identified(new, short_id(f"{self._turn} {seed}"))
+                new = provider.with_new_id(new, short_id(f"{self._turn} {seed}"))
                 yield new | ({"namespace": tool.namespace} if tool.namespace else {})
 
     def _blocked(self, sound: Sequence[Json]) -> Verdict:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import httpx2
 
+from refraction.messages.api import FinalChoice
 from refraction.messages.fields import as_object
-from refraction.messages.streams.stream import Final
 from refraction.model.values import Json
 from refraction.runtime.decision import Decision, withdraw, workings_of
 from refraction.runtime.refine import Refine
@@ -138,7 +138,7 @@ class Exchange:
 
     def _new_reader(self) -> Reader:
         judge = self._judge
-        catalog = judge.tools.catalog if judge.wishes.reads_text else None
+        catalog = judge.tools.catalog if judge.options.reads_text else None
         return Reader(self._api, self._route.framing, catalog, is_wary=judge.bench.coverage.may_forbid)
 
     async def _read(
@@ -172,7 +172,7 @@ class Exchange:
     async def _answer(self, status: int, body: bytes, headers: Headers, reply: Json) -> None:
         attempts = [] if reply is None else await self._settle(reply, None)
         if self._route.status not in _UNCHANGED:
-            joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
+            joined = self._api.with_choices(self._request, reply, [last.verdict.choice for _, last in attempts])
             joined = joined | _approvals(attempts)
             usage = self._usage(attempts)
             body = await sized(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
@@ -188,9 +188,9 @@ class Exchange:
         return await sized(reader.size, lambda: b"".join(self._rewritten(reader, reply, attempts)))
 
     def _rewritten(self, reader: Reader, reply: Json, attempts: list[tuple[_Attempt, _Attempt]]) -> Iterator[bytes]:
-        joined = self._api.joined(self._request, reply, [last.verdict.choice for _, last in attempts])
+        joined = self._api.with_choices(self._request, reply, [last.verdict.choice for _, last in attempts])
         finals = [
-            Final(
+            FinalChoice(
                 choice,
                 last.reader.stream if last.reader else None,
                 last.reader.unsent() if last.reader else (),
@@ -201,8 +201,8 @@ class Exchange:
         ]
         *events, closing = reader.stream.ending(reader.unsent(), finals, self._usage(attempts))
         yield from map(self._route.framing.framed, [*events, closing | _approvals(attempts)])
-        if reader.stream.last_word:
-            yield b"data: %s\n\n" % reader.stream.last_word
+        if reader.stream.terminator:
+            yield b"data: %s\n\n" % reader.stream.terminator
 
     def _usage(self, attempts: list[tuple[_Attempt, _Attempt]]) -> Json:
         standing = attempts[0][1].usage if len(attempts) == 1 else None
@@ -219,7 +219,7 @@ class Exchange:
             await judge.bench.unchecked.admit(self._route, Cause.REPLY)
             return []
         # The client would go on from the id that the stream has shown, under which no retry is stored.
-        may_retry = self._retries and not (judge.wishes.is_chained and reader and reader.is_open)
+        may_retry = self._retries and not (judge.options.is_chained and reader and reader.is_open)
         for choice in choices:
             verdict = await self._decide(choice, self._history)
             first = _Attempt(verdict, self._request, self._history, reader, (choice,), self._usages[0])
@@ -283,8 +283,8 @@ class Exchange:
         api, verdict, route = self._api, previous.verdict, self._route
         assert verdict.for_model is not None
         said = api.replayable(verdict.for_model.choice, previous.written[-1:])
-        request = api.continued(previous.request, *verdict.for_model._replace(choice=said))
-        history = api.continued(previous.history, *verdict.for_history) if verdict.for_history else previous.history
+        request = api.retry_request(previous.request, *verdict.for_model._replace(choice=said))
+        history = api.retry_request(previous.history, *verdict.for_history) if verdict.for_history else previous.history
         self._retried += 1
         self._metrics.retries.inc()
         reader = None

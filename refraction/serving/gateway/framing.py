@@ -7,7 +7,7 @@ from typing import Protocol
 
 import httpx2
 
-from refraction.messages.api import Layout
+from refraction.messages.api import StreamFormat
 from refraction.model.values import Json
 from refraction.serving import sse
 from refraction.serving.gateway.bodies import dump
@@ -50,7 +50,7 @@ class Framing:
     def framed(self, event: Json) -> bytes:
         return b"data: %s\n\n" % dump(event)
 
-    def completed(self, rest: bytes) -> bytes:
+    def with_missing_pairs(self, rest: bytes) -> bytes:
         """A last event that lacks its end, with that end."""
         return rest + b"\n\n"
 
@@ -109,7 +109,7 @@ class _Lines(Framing):
     def framed(self, event: Json) -> bytes:
         return dump(event) + b"\n"
 
-    def completed(self, rest: bytes) -> bytes:
+    def with_missing_pairs(self, rest: bytes) -> bytes:
         return rest + b"\n"
 
 
@@ -158,7 +158,7 @@ class _Array(_Lines):
     def framed(self, event: Json) -> bytes:
         return b",\r\n" + dump(event)
 
-    def completed(self, rest: bytes) -> bytes:
+    def with_missing_pairs(self, rest: bytes) -> bytes:
         return rest
 
     def outgoing(self, events: bytes) -> bytes:
@@ -172,14 +172,14 @@ class _Array(_Lines):
         return self.outgoing(events + b"]" if events.rstrip().endswith(b"}") else events)
 
 
-def framing_of(layout: Layout) -> Framing:
+def framing_of(layout: StreamFormat) -> Framing:
     return _FRAMINGS[layout]()
 
 
-_FRAMINGS: dict[Layout, type[Framing]] = {
-    Layout.EVENTS: Framing,
-    Layout.NAMED_EVENTS: _NamedEvents,
-    Layout.DATA_EVENTS: _DataEvents,
-    Layout.LINES: _Lines,
-    Layout.ARRAY: _Array,
+_FRAMINGS: dict[StreamFormat, type[Framing]] = {
+    StreamFormat.EVENTS: Framing,
+    StreamFormat.NAMED_EVENTS: _NamedEvents,
+    StreamFormat.DATA_EVENTS: _DataEvents,
+    StreamFormat.LINES: _Lines,
+    StreamFormat.ARRAY: _Array,
 }

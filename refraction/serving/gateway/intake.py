@@ -50,7 +50,7 @@ class Intake:
             self._bench.unchecked.note_unused_conversation()
         self.body = body = await read_all(self._route.client.chunks(), MAX_BODY_BYTES)
         self._coding = header_rules.get(sent, b"content-encoding")
-        is_marked = any(mark and mark in body for mark in (self._api.deferring_key, self._api.own_mark))
+        is_marked = any(mark and mark in body for mark in (self._api.background_key, self._api.id_marker))
         if self._coding or len(body) > MAX_BODY_VALUES or is_marked:
             await self.read()
             self.refuse_if_unfit()
@@ -84,25 +84,30 @@ class Intake:
             body = await asyncio.to_thread(bodies.decompressed, body, self._coding)
         if (request := await bodies.sized(len(body), lambda: bodies.read_object(body or b"{}"))) is None:
             raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
-        is_marked = api.own_mark and api.own_mark in body
-        if is_marked and (restored := await bodies.sized(len(body), partial(api.restored, request))) is not request:
+        is_marked = api.id_marker and api.id_marker in body
+        if (
+            is_marked
+            and (restored := await bodies.sized(len(body), partial(api.without_own_ids, request))) is not request
+        ):
             request, body = restored, await bodies.sized(len(body), partial(bodies.dump, restored))
             self.body, self._coding = body, None
         history = await bodies.sized(len(body), partial(history_in, request, self._bench.guard.policy))
         offer = await bodies.sized(len(body), partial(offer_of, request, history))
         self._route.asks_for_stream = api.streams(self._route.path, request)
-        wishes = api.wishes(request)
-        if wishes.is_deferred or (tools := await self._tools_of(offer)) is None:
-            await self._bench.unchecked.admit(self._route, Cause.BACKGROUND if wishes.is_deferred else Cause.TOOL_LIST)
+        options = api.options(request)
+        if options.is_background or (tools := await self._tools_of(offer)) is None:
+            await self._bench.unchecked.admit(
+                self._route, Cause.BACKGROUND if options.is_background else Cause.TOOL_LIST
+            )
             return
-        wishes = wishes if len(tools.catalog) else wishes._replace(reads_text=False)  # the provider runs them all
+        options = options if len(tools.catalog) else options._replace(reads_text=False)  # the provider runs them all
         self._route.name = name = f"gateway-{secrets.token_hex(6)}"
         self._route.notes.append((OWN_PREFIX + b"id", name.encode()))
         if tools.unread:
             self._route.notes.append((OWN_PREFIX + b"unchecked-tools", b"%d" % len(tools.unread)))
         self.body, self._coding, self.request = body, None, request
         self.judge = Judge(
-            self._bench, api, tools, wishes, name, len(body), history, self._context, self._conversation, self._answers
+            self._bench, api, tools, options, name, len(body), history, self._context, self._conversation, self._answers
         )
 
     async def _tools_of(self, offer: Offer) -> Tools | None:
@@ -121,9 +126,9 @@ async def restored_body(api: Api, body: bytes, framing: Headers) -> tuple[bytes,
     """The body of a request that sends a conversation but gets no reply to judge, and the headers that describe it."""
     coding = header_rules.get(framing, b"content-encoding")
     plain = await asyncio.to_thread(bodies.decompressed, body, coding) if coding else body
-    if api.own_mark not in plain or (request := await asyncio.to_thread(bodies.read_object, plain)) is None:
+    if api.id_marker not in plain or (request := await asyncio.to_thread(bodies.read_object, plain)) is None:
         return body, framing
-    return await asyncio.to_thread(lambda: bodies.dump(api.restored(request))), []
+    return await asyncio.to_thread(lambda: bodies.dump(api.without_own_ids(request))), []
 
 
 def _answers_in(sent: Headers) -> dict[str, bool]:

@@ -11,9 +11,9 @@ from refraction.catalog import Catalog
 from refraction.errors import HistoryError
 from refraction.history.failures import NOT_RUN
 from refraction.history.history import History, framework_history, read_history
-from refraction.messages.api import Api, SchemalessCall, Wishes
+from refraction.messages.api import Api, RequestOptions, SchemalessCall
 from refraction.messages.events import Gap
-from refraction.messages.ids import fit_name
+from refraction.messages.provider import fit_name
 from refraction.model.calls import Call, Step
 from refraction.model.policy import Policy
 from refraction.model.values import Json
@@ -77,7 +77,7 @@ class Judge:
     bench: Bench
     api: Api
     tools: Tools
-    wishes: Wishes
+    options: RequestOptions
     name: str
     """The request's, in the audit log."""
     size: int
@@ -115,7 +115,7 @@ class Judge:
         if not 0 < len(choice.calls) <= _QUICK_CALLS:
             return False
         # Reasoning and its signature may be long, and cost little.
-        return len(repr(choice.essence)) <= _QUICK_REPLY or len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
+        return len(repr(choice.trimmed)) <= _QUICK_REPLY or len(repr((choice.calls, choice.texts))) <= _QUICK_REPLY
 
     def decide(self, choice: Choice, request: Json) -> Verdict:
         api, body = self.api, choice.body
@@ -140,7 +140,7 @@ class Judge:
         def delivered_id(call: Call) -> str | None:
             return call.id if keeps_ids or (call.id and call.id in ids) else new_id(turn, call)
 
-        decision = self._check(choice.essence, request, delivered_id)
+        decision = self._check(choice.trimmed, request, delivered_id)
         if written and decision.result.status == "valid" and not decision.calls:  # they were quotations
             return self._without_call(choice)
         if decision.mode == "probe":
@@ -148,12 +148,12 @@ class Judge:
         if decision.result.status == "valid" and decision.runnable and ids == [call.id for call in decision.calls]:
             return Verdict("valid", body, decision=decision)
         try:
-            delivery = Delivery(self.wishes, self.tools.catalog, choice, decision, turn)
+            delivery = Delivery(self.options, self.tools.catalog, choice, decision, turn)
             verdict = delivery.verdict()
         except Exception:
             withdraw(decision)
             raise
-        is_prose = written and written.steps and written.has_prose and choice.texts and not self.wishes.needs_call
+        is_prose = written and written.steps and written.has_prose and choice.texts and not self.options.needs_call
         if is_prose and verdict.status == "blocked" and not is_with_a_person(decision):
             withdraw(decision)
             return verdict._replace(status="valid", choice=body, notice="", may_be_answer=True)
@@ -164,7 +164,7 @@ class Judge:
         if not (fault := self._lack(choice)):
             return Verdict("valid", choice.body)
         names = [tool.name for tool in self.tools.catalog if not self.guard.policy.for_tool(tool.name).withheld]
-        offer = f" The tools are: {', '.join(sorted(self.wishes.only or names))}." if 0 < len(names) <= _NAMED else ""
+        offer = f" The tools are: {', '.join(sorted(self.options.only or names))}." if 0 < len(names) <= _NAMED else ""
         notice, complaint = f"Refraction: {fault}", Complaint(choice.body, [], f"{NOT_RUN} {fault}{offer}")
         return Verdict("blocked", choice.rebuilt([], {}, notice), {}, notice, complaint)
 
@@ -203,19 +203,19 @@ class Judge:
         if self.api.schemaless_calls(choice.body):  # of a type that is newer than the reader
             return None
         # Ollama drops a call that it cannot read, or whose tool it does not know.
-        if self.wishes.reads_text and choice.is_blank and self.api.tokens_written(choice.body) >= _SHORTEST_CALL:
+        if self.options.reads_text and choice.is_blank and self.api.output_tokens(choice.body) >= _SHORTEST_CALL:
             return _DROPPED
-        return _NO_CALL if self.wishes.needs_call else None
+        return _NO_CALL if self.options.needs_call else None
 
     def _written_calls(self, choice: Choice) -> Parsed | None:
         """What the text of a choice with no calls of its own holds, or None if it is plainly an answer."""
         ended_in_thought = choice.ending != "finished" and not any(choice.texts)
-        if ended_in_thought or not self.wishes.reads_text:
+        if ended_in_thought or not self.options.reads_text:
             return None
-        parsed = parse(choice.essence, self.tools.catalog, self.guard.policy.limits)
+        parsed = parse(choice.trimmed, self.tools.catalog, self.guard.policy.limits)
         if not parsed.steps:  # to be cut off, or very long, is no fault in an answer
             return parsed if any(issue.code == "unreadable" for issue in parsed.issues) else None
-        return None if not self.wishes.needs_call and prose.only_shows_calls(choice.essence, parsed) else parsed
+        return None if not self.options.needs_call and prose.only_shows_calls(choice.trimmed, parsed) else parsed
 
     def _check(self, choice: Json, request: Json, delivered_id: Callable[[Call], str | None]) -> Decision:
         is_read = self.history and self.history.messages is request  # a retry's is longer
@@ -236,7 +236,7 @@ class Judge:
             )
 
     def _objections(self, has_history: bool, call: Step) -> Iterator[str]:
-        policy, only, tool = self.guard.policy, self.wishes.only, self.tools.catalog.get(call.name)
+        policy, only, tool = self.guard.policy, self.options.only, self.tools.catalog.get(call.name)
         if only and tool and only.isdisjoint((tool.name, tool.bare_name)):
             yield f"This request allows only a call to {', '.join(sorted(only)[:20])}."
         if call.name in self.barred:

@@ -5,8 +5,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from refraction.catalog import Catalog
-from refraction.messages.api import Api
-from refraction.messages.streams.stream import QUIET, Role
+from refraction.messages.api import SILENT, Api, EventKind
 from refraction.model.values import Json
 from refraction.serving.asgi import TooLargeError
 from refraction.serving.gateway.bodies import RefusalError, read_object
@@ -28,7 +27,7 @@ class FailedError(Exception):
 class _Event(NamedTuple):
     raw: bytes
     data: Json
-    role: Role
+    kind: EventKind
     ends: tuple[tuple[Holdback, int], ...] = ()
     """For each text that it adds to, that text's length with it."""
 
@@ -69,10 +68,10 @@ class Reader:
     def finish(self) -> None:
         """Raises `RefusalError` if the stream was cut off."""
         rest = bytes(self._splitter.rest)
-        if (data := self._framing.data(rest)) and (data == self.stream.last_word or read_object(data)):
-            self._take(self._framing.completed(rest))
+        if (data := self._framing.data(rest)) and (data == self.stream.terminator or read_object(data)):
+            self._take(self._framing.with_missing_pairs(rest))
         elif rest and not data:
-            self._held.append(_Event(rest, None, Role.QUIET))
+            self._held.append(_Event(rest, None, EventKind.SILENT))
         if not self.stream.is_whole:
             raise RefusalError(502, "The upstream's stream ended before its reply did.")
 
@@ -86,11 +85,11 @@ class Reader:
         data = self._framing.data(raw)
         if self.stream.is_over:
             if not self._framing.must_be_json(data):  # a client might still read a call out of it
-                self._held.append(_Event(raw, None, Role.QUIET))
+                self._held.append(_Event(raw, None, EventKind.SILENT))
             return
-        if self.stream.last_word and data.strip() == self.stream.last_word:
+        if self.stream.terminator and data.strip() == self.stream.terminator:
             self.stream.close()
-            self._held.append(_Event(raw, None, Role.HELD))
+            self._held.append(_Event(raw, None, EventKind.HELD))
             return
         event = read_object(data) if data else None
         try:
@@ -98,15 +97,15 @@ class Reader:
                 raise ValueError("an event is not JSON")
             if event and not event.get("type") and (name := self._framing.name(raw)):
                 event["type"] = name
-            role, texts = QUIET if event is None else self.stream.take(event)
+            kind, texts = SILENT if event is None else self.stream.take(event)
             ends = self._added(texts) if texts and self._catalog is not None else ()
         except _MISSHAPEN:
             raise RefusalError(502, _UNREADABLE) from None
-        if role is Role.FAILS:
+        if kind is EventKind.FAILURE:
             raise FailedError(raw, event)
-        if role is Role.LOUD and self._is_wary and not self.stream.is_recognised:
-            role = Role.HELD
-        self._held.append(_Event(raw, event, role, ends))
+        if kind is EventKind.VISIBLE and self._is_wary and not self.stream.is_recognised:
+            kind = EventKind.HELD
+        self._held.append(_Event(raw, event, kind, ends))
 
     def _added(self, texts: tuple[tuple[Hashable, str | None], ...]) -> tuple[tuple[Holdback, int], ...]:
         assert self._catalog is not None
@@ -125,7 +124,9 @@ class Reader:
         passing: list[_Event] = []
         while self._held and (event := self._next_free()):
             self._free.append(event)
-            if event.role is Role.LOUD or (event.role is Role.QUIET and self.is_open and len(self._free) == 1):
+            if event.kind is EventKind.VISIBLE or (
+                event.kind is EventKind.SILENT and self.is_open and len(self._free) == 1
+            ):
                 self.is_open = True
                 passing += self._free
                 self._free.clear()
@@ -135,14 +136,14 @@ class Reader:
         event = self._held[0]
         waiting = [(holdback, end) for holdback, end in event.ends if end > holdback.clear]
         if not waiting:
-            return None if event.role is Role.HELD else self._held.popleft()
+            return None if event.kind is EventKind.HELD else self._held.popleft()
         (holdback, end), length = waiting[0], self.stream.length_of_text(event.data)
         if not holdback.is_sure or length <= end - holdback.clear:
             return None
         head, tail = self.stream.split(event.data, length - (end - holdback.clear))
         self._held[0] = event._replace(raw=self._framing.framed(tail), data=tail)
         self._unsent_size += len(self._held[0].raw) - len(event.raw) + len(raw := self._framing.framed(head))
-        return _Event(raw, head, Role.LOUD)
+        return _Event(raw, head, EventKind.VISIBLE)
 
     def _sent(self, events: list[_Event]) -> bytes:
         for event in events:

@@ -31,7 +31,7 @@ class StoredReplies:
     def note(self, api: Api, reply_id: str, stored: Json, delivered: Json) -> None:
         if _call_ids(api, delivered) <= _call_ids(api, stored):
             return
-        size = len(dump(kept := api.essence(delivered)))
+        size = len(dump(kept := api.trimmed(delivered)))
         self._size += size - self._unstored.pop(reply_id, (None, 0))[1]
         self._unstored[reply_id] = kept, size
         while self._size > _MAX_BYTES:
@@ -46,7 +46,9 @@ class StoredReplies:
             if response.status_code != 400:
                 break
             refusal, given = await whole(response), self._unstored.get(previous, (None, 0))[0]
-            if not (completed := route.api.completed(request, refusal.decode(errors="replace"), _NO_RESULT, given)):
+            if not (
+                completed := route.api.with_missing_pairs(request, refusal.decode(errors="replace"), _NO_RESULT, given)
+            ):
                 return request, httpx2.Response(400, headers=route.headers_of(response), content=refusal)
             await opened.aclose()
             request = completed

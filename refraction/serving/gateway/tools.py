@@ -15,7 +15,7 @@ from refraction.history.history import History
 from refraction.messages.conversations import Turn, listed_tools, open_request, read_conversation
 from refraction.messages.events import Gap, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects
-from refraction.messages.ids import fit_name
+from refraction.messages.provider import fit_name
 from refraction.messages.providers.gemini import GEMINI
 from refraction.model.values import Json
 from refraction.runtime.redaction import STAND_IN, safe_name

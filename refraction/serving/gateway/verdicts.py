@@ -15,7 +15,7 @@ def worst(statuses: Iterable[str]) -> str:
 
 
 class Complaint(NamedTuple):
-    """The arguments of `Api.continued`."""
+    """The arguments of `Api.retry_request`."""
 
     choice: Json
     errors: list[str]

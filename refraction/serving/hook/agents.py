@@ -9,8 +9,16 @@ from typing import Any, NamedTuple
 from refraction.errors import FileError, OptionError
 from refraction.files.reading import as_file_errors
 from refraction.messages.fields import as_object, text_at
-from refraction.messages.transcripts import Entry, Row, codex, gemini_cli, parse_rows, read_transcript
-from refraction.messages.transcripts.entries import gap, result
+from refraction.messages.transcripts import (
+    Entry,
+    Row,
+    codex_parent,
+    gap,
+    gemini_result,
+    parse_rows,
+    read_transcript,
+    result,
+)
 from refraction.model.values import Json
 
 TIMEOUT = 60
@@ -126,7 +134,7 @@ class Codex(Agent):
         """The rollout of a fork or a subagent goes on from another, in the folder of that one's day."""
         rows = _rows(path := event.transcript)
         for _ in range(_MAX_FILES):
-            thread, size = codex.earlier_part(rows[0]) if rows and rows[0] else ("", None)
+            thread, size = codex_parent(rows[0]) if rows and rows[0] else ("", None)
             if not (thread and path and len(path.parents) > 3):
                 break
             files = path.parents[3].glob(f"*/*/*/rollout-*-{glob.escape(Path(thread).name)}.jsonl")
@@ -159,7 +167,7 @@ class GeminiCli(Agent):
         if isinstance(content, list) and len(content) == 1:
             content = text_at(content[0], "text") or content
         error = text_at(response, "error", "message")
-        return gemini_cli.read_result(event.call_id, {"error": error} if error else {"output": content}, None, None)
+        return gemini_result(event.call_id, {"error": error} if error else {"output": content}, None, None)
 
     def deny(self, reason: str) -> dict[str, Json]:
         return {"decision": "deny", "reason": reason}

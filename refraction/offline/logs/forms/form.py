@@ -11,9 +11,8 @@ from pydantic_core import from_json
 from refraction.errors import RefractionError
 from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, open_request
 from refraction.messages.dispatch import role_of, unstored
-from refraction.messages.events import Prompt
+from refraction.messages.events import Prompt, ToolResult
 from refraction.messages.fields import text_at
-from refraction.messages.results import ToolResult
 from refraction.model.values import Json
 
 Object: TypeAlias = dict[str, Json]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from refraction.messages.conversations import listed_tools
 from refraction.messages.fields import as_object, objects
-from refraction.messages.transcripts.entries import gap
+from refraction.messages.transcripts import gap
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
     Blank,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from refraction.messages.fields import as_object, objects
-from refraction.messages.transcripts.entries import lost_turns
+from refraction.messages.transcripts import lost_turns
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
     FORMS,

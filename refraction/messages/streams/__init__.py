@@ -1,1 +1,0 @@
-"""The stream events of the APIs that the gateway speaks."""
