@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from refraction.api.stages.revision import Revision
 from refraction.checker import Flow, find_issues
-from refraction.checker.policy_fit import misfits
+from refraction.checker.policy_fit import policy_problems
+from refraction.differ.revision import Revision
 from refraction.model.calls import Call, Status, as_call
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import UNMET_GOAL, Issue, any_error
@@ -14,7 +14,7 @@ from refraction.model.statuses import decide
 from refraction.planning.goals import goal_issues
 from refraction.planning.ordering import ordering_issues
 from refraction.rules.approvals import Approvals
-from refraction.rules.conduct import conduct_issues, is_watched
+from refraction.rules.review import needs_review, review_issues
 
 PLAN_CODES = frozenset({UNMET_GOAL, "out-of-order", "missing-prerequisite", "idle-rule"})
 _REFUSED = "This reading was refused: {}."
@@ -42,7 +42,7 @@ def plan_issues(flow: Flow) -> list[Issue]:
 
 def _idle_settings(flow: Flow) -> Iterator[Issue]:
     """A policy may serve several catalogs, so this is no error. But a misspelt guard must not fail in silence."""
-    for misfit in misfits(flow.policy, flow.catalog):
+    for misfit in policy_problems(flow.policy, flow.catalog):
         if misfit.is_idle:
             yield Issue(
                 code="idle-rule", severity="warning", found=misfit.name, message=f"In the policy, {misfit.message}."
@@ -54,21 +54,21 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
 
     `as_written` holds what the findings and rules say of the unedited input, if that is known already.
     """
-    request, cleared = revision.request, revision.cleared()
+    context, parsed, cleared = revision.context, revision.parsed, revision.cleared()
     edits, questions = cleared.edits, cleared.confirms + revision.asks
     if cleared.confirms and revision.asks:
         questions.sort(key=lambda one: revision.asked_at[one.id] - 0.5 if one.edit is None else one.edit)
-    steps = replay(request.parsed.steps, edits)
+    steps = replay(parsed.steps, edits)
     numbers = [*steps]
-    flow = Flow([*steps.values()], request, revision.asked_at.keys())
-    issues, refused = [*request.parsed.issues], revision.rejected.copy()
+    flow = Flow([*steps.values()], context, revision.asked_at.keys())
+    issues, refused = [*parsed.issues], revision.rejected.copy()
     for change in cleared.barred:
         refused.add(change.step)
         if change.kind == "parse":
             issues.append(Issue(code="refused-reading", step=change.step, message=_REFUSED.format(change.reason)))
     issues += revision.issues
 
-    recheck = len(edits) > len(request.parsed.notes) or any_error(revision.issues)
+    recheck = len(edits) > len(parsed.notes) or any_error(revision.issues)
     errors = []
     if found := (find_issues(flow, warnings=False) if recheck else []) + plan_issues(flow):
         errors = [_renumbered(issue, numbers) for issue in found if issue.severity == "error"]
@@ -85,7 +85,7 @@ def judge(revision: Revision, as_written: list[Issue] | None = None) -> Verdict:
         prerequisites=flow.prerequisites,
     )
     verdict = Verdict(status, calls, issues, edits, questions, sum(edit.cost for edit in edits), revision.optimal)
-    if is_watched(request):
+    if needs_review(context):
         faulty = {place for place, number in enumerate(numbers) if number in refused or None in refused}
         _apply_rules(verdict, flow, faulty, as_written if status == "valid" else None)
     return verdict
@@ -100,7 +100,7 @@ def _apply_rules(verdict: Verdict, flow: Flow, faulty: set[int], known: list[Iss
     issues: dict[Hashable, Issue] = {}
     while True:
         held = {place for place, call in enumerate(verdict.calls) if not call.runnable}
-        found, known = known or conduct_issues(flow, faulty, held), None
+        found, known = known or review_issues(flow, faulty, held), None
         if not found:
             break
         held.update(issue.step or 0 for issue in found if issue.severity == "error")

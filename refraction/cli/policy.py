@@ -18,17 +18,13 @@ from refraction.model.values import Json
 if TYPE_CHECKING:
     from refraction.offline.policy_tests import Finished
 
-app = typer.Typer(no_args_is_help=True)
+app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
+app.add_typer(group, name="policy")
 
 PolicyFile = Annotated[str, typer.Argument(metavar="FILE", help="The policy: JSON, YAML or builtin:NAME.")]
 
 
-@app.callback()
-def policy() -> None:
-    """Check and test policies."""
-
-
-@app.command()
+@group.command()
 def check(
     file: PolicyFile,
     catalog: inputs.OptionalCatalogOption = None,
@@ -38,9 +34,9 @@ def check(
     as_json: inputs.JsonOption = False,
 ) -> None:
     """List the faults of a policy that show without running it. Exit with 1 on an error or a warning."""
-    from refraction.checker.policy_fit import misfits
+    from refraction.checker.policy_fit import policy_problems
     from refraction.planning.ordering import prerequisites
-    from refraction.rules.policy_lint import Remark, remarks
+    from refraction.rules.lint import Remark, remarks
 
     tools = inputs.read_catalog(catalog) if catalog else None
     sample = None if context is None else inputs.read_object(context)
@@ -50,7 +46,7 @@ def check(
     except OptionError as error:
         found = [Remark("error", "", str(error))]
     else:
-        found = [Remark(*one[:3]) for one in (() if tools is None else misfits(loaded, tools))]
+        found = [Remark(*one[:3]) for one in (() if tools is None else policy_problems(loaded, tools))]
         found += remarks(loaded, tools, sample)
     is_faulty = any(one.severity != "note" for one in found)
     if as_json:
@@ -61,7 +57,7 @@ def check(
     raise typer.Exit(is_faulty)
 
 
-@app.command()
+@group.command()
 def test(
     file: PolicyFile,
     catalog: inputs.OptionalCatalogOption = None,
@@ -97,7 +93,7 @@ def _as_data(one: "Finished") -> Json:
     return one._asdict() | {"passed": not one.failure, "issues": issues}
 
 
-@app.command()
+@group.command()
 def schema() -> None:
     """Print the JSON Schema of a policy file, for an editor."""
     print_json(policy_schema())

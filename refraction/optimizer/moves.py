@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 from refraction.catalog import Schema, Tool
 from refraction.checker import Use
-from refraction.gate.fixes import Fix
+from refraction.gate.decision import Fix
 from refraction.gate.signals import Signals
 from refraction.model.edits import Change, EditKind
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
-from refraction.optimizer.evidence.coercion import Mend
+from refraction.optimizer.values import Mend
 
 
 @dataclass(slots=True, eq=False)

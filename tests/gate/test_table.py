@@ -2,11 +2,10 @@
 
 import pytest
 
-from refraction.gate import table
+from refraction.gate import signals as table
 from refraction.gate.harm import Harm
-from refraction.gate.signals import Signal
-from refraction.gate.table import SIGNALS
-from refraction.optimizer.evidence import likeness, tool_names
+from refraction.gate.signals import SIGNALS, Signal
+from refraction.optimizer import likeness, tools
 from tests.gate.cases import CASES
 
 OTHER_GRADE = {"safe": "unsure", "likely": "unsure", "unsure": "likely", "poor": "unsure"}
@@ -43,7 +42,7 @@ def large_steps():
 
 def forget_scores():
     likeness._likeness.cache_clear()
-    tool_names._compare.cache_clear()
+    tools._compare.cache_clear()
     likeness._word_likeness.cache_clear()
 
 

@@ -1,0 +1,121 @@
+"""How much a catalog may hold. Past a limit, the loader refuses at once and names it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from refraction.catalog.tool import Tool, with_servers
+from refraction.errors import CatalogError
+from refraction.model.policy import Mapping
+from refraction.model.values import Json
+
+MAX_TOOLS = 50_000
+
+MAX_DEPTH = 64
+"""Schemas within schemas, lists of tools within lists, and the nesting of a default or a listed value."""
+
+MAX_SCHEMA_NODES = 200_000
+"""In one schema, counting a part that is shared, other than by `$ref`, each time that it is used."""
+
+MAX_DYNAMIC_SCOPES = 64
+"""The copies of one definition, which needs one for each set of dynamic anchors that it is reached with."""
+
+
+if TYPE_CHECKING:
+    from refraction.catalog.refs import SchemaDocument
+
+
+class CatalogWarning(UserWarning):
+    """Part of a catalog was left out or loosened. `Catalog.warnings` holds the same text."""
+
+
+class LeftOut(str):
+    """The warning that a tool is left out, which also knows the tool's name."""
+
+    tool: str | None = None
+    namespace: str | None = None
+
+
+class BadToolError(Exception):
+    """One tool cannot be read. The others still can."""
+
+
+@dataclass
+class Collector:
+    tools: dict[tuple[str | None, str], Tool] = field(default_factory=dict)
+    """By namespace and bare name."""
+    mappings: list[Mapping] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Why each entry that was left out could not be read."""
+    entries_read: int = 0
+    files: dict[Path, Json] = field(default_factory=dict)
+    """The files that a `$ref` has led to."""
+    documents: dict[int, SchemaDocument] = field(default_factory=dict)
+    """By the `id` of its root, each document that a `$ref` has searched. Many tools may share one."""
+    _places: dict[tuple[str | None, str], str] = field(default_factory=dict)
+
+    def add(self, tool: Tool, place: str) -> None:
+        self.entries_read += 1
+        key = tool.namespace, tool.bare_name
+        kept = self.tools.setdefault(key, tool)
+        first_place = self._places.setdefault(key, place)
+        if kept is not tool and _meaning(kept) != _meaning(tool):
+            clash = f"the name `{qualified(*key)}` clashes with a different tool in {first_place}"
+            self.warnings.append(f"{place}: {clash}; the first is kept")
+        self.expect(0)
+
+    def named_tools(self) -> list[Tool]:
+        """Each under its final name, which is known only once every source is read."""
+        # A tool that is left out counts, or a call to it would run its namesake.
+        unread = {(warning.namespace, warning.tool) for warning in self.warnings if isinstance(warning, LeftOut)}
+        uses = Counter(name for _, name in {*self.tools, *unread})
+        named: dict[str, Tool] = {}
+        for (namespace, name), tool in self.tools.items():
+            if namespace and uses[name] > 1:
+                tool = replace(tool, name=qualified(namespace, name))
+            if named.setdefault(tool.name, tool) is not tool:
+                place = self._places[namespace, name]
+                self.warnings.append(f"{place}: the name `{tool.name}` clashes with another tool; the first is kept")
+        return with_servers([*named.values()])
+
+    def leave_out(
+        self, place: str, cause: object, *, tool: str | None = None, namespace: str | None = None, subject: str = ""
+    ) -> None:
+        subject = f"tool `{qualified(namespace, tool)}`" if tool else subject
+        self.faults.append(f"{place}: {subject}: {cause}" if subject else f"{place}: {cause}")
+        warning = LeftOut(f"{place}: {subject or 'an entry'} is left out: {cause}")
+        warning.tool, warning.namespace = tool, namespace
+        self.warnings.append(warning)
+
+    def expect(self, count: int, place: str = "the catalog") -> None:
+        """Refuse before the work is done, if this many tools are too many."""
+        if max(count, len(self.tools), len(self.faults)) > MAX_TOOLS:
+            raise CatalogError(f"{place}: is over the limit of {MAX_TOOLS:,} tools")
+
+
+class SpecSource(NamedTuple):
+    """Where specifications come from, and where what is read from them goes."""
+
+    place: str
+    findings: Collector
+    document: Json = None
+    file: Path | None = None
+    folder: Path | None = None
+    """The only folder whose files a `$ref` may read."""
+    namespace: str | None = None
+
+    def warner(self, tool: str) -> Callable[[str], None]:
+        return lambda message: self.findings.warnings.append(f"{self.place}: tool `{tool}`: {message}")
+
+
+def qualified(namespace: str | None, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else name
+
+
+def _meaning(tool: Tool) -> tuple[Json, ...]:
+    return tool.input.standalone, tool.output and tool.output.standalone, tool.effects
