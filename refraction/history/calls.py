@@ -22,9 +22,8 @@ from refraction.history.failures import (
 )
 from refraction.history.fields import read_printed
 from refraction.messages.conversations import Reply
-from refraction.messages.events import Flaw, OpaqueCall, ToolCall
+from refraction.messages.events import Flaw, Mark, OpaqueCall, ToolCall, ToolResult
 from refraction.messages.fields import fields_of, text_at
-from refraction.messages.results import Mark, ToolResult
 from refraction.model.expressions import as_data, compiled
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.lazy import cached_property

@@ -20,12 +20,12 @@ from refraction.messages.events import (
     Stop,
     Text,
     ToolCall,
+    ToolResult,
 )
 from refraction.messages.fields import Fields, field_at, fields_of
-from refraction.messages.ids import derived_id
 from refraction.messages.parts import ARGUMENT_KEYS, ID_KEYS, USUAL_ARGUMENT_KEYS
+from refraction.messages.provider import derived_id
 from refraction.messages.providers import PROVIDERS
-from refraction.messages.results import ToolResult
 from refraction.model.calls import Step
 from refraction.model.lexicon import REMARKS
 from refraction.model.names import fold, words

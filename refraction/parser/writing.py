@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 from refraction.messages.dispatch import form_of
 from refraction.messages.events import Form
 from refraction.messages.fields import field_at, fields_of, text_at, with_field
-from refraction.messages.ids import derived_id
-from refraction.messages.provider import Blocked, Provider, json_text
+from refraction.messages.provider import Blocked, Provider, derived_id, json_text
 from refraction.messages.providers import PROVIDERS
 from refraction.model.calls import Call, Step
 from refraction.model.references import Syntax, bare
