@@ -11,8 +11,8 @@ from refraction.gate.signals import Signal
 from refraction.messages.dispatch import is_message
 from refraction.messages.events import Ending, Event, Extra, Form, Item, Reasoning, Stop, Text, ToolCall
 from refraction.messages.fields import field_at, fields_of, text_at
-from refraction.messages.ids import derived_id, short_id
 from refraction.messages.parts import NAME_KEYS, USUAL_ARGUMENT_KEYS
+from refraction.messages.provider import derived_id, short_id
 from refraction.messages.replies import USUAL_FORM, read_reply
 from refraction.model.calls import Step, new_step
 from refraction.model.lazy import lazy_pattern
