@@ -5,14 +5,12 @@ calls and the feedback back in its framework's own types.
 """
 
 import dataclasses
-import inspect
 import json
 from collections.abc import Awaitable, Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from refraction.api.request import checked_context
-from refraction.errors import OptionError
 from refraction.history import History
 from refraction.history.calls import UNREADABLE
 from refraction.history.failures import as_refusal
@@ -23,12 +21,14 @@ from refraction.model.values import Json
 from refraction.rules.review import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.decision import withdraw, workings_of
+from refraction.runtime.decision import withdraw_off_loop, workings_of
+from refraction.runtime.driver import Driver
 from refraction.runtime.history import acceptable_name, distinct_ids
 from refraction.runtime.reporting import logger, trace_fault
 from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."
+_ASYNC_CONTEXT = "the function for context is async, so it needs an async run, such as ainvoke"
 
 _Values: TypeAlias = Mapping[str, Any] | None
 HostContext: TypeAlias = _Values | Callable[[Any], _Values | Awaitable[_Values]]
@@ -75,28 +75,21 @@ class RevisedCall(NamedTuple):
     """None if it may run."""
 
 
-def decide(guard: Guard, turn: ModelReply) -> Decision:
+async def decide(driver: Driver, guard: Guard, turn: ModelReply) -> Decision:
+    """Have the guard judge a reply. Raises `RepeatedCallError` if the model keeps sending a call that cannot run."""
     try:
-        if inspect.isawaitable(given := turn.context()):
-            if inspect.iscoroutine(given):
-                given.close()
-            raise OptionError("the function for context is async, so it needs an async run, such as ainvoke")
+        given = await driver.resolve(turn.context(), _ASYNC_CONTEXT)
         context = checked_context({} if given is None else given)
     except Exception as fault:
         context = _without_context(guard, fault)
-    return _raise_if_stopped(guard, turn, guard.check(turn.reply, context=context, **_check_options(guard, turn)))
-
-
-async def adecide(guard: Guard, turn: ModelReply) -> Decision:
-    try:
-        if inspect.isawaitable(given := turn.context()):
-            given = await given
-        context = checked_context({} if given is None else given)
-    except Exception as fault:
-        context = _without_context(guard, fault)
-    return _raise_if_stopped(
-        guard, turn, await guard.acheck(turn.reply, context=context, **_check_options(guard, turn))
+    decision = await driver.either(
+        guard.check, guard.acheck, turn.reply, context=context, **_check_options(guard, turn)
     )
+    if decision.stopped:
+        await withdraw_off_loop(driver, decision)
+        guard.end_turn(turn.conversation)
+        raise RepeatedCallError(f"The model keeps sending a call that cannot run.\n{decision.feedback()}", decision)
+    return decision
 
 
 def with_reviewer_edit(turn: ModelReply, arguments: Any) -> ModelReply:
@@ -105,14 +98,14 @@ def with_reviewer_edit(turn: ModelReply, arguments: Any) -> ModelReply:
     return turn._replace(history=turn.history.followed_by([Prompt("user", said)]))
 
 
-def refusal_of_edit(decision: Decision, name: str) -> str | None:
+async def refusal_of_edit(driver: Driver, decision: Decision, name: str) -> str | None:
     """Return the feedback that stops a call which was judged again, or None if it may run.
 
     The framework is about to run this very tool, so a repair to another tool, or to several calls, stops it too.
     """
     if decision.runnable and [call.name for call in decision.calls] == [name]:
         return None
-    withdraw(decision)
+    await withdraw_off_loop(driver, decision)
     return as_refusal(decision.feedback() or decision.result.feedback())
 
 
@@ -223,11 +216,3 @@ def _check_options(guard: Guard, turn: ModelReply) -> dict[str, Any]:
         latest = {memory_name(call.tool): call for call in turn.history.calls if call.returned}
         setting["memory"] = {name: call.result for name, call in latest.items() if call.succeeded}
     return setting
-
-
-def _raise_if_stopped(guard: Guard, turn: ModelReply, decision: Decision) -> Decision:
-    if decision.stopped:
-        withdraw(decision)
-        guard.end_turn(turn.conversation)
-        raise RepeatedCallError(f"The model keeps sending a call that cannot run.\n{decision.feedback()}", decision)
-    return decision

@@ -13,7 +13,6 @@ from refraction.integrations import needs_extra
 from refraction.integrations.adapter import (
     HostContext,
     ModelReply,
-    adecide,
     context_of,
     decide,
     held_calls,
@@ -37,6 +36,7 @@ from refraction.model.questions import Question
 from refraction.model.values import Json, as_json, canonical, get_at
 from refraction.runtime import Decision, Guard
 from refraction.runtime.decision import workings_of
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
 
@@ -71,31 +71,20 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        with _listening() as streamed:
-            reply = _Reply(request, handler(request), streamed, self._context, pauses=can_pause(self.guard))
-        return self._noted(reply.revised(decide(self.guard, reply.turn)))
+        return run_sync(self._guard_model(SYNC, request, handler))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        with _listening() as streamed:
-            reply = _Reply(request, await handler(request), streamed, self._context, pauses=can_pause(self.guard))
-        return self._noted(reply.revised(await adecide(self.guard, reply.turn)))
+        return await self._guard_model(ASYNC, request, handler)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        """Judge a call again if it waits for a person, or if a reviewer has edited it."""
-        if (loop := self._held(request) or self._edited(request)) is None:
-            return handler(request)
-        request, refusal = _as_judged(request, loop.decide())
-        return _marked(refusal or handler(request), request)
+        return run_sync(self._guard_tool(SYNC, request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        if (loop := self._held(request) or self._edited(request)) is None:
-            return await handler(request)
-        request, refusal = _as_judged(request, await loop.adecide())
-        return _marked(refusal or await handler(request), request)
+        return await self._guard_tool(ASYNC, request, handler)
 
     def before_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         """Give the blocked calls their names back, now that approval is over, and drop any second result."""
@@ -110,10 +99,29 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
     async def abefore_model(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return self.before_model(state, runtime)
 
-    def _noted(self, response: ModelResponse[Any]) -> ModelResponse[Any]:
-        if message := latest_turn(response.result)[0]:
+    async def _guard_model(
+        self, driver: Driver, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Any]
+    ) -> ModelResponse[Any]:
+        """Ask the model, and return its response with the calls repaired or blocked."""
+        with _listening() as streamed:
+            response = await driver.either(handler, handler, request)
+        reply = _Reply(request, response, streamed, self._context, pauses=can_pause(self.guard))
+        revised = reply.revised(await decide(driver, self.guard, reply.turn))
+        if message := latest_turn(revised.result)[0]:
             self._passed.note(message)
-        return response
+        return revised
+
+    async def _guard_tool(
+        self, driver: Driver, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        """Run a call. It is judged again first if it waits for a person, or if a reviewer has edited it."""
+        if (loop := self._held(request) or self._edited(request)) is None:
+            return await driver.either(handler, handler, request)
+        call, decision = request.tool_call, await loop.decide(driver)
+        if refusal := await refusal_of_edit(driver, decision, call["name"]):
+            return _marked(ToolMessage(refusal, tool_call_id=call["id"], name=call["name"], status="error"), request)
+        request = request.override(tool_call={**call, "args": decision.calls[0].arguments})
+        return _marked(await driver.either(handler, handler, request), request)
 
     def _held(self, request: ToolCallRequest) -> ApprovalLoop | None:
         """Return the approval loop for a held call, or None for any other.
@@ -156,14 +164,6 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         if only_observes(self.guard.mode, self.guard.policy):
             return None
         return ApprovalLoop(self.guard, with_reviewer_edit(self._alone(request, message), call["args"]))
-
-
-def _as_judged(request: ToolCallRequest, decision: Decision) -> tuple[ToolCallRequest, ToolMessage | None]:
-    """Return the request with its repaired arguments, or the error result that stops it."""
-    call = request.tool_call
-    if refusal := refusal_of_edit(decision, call["name"]):
-        return request, ToolMessage(refusal, tool_call_id=call["id"], name=call["name"], status="error")
-    return request.override(tool_call={**call, "args": decision.calls[0].arguments}), None
 
 
 def _marked(answer: Any, request: ToolCallRequest) -> Any:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,6 @@ from refraction.integrations import needs_extra
 from refraction.integrations.adapter import (
     ModelReply,
     RawCall,
-    adecide,
     all_blocked,
     changes_nothing,
     decide,
@@ -23,9 +22,10 @@ from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
-from refraction.runtime.asking import Dialogue, aconverse, converse
+from refraction.runtime.asking import Asker
 from refraction.runtime.conversations import put
-from refraction.runtime.decision import withdraw
+from refraction.runtime.decision import withdraw_off_loop
+from refraction.runtime.driver import Driver, run_sync
 from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
 
@@ -203,52 +203,46 @@ class ApprovalLoop:
         self._decision: Decision | None = None
         """Of the latest check, unless the checkpointer has stood in for that."""
 
-    def decide(self) -> Decision:
-        def check() -> Json:
-            return self._questions_in(decide(self._guard, self._turn))
-
+    async def decide(self, driver: Driver) -> Decision:
         if can_pause(self._guard):
-            converse(self._asking(check, is_async=False), self._guard.on_question)
-        return self._decision or decide(self._guard, self._turn)
+            await self._ask_people(driver)
+        return self._decision or await decide(driver, self._guard, self._turn)
 
-    async def adecide(self) -> Decision:
-        async def check() -> Json:
-            return self._questions_in(await adecide(self._guard, self._turn))
-
-        if can_pause(self._guard):
-            await aconverse(self._asking(check, is_async=True), self._guard.on_question)
-        return self._decision or await adecide(self._guard, self._turn)
-
-    def _asking(self, check: Callable[[], Any], *, is_async: bool) -> Dialogue[None]:
-        def kept(work: Any) -> Dialogue[Any]:
-            """What the work gave the first time that the node came here."""
-            future: Any = task(name="refraction_approvals")(work)()
-            return ((yield future) if is_async else future.result())["kept"]
-
+    async def _ask_people(self, driver: Driver) -> None:
+        asker = Asker(driver, self._guard.on_question)
         self._turn = self._turn._replace(asks_people=False)
-        shown = self._shown or (yield from kept(check))
+        shown = self._shown or await _checkpointed(driver, self._check)
         while shown:
             for question in map(Question.model_validate, shown):
-                answer = yield question
+                answer = await asker.ask(question)
                 while not isinstance(answer, bool):
                     answer = interrupt({"type": "refraction_approval", "id": question.id, "message": question.message})
                     if isinstance(answer, Mapping):
                         answer = answer.get(question.id)
                     # An answer that is there before its question was shown is another's, as after `update_state`.
-                    elif (yield from kept(lambda: _as_update(self._decision is not None))):
+                    elif await _checkpointed(driver, self._has_just_checked):
                         answer = None
                 self._turn = self._turn._replace(answers={**self._turn.answers, question.id: answer})
             self._decision = None
-            shown = yield from kept(check)
+            shown = await _checkpointed(driver, self._check)
 
-    def _questions_in(self, decision: Decision) -> Json:
-        """Return the approvals that are needed. If there are any, release the reserved calls for the wait."""
-        self._decision = decision
+    async def _check(self, driver: Driver) -> Json:
+        """Judge the reply, and return the approvals that it needs. If there are any, release its calls for the wait."""
+        self._decision = decision = await decide(driver, self._guard, self._turn)
         if decision.approvals:
-            withdraw(decision)
-        return _as_update([question.model_dump(mode="json") for question in decision.approvals])
+            await withdraw_off_loop(driver, decision)
+        return [question.model_dump(mode="json") for question in decision.approvals]
+
+    async def _has_just_checked(self, driver: Driver) -> bool:
+        return self._decision is not None
 
 
-def _as_update(value: Json) -> Json:
-    """Give a task's result the shape of a node's, because it shows in the stream of updates."""
-    return {"messages": [], "kept": value}
+async def _checkpointed(driver: Driver, work: Callable[[Driver], Coroutine[Any, Any, Json]]) -> Json:
+    """Run work as a LangGraph task, so that a resumed node gets what it gave the first time."""
+
+    async def update() -> Json:  # shaped like a node's result, because it shows in the stream of updates
+        return {"messages": [], "kept": await work(driver)}
+
+    as_task = task(name="refraction_approvals")
+    done = await driver.either(lambda: as_task(lambda: run_sync(update()))().result(), lambda: as_task(update)())
+    return done["kept"]

@@ -15,7 +15,8 @@ from refraction.integrations.langchain_common import (
     read_reply,
     tool_specs,
 )
-from refraction.runtime import Decision, Guard
+from refraction.runtime import Guard
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.guard import guard_of
 
 with needs_extra("langchain"):
@@ -60,7 +61,9 @@ def guard_node(
         edited = [call["args"] for call in written.tool_calls if passed.is_same(written, call) is False]
         return pending, with_reviewer_edit(turn, edited) if edited else turn
 
-    def update(state: Any, written: AIMessage, turn: ModelReply, decision: Decision) -> Any:
+    async def check(driver: Driver, state: Any) -> Any:
+        written, turn = read(state)
+        decision = await ApprovalLoop(chosen, turn).decide(driver)
         message, answers = apply_decision(decision, turn, written)
         passed.note(message)
         whole = latest_turn(_messages(state, messages_key))[0]
@@ -69,15 +72,10 @@ def guard_node(
         changed = [] if message is written else [revised, *answers]
         return changed if isinstance(state, list) else {messages_key: changed}
 
-    def check(state: Any) -> Any:
-        written, turn = read(state)
-        return update(state, written, turn, ApprovalLoop(chosen, turn).decide())
-
     async def acheck(state: Any) -> Any:
-        written, turn = read(state)
-        return update(state, written, turn, await ApprovalLoop(chosen, turn).adecide())
+        return await check(ASYNC, state)
 
-    return RunnableLambda(check, acheck, name="refraction")
+    return RunnableLambda(lambda state: run_sync(check(SYNC, state)), acheck, name="refraction")
 
 
 def pending_calls(state: Any, messages_key: str = "messages") -> list[ToolCall]:

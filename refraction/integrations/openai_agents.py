@@ -29,6 +29,7 @@ from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
 from refraction.runtime.approving import note_approval
+from refraction.runtime.driver import ASYNC
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
@@ -201,7 +202,7 @@ class _GuardedModel(Model):
         )
         for step in request.refused() if self._pauses else ():
             note_approval(self._guard.audit, turn.conversation.id, step, "refused")
-        decision = await adapter.adecide(self._guard, turn)
+        decision = await adapter.decide(ASYNC, self._guard, turn)
         if not items or decision.mode == "probe":
             return output
         nulled = request.with_nulls(decision)

@@ -5,7 +5,6 @@ import inspect
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,6 +16,7 @@ from refraction.messages.provider import fit_name
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings, printable, show_value
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.refine.callbacks import MisuseError, mark_final
 from refraction.runtime.refine.records import Turn, plain
 
@@ -59,7 +59,7 @@ class OpenAIGenerator:
         system: A system prompt.
         timeout: Seconds for one request.
         max_retries: How often the SDK repeats a request after a 429, a 5xx or a timeout, within one attempt.
-        options: AllowedCalls on with each request, such as `max_tokens`. `temperature=None` sends no temperature, and a
+        options: Passed on with each request, such as `max_tokens`. `temperature=None` sends no temperature, and a
             number fixes it.
     """
 
@@ -104,26 +104,23 @@ class OpenAIGenerator:
     def __call__(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
         if isinstance(self._client, openai.AsyncOpenAI):
             raise MisuseError("this generator has an async client: use `acall`")
-        with self._reading():
-            return self._reply(self._client.chat.completions.create(**self._request(turn, inputs)), turn)
+        return run_sync(self._ask(SYNC, self._client, turn, inputs))
 
     async def acall(self, /, *, turn: Turn = _FIRST_TURN, **inputs: Any) -> ChatCompletion | str:
         if isinstance(self._client, openai.AsyncOpenAI):
-            return await self._ask(self._client, turn, inputs)
+            return await self._ask(ASYNC, self._client, turn, inputs)
         if not self._owns_client:
             return await asyncio.to_thread(self, turn=turn, **inputs)
         # An async client belongs to one event loop, and the next call may come from another.
         async with openai.AsyncOpenAI(**self._connection) as client:
-            return await self._ask(client, turn, inputs)
+            return await self._ask(ASYNC, client, turn, inputs)
 
-    async def _ask(self, client: openai.AsyncOpenAI, turn: Turn, inputs: dict[str, Any]) -> ChatCompletion | str:
-        with self._reading():
-            return self._reply(await client.chat.completions.create(**self._request(turn, inputs)), turn)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+    async def _ask(
+        self, driver: Driver, client: openai.OpenAI | openai.AsyncOpenAI, turn: Turn, inputs: dict[str, Any]
+    ) -> ChatCompletion | str:
+        create: Any = client.chat.completions.create
         try:
-            yield
+            return self._reply(await driver.either(create, create, **self._request(turn, inputs)), turn)
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ReplyError(f"the answer from {self.model} is not readable JSON") from error
         except openai.APIStatusError as error:

@@ -13,6 +13,7 @@ from refraction.model.questions import Question
 from refraction.model.values import Json, canonical
 from refraction.runtime import Guard
 from refraction.runtime.approving import note_approval
+from refraction.runtime.driver import ASYNC
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
@@ -65,7 +66,7 @@ class RefractionCapability(AbstractCapability[Any]):
         reply = adapter.as_reply(written, response.finish_reason)
         specs = [_spec(tool) for tool in parameters.function_tools]
         turn = self._turn(ctx, response, reply, specs)
-        decision = await adapter.adecide(self.guard, turn)
+        decision = await adapter.decide(ASYNC, self.guard, turn)
         if not parts or adapter.changes_nothing(decision, turn):
             return response
         # An external tool's call goes to the host as one to run, and never comes back to be judged.
@@ -110,8 +111,8 @@ class RefractionCapability(AbstractCapability[Any]):
         turn = self._turn(ctx, response, reply, specs, _ran_beside(ctx.messages, response) if held else ())
         turn = turn._replace(answers={held["id"]: True}) if held else turn
         turn = adapter.with_reviewer_edit(turn, _changes(part, call) if held else call.args) if is_edited else turn
-        decision = await adapter.adecide(self.guard, turn)
-        if refusal := adapter.refusal_of_edit(decision, call.tool_name):
+        decision = await adapter.decide(ASYNC, self.guard, turn)
+        if refusal := await adapter.refusal_of_edit(ASYNC, decision, call.tool_name):
             raise ToolFailed(refusal)
         if not is_edited and not decision.result.edits:
             return args

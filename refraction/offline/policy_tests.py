@@ -24,7 +24,8 @@ from refraction.model.values import Json
 from refraction.parser import parse
 from refraction.rules.evaluation import HOLDING, UNEVALUABLE
 from refraction.rules.limits import in_log
-from refraction.runtime.asking import aconverse, checks_made
+from refraction.runtime.asking import await_checks
+from refraction.runtime.driver import ASYNC
 
 _FORBIDDING = {"broken-rule", "failed-check", "withheld-tool", "withheld-argument", "missing-prerequisite"}
 _VERDICTS = {"block": _FORBIDDING, "error": {UNEVALUABLE}, "wait": HOLDING, "ask": APPROVAL_CODES}
@@ -120,7 +121,7 @@ def _judged(test: PolicyTest, policy: Policy, catalog: Catalog) -> Result:
 def _awaits_checks(awaited: dict[Hashable, Any]) -> bool:
     """Whether there were any async ones to make."""
     try:
-        return asyncio.run(aconverse(checks_made(awaited), None))
+        return asyncio.run(await_checks(ASYNC, awaited))
     except Exception as error:
         raise OptionError(f"an async check failed: {type(error).__name__}: {error}") from error
 

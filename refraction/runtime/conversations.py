@@ -43,10 +43,12 @@ def memory_name(tool: str) -> str:
 
 
 class Conversation:
-    """Hold `lock` to read or change `calls`."""
+    """What a guard keeps of one conversation. Its methods are thread-safe, and never wait for a ledger."""
 
     def __init__(self, retention: Retention, max_results: int = 1) -> None:
-        self.lock = threading.RLock()
+        self.admission_lock = threading.RLock()
+        """Held while calls are reserved or settled. That may wait for a ledger, so an event loop must not take it."""
+        self._lock = threading.RLock()
         self.calls: list[KeptCall] = []
         """Those that the policy reads or traces values to, in the order in which they ended."""
         self.is_whole = False
@@ -74,7 +76,7 @@ class Conversation:
         """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
         if self._retention.is_idle and not (self._recent or self.calls or self._lacks_results):
             return None
-        with self.lock:
+        with self._lock:
             ended = (call for call in self.calls if id(call) not in self._running)
             calls = (call for call in (*ended, *self._running.values()) if call not in without)
             history = known_calls(calls, [[*reply] for reply in self._recent])
@@ -82,7 +84,7 @@ class Conversation:
             return history
 
     def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
-        with self.lock:
+        with self._lock:
             for call in calls:
                 self.calls.append(call)
                 self._running |= {id(call): call} if are_running else {}
@@ -94,7 +96,7 @@ class Conversation:
 
     def end(self, call: KeptCall) -> None:
         """A reserved call has its result."""
-        with self.lock:
+        with self._lock:
             self._running.pop(id(call), None)
             place = next((place for place in reversed(range(len(self.calls))) if self.calls[place] is call), None)
             if place is not None:
@@ -104,7 +106,7 @@ class Conversation:
     def trace_to(self, call: KeptCall) -> None:
         """Keep the whole result of a call that is about to `end`. The oldest ones make room for it."""
         size = _CALL_SIZE + len(as_json(call.args)) + len(call.returned.text if call.returned else "")
-        with self.lock:
+        with self._lock:
             self._traced_size += size - self._traced.pop(call, 0)
             self._traced[call] = size
             while self._traced_size > _MAX_TRACED and len(self._traced) > 1:
@@ -118,7 +120,7 @@ class Conversation:
 
     def catch_up(self, stored: Iterable[KeptCall]) -> None:
         """End the reserved calls that another process, or a person, has settled in the ledger."""
-        with self.lock:
+        with self._lock:
             waiting = {call.token: call for call in self.calls if call.is_open}
             for ended in stored if waiting else ():
                 if not ended.is_open and (call := waiting.pop(ended.token, None)):
@@ -126,38 +128,38 @@ class Conversation:
                     self.end(call)
 
     def begin_reply(self) -> None:
-        with self.lock:
+        with self._lock:
             if self._recent and self._recent[-1]:
                 self._recent.append([])
 
     def note(self, call: PastCall) -> None:
         """For the count of repeats, which starts with the turn's first call that goes amiss."""
-        with self.lock:
+        with self._lock:
             if self._recent or (call.returned and call.returned.is_amiss):
                 if not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
                     self._recent.append([])
                 self._recent[-1].append(call)
 
     def end_turn(self) -> None:
-        with self.lock:
+        with self._lock:
             self._recent.clear()
             self._running.clear()
             for call in self.calls:
                 call.turns_ago += 1
 
     def memory(self) -> dict[str, Any]:
-        with self.lock:
+        with self._lock:
             return dict(self._memory)
 
     def remember(self, name: str, value: Any) -> None:
-        with self.lock:
+        with self._lock:
             put(self._memory, name, value, self._max_results)
             self._output_names -= {name}
 
     def gave(self, call: Step, output: Any = NO_OUTPUT) -> None:
         """If it gave nothing, a reference to it must not read the call before it."""
         name = bare(call.label or "") or memory_name(call.name)
-        with self.lock:
+        with self._lock:
             if output is NO_OUTPUT:
                 self._memory.pop(name, None)
             else:
@@ -167,7 +169,7 @@ class Conversation:
 
     def shrink(self) -> bool:
         """Forget all but the calls without which a rule might pass. Says whether anything is left to know."""
-        with self.lock:
+        with self._lock:
             while self._traced:
                 self._drop_oldest_result()
             calls = self.calls if self.is_durable else []
@@ -198,7 +200,7 @@ class Conversations:
             self._recent[name] = conversation = conversation or Conversation(self._retention, self._max_results)
             self._in_use[name] = conversation
             oldest = self._recent.popitem(last=False) if len(self._recent) > self._limit else None
-        if oldest and oldest[1].shrink():  # outside the lock, since it may wait for a ledger
+        if oldest and oldest[1].shrink():
             self.hold(*oldest)
         return conversation
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -17,6 +17,7 @@ from refraction.model.questions import Question
 from refraction.model.values import printable
 from refraction.rules.approvals import APPROVED, REFUSED
 from refraction.runtime.approving import Approving
+from refraction.runtime.driver import Driver
 from refraction.runtime.history import presentable
 from refraction.runtime.tracking import Tracking
 
@@ -127,6 +128,11 @@ def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
     workings.tracking.release(call for call in workings.reserved.values() if call.id not in but)
     id_of = workings.tracking.caller.delivered_id or attrgetter("id")
     workings.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
+
+
+async def withdraw_off_loop(driver: Driver, decision: Decision) -> None:
+    """`withdraw`, without blocking an async caller's event loop."""
+    await decision._workings.tracking.off_loop(driver, partial(withdraw, decision))
 
 
 def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:

@@ -1,6 +1,5 @@
 """`guarded`: a function that repairs or refuses its own arguments."""
 
-import asyncio
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +9,8 @@ from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.values import canonical, printable
-from refraction.runtime.decision import Decision, withdraw, workings_of
+from refraction.runtime.decision import Decision, withdraw_off_loop, workings_of
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.errors import BlockedCallError
 from refraction.runtime.guard import Guard, guard_of
 from refraction.runtime.python_values import Binder, has_json_form, json_view
@@ -42,45 +42,13 @@ def guarded(function: F | None = None, /, *, guard: Guard | None = None, **optio
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        call = _Invocation(gate, args, kwargs)
-        decision = chosen.check(call.reply, catalog=gate.catalog, conversation=_EACH_ONE_RUNS)
-        start = call.prepared(decision)
-        try:
-            output = start()
-        except Exception as error:
-            _settle(decision, None, error)
-            raise
-        _settle(decision, output, None)
-        return output
+        return run_sync(_Invocation(gate, args, kwargs).run(SYNC))
 
     @functools.wraps(function)
     async def achecked(*args: Any, **kwargs: Any) -> Any:
-        call = _Invocation(gate, args, kwargs)
-        decision = await chosen.acheck(call.reply, catalog=gate.catalog, conversation=_EACH_ONE_RUNS)
-        start = call.prepared(decision)
-        try:
-            output = await start()
-        except Exception as error:
-            await _asettle(decision, None, error)
-            raise
-        await _asettle(decision, output, None)
-        return output
+        return await _Invocation(gate, args, kwargs).run(ASYNC)
 
     return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
-
-
-def _settle(decision: Decision, output: Any, error: Exception | None) -> None:
-    workings = workings_of(decision)
-    if decision.calls and (workings.tracking.state or workings.reserved):
-        call = decision.calls[0]
-        workings.tracking.settle(call, result_of(output, error), workings.reserved.get(call.step))
-
-
-async def _asettle(decision: Decision, output: Any, error: Exception | None) -> None:
-    if workings_of(decision).tracking.keeper.ledger:
-        await asyncio.to_thread(_settle, decision, output, error)
-    else:
-        _settle(decision, output, error)
 
 
 class _Gate:
@@ -131,7 +99,27 @@ class _Invocation:
             self._views = self._given
         self.reply = {"name": gate.name, "arguments": self._views, "id": gate.name}
 
-    def prepared(self, decision: Decision) -> Callable[[], Any]:
+    async def run(self, driver: Driver) -> Any:
+        """Check the call, make it, and record its result."""
+        guard, catalog = self._gate.guard, self._gate.catalog
+        decision = await driver.either(
+            guard.check, guard.acheck, self.reply, catalog=catalog, conversation=_EACH_ONE_RUNS
+        )
+        try:
+            start = self._bound(decision)
+        except BlockedCallError:
+            await withdraw_off_loop(driver, decision)
+            raise
+        try:
+            output = await start() if driver.is_async else start()
+        except Exception as error:
+            await _settle(driver, decision, None, error)
+            raise
+        await _settle(driver, decision, output, None)
+        return output
+
+    def _bound(self, decision: Decision) -> Callable[[], Any]:
+        """Return the function with its repaired arguments, ready to call. Raises `BlockedCallError`."""
         if decision.mode == "probe":
             return self._as_given
         if not decision.runnable:
@@ -148,5 +136,12 @@ class _Invocation:
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
             return self._gate.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
-            withdraw(decision)
             raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None
+
+
+async def _settle(driver: Driver, decision: Decision, output: Any, error: Exception | None) -> None:
+    workings = workings_of(decision)
+    if decision.calls and (workings.tracking.state or workings.reserved):
+        call, tracking = decision.calls[0], workings.tracking
+        reserved = workings.reserved.get(call.step)
+        await tracking.off_loop(driver, lambda: tracking.settle(call, result_of(output, error), reserved))

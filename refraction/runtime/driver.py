@@ -12,6 +12,7 @@ The logic is an `async def` that takes a `Driver`, and waits only through that d
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from refraction.errors import OptionError
@@ -54,7 +55,9 @@ class Driver(NamedTuple):
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            await asyncio.wait([task])
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
             raise
 
 

@@ -9,17 +9,17 @@ from refraction.api.result import Result, live_request, with_request
 from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.memory import Memory
-from refraction.model.questions import Question
-from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, checks_made, converse, settle, with_checks_made
+from refraction.runtime.asking import Asker, OnQuestion, await_checks
 from refraction.runtime.decision import Decision, workings_of
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import released
 from refraction.runtime.modes import enforce
-from refraction.runtime.option_checks import checked_callback, checked_memory, positive
+from refraction.runtime.option_checks import checked_memory
 from refraction.runtime.resumption import Resumption
-from refraction.runtime.running import Flag, aside, block_on, run_in_turn, run_together
-from refraction.runtime.schedule import Schedule, Settings
+from refraction.runtime.running import run_jobs
+from refraction.runtime.schedule import Flag, Schedule, Settings
 
 Tools: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 
@@ -60,23 +60,8 @@ def execute(
         previous: An earlier execution of the same sequence. A call that it started is not started again.
         retry: Those of `previous.failed` that are to start again all the same.
     """
-    _check_limits(timeout, cancel, max_concurrency)
-    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None)
-    schedule = converse(
-        _plan(result, tools, memory, Resumption(previous, retry), settings), checked_callback(on_question)
-    )
-    while True:
-        if max_concurrency == 1 and timeout is None:
-            run_in_turn(schedule, cancel)
-        else:
-            block_on(run_together(schedule, max_concurrency, timeout, cancel))
-        if (question := schedule.question()) is None or (cancel and cancel.is_set()):
-            return schedule.execution()
-        try:
-            answer, error = converse(_put(question), on_question), None
-        except Exception as raised:  # calls have run, and the record of them must reach the caller
-            answer, error = None, raised
-        schedule.answer(answer, error)
+    settings = Settings(on_question, timeout, cancel, max_concurrency, arithmetic, max_fan_out, stop_on_failure)
+    return run_sync(_execute(SYNC, result, tools, memory, Resumption(previous, retry), settings))
 
 
 async def aexecute(
@@ -95,58 +80,67 @@ async def aexecute(
     retry: Iterable[Outcome] = (),
 ) -> Execution:
     """`execute` in the running event loop. Plain functions run in threads. Cancelling it cancels its calls."""
-    _check_limits(timeout, cancel, max_concurrency)
-    settings = Settings(arithmetic, max_fan_out, stop_on_failure, asks=on_question is not None, can_await=True)
-    plan = _plan(result, tools, memory, Resumption(previous, retry), settings)
-    schedule = await aconverse(plan, checked_callback(on_question))
-    is_slow = isinstance(result, Decision) and workings_of(result).tracking.keeper.ledger is not None
-    while True:
-        try:
-            await run_together(schedule, max_concurrency, timeout, cancel, is_slow=is_slow)
-        except asyncio.CancelledError:
-            await aside(schedule.execution, wanted=is_slow)  # which gives back the calls that never started
-            raise
-        if schedule.awaits_checks:
-            try:
-                await aconverse(checks_made(schedule.awaited), None)
-            except Exception as raised:
-                schedule.go_on(raised)
-            else:
-                schedule.go_on()
-            continue
-        if (question := schedule.question()) is None or (cancel and cancel.is_set()):
-            return await aside(schedule.execution, wanted=is_slow)
-        try:
-            answer, error = await aconverse(_put(question), on_question), None
-        except Exception as raised:
-            answer, error = None, raised
-        schedule.answer(answer, error)
+    settings = Settings(on_question, timeout, cancel, max_concurrency, arithmetic, max_fan_out, stop_on_failure)
+    return await _execute(ASYNC, result, tools, memory, Resumption(previous, retry), settings)
 
 
-def _put(question: Question) -> Dialogue[bool | None]:
-    answer: bool | None = yield question
-    return answer
-
-
-def _plan(
-    given: Result | Decision, tools: Tools, memory: Memory | None, resumption: Resumption, settings: Settings
-) -> Dialogue[Schedule]:
-    functions = _by_name(tools)
+async def _execute(
+    driver: Driver,
+    given: Result | Decision,
+    tools: Tools,
+    memory: Memory | None,
+    resumption: Resumption,
+    settings: Settings,
+) -> Execution:
+    asker, functions = Asker(driver, settings.on_question), _by_name(tools)
     known = {} if memory is None else checked_memory(memory)
     if isinstance(given, Decision):
-        return Schedule((yield from _as_decided(given)), given, functions, known, resumption, settings)
-    if not isinstance(given, Result):
+        result, decision = await _as_decided(asker, given), given
+    elif isinstance(given, Result):
+        result, decision = await asker.ask_all(released(_with_memory(given, known))), None
+    else:
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
-    result = yield from settle(released(_with_memory(given, known)), [])
-    return Schedule(result, None, functions, known, resumption, settings)
+    schedule = Schedule(result, decision, functions, known, resumption, settings, can_await=driver.is_async)
+    try:
+        await run_jobs(driver, schedule, settings)
+        while await _resume(asker, schedule, settings):
+            await run_jobs(driver, schedule, settings)
+    except asyncio.CancelledError:
+        await schedule.tracking.off_loop(driver, schedule.execution)  # which releases the calls that never started
+        raise
+    return await schedule.tracking.off_loop(driver, schedule.execution)
 
 
-def _as_decided(decision: Decision) -> Dialogue[Result]:
-    """A call that the guard held only for an earlier one's result may run here, since it is judged as it starts."""
+async def _resume(asker: Asker, schedule: Schedule, settings: Settings) -> bool:
+    """Give the schedule the checks or the answer that it waits for. False if it waits for nothing.
+
+    An error only blocks the call that it is about, since others have run and their outcomes must reach the caller.
+    """
+    if schedule.awaits_checks:
+        try:
+            await await_checks(asker.driver, schedule.awaited)
+        except Exception as error:
+            schedule.go_on(error)
+        else:
+            schedule.go_on()
+        return True
+    if (question := schedule.question()) is None or settings.is_cancelled():
+        return False
+    try:
+        answer = await asker.ask(question)
+    except Exception as error:
+        schedule.answer(None, error)
+    else:
+        schedule.answer(answer)
+    return True
+
+
+async def _as_decided(asker: Asker, decision: Decision) -> Result:
+    """Return the calls to run. One that the guard held only for an earlier one's result is judged as it starts."""
     workings = workings_of(decision)
     if decision.stopped or decision.fault or (result := released(decision.result)) is decision.result:
         return workings.enforced
-    result = yield from with_checks_made(result)
+    result = await asker.with_checks(result)
     return enforce(result, live_request(result), workings.usual, echoes(result.parsed)).result
 
 
@@ -169,11 +163,3 @@ def _by_name(tools: Tools) -> Mapping[str, Callable[..., Any]]:
         if named.setdefault(name, function) != function:
             raise OptionError(f"tools has two functions named {name!r}")
     return named
-
-
-def _check_limits(timeout: float | None, cancel: Flag | None, max_concurrency: int) -> None:
-    positive("max_concurrency", max_concurrency)
-    if timeout is not None and (isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0):
-        raise OptionError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-    if cancel is not None and not hasattr(cancel, "is_set"):
-        raise OptionError(f"cancel must be an event, not a {type(cancel).__name__}")

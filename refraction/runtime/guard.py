@@ -24,10 +24,11 @@ from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.runtime.approving import Approving
-from refraction.runtime.asking import Dialogue, OnQuestion, aconverse, converse
+from refraction.runtime.asking import Asker, OnQuestion
 from refraction.runtime.audit import AuditLog, AuditTarget
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id
 from refraction.runtime.decision import Decision
+from refraction.runtime.driver import ASYNC, SYNC, run_sync
 from refraction.runtime.judging import BatchPolicies, Judging, Turn, batch_policies
 from refraction.runtime.modes import only_observes
 from refraction.runtime.option_checks import checked_callback, checked_memory, positive
@@ -135,11 +136,11 @@ class Guard:
             on_question: Used in place of the guard's own.
             answers: Answers to the questions of an earlier decision, by id, such as a person's approval.
         """
-        callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, answers, can_await=False)
+        asker = Asker(SYNC, checked_callback(on_question) or self.on_question)
+        turn = self._turn(catalog, memory, called, query, messages, answers)
         if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
-        return converse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
+        return run_sync(self._decide(reply, turn, asker, self._tracking(conversation, context)))
 
     async def acheck(
         self,
@@ -155,10 +156,10 @@ class Guard:
         on_question: OnQuestion | None = None,
         answers: Mapping[str, Json] | None = None,
     ) -> Decision:
-        """`check`, for a callback or checks that may be async."""
-        callback = checked_callback(on_question) or self.on_question
-        turn = self._turn(catalog, memory, called, query, messages, answers, can_await=True)
-        return await aconverse(self._decide(reply, turn, self._tracking(conversation, context)), callback)
+        """`check` for async code. Callbacks and checks may be async, and a ledger is used in a thread."""
+        asker = Asker(ASYNC, checked_callback(on_question) or self.on_question)
+        turn = self._turn(catalog, memory, called, query, messages, answers)
+        return await self._decide(reply, turn, asker, self._tracking(conversation, context))
 
     @contextmanager
     def conversation(self, conversation: Hashable, *, context: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -253,8 +254,6 @@ class Guard:
         query: str | None,
         messages: Any,
         answers: Mapping[str, Json] | None,
-        *,
-        can_await: bool,
     ) -> Turn:
         if catalog is None and self.catalog is None:
             raise OptionError("this guard has no catalog: give one to Guard, or to each check")
@@ -267,31 +266,33 @@ class Guard:
             query,
             messages,
             {} if answers is None else _sound_answers(answers),
-            can_await,
         )
 
-    def _decide(self, reply: Any, turn: Turn, tracking: Tracking) -> Dialogue[Decision]:
+    async def _decide(self, reply: Any, turn: Turn, asker: Asker, tracking: Tracking) -> Decision:
         started = time.perf_counter_ns()
         conversation = tracking.caller.id if tracking.caller.name is None else tracking.caller.name
         approving = Approving(self._used_approvals, self.audit, conversation)
         judging = Judging(
-            reply, turn, tracking, approving, self.mode, self.policy, self._batch_policies, self.max_repeats
+            reply, turn, asker, tracking, approving, self.mode, self.policy, self._batch_policies, self.max_repeats
         )
         try:
-            decision = yield from judging.decision()
+            decision = await judging.decision()
             if decision.calls or not decision.result.runnable:
-                self._reporter.report(decision, conversation, judging.answered, started)
+                self._reporter.report(decision, conversation, asker.answered, started)
             elif tracking.state:
                 tracking.state.end_turn()
-        except Exception as fault:
+        except GeneratorExit:  # its event loop is gone, so nothing can be awaited
+            raise
+        except BaseException as fault:
+            await judging.undo()
+            if asker.has_failed or not isinstance(fault, Exception):
+                raise
             is_callers = isinstance(fault, CatalogError | HistoryError | MissingConversationError)
             if is_callers and not only_observes(self.mode, self.policy):
                 raise
-            tracking.release(judging.reserved.values())
-            approving.give_back()
             decision = judging.faulted(fault)
             try:
-                self._reporter.report(decision, conversation, judging.answered, started)
+                self._reporter.report(decision, conversation, asker.answered, started)
             except Exception as error:
                 logger.error("a decision could not be reported: %s", trace_fault(error))
         return decision

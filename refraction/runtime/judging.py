@@ -28,7 +28,7 @@ from refraction.rules.approvals import waits_for_person
 from refraction.rules.limits import only_guard_knows
 from refraction.runtime import enforcement, repetition
 from refraction.runtime.approving import NO_LEDGER, Approving, Review, with_approval_questions
-from refraction.runtime.asking import MAX_QUESTIONS, Dialogue, checks_made, off_the_loop, settle, with_checks_made
+from refraction.runtime.asking import MAX_QUESTIONS, Asker, await_checks
 from refraction.runtime.decision import Decision, Workings, approval_states
 from refraction.runtime.history import with_distinct_ids
 from refraction.runtime.modes import Enforced, enforce, in_modes, leading, mode_of, modes_of, only_observes
@@ -50,7 +50,6 @@ class Turn(NamedTuple):
     query: str | None
     messages: Any
     answers: dict[str, Json]
-    can_await: bool
 
     @property
     def is_stateless(self) -> bool:
@@ -79,6 +78,7 @@ class Judging:
         self,
         reply: Any,
         turn: Turn,
+        asker: Asker,
         tracking: Tracking,
         approving: Approving,
         usual: Mode,
@@ -87,35 +87,34 @@ class Judging:
         max_repeats: int | None,
     ) -> None:
         self._reply, self._turn, self._tracking, self._approving = reply, turn, tracking, approving
-        self._is_slow = turn.can_await and tracking.keeper.ledger is not None
+        self._asker, self._driver = asker, asker.driver
         self._state = None if turn.is_stateless else tracking.state
         self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
         self._request: Request | None = None
         self._echoes: dict[int, str] = {}
-        self.answered: list[Answered] = []
-        self.reserved: Mapping[int, KeptCall] = {}
+        self._reserved: Mapping[int, KeptCall] = {}
 
-    def decision(self) -> Dialogue[Decision]:
+    async def decision(self) -> Decision:
         request = self._read(partial(self._request_of, cached_catalog(self._turn.catalog)))
         result = run(request)
         if self._tracking.keeper.retention.limits:
             self._require_conversation(result)
         if result.questions or request.awaited:
-            result = yield from settle(result, self.answered, self._may_ask)
+            result = await self._asker.ask_all(result, self._may_ask)
         if self._may_need_person(result):
-            decision = yield from self._with_approvals(result)
+            decision = await self._with_approvals(result)
         else:
-            decision = yield from self._decided(result)
+            decision = await self._decided(result)
         if self._state and self._tracking.messages is None:
             self._note_blocked(decision)
         return decision
 
-    def _decided(self, result: Result, *, reserves: bool = True) -> Dialogue[Decision]:
+    async def _decided(self, result: Result, *, reserves: bool = True) -> Decision:
         """Apply the modes, the count of repeats and the limits."""
         request = live_request(result)
         enforced = enforce(result, request, self._usual, self._echoes)
-        while request.awaited and (yield from checks_made(request.awaited)):  # on the memory's values
+        while request.awaited and await await_checks(self._driver, request.awaited):  # on the memory's values
             enforced = enforce(result, request, self._usual, self._echoes)
         mode, ruled, real, notes = enforced
         repeated = {} if mode == "probe" else self._repeated(enforced, request)
@@ -125,7 +124,7 @@ class Judging:
             result = self._without_idle_approvals(result)
         if not self._tracking.keeper.retention.is_idle:
             admit = partial(self._admit, result, ruled, calls, reserves=reserves)
-            issues, self.reserved = yield from off_the_loop(admit, wanted=self._is_slow)
+            issues = await self._tracking.off_loop(self._driver, admit)
             result = self._with_limits(result, issues)
             if refused := {issue.step for issue in issues if issue.severity == "error"} - self._observed(ruled):
                 ruled = enforcement.blocking(_with_issues(ruled, issues, refused), request, ())
@@ -133,7 +132,7 @@ class Judging:
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
                 result = self._without_idle_approvals(result)
-        workings = self._workings(ruled, notes | repeated, self.reserved)
+        workings = self._workings(ruled, notes | repeated, self._reserved)
         return Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
 
     def _may_need_person(self, result: Result) -> bool:
@@ -144,38 +143,38 @@ class Judging:
             or (limits and any(rule.otherwise == "ask" for rule in limits))
         )
 
-    def _with_approvals(self, result: Result) -> Dialogue[Decision]:
+    async def _with_approvals(self, result: Result) -> Decision:
         """Ask a person about each call that the limits would pass. Nothing is reserved while the person thinks."""
         approving, asked = self._approving, set[str]()
         while True:
-            trial = yield from self._decided(result, reserves=False)
+            trial = await self._decided(result, reserves=False)
             steps = {call.step for call in result.calls} if self._turn.answers else {*approval_states(trial)}
-            current = yield from off_the_loop(partial(approving.updated, result, steps), wanted=self._is_slow)
+            current = await self._tracking.off_loop(self._driver, partial(approving.updated, result, steps))
             if current is not result:
-                result = yield from with_checks_made(current)
+                result = await self._asker.with_checks(current)
                 continue
             result = self._unless_cut_off(result, trial)
-            if not approving.is_cut_off and (answers := (yield from self._first_answer(trial.approvals, asked))):
+            if not approving.is_cut_off and (answers := (await self._first_answer(trial.approvals, asked))):
                 request = live_request(result)
-                result = yield from with_checks_made(
+                result = await self._asker.with_checks(
                     run(dataclasses.replace(request, answers=request.answers | answers))
                 )
                 continue
-            decision = yield from self._decided(result)
+            decision = await self._decided(result)
             states = approval_states(decision)
             approved = {call.step for call in decision.allowed if states.get(call.step) == "approved"}
             use = partial(approving.use, result, approved - self._observed(result))
-            if (yield from off_the_loop(use, wanted=self._is_slow)):
+            if await self._tracking.off_loop(self._driver, use):
                 return decision
-            yield from off_the_loop(partial(self._tracking.release, self.reserved.values()), wanted=self._is_slow)
+            await self._tracking.off_loop(self._driver, partial(self._tracking.release, self._reserved.values()))
 
-    def _first_answer(self, questions: list[Question], asked: set[str]) -> Dialogue[dict[str, Json]]:
+    async def _first_answer(self, questions: list[Question], asked: set[str]) -> dict[str, Json]:
         """An answer can make the other questions moot, so it ends the round."""
         for question in questions:
             if question.id not in asked and len(asked) < MAX_QUESTIONS:
                 asked.add(question.id)
-                if (answer := (yield question)) is not None:
-                    self.answered.append(Answered(question, answer))
+                if (answer := await self._asker.ask(question)) is not None:
+                    self._asker.answered.append(Answered(question, answer))
                     return {question.id: answer}
         return {}
 
@@ -198,6 +197,15 @@ class Judging:
                 idle.add(call.step)
         questions = [one for one in result.questions if not (one.is_approval and one.step in idle)]
         return result.model_copy(update={"questions": questions}) if idle else result
+
+    async def undo(self) -> None:
+        """Give back the reservations and approvals of a check that ends with no decision to run them."""
+
+        def give_back() -> None:
+            self._tracking.release(self._reserved.values())
+            self._approving.give_back()
+
+        await self._tracking.off_loop(self._driver, give_back)
 
     def faulted(self, fault: Exception) -> Decision:
         if self._request is None:
@@ -223,16 +231,15 @@ class Judging:
                 if is_ruled and mode_of(call.name, self._usual, self._policy) != "probe":
                     raise MissingConversationError(_NO_CONVERSATION.format(call.name))
 
-    def _admit(
-        self, result: Result, ruled: Result, calls: list[Call], *, reserves: bool
-    ) -> tuple[list[Issue], dict[int, KeptCall]]:
-        """What the limits say of the calls, and their reservations by step."""
+    def _admit(self, result: Result, ruled: Result, calls: list[Call], *, reserves: bool) -> list[Issue]:
+        """Return what the limits say of the calls, and reserve those that pass."""
         tracking, request, unenforced = self._tracking, live_request(result), self._observed(ruled)
         review = Review(result)
         calls = [call if call.runnable else review.as_if_approved(call) for call in calls]
         if not any(call.runnable and tracking.concerns(call.name) for call in calls):
             tracking.observe()
-            return [], {}
+            self._reserved = {}
+            return []
         observed = [place for place, call in enumerate(calls) if call.step in unenforced]
         issues, reserved = tracking.admit(
             Flow(ruled.calls, request),
@@ -242,8 +249,8 @@ class Judging:
             review=lambda place, issues: review.issues(calls[place].step, place, issues),
             reserves=reserves,
         )
-        renumbered = [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
-        return renumbered, {calls[place].step: kept for place, kept in reserved.items()}
+        self._reserved = {calls[place].step: kept for place, kept in reserved.items()}
+        return [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
 
     def _observed(self, result: Result) -> set[int]:
         """The steps that run whatever is found."""
@@ -298,7 +305,7 @@ class Judging:
         tracking.messages = None if turn.messages is None else request.history
         tracking.date_messages()
         request.defers_limits = tracking.has_limits
-        request.awaited = {} if turn.can_await and policy.checks else None
+        request.awaited = {} if self._driver.is_async and policy.checks else None
         if is_batch(request.parsed.steps, request.are_parallel):
             request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
             request.memory = {} if request.policy.references is False else request.memory

@@ -50,7 +50,7 @@ class LateRules:
         given = (
             workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
         )
-        self._tracking = given.with_own_state()
+        self.tracking = given.with_own_state()
         earlier = [one.outcome for one in resumption.started]
         self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), workings)
         self._unstarted = [*workings.reserved.values()] if workings else []
@@ -58,14 +58,14 @@ class LateRules:
         self._ran: list[PastCall] = []
         """The calls that the messages lack."""
         if given.state is None:  # a ledger has them already
-            alone = dataclasses.replace(self._tracking, keeper=Keeper(policy))
+            alone = dataclasses.replace(self.tracking, keeper=Keeper(policy))
             self._ran += (alone.settle(_as_step(one), _result_of(one)) for one in earlier if policy.rules)
         elif given.messages is not None:
             self._ran += (PastCall(one.call.name, one.arguments, None, _result_of(one), policy) for one in earlier)
 
     def start(self, job: Job) -> str | Question:
         """Reserve a call, or say why it may not start. A question is about one that only lacks an approval."""
-        tracking, call = self._tracking, job.call
+        tracking, call = self.tracking, job.call
         if call.name not in self._ruled and not tracking.concerns(call.name) and not self.approvals.concern(call):
             return ""
         history = (tracking.messages or known_calls(())).with_known(self._ran)
@@ -89,14 +89,14 @@ class LateRules:
 
     def finish(self, job: Job, outcome: Outcome) -> PastCall:
         reserved = self._running.pop((job.place, job.item), None)
-        past = self._tracking.settle(_as_step(outcome), _result_of(outcome), reserved)
+        past = self.tracking.settle(_as_step(outcome), _result_of(outcome), reserved)
         if not reserved and self._ruled:
             self._ran.append(past)
         return past
 
     def close(self) -> None:
         """Give back what the guard reserved for calls that never started."""
-        self._tracking.release(self._unstarted)
+        self.tracking.release(self._unstarted)
 
 
 def _as_step(outcome: Outcome) -> Step:

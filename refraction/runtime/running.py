@@ -7,68 +7,59 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from refraction.model.memory import reported_error
 from refraction.model.values import printable
+from refraction.runtime.driver import Driver
 from refraction.runtime.execution import Outcome, OutcomeStatus
 from refraction.runtime.preparation import Job
-from refraction.runtime.schedule import Schedule
+from refraction.runtime.schedule import Schedule, Settings
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 
 
-class Flag(Protocol):
-    """A `threading.Event` or an `asyncio.Event`."""
+async def run_jobs(driver: Driver, schedule: Schedule, settings: Settings) -> None:
+    """Run calls until none is left, or until the schedule waits for an answer or a check."""
+    if driver.is_async:
+        await _run_together(driver, schedule, settings)
+    elif settings.max_concurrency == 1 and settings.timeout is None:
+        _run_in_turn(schedule, settings)
+    else:
+        block_on(_run_together(driver, schedule, settings))
 
-    def is_set(self) -> bool: ...
 
-
-def run_in_turn(schedule: Schedule, cancel: Flag | None) -> None:
-    while not (cancel and cancel.is_set()) and (job := schedule.next_job()):
+def _run_in_turn(schedule: Schedule, settings: Settings) -> None:
+    while not settings.is_cancelled() and (job := schedule.next_job()):
         output, error = _attempt(job.start)
         if inspect.isawaitable(output):
             output, error = _attempt(lambda: block_on(_awaited(output)))  # noqa: B023 (called at once)
         schedule.finish(job, _ended(job, output, error))
 
 
-async def run_together(
-    schedule: Schedule, limit: int, timeout: float | None, cancel: Flag | None, *, is_slow: bool = False
-) -> None:
-    """A schedule `is_slow` if it waits for a ledger. It then works in a thread, so that the event loop goes on."""
+async def _run_together(driver: Driver, schedule: Schedule, settings: Settings) -> None:
+    off_loop = partial(schedule.tracking.off_loop, driver)
     running: dict[asyncio.Task[Outcome], Job] = {}
     try:
-        while not (cancel and cancel.is_set()):
-            while len(running) < limit and (job := await aside(schedule.next_job, wanted=is_slow)):
-                running[asyncio.create_task(_run(job, timeout))] = job
+        while not settings.is_cancelled():
+            while len(running) < settings.max_concurrency and (job := await off_loop(schedule.next_job)):
+                running[asyncio.create_task(_run(job, settings.timeout))] = job
             if not running:
                 break
-            patience = _POLL_SECONDS if cancel else None
+            patience = _POLL_SECONDS if settings.cancel else None
             await asyncio.wait(running, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
             for task in [task for task in running if task.done()]:
                 job = running.pop(task)
-                await aside(partial(schedule.finish, job, _outcome_of(task, job)), wanted=is_slow)
+                await off_loop(partial(schedule.finish, job, _outcome_of(task, job)))
     finally:
         for task in running:
             task.cancel()
         if running:
             await asyncio.wait(running)
         for task, job in running.items():
-            await aside(partial(schedule.finish, job, _outcome_of(task, job)), wanted=is_slow)
-
-
-async def aside(work: Callable[[], T], *, wanted: bool) -> T:
-    """In a thread, if that is wanted. A cancellation waits for it, so that no two threads change a schedule."""
-    if not wanted:
-        return work()
-    future = asyncio.wrap_future(_in_thread(work))
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        await asyncio.wait([future])
-        raise
+            await off_loop(partial(schedule.finish, job, _outcome_of(task, job)))
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:

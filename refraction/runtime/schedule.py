@@ -6,7 +6,7 @@ import inspect
 import logging
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from refraction.api.result import Result, live_request
 from refraction.checker import Flow
@@ -17,13 +17,14 @@ from refraction.model.memory import Memory
 from refraction.model.questions import Question
 from refraction.model.references import bare
 from refraction.model.values import printable
+from refraction.runtime.asking import OnQuestion
 from refraction.runtime.conversations import NO_OUTPUT
 from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.dependencies import Order
 from refraction.runtime.enforcement import echoes
 from refraction.runtime.execution import Execution, Outcome
 from refraction.runtime.late_rules import LateRules
-from refraction.runtime.option_checks import positive
+from refraction.runtime.option_checks import checked_callback, positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
 from refraction.runtime.reporting import trace_fault
 from refraction.runtime.resumption import Resumption
@@ -35,16 +36,37 @@ _REFUSED = "Its tool refused it."
 _CANCELLED = "The run was cancelled first."
 
 
+class Flag(Protocol):
+    """A `threading.Event` or an `asyncio.Event`."""
+
+    def is_set(self) -> bool: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The options of `execute`, checked."""
+
+    on_question: OnQuestion | None
+    timeout: float | None
+    cancel: Flag | None
+    max_concurrency: int
     arithmetic: bool
     max_fan_out: int
     stop_on_failure: bool
-    asks: bool
-    """Whether there is anyone to confirm a late repair, or to approve a call."""
-    can_await: bool = False
+
+    def is_cancelled(self) -> bool:
+        return self.cancel is not None and self.cancel.is_set()
 
     def __post_init__(self) -> None:
+        timeout, cancel = self.timeout, self.cancel
+        if timeout is not None and (
+            isinstance(timeout, bool) or not isinstance(timeout, int | float) or not timeout > 0
+        ):
+            raise OptionError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        if cancel is not None and not hasattr(cancel, "is_set"):
+            raise OptionError(f"cancel must be an event, not a {type(cancel).__name__}")
+        checked_callback(self.on_question)
+        positive("max_concurrency", self.max_concurrency)
         positive("max_fan_out", self.max_fan_out)
         for name, flag in (("arithmetic", self.arithmetic), ("stop_on_failure", self.stop_on_failure)):
             if not isinstance(flag, bool):
@@ -62,19 +84,22 @@ class Schedule:
         memory: Memory,
         resumption: Resumption,
         settings: Settings,
+        *,
+        can_await: bool,
     ) -> None:
         request = live_request(result)
         self._result, self._decision, self._resumption = result, decision, resumption
         workings = workings_of(decision) if decision else None
         self._conversation = workings.tracking.state if workings else None
-        self._stops, self._asks = settings.stop_on_failure, settings.asks
+        self._stops, self._asks = settings.stop_on_failure, settings.on_question is not None
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
-        self.awaited = dict(request.awaited or {}) if settings.can_await else None
+        self.awaited = dict(request.awaited or {}) if can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
         self._rules = LateRules(result, flow.context, resumption, workings)
+        self.tracking = self._rules.tracking
         self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(

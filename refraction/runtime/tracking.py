@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from refraction.checker import Flow
 from refraction.errors import FormatError, LedgerError, OptionError
@@ -29,6 +29,7 @@ from refraction.model.values import Json
 from refraction.rules.evaluation import HOLDING, Rules
 from refraction.rules.limits import MAY_BE_MISSING, NEEDS_LEDGER
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
+from refraction.runtime.driver import Driver
 from refraction.runtime.filing import Filing
 from refraction.runtime.python_values import json_view
 from refraction.runtime.retention import Retention
@@ -41,6 +42,7 @@ logger = logging.getLogger("refraction.ledger")
 _UNREACHABLE = "the ledger of past calls cannot be reached"
 _NO_LEDGER = f"{_UNREACHABLE.capitalize()}. The fault is not in the call."
 
+T = TypeVar("T")
 Review: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
 
 
@@ -116,6 +118,10 @@ class Tracking:
         """Whether there is a limit, and more to judge it by than the messages."""
         return bool(self.keeper.retention.limits and (self.state or self.keeper.ledger))
 
+    async def off_loop(self, driver: Driver, work: Callable[[], T]) -> T:
+        """Do work that may wait for the ledger. If there is one, an async caller's work runs in a thread."""
+        return await driver.blocking(work, when=self.keeper.ledger is not None)
+
     def concerns(self, tool: str) -> bool:
         """Whether a call to it must be admitted."""
         retention = self.keeper.retention
@@ -146,7 +152,7 @@ class Tracking:
         id_of = self.caller.delivered_id or attrgetter("id")
         asked = {place: self._as_kept(call, id_of(call)) for place, call in enumerate(calls) if call.runnable}
         admitted = partial(self._admitted, flow, asked, observed, version, own, review, reserves=reserves)
-        with self.state.lock if self.state else nullcontext():
+        with self.state.admission_lock if self.state else nullcontext():
             try:
                 return admitted(is_cut_off=False)
             except LedgerError as error:
@@ -157,7 +163,7 @@ class Tracking:
         """What a limit reads just now, for a draft that reserves nothing. Raises `UnevaluableError`."""
         scope = self.filing.scope_for(rule, key)
         try:
-            with self.state.lock if self.state else nullcontext(), self._books((), also=scope) as books:
+            with self.state.admission_lock if self.state else nullcontext(), self._books((), also=scope) as books:
                 return self._calls_for(rule, key, books)
         except LedgerError as error:
             logger.error("%s", error)
@@ -168,8 +174,7 @@ class Tracking:
         retention, state = self.keeper.retention, self.state
         if not (retention.has_timed_records and state and self.messages):
             return
-        with state.lock:
-            met = {(call.mark, call.ordinal): call for call in reversed(state.calls)}
+        met = {(call.mark, call.ordinal): call for call in state.calls[::-1]}
         calls = (call for call in self.messages.calls if retention.reads(call.tool))
         for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
             if call.time is None and (twin := met.get((mark, ordinal))):
@@ -179,7 +184,7 @@ class Tracking:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
         if self.messages is None or not (self.state or self.keeper.ledger) or self.keeper.retention.is_idle:
             return
-        with self.state.lock if self.state else nullcontext(), _logged(), self._books(()):
+        with self.state.admission_lock if self.state else nullcontext(), _logged(), self._books(()):
             pass
 
     def settle(
@@ -187,7 +192,7 @@ class Tracking:
     ) -> PastCall:
         """Give a call its result. One that was never reserved is added, unless it has not run."""
         retention, state = self.keeper.retention, self.state
-        with state.lock if state else nullcontext():
+        with state.admission_lock if state else nullcontext():
             if retention.reads(step.name):
                 call = self._settled(step, result, reserved, by_name=by_name)
             else:

@@ -1,6 +1,7 @@
 """A guard with a ledger, on both databases."""
 
 import asyncio
+import io
 import itertools
 import json
 import sqlite3
@@ -334,13 +335,41 @@ def test_no_async_way_in_waits_for_the_ledger_in_the_event_loop(file_url, monkey
         await guarded(pay, guard=guard)(1)
         await aexecute(await guard.acheck(reply(2)), [pay])
         await aexecute((await Refine(guard=guard).aimprove(reply(3))).decision, [pay])
+        unwritable = guard_at(file_url, context=ANN, audit=(stream := io.StringIO()))
+        stream.close()
+        assert (await unwritable.acheck(reply(5))).fault
 
     asyncio.run(run())
     play = Play([[Said("c", "pay", '{"amount": 4}')]])
     play.tools = lambda: [pay]
     in_langgraph(play, "async", guard=guard)
-    assert [row.outcome for row in rows(file_url)] == ["done"] * 4
+    assert [row.outcome for row in rows(file_url)] == ["done", "done", "done", "not_run", "done"]
     assert set(loops) == {None}
+
+
+def test_a_check_that_waits_for_the_ledger_holds_up_no_other_task_and_is_undone_if_cancelled(file_url, monkeypatch):
+    guard, transaction = guard_at(file_url, context=ANN), Ledger._transaction
+    waits, may_go_on, was_let_go = threading.Event(), threading.Event(), []
+
+    def slow(*given):
+        waits.set()
+        was_let_go.append(may_go_on.wait(20))
+        return transaction(*given)
+
+    monkeypatch.setattr(Ledger, "_transaction", slow)
+
+    async def run():
+        task = asyncio.create_task(guard.acheck(reply(450), conversation="chat"))
+        await asyncio.to_thread(waits.wait)
+        guard.remember({"city": "Oslo"}, conversation="chat")  # the same conversation, in the event loop
+        task.cancel()
+        may_go_on.set()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(run())
+    assert all(was_let_go)
+    assert [row.outcome for row in rows(file_url)] == ["not_run"]
 
 
 def test_refine_advises_by_the_ledger_and_reserves_only_its_outcome(url):

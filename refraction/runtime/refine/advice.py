@@ -12,7 +12,8 @@ from refraction.model.edits import describe_edit
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import printable, show_path, show_value
-from refraction.runtime.refine.callbacks import MisuseError, Steps, drive, invocation_of, private, wanted
+from refraction.runtime.driver import SYNC, Driver, run_sync
+from refraction.runtime.refine.callbacks import MisuseError, invoke, private, wanted
 from refraction.runtime.refine.reward import has_calls
 
 Detail: TypeAlias = Literal["issues", "suggestions", "corrected"]
@@ -52,7 +53,9 @@ def offer_feedback(
         catalog = cached_catalog(catalog)
         result = result or refract(outputs, catalog, memory=memory, policy=policy)
     advice = advise(result, reward, threshold, detail=detail, catalog=catalog, policy=policy, require_call=require_call)
-    return drive(critique(critic, inputs, outputs, reward, threshold, result, advice)) if critic and advice else advice
+    if not (critic and advice):
+        return advice
+    return run_sync(critique(SYNC, critic, inputs, outputs, reward, threshold, result, advice))
 
 
 def advise(
@@ -85,7 +88,8 @@ def faults_in_brief(result: Result | None, remark: str) -> list[str]:
     return [*_bounded(issue.message for issue in issues if issue.step in blocked), *filter(None, [remark])]
 
 
-def critique(
+async def critique(
+    driver: Driver,
     critic: Callable[..., Any],
     inputs: Mapping[str, Any],
     output: Any,
@@ -93,10 +97,10 @@ def critique(
     threshold: float | None,
     result: Result | None,
     advice: str,
-) -> Steps[str]:
+) -> str:
     """What the critic says. If it says nothing, the default advice stands."""
     extras = wanted(critic, {"result": result, "advice": advice}, after=4)
-    said = yield invocation_of("critic", critic, private(inputs), private(output), reward, threshold, **extras)
+    said = await invoke(driver, "critic", critic, private(inputs), private(output), reward, threshold, **extras)
     if not isinstance(said, str | None):
         raise MisuseError(f"the critic must return text, but returned a value of type {type(said).__name__}")
     return said or advice

@@ -1,30 +1,21 @@
-"""Calling the user's code. The loop only says what to call, so one loop serves both sync and async runs."""
+"""Calling the user's code, with copies of what it may change."""
 
 import asyncio
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MethodType
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from refraction.errors import OptionError
+from refraction.runtime.driver import Driver
 
 T = TypeVar("T")
 _FINAL = "_refraction_final"
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-
-
-class Invocation(NamedTuple):
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
-    keywords: Mapping[str, Any] = {}
-
-
-Steps: TypeAlias = Generator[Invocation, Any, T]
-"""Yields what to call, and is sent each value or thrown each error."""
 
 
 class MisuseError(OptionError):
@@ -40,53 +31,24 @@ def is_final(error: Exception) -> bool:
     return _FINAL in vars(error)
 
 
-def drive(steps: Steps[T]) -> T:
-    resume: Callable[[Any], Invocation] = steps.send
-    value: Any = None
-    while True:
+async def invoke(driver: Driver, role: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call one of the user's functions. Raises `MisuseError` if it cannot take these arguments.
+
+    An async run prefers the function's `acall`, and runs a plain function in a thread.
+    """
+    _check_signature(role, function, arguments, keywords)
+
+    def call() -> Any:
         try:
-            invocation = resume(value)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        try:
-            resume, value = steps.send, _call(invocation)
-            if inspect.isawaitable(value):
-                if inspect.iscoroutine(value):
-                    value.close()
-                raise MisuseError(f"{name_of(invocation.function)} is async: use `await refine.acall(...)`")
-        except BaseException as error:
-            resume, value = steps.throw, error
+            return function(*arguments, **keywords)
+        except StopIteration as error:  # neither a coroutine nor a future can carry this one
+            raise RuntimeError(f"{name_of(function)} raised StopIteration") from error
 
-
-async def adrive(steps: Steps[T]) -> T:
-    resume: Callable[[Any], Invocation] = steps.send
-    value: Any = None
-    while True:
-        try:
-            invocation = resume(value)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        try:
-            resume, value = steps.send, await _await(invocation)
-        except BaseException as error:
-            resume, value = steps.throw, error
-
-
-async def _await(invocation: Invocation) -> Any:
-    function, arguments, keywords = invocation
-    if inspect.iscoroutinefunction(twin := getattr(function, "acall", None)):
-        function = twin
-    if inspect.iscoroutinefunction(function):
-        return await function(*arguments, **keywords)
-    value = await asyncio.to_thread(_call, invocation)  # a blocking client must not stall the event loop
-    return await value if inspect.isawaitable(value) else value
-
-
-def _call(invocation: Invocation) -> Any:
-    try:
-        return invocation.function(*invocation.arguments, **invocation.keywords)
-    except StopIteration as error:  # neither a generator nor a future can carry this one
-        raise RuntimeError(f"{name_of(invocation.function)} raised StopIteration") from error
+    for form in (getattr(function, "acall", None), function) if driver.is_async else ():
+        if inspect.iscoroutinefunction(form):
+            return await form(*arguments, **keywords)
+    value = await asyncio.to_thread(call) if driver.is_async else call()
+    return await driver.resolve(value, f"{name_of(function)} is async: use `await refine.acall(...)`", MisuseError)
 
 
 def wanted(
@@ -100,8 +62,7 @@ def wanted(
     return {name: value for name, value in offered.items() if name in names}
 
 
-def invocation_of(role: str, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Invocation:
-    """Raises `MisuseError` if the function cannot be called so."""
+def _check_signature(role: str, function: Any, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
     if not callable(function):
         raise MisuseError(f"the {role} must be a function, not {type(function).__name__}")
     if signature := _signature(function):
@@ -109,7 +70,6 @@ def invocation_of(role: str, function: Callable[..., Any], /, *arguments: Any, *
             signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise MisuseError(f"cannot call the {role} {name_of(function)}: {error}") from None
-    return Invocation(function, arguments, keywords)
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:

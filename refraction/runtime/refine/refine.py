@@ -7,9 +7,9 @@ from typing import IO, Any
 from refraction.api.request import PolicySource
 from refraction.model.memory import Memory
 from refraction.runtime.audit import AuditLog
+from refraction.runtime.driver import ASYNC, SYNC, run_sync
 from refraction.runtime.guard import Guard
 from refraction.runtime.refine.advice import Detail, offer_feedback
-from refraction.runtime.refine.callbacks import adrive, drive
 from refraction.runtime.refine.records import RefineResult
 from refraction.runtime.refine.run import Run
 from refraction.runtime.refine.settings import EFFORTS, Effort, RefineSettings
@@ -86,18 +86,18 @@ class Refine:
             Exception: What an attempt raised, past `fail_count` or when no attempt gave a candidate. Its
                 `refine_result` holds the run so far.
         """
-        return drive(Run(self._settings, inputs).steps())
+        return run_sync(Run(SYNC, self._settings, inputs).outcome())
 
     async def acall(self, /, **inputs: Any) -> RefineResult:
         """Run the loop with callbacks that may be async. The others run in a thread."""
-        return await adrive(Run(self._settings, inputs).steps())
+        return await Run(ASYNC, self._settings, inputs).outcome()
 
     def improve(self, draft: Any, /, **inputs: Any) -> RefineResult:
         """Run the loop from an output that exists already. It is the first iteration, and costs no call."""
-        return drive(Run(self._settings, inputs).steps(draft))
+        return run_sync(Run(SYNC, self._settings, inputs).outcome(draft))
 
     async def aimprove(self, draft: Any, /, **inputs: Any) -> RefineResult:
-        return await adrive(Run(self._settings, inputs).steps(draft))
+        return await Run(ASYNC, self._settings, inputs).outcome(draft)
 
     def offer_feedback(self, inputs: Mapping[str, Any], outputs: Any, reward: float, threshold: float | None) -> str:
         """`offer_feedback`, with this loop's catalog, memory, policy, detail and critic."""

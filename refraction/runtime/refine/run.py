@@ -1,13 +1,12 @@
-"""One run of the loop. It calls nothing of the user's itself: see `callbacks`."""
+"""One run of the loop."""
 
 import contextlib
 import dataclasses
-import inspect
 import logging
 import time
-from collections.abc import Awaitable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from refraction.api.request import make_request
 from refraction.api.result import Result, run
@@ -18,11 +17,12 @@ from refraction.messages.events import Prompt
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
-from refraction.rules.review import as_kept
-from refraction.runtime.decision import withdraw
+from refraction.runtime.asking import await_checks
+from refraction.runtime.decision import withdraw_off_loop
+from refraction.runtime.driver import Driver
 from refraction.runtime.enforcement import unedited
 from refraction.runtime.refine.advice import advise, critique, faults_in_brief
-from refraction.runtime.refine.callbacks import Invocation, MisuseError, Steps, invocation_of, is_final, private, wanted
+from refraction.runtime.refine.callbacks import MisuseError, invoke, is_final, private, wanted
 from refraction.runtime.refine.growth import merge_calls, merge_values
 from refraction.runtime.refine.placeholders import asked_in, unfilled_placeholders
 from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
@@ -33,6 +33,8 @@ from refraction.runtime.reporting import trace_fault
 
 logger = logging.getLogger("refraction.refine")
 
+T = TypeVar("T")
+
 NO_DRAFT: Any = object()
 _QUERY_NAMES = ("query", "prompt", "question")
 _REMINDERS = 3
@@ -40,7 +42,8 @@ _ADD_ONLY = "Send only what should be added to it."
 
 
 class Run:
-    def __init__(self, settings: RefineSettings, inputs: Mapping[str, Any]) -> None:
+    def __init__(self, driver: Driver, settings: RefineSettings, inputs: Mapping[str, Any]) -> None:
+        self._driver = driver
         self.settings = settings
         self.inputs = private(dict(inputs))
         self.catalog = settings.tools()
@@ -58,12 +61,12 @@ class Run:
         """The messages, with the advice that has been given."""
         self._tracking = settings.tracking()
 
-    def steps(self, draft: Any = NO_DRAFT) -> Steps[RefineResult]:
+    async def outcome(self, draft: Any = NO_DRAFT) -> RefineResult:
         if draft is NO_DRAFT and self.settings.module is None:
             raise OptionError("this Refine has no module: give it one, or pass a draft to `improve`")
         started = time.perf_counter()
         try:
-            outcome = yield from self._reserved(self._outcome((yield from self._loop(draft))))
+            outcome = await self._reserved(self._outcome(await self._loop(draft)))
         except BaseException as error:
             _attach(outcome := self._outcome("failed"), error)
             try:
@@ -74,19 +77,19 @@ class Run:
         self._report(outcome, started)
         if self.settings.escalate and self._falls_short(outcome):
             try:
-                answer = yield invocation_of("escalate callback", self.settings.escalate, outcome)
+                answer = await invoke(self._driver, "escalate callback", self.settings.escalate, outcome)
             except Exception as error:
                 _attach(outcome, error)
                 raise
             return dataclasses.replace(outcome, escalation=answer)
         return outcome
 
-    def _loop(self, draft: Any) -> Steps[ExitReason]:
+    async def _loop(self, draft: Any) -> ExitReason:
         budget = self.settings.budget()
         schedule = self.strategy.schedule(budget - 1)
         stage = None
         while True:
-            attempt = yield from self._attempt(stage, draft)
+            attempt = await self._attempt(stage, draft)
             draft = NO_DRAFT
             self._keep(attempt, stage)
             if self._meets_threshold(attempt):
@@ -111,14 +114,14 @@ class Run:
             raise attempt.error
         return "fixed_point" if not self.strategy.stages and self._rules_settled else "budget_exhausted"
 
-    def _reserved(self, outcome: RefineResult) -> Steps[RefineResult]:
+    async def _reserved(self, outcome: RefineResult) -> RefineResult:
         """Calls that may run must count. Others may have used up the limit since the candidate was judged."""
         guard, tracking = self.settings.guard, self._tracking
         if not (guard and tracking and any(tracking.concerns(call.name) for call in outcome.calls)):
             return outcome
-        decision = yield invocation_of(
-            "guard",
-            guard.acheck if any(map(inspect.iscoroutinefunction, self.policy.checks)) else guard.check,
+        decision = await self._driver.either(
+            guard.check,
+            guard.acheck,
             outcome.output,
             catalog=self.catalog,
             memory=self.settings.memory,
@@ -127,31 +130,31 @@ class Run:
         )
         if decision.runnable:
             return dataclasses.replace(outcome, decision=decision)
-        yield invocation_of("guard", withdraw, decision)
+        await withdraw_off_loop(self._driver, decision)
         return dataclasses.replace(outcome, exit_reason="failed", runnable=False, result=decision.result)
 
-    def _attempt(self, stage: Stage | None, draft: Any) -> Steps[Attempt]:
+    async def _attempt(self, stage: Stage | None, draft: Any) -> Attempt:
         number = len(self.attempts) + 1
         base = self._base(stage)
-        feedback = (yield from self._advice(stage, base)) if stage and base else None
+        feedback = await self._advice(stage, base) if stage and base else None
         temperature = self.settings.temperature(number) if draft is NO_DRAFT else None
         attempt = Attempt(number, stage.name if stage else "first", temperature, feedback)
         try:
             if draft is NO_DRAFT:
                 previous = base and private(base.candidate)
-                draft = yield self._asking(Turn(number, temperature, feedback, previous, self.catalog, self.policy))
+                draft = await self._ask_module(Turn(number, temperature, feedback, previous, self.catalog, self.policy))
             attempt = dataclasses.replace(attempt, reply=private(draft))
             candidate = attempt.reply
             if stage and stage.grows and base:
-                candidate = yield from self._grown(stage, base, candidate)
-            return (yield from self._judged(attempt, (yield from self._rewritten(candidate))))
+                candidate = await self._grown(stage, base, candidate)
+            return await self._judged(attempt, await self._rewritten(candidate))
         except MisuseError:
             raise
         except Exception as error:
             logger.info("attempt %d of %r raised %s", number, self.settings.target_name(), trace_fault(error))
             return dataclasses.replace(attempt, error=error)
 
-    def _asking(self, turn: Turn) -> Invocation:
+    async def _ask_module(self, turn: Turn) -> Any:
         module = self.settings.module
         assert module is not None
         offered = {"temperature": turn.temperature, "feedback": turn.feedback, "previous": turn.previous, "turn": turn}
@@ -159,7 +162,7 @@ class Run:
         extras = wanted(module, offered)
         if "turn" not in extras:
             extras = wanted(module, offered, unnamed=("temperature", "feedback"))
-        return invocation_of("module", module, **(extras | private(self.inputs)))
+        return await invoke(self._driver, "module", module, **(extras | private(self.inputs)))
 
     def _base(self, stage: Stage | None) -> Attempt | None:
         if stage is None or stage.builds_on is None:
@@ -167,9 +170,9 @@ class Run:
         scored = (attempt for attempt in reversed(self.attempts) if attempt.error is None)
         return self.best if stage.builds_on == "best" else next(scored, None)
 
-    def _advice(self, stage: Stage, base: Attempt) -> Steps[str]:
+    async def _advice(self, stage: Stage, base: Attempt) -> str:
         if base.number not in self._critiques:
-            self._critiques[base.number] = yield from self._critique(base, grows=stage.grows)
+            self._critiques[base.number] = await self._critique(base, grows=stage.grows)
             self._asked |= asked_in(base.result) if base.result else set()
         advice = self._critiques[base.number]
         if stage.grows:
@@ -180,7 +183,7 @@ class Run:
         reminders = [f"- {fault}" for fault in faults if fault not in advice][-_REMINDERS:]
         return "\n".join(("Other attempts had these faults:", *reminders, advice)) if reminders else advice
 
-    def _critique(self, base: Attempt, *, grows: bool) -> Steps[str]:
+    async def _critique(self, base: Attempt, *, grows: bool) -> str:
         settings, score = self.settings, base.score or 0.0
         advice = advise(
             base.result,
@@ -197,8 +200,8 @@ class Run:
             return advice
         try:
             critic = settings.critic
-            return (
-                yield from critique(critic, self.inputs, base.output, score, settings.threshold, base.result, advice)
+            return await critique(
+                self._driver, critic, self.inputs, base.output, score, settings.threshold, base.result, advice
             )
         except MisuseError:
             raise
@@ -206,25 +209,28 @@ class Run:
             logger.warning("the critic raised, so the default advice is used: %s", trace_fault(error))
             return advice
 
-    def _grown(self, stage: Stage, base: Attempt, reply: Any) -> Steps[Any]:
+    async def _grown(self, stage: Stage, base: Attempt, reply: Any) -> Any:
         if self.catalog is not None:
-            parsed, alone = parse(reply, self.catalog, self.policy.limits), self._refract(reply)
+            parsed, alone = (
+                parse(reply, self.catalog, self.policy.limits),
+                await self._off_loop(partial(self._refract, reply)),
+            )
             doubted = (question.edit for question in alone.questions if question.edit is not None)
             if any(issue.severity == "error" for issue in parsed.issues) or any(
                 alone.edits[place].kind == "parse" for place in doubted
             ):
                 return reply  # merged, a cut-off or doubtful reply would pass for a clean one
         if stage.merge is not None:
-            return (yield invocation_of("merge function", stage.merge, private(base.candidate), private(reply)))
+            return await invoke(self._driver, "merge function", stage.merge, private(base.candidate), private(reply))
         if base.result is None:
             return merge_values(private(base.candidate), reply)
-        return merge_calls(base.result, parsed, self._refract) or base.candidate
+        return await self._off_loop(partial(merge_calls, base.result, parsed, self._refract)) or base.candidate
 
-    def _rewritten(self, candidate: Any) -> Steps[Any]:
+    async def _rewritten(self, candidate: Any) -> Any:
         for _ in range(self.strategy.passes if self.strategy.rules else 0):
             before = candidate
             for rule in self.strategy.rules:
-                candidate = yield invocation_of("rule", rule, private(candidate))
+                candidate = await invoke(self._driver, "rule", rule, private(candidate))
                 if candidate is None and before is not None:
                     raise MisuseError("a rule must return the output, changed or not, but one returned None")
             self._rules_settled = candidate == before
@@ -232,27 +238,34 @@ class Run:
                 break
         return candidate
 
-    def _judged(self, attempt: Attempt, candidate: Any) -> Steps[Attempt]:
+    async def _judged(self, attempt: Attempt, candidate: Any) -> Attempt:
         settings, output, result, runnable = self.settings, candidate, None, False
         score, remark, earns = 0.0, "", True
         if self.catalog is not None:
-            # A ledger is read like a callback, so that an async run does not wait for it in the event loop.
-            result = (yield Invocation(self._refract, (candidate,))) if self._tracking else self._refract(candidate)
-            while pending := [key for key, verdict in self._awaited.items() if inspect.isawaitable(verdict)]:
-                for key in pending:
-                    self._awaited[key] = as_kept((yield invocation_of("check", _outcome_of, self._awaited.pop(key))))
-                result = self._refract(candidate)
+            result = await self._checked(candidate)
             earns = has_calls(result) or not settings.require_call
             runnable = result.runnable and earns
             output = result.to_native() if runnable else candidate
             score = default_reward(result, require_call=settings.require_call)
         if settings.reward_fn is not None and earns:
             extras = wanted(settings.reward_fn, {"result": result}, after=2)
-            asking = invocation_of("reward_fn", settings.reward_fn, private(self.inputs), private(output), **extras)
-            score, remark = read_reward((yield asking))
+            reward = await invoke(
+                self._driver, "reward_fn", settings.reward_fn, private(self.inputs), private(output), **extras
+            )
+            score, remark = read_reward(reward)
         return dataclasses.replace(
             attempt, candidate=candidate, output=output, result=result, runnable=runnable, score=score, remark=remark
         )
+
+    async def _checked(self, candidate: Any) -> Result:
+        """Refract a candidate, and again once the policy's async checks have answered."""
+        while True:
+            result = await self._off_loop(partial(self._refract, candidate))
+            if not await await_checks(self._driver, self._awaited, MisuseError):
+                return result
+
+    async def _off_loop(self, work: Callable[[], T]) -> T:
+        return await self._driver.blocking(work, when=self._tracking is not None)
 
     def _refract(self, candidate: Any) -> Result:
         settings, query, tracking = self.settings, self._query, self._tracking
@@ -341,10 +354,6 @@ class Run:
                 duration_ms=round((time.perf_counter() - started) * 1000, 3),
                 **({"output": plain(outcome.output)} if log.values else {}),
             )
-
-
-async def _outcome_of(check: Awaitable[Any]) -> Any:
-    return await check
 
 
 def _only_waits_for_person(result: Result) -> bool:
