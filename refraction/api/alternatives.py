@@ -55,8 +55,8 @@ def alternatives(request: Request, k: int) -> list[tuple[Request, Verdict]]:
 def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
     """The id that refuses each choice, and the least that doing without it adds to the cost."""
     if revision.solved:
-        task, solution = revision.solved
-        for decision, option in zip(task.decisions, solution.chosen, strict=True):
+        space, solution = revision.solved
+        for decision, option in zip(space.task.decisions, solution.chosen, strict=True):
             other = rival(decision, option, solution) if option.move else None
             if other and other[1] < UNREPAIRED // 2:
                 yield confirm_id(decision.name, option.meaning), other[1]

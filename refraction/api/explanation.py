@@ -1,11 +1,14 @@
 """`explain`: the optimisation behind a result, with the candidates that lost."""
 
+import dataclasses
 import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
+from refraction.api.pipeline import needs_revision, revise
 from refraction.api.request import Request
 from refraction.api.result import Result, live_request
+from refraction.api.verdicts import plan_issues
 from refraction.checker import find_issues
 from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError
@@ -14,14 +17,12 @@ from refraction.gate.signals import reason_of
 from refraction.model.base import FrozenModel
 from refraction.model.calls import Status
 from refraction.model.edits import Grade
-from refraction.model.issues import any_error
+from refraction.model.references import is_label, show_reference
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import moves
 from refraction.optimizer.choices import choices, rival
 from refraction.optimizer.nl2flow.engine import export
 from refraction.optimizer.nl2flow.planner import Deadline, require_installed
-from refraction.optimizer.proposal import propose
-from refraction.optimizer.solving import solve
 from refraction.optimizer.task import UNREPAIRED, Decision, Option, Solution
 from refraction.optimizer.workspace import Workspace
 
@@ -82,8 +83,7 @@ class Explanation(FrozenModel):
 def explain(result: Result) -> Explanation:
     """Show why a repair won. It solves the result's task again, with the same engine."""
     request = _request_of(result)
-    space = _workspace(request)
-    solution = solve(space.task, request.policy, request.engine)
+    space, solution = _solved(request)
     grades = {id(choice.move): grade_of(choice.fix(()), request.policy) for choice in choices(space, solution)}
     return Explanation(
         engine=request.engine,
@@ -103,7 +103,11 @@ def write_pddl(result: Result, folder: str | os.PathLike[str]) -> list[Path]:
     request = _request_of(result)
     require_installed()
     try:
-        return export(_workspace(request).task, Path(folder), Deadline(request.policy.timeout))
+        return export(
+            _solved(dataclasses.replace(request, engine="search"))[0].task,
+            Path(folder),
+            Deadline(request.policy.timeout),
+        )
     except OSError as error:
         raise FileError(f"{folder}: cannot write the PDDL there: {error.strerror or error}") from None
 
@@ -117,10 +121,12 @@ def _request_of(result: Result) -> Request:
     return request
 
 
-def _workspace(request: Request) -> Workspace:
+def _solved(request: Request) -> tuple[Workspace, Solution]:
+    """Run the very stages that made the result, and return their task with its solution."""
     flow = request.flow()
-    issues = request.readable(find_issues(flow))
-    return propose(flow, issues, request.unreadable_steps()) if any_error(issues) else Workspace(flow)
+    issues = find_issues(flow) + plan_issues(flow)
+    solved = revise(request, flow, request.readable(issues)).solved if needs_revision(request, issues) else None
+    return solved or (Workspace(flow), Solution([]))
 
 
 def _weighing(
@@ -156,7 +162,8 @@ def _subject(space: Workspace, name: tuple[Hashable, ...]) -> str:
         case ("missing", step, parameter):
             return f"step {step}: the missing {parameter}"
         case ("reference", step, tuple(path), _):
-            return f"step {step}: the reference in {show_path(path)}"
+            is_stand_in = any(use.path == path for uses in space.stand_ins.values() for use in uses if use.step == step)
+            return f"step {step}: the {'stand-in' if is_stand_in else 'reference'} in {show_path(path)}"
         case ("form", step, tuple(path)):
             return f"step {step}: the form of {show_path(path) or 'the arguments'}"
         case ("insert", step, _, tool):
@@ -185,6 +192,8 @@ def _action(space: Workspace, kind: str, option: Option) -> str:
         case moves.Supply(value=moves.Constant(value)):
             return f"pass {show_value(value)}"
         case moves.Read(output=moves.Output(source, keys)) | moves.Supply(value=moves.Output(source, keys)):
+            if isinstance(source, int) and is_label(label := space.flow.labels[source] or ""):
+                return f"read {show_reference(label, keys)} from {space.describe(source)}"
             return f"read {show_path(keys) or 'all'} of {space.describe(source)}"
     return type(move).__name__.lower()
 

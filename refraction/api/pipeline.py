@@ -28,7 +28,7 @@ def outcome_of(request: Request) -> Verdict:
         read_as_they_ran(request.history)
     flow = Flow(parsed.steps, request)
     issues = find_issues(flow) + plan_issues(flow)
-    if parsed.notes or parsed.issues or request.tidying or request.judged_again or (issues and any_error(issues)):
+    if needs_revision(request, issues):
         return judge(revise(request, flow, request.readable(issues)))
     if needs_review(request):
         if any_error(conduct := review_issues(flow)):
@@ -37,6 +37,11 @@ def outcome_of(request: Request) -> Verdict:
     return Verdict(
         "valid", [as_call(step, "valid", number) for number, step in enumerate(parsed.steps)], issues, [], []
     )
+
+
+def needs_revision(request: Request, issues: list[Issue]) -> bool:
+    parsed = request.parsed
+    return bool(parsed.notes or parsed.issues or request.tidying or request.judged_again or any_error(issues))
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -77,15 +82,9 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
 
         compress(revision)
     else:
-        if request.links is not None or "stand-in" in codes or "unknown-label" in codes:
-            from refraction.planning.connection import connect
-
-            if connect(revision, flow):
-                flow = revision.flow
-                issues = request.readable(find_issues(flow))
         if not PLAN_CODES.isdisjoint(codes):
             issues = [issue for issue in issues if issue.code not in PLAN_CODES]
-        if any_error(issues):
+        if any_error(issues) or request.links is not None:
             from refraction.differ.editor import repair_calls
 
             repair_calls(revision, flow, issues)

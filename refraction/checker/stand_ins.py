@@ -57,7 +57,7 @@ class Slot(NamedTuple):
     schema: Schema
 
     @property
-    def medium(self) -> MediaType | None:
+    def media_type(self) -> MediaType | None:
         return named_media_type(self.name, self.schema)
 
 
@@ -66,7 +66,9 @@ def is_plan(flow: Flow) -> bool:
     return not flow.is_batch and flow.policy.references is not False
 
 
-class Wires:
+class PlanGraph:
+    """Which step reads which, and which could."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.is_planners = flow.context.links is not None
@@ -133,9 +135,11 @@ class Clue(Enum):
     """It is no value, but does not say what it stands for."""
     DOUBTFUL = auto()
     """It may be meant as it is."""
+    REPEATED = auto()
+    """It is the input of a linked step whose result nothing reads, and may be meant as it is."""
 
 
-class Meaning(NamedTuple):
+class StandIn(NamedTuple):
     clue: Clue
     sources: list[int]
     """The steps that it may stand for, nearest first."""
@@ -148,116 +152,123 @@ class Meaning(NamedTuple):
 def unwired_values(flow: Flow) -> Iterator[Issue]:
     if not is_plan(flow):
         return
-    wires, found = Wires(flow), set()
-    for slot, text, meaning in stand_ins(wires):
+    graph, found = PlanGraph(flow), set()
+    for slot, text, stand_in in stand_ins(graph):
         found.add((slot.step, slot.path))
-        sources = [flow.steps[source].name for source in meaning.sources]
+        sources = [flow.steps[source].name for source in stand_in.sources]
         what = f"the result of {sources[0]}" if len(sources) == 1 else "a result or a value"
         message = f"{show_path(slot.path)} is {show_value(text)}, which only stands for {what}."
         yield Issue(code="stand-in", step=slot.step, path=slot.path, found=text, message=message)
-    if wires.is_planners:
-        yield from (issue for issue in _wrong_media(wires) if (issue.step, issue.path) not in found)
+    if graph.is_planners:
+        yield from (issue for issue in _wrong_media(graph) if (issue.step, issue.path) not in found)
 
 
-def _wrong_media(wires: Wires) -> Iterator[Issue]:
-    flow, issue = wires.flow, partial(Issue, code="wrong-medium")
-    for use, slot in wires.misfed():
+def _wrong_media(graph: PlanGraph) -> Iterator[Issue]:
+    flow, issue = graph.flow, partial(Issue, code="wrong-medium")
+    for use, slot in graph.misfed():
         given = output_media_type(flow.tools[int(use.source or 0)], use.reference.keys)
         text = get_at(flow.steps[use.step].arguments, use.path)
-        if given and slot.medium not in (None, given) and text not in wires.given:
-            message = f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.medium} is wanted."
-            yield issue(step=use.step, path=use.path, expected=slot.medium, found=text, message=message)
+        if given and slot.media_type not in (None, given) and text not in graph.given:
+            message = (
+                f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.media_type} is wanted."
+            )
+            yield issue(step=use.step, path=use.path, expected=slot.media_type, found=text, message=message)
     for step, call in enumerate(flow.steps):
-        for name, schema in wires.signature(step).properties.items():
+        for name, schema in graph.signature(step).properties.items():
             value = call.arguments.get(name)
-            if not value_suits(value, name, schema) and value not in flow.deferred and value not in wires.given:
-                wanted = wires.slot(step, (name,)).medium
+            if not value_suits(value, name, schema) and value not in flow.deferred and value not in graph.given:
+                wanted = graph.slot(step, (name,)).media_type
                 message = f"{name} is {show_value(value)}, where {wanted} is wanted."
                 yield issue(step=step, path=(name,), expected=wanted, found=value, message=message)
 
 
-def stand_ins(wires: Wires) -> Iterator[tuple[Slot, str, Meaning]]:
-    flow, reader = wires.flow, _Reader(wires)
+def stand_ins(graph: PlanGraph) -> Iterator[tuple[Slot, str, StandIn]]:
+    """Yield each text that only stands for a result, with the steps that it may mean."""
+    flow, reader = graph.flow, _Reader(graph)
     for step in (step for step, tool in enumerate(flow.tools) if tool):
+        found = []
         for path, text in strings(flow.steps[step].arguments):
-            if text not in flow.deferred and (wires.is_planners or may_describe(text)) and text not in wires.given:
-                slot = wires.slot(step, path)
-                if not slot.schema.choices and (meaning := reader.meaning(slot, text)):
-                    yield slot, text, meaning
+            if text not in flow.deferred and (graph.is_planners or may_describe(text)) and text not in graph.given:
+                slot = graph.slot(step, path)
+                if not slot.schema.choices and (stand_in := reader.read(slot, text)):
+                    found.append((slot, text, stand_in))
+        # A repeated input is suspect only while nothing else accounts for the plan's link.
+        meant = {source for *_, one in found if one.clue is not Clue.REPEATED for source in one.sources}
+        yield from (one for one in found if one[2].clue is not Clue.REPEATED or not meant.issuperset(one[2].sources))
 
 
 class _Reader:
-    def __init__(self, wires: Wires) -> None:
-        self.wires = wires
-        self.flow = wires.flow
-        self.has_said = wires.flow.context.has_said
+    def __init__(self, graph: PlanGraph) -> None:
+        self.graph = graph
+        self.flow = graph.flow
+        self.has_said = graph.flow.context.has_said
 
-    def meaning(self, slot: Slot, text: str) -> Meaning | None:
+    def read(self, slot: Slot, text: str) -> StandIn | None:
         if HEADING_TAG.fullmatch(text):
             return None
-        found = self._meaning(slot, text) if slot.step or self.wires.is_planners else None
+        found = self._by_wording(slot, text) if slot.step or self.graph.is_planners else None
         return found or self._as_mark(slot, text) or self._with_mark(slot, text)
 
-    def _as_mark(self, slot: Slot, text: str) -> Meaning | None:
+    def _as_mark(self, slot: Slot, text: str) -> StandIn | None:
         """A value that is wholly a reference in a form that the parser does not know."""
-        wires = self.wires
-        if wires.is_planners and _TAG.fullmatch(text):
-            return None if self.has_said(text) else Meaning(Clue.EMPTY, wires.awaited(slot))
+        graph = self.graph
+        if graph.is_planners and _TAG.fullmatch(text):
+            return None if self.has_said(text) else StandIn(Clue.EMPTY, graph.awaited(slot))
         if marked := marked_number(text):
             is_mark = self._points(marked, slot)
         else:  # `{{answer}}`, unlike `${HOME}`
-            description = description_of(text) if wires.is_planners and wires.passed_over(slot.step) else None
+            description = description_of(text) if graph.is_planners and graph.passed_over(slot.step) else None
             is_mark = description is not None and description.is_marked and not text.isupper()
-        return Meaning(Clue.DOUBTFUL, self._sources(marked, slot)) if is_mark and not self.has_said(text) else None
+        return StandIn(Clue.DOUBTFUL, self._sources(marked, slot)) if is_mark and not self.has_said(text) else None
 
-    def _with_mark(self, slot: Slot, text: str) -> Meaning | None:
+    def _with_mark(self, slot: Slot, text: str) -> StandIn | None:
         """Such a reference within a text. A document has marks too, so an unread step must have its number."""
-        if not slot.step or len(text) > (_MAX_PASSAGE if self.wires.is_planners else _MAX_SENTENCE):
+        if not slot.step or len(text) > (_MAX_PASSAGE if self.graph.is_planners else _MAX_SENTENCE):
             return None
         for start, end in marked_spans(text, (0, len(text)), frozenset()):
             marked = marked_number(part := text[start:end])
             if not marked or not (marked.words or part[0] == "%") or self.has_said(part):
                 continue  # `{1}` is a format's field, or a regex's count
             is_label = marked.shape is MarkShape.LABEL and part[0] == "[" and " " not in part  # unlike `[Figure 1]`
-            sources = self.wires.awaited(slot) if marked.is_odd else self.wires.passed_over(slot.step) * is_label
+            sources = self.graph.awaited(slot) if marked.is_odd else self.graph.passed_over(slot.step) * is_label
             if _counted(marked, sources) or marked.shape is MarkShape.SUFFIXED:
-                return Meaning(Clue.DOUBTFUL, self._sources(marked, slot), span=(start, end))
+                return StandIn(Clue.DOUBTFUL, self._sources(marked, slot), span=(start, end))
         return None
 
     def _points(self, marked: Marked, slot: Slot) -> bool:
         """Whether it stands for a result. The more everyday its marks are, the more the plan must show."""
-        wires = self.wires
-        linked = wires.passed_over(slot.step)
+        graph = self.graph
+        linked = graph.passed_over(slot.step)
         if marked.is_odd:
-            reach = len(self.flow.steps) + NEARBY if wires.is_planners else slot.step + 1 if slot.step else -1
+            reach = len(self.flow.steps) + NEARBY if graph.is_planners else slot.step + 1 if slot.step else -1
             return marked.needs_no_plan or marked.number <= reach or bool(linked)
         is_code = all(len(word) == 1 and word.isascii() for word in marked.words)  # `[v1]`, `$A1`
         if marked.shape is MarkShape.LABEL and not is_code:
-            return bool(linked or _counted(marked, wires.awaited(slot)))
-        return bool(_counted(marked, linked)) and (marked.shape is not MarkShape.NAME or slot.medium is not None)
+            return bool(linked or _counted(marked, graph.awaited(slot)))
+        return bool(_counted(marked, linked)) and (marked.shape is not MarkShape.NAME or slot.media_type is not None)
 
     def _sources(self, marked: Marked | None, slot: Slot) -> list[int]:
-        awaited = self.wires.awaited(slot)
+        awaited = self.graph.awaited(slot)
         return (_counted(marked, awaited) if marked else []) or awaited
 
-    def _meaning(self, slot: Slot, text: str) -> Meaning | None:
-        wires, description = self.wires, description_of(text)
+    def _by_wording(self, slot: Slot, text: str) -> StandIn | None:
+        graph, description = self.graph, description_of(text)
         if description and (named := self._as_named(slot, text, description)):
             return named
         if not self.flow.references_on:
             return None
         if (phrase := IN_TEXT.search(text)) and not self.has_said(text):
             source = int(phrase[1]) - 1
-            if 0 <= source < slot.step and source not in wires.read:
-                return Meaning(Clue.DOUBTFUL, [source], span=phrase.span())
+            if 0 <= source < slot.step and source not in graph.read:
+                return StandIn(Clue.DOUBTFUL, [source], span=phrase.span())
         if not _DESTINATIONS.isdisjoint(stems(slot.name)):
             return None
         if not text.strip():
-            is_needed = slot.medium and len(slot.path) == 1 and slot.name in wires.signature(slot.step).required
-            awaited = wires.awaited(slot) if is_needed else []
-            return Meaning(Clue.EMPTY, awaited) if awaited or (is_needed and slot.medium != "text") else None
+            is_needed = slot.media_type and len(slot.path) == 1 and slot.name in graph.signature(slot.step).required
+            awaited = graph.awaited(slot) if is_needed else []
+            return StandIn(Clue.EMPTY, awaited) if awaited or (is_needed and slot.media_type != "text") else None
         if text in FILLERS:
-            return None if self.has_said(text) else _unless_none(Clue.DOUBTFUL, wires.awaited(slot))
+            return None if self.has_said(text) else _unless_none(Clue.DOUBTFUL, graph.awaited(slot))
         if description and description.is_file:
             return self._as_file(slot, text, description)
         found = self._as_words(slot, text, description) if description and not self._is_said(text) else None
@@ -269,7 +280,7 @@ class _Reader:
         is_own = split_file(text) or not text[:1].isalnum()
         return self.has_said(text) if is_own else any(self.has_said(left + text + right) for left, right in _QUOTES)
 
-    def _as_named(self, slot: Slot, text: str, description: Description) -> Meaning | None:
+    def _as_named(self, slot: Slot, text: str, description: Description) -> StandIn | None:
         named = description.step(slot.step, self.flow.tools, self.flow.labels)
         if not named or not 0 <= named[0] <= slot.step:
             return None
@@ -278,66 +289,66 @@ class _Reader:
         others = unaccounted(words, tool, slot.name)
         is_clear = description.is_marked or (description.speaks_of_result(words) and not others)
         # `node-1` may be a machine, and `Step 1` a heading.
-        is_bare = self.wires.is_planners and not words and slot.medium and not self.has_said(text)
+        is_bare = self.graph.is_planners and not words and slot.media_type and not self.has_said(text)
         if not (is_clear or is_bare) or self._is_said(text):
             return None
-        if tool and self.wires.suits(source, slot, keys := key_described(words, tool)):
-            return Meaning(Clue.NAMED if is_clear and not others else Clue.DOUBTFUL, [source], keys)
-        return Meaning(Clue.EMPTY, self.wires.awaited(slot))
+        if tool and self.graph.suits(source, slot, keys := key_described(words, tool)):
+            return StandIn(Clue.NAMED if is_clear and not others else Clue.DOUBTFUL, [source], keys)
+        return StandIn(Clue.EMPTY, self.graph.awaited(slot))
 
-    def _as_file(self, slot: Slot, text: str, description: Description) -> Meaning | None:
+    def _as_file(self, slot: Slot, text: str, description: Description) -> StandIn | None:
         """Only the request can show that nobody has such a file."""
-        flow, awaited = self.flow, self.wires.awaited(slot)
+        flow, awaited = self.flow, self.graph.awaited(slot)
         sources = [source for source in awaited if self._gives_file(source, slot)]
-        is_input = self.wires.is_planners and slot.medium in FILE_MEDIA and self._names_files
+        is_input = self.graph.is_planners and slot.media_type in FILE_MEDIA and self._names_files
         if not (sources or is_input) or self._is_said(text) or self._written_at.get(text, slot.step) < slot.step:
             return self._as_input_again(slot, text)
         is_unknown = bool(flow.context.query or flow.context.history)
         described = [one for one in sources if any(is_about(word, flow.tools[one]) for word in description.words)]
-        if described and (is_unknown or self.wires.is_planners):
-            return Meaning(Clue.DESCRIBED if is_unknown else Clue.DOUBTFUL, described)
-        return Meaning(Clue.EMPTY, sources) if is_unknown else None
+        if described and (is_unknown or self.graph.is_planners):
+            return StandIn(Clue.DESCRIBED if is_unknown else Clue.DOUBTFUL, described)
+        return StandIn(Clue.EMPTY, sources) if is_unknown else None
 
     def _gives_file(self, source: int, slot: Slot) -> bool:
         """A tool that writes may be told of a new file under any name, so there only a medium shows an input."""
         tool, reader = self.flow.tools[source], self.flow.tools[slot.step]
-        if slot.medium and output_media_type(tool):
+        if slot.media_type and output_media_type(tool):
             return True
         given = [word for key in output_path(tool, ()) for word in stems(str(key))[-1:]]
         are_files = not LOCATIONS.isdisjoint(given) and not LOCATIONS.isdisjoint(stems(slot.name))
         return are_files and reader is not None and seems_harmless(reader, self.flow.policy)
 
-    def _as_words(self, slot: Slot, text: str, description: Description) -> Meaning | None:
-        wires, tools, words = self.wires, self.flow.tools, set(description.words)
+    def _as_words(self, slot: Slot, text: str, description: Description) -> StandIn | None:
+        graph, tools, words = self.graph, self.flow.tools, set(description.words)
         is_name = description.is_marked or ("_" in text and " " not in text)
         is_made = description.is_thing and any(map(is_participle, words))
         is_content = not FREE_TEXT.isdisjoint(stems(slot.name)[-1:])
-        if not (slot.medium or description.is_marked or (is_made and is_content)):
+        if not (slot.media_type or description.is_marked or (is_made and is_content)):
             return None
-        awaited = wires.awaited(slot)
+        awaited = graph.awaited(slot)
         fitting = [source for source in awaited if not unaccounted(words, tools[source], slot.name)]
         described = [source for source in fitting if any(is_about(word, tools[source]) for word in words)]
         if described and (is_made or description.is_marked or (is_name and description.is_thing)):
             # `<role>` only repeats its parameter's name, and a result that has a role need not have the one wanted.
             is_echo = words <= set(stems(slot.name)) and IDENTIFIERS.isdisjoint(words)
-            is_sure = (wires.is_planners or is_name) and not is_echo
+            is_sure = (graph.is_planners or is_name) and not is_echo
             keys = key_described(words, tools[described[0]]) if len(described) == 1 else ()
-            return Meaning(Clue.DESCRIBED if is_sure else Clue.DOUBTFUL, described, keys)
-        if not wires.is_planners or not slot.medium:
-            return _unless_none(Clue.DOUBTFUL, fitting) if slot.medium and description.is_marked else None
-        if description.is_marked and not (slot.medium == "text" and text.isupper()):
-            return Meaning(Clue.EMPTY, awaited)
+            return StandIn(Clue.DESCRIBED if is_sure else Clue.DOUBTFUL, described, keys)
+        if not graph.is_planners or not slot.media_type:
+            return _unless_none(Clue.DOUBTFUL, fitting) if slot.media_type and description.is_marked else None
+        if description.is_marked and not (slot.media_type == "text" and text.isupper()):
+            return StandIn(Clue.EMPTY, awaited)
         is_vague = (fitting and (is_name or description.is_thing)) or (is_name and description.is_thing)
         return _unless_none(Clue.EMPTY, awaited) if is_vague or not value_suits(text, slot.name, slot.schema) else None
 
-    def _as_input_again(self, slot: Slot, text: str) -> Meaning | None:
+    def _as_input_again(self, slot: Slot, text: str) -> StandIn | None:
         """The plan links a step to this one, nothing reads that step, and both are given the same."""
-        wires, flow = self.wires, self.flow
-        linked = (one for one in wires.awaited(slot) if wires.is_linked(one, slot.step) and one not in wires.read)
-        alike = (one for one in linked if slot.medium and output_media_type(flow.tools[one]))
-        is_file = slot.medium in FILE_MEDIA and len(wires.signature(slot.step).properties) == 1
+        graph, flow = self.graph, self.flow
+        linked = (one for one in graph.awaited(slot) if graph.is_linked(one, slot.step) and one not in graph.read)
+        alike = (one for one in linked if slot.media_type and output_media_type(flow.tools[one]))
+        is_file = slot.media_type in FILE_MEDIA and len(graph.signature(slot.step).properties) == 1
         return _unless_none(
-            Clue.DOUBTFUL, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]
+            Clue.REPEATED, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]
         )
 
     @cached_property
@@ -352,7 +363,7 @@ class _Reader:
             (text, step)
             for step in reversed(range(len(self.flow.steps)))
             for path, text in strings(self.flow.steps[step].arguments)
-            if not (slot := self.wires.slot(step, path)).medium or not _DESTINATIONS.isdisjoint(stems(slot.name))
+            if not (slot := self.graph.slot(step, path)).media_type or not _DESTINATIONS.isdisjoint(stems(slot.name))
         )
         return dict(texts)
 
@@ -362,5 +373,5 @@ def _counted(marked: Marked, steps: list[int]) -> list[int]:
     return [step for step in steps if marked.number in (step, step + 1)]
 
 
-def _unless_none(clue: Clue, sources: list[int]) -> Meaning | None:
-    return Meaning(clue, sources) if sources else None
+def _unless_none(clue: Clue, sources: list[int]) -> StandIn | None:
+    return StandIn(clue, sources) if sources else None

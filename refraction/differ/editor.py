@@ -33,10 +33,14 @@ from refraction.optimizer.workspace import Workspace
 
 
 def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
-    if not any_error(issues):
+    """Add the cheapest repair of a sequence's calls to its revision."""
+    # A planner's reference may be miscounted with no error to show for it.
+    if not any_error(issues) and flow.context.links is None:
         return
     first_ids = revision.first.ask_ids if revision.first and revision.refused else None
     space = propose(flow, issues, revision.unreadable)
+    if not space.task.decisions and not space.tools:
+        return
     solution = solve(space.task, flow.policy, flow.context.engine)
     editor = Editor(flow.steps, space, choices(space, solution), first_ids)
     revision.add(*editor.fixes(), changes=editor.causes)
@@ -46,7 +50,7 @@ def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
     revision.issues += editor.asker.issues
     revision.rejected |= editor.wiring.stuck
     revision.optimal &= solution.optimal
-    revision.ask_ids, revision.solved = editor.asker.ids, (space.task, solution)
+    revision.ask_ids, revision.solved = editor.asker.ids, (space, solution)
 
 
 def _with_nearest(issue: Issue, space: Workspace) -> Issue:
@@ -63,8 +67,11 @@ _Need = tuple[int | str, Choice | None]
 
 
 class Wiring:
-    def __init__(self, flow: Flow, choices: Sequence[Choice]) -> None:
-        self.flow = flow
+    """The data flow after a repair: what each reference reads, the order of the steps, and their labels."""
+
+    def __init__(self, space: Workspace, choices: Sequence[Choice]) -> None:
+        self.flow = flow = space.flow
+        self.stand_ins = space.stand_ins
         self.reads: dict[Use, tuple[Output, list[Choice]]] = {}
         """The references that a choice has a say in."""
         self.tools: dict[int, Choice] = {}
@@ -136,7 +143,7 @@ class Wiring:
         return is_rewired
 
     def _collect_uses(self) -> None:
-        for use in chain.from_iterable(self.flow.uses):
+        for use in chain(*self.flow.uses, *self.stand_ins.values()):
             if self._gone and (use in self._gone or (use.step, use.path[0]) in self._gone):
                 self.reads.pop(use, None)
             elif use in self.reads:
@@ -291,7 +298,7 @@ class Asker:
         name = next(key for key in reversed(path) if isinstance(key, str))
         return [
             self.wiring.value(found)
-            for found in suggestions(self.space, index, Need(tool, name, schema))
+            for found in suggestions(self.space, Need(tool, name, schema, index))
             if isinstance(found, Constant) or is_label(self.wiring.label(found.source) or "")
         ]
 
@@ -302,7 +309,7 @@ class Editor:
     ) -> None:
         self.space = space
         self.choices = choices
-        self.wiring = wiring = Wiring(space.flow, choices)
+        self.wiring = wiring = Wiring(space, choices)
         self.asker = asker = Asker(space, wiring, first_ids)
         self.causes = dict(_placements(wiring, asker)) if wiring.hoisted else {}
         """Each change, with the choices behind it."""
@@ -387,6 +394,7 @@ class _StepEditor:
     """Names come first, so that the paths of all later edits are those of the output."""
 
     def __init__(self, editor: Editor, index: int, step: Step, choices: list[Choice]) -> None:
+        self.space = editor.space
         self.flow = editor.space.flow
         self.wiring = editor.wiring
         self.asker = editor.asker
@@ -453,7 +461,7 @@ class _StepEditor:
     def _references(self, asks: Mapping[str | Use, Choice]) -> None:
         """One edit for each string, however many of its references change."""
         by_path: dict[Path, list[tuple[Use, str | None, list[Choice]]]] = {}
-        for use in self.flow.uses[self.index]:
+        for use in (*self.flow.uses[self.index], *self.wiring.stand_ins.get(self.index, ())):
             if (name := self.renamed.get(use.path[0], use.path[0])) is None:
                 continue
             piece, causes = (None, [asks[use]]) if use in asks else self._reread(use)
@@ -465,14 +473,16 @@ class _StepEditor:
             pieces: list[Json] = []
             behind: list[Choice] = []
             for use, piece, causes in changed:
-                _, _, start, end = use.reference
+                label, _, start, end = use.reference
+                # A text around a stand-in is asked for whole, so that the answer can insist on it.
+                is_whole = use.whole or (piece is None and not label)
                 if piece is None:
                     schema = self._schema(path)
-                    piece, reason = self.asker.value(self.index, self.tool, path, schema, None if use.whole else start)
+                    piece, reason = self.asker.value(self.index, self.tool, path, schema, None if is_whole else start)
                 pieces += text[position:start], piece
                 position = end
                 behind += causes
-            after = piece if use.whole else "".join(map(as_text, pieces)) + text[position:]
+            after = piece if is_whole else "".join(map(as_text, pieces)) + text[position:]
             if after != text:
                 self.arguments = with_value(self.arguments, path, after)
                 self.rewritten.add(as_text(after))
@@ -495,7 +505,7 @@ class _StepEditor:
     def _value(self, choice: Choice, move: Pass) -> None:
         name, before = move.parameter, self.arguments[move.parameter]
         mended = move.mend
-        if before is not self.flow.steps[self.index].arguments[move.argument]:
+        if before is not self.space.value(self.index, move.argument):
             # A reference inside it has just been rewritten. What the mend must do is the same.
             mended = mend(before, move.schema, self.flow.deferred | self.rewritten)
         if mended.reason:

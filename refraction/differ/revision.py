@@ -16,7 +16,8 @@ from refraction.model.values import canonical, get_at, grouped
 from refraction.parser import Parsed
 
 if TYPE_CHECKING:
-    from refraction.optimizer.task import Solution, Task
+    from refraction.optimizer.task import Solution
+    from refraction.optimizer.workspace import Workspace
 
 _GAP = Step.model_construct(name=RESULT_STEP, arguments={})
 """Holds the place of a dropped step until the end, so that no later stage renumbers. Nothing reads or checks it."""
@@ -47,7 +48,8 @@ class Revision:
         """The ids that the repair of single calls gave out."""
         self.plan_ids: dict[Hashable, str] = {}
         """The ids of the asks in calls that were inserted for a goal or a rule."""
-        self.solved: tuple[Task, Solution] | None = None
+        self.solved: tuple[Workspace, Solution] | None = None
+        """The task behind the repair of the calls, and its solution."""
         self.refusable: list[str] = []
         """The ids by which the choices about the plan as a whole can be refused."""
         self._dropped: dict[int, Fix] = {}

@@ -113,6 +113,7 @@ class Signal(Enum):
         Weight(0.2, "likely", Harm.WRITES),
     )
     OFF_BY_ONE = "the reference is off by one, and the types leave one source", Weight(0.5, "likely", Harm.WRITES)
+    NEAREST_FIT = "it is the nearest result that fits", Weight(grade="unsure")
     MAY_BE_MEANT_SO = "the value may be meant as it is written", Weight(grade="unsure")
     # Missing arguments
     MAPPED = "a mapping declares it", Weight(0.95, "likely", Harm.WRITES)
@@ -121,13 +122,11 @@ class Signal(Enum):
     ONLY_CHOICE = "the schema allows one value", Weight(0.9, "likely", Harm.READS)
     OUTPUT_NAMED = "it has the parameter's name", Weight(0.75, "likely", Harm.READS)
     NAMED_BUT_FOR_ROLE = "it has the parameter's name, less a role", Weight(0.62, "likely", Harm.READS)
-    OTHER_END = "the opposite parameter takes this key from a call like it", Weight(0.72, "likely", Harm.READS)
     PRECEDENT = "another call takes this parameter from it", Weight(0.55, "likely", Harm.READS)
     VAGUE_NAME = "it has the parameter's name, but that is a common one", Weight(0.45, "unsure")
     SHARES_A_WORD = "its name is a part of the parameter's, or holds it", Weight(0.3, "unsure")
     COPIED = "a linked call is given this value", Weight(0.4, "unsure")
     LINKED = "the call reads it already, or is named like it, or nothing else reads it", Weight(0.08)
-    SAME_SUBJECT = "its other values agree with the call's", Weight(0.18)
     NESTED = "it is a key within a key", Weight(-0.14)
     IN_A_LIST = "it is a key of one item among several", Weight(-0.25, "unsure")
     UNLINKED = "nothing ties its source to this call", Weight(-0.2, "unsure")
@@ -147,7 +146,7 @@ class Signal(Enum):
     MAY_ACT_TWICE = "the mended call looks like another", Weight(grade="safe", up_to=Harm.NONE)
     # The repair as a whole
     CLOSE_RIVAL = "another reading is nearly as good", Weight(grade="unsure")
-    ROLES_CLASH = "it goes against the roles of the call's other arguments", Weight(grade="unsure")
+    ROLES_CLASH = "it goes against what other arguments read", Weight(grade="unsure")
     MERGES_TWO = "it would then read the same as another reference, which is written otherwise", Weight(grade="unsure")
     SECOND_TRY = "it is the next best after a refusal", Weight(grade="unsure")
     SEARCH_CUT_SHORT = "the search was cut short", Weight(grade="unsure")

@@ -147,3 +147,9 @@ def _opens_next(match: re.Match[str]) -> bool:
 
 def is_escaped(text: str, reference: Reference) -> bool:
     return reference.start > 0 and text[reference.start - 1] == "\\"
+
+
+def can_write(keys: Path) -> bool:
+    """Whether a reference can name this key path. A real result may have any text for a key."""
+    text = show_reference("step", keys)
+    return Syntax(["step"]).find(text) == [Reference("step", keys, 0, len(text))]

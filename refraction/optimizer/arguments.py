@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from refraction.catalog import Schema, Tool
+from refraction.checker.flow import UNKNOWN_VALUE
 from refraction.checker.suspect_values import suspect_value_issues
 from refraction.checker.validation import is_default
 from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful, reason_of, share
@@ -56,7 +57,7 @@ def propose_arguments(space: Workspace, index: int, faulty: Container[str | int]
 
 
 def _is_sound(space: Workspace, index: int, name: str, signatures: list[Schema]) -> bool:
-    value = space.flow.steps[index].arguments[name]
+    value = space.value(index, name)
     for signature in signatures:
         schema = signature.properties.get(name)
         if schema is None or not schema.accepts(value):
@@ -108,7 +109,7 @@ def _options(space: Workspace, index: int, name: str, tool: Tool) -> Iterator[Op
 
 
 def _value_options(space: Workspace, index: int, name: str, schema: Schema, *, required: bool) -> Iterator[Option]:
-    value = space.flow.steps[index].arguments[name]
+    value = space.value(index, name)
     mended = _mended(space, index, name, value, schema, required=required)
     if not mended.reason and not mended.holes:
         yield Option(0, name)
@@ -128,7 +129,7 @@ def _value_options(space: Workspace, index: int, name: str, schema: Schema, *, r
 
 def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:
     arguments, overrides = space.flow.steps[index].arguments, space.policy.for_tool(tool.name)
-    signature, value = tool.signature(arguments), arguments[name]
+    signature, value = tool.signature(arguments), space.value(index, name)
     free = [one for one in signature.properties if one not in arguments and one not in overrides.withheld_parameters]
     uses = [use for use in space.flow.uses[index] if use.path == (name,) and use.whole]
     keys = [key for key in uses[0].reference.keys if isinstance(key, str)] if uses else []
@@ -170,7 +171,7 @@ def _passed_as(space: Workspace, index: int, value: Json) -> set[str]:
 
 def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
     """When only the fit speaks for a parameter, it must be a real one: anything can be made text, or a list."""
-    if (formats := schema.format_validator) and isinstance(value, str) and "$" not in value:
+    if (formats := schema.format_validator) and isinstance(value, str) and "$" not in value and value != UNKNOWN_VALUE:
         return formats.is_valid(value) and not mended.reason and not mended.holes
     if isinstance(value, bool) and "boolean" not in schema.types:
         return False

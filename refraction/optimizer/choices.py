@@ -8,7 +8,7 @@ from refraction.gate.signals import Signal, grade, is_certain
 from refraction.model.values import canonical, grouped, with_value
 from refraction.optimizer.keys import Need
 from refraction.optimizer.moves import Bind, Choice, Constant, Insert, Insertion, Output, Pass, Read, Supply
-from refraction.optimizer.sources import offers
+from refraction.optimizer.sources import Resolver
 from refraction.optimizer.task import Decision, Option, Solution
 from refraction.optimizer.workspace import Workspace
 
@@ -84,8 +84,8 @@ def _fill(space: Workspace, insertion: Insertion) -> None:
     for name in signature.required:
         if name in space.policy.for_tool(tool.name).withheld_parameters:
             continue
-        need = Need(tool, name, signature.at((name,)))
-        sure = [offer for offer in offers(space, insertion.before, need) if offer.convinces and not offer.needs]
+        need = Need(tool, name, signature.at((name,)), insertion.before)
+        sure = [offer for offer in Resolver(space).by_name(need) if offer.convinces and not offer.needs]
         value: Output | Constant | None = sure[0].output if len(sure) == 1 else None
         insertion.arguments[name] = Constant(need.schema.choices[0]) if len(need.schema.choices) == 1 else value
 

@@ -1,16 +1,18 @@
-"""Which key of a result a wrong key path could mean."""
+"""Which key of a result a wrong key path could mean, and which fits a parameter that has no value."""
 
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refraction.catalog import Schema, Tool
-from refraction.catalog.shape import CONTAINERS, OutputField, Shape, types_agree
+from refraction.catalog.shape import CONTAINERS, OutputField, Shape, ValueShape, types_agree
 from refraction.gate.signals import Signal, Signals, is_certain, is_doubtful, share
 from refraction.model import lexicon
 from refraction.model.lexicon import is_identifier
-from refraction.model.names import memoized, stems
-from refraction.model.values import Path
+from refraction.model.memory import as_data, look_up, result_contents, unwrap_result
+from refraction.model.names import fold, memoized, stems
+from refraction.model.references import can_write
+from refraction.model.values import EACH, Path
 from refraction.optimizer.likeness import Likeness, in_context, likeness, similar_names
 
 _BEST = 3
@@ -154,12 +156,86 @@ def _is_envelope(key: str) -> bool:
     return lexicon.ENVELOPES.issuperset(stems(key))
 
 
+def match_real_keys(written: Path, result: Any, wanted: Wanted) -> list[KeyMatch]:
+    """Match a key path against a real result, which unlike a schema may merely lack what the path rightly names."""
+    shape = max(map(ValueShape, result_contents(result) or [result]), key=lambda shape: _reach(shape, written))
+    data = as_data(shape.value)
+    if (isinstance(data, dict | list) and found_nothing(data)) or _is_only_absent(shape, written):
+        return []
+    matches: list[KeyMatch] = []
+    for keys, score, signals in match_keys(written, shape, wanted):
+        if not keys and isinstance(data, list):  # `result[0]`, of a bare list
+            keys = tuple(key for key in written if isinstance(key, int))
+        is_value = bool(keys) or isinstance(data, str | int | float | list)
+        if is_value and shape.types_at(keys) is not None and can_write(keys):
+            doubts = _list_doubts(written, keys, shape) + (Signal.ONLY_OUTPUT,) * _is_only_left(written, keys, wanted)
+            matches.append(KeyMatch(keys, score, signals + doubts))
+        elif not matches:  # the next best must not pass for the best
+            break
+    return matches
+
+
+def found_nothing(result: Any) -> bool:
+    """Whether a result is empty or an error. It then lacks every key, and may still be the one that was meant."""
+    data = as_data(unwrap_result(result))
+    if isinstance(data, dict) and data:
+        return any(str(key).lower() in ("error", "errors", "exception") and data[key] for key in data)
+    return not isinstance(data, list) or not data
+
+
+def _reach(shape: ValueShape, written: Path) -> int:
+    """Count the keys of a path that lead somewhere."""
+    return max(end for end in range(len(written)) if shape.types_at(written[:end]) is not None)
+
+
+def _is_only_absent(shape: ValueShape, written: Path) -> bool:
+    """Whether the path is right, and this result has nothing there. Another key would then give another thing.
+
+    That is so with a null on the way, with no such item, and with an item that lacks what others have.
+    """
+    result, end = shape.value, _reach(shape, written)
+    reached, key = as_data(unwrap_result(look_up(result, written[:end]))), written[end]
+    if reached is None or (isinstance(reached, dict | list) and not reached):
+        return True
+    if isinstance(reached, list) and isinstance(key, int):
+        return True
+    index = max((place for place in range(end) if isinstance(written[place], int)), default=None)
+    if index is None:
+        return False
+    items = look_up(result, (*written[:index], EACH))
+    return any(ValueShape(item).types_at(written[index + 1 : end + 1]) is not None for item in items)
+
+
+def _is_only_left(written: Path, keys: Path, wanted: Wanted) -> bool:
+    """Whether nothing speaks for a key but that it is the only one. In a real result it may be a mere status."""
+    names = tuple(key for key in keys if isinstance(key, str))
+    if not names or names in wanted.mapped or names_parameter(names[-1], wanted.parameter):
+        return False
+    is_alike = any(isinstance(key, str) and likeness(key, name).score for key in written for name in names[-2:])
+    return not is_alike and not lexicon.ENVELOPES.issuperset(stems("_".join(names)))
+
+
+def _list_doubts(written: Path, keys: Path, shape: ValueShape) -> Signals:
+    """Return a doubt if the path may mean a list of several items or of none, which offers no rival reading."""
+    last = fold(next((key for key in reversed(written) if isinstance(key, str)), ""))
+    names = tuple(key for key in keys if isinstance(key, str))
+    in_other_list = any(field.in_list and field.keys != names for field in shape.by_key.get(last, ()))
+    indexes = [[key for key in path if isinstance(key, int)] for path in (written, keys)]
+    lists = (field for field in shape.fields if "array" in field.types and field.keys != names[: len(field.keys)])
+    leaves_list = len(indexes[1]) < len(indexes[0]) and (any(indexes[0]) or any(lists) or not names)
+    return (Signal.TWO_READINGS,) * (in_other_list or leaves_list)
+
+
 class Need(NamedTuple):
     """A parameter that has no value."""
 
     tool: Tool
     name: str
     schema: Schema
+    step: int
+    """The place of its call. A source must come before it."""
+    is_planned: bool = False
+    """Whether the call is yet to be inserted, so that no other argument says anything of it."""
 
 
 @memoized

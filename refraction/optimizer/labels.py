@@ -7,6 +7,7 @@ same parameter elsewhere. A gap in the numbering points to a call that was left 
 from collections.abc import Iterator
 from itertools import chain
 
+from refraction.catalog.shape import ValueShape
 from refraction.checker import Use
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.signals import Signal, Signals, is_certain, reason_of, share
@@ -15,7 +16,7 @@ from refraction.model.names import fold, stems
 from refraction.model.references import is_label, split_label
 from refraction.model.values import Path, grouped
 from refraction.optimizer.insertions import producers_of
-from refraction.optimizer.keys import KeyMatch, Wanted, as_written, content_words, match_keys
+from refraction.optimizer.keys import KeyMatch, Wanted, as_written, content_words, match_keys, match_real_keys
 from refraction.optimizer.likeness import likeness
 from refraction.optimizer.moves import Bind, Insertion, Output, Source
 from refraction.optimizer.task import Option, weigh
@@ -34,8 +35,9 @@ class Labels:
         self.uses: dict[str, list[Use]] = {}
         """Of each dangling label."""
         for use in chain.from_iterable(self.flow.uses):
-            if use.source is None and use not in self.flow.placeholders:
+            if use.source is None and use not in self.flow.placeholders and use not in space.rewirings:
                 self.uses.setdefault(use.reference.label, []).append(use)
+        self._readers = {label: {use.step for use in uses} for label, uses in self.uses.items()}
         self._decided: dict[str, list[Option]] = {}
         self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
 
@@ -47,7 +49,7 @@ class Labels:
                 option.gives = (("binds", label, number),)
             kept = self.space.decide(("label", label), [*options, Option(0)])
             self._decided[label] = bindings = [option for option in kept if option.move]
-            for step in {use.step for use in self.uses[label]}:
+            for step in self._readers[label]:
                 self.space.bindings.setdefault(step, []).extend(bindings)
             for move in (option.move for option in bindings[:1]):
                 if isinstance(move.source, int) and move.source > move.step:
@@ -70,7 +72,13 @@ class Labels:
                 stems(producer.name) if (producer := space.tool(source)) else stems(str(source)),
             )
             self._matches[use, source] = [
-                (match, variant) for shape, variant in shapes for match in match_keys(written, shape, wanted)
+                (match, variant)
+                for shape, variant in shapes
+                for match in (
+                    match_real_keys(written, shape.value, wanted)
+                    if isinstance(shape, ValueShape)
+                    else match_keys(written, shape, wanted)
+                )
             ]
         return self._matches[use, source]
 
@@ -161,11 +169,11 @@ class Labels:
         space = self.space
         standing = space.standing(source, space.parameter(uses[0])[0])
         signals = [Signal.HAS_THE_KEYS]
-        signals += [Signal.UNREAD] * (source not in self.flow.read and standing == 0)
+        signals += [Signal.UNREAD] * (source not in space.read and standing == 0)
         signals += [Signal.FEEDS_IT_ELSEWHERE] * (standing > 0)
         signals += [Signal.LINKED] * (isinstance(source, int) and not self.flow.labels[source])
         keyed = any(use.reference.keys for use in uses[:_USES_WEIGHED])
-        # Where a reference was miscounted, the types have had their say before the search.
+        # Where a reference was miscounted, the types would have pointed to a source that fits.
         is_miscounted = self.flow.context.links is not None or self.flow.labels[uses[0].step] == label
         is_step = (isinstance(source, int) or split_label(source)[1]) and not is_miscounted
         if not (any(shape.fields for shape, _ in space.shapes(source)) if keyed else is_step):
@@ -191,12 +199,14 @@ class Labels:
             return False
         waiting, seen = [step], {step}
         while waiting and len(seen) < _MAX_VISITS:
-            for use in self.flow.uses[waiting.pop()]:
-                if use.source == reader or (use.source is None and use.reference.label == label):
-                    return False
-                if isinstance(use.source, int) and use.source > reader and use.source not in seen:
-                    seen.add(use.source)
-                    waiting.append(use.source)
+            current = waiting.pop()
+            sources = self.space.reads(current)
+            if reader in sources or current in self._readers[label]:
+                return False
+            for source in sources:
+                if isinstance(source, int) and source > reader and source not in seen:
+                    seen.add(source)
+                    waiting.append(source)
         return True
 
     def _crossing(self, step: int, reader: int) -> Signals:

@@ -7,10 +7,12 @@ from typing import NamedTuple, TypeAlias
 from refraction.catalog import Schema, Tool
 from refraction.checker import Use
 from refraction.gate.decision import Fix
-from refraction.gate.signals import Signals
+from refraction.gate.signals import Signals, is_doubtful
 from refraction.model.edits import Change, EditKind
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
+from refraction.optimizer.keys import Need
+from refraction.optimizer.task import Fact
 from refraction.optimizer.values import Mend
 
 
@@ -38,6 +40,34 @@ class Output(NamedTuple):
 
 class Constant(NamedTuple):
     value: Json
+
+
+class Offer(NamedTuple):
+    """An output that could feed a parameter. `needs` and `claims` are those of the option that it becomes."""
+
+    output: Output
+    signals: Signals
+    cost: int
+    reason: str = ""
+    needs: tuple[Fact, ...] = ()
+    claims: tuple[Fact, ...] = ()
+    wants_unread: bool = False
+    """Whether it is offered because no step reads its source yet, so that another repair may use the source up."""
+
+    @property
+    def convinces(self) -> bool:
+        return not is_doubtful(self.signals)
+
+
+Rewirings: TypeAlias = dict[Use | tuple[int, str], list[Offer]]
+"""What a plan's structure offers each reference or stand-in, and each missing parameter of a step."""
+
+
+def decision_name(need: Need | Use) -> tuple[Hashable, ...]:
+    """Return the name of the decision about what feeds a parameter."""
+    if isinstance(need, Need):
+        return "missing", need.step, need.name
+    return "reference", need.step, need.path, need.reference.start
 
 
 @dataclass(slots=True)

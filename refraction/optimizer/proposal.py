@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from itertools import chain
 
-from refraction.checker import Flow, find_issues
+from refraction.checker import Flow, Use, find_issues
 from refraction.gate.signals import share
 from refraction.model.calls import Step
 from refraction.model.edits import Change, apply_to_step
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
 from refraction.optimizer.arguments import propose_arguments
-from refraction.optimizer.feeds import Feeds, MissingArguments, References
+from refraction.optimizer.feeds import Feeds
 from refraction.optimizer.moves import Rewrite
 from refraction.optimizer.rewrites import exchange, reference_rewrite, regroupings
 from refraction.optimizer.task import Option, weigh
@@ -27,7 +27,7 @@ _ABOUT_REFERENCES = frozenset(
 
 
 def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) -> Workspace:
-    """The workspace holds the task. The steps in `unreadable` are left alone."""
+    """Return a workspace that holds the task. The steps in `unreadable` are left alone."""
     skipped = set(unreadable)
     errors = _repairable(flow, issues, skipped)
     space = Workspace(flow)
@@ -36,27 +36,46 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
         errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
         _propose_tools(space, errors)
 
+    is_miscounted = any(issue.code == "unknown-label" for issue in errors)
+    if is_miscounted or space.flow.may_describe or space.flow.context.links is not None:
+        _find_rewirings(space, skipped)
+    rewired = {(target.step, target.path) for target in space.rewirings if isinstance(target, Use)}
     faulty: dict[int, set[str | int]] = {}
     """By step, the arguments that have an error."""
-    misread = bool(space.tools)
+    misread = bool(space.tools or rewired)
     for issue in errors:
         if issue.code in _ABOUT_REFERENCES:
             misread = True
         else:
             faulty.setdefault(issue.step or 0, set()).update(issue.path[:1])
-            if issue.code in ("stand-in", "wrong-medium"):
+            if issue.code in ("stand-in", "wrong-medium") and (issue.step, issue.path) not in rewired:
                 space.unfounded.setdefault((issue.step or 0, str(issue.path[0])), []).append(issue.path[1:])
-    references = References(space) if misread else None
+    feeds = Feeds(space)
     for index, uses in enumerate(space.flow.uses):
         fillers = propose_arguments(space, index, faulty[index]) if index in faulty else None
-        doubtful = [*filter(references.in_doubt, uses)] if references and uses and index not in skipped else []
-        feeds = Feeds(space, uses, doubtful) if doubtful or fillers is not None else None
-        if references and feeds:
-            for use in doubtful:
-                references.propose(use, feeds)
-        if feeds and fillers is not None:
-            MissingArguments(space, index, feeds).propose(fillers)
+        doubtful = [*filter(feeds.resolver.in_doubt, uses)] if misread and uses and index not in skipped else []
+        doubtful += space.stand_ins.get(index, ())
+        if doubtful or fillers is not None:
+            feeds.propose(index, doubtful, fillers)
     return space
+
+
+def _find_rewirings(space: Workspace, skipped: Collection[int]) -> None:
+    """Note what the plan's structure offers. A step whose tool is in doubt is read as a call to the likeliest one."""
+    from refraction.checker.stand_ins import is_plan
+    from refraction.optimizer.rewiring import rewirings  # late, since few sequences need it
+
+    flow = space.flow
+    if not is_plan(flow):
+        return
+    if likeliest := {index: tool.name for index in space.tools if (tool := space.tool(index))}:
+        named = (step.model_copy(update={"name": likeliest.get(at, step.name)}) for at, step in enumerate(flow.steps))
+        flow = Flow([*named], flow.context)
+    for target, offers in rewirings(flow).items():
+        if target[0] not in skipped:
+            space.rewirings[target] = offers
+            if isinstance(target, Use) and not target.reference.label:
+                space.stand_ins.setdefault(target.step, []).append(target)
 
 
 def _repairable(flow: Flow, issues: Sequence[Issue], skipped: set[int]) -> list[Issue]:

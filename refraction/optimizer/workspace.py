@@ -1,28 +1,29 @@
 """What the proposers of candidates share while they build one task."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, NamedTuple
 
 from refraction.catalog import Schema, Tool
 from refraction.catalog.schema import ANYTHING
-from refraction.catalog.shape import UNKNOWN_SHAPE, Shape
+from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.checker import Flow, Use
+from refraction.checker.flow import UNKNOWN_VALUE
 from refraction.gate.decision import may_offer
 from refraction.gate.harm import harm
 from refraction.gate.signals import Signals, is_doubtful
 from refraction.model.lazy import cached_property
-from refraction.model.names import fold
+from refraction.model.names import fold, stems
 from refraction.model.policy import Mapping
 from refraction.model.questions import confirm_id, refused_confirms
 from refraction.model.references import is_label, parse_keys, split_label
-from refraction.model.values import EACH, Path, canonical, grouped
-from refraction.optimizer.keys import Wanted, match_keys
-from refraction.optimizer.moves import Insertion, Output, Source
+from refraction.model.values import EACH, Json, Path, canonical, grouped, with_value
+from refraction.optimizer.keys import Need, Wanted, match_keys
+from refraction.optimizer.moves import Insertion, Output, Rewirings, Source
 from refraction.optimizer.task import Decision, Fact, Option, Task
 
 _NEARBY = 10
-_HOLDERS = 3
+_HOLDERS = 6
 _REACH = 2
 """Labels whose numbers are at most this far apart belong to one run."""
 
@@ -96,8 +97,11 @@ class Numbering:
 
 
 class Workspace:
-    def __init__(self, flow: Flow) -> None:
+    """One task under construction. `results` are the real results of the sources that have run."""
+
+    def __init__(self, flow: Flow, results: dict[int | str, Any] | None = None) -> None:
         self.flow = flow
+        self.results = results or {}
         self.policy = flow.policy
         self.costs = flow.policy.costs
         self.mappings = flow.context.mappings
@@ -113,6 +117,9 @@ class Workspace:
         """Options that go against the roles of their call's other arguments."""
         self.unfounded: dict[tuple[int, str], list[Path]] = {}
         """The places within each argument whose values the plan shows to be wrong, though they fit."""
+        self.rewirings: Rewirings = {}
+        self.stand_ins: dict[int, list[Use]] = {}
+        """By step, the texts that stand for a result and have a decision of their own."""
         self.droppable: set[tuple[int, str]] = set()
         self.bindings: dict[int, list[Option]] = {}
         """For each step, the options that bind a label which it uses."""
@@ -160,12 +167,33 @@ class Workspace:
     def shapes(self, source: Source) -> list[tuple[Shape, Variant]]:
         """What a source may give, under each tool that it may call."""
         if source not in self._shapes:
-            if isinstance(source, str):
+            if not isinstance(source, Insertion) and source in self.results:
+                self._shapes[source] = [(ValueShape(self.results[source]), Variant(None))]
+            elif isinstance(source, str):
                 self._shapes[source] = [(self.flow.shape(source), Variant(None))]
             else:
                 variants = [Variant(source.tool)] if isinstance(source, Insertion) else self.variants(source)
                 self._shapes[source] = [(one.tool.shape if one.tool else UNKNOWN_SHAPE, one) for one in variants]
         return self._shapes[source]
+
+    def reads(self, step: int) -> list[Source | None]:
+        """Return the sources that a step reads if each rewiring takes its likeliest offer."""
+        written = (use.source for use in self.flow.uses[step] if use not in self.rewirings)
+        return [*written, *self._rewired.get(step, ())]
+
+    def value(self, step: int, name: str) -> Json:
+        """Return an argument's value, with each stand-in masked, so that it is judged as a reference would be."""
+        value = self.flow.steps[step].arguments[name]
+        for use in self.stand_ins.get(step, ()):
+            if use.path[0] == name:
+                value = with_value(value, use.path[1:], UNKNOWN_VALUE)
+        return value
+
+    def keys_for(self, need: Need) -> list[str]:
+        """Return the output keys to look up for a parameter: its name, that less its first words, and mapped ones."""
+        own = stems(need.name)
+        mapped = (mapping.key.rpartition(".")[2] for mapping in self.mappings_to(need.tool, need.name))
+        return [need.name, *("_".join(own[start:]) for start in range(1, len(own))), *mapped]
 
     def parameter(self, use: Use) -> tuple[str, Schema]:
         """The name and the schema of what a reference feeds, as far as is known."""
@@ -243,6 +271,15 @@ class Workspace:
         return -any((use.source, use.reference.keys) == precedent for use in uses)
 
     @cached_property
+    def read(self) -> Collection[Source | None]:
+        """The sources that some call reads, in the sense of `reads`."""
+        if not self.rewirings:
+            return self.flow.read
+        return {
+            one for step in range(len(self.flow.steps)) if not self.flow.is_result(step) for one in self.reads(step)
+        }
+
+    @cached_property
     def numbering(self) -> Numbering:
         return Numbering(self.flow)
 
@@ -263,6 +300,10 @@ class Workspace:
         return is_label(source) and self.flow.definitions.get(source, [step])[0] >= step
 
     @cached_property
+    def _rewired(self) -> dict[int, list[Source]]:
+        return grouped((target[0], offers[0].output.source) for target, offers in self.rewirings.items())
+
+    @cached_property
     def _entries(self) -> list[str]:
         return list(self.flow.memory)
 
@@ -279,7 +320,7 @@ class Workspace:
 
     @cached_property
     def _unread_tools(self) -> set[Tool]:
-        return set(filter(None, map(self.tool, set(range(len(self.flow.steps))).difference(self.flow.read))))
+        return set(filter(None, map(self.tool, set(range(len(self.flow.steps))).difference(self.read))))
 
     @cached_property
     def _precedents(self) -> dict[str, Output]:

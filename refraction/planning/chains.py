@@ -170,7 +170,8 @@ class Producers:
     def _slots(self, node: Node) -> Iterator[Slot]:
         tool, signature = node.tool, node.tool.signature(dict(node.given))
         withheld = self.flow.policy.for_tool(tool.name).withheld_parameters
-        needs = [Need(tool, name, signature.at((name,))) for name in signature.required if name not in withheld]
+        required = (name for name in signature.required if name not in withheld)
+        needs = [self.suppliers.need(tool, name, signature.at((name,))) for name in required]
         needs += [] if node.given else self.suppliers.filters(tool)
         roles = self._roles(needs)
         places = list(dict.fromkeys(filter(None, roles.values())))

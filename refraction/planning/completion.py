@@ -329,7 +329,7 @@ class Inserter:
         return deepcopy(self._asked[value.topic])
 
     def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
-        _, parameter, schema = slot.need
+        parameter, schema = slot.need.name, slot.need.schema
         gap = Gap(name, number, (parameter,), schema)
         if answer := gap.answer(self._flow, self.revision.issues):
             return answer.value

@@ -48,12 +48,6 @@ def with_keys(arguments: dict[str, Json], keys: Mapping[Use, Path]) -> dict[str,
     return arguments
 
 
-def can_write(label: str, keys: Path) -> bool:
-    """Whether a reference can name this key path. A real result may have any text for a key."""
-    text = show_reference(label, keys)
-    return Syntax([label]).find(text) == [Reference(label, keys, 0, len(text))]
-
-
 def real_arguments(
     flow: Flow, place: int, known: Memory, *, arithmetic: bool = False, written: dict[str, Json] | None = None
 ) -> dict[str, Any]:

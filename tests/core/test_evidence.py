@@ -58,10 +58,11 @@ def test_the_other_end_of_a_literal_is_asked_for():
     assert (result.status, result.calls[1].arguments["longitude"]) == ("repaired", "$var1.longitude$")
 
 
-def test_the_other_end_reads_the_same_key_of_a_like_memory_entry():
-    memory = {"var1": {"code": "a", "zone": "b"}, "var2": {"code": "c", "zone": "d"}}
-    result = refract('var3 = find_cab(from_place="$var1.code$")', PLACES, memory=memory)
-    assert result.calls[0].arguments["to_place"] == "$var2.code$"
+def test_a_precedent_does_not_make_a_call_the_duplicate_of_another():
+    tools = [{"name": "get_home"}, {"name": "get_weather", "inputSchema": {"required": ["place"]}}]
+    assert asked(refract(["var1 = get_home()", 'get_weather(place="$var1.town$")', "get_weather()"], tools)) == [
+        "place"
+    ]
 
 
 def test_an_identifier_is_no_message():

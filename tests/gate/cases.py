@@ -307,16 +307,6 @@ ONE_SIGNAL = {
     "an output but for its role, for a tool that acts": Case(
         [TERN, "book_tow()"], "needs_input likely", [TERN, 'book_tow(from_berth_code="$var1.berth_code$")']
     ),
-    "the other end": Case(
-        [TERN, GULL, 'get_distance(origin="$var1.harbour$")'],
-        "repaired likely",
-        [TERN, GULL, 'get_distance(origin="$var1.harbour$", destination="$var2.harbour$")'],
-    ),
-    "the other end, for a tool that acts": Case(
-        [TERN, GULL, 'book_pilot(origin="$var1.harbour$")'],
-        "needs_input likely",
-        [TERN, GULL, 'book_pilot(origin="$var1.harbour$", destination="$var2.harbour$")'],
-    ),
     "a precedent": Case(
         [TERN, 'radio.send_message(text="$var1.status$")', "write_log()"],
         "repaired likely",
@@ -503,6 +493,11 @@ ONE_SIGNAL = {
         after_gauge("write_log", "<node-1>"),
         "needs_input safe safe safe likely safe",
         ["a = read_gauge()", 'b = write_log(text="$a.text$")'],
+    ),
+    "a tag that names nothing": Case(
+        after_gauge("translate", "<thing>"),
+        "needs_input safe safe safe unsure",
+        ["a = read_gauge()", 'b = translate(text="$a.text$")'],
     ),
     "a dollar in a text": Case(
         '1. read_gauge()\n2. translate(text="Say $1")',

@@ -16,10 +16,11 @@ SHARES_NOT_HELD = {
     Signal.PLAIN_IN_CONTEXT,
     # Every tool that the name may mean has this signal, and no other tool is weighed.
     Signal.FOREIGN_PREFIX,
-    # Wiring a plan and dropping a step are decided first, and priced afterwards.
+    # The sources that a plan points to are priced alike, and all below a question.
     Signal.DESCRIBES_OUTPUT,
     Signal.PLAN_LINKS,
     Signal.OFF_BY_ONE,
+    # Dropping a step is decided first, and priced afterwards.
     Signal.SAME_RESULT,
     Signal.NEEDLESS,
     Signal.MAY_STAND_IN,

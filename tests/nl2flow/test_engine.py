@@ -15,6 +15,7 @@ from refraction.optimizer.solving import search, solve
 from refraction.optimizer.task import UNREPAIRED, Decision, Option, Pair, Task
 from tests.core.mutations import broken
 from tests.core.world import CATALOG
+from tests.notations.studio import STUDIO, miswired
 from tests.optimizer.random_tasks import every_solution, random_task, total
 
 
@@ -146,3 +147,10 @@ def test_damaged_sequences_get_repairs_of_the_same_cost(batch):
     for steps, options in map(broken, range(15 * batch, 15 * (batch + 1))):
         by_planner, by_search = (refract(steps, CATALOG, engine=name, **options) for name in ("nl2flow", "search"))
         assert (by_planner.cost, by_planner.status) == (by_search.cost, by_search.status), steps
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rewired_plans_get_the_same_repairs(seed):
+    searched, planned = (refract(miswired(seed), STUDIO, engine=engine) for engine in ("search", "nl2flow"))
+    assert any(edit.kind == "set_reference" for edit in searched.edits)
+    assert (planned.calls, planned.edits, planned.questions) == (searched.calls, searched.edits, searched.questions)

@@ -11,6 +11,7 @@ from refraction.cli.demo import DEMO
 from refraction.errors import FileError
 from tests.core.mutations import broken
 from tests.core.world import CATALOG, TRIP, repair
+from tests.notations.studio import STUDIO, miswired
 
 
 def command(*options, lines=DEMO):
@@ -36,6 +37,18 @@ def test_it_explains_the_repair_that_was_made():
         assert all(candidate.extra == 0 for candidate in chosen) or not result.optimal, steps
         renamed = [f"call {edit.after}" for edit in result.edits if edit.kind == "rename_tool"]
         assert sorted(renamed) == sorted(c.action for c in chosen if c.action.startswith("call ")), steps
+
+
+def test_it_explains_each_rewiring_that_was_made():
+    rewired = 0
+    for plan in map(miswired, range(150)):
+        result = refract(plan, STUDIO)
+        chosen = [decision.candidates[decision.chosen].action for decision in explain(result).decisions]
+        made = [edit.after for edit in result.edits if edit.kind == "set_reference" and edit.after.startswith("$var")]
+        if result.status != "rejected":
+            assert sorted(made) == sorted(action.split()[1] for action in chosen if action.startswith("read $")), plan
+            rewired += len(made)
+    assert rewired > 150
 
 
 def test_a_refused_candidate_is_gone():

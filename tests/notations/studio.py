@@ -1,6 +1,8 @@
 """A small catalog, and one plan for it in many planners' notations."""
 
 import json
+import random
+from itertools import pairwise
 
 from refraction import Catalog
 from tests.core.world import REAL, TEXT, WHOLE, many, record, tool
@@ -237,3 +239,13 @@ PLANS = {
     "in a message": {"role": "assistant", "content": json.dumps(OBJECTS["TaskBench"])},
     "lines in a message": {"role": "assistant", "content": LINES["ReWOO"]},
 }
+
+
+def miswired(seed):
+    """A chain of the studio's tools, in which some references are miscounted, blank or only described."""
+    rng, calls = random.Random(seed), [("clean_audio", "take.wav")]
+    names = ["clean_audio"] * rng.randrange(2) + ["transcribe"] + ["shorten"] * rng.randrange(3) + ["draw_poster"]
+    for place, name in enumerate(names):
+        wrong = [f"<node-{place + 1}>", f"<node-{max(place - 1, 0)}>", "", "<output>", f"output of step {place + 1}"]
+        calls.append((name, rng.choice([f"<node-{place}>", *wrong])))
+    return nodes(*calls, links=[(one[0], other[0]) for one, other in pairwise(calls) if rng.random() < 0.5])

@@ -143,6 +143,35 @@ def test_order_surplus_and_fractions(expected, call):
     assert "$" in str(values) or tuple(values) == expected[1:]
 
 
+def test_a_misspelt_tool_and_its_stand_in_are_repaired_together():
+    assert last(f'{HEAR}\nvar2 = shorten_(text="<output of step 1>")') == ("repaired", "$@1.text$")
+    assert last('var1 = transcirbe(audio="take.wav")\nshorten(text="transcribed_text")') == ("repaired", "$@1.text$")
+
+
+def test_two_stand_ins_share_out_the_unread_results():
+    calls = [("clean_audio", "take.wav")] * 2 + [("transcribe", "<output>")] * 2
+    result = refract(nodes(*calls), STUDIO, query=QUERY)
+    assert result.status == "needs_input"
+    assert {call.arguments["audio"] for call in result.calls[2:]} == {"$var1.audio$", "$var2.audio$"}
+
+
+def test_the_next_source_is_offered_after_a_refusal_and_as_an_alternative():
+    offered = refract(f'{HEAR}\nvar2 = transcribe(audio="me.wav")\nvar3 = shorten(text="PLACEHOLDER")', STUDIO)
+    again = offered.answer({offered.questions[0].id: False})
+    assert [one.calls[2].arguments["text"] for one in (offered, again)] == ["$var2.text$", "$var1.text$"]
+    assert again.status == "needs_input"
+    assert offered.alternatives(1)[0].calls == again.calls
+
+
+def test_a_step_is_moved_up_once_its_own_reference_is_rewired():
+    plan = nodes(("clean_audio", "take.wav"), ("shorten", "<node-2>"), ("transcribe", "<node-1>"))
+    calls = refract(plan, STUDIO, query=QUERY).calls
+    assert [(call.name, *call.arguments.values()) for call in calls[1:]] == [
+        ("transcribe", "$var1.audio$"),
+        ("shorten", "$var3.text$"),
+    ]
+
+
 def test_check_names_the_faults():
     plan = nodes(("transcribe", "me.png"), ("shorten", "output of step 1"))
     assert [(one.step, one.code) for one in check(plan, STUDIO)] == [(0, "wrong-medium"), (1, "stand-in")]
