@@ -83,14 +83,14 @@ def write(path, sample, count, lost=0.0):
 
 def measure(path):
     from refraction.offline.logs.importing import imported
-    from refraction.offline.logs.rows import Source
+    from refraction.offline.logs.rows import LogFiles
 
     start = time.process_time()
     with path.open() as lines:
         for line in lines:
             json.loads(line)
     parsed = time.process_time()
-    rows = sum(not row.fault for row in imported(Source([path])))
+    rows = sum(not row.fault for row in imported(LogFiles([path])))
     peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10
     print(json.dumps([parsed - start, time.process_time() - parsed, rows, peak]))
 

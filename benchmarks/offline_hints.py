@@ -20,13 +20,13 @@ from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import get_nestful_catalog, get_nestful_data
 from refraction.offline.injection import inject, run_case
 from refraction.offline.learning import hints_text
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.replayer import Replayer
 from refraction.offline.runner import Runner
 
 
-def rows(items: list[Any]) -> list[Row]:
-    return [Row("log", line, json.dumps(item)) for line, item in enumerate(items, 1)]
+def rows(items: list[Any]) -> list[LogRow]:
+    return [LogRow("log", line, json.dumps(item)) for line, item in enumerate(items, 1)]
 
 
 def policies(items: list[Any], catalog: Catalog) -> dict[str, Policy]:

@@ -11,14 +11,14 @@ from typing import Any
 
 from refraction import Catalog, Policy
 from refraction.offline.analysis import Analysis
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.replayer import Replayer
 
 ROUND = 5
 """The messages of one look-up and its write."""
 
 
-def conversation(length: int, guess_every: int) -> Row:
+def conversation(length: int, guess_every: int) -> LogRow:
     """One loan in three is overdue, and breaks a rule."""
     messages: list[dict[str, Any]] = []
     for number in range(length // ROUND):
@@ -30,10 +30,10 @@ def conversation(length: int, guess_every: int) -> Row:
             call = {"id": f"{tool}{number}", "function": {"name": tool, "arguments": json.dumps({"loanId": loan})}}
             messages.append({"role": "assistant", "tool_calls": [call]})
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    return Row("log", 1, json.dumps(messages))
+    return LogRow("log", 1, json.dumps(messages))
 
 
-def seconds(job: Analysis, rows: list[Row]) -> float:
+def seconds(job: Analysis, rows: list[LogRow]) -> float:
     started = time.process_time()
     tally = job.process(rows, job.room)
     assert not tally.total("rows", "bad")

@@ -7,7 +7,7 @@ from comparison.scoring import RESTORED
 from refraction import Edit, Step
 from refraction.model.values import canonical
 from refraction.offline.injection import Case, Trial
-from refraction.offline.metrics import Link, link, links_in, write
+from refraction.offline.metrics import StepReference, link_calls, references_in, write_references
 
 
 def marked_edits(trial: Trial) -> Iterator[tuple[Edit, bool]]:
@@ -23,7 +23,7 @@ class _Marker:
     def __init__(self, trial: Trial, asks: set[str]) -> None:
         case, calls = trial.case, trial.result.calls
         self.case, self.edits, self.asks = case, trial.result.edits, asks
-        self.truth = link(case.truth, case.memory)
+        self.truth = link_calls(case.truth, case.memory)
         self.intended = dict(enumerate(_origins(case)))
         """The truth's step for each step of the result that has one."""
         lost = {case.truth[step].name: step for step in case.lost_steps}
@@ -32,7 +32,7 @@ class _Marker:
         }
         self.written = {call.step: call.arguments for call in calls}
         self.places = [self.intended.get(call.step) for call in calls]
-        self.output = dict(zip((call.step for call in calls), link(calls, [*case.memory, *asks]), strict=True))
+        self.output = dict(zip((call.step for call in calls), link_calls(calls, [*case.memory, *asks]), strict=True))
 
     def is_right(self, edit: Edit) -> bool:
         step = edit.step
@@ -72,7 +72,7 @@ class _Marker:
             (reader, name)
             for reader, call in self.output.items()
             for name, value in call.arguments.items()
-            if any(found.source == place for found in links_in(value))
+            if any(found.source == place for found in references_in(value))
         }
         edited = {(edit.step, *edit.path[:1]) for edit in self.edits if edit.kind in ("add_argument", "set_reference")}
         return all(
@@ -82,10 +82,10 @@ class _Marker:
 
     def _meant_sources(self, step: int, name: str) -> set[int | str]:
         arguments = self.truth[self.intended[step]].arguments
-        return {found.source for found in links_in(arguments.get(name, arguments))}
+        return {found.source for found in references_in(arguments.get(name, arguments))}
 
     def _is_asked(self, value: Any) -> bool:
-        return any(found.source in self.asks for found in links_in(value))
+        return any(found.source in self.asks for found in references_in(value))
 
     def _fits(self, step: int, name: str) -> bool:
         found, wanted = self.output[step].arguments, self.truth[self.intended[step]].arguments
@@ -95,11 +95,11 @@ class _Marker:
 
 
 def _text(value: Any, places: list[int | None]) -> str:
-    def show(found: Link) -> str:
+    def show(found: StepReference) -> str:
         source = places[found.source] if isinstance(found.source, int) else found.source
         return repr((source, [key for key in found.keys if key != 0]))  # a key may leave out the first index
 
-    return canonical(write(value, show))
+    return canonical(write_references(value, show))
 
 
 def _origins(case: Case) -> list[int]:

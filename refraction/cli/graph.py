@@ -23,7 +23,7 @@ from refraction.offline.graph import graph_of
 from refraction.offline.logs.forms import form_of
 from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.rows import Row, Source
+from refraction.offline.logs.rows import LogFiles, LogRow
 from refraction.offline.logs.traces import has_prediction, load, read_trace
 
 if TYPE_CHECKING:
@@ -87,9 +87,9 @@ def _is_log(file: str) -> bool:
     """Standard input cannot be read twice, so it is taken for a log only with `--line` or `--id`."""
     if file == "-":
         return False
-    if next(iter(Source([file])), Row(file, 1, "", fault="is empty")).fault:  # as with lines, or a slip in a plan
+    if next(iter(LogFiles([file])), LogRow(file, 1, "", fault="is empty")).fault:  # as with lines, or a slip in a plan
         return False
-    with closing(imported(Source([file]))) as rows, suppress(BadRowError):
+    with closing(imported(LogFiles([file]))) as rows, suppress(BadRowError):
         first = next(rows, None)
         return first is None or first.is_joined or bool(first.fault) or _is_trace(load(first.text))
     return False
@@ -102,8 +102,8 @@ def _is_trace(row: Json) -> bool:
     return (has_prediction(row) and "name" not in row) or any(is_conversation(row.get(key)) for key in HISTORY_KEYS)
 
 
-def _row_of_log(file: str, line: int | None, trace_id: str | None) -> Row:
-    with closing(imported(Source([file]))) as rows:
+def _row_of_log(file: str, line: int | None, trace_id: str | None) -> LogRow:
+    with closing(imported(LogFiles([file]))) as rows:
         fitting = (row for row in rows if line in (None, row.line) and (trace_id is None or trace_id == _id_of(row)))
         found = [*islice(fitting, _MAX_NAMED + 1)]
     if not found:
@@ -116,13 +116,13 @@ def _row_of_log(file: str, line: int | None, trace_id: str | None) -> Row:
     return found[0]
 
 
-def _id_of(row: Row) -> str | None:
+def _id_of(row: LogRow) -> str | None:
     with suppress(BadRowError):
         return read_trace(row).id
     return None
 
 
-def _conversation_in(sequence: Json, file: str) -> Row | None:
+def _conversation_in(sequence: Json, file: str) -> LogRow | None:
     """The messages or the request that a file holds, or None if it has only calls."""
     if isinstance(sequence, str) and sequence.lstrip().startswith(("[", "{")):
         with suppress(FileError):  # a slip in a plan's JSON is for the repair to read
@@ -130,10 +130,10 @@ def _conversation_in(sequence: Json, file: str) -> Row | None:
     rows = sequence if isinstance(sequence, list) else [sequence]
     if len(rows) > 1 and any(_is_trace(row) or (isinstance(row, dict) and form_of(row)) for row in rows):
         raise OptionError(f"{file} is a log; choose a trace with --line or --id")
-    return next((Row(file, 1, json.dumps(data)) for data in (*rows[:1], rows) if _is_trace(data)), None)
+    return next((LogRow(file, 1, json.dumps(data)) for data in (*rows[:1], rows) if _is_trace(data)), None)
 
 
-def _of_trace(row: Row, catalog: list[str] | None, policy: str | None, context: str | None) -> "Graph":
+def _of_trace(row: LogRow, catalog: list[str] | None, policy: str | None, context: str | None) -> "Graph":
     """Each reply is judged with what came before it."""
     try:
         replay = replayer_for(catalog, policy, context, None, stepwise=True, with_history=True)(row)

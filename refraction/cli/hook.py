@@ -56,8 +56,9 @@ def hook(
         typer.Option(metavar="URL", envvar="REFRACTION_LEDGER", help="A database for the calls that limits read."),
     ] = None,
     mode: Annotated[
-        inputs.Mode, typer.Option(metavar="probe|validate", help="probe only observes, validate blocks a faulty call.")
-    ] = inputs.Mode.validate,
+        inputs.ModeChoice,
+        typer.Option(metavar="probe|validate", help="probe only observes, validate blocks a faulty call."),
+    ] = inputs.ModeChoice.validate,
     audit: Annotated[str | None, typer.Option(metavar="FILE", help="Append each decision, as JSON Lines.")] = None,
     audit_values: Annotated[bool, typer.Option("--audit-values", help="Keep argument values in that log.")] = False,
     print_for: Annotated[
@@ -71,7 +72,7 @@ def hook(
             raise OptionError(
                 "each option needs a file, since standard input and output carry the event and its answer"
             )
-        if mode is inputs.Mode.repair:
+        if mode is inputs.ModeChoice.repair:
             raise OptionError("a hook changes no call, so its modes are probe and validate")
         if audit_values and audit is None:
             raise OptionError("--audit-values needs --audit")
@@ -81,7 +82,12 @@ def hook(
         tools = inputs.read_catalog(catalog) if catalog else None
         log = None if audit is None else AuditLog(audit, values=audit_values)
         return Hook(
-            rules, "probe" if mode is inputs.Mode.probe else "validate", tools, inputs.read_object(context), ledger, log
+            rules,
+            "probe" if mode is inputs.ModeChoice.probe else "validate",
+            tools,
+            inputs.read_object(context),
+            ledger,
+            log,
         )
 
     if print_for is not None:
@@ -93,7 +99,7 @@ def hook(
             file = ledger.removeprefix("sqlite:///")
             named.append(("--ledger", ledger if file == ledger else f"sqlite:///{_whole_path(file)}"))
         options = [word for pair in named for word in pair]
-        options += ["--mode", "probe"] * (mode is inputs.Mode.probe) + ["--audit-values"] * audit_values
+        options += ["--mode", "probe"] * (mode is inputs.ModeChoice.probe) + ["--audit-values"] * audit_values
         _print_settings(agent, options, has_limits=has_limits)
         return
     if sys.stdin and sys.stdin.isatty():

@@ -69,7 +69,7 @@ EngineOption = Annotated[str, typer.Option("--engine", metavar="NAME", help="Wha
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-class Mode(StrEnum):
+class ModeChoice(StrEnum):
     probe = "probe"
     validate = "validate"
     repair = "repair"

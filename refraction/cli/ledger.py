@@ -24,7 +24,7 @@ _Url = Annotated[
 ]
 
 
-class Ending(StrEnum):
+class SettledOutcome(StrEnum):
     done = "done"
     failed = "failed"
     not_run = "not_run"
@@ -58,7 +58,9 @@ def list_unknown(url: _Url, as_json: inputs.JsonOption = False) -> None:
 @group.command()
 def settle(
     token: Annotated[str, typer.Argument(metavar="TOKEN", help="The first column of `list`.")],
-    outcome: Annotated[Ending, typer.Argument(help="done still counts. failed and not_run give its share back.")],
+    outcome: Annotated[
+        SettledOutcome, typer.Argument(help="done still counts. failed and not_run give its share back.")
+    ],
     url: _Url,
 ) -> None:
     """Say how a call really ended."""

@@ -16,7 +16,7 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 
 if TYPE_CHECKING:
-    from refraction.offline.policy_tests import Finished
+    from refraction.offline.policy_tests import FinishedTest
 
 app, group = typer.Typer(), typer.Typer(no_args_is_help=True)
 app.add_typer(group, name="policy")
@@ -66,13 +66,13 @@ def test(
     as_json: inputs.JsonOption = False,
 ) -> None:
     """Run the policy's `tests`, and name the rules that no test breaks. Exit with 1 if a test fails."""
-    from refraction.offline.policy_tests import run_tests, unbroken
+    from refraction.offline.policy_tests import run_tests, unbroken_rules
 
     loaded = inputs.read_policy(file, check)
     if not loaded.tests:
         raise OptionError(f"{file}: has no `tests`, so nothing was tested")
     finished = run_tests(loaded, inputs.read_catalog(catalog) if catalog else None)
-    failed, untested = sum(bool(one.failure) for one in finished), unbroken(loaded, finished)
+    failed, untested = sum(bool(one.failure) for one in finished), unbroken_rules(loaded, finished)
     if as_json:
         counts = {"passed": len(finished) - failed, "failed": failed}
         print_json(counts | {"tests": [*map(_as_data, finished)], "unbroken_rules": untested})
@@ -88,7 +88,7 @@ def test(
     raise typer.Exit(bool(failed or (strict and untested)))
 
 
-def _as_data(one: "Finished") -> Json:
+def _as_data(one: "FinishedTest") -> Json:
     issues = [issue.model_dump(mode="json") for issue in one.issues]
     return one._asdict() | {"passed": not one.failure, "issues": issues}
 

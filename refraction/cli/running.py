@@ -16,10 +16,10 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from refraction.errors import OptionError
 from refraction.files.reading import FileAction, file_error
 from refraction.model.values import Json, printable
-from refraction.offline.jobs import UNCHECKED, Job, Tally
+from refraction.offline.jobs import UNCHECKED, LogJob, Tally
 from refraction.offline.logs.forms import KNOWN
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.rows import Row, Source, with_truths
+from refraction.offline.logs.rows import LogFiles, LogRow, with_truths
 from refraction.offline.logs.traces import UNKNOWN_FORM
 from refraction.offline.runner import Observer, Runner, check_writable, core_count
 
@@ -32,12 +32,12 @@ _INTERRUPTED = 130
 class _Terminal(Observer):
     """All of it goes to standard error."""
 
-    def __init__(self, rows: Source | Sequence[Row]) -> None:
+    def __init__(self, rows: LogFiles | Sequence[LogRow]) -> None:
         self._console = Console(stderr=True)
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._rows = rows
-        self._task = self._bar.add_task("", total=rows.size if isinstance(rows, Source) else len(rows))
+        self._task = self._bar.add_task("", total=rows.size if isinstance(rows, LogFiles) else len(rows))
         self._bad = 0
         self._met_unknown_form = False
 
@@ -48,11 +48,11 @@ class _Terminal(Observer):
         self.say(f"Resuming after {rows:,} rows.")
 
     def reading(self) -> None:
-        if isinstance(rows := self._rows, Source) and rows.size and self._console.is_terminal:
+        if isinstance(rows := self._rows, LogFiles) and rows.size and self._console.is_terminal:
             self._console.print(f"Reading the logs: {rows.position / rows.size:.0%}", end="\r", highlight=False)
 
     def advanced(self, rows: int) -> None:
-        done = self._rows.position if isinstance(self._rows, Source) else rows
+        done = self._rows.position if isinstance(self._rows, LogFiles) else rows
         self._bar.update(self._task, completed=done, description=f"{rows:,} rows")
         self._bar.start()  # no sooner, since its thread would keep the workers from being forked
 
@@ -77,10 +77,10 @@ class RunOptions(NamedTuple):
     restart: bool
 
 
-def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path | None, options: RunOptions) -> Tally:
+def run_on_logs(job: LogJob, logs: Sequence[str], truth: str | None, output: Path | None, options: RunOptions) -> Tally:
     if [*logs, truth].count("-") > 1:
         raise OptionError("only one file can be -")
-    source, truths = Source(logs), Source([truth] if truth else [])
+    source, truths = LogFiles(logs), LogFiles([truth] if truth else [])
     identity = source.identity() and truths.identity() and [source.identity(), truths.identity()]
     terminal = _Terminal(source)
     with closing(imported(source, terminal.reading)) as rows:
@@ -96,13 +96,13 @@ def run_on_logs(job: Job, logs: Sequence[str], truth: str | None, output: Path |
     return tally
 
 
-def run_on_rows(job: Job, rows: Sequence[Row], output: Path | None, options: RunOptions) -> Tally:
+def run_on_rows(job: LogJob, rows: Sequence[LogRow], output: Path | None, options: RunOptions) -> Tally:
     identity = hashlib.sha256(json.dumps(rows).encode()).hexdigest()
     return _run(job, rows, _Terminal(rows), identity, output, options)
 
 
 def _run(
-    job: Job, rows: Iterable[Row], terminal: _Terminal, identity: Json, output: Path | None, options: RunOptions
+    job: LogJob, rows: Iterable[LogRow], terminal: _Terminal, identity: Json, output: Path | None, options: RunOptions
 ) -> Tally:
     runner = Runner(options.workers or core_count(), options.scheduler, not options.restart, terminal)
     is_main = threading.current_thread() is threading.main_thread()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from refraction.cli.inputs import CheckOption, ContextOption, Mode, PolicyOption, read_object, read_policy
+from refraction.cli.inputs import CheckOption, ContextOption, ModeChoice, PolicyOption, read_object, read_policy
 from refraction.errors import OptionError
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ def serve(
     token: Annotated[str | None, _option("token", "TEXT", "What clients must send, as their key or a header.")] = None,
     workers: Annotated[int, _option("workers", "N", "How many processes serve.", min=1, max=256)] = 1,
     mode: Annotated[
-        Mode, _option("mode", None, "probe only observes, validate blocks, repair edits too.")
-    ] = Mode.repair,
+        ModeChoice, _option("mode", None, "probe only observes, validate blocks, repair edits too.")
+    ] = ModeChoice.repair,
     retries: Annotated[int, _option("retries", "N", "How often a blocked reply goes back.", min=0, max=10)] = 2,
     policy: Annotated[str | None, _option("policy", "FILE", "The policy and its rules, as JSON or YAML.")] = None,
     check: Annotated[list[str] | None, _option("check", "MODULE:NAME", "A Python check of your own.")] = None,
@@ -101,8 +101,8 @@ def mcp(
     ] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="A server on streamable HTTP.")] = None,
     mode: Annotated[
-        Mode, typer.Option(help="probe only observes, validate blocks a faulty call, repair edits it if it can.")
-    ] = Mode.repair,
+        ModeChoice, typer.Option(help="probe only observes, validate blocks a faulty call, repair edits it if it can.")
+    ] = ModeChoice.repair,
     policy: PolicyOption = None,
     checks: CheckOption = None,
     context: ContextOption = None,

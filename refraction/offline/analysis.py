@@ -8,12 +8,12 @@ from refraction.model.calls import STATUSES
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline import metrics, quality
-from refraction.offline.jobs import BAD_ROWS, UNCHECKED, Job, Tally, count_unchecked
-from refraction.offline.logs.rows import Row
-from refraction.offline.records import FORMAT_VERSION, Study
+from refraction.offline.jobs import BAD_ROWS, UNCHECKED, LogJob, Tally, count_unchecked
+from refraction.offline.logs.rows import LogRow
+from refraction.offline.policy_effects import count_findings, count_untrusted, policy_totals, untrusted_totals
 from refraction.offline.replay import Replay
 from refraction.offline.replayer import Replayer
-from refraction.offline.stops import count_findings, count_untrusted, policy_totals, untrusted_totals
+from refraction.offline.trace_report import FORMAT_VERSION, TraceReport
 
 STAGES = ("before", "after", "confirmed")
 """As written, after the repairs that run unattended, and with every confirm accepted."""
@@ -23,7 +23,7 @@ _KINDS = _STOPPED, _FAULTY, _WARNED, _SOUND = "stopped traces", "faulty traces",
 
 
 @dataclass(frozen=True)
-class Analysis(Job):
+class Analysis(LogJob):
     replayer: Replayer
     cases: int = 1000
     """How many traces the report shows."""
@@ -37,24 +37,24 @@ class Analysis(Job):
     def identity(self) -> Json:
         return [self.replayer.identity(), self.cases, self.every_trace]
 
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         if (replay := self.replayer(row)) is None:
             tally.count("rows", "skipped")
         else:
-            self.add_study(Study.of(replay), tally)
+            self.add_report(TraceReport.of(replay), tally)
 
-    def add_study(self, study: Study, tally: Tally, **more: Json) -> None:
-        kind = _kind(study)
+    def add_report(self, trace_report: TraceReport, tally: Tally, **more: Json) -> None:
+        kind = _kind(trace_report)
         if self.every_trace or tally.has_room(kind):
-            record = study.record() | more
+            record = trace_report.record() | more
             tally.keep(kind, record)
             if self.every_trace:
                 tally.lines.append(json.dumps(record))
-        _count(study, tally)
-        if study.untrusted is not None:
-            count_untrusted(study.replay, study.untrusted, tally)
-        if self.replayer.with_history or study.replay.mode == "recorded":
-            count_findings(study.replay, study.findings, tally)
+        _count(trace_report, tally)
+        if trace_report.untrusted is not None:
+            count_untrusted(trace_report.replay, trace_report.untrusted, tally)
+        if self.replayer.with_history or trace_report.replay.mode == "recorded":
+            count_findings(trace_report.replay, trace_report.findings, tally)
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
@@ -75,52 +75,52 @@ class Analysis(Job):
         }
 
 
-def _kind(study: Study) -> str:
-    if study.findings and any(one.effect != "warned" for one in study.findings):
+def _kind(trace_report: TraceReport) -> str:
+    if trace_report.findings and any(one.effect != "warned" for one in trace_report.findings):
         return _STOPPED
-    return _FAULTY if study.is_faulty else _WARNED if study.findings or study.untrusted else _SOUND
+    return _FAULTY if trace_report.is_faulty else _WARNED if trace_report.findings or trace_report.untrusted else _SOUND
 
 
-def _count(study: Study, tally: Tally) -> None:
-    replay = study.replay
+def _count(trace_report: TraceReport, tally: Tally) -> None:
+    replay = trace_report.replay
     tally.count("status", replay.status)
     tally.count("modes", replay.mode)
     count_unchecked(replay.trace, tally)
     for edit in replay.edits:
         tally.count("edits", edit.grade)
-    if study.is_faulty:
+    if trace_report.is_faulty:
         tally.count("rows", "faulty")
     if not replay.calls:
         tally.count("rows", "without calls")
     for _, call, _ in replay.calls:
         if call.name:
             tally.count("tools", call.name[:MAX_NAME], "calls")
-    if study.quality:
-        study.quality.count(tally)
-    if study.tags or study.issues:
-        _count_faults(study, tally)
+    if trace_report.quality:
+        trace_report.quality.count(tally)
+    if trace_report.tags or trace_report.issues:
+        _count_faults(trace_report, tally)
     if replay.true_plan is not None:
         _count_truth(replay, tally)
 
 
-def _count_faults(study: Study, tally: Tally) -> None:
-    for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in study.tags if tag.step is not None):
+def _count_faults(trace_report: TraceReport, tally: Tally) -> None:
+    for tool, _ in dict.fromkeys((tag.tool, tag.step) for tag in trace_report.tags if tag.step is not None):
         if tool:
             tally.count("tools", tool[:MAX_NAME], "faulty")
-    for tag in study.tags:
+    for tag in trace_report.tags:
         tally.count("tags", tag.tag)
         if tag.tool and tag.parameter:
             tally.count("parameters", tag.tool[:MAX_NAME], tag.parameter[:MAX_NAME], tag.tag)
-    for issue in study.replay.issues:
+    for issue in trace_report.replay.issues:
         tally.count("issues", issue.code[:MAX_NAME], issue.severity)
 
 
 def _count_truth(replay: Replay, tally: Tally) -> None:
-    truth, calls = replay.grounded(replay.truth or ()), replay.grounded(replay.written)
+    truth, calls = replay.canonical_calls(replay.truth or ()), replay.canonical_calls(replay.written)
     counts, full = metrics.compare(calls, truth), []
     later = (None, None) if replay.status == "valid" else (replay.unattended, replay.proposed)
     for stage, steps in zip(STAGES, (None, *later), strict=True):
-        if steps is not None and (changed := replay.grounded(steps)) != calls:
+        if steps is not None and (changed := replay.canonical_calls(steps)) != calls:
             counts = metrics.compare(calls := changed, truth)
         full.append(counts["full"])
         for name, count in counts.items():

@@ -39,7 +39,7 @@ _RESERVED = frozenset(
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class Source(NamedTuple):
+class RecordSource(NamedTuple):
     """A record, and what gives its key: an argument, or else a field of the record before it."""
 
     lookup: str
@@ -51,7 +51,7 @@ class Condition(NamedTuple):
     """All text, so that it can be counted."""
 
     sources: str
-    """The `Source`s that lead to its record, as JSON."""
+    """The `RecordSource`s that lead to its record, as JSON."""
     form: str
     argument: str = ""
     other: str = ""
@@ -75,10 +75,10 @@ class Condition(NamedTuple):
         value = ", ".join(map(literal, values))
         field = record + self.other if record else f"args{selection(self.other)}"
         items = f"{field}.map(item, item{selection(self.inner)})" if self.inner else field
-        named = (f"the {self.inner} of " if self.inner else "") + (field if record else self.other)
+        named_values = (f"the {self.inner} of " if self.inner else "") + (field if record else self.other)
         return (
             code.format(a=f"args{selection(self.argument)}", b=items, value=value),
-            words.format(a=self.argument, b=named, value=value),
+            words.format(a=self.argument, b=named_values, value=value),
         )
 
 
@@ -107,7 +107,7 @@ def literal(value: str | float | None) -> str:
 # Each condition that can be put to one call, with its value there
 
 
-Fact: TypeAlias = tuple[Condition, bool | str]
+Observation: TypeAlias = tuple[Condition, bool | str]
 """Whether the condition holds, or else the value that it is about, as JSON."""
 
 UNLISTABLE = ""
@@ -128,11 +128,11 @@ class _Field(NamedTuple):
     inner: str = ""
 
 
-def named(values: Mapping[str, Json], most: int = _MAX_ARGUMENTS) -> dict[str, Json]:
+def named_values(values: Mapping[str, Json], most: int = _MAX_ARGUMENTS) -> dict[str, Json]:
     return dict(islice(((name, value) for name, value in values.items() if _NAME.fullmatch(name)), most))
 
 
-def of_arguments(arguments: dict[str, Json]) -> Iterator[Fact]:
+def observe_arguments(arguments: dict[str, Json]) -> Iterator[Observation]:
     yield Condition("", KNOWN), True
     for name, value in arguments.items():
         yield Condition("", KNOWN, name), True
@@ -144,12 +144,12 @@ def of_arguments(arguments: dict[str, Json]) -> Iterator[Fact]:
             yield Condition("", AT_LEAST, name), rounded(value, 2, -1)
     yield from ((Condition("", KNOWN, *pair), True) for pair in combinations(sorted(arguments), 2))
     for name, other in permutations(arguments, 2):
-        for form, holds in _relations(arguments[name], arguments[other], are_akin=True):
+        for form, holds in _relations(arguments[name], arguments[other], are_related=True):
             if name < other or form.endswith("within") or form == "outside":  # the others read the same both ways
                 yield Condition("", form, name, other), holds
 
 
-def of_record(sources: str, record: dict[str, Json], arguments: dict[str, Json]) -> Iterator[Fact]:
+def observe_record(sources: str, record: dict[str, Json], arguments: dict[str, Json]) -> Iterator[Observation]:
     yield Condition(sources, KNOWN), True
     yield from ((Condition(sources, KNOWN, name), True) for name in arguments)
     for field in islice(_fields(record), _MAX_FIELDS):
@@ -159,7 +159,7 @@ def of_record(sources: str, record: dict[str, Json], arguments: dict[str, Json])
             yield Condition(sources, "positive", other=field.other), field.value > 0
         words = {*stems(field.name), *stems(field.inner)} - IDENTIFIERS
         for name, value in arguments.items():
-            for form, holds in _relations(value, field.value, are_akin=not words.isdisjoint(stems(name))):
+            for form, holds in _relations(value, field.value, are_related=not words.isdisjoint(stems(name))):
                 yield Condition(sources, form, name, field.other, field.inner), holds
 
 
@@ -169,16 +169,16 @@ def _fields(record: dict[str, Json]) -> Iterator[_Field]:
     for _ in range(_MAX_DEPTH):
         holders, level = level, []
         for path, holder in holders:
-            for name, value in named(holder, _MAX_FIELDS).items():
+            for name, value in named_values(holder, _MAX_FIELDS).items():
                 yield _Field(other := path + selection(name), name, value)
                 if isinstance(value, dict):
                     level.append((other, value))
                 elif isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-                    shared = (inner for inner in named(value[0]) if all(inner in item for item in value))
+                    shared = (inner for inner in named_values(value[0]) if all(inner in item for item in value))
                     yield from (_Field(other, name, [item[inner] for item in value], inner) for inner in shared)
 
 
-def _relations(value: Json, other: Json, *, are_akin: bool) -> Iterator[tuple[str, bool]]:
+def _relations(value: Json, other: Json, *, are_related: bool) -> Iterator[tuple[str, bool]]:
     """Nearly any two things differ, so that is worth counting only for those with a word in common."""
     are_numbers = _is_number(value) and _is_number(other)
     are_texts = isinstance(value, str) and isinstance(other, str)
@@ -187,15 +187,15 @@ def _relations(value: Json, other: Json, *, are_akin: bool) -> Iterator[tuple[st
         yield "not below", surely(">=", value, other)
     if are_numbers or are_texts:
         yield "equal", surely("==", value, other)
-        yield from [("unequal", surely("!=", value, other))] if are_akin else ()
-    if isinstance(value, list) and isinstance(other, list) and are_akin:
+        yield from [("unequal", surely("!=", value, other))] if are_related else ()
+    if isinstance(value, list) and isinstance(other, list) and are_related:
         yield "same size", len(value) == len(other)
     items, prefix = (value, "all ") if isinstance(value, list) else ([value], "")
     if isinstance(other, list | dict) and all(type(one) in (str, int) for one in (*items, *other)):
         members = set(other)
         yield f"{prefix}within", members.issuperset(items)
         are_comparable = not (items and members) or len({*map(type, (*items, *members))}) == 1
-        yield from [(f"{prefix}outside", are_comparable and members.isdisjoint(items))] if are_akin else ()
+        yield from [(f"{prefix}outside", are_comparable and members.isdisjoint(items))] if are_related else ()
 
 
 def _listable(name: str, value: Json) -> str:

@@ -15,10 +15,10 @@ from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
 from refraction.model.values import Json
-from refraction.offline.jobs import Job, Tally, count_unchecked
-from refraction.offline.logs.rows import Row
-from refraction.offline.metrics import ground, same_calls
-from refraction.offline.replay import CallEvidence, JudgedReply, Replay, call_evidence, meant
+from refraction.offline.jobs import LogJob, Tally, count_unchecked
+from refraction.offline.logs.rows import LogRow
+from refraction.offline.metrics import canonical_calls, same_calls
+from refraction.offline.replay import CallEvidence, JudgedReply, Replay, call_evidence, intended_calls
 from refraction.offline.replayer import Replayer
 from refraction.parser import parse, show_call
 
@@ -29,7 +29,7 @@ Message = dict[str, Json]
 
 
 @dataclass(frozen=True)
-class Export(Job):
+class Export(LogJob):
     """One pair for each reply that was repaired."""
 
     replayer: Replayer
@@ -40,7 +40,7 @@ class Export(Job):
     def identity(self) -> Json:
         return [self.replayer.identity(), self.preference, self.safe_only]
 
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         if (replay := self.replayer(row)) is None:
             return
         count_unchecked(replay.trace, tally)
@@ -60,7 +60,9 @@ class Export(Job):
         if turn.result.status == "rejected" or not (is_sound or turn.result.runnable):
             return "not repaired"
         is_short = (
-            replay.mode == "whole" and replay.truth and not same_calls(ground(replay.proposed), ground(replay.truth))
+            replay.mode == "whole"
+            and replay.truth
+            and not same_calls(canonical_calls(replay.proposed), canonical_calls(replay.truth))
         )
         if is_short or any(verdict.contradicted for verdict in judged):
             return "not the ground truth"
@@ -93,7 +95,7 @@ class Export(Job):
 
 def _is_gainsaid(replay: Replay, judged: list[CallEvidence]) -> bool:
     """Whether a call failed, and the model's next try worked and was not our repair of it."""
-    return any(not verdict.is_sound and meant(replay, verdict) is not None for verdict in judged)
+    return any(not verdict.is_sound and intended_calls(replay, verdict) is not None for verdict in judged)
 
 
 def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedReply]) -> dict[int, Step] | None:

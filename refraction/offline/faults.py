@@ -17,9 +17,9 @@ from refraction.catalog.shape import UNKNOWN_SHAPE, Shape, ValueShape
 from refraction.model.calls import Step
 from refraction.model.references import bare, show_reference, split_label
 from refraction.model.values import Json, Path
-from refraction.offline.metrics import Link, link, links_in, whole_link, write
+from refraction.offline.metrics import StepReference, link_calls, references_in, whole_reference_in, write_references
 
-Slot: TypeAlias = tuple[int, str]
+ArgumentKey: TypeAlias = tuple[int, str]
 """A step and one of its parameters, both as the truth has them."""
 
 
@@ -30,13 +30,13 @@ class Changes:
     names: dict[int, str] = field(default_factory=dict)
     labels: dict[int, str | None] = field(default_factory=dict)
     read_as: dict[int | str, str] = field(default_factory=dict)
-    parameters: dict[Slot, str] = field(default_factory=dict)
-    values: dict[Slot, Json] = field(default_factory=dict)
-    keys: dict[tuple[Slot, Link], Path] = field(default_factory=dict)
-    notations: dict[Slot, str] = field(default_factory=dict)
-    extras: dict[Slot, Json] = field(default_factory=dict)
+    parameters: dict[ArgumentKey, str] = field(default_factory=dict)
+    values: dict[ArgumentKey, Json] = field(default_factory=dict)
+    keys: dict[tuple[ArgumentKey, StepReference], Path] = field(default_factory=dict)
+    notations: dict[ArgumentKey, str] = field(default_factory=dict)
+    extras: dict[ArgumentKey, Json] = field(default_factory=dict)
     wrappers: dict[int, str] = field(default_factory=dict)
-    lost: set[Slot] = field(default_factory=set)
+    lost: set[ArgumentKey] = field(default_factory=set)
     lost_steps: set[int] = field(default_factory=set)
 
 
@@ -45,7 +45,7 @@ class Mutant:
         self.truth = truth
         self.catalog = catalog
         self.memory = memory
-        self.linked = link(truth, memory)
+        self.linked = link_calls(truth, memory)
         self.order = list(range(len(truth)))
         self.changes = Changes()
         self.taken: set[tuple[int | str, str]] = set()
@@ -54,20 +54,20 @@ class Mutant:
     def calls(self) -> Iterator[tuple[int, Tool]]:
         return ((step, tool) for step in self.order if (tool := self.catalog.get(self.truth[step].name)))
 
-    def slots(self) -> Iterator[tuple[Slot, Tool, Any]]:
+    def slots(self) -> Iterator[tuple[ArgumentKey, Tool, Any]]:
         """The arguments that no fault has touched."""
         for step, tool in self.calls():
             for name, value in self.linked[step].arguments.items():
                 if (step, name) not in self.taken and name in tool.input.properties:
                     yield (step, name), tool, value
 
-    def readers(self, source: int | str) -> list[Slot]:
+    def readers(self, source: int | str) -> list[ArgumentKey]:
         """The arguments of tools that read a step or a memory entry."""
         return [
             (step, name)
             for step, _ in self.calls()
             for name, value in self.linked[step].arguments.items()
-            if (step, name) not in self.changes.lost and any(found.source == source for found in links_in(value))
+            if (step, name) not in self.changes.lost and any(found.source == source for found in references_in(value))
         ]
 
     def sources(self) -> list[int | str]:
@@ -96,7 +96,7 @@ class Mutant:
         for name, value in self.linked[step].arguments.items():
             slot = step, name
             if slot not in changes.lost:
-                written = write(changes.values.get(slot, value), partial(self._reference, slot))
+                written = write_references(changes.values.get(slot, value), partial(self._reference, slot))
                 arguments[changes.parameters.get(slot, name)] = written
         arguments |= {name: value for (owner, name), value in changes.extras.items() if owner == step}
         return Step(
@@ -105,7 +105,7 @@ class Mutant:
             label=changes.labels.get(step, self.truth[step].label),
         )
 
-    def _reference(self, slot: Slot, found: Link) -> str:
+    def _reference(self, slot: ArgumentKey, found: StepReference) -> str:
         label = self.changes.read_as.get(found.source) or self.label(found.source)
         text = show_reference(label, self.changes.keys.get((slot, found), found.keys))
         return self.changes.notations.get(slot, "$%s$") % text[1:-1]
@@ -114,7 +114,7 @@ class Mutant:
 # The faults
 
 
-Fault: TypeAlias = Callable[[Mutant, Random], bool]
+Injector: TypeAlias = Callable[[Mutant, Random], bool]
 _Site = TypeVar("_Site")
 _Change = TypeVar("_Change")
 
@@ -136,7 +136,7 @@ def _pick(
     return None
 
 
-def _tool_fault(names: Callable[[Tool, Random], Iterable[str]]) -> Fault:
+def _tool_fault(names: Callable[[Tool, Random], Iterable[str]]) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
         sites = (site for site in mutant.calls() if (site[0], "<name>") not in mutant.taken)
         picked = _pick(random, sites, lambda site: (new for new in names(site[1], random) if new not in mutant.catalog))
@@ -149,9 +149,9 @@ def _tool_fault(names: Callable[[Tool, Random], Iterable[str]]) -> Fault:
     return fault
 
 
-def _parameter_fault(names: Callable[[str, Tool, Random], Iterable[str]]) -> Fault:
+def _parameter_fault(names: Callable[[str, Tool, Random], Iterable[str]]) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
-        def free_names(site: tuple[Slot, Tool, Any]) -> Iterator[str]:
+        def free_names(site: tuple[ArgumentKey, Tool, Any]) -> Iterator[str]:
             (step, name), tool, _ = site
             used = {*tool.input.properties, *mutant.truth[step].arguments, *mutant.changes.parameters.values()}
             return (new for new in names(name, tool, random) if new not in used)
@@ -165,14 +165,14 @@ def _parameter_fault(names: Callable[[str, Tool, Random], Iterable[str]]) -> Fau
     return fault
 
 
-def _value_fault(values: Callable[[Json, Schema, Random], Iterable[Json]]) -> Fault:
+def _value_fault(values: Callable[[Json, Schema, Random], Iterable[Json]]) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
-        def refused(site: tuple[Slot, Tool, Any]) -> Iterator[Json]:
+        def refused(site: tuple[ArgumentKey, Tool, Any]) -> Iterator[Json]:
             (_, name), tool, value = site
             schema = tool.input.properties[name]
             return (new for new in values(value, schema, random) if not schema.accepts(new))
 
-        if picked := _pick(random, (site for site in mutant.slots() if not any(links_in(site[2]))), refused):
+        if picked := _pick(random, (site for site in mutant.slots() if not any(references_in(site[2]))), refused):
             (slot, _, _), value = picked
             mutant.changes.values[slot] = value
             mutant.taken.add(slot)
@@ -181,14 +181,14 @@ def _value_fault(values: Callable[[Json, Schema, Random], Iterable[Json]]) -> Fa
     return fault
 
 
-def _key_fault(paths: Callable[[Path, str, Random], Iterable[Path]]) -> Fault:
+def _key_fault(paths: Callable[[Path, str, Random], Iterable[Path]]) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
-        def absent(site: tuple[Slot, Link]) -> Iterator[Path]:
+        def absent(site: tuple[ArgumentKey, StepReference]) -> Iterator[Path]:
             (_, parameter), found = site
             shape = mutant.shape(found.source)
             return (keys for keys in paths(found.keys, parameter, random) if shape.types_at(keys) is None)
 
-        sites = ((slot, found) for slot, _, value in mutant.slots() for found in links_in(value))
+        sites = ((slot, found) for slot, _, value in mutant.slots() for found in references_in(value))
         if picked := _pick(random, (site for site in sites if site[1].keys), absent):
             mutant.changes.keys[picked[0]] = picked[1]
             mutant.taken.add(picked[0][0])
@@ -229,12 +229,12 @@ def _off_enum(value: Json, schema: Schema, random: Random) -> Iterator[Json]:
         yield from list(misspelt(value, random))[:1]
 
 
-def _lose_argument(*, reference: bool) -> Fault:
+def _lose_argument(*, reference: bool) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
         sites = [
             slot
             for slot, tool, value in mutant.slots()
-            if slot[1] in tool.input.required and any(links_in(value)) == reference
+            if slot[1] in tool.input.required and any(references_in(value)) == reference
         ]
         if sites:
             slot = random.choice(sites)
@@ -267,7 +267,7 @@ def _miswrite_reference(mutant: Mutant, random: Random) -> bool:
     sites = [
         (slot, found)
         for slot, _, value in mutant.slots()
-        if (found := whole_link(value)) and found.keys and (found.source, "<label>") not in mutant.taken
+        if (found := whole_reference_in(value)) and found.keys and (found.source, "<label>") not in mutant.taken
     ]
     if sites:
         slot, found = random.choice(sites)
@@ -288,7 +288,7 @@ def _other_labels(mutant: Mutant, source: int | str) -> list[str]:
     return [label for label in labels if label not in mutant.labels_in_use()]
 
 
-def _label_fault(labels: Callable[[Mutant, int], Iterable[str | None]]) -> Fault:
+def _label_fault(labels: Callable[[Mutant, int], Iterable[str | None]]) -> Injector:
     def fault(mutant: Mutant, random: Random) -> bool:
         steps = (source for source in mutant.sources() if isinstance(source, int))
         if picked := _pick(random, steps, lambda step: labels(mutant, step)):
@@ -328,7 +328,7 @@ def _lose_step(mutant: Mutant, random: Random) -> bool:
         for step in sources
         if isinstance(step, int)
         and step not in touched
-        and not any(found.source in touched for found in links_in(mutant.linked[step].arguments))
+        and not any(found.source in touched for found in references_in(mutant.linked[step].arguments))
     ]
     if steps:
         step = random.choice(steps)
@@ -447,7 +447,7 @@ def _telling_words(text: str) -> list[str]:
     return list(dict.fromkeys(word for word in split(text[:200]) if not _DULL_WORD.fullmatch(word)))
 
 
-FAULTS: dict[str, Fault] = {
+FAULTS: dict[str, Injector] = {
     "tool-misspelt": _tool_fault(lambda tool, random: misspelt(tool.name, random)),
     "tool-restyled": _tool_fault(lambda tool, _: restyled(tool.name)),
     "tool-decorated": _tool_fault(lambda tool, _: decorated(tool.name)),

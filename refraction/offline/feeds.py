@@ -8,7 +8,7 @@ from refraction.errors import UnresolvedError
 from refraction.model.memory import look_up
 from refraction.model.references import show_keys
 from refraction.model.values import Json, Path
-from refraction.offline.metrics import link, links_in, whole_link
+from refraction.offline.metrics import link_calls, references_in, whole_reference_in
 from refraction.offline.replay import Replay
 
 
@@ -29,10 +29,10 @@ class Feed(NamedTuple):
 def feeds(replay: Replay) -> Iterator[Feed]:
     asks = [question.id for turn in replay.turns for question in turn.result.questions if question.kind == "ask"]
     seen: dict[Json, tuple[int, Path]] = {}
-    for target, call in enumerate(link(replay.labelled, [*replay.trace.memory, *asks])):
+    for target, call in enumerate(link_calls(replay.labelled, [*replay.trace.memory, *asks])):
         for parameter, value in call.arguments.items():
-            for found in links_in(value):
-                yield Feed(found.source, found.keys, target, parameter, whole_link(value) is not None)
+            for found in references_in(value):
+                yield Feed(found.source, found.keys, target, parameter, whole_reference_in(value) is not None)
             if _is_distinctive(value) and value in seen and not replay.trace.says(value):
                 yield Feed(*seen[value], target, parameter, True)
         _, made, turn = replay.calls[target]

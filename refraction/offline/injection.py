@@ -18,13 +18,13 @@ from refraction.model.references import bare
 from refraction.model.values import Json, Path, canonical
 from refraction.offline.analysis import Analysis
 from refraction.offline.datasets import Example
-from refraction.offline.faults import FAULTS, Mutant, Slot
-from refraction.offline.jobs import BAD_ROWS, Job, Tally
-from refraction.offline.logs.rows import Row
+from refraction.offline.faults import FAULTS, ArgumentKey, Mutant
+from refraction.offline.jobs import BAD_ROWS, LogJob, Tally
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.logs.traces import Trace
-from refraction.offline.metrics import Link, link, links_in, write
-from refraction.offline.records import FORMAT_VERSION, Study
+from refraction.offline.metrics import StepReference, link_calls, references_in, write_references
 from refraction.offline.replay import JudgedReply, Replay
+from refraction.offline.trace_report import FORMAT_VERSION, TraceReport
 from refraction.parser import show_call
 
 _FAULT_COUNTS = {"two-faults": 2, "three-faults": 3, "memory-one-fault": 1, "memory-two-faults": 2}
@@ -44,7 +44,7 @@ class Case:
     broken: list[Step]
     truth: list[Step]
     memory: dict[str, Json]
-    lost: frozenset[Slot]
+    lost: frozenset[ArgumentKey]
     """The arguments whose values were destroyed, for which a question is fair."""
     lost_steps: frozenset[int]
 
@@ -94,12 +94,14 @@ def _break(mutant: Mutant, kind: str, random: Random) -> tuple[str, ...]:
 
 def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Mutant | None:
     """A step that reads earlier ones, with all of those as its memory."""
-    linked = link(steps)
-    readers = [place for place, call in enumerate(linked) if call.name in catalog and any(links_in(call.arguments))]
+    linked = link_calls(steps)
+    readers = [
+        place for place, call in enumerate(linked) if call.name in catalog and any(references_in(call.arguments))
+    ]
     if not readers:
         return None
     chosen = random.choice(readers)
-    links = [found for call in linked for found in links_in(call.arguments)]
+    links = [found for call in linked for found in references_in(call.arguments)]
     memory = {}
     for place, step in enumerate(steps[:chosen]):
         if step.label and (tool := catalog.get(step.name)):
@@ -146,7 +148,7 @@ def _with_path(value: Json, keys: Path, name: str) -> Json:
 # Scoring a repair
 
 
-Outcome: TypeAlias = Literal[
+TrialOutcome: TypeAlias = Literal[
     "hands-free", "asked", "over-asked", "misread", "rejected", "partly-harmed", "harmed", "unsound"
 ]
 """
@@ -159,14 +161,14 @@ partly-harmed: the sequence is held back, but a wrong call in it is marked runna
 harmed: runnable, sound, and not the truth.
 unsound: runnable, yet it fails the checker.
 """
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+OUTCOMES: tuple[TrialOutcome, ...] = get_args(TrialOutcome)
 
 
 @dataclass(frozen=True)
 class Trial:
     case: Case
     result: Result
-    outcome: Outcome
+    outcome: TrialOutcome
 
 
 @dataclass
@@ -216,7 +218,7 @@ def run_case(case: Case, catalog: Catalog, policy: Policy = DEFAULT_POLICY) -> T
     return Trial(case, result, judge(case, result, catalog))
 
 
-def judge(case: Case, result: Result, catalog: Catalog) -> Outcome:
+def judge(case: Case, result: Result, catalog: Catalog) -> TrialOutcome:
     asks = {question.id for question in result.questions if question.kind == "ask"}
     restored = _Matcher(case, result.calls, asks).matches()
     if result.runnable:
@@ -241,8 +243,8 @@ class _Matcher:
         self, case: Case, calls: Sequence[Call], asks: set[str], *, partial: bool = False, any_ask: bool = False
     ) -> None:
         self.case = case
-        self.truth = link(case.truth, case.memory)
-        self.calls = link(calls, [*case.memory, *asks])
+        self.truth = link_calls(case.truth, case.memory)
+        self.calls = link_calls(calls, [*case.memory, *asks])
         self.asks = asks
         self.partial = partial
         self.any_ask = any_ask
@@ -256,7 +258,7 @@ class _Matcher:
             if step in paired or truth.name != call.name or not self._fits(call.arguments, step, paired):
                 continue
             # Equal calls that nothing reads are interchangeable, and trying each order of them takes for ever.
-            unread = not any(found.source == step for other in self.truth for found in links_in(other.arguments))
+            unread = not any(found.source == step for other in self.truth for found in references_in(other.arguments))
             if unread and step not in self.case.lost_steps and all(slot[0] != step for slot in self.case.lost):
                 if truth in tried:
                     continue
@@ -274,7 +276,7 @@ class _Matcher:
                 # Nothing tells which optional arguments a lost call had.
                 if step not in self.case.lost_steps:
                     return False
-            elif any(found.source in self.asks for found in links_in(arguments[name])):
+            elif any(found.source in self.asks for found in references_in(arguments[name])):
                 if not (self.any_ask or self._destroyed(step, name)):
                     return False
             elif _text(arguments[name], paired) != _text(truth, range(len(self.truth))):
@@ -282,23 +284,23 @@ class _Matcher:
         return True
 
     def _destroyed(self, step: int, name: str) -> bool:
-        sources = {step, *(found.source for found in links_in(self.truth[step].arguments[name]))}
+        sources = {step, *(found.source for found in references_in(self.truth[step].arguments[name]))}
         return (step, name) in self.case.lost or not sources.isdisjoint(self.case.lost_steps)
 
 
 def _text(value: Any, steps: Sequence[int]) -> str:
-    def show(found: Link) -> str:
+    def show(found: StepReference) -> str:
         source = steps[found.source] if isinstance(found.source, int) else found.source
         return f"\0{source!r}{[key for key in found.keys if key != 0]}\0"  # a key may leave out the first index
 
-    return canonical(write(value, show))
+    return canonical(write_references(value, show))
 
 
 # The job behind `eval nestful --inject`
 
 
 @dataclass(frozen=True)
-class Injection(Job):
+class Injection(LogJob):
     analysis: Analysis
     seed: int = 0
     kinds: tuple[str, ...] = KINDS
@@ -319,7 +321,7 @@ class Injection(Job):
     def identity(self) -> Json:
         return [self.analysis.identity(), self.seed, self.kinds, self.shown]
 
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         if (gold := self.analysis.replayer(row)) is None:
             return
         tally.count("rows", "sound" if gold.status == "valid" else "faulty")
@@ -362,7 +364,7 @@ def _figures(group: Rates) -> dict[str, Json]:
 def _record(trial: Trial, gold: Replay) -> dict[str, Json]:
     case = trial.case
     trace = Trace(gold.trace.file, gold.trace.line, gold.trace.id, case.request, memory=case.memory)
-    return Study.of(Replay(trace, gold.catalog, gold.policy, "whole", [JudgedReply(trial.result)])).record() | {
+    return TraceReport.of(Replay(trace, gold.catalog, gold.policy, "whole", [JudgedReply(trial.result)])).record() | {
         "kind": case.kind,
         "faults": case.faults,
         "outcome": trial.outcome,

@@ -9,10 +9,10 @@ from typing import ClassVar, TypeAlias
 from refraction.errors import RefractionError
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.logs.traces import Trace
 
-Key: TypeAlias = tuple[str, ...]
+CountKey: TypeAlias = tuple[str, ...]
 
 BAD_ROWS = "bad rows"
 UNCHECKED = "unchecked tools"
@@ -30,7 +30,7 @@ class Tally:
 
     def __init__(self, room: Mapping[str, int]) -> None:
         self.room = {BAD_ROWS: _MAX_BAD_ROWS, **room}
-        self.counts: defaultdict[str, Counter[Key]] = defaultdict(Counter)
+        self.counts: defaultdict[str, Counter[CountKey]] = defaultdict(Counter)
         self.samples: defaultdict[str, list[Json]] = defaultdict(list)
         self.lines: list[str] = []
 
@@ -81,7 +81,7 @@ def count_unchecked(trace: Trace, tally: Tally) -> None:
         tally.count(UNCHECKED, tool[:MAX_NAME])
 
 
-class Job(ABC):
+class LogJob(ABC):
     """Work that is done row by row. It must pickle, and give the same for the same row."""
 
     chunk_rows: ClassVar[int] = 250
@@ -96,14 +96,14 @@ class Job(ABC):
         """What decides its results. A run resumes only if this is unchanged."""
 
     @abstractmethod
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         """Raises `RefractionError` for a row that cannot be used, before anything of it is counted."""
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         """What the output file says of a row that cannot be used."""
         return ()
 
-    def process(self, rows: Sequence[Row], room: Mapping[str, int]) -> Tally:
+    def process(self, rows: Sequence[LogRow], room: Mapping[str, int]) -> Tally:
         tally = Tally(room)
         tally.count("rows", "read", by=len(rows))
         with warnings.catch_warnings():

@@ -14,10 +14,10 @@ from refraction.model.hints import FORMAT_VERSION, Hint, Hints, MappingHint, Par
 from refraction.model.names import MAX_NAME
 from refraction.model.values import Json
 from refraction.offline.feeds import feeds
-from refraction.offline.jobs import OTHER, Job, Key, Tally, count_unchecked
-from refraction.offline.logs.rows import Row
+from refraction.offline.jobs import OTHER, CountKey, LogJob, Tally, count_unchecked
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.observations import observe
-from refraction.offline.replay import CallEvidence, Replay, call_evidence, meant
+from refraction.offline.replay import CallEvidence, Replay, call_evidence, intended_calls
 from refraction.offline.replayer import Replayer
 from refraction.runtime.redaction import HIDDEN
 
@@ -25,11 +25,11 @@ from refraction.runtime.redaction import HIDDEN
 _ALIAS_ODDS = 9
 _MAPPING_ODDS = 4
 
-_Evidence = Iterator[tuple[str, Key]]
+_Evidence = Iterator[tuple[str, CountKey]]
 
 
 @dataclass(frozen=True)
-class Learning(Job):
+class Learning(LogJob):
     """Counts the evidence. A trace counts once for each thing that it shows, however often it shows it."""
 
     replayer: Replayer
@@ -37,7 +37,7 @@ class Learning(Job):
     def identity(self) -> Json:
         return self.replayer.identity()
 
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         if (replay := self.replayer(row)) is None:
             return
         judged = list(call_evidence(replay))
@@ -59,7 +59,9 @@ def _aliases(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
             yield from (("aliases", key) for edit in trusted for key in _alias(verdict.call.name, edit))
         if not renames and verdict.call.name not in replay.catalog:
             # No guess was worth offering, but the log may show the same arguments given to the right tool.
-            right = {step.name for step in meant(replay, verdict) or () if step.arguments == verdict.call.arguments}
+            right = {
+                step.name for step in intended_calls(replay, verdict) or () if step.arguments == verdict.call.arguments
+            }
             yield from (("aliases", (verdict.call.name, name)) for name in right if name in replay.catalog)
     for turn in replay.turns:
         yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
@@ -72,7 +74,7 @@ def _meanings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
     """
     for verdict in judged:
         call, parsed = verdict.call, verdict.turn.result.parsed
-        if call.status == "valid" or call.step >= len(parsed) or (right := meant(replay, verdict)) is None:
+        if call.status == "valid" or call.step >= len(parsed) or (right := intended_calls(replay, verdict)) is None:
             continue
         written = parsed[call.step]
         if written.name not in replay.catalog:
@@ -85,7 +87,7 @@ def _meanings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
                 yield from (("possible", (call.name, stray, name)) for name in passed)
 
 
-def _alias(tool: str, edit: Edit) -> Iterator[Key]:
+def _alias(tool: str, edit: Edit) -> Iterator[CountKey]:
     """`(alias, tool)`, or `(tool, alias, parameter)`."""
     if edit.kind == "rename_tool":
         yield str(edit.before), str(edit.after)
@@ -95,7 +97,7 @@ def _alias(tool: str, edit: Edit) -> Iterator[Key]:
 
 def _mappings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
     sound = [verdict.is_sound and verdict.call.name in replay.catalog for verdict in judged]
-    fed: dict[tuple[int, str], Key] = {}
+    fed: dict[tuple[int, str], CountKey] = {}
     for feed in feeds(replay):
         if feed.whole and feed.keys and isinstance(feed.source, int) and sound[feed.source] and sound[feed.target]:
             fed.setdefault((feed.target, feed.parameter), (judged[feed.source].call.name, feed.key))
@@ -144,9 +146,9 @@ def hints(tally: Tally, min_support: int = 2) -> Hints:
     return Hints(tool_aliases=tuple(tools), parameter_aliases=tuple(parameters), mappings=tuple(mappings))
 
 
-def _contest(counts: Counter[Key]) -> Iterator[tuple[Key, int, int]]:
+def _contest(counts: Counter[CountKey]) -> Iterator[tuple[CountKey, int, int]]:
     """Each key, best first, with its count and that of its rivals: the keys that differ only in their last part."""
-    totals: Counter[Key] = Counter()
+    totals: Counter[CountKey] = Counter()
     for key, count in counts.items():
         totals[key[:-1]] += count
     for key, count in sorted(counts.items(), key=lambda item: (-item[1], item[0])):

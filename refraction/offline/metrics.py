@@ -14,7 +14,7 @@ from refraction.model.values import Json, Path, canonical, map_strings
 METRICS = ("function_f1", "parameter_f1", "partial_match", "full_match")
 
 
-class Link(NamedTuple):
+class StepReference(NamedTuple):
     source: int | str
     """The place of an earlier step, or else the label as written: a memory entry, a question or nothing."""
     keys: Path
@@ -24,16 +24,16 @@ class Link(NamedTuple):
 class Template:
     """A string that holds references."""
 
-    pieces: tuple[str | Link, ...]
+    pieces: tuple[str | StepReference, ...]
 
 
-class Linked(NamedTuple):
+class LinkedCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
     """Plain JSON, with a `Template` for each string that holds a reference."""
 
 
-def link(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Linked]:
+def link_calls(steps: Sequence[Step], known: Iterable[str] = ()) -> list[LinkedCall]:
     """`known` are the other names that a reference may use."""
     labels = [bare(step.label or "") for step in steps]
     names = [*filter(None, labels), *known]
@@ -41,50 +41,50 @@ def link(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Linked]:
     visible: dict[str, int] = {}
 
     def template(text: str) -> str | Template:
-        pieces: list[str | Link] = []
+        pieces: list[str | StepReference] = []
         position = 0
         for found in syntax.find(text) if "$" in text else ():
-            pieces += [text[position : found.start], Link(visible.get(found.label, found.label), found.keys)]
+            pieces += [text[position : found.start], StepReference(visible.get(found.label, found.label), found.keys)]
             position = found.end
         return Template(tuple(piece for piece in (*pieces, text[position:]) if piece != "")) if pieces else text
 
     linked = []
     for place, (step, label) in enumerate(zip(steps, labels, strict=True)):
-        linked.append(Linked(step.name, map_strings(step.arguments, template)))
+        linked.append(LinkedCall(step.name, map_strings(step.arguments, template)))
         visible[label] = place
     return linked
 
 
-def links_in(value: Any) -> Iterator[Link]:
+def references_in(value: Any) -> Iterator[StepReference]:
     if isinstance(value, Template):
-        yield from (piece for piece in value.pieces if isinstance(piece, Link))
+        yield from (piece for piece in value.pieces if isinstance(piece, StepReference))
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from links_in(item)
+            yield from references_in(item)
 
 
-def whole_link(value: Any) -> Link | None:
+def whole_reference_in(value: Any) -> StepReference | None:
     """The reference that is all of this value, if there is one."""
-    if isinstance(value, Template) and len(value.pieces) == 1 and isinstance(value.pieces[0], Link):
+    if isinstance(value, Template) and len(value.pieces) == 1 and isinstance(value.pieces[0], StepReference):
         return value.pieces[0]
     return None
 
 
-def write(value: Any, show: Callable[[Link], str]) -> Json:
+def write_references(value: Any, show: Callable[[StepReference], str]) -> Json:
     """A linked value as plain JSON again."""
     if isinstance(value, Template):
-        return "".join(show(piece) if isinstance(piece, Link) else piece for piece in value.pieces)
+        return "".join(show(piece) if isinstance(piece, StepReference) else piece for piece in value.pieces)
     if isinstance(value, list):
-        return [write(item, show) for item in value]
+        return [write_references(item, show) for item in value]
     if isinstance(value, dict):
-        return {key: write(item, show) for key, item in value.items()}
+        return {key: write_references(item, show) for key, item in value.items()}
     return value
 
 
 # Refraction's own measures
 
 
-class Grounded(NamedTuple):
+class CanonicalCall(NamedTuple):
     """A call with no labels in it: a reference names its producer as the nth call to a tool."""
 
     name: str
@@ -95,7 +95,7 @@ class Grounded(NamedTuple):
         return self.name, frozenset(self.arguments.items())
 
 
-def ground(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Grounded]:
+def canonical_calls(steps: Sequence[Step], known: Iterable[str] = ()) -> list[CanonicalCall]:
     """One for each step."""
     counts: Counter[str] = Counter()
     producers = []
@@ -103,12 +103,15 @@ def ground(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Grounded]:
         counts[name] += 1
         producers.append(f"{name}#{counts[name]}")
 
-    def show(found: Link) -> str:
+    def show(found: StepReference) -> str:
         return f"\0{producers[found.source] if isinstance(found.source, int) else found.source}{found.keys}\0"
 
     return [
-        Grounded(call.name, {name: canonical(write(_whole(value), show)) for name, value in call.arguments.items()})
-        for call in link(steps, known)
+        CanonicalCall(
+            call.name,
+            {name: canonical(write_references(_whole(value), show)) for name, value in call.arguments.items()},
+        )
+        for call in link_calls(steps, known)
     ]
 
 
@@ -121,7 +124,7 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def compare(predicted: Sequence[Grounded], gold: Sequence[Grounded]) -> Counter[str]:
+def compare(predicted: Sequence[CanonicalCall], gold: Sequence[CanonicalCall]) -> Counter[str]:
     """The counts of one pair. Add them up over a set, and pass the sum to `scores`."""
     sides = [[call for call in side if call.name not in (RESULT_STEP, "")] for side in (predicted, gold)]
     counts: Counter[str] = Counter(pairs=1)
@@ -154,7 +157,7 @@ def scores(counts: Mapping[str, int]) -> dict[str, float]:
     return dict(zip(METRICS, figures, strict=True))
 
 
-def same_calls(calls: Sequence[Grounded], truth: Sequence[Grounded]) -> bool:
+def same_calls(calls: Sequence[CanonicalCall], truth: Sequence[CanonicalCall]) -> bool:
     """Whether they make the same calls, up to labels and the order of calls to different tools."""
     ours, theirs = ([call.key for call in side if call.name != RESULT_STEP] for side in (calls, truth))
     return len(ours) == len(theirs) == _shared(ours, theirs)

@@ -13,7 +13,7 @@ from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
 from refraction.offline.datasets import copy_in_use, get_nestful_catalog, get_nestful_data
 from refraction.offline.logs.forms.form import BadRowError
-from refraction.offline.logs.rows import Row, Source
+from refraction.offline.logs.rows import LogFiles, LogRow
 from refraction.offline.logs.traces import has_prediction, id_of, id_text, load, prediction_of, request_of, truth_of
 from refraction.offline.replayer import catalog_of
 
@@ -21,8 +21,8 @@ V1_SETS = ("executable", "glaive", "sgd")
 _ANSWER = "gold_answer"
 
 
-class Task(NamedTuple):
-    row: Row
+class NestfulTask(NamedTuple):
+    row: LogRow
     """For a set, `file` is its name and `line` the index of the example."""
     id: str | None
     request: str
@@ -39,7 +39,7 @@ class Sample(NamedTuple):
     has_answer: bool
 
 
-def read_sample(row: Row) -> Sample | None:
+def read_sample(row: LogRow) -> Sample | None:
     """None for a row that cannot be used at all."""
     try:
         data, task = load(row.text), load(row.truth or "{}")
@@ -69,7 +69,7 @@ def _decoded(value: Json) -> Json:
         return value
 
 
-def require_answers(rows: Sequence[Row]) -> None:
+def require_answers(rows: Sequence[LogRow]) -> None:
     for row in rows:
         if (sample := read_sample(row)) and not sample.has_answer:
             fault = f"its task has no `{_ANSWER}`, which --functions needs. NESTFUL v2 has it; see --data."
@@ -83,7 +83,7 @@ class Benchmark:
         if sets and data:
             raise OptionError("give --set or --data, not both")
         self.sets = () if data else tuple(dict.fromkeys(name.lower() for name in sets or V1_SETS))
-        self.source = Source([data]) if data else None
+        self.source = LogFiles([data]) if data else None
 
     @property
     def gold_source(self) -> str:
@@ -95,12 +95,12 @@ class Benchmark:
         return {name: get_nestful_catalog(name=name) for name in self.sets}
 
     @cached_property
-    def tasks(self) -> list[Task]:
+    def tasks(self) -> list[NestfulTask]:
         if self.source:
             return [_task(row) for row in self.source]
         return [
-            Task(
-                Row(name, index, json.dumps({"input": one.request, "output": one.calls}), catalog=name),
+            NestfulTask(
+                LogRow(name, index, json.dumps({"input": one.request, "output": one.calls}), catalog=name),
                 None,
                 one.request,
             )
@@ -108,10 +108,10 @@ class Benchmark:
             for index, one in enumerate(get_nestful_data(name=name))
         ]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[LogRow]:
         return [task.row for task in self.tasks]
 
-    def is_sound(self, row: Row) -> bool:
+    def is_sound(self, row: LogRow) -> bool:
         """Whether the gold sequence of a paired row passes the checker."""
         try:
             data = load(row.truth or row.text)
@@ -122,12 +122,12 @@ class Benchmark:
         return all(issue.severity != "error" for issue in issues)
 
 
-def _task(row: Row) -> Task:
+def _task(row: LogRow) -> NestfulTask:
     data = _object(row)
-    return Task(row, id_of(data), request_of(data))
+    return NestfulTask(row, id_of(data), request_of(data))
 
 
-def _object(row: Row) -> dict[str, Json]:
+def _object(row: LogRow) -> dict[str, Json]:
     try:
         data = load(row.text)
     except BadRowError:
@@ -139,14 +139,14 @@ class Predictions:
     """Each row is paired with its task by `sample_id`, by `input`, by `index`, or else by its place in the file."""
 
     def __init__(self, file: str, benchmark: Benchmark, *, with_answers: bool = False) -> None:
-        self._rows = [(row, _object(row)) for row in Source([file])]
+        self._rows = [(row, _object(row)) for row in LogFiles([file])]
         self._benchmark = benchmark
         whole = [data for _, data in self._rows if data.get("tools") and truth_of(data)]
         seeks_answers = with_answers and benchmark.source and not any(_ANSWER in data for data in whole)
         self.stand_alone = bool(whole) and not seeks_answers
         """Whether the rows bring their own tasks."""
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[LogRow]:
         objects = [data for _, data in self._rows if data]
         # Else a row's `output` would be taken for its prediction, and be a perfect one.
         needs_prediction = any(map(has_prediction, objects))
@@ -155,7 +155,7 @@ class Predictions:
             lacks = needs_prediction and data and not has_prediction(data)
             yield row._replace(fault="has no prediction, though other rows have") if lacks else row
 
-    def _paired(self) -> Iterator[Row]:
+    def _paired(self) -> Iterator[LogRow]:
         tasks = self._benchmark.tasks
         if not tasks:
             raise FileError("the gold data has no rows")
@@ -199,7 +199,7 @@ class Predictions:
             warnings.warn(f"{repeated:,} tasks have several predictions, and each is scored", stacklevel=1)
 
 
-def _fault(row: Row) -> str:
+def _fault(row: LogRow) -> str:
     try:
         load(row.text)
     except BadRowError as error:

@@ -22,12 +22,12 @@ from refraction.files.reading import as_file_errors, read_data, read_text
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.values import Json
 from refraction.offline.analysis import STAGES, Analysis
-from refraction.offline.jobs import Job, Tally
+from refraction.offline.jobs import LogJob, Tally
 from refraction.offline.logs.forms.form import BadRowError
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.nestful import Sample, read_sample
-from refraction.offline.records import Study
 from refraction.offline.replay import Replay
+from refraction.offline.trace_report import TraceReport
 from refraction.parser import show_call
 
 _TASKS, _MISSING = "official tasks", "missing for functions"
@@ -40,7 +40,7 @@ _PLAYER = Path(__file__).with_name("nestful_player.py")
 
 
 @dataclass(frozen=True)
-class Scoring(Job):
+class Scoring(LogJob):
     analysis: Analysis
     functions: "Functions | None" = None
     player: "Player | None" = None
@@ -56,30 +56,30 @@ class Scoring(Job):
     def identity(self) -> Json:
         return [self.analysis.identity(), self.functions and self.functions.identity()]
 
-    def process(self, rows: Sequence[Row], room: Mapping[str, int]) -> Tally:
+    def process(self, rows: Sequence[LogRow], room: Mapping[str, int]) -> Tally:
         if self.functions is None:
             return super().process(rows, room)
         with closing(Player(self.functions)) as player:
             player.start()
-            return Job.process(dataclasses.replace(self, player=player), rows, room)
+            return LogJob.process(dataclasses.replace(self, player=player), rows, room)
 
-    def add(self, row: Row, tally: Tally) -> None:
+    def add(self, row: LogRow, tally: Tally) -> None:
         sample = read_sample(row)
         try:
             replay = self.analysis.replayer(row)
-            study = Study.of(replay) if replay else None
+            trace_report = TraceReport.of(replay) if replay else None
         except BadRowError:
             if sample and sample.gold is not None:  # NESTFUL scores it, though we cannot read its tools or its gold
                 self._score(sample, sample.gold, [sample.reply] * len(STAGES), tally)
             raise
-        if study is None:
+        if trace_report is None:
             tally.count("rows", "skipped")
-        elif sample is None or (truth := study.replay.true_plan) is None:
-            self.analysis.add_study(study, tally)
+        elif sample is None or (truth := trace_report.replay.true_plan) is None:
+            self.analysis.add_report(trace_report, tally)
         else:
             gold = _entries(truth) if sample.gold is None else sample.gold
-            official = self._score(sample, gold, _replies(sample.reply, study.replay), tally)
-            self.analysis.add_study(study, tally, official=official)
+            official = self._score(sample, gold, _replies(sample.reply, trace_report.replay), tally)
+            self.analysis.add_report(trace_report, tally, official=official)
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         return self.analysis.bad_row_lines(bad_row)
@@ -181,13 +181,13 @@ def listed(text: str) -> list[Json]:
 
 
 def gold_calls(entries: list[Json]) -> list[Scored]:
-    return _grounded(entries, predicted=False)
+    return _with_names(entries, predicted=False)
 
 
 def predicted_calls(text: str) -> list[Scored]:
     entries = listed(text)
     if "label" in text:
-        return _grounded(entries, predicted=True)
+        return _with_names(entries, predicted=True)
     return [
         Scored(str(entry["name"]), _slots(entry.get("arguments"), predicted=True), place)
         for place, entry in enumerate(entries)
@@ -195,7 +195,7 @@ def predicted_calls(text: str) -> list[Scored]:
     ]
 
 
-def _grounded(entries: list[Json], *, predicted: bool) -> list[Scored]:
+def _with_names(entries: list[Json], *, predicted: bool) -> list[Scored]:
     """With the name of a call in place of its label. One malformed call voids all."""
     if not all(map(_is_named, entries)):
         return []
@@ -211,11 +211,11 @@ def _grounded(entries: list[Json], *, predicted: bool) -> list[Scored]:
         label = value.partition(".")[0].replace("$", "")
         return value.replace(label, names.get(label, label))
 
-    def grounded(arguments: dict[str, Json]) -> dict[str, Json]:
+    def with_names(arguments: dict[str, Json]) -> dict[str, Json]:
         return {key: [*map(named, one)] if isinstance(one, list) else named(one) for key, one in arguments.items()}
 
     return [
-        Scored(str(call["name"]), _slots(grounded(given[place]), predicted=predicted), place)
+        Scored(str(call["name"]), _slots(with_names(given[place]), predicted=predicted), place)
         for place, call in calls.items()
     ]
 

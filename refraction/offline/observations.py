@@ -16,7 +16,16 @@ from refraction.model.lexicon import verb_of
 from refraction.model.names import MAX_NAME, ToolNames, stems
 from refraction.model.rules import Record
 from refraction.model.values import Json, strings
-from refraction.offline.conditions import AFTER, KNOWN, Condition, Fact, Source, named, of_arguments, of_record
+from refraction.offline.conditions import (
+    AFTER,
+    KNOWN,
+    Condition,
+    Observation,
+    RecordSource,
+    named_values,
+    observe_arguments,
+    observe_record,
+)
 from refraction.offline.jobs import Tally
 from refraction.offline.replay import JudgedReply, Replay, with_values
 from refraction.rules.records import Known, Reading, find
@@ -31,7 +40,7 @@ _MAX_WORDS = 12
 _MAX_EARLIER = 50
 _MAX_RECORDS = 6
 """For one call."""
-About: TypeAlias = tuple[tuple[Source, ...], dict[str, Json]]
+RecordWithSources: TypeAlias = tuple[tuple[RecordSource, ...], dict[str, Json]]
 
 
 def observe(replay: Replay, tally: Tally) -> None:
@@ -39,14 +48,14 @@ def observe(replay: Replay, tally: Tally) -> None:
         return
     lookups, done, errors = Lookups(), set[str](), set[tuple[str, str]]()
     for turn in replay.turns:
-        made, earlier, ran = [*_made(replay, turn)], list[Step](), set(done)
+        made, earlier, ran = [*_known_calls(replay, turn)], list[Step](), set(done)
         for step, outcome, is_stopped in made:
             if outcome and not outcome.is_amiss:
-                _count(tally, WORKED, step.name, "", _facts(replay, step, earlier, ran, lookups))
+                _count(tally, WORKED, step.name, "", _observations(replay, step, earlier, ran, lookups))
             elif outcome and not (is_stopped or outcome.is_refusal):
                 error = step.name, _kind_of_error(outcome, step.arguments)
                 table = FAILED_AGAIN if error in errors else FAILED
-                _count(tally, table, *error, _facts(replay, step, earlier, ran, lookups))
+                _count(tally, table, *error, _observations(replay, step, earlier, ran, lookups))
                 errors.add(error)
             earlier = [*earlier[-_MAX_EARLIER:], step]
             ran.add(step.name)
@@ -63,7 +72,7 @@ def observe(replay: Replay, tally: Tally) -> None:
                 tally.count(OPTIONAL, step.name, name)
 
 
-def _made(replay: Replay, turn: JudgedReply) -> Iterator[tuple[Step, Returned | None, bool]]:
+def _known_calls(replay: Replay, turn: JudgedReply) -> Iterator[tuple[Step, Returned | None, bool]]:
     """Each call of a known tool, its result, and whether it is caught already, so that its failure needs no rule."""
     written, edited = turn.result.parsed, {edit.step for edit in turn.result.edits if edit.kind != "parse"}
     for call in sorted(turn.result.calls, key=lambda call: call.step):
@@ -74,18 +83,20 @@ def _made(replay: Replay, turn: JudgedReply) -> Iterator[tuple[Step, Returned | 
                 yield step, turn.returned.get(call.step), not call.runnable or call.step in edited
 
 
-def _facts(replay: Replay, step: Step, earlier: list[Step], ran: set[str], lookups: "Lookups") -> Iterator[Fact]:
+def _observations(
+    replay: Replay, step: Step, earlier: list[Step], ran: set[str], lookups: "Lookups"
+) -> Iterator[Observation]:
     tool = replay.catalog[step.name]
     declared = {name: step.arguments[name] for name in tool.input.properties if name in step.arguments}
-    arguments = named(declared)
-    yield from of_arguments(arguments)
+    arguments = named_values(declared)
+    yield from observe_arguments(arguments)
     yield from ((Condition("", AFTER, other=first), True) for first in sorted(ran) if first != step.name)
     if not seems_harmless(tool, replay.policy):
         for sources, record in lookups.about(step.model_copy(update={"arguments": arguments}), earlier):
-            yield from of_record(json.dumps(sources), record, arguments)
+            yield from observe_record(json.dumps(sources), record, arguments)
 
 
-def _count(tally: Tally, table: str, tool: str, error: str, found: Iterator[Fact]) -> None:
+def _count(tally: Tally, table: str, tool: str, error: str, found: Iterator[Observation]) -> None:
     """Only what speaks for a condition is counted, so one that a full table has left out is never proposed."""
     for condition, value in found:
         if isinstance(value, str):
@@ -105,7 +116,7 @@ def _kind_of_error(outcome: Returned, arguments: dict[str, Json]) -> str:
 
 
 @dataclass
-class _Thing:
+class _LookedUp:
     looked_up: dict[str, Json]
     calls: list[PastCall] = field(default_factory=list)
     writers: set[str] = field(default_factory=set)
@@ -115,31 +126,33 @@ class Lookups:
     """Any tool that may only read, takes one key and returns an object is taken for a look-up."""
 
     def __init__(self) -> None:
-        self._things: dict[str, dict[tuple[str, str], _Thing]] = {}
+        self._entities: dict[str, dict[tuple[str, str], _LookedUp]] = {}
         """By the key's value, and then by the look-up and the key's name."""
 
     def note_read(self, call: PastCall, tool: Tool) -> None:
         keys = (
-            [*named(call.args)] if len(call.args) == 1 else [name for name in call.args if name in tool.input.required]
+            [*named_values(call.args)]
+            if len(call.args) == 1
+            else [name for name in call.args if name in tool.input.required]
         )
         if len(keys) == 1 and call.succeeded and isinstance(call.result, dict) and _is_key(value := call.args[keys[0]]):
-            self._things.setdefault(str(value), {})[call.tool, keys[0]] = _Thing(call.result, [call])
+            self._entities.setdefault(str(value), {})[call.tool, keys[0]] = _LookedUp(call.result, [call])
 
     def note_write(self, call: PastCall, *, may_only_read: bool) -> Iterator[tuple[str, str, bool]]:
         """Yields each look-up and key that it is about, and whether its result can stand in `updated_by`."""
         for name, value in call.args.items():
-            for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
+            for (lookup, key), entity in self._entities.get(str(value), {}).items() if _is_key(value) else ():
                 if key == name and lookup != call.tool:
-                    updates = _updates(call, key, thing.looked_up, may_only_read=may_only_read)
+                    updates = _updates(call, key, entity.looked_up, may_only_read=may_only_read)
                     if updates and not (call.returned and call.returned.is_amiss):  # here each error is a refusal
-                        thing.calls.append(call)
-                        thing.writers.add(call.tool)
+                        entity.calls.append(call)
+                        entity.writers.add(call.tool)
                     yield from [(lookup, key, updates)] if call.succeeded else ()
 
-    def about(self, step: Step, earlier: Sequence[Step]) -> list[About]:
+    def about(self, step: Step, earlier: Sequence[Step]) -> list[RecordWithSources]:
         """The records that its arguments name, and those that these name in turn. `earlier` are of its reply."""
         direct = [*self._named_by(step.arguments, step.name, earlier)][:_MAX_RECORDS]
-        found: list[About] = [((source,), record) for source, record in direct]
+        found: list[RecordWithSources] = [((source,), record) for source, record in direct]
         lookups = {source.lookup for source, _ in direct}
         for first, record in direct:
             further = self._named_by(record, step.name, earlier)
@@ -148,14 +161,14 @@ class Lookups:
 
     def _named_by(
         self, values: dict[str, Json], tool: str, earlier: Sequence[Step]
-    ) -> Iterator[tuple[Source, dict[str, Json]]]:
-        for name, value in named(values, len(values)).items():
-            for (lookup, key), thing in self._things.get(str(value), {}).items() if _is_key(value) else ():
+    ) -> Iterator[tuple[RecordSource, dict[str, Json]]]:
+        for name, value in named_values(values, len(values)).items():
+            for (lookup, key), entity in self._entities.get(str(value), {}).items() if _is_key(value) else ():
                 is_key = len(str(value)) >= 4 or set(stems(key)) <= set(stems(name))  # short ones are equal by chance
                 if is_key and not any(step.name == tool and step.arguments.get(key) == value for step in earlier):
-                    record = Record(lookup=lookup, key=key, updated_by=ToolNames(thing.writers))
-                    if isinstance(state := find(record, value, reversed(thing.calls), Reading()), Known):
-                        yield Source(lookup, key, name), thing.looked_up | state.value
+                    record = Record(lookup=lookup, key=key, updated_by=ToolNames(entity.writers))
+                    if isinstance(state := find(record, value, reversed(entity.calls), Reading()), Known):
+                        yield RecordSource(lookup, key, name), entity.looked_up | state.value
 
 
 def _is_key(value: Json) -> bool:

@@ -33,7 +33,7 @@ _BREAKING = ("broken-rule", "needs-approval")
 _OPENING_NAME = re.compile(r"\s*([^\s(]+)\(")
 
 
-class Finished(NamedTuple):
+class FinishedTest(NamedTuple):
     name: str
     expected: str
     verdict: str
@@ -43,7 +43,7 @@ class Finished(NamedTuple):
     """Empty if it has passed."""
 
 
-def run_tests(policy: Policy, catalog: Catalog | None) -> list[Finished]:
+def run_tests(policy: Policy, catalog: Catalog | None) -> list[FinishedTest]:
     """With no catalog, each tool takes any arguments. Raises `OptionError` for a test that cannot be read."""
     tools, strict = _open_catalog(policy) if catalog is None else catalog, _as_tested(policy)
     finished = []
@@ -51,16 +51,16 @@ def run_tests(policy: Policy, catalog: Catalog | None) -> list[Finished]:
         name = test.name or f"test {number}"
         try:
             result = _judged(test, strict, tools)
-        except _UnreadableError as error:
+        except _BadTestError as error:
             raise OptionError(f"{name}: {error}") from None
         issues = [] if result.runnable else [issue for issue in result.issues if issue.severity == "error"]
         found = (verdict for verdict, codes in _VERDICTS.items() if any(issue.code in codes for issue in issues))
         verdict = "allow" if result.runnable else next(found, "invalid")
-        finished.append(Finished(name, test.expect, verdict, issues, next(_failures(test, verdict, issues), "")))
+        finished.append(FinishedTest(name, test.expect, verdict, issues, next(_failures(test, verdict, issues), "")))
     return finished
 
 
-def unbroken(policy: Policy, finished: list[Finished]) -> list[str]:
+def unbroken_rules(policy: Policy, finished: list[FinishedTest]) -> list[str]:
     """The rules whose `require` is false in no test. Such a rule could be deleted, and the tests would pass."""
     issues = (issue for test in finished for issue in test.issues if issue.code in _BREAKING)
     broken = {title for issue in issues for title in issue.expected["rules"]}
@@ -68,7 +68,7 @@ def unbroken(policy: Policy, finished: list[Finished]) -> list[str]:
     return [title for title in titles if title not in broken]
 
 
-class _UnreadableError(Exception):
+class _BadTestError(Exception):
     """A test's call is not one call, or is of no tool."""
 
 
@@ -143,10 +143,10 @@ def _as_reply(call: str | NamedCall, call_id: str, policy: Policy, catalog: Cata
         parsed = parse(call, catalog, policy.limits, False)
         if len(parsed.steps) != 1 or parsed.issues:
             why = parsed.issues[0].message if parsed.issues else 'Write it as pay(to="Bo", amount=5).'
-            raise _UnreadableError(f"{call!r} is not one call. {why}")
+            raise _BadTestError(f"{call!r} is not one call. {why}")
         call = NamedCall(tool=parsed.steps[0].name, args=parsed.steps[0].arguments)
     if call.tool not in catalog and not policy.for_tool(call.tool).withheld:
-        raise _UnreadableError(f"the catalog has no tool {call.tool!r}")
+        raise _BadTestError(f"the catalog has no tool {call.tool!r}")
     arguments = json.dumps(to_jsonable_python(call.args))
     return {"role": "assistant", "tool_calls": [CHAT.new_call(call_id, call.tool, arguments)]}
 

@@ -26,7 +26,7 @@ from refraction.offline.conditions import (
     UNLISTABLE,
     WORDINGS,
     Condition,
-    Source,
+    RecordSource,
     is_word,
     presence,
     rounded,
@@ -34,7 +34,7 @@ from refraction.offline.conditions import (
 )
 from refraction.offline.jobs import OTHER, Tally
 from refraction.offline.observations import ENVELOPES, FAILED, FAILED_AGAIN, OPTIONAL, TRUE, UPDATES, WORKED
-from refraction.offline.stops import ordering_title
+from refraction.offline.policy_effects import ordering_title
 from refraction.planning.ordering import prerequisites
 
 _HEADING = """\
@@ -42,13 +42,13 @@ _HEADING = """\
 # Each entry separates the calls that failed in the logs from those that succeeded. That may be a law, or a habit.
 # Strike out what is none, and reword the messages. Without `if_unknown: pass`, a call waits for its look-up.
 """
-_TAKEN = frozenset(
+_RESERVED_NAMES = frozenset(
     {*VARIABLES, "each", "item", "cel", "math", "optional", "strings"}
     | {"bool", "bytes", "double", "dyn", "int", "list", "map", "null_type", "string", "type", "uint"}
 )
-_ODDS = 9
+_MIN_ODDS = 9
 """Failures stopped for each success stopped. A result can be misread, so a law may seem to have an exception."""
-_CHANCE = 0.005
+_MAX_P_VALUE = 0.005
 """How likely at most it may be that failures fall so by accident."""
 _MAX_VALUES = 6
 _USES_OF_A_VALUE = 4
@@ -74,7 +74,7 @@ class Proposal(NamedTuple):
         return f"stops {self.failed:,} failed calls, and {self.against:,} of {self.against + self.passed:,} successful"
 
 
-class Entry(NamedTuple):
+class DraftEntry(NamedTuple):
     """A rule or an ordering, and its evidence for each tool."""
 
     data: Json
@@ -90,7 +90,9 @@ class PolicyDraft:
         self.ordering = [*_orderings([one for one in found if one.condition.form == AFTER])]
         alike = grouped((json.dumps(self._rule(one)), one) for one in found if one.condition.form != AFTER)
         self.rules = [
-            Entry({"tools": [one.tool for one in evidence], **(rule := json.loads(text))}, rule["require"], evidence)
+            DraftEntry(
+                {"tools": [one.tool for one in evidence], **(rule := json.loads(text))}, rule["require"], evidence
+            )
             for text, evidence in alike.items()
         ]
 
@@ -116,7 +118,7 @@ class PolicyDraft:
 
     def _rule(self, proposal: Proposal) -> dict[str, Json]:
         condition, given, holder = proposal.condition, dict[str, str](), "args"
-        sources = [Source(*one) for one in json.loads(condition.sources or "[]")]
+        sources = [RecordSource(*one) for one in json.loads(condition.sources or "[]")]
         read = dict.fromkeys((*(source.given_by for source in sources[:1]), *condition.arguments))
         guards = [presence("args", name) for name in read if self._tally.total(OPTIONAL, proposal.tool, name)]
         for source in sources:
@@ -128,18 +130,18 @@ class PolicyDraft:
         # The log shows nothing of a call whose record was not looked up.
         return {key: value for key, value in rule.items() if value} | ({"if_unknown": "pass"} if given else {})
 
-    def _name(self, source: Source) -> str:
+    def _name(self, source: RecordSource) -> str:
         """After its key, or else its look-up: `order` for `order_id`, or `order_details`."""
         if source[:2] not in self._names:
             by_key = words(source.key)[:-1] if set(words(source.key)[-1:]) <= IDENTIFIERS else ()
             by_tool = [word for word in words(segments(source.lookup)[-1]) if word not in VERBS]
             names = "_".join(by_key), "_".join(by_tool), *(f"record{n + 1}" for n in range(len(self._names) + 1))
-            free = (name for name in names if is_word(name) and name not in {*_TAKEN, *self._names.values()})
+            free = (name for name in names if is_word(name) and name not in {*_RESERVED_NAMES, *self._names.values()})
             self._names[source[:2]] = next(free)
         return self._names[source[:2]]
 
 
-def _orderings(found: list[Proposal]) -> Iterator[Entry]:
+def _orderings(found: list[Proposal]) -> Iterator[DraftEntry]:
     """Of those that form a cycle, the weakest is left out."""
     pairs: tuple[tuple[str, str], ...] = ()
     for one in found:
@@ -149,10 +151,10 @@ def _orderings(found: list[Proposal]) -> Iterator[Entry]:
         except OptionError:
             continue
         pairs += (pair,)
-        yield Entry([*pair], ordering_title(*pair), [one])
+        yield DraftEntry([*pair], ordering_title(*pair), [one])
 
 
-def _commented(entry: Entry) -> str:
+def _commented(entry: DraftEntry) -> str:
     notes = (f'{one.tool}: {one.counts}. Mostly "{one.error}".' for one in entry.evidence)
     return "".join(f"# {printable(note)}\n" for note in notes) + _yaml([entry.data])
 
@@ -183,7 +185,7 @@ class _Counts:
         self.again: defaultdict[Condition, Counter[str]] = defaultdict(Counter)
 
 
-class _Candidate(NamedTuple):
+class _ScoredProposal(NamedTuple):
     proposal: Proposal
     caught: Counter[str]
     """By error, in how many traces."""
@@ -210,7 +212,7 @@ def _chosen(tool: str, counts: _Counts, min_support: int, *, is_whole: bool) -> 
     conditions = [one for one in counts.worked if one.form != KNOWN and (is_whole or one.form != AFTER)]
     candidates = [one for condition in conditions if (one := _candidate(tool, condition, counts, min_support))]
     errors = counts.failed[Condition("", KNOWN)][TRUE]
-    chosen: list[_Candidate] = []
+    chosen: list[_ScoredProposal] = []
     for error in sorted(errors, key=lambda error: (-errors[error], error)):
         best = min(candidates, key=lambda one: _rank(one, error), default=None)
         if best is None or best in chosen:
@@ -221,7 +223,7 @@ def _chosen(tool: str, counts: _Counts, min_support: int, *, is_whole: bool) -> 
             yield best.proposal
 
 
-def _rank(candidate: _Candidate, error: str) -> tuple[Json, ...]:
+def _rank(candidate: _ScoredProposal, error: str) -> tuple[Json, ...]:
     """Of two that go together, the one that the error speaks of is more likely its cause."""
     proposal, condition = candidate.proposal, candidate.proposal.condition
     named = text_stems(error) & text_stems(" ".join(map(str, (*condition[2:], *proposal.values))))
@@ -229,7 +231,7 @@ def _rank(candidate: _Candidate, error: str) -> tuple[Json, ...]:
     return -candidate.caught[error], proposal.against, -len(named), -proposal.failed, simplicity, condition
 
 
-def _candidate(tool: str, condition: Condition, counts: _Counts, min_support: int) -> _Candidate | None:
+def _candidate(tool: str, condition: Condition, counts: _Counts, min_support: int) -> _ScoredProposal | None:
     worked, failed = counts.worked[condition], counts.failed[condition]
     successes, failures = counts.worked[condition.scope][TRUE], counts.failed[condition.scope][TRUE]
     if condition.form == AFTER:
@@ -246,12 +248,12 @@ def _candidate(tool: str, condition: Condition, counts: _Counts, min_support: in
         return None
     error = min(caught, key=lambda error: (-caught[error], error))
     # A model that errs in one way errs in others, so a mere companion of the cause also goes with failures.
-    if 2 * caught[error] < failures[error] or caught[error] < _ODDS * against:
+    if 2 * caught[error] < failures[error] or caught[error] < _MIN_ODDS * against:
         return None
     splits = (caught.total(), failures.total()), (caught[error], failures[error])
-    if all(_chance(stopped, max(0, among - stopped), against, passed) > _CHANCE for stopped, among in splits):
+    if all(_p_value(stopped, max(0, among - stopped), against, passed) > _MAX_P_VALUE for stopped, among in splits):
         return None
-    return _Candidate(Proposal(tool, condition, values, caught.total() + again, against, passed, error), caught)
+    return _ScoredProposal(Proposal(tool, condition, values, caught.total() + again, against, passed, error), caught)
 
 
 def _allowed(
@@ -262,7 +264,7 @@ def _allowed(
         return _within_limit(1 if form == AT_MOST else -1, worked, {*failed, *again})
     if form != ONE_OF:
         return {TRUE}, ()
-    listed = {value for value, count in worked.items() if failed.get(value, Counter()).total() < _ODDS * count}
+    listed = {value for value, count in worked.items() if failed.get(value, Counter()).total() < _MIN_ODDS * count}
     novel = sum(worked[value] == 1 for value in listed)
     most = min(_MAX_VALUES, max(1, worked.total() // _USES_OF_A_VALUE))
     if UNLISTABLE in listed or len(listed) > most or novel > _MAX_NOVELTY * worked.total():
@@ -281,7 +283,7 @@ def _within_limit(sign: int, worked: Counter[str], failed: set[str]) -> tuple[se
     return {*worked, *failed} - beyond, (json.loads(limit),)
 
 
-def _chance(caught: int, missed: int, against: int, passed: int) -> float:
+def _p_value(caught: int, missed: int, against: int, passed: int) -> float:
     """Fisher's exact test, one-sided: that as many calls, picked blindly, hold at least as many failures."""
     failures, successes, picked = caught + missed, against + passed, caught + against
 

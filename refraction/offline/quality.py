@@ -12,7 +12,7 @@ from refraction.model.goals import Goal
 from refraction.model.issues import any_error
 from refraction.model.values import Json, canonical, grouped
 from refraction.offline.jobs import Tally
-from refraction.offline.metrics import link, links_in
+from refraction.offline.metrics import link_calls, references_in
 from refraction.offline.replay import Replay, without_rules
 from refraction.parser import show_call
 
@@ -93,11 +93,11 @@ def _goals(replay: Replay) -> tuple[Goal, ...]:
         return read_goals(replay.trace.goals, Context(replay.catalog, replay.policy, replay.trace.memory))
     if not replay.true_plan:
         return ()
-    calls = link(replay.true_plan, replay.trace.memory)
-    read = {found.source for call in calls if call.name != RESULT_STEP for found in links_in(call.arguments)}
+    calls = link_calls(replay.true_plan, replay.trace.memory)
+    read = {found.source for call in calls if call.name != RESULT_STEP for found in references_in(call.arguments)}
     try:
         goals = [
-            Goal(call.name, {name: value for name, value in call.arguments.items() if not any(links_in(value))})
+            Goal(call.name, {name: value for name, value in call.arguments.items() if not any(references_in(value))})
             for place, call in enumerate(calls)
             if place not in read and call.name != RESULT_STEP
         ]

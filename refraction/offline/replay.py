@@ -21,13 +21,13 @@ from refraction.model.references import Syntax, bare
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.traces import Trace
-from refraction.offline.metrics import Grounded, ground
+from refraction.offline.metrics import CanonicalCall, canonical_calls
 from refraction.parser import parse
 from refraction.runtime.audit import FORMAT_VERSION
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.redaction import HIDDEN
 
-Mode: TypeAlias = Literal["whole", "steps", "recorded"]
+ReplayMode: TypeAlias = Literal["whole", "steps", "recorded"]
 """The last is for a row of the audit log."""
 DECISION = "decision"
 
@@ -50,7 +50,9 @@ class JudgedReply:
 class Replay:
     """The steps of all turns are numbered through, in the order in which they were written."""
 
-    def __init__(self, trace: Trace, catalog: Catalog, policy: Policy, mode: Mode, turns: list[JudgedReply]) -> None:
+    def __init__(
+        self, trace: Trace, catalog: Catalog, policy: Policy, mode: ReplayMode, turns: list[JudgedReply]
+    ) -> None:
         """Raises `BadRowError`."""
         self.trace = trace
         self.catalog = catalog
@@ -80,15 +82,15 @@ class Replay:
                 self.calls.append((first + call.step if call.step < len(result.parsed) else None, call, turn))
         self.true_plan = None if trace.truth is None else _read_truth(trace.truth, catalog, policy)
         """The ground truth as it was given."""
-        self._grounded: dict[str, list[Grounded]] = {}
+        self._canonical: dict[str, list[CanonicalCall]] = {}
 
-    def grounded(self, steps: Sequence[Step], known: Iterable[str] = ()) -> list[Grounded]:
-        """As `ground`. The tags and each metric ask for the same few sequences."""
+    def canonical_calls(self, steps: Sequence[Step], known: Iterable[str] = ()) -> list[CanonicalCall]:
+        """As `canonical_calls`. The tags and each metric ask for the same few sequences."""
         known = [*known]
         key = repr([known, *((step.name, step.label, step.arguments) for step in steps)])  # `==` takes true for 1
-        if key not in self._grounded:
-            self._grounded[key] = ground(steps, known)
-        return self._grounded[key]
+        if key not in self._canonical:
+            self._canonical[key] = canonical_calls(steps, known)
+        return self._canonical[key]
 
     @cached_property
     def passes_values(self) -> bool:
@@ -118,7 +120,7 @@ class Replay:
     def labelled(self) -> list[Step]:
         """The repaired calls, under the labels by which later turns knew their results."""
         return [
-            call.model_copy(update={"label": known_as(call)}) if self.mode == "steps" else call
+            call.model_copy(update={"label": memory_name_of(call)}) if self.mode == "steps" else call
             for _, call, _ in self.calls
         ]
 
@@ -137,7 +139,7 @@ class Replay:
             steps.append(step := with_values(step, memory))
             for made, value in outcomes if step.label else ():
                 if (made.name, made.arguments) == (step.name, step.arguments):
-                    memory[known_as(step)] = value
+                    memory[memory_name_of(step)] = value
         return steps
 
 
@@ -155,7 +157,7 @@ def without_rules(policy: Policy) -> Policy:
     return policy.model_copy(update={"rules": (), "records": {}}) if policy.rules or policy.records else policy
 
 
-def known_as(step: Step) -> str:
+def memory_name_of(step: Step) -> str:
     """The name of its result in the memory."""
     return bare(step.label or "") or memory_name(step.name)
 
@@ -200,8 +202,8 @@ def call_evidence(replay: Replay) -> Iterator[CallEvidence]:
     if replay.truth is None:
         in_truth = [False] * len(replay.calls)
     else:
-        truths = {call.key for call in replay.grounded(replay.truth, replay.trace.memory)}
-        in_truth = [call.key in truths for call in replay.grounded(replay.proposed, replay.trace.memory)]
+        truths = {call.key for call in replay.canonical_calls(replay.truth, replay.trace.memory)}
+        in_truth = [call.key in truths for call in replay.canonical_calls(replay.proposed, replay.trace.memory)]
     following = {id(turn): after for turn, after in zip(replay.turns, replay.turns[1:], strict=False)}
     for (_, call, turn), step, is_true in zip(replay.calls, replay.proposed, in_truth, strict=True):
         edits = [edit for edit in turn.result.edits if edit.step in (call.step, None)]
@@ -211,7 +213,7 @@ def call_evidence(replay: Replay) -> Iterator[CallEvidence]:
         yield CallEvidence(call, turn, edits, is_true or retried, contradicted, retries)
 
 
-def meant(replay: Replay, verdict: CallEvidence) -> list[Step] | None:
+def intended_calls(replay: Replay, verdict: CallEvidence) -> list[Step] | None:
     """The calls that the model should have made, if the log says: the ground truth, or its try after a failure."""
     if replay.truth is not None:
         return replay.truth

@@ -15,7 +15,7 @@ from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned, answer, returned
-from refraction.history.calls import known_as as with_outcome
+from refraction.history.calls import memory_name_of as with_outcome
 from refraction.history.history import Event, known_calls
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
@@ -26,14 +26,14 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import BadRowError, decoded
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.logs.traces import Trace, read_trace
-from refraction.offline.metrics import link, links_in
+from refraction.offline.metrics import link_calls, references_in
 from refraction.offline.replay import (
     DECISION,
     JudgedReply,
     Replay,
-    known_as,
+    memory_name_of,
     recorded_reply,
     with_values,
     without_rules,
@@ -64,7 +64,7 @@ class Replayer:
         for catalog in self.catalogs.values():
             make_request([], catalog, None, self.policy)
 
-    def __call__(self, row: Row) -> Replay | None:
+    def __call__(self, row: LogRow) -> Replay | None:
         """None for a row of the audit log that is no decision. Raises `BadRowError`."""
         trace = read_trace(row)
         catalog = self.catalogs.get(row.catalog)
@@ -189,9 +189,9 @@ class Replayer:
     def _note(self, memory: dict[str, Json], call: Step, result: Returned) -> PastCall:
         past = PastCall(call.name, call.arguments, None, result, self.policy)
         if past.succeeded:
-            memory[known_as(call)] = result.value
+            memory[memory_name_of(call)] = result.value
         else:
-            memory.pop(known_as(call), None)  # a reference to this call must not read the one before it
+            memory.pop(memory_name_of(call), None)  # a reference to this call must not read the one before it
         return past
 
     def _history(self, trace: Trace, catalog: Catalog) -> History | None:
@@ -207,7 +207,7 @@ class Replayer:
         """No turns unless the log has the result of every step that another reads."""
         result = whole.result
         order = [call.step for call in result.calls]
-        read = {found.source for call in link(result.calls) for found in links_in(call.arguments)}
+        read = {found.source for call in link_calls(result.calls) for found in references_in(call.arguments)}
         needed = {order[source] for source in read if isinstance(source, int) and order[source] < len(result.parsed)}
         misread = any(edit.kind == "parse" and edit.grade != "safe" for edit in result.edits)
         unread = any(not step.name for step in result.parsed) or result.status == "rejected"

@@ -26,8 +26,8 @@ from typing import Any, NamedTuple, TypeAlias
 from refraction.errors import EngineError, FileError
 from refraction.files.reading import as_file_errors
 from refraction.model.values import Json, canonical
-from refraction.offline.jobs import BAD_ROWS, Job, Tally
-from refraction.offline.logs.rows import Row
+from refraction.offline.jobs import BAD_ROWS, LogJob, Tally
+from refraction.offline.logs.rows import LogRow
 
 CHECKPOINT_SECONDS = 2.0
 _CHUNK_CHARACTERS = 1 << 20
@@ -37,11 +37,11 @@ CHECKPOINT_VERSION = 1
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 Pending: TypeAlias = Callable[[], Tally]
-_job: Job
+_job: LogJob
 
 
-class Pool(NamedTuple):
-    submit: Callable[[Sequence[Row], Mapping[str, int]], Pending]
+class WorkerPool(NamedTuple):
+    submit: Callable[[Sequence[LogRow], Mapping[str, int]], Pending]
     window: int
     """How many chunks to keep under way."""
 
@@ -66,7 +66,7 @@ class Runner:
     resume: bool = True
     observer: Observer = Observer()  # noqa: RUF009
 
-    def run(self, job: Job, rows: Iterable[Row], *, identity: Json = None, output: Path | None = None) -> Tally:
+    def run(self, job: LogJob, rows: Iterable[LogRow], *, identity: Json = None, output: Path | None = None) -> Tally:
         """`identity` is what changes when the rows do. Without one, an interrupted run starts afresh.
 
         Raises `FileError` if no row can be used.
@@ -84,7 +84,7 @@ class Runner:
         progress.finish()
         return progress.tally
 
-    def _work(self, job: Job, chunks: Iterator[list[Row]], progress: "_Progress") -> None:
+    def _work(self, job: LogJob, chunks: Iterator[list[LogRow]], progress: "_Progress") -> None:
         head = list(islice(chunks, _FEW_CHUNKS + 1))
         with self._pool(job, few=len(head) <= _FEW_CHUNKS) as pool:
             pending: deque[Pending] = deque()
@@ -101,7 +101,7 @@ class Runner:
             self.observer.bad_row(bad_row)
         self.observer.advanced(progress.rows)
 
-    def _pool(self, job: Job, *, few: bool) -> AbstractContextManager[Pool]:
+    def _pool(self, job: LogJob, *, few: bool) -> AbstractContextManager[WorkerPool]:
         if self.scheduler:
             return on_cluster(job, self.scheduler)
         return in_process(job) if few or self.workers == 1 else on_cores(job, self.workers)
@@ -110,7 +110,7 @@ class Runner:
 class _Progress:
     """The tally, the output file and the checkpoint, kept in step."""
 
-    def __init__(self, job: Job, checkpoint: "Checkpoint | None", spool: "Spool | None") -> None:
+    def __init__(self, job: LogJob, checkpoint: "Checkpoint | None", spool: "Spool | None") -> None:
         self.tally = Tally(job.room)
         self._checkpoint = checkpoint
         self._spool = spool
@@ -171,7 +171,7 @@ class _Progress:
         self._due = started + max(CHECKPOINT_SECONDS, 100 * (time.monotonic() - started))
 
 
-def _chunks(rows: Iterable[Row], most: int) -> Iterator[list[Row]]:
+def _chunks(rows: Iterable[LogRow], most: int) -> Iterator[list[LogRow]]:
     chunk, size = [], 0
     for row in rows:
         chunk.append(row)
@@ -199,24 +199,24 @@ def core_count() -> int:
 
 
 @contextmanager
-def in_process(job: Job) -> Iterator[Pool]:
-    yield Pool(lambda rows, room: partial(job.process, rows, room), 1)
+def in_process(job: LogJob) -> Iterator[WorkerPool]:
+    yield WorkerPool(lambda rows, room: partial(job.process, rows, room), 1)
 
 
 @contextmanager
-def on_cores(job: Job, workers: int) -> Iterator[Pool]:
+def on_cores(job: LogJob, workers: int) -> Iterator[WorkerPool]:
     # A fork saves each worker half a second of imports, but would copy the locks that another thread holds.
     method = "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
     executor = ProcessPoolExecutor(workers, multiprocessing.get_context(method), _start_worker, (job,))
     try:
-        yield Pool(lambda rows, room: executor.submit(_process, rows, room).result, 4 * workers)
+        yield WorkerPool(lambda rows, room: executor.submit(_process, rows, room).result, 4 * workers)
     except BrokenExecutor:
         raise EngineError("a worker process was ended. Run the same command again to go on from here.") from None
     finally:
         executor.shutdown(cancel_futures=True)
 
 
-def _start_worker(job: Job) -> None:
+def _start_worker(job: LogJob) -> None:
     global _job
     _job = job
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt means
@@ -230,12 +230,12 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _process(rows: Sequence[Row], room: Mapping[str, int]) -> Tally:
+def _process(rows: Sequence[LogRow], room: Mapping[str, int]) -> Tally:
     return _job.process(rows, room)
 
 
 @contextmanager
-def on_cluster(job: Job, address: str) -> Iterator[Pool]:
+def on_cluster(job: LogJob, address: str) -> Iterator[WorkerPool]:
     """The rows travel with the tasks, so workers need no shared disk. They need the same version of Refraction."""
     try:
         from distributed import Client, KilledWorker
@@ -251,16 +251,16 @@ def on_cluster(job: Job, address: str) -> Iterator[Pool]:
             # A task, not scattered data: the cluster can make it again when its worker is lost.
             shared = client.submit(pickle.loads, pickle.dumps(job), pure=False)
 
-            def submit(rows: Sequence[Row], room: Mapping[str, int]) -> Pending:
+            def submit(rows: Sequence[LogRow], room: Mapping[str, int]) -> Pending:
                 pending: Pending = client.submit(_process_packed, shared, pickle.dumps((rows, room)), pure=False).result
                 return pending
 
-            yield Pool(submit, 8 * sum(client.nthreads().values()))
+            yield WorkerPool(submit, 8 * sum(client.nthreads().values()))
         except (KilledWorker, TimeoutError, ImportError, ConnectionError, CancelledError) as error:
             raise EngineError(f"the cluster at {address} could not finish: {error!r}") from None
 
 
-def _process_packed(job: Job, packed: bytes) -> Tally:
+def _process_packed(job: LogJob, packed: bytes) -> Tally:
     """Packed, or Dask would search every row for futures."""
     return job.process(*pickle.loads(packed))
 

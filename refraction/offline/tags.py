@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refraction.findings import finding_codes
 from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.issues import Issue
-from refraction.offline.metrics import Grounded
+from refraction.offline.metrics import CanonicalCall
 from refraction.offline.replay import Replay
 from refraction.rules.evaluation import RULE_CODES
 
@@ -109,11 +109,13 @@ def _from_edits(replay: Replay) -> Iterator[Tag]:
 def _against_truth(replay: Replay) -> Iterator[Tag]:
     """The repaired calls are compared, so that a mistake which the catalog shows does not echo through the rest."""
     numbers = [number for number, _, _ in replay.calls]
-    calls = replay.grounded(_with_meant_tools(replay), replay.trace.memory)
+    calls = replay.canonical_calls(_with_meant_tools(replay), replay.trace.memory)
     ours = [(n, call) for n, call in zip(numbers, calls, strict=True) if n is not None and call.name != RESULT_STEP]
-    truths = [call for call in replay.grounded(replay.truth or (), replay.trace.memory) if call.name != RESULT_STEP]
+    truths = [
+        call for call in replay.canonical_calls(replay.truth or (), replay.trace.memory) if call.name != RESULT_STEP
+    ]
     wanted = {call.name for call in truths}
-    waiting: dict[str, list[Grounded]] = {}
+    waiting: dict[str, list[CanonicalCall]] = {}
     for truth in truths:
         waiting.setdefault(truth.name, []).append(truth)
     unpaired = []
@@ -146,7 +148,7 @@ def _with_meant_tools(replay: Replay) -> list[Step]:
     return steps
 
 
-def _argument_tags(number: int, call: Grounded, truth: Grounded) -> Iterator[Tag]:
+def _argument_tags(number: int, call: CanonicalCall, truth: CanonicalCall) -> Iterator[Tag]:
     for name in {**truth.arguments, **call.arguments}:
         if name not in call.arguments:
             yield Tag("missing_parameter", number, call.name, name)

@@ -3,7 +3,7 @@
 import json
 
 from refraction import refract
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.replayer import Replayer
 from refraction.serving.gateway.settings import Settings
 from tests.gateway.clients import HTTP, TOOLS
@@ -33,7 +33,7 @@ def test_a_history():
 
 
 def test_a_log():
-    row = Row("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
+    row = LogRow("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
     replay = Replayer(stepwise=True)(row)
     assert (replay.trace.request, replay.turns[0].result.status) == ("Oslo, please.", "repaired")
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from refraction import Step
-from refraction.offline.metrics import compare, ground, same_calls, scores
+from refraction.offline.metrics import canonical_calls, compare, same_calls, scores
 
 
 def step(tool, label=None, **arguments):
@@ -13,7 +13,7 @@ def step(tool, label=None, **arguments):
 
 
 def figures(*pairs):
-    return tuple(scores(sum((compare(*map(ground, pair)) for pair in pairs), Counter())).values())
+    return tuple(scores(sum((compare(*map(canonical_calls, pair)) for pair in pairs), Counter())).values())
 
 
 GOLD = [step("find", "var1", q="a"), step("book", "var2", id="$var1.id$", n=2), step("pay", "var3", id="$var2.id$")]
@@ -63,7 +63,7 @@ def test_two_calls_to_one_tool_are_told_apart():
 def test_order_counts_in_the_metrics_but_not_for_being_the_truth():
     calls = [step("a", x=1), step("b", x=1)]
     assert figures((calls[::-1], calls)) == pytest.approx((1, 1, 1 / 2, 0))
-    assert same_calls(ground(calls[::-1]), ground(calls))
+    assert same_calls(canonical_calls(calls[::-1]), canonical_calls(calls))
 
 
 def test_before_and_after_repair(analyze, stay):

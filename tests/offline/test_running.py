@@ -13,7 +13,7 @@ from refraction import Catalog, Policy, RefractionError
 from refraction.offline import jobs, runner
 from refraction.offline.analysis import Analysis
 from refraction.offline.learning import Learning
-from refraction.offline.logs.rows import Source
+from refraction.offline.logs.rows import LogFiles
 from refraction.offline.proposals import PolicyDraft
 from refraction.offline.replayer import Replayer
 from refraction.offline.runner import Observer, Runner, Spool
@@ -26,7 +26,7 @@ JOB = Analysis(Replayer({"": Catalog.load("builtin:travel")}), cases=5, every_tr
 def source(log, stay, monkeypatch):
     monkeypatch.setattr(Analysis, "chunk_rows", 5)
     kinds = stay(), stay(adults="2"), stay(checkIn=None), b"{", stay()[:1]
-    return Source([log(*(kinds[number * number % 7 % 5] if number % 9 else b"{" for number in range(300)))])
+    return LogFiles([log(*(kinds[number * number % 7 % 5] if number % 9 else b"{" for number in range(300)))])
 
 
 def run(source, output, **options):
@@ -160,7 +160,7 @@ def test_made_up_names_cannot_fill_the_memory(monkeypatch):
 
 def test_a_dask_cluster_gives_the_same_also_when_a_worker_is_ended(source, log, tmp_path, monkeypatch):
     monkeypatch.setattr(Learning, "chunk_rows", 5)
-    talks = Source([log(*shop.episodes(25), name="shop.jsonl")])
+    talks = LogFiles([log(*shop.episodes(25), name="shop.jsonl")])
     monkeypatch.setattr(runner, "_CONNECT_SECONDS", 120)  # for a busy machine
     expected = run(source, tmp_path / "local")
     loopback = {

@@ -15,20 +15,20 @@ from typing import NamedTuple
 
 from refraction.errors import FileError
 from refraction.model.values import Json
+from refraction.offline.logs.fingerprints import last_reply, reply_fingerprints, role
 from refraction.offline.logs.forms import FORMS, HOLDERS, form_of
-from refraction.offline.logs.forms.form import BadRowError, LogForm, Record, decoded
+from refraction.offline.logs.forms.form import BadRowError, LogEvent, LogForm, decoded
 from refraction.offline.logs.joining import Joiner, first_uncounted
-from refraction.offline.logs.outlines import last_reply, reply_marks, role
-from refraction.offline.logs.rows import Found, Row, Source
+from refraction.offline.logs.rows import LogFiles, LogRow, ScannedRow
 from refraction.offline.logs.store import Store, dumps, items, listed, loads
 
 _TOOL_DELAY = 3600
 """Seconds within which a tool's run is taken to answer a call of that tool in another trace."""
 _PROGRESS_BYTES = 1 << 24
-_MISSHAPEN = (AttributeError, TypeError, LookupError, ValueError, OverflowError, RecursionError)
+_SHAPE_ERRORS = (AttributeError, TypeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
-class _Run(NamedTuple):
+class _StoredRun(NamedTuple):
     about: Json
     tool: str
     arguments: Json
@@ -41,7 +41,7 @@ class _Run(NamedTuple):
         return {"role": "tool", "tool_call_id": call_id, "name": self.tool, "content": self.result, **status}
 
 
-def imported(source: Source, on_progress: Callable[[], None] = lambda: None) -> Generator[Row, None, None]:
+def imported(source: LogFiles, on_progress: Callable[[], None] = lambda: None) -> Generator[LogRow, None, None]:
     """The rows that are traces in their order, and then the conversations by when they began.
 
     `on_progress` is called now and then while it reads rows that must wait for the others.
@@ -54,17 +54,17 @@ def imported(source: Source, on_progress: Callable[[], None] = lambda: None) -> 
 
 
 class _Import:
-    def __init__(self, source: Source, store: Store) -> None:
+    def __init__(self, source: LogFiles, store: Store) -> None:
         self._source, self._store = source, store
         self._files = {file: number for number, file in reversed([*enumerate(source.files)])}
         self._forms = {kind: (number, kind()) for number, kind in enumerate(FORMS)}
         self._latest: LogForm | None = None
-        self._first: Row | None = None
+        self._first: LogRow | None = None
         """The first row of a known form, with the fault that it has if no such row gives anything."""
         self._has_records = False
         self._tools = lru_cache(16)(self._tools)  # type: ignore[method-assign]
 
-    def rows(self, on_progress: Callable[[], None]) -> Iterator[Row]:
+    def rows(self, on_progress: Callable[[], None]) -> Iterator[LogRow]:
         told = 0
         for file, found in self._source.scanned():
             if self._first and self._source.position > told + _PROGRESS_BYTES:
@@ -72,23 +72,23 @@ class _Import:
                 on_progress()
             faults: list[str] = []
             if found.fault or not self._read(found.value, file, found, faults):
-                yield Row(file, found.line, found.text, fault=found.fault)
+                yield LogRow(file, found.line, found.text, fault=found.fault)
             for fault in faults:
-                yield Row(file, found.line, "", fault=fault)
+                yield LogRow(file, found.line, "", fault=fault)
         if self._first is None:
             return
-        yield from self._assemble_pieces()
+        yield from self._assemble_fragments()
         if not self._has_records:
             yield self._first
         joiner = Joiner(self._store)
         joiner.join()
         self._store.query("CREATE INDEX runs_by_trace ON runs (trace, start)")
-        yield from self._of_exchanges()
-        yield from self._of_transcripts()
-        yield from self._of_tool_runs(joiner)
-        yield from self._blank_traces()
+        yield from self._conversation_rows()
+        yield from self._transcript_rows()
+        yield from self._tool_run_rows(joiner)
+        yield from self._empty_traces()
 
-    def _read(self, value: Json, file: str, found: Found, faults: list[str]) -> bool:
+    def _read(self, value: Json, file: str, found: ScannedRow, faults: list[str]) -> bool:
         """Stores the records of a row of a known form, or of the rows in a document. Says whether it is either."""
         if type(value) is list:
             if not value or not _holds_rows(value[0]):
@@ -109,10 +109,10 @@ class _Import:
         if number >= 0 and (form := self._latest):
             if self._first is None:
                 fault = f"is one of {form.title}, but no row holds a request to a model or the run of a tool"
-                self._first = Row(file, found.line, "", fault=fault)
+                self._first = LogRow(file, found.line, "", fault=fault)
             try:
                 self._add(form.read(value, file), number, self._files[file], found.line)
-            except (BadRowError, *_MISSHAPEN) as error:
+            except (BadRowError, *_SHAPE_ERRORS) as error:
                 faults.append(_fault(form, error))
         if number < 0 or (self._latest and self._latest.is_envelope(value)):
             for key in filter(HOLDERS.__contains__, value):
@@ -120,26 +120,26 @@ class _Import:
                     self._read(item, file, found, faults)
         return True
 
-    def _add(self, records: Iterable[Record], form: int, file: int, line: int) -> None:
+    def _add(self, records: Iterable[LogEvent], form: int, file: int, line: int) -> None:
         for record in records:
             self._store.add(record, form, file, line)
             self._has_records = True
 
-    def _assemble_pieces(self) -> Iterator[Row]:
+    def _assemble_fragments(self) -> Iterator[LogRow]:
         faults = []
         forms = [form for _, form in self._forms.values()]
-        for number, file, line, pieces in self._store.pieces():
+        for number, file, line, fragments in self._store.fragments():
             try:
-                self._add(forms[number].assemble(pieces), number, file, line)
-            except (BadRowError, *_MISSHAPEN) as error:
+                self._add(forms[number].assemble(fragments), number, file, line)
+            except (BadRowError, *_SHAPE_ERRORS) as error:
                 faults.append((file, line, _fault(forms[number], error)))
-        return (Row(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
+        return (LogRow(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
 
-    def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: Json, parts: list[bytes]) -> Row:
+    def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: Json, parts: list[bytes]) -> LogRow:
         text = listed(about, tools, listed(earlier), listed(*parts))
-        return Row(self._source.files[file], line, text.decode(), is_joined=True)
+        return LogRow(self._source.files[file], line, text.decode(), is_joined=True)
 
-    def _of_exchanges(self) -> Iterator[Row]:
+    def _conversation_rows(self) -> Iterator[LogRow]:
         rows = self._store.query(
             """SELECT conversation, file, line, about, earlier, lead, instructions, tools, tail, reply, start, end,
             trace FROM links JOIN exchanges ON exchanges.id = exchange JOIN bodies USING (id)
@@ -174,8 +174,8 @@ class _Import:
         sql = "SELECT run FROM runs WHERE trace = ? AND start >= ? ORDER BY start LIMIT 1000"
         if not (rows := self._store.query(sql, trace, start).fetchall()):
             return []
-        runs, results = [_Run(*loads(run)) for (run,) in dict.fromkeys(rows)], []
-        for call in reply_marks(loads(listed(reply))):
+        runs, results = [_StoredRun(*loads(run)) for (run,) in dict.fromkeys(rows)], []
+        for call in reply_fingerprints(loads(listed(reply))):
             own = [run for run in runs if run.tool == call.tool and run.call_id in (None, call.text)]
             same = [run for run in own if run.call_id or decoded(run.arguments) == decoded(call.arguments)]
             if run := next(iter(same or own), None):
@@ -184,7 +184,7 @@ class _Import:
                     results.append(run.message(call.text or None))
         return [_part(None, items(results))]
 
-    def _of_transcripts(self) -> Iterator[Row]:
+    def _transcript_rows(self) -> Iterator[LogRow]:
         """A session that was resumed or forked may begin with a copy of another."""
         for (number,) in self._store.query("SELECT rowid FROM transcripts ORDER BY start, file, line"):
             file, line, data = self._store.peek(
@@ -198,7 +198,7 @@ class _Import:
                 parts.append(_part(times[places[0]], items(messages[places[0] : places[-1] + 1])))
             yield self._row(file, line, dumps(about), b"false", items(messages[:start]), parts)
 
-    def _of_tool_runs(self, joiner: Joiner) -> Iterator[Row]:
+    def _tool_run_rows(self, joiner: Joiner) -> Iterator[LogRow]:
         """Where the model's side was not recorded, the runs of the tools are the calls."""
         rows = self._store.query(
             """SELECT coalesce(session, trace), own, file, line, start, run FROM runs
@@ -209,7 +209,7 @@ class _Import:
         for _, group in groupby(rows, itemgetter(0)):
             parts, place = list[bytes](), None
             for _, _, file, line, start, data in {(row[1], row[4]): row for row in group}.values():
-                run = _Run(*loads(data))
+                run = _StoredRun(*loads(data))
                 if not joiner.was_called(run.tool, start - _TOOL_DELAY, start):
                     place, call_id = place or (file, line, dumps(run.about)), run.call_id or f"call_{len(parts) // 2}"
                     arguments = run.arguments if isinstance(run.arguments, str) else dumps(run.arguments).decode()
@@ -219,13 +219,13 @@ class _Import:
             if place:
                 yield self._row(*place, b"null", None, parts)
 
-    def _blank_traces(self) -> Iterator[Row]:
+    def _empty_traces(self) -> Iterator[LogRow]:
         rows = self._store.query(
             """SELECT file, line, advice, min(rowid) FROM blanks
             WHERE trace NOT IN (SELECT trace FROM exchanges UNION SELECT trace FROM runs) GROUP BY trace ORDER BY 4"""
         )
         for file, line, advice, _ in rows:
-            yield Row(self._source.files[file], line, "", fault=f"was recorded without its messages: {advice}")
+            yield LogRow(self._source.files[file], line, "", fault=f"was recorded without its messages: {advice}")
 
 
 def _holds_rows(value: Json) -> bool:
@@ -251,5 +251,5 @@ def _lead_parts(lead: bytes, start: float) -> list[bytes]:
     """Of replies that only a later request shows, the last has a time if that request brings its results."""
     messages = loads(listed(lead))
     last, _ = last_reply(messages)
-    is_calling = any(mark.kind == "call" for mark in reply_marks(messages[last:]))
+    is_calling = any(one.kind == "call" for one in reply_fingerprints(messages[last:]))
     return [_part(None, items(messages[:last])), _part(is_calling and start, items(messages[last:]))]

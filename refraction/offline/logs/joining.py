@@ -11,14 +11,20 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from refraction.messages.transcripts import lost_turns
 from refraction.model.values import Json
-from refraction.offline.logs.outlines import Mark, instructions_end, marks_backwards, reply_marks, result_ids
+from refraction.offline.logs.fingerprints import (
+    Fingerprint,
+    fingerprints_backwards,
+    instructions_end,
+    reply_fingerprints,
+    result_ids,
+)
 from refraction.offline.logs.store import Store, items, listed, loads
 
 REMEMBERED = 25_000
 """How many keys of the latest exchanges are held in memory, at the least. The others are found in the database."""
-_RIVALS, _COMPARED = 256, 8
+_MAX_RANKED, _MAX_COMPARED = 256, 8
 """Of the exchanges that wrote one and the same thing, how many of the latest are ranked, and how many then compared."""
-_MOST_OFFERS = 4096
+_MAX_CANDIDATES = 4096
 _LOST_TURNS = lost_turns(None).message
 
 K = TypeVar("K")
@@ -45,7 +51,7 @@ class _Recent(Generic[K, V]):
         self._new[key] = value
 
 
-class _Exchange(NamedTuple):
+class _StoredExchange(NamedTuple):
     """A row of the store's `exchanges`."""
 
     id: int
@@ -63,7 +69,7 @@ class _Exchange(NamedTuple):
 
 
 class _Parent(NamedTuple):
-    exchange: _Exchange
+    exchange: _StoredExchange
     conversation: int
     is_last: bool
     """Whether nothing has gone on from it yet."""
@@ -84,20 +90,20 @@ class Joiner:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._place = self._marked = 0
-        self._has_tool_marks = False
+        self._place = self._indexed = 0
+        self._has_tool_index = False
         self._open: _Recent[int, int] = _Recent()
         """The conversation of each exchange that nothing has gone on from, by its id."""
-        self._by_key: _Recent[int | tuple[int, int], list[_Exchange]] = _Recent()
+        self._by_key: _Recent[int | tuple[int, int], list[_StoredExchange]] = _Recent()
         """By a key alone, with a session or trace, or with the hash of a reply."""
         self._seen: _Recent[int, bool] = _Recent()
-        self._running: _Recent[int, list[_Exchange]] = _Recent()
+        self._running: _Recent[int, list[_StoredExchange]] = _Recent()
         """By trace."""
         store.query("CREATE INDEX links_by_conversation ON links (conversation)")
 
     def join(self) -> None:
         for row in self._store.query("SELECT * FROM exchanges ORDER BY start, abs(depth), depth DESC, end DESC, id"):
-            exchange = _Exchange._make(row)
+            exchange = _StoredExchange._make(row)
             if self._is_repeat(exchange):
                 continue
             if not (exchange.link or exchange.is_stored):
@@ -109,7 +115,7 @@ class Joiner:
 
     def _link(
         self,
-        exchange: _Exchange,
+        exchange: _StoredExchange,
         conversation: int | None,
         earlier: Sequence[Json] = (),
         lead: Sequence[Json] = (),
@@ -126,20 +132,20 @@ class Joiner:
         self._open.put(exchange.id, conversation)
         for key in (exchange.key, exchange.name):
             # Nearly always it is alone with its key. Where there are rivals, each is also found by its trace.
-            if key and len(offers := self._offer(key, exchange)) > 1:
-                for one in offers if len(offers) == 2 else [exchange]:
+            if key and len(candidates := self._add_candidate(key, exchange)) > 1:
+                for one in candidates if len(candidates) == 2 else [exchange]:
                     if one not in (self._by_key.get((key, one.session or one.trace)) or ()):
-                        self._offer((key, one.session or one.trace), one)
+                        self._add_candidate((key, one.session or one.trace), one)
 
-    def _offer(self, key: int | tuple[int, int], exchange: _Exchange) -> list[_Exchange]:
-        offers = self._by_key.get(key) or []
-        offers.append(exchange)
-        if len(offers) > _MOST_OFFERS:
-            del offers[: _MOST_OFFERS // 2]
-        self._by_key.put(key, offers)
-        return offers
+    def _add_candidate(self, key: int | tuple[int, int], exchange: _StoredExchange) -> list[_StoredExchange]:
+        candidates = self._by_key.get(key) or []
+        candidates.append(exchange)
+        if len(candidates) > _MAX_CANDIDATES:
+            del candidates[: _MAX_CANDIDATES // 2]
+        self._by_key.put(key, candidates)
+        return candidates
 
-    def _is_repeat(self, exchange: _Exchange) -> bool:
+    def _is_repeat(self, exchange: _StoredExchange) -> bool:
         """Whether it was read before: in a file that overlaps, or as another layer of instrumentation recorded it."""
         if exchange.own:
             if self._seen.get(exchange.own):
@@ -149,26 +155,27 @@ class Joiner:
         if exchange.depth < 0 or not exchange.end:
             return False
         running = [one for one in self._running.get(exchange.trace) or () if one.end >= exchange.start]
-        if any(self._tell_the_same(one, exchange) for one in running):
+        if any(self._are_copies(one, exchange) for one in running):
             return True
-        self._running.put(exchange.trace, [*running[-_COMPARED:], exchange])
+        self._running.put(exchange.trace, [*running[-_MAX_COMPARED:], exchange])
         return False
 
-    def _tell_the_same(self, one: _Exchange, other: _Exchange) -> bool:
-        if self._reply_marks(one) != self._reply_marks(other):
+    def _are_copies(self, one: _StoredExchange, other: _StoredExchange) -> bool:
+        if self._reply_identities(one) != self._reply_identities(other):
             return False
         first, second = (
-            [mark.identity for _, mark in marks_backwards(self._body(x).until_reply)] for x in (one, other)
+            [fingerprint.identity for _, fingerprint in fingerprints_backwards(self._body(x).until_reply)]
+            for x in (one, other)
         )
         return first == second
 
     # The usual case: the host has sent the same messages again, then the reply, then what is new.
 
-    def _by_exact_history(self, exchange: _Exchange, link: int) -> int | None:
+    def _by_exact_history(self, exchange: _StoredExchange, link: int) -> int | None:
         """Takes the exchange that it goes on from, and gives that one's conversation."""
-        offers = self._by_key.get(link) or []
-        is_alone = len(offers) == 1 and offers[0].trace == exchange.trace
-        if is_alone and (conversation := self._open.pop(offers[0].id)):
+        candidates = self._by_key.get(link) or []
+        is_alone = len(candidates) == 1 and candidates[0].trace == exchange.trace
+        if is_alone and (conversation := self._open.pop(candidates[0].id)):
             self._by_key.pop(link)
             return conversation
         near = self._still_open((link, exchange.session or exchange.trace))
@@ -177,43 +184,45 @@ class Joiner:
         elif len(near) == 1 and near[0].trace == exchange.trace:
             found = near
         else:  # several conversations may have begun alike, so the reply must be the same too
-            echo = self._echo_marks(exchange)
-            found = [one for one in near if echo in (self._reply_marks(one), ())] or self._alike(exchange, link, echo)
+            echo = self._echo_identities(exchange)
+            found = [one for one in near if echo in (self._reply_identities(one), ())] or self._alike(
+                exchange, link, echo
+            )
         if not found:
             return None
         return self._open.pop((found[0] if len(found) == 1 else max(found, key=partial(_nearness, later=exchange))).id)
 
-    def _alike(self, exchange: _Exchange, link: int, echo: tuple[tuple[str, ...], ...]) -> list[_Exchange]:
+    def _alike(self, exchange: _StoredExchange, link: int, echo: tuple[tuple[str, ...], ...]) -> list[_StoredExchange]:
         """Sorts the exchanges that sent these messages by their replies, once, and gives those that wrote this one."""
-        for offer in self._by_key.pop(link) or ():
-            if self._open.get(offer.id):
+        for candidate in self._by_key.pop(link) or ():
+            if self._open.get(candidate.id):
                 # Some libraries leave the calls out of a history.
-                self._offer((link, hash(self._reply_marks(offer) if echo else ())), offer)
-        return [one for one in self._still_open((link, hash(echo))) if not _are_strangers(one, exchange)]
+                self._add_candidate((link, hash(self._reply_identities(candidate) if echo else ())), candidate)
+        return [one for one in self._still_open((link, hash(echo))) if not _in_different_sessions(one, exchange)]
 
-    def _still_open(self, key: int | tuple[int, int]) -> list[_Exchange]:
+    def _still_open(self, key: int | tuple[int, int]) -> list[_StoredExchange]:
         """The latest few that were offered under this key, and that nothing has gone on from."""
-        offers, found = self._by_key.get(key) or [], list[_Exchange]()
-        while offers and len(found) < _COMPARED:
-            if self._open.get((offer := offers.pop()).id):
-                found.append(offer)
-        offers += reversed(found)
+        candidates, found = self._by_key.get(key) or [], list[_StoredExchange]()
+        while candidates and len(found) < _MAX_COMPARED:
+            if self._open.get((candidate := candidates.pop()).id):
+                found.append(candidate)
+        candidates += reversed(found)
         return found
 
-    def _reply_marks(self, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
-        return self._marks_in("reply" if exchange.depth >= 0 else "echo", exchange)
+    def _reply_identities(self, exchange: _StoredExchange) -> tuple[tuple[str, ...], ...]:
+        return self._identities_in("reply" if exchange.depth >= 0 else "echo", exchange)
 
-    def _echo_marks(self, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
-        return self._marks_in("echo", exchange)
+    def _echo_identities(self, exchange: _StoredExchange) -> tuple[tuple[str, ...], ...]:
+        return self._identities_in("echo", exchange)
 
-    def _marks_in(self, column: str, exchange: _Exchange) -> tuple[tuple[str, ...], ...]:
+    def _identities_in(self, column: str, exchange: _StoredExchange) -> tuple[tuple[str, ...], ...]:
         (messages,) = self._store.peek(f"SELECT {column} FROM bodies WHERE id = ?", exchange.id)
-        return tuple([mark.identity for mark in reply_marks(loads(listed(messages)))])
+        return tuple([fingerprint.identity for fingerprint in reply_fingerprints(loads(listed(messages)))])
 
-    def _head(self, exchange: _Exchange) -> Json:
+    def _head(self, exchange: _StoredExchange) -> Json:
         return loads(listed(*self._store.peek("SELECT head FROM bodies WHERE id = ?", exchange.id)))
 
-    def _body(self, exchange: _Exchange) -> _Body:
+    def _body(self, exchange: _StoredExchange) -> _Body:
         head, echo, tail, reply = self._store.peek(
             "SELECT head, echo, tail, reply FROM bodies WHERE id = ?", exchange.id
         )
@@ -222,9 +231,9 @@ class Joiner:
 
     # The other cases
 
-    def _search(self, exchange: _Exchange) -> None:
+    def _search(self, exchange: _StoredExchange) -> None:
         sent, end, _ = self._body(exchange)
-        self._mark_replies()
+        self._index_replies()
         if exchange.is_stored:
             parent, start = self._stored_parent(exchange, sent), end
         else:
@@ -239,67 +248,69 @@ class Joiner:
         elif exchange.depth >= 0 or unlogged < end:
             self._link(exchange, None, sent[:unlogged], sent[unlogged:end])
 
-    def _stored_parent(self, exchange: _Exchange, sent: list[Json]) -> _Parent | None:
+    def _stored_parent(self, exchange: _StoredExchange, sent: list[Json]) -> _Parent | None:
         """The provider keeps the history. The request names the reply before it, or else answers that one's calls."""
-        marks = [exchange.link] if exchange.link else []
-        marks += [hash(("call", one)) for one in result_ids(sent)[:1]]
-        return next((parent for mark in marks for parent in self._writers(mark, exchange)), None)
+        fingerprints = [exchange.link] if exchange.link else []
+        fingerprints += [hash(("call", one)) for one in result_ids(sent)[:1]]
+        return next((parent for fingerprint in fingerprints for parent in self._authors(fingerprint, exchange)), None)
 
-    def _parent(self, exchange: _Exchange, sent: list[Json]) -> tuple[_Parent | None, int]:
+    def _parent(self, exchange: _StoredExchange, sent: list[Json]) -> tuple[_Parent | None, int]:
         """The exchange that wrote the latest of these replies which the log has, and where that reply ends."""
-        for end, mark in marks_backwards(sent):
-            writers = self._writers(hash(mark.identity), exchange) if mark.kind != "user" else []
-            if mark.is_unique and len(writers) == 1:
-                return writers[0], end
-            likely = writers[:1] if mark.is_unique else []
-            for parent in writers[:_COMPARED]:
+        for end, fingerprint in fingerprints_backwards(sent):
+            authors = self._authors(hash(fingerprint.identity), exchange) if fingerprint.kind != "user" else []
+            if fingerprint.is_unique and len(authors) == 1:
+                return authors[0], end
+            likely = authors[:1] if fingerprint.is_unique else []
+            for parent in authors[:_MAX_COMPARED]:
                 theirs = self._body(parent.exchange).until_reply
-                likeness = _likeness(_since(mark, sent[:end]), _since(mark, theirs))
-                if likeness == "same" and (mark.is_unique or not _are_strangers(parent.exchange, exchange)):
+                likeness = _compare_histories(_since(fingerprint, sent[:end]), _since(fingerprint, theirs))
+                if likeness == "same" and (
+                    fingerprint.is_unique or not _in_different_sessions(parent.exchange, exchange)
+                ):
                     return parent, end
-                is_kin = mark.kind == "call" and _are_kin(parent.exchange, exchange)
-                is_near = likeness == "rewritten" and not _are_strangers(parent.exchange, exchange)
-                if (is_kin and len(writers) == 1) or (is_near and (is_kin or parent.is_last)):
+                is_related = fingerprint.kind == "call" and _share_trace_or_session(parent.exchange, exchange)
+                is_near = likeness == "rewritten" and not _in_different_sessions(parent.exchange, exchange)
+                if (is_related and len(authors) == 1) or (is_near and (is_related or parent.is_last)):
                     likely.append(parent)
             if likely:
                 return likely[0], end
         return None, 0
 
-    def _writers(self, mark: int, later: _Exchange) -> list[_Parent]:
+    def _authors(self, fingerprint: int, later: _StoredExchange) -> list[_Parent]:
         """The exchanges whose replies have this mark, the likeliest to precede `later` first."""
         rows = self._store.query(
             """SELECT e.*, l.conversation, l.place = (SELECT max(place) FROM links WHERE conversation = l.conversation)
             FROM marks m JOIN links l USING (place) JOIN exchanges e ON e.id = l.exchange
             WHERE m.mark = ? ORDER BY m.start DESC, m.place DESC LIMIT ?""",
-            mark,
-            _RIVALS,
+            fingerprint,
+            _MAX_RANKED,
         )
-        found = [_Parent(_Exchange._make(row[:-2]), *row[-2:]) for row in rows]
+        found = [_Parent(_StoredExchange._make(row[:-2]), *row[-2:]) for row in rows]
         found = [one for one in found if one.is_last or one.exchange.depth >= 0]
         return sorted(found, key=lambda one: (one.is_last, _nearness(one.exchange, later)), reverse=True)
 
-    def _mark_replies(self, *, with_tools: bool = False) -> None:
+    def _index_replies(self, *, with_tools: bool = False) -> None:
         """Indexes what the exchanges so far have written. Many logs never need it."""
         rows = self._store.query(
             """SELECT l.place, e.start, e.name, iif(e.depth < 0, b.echo, b.reply), e.depth < 0 AND e.is_stored, e.link
             FROM links l JOIN exchanges e ON e.id = l.exchange JOIN bodies b USING (id) WHERE l.place > ?""",
-            self._marked,
+            self._indexed,
         )
         for place, start, name, reply, stands_in, link in rows:
-            marks = {link if stands_in else name} - {0}
-            for mark in reply_marks(loads(listed(reply))):
-                marks.add(hash(mark.identity))
-                if mark.kind == "call":
-                    marks.add(hash(("tool", mark.tool) if with_tools else ("call", mark.text)))
-            for number in marks:
+            fingerprints = {link if stands_in else name} - {0}
+            for fingerprint in reply_fingerprints(loads(listed(reply))):
+                fingerprints.add(hash(fingerprint.identity))
+                if fingerprint.kind == "call":
+                    fingerprints.add(hash(("tool", fingerprint.tool) if with_tools else ("call", fingerprint.text)))
+            for number in fingerprints:
                 self._store.insert("marks", (number, start, place))
-        self._marked = self._place
+        self._indexed = self._place
 
     def was_called(self, tool: str, since: float, until: float) -> bool:
         """Whether a reply of this time calls the tool."""
-        if not self._has_tool_marks:
-            self._marked, self._has_tool_marks = 0, True
-            self._mark_replies(with_tools=True)
+        if not self._has_tool_index:
+            self._indexed, self._has_tool_index = 0, True
+            self._index_replies(with_tools=True)
         sql = "SELECT 1 FROM marks WHERE mark = ? AND start BETWEEN ? AND ?"
         return bool(self._store.query(sql, hash(("tool", tool)), since, until).fetchone())
 
@@ -313,37 +324,39 @@ def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0, seed
     if start == len(messages):
         return start
     uncounted, chain, asked = start, hash(seed), ""
-    for end, mark in reversed([*marks_backwards(messages)]):
-        chain, asked = hash((chain, mark.identity)), mark.text if mark.kind == "user" else asked
-        if mark.kind == "call" and end > start:
-            known = hash((mark.identity, asked)) if mark.is_unique else chain
+    for end, fingerprint in reversed([*fingerprints_backwards(messages)]):
+        chain, asked = hash((chain, fingerprint.identity)), fingerprint.text if fingerprint.kind == "user" else asked
+        if fingerprint.kind == "call" and end > start:
+            known = hash((fingerprint.identity, asked)) if fingerprint.is_unique else chain
             if not store.query("INSERT OR IGNORE INTO counted VALUES (?)", known).rowcount:
                 uncounted = end
     return uncounted
 
 
-def _are_kin(one: _Exchange, other: _Exchange) -> bool:
+def _share_trace_or_session(one: _StoredExchange, other: _StoredExchange) -> bool:
     return one.trace == other.trace or (0 != one.session == other.session)
 
 
-def _are_strangers(one: _Exchange, other: _Exchange) -> bool:
+def _in_different_sessions(one: _StoredExchange, other: _StoredExchange) -> bool:
     return one.session != other.session and 0 not in (one.session, other.session)
 
 
-def _nearness(earlier: _Exchange, later: _Exchange) -> tuple[bool, bool, bool, float]:
+def _nearness(earlier: _StoredExchange, later: _StoredExchange) -> tuple[bool, bool, bool, float]:
     has_ended = earlier.end <= later.start
-    return earlier.trace == later.trace, _are_kin(earlier, later), has_ended, earlier.start
+    return earlier.trace == later.trace, _share_trace_or_session(earlier, later), has_ended, earlier.start
 
 
-def _since(mark: Mark, messages: Sequence[Json]) -> Iterator[Mark]:
+def _since(fingerprint: Fingerprint, messages: Sequence[Json]) -> Iterator[Fingerprint]:
     """This mark and those before it, newest first."""
     is_found = False
-    for _, one in marks_backwards(messages):
-        if is_found := is_found or one.identity == mark.identity:
+    for _, one in fingerprints_backwards(messages):
+        if is_found := is_found or one.identity == fingerprint.identity:
             yield one
 
 
-def _likeness(ours: Iterator[Mark], theirs: Iterator[Mark]) -> Literal["same", "rewritten", "different"]:
+def _compare_histories(
+    ours: Iterator[Fingerprint], theirs: Iterator[Fingerprint]
+) -> Literal["same", "rewritten", "different"]:
     """Of two histories, as far back as both go.
 
     A host may add to a user's message for one request alone, or put a summary in place of the oldest turns.

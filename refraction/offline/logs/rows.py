@@ -22,7 +22,7 @@ from refraction.offline.logs.forms import HOLDERS, form_of
 
 _GZIP = b"\x1f\x8b"
 _MAX_HEADER = 1 << 14
-_PARTS_OF_A_TRACE = frozenset({"name", "role", "type", "function", "parts", "functionCall", "toolUse"})
+_MESSAGE_KEYS = frozenset({"name", "role", "type", "function", "parts", "functionCall", "toolUse"})
 MAX_ROW = 16 << 20
 """Characters in one row."""
 _CHUNK = 1 << 18
@@ -35,7 +35,7 @@ _SURROGATE = re.compile("[\udc80-\udcff]")
 _DECODER = json.JSONDecoder()
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     file: str
     line: int
     text: str
@@ -49,7 +49,7 @@ class Row(NamedTuple):
     """Whether it is a conversation that was put together from several rows of a log."""
 
 
-class Found(NamedTuple):
+class ScannedRow(NamedTuple):
     line: int
     text: str
     value: Json = None
@@ -57,7 +57,7 @@ class Found(NamedTuple):
     fault: str = ""
 
 
-class Source:
+class LogFiles:
     """Files of JSON, gzipped or not, in UTF-8, UTF-16 or UTF-32. `-` is standard input."""
 
     def __init__(self, files: Sequence[str | Path]) -> None:
@@ -73,10 +73,10 @@ class Source:
             return None
         return [self.files, [_version(file) for file in self.files]]
 
-    def __iter__(self) -> Iterator[Row]:
-        return (Row(file, found.line, found.text, fault=found.fault) for file, found in self.scanned())
+    def __iter__(self) -> Iterator[LogRow]:
+        return (LogRow(file, found.line, found.text, fault=found.fault) for file, found in self.scanned())
 
-    def scanned(self) -> Iterator[tuple[str, Found]]:
+    def scanned(self) -> Iterator[tuple[str, ScannedRow]]:
         """Each row with its file, parsed where it can be."""
         start = 0
         for file, size in zip(self.files, self._sizes, strict=True):
@@ -125,42 +125,42 @@ def _text(raw: io.BufferedReader) -> IO[str]:
     return io.TextIOWrapper(stream, encoding, errors="surrogateescape" if "8" in encoding else "replace")
 
 
-def _rows(text: IO[str]) -> Iterable[Found]:
+def _rows(text: IO[str]) -> Iterable[ScannedRow]:
     try:
         head = text.readline(_MAX_HEADER)
     except (EOFError, zlib.error, UnicodeError) as error:
-        return [Found(1, "", fault=f"the rest of the file cannot be read: {error}")]
+        return [ScannedRow(1, "", fault=f"the rest of the file cannot be read: {error}")]
     for delimiter in ",;\t" if head[:1] not in "{[" else ():
         names = [name.strip() for name in next(csv.reader([head], delimiter=delimiter, skipinitialspace=True))]
         if form_of(dict.fromkeys(names, "")):
             return _table_rows(text, names, delimiter)
-    return Scanner(text, head, _is_row, HOLDERS)
+    return _JsonScanner(text, head, _is_row, HOLDERS)
 
 
-def _table_rows(text: IO[str], names: list[str], delimiter: str) -> Iterator[Found]:
+def _table_rows(text: IO[str], names: list[str], delimiter: str) -> Iterator[ScannedRow]:
     """Of a CSV file whose columns are those of a known form."""
     csv.field_size_limit(max(MAX_ROW, csv.field_size_limit()))
     table, line = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True), 2
     try:
         for cells in table:
             if fault := bad_byte("".join(cells)):
-                yield Found(line, "", fault=fault)
+                yield ScannedRow(line, "", fault=fault)
             elif len(cells) == len(names) and any(cells):
-                yield Found(line, "", {name: cell or None for name, cell in zip(names, cells, strict=True)})
+                yield ScannedRow(line, "", {name: cell or None for name, cell in zip(names, cells, strict=True)})
             elif any(map(str.strip, cells)):
-                yield Found(line, "", fault=f"has {len(cells)} cells, and the header has {len(names)}")
+                yield ScannedRow(line, "", fault=f"has {len(cells)} cells, and the header has {len(names)}")
             line = table.line_num + 2
     except (csv.Error, EOFError, zlib.error, UnicodeError) as error:
-        yield Found(line, "", fault=f"the rest of the file cannot be read: {error}")
+        yield ScannedRow(line, "", fault=f"the rest of the file cannot be read: {error}")
 
 
 def _is_row(item: Json) -> bool:
     if isinstance(item, dict):
-        return _PARTS_OF_A_TRACE.isdisjoint(item) or form_of(item) is not None
+        return _MESSAGE_KEYS.isdisjoint(item) or form_of(item) is not None
     return isinstance(item, list)
 
 
-def with_truths(rows: Iterator[Row], truths: Source) -> Iterator[Row]:
+def with_truths(rows: Iterator[LogRow], truths: LogFiles) -> Iterator[LogRow]:
     """Each row with the row at the same place in another file."""
     others = iter(truths)
     for row in rows:
@@ -186,7 +186,7 @@ def bad_byte(text: str) -> str:
     return f"byte 0x{ord(bad[0]) - 0xDC00:02x} is not valid UTF-8" if bad else ""
 
 
-class Scanner:
+class _JsonScanner:
     """Holds about one row of the text at a time. `head` is what has been read of it already.
 
     A list that is all of the file is split if each item `is_row`. A document that is too large to hold is split too:
@@ -198,47 +198,47 @@ class Scanner:
         self._text, self._at, self._line = head, 0, 1
         self._has_ended, self._damage = False, ""
 
-    def __iter__(self) -> Iterator[Found]:
+    def __iter__(self) -> Iterator[ScannedRow]:
         is_first = True
         while self._skip(_BETWEEN_ROWS):
             end = self._line_end()
             line, number = self._text[self._at : end], self._line
             if line.startswith(_NO_ROW):
                 self._at = end
-            elif line.endswith("}") and len(line) < MAX_ROW and (value := _quickly(line)) is not None:
+            elif line.endswith("}") and len(line) < MAX_ROW and (value := _parse_line(line)) is not None:
                 self._at, is_first = end, False
-                yield Found(number, line, value)
+                yield ScannedRow(number, line, value)
                 yield from self._json_lines()
             else:
                 yield from self._unusual_row(line, is_first)
                 is_first = False
         if self._damage:
-            yield Found(self._line, "", fault=f"the rest of the file cannot be read: {self._damage}")
+            yield ScannedRow(self._line, "", fault=f"the rest of the file cannot be read: {self._damage}")
 
-    def _json_lines(self) -> Iterator[Found]:
+    def _json_lines(self) -> Iterator[ScannedRow]:
         """The fast path: the objects that follow, each on a line of its own."""
         text, at = self._text, self._at
         while (end := text.find("\n", at + 1)) > 0 and text[end - 1] == "}":
             line = text[at + 1 : end]
-            if (value := _quickly(line)) is None:
+            if (value := _parse_line(line)) is None:
                 return
             self._at = at = end
             self._line += 1
-            yield Found(self._line, line, value)
+            yield ScannedRow(self._line, line, value)
 
-    def _unusual_row(self, line: str, is_first: bool) -> Iterator[Found]:
+    def _unusual_row(self, line: str, is_first: bool) -> Iterator[ScannedRow]:
         number, opens_block = self._line, _OPENS_A_BLOCK.match(self._text, self._at)
         try:
             if line[0] not in "{[":
                 if len(line) >= MAX_ROW:
                     raise _TooLargeError
                 self._at += len(line)
-                yield Found(number, line.strip(" \t\ufeff\x00\x1a"))
+                yield ScannedRow(number, line.strip(" \t\ufeff\x00\x1a"))
                 return
             found = self._value()
             if not found.text.count("\n") and line[len(found.text) :].strip(" \t,\x00\x1a")[:1] not in "{[":
                 self._at += len(line) - len(found.text)
-                yield Found(number, line)  # such as a line of a program's own, which starts with [1]
+                yield ScannedRow(number, line)  # such as a line of a program's own, which starts with [1]
             elif is_first and self._is_list_of_rows(found.value) and not self._skip(_BETWEEN_ROWS):
                 yield from _items(found)
             else:
@@ -251,15 +251,15 @@ class Scanner:
                 self._skip_block()
             else:
                 self._at += len(line)
-                yield Found(number, line.rstrip())
+                yield ScannedRow(number, line.rstrip())
 
     def _is_list_of_rows(self, value: Json) -> bool:
         return isinstance(value, list) and bool(value) and all(map(self._is_row, value))
 
-    def _large_row(self, number: int) -> Iterator[Found]:
+    def _large_row(self, number: int) -> Iterator[ScannedRow]:
         has_rows = False
         try:
-            for found in self._opened():
+            for found in self._rows_inside():
                 if not has_rows and not self._is_row(found.value):
                     break
                 has_rows = True
@@ -271,10 +271,10 @@ class Scanner:
         except json.JSONDecodeError as error:
             yield self._broken(self._line, error)
         except (_TooLargeError, ValueError, RecursionError):
-            yield Found(self._line if has_rows else number, "", fault=f"is over the limit of {MAX_ROW >> 20} MB")
+            yield ScannedRow(self._line if has_rows else number, "", fault=f"is over the limit of {MAX_ROW >> 20} MB")
         self._skip_block()
 
-    def _opened(self) -> Iterator[Found]:
+    def _rows_inside(self) -> Iterator[ScannedRow]:
         """The rows in the list or object that starts here."""
         if (closer := {"[": "]", "{": "}"}.get(self._text[self._at])) is None:
             raise _TooLargeError
@@ -288,19 +288,19 @@ class Scanner:
                     if self._text[self._at] != "{":
                         raise
                 before = self._line
-                if not (yield from _counted(self._opened())):
-                    yield Found(before, "", fault=f"is over the limit of {MAX_ROW >> 20} MB")
+                if not (yield from _counted(self._rows_inside())):
+                    yield ScannedRow(before, "", fault=f"is over the limit of {MAX_ROW >> 20} MB")
                 continue
             key = self._value().value
             if self._skip(_BETWEEN_ITEMS) and str(key) in self._holders and self._text[self._at] in "[{":
-                yield from self._opened()
+                yield from self._rows_inside()
             else:
                 self._value()
         if self._at == len(self._text):
             raise json.JSONDecodeError("The file ends too soon", self._text, self._at)
         self._at += 1
 
-    def _value(self) -> Found:
+    def _value(self) -> ScannedRow:
         """Reads the JSON value that starts here. Where it raises, it has not moved on."""
         while True:
             try:
@@ -315,11 +315,11 @@ class Scanner:
             self._read()
         text, line = self._text[self._at : end], self._line
         self._at, self._line = end, line + text.count("\n")
-        return Found(line, text, None if bad_byte(text) else value)
+        return ScannedRow(line, text, None if bad_byte(text) else value)
 
-    def _broken(self, number: int, error: json.JSONDecodeError) -> Found:
+    def _broken(self, number: int, error: json.JSONDecodeError) -> ScannedRow:
         line = self._line + self._text.count("\n", self._at, error.pos)
-        return Found(number, "", fault=f"is not JSON: {error.msg.removesuffix(' at')} at line {line}")
+        return ScannedRow(number, "", fault=f"is not JSON: {error.msg.removesuffix(' at')} at line {line}")
 
     def _skip_block(self) -> None:
         """Moves past the indented lines of a value that cannot be read. Each of them alone might pass for a row."""
@@ -359,14 +359,14 @@ class Scanner:
         self._text, self._at = "".join(parts), 0
 
 
-def _quickly(line: str) -> Json:
+def _parse_line(line: str) -> Json:
     try:
         return from_json(line, cache_strings="keys")
     except (ValueError, TypeError):
         return None
 
 
-def _counted(rows: Iterator[Found]) -> Generator[Found, None, int]:
+def _counted(rows: Iterator[ScannedRow]) -> Generator[ScannedRow, None, int]:
     count = 0
     for row in rows:
         count += 1
@@ -374,11 +374,11 @@ def _counted(rows: Iterator[Found]) -> Generator[Found, None, int]:
     return count
 
 
-def _items(listed: Found) -> Iterator[Found]:
+def _items(listed: ScannedRow) -> Iterator[ScannedRow]:
     text, at, line = listed.text, 1, listed.line
     for _ in listed.value:
         start = _BETWEEN_ITEMS.match(text, at).end()  # type: ignore[union-attr]
         value, end = _DECODER.raw_decode(text, start)
         line += text.count("\n", at, start)
-        yield Found(line, text[start:end], value)
+        yield ScannedRow(line, text[start:end], value)
         at, line = end, line + text.count("\n", start, end)

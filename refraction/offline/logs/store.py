@@ -9,8 +9,8 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from refraction.model.values import Json
-from refraction.offline.logs.forms.form import Blank, Exchange, Piece, Record, Span, ToolRun, Transcript
-from refraction.offline.logs.outlines import instructions_end, last_reply, opens_with_result
+from refraction.offline.logs.fingerprints import instructions_end, last_reply, opens_with_result
+from refraction.offline.logs.forms.form import EmptySpan, Fragment, LogEvent, LoggedExchange, Span, ToolRun, Transcript
 
 _SCHEMA = """
 PRAGMA page_size = 4096; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -93,23 +93,23 @@ class Store:
             self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * len(rows[0]))})", rows)
         self._pending, self._size = {}, 0
 
-    def add(self, record: Record, form: int, file: int, line: int) -> None:
-        if type(record) is Exchange:
+    def add(self, record: LogEvent, form: int, file: int, line: int) -> None:
+        if type(record) is LoggedExchange:
             self._add_exchange(record, file, line)
         elif type(record) is ToolRun:
             span, data = record.span, dumps(((record.span.trace, *record.span[4:]), *record[1:]))
             session = span.session and hash(span.session)
             self.insert("runs", (_trace(span), span.start or 0, hash(span.id), session, file, line, data), len(data))
-        elif type(record) is Piece:
+        elif type(record) is Fragment:
             data = dumps(record.data)
             self.insert("pieces", (form, dumps(record.key), record.order, file, line, data), len(data))
-        elif type(record) is Blank:
+        elif type(record) is EmptySpan:
             self.insert("blanks", (_trace(record.span), file, line, record.advice))
         elif type(record) is Transcript:
             data = dumps(record)
             self.insert("transcripts", (next(filter(None, record.times), 0), file, line, data), len(data))
 
-    def _add_exchange(self, exchange: Exchange, file: int, line: int) -> None:
+    def _add_exchange(self, exchange: LoggedExchange, file: int, line: int) -> None:
         span, (messages, tools, follows), reply, name = exchange
         start, end = last_reply(messages)
         is_stored = not end and (bool(follows) or opens_with_result(messages))
@@ -157,7 +157,7 @@ class Store:
             self.insert("tools", (known, dumps(tools)), len(text))
         return known
 
-    def pieces(self) -> Iterator[tuple[int, int, int, Iterator[Json]]]:
+    def fragments(self) -> Iterator[tuple[int, int, int, Iterator[Json]]]:
         """The data of each key's pieces, after their form and the file and line of the first."""
         self.query("CREATE INDEX pieces_in_order ON pieces (form, key, place)")
         rows = self.query("SELECT form, key, file, line, data FROM pieces ORDER BY form, key, place, rowid")

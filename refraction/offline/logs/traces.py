@@ -26,7 +26,7 @@ from refraction.model.references import bare
 from refraction.model.values import Json, type_name
 from refraction.offline.logs.forms.form import BadRowError as BadRowError
 from refraction.offline.logs.forms.form import decoded, seconds
-from refraction.offline.logs.rows import Row, bad_byte
+from refraction.offline.logs.rows import LogRow, bad_byte
 
 UNKNOWN_FORM = "holds no calls in any known form"
 _COMPLETIONS = ("generated_text", "prediction", "completion")
@@ -36,7 +36,7 @@ _CONVERSATIONS = (*HISTORY_KEYS, "conversation", "prompt")
 _REQUESTS = ("input", "query", "request", "prompt", "question")
 _IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
-_OF_A_CALL = frozenset({"arguments", "args", "parameters"})
+_CALL_KEYS = frozenset({"arguments", "args", "parameters"})
 _TIMES = ("time", "timestamp", "created_at", "created")
 
 
@@ -94,7 +94,7 @@ def load(text: str) -> Json:
         raise BadRowError("is nested too deeply, or holds a number that is too long") from None
 
 
-def read_trace(row: Row) -> Trace:
+def read_trace(row: LogRow) -> Trace:
     """Raises `BadRowError`."""
     if row.fault:
         raise BadRowError(row.fault)
@@ -242,7 +242,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     elif history:
         reply = reply or {key: data[key] for key in CHOICE_LISTS if key in data}
         trace.events, trace.is_conversation = [*history, *(_replies(reply) if reply else ())], True
-    elif "name" in data and (not _OF_A_CALL.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
+    elif "name" in data and (not _CALL_KEYS.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
         trace.events = [Reply([data])]
     elif is_reply(data):
         trace.events, trace.is_conversation = read_events([data]), True

@@ -8,7 +8,7 @@ from importlib import resources
 from string import Template
 
 from refraction.model.values import Json
-from refraction.offline.records import fair_length, shortened
+from refraction.offline.trace_report import fair_length, shortened
 
 _PARTS = ("page.html", "style.css", "nestful.js", "policy.js", "flow.js", "script.js")
 _MAX_TEXT = 4000

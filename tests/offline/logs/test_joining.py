@@ -8,9 +8,9 @@ import pytest
 
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, ToolCall
-from refraction.offline.logs import joining, outlines
+from refraction.offline.logs import fingerprints, joining
 from refraction.offline.logs.importing import imported
-from refraction.offline.logs.rows import Source
+from refraction.offline.logs.rows import LogFiles
 from refraction.offline.logs.traces import read_trace
 
 TOOLS = [{"name": "pay", "parameters": {"type": "object", "properties": {"amount": {"type": "integer"}}}}]
@@ -51,7 +51,7 @@ def requests(messages, start=0, send=lambda history: history, **more):
 
 @pytest.fixture
 def traces(log):
-    return lambda *rows: [read_trace(row) for row in imported(Source([log(*rows)]))]
+    return lambda *rows: [read_trace(row) for row in imported(LogFiles([log(*rows)]))]
 
 
 def amounts(trace):
@@ -196,7 +196,7 @@ def test_a_plain_row_gives_its_time_or_none_and_never_the_clocks(cli, log):
     ],
 )
 def test_the_fast_path_marks_a_reply_as_the_reader_does(monkeypatch, message):
-    assert outlines._of_usual_message(message)
-    fast = outlines.reply_marks([message])
-    monkeypatch.setattr(outlines, "_of_usual_message", lambda _: None)
-    assert outlines.reply_marks([message]) == fast
+    assert fingerprints._of_usual_message(message)
+    fast = fingerprints.reply_fingerprints([message])
+    monkeypatch.setattr(fingerprints, "_of_usual_message", lambda _: None)
+    assert fingerprints.reply_fingerprints([message]) == fast

@@ -17,8 +17,8 @@ from refraction.model.values import Json
 
 Object: TypeAlias = dict[str, Json]
 
-_OF_A_TRACE = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
-_OPENINGS = frozenset({"system", "instructions", "system_instruction", "systemInstruction"})
+_TRACE_KEYS = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
+_INSTRUCTION_KEYS = frozenset({"system", "instructions", "system_instruction", "systemInstruction"})
 _STARTS_OF_JSON = ("{", "[", '"')
 _MAX_SECONDS = 1e11
 """A number past this, which as seconds is after the year 5000, counts a smaller unit."""
@@ -39,7 +39,7 @@ class Span(NamedTuple):
     user: Json = None
 
 
-class Request(NamedTuple):
+class ModelRequest(NamedTuple):
     messages: list[Json]
     """In any provider's form, with the instructions as the first."""
     tools: Json = None
@@ -48,11 +48,11 @@ class Request(NamedTuple):
     """The name of the stored response or conversation that it goes on from."""
 
 
-class Exchange(NamedTuple):
+class LoggedExchange(NamedTuple):
     """One request to a model, with the reply."""
 
     span: Span
-    request: Request
+    request: ModelRequest
     reply: list[Json]
     """Its messages or items. It is empty if the request failed."""
     name: Json = None
@@ -68,7 +68,7 @@ class ToolRun(NamedTuple):
     is_error: bool
 
 
-class Blank(NamedTuple):
+class EmptySpan(NamedTuple):
     """A step whose content was not recorded."""
 
     span: Span
@@ -76,7 +76,7 @@ class Blank(NamedTuple):
     """How to record it."""
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     """A part of what several rows tell. Those with the same key are given to `assemble`, sorted by `order`."""
 
     key: str
@@ -93,7 +93,7 @@ class Transcript(NamedTuple):
     times: list[float | None]
 
 
-Record: TypeAlias = Exchange | ToolRun | Blank | Piece | Transcript
+LogEvent: TypeAlias = LoggedExchange | ToolRun | EmptySpan | Fragment | Transcript
 
 
 class SpanData(NamedTuple):
@@ -107,7 +107,7 @@ class SpanData(NamedTuple):
     """Its text, or whether there was one."""
 
 
-SpanReader: TypeAlias = Callable[[SpanData], Iterable[Record]]
+SpanReader: TypeAlias = Callable[[SpanData], Iterable[LogEvent]]
 
 FORMS: list[type["LogForm"]] = []
 """Every subclass of `LogForm`, by rank."""
@@ -150,17 +150,17 @@ class LogForm:
         """Whether a row that no form recognises is its own, when it follows one that is."""
         return False
 
-    def read(self, row: Object, file: str) -> Iterable[Record]:
+    def read(self, row: Object, file: str) -> Iterable[LogEvent]:
         """Raises `BadRowError`."""
         raise NotImplementedError
 
-    def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
+    def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
         raise NotImplementedError
 
 
 def is_trace(row: Object) -> bool:
     """Whether a row holds a trace by itself, though it may also have the ids, type and times of a span."""
-    return not _OF_A_TRACE.isdisjoint(row)
+    return not _TRACE_KEYS.isdisjoint(row)
 
 
 def merged(updates: Iterable[Object]) -> Object:
@@ -171,7 +171,7 @@ def merged(updates: Iterable[Object]) -> Object:
 # Requests, replies and results, out of the wrappings that tracing libraries share
 
 
-NO_REQUEST = Request([])
+NO_REQUEST = ModelRequest([])
 
 
 def decoded(value: Json) -> Json:
@@ -185,29 +185,29 @@ def decoded(value: Json) -> Json:
     return value
 
 
-def whole(value: Json, name: str) -> Json:
+def decoded_whole(value: Json, name: str) -> Json:
     """As `decoded`, for a field that always holds JSON. Raises `BadRowError`."""
     if type(read := decoded(value)) is str and read.startswith(("[", "{")):
         raise BadRowError(f"its `{name}` is not whole JSON: is there a limit on the length of what is recorded?")
     return read
 
 
-def request_in(given: Json) -> Request:
+def request_in(given: Json) -> ModelRequest:
     """From a provider's request, a list of messages, or a prompt."""
     body = decoded(given)
     if type(body) is not dict:
-        return Request(_messages(body))
+        return ModelRequest(_messages(body))
     key = next((key for key in HISTORY_KEYS if body.get(key)), None)
     if key is None:
         prompt = body if "role" in body else body.get("prompts") or body.get("prompt")
-        return Request(_messages(prompt), listed_tools(body))
+        return ModelRequest(_messages(prompt), listed_tools(body))
     messages = HISTORY_KEYS[key].turns(_messages(body[key]))
     if type(config := body.get("config")) is dict:  # as Gemini's SDK takes its options
         body = config | body
-    if not _OPENINGS.isdisjoint(body):
+    if not _INSTRUCTION_KEYS.isdisjoint(body):
         told = (one for one in open_request(body, key)[1] if type(one) is Prompt)
         messages = [*({"role": one.role, "content": one.text} for one in told), *messages]
-    return Request(messages, body.get("tools") or listed_tools(body), follows_in(body))
+    return ModelRequest(messages, body.get("tools") or listed_tools(body), follows_in(body))
 
 
 def follows_in(request: Json) -> Json:
@@ -259,7 +259,7 @@ def _choice(choice: Json) -> list[Json]:
     return [{"role": "assistant", **message, **({"finish_reason": reason} if reason else {})}]
 
 
-def stored_name(request: Request, response: Json) -> Json:
+def stored_name(request: ModelRequest, response: Json) -> Json:
     """The name by which a later request of the Responses API may go on from this one."""
     if str(request.follows).startswith("conv_"):
         return request.follows
@@ -267,15 +267,17 @@ def stored_name(request: Request, response: Json) -> Json:
     return name if type(name) is str and name.startswith("resp") else None
 
 
-def exchange(span: Span, request: Request, response: Json, advice: str, *, has_failed: bool) -> list[Exchange | Blank]:
+def exchange(
+    span: Span, request: ModelRequest, response: Json, advice: str, *, has_failed: bool
+) -> list[LoggedExchange | EmptySpan]:
     """`advice` says how to record the content, in case there is none."""
     response = decoded(response)
     reply = reply_in(response) if not has_failed or type(response) is not str else []
     if has_failed and not any(one.get("tool_calls") or one.get("call_id") for one in reply):
         reply = []  # what stands in its place is the error
     if reply or request.messages:
-        return [Exchange(span, request, reply, stored_name(request, response))]
-    return [] if has_failed else [Blank(span, advice)]
+        return [LoggedExchange(span, request, reply, stored_name(request, response))]
+    return [] if has_failed else [EmptySpan(span, advice)]
 
 
 def tool_run(span: Span, tool: Json, arguments: Json, call_id: Json, result: Json, error: Json) -> ToolRun:

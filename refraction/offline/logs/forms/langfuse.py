@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import as_object, objects, text_at
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
-    Blank,
+    EmptySpan,
+    Fragment,
+    LogEvent,
     LogForm,
     Object,
-    Piece,
-    Record,
     Span,
     SpanData,
     SpanReader,
@@ -22,12 +22,12 @@ from refraction.offline.logs.forms.form import (
     tool_run,
 )
 from refraction.offline.logs.forms.litellm import REDACTED
-from refraction.offline.logs.forms.opentelemetry import GEN_AI_MARKS, lacks_messages
+from refraction.offline.logs.forms.opentelemetry import GEN_AI_KEYS, lacks_messages
 
 _ADVICE = "export Langfuse's observations with their input and output, and see that the SDK captures them"
 
 
-class Langfuse(LogForm):
+class LangfuseForm(LogForm):
     title = "Langfuse's observations"
     holders = ("data", "trace", "traces", "observations", "batch")
     rank = 2  # its rows have common keys, such as `id` and `type`
@@ -41,21 +41,21 @@ class Langfuse(LogForm):
         if "langfuse.observation.input" in attributes and lacks_messages(attributes):
             return _span
         is_read = attributes.get("langfuse.observation.type") in ("generation", "tool")
-        return _span if is_read and GEN_AI_MARKS.isdisjoint(attributes) else None
+        return _span if is_read and GEN_AI_KEYS.isdisjoint(attributes) else None
 
-    def read(self, row: Object, file: str) -> Iterable[Record]:
+    def read(self, row: Object, file: str) -> Iterable[LogEvent]:
         if _is_observation(row):
             return _observation(row)
         if _is_event(row):
             (kind, _, action), body = row["type"].partition("-"), row["body"]
             data = body if kind == "observation" else body | {"type": kind}
             is_read = kind in ("generation", "tool", "observation")
-            return [Piece(str(body.get("id")), action == "update", data)] if is_read else ()
+            return [Fragment(str(body.get("id")), action == "update", data)] if is_read else ()
         shared = {"traceId": row.get("id"), "sessionId": row.get("sessionId"), "userId": row.get("userId")}
         return [record for one in objects(row.get("observations")) for record in _observation(merged([shared, one]))]
 
-    def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
-        return _observation(merged(pieces))
+    def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
+        return _observation(merged(fragments))
 
 
 def _is_observation(row: Object) -> bool:
@@ -77,7 +77,7 @@ def _is_score(row: Object) -> bool:
     return ("data_type" in row and "trace_id" in row) or ("dataType" in row and "traceId" in row)
 
 
-def _observation(row: Object) -> Iterable[Record]:
+def _observation(row: Object) -> Iterable[LogEvent]:
     def field(camel: str, snake: str) -> Json:
         return row.get(camel) or row.get(snake)
 
@@ -91,7 +91,7 @@ def _observation(row: Object) -> Iterable[Record]:
     return _observed(span, kind, row.get("name"), row.get("input"), row.get("output"), error, options)
 
 
-def _span(recorded: SpanData) -> Iterable[Record]:
+def _span(recorded: SpanData) -> Iterable[LogEvent]:
     def field(name: str) -> Json:
         return recorded.attributes.get(f"langfuse.observation.{name}")
 
@@ -101,10 +101,12 @@ def _span(recorded: SpanData) -> Iterable[Record]:
     )
 
 
-def _observed(span: Span, kind: str, name: Json, given: Json, output: Json, error: Json, options: Json) -> list[Record]:
+def _observed(
+    span: Span, kind: str, name: Json, given: Json, output: Json, error: Json, options: Json
+) -> list[LogEvent]:
     """The records of a generation or a tool. The present SDKs send the same fields as the attributes of a span."""
     if REDACTED in (given, output) or (kind == "tool" and given is None):
-        return [Blank(span, _ADVICE)]
+        return [EmptySpan(span, _ADVICE)]
     if kind == "tool":
         arguments = as_object(decoded(given))
         if arguments.keys() == {"args", "kwargs"} and not arguments["args"]:  # of a function under `@observe`

@@ -7,11 +7,11 @@ from refraction.messages.fields import as_object, objects
 from refraction.messages.transcripts import gap
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
-    Blank,
+    EmptySpan,
+    Fragment,
+    LogEvent,
     LogForm,
     Object,
-    Piece,
-    Record,
     Span,
     decoded,
     exchange,
@@ -28,7 +28,7 @@ _LEFT_OUT = {"role": "user", "content": ""}
 """What the wrapper for Gemini records in place of results."""
 
 
-class LangSmith(LogForm):
+class LangSmithForm(LogForm):
     title = "LangSmith's runs"
     holders = ("runs", "post", "patch")
 
@@ -37,20 +37,20 @@ class LangSmith(LogForm):
         is_run = ("run_type" in row and ("inputs" in row or "trace_id" in row)) or "dotted_order" in row
         return is_run and not is_trace(row)
 
-    def read(self, row: Object, file: str) -> Iterator[Record]:
+    def read(self, row: Object, file: str) -> Iterator[LogEvent]:
         is_half = not row.get("end_time") or "inputs" not in row or "run_type" not in row
         if is_half and row.get("id") and row.get("run_type") in (None, "llm", "tool"):  # as the SDK sends a long run
-            yield Piece(str(row["id"]), bool(row.get("end_time")), row | {"child_runs": None})
+            yield Fragment(str(row["id"]), bool(row.get("end_time")), row | {"child_runs": None})
         else:
             yield from _run(row)
         for child in objects(row.get("child_runs")):
             yield from self.read(child, file)
 
-    def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
-        return _run(merged(pieces))
+    def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
+        return _run(merged(fragments))
 
 
-def _run(row: Object) -> Iterable[Record]:
+def _run(row: Object) -> Iterable[LogEvent]:
     if (kind := row.get("run_type")) not in ("llm", "tool"):
         return ()
     extra = as_object(decoded(row.get("extra")))
@@ -70,6 +70,6 @@ def _run(row: Object) -> Iterable[Record]:
             request = request._replace(messages=messages)
         return exchange(span, request, outputs, _ADVICE, has_failed=bool(error))
     if not (inputs or outputs or error):
-        return [Blank(span, _ADVICE)]
+        return [EmptySpan(span, _ADVICE)]
     result = outputs["output"] if as_object(outputs).keys() == {"output"} else outputs or None
     return [tool_run(span, row.get("name"), inputs, extra.get("tool_call_id"), result, error)]

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from refraction.messages.fields import as_object, text_at
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
-    Blank,
+    EmptySpan,
+    LogEvent,
     LogForm,
     Object,
-    Record,
     Span,
     decoded,
     exchange,
@@ -24,7 +24,7 @@ _CHAT_CALLS = ("completion", "responses", "messages", "generate_content", "pass_
 """The call types that hold one of these are requests to a chat model. The others embed, transcribe and so on."""
 
 
-class LiteLlm(LogForm):
+class LiteLlmForm(LogForm):
     title = "LiteLLM's logs"
     holders = ("data",)
 
@@ -32,7 +32,7 @@ class LiteLlm(LogForm):
     def recognises(row: Object) -> bool:
         return ("call_type" in row and "startTime" in row) or "standard_logging_object" in row
 
-    def read(self, row: Object, file: str) -> Iterable[Record]:
+    def read(self, row: Object, file: str) -> Iterable[LogEvent]:
         row = as_object(decoded(row.get("standard_logging_object"))) or row
         if (kind := row.get("call_type")) and not any(map(str(kind).__contains__, _CHAT_CALLS)):
             return ()
@@ -46,7 +46,7 @@ class LiteLlm(LogForm):
         if not (request and request.messages):
             request = request_in(as_object(row.get("model_parameters")) | {"messages": decoded(row.get("messages"))})
         if request.messages and as_object(request.messages[-1]).get("content") == REDACTED:
-            return [Blank(span, _ADVICE)]
+            return [EmptySpan(span, _ADVICE)]
         response = decoded(row.get("response"))
         if name := text_at(response, "id").startswith(_WRAPPED_ID) and _unwrapped(response["id"]):
             response |= {"id": name}

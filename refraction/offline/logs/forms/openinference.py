@@ -7,12 +7,12 @@ from refraction.messages.fields import as_object
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
     NO_REQUEST,
-    Blank,
-    Exchange,
+    EmptySpan,
+    LogEvent,
     LogForm,
+    LoggedExchange,
+    ModelRequest,
     Object,
-    Record,
-    Request,
     SpanData,
     SpanReader,
     decoded,
@@ -34,7 +34,7 @@ _HIDDEN = "__REDACTED__"
 _ADVICE = "unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and their kin"
 
 
-class OpenInference(LogForm):
+class OpenInferenceForm(LogForm):
     title = "OpenInference's spans"
 
     @staticmethod
@@ -44,7 +44,7 @@ class OpenInference(LogForm):
         return _model if kind == "LLM" else _tool if kind == "TOOL" else lambda _: ()
 
 
-def _model(recorded: SpanData) -> Iterable[Record]:
+def _model(recorded: SpanData) -> Iterable[LogEvent]:
     span, _, given, _, error = recorded
     # The provider's own request is whole, while an SDK drops the oldest attributes of a span that has over 128.
     sent = decoded(given.get("input.value"))
@@ -59,11 +59,11 @@ def _model(recorded: SpanData) -> Iterable[Record]:
             messages = [] if sent == _HIDDEN else request_in(sent).messages
         options = as_object(decoded(given.get("llm.invocation_parameters")))
         specs = [decoded(_field(one, "tool", "json_schema")) for one in listed["llm.tools"]]
-        request = Request(messages, listed_tools(options) or specs, follows_in(options))
+        request = ModelRequest(messages, listed_tools(options) or specs, follows_in(options))
     reply = [*map(_message, listed["llm.output_messages"])]
     answered = given.get("output.value")
     if any(one.get("content") == _HIDDEN for one in (*request.messages[-1:], *reply)):
-        return [Blank(span, _ADVICE)]
+        return [EmptySpan(span, _ADVICE)]
     if not reply:
         return exchange(span, request, answered != _HIDDEN and answered, _ADVICE, has_failed=bool(error))
     if len(reply) > 1 and '"choices"' in str(answered):
@@ -71,7 +71,7 @@ def _model(recorded: SpanData) -> Iterable[Record]:
     reply[-1] |= {"role": "assistant"} | (
         {"finish_reason": reason} if (reason := given.get("llm.finish_reason")) else {}
     )
-    return [Exchange(span, request, reply, stored_name(request, '"resp' in str(answered) and decoded(answered)))]
+    return [LoggedExchange(span, request, reply, stored_name(request, '"resp' in str(answered) and decoded(answered)))]
 
 
 def _message(given: Object) -> Object:
@@ -93,10 +93,10 @@ def _message(given: Object) -> Object:
     return message
 
 
-def _tool(recorded: SpanData) -> Iterable[Record]:
+def _tool(recorded: SpanData) -> Iterable[LogEvent]:
     span, name, given, _, error = recorded
     if given.get("input.value") in (None, _HIDDEN):
-        return [Blank(span, _ADVICE)]
+        return [EmptySpan(span, _ADVICE)]
     tool, call_id = given.get("tool.name") or name, first_of(given, "tool.id", "tool_call.id")
     return [tool_run(span, tool, given["input.value"], call_id, given.get("output.value"), error)]
 

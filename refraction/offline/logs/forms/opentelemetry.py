@@ -8,24 +8,24 @@ from refraction.messages.transcripts import lost_turns
 from refraction.model.values import Json
 from refraction.offline.logs.forms.form import (
     FORMS,
-    Blank,
-    Exchange,
+    EmptySpan,
+    Fragment,
+    LogEvent,
     LogForm,
+    LoggedExchange,
+    ModelRequest,
     Object,
-    Piece,
-    Record,
-    Request,
     Span,
     SpanData,
     SpanReader,
     decoded,
+    decoded_whole,
     is_trace,
     reply_in,
     request_in,
     seconds,
     stored_name,
     tool_run,
-    whole,
 )
 from refraction.offline.logs.forms.litellm import REDACTED
 
@@ -35,12 +35,12 @@ _IN_SNAKE_CASE = ("resource_spans", "scope_spans", "resource_logs", "scope_logs"
 _HOLDERS = (*_IN_ORDER, *_IN_SNAKE_CASE, "batches", "instrumentationLibrarySpans")
 _METRICS = ("resourceMetrics", "resource_metrics")
 _ENVELOPES = frozenset((*_HOLDERS, *_METRICS)) - {"spans", "batches"}
-_OF_OTLP = frozenset({"startTimeUnixNano", "observedTimeUnixNano", "timeUnixNano", "start_time_unix_nano"})
+_OTLP_KEYS = frozenset({"startTimeUnixNano", "observedTimeUnixNano", "timeUnixNano", "start_time_unix_nano"})
 _NEVER_READ = frozenset(
     {"gen_ai.response.finish_reasons", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens", "server.port"}
 )
 """Nearly every span has these, and to unwrap them would cost as much as all the others."""
-_MARKS = _ENVELOPES | _OF_OTLP | {"observed_timestamp", "context.span_id"}
+_OTEL_KEYS = _ENVELOPES | _OTLP_KEYS | {"observed_timestamp", "context.span_id"}
 _CHOICE, _DETAILS = "gen_ai.choice", "gen_ai.client.inference.operation.details"
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "developer", "user", "assistant", "tool")}
 _MESSAGE_EVENTS = (*_ROLES, _CHOICE)
@@ -48,7 +48,7 @@ _CHAT_OPERATIONS = (
     *(None, "chat", "text_completion", "generate_content"),
     *("completion", "acompletion", "responses", "aresponses", "anthropic_messages"),  # LiteLLM's and OpenLLMetry's
 )
-GEN_AI_MARKS = frozenset(
+GEN_AI_KEYS = frozenset(
     {
         "gen_ai.operation.name",
         "gen_ai.system",
@@ -62,8 +62,8 @@ _MESSAGE_ATTRIBUTES = frozenset(
     {"gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.prompt", "gen_ai.completion"}
 )
 _CONTENTS = ("content", "arguments", "response", "result", "text", "kwargs")
-_OF_A_BLOCK = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent"})
-_MOST_ATTRIBUTES = 128
+_BLOCK_KEYS = frozenset({"type", "text", "toolUse", "toolResult", "reasoningContent"})
+_MAX_ATTRIBUTES = 128
 _FIRST_ROLES = frozenset({"gen_ai.prompt.0.role", "llm.input_messages.0.message.role"})
 _GEN_AI_ADVICE = (
     "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to SPAN_ONLY. Where it is `true` or EVENT_ONLY, the "
@@ -71,7 +71,7 @@ _GEN_AI_ADVICE = (
 )
 
 
-class OpenTelemetry(LogForm):
+class OpenTelemetryForm(LogForm):
     title = "OpenTelemetry's GenAI spans, in OTLP's JSON or the SDK's"
     holders = _HOLDERS
     rank = 0
@@ -82,13 +82,13 @@ class OpenTelemetry(LogForm):
     @staticmethod
     def recognises(row: Object) -> bool:
         is_span = "attributes" in row and ("spanId" in row or "span_id" in as_object(row.get("context") or row))
-        return (is_span or not _MARKS.isdisjoint(row)) and not is_trace(row)
+        return (is_span or not _OTEL_KEYS.isdisjoint(row)) and not is_trace(row)
 
     @staticmethod
     def is_envelope(row: Object) -> bool:
         return "attributes" not in row
 
-    def read(self, row: Object, file: str) -> Iterable[Record]:
+    def read(self, row: Object, file: str) -> Iterable[LogEvent]:
         attributes = _attributes(row.get("attributes")) if "context.span_id" not in row else _columns(row)
         if not attributes:
             return ()
@@ -118,33 +118,33 @@ class OpenTelemetry(LogForm):
                 return read
         return _gen_ai_reader(attributes)
 
-    def assemble(self, pieces: Iterator[Json]) -> Iterator[Record]:
+    def assemble(self, fragments: Iterator[Json]) -> Iterator[LogEvent]:
         """Each message of the older conventions is a log record. A span may have those of several requests."""
         events: list[Json] = []
-        for piece in pieces:
-            if events and events[-1]["name"] == _CHOICE != piece["name"]:
+        for fragment in fragments:
+            if events and events[-1]["name"] == _CHOICE != fragment["name"]:
                 yield from _of_events(events)
                 events = []
-            if piece not in events[-8:]:  # the same file may be given twice
-                events.append(piece)
+            if fragment not in events[-8:]:  # the same file may be given twice
+                events.append(fragment)
         yield from _of_events(events)
 
 
-def _log_record(row: Object, attributes: Object, trace: Json, own: Json) -> Iterable[Record]:
+def _log_record(row: Object, attributes: Object, trace: Json, own: Json) -> Iterable[LogEvent]:
     name = row.get("eventName") or row.get("event_name") or attributes.get("event.name")
     given = (row.get(key) for key in ("timeUnixNano", "timestamp", "observedTimeUnixNano", "observed_timestamp"))
     time = next(filter(None, map(seconds, (*given, row.get("time_unix_nano")))), None)
     if name in _MESSAGE_EVENTS:
         body = row.get("body") if "observed_timestamp" in row else _value(row.get("body"))
         event = {"name": name, "body": body or attributes, "trace": trace, "span": own, "time": time}
-        return [Piece(f"{trace} {own}", time or 0, event)]
+        return [Fragment(f"{trace} {own}", time or 0, event)]
     if name != _DETAILS:
         return ()
     span = Span(trace, own, time, time, *_session_and_user(attributes))
     return _gen_ai_model(SpanData(span, name, attributes, [], "error.type" in attributes))
 
 
-def _of_events(events: list[Json]) -> Iterable[Record]:
+def _of_events(events: list[Json]) -> Iterable[LogEvent]:
     first, last = events[0], events[-1]
     span = Span(first["trace"], (first["span"], first["time"]), first["time"], last["time"])
     return _gen_ai_model(SpanData(span, "", {}, [(one["name"], one["body"]) for one in events], False))
@@ -196,7 +196,7 @@ def _gen_ai_reader(attributes: Object) -> SpanReader | None:
     if attributes.get("gen_ai.operation.name") == "execute_tool" or attributes.get("traceloop.span.kind") == "tool":
         return _gen_ai_tool
     operation = attributes.get("gen_ai.operation.name") or attributes.get("llm.request.type")
-    if operation not in _CHAT_OPERATIONS or GEN_AI_MARKS.isdisjoint(attributes):
+    if operation not in _CHAT_OPERATIONS or GEN_AI_KEYS.isdisjoint(attributes):
         return None
     return _gen_ai_tool if operation is None and "gen_ai.tool.name" in attributes else _gen_ai_model
 
@@ -206,14 +206,14 @@ def _session_and_user(attributes: Object) -> tuple[Json, Json]:
     return get("gen_ai.conversation.id") or get("session.id"), get("user.id") or get("enduser.id")
 
 
-def _gen_ai_model(recorded: SpanData) -> Iterable[Record]:
+def _gen_ai_model(recorded: SpanData) -> Iterable[LogEvent]:
     span, _, given, events, error = recorded
     for name, body in events:
         if name not in _MESSAGE_EVENTS:  # the details, or the `gen_ai.content.prompt` of 2024
             given = given | body
     if "gen_ai.input.messages" in given or "gen_ai.output.messages" in given:
-        request = Request(whole(given.get("gen_ai.input.messages"), "gen_ai.input.messages") or [])
-        reply = whole(given.get("gen_ai.output.messages"), "gen_ai.output.messages") or []
+        request = ModelRequest(decoded_whole(given.get("gen_ai.input.messages"), "gen_ai.input.messages") or [])
+        reply = decoded_whole(given.get("gen_ai.output.messages"), "gen_ai.output.messages") or []
         if reply and not (reply[0].get("parts") or reply[0].get("content") or reply[0].get("tool_calls")):
             reply = []  # LiteLLM leaves the calls out, so only the next request shows them
     elif "gen_ai.prompt" in given or "gen_ai.completion" in given:
@@ -222,20 +222,22 @@ def _gen_ai_model(recorded: SpanData) -> Iterable[Record]:
         request, reply = _in_events(events)
     else:
         listed = indexed_lists(given, ("gen_ai.prompt", "gen_ai.completion"))
-        request = Request(with_gap_if_cut([*map(_indexed_message, listed["gen_ai.prompt"])], given))
+        request = ModelRequest(with_gap_if_cut([*map(_indexed_message, listed["gen_ai.prompt"])], given))
         reply = [{"role": "assistant"} | _indexed_message(one) for one in listed["gen_ai.completion"]]
     messages = request.messages
     if int(given.get("gen_ai.request.choice.count") or 1) > 1:
         reply = reply[:1]
     if not (any(map(_has_content, messages)) or any(map(_has_content, reply))):
-        return () if error else [Blank(span, _GEN_AI_ADVICE)]
+        return () if error else [EmptySpan(span, _GEN_AI_ADVICE)]
     if told := decoded(given.get("gen_ai.system_instructions")):
         messages = [{"role": "system", "content": told}, *messages]
     follows = request.follows or given.get("gen_ai.request.previous_response.id")
     if str(span.session).startswith("conv_"):
         follows = follows or span.session
-    request = Request(messages, given.get("gen_ai.tool.definitions") or request.tools or _older_tools(given), follows)
-    return [Exchange(span, request, reply, stored_name(request, given.get("gen_ai.response.id")))]
+    request = ModelRequest(
+        messages, given.get("gen_ai.tool.definitions") or request.tools or _older_tools(given), follows
+    )
+    return [LoggedExchange(span, request, reply, stored_name(request, given.get("gen_ai.response.id")))]
 
 
 def _has_content(message: Json) -> bool:
@@ -254,7 +256,7 @@ def _listed_events(attributes: Object) -> list[tuple[str, Json]]:
     return [(one["event.name"], one) for one in events if one.get("event.name") in _MESSAGE_EVENTS]
 
 
-def _in_events(events: list[tuple[str, Json]]) -> tuple[Request, list[Json]]:
+def _in_events(events: list[tuple[str, Json]]) -> tuple[ModelRequest, list[Json]]:
     messages, choices = [], []
     for name, given in events:
         body = as_object(decoded(given))
@@ -268,13 +270,13 @@ def _in_events(events: list[tuple[str, Json]]) -> tuple[Request, list[Json]]:
             choices.append(message | {"finish_reason": body.get("finish_reason")})
         else:
             messages.append(message | ({"tool_call_id": body.get("id")} if _ROLES[name] == "tool" else {}))
-    return Request(messages), choices[:1]
+    return ModelRequest(messages), choices[:1]
 
 
 def _content(given: Json) -> Json:
     """A message's blocks are recorded as their JSON."""
     blocks = decoded(given) if type(given) is str and given.startswith("[{") else None
-    is_block = (type(one) is dict and not _OF_A_BLOCK.isdisjoint(one) for one in blocks or ())
+    is_block = (type(one) is dict and not _BLOCK_KEYS.isdisjoint(one) for one in blocks or ())
     return blocks if type(blocks) is list and all(is_block) else given
 
 
@@ -298,7 +300,7 @@ def _older_tools(attributes: Object) -> Json:
     return as_object(decoded(attributes.get("model_request_parameters"))).get("function_tools")  # Pydantic AI's
 
 
-def _gen_ai_tool(recorded: SpanData) -> Iterable[Record]:
+def _gen_ai_tool(recorded: SpanData) -> Iterable[LogEvent]:
     span, name, given, events, error = recorded
     arguments = first_of(given, "gen_ai.tool.call.arguments", "tool_arguments")
     result = first_of(given, "gen_ai.tool.call.result", "tool_response")
@@ -307,14 +309,14 @@ def _gen_ai_tool(recorded: SpanData) -> Iterable[Record]:
     if arguments is None and events:
         arguments, result = events[0][1].get("content"), _content(events[-1][1].get("message"))
     if arguments is None:
-        return [Blank(span, _GEN_AI_ADVICE)]
+        return [EmptySpan(span, _GEN_AI_ADVICE)]
     tool = first_of(given, "gen_ai.tool.name", "traceloop.entity.name") or name
     return [tool_run(span, tool, arguments, given.get("gen_ai.tool.call.id"), result, error)]
 
 
 def with_gap_if_cut(messages: list[Json], attributes: Object) -> list[Json]:
     """An SDK drops the oldest attributes of a span that has too many, and so the first messages or parts of them."""
-    if len(attributes) < _MOST_ATTRIBUTES or not messages or not _FIRST_ROLES.isdisjoint(attributes):
+    if len(attributes) < _MAX_ATTRIBUTES or not messages or not _FIRST_ROLES.isdisjoint(attributes):
         return messages
     return [lost_turns(None).message, *(one for one in messages if one.get("role"))]
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from refraction.messages.fields import text_at
 from refraction.messages.transcripts import agent_of, read_transcript, subagent_of
 from refraction.model.values import Json
-from refraction.offline.logs.forms.form import LogForm, Object, Piece, Record, Transcript, is_trace, seconds
+from refraction.offline.logs.forms.form import Fragment, LogEvent, LogForm, Object, Transcript, is_trace, seconds
 
 
-class Transcripts(LogForm):
+class TranscriptForm(LogForm):
     title = "the transcripts of Claude Code, Codex and Gemini CLI"
     rank = 3
 
@@ -22,19 +22,19 @@ class Transcripts(LogForm):
     def adopts(self, row: Object) -> bool:
         return "type" in row and not is_trace(row)
 
-    def read(self, row: Object, file: str) -> Iterable[Record]:
+    def read(self, row: Object, file: str) -> Iterable[LogEvent]:
         agent = agent_of(row)
         if agent in (None, "claude-code"):  # each row that matters names its session
-            return [Piece(f"{row.get('sessionId', file)} {subagent_of(row)}", 0, row)] if "uuid" in row else ()
+            return [Fragment(f"{row.get('sessionId', file)} {subagent_of(row)}", 0, row)] if "uuid" in row else ()
         session = _session_of(row)
         # A subagent's rollout may open with its own header and then its parent's.
         if file != self._file or (session and not self._follows_header):
             self._file, self._key = file, session or file
         self._follows_header = bool(session) and agent == "codex"
-        return [Piece(self._key, 0, row)]
+        return [Fragment(self._key, 0, row)]
 
-    def assemble(self, pieces: Iterator[Json]) -> Iterable[Record]:
-        rows = _in_order([*pieces])
+    def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
+        rows = _in_order([*fragments])
         subagent = subagent_of(rows[0])
         entries = read_transcript(rows, subagent)
         session = "/".join(filter(None, (_session_of(rows[0]), subagent)))

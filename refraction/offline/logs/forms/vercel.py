@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 from refraction.messages.fields import objects
 from refraction.offline.logs.forms.form import (
+    LogEvent,
     LogForm,
     Object,
-    Record,
     SpanData,
     SpanReader,
     decoded,
+    decoded_whole,
     exchange,
     request_in,
     tool_run,
-    whole,
 )
 from refraction.offline.logs.forms.opentelemetry import (
     chat_call,
@@ -21,7 +21,7 @@ from refraction.offline.logs.forms.opentelemetry import (
 )
 
 
-class Vercel(LogForm):
+class VercelForm(LogForm):
     title = "the spans of Vercel's AI SDK"
 
     @staticmethod
@@ -32,10 +32,10 @@ class Vercel(LogForm):
         return _tool if operation == "ai.toolCall" else None
 
 
-def _model(recorded: SpanData) -> Iterable[Record]:
+def _model(recorded: SpanData) -> Iterable[LogEvent]:
     span, _, given, _, error = recorded
     tools = [*map(decoded, given.get("ai.prompt.tools") or ())]
-    request = request_in(whole(given.get("ai.prompt.messages"), "ai.prompt.messages"))._replace(tools=tools)
+    request = request_in(decoded_whole(given.get("ai.prompt.messages"), "ai.prompt.messages"))._replace(tools=tools)
     calls = [
         chat_call(one.get("toolCallId"), {"name": one.get("toolName"), "arguments": first_of(one, "input", "args")})
         for one in objects(decoded(given.get("ai.response.toolCalls")))
@@ -45,7 +45,7 @@ def _model(recorded: SpanData) -> Iterable[Record]:
     return exchange(span, request, reply, "set `recordInputs` and `recordOutputs`", has_failed=bool(error))
 
 
-def _tool(recorded: SpanData) -> Iterable[Record]:
+def _tool(recorded: SpanData) -> Iterable[LogEvent]:
     span, _, given, _, error = recorded
     tool, arguments, call_id, result = (given.get(f"ai.toolCall.{key}") for key in ("name", "args", "id", "result"))
     return () if arguments is None else [tool_run(span, tool, arguments, call_id, result, error)]

@@ -14,7 +14,7 @@ _UNIQUE_ID = 16
 """An id this long was drawn at random. Shorter ones, such as `call_0`, come again in every conversation."""
 
 
-class Mark(NamedTuple):
+class Fingerprint(NamedTuple):
     """A call, an answer or a user's message, in a form that does not depend on who recorded it."""
 
     kind: str
@@ -74,7 +74,7 @@ def result_ids(messages: Sequence[Json]) -> list[str]:
     return [one.id for one in read_conversation(messages) if isinstance(one, ToolResult) and one.id]
 
 
-def marks_backwards(messages: Sequence[Json]) -> Iterator[tuple[int, Mark]]:
+def fingerprints_backwards(messages: Sequence[Json]) -> Iterator[tuple[int, Fingerprint]]:
     """Each mark with the place after its message, newest first.
 
     Instructions, results and the text beside a call are left out, since hosts rewrite those from request to request.
@@ -89,49 +89,51 @@ def marks_backwards(messages: Sequence[Json]) -> Iterator[tuple[int, Mark]]:
         elif speaker == "user":
             said = [one.text for one in read_conversation(messages[start:end]) if type(one) is Prompt]
             if text := "\n".join(said).strip():
-                yield end, Mark("user", text)
+                yield end, Fingerprint("user", text)
         end = start
 
 
-def reply_marks(reply: Sequence[Json]) -> list[Mark]:
-    return [mark for _, mark in _of_reply(reply, 0, len(reply))]
+def reply_fingerprints(reply: Sequence[Json]) -> list[Fingerprint]:
+    return [fingerprint for _, fingerprint in _of_reply(reply, 0, len(reply))]
 
 
-def _of_reply(messages: Sequence[Json], start: int, end: int) -> list[tuple[int, Mark]]:
-    marks = [(place + 1, mark) for place in range(start, end) for mark in _of_message(messages[place])]
-    calls = [one for one in marks if one[1].kind == "call"]
-    return [*calls[:-1], (end, calls[-1][1])] if calls else marks
+def _of_reply(messages: Sequence[Json], start: int, end: int) -> list[tuple[int, Fingerprint]]:
+    fingerprints = [
+        (place + 1, fingerprint) for place in range(start, end) for fingerprint in _of_message(messages[place])
+    ]
+    calls = [one for one in fingerprints if one[1].kind == "call"]
+    return [*calls[:-1], (end, calls[-1][1])] if calls else fingerprints
 
 
-def _of_message(message: Json) -> list[Mark]:
-    if (marks := _of_usual_message(message)) is not None:
-        return marks
+def _of_message(message: Json) -> list[Fingerprint]:
+    if (fingerprints := _of_usual_message(message)) is not None:
+        return fingerprints
     return [
-        Mark("call", str(one.id or ""), str(one.name), one.arguments)
+        Fingerprint("call", str(one.id or ""), str(one.name), one.arguments)
         if isinstance(one, ToolCall)
-        else Mark("answer", one.text.strip())
+        else Fingerprint("answer", one.text.strip())
         for one in Reply([unstored(message)]).events
         if isinstance(one, ToolCall) or (isinstance(one, Text) and one.text.strip())
     ]
 
 
-def _of_usual_message(message: Json) -> list[Mark] | None:
+def _of_usual_message(message: Json) -> list[Fingerprint] | None:
     """The fast path, for a message of Chat Completions or of OpenTelemetry. It gives the same calls, or None."""
     try:
         if calls := message.get("tool_calls"):
             return [
-                Mark("call", str(one["id"] or ""), str(one["function"]["name"]), one["function"]["arguments"])
+                Fingerprint("call", str(one["id"] or ""), str(one["function"]["name"]), one["function"]["arguments"])
                 for one in calls
             ]
         if "parts" not in message:
             text = "function_call" not in message and message["content"].strip()
-            return [Mark("answer", text)] if text else None
-        marks = []
+            return [Fingerprint("answer", text)] if text else None
+        fingerprints = []
         for part in message["parts"]:
             if part["type"] == "tool_call":
-                marks.append(Mark("call", str(part["id"] or ""), str(part["name"]), part["arguments"]))
+                fingerprints.append(Fingerprint("call", str(part["id"] or ""), str(part["name"]), part["arguments"]))
             elif part["type"] == "text" and (text := part["content"].strip()):
-                marks.append(Mark("answer", text))
-        return marks
+                fingerprints.append(Fingerprint("answer", text))
+        return fingerprints
     except (KeyError, TypeError, AttributeError):
         return None

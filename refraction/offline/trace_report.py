@@ -11,9 +11,9 @@ from refraction.model.edits import describe_edit
 from refraction.model.values import Json, show_value
 from refraction.offline.graph import graph_of
 from refraction.offline.metrics import same_calls
+from refraction.offline.policy_effects import CallFinding, UntrustedValue, findings_in, untrusted_in
 from refraction.offline.quality import Quality, quality_of
 from refraction.offline.replay import JudgedReply, Replay
-from refraction.offline.stops import CallFinding, UntrustedValue, findings_in, untrusted_in
 from refraction.offline.tags import PlacedIssue, Tag, placed_issues, tags
 from refraction.parser import show_call
 
@@ -27,7 +27,7 @@ _MAX_TEXT = 4_000
 
 
 @dataclass(slots=True)
-class Study:
+class TraceReport:
     """What the totals need. `record` adds what only a reader does, which costs more."""
 
     replay: Replay
@@ -40,16 +40,16 @@ class Study:
     untrusted: list[UntrustedValue] | None
 
     @classmethod
-    def of(cls, replay: Replay) -> "Study":
+    def of(cls, replay: Replay) -> "TraceReport":
         untrusted = untrusted_in(replay)
         if replay.true_plan is None and not (replay.issues or replay.edits):
             return cls(replay, [], [], quality_of(replay), None, [], untrusted)
         issues = list(placed_issues(replay))
         is_truth = None
         if (truth := replay.truth) is not None:
-            gold = replay.grounded(truth)
-            before = same_calls(replay.grounded(replay.written), gold)
-            after = before if replay.status == "valid" else same_calls(replay.grounded(replay.unattended), gold)
+            gold = replay.canonical_calls(truth)
+            before = same_calls(replay.canonical_calls(replay.written), gold)
+            after = before if replay.status == "valid" else same_calls(replay.canonical_calls(replay.unattended), gold)
             is_truth = before, after
         return cls(replay, issues, tags(replay, issues), quality_of(replay), is_truth, findings_in(replay), untrusted)
 
