@@ -14,8 +14,7 @@ from refraction.catalog.changes import with_changes
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
 from refraction.history import History, PastCall
-from refraction.history.calls import Returned, answer, returned
-from refraction.history.calls import memory_name_of as with_outcome
+from refraction.history.calls import Returned, answer, known_as, returned
 from refraction.history.history import Event, known_calls
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
@@ -223,7 +222,7 @@ class Replayer:
                 ran = step.model_copy(update={"name": call.name, "arguments": arguments})
                 made.append(self._note(memory, ran, outcome))
             else:  # a sequence need not give every result
-                made.append(PastCall(call.name, arguments, None, with_outcome("done")))
+                made.append(PastCall(call.name, arguments, None, known_as("done")))
             made[-1].time = trace.time
         return turns
 

@@ -50,7 +50,7 @@ class Framing:
     def framed(self, event: Json) -> bytes:
         return b"data: %s\n\n" % dump(event)
 
-    def with_missing_pairs(self, rest: bytes) -> bytes:
+    def with_end(self, rest: bytes) -> bytes:
         """A last event that lacks its end, with that end."""
         return rest + b"\n\n"
 
@@ -109,7 +109,7 @@ class _Lines(Framing):
     def framed(self, event: Json) -> bytes:
         return dump(event) + b"\n"
 
-    def with_missing_pairs(self, rest: bytes) -> bytes:
+    def with_end(self, rest: bytes) -> bytes:
         return rest + b"\n"
 
 
@@ -158,7 +158,7 @@ class _Array(_Lines):
     def framed(self, event: Json) -> bytes:
         return b",\r\n" + dump(event)
 
-    def with_missing_pairs(self, rest: bytes) -> bytes:
+    def with_end(self, rest: bytes) -> bytes:
         return rest
 
     def outgoing(self, events: bytes) -> bytes:

@@ -69,7 +69,7 @@ class Reader:
         """Raises `RefusalError` if the stream was cut off."""
         rest = bytes(self._splitter.rest)
         if (data := self._framing.data(rest)) and (data == self.stream.terminator or read_object(data)):
-            self._take(self._framing.with_missing_pairs(rest))
+            self._take(self._framing.with_end(rest))
         elif rest and not data:
             self._held.append(_Event(rest, None, EventKind.SILENT))
         if not self.stream.is_whole:
