@@ -13,8 +13,8 @@ import httpx2
 import uvicorn
 from apis import APIS
 
-from refraction.serving import listening
-from refraction.serving.headers import end_to_end
+from refraction.serving.http import end_to_end
+from refraction.serving.network import bind, server_config
 
 WORDS = 20
 
@@ -95,5 +95,5 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int)
     options = parser.parse_args()
     app = Model() if options.kind == "model" else Bare(options.upstream)
-    with listening.bind("127.0.0.1", options.port, httpx2.URL(), "") as bound:
-        uvicorn.Server(listening.configure(app, lifespan="off", timeout_graceful_shutdown=1)).run([bound])
+    with bind("127.0.0.1", options.port, httpx2.URL(), "") as bound:
+        uvicorn.Server(server_config(app, lifespan="off", timeout_graceful_shutdown=1)).run([bound])

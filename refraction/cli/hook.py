@@ -22,7 +22,7 @@ from refraction.files.reading import BUILTIN
 from refraction.history.failures import NOT_RUN
 from refraction.runtime.audit import AuditLog
 from refraction.runtime.reporting import name_fault
-from refraction.serving.hook.agents import AGENTS, TIMEOUT, Agent, Event, agent_named, read_event
+from refraction.serving.hook.agents import AGENTS, TIMEOUT, Agent, HookEvent, agent_named, read_event
 from refraction.serving.hook.judge import Hook
 
 app = typer.Typer()
@@ -110,7 +110,7 @@ def hook(
     # Gemini CLI takes what is on standard error for the answer, if there is no other.
     logging.getLogger("refraction.policy").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    event: Event | None = None
+    event: HookEvent | None = None
     deadline = threading.Timer(_DEADLINE, lambda: os._exit(_report(event, f"it took over {_DEADLINE:.0f} seconds")))
     deadline.start()
     try:
@@ -125,11 +125,11 @@ def hook(
         deadline.cancel()
 
 
-def _fail(event: Event | None, cause: str) -> NoReturn:
+def _fail(event: HookEvent | None, cause: str) -> NoReturn:
     raise typer.Exit(_report(event, cause))
 
 
-def _report(event: Event | None, cause: str) -> int:
+def _report(event: HookEvent | None, cause: str) -> int:
     """Write the fault, and give the exit code."""
     if event and not event.is_before_call:
         say(f"Refraction's hook failed: {cause}", err=True)

@@ -10,10 +10,9 @@ from importlib import metadata
 from refraction.errors import CatalogError, OptionError
 from refraction.model.values import Json, show_value
 from refraction.serving.mcp import raw_json
-from refraction.serving.mcp.child import Child
 from refraction.serving.mcp.listing import Listing, ListingError
 from refraction.serving.mcp.messages import VERSION_KEY, Message, error_reply, read_packet, reply
-from refraction.serving.mcp.stdio import Server
+from refraction.serving.mcp.stdio import Child, Server
 
 _PATIENCE = 60
 """In seconds, for the whole list. A server may have to install itself first."""
@@ -43,8 +42,7 @@ def _reach(target: str) -> Server:
             raise OptionError("mcp: needs a URL or a command after it")
         return Child(command)
     try:
-        from refraction.serving.mcp.bridge import Bridge
-        from refraction.serving.mcp.upstream import Endpoint
+        from refraction.serving.mcp.remote import Bridge, Endpoint
     except ImportError as error:
         raise OptionError(f'mcp:URL needs the extra "mcp" ({error}). In a clone, run: pip install ".[mcp]"') from None
     return Bridge(Endpoint(target, []))

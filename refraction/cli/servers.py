@@ -10,7 +10,7 @@ from refraction.cli.inputs import CheckOption, ContextOption, ModeChoice, Policy
 from refraction.errors import OptionError
 
 if TYPE_CHECKING:
-    from refraction.serving.mcp.upstream import Endpoint
+    from refraction.serving.mcp.remote import Endpoint
 
 app = typer.Typer()
 _HOST, _PORT = "127.0.0.1", 8765
@@ -53,13 +53,13 @@ def serve(
     try:
         import brotli  # noqa: F401
 
-        from refraction.serving.gateway import server
+        from refraction.serving.gateway import app as gateway
     except ImportError as error:
         advice = 'In a clone, run: pip install ".[gateway]"'
         raise OptionError(f'serve needs the extra "gateway" ({error}). {advice}') from None
-    from refraction.serving.context_file import ContextFile
-    from refraction.serving.gateway.settings import Settings
-    from refraction.serving.gateway.side_routes import checked_route
+    from refraction.serving.context import ContextFile
+    from refraction.serving.gateway.app import GatewaySettings
+    from refraction.serving.gateway.route import checked_route
 
     if policy == "-":
         raise OptionError("--policy needs a file, since each worker reads it")
@@ -69,7 +69,7 @@ def serve(
         raise OptionError("--timeout must be above 0, and at most 86400")
     if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
         raise OptionError("the token must be ASCII, with no spaces")
-    settings = Settings(
+    settings = GatewaySettings(
         upstream=upstream,
         mode=mode.value,
         policy=policy,
@@ -86,7 +86,7 @@ def serve(
         routes=tuple(map(checked_route, allow_route or ())),
         quiet=quiet,
     )
-    server.serve(settings, host, port, workers, drain)
+    gateway.serve(settings, host, port, workers, drain)
 
 
 def _for_url(name: str, metavar: str | None, text: str) -> object:
@@ -134,10 +134,9 @@ def mcp(
     allow_origin: Annotated[list[str] | None, _for_url("--allow-origin", "ORIGIN", "A site that may call.")] = None,
 ) -> None:
     from refraction.runtime import AuditLog, Guard
-    from refraction.serving.context_file import ContextFile
+    from refraction.serving.context import ContextFile, open_to_objections
     from refraction.serving.logs import log_to_stderr
-    from refraction.serving.mcp.judge import Judge
-    from refraction.serving.objections import open_to_objections
+    from refraction.serving.mcp.exchange import CallJudge
 
     if bool(command) == (url is not None):
         raise OptionError("give one server: `refraction mcp -- COMMAND`, or `refraction mcp --url URL`")
@@ -168,25 +167,24 @@ def mcp(
         max_repeats=max_repeats,
         ledger=ledger,
     )
-    judge = Judge(guard, ContextFile(context, read_object(context)), has_ledger=ledger is not None)
+    judge = CallJudge(guard, ContextFile(context, read_object(context)), has_ledger=ledger is not None)
     log_to_stderr(quiet=quiet)
     if url is None or stdio:
-        from refraction.serving.mcp.child import Child
-        from refraction.serving.mcp.stdio import Relay, Server
+        from refraction.serving.mcp.stdio import Child, Relay, Server
 
         server: Server
         if url is None:
             server = Child(command or [])
         else:
             upstream = _upstream(url, header, header_env)
-            from refraction.serving.mcp.bridge import Bridge
+            from refraction.serving.mcp.remote import Bridge
 
             server = Bridge(upstream)
         raise typer.Exit(Relay(server, judge, list_timeout).run())
 
     upstream = _upstream(url, header, header_env)
-    from refraction.serving.access import Access
-    from refraction.serving.mcp.listener import listen
+    from refraction.serving.http import Access
+    from refraction.serving.mcp.reverse_proxy import listen
 
     host = host or _HOST
     access = Access([host, *(allow_host or ())], allow_origin or ())
@@ -203,7 +201,7 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
     try:
         import uvicorn  # noqa: F401
 
-        from refraction.serving.mcp.upstream import Endpoint
+        from refraction.serving.mcp.remote import Endpoint
     except ImportError as error:
         raise OptionError(f'--url needs the extra "mcp" ({error}). In a clone, run: pip install ".[mcp]"') from None
     pairs = [_header(*line.partition(":"), "--header takes 'NAME: VALUE'") for line in lines or ()]
@@ -216,9 +214,9 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
 
 def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, bytes]:
     """An error never shows the value, which is often a secret."""
-    from refraction.serving.mcp.headers import TOKEN
+    from refraction.serving.mcp.remote import HEADER_NAME
 
-    if not separator or not TOKEN.fullmatch(name := name.strip()):
+    if not separator or not HEADER_NAME.fullmatch(name := name.strip()):
         raise OptionError(usage)
     if not (value := value.strip()).isprintable():
         raise OptionError(f"the value of the header {name} has a control character")

@@ -39,8 +39,7 @@ from refraction.offline.replay import (
 )
 from refraction.planning.ordering import prerequisites
 from refraction.rules.limits import in_log
-from refraction.serving.hook import agents
-from refraction.serving.hook.tools import MCP_PREFIX, context_of
+from refraction.serving.hook.agents import AGENTS, MCP_PREFIX, HookEvent, context_of
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 _NO_TOOLS = Catalog(())
@@ -359,10 +358,10 @@ def _as_hook_sees(trace: Trace, given: Catalog, policy: Policy) -> None:
 def _hook_context(reply: Reply, policy: Policy, known: dict[str, Json]) -> dict[str, Json]:
     """What the hook adds to the `known` context. Where the working folder is not known, no file can be placed."""
     call = next((one for one in reply.events if type(one) is ToolCall), None)
-    if call is None or known.get("agent") not in agents.AGENTS or not (cwd := known.get("cwd") or known.get("project")):
+    if call is None or known.get("agent") not in AGENTS or not (cwd := known.get("cwd") or known.get("project")):
         return known
     fields = {"cwd": cwd, "tool_name": call.name, "tool_input": PastCall(call.name, call.arguments).written}
-    return context_of(agents.Event(agents.AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
+    return context_of(HookEvent(AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
 
 
 def _renamed(reply: Reply, given: Catalog) -> Reply:

@@ -1,1 +1,1 @@
-"""The servers: the gateway and the MCP proxy, and what they share. Their interface is their command."""
+"""The gateway, the MCP proxy and the coding agents' hook. Their interface is their command."""

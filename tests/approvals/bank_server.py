@@ -4,7 +4,7 @@ from typing import Annotated
 
 from mcp.server.mcpserver import MCPServer, Resolve
 
-from tests.mcp_proxy.shop import Consent, ask_consent
+from tests.serving.mcp_proxy.shop import Consent, ask_consent
 
 
 def make_bank() -> MCPServer:

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from tests.approvals.bank import ABOVE, ASKS, OVER, PLANTED, TOOLS, cap
-from tests.gateway.clients import HTTP, answered, ask
-from tests.gateway.exchanges import post, status_of
-from tests.gateway.replies import Call, says
+from tests.serving.gateway.clients import HTTP, answered, ask
+from tests.serving.gateway.exchanges import post, status_of
+from tests.serving.gateway.replies import Call, says
 
 LARGE = Call("pay", {"to": "Bo", "amount": 900})
 GO_ON = {"role": "user", "content": "It is approved. Go on."}

@@ -11,9 +11,9 @@ from mcp.types import ElicitResult
 
 from tests.approvals.bank import ABOVE, ASKS, POLICY
 from tests.approvals.bank_server import make_bank
-from tests.mcp_proxy.support import ENVELOPE, PROXY, call, listening, request, response, serving, tool
-from tests.mcp_proxy.test_exchange import Proxy
-from tests.mcp_proxy.test_official_client import run, started
+from tests.serving.mcp_proxy.support import ENVELOPE, PROXY, call, listening, request, response, serving, tool
+from tests.serving.mcp_proxy.test_exchange import Proxy
+from tests.serving.mcp_proxy.test_official_client import run, started
 
 YES, UNTICKED = (ElicitResult(action="accept", content={"approve": ticked}) for ticked in (True, False))
 NO, DISMISSED = ElicitResult(action="decline"), ElicitResult(action="cancel")

@@ -15,7 +15,7 @@ from random import Random
 
 from refraction.history.kept import address_of
 from tests.ledger.bank import CAP, OVER, REFUSAL, guard_at, reply, rows
-from tests.mcp_proxy.support import eventually
+from tests.serving.mcp_proxy.support import eventually
 
 ENDINGS = {"done": "sent", "failed": REFUSAL, "unknown": "Error: timed out"}
 

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from tests.gateway.conftest import api, start, streams, upstream  # noqa: F401
 from tests.ledger import postgres
 from tests.ledger.bank import POLICY_TEXT
+from tests.serving.gateway.conftest import api, start, streams, upstream  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -17,11 +17,11 @@ from random import Random
 import httpx2
 
 from refraction.history.kept import address_of
-from tests.gateway.clients import HTTP, body_of
-from tests.gateway.replies import WIRES, Call, says
-from tests.gateway.test_command import serving
 from tests.ledger.bank import HELLO, OVER, TOOLS, new_id, result
 from tests.ledger.chaos import ENDINGS, Bank
+from tests.serving.gateway.clients import HTTP, body_of
+from tests.serving.gateway.replies import WIRES, Call, says
+from tests.serving.gateway.test_command import serving
 
 
 class Spendthrift:

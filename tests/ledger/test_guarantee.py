@@ -19,13 +19,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from refraction import Refine
 from refraction.history.kept import Book
 from refraction.runtime import BlockedCallError, execute, guarded
-from tests.gateway.clients import HTTP, body_of
-from tests.gateway.replies import WIRES, Call, says
 from tests.integrations.frameworks.harness import Play, Said, in_langgraph
 from tests.ledger.bank import CAP, HELLO, POLICY, REFUSAL, SUMMARY, TOOLS, guard_at, new_id, reply, result
 from tests.ledger.test_serving import MCP_TOOLS
-from tests.mcp_proxy.support import PATIENCE, call, response
-from tests.mcp_proxy.test_exchange import Proxy
+from tests.serving.gateway.clients import HTTP, body_of
+from tests.serving.gateway.replies import WIRES, Call, says
+from tests.serving.mcp_proxy.support import PATIENCE, call, response
+from tests.serving.mcp_proxy.test_exchange import Proxy
 
 SEED = int(os.environ.get("SEED", "12"))
 

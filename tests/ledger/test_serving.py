@@ -9,12 +9,12 @@ import httpx2
 import pytest
 
 from refraction.history.ledger import Ledger
-from tests.gateway.clients import HTTP, answered, ask, body_of
-from tests.gateway.exchanges import error_in, post, status_of
-from tests.gateway.replies import WIRES, Call, says
-from tests.gateway.upstream import HANG_UP, PATIENCE, SSE, Raw
 from tests.ledger.bank import OVER, REFUSAL, SUMMARY, TOOLS, has_left, rows
-from tests.mcp_proxy.support import PROXY, call, encode, eventually
+from tests.serving.gateway.clients import HTTP, answered, ask, body_of
+from tests.serving.gateway.exchanges import error_in, post, status_of
+from tests.serving.gateway.replies import WIRES, Call, says
+from tests.serving.gateway.upstream import HANG_UP, PATIENCE, SSE, Raw
+from tests.serving.mcp_proxy.support import PROXY, call, encode, eventually
 
 ANN = {"x-refraction-context": '{"user": "ann"}'}
 NAMED = ANN | {"x-refraction-conversation": "a"}

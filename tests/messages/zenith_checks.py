@@ -5,10 +5,10 @@ import json
 from refraction import refract
 from refraction.offline.logs.rows import LogRow
 from refraction.offline.replayer import Replayer
-from refraction.serving.gateway.settings import Settings
-from tests.gateway.clients import HTTP, TOOLS
-from tests.gateway.conftest import _running
-from tests.gateway.upstream import Raw, ScriptedUpstream
+from refraction.serving.gateway.app import GatewaySettings
+from tests.serving.gateway.clients import HTTP, TOOLS
+from tests.serving.gateway.conftest import _running
+from tests.serving.gateway.upstream import Raw, ScriptedUpstream
 
 
 def reply(verb, halt="rested", **slots):
@@ -41,5 +41,5 @@ def test_a_log():
 def test_the_gateway():
     upstream = ScriptedUpstream()
     upstream.play(*(Raw(json.dumps(one).encode()) for one in (reply("get_weather"), MISSPELT)))
-    with _running(Settings(upstream=upstream.url)) as url:
+    with _running(GatewaySettings(upstream=upstream.url)) as url:
         assert HTTP.post(f"{url}/v1/consult", json=REQUEST).json()["deeds"] == RIGHT["deeds"]

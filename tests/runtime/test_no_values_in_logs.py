@@ -17,12 +17,12 @@ from refraction import Catalog, Guard, Policy
 from refraction.errors import FileError
 from refraction.runtime import execute
 from refraction.runtime.refine import Refine
-from refraction.serving.gateway.settings import Settings
-from tests.gateway.clients import HTTP, body_of, tool
-from tests.gateway.conftest import _running
-from tests.gateway.replies import WIRES, Call, says
-from tests.gateway.upstream import Raw, ScriptedUpstream
+from refraction.serving.gateway.app import GatewaySettings
 from tests.runtime.test_audit import traced
+from tests.serving.gateway.clients import HTTP, body_of, tool
+from tests.serving.gateway.conftest import _running
+from tests.serving.gateway.replies import WIRES, Call, says
+from tests.serving.gateway.upstream import Raw, ScriptedUpstream
 
 TOOLS = [tool("log_in", ["pin"], pin="string", tries="integer", extras="object"), tool("pay", pin="string")]
 RULES = {"rules": [{"tools": ["pay"], "require": "int(args.pin) > 0"}]}
@@ -157,7 +157,7 @@ def test_the_executor_and_refine(planted, caplog):
 def test_the_gateway(planted, tmp_path, mode):
     (made, found_in), upstream, audit = planted, ScriptedUpstream(), tmp_path / "audit"
     (policy := tmp_path / "policy.json").write_text(json.dumps(RULES))
-    settings = Settings(upstream=upstream.url, mode=mode, policy=str(policy), audit=str(audit), retries=0)
+    settings = GatewaySettings(upstream=upstream.url, mode=mode, policy=str(policy), audit=str(audit), retries=0)
     with _running(settings) as url:
         for secret, (api, wire) in zip(made, cycle(WIRES.items())):
             free_text = {"output": [{"type": "custom_tool_call", "name": secret, "input": secret, "call_id": secret}]}

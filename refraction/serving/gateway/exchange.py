@@ -1,49 +1,115 @@
-"""One judged request: the upstream's reply, the verdicts and retries, and the one answer that the client gets."""
+"""Takes the upstream's reply to the client: judged and retried, or only observed."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import NamedTuple
 
 import httpx2
 
-from refraction.messages.api import FinalChoice
+from refraction.messages.api import Api, FinalChoice
 from refraction.messages.fields import as_object
+from refraction.model.calls import worst
 from refraction.model.values import Json
 from refraction.runtime.decision import Decision, withdraw, workings_of
 from refraction.runtime.refine import Refine
-from refraction.serving.asgi import TooLargeError, read_all
-from refraction.serving.gateway.bodies import RefusalError, dump, read_object, sized
-from refraction.serving.gateway.choice import Choice
-from refraction.serving.gateway.judge import Judge
-from refraction.serving.gateway.metrics import Metrics
-from refraction.serving.gateway.reader import FailedError, Reader
-from refraction.serving.gateway.route import OWN_PREFIX, Pulse, Route, read_announced, release_later, whole
-from refraction.serving.gateway.settings import MAX_BODY_BYTES
-from refraction.serving.gateway.unchecked import Cause
-from refraction.serving.gateway.usage import reported
-from refraction.serving.gateway.verdicts import Verdict, worst
-from refraction.serving.headers import Headers
+from refraction.runtime.reporting import trace_fault
+from refraction.serving.gateway.delivery import ReplyChoice, ReplyVerdict, worst_outcome
+from refraction.serving.gateway.judge import ReplyJudge
+from refraction.serving.gateway.monitoring import Metrics
+from refraction.serving.gateway.route import (
+    OWN_PREFIX,
+    KeepAliveWriter,
+    Route,
+    read_announced,
+    read_body,
+    release_later,
+)
+from refraction.serving.gateway.stream import StreamFailedError, StreamReader
+from refraction.serving.gateway.unchecked import UncheckedCause
+from refraction.serving.gateway.wire import (
+    MAX_BODY_BYTES,
+    MAX_HELD_BYTES,
+    MIB,
+    RefusalError,
+    dump,
+    read_object,
+    run_by_size,
+)
+from refraction.serving.http import Headers, TooLargeError, read_all
+
+_MAX_BYTES = 16 * MIB
+_MAX_COMPLETIONS = 32
+"""A refusal may name only one of the things that are missing."""
+_NO_RESULT = "No result was sent for this call. If Refraction blocked it, it did not run."
+
+
+class StoredReplies:
+    """Remembers the replies that gave a client a call which the upstream's stored copy lacks. For one event loop.
+
+    A first request does not say that the next will refer to its reply, so it may be given a call that is not stored.
+    """
+
+    def __init__(self) -> None:
+        self._unstored: OrderedDict[str, tuple[Json, int]] = OrderedDict()
+        self._size = 0
+
+    def note(self, api: Api, reply_id: str, stored: Json, delivered: Json) -> None:
+        if _call_ids(api, delivered) <= _call_ids(api, stored):
+            return
+        size = len(dump(kept := api.trimmed(delivered)))
+        self._size += size - self._unstored.pop(reply_id, (None, 0))[1]
+        self._unstored[reply_id] = kept, size
+        while self._size > _MAX_BYTES:
+            self._size -= self._unstored.popitem(last=False)[1][1]
+
+    async def resent(
+        self, route: Route, request: Json, previous: str, response: httpx2.Response, opened: AsyncExitStack
+    ) -> tuple[Json, httpx2.Response]:
+        """Send a refused request again with the calls and results that the upstream misses.
+
+        Returns the last request and its response.
+        """
+        assert route.api
+        for _ in range(_MAX_COMPLETIONS):
+            if response.status_code != 400:
+                break
+            refusal, given = await read_body(response), self._unstored.get(previous, (None, 0))[0]
+            if not (
+                completed := route.api.with_missing_pairs(request, refusal.decode(errors="replace"), _NO_RESULT, given)
+            ):
+                return request, httpx2.Response(400, headers=route.headers_of(response), content=refusal)
+            await opened.aclose()
+            request = completed
+            response = await opened.enter_async_context(route.open_again(await asyncio.to_thread(dump, request)))
+        return request, response
+
+
+def _call_ids(api: Api, choice: Json) -> set[str]:
+    calls = (*api.calls(choice), *(call.node for call in api.schemaless_calls(choice)))
+    return {repr(api.id_of(call)) for call in calls}
+
 
 _UNCHANGED = ("passed", "unchecked", "valid", "observed")
 _LINGER = 1
 """Seconds to wait for a finished stream to close, so that its connection can be used again."""
 _SEARCH_COST = 8
 """Of searching a text for calls, against reading it as JSON."""
-_OF_THE_RETRY = (400, 404, 409, 413, 422)
+_RETRY_REFUSALS = (400, 404, 409, 413, 422)
 """The client's own request was taken, so these are about what the gateway added to it."""
 _log = logging.getLogger("refraction.gateway")
 
 
 class _Attempt(NamedTuple):
-    verdict: Verdict
+    verdict: ReplyVerdict
     request: Json
     history: Json
     """The request as the checker is to see it."""
-    reader: Reader | None
+    reader: StreamReader | None
     written: tuple[Json, ...]
     """The upstream's own choice in each attempt so far."""
     usage: Json
@@ -51,16 +117,16 @@ class _Attempt(NamedTuple):
 
 
 class _UpstreamError(Exception):
-    """Its answer to a retry."""
+    """The upstream's error response to a retry."""
 
     def __init__(self, status: int, body: bytes, headers: Headers) -> None:
         self.status, self.body, self.headers = status, body, headers
 
 
-async def _off_the_loop(decide: Callable[[], Verdict]) -> Verdict:
-    """The thread goes on if the client leaves, and what it then reserves must be given back."""
+async def _decide_in_thread(decide: Callable[[], ReplyVerdict]) -> ReplyVerdict:
+    """Judge in a thread. If the client leaves, the thread goes on, and what it reserves is given back."""
 
-    def give_back(done: "asyncio.Future[Verdict]") -> None:
+    def give_back(done: "asyncio.Future[ReplyVerdict]") -> None:
         if not (done.cancelled() or done.exception()) and (decision := done.result().decision):
             done.get_loop().run_in_executor(None, withdraw, decision)
 
@@ -73,30 +139,40 @@ async def _off_the_loop(decide: Callable[[], Verdict]) -> Verdict:
 
 
 def _approvals(attempts: list[tuple[_Attempt, _Attempt]]) -> Json:
-    """What waits for a person, under a key of the reply where no model can write. It could imitate the notice."""
+    """The approvals that are waiting, under a key of the reply. A model could imitate the notice, but not this key."""
     held = (last.verdict.decision for _, last in attempts if last.verdict.status == "held")
     asked = {question.id: question.message for decision in held if decision for question in decision.approvals}
     return {"refraction_approvals": [{"id": key, "message": text} for key, text in asked.items()]} if asked else {}
 
 
-class Exchange:
-    """`request` is what the upstream was sent, and `history` the request as the client's calls are judged by it."""
+class JudgedExchange:
+    """Reads the upstream's reply, judges it, asks again if that may help, and gives the client one answer.
+
+    `request` is what the upstream was sent, and `history` is the request as the calls are judged by it.
+    """
 
     def __init__(
-        self, route: Route, judge: Judge, request: Json, history: Json, retries: int, metrics: Metrics
+        self,
+        route: Route,
+        judge: ReplyJudge,
+        request: Json,
+        history: Json,
+        retries: int,
+        metrics: Metrics,
+        stored: StoredReplies,
     ) -> None:
         self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
-        self._api, self._history, self._retries = judge.api, history, retries
+        self._api, self._history, self._retries, self._stored = judge.api, history, retries, stored
         self._usages: list[Json] = []
         self._retried = 0
         self._reserving: list[Decision] = []
         """Those with reserved or approved calls that have yet to go out."""
-        self._reader: Reader | None = None
+        self._reader: StreamReader | None = None
         self.seconds = 0.0
         """Spent on judging."""
 
     async def run(self, response: httpx2.Response, opened: AsyncExitStack) -> None:
-        """Leaving `opened` hangs up on the response."""
+        """Answer the client. Leaving `opened` hangs up on the upstream's response."""
         route, pulse = self._route, None
         try:
             async with opened:
@@ -104,7 +180,7 @@ class Exchange:
                 chunks, has_events = await self._body_of(response)
                 if response.is_success and has_events:
                     await route.client.start(response.status_code, headers)
-                    pulse, self._reader = Pulse(route), self._new_reader()
+                    pulse, self._reader = KeepAliveWriter(route), self._new_reader()
                     await self._read(chunks, self._reader, pulse.write)
                 else:
                     body = await read_announced(response, chunks)
@@ -114,7 +190,7 @@ class Exchange:
                 route.last_bytes = await self._ending(self._reader)
             else:
                 await self._answer(response.status_code, body, headers, reply)
-        except (RefusalError, FailedError, _UpstreamError) as error:
+        except (RefusalError, StreamFailedError, _UpstreamError) as error:
             await self._fail(error)
         finally:
             if self._reserving:  # not awaited, since the task may have been cancelled
@@ -123,7 +199,7 @@ class Exchange:
                 pulse.stop()
 
     async def _body_of(self, response: httpx2.Response) -> tuple[AsyncIterator[bytes], bool]:
-        """And whether it is events. A client that asked for a stream reads one, whatever it is labelled."""
+        """The response's chunks, and whether they are events. A stream may be labelled as something else."""
         chunks, is_stream = response.aiter_bytes(), self._route.is_stream(response)
         if is_stream or not self._route.asks_for_stream:
             return chunks, is_stream
@@ -136,13 +212,15 @@ class Exchange:
 
         return from_the_start(), not first.lstrip().startswith(b"{")
 
-    def _new_reader(self) -> Reader:
+    def _new_reader(self) -> StreamReader:
         judge = self._judge
         catalog = judge.tools.catalog if judge.options.reads_text else None
-        return Reader(self._api, self._route.framing, catalog, is_wary=judge.bench.coverage.may_forbid)
+        return StreamReader(
+            self._api, self._route.framing, catalog, holds_unrecognised=judge.shared.coverage.may_forbid
+        )
 
     async def _read(
-        self, chunks: AsyncIterator[bytes], reader: Reader, write: Callable[[bytes], Awaitable[None]] | None
+        self, chunks: AsyncIterator[bytes], reader: StreamReader, write: Callable[[bytes], Awaitable[None]] | None
     ) -> None:
         async def passing() -> None:
             if write:
@@ -152,8 +230,8 @@ class Exchange:
             async with asyncio.timeout(None) as closing:
                 async for chunk in chunks:
                     try:
-                        await sized(_SEARCH_COST * (reader.unfinished + len(chunk)), partial(reader.feed, chunk))
-                    except (RefusalError, FailedError):  # the text before a fault is the client's still
+                        await run_by_size(_SEARCH_COST * (reader.unfinished + len(chunk)), partial(reader.feed, chunk))
+                    except (RefusalError, StreamFailedError):  # the text before a fault is the client's still
                         await passing()
                         raise
                     await passing()
@@ -165,29 +243,31 @@ class Exchange:
         reader.finish()
 
     async def _reply_in(self, body: bytes) -> Json:
-        if (reply := await sized(len(body), lambda: read_object(body))) is None:
+        if (reply := await run_by_size(len(body), lambda: read_object(body))) is None:
             raise RefusalError(502, "The upstream's reply is no JSON object, so it cannot be checked.")
         return reply
 
     async def _answer(self, status: int, body: bytes, headers: Headers, reply: Json) -> None:
-        attempts = [] if reply is None else await self._settle(reply, None)
+        attempts = [] if reply is None else await self._judge_choices(reply, None)
         if self._route.status not in _UNCHANGED:
             joined = self._api.with_choices(self._request, reply, [last.verdict.choice for _, last in attempts])
             joined = joined | _approvals(attempts)
             usage = self._usage(attempts)
-            body = await sized(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
+            body = await run_by_size(len(body), lambda: dump(self._api.with_usage(joined, usage) if usage else joined))
             headers = [header for header in headers if header[0] not in (b"etag", b"content-md5", b"content-digest")]
         retries = [(OWN_PREFIX + b"retries", b"%d" % self._retried)] if self._retried else []
         await self._route.answer(status, body, [*headers, *retries])
 
-    async def _ending(self, reader: Reader) -> bytes:
-        reply = await sized(reader.size, reader.reply)
-        attempts = await self._settle(reply, reader)
+    async def _ending(self, reader: StreamReader) -> bytes:
+        reply = await run_by_size(reader.size, reader.reply)
+        attempts = await self._judge_choices(reply, reader)
         if self._route.status in _UNCHANGED and not (reader.stream.is_irregular and attempts):
             return reader.unsent_bytes()
-        return await sized(reader.size, lambda: b"".join(self._rewritten(reader, reply, attempts)))
+        return await run_by_size(reader.size, lambda: b"".join(self._rewritten(reader, reply, attempts)))
 
-    def _rewritten(self, reader: Reader, reply: Json, attempts: list[tuple[_Attempt, _Attempt]]) -> Iterator[bytes]:
+    def _rewritten(
+        self, reader: StreamReader, reply: Json, attempts: list[tuple[_Attempt, _Attempt]]
+    ) -> Iterator[bytes]:
         joined = self._api.with_choices(self._request, reply, [last.verdict.choice for _, last in attempts])
         finals = [
             FinalChoice(
@@ -206,17 +286,17 @@ class Exchange:
 
     def _usage(self, attempts: list[tuple[_Attempt, _Attempt]]) -> Json:
         standing = attempts[0][1].usage if len(attempts) == 1 else None
-        return reported(standing or self._usages[0], self._usages)
+        return reported_usage(standing or self._usages[0], self._usages)
 
-    async def _settle(self, reply: Json, reader: Reader | None) -> list[tuple[_Attempt, _Attempt]]:
-        """The first and the last attempt of each choice."""
+    async def _judge_choices(self, reply: Json, reader: StreamReader | None) -> list[tuple[_Attempt, _Attempt]]:
+        """Judge each choice, with retries. Returns the first and the last attempt of each."""
         self._usages.append(self._api.usage(reply))
         judge, attempts, statuses = self._judge, [], set[str]()
         choices = self._api.choices(reply)
         if not choices and not reply.get("error"):
             if await asyncio.to_thread(judge.has_calls, reply):
                 raise RefusalError(502, "The upstream's reply holds a call, but has the form of another API.")
-            await judge.bench.unchecked.admit(self._route, Cause.REPLY)
+            await judge.shared.unchecked.admit(self._route, UncheckedCause.REPLY)
             return []
         # The client would go on from the id that the stream has shown, under which no retry is stored.
         may_retry = self._retries and not (judge.options.is_chained and reader and reader.is_open)
@@ -225,32 +305,32 @@ class Exchange:
             first = _Attempt(verdict, self._request, self._history, reader, (choice,), self._usages[0])
             last = await self._refined(first) if verdict.for_model and may_retry else first
             if last.verdict.may_be_answer:  # no call came, so its text stays whole
-                last = last._replace(verdict=Verdict("valid", last.verdict.choice))
+                last = last._replace(verdict=ReplyVerdict("valid", last.verdict.choice))
             if last.verdict.choice is not choice:
                 last = self._replayable(last)
             attempts.append((last if last.verdict.choice is choice else first, last))
-            is_mended = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
+            is_fixed = last.is_retry and last.verdict.status in ("valid", "observed", "repaired")
             is_plain_answer = last.verdict.status == "valid" and not (last.verdict.decision or last.is_retry)
             if not (judge.has_no_tools and is_plain_answer):
-                statuses.add("retried" if is_mended else last.verdict.status)
+                statuses.add("retried" if is_fixed else last.verdict.status)
             if tools := judge.schemaless_tools(last.verdict.choice):
-                await asyncio.to_thread(judge.bench.unchecked.note, self._route, Cause.NO_SCHEMA, tools)
-        self._route.status = worst(statuses)
+                await asyncio.to_thread(judge.shared.unchecked.note, self._route, UncheckedCause.NO_SCHEMA, tools)
+        self._route.status = worst_outcome(statuses)
         self._reserving = []
         return attempts
 
     def _replayable(self, last: _Attempt) -> _Attempt:
-        """Every changed choice passes here, so that the upstream takes the client's next request."""
+        """Make a changed choice one that the upstream will accept in the client's next request."""
         api, choice = self._api, self._api.replayable(last.verdict.choice, last.written)
         stored = last.written[0 if self._reader and self._reader.is_open else -1]
         if reply_id := api.stored_id(self._request, stored):
-            self._judge.bench.stored.note(api, reply_id, stored, choice)
+            self._stored.note(api, reply_id, stored, choice)
         return last._replace(verdict=last.verdict._replace(choice=choice))
 
-    async def _decide(self, body: Json, history: Json) -> Verdict:
-        started, choice = time.perf_counter(), Choice(self._api, body)
+    async def _decide(self, body: Json, history: Json) -> ReplyVerdict:
+        started, choice = time.perf_counter(), ReplyChoice(self._api, body)
         decide = partial(self._judge.decide, choice, history)
-        verdict = decide() if self._judge.is_quick(choice) else await _off_the_loop(decide)
+        verdict = decide() if self._judge.is_quick(choice) else await _decide_in_thread(decide)
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)
@@ -259,7 +339,7 @@ class Exchange:
         return verdict
 
     async def _refined(self, first: _Attempt) -> _Attempt:
-        """The last attempt stands, and not the best: it is the one that the upstream would go on from."""
+        """Retry until the choice passes. The last attempt is kept, not the best, as the upstream goes on from it."""
 
         async def settled(_: Json, attempt: _Attempt) -> float:
             return float(attempt.verdict.for_model is None)
@@ -269,13 +349,13 @@ class Exchange:
         return last
 
     async def _again(self, previous: _Attempt) -> _Attempt:
-        """The next attempt. A text that may be an answer is asked about once, and stands unless that brings a call."""
+        """Make the next attempt. A text that may be an answer is asked about once, and stays unless a call comes."""
         if not previous.verdict.may_be_answer:
             return await self._retry(previous)
-        with suppress(RefusalError, FailedError, _UpstreamError, httpx2.TransportError):
+        with suppress(RefusalError, StreamFailedError, _UpstreamError, httpx2.TransportError):
             attempt = await self._retry(previous)
             is_blocked = attempt.verdict.status in ("held", "blocked") and attempt.verdict.decision
-            if is_blocked or Choice(self._api, attempt.verdict.choice).has_any_call:
+            if is_blocked or ReplyChoice(self._api, attempt.verdict.choice).has_any_call:
                 return attempt
         return previous._replace(verdict=previous.verdict._replace(for_model=None), is_retry=True)
 
@@ -289,15 +369,15 @@ class Exchange:
         self._metrics.retries.inc()
         reader = None
         async with route.open_again(await asyncio.to_thread(dump, request)) as response:
-            if response.status_code in _OF_THE_RETRY:
+            if response.status_code in _RETRY_REFUSALS:
                 _log.warning("the upstream refused a retry with the status %d", response.status_code)
                 return previous._replace(verdict=verdict._replace(for_model=None))
             if not response.is_success:
-                raise _UpstreamError(response.status_code, await whole(response), route.headers_of(response))
+                raise _UpstreamError(response.status_code, await read_body(response), route.headers_of(response))
             chunks, has_events = await self._body_of(response)
             if has_events:
                 await self._read(chunks, reader := self._new_reader(), None)
-                reply = await sized(reader.size, reader.reply)
+                reply = await run_by_size(reader.size, reader.reply)
             else:
                 reply = await self._reply_in(await read_all(chunks, MAX_BODY_BYTES))
         self._usages.append(self._api.usage(reply))
@@ -308,7 +388,7 @@ class Exchange:
             return _Attempt(verdict, request, history, reader, written, self._usages[-1], is_retry=True)
         return previous._replace(verdict=verdict._replace(for_model=None))
 
-    async def _fail(self, error: RefusalError | FailedError | _UpstreamError) -> None:
+    async def _fail(self, error: RefusalError | StreamFailedError | _UpstreamError) -> None:
         route, reader, api = self._route, self._reader, self._api
         route.status = "error"
         if reader is None and isinstance(error, _UpstreamError):
@@ -317,7 +397,7 @@ class Exchange:
             raise error if isinstance(error, RefusalError) else RefusalError(502, "The upstream failed in a retry.")
         else:
             opening = reader.opening()
-            if isinstance(error, FailedError):
+            if isinstance(error, StreamFailedError):
                 event = reader.stream.without_calls(error.event)
                 route.last_bytes = opening + (error.raw if event == error.event else route.framing.framed(event))
                 return
@@ -333,3 +413,77 @@ class Exchange:
                     elif told and isinstance(told, str):
                         body["error"] = told
             route.last_bytes = opening + route.framing.framed(reader.stream.failure(body))
+
+
+def reported_usage(standing: Json, usages: Sequence[Json]) -> Json:
+    """The usage of the attempt that was kept, with the sums of all attempts beside it.
+
+    Agents take a reply's input tokens for the size of their context, and would compact it early after a sum.
+    """
+    return standing | {"refraction_total": _summed(usages)} if isinstance(standing, dict) and usages[1:] else standing
+
+
+def _summed(usages: Iterable[Json]) -> Json:
+    """Merge usages: counts add up at any depth, lists are joined, and of anything else the last is kept."""
+    given = [usage for usage in usages if usage is not None]
+    if given and all(isinstance(usage, dict) for usage in given):
+        keys = dict.fromkeys(key for usage in given for key in usage)
+        return {key: _summed(usage.get(key) for usage in given) for key in keys}
+    if given and all(type(usage) in (int, float) for usage in given):
+        return sum(given)
+    if given and all(isinstance(usage, list) for usage in given):
+        return [item for usage in given for item in usage]
+    return given[-1] if given else None
+
+
+class ObservedExchange:
+    """Relays a reply unchanged, in `probe` or with nothing to check it by. A copy is judged for logs and metrics."""
+
+    def __init__(self, route: Route, judge: ReplyJudge, request: Json, metrics: Metrics) -> None:
+        self._route, self._judge, self._request, self._metrics = route, judge, request, metrics
+        self._copy = bytearray()
+
+    async def run(self, response: httpx2.Response, opened: AsyncExitStack) -> None:
+        route, is_wanted = self._route, response.is_success
+        route.status = "passed" if self._judge.has_no_tools else "observed"
+        try:
+            async with opened:
+                answer = await route.pass_on(response, self._keep)
+        finally:
+            # Not awaited: a client may hang up as soon as it has the last event, and its reply still counts.
+            if is_wanted and route.client.is_streaming:
+                asyncio.get_running_loop().run_in_executor(None, self._observe, bytes(self._copy), True)
+        if answer is not None:
+            found = await asyncio.to_thread(self._observe, answer, False) if is_wanted else None
+            told = [(OWN_PREFIX + b"observed", found.encode())] if found else []
+            await route.answer(response.status_code, answer, [*route.headers_of(response), *told])
+
+    def _keep(self, chunk: bytes) -> None:
+        if len(self._copy) <= MAX_HELD_BYTES:
+            self._copy += chunk
+
+    def _observe(self, body: bytes, is_stream: bool) -> str | None:
+        """Judge and count the reply's calls, and return their status."""
+        judge, note = self._judge, self._judge.shared.unchecked.note
+        try:
+            if is_stream:
+                reader = StreamReader(judge.api, self._route.framing, None)
+                reader.feed(body)
+                reader.finish()
+            reply = reader.reply() if is_stream else read_object(body) or {}
+            choices = [ReplyChoice(judge.api, choice) for choice in judge.api.choices(reply)]
+            if not choices and not reply.get("error"):
+                note(self._route, UncheckedCause.REPLY)
+            if tools := [name for choice in choices for name in judge.schemaless_tools(choice.body)]:
+                note(self._route, UncheckedCause.NO_SCHEMA, tools)
+            if judge.has_nothing_to_check and any(choice.tool_calls for choice in choices):
+                note(self._route, UncheckedCause.NO_TOOLS)
+            verdicts = [] if judge.has_nothing_to_check else [judge.decide(choice, self._request) for choice in choices]
+        except Exception as fault:  # whatever it is, the client must not feel it
+            _log.info("a reply was not judged: %s", trace_fault(fault))
+            note(self._route, UncheckedCause.REPLY)
+            return None
+        decisions = [verdict.decision for verdict in verdicts if verdict.decision]
+        for decision in decisions:
+            self._metrics.count(decision)
+        return worst(decision.result.status for decision in decisions) if decisions or not judge.has_no_tools else None

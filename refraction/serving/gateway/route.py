@@ -1,21 +1,19 @@
-"""The way of one request to the upstream, and of an answer that is not judged back to the client."""
+"""One request's way to the upstream and back, and the routes whose answers cannot carry a tool call."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+import re
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 import httpx2
 
+from refraction.errors import OptionError
 from refraction.messages.api import Api
-from refraction.serving import headers as header_rules
-from refraction.serving.asgi import Client, TooLargeError, read_all
-from refraction.serving.gateway import side_routes
-from refraction.serving.gateway.bodies import RefusalError
-from refraction.serving.gateway.framing import Framing
-from refraction.serving.gateway.settings import KEEP_ALIVE, MAX_BODY_BYTES, MAX_HELD_BYTES, MIB
-from refraction.serving.headers import Headers
-from refraction.serving.upstream import SlowError, UnreachableError, Upstream
+from refraction.serving.gateway.wire import KEEP_ALIVE, MAX_BODY_BYTES, MAX_HELD_BYTES, MIB, Framing, RefusalError
+from refraction.serving.http import Client, Headers, TooLargeError, end_to_end, read_all
+from refraction.serving.network import SlowError, UnreachableError, Upstream
 
 OWN_PREFIX = b"x-refraction-"
 STATUS = OWN_PREFIX + b"status"
@@ -25,6 +23,8 @@ _releasing: set["asyncio.Task[None]"] = set()
 
 @dataclass(slots=True)
 class Route:
+    """One request: where it goes on the upstream, and the client that gets its answer."""
+
     upstream: Upstream
     client: Client
     method: str
@@ -45,7 +45,7 @@ class Route:
 
     @property
     def shown(self) -> str:
-        return side_routes.shown(self.method, self.path)
+        return loggable_route(self.method, self.path)
 
     @asynccontextmanager
     async def open(self, body: bytes | AsyncIterator[bytes], extra: Headers) -> AsyncIterator[httpx2.Response]:
@@ -65,22 +65,25 @@ class Route:
         await self.client.end(self.framing.closed(events))
 
     def open_again(self, body: bytes) -> AbstractAsyncContextManager[httpx2.Response]:
-        """With another body, for which the client's key would fetch the first answer."""
+        """Send the request with another body. The idempotency key is dropped, or it would fetch the first answer."""
         self.headers = [one for one in self.headers if not one[0].endswith(b"idempotency-key")]
         return self.open(body, [])
 
     def headers_of(self, response: httpx2.Response) -> Headers:
-        kept = (one for one in header_rules.end_to_end(response.headers.raw) if not one[0].startswith(OWN_PREFIX))
+        kept = (one for one in end_to_end(response.headers.raw) if not one[0].startswith(OWN_PREFIX))
         return [*kept, *self.notes]
 
     async def answer(self, status: int, body: bytes, headers: Headers) -> None:
         await self.client.answer(status, body, [*headers, (STATUS, self.status.encode())])
 
     async def pass_on(self, response: httpx2.Response, watch: Callable[[bytes], None] | None = None) -> bytes | None:
-        """Byte for byte. So that an error can follow, an API's stream goes by events, and its body is returned."""
+        """Relay a response byte for byte, or return the body of an API's response that is no stream.
+
+        An API's stream is written in whole events, so that an error event can follow at any point.
+        """
         headers = self.headers_of(response)
         if self.api and not self.is_stream(response):
-            return await whole(response)
+            return await read_body(response)
         if not self.is_stream(response):
             kept = [] if "content-encoding" in response.headers else response.headers.get_list("content-length")
             headers += [(STATUS, self.status.encode()), *((b"content-length", one.encode()) for one in kept[:1])]
@@ -96,12 +99,12 @@ class Route:
         return None
 
 
-async def whole(response: httpx2.Response) -> bytes:
+async def read_body(response: httpx2.Response) -> bytes:
     return await read_all(response.aiter_bytes(), MAX_BODY_BYTES)
 
 
 async def read_announced(response: httpx2.Response, chunks: AsyncIterator[bytes]) -> bytes:
-    """The body, as soon as it has the length that the upstream announced. `chunks` may be left unfinished."""
+    """Read the body, and stop as soon as it has the announced length. `chunks` may be left unfinished."""
     length = None if "content-encoding" in response.headers else response.headers.get("content-length")
     parts, size = [], 0
     async for chunk in chunks:
@@ -136,7 +139,7 @@ def _as_refusals() -> Iterator[None]:
         raise RefusalError(502, f"The upstream's reply is past the gateway's limits: {limits}.") from None
 
 
-class Pulse:
+class KeepAliveWriter:
     """Writes to a stream, and keeps it alive while there is nothing to write."""
 
     def __init__(self, route: Route) -> None:
@@ -158,3 +161,70 @@ class Pulse:
             await asyncio.sleep(self._last + KEEP_ALIVE - self._loop.time())
             if self._loop.time() >= self._last + KEEP_ALIVE:
                 await self.write(self._route.framing.keep_alive)
+
+
+_ID = "[^/]+"
+_VERTEX = f"(?:projects/{_ID}/locations/{_ID}/)?"
+_CACHES = f"{_VERTEX}cachedcontents"
+"""Gemini gives back only their names and sizes."""
+_ROUTES = {
+    "GET": (
+        *("models", f"models(?:/{_ID}){{1,3}}", "model/info"),
+        *("", "health", "version", "tags", "ps", "props", "hello"),
+        "files(?:/[^/:]+)?",  # with `:download`, it may be the replies of a batch of Gemini's
+        *(f"conversations/{_ID}", f"vector_stores(?:/{_ID})?"),
+        f"vector_stores/{_ID}/(?:files|file_batches)(?:/{_ID}(?:/files)?)?",
+        f"(?:audio|videos|skills|containers)(?:/{_ID})*",
+        *(f"{_CACHES}(?:/{_ID})?", f"{_VERTEX}publishers/{_ID}/models(?:/{_ID})?"),
+    ),
+    "POST": (
+        *("embeddings?", "embed", "rerank", "moderations", "show", "tokenize", "detokenize"),
+        *("messages/count_tokens", "responses/(?:input_tokens|compact)"),
+        f"{_VERTEX}(?:publishers/{_ID}/)?models/{_ID}:(?:counttokens|computetokens|embedcontent|batchembedcontents)",
+        *(f"{_VERTEX}(?:publishers/google/)?models/[^/]*(?:embedding|imagen)[^/]*:predict", _CACHES),
+        *("pull", "push", "create", "copy", f"blobs/{_ID}"),  # Ollama's models
+        *("files", "conversations", f"(?:audio|images|videos|skills|containers|uploads|vector_stores)(?:/{_ID})*"),
+        *("alpha/search", "memories/trace_summarize", "event_logging/batch"),  # of Codex and Claude Code
+    ),
+    "PATCH": (f"{_CACHES}/{_ID}",),
+    "DELETE": (
+        *("delete", f"{_CACHES}/{_ID}"),
+        f"(?:responses|chat/completions|conversations|files|models)/{_ID}",
+        f"(?:audio|videos|skills|containers|vector_stores)(?:/{_ID})+",
+    ),
+}
+_BASE = r"(?:(?:/[\w.-]+)*/v[0-9]\w*)?(?:/api|/openai(?:/deployments/[\w.-]+)?)?"
+"""What may come before a route. It is anchored, so that an id at the end of another route is not taken for one."""
+_PATTERNS = {method: re.compile(f"{_BASE}/(?:{'|'.join(routes)})") for method, routes in _ROUTES.items()}
+_MAX_PATH = 500
+_WORD = re.compile(r"[a-z_]{1,24}|[a-z]+(?:[A-Z][a-z]+){1,3}|v[0-9]\w{0,8}")
+
+
+def normalised(path: str) -> str:
+    """The path in lower case and without empty segments, since an upstream may be that lenient."""
+    return "/" + "/".join(filter(None, path.lower().split("/")))
+
+
+def carries_no_call(method: str, path: str) -> bool:
+    """Whether the route's answer cannot hold a tool call. Any route that is not known may hold one."""
+    if method in ("HEAD", "OPTIONS"):
+        return True
+    pattern = _PATTERNS.get(method)
+    return bool(pattern and len(path) <= _MAX_PATH and pattern.fullmatch(normalised(path)))
+
+
+def is_listed(method: str, path: str, routes: Iterable[str]) -> bool:
+    """Whether it matches one of the operator's routes, such as `GET:/v1/files/*/content`."""
+    return any(fnmatchcase(f"{method}:{normalised(path)}".lower(), route.lower()) for route in routes)
+
+
+def checked_route(route: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]+:/\S*", route):
+        raise OptionError(f"--allow-route takes a method and a path, such as POST:/v1/completions, not {route!r}")
+    return route
+
+
+def loggable_route(method: str, path: str) -> str:
+    """The route for a log, with `*` in place of each id."""
+    words = re.sub(r"[^/:]+", lambda part: part[0] if _WORD.fullmatch(part[0]) else "*", path[:_MAX_PATH])
+    return f"{method[:10]} {words}"

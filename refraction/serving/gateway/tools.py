@@ -1,4 +1,4 @@
-"""A request's tools as a catalog."""
+"""Loads the tools that a request lists as a catalog."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -26,7 +26,7 @@ _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 _log = logging.getLogger("refraction.gateway")
 
 
-class Offer(NamedTuple):
+class ToolListing(NamedTuple):
     """What a request says of its tools."""
 
     specs: list[Json]
@@ -35,14 +35,16 @@ class Offer(NamedTuple):
     """Whether turns that the upstream keeps may have added others."""
 
 
-class Tools(NamedTuple):
+class RequestTools(NamedTuple):
+    """A request's catalog, and what is not known about its tools."""
+
     catalog: Catalog
     unread: frozenset[str]
     """Those whose schema could not be loaded. In the catalog they take any arguments."""
     is_partial: bool = False
 
-    def with_unlisted(self, calls: Iterable[ToolCall]) -> "Tools | None":
-        """These tools, and each that is called and may have been added out of our sight. None if there is no such."""
+    def with_unlisted(self, calls: Iterable[ToolCall]) -> "RequestTools | None":
+        """Add each called tool that a stored turn may have defined. Returns None if there is none."""
         listed = {(tool.namespace, tool.bare_name) for tool in self.catalog}
         named = {(call.namespace or None, call.name) for call in calls if isinstance(call.name, str)}
         # An upstream takes no tool under a name with other characters, so such a call is faulty whatever was added.
@@ -54,19 +56,19 @@ class Tools(NamedTuple):
         }
         return self.with_open(unlisted)._replace(is_partial=False) if unlisted else None
 
-    def with_open(self, names: Iterable[_Name]) -> "Tools":
-        """These tools, with one that takes any arguments under each of these names."""
+    def with_open(self, names: Iterable[_Name]) -> "RequestTools":
+        """Add a tool that takes any arguments under each of these names."""
         listed = {tool.bare_name for tool in self.catalog if tool.description != STAND_IN}
         specs = tuple(_open_spec(*key, "" if key[1] in listed else STAND_IN) for key in sorted(names, key=repr))
         return self._replace(catalog=with_changes(self.catalog, [ToolChange(defined=specs)]))
 
 
-NO_TOOLS = Tools(Catalog(()), frozenset(), is_partial=True)
+NO_TOOLS = RequestTools(Catalog(()), frozenset(), is_partial=True)
 """Those of a request that lists none. The upstream may keep some, in a thread or a prompt."""
 
 
-def offer_of(request: Json, history: History | None = None) -> Offer:
-    """Without a history, since the request's has a fault, it reads what it can."""
+def tool_listing_of(request: Json, history: History | None = None) -> ToolListing:
+    """Collect a request's tools and their later changes. Without a `history`, it reads what messages it can."""
     if history is None:
         listed, opening = open_request(request)
         turns: Sequence[Turn] = opening + read_conversation(objects(listed))
@@ -74,22 +76,25 @@ def offer_of(request: Json, history: History | None = None) -> Offer:
         turns = history.events
     changes = [turn for turn in turns if type(turn) is ToolChange]
     is_partial = any(type(turn) is Gap and turn.may_add_tools for turn in turns)
-    return Offer(objects(listed_tools(request)), changes, is_partial)
+    return ToolListing(objects(listed_tools(request)), changes, is_partial)
 
 
-def as_plain(offer: Offer) -> tuple[Any, ...]:
-    """The cache takes no named tuples."""
+def as_plain(offer: ToolListing) -> tuple[Any, ...]:
+    """The listing as plain tuples, which the cache can use as a key."""
     return offer.specs, [*map(tuple, offer.changes)], offer.is_partial
 
 
 @CachedLoader
-def cached_tools(plain: tuple[Any, ...]) -> Tools:
+def cached_tools(plain: tuple[Any, ...]) -> RequestTools:
     specs, changes, is_partial = plain
-    return load_tools(Offer(specs, [*map(ToolChange._make, changes)], is_partial))
+    return load_tools(ToolListing(specs, [*map(ToolChange._make, changes)], is_partial))
 
 
-def load_tools(offer: Offer) -> Tools:
-    """A tool that cannot be read worked without the gateway, and has to go on working. Raises `CatalogError`."""
+def load_tools(offer: ToolListing) -> RequestTools:
+    """Load the tools. One whose schema cannot be read takes any arguments, since it worked without the gateway.
+
+    Raises `CatalogError`.
+    """
     unread: set[_Name] = set()
     catalog = _load(unread, offer.specs)
     if offer.changes:
@@ -99,11 +104,11 @@ def load_tools(offer: Offer) -> Tools:
         _log.warning(
             "the schemas of %d tools cannot be loaded, so their arguments are not checked: %s", len(names), shown
         )
-    return Tools(catalog, names, offer.is_partial)
+    return RequestTools(catalog, names, offer.is_partial)
 
 
 def _load(unread: set[_Name], listed: list[Json]) -> Catalog:
-    """Adds to `unread` the tools whose schemas it had to leave out."""
+    """Load the specs, and add to `unread` the tools whose schemas had to be left out."""
     catalog, specs = Catalog(()), objects(listed)
     with suppress(CatalogError):
         catalog = Catalog.load({"tools": specs})  # in an envelope, no text is taken for a file's name

@@ -9,22 +9,23 @@ import secrets
 from contextlib import suppress
 from typing import NamedTuple
 
+from refraction.messages.fields import as_object
 from refraction.model.questions import APPROVAL_PREFIX, Question
 from refraction.model.values import Json
 from refraction.serving.mcp import raw_json
-from refraction.serving.mcp.messages import Message, as_object, read_message, reply
+from refraction.serving.mcp.messages import Message, read_message, reply
 
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _ID_PREFIX = f"refraction-approval-{secrets.token_hex(4)}-"
 """The server may be another such proxy, whose questions must get their answers."""
 _STATE_PREFIX = "refraction:"
-_OF_A_RETRY = ("inputResponses", "requestState")
+_RETRY_KEYS = ("inputResponses", "requestState")
 _FORM = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Let it run", "default": True}}}
 """A host may accept a form that has no field without showing it."""
 
 
 class Retry(NamedTuple):
-    """A stateless call, parted from what it brings for the proxy."""
+    """A stateless call that is sent again, split into the call for the server and the answers for the proxy."""
 
     call: Message
     """As the server is to get it."""
@@ -32,25 +33,25 @@ class Retry(NamedTuple):
 
 
 def offers_forms(request: Message) -> bool:
-    """What a handshake or a stateless request says of its host. An empty `elicitation` stands for forms."""
+    """Whether a handshake or a stateless request says that its host can show forms. An empty `elicitation` does."""
     capabilities = request.meta.get(_CAPABILITIES) if request.stateless else request.params.get("capabilities")
     elicitation = as_object(capabilities).get("elicitation")
     return isinstance(elicitation, dict) and (not elicitation or "form" in elicitation)
 
 
 def request_for(question: Question) -> Message:
-    """Nobody can guess its id, so only the host that gets it can answer it."""
+    """The request that puts a question to the user. Its id is random, so only the host that gets it can answer."""
     body = {"jsonrpc": "2.0", "id": _ID_PREFIX + secrets.token_hex(16), **_elicitation(question)}
     return Message(raw_json.dump(body), body)
 
 
 def is_answer(message: Message) -> bool:
-    """Whether it answers such a request, and so is not for the server."""
+    """Whether the message answers a question of the proxy's, and so is not for the server."""
     return message.is_response and isinstance(message.id, str) and message.id.startswith(_ID_PREFIX)
 
 
 def verdict_in(result: Json) -> bool | None:
-    """None if the user has dismissed the form, or the host could not show it."""
+    """Whether the user approved, or None if they dismissed the form or the host could not show it."""
     result = as_object(result)
     if result.get("action") == "accept":
         return as_object(result.get("content")).get("approve", True) is True
@@ -62,15 +63,15 @@ def cancellation(request: Message) -> bytes:
 
 
 def input_required(call: Message, question: Question) -> bytes:
-    """The answer to a stateless call. What the call has brought for the server comes back in `requestState`."""
-    brought = {key: call.params[key] for key in _OF_A_RETRY if key in call.params}
+    """Answer a stateless call with a question. What the call brought for the server returns in `requestState`."""
+    brought = {key: call.params[key] for key in _RETRY_KEYS if key in call.params}
     state = _state({"asked": question.id, "params": brought})
     requests = {question.id: _elicitation(question)}
     return reply(call, result={"resultType": "input_required", "inputRequests": requests, "requestState": state})
 
 
 def with_approval(response: Message, approved: list[str]) -> bytes:
-    """The server's own `input_required`, such that the user need not approve the call again when it is resent."""
+    """Add the approvals to the server's own `input_required`, so that the resent call is not asked about again."""
     result = as_object(response.body.get("result"))
     kept = {"requestState": result["requestState"]} if result.get("requestState") is not None else {}
     state = _state({"approved": approved, "params": kept})
@@ -78,12 +79,12 @@ def with_approval(response: Message, approved: list[str]) -> bytes:
 
 
 def has_state_like_ours(response: Message) -> bool:
-    """A server's that is left so would come back as the proxy's own."""
+    """Whether the server's `requestState` has the proxy's prefix, and would be mistaken for the proxy's own."""
     return _is_state(as_object(response.body.get("result")).get("requestState"))
 
 
 def read_retry(call: Message) -> Retry | None:
-    """None unless it is sent again after one of those two answers."""
+    """Read a call that is resent after `input_required` or `with_approval`. Returns None for any other."""
     text: Json = call.params.get("requestState")
     if not (call.stateless and _is_state(text)):
         return None
@@ -97,9 +98,9 @@ def read_retry(call: Message) -> Retry | None:
         approved = state.get("approved")
         answers = dict.fromkeys(map(str, approved if isinstance(approved, list) else ()), True)
         theirs = theirs | ({"inputResponses": responses} if responses else {})
-    params = {key: raw_json.dump(theirs[key]) for key in _OF_A_RETRY if key in theirs}
+    params = {key: raw_json.dump(theirs[key]) for key in _RETRY_KEYS if key in theirs}
     written = raw_json.member(call.raw, "params") or b"{}"
-    params |= {key: raw_json.member(written, key) or b"null" for key in call.params if key not in _OF_A_RETRY}
+    params |= {key: raw_json.member(written, key) or b"null" for key in call.params if key not in _RETRY_KEYS}
     members = b",".join(raw_json.dump(key) + b":" + value for key, value in params.items())
     return Retry(
         read_message(raw_json.with_member(call.raw, "params", b"{" + members + b"}")),

@@ -11,9 +11,10 @@ from refraction.catalog import Catalog
 from refraction.catalog.cache import CachedLoader
 from refraction.catalog.collector import MAX_TOOLS
 from refraction.errors import CatalogError
+from refraction.messages.fields import as_object
 from refraction.model.values import Json, show_value
 from refraction.serving.mcp import raw_json
-from refraction.serving.mcp.messages import VERSION_KEY, Message, RequestId, as_object
+from refraction.serving.mcp.messages import VERSION_KEY, Message, RequestId
 
 MAX_PAGES = 10_000
 
@@ -28,7 +29,7 @@ class ListingError(Exception):
     """The server did not give its tools. The text completes "The server's tools could not be listed: "."""
 
 
-class Tools:
+class ServerTools:
     """One complete tool list."""
 
     def __init__(self, entries: Iterable[Json], pages: Sequence[Message] = ()) -> None:
@@ -44,7 +45,7 @@ class Tools:
 
 @CachedLoader
 def _catalog(listed: bytes) -> Catalog:
-    """Cached, since most lists are the same as the last one, or as another session's."""
+    """Load a list of tools. It is cached, since most lists equal the last one, or another session's."""
     specs = json.loads(listed)
     try:
         catalog = Catalog.load({"tools": specs})
@@ -65,9 +66,9 @@ def is_own(request_id: RequestId | None) -> bool:
 
 
 class Listing:
-    """The proxy's own walk through the pages: send `request()` and `take` its response, until that gives the tools."""
+    """Walks the pages of `tools/list`: send `request()` and `take` its response, until that returns the tools."""
 
-    def __init__(self, call: Message, known: Tools | None = None) -> None:
+    def __init__(self, call: Message, known: ServerTools | None = None) -> None:
         # Without a handshake each request says who asks, so the list is asked for in the caller's name.
         envelope = {key: call.meta[key] for key in _ENVELOPE if key in call.meta}
         self._params: dict[str, Json] = {"_meta": envelope} if call.stateless else {}
@@ -86,7 +87,7 @@ class Listing:
         self.expected = _under_id(earlier[0], request_id) if earlier else None
         return Message(raw_json.dump(body), body)
 
-    def take(self, response: Message) -> Tools | None:
+    def take(self, response: Message) -> ServerTools | None:
         if "error" in response.body:
             complaint = as_object(response.body["error"]).get("message")
             raise ListingError(f"it answered with the error {show_value(complaint, 300)}")
@@ -102,7 +103,7 @@ class Listing:
         # An empty cursor is a cursor, but some servers mean "no more" by it, and then start again.
         if cursor is None or (cursor == "" and "" in self._cursors):
             # A new object even so, since a waiting call tells by that whether a list has come.
-            return copy.copy(self._known) if self._known else Tools(self._entries, self._pages)
+            return copy.copy(self._known) if self._known else ServerTools(self._entries, self._pages)
         if cursor in self._cursors or len(self._cursors) >= MAX_PAGES:
             raise ListingError("its pages do not end")
         self._cursors.add(cursor)

@@ -1,11 +1,20 @@
-"""JSON-RPC messages: reading them beside their bytes, and writing the few that the proxy sends itself."""
+"""JSON-RPC messages: reading them beside their bytes, and writing the proxy's refusals and repair notes.
+
+Many hosts show their model `structuredContent` in place of the content, so a note goes there too. A client refuses a
+result that breaks the tool's `outputSchema`, although the tool has run. So a closed schema is listed with room for the
+note, and the note goes only where the host's copy of the schema accepts it.
+"""
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import jsonschema_rs
+
+from refraction.messages.fields import as_object
 from refraction.model.values import Json
 from refraction.serving.mcp import raw_json
 
@@ -18,10 +27,12 @@ INTERNAL_ERROR = -32603
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One JSON-RPC message, with the bytes that it came as."""
+
     raw: bytes
     body: dict[str, Json]
     """Empty for what is no JSON object."""
-    legible: bool = True
+    is_readable: bool = True
     """False if it is too deep, or has a number too long, for Python. Then only `id` and `method` are read."""
 
     @property
@@ -70,7 +81,7 @@ class Packet(NamedTuple):
     batch: bool = False
 
     def holding(self, parts: Sequence[bytes]) -> bytes | None:
-        """This packet with other messages in it. With the same ones, it is the same bytes."""
+        """The bytes of this packet with other messages in it, or None for no messages. The same ones give `raw`."""
         if list(parts) == [message.raw for message in self.messages]:
             return self.raw
         if not parts:
@@ -102,13 +113,13 @@ def read_message(raw: bytes) -> Message:
         pass
     try:
         parts = {key: raw_json.member(raw, key) for key in ("id", "method")}
-        return Message(raw, {key: _load(part) for key, part in parts.items() if part}, legible=False)
+        return Message(raw, {key: _load(part) for key, part in parts.items() if part}, is_readable=False)
     except (ValueError, RecursionError):
         return Message(raw, {})
 
 
 def reply(request: Message, **outcome: Json) -> bytes:
-    """A response with a `result` or an `error`, under the id as the request spelt it."""
+    """Write a response with a `result` or an `error`, under the id exactly as the request spelt it."""
     response = raw_json.dump({"jsonrpc": "2.0", "id": None, **outcome})
     return raw_json.with_member(response, "id", raw_json.member(request.raw, "id") or b"null")
 
@@ -122,7 +133,7 @@ def refusal(call: Message, text: str, meta: dict[str, Json]) -> bytes:
     if call.params.get("task") is not None:  # this host waits for a task, and could not read a tool's result
         return error_reply(call, text, INVALID_PARAMS)
     result = {"content": [{"type": "text", "text": text}], "isError": True, "_meta": meta}
-    return reply(call, result=result | {"resultType": "complete"} if call.stateless or not call.legible else result)
+    return reply(call, result=result | {"resultType": "complete"} if call.stateless or not call.is_readable else result)
 
 
 def with_note(response: Message, text: str, meta: dict[str, Json]) -> bytes:
@@ -167,10 +178,6 @@ def with_call(call: Message, name: str, arguments: dict[str, Json]) -> bytes:
     return raw_json.edited(call.raw, "params", repaired)
 
 
-def as_object(value: Json) -> dict[str, Json]:
-    return value if isinstance(value, dict) else {}
-
-
 def _as_id(value: Json) -> RequestId | None:
     return value if type(value) in (int, str, float) else None
 
@@ -178,3 +185,52 @@ def _as_id(value: Json) -> RequestId | None:
 def _load(raw: bytes) -> Json:
     # Servers read a byte that is not UTF-8 as a replacement character and go on, so such a call is still checked.
     return json.loads(raw.decode(errors="replace").removeprefix("\ufeff"))
+
+
+NOTE_KEY = "refraction_note"
+
+_NOTE_SCHEMA = {"type": "string"}
+_EXTRA_KEY_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
+
+
+def needs_room(schema: Json) -> bool:
+    """Whether an output schema restricts the keys that it does not declare."""
+    schema = as_object(schema)
+    declared = schema.get("properties", {})
+    is_closed = any(schema.get(key, True) not in (True, {}) for key in _EXTRA_KEY_KEYWORDS)
+    return is_closed and isinstance(declared, dict) and NOTE_KEY not in declared
+
+
+def with_room(schema: Json) -> Json:
+    """The output schema with the note's key declared, if it needs that."""
+    if not needs_room(schema):
+        return schema
+    return schema | {"properties": schema.get("properties", {}) | {NOTE_KEY: _NOTE_SCHEMA}}
+
+
+def page_with_room(page: Message, entries: list[Json]) -> bytes:
+    """A `tools/list` response in which each closed output schema has room for a note."""
+    closed = [needs_room(as_object(entry).get("outputSchema")) for entry in entries]
+    if not any(closed):
+        return page.raw
+    written = raw_json.items(raw_json.member(raw_json.member(page.raw, "result") or b"{}", "tools") or b"[]")
+    path, room = ("outputSchema", "properties", NOTE_KEY), raw_json.dump(_NOTE_SCHEMA)
+    tools = [raw_json.with_nested(tool, path, room) if one else tool for tool, one in zip(written, closed, strict=True)]
+    return raw_json.with_nested(page.raw, ("result", "tools"), raw_json.array(tools))
+
+
+def with_structured_note(response: Message, text: str, schema: Json) -> bytes:
+    """Add the note to `structuredContent` if `schema`, the host's copy of the output schema, allows it."""
+    content = as_object(response.body.get("result")).get("structuredContent")
+    if not isinstance(content, dict) or NOTE_KEY in content or not _accepts(schema, content | {NOTE_KEY: text}):
+        return response.raw
+    return raw_json.with_nested(response.raw, ("result", "structuredContent", NOTE_KEY), raw_json.dump(text))
+
+
+def _accepts(schema: Json, content: Json) -> bool:
+    """Validate by the schema as it is written, in its own dialect. The catalog is more lenient than a client."""
+    if schema is None:
+        return True
+    with suppress(ValueError, RecursionError, jsonschema_rs.ReferencingError):
+        return jsonschema_rs.validator_for(schema, validate_formats=False, offline=True).is_valid(content)
+    return False

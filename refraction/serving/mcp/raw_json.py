@@ -87,7 +87,7 @@ def dump_as_spelt(value: Json, original: bytes) -> bytes:
 
 
 def _find(raw: bytes, key: str) -> slice | None:
-    """Of a repeated key the last counts, as it does for the parsers on both sides."""
+    """Where a key's value lies. Of a repeated key the last counts, as it does for the parsers on both sides."""
     plain, found, position = dump(key), None, _skip(raw, 0) + 1
     while member := _MEMBER.match(raw, position):
         spelt, start, position = member[1], member.start(2), member.end()
@@ -101,7 +101,7 @@ def _find(raw: bytes, key: str) -> slice | None:
 
 
 def _children(raw: bytes) -> Iterator[slice]:
-    """The items of an array. It does not recurse."""
+    """Where each item of an array lies. It does not recurse, so any depth can be read."""
     start = _skip(raw, _skip(raw, 0) + 1)
     while not raw.startswith((b"]", b"}"), start):
         end = _end_of_value(raw, start)

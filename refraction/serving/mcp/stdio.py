@@ -1,24 +1,27 @@
-"""The proxy on standard input and output: a thread for each direction, and one for calls that wait for the tools.
+"""The proxy on standard input and output, and a server that runs as its child process.
 
-Responses, pings and cancellations go ahead of a call that waits. One that runs out of time is checked against the list
-that came meanwhile, if one did.
+Each direction has a thread, and a third takes the calls that wait for the list of tools. Responses, pings and
+cancellations go ahead of such a call. If it runs out of time, it is checked against any list that came meanwhile.
 """
 
 import contextlib
 import logging
+import os
 import queue
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, Literal, NamedTuple, Protocol, cast
 
+from refraction.errors import OptionError
 from refraction.runtime.reporting import trace_fault
 from refraction.serving.mcp import elicitation
-from refraction.serving.mcp.child import write_all
-from refraction.serving.mcp.exchange import Exchange, Session, calls_in
-from refraction.serving.mcp.judge import Judge
-from refraction.serving.mcp.listing import Listing, ListingError, Tools, is_own
+from refraction.serving.mcp.exchange import CallJudge, ProxyExchange, Session, calls_in
+from refraction.serving.mcp.listing import Listing, ListingError, ServerTools, is_own
 from refraction.serving.mcp.messages import Message, Packet, RequestId, read_packet
 
 _SECONDS_TO_ANSWER = 10.0
@@ -45,32 +48,34 @@ class _Held(NamedTuple):
     packet: Packet
     deadline: float
     """It counts from the packet's arrival, so the listings for the calls ahead of it are within it."""
-    tools_at_arrival: Tools | None
+    tools_at_arrival: ServerTools | None
     is_checked: bool
     """Whether it is already known not to fit those."""
 
 
-class _Asked(NamedTuple):
+class _AskedCall(NamedTuple):
     """A call that waits for the host's user."""
 
     packet: Packet
-    tools: Tools | ListingError | None
+    tools: ServerTools | ListingError | None
     request: Message
     question: str
     refusal: bytes
 
 
 class Relay:
-    def __init__(self, server: Server, judge: Judge, list_timeout: float) -> None:
+    """Passes messages between the host, on this process's standard streams, and a server."""
+
+    def __init__(self, server: Server, judge: CallJudge, list_timeout: float) -> None:
         self._server = server
         self._list_timeout = list_timeout
-        self._exchange = Exchange(Session(judge, judge.conversation_of()))
+        self._exchange = ProxyExchange(Session(judge, judge.conversation_of()))
         self._held: queue.Queue[_Held] = queue.Queue()
         self._pages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._expected_page: Message | None = None
         self._ends: queue.SimpleQueue[_End] = queue.SimpleQueue()  # safe to use from a signal handler
         self._unanswered: set[RequestId] = set()
-        self._asked: dict[RequestId | None, _Asked] = {}
+        self._asked: dict[RequestId | None, _AskedCall] = {}
         """By the id of the proxy's request."""
         self._outbound = threading.Lock()
         self._host_output = threading.Lock()
@@ -161,24 +166,26 @@ class Relay:
             self._exchange.release(held.packet)
             self._held.task_done()
 
-    def _tools_for(self, held: _Held) -> Tools | ListingError | None:
+    def _tools_for(self, held: _Held) -> ServerTools | ListingError | None:
         if not (calls := calls_in(held.packet)):
             return None
         session = self._exchange.session
         may_fit = not held.is_checked or session.tools is not held.tools_at_arrival
         return (may_fit and session.tools_for(held.packet)) or self._list_tools(calls[0], held)
 
-    def _pass_on(self, packet: Packet, tools: Tools | ListingError | None, answers: Mapping[str, bool] = {}) -> None:
+    def _pass_on(
+        self, packet: Packet, tools: ServerTools | ListingError | None, answers: Mapping[str, bool] = {}
+    ) -> None:
         with self._outbound:
-            passage = self._exchange.outbound(packet, tools, answers)
-            if passage.to_server is not None:
-                self._server.send(_as_line(passage.to_server, packet))
-        if passage.question and passage.to_host:
-            request = elicitation.request_for(passage.question)
-            self._asked[request.id] = _Asked(packet, tools, request, passage.question.id, passage.to_host)
+            forwarding = self._exchange.outbound(packet, tools, answers)
+            if forwarding.to_server is not None:
+                self._server.send(_as_line(forwarding.to_server, packet))
+        if forwarding.question and forwarding.to_host:
+            request = elicitation.request_for(forwarding.question)
+            self._asked[request.id] = _AskedCall(packet, tools, request, forwarding.question.id, forwarding.to_host)
             self._to_host(request.raw + b"\n")
-        elif passage.to_host is not None:
-            self._refuse(passage.to_host)
+        elif forwarding.to_host is not None:
+            self._refuse(forwarding.to_host)
 
     def _refuse(self, answer: bytes) -> None:
         self._answered(read_packet(answer))
@@ -196,7 +203,7 @@ class Relay:
                 del self._asked[asked.request.id]
                 self._to_host(elicitation.cancellation(asked.request) + b"\n")
 
-    def _list_tools(self, call: Message, held: _Held) -> Tools | ListingError:
+    def _list_tools(self, call: Message, held: _Held) -> ServerTools | ListingError:
         listing, tools = Listing(call, self._exchange.session.tools), None
         try:
             while tools is None:
@@ -212,7 +219,7 @@ class Relay:
         return tools
 
     def _page(self, listing: Listing, deadline: float) -> Message:
-        """Raises `queue.Empty` at the deadline, however fast the pages come."""
+        """Fetch the next page of tools. Raises `queue.Empty` at the deadline, however fast the pages come."""
         if time.monotonic() >= deadline:
             raise queue.Empty
         request = listing.request()
@@ -255,7 +262,7 @@ def _as_line(part: bytes, source: Packet) -> bytes:
 
 
 def _may_overtake(message: Message) -> bool:
-    """The server may need a response before it can list its tools, and the others are of no use late."""
+    """Whether a message may pass a waiting call. The server may need a response before it can list its tools."""
     return message.is_response or message.method in ("ping", "notifications/cancelled")
 
 
@@ -263,3 +270,81 @@ def _expecting_answers(packet: Packet) -> Iterator[RequestId]:
     for message in packet.messages:
         if message.is_request and message.id is not None and message.method != "subscriptions/listen":
             yield message.id
+
+
+_SECONDS_TO_DIE = 1.0  # hosts kill the proxy two seconds after they ask it to stop
+
+# It leads the server's process group, and kills the group when its pipe closes: even if the proxy was killed outright.
+_WATCHDOG = "import os,signal;signal.signal(signal.SIGTERM,signal.SIG_IGN);os.read(0,1);os.killpg(0,signal.SIGKILL)"
+
+
+class Child:
+    """A server that runs as a child process, and ends with the proxy however that ends.
+
+    It inherits the proxy's environment, working folder and standard error.
+    """
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._watchdog = None
+        if sys.platform == "win32":
+            command = [shutil.which(command[0]) or command[0], *command[1:]]  # finds npx.cmd for npx
+        else:
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _WATCHDOG],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                process_group=0,
+            )
+        try:
+            group = self._watchdog.pid if self._watchdog else None
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=group
+            )
+        except OSError as error:
+            self._stop_watchdog()
+            hint = " Give the program and each argument as separate words." if " " in command[0] else ""
+            raise OptionError(f"cannot start the server {command[0]!r}: {error.strerror}.{hint}") from None
+        self._input = cast("IO[bytes]", self._process.stdin)
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(OSError, ValueError):  # it has gone, which `wait` reports
+            write_all(self._input.fileno(), line)
+
+    def lines(self) -> Iterator[bytes]:
+        return iter(cast("IO[bytes]", self._process.stdout))
+
+    def close_input(self) -> None:
+        self._input.close()
+
+    def wait(self) -> int:
+        """Its exit code, as a shell would give it."""
+        code = self._process.wait()
+        return code if code >= 0 else 128 - code
+
+    def stop(self) -> None:
+        """End it and all that it started."""
+        if self._watchdog is None:
+            if self._process.poll() is None:
+                subprocess.run(["taskkill", "/T", "/F", "/PID", str(self._process.pid)], capture_output=True)
+            return
+        with contextlib.suppress(OSError):
+            os.killpg(self._watchdog.pid, signal.SIGTERM)
+        self._process.terminate()  # it may have left the group
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_DIE)
+        self._process.kill()
+        self._stop_watchdog()
+
+    def _stop_watchdog(self) -> None:
+        if self._watchdog:
+            with contextlib.suppress(OSError):
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+            self._watchdog.communicate()
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    """Write without a buffer, so that a thread stuck on a full pipe holds no lock that is needed to exit."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
