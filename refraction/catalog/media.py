@@ -1,6 +1,5 @@
 """What a string stands for: an image, a sound, a film, a text or an address. To a schema they are all one type."""
 
-import mimetypes
 from functools import cache
 from typing import Literal, TypeAlias
 
@@ -33,6 +32,8 @@ _ADDRESS = lazy_pattern(r"https?://\S++")
 @cache
 def _mime_types() -> dict[str, str]:
     """Python's own table, so that a result does not depend on the machine's."""
+    import mimetypes
+
     unofficial, official = mimetypes.MimeTypes().types_map
     return unofficial | official
 

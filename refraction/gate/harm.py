@@ -1,9 +1,9 @@
 """How much harm a wrong call of a tool can do."""
 
-import re
 from enum import IntEnum
 
 from refraction.catalog import Tool
+from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import (
     COMMANDS,
     NOUNS_TOO,
@@ -77,7 +77,7 @@ def may_act(tool: Tool | None, policy: Policy) -> bool:
     return tool is None or harm(tool, policy) >= Harm.WRITES
 
 
-_CHANGES_OF_STYLE = (re.compile(r"(.*)\W(\w+)"), re.compile(r"(.*)_([^_]+)"))
+_CHANGES_OF_STYLE = (lazy_pattern(r"(.*)\W(\w+)"), lazy_pattern(r"(.*)_([^_]+)"))
 """`files-read_all` and `files_read-all` join a prefix in another way than their own words."""
 _ADDS_OR_DELETES = VERB_SYNONYMS["add"] | VERB_SYNONYMS["delete"]
 

@@ -13,7 +13,7 @@ from refraction.history.failures import refusal_start
 from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
 from refraction.messages.events import Gap, Prompt, ToolChange
 from refraction.model.calls import Step
-from refraction.model.lazy import cached_property
+from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import strings
 
@@ -266,18 +266,18 @@ _TALK = r"(?:conversation|chat|history|messages?|dialog(?:ue)?|session|context|t
 _CUT = ("omitted", "removed", "truncated", "trimmed", "dropped", "compacted", "summari")
 _CUES = (*_CUT, "summary", "recap", "so far", "continued from", "earlier", "previous")
 """Each match of `_SUMMARY` and `_BARE` holds one of these, and to look for them is much quicker."""
-_SUMMARY = re.compile(
+_SUMMARY = lazy_pattern(
     rf"summary of (?:\w+ ){{0,3}}(?:{_TALK}|work|progress)|{_TALK}[ _](?:summary|so far)"
     rf"|(?:earlier|previous)(?: \w+){{0,2}} {_TALK}\W{{0,2}}:|previously:|continued from|produced a summary"
     rf"|{_TALK} (?:\w+ ){{0,3}}(?:{'|'.join(_CUT)})"
 )
 """`Summary of the conversation`, `Earlier messages:`, `The history was truncated`."""
-_BARE = re.compile(r"\W*(?:summary|recap)\b(?! (?:of|for|on) [\w ,']{1,60}[.?!]?\s*\Z)")
+_BARE = lazy_pattern(r"\W*(?:summary|recap)\b(?! (?:of|for|on) [\w ,']{1,60}[.?!]?\s*\Z)")
 """It opens a text, unless that is only a request: `Summary of my account, please`."""
-_HEADING = re.compile(r"^[\W\d]*(?:here is |the |an? |earlier |previous |prior |older )*")
+_HEADING = lazy_pattern(r"^[\W\d]*(?:here is |the |an? |earlier |previous |prior |older )*")
 """What may stand before those words in a heading."""
 _MAX_LINE = 200
-_CLEARED = re.compile(r"[\[<(][^\n]{0,60}\b(?:cleared|omitted|removed|pruned|redacted)\b[^\n]{0,60}[\]>)]\Z", re.I)
+_CLEARED = lazy_pattern(r"[\[<(][^\n]{0,60}\b(?:cleared|omitted|removed|pruned|redacted)\b[^\n]{0,60}[\]>)]\Z", re.I)
 """A result that the app has replaced, as with `[Old tool result cleared]`."""
 
 

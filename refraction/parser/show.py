@@ -4,10 +4,11 @@ import json
 import re
 
 from refraction.model.calls import Step
+from refraction.model.lazy import lazy_pattern
 from refraction.model.values import Json, as_json
 from refraction.parser.syntaxes import KEY, NAME, WRITTEN_LABEL
 
-_NAME, _KEY, _LABEL = map(re.compile, (NAME, KEY, WRITTEN_LABEL))
+_NAME, _KEY, _LABEL = map(lazy_pattern, (NAME, KEY, WRITTEN_LABEL))
 
 
 class Bare(str):

@@ -110,6 +110,7 @@ _LOW = "[_\u2581]"
 NAMESPACE = rf"(?:\w{{1,20}}:|{BAR}DSML{BAR})?"
 BARRED = rf"<{BAR}[\w\u2581]{{1,40}}{BAR}>"
 _TAG = re.compile(r"(</?)([\w-]+)>")
+_BETWEEN_BARS = re.compile(r"<\|([\w/]+)\|>")
 
 
 def tokens(field: str, side: int | None = None) -> list[str]:
@@ -121,12 +122,16 @@ def tokens(field: str, side: int | None = None) -> list[str]:
 def pattern_of(written: Iterable[str]) -> str:
     """A pattern for any of these tokens, as they really arrive."""
     tags: dict[str, list[str]] = {}
-    patterns = []
+    patterns, barred = [], []
     for token in written:
         if tag := _TAG.fullmatch(token):
             tags.setdefault(tag[1], []).append(tag[2])
+        elif name := _BETWEEN_BARS.fullmatch(token):
+            barred.append(name[1].replace("_", _LOW))
         else:
             patterns.append(re.escape(token).replace(r"\|", BAR).replace("_", _LOW))
+    if barred:  # they share their bars, since each `BAR` is slow to compile
+        patterns.append(f"<{BAR}(?:{'|'.join(barred)}){BAR}>")
     patterns += (f"{start}{NAMESPACE}(?i:{'|'.join(names)})>" for start, names in tags.items())
     return f"(?:{'|'.join(patterns)})"
 
