@@ -3,12 +3,12 @@
 import json
 
 from refraction import refract
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.replayer import Replayer
-from refraction.serving.gateway.settings import Settings
-from tests.gateway.clients import HTTP, TOOLS
-from tests.gateway.conftest import _running
-from tests.gateway.upstream import Raw, ScriptedUpstream
+from refraction.serving.gateway.app import GatewaySettings
+from tests.serving.gateway.clients import HTTP, TOOLS
+from tests.serving.gateway.conftest import _running
+from tests.serving.gateway.upstream import Raw, ScriptedUpstream
 
 
 def reply(verb, halt="rested", **slots):
@@ -33,7 +33,7 @@ def test_a_history():
 
 
 def test_a_log():
-    row = Row("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
+    row = LogRow("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
     replay = Replayer(stepwise=True)(row)
     assert (replay.trace.request, replay.turns[0].result.status) == ("Oslo, please.", "repaired")
 
@@ -41,5 +41,5 @@ def test_a_log():
 def test_the_gateway():
     upstream = ScriptedUpstream()
     upstream.play(*(Raw(json.dumps(one).encode()) for one in (reply("get_weather"), MISSPELT)))
-    with _running(Settings(upstream=upstream.url)) as url:
+    with _running(GatewaySettings(upstream=upstream.url)) as url:
         assert HTTP.post(f"{url}/v1/consult", json=REQUEST).json()["deeds"] == RIGHT["deeds"]
