@@ -1,13 +1,12 @@
-"""The next best repairs. Each is the result of refusing some choices of a better one, so it can be answered."""
+"""Finds the next best repairs, by refusing some choices of a better one. Each can thus be answered like any result."""
 
 import dataclasses
 import heapq
 from collections.abc import Hashable, Iterator
 from itertools import count
 
-from refraction.api.pipeline import input_issues, revise
+from refraction.api.pipeline import Verdict, input_issues, judge, revise
 from refraction.api.request import Request
-from refraction.api.verdicts import Verdict, judge
 from refraction.checker import Flow
 from refraction.differ.revision import Revision
 from refraction.errors import OptionError
@@ -24,6 +23,7 @@ _TRIES_EACH = 8
 
 
 def alternatives(request: Request, k: int) -> list[tuple[Request, Verdict]]:
+    """Return up to `k` other repairs, cheapest first, each with the request that gives it."""
     if isinstance(k, bool) or not isinstance(k, int) or not 0 <= k <= MOST:
         raise OptionError(f"the number of alternatives must be a whole number from 0 to {MOST}, not {k!r}")
     issues = input_issues(request, request.flow())
@@ -34,26 +34,26 @@ def alternatives(request: Request, k: int) -> list[tuple[Request, Verdict]]:
     queued = {frozenset[str]()}
     found: dict[Hashable, tuple[Request, Verdict]] = {}
     for _ in range(_TRIES_EACH * (k + 2)):
-        outcomes = [outcome for _, outcome in found.values()]
-        others = sorted(outcome.cost for outcome in outcomes[1:])
+        verdicts = [verdict for _, verdict in found.values()]
+        others = sorted(verdict.cost for verdict in verdicts[1:])
         if not (k and waiting) or (len(others) >= k and others[k - 1] <= waiting[0][0]):
             break
         refusals = heapq.heappop(waiting)[2]
         refusing = dataclasses.replace(request, answers=request.answers | dict.fromkeys(sorted(refusals), False))
         revision = revise(refusing, refusing.flow(), issues)
-        outcome = judge(revision)
-        if outcomes and _is_worse(outcome, outcomes[0], request):
+        verdict = judge(revision)
+        if verdicts and _is_worse(verdict, verdicts[0], request):
             continue
-        found.setdefault(_meaning(outcome, request), (refusing, outcome))
+        found.setdefault(_meaning(verdict, request), (refusing, verdict))
         for name, extra in _forks(revision):
             if name not in settled and (more := refusals | {name}) not in queued:
                 queued.add(more)
-                heapq.heappush(waiting, (outcome.cost + extra, next(turn), more))
+                heapq.heappush(waiting, (verdict.cost + extra, next(turn), more))
     return sorted(list(found.values())[1:], key=lambda entry: entry[1].cost)[:k]
 
 
 def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
-    """The id that refuses each choice, and the least that doing without it adds to the cost."""
+    """Yield the id that refuses each choice, with the least that refusing it adds to the cost."""
     if revision.solved:
         space, solution = revision.solved
         for decision, option in zip(space.task.decisions, solution.chosen, strict=True):
@@ -63,25 +63,26 @@ def _forks(revision: Revision) -> Iterator[tuple[str, int]]:
     yield from ((name, 0) for name in revision.refusable)
 
 
-def _is_worse(outcome: Verdict, best: Verdict, request: Request) -> bool:
-    if outcome.status != "rejected":
+def _is_worse(verdict: Verdict, best: Verdict, request: Request) -> bool:
+    """Whether a repair rejects a step, or misses a goal, that the best one does not."""
+    if verdict.status != "rejected":
         return False
-    return best.status != "rejected" or not _failures(outcome, request) <= _failures(best, request)
+    return best.status != "rejected" or not _failures(verdict, request) <= _failures(best, request)
 
 
-def _failures(outcome: Verdict, request: Request) -> set[int | Goal]:
-    """The steps that a repair rejects, and the goals that it misses."""
+def _failures(verdict: Verdict, request: Request) -> set[int | Goal]:
+    """Return the steps that a repair rejects, and the goals that it misses."""
     written = len(request.parsed.steps)
-    rejected = (call.step for call in outcome.calls if call.status == "rejected" and call.step < written)
-    return {*rejected, *unmet(Flow(outcome.calls, request))}
+    rejected = (call.step for call in verdict.calls if call.status == "rejected" and call.step < written)
+    return {*rejected, *unmet(Flow(verdict.calls, request))}
 
 
-def _meaning(outcome: Verdict, request: Request) -> Hashable:
-    """Equal for two repairs that differ only in their labels and in the ids of their questions."""
-    asks = {question.id for question in outcome.questions if question.kind == "ask"}
-    flow = Flow(outcome.calls, request, asks)
+def _meaning(verdict: Verdict, request: Request) -> Hashable:
+    """Return a key that is equal for two repairs that differ only in their labels and question ids."""
+    asks = {question.id for question in verdict.questions if question.kind == "ask"}
+    flow = Flow(verdict.calls, request, asks)
     calls = []
-    for index, call in enumerate(outcome.calls):
+    for index, call in enumerate(verdict.calls):
         text = repr(sorted(meanings(flow, index, {}).items()))
         for name in asks if index in flow.waiting else ():
             text = text.replace(f"${name}$", "$$")

@@ -89,7 +89,7 @@ def to_dot(graph: Graph) -> str:
 
 
 def _parts(graph: Graph) -> tuple[list[_Box], list[_Arrow]]:
-    """No text of a user's is ever an id, and no line holds a control character."""
+    """Return the nodes and arrows to draw. Users' text goes only into labels, and without control characters."""
     ids = {node: f"n{place}" for place, node in enumerate(graph)}
     boxes = [_box(ids[node], node, data) for node, data in graph.nodes(data=True)]
     edges = grouped(
@@ -117,7 +117,7 @@ def _box(box_id: str, node: Node, data: dict[str, Json]) -> _Box:
 
 
 def _mark(edge: dict[str, Json], source: dict[str, Json]) -> tuple[str, str]:
-    """In words as well as by its colour."""
+    """Return how an arrow is marked, so that its meaning shows in words as well as by its colour."""
     if edge["untrusted"]:
         return "untrusted", "rejected"
     if source["kind"] == "ask":

@@ -5,10 +5,9 @@ import os
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from refraction.api.pipeline import needs_revision, revise
+from refraction.api.pipeline import needs_revision, plan_issues, revise
 from refraction.api.request import Request
 from refraction.api.result import Result, live_request
-from refraction.api.verdicts import plan_issues
 from refraction.checker import find_issues
 from refraction.differ.tokens import Token
 from refraction.errors import FileError, OptionError

@@ -3,7 +3,6 @@
 from collections import abc
 from typing import Any
 
-from refraction.api.goal_reading import Goals
 from refraction.api.pipeline import input_issues
 from refraction.api.request import PolicySource, make_request
 from refraction.api.result import Result, run
@@ -11,6 +10,7 @@ from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping
 from refraction.model.values import Json
+from refraction.planning.goals import Goals
 
 
 def refract(
@@ -65,7 +65,7 @@ def check(
     context: abc.Mapping[str, Any] | None = None,
     policy: PolicySource = DEFAULT_POLICY,
 ) -> list[Issue]:
-    """What is wrong with tool calls as they are read, with no repair. The arguments are those of `refract`."""
+    """Return what is wrong with tool calls, and repair nothing. The arguments are those of `refract`."""
     request = make_request(
         sequence, catalog, memory, policy, goals=goals, called=called, messages=messages, context=context
     )

@@ -34,7 +34,7 @@ _MIN_DISTINCTIVE = 4
 def graph_of(
     calls: Sequence[Call], edits: Sequence[Edit], questions: Sequence[Question], context: Context | None
 ) -> Graph:
-    """Without a context, as for a result that was loaded from JSON, only references are edges."""
+    """Build the graph of some calls. With no context, as for a result loaded from JSON, only references are edges."""
     context = context or Context(Catalog(()), DEFAULT_POLICY, {})
     builder = GraphBuilder()
     history = context.history
@@ -52,7 +52,7 @@ def graph_of(
 
 
 class GraphBuilder:
-    """Add every call first, then the references, and then the origins of each call's other values."""
+    """Builds a graph in three rounds: every call, then the references, then the origins of the other values."""
 
     def __init__(self) -> None:
         self.graph: Graph = nx.MultiDiGraph()
@@ -81,7 +81,7 @@ class GraphBuilder:
     def add_references(
         self, nodes: Sequence[Node], steps: Sequence[Step], context: Context, questions: Iterable[Question]
     ) -> None:
-        """`steps` are the calls of the nodes, in running order."""
+        """Add an edge for each reference. `steps` are the calls of the nodes, in running order."""
         asks = {question.id for question in questions if question.kind == "ask"}
         flow = Flow(steps, context, asks)
         for place, (node, step) in enumerate(zip(nodes, steps, strict=True)):
@@ -96,7 +96,7 @@ class GraphBuilder:
                 self._add_edge(self._outside("ask", name), node, path, (), "reference")
 
     def add_origins(self, node: Node, context: Context, *, is_told: bool) -> None:
-        """`context` has the history as it was before this call. Only if that `is_told` can a value be untrusted."""
+        """Add an edge for each value that was copied. `context` holds the history as it was before this call."""
         arguments = self.graph.nodes[node]["arguments"]
         if (tool := context.catalog.get(self.graph.nodes[node]["name"])) is None:
             return
@@ -152,7 +152,7 @@ def _kind(place: Place) -> str:
 
 
 def _likeliest(one: Value, context: Context) -> Place | None:
-    """Where a value most likely came from. Among results, one whose key is named like the parameter goes first."""
+    """Return where a value most likely came from. Among results, a key that is named like the parameter goes first."""
 
     def is_namesake(place: Place) -> bool:
         return not _last_word(one.path).isdisjoint(_last_word(place.origin.key))

@@ -4,18 +4,17 @@ import dataclasses
 from collections import abc
 from typing import Any
 
-from refraction.api.goal_reading import Goals
 from refraction.api.pipeline import input_issues
 from refraction.api.request import Request, make_request
 from refraction.api.result import FORMAT_VERSION, Result, run
 from refraction.errors import OptionError
 from refraction.gate.harm import effects
 from refraction.model.base import FrozenModel
-from refraction.model.issues import Issue
+from refraction.model.issues import UNMET_GOAL, Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Mapping, Policy
 from refraction.model.values import Json, printable
-from refraction.planning.goals import UNMET_GOAL
+from refraction.planning.goals import Goals
 
 
 class Assessment(FrozenModel):
@@ -115,7 +114,7 @@ def compress(
 
 
 def _shortest(request: Request) -> Result:
-    """A key may also be had by another route, which counts if it is shorter, only reads, and asks for nothing."""
+    """Return the shortest plan found. Another route to a key counts if it only reads and asks for nothing."""
     best = run(dataclasses.replace(request, tidying="shorten"))
     if all(goal.tool for goal in request.goals) or not best.calls:
         return best

@@ -1,4 +1,4 @@
-"""Everything that one repair depends on, checked once."""
+"""Validates a caller's arguments once, and bundles them as the request that the pipeline works on."""
 
 import os
 from collections import abc
@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from refraction.api.goal_reading import Goals, read_called, read_goals
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.catalog.changes import with_changes
@@ -25,6 +24,7 @@ from refraction.model.policy import Mapping, Policy
 from refraction.model.references import bare
 from refraction.model.values import Json, Path, plain_copy
 from refraction.parser import Parsed, parse
+from refraction.planning.goals import Goals, read_called, read_goals
 
 PolicySource: TypeAlias = Policy | str | os.PathLike[str]
 Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
@@ -32,19 +32,19 @@ Tidying: TypeAlias = Literal["compress", "shorten", "replan"]
 
 @dataclass(slots=True, kw_only=True)
 class Request(Context):
-    """A sequence in its context."""
+    """A parsed sequence, with everything that it is judged against."""
 
     parsed: Parsed
     tidying: Tidying | None = None
     """Which steps may go: those that `compress` merges, or those that `assess` finds needless."""
 
     def reading(self, sequence: Any) -> "Request":
-        """The same context around another sequence."""
+        """Return a request with the same context and another sequence."""
         parsed = parse(sequence, self.catalog, self.policy.limits)
         return replace(self, parsed=parsed, links=parsed.links, are_parallel=parsed.are_parallel)
 
     def origins(self, tool: str, arguments: dict[str, Json]) -> dict[Path, list[Origin]]:
-        """The origins of each text and number, by its path. A call of an unknown tool has none."""
+        """Return the origins of each text and number, by its path. A call of an unknown tool has none."""
         values = values_of(arguments, self.catalog[tool].input, with_listed=True) if tool in self.catalog else ()
         return {one.path: self.tracer.origins_of(one) for one in values}
 
@@ -52,7 +52,7 @@ class Request(Context):
         return Flow(self.parsed.steps, self)
 
     def readable(self, issues: list[Issue]) -> list[Issue]:
-        """Without the issues of the steps that could not be read."""
+        """Return the issues, less those of the steps that could not be read."""
         if not self.parsed.issues:
             return issues
         unreadable = self.unreadable_steps()
@@ -81,10 +81,10 @@ def make_request(
     *,
     has_all_tools: bool = True,
 ) -> Request:
-    """Raises `OptionError` or `CatalogError` for a caller's mistake.
+    """Validate a caller's arguments, and parse the sequence. Raises `OptionError` or `CatalogError`.
 
-    Without `has_all_tools`, the catalog is that of one turn, and may lack some that the policy names. A misfit
-    is then logged once, and blocks the tools that it was meant for.
+    If `has_all_tools` is false, the catalog is that of one turn, and may lack tools that the policy names. A mismatch
+    is then logged once, and blocks only the tools that the setting was meant for.
     """
     if not isinstance(policy, Policy):
         policy = as_policy(policy)
@@ -145,12 +145,13 @@ def as_policy(policy: PolicySource) -> Policy:
 
 
 def require_fit(policy: Policy, catalog: Catalog) -> None:
-    if faults := [misfit.message for misfit in policy_problems(policy, catalog) if misfit.severity == "error"]:
+    """Raise `OptionError` if the policy names a tool or a parameter in a way that cannot be right."""
+    if faults := [problem.message for problem in policy_problems(policy, catalog) if problem.severity == "error"]:
         raise OptionError(f"the policy does not fit the catalog: {'. '.join(faults)}")
 
 
 def checked_context(context: abc.Mapping[str, Any]) -> dict[str, Json]:
-    """A copy of the context as rules read it, in which a `Decimal` is still a number."""
+    """Return a copy of the context as rules read it, in which a `Decimal` is still a number."""
     named = dict(_named(context, "context"))
     try:
         to_jsonable_python(named)
@@ -160,7 +161,7 @@ def checked_context(context: abc.Mapping[str, Any]) -> dict[str, Json]:
 
 
 def checked_answers(answers: abc.Mapping[str, Json]) -> dict[str, Json]:
-    """A copy of the answers as plain JSON."""
+    """Return a copy of the answers as plain JSON."""
     named = _named(answers, "answers")
     return {name: plain_copy(value, f"the answer to {name} is not a JSON value") for name, value in named.items()}
 

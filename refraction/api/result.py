@@ -3,17 +3,17 @@
 import dataclasses
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, computed_field
+from pydantic_core import to_jsonable_python
 
 from refraction import parser
-from refraction.api.memory_resolution import deliverable
-from refraction.api.pipeline import outcome_of
+from refraction.api.pipeline import Verdict, verdict_of
 from refraction.api.request import Request, checked_answers
-from refraction.api.verdicts import Verdict
+from refraction.checker import Flow
 from refraction.differ.feedback import Feedbacks
 from refraction.differ.tokens import Token, enforced_tokens
 from refraction.errors import OptionError
@@ -22,9 +22,10 @@ from refraction.model.base import FrozenModel, fast_constructor
 from refraction.model.calls import RUNNABLE, Call, Status, Step, Tracing
 from refraction.model.edits import Edit
 from refraction.model.issues import UNMET_GOAL, Issue
+from refraction.model.memory import resolve
 from refraction.model.questions import Question
 from refraction.model.references import Syntax, bare
-from refraction.model.statuses import status_for
+from refraction.model.statuses import decide, status_for
 from refraction.model.values import Json, printable
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Result(FrozenModel):
 
     @cached_property
     def _request(self) -> Request | None:
-        """A private attribute of pydantic's would add a tenth to a valid check."""
+        """The request behind this result. It is no private attribute of pydantic's, since those slow a valid check."""
         return None
 
     @property
@@ -76,7 +77,7 @@ class Result(FrozenModel):
         return list(enforced_tokens(self.parsed, self.calls, self.edits, syntax))
 
     def answer(self, answers: Mapping[str, Json] | None = None, /, **named: Json) -> "Result":
-        """The next result, given answers by question id: a value for an ask, true or false for a confirm."""
+        """Return the next result, given answers by question id: a value for an ask, true or false for a confirm."""
         request = live_request(self)
         given = checked_answers({} if answers is None else answers) | checked_answers(named)
         known = [question.id for question in self.questions]
@@ -86,13 +87,13 @@ class Result(FrozenModel):
         return run(dataclasses.replace(request, answers=request.answers | given))
 
     def alternatives(self, k: int = 3) -> list["Result"]:
-        """Up to `k` other repairs, cheapest first. Each differs from this one, and from the rest, in what it does."""
+        """Return up to `k` other repairs, cheapest first. No two of them, nor this one, do the same."""
         from refraction.api.alternatives import alternatives
 
         return [_as_result(*found) for found in alternatives(live_request(self), k)]
 
     def graph(self) -> "MultiDiGraph[int | str]":
-        """The data flow, as a new networkx graph. A call's node is its `step`.
+        """Return the data flow as a new networkx graph. A call's node is its `step`.
 
         An edge is a reference or a copied value, with the `parameter` that it feeds and the `key` that it reads.
         Earlier calls, the user and the instructions are nodes too.
@@ -102,12 +103,12 @@ class Result(FrozenModel):
         return graph_of(self.calls, self.edits, self.questions, self._request)
 
     def feedback(self) -> str:
-        """A short message from which a model can correct itself. It is empty for valid input."""
+        """Return a short message from which a model can correct itself. It is empty for valid input."""
         missed = [issue.message for issue in self.issues if issue.code == UNMET_GOAL]
         return "\n".join(filter(None, (*missed, self._feedbacks().on(*self.calls))))
 
     def to_native(self) -> Any:
-        """The input in its own shape, repaired, with references to the memory resolved.
+        """Return the input in its own shape, repaired, with references to the memory resolved.
 
         A blocked call stays in it as the model wrote it. Do not run that one: answer it from `tool_errors`.
         """
@@ -115,14 +116,14 @@ class Result(FrozenModel):
         return parser.to_native(request.parsed, deliverable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
-        """The error reply to each blocked call, in the form of the provider whose message was the input."""
+        """Return an error reply for each blocked call, in the form of the provider whose message was the input."""
         request = live_request(self)
         calls, feedbacks = deliverable(request, self.calls), self._feedbacks()
         blocked = (call for call in calls if not call.runnable and call.step < len(self.parsed))
         return parser.tool_errors(request.parsed, [(call, as_refusal(feedbacks.on(call))) for call in blocked])
 
     def _feedbacks(self) -> Feedbacks:
-        """An unmet goal is no fault of any call."""
+        """Group the issues by call. An unmet goal is left out, since it is no call's fault."""
         issues = (issue for issue in self.issues if issue.code != UNMET_GOAL)
         return Feedbacks(self.parsed, issues, self.questions, self.edits)
 
@@ -149,11 +150,12 @@ class Result(FrozenModel):
 
 
 def request_of(result: Result) -> Request | None:
-    """What a result was made from. One that was loaded from JSON has none."""
+    """Return the request that a result was made from, or None if it was loaded from JSON."""
     return result._request
 
 
 def live_request(result: Result) -> Request:
+    """Return the request that a result was made from. Raises `OptionError` if it was loaded from JSON."""
     if result._request is None:
         raise OptionError("this result was loaded from JSON, and has no catalog: pass its input to refract again")
     return result._request
@@ -174,24 +176,46 @@ _new_result = fast_constructor(Result)
 
 
 def run(request: Request) -> Result:
-    return _as_result(request, outcome_of(request))
+    return _as_result(request, verdict_of(request))
 
 
-def _as_result(request: Request, outcome: Verdict) -> Result:
+def _as_result(request: Request, verdict: Verdict) -> Result:
     tracing = Tracing(request.origins)
-    for call in outcome.calls:
+    for call in verdict.calls:
         call.__dict__["_tracing"] = tracing
     return _new_result(
         {
             "format_version": FORMAT_VERSION,
-            "status": outcome.status,
-            "calls": outcome.calls,
-            "issues": outcome.issues,
-            "edits": outcome.edits,
-            "questions": outcome.questions,
-            "cost": outcome.cost,
-            "optimal": outcome.optimal,
+            "status": verdict.status,
+            "calls": verdict.calls,
+            "issues": verdict.issues,
+            "edits": verdict.edits,
+            "questions": verdict.questions,
+            "cost": verdict.cost,
+            "optimal": verdict.optimal,
             "parsed": [*request.parsed.steps],
             "_request": request,
         }
     )
+
+
+def deliverable(request: Request, calls: Sequence[Call]) -> list[Call]:
+    """Resolve references to the memory.
+
+    References between steps stay in a labelled sequence, whose runner resolves them. In a plain batch of calls
+    nothing would, so there a call that reads another is held back until that one has run.
+    """
+    flow = Flow(calls, request)
+    sequenced = not request.parsed.steps or any(step.label for step in request.parsed.steps)
+    delivered, waiting = [], []
+    for call, uses in zip(calls, flow.uses, strict=True):
+        if call.runnable and flow.references_on:
+            reads_steps = any(isinstance(use.source, int) for use in uses)
+            if reads_steps and not sequenced:
+                waiting.append(call.step)
+            else:
+                remembered = Syntax((use.source for use in uses if isinstance(use.source, str)), guess=False)
+                arguments = resolve(call.arguments, request.memory, remembered if sequenced else flow.syntax)
+                call = call.model_copy(update={"arguments": to_jsonable_python(arguments, fallback=str)})
+        delivered.append(call)
+    return decide(delivered, waiting=waiting)[1] if waiting else delivered

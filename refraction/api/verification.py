@@ -15,7 +15,7 @@ from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.questions import is_placeholder
 from refraction.model.references import Reference, Syntax, bare, show_reference
 from refraction.model.values import Path, printable, show_path, show_value, strings
-from refraction.optimizer.nl2flow.engine import Link, runs_in_order
+from refraction.optimizer.nl2flow.engine import StepItems, runs_in_order
 from refraction.optimizer.nl2flow.planner import Deadline, require_installed
 
 FORMAT_VERSION = 1
@@ -92,7 +92,9 @@ class _CallItems(NamedTuple):
 
 
 class _DataFlow:
-    """The calls as items that each needs and gives. It is built apart from the checker, so as to be a second opinion.
+    """Restates the calls as items that each needs and gives.
+
+    It shares nothing with the checker, to be a second opinion.
 
     The catalog, the memory, the arguments and the open questions make up what is known at the start.
     """
@@ -112,8 +114,8 @@ class _DataFlow:
         if result.status == "rejected" and all(call.status != "rejected" for call in result.calls):
             self.turns.append(_CallItems(None, [_Need("accepted", (), "The input was rejected.")], []))
 
-    def links(self) -> Sequence[Link]:
-        return [Link([need.item for need in turn.needs], turn.gives) for turn in self.turns]
+    def links(self) -> Sequence[StepItems]:
+        return [StepItems([need.item for need in turn.needs], turn.gives) for turn in self.turns]
 
     def gaps(self) -> list[Gap]:
         known, gaps = set(self.known), list[Gap]()

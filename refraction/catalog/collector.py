@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from refraction.catalog.tool import Tool, with_servers
 from refraction.errors import CatalogError
@@ -23,10 +23,6 @@ MAX_SCHEMA_NODES = 200_000
 
 MAX_DYNAMIC_SCOPES = 64
 """The most copies of one definition. It needs one for each set of dynamic anchors that it is reached with."""
-
-
-if TYPE_CHECKING:
-    from refraction.catalog.refs import SchemaDocument
 
 
 class CatalogWarning(UserWarning):
@@ -57,8 +53,8 @@ class Collector:
     entries_read: int = 0
     files: dict[Path, Json] = field(default_factory=dict)
     """The files that a `$ref` has led to."""
-    documents: dict[int, SchemaDocument] = field(default_factory=dict)
-    """Each document that a `$ref` has searched, by the `id` of its root. Many tools may share one."""
+    documents: dict[int, Any] = field(default_factory=dict)
+    """Each `SchemaDocument` that a `$ref` has searched, by the `id` of its root. Many tools may share one."""
     _places: dict[tuple[str | None, str], str] = field(default_factory=dict)
 
     def add(self, tool: Tool, place: str) -> None:

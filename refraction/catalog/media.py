@@ -31,7 +31,7 @@ _ADDRESS = lazy_pattern(r"https?://\S++")
 
 @cache
 def _mime_types() -> dict[str, str]:
-    """Python's own table, so that a result does not depend on the machine's."""
+    """Return Python's own table of media types, so that a result does not depend on the machine's."""
     import mimetypes
 
     unofficial, official = mimetypes.MimeTypes().types_map
@@ -39,14 +39,14 @@ def _mime_types() -> dict[str, str]:
 
 
 def split_file(text: str) -> tuple[str, str] | None:
-    """The stem and the media type of a file's name, such as `("cat", "image/png")`."""
+    """Return the stem and the media type of a file's name, such as `("cat", "image/png")`, or None."""
     match = _FILE_NAME.fullmatch(text) if len(text) < 2000 else None
     media_type = _mime_types().get(match[2].lower()) if match else None
     return (match[1], media_type) if match and media_type else None
 
 
 def named_media_type(name: str, schema: Schema) -> MediaType | None:
-    """Of a parameter or an output key: `image_2` and `input_image_path` are images, and `image_id` is not."""
+    """Return the media type that a parameter or key is named for: `input_image_path` is an image, `image_id` not."""
     if schema.types != {"string"} or schema.choices:
         return None
     if declared := MEDIA_WORDS.get(str(schema.node.get("contentMediaType")).partition("/")[0]):
@@ -59,7 +59,7 @@ def named_media_type(name: str, schema: Schema) -> MediaType | None:
 
 
 def output_path(tool: Tool | None, keys: Path) -> Path:
-    """A result with one key stands for that key."""
+    """Return the key path that is read. For a whole result that has one key, it is that key."""
     only = tool.output.properties if tool and tool.output and not keys else {}
     return (*only,) if len(only) == 1 else keys
 
@@ -70,7 +70,7 @@ def output_media_type(tool: Tool | None, keys: Path = ()) -> MediaType | None:
 
 
 def keys_for(tool: Tool | None, name: str, schema: Schema) -> Path:
-    """What a parameter that takes no object reads of a whole result: its one key, or the key of its own name."""
+    """Return the key to read where a parameter cannot take a whole result: its namesake, or the only one."""
     if not tool or not tool.output or types_agree(tool.output.types, schema.types):
         return ()
     keys = (name,) if name in tool.output.properties else output_path(tool, ())
@@ -89,7 +89,7 @@ def output_suits(tool: Tool | None, keys: Path, name: str, schema: Schema) -> bo
 
 
 def value_suits(value: Json, name: str, schema: Schema) -> bool:
-    """Whether a literal can be of a parameter's medium. A film is no text, and a sentence is no file."""
+    """Whether a literal can be of a parameter's media type. A film is no text, and a sentence is no file."""
     wanted = named_media_type(name, schema)
     if not wanted or not isinstance(value, str):
         return True

@@ -253,7 +253,7 @@ class RefResolver:
         return Located(files[file], files[file], file).top()
 
     def _document_of(self, located: Located) -> SchemaDocument:
-        known = self._source.collector.documents
+        known: dict[int, SchemaDocument] = self._source.collector.documents
         if id(located.root) not in known:
             known[id(located.root)] = SchemaDocument(located.top())
         return known[id(located.root)]

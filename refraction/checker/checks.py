@@ -1,4 +1,4 @@
-"""Runs every rule over a sequence."""
+"""Checks a sequence's tools, arguments and references against the catalog and the memory."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +12,7 @@ from refraction.checker.flow import UNKNOWN_VALUE, Flow, Use
 from refraction.checker.markup import swallowed_arguments
 from refraction.checker.policy_fit import policy_problems
 from refraction.checker.suspect_values import suspect_values
-from refraction.checker.validation import MAX_FAULTS, ValueChecker, is_default, needed_by, told
+from refraction.checker.validation import MAX_FAULTS, ValueChecker, conditions_text, is_default, needed_by
 from refraction.errors import UnresolvedError
 from refraction.model.issues import Issue, Severity, any_error, issue_at
 from refraction.model.memory import AmbiguousIndexError, look_up
@@ -21,7 +21,7 @@ from refraction.model.values import EACH, Json, Path, show_path, show_value
 
 
 def find_issues(flow: Flow, *, warnings: bool = True) -> list[Issue]:
-    """The issues in the order of their steps. Without `warnings`, the rules that only warn are skipped."""
+    """Return the issues in the order of their steps. Without `warnings`, the checks that only warn are skipped."""
     issues = argument_issues(flow)
     if None in flow.tools or flow.policy.tools or flow.policy.ordering:
         issues[:0] = tool_issues(flow)
@@ -47,7 +47,7 @@ _MAX_CHOICES = 800
 def tool_issues(flow: Flow) -> Iterator[Issue]:
     policy = flow.policy
     found = policy_problems(policy, flow.catalog) if policy.tools or policy.ordering else ()
-    misspelt = {name for misfit in found for name in misfit.withheld}
+    misspelt = {name for problem in found for name in problem.withheld}
     for index, step in enumerate(flow.steps):
         if step.name in misspelt or policy.for_tool(step.name).withheld:
             cause = ", since the policy is faulty" if step.name in misspelt else ""
@@ -76,7 +76,7 @@ def argument_issues(flow: Flow) -> list[Issue]:
 
 
 def _fits_but_for_references(flow: Flow, index: int, tool: Tool) -> bool:
-    """A reference is text, so a call that has one for a number is refused as it stands."""
+    """Whether a call is valid apart from its references, which a validator would take for plain text."""
     given, schema = flow.steps[index].arguments, tool.input
     if not flow.uses[index] or tool.has_joint_rules or not all(map(given.__contains__, schema.required)):
         return False
@@ -87,7 +87,7 @@ def _fits_but_for_references(flow: Flow, index: int, tool: Tool) -> bool:
 
 
 def repeats_call(given: dict[str, Json], tool: Tool) -> bool:
-    """Whether the arguments are the call over again. A tool that takes any argument would else be passed that."""
+    """Whether the arguments are the whole call over again, which a tool that takes any argument would accept."""
     is_bare = given.keys() == {"name", "arguments"} and "arguments" not in tool.input.properties
     return is_bare and given["name"] == tool.name
 
@@ -114,7 +114,7 @@ def _argument_issues(flow: Flow, index: int, tool: Tool, withheld: tuple[str, ..
 
 
 def _under(conditions: list[str], issue: Issue) -> Issue:
-    return issue.model_copy(update={"message": issue.message + told(conditions)}) if conditions else issue
+    return issue.model_copy(update={"message": issue.message + conditions_text(conditions)}) if conditions else issue
 
 
 def _value_issues(flow: Flow, index: int, name: str, schema: Schema) -> Iterator[Issue]:
@@ -171,7 +171,7 @@ def _missing(index: int, path: Path, schema: Schema) -> Issue:
 def _joint_issues(
     flow: Flow, index: int, tool: Tool, withheld: tuple[str, ...], defaulted: set[str | int]
 ) -> Iterator[Issue]:
-    """What the schema asks of the arguments together, such as "one of these two"."""
+    """Yield the faults of the arguments taken together, such as a broken "one of these two"."""
     given = flow.steps[index].arguments
     # What the host will supply, and an off-schema default, count as given and not yet known.
     unjudged = [*defaulted, *(name for name in withheld if name in tool.signature(given).required)]
@@ -183,7 +183,7 @@ def _joint_issues(
             fault = f"They must not fit {show_value(dict(error.kind.as_dict())['schema'], _MAX_CHOICES)}."
         else:
             fault = f"{error.message[-200:]}."
-        conditions = told(judge.conditions((path, error), tool.input, judged))
+        conditions = conditions_text(judge.conditions((path, error), tool.input, judged))
         message = f"The arguments of {tool.name} do not fit together. {fault}{conditions}"
         yield Issue(code="conflicting-arguments", step=index, expected=error.kind.name, message=message)
 
@@ -220,7 +220,7 @@ def reference_issues(flow: Flow, *, warnings: bool) -> list[Issue]:
 
 
 def _may_be_record(given: frozenset[str], source: int | str) -> bool:
-    """A Python object in the memory has no JSON type."""
+    """Whether a reference may give an object or a list. A Python object in the memory has no JSON type."""
     return not given.isdisjoint(CONTAINERS) if given else isinstance(source, str)
 
 
@@ -239,7 +239,10 @@ def _wants_text(use: Use, schema: Schema) -> bool:
 
 
 def record_as_text(use: Use, shape: Shape) -> Issue:
-    """It offers the record's keys, and none of its values. A key that is no name, such as an address, is a value."""
+    """Report a record that is read where text is wanted, and offer its keys.
+
+    The message holds no value of the record. A key that is no name, such as an address, counts as a value.
+    """
     label, keys, *_ = use.reference
     names = tuple(key for key in keys if isinstance(key, str))
     is_list = "array" in (shape.types_at(keys) or ())
@@ -269,7 +272,7 @@ def _refuses_null(use: Use, schema: Schema) -> bool:
 
 
 def _type_clash(use: Use, given: frozenset[str], schema: Schema) -> tuple[frozenset[str], frozenset[str]] | None:
-    """The types given and wanted, where the reference or a list or object around it is of the wrong one."""
+    """Return the given and the wanted types, if the reference or a list or object around it has the wrong one."""
     if len(use.path) == 1:
         wanted = schema.at(use.path).types
         return None if not use.whole or given == wanted or types_agree(given, wanted) else (given, wanted)

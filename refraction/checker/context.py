@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Context:
-    """It goes down the pipeline whole, and no stage changes it."""
+    """The catalog, the policy, the memory and the conversation. Every stage gets it whole, and none changes it."""
 
     catalog: Catalog
     policy: Policy
@@ -72,7 +72,10 @@ class Context:
         return is_answer or text in (self.query or "") or bool(self.history and self.history.has_said(text))
 
     def holds(self, text: str) -> bool:
-        """Whether the user or a tool wrote this text. Refraction's own feedback only quotes the model."""
+        """Whether the user or a tool wrote this text.
+
+        Refraction's own feedback does not count, since it quotes the model.
+        """
         events = self.history.events if self.history else ()
         results = (event for event in events if isinstance(event, Returned))
         return self.has_said(text) or any(_is_in(result, text) and not result.is_refusal for result in results)
@@ -82,13 +85,14 @@ class Context:
         return bool(self.history and self.history.has_just_refused(text, advice))
 
     def has_run(self, tool: str) -> bool:
-        """For the policy's ordering. A call that failed has not."""
+        """Whether a tool has run without failing, which is what the policy's ordering asks."""
         return tool in self.called or bool(self.history and self.history.has_run(tool))
 
     def grounding(self, tool: str) -> Grounding:
+        """Return what to do about a tool's values that the conversation does not show. Without messages, nothing."""
         return "off" if self.history is None or self.history.messages is None else self.policy.grounding_of(tool)
 
 
 def _is_in(result: Returned, text: str) -> bool:
-    """A result in JSON may have it escaped, as `\\u003c` for `<`."""
+    """Whether a result holds a text, perhaps with JSON's escapes."""
     return text in result.text or ("\\" in result.text and as_json(text)[1:-1] in as_json(result.value))

@@ -43,7 +43,7 @@ class Use(NamedTuple):
 
 
 class Flow:
-    """`pending` holds the ids of open questions, whose placeholders stand for values yet to come."""
+    """A sequence with its tools and references looked up. `pending` holds the ids of open questions."""
 
     def __init__(self, steps: Sequence[Step], context: Context, pending: Collection[str] = ()) -> None:
         self.steps = steps
@@ -86,7 +86,7 @@ class Flow:
         return is_batch(self.steps, self.context.are_parallel)
 
     def prerequisites(self) -> list[set[int]]:
-        """For each step, the places of the earlier ones that it reads, or that the policy's ordering puts first."""
+        """Return, for each step, the earlier places that it reads or that the policy's ordering puts first."""
         needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in self.uses]
         rules, has_run = self.policy.ordering, self.context.has_run
         latest: dict[str, int] = {}
@@ -97,9 +97,11 @@ class Flow:
         return needs
 
     def is_result(self, index: int) -> bool:
+        """Whether a step is NESTFUL's closing `var_result`, which calls no tool."""
         return self.tools[index] is None and self.steps[index].name == RESULT_STEP
 
     def shape(self, source: int | str) -> Shape:
+        """Return the keys that a step or a memory entry gives."""
         if isinstance(source, int):
             tool = self.tools[source]
             return tool.shape if tool else UNKNOWN_SHAPE
@@ -169,9 +171,9 @@ class Flow:
             self.may_describe = True
 
     def _dangling_in(self, texts: list[str]) -> set[str]:
-        """Labels that no step has, but that are surely meant as labels wherever they stand.
+        """Return the labels that no step has, and that are still surely meant as labels.
 
-        Such a one is used in a plain reference elsewhere, or is followed by a key that some step or memory entry has.
+        Such a label is used in a plain reference elsewhere, or is followed by a key that some step or memory entry has.
         """
         uses = (use for uses in self.uses for use in uses if use not in self.placeholders)
         dangling = {use.reference.label for use in uses if use.source is None}
@@ -194,7 +196,7 @@ class Flow:
         return len(references)
 
     def _scan_closed_early(self, index: int, path: Path, text: str, visible: dict[str, int]) -> bool:
-        """`$var1$.id` is a slip for `$var1.id$` if that key is a real one. `$name$.txt` is not."""
+        """Record `$var1$.id` as a slip for `$var1.id$` if that key exists, and return whether it was one."""
         match = _CLOSED_EARLY.fullmatch(text) if self.references_on else None
         source = visible.get(match[1], match[1] if match[1] in self.memory else None) if match else None
         if match is None or source is None or not self._has_key(source, keys := parse_keys(match[2])):
@@ -208,6 +210,7 @@ class Flow:
         return bool(keys and shape.fields) and shape.types_at(keys) is not None
 
     def _scan_lookalike(self, index: int, path: Path, text: str, visible: dict[str, int]) -> None:
+        """Record a text that is an unanswered question's placeholder, or a reference in another syntax."""
         if is_placeholder(text, path):
             use = Use(index, path, Reference(text[1:-1], (), 0, len(text)), True, None)
             self.deferred.add(text)
@@ -223,11 +226,14 @@ class Flow:
                     self.miswritten.append(Use(index, path, reference, True, source))
 
     def _is_copied(self, text: str) -> bool:
-        """Outside a plan, `{{ user.name }}` from a prompt or a result is a template's text."""
+        """Whether a text such as `{{ user.name }}` was copied from a prompt or a result, outside any plan."""
         return not any(self.labels) and self.context.holds(text)
 
     def _means_reference(self, reference: Reference, source: int | str | None, *, marked: bool) -> bool:
-        """`$HOME` and `report.pdf` are text even beside labels `HOME` and `report`, unless the key is a real one."""
+        """Whether a text is meant as a reference.
+
+        Beside a label `report`, `report.pdf` is one only if that key exists.
+        """
         numbered = self.syntax.is_numbered(reference.label)
         if source is None and reference.label not in self.definitions:
             names = [key for key in reference.keys if isinstance(key, str)]

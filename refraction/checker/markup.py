@@ -55,7 +55,7 @@ def _patterns() -> _Patterns:
 
 
 def leak_in(flow: Flow, step: int, path: Path, text: str, name: str) -> Issue | None:
-    """The issue about tokens at the ends of a text, unless they are content. `expected` is the text without them.
+    """Report a template's tokens at the ends of a text, unless they are content. `expected` is the text without them.
 
     They are content if the rest of the text uses such markup, if the conversation holds them, or if the model sends
     the text again after it was asked about them.
@@ -79,7 +79,7 @@ def leak_in(flow: Flow, step: int, path: Path, text: str, name: str) -> Issue | 
 
 
 def _peeled(text: str, name: str, may_go: Callable[[str], bool]) -> tuple[str, list[str]]:
-    """The text without the tokens at its ends, as far as they may go, and those tokens in their order."""
+    """Strip the tokens that may go from the ends of a text. Returns the rest, and those tokens in their order."""
     patterns, first, last = _patterns(), list[str](), list[str]()
     is_element = text.startswith("<parameter>") and "</parameter>" in text  # as many an XML document has
     while len(last) < _MAX_TOKENS:
@@ -106,7 +106,7 @@ def _uses(text: str, token: str) -> bool:
 
 
 def swallowed_arguments(flow: Flow) -> Iterator[Issue]:
-    """A wrong closing tag can pull the next argument into a value. The call then runs with that one's default."""
+    """Report each argument that a wrong closing tag has pulled into another's value. It would get its default."""
     for index, path, text in flow.markup:
         if (tool := flow.tools[index]) is None:
             continue

@@ -1,4 +1,4 @@
-"""Text that fits its schema and is no value: a placeholder, or null's name."""
+"""Recognises text that fits its schema and is no value: a placeholder, null's name, or a description of a result."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,11 +36,12 @@ MAY_BE_BLANK = lazy_pattern(rf"[<\[{{]|\$\{{|(?:{'|'.join(NULL_TEXTS)}|string|{_
 
 
 def takes_any_text(name: str) -> bool:
+    """Whether a parameter is named for free text, so that what looks like a placeholder may be meant."""
     return not _ABOUT_TEXT.isdisjoint(stems(name)[-1:])
 
 
 def is_placeholder_text(text: str, name: str, schema: Schema, *, string_count: int) -> bool:
-    """`string_count` is how many of the call's arguments are the word `string`."""
+    """Whether a text is a placeholder. `string_count` is how many of the call's arguments are the word `string`."""
     if text == "string":
         is_type = not _ABOUT_TYPES.isdisjoint((*stems(name), *(schema.description_stems - {"name"})))
         return not is_type and (string_count > 1 or not takes_any_text(name))
@@ -63,7 +64,7 @@ def asks_for_value(text: str) -> bool:
 
 
 def is_null_text(text: str, name: str, schema: Schema, *, required: bool) -> bool:
-    """Whether the word stands for no value, where the parameter can be without one or is an id."""
+    """Whether a word such as `None` means no value. It does if the parameter can do without one, or is an id."""
     if text not in NULL_TEXTS or takes_any_text(name):
         return False
     return "null" in schema.types or (text not in schema.description and (not required or is_identifier(name)))
@@ -90,7 +91,7 @@ IN_TEXT = lazy_pattern(r"(?i:(?:the )?(?:output|result)s? (?:of|from) (?:step|ta
 
 
 def may_describe(text: str) -> bool:
-    """A quick test, for calls that are not in a planner's notation."""
+    """Whether a text may describe a result. It is a quick test that rules out most values."""
     if text in FILLERS or text.startswith(("<", "[", "{", "%")) or _SIGNED_NUMBER.match(text):
         return True
     if " " in text or "_" in text:
@@ -103,6 +104,8 @@ def may_describe(text: str) -> bool:
 
 
 class Description(NamedTuple):
+    """The words of a short text that may describe a result."""
+
     words: tuple[str, ...]
     is_marked: bool
     """Whether brackets or signs show that it is no ordinary value."""
@@ -111,7 +114,7 @@ class Description(NamedTuple):
     def step(
         self, reader: int, tools: Sequence[Tool | None], labels: Sequence[str | None]
     ) -> tuple[int, set[str]] | None:
-        """The place of the step that it names, and its other words."""
+        """Return the place of the step that it names, and its other words."""
         words = self.words
         for place, (word, following) in enumerate(zip(words, (*words[1:], ""), strict=True)):
             rest = {*words[:place], *words[place + 2 :]}
@@ -135,7 +138,7 @@ class Description(NamedTuple):
         return None
 
     def speaks_of_result(self, words: set[str]) -> bool:
-        """`Step 1` alone is a heading."""
+        """Whether these words are about a result. `Step 1` alone is a heading."""
         is_part = "from" in words and bool(words - _GLUE)
         return not _THINGS.isdisjoint(words) or is_part or any(map(is_participle, words))
 
@@ -146,7 +149,7 @@ class Description(NamedTuple):
 
 
 def _says_whose(spaced: str, name: str, description: Description) -> bool:
-    """`search results` does not name the tool `search`, but `output of search` does."""
+    """Whether a text says that it is this tool's result: `output of search` does, and `search results` does not."""
     return description.is_marked or name.count(" ") > 2 or f" of{name}" in spaced or f" from{name}" in spaced
 
 
@@ -166,13 +169,13 @@ def is_participle(word: str) -> bool:
 
 
 def unaccounted(words: set[str], source: Tool | None, parameter: str) -> set[str]:
-    """The words that say something else than that this is a result of that tool."""
+    """Return the words that say anything more than that this is a result of that tool."""
     left = words - _THINGS - _GLUE - STEP_WORDS - PREVIOUS - set(stems(parameter))
     return {word for word in left if not is_participle(word) and not is_about(word, source)}
 
 
 def key_described(words: set[str], source: Tool | None) -> Path:
-    """The one key of a result whose words these have."""
+    """Return the one key of a result that these words name, if there is just one."""
     keys = [field.keys for field in (source.shape.fields if source else ()) if words.issuperset(stems(field.keys[-1]))]
     keys = [path for path in keys if not _THINGS.issuperset(stems(path[-1]))]
     return keys[0] if len(keys) == 1 else ()

@@ -1,4 +1,4 @@
-"""Where a policy names what a catalog does not have, and telling its operator of that."""
+"""Finds where a policy names what a catalog does not have, and reports that to the operator."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ from refraction.model.rules import Record, Rule, title_of
 
 _log = logging.getLogger("refraction.policy")
 
-_MAX_TOLD_POLICIES = 64
+_MAX_POLICIES = 64
 _NO_OVERRIDES = ToolPolicy.model_construct()
 
 
@@ -34,34 +34,35 @@ class PolicyProblem(NamedTuple):
 
 _latest: WeakKeyDictionary[Catalog, tuple[Any, list[PolicyProblem]]] = WeakKeyDictionary()
 """For each catalog, the last settings that it was compared with. Every check with a policy asks."""
-_told: dict[int, tuple[object, set[tuple[str, bool]]]] = {}
-"""What was told of each recent policy. One is known by its `tools`, which its copies share, and which is kept alive."""
-_telling = threading.Lock()
+_reported: dict[int, tuple[object, set[tuple[str, bool]]]] = {}
+"""What was reported of each recent policy, by the id of its `tools`. Its copies share those, which are kept alive."""
+_lock = threading.Lock()
 
 
 def policy_problems(policy: Policy, catalog: Catalog) -> list[PolicyProblem]:
+    """Return the problems of a policy with a catalog. The answer for each catalog's latest policy is cached."""
     settings = policy.tools, policy.ordering, policy.records, policy.rules
     known = _latest.get(catalog)
     if known is None or known[0] != settings:
-        known = _latest[catalog] = settings, [*_Fit(policy, catalog).misfits()]
+        known = _latest[catalog] = settings, [*_Fit(policy, catalog).problems()]
     return known[1]
 
 
 def unreported_problems(policy: Policy, catalog: Catalog) -> list[str]:
-    """What the operator has yet to hear of this policy. A name is told once, and once more if it comes to block."""
+    """Return the messages that the operator has not had yet. A name is reported again if it comes to block a tool."""
     found = [one for one in policy_problems(policy, catalog) if one.is_idle or one.unguarded or one.withheld]
     if not found or not len(catalog):
         return []
     news: dict[tuple[str, bool], str] = {}
-    with _telling:
-        _, told = _told[id(policy.tools)] = _told.pop(id(policy.tools), (policy.tools, set()))
-        if len(_told) > _MAX_TOLD_POLICIES:
-            del _told[next(iter(_told))]
-        for misfit in found:
-            blocked = ", ".join(dict.fromkeys(misfit.unguarded + misfit.withheld))
-            if (key := (misfit.name, bool(blocked))) not in told:
-                news.setdefault(key, f"in the policy, {misfit.message}" + (blocked and f". This blocks {blocked}"))
-        told.update(news)
+    with _lock:
+        _, reported = _reported[id(policy.tools)] = _reported.pop(id(policy.tools), (policy.tools, set()))
+        if len(_reported) > _MAX_POLICIES:
+            del _reported[next(iter(_reported))]
+        for problem in found:
+            blocked = ", ".join(dict.fromkeys(problem.unguarded + problem.withheld))
+            if (key := (problem.name, bool(blocked))) not in reported:
+                news.setdefault(key, f"in the policy, {problem.message}" + (blocked and f". This blocks {blocked}"))
+        reported.update(news)
     return [*news.values()]
 
 
@@ -71,6 +72,8 @@ def log_policy_problems(policy: Policy, catalog: Catalog) -> None:
 
 
 class _Fit:
+    """Compares each setting of a policy with a catalog."""
+
     def __init__(self, policy: Policy, catalog: Catalog) -> None:
         self._policy, self._catalog = policy, catalog
         self._named = {
@@ -80,7 +83,7 @@ class _Fit:
             *(name for rule in policy.rules for name in rule.tools),
         }
 
-    def misfits(self) -> Iterator[PolicyProblem]:
+    def problems(self) -> Iterator[PolicyProblem]:
         for name, record in self._policy.records.items():
             yield from self._in_record(record, name)
         for number, rule in enumerate(self._policy.rules):
@@ -98,14 +101,14 @@ class _Fit:
             message = f"the record {name} names {_absent_tool(tool, catalog, meant)}"
             yield PolicyProblem("error", tool, message, unguarded=users if meant else ())
         if record.key and (lookup := catalog.get(record.lookup)) and not _takes(lookup, record.key):
-            message = f"the record {name} has the key {_untaken(record.key, lookup)}"
+            message = f"the record {name} has the key {_unknown_parameter(record.key, lookup)}"
             yield PolicyProblem("error", record.key, message, unguarded=users)
 
     def _in_rule(self, rule: Rule, title: str) -> Iterator[PolicyProblem]:
-        """A faulty rule in `probe` is told of, and blocks nothing."""
-        for misfit in self._faults_in_rule(rule, title):
-            is_told = misfit.is_idle or bool(misfit.unguarded)
-            yield misfit if rule.is_enforced else misfit._replace(unguarded=(), is_idle=is_told)
+        """Yield a rule's problems. Those of a rule in `probe` are reported, and block nothing."""
+        for problem in self._faults_in_rule(rule, title):
+            is_reported = problem.is_idle or bool(problem.unguarded)
+            yield problem if rule.is_enforced else problem._replace(unguarded=(), is_idle=is_reported)
 
     def _faults_in_rule(self, rule: Rule, title: str) -> Iterator[PolicyProblem]:
         catalog, judged = self._catalog, self._judged(rule)
@@ -122,7 +125,7 @@ class _Fit:
         for parameter, may_be_absent in rule.parameters.items():
             if not (lacking := [tool for tool in tools if not _takes(tool, parameter)]):
                 continue
-            message = f"{title} reads the argument {_untaken(parameter, lacking[0])}"
+            message = f"{title} reads the argument {_unknown_parameter(parameter, lacking[0])}"
             # One turn's tools may lack the one that a pattern matches, and that takes it.
             is_slip = any(_is_near(parameter, other) for tool in lacking for other in tool.input.properties)
             if not may_be_absent or (len(lacking) == len(judged) and (is_slip or not rule.tools.patterns)):
@@ -131,13 +134,13 @@ class _Fit:
                 yield PolicyProblem("warning", parameter, message)
 
     def _judged(self, rule: Rule) -> tuple[str, ...]:
-        """The names that it gives, and the catalog's tools that its patterns match."""
+        """Return the tools that a rule names, and those in the catalog that its patterns match."""
         candidates = (tool.name for tool in self._catalog) if rule.tools.patterns else ()
         matched = (name for name in candidates if rule.judges(name, self._policy.records))
         return tuple(dict.fromkeys((*rule.tools.exact, *matched)))
 
     def _absent_among(self, names: ToolNames) -> Iterator[str]:
-        """The names that the catalog lacks, and the patterns that match nothing in it."""
+        """Yield the names that the catalog lacks, and the patterns that match nothing in it."""
         yield from (name for name in dict.fromkeys(names.exact) if name not in self._catalog)
         yield from (one for one in names.patterns if not any(matches(one, tool.name) for tool in self._catalog))
 
@@ -163,11 +166,11 @@ class _Fit:
             if not _takes(tool, parameter):
                 # A parameter that the host supplies is often left out of the schema on purpose.
                 is_slip = any(_is_near(parameter, other) for other in tool.input.properties)
-                message = f"`tools` names the parameter {_untaken(parameter, tool)}"
+                message = f"`tools` names the parameter {_unknown_parameter(parameter, tool)}"
                 yield PolicyProblem("warning", parameter, message, is_idle=is_slip)
 
     def _meant(self, name: str, beside: Container[str]) -> tuple[str, ...]:
-        """The tools that an absent name is a slip for. `beside` are the names that stand in one list with it."""
+        """Return the tools that an absent name is a slip for. `beside` are the names that stand in one list with it."""
         is_slip = _nearly_matches if is_pattern(name) else _is_slip
         near = (tool.name for tool in self._catalog if is_slip(name, tool.name))
         return tuple(other for other in near if other not in beside and not self._tells_apart(name, other))
@@ -203,7 +206,7 @@ def _absent(name: str, catalog: Catalog, meant: tuple[str, ...]) -> str:
     return f"{name!r}, which is not in the catalog{hint}{mend}"
 
 
-def _untaken(parameter: str, tool: Tool) -> str:
+def _unknown_parameter(parameter: str, tool: Tool) -> str:
     return f"{parameter!r}, which {tool.name} does not take{nearest_hint(parameter, tool.input.properties)}"
 
 

@@ -1,4 +1,4 @@
-"""Rules about values that fit their schema, and that the plan around them shows to be wrong."""
+"""Finds values that fit their schema, and that the plan around them shows to be wrong."""
 
 import re
 from collections.abc import Iterator
@@ -62,11 +62,11 @@ class Slot(NamedTuple):
 
 
 def is_plan(flow: Flow) -> bool:
-    """Whether its steps can read each other."""
+    """Whether a sequence's steps can read each other."""
     return not flow.is_batch and flow.policy.references is not False
 
 
-class PlanGraph:
+class Connections:
     """Which step reads which, and which could."""
 
     def __init__(self, flow: Flow) -> None:
@@ -84,11 +84,12 @@ class PlanGraph:
         return Slot(step, path, next(key for key in reversed(meant) if isinstance(key, str)), signature.at(meant))
 
     def suits(self, source: int, slot: Slot, keys: Path = ()) -> bool:
+        """Whether nothing that is declared speaks against feeding a slot from a step."""
         tool = self.flow.tools[source]
         return tool is not None and output_suits(tool, keys, slot.name, slot.schema)
 
     def earlier(self, slot: Slot, keys: Path = ()) -> list[int]:
-        """Those that could feed a slot, nearest first."""
+        """Return the earlier steps that could feed a slot, nearest first."""
         places = reversed(range(max(slot.step - NEARBY, 0), slot.step))
         return [source for source in places if self.suits(source, slot, keys)]
 
@@ -96,18 +97,18 @@ class PlanGraph:
         return (self.flow.labels[source], self.flow.labels[reader]) in (self.flow.context.links or ())
 
     def passed_over(self, step: int) -> list[int]:
-        """The steps that the plan links to this one, and that it does not read."""
+        """Return the steps that the plan links to this one, and that it does not read."""
         places = reversed(range(max(step - NEARBY, 0), step))
         return [source for source in places if self.is_linked(source, step) and source not in self.sources[step]]
 
     def awaited(self, slot: Slot) -> list[int]:
-        """Those that the plan links to the step, and that it does not read yet. Else those that no step reads."""
+        """Return the steps that a slot seems to wait for: linked ones that it passes over, or else unread ones."""
         earlier = [source for source in self.earlier(slot) if source not in self.sources[slot.step]]
         linked = [source for source in earlier if self.is_linked(source, slot.step)]
         return linked or [source for source in earlier if source not in self.read]
 
     def misfed(self) -> Iterator[tuple[Use, Slot]]:
-        """The references that read what their parameter cannot take."""
+        """Yield the references that read what their parameter cannot take."""
         tools = self.flow.tools
         for use in (use for uses in self.flow.uses for use in uses if use.whole and tools[use.step]):
             if isinstance(use.source, int) and tools[use.source]:
@@ -117,6 +118,7 @@ class PlanGraph:
 
     @cached_property
     def sources(self) -> list[set[int | str | None]]:
+        """For each step, the sources that it reads."""
         return [{use.source for use in uses} for uses in self.flow.uses]
 
     @cached_property
@@ -127,6 +129,8 @@ class PlanGraph:
 
 
 class Clue(Enum):
+    """How clearly a text stands for a result."""
+
     NAMED = auto()
     """It names a step, and says nothing else."""
     DESCRIBED = auto()
@@ -140,6 +144,8 @@ class Clue(Enum):
 
 
 class StandIn(NamedTuple):
+    """What a text that is no real value stands for."""
+
     clue: Clue
     sources: list[int]
     """The steps that it may stand for, nearest first."""
@@ -150,46 +156,47 @@ class StandIn(NamedTuple):
 
 
 def unwired_values(flow: Flow) -> Iterator[Issue]:
+    """Yield an issue for each stand-in, and for each value of the wrong media type in a planner's notation."""
     if not is_plan(flow):
         return
-    graph, found = PlanGraph(flow), set()
-    for slot, text, stand_in in stand_ins(graph):
+    plan, found = Connections(flow), set()
+    for slot, text, stand_in in stand_ins(plan):
         found.add((slot.step, slot.path))
         sources = [flow.steps[source].name for source in stand_in.sources]
         what = f"the result of {sources[0]}" if len(sources) == 1 else "a result or a value"
         message = f"{show_path(slot.path)} is {show_value(text)}, which only stands for {what}."
         yield Issue(code="stand-in", step=slot.step, path=slot.path, found=text, message=message)
-    if graph.is_planners:
-        yield from (issue for issue in _wrong_media(graph) if (issue.step, issue.path) not in found)
+    if plan.is_planners:
+        yield from (issue for issue in _wrong_media(plan) if (issue.step, issue.path) not in found)
 
 
-def _wrong_media(graph: PlanGraph) -> Iterator[Issue]:
-    flow, issue = graph.flow, partial(Issue, code="wrong-medium")
-    for use, slot in graph.misfed():
+def _wrong_media(plan: Connections) -> Iterator[Issue]:
+    flow, issue = plan.flow, partial(Issue, code="wrong-medium")
+    for use, slot in plan.misfed():
         given = output_media_type(flow.tools[int(use.source or 0)], use.reference.keys)
         text = get_at(flow.steps[use.step].arguments, use.path)
-        if given and slot.media_type not in (None, given) and text not in graph.given:
+        if given and slot.media_type not in (None, given) and text not in plan.given:
             message = (
                 f"{show_path(use.path)} reads {given} from {use.reference.label}, where {slot.media_type} is wanted."
             )
             yield issue(step=use.step, path=use.path, expected=slot.media_type, found=text, message=message)
     for step, call in enumerate(flow.steps):
-        for name, schema in graph.signature(step).properties.items():
+        for name, schema in plan.signature(step).properties.items():
             value = call.arguments.get(name)
-            if not value_suits(value, name, schema) and value not in flow.deferred and value not in graph.given:
-                wanted = graph.slot(step, (name,)).media_type
+            if not value_suits(value, name, schema) and value not in flow.deferred and value not in plan.given:
+                wanted = plan.slot(step, (name,)).media_type
                 message = f"{name} is {show_value(value)}, where {wanted} is wanted."
                 yield issue(step=step, path=(name,), expected=wanted, found=value, message=message)
 
 
-def stand_ins(graph: PlanGraph) -> Iterator[tuple[Slot, str, StandIn]]:
+def stand_ins(plan: Connections) -> Iterator[tuple[Slot, str, StandIn]]:
     """Yield each text that only stands for a result, with the steps that it may mean."""
-    flow, reader = graph.flow, _Reader(graph)
+    flow, reader = plan.flow, _StandInReader(plan)
     for step in (step for step, tool in enumerate(flow.tools) if tool):
         found = []
         for path, text in strings(flow.steps[step].arguments):
-            if text not in flow.deferred and (graph.is_planners or may_describe(text)) and text not in graph.given:
-                slot = graph.slot(step, path)
+            if text not in flow.deferred and (plan.is_planners or may_describe(text)) and text not in plan.given:
+                slot = plan.slot(step, path)
                 if not slot.schema.choices and (stand_in := reader.read(slot, text)):
                     found.append((slot, text, stand_in))
         # A repeated input is suspect only while nothing else accounts for the plan's link.
@@ -197,85 +204,90 @@ def stand_ins(graph: PlanGraph) -> Iterator[tuple[Slot, str, StandIn]]:
         yield from (one for one in found if one[2].clue is not Clue.REPEATED or not meant.issuperset(one[2].sources))
 
 
-class _Reader:
-    def __init__(self, graph: PlanGraph) -> None:
-        self.graph = graph
-        self.flow = graph.flow
-        self.has_said = graph.flow.context.has_said
+class _StandInReader:
+    """Decides whether one text is a stand-in."""
+
+    def __init__(self, plan: Connections) -> None:
+        self.plan = plan
+        self.flow = plan.flow
+        self.has_said = plan.flow.context.has_said
 
     def read(self, slot: Slot, text: str) -> StandIn | None:
         if HEADING_TAG.fullmatch(text):
             return None
-        found = self._by_wording(slot, text) if slot.step or self.graph.is_planners else None
+        found = self._by_wording(slot, text) if slot.step or self.plan.is_planners else None
         return found or self._as_mark(slot, text) or self._with_mark(slot, text)
 
     def _as_mark(self, slot: Slot, text: str) -> StandIn | None:
-        """A value that is wholly a reference in a form that the parser does not know."""
-        graph = self.graph
-        if graph.is_planners and _TAG.fullmatch(text):
-            return None if self.has_said(text) else StandIn(Clue.EMPTY, graph.awaited(slot))
+        """Read a value that is wholly a reference, in a form that the parser does not know."""
+        plan = self.plan
+        if plan.is_planners and _TAG.fullmatch(text):
+            return None if self.has_said(text) else StandIn(Clue.EMPTY, plan.awaited(slot))
         if marked := marked_number(text):
             is_mark = self._points(marked, slot)
         else:  # `{{answer}}`, unlike `${HOME}`
-            description = description_of(text) if graph.is_planners and graph.passed_over(slot.step) else None
+            description = description_of(text) if plan.is_planners and plan.passed_over(slot.step) else None
             is_mark = description is not None and description.is_marked and not text.isupper()
         return StandIn(Clue.DOUBTFUL, self._sources(marked, slot)) if is_mark and not self.has_said(text) else None
 
     def _with_mark(self, slot: Slot, text: str) -> StandIn | None:
-        """Such a reference within a text. A document has marks too, so an unread step must have its number."""
-        if not slot.step or len(text) > (_MAX_PASSAGE if self.graph.is_planners else _MAX_SENTENCE):
+        """Read such a reference inside a text. Documents have marks too, so an unread step must have its number."""
+        if not slot.step or len(text) > (_MAX_PASSAGE if self.plan.is_planners else _MAX_SENTENCE):
             return None
         for start, end in marked_spans(text, (0, len(text)), frozenset()):
             marked = marked_number(part := text[start:end])
             if not marked or not (marked.words or part[0] == "%") or self.has_said(part):
                 continue  # `{1}` is a format's field, or a regex's count
             is_label = marked.shape is MarkShape.LABEL and part[0] == "[" and " " not in part  # unlike `[Figure 1]`
-            sources = self.graph.awaited(slot) if marked.is_odd else self.graph.passed_over(slot.step) * is_label
+            sources = self.plan.awaited(slot) if marked.is_odd else self.plan.passed_over(slot.step) * is_label
             if _counted(marked, sources) or marked.shape is MarkShape.SUFFIXED:
                 return StandIn(Clue.DOUBTFUL, self._sources(marked, slot), span=(start, end))
         return None
 
     def _points(self, marked: Marked, slot: Slot) -> bool:
-        """Whether it stands for a result. The more everyday its marks are, the more the plan must show."""
-        graph = self.graph
-        linked = graph.passed_over(slot.step)
+        """Whether a mark stands for a result. The more everyday it looks, the more evidence the plan must give."""
+        plan = self.plan
+        linked = plan.passed_over(slot.step)
         if marked.is_odd:
-            reach = len(self.flow.steps) + NEARBY if graph.is_planners else slot.step + 1 if slot.step else -1
+            reach = len(self.flow.steps) + NEARBY if plan.is_planners else slot.step + 1 if slot.step else -1
             return marked.needs_no_plan or marked.number <= reach or bool(linked)
         is_code = all(len(word) == 1 and word.isascii() for word in marked.words)  # `[v1]`, `$A1`
         if marked.shape is MarkShape.LABEL and not is_code:
-            return bool(linked or _counted(marked, graph.awaited(slot)))
+            return bool(linked or _counted(marked, plan.awaited(slot)))
         return bool(_counted(marked, linked)) and (marked.shape is not MarkShape.NAME or slot.media_type is not None)
 
     def _sources(self, marked: Marked | None, slot: Slot) -> list[int]:
-        awaited = self.graph.awaited(slot)
+        awaited = self.plan.awaited(slot)
         return (_counted(marked, awaited) if marked else []) or awaited
 
     def _by_wording(self, slot: Slot, text: str) -> StandIn | None:
-        graph, description = self.graph, description_of(text)
+        plan, description = self.plan, description_of(text)
         if description and (named := self._as_named(slot, text, description)):
             return named
         if not self.flow.references_on:
             return None
         if (phrase := IN_TEXT.search(text)) and not self.has_said(text):
             source = int(phrase[1]) - 1
-            if 0 <= source < slot.step and source not in graph.read:
+            if 0 <= source < slot.step and source not in plan.read:
                 return StandIn(Clue.DOUBTFUL, [source], span=phrase.span())
         if not _DESTINATIONS.isdisjoint(stems(slot.name)):
             return None
         if not text.strip():
-            is_needed = slot.media_type and len(slot.path) == 1 and slot.name in graph.signature(slot.step).required
-            awaited = graph.awaited(slot) if is_needed else []
+            is_needed = slot.media_type and len(slot.path) == 1 and slot.name in plan.signature(slot.step).required
+            awaited = plan.awaited(slot) if is_needed else []
             return StandIn(Clue.EMPTY, awaited) if awaited or (is_needed and slot.media_type != "text") else None
         if text in FILLERS:
-            return None if self.has_said(text) else _unless_none(Clue.DOUBTFUL, graph.awaited(slot))
+            return None if self.has_said(text) else _unless_none(Clue.DOUBTFUL, plan.awaited(slot))
         if description and description.is_file:
             return self._as_file(slot, text, description)
         found = self._as_words(slot, text, description) if description and not self._is_said(text) else None
         return found or self._as_input_again(slot, text)
 
     def _is_said(self, text: str) -> bool:
-        """A request speaks of `the extracted text` too, so words are the user's value only in quotes."""
+        """Whether the user gave this text as a value.
+
+        Plain words count only in quotes, since a request describes too.
+        """
         text = text.strip("'\"")
         is_own = split_file(text) or not text[:1].isalnum()
         return self.has_said(text) if is_own else any(self.has_said(left + text + right) for left, right in _QUOTES)
@@ -289,28 +301,28 @@ class _Reader:
         others = unaccounted(words, tool, slot.name)
         is_clear = description.is_marked or (description.speaks_of_result(words) and not others)
         # `node-1` may be a machine, and `Step 1` a heading.
-        is_bare = self.graph.is_planners and not words and slot.media_type and not self.has_said(text)
+        is_bare = self.plan.is_planners and not words and slot.media_type and not self.has_said(text)
         if not (is_clear or is_bare) or self._is_said(text):
             return None
-        if tool and self.graph.suits(source, slot, keys := key_described(words, tool)):
+        if tool and self.plan.suits(source, slot, keys := key_described(words, tool)):
             return StandIn(Clue.NAMED if is_clear and not others else Clue.DOUBTFUL, [source], keys)
-        return StandIn(Clue.EMPTY, self.graph.awaited(slot))
+        return StandIn(Clue.EMPTY, self.plan.awaited(slot))
 
     def _as_file(self, slot: Slot, text: str, description: Description) -> StandIn | None:
-        """Only the request can show that nobody has such a file."""
-        flow, awaited = self.flow, self.graph.awaited(slot)
+        """Read a file's name as a stand-in, if the request shows that the user has no such file."""
+        flow, awaited = self.flow, self.plan.awaited(slot)
         sources = [source for source in awaited if self._gives_file(source, slot)]
-        is_input = self.graph.is_planners and slot.media_type in FILE_MEDIA and self._names_files
+        is_input = self.plan.is_planners and slot.media_type in FILE_MEDIA and self._names_files
         if not (sources or is_input) or self._is_said(text) or self._written_at.get(text, slot.step) < slot.step:
             return self._as_input_again(slot, text)
         is_unknown = bool(flow.context.query or flow.context.history)
         described = [one for one in sources if any(is_about(word, flow.tools[one]) for word in description.words)]
-        if described and (is_unknown or self.graph.is_planners):
+        if described and (is_unknown or self.plan.is_planners):
             return StandIn(Clue.DESCRIBED if is_unknown else Clue.DOUBTFUL, described)
         return StandIn(Clue.EMPTY, sources) if is_unknown else None
 
     def _gives_file(self, source: int, slot: Slot) -> bool:
-        """A tool that writes may be told of a new file under any name, so there only a medium shows an input."""
+        """Whether a step gives the file that a slot wants. If the slot's tool writes, only a media type shows that."""
         tool, reader = self.flow.tools[source], self.flow.tools[slot.step]
         if slot.media_type and output_media_type(tool):
             return True
@@ -319,22 +331,22 @@ class _Reader:
         return are_files and reader is not None and seems_harmless(reader, self.flow.policy)
 
     def _as_words(self, slot: Slot, text: str, description: Description) -> StandIn | None:
-        graph, tools, words = self.graph, self.flow.tools, set(description.words)
+        plan, tools, words = self.plan, self.flow.tools, set(description.words)
         is_name = description.is_marked or ("_" in text and " " not in text)
         is_made = description.is_thing and any(map(is_participle, words))
         is_content = not FREE_TEXT.isdisjoint(stems(slot.name)[-1:])
         if not (slot.media_type or description.is_marked or (is_made and is_content)):
             return None
-        awaited = graph.awaited(slot)
+        awaited = plan.awaited(slot)
         fitting = [source for source in awaited if not unaccounted(words, tools[source], slot.name)]
         described = [source for source in fitting if any(is_about(word, tools[source]) for word in words)]
         if described and (is_made or description.is_marked or (is_name and description.is_thing)):
             # `<role>` only repeats its parameter's name, and a result that has a role need not have the one wanted.
             is_echo = words <= set(stems(slot.name)) and IDENTIFIERS.isdisjoint(words)
-            is_sure = (graph.is_planners or is_name) and not is_echo
+            is_sure = (plan.is_planners or is_name) and not is_echo
             keys = key_described(words, tools[described[0]]) if len(described) == 1 else ()
             return StandIn(Clue.DESCRIBED if is_sure else Clue.DOUBTFUL, described, keys)
-        if not graph.is_planners or not slot.media_type:
+        if not plan.is_planners or not slot.media_type:
             return _unless_none(Clue.DOUBTFUL, fitting) if slot.media_type and description.is_marked else None
         if description.is_marked and not (slot.media_type == "text" and text.isupper()):
             return StandIn(Clue.EMPTY, awaited)
@@ -342,18 +354,18 @@ class _Reader:
         return _unless_none(Clue.EMPTY, awaited) if is_vague or not value_suits(text, slot.name, slot.schema) else None
 
     def _as_input_again(self, slot: Slot, text: str) -> StandIn | None:
-        """The plan links a step to this one, nothing reads that step, and both are given the same."""
-        graph, flow = self.graph, self.flow
-        linked = (one for one in graph.awaited(slot) if graph.is_linked(one, slot.step) and one not in graph.read)
+        """Find the linked steps that nothing reads, and that were given the same value as this one."""
+        plan, flow = self.plan, self.flow
+        linked = (one for one in plan.awaited(slot) if plan.is_linked(one, slot.step) and one not in plan.read)
         alike = (one for one in linked if slot.media_type and output_media_type(flow.tools[one]))
-        is_file = slot.media_type in FILE_MEDIA and len(graph.signature(slot.step).properties) == 1
+        is_file = slot.media_type in FILE_MEDIA and len(plan.signature(slot.step).properties) == 1
         return _unless_none(
             Clue.REPEATED, [one for one in alike if is_file or text in flow.steps[one].arguments.values()]
         )
 
     @cached_property
     def _names_files(self) -> bool:
-        """If the request names no file at all, the model may know of them from elsewhere."""
+        """Whether the request names any file. If it does not, the model may know of files from elsewhere."""
         return any(split_file(word.strip("'\"(),.:;?!")) for word in (self.flow.context.query or "").split())
 
     @cached_property
@@ -363,13 +375,13 @@ class _Reader:
             (text, step)
             for step in reversed(range(len(self.flow.steps)))
             for path, text in strings(self.flow.steps[step].arguments)
-            if not (slot := self.graph.slot(step, path)).media_type or not _DESTINATIONS.isdisjoint(stems(slot.name))
+            if not (slot := self.plan.slot(step, path)).media_type or not _DESTINATIONS.isdisjoint(stems(slot.name))
         )
         return dict(texts)
 
 
 def _counted(marked: Marked, steps: list[int]) -> list[int]:
-    """Those that have its number, counting from 0 or from 1."""
+    """Return the steps that have a mark's number, counting from 0 or from 1."""
     return [step for step in steps if marked.number in (step, step + 1)]
 
 

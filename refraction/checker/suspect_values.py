@@ -59,7 +59,7 @@ def suspect_values(flow: Flow) -> list[Issue]:
 def suspect_value_issues(
     flow: Flow, index: int, name: str, value: Json, schema: Schema, *, required: bool
 ) -> list[Issue]:
-    """About a value for one parameter. Where there is a value or a key to put in its place, that is `expected`."""
+    """Return what is suspect about one parameter's value. `expected` holds a replacement, if there is one."""
     may_be_blank = isinstance(value, str) and ("<" in value or value == schema.description or MAY_BE_BLANK.match(value))
     may_be_suspect = may_be_blank or isinstance(value, (dict, list)) or schema.format_validator or flow.context.history
     if not may_be_suspect or is_default(schema, value):
@@ -106,7 +106,7 @@ def _has_dates(tool: Tool, arguments: dict[str, Json]) -> bool:
 
 
 def _wrong_dates(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:
-    """A description is no contract, so this goes by the policy's `grounding`."""
+    """Report dates that go against their description. That is no contract, so the policy's `grounding` decides."""
     if (mode := flow.context.grounding(flow.steps[index].name)) == "off":
         return
     for path, text, _, own, description in values_of(value, schema, (name,), name, schema.description):
@@ -118,7 +118,7 @@ def _wrong_dates(flow: Flow, index: int, name: str, value: Json, schema: Schema)
 
 
 def _wrong_formats(flow: Flow, index: int, name: str, value: Json, schema: Schema) -> Iterator[Issue]:
-    """Servers are lenient about a format's notation, so only a value that is not of that kind at all is an error."""
+    """Report values that break their `format`. Servers are lenient, so only a blatant one is an error."""
     for inner, error in ValueChecker(flow.deferred, formats=True).faults(schema, value):
         if (expected := error.kind.as_dict().get("format")) and isinstance(text := error.instance, str):
             own, path = schema.at(inner), (name, *inner)
@@ -130,7 +130,7 @@ def _wrong_formats(flow: Flow, index: int, name: str, value: Json, schema: Schem
 
 
 def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterator[Issue]:
-    """An open object admits `Qty` where `qty` is declared, and its tool will probably ignore it."""
+    """Report a key such as `Qty` where `qty` is declared. An open object admits it, and its tool will ignore it."""
     if isinstance(value, dict) and not value.keys() <= schema.properties.keys():
         unused = [name for name in schema.properties if name not in value and name not in schema.required]
         is_open = schema.node.get("additionalProperties") is not False
@@ -148,7 +148,7 @@ def _near_misses(index: int, path: Path, value: Json, schema: Schema) -> Iterato
 
 
 def _nearest(key: str, names: list[str]) -> str | None:
-    """A name that differs in style, or by one slip. Keys that differ in a digit, such as `line3`, make a series."""
+    """Return the name that differs from a key in style, or by one slip. `line3` is no slip for `line2`."""
     letters = fold(key)
     if same := [name for name in names if fold(name) == letters]:
         return same[0]
@@ -199,6 +199,7 @@ class DateMismatch(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def stated_formats(description: str) -> tuple[DateFormat, ...]:
+    """Return the date formats that a description asks for."""
     for code, field in _STRFTIME.items():
         description = description.replace(code, field)
     if _OPEN_ENDED.search(description):
@@ -209,7 +210,7 @@ def stated_formats(description: str) -> tuple[DateFormat, ...]:
 
 
 def date_mismatch(text: str, description: str) -> DateMismatch | None:
-    """A time that may be meant is left as it is. So is a text that is no date."""
+    """Return how a date differs from the format in its description, or None. A time that may be meant is kept."""
     formats = stated_formats(description)
     if not formats or len(text) > _MAX_LENGTH or text in description or not (match := _DATE.fullmatch(text)):
         return None
@@ -233,7 +234,7 @@ def _only_one(days: set[date], wanted: DateFormat) -> str | None:
 
 
 def _readings(text: str) -> set[date] | None:
-    """None if it is no date at all, and empty if it is none in full."""
+    """Return the days that a text may mean: None if it is no date, and an empty set if it is an incomplete one."""
     if text.isdecimal():
         return _days([(text[:4], text[4:6], text[6:]), *_either_order(text[:2], text[2:4], text[4:])]) or None
     numbers = re.findall(r"\d+", text)

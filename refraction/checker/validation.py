@@ -23,7 +23,7 @@ def is_default(schema: Schema, value: Json) -> bool:
 
 
 class ValueChecker:
-    """Tries a value on a definition once, however many branches lead there. It serves the schemas of one tool."""
+    """Finds the faults of values under one tool's schemas. It tries each value on each definition only once."""
 
     def __init__(self, deferred: Container[str], *, formats: bool = False) -> None:
         self._deferred = deferred
@@ -38,21 +38,24 @@ class ValueChecker:
         return schema.accepts(value) or (_holds(value, self._deferred) and not any(self.faults(schema, value)))
 
     def faults(self, schema: Schema, value: Json) -> Iterator[SchemaFault]:
-        """Of a union, only the faults of the branch that the value comes closest to."""
+        """Yield a value's faults. For a union, they are those of the branch that the value comes closest to."""
         validator = schema.shallow_format_validator if self._formats else schema.shallow_validator
         for error in validator.errors(ROOT, value, self._ref_failures):
             self._follow_references(error, validator)
             yield from self._causes(error, value)
 
     def conditions(self, fault: SchemaFault, schema: Schema, value: Json, prefix: Path = ()) -> list[str]:
-        """Those under which the rule holds that one of `faults` breaks. `prefix` leads to the value in its call."""
+        """Return the conditions under which a fault's rule applies. `prefix` leads to the value in its call."""
         path, cause = fault
         way = [*reversed(self._referrers.get(cause, {}).values()), (0, cause)]
         places = ((error, path[: len(path) - below]) for below, error in way)
         return [one for error, place in places for one in conditions_of(error, schema, value, place, prefix)]
 
     def _follow_references(self, start: ValidationError, validator: ShallowValidator) -> None:
-        """Innermost first, and with no recursion, since each level of a value may pass through many references."""
+        """Find the causes behind each failed `$ref`, innermost first.
+
+        It uses no recursion, since values can be deep.
+        """
         waiting: list[tuple[ValidationError, list[ValidationError] | None]] = [(start, None)]
         while waiting:
             error, inner = waiting.pop()
@@ -83,14 +86,14 @@ class ValueChecker:
 
 
 def _branches(error: ValidationError) -> list[list[ValidationError]]:
-    """A union's branches of the value's own type, if it has any. Else null would admit whatever holds a reference."""
+    """Return the errors of a union's branches, of only those with the value's own type if there are any."""
     branches, mistyped = getattr(error.kind, "context", []), ("type", error.instance_path)
     typed = [one for one in branches if all((part.kind.name, part.instance_path) != mistyped for part in one)]
     return typed or branches
 
 
 def _closest(branches: list[list[SchemaFault]], depth: int) -> list[SchemaFault]:
-    """No branch, if the value fits several, or misses several equally at the union's own `depth`."""
+    """Return the faults of the closest branch. There is none if the value fits several, or misses several equally."""
     distances = [_distance(branch, depth) for branch in branches]
     if not branches or not all(branches):
         return []
@@ -100,14 +103,17 @@ def _closest(branches: list[list[SchemaFault]], depth: int) -> list[SchemaFault]
 
 
 def _distance(branch: list[SchemaFault], depth: int) -> tuple[bool, bool, int, list[int]]:
-    """Another type rules a branch out, and then another tag. Else the deeper its faults lie, the closer it is."""
+    """Rank a branch: a wrong type is worst, then a wrong tag. Otherwise, deeper faults mean a closer branch."""
     found = sorted((len(path) - depth, error.kind.name) for path, error in branch)
     misshapen = sum(level == 0 for level, _ in found) + found.count((1, "enum"))  # an enum may be a tag, or not
     return (0, "type") in found, (1, "const") in found, misshapen, [-level for level, _ in found]
 
 
 def _path_of(error: ValidationError, value: Json) -> Path:
-    """The validator reports a key such as "1" as a number, so the path is read against the value."""
+    """Return an error's path.
+
+    It is read against the value, since the validator reports a key such as "1" as a number.
+    """
     path: list[str | int] = []
     for key in error.instance_path[1:]:
         part = str(key) if isinstance(value, dict) else key
@@ -134,7 +140,7 @@ _MAX_SCHEMA = 200
 
 
 def conditions_of(error: ValidationError, schema: Schema, value: Json, path: Path, prefix: Path) -> Iterator[str]:
-    """Outermost first. The error is a shallow one at `path` in `value`, and `prefix` leads to that in the call."""
+    """Yield the conditions around an error, outermost first. `path` leads to it in `value`, and `prefix` to `value`."""
     _, part, *way = error.schema_path
     node: Json = schema.defs.get(str(part).removeprefix(DEFS), schema.node)
     depth, steps = len(path) - len(error.instance_path) + 1, iter(way)
@@ -154,13 +160,13 @@ def conditions_of(error: ValidationError, schema: Schema, value: Json, path: Pat
 
 
 def needed_by(name: str, node: Json, held: Json, place: Path) -> list[str]:
-    """The condition under which `dependentRequired` asks an object for this key, if it does."""
+    """Return the condition under which `dependentRequired` asks an object for this key, if it does."""
     keys = (key for key, needed in node.get("dependentRequired", {}).items() if key in held and name in needed)
     return [f"when {show_path((*place, key))} is given" for key in keys][:1]
 
 
-def told(conditions: list[str]) -> str:
-    """What to add to the message of a broken rule."""
+def conditions_text(conditions: list[str]) -> str:
+    """Return the sentence that tells under which conditions a broken rule applies."""
     return f" That rule holds {', and '.join(dict.fromkeys(conditions))}." if conditions else ""
 
 

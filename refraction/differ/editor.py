@@ -1,4 +1,4 @@
-"""Repairs each call: propose, solve, apply."""
+"""Turns the optimizer's choices into edits and questions."""
 
 import zlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -54,7 +54,7 @@ def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
 
 
 def _with_nearest(issue: Issue, space: Workspace) -> Issue:
-    """Where no tool is surely the one that was meant, the model is better placed to choose."""
+    """Add the nearest tools to an `unknown-tool` issue that has no sure repair, so that the model can choose."""
     if issue.code != "unknown-tool" or issue.step not in space.tools:
         return issue
     if any(not is_doubtful(option.move.signals) for option in space.tools[issue.step]):
@@ -95,10 +95,11 @@ class Wiring:
 
     @cached_property
     def taken(self) -> set[str]:
-        """The labels and the names of memory entries."""
+        """The labels and the names of memory entries that are in use."""
         return {*filter(None, self.flow.labels), *self.flow.memory}
 
     def number(self, source: Source) -> int | str:
+        """Return a source's step number, or its name if it is a memory entry."""
         return self._numbers[source] if isinstance(source, Insertion) else source
 
     def label(self, source: Source) -> str | None:
@@ -115,7 +116,7 @@ class Wiring:
         return self.reference(given) if isinstance(given, Output) else deepcopy(given.value)
 
     def _collect(self, choices: Sequence[Choice]) -> bool:
-        """Returns whether any step is to read a source that it did not. If none is, order and labels stay."""
+        """Record what each choice reads, inserts or drops. Returns whether any step gets a new source."""
         is_rewired = False
         for choice in choices:
             move = choice.move
@@ -179,6 +180,7 @@ class Wiring:
         self.order = list(placed)
 
     def _label(self, choices: Sequence[Choice]) -> None:
+        """Give a new label to each step that must be read and has none, or whose label a later step would hide."""
         for choice in choices:
             move = choice.move
             if isinstance(move, moves.Bind) and move.adopt and move.label not in self.taken:
@@ -209,11 +211,11 @@ class Wiring:
 
     @cached_property
     def _mentioned(self) -> set[str]:
-        """A new label must not capture a dangling reference."""
+        """The labels that references name. A new label must be none of them, or it would capture a dangling one."""
         return {use.reference.label for uses in self.flow.uses for use in uses}
 
 
-class Gap(NamedTuple):
+class MissingValue(NamedTuple):
     """A place in a call that lacks a value, and the id of the ask for it."""
 
     id: str
@@ -226,7 +228,7 @@ class Gap(NamedTuple):
         return f"${self.id}$"
 
     def answer(self, flow: Flow, issues: list[Issue]) -> Mend | None:
-        """The answer as its schema wants it, if there is one. If it does not fit, that is added to `issues`."""
+        """Return the answer, if any, in the type that its schema wants. One that does not fit adds to `issues`."""
         if self.id not in flow.context.answers:
             return None
         answer = flow.context.answers[self.id]
@@ -242,7 +244,7 @@ class Gap(NamedTuple):
         return Question(
             kind="ask",
             id=self.id,
-            message=f"{opening} ({described})?" if described else f"{opening}?",
+            message=f"{opening}? ({described})" if described else f"{opening}?",
             step=self.step,
             path=self.path,
             value_schema=deepcopy(self.schema.standalone),
@@ -251,10 +253,10 @@ class Gap(NamedTuple):
 
 
 class Asker:
-    """`first_ids` are the ids that the repair with nothing refused gave out.
+    """Makes the questions for missing values, and gives each an id.
 
-    An answer must never reach another question than its own, so after a refusal those ids keep their meaning and
-    no new question gets a plain one.
+    `first_ids` are the ids from the round in which nothing was refused. An answer must never reach another question
+    than its own, so those ids keep their meaning, and a new question gets an id with a hash in it.
     """
 
     def __init__(self, space: Workspace, wiring: Wiring, first_ids: Mapping[Hashable, str] | None) -> None:
@@ -269,16 +271,20 @@ class Asker:
     def value(
         self, step: int, tool: Tool | None, path: Path, schema: Schema, start: int | None = None
     ) -> tuple[Json, str]:
-        """The value to put at a path, and the reason. `start` is the place in the text if only a part is asked."""
+        """Return the answer or a placeholder for a path, and the reason.
+
+        `start` is set if only a part of a text is asked.
+        """
         insertion = self.wiring.inserted[step][0] if step in self.wiring.inserted else None
         owner = (insertion.purpose, insertion.tool.name) if insertion else step
-        gap = Gap(self._id((owner, path, start), path), step, path, schema if start is None else ANYTHING)
-        if answer := gap.answer(self.space.flow, self.issues):
-            return answer.value, f"it is the answer to {gap.id}"
-        place = f"{show_path(path)} of {tool.name}" if tool else show_path(path)
-        suggested = self._suggest(insertion.before if insertion else step, tool, path, gap.schema)
-        self.questions.append(gap.question(f"What {'is' if start is None else 'is missing from'} {place}", suggested))
-        return gap.placeholder, "nothing gives this value, so it is asked for"
+        missing = MissingValue(self._id((owner, path, start), path), step, path, schema if start is None else ANYTHING)
+        if answer := missing.answer(self.space.flow, self.issues):
+            return answer.value, f"it is the answer to {missing.id}"
+        call = f" in the call to {tool.name}" if tool else ""
+        wanted = f"What should {show_path(path)} be" if start is None else f"What is missing from {show_path(path)}"
+        suggested = self._suggest(insertion.before if insertion else step, tool, path, missing.schema)
+        self.questions.append(missing.question(wanted + call, suggested))
+        return missing.placeholder, "nothing gives this value, so it is asked for"
 
     def _id(self, key: Hashable, path: Path) -> str:
         if key not in self.ids:
@@ -304,6 +310,8 @@ class Asker:
 
 
 class Editor:
+    """Makes the changes that a list of choices calls for, and remembers which choices caused each."""
+
     def __init__(
         self, written: Sequence[Step], space: Workspace, choices: list[Choice], first_ids: Mapping[Hashable, str] | None
     ) -> None:
@@ -323,7 +331,7 @@ class Editor:
         self._attach_silent()
 
     def fixes(self) -> list[Fix]:
-        """A choice's cost goes to its first change."""
+        """Return one fix for each choice that changes something. A choice's cost goes to its first change."""
         made: dict[Choice, list[Change]] = {}
         for change, causes in self.causes.items():
             behind = dict.fromkeys(causes)
@@ -340,7 +348,7 @@ class Editor:
         return [choice.fix(changes, self._holds(choice, changes)) for choice, changes in made.items()]
 
     def _ground(self, choice: Choice) -> Choice | None:
-        """A choice is as doubtful as the one that it rests on: an inserted call, or its own step's tool."""
+        """Return the choice that this one rests on, and shares the doubt of: an inserted call, or its step's tool."""
         move = choice.move
         read = move.output if isinstance(move, Read) else move.value if isinstance(move, Supply) else None
         if isinstance(read, Output) and isinstance(read.source, Insertion):
@@ -349,7 +357,7 @@ class Editor:
         return tool if tool and grade_of(tool.fix(()), self.space.policy) == "unsure" else None
 
     def _holds(self, choice: Choice, changes: list[Change]) -> list[int]:
-        """A confirm on a producer stops its readers too."""
+        """Return the steps that need a confirm of their own. The readers of a producer wait for the producer's."""
         if len(changes) == 1:
             return [changes[0].step]
         first, *others = dict.fromkeys(change.step for change in changes)
@@ -359,7 +367,7 @@ class Editor:
         return [first, *(step for step in others if not (is_producer and self.wiring.depends(step, first)))]
 
     def _attach_silent(self) -> None:
-        """A choice can get its way through another's change, such as a new label. Its cost and doubt go there."""
+        """Attach each choice that made no change of its own to the change that serves it, with its cost and doubt."""
         owners: dict[Choice, list[Choice]] = {}
         for causes in self.causes.values():
             for choice in causes:
@@ -372,6 +380,7 @@ class Editor:
 
 
 def _placements(wiring: Wiring, asker: Asker) -> Iterator[tuple[Change, list[Choice]]]:
+    """Yield the changes that insert and move calls, each with the choice behind it."""
     current = list(range(len(wiring.flow.steps)))
     for position, number in enumerate(wiring.order):
         if number in wiring.inserted:
@@ -391,7 +400,7 @@ def _placements(wiring: Wiring, asker: Asker) -> Iterator[tuple[Change, list[Cho
 
 
 class _StepEditor:
-    """Names come first, so that the paths of all later edits are those of the output."""
+    """Makes the changes of one step. Names go first, so that all later paths are those of the output."""
 
     def __init__(self, editor: Editor, index: int, step: Step, choices: list[Choice]) -> None:
         self.space = editor.space
@@ -459,7 +468,7 @@ class _StepEditor:
             self.arguments = {new: value for name, value in given if (new := renamed.get(name, name)) is not None}
 
     def _references(self, asks: Mapping[str | Use, Choice]) -> None:
-        """One edit for each string, however many of its references change."""
+        """Rewrite the step's references, with one change for each string that holds any."""
         by_path: dict[Path, list[tuple[Use, str | None, list[Choice]]]] = {}
         for use in (*self.flow.uses[self.index], *self.wiring.stand_ins.get(self.index, ())):
             if (name := self.renamed.get(use.path[0], use.path[0])) is None:
@@ -489,7 +498,7 @@ class _StepEditor:
                 self.causes[Change("set_reference", self.index, path, text, after, 0, reason)] = behind
 
     def _reread(self, use: Use) -> tuple[str | None, list[Choice]]:
-        """The new text of a reference and the choices behind it, if it changes."""
+        """Return the new text of a reference and the choices behind it. There are no choices if it stays."""
         wiring = self.wiring
         if use in wiring.reads:
             output, causes = wiring.reads[use]
@@ -526,7 +535,7 @@ class _StepEditor:
 
 
 def _narrowest(before: Json, after: Json) -> Path:
-    """The deepest path that holds every difference between two values."""
+    """Return the deepest path that holds every difference between two values."""
     if isinstance(before, dict) and isinstance(after, dict) and list(before) == list(after):
         keys: Sequence[str | int] = list(before)
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

@@ -22,7 +22,7 @@ _LISTS = {"unknown-argument": "It takes", "unknown-key": "It has"}
 
 
 class Feedbacks:
-    """The issues and the questions by step, so that the feedback on one call need not read them all."""
+    """Writes the feedback on a result's calls. It groups the issues by step once, so that each call is quick."""
 
     def __init__(
         self, written: Sequence[Step], issues: Iterable[Issue], questions: Iterable[Question], edits: Iterable[Edit]
@@ -33,7 +33,7 @@ class Feedbacks:
         self._questions = grouped((question.step, question) for question in questions)
 
     def on(self, *calls: Call) -> str:
-        """What is wrong with these calls. Empty if nothing is."""
+        """Return what is wrong with these calls, or an empty text."""
         lines = [_issue_line(issue) for issue in self._errors.get(None, ())]
         faulty = [call for call in calls if call.status != "valid"] if not lines else []
         for call in faulty[:_MAX_CALLS]:
@@ -80,7 +80,10 @@ def _call_lines(
 
 
 def _ask_line(ask: Question, issues: list[Issue]) -> str:
-    """A model that gave a wrong member of a list knows what it wants, and needs only the list."""
+    """Tell the model what to put in a placeholder's place.
+
+    One that missed an enum needs no reminder to ask the user.
+    """
     opening = f"Replace ${ask.id}$ with"
     if any(issue.code == "not-in-enum" and issue.path == ask.path for issue in issues):
         return f"{opening} the allowed value of {show_path(ask.path)} that you mean."
@@ -90,7 +93,7 @@ def _ask_line(ask: Question, issues: list[Issue]) -> str:
 
 
 def _dropped(written: Step, call: Call, questions: list[Question]) -> list[str]:
-    """A model copies what it is shown, and the argument that goes may be `dry_run`."""
+    """Return the arguments that the suggested call lacks. They are named, since one of them may be `dry_run`."""
     doubted = {question.path for question in questions if question.kind == "confirm"}
     moved = [value for name, value in call.arguments.items() if name not in written.arguments]
     gone = (name for name in written.arguments if (name,) in doubted and name not in call.arguments)

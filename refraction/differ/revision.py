@@ -24,7 +24,10 @@ _GAP = Step.model_construct(name=RESULT_STEP, arguments={})
 
 
 class Revision:
-    """Steps are known by their numbers, as in edits. In `flow` they are known by their places."""
+    """The fixes and questions that the stages have made so far.
+
+    Here, as in edits, a step has a number that never changes. In `flow` it has a place, which is its current position.
+    """
 
     def __init__(self, context: Context, parsed: Parsed, first: "Revision | None" = None) -> None:
         self.context = context
@@ -77,24 +80,28 @@ class Revision:
         return self._current()[0]
 
     def add(self, *fixes: Fix, changes: Iterable[Change] | None = None) -> None:
-        """`changes` are the new ones in the order of replay, if that is not simply all of the fixes' own."""
+        """Add fixes. Pass `changes` if the new changes must be replayed in another order than that of the fixes."""
         self.changes += (change for fix in fixes for change in fix.edits) if changes is None else changes
         self.fixes += fixes
         self._view = None
 
     def ask(self, questions: Iterable[Question]) -> None:
+        """Add questions, and note how many changes came before each, so that they can be listed in order."""
         for question in questions:
             self.asks.append(question)
             self.asked_at[question.id] = len(self.changes)
         self._view = None
 
     def drop(self, fix: Fix) -> None:
-        """Drop the step of a fix's one edit. The fix holds up another, since a dropped step cannot wait."""
+        """Drop the step of a fix's one edit.
+
+        Its confirm goes to a step that stays, since a dropped one has no status.
+        """
         self._dropped[fix.edits[0].step] = fix
         self._view = None
 
     def cleared(self) -> Clearance:
-        """What the gate makes of the fixes so far."""
+        """Put the fixes so far through the gate."""
         changes, fixes, catalog = self.changes, self.fixes, self.context.catalog
         tools = {number: catalog.get(step.name) for number, step in enumerate(self.written)}
         for change in changes:
@@ -111,21 +118,21 @@ class Revision:
         return clear(changes, fixes, tools, self.context.policy, self.verdicts)
 
     def names_in_use(self) -> set[str]:
-        """A new label or id must be none of these, nor capture a dangling reference."""
+        """Return the names that a new label or id must avoid. Those of dangling references are among them."""
         flow = self.flow
         read = (use.reference.label for uses in flow.uses for use in uses)
         written = (step.label.strip("$") for step in self.written if step.label)
         return {*flow.definitions, *flow.memory, *read, *written, *self.ask_ids.values(), *self.plan_ids.values()}
 
     def fresh_labels(self) -> Iterator[str]:
-        """Unused labels, in the style of the sequence's own."""
+        """Yield unused labels, in the style of the sequence's own."""
         taken, stem = self.names_in_use(), label_stem(self.flow.definitions)
         return (label for number in count(1) if (label := f"{stem}{number}") not in taken)
 
     def rewiring(
         self, labels: Mapping[int, str], references: Mapping[Use, str], reason: str, skipped: Collection[int] = ()
     ) -> list[Change]:
-        """What rewrites some references, and gives the steps at some places new labels, which their readers follow."""
+        """Return the changes that replace some references and relabel some steps. Readers follow a new label."""
         flow, numbers = self.flow, self.numbers
         staying = (use for uses in flow.uses for use in uses if use.step not in skipped and use.source in labels)
         following = {use: show_reference(labels[int(use.source or 0)], use.reference.keys) for use in staying}

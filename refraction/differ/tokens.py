@@ -23,7 +23,7 @@ class Token(FrozenModel):
 def enforced_tokens(
     written: Sequence[Step], calls: Sequence[Call], edits: Sequence[Edit], syntax: Syntax
 ) -> Iterator[Token]:
-    """A token is enforced if the output asserts it too, under its argument's new name if that changed."""
+    """Yield the input's tokens. One is enforced if the output has it too, perhaps under a renamed argument."""
     renamed = {(edit.step, edit.before): edit.after for edit in edits if edit.kind == "rename_argument"}
     moved = {edit.step for edit in edits if edit.kind == "move_call"}
     kept = {

@@ -19,7 +19,7 @@ _COLOURS = {"-": "31", "+": "32", "?": "33"}
 def diff_lines(
     before: Sequence[Step], after: Sequence[Call], edits: Sequence[Edit], questions: Sequence[Question]
 ) -> list[str]:
-    """Lines are paired by their step numbers, which is exact, and quick where `difflib.ndiff` is not."""
+    """Return the diff's lines. They are paired by step number, which is exact and faster than `difflib.ndiff`."""
     moved = {edit.step for edit in edits if edit.kind == "move_call"}
     staying = {call.step for call in after} - moved
     asked = grouped((question.step, f"+ {question.kind}({question.id})") for question in questions)
@@ -44,6 +44,7 @@ def coloured(lines: Sequence[str]) -> list[str]:
 
 
 def _changed(old: str, new: str) -> Iterator[str]:
+    """Yield the old and the new line, each with a guide line that marks what differs."""
     pieces = _PIECE.findall(old), _PIECE.findall(new)
     guides = ["", ""]
     if max(map(len, pieces)) <= _MAX_PIECES:

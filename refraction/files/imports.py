@@ -20,7 +20,7 @@ def is_import_path(text: str) -> bool:
 
 
 def import_object(reference: str) -> Any:
-    """The module is looked for in the working folder first. Raises `OptionError`."""
+    """Import the object that `module:name` names, looking in the working folder first. Raises `OptionError`."""
     if not (match := _REFERENCE.fullmatch(reference)):
         raise OptionError(f"{reference!r} names no Python object: write module:name, or path/to/module.py:name")
     file = Path(match["file"]).resolve() if match["file"] else None
@@ -42,7 +42,7 @@ def import_object(reference: str) -> Any:
 
 
 def import_checks(references: Iterable[str]) -> tuple[Callable[..., Any], ...]:
-    """Each names a function, or a list of them."""
+    """Import check functions. Each reference names one, or a list of them."""
     checks = []
     for reference in references:
         found = import_object(reference)

@@ -35,7 +35,7 @@ def looks_like_json(text: str) -> bool:
 
 
 def parse_json(text: str, place: str, build_object: BuildObject) -> list[Any]:
-    """Each top-level value of the text. Nothing unfinished is ever completed."""
+    """Return each top-level value of a text. Nothing unfinished is ever completed."""
     decoder = json.JSONDecoder(object_pairs_hook=build_object, strict=False)
     try:
         try:
@@ -60,7 +60,7 @@ def _values(text: str, decoder: json.JSONDecoder) -> list[Any]:
 
 
 def _tidy(match: re.Match[str]) -> str:
-    """Strict JSON of about the same length, so that an error's line and column still hold."""
+    """Rewrite a text as strict JSON of about the same length, so that an error's line and column stay right."""
     if match["string"]:
         return match[0]
     if match["word"]:

@@ -15,7 +15,7 @@ FileAction: TypeAlias = Literal["read", "written"]
 
 
 def file_error(place: str | os.PathLike[str], action: FileAction, cause: Exception) -> FileError:
-    """Raise it `from` its cause, where a caller can find the `errno`."""
+    """Make the error for a file. Raise it `from` its cause, where a caller can find the `errno`."""
     told = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     return FileError(f"{place}: cannot be {action}: {told}")
 
@@ -37,7 +37,7 @@ _OPENING_FENCE = re.compile(r"\s*```\w*[ \t]*(?=\n)")
 
 
 def read_text(path: str | os.PathLike[str], max_bytes: int = _MAX_BYTES) -> str:
-    """A file's text, as `decode` gives it. Raises `FileError`."""
+    """Read a file's text, as `decode` gives it. Raises `FileError`."""
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -49,7 +49,7 @@ def read_text(path: str | os.PathLike[str], max_bytes: int = _MAX_BYTES) -> str:
 
 
 def decode(data: bytes, place: str) -> str:
-    """UTF-8, UTF-16 or UTF-32 as text, with no byte order mark and with `\\n` at the ends of lines."""
+    """Decode UTF-8, UTF-16 or UTF-32, with no byte order mark and with `\\n` at the ends of lines."""
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -60,7 +60,7 @@ def decode(data: bytes, place: str) -> str:
 
 
 def read_data(path: str | os.PathLike[str], *, warn: Callable[[str], None] | None = None) -> Any:
-    """A file's value, as `parse_data` gives it. Raises `FileError`."""
+    """Read a file's value, as `parse_data` gives it. Raises `FileError`."""
     return parse_data(read_text(path), str(path), warn=warn)
 
 

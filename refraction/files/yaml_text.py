@@ -44,7 +44,7 @@ class _UnreadableError(Exception):
 
 
 def parse_yaml(text: str, place: str, build_object: BuildObject, code_keys: Collection[str] = ()) -> list[Any]:
-    """The value of each document that is not empty. Under `code_keys` are expressions, which YAML must not alter."""
+    """Return the value of each document that is not empty. `code_keys` hold expressions, which YAML must not alter."""
     builder = _Builder(build_object)
     line = 0
     try:
@@ -65,7 +65,7 @@ def parse_yaml(text: str, place: str, build_object: BuildObject, code_keys: Coll
 
 
 def _invisible_cause(text: str, line: int) -> str:
-    """A blank that looks like a space and is none. The parser may only stumble on the line after it."""
+    """Name a tab or a no-break space as an error's cause. The parser may report it only on the next line."""
     start = max(line - 1, 0)
     for number, content in enumerate(text.split("\n")[start : line + 1], start + 1):
         if blank := _FALSE_SPACE.search(content):
@@ -74,13 +74,13 @@ def _invisible_cause(text: str, line: int) -> str:
 
 
 def _code_cause(text: str, line: int, code_keys: Collection[str]) -> str:
-    """An expression that starts with `!` or a quote, or holds `: `, is seldom valid YAML."""
+    """Advise a block for an expression that broke the YAML, as one that starts with `!` or holds `: ` does."""
     key = "".join(text.split("\n")[line : line + 1]).lstrip(" -").partition(":")[0]
     return f". {_AS_BLOCK.format(key=key)}" if key in code_keys else ""
 
 
 def _change_to_code(event: yaml.Event, text: str) -> str:
-    """How YAML would alter the expression that this event gives, if it would."""
+    """Say how YAML would alter the expression that this event gives, if it would."""
     if getattr(event, "tag", None) not in (None, f"{_STANDARD_TAG}str", *_TYPED_TAGS):
         return "YAML takes the `!` that starts this expression for a tag, and drops it"
     if not (isinstance(event, yaml.ScalarEvent) and event.start_mark and event.end_mark):
@@ -118,7 +118,7 @@ class _Builder:
             self._add(self._aliased_node(event.anchor), None)
 
     def key_among(self, keys: Collection[str]) -> str | None:
-        """The key of the value that comes next, if it or a key around it is one of these."""
+        """Return the key of the next value, if it or a key around it is one of these."""
         awaiting = (
             nodes for start, nodes in self._open if isinstance(start, yaml.MappingStartEvent) and len(nodes) % 2
         )

@@ -38,7 +38,7 @@ class Grading(Enum):
 
 
 def gate(fix: Fix, effects: Harm, policy: Policy) -> Grading:
-    """`effects` are those of the most harmful tool whose call the fix changes."""
+    """Decide whether a fix runs, is confirmed or is withheld. `effects` are those of the worst tool that it affects."""
     if not may_offer(fix.signals, effects):
         return Grading.WITHHOLD
     sureness = grade_of(fix, policy)
@@ -47,7 +47,7 @@ def gate(fix: Fix, effects: Harm, policy: Policy) -> Grading:
 
 
 def may_offer(signals: Signals, effects: Harm) -> bool:
-    """A model obeys a suggestion, so one that would do harm if it were wrong is not made."""
+    """Whether a fix may be suggested at all. A model obeys a suggestion, so a doubtful and harmful one is not made."""
     if not is_doubtful(signals):
         return True
     for signal in signals:
@@ -58,7 +58,7 @@ def may_offer(signals: Signals, effects: Harm) -> bool:
 
 
 def grade_of(fix: Fix, policy: Policy) -> Grade:
-    """With no evidence for it, a fix is unsure, however little speaks against it."""
+    """Return a fix's grade. With no evidence for it, it is unsure, however little speaks against it."""
     if has_close_rival(fix, policy):
         return grade((*fix.signals, Signal.CLOSE_RIVAL))
     return "unsure" if only_rank(fix.signals) else grade(fix.signals)
@@ -69,7 +69,7 @@ def has_close_rival(fix: Fix, policy: Policy) -> bool:
 
 
 def most_harm(fix: Fix) -> Harm:
-    """A tool that is declared destructive runs unattended with `safe` fixes only."""
+    """Return the most harm that a tool may do for this fix to run unconfirmed. A destructive one needs a `safe` fix."""
     ceiling = Harm.DESTROYS if is_certain(fix.signals) else Harm.RISKY
     for signal in fix.signals:
         if (up_to := SIGNALS[signal].up_to) < ceiling:
@@ -86,6 +86,8 @@ _CAUTIONS = {
 
 @dataclass(slots=True)
 class Clearance:
+    """What the gate makes of a list of fixes."""
+
     edits: list[Edit]
     confirms: list[Question]
     waiting: set[int | None]
@@ -101,7 +103,7 @@ def clear(
     policy: Policy,
     answers: Mapping[str, bool],
 ) -> Clearance:
-    """One edit for each change, in order. `tools` are by step number, and `answers` by the fixes' questions."""
+    """Put fixes through the gate, and grade each change. `tools` are by step number, and `answers` by question id."""
     cleared = Clearance([], [], set(), [])
     grades: dict[Change, Grade] = {}
     remarks: dict[Change, list[str]] = {}
@@ -144,7 +146,7 @@ def clear(
 
 
 def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) -> tuple[Harm, str]:
-    """The harm and the name of the worst tool whose call the fix changes."""
+    """Return the harm and the name of the worst tool whose call the fix changes."""
     worst = Harm.NONE, ""
     for step in [change.step for change in fix.edits] if fix.affects is None else fix.affects:
         if (tool := tools.get(step)) and (own := (harm(tool, policy), tool.name)) > worst:
@@ -153,7 +155,7 @@ def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) ->
 
 
 def _confirms(fix: Fix, edits: list[Edit], places: Mapping[Change, int]) -> Iterator[Question]:
-    """One for each call that waits, as `ID` and then `ID_STEP`, about the fix's first edit of that call."""
+    """Yield a confirm for each call that waits, about the fix's first edit of it. The ids are `ID`, then `ID_STEP`."""
     firsts: dict[int | None, Change] = {change.step: change for change in reversed(fix.edits)}
     steps = dict.fromkeys(change.step for change in fix.edits) if fix.holds is None else fix.holds
     for rank, step in enumerate(steps):

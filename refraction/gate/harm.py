@@ -22,7 +22,7 @@ from refraction.model.policy import Effects, Policy
 
 
 class Harm(IntEnum):
-    """`NONE` and `DESTROYS` are only ever declared. Where nothing is, the tool's name is all there is to go by."""
+    """How much harm a tool can do. `NONE` and `DESTROYS` must be declared. The others may be inferred from its name."""
 
     NONE = 0
     READS = 1
@@ -35,10 +35,12 @@ _DECLARED: dict[Effects, Harm] = {"read_only": Harm.NONE, "write": Harm.WRITES, 
 
 
 def effects(tool: Tool, policy: Policy) -> Effects | None:
+    """Return a tool's declared effects. The policy overrides the catalog."""
     return (policy.tools and policy.for_tool(tool.name).effects) or tool.effects
 
 
 def harm(tool: Tool, policy: Policy) -> Harm:
+    """Return a tool's harm: by its declared effects, or else by its name."""
     if declared := effects(tool, policy):
         return _DECLARED[declared]
     name = tool.name
@@ -52,7 +54,7 @@ def harm(tool: Tool, policy: Policy) -> Harm:
 
 @memoized
 def _by_name(name: str) -> Harm:
-    """A name reads only if it opens with a reading verb, and has no second: not `mark_read`, nor `find_and_replace`."""
+    """Infer harm from a name. It only reads if it opens with a reading verb and has no second, unlike `mark_read`."""
     own = own_words(name)
     joined = not {"and", "or"}.isdisjoint(stems(segments(name)[-1])[1:])
     if own and stem(own[0]) in READING_VERBS and not joined:
@@ -62,7 +64,7 @@ def _by_name(name: str) -> Harm:
 
 
 def seems_harmless(tool: Tool, policy: Policy) -> bool:
-    """A looser test, for choosing among calls that will be confirmed anyway: the verb may follow a service's name."""
+    """Whether a tool probably only reads. It is looser than `harm`, and only ranks calls that get confirmed anyway."""
     declared = effects(tool, policy)
     return (
         declared == "read_only" if declared else verb_of(tool.name) in READING_VERBS and not seems_risky(tool, policy)
@@ -74,6 +76,7 @@ def seems_risky(tool: Tool, policy: Policy) -> bool:
 
 
 def may_act(tool: Tool | None, policy: Policy) -> bool:
+    """Whether a call may change something. One to an unknown tool may."""
     return tool is None or harm(tool, policy) >= Harm.WRITES
 
 
@@ -83,7 +86,7 @@ _ADDS_OR_DELETES = VERB_SYNONYMS["add"] | VERB_SYNONYMS["delete"]
 
 
 def without_server(name: str, server: str) -> str:
-    """The name without a start that other tools share, unless its next words may still be a thing and a verb."""
+    """Strip a server's prefix from a name, unless the next words may be a thing and a verb."""
     own = words(rest := name.removeprefix(server))
     if not own[1:] or _acts(own[1]):
         return name
@@ -92,6 +95,7 @@ def without_server(name: str, server: str) -> str:
 
 
 def own_words(name: str) -> tuple[str, ...]:
+    """Return the words of a tool's name, less a prefix that only names its server."""
     last = segments(name)[-1][:MAX_NAME]
     whole = words(last)
     for match in filter(None, (style.fullmatch(last) for style in _CHANGES_OF_STYLE)):
@@ -105,7 +109,7 @@ def own_words(name: str) -> tuple[str, ...]:
 
 
 def _is_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
-    """For the words before a change of style."""
+    """Whether the words before a change of separator only name a server."""
     if own[0] not in READING_VERBS:
         return not NOUNS_TOO.isdisjoint(prefix) and _may_act(own[0])  # a server named `search` may have any tool
     if any(map(_acts, prefix)):
@@ -118,7 +122,7 @@ def _is_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
 
 
 def _is_unmarked_prefix(prefix: tuple[str, ...], own: tuple[str, ...]) -> bool:
-    """For the words before the first verb of a name in one style. With less to go by, no other word may be a verb."""
+    """Whether the words before a name's first verb only name a server. No other word may then be a verb."""
     if own[0] not in READING_VERBS or any(map(_may_act, (*prefix, *own[1:]))):
         return False
     is_server = not SERVER_WORDS.isdisjoint(prefix) or is_compound(prefix[0])

@@ -18,6 +18,8 @@ class Weight(NamedTuple):
 
 
 class Signal(Enum):
+    """One piece of evidence about a fix: its words for the user, and its weight."""
+
     __hash__ = object.__hash__  # Enum's own is a Python call, and a repair looks signals up hundreds of times
 
     def __init__(self, words: str, weight: Weight) -> None:
@@ -62,7 +64,7 @@ class Signal(Enum):
     NAMES_ANOTHER_THING = "it may be about something else", Weight(grade="unsure", up_to=Harm.READS)
     MAY_BE_UNLISTED = "turns that are stored elsewhere may have added a tool of this name", Weight(grade="unsure")
     OTHER_ACTION = "the name says to do something else, or shares only its verb", Weight(grade="poor")
-    CALL_MISFITS = "an argument, or a key that is read, does not fit the tool", Weight(-0.3)
+    CALL_MISMATCH = "an argument, or a key that is read, does not fit the tool", Weight(-0.3)
     # Arguments
     PLACEHOLDER = (
         "its name is a mere placeholder, and it fits a parameter that has no value",
@@ -175,6 +177,7 @@ _COLUMNS = _Columns()
 
 
 def share(*signals: Signal) -> float:
+    """Return how much of a token's cost the signals take off together."""
     total: float = 0
     for signal in signals:
         total += _COLUMNS.shares[signal]
@@ -182,16 +185,19 @@ def share(*signals: Signal) -> float:
 
 
 def grade(signals: Signals) -> Grade:
+    """Return the weakest grade among the signals."""
     if _COLUMNS.uncertain.isdisjoint(signals):
         return "safe"
     return "likely" if _COLUMNS.doubtful.isdisjoint(signals) else "unsure"
 
 
 def is_certain(signals: Iterable[Signal]) -> bool:
+    """Whether every signal that has a grade is `safe`."""
     return _COLUMNS.uncertain.isdisjoint(signals)
 
 
 def is_doubtful(signals: Iterable[Signal]) -> bool:
+    """Whether any signal is `unsure` or worse."""
     return not _COLUMNS.doubtful.isdisjoint(signals)
 
 
@@ -201,7 +207,7 @@ def only_rank(signals: Iterable[Signal]) -> bool:
 
 
 def reason_of(signals: Signals) -> str:
-    """In words, the signals that set the grade."""
+    """Return the words of the signals that set the grade."""
     deciding, reasons = grade(signals), []
     for signal in signals:
         if SIGNALS[signal].grade == deciding and signal.words not in reasons:

@@ -1,4 +1,4 @@
-"""The base of everything that a caller configures."""
+"""The base classes of results and of settings."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -25,7 +25,7 @@ class FrozenModel(BaseModel):
 
 
 def fast_constructor(kind: type[R]) -> Callable[[dict[str, Any]], R]:
-    """A maker of records from all their fields, in their order, and known to be right.
+    """Return a function that builds a record without validation, from all its fields in their order.
 
     Validating these again would be a fifth of the time of a valid call, and `model_construct` is slower still.
     """

@@ -25,7 +25,7 @@ class Origin(NamedTuple):
 
 
 class Tracing:
-    """A call's link to its conversation. A copy of the call shares it, and a pickle leaves it behind."""
+    """Links a call to its conversation. A copy of the call shares it, and a pickle leaves it behind."""
 
     __slots__ = ("trace",)
 
@@ -65,7 +65,7 @@ class Step(FrozenModel):
 
 
 class Call(Step):
-    """A call of the output, with a verdict of its own."""
+    """A call of the output, with a status of its own."""
 
     status: Status
     step: int

@@ -75,7 +75,7 @@ class Change:
 
 
 def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[int, Step]:
-    """The edited steps by their numbers, in running order."""
+    """Apply edits to the input. Returns the steps by their numbers, in running order."""
     edited = dict(enumerate(steps))
     order = [*edited]
     for edit in edits:
@@ -114,7 +114,7 @@ def apply_to_step(step: Step, edit: Edit | Change) -> Step:
 
 
 def describe_edit(edit: Edit) -> str:
-    """An edit as a short imperative, with no full stop."""
+    """Describe an edit as a short imperative, with no full stop."""
     place, before, after = show_path(edit.path), show_value(edit.before), show_value(edit.after)
     match edit.kind:
         case "parse":

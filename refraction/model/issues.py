@@ -37,7 +37,7 @@ def issue_at(
     found: Json = None,
     severity: Severity = "error",
 ) -> Issue:
-    """The checker's way to make one, without validating what it has just built."""
+    """Make an issue without validating it, for the checker's hot path."""
     return _new_issue(
         {
             "code": code,

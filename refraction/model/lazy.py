@@ -18,7 +18,7 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property:
-        """Without the lock that Python 3.11 shares between all instances of a class."""
+        """A cached property without the lock that Python 3.11 shares between all instances of a class."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
             self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__

@@ -15,7 +15,7 @@ def word_set(text: str) -> frozenset[str]:
 
 
 def _related(pairs: Iterable[tuple[str, str]]) -> dict[str, frozenset[str]]:
-    """Each word, with all those on the other side of a pair from it."""
+    """Map each word to all those on the other side of a pair from it."""
     table: dict[str, frozenset[str]] = {}
     for pair in pairs:
         for own, other in (pair, pair[::-1]):
@@ -112,7 +112,7 @@ def opposed(first: Iterable[str], second: Collection[str]) -> bool:
 
 @memoized
 def verb_of(tool_name: str) -> str | None:
-    """The first known verb of a tool's own name, or else of its namespaces."""
+    """Return the first known verb of a tool's own name, or else of its namespaces."""
     return next((word for part in reversed(segments(tool_name)) for word in stems(part) if word in VERBS), None)
 
 
@@ -132,7 +132,7 @@ def is_english(word: str) -> bool:
 
 
 def may_be_verb(word: str) -> bool:
-    """As it is written, so a plural is none. An unlisted word is one if it ends in one, as `unpin` does."""
+    """Whether a word, as it is written, may be a verb. An unlisted one may if it ends in a verb, as `unpin` does."""
     counts = _counts()
     if word not in counts:
         tails = (word[start:] for start in range(2, len(word) - _SHORTEST_PART + 1) if word[:start] in counts)
@@ -165,5 +165,5 @@ def _counts() -> dict[str, int]:
 
 
 def _text() -> str:
-    """The commonest words come first. It is read only when a word is first looked up."""
+    """Read the word list, on the first look-up. The commonest words come first."""
     return (files("symspellpy") / "frequency_dictionary_en_82_765.txt").read_text("utf-8-sig")

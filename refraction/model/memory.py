@@ -18,7 +18,7 @@ _RESULT_FIELDS = frozenset({"content", *_STRUCTURED, *_IS_ERROR, "resultType", "
 
 
 def result_contents(result: Any) -> list[Any]:
-    """The ways to read into a result, best first. There are none if it is plain data."""
+    """Return the ways to read into a tool's result, best first. There are none if it is plain data."""
     if isinstance(result, str):
         return [] if (data := _parsed(result)) is result else [data]
     if type(result) in (int, float, bool) or (type(result) is dict and "content" not in result):
@@ -41,7 +41,7 @@ def unwrap_result(result: Any) -> Any:
 
 
 def text_of_blocks(result: Any) -> str | None:
-    """The text of a result that is made of text blocks."""
+    """Return the text of a result that is made of text blocks."""
     return "\n".join(texts) if (texts := _texts(result)) else None
 
 
@@ -50,7 +50,7 @@ def is_mcp_result(result: Any) -> bool:
 
 
 def reported_error(result: Any) -> str | None:
-    """An MCP tool does not raise: it returns its failure."""
+    """Return the failure that an MCP result reports, since such a tool does not raise."""
     fields = _mcp_fields(result)
     return (
         (text_of_blocks(result) or "It gave no reason.") if any(fields.get(key) is True for key in _IS_ERROR) else None
@@ -66,7 +66,7 @@ def _mcp_fields(result: Any) -> Mapping[str, Any]:
 
 
 def _texts(result: Any) -> list[str] | None:
-    """None unless the result is content blocks. Beside text, an image or a link is passed over."""
+    """Return the texts of a result that is content blocks, or None. An image or a link beside text is passed over."""
     if fields := _mcp_fields(result):
         texts = [text for block in fields["content"] if (text := _text(block)) is not None]
         return texts if texts or not fields["content"] else None
@@ -86,7 +86,7 @@ def _fields(value: Any) -> Mapping[str, Any]:
 
 
 def _parsed(text: Any) -> Any:
-    """Only a list or an object: whether "42" is a number is for its reader's schema to say."""
+    """Parse a text that holds a JSON list or object. Whether "42" is a number is for its reader's schema to say."""
     if not isinstance(text, str) or not text.lstrip().startswith(("{", "[")):
         return text
     try:
@@ -103,7 +103,7 @@ class AmbiguousIndexError(UnresolvedError):
 
 
 def as_data(value: Any) -> Any:
-    """One level of a tool's result as a mapping or a list, if it is a record or a tuple."""
+    """Return one level of a tool's result as a mapping or a list, if it is a record or a tuple."""
     if isinstance(value, (dict, list, str)) or type(value) in (int, float, bool):
         return value
     if isinstance(value, BaseModel):
@@ -116,7 +116,7 @@ def as_data(value: Any) -> Any:
 
 
 def look_up(value: Any, keys: Path) -> Any:
-    """The value at a key path. A key may pass through a list without an index if the list has one item.
+    """Return the value at a key path. A key may pass through a list of one item without an index.
 
     With `[*]` it is the list of every item's value. JSON in text is read into, and so is an MCP result.
     """
@@ -221,7 +221,7 @@ def resolve(value: Json, memory: Memory, syntax: Syntax) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A value as it stands inside a longer string. A date or a path has no quotes there."""
+    """Write a value as it stands inside a longer text. A date or a path has no quotes there."""
     if (text := value if type(value) is str else text_of_blocks(value)) is not None:
         return text
     data = to_jsonable_python(as_data(value), fallback=str, bytes_mode="base64")

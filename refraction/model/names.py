@@ -42,7 +42,7 @@ def memoized(compute: Callable[[str], T]) -> Callable[[str], T]:
 
 @memoized
 def words(name: str) -> tuple[str, ...]:
-    """`getHTTPStatus_v2` is `("get", "http", "status", "v", "2")`."""
+    """Split a name into words: `getHTTPStatus_v2` gives `("get", "http", "status", "v", "2")`."""
     runs = _RUN.findall(name[:MAX_NAME])
     if not name.islower():
         runs = _CASE_BREAK.sub(" ", " ".join(runs)).split()
@@ -51,13 +51,13 @@ def words(name: str) -> tuple[str, ...]:
 
 @memoized
 def fold(name: str) -> str:
-    """A name without case or separators."""
+    """Strip a name of case and separators."""
     return "".join(words(name)) + name[MAX_NAME:]
 
 
 @memoized
 def stem(word: str) -> str:
-    """A word without its plural ending. One with no vowel has none: `https`, `sms`."""
+    """Strip a word of its plural ending. One with no vowel has none: `https`, `sms`."""
     if len(word) > 4 and word.endswith("ies"):
         return f"{word[:-3]}y"
     if word.endswith(("sses", "ches", "shes", "xes")):
@@ -68,21 +68,22 @@ def stem(word: str) -> str:
 
 @memoized
 def stems(name: str) -> tuple[str, ...]:
+    """Split a name into words without their plural endings."""
     return tuple(map(stem, words(name)))
 
 
 def text_stems(text: str) -> frozenset[str]:
-    """The words of a description or a request."""
+    """Return the stems of a description or a request."""
     return frozenset(chain.from_iterable(map(stems, _RUN.findall(text[:2000]))))
 
 
 def segments(name: str) -> list[str]:
-    """A tool's namespaces, then its own name: `mcp__git__log` is `["mcp", "git", "log"]`."""
+    """Split a tool's name into its namespaces and its own name: `mcp__git__log` gives `["mcp", "git", "log"]`."""
     return [segment for segment in _NAMESPACE_BREAK.split(name) if segment] or [name]
 
 
 def nearest_hint(name: str, names: Iterable[str]) -> str:
-    """For the end of a message about a name that does not exist."""
+    """Suggest the nearest name, for the end of a message about one that does not exist."""
     found = process.extractOne(name, [*names], scorer=OSA.normalized_similarity, processor=fold)
     return f"; the nearest is {found[0]!r}" if found else ""
 
@@ -109,5 +110,5 @@ def is_pattern(name: str) -> bool:
 
 
 def matches(pattern: str, tool: str) -> bool:
-    """Only `*` is special."""
+    """Whether a pattern matches a name. Only `*` is special."""
     return fnmatchcase(tool, pattern.replace("[", "[[]").replace("?", "[?]"))

@@ -75,7 +75,7 @@ class Mapping:
 
 
 class Limits(Options):
-    """Past one of these, the input is refused. Past `search_states`, the repair may not be the cheapest."""
+    """The largest input that is accepted. Past `search_states` it still is, but the repair may not be the cheapest."""
 
     input_bytes: PositiveInt = 8 * 1024 * 1024
     """The size of the input."""
@@ -190,7 +190,7 @@ class Policy(Options):
     @field_validator("rules", "tests", "records", "tools", mode="before")
     @classmethod
     def _read_entries(cls, entries: Any, field: ValidationInfo) -> Any:
-        """One by one, so that a fault says which entry has it."""
+        """Validate the entries one by one, so that an error says which entry has the fault."""
         kind, noun = _ENTRIES[str(field.field_name)]
         if isinstance(entries, dict) and kind in (Record, ToolPolicy):
             return {name: _entry(kind, entry, f"the {noun} {name}") for name, entry in entries.items()}
@@ -219,7 +219,7 @@ class Policy(Options):
 
 
 def policy_fields(text: str, place: str) -> dict[str, Any]:
-    """The settings in the text of a policy file. Raises `FileError`."""
+    """Read the settings in the text of a policy file. Raises `FileError`."""
     if not isinstance(settings := parse_data(text, place, code_keys=EXPRESSION_KEYS), dict):
         raise FileError(f"{place}: must hold one object of names and values")
     settings.pop("$schema", None)  # for an editor

@@ -43,12 +43,12 @@ class Question(FrozenModel):
 
 
 def confirm_id(name: Sequence[Hashable], meaning: Hashable) -> str:
-    """The same in every process, and whatever else is answered."""
+    """Return the id of a confirm. It is the same in every process, whatever else is answered."""
     return f"confirm_{name[0]}_{zlib.crc32(ascii((name, meaning)).encode()):08x}"
 
 
 def confirm_answers(answers: Mapping[str, Json]) -> dict[str, bool]:
-    """The answers to confirms. One about several calls is asked as `ID` and `ID_STEP`, and any no refuses it."""
+    """Return the answers to confirms. One about several calls has the ids `ID` and `ID_STEP`, and any no refuses it."""
     verdicts: dict[str, bool] = {}
     for name, answer in answers.items():
         if match := _CONFIRM_ID.fullmatch(name):
@@ -71,7 +71,7 @@ def refused_confirms(answers: Mapping[str, Json]) -> set[str]:
 
 
 def ask_name(path: Path) -> str:
-    """The stem of the id of an ask about this argument: its last key, as an identifier."""
+    """Return the stem of the id for an ask about this argument: its last key, as an identifier."""
     key = next((key for key in reversed(path) if isinstance(key, str)), "")
     name = re.sub(r"\W+", "_", key[:MAX_NAME]) or "value"
     return f"_{name}" if name[0].isnumeric() else name

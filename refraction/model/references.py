@@ -32,7 +32,7 @@ class Reference(NamedTuple):
 
 
 def bare(label: str) -> str:
-    """A step's label as references write it: `$var1` is `var1`."""
+    """Return a step's label as references write it: `$var1` becomes `var1`."""
     return label.strip("$")
 
 
@@ -43,14 +43,14 @@ def is_label(text: str) -> bool:
 
 @memoized
 def split_label(label: str) -> tuple[str, int | None]:
-    """The stem and the number of a label: `var_12` is `("var", 12)`."""
+    """Split a label into its stem and its number: `var_12` gives `("var", 12)`."""
     stem = label.rstrip("0123456789")
     digits = label[len(stem) :]
     return stem.rstrip("_-").lower(), int(digits) if 0 < len(digits) < 10 else None
 
 
 def label_stem(labels: Iterable[str]) -> str:
-    """What a new label starts with, to be in the style of a sequence's own."""
+    """Return what a new label should start with, to be in the style of a sequence's own."""
     numbered = (label for label in labels if is_label(label) and split_label(label)[1] is not None)
     return next(numbered, _USUAL_STEM).rstrip("0123456789")
 
@@ -80,7 +80,7 @@ def show_reference(label: str, keys: Path = ()) -> str:
 
 
 def show_keys(keys: Path) -> str:
-    """As a reference or a `Mapping` writes them: `hotels[0].id`."""
+    """Write a key path as a reference or a `Mapping` does: `hotels[0].id`."""
     return show_reference("", keys)[1:-1].removeprefix(".")
 
 
@@ -100,7 +100,7 @@ class Syntax:
         return [reference for reference in self.scan(text) if not is_escaped(text, reference)]
 
     def scan(self, text: str) -> Iterator[Reference]:
-        """The references in a string, escaped ones included."""
+        """Find the references in a string, escaped ones included."""
         position = 0
         while match := _CANDIDATE.search(text, position):
             label, keys = match.groups()
@@ -133,7 +133,7 @@ class Syntax:
 
 
 def lookalikes(text: str) -> Iterator[Reference]:
-    """Whatever reads `$name.key$`, whether or not it is a reference. `$x.y$` is mathematics, and `$a.b/$c` shell."""
+    """Yield whatever reads `$name.key$`, reference or not. It skips mathematics (`$x.y$`) and shell (`$a.b/$c`)."""
     for match in _CANDIDATE.finditer(text):
         if len(match[1]) > 1 and match[2].startswith(".") and not _opens_next(match):
             yield Reference(match[1], parse_keys(match[2]), *match.span())

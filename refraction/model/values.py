@@ -21,12 +21,12 @@ _TYPE_NAMES = _SCALAR_TYPES | {list: "array", tuple: "array", dict: "object"}
 
 
 def type_name(value: Json) -> str | None:
-    """The JSON Schema type of a value, or None if it has none."""
+    """Return the JSON Schema type of a value, or None if it has none."""
     return _TYPE_NAMES.get(type(value))
 
 
 def strings(value: Json, path: Path = ()) -> list[tuple[Path, str]]:
-    """Every string in a value, with its path. Keys are not included."""
+    """Yield every string in a value, with its path. Keys are not included."""
     if not isinstance(value, _CONTAINERS):
         return [(path, value)] if isinstance(value, str) else []
     found = []
@@ -55,7 +55,7 @@ def get_at(value: Json, path: Path) -> Json:
 
 
 def with_value(value: Json, path: Path, new: Json) -> Json:
-    """A copy of `value` that has `new` at `path`. Only the containers on the way are copied."""
+    """Return a copy of `value` that has `new` at `path`. Only the containers on the way are copied."""
     if not path:
         return new
     copy = value.copy()
@@ -64,7 +64,7 @@ def with_value(value: Json, path: Path, new: Json) -> Json:
 
 
 def plain_copy(value: Any, fault: str) -> Json:
-    """A caller's value as plain JSON. Raises `OptionError`, opening with `fault`, if it is not JSON."""
+    """Copy a caller's value as plain JSON. Raises `OptionError`, opening with `fault`, if it is not JSON."""
     try:
         return json.loads(json.dumps(value, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
@@ -72,12 +72,12 @@ def plain_copy(value: Any, fault: str) -> Json:
 
 
 def canonical(value: Json) -> str:
-    """Text that is equal for equal values, and that tells `1` from `true` and `1.0`."""
+    """Return a text that is equal for equal values, and that tells `1` from `true` and `1.0`."""
     return _canonical(value)
 
 
 def show_value(value: Json, limit: int = 60) -> str:
-    """A value for a message: one line of JSON, shortened."""
+    """Write a value for a message, as one shortened line of JSON."""
     text = as_json(value)
     return printable(text if len(text) <= limit else f"{text[: limit - 3]}...")
 
@@ -93,12 +93,12 @@ def show_index(index: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that cannot move a terminal's cursor or start a new line."""
+    """Escape a text so that it cannot move a terminal's cursor or start a new line."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def with_decimals(as_json: Json, as_python: Any) -> Any:
-    """A value's JSON, with each `Decimal` put back from the same value in Python's dicts and lists."""
+    """Put each `Decimal` back into a value's JSON, from the same value in Python's dicts and lists."""
     if isinstance(as_json, dict) and isinstance(as_python, dict) and len(as_json) == len(as_python):
         return dict(zip(as_json, map(with_decimals, as_json.values(), as_python.values()), strict=True))
     if isinstance(as_json, list) and isinstance(as_python, list | tuple) and len(as_json) == len(as_python):
@@ -111,7 +111,7 @@ V = TypeVar("V")
 
 
 def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
-    """Keys and values both keep their order."""
+    """Group values by key. Keys and values both keep their order."""
     groups: dict[K, list[V]] = {}
     for key, value in pairs:
         groups.setdefault(key, []).append(value)

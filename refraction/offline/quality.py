@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from refraction.api.goal_reading import read_goals
 from refraction.api.plans import assessment_of, compress
 from refraction.api.request import make_request
 from refraction.checker import Context
@@ -15,6 +14,7 @@ from refraction.offline.jobs import Tally
 from refraction.offline.metrics import link_calls, references_in
 from refraction.offline.replay import Replay, without_rules
 from refraction.parser import show_call
+from refraction.planning.goals import read_goals
 
 _TABLE = "quality"
 _COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls", "compressed_calls")

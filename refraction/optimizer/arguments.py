@@ -69,6 +69,7 @@ def _is_sound(space: Workspace, index: int, name: str, signatures: list[Schema])
 
 
 def _mended(space: Workspace, index: int, name: str, value: Json, schema: Schema, *, required: bool) -> Mend:
+    """Mend a value for a parameter. What cannot be mended is left as a hole, to be asked for."""
     if holes := space.unfounded.get((index, name)):
         return Mend(value, holes=tuple(holes))
     mended = Mend(value) if is_default(schema, value) else mend(value, schema, space.flow.deferred)
@@ -128,6 +129,7 @@ def _value_options(space: Workspace, index: int, name: str, schema: Schema, *, r
 
 
 def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Option]:
+    """Return the options that pass an argument to a parameter that has no value."""
     arguments, overrides = space.flow.steps[index].arguments, space.policy.for_tool(tool.name)
     signature, value = tool.signature(arguments), space.value(index, name)
     free = [one for one in signature.properties if one not in arguments and one not in overrides.withheld_parameters]
@@ -164,13 +166,16 @@ def _renamings(space: Workspace, index: int, name: str, tool: Tool) -> list[Opti
 
 
 def _passed_as(space: Workspace, index: int, value: Json) -> set[str]:
-    """Short values, such as "2" or "en", recur by chance."""
+    """Return the names under which nearby calls pass this text. A short one, such as "en", recurs by chance."""
     steps = space.flow.steps[max(0, index - _NEAR) : index] if isinstance(value, str) and len(value) > 3 else ()
     return {name for step in steps for name, other in step.arguments.items() if other == value}
 
 
 def _fits_unaided(value: Json, mended: Mend, schema: Schema) -> bool:
-    """When only the fit speaks for a parameter, it must be a real one: anything can be made text, or a list."""
+    """Whether a value fits a parameter nearly as it stands.
+
+    That anything can become a text or a list is no evidence.
+    """
     if (formats := schema.format_validator) and isinstance(value, str) and "$" not in value and value != UNKNOWN_VALUE:
         return formats.is_valid(value) and not mended.reason and not mended.holes
     if isinstance(value, bool) and "boolean" not in schema.types:
@@ -192,6 +197,8 @@ def _drop(space: Workspace, index: int, name: str, signals: Signals, reason: str
 
 
 class Stray(NamedTuple):
+    """An argument whose name the tool does not declare."""
+
     name: str
     value: Json
     key: str
@@ -208,6 +215,7 @@ class ParameterMatch(NamedTuple):
 
 
 def match_parameter(stray: Stray, parameter: str, schema: Schema, tool: Tool, required: bool) -> ParameterMatch | None:
+    """Return the evidence that a stray argument was meant for a parameter, or None if there is none."""
     alike = in_context(stray.name, parameter, set(stems(tool.name)) - {lexicon.verb_of(tool.name)})
     if alike.score and not is_doubtful(alike.signals):
         return ParameterMatch(alike.score, alike.signals)

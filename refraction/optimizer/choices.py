@@ -14,7 +14,7 @@ from refraction.optimizer.workspace import Workspace
 
 
 def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Option, int] | None:
-    """The best option that means something else, and how much dearer the whole repair is with it."""
+    """Return the best option that means something else, and how much more the whole repair costs with it."""
     regrets, best = solution.regrets, None
     for option in decision.options:
         if option.meaning != chosen.meaning and option in regrets and (not best or regrets[option] < regrets[best]):
@@ -23,6 +23,7 @@ def rival(decision: Decision, chosen: Option, solution: Solution) -> tuple[Optio
 
 
 def choices(space: Workspace, solution: Solution) -> list[Choice]:
+    """Return the chosen moves, each with its cost, its margin, and the doubts that the other choices raise."""
     merged = _merging(space, solution.chosen)
     costs, chosen = space.task.costs_of(solution.chosen), []
     for decision, option, cost in zip(space.task.decisions, solution.chosen, costs, strict=True):
@@ -47,7 +48,7 @@ def choices(space: Workspace, solution: Solution) -> list[Choice]:
 
 
 def _merging(space: Workspace, chosen: list[Option]) -> Collection[Option]:
-    """The guesses after which a reference reads the same as another."""
+    """Return the guesses that would make a reference read the same as another."""
     reads = {option: option.move for option in chosen if isinstance(option.move, Read)}
     if not reads or not (collapsed := collapsing(space.flow, [*reads.values()])):
         return ()
@@ -70,7 +71,7 @@ def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, so
 
 
 def _fits_a_supplied(space: Workspace, decision: Decision, option: Option, solution: Solution) -> bool:
-    """That an output could feed the other parameter does not show which of the two the model's value was for."""
+    """Whether a stray argument also fits a parameter that the repair supplies, so that it may be meant for that."""
     rivals = (one.move for one in decision.options if one is not option and one.cost < option.cost + space.costs.margin)
     close = {(move.step, move.parameter) for move in rivals if isinstance(move, Pass)}
     supplies = (chosen.move for chosen in solution.chosen if isinstance(chosen.move, Supply))
@@ -91,7 +92,7 @@ def _fill(space: Workspace, insertion: Insertion) -> None:
 
 
 def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
-    """The uses that come to read what another does, in one text (`$a.x$ - $a.x$`) or in calls that are then equal."""
+    """Return the uses that come to read what another does: in one text (`$a.x$ - $a.x$`), or in two equal calls."""
     changed = {read.use: read.output for read in reads}
     paths = {use.path for use in changed}
     groups: dict[Hashable, list[Use]] = {}
@@ -107,7 +108,7 @@ def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
 
 
 def _kept_apart(flow: Flow, uses: list[Use]) -> list[Use]:
-    """Those that are written in several ways where all else is the same."""
+    """Return the uses that are the only difference between their calls."""
     rests = {use.step: use.path for use in uses}
     settings = {step: canonical(with_value(flow.steps[step].arguments, path, None)) for step, path in rests.items()}
     alike = grouped((settings[use.step], use) for use in uses)

@@ -20,7 +20,10 @@ _MAX_WEIGHED = 100
 def producers_of(
     space: Workspace, key: str, readers: Sequence[int], parameter: str, schema: Schema
 ) -> list[tuple[Tool, int]]:
-    """The best few tools that return a key, with the cost of inserting each. The first reader feeds `parameter`."""
+    """Return the best few tools that give a key, with the cost of inserting each.
+
+    The first reader feeds `parameter`.
+    """
     catalog = space.flow.catalog
     folded = _known_key(key, parameter, catalog.index.by_output_key)
     declared = {mapping.from_tool for mapping in space.mappings_to(space.tool(readers[0]), parameter)}
@@ -39,7 +42,7 @@ def producers_of(
 
 
 def _known_key(key: str, parameter: str, known: Collection[str]) -> str:
-    """The folded output key that is meant: the key, a slip of it, the parameter, or the one key that it shortens."""
+    """Return the output key that is meant: the key, a slip of it, the parameter, or the one key that it shortens."""
     folded = fold(key)[:MAX_NAME]
     if folded in known:
         return folded
@@ -57,7 +60,7 @@ def _may_insert(space: Workspace, tool: Tool) -> bool:
 
 
 def _doubt(space: Workspace, tool: Tool, key: str, readers: Sequence[int], parameter: str, schema: Schema) -> float:
-    """From 0 for a look-up of the reader's own family, upwards."""
+    """Rate how unlikely a tool is as the missing producer. It is 0 for a look-up that is named like its reader."""
     consumer, subject = space.tool(readers[0]), content_words(tool.name)
     given = set(map(fold, space.flow.steps[readers[0]].arguments))
     inputs = set(map(fold, tool.input.properties))

@@ -26,7 +26,7 @@ class KeyMatch(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """What the reference feeds."""
+    """What is known of the parameter that a reference feeds."""
 
     parameter: str
     types: frozenset[str] = frozenset()
@@ -40,7 +40,7 @@ def as_written(keys: Path) -> KeyMatch:
 
 
 def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
-    """The best few readings of a key path, best first."""
+    """Return the best few key paths that a written one may mean, best first."""
     if shape.types_at(written) is not None:
         return [as_written(written)]
     names = [key for key in written if isinstance(key, str)]
@@ -68,7 +68,7 @@ def match_keys(written: Path, shape: Shape, wanted: Wanted) -> list[KeyMatch]:
 
 
 def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: OutputField | None) -> list[OutputField]:
-    """Of a large result, the fields that are spelt most like the key or the parameter."""
+    """Return the fields to compare. Of a large result, only those spelt most like the key or the parameter."""
     if len(shape.fields) <= _FEW:
         return list(shape.fields)
     keys = dict.fromkeys(key for name in (*names[-2:], wanted.parameter) for key in similar_names(name, shape.by_key))
@@ -77,6 +77,7 @@ def _worth_a_look(names: list[str], shape: Shape, wanted: Wanted, only: OutputFi
 
 
 def _match(names: list[str], field: OutputField, wanted: Wanted, shape: Shape, only: bool) -> KeyMatch | None:
+    """Score one field as the meaning of a key path, by its last key and then by its parents."""
     alike, written_parents, parents = _align(names, field.keys, wanted.producer)
     named = field.keys in wanted.mapped or names_parameter(field.keys[-1], wanted.parameter)
     if not (alike.score or named or only):
@@ -112,7 +113,7 @@ def _match(names: list[str], field: OutputField, wanted: Wanted, shape: Shape, o
 def _align(
     names: list[str], keys: tuple[str, ...], context: Sequence[str]
 ) -> tuple[Likeness, list[str], Sequence[str]]:
-    """The best way to lay the ends of two paths on each other, and what is left of each before that."""
+    """Match the ends of two paths in the best way, and return that with the parents that are left of each."""
     best: tuple[Likeness, list[str], Sequence[str]] = in_context(names[-1], keys[-1], context), names[:-1], keys[:-1]
     if best[0].score == 1 or len(names) == len(keys) == 1:
         return best
@@ -145,7 +146,7 @@ def _indexed(written: Path, match: KeyMatch, shape: Shape) -> KeyMatch | None:
 
 
 def _firsts(names: Path, shape: Shape) -> Path:
-    """A path that takes the first item of each list on its way."""
+    """Return a path that takes the first item of each list on its way."""
     keys: Path = ()
     for name in names:
         keys += (0, name) if "array" in (shape.types_at(keys) or ()) else (name,)
@@ -240,15 +241,17 @@ class Need(NamedTuple):
 
 @memoized
 def content_words(name: str) -> frozenset[str]:
+    """Return the words of a name that say what it is about: no verbs and no fillers."""
     return frozenset(stems(name)) - lexicon.STOP_WORDS - lexicon.FACTS - lexicon.CHAT_PREFIXES - lexicon.VERBS
 
 
 def is_specific(name: str) -> bool:
+    """Whether a name says more than `id` or `value` does."""
     return not lexicon.VAGUE.issuperset(stems(name)) and len(name) > 1
 
 
 def names_parameter(key: str, parameter: str) -> bool:
-    """The key is the parameter's name, or that less a role (`origin_id`), or one of its alternatives (`name_or_id`)."""
+    """Whether a key is the parameter's name, that less a role (`origin_id`), or one half of a `name_or_id`."""
     alike = likeness(key, parameter)
     if not alike.score or alike.extra or is_doubtful(alike.matched):
         return False
@@ -257,7 +260,7 @@ def names_parameter(key: str, parameter: str) -> bool:
 
 
 def supports(need: Need, fields: tuple[OutputField, ...], producer: str) -> Iterator[tuple[Path, Signals]]:
-    """The fields that anything speaks for. `producer` is a tool's or a memory entry's name."""
+    """Yield the fields whose name or description fits a parameter. `producer` names their tool or memory entry."""
     wanted = need.schema.types
     own = stems(need.name)
     only = (
@@ -281,7 +284,7 @@ def supports(need: Need, fields: tuple[OutputField, ...], producer: str) -> Iter
 
 
 def _only_output(fields: tuple[OutputField, ...], wanted: frozenset[str]) -> OutputField | None:
-    """The one field of the type that is wanted. Where that is text, a lone field of any type will do."""
+    """Return the one field of the wanted type. Where text is wanted, a lone field of any type will do."""
     fitting = (
         fields if len(fields) == 1 and "string" in wanted else [one for one in fields if types_agree(one.types, wanted)]
     )
@@ -304,7 +307,7 @@ def _name_signals(need: Need, field: OutputField, subject: frozenset[str]) -> Si
 
 
 def _by_description(parameter: str, wanted: frozenset[str], field: OutputField) -> Signals:
-    """`wanted` are the words that describe the parameter."""
+    """Compare a field's name and description with `wanted`, the words that describe the parameter."""
     key, described = stems(field.keys[-1]), field.schema.description_stems
     is_described, shared = wanted.issuperset(key), len(wanted & described)
     overlaps = shared > 1 and 2 * shared >= min(len(wanted), len(described - lexicon.STOP_WORDS))

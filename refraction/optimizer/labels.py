@@ -29,6 +29,8 @@ _MAX_VISITS = 200
 
 
 class Labels:
+    """Proposes a source for each label that no earlier step or memory entry has."""
+
     def __init__(self, space: Workspace) -> None:
         self.space = space
         self.flow = space.flow
@@ -42,7 +44,7 @@ class Labels:
         self._matches: dict[tuple[Use, Source], list[tuple[KeyMatch, Variant]]] = {}
 
     def bindings(self, label: str) -> list[Option]:
-        """The options that bind a label. Its decision enters the task on the first call."""
+        """Return the options that bind a label. The first call adds its decision to the task."""
         if label not in self._decided:
             options = self._options(label)
             for number, option in enumerate(options):
@@ -57,7 +59,7 @@ class Labels:
         return self._decided[label]
 
     def keys(self, use: Use, source: Source) -> list[tuple[KeyMatch, Variant]]:
-        """The readings of a use's key path in a source, under each tool that the source may call."""
+        """Return what a use's key path may mean in a source, for each tool that the source may call."""
         if (use, source) not in self._matches:
             space = self.space
             shapes, written = space.shapes(source), use.reference.keys
@@ -83,7 +85,7 @@ class Labels:
         return self._matches[use, source]
 
     def declares(self, source: Source, keys: Path) -> bool:
-        """Whether a source is known to have a key path, and does not merely admit it."""
+        """Whether a source is known to have a key path. One with unknown outputs admits any, and declares none."""
         last = next((key for key in reversed(keys) if isinstance(key, str)), "")
         return any(
             fold(last) in shape.by_key and shape.types_at(keys) is not None for shape, _ in self.space.shapes(source)
@@ -110,7 +112,7 @@ class Labels:
         return [option for _, option in sorted(ranked, key=lambda entry: entry[0])[:_BEST]]
 
     def _ranked(self, option: Option, uses: list[Use]) -> list[tuple[int, Option]]:
-        """The option with an estimate of its whole cost, unless no use can read anything from its source."""
+        """Return the option with an estimate of its whole cost, or nothing if no use can read from its source."""
         source, costs = option.move.source, self.space.costs
         best = [
             max((match for match, _ in self.keys(use, source)), key=lambda match: match.score, default=None)
@@ -123,6 +125,7 @@ class Labels:
         return [(option.cost + reading, option)]
 
     def _forward(self, label: str, uses: list[Use]) -> Option | None:
+        """Return the option of moving up the later step that has this label, if it can move."""
         reader = uses[0].step
         later = [step for step in self.flow.definitions.get(label, ()) if step > reader]
         if not later or not self._can_hoist(later[0], reader, label):
@@ -165,7 +168,7 @@ class Labels:
         return Option(cost, move=Bind(reader, signals, reason, label, source, uses, adopt))
 
     def _by_keys(self, label: str, source: int | str, uses: list[Use]) -> Signals:
-        """Nothing in the label speaks for the source."""
+        """Return the evidence for a source when nothing in the label itself speaks for it."""
         space = self.space
         standing = space.standing(source, space.parameter(uses[0])[0])
         signals = [Signal.HAS_THE_KEYS]
@@ -194,7 +197,7 @@ class Labels:
             yield Option(cost + surcharge, move=move)
 
     def _can_hoist(self, step: int, reader: int, label: str) -> bool:
-        """Whether a later step can give a label to its reader. It must depend on neither."""
+        """Whether a later step can move before a reader. It must depend neither on that reader nor on the label."""
         if not self.space.policy.reorder or self.flow.is_result(step) or self.flow.is_batch:
             return False
         waiting, seen = [step], {step}
@@ -210,7 +213,7 @@ class Labels:
         return True
 
     def _crossing(self, step: int, reader: int) -> Signals:
-        """Whether hoisting a step changes its order with a third one that it may harm, or depend on."""
+        """Return a doubt if moving a step up passes a call that it may affect, or be affected by."""
         policy, own = self.space.policy, self.space.tool(step)
         passed = list(filter(None, map(self.space.tool, range(reader + 1, min(step, reader + _MAX_VISITS)))))
         risky = step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed))

@@ -50,14 +50,15 @@ class Likeness(NamedTuple):
 
 
 def likeness(written: str, declared: str) -> Likeness:
+    """Compare a name that the model wrote with a declared one."""
     return _likeness(written[:MAX_NAME], declared[:MAX_NAME])
 
 
 def in_context(written: str, declared: str, context: Container[str]) -> Likeness:
-    """With the words on one side that the context accounts for, as `write_file` does for `file_path` and `path`.
+    """Compare two names, excusing words that the context gives: in `write_file`, `path` matches `file_path`.
 
-    They must lead the name. Later ones say what it is: a `ticket` is no `ticket_status`, nor a `ticket_id` a
-    `ticket_note_id`. Only a bare role, as `from` is for `from_currency`, leaves that open.
+    Such words must lead the name, since later ones say what it is: a `ticket` is no `ticket_status`. The exception is a
+    bare role, such as `from` for `from_currency`.
     """
     alike = likeness(written, declared)
     if not alike.score or bool(alike.extra) == bool(alike.lacking):
@@ -107,7 +108,7 @@ def _likeness(written: str, declared: str) -> Likeness:
 
 
 def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
-    """A quick shortlist for `likeness`: the names spelt most like this one, or like one of its words."""
+    """Shortlist names for `likeness`: those spelt most like this one, or like one of its words."""
     names, own = list(folded_names), stems(written)
     if len(names) <= _SHORTLIST:
         return names
@@ -119,14 +120,14 @@ def similar_names(written: str, folded_names: Collection[str]) -> list[str]:
 
 @memoized
 def _parts(name: str) -> tuple[str, str, tuple[str, ...]]:
-    """Its letters, its sign, and its stems without fillers. A last word is no filler: `point_a`."""
+    """Return a name's letters, its closing sign, and its stems less fillers. A last word always stays: `point_a`."""
     sign = None if name[-1:].isalnum() or name[:1] == "<" else _SIGN.search(name)
     *first, last = stems(name) or (name,)
     return fold(name), sign[0] if sign else "", (*filterfalse(lexicon.FILLERS.__contains__, first), last)
 
 
 def _may_be_alike(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
-    """Every likeness of two words keeps their opening, or changes little."""
+    """Whether any two words share an opening or differ little. It is a quick test that rules out most pairs."""
     for word in mine:
         opening = word[:_ABBREVIATION]
         for other in theirs:
@@ -137,7 +138,10 @@ def _may_be_alike(mine: tuple[str, ...], theirs: tuple[str, ...]) -> bool:
 
 @lru_cache(maxsize=32_768)
 def _word_likeness(written: str, declared: str) -> Signal | None:
-    """The words are stems, and a slip may hide a plural's ending."""
+    """Return how two stems are alike, if they are.
+
+    The declared one is also tried as a plural, which a slip may hide.
+    """
     is_near = OSA.distance(written, declared) <= 2
     if is_near and (slipped := slip((written,), (declared,)) or slip((written,), (f"{declared}s",))):
         return slipped
@@ -165,7 +169,7 @@ def _split_like(words: tuple[str, ...], others: tuple[str, ...]) -> tuple[str, .
 
 
 def slip(written: tuple[str, ...], declared: tuple[str, ...]) -> Signal | None:
-    """How two names' words differ, if run together they do by one letter added, lost, changed or swapped."""
+    """Grade a difference of one letter added, lost, changed or swapped. Returns None for any other difference."""
     text, meant = "".join(written), "".join(declared)
     if OSA.distance(text, meant, score_cutoff=1) != 1:
         return None

@@ -34,6 +34,8 @@ Source: TypeAlias = int | str | Insertion
 
 
 class Output(NamedTuple):
+    """A key path into a source's result."""
+
     source: Source
     keys: Path
 
@@ -72,6 +74,8 @@ def decision_name(need: Need | Use) -> tuple[Hashable, ...]:
 
 @dataclass(slots=True)
 class Move:
+    """What an option does to a step, with the evidence for it."""
+
     step: int
     signals: Signals
     reason: str
@@ -120,6 +124,8 @@ class Bind(Move):
 
 @dataclass(slots=True)
 class Read(Move):
+    """Make a reference, or a stand-in, read an output."""
+
     use: Use
     output: Output
 
@@ -131,6 +137,8 @@ class Insert(Move):
 
 @dataclass(slots=True)
 class Supply(Move):
+    """Give a missing argument a value."""
+
     parameter: str
     value: Output | Constant
 

@@ -79,7 +79,7 @@ def _find_rewirings(space: Workspace, skipped: Collection[int]) -> None:
 
 
 def _repairable(flow: Flow, issues: Sequence[Issue], skipped: set[int]) -> list[Issue]:
-    """The errors that are worth repairing. The steps of the others are added to `skipped`."""
+    """Return the errors that are worth repairing, and add the steps of the others to `skipped`."""
     errors: list[Issue] = []
     faults: dict[int, int] = {}
     for issue in issues:
@@ -108,7 +108,7 @@ def _propose_tools(space: Workspace, errors: list[Issue]) -> None:
 
 
 def _rewrite(space: Workspace, errors: list[Issue], skipped: Collection[int | None]) -> bool:
-    """Undo the slips of form, and let the workspace see the sequence that results."""
+    """Undo the slips of form, and give the workspace the sequence that results. Returns whether there were any."""
     flow = space.flow
     steps = [*flow.steps]
     for use in flow.miswritten:

@@ -24,7 +24,7 @@ _PART = re.compile(r"[\w-]++")
 
 
 def reference_rewrite(flow: Flow, use: Use) -> Rewrite:
-    """Outside a plan, `{{ user.name }}` as a free text may be a template's, so there the rewrite is confirmed."""
+    """Rewrite a reference in our syntax. It is confirmed where `{{ user.name }}` may be a template's own text."""
     name = next(key for key in reversed(use.path) if isinstance(key, str))
     may_be_text = not any(flow.labels) and takes_any_text(name) and not flow.syntax.is_numbered(use.reference.label)
     signal = Signal.MAY_BE_MEANT_SO if may_be_text else Signal.PLAIN_IN_CONTEXT
@@ -34,7 +34,7 @@ def reference_rewrite(flow: Flow, use: Use) -> Rewrite:
 
 
 def exchange(flow: Flow, index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
-    """Two values that fit their own parameters in no reading, and each other's as they stand."""
+    """Swap two values if neither fits its own parameter, and each fits the other's as it stands."""
     uses = (use for use in flow.uses[index] if use.whole and len(use.path) == 1 and isinstance(use.source, int))
     sources = {use.path[0]: (flow.tools[int(use.source or 0)], use.reference.keys) for use in uses}
     schemas = tool.input.properties
@@ -46,10 +46,10 @@ def exchange(flow: Flow, index: int, arguments: dict[str, Json], tool: Tool) -> 
         is_typed = schema.accepts(value) or (mended and isinstance(value, str) and not mend(value, schema, ()).holes)
         return is_typed and value_suits(value, parameter, schema)
 
-    misfits = [name for name in arguments if name in schemas and not fits(name, name, mended=True)]
-    if len(misfits) != 2 or not (fits(*misfits) and fits(*reversed(misfits))):
+    unfit = [name for name in arguments if name in schemas and not fits(name, name, mended=True)]
+    if len(unfit) != 2 or not (fits(*unfit) and fits(*reversed(unfit))):
         return None
-    first, second = misfits
+    first, second = unfit
     after = arguments | {first: arguments[second], second: arguments[first]}
     return Rewrite(
         index, (Signal.EXCHANGED,), f"{first} and {second} each have the other's value", "set_arguments", (), after
@@ -71,6 +71,7 @@ def regroupings(index: int, arguments: dict[str, Json], tool: Tool) -> Iterator[
 
 
 def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
+    """Take the arguments out of a wrapper such as `{"parameters": {...}}`."""
     declared = tool.input.properties
     if tool.input.extras and arguments.keys() >= set(tool.input.required) and not repeats_call(arguments, tool):
         return None
@@ -99,6 +100,7 @@ def _unwrapped(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | 
 
 
 def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
+    """Put stray arguments into the one unset object that declares them all."""
     declared = tool.input.properties
     strays = {name: value for name, value in arguments.items() if name not in declared}
     if not strays or tool.input.extras:
@@ -113,7 +115,7 @@ def _nested(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | Non
 
 
 def _expanded(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | None:
-    """Keys such as `lines[0].text`, each a path that the schema declares."""
+    """Expand keys such as `lines[0].text` into the nested values that the schema declares."""
     paths = {key: path for key in arguments if (path := _declared_path(key, tool)) and path[0] not in arguments}
     tree = _Branch()
     for key, value in arguments.items() if paths else ():
@@ -131,7 +133,7 @@ def _expanded(index: int, arguments: dict[str, Json], tool: Tool) -> Rewrite | N
 
 
 class _Branch(dict[str | int, Json]):
-    """A list or an object that paths have made."""
+    """A list or an object that is being built from such keys."""
 
 
 def _child(node: Json, key: str | int) -> Json:
@@ -167,7 +169,7 @@ def _decoded(value: Json) -> Json:
 
 
 def _envelope_keys(arguments: dict[str, Json], tool: Tool, *, is_call: bool) -> set[str]:
-    """What a model copies along with the wrapper: the schema's type, or the call's type, name and id."""
+    """Return the keys that a model copies along with a wrapper: the schema's type, or the call's type, name and id."""
     names = {key for key, value in arguments.items() if _names(value, tool)}
     is_typed = arguments.get("type") in ("object", "dict", "function", "tool_use")
     others = {"type"} if is_typed else set()

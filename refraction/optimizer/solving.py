@@ -1,4 +1,4 @@
-"""Hands a task to an engine."""
+"""Solves a task: by the built-in search, or by handing it to NL2Flow."""
 
 import heapq
 import time
@@ -16,6 +16,7 @@ _STATES_A_DECISION = 16
 
 
 def solve(task: Task, policy: Policy, engine: str) -> Solution:
+    """Return the cheapest solution of a task, by the named engine."""
     if engine == "nl2flow":
         solution = _by_planner(task, policy)
     else:
@@ -27,7 +28,7 @@ def solve(task: Task, policy: Policy, engine: str) -> Solution:
 
 
 def require_engine(engine: str) -> None:
-    """Raises if there is no such engine or it is not installed. Valid input must not hide that until a bad call."""
+    """Raise if an engine is unknown or not installed, so that this shows before the first bad call does."""
     if engine not in ENGINES:
         raise OptionError(f"there is no engine {engine!r}; the engines are {', '.join(ENGINES)}")
     if engine == "nl2flow":
@@ -37,7 +38,7 @@ def require_engine(engine: str) -> None:
 
 
 def _by_planner(task: Task, policy: Policy) -> Solution | None:
-    """The planner makes every choice. The search only measures the margins, which would take a launch an option."""
+    """Solve with NL2Flow. The search only measures the margins, since the planner would need a launch for each."""
     from refraction.optimizer.nl2flow.engine import cheapest
     from refraction.optimizer.nl2flow.planner import Deadline
 
@@ -66,12 +67,12 @@ _Action: TypeAlias = tuple[Option, int, int, int, Sequence[tuple[int, int]]]
 
 
 def search(task: Task, width: int = 500, deadline: float | None = None) -> Solution | None:
-    """The cheapest solution, or None if none was found. Ties go to the earlier option of the earlier decision.
+    """Return the cheapest solution, or None. Ties go to the earlier option of the earlier decision.
 
     At most `width` states are kept after each decision. Past the budget or the `deadline` only one is.
     """
     pairs = task.pairs_by_second()
-    run = _Run(width, width * _SPARE_LAYERS + _STATES_A_DECISION * len(task.decisions), deadline)
+    run = _Search(width, width * _SPARE_LAYERS + _STATES_A_DECISION * len(task.decisions), deadline)
     chosen: dict[int, Option] = {}
     for part in task.parts():
         if len(part) == 1:
@@ -86,7 +87,7 @@ def search(task: Task, width: int = 500, deadline: float | None = None) -> Solut
 
 
 def _compile(decisions: Sequence[Decision], pairs: dict[Option, list[Pair]]) -> list[list[_Action]]:
-    """A fact has two bits: the lower for being given, and the higher for being claimed."""
+    """Restate options with their facts as bits. A fact has two: the lower for given, and the higher for claimed."""
     bits: dict[Fact, int] = {}
     options = (option for decision in decisions for option in decision.options)
     paired = {pair.first for option in options for pair in pairs.get(option, ())} if pairs else ()
@@ -107,7 +108,9 @@ def _compile(decisions: Sequence[Decision], pairs: dict[Option, list[Pair]]) -> 
     return layers
 
 
-class _Run:
+class _Search:
+    """One search: a dynamic programme over the decisions, whose states are the facts that still matter."""
+
     def __init__(self, width: int, budget: int, deadline: float | None) -> None:
         self.width = width
         self.budget = budget
@@ -116,7 +119,7 @@ class _Run:
         self.regrets: dict[Option, int] = {}
 
     def pick(self, options: Sequence[Option]) -> list[Option] | None:
-        """A decision that stands alone, as most do, needs no search. Nothing gives what its options need."""
+        """Take the cheapest option of a decision that stands alone, as most do. An option that needs a fact is out."""
         best = None
         for option in options:
             if not option.needs and (best is None or option.cost < best.cost):
@@ -167,7 +170,7 @@ class _Run:
 
 
 def _live_after(layers: list[list[_Action]]) -> list[int]:
-    """For each decision, the bits that some later decision reads."""
+    """Return, for each decision, the bits that some later decision reads."""
     masks, live = [], 0
     for actions in reversed(layers):
         masks.append(live)

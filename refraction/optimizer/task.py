@@ -24,6 +24,8 @@ cost_of = attrgetter("cost")
 
 @dataclass(slots=True, eq=False)
 class Option:
+    """One way to settle a decision."""
+
     cost: int
     meaning: Hashable = None
     """Options of one decision that mean the same are not rivals."""
@@ -35,6 +37,8 @@ class Option:
 
 
 class Decision(NamedTuple):
+    """A fault, with the options from which exactly one is chosen."""
+
     name: tuple[Hashable, ...]
     options: Sequence[Option]
 
@@ -53,7 +57,7 @@ class Task:
     pairs: list[Pair] = field(default_factory=list)
 
     def costs_of(self, chosen: Sequence[Option]) -> list[int]:
-        """What each chosen option adds to the total. A pair counts towards its second option."""
+        """Return what each chosen option adds to the total. A pair counts towards its second option."""
         if not self.pairs:
             return [*map(cost_of, chosen)]
         costs = {option: option.cost for option in chosen}
@@ -66,7 +70,7 @@ class Task:
         return grouped((pair.second, pair) for pair in self.pairs) if self.pairs else {}
 
     def parts(self) -> list[list[int]]:
-        """The decisions, by index, in groups that do not constrain each other."""
+        """Split the decisions, by index, into groups that do not constrain each other."""
         if len(self.decisions) == 1:
             return [[0]]
         first_seen: dict[Fact, int] = {}
@@ -97,6 +101,6 @@ class Solution:
 
 
 def weigh(weight: int, evidence: float) -> int:
-    """A token's weight, less the share that the evidence for its replacement takes off."""
+    """Return the cost of breaking a token: its weight, less the share that the evidence takes off."""
     cost = round(weight * (1 - evidence))
     return cost if cost > 0 else min(weight, 1)

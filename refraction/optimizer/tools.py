@@ -42,14 +42,14 @@ class NameMatch(NamedTuple):
 
 
 def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> list[Option]:
-    """Best first. `keys_read` are the key paths that later steps read from this one."""
+    """Return the tools that a step may mean, best first. `keys_read` are the paths that later steps read from it."""
     step = space.flow.steps[index]
     matches = _matches(space, step, keys_read)
     if (history := space.flow.context.history) and history.may_lack_tools:
         matches = [(tool, _doubted(match)) for tool, match in matches]
     matches = [(tool, match) for tool, match in matches if space.may_offer(match.signals, tool)]
     if len(matches) > 1:
-        matches.sort(key=lambda one: (_fit(step, one, keys_read), _kinship(space, index, one[0])), reverse=True)
+        matches.sort(key=lambda one: (_fit(step, one, keys_read), _tie_break(space, index, one[0])), reverse=True)
     return [
         Option(weigh(space.costs.tool, score), tool.name, move=CallTool(index, signals, reason_of(signals), tool.name))
         for tool, (score, signals) in matches[:_BEST]
@@ -57,7 +57,7 @@ def tool_options(space: Workspace, index: int, keys_read: Sequence[Path]) -> lis
 
 
 def nearest_tools(space: Workspace, step: Step) -> list[Json]:
-    """What a model may choose from, each with the first line of its description."""
+    """Return a few tools for the model to choose from, each with the first line of its description."""
     plain = undecorate(step.name)
     tools = sorted(_similar(space, step, plain), key=lambda tool: -_fit(step, (tool, _match(space, plain, tool)), ()))
     return [
@@ -68,15 +68,15 @@ def nearest_tools(space: Workspace, step: Step) -> list[Json]:
 
 def _fit(step: Step, candidate: tuple[Tool, NameMatch], keys_read: Sequence[Path]) -> float:
     tool, match = candidate
-    return match.score + share(Signal.CALL_MISFITS) * min(_misfits(step, tool, keys_read), _BEST)
+    return match.score + share(Signal.CALL_MISMATCH) * min(_mismatches(step, tool, keys_read), _BEST)
 
 
-def _misfits(step: Step, tool: Tool, keys_read: Sequence[Path]) -> int:
-    return _misfit(step.arguments, tool) + [*map(tool.shape.types_at, set(keys_read))].count(None)
+def _mismatches(step: Step, tool: Tool, keys_read: Sequence[Path]) -> int:
+    return _argument_mismatches(step.arguments, tool) + [*map(tool.shape.types_at, set(keys_read))].count(None)
 
 
-def _kinship(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
-    """Of tools that fit alike, the first is named like one that the step reads, or styled like its own name."""
+def _tie_break(space: Workspace, index: int, tool: Tool) -> tuple[int, float]:
+    """Break a tie: prefer a tool named like one that the step reads, and then one styled like the written name."""
     sources = (use.source for use in space.flow.uses[index] if isinstance(use.source, int))
     shared = max((Prefix.similarity(tool.name, space.flow.steps[source].name) for source in sources), default=0)
     return shared, fuzz.ratio(tool.name.lower(), space.flow.steps[index].name[:MAX_NAME].lower())
@@ -110,16 +110,18 @@ def _matches(space: Workspace, step: Step, keys_read: Sequence[Path]) -> list[tu
     matches = [(tool, _match(space, plain, tool)) for tool in similar]
     # `search_place` lacks a word of `taxi_search_place` no less than it does of `search_hotel_place`.
     fuller = (tool for tool, (_, found) in matches if Signal.WORD_LACKING in found and Signal.WORD_EXTRA not in found)
-    if any(not _misfits(step, tool, keys_read) for tool in fuller):
+    if any(not _mismatches(step, tool, keys_read) for tool in fuller):
         matches = [(tool, _as_lacking(match)) for tool, match in matches]
     # A name that is all of one tool's is not a part of another's, however well the arguments fit that.
     whole = [entry for entry in matches if {Signal.WORD_EXTRA, Signal.WORD_LACKING}.isdisjoint(entry[1].signals)]
     whole = [entry for entry in whole if not is_doubtful(entry[1].signals)] or whole
-    return whole or [entry for entry in matches if 2 * _misfit(step.arguments, entry[0]) <= max(len(step.arguments), 2)]
+    return whole or [
+        entry for entry in matches if 2 * _argument_mismatches(step.arguments, entry[0]) <= max(len(step.arguments), 2)
+    ]
 
 
 def _doubted(match: NameMatch) -> NameMatch:
-    """The name may be that of a tool which the catalog lacks. Only the policy's word settles that."""
+    """Add the doubt that the name belongs to a tool which the catalog lacks. An alias in the policy has none."""
     return match if Signal.ALIAS in match.signals else NameMatch(match.score, (*match.signals, Signal.MAY_BE_UNLISTED))
 
 
@@ -138,13 +140,13 @@ def _similar(space: Workspace, step: Step, plain: str) -> list[Tool]:
 
 
 def _means(written: str, unavailable: str) -> bool:
-    """A call that meant a withheld tool, or one that could not be loaded, must not be repaired into its neighbour."""
+    """Whether a name means a tool that is withheld or failed to load. Such a call must not become another tool's."""
     alike = likeness(written, undecorate(unavailable))
     return alike.score > 0 and not alike.extra and len(alike.lacking) <= 1
 
 
-def _misfit(arguments: dict[str, Json], tool: Tool) -> int:
-    """How many arguments find no parameter, or required parameters no argument. A pair of those may be one fault."""
+def _argument_mismatches(arguments: dict[str, Json], tool: Tool) -> int:
+    """Count the arguments with no parameter, or else the required parameters with no argument if they are more."""
     signature, unplaced = tool.signature(arguments), 0
     declared, missing = signature.properties, [*filterfalse(arguments.__contains__, signature.required)]
     for stray in filterfalse(declared.__contains__, arguments):
@@ -160,7 +162,7 @@ def _misfit(arguments: dict[str, Json], tool: Tool) -> int:
 
 @memoized
 def undecorate(name: str) -> str:
-    """A name without chat-format tokens, and without a chat format's prefix such as `functions.`."""
+    """Strip a name of a chat format's tokens, and of a prefix such as `functions.`."""
     pieces = [piece for piece in _CONTROL_TOKEN.split(name[: 2 * MAX_NAME]) if piece.strip()]
     parts = segments(_CALL_NUMBER.sub("", pieces[0].strip()).removeprefix("to=") if pieces else name)
     while len(parts) > 1 and lexicon.CHAT_PREFIXES.issuperset(stems(parts[0]) or ("",)):
@@ -169,7 +171,7 @@ def undecorate(name: str) -> str:
 
 
 def without_prefix(name: str, prefixes: Iterable[str]) -> str:
-    """A name undecorated, and without the words of a prefix that is known to be this server's."""
+    """Undecorate a name, and strip a prefix that is known to be this server's."""
     own = words(plain := undecorate(name))
     for prefix in map(words, map(undecorate, prefixes)):
         if prefix and own[: len(prefix)] == prefix and own[len(prefix) :]:
@@ -178,7 +180,7 @@ def without_prefix(name: str, prefixes: Iterable[str]) -> str:
 
 
 def same_names(name: str, plain: str, index: ToolIndex) -> tuple[list[Tool], Signal]:
-    """The tools that have this name but for case, separators and a namespace on one side."""
+    """Return the tools that have this name but for case, separators and a namespace on one side."""
     if len(name) > MAX_NAME or not fold(plain):
         return [], Signal.SAME_LETTERS
     if found := index.by_name.get(fold(name)) or index.by_name.get(fold(plain)) or index.by_short_name.get(fold(plain)):
@@ -190,7 +192,7 @@ def same_names(name: str, plain: str, index: ToolIndex) -> tuple[list[Tool], Sig
 
 
 def similar_tools(plain: str, arguments: Iterable[str], index: ToolIndex) -> list[Tool]:
-    """A few tools worth a closer look: those spelt alike, and those that share rare words or parameters."""
+    """Shortlist tools: those spelt alike, and those that share rare words or parameters with the call."""
     probe = fold(plain)[:MAX_NAME]
     close = process.extract(probe, index.folded_names, scorer=Indel.normalized_similarity, limit=_SPELT_ALIKE)
     votes: defaultdict[Tool, float] = defaultdict(float)
@@ -210,7 +212,10 @@ def is_one_letter_off(plain: str, tool: Tool) -> bool:
 
 
 def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
-    """A tool's own namespace may be left off, in whole or in part, so the best of those comparisons counts."""
+    """Compare a name with a tool's.
+
+    Its namespace may be left off in whole or in part, and the best comparison counts.
+    """
     declared = undecorate(tool.name)
     best = _compare(plain, declared)
     may_be_short = Signal.WORD_LACKING in best.signals or is_doubtful(best.signals)
@@ -224,7 +229,10 @@ def match_name(plain: str, tool: Tool, *, reads: bool) -> NameMatch:
 
 @lru_cache(maxsize=4096)
 def _short_names(name: str, reads: bool) -> list[str]:
-    """Words before the verb name a service. Before one that acts, an English word may qualify it, as `force` does."""
+    """Return a tool's name less the words before its verb, which name a service.
+
+    If the tool acts, an English word is not left off, since it may qualify the verb as `force` does.
+    """
     own, parts = words(name), segments(name)
     first = len(own) - len(words(parts[-1]))
     verbs = (place for place in range(first, len(own) - 1) if own[place] in lexicon.VERBS)
@@ -238,6 +246,7 @@ def _short_names(name: str, reads: bool) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _compare(written: str, declared: str) -> NameMatch:
+    """Compare two tools' names, allowing for a synonym of the verb and for a closing filler."""
     my_verb, verb = lexicon.verb_of(written), lexicon.verb_of(declared)
     alike = likeness(written, declared)
     found: list[Signal] = []
@@ -284,7 +293,7 @@ def _has_own_subject(name: list[str], verb: str | None, unmatched: tuple[str, ..
 
 
 def _acts_otherwise(mine: str | None, theirs: str | None, alike: Likeness) -> bool:
-    """The name has an action that the tool's lacks, or some other word where the tool's has its verb."""
+    """Whether the name has an action that the tool's lacks, or some other word in place of the tool's verb."""
     if mine == theirs or lexicon.READING_VERBS.issuperset((mine, theirs)):
         return False
     acts = mine is not None and mine not in lexicon.READING_VERBS
@@ -292,14 +301,17 @@ def _acts_otherwise(mine: str | None, theirs: str | None, alike: Likeness) -> bo
 
 
 def _doubts(signals: Signals) -> Signals:
-    """A wrong guess at a tool does more harm than one at a parameter, and so is offered less."""
+    """Add the doubts that limit a loose match to harmless tools. A wrong tool does more harm than a wrong parameter."""
     if Signal.WORD_EXTRA in signals or Signal.SIMILAR_WORD in signals:
         return (Signal.NAMES_ANOTHER_THING,)
     return (Signal.NAMES_A_PART,) * (Signal.WORD_LACKING in signals or Signal.DOUBTFUL_SLIP in signals)
 
 
 def _by_order(mine: list[str], theirs: list[str], verb: str | None) -> Signals:
-    """Moving the verb, or one end to the other, changes nothing. Else it may go the other way: `remote_to_local`."""
+    """Add a doubt if the words come in an order that may reverse the meaning, as in `remote_to_local`.
+
+    Moving the verb, or moving one end of the name to the other, changes nothing.
+    """
     mine, theirs = [word for word in mine if word in theirs], [word for word in theirs if word in mine]
     if mine == theirs or list(dict.fromkeys(w for w in mine if w != verb)) == list(
         dict.fromkeys(w for w in theirs if w != verb)

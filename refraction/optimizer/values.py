@@ -1,4 +1,4 @@
-"""The other ways in which a single value can be read, given the type that a schema wants.
+"""Mends a value that does not fit its schema, by the other ways in which it can be read.
 
 No digit or leading zero is lost, and two readings make a question.
 """
@@ -42,6 +42,8 @@ _SCHEMA_WORDS = frozenset({"type", "description", "title", "value"})
 
 
 class Mend(NamedTuple):
+    """A value after mending, with the evidence for the change."""
+
     value: Json
     signals: Signals = ()
     reason: str = ""
@@ -55,7 +57,7 @@ class Mend(NamedTuple):
 
 
 def readings(value: Json, schema: Schema) -> Iterator[Mend]:
-    """What `value` may stand for under one branch of a schema. The caller checks that each fits."""
+    """Yield what a value may stand for under one branch of a schema. The caller checks that each fits."""
     if schema.choices:
         yield from _members(value, schema)
     types = schema.types
@@ -142,12 +144,15 @@ def _similarity(text: str, member: str) -> float:
 
 
 def _plain(text: str) -> str:
-    """Signs, dots and digits stay: `C++` is not `C`, and `1-2` is not `12`."""
+    """Strip a text of case and separators. Signs, dots and digits stay: `C++` is not `C`, and `1-2` is not `12`."""
     return _SEPARATOR.sub("", text.strip().casefold())
 
 
 def as_unset(value: Json, name: str, schema: Schema = ANYTHING) -> Signals:
-    """How surely a value that cannot stand means "not given". A switch or a remark narrows nothing."""
+    """Return the evidence that a value which cannot stand means "not given", or nothing if it does not.
+
+    Dropping it may widen what the call applies to, unless it is a switch or a remark.
+    """
     widens = (Signal.MAY_BE_FILTER,) * (schema.types != {"boolean"} and name not in REMARKS)
     if value is None or value in ("", [], {}) or (isinstance(value, str) and value.isspace()):
         return (Signal.NO_VALUE, *widens)
@@ -158,6 +163,10 @@ def as_unset(value: Json, name: str, schema: Schema = ANYTHING) -> Signals:
 
 
 def mend(value: Json, schema: Schema, deferred: Container[str]) -> Mend:
+    """Return the best reading of a value that fits a schema.
+
+    The texts in `deferred` are references, and fit anywhere.
+    """
     return _Mender(deferred).mend(value, schema, 0)
 
 
@@ -193,8 +202,8 @@ class _Mender:
         return min(partial, key=lambda mend: len(mend.holes), default=Mend(value, holes=((),)))
 
     def _as_written(self, value: Json, branch: Schema, depth: int) -> Iterator[Mend]:
-        """Readings that keep the value's structure."""
-        if isinstance(value, dict) and (undressed := self._undressed(value, branch, depth)):
+        """Yield the readings that keep the value's structure."""
+        if isinstance(value, dict) and (undressed := self._out_of_schema(value, branch, depth)):
             yield undressed
         for reading in readings(value, branch):
             inner = self.mend(reading.value, branch, depth) if isinstance(reading.value, list | dict) else None
@@ -205,7 +214,7 @@ class _Mender:
             yield self._entries(value, branch, depth)
 
     def _regrouped(self, value: Json, branch: Schema, depth: int) -> Iterator[Mend]:
-        """Readings that put a list around the value, or take one off."""
+        """Yield the readings that put a list around the value, or take one off."""
         if isinstance(value, list):
             if len(value) == 1 and "array" not in branch.types:
                 yield self._taken_out(value[0], "the list has one item", branch, depth)
@@ -221,8 +230,8 @@ class _Mender:
     def _taken_out(self, inner: Json, reason: str, branch: Schema, depth: int) -> Mend:
         return _joined(Mend(inner, (Signal.CUSTOMARY,), reason), self.mend(inner, branch, depth))
 
-    def _undressed(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend | None:
-        """The value inside an imitation of its own schema, such as `{"type": "string", "value": "Paris"}`."""
+    def _out_of_schema(self, value: dict[str, Json], branch: Schema, depth: int) -> Mend | None:
+        """Take a value out of an imitation of its own schema, such as `{"type": "string", "value": "Paris"}`."""
         if "object" in branch.types or not value.keys() <= _SCHEMA_WORDS:
             return None
         key = "value" if "value" in value else "description"
@@ -259,14 +268,14 @@ class _Mender:
 
 
 def _is_item_element(value: Json, items: Schema) -> bool:
-    """`{"item": ...}`, where that cannot be an item itself."""
+    """Whether a value is a wrapper such as `{"item": ...}`, and cannot be an item itself."""
     if not isinstance(value, dict) or len(value) != 1 or stem(key := next(iter(value))) not in ENVELOPES:
         return False
     return key not in items.properties and (bool(items.properties) or not items.accepts(value))
 
 
 def _as_list(value: Json, items: Schema) -> tuple[list[Json], Signal, str]:
-    """Commas part a list for sure only between allowed values: "Paris, France" and "1,200" are one item."""
+    """Read a value as a list. Commas surely part it only between allowed values: "Paris, France" is one item."""
     if isinstance(value, str) and _ELEMENTS.match(value):
         return [value], Signal.OTHER_VALUE, "the markup may list several"
     if not isinstance(value, str) or not _LISTED.search(value) or (items.choices and items.accepts(value)):
@@ -294,7 +303,7 @@ def _kind(value: Json) -> str:
 
 
 def cleared(mended: Mend, suspicions: Iterable[Issue], schema: Schema) -> Mend:
-    """The paths of the suspicions start with the parameter's name. Keys come last, so that the paths hold."""
+    """Mend what is suspect about a value that fits. Keys are renamed last, so that the issues' paths stay right."""
     for issue in sorted(suspicions, key=lambda issue: (issue.code == "near-miss-key", -len(issue.path))):
         path = issue.path[1:]
         if issue.severity == "error" and not any(path[: len(hole)] == hole for hole in mended.holes):

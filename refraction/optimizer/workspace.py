@@ -36,6 +36,8 @@ class Variant(NamedTuple):
 
 
 class Numbering:
+    """What the numbers in a sequence's labels say about a label that nothing has."""
+
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._labels = [split_label(label) if label else ("", None) for label in flow.labels]
@@ -74,7 +76,7 @@ class Numbering:
         return fewer and any((stem, earlier) not in self._counts for earlier in range(1, min(number or 0, 20)))
 
     def _in_run(self, source: int | str, dangling: tuple[str, int | None]) -> bool:
-        """Whether a source's label has a place in a run: by its position, its neighbours, or a reader's word."""
+        """Whether a source's label belongs to a numbered run, by its position, its neighbours or its readers."""
         stem, number = split_label(source) if isinstance(source, str) else self._labels[source]
         if number is None:
             return False
@@ -145,7 +147,10 @@ class Workspace:
         return options
 
     def variants(self, step: int) -> list[Variant]:
-        """A tool's decision enters the task when it is first needed, which keeps related decisions together."""
+        """Return the tools that a step may call.
+
+        The first call adds its decision to the task, next to what needs it.
+        """
         if step not in self.tools:
             return [Variant(self.flow.tools[step])]
         if step not in self._variants:
@@ -158,14 +163,14 @@ class Workspace:
         return self._variants[step]
 
     def tool(self, source: Source) -> Tool | None:
-        """The likeliest tool behind a source."""
+        """Return the likeliest tool behind a source."""
         if isinstance(source, int):
             options = self.tools.get(source)
             return self.flow.catalog.get(options[0].move.name) if options else self.flow.tools[source]
         return None if isinstance(source, str) else source.tool
 
     def shapes(self, source: Source) -> list[tuple[Shape, Variant]]:
-        """What a source may give, under each tool that it may call."""
+        """Return what a source may give, for each tool that it may call."""
         if source not in self._shapes:
             if not isinstance(source, Insertion) and source in self.results:
                 self._shapes[source] = [(ValueShape(self.results[source]), Variant(None))]
@@ -196,7 +201,7 @@ class Workspace:
         return [need.name, *("_".join(own[start:]) for start in range(1, len(own))), *mapped]
 
     def parameter(self, use: Use) -> tuple[str, Schema]:
-        """The name and the schema of what a reference feeds, as far as is known."""
+        """Return the name and the schema of what a reference feeds, as far as they are known."""
         name, inner = str(use.path[0]), use.path[1:]
         if meant := self.meant.get((use.step, name)):
             name, schema = meant
@@ -210,7 +215,7 @@ class Workspace:
         return name, (schema.items or ANYTHING) if gathers else schema
 
     def nearby(self, step: int, keys: Iterable[str]) -> list[int | str]:
-        """Sources that a step could read, nearest first: the last few, and the last few that have one of the keys."""
+        """Return what a step could read, nearest first: the last few sources, and the last few with one of the keys."""
         entries = self._entries if self.flow.memory else ()
         end = len(entries) + step
         places: Iterable[int] = range(end - 1, max(0, end - _NEARBY) - 1, -1)
@@ -229,7 +234,7 @@ class Workspace:
         return sources
 
     def mapped(self, source: Source, consumer: Tool | None, parameter: str) -> list[Path]:
-        """The key paths of a source that are declared to feed a parameter."""
+        """Return the key paths of a source that a mapping declares to feed a parameter."""
         if not self.mappings:
             return []
         producer, mappings = self.tool(source), self.mappings_to(consumer, parameter)
@@ -240,7 +245,10 @@ class Workspace:
         return [mapping for mapping in found if mapping.to_tool in (None, consumer and consumer.name)]
 
     def origin(self, output: Output) -> Hashable:
-        """What an output means. One that echoes its call's argument means the same as that argument."""
+        """Trace an output to what it means.
+
+        One that only echoes its call's argument means the same as that argument.
+        """
         source, keys = output
         if isinstance(source, Insertion):
             return source.tool.name, keys
@@ -256,11 +264,11 @@ class Workspace:
         return source, keys
 
     def precedent(self, parameter: str) -> Output | None:
-        """The one output that the model itself feeds to parameters of this name, anywhere in the sequence."""
+        """Return the output that the model itself feeds to parameters of this name, if there is just one."""
         return self._precedents.get(fold(parameter))
 
     def standing(self, source: Source, parameter: str) -> int:
-        """1 if a source is a parameter's precedent, -1 if it only takes that value in, and else 0."""
+        """Return 1 if a source gives a parameter's precedent, -1 if it only takes that value in, and else 0."""
         precedent = self.precedent(parameter)
         if precedent is None:
             return 0

@@ -1,4 +1,4 @@
-"""The graph of calls that could be inserted: each with the calls that could feed it."""
+"""Finds the cheapest chain of calls to insert, in a graph that links each call to those that could feed it."""
 
 import heapq
 from collections import Counter, deque
@@ -53,7 +53,7 @@ class Node:
     cost: int
     wanted: bool = False
     """Whether a goal or a rule names its tool."""
-    slots: "list[Slot]" = field(default_factory=list)
+    slots: "list[Parameter]" = field(default_factory=list)
 
     @property
     def name(self) -> Hashable:
@@ -73,7 +73,7 @@ class Link(NamedTuple):
 
 
 @dataclass(eq=False)
-class Slot:
+class Parameter:
     """A required parameter of a node that has no value yet."""
 
     need: Need
@@ -84,7 +84,7 @@ class Slot:
 
 
 class Producers:
-    """`banned` holds the names of nodes, and pairs of a node's name and a link's, that the user has refused."""
+    """The graph of calls that could be inserted. `banned` names the nodes and links that the user has refused."""
 
     def __init__(self, suppliers: Suppliers, banned: Collection[Hashable]) -> None:
         self.suppliers = suppliers
@@ -98,7 +98,7 @@ class Producers:
     def node(
         self, tool: Tool, role: tuple[str, ...] = (), given: Mapping[str, Json] | None = None, *, wanted: bool = False
     ) -> Node | None:
-        """The node for a call, or None if it may not be inserted."""
+        """Return the node for a call, or None if it may not be inserted."""
         node = Node(tool, role, given or {}, self._cost(tool, wanted=wanted), wanted)
         if node.name in self.banned or not self.flow.policy.insert_calls:
             return None
@@ -132,7 +132,7 @@ class Producers:
                 slot.links += (link for _, link in made[:_BEST])
 
     def needs(self) -> "DiGraph[Node]":
-        """An edge leads from each node to those that could feed it."""
+        """Return a graph with an edge from each node to those that could feed it."""
         import networkx as nx
 
         graph: DiGraph[Node] = nx.DiGraph()
@@ -142,7 +142,7 @@ class Producers:
         return graph
 
     def _estimate(self) -> None:
-        """What each node would cost with no sharing, cheapest first: Dijkstra's search, in Knuth's form for trees."""
+        """Estimate each node's cost as if nothing were shared. This is Dijkstra's search, in Knuth's form for trees."""
         filled = {slot: min([slot.ask, *_known_costs(slot)]) for node in self.nodes.values() for slot in node.slots}
         readers = grouped((link.source, (slot, link.cost)) for slot in filled for link in slot.links)
 
@@ -157,7 +157,7 @@ class Producers:
                 filled[slot] = min(filled[slot], total(node) + cost)
 
     def _cost(self, tool: Tool, *, wanted: bool) -> int:
-        """A call with effects that nobody named is worth making only if it saves a question."""
+        """Price a call. One with effects that nobody named costs enough to be made only where it saves a question."""
         policy, question = self.flow.policy, QUESTION * self.costs.ask
         if wanted or seems_harmless(tool, policy):
             return max(1, self.costs.insert)
@@ -167,7 +167,7 @@ class Producers:
             return self.costs.insert + int(_EFFECTS_QUESTIONS * question) + 1
         return self.costs.insert + self.costs.insert // _UNKNOWN_EFFECTS_DIVISOR + 1
 
-    def _slots(self, node: Node) -> Iterator[Slot]:
+    def _slots(self, node: Node) -> Iterator[Parameter]:
         tool, signature = node.tool, node.tool.signature(dict(node.given))
         withheld = self.flow.policy.for_tool(tool.name).withheld_parameters
         required = (name for name in signature.required if name not in withheld)
@@ -186,10 +186,10 @@ class Producers:
             # Between equally many questions, prefer those that a person can answer and no tool can.
             producible = any(isinstance(link.source, Node) for link in links)
             percent = 100 + _IDENTIFIER_PERCENT * is_identifier(need.name) + _PRODUCIBLE_PERCENT * producible
-            yield Slot(need, role, links, QUESTION * self.costs.ask * percent // 100)
+            yield Parameter(need, role, links, QUESTION * self.costs.ask * percent // 100)
 
     def _roles(self, needs: list[Need]) -> dict[str, tuple[str, ...]]:
-        """Parameters that one output would fit alike need a producer each. Their role is the words that differ."""
+        """Give a role to parameters that one output would fit alike, so that each gets a producer of its own."""
         tool_of, for_need = self.suppliers.tool_of, self.suppliers.for_need
         fitting = {need.name: {(tool_of(found.source), found.keys) for found in for_need(need)} for need in needs}
         roles = {}
@@ -199,7 +199,10 @@ class Producers:
         return roles
 
     def _links(self, found: list[Supplier], role: tuple[str, ...], place: int | None) -> Iterator[Link]:
-        """The first role takes the first of several like sources. With no role, the latest step is the likeliest."""
+        """Yield a slot's links.
+
+        Of several like sources the first role prefers the first, and no role prefers the latest.
+        """
         alike: dict[Tool | None, list[Link]] = {}
         for source, keys, score in found:
             if isinstance(source, str) and lexicon.opposed(stems(source), role):
@@ -218,13 +221,13 @@ class Producers:
                 yield link._replace(cost=link.cost + abs(rank - (latest if place is None else place)))
 
 
-def _known_costs(slot: Slot) -> Iterator[int]:
+def _known_costs(slot: Parameter) -> Iterator[int]:
     if len(slot.need.schema.choices) == 1:
         yield 0
     yield from (link.cost for link in slot.links if not isinstance(link.source, Node))
 
 
-class Wish(NamedTuple):
+class Requirement(NamedTuple):
     """Something that must be brought about: by inserting one of the nodes, or by one of the other options."""
 
     reason: str
@@ -245,7 +248,7 @@ class Planned:
     node: Node
     cost: int = 0
     reasons: list[str] = field(default_factory=list)
-    values: dict[Slot, Link | Constant | Asked] = field(default_factory=dict)
+    values: dict[Parameter, Link | Constant | Asked] = field(default_factory=dict)
 
 
 class Chain(NamedTuple):
@@ -256,27 +259,28 @@ class Chain(NamedTuple):
     optimal: bool
 
 
-def choose(wishes: Sequence[Wish], producers: Producers, policy: Policy, engine: str) -> Chain:
-    nodes = _running_order(wishes, producers, policy)
-    poser = _Poser(policy, nodes)
-    for number, wish in enumerate(wishes):
-        options = [*wish.others, *(poser.reading(node, Option(0, move=node)) for node in wish.nodes)]
-        poser.decide(("goal", number), options if wish.nodes else [*options, Option(UNREPAIRED)])
+def choose(requirements: Sequence[Requirement], producers: Producers, policy: Policy, engine: str) -> Chain:
+    """Solve for the cheapest calls that bring about every requirement."""
+    nodes = _running_order(requirements, producers, policy)
+    builder = _TaskBuilder(policy, nodes)
+    for number, requirement in enumerate(requirements):
+        options = [*requirement.others, *(builder.reading(node, Option(0, move=node)) for node in requirement.nodes)]
+        builder.decide(("goal", number), options if requirement.nodes else [*options, Option(UNREPAIRED)])
     for node in reversed(nodes):
-        poser.pose(node)
-    if not nodes and not any(wish.others for wish in wishes):
+        builder.pose(node)
+    if not nodes and not any(requirement.others for requirement in requirements):
         return Chain([], [], optimal=True)
-    solution = solve(poser.task, policy, engine)
-    chosen = list(zip(solution.chosen, poser.task.costs_of(solution.chosen), strict=True))
+    solution = solve(builder.task, policy, engine)
+    chosen = list(zip(solution.chosen, builder.task.costs_of(solution.chosen), strict=True))
 
     calls = {node: Planned(node) for node in nodes}
     others = []
-    for wish, (option, cost) in zip(wishes, chosen, strict=False):
+    for requirement, (option, cost) in zip(requirements, chosen, strict=False):
         if isinstance(option.move, Node):
-            calls[option.move].reasons.append(wish.reason)
+            calls[option.move].reasons.append(requirement.reason)
         elif option.move:
             others.append((option.move, cost))
-    for option, cost in chosen[len(wishes) :]:
+    for option, cost in chosen[len(requirements) :]:
         if option.move:
             node, slot, value = option.move
             calls[node].cost += cost
@@ -287,13 +291,13 @@ def choose(wishes: Sequence[Wish], producers: Producers, policy: Policy, engine:
     return Chain([call for call in calls.values() if call.reasons], others, solution.optimal)
 
 
-def _running_order(wishes: Sequence[Wish], producers: Producers, policy: Policy) -> list[Node]:
-    """Each node after its producers and, where the data allow, after what the policy puts before it."""
+def _running_order(requirements: Sequence[Requirement], producers: Producers, policy: Policy) -> list[Node]:
+    """Order the nodes: each after its producers and, where the data allow, after what the policy puts first."""
     import networkx as nx
 
     graph: nx.DiGraph[Any] = producers.needs()
-    graph.add_node(root := "wishes")
-    graph.add_edges_from((root, node) for wish in wishes for node in wish.nodes)
+    graph.add_node(root := "requirements")
+    graph.add_edges_from((root, node) for requirement in requirements for node in requirement.nodes)
     if firsts := prerequisites(policy.ordering):
         _, *nodes = nx.dfs_preorder_nodes(graph, root)
         for node, first in product(nodes, nodes):
@@ -302,7 +306,9 @@ def _running_order(wishes: Sequence[Wish], producers: Producers, policy: Policy)
     return [*nx.dfs_postorder_nodes(graph, root)][:-1]
 
 
-class _Poser:
+class _TaskBuilder:
+    """States a graph of nodes as a task."""
+
     def __init__(self, policy: Policy, nodes: list[Node]) -> None:
         self.policy = policy
         self.task = Task()
@@ -317,7 +323,7 @@ class _Poser:
         self.task.decisions.append(Decision(name, options))
 
     def reading(self, node: Node, option: Option) -> Option:
-        """The option, made to require a node."""
+        """Make an option require a node, and return it."""
         use = ("use", self.numbers[node], len(self.uses[node]))
         self.uses[node].append(use)
         option.claims += (use,)
@@ -338,7 +344,7 @@ class _Poser:
         for first, second in combinations(node.slots, 2):
             self._keep_roles(node, first, second, options)
 
-    def _options(self, node: Node, slot: Slot) -> list[Option]:
+    def _options(self, node: Node, slot: Parameter) -> list[Option]:
         if len(slot.need.schema.choices) == 1:
             return [Option(_ONLY_CHOICE_COST, move=(node, slot, Constant(slot.need.schema.choices[0])))]
         options = []
@@ -354,16 +360,21 @@ class _Poser:
         self.topics.add(topic)
         return [*options, Option(slot.ask, gives=asked, move=move)]
 
-    def _topic(self, node: Node, slot: Slot) -> Hashable:
-        """Two tools' `member_id` is one question. Their `query` or `name` is two, as is one tool's in two calls."""
+    def _topic(self, node: Node, slot: Parameter) -> Hashable:
+        """Return what a slot's question is about.
+
+        Two tools share one for `member_id`, but not for `query` or `name`.
+        """
         name, schema = slot.need.name, slot.need.schema
         names_a_thing = is_specific(name) and not lexicon.FREE_TEXT.issuperset(stems(name))
         shared = names_a_thing and self._calls[node.tool, node.role] == 1
         rules = sorted((key, repr(value)) for key, value in schema.node.items() if key not in ("description", "title"))
         return (slot.role, name, repr(rules)) if shared else (node.name, name)
 
-    def _keep_roles(self, node: Node, first: Slot, second: Slot, options: dict[Slot, list[Option]]) -> None:
-        """Parameters of one role share a producer, and those of two roles do not."""
+    def _keep_roles(
+        self, node: Node, first: Parameter, second: Parameter, options: dict[Parameter, list[Option]]
+    ) -> None:
+        """Charge for feeding one role from two producers, or two roles from one."""
         if node.role in (first.role, second.role):
             return
         for one, other in product(options[first], options[second]):

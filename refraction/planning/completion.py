@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
-from refraction.differ.editor import Gap
+from refraction.differ.editor import MissingValue
 from refraction.differ.revision import Revision
 from refraction.gate.decision import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
@@ -21,7 +21,7 @@ from refraction.model.references import is_label, show_reference
 from refraction.model.values import Json, canonical
 from refraction.optimizer.moves import Constant
 from refraction.optimizer.task import Option, weigh
-from refraction.planning.chains import Asked, Chain, Link, Node, Planned, Producers, Slot, Wish, choose
+from refraction.planning.chains import Asked, Chain, Link, Node, Parameter, Planned, Producers, Requirement, choose
 from refraction.planning.goals import differences, key_names, may_meet, steps_meeting, unmet
 from refraction.planning.ordering import dependencies, prerequisites, waits, with_needs
 from refraction.planning.suppliers import Suppliers
@@ -57,7 +57,10 @@ class _Hoist(NamedTuple):
 
 
 def complete(revision: Revision) -> None:
-    """Goals come first, so that a call which a goal inserts can also be the one that a rule wants."""
+    """Add the calls and moves that goals, ordering rules and records need.
+
+    Goals come first, so that a call which a goal inserts can also be the one that a rule wants.
+    """
     context = revision.context
     if None in revision.rejected:
         return
@@ -77,7 +80,7 @@ def complete(revision: Revision) -> None:
 
 
 def _look_up(revision: Revision) -> None:
-    """A record that a rule needs is a precondition, and its look-up is what supplies it."""
+    """Insert the look-up of each record that a rule needs and the history lacks."""
     flow, numbers = revision.flow, revision.numbers
     faulty = {place for place, number in enumerate(numbers) if number in revision.rejected}
     faulty |= {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
@@ -89,38 +92,40 @@ def _look_up(revision: Revision) -> None:
         tool, place = flow.catalog.get(lookup["name"]), revision.numbers.index(number)
         if tool and not flow.policy.for_tool(tool.name).withheld:
             reason = f"a rule of {revision.flow.steps[place].name} needs its result"
-            chain = _settle(revision, purpose, place, partial(_wish_for, tool, lookup["arguments"], reason))
+            chain = _settle(revision, purpose, place, partial(_look_up_requirement, tool, lookup["arguments"], reason))
             Inserter(revision, purpose).insert(chain.calls, place)
 
 
-def _wish_for(tool: Tool, arguments: Json, reason: str, graph: Producers) -> list[Wish]:
+def _look_up_requirement(tool: Tool, arguments: Json, reason: str, graph: Producers) -> list[Requirement]:
     node = graph.node(tool, (), arguments, wanted=True)
     graph.grow()
-    return [Wish(reason, [node] if node else [], [])]
+    return [Requirement(reason, [node] if node else [], [])]
 
 
 def _meet(revision: Revision, goals: list[Goal]) -> None:
+    """Meet the goals, by amending calls or by adding calls at the end."""
     flow = revision.flow
     end = max((place + 1 for place in range(len(flow.steps)) if not flow.is_result(place)), default=0)
 
-    def wishes(graph: Producers) -> list[Wish]:
+    def requirements(graph: Producers) -> list[Requirement]:
         # The goals that name a tool go first, so that another goal's producer does not take their place.
         for goal in sorted(goals, key=lambda goal: goal.tool is None):
             for tool in _seeds(goal, flow):
                 graph.node(tool, (), goal.arguments, wanted=goal.tool is not None)
         graph.grow()
         return [
-            Wish(f"it meets the goal {goal}", _meeting(goal, graph), list(_amendments(revision, goal)))
+            Requirement(f"it meets the goal {goal}", _meeting(goal, graph), list(_amendments(revision, goal)))
             for goal in goals
         ]
 
-    chain = _settle(revision, "goals", end, wishes)
+    chain = _settle(revision, "goals", end, requirements)
     for amendment, cost in chain.others:
         _amend(revision, amendment, cost)
     Inserter(revision, "goals").insert(chain.calls, end)
 
 
 def _put_before(revision: Revision, name: str, place: int, purpose: Hashable) -> bool:
+    """Move up or insert a call of a tool before a place. Returns whether that could be done."""
     flow = revision.flow
     tool, reason = flow.catalog.get(name), f"{name} must be called before {flow.steps[place].name}"
     hoists = list(_hoists(revision, name, place, reason))
@@ -128,12 +133,12 @@ def _put_before(revision: Revision, name: str, place: int, purpose: Hashable) ->
     doubles = tool and seems_risky(tool, flow.policy) and tool in flow.tools
     insertable = not doubles and not flow.policy.for_tool(name).withheld
 
-    def wishes(graph: Producers) -> list[Wish]:
+    def requirements(graph: Producers) -> list[Requirement]:
         node = graph.node(tool, wanted=True) if tool and insertable else None
         graph.grow()
-        return [Wish(reason, [node] if node else [], hoists)]
+        return [Requirement(reason, [node] if node else [], hoists)]
 
-    chain = _settle(revision, purpose, place, wishes)
+    chain = _settle(revision, purpose, place, requirements)
     numbers = revision.numbers
     for hoist, cost in chain.others:
         revision.refusable.append(hoist.question)
@@ -147,8 +152,10 @@ def _put_before(revision: Revision, name: str, place: int, purpose: Hashable) ->
     return bool(chain.calls or chain.others)
 
 
-def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callable[[Producers], list[Wish]]) -> Chain:
-    """The cheapest chain with no refused call in it.
+def _settle(
+    revision: Revision, purpose: Hashable, position: int, requirements: Callable[[Producers], list[Requirement]]
+) -> Chain:
+    """Return the cheapest chain with no refused call in it.
 
     Refusing a call that a goal names first rules out the outputs that fed it, and only then the call itself.
     """
@@ -157,7 +164,7 @@ def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callab
     banned: set[Hashable] = set()
     while True:
         producers = Producers(suppliers, banned)
-        chain = choose(wishes(producers), producers, context.policy, context.engine)
+        chain = choose(requirements(producers), producers, context.policy, context.engine)
         refused = [call for call in chain.calls if insertion_id(purpose, call) in revision.refused]
         if not refused:
             revision.optimal &= chain.optimal
@@ -170,6 +177,7 @@ def _settle(revision: Revision, purpose: Hashable, position: int, wishes: Callab
 
 
 def _seeds(goal: Goal, flow: Flow) -> list[Tool]:
+    """Return the tools whose call could meet a goal, the most harmless first."""
     if goal.tool:
         return [flow.catalog[goal.tool]]
     key = key_names(goal.key or "")[-1]
@@ -180,14 +188,14 @@ def _seeds(goal: Goal, flow: Flow) -> list[Tool]:
 
 
 def _meeting(goal: Goal, graph: Producers) -> list[Node]:
-    """The best few nodes that meet a goal. Those that other goals want anyway may come free."""
+    """Return the best few nodes that meet a goal. One that another goal needs anyway is always among them."""
     able = (node for node in graph.estimates if may_meet(goal, node.tool))
     nodes = [node for node in able if not differences(goal, node.tool, node.given, graph.flow)]
     return list(dict.fromkeys((*(node for node in nodes if node.wanted), *nodes[:_MAX_NODES])))
 
 
 def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
-    """Changing a value beats a second call only where that call might do its work twice."""
+    """Yield the ways to meet a goal by changing a call. For a look-up, a second call is cheaper than a change."""
     flow, costs = revision.flow, revision.context.policy.costs
     goals = revision.context.goals
     settled = {(place, name) for one in goals for place in steps_meeting(one, flow)[:1] for name in one.arguments}
@@ -210,12 +218,12 @@ def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
 
 
 def _asks(revision: Revision, number: int, name: str) -> list[str]:
-    """The placeholder of the open question about an argument, if there is one."""
+    """Return the placeholder of the open question about an argument, if there is one."""
     return [f"${ask.id}$" for ask in revision.asks if (ask.step, ask.path) == (number, (name,))]
 
 
 def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
-    """Anything more than filling the gap of the only such call overrules the model."""
+    """Give a call a goal's arguments. It is confirmed unless it only fills gaps in the tool's one call."""
     place, goal, names, question = amendment
     flow, number = revision.flow, revision.numbers[place]
     tool, arguments = flow.catalog[goal.tool or ""], flow.steps[place].arguments
@@ -236,6 +244,7 @@ def _amend(revision: Revision, amendment: _Amendment, cost: int) -> None:
 
 
 def _hoists(revision: Revision, name: str, place: int, reason: str) -> Iterator[Option]:
+    """Yield the option of moving a later call of a tool up to a place, with the steps that it depends on."""
     flow, policy, numbers = revision.flow, revision.context.policy, revision.numbers
     later = [other for other in range(place + 1, len(flow.steps)) if flow.steps[other].name == name]
     for step in later[:1] if policy.reorder else ():
@@ -261,7 +270,7 @@ def _may_interact(flow: Flow, first: int, second: int) -> bool:
 
 
 def _keeps_wiring(flow: Flow, moved: list[int], place: int) -> bool:
-    """Whether every reference still reads the same step. A label that is used twice can undo that."""
+    """Whether every reference still reads the same step after a move. A reused label can prevent that."""
     order = [*range(place), *moved, *sorted(set(range(place, len(flow.steps))) - set(moved))]
     after = Flow([flow.steps[old] for old in order], flow.context, flow.pending)
     return all(
@@ -272,12 +281,14 @@ def _keeps_wiring(flow: Flow, moved: list[int], place: int) -> bool:
 
 
 def insertion_id(purpose: Hashable, call: Planned) -> str:
-    """It covers where each argument comes from, so that a yes to one call never passes for a yes to another."""
+    """Return the id that confirms an inserted call. It covers each argument's source, so it fits no other call."""
     sources = [(slot.need.name, value.name) for slot, value in call.values.items() if isinstance(value, Link)]
     return confirm_id(("insert", purpose, call.node.name), repr(sources))
 
 
 class Inserter:
+    """Turns planned calls into edits and questions."""
+
     def __init__(self, revision: Revision, purpose: Hashable) -> None:
         self.revision = revision
         self.purpose = purpose
@@ -317,7 +328,7 @@ class Inserter:
         )
 
     def _value(
-        self, number: int, node: Node, slot: Slot, value: Link | Constant | Asked, calls: Sequence[Planned]
+        self, number: int, node: Node, slot: Parameter, value: Link | Constant | Asked, calls: Sequence[Planned]
     ) -> Json:
         if isinstance(value, Constant):
             return deepcopy(value.value)
@@ -328,18 +339,19 @@ class Inserter:
             self._asked[value.topic] = self._ask(number, node, slot, self._id(value.topic, slot), users)
         return deepcopy(self._asked[value.topic])
 
-    def _ask(self, number: int, node: Node, slot: Slot, name: str, users: list[str]) -> Json:
+    def _ask(self, number: int, node: Node, slot: Parameter, name: str, users: list[str]) -> Json:
         parameter, schema = slot.need.name, slot.need.schema
-        gap = Gap(name, number, (parameter,), schema)
-        if answer := gap.answer(self._flow, self.revision.issues):
+        missing = MissingValue(name, number, (parameter,), schema)
+        if answer := missing.answer(self._flow, self.revision.issues):
             return answer.value
         role = f", for the {' '.join(node.role)}" if node.role else ""
         known = [value for value in (*schema.defaults, *schema.choices) if value is not None and schema.accepts(value)]
         suggested = deepcopy(list({repr(value): value for value in known}.values())[:_MOST_SUGGESTIONS])
-        self._asks.append(gap.question(f"What is {parameter} of {' and '.join(users)}{role}", suggested))
-        return gap.placeholder
+        opening = f"What should {parameter} be in the call to {' and '.join(users)}{role}"
+        self._asks.append(missing.question(opening, suggested))
+        return missing.placeholder
 
-    def _id(self, topic: Hashable, slot: Slot) -> str:
+    def _id(self, topic: Hashable, slot: Parameter) -> str:
         key, stem = (self.purpose, topic), ask_name((slot.need.name,))
         if self.revision.first is None:
             names = (f"{stem}_{number}" if number > 1 else stem for number in count(1))

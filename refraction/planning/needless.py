@@ -30,11 +30,12 @@ class Remembered(NamedTuple):
 
 
 def readers(flow: Flow) -> dict[int, list[Use]]:
+    """Return the references that read each step."""
     return grouped((use.source, use) for uses in flow.uses for use in uses if isinstance(use.source, int))
 
 
 def meanings(flow: Flow, index: int, same: dict[int, int]) -> dict[str, str]:
-    """Each argument as text that is equal for equal values, with each reference named by its source."""
+    """Return each argument as a text that is equal for equal values. A reference is named by its source."""
     arguments = flow.steps[index].arguments
     for use in reversed(flow.uses[index]):
         source = same.get(use.source, use.source) if isinstance(use.source, int) else use.source
@@ -47,7 +48,7 @@ def meanings(flow: Flow, index: int, same: dict[int, int]) -> dict[str, str]:
 
 
 def repeats(flow: Flow, unsettled: Collection[int]) -> dict[int, int]:
-    """Each repeat of a read-only call, with the first such call. After a call with effects, a read is new."""
+    """Map each repeat of a read-only call to the first such call. A call with effects starts the count afresh."""
     firsts: dict[Hashable, int] = {}
     same: dict[int, int] = {}
     if len(set(flow.tools)) == len(flow.tools):
@@ -66,7 +67,7 @@ def repeats(flow: Flow, unsettled: Collection[int]) -> dict[int, int]:
 
 
 def remembered(flow: Flow) -> Iterator[Remembered]:
-    """The memory is as old as the sequence, so it stands in for no step after one that may have effects."""
+    """Yield the steps whose results the memory holds. It stops at the first step that may have effects."""
     if not flow.memory:
         return
     wanted = {step for goal in flow.context.goals if not met_before(goal, flow) for step in steps_meeting(goal, flow)}
@@ -89,7 +90,7 @@ def remembered(flow: Flow) -> Iterator[Remembered]:
 
 
 def dead_ends(flow: Flow, goals: Sequence[Goal], kept: Collection[int]) -> tuple[list[int], bool]:
-    """The most steps that can go while every goal is still met, and whether that is surely the most."""
+    """Return the most steps that can go while every goal is still met, and whether that is surely the most."""
     graph = dependencies(flow)
     ways = [steps for goal in goals if not met_before(goal, flow) and (steps := steps_meeting(goal, flow))]
     fixed = [index for index in graph if index in kept or not only_reads(flow, index)]
@@ -106,7 +107,7 @@ def dead_ends(flow: Flow, goals: Sequence[Goal], kept: Collection[int]) -> tuple
 
 
 def _keeping_task(ways: list[list[int]], needs: dict[int, list[int]], cost: int) -> Task:
-    """Whoever relies on a step claims one of its uses, and dropping the step claims them all."""
+    """Pose which steps to keep. Whatever relies on a step claims one of its uses, and a drop claims them all."""
     uses: dict[int, list[Fact]] = {step: [] for step in needs}
 
     def relying(user: Hashable, steps: list[int]) -> tuple[Fact, ...]:
@@ -126,7 +127,7 @@ def _keeping_task(ways: list[list[int]], needs: dict[int, list[int]], cost: int)
 
 
 def _namesakes(flow: Flow, index: int, use: Use) -> list[Output]:
-    """The places in the memory that are named like the key that a reference reads."""
+    """Return the places in the memory that are named like the key that a reference reads."""
     key = use.reference.keys[-1] if use.reference.keys else None
     if not isinstance(key, str) or not is_specific(key):
         return []
@@ -140,7 +141,7 @@ def _namesakes(flow: Flow, index: int, use: Use) -> list[Output]:
 
 
 def _is_about(flow: Flow, index: int, entry: str) -> bool:
-    """An entry that echoes another value for one of a step's arguments is the result of another call."""
+    """Whether an entry may be this step's result. One that holds another value for an argument is not."""
     known, read = as_data(flow.memory[entry]), {use.path[0] for use in flow.uses[index]}
     arguments = flow.steps[index].arguments.items()
     return not isinstance(known, dict) or all(
@@ -149,6 +150,7 @@ def _is_about(flow: Flow, index: int, entry: str) -> bool:
 
 
 def _serves(flow: Flow, use: Use, output: Output) -> bool:
+    """Whether the memory has a value there that the reference's parameter accepts."""
     tool = flow.tools[use.step]
     accepts = tool.input.at(use.path).accepts if tool and use.whole else None
     return has_value(flow.memory[str(output.source)], output.keys, accepts)

@@ -26,7 +26,7 @@ class Wait(NamedTuple):
 
 @lru_cache(maxsize=64)
 def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]:
-    """The tools that must be called before each tool. Raises `OptionError` if no order satisfies the rules."""
+    """Return the tools that must be called before each tool. Raises `OptionError` if the rules form a cycle."""
     firsts = grouped((second, first) for first, second in dict.fromkeys(ordering))
     try:
         TopologicalSorter(firsts).prepare()
@@ -36,7 +36,7 @@ def prerequisites(ordering: tuple[tuple[str, str], ...]) -> dict[str, list[str]]
 
 
 def waits(flow: Flow) -> Iterator[Wait]:
-    """Nothing waits for a tool that has run already."""
+    """Yield what each step must wait for. Nothing waits for a tool that has run already."""
     firsts, has_run = prerequisites(flow.policy.ordering), flow.context.has_run
     latest: dict[str, int] = {}
     for index, step in enumerate(flow.steps if firsts else ()):
@@ -55,18 +55,15 @@ def ordering_issues(flow: Flow) -> Iterator[Issue]:
 
 
 def dependencies(flow: Flow) -> "DiGraph[int]":
-    """An edge leads from each step to those that it reads, or that an ordering rule makes it wait for."""
+    """Return a graph with an edge from each step to those that it reads or must wait for."""
     import networkx as nx
 
-    graph: DiGraph[int] = nx.DiGraph()
-    graph.add_nodes_from(range(len(flow.steps)))
-    graph.add_edges_from((use.step, use.source) for uses in flow.uses for use in uses if isinstance(use.source, int))
-    graph.add_edges_from((wait.step, wait.after) for wait in waits(flow) if wait.after is not None)
-    return graph
+    needs: dict[int, Iterable[int]] = dict(enumerate(map(sorted, flow.prerequisites())))
+    return nx.DiGraph(needs)
 
 
 def with_needs(graph: "DiGraph[int]", steps: Iterable[int]) -> set[int]:
-    """These steps, and all that they depend on."""
+    """Return these steps, and all that they depend on."""
     import networkx as nx
 
     return set(chain.from_iterable(nx.bfs_layers(graph, [*steps])))

@@ -75,7 +75,7 @@ class Pool(NamedTuple):
 
 
 def read_try(flow: Flow, index: int, tool: Tool, renamed: Mapping[str, str], *, failed: bool) -> Try:
-    """`renamed` gives the parameter for each misnamed argument."""
+    """Read a step as a try at a call. `renamed` gives the parameter for each misnamed argument."""
     written, meant = flow.steps[index].arguments, meanings(flow, index, {})
     arguments = {}
     for name, value in written.items():
@@ -96,7 +96,10 @@ def read_try(flow: Flow, index: int, tool: Tool, renamed: Mapping[str, str], *, 
 
 
 def groups(flow: Flow, tries: Mapping[int, Try]) -> Iterator[Group]:
-    """Tries join only while nothing with effects comes between them, and nothing has read the earlier one."""
+    """Group the tries by call.
+
+    Two join only if nothing with effects is between them, and nothing has read the first.
+    """
     read_by = {step: {use.step for use in uses} for step, uses in readers(flow).items()}
     first_reader = {step: min(steps) for step, steps in read_by.items()}
     found: list[Group] = []
@@ -141,7 +144,7 @@ def look_alike(first: Try, second: Try) -> bool:
 
 
 def pool(group: Group, flow: Flow) -> Pool:
-    """One value for each parameter: what most tries say, so long as each role keeps to one producer."""
+    """Choose one value for each parameter: what most tries say, so long as each role keeps to one producer."""
     survivor, costs = group.survivor, flow.policy.costs
     if not survivor.failed:
         return Pool(survivor.arguments, 0, _losses(group, survivor.arguments), optimal=True)
@@ -183,7 +186,7 @@ def _options(group: Group, name: str, flow: Flow) -> list[Option]:
 
 
 def _rewirings(group: Group, name: str, values: Sequence[Passed], flow: Flow) -> list[Passed]:
-    """The same key from the producer of the opposite role. It puts right a try that swapped the two."""
+    """Offer the same key from the producer of the opposite role, which mends a try that swapped the two."""
     own = values[0].output
     others = {
         passed.output.source: None
@@ -204,13 +207,13 @@ def _rewirings(group: Group, name: str, values: Sequence[Passed], flow: Flow) ->
 
 
 def _is_backwards(first: str, second: str, one: Output, other: Output) -> bool:
-    """Where the tries leave it open, the origin is the place that was looked up first."""
+    """Whether the origin would be looked up after the destination. It only breaks ties."""
     steps = one.source, other.source
     return _opposed(first, second) and isinstance(steps[0], int) and isinstance(steps[1], int) and steps[0] > steps[1]
 
 
 def _losses(group: Group, arguments: Mapping[str, Passed]) -> list[str]:
-    """What a try said that the pooled call does not. A wrong value is no loss if a right one replaces it."""
+    """Name what a try said that the pooled call does not. A wrong value is no loss if a right one replaces it."""
     lost = (
         name
         for attempt in group.tries
@@ -232,7 +235,7 @@ def _is_open(
 
 
 def _doubts(flow: Flow, group: Group, attempt: Try) -> list[str] | None:
-    """What speaks against a try being one of a group. None if it is another call."""
+    """Return what speaks against a try belonging to a group, or None if it surely is another call."""
     survivor = group.survivor
     if not survivor.failed:
         adds = any(passed.credible and name not in survivor.arguments for name, passed in attempt.arguments.items())

@@ -54,6 +54,7 @@ def compress(revision: Revision) -> None:
 
 
 def shorten(revision: Revision, *, replan: bool) -> None:
+    """Drop repeats, steps whose result the memory holds, and steps that serve no goal."""
     revision.issues += _idle_effects(revision)
     _merge_repeats(revision)
     _use_memory(revision)
@@ -83,7 +84,7 @@ def _merge_repeats(revision: Revision) -> None:
 
 
 def _read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
-    """`probe` is the same sequence with each call repaired alone, which tells what each name meant."""
+    """Read each step as a try. `probe` is the sequence with each call repaired alone, and shows what names meant."""
     flow = revision.flow
     tools = dict(enumerate(flow.tools))
     renamed: dict[int | None, dict[str, str]] = {}
@@ -107,7 +108,7 @@ def _read_tries(revision: Revision, probe: Revision) -> dict[int, retries.Try]:
 
 
 def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
-    """No step has moved yet, so places and numbers are the same."""
+    """Merge each group of tries into one call. No step has moved yet, so places and numbers are the same."""
     flow = revision.flow
     drops: dict[int, _Drop] = {}
     same: dict[int, int] = {}
@@ -138,7 +139,7 @@ def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
 
 
 def _hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
-    """Tries at a call with effects all stay. But mending one must not make the work happen twice unasked."""
+    """Ask before a repair makes a call with effects run beside its twin. Such tries are never merged."""
     acting = [one for one in tries.values() if effects(one.tool, revision.context.policy) != "read_only"]
     edited = {change.step: change for change in revision.changes if change.kind != "parse"}
     faulty = {issue.step for issue in revision.issues if issue.severity == "error"}
@@ -170,7 +171,7 @@ def _use_memory(revision: Revision) -> None:
 
 
 def _drop_dead_ends(revision: Revision, *, replan: bool) -> None:
-    """With no goal and no closing step, whatever nothing reads is what the sequence is for."""
+    """Drop the steps that serve no goal. With no goal and no closing step, the unread steps count as goals."""
     context, flow, numbers = revision.context, revision.flow, revision.numbers
     kept = {place for place, number in enumerate(numbers) if _refusal(number) in revision.refused}
     if not context.goals and not any(step.name == RESULT_STEP for step in revision.written):
@@ -184,7 +185,7 @@ def _drop_dead_ends(revision: Revision, *, replan: bool) -> None:
 
 
 def _idle_effects(revision: Revision) -> list[Issue]:
-    """The steps that stay only because they may have effects."""
+    """Warn of the steps that stay only because they may have effects."""
     context, flow = revision.context, revision.flow
     acting = [place for place in range(len(flow.steps)) if may_have_effects(flow, place)]
     if not (context.goals and acting):
@@ -216,7 +217,7 @@ def _refusal(number: int) -> str:
 
 
 def _pinned(revision: Revision, cleared: Clearance) -> set[int]:
-    """The steps that are merged with none: their reading is in doubt, or their label is read before it is set."""
+    """Return the steps that must not be merged: their reading is in doubt, or their label is read before it is set."""
     flow = revision.flow
     misread = {confirm.step for confirm in cleared.confirms if cleared.edits[confirm.edit or 0].kind == "parse"}
     early = {use.reference.label for uses in flow.uses for use in uses if use.source is None}
@@ -256,7 +257,7 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
 
 
 def _hidden(revision: Revision, dropped: Collection[int], reads: Mapping[Use, Output]) -> list[int]:
-    """The steps that are about to be read from a place where their label, if they have one, means another."""
+    """Return the steps that need a new label, since a new reader could not name them by the one they have."""
     flow = revision.flow
     visible: dict[str | None, int] = {}
     hidden: set[int] = set()

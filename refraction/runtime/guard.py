@@ -10,7 +10,6 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, get_args
 
-from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_answers, checked_context, require_fit
 from refraction.catalog import Catalog
 from refraction.checker.policy_fit import unreported_problems
@@ -23,6 +22,7 @@ from refraction.model.questions import approval_answers, confirm_answers
 from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json
+from refraction.planning.goals import read_called
 from refraction.runtime.approving import Approving
 from refraction.runtime.asking import Asker, OnQuestion
 from refraction.runtime.audit import AuditLog, AuditTarget

@@ -3,8 +3,8 @@
 import pytest
 
 from refraction import Policy, ToolPolicy, assess, compress, refract
+from refraction.api.pipeline import judge
 from refraction.api.request import make_request
-from refraction.api.verdicts import judge
 from refraction.differ.revision import Revision
 from refraction.gate.decision import Fix
 from refraction.gate.signals import Signal

@@ -85,4 +85,4 @@ def test_the_operator_hears_once_of_a_rule_that_matches_no_tool(caplog):
 def test_what_was_told_is_remembered_only_for_recent_policies():
     for _ in range(100):
         Guard(policy=Policy(tools={"other": WITHHELD})).check(REFUND, catalog=TOOLS)
-    assert len(policy_fit._told) < 100
+    assert len(policy_fit._reported) < 100

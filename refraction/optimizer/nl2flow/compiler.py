@@ -16,7 +16,7 @@ DOMAIN, PROBLEM = "domain.pddl", "problem.pddl"
 
 
 class Operator(NamedTuple):
-    """Names must be generated ones: NL2Flow folds case, and takes some prefixes for its built-ins."""
+    """One action of a flow. Its names are generated, since NL2Flow folds case and reserves some prefixes."""
 
     name: str
     cost: int
@@ -66,7 +66,7 @@ def write_pddl(spec: FlowSpec, folder: Path) -> None:
 
 @cache
 def _import_quietly() -> None:
-    """NL2Flow uses deprecated names of pydantic's, about which a caller can do nothing."""
+    """Import NL2Flow without its deprecation warnings, about which a caller can do nothing."""
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         import_module("nl2flow.compile.flow")
 

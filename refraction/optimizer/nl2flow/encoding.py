@@ -46,7 +46,7 @@ class _OpenAction:
 
 
 def chains(task: Task) -> Iterator[tuple[list[int], Chain]]:
-    """The decisions of each part, by index, and its chain. Parts of one form have equal chains."""
+    """Yield each independent part's decisions, by index, with its chain. Parts of one form have equal chains."""
     pairs = task.pairs_by_second()
     for part in task.parts():
         yield part, _Encoder([task.decisions[index] for index in part], pairs).chain()
@@ -72,7 +72,7 @@ class _Encoder:
         return _numbered(stages)
 
     def _chose(self, options: Iterable[Option], place: int) -> Hashable:
-        """The fact that a decision took one of these options."""
+        """Return the fact that a decision took one of these options."""
         among = tuple(options)
         fact = ("chose", place, among)
         if fact not in self.choices:
@@ -96,7 +96,10 @@ class _Encoder:
                 spared.setdefault(claim, []).append(self._chose(others, place))
 
     def _joint_choices(self, place: int) -> Iterator[list[_OpenAction]]:
-        """One stage for each earlier decision that this one is paired with. Options that pay alike share actions."""
+        """Yield a stage for each earlier decision that this one is paired with.
+
+        Options that pay alike share actions.
+        """
         tables: dict[int, dict[tuple[Option, Option], int]] = {}
         for option in self.options[place]:
             for first, second, cost in self.pairs.get(option, ()):
@@ -169,7 +172,7 @@ def price(chain: Chain) -> Prices:
 
 
 def _surcharged(costs: _Table, tempting: list[bool], surcharge: int) -> Prices:
-    """Every action costs at least 1, so that a plan holds no idle one."""
+    """Raise the costs so that each action costs at least 1, and no plan holds an idle one."""
     table = [[cost + (surcharge if tempts else 1) for cost in row] for row, tempts in zip(costs, tempting, strict=True)]
     return Prices(table, _spread(table))
 
@@ -179,7 +182,7 @@ def _spread(costs: _Table) -> int:
 
 
 def _narrowed(costs: _Table) -> _Table:
-    """The smallest equivalent costs that are easy to find.
+    """Shrink the costs without changing which plan is cheapest.
 
     A cost such as that of an unrepaired fault need only outweigh all the small ones together.
     """
@@ -192,7 +195,7 @@ def _narrowed(costs: _Table) -> _Table:
 
 
 def _tie_breakers(chain: Chain) -> Iterator[tuple[list[int], int]]:
-    """What a later option costs more in each stage, from exact to none, and how much of the range it may take up."""
+    """Yield ways to charge more for a later option, from exact to none, each with the largest total that it allows."""
     sizes = [len(stage.actions) if stage.decides else 1 for stage in chain]
     open_stages = [int(size > 1) for size in sizes]
     if sum(open_stages) <= _MAX_EXACT_TIES:

@@ -23,7 +23,7 @@ class _Part(NamedTuple):
 
 
 def cheapest(task: Task, deadline: Deadline) -> list[Option] | None:
-    """One option for each decision, or None if the task has no solution."""
+    """Return the cheapest option for each decision, or None if the task has no solution."""
     if not all(decision.options for decision in task.decisions):
         return None
     parts = list(chains(task))
@@ -55,7 +55,7 @@ def export(task: Task, folder: Path, deadline: Deadline) -> list[Path]:
 
 
 def _batches(parts: Sequence[tuple[list[int], Chain]]) -> Iterator[list[_Part]]:
-    """Parts with equal chains are solved once."""
+    """Group the parts into batches that one launch can solve. Parts with equal chains are solved once."""
     batch: list[_Part] = []
     operators = bound = 0
     seen: set[Chain] = set()
@@ -80,7 +80,7 @@ def _stage_names(part: _Part) -> Iterator[str]:
 
 
 def _flow(batch: Sequence[_Part]) -> FlowSpec:
-    """Each stage needs the one before it to be settled, and the goal is that the last one is."""
+    """Build a batch's flow. Each stage needs the one before it to be settled, and the goal is to settle the last."""
     operators: list[Operator] = []
     settled = "started"
     for part in batch:
@@ -115,15 +115,15 @@ def _consistent(chosen: Sequence[Option]) -> bool:
     return True
 
 
-class Link(NamedTuple):
+class StepItems(NamedTuple):
     """One step, as the items that it needs and gives."""
 
     needs: Sequence[Hashable]
     gives: Sequence[Hashable]
 
 
-def runs_in_order(links: Sequence[Link], known: Iterable[Hashable], deadline: Deadline) -> bool:
-    """What the steps of a sound window give is known at the start of the next."""
+def runs_in_order(links: Sequence[StepItems], known: Iterable[Hashable], deadline: Deadline) -> bool:
+    """Whether NL2Flow's validator accepts the steps in this order. A long sequence goes a window at a time."""
     at_hand = set(known)
     for start in range(0, len(links), _WINDOW):
         window = links[start : start + _WINDOW]
@@ -134,8 +134,8 @@ def runs_in_order(links: Sequence[Link], known: Iterable[Hashable], deadline: De
     return True
 
 
-def _validation_flow(links: Sequence[Link], known: set[Hashable]) -> FlowSpec:
-    """NL2Flow would let a step run ahead of its place in the reference, so each also needs its turn."""
+def _validation_flow(links: Sequence[StepItems], known: set[Hashable]) -> FlowSpec:
+    """Build the flow to validate. Each step also needs its turn, or NL2Flow would let it run ahead of its place."""
     needed = dict.fromkeys(item for link in links for item in link.needs)
     names = {item: f"item{number}" for number, item in enumerate(needed)}
 

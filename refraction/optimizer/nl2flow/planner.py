@@ -49,7 +49,7 @@ class Deadline:
         self.end = time.monotonic() + self.seconds
 
     def left(self) -> float:
-        """The seconds that remain. Raises `EngineError` if there are none."""
+        """Return the seconds that remain. Raises `EngineError` if there are none."""
         seconds = self.end - time.monotonic()
         if seconds <= 0:
             raise self.missed()
@@ -65,7 +65,7 @@ def require_installed() -> None:
 
 
 def find_plan(spec: FlowSpec, deadline: Deadline, bound: int = MAX_COST) -> list[str] | None:
-    """The names of the operators in a cheapest plan, or None if no plan costs `bound` or less."""
+    """Return the names of the operators in a cheapest plan, or None if no plan costs `bound` or less."""
     try:
         with tempfile.TemporaryDirectory(prefix="refraction-") as name:
             return _plan_in(Path(name), spec, deadline, bound)
@@ -116,7 +116,7 @@ def _plan_in(folder: Path, spec: FlowSpec, deadline: Deadline, bound: int) -> li
 
 
 def _programs() -> Path:
-    """The folder of the planner's programs, found without importing its package."""
+    """Find the folder of the planner's programs, without importing its package."""
     spec = find_spec("kstar_planner")
     if spec is None or spec.origin is None:
         raise EngineError(f"the planner is not installed. {_INSTALL}")
@@ -124,7 +124,7 @@ def _programs() -> Path:
 
 
 def _run(role: str, command: list[str], folder: Path, deadline: Deadline, given: bytes = b"") -> bool:
-    """False if the program proved that there is no plan."""
+    """Run one of the planner's programs. Returns False if it proved that there is no plan."""
     seconds = deadline.left()
     # A fixed hash seed makes ties break alike in every run.
     environment = os.environ | {"PYTHONHASHSEED": "0", "PYTHONSAFEPATH": "", "PYTHONPATH": _search_path(role)}
@@ -148,7 +148,7 @@ def _run(role: str, command: list[str], folder: Path, deadline: Deadline, given:
 
 
 def _search_path(role: str) -> str:
-    """The compiler must find NL2Flow wherever this process does. The translator needs only its own folder."""
+    """Return a program's import path. The compiler needs this process's, and the translator only its own folder."""
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path) if role == "compiler" else ""
 
 
