@@ -13,7 +13,7 @@ from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
 from refraction.model.values import grouped
 from refraction.rules.approvals import Approvals, Ticket, waits_for_person
-from refraction.runtime.audit import AuditLog
+from refraction.runtime.audit import AuditLog, conversation_field
 from refraction.runtime.used_approvals import Use, UsedApprovals
 
 logger = logging.getLogger("refraction.ledger")
@@ -107,7 +107,7 @@ class Review:
 def note_approval(audit: AuditLog | None, conversation: Hashable, call: Step, state: str) -> None:
     """For a question or an answer that no decision's row has. It comes when calls have run, so it must not raise."""
     if audit:
-        name = conversation if isinstance(conversation, str | int | None) else str(conversation)
+        name = conversation_field(conversation)
         values = {"arguments": call.arguments} if audit.values else {}
         try:
             audit.write("approval", conversation=name, tool=call.name, approval=state, **values)

@@ -5,14 +5,14 @@ import os
 import stat
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from refraction.errors import FileError, OptionError
-from refraction.files.reading import as_file_errors, file_error, read_text
+from refraction.files.reading import file_error, read_text
 from refraction.model.values import Json
 
 FORMAT_VERSION = 1
@@ -63,9 +63,11 @@ class AuditLog:
                 _append_line(self._target, line.encode())
                 self._refused = 0
             else:
-                with as_file_errors("the audit stream", "written"):
+                try:
                     self._target.write(line)
                     self._target.flush()
+                except (OSError, ValueError) as error:  # the latter if it is closed
+                    raise file_error("the audit stream", "written", error) from error
 
     def is_writable(self) -> bool:
         """False while the file that refused the last row has no room for a blank line of that length."""
@@ -74,6 +76,11 @@ class AuditLog:
                 _append(self._target, b" " * self._refused + b"\n")
                 self._refused = 0
         return not self._refused
+
+
+def conversation_field(conversation: Hashable) -> str | int | None:
+    """Return a conversation's id as a row holds it."""
+    return conversation if isinstance(conversation, str | int | None) else str(conversation)
 
 
 def read_audit(path: str | os.PathLike[str], kind: str | None = None) -> Iterator[dict[str, Any]]:

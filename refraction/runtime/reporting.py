@@ -10,7 +10,7 @@ from typing import Any
 
 from refraction.errors import FileError, OptionError
 from refraction.model.values import Json
-from refraction.runtime.audit import AuditLog, AuditTarget
+from refraction.runtime.audit import AuditLog, AuditTarget, conversation_field
 from refraction.runtime.decision import Decision, approval_states
 from refraction.runtime.rows import Answered, describe
 
@@ -110,7 +110,7 @@ def _row(
         if call["step"] in approvals:
             call["approval"] = approvals[call["step"]]
     return {
-        "conversation": conversation if isinstance(conversation, str | int | None) else str(conversation),
+        "conversation": conversation_field(conversation),
         "mode": decision.mode,
         "stopped": decision.stopped,
         "fault": type(decision.fault).__name__ if decision.fault else None,

@@ -18,7 +18,7 @@ from refraction.model.values import Json, Path
 from refraction.rules.evaluation import RULE_CODES
 from refraction.runtime.redaction import HIDDEN, Redaction
 
-_REFERENCE = lazy_pattern(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\])*+\$")
+_REFERENCE = lazy_pattern(rf"\$({LABEL})(?:\.{LABEL}|\[-?[0-9]{{1,3}}\]|\[\*\])*+\$")
 _RENAMES = ("rename_tool", "rename_argument", "set_label")
 
 
@@ -30,27 +30,33 @@ class Answered(NamedTuple):
     edit: Edit | None = None
 
 
+class LateEdits(NamedTuple):
+    """The executor's repair of one step's references against real results."""
+
+    step: int
+    is_allowed: bool
+    edits: Sequence[Edit]
+    questions: Sequence[Question]
+    """The confirms that are still open."""
+    answered: Sequence[Answered]
+
+
 def describe(result: Result, *, values: bool = False, answered: Sequence[Answered] = ()) -> dict[str, Json]:
     """The `status`, `calls`, `issues`, `edits` and `questions` of a row."""
-    catalog = request.catalog if (request := request_of(result)) else Catalog(())
-    writer = _Writer(result, catalog, values)
-    verdicts = [(item.edit, bool(item.answer)) for item in answered if item.edit]
-    confirmed = [_identity(edit) for edit, verdict in verdicts if verdict]
-    waiting = {question.edit for question in result.questions}
-    edits = []
-    for place, edit in enumerate(result.edits):
-        answer = "confirmed" if _identity(edit) in confirmed else None
-        edits.append(writer.edit(edit, "open" if place in waiting else answer))
+    writer = _Writer(result, values)
     return {
         "status": result.status,
         "calls": [writer.call(call) for call in result.calls],
         "issues": [writer.issue(issue) for issue in result.issues],
-        "edits": [*edits, *(writer.edit(edit, "refused") for edit, verdict in verdicts if not verdict)],
-        "questions": [
-            *(writer.question(item.question, item) for item in answered),
-            *(writer.question(question, None) for question in result.questions),
-        ],
+        **writer.repair(result.edits, result.questions, answered),
     }
+
+
+def describe_late_repair(result: Result, late: LateEdits, *, values: bool) -> dict[str, Json]:
+    """Return the `step`, `tool`, `allowed`, `edits` and `questions` of a row of kind `late_repair`."""
+    writer = _Writer(result, values)
+    where = {"step": late.step, "tool": writer.place(late.step, ())["tool"], "allowed": late.is_allowed}
+    return where | writer.repair(late.edits, late.questions, late.answered)
 
 
 def _identity(edit: Edit) -> tuple[Json, ...]:
@@ -58,15 +64,35 @@ def _identity(edit: Edit) -> tuple[Json, ...]:
 
 
 class _Writer:
-    def __init__(self, result: Result, catalog: Catalog, values: bool) -> None:
+    def __init__(self, result: Result, values: bool) -> None:
+        request = request_of(result)
+        catalog = request.catalog if request else Catalog(())
         self._parsed = result.parsed
         self._catalog = catalog
         self._values = values
         self._tools: dict[int | None, str] = {call.step: call.name for call in result.calls}
-        request = request_of(result)
         self._memory = request.memory if request else {}
         self._sources = {*(bare(call.label) for call in result.calls if call.label), *self._memory}
         self._redaction = Redaction(catalog, request.policy if request else DEFAULT_POLICY, result.parsed)
+
+    def repair(
+        self, edits: Sequence[Edit], questions: Sequence[Question], answered: Sequence[Answered]
+    ) -> dict[str, Json]:
+        """Return a row's `edits` and `questions`. A refused edit is listed too."""
+        verdicts = [(item.edit, bool(item.answer)) for item in answered if item.edit]
+        confirmed = [_identity(edit) for edit, verdict in verdicts if verdict]
+        waiting = {question.edit for question in questions}
+        rows = []
+        for place, edit in enumerate(edits):
+            answer = "confirmed" if _identity(edit) in confirmed else None
+            rows.append(self.edit(edit, "open" if place in waiting else answer))
+        return {
+            "edits": [*rows, *(self.edit(edit, "refused") for edit, verdict in verdicts if not verdict)],
+            "questions": [
+                *(self.question(item.question, item) for item in answered),
+                *(self.question(question, None) for question in questions),
+            ],
+        }
 
     def call(self, call: Call) -> dict[str, Json]:
         written = self._parsed[call.step] if call.step < len(self._parsed) else None

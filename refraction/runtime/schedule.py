@@ -11,13 +11,14 @@ from typing import Any, Protocol
 from refraction.api.result import Result, live_request
 from refraction.checker import Flow
 from refraction.differ.feedback import NEEDS_A_PERSON, Feedbacks
-from refraction.errors import OptionError
+from refraction.errors import FileError, OptionError
 from refraction.model.calls import Call
 from refraction.model.memory import Memory
 from refraction.model.questions import Question
 from refraction.model.references import bare
 from refraction.model.values import printable
 from refraction.runtime.asking import OnQuestion
+from refraction.runtime.audit import conversation_field
 from refraction.runtime.conversations import NO_OUTPUT
 from refraction.runtime.decision import Decision, workings_of
 from refraction.runtime.dependencies import Order
@@ -28,11 +29,13 @@ from refraction.runtime.option_checks import checked_callback, positive
 from refraction.runtime.preparation import Job, Prepared, Preparer
 from refraction.runtime.reporting import trace_fault
 from refraction.runtime.resumption import Resumption
+from refraction.runtime.rows import Answered, LateEdits, describe_late_repair
 
 logger = logging.getLogger("refraction.execute")
 
 _UNCHECKED = "It could not be checked against its real values."
 _REFUSED = "Its tool refused it."
+_UNLOGGED = "Its repair could not be written to the audit log. The fault is not in the call."
 _CANCELLED = "The run was cancelled first."
 
 
@@ -100,7 +103,7 @@ class Schedule:
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
         self._rules = LateRules(result, flow.context, resumption, workings)
         self.tracking = self._rules.tracking
-        self._order = Order(flow, self._rules.tools, by_name=self._stops)
+        self._order = Order(result, flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
@@ -124,6 +127,8 @@ class Schedule:
         """The step that waits for an answer or for async checks."""
         self._approval: Question | None = None
         """What that step waits for, if it is a person's approval of its next call."""
+        self._answered: dict[int, list[Answered]] = {}
+        """By place, the answers to the confirms of its late repair."""
         self._failure: int | None = None
         """With `stop_on_failure`, the first place that failed. Nothing starts from there on."""
         self._ready = [*self._order.first]
@@ -203,12 +208,19 @@ class Schedule:
             heapq.heappush(self._ready, place)
             return
         prepared = self._open.pop(place)
+        question = prepared.questions[0]
+        if confirmed is not None:
+            edit = None if question.edit is None else prepared.edits[question.edit]
+            self._answered.setdefault(place, []).append(Answered(question, confirmed, edit))
         if confirmed:
-            self._resumption.confirmed.add(prepared.questions[0].id)
+            self._resumption.confirmed.add(question.id)
             heapq.heappush(self._ready, place)
             return
-        outcome = dataclasses.replace(prepared.outcome(""), error=error)
-        self._settle(place, outcome if confirmed is None else dataclasses.replace(outcome, edits=(), questions=()))
+        if confirmed is False:
+            prepared.edits, prepared.questions = (), ()
+        self._log_repair(place, prepared)
+        outcome = prepared.outcome("")
+        self._settle(place, dataclasses.replace(outcome, error=error or outcome.error))
 
     def execution(self) -> Execution:
         self._rules.close()
@@ -239,11 +251,33 @@ class Schedule:
         if self.awaits_checks or (prepared.questions and self._asks and not self._is_stopped(place)):
             self._asking = place
             return False
+        self._log_repair(place, prepared)
         self._queued[place] = deque(part for part in prepared.parts if isinstance(part, Job))
         for part in prepared.parts:
             if isinstance(part, Outcome):
                 self._note_failure(place, part)
         return True
+
+    def _log_repair(self, place: int, prepared: Prepared) -> None:
+        """Write a step's late repair to the guard's audit log, before it starts. If that fails, block the step."""
+        approving, answered = self._rules.approvals.approving, self._answered.pop(place, [])
+        if not (approving.audit and (prepared.edits or answered)):
+            return
+        starts = any(isinstance(part, Job) for part in prepared.parts)
+        if not starts and any(part.arguments is not None for part in prepared.parts):
+            return  # an earlier execution ran it, and logged it
+        is_allowed = all(isinstance(part, Job) or part.status != "blocked" for part in prepared.parts)
+        is_allowed = is_allowed and not self._is_stopped(place)
+        late = LateEdits(prepared.call.step, is_allowed, prepared.edits, prepared.questions, answered)
+        row = describe_late_repair(self._result, late, values=approving.audit.values)
+        try:
+            approving.audit.write("late_repair", conversation=conversation_field(approving.conversation), **row)
+        except FileError as error:
+            logger.error("%s", error)
+            prepared.parts = [
+                Outcome(part.call, "blocked", error=error, reason=_UNLOGGED) if isinstance(part, Job) else part
+                for part in prepared.parts
+            ]
 
     def _block(self, job: Job, objection: str | Question, error: Exception | None = None) -> None:
         if isinstance(objection, Question):

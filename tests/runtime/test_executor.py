@@ -392,3 +392,36 @@ def test_a_date_inside_text_has_no_quotes():
 
     tools = [shop.fetch, name_file]
     assert execute(refract(["a = fetch()", 'name_file(name="$a.value$.txt")'], tools), tools).output == "2031-05-04.txt"
+
+
+def step(name, tool, /, *after, **arguments):
+    return {"id": name, "tool": tool, "args": arguments, "depends_on": [*after]}
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_step_waits_for_one_that_the_plan_puts_first_though_it_reads_nothing_of_it(is_guarded, direction):
+    events = []
+
+    async def get_page(name: str):
+        events.append(f"start {name}")
+        await asyncio.sleep(0)
+        events.append(f"end {name}")
+
+    plan = [step("a", "get_page", name="x"), step("b", "get_page", "a", name="y"), step("c", "get_page", name="z")]
+    plan = plan[::direction]
+    assert execute(Guard([get_page]).check(plan) if is_guarded else refract(plan, [get_page]), [get_page]).ok
+    assert events.index("end x") < events.index("start y")
+    assert events.index("start z") < events.index("end x")
+
+
+@pytest.mark.parametrize(("first", "status"), [("fail", "failed"), ("pay", "blocked")])
+def test_it_is_skipped_if_that_one_does_not_complete(run, first, status):
+    plan = [step("a", first), step("b", "echo", "a", value=1), step("c", "echo", "b", value=2), step("d", "fetch")]
+    execution = run(plan, Shop().tools)
+    assert {one.call.label: one.status for one in execution.outcomes} == {
+        "a": status,
+        "b": "skipped",
+        "c": "skipped",
+        "d": "done",
+    }

@@ -1,6 +1,7 @@
 """The executor on results that no schema has declared: text, wrong keys, lists and failures."""
 
 import asyncio
+import io
 import json
 import sys
 import threading
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from mcp import Client, StdioServerParameters
 
 from refraction import Catalog, Guard, OptionError, Policy, ToolPolicy, aexecute, execute, refract
+from refraction.runtime import AuditLog, read_audit
 from tests.runtime import desk_server
 
 
@@ -204,6 +206,45 @@ def test_a_doubtful_repair_is_put_to_the_callback(run, answer, ran, open_ones):
     assert ["$var1.code$" in question.message for question in asked] == [True]
     assert (desk.ran, len(outcome.questions)) == (ran, open_ones)
     assert isinstance(outcome.error, OptionError) == (type(answer) is int)
+
+
+def audited(reference, audit):
+    reply = ["var1 = get_order()", f'ship(order_id="$var1{reference}$")']
+    return Guard(CATALOG, audit=audit).check(reply, conversation="ann")
+
+
+def test_a_late_repair_is_in_the_audit_log_once_and_before_its_call_starts(run, tmp_path):
+    log, seen = tmp_path / "audit.jsonl", []
+    desk, decision = Desk({"order_id": "A"}), audited(".orderId", log)
+    desk.tools = {"get_order": desk.get_order, "ship": lambda order_id: seen.extend(read_audit(log, "late_repair"))}
+    run(decision, desk, previous=run(decision, desk))
+    assert [row["kind"] for row in read_audit(log)] == ["decision", "late_repair"]
+    (row,) = seen
+    assert (row["conversation"], row["step"], row["tool"], row["allowed"]) == ("ann", 1, "ship", True)
+    assert [(edit["before"], edit["after"]) for edit in row["edits"]] == [("$var1.orderId$", "$var1.order_id$")]
+
+
+@pytest.mark.parametrize(("answer", "state"), [(True, "confirmed"), (False, "refused"), (None, "open"), (..., "open")])
+def test_the_audit_log_has_the_answer_to_a_doubtful_repair(run, tmp_path, answer, state):
+    log, options = tmp_path / "audit.jsonl", {} if answer is ... else {"on_question": lambda _: answer}
+    run(audited(".number", log), Desk({"code": "A"}), **options)
+    (row,) = read_audit(log, "late_repair")
+    assert ([edit["confirmation"] for edit in row["edits"]], row["allowed"]) == ([state], answer is True)
+
+
+@pytest.mark.parametrize("values", [False, True])
+def test_only_a_log_with_values_holds_a_key_that_is_data(values):
+    stream = io.StringIO()
+    execute(audited(".order_id", AuditLog(stream, values=values)), Desk({"hunter2": {"order_id": "A"}}).tools)
+    assert "late_repair" in stream.getvalue()
+    assert ("hunter2" in stream.getvalue()) == values
+
+
+def test_a_late_repair_that_cannot_be_logged_does_not_run(run):
+    desk, decision = Desk({"order_id": "A"}), audited(".orderId", stream := io.StringIO())
+    stream.close()
+    assert [outcome.status for outcome in run(decision, desk).outcomes] == ["done", "blocked"]
+    assert desk.ran == []
 
 
 def test_a_confirm_can_be_given_on_resuming_and_is_kept(run):
