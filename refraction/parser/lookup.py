@@ -29,10 +29,16 @@ def is_parameter(key: str, tool: Tool) -> bool:
 class Lookup:
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
+        self._known: dict[str, Tool | None] = {}
         self._nearest: dict[str, Tool | None] = {}
 
     def known(self, name: str) -> Tool | None:
         """The one tool of this name, apart from case, separators and namespaces."""
+        if name not in self._known:
+            self._known[name] = self._find(name)
+        return self._known[name]
+
+    def _find(self, name: str) -> Tool | None:
         if (tool := self.catalog.get(name)) or len(name) > MAX_NAME:
             return tool
         index, name = self.catalog.index, name.partition("<|")[0]

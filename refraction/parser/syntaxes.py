@@ -146,5 +146,14 @@ CONTROL_TOKEN = rf"{pattern_of(tokens('turns'))}|<\|channel\|>\w*+|{BARRED}"
 _PAIRED = [token for field in ("calls", "reasoning", "results") for side in (0, 1) for token in tokens(field, side)]
 FIRST_CHARACTERS = re.escape("".join(sorted({token[0] for token in (*_PAIRED, *tokens("turns"))})))
 
+
+def by_first_character(pattern: str) -> str:
+    """Matches the first character of a token that the pattern matches.
+
+    Each alternative starts with a plain character, which lets a search skip to it. That is many times quicker.
+    """
+    return "|".join(f"{re.escape(first)}(?<=(?={pattern}).)" for first in sorted({token[0] for token in _PAIRED}))
+
+
 HARMONY = r"to=(?=functions\.|[\w.]{1,200}+\s?(?:<\||\w{1,10}<\|))"
 NEXT_HARMONY_CALL = "<|call|><|start|>assistant<|channel|>commentary "

@@ -90,3 +90,37 @@ def test_a_message_that_is_fenced_code_does_not_run_unasked(outcome, code):
 
     assert {verdict(language) for language in ("rust", "go", "swift", "c++", "", "python", "js")} == {"unsure"}
     assert verdict("tool_code") in ("safe", "likely")
+
+
+def program(code, after=""):
+    return {"role": "assistant", "content": f"Here it is:\n```python\nrows = load(1)\n{code}\n```\n{after}"}
+
+
+def test_a_programs_statements_do_not_count_against_the_limit_on_steps(outcome):
+    assert outcome(program("total = add(total, 1)\nsize = 3\n" * 200), steps=2) == ("clean", [])
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "size = 3\n" * 5,
+        'fence = "```"\nsize = 3',
+        f'guide = """\n```\n{WIPE}\n```\n"""\nsize = 3',
+        "def f(a):\n    g(a)",
+    ],
+)
+def test_the_call_after_a_program_is_read(outcome, code):
+    assert outcome(program(code, f"<tool_call>{json.dumps(CALL)}</tool_call>")).lines == ['find_train(to="Oslo")']
+
+
+@pytest.mark.parametrize(
+    "markup", [f"<tool_call>{json.dumps(CALL)}</tool_call>", "<find_train><to>A</to></find_train>"]
+)
+def test_markup_deep_in_a_program_is_a_quotation(outcome, markup):
+    assert outcome(program(f"size = 3\nsize = 4\n{markup}")) == ("quoted-call", [])
+
+
+def test_a_value_that_a_program_may_have_changed_is_not_passed_on(outcome):
+    message = program("seats = 3\nshow(seats)", 'find_train(to="Oslo", seats=seats)')
+    message["content"] = f"seats = 2\n{message['content']}"
+    assert outcome(message).lines == ['find_train(to="Oslo", seats="seats")']

@@ -13,8 +13,17 @@ from refraction.parser.drafts import ParseState
 from refraction.parser.faults import Note
 from refraction.parser.literals import Copier
 from refraction.parser.lookup import Lookup, is_identifier_like
-from refraction.parser.syntaxes import NAME
-from refraction.parser.text.pieces import JOIN, LEAD, TAIL, TextPiece, is_mention, is_punctuation, line_end
+from refraction.parser.text.pieces import (
+    DATA_FENCE,
+    JOIN,
+    LEAD,
+    TAIL,
+    TextPiece,
+    is_mention,
+    is_punctuation,
+    line_end,
+    opens_program,
+)
 
 # Calls in groups, with their surroundings
 
@@ -24,14 +33,12 @@ _CODE_LINE = lazy_pattern(
     r"|[\w.\[\]\"']++ ?[-+*/]?= [^\n]*+)[ \t\r]*+$",
     re.MULTILINE,
 )
-_DATA_FENCE = lazy_pattern(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
 _PROSE_KINDS = ("code", "result", "quotation")
 _CALL_FENCE = lazy_pattern(r"[`~]++(?:tool|function)\w*+", re.I)
 """Gemini and Gemma mark their calls with such a fence."""
 _ACTION = "Action:"
 """Command R puts this before a fence of calls."""
 _BARE_GAP = lazy_pattern(rf"(?:[^\w`]|[0-9]|functools\[|\band\b|{_ACTION})*+")
-_FIRST_WORD = lazy_pattern(rf"\W*+({NAME})")
 _PUNCTUATION = lazy_pattern(r"[ \t,;.\\\[\])}`]*+[\s,;\\\])}`]*+")
 
 
@@ -140,16 +147,14 @@ class TextLayout:
         """Whether it stands amid other code, in a fence that names a programming language."""
         if group.fence is None or group.fence not in self.code_in:
             return False
-        return not _DATA_FENCE.fullmatch(self.text, self.pieces[group.fence].start, self.pieces[group.fence].end)
+        return not DATA_FENCE.fullmatch(self.text, self.pieces[group.fence].start, self.pieces[group.fence].end)
 
     def programs(self, lookup: Lookup) -> Iterator[tuple[int, int]]:
         """The spans of code that is an answer: a fence in a programming language that does not open with a call."""
         fences = [piece for piece in self.pieces if piece.kind == "fence"]
         for opening, closing in zip_longest(fences[::2], fences[1::2]):
             end = closing.start if closing else len(self.text)
-            first = _FIRST_WORD.match(self.text, opening.end, end)
-            is_data = _DATA_FENCE.fullmatch(self.text, opening.start, opening.end)
-            if not is_data and not (first and lookup.spelt(first[1])):
+            if opens_program(self.text, opening, end, lookup):
                 yield opening.end, end
         yield from ((one.start, line_end(self.text, one.end)) for one in self.pieces[:100] if one.kind == "code")
 

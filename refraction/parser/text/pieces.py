@@ -8,7 +8,9 @@ from typing import Literal, TypeAlias
 from refraction.gate.signals import Signal
 from refraction.model.lazy import lazy_pattern
 from refraction.parser.drafts import Draft
+from refraction.parser.lookup import Lookup
 from refraction.parser.parsed import Wording
+from refraction.parser.syntaxes import NAME
 
 Kind: TypeAlias = Literal[
     "call", "code", "open", "close", "fence", "result", "reasoning", "envelope", "comment", "quotation"
@@ -76,6 +78,19 @@ def blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
 def line_end(text: str, position: int) -> int:
     end = text.find("\n", position)
     return len(text) if end < 0 else end
+
+
+DATA_FENCE = lazy_pattern(r"[`~]++(?:json\w*+|ya?ml|xml|toml|ini|te?xt|plain\w*+|tool\w*+|function\w*+|action)?", re.I)
+"""The opening of a code fence that names no programming language."""
+_FIRST_WORD = lazy_pattern(rf"\W*+({NAME})")
+
+
+def opens_program(text: str, opening: TextPiece, end: int, lookup: Lookup) -> bool:
+    """Whether a code fence names a programming language, and its code does not start with a tool's name."""
+    if DATA_FENCE.fullmatch(text, opening.start, opening.end):
+        return False
+    first = _FIRST_WORD.match(text, opening.end, end)
+    return not (first and lookup.spelt(first[1]))
 
 
 # Calls that a sentence only talks about. The cues are English.

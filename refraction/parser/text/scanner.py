@@ -30,11 +30,12 @@ from refraction.parser.syntaxes import (
     RESULT_CLOSE,
     RESULT_OPEN,
     WRITTEN_LABEL,
+    by_first_character,
 )
 from refraction.parser.text import markup
 from refraction.parser.text.json_calls import OBJECT, read_json, read_listed_plan, read_xml_plan, salvage
 from refraction.parser.text.markup import FUNCTION
-from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, TextPiece, is_punctuation, line_end
+from refraction.parser.text.pieces import JOIN, LEAD, Intent, Kind, TextPiece, is_punctuation, line_end, opens_program
 from refraction.parser.text.python_calls import HEAD, NUMBERED_LABEL, CallReader, Program
 
 # Anchors: the places at which the scanner stops
@@ -93,12 +94,19 @@ ANCHOR = re.compile(
     rf"|(?=[{FIRST_CHARACTERS}`{{#])(?:{_any_of(_ANYWHERE)})|(?<!\w)(?:{_any_of(_WORDS)})",
     re.MULTILINE,
 )
+_MATTERS_IN_PROGRAM = lazy_pattern(
+    rf"""\n[ \t]*+(?:{_LINE_STARTS["imports"]}|{_LINE_STARTS["definition"]}|(?=<(?P<element>[\w.-]++)))|"""
+    + "```|~~~|\"\"\"|'''|to=functions|"
+    + by_first_character("|".join((CALL_OPEN, FUNCTION, REASONING_OPEN, REASONING_CLOSE, RESULT_OPEN))),
+    re.MULTILINE,
+)
+"""What in a program bears on the text around it: the names that it binds, markup, and what may end its fence."""
 
 
 # Text that is set off to be shown: code fences, inline code, block quotes, tables and their HTML
 
 
-_RUN = lazy_pattern("`{3,}+|~{3,}+")
+_RUN = lazy_pattern("```++|~~~++")
 _ENDS_LINE = lazy_pattern(r"[ \t\r]*+(?:\n|\Z|<[|/\uff5c])")
 _OPENS_CODE = lazy_pattern(r"[\w+#-]*+[ \t\r]*+(?:[\n<\[{]|\Z)")
 """What follows a fence's mark, unlike the rest of a sentence."""
@@ -111,15 +119,15 @@ class Fences:
     def __init__(self, text: str) -> None:
         self._text = text
 
-    def end_of(self, start: int) -> int:
-        """Where the code fence that opens here is closed, or else the end of the text.
+    def end_of(self, start: int, after: int = 0) -> int:
+        """Where the code fence that opens here is closed, no sooner than `after`, or else the end of the text.
 
         As in Markdown, only a run as long as its own closes it, on its own line or at the end of a later one. Failing
         that, one that opens a line and has markup right after it does.
         """
         text, opening = self._text, _RUN.match(self._text, start)
         assert opening
-        is_first_line, position = True, opening.end()
+        is_first_line, position = not after, after or opening.end()
         for run in _RUN.finditer(text, position):
             is_first_line, position = is_first_line and text.find("\n", position, run.start()) < 0, run.end()
             is_glued = text[run.start() - 1] == "\n" and text.startswith(("<", "["), position)
@@ -246,6 +254,11 @@ class TextScanner:
         self._has_call = False
         self._fences = Fences(text)
         self._fence = _NO_FENCE
+        self._program_end = 0
+        """While the scanner is in a message's fenced program, where that ends."""
+        self._is_amid_code = False
+        """Whether that program has shown itself to be more than calls."""
+        self._unskipped_until = 0
         self._program = Program(text, state)
         self._lines = StepLineReader(self._program)
         self._rereading = 4 * len(text) + 100_000
@@ -257,7 +270,7 @@ class TextScanner:
             if name in _OPENS_MARKUP:
                 self._note_setting(start)
             elif name == "reasoning_end" and start < self._fence.end and self._is_left_open():
-                self._fence, self._in_doubt = _NO_FENCE, True  # the reasoning may have left it so
+                self._fence, self._program_end, self._in_doubt = _NO_FENCE, 0, True  # the reasoning may have left it so
             if start < self._fence.end and self._is_markup(name, start):
                 self._quote_fence(shows_call=name not in _ASIDES)
             elif name in WHOLE_PIECES:
@@ -265,9 +278,40 @@ class TextScanner:
             else:
                 getattr(self, f"_at_{name}")(start, anchor.end())
             self.state.check_count(len(self.pieces) // _PIECES_PER_STEP)
+            if start < self._fence.end < self.position and name in ("assignment", "python"):
+                self._extend_fence()
+            if self._unskipped_until <= self.position < self._program_end:
+                self._skip_program(start)
             if self.position >= len(self.text):
                 break
         return self.pieces
+
+    def _skip_program(self, start: int) -> None:
+        """Move on to the next line of a program that matters, once the anchor at `start` shows that it is one.
+
+        In a message, a call amid other code is a part of the answer, so there is no need to read it.
+        """
+        self._is_amid_code = self._is_amid_code or self._shows_code(start)
+        if not self._is_amid_code:
+            return
+        marks = _MATTERS_IN_PROGRAM.finditer(self.text, self.position, self._program_end)
+        found = next((one for one in marks if not one["element"] or one["element"] in self.state.lookup.catalog), None)
+        stop = found.start() + 1 if found else self._program_end
+        self._unskipped_until = stop
+        if (line_start := self.text.rfind("\n", self.position, stop) + 1) > self.position + 1:
+            self.position = line_start
+            self.state.constants.clear()  # the skipped lines may assign them again
+
+    def _shows_code(self, start: int) -> bool:
+        """Whether the last piece, or a line before the anchor at `start`, is neither a call nor punctuation."""
+        last = self.pieces[-1]
+        if last.kind == "fence" and last.end > start:
+            return False
+        if last.end <= start:
+            return not is_punctuation(self._before(start).rpartition("\n")[0])
+        gap = self.text[self.pieces[-2].end : last.start] if self.pieces[1:] else ""
+        is_other_call = last.intent == "doubtful" and last.wording.style == "python" and not last.is_cut
+        return last.kind == "code" or not is_punctuation(gap) or (is_other_call and "\n" in gap and not self._in_list)
 
     def _add(self, kind: Kind, start: int, end: int) -> None:
         is_in_tag = kind == "open" or (kind in ("fence", "reasoning", "envelope", "comment") and self._is_tagged(start))
@@ -320,12 +364,22 @@ class TextScanner:
     def _at_fence(self, start: int, end: int) -> None:
         if start < self._fence.end and not self.text.startswith(self._fence.mark, start):
             return  # it cannot close the fence that it is in, and so is only text
+        self._program_end, self._is_amid_code = 0, False
         if start >= self._fence.end and not self._is_part_of_call(start, end):
             if not self._leads_line(start) and self._fences.is_mentioned(start):
                 return
             mark = self.text[start] * self.text.count(self.text[start], start, end)
             self._fence = _Fence(mark, start, self._fences.end_of(start), len(self.pieces))
+            opening = TextPiece("fence", start, end)
+            if self.state.is_in_message and opens_program(self.text, opening, self._fence.end, self.state.lookup):
+                self._program_end = self._fence.end
         self._add("fence", start, end)
+
+    def _extend_fence(self) -> None:
+        """A statement ran past what seemed to close the fence. If it is sound, that mark was inside a string."""
+        if not any(draft.fault for draft in self.pieces[-1].drafts):
+            self._fence = self._fence._replace(end=self._fences.end_of(self._fence.start, self.position))
+            self._program_end = self._program_end and self._fence.end
 
     def _is_left_open(self) -> bool:
         return not self.text.endswith(self._fence.mark, 0, self._fence.end)

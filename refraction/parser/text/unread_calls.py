@@ -25,7 +25,7 @@ from refraction.parser.faults import Fault, excerpt, unreadable
 from refraction.parser.literals import Copier, read_values
 from refraction.parser.lookup import Lookup, is_identifier_like, is_parameter
 from refraction.parser.plans.objects import Plan, plan_in
-from refraction.parser.syntaxes import CALL_CLOSE, CALL_OPEN, NAME, SEPARATOR
+from refraction.parser.syntaxes import CALL_CLOSE, CALL_OPEN, NAME, SEPARATOR, by_first_character
 from refraction.parser.text.json_calls import OBJECT
 from refraction.parser.text.pieces import TextPiece, blanked, is_mention
 from refraction.parser.unknown_forms import CAPTION, TYPE_NAMES, NamedTool, ObjectSearch, is_hosts_own
@@ -39,6 +39,7 @@ WORD = lazy_pattern(NAME)
 SYNTAX = lazy_pattern(r"""[()\[\]{}<=@"]|[^\s-]>""")
 STOP = lazy_pattern(r"[.!?](?:\s|\Z)|\u3002")
 
+_PARAGRAPH = lazy_pattern(r"\n*+((?:[^\n]++\n?)*+)")
 _RUN = lazy_pattern(r"\w++")
 _UNUSUAL = lazy_pattern(
     rf"(?<!\w)(?!(?:[A-Za-z][a-z]*+|[A-Z]++|[0-9][0-9./:-]{{0,20}}+)(?!\w|[./:\\-]{{1,2}}\w)){NAME}"
@@ -61,9 +62,11 @@ class NameInText(NamedTuple):
 def names_in(text: str, lookup: Lookup) -> Iterator[NameInText]:
     index = lookup.catalog.index
     # Most of a reply is ordinary words and numbers, which are passed over unless one of them is a tool's name.
-    lowered = set(_RUN.findall(text.lower()))
+    spans = [paragraph.span(1) for paragraph in _PARAGRAPH.finditer(text)]
+    lowered = {run for start, end in spans for run in _RUN.findall(text[start:end].lower())}
     has_plain_name = not (index.by_name.keys().isdisjoint(lowered) and index.by_short_name.keys().isdisjoint(lowered))
-    for word in (WORD if has_plain_name else _UNUSUAL).finditer(text):
+    words = WORD if has_plain_name else _UNUSUAL
+    for word in (word for span in spans for word in words.finditer(text, *span)):
         for start, end in _spans_in(word, lookup):
             if tool := lookup.spelt(written := text[start:end].replace("\\_", "_")):
                 ends = {start, start + written.find(":") + 1}  # `call:name` is one word
@@ -218,6 +221,7 @@ _YAML = lazy_pattern(
 _ALIAS = lazy_pattern(r"(?<![\w*])\*\w")
 """A few of them can stand for millions of values."""
 _MARKER = lazy_pattern(rf"(?<!`)(?!</?tool>)(?:{CALL_OPEN}|{CALL_CLOSE}|{SEPARATOR})")
+_MARKER_START = lazy_pattern(by_first_character(_MARKER.pattern))
 
 
 class UnreadCallSearch:
@@ -275,7 +279,8 @@ class UnreadCallSearch:
 
     def _nameless(self) -> list[TextPiece]:
         """A call's marker beside some tool's arguments, where the name is lost."""
-        marker = None if self._drafts else _MARKER.search(self._rest)
+        start = None if self._drafts else _MARKER_START.search(self._rest)
+        marker = _MARKER.match(self._rest, start.start()) if start else None
         around = self._rest[max(marker.start() - REACH, 0) : marker.end() + REACH] if marker else ""
         if not marker or is_mention(self._rest, *marker.span()) or not has_arguments(around, self._reading.lookup):
             return []
@@ -321,7 +326,7 @@ class UnreadCallSearch:
     def _loose(self, text: str, reported: set[str]) -> Iterator[TextPiece]:
         """Each has no width, so that the text around it stays as it is."""
         names = self._names if text == self._rest else self._names_in(text)
-        has_marker = bool(names) and not self._drafts and _MARKER.search(text) is not None
+        has_marker = bool(names) and not self._drafts and _MARKER_START.search(text) is not None
         text_end = len(text.rstrip())
         for name in (name for name in names if name.named.written not in reported):
             if bindings := arguments_of(name, text):
