@@ -135,15 +135,16 @@ def analyze(
     restart: Restart = False,
 ) -> None:
     from refraction.cli import tables
-    from refraction.cli.running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs, with_keyed_calls
     from refraction.offline.analysis import Analysis
 
     html_path, out_path = output_paths([html, out], [*logs, *(catalog or ()), truth, policy, context, hints])
     replayer = replayer_for(
         catalog, policy, context, hints, stepwise=steps, with_history=policy is not None, checks=checks
     )
-    job = Analysis(replayer, cases, out is not None)
-    report = job.report(run_on_logs(job, logs, truth, out_path, RunOptions(workers, scheduler, restart)))
+    options = RunOptions(workers, scheduler, restart)
+    job = Analysis(with_keyed_calls(replayer, logs, options), cases, out is not None)
+    report = job.report(run_on_logs(job, logs, truth, out_path, options))
     others = f" and {len(logs) - 1} more" if len(logs) > 1 else ""
     _write_html(report, f"{Path(logs[0]).name}{others}", html_path)
     if as_json:
@@ -172,7 +173,7 @@ def learn(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    from refraction.cli.running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs, with_keyed_calls
     from refraction.cli.tables import print_proposals
     from refraction.files.reading import YAML_SUFFIXES
     from refraction.offline import learning
@@ -181,12 +182,14 @@ def learn(
     from refraction.offline.runner import write_atomically
 
     path, draft_path = output_paths([out, draft], [*logs, *(catalog or ()), truth, policy, context])
-    job = learning.Learning(replayer_for(catalog, policy, context, None, stepwise=True))
-    tally = run_on_logs(job, logs, truth, None, RunOptions(workers, scheduler, restart))
+    options = RunOptions(workers, scheduler, restart)
+    replayer = replayer_for(catalog, policy, context, None, stepwise=True)
+    job = learning.Learning(with_keyed_calls(replayer, logs, options))
+    tally = run_on_logs(job, logs, truth, None, options)
     hints = learning.hints(tally, min_support)
     if path:
         write_atomically(path, hints_text(hints, as_yaml=path.suffix.lower() in YAML_SUFFIXES))
-    else:
+    elif not draft_path or hints.tool_aliases or hints.parameter_aliases or hints.mappings:
         say_text(hints_text(hints))
     say(
         f"From {tally.total('rows', 'traces'):,} traces: {len(hints.tool_aliases)} tool aliases, "
@@ -217,12 +220,14 @@ def export(
     scheduler: Scheduler = None,
     restart: Restart = False,
 ) -> None:
-    from refraction.cli.running import RunOptions, output_paths, run_on_logs
+    from refraction.cli.running import RunOptions, output_paths, run_on_logs, with_keyed_calls
     from refraction.offline.export import Export
 
     (path,) = output_paths([out], [*logs, *(catalog or ()), truth, policy, context, hints])
-    job = Export(replayer_for(catalog, policy, context, hints, stepwise=True), form is PairFormat.PREFERENCE, safe_only)
-    tally = run_on_logs(job, logs, truth, path, RunOptions(workers, scheduler, restart))
+    options = RunOptions(workers, scheduler, restart)
+    replayer = with_keyed_calls(replayer_for(catalog, policy, context, hints, stepwise=True), logs, options)
+    job = Export(replayer, form is PairFormat.PREFERENCE, safe_only)
+    tally = run_on_logs(job, logs, truth, path, options)
     replies = tally.flat("replies")
     written = replies.pop("written", 0)
     others = ", ".join(f"{count:,} {reason}" for reason, count in replies.items()) or "none"

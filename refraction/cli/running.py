@@ -21,6 +21,7 @@ from refraction.offline.logs.forms import KNOWN
 from refraction.offline.logs.importing import imported
 from refraction.offline.logs.rows import LogFiles, LogRow, with_truths
 from refraction.offline.logs.traces import UNKNOWN_FORM
+from refraction.offline.replayer import KeyedCallSearch, Replayer
 from refraction.offline.runner import Observer, Runner, check_writable, core_count
 
 _BAD_ROWS_SHOWN = 100
@@ -32,7 +33,8 @@ _INTERRUPTED = 130
 class _Terminal(Observer):
     """All of it goes to standard error."""
 
-    def __init__(self, rows: LogFiles | Sequence[LogRow]) -> None:
+    def __init__(self, rows: LogFiles | Sequence[LogRow], *, shows_bad_rows: bool = True) -> None:
+        self._shows_bad_rows = shows_bad_rows
         self._console = Console(stderr=True)
         columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
@@ -62,6 +64,8 @@ class _Terminal(Observer):
             self.say(KNOWN)
 
     def bad_row(self, bad_row: Json) -> None:
+        if not self._shows_bad_rows:
+            return
         self._bad += 1
         error = bad_row["error"]
         self._met_unknown_form |= error == UNKNOWN_FORM or (bad_row["line"] == 1 and error.startswith(_NO_JSON))
@@ -94,6 +98,18 @@ def run_on_logs(job: LogJob, logs: Sequence[str], truth: str | None, output: Pat
             "To check their names and arguments too, give them with --catalog."
         )
     return tally
+
+
+def with_keyed_calls(replayer: Replayer, logs: Sequence[str], options: RunOptions) -> Replayer:
+    """If a limit has `per`, read the logs once beforehand, so that it counts the calls of all their traces."""
+    if not any(rule.per for rule in replayer.policy.rules):
+        return replayer
+    if (source := LogFiles(logs)).size is None:
+        raise OptionError("a rule has `per`, so the logs are read twice and cannot come from a pipe: save them first")
+    search = KeyedCallSearch(replayer)
+    terminal = _Terminal(source, shows_bad_rows=False)  # the second pass shows them
+    with closing(imported(source, terminal.reading)) as rows:
+        return search.replayer_with(_run(search, rows, terminal, None, None, options), source.files)
 
 
 def run_on_rows(job: LogJob, rows: Sequence[LogRow], output: Path | None, options: RunOptions) -> Tally:

@@ -189,12 +189,16 @@ def print_policy(totals: dict[str, Json]) -> None:
     )
     print_table(("grounding", *_FIGURES, "repaired", "warned"), (row for row in codes if any(row[1:])))
     blocked, held, succeeded, failed, no_result = _figures(policy)
-    calls = policy["calls"]
+    calls, enforced = policy["calls"], policy["enforced"]
+    is_enforced = 0 < enforced == blocked + held
+    subject = "A guard" if is_enforced else "Would have"
     say(
-        f"Would have blocked {blocked:,} calls and held {held:,}: {failed:,} of the {calls['failed']:,} that failed, "
+        f"{subject} blocked {blocked:,} calls and held {held:,}: {failed:,} of the {calls['failed']:,} that failed, "
         f"{succeeded:,} of the {calls['succeeded']:,} that succeeded, "
         f"and {no_result:,} of the {calls['no_result']:,} with no result."
     )
+    if enforced and not is_enforced:
+        say(f"A guard really stopped {enforced:,} of these.")
     if recorded := totals["modes"].get("recorded"):
         say(f"{recorded:,} audit rows hold no conversation to replay, and count as their guard judged them.")
 
@@ -232,5 +236,5 @@ def print_proposals(draft: "PolicyDraft", file: str | None, *, err: bool) -> Non
         lines += (f"    {one.tool}: {one.counts}" for one in entry.evidence)
     counted = f"{len(draft.ordering)} orderings and {len(draft.rules)} rules"
     where = f"Review them in {file}." if file else "--draft FILE writes them as a policy."
-    opening = f"Proposed, and not in force: {counted}. {where}" if lines else "The logs support no ordering or rule."
-    say(opening, *lines, err=err)
+    nothing = "The logs support no ordering or rule" + (f", so the policy in {file} is empty." if file else ".")
+    say(f"Proposed, and not in force: {counted}. {where}" if lines else nothing, *lines, err=err)

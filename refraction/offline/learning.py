@@ -6,16 +6,23 @@ Against a mapping speaks a sound call that takes the parameter from elsewhere, o
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
+from refraction.errors import UnresolvedError
+from refraction.history.calls import Returned
+from refraction.history.origins import Place
 from refraction.model.edits import Edit
 from refraction.model.hints import FORMAT_VERSION, Hint, Hints, MappingHint, ParameterAlias, ToolAlias
+from refraction.model.memory import look_up
 from refraction.model.names import MAX_NAME
-from refraction.model.values import Json
-from refraction.offline.feeds import feeds
+from refraction.model.references import show_keys
+from refraction.model.values import Json, Path
+from refraction.offline.graph import calls_in_context
 from refraction.offline.jobs import OTHER, CountKey, LogJob, Tally, count_unchecked
 from refraction.offline.logs.rows import LogRow
+from refraction.offline.metrics import link_calls, whole_reference_in
 from refraction.offline.observations import observe
 from refraction.offline.replay import CallEvidence, Replay, call_evidence, intended_calls
 from refraction.offline.replayer import Replayer
@@ -24,6 +31,8 @@ from refraction.runtime.redaction import HIDDEN
 # A hint lets a repair run unasked, so the evidence must be this many times that against it.
 _ALIAS_ODDS = 9
 _MAPPING_ODDS = 4
+_MIN_DISTINCTIVE = 4
+"""Shorter numbers and words are often equal by chance."""
 
 _Evidence = Iterator[tuple[str, CountKey]]
 
@@ -96,22 +105,48 @@ def _alias(tool: str, edit: Edit) -> Iterator[CountKey]:
 
 
 def _mappings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
-    sound = [verdict.is_sound and verdict.call.name in replay.catalog for verdict in judged]
-    fed: dict[tuple[int, str], CountKey] = {}
-    for feed in feeds(replay):
-        if feed.whole and feed.keys and isinstance(feed.source, int) and sound[feed.source] and sound[feed.target]:
-            fed.setdefault((feed.target, feed.parameter), (judged[feed.source].call.name, feed.key))
+    sound = [one.is_sound and one.call.name in replay.catalog for one in judged]
+    asks = [question.id for turn in replay.turns for question in turn.result.questions if question.kind == "ask"]
+    linked = link_calls(replay.labelled, [*replay.trace.memory, *asks])
+    givers: dict[Returned | int, str] = {}  # the tool of each sound call so far, by its result and by its place
     readable: dict[str, None] = {}
-    for place, (call, turn, *_) in enumerate(judged):
-        for parameter, value in call.arguments.items() if sound[place] else ():
-            source = fed.get((place, parameter))
-            if source:
-                yield "mappings", (source[0], call.name, parameter, source[1])
-            elif replay.trace.says(value):
+    for place, (call, context) in enumerate(calls_in_context(replay)):
+        if not sound[place]:
+            continue
+        for parameter, value in linked[place].arguments.items():
+            from_tool, origins = None, context.tracer.places(value) if type(value) in (str, int, float) else []
+            if reference := whole_reference_in(value):
+                sources: Iterable[tuple[Returned | int | str, Path]] = [(reference.source, reference.keys)]
+            elif any(one.kind == "user" for one in origins):
                 yield "stated", (call.name, parameter)
-            yield from (("unmapped", (tool, call.name, parameter)) for tool in readable if (source or "?")[0] != tool)
-        if sound[place] and (call.label or call.step in turn.returned):
+                sources = ()
+            else:
+                sources = _copied_from(value, origins)
+            for source, keys in sources:
+                if keys and not isinstance(source, str) and (from_tool := givers.get(source)):
+                    yield "mappings", (from_tool, call.name, parameter, show_keys(keys))
+                    break
+            yield from (("unmapped", (tool, call.name, parameter)) for tool in readable if tool != from_tool)
+        givers[place] = call.name
+        if result := judged[place].turn.returned.get(call.step):
+            givers[result] = call.name
+        if call.label or result:
             readable[call.name] = None
+
+
+def _copied_from(value: Json, origins: list[Place]) -> Iterator[tuple[Returned, Path]]:
+    """The results and keys from which a mapping would have read exactly this value, newest and shallowest first.
+
+    An item of a longer list is the model's choice, which no mapping can make for it.
+    """
+    if len(str(value)) < _MIN_DISTINCTIVE:
+        return
+    for origin in sorted(origins, key=lambda one: (-one.source.place, len(one.origin.key))):
+        if origin.kind == "field" and not origin.is_echo and (result := origin.source.result):
+            keys = tuple(key for key in origin.origin.key if isinstance(key, str))
+            with suppress(UnresolvedError):
+                if look_up(result.value, keys) == value:
+                    yield result, keys
 
 
 def hints(tally: Tally, min_support: int = 2) -> Hints:

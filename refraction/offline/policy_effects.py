@@ -57,7 +57,10 @@ def findings_in(replay: Replay) -> list[CallFinding]:
 
 
 def _outcome_of(turn: JudgedReply, step: int) -> str:
-    return "no_result" if step not in turn.returned else "failed" if turn.returned[step].is_amiss else "succeeded"
+    """What the tool made of a call. One that a guard stopped never reached it, whatever the model was told."""
+    if step not in turn.returned or turn.was_stopped(step):
+        return "no_result"
+    return "failed" if turn.returned[step].is_amiss else "succeeded"
 
 
 def _written_calls(turn: JudgedReply) -> Iterator[Call]:
@@ -101,7 +104,9 @@ def count_findings(replay: Replay, found: list[CallFinding], tally: Tally) -> No
             tally.count(_ALL, "calls", outcome)
             tally.count("written tools", call.name[:MAX_NAME])
             if own:
-                tally.count(_ALL, min((one.effect for one in own), key=_EFFECTS.index), outcome)
+                effect = min((one.effect for one in own), key=_EFFECTS.index)
+                tally.count(_ALL, effect, outcome)
+                tally.count(_ALL, "enforced", by=effect in ("blocked", "held") and turn.was_stopped(call.step))
             for (kind, name), effects in grouped((one[:2], one.effect) for one in own).items():
                 tally.count(_BY_NAME, kind, name, min(effects, key=_EFFECTS.index), outcome)
 
@@ -127,6 +132,7 @@ def policy_totals(tally: Tally, replayer: Replayer) -> Json:
     return {
         "calls": {end: tally.total(_ALL, "calls", end) for end in _OUTCOMES},
         **effects(_ALL),
+        "enforced": tally.total(_ALL, "enforced"),
         "rules": rules,
         "grounding": [{"code": code} | effects(_BY_NAME, "grounding", code) for code in finding_codes()],
     }

@@ -45,6 +45,14 @@ class JudgedReply:
     refused: list[tuple[str, Edit]] = field(default_factory=list)
     """The edits that a person turned down, each with its tool."""
     redacted: bool = False
+    time: float | None = None
+    """When it was written, if the log says."""
+    not_allowed: frozenset[int] = frozenset()
+    """In a row of the audit log, the steps that the guard did not let run."""
+
+    def was_stopped(self, step: int) -> bool:
+        """Whether the log shows that a guard really kept this call from running."""
+        return step in self.not_allowed or (step in self.returned and self.returned[step].is_refusal)
 
 
 class Replay:
@@ -268,6 +276,7 @@ def _audited_reply(row: dict[str, Json]) -> JudgedReply:
         confirmed=[_edit(edit) for edit in kept if edit["confirmation"] == "confirmed"],
         refused=[(str(edit["tool"]), _edit(edit)) for edit in row["edits"] if edit["confirmation"] == "refused"],
         redacted=bool(row.get("redacted", True)),
+        not_allowed=frozenset(call["step"] for call in row["calls"] if call.get("allowed") is False),
     )
 
 

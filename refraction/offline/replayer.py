@@ -1,10 +1,13 @@
 """Puts a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
 import json
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 
 from refraction.api.request import make_request
 from refraction.api.result import run
@@ -20,10 +23,14 @@ from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects, text_at, with_field
 from refraction.model.calls import Call, Step
+from refraction.model.expressions import UnevaluableError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
+from refraction.model.rules import Rule
 from refraction.model.values import Json
+from refraction.offline.jobs import LogJob, Tally
+from refraction.offline.keyed_calls import KeyedCall, KeyedCalls
 from refraction.offline.logs.forms.form import BadRowError, decoded
 from refraction.offline.logs.rows import LogRow
 from refraction.offline.logs.traces import Trace, read_trace
@@ -38,11 +45,12 @@ from refraction.offline.replay import (
     without_rules,
 )
 from refraction.planning.ordering import prerequisites
-from refraction.rules.limits import in_log
+from refraction.rules.limits import counts, in_log, key_of
 from refraction.serving.hook.agents import AGENTS, MCP_PREFIX, HookEvent, context_of
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 _NO_TOOLS = Catalog(())
+_KEYED = "keyed calls"
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,8 @@ class Replayer:
     with_history: bool = False
     """Whether each step is judged with what came before it, for grounding and the policy's rules."""
     context: Mapping[str, Json] = field(default_factory=dict)
+    keyed_calls: KeyedCalls = field(default_factory=KeyedCalls)
+    """The calls of the whole log, for limits with `per`. `KeyedCallSearch` finds them."""
 
     def __post_init__(self) -> None:
         """A faulty policy is no fault of each row. Raises `OptionError`."""
@@ -135,10 +145,20 @@ class Replayer:
             has_all_tools=False,
         )
         request.now = time
-        request.past_calls = partial(in_log, request.history, request.host, time)
+        request.past_calls = partial(self._past_calls, trace, request.history, request.host, time)
         result = run(request)
         request.history = request.past_calls = request._tracer = None  # or each reply would keep all that came before
-        return JudgedReply(result, memory=memory)
+        return JudgedReply(result, memory=memory, time=time)
+
+    def _past_calls(
+        self, trace: Trace, history: History | None, context: Json, now: float | None, rule: Rule, key: str | None
+    ) -> Sequence[PastCall]:
+        """The calls that a limit reads: those of this trace, and with `per` those of the others too."""
+        own = in_log(history, context, now, rule, key)
+        if not (others := [*self.keyed_calls.before(trace, now, rule, key)]):
+            return own
+        calls = [*others, *own]
+        return calls if any(call.time is None for call in calls) else sorted(calls, key=attrgetter("time"))
 
     def _context(self, trace: Trace) -> Json:
         """Many data sets have a text by this name, which is no fault unless a rule would read it."""
@@ -224,6 +244,48 @@ class Replayer:
                 made.append(PastCall(call.name, arguments, None, known_as("done")))
             made[-1].time = trace.time
         return turns
+
+
+@dataclass(frozen=True)
+class KeyedCallSearch(LogJob):
+    """The first pass over a log, if the policy has a limit with `per`. It collects the calls that such limits count."""
+
+    replayer: Replayer
+
+    @property
+    def room(self) -> Mapping[str, int]:
+        return {_KEYED: sys.maxsize}
+
+    def identity(self) -> Json:
+        return self.replayer.identity()
+
+    def add(self, row: LogRow, tally: Tally) -> None:
+        replay, policy = self._reader(row), self.replayer.policy
+        if replay is None or replay.mode == "recorded":
+            return
+        trace, limits = replay.trace, [rule for rule in policy.rules if rule.per]
+        context = self.replayer._context(trace) or {}
+        for number, call, turn in replay.calls:
+            result = turn.returned.get(call.step)
+            rules = [rule for rule in limits if counts(rule, call.name)]
+            if not rules or number is None or not (result or call.runnable):
+                continue
+            past = PastCall(call.name, with_values(call, turn.memory).arguments, call.id, result, policy)
+            if result and not any(rule.reads_results for rule in rules):  # a whole log's results would fill the memory
+                past = PastCall(past.tool, past.args, past.id, known_as(past.outcome))
+            past.time = turn.time
+            for per, rule in {str(rule.per): rule for rule in rules}.items():
+                with suppress(UnevaluableError):  # a call without a key is nobody's
+                    key = str(key_of(rule, past.args, context))
+                    tally.keep(_KEYED, KeyedCall(per, key, trace.file, trace.line, trace.id, past))
+
+    def replayer_with(self, tally: Tally, files: Sequence[str]) -> Replayer:
+        """The replayer for the second pass."""
+        return replace(self.replayer, keyed_calls=KeyedCalls(tally.samples[_KEYED], files))
+
+    @cached_property
+    def _reader(self) -> Replayer:
+        return replace(self.replayer._ruleless, stepwise=True, with_history=False)
 
 
 class _Results:

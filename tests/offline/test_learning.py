@@ -269,3 +269,8 @@ def test_a_faulty_policy_is_named_with_or_without_hints(cli, log):
     assert hinted == plain
     assert hinted.code == 2
     assert "policy.json" in hinted.err
+
+
+def test_a_draft_comes_with_no_empty_hints(cli, log, stay, tmp_path):
+    output = cli("learn", log(stay()), "-c", "builtin:travel", "--draft", tmp_path / "draft.yaml")
+    assert (output.code, output.out, "draft.yaml is empty" in output.err) == (0, "", True)

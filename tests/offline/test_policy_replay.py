@@ -248,3 +248,70 @@ def test_export_does_not_teach_a_call_that_a_rule_blocks(cli, log, tmp_path):
     pair = json.loads((tmp_path / "pairs").read_text())
     assert [message["role"] for message in pair["prompt"]] == ["user", "assistant", "tool"]
     assert "pending" in pair["prompt"][2]["content"]
+
+
+DAILY = {
+    "tools": ["refund"],
+    "per": "context.user",
+    "within": "1d",
+    "require": "size(calls.filter(c, c.tool == 'refund' && !c.failed)) < 2",
+}
+
+
+def refunded(user, time=None, result="Done."):
+    messages = talk("Refund 5 on A1001.", ("refund", {"order_id": "A1001", "amount": 5}, result))
+    return {"messages": messages, "context": {"user": user}} | ({"time": f"2027-03-{time}:00:00Z"} if time else {})
+
+
+def blocked_lines(output):
+    return [trace["line"] for trace in output.json["traces"] if trace["status"] == "rejected"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "lines"),
+    [
+        ([refunded("ann"), refunded("bo"), refunded("ann"), refunded("ann")], [4]),
+        ([refunded("ann", "01T12"), refunded("ann", "01T09"), refunded("ann", "01T10")], [1]),
+        ([refunded("ann", "01T09"), refunded("ann", "01T12"), refunded("ann", "02T10")], []),
+        ([refunded("ann", "01T09")] * 3, [3]),
+        ([refunded("ann", result="Error: no such order"), refunded("ann"), refunded("ann")], []),
+    ],
+    ids=["by key", "by time", "within the window", "at one time", "after a failure"],
+)
+def test_a_limit_with_per_counts_the_calls_of_other_traces(replay, rows, lines):
+    assert blocked_lines(replay(*rows, policy={"rules": [DAILY]})) == lines
+
+
+def test_a_limit_with_per_spans_workers_and_reports_a_bad_row_once(replay):
+    rows = [refunded("ann"), b"{", *(refunded(f"user {number}") for number in range(1300)), *[refunded("ann")] * 2]
+    output = replay(*rows, policy={"rules": [DAILY]}, options=("--json", "-j", 2))
+    assert (blocked_lines(output), output.err.count("bad row")) == ([len(rows)], 1)
+
+
+def test_a_limit_with_per_refuses_a_pipe(cli, log):
+    output = cli("analyze", "-", "--policy", log({"rules": [DAILY]}, name="policy.json"))
+    assert (output.code, "cannot come from a pipe" in output.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("modes", "heading", "note"),
+    [
+        (["validate"], "A guard blocked 1 calls", False),
+        (["probe"], "Would have blocked 1 calls", False),
+        (["probe", "validate"], "Would have blocked 2 calls", True),
+    ],
+)
+def test_an_audit_log_says_whether_its_guard_enforced(cli, tmp_path, modes, heading, note):
+    *before, last = talk(ASK, looked_up("shipped"), cancelled(UNANSWERED))
+    for mode in modes:
+        Guard(TOOLS, mode=mode, policy=Policy(**POLICY), audit=AuditLog(tmp_path / "log")).check(last, messages=before)
+    out = cli("analyze", tmp_path / "log").out
+    assert (heading in out, "A guard really stopped 1 of these." in out) == (True, note)
+
+
+def test_a_guards_refusal_in_a_conversation_is_no_failure_of_the_tool(replay):
+    *before, last = talk(ASK, looked_up("shipped"), cancelled(UNANSWERED))
+    errors = refract(last, TOOLS, messages=before, policy=Policy(**POLICY)).tool_errors()
+    report = replay([*before, last, *errors]).json
+    assert fired(report) == {"pending": {("blocked", "no_result"): 1}}
+    assert report["totals"]["policy"]["enforced"] == 1

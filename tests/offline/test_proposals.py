@@ -70,7 +70,7 @@ def test_it_finds_the_shops_laws_and_they_hold_on_other_logs(learn, cli, log, to
 def test_failures_by_chance_give_no_proposal(learn):
     policy, output = learn(episodes(70, is_lawless=True))
     assert policy == Policy()
-    assert "The logs support no ordering or rule." in output.err
+    assert "The logs support no ordering or rule, so the policy in" in output.err
 
 
 def test_nothing_is_switched_on(learn, tmp_path):

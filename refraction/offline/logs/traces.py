@@ -1,7 +1,6 @@
 """One row of a log as a trace, whatever wrote it."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,7 +20,6 @@ from refraction.messages.conversations import (
 from refraction.messages.events import Prompt, ToolCall
 from refraction.messages.fields import text_at
 from refraction.messages.replies import CHOICE_LISTS
-from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
 from refraction.offline.logs.forms.form import BadRowError as BadRowError
@@ -69,17 +67,6 @@ class Trace:
     def time(self) -> float | None:
         """Of its last reply."""
         return next((event.time for event in reversed(self.events) if type(event) is Reply), None)
-
-    def says(self, value: Json) -> bool:
-        """Whether the user wrote this value, so that it need not have come from a tool."""
-        if type(value) not in (str, int, float) or not (text := str(value).casefold()) or text not in self._said:
-            return False
-        # With the text before what looks behind it, the search skips ahead.
-        return re.search(rf"(?s){re.escape(text)}(?<!\w.{{{len(text)}}})(?!\w)", self._said) is not None
-
-    @cached_property
-    def _said(self) -> str:
-        return "\n".join([self.request, *_user_texts(self.events)]).casefold()
 
 
 def load(text: str) -> Json:

@@ -3,7 +3,7 @@
 const EFFECT_TONES = { blocked: "rejected", held: "needs_input", repaired: "repaired", warned: "warning", "would ask": "warning" };
 const OUTCOME_TEXTS = { succeeded: "the call had succeeded", failed: "the call had failed", no_result: "the call has no result" };
 
-function conductCards(policy) {
+function policyCards(policy) {
   const all = (counts) => sum(Object.values(counts));
   const stopped = (row, end) => row.blocked[end] + row.held[end];
   const figure = (count, tone = "") => el("span", { class: count ? `count ${tone}` : "note" }, number(count));
@@ -17,10 +17,12 @@ function conductCards(policy) {
   const codes = policy.grounding.map((row) =>
     [named(row.code), ...figures(row), figure(all(row.repaired)), figure(all(row.warned))]);
   const share = (end, text) => `${number(stopped(policy, end))} of the ${number(policy.calls[end])} ${text}`;
+  const isEnforced = policy.enforced > 0 && policy.enforced === all(policy.blocked) + all(policy.held);
+  const enforced = policy.enforced && !isEnforced ? ` A guard really stopped ${number(policy.enforced)} of these.` : "";
   return [
-    card("What the policy would have stopped", true,
+    card(isEnforced ? "What the guard stopped" : "What the policy would have stopped", true,
       el("p", { id: "stopped" }, `${share("failed", "calls that failed")}, ${share("succeeded", "that succeeded")}, ` +
-        `and ${share("no_result", "with no result")}.`),
+        `and ${share("no_result", "with no result")}.${enforced}`),
       rules.length && table(["rule", "calls", ...headers], rules)),
     card("Grounding", true, table(["code", ...headers, "repaired", "warned"], codes))];
 }

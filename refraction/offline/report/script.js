@@ -97,7 +97,7 @@ function drawAnalysis() {
   fill(byId("charts"), {}, [
     totals.unchecked_tools?.length && card("Tools with no schemas", true,
       note(`The schemas of these tools are not known, so only the policy was applied to them: ${totals.unchecked_tools.join(", ")}.`)),
-    totals.policy && conductCards(totals.policy),
+    totals.policy && policyCards(totals.policy),
     totals.untrusted && untrustedCard(totals.untrusted),
     shares("Verdicts", status, "status"),
     bars("Error tags", "tag", Object.entries(totals.by_tag).map(([name, count]) => ({ name, count }))),
