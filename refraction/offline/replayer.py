@@ -1,10 +1,13 @@
 """Puts a trace through the repair: whole, or a step at a time with what the tools really returned."""
 
 import json
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
 
 from refraction.api.request import make_request
 from refraction.api.result import run
@@ -14,37 +17,40 @@ from refraction.catalog.changes import with_changes
 from refraction.catalog.formats.specs import PARAMETER_KEYS
 from refraction.errors import CatalogError
 from refraction.history import History, PastCall
-from refraction.history.calls import Returned, answer, returned
-from refraction.history.calls import known_as as with_outcome
+from refraction.history.calls import Returned, answer, known_as, returned
 from refraction.history.history import Event, known_calls
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt, Text, ToolCall, ToolChange
 from refraction.messages.fields import as_object, objects, text_at, with_field
 from refraction.model.calls import Call, Step
+from refraction.model.expressions import UnevaluableError
 from refraction.model.lazy import cached_property
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
+from refraction.model.rules import Rule
 from refraction.model.values import Json
+from refraction.offline.jobs import LogJob, Tally
+from refraction.offline.keyed_calls import KeyedCall, KeyedCalls
 from refraction.offline.logs.forms.form import BadRowError, decoded
-from refraction.offline.logs.rows import Row
+from refraction.offline.logs.rows import LogRow
 from refraction.offline.logs.traces import Trace, read_trace
-from refraction.offline.metrics import link, links_in
+from refraction.offline.metrics import link_calls, references_in
 from refraction.offline.replay import (
     DECISION,
     JudgedReply,
     Replay,
-    known_as,
+    memory_name_of,
     recorded_reply,
     with_values,
     without_rules,
 )
 from refraction.planning.ordering import prerequisites
-from refraction.rules.limits import in_log
-from refraction.serving.hook import agents
-from refraction.serving.hook.tools import MCP_PREFIX, context_of
+from refraction.rules.limits import counts, in_log, key_of
+from refraction.serving.hook.agents import AGENTS, MCP_PREFIX, HookEvent, context_of
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
 _NO_TOOLS = Catalog(())
+_KEYED = "keyed calls"
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,8 @@ class Replayer:
     with_history: bool = False
     """Whether each step is judged with what came before it, for grounding and the policy's rules."""
     context: Mapping[str, Json] = field(default_factory=dict)
+    keyed_calls: KeyedCalls = field(default_factory=KeyedCalls)
+    """The calls of the whole log, for limits with `per`. `KeyedCallSearch` finds them."""
 
     def __post_init__(self) -> None:
         """A faulty policy is no fault of each row. Raises `OptionError`."""
@@ -64,7 +72,7 @@ class Replayer:
         for catalog in self.catalogs.values():
             make_request([], catalog, None, self.policy)
 
-    def __call__(self, row: Row) -> Replay | None:
+    def __call__(self, row: LogRow) -> Replay | None:
         """None for a row of the audit log that is no decision. Raises `BadRowError`."""
         trace = read_trace(row)
         catalog = self.catalogs.get(row.catalog)
@@ -137,10 +145,20 @@ class Replayer:
             has_all_tools=False,
         )
         request.now = time
-        request.past_calls = partial(in_log, request.history, request.host, time)
+        request.past_calls = partial(self._past_calls, trace, request.history, request.host, time)
         result = run(request)
         request.history = request.past_calls = request._tracer = None  # or each reply would keep all that came before
-        return JudgedReply(result, memory=memory)
+        return JudgedReply(result, memory=memory, time=time)
+
+    def _past_calls(
+        self, trace: Trace, history: History | None, context: Json, now: float | None, rule: Rule, key: str | None
+    ) -> Sequence[PastCall]:
+        """The calls that a limit reads: those of this trace, and with `per` those of the others too."""
+        own = in_log(history, context, now, rule, key)
+        if not (others := [*self.keyed_calls.before(trace, now, rule, key)]):
+            return own
+        calls = [*others, *own]
+        return calls if any(call.time is None for call in calls) else sorted(calls, key=attrgetter("time"))
 
     def _context(self, trace: Trace) -> Json:
         """Many data sets have a text by this name, which is no fault unless a rule would read it."""
@@ -189,9 +207,9 @@ class Replayer:
     def _note(self, memory: dict[str, Json], call: Step, result: Returned) -> PastCall:
         past = PastCall(call.name, call.arguments, None, result, self.policy)
         if past.succeeded:
-            memory[known_as(call)] = result.value
+            memory[memory_name_of(call)] = result.value
         else:
-            memory.pop(known_as(call), None)  # a reference to this call must not read the one before it
+            memory.pop(memory_name_of(call), None)  # a reference to this call must not read the one before it
         return past
 
     def _history(self, trace: Trace, catalog: Catalog) -> History | None:
@@ -207,7 +225,7 @@ class Replayer:
         """No turns unless the log has the result of every step that another reads."""
         result = whole.result
         order = [call.step for call in result.calls]
-        read = {found.source for call in link(result.calls) for found in links_in(call.arguments)}
+        read = {found.source for call in link_calls(result.calls) for found in references_in(call.arguments)}
         needed = {order[source] for source in read if isinstance(source, int) and order[source] < len(result.parsed)}
         misread = any(edit.kind == "parse" and edit.grade != "safe" for edit in result.edits)
         unread = any(not step.name for step in result.parsed) or result.status == "rejected"
@@ -223,9 +241,51 @@ class Replayer:
                 ran = step.model_copy(update={"name": call.name, "arguments": arguments})
                 made.append(self._note(memory, ran, outcome))
             else:  # a sequence need not give every result
-                made.append(PastCall(call.name, arguments, None, with_outcome("done")))
+                made.append(PastCall(call.name, arguments, None, known_as("done")))
             made[-1].time = trace.time
         return turns
+
+
+@dataclass(frozen=True)
+class KeyedCallSearch(LogJob):
+    """The first pass over a log, if the policy has a limit with `per`. It collects the calls that such limits count."""
+
+    replayer: Replayer
+
+    @property
+    def room(self) -> Mapping[str, int]:
+        return {_KEYED: sys.maxsize}
+
+    def identity(self) -> Json:
+        return self.replayer.identity()
+
+    def add(self, row: LogRow, tally: Tally) -> None:
+        replay, policy = self._reader(row), self.replayer.policy
+        if replay is None or replay.mode == "recorded":
+            return
+        trace, limits = replay.trace, [rule for rule in policy.rules if rule.per]
+        context = self.replayer._context(trace) or {}
+        for number, call, turn in replay.calls:
+            result = turn.returned.get(call.step)
+            rules = [rule for rule in limits if counts(rule, call.name)]
+            if not rules or number is None or not (result or call.runnable):
+                continue
+            past = PastCall(call.name, with_values(call, turn.memory).arguments, call.id, result, policy)
+            if result and not any(rule.reads_results for rule in rules):  # a whole log's results would fill the memory
+                past = PastCall(past.tool, past.args, past.id, known_as(past.outcome))
+            past.time = turn.time
+            for per, rule in {str(rule.per): rule for rule in rules}.items():
+                with suppress(UnevaluableError):  # a call without a key is nobody's
+                    key = str(key_of(rule, past.args, context))
+                    tally.keep(_KEYED, KeyedCall(per, key, trace.file, trace.line, trace.id, past))
+
+    def replayer_with(self, tally: Tally, files: Sequence[str]) -> Replayer:
+        """The replayer for the second pass."""
+        return replace(self.replayer, keyed_calls=KeyedCalls(tally.samples[_KEYED], files))
+
+    @cached_property
+    def _reader(self) -> Replayer:
+        return replace(self.replayer._ruleless, stepwise=True, with_history=False)
 
 
 class _Results:
@@ -360,10 +420,10 @@ def _as_hook_sees(trace: Trace, given: Catalog, policy: Policy) -> None:
 def _hook_context(reply: Reply, policy: Policy, known: dict[str, Json]) -> dict[str, Json]:
     """What the hook adds to the `known` context. Where the working folder is not known, no file can be placed."""
     call = next((one for one in reply.events if type(one) is ToolCall), None)
-    if call is None or known.get("agent") not in agents.AGENTS or not (cwd := known.get("cwd") or known.get("project")):
+    if call is None or known.get("agent") not in AGENTS or not (cwd := known.get("cwd") or known.get("project")):
         return known
     fields = {"cwd": cwd, "tool_name": call.name, "tool_input": PastCall(call.name, call.arguments).written}
-    return context_of(agents.Event(agents.AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
+    return context_of(HookEvent(AGENTS[known["agent"]], fields), policy, {"project": cwd} | known)
 
 
 def _renamed(reply: Reply, given: Catalog) -> Reply:

@@ -1,7 +1,6 @@
 """One row of a log as a trace, whatever wrote it."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,12 +20,11 @@ from refraction.messages.conversations import (
 from refraction.messages.events import Prompt, ToolCall
 from refraction.messages.fields import text_at
 from refraction.messages.replies import CHOICE_LISTS
-from refraction.model.lazy import cached_property
 from refraction.model.references import bare
 from refraction.model.values import Json, type_name
 from refraction.offline.logs.forms.form import BadRowError as BadRowError
 from refraction.offline.logs.forms.form import decoded, seconds
-from refraction.offline.logs.rows import Row, bad_byte
+from refraction.offline.logs.rows import LogRow, bad_byte
 
 UNKNOWN_FORM = "holds no calls in any known form"
 _COMPLETIONS = ("generated_text", "prediction", "completion")
@@ -36,7 +34,7 @@ _CONVERSATIONS = (*HISTORY_KEYS, "conversation", "prompt")
 _REQUESTS = ("input", "query", "request", "prompt", "question")
 _IDS = ("id", "sample_id", "trace_id", "custom_id")
 _RESULTS = ("response", "result")
-_OF_A_CALL = frozenset({"arguments", "args", "parameters"})
+_CALL_KEYS = frozenset({"arguments", "args", "parameters"})
 _TIMES = ("time", "timestamp", "created_at", "created")
 
 
@@ -70,17 +68,6 @@ class Trace:
         """Of its last reply."""
         return next((event.time for event in reversed(self.events) if type(event) is Reply), None)
 
-    def says(self, value: Json) -> bool:
-        """Whether the user wrote this value, so that it need not have come from a tool."""
-        if type(value) not in (str, int, float) or not (text := str(value).casefold()) or text not in self._said:
-            return False
-        # With the text before what looks behind it, the search skips ahead.
-        return re.search(rf"(?s){re.escape(text)}(?<!\w.{{{len(text)}}})(?!\w)", self._said) is not None
-
-    @cached_property
-    def _said(self) -> str:
-        return "\n".join([self.request, *_user_texts(self.events)]).casefold()
-
 
 def load(text: str) -> Json:
     """Raises `BadRowError`."""
@@ -94,7 +81,7 @@ def load(text: str) -> Json:
         raise BadRowError("is nested too deeply, or holds a number that is too long") from None
 
 
-def read_trace(row: Row) -> Trace:
+def read_trace(row: LogRow) -> Trace:
     """Raises `BadRowError`."""
     if row.fault:
         raise BadRowError(row.fault)
@@ -242,7 +229,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
     elif history:
         reply = reply or {key: data[key] for key in CHOICE_LISTS if key in data}
         trace.events, trace.is_conversation = [*history, *(_replies(reply) if reply else ())], True
-    elif "name" in data and (not _OF_A_CALL.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
+    elif "name" in data and (not _CALL_KEYS.isdisjoint(data) or data.keys() <= {"name", "id", "label"}):
         trace.events = [Reply([data])]
     elif is_reply(data):
         trace.events, trace.is_conversation = read_events([data]), True
