@@ -20,8 +20,7 @@ from refraction.cli.output import print_json, say
 from refraction.errors import OptionError, RefractionError
 from refraction.files.reading import BUILTIN
 from refraction.history.failures import NOT_RUN
-from refraction.runtime.audit import AuditLog
-from refraction.runtime.reporting import name_fault
+from refraction.runtime.audit import AuditLog, name_fault
 from refraction.serving.hook.agents import AGENTS, TIMEOUT, Agent, HookEvent, agent_named, read_event
 from refraction.serving.hook.judge import Hook
 

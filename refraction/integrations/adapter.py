@@ -20,11 +20,10 @@ from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.rules.review import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
+from refraction.runtime.audit import logger, trace_fault
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.decision import withdraw_off_loop, workings_of
+from refraction.runtime.decision import acceptable_name, distinct_ids, withdraw_off_loop, workings_of
 from refraction.runtime.driver import Driver
-from refraction.runtime.history import acceptable_name, distinct_ids
-from refraction.runtime.reporting import logger, trace_fault
 from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."

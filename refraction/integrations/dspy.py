@@ -12,9 +12,8 @@ from refraction.errors import OptionError
 from refraction.integrations import needs_extra
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
-from refraction.runtime.refine.callbacks import MisuseError, mark_final
-from refraction.runtime.refine.records import Turn
-from refraction.runtime.refine.reward import default_reward
+from refraction.runtime.refine.advice import default_reward
+from refraction.runtime.refine.attempts import MisuseError, Turn, mark_final
 
 with needs_extra("dspy"):
     import dspy  # type: ignore[import-untyped]

@@ -28,7 +28,7 @@ from refraction.model.calls import Step
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
-from refraction.runtime.approving import note_approval
+from refraction.runtime.asking import note_approval
 from refraction.runtime.driver import ASYNC
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes

@@ -17,8 +17,7 @@ from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import Policy
 from refraction.model.values import Json, map_strings, printable, show_value
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
-from refraction.runtime.refine.callbacks import MisuseError, mark_final
-from refraction.runtime.refine.records import Turn, plain
+from refraction.runtime.refine.attempts import MisuseError, Turn, mark_final, plain
 
 with needs_extra("openai"):
     import openai

@@ -26,7 +26,7 @@ from refraction.offline.metrics import link_calls, whole_reference_in
 from refraction.offline.observations import observe
 from refraction.offline.replay import CallEvidence, Replay, call_evidence, intended_calls
 from refraction.offline.replayer import Replayer
-from refraction.runtime.redaction import HIDDEN
+from refraction.runtime.audit import HIDDEN
 
 # A hint lets a repair run unasked, so the evidence must be this many times that against it.
 _ALIAS_ODDS = 9

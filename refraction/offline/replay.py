@@ -23,9 +23,8 @@ from refraction.offline.logs.forms.form import BadRowError
 from refraction.offline.logs.traces import Trace
 from refraction.offline.metrics import CanonicalCall, canonical_calls
 from refraction.parser import parse
-from refraction.runtime.audit import FORMAT_VERSION
+from refraction.runtime.audit import FORMAT_VERSION, HIDDEN
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.redaction import HIDDEN
 
 ReplayMode: TypeAlias = Literal["whole", "steps", "recorded"]
 """The last is for a row of the audit log."""

@@ -6,21 +6,17 @@ from refraction.model.lazy import lazy_names
 
 if TYPE_CHECKING:
     from refraction.runtime.audit import AuditLog, read_audit
-    from refraction.runtime.decision import Decision
-    from refraction.runtime.decorator import guarded
-    from refraction.runtime.errors import BlockedCallError, RepeatedCallError
+    from refraction.runtime.decision import BlockedCallError, Decision, RepeatedCallError
     from refraction.runtime.execution import Execution, Outcome
     from refraction.runtime.executor import aexecute, execute
-    from refraction.runtime.guard import Guard
+    from refraction.runtime.guard import Guard, guarded
 else:
     _LAZY = {
         "audit": ("AuditLog", "read_audit"),
-        "decision": ("Decision",),
-        "decorator": ("guarded",),
-        "errors": ("BlockedCallError", "RepeatedCallError"),
+        "decision": ("BlockedCallError", "Decision", "RepeatedCallError"),
         "execution": ("Execution", "Outcome"),
         "executor": ("aexecute", "execute"),
-        "guard": ("Guard",),
+        "guard": ("Guard", "guarded"),
     }
     __getattr__, __dir__ = lazy_names(__name__, _LAZY)
 

@@ -1,9 +1,12 @@
-"""One check of a guard, from the reply to the decision."""
+"""One check of a guard: from the reply to the decision, and its report."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+import logging
+import time
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from refraction.api.request import Request, make_request
@@ -11,28 +14,46 @@ from refraction.api.result import Result, live_request, run, with_request, with_
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.checker import Flow
-from refraction.errors import MissingConversationError
+from refraction.errors import MissingConversationError, OptionError
 from refraction.history import History, PastCall
-from refraction.history.calls import returned
-from refraction.history.failures import as_refusal
+from refraction.history.calls import UNREADABLE, returned
+from refraction.history.failures import as_refusal, may_pass
+from refraction.history.history import Try, tries_of
 from refraction.history.kept import KeptCall
-from refraction.model.calls import Call
+from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
 from refraction.model.policy import Mode, Policy
 from refraction.model.questions import Question
 from refraction.model.statuses import decide
-from refraction.model.values import Json
+from refraction.model.values import Json, canonical
 from refraction.parser.parsed import is_batch
 from refraction.rules.approvals import waits_for_person
 from refraction.rules.limits import only_guard_knows
-from refraction.runtime import enforcement, repetition
-from refraction.runtime.approving import NO_LEDGER, Approving, Review, with_approval_questions
-from refraction.runtime.asking import MAX_QUESTIONS, Asker, await_checks
-from refraction.runtime.decision import Decision, Workings, approval_states
-from refraction.runtime.history import with_distinct_ids
-from refraction.runtime.modes import Enforced, enforce, in_modes, leading, mode_of, modes_of, only_observes
-from refraction.runtime.rows import Answered
+from refraction.runtime.asking import (
+    MAX_QUESTIONS,
+    NO_LEDGER,
+    ApprovalReview,
+    Approving,
+    Asker,
+    await_checks,
+    with_approval_questions,
+)
+from refraction.runtime.audit import Answered, AuditLog, AuditTarget, conversation_field, describe, logger, trace_fault
+from refraction.runtime.decision import Decision, Workings, approval_states, presentable, with_distinct_ids
+from refraction.runtime.modes import (
+    Enforced,
+    blocking,
+    delivered,
+    echoes,
+    enforce,
+    faulted,
+    in_modes,
+    leading,
+    mode_of,
+    modes_of,
+    only_observes,
+)
 from refraction.runtime.tracking import Tracking
 
 _NO_CONVERSATION = (
@@ -41,7 +62,7 @@ _NO_CONVERSATION = (
 )
 
 
-class Turn(NamedTuple):
+class CheckInputs(NamedTuple):
     """What a caller gives with one reply."""
 
     catalog: Any
@@ -77,7 +98,7 @@ class Judging:
     def __init__(
         self,
         reply: Any,
-        turn: Turn,
+        turn: CheckInputs,
         asker: Asker,
         tracking: Tracking,
         approving: Approving,
@@ -118,8 +139,8 @@ class Judging:
             enforced = enforce(result, request, self._usual, self._echoes)
         mode, ruled, real, notes = enforced
         repeated = {} if mode == "probe" else self._repeated(enforced, request)
-        ruled = enforcement.blocking(ruled, request, repeated) if repeated else ruled
-        calls = ruled.calls if mode == "probe" else enforcement.delivered(ruled, request, real)
+        ruled = blocking(ruled, request, repeated) if repeated else ruled
+        calls = ruled.calls if mode == "probe" else delivered(ruled, request, real)
         if result.questions:
             result = self._without_idle_approvals(result)
         if not self._tracking.keeper.retention.is_idle:
@@ -127,7 +148,7 @@ class Judging:
             issues = await self._tracking.off_loop(self._driver, admit)
             result = self._with_limits(result, issues)
             if refused := {issue.step for issue in issues if issue.severity == "error"} - self._observed(ruled):
-                ruled = enforcement.blocking(_with_issues(ruled, issues, refused), request, ())
+                ruled = blocking(_with_issues(ruled, issues, refused), request, ())
                 calls = [call if judged.runnable else judged for call, judged in zip(calls, ruled.calls, strict=True)]
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
@@ -213,7 +234,7 @@ class Judging:
                 self._read(
                     partial(make_request, catalog=Catalog(()), memory=None, policy=self._policy, has_all_tools=False)
                 )
-        result = enforcement.faulted(self._request)
+        result = faulted(self._request)
         modes = modes_of(result, self._usual, self._policy)
         ruled = in_modes(result, None, modes, self._usual)
         mode = leading(modes, self._usual)
@@ -234,7 +255,7 @@ class Judging:
     def _admit(self, result: Result, ruled: Result, calls: list[Call], *, reserves: bool) -> list[Issue]:
         """Return what the limits say of the calls, and reserve those that pass."""
         tracking, request, unenforced = self._tracking, live_request(result), self._observed(ruled)
-        review = Review(result)
+        review = ApprovalReview(result)
         calls = [call if call.runnable else review.as_if_approved(call) for call in calls]
         if not any(call.runnable and tracking.concerns(call.name) for call in calls):
             tracking.observe()
@@ -272,13 +293,13 @@ class Judging:
             return
         blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._echoes]
         for call in blocked if decision.calls else [None]:
-            step = repetition.as_blocked(decision.result, call)
+            step = as_blocked(decision.result, call)
             self._state.note(PastCall(step.name, step.arguments, None, returned(as_refusal(decision.feedback(call)))))
 
     def _read(self, request_of: Callable[[Any], Request]) -> Request:
         """It notes the calls that only echo another, and then gives each call an id of its own."""
         request = request_of(self._reply)
-        self._echoes = enforcement.echoes(request.parsed.steps)
+        self._echoes = echoes(request.parsed.steps)
         renumbered = None if only_observes(self._usual, self._policy) else with_distinct_ids(request.parsed)
         if renumbered is not None:
             request, self._reply = request_of(renumbered), renumbered
@@ -325,10 +346,10 @@ class Judging:
         skipped = {*self._echoes, *(self._observed(result) if self._policy.tools else ())}
         # A loop that records its own errors relies on the count to end.
         counts_all = self._tracking.messages is None and self._tracking.caller.delivered_id is None
-        failures = repetition.failures(result, request, request.history, enforced.real, skipped, counts_all=counts_all)
+        counts = failure_counts(result, request, request.history, enforced.real, skipped, counts_all=counts_all)
         return {
             step: f"This same call has already failed {count} times. Do not send it again."
-            for step, count in failures.items()
+            for step, count in counts.items()
             if count >= self._max_repeats
         }
 
@@ -337,3 +358,168 @@ def _with_issues(result: Result, issues: Sequence[Issue], refused: Container[int
     decided = decide(result.calls, issues=(one for one in issues if one.step in refused), at_best=result.status)
     changed = with_statuses(result, decided, issues=[*result.issues, *issues])
     return with_approval_questions(changed) if any(map(waits_for_person, changed.issues)) else changed
+
+
+# Calls that have failed so often that the loop should end
+
+
+def failure_counts(
+    result: Result,
+    request: Request,
+    history: History,
+    real: Mapping[int, Any],
+    skipped: Collection[int],
+    *,
+    counts_all: bool,
+) -> dict[int, int]:
+    """By step, how often a call has failed since the user's last word. `real` are its arguments with their values.
+
+    A blocked call counts each reply in which it did not get through, since it last did. One that may run counts
+    only the tool's own errors since the last success of any call, and without `counts_all` only those that will not
+    pass.
+    """
+    if not result.calls:
+        return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
+    counts = {}
+    shown = result.calls if result.runnable else presentable(request, result.calls)
+    for call, form in zip(result.calls, shown, strict=True):
+        if call.step in skipped or call.step >= len(result.parsed):
+            continue
+        forms = [form, result.parsed[call.step]]
+        if call.runnable:
+            forms += [Step(name=call.name, arguments=real[call.step])] if call.step in real else ()
+            tries = takewhile(_is_unrelieved, tries_of(history, forms, lambda _: True, patience=1))
+            counts[call.step] = sum(_is_error(one) and (counts_all or not _may_pass(one)) for one in tries)
+        else:
+            counts[call.step] = _blocked_replies(history, [*forms, as_blocked(result, call)])
+    return counts
+
+
+def as_blocked(result: Result, call: Call | None) -> Step:
+    """A blocked call as a guard keeps it. What was found in one that could not be read stands for its arguments."""
+    number = call.step if call else None
+    written = result.parsed[number] if number is not None and number < len(result.parsed) else call
+    if written and written.arguments:
+        return written
+    found = canonical([(issue.code, issue.found) for issue in result.issues if issue.step in (None, number)])
+    return Step(name=written.name if written else "", arguments={UNREADABLE: found})
+
+
+def _blocked_replies(history: History, forms: list[Step]) -> int:
+    tries = takewhile(lambda one: not (_may_pass(one) or one.call.succeeded), tries_of(history, forms, lambda _: True))
+    return len({one.reply for one in tries if one.call.returned and one.call.returned.is_amiss})
+
+
+def _is_unrelieved(one: Try) -> bool:
+    return not (one.has_changed or one.call.succeeded)
+
+
+def _is_error(one: Try) -> bool:
+    result = one.call.returned
+    return result is not None and result.is_amiss and not result.is_content and not one.call.was_blocked
+
+
+def _may_pass(one: Try) -> bool:
+    return _is_error(one) and one.call.returned is not None and may_pass(one.call.returned.error)
+
+
+# Reporting a decision
+
+
+class Reporter:
+    def __init__(self, audit: "AuditTarget | None", tracer: Any) -> None:
+        self.audit = None if audit is None else AuditLog.of(audit)
+        self._tracer = _tracer(tracer)
+
+    def report(self, decision: Decision, conversation: Hashable, answered: Sequence[Answered], started: int) -> None:
+        """`started` is by `time.perf_counter_ns`."""
+        level = _level(decision)
+        logged = logger.isEnabledFor(level)
+        if not (logged or self.audit or self._tracer):
+            return
+        elapsed = time.perf_counter_ns() - started
+        values = bool(self.audit and self.audit.values)
+        row = _row(decision, conversation, answered, elapsed, values=values)
+        if self.audit:
+            self.audit.write("decision", **row)
+        if values and (logged or self._tracer):
+            row = _row(decision, conversation, answered, elapsed, values=False)
+        if logged:
+            fault = f": {trace_fault(decision.fault)}" if decision.fault else ""
+            logger.log(level, "%s%s", _sentence(row), fault, extra={"refraction": row})
+        if self._tracer:
+            now = time.time_ns()
+            span = self._tracer.start_span("refraction.check", start_time=now - elapsed, attributes=_attributes(row))
+            if decision.fault:
+                from opentelemetry.trace import StatusCode
+
+                span.set_status(StatusCode.ERROR)
+            span.end(now)
+
+
+def _tracer(tracer: Any) -> Any:
+    if tracer is True:
+        try:
+            from opentelemetry import trace
+        except ImportError as error:
+            raise OptionError('tracer=True needs OpenTelemetry: install the extra "otel"') from error
+        return trace.get_tracer("refraction")
+    if tracer and not hasattr(tracer, "start_span"):
+        raise OptionError(f"tracer must be true or an OpenTelemetry tracer, not {type(tracer).__name__}")
+    return tracer or None
+
+
+def _level(decision: Decision) -> int:
+    if decision.fault:
+        return logging.ERROR
+    if decision.stopped:
+        return logging.WARNING
+    return logging.DEBUG if decision.result.status == "valid" and decision.runnable else logging.INFO
+
+
+def _row(
+    decision: Decision, conversation: Hashable, answered: Sequence[Answered], elapsed: int, *, values: bool
+) -> dict[str, Json]:
+    row = describe(decision.result, values=values, answered=answered)
+    allowed = {call.step for call in decision.allowed}
+    approvals = approval_states(decision)
+    for call in row["calls"]:
+        call["allowed"] = call["step"] in allowed
+        if call["step"] in approvals:
+            call["approval"] = approvals[call["step"]]
+    return {
+        "conversation": conversation_field(conversation),
+        "mode": decision.mode,
+        "stopped": decision.stopped,
+        "fault": type(decision.fault).__name__ if decision.fault else None,
+        "duration_ms": round(elapsed / 1e6, 3),
+        **row,
+    }
+
+
+def _sentence(row: dict[str, Json]) -> str:
+    calls = ", ".join(f"{call['tool']!r} {'allowed' if call['allowed'] else 'blocked'}" for call in row["calls"][:10])
+    codes = ", ".join(_distinct(row["issues"], "code"))
+    verdict = "stopped after repeats" if row["stopped"] else row["status"]
+    return f"{row['mode']}: {verdict}: {calls or 'no readable call'}{f' ({codes})' if codes else ''}"
+
+
+def _attributes(row: dict[str, Json]) -> dict[str, Json]:
+    attributes = {
+        "refraction.mode": row["mode"],
+        "refraction.status": row["status"],
+        "refraction.stopped": row["stopped"],
+        "refraction.calls": len(row["calls"]),
+        "refraction.blocked": sum(not call["allowed"] for call in row["calls"]),
+        "refraction.tools": _distinct(row["calls"], "tool"),
+        "refraction.issues": _distinct(row["issues"], "code"),
+        "refraction.edits": _distinct(row["edits"], "kind"),
+        "refraction.approvals": [call["approval"] for call in row["calls"] if "approval" in call] or None,
+        "gen_ai.conversation.id": None if row["conversation"] is None else str(row["conversation"]),
+        "error.type": row["fault"],
+    }
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _distinct(rows: list[dict[str, Json]], key: str) -> list[str]:
+    return list(dict.fromkeys(row[key] for row in rows))

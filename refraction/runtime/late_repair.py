@@ -15,7 +15,7 @@ from refraction.optimizer.feeds import Feeds
 from refraction.optimizer.moves import Read
 from refraction.optimizer.solving import solve
 from refraction.optimizer.workspace import Workspace
-from refraction.runtime.resolution import with_keys
+from refraction.runtime.arguments import with_keys
 
 
 class LateRepair(NamedTuple):

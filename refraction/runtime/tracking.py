@@ -1,4 +1,4 @@
-"""Reserving and settling: a call counts from the moment that it is let through, until its result says otherwise."""
+"""Reserving and settling calls. A call counts from the moment that it is allowed, until its result says otherwise."""
 
 import copy
 import dataclasses
@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -17,25 +18,72 @@ from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned, known_as, raised, returned
 from refraction.history.history import missing_calls
-from refraction.history.kept import Book, KeptCall, Scope, address_of, digest, mark_of, marked
+from refraction.history.kept import Book, KeptCall, Scope, Stored, address_of, digest, mark_of, marked
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
+from refraction.model.expressions import compiled
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.issues import Issue, any_error
 from refraction.model.policy import Policy
 from refraction.model.rules import Rule, title_of
 from refraction.model.values import Json
 from refraction.rules.evaluation import HOLDING, Rules
-from refraction.rules.limits import MAY_BE_MISSING, NEEDS_LEDGER
-from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations
+from refraction.rules.limits import MAY_BE_MISSING, NEEDS_LEDGER, counts, key_of
+from refraction.runtime.arguments import json_view
+from refraction.runtime.conversations import NO_OUTPUT, Conversation, Conversations, Retention
 from refraction.runtime.driver import Driver
-from refraction.runtime.filing import Filing
-from refraction.runtime.python_values import json_view
-from refraction.runtime.retention import Retention
 
 if TYPE_CHECKING:
     from refraction.history.ledger import Ledger
+
+
+@dataclass(slots=True)
+class Filing:
+    """For one caller. The scope None is the conversation's in the guard's memory."""
+
+    limits: list[Rule]
+    context: dict[str, Json]
+    name: str
+    """The conversation's, or "" if it has none that outlasts the process."""
+    has_ledger: bool
+    _callers_own: dict[str | None, list[Scope | None]] = field(default_factory=dict)
+    """By `per`, the scopes that are the same for all calls, since they read no argument."""
+
+    @property
+    def own_scope(self) -> Scope | None:
+        """The conversation's."""
+        return Scope("", self.name) if self.has_ledger and self.name else None
+
+    def scopes(self, call: PastCall, *, or_ruled: bool = False) -> set[Scope | None]:
+        """Those that count the call."""
+        rules = (rule for rule in self.limits if counts(rule, call.tool) or (or_ruled and call.tool in rule.tools))
+        return {scope for rule in rules for scope in self.scope_of(rule, call.args)}
+
+    def scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[Scope | None]:
+        """Empty if its key cannot be told."""
+        if rule.per in self._callers_own:
+            return self._callers_own[rule.per]
+        try:
+            key = key_of(rule, arguments, self.context)
+        except UnevaluableError:
+            return []
+        scopes = [self.scope_for(rule, key)]
+        if rule.per is None or "args" not in compiled(rule.per, ("args", "context")).reads:
+            self._callers_own[rule.per] = scopes
+        return scopes
+
+    def scope_for(self, rule: Rule, key: str | None) -> Scope | None:
+        return self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None
+
+    def stored(self, scope: Scope, call: KeptCall) -> Stored:
+        rules = [rule for rule in self.limits if (rule.per or "") == scope.per and counts(rule, call.tool)]
+        read = {name for rule in rules for name in (call.args if rule.past_arguments is None else rule.past_arguments)}
+        result = call.result if any(rule.reads_results for rule in rules) else None
+        windows = [rule.within for rule in rules]
+        lifetime = max(filter(None, windows)).total_seconds() if windows and all(windows) else None
+        return Stored({name: value for name, value in call.args.items() if name in read}, result, lifetime)
+
 
 logger = logging.getLogger("refraction.ledger")
 
@@ -43,7 +91,7 @@ _UNREACHABLE = "the ledger of past calls cannot be reached"
 _NO_LEDGER = f"{_UNREACHABLE.capitalize()}. The fault is not in the call."
 
 T = TypeVar("T")
-Review: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
+IssueReview: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
 
 
 class Caller(NamedTuple):
@@ -140,7 +188,7 @@ class Tracking:
         *,
         version: int | None = None,
         own: Sequence[KeptCall] = (),
-        review: Review = lambda place, issues: issues,
+        review: IssueReview = lambda place, issues: issues,
         reserves: bool = True,
     ) -> Admission:
         """Put the limits to a flow's calls and reserve those that pass, as one step. `calls` have their real values.
@@ -246,7 +294,7 @@ class Tracking:
         observed: Collection[int],
         version: int | None,
         own: Sequence[KeptCall],
-        review: Review,
+        review: IssueReview,
         *,
         reserves: bool,
         is_cut_off: bool,

@@ -3,7 +3,7 @@
 import logging
 
 from refraction.model.values import printable
-from refraction.runtime.reporting import trace_fault
+from refraction.runtime.audit import trace_fault
 
 
 class _OneLine(logging.Formatter):

@@ -1,8 +1,8 @@
 """A loop for what only the model can fix: generate, refract, score, advise, and try again within a budget."""
 
 from refraction.runtime.refine.advice import offer_feedback
-from refraction.runtime.refine.records import Attempt, RefineResult, Turn
-from refraction.runtime.refine.refine import Refine
+from refraction.runtime.refine.attempts import Attempt, RefineResult, Turn
+from refraction.runtime.refine.loop import Refine
 from refraction.runtime.refine.strategies import (
     Strategy,
     best_of_n,

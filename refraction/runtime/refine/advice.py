@@ -1,6 +1,9 @@
-"""The advice for the next attempt. Unless a critic writes it, it holds no value from the memory."""
+"""Scores a candidate, and writes the advice for the next attempt."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, SupportsFloat, TypeAlias, get_args
 
 from refraction.api.functions import refract
@@ -8,13 +11,55 @@ from refraction.api.result import Result
 from refraction.catalog import Catalog
 from refraction.catalog.cache import cached_catalog
 from refraction.errors import OptionError
+from refraction.model.calls import RESULT_STEP, Step
 from refraction.model.edits import describe_edit
 from refraction.model.memory import Memory
 from refraction.model.policy import DEFAULT_POLICY, Policy
-from refraction.model.values import printable, show_path, show_value
+from refraction.model.questions import is_placeholder
+from refraction.model.values import Path, printable, show_path, show_value, strings
 from refraction.runtime.driver import SYNC, Driver, run_sync
-from refraction.runtime.refine.callbacks import MisuseError, invoke, private, wanted
-from refraction.runtime.refine.reward import has_calls
+from refraction.runtime.refine.attempts import MisuseError, invoke, private, wanted
+
+_BLOCKED_CEILING = 0.5
+_CONFIRM_CREDIT = 0.8
+_ASK_CREDIT = 0.6
+
+
+def has_calls(result: Result) -> bool:
+    return any(call.name != RESULT_STEP for call in result.calls)
+
+
+def default_reward(result: Result, *, require_call: bool = True) -> float:
+    """1 if every call may run. Otherwise under a half, however many good calls stand beside the bad one."""
+    if not has_calls(result):
+        return float(result.runnable and not require_call)
+    if result.runnable:
+        return 1.0
+    asks = Counter(question.step for question in result.questions if question.kind == "ask")
+    credit = 0.0
+    for call in result.calls:
+        if call.status == "needs_input":
+            credit += _ASK_CREDIT / asks[call.step] if asks[call.step] else _CONFIRM_CREDIT
+        elif call.runnable:
+            credit += 1
+    return round(_BLOCKED_CEILING * credit / len(result.calls), 6)
+
+
+def read_reward(value: Any) -> tuple[float, str]:
+    """The score and the remark in a number, a pair, or an object with `score` and `feedback`."""
+    if isinstance(value, tuple) and len(value) == 2:
+        score, remark = value
+    else:
+        score, remark = getattr(value, "score", value), getattr(value, "feedback", None)
+    if isinstance(score, str) or not hasattr(score, "__float__") or not isinstance(remark, str | None):
+        raise MisuseError(f"reward_fn must return a number or (number, advice), but returned {value!r:.80}")
+    if math.isnan(score):
+        raise ValueError("reward_fn returned NaN")
+    return float(score), remark or ""
+
+
+# Advice. Unless a critic writes it, it holds no value from the memory.
+
 
 Detail: TypeAlias = Literal["issues", "suggestions", "corrected"]
 
@@ -181,3 +226,24 @@ def _bounded(lines: Iterator[str]) -> list[str]:
     kept = [printable(line) for _, line in zip(range(_MAX_LINES + 1), lines, strict=False)]
     shortened = [line if len(line) <= _MAX_LINE else f"{line[:_MAX_LINE]}..." for line in kept[:_MAX_LINES]]
     return [*shortened, "There are more."] if len(kept) > _MAX_LINES else shortened
+
+
+# A model that is told to fill in "$city$" may send back "$your_city$", which is a valid string and no city.
+
+
+_PLACEHOLDER = re.compile(r"\$([^\W\d]\w+)\$|<[^\W\d][\w ]+>")
+
+
+def asked_in(result: Result) -> set[tuple[str, Path]]:
+    """The tool and the argument of each ask."""
+    tools: dict[int | None, str] = {call.step: call.name for call in result.calls}
+    return {(tools[ask.step], ask.path) for ask in result.questions if ask.kind == "ask" and ask.step in tools}
+
+
+def unfilled_placeholders(asked: Collection[tuple[str, Path]], sources: Collection[str], step: Step) -> Iterator[str]:
+    """A check on the arguments that were asked for. `sources` are the names that make `$name$` a reference."""
+    for path, text in strings(step.arguments):
+        match = _PLACEHOLDER.fullmatch(text) if (step.name, path) in asked else None
+        # The checker knows an ask's own placeholder, and asks again.
+        if match and match[1] not in sources and not is_placeholder(text, path):
+            yield f"{printable(show_path(path))} holds a placeholder, where its value is needed."

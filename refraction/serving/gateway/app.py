@@ -29,7 +29,7 @@ from refraction.messages.providers import PROVIDERS
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.policy import DEFAULT_POLICY, Mode
 from refraction.runtime import AuditLog, Guard
-from refraction.runtime.reporting import trace_fault
+from refraction.runtime.audit import trace_fault
 from refraction.serving.context import ContextFile, open_to_objections
 from refraction.serving.gateway.exchange import JudgedExchange, ObservedExchange, StoredReplies
 from refraction.serving.gateway.judge import ReplyJudge, SharedState, warm_up

@@ -22,8 +22,8 @@ from refraction.parser.text.pieces import is_punctuation
 from refraction.parser.writing import without_calls
 from refraction.rules.evaluation import HOLDING
 from refraction.runtime import Decision
+from refraction.runtime.audit import safe_name
 from refraction.runtime.decision import approval_states
-from refraction.runtime.redaction import safe_name
 from refraction.serving.gateway.stream import start_of_call
 from refraction.serving.gateway.wire import MAX_BODY_VALUES, RefusalError
 

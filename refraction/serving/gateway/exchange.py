@@ -15,9 +15,9 @@ from refraction.messages.api import Api, FinalChoice
 from refraction.messages.fields import as_object
 from refraction.model.calls import worst
 from refraction.model.values import Json
+from refraction.runtime.audit import trace_fault
 from refraction.runtime.decision import Decision, withdraw, workings_of
 from refraction.runtime.refine import Refine
-from refraction.runtime.reporting import trace_fault
 from refraction.serving.gateway.delivery import ReplyChoice, ReplyVerdict, worst_outcome
 from refraction.serving.gateway.judge import ReplyJudge
 from refraction.serving.gateway.monitoring import Metrics

@@ -19,9 +19,9 @@ from refraction.model.policy import Policy
 from refraction.model.values import Json
 from refraction.parser import Parsed, parse
 from refraction.runtime import Decision, Guard
+from refraction.runtime.audit import Redaction
 from refraction.runtime.decision import withdraw
 from refraction.runtime.modes import mode_of, only_observes
-from refraction.runtime.redaction import Redaction
 from refraction.runtime.tracking import Caller
 from refraction.serving.context import ContextFile, objecting
 from refraction.serving.gateway.delivery import (

@@ -18,7 +18,7 @@ from refraction.messages.fields import as_object, objects
 from refraction.messages.provider import fit_name
 from refraction.messages.providers.gemini import GEMINI
 from refraction.model.values import Json
-from refraction.runtime.redaction import STAND_IN, safe_name
+from refraction.runtime.audit import STAND_IN, safe_name
 
 _Name: TypeAlias = tuple[str | None, str]
 """A namespace, and a name in it."""

@@ -20,11 +20,10 @@ from refraction.model.questions import Question
 from refraction.model.rules import title_of
 from refraction.model.values import Json
 from refraction.parser import show_call
-from refraction.runtime.audit import AuditLog
+from refraction.runtime.audit import AuditLog, name_fault
+from refraction.runtime.conversations import Retention
 from refraction.runtime.decision import Decision, withdraw
 from refraction.runtime.guard import Guard
-from refraction.runtime.reporting import name_fault
-from refraction.runtime.retention import Retention
 from refraction.runtime.tracking import Caller, Keeper
 from refraction.serving.hook.agents import HookEvent, catalog_of, context_of
 

@@ -17,9 +17,9 @@ from refraction.messages.fields import as_object
 from refraction.model.questions import Question
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
+from refraction.runtime.audit import name_fault
 from refraction.runtime.decision import withdraw, workings_of
 from refraction.runtime.modes import only_observes
-from refraction.runtime.reporting import name_fault
 from refraction.runtime.tracking import Caller
 from refraction.serving.context import ContextFile, objecting
 from refraction.serving.mcp import elicitation, raw_json

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Literal, NamedTuple, Protocol, cast
 
 from refraction.errors import OptionError
-from refraction.runtime.reporting import trace_fault
+from refraction.runtime.audit import trace_fault
 from refraction.serving.mcp import elicitation
 from refraction.serving.mcp.exchange import CallJudge, ProxyExchange, Session, calls_in
 from refraction.serving.mcp.listing import Listing, ListingError, ServerTools, is_own

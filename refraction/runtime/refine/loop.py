@@ -1,35 +1,282 @@
-"""One run of the loop."""
+"""`Refine`: its settings, and one run of its loop."""
 
 import contextlib
 import dataclasses
 import logging
+import os
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import IO, Annotated, Any, Literal, TypeAlias, TypeVar
 
-from refraction.api.request import make_request
+from pydantic import Field, FiniteFloat, InstanceOf
+
+from refraction.api.request import PolicySource, as_policy, make_request
 from refraction.api.result import Result, run
+from refraction.catalog import Catalog
 from refraction.errors import OptionError
 from refraction.history import History
 from refraction.history.failures import NOT_RUN
 from refraction.messages.events import Prompt
+from refraction.model.base import Options
+from refraction.model.memory import Memory
+from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.references import bare
 from refraction.model.values import Path
 from refraction.parser import parse
 from refraction.runtime.asking import await_checks
+from refraction.runtime.audit import AuditLog, trace_fault
 from refraction.runtime.decision import withdraw_off_loop
-from refraction.runtime.driver import Driver
-from refraction.runtime.enforcement import unedited
-from refraction.runtime.refine.advice import advise, critique, faults_in_brief
-from refraction.runtime.refine.callbacks import MisuseError, invoke, is_final, private, wanted
-from refraction.runtime.refine.growth import merge_calls, merge_values
-from refraction.runtime.refine.placeholders import asked_in, unfilled_placeholders
-from refraction.runtime.refine.records import Attempt, ExitReason, RefineResult, Turn, plain
-from refraction.runtime.refine.reward import default_reward, has_calls, read_reward
-from refraction.runtime.refine.settings import RefineSettings
-from refraction.runtime.refine.strategies import Stage
-from refraction.runtime.reporting import trace_fault
+from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
+from refraction.runtime.guard import Guard, ledger_tracking
+from refraction.runtime.modes import unedited
+from refraction.runtime.refine.advice import (
+    Detail,
+    advise,
+    asked_in,
+    critique,
+    default_reward,
+    faults_in_brief,
+    has_calls,
+    offer_feedback,
+    read_reward,
+    unfilled_placeholders,
+)
+from refraction.runtime.refine.attempts import (
+    Attempt,
+    ExitReason,
+    MisuseError,
+    RefineResult,
+    Turn,
+    invoke,
+    is_final,
+    name_of,
+    plain,
+    private,
+    wanted,
+)
+from refraction.runtime.refine.strategies import (
+    Kind,
+    Stage,
+    Strategy,
+    compose,
+    default_strategy,
+    merge_calls,
+    merge_values,
+    rewrite_until_fixed,
+)
+from refraction.runtime.tracking import Tracking
+
+Effort: TypeAlias = Literal["low", "medium", "high", "max"]
+EFFORTS: dict[Effort, int] = {"low": 1, "medium": 3, "high": 6, "max": 10}
+
+_Function: TypeAlias = Callable[..., Any] | None
+_LOADERS: dict[str, Callable[[Any], Any]] = {
+    "catalog": Catalog.load,
+    "strategy": compose,
+    "audit": AuditLog.of,
+    "policy": as_policy,
+}
+
+
+class RefineSettings(Options):
+    """As the caller gave them. The methods say what holds once defaults and the guard are taken into account."""
+
+    module: _Function
+    N: int = Field(ge=1, strict=True)
+    reward_fn: _Function
+    threshold: FiniteFloat | None
+    fail_count: int | None = Field(ge=0, strict=True)
+    catalog: InstanceOf[Catalog] | None
+    memory: dict[str, Any] | None
+    policy: InstanceOf[Policy] | None
+    messages: Any
+    context: dict[str, Any] | None
+    require_call: bool
+    strategy: InstanceOf[Strategy] | None
+    kind: Kind | None
+    effort: Effort | None
+    temperatures: tuple[Annotated[FiniteFloat, Field(ge=0)], ...] | None = Field(min_length=1)
+    detail: Detail
+    critic: _Function
+    escalate: _Function
+    guard: InstanceOf[Guard] | None
+    audit: InstanceOf[AuditLog] | None
+    target: str | None
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "RefineSettings":
+        loaded = {name: load(given[name]) for name, load in _LOADERS.items() if given[name] is not None}
+        settings = cls(**(given | loaded))
+        settings._check()
+        return settings
+
+    def _check(self) -> None:
+        if self.kind == "calls" and self.tools() is None:
+            raise OptionError("Refine needs a catalog to refine calls")
+        if self.reward_fn is None and self.tools() is None:
+            raise OptionError("Refine needs a catalog or a reward_fn, to tell a good output from a bad one")
+        if self.module is None and self.plan().stages:
+            raise OptionError(f"the strategy {self.plan().name} needs a module to ask")
+
+    def tools(self) -> Catalog | None:
+        if self.catalog is None and self.guard and self.kind in (None, "calls"):
+            return self.guard.catalog
+        return self.catalog
+
+    def active_policy(self) -> Policy:
+        return self.policy or (self.guard.policy if self.guard else DEFAULT_POLICY)
+
+    def tracking(self) -> Tracking | None:
+        """What the guard's ledger has of the caller, unless another policy takes the place of the guard's."""
+        is_guards = self.guard is not None and self.active_policy() == self.guard.policy
+        return ledger_tracking(self.guard, self.context) if self.guard and is_guards else None
+
+    def log(self) -> AuditLog | None:
+        return self.audit or (self.guard.audit if self.guard else None)
+
+    def target_name(self) -> str:
+        return self.target or ("draft" if self.module is None else name_of(self.module))
+
+    def target_kind(self) -> Kind:
+        return self.kind or ("text" if self.tools() is None else "calls")
+
+    def plan(self) -> Strategy:
+        if self.strategy is not None:
+            return self.strategy
+        return rewrite_until_fixed() if self.module is None else default_strategy(self.target_kind())
+
+    def budget(self) -> int:
+        return min(self.N, (self.guard and self.guard.max_iterations) or self.N)
+
+    def temperature(self, number: int) -> float:
+        """By default the first attempt is the model's best guess, and the last is the most free."""
+        if self.temperatures:
+            return self.temperatures[(number - 1) % len(self.temperatures)]
+        return round((number - 1) / max(1, self.budget() - 1), 4)
+
+
+class Refine:
+    """Asks a module again, with advice, until its output is good enough. Threads and tasks may share one.
+
+    Each setting is also an attribute, which can be changed between runs.
+
+    Args:
+        module: Called with the inputs as keywords, and with those of `temperature`, `feedback`, `previous` and
+            `turn` that it names. `**kwargs` gets the first two, unless it names `turn`. An input of one of these names
+            takes its place. None if there are only drafts to `improve`.
+        N: The most iterations.
+        reward_fn: `reward_fn(inputs, output)` gives a score, or `(score, advice)`. With a catalog, the default is 1
+            for calls that may run and under a half for others. A third parameter named `result` gets the `Result`.
+        threshold: The score at which to stop. None uses the whole budget.
+        fail_count: How many attempts of one run may raise. The next error ends the run. None sets no bound.
+        catalog: Each candidate is refracted against it, with `memory` and `policy`, before it is scored.
+        messages: The conversation before the reply, as for `refract`. A function is given the inputs, and returns it.
+        context: For the policy's rules and checks.
+        require_call: With a catalog, a reply that holds no call scores 0.
+        strategy: A strategy, its name, or a list of them. The default depends on `kind`.
+        kind: What is refined: `calls` (the default with a catalog), `text` (any other output) or a `collection`.
+        effort: `low`, `medium`, `high` or `max` sets N to 1, 3, 6 or 10.
+        temperatures: One for each attempt, repeated if need be. By default they rise from 0 to 1.
+        detail: The advice gives the `issues` alone, `suggestions` too, or the `corrected` call.
+        critic: `critic(inputs, output, reward, threshold)` writes the advice instead, and gets `advice` and `result`
+            if it names them. If it returns nothing or raises, the default advice stands.
+        escalate: Called with the result of a run that fell short.
+        guard: Its `max_iterations` bounds N, and it supplies the catalog, policy and audit log that are not given.
+            In `validate` mode, no repair counts. With a ledger, limits read the calls there, and the calls of the
+            outcome are reserved: see its `decision`.
+        audit: Where each run writes one row.
+        target: What that row calls the thing refined. The default is the module's name.
+    """
+
+    _settings: RefineSettings
+
+    def __init__(
+        self,
+        module: Callable[..., Any] | None = None,
+        N: int = 3,
+        reward_fn: Callable[..., Any] | None = None,
+        threshold: float | None = 1.0,
+        fail_count: int | None = None,
+        *,
+        catalog: Any = None,
+        memory: Memory | None = None,
+        policy: PolicySource | None = None,
+        messages: Any = None,
+        context: Mapping[str, Any] | None = None,
+        require_call: bool = True,
+        strategy: Any = None,
+        kind: Kind | None = None,
+        effort: Effort | None = None,
+        temperatures: Sequence[float] | None = None,
+        detail: Detail = "corrected",
+        critic: Callable[..., Any] | None = None,
+        escalate: Callable[[RefineResult], Any] | None = None,
+        guard: Guard | None = None,
+        audit: AuditLog | str | os.PathLike[str] | IO[str] | None = None,
+        target: str | None = None,
+    ) -> None:
+        given = locals()
+        self._configure({name: given[name] for name in RefineSettings.model_fields})
+
+    def __call__(self, /, **inputs: Any) -> RefineResult:
+        """Run the loop. Running out of budget is no error.
+
+        Raises:
+            Exception: What an attempt raised, past `fail_count` or when no attempt gave a candidate. Its
+                `refine_result` holds the run so far.
+        """
+        return run_sync(Run(SYNC, self._settings, inputs).outcome())
+
+    async def acall(self, /, **inputs: Any) -> RefineResult:
+        """Run the loop with callbacks that may be async. The others run in a thread."""
+        return await Run(ASYNC, self._settings, inputs).outcome()
+
+    def improve(self, draft: Any, /, **inputs: Any) -> RefineResult:
+        """Run the loop from an output that exists already. It is the first iteration, and costs no call."""
+        return run_sync(Run(SYNC, self._settings, inputs).outcome(draft))
+
+    async def aimprove(self, draft: Any, /, **inputs: Any) -> RefineResult:
+        return await Run(ASYNC, self._settings, inputs).outcome(draft)
+
+    def offer_feedback(self, inputs: Mapping[str, Any], outputs: Any, reward: float, threshold: float | None) -> str:
+        """`offer_feedback`, with this loop's catalog, memory, policy, detail and critic."""
+        settings = self._settings
+        return offer_feedback(
+            inputs,
+            outputs,
+            reward,
+            threshold,
+            catalog=settings.tools(),
+            memory=settings.memory,
+            policy=settings.active_policy(),
+            require_call=settings.require_call,
+            detail=settings.detail,
+            critic=settings.critic,
+        )
+
+    def update(self, **settings: Any) -> "Refine":
+        """Change settings, all or none, for the runs that start from now on."""
+        self._configure(dict(self._settings) | ({"effort": None} if "N" in settings else {}) | settings)
+        return self
+
+    def _configure(self, given: dict[str, Any]) -> None:
+        settings = RefineSettings.of(given)
+        if settings.effort is not None:
+            settings = settings.model_copy(update={"N": EFFORTS[settings.effort]})
+        self._settings = settings
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in RefineSettings.model_fields:
+            raise AttributeError(f"Refine has no attribute {name!r}")
+        return getattr(self._settings, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in RefineSettings.model_fields or (type(self) is Refine and not name.startswith("_")):
+            self.update(**{name: value})  # it refuses a misspelt setting
+        else:
+            super().__setattr__(name, value)
+
 
 logger = logging.getLogger("refraction.refine")
 
