@@ -11,7 +11,6 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, TypeVar, cast, get_args, overload
 
-from refraction.api.goal_reading import read_called
 from refraction.api.request import PolicySource, as_policy, checked_answers, checked_context, require_fit
 from refraction.catalog import Catalog
 from refraction.catalog.formats.python import python_name
@@ -25,6 +24,7 @@ from refraction.model.questions import approval_answers, confirm_answers
 from refraction.model.references import bare
 from refraction.model.rules import title_of
 from refraction.model.values import Json, canonical, printable
+from refraction.planning.goals import read_called
 from refraction.runtime.arguments import Binder, has_json_form, json_view
 from refraction.runtime.asking import Approving, Asker, OnQuestion, UsedApprovals, checked_callback
 from refraction.runtime.audit import AuditLog, AuditTarget, logger, trace_fault

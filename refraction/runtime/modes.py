@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, get_args
 
-from refraction.api.memory_resolution import deliverable
 from refraction.api.request import Request
-from refraction.api.result import Result, request_of, with_request, with_statuses
+from refraction.api.result import Result, deliverable, request_of, with_request, with_statuses
 from refraction.checker import Flow
 from refraction.model.calls import RESULT_STEP, Call, Step, as_call
 from refraction.model.issues import Issue
