@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 from refraction.catalog import Schema, Tool
@@ -11,10 +12,10 @@ from refraction.history import PastCall
 from refraction.history.history import is_partial
 from refraction.history.identifiers import Value, identifier_in, is_new, values_of
 from refraction.history.origins import Place, whereabouts
-from refraction.history.spelling import Sought, pattern, plain, ranges, split_prefix, squeezed, tokens
+from refraction.history.spelling import Sought, pattern, plain, split_prefix, squeezed, tokens
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import stems
-from refraction.model.values import grouped, show_value
+from refraction.model.values import show_value
 
 _NEXT = "Use a tool that finds it, or ask the user."
 _MIN_CORE = 4
@@ -90,7 +91,8 @@ class MadeUp(ValueFinder):
         """Whether it is made of given parts: the halves of an address, a path of ids, or the fields of one result."""
         if "@" in text:
             halves = {*plain(text).rsplit("@", 1)}
-            said = (source for source in self._tracer.sources if source.kind == "user")
+            sources = self._tracer.sources_with(squeezed(max(halves, key=len)))
+            said = (source for source in sources if source.kind == "user")
             return any(halves <= {word.lstrip("@") for word in tokens(source.plain)} for source in said)
         *before, last = [*filter(None, _SEGMENTS.split(text))] or [text]
         if before and all(map(self._given, [last, *(part for part in before if not part.isalpha())])):
@@ -105,8 +107,8 @@ class MadeUp(ValueFinder):
     def _has_core(self, text: str, one: Value) -> bool:
         """Whether it was given without its prefix, as `9502127` gives `#W9502127`, or within a range."""
         prefix, core = split_prefix(plain(text))
-        said = [source for source in self._tracer.sources if source.kind in ("user", "system")]
-        if core.isdecimal() and len(core) < 20 and any(int(core) in span for it in said for span in ranges(it.text)):
+        said = (source for source in self._tracer.sources if source.kind in ("user", "system"))
+        if core.isdecimal() and len(core) < 20 and any(int(core) in span for it in said for span in it.ranges):
             return True
         if not prefix:
             return False
@@ -127,10 +129,8 @@ class MadeUp(ValueFinder):
         A mail to any address succeeds, and an example may exist too. A lucky guess is enough to read it again, but
         to act on it only once the user has gone on from there.
         """
-        if _escaped(text)[1:-1] not in self._all_arguments:  # this spares most made-up ids the work of `_passed`
-            return False
         policy, is_address = self._flow.policy, "@" in text
-        for call, one in self._passed.get(text, ()):
+        for call, one in self._uses_of(text):
             its_tool = self._flow.catalog.get(call.tool)
             if str(one.value) != text:  # it is a name inside a command or a file, which the model chose
                 if its_tool and may_act(its_tool, policy) and not is_address:
@@ -148,16 +148,24 @@ class MadeUp(ValueFinder):
         is_constant = text.isupper() and text.replace("_", "").isalpha() and isinstance(one.path[-1], int)
         return len(text) == 1 or is_item or is_first_look or is_constant
 
-    @cached_property
-    def _all_arguments(self) -> str:
-        return _escaped([call.args for call in self._history.calls])
+    def _uses_of(self, text: str) -> Iterator[tuple[PastCall, Value]]:
+        """The values of successful calls that are this text, or have it as a word."""
+        escaped = _escaped(text)[1:-1]
+        for call in [call for call, arguments in self._arguments if escaped in arguments and call.succeeded]:
+            tool = self._flow.catalog.get(call.tool)
+            values = values_of(call.args, tool.input if tool else _OPEN)
+            yield from ((call, one) for one in values if text in _words(str(one.value)))
 
     @cached_property
-    def _passed(self) -> dict[str, list[tuple[PastCall, Value]]]:
-        """The values of the calls that succeeded, by their text and by each word of it."""
-        calls = ((call, self._flow.catalog.get(call.tool)) for call in self._history.calls if call.succeeded)
-        values = ((call, one) for call, tool in calls for one in values_of(call.args, tool.input if tool else _OPEN))
-        return grouped((word, use) for use in values for word in _words(str(use[1].value)))
+    def _arguments(self) -> list[tuple[PastCall, str]]:
+        """Each earlier call, with its arguments as JSON."""
+        history = self._history
+
+        def extend(earlier: list[tuple[PastCall, str]], start: int) -> list[tuple[PastCall, str]]:
+            return earlier + [(call, _escaped(call.args)) for call in history.calls_from(start)]
+
+        calls = history.fold("arguments", [], extend) if history.calls else []  # `calls` hands out late results
+        return calls + [(call, _escaped(call.args)) for call in history.known]
 
     @cached_property
     def _since_user(self) -> set[PastCall]:

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_jsonable_python
 
 from refraction.catalog import Catalog
 from refraction.history.failures import (
@@ -36,6 +37,7 @@ Outcome: TypeAlias = Literal["done", "failed", "not_run", "unknown"]
 """A call `failed` only if it surely did nothing. Whatever else is not plainly `done` is `unknown`."""
 
 _MAX_KEPT_ERROR = 2000
+_MAX_ACKNOWLEDGEMENT = 80
 
 
 class Returned(ToolResult):
@@ -56,6 +58,12 @@ class Returned(ToolResult):
 
     @cached_property
     def outcome(self) -> Outcome:
+        given = self.given
+        if type(given) is str and len(given) <= _MAX_ACKNOWLEDGEMENT:
+            return _outcome_of_text(given, self.mark)
+        return self._read_outcome()
+
+    def _read_outcome(self) -> Outcome:
         if self._mark == "running":
             return "unknown"
         if not self.is_amiss:
@@ -134,6 +142,12 @@ class Returned(ToolResult):
         return copy
 
 
+@lru_cache(maxsize=256)
+def _outcome_of_text(text: str, mark: Mark | None) -> Outcome:
+    """A tool that acts mostly answers with the same few words, so these are read once."""
+    return Returned.of(text, mark=mark)._read_outcome()
+
+
 def returned(content: Any, call_id: str | None = None, *, is_error: bool = False) -> Returned:
     return Returned.of(content, call_id, mark="error" if is_error else None)
 
@@ -156,13 +170,21 @@ def known_as(outcome: Outcome, content: Any = None) -> Returned:
     return result
 
 
+def _loads(text: str) -> Json:
+    """Pydantic's parser is several times quicker on a short text, but refuses deep nesting and half an emoji."""
+    try:
+        return from_json(text)
+    except (ValueError, TypeError):
+        return json.loads(text)
+
+
 def _decoded(content: Json) -> Json:
     """The list or object in a text. Some frameworks pass on a function's result as Python prints it."""
     if isinstance(content, str) and content.lstrip().startswith(("{", "[", '"{', '"[')):
         with suppress(ValueError, RecursionError):
             if content.startswith('"'):  # encoded twice
                 return json.loads(json.loads(content))
-            return read_literal(content) if content.startswith(("{'", "[{'")) else json.loads(content)
+            return read_literal(content) if content.startswith(("{'", "[{'")) else _loads(content)
     return content
 
 
@@ -199,6 +221,8 @@ class PastCall:
     """Whether `time` is only when a guard first saw it in messages. It may have run long before."""
     turns_ago = 0
     """For one that no messages hold, how many turns of the user have ended since."""
+    entries: tuple[tuple[dict[str, Json], object, Returned | None, float | None], ...] = ()
+    """The forms in which rules have read it, each with the shape, the result and the time that it was made from."""
 
     def __init__(
         self,
@@ -218,10 +242,12 @@ class PastCall:
     def written(self) -> dict[str, Json]:
         """Its arguments, before any repair."""
         given = self._given or {}
-        with suppress(ValueError, RecursionError):
-            read = json.loads(given) if isinstance(given, str) else to_jsonable_python(given, fallback=str)
-            if isinstance(read, dict):
-                return read
+        try:
+            read = _loads(given) if isinstance(given, str) else to_jsonable_python(given, fallback=str)
+        except (ValueError, RecursionError):
+            read = None
+        if isinstance(read, dict):
+            return read
         parsed = parse({"name": "tool", "arguments": given}, _NO_TOOLS, DEFAULT_POLICY.limits)  # as a reply is read
         if len(parsed.steps) == 1 and not parsed.issues:
             return parsed.steps[0].arguments
@@ -229,19 +255,17 @@ class PastCall:
 
     @cached_property
     def tool(self) -> str:
-        return self._ran[0]
+        return self._as_it_ran()[0]
 
     @cached_property
     def args(self) -> dict[str, Json]:
-        return self._ran[1]
+        return self._as_it_ran()[1]
 
-    @cached_property
-    def _ran(self) -> tuple[str, dict[str, Json]]:
+    def _as_it_ran(self) -> tuple[str, dict[str, Json]]:
         mended = self._mend(self.name, self.written) if self._mend else None
-        if mended is None:
-            return self.name, self.written
-        has_not_acted = self.returned is not None and self.returned.outcome in ("failed", "not_run")
-        return (self.name, self.written) if has_not_acted else mended
+        has_not_acted = mended and self.returned is not None and self.returned.outcome in ("failed", "not_run")
+        self.tool, self.args = ran = (self.name, self.written) if mended is None or has_not_acted else mended
+        return ran
 
     @property
     def result(self) -> Json:
@@ -302,10 +326,9 @@ def calls_of(
         if type(event) is ToolCall and isinstance(name := event.name, str):
             call_id = event.id if isinstance(event.id, str) else None
             calls.append(call := PastCall(name, event.arguments, call_id, None, policy, mend))
-            if name not in catalog:
-                call.name = _in_catalog(event, catalog)
-            if call.name in catalog:  # so its arguments need not be read to know its tool
-                call.tool = call.name
+            if name in catalog or (name := _in_catalog(event, catalog)) in catalog:
+                call.tool = name  # so its arguments need not be read to know its tool
+            call.name = name
     if is_answered and not calls:
         steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
         calls = [PastCall(step.name, step.arguments, step.id, None, policy, mend) for step in steps]

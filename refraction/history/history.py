@@ -1,10 +1,10 @@
 """What came before a reply. Each fact is worked out when it is first asked for."""
 
 import re
-from collections import abc
-from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from collections import abc, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import chain, takewhile
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from refraction.catalog import Catalog
 from refraction.errors import HistoryError
@@ -17,6 +17,7 @@ from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.policy import DEFAULT_POLICY, Policy
 from refraction.model.values import strings
 
+T = TypeVar("T")
 Event: TypeAlias = Prompt | Reply | Returned | ToolChange | Gap
 
 _NO_TOOLS = Catalog(())
@@ -48,12 +49,12 @@ class History:
         """The names under which the memory holds results of `known` calls. Those are no word of the caller's."""
         self.mend: Mend | None = None
         """Set it before any call is read."""
-        self.whole: History | None = None
-        """The history of which `until` made this the start."""
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
         self._strays: dict[int, list[Returned]] = {}
         """By reply, the results after it that answer none of its calls."""
+        self._folds: dict[Hashable, tuple[int, Any]] = {}
+        """By name, the value of each `fold`, after how many events it has taken in."""
 
     def read_by(self, catalog: Catalog, policy: Policy) -> "History":
         """The same history, with its calls read by this catalog and policy."""
@@ -64,19 +65,42 @@ class History:
         return other
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
-        return self._with([*self.events, *more], self.known)
+        return self.with_events([*self.events, *more])
+
+    def with_events(self, events: list[Event]) -> "History":
+        return self._with(events, self.known)
 
     def with_known(self, calls: abc.Sequence[PastCall]) -> "History":
         """This history, and then calls that have run since."""
         later = self._with(self.events, (*self.known, *calls))
-        later._calls, later._strays = self._calls, self._strays
+        later.share_reading(self)
         return later
 
     def until(self, place: int) -> "History":
         """What came before the calls at a place. Ask for earlier ones first: they share what has been read."""
         earlier = self._with(self.events[:place], self.known[: max(0, place - len(self.events))])
-        earlier._calls, earlier._strays, earlier.whole = self._calls, self._strays, self.whole or self
+        earlier.share_reading(self)
         return earlier
+
+    def share_reading(self, other: "History") -> None:
+        """Share what has been worked out with a history of the same conversation.
+
+        The events of one must start with those of the other, and must add no result to the other's last reply.
+        """
+        self._calls, self._strays, self._folds = other._calls, other._strays, other._folds
+
+    def fold(self, name: Hashable, empty: T, extend: Callable[[T, int], T]) -> T:
+        """A fact about the events, which a later turn of the conversation extends instead of working it out again.
+
+        `extend` is given the fact for the events before a place, and that place. It returns the fact for all of them,
+        and must not change the one that it was given.
+        """
+        start, value = self._folds.get(name, (0, empty))
+        if start > len(self.events):
+            return extend(empty, 0)
+        if start < len(self.events):
+            self._folds[name] = len(self.events), (value := extend(value, start))
+        return cast("T", value)
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
         other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
@@ -100,6 +124,11 @@ class History:
             self._calls[place] = calls
         return self._calls[place]
 
+    def calls_from(self, start: int) -> Iterator[PastCall]:
+        """The calls of the replies from this place on, oldest first."""
+        places = [place for place, event in enumerate(self.events[start:], start) if type(event) is Reply]
+        return chain.from_iterable(map(self.calls_at, places))
+
     def newest_calls(self) -> Iterator[PastCall]:
         """It reads no further back than it is asked to."""
         yield from reversed(self.known)
@@ -116,7 +145,13 @@ class History:
     @cached_property
     def calls(self) -> list[PastCall]:
         """Oldest first."""
-        return [*self.newest_calls()][::-1]
+        return [*self.fold("calls", list[PastCall](), self._with_calls_from), *self.known]
+
+    def _with_calls_from(self, earlier: list[PastCall], start: int) -> list[PastCall]:
+        calls = [*earlier, *self.calls_from(start)]
+        if any(place >= start for place in self._strays):
+            deque(self.newest_calls(), maxlen=0)  # it gives each late result to its call
+        return calls
 
     def placed_calls(self) -> Iterator[tuple[PastCall, int]]:
         """Oldest first, each with the place of its reply among the events. The `known` are counted on from there."""
@@ -127,20 +162,32 @@ class History:
     @cached_property
     def lone_results(self) -> list[Returned]:
         """Those whose calls it does not hold. One that only says that its call is still running is not among them."""
-        answered = {id(call.returned) for call in self.calls}
-        results = (event for event in self.events if type(event) is Returned)
+        calls, opening = self.calls, takewhile(lambda event: type(event) is not Reply, self.events)
+        results = [event for event in opening if type(event) is Returned]
+        results += (one for place, strays in sorted(self._strays.items()) if place < len(self.events) for one in strays)
+        answered = {id(call.returned) for call in calls} if results else set()
         return [result for result in results if id(result) not in answered and result.mark != "running"]
 
     @property
     def tool_changes(self) -> list[ToolChange]:
-        if ToolChange not in map(type, self.events):  # much quicker than the list, and nearly always so
-            return []
-        return [event for event in self.events if type(event) is ToolChange]
+        return self.events_of(ToolChange)
+
+    def events_of(self, kind: type[T]) -> list[T]:
+        """The events of one class, oldest first."""
+
+        def extend(earlier: list[T], start: int) -> list[T]:
+            return [*earlier, *[event for event in self.events[start:] if type(event) is kind]]
+
+        return self.fold(kind, [], extend)
+
+    def any_event(self, test: Callable[[Event], bool]) -> bool:
+        """Whether an event passes a test, which must be the same function at each turn."""
+        return self.fold(test, False, lambda found, start: found or any(map(test, self.events[start:])))
 
     @property
     def may_lack_tools(self) -> bool:
         """Whether turns that it does not hold may have added tools."""
-        return any(type(event) is Gap and event.may_add_tools for event in self.events)
+        return any(gap.may_add_tools for gap in self.events_of(Gap))
 
     def has_run(self, tool: str) -> bool:
         if tool not in self._has_run:
@@ -158,7 +205,7 @@ class History:
 
     def has_said(self, text: str) -> bool:
         """Whether the user or the instructions hold this very text."""
-        return any(text in own_words(event) for event in self.events if type(event) is Prompt and text in event.text)
+        return any(text in own_words(event) for event in self.events_of(Prompt) if text in event.text)
 
     def has_sent(self, text: str) -> bool:
         """Whether a call that succeeded had this text within a value, as one that wrote a file has."""
@@ -167,11 +214,10 @@ class History:
 
     def refusals(self, since: Returned | None = None) -> Iterator[str]:
         """Refraction's own feedback, newest first."""
-        for event in takewhile(lambda event: event is not since, reversed(self.events)):
-            if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
-                yield event.text[start:]
-            elif type(event) is Returned and event.is_refusal:
-                yield event.value["error"] if isinstance(event.value, dict) else event.value
+        if since is None:
+            every = self.fold("refusals", list[str](), lambda old, start: [*old, *_refusals_in(self.events[start:])])
+            return reversed(every)
+        return _refusals_in(takewhile(lambda event: event is not since, reversed(self.events)))
 
     def has_just_refused(self, text: str, advice: str) -> bool:
         """Whether the last reply has this text as a value, and Refraction's feedback on it has this advice."""
@@ -183,9 +229,17 @@ class History:
             if (last := next(places, None)) is None:
                 return False
             calls = calls_of(cast(Reply, self.events[last]), self.catalog, is_answered=True)
-            refusals = self._with(self.events[last:], ()).refusals()
+            refusals = _refusals_in(self.events[last:])
         is_told = any(advice in refusal for refusal in refusals)
         return is_told and any(text == value for call in calls for _, value in strings(call.written))
+
+
+def _refusals_in(events: abc.Iterable[Event]) -> Iterator[str]:
+    for event in events:
+        if type(event) is Prompt and (start := refusal_start(event.text)) is not None:
+            yield event.text[start:]
+        elif type(event) is Returned and event.is_refusal:
+            yield event.value["error"] if isinstance(event.value, dict) else event.value
 
 
 def own_words(prompt: Prompt) -> str:
@@ -282,16 +336,13 @@ _CLEARED = lazy_pattern(r"[\[<(][^\n]{0,60}\b(?:cleared|omitted|removed|pruned|r
 
 
 def is_partial(history: History) -> bool:
-    prompts = [event for event in history.events if type(event) is Prompt]
-    replies = [event for event in history.events if type(event) is Reply]
-    roles = {prompt.role for prompt in prompts}
+    """Whether the model may have seen something that the history does not show."""
     return (
-        "user" not in roles
-        or Gap in map(type, history.events)
+        not history.any_event(_is_users)
+        or bool(history.events_of(Gap) or history.lone_results)
         or _opens_with_calls(history)
-        or _has_unread_result(history)
-        or any(map(hides_results, replies))
-        or _has_summary(prompts, replies)
+        or history.any_event(_hides_content)
+        or _has_summary(history)
     )
 
 
@@ -299,37 +350,43 @@ def missing_calls(history: History) -> Literal["turns", "conversation"] | None:
     """What the history may lack that holds calls: earlier turns, or only a conversation that is kept by its name."""
     if history.messages is None:
         return None
-    hidden = {event.hides for event in history.events if type(event) is Gap}
-    prompts = [event for event in history.events if type(event) is Prompt]
-    replies = [event for event in history.events if type(event) is Reply]
-    is_cut = any(prompt.role == "user" for prompt in prompts) and _opens_with_calls(history)
-    if "turns" in hidden or is_cut or history.lone_results or _has_summary(prompts, replies):
+    hidden = {gap.hides for gap in history.events_of(Gap)}
+    is_cut = history.any_event(_is_users) and _opens_with_calls(history)
+    if "turns" in hidden or is_cut or history.lone_results or _has_summary(history):
         return "turns"
     return "conversation" if "conversation" in hidden else None
 
 
+def _is_users(event: Event) -> bool:
+    return type(event) is Prompt and event.role == "user"
+
+
 def _opens_with_calls(history: History) -> bool:
-    """The request that led to them has been cut off."""
-    opening = next(
-        place for place, event in enumerate(history.events) if type(event) is Prompt and event.role == "user"
-    )
+    """Whether calls come before the user's first message, which means that the request for them was cut off."""
+    opening = next(place for place, event in enumerate(history.events) if _is_users(event))
     return any(history.calls_at(place) for place in range(opening))
 
 
-def _has_unread_result(history: History) -> bool:
-    """One whose call is gone, that holds a picture or a file, or that has been cleared."""
-    results = (event for event in history.events if type(event) is Returned)
-    return bool(history.lone_results) or any(one.has_media or _CLEARED.match(one.text) for one in results)
+def _hides_content(event: Event) -> bool:
+    """Whether it is a result with a picture or a file, a cleared one, or a reply in which the provider ran a tool."""
+    if type(event) is Returned:
+        return event.has_media or _CLEARED.match(event.text) is not None
+    return type(event) is Reply and hides_results(event)
 
 
-def _has_summary(prompts: list[Prompt], replies: list[Reply]) -> bool:
-    # A summary that stands as the model's own message comes before its first real reply.
-    said = [*(one.text for one in prompts if one.role == "user"), *(reply.text for reply in replies[:1])]
-    # Instructions often speak of summaries, so their first line counts as any other does.
-    texts = [*said, *(f"\n{prompt.text}" for prompt in prompts if prompt.role == "system")]
-    whole = "\n".join(texts).lower()
-    cues = [cue for cue in _CUES if cue in whole]
-    return bool(cues) and any(_is_summary(text.lower(), cues) for text in texts)
+def _has_summary(history: History) -> bool:
+    def extend(found: bool, start: int) -> bool:
+        prompts = [event for event in history.events[start:] if type(event) is Prompt]
+        # Instructions often speak of summaries, so their first line counts as any other does.
+        texts = [one.text if one.role == "user" else f"\n{one.text}" for one in prompts]
+        # A summary that stands as the model's own message comes before its first real reply.
+        first = next((place for place, event in enumerate(history.events) if type(event) is Reply), -1)
+        texts += [cast(Reply, history.events[first]).text] if first >= start else []
+        whole = "\n".join(texts).lower()
+        cues = [cue for cue in _CUES if cue in whole]
+        return found or (bool(cues) and any(_is_summary(text.lower(), cues) for text in texts))
+
+    return history.fold("summary", False, extend)
 
 
 def is_summary(text: str) -> bool:

@@ -4,15 +4,14 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
-from itertools import accumulate, pairwise, takewhile
-from operator import attrgetter
-from typing import NamedTuple, cast
+from itertools import accumulate, chain, count, islice, takewhile
+from typing import NamedTuple
 
 from refraction.history.calls import PastCall, Returned, returned
 from refraction.history.fields import Field, fields_in
 from refraction.history.history import History, own_words
 from refraction.history.identifiers import Value
-from refraction.history.spelling import Scalar, Sought, find_whole, is_link, plain, squeezed, token_at, tokens
+from refraction.history.spelling import Scalar, Sought, find_whole, is_link, plain, ranges, squeezed, token_at, tokens
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Kind, Origin
@@ -22,9 +21,8 @@ from refraction.model.memory import Memory, as_text
 from refraction.model.names import stems
 from refraction.model.values import Json, Path, as_json, show_path
 
-_BATCH = 200_000
-"""So many characters are searched at once: enough to be quick on many short texts, with no copy of a whole history."""
-_BATCH_TEXTS = 64
+_BATCH_TEXTS, _BATCH_SIZE = 64, 200_000
+"""So many texts or characters are searched at once: enough to be quick, with no copy of a whole history."""
 _SCANS = 16
 """After so many look-ups, an index is cheaper than a scan for each."""
 _NEAR = 0.7
@@ -46,12 +44,20 @@ class Source:
         result: Returned | None = None,
         key: Path = (),
         *,
-        place: int = 0,
         reply: int | None = None,
     ) -> None:
         self.kind, self.text, self.turn, self.result, self.key = kind, text, turn, result, key
-        self.place, self.reply = place, reply
-        """Among the history's events: where it became a source, and the reply that a result follows."""
+        self.reply = reply
+        """For a result, the place among the history's events of the reply that it follows."""
+
+    @cached_property
+    def places(self) -> dict[tuple[Scalar, bool], list["Place"]]:
+        """Where each value that was sought stands in it."""
+        return {}
+
+    @cached_property
+    def ranges(self) -> list[range]:
+        return [*ranges(self.text)]
 
     @cached_property
     def plain(self) -> str:
@@ -59,12 +65,7 @@ class Source:
 
     @cached_property
     def fields(self) -> list[Field]:
-        """They are kept with the result, since a replay traces each reply of a conversation afresh."""
-        if self.result is None:
-            return []
-        if "_fields" not in (kept := vars(self.result)):
-            kept["_fields"] = fields_in(self.result.value)
-        return cast("list[Field]", kept["_fields"])
+        return fields_in(self.result.value) if self.result else []
 
     def fields_with(self, letters: bytes) -> Iterator[Field]:
         """Those in which these letters and digits stand together."""
@@ -82,7 +83,7 @@ class Source:
 
     @cached_property
     def letters(self) -> bytes:
-        return squeezed(self.plain)
+        return squeezed(plain(self.text))  # `self.plain` would keep a copy of each text
 
 
 class Place(NamedTuple):
@@ -107,34 +108,15 @@ class Place(NamedTuple):
         return Origin(self.kind, self.source.turn, tool, call, self.field.key if self.field else self.source.key)
 
 
-class _Texts:
-    """Sources, in batches that are searched at once."""
+class _Batch:
+    """Sources that one search can rule out together."""
 
     def __init__(self, sources: list[Source]) -> None:
         self.sources = sources
-        self.places: dict[tuple[Source, tuple[Scalar, bool]], list[Place]] = {}
-        """Where each value that was sought stands in a result."""
-
-    def holding(self, letters: bytes, count: int) -> Iterator[Source]:
-        """Those of the first `count` in which these letters and digits stand together."""
-        for start, end, joined in self._batches:
-            if start >= count:
-                return
-            if letters in joined:
-                yield from (source for source in self.sources[start : min(end, count)] if letters in source.letters)
 
     @cached_property
-    def _batches(self) -> list[tuple[int, int, bytes]]:
-        starts, size = [0], 0
-        for number, source in enumerate(self.sources):
-            if size > _BATCH or number - starts[-1] == _BATCH_TEXTS:
-                starts.append(number)
-                size = 0
-            size += len(source.text)
-        return [
-            (start, end, squeezed(plain("\n".join([one.text for one in self.sources[start:end]]))))
-            for start, end in pairwise([*starts, len(self.sources)])
-        ]
+    def letters(self) -> bytes:
+        return squeezed(plain("\n".join([source.text for source in self.sources])))
 
 
 class Tracer:
@@ -160,10 +142,6 @@ class Tracer:
         places = self.places(part, is_link=as_link)
         return [Place("system", Source("system", stated)), *places] if is_stated else places
 
-    def newest_places(self, value: Scalar) -> Iterator[Place]:
-        """Yield the places of a value from the newest back."""
-        return reversed(self.places(value))
-
     def places(self, value: Scalar, *, is_link: bool = False) -> list[Place]:
         """Everywhere that a value stands, in any spelling, oldest first."""
         if (value, is_link) not in self._places:
@@ -182,10 +160,12 @@ class Tracer:
                 self._copies[value] = (text, find_whole(value, text)) if (text := self._by_token.get(value)) else None
         return self._copies[value]
 
-    def sources_with(self, letters: bytes) -> Iterator[Source]:
+    def sources_with(self, letters: bytes) -> list[Source]:
         """Those in which these letters and digits stand together, oldest first."""
-        yield from self._beside.holding(letters, len(self._beside.sources))
-        yield from self._texts.holding(letters, self._count)
+        in_events = self._in_events
+        batched = (source for batch in in_events.batches if letters in batch.letters for source in batch.sources)
+        candidates = (*self._beside, *batched, *in_events.latest, *self._in_known)
+        return [source for source in candidates if source.letters.find(letters) >= 0]  # `in` is slow on short bytes
 
     def nearest(self, value: str) -> str | None:
         """The given id that is most like this one. It is never from the memory, which the model may not have seen."""
@@ -219,13 +199,26 @@ class Tracer:
     @cached_property
     def sources(self) -> list[Source]:
         """Oldest first."""
-        return [*self._beside.sources, *self._texts.sources[: self._count]]
+        batched = chain.from_iterable(batch.sources for batch in self._in_events.batches)
+        return [*self._beside, *batched, *self._in_events.latest, *self._in_known]
+
+    @cached_property
+    def _beside(self) -> list[Source]:
+        return [*self._read_beside()]
+
+    @cached_property
+    def _in_events(self) -> "_Sources":
+        return self._history.fold("sources", _Sources(), partial(_with_sources_from, self._history))
+
+    @cached_property
+    def _in_known(self) -> list[Source]:
+        results = [call.returned for call in self._history.known if call.returned and not call.was_blocked]
+        return [*map(_kept_source, results, count(max(self._in_events.turn, 1)))]
 
     def _found(self, source: Source, sought: Sought, key: tuple[Scalar, bool]) -> list[Place]:
-        kept = self._texts.places if source.result else {}
-        if (source, key) not in kept:
-            kept[source, key] = [*self._in(source, sought)]
-        return kept[source, key]
+        if key not in source.places:
+            source.places[key] = [*self._in(source, sought)]
+        return source.places[key]
 
     def _in(self, source: Source, sought: Sought) -> Iterator[Place]:
         if source.result is None:
@@ -243,7 +236,10 @@ class Tracer:
         yield from (Place(kind, source, field, call, is_echo) for kind, field in found)
 
     def _scan(self, value: str) -> tuple[str, int] | None:
-        for event in reversed(self._history.events):
+        return self._history.fold(("copy", value), None, lambda old, start: self._scan_from(start, value) or old)
+
+    def _scan_from(self, start: int, value: str) -> tuple[str, int] | None:
+        for event in islice(reversed(self._history.events), len(self._history.events) - start):
             if not isinstance(event, Prompt | Returned) or value not in (text := event.text):
                 continue
             given = own_words(event) if isinstance(event, Prompt) else "" if event.is_amiss else text
@@ -259,26 +255,6 @@ class Tracer:
     @cached_property
     def _calls(self) -> dict[int, PastCall]:
         return {id(call.returned): call for call in self._history.calls}
-
-    @cached_property
-    def _beside(self) -> _Texts:
-        return _Texts([*self._read_beside()])
-
-    @cached_property
-    def _texts(self) -> _Texts:
-        """A replay traces each reply with the start of one history, whose texts are then read only once."""
-        whole = self._history.whole
-        if whole is None:
-            return _Texts([*_sources_of(self._history)])
-        if "_texts" not in (kept := vars(whole)):
-            kept["_texts"] = _Texts([*_sources_of(whole)])
-        return cast("_Texts", kept["_texts"])
-
-    @cached_property
-    def _count(self) -> int:
-        """How many of those texts this history holds."""
-        end = len(self._history.events) + len(self._history.known)
-        return bisect_left(self._texts.sources, end, key=attrgetter("place"))
 
 
 def whereabouts(place: Place) -> str:
@@ -303,24 +279,48 @@ def _beside(said: Json, given: Json, memory: Memory, history: History) -> Iterat
         yield Source("field", text, None, returned(text)) if is_output else Source("system", text, key=(name,))
 
 
-def _sources_of(history: History) -> Iterator[Source]:
-    """Oldest first. Refraction's own feedback only quotes the model, and is none."""
-    turn, reply, unanswered = 0, None, list[tuple[str, int]]()
-    for place, event in enumerate(history.events):
+class _Sources(NamedTuple):
+    """The sources among a history's events so far."""
+
+    batches: tuple[_Batch, ...] = ()
+    latest: tuple[Source, ...] = ()
+    """Those that do not fill a batch yet."""
+    turn: int = 0
+    reply: int | None = None
+    """The place of the last reply."""
+    unanswered: tuple[tuple[Reply, int], ...] = ()
+    """The replies since the user last spoke, each with its turn."""
+
+
+def _with_sources_from(history: History, earlier: _Sources, start: int) -> _Sources:
+    """Add the sources from this place on. Refraction's own feedback is none, because it only quotes the model."""
+    found, turn, reply, unanswered = [*earlier.latest], earlier.turn, earlier.reply, [*earlier.unanswered]
+    for place, event in enumerate(history.events[start:], start):
         if type(event) is Reply:
-            unanswered += [(text, turn)] if (text := event.text) else ()
+            unanswered.append((event, turn))
             turn, reply = turn + 1, place
         elif type(event) is Returned and not event.is_refusal:
-            yield Source("field", event.text, turn, event, place=place, reply=reply)
+            found.append(Source("field", event.text, turn, event, reply=reply))
         elif type(event) is Prompt and (words := own_words(event)):
             if event.role == "user":
-                yield from (Source("shown", *shown, place=place) for shown in unanswered)
+                found += (Source("shown", text, its_turn) for one, its_turn in unanswered if (text := one.text))
                 unanswered = []
-            yield Source("user" if event.role == "user" else "system", words, turn, place=place)
-    known = enumerate(history.known, len(history.events))
-    kept = ((place, call.returned) for place, call in known if call.returned and not call.was_blocked)
-    for later, (place, result) in enumerate(kept, max(turn, 1)):
-        yield Source("field", result.text, later, result, place=place)
+            found.append(Source("user" if event.role == "user" else "system", words, turn))
+    batches, first, size = [*earlier.batches], 0, 0
+    for end, source in enumerate(found, 1):
+        size += len(source.text)
+        if end - first == _BATCH_TEXTS or size > _BATCH_SIZE:
+            batches.append(_Batch(found[first:end]))
+            first, size = end, 0
+    return _Sources(tuple(batches), tuple(found[first:]), turn, reply, tuple(unanswered))
+
+
+def _kept_source(result: Returned, turn: int) -> Source:
+    """The source for a result that a guard recorded. It stays with the result, so that each turn does not reread it."""
+    source: Source | None = vars(result).get("_source")
+    if source is None or source.turn != turn:
+        source = vars(result)["_source"] = Source("field", result.text, turn, result)
+    return source
 
 
 def _is_header(field: Field) -> bool:
@@ -330,11 +330,11 @@ def _is_header(field: Field) -> bool:
 
 
 def _tokens_with(piece: str, texts: list[str]) -> Iterator[str]:
-    count = 0
+    seen = 0
     for text in texts:
         at = text.find(piece)
         while at >= 0:
             yield token_at(text, at)
-            if (count := count + 1) == _MAX_CANDIDATES:
+            if (seen := seen + 1) == _MAX_CANDIDATES:
                 return
             at = text.find(piece, at + 1)

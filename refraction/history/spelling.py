@@ -20,6 +20,8 @@ _ESCAPE = lazy_pattern(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
 _COLOUR = lazy_pattern(r"\x1b\[[0-9;]*m")
 _BEYOND_ASCII = lazy_pattern(r"[\u0300-\u036f]|(?![0-9])\d")
 """An accent, or a digit of another script."""
+_APART = frozenset(("", " ", "\n", '"'))
+_ENDS_CLAUSE = frozenset((".", ". ", ", ", "?"))
 _MAX_GAP = 6
 _GAP = rf"(?:[\W_]|\b(?:dot|at)\b){{0,{_MAX_GAP}}}?"
 """What may stand between two characters of an id."""
@@ -119,6 +121,8 @@ class Sought:
             return False
         if len(self._value) > _MAX_ID:
             return self._value in plain_text
+        if self._stands_apart(plain_text):
+            return True
         if self._is_link and f"{self._value}." in plain_text:
             plain_text = plain(_UNSPACED.sub(". ", text))
         return self._pattern.search(plain_text) is not None
@@ -128,12 +132,17 @@ class Sought:
         text = plain_text.strip()
         if self._is_link:
             return len(text.split()) == 1 and _SCHEME.sub("", text).startswith(self._value)
-        if len(self._value) > _MAX_ID:
+        if text == self._value or len(self._value) > _MAX_ID:
             return text == self._value
         found = self._pattern.search(text)
         before, after = (text[: found.start()], text[found.end() :]) if found else (text, text)
         has_prefix = len(before.split()) == 1 and before == split_prefix(text)[0]
         return not any(map(str.isalnum, after if has_prefix else before + after))
+
+    def _stands_apart(self, plain_text: str) -> bool:
+        """Whether it first stands between spaces or quotes. That spares compiling its pattern, which is slow."""
+        before, found, after = plain_text.partition(self._value)
+        return bool(found) and before[-1:] in _APART and (after[:1] in _APART or after[:2] in _ENDS_CLAUSE)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:

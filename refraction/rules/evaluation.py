@@ -201,7 +201,7 @@ class _Trial:
         except UnevaluableError as error:
             if self._incomplete and "not found" in str(error):
                 raise _UnknownError(self._incomplete) from None
-            if self.calls and self.calls.lacks_times and str(error).endswith('"time"'):
+            if self.calls and str(error).endswith('"time"') and self.calls.lacks_times:
                 raise UnevaluableError(_NO_TIME) from None
             raise
 

@@ -66,7 +66,7 @@ class Earlier:
                 with suppress(UnevaluableError):  # a call without a key is nobody's
                     if key_of(rule, step.arguments, context.host) == key:
                         outcome = "not_run" if place in blocked else "unknown"
-                        calls.add(step.name, step.arguments, outcome, None, self.now, is_sibling=True)
+                        calls.add_sibling(step.name, step.arguments, outcome, self.now)
         self._calls[id(rule), key] = calls, index
         return calls
 

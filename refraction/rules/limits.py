@@ -1,8 +1,7 @@
 """`calls` as a rule reads it: which earlier calls belong to it, and each way that the unknown ones may have gone."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import combinations
@@ -24,6 +23,8 @@ NEEDS_LEDGER = "it has `per`, so only a guard with a ledger can judge it"
 _MAX_APART = 3
 """So many unknown calls are tried one by one. More are tried by their tools."""
 _MAX_GROUPS = 6
+_MAX_SHAPES = 4
+"""A call keeps its entries for so many rules that read different things of it."""
 _PLAIN = frozenset({int, float, bool})
 
 
@@ -31,53 +32,34 @@ class Calls:
     """The entries of `calls` for one rule and key. Each is made once, however many calls of a reply read it."""
 
     def __init__(self, rule: Rule, past: Iterable[PastCall], catalog: Catalog) -> None:
-        self._rule, self._catalog = rule, catalog
+        self._rule = rule
         self.acted: list[Json] = []
         """As if each unknown call had acted."""
         self._spared: list[Json] = []
         """As if none had."""
         self._unknown: dict[_Kind, list[int]] = {}
-        self.lacks_times = False
-        """Whether an entry has no `time`."""
-        self._read_arguments, self._reads_times = rule.past_arguments, "time" in rule.words
-        tools, reads_results = rule.past_tools, rule.reads_results
+        self._shape = shape = _Shape(rule.past_arguments, rule.reads_results, "time" in rule.words, catalog)
+        tools = rule.past_tools
         for call in past:
             if tools is None or call.tool in tools:
-                result = as_data(call.data) if reads_results else None
-                self.add(call.tool, call.args, call.outcome, result, None if call.is_time_late else call.time)
+                self._append(_entry_of(call, shape))
 
-    def add(
-        self,
-        tool: str,
-        arguments: dict[str, Json],
-        outcome: str,
-        result: Json,
-        time: float | None,
-        *,
-        is_sibling: bool = False,
-    ) -> None:
-        """A sibling is an earlier call of the same reply."""
-        read = self._read_arguments
-        args = arguments if read is None else {name: arguments[name] for name in read if name in arguments}
-        if not _PLAIN.issuperset(map(type, args.values())):  # an amount, the usual case, needs no reading
-            args = as_arguments(args)
-            args = with_numbers(args, self._catalog[tool].input) if tool in self._catalog else args
-        entry = {
-            "tool": tool,
-            "args": args,
-            "result": result,
-            "failed": outcome in ("failed", "not_run"),
-            "outcome": outcome,
-        }
-        if time is None:
-            self.lacks_times = True
-        elif self._reads_times:
-            entry["time"] = datetime.fromtimestamp(time, UTC)
-        if outcome == "unknown":
-            is_negative = any(isinstance(value, int | float | Decimal) and value < 0 for value in args.values())
-            self._unknown.setdefault(_Kind(tool, is_negative, is_sibling), []).append(len(self.acted))
+    def add_sibling(self, tool: str, arguments: dict[str, Json], outcome: str, time: float | None) -> None:
+        """Add an earlier call of the same reply."""
+        self._append(_entry(self._shape, tool, arguments, outcome, None, time), is_sibling=True)
+
+    def _append(self, entry: dict[str, Json], *, is_sibling: bool = False) -> None:
+        spared = entry
+        if entry["outcome"] == "unknown":
+            is_negative = any(isinstance(one, int | float | Decimal) and one < 0 for one in entry["args"].values())
+            self._unknown.setdefault(_Kind(entry["tool"], is_negative, is_sibling), []).append(len(self.acted))
+            spared = entry | {"failed": True, "outcome": "failed"}
         self.acted.append(entry)
-        self._spared.append(entry | {"failed": True, "outcome": "failed"} if outcome == "unknown" else entry)
+        self._spared.append(spared)
+
+    @property
+    def lacks_times(self) -> bool:
+        return any("time" not in entry for entry in self.acted)
 
     def other_courses(self) -> Iterator[tuple[list[Json], bool]]:
         """`calls` for each other way that the unknown calls may have gone, and whether a sibling does nothing in it.
@@ -102,6 +84,41 @@ class Calls:
                 for place in (place for _, places in chosen for place in places):
                     entries[place] = self._spared[place]
             yield entries, _has_sibling(chosen)
+
+
+class _Shape(NamedTuple):
+    """What a rule's entries hold. `arguments` is None for all of them."""
+
+    arguments: Collection[str] | None
+    has_result: bool
+    has_time: bool
+    catalog: Catalog
+
+
+def _entry_of(call: PastCall, shape: _Shape) -> dict[str, Json]:
+    """The call keeps its entry for later turns, until it gets another result or time."""
+    time = None if call.is_time_late else call.time
+    for entry, its_shape, its_result, its_time in call.entries:
+        if its_result is call.returned and its_time == time and its_shape == shape:
+            return entry
+    entry = _entry(shape, call.tool, call.args, call.outcome, as_data(call.data) if shape.has_result else None, time)
+    call.entries = ((entry, shape, call.returned, time), *call.entries[: _MAX_SHAPES - 1])
+    return entry
+
+
+def _entry(
+    shape: _Shape, tool: str, arguments: dict[str, Json], outcome: str, result: Json, time: float | None
+) -> dict[str, Json]:
+    read, _, has_time, catalog = shape
+    args = arguments if read is None else {name: arguments[name] for name in read if name in arguments}
+    if not _PLAIN.issuperset(map(type, args.values())):  # an amount, the usual case, needs no reading
+        args = as_arguments(args)
+        args = with_numbers(args, catalog[tool].input) if tool in catalog else args
+    failed = outcome in ("failed", "not_run")
+    entry = {"tool": tool, "args": args, "result": result, "failed": failed, "outcome": outcome}
+    if has_time and time is not None:
+        entry["time"] = datetime.fromtimestamp(time, UTC)
+    return entry
 
 
 class _Kind(NamedTuple):
@@ -146,12 +163,24 @@ def in_log(
 ) -> Sequence[PastCall]:
     """The same for a log or a test, which has no ledger. A call whose time is not known is within any window."""
     start = now - rule.within.total_seconds() if rule.within and now is not None else None
-    calls: list[PastCall] = []
-    for call in _all_calls(history):
-        with suppress(UnevaluableError):  # a call without a key is nobody's
-            if (start is None or call.time is None or call.time >= start) and key_of(rule, call.args, context) == key:
-                calls.append(call)
-    return calls
+    calls = _all_calls(history)
+    if history and rule.per is not None:
+
+        def of_key(some: Iterable[PastCall]) -> list[PastCall]:
+            return [call for call in some if _has_key(call, rule, context, key)]
+
+        def extend(earlier: list[PastCall], start: int) -> list[PastCall]:
+            return earlier + of_key(history.calls_from(start))
+
+        calls = history.fold(("key", rule.per, key, canonical(context)), [], extend) + of_key(history.known)
+    return calls if start is None else [call for call in calls if call.time is None or call.time >= start]
+
+
+def _has_key(call: PastCall, rule: Rule, context: dict[str, Json], key: str | None) -> bool:
+    try:
+        return key_of(rule, call.args, context) == key
+    except UnevaluableError:
+        return False  # a call without a key is nobody's
 
 
 def _all_calls(history: History | None) -> Sequence[PastCall]:

@@ -323,6 +323,8 @@ class Judging:
             has_all_tools=False,
         )
         request.host, request.conversation = tracking.context, tracking.filing.name
+        if turn.messages is not None and request.history:
+            request.history = tracking.resumed(request.history)
         tracking.messages = None if turn.messages is None else request.history
         tracking.date_messages()
         request.defers_limits = tracking.has_limits

@@ -19,6 +19,7 @@ from refraction.history import History, PastCall
 from refraction.history.calls import Returned, known_as, raised, returned
 from refraction.history.history import missing_calls
 from refraction.history.kept import Book, KeptCall, Scope, Stored, address_of, digest, mark_of, marked
+from refraction.history.resuming import RecentHistories
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
@@ -133,6 +134,7 @@ class Keeper:
         self.ledger = None if ledger is None else _opened(ledger)
         self.retention = Retention(policy)
         self.conversations = Conversations(self.retention, max_conversations, max_results)
+        self.histories = RecentHistories()
 
     def tracking(self, caller: Caller, context: dict[str, Json]) -> "Tracking":
         state = None if caller.id is None else self.conversations[caller.id]
@@ -140,6 +142,7 @@ class Keeper:
 
     def forget(self, caller: Caller) -> None:
         self.conversations.forget(caller.id)
+        self.histories.forget(caller.id)
         if self.ledger and not caller.is_made_up:
             self.ledger.forget("", str(caller.id))
 
@@ -216,6 +219,13 @@ class Tracking:
         except LedgerError as error:
             logger.error("%s", error)
             raise UnevaluableError(_UNREACHABLE) from None
+
+    def resumed(self, history: History) -> History:
+        """The same history, with what the conversation's last turn worked out, if the policy reads much of it."""
+        retention = self.keeper.retention
+        if self.state is None or self.caller.is_hook or (retention.is_idle and not retention.traces):
+            return history
+        return self.keeper.histories.resume(self.caller.id, history)
 
     def date_messages(self) -> None:
         """Give the messages' calls the times at which this guard met them, so that a record can grow old."""
