@@ -7,11 +7,13 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterable
 from functools import lru_cache, partial
+from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import httpx2
 
 from refraction.errors import CatalogError
+from refraction.history.history import History
 from refraction.messages.api import Api
 from refraction.model.questions import APPROVAL_PREFIX
 from refraction.model.values import Json
@@ -96,6 +98,16 @@ class Gatekeeper:
             raise RefusalError(400, "The gateway does not pass on this path.") from None
 
 
+class _ParsedRequest(NamedTuple):
+    request: dict[str, Json]
+    restored: bytes | None
+    """Its body without the gateway's own ids, if it had any."""
+    history: History | None
+    listing: ToolListing
+    tools: RequestTools | None
+    """None if they are not in the cache."""
+
+
 class RequestReader:
     """Reads a request to one of the APIs, and sets up the judge of its reply.
 
@@ -161,20 +173,12 @@ class RequestReader:
         api, body = self._api, self.body
         if self._coding:
             body = await asyncio.to_thread(decompressed, body, self._coding)
-        if (request := await run_by_size(len(body), lambda: read_object(body or b"{}"))) is None:
-            raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
-        is_marked = api.id_marker and api.id_marker in body
-        if (
-            is_marked
-            and (restored := await run_by_size(len(body), partial(api.without_own_ids, request))) is not request
-        ):
-            request, body = restored, await run_by_size(len(body), partial(dump, restored))
-            self.body, self._coding = body, None
-        history = await run_by_size(len(body), partial(history_in, request, self._shared.guard.policy))
-        offer = await run_by_size(len(body), partial(tool_listing_of, request, history))
+        request, restored, history, listing, tools = await run_by_size(len(body), partial(self._parsed, body))
+        if restored is not None:
+            self.body, self._coding = (body := restored), None
         self._route.asks_for_stream = api.streams(self._route.path, request)
         options = api.options(request)
-        if options.is_background or (tools := await self._tools_of(offer)) is None:
+        if options.is_background or (tools := tools or await _loaded(listing)) is None:
             await self._shared.unchecked.admit(
                 self._route, UncheckedCause.BACKGROUND if options.is_background else UncheckedCause.TOOL_LIST
             )
@@ -198,16 +202,25 @@ class RequestReader:
             self._answers,
         )
 
-    async def _tools_of(self, offer: ToolListing) -> RequestTools | None:
-        """The request's tools, or None if they cannot be loaded."""
-        if not offer.specs and not offer.changes:
-            return NO_TOOLS
-        plain = as_plain(offer)
-        try:
-            kept = await run_by_size(len(self.body), partial(cached_tools.get, plain))
-            return kept or await asyncio.to_thread(cached_tools, plain)
-        except (CatalogError, ValueError):
-            return None
+    def _parsed(self, body: bytes) -> _ParsedRequest:
+        """Do all the reading at once, so that a large request is handed to a thread only once."""
+        api, restored = self._api, None
+        if (request := read_object(body or b"{}")) is None:
+            raise RefusalError(400, "The request's body is no JSON object, so its reply cannot be checked.")
+        if api.id_marker and api.id_marker in body and (original := api.without_own_ids(request)) is not request:
+            request, restored = original, dump(original)
+        history = history_in(request, self._shared.guard.policy)
+        listing = tool_listing_of(request, history)
+        tools = cached_tools.get(as_plain(listing)) if listing.specs or listing.changes else NO_TOOLS
+        return _ParsedRequest(request, restored, history, listing, tools)
+
+
+async def _loaded(listing: ToolListing) -> RequestTools | None:
+    """Load tools that are not in the cache yet, or return None if they cannot be loaded."""
+    try:
+        return await asyncio.to_thread(cached_tools, as_plain(listing))
+    except (CatalogError, ValueError):
+        return None
 
 
 async def restored_body(api: Api, body: bytes, framing: Headers) -> tuple[bytes, Headers]:
