@@ -1,4 +1,4 @@
-"""`refraction graph`."""
+"""The `graph` command, for a plan, a conversation or a trace in a log."""
 
 import io
 import json
@@ -84,7 +84,7 @@ def graph(
 
 
 def _is_log(file: str) -> bool:
-    """Standard input cannot be read twice, so it is taken for a log only with `--line` or `--id`."""
+    """Whether the file is a log. Standard input cannot be read twice, so it is one only with `--line` or `--id`."""
     if file == "-":
         return False
     if next(iter(LogFiles([file])), LogRow(file, 1, "", fault="is empty")).fault:  # as with lines, or a slip in a plan
@@ -96,7 +96,7 @@ def _is_log(file: str) -> bool:
 
 
 def _is_trace(row: Json) -> bool:
-    """A step of a plan may have an `input` too, but no messages in it."""
+    """Whether a row holds a trace. A step of a plan may have an `input` too, but no messages in it."""
     if not isinstance(row, dict):
         return is_conversation(row) and any(type(event) is not Reply for event in read_events(row))
     return (has_prediction(row) and "name" not in row) or any(is_conversation(row.get(key)) for key in HISTORY_KEYS)
@@ -134,7 +134,7 @@ def _conversation_in(sequence: Json, file: str) -> LogRow | None:
 
 
 def _of_trace(row: LogRow, catalog: list[str] | None, policy: str | None, context: str | None) -> "Graph":
-    """Each reply is judged with what came before it."""
+    """The graph of a trace, in which each reply is judged with what came before it."""
     try:
         replay = replayer_for(catalog, policy, context, None, stepwise=True, with_history=True)(row)
     except BadRowError as error:

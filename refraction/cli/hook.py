@@ -31,7 +31,7 @@ _DEADLINE = TIMEOUT * 0.75
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """After a call or a turn, the usual exit code of a bad flag would hide a result, or restart the agent."""
+        """Report a bad flag as a hook must. After a call or a turn, code 2 hides a result or restarts the agent."""
         is_for_a_person = any(arg.startswith("--print") for arg in args) or not sys.stdin or sys.stdin.isatty()
         try:
             return super().parse_args(ctx, args)
@@ -138,7 +138,10 @@ def _report(event: HookEvent | None, cause: str) -> int:
 
 
 def _print_settings(agent: Agent, options: list[str], *, has_limits: bool) -> None:
-    """With whole paths, since the agent has its own PATH and folder. Only a limit needs the later events."""
+    """Print the agent's settings, with full paths, since it has its own PATH and folder.
+
+    The events after a call are added only if there is a limit.
+    """
     script = Path(sys.argv[0]).absolute()
     words = [
         *([str(script)] if script.stem == "refraction" else [sys.executable, "-Pm", "refraction"]),

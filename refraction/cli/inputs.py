@@ -89,7 +89,7 @@ def read_input_data(file: str) -> Json:
 
 
 def read_sequence(file: str) -> Any:
-    """JSON stays text, so that a slip in it is repaired or reported like any other."""
+    """Read the calls. JSON stays text, so that a mistake in it is repaired or reported like any other."""
     text = read_input(file)
     if not text.strip():
         raise FileError(f"{_place(file)}: is empty")
@@ -101,7 +101,7 @@ def read_catalog(sources: list[str]) -> Catalog:
 
 
 def opened(source: str) -> Any:
-    """What `Catalog.load` takes for a source. Only the command line may name code or a server."""
+    """Turn a source into what `Catalog.load` takes. Only the command line may name code or a server."""
     if source.startswith(BUILTIN) or os.path.lexists(source):
         return source
     if source.startswith("mcp:"):
@@ -121,7 +121,7 @@ def read_object(file: str | None) -> dict[str, Json]:
 
 
 def read_policy(file: str | None, checks: list[str] | None = None, /, **flags: bool) -> Policy:
-    """Flags that are set win over the file."""
+    """Load the policy. Flags that are set win over the file."""
     policy = DEFAULT_POLICY if file is None else Policy(**_policy_fields(file)) if file == "-" else Policy.load(file)
     return with_checks(policy, checks).model_copy(update={name: True for name, value in flags.items() if value})
 
@@ -131,7 +131,7 @@ def with_checks(policy: Policy, references: list[str] | None) -> Policy:
 
 
 def read_hinted_policy(file: str | None, hints: str | None) -> Policy:
-    """The hints take the place of any that the file names."""
+    """Load the policy, with these hints in place of any that its file names."""
     if not file or not hints:
         return Policy(hints=hints) if hints else read_policy(file)
     fields = dict(Policy.load(file)) if file.startswith(BUILTIN) else _policy_fields(file)
@@ -147,7 +147,7 @@ def _policy_fields(file: str | None) -> dict[str, Json]:
 
 
 def read_messages(file: str | None) -> Json:
-    """JSON Lines with one row may hold a whole conversation in it."""
+    """Read a conversation. JSON Lines with one row may hold all of it in that row."""
     if file is None:
         return None
     data = read_input_data(file)
@@ -161,7 +161,7 @@ def read_mappings(pairs: list[str] | None) -> list[Mapping]:
 
 
 def read_answers(pairs: list[str] | None) -> dict[str, Json]:
-    """A value stays text unless it is true, false or bracketed: the schema decides whether 007 is a number."""
+    """Read `ID=VALUE` pairs. A value stays text unless it is true, false or bracketed, so 007 is up to the schema."""
     answers = {}
     for name, text in (_split(pair, "--answer", "ID=VALUE") for pair in pairs or ()):
         try:

@@ -1,4 +1,4 @@
-"""`refraction ledger`: the calls whose outcome nobody knows, a person's word on them, and what may be forgotten."""
+"""The `ledger` commands, which list the calls with an unknown outcome, settle them, and delete old calls."""
 
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum

@@ -21,7 +21,7 @@ _METHOD_NOT_FOUND = -32601
 
 
 def server_tools(target: str) -> Json:
-    """It calls no tool, and ends a server that it has started. Raises `CatalogError` or `OptionError`."""
+    """List a server's tools, and stop the server if it was started here. Raises `CatalogError` or `OptionError`."""
     server = _reach(target)
     try:
         return {"tools": _Client(server).tools()}

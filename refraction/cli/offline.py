@@ -245,7 +245,7 @@ def replayer_for(
     with_history: bool = False,
     checks: list[str] | None = None,
 ) -> "Replayer":
-    """Rules always get the history, since without it no record is ever known."""
+    """Build the replayer from a command's options. Rules always get the history, which their records need."""
     from refraction.api.request import checked_context
     from refraction.offline.replayer import Replayer
 

@@ -15,12 +15,12 @@ from refraction.model.values import Json, printable, show_value
 
 
 def say(*lines: str, err: bool = False) -> None:
-    """Each argument is one line, whatever it holds."""
+    """Print each argument as one line, whatever it holds."""
     _write("\n".join(map(printable, lines)), err=err)
 
 
 def say_text(text: object) -> None:
-    """For what is laid out in lines already, by code that has quoted the line breaks within them."""
+    """Print a text that is laid out in lines already, by code that has quoted the line breaks within them."""
     say(*str(text).removesuffix("\n").split("\n"))
 
 

@@ -107,7 +107,7 @@ def policy_schema() -> dict[str, Json]:
 
 
 def field_docstrings(kind: type) -> dict[str, str]:
-    """Pydantic can read them too, but would parse the source whenever the package is imported."""
+    """Read the docstrings of a model's fields. Pydantic could, but would parse the source at every import."""
     (definition,) = ast.parse(inspect.getsource(kind)).body
     found = {}
     for statements in pairwise(ast.iter_child_nodes(definition)):

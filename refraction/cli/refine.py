@@ -1,4 +1,4 @@
-"""`refraction refine`."""
+"""The `refine` command, which asks a model for calls until they can run."""
 
 import os
 from typing import TYPE_CHECKING, Annotated, Any

@@ -31,7 +31,7 @@ _INTERRUPTED = 130
 
 
 class _Terminal(Observer):
-    """All of it goes to standard error."""
+    """Shows a run's progress and its bad rows on standard error."""
 
     def __init__(self, rows: LogFiles | Sequence[LogRow], *, shows_bad_rows: bool = True) -> None:
         self._shows_bad_rows = shows_bad_rows
@@ -135,7 +135,7 @@ def _run(
 
 
 def output_paths(names: Sequence[str | None], inputs: Iterable[str | None]) -> list[Path | None]:
-    """Checked before the run starts. An output may replace neither an input nor another output."""
+    """Resolve and check the outputs before the run starts. None may replace an input or another output."""
     taken = {_resolved(name, "read") for name in inputs if name}
     paths: list[Path | None] = []
     for name in names:

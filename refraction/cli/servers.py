@@ -213,7 +213,7 @@ def _upstream(url: str, lines: list[str] | None, variables: list[str] | None) ->
 
 
 def _header(name: str, separator: str, value: str, usage: str) -> tuple[bytes, bytes]:
-    """An error never shows the value, which is often a secret."""
+    """Check and encode a header. An error never shows the value, which is often a secret."""
     from refraction.serving.mcp.remote import HEADER_NAME
 
     if not separator or not HEADER_NAME.fullmatch(name := name.strip()):

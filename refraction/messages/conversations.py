@@ -73,7 +73,7 @@ def read_conversation(
         if speaker is None and type(message) is dict and "call_id" in message and type(message.get("type")) is str:
             speaker = message["type"]  # a call or a result in the form of Responses
         elif type(speaker) is not str or speaker not in ROLES:
-            message = dispatch.unstored(message)
+            message = dispatch.unwrap_message(message)
             fields = fields_of(message)
             speaker = speaker_of(fields)
         role, content = ROLES.get(speaker), fields.get("content")
@@ -138,7 +138,7 @@ def is_request(data: Any) -> bool:
 
 def is_conversation(items: Json) -> bool:
     messages = (item for item in items if isinstance(item, dict)) if isinstance(items, list) else ()
-    return any("role" in one or "parts" in one or speaker_of(dispatch.unstored(one)) for one in messages)
+    return any("role" in one or "parts" in one or speaker_of(dispatch.unwrap_message(one)) for one in messages)
 
 
 def is_reply(data: Json) -> bool:

@@ -60,7 +60,7 @@ def is_message(fields: Fields) -> bool:
     return "role" in fields or (bool(speaker_of(fields)) and (fields.get("type") != "tool" or "tool_call_id" in fields))
 
 
-def unstored(message: Any) -> Any:
+def unwrap_message(message: Any) -> Any:
     """Unwrap a message that LangChain has serialised, or that is a pair of a role and a text."""
     if isinstance(message, dict):
         inner = (message.get("data") or message.get("kwargs")) if "type" in message else None

@@ -272,7 +272,7 @@ def _latest_turn(items: Sequence[Any]) -> int:
 
 def _is_input(node: Any) -> bool:
     """Whether it is a message to the model: a prompt or a result."""
-    return dispatch.role_of(fields_of(dispatch.unstored(node))) not in (None, "model")
+    return dispatch.role_of(fields_of(dispatch.unwrap_message(node))) not in (None, "model")
 
 
 def _holds_calls(call: ToolCall, fields: Fields) -> bool:

@@ -1,4 +1,4 @@
-"""Where an agent goes wrong: a study of each trace, and the totals."""
+"""The job behind `refraction analyze`: a report on each trace, and the totals."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -60,7 +60,7 @@ class Analysis(LogJob):
         return [json.dumps({"format_version": FORMAT_VERSION, **bad_row})] if self.every_trace else []
 
     def report(self, tally: Tally) -> dict[str, Json]:
-        """The totals, and as many traces as there is room for, the faulty ones first."""
+        """The totals, and as many traces as there is room for. Faulty ones get the room first."""
         traces = [trace for kind in _KINDS for trace in tally.samples[kind]][: self.cases]
         files = {file: place for place, file in enumerate(dict.fromkeys(trace["file"] for trace in traces))}
         return {

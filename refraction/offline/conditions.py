@@ -48,7 +48,7 @@ class RecordSource(NamedTuple):
 
 
 class Condition(NamedTuple):
-    """All text, so that it can be counted."""
+    """One condition on a call. All its fields are text, so that it can be a key in a count."""
 
     sources: str
     """The `RecordSource`s that lead to its record, as JSON."""
@@ -66,11 +66,11 @@ class Condition(NamedTuple):
 
     @property
     def scope(self) -> "Condition":
-        """That its record is known and its arguments are given, without which it says nothing of a call."""
+        """The condition under which this one applies: its record is known, and its arguments are given."""
         return Condition(self.sources, KNOWN, *sorted(self.arguments))
 
     def worded(self, record: str, values: tuple[Json, ...]) -> tuple[str, str]:
-        """As CEL, and as a message."""
+        """Write the condition as CEL, and as a message."""
         code, words = _ONLY_VALUE if self.form == ONE_OF and len(values) == 1 else WORDINGS[self.form]
         value = ", ".join(map(literal, values))
         field = record + self.other if record else f"args{selection(self.other)}"
@@ -95,7 +95,7 @@ def presence(holder: str, name: str) -> str:
 
 
 def literal(value: str | float | None) -> str:
-    """No text can end its quotes. A number is finite, and within CEL's range."""
+    """Write a value in CEL. No text can end its own quotes, and a number is finite and within CEL's range."""
     if not isinstance(value, str):
         return "null" if value is None else repr(value).lower()
     escaped = (
@@ -164,7 +164,7 @@ def observe_record(sources: str, record: dict[str, Json], arguments: dict[str, J
 
 
 def _fields(record: dict[str, Json]) -> Iterator[_Field]:
-    """The shallowest first. A list of objects gives a list for each field that they all have."""
+    """Yield a record's fields, shallowest first. A list of objects gives a list for each field that they all have."""
     level = [("", record)]
     for _ in range(_MAX_DEPTH):
         holders, level = level, []
@@ -179,7 +179,7 @@ def _fields(record: dict[str, Json]) -> Iterator[_Field]:
 
 
 def _relations(value: Json, other: Json, *, are_related: bool) -> Iterator[tuple[str, bool]]:
-    """Nearly any two things differ, so that is worth counting only for those with a word in common."""
+    """Yield how two values compare. That they differ is yielded only for related names, as nearly any two do."""
     are_numbers = _is_number(value) and _is_number(other)
     are_texts = isinstance(value, str) and isinstance(other, str)
     if are_numbers or (are_texts and time_in(value) and time_in(other)):
@@ -217,6 +217,6 @@ def _is_number(value: Json) -> bool:
 
 
 def rounded(number: float, digits: int, sign: int) -> str:
-    """Up or down, as JSON."""
+    """Round a number up or down, by `sign`, and write it as JSON."""
     result = float(Context(digits, ROUND_CEILING if sign > 0 else ROUND_FLOOR).plus(Decimal(str(number))))
     return json.dumps(int(result) if result.is_integer() else result)

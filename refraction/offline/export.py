@@ -1,4 +1,4 @@
-"""Repairs as training pairs, in the conversational formats that TRL reads.
+"""Writes repairs as training pairs, in the conversational formats that TRL reads.
 
 Calls are `tool_calls`, except that a sequence with labels is JSON text, as in NESTFUL. A trace with no request gets one
 that asks to correct the calls. A `safe` reading makes no preference pair, since a chat template may write both alike.
@@ -30,7 +30,7 @@ Message = dict[str, Json]
 
 @dataclass(frozen=True)
 class Export(LogJob):
-    """One pair for each reply that was repaired."""
+    """Writes one pair for each reply that was repaired."""
 
     replayer: Replayer
     preference: bool = False
@@ -56,7 +56,7 @@ class Export(LogJob):
             return "needed no repair"
         if turn.redacted:
             return "redacted"
-        is_sound = bool(judged) and all(verdict.is_sound for verdict in judged)
+        is_sound = bool(judged) and all(judged_call.is_sound for judged_call in judged)
         if turn.result.status == "rejected" or not (is_sound or turn.result.runnable):
             return "not repaired"
         is_short = (
@@ -64,13 +64,17 @@ class Export(LogJob):
             and replay.truth
             and not same_calls(canonical_calls(replay.proposed), canonical_calls(replay.truth))
         )
-        if is_short or any(verdict.contradicted for verdict in judged):
+        if is_short or any(judged_call.contradicted for judged_call in judged):
             return "not the ground truth"
-        if not is_sound and _is_gainsaid(replay, judged):
+        if not is_sound and _is_contradicted_by_retry(replay, judged):
             return "not what worked next"
         if self.safe_only and not is_sound:
             return "not safe"
-        if self.preference and all(edit.kind == "parse" for edit in turn.result.edits) and not _slipped(replay, turn):
+        if (
+            self.preference
+            and all(edit.kind == "parse" for edit in turn.result.edits)
+            and not _malformed_text(replay, turn)
+        ):
             return "different only in form"
         return "written"
 
@@ -80,7 +84,7 @@ class Export(LogJob):
         labelled = any(call.label for call in calls)
         prompt, asking = list(_history(replay, turn)), []
         chosen, rejected = _message(calls, labelled=labelled), _message(result.parsed, labelled=labelled)
-        if text := _slipped(replay, turn):
+        if text := _malformed_text(replay, turn):
             rejected = {"role": "assistant", "content": text}
         if not any(message["role"] == "user" for message in prompt):
             faulty = rejected["content"] or "\n".join(map(show_call, result.parsed))
@@ -93,26 +97,26 @@ class Export(LogJob):
         return {"prompt": prompt + asking, "completion": [chosen], "messages": [*faultless, *asking, chosen], **shared}
 
 
-def _is_gainsaid(replay: Replay, judged: list[CallEvidence]) -> bool:
+def _is_contradicted_by_retry(replay: Replay, judged: list[CallEvidence]) -> bool:
     """Whether a call failed, and the model's next try worked and was not our repair of it."""
-    return any(not verdict.is_sound and intended_calls(replay, verdict) is not None for verdict in judged)
+    return any(not judged_call.is_sound and intended_calls(replay, judged_call) is not None for judged_call in judged)
 
 
 def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedReply]) -> dict[int, Step] | None:
-    """By step, the calls of a reply that may be learnt. None if it has no mistake.
+    """The calls of a reply that are fit to be learned, by step, or None if it has no mistake.
 
-    A repaired call stands in for a faulty one that ran. If that one failed, the result is not the repaired call's.
+    A repaired call replaces a faulty one that ran, unless that one failed: its result is not the repaired call's.
     """
     result = turn.result
-    slips = {edit.step for edit in result.edits if edit.kind != "parse" or edit.grade != "safe"}
-    if result.runnable and not slips:
+    faulty_steps = {edit.step for edit in result.edits if edit.kind != "parse" or edit.grade != "safe"}
+    if result.runnable and not faulty_steps:
         return None
     if any(turn is one for one in replay.earlier):
         return {call.step: call for call in result.calls if call.status == "valid"}
     kept = {}
     for (number, call, its), step in zip(replay.calls, replay.proposed, strict=True):
         if its is turn and number is not None:
-            is_right = call.runnable and slips.isdisjoint((None, call.step))
+            is_right = call.runnable and faulty_steps.isdisjoint((None, call.step))
             has_failed = call.step in turn.returned and turn.returned[call.step].is_amiss
             if is_right or (any(turn is one for one in taught) and not has_failed):
                 kept[call.step] = step
@@ -120,9 +124,12 @@ def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedRepl
 
 
 def _history(
-    replay: Replay, turn: JudgedReply, mended: Callable[[JudgedReply], dict[int, Step] | None] = lambda _: None
+    replay: Replay, turn: JudgedReply, replacements: Callable[[JudgedReply], dict[int, Step] | None] = lambda _: None
 ) -> Iterator[Message]:
-    """`mended` gives the calls that take the place of a reply's own. The results of the others go with them."""
+    """Yield the messages before a turn.
+
+    `replacements` gives the calls that take the place of a reply's own. A call that is left out loses its result too.
+    """
     trace = replay.trace
     if not trace.is_conversation:
         if trace.request:
@@ -130,7 +137,7 @@ def _history(
         for earlier in replay.turns:
             if earlier is turn:
                 return
-            kept = mended(earlier)
+            kept = replacements(earlier)
             if steps := earlier.result.parsed if kept is None else [*kept.values()]:
                 yield _message(steps, labelled=any(step.label for step in steps))
             yield from (one for outcome in earlier.returned.values() for one in _results(earlier, outcome, kept))
@@ -142,7 +149,7 @@ def _history(
             yield {"role": event.role, "content": event.text}
         elif isinstance(event, Reply):
             latest = turns[place]
-            kept, in_text = mended(latest), _text_with_calls(replay, latest)
+            kept, in_text = replacements(latest), _text_with_calls(replay, latest)
             if kept is None:
                 native = latest.result.parsed and not in_text
                 yield (_message(latest.result.parsed) if native else {"role": "assistant"}) | {"content": event.text}
@@ -161,7 +168,7 @@ def _results(turn: JudgedReply, outcome: Returned, kept: dict[int, Step] | None)
 
 
 def _message(steps: Sequence[Step], *, labelled: bool = False) -> Message:
-    """Tool calls have no place for labels, so a labelled sequence is text, in NESTFUL's form."""
+    """Write steps as an assistant's message. Labelled ones become NESTFUL's JSON, since tool calls have no labels."""
     if labelled:
         calls = [step.model_dump(include={"name", "arguments", "label"}, exclude_none=True) for step in steps]
         return {"role": "assistant", "content": json.dumps(calls, ensure_ascii=False)}
@@ -169,10 +176,10 @@ def _message(steps: Sequence[Step], *, labelled: bool = False) -> Message:
     return {"role": "assistant", "content": "", "tool_calls": calls}
 
 
-def _slipped(replay: Replay, turn: JudgedReply) -> str:
-    """The reply's own text, if its form was a mistake. A safe reading is none: a chat template may write just that."""
-    is_slip = any(edit.kind == "parse" and edit.grade != "safe" for edit in turn.result.edits)
-    return _text_with_calls(replay, turn) if is_slip else ""
+def _malformed_text(replay: Replay, turn: JudgedReply) -> str:
+    """The reply's text, if its calls were badly written. A safe reading is no mistake, as a template may write it."""
+    is_malformed = any(edit.kind == "parse" and edit.grade != "safe" for edit in turn.result.edits)
+    return _text_with_calls(replay, turn) if is_malformed else ""
 
 
 def _text_with_calls(replay: Replay, turn: JudgedReply) -> str:
@@ -182,7 +189,7 @@ def _text_with_calls(replay: Replay, turn: JudgedReply) -> str:
 
 
 def _tools(catalog: Catalog, calls: Sequence[Step]) -> list[Json]:
-    """Of a large catalog, the called tools and enough others to choose among."""
+    """The tools to list in a pair. Of a large catalog, those are the called ones and enough others to choose among."""
     names = {call.name for call in calls if call.name in catalog}
     for tool in catalog:
         if len(names) >= _MAX_TOOLS:

@@ -25,7 +25,7 @@ ArgumentKey: TypeAlias = tuple[int, str]
 
 @dataclass
 class Changes:
-    """All are keyed by the truth, so that several faults can be laid over each other."""
+    """The faults applied so far. They are keyed by places in the sound sequence, so that several can be combined."""
 
     names: dict[int, str] = field(default_factory=dict)
     labels: dict[int, str | None] = field(default_factory=dict)
@@ -41,6 +41,8 @@ class Changes:
 
 
 class Mutant:
+    """A sound sequence that is being broken."""
+
     def __init__(self, truth: Sequence[Step], catalog: Catalog, memory: dict[str, Json]) -> None:
         self.truth = truth
         self.catalog = catalog
@@ -71,7 +73,7 @@ class Mutant:
         ]
 
     def sources(self) -> list[int | str]:
-        """What is read, and whose label no fault has touched."""
+        """The steps and memory entries that are read, and whose labels no fault has touched."""
         every: list[int | str] = [*self.order, *self.memory]
         return [source for source in every if (source, "<label>") not in self.taken and self.readers(source)]
 
@@ -127,7 +129,7 @@ _NOTATIONS = ("$%s", "{{%s}}", "${%s}", "%s")
 def _pick(
     random: Random, sites: Iterable[_Site], changes: Callable[[_Site], Iterable[_Change]]
 ) -> tuple[_Site, _Change] | None:
-    """A site that can be changed, and one of its changes."""
+    """Pick a site that can be changed, and one of its changes."""
     shuffled = list(sites)
     random.shuffle(shuffled)
     for site in shuffled:
@@ -278,7 +280,7 @@ def _miswrite_reference(mutant: Mutant, random: Random) -> bool:
 
 
 def _other_labels(mutant: Mutant, source: int | str) -> list[str]:
-    """Labels that nothing has: counted from the wrong start, in another style, or named after the tool."""
+    """Wrong labels for a step: counted from the wrong start, in another style, or named after the tool."""
     stem, number = split_label(mutant.label(source))
     number = number or 0
     labels = [f"{stem}{number - 1}" if number else stem, f"{stem}{len(mutant.truth) + len(mutant.memory) + 1}"]
@@ -389,7 +391,7 @@ def split(name: str) -> list[str]:
 
 
 def join_like(name: str, words: list[str]) -> str:
-    """The words, in the case and with the separator that `name` has."""
+    """Join the words in the case, and with the separator, that `name` has."""
     if "_" in name or name.islower():
         return "_".join(word.capitalize() if name[0].isupper() else word for word in words)
     joined = "".join(word.capitalize() for word in words)
@@ -397,7 +399,7 @@ def join_like(name: str, words: list[str]) -> str:
 
 
 def misspelt(name: str, random: Random) -> Iterator[str]:
-    """One letter lost, doubled, swapped with the next, or replaced by its neighbour on a keyboard."""
+    """Yield the name with one letter lost, doubled, swapped with the next, or replaced by a neighbouring key."""
     places = [place for place in range(1, len(name) - 1) if name[place : place + 2].isalpha() and name[place].islower()]
     if len(name) < 4 or not places:
         return
@@ -419,7 +421,7 @@ def decorated(name: str) -> Iterator[str]:
 
 
 def reworded(name: str, context: str, random: Random) -> Iterator[str]:
-    """A word replaced, lost, moved, made plural, or borrowed from `context`."""
+    """Yield the name with a word replaced, lost, moved, made plural, or borrowed from `context`."""
     words = split(name)
     if not words:
         return

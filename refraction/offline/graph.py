@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def graph_of(replay: Replay) -> "Graph":
-    """A call's node is its step, counted through the trace. Inserted calls are numbered after the others."""
+    """Build the trace's graph. A call's node is its step in the trace, and inserted calls are numbered last."""
     from refraction.api.graph import GraphBuilder
 
     builder, inserted = GraphBuilder(), iter(range(len(replay.written), len(replay.written) + len(replay.calls)))
@@ -25,14 +25,14 @@ def graph_of(replay: Replay) -> "Graph":
     questions = (question for turn in replay.turns for question in turn.result.questions)
     memory = replay.trace.memory | (replay.turns[0].memory if replay.turns else {})
     builder.add_references(nodes, replay.labelled, Context(replay.catalog, replay.policy, memory), questions)
-    told = is_told(replay)
+    told = shows_what_model_saw(replay)
     for node, (_, context) in zip(nodes, calls_in_context(replay), strict=True):
         builder.add_origins(node, context, is_told=told)
     return builder.graph
 
 
-def is_told(replay: Replay) -> bool:
-    """Whether it shows what the user asked for, and what the tools returned. A plan or an audit row does not."""
+def shows_what_model_saw(replay: Replay) -> bool:
+    """Whether the trace has the user's request and the tools' results. A plan or an audit row has not."""
     return bool(replay.trace.request) and (replay.trace.is_conversation or any(turn.returned for turn in replay.turns))
 
 

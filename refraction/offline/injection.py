@@ -93,7 +93,7 @@ def _break(mutant: Mutant, kind: str, random: Random) -> tuple[str, ...]:
 
 
 def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Mutant | None:
-    """A step that reads earlier ones, with all of those as its memory."""
+    """Cut out one step that reads earlier ones, and put their outputs into its memory."""
     linked = link_calls(steps)
     readers = [
         place for place, call in enumerate(linked) if call.name in catalog and any(references_in(call.arguments))
@@ -113,7 +113,7 @@ def _one_step(steps: Sequence[Step], catalog: Catalog, random: Random) -> Mutant
 
 
 def stand_in(schema: Schema | None, read: Iterable[Path], label: str) -> Json:
-    """A value that fits the output schema, and has every key path that is `read`."""
+    """Make up a value that fits the output schema, and has every key path that is `read`."""
     value = _value(schema, label, _DEPTH) if schema else {}
     for keys in read:
         value = _with_path(value, keys, label)
@@ -195,7 +195,7 @@ class Rates:
 
     @property
     def hands_free(self) -> float | None:
-        """Among the cases where no value was destroyed and no argument must be dropped."""
+        """The share repaired with no question, among the cases where no value was lost and no argument must go."""
         return self.unaided / self.needing_no_help if self.needing_no_help else None
 
     @property
@@ -204,7 +204,7 @@ class Rates:
 
 
 def rates(trials: Iterable[Trial]) -> dict[str, Rates]:
-    """By kind of fault, and under `all`."""
+    """Sum up the trials by kind of fault, and under `all`."""
     groups: dict[str, Rates] = {"all": Rates()}
     for trial in trials:
         for kind in ("all", trial.case.kind):
@@ -219,6 +219,7 @@ def run_case(case: Case, catalog: Catalog, policy: Policy = DEFAULT_POLICY) -> T
 
 
 def judge(case: Case, result: Result, catalog: Catalog) -> TrialOutcome:
+    """Compare a repair with the sound sequence, and name the outcome."""
     asks = {question.id for question in result.questions if question.kind == "ask"}
     restored = _Matcher(case, result.calls, asks).matches()
     if result.runnable:
@@ -250,7 +251,7 @@ class _Matcher:
         self.any_ask = any_ask
 
     def matches(self, paired: tuple[int, ...] = ()) -> bool:
-        """`paired` has the truth's step for each call so far."""
+        """Whether the rest of the calls can be paired. `paired` has the truth's step for each call so far."""
         if len(paired) == len(self.calls):
             return self.partial or {*paired, *self.case.lost_steps} == set(range(len(self.truth)))
         call, tried = self.calls[len(paired)], []
@@ -301,6 +302,8 @@ def _text(value: Any, steps: Sequence[int]) -> str:
 
 @dataclass(frozen=True)
 class Injection(LogJob):
+    """The job behind `refraction eval nestful --inject`."""
+
     analysis: Analysis
     seed: int = 0
     kinds: tuple[str, ...] = KINDS

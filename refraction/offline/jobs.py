@@ -93,17 +93,18 @@ class LogJob(ABC):
 
     @abstractmethod
     def identity(self) -> Json:
-        """What decides its results. A run resumes only if this is unchanged."""
+        """Everything that decides the job's results. A run resumes only if this is unchanged."""
 
     @abstractmethod
     def add(self, row: LogRow, tally: Tally) -> None:
-        """Raises `RefractionError` for a row that cannot be used, before anything of it is counted."""
+        """Count one row. Raises `RefractionError` for a row that cannot be used, before any of it is counted."""
 
     def bad_row_lines(self, bad_row: Json) -> Iterable[str]:
         """What the output file says of a row that cannot be used."""
         return ()
 
     def process(self, rows: Sequence[LogRow], room: Mapping[str, int]) -> Tally:
+        """Work through a chunk of rows. A row that fails is counted as bad, and the others go on."""
         tally = Tally(room)
         tally.count("rows", "read", by=len(rows))
         with warnings.catch_warnings():

@@ -60,30 +60,33 @@ class Learning(LogJob):
 
 
 def _aliases(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
-    for verdict in judged:
-        renames = [edit for edit in verdict.edits if edit.kind in ("rename_tool", "rename_argument")]
+    """Yield the renames that the log confirms, and those that a person refused."""
+    for judged_call in judged:
+        renames = [edit for edit in judged_call.edits if edit.kind in ("rename_tool", "rename_argument")]
         # A parameter's alias is for one tool, so the tool must be certain too.
-        if all(verdict.trusts(edit) for edit in renames if edit.kind == "rename_tool"):
-            trusted = (edit for edit in renames if verdict.trusts(edit))
-            yield from (("aliases", key) for edit in trusted for key in _alias(verdict.call.name, edit))
-        if not renames and verdict.call.name not in replay.catalog:
+        if all(judged_call.trusts(edit) for edit in renames if edit.kind == "rename_tool"):
+            trusted = (edit for edit in renames if judged_call.trusts(edit))
+            yield from (("aliases", key) for edit in trusted for key in _alias(judged_call.call.name, edit))
+        if not renames and judged_call.call.name not in replay.catalog:
             # No guess was worth offering, but the log may show the same arguments given to the right tool.
             right = {
-                step.name for step in intended_calls(replay, verdict) or () if step.arguments == verdict.call.arguments
+                step.name
+                for step in intended_calls(replay, judged_call) or ()
+                if step.arguments == judged_call.call.arguments
             }
-            yield from (("aliases", (verdict.call.name, name)) for name in right if name in replay.catalog)
+            yield from (("aliases", (judged_call.call.name, name)) for name in right if name in replay.catalog)
     for turn in replay.turns:
         yield from (("refused", key) for tool, edit in turn.refused for key in _alias(tool, edit))
 
 
 def _meanings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
-    """Each wrong name whose meaning the log narrows down, and all that it may mean there.
+    """Yield each wrong name whose meaning the log narrows down, and all that it may mean there.
 
     The repair gives a name the same meaning each time, so only this shows a name that means several things.
     """
-    for verdict in judged:
-        call, parsed = verdict.call, verdict.turn.result.parsed
-        if call.status == "valid" or call.step >= len(parsed) or (right := intended_calls(replay, verdict)) is None:
+    for judged_call in judged:
+        call, parsed = judged_call.call, judged_call.turn.result.parsed
+        if call.status == "valid" or call.step >= len(parsed) or (right := intended_calls(replay, judged_call)) is None:
             continue
         written = parsed[call.step]
         if written.name not in replay.catalog:
@@ -91,13 +94,13 @@ def _meanings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
             yield from (("possible", (written.name, step.name)) for step in right)
         passed = [name for step in right if step.name == call.name for name in step.arguments]
         if passed and (tool := replay.catalog.get(call.name)):
-            for stray in (name for name in written.arguments if name not in tool.input.properties):
-                yield "narrowed", (call.name, stray)
-                yield from (("possible", (call.name, stray, name)) for name in passed)
+            for unknown in (name for name in written.arguments if name not in tool.input.properties):
+                yield "narrowed", (call.name, unknown)
+                yield from (("possible", (call.name, unknown, name)) for name in passed)
 
 
 def _alias(tool: str, edit: Edit) -> Iterator[CountKey]:
-    """`(alias, tool)`, or `(tool, alias, parameter)`."""
+    """Yield a rename as `(alias, tool)`, or as `(tool, alias, parameter)`."""
     if edit.kind == "rename_tool":
         yield str(edit.before), str(edit.after)
     elif edit.kind == "rename_argument" and len(edit.path) == 1:
@@ -105,6 +108,7 @@ def _alias(tool: str, edit: Edit) -> Iterator[CountKey]:
 
 
 def _mappings(replay: Replay, judged: list[CallEvidence]) -> _Evidence:
+    """Yield for each argument the result that fed it, whether the user stated it, and the results that did not."""
     sound = [one.is_sound and one.call.name in replay.catalog for one in judged]
     asks = [question.id for turn in replay.turns for question in turn.result.questions if question.kind == "ask"]
     linked = link_calls(replay.labelled, [*replay.trace.memory, *asks])
@@ -150,8 +154,9 @@ def _copied_from(value: Json, origins: list[Place]) -> Iterator[tuple[Returned, 
 
 
 def hints(tally: Tally, min_support: int = 2) -> Hints:
+    """Choose the hints that enough traces support, and few speak against."""
     tools, parameters = [], []
-    for key, support, against in _contest(tally.counts["aliases"]):
+    for key, support, against in _with_rivals(tally.counts["aliases"]):
         against = max(against, tally.total("narrowed", *key[:-1]) - tally.total("possible", *key))
         against += tally.total("refused", *key)
         if support >= max(min_support, _ALIAS_ODDS * against):
@@ -162,7 +167,7 @@ def hints(tally: Tally, min_support: int = 2) -> Hints:
                     ParameterAlias(tool=key[0], alias=key[1], parameter=key[2], support=support, against=against)
                 )
     mappings = []
-    for (from_tool, to_tool, parameter, path), support, against in _contest(tally.counts["mappings"]):
+    for (from_tool, to_tool, parameter, path), support, against in _with_rivals(tally.counts["mappings"]):
         # What users often state themselves should be asked for when it is missing.
         against += max(
             tally.total("unmapped", from_tool, to_tool, parameter), tally.total("stated", to_tool, parameter)
@@ -181,7 +186,7 @@ def hints(tally: Tally, min_support: int = 2) -> Hints:
     return Hints(tool_aliases=tuple(tools), parameter_aliases=tuple(parameters), mappings=tuple(mappings))
 
 
-def _contest(counts: Counter[CountKey]) -> Iterator[tuple[CountKey, int, int]]:
+def _with_rivals(counts: Counter[CountKey]) -> Iterator[tuple[CountKey, int, int]]:
     """Each key, best first, with its count and that of its rivals: the keys that differ only in their last part."""
     totals: Counter[CountKey] = Counter()
     for key, count in counts.items():
@@ -192,7 +197,7 @@ def _contest(counts: Counter[CountKey]) -> Iterator[tuple[CountKey, int, int]]:
 
 
 def hints_text(hints: Hints, *, as_yaml: bool = False) -> str:
-    """One hint a line, so that a person can strike one out, and a diff shows which changed."""
+    """Write the hints one to a line, so that a person can strike one out, and a diff shows which changed."""
     groups = {name: list(_lines(group)) for name, group in hints if name != "format_version"}
     if as_yaml:
         blocks = (f"{name}:" + ("".join(f"\n  - {line}" for line in lines) or " []") for name, lines in groups.items())

@@ -34,7 +34,7 @@ class LinkedCall(NamedTuple):
 
 
 def link_calls(steps: Sequence[Step], known: Iterable[str] = ()) -> list[LinkedCall]:
-    """`known` are the other names that a reference may use."""
+    """Replace each reference by the step that it reads. `known` are the other names that one may use."""
     labels = [bare(step.label or "") for step in steps]
     names = [*filter(None, labels), *known]
     syntax = Syntax(names, guess=bool(names))
@@ -71,7 +71,7 @@ def whole_reference_in(value: Any) -> StepReference | None:
 
 
 def write_references(value: Any, show: Callable[[StepReference], str]) -> Json:
-    """A linked value as plain JSON again."""
+    """Turn a linked value back into plain JSON, with `show` writing each reference."""
     if isinstance(value, Template):
         return "".join(show(piece) if isinstance(piece, StepReference) else piece for piece in value.pieces)
     if isinstance(value, list):
@@ -96,7 +96,7 @@ class CanonicalCall(NamedTuple):
 
 
 def canonical_calls(steps: Sequence[Step], known: Iterable[str] = ()) -> list[CanonicalCall]:
-    """One for each step."""
+    """Rewrite the steps without labels, so that two sequences can be compared."""
     counts: Counter[str] = Counter()
     producers = []
     for name in (step.name for step in steps):
@@ -116,7 +116,7 @@ def canonical_calls(steps: Sequence[Step], known: Iterable[str] = ()) -> list[Ca
 
 
 def _whole(value: Any) -> Any:
-    """`5.0` is `5`."""
+    """Make a whole float an int, so that `5.0` equals `5`."""
     if isinstance(value, dict):
         return {key: _whole(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -125,7 +125,7 @@ def _whole(value: Any) -> Any:
 
 
 def compare(predicted: Sequence[CanonicalCall], gold: Sequence[CanonicalCall]) -> Counter[str]:
-    """The counts of one pair. Add them up over a set, and pass the sum to `scores`."""
+    """Count how one prediction matches its gold. Add the counts up over a set, and pass the sum to `scores`."""
     sides = [[call for call in side if call.name not in (RESULT_STEP, "")] for side in (predicted, gold)]
     counts: Counter[str] = Counter(pairs=1)
     functions = [[call.name for call in side] for side in sides]

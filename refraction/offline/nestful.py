@@ -29,7 +29,7 @@ class NestfulTask(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A prediction and its task, untouched by any reading of ours."""
+    """A prediction and its task, exactly as they were written."""
 
     reply: str
     gold: list[Json] | None
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
 
 def read_sample(row: LogRow) -> Sample | None:
-    """None for a row that cannot be used at all."""
+    """Read a paired row, or return None if it cannot be used at all."""
     try:
         data, task = load(row.text), load(row.truth or "{}")
     except BadRowError:
@@ -136,7 +136,7 @@ def _object(row: LogRow) -> dict[str, Json]:
 
 
 class Predictions:
-    """Each row is paired with its task by `sample_id`, by `input`, by `index`, or else by its place in the file."""
+    """A file of predictions. Each finds its task by `sample_id`, `input` or `index`, or else by its place."""
 
     def __init__(self, file: str, benchmark: Benchmark, *, with_answers: bool = False) -> None:
         self._rows = [(row, _object(row)) for row in LogFiles([file])]

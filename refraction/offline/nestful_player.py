@@ -19,7 +19,7 @@ _MAX_MEMORY = 4 << 30
 
 
 def _function(name: str, file: str) -> Any:
-    """Its file is run afresh, so that no call sees what another has left."""
+    """Load a function. Its file is run afresh, so that no call sees what another has left."""
     spec = importlib.util.spec_from_file_location(Path(file).name, file)
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not Python")

@@ -41,6 +41,8 @@ _PLAYER = Path(__file__).with_name("nestful_player.py")
 
 @dataclass(frozen=True)
 class Scoring(LogJob):
+    """The job that scores predictions, by NESTFUL's figures and by Refraction's own."""
+
     analysis: Analysis
     functions: "Functions | None" = None
     player: "Player | None" = None
@@ -50,7 +52,7 @@ class Scoring(LogJob):
 
     @property
     def room(self) -> Mapping[str, int]:
-        """A macro F1 needs every item by name, and counts keep only so many names."""
+        """Keep every task as a sample, since a macro F1 needs each name, and counts keep only so many."""
         return {**self.analysis.room, _TASKS: sys.maxsize}
 
     def identity(self) -> Json:
@@ -101,7 +103,7 @@ class Scoring(LogJob):
         return {**found, "win_rate": fmean(task["won"][stage] for task in tasks) if self.functions else None}
 
     def _score(self, sample: Sample, gold: list[Json], replies: Sequence[str], tally: Tally) -> dict[str, Json]:
-        """Keeps the task for the totals, and gives what its trace says of it."""
+        """Keep the task for the totals, and return the `official` entry of its trace."""
         wanted = gold_calls(gold)
         task: dict[str, Json] = {"gold": wanted, "won": {}}
         shown: dict[str, Json] = {"gold": [*map(_line, gold)], "gold_answer": sample.answer if self.player else None}
@@ -126,7 +128,7 @@ class Scoring(LogJob):
 
 
 def _replies(written: str, replay: Replay) -> tuple[str, str, str]:
-    """What the scorer is given at each stage. A reply gains nothing from a reading that would not be acted on."""
+    """The reply that is scored at each stage. A reading that would not be acted on gains it nothing."""
     results = [turn.result for turn in replay.turns]
     is_unread = any(live_request(result).unreadable_steps() for result in results)
     if is_unread or (listed(written) and not any(result.edits for result in results)):
@@ -196,7 +198,7 @@ def predicted_calls(text: str) -> list[Scored]:
 
 
 def _with_names(entries: list[Json], *, predicted: bool) -> list[Scored]:
-    """With the name of a call in place of its label. One malformed call voids all."""
+    """The calls with each label replaced by its tool's name. One malformed call voids them all."""
     if not all(map(_is_named, entries)):
         return []
     calls = {place: entry for place, entry in enumerate(entries) if entry["name"] != RESULT_STEP}
@@ -233,7 +235,7 @@ def _slots(arguments: Json, *, predicted: bool) -> list[str] | None:
 
 
 def pairs(gold: Sequence[Scored], predicted: Sequence[Scored]) -> list[tuple[Scored | None, Scored | None]]:
-    """By position if they are equally long. Else each gold call takes the next predicted one, if it has its name."""
+    """Pair calls by position if the lists are equally long. Else a gold call takes the next, if it has its name."""
     if len(gold) == len(predicted):
         return list(zip(gold, predicted, strict=True))
     found: list[tuple[Scored | None, Scored | None]] = []
@@ -265,13 +267,13 @@ def figures(tasks: Sequence[_Sides]) -> dict[str, float]:
 
 
 def _slots_by_tool(task: _Sides) -> list[tuple[set[str], set[str]]]:
-    """Only each side's last call to a tool counts."""
+    """The gold and the predicted slots of each tool. Only each side's last call to a tool counts."""
     gold, predicted = ({call.name: set(call.slots or ()) for call in side} for side in task)
     return [(gold.get(name, set()), predicted.get(name, set())) for name in gold | predicted]
 
 
 def _macro_f1(sets: Iterable[tuple[set[str], set[str]]]) -> float:
-    """The mean over the items of the gold sets. An item that no gold set has costs nothing."""
+    """The mean F1 over the items of the gold sets. An item that no gold set has costs nothing."""
     wanted, given, shared = Counter[str](), Counter[str](), Counter[str]()
     for gold, predicted in sets:
         wanted.update(gold)
@@ -285,6 +287,8 @@ def _macro_f1(sets: Iterable[tuple[set[str], set[str]]]) -> float:
 
 @dataclass(frozen=True)
 class Functions:
+    """The user's copy of NESTFUL's executable functions."""
+
     folder: Path
     files: Mapping[str, str]
     """By a function's name, its file in the folder."""
@@ -292,7 +296,7 @@ class Functions:
 
     @classmethod
     def load(cls, folder: str) -> "Functions":
-        """Reads the names, and runs nothing. Raises `FileError`."""
+        """Read the functions' names without running any. Raises `FileError`."""
         with as_file_errors(folder, "read"):
             root = Path(folder).expanduser().resolve()
             if lacking := [name for name in (_BASIC, _MAP) if not (root / name).is_file()]:
@@ -316,7 +320,7 @@ class Play(NamedTuple):
 
 
 class Player:
-    """One process plays task after task, and another takes over if it runs out of time or dies."""
+    """Runs predictions in a separate process, which is replaced if it runs out of time or dies."""
 
     def __init__(self, functions: Functions) -> None:
         self._functions = functions
@@ -338,7 +342,7 @@ class Player:
         return Play(gold == 0, f"failed: {reply['failure']}", missing)  # the scorer's failure is False, which is 0
 
     def start(self) -> subprocess.Popen[str]:
-        """Raises `FileError`, since a process that cannot start must not pass for so many losses."""
+        """Start the process. Raises `FileError` if that fails, which must not count as lost tasks."""
         if self._process is None:
             if not (self._functions.folder / _BASIC).is_file():
                 raise FileError(f"{self._functions.folder}: is not on this worker's disk")

@@ -44,6 +44,7 @@ RecordWithSources: TypeAlias = tuple[tuple[RecordSource, ...], dict[str, Json]]
 
 
 def observe(replay: Replay, tally: Tally) -> None:
+    """Count the conditions that held for each successful call of a trace, and for each failed one."""
     if not any(turn.returned for turn in replay.turns):
         return
     lookups, done, errors = Lookups(), set[str](), set[tuple[str, str]]()
@@ -73,7 +74,7 @@ def observe(replay: Replay, tally: Tally) -> None:
 
 
 def _known_calls(replay: Replay, turn: JudgedReply) -> Iterator[tuple[Step, Returned | None, bool]]:
-    """Each call of a known tool, its result, and whether it is caught already, so that its failure needs no rule."""
+    """Yield each call of a known tool, its result, and whether the checks already catch it and it needs no rule."""
     written, edited = turn.result.parsed, {edit.step for edit in turn.result.edits if edit.kind != "parse"}
     for call in sorted(turn.result.calls, key=lambda call: call.step):
         if call.step < len(written):
@@ -97,7 +98,7 @@ def _observations(
 
 
 def _count(tally: Tally, table: str, tool: str, error: str, found: Iterator[Observation]) -> None:
-    """Only what speaks for a condition is counted, so one that a full table has left out is never proposed."""
+    """Count what speaks for each condition. Nothing else is, so one that a full table left out is never proposed."""
     for condition, value in found:
         if isinstance(value, str):
             tally.count(table, tool, error, *condition, value)
@@ -106,7 +107,7 @@ def _count(tally: Tally, table: str, tool: str, error: str, found: Iterator[Obse
 
 
 def _kind_of_error(outcome: Returned, arguments: dict[str, Json]) -> str:
-    """Its first words, without ids and without what it repeats of the call."""
+    """Name an error by its first words, without ids and without what it repeats of the call."""
     own = {word for _, text in strings(arguments) for word in _ERROR_WORD.findall(text[:200].casefold())}
     words = (word for word in _ERROR_WORD.findall(outcome.text[:400].casefold()) if word not in own)
     return " ".join(islice(words, _MAX_WORDS))
@@ -123,7 +124,10 @@ class _LookedUp:
 
 
 class Lookups:
-    """Any tool that may only read, takes one key and returns an object is taken for a look-up."""
+    """The records that a trace has looked up.
+
+    Any tool that may only read, takes one key and returns an object is taken for a look-up.
+    """
 
     def __init__(self) -> None:
         self._entities: dict[str, dict[tuple[str, str], _LookedUp]] = {}
@@ -139,7 +143,7 @@ class Lookups:
             self._entities.setdefault(str(value), {})[call.tool, keys[0]] = _LookedUp(call.result, [call])
 
     def note_write(self, call: PastCall, *, may_only_read: bool) -> Iterator[tuple[str, str, bool]]:
-        """Yields each look-up and key that it is about, and whether its result can stand in `updated_by`."""
+        """Apply a write to its records. Yields each look-up and key, and whether the tool belongs in `updated_by`."""
         for name, value in call.args.items():
             for (lookup, key), entity in self._entities.get(str(value), {}).items() if _is_key(value) else ():
                 if key == name and lookup != call.tool:
@@ -150,7 +154,7 @@ class Lookups:
                     yield from [(lookup, key, updates)] if call.succeeded else ()
 
     def about(self, step: Step, earlier: Sequence[Step]) -> list[RecordWithSources]:
-        """The records that its arguments name, and those that these name in turn. `earlier` are of its reply."""
+        """The records that a call's arguments name, and those that these name. `earlier` are calls of its reply."""
         direct = [*self._named_by(step.arguments, step.name, earlier)][:_MAX_RECORDS]
         found: list[RecordWithSources] = [((source,), record) for source, record in direct]
         lookups = {source.lookup for source, _ in direct}
@@ -176,7 +180,7 @@ def _is_key(value: Json) -> bool:
 
 
 def _updates(call: PastCall, key: str, record: dict[str, Json], *, may_only_read: bool) -> bool:
-    """The `status` of `{"status": "ok"}` is the call's, and must not be taken for the record's."""
+    """Whether a call's result updates the record. The `status` of `{"status": "ok"}` is only the call's."""
     result = call.result if call.succeeded and isinstance(call.result, dict) else {}
     shared = len(result.keys() & record.keys())
     return 2 * shared >= len(record) or (not may_only_read and (key in result or not shared))

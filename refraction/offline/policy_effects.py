@@ -12,7 +12,7 @@ from refraction.model.names import MAX_NAME, ToolNames
 from refraction.model.policy import Policy
 from refraction.model.rules import title_of
 from refraction.model.values import Json, grouped, show_value
-from refraction.offline.graph import calls_in_context, is_told
+from refraction.offline.graph import calls_in_context, shows_what_model_saw
 from refraction.offline.jobs import Tally
 from refraction.offline.replay import JudgedReply, Replay
 from refraction.offline.replayer import Replayer
@@ -45,6 +45,7 @@ class CallFinding(NamedTuple):
 
 
 def findings_in(replay: Replay) -> list[CallFinding]:
+    """List what the rules, the orderings and the findings have against each call of a trace."""
     found: list[CallFinding] = []
     for first, turn in replay.numbered_turns:
         issues = [issue for issue in turn.result.issues if issue.code in _CODES]
@@ -68,7 +69,7 @@ def _written_calls(turn: JudgedReply) -> Iterator[Call]:
 
 
 def _sources(issue: Issue, call: Call) -> list[tuple[str, str]]:
-    """An audit row may not say which rule it was."""
+    """The kind and the name of each thing that raised the issue. An audit row may not say which rule it was."""
     if issue.code in finding_codes():
         return [("grounding", issue.code)]
     if issue.code == _UNTRUSTED:
@@ -96,7 +97,7 @@ def _effect(issue: Issue, call: Call) -> str:
 
 
 def count_findings(replay: Replay, found: list[CallFinding], tally: Tally) -> None:
-    """A call counts once for each name, with the gravest effect, and once in all."""
+    """Count each call once for every rule or code against it, with the gravest effect, and once in all."""
     against = grouped((one.step, one) for one in found)
     for first, turn in replay.numbered_turns:
         for call in _written_calls(turn):
@@ -112,7 +113,7 @@ def count_findings(replay: Replay, found: list[CallFinding], tally: Tally) -> No
 
 
 def policy_totals(tally: Tally, replayer: Replayer) -> Json:
-    """None if no policy was replayed, and no audit row has a finding of a rule or of grounding."""
+    """The report's `policy`, or None if no policy was replayed and no audit row has a rule's or a finding's issue."""
     seen = sorted({(key[0], key[1]) for key in tally.counts[_BY_NAME]})
     if not replayer.with_history and all(kind == "ordering" for kind, _ in seen):
         return None
@@ -165,8 +166,8 @@ class UntrustedValue(NamedTuple):
 
 
 def untrusted_in(replay: Replay) -> list[UntrustedValue] | None:
-    """None for a trace that does not show what the model was told, such as a plan or a row of the audit log."""
-    if not is_told(replay):
+    """List a trace's untrusted values, or return None if it does not show what the model saw."""
+    if not shows_what_model_saw(replay):
         return None
     found = []
     for (step, _, _), (call, context) in zip(replay.calls, calls_in_context(replay), strict=True):
@@ -178,7 +179,7 @@ def untrusted_in(replay: Replay) -> list[UntrustedValue] | None:
 
 
 def count_untrusted(replay: Replay, found: list[UntrustedValue], tally: Tally) -> None:
-    """A call counts once in all, and once for each of its parameters."""
+    """Count each call with an untrusted value once in all, and once for each such parameter."""
     tally.count(_TOTALS, "conversations")
     tally.count(_TOTALS, "calls", by=len(replay.written))
     tally.count(_TOTALS, "asked_conversations", by=bool(found))
@@ -191,7 +192,7 @@ def count_untrusted(replay: Replay, found: list[UntrustedValue], tally: Tally) -
 
 
 def untrusted_totals(tally: Tally, policy: Policy) -> Json:
-    """None if the log holds no conversation."""
+    """The report's `untrusted`, or None if the log holds no conversation."""
     if not tally.total(_TOTALS, "conversations"):
         return None
     rows: list[dict[str, Json]] = [

@@ -45,7 +45,7 @@ class FinishedTest(NamedTuple):
 
 
 def run_tests(policy: Policy, catalog: Catalog | None) -> list[FinishedTest]:
-    """With no catalog, each tool takes any arguments. Raises `OptionError` for a test that cannot be read."""
+    """Run a policy's tests. With no catalog, tools take any arguments. Raises `OptionError` for a faulty test."""
     tools, strict = _open_catalog(policy) if catalog is None else catalog, _as_tested(policy)
     finished = []
     for number, test in enumerate(policy.tests, 1):
@@ -85,7 +85,7 @@ def _failures(test: PolicyTest, verdict: str, issues: list[Issue]) -> Iterator[s
 
 
 def _as_tested(policy: Policy) -> Policy:
-    """A rule is tested before it is enforced, and a test need not say where each of its ids came from."""
+    """The policy for tests: rules in `probe` are enforced, and a test need not say where its ids came from."""
     return policy.model_copy(
         update={
             "rules": tuple(rule.model_copy(update={"mode": None}) for rule in policy.rules),
@@ -119,7 +119,7 @@ def _judged(test: PolicyTest, policy: Policy, catalog: Catalog) -> Result:
 
 
 def _awaits_checks(awaited: dict[Hashable, Any]) -> bool:
-    """Whether there were any async ones to make."""
+    """Run the async checks that are waiting, and return whether there were any."""
     try:
         return asyncio.run(await_checks(ASYNC, awaited))
     except Exception as error:
@@ -153,7 +153,7 @@ def _as_reply(call: str | NamedCall, call_id: str, policy: Policy, catalog: Cata
 
 
 def _open_catalog(policy: Policy) -> Catalog:
-    """Of every tool that the policy or a test names."""
+    """A catalog in which every tool that the policy or a test names takes any arguments."""
     names = [*policy.tools, *(name for pair in policy.ordering for name in pair)]
     names += (name for record in policy.records.values() for name in record.tools)
     names += (name for rule in policy.rules for name in (*rule.tools, *rule.compared_tools))

@@ -59,6 +59,8 @@ _PREFERRED = (*WORDINGS, AFTER)
 
 
 class Proposal(NamedTuple):
+    """A condition on a tool's calls, and how well it separates the failed ones from the successful ones."""
+
     tool: str
     condition: Condition
     values: tuple[Json, ...]
@@ -83,6 +85,8 @@ class DraftEntry(NamedTuple):
 
 
 class PolicyDraft:
+    """The proposals as a policy, for a person to review."""
+
     def __init__(self, tally: Tally, min_support: int = 2) -> None:
         self._tally = tally
         self._names: dict[tuple[str, str], str] = {}
@@ -106,7 +110,7 @@ class PolicyDraft:
         return records
 
     def as_json(self) -> str:
-        """With no counts, since JSON has no comments."""
+        """The draft as JSON. It lacks the counts, since JSON has no comments."""
         listed = {"ordering": [one.data for one in self.ordering], "rules": [one.data for one in self.rules]}
         return json.dumps({"format_version": 1, "records": self.records, **listed}, indent=2) + "\n"
 
@@ -131,7 +135,7 @@ class PolicyDraft:
         return {key: value for key, value in rule.items() if value} | ({"if_unknown": "pass"} if given else {})
 
     def _name(self, source: RecordSource) -> str:
-        """After its key, or else its look-up: `order` for `order_id`, or `order_details`."""
+        """Name a record after its key, or else its look-up: `order` for `order_id`, or `order_details`."""
         if source[:2] not in self._names:
             by_key = words(source.key)[:-1] if set(words(source.key)[-1:]) <= IDENTIFIERS else ()
             by_tool = [word for word in words(segments(source.lookup)[-1]) if word not in VERBS]
@@ -142,7 +146,7 @@ class PolicyDraft:
 
 
 def _orderings(found: list[Proposal]) -> Iterator[DraftEntry]:
-    """Of those that form a cycle, the weakest is left out."""
+    """Yield the orderings, without the weakest of any that form a cycle."""
     pairs: tuple[tuple[str, str], ...] = ()
     for one in found:
         pair = one.condition.other, one.tool
@@ -165,7 +169,7 @@ def _yaml(data: Json) -> str:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """In single quotes, those of CEL would be doubled."""
+        """Use double quotes where quotes are needed, since single ones would double those of CEL."""
         is_plain = self.analyze_scalar(text).allow_block_plain and not text[:1].isdigit()
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if is_plain else '"')
 
@@ -177,7 +181,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 
 
 class _Counts:
-    """Of one tool's calls, by condition and value. The failures are also by their error."""
+    """One tool's calls, counted by condition and value. The failures are also counted by their error."""
 
     def __init__(self) -> None:
         self.worked: defaultdict[Condition, Counter[str]] = defaultdict(Counter)
@@ -192,7 +196,7 @@ class _ScoredProposal(NamedTuple):
 
 
 def proposals(tally: Tally, min_support: int = 2) -> list[Proposal]:
-    """The best supported first."""
+    """Choose at most one condition for each error of each tool. The best supported come first."""
     by_tool: defaultdict[str, _Counts] = defaultdict(_Counts)
     for table in (WORKED, FAILED, FAILED_AGAIN):
         for (tool, error, *parts, value), count in tally.counts[table].items():
@@ -224,7 +228,7 @@ def _chosen(tool: str, counts: _Counts, min_support: int, *, is_whole: bool) -> 
 
 
 def _rank(candidate: _ScoredProposal, error: str) -> tuple[Json, ...]:
-    """Of two that go together, the one that the error speaks of is more likely its cause."""
+    """A sort key, best first. Of two conditions that go together, the error's text tells the likelier cause."""
     proposal, condition = candidate.proposal, candidate.proposal.condition
     named = text_stems(error) & text_stems(" ".join(map(str, (*condition[2:], *proposal.values))))
     simplicity = None in proposal.values, len(condition.sources), _PREFERRED.index(condition.form), len(proposal.values)
@@ -273,7 +277,7 @@ def _allowed(
 
 
 def _within_limit(sign: int, worked: Counter[str], failed: set[str]) -> tuple[set[str], tuple[Json, ...]]:
-    """The limit is the roundest number that the successes keep to and the same failures pass."""
+    """Find the roundest limit that every success keeps to, and that stops the same failures."""
     farthest = max(worked, key=lambda value: sign * float(value))
     if worked[farthest] == 1 and worked.total() * _MAX_NOVELTY < 1:
         return set(), ()
@@ -284,7 +288,7 @@ def _within_limit(sign: int, worked: Counter[str], failed: set[str]) -> tuple[se
 
 
 def _p_value(caught: int, missed: int, against: int, passed: int) -> float:
-    """Fisher's exact test, one-sided: that as many calls, picked blindly, hold at least as many failures."""
+    """Fisher's exact test, one-sided: the chance that as many random calls hold at least as many failures."""
     failures, successes, picked = caught + missed, against + passed, caught + against
 
     def ways(among: int, chosen: int) -> float:

@@ -1,4 +1,4 @@
-"""A trace as a plan: whether it was any use, and how much of it was thrashing."""
+"""Judges a trace as a plan: whether it meets its goals, and how many of its calls were needless repeats."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ _COUNTS = ("assessed", "sound", "with_goals", "meets_goals", "shortest", "calls"
 
 @dataclass(slots=True)
 class Quality:
-    """Of the calls as they were written."""
+    """The verdicts on a plan's calls as they were written."""
 
     sound: bool
     calls: int
@@ -55,14 +55,14 @@ class Quality:
 
 
 def quality_of(replay: Replay) -> Quality | None:
-    """None for what is no plan: a row of the audit log, or a chat with no labels, goals or ground truth."""
+    """Judge a plan. Returns None for an audit row, and for a chat with no labels, goals or ground truth."""
     if replay.mode == "recorded" or (replay.passes_values and not replay.trace.goals and replay.true_plan is None):
         return None
     calls = [call for number, call, _ in replay.calls if number is not None and call.name not in ("", RESULT_STEP)]
     quality = Quality(not (replay.issues and any_error(replay.issues)), len(calls))
     if goals := _goals(replay):
         _assess(quality, replay, goals)
-    if len(calls) > 1 and _may_thrash(calls, replay):
+    if len(calls) > 1 and _may_have_repeats(calls, replay):
         _compress(quality, replay)
     return quality
 
@@ -88,7 +88,7 @@ def _assess(quality: Quality, replay: Replay, goals: tuple[Goal, ...]) -> None:
 
 
 def _goals(replay: Replay) -> tuple[Goal, ...]:
-    """The row's own, or else the ground truth's last calls: those that feed no other, with their literals."""
+    """The row's own goals, or else the ground truth's calls that feed no other, with their literal arguments."""
     if replay.trace.goals:
         return read_goals(replay.trace.goals, Context(replay.catalog, replay.policy, replay.trace.memory))
     if not replay.true_plan:
@@ -112,11 +112,11 @@ def _compress(quality: Quality, replay: Replay) -> None:
     quality.compressed = result.calls if quality.merged else None
 
 
-def _may_thrash(calls: list[Call], replay: Replay) -> bool:
-    return not all(_are_told_apart(some, replay) for some in grouped((call.name, call) for call in calls).values())
+def _may_have_repeats(calls: list[Call], replay: Replay) -> bool:
+    return not all(_are_distinct(some, replay) for some in grouped((call.name, call) for call in calls).values())
 
 
-def _are_told_apart(calls: list[Call], replay: Replay) -> bool:
+def _are_distinct(calls: list[Call], replay: Replay) -> bool:
     """Whether none of a tool's calls is a failed try, and some parameter has another literal in each."""
     if len(calls) == 1:
         return True

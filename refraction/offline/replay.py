@@ -33,6 +33,8 @@ DECISION = "decision"
 
 @dataclass
 class JudgedReply:
+    """One reply of a trace, with its verdict and what the log says came of its calls."""
+
     result: Result
     event: int = 0
     """Its place among the trace's events."""
@@ -55,12 +57,12 @@ class JudgedReply:
 
 
 class Replay:
-    """The steps of all turns are numbered through, in the order in which they were written."""
+    """A trace with the verdict on each reply. Steps are numbered through all replies, in the order of writing."""
 
     def __init__(
         self, trace: Trace, catalog: Catalog, policy: Policy, mode: ReplayMode, turns: list[JudgedReply]
     ) -> None:
-        """Raises `BadRowError`."""
+        """Raises `BadRowError` if the ground truth cannot be read."""
         self.trace = trace
         self.catalog = catalog
         self.policy = policy
@@ -92,7 +94,7 @@ class Replay:
         self._canonical: dict[str, list[CanonicalCall]] = {}
 
     def canonical_calls(self, steps: Sequence[Step], known: Iterable[str] = ()) -> list[CanonicalCall]:
-        """As `canonical_calls`. The tags and each metric ask for the same few sequences."""
+        """A cached `canonical_calls`, since the tags and each metric ask for the same few sequences."""
         known = [*known]
         key = repr([known, *((step.name, step.label, step.arguments) for step in steps)])  # `==` takes true for 1
         if key not in self._canonical:
@@ -101,7 +103,7 @@ class Replay:
 
     @cached_property
     def passes_values(self) -> bool:
-        """In a conversation with no labels, the model copies a result's value where a plan would refer to it."""
+        """Whether the model copies results into its calls, as in a chat, where a plan would use references."""
         return self.trace.is_conversation and not any(step.label for step in self.written)
 
     @cached_property
@@ -111,7 +113,7 @@ class Replay:
 
     @cached_property
     def unattended(self) -> list[Step]:
-        """The sequence with nobody to answer: a blocked call stays as it was written, and where."""
+        """The calls after the repairs that need no answer. A blocked call stays as it was written, in its place."""
         running, blocked = [], []
         for (number, call, _), step in zip(self.calls, self.proposed, strict=True):
             if call.runnable:
@@ -133,7 +135,7 @@ class Replay:
 
     @cached_property
     def truth(self) -> list[Step] | None:
-        """To compare with the trace: if that passes values, so does this."""
+        """The ground truth in the trace's style: with values for references, if the trace copies values."""
         if self.true_plan is None or not self.passes_values:
             return self.true_plan
         outcomes = [
@@ -160,17 +162,17 @@ def _read_truth(given: Json, catalog: Catalog, policy: Policy) -> list[Step]:
 
 
 def without_rules(policy: Policy) -> Policy:
-    """For a look at a trace as a whole, which has none of the results that rules need."""
+    """The policy without its rules and records, for judging a whole plan, which has none of their results."""
     return policy.model_copy(update={"rules": (), "records": {}}) if policy.rules or policy.records else policy
 
 
 def memory_name_of(step: Step) -> str:
-    """The name of its result in the memory."""
+    """The name under which a step's result is kept in the memory."""
     return bare(step.label or "") or memory_name(step.name)
 
 
 def with_values(step: Step, memory: dict[str, Json]) -> Step:
-    """A reference that leads nowhere stays as it is."""
+    """The step with its references resolved. One that leads nowhere stays as it is."""
     arguments, syntax = dict(step.arguments), Syntax(memory, guess=False)
     for name, value in step.arguments.items() if memory else ():
         with suppress(UnresolvedError):
@@ -182,6 +184,8 @@ def with_values(step: Step, memory: dict[str, Json]) -> Step:
 
 
 class CallEvidence(NamedTuple):
+    """What the log says for and against one repaired call."""
+
     call: Call
     turn: JudgedReply
     edits: list[Edit]
@@ -205,7 +209,7 @@ class CallEvidence(NamedTuple):
 
 
 def call_evidence(replay: Replay) -> Iterator[CallEvidence]:
-    """One for each of `replay.calls`."""
+    """Yield the evidence on each of `replay.calls`."""
     if replay.truth is None:
         in_truth = [False] * len(replay.calls)
     else:
@@ -220,12 +224,12 @@ def call_evidence(replay: Replay) -> Iterator[CallEvidence]:
         yield CallEvidence(call, turn, edits, is_true or retried, contradicted, retries)
 
 
-def intended_calls(replay: Replay, verdict: CallEvidence) -> list[Step] | None:
+def intended_calls(replay: Replay, judged_call: CallEvidence) -> list[Step] | None:
     """The calls that the model should have made, if the log says: the ground truth, or its try after a failure."""
     if replay.truth is not None:
         return replay.truth
-    outcome = verdict.turn.returned.get(verdict.call.step)
-    return [*verdict.retries] if verdict.retries and outcome and outcome.is_amiss else None
+    outcome = judged_call.turn.returned.get(judged_call.call.step)
+    return [*judged_call.retries] if judged_call.retries and outcome and outcome.is_amiss else None
 
 
 def _worked(turn: JudgedReply | None) -> list[Call]:
@@ -239,7 +243,7 @@ def _worked(turn: JudgedReply | None) -> list[Call]:
 
 
 def recorded_reply(row: dict[str, Json]) -> JudgedReply:
-    """The verdict that a guard wrote down. It is not worked out again: the row has neither memory nor answers."""
+    """Read the verdict in a row of the audit log. It is not worked out again, since the row has no memory."""
     if row["format_version"] != FORMAT_VERSION:
         raise BadRowError(f"has format version {row['format_version']!r}, and only {FORMAT_VERSION} is known")
     try:

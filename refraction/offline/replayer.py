@@ -1,4 +1,4 @@
-"""Puts a trace through the repair: whole, or a step at a time with what the tools really returned."""
+"""Judges a logged trace: as one sequence, or reply by reply with what the tools really returned."""
 
 import json
 import sys
@@ -55,7 +55,7 @@ _KEYED = "keyed calls"
 
 @dataclass(frozen=True)
 class Replayer:
-    """A row that belongs to none of the `catalogs` must bring its own `tools`."""
+    """Turns a log's row into a `Replay`. A row that belongs to none of the `catalogs` must bring its own `tools`."""
 
     catalogs: Mapping[str, Catalog] = field(default_factory=dict)
     policy: Policy = DEFAULT_POLICY
@@ -67,13 +67,13 @@ class Replayer:
     """The calls of the whole log, for limits with `per`. `KeyedCallSearch` finds them."""
 
     def __post_init__(self) -> None:
-        """A faulty policy is no fault of each row. Raises `OptionError`."""
+        """Check the policy now, so that its faults are not reported for each row. Raises `OptionError`."""
         prerequisites(self.policy.ordering)
         for catalog in self.catalogs.values():
             make_request([], catalog, None, self.policy)
 
     def __call__(self, row: LogRow) -> Replay | None:
-        """None for a row of the audit log that is no decision. Raises `BadRowError`."""
+        """Judge a row. Returns None for a row of the audit log that is no decision. Raises `BadRowError`."""
         trace = read_trace(row)
         catalog = self.catalogs.get(row.catalog)
         if trace.decision is not None:
@@ -83,18 +83,18 @@ class Replayer:
             _as_hook_sees(trace, catalog or _NO_TOOLS, self.policy)
         catalog = _catalog_for(trace, catalog, self.policy)
         if (self.stepwise or self.with_history or trace.is_joined) and trace.is_conversation:
-            turns = self._conversation(trace, catalog)
+            turns = self._judge_conversation(trace, catalog)
             replay = Replay(trace, catalog, self.policy, "steps", [one for one in turns if one.event >= trace.counted])
             replay.earlier = [one for one in turns if one.event < trace.counted]
             return replay
         has_rules = bool(self.policy.rules)
-        whole = self._ruleless._whole(trace, catalog)
-        if (self.stepwise or has_rules) and (turns := self._sequence(trace, catalog, whole)):
+        whole = self.ruleless._judge_whole(trace, catalog)
+        if (self.stepwise or has_rules) and (turns := self._judge_steps(trace, catalog, whole)):
             return Replay(trace, catalog, self.policy, "steps", turns)
-        return Replay(trace, catalog, self.policy, "whole", [self._whole(trace, catalog) if has_rules else whole])
+        return Replay(trace, catalog, self.policy, "whole", [self._judge_whole(trace, catalog) if has_rules else whole])
 
     @cached_property
-    def _ruleless(self) -> "Replayer":
+    def ruleless(self) -> "Replayer":
         return replace(self, policy=without_rules(self.policy)) if self.policy.rules else self
 
     @cached_property
@@ -102,7 +102,7 @@ class Replayer:
         return bool(self.policy.checks) or any("context" in rule.reads for rule in self.policy.rules)
 
     def identity(self) -> Json:
-        """What decides its results, as data."""
+        """Everything that decides its results, as data."""
         tools = {
             name: [
                 [
@@ -119,7 +119,7 @@ class Replayer:
         }
         return [tools, repr(self.policy), self.stepwise, self.with_history, dict(self.context)]
 
-    def _turn(
+    def _judge_reply(
         self,
         reply: Json,
         time: float | None,
@@ -131,7 +131,7 @@ class Replayer:
         memory = dict(memory)
         if history:
             history.output_names = frozenset(name for name in memory if memory[name] is not trace.memory.get(name))
-        context = self._context(trace)
+        context = self.context_for(trace)
         if trace.is_transcript and context:
             context = _hook_context(Reply(reply), self.policy, context)
         request = make_request(
@@ -160,8 +160,11 @@ class Replayer:
         calls = [*others, *own]
         return calls if any(call.time is None for call in calls) else sorted(calls, key=attrgetter("time"))
 
-    def _context(self, trace: Trace) -> Json:
-        """Many data sets have a text by this name, which is no fault unless a rule would read it."""
+    def context_for(self, trace: Trace) -> Json:
+        """What rules read as `context` in this trace.
+
+        Many data sets have a text under that key, which is an error only if a rule would read it.
+        """
         if trace.is_joined:
             return {**trace.context, **self.context} if self._reads_context else self.context or None
         if isinstance(trace.context, dict):
@@ -170,41 +173,41 @@ class Replayer:
             raise BadRowError("`context` must be an object of names and values")
         return self.context or None
 
-    def _whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
+    def _judge_whole(self, trace: Trace, catalog: Catalog) -> JudgedReply:
         parts, answers = [], []
         for event in trace.events:
             if isinstance(event, Reply):
                 parts += event.parts
             elif isinstance(event, Returned):
                 answers.append(event)
-        turn = self._turn(parts[0] if len(parts) == 1 else parts, trace.time, trace, catalog, trace.memory)
+        turn = self._judge_reply(parts[0] if len(parts) == 1 else parts, trace.time, trace, catalog, trace.memory)
         if answers:
-            _Results().give(turn, answers)
+            _ResultMatcher().give(turn, answers)
         for place, step in enumerate(turn.result.parsed if trace.results else ()):
             for key in (place, bare(step.label or "")):
                 if key in trace.results:
                     turn.returned[place] = returned(trace.results[key], step.id)
         return turn
 
-    def _conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
+    def _judge_conversation(self, trace: Trace, catalog: Catalog) -> list[JudgedReply]:
         history, happened = self._history(trace, catalog), trace.events
         places = [place for place, event in enumerate(happened) if isinstance(event, Reply)]
-        turns, memory, made, outcomes = [], dict(trace.memory), list[PastCall](), _Results()
+        turns, memory, made, outcomes = [], dict(trace.memory), list[PastCall](), _ResultMatcher()
         for place, end in pairwise([*places, len(happened)]):
             reply, *following = happened[place:end]
             assert isinstance(reply, Reply)
             before = history.until(place) if history else self._known(made)
-            turns.append(turn := self._turn(reply.parts, reply.time, trace, catalog, memory, before))
+            turns.append(turn := self._judge_reply(reply.parts, reply.time, trace, catalog, memory, before))
             turn.event = place
             for call, outcome in outcomes.give(turn, [event for event in following if isinstance(event, Returned)]):
-                made.append(self._note(memory, call, outcome))
+                made.append(self._remember(memory, call, outcome))
                 made[-1].time = reply.time
         return turns
 
     def _known(self, made: list[PastCall]) -> History | None:
         return known_calls(made) if self.policy.rules or self.policy.ordering else None
 
-    def _note(self, memory: dict[str, Json], call: Step, result: Returned) -> PastCall:
+    def _remember(self, memory: dict[str, Json], call: Step, result: Returned) -> PastCall:
         past = PastCall(call.name, call.arguments, None, result, self.policy)
         if past.succeeded:
             memory[memory_name_of(call)] = result.value
@@ -218,11 +221,11 @@ class Replayer:
         if len(trace.events) > (most := self.policy.limits.messages):
             raise BadRowError(f"has {len(trace.events)} messages, and limits.messages is {most}")
         # A row with only the model's side has nothing that a value could be grounded in.
-        is_told = any(isinstance(event, Prompt) for event in trace.events)
-        return History(trace.events, catalog, trace.events if is_told else None, policy=self.policy)
+        has_prompt = any(isinstance(event, Prompt) for event in trace.events)
+        return History(trace.events, catalog, trace.events if has_prompt else None, policy=self.policy)
 
-    def _sequence(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
-        """No turns unless the log has the result of every step that another reads."""
+    def _judge_steps(self, trace: Trace, catalog: Catalog, whole: JudgedReply) -> list[JudgedReply]:
+        """Judge a plan step by step. Returns no turns unless the log has each result that another step reads."""
         result = whole.result
         order = [call.step for call in result.calls]
         read = {found.source for call in link_calls(result.calls) for found in references_in(call.arguments)}
@@ -233,13 +236,15 @@ class Replayer:
             return []
         turns, memory, made = [], dict(trace.memory), list[PastCall]()
         for place, step in enumerate(result.parsed):
-            turns.append(turn := self._turn([step.model_dump()], trace.time, trace, catalog, memory, self._known(made)))
+            turns.append(
+                turn := self._judge_reply([step.model_dump()], trace.time, trace, catalog, memory, self._known(made))
+            )
             call = next((call for call in turn.result.calls if call.step == 0), step)
             arguments = with_values(call, turn.memory).arguments if self.policy.rules else {}
             if outcome := whole.returned.get(place):
                 turn.returned[0] = outcome
                 ran = step.model_copy(update={"name": call.name, "arguments": arguments})
-                made.append(self._note(memory, ran, outcome))
+                made.append(self._remember(memory, ran, outcome))
             else:  # a sequence need not give every result
                 made.append(PastCall(call.name, arguments, None, known_as("done")))
             made[-1].time = trace.time
@@ -264,7 +269,7 @@ class KeyedCallSearch(LogJob):
         if replay is None or replay.mode == "recorded":
             return
         trace, limits = replay.trace, [rule for rule in policy.rules if rule.per]
-        context = self.replayer._context(trace) or {}
+        context = self.replayer.context_for(trace) or {}
         for number, call, turn in replay.calls:
             result = turn.returned.get(call.step)
             rules = [rule for rule in limits if counts(rule, call.name)]
@@ -285,11 +290,11 @@ class KeyedCallSearch(LogJob):
 
     @cached_property
     def _reader(self) -> Replayer:
-        return replace(self.replayer._ruleless, stepwise=True, with_history=False)
+        return replace(self.replayer.ruleless, stepwise=True, with_history=False)
 
 
-class _Results:
-    """Give it the replies of one trace in their order."""
+class _ResultMatcher:
+    """Matches results to calls. Give it the replies of one trace in their order."""
 
     def __init__(self) -> None:
         self._unanswered: dict[str | None, tuple[JudgedReply, Call]] = {}
@@ -320,7 +325,7 @@ def _catalog_for(trace: Trace, given: Catalog | None, policy: Policy) -> Catalog
     exist and to accept any arguments, so that the policy still applies, and is noted in `trace.unchecked`.
     """
     if trace.is_transcript or (trace.is_joined and given is None and not trace.tools):
-        return _as_called(trace, given or Catalog(()), policy)
+        return _catalog_from_calls(trace, given or Catalog(()), policy)
     if given is None and trace.tools is None:
         raise BadRowError("has no `tools`, and no catalog was given")
     if given is None and trace.is_joined:
@@ -333,7 +338,7 @@ def _catalog_for(trace: Trace, given: Catalog | None, policy: Policy) -> Catalog
 
 
 def catalog_of(tools: Json) -> Catalog:
-    """Rows repeat their tools, and reading those costs more than all else."""
+    """Load a row's tools, from the cache if an earlier row had the same. Raises `BadRowError`."""
     try:
         return _load(tools)
     except (CatalogError, ValueError) as error:
@@ -362,7 +367,10 @@ def _called(trace: Trace) -> dict[str, list[str]]:
 
 
 def _with_schemas(trace: Trace) -> tuple[Json, list[str]]:
-    """OpenTelemetry lets a library record only the names of tools. Gives all, and those of them that are called."""
+    """Let the tools that were recorded without a schema, as OpenTelemetry allows, take any arguments.
+
+    Returns all the specs, and the names of those such tools that are called.
+    """
     specs = decoded(trace.tools)
     bare = [
         spec
@@ -375,7 +383,7 @@ def _with_schemas(trace: Trace) -> tuple[Json, list[str]]:
     return opened, sorted(_called(trace).keys() & {spec["name"] for spec in bare})
 
 
-def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
+def _catalog_from_calls(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
     called = _called(trace)
     trace.unchecked = sorted(name for name in called if name not in given)
     # An argument that every call has is not known to be optional, so no repair may drop it.
@@ -389,7 +397,7 @@ def _as_called(trace: Trace, given: Catalog, policy: Policy) -> Catalog:
 
 
 def _named_in(policy: Policy) -> set[str]:
-    """These exist too, though this trace may not call them."""
+    """The tools that the policy names. They are taken to exist, though this trace may not call them."""
     names = {name for rule in policy.rules for name in rule.tools.exact}
     for record in policy.records.values():
         names |= {record.lookup, *record.updated_by.exact, *record.listed_by.exact}
@@ -400,7 +408,7 @@ def _named_in(policy: Policy) -> set[str]:
 
 
 def _as_hook_sees(trace: Trace, given: Catalog, policy: Policy) -> None:
-    """Gives an MCP tool's calls the name that the catalog has for it, which is without its server's.
+    """Rename each call to an MCP tool to the catalog's name for it, which lacks the server's prefix.
 
     If a rule reads the files that a call names, each call also becomes a reply of its own, to have its own context.
     """
@@ -418,7 +426,7 @@ def _as_hook_sees(trace: Trace, given: Catalog, policy: Policy) -> None:
 
 
 def _hook_context(reply: Reply, policy: Policy, known: dict[str, Json]) -> dict[str, Json]:
-    """What the hook adds to the `known` context. Where the working folder is not known, no file can be placed."""
+    """Add to the `known` context what the hook would. Without a working folder, no file can be placed."""
     call = next((one for one in reply.events if type(one) is ToolCall), None)
     if call is None or known.get("agent") not in AGENTS or not (cwd := known.get("cwd") or known.get("project")):
         return known

@@ -47,7 +47,7 @@ class WorkerPool(NamedTuple):
 
 
 class Observer:
-    """Told how a run is going."""
+    """Is told how a run is going."""
 
     def resumed(self, rows: int) -> None:
         pass
@@ -67,9 +67,9 @@ class Runner:
     observer: Observer = Observer()  # noqa: RUF009
 
     def run(self, job: LogJob, rows: Iterable[LogRow], *, identity: Json = None, output: Path | None = None) -> Tally:
-        """`identity` is what changes when the rows do. Without one, an interrupted run starts afresh.
+        """Run the job and return its totals. Raises `FileError` if no row can be used.
 
-        Raises `FileError` if no row can be used.
+        `identity` is what changes when the rows do. Without one, an interrupted run starts afresh.
         """
         whole = [type(job).__name__, job.identity(), identity, output and str(output.resolve())]
         progress = _Progress(job, Checkpoint(whole) if identity else None, Spool(output) if output else None)
@@ -236,7 +236,10 @@ def _process(rows: Sequence[LogRow], room: Mapping[str, int]) -> Tally:
 
 @contextmanager
 def on_cluster(job: LogJob, address: str) -> Iterator[WorkerPool]:
-    """The rows travel with the tasks, so workers need no shared disk. They need the same version of Refraction."""
+    """Work on a Dask cluster, whose workers need the same version of Refraction.
+
+    The rows travel with the tasks, so workers need no shared disk.
+    """
     try:
         from distributed import Client, KilledWorker
     except ImportError:
@@ -261,7 +264,7 @@ def on_cluster(job: LogJob, address: str) -> Iterator[WorkerPool]:
 
 
 def _process_packed(job: LogJob, packed: bytes) -> Tally:
-    """Packed, or Dask would search every row for futures."""
+    """Process pickled rows. Dask would search unpickled ones for futures, which is slow."""
     return job.process(*pickle.loads(packed))
 
 
@@ -269,7 +272,7 @@ def _process_packed(job: LogJob, packed: bytes) -> Tally:
 
 
 def check_writable(path: Path) -> None:
-    """So that a long run does not fail at its end."""
+    """Raise `FileError` now if the path cannot be written, so that a long run does not fail at its end."""
     with as_file_errors(path, "written"):
         if path.exists() and not path.is_file():
             raise FileError(f"{path}: cannot be written: it is not a plain file")
@@ -277,7 +280,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """Raises `FileError`."""
+    """Write the whole text, or leave the file as it was. Raises `FileError`."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     with as_file_errors(path, "written"):
         try:
@@ -352,7 +355,7 @@ class Spool:
 
 
 class Checkpoint:
-    """It lives in the user's cache, under a digest of everything that decides the run's results."""
+    """A run's saved progress. It lies in the user's cache, under a digest of all that decides the results."""
 
     def __init__(self, identity: Json) -> None:
         digest = hashlib.sha256(canonical([metadata.version("refraction-core"), identity]).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""What went wrong in a trace, in the terms of NESTFUL's error analysis."""
+"""Tags what went wrong in a trace, in the terms of NESTFUL's error analysis."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ class Tag(NamedTuple):
 
 
 class PlacedIssue(NamedTuple):
-    """Its step is numbered in the whole trace. Its tool and parameter are those that were meant, if that is known."""
+    """An issue with its step in the whole trace, and the tool and parameter that were meant, if known."""
 
     issue: Issue
     step: int | None
@@ -74,7 +74,7 @@ def placed_issues(replay: Replay) -> Iterator[PlacedIssue]:
 
 
 def tags(replay: Replay, issues: list[PlacedIssue]) -> list[Tag]:
-    """What the catalog shows, and then what only the ground truth does."""
+    """The trace's tags: those that the catalog shows, and then those that only the ground truth does."""
     listed = [
         Tag(_BY_CODE.get(issue.code, "other"), step, tool, parameter)
         for issue, step, tool, parameter in issues
@@ -91,7 +91,7 @@ def tags(replay: Replay, issues: list[PlacedIssue]) -> list[Tag]:
 
 
 def _from_edits(replay: Replay) -> Iterator[Tag]:
-    """Faults with no issue behind them: the form of a call, and the arguments of a tool that the check did not know."""
+    """Tag the faults that have no issue: the form of a call, and the arguments of a misnamed tool."""
     for first, turn in replay.numbered_turns:
         edits = turn.result.edits
         tools = {call.step: call.name for call in turn.result.calls} if edits else {}
@@ -107,7 +107,7 @@ def _from_edits(replay: Replay) -> Iterator[Tag]:
 
 
 def _against_truth(replay: Replay) -> Iterator[Tag]:
-    """The repaired calls are compared, so that a mistake which the catalog shows does not echo through the rest."""
+    """Tag the differences from the ground truth. The repaired calls are compared, so no mistake counts twice."""
     numbers = [number for number, _, _ in replay.calls]
     calls = replay.canonical_calls(_with_meant_tools(replay), replay.trace.memory)
     ours = [(n, call) for n, call in zip(numbers, calls, strict=True) if n is not None and call.name != RESULT_STEP]
@@ -135,7 +135,7 @@ def _against_truth(replay: Replay) -> Iterator[Tag]:
 
 
 def _with_meant_tools(replay: Replay) -> list[Step]:
-    """A made-up tool that no repair could name stands for the truth's at its place, if that one is missing."""
+    """The calls, with each made-up tool taken for the truth's tool at its place, if that one is missing."""
     steps = [*replay.proposed]
     if all(step.name in replay.catalog for step in steps):
         return steps

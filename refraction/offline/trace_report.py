@@ -28,7 +28,7 @@ _MAX_TEXT = 4_000
 
 @dataclass(slots=True)
 class TraceReport:
-    """What the totals need. `record` adds what only a reader does, which costs more."""
+    """What the totals need to know of one trace. `record` adds the costlier details that a reader sees."""
 
     replay: Replay
     issues: list[PlacedIssue]
@@ -125,7 +125,7 @@ def _flow(graph: "Graph") -> dict[str, Json]:
 
 
 def excerpt(replay: Replay, steps: set[int]) -> list[dict[str, Json]] | None:
-    """The entries nearest to these steps. None if there are none, or an audit row is all there is."""
+    """The part of the conversation around these steps, or None if there are no steps or only an audit row."""
     if not steps or replay.mode == "recorded":
         return None
     entries = [*_entries(replay)]
@@ -150,7 +150,7 @@ def fair_length(lengths: Sequence[int], room: int) -> int:
 
 
 def shortened(entries: list[dict[str, Json]], most: int) -> list[dict[str, Json]]:
-    """A long text loses its middle, since a record's state often comes last."""
+    """Cut each long text to `most` characters. It loses its middle, since a record's state often comes last."""
     half = max(most - 3, 2) // 2
     return [
         entry | {"text": f"{text[:half]} … {text[-half:]}"} if len(text := entry["text"]) > most else entry
@@ -159,7 +159,7 @@ def shortened(entries: list[dict[str, Json]], most: int) -> list[dict[str, Json]
 
 
 def _around(marked: list[int], count: int) -> list[int]:
-    """What led to a call says more than what followed it."""
+    """Choose the entries near the marked ones. More are taken from before a call than from after it."""
     kept = dict.fromkeys(marked := marked[: _MAX_ENTRIES // 2])
     for distance in range(1, _MAX_ENTRIES):
         for near in (near for place in marked for near in (place - distance, place + (distance + 2) // 3)):

@@ -1,10 +1,10 @@
-"""Just enough of a list of messages to tell where its replies are, and whether two lists are one conversation."""
+"""Reduces messages to fingerprints, which show where the replies are and whether two lists are one conversation."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from refraction.messages.conversations import Reply, read_conversation
-from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, role_of, unstored
+from refraction.messages.dispatch import CONTEXT_TYPES, ROLES, role_of, unwrap_message
 from refraction.messages.events import Prompt, Role, Text, ToolCall, ToolResult
 from refraction.messages.fields import fields_of, text_at
 from refraction.model.values import Json, canonical
@@ -29,18 +29,18 @@ class Fingerprint(NamedTuple):
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """A host may have repaired a call before it sent it back, but it keeps the id."""
+        """What is compared. A unique id is enough, since a host may repair a call but keeps its id."""
         if self.kind != "call" or len(self.text) >= _UNIQUE_ID:
             return self.kind, self.text
         return self.kind, self.text, self.tool, canonical(decoded(self.arguments) or {})
 
 
 def role(message: Json) -> Role:
-    """Whatever is not told to the model is its own."""
+    """A message's role. Anything that is not told to the model counts as the model's own."""
     try:
         return ROLES[message["role"]]
     except (KeyError, TypeError):
-        fields = fields_of(unstored(message))
+        fields = fields_of(unwrap_message(message))
         if known := role_of(fields):
             return known
         # One with a role that no provider has is not taken for a copy of a reply, so that it is kept and reported.
@@ -75,7 +75,7 @@ def result_ids(messages: Sequence[Json]) -> list[str]:
 
 
 def fingerprints_backwards(messages: Sequence[Json]) -> Iterator[tuple[int, Fingerprint]]:
-    """Each mark with the place after its message, newest first.
+    """Yield each fingerprint with the place after its message, newest first.
 
     Instructions, results and the text beside a call are left out, since hosts rewrite those from request to request.
     """
@@ -112,7 +112,7 @@ def _of_message(message: Json) -> list[Fingerprint]:
         Fingerprint("call", str(one.id or ""), str(one.name), one.arguments)
         if isinstance(one, ToolCall)
         else Fingerprint("answer", one.text.strip())
-        for one in Reply([unstored(message)]).events
+        for one in Reply([unwrap_message(message)]).events
         if isinstance(one, ToolCall) or (isinstance(one, Text) and one.text.strip())
     ]
 

@@ -1,6 +1,6 @@
-"""A log's rows as traces. A row that is one already passes through, and the others are joined into conversations.
+"""Turns a log's rows into traces. A row that is one already passes through, and the others are joined.
 
-A form maps each row to records, which wait in a `Store`. When all are read, the `Joiner` links them, and each
+A form maps each row to events, which wait in a `Store`. When all are read, the `Joiner` links them, and each
 conversation becomes one row. That is a JSON list of whose it is, its lists of tools (false in a transcript), the
 messages that another conversation has counted, and its own messages in parts, each a time and a list.
 """
@@ -39,6 +39,24 @@ class _StoredRun(NamedTuple):
     def message(self, call_id: Json) -> Json:
         status = {"status": "error"} if self.is_error else {}
         return {"role": "tool", "tool_call_id": call_id, "name": self.tool, "content": self.result, **status}
+
+
+class _LinkedExchange(NamedTuple):
+    """An exchange with its link and its body. Messages are JSON without the brackets of their list, or 0 for none."""
+
+    conversation: int
+    file: int
+    line: int
+    about: bytes
+    earlier: bytes
+    lead: bytes
+    instructions: bytes
+    tools: int
+    tail: bytes
+    reply: bytes
+    start: float
+    end: float
+    trace: int
 
 
 def imported(source: LogFiles, on_progress: Callable[[], None] = lambda: None) -> Generator[LogRow, None, None]:
@@ -89,7 +107,7 @@ class _Import:
         yield from self._empty_traces()
 
     def _read(self, value: Json, file: str, found: ScannedRow, faults: list[str]) -> bool:
-        """Stores the records of a row of a known form, or of the rows in a document. Says whether it is either."""
+        """Store the events of a row of a known form, or of a document's rows. Returns False for anything else."""
         if type(value) is list:
             if not value or not _holds_rows(value[0]):
                 return False
@@ -146,31 +164,32 @@ class _Import:
             ORDER BY conversation, place"""
         )
         for _, group in groupby(rows, itemgetter(0)):
-            exchanges, parts, told = [*group], list[bytes](), list[bytes]()
+            exchanges, parts = [*map(_LinkedExchange._make, group)], list[bytes]()
             first, last = exchanges[0], exchanges[-1]
-            for exchange in exchanges:
-                lead, instructions, _, tail, reply, start, end, _ = exchange[5:]
-                if lead:
-                    parts += _lead_parts(lead, start)
-                if not told:
-                    told.append(b"".join(filter(None, (first[4], lead, tail))))
-                if reply or exchange is last:  # or a later one has sent these again
-                    parts.append(_part(None, tail))
-                if instructions and reply and not any(instructions in one for one in (told[0], told[-1])):
-                    parts.append(_part(None, instructions))
-                    told[1:] = [instructions]
-                if reply:
-                    parts.append(_part(end, reply))
-            if last[9]:
-                parts += self._results(*last[9:])
-            tools = listed(*map(self._tools, dict.fromkeys(one[7] for one in exchanges if one[7])))
-            yield self._row(first[1], first[2], listed(first[3]), tools, first[4], parts)
+            opening, instructions = b"".join(filter(None, (first.earlier, first.lead, first.tail))), b""
+            for one in exchanges:
+                if one.lead:
+                    parts += _lead_parts(one.lead, one.start)
+                if one.reply or one is last:  # or a later one has sent these again
+                    parts.append(_part(None, one.tail))
+                if (
+                    one.instructions
+                    and one.reply
+                    and not (one.instructions in opening or one.instructions in instructions)
+                ):
+                    parts.append(_part(None, instructions := one.instructions))
+                if one.reply:
+                    parts.append(_part(one.end, one.reply))
+            if last.reply:
+                parts += self._results(last.reply, last.start, last.trace)
+            tools = listed(*map(self._tools, dict.fromkeys(one.tools for one in exchanges if one.tools)))
+            yield self._row(first.file, first.line, listed(first.about), tools, first.earlier, parts)
 
     def _tools(self, number: int) -> bytes:
         return bytes(self._store.peek("SELECT specs FROM tools WHERE id = ?", number)[0])
 
-    def _results(self, reply: bytes, start: float, end: float | None, trace: int) -> list[bytes]:
-        """No later request holds the results of a conversation's last calls, but the spans of the tools may."""
+    def _results(self, reply: bytes, start: float, trace: int) -> list[bytes]:
+        """The results of a conversation's last calls. No later request holds them, but the tools' spans may."""
         sql = "SELECT run FROM runs WHERE trace = ? AND start >= ? ORDER BY start LIMIT 1000"
         if not (rows := self._store.query(sql, trace, start).fetchall()):
             return []
@@ -185,7 +204,7 @@ class _Import:
         return [_part(None, items(results))]
 
     def _transcript_rows(self) -> Iterator[LogRow]:
-        """A session that was resumed or forked may begin with a copy of another."""
+        """Yield each transcript. A resumed or forked one may begin with a copy of another, which counts once."""
         for (number,) in self._store.query("SELECT rowid FROM transcripts ORDER BY start, file, line"):
             file, line, data = self._store.peek(
                 "SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number
@@ -199,7 +218,7 @@ class _Import:
             yield self._row(file, line, dumps(about), b"false", items(messages[:start]), parts)
 
     def _tool_run_rows(self, joiner: Joiner) -> Iterator[LogRow]:
-        """Where the model's side was not recorded, the runs of the tools are the calls."""
+        """Make conversations from the runs of tools, where the model's side was not recorded."""
         rows = self._store.query(
             """SELECT coalesce(session, trace), own, file, line, start, run FROM runs
             WHERE trace NOT IN (SELECT trace FROM exchanges)
@@ -248,7 +267,7 @@ def _part(time: float | None, messages: Json) -> bytes:
 
 
 def _lead_parts(lead: bytes, start: float) -> list[bytes]:
-    """Of replies that only a later request shows, the last has a time if that request brings its results."""
+    """Split the messages that only a later request shows. Their last reply gets a time if its results follow."""
     messages = loads(listed(lead))
     last, _ = last_reply(messages)
     is_calling = any(one.kind == "call" for one in reply_fingerprints(messages[last:]))

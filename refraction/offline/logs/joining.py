@@ -1,4 +1,4 @@
-"""Which exchange goes on from which.
+"""Joins logged exchanges, each a request with its reply, into conversations.
 
 Neither a trace nor a session is a conversation: a conversation spans traces, and a trace may hold several agents. So
 the messages decide. An exchange follows the one whose request and reply it repeats. Where the host has changed the
@@ -121,7 +121,10 @@ class Joiner:
         lead: Sequence[Json] = (),
         instructions: Sequence[Json] = (),
     ) -> None:
-        """`earlier` are messages that another conversation has, and `lead` those before its tail that none has."""
+        """Add an exchange to a conversation, or start a new one with it.
+
+        `earlier` are messages that another conversation has, and `lead` are those before its tail that none has.
+        """
         self._place += 1
         conversation = conversation or self._place
         if earlier or lead or instructions:
@@ -172,7 +175,7 @@ class Joiner:
     # The usual case: the host has sent the same messages again, then the reply, then what is new.
 
     def _by_exact_history(self, exchange: _StoredExchange, link: int) -> int | None:
-        """Takes the exchange that it goes on from, and gives that one's conversation."""
+        """Find the exchange whose messages this one repeats, close it, and return its conversation."""
         candidates = self._by_key.get(link) or []
         is_alone = len(candidates) == 1 and candidates[0].trace == exchange.trace
         if is_alone and (conversation := self._open.pop(candidates[0].id)):
@@ -185,15 +188,17 @@ class Joiner:
             found = near
         else:  # several conversations may have begun alike, so the reply must be the same too
             echo = self._echo_identities(exchange)
-            found = [one for one in near if echo in (self._reply_identities(one), ())] or self._alike(
+            found = [one for one in near if echo in (self._reply_identities(one), ())] or self._with_same_reply(
                 exchange, link, echo
             )
         if not found:
             return None
         return self._open.pop((found[0] if len(found) == 1 else max(found, key=partial(_nearness, later=exchange))).id)
 
-    def _alike(self, exchange: _StoredExchange, link: int, echo: tuple[tuple[str, ...], ...]) -> list[_StoredExchange]:
-        """Sorts the exchanges that sent these messages by their replies, once, and gives those that wrote this one."""
+    def _with_same_reply(
+        self, exchange: _StoredExchange, link: int, echo: tuple[tuple[str, ...], ...]
+    ) -> list[_StoredExchange]:
+        """The exchanges that sent these messages and got this reply. They are indexed by reply on first use."""
         for candidate in self._by_key.pop(link) or ():
             if self._open.get(candidate.id):
                 # Some libraries leave the calls out of a history.
@@ -201,7 +206,7 @@ class Joiner:
         return [one for one in self._still_open((link, hash(echo))) if not _in_different_sessions(one, exchange)]
 
     def _still_open(self, key: int | tuple[int, int]) -> list[_StoredExchange]:
-        """The latest few that were offered under this key, and that nothing has gone on from."""
+        """The latest few exchanges under this key that no other has followed yet."""
         candidates, found = self._by_key.get(key) or [], list[_StoredExchange]()
         while candidates and len(found) < _MAX_COMPARED:
             if self._open.get((candidate := candidates.pop()).id):
@@ -249,7 +254,7 @@ class Joiner:
             self._link(exchange, None, sent[:unlogged], sent[unlogged:end])
 
     def _stored_parent(self, exchange: _StoredExchange, sent: list[Json]) -> _Parent | None:
-        """The provider keeps the history. The request names the reply before it, or else answers that one's calls."""
+        """Find the parent of a request whose history the provider keeps, by the reply that it names or answers."""
         fingerprints = [exchange.link] if exchange.link else []
         fingerprints += [hash(("call", one)) for one in result_ids(sent)[:1]]
         return next((parent for fingerprint in fingerprints for parent in self._authors(fingerprint, exchange)), None)
@@ -277,7 +282,7 @@ class Joiner:
         return None, 0
 
     def _authors(self, fingerprint: int, later: _StoredExchange) -> list[_Parent]:
-        """The exchanges whose replies have this mark, the likeliest to precede `later` first."""
+        """The exchanges whose replies have this fingerprint, the likeliest to precede `later` first."""
         rows = self._store.query(
             """SELECT e.*, l.conversation, l.place = (SELECT max(place) FROM links WHERE conversation = l.conversation)
             FROM marks m JOIN links l USING (place) JOIN exchanges e ON e.id = l.exchange
@@ -290,7 +295,7 @@ class Joiner:
         return sorted(found, key=lambda one: (one.is_last, _nearness(one.exchange, later)), reverse=True)
 
     def _index_replies(self, *, with_tools: bool = False) -> None:
-        """Indexes what the exchanges so far have written. Many logs never need it."""
+        """Index the replies of the exchanges that are linked so far. Many logs never need this."""
         rows = self._store.query(
             """SELECT l.place, e.start, e.name, iif(e.depth < 0, b.echo, b.reply), e.depth < 0 AND e.is_stored, e.link
             FROM links l JOIN exchanges e ON e.id = l.exchange JOIN bodies b USING (id) WHERE l.place > ?""",
@@ -316,10 +321,10 @@ class Joiner:
 
 
 def first_uncounted(store: Store, messages: Sequence[Json], start: int = 0, seed: Json = None) -> int:
-    """Notes the calls from `start` on as counted. Gives the place after the last one that was so already.
+    """Mark the calls from `start` on as counted, and return the place after the last that already was.
 
-    These are calls that no exchange wrote, but several may repeat: examples, or what came before the log.
-    A call whose id is not unique is the same only after the same history, and with the same `seed`.
+    These are calls that no exchange wrote, but that several may repeat: examples, or what came before the log. A call
+    whose id is not unique is the same only after the same history, and with the same `seed`.
     """
     if start == len(messages):
         return start
@@ -347,7 +352,7 @@ def _nearness(earlier: _StoredExchange, later: _StoredExchange) -> tuple[bool, b
 
 
 def _since(fingerprint: Fingerprint, messages: Sequence[Json]) -> Iterator[Fingerprint]:
-    """This mark and those before it, newest first."""
+    """Yield this fingerprint and those before it, newest first."""
     is_found = False
     for _, one in fingerprints_backwards(messages):
         if is_found := is_found or one.identity == fingerprint.identity:
@@ -357,7 +362,7 @@ def _since(fingerprint: Fingerprint, messages: Sequence[Json]) -> Iterator[Finge
 def _compare_histories(
     ours: Iterator[Fingerprint], theirs: Iterator[Fingerprint]
 ) -> Literal["same", "rewritten", "different"]:
-    """Of two histories, as far back as both go.
+    """Compare two histories, as far back as both go.
 
     A host may add to a user's message for one request alone, or put a summary in place of the oldest turns.
     """

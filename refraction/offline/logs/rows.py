@@ -36,6 +36,8 @@ _DECODER = json.JSONDecoder()
 
 
 class LogRow(NamedTuple):
+    """One row of a log, as text, so that it is cheap to send to a worker."""
+
     file: str
     line: int
     text: str
@@ -138,7 +140,7 @@ def _rows(text: IO[str]) -> Iterable[ScannedRow]:
 
 
 def _table_rows(text: IO[str], names: list[str], delimiter: str) -> Iterator[ScannedRow]:
-    """Of a CSV file whose columns are those of a known form."""
+    """Yield the rows of a CSV file whose columns are those of a known form."""
     csv.field_size_limit(max(MAX_ROW, csv.field_size_limit()))
     table, line = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=True), 2
     try:
@@ -161,7 +163,7 @@ def _is_row(item: Json) -> bool:
 
 
 def with_truths(rows: Iterator[LogRow], truths: LogFiles) -> Iterator[LogRow]:
-    """Each row with the row at the same place in another file."""
+    """Give each row its ground truth, which is the row at the same place in another file."""
     others = iter(truths)
     for row in rows:
         truth = next(others, None)
@@ -187,10 +189,10 @@ def bad_byte(text: str) -> str:
 
 
 class _JsonScanner:
-    """Holds about one row of the text at a time. `head` is what has been read of it already.
+    """Finds the rows in a text of JSON, and holds about one at a time. `head` is what has been read already.
 
-    A list that is all of the file is split if each item `is_row`. A document that is too large to hold is split too:
-    at its lists, and in an object at the keys in `holders`.
+    A list that is the whole file is split if each item `is_row`. A document that is too large to hold is split too: at
+    its lists, and in an object at the keys in `holders`.
     """
 
     def __init__(self, text: IO[str], head: str, is_row: Callable[[Json], bool], holders: Collection[str]) -> None:
@@ -301,7 +303,7 @@ class _JsonScanner:
         self._at += 1
 
     def _value(self) -> ScannedRow:
-        """Reads the JSON value that starts here. Where it raises, it has not moved on."""
+        """Read the JSON value that starts here. If it raises, the position has not moved."""
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._at)
@@ -329,7 +331,7 @@ class _JsonScanner:
         self._move(found.end() if found else len(self._text))
 
     def _skip(self, gap: re.Pattern[str]) -> bool:
-        """Says whether anything follows the gap."""
+        """Move past a gap, and return whether anything follows it."""
         while True:
             self._move(gap.match(self._text, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._text) or self._has_ended:
@@ -347,7 +349,7 @@ class _JsonScanner:
         self._at, self._line = to, self._line + self._text.count("\n", self._at, to)
 
     def _read(self) -> None:
-        """Doubles what is held, so that a long row is not parsed again and again."""
+        """Read as much again as is held, so that a long row is parsed only a few times."""
         parts = [self._text[self._at :]]
         try:
             for _ in range(max(min(len(parts[0]), MAX_ROW - len(parts[0])), _CHUNK) >> 12):

@@ -1,4 +1,4 @@
-"""A log's records in a temporary database, so that memory does not grow with the log."""
+"""Keeps a log's events in a temporary database, so that memory does not grow with the log."""
 
 import json
 import sqlite3
@@ -44,7 +44,7 @@ def dumps(value: Json) -> bytes:
 
 
 def items(values: Sequence[Json]) -> bytearray:
-    """Their JSON, without the brackets of a list. SQLite's driver takes a bytearray far sooner than bytes."""
+    """The values as JSON without the list's brackets. SQLite's driver takes a bytearray much faster than bytes."""
     return bytearray(dumps(values)[1:-1])
 
 
@@ -56,12 +56,12 @@ def loads(data: bytes) -> Json:
 
 
 def listed(*runs: bytes | bytearray | None) -> bytes:
-    """A JSON list, from the texts of runs of its items."""
+    """Join the results of `items` into one JSON list."""
     return b"[" + b",".join(filter(None, runs)) + b"]"
 
 
 class Store:
-    """SQLite keeps the database in a file that has no name, so nothing is left behind, however the run ends."""
+    """The database. SQLite keeps it in a file that has no name, so nothing is left behind, however the run ends."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -85,7 +85,7 @@ class Store:
         return self._db.execute(sql, values)
 
     def peek(self, sql: str, *values: Any) -> Any:
-        """One row of a table that is complete, so that the rows which wait for other tables can go on waiting."""
+        """Read one row of a table that is complete, without first writing the pending rows of the others."""
         return self._db.execute(sql, values).fetchone()
 
     def _flush(self) -> None:
@@ -146,7 +146,7 @@ class Store:
         self.insert("bodies", body, len(head) + len(tail))
 
     def _tools_id(self, tools: Json) -> int:
-        """Nearly every request repeats the same few lists."""
+        """Store a list of tools once, and return its id. Nearly every request repeats the same few lists."""
         if not tools:
             return 0
         text = tools if type(tools) is str else dumps(tools)
@@ -158,7 +158,7 @@ class Store:
         return known
 
     def fragments(self) -> Iterator[tuple[int, int, int, Iterator[Json]]]:
-        """The data of each key's pieces, after their form and the file and line of the first."""
+        """Yield the fragments of each key, after their form and the file and line of the first."""
         self.query("CREATE INDEX pieces_in_order ON pieces (form, key, place)")
         rows = self.query("SELECT form, key, file, line, data FROM pieces ORDER BY form, key, place, rowid")
         for _, group in groupby(rows, lambda row: row[:2]):
@@ -167,5 +167,5 @@ class Store:
 
 
 def _trace(span: Span) -> int:
-    """A step that names no trace is one by itself."""
+    """The hash of a step's trace. A step that names no trace is one by itself."""
     return hash(span.trace or span.id)

@@ -1,4 +1,4 @@
-"""One row of a log as a trace, whatever wrote it."""
+"""Reads one row of a log as a trace, whatever wrote it."""
 
 import json
 from collections.abc import Iterator
@@ -40,6 +40,8 @@ _TIMES = ("time", "timestamp", "created_at", "created")
 
 @dataclass
 class Trace:
+    """One conversation or plan from a log, with whatever its row says beside the calls."""
+
     file: str
     line: int
     id: str | None = None
@@ -65,12 +67,12 @@ class Trace:
 
     @property
     def time(self) -> float | None:
-        """Of its last reply."""
+        """The time of its last reply."""
         return next((event.time for event in reversed(self.events) if type(event) is Reply), None)
 
 
 def load(text: str) -> Json:
-    """Raises `BadRowError`."""
+    """Parse a row's JSON. Raises `BadRowError`."""
     if fault := bad_byte(text):
         raise BadRowError(fault)
     try:
@@ -82,7 +84,7 @@ def load(text: str) -> Json:
 
 
 def read_trace(row: LogRow) -> Trace:
-    """Raises `BadRowError`."""
+    """Read a row in any known form. Raises `BadRowError`."""
     if row.fault:
         raise BadRowError(row.fault)
     data, trace = load(row.text), Trace(row.file, row.line)
@@ -128,7 +130,7 @@ def _read_joined(data: Json, trace: Trace) -> None:
 
 
 def _all_tools(lists: list[Json]) -> Json:
-    """The tools of each request. Of those with the same name, the latest holds."""
+    """Merge the tools of all requests. Of those with the same name, the latest is kept."""
     if len(lists) == 1:
         return lists[0]
     specs = (spec for listed in map(decoded, lists) for spec in (listed if isinstance(listed, list) else [listed]))
@@ -136,7 +138,7 @@ def _all_tools(lists: list[Json]) -> Json:
 
 
 def _pair_by_order(events: list[Event]) -> None:
-    """Some libraries record a call under the id of its item, which its result does not name."""
+    """Pair results with calls by order, as some libraries record a call under an id that its result lacks."""
     places = [place for place, event in enumerate(events) if type(event) is Reply]
     asked = {place: [one.id for one in cast(Reply, events[place]).events if type(one) is ToolCall] for place in places}
     known = {one for ids in asked.values() for one in ids if isinstance(one, str)}
@@ -148,7 +150,7 @@ def _pair_by_order(events: list[Event]) -> None:
 
 
 def _read_times(data: Json, trace: Trace) -> None:
-    """A reply has the time that its message gives, or else that of its row."""
+    """Give each reply the time of its message, or else that of its row."""
     of_row = _time_in(data)
     for event in trace.events:
         if type(event) is Reply:
@@ -173,7 +175,7 @@ def id_of(data: dict[str, Json]) -> str | None:
 
 
 def id_text(value: Json) -> str:
-    """A data frame writes a column of whole numbers with a gap in it as 1.0, 2.0."""
+    """Write an id as text. A data frame turns whole numbers into 1.0 and 2.0 if their column has a gap."""
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return str(value).strip() if type(value) in (str, int) else ""
 
@@ -195,7 +197,7 @@ def request_of(data: dict[str, Json]) -> str:
 
 
 def truth_of(data: dict[str, Json]) -> Json:
-    """NESTFUL's `output` is the truth only beside a prediction."""
+    """The row's ground truth. NESTFUL's `output` counts as one only beside a prediction."""
     keys = (*_TRUTHS, "output") if has_prediction(data) else _TRUTHS
     return _first(data, keys)
 
@@ -240,7 +242,7 @@ def _read_object(data: dict[str, Json], trace: Trace) -> None:
 
 
 def _body(value: Json) -> Json:
-    """Batch APIs wrap a request or a response with its status."""
+    """Unwrap a request or a response from the envelope of a batch API."""
     if isinstance(value, dict):
         if isinstance(value.get("body"), dict):
             return value["body"]

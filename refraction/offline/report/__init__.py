@@ -18,7 +18,7 @@ _MAX_ENTRIES, _MAX_CHARACTERS = 40_000, 8_000_000
 
 
 def render(report: dict[str, Json], title: str) -> str:
-    """The data goes in as JSON, and the script puts it on the page only as text. The page may load nothing."""
+    """Make the page. The data goes in as JSON, which the script shows only as text, and the page may load nothing."""
     page, style, *scripts = (resources.files(__name__).joinpath(name).read_text("utf-8") for name in _PARTS)
     script = "".join(scripts)
     data = {name: _clipped(value) for name, value in report.items() if name != "traces"}
@@ -38,7 +38,7 @@ def _digest(text: str) -> str:
 
 
 def _fit_conversations(traces: list[dict[str, Json]]) -> None:
-    """The longest texts are shortened first. A case for which there is no room keeps its findings."""
+    """Shorten the conversations to fit, longest texts first. A case that gets no room keeps its findings."""
     talks, room = [], _MAX_ENTRIES
     for trace in traces:
         if entries := trace.get("conversation"):
@@ -52,7 +52,7 @@ def _fit_conversations(traces: list[dict[str, Json]]) -> None:
 
 
 def _fit_flow(flow: dict[str, Json]) -> dict[str, Json]:
-    """Of a long trace, the marked edges with their calls, and then as much of its start as there is room for."""
+    """Cut a long graph down to its marked edges with their calls, and as much of its start as there is room for."""
     nodes, edges = flow["nodes"], flow["edges"]
     if max(len(nodes), len(edges)) <= _MAX_ITEMS:
         return flow
@@ -73,7 +73,7 @@ def _fit_flow(flow: dict[str, Json]) -> dict[str, Json]:
 
 
 def _clipped(value: Json) -> Json:
-    """One giant case must not make the page unusable."""
+    """Clip large values, so that one giant case does not make the page unusable."""
     if isinstance(value, str):
         return value if len(value) <= _MAX_TEXT else f"{value[:_MAX_TEXT]}…"
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""Defines a form of log, the records that it maps its rows to, and the readers that all forms share."""
+"""Defines a form of log, the events that it maps its rows to, and the readers that all forms share."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from refraction.errors import RefractionError
 from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, open_request
-from refraction.messages.dispatch import role_of, unstored
+from refraction.messages.dispatch import role_of, unwrap_message
 from refraction.messages.events import Prompt, ToolResult
 from refraction.messages.fields import text_at
 from refraction.model.values import Json
@@ -29,7 +29,7 @@ class BadRowError(RefractionError):
 
 
 class Span(NamedTuple):
-    """Which step of which run a record tells of. Whatever the log does not say is None."""
+    """Where an event belongs: its trace, its id, its times and whose it is. What the log does not say is None."""
 
     trace: Json
     id: Json
@@ -60,6 +60,8 @@ class LoggedExchange(NamedTuple):
 
 
 class ToolRun(NamedTuple):
+    """One run of a tool, with its result."""
+
     span: Span
     tool: str
     arguments: Json
@@ -77,7 +79,7 @@ class EmptySpan(NamedTuple):
 
 
 class Fragment(NamedTuple):
-    """A part of what several rows tell. Those with the same key are given to `assemble`, sorted by `order`."""
+    """A part of an event that spans several rows. Those with one key are given to `assemble`, sorted by `order`."""
 
     key: str
     order: float
@@ -151,10 +153,11 @@ class LogForm:
         return False
 
     def read(self, row: Object, file: str) -> Iterable[LogEvent]:
-        """Raises `BadRowError`."""
+        """Map a row to its events. Raises `BadRowError`."""
         raise NotImplementedError
 
     def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
+        """Make events from the data of the fragments that have one key."""
         raise NotImplementedError
 
 
@@ -164,7 +167,7 @@ def is_trace(row: Object) -> bool:
 
 
 def merged(updates: Iterable[Object]) -> Object:
-    """A row, from the events that create and update it."""
+    """Merge the events that create and update a row."""
     return {key: value for update in updates for key, value in update.items() if value is not None}
 
 
@@ -193,7 +196,7 @@ def decoded_whole(value: Json, name: str) -> Json:
 
 
 def request_in(given: Json) -> ModelRequest:
-    """From a provider's request, a list of messages, or a prompt."""
+    """Read a provider's request, a list of messages, or a prompt."""
     body = decoded(given)
     if type(body) is not dict:
         return ModelRequest(_messages(body))
@@ -218,16 +221,18 @@ def follows_in(request: Json) -> Json:
 def _messages(listed: Json) -> list[Json]:
     if type(listed) is not list:
         listed = [listed] if listed else []
-    elif len(listed) == 1 and type(listed[0]) is list and unstored(listed[0]) is listed[0]:  # LangChain's batch of one
+    elif (
+        len(listed) == 1 and type(listed[0]) is list and unwrap_message(listed[0]) is listed[0]
+    ):  # LangChain's batch of one
         listed = listed[0]
     return [
-        one if type(one) is dict else {"role": "user", "content": one} if type(one) is str else unstored(one)
+        one if type(one) is dict else {"role": "user", "content": one} if type(one) is str else unwrap_message(one)
         for one in listed
     ]
 
 
 def reply_in(given: Json) -> list[Json]:
-    """From a provider's response, a message, a list of items, or a text. Of several choices, it takes the first."""
+    """Read a provider's response, a message, a list of items, or a text. Of several choices, it takes the first."""
     body = decoded(given)
     if not body:
         return []
@@ -239,13 +244,13 @@ def reply_in(given: Json) -> list[Json]:
         for key in ("output", "outputs", "message", "messages"):
             if type(body.get(key)) in (list, dict) and (key != "output" or len(body) == 1 or "object" in body):
                 return reply_in(body[key][-1:] if key == "messages" else body[key])
-        if is_reply(message := unstored(body)):
+        if is_reply(message := unwrap_message(body)):
             return [message]
         if body.keys() == {"output"}:
             return reply_in(body["output"])
     elif type(body) is list and all(type(one) is dict for one in body):
         if any("role" in one or "call_id" in one or "kwargs" in one for one in body):
-            return [*map(unstored, body)]
+            return [*map(unwrap_message, body)]
         if "message" in body[0]:
             return _choice(body[0])
         if all("type" in one for one in body):
@@ -254,7 +259,7 @@ def reply_in(given: Json) -> list[Json]:
 
 
 def _choice(choice: Json) -> list[Json]:
-    message = unstored(choice.get("message") or choice.get("content")) or {"content": choice.get("text")}
+    message = unwrap_message(choice.get("message") or choice.get("content")) or {"content": choice.get("text")}
     reason = choice.get("finish_reason") or choice.get("finishReason")
     return [{"role": "assistant", **message, **({"finish_reason": reason} if reason else {})}]
 
@@ -270,7 +275,7 @@ def stored_name(request: ModelRequest, response: Json) -> Json:
 def exchange(
     span: Span, request: ModelRequest, response: Json, advice: str, *, has_failed: bool
 ) -> list[LoggedExchange | EmptySpan]:
-    """`advice` says how to record the content, in case there is none."""
+    """Make the event for a request and its response. `advice` says how to record the content, if there is none."""
     response = decoded(response)
     reply = reply_in(response) if not has_failed or type(response) is not str else []
     if has_failed and not any(one.get("tool_calls") or one.get("call_id") for one in reply):
@@ -281,10 +286,10 @@ def exchange(
 
 
 def tool_run(span: Span, tool: Json, arguments: Json, call_id: Json, result: Json, error: Json) -> ToolRun:
-    """`error` is the text of one, or True."""
+    """Make the event for a tool's run. `error` is an error's text, or True."""
     if type(result) is str and '"tool_call_id"' in result:
         result = decoded(result)
-    if type(result) is dict and role_of(message := unstored(result)) == "tool":  # as LangChain's tools return it
+    if type(result) is dict and role_of(message := unwrap_message(result)) == "tool":  # as LangChain's tools return it
         given = ToolResult(message)
         result, call_id, error = given.given, call_id or given.id, error or given.mark == "error"
     if result is None and type(error) is str:
@@ -293,7 +298,7 @@ def tool_run(span: Span, tool: Json, arguments: Json, call_id: Json, result: Jso
 
 
 def seconds(given: Json) -> float | None:
-    """Since the epoch, from ISO 8601 or a count of seconds, milli-, micro- or nanoseconds. With no zone, it is UTC."""
+    """Read a time as seconds since 1970: ISO 8601 (UTC by default), or a count of seconds, ms, µs or ns."""
     try:
         if type(given) is str and given[4:5] == "-":
             time = datetime.fromisoformat(given)

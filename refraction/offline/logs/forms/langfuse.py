@@ -68,7 +68,7 @@ def _is_event(row: Object) -> bool:
 
 
 def _is_root(row: Object) -> bool:
-    """Langfuse calls it a trace. Its own input and output repeat those of its observations."""
+    """Whether the row is what Langfuse calls a trace. Its input and output only repeat those of its observations."""
     is_own = "htmlPath" in row or "html_path" in row or "bookmarked" in row or type(row.get("observations")) is list
     return is_own and "id" in row and "timestamp" in row
 
@@ -123,7 +123,7 @@ def _observed(
 
 
 def _tool_in(message: Json) -> Json:
-    """The handler for LangChain lists each tool as a message, after the real ones."""
+    """The tool's spec in a message, if any. The handler for LangChain lists tools as messages, after the real ones."""
     is_listed = type(message) is dict and message.get("role") == "tool" and len(message) == 2
     spec = as_object(message.get("content")) if is_listed else {}
     return spec if "function" in spec or ("name" in spec and ("input_schema" in spec or "parameters" in spec)) else None

@@ -55,7 +55,7 @@ class LiteLlmForm(LogForm):
 
 
 def _unwrapped(name: Json) -> Json:
-    """It puts the provider's id for a stored response inside one of its own, and logs now one and now the other."""
+    """The provider's id of a stored response. LiteLLM wraps it in an id of its own, and logs either one."""
     if not str(name).startswith(_WRAPPED_ID):
         return name
     return b64decode(f"{name.removeprefix('resp_')}==").decode(errors="replace").rpartition("response_id:")[2]

@@ -109,7 +109,7 @@ def _field(given: Object, *path: str) -> Json:
 
 
 def _nested(flat: Object) -> Object:
-    """An export may have put the lists together again, and left the dots in their items' keys."""
+    """Turn dotted keys into nested data. An export may have rebuilt the lists, and left the dots in their items."""
     nested: Object = {}
     for key, value in flat.items():
         *path, last = key.split(".")

@@ -112,14 +112,14 @@ class OpenTelemetryForm(LogForm):
         return read(SpanData(span, row.get("name"), attributes, events, error))
 
     def _reader(self, attributes: Object) -> SpanReader | None:
-        """A library's own attributes go before those of the GenAI conventions, which it may fill only in part."""
+        """Choose a span's reader. A library's own attributes win over the GenAI ones, which may be incomplete."""
         for reader_for in self._libraries:
             if read := reader_for(attributes):
                 return read
         return _gen_ai_reader(attributes)
 
     def assemble(self, fragments: Iterator[Json]) -> Iterator[LogEvent]:
-        """Each message of the older conventions is a log record. A span may have those of several requests."""
+        """Join log records, which hold one message each, into exchanges. A span may have several requests."""
         events: list[Json] = []
         for fragment in fragments:
             if events and events[-1]["name"] == _CHOICE != fragment["name"]:
@@ -155,7 +155,7 @@ def _event(event: Object) -> tuple[str, Object]:
 
 
 def _columns(row: Object) -> Object:
-    """Of a row of a data frame, as Phoenix exports spans."""
+    """The attributes in a row of a data frame, as Phoenix exports spans."""
     named = {key.removeprefix("attributes."): value for key, value in row.items() if key.startswith("attributes.")}
     return {"openinference.span.kind": row.get("span_kind")} | {k: v for k, v in named.items() if v is not None}
 
@@ -171,7 +171,7 @@ def _attributes(given: Json) -> Object:
 
 
 def _value(given: Json) -> Json:
-    """OTLP wraps each value in an object that names its type."""
+    """Unwrap a value from the object in which OTLP names its type."""
     if type(given) is not dict:
         return given or None
     for kind, value in given.items():
@@ -241,7 +241,7 @@ def _gen_ai_model(recorded: SpanData) -> Iterable[LogEvent]:
 
 
 def _has_content(message: Json) -> bool:
-    """With capture off, some libraries still record each message's role, and the names of the tools called."""
+    """Whether a message has content. With capture off, some libraries still record roles and tools' names."""
     for part in (*(message.get("parts") or ()), message, *(message.get("tool_calls") or ())):
         fields = part.get("function", part)
         for key in _CONTENTS:
@@ -251,7 +251,7 @@ def _has_content(message: Json) -> bool:
 
 
 def _listed_events(attributes: Object) -> list[tuple[str, Json]]:
-    """Logfire keeps them in an attribute."""
+    """The span's events, where Logfire keeps them in an attribute."""
     events = objects(decoded(attributes.get("events")))
     return [(one["event.name"], one) for one in events if one.get("event.name") in _MESSAGE_EVENTS]
 
@@ -274,14 +274,14 @@ def _in_events(events: list[tuple[str, Json]]) -> tuple[ModelRequest, list[Json]
 
 
 def _content(given: Json) -> Json:
-    """A message's blocks are recorded as their JSON."""
+    """A message's content, whose blocks may be recorded as JSON text."""
     blocks = decoded(given) if type(given) is str and given.startswith("[{") else None
     is_block = (type(one) is dict and not _BLOCK_KEYS.isdisjoint(one) for one in blocks or ())
     return blocks if type(blocks) is list and all(is_block) else given
 
 
 def _indexed_message(given: Object) -> Object:
-    """OpenLLMetry's, whose every field was an attribute."""
+    """Read a message of OpenLLMetry's, in which every field was an attribute."""
     message = {key: given[key] for key in ("role", "tool_call_id", "finish_reason") if given.get(key)}
     message["content"] = given.get("content") if given.get("role") == "tool" else _content(given.get("content"))
     if calls := indexed_items(given.get("tool_calls")) or objects([given.get("function_call")]):
@@ -315,7 +315,7 @@ def _gen_ai_tool(recorded: SpanData) -> Iterable[LogEvent]:
 
 
 def with_gap_if_cut(messages: list[Json], attributes: Object) -> list[Json]:
-    """An SDK drops the oldest attributes of a span that has too many, and so the first messages or parts of them."""
+    """Mark that messages are missing if the span is full, since an SDK then drops its oldest attributes."""
     if len(attributes) < _MAX_ATTRIBUTES or not messages or not _FIRST_ROLES.isdisjoint(attributes):
         return messages
     return [lost_turns(None).message, *(one for one in messages if one.get("role"))]
@@ -356,7 +356,7 @@ def _steps(key: str, names: tuple[str, ...]) -> tuple[str, list[Json], Json]:
 
 
 def indexed_items(given: Json) -> list[Object]:
-    """Of a list, or of an object whose keys are its places."""
+    """The items of a list, or of an object whose keys are their places."""
     if type(given) is dict:
         return [given[place] for place in sorted(key for key in given if type(key) is int)]
     return objects(decoded(given))

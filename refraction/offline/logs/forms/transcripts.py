@@ -49,7 +49,7 @@ def _session_of(row: Object) -> str:
 
 
 def _in_order(rows: list[Object]) -> list[Object]:
-    """The order of the files holds, unless one of Claude Code's rows stands before its parent."""
+    """Keep the order of the files, unless one of Claude Code's rows stands before its parent."""
     if "uuid" not in rows[0]:
         return [*{repr(row): row for row in rows}.values()]  # the same file may be given twice
     places = {text_at(row, "uuid"): place for place, row in reversed([*enumerate(rows)])}
