@@ -16,7 +16,6 @@ from refraction.gate.signals import reason_of
 from refraction.model.base import FrozenModel
 from refraction.model.calls import Status
 from refraction.model.edits import Grade
-from refraction.model.references import is_label, show_reference
 from refraction.model.values import printable, show_path, show_value
 from refraction.optimizer import moves
 from refraction.optimizer.choices import choices, rival
@@ -191,9 +190,8 @@ def _action(space: Workspace, kind: str, option: Option) -> str:
         case moves.Supply(value=moves.Constant(value)):
             return f"pass {show_value(value)}"
         case moves.Read(output=moves.Output(source, keys)) | moves.Supply(value=moves.Output(source, keys)):
-            if isinstance(source, int) and is_label(label := space.flow.labels[source] or ""):
-                return f"read {show_reference(label, keys)} from {space.describe(source)}"
-            return f"read {show_path(keys) or 'all'} of {space.describe(source)}"
+            label = space.flow.labels[source] if isinstance(source, int) else None
+            return f"read {show_path(keys) or 'all'} of {f'{label}, ' if label else ''}{space.describe(source)}"
     return type(move).__name__.lower()
 
 

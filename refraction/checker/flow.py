@@ -1,7 +1,7 @@
 """A sequence in its setting: which tool each step calls, and what each reference reads."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from refraction.catalog import Tool
@@ -86,7 +86,7 @@ class Flow:
         return is_batch(self.steps, self.context.are_parallel)
 
     def prerequisites(self) -> list[set[int]]:
-        """Return, for each step, the earlier places that it reads or that the policy's ordering puts first."""
+        """Return, for each step, the earlier places that it reads, or that the policy or the plan puts first."""
         needs = [{use.source for use in uses if isinstance(use.source, int)} for uses in self.uses]
         rules, has_run = self.policy.ordering, self.context.has_run
         latest: dict[str, int] = {}
@@ -94,7 +94,20 @@ class Flow:
             firsts = (first for first, then in rules if then == step.name and first in latest)
             needs[place] |= {latest[first] for first in firsts if not has_run(first)}
             latest[step.name] = place
+        if links := self.context.links:
+            firsts_by_label = grouped((then, first) for first, then in links)
+            for place, label in enumerate(self.labels):
+                needs[place].update(first for first in self._linked(label, firsts_by_label) if first < place)
         return needs
+
+    def _linked(self, label: str | None, firsts: dict[str, list[str]]) -> Iterator[int]:
+        """Yield the steps that a plan puts before a label. For one that was dropped, those that it waited for."""
+        waiting, seen = [*firsts.get(label or "", ())], set()
+        while waiting:
+            if (first := waiting.pop()) not in seen:
+                seen.add(first)
+                yield from self.definitions.get(first, ())
+                waiting += () if first in self.definitions else firsts.get(first, ())
 
     def is_result(self, index: int) -> bool:
         """Whether a step is NESTFUL's closing `var_result`, which calls no tool."""

@@ -163,7 +163,8 @@ class Labels:
         if isinstance(source, int):
             cost += min(reader - source - 1, _BEST - 1) if source < reader else 2 * costs.order
             signals += self._crossing(source, reader)
-        adopt = isinstance(source, int) and (slot or not is_label(own or ""))
+        # A plan's links name steps by their labels, so there the labels stay.
+        adopt = isinstance(source, int) and ((slot and not self.flow.context.links) or not is_label(own or ""))
         reason = f"{label} is taken to be {self.space.describe(source)}: {reason_of(signals)}"
         return Option(cost, move=Bind(reader, signals, reason, label, source, uses, adopt))
 

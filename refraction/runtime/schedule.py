@@ -117,7 +117,7 @@ class Schedule:
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
         self._rules = LateRules(result, flow.context, resumption, workings)
         self.tracking = self._rules.tracking
-        self._order = Order(result, flow, self._rules.tools, by_name=self._stops)
+        self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
@@ -369,11 +369,9 @@ class Order:
     something. With `by_name`, a name that suggests a change is enough.
     """
 
-    def __init__(self, result: Result, flow: Flow, ruled: Container[str], *, by_name: bool) -> None:
+    def __init__(self, flow: Flow, ruled: Container[str], *, by_name: bool) -> None:
         self.needs = flow.prerequisites()
         """For each step, the places of those that must complete first."""
-        for place, first in _linked(result, flow.context.links or ()):
-            self.needs[place].add(first)
         changing = zip(flow.steps, _changing(flow, by_name=by_name), strict=True)
         self.alone = [changes or step.name in ruled for step, changes in changing]
         waiting = (needs | turn for needs, turn in zip(self.needs, _turns(self.alone), strict=True))
@@ -385,25 +383,6 @@ class Order:
         """The places that waited for nothing else."""
         self._sorter.done(place)
         return self._sorter.get_ready()
-
-
-def _linked(result: Result, links: Iterable[tuple[str, str]]) -> Iterator[tuple[int, int]]:
-    """Yield the place of each call, and of an earlier one that the plan says it waits for, as with `depends_on`.
-
-    Links name steps by the labels that they were read with. If the repair has dropped a step, its followers wait for
-    what it waited for. If the repair has moved a step behind its follower, the follower does not wait.
-    """
-    firsts = grouped((then, first) for first, then in links)
-    written = (pair for pair in enumerate(result.calls) if firsts and pair[1].step < len(result.parsed))
-    labels = {place: bare(result.parsed[call.step].label or "") for place, call in written}
-    places = grouped((label, place) for place, label in labels.items())
-    for place, label in labels.items():
-        waiting, seen = [*firsts.get(label, ())], set()
-        while waiting:
-            if (first := waiting.pop()) not in seen:
-                seen.add(first)
-                yield from ((place, other) for other in places.get(first, ()) if other < place)
-                waiting += () if first in places else firsts.get(first, ())
 
 
 def _changing(flow: Flow, *, by_name: bool) -> list[bool]:

@@ -46,7 +46,8 @@ def test_it_explains_each_rewiring_that_was_made():
         chosen = [decision.candidates[decision.chosen].action for decision in explain(result).decisions]
         made = [edit.after for edit in result.edits if edit.kind == "set_reference" and edit.after.startswith("$var")]
         if result.status != "rejected":
-            assert sorted(made) == sorted(action.split()[1] for action in chosen if action.startswith("read $")), plan
+            reads = filter(None, (re.match(r"read (\w+) of (\w+), step", action) for action in chosen))
+            assert sorted(made) == sorted(f"${read[2]}.{read[1]}$".replace(".all", "") for read in reads), plan
             rewired += len(made)
     assert rewired > 150
 

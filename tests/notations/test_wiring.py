@@ -172,6 +172,16 @@ def test_a_step_is_moved_up_once_its_own_reference_is_rewired():
     ]
 
 
+def test_a_step_waits_for_a_blocked_one_that_only_comes_first():
+    def statuses(**after):
+        first = {"id": "a", "tool": "count_seats", "args": {}}
+        plan = [first, {"id": "b", "tool": "post_notice", "args": {"text": "Counted"}, **after}]
+        return [call.status for call in refract(plan, STUDIO).calls]
+
+    assert statuses(depends_on=["a"]) == ["needs_input", "needs_input"]
+    assert statuses(depends_on=[])[1] in ("valid", "repaired")
+
+
 def test_check_names_the_faults():
     plan = nodes(("transcribe", "me.png"), ("shorten", "output of step 1"))
     assert [(one.step, one.code) for one in check(plan, STUDIO)] == [(0, "wrong-medium"), (1, "stand-in")]
