@@ -415,13 +415,13 @@ def test_a_step_waits_for_one_that_the_plan_puts_first_though_it_reads_nothing_o
     assert events.index("start z") < events.index("end x")
 
 
-@pytest.mark.parametrize(("first", "status"), [("fail", "failed"), ("pay", "blocked")])
-def test_it_is_skipped_if_that_one_does_not_complete(run, first, status):
+@pytest.mark.parametrize(("first", "status", "then"), [("fail", "failed", "skipped"), ("pay", "blocked", "blocked")])
+def test_it_does_not_run_if_that_one_does_not_complete(run, first, status, then):
     plan = [step("a", first), step("b", "echo", "a", value=1), step("c", "echo", "b", value=2), step("d", "fetch")]
     execution = run(plan, Shop().tools)
     assert {one.call.label: one.status for one in execution.outcomes} == {
         "a": status,
-        "b": "skipped",
-        "c": "skipped",
+        "b": then,
+        "c": then,
         "d": "done",
     }
