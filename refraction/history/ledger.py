@@ -8,13 +8,13 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from refraction.errors import FormatError, LedgerError, OptionError
-from refraction.history.calls import Outcome, known_as
-from refraction.history.kept import Book, KeptCall, Scope, Stored, digest
+from refraction.history.calls import Outcome, PastCall, known_as
+from refraction.history.tracked import CallLog, LedgerScope, StoredPart, TrackedCall, digest
 from refraction.model.values import Json, grouped, printable
 
 try:
@@ -33,8 +33,13 @@ _PURGE_EVERY = 60
 _PURGED_AT_ONCE = 10_000
 _FORGOTTEN_AT_ONCE = 100
 """Scopes in one transaction, which checks must wait for."""
+_CACHED_ROWS = 10_000
+_NOTE = ""
+"""The tool of a row that is no call. Its `mark` is one of these two."""
 _WHOLE = ""
-"""The tool of the row which says that a scope has had its conversation's calls from the start."""
+"""The scope has had its conversation's calls from the start."""
+_JOINED = "joined"
+"""The guard that the row's `token` names has served the conversation."""
 
 _SCHEMA = sql.MetaData()
 _ABOUT = sql.Table(
@@ -51,7 +56,7 @@ _CALLS = sql.Table(
     sql.Column("subject", sql.Text, nullable=False),
     sql.Column("token", sql.Text, nullable=False),
     sql.Column("address", sql.Text, nullable=False),
-    sql.Column("mark", sql.Text, nullable=False),
+    sql.Column("mark", sql.Text, nullable=False),  # the call's fingerprint
     sql.Column("ordinal", sql.Integer, nullable=False),
     sql.Column("position", sql.Text, nullable=False),
     sql.Column("tool", sql.Text, nullable=False),
@@ -91,6 +96,10 @@ _ENDING = (
 )
 _SETTLE = _ENDING.where(_IS_OPEN)
 _SETTLE_IN_SCOPE = _SETTLE.where(_C.scope == sql.bindparam("its_scope"))
+_START = sql.update(_CALLS).where(
+    _C.mark == sql.bindparam("its_mark"), _C.token == sql.bindparam("its_token"), _IS_OPEN
+)
+_GUARDS = sql.select(_C.token).where(_C.scope == sql.bindparam("scope"), _C.tool == _NOTE, _C.mark == _JOINED)
 _EXPIRED = sql.select(_C.number).where(_C.expires <= _NOW).limit(_PURGED_AT_ONCE).with_for_update(skip_locked=True)
 _PURGE = sql.delete(_CALLS).where(_C.number.in_(_EXPIRED))
 _LOCK = sql.text("SELECT pg_advisory_xact_lock(:key)")
@@ -139,7 +148,10 @@ class Ledger:
         # Every call runs these. Through SQLAlchemy's own `execute` they would cost as much again as the commit.
         self._read, self._add = (str(one.compile(self._engine)) for one in (_READ, _ADD))
         self._settle = str(_SETTLE.compile(self._engine, column_keys=["outcome", "result"]))
+        self._start = str(_START.compile(self._engine, column_keys=["position"]))
         self._own_the_connections()
+        self._ended_call = lru_cache(_CACHED_ROWS)(_call)
+        """Each check reads all rows of its scopes again, and most have not changed."""
         self._next_purge = 0.0
         self._may_create = True
         self._created: float | None = None
@@ -157,65 +169,88 @@ class Ledger:
             self._created = self._prepared()
 
     @contextmanager
-    def books(
-        self, scopes: Collection[Scope], stored: Callable[[Scope, KeptCall], Stored]
-    ) -> Iterator[dict[Scope, Book]]:
+    def locked(
+        self, scopes: Collection[LedgerScope], stored: Callable[[LedgerScope, PastCall], StoredPart]
+    ) -> Iterator[dict[LedgerScope, CallLog]]:
         """Lock these scopes, give their calls, and save the changes."""
-        names = {scope: scope.stored for scope in scopes}
+        names = {scope: scope.digest for scope in scopes}
         with self._transaction(*sorted(names.values())) as connection:
-            now, cursor, books = time.time(), connection.connection.cursor(), {}
+            now, cursor, logs = time.time(), connection.connection.cursor(), {}
             for scope, name in names.items():
                 cursor.execute(self._read, {"scope": name, "now": now})
-                books[scope] = self._book(cursor.fetchall(), partial(stored, scope), now)
-            were_whole = {scope for scope, book in books.items() if book.is_whole}
-            yield books
-            for scope, book in books.items():
-                rows = [_row(call, stored(scope, call)) for call in book.added]
-                if book.is_whole and scope not in were_whole:
-                    rows.append(_row(KeptCall(_WHOLE, {}, None), Stored({}, None, None)) | {"outcome": "done"})
+                logs[scope] = self._log(cursor.fetchall(), partial(stored, scope), now)
+            were_whole = {scope for scope, log in logs.items() if log.is_whole}
+            yield logs
+            for scope, log in logs.items():
+                rows = [_row(call, stored(scope, call)) for call in log.added]
+                if log.is_whole and scope not in were_whole:
+                    rows.append(_note(_WHOLE))
                 for row in rows:
                     cursor.execute(self._add, row | {"scope": names[scope], "subject": str(scope)})
-                for call in book.settled:
-                    which = {"its_scope": names[scope], "its_mark": call.mark, "its_token": call.token, "now": now}
+                for call in log.started:
+                    cursor.execute(self._start, {"its_mark": call.fingerprint, "its_token": call.token, "position": ""})
+                for call in log.settled:
+                    which = {
+                        "its_scope": names[scope],
+                        "its_mark": call.fingerprint,
+                        "its_token": call.token,
+                        "now": now,
+                    }
                     connection.execute(_SETTLE_IN_SCOPE, which | _ending(call.outcome, stored(scope, call).result))
             if now >= self._next_purge:
                 is_done = connection.execute(_PURGE, {"now": now}).rowcount < _PURGED_AT_ONCE
                 self._next_purge = now + _PURGE_EVERY * is_done
 
-    def settle(self, mark: str, outcome: Outcome, result: Json, token: str | None, scopes: list[Scope]) -> bool:
+    def settle(
+        self, fingerprint: str, outcome: Outcome, result: Json, token: str | None, scopes: list[LedgerScope]
+    ) -> bool:
         """Give a reserved call its outcome. Says whether it has the call.
 
         With no token, only their `scopes` tell equal calls of different users apart. Failing that, all stay reserved.
         """
-        with self._transaction(mark) as connection:  # two equal results must not pick the same call
+        with self._transaction(fingerprint) as connection:  # two equal results must not pick the same call
             if token is None:
-                rows = connection.execute(_RESERVED, {"its_mark": mark})
+                rows = connection.execute(_RESERVED, {"its_mark": fingerprint})
                 owners = {one: frozenset(own) for one, own in grouped((row.token, row.scope) for row in rows).items()}
-                wanted = {scope.stored for scope in scopes}
+                wanted = {scope.digest for scope in scopes}
                 owners = {one: own for one, own in owners.items() if own >= wanted}
                 if len({*owners.values()}) != 1:
                     return bool(owners)
                 token = next(iter(owners))
-            given = {"its_mark": mark, "its_token": token, "now": time.time()} | _ending(outcome, result)
+            given = {"its_mark": fingerprint, "its_token": token, "now": time.time()} | _ending(outcome, result)
             (cursor := connection.connection.cursor()).execute(self._settle, given)
             if cursor.rowcount:
                 return True
-            its = _C.scope.in_([scope.stored for scope in scopes]), _C.token == token
+            its = _C.scope.in_([scope.digest for scope in scopes]), _C.token == token
             if outcome in ("done", "unknown"):  # it has run, though a person had given it up
                 connection.execute(_ENDING.where(*its, _C.outcome.in_(("failed", "not_run"))), given)
             return connection.execute(sql.select(_C.number).where(*its)).first() is not None
+
+    def join(self, scope: LedgerScope, guard: str) -> bool:
+        """Note that a guard serves a conversation, and return whether any other guard has served it."""
+        name = scope.digest
+        with self._transaction() as connection:
+            guards = {*connection.scalars(_GUARDS, {"scope": name})}
+        if guard not in guards and len(guards) < 2:  # with two, each guard has another
+            with self._transaction(name) as connection:
+                connection.execute(_ADD, _note(_JOINED) | {"token": guard, "scope": name, "subject": str(scope)})
+                guards = {*connection.scalars(_GUARDS, {"scope": name})}
+        return bool(guards - {guard})
 
     def forget(self, per: str, key: str | None = None, idle: float = 0, *, only_counts: bool = False) -> Forgotten:
         """Delete the calls of one key of a `per`, or of all its keys. The `per` of conversations is "".
 
         With `idle`, a key that has had a call in so many seconds stays whole.
         """
-        start = str(Scope(per, ""))
+        self._ended_call.cache_clear()
+        start = str(LedgerScope(per, ""))
         whose = (
-            sql.func.substr(_C.subject, 1, len(start)) == start if key is None else _C.scope == Scope(per, key).stored
+            sql.func.substr(_C.subject, 1, len(start)) == start
+            if key is None
+            else _C.scope == LedgerScope(per, key).digest
         )
         is_idle = sql.func.max(_C.time) < time.time() - idle if idle else sql.true()
-        calls = sql.func.count(sql.func.nullif(_C.tool, _WHOLE)).label("calls")
+        calls = sql.func.count(sql.func.nullif(_C.tool, _NOTE)).label("calls")
         query = sql.select(_C.scope, calls).group_by(_C.scope).having(is_idle)
         with self._transaction() as connection:
             found = {row.scope: row.calls for row in connection.execute(query.where(whose))}
@@ -276,13 +311,13 @@ class Ledger:
             statement = sql.update(_CALLS).where(_C.token == token, is_unknown).values(outcome=outcome)
             return connection.execute(statement).rowcount > 0
 
-    def _book(self, rows: Sequence[Any], stored: Callable[[KeptCall], Stored], now: float) -> Book:
+    def _log(self, rows: Sequence[Any], stored: Callable[[PastCall], StoredPart], now: float) -> CallLog:
         # Once the ledger is older than a call's lifetime, a call that it lacks is one that has expired.
         age = now - (self._created or now)
-        book = Book(takes_stranger=lambda call: age < (stored(call).lifetime or math.inf))
-        book.calls = [_call(row) for row in rows if row[0] != _WHOLE]
-        book.is_whole = len(book.calls) < len(rows)
-        return book
+        log = CallLog(wants=lambda one: age < (stored(one.call).lifetime or math.inf))
+        log.calls = [self._ended_call(row) if _is_cacheable(row) else _call(row) for row in rows if row[0] != _NOTE]
+        log.is_whole = any(row[0] == _NOTE and row[2] == _WHOLE for row in rows)
+        return log
 
     @contextmanager
     def _transaction(self, *locks: str) -> Iterator[sql.Connection]:
@@ -437,11 +472,11 @@ def _ending(outcome: Outcome, result: Json) -> dict[str, Any]:
     return {"outcome": outcome, "result": None if result is None else _text(result)}
 
 
-def _row(call: KeptCall, stored: Stored) -> dict[str, Any]:
+def _row(call: TrackedCall, stored: StoredPart) -> dict[str, Any]:
     return {
         "token": call.token,
         "address": call.address,
-        "mark": call.mark,
+        "mark": call.fingerprint,
         "ordinal": call.ordinal,
         "position": call.position,
         "tool": printable(call.tool),
@@ -452,9 +487,18 @@ def _row(call: KeptCall, stored: Stored) -> dict[str, Any]:
     } | ({"outcome": None, "result": None} if call.is_open else _ending(call.outcome, stored.result))
 
 
-def _call(row: Any) -> KeptCall:
+def _note(mark: str) -> dict[str, Any]:
+    return _row(TrackedCall(_NOTE, {}, None, mark), StoredPart({}, None, None)) | {"outcome": "done"}
+
+
+def _is_cacheable(row: Any) -> bool:
+    """Whether the call has ended, so that no check changes it, and holds no result, which may be large."""
+    return row[-2] is not None and row[-1] is None
+
+
+def _call(row: Any) -> TrackedCall:
     tool, args, mark, ordinal, position, address, token, started, last_active, outcome, result = row
-    call = KeptCall(tool, json.loads(args), None, mark, ordinal)
+    call = TrackedCall(tool, json.loads(args), None, mark, ordinal)
     call.position, call.address, call.token = position, address, token
     call.time, call.is_time_late, call.last_active = started or last_active, started is None, last_active
     if outcome is not None:

@@ -22,7 +22,7 @@ from refraction.rules.review import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.audit import logger, trace_fault
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.decision import acceptable_name, distinct_ids, withdraw_off_loop, workings_of
+from refraction.runtime.decision import acceptable_name, distinct_ids, internals_of, withdraw_off_loop
 from refraction.runtime.driver import Driver
 from refraction.runtime.tracking import Caller
 
@@ -129,7 +129,7 @@ def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
     if decision.mode == "probe":
         return True
     as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
-    has_same_ids = workings_of(decision).written is turn.reply
+    has_same_ids = internals_of(decision).written is turn.reply
     return decision.runnable and as_written and not decision.result.edits and has_same_ids
 
 
@@ -143,7 +143,7 @@ def revised_calls(decision: Decision, calls: Sequence[RawCall]) -> list[RevisedC
     """Return the calls that replace those which `as_reply` was given."""
     if not decision.calls:
         return all_blocked(decision, calls)
-    written = [call["id"] for call in workings_of(decision).written["tool_calls"]]
+    written = [call["id"] for call in internals_of(decision).written["tool_calls"]]
     revised = decision.to_native()["tool_calls"]
     feedback = feedback_by_id(decision, (call["id"] for call in revised))
     found = []

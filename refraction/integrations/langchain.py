@@ -35,7 +35,7 @@ from refraction.integrations.langchain_common import (
 from refraction.model.questions import Question
 from refraction.model.values import Json, as_json, canonical, get_at
 from refraction.runtime import Decision, Guard
-from refraction.runtime.decision import workings_of
+from refraction.runtime.decision import internals_of
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.guard import guard_of
 from refraction.runtime.modes import only_observes
@@ -210,8 +210,8 @@ class _Reply:
 
 def _marks(decision: Decision) -> dict[str | None, Json]:
     """Return what is needed to judge each held call again, by its id."""
-    held, keeper = [*held_calls(decision).items()], workings_of(decision).tracking.keeper
-    if keeper.retention.limits and not keeper.ledger:  # with a restart between two answers, neither call sees the other
+    held, store = [*held_calls(decision).items()], internals_of(decision).tracking.store
+    if store.retention.limits and not store.ledger:  # with a restart between two answers, neither call sees the other
         held = held[:1]
     return {call_id: _mark(decision, question) for call_id, question in held}
 

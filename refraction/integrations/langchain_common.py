@@ -22,7 +22,7 @@ from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
-from refraction.runtime.asking import Asker
+from refraction.runtime.asking import Questioner
 from refraction.runtime.conversations import put
 from refraction.runtime.decision import withdraw_off_loop
 from refraction.runtime.driver import Driver, run_sync
@@ -209,12 +209,12 @@ class ApprovalLoop:
         return self._decision or await decide(driver, self._guard, self._turn)
 
     async def _ask_people(self, driver: Driver) -> None:
-        asker = Asker(driver, self._guard.on_question)
+        questioner = Questioner(driver, self._guard.on_question)
         self._turn = self._turn._replace(asks_people=False)
         shown = self._shown or await _checkpointed(driver, self._check)
         while shown:
             for question in map(Question.model_validate, shown):
-                answer = await asker.ask(question)
+                answer = await questioner.ask(question)
                 while not isinstance(answer, bool):
                     answer = interrupt({"type": "refraction_approval", "id": question.id, "message": question.message})
                     if isinstance(answer, Mapping):

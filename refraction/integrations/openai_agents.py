@@ -340,22 +340,24 @@ def _reachable(agent: Agent[Any]) -> list[Agent[Any]]:
 
 
 @dataclass(eq=False)
-class _Run:
+class _AgentRun:
     id: str | None
     approved: dict[str, bool] = field(default_factory=dict)
     """The approvals that a person has given in this run, and that wait for the model to send their calls again."""
 
 
-_RUNS: WeakKeyDictionary[Any, _Run] = WeakKeyDictionary()
-_NO_RUN = _Run(None)
+_RUNS: WeakKeyDictionary[Any, _AgentRun] = WeakKeyDictionary()
+_NO_RUN = _AgentRun(None)
 
 
-def _current_run() -> _Run:
+def _current_run() -> _AgentRun:
     """Find the current run by its trace. A model is told nothing of its run, but each run has a trace."""
     if (trace := get_current_trace()) is None:
         return _NO_RUN
     if trace not in _RUNS:
-        _RUNS[trace] = _Run(trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}")
+        _RUNS[trace] = _AgentRun(
+            trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}"
+        )
     return _RUNS[trace]
 
 
@@ -367,8 +369,8 @@ class _SeenRuns:
     """The runs in which an agent has asked a model, and those in which its guard has seen a reply."""
 
     def __init__(self) -> None:
-        self.asked: WeakSet[_Run] = WeakSet()
-        self.seen: WeakSet[_Run] = WeakSet()
+        self.asked: WeakSet[_AgentRun] = WeakSet()
+        self.seen: WeakSet[_AgentRun] = WeakSet()
 
 
 def _install(agent: Agent[Any], runs: _SeenRuns | None) -> None:

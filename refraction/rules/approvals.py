@@ -16,7 +16,7 @@ from refraction.checker.context import Context
 from refraction.checker.flow import Flow
 from refraction.errors import UnresolvedError
 from refraction.history.history import tries_of
-from refraction.history.kept import digest, mark_of
+from refraction.history.tracked import digest, fingerprint_of
 from refraction.model.calls import Call, Step
 from refraction.model.issues import APPROVAL_CODES, Issue
 from refraction.model.lazy import cached_property
@@ -117,12 +117,12 @@ class Approvals:
         # A guard's own record of the calls does not outlast a restart, and an id must.
         past = history.calls if history and history.messages is not None else ()
         ran = Counter(
-            mark_of("", None, tool, one.args) for one in past if one.tool == tool and one.outcome != "not_run"
+            fingerprint_of("", None, tool, one.args) for one in past if one.tool == tool and one.outcome != "not_run"
         )
         for place, step in enumerate(self._flow.steps):
             if step.name == tool and (call := self._with_values(place)):
                 subject = subject_of(call, context)
-                used = max(ran[mark_of("", None, tool, call.arguments)], context.approvals_used.get(subject, 0))
+                used = max(ran[fingerprint_of("", None, tool, call.arguments)], context.approvals_used.get(subject, 0))
                 yield place, Ticket(call, subject, used, twins[subject])
                 twins[subject] += 1
 
@@ -167,7 +167,7 @@ def approved(place: int, issues: list[Issue]) -> list[Issue]:
 def subject_of(call: Step, context: Context) -> str:
     """Equal for one tool with equal values, in one conversation. Without its name, the context says whose it is."""
     nulls = sorted(name for name, value in call.arguments.items() if value is None)
-    return digest([context.conversation or context.host, mark_of("", None, call.name, call.arguments), nulls])
+    return digest([context.conversation or context.host, fingerprint_of("", None, call.name, call.arguments), nulls])
 
 
 def _reasons_of(issues: Iterable[Issue]) -> set[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from refraction.history import History, PastCall
 from refraction.history.failures import will_last
 from refraction.history.history import own_words
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.names import fold, words
@@ -96,7 +96,9 @@ def find(
             if (spared := reading.spared_by(record, call.tool)) is not None:
                 changed.update(spared if part is None or not _has_all(part, reading) else ())
             elif part is None:
-                return Unknown(is_stale=True, awaits=call.tool if isinstance(call, KeptCall) and call.is_open else "")
+                return Unknown(
+                    is_stale=True, awaits=call.tool if isinstance(call, TrackedCall) and call.is_open else ""
+                )
             else:
                 return known(part, call, frozenset(_looked_up_fields(record, about)).difference(part, newer))
         if part is not None:

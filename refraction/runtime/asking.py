@@ -37,7 +37,7 @@ MAX_QUESTIONS = 100
 """A refusal brings up the next best repair, and a callback that refuses everything must still come to an end."""
 
 
-class Asker:
+class Questioner:
     """Puts questions to the caller's `on_question`, and awaits the policy's async checks."""
 
     def __init__(self, driver: Driver, on_question: OnQuestion | None = None) -> None:
@@ -118,7 +118,7 @@ async def await_checks(
 _MAX_SUBJECTS = 100_000
 
 
-class Use(NamedTuple):
+class CountChange(NamedTuple):
     """By subject, the counts of used approvals before and after some calls were let through."""
 
     before: Mapping[str, int]
@@ -139,15 +139,15 @@ class UsedApprovals:
         with self._lock:
             return {subject: self._counts[subject] for subject in subjects if subject in self._counts}
 
-    def use(self, tickets: Iterable[Ticket], known: Mapping[str, int]) -> Use | None:
+    def use(self, tickets: Iterable[Ticket], known: Mapping[str, int]) -> CountChange | None:
         """Use these approvals up. None if another check has used one of them since the counts were `known`."""
         tickets = [*tickets]
         times = Counter(ticket.subject for ticket in tickets)
         after = {ticket.subject: ticket.used + times[ticket.subject] for ticket in tickets}
-        use = Use({subject: known.get(subject, 0) for subject in after}, after)
+        use = CountChange({subject: known.get(subject, 0) for subject in after}, after)
         return use if self._change(*use) else None
 
-    def give_back(self, use: Use) -> None:
+    def give_back(self, use: CountChange) -> None:
         """For calls that did not go out after all."""
         self._change(use.after, use.before)
 
@@ -170,7 +170,7 @@ logger = logging.getLogger("refraction.ledger")
 NO_LEDGER = "It needs an approval, and the ledger that keeps those cannot be reached. The fault is not in the call."
 
 
-class Approving:
+class CheckApprovals:
     """`audit` and `conversation` are for the executor, which may ask after the decision is written."""
 
     def __init__(self, store: UsedApprovals, audit: AuditLog | None = None, conversation: Hashable = None) -> None:
@@ -180,7 +180,7 @@ class Approving:
         self.used: dict[int, Ticket] = {}
         """By step, the approvals that this check has used up."""
         self._known: dict[str, int] = {}
-        self._use: Use | None = None
+        self._use: CountChange | None = None
 
     def updated(self, result: Result, steps: Collection[int | None]) -> Result:
         """The same result, unless approvals for the calls of these steps have been used that it does not know of."""
@@ -215,7 +215,7 @@ class Approving:
         subjects = {ticket.subject for ticket in used.values()} - {ticket.subject for ticket in self.used.values()}
         if self._use and subjects:
             with self._minding_the_ledger():
-                self._store.give_back(Use(*({one: counts[one] for one in subjects} for counts in self._use)))
+                self._store.give_back(CountChange(*({one: counts[one] for one in subjects} for counts in self._use)))
 
     @contextmanager
     def _minding_the_ledger(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from refraction.errors import OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned
 from refraction.history.history import known_calls
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import Fingerprints, TrackedCall
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.names import ToolNames
@@ -56,18 +56,22 @@ class Retention:
     def reads(self, tool: str) -> bool:
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
 
+    def keeps_in_memory(self, tool: str, *, is_only_copy: bool) -> bool:
+        """Whether a conversation needs this tool's calls once they have ended. A ledger has those of other limits."""
+        return tool in self._firsts or tool in self._of_records or self._lasts(tool, is_only_copy)
+
     def kept_result(self, call: PastCall, result: Returned, *, is_traced: bool = False) -> Returned:
         """A copy with its outcome fixed, and with its value only if something reads that."""
         outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
         return result.kept(outcome, with_value=is_traced or self._reads_results or call.tool in self._of_records)
 
-    def lasting(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
+    def lasting(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
         """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""
         is_lasting = {tool: self._lasts(tool, is_only_copy) for tool in {call.tool for call in calls}}
         tools = self._with_their_records((tool for tool, lasts in is_lasting.items() if lasts), calls)
         return [call for call in calls if call.tool in tools]
 
-    def still_read(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
+    def still_read(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
         """Without those that can no longer matter, and the oldest of the records' calls."""
         firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
         # An old look-up must not outlive the change that came after it.
@@ -82,7 +86,7 @@ class Retention:
         is_counted = is_only_copy and any(rule.per is None for rule in self.limits_counting(tool))
         return is_counted or self._shows_all or tool in self._of_lenient
 
-    def _with_their_records(self, tools: Iterable[str], calls: Sequence[KeptCall]) -> set[str]:
+    def _with_their_records(self, tools: Iterable[str], calls: Sequence[TrackedCall]) -> set[str]:
         """These tools, and those of the calls that tell of the same records."""
         found, names = set(tools), {call.tool for call in calls}
         groups = [{name for name in names if name in record.tools} for record in self._records]
@@ -124,10 +128,11 @@ class Conversation:
         self.admission_lock = threading.RLock()
         """Held while calls are reserved or settled. That may wait for a ledger, so an event loop must not take it."""
         self._lock = threading.RLock()
-        self.calls: list[KeptCall] = []
+        self.calls: list[TrackedCall] = []
         """Those that the policy reads or traces values to, in the order in which they ended."""
         self.is_whole = False
         """Whether messages have shown it from its start."""
+        self.fingerprints = Fingerprints()
         self.version = 0
         """It changes whenever `calls` do."""
         self.is_durable = True
@@ -139,26 +144,28 @@ class Conversation:
         self._retention, self._max_results = retention, max_results
         self._memory: OrderedDict[str, Any] = OrderedDict()
         self._recent: deque[list[PastCall]] = deque(maxlen=_MAX_REPLIES)
-        self._running: dict[int, KeptCall] = {}
+        self._running: dict[int, TrackedCall] = {}
         self._next_sweep = _MAX_REPLIES
-        self._traced: OrderedDict[KeptCall, int] = OrderedDict()
+        self._traced: OrderedDict[TrackedCall, int] = OrderedDict()
         """The calls that have their whole results, oldest first, each with its size."""
         self._traced_size = 0
-        self._lacks_results = False
+        self.lacks_results = False
+        """Whether results were dropped to save memory."""
         self._output_names: frozenset[str] = frozenset()
 
-    def history(self, without: Container[KeptCall] = ()) -> History | None:
+    def history(self, without: Container[TrackedCall] = (), *, may_lack_results: bool = False) -> History | None:
         """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
-        if self._retention.is_idle and not (self._recent or self.calls or self._lacks_results):
+        lacks_results = self.lacks_results or may_lack_results
+        if self._retention.is_idle and not (self._recent or self.calls or lacks_results):
             return None
         with self._lock:
             ended = (call for call in self.calls if id(call) not in self._running)
             calls = (call for call in (*ended, *self._running.values()) if call not in without)
             history = known_calls(calls, [[*reply] for reply in self._recent])
-            history.lacks_results, history.output_names = self._lacks_results, self._output_names
+            history.lacks_results, history.output_names = lacks_results, self._output_names
             return history
 
-    def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
+    def add(self, calls: Iterable[TrackedCall], *, are_running: bool = False) -> None:
         with self._lock:
             for call in calls:
                 self.calls.append(call)
@@ -169,7 +176,7 @@ class Conversation:
                 self.calls = [call for call in self.calls if call in read]
                 self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
 
-    def end(self, call: KeptCall) -> None:
+    def end(self, call: TrackedCall) -> None:
         """A reserved call has its result."""
         with self._lock:
             self._running.pop(id(call), None)
@@ -178,7 +185,7 @@ class Conversation:
                 del self.calls[place]
             self.add([call])
 
-    def trace_to(self, call: KeptCall) -> None:
+    def trace_to(self, call: TrackedCall) -> None:
         """Keep the whole result of a call that is about to `end`. The oldest ones make room for it."""
         size = _CALL_SIZE + len(as_json(call.args)) + len(call.returned.text if call.returned else "")
         with self._lock:
@@ -191,9 +198,9 @@ class Conversation:
         call, size = self._traced.popitem(last=False)
         call.returned = call.returned and self._retention.kept_result(call, call.returned)
         self._traced_size -= size
-        self._lacks_results = True
+        self.lacks_results = True
 
-    def catch_up(self, stored: Iterable[KeptCall]) -> None:
+    def catch_up(self, stored: Iterable[TrackedCall]) -> None:
         """End the reserved calls that another process, or a person, has settled in the ledger."""
         with self._lock:
             waiting = {call.token: call for call in self.calls if call.is_open}
@@ -250,8 +257,9 @@ class Conversation:
             calls = self.calls if self.is_durable else []
             self.calls = self._retention.lasting(calls, is_only_copy=self.is_only_copy)
             self._memory.clear()
+            self.fingerprints = Fingerprints()
             self.end_turn()
-            return bool(self.calls) or (self._lacks_results and self.is_durable)
+            return bool(self.calls) or (self.lacks_results and self.is_durable)
 
 
 class Conversations:

@@ -14,7 +14,7 @@ from refraction.differ.feedback import Feedbacks
 from refraction.errors import RefractionError
 from refraction.history.calls import UNREADABLE
 from refraction.history.failures import as_refusal
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.messages.fields import field_at, fields_of, with_field
 from refraction.messages.provider import fit_name, short_id
 from refraction.model.calls import Call
@@ -23,14 +23,14 @@ from refraction.model.questions import Question
 from refraction.model.values import printable
 from refraction.parser import Parsed
 from refraction.rules.approvals import APPROVED, REFUSED
-from refraction.runtime.asking import Approving
+from refraction.runtime.asking import CheckApprovals
 from refraction.runtime.driver import Driver
 from refraction.runtime.tracking import Tracking
 
 ApprovalState: TypeAlias = Literal["asked", "approved", "refused"]
 
 
-class Workings(NamedTuple):
+class Internals(NamedTuple):
     """What the executor and the adapters need of a decision, and a caller does not."""
 
     enforced: Result
@@ -40,11 +40,11 @@ class Workings(NamedTuple):
     written: Any
     """The reply, with an id of its own for each call."""
     tracking: Tracking
-    reserved: Mapping[int, KeptCall]
+    reserved: Mapping[int, TrackedCall]
     """By step."""
     usual: Mode
     """The guard's mode, for the tools that have none of their own."""
-    approving: Approving
+    approving: CheckApprovals
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Decision:
     """Whether a failing call has been repeated too often, so that the loop should end."""
     fault: Exception | None = None
     """What went wrong inside Refraction, if anything did."""
-    _workings: Workings = field(repr=False)
+    _internals: Internals = field(repr=False)
 
     @property
     def allowed(self) -> list[Call]:
@@ -76,7 +76,7 @@ class Decision:
     @property
     def runnable(self) -> bool:
         """Whether nothing is blocked. A reply can be unreadable as a whole, and then has no calls."""
-        return self._workings.enforced.runnable and not self.blocked
+        return self._internals.enforced.runnable and not self.blocked
 
     @property
     def approvals(self) -> list[Question]:
@@ -93,7 +93,7 @@ class Decision:
             return "\n".join(dict.fromkeys(texts))
         # Feedback is built on the unresolved call, so that it holds nothing from the memory.
         found = self._unresolved.get(call.step, call)
-        note = printable(self._workings.notes.get(call.step, ""))
+        note = printable(self._internals.notes.get(call.step, ""))
         if call.runnable:
             return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:
@@ -104,14 +104,14 @@ class Decision:
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
-        request = request_of(self._workings.enforced)
+        request = request_of(self._internals.enforced)
         if request is None or self.mode == "probe":
-            return self._workings.written
+            return self._internals.written
         return parser.to_native(request.parsed, presentable(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
-        request = request_of(self._workings.enforced)
+        request = request_of(self._internals.enforced)
         if request is None:
             return []
         written = len(request.parsed.steps)
@@ -130,15 +130,15 @@ class Decision:
 
 def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
     """Give back what was reserved for its calls, because they will not go out, `but` for those with these ids."""
-    workings = decision._workings
-    workings.tracking.release(call for call in workings.reserved.values() if call.id not in but)
-    id_of = workings.tracking.caller.delivered_id or attrgetter("id")
-    workings.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
+    internals = decision._internals
+    internals.tracking.release(call for call in internals.reserved.values() if call.id not in but)
+    id_of = internals.tracking.caller.delivered_id or attrgetter("id")
+    internals.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
 
 
 async def withdraw_off_loop(driver: Driver, decision: Decision) -> None:
     """`withdraw`, without blocking an async caller's event loop."""
-    await decision._workings.tracking.off_loop(driver, partial(withdraw, decision))
+    await decision._internals.tracking.off_loop(driver, partial(withdraw, decision))
 
 
 def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:
@@ -148,9 +148,9 @@ def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:
     return states | {question.step: "asked" for question in decision.approvals}
 
 
-def workings_of(decision: Decision) -> Workings:
+def internals_of(decision: Decision) -> Internals:
     """A function, since whatever a `Decision` shows is public."""
-    return decision._workings
+    return decision._internals
 
 
 class BlockedCallError(RefractionError):

@@ -15,9 +15,9 @@ from refraction.catalog.formats.python import python_name
 from refraction.errors import OptionError
 from refraction.model.memory import Memory, reported_error
 from refraction.model.values import printable
-from refraction.runtime.asking import Asker, OnQuestion, await_checks
+from refraction.runtime.asking import OnQuestion, Questioner, await_checks
 from refraction.runtime.conversations import checked_memory
-from refraction.runtime.decision import Decision, workings_of
+from refraction.runtime.decision import Decision, internals_of
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.execution import Execution, Job, Outcome, OutcomeStatus, Resumption
 from refraction.runtime.modes import echoes, enforce
@@ -94,18 +94,18 @@ async def _execute(
     resumption: Resumption,
     settings: Settings,
 ) -> Execution:
-    asker, functions = Asker(driver, settings.on_question), _by_name(tools)
+    questioner, functions = Questioner(driver, settings.on_question), _by_name(tools)
     known = {} if memory is None else checked_memory(memory)
     if isinstance(given, Decision):
-        result, decision = await _as_decided(asker, given), given
+        result, decision = await _as_decided(questioner, given), given
     elif isinstance(given, Result):
-        result, decision = await asker.ask_all(released(_with_memory(given, known))), None
+        result, decision = await questioner.ask_all(released(_with_memory(given, known))), None
     else:
         raise OptionError(f"execute takes what refract or Guard.check returned, not a {type(given).__name__}")
     schedule = Schedule(result, decision, functions, known, resumption, settings, can_await=driver.is_async)
     try:
         await run_jobs(driver, schedule, settings)
-        while await _resume(asker, schedule, settings):
+        while await _resume(questioner, schedule, settings):
             await run_jobs(driver, schedule, settings)
     except asyncio.CancelledError:
         await schedule.tracking.off_loop(driver, schedule.execution)  # which releases the calls that never started
@@ -113,14 +113,14 @@ async def _execute(
     return await schedule.tracking.off_loop(driver, schedule.execution)
 
 
-async def _resume(asker: Asker, schedule: Schedule, settings: Settings) -> bool:
+async def _resume(questioner: Questioner, schedule: Schedule, settings: Settings) -> bool:
     """Give the schedule the checks or the answer that it waits for. False if it waits for nothing.
 
     An error only blocks the call that it is about, since others have run and their outcomes must reach the caller.
     """
     if schedule.awaits_checks:
         try:
-            await await_checks(asker.driver, schedule.awaited)
+            await await_checks(questioner.driver, schedule.awaited)
         except Exception as error:
             schedule.go_on(error)
         else:
@@ -129,7 +129,7 @@ async def _resume(asker: Asker, schedule: Schedule, settings: Settings) -> bool:
     if (question := schedule.question()) is None or settings.is_cancelled():
         return False
     try:
-        answer = await asker.ask(question)
+        answer = await questioner.ask(question)
     except Exception as error:
         schedule.answer(None, error)
     else:
@@ -137,13 +137,13 @@ async def _resume(asker: Asker, schedule: Schedule, settings: Settings) -> bool:
     return True
 
 
-async def _as_decided(asker: Asker, decision: Decision) -> Result:
+async def _as_decided(questioner: Questioner, decision: Decision) -> Result:
     """Return the calls to run. One that the guard held only for an earlier one's result is judged as it starts."""
-    workings = workings_of(decision)
+    internals = internals_of(decision)
     if decision.stopped or decision.fault or (result := released(decision.result)) is decision.result:
-        return workings.enforced
-    result = await asker.with_checks(result)
-    return enforce(result, live_request(result), workings.usual, echoes(result.parsed)).result
+        return internals.enforced
+    result = await questioner.with_checks(result)
+    return enforce(result, live_request(result), internals.usual, echoes(result.parsed)).result
 
 
 def _with_memory(result: Result, known: Memory) -> Result:

@@ -26,14 +26,14 @@ from refraction.model.rules import title_of
 from refraction.model.values import Json, canonical, printable
 from refraction.planning.goals import read_called
 from refraction.runtime.arguments import Binder, has_json_form, json_view
-from refraction.runtime.asking import Approving, Asker, OnQuestion, UsedApprovals, checked_callback
+from refraction.runtime.asking import CheckApprovals, OnQuestion, Questioner, UsedApprovals, checked_callback
 from refraction.runtime.audit import AuditLog, AuditTarget, logger, trace_fault
 from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id, checked_memory, positive
-from refraction.runtime.decision import BlockedCallError, Decision, withdraw_off_loop, workings_of
+from refraction.runtime.decision import BlockedCallError, Decision, internals_of, withdraw_off_loop
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
-from refraction.runtime.judging import BatchPolicies, CheckInputs, Judging, Reporter, batch_policies
+from refraction.runtime.judging import BatchPolicies, CheckInputs, ReplyCheck, Reporter, batch_policies
 from refraction.runtime.modes import only_observes
-from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+from refraction.runtime.tracking import Caller, CallStore, Tracking, result_of
 
 _NO_CONVERSATION = "{} needs a conversation: give it conversation=, or use `with guard.conversation(id):`"
 
@@ -97,10 +97,10 @@ class Guard:
                     f"{title_of(rule, number)} has `per`, so it needs a ledger, or a restart would reset its total: "
                     'give the guard ledger="sqlite:///refraction.db", or the command --ledger'
                 )
-        self._keeper = Keeper(
+        self._store = CallStore(
             policy, ledger, positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
-        self._used_approvals = UsedApprovals(self._keeper.ledger)
+        self._used_approvals = UsedApprovals(self._store.ledger)
         self._reporter = Reporter(audit, tracer)
 
     @property
@@ -135,11 +135,11 @@ class Guard:
             on_question: Used in place of the guard's own.
             answers: Answers to the questions of an earlier decision, by id, such as a person's approval.
         """
-        asker = Asker(SYNC, checked_callback(on_question) or self.on_question)
-        turn = self._turn(catalog, memory, called, query, messages, answers)
+        questioner = Questioner(SYNC, checked_callback(on_question) or self.on_question)
+        inputs = self._inputs(catalog, memory, called, query, messages, answers)
         if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
-        return run_sync(self._decide(reply, turn, asker, self._tracking(conversation, context)))
+        return run_sync(self._decide(reply, inputs, questioner, self._tracking(conversation, context)))
 
     async def acheck(
         self,
@@ -156,9 +156,9 @@ class Guard:
         answers: Mapping[str, Json] | None = None,
     ) -> Decision:
         """`check` for async code. Callbacks and checks may be async, and a ledger is used in a thread."""
-        asker = Asker(ASYNC, checked_callback(on_question) or self.on_question)
-        turn = self._turn(catalog, memory, called, query, messages, answers)
-        return await self._decide(reply, turn, asker, self._tracking(conversation, context))
+        questioner = Questioner(ASYNC, checked_callback(on_question) or self.on_question)
+        inputs = self._inputs(catalog, memory, called, query, messages, answers)
+        return await self._decide(reply, inputs, questioner, self._tracking(conversation, context))
 
     @contextmanager
     def conversation(self, conversation: Hashable, *, context: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -172,7 +172,7 @@ class Guard:
         finally:
             _SETTINGS.reset(token)
             # A guarded function sees no reply without calls, so nothing else would show that the turn is over.
-            if (state := self._keeper.conversations.peek(conversation)) and not state.sees_replies:
+            if (state := self._store.conversations.peek(conversation)) and not state.sees_replies:
                 state.end_turn()
 
     def record(
@@ -224,10 +224,10 @@ class Guard:
     def forget(self, conversation: Hashable = None) -> None:
         """Drop all that is known of a conversation. The totals of rules with `per` stay."""
         if (caller := self._setting(conversation)[0]).id is not None:
-            self._keeper.forget(caller)
+            self._store.forget(caller)
 
     def _known(self, conversation: Hashable) -> Conversation | None:
-        return self._keeper.conversations.peek(self._setting(conversation)[0].id)
+        return self._store.conversations.peek(self._setting(conversation)[0].id)
 
     def _setting(self, conversation: Hashable) -> tuple[Caller, dict[str, Json]]:
         """The context that `Guard.conversation` has set is no other conversation's."""
@@ -241,11 +241,11 @@ class Guard:
 
     def _tracking(self, conversation: Hashable, context: Mapping[str, Any] | None, needed_by: str = "") -> Tracking:
         caller, known = self._setting(conversation)
-        if needed_by and caller.id is None and self._keeper.ledger is None:
+        if needed_by and caller.id is None and self._store.ledger is None:
             raise MissingConversationError(_NO_CONVERSATION.format(needed_by))
-        return self._keeper.tracking(caller, known if context is None else known | checked_context(context))
+        return self._store.tracking(caller, known if context is None else known | checked_context(context))
 
-    def _turn(
+    def _inputs(
         self,
         catalog: Any,
         memory: Memory | None,
@@ -267,31 +267,39 @@ class Guard:
             {} if answers is None else _sound_answers(answers),
         )
 
-    async def _decide(self, reply: Any, turn: CheckInputs, asker: Asker, tracking: Tracking) -> Decision:
+    async def _decide(self, reply: Any, inputs: CheckInputs, questioner: Questioner, tracking: Tracking) -> Decision:
         started = time.perf_counter_ns()
         conversation = tracking.caller.id if tracking.caller.name is None else tracking.caller.name
-        approving = Approving(self._used_approvals, self.audit, conversation)
-        judging = Judging(
-            reply, turn, asker, tracking, approving, self.mode, self.policy, self._batch_policies, self.max_repeats
+        approving = CheckApprovals(self._used_approvals, self.audit, conversation)
+        check = ReplyCheck(
+            reply,
+            inputs,
+            questioner,
+            tracking,
+            approving,
+            self.mode,
+            self.policy,
+            self._batch_policies,
+            self.max_repeats,
         )
         try:
-            decision = await judging.decision()
+            decision = await check.decision()
             if decision.calls or not decision.result.runnable:
-                self._reporter.report(decision, conversation, asker.answered, started)
+                self._reporter.report(decision, conversation, questioner.answered, started)
             elif tracking.state:
                 tracking.state.end_turn()
         except GeneratorExit:  # its event loop is gone, so nothing can be awaited
             raise
         except BaseException as fault:
-            await judging.undo()
-            if asker.has_failed or not isinstance(fault, Exception):
+            await check.undo()
+            if questioner.has_failed or not isinstance(fault, Exception):
                 raise
             is_callers = isinstance(fault, CatalogError | HistoryError | MissingConversationError)
             if is_callers and not only_observes(self.mode, self.policy):
                 raise
-            decision = judging.faulted(fault)
+            decision = check.faulted(fault)
             try:
-                self._reporter.report(decision, conversation, asker.answered, started)
+                self._reporter.report(decision, conversation, questioner.answered, started)
             except Exception as error:
                 logger.error("a decision could not be reported: %s", trace_fault(error))
         return decision
@@ -311,7 +319,7 @@ def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
 
 def ledger_tracking(guard: Guard, context: Mapping[str, Any] | None) -> Tracking | None:
     """This thread's or task's calls, if the guard's limits read them from a ledger. A method would be public."""
-    return guard._tracking(None, context) if guard._keeper.ledger and guard._keeper.retention.limits else None
+    return guard._tracking(None, context) if guard._store.ledger and guard._store.retention.limits else None
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
@@ -455,8 +463,8 @@ class _Invocation:
 
 
 async def _settle(driver: Driver, decision: Decision, output: Any, error: Exception | None) -> None:
-    workings = workings_of(decision)
-    if decision.calls and (workings.tracking.state or workings.reserved):
-        call, tracking = decision.calls[0], workings.tracking
-        reserved = workings.reserved.get(call.step)
+    internals = internals_of(decision)
+    if decision.calls and (internals.tracking.state or internals.reserved):
+        call, tracking = decision.calls[0], internals.tracking
+        reserved = internals.reserved.get(call.step)
         await tracking.off_loop(driver, lambda: tracking.settle(call, result_of(output, error), reserved))

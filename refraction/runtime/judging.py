@@ -19,7 +19,7 @@ from refraction.history import History, PastCall
 from refraction.history.calls import UNREADABLE, returned
 from refraction.history.failures import as_refusal, may_pass
 from refraction.history.history import Try, tries_of
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -34,13 +34,13 @@ from refraction.runtime.asking import (
     MAX_QUESTIONS,
     NO_LEDGER,
     ApprovalReview,
-    Approving,
-    Asker,
+    CheckApprovals,
+    Questioner,
     await_checks,
     with_approval_questions,
 )
 from refraction.runtime.audit import Answered, AuditLog, AuditTarget, conversation_field, describe, logger, trace_fault
-from refraction.runtime.decision import Decision, Workings, approval_states, presentable, with_distinct_ids
+from refraction.runtime.decision import Decision, Internals, approval_states, presentable, with_distinct_ids
 from refraction.runtime.modes import (
     Enforced,
     blocking,
@@ -92,37 +92,39 @@ def batch_policies(policy: Policy) -> BatchPolicies:
     return BatchPolicies(policy.model_copy(update=plain | literal), policy.model_copy(update=plain))
 
 
-class Judging:
+class ReplyCheck:
     """It keeps how far it has read the reply, so that `faulted` can go on from there."""
 
     def __init__(
         self,
         reply: Any,
-        turn: CheckInputs,
-        asker: Asker,
+        inputs: CheckInputs,
+        questioner: Questioner,
         tracking: Tracking,
-        approving: Approving,
+        approving: CheckApprovals,
         usual: Mode,
         policy: Policy,
         for_batches: BatchPolicies,
         max_repeats: int | None,
     ) -> None:
-        self._reply, self._turn, self._tracking, self._approving = reply, turn, tracking, approving
-        self._asker, self._driver = asker, asker.driver
-        self._state = None if turn.is_stateless else tracking.state
+        self._reply, self._inputs, self._tracking, self._approving = reply, inputs, tracking, approving
+        self._questioner, self._driver = questioner, questioner.driver
+        self._state = None if inputs.is_stateless else tracking.state
         self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
         self._request: Request | None = None
         self._echoes: dict[int, str] = {}
-        self._reserved: Mapping[int, KeptCall] = {}
+        self._reserved: Mapping[int, TrackedCall] = {}
 
     async def decision(self) -> Decision:
-        request = self._read(partial(self._request_of, cached_catalog(self._turn.catalog)))
+        if self._inputs.messages is None and self._tracking.must_join:
+            await self._tracking.off_loop(self._driver, self._tracking.join)
+        request = self._read(partial(self._request_of, cached_catalog(self._inputs.catalog)))
         result = run(request)
-        if self._tracking.keeper.retention.limits:
+        if self._tracking.store.retention.limits:
             self._require_conversation(result)
         if result.questions or request.awaited:
-            result = await self._asker.ask_all(result, self._may_ask)
+            result = await self._questioner.ask_all(result, self._may_ask)
         if self._may_need_person(result):
             decision = await self._with_approvals(result)
         else:
@@ -143,7 +145,7 @@ class Judging:
         calls = ruled.calls if mode == "probe" else delivered(ruled, request, real)
         if result.questions:
             result = self._without_idle_approvals(result)
-        if not self._tracking.keeper.retention.is_idle:
+        if not self._tracking.store.retention.is_idle:
             admit = partial(self._admit, result, ruled, calls, reserves=reserves)
             issues = await self._tracking.off_loop(self._driver, admit)
             result = self._with_limits(result, issues)
@@ -153,13 +155,13 @@ class Judging:
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
                 result = self._without_idle_approvals(result)
-        workings = self._workings(ruled, notes | repeated, self._reserved)
-        return Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
+        internals = self._internals(ruled, notes | repeated, self._reserved)
+        return Decision(mode, result, calls=calls, stopped=bool(repeated), _internals=internals)
 
     def _may_need_person(self, result: Result) -> bool:
-        limits = self._tracking.keeper.retention.limits
+        limits = self._tracking.store.retention.limits
         return bool(
-            self._turn.answers
+            self._inputs.answers
             or any(question.is_approval for question in result.questions)
             or (limits and any(rule.otherwise == "ask" for rule in limits))
         )
@@ -169,15 +171,15 @@ class Judging:
         approving, asked = self._approving, set[str]()
         while True:
             trial = await self._decided(result, reserves=False)
-            steps = {call.step for call in result.calls} if self._turn.answers else {*approval_states(trial)}
+            steps = {call.step for call in result.calls} if self._inputs.answers else {*approval_states(trial)}
             current = await self._tracking.off_loop(self._driver, partial(approving.updated, result, steps))
             if current is not result:
-                result = await self._asker.with_checks(current)
+                result = await self._questioner.with_checks(current)
                 continue
             result = self._unless_cut_off(result, trial)
             if not approving.is_cut_off and (answers := (await self._first_answer(trial.approvals, asked))):
                 request = live_request(result)
-                result = await self._asker.with_checks(
+                result = await self._questioner.with_checks(
                     run(dataclasses.replace(request, answers=request.answers | answers))
                 )
                 continue
@@ -194,8 +196,8 @@ class Judging:
         for question in questions:
             if question.id not in asked and len(asked) < MAX_QUESTIONS:
                 asked.add(question.id)
-                if (answer := await self._asker.ask(question)) is not None:
-                    self._asker.answered.append(Answered(question, answer))
+                if (answer := await self._questioner.ask(question)) is not None:
+                    self._questioner.answered.append(Answered(question, answer))
                     return {question.id: answer}
         return {}
 
@@ -238,15 +240,15 @@ class Judging:
         modes = modes_of(result, self._usual, self._policy)
         ruled = in_modes(result, None, modes, self._usual)
         mode = leading(modes, self._usual)
-        return Decision(mode, result, calls=ruled.calls, fault=fault, _workings=self._workings(ruled, {}, {}))
+        return Decision(mode, result, calls=ruled.calls, fault=fault, _internals=self._internals(ruled, {}, {}))
 
-    def _workings(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, KeptCall]) -> Workings:
-        return Workings(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
+    def _internals(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, TrackedCall]) -> Internals:
+        return Internals(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
 
     def _require_conversation(self, result: Result) -> None:
         tracking = self._tracking
         if tracking.state is None and tracking.messages is None:
-            limits = [rule for rule in tracking.keeper.retention.limits if rule.per is None and rule.is_enforced]
+            limits = [rule for rule in tracking.store.retention.limits if rule.per is None and rule.is_enforced]
             for call in result.calls:
                 is_ruled = any(rule.judges(call.name, self._policy.records) for rule in limits)
                 if is_ruled and mode_of(call.name, self._usual, self._policy) != "probe":
@@ -280,7 +282,7 @@ class Judging:
     def _with_limits(self, result: Result, issues: list[Issue]) -> Result:
         """An answer to it that comes later, without the guard, must not skip the limits."""
         if (request := live_request(result)).defers_limits:
-            past_calls = only_guard_knows if self._tracking.keeper.ledger else None
+            past_calls = only_guard_knows if self._tracking.store.ledger else None
             result = with_request(result, dataclasses.replace(request, defers_limits=False, past_calls=past_calls))
         fresh = [issue for issue in issues if issue not in result.issues]
         return _with_issues(result, fresh, {issue.step for issue in fresh}) if fresh else result
@@ -307,28 +309,30 @@ class Judging:
         return request
 
     def _request_of(self, catalog: Catalog, reply: Any) -> Request:
-        policy, turn, state, tracking = self._policy, self._turn, self._state, self._tracking
-        called = turn.called
-        if state and policy.ordering and turn.messages is not None:
+        policy, inputs, state, tracking = self._policy, self._inputs, self._state, self._tracking
+        called = inputs.called
+        if state and policy.ordering and inputs.messages is not None:
             called = {*called, *(call.tool for call in [*state.calls] if call.succeeded)}
         request = make_request(
             reply,
             catalog,
-            {**state.memory(), **turn.memory} if state else turn.memory,
+            {**state.memory(), **inputs.memory} if state else inputs.memory,
             policy,
-            turn.query,
-            answers=turn.answers or None,
+            inputs.query,
+            answers=inputs.answers or None,
             called=called,
-            messages=state.history() if state and turn.messages is None else turn.messages,
+            messages=state.history(may_lack_results=tracking.may_lack_results)
+            if state and inputs.messages is None
+            else inputs.messages,
             has_all_tools=False,
         )
-        request.host, request.conversation = tracking.context, tracking.filing.name
-        tracking.messages = None if turn.messages is None else request.history
+        request.host, request.conversation = tracking.context, tracking.scoping.name
+        tracking.messages = None if inputs.messages is None else request.history
         tracking.date_messages()
         request.defers_limits = tracking.has_limits
         request.awaited = {} if self._driver.is_async and policy.checks else None
         if is_batch(request.parsed.steps, request.are_parallel):
-            request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
+            request.policy = self._for_batches.with_memory if inputs.memory else self._for_batches.literal
             request.memory = {} if request.policy.references is False else request.memory
         return request
 

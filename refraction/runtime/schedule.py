@@ -18,7 +18,7 @@ from refraction.gate.harm import Harm, effects, harm
 from refraction.history import PastCall
 from refraction.history.calls import Returned, known_as, raised
 from refraction.history.history import known_calls
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.model.calls import Call, Step
 from refraction.model.issues import APPROVAL_CODES, Issue, any_error
 from refraction.model.memory import Memory
@@ -31,7 +31,7 @@ from refraction.rules.evaluation import HOLDING, RULE_CODES
 from refraction.runtime.arguments import json_view, real_flow
 from refraction.runtime.asking import (
     NO_LEDGER,
-    Approving,
+    CheckApprovals,
     OnQuestion,
     UsedApprovals,
     checked_callback,
@@ -40,10 +40,10 @@ from refraction.runtime.asking import (
 )
 from refraction.runtime.audit import Answered, LateEdits, conversation_field, describe_late_repair, trace_fault
 from refraction.runtime.conversations import NO_OUTPUT, positive
-from refraction.runtime.decision import Decision, Workings, workings_of
+from refraction.runtime.decision import Decision, Internals, internals_of
 from refraction.runtime.execution import Execution, Job, Outcome, Prepared, Preparer, Resumption
 from refraction.runtime.modes import echoes, mode_of
-from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+from refraction.runtime.tracking import Caller, CallStore, Tracking, result_of
 
 logger = logging.getLogger("refraction.execute")
 
@@ -106,8 +106,8 @@ class Schedule:
     ) -> None:
         request = live_request(result)
         self._result, self._decision, self._resumption = result, decision, resumption
-        workings = workings_of(decision) if decision else None
-        self._conversation = workings.tracking.state if workings else None
+        internals = internals_of(decision) if decision else None
+        self._conversation = internals.tracking.state if internals else None
         self._stops, self._asks = settings.stop_on_failure, settings.on_question is not None
         self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
@@ -115,7 +115,7 @@ class Schedule:
         self.awaited = dict(request.awaited or {}) if can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        self._rules = LateRules(result, flow.context, resumption, workings)
+        self._rules = LateRules(result, flow.context, resumption, internals)
         self.tracking = self._rules.tracking
         self._order = Order(result, flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
@@ -437,30 +437,32 @@ def released(result: Result) -> Result:
 
 
 class LateRules:
-    """There are no `workings` without a guard."""
+    """There are no `internals` without a guard."""
 
-    def __init__(self, result: Result, context: Context, resumption: Resumption, workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, resumption: Resumption, internals: Internals | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
         self._ruled = ToolNames(name for rule in policy.rules for name in rule.tools)
         self._mode_of: Callable[[str], str] = (
-            partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair"
+            partial(mode_of, usual=internals.usual, policy=policy) if internals else lambda tool: "repair"
         )
         enforced = ToolNames(name for rule in policy.rules if rule.is_enforced for name in rule.tools)
         names = (tool.name for tool in context.catalog) if enforced.patterns else enforced
         self.tools = {name for name in names if name in enforced and self._mode_of(name) != "probe"}
         """Those whose calls a rule can block."""
         given = (
-            workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
+            internals.tracking
+            if internals
+            else Tracking(CallStore(policy), Caller(), None, context.host, context.history)
         )
         self.tracking = given.with_own_state()
         earlier = [one.outcome for one in resumption.started]
-        self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), workings)
-        self._unstarted = [*workings.reserved.values()] if workings else []
-        self._running: dict[tuple[int, int], KeptCall] = {}
+        self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), internals)
+        self._reserved = [*internals.reserved.values()] if internals else []
+        self._running: dict[tuple[int, int], TrackedCall] = {}
         self._ran: list[PastCall] = []
         """The calls that the messages lack."""
         if given.state is None:  # a ledger has them already
-            alone = dataclasses.replace(self.tracking, keeper=Keeper(policy))
+            alone = dataclasses.replace(self.tracking, store=CallStore(policy))
             self._ran += (alone.settle(_as_step(one), _result_of(one)) for one in earlier if policy.rules)
         elif given.messages is not None:
             self._ran += (PastCall(one.call.name, one.arguments, None, _result_of(one), policy) for one in earlier)
@@ -474,9 +476,8 @@ class LateRules:
         flow = real_flow(dataclasses.replace(self._context, history=history), call, job.arguments)
         real = call.model_copy(update={"arguments": flow.steps[0].arguments})
         observed = [0] if self._mode_of(call.name) == "probe" else []
-        self._unstarted = [one for one in self._unstarted if one.is_open]
         review = self.approvals.review(real)
-        issues, reserved = tracking.admit(flow, [real], observed, own=self._unstarted, review=review.issues)
+        issues, reserved = tracking.admit(flow, [real], observed, own=self._reserved, review=review.issues, starts=True)
         errors = [] if observed else [issue for issue in issues if issue.severity == "error"]
         if errors:
             return review.question(errors) or " ".join(dict.fromkeys(map(_without_values, errors)))
@@ -484,7 +485,6 @@ class LateRules:
             tracking.release(reserved.values())
             return self.start(job)
         if kept := reserved.get(0):
-            self._unstarted = [one for one in self._unstarted if one is not kept]
             self._running[job.place, job.item] = kept
             self._ran.append(kept)
         return ""
@@ -498,7 +498,7 @@ class LateRules:
 
     def close(self) -> None:
         """Give back what the guard reserved for calls that never started."""
-        self.tracking.release(self._unstarted)
+        self.tracking.release(call for call in self._reserved if call.is_waiting)
 
 
 def _as_step(outcome: Outcome) -> Step:
@@ -526,22 +526,22 @@ def _without_values(issue: Issue) -> str:
 
 
 class LateApprovals:
-    """`earlier` are the calls that the executions before this one started. There are no `workings` without a guard."""
+    """`earlier` are the calls that the executions before this one started. There are no `internals` without a guard."""
 
-    def __init__(self, result: Result, context: Context, earlier: Iterable[Step], workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, earlier: Iterable[Step], internals: Internals | None) -> None:
         self.answers: dict[str, Json] = {**approval_answers(context.answers)}
-        self.approving = workings.approving if workings else Approving(UsedApprovals())
+        self.approving = internals.approving if internals else CheckApprovals(UsedApprovals())
         self.context = dataclasses.replace(
             context, policy=context.policy.model_copy(update={"references": False}), judged_again=False
         )
-        self.has_guard, self._earlier = workings is not None, earlier
+        self.has_guard, self._earlier = internals is not None, earlier
         marked = {issue.step for issue in result.issues if issue.code == APPROVED or issue.code in HOLDING}
         self.lifted = grouped(
             (one.step, one) for one in result.issues if one.code in APPROVAL_CODES and one.step in marked
         )
         """By step, the reasons that were approved before the run, or left for the call's start."""
         steps = {issue.step for issue in result.issues if issue.code == APPROVED}
-        self.granted = self.approving.used if workings else tickets_of(result, steps)
+        self.granted = self.approving.used if internals else tickets_of(result, steps)
         """By step, the approvals from before the run that no call has started on. A guard has used them up."""
 
     def concern(self, call: Call) -> bool:

@@ -4,12 +4,13 @@ import copy
 import dataclasses
 import logging
 import os
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -18,7 +19,17 @@ from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned, known_as, raised, returned
 from refraction.history.history import missing_calls
-from refraction.history.kept import Book, KeptCall, Scope, Stored, address_of, digest, mark_of, marked
+from refraction.history.tracked import (
+    CallLog,
+    Fingerprints,
+    LedgerScope,
+    MessageCall,
+    StoredPart,
+    TrackedCall,
+    address_of,
+    digest,
+    fingerprint_of,
+)
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Call, Step
@@ -39,7 +50,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(slots=True)
-class Filing:
+class Scoping:
     """For one caller. The scope None is the conversation's in the guard's memory."""
 
     limits: list[Rule]
@@ -47,20 +58,20 @@ class Filing:
     name: str
     """The conversation's, or "" if it has none that outlasts the process."""
     has_ledger: bool
-    _callers_own: dict[str | None, list[Scope | None]] = field(default_factory=dict)
+    _callers_own: dict[str | None, list[LedgerScope | None]] = field(default_factory=dict)
     """By `per`, the scopes that are the same for all calls, since they read no argument."""
 
     @property
-    def own_scope(self) -> Scope | None:
+    def own_scope(self) -> LedgerScope | None:
         """The conversation's."""
-        return Scope("", self.name) if self.has_ledger and self.name else None
+        return LedgerScope("", self.name) if self.has_ledger and self.name else None
 
-    def scopes(self, call: PastCall, *, or_ruled: bool = False) -> set[Scope | None]:
+    def scopes(self, call: PastCall, *, or_ruled: bool = False) -> set[LedgerScope | None]:
         """Those that count the call."""
         rules = (rule for rule in self.limits if counts(rule, call.tool) or (or_ruled and call.tool in rule.tools))
         return {scope for rule in rules for scope in self.scope_of(rule, call.args)}
 
-    def scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[Scope | None]:
+    def scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[LedgerScope | None]:
         """Empty if its key cannot be told."""
         if rule.per in self._callers_own:
             return self._callers_own[rule.per]
@@ -73,16 +84,16 @@ class Filing:
             self._callers_own[rule.per] = scopes
         return scopes
 
-    def scope_for(self, rule: Rule, key: str | None) -> Scope | None:
-        return self.own_scope if key is None else Scope(rule.per or "", key) if self.has_ledger else None
+    def scope_for(self, rule: Rule, key: str | None) -> LedgerScope | None:
+        return self.own_scope if key is None else LedgerScope(rule.per or "", key) if self.has_ledger else None
 
-    def stored(self, scope: Scope, call: KeptCall) -> Stored:
+    def stored(self, scope: LedgerScope, call: PastCall) -> StoredPart:
         rules = [rule for rule in self.limits if (rule.per or "") == scope.per and counts(rule, call.tool)]
         read = {name for rule in rules for name in (call.args if rule.past_arguments is None else rule.past_arguments)}
         result = call.result if any(rule.reads_results for rule in rules) else None
         windows = [rule.within for rule in rules]
         lifetime = max(filter(None, windows)).total_seconds() if windows and all(windows) else None
-        return Stored({name: value for name, value in call.args.items() if name in read}, result, lifetime)
+        return StoredPart({name: value for name, value in call.args.items() if name in read}, result, lifetime)
 
 
 logger = logging.getLogger("refraction.ledger")
@@ -116,11 +127,11 @@ class Caller(NamedTuple):
 class Admission(NamedTuple):
     issues: list[Issue]
     """Each has the place of its call as its `step`."""
-    reserved: dict[int, KeptCall]
+    reserved: dict[int, TrackedCall]
     """By place."""
 
 
-class Keeper:
+class CallStore:
     """Where one guard keeps calls: in its conversations, and in a ledger if it has one."""
 
     def __init__(
@@ -132,6 +143,8 @@ class Keeper:
     ) -> None:
         self.ledger = None if ledger is None else _opened(ledger)
         self.retention = Retention(policy)
+        self.token = secrets.token_hex(8)
+        """Tells this guard from the others that share its ledger."""
         self.conversations = Conversations(self.retention, max_conversations, max_results)
 
     def tracking(self, caller: Caller, context: dict[str, Json]) -> "Tracking":
@@ -148,37 +161,55 @@ class Keeper:
 class Tracking:
     """The calls of one caller. There is no `state` without a conversation."""
 
-    keeper: Keeper
+    store: CallStore
     caller: Caller
     state: Conversation | None
     context: dict[str, Json]
     messages: History | None = None
-    filing: Filing = dataclasses.field(init=False)
+    may_lack_results: bool = False
+    """Whether another guard may have seen results of this conversation. See `join`."""
+    scoping: Scoping = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
         name = "" if self.caller.id is None or self.caller.is_made_up else str(self.caller.id)
-        self.filing = Filing(self.keeper.retention.limits, self.context, name, self.keeper.ledger is not None)
-        if self.state and self.filing.own_scope is None:
+        self.scoping = Scoping(self.store.retention.limits, self.context, name, self.store.ledger is not None)
+        if self.state and self.scoping.own_scope is None:
             self.state.is_only_copy = True
 
     @property
     def has_limits(self) -> bool:
         """Whether there is a limit, and more to judge it by than the messages."""
-        return bool(self.keeper.retention.limits and (self.state or self.keeper.ledger))
+        return bool(self.store.retention.limits and (self.state or self.store.ledger))
 
     async def off_loop(self, driver: Driver, work: Callable[[], T]) -> T:
         """Do work that may wait for the ledger. If there is one, an async caller's work runs in a thread."""
-        return await driver.blocking(work, when=self.keeper.ledger is not None)
+        return await driver.blocking(work, when=self.store.ledger is not None)
 
     def concerns(self, tool: str) -> bool:
         """Whether a call to it must be admitted."""
-        retention = self.keeper.retention
+        retention = self.store.retention
         is_ruled = any(tool in rule.tools for rule in retention.limits)
         return bool(self.state or self.has_limits) and (is_ruled or retention.reserves(tool))
 
     def with_own_state(self) -> "Tracking":
         """For calls that must see each other, though they belong to no conversation."""
-        return self if self.state else dataclasses.replace(self, state=Conversation(self.keeper.retention))
+        return self if self.state else dataclasses.replace(self, state=Conversation(self.store.retention))
+
+    @property
+    def must_join(self) -> bool:
+        """Whether values are traced to results that only this guard has, in a conversation that a ledger shares."""
+        return self.store.retention.traces and self.scoping.own_scope is not None
+
+    def join(self) -> None:
+        """Tell the ledger that this guard serves the conversation, and learn whether another one has.
+
+        Results never reach the ledger. So after a restart, or beside other workers, a planted value may have no source
+        here. If the ledger cannot be reached, that is assumed.
+        """
+        self.may_lack_results = True
+        if self.store.ledger and (scope := self.scoping.own_scope):
+            with _logged():
+                self.may_lack_results = self.store.ledger.join(scope, f"{self.store.token}-{os.getpid()}")
 
     def admit(
         self,
@@ -187,19 +218,23 @@ class Tracking:
         observed: Collection[int] = (),
         *,
         version: int | None = None,
-        own: Sequence[KeptCall] = (),
+        own: Sequence[TrackedCall] = (),
         review: IssueReview = lambda place, issues: issues,
         reserves: bool = True,
+        starts: bool = False,
     ) -> Admission:
         """Put the limits to a flow's calls and reserve those that pass, as one step. `calls` have their real values.
 
         The other rules are put to them too, unless the conversation is still at this `version`. Those at the
         `observed` places run in any case. `own` are reservations that have not started, and may be taken over.
         `review` applies a person's answers to the issues of the call at a place. Without `reserves` it only judges.
+        With `starts`, the calls that pass start at once, so no later check shares their reservations.
         """
         id_of = self.caller.delivered_id or attrgetter("id")
-        asked = {place: self._as_kept(call, id_of(call)) for place, call in enumerate(calls) if call.runnable}
-        admitted = partial(self._admitted, flow, asked, observed, version, own, review, reserves=reserves)
+        asked = {place: self._as_tracked(call, id_of(call)) for place, call in enumerate(calls) if call.runnable}
+        admitted = partial(
+            self._admitted, flow, asked, observed, version, own, review, reserves=reserves, starts=starts
+        )
         with self.state.admission_lock if self.state else nullcontext():
             try:
                 return admitted(is_cut_off=False)
@@ -207,62 +242,61 @@ class Tracking:
                 logger.error("%s", error)
                 return admitted(is_cut_off=True)
 
-    def past_calls(self, rule: Rule, key: str | None) -> list[KeptCall]:
+    def past_calls(self, rule: Rule, key: str | None) -> list[TrackedCall]:
         """What a limit reads just now, for a draft that reserves nothing. Raises `UnevaluableError`."""
-        scope = self.filing.scope_for(rule, key)
+        scope = self.scoping.scope_for(rule, key)
         try:
-            with self.state.admission_lock if self.state else nullcontext(), self._books((), also=scope) as books:
-                return self._calls_for(rule, key, books)
+            with self.state.admission_lock if self.state else nullcontext(), self._locked_logs((), also=scope) as logs:
+                return self._calls_for(rule, key, logs)
         except LedgerError as error:
             logger.error("%s", error)
             raise UnevaluableError(_UNREACHABLE) from None
 
     def date_messages(self) -> None:
         """Give the messages' calls the times at which this guard met them, so that a record can grow old."""
-        retention, state = self.keeper.retention, self.state
+        retention, state = self.store.retention, self.state
         if not (retention.has_timed_records and state and self.messages):
             return
-        met = {(call.mark, call.ordinal): call for call in state.calls[::-1]}
-        calls = (call for call in self.messages.calls if retention.reads(call.tool))
-        for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
-            if call.time is None and (twin := met.get((mark, ordinal))):
+        met = {(call.fingerprint, call.ordinal): call for call in state.calls[::-1]}
+        for call, fingerprint, ordinal, _ in self._in_messages():
+            if call.time is None and (twin := met.get((fingerprint, ordinal))):
                 call.time, call.is_time_late = twin.time, twin.is_time_late
 
     def observe(self) -> None:
         """Learn from messages that are followed by no call to judge, before a summary drops them."""
-        if self.messages is None or not (self.state or self.keeper.ledger) or self.keeper.retention.is_idle:
+        if self.messages is None or not (self.state or self.store.ledger) or self.store.retention.is_idle:
             return
-        with self.state.admission_lock if self.state else nullcontext(), _logged(), self._books(()):
+        with self.state.admission_lock if self.state else nullcontext(), _logged(), self._locked_logs(()):
             pass
 
     def settle(
-        self, step: Step, result: Returned, reserved: KeptCall | None = None, *, by_name: bool = False
+        self, step: Step, result: Returned, reserved: TrackedCall | None = None, *, by_name: bool = False
     ) -> PastCall:
         """Give a call its result. One that was never reserved is added, unless it has not run."""
-        retention, state = self.keeper.retention, self.state
+        retention, state = self.store.retention, self.state
         with state.admission_lock if state else nullcontext():
             if retention.reads(step.name):
                 call = self._settled(step, result, reserved, by_name=by_name)
             else:
-                call = KeptCall(step.name, _seen_as(step.arguments), step.id)
+                call = TrackedCall(step.name, _as_json(step.arguments), step.id)
                 self._end(call, result, is_read=False)
             if state and call.outcome != "not_run":
                 state.note(call)
         return call
 
-    def release(self, reserved: Iterable[KeptCall]) -> None:
+    def release(self, reserved: Iterable[TrackedCall]) -> None:
         for call in reserved:
             if call.is_open:
                 self.settle(Step(name=call.tool, arguments={}), known_as("not_run"), call)
 
-    def _settled(self, step: Step, result: Returned, reserved: KeptCall | None, *, by_name: bool) -> KeptCall:
-        retention, state, asked = self.keeper.retention, self.state, reserved or self._as_kept(step, step.id)
+    def _settled(self, step: Step, result: Returned, reserved: TrackedCall | None, *, by_name: bool) -> TrackedCall:
+        retention, state, asked = self.store.retention, self.state, reserved or self._as_tracked(step, step.id)
         waiting = (one for one in state.calls if one.is_open) if state and not reserved else ()
-        same = (one for one in waiting if (one.tool == step.name if by_name else one.mark == asked.mark))
+        same = (one for one in waiting if (one.tool == step.name if by_name else one.fingerprint == asked.fingerprint))
         known = reserved or next(same, None)
         call = known or asked
         rules = retention.limits_counting(call.tool)
-        if by_name and not known and self.keeper.ledger and _reads_arguments(rules):
+        if by_name and not known and self.store.ledger and _reads_arguments(rules):
             # A stored call that lacks them would make the rule unevaluable for good.
             rules = [rule for rule in rules if rule.is_enforced]
             if _reads_arguments(rules):
@@ -270,15 +304,15 @@ class Tracking:
                     f"a limit reads the arguments of {call.tool}, so record needs the call, and not its name"
                 )
         self._end(call, result, is_read=bool(known or result.outcome != "not_run"))
-        rules = [rule for rule in rules if rule.per or self.filing.own_scope]
-        if self.keeper.ledger and rules:
+        rules = [rule for rule in rules if rule.per or self.scoping.own_scope]
+        if self.store.ledger and rules:
             with _logged():
-                self._settle_in_ledger(self.keeper.ledger, call, rules, is_known=known is not None)
+                self._settle_in_ledger(self.store.ledger, call, rules, is_known=known is not None)
         return call
 
-    def _end(self, call: KeptCall, result: Returned, *, is_read: bool) -> None:
+    def _end(self, call: TrackedCall, result: Returned, *, is_read: bool) -> None:
         """Give a call its result, and keep it in the conversation if the policy reads it or traces values to it."""
-        retention, state = self.keeper.retention, self.state
+        retention, state = self.store.retention, self.state
         is_traced = retention.traces and result.value is not None
         call.returned, call.last_active = retention.kept_result(call, result, is_traced=is_traced), time.time()
         if state and is_traced:
@@ -290,28 +324,31 @@ class Tracking:
     def _admitted(
         self,
         flow: Flow,
-        asked: Mapping[int, KeptCall],
+        asked: Mapping[int, TrackedCall],
         observed: Collection[int],
         version: int | None,
-        own: Sequence[KeptCall],
+        own: Sequence[TrackedCall],
         review: IssueReview,
         *,
         reserves: bool,
+        starts: bool,
         is_cut_off: bool,
     ) -> Admission:
-        retention, state = self.keeper.retention, self.state
-        with self._books(asked.values(), with_ledger=not is_cut_off) as books:
+        retention, state = self.store.retention, self.state
+        with self._locked_logs(asked.values(), with_ledger=not is_cut_off) as logs:
             if self.caller.reply:
-                _release_edited(asked.values(), books.values())
-            again = self._judged_again(asked, books, own)
+                _release_edited(asked.values(), logs.values())
+            own = _still_waiting(own, logs.values())
+            again = self._judged_again(asked, logs, own)
             skipped = {call.token for call in (*again.values(), *own)}
             is_stale = version is None or (self.messages is None and state is not None and state.version != version)
             history = flow.context.history
             if is_stale and state and self.messages is None:
-                history = state.history([call for call in state.calls if call.is_open and call.token in skipped])
+                own_calls = [call for call in state.calls if call.is_open and call.token in skipped]
+                history = state.history(own_calls, may_lack_results=self.may_lack_results)
 
-            def past_calls(rule: Rule, key: str | None) -> list[KeptCall]:
-                return [one for one in self._calls_for(rule, key, books) if not (one.is_open and one.token in skipped)]
+            def past_calls(rule: Rule, key: str | None) -> list[TrackedCall]:
+                return [one for one in self._calls_for(rule, key, logs) if not (one.is_open and one.token in skipped)]
 
             context = dataclasses.replace(flow.context, history=history, past_calls=past_calls, defers_limits=False)
             flow = copy.copy(flow)
@@ -319,7 +356,7 @@ class Tracking:
             rules, needs = Rules(flow), flow.prerequisites() if len(flow.steps) > 1 else [set()]
             admission, blocked = Admission([], {}), {*range(len(flow.steps))} - asked.keys()
             for place, call in asked.items():
-                tool, issues = flow.tools[place], self._unkept(call, place, books)
+                tool, issues = flow.tools[place], self._uncountable(call, place, logs)
                 if tool and not issues:
                     issues = rules.issues(place, tool, blocked, only_limits=not is_stale)
                 issues = review(place, [one for one in issues if not (context.judged_again and one.code in HOLDING)])
@@ -334,102 +371,140 @@ class Tracking:
                 elif retention.reserves(call.tool) and not any(type(use.source) is int for use in flow.uses[place]):
                     admission.reserved[place] = call
             fresh = [call for place, call in admission.reserved.items() if place not in again]
+            for call in admission.reserved.values() if starts else ():
+                call.position = ""
+                for log in logs.values():
+                    log.start(call.token)
             for call in fresh:
-                for scope in self.filing.scopes(call) & (books.keys() - {None}):
-                    books[scope].add(call)
+                for scope in self.scoping.scopes(call) & (logs.keys() - {None}):
+                    logs[scope].add(call)
         if state and fresh:
             state.add(fresh, are_running=self.messages is None)
             self._hold()
         return admission
 
     @contextmanager
-    def _books(
-        self, asked: Iterable[KeptCall], *, also: Scope | None = None, with_ledger: bool = True
-    ) -> Iterator[dict[Scope | None, Book]]:
-        """Those that these calls are judged by or counted in, with all that the messages add. None is the state's."""
-        state, ledger, messages = self.state, self.keeper.ledger, self.messages
-        asked, seen = [*asked], self._seen()
-        seen = [call for call in seen if call.returned] if self.caller.is_hook else seen
-        times = Counter(call.mark for call in seen)
+    def _locked_logs(
+        self, asked: Iterable[TrackedCall], *, also: LedgerScope | None = None, with_ledger: bool = True
+    ) -> Iterator[dict[LedgerScope | None, CallLog]]:
+        """Lock the logs that judge or count these calls, and bring them up to date with the messages.
+
+        The key None is for the log in the guard's memory.
+        """
+        state, ledger, messages = self.state, self.store.ledger, self.messages
+        asked, shown = [*asked], self._in_messages()
+        shown = [one for one in shown if one.has_ended] if self.caller.is_hook else shown
+        times = Counter(map(attrgetter("fingerprint"), shown))
         for call in asked:
-            call.ordinal = times[call.mark]
-            times[call.mark] += bool(messages)
-        missing = missing_calls(messages) if messages else None
-        is_whole = missing is None or (missing == "conversation" and self.filing.own_scope is not None)
-        books: dict[Scope | None, Book] = {None: Book([*state.calls], state.is_whole) if state else Book()}
-        scopes = self._to_lock(asked, also, is_whole=is_whole) if ledger and with_ledger else []
+            call.ordinal = times[call.fingerprint]
+            times[call.fingerprint] += bool(messages)
+        are_whole, track = cache(self._are_messages_whole), self._tracker()
+        logs: dict[LedgerScope | None, CallLog] = {None: self._log_in_memory()}
+        scopes = self._to_lock(asked, also, are_whole) if ledger and with_ledger else []
         with ExitStack() as stack:
             if ledger and scopes:
-                books |= stack.enter_context(ledger.books(scopes, self.filing.stored)).items()
+                logs |= stack.enter_context(ledger.locked(scopes, self.scoping.stored)).items()
             if state and scopes:
-                state.catch_up(call for scope in scopes for call in books[scope].calls)
-            for scope, book in books.items() if messages else ():
-                book.is_whole |= is_whole and (scope is None or not scope.per)
-                own = [call for call in seen if scope is None or scope in self.filing.scopes(call)]
-                book.take_in(book.as_reserved(own) if self.caller.is_hook else own)
+                state.catch_up(call for scope in scopes for call in logs[scope].calls)
+            for scope, log in logs.items() if messages else ():
+                log.is_whole = log.is_whole or ((scope is None or not scope.per) and are_whole())
+                own = [one for one in shown if scope in self.scoping.scopes(one.call)] if scope else shown
+                log.merge(log.matched_by_id(own, self.scoping.name) if self.caller.is_hook else own, track)
                 for result in messages.lone_results if messages else ():
-                    if not result.is_refusal and (its := book.open_at(address_of(self.filing.name, result.id))):
-                        book.settle(its, self.keeper.retention.kept_result(its, result))
-            yield books
+                    if not result.is_refusal and (its := log.open_at(address_of(self.scoping.name, result.id))):
+                        log.settle(its, self.store.retention.kept_result(its, result))
+            yield logs
         if state and messages:
-            state.is_whole = books[None].is_whole and (with_ledger or self.filing.own_scope is None)
+            state.is_whole = logs[None].is_whole and (with_ledger or self.scoping.own_scope is None)
             state.is_durable = not self.caller.is_made_up
-            state.add(books[None].added)
+            state.add(logs[None].added)
             self._hold()
 
-    def _to_lock(self, asked: list[KeptCall], also: Scope | None, *, is_whole: bool) -> list[Scope]:
+    def _log_in_memory(self) -> CallLog:
+        state = self.state
+        is_only_copy = state.is_only_copy if state else self.scoping.own_scope is None
+        keeps = cache(partial(self.store.retention.keeps_in_memory, is_only_copy=is_only_copy))
+        log = CallLog([*state.calls], state.is_whole) if state else CallLog()
+        log.wants = lambda one: keeps(one.call.tool) or not one.has_ended
+        return log
+
+    def _are_messages_whole(self) -> bool:
+        """Whether the messages hold each of the conversation's calls, but for those that the ledger has by its name."""
+        missing = missing_calls(self.messages) if self.messages else None
+        return missing is None or (missing == "conversation" and self.scoping.own_scope is not None)
+
+    def _to_lock(
+        self, asked: list[TrackedCall], also: LedgerScope | None, are_whole: Callable[[], bool]
+    ) -> list[LedgerScope]:
         """Most requests bring the ledger nothing, and do not wait for it."""
-        limits = self.keeper.retention.limits
-        scopes = {also, *(scope for call in asked for scope in self.filing.scopes(call, or_ruled=True))}
+        limits = self.store.retention.limits
+        scopes = {also, *(scope for call in asked for scope in self.scoping.scopes(call, or_ruled=True))}
         if self.messages:
             calls = self.messages.calls if self.caller.is_hook and not asked else self._newest()[1]
-            scopes |= {scope for call in calls if call.returned for scope in self.filing.scopes(call)}
-            is_news = is_whole and not (self.state and self.state.is_whole)
+            scopes |= {scope for call in calls if call.returned for scope in self.scoping.scopes(call)}
+            is_news = not (self.state and self.state.is_whole) and are_whole()
             if is_news and any(rule.per is None for rule in limits):
-                scopes.add(self.filing.own_scope)
+                scopes.add(self.scoping.own_scope)
             if self.messages.lone_results:
-                scopes |= {scope for rule in limits for scope in self.filing.scope_of(rule, {})}
+                scopes |= {scope for rule in limits for scope in self.scoping.scope_of(rule, {})}
         return [*filter(None, scopes)]
 
-    def _seen(self) -> list[KeptCall]:
-        """The calls of the messages that the policy reads."""
-        retention, seen = self.keeper.retention, []
-        calls = (call for call in self.messages.calls if retention.reads(call.tool)) if self.messages else ()
+    def _in_messages(self) -> list[MessageCall]:
+        """Return the calls of the messages that the policy reads."""
+        if self.messages is None:
+            return []
+        reads, fingerprints = (
+            cache(self.store.retention.reads),
+            self.state.fingerprints if self.state else Fingerprints(),
+        )
+        calls = (call for call in self.messages.calls if reads(call.tool))
+        shown = fingerprints.of(calls, self.scoping.name, with_ids=self.caller.keeps_ids)
         place, newest = self._newest()
-        for call, mark, ordinal in marked(calls, self.filing.name, with_ids=self.caller.keeps_ids):
-            seen.append(kept := KeptCall(call.tool, call.args, call.id, mark, ordinal))
-            kept.address = address_of(self.filing.name, call.id)
-            kept.time, kept.is_time_late = call.time or kept.time, call.time is None or call.is_time_late
-            kept.position = self._position(place) if call in newest and not self.caller.reply else ""
-            if call.returned and call.returned.mark != "running":
-                kept.returned = retention.kept_result(call, call.returned)
-        return seen
+        if newest and not self.caller.reply:
+            position, own = self._position(place), {*newest}
+            shown = [one._replace(position=position) if one.call in own else one for one in shown]
+        return shown
+
+    def _tracker(self) -> Callable[[MessageCall], TrackedCall]:
+        """Return a function that makes the tracked form of a call. It makes each once, so all logs get one token."""
+
+        @cache
+        def track(one: MessageCall) -> TrackedCall:
+            call = one.call
+            tracked = TrackedCall(call.tool, call.args, call.id, one.fingerprint, one.ordinal)
+            tracked.address, tracked.position = address_of(self.scoping.name, call.id), one.position
+            tracked.time, tracked.is_time_late = call.time or tracked.time, call.time is None or call.is_time_late
+            if call.returned and one.has_ended:
+                tracked.returned = self.store.retention.kept_result(call, call.returned)
+            return tracked
+
+        return track
 
     def _judged_again(
-        self, asked: Mapping[int, KeptCall], books: Mapping[Scope | None, Book], own: Sequence[KeptCall]
-    ) -> dict[int, KeptCall]:
+        self, asked: Mapping[int, TrackedCall], logs: Mapping[LedgerScope | None, CallLog], own: Sequence[TrackedCall]
+    ) -> dict[int, TrackedCall]:
         """By place, the reservations that these very calls already have."""
-        again: dict[int, KeptCall] = {}
+        again: dict[int, TrackedCall] = {}
         is_known = self.caller.id is not None and self.caller.delivered_id is None
         for place, call in asked.items():
-            twins = [one for one in own if one.mark == call.mark]
-            twins += filter(None, (book.reserved_as(call) for book in books.values())) if is_known and not own else ()
+            twins = [one for one in own if one.fingerprint == call.fingerprint]
+            twins += filter(None, (log.reservation_of(call) for log in logs.values())) if is_known and not own else ()
             taken = {one.token for one in again.values()}
             # One that the ledger has settled meanwhile, or holds for another user, does not cover this call.
-            counting = [books[scope] for scope in self.filing.scopes(call) if scope and scope in books] if twins else []
-            twins = [one for one in twins if all(book.is_reserving(one.token) for book in counting)]
+            counting = [logs[scope] for scope in self.scoping.scopes(call) if scope and scope in logs] if twins else []
+            twins = [one for one in twins if all(log.has_waiting(one.token) for log in counting)]
             if twin := next((one for one in twins if one.token not in taken), None):
                 again[place] = twin
         return again
 
-    def _unkept(self, call: KeptCall, place: int, books: Mapping[Scope | None, Book]) -> list[Issue]:
+    def _uncountable(self, call: TrackedCall, place: int, logs: Mapping[LedgerScope | None, CallLog]) -> list[Issue]:
         """Why a call that a limit names cannot be counted. Then it may not run either."""
-        policy = self.keeper.retention.policy
+        policy = self.store.retention.policy
         for number, rule in enumerate(policy.rules):
             is_judged = rule.judges(call.tool, policy.records)
             if rule.reads_calls and rule.is_enforced and (is_judged or call.tool in (rule.past_tools or ())):
-                title, own = title_of(rule, number), self.filing.scope_of(rule, call.args)
-                if own and own[0] not in books:
+                title, own = title_of(rule, number), self.scoping.scope_of(rule, call.args)
+                if own and own[0] not in logs:
                     message = _NO_LEDGER
                 elif not own and not is_judged:
                     message = f"The policy's {title} counts this call, and cannot tell whose it is ({rule.per})."
@@ -438,21 +513,23 @@ class Tracking:
                 return [Issue(code="unevaluable-rule", step=place, expected={"rules": [title]}, message=message)]
         return []
 
-    def _calls_for(self, rule: Rule, key: str | None, books: Mapping[Scope | None, Book]) -> list[KeptCall]:
-        if key is not None and not self.keeper.ledger:
+    def _calls_for(self, rule: Rule, key: str | None, logs: Mapping[LedgerScope | None, CallLog]) -> list[TrackedCall]:
+        if key is not None and not self.store.ledger:
             raise UnevaluableError(NEEDS_LEDGER)
-        if (book := books.get(self.filing.scope_for(rule, key))) is None:
+        if (log := logs.get(self.scoping.scope_for(rule, key))) is None:
             raise UnevaluableError(_UNREACHABLE)
-        if key is None and self.messages and not book.is_whole:
+        if key is None and self.messages and not log.is_whole:
             raise UnevaluableError(MAY_BE_MISSING)
         start = time.time() - rule.within.total_seconds() if rule.within else 0
-        return [call for call in book.calls if call.last_active >= start]
+        return [call for call in log.calls if call.last_active >= start]
 
-    def _as_kept(self, step: Step, call_id: str | None) -> KeptCall:
-        arguments = _seen_as(step.arguments)
-        mark = mark_of(self.filing.name, call_id if self.caller.keeps_ids else None, step.name, arguments)
-        call = KeptCall(step.name, arguments, call_id, mark)
-        call.address = address_of(self.filing.name, call_id)
+    def _as_tracked(self, step: Step, call_id: str | None) -> TrackedCall:
+        arguments = _as_json(step.arguments)
+        fingerprint = fingerprint_of(
+            self.scoping.name, call_id if self.caller.keeps_ids else None, step.name, arguments
+        )
+        call = TrackedCall(step.name, arguments, call_id, fingerprint)
+        call.address = address_of(self.scoping.name, call_id)
         call.position = self._position()
         return call
 
@@ -468,34 +545,34 @@ class Tracking:
         last = next((place for place in reversed(range(len(events))) if type(events[place]) is Reply), None)
         return (last, self.messages.calls_at(last)) if self.messages and last is not None else (0, ())
 
-    def _settle_in_ledger(self, ledger: "Ledger", call: KeptCall, rules: list[Rule], *, is_known: bool) -> None:
+    def _settle_in_ledger(self, ledger: "Ledger", call: TrackedCall, rules: list[Rule], *, is_known: bool) -> None:
         """One that the ledger lacks was never checked, or has outlasted its reservation."""
-        scopes = [*filter(None, self.filing.scopes(call))]
+        scopes = [*filter(None, self.scoping.scopes(call))]
         result = call.result if any(rule.reads_results for rule in rules) else None
-        is_stored = ledger.settle(call.mark, call.outcome, result, call.token if is_known else None, scopes)
+        is_stored = ledger.settle(call.fingerprint, call.outcome, result, call.token if is_known else None, scopes)
         if is_stored or call.outcome == "not_run":
             return
         naming = (rule for rule in rules if rule.past_tools and rule.is_enforced)
-        unknown = [rule for rule in naming if not self.filing.scope_of(rule, call.args)]
+        unknown = [rule for rule in naming if not self.scoping.scope_of(rule, call.args)]
         if unknown and not is_known:
             raise OptionError(f"this call to {call.tool} was not checked, so it needs context= for {unknown[0].per}")
-        with ledger.books(scopes, self.filing.stored) as books:
-            for book in books.values():
-                book.add(call)
+        with ledger.locked(scopes, self.scoping.stored) as logs:
+            for log in logs.values():
+                log.add(call)
 
     def _hold(self) -> None:
         if self.state and self.state.is_durable and self.caller.id is not None:
-            self.keeper.conversations.hold(self.caller.id, self.state)
+            self.store.conversations.hold(self.caller.id, self.state)
 
 
 def result_of(output: Any = NO_OUTPUT, error: BaseException | str | None = None) -> Returned:
     """What a tool gave or raised. An output is only looked at, so an iterator is not used up."""
     if error is not None:
         return raised(error)
-    return returned(None if output is NO_OUTPUT else _seen_as(output))
+    return returned(None if output is NO_OUTPUT else _as_json(output))
 
 
-def _seen_as(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """A call that has run is noted even if a value has no JSON form."""
     try:
         return json_view(value)
@@ -507,12 +584,23 @@ def _reads_arguments(rules: Iterable[Rule]) -> bool:
     return any(rule.past_arguments is None or rule.past_arguments for rule in rules)
 
 
-def _release_edited(asked: Iterable[KeptCall], books: Iterable[Book]) -> None:
-    marks = {(call.address, call.position): call.mark for call in asked if call.address}
-    for book in books:
-        for call in book.calls:
-            if call.is_open and marks.get((call.address, call.position), call.mark) != call.mark:
-                book.settle(call, known_as("not_run"))
+def _still_waiting(reserved: Sequence[TrackedCall], logs: Iterable[CallLog]) -> list[TrackedCall]:
+    """Return the reservations on which no other run has started. Two checks of one call share a reservation."""
+    started = (
+        {call.token for log in logs for call in log.calls if call.is_open and not call.position} if reserved else ()
+    )
+    for call in reserved:
+        if call.token in started:
+            call.position = ""
+    return [call for call in reserved if call.is_waiting]
+
+
+def _release_edited(asked: Iterable[TrackedCall], logs: Iterable[CallLog]) -> None:
+    fingerprints = {(call.address, call.position): call.fingerprint for call in asked if call.address}
+    for log in logs:
+        for call in log.calls:
+            if call.is_open and fingerprints.get((call.address, call.position), call.fingerprint) != call.fingerprint:
+                log.settle(call, known_as("not_run"))
 
 
 def _opened(given: str | os.PathLike[str]) -> "Ledger":

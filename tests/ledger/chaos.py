@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 from random import Random
 
-from refraction.history.kept import address_of
+from refraction.history.tracked import address_of
 from tests.ledger.bank import CAP, OVER, REFUSAL, guard_at, reply, rows
 from tests.serving.mcp_proxy.support import eventually
 

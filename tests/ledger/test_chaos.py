@@ -16,7 +16,7 @@ from random import Random
 
 import httpx2
 
-from refraction.history.kept import address_of
+from refraction.history.tracked import address_of
 from tests.ledger.bank import HELLO, OVER, TOOLS, new_id, result
 from tests.ledger.chaos import ENDINGS, Bank
 from tests.serving.gateway.clients import HTTP, body_of

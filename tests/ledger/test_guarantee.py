@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from refraction import Refine
-from refraction.history.kept import Book
+from refraction.history.tracked import CallLog
 from refraction.runtime import BlockedCallError, execute, guarded
 from tests.integrations.frameworks.harness import Play, Said, in_langgraph
 from tests.ledger.bank import CAP, HELLO, POLICY, REFUSAL, SUMMARY, TOOLS, guard_at, new_id, reply, result
@@ -283,8 +283,8 @@ def any_error_counts_as_failed(monkeypatch):
 
 
 def nothing_is_reserved(monkeypatch):
-    add = Book.add
-    monkeypatch.setattr(Book, "add", lambda book, call: call.is_open or add(book, call))
+    add = CallLog.add
+    monkeypatch.setattr(CallLog, "add", lambda book, call: call.is_open or add(book, call))
 
 
 def no_error_counts_as_failed(monkeypatch):

@@ -1,9 +1,9 @@
-from refraction.history.kept import Book, KeptCall
+from refraction.history.tracked import CallLog, TrackedCall
 
 
 def judged(at, token=None):
-    call = KeptCall("pay", {"amount": 100}, "call_1", "mark")
-    call.time = at
+    call = TrackedCall("pay", {"amount": 100}, "call_1", "mark")
+    call.time, call.position = at, "here"
     if token:
         call.token = token
     return call
@@ -11,6 +11,6 @@ def judged(at, token=None):
 
 def test_one_call_that_two_processes_judge_at_once_counts_twice():
     own, foreign = judged(1000.0), judged(1000.0, token="other-process")
-    assert Book([own]).reserved_as(judged(1000.01)) is own
-    assert Book([foreign]).reserved_as(judged(1000.01)) is None
-    assert Book([foreign]).reserved_as(judged(1005.0)) is foreign
+    assert CallLog([own]).reservation_of(judged(1000.01)) is own
+    assert CallLog([foreign]).reservation_of(judged(1000.01)) is None
+    assert CallLog([foreign]).reservation_of(judged(1005.0)) is foreign

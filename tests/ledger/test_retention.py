@@ -4,7 +4,7 @@ import pytest
 
 from refraction import Policy
 from refraction.runtime import Guard, conversations, execute
-from refraction.runtime.decision import workings_of
+from refraction.runtime.decision import internals_of
 from refraction.serving.mcp.exchange import ProxyExchange, Session
 from tests.ledger.bank import HELLO, OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, reply, result, rows
 from tests.ledger.test_serving import MCP_TOOLS
@@ -39,7 +39,7 @@ def test_a_look_up_in_messages_grows_old_while_the_user_is_silent():
     guard, said = Guard(TOOLS, policy=Policy(records=records, rules=[rule])), reply(0, "get_balance")
     messages = [HELLO, said, result(said, '{"balance": 900}')]
     assert allowed(guard, 5, messages=messages, conversation="a").name == "pay"
-    for kept in guard._keeper.conversations["a"].calls:
+    for kept in guard._store.conversations["a"].calls:
         kept.time -= 301
     decision = guard.check(reply(5), messages=messages, conversation="a")
     assert "missing-record" in [issue.code for issue in decision.result.issues]
@@ -67,7 +67,7 @@ def is_held(guard, to="eve@evil.example"):
 
 
 def kept(guard):
-    return workings_of(guard.check(LOOK, conversation="a")).tracking.state.calls
+    return internals_of(guard.check(LOOK, conversation="a")).tracking.state.calls
 
 
 def test_results_are_kept_to_trace_values_to_over_turns_and_sweeps():

@@ -94,8 +94,8 @@ def test_a_stream_that_breaks_holds_nothing(gateway, upstream, api, file_url):
 
 
 def test_a_client_that_leaves_while_its_call_is_judged_holds_nothing(gateway, upstream, file_url, monkeypatch):
-    books, has_left_us = Ledger.books, threading.Event()
-    monkeypatch.setattr(Ledger, "books", lambda *given: has_left_us.wait(PATIENCE) and books(*given))
+    books, has_left_us = Ledger.locked, threading.Event()
+    monkeypatch.setattr(Ledger, "locked", lambda *given: has_left_us.wait(PATIENCE) and books(*given))
     upstream.play(says(pay(100)))
     with pytest.raises(httpx2.ReadTimeout):
         HTTP.post(gateway + WIRES["chat"].path, json=body_of("chat", TOOLS), headers=ANN, timeout=0.5)

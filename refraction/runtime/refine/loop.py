@@ -57,7 +57,7 @@ from refraction.runtime.refine.attempts import (
 )
 from refraction.runtime.refine.strategies import (
     Kind,
-    Stage,
+    RetryStage,
     Strategy,
     compose,
     default_strategy,
@@ -380,7 +380,7 @@ class Run:
         await withdraw_off_loop(self._driver, decision)
         return dataclasses.replace(outcome, exit_reason="failed", runnable=False, result=decision.result)
 
-    async def _attempt(self, stage: Stage | None, draft: Any) -> Attempt:
+    async def _attempt(self, stage: RetryStage | None, draft: Any) -> Attempt:
         number = len(self.attempts) + 1
         base = self._base(stage)
         feedback = await self._advice(stage, base) if stage and base else None
@@ -411,13 +411,13 @@ class Run:
             extras = wanted(module, offered, unnamed=("temperature", "feedback"))
         return await invoke(self._driver, "module", module, **(extras | private(self.inputs)))
 
-    def _base(self, stage: Stage | None) -> Attempt | None:
+    def _base(self, stage: RetryStage | None) -> Attempt | None:
         if stage is None or stage.builds_on is None:
             return None
         scored = (attempt for attempt in reversed(self.attempts) if attempt.error is None)
         return self.best if stage.builds_on == "best" else next(scored, None)
 
-    async def _advice(self, stage: Stage, base: Attempt) -> str:
+    async def _advice(self, stage: RetryStage, base: Attempt) -> str:
         if base.number not in self._critiques:
             self._critiques[base.number] = await self._critique(base, grows=stage.grows)
             self._asked |= asked_in(base.result) if base.result else set()
@@ -456,7 +456,7 @@ class Run:
             logger.warning("the critic raised, so the default advice is used: %s", trace_fault(error))
             return advice
 
-    async def _grown(self, stage: Stage, base: Attempt, reply: Any) -> Any:
+    async def _grown(self, stage: RetryStage, base: Attempt, reply: Any) -> Any:
         if self.catalog is not None:
             parsed, alone = (
                 parse(reply, self.catalog, self.policy.limits),
@@ -549,7 +549,7 @@ class Run:
         guard = self.settings.guard
         return unedited(result, request) if guard and guard.mode == "validate" else result
 
-    def _keep(self, attempt: Attempt, stage: Stage | None) -> None:
+    def _keep(self, attempt: Attempt, stage: RetryStage | None) -> None:
         """A sound candidate beats any other. Of equals the earlier stays, except that growth is kept."""
         self.attempts.append(attempt)
         if attempt.error is None:

@@ -17,7 +17,7 @@ Merge: TypeAlias = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class RetryStage:
     """One way to ask the module again."""
 
     name: str
@@ -39,10 +39,10 @@ class Strategy:
 
     name: str
     rules: tuple[Rule, ...] = ()
-    stages: tuple[Stage, ...] = ()
+    stages: tuple[RetryStage, ...] = ()
     passes: int = 0
 
-    def schedule(self, retries: int) -> Iterator[Stage]:
+    def schedule(self, retries: int) -> Iterator[RetryStage]:
         """The stage of each attempt after the first. Stages that set no number share what the others leave."""
         spare = max(0, retries - sum(stage.iterations or 0 for stage in self.stages))
         sharing = sum(stage.iterations is None for stage in self.stages)
@@ -72,12 +72,12 @@ def rewrite_until_fixed(*rules: Rule, passes: int = 20) -> Strategy:
 
 def self_reflection(iterations: int | None = None) -> Strategy:
     """The module sees its latest reply and the advice on it, with a reminder of its earlier faults."""
-    return _single(Stage("self_reflection", "latest", iterations))
+    return _single(RetryStage("self_reflection", "latest", iterations))
 
 
 def propose_critique_refine(iterations: int | None = None) -> Strategy:
     """The module revises the best proposal so far from a critique of it. A revision that is no better is set aside."""
-    return _single(Stage("propose_critique_refine", "best", iterations))
+    return _single(RetryStage("propose_critique_refine", "best", iterations))
 
 
 def grow_until_threshold(iterations: int | None = None, *, merge: Merge | None = None) -> Strategy:
@@ -87,12 +87,12 @@ def grow_until_threshold(iterations: int | None = None, *, merge: Merge | None =
 
     Of calls, the runnable ones are kept, the others give way to the new ones, and none is repeated.
     """
-    return _single(Stage("grow_until_threshold", "best", iterations, grows=True, merge=merge))
+    return _single(RetryStage("grow_until_threshold", "best", iterations, grows=True, merge=merge))
 
 
 def best_of_n(iterations: int | None = None) -> Strategy:
     """Fresh samples at other temperatures, with no advice."""
-    return _single(Stage("best_of_n", None, iterations))
+    return _single(RetryStage("best_of_n", None, iterations))
 
 
 def compose(*strategies: Any) -> Strategy:
@@ -130,7 +130,7 @@ def _check_count(strategy: str, name: str, count: int) -> None:
         raise OptionError(f"{strategy}: {name} must be a whole number from 1, not {count!r}")
 
 
-def _single(stage: Stage) -> Strategy:
+def _single(stage: RetryStage) -> Strategy:
     return Strategy(stage.name, (), (stage,))
 
 

@@ -16,7 +16,7 @@ from refraction.messages.fields import as_object
 from refraction.model.calls import worst
 from refraction.model.values import Json
 from refraction.runtime.audit import trace_fault
-from refraction.runtime.decision import Decision, withdraw, workings_of
+from refraction.runtime.decision import Decision, internals_of, withdraw
 from refraction.runtime.refine import Refine
 from refraction.serving.gateway.delivery import ReplyChoice, ReplyVerdict, worst_outcome
 from refraction.serving.gateway.judge import ReplyJudge
@@ -334,8 +334,8 @@ class JudgedExchange:
         self.seconds += time.perf_counter() - started
         if verdict.decision:
             self._metrics.count(verdict.decision)
-            workings = workings_of(verdict.decision)
-            self._reserving += [verdict.decision] if workings.reserved or workings.approving.used else []
+            internals = internals_of(verdict.decision)
+            self._reserving += [verdict.decision] if internals.reserved or internals.approving.used else []
         return verdict
 
     async def _refined(self, first: _Attempt) -> _Attempt:

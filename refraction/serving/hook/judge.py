@@ -11,7 +11,7 @@ from refraction.history.calls import Returned
 from refraction.history.failures import as_refusal
 from refraction.history.history import Event as Turn
 from refraction.history.history import History, read_events
-from refraction.history.kept import digest
+from refraction.history.tracked import digest
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Gap, Prompt, ToolCall
 from refraction.messages.transcripts import Entry
@@ -24,7 +24,7 @@ from refraction.runtime.audit import AuditLog, name_fault
 from refraction.runtime.conversations import Retention
 from refraction.runtime.decision import Decision, withdraw
 from refraction.runtime.guard import Guard
-from refraction.runtime.tracking import Caller, Keeper
+from refraction.runtime.tracking import Caller, CallStore
 from refraction.serving.hook.agents import HookEvent, catalog_of, context_of
 
 _AS_WRITTEN = {"references": False, "insert_calls": False, "reorder": False}
@@ -96,12 +96,12 @@ class Hook:
         """Give the ledger the results that the transcript and the event have."""
         if not (self._is_limited(event.tool) if event.tool else Retention(self.policy).limits):
             return
-        keeper = Keeper(self.policy, self._ledger())
-        tracking = keeper.tracking(_caller(event), context_of(event, self.policy, self.context))
+        store = CallStore(self.policy, self._ledger())
+        tracking = store.tracking(_caller(event), context_of(event, self.policy, self.context))
         tracking.messages = _history(*turns_of(event), Catalog(()), self.policy)
         tracking.observe()
-        if keeper.ledger and self.ledger is None and not event.tool:
-            keeper.ledger.forget("", idle=_KEPT_DAYS * 86_400)  # a session that is resumed brings its transcript
+        if store.ledger and self.ledger is None and not event.tool:
+            store.ledger.forget("", idle=_KEPT_DAYS * 86_400)  # a session that is resumed brings its transcript
 
     def _is_limited(self, tool: str) -> bool:
         retention = Retention(self.policy)

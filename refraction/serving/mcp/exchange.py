@@ -18,7 +18,7 @@ from refraction.model.questions import Question
 from refraction.model.values import Json, printable
 from refraction.runtime import Decision, Guard
 from refraction.runtime.audit import name_fault
-from refraction.runtime.decision import withdraw, workings_of
+from refraction.runtime.decision import internals_of, withdraw
 from refraction.runtime.modes import only_observes
 from refraction.runtime.tracking import Caller
 from refraction.serving.context import ContextFile, objecting
@@ -117,14 +117,14 @@ class CallJudge:
 
     def answered(self, decision: Decision, response: dict[str, Json]) -> bool:
         """Record a call's result. Returns whether its approval is valid again, as the server first wants more input."""
-        workings, call = workings_of(decision), decision.calls[0]
+        internals, call = internals_of(decision), decision.calls[0]
         result = _result_in(response)
-        workings.tracking.settle(call, result, workings.reserved.get(call.step))
+        internals.tracking.settle(call, result, internals.reserved.get(call.step))
         # A host may well repeat a valid call until the server is ready for it.
-        if result.is_amiss and not is_timeout(result.error) and workings.tracking.state:
-            workings.tracking.state.end_turn()
-        if is_postponed := bool(workings.approving.used) and _wants_input(response):
-            workings.approving.give_back()
+        if result.is_amiss and not is_timeout(result.error) and internals.tracking.state:
+            internals.tracking.state.end_turn()
+        if is_postponed := bool(internals.approving.used) and _wants_input(response):
+            internals.approving.give_back()
         return is_postponed
 
     def end(self, conversation: str) -> None:
