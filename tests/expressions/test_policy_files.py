@@ -1,7 +1,7 @@
 import pytest
 
 from refraction import FileError, Policy
-from tests.core.test_cli import run
+from tests.cli.test_commands import run
 
 HEAD = "records:\n  order: {lookup: get, key: id}\nrules:\n  - tools: [pay]\n"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from refraction import FileError, Guard, OptionError, Policy, refract
-from tests.core.test_cli import run
+from tests.cli.test_commands import run
 from tests.history.shop import PENDING, RECORDS, SHOP, TOOLS, codes, did, looked_up, reply, ruled, says, tool, user
 
 CANCEL = ("cancel_order", {"order_id": "A-1001"})
