@@ -14,7 +14,8 @@ from refraction.api.request import checked_context
 from refraction.history import History
 from refraction.history.calls import UNREADABLE
 from refraction.history.failures import as_refusal
-from refraction.messages.events import Prompt
+from refraction.history.history import framework_history
+from refraction.messages.events import Gap, Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.questions import Question
 from refraction.model.values import Json
@@ -24,6 +25,7 @@ from refraction.runtime.audit import logger, trace_fault
 from refraction.runtime.conversations import memory_name
 from refraction.runtime.decision import acceptable_name, distinct_ids, internals_of, withdraw_off_loop
 from refraction.runtime.driver import Driver
+from refraction.runtime.guard import message_reader
 from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."
@@ -48,6 +50,16 @@ class ModelReply(NamedTuple):
     """A person's, by the ids of their questions."""
     asks_people: bool = True
     """False leaves each approval open, for the adapter to ask about."""
+
+
+def history_of(
+    guard: Guard, caller: Caller, messages: Sequence[Any], instructions: str = "", gap: Gap | None = None
+) -> History:
+    """Read a framework's messages. Within one run, each message is read only once."""
+    opening = framework_history((), instructions=instructions, gap=gap)
+    history = opening.followed_by(message_reader(guard, caller).events(messages))
+    history.messages = messages
+    return history
 
 
 def context_of(context: HostContext, run: Any) -> _ContextSource:

@@ -105,7 +105,7 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         """Ask the model, and return its response with the calls repaired or blocked."""
         with _listening() as streamed:
             response = await driver.either(handler, handler, request)
-        reply = _Reply(request, response, streamed, self._context, pauses=can_pause(self.guard))
+        reply = _Reply(self.guard, request, response, streamed, self._context)
         revised = reply.revised(await decide(driver, self.guard, reply.turn))
         if message := latest_turn(revised.result)[0]:
             self._passed.note(message)
@@ -152,7 +152,9 @@ class RefractionMiddleware(AgentMiddleware[Any, Any, Any]):
         before = messages[: next(place for place, one in enumerate(messages) if one is message)]
         before += [AIMessage("", tool_calls=[*beside])] if beside else []
         specs = tool_specs({one.name: one for one in (*request.runtime.tools, request.tool) if one}.values())
-        turn = read_reply(AIMessage("", tool_calls=[request.tool_call], id=message.id), specs, before, (), instructions)
+        turn = read_reply(
+            self.guard, AIMessage("", tool_calls=[request.tool_call], id=message.id), specs, before, (), instructions
+        )
         return turn._replace(context=context_of(self._context, get_runtime()))
 
     def _edited(self, request: ToolCallRequest) -> ApprovalLoop | None:
@@ -180,20 +182,19 @@ class _Reply:
 
     def __init__(
         self,
+        guard: Guard,
         request: ModelRequest[Any],
         response: ModelResponse[Any],
         streamed: "_StreamListener",
         context: HostContext,
-        *,
-        pauses: bool,
     ) -> None:
         self._response = response
         self._message = latest_turn(response.result)[0] or AIMessage("")
         self._others = _output_tools(request.response_format)
         history = request.state["messages"] if request.state else request.messages
         message, specs = streamed.restored(self._message), tool_specs(request.tools)
-        turn = read_reply(message, specs, history, self._others, request.system_prompt or "")
-        self.turn = turn._replace(context=context_of(context, request.runtime), asks_people=not pauses)
+        turn = read_reply(guard, message, specs, history, self._others, request.system_prompt or "")
+        self.turn = turn._replace(context=context_of(context, request.runtime), asks_people=not can_pause(guard))
 
     def revised(self, decision: Decision) -> ModelResponse[Any]:
         held = {} if self.turn.asks_people else _marks(decision)

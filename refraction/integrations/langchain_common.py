@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, 
 from contextlib import suppress
 from typing import Any
 
-from refraction.history.history import framework_history
 from refraction.integrations import needs_extra
 from refraction.integrations.adapter import (
     ModelReply,
@@ -17,6 +16,7 @@ from refraction.integrations.adapter import (
     changes_nothing,
     decide,
     feedback_by_id,
+    history_of,
 )
 from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.questions import Question
@@ -87,6 +87,7 @@ def tool_specs(tools: Iterable[Any]) -> list[Json]:
 
 
 def read_reply(
+    guard: Guard,
     message: AIMessage,
     specs: list[Json],
     history: Sequence[AnyMessage],
@@ -109,12 +110,8 @@ def read_reply(
             }
         )
     before = _as_they_ran([one for one in history if one is not message])
-    return ModelReply(
-        reply,
-        specs,
-        _conversation(history)._replace(reply=message.id),
-        framework_history(before, instructions=instructions),
-    )
+    caller = _conversation(history)._replace(reply=message.id)
+    return ModelReply(reply, specs, caller, history_of(guard, caller, before, instructions))
 
 
 def apply_decision(
@@ -159,6 +156,8 @@ def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMes
 
 def _as_they_ran(history: list[AnyMessage]) -> list[AnyMessage]:
     """Put each call that a reviewer edited into the history in place of the model's own."""
+    if not any(EDITED_MARK in getattr(message, "response_metadata", ()) for message in history):
+        return history
     edits: dict[str | None, Json] = {}
     for place, message in reversed([*enumerate(history)]):
         if isinstance(message, ToolMessage) and (edit := message.response_metadata.get(EDITED_MARK)):

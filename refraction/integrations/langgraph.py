@@ -57,7 +57,9 @@ def guard_node(
                 f"guard_node replaces a message by its id, so {messages_key} needs add_messages as reducer"
             )
         pending = written.model_copy(update={"tool_calls": pending_calls(state, messages_key)}) if answers else written
-        turn = read_reply(pending, specs, messages[: -1 - len(answers)])._replace(context=context_of(context, state))
+        turn = read_reply(chosen, pending, specs, messages[: -1 - len(answers)])._replace(
+            context=context_of(context, state)
+        )
         edited = [call["args"] for call in written.tool_calls if passed.is_same(written, call) is False]
         return pending, with_reviewer_edit(turn, edited) if edited else turn
 

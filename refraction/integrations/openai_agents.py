@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from refraction.api.result import request_of
 from refraction.errors import OptionError
 from refraction.history.failures import NOT_RUN
-from refraction.history.history import History, framework_history
+from refraction.history.history import History
 from refraction.integrations import adapter, needs_extra
 from refraction.integrations.adapter import HostContext, ModelReply, RawCall, RevisedCall
 from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
@@ -196,7 +196,7 @@ class _GuardedModel(Model):
             reply,
             request.specs(),
             request.conversation(),
-            request.history(),
+            request.history(self._guard),
             adapter.context_of(self._context, self._agent),
             {**_current_run().approved},
         )
@@ -278,11 +278,11 @@ class _Request:
         stored = self.given.get("conversation_id")
         return Caller(stored or _current_run().id, is_made_up=not stored)
 
-    def history(self) -> History:
+    def history(self, guard: Guard) -> History:
         given = self.given
         items = [("user", given["input"])] if isinstance(given["input"], str) else [*map(_as_written, self._history)]
         gap = next((Gap(hides=hides) for key, hides in _KEPT_ELSEWHERE.items() if given.get(key)), None)
-        return framework_history(items, instructions=given["system_instructions"] or "", gap=gap)
+        return adapter.history_of(guard, self.conversation(), items, given["system_instructions"] or "", gap)
 
     def refused(self) -> Iterator[Step]:
         """The held calls that a person has just refused. The SDK answers them itself."""

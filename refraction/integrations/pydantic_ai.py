@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from refraction.history.history import framework_history
 from refraction.integrations import adapter, needs_extra
 from refraction.integrations.adapter import HostContext, ModelReply, RawCall, RevisedCall
 from refraction.model.calls import Step
@@ -127,9 +126,10 @@ class RefractionCapability(AbstractCapability[Any]):
         specs: list[Json],
         later: Sequence[ModelMessage] = (),
     ) -> ModelReply:
-        history = framework_history([*takewhile(lambda message: message is not response, ctx.messages), *later])
+        messages = [*takewhile(lambda message: message is not response, ctx.messages), *later]
         conversation, is_made_up = ctx.conversation_id or ctx.run_id, not ctx.conversation_id
         caller = Caller(conversation, is_made_up=is_made_up, reply=response.timestamp.isoformat())
+        history = adapter.history_of(self.guard, caller, messages)
         return ModelReply(reply, specs, caller, history, adapter.context_of(self._context, ctx))
 
     async def handle_deferred_tool_calls(self, ctx: RunContext[Any], *, requests: Any) -> None:

@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 from refraction.errors import OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned
-from refraction.history.history import known_calls
+from refraction.history.history import Event, known_calls, read_events
 from refraction.history.tracked import Fingerprints, TrackedCall
+from refraction.messages.conversations import Reply
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.names import ToolNames
@@ -121,6 +122,38 @@ def memory_name(tool: str) -> str:
     return re.sub(r"[^\w-]", "_", tool)
 
 
+class MessageReader:
+    """Reads a framework's messages into events, and on the next turn reads only those that are new.
+
+    If an earlier message, or one of its `parts`, has been given another value, it reads them all again.
+    """
+
+    def __init__(self) -> None:
+        self._read: tuple[list[Any], list[Event]] = [], []
+        """The values of the messages that have been read, and their events. Threads replace the pair as a whole."""
+
+    def events(self, messages: Sequence[Any]) -> list[Event]:
+        (known, events), values = self._read, [*map(_values_of, messages)]
+        try:
+            is_same = values[: len(known)] == known
+        except Exception:  # a tool may return anything, and arrays refuse to be compared
+            is_same = False
+        events = events + read_events(messages[len(known) :]) if is_same else read_events(messages)
+        if events and type(events[-1]) is not Reply:  # the next message might belong to that reply
+            self._read = values, events
+        return events
+
+
+def _values_of(message: Any) -> list[Any]:
+    fields = message if type(message) is dict else getattr(message, "__dict__", None)
+    if fields is None:
+        return [message]
+    values = [type(message), *fields.values()]
+    if type(parts := fields.get("parts")) is list:
+        values += map(_values_of, parts)
+    return values
+
+
 class Conversation:
     """What a guard keeps of one conversation. Its methods are thread-safe, and never wait for a ledger."""
 
@@ -132,6 +165,8 @@ class Conversation:
         """Those that the policy reads or traces values to, in the order in which they ended."""
         self.is_whole = False
         """Whether messages have shown it from its start."""
+        self.reader = MessageReader()
+        """It holds the messages, so it is dropped when the turn ends."""
         self.fingerprints = Fingerprints()
         self.version = 0
         """It changes whenever `calls` do."""
@@ -226,6 +261,7 @@ class Conversation:
         with self._lock:
             self._recent.clear()
             self._running.clear()
+            self.reader = MessageReader()
             for call in self.calls:
                 call.turns_ago += 1
 

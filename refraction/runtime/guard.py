@@ -28,7 +28,14 @@ from refraction.planning.goals import read_called
 from refraction.runtime.arguments import Binder, has_json_form, json_view
 from refraction.runtime.asking import CheckApprovals, OnQuestion, Questioner, UsedApprovals, checked_callback
 from refraction.runtime.audit import AuditLog, AuditTarget, logger, trace_fault
-from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id, checked_memory, positive
+from refraction.runtime.conversations import (
+    NO_OUTPUT,
+    Conversation,
+    MessageReader,
+    checked_id,
+    checked_memory,
+    positive,
+)
 from refraction.runtime.decision import BlockedCallError, Decision, internals_of, withdraw_off_loop
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.judging import BatchPolicies, CheckInputs, ReplyCheck, Reporter, batch_policies
@@ -320,6 +327,12 @@ def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
 def ledger_tracking(guard: Guard, context: Mapping[str, Any] | None) -> Tracking | None:
     """This thread's or task's calls, if the guard's limits read them from a ledger. A method would be public."""
     return guard._tracking(None, context) if guard._store.ledger and guard._store.retention.limits else None
+
+
+def message_reader(guard: Guard, caller: Caller) -> MessageReader:
+    """Return the reader of a conversation's messages. A method would be public."""
+    state = guard._known(caller)
+    return state.reader if state else MessageReader()
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
