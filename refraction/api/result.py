@@ -200,7 +200,7 @@ def _as_result(request: Request, verdict: Verdict) -> Result:
 
 
 def deliverable(request: Request, calls: Sequence[Call]) -> list[Call]:
-    """Resolve references to the memory.
+    """Return the calls as they can go to tools that know nothing of references, with those to the memory resolved.
 
     References between steps stay in a labelled sequence, whose runner resolves them. In a plain batch of calls
     nothing would, so there a call that reads another is held back until that one has run.

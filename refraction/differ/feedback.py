@@ -61,7 +61,7 @@ def _call_lines(
     shown = show_call(call)
     changed = written is None or written.name != call.name or show_call(written) != shown
     if not (issues or questions or changed or call.runnable):
-        lines.append("- It depends on a call that could not run.")
+        lines.append("- It depends on a call that has not run. Send it again after that one.")
     lines += (f"- {doubt[0].upper()}{doubt[1:]}." for doubt in doubts if not call.runnable)
     if unanswerable := [ask for ask in questions if (ask.value_schema or {}).get("enum") == []]:
         lines.append(
