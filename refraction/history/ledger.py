@@ -106,6 +106,8 @@ _LOCK = sql.text("SELECT pg_advisory_xact_lock(:key)")
 
 
 class UnknownCall(NamedTuple):
+    """A call that counts against a limit, though it may not have acted."""
+
     token: str
     time: float
     subjects: list[str]
@@ -116,6 +118,8 @@ class UnknownCall(NamedTuple):
 
 
 class Forgotten(NamedTuple):
+    """How much `Ledger.forget` has deleted."""
+
     keys: int
     calls: int
 
@@ -321,7 +325,7 @@ class Ledger:
 
     @contextmanager
     def _transaction(self, *locks: str) -> Iterator[sql.Connection]:
-        """With no lock, it may only read, or be one statement."""
+        """Open a transaction that holds these locks. With none, it may only read, or be one statement."""
         self._leave_inherited_connections()
         with self._errors_named():
             # SQLite would go on with a file that is gone, and that no other process sees.
@@ -335,7 +339,7 @@ class Ledger:
         weakref.finalize(self, _close, self._engine, self._process)
 
     def _leave_inherited_connections(self) -> None:
-        """A forked worker must neither use nor close its parent's connections."""
+        """In a forked worker, drop the parent's connections without using or closing them."""
         if self._process != os.getpid():
             self._engine.dispose(close=False)
             self._own_the_connections()
@@ -352,7 +356,10 @@ class Ledger:
 
     @contextmanager
     def _locked(self, locks: tuple[str, ...]) -> Iterator[sql.Connection]:
-        """SQLite has one writer at a time. PostgreSQL locks each key, so that users do not wait for each other."""
+        """Begin a transaction and take the locks.
+
+        SQLite has one writer at a time, and PostgreSQL locks each key alone.
+        """
         with ExitStack() as stack:
             for is_last in (False, True):
                 connection = stack.enter_context(self._engine.connect())
@@ -370,7 +377,7 @@ class Ledger:
             connection.commit()
 
     def _prepared(self) -> float:
-        """When the ledger was made."""
+        """Make the tables if they are missing, check the format, and return when the ledger was made."""
         absent = f"there is no ledger at {self}"
         if self._is_sqlite:
             with self._opening:
@@ -401,7 +408,7 @@ class Ledger:
         return float(about.created)
 
     def _use_write_ahead_log(self) -> None:
-        """SQLite does not wait for a lock to do this, so processes that start together must try again."""
+        """Turn on SQLite's write-ahead log. That waits for no lock, so processes that start together must try again."""
         deadline = time.monotonic() + _PATIENCE
         while True:
             try:

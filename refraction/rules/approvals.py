@@ -82,7 +82,7 @@ class Approvals:
         return bool(told) and _reasons_of(waiting) <= told
 
     def question(self, place: int, step: int, errors: Sequence[Issue]) -> Question | None:
-        """None unless an approval is all that a call with these errors lacks."""
+        """Return the question for a call with these errors, or None unless an approval is all that it lacks."""
         if not (errors and all(map(waits_for_person, errors)) and (ticket := self.ticket(place))):
             return None
         told = dict.fromkeys(printable(issue.message) for issue in errors)
@@ -94,7 +94,10 @@ class Approvals:
         )
 
     def questions(self, calls: Sequence[Call], issues: Iterable[Issue], others: Iterable[Question]) -> list[Question]:
-        """For the flow's calls. One that has `others` to answer is asked about later, when its values are final."""
+        """Return the questions for the flow's calls.
+
+        One that has `others` to answer is asked about when its values are final.
+        """
         holding = (one for one in issues if one.severity == "error" and (one.code in HOLDING or waits_for_person(one)))
         errors = grouped((issue.step, issue) for issue in holding)
         unsettled = {question.step for question in others}
@@ -106,7 +109,7 @@ class Approvals:
         return [*filter(None, found)]
 
     def ticket(self, place: int) -> Ticket | None:
-        """None if a value of the call is not known yet."""
+        """Return what an approval of this call would be for, or None if one of its values is not known yet."""
         tool = self._flow.steps[place].name
         if tool not in self._tickets:
             self._tickets[tool] = dict(self._tickets_of(tool))
@@ -137,7 +140,10 @@ class Approvals:
         return None
 
     def _was_refused(self, place: int) -> bool:
-        """Since the user's last word, so that a model cannot wear a person down by sending the call again."""
+        """Whether a person has refused this call since the user last spoke.
+
+        A model must not wear them down by resending it.
+        """
         history = self._context.history
         if history is None or history.messages is None:
             return False
@@ -165,13 +171,13 @@ def approved(place: int, issues: list[Issue]) -> list[Issue]:
 
 
 def subject_of(call: Step, context: Context) -> str:
-    """Equal for one tool with equal values, in one conversation. Without its name, the context says whose it is."""
+    """Digest a call's tool, values and conversation. If that has no name, the context says whose call it is."""
     nulls = sorted(name for name, value in call.arguments.items() if value is None)
     return digest([context.conversation or context.host, fingerprint_of("", None, call.name, call.arguments), nulls])
 
 
 def _reasons_of(issues: Iterable[Issue]) -> set[str]:
-    """A rule goes by its title, since its message may quote values that change while the person thinks."""
+    """Digest each reason to ask. A rule goes by its title, since its message may quote values that change meanwhile."""
     return {
         digest([issue.code, title])[:8]
         for issue in issues

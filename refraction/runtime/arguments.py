@@ -282,7 +282,7 @@ def real_arguments(
 
 
 def _refuse_records(place: int, path: Path, references: list[Reference], known: Memory) -> None:
-    """A text must not show all the fields of a record, and most tools do not declare that they give one."""
+    """Raise `UnfitError` if a reference would write a whole record into a text, which would show all its fields."""
     for reference in references:
         result = known[reference.label]
         if holds_record(look_up(result, reference.keys), may_be_wrapped=True):
@@ -290,7 +290,10 @@ def _refuse_records(place: int, path: Path, references: list[Reference], known: 
 
 
 def _content(value: Any, schema: Schema) -> Any:
-    """What a result holds, if that fits where the result itself does not. An MCP result's own fields never count."""
+    """Return what a result holds, if that fits where the result itself does not.
+
+    An MCP result's own fields never count.
+    """
     if isinstance(value, list) and schema.items and value and all(map(is_mcp_result, value)):  # a fan-out's outputs
         return [_content(item, schema.items) for item in value]
     held = [text, *result_contents(value)] if (text := text_of_blocks(value)) is not None else result_contents(value)

@@ -119,14 +119,17 @@ _MAX_SUBJECTS = 100_000
 
 
 class CountChange(NamedTuple):
-    """By subject, the counts of used approvals before and after some calls were let through."""
+    """The counts of used approvals, by subject, before and after some calls were allowed."""
 
     before: Mapping[str, int]
     after: Mapping[str, int]
 
 
 class UsedApprovals:
-    """Its methods raise `LedgerError`. Without a ledger it knows the latest 100,000 calls that were approved."""
+    """Counts the approvals that are used up, in the ledger if there is one. Its methods raise `LedgerError`.
+
+    Without a ledger, it knows the latest 100,000 calls that were approved.
+    """
 
     def __init__(self, ledger: "Ledger | None" = None) -> None:
         self._ledger = ledger
@@ -148,7 +151,7 @@ class UsedApprovals:
         return use if self._change(*use) else None
 
     def give_back(self, use: CountChange) -> None:
-        """For calls that did not go out after all."""
+        """Make approvals good again, because their calls did not run after all."""
         self._change(use.after, use.before)
 
     def _change(self, before: Mapping[str, int], after: Mapping[str, int]) -> bool:
@@ -171,11 +174,14 @@ NO_LEDGER = "It needs an approval, and the ledger that keeps those cannot be rea
 
 
 class CheckApprovals:
-    """`audit` and `conversation` are for the executor, which may ask after the decision is written."""
+    """The approvals of one check: it learns which are still good, and uses them up.
+
+    `audit` and `conversation` are for the executor, which writes rows of its own after the decision's.
+    """
 
     def __init__(self, store: UsedApprovals, audit: AuditLog | None = None, conversation: Hashable = None) -> None:
         self._store, self.audit, self.conversation = store, audit, conversation
-        self.is_cut_off = False
+        self.is_unreachable = False
         """Whether the ledger could not be reached."""
         self.used: dict[int, Ticket] = {}
         """By step, the approvals that this check has used up."""
@@ -183,47 +189,50 @@ class CheckApprovals:
         self._use: CountChange | None = None
 
     def updated(self, result: Result, steps: Collection[int | None]) -> Result:
-        """The same result, unless approvals for the calls of these steps have been used that it does not know of."""
+        """Judge the result again if approvals for these steps have been used since. Else return the same object."""
         subjects = {ticket.subject for ticket in tickets_of(result, steps).values()} - self._known.keys()
         self._known |= dict.fromkeys(subjects, 0) | self.counts(subjects)
         request, counts = live_request(result), {subject: count for subject, count in self._known.items() if count}
         return result if counts == request.approvals_used else run(dataclasses.replace(request, approvals_used=counts))
 
     def use(self, result: Result, steps: Collection[int]) -> bool:
-        """False if the calls of these steps must be judged again, as when another check was quicker."""
+        """Use up the approvals of these steps.
+
+        False if they must be judged again, as when another check was quicker.
+        """
         if not (tickets := tickets_of(result, steps)):
             return True
-        with self._minding_the_ledger():
+        with self._noting_failure():
             self._use = self._store.use(tickets.values(), self._known)
         self.used, self._known = tickets if self._use else {}, {}
         return self._use is not None
 
     def use_one(self, ticket: Ticket, known: Mapping[str, int]) -> bool:
-        """For a call that starts at once."""
-        with self._minding_the_ledger():
+        """Use up the approval of a call that starts at once. False if another check was quicker."""
+        with self._noting_failure():
             return self._store.use([ticket], known) is not None
         return False
 
     def counts(self, subjects: Collection[str]) -> dict[str, int]:
-        with self._minding_the_ledger():
-            return self._store.counts(subjects) if subjects and not self.is_cut_off else {}
+        with self._noting_failure():
+            return self._store.counts(subjects) if subjects and not self.is_unreachable else {}
         return {}
 
     def give_back(self, but: Container[int] = ()) -> None:
-        """For calls that do not go out after all, `but` for those of these steps."""
+        """Make the used approvals good again, `but` for those of these steps."""
         used, self.used = self.used, {step: ticket for step, ticket in self.used.items() if step in but}
         subjects = {ticket.subject for ticket in used.values()} - {ticket.subject for ticket in self.used.values()}
         if self._use and subjects:
-            with self._minding_the_ledger():
+            with self._noting_failure():
                 self._store.give_back(CountChange(*({one: counts[one] for one in subjects} for counts in self._use)))
 
     @contextmanager
-    def _minding_the_ledger(self) -> Iterator[None]:
+    def _noting_failure(self) -> Iterator[None]:
         try:
             yield
         except LedgerError as error:
             logger.error("%s", error)
-            self.is_cut_off = True
+            self.is_unreachable = True
 
 
 class ApprovalReview:
@@ -236,12 +245,18 @@ class ApprovalReview:
         self._waiting = grouped((issue.step, issue) for issue in result.issues if waits_for_person(issue))
 
     def as_if_approved(self, call: Call) -> Call:
-        """The limits judge a call before a person is asked about it. `issues` still holds it."""
+        """Return a held call as runnable, so that the limits judge it before a person is asked.
+
+        `issues` still holds it.
+        """
         ticket = self._approvals.ticket(self._places[call.step]) if call.step in self._asked else None
         return call.model_copy(update={"status": "valid", "arguments": ticket.call.arguments}) if ticket else call
 
     def issues(self, step: int, place: int, issues: list[Issue]) -> list[Issue]:
-        """`place` is the call's among those that the limits judge."""
+        """Return a call's issues with the answers applied.
+
+        `place` is its place among the calls that the limits judge.
+        """
         issues = [*self._waiting.get(step, ()), *issues]
         if not (issues and step in self._places):
             return issues
@@ -254,7 +269,7 @@ class ApprovalReview:
 
 
 def note_approval(audit: AuditLog | None, conversation: Hashable, call: Step, state: str) -> None:
-    """For a question or an answer that no decision's row has. It comes when calls have run, so it must not raise."""
+    """Log a question or an answer that no decision's row has. It does not raise, since calls may have run by then."""
     if audit:
         name = conversation_field(conversation)
         values = {"arguments": call.arguments} if audit.values else {}
@@ -265,7 +280,7 @@ def note_approval(audit: AuditLog | None, conversation: Hashable, call: Step, st
 
 
 def with_approval_questions(result: Result) -> Result:
-    """After its issues have changed."""
+    """Return the result with its approval questions made anew, after its issues have changed."""
     others = [question for question in result.questions if not question.is_approval]
     questions = _approvals_of(result).questions(result.calls, result.issues, others)
     return result.model_copy(update={"questions": [*others, *questions]})
@@ -276,6 +291,7 @@ def _approvals_of(result: Result) -> Approvals:
 
 
 def tickets_of(result: Result, steps: Collection[int | None]) -> dict[int, Ticket]:
+    """Return what an approval of each of these steps would be for."""
     if not steps:
         return {}
     approvals = _approvals_of(result)

@@ -119,7 +119,7 @@ def read_audit(path: str | os.PathLike[str], kind: str | None = None) -> Iterato
 
 
 def _values(text: str) -> Iterator[tuple[int, Json]]:
-    """Each with the number of its line. A line that is neither JSON nor torn gives None."""
+    """Yield each line's number and JSON value. A line that is neither JSON nor a torn row gives None."""
     salvaged: Counter[str] = Counter()
     for number, line in enumerate(text.split("\n"), 1):
         if salvaged[line]:  # its writer saw that it had run into a torn line, and wrote it again
@@ -163,7 +163,7 @@ def _ends_mid_line(path: pathlib.Path) -> bool:
 
 
 def _append_line(path: pathlib.Path, line: bytes) -> None:
-    """Write it again if it ran into a torn line. A look beforehand could be overtaken by the writer that tears."""
+    """Append a line, and again if it ran into a torn one. A look beforehand could be overtaken by the other writer."""
     for _ in range(_MAX_WRITES):
         if _append(path, line):
             return
@@ -224,7 +224,7 @@ class LateEdits(NamedTuple):
 
 
 def describe(result: Result, *, values: bool = False, answered: Sequence[Answered] = ()) -> dict[str, Json]:
-    """The `status`, `calls`, `issues`, `edits` and `questions` of a row."""
+    """Return the `status`, `calls`, `issues`, `edits` and `questions` of a decision's row."""
     writer = _Writer(result, values)
     return {
         "status": result.status,
@@ -246,6 +246,8 @@ def _identity(edit: Edit) -> tuple[Json, ...]:
 
 
 class _Writer:
+    """Writes the parts of a row, with values or redacted."""
+
     def __init__(self, result: Result, values: bool) -> None:
         request = request_of(result)
         catalog = request.catalog if request else Catalog(())
@@ -323,7 +325,7 @@ class _Writer:
         return name if self._values else self._redaction.name(name)
 
     def _path(self, name: str | None, path: Path) -> list[str | int]:
-        """The keys of a free-form object are data, such as the addresses in `{"scores": {"ann": 3}}`."""
+        """Redact a path. The keys of a free-form object are data, such as the names in `{"scores": {"ann": 3}}`."""
         tool = self._catalog.get(name or "")
         schema = tool.input if tool else ANYTHING
         keys: list[str | int] = []
@@ -369,13 +371,16 @@ def safe_name(name: Json) -> Json:
 
 
 class Redaction:
-    """For one reply, whose calls are `steps`."""
+    """Says which of the names and ids in one reply a log may hold. `steps` are the reply's calls."""
 
     def __init__(self, catalog: Catalog, policy: Policy, steps: Sequence[Step] = ()) -> None:
         self._catalog, self._policy, self._steps = catalog, policy, steps
 
     def name(self, name: Json, known: Collection[str] = ()) -> Json:
-        """A tool's name, a parameter's or a label, or else `HIDDEN`. `known` are names that its place may have."""
+        """Return the name of a tool, a parameter or a label, or else `HIDDEN`.
+
+        `known` are the names expected in its place.
+        """
         if not isinstance(name, str):
             return safe_name(name)
         tool = self._catalog.get(name)
@@ -385,7 +390,10 @@ class Redaction:
         return name if is_kept else HIDDEN
 
     def id(self, call_id: str | None) -> str | None:
-        """It is kept if it has a provider's prefix or is a count, and holds none of the reply's values."""
+        """Return a call's id if it has a provider's prefix or is a count, and holds no value of the reply.
+
+        Else `HIDDEN`.
+        """
         if call_id is None:
             return None
         return call_id if _ID.fullmatch(call_id) and not any(value in call_id for value in self._values) else HIDDEN
@@ -449,9 +457,9 @@ _CAUSES, _FRAMES = 5, 4
 
 
 def name_fault(fault: BaseException) -> str:
-    """Its type, with the system's words for its error number. Only the audit log's own error is told in full.
+    """Name an exception by its type, with the system's words for its error number.
 
-    Any other message may hold an argument's value.
+    Its message may hold an argument's value, so only the audit log's own error is told in full.
     """
     frames = traceback.walk_tb(fault.__traceback__)
     if isinstance(fault, FileError) and any(frame.f_code is AuditLog.write.__code__ for frame, _ in frames):
@@ -461,7 +469,7 @@ def name_fault(fault: BaseException) -> str:
 
 
 def trace_fault(fault: BaseException) -> str:
-    """For a log, in place of `exc_info`: the type of the exception and of each cause, and where each was raised."""
+    """Name an exception and each of its causes, with where each was raised. Logs use this in place of `exc_info`."""
     chain: list[BaseException] = []
     link: BaseException | None = fault
     while link is not None and len(chain) < _CAUSES:

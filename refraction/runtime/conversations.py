@@ -29,6 +29,8 @@ _RECENT_RECORDS = 1000
 
 
 class Retention:
+    """Says which calls a policy reads later, and so how much of each is kept and for how long."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.limits = [rule for rule in policy.rules if rule.reads_calls]
@@ -50,11 +52,12 @@ class Retention:
         return [rule for rule in self.limits if counts(rule, tool)]
 
     def reserves(self, tool: str) -> bool:
-        """Whether a call to it matters while it still runs."""
+        """Whether a call to this tool matters while it still runs."""
         is_change = any(record.is_changed_by(tool) for record in self._records)
         return self._shows_all or is_change or bool(self.limits_counting(tool))
 
     def reads(self, tool: str) -> bool:
+        """Whether the policy reads earlier calls to this tool."""
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
 
     def keeps_in_memory(self, tool: str, *, is_only_copy: bool) -> bool:
@@ -62,18 +65,18 @@ class Retention:
         return tool in self._firsts or tool in self._of_records or self._lasts(tool, is_only_copy)
 
     def kept_result(self, call: PastCall, result: Returned, *, is_traced: bool = False) -> Returned:
-        """A copy with its outcome fixed, and with its value only if something reads that."""
+        """Copy a result with its outcome fixed. The copy has the value only if something reads it."""
         outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
         return result.kept(outcome, with_value=is_traced or self._reads_results or call.tool in self._of_records)
 
     def lasting(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
-        """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""
+        """Return the calls that must never be evicted, since a rule might pass without them."""
         is_lasting = {tool: self._lasts(tool, is_only_copy) for tool in {call.tool for call in calls}}
         tools = self._with_their_records((tool for tool, lasts in is_lasting.items() if lasts), calls)
         return [call for call in calls if call.tool in tools]
 
     def still_read(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
-        """Without those that can no longer matter, and the oldest of the records' calls."""
+        """Return the calls that can still matter. Of those that tell of records, only the latest are kept."""
         firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
         # An old look-up must not outlive the change that came after it.
         whole = self._with_their_records((tool for tool in firsts if tool in self._of_records), calls)
@@ -189,7 +192,7 @@ class Conversation:
         self._output_names: frozenset[str] = frozenset()
 
     def history(self, without: Container[TrackedCall] = (), *, may_lack_results: bool = False) -> History | None:
-        """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
+        """Return its calls as a history, or None if there is nothing to tell. A call that still runs stands last."""
         lacks_results = self.lacks_results or may_lack_results
         if self._retention.is_idle and not (self._recent or self.calls or lacks_results):
             return None
@@ -201,6 +204,7 @@ class Conversation:
             return history
 
     def add(self, calls: Iterable[TrackedCall], *, are_running: bool = False) -> None:
+        """Add calls, and now and then drop those that can no longer matter."""
         with self._lock:
             for call in calls:
                 self.calls.append(call)
@@ -212,7 +216,7 @@ class Conversation:
                 self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
 
     def end(self, call: TrackedCall) -> None:
-        """A reserved call has its result."""
+        """Move a call behind the others, now that it has its result."""
         with self._lock:
             self._running.pop(id(call), None)
             place = next((place for place in reversed(range(len(self.calls))) if self.calls[place] is call), None)
@@ -245,12 +249,13 @@ class Conversation:
                     self.end(call)
 
     def begin_reply(self) -> None:
+        """Start the next reply in the count of repeats."""
         with self._lock:
             if self._recent and self._recent[-1]:
                 self._recent.append([])
 
     def note(self, call: PastCall) -> None:
-        """For the count of repeats, which starts with the turn's first call that goes amiss."""
+        """Note a call for the count of repeats, which starts with the turn's first call that goes amiss."""
         with self._lock:
             if self._recent or (call.returned and call.returned.is_amiss):
                 if not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
@@ -275,7 +280,7 @@ class Conversation:
             self._output_names -= {name}
 
     def gave(self, call: Step, output: Any = NO_OUTPUT) -> None:
-        """If it gave nothing, a reference to it must not read the call before it."""
+        """Remember a call's output. With no output, forget the older one, so that no reference reads that instead."""
         name = bare(call.label or "") or memory_name(call.name)
         with self._lock:
             if output is NO_OUTPUT:

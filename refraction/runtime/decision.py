@@ -31,7 +31,7 @@ ApprovalState: TypeAlias = Literal["asked", "approved", "refused"]
 
 
 class Internals(NamedTuple):
-    """What the executor and the adapters need of a decision, and a caller does not."""
+    """What the executor and the adapters need of a decision, and a user does not."""
 
     enforced: Result
     """The result with the statuses that the modes give its calls."""
@@ -49,7 +49,7 @@ class Internals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """Run the calls in `allowed`, and answer each of those in `blocked` with its feedback."""
+    """What a guard decided. Run the calls in `allowed`, and answer each one in `blocked` with its feedback."""
 
     mode: Mode
     result: Result
@@ -65,12 +65,12 @@ class Decision:
 
     @property
     def allowed(self) -> list[Call]:
-        """In a labelled sequence, references between calls are still text here: give the decision to `execute`."""
+        """The calls to run. References between them are still text, so give a labelled sequence to `execute`."""
         return [call for call in self.calls if call.runnable]
 
     @property
     def blocked(self) -> list[Call]:
-        """In `probe` mode, only calls whose arguments cannot be read, since there is nothing to run."""
+        """The calls that may not run. In `probe`, these are only the calls whose arguments cannot be read."""
         return [call for call in self.calls if not call.runnable]
 
     @property
@@ -107,7 +107,7 @@ class Decision:
         request = request_of(self._internals.enforced)
         if request is None or self.mode == "probe":
             return self._internals.written
-        return parser.to_native(request.parsed, presentable(request, self.calls))
+        return parser.to_native(request.parsed, well_formed(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
@@ -129,7 +129,10 @@ class Decision:
 
 
 def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
-    """Give back what was reserved for its calls, because they will not go out, `but` for those with these ids."""
+    """Give back the reservations and approvals of calls that will not run after all.
+
+    `but` has the ids of those that will.
+    """
     internals = decision._internals
     internals.tracking.release(call for call in internals.reserved.values() if call.id not in but)
     id_of = internals.tracking.caller.delivered_id or attrgetter("id")
@@ -142,14 +145,14 @@ async def withdraw_off_loop(driver: Driver, decision: Decision) -> None:
 
 
 def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:
-    """By step, where each call stands that a person was asked about, or is to be. In `probe` nobody is."""
+    """Return the state of each call's approval, by step. In `probe` nobody is asked, so there are none."""
     answered: dict[str, ApprovalState] = {APPROVED: "approved", REFUSED: "refused"}
     states = {issue.step: answered[issue.code] for issue in decision.result.issues if issue.code in answered}
     return states | {question.step: "asked" for question in decision.approvals}
 
 
 def internals_of(decision: Decision) -> Internals:
-    """A function, since whatever a `Decision` shows is public."""
+    """Return a decision's internals. This is a function, because every member of a `Decision` is public."""
     return decision._internals
 
 
@@ -171,10 +174,11 @@ class RepeatedCallError(BlockedCallError):
 # Writing a reply back in a form that its provider accepts
 
 
-def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
-    """Providers refuse a whole conversation for one call with an ill-formed name or arguments that are not JSON.
+def well_formed(request: Request, calls: Sequence[Call]) -> list[Call]:
+    """Return the calls in a form that the provider accepts in a history.
 
-    Such a call is written as if it were repaired, but only so far that no tool would take it.
+    Providers refuse a whole conversation for one call with an ill-formed name, or with arguments that are not JSON.
+    Such a call is made well-formed, but so that no tool would take it.
     """
     parsed = request.parsed
     unreadable = {issue.step: issue.found for issue in parsed.issues if issue.severity == "error"}
@@ -203,7 +207,7 @@ def acceptable_name(name: str, tools: Container[str] = ()) -> str:
 
 
 def distinct_ids(ids: Sequence[str | None]) -> list[str]:
-    """Some local models give empty ids, or one id to several calls. Each call needs its own to be answered under."""
+    """Replace each empty or repeated id, as some local models give, so that each call can be answered."""
     chosen: dict[str, None] = {}
     for call_id in ids:
         chosen[call_id if call_id and call_id not in chosen else short_id(secrets.token_hex(8))] = None

@@ -24,7 +24,7 @@ OutcomeStatus: TypeAlias = Literal["done", "failed", "timed_out", "cancelled", "
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """One call. A `blocked` one was refused, and a `skipped` one never started because of another, or a cancel."""
+    """What became of one call. A `blocked` one was refused, and a `skipped` one never started."""
 
     call: Call
     status: OutcomeStatus
@@ -47,12 +47,14 @@ class Started(NamedTuple):
     """A call that reached its tool."""
 
     outcome: Outcome
-    likeness: str
+    digest: str
     """Its arguments as they were then, since a tool may change them in place."""
 
 
 @dataclass(frozen=True, slots=True)
 class Execution:
+    """What came of running a sequence."""
+
     result: Result = field(repr=False)
     """What was run, after any answers."""
     outcomes: list[Outcome]
@@ -104,6 +106,8 @@ class Execution:
 
 
 class Resumption:
+    """Knows what earlier executions of a sequence have started, so that nothing starts twice."""
+
     def __init__(self, previous: Execution | None, retry: Iterable[Outcome]) -> None:
         if previous is not None and not isinstance(previous, Execution):
             raise OptionError(f"previous must be what execute returned, not a {type(previous).__name__}")
@@ -121,11 +125,14 @@ class Resumption:
     def started(self) -> tuple[Started, ...]:
         return (*self._now, *self._before)
 
-    def note(self, outcome: Outcome, likeness: str) -> None:
-        self._now.append(Started(outcome, likeness))
+    def note(self, outcome: Outcome, digest: str) -> None:
+        self._now.append(Started(outcome, digest))
 
-    def take(self, call: Call, likeness: str) -> Outcome | None:
-        """The outcome that this very call had in an earlier execution. Answers can renumber inserted calls."""
+    def take(self, call: Call, digest: str) -> Outcome | None:
+        """Return the outcome that this call had in an earlier execution, if any.
+
+        Answers can renumber inserted calls.
+        """
         same_tool = (
             (place, one)
             for own_step in (True, False)
@@ -134,18 +141,19 @@ class Resumption:
         )
         for place, one in same_tool:
             # An argument that is another call's output is the same object now, with whatever the tool did to it.
-            if likeness == one.likeness or likeness == likeness_of(one.outcome.arguments):
+            if digest == one.digest or digest == arguments_digest(one.outcome.arguments):
                 self._now.append(self._before.pop(place))
                 return dataclasses.replace(one.outcome, call=call)
         return None
 
 
-def likeness_of(arguments: dict[str, Any] | None) -> str:
+def arguments_digest(arguments: dict[str, Any] | None) -> str:
+    """Digest a call's real arguments."""
     return hashlib.blake2b(canonical(json_view(arguments)).encode(), digest_size=16).hexdigest()
 
 
 def _to_retry(retry: Iterable[Outcome], started: Iterable[Started]) -> set[int]:
-    """Every copy of an outcome has the very arguments that its tool got, so these tell equal calls apart."""
+    """Return the ids of the arguments of the calls to start again. These objects tell equal calls apart."""
     outcomes = list(retry) if isinstance(retry, Iterable) else [None]
     failed = {id(one.outcome.arguments) for one in started if one.outcome.status != "done"}
     again = {id(outcome.arguments) if isinstance(outcome, Outcome) else 0 for outcome in outcomes}
@@ -158,13 +166,15 @@ def _to_retry(retry: Iterable[Outcome], started: Iterable[Started]) -> set[int]:
 
 
 class Job(NamedTuple):
+    """One call that is ready to start."""
+
     place: int
     item: int
     call: Call
     arguments: dict[str, Any]
     function: Callable[..., Any]
     start: Callable[[], Any]
-    likeness: str
+    digest: str
 
 
 @dataclass(slots=True)
@@ -178,13 +188,15 @@ class Prepared:
     questions: tuple[Question, ...] = ()
 
     def outcome(self, unstarted: str) -> Outcome:
-        """`unstarted` says why the jobs that are left never started."""
+        """Return the step's outcome. `unstarted` is the reason for any job that never started."""
         parts = [Outcome(one.call, "skipped", reason=unstarted) if isinstance(one, Job) else one for one in self.parts]
         whole = _of_items(self.call, parts) if self.fans_out else parts[0]
         return dataclasses.replace(whole, edits=self.edits, questions=(*self.questions, *whole.questions))
 
 
 class Preparer:
+    """Turns a step whose sources have ended into jobs: it repairs its references, fans it out and checks its values."""
+
     def __init__(
         self,
         flow: Flow,
@@ -228,7 +240,7 @@ class Preparer:
         if spread and spread.axis:
             self._axes[place, ()] = spread.axis
         prepared.parts = [
-            (isinstance(one, Job) and self._resumption.take(one.call, one.likeness)) or one for one in parts
+            (isinstance(one, Job) and self._resumption.take(one.call, one.digest)) or one for one in parts
         ]
         prepared.fans_out = spread is not None
         return prepared
@@ -239,15 +251,18 @@ class Preparer:
             return Outcome(call, "done", arguments)
         if call.name not in self._binders:  # only `probe` lets one through
             raise UnfitError(f"There is no tool {call.name!r}.")
-        binder, likeness = self._binders[call.name], likeness_of(arguments)
+        binder, digest = self._binders[call.name], arguments_digest(arguments)
         try:
-            return Job(place, item, call, arguments, binder.function, binder.bind(arguments), likeness)
+            return Job(place, item, call, arguments, binder.function, binder.bind(arguments), digest)
         except ValueError as error:
             raise UnfitError(str(error)) from None
 
 
 def _opened_once(result: Any, label: str, keys: Mapping[Use, Path]) -> Any:
-    """A long text is not parsed again for each item, unless something reads the text or its wrapping."""
+    """Return a result already parsed, so that a long text is not parsed for each item.
+
+    Not if the text itself is read.
+    """
     paths = [path for use, path in keys.items() if use.reference.label == label]
     readings = result_contents(result) if all(paths) else []
     return next((one for one in readings if all(has_value(one, path) for path in paths)), result)
@@ -282,7 +297,10 @@ class FanOut(NamedTuple):
 def fan_out(
     flow: Flow, place: int, keys: Mapping[Use, Path], known: Memory, axes: Mapping[Axis, Axis], limit: int
 ) -> FanOut | None:
-    """None if the step is one call. `keys` has what each use reads, and `axes` the lists that line up with others."""
+    """Return the arguments of each call that a step makes over a list, or None if it is one call.
+
+    `keys` has the key path that each reference reads, and `axes` the lists that line up with others.
+    """
     tool, arguments = flow.tools[place], flow.steps[place].arguments
     starred = {use: path for use, path in keys.items() if EACH in path}
     if tool is None or not starred:
@@ -305,7 +323,7 @@ def fan_out(
 
 
 def _picks(keys: dict[Use, Path], known: Memory, axes: Mapping[Axis, Axis]) -> Iterator[dict[Use, Path]]:
-    """References to one list take the same item. Over two lists, pairs and all combinations are both likely."""
+    """Yield the key paths for each item. References to one list take the same item, and two lists are refused."""
     starred = {use: path for use, path in keys.items() if EACH in path}
     if not starred:
         yield keys

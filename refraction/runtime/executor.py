@@ -20,7 +20,7 @@ from refraction.runtime.conversations import checked_memory
 from refraction.runtime.decision import Decision, internals_of
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.execution import Execution, Job, Outcome, OutcomeStatus, Resumption
-from refraction.runtime.modes import echoes, enforce
+from refraction.runtime.modes import duplicates, enforce
 from refraction.runtime.schedule import Flag, Schedule, Settings, released
 
 Tools: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
@@ -143,11 +143,11 @@ async def _as_decided(questioner: Questioner, decision: Decision) -> Result:
     if decision.stopped or decision.fault or (result := released(decision.result)) is decision.result:
         return internals.enforced
     result = await questioner.with_checks(result)
-    return enforce(result, live_request(result), internals.usual, echoes(result.parsed)).result
+    return enforce(result, live_request(result), internals.usual, duplicates(result.parsed)).result
 
 
 def _with_memory(result: Result, known: Memory) -> Result:
-    """So that an answer may refer to these values."""
+    """Add values to a result's memory, so that an answer may refer to them."""
     request = live_request(result)
     if known:
         result = with_request(result, dataclasses.replace(request, memory={**request.memory, **known}))
@@ -249,7 +249,7 @@ def _outcome_of(task: asyncio.Task[Outcome], job: Job) -> Outcome:
 
 
 def _in_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon and no pool: a thread cannot be stopped, and one that hangs must hold up neither others nor the exit."""
+    """Run work in a daemon thread of its own. A thread cannot be stopped, and a hung one must not hold up a pool."""
     future: Future[T] = Future()
 
     def run() -> None:

@@ -112,6 +112,7 @@ class Guard:
 
     @property
     def audit(self) -> AuditLog | None:
+        """The audit log, if there is one."""
         return self._reporter.audit
 
     def check(
@@ -237,7 +238,7 @@ class Guard:
         return self._store.conversations.peek(self._setting(conversation)[0].id)
 
     def _setting(self, conversation: Hashable) -> tuple[Caller, dict[str, Json]]:
-        """The context that `Guard.conversation` has set is no other conversation's."""
+        """Return the caller and its context. The context of `Guard.conversation` applies only to that conversation."""
         caller = conversation if isinstance(conversation, Caller) else Caller(checked_id(conversation))
         if (setting := _SETTINGS.get({}).get(self)) is None:
             return caller, self.context
@@ -271,7 +272,7 @@ class Guard:
             read_called(called) if self.policy.ordering else (),
             query,
             messages,
-            {} if answers is None else _sound_answers(answers),
+            {} if answers is None else _valid_answers(answers),
         )
 
     async def _decide(self, reply: Any, inputs: CheckInputs, questioner: Questioner, tracking: Tracking) -> Decision:
@@ -316,8 +317,8 @@ class Guard:
         return batch_policies(self.policy)
 
 
-def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
-    """Checked out here, where the caller's mistake raises, and is not taken for a fault of Refraction's."""
+def _valid_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
+    """Check the answers before the reply is judged, so that a caller's mistake raises and is no fault of ours."""
     checked = checked_answers(answers)
     confirm_answers(checked)
     approval_answers(checked)
@@ -325,18 +326,18 @@ def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
 
 
 def ledger_tracking(guard: Guard, context: Mapping[str, Any] | None) -> Tracking | None:
-    """This thread's or task's calls, if the guard's limits read them from a ledger. A method would be public."""
+    """Return this thread's or task's calls, if the guard's limits read them from a ledger."""
     return guard._tracking(None, context) if guard._store.ledger and guard._store.retention.limits else None
 
 
 def message_reader(guard: Guard, caller: Caller) -> MessageReader:
-    """Return the reader of a conversation's messages. A method would be public."""
+    """Return the reader of a conversation's messages."""
     state = guard._known(caller)
     return state.reader if state else MessageReader()
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
-    """For whatever takes either a guard or a guard's options."""
+    """Return the guard, or make one from these options. Raises `OptionError` if both are given."""
     if guard is None:
         known = inspect.signature(Guard).parameters.keys() - {"catalog"}
         if unknown := sorted(options.keys() - known):
@@ -374,21 +375,21 @@ def guarded(function: F | None = None, /, *, guard: Guard | None = None, **optio
         return cast(F, type(function)(guarded(function.__func__, guard=chosen)))
     if not callable(function) or isinstance(function, type):
         raise OptionError(f"guarded goes on a function, not on {function!r}; its options are given by name")
-    gate = _Gate(function, chosen)
+    target = _GuardedFunction(function, chosen)
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        return run_sync(_Invocation(gate, args, kwargs).run(SYNC))
+        return run_sync(_Invocation(target, args, kwargs).run(SYNC))
 
     @functools.wraps(function)
     async def achecked(*args: Any, **kwargs: Any) -> Any:
-        return await _Invocation(gate, args, kwargs).run(ASYNC)
+        return await _Invocation(target, args, kwargs).run(ASYNC)
 
     return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
 
 
-class _Gate:
-    """Read on the first call, by when the annotations' forward references can be resolved."""
+class _GuardedFunction:
+    """A guarded function with its catalog. That is read on the first call, when forward references can be resolved."""
 
     def __init__(self, function: Callable[..., Any], guard: Guard) -> None:
         self.name = python_name(function).strip("<>")
@@ -405,7 +406,7 @@ class _Gate:
 
     @functools.cached_property
     def unchecked(self) -> frozenset[str]:
-        """What the host passes and the model never sees: `self`, a framework's context, withheld parameters."""
+        """The parameters that the model never sees: `self`, a framework's context and withheld ones."""
         declared = self.catalog[self.name].input.properties
         named = (
             name
@@ -417,27 +418,29 @@ class _Gate:
 
 
 class _Invocation:
-    def __init__(self, gate: _Gate, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        parameters = gate.binder.parameters
+    """One call of a guarded function."""
+
+    def __init__(self, target: _GuardedFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parameters = target.binder.parameters
         slots = [name for name, one in parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
         given = dict(zip(slots, args, strict=False))
-        self._gate = gate
-        self._as_given = functools.partial(gate.binder.function, *args, **kwargs)
+        self._target = target
+        self._as_given = functools.partial(target.binder.function, *args, **kwargs)
         self._extra = args[len(slots) :]
         if twice := sorted(given.keys() & kwargs.keys()):
-            raise TypeError(f"{gate.name}() got multiple values for argument {twice[0]!r}")
+            raise TypeError(f"{target.name}() got multiple values for argument {twice[0]!r}")
         given |= kwargs
-        self._unchecked = {name: given.pop(name) for name in gate.unchecked if name in given}
-        self._given = {gate.schema_names.get(name, name): value for name, value in given.items()}
+        self._unchecked = {name: given.pop(name) for name in target.unchecked if name in given}
+        self._given = {target.schema_names.get(name, name): value for name, value in given.items()}
         try:
             self._views = json_view(self._given)
         except Exception:  # the guard then refuses them as they are, or only observes
             self._views = self._given
-        self.reply = {"name": gate.name, "arguments": self._views, "id": gate.name}
+        self.reply = {"name": target.name, "arguments": self._views, "id": target.name}
 
     async def run(self, driver: Driver) -> Any:
         """Check the call, make it, and record its result."""
-        guard, catalog = self._gate.guard, self._gate.catalog
+        guard, catalog = self._target.guard, self._target.catalog
         decision = await driver.either(
             guard.check, guard.acheck, self.reply, catalog=catalog, conversation=_EACH_ONE_RUNS
         )
@@ -470,9 +473,9 @@ class _Invocation:
         try:
             if edited and not has_json_form(edited):  # the repair was made on a stand-in
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
-            return self._gate.binder.bind(arguments, self._extra, self._unchecked)
+            return self._target.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
-            raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None
+            raise BlockedCallError(f"{self._target.name} was not run. {printable(str(error))}", decision) from None
 
 
 async def _settle(driver: Driver, decision: Decision, output: Any, error: Exception | None) -> None:

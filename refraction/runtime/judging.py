@@ -40,19 +40,19 @@ from refraction.runtime.asking import (
     with_approval_questions,
 )
 from refraction.runtime.audit import Answered, AuditLog, AuditTarget, conversation_field, describe, logger, trace_fault
-from refraction.runtime.decision import Decision, Internals, approval_states, presentable, with_distinct_ids
+from refraction.runtime.decision import Decision, Internals, approval_states, well_formed, with_distinct_ids
 from refraction.runtime.modes import (
     Enforced,
     blocking,
     delivered,
-    echoes,
+    duplicates,
     enforce,
     faulted,
     in_modes,
-    leading,
     mode_of,
     modes_of,
     only_observes,
+    strongest_mode,
 )
 from refraction.runtime.tracking import Tracking
 
@@ -79,7 +79,7 @@ class CheckInputs(NamedTuple):
 
 
 class BatchPolicies(NamedTuple):
-    """For a provider's parallel calls, which are not added to or reordered unless the policy says so itself."""
+    """The policies for a provider's parallel calls. Unless the user says so, none is inserted or reordered."""
 
     literal: Policy
     """For a check that brings no memory. Nor are its calls read for references."""
@@ -93,7 +93,10 @@ def batch_policies(policy: Policy) -> BatchPolicies:
 
 
 class ReplyCheck:
-    """It keeps how far it has read the reply, so that `faulted` can go on from there."""
+    """One check of one reply.
+
+    It keeps what it has read and reserved, so that `undo` and `faulted` can follow a fault.
+    """
 
     def __init__(
         self,
@@ -113,10 +116,11 @@ class ReplyCheck:
         self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
         self._request: Request | None = None
-        self._echoes: dict[int, str] = {}
+        self._duplicates: dict[int, str] = {}
         self._reserved: Mapping[int, TrackedCall] = {}
 
     async def decision(self) -> Decision:
+        """Repair the reply, ask its questions, and decide which calls may run."""
         if self._inputs.messages is None and self._tracking.must_join:
             await self._tracking.off_loop(self._driver, self._tracking.join)
         request = self._read(partial(self._request_of, cached_catalog(self._inputs.catalog)))
@@ -136,15 +140,15 @@ class ReplyCheck:
     async def _decided(self, result: Result, *, reserves: bool = True) -> Decision:
         """Apply the modes, the count of repeats and the limits."""
         request = live_request(result)
-        enforced = enforce(result, request, self._usual, self._echoes)
+        enforced = enforce(result, request, self._usual, self._duplicates)
         while request.awaited and await await_checks(self._driver, request.awaited):  # on the memory's values
-            enforced = enforce(result, request, self._usual, self._echoes)
+            enforced = enforce(result, request, self._usual, self._duplicates)
         mode, ruled, real, notes = enforced
         repeated = {} if mode == "probe" else self._repeated(enforced, request)
         ruled = blocking(ruled, request, repeated) if repeated else ruled
         calls = ruled.calls if mode == "probe" else delivered(ruled, request, real)
         if result.questions:
-            result = self._without_idle_approvals(result)
+            result = self._without_needless_approvals(result)
         if not self._tracking.store.retention.is_idle:
             admit = partial(self._admit, result, ruled, calls, reserves=reserves)
             issues = await self._tracking.off_loop(self._driver, admit)
@@ -154,7 +158,7 @@ class ReplyCheck:
                 calls = [call if judged.runnable else judged for call, judged in zip(calls, ruled.calls, strict=True)]
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
-                result = self._without_idle_approvals(result)
+                result = self._without_needless_approvals(result)
         internals = self._internals(ruled, notes | repeated, self._reserved)
         return Decision(mode, result, calls=calls, stopped=bool(repeated), _internals=internals)
 
@@ -176,8 +180,8 @@ class ReplyCheck:
             if current is not result:
                 result = await self._questioner.with_checks(current)
                 continue
-            result = self._unless_cut_off(result, trial)
-            if not approving.is_cut_off and (answers := (await self._first_answer(trial.approvals, asked))):
+            result = self._unless_unreachable(result, trial)
+            if not approving.is_unreachable and (answers := (await self._first_answer(trial.approvals, asked))):
                 request = live_request(result)
                 result = await self._questioner.with_checks(
                     run(dataclasses.replace(request, answers=request.answers | answers))
@@ -192,7 +196,7 @@ class ReplyCheck:
             await self._tracking.off_loop(self._driver, partial(self._tracking.release, self._reserved.values()))
 
     async def _first_answer(self, questions: list[Question], asked: set[str]) -> dict[str, Json]:
-        """An answer can make the other questions moot, so it ends the round."""
+        """Ask until a question is answered, and return that answer. It can make the others needless."""
         for question in questions:
             if question.id not in asked and len(asked) < MAX_QUESTIONS:
                 asked.add(question.id)
@@ -201,9 +205,9 @@ class ReplyCheck:
                     return {question.id: answer}
         return {}
 
-    def _unless_cut_off(self, result: Result, trial: Decision) -> Result:
-        """Without the ledger, nothing shows whether an approval has been used."""
-        if not self._approving.is_cut_off:
+    def _unless_unreachable(self, result: Result, trial: Decision) -> Result:
+        """Block the calls that need an approval if the ledger, which knows the used ones, cannot be reached."""
+        if not self._approving.is_unreachable:
             return result
         steps = {*approval_states(trial)}
         issues = [
@@ -211,9 +215,9 @@ class ReplyCheck:
         ]
         return _with_issues(result, issues, steps)
 
-    def _without_idle_approvals(self, result: Result) -> Result:
-        """A call that the guard itself would block is not worth a question."""
-        idle = {*self._echoes}
+    def _without_needless_approvals(self, result: Result) -> Result:
+        """Drop the approvals of calls that the guard would block anyway."""
+        idle = {*self._duplicates}
         edited = {edit.step for edit in result.edits if edit.kind != "parse"}
         for call in result.calls:
             if call.step in edited and mode_of(call.name, self._usual, self._policy) == "validate":
@@ -231,6 +235,7 @@ class ReplyCheck:
         await self._tracking.off_loop(self._driver, give_back)
 
     def faulted(self, fault: Exception) -> Decision:
+        """Return the decision for a check that has raised. It blocks every call, except in `probe`."""
         if self._request is None:
             with suppress(Exception):  # even without a catalog, the calls can be answered, or run in `probe`
                 self._read(
@@ -239,13 +244,14 @@ class ReplyCheck:
         result = faulted(self._request)
         modes = modes_of(result, self._usual, self._policy)
         ruled = in_modes(result, None, modes, self._usual)
-        mode = leading(modes, self._usual)
+        mode = strongest_mode(modes, self._usual)
         return Decision(mode, result, calls=ruled.calls, fault=fault, _internals=self._internals(ruled, {}, {}))
 
     def _internals(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, TrackedCall]) -> Internals:
         return Internals(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
 
     def _require_conversation(self, result: Result) -> None:
+        """Raise `MissingConversationError` if a limit applies and has no earlier calls to read."""
         tracking = self._tracking
         if tracking.state is None and tracking.messages is None:
             limits = [rule for rule in tracking.store.retention.limits if rule.per is None and rule.is_enforced]
@@ -276,11 +282,11 @@ class ReplyCheck:
         return [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
 
     def _observed(self, result: Result) -> set[int]:
-        """The steps that run whatever is found."""
+        """Return the steps whose tools are in `probe`, and so run whatever is found."""
         return {call.step for call in result.calls if mode_of(call.name, self._usual, self._policy) == "probe"}
 
     def _with_limits(self, result: Result, issues: list[Issue]) -> Result:
-        """An answer to it that comes later, without the guard, must not skip the limits."""
+        """Add the limits' issues to the result, and make sure that a later `Result.answer` cannot skip the limits."""
         if (request := live_request(result)).defers_limits:
             past_calls = only_guard_knows if self._tracking.store.ledger else None
             result = with_request(result, dataclasses.replace(request, defers_limits=False, past_calls=past_calls))
@@ -288,20 +294,21 @@ class ReplyCheck:
         return _with_issues(result, fresh, {issue.step for issue in fresh}) if fresh else result
 
     def _note_blocked(self, decision: Decision) -> None:
+        """Note the blocked calls in the conversation, for the count of repeats."""
         assert self._state is not None
         self._state.begin_reply()
         self._state.sees_replies = self._tracking.caller.delivered_id is None
         if decision.runnable or decision.mode == "probe":
             return
-        blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._echoes]
+        blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._duplicates]
         for call in blocked if decision.calls else [None]:
             step = as_blocked(decision.result, call)
             self._state.note(PastCall(step.name, step.arguments, None, returned(as_refusal(decision.feedback(call)))))
 
     def _read(self, request_of: Callable[[Any], Request]) -> Request:
-        """It notes the calls that only echo another, and then gives each call an id of its own."""
+        """Parse the reply, note the calls that it holds twice, and give each call an id of its own."""
         request = request_of(self._reply)
-        self._echoes = echoes(request.parsed.steps)
+        self._duplicates = duplicates(request.parsed.steps)
         renumbered = None if only_observes(self._usual, self._policy) else with_distinct_ids(request.parsed)
         if renumbered is not None:
             request, self._reply = request_of(renumbered), renumbered
@@ -343,11 +350,11 @@ class ReplyCheck:
         return not question.is_approval and (mode == "repair" or (mode == "validate" and is_reading))
 
     def _repeated(self, enforced: Enforced, request: Request) -> dict[int, str]:
-        """By step, the feedback on each call that has failed too often."""
+        """Return the feedback on each call that has failed too often, by step."""
         if self._max_repeats is None or request.history is None:
             return {}
         result = enforced.result
-        skipped = {*self._echoes, *(self._observed(result) if self._policy.tools else ())}
+        skipped = {*self._duplicates, *(self._observed(result) if self._policy.tools else ())}
         # A loop that records its own errors relies on the count to end.
         counts_all = self._tracking.messages is None and self._tracking.caller.delivered_id is None
         counts = failure_counts(result, request, request.history, enforced.real, skipped, counts_all=counts_all)
@@ -385,7 +392,7 @@ def failure_counts(
     if not result.calls:
         return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
     counts = {}
-    shown = result.calls if result.runnable else presentable(request, result.calls)
+    shown = result.calls if result.runnable else well_formed(request, result.calls)
     for call, form in zip(result.calls, shown, strict=True):
         if call.step in skipped or call.step >= len(result.parsed):
             continue
@@ -400,7 +407,7 @@ def failure_counts(
 
 
 def as_blocked(result: Result, call: Call | None) -> Step:
-    """A blocked call as a guard keeps it. What was found in one that could not be read stands for its arguments."""
+    """Return a blocked call as a guard keeps it. If it could not be read, its issues stand in for its arguments."""
     number = call.step if call else None
     written = result.parsed[number] if number is not None and number < len(result.parsed) else call
     if written and written.arguments:
@@ -431,12 +438,14 @@ def _may_pass(one: Try) -> bool:
 
 
 class Reporter:
+    """Tells the audit log, `logging` and OpenTelemetry of each decision. Only the audit log can be given values."""
+
     def __init__(self, audit: "AuditTarget | None", tracer: Any) -> None:
         self.audit = None if audit is None else AuditLog.of(audit)
         self._tracer = _tracer(tracer)
 
     def report(self, decision: Decision, conversation: Hashable, answered: Sequence[Answered], started: int) -> None:
-        """`started` is by `time.perf_counter_ns`."""
+        """Report one decision. `started` is when its check began, by `time.perf_counter_ns`."""
         level = _level(decision)
         logged = logger.isEnabledFor(level)
         if not (logged or self.audit or self._tracer):

@@ -17,6 +17,8 @@ from refraction.runtime.conversations import memory_name
 
 
 class Enforced(NamedTuple):
+    """A result with the modes applied."""
+
     mode: Mode
     """Of the calls' modes, the one that does most."""
     result: Result
@@ -28,37 +30,40 @@ class Enforced(NamedTuple):
 
 
 def mode_of(tool: str, usual: Mode, policy: Policy) -> Mode:
+    """Return a tool's own mode, or else the guard's."""
     return policy.for_tool(tool).mode or usual
 
 
 def only_observes(usual: Mode, policy: Policy) -> bool:
+    """Whether the guard and all its tools are in `probe`."""
     return usual == "probe" and all(one.mode in (None, "probe") for one in policy.tools.values())
 
 
 def modes_of(result: Result, usual: Mode, policy: Policy) -> dict[int, Mode]:
-    """By step. A misspelt call has the mode of the tool that it seems to mean."""
+    """Return each call's mode, by step. A misspelt call has the mode of the tool that it seems to mean."""
     written = (call for call in result.calls if call.step < len(result.parsed))
     return {call.step: mode_of(call.name, usual, policy) for call in written}
 
 
-def leading(modes: Mapping[int, Mode], usual: Mode) -> Mode:
-    """The mode that does most."""
+def strongest_mode(modes: Mapping[int, Mode], usual: Mode) -> Mode:
+    """Return the mode that does most."""
     return max(modes.values(), key=get_args(Mode).index, default=usual)
 
 
-def enforce(result: Result, request: Request, usual: Mode, echoes: Mapping[int, str]) -> Enforced:
+def enforce(result: Result, request: Request, usual: Mode, duplicates: Mapping[int, str]) -> Enforced:
+    """Apply the modes to a result, resolve its references to the memory, and block the calls that cannot run yet."""
     modes = modes_of(result, usual, request.policy) if request.policy.tools else {}
-    mode, enforced = leading(modes, usual), in_modes(result, request, modes, usual)
+    mode, enforced = strongest_mode(modes, usual), in_modes(result, request, modes, usual)
     if mode == "probe":
         return Enforced(mode, enforced, {}, {})
     real, notes = resolved(enforced, request)
-    notes = _unless_probed(notes | dict(echoes), modes)
+    notes = _unless_probed(notes | dict(duplicates), modes)
     return Enforced(mode, blocking(enforced, request, notes), real, notes)
 
 
 def in_modes(result: Result, request: Request | None, modes: Mapping[int, Mode], usual: Mode) -> Result:
-    """Each call as its own mode leaves it. There is no `request` after a fault."""
-    mode = leading(modes, usual)
+    """Give each call the status that its own mode leaves it. There is no `request` after a fault."""
+    mode = strongest_mode(modes, usual)
     whole = _in_mode(result, request, mode)
     others: dict[int, Call] = {}
     for other in set(modes.values()) - {mode}:
@@ -82,8 +87,8 @@ def _unless_probed(notes: Mapping[int, str], modes: Mapping[int, Mode]) -> dict[
 _FAULT = "The call was not run, because it could not be checked. The fault is not in the call."
 
 
-def echoes(steps: Sequence[Step]) -> dict[int, str]:
-    """By step, why a call that the reply holds twice under one id, whole or in part, does not run the second time."""
+def duplicates(steps: Sequence[Step]) -> dict[int, str]:
+    """Find the calls that the reply holds twice under one id, whole or in part. Returns their feedback, by step."""
     if len({step.id for step in steps}) == len(steps):
         return {}
     first: dict[str, int] = {}
@@ -103,7 +108,7 @@ def as_written(steps: Sequence[Step]) -> list[Call]:
 
 
 def faulted(request: Request | None) -> Result:
-    """The result that stands in for one that could not be made."""
+    """Return a result that rejects every call, for a check that has raised."""
     steps = [*request.parsed.steps] if request else []
     status, calls = decide(as_written(steps), refused=[None])
     result = Result(
@@ -120,14 +125,14 @@ def faulted(request: Request | None) -> Result:
 
 
 def observed(result: Result) -> Result:
-    """`probe`: every call that could be read runs as it was written."""
+    """Apply `probe`: every call that could be read runs as it was written."""
     issues = request.parsed.issues if (request := request_of(result)) else ()
     unreadable = (issue for issue in issues if issue.step is not None and issue.step < len(result.parsed))
     return with_statuses(result, decide(as_written(result.parsed), issues=unreadable), questions=[])
 
 
 def unedited(result: Result, request: Request) -> Result:
-    """`validate`: a call runs only if it was right as it was read."""
+    """Apply `validate`: a call runs only if it was right as it was read."""
     if result.status == "valid":
         return result
     faulty: set[int | None] = {*request.unreadable_steps()}
@@ -176,7 +181,7 @@ def resolved(result: Result, request: Request) -> tuple[dict[int, Json], dict[in
 
 
 def blocking(result: Result, request: Request, steps: Collection[int]) -> Result:
-    """The result with these steps blocked too, and with everything that depends on a blocked call."""
+    """Return the result with these steps blocked too, and every call that depends on a blocked one."""
     if not steps and result.runnable:
         return result
     refused = [call.step for call in result.calls if call.runnable and call.step in steps]

@@ -42,7 +42,7 @@ from refraction.runtime.audit import Answered, LateEdits, conversation_field, de
 from refraction.runtime.conversations import NO_OUTPUT, positive
 from refraction.runtime.decision import Decision, Internals, internals_of
 from refraction.runtime.execution import Execution, Job, Outcome, Prepared, Preparer, Resumption
-from refraction.runtime.modes import echoes, mode_of
+from refraction.runtime.modes import duplicates, mode_of
 from refraction.runtime.tracking import Caller, CallStore, Tracking, result_of
 
 logger = logging.getLogger("refraction.execute")
@@ -91,7 +91,7 @@ class Settings:
 
 
 class Schedule:
-    """Each call is handed out at most once, when all that it waits for has ended."""
+    """Hands out each call at most once, when all that it waits for has ended."""
 
     def __init__(
         self,
@@ -109,7 +109,7 @@ class Schedule:
         internals = internals_of(decision) if decision else None
         self._conversation = internals.tracking.state if internals else None
         self._stops, self._asks = settings.stop_on_failure, settings.on_question is not None
-        self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
+        self._duplicates = {} if decision else duplicates(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
         self.awaited = dict(request.awaited or {}) if can_await else None
@@ -149,7 +149,7 @@ class Schedule:
         """A heap of the places that wait for no other."""
 
     def next_job(self) -> Job | None:
-        """The first call that may start. Those that turn out not to be runnable are settled on the way."""
+        """Return the first call that may start. Those that turn out not to be runnable are settled on the way."""
         while self._ready and self._asking is None:
             place = heapq.heappop(self._ready)
             if place in self._outcomes or (place not in self._open and not self._enter(place)):
@@ -174,13 +174,14 @@ class Schedule:
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
+        """Record a call's outcome, and let the calls that waited for it start."""
         place = job.place
         past = self._rules.finish(job, outcome)
         if outcome.status == "done" and past.returned and (past.failed or past.returned.is_error):
             outcome = dataclasses.replace(outcome, status="failed", reason=printable(past.returned.error or _REFUSED))
         elif not past.succeeded:
             self._doubtful.add(place)
-        self._resumption.note(outcome, job.likeness)
+        self._resumption.note(outcome, job.digest)
         self._open[place].parts[job.item] = outcome
         self._running[place] -= 1
         self._reached.add(place)
@@ -191,7 +192,7 @@ class Schedule:
             heapq.heappush(self._ready, place)
 
     def question(self) -> Question | None:
-        """The confirm of a late repair, or an approval. Nothing more starts until it has its `answer`."""
+        """Return the confirm of a late repair, or the approval, that the schedule waits for. See `answer`."""
         if self._asking is None or self.awaits_checks:
             return None
         return self._approval or self._open[self._asking].questions[0]
@@ -201,7 +202,7 @@ class Schedule:
         return self.awaited is not None and any(map(inspect.isawaitable, self.awaited.values()))
 
     def go_on(self, error: Exception | None = None) -> None:
-        """After the checks were awaited, or one of them raised."""
+        """Resume after the async checks were awaited, or after one of them raised."""
         place, self._asking = self._asking, None
         assert place is not None
         call = self._open.pop(place).call
@@ -211,6 +212,7 @@ class Schedule:
             self._settle(place, Outcome(call, "blocked", error=error, reason=_UNCHECKED))
 
     def answer(self, confirmed: bool | None, error: Exception | None = None) -> None:
+        """Resume with the answer to `question`. With None, its call is blocked."""
         place, self._asking = self._asking, None
         assert place is not None
         if question := self._approval:
@@ -237,6 +239,7 @@ class Schedule:
         self._settle(place, dataclasses.replace(outcome, error=error or outcome.error))
 
     def execution(self) -> Execution:
+        """End the run, release the calls that never started, and return all outcomes."""
         self._rules.close()
         for place in sorted(self._open):
             self._settle(place, self._open.pop(place).outcome(_CANCELLED))
@@ -347,8 +350,8 @@ class Schedule:
         if not call.runnable:
             feedback = self._decision.feedback(call) if self._decision else self._feedbacks.on(call)
             return Outcome(call, "blocked", reason=feedback)
-        if call.step in self._echoes:
-            return Outcome(call, "blocked", reason=self._echoes[call.step])
+        if call.step in self._duplicates:
+            return Outcome(call, "blocked", reason=self._duplicates[call.step])
         for need in sorted(self._order.needs[place]):
             earlier = self._outcomes[need]
             is_first = (earlier.call.name, call.name) in self._flow.policy.ordering
@@ -380,7 +383,7 @@ class Order:
         self.first = sorted(self._sorter.get_ready())
 
     def end(self, place: int) -> Sequence[int]:
-        """The places that waited for nothing else."""
+        """Mark a step as ended, and return the places that now wait for nothing."""
         self._sorter.done(place)
         return self._sorter.get_ready()
 
@@ -393,7 +396,7 @@ def _changing(flow: Flow, *, by_name: bool) -> list[bool]:
 
 
 def _turns(changing: list[bool]) -> Iterator[set[int]]:
-    """A tool that changes something runs alone, in its place, since others may see the change."""
+    """Yield what each step waits for so that a tool which changes something runs alone, in its written place."""
     last_change: set[int] = set()
     since: set[int] = set()
     for place, changes in enumerate(changing):
@@ -409,14 +412,14 @@ def _turns(changing: list[bool]) -> Iterator[set[int]]:
 
 
 def released(result: Result) -> Result:
-    """Without the holds on calls that only wait for an earlier one's result."""
+    """Lift the holds on calls that only wait for an earlier one's result. The executor judges those as they start."""
     if not any(issue.code in HOLDING and issue.severity == "error" for issue in result.issues):
         return result
     return run(dataclasses.replace(live_request(result), judged_again=True, defers_limits=True))
 
 
 class LateRules:
-    """There are no `internals` without a guard."""
+    """Puts the rules to each call as it starts, and settles it when it ends. Without a guard, `internals` is None."""
 
     def __init__(self, result: Result, context: Context, resumption: Resumption, internals: Internals | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
@@ -493,7 +496,7 @@ def _result_of(outcome: Outcome) -> Returned:
 
 
 def _without_values(issue: Issue) -> str:
-    """It is feedback, so it holds none of the real values."""
+    """Return an issue as feedback, which may hold none of the real values."""
     if issue.code in ("broken-rule", REFUSED) or waits_for_person(issue) or issue.message == NO_LEDGER:
         return issue.message
     if "lookup" in issue.expected:
@@ -505,7 +508,7 @@ def _without_values(issue: Issue) -> str:
 
 
 class LateApprovals:
-    """`earlier` are the calls that the executions before this one started. There are no `internals` without a guard."""
+    """The approvals of one execution. `earlier` are the calls that the executions before it started."""
 
     def __init__(self, result: Result, context: Context, earlier: Iterable[Step], internals: Internals | None) -> None:
         self.answers: dict[str, Json] = {**approval_answers(context.answers)}
@@ -527,7 +530,7 @@ class LateApprovals:
         return call.step in self.lifted
 
     def review(self, call: Call) -> "LateReview":
-        """For a call with its real values."""
+        """Start judging a call that has its real values."""
         return LateReview(self, call)
 
     @cached_property
@@ -541,7 +544,7 @@ class LateApprovals:
 
 
 class LateReview:
-    """One try at starting one call."""
+    """Applies the approvals to one attempt at starting one call."""
 
     def __init__(self, late: LateApprovals, call: Call) -> None:
         self._late, self._call = late, call
@@ -563,7 +566,7 @@ class LateReview:
         if grant and is_unused and self._approvals.covers(grant, waiting):
             self._ticket = grant
             return approved(place, issues)
-        if late.approving.is_cut_off:
+        if late.approving.is_unreachable:
             return [Issue(code="unevaluable-rule", step=place, expected={"rules": []}, message=NO_LEDGER)]
         issues = self._approvals.answered(place, issues)
         self._ticket = None if any_error(issues) else self._approvals.ticket(0)

@@ -51,7 +51,10 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Scoping:
-    """For one caller. The scope None is the conversation's in the guard's memory."""
+    """Works out, for one caller, under which keys a ledger keeps a call, and how much of it.
+
+    The scope None stands for the conversation in the guard's memory.
+    """
 
     limits: list[Rule]
     context: dict[str, Json]
@@ -63,16 +66,19 @@ class Scoping:
 
     @property
     def own_scope(self) -> LedgerScope | None:
-        """The conversation's."""
+        """The conversation's scope in the ledger, if it has one."""
         return LedgerScope("", self.name) if self.has_ledger and self.name else None
 
     def scopes(self, call: PastCall, *, or_ruled: bool = False) -> set[LedgerScope | None]:
-        """Those that count the call."""
+        """Return the scopes that count this call. With `or_ruled`, also those by which it is judged."""
         rules = (rule for rule in self.limits if counts(rule, call.tool) or (or_ruled and call.tool in rule.tools))
         return {scope for rule in rules for scope in self.scope_of(rule, call.args)}
 
     def scope_of(self, rule: Rule, arguments: dict[str, Json]) -> list[LedgerScope | None]:
-        """Empty if its key cannot be told."""
+        """Return the scope that a rule reads for these arguments, in a list.
+
+        That is empty if the key cannot be told.
+        """
         if rule.per in self._callers_own:
             return self._callers_own[rule.per]
         try:
@@ -106,7 +112,7 @@ IssueReview: TypeAlias = Callable[[int, list[Issue]], list[Issue]]
 
 
 class Caller(NamedTuple):
-    """A conversation as Refraction's own ways in name it. A user gives only an id."""
+    """A conversation as the adapters and servers name it. A user gives only the id."""
 
     id: Hashable = None
     name: Hashable = None
@@ -125,6 +131,8 @@ class Caller(NamedTuple):
 
 
 class Admission(NamedTuple):
+    """What the limits say of some calls, and the reservations of those that pass."""
+
     issues: list[Issue]
     """Each has the place of its call as its `step`."""
     reserved: dict[int, TrackedCall]
@@ -159,7 +167,7 @@ class CallStore:
 
 @dataclasses.dataclass(slots=True)
 class Tracking:
-    """The calls of one caller. There is no `state` without a conversation."""
+    """Reserves and settles the calls of one caller. Without a conversation there is no `state`."""
 
     store: CallStore
     caller: Caller
@@ -186,13 +194,13 @@ class Tracking:
         return await driver.blocking(work, when=self.store.ledger is not None)
 
     def concerns(self, tool: str) -> bool:
-        """Whether a call to it must be admitted."""
+        """Whether a call to this tool must go through `admit`."""
         retention = self.store.retention
         is_ruled = any(tool in rule.tools for rule in retention.limits)
         return bool(self.state or self.has_limits) and (is_ruled or retention.reserves(tool))
 
     def with_own_state(self) -> "Tracking":
-        """For calls that must see each other, though they belong to no conversation."""
+        """Add a temporary conversation if there is none, so that the calls of one run see each other."""
         return self if self.state else dataclasses.replace(self, state=Conversation(self.store.retention))
 
     @property
@@ -237,13 +245,13 @@ class Tracking:
         )
         with self.state.admission_lock if self.state else nullcontext():
             try:
-                return admitted(is_cut_off=False)
+                return admitted(is_unreachable=False)
             except LedgerError as error:
                 logger.error("%s", error)
-                return admitted(is_cut_off=True)
+                return admitted(is_unreachable=True)
 
     def past_calls(self, rule: Rule, key: str | None) -> list[TrackedCall]:
-        """What a limit reads just now, for a draft that reserves nothing. Raises `UnevaluableError`."""
+        """Return the calls that a limit reads now, and reserve nothing. Raises `UnevaluableError`."""
         scope = self.scoping.scope_for(rule, key)
         try:
             with self.state.admission_lock if self.state else nullcontext(), self._locked_logs((), also=scope) as logs:
@@ -285,6 +293,7 @@ class Tracking:
         return call
 
     def release(self, reserved: Iterable[TrackedCall]) -> None:
+        """Give back the reservations of calls that will not run."""
         for call in reserved:
             if call.is_open:
                 self.settle(Step(name=call.tool, arguments={}), known_as("not_run"), call)
@@ -332,10 +341,10 @@ class Tracking:
         *,
         reserves: bool,
         starts: bool,
-        is_cut_off: bool,
+        is_unreachable: bool,
     ) -> Admission:
         retention, state = self.store.retention, self.state
-        with self._locked_logs(asked.values(), with_ledger=not is_cut_off) as logs:
+        with self._locked_logs(asked.values(), with_ledger=not is_unreachable) as logs:
             if self.caller.reply:
                 _release_edited(asked.values(), logs.values())
             own = _still_waiting(own, logs.values())
@@ -436,7 +445,7 @@ class Tracking:
     def _to_lock(
         self, asked: list[TrackedCall], also: LedgerScope | None, are_whole: Callable[[], bool]
     ) -> list[LedgerScope]:
-        """Most requests bring the ledger nothing, and do not wait for it."""
+        """Return the scopes that the ledger must lock. Most checks need none, and so do not wait for it."""
         limits = self.store.retention.limits
         scopes = {also, *(scope for call in asked for scope in self.scoping.scopes(call, or_ruled=True))}
         if self.messages:
@@ -483,7 +492,7 @@ class Tracking:
     def _judged_again(
         self, asked: Mapping[int, TrackedCall], logs: Mapping[LedgerScope | None, CallLog], own: Sequence[TrackedCall]
     ) -> dict[int, TrackedCall]:
-        """By place, the reservations that these very calls already have."""
+        """Return the reservations that these very calls already have, by place."""
         again: dict[int, TrackedCall] = {}
         is_known = self.caller.id is not None and self.caller.delivered_id is None
         for place, call in asked.items():
@@ -498,7 +507,7 @@ class Tracking:
         return again
 
     def _uncountable(self, call: TrackedCall, place: int, logs: Mapping[LedgerScope | None, CallLog]) -> list[Issue]:
-        """Why a call that a limit names cannot be counted. Then it may not run either."""
+        """Return an issue if a limit names this call and it cannot be counted. Then it may not run."""
         policy = self.store.retention.policy
         for number, rule in enumerate(policy.rules):
             is_judged = rule.judges(call.tool, policy.records)
@@ -534,7 +543,10 @@ class Tracking:
         return call
 
     def _position(self, end: int | None = None) -> str:
-        """Where the conversation stands, or stood before this event. Each summary may leave equally many."""
+        """Digest where the conversation stands, or stood before the event `end`.
+
+        It covers the user's first and last words, since each summary may leave equally many events.
+        """
         events = self.messages.events[:end] if self.messages else ()
         said = [event.text for event in events if type(event) is Prompt and event.role == "user"]
         return digest([str(self.caller.id), self.caller.reply or [len(events), *said[:1], *said[-1:]]])
@@ -546,7 +558,7 @@ class Tracking:
         return (last, self.messages.calls_at(last)) if self.messages and last is not None else (0, ())
 
     def _settle_in_ledger(self, ledger: "Ledger", call: TrackedCall, rules: list[Rule], *, is_known: bool) -> None:
-        """One that the ledger lacks was never checked, or has outlasted its reservation."""
+        """Write a call's result to the ledger. A call that it lacks was never checked or has expired, and is added."""
         scopes = [*filter(None, self.scoping.scopes(call))]
         result = call.result if any(rule.reads_results for rule in rules) else None
         is_stored = ledger.settle(call.fingerprint, call.outcome, result, call.token if is_known else None, scopes)
@@ -561,19 +573,20 @@ class Tracking:
                 log.add(call)
 
     def _hold(self) -> None:
+        """Keep the conversation from being evicted, since rules read its calls."""
         if self.state and self.state.is_durable and self.caller.id is not None:
             self.store.conversations.hold(self.caller.id, self.state)
 
 
 def result_of(output: Any = NO_OUTPUT, error: BaseException | str | None = None) -> Returned:
-    """What a tool gave or raised. An output is only looked at, so an iterator is not used up."""
+    """Return what a tool gave or raised, as a result. An iterator is not used up."""
     if error is not None:
         return raised(error)
     return returned(None if output is NO_OUTPUT else _as_json(output))
 
 
 def _as_json(value: Any) -> Any:
-    """A call that has run is noted even if a value has no JSON form."""
+    """Return a value's JSON form, or an empty one if it has none, so that a call that has run is always noted."""
     try:
         return json_view(value)
     except Exception:
@@ -596,6 +609,7 @@ def _still_waiting(reserved: Sequence[TrackedCall], logs: Iterable[CallLog]) -> 
 
 
 def _release_edited(asked: Iterable[TrackedCall], logs: Iterable[CallLog]) -> None:
+    """Release each reservation whose call is now judged under the same id with other values."""
     fingerprints = {(call.address, call.position): call.fingerprint for call in asked if call.address}
     for log in logs:
         for call in log.calls:
@@ -604,7 +618,7 @@ def _release_edited(asked: Iterable[TrackedCall], logs: Iterable[CallLog]) -> No
 
 
 def _opened(given: str | os.PathLike[str]) -> "Ledger":
-    """One that cannot be reached now may be later, and until then it blocks only the calls that it counts."""
+    """Open a ledger. If it cannot be reached yet, it blocks only the calls that it counts until it can."""
     from refraction.history.ledger import shared_ledger
 
     ledger = shared_ledger(given)
@@ -615,7 +629,7 @@ def _opened(given: str | os.PathLike[str]) -> "Ledger":
 
 @contextmanager
 def _logged() -> Iterator[None]:
-    """A call whose result does not reach the ledger stays unknown there, and so still counts."""
+    """Log a `LedgerError` and go on. A call whose result does not reach the ledger stays unknown, and still counts."""
     try:
         yield
     except FormatError:

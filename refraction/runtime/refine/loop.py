@@ -80,7 +80,7 @@ _LOADERS: dict[str, Callable[[Any], Any]] = {
 
 
 class RefineSettings(Options):
-    """As the caller gave them. The methods say what holds once defaults and the guard are taken into account."""
+    """The settings of a `Refine`, as given. Its methods say what holds with the defaults and the guard."""
 
     module: _Function
     N: int = Field(ge=1, strict=True)
@@ -128,7 +128,7 @@ class RefineSettings(Options):
         return self.policy or (self.guard.policy if self.guard else DEFAULT_POLICY)
 
     def tracking(self) -> Tracking | None:
-        """What the guard's ledger has of the caller, unless another policy takes the place of the guard's."""
+        """Return the caller's calls in the guard's ledger, unless another policy takes the place of the guard's."""
         is_guards = self.guard is not None and self.active_policy() == self.guard.policy
         return ledger_tracking(self.guard, self.context) if self.guard and is_guards else None
 
@@ -150,7 +150,7 @@ class RefineSettings(Options):
         return min(self.N, (self.guard and self.guard.max_iterations) or self.N)
 
     def temperature(self, number: int) -> float:
-        """By default the first attempt is the model's best guess, and the last is the most free."""
+        """Return an attempt's temperature. By default it rises from 0 for the first to 1 for the last."""
         if self.temperatures:
             return self.temperatures[(number - 1) % len(self.temperatures)]
         return round((number - 1) / max(1, self.budget() - 1), 4)
@@ -289,6 +289,8 @@ _ADD_ONLY = "Send only what should be added to it."
 
 
 class Run:
+    """One run of the loop, with the settings that it began with."""
+
     def __init__(self, driver: Driver, settings: RefineSettings, inputs: Mapping[str, Any]) -> None:
         self._driver = driver
         self.settings = settings
@@ -309,6 +311,7 @@ class Run:
         self._tracking = settings.tracking()
 
     async def outcome(self, draft: Any = NO_DRAFT) -> RefineResult:
+        """Run the loop, report it, and escalate if it falls short."""
         if draft is NO_DRAFT and self.settings.module is None:
             raise OptionError("this Refine has no module: give it one, or pass a draft to `improve`")
         started = time.perf_counter()
@@ -362,7 +365,10 @@ class Run:
         return "fixed_point" if not self.strategy.stages and self._rules_settled else "budget_exhausted"
 
     async def _reserved(self, outcome: RefineResult) -> RefineResult:
-        """Calls that may run must count. Others may have used up the limit since the candidate was judged."""
+        """Reserve the outcome's calls in the guard's ledger.
+
+        Others may have used up the limit since they were judged.
+        """
         guard, tracking = self.settings.guard, self._tracking
         if not (guard and tracking and any(tracking.concerns(call.name) for call in outcome.calls)):
             return outcome
@@ -550,7 +556,10 @@ class Run:
         return unedited(result, request) if guard and guard.mode == "validate" else result
 
     def _keep(self, attempt: Attempt, stage: RetryStage | None) -> None:
-        """A sound candidate beats any other. Of equals the earlier stays, except that growth is kept."""
+        """Record an attempt, and make it the best if it is.
+
+        A runnable one beats any other, and only growth wins a tie.
+        """
         self.attempts.append(attempt)
         if attempt.error is None:
             new, old = _rank(attempt), _rank(self.best) if self.best else None
@@ -617,6 +626,6 @@ def _rank(attempt: Attempt) -> tuple[bool, float]:
 
 
 def _attach(outcome: RefineResult, error: BaseException) -> None:
-    """The error keeps its own type, and the candidates that were paid for are not lost."""
+    """Put the run so far on an error, so that the candidates that were paid for are not lost."""
     with contextlib.suppress(AttributeError):
         error.refine_result = outcome  # type: ignore[attr-defined]

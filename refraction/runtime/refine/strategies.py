@@ -35,7 +35,7 @@ class RetryStage:
 
 @dataclass(frozen=True, slots=True)
 class Strategy:
-    """Made by the functions of this module, and joined by `compose`."""
+    """A way to spend the budget. The functions of this module make one, and `compose` joins several."""
 
     name: str
     rules: tuple[Rule, ...] = ()
