@@ -1,6 +1,6 @@
 """The stages of a repair: check, propose, solve, gate, apply and recheck. A sequence passes them once, in order."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
@@ -221,7 +221,7 @@ def _apply_rules(verdict: Verdict, flow: Flow, faulty: set[int], known: list[Iss
         verdict.questions += Approvals(flow).questions(verdict.calls, [*issues.values()], verdict.questions)
 
 
-def _renumbered(issue: Issue, numbers: list[int]) -> Issue:
+def _renumbered(issue: Issue, numbers: Sequence[int]) -> Issue:
     """Name an issue's step by its number in the result. A check knows it only by its place in the sequence."""
     return issue if issue.code == UNMET_GOAL else issue.model_copy(update={"step": numbers[issue.step or 0]})
 

@@ -13,7 +13,7 @@ from refraction.differ.revision import Revision
 from refraction.gate.decision import Fix, grade_of
 from refraction.gate.signals import is_certain, is_doubtful
 from refraction.model.calls import Step
-from refraction.model.edits import Change, EditKind
+from refraction.model.edits import Change, EditKind, StepNumber
 from refraction.model.issues import Issue, any_error
 from refraction.model.lazy import cached_property
 from refraction.model.memory import as_text
@@ -356,7 +356,7 @@ class Editor:
         tool = self.wiring.tools.get(move.step) if isinstance(move, Pass | Supply) else None
         return tool if tool and grade_of(tool.fix(()), self.space.policy) == "unsure" else None
 
-    def _holds(self, choice: Choice, changes: list[Change]) -> list[int]:
+    def _holds(self, choice: Choice, changes: list[Change]) -> list[StepNumber]:
         """Return the steps that need a confirm of their own. The readers of a producer wait for the producer's."""
         if len(changes) == 1:
             return [changes[0].step]
@@ -392,11 +392,11 @@ def _placements(wiring: Wiring, asker: Asker) -> Iterator[tuple[Change, list[Cho
             }
             call = {"name": tool.name, "arguments": arguments, "label": wiring.labels[number], "id": None}
             current.insert(position, number)
-            yield Change("insert_call", number, (), None, {"position": position, "call": call}), [choice]
+            yield Change("insert_call", StepNumber(number), (), None, {"position": position, "call": call}), [choice]
         elif current[position] != number:
             before = current.index(number, position)
             current.insert(position, current.pop(before))
-            yield Change("move_call", number, (), before, position), [wiring.hoisted[number]]
+            yield Change("move_call", StepNumber(number), (), before, position), [wiring.hoisted[number]]
 
 
 class _StepEditor:
@@ -408,7 +408,7 @@ class _StepEditor:
         self.wiring = editor.wiring
         self.asker = editor.asker
         self.causes = editor.causes
-        self.index = index
+        self.index = StepNumber(index)  # no step has moved yet
         self.step = step
         self.choices = choices
         self.tool: Tool | None = self.flow.tools[index]

@@ -8,7 +8,7 @@ from refraction.checker import Context, Flow, Use
 from refraction.gate.decision import Clearance, Fix, clear
 from refraction.gate.signals import Signal
 from refraction.model.calls import RESULT_STEP, Step
-from refraction.model.edits import Change, replay
+from refraction.model.edits import Change, StepNumber, replay
 from refraction.model.issues import Issue
 from refraction.model.questions import Question, confirm_answers, confirm_id, refused_confirms
 from refraction.model.references import label_stem, show_reference
@@ -55,14 +55,14 @@ class Revision:
         """The task behind the repair of the calls, and its solution."""
         self.refusable: list[str] = []
         """The ids by which the choices about the plan as a whole can be refused."""
-        self._dropped: dict[int, Fix] = {}
-        self._view: tuple[list[int], Flow] | None = None
+        self._dropped: dict[StepNumber, Fix] = {}
+        self._view: tuple[list[StepNumber], Flow] | None = None
         # The calls after a message's prose are all meant or all only shown, so one that acts holds up the rest.
-        together = [step for step, note in parsed.notes if note.signal is Signal.AFTER_PROSE]
+        together = [StepNumber(step) for step, note in parsed.notes if note.signal is Signal.AFTER_PROSE]
         for place, (step, (signal, reason)) in enumerate(parsed.notes):
             question = confirm_id(("parse", place), canonical([self.written[step].model_dump()]))
             affects = together if signal is Signal.AFTER_PROSE else None
-            self.add(Fix([Change("parse", step, reason=reason)], (signal,), question, affects=affects))
+            self.add(Fix([Change("parse", StepNumber(step), reason=reason)], (signal,), question, affects=affects))
 
     @property
     def unreadable(self) -> set[int]:
@@ -75,7 +75,7 @@ class Revision:
         return self._current()[1]
 
     @property
-    def numbers(self) -> list[int]:
+    def numbers(self) -> list[StepNumber]:
         """The number of the step at each place."""
         return self._current()[0]
 
@@ -103,7 +103,7 @@ class Revision:
     def cleared(self) -> Clearance:
         """Put the fixes so far through the gate."""
         changes, fixes, catalog = self.changes, self.fixes, self.context.catalog
-        tools = {number: catalog.get(step.name) for number, step in enumerate(self.written)}
+        tools = {StepNumber(number): catalog.get(step.name) for number, step in enumerate(self.written)}
         for change in changes:
             if change.kind == "rename_tool":
                 tools[change.step] = catalog.get(change.after)
@@ -149,12 +149,12 @@ class Revision:
                 changes.append(Change("set_reference", numbers[place], path, before, text, reason=reason))
         return changes
 
-    def _successor(self, step: int | None) -> int | None:
+    def _successor(self, step: StepNumber | None) -> StepNumber | None:
         while step in self._dropped:
             step = next(iter(self._dropped[step].holds or ()), None)
         return step
 
-    def _current(self) -> tuple[list[int], Flow]:
+    def _current(self) -> tuple[list[StepNumber], Flow]:
         if self._view is None:
             steps = replay(self.written, self.changes) | dict.fromkeys(self._dropped, _GAP)
             self._view = list(steps), Flow(list(steps.values()), self.context, {ask.id for ask in self.asks})

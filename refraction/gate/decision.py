@@ -9,7 +9,7 @@ from typing import NamedTuple
 from refraction.catalog import Tool
 from refraction.gate.harm import Harm, harm
 from refraction.gate.signals import SIGNALS, Signal, Signals, grade, is_certain, is_doubtful, only_rank
-from refraction.model.edits import Change, Edit, Grade, describe_edit, weakest
+from refraction.model.edits import Change, Edit, Grade, StepNumber, describe_edit, weakest
 from refraction.model.policy import Policy
 from refraction.model.questions import Question
 
@@ -23,9 +23,9 @@ class Fix(NamedTuple):
     """The id by which it is confirmed or refused."""
     rival: int | None = None
     """How much dearer the whole repair is with the best option that means something else."""
-    affects: Sequence[int] | None = None
+    affects: Sequence[StepNumber] | None = None
     """The steps whose calls then do something else. By default, those that it edits."""
-    holds: Sequence[int | None] | None = None
+    holds: Sequence[StepNumber | None] | None = None
     """The steps that each get a confirm, if it needs one. By default, those that it edits. None is every step."""
     prompt: str = ""
     """The confirm's own words, where the edit would not explain it."""
@@ -99,7 +99,7 @@ class Clearance:
 def clear(
     changes: Sequence[Change],
     fixes: Sequence[Fix],
-    tools: Mapping[int, Tool | None],
+    tools: Mapping[StepNumber, Tool | None],
     policy: Policy,
     answers: Mapping[str, bool],
 ) -> Clearance:
@@ -145,7 +145,7 @@ def clear(
     return cleared
 
 
-def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) -> tuple[Harm, str]:
+def _most_harmful(fix: Fix, tools: Mapping[StepNumber, Tool | None], policy: Policy) -> tuple[Harm, str]:
     """Return the harm and the name of the worst tool whose call the fix changes."""
     worst = Harm.NONE, ""
     for step in [change.step for change in fix.edits] if fix.affects is None else fix.affects:
@@ -156,7 +156,7 @@ def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) ->
 
 def _confirms(fix: Fix, edits: list[Edit], places: Mapping[Change, int]) -> Iterator[Question]:
     """Yield a confirm for each call that waits, about the fix's first edit of it. The ids are `ID`, then `ID_STEP`."""
-    firsts: dict[int | None, Change] = {change.step: change for change in reversed(fix.edits)}
+    firsts: dict[StepNumber | None, Change] = {change.step: change for change in reversed(fix.edits)}
     steps = dict.fromkeys(change.step for change in fix.edits) if fix.holds is None else fix.holds
     for rank, step in enumerate(steps):
         edit = edits[place := places[firsts.get(step, fix.edits[0])]]

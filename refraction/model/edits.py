@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NewType, TypeAlias
 
 from refraction.model.base import FrozenModel, fast_constructor
 from refraction.model.calls import Step, new_step
 from refraction.model.values import Json, Path, get_at, show_path, show_value, with_value
+
+StepNumber = NewType("StepNumber", int)
+"""How edits and results name a step. It never changes, unlike the step's place, which is its index in a sequence."""
 
 Grade: TypeAlias = Literal["safe", "likely", "unsure"]
 
@@ -52,7 +55,7 @@ class Change:
     """An edit that has not passed the gate yet, and so has no grade."""
 
     kind: EditKind
-    step: int
+    step: StepNumber
     path: Path = ()
     before: Json = None
     after: Json = None
@@ -74,14 +77,14 @@ class Change:
         )
 
 
-def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[int, Step]:
+def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[StepNumber, Step]:
     """Apply edits to the input. Returns the steps by their numbers, in running order."""
-    edited = dict(enumerate(steps))
+    edited = {StepNumber(number): step for number, step in enumerate(steps)}
     order = [*edited]
     for edit in edits:
-        number = edit.step
-        if edit.kind == "parse" or number is None:
+        if edit.kind == "parse" or edit.step is None:
             continue
+        number = StepNumber(edit.step)
         if edit.kind == "insert_call":
             edited[number] = Step(**edit.after["call"])
             order.insert(edit.after["position"], number)

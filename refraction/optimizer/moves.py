@@ -8,7 +8,7 @@ from refraction.catalog import Schema, Tool
 from refraction.checker import Use
 from refraction.gate.decision import Fix
 from refraction.gate.signals import Signals, is_doubtful
-from refraction.model.edits import Change, EditKind
+from refraction.model.edits import Change, EditKind, StepNumber
 from refraction.model.questions import confirm_id
 from refraction.model.values import Json, Path
 from refraction.optimizer.keys import Need
@@ -162,6 +162,8 @@ class Choice:
     meaning: Hashable
     rival: int | None
 
-    def fix(self, edits: Sequence[Change], holds: Sequence[int] | None = None) -> Fix:
-        affects = [use.step for use in self.move.uses] if isinstance(self.move, Bind) else [self.move.step]
+    def fix(self, edits: Sequence[Change], holds: Sequence[StepNumber] | None = None) -> Fix:
+        """Return the fix that makes these edits. The calls are repaired before any moves, so places are numbers."""
+        places = [use.step for use in self.move.uses] if isinstance(self.move, Bind) else [self.move.step]
+        affects = [*map(StepNumber, places)]
         return Fix(edits, self.signals, confirm_id(self.decision, self.meaning), self.rival, affects, holds)

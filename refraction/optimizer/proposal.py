@@ -6,7 +6,7 @@ from itertools import chain
 from refraction.checker import Flow, Use, find_issues
 from refraction.gate.signals import share
 from refraction.model.calls import Step
-from refraction.model.edits import Change, apply_to_step
+from refraction.model.edits import Change, StepNumber, apply_to_step
 from refraction.model.issues import Issue
 from refraction.model.values import Path, canonical
 from refraction.optimizer.arguments import propose_arguments
@@ -139,5 +139,6 @@ def _make(space: Workspace, steps: list[Step], move: Rewrite) -> bool:
     option = Option(weigh(space.costs.value, share(*move.signals)), canonical(move.after), move=move)
     if not space.decide(("form", move.step, move.path), [option]):
         return False
-    steps[move.step] = apply_to_step(steps[move.step], Change(move.kind, move.step, move.path, after=move.after))
+    change = Change(move.kind, StepNumber(move.step), move.path, after=move.after)
+    steps[move.step] = apply_to_step(steps[move.step], change)
     return True

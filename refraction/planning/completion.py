@@ -14,7 +14,7 @@ from refraction.differ.revision import Revision
 from refraction.gate.decision import Fix
 from refraction.gate.harm import seems_harmless, seems_risky
 from refraction.gate.signals import Signal, share
-from refraction.model.edits import Change
+from refraction.model.edits import Change, StepNumber
 from refraction.model.goals import Goal
 from refraction.model.questions import Question, ask_name, confirm_id
 from refraction.model.references import is_label, show_reference
@@ -84,7 +84,7 @@ def _look_up(revision: Revision) -> None:
     flow, numbers = revision.flow, revision.numbers
     faulty = {place for place, number in enumerate(numbers) if number in revision.rejected}
     faulty |= {issue.step or 0 for issue in find_issues(flow, warnings=False) if issue.severity == "error"}
-    wanted: dict[str, tuple[int, Json]] = {}
+    wanted: dict[str, tuple[StepNumber, Json]] = {}
     for issue in review_issues(flow, faulty):
         if issue.code == MISSING_RECORD and (lookup := issue.expected.get("lookup")):
             wanted.setdefault(canonical(lookup), (numbers[issue.step or 0], lookup))
@@ -217,7 +217,7 @@ def _amendments(revision: Revision, goal: Goal) -> Iterator[Option]:
     yield from sorted(options, key=lambda option: option.cost)[:_BEST]
 
 
-def _asks(revision: Revision, number: int, name: str) -> list[str]:
+def _asks(revision: Revision, number: StepNumber, name: str) -> list[str]:
     """Return the placeholder of the open question about an argument, if there is one."""
     return [f"${ask.id}$" for ask in revision.asks if (ask.step, ask.path) == (number, (name,))]
 
@@ -301,7 +301,7 @@ class Inserter:
         self._flow, self._taken = revision.flow, {*revision.names_in_use(), *self._labels.values()}
         first = len(revision.written) + sum(change.kind == "insert_call" for change in revision.changes)
         for offset, call in enumerate(calls):
-            number, node = first + offset, call.node
+            number, node = StepNumber(first + offset), call.node
             self._asks: list[Question] = []
             arguments = deepcopy(dict(node.given))
             for slot, value in call.values.items():
@@ -328,7 +328,7 @@ class Inserter:
         )
 
     def _value(
-        self, number: int, node: Node, slot: Parameter, value: Link | Constant | Asked, calls: Sequence[Planned]
+        self, number: StepNumber, node: Node, slot: Parameter, value: Link | Constant | Asked, calls: Sequence[Planned]
     ) -> Json:
         if isinstance(value, Constant):
             return deepcopy(value.value)
@@ -339,7 +339,7 @@ class Inserter:
             self._asked[value.topic] = self._ask(number, node, slot, self._id(value.topic, slot), users)
         return deepcopy(self._asked[value.topic])
 
-    def _ask(self, number: int, node: Node, slot: Parameter, name: str, users: list[str]) -> Json:
+    def _ask(self, number: StepNumber, node: Node, slot: Parameter, name: str, users: list[str]) -> Json:
         parameter, schema = slot.need.name, slot.need.schema
         missing = MissingValue(name, number, (parameter,), schema)
         if answer := missing.answer(self._flow, self.revision.issues):

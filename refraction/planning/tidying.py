@@ -12,7 +12,7 @@ from refraction.gate.decision import Clearance, Fix
 from refraction.gate.harm import effects
 from refraction.gate.signals import Signal, share
 from refraction.model.calls import RESULT_STEP
-from refraction.model.edits import Change, EditKind
+from refraction.model.edits import Change, EditKind, StepNumber
 from refraction.model.issues import Issue
 from refraction.model.questions import confirm_id
 from refraction.model.references import is_label, show_reference
@@ -131,7 +131,7 @@ def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
             if own is None or own.meaning != passed.meaning:
                 kind: EditKind = "set_value" if own else "add_argument"
                 path, before = (own.name if own else name,), own.value if own else None
-                pooled = Change(kind, survivor.step, path, before, deepcopy(passed.value), reason=_POOLED)
+                pooled = Change(kind, StepNumber(survivor.step), path, before, deepcopy(passed.value), reason=_POOLED)
                 fixes.append(Fix([pooled], (signal,), question, holds=()))
     if fixes:
         revision.add(*fixes)
@@ -141,7 +141,7 @@ def _pool_tries(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
 def _hold_doubles(revision: Revision, tries: Mapping[int, retries.Try]) -> None:
     """Ask before a repair makes a call with effects run beside its twin. Such tries are never merged."""
     acting = [one for one in tries.values() if effects(one.tool, revision.context.policy) != "read_only"]
-    edited = {change.step: change for change in revision.changes if change.kind != "parse"}
+    edited: dict[int, Change] = {change.step: change for change in revision.changes if change.kind != "parse"}
     faulty = {issue.step for issue in revision.issues if issue.severity == "error"}
     for place, attempt in enumerate(acting):
         near = acting[max(0, place - _NEARBY_CALLS) : place + _NEARBY_CALLS]
@@ -251,7 +251,7 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
         # What now reads another source is part of the drop, and is judged by the harm that its own tool can do.
         signals = (signal, Signal.OTHER_SOURCE) if uses else (signal,)
         affects = list(dict.fromkeys(step for step, _ in uses))
-        held: list[int | None] = [numbers[holder]] if holder is not None else [*affects] or [None]
+        held: list[StepNumber | None] = [numbers[holder]] if holder is not None else [*affects] or [None]
         revision.drop(Fix(changes, signals, question, affects=affects, holds=held))
         revision.refusable.append(question)
 

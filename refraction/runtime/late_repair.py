@@ -6,7 +6,7 @@ from typing import NamedTuple
 from refraction.catalog.shape import ValueShape
 from refraction.checker import Flow, Use
 from refraction.gate.decision import Clearance, Fix, clear
-from refraction.model.edits import Change
+from refraction.model.edits import Change, StepNumber
 from refraction.model.memory import Memory
 from refraction.model.questions import confirm_id
 from refraction.model.values import Path, get_at
@@ -24,8 +24,8 @@ class LateRepair(NamedTuple):
     cleared: Clearance
 
 
-def repair_late(flow: Flow, place: int, number: int, known: Memory, answers: Mapping[str, bool]) -> LateRepair | None:
-    """Repair the references of one step that have no value. `number` names the step in edits.
+def repair_late(flow: Flow, place: int, step: int, known: Memory, answers: Mapping[str, bool]) -> LateRepair | None:
+    """Repair the references of one step that have no value. `step` is its number in edits.
 
     Returns None if all have a value, or if one of them is past repair.
     """
@@ -35,7 +35,7 @@ def repair_late(flow: Flow, place: int, number: int, known: Memory, answers: Map
         return None
     space = Workspace(flow, {use.source: results[use] for use in broken if use.source is not None})
     Feeds(space).propose(place, broken)
-    written = flow.steps[place].arguments
+    written, number = flow.steps[place].arguments, StepNumber(step)
     keys: dict[Use, Path] = {}
     fixes, arguments = [], written
     for choice in choices(space, solve(space.task, flow.policy, flow.context.engine)):
