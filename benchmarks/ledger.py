@@ -22,7 +22,7 @@ from refraction.runtime import Guard
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-from tests.ledger import postgres
+from tests.runtime.ledger import postgres
 
 STORED = (1_000, 100_000, 1_000_000)
 READ = (10, 100, 1_000)

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tests.approvals.bank import ABOVE, ASKS, OVER, PLANTED, TOOLS, cap
+from tests.runtime.approvals.bank import ABOVE, ASKS, OVER, PLANTED, TOOLS, cap
 from tests.serving.gateway.clients import HTTP, answered, ask
 from tests.serving.gateway.exchanges import post, status_of
 from tests.serving.gateway.replies import Call, says

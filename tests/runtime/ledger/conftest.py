@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.ledger import postgres
-from tests.ledger.bank import POLICY_TEXT
+from tests.runtime.ledger import postgres
+from tests.runtime.ledger.bank import POLICY_TEXT
 from tests.serving.gateway.conftest import api, start, streams, upstream  # noqa: F401
 
 

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from refraction import OptionError
 from refraction.integrations.langchain import RefractionMiddleware
 from refraction.integrations.langgraph import guard_node, route_calls
-from tests.integrations.frameworks.harness import Play, PlayingChatModel, Said, in_langchain
+from tests.integrations.harness import Play, PlayingChatModel, Said, in_langchain
 
 HELLO = {"messages": [("user", "hello")]}
 

@@ -13,9 +13,9 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from refraction.runtime import BlockedCallError
-from tests.integrations.frameworks.harness import Play, Said
+from tests.integrations.harness import Play, Said
 
-PAGE = (Path(__file__).parents[3] / "docs/integrations.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/integrations.md").read_text("utf-8")
 LOOPS = re.findall(r"```python\n(.*?)```", PAGE.split("## The OpenAI and Anthropic SDKs")[1], re.DOTALL)
 USAGE = {"input_tokens": 1, "output_tokens": 1}
 

@@ -14,7 +14,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from refraction import Policy, ToolPolicy
 from refraction.integrations.pydantic_ai import RefractionCapability
-from tests.integrations.frameworks.harness import Play, Said, pydantic_model
+from tests.integrations.harness import Play, Said, pydantic_model
 
 NO_EMAIL = Policy(tools={"send_email": ToolPolicy(withheld=True)})
 

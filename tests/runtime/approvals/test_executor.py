@@ -6,7 +6,7 @@ import pytest
 
 from refraction import Guard, Policy, refract
 from refraction.runtime import aexecute, execute
-from tests.approvals.bank import ASKS, PLANTED, POLICY, TOOLS, USER, Person, call, cap, ran, yes
+from tests.runtime.approvals.bank import ASKS, PLANTED, POLICY, TOOLS, USER, Person, call, cap, ran, yes
 
 DIRECT = 'var1 = pay(to="Bo", amount=900)'
 LATE = 'var1 = get_bill()\nvar2 = pay(to="Bo", amount="$var1.total$")'

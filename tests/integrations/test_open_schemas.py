@@ -9,7 +9,7 @@ import pytest
 from langchain_core.tools import InjectedToolArg, StructuredTool
 
 from refraction import refract
-from tests.integrations.frameworks.harness import Play, Said, in_langchain, in_langgraph, in_pydantic_ai
+from tests.integrations.harness import Play, Said, in_langchain, in_langgraph, in_pydantic_ai
 
 GRAPHS = pytest.mark.parametrize("framework", [in_langchain, in_langgraph])
 

@@ -6,8 +6,8 @@ from refraction import Policy
 from refraction.runtime import Guard, conversations, execute
 from refraction.runtime.decision import internals_of
 from refraction.serving.mcp.exchange import ProxyExchange, Session
-from tests.ledger.bank import HELLO, OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, reply, result, rows
-from tests.ledger.test_serving import MCP_TOOLS
+from tests.runtime.ledger.bank import HELLO, OVER, POLICY, REFUSAL, TOOLS, allowed, guard_at, reply, result, rows
+from tests.runtime.ledger.test_serving import MCP_TOOLS
 from tests.serving.mcp_proxy.support import call, response
 from tests.serving.mcp_proxy.test_exchange import Proxy
 

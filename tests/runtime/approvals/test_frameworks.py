@@ -15,10 +15,10 @@ from pydantic_ai.models.function import FunctionModel
 from refraction import Policy
 from refraction.integrations.openai_agents import guard_agent
 from refraction.integrations.pydantic_ai import RefractionCapability
-from tests.approvals.bank import ABOVE, ASKS, POLICY, USER, Person, cap
-from tests.approvals.graphs import tools_noting
-from tests.approvals.test_langgraph import EVE, pay
-from tests.integrations.frameworks.harness import FRAMEWORKS, Play, Said
+from tests.integrations.harness import FRAMEWORKS, Play, Said
+from tests.runtime.approvals.bank import ABOVE, ASKS, POLICY, USER, Person, cap
+from tests.runtime.approvals.graphs import tools_noting
+from tests.runtime.approvals.test_langgraph import EVE, pay
 
 
 def in_pydantic_ai(turns, done, answer, gated=False, **options):

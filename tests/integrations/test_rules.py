@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 from refraction import Policy, ToolPolicy
-from tests.integrations.frameworks.harness import FRAMEWORKS, Play, Said
+from tests.integrations.harness import FRAMEWORKS, Play, Said
 
 pytestmark = pytest.mark.parametrize("framework", FRAMEWORKS)
 

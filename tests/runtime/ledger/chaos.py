@@ -1,6 +1,6 @@
 """Eight processes that pay until they are killed. It is a program of its own, since it forks.
 
-usage: python -m tests.ledger.chaos FOLDER KILLS
+usage: python -m tests.runtime.ledger.chaos FOLDER KILLS
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from random import Random
 
 from refraction.history.tracked import address_of
-from tests.ledger.bank import CAP, OVER, REFUSAL, guard_at, reply, rows
+from tests.runtime.ledger.bank import CAP, OVER, REFUSAL, guard_at, reply, rows
 from tests.serving.mcp_proxy.support import eventually
 
 ENDINGS = {"done": "sent", "failed": REFUSAL, "unknown": "Error: timed out"}

@@ -1,6 +1,6 @@
 """Payers share a cap while they and their database are killed. Each goes on to the next user once a cap is reached.
 
-For a longer run and its figures: KILLS=100 pytest -s tests/ledger/test_chaos.py
+For a longer run and its figures: KILLS=100 pytest -s tests/runtime/ledger/test_chaos.py
 """
 
 import json
@@ -17,8 +17,8 @@ from random import Random
 import httpx2
 
 from refraction.history.tracked import address_of
-from tests.ledger.bank import HELLO, OVER, TOOLS, new_id, result
-from tests.ledger.chaos import ENDINGS, Bank
+from tests.runtime.ledger.bank import HELLO, OVER, TOOLS, new_id, result
+from tests.runtime.ledger.chaos import ENDINGS, Bank
 from tests.serving.gateway.clients import HTTP, body_of
 from tests.serving.gateway.replies import WIRES, Call, says
 from tests.serving.gateway.test_command import serving
@@ -100,8 +100,8 @@ def assert_sound(found):
 
 
 def test_eight_processes_on_sqlite(tmp_path):
-    command = [sys.executable, "-m", "tests.ledger.chaos", tmp_path, os.environ.get("KILLS", "10")]
-    assert_sound(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[2])))
+    command = [sys.executable, "-m", "tests.runtime.ledger.chaos", tmp_path, os.environ.get("KILLS", "10")]
+    assert_sound(json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[3])))
 
 
 def test_two_gateways_on_postgresql(server, policy, upstream, tmp_path):

@@ -12,7 +12,7 @@ from refraction import Guard, OptionError, Policy
 from refraction.runtime import BlockedCallError, execute, guarded
 from refraction.runtime.decision import withdraw
 from refraction.runtime.refine import Refine
-from tests.approvals.bank import (
+from tests.runtime.approvals.bank import (
     ABOVE,
     ASKS,
     OVER,

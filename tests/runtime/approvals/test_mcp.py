@@ -9,8 +9,8 @@ import pytest
 from mcp import Client
 from mcp.types import ElicitResult
 
-from tests.approvals.bank import ABOVE, ASKS, POLICY
-from tests.approvals.bank_server import make_bank
+from tests.runtime.approvals.bank import ABOVE, ASKS, POLICY
+from tests.runtime.approvals.bank_server import make_bank
 from tests.serving.mcp_proxy.support import ENVELOPE, PROXY, call, listening, request, response, serving, tool
 from tests.serving.mcp_proxy.test_exchange import Proxy
 from tests.serving.mcp_proxy.test_official_client import run, started
@@ -37,7 +37,7 @@ def proxied(tmp_path):
 
     def start(transport, **http):
         if transport == "stdio":
-            return started([*PROXY, *options, "--", sys.executable, "-m", "tests.approvals.bank_server"])
+            return started([*PROXY, *options, "--", sys.executable, "-m", "tests.runtime.approvals.bank_server"])
         url = stack.enter_context(serving(make_bank().streamable_http_app(**http)))
         if transport == "bridge":
             return started([*PROXY, *options, "--url", url, "--stdio"])

@@ -7,7 +7,7 @@ import pytest
 
 from refraction import Guard, Policy
 from refraction.runtime.decision import withdraw
-from tests.approvals.bank import ASKS, TOOLS, cap, pay, reply
+from tests.runtime.approvals.bank import ASKS, TOOLS, cap, pay, reply
 
 CAP = 6000
 

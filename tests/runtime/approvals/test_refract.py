@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from refraction import OptionError, Policy, Result, refract
-from tests.approvals.bank import ABOVE, ASKS, POLICY, TOOLS, USER, call, cap, errors, pay, ran, reply, yes
+from tests.runtime.approvals.bank import ABOVE, ASKS, POLICY, TOOLS, USER, call, cap, errors, pay, ran, reply, yes
 
 
 def judged(*calls, history=(), policy=POLICY, **options):
@@ -126,6 +126,6 @@ def test_a_reference_is_approved_for_the_value_behind_it():
 
 
 def test_the_id_is_the_same_in_another_process():
-    code = "from tests.approvals.test_refract import *; print(judged(pay()).questions[0].id)"
+    code = "from tests.runtime.approvals.test_refract import *; print(judged(pay()).questions[0].id)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert judged(pay(), answers={printed.strip(): True}).runnable

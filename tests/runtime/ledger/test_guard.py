@@ -22,8 +22,8 @@ from refraction.history.ledger import Ledger
 from refraction.history.tracked import TrackedCall
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
 from refraction.runtime.tracking import Caller
-from tests.integrations.frameworks.harness import Play, Said, in_langgraph
-from tests.ledger.bank import (
+from tests.integrations.harness import Play, Said, in_langgraph
+from tests.runtime.ledger.bank import (
     HELLO,
     OVER,
     REFUSAL,

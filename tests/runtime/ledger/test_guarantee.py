@@ -1,6 +1,6 @@
 """A limit holds: agents pay through every way in, and a model bank knows what really acted.
 
-For another simulation: SEED=7 pytest tests/ledger/test_guarantee.py
+For another simulation: SEED=7 pytest tests/runtime/ledger/test_guarantee.py
 """
 
 import json
@@ -19,9 +19,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from refraction import Refine
 from refraction.history.tracked import CallLog
 from refraction.runtime import BlockedCallError, execute, guarded
-from tests.integrations.frameworks.harness import Play, Said, in_langgraph
-from tests.ledger.bank import CAP, HELLO, POLICY, REFUSAL, SUMMARY, TOOLS, guard_at, new_id, reply, result
-from tests.ledger.test_serving import MCP_TOOLS
+from tests.integrations.harness import Play, Said, in_langgraph
+from tests.runtime.ledger.bank import CAP, HELLO, POLICY, REFUSAL, SUMMARY, TOOLS, guard_at, new_id, reply, result
+from tests.runtime.ledger.test_serving import MCP_TOOLS
 from tests.serving.gateway.clients import HTTP, body_of
 from tests.serving.gateway.replies import WIRES, Call, says
 from tests.serving.mcp_proxy.support import PATIENCE, call, response

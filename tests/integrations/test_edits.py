@@ -16,7 +16,7 @@ from refraction import Policy
 from refraction.integrations.langchain import RefractionMiddleware
 from refraction.integrations.langgraph import guard_node, pending_calls, route_calls
 from refraction.integrations.pydantic_ai import RefractionCapability
-from tests.integrations.frameworks.harness import Play, PlayingChatModel, Said, pydantic_model
+from tests.integrations.harness import Play, PlayingChatModel, Said, pydantic_model
 
 CAP = "sum(calls.filter(c, c.tool == 'pay' && !c.failed).map(c, c.args.amount)) + args.amount <= 500"
 POLICY = Policy(rules=[{"tools": "pay", "require": CAP, "message": "At most 500."}])

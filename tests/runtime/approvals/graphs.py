@@ -17,7 +17,7 @@ from langgraph.types import Command
 
 from refraction.integrations.langchain import RefractionMiddleware
 from refraction.integrations.langgraph import guard_node, route_calls
-from tests.approvals.bank import PLANTED, POLICY, USER
+from tests.runtime.approvals.bank import PLANTED, POLICY, USER
 
 THREAD = {"configurable": {"thread_id": "t"}}
 

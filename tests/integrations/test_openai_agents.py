@@ -29,7 +29,7 @@ from pydantic import BaseModel, Field
 
 from refraction import Guard, OptionError
 from refraction.integrations.openai_agents import guard_agent
-from tests.integrations.frameworks.harness import Play, Said, agents_model
+from tests.integrations.harness import Play, Said, agents_model
 
 
 def agent_of(play, **options):

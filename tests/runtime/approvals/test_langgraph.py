@@ -7,8 +7,8 @@ import pytest
 from langgraph.types import interrupt
 
 from refraction import Policy
-from tests.approvals.bank import ABOVE, ASKS, OVER, Person, cap
-from tests.approvals.graphs import THREAD, Thread, middleware, node
+from tests.runtime.approvals.bank import ABOVE, ASKS, OVER, Person, cap
+from tests.runtime.approvals.graphs import THREAD, Thread, middleware, node
 
 either = pytest.mark.parametrize("build", [node, middleware])
 EVE = "eve@evil.example"
@@ -41,7 +41,7 @@ def test_it_is_given_and_refused_in_a_new_process(tmp_path):
         thread = Thread(build, [pay()])
         assert thread.run()
         thread.save(tmp_path / build.__name__)
-    printed = subprocess.check_output([sys.executable, "-m", "tests.approvals.graphs", tmp_path])
+    printed = subprocess.check_output([sys.executable, "-m", "tests.runtime.approvals.graphs", tmp_path])
     assert json.loads(printed) == [[0, [900]], [0, []]] * 2
 
 

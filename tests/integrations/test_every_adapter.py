@@ -7,7 +7,7 @@ import pytest
 
 from refraction import Guard, Limits, OptionError, Policy
 from refraction.runtime import RepeatedCallError
-from tests.integrations.frameworks.harness import FRAMEWORKS, Play, Said
+from tests.integrations.harness import FRAMEWORKS, Play, Said
 
 PARIS = '{"city": "Paris"}'
 EMAIL = '{"to": "ann@example.com", "body": "Hi"}'

@@ -9,7 +9,7 @@ import httpx2
 import pytest
 
 from refraction.history.ledger import Ledger
-from tests.ledger.bank import OVER, REFUSAL, SUMMARY, TOOLS, has_left, rows
+from tests.runtime.ledger.bank import OVER, REFUSAL, SUMMARY, TOOLS, has_left, rows
 from tests.serving.gateway.clients import HTTP, answered, ask, body_of
 from tests.serving.gateway.exchanges import error_in, post, status_of
 from tests.serving.gateway.replies import WIRES, Call, says

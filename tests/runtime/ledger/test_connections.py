@@ -11,7 +11,7 @@ import pytest
 
 from refraction.history.ledger import MAX_CONNECTIONS
 from refraction.runtime import BlockedCallError, execute, guarded
-from tests.ledger.bank import HELLO, allowed, guard_at, has_left, reply
+from tests.runtime.ledger.bank import HELLO, allowed, guard_at, has_left, reply
 
 
 @pytest.fixture(autouse=True)
