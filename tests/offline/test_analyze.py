@@ -108,14 +108,14 @@ def test_compression_is_skipped_only_where_it_would_merge_nothing(analyze, monke
         return {"name": name, "arguments": arguments, "label": random.choice([None, "a", "b", "c"])}
 
     rows = [[call() for _ in range(random.randint(2, 4))] for _ in range(120)]
-    verdicts, told_apart = [], quality._are_told_apart
+    verdicts, told_apart = [], quality._are_distinct
 
     def never(calls, replay):
         verdicts.append(len(calls) > 1 and told_apart(calls, replay))
         return len(calls) == 1
 
     report = analyze(*rows)
-    monkeypatch.setattr(quality, "_are_told_apart", never)
+    monkeypatch.setattr(quality, "_are_distinct", never)
     assert analyze(*rows) == report
     assert sum(verdicts) > 5
     assert report["totals"]["plans"]["compressed_calls"] < report["totals"]["plans"]["calls"] - 20
