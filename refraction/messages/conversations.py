@@ -119,12 +119,17 @@ def open_request(request: Fields, key: str | None = None) -> tuple[Any, list[Tur
 
     `key` says where the messages are, if that is known.
     """
-    opening = _turns(event for provider in _OPENERS for event in provider.opening(request))
+    opening = opening_of(request)
     key = key or next((key for key in HISTORY_KEYS if request.get(key) is not None), "")
     listed = request.get(key)
     if isinstance(listed, str):
         return [{"role": "user", "content": listed}], opening
     return HISTORY_KEYS.get(key, USUAL).turns(listed), opening
+
+
+def opening_of(request: Fields) -> list[Turn]:
+    """Return the events of what a request tells the model beside its messages, such as its instructions."""
+    return _turns(event for provider in _OPENERS for event in provider.opening(request))
 
 
 def listed_tools(request: Fields) -> Any:

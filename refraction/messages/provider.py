@@ -78,8 +78,8 @@ class Provider:
     history_key = ""
     """The key of a request that holds the conversation."""
 
-    argument_key = "arguments"
-    """Where a call's arguments go."""
+    name_key, argument_key = "name", "arguments"
+    """Where a call's tool and its arguments go."""
     takes_object = False
     """Whether a call's arguments are an object, and not JSON text."""
     takes_stray_keys = False

@@ -217,7 +217,7 @@ def _read_bare_call(call: ToolCall, state: ParseState) -> Draft:
         draft.note(Signal.OTHER_NOTATION, f"the call was taken from `{call.taken_from}`")
     provider = PROVIDERS[form.provider]
     usual_keys = (*USUAL_ARGUMENT_KEYS, provider.argument_key)
-    if form.name[-1] not in ("name", "tool_name") or form.arguments[-1] not in usual_keys:
+    if form.name[-1] not in ("name", "tool_name", provider.name_key) or form.arguments[-1] not in usual_keys:
         draft.note(Signal.OTHER_NOTATION, f"`{form.name[-1]}` and `{form.arguments[-1]}` were read as a call")
     if isinstance(holder, dict) and len(holder) > 1 and not draft.fault and provider.takes_stray_keys:
         _read_stray_keys(draft, holder, form, state)

@@ -26,11 +26,12 @@ def test_a_new_module_is_all_that_the_parser_the_history_the_logs_and_the_gatewa
     here = Path(__file__).parent
     shutil.copytree(Path(refraction.__file__).parent, tmp_path / "refraction")
     shutil.copy(here / "zenith.py", tmp_path / "refraction/messages/providers")
+    shutil.copy(here / "zenith_log.py", tmp_path / "refraction/offline/logs/forms")
     (tmp_path / "tests").symlink_to(here.parent)
     command = [sys.executable, "-m", "pytest", "--import-mode=importlib", "--rootdir=.", "-c", "/dev/null"]
     shutil.copy(here / "zenith_checks.py", tmp_path)
     done = subprocess.run([*command, "zenith_checks.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "4 passed" in done.stdout, done.stdout + done.stderr
+    assert "5 passed" in done.stdout, done.stdout + done.stderr
 
 
 def written(name, arguments):

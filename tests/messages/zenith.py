@@ -14,7 +14,7 @@ class Zenith(Api):
     keys = {"deeds": KeyKind.CALLS, "halt": KeyKind.STOP_REASON}  # noqa: RUF012
     endings = endings(finished="rested", out_of_room="spent")
     history_key = "scroll"
-    argument_key = "slots"
+    name_key, argument_key = "verb", "slots"
     takes_object = True
     route = "/consult"
     id_key = "ref"

@@ -1,9 +1,10 @@
-"""Run by `test_providers.py`, against a copy of the package that has `zenith.py` among its providers."""
+"""Run by `test_providers.py`, against a copy of the package to which `zenith.py` and `zenith_log.py` were added."""
 
 import json
 
 from refraction import refract
-from refraction.offline.logs.rows import LogRow
+from refraction.offline.logs.importing import imported
+from refraction.offline.logs.rows import LogFiles, LogRow
 from refraction.offline.replayer import Replayer
 from refraction.serving.gateway.app import GatewaySettings
 from tests.serving.gateway.clients import HTTP, TOOLS
@@ -36,6 +37,19 @@ def test_a_log():
     row = LogRow("log.jsonl", 1, json.dumps({"request": REQUEST, "response": MISSPELT}))
     replay = Replayer(stepwise=True)(row)
     assert (replay.trace.request, replay.turns[0].result.status) == ("Oslo, please.", "repaired")
+
+
+def test_a_form_of_log(tmp_path):
+    later = REQUEST | {"scroll": [ASKED, MISSPELT, FAILED]}
+    rows = [
+        {"saga": "s", "omen": 2, "plea": later, "boon": RIGHT},
+        {"saga": "s", "omen": 1, "plea": REQUEST, "boon": MISSPELT},
+    ]
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, rows)))
+    (row,) = imported(LogFiles([tmp_path / "log"]))
+    replay = Replayer()(row)
+    assert replay.trace.events[0].text == "Be brief."
+    assert [turn.result.status for turn in replay.turns] == ["repaired", "valid"]
 
 
 def test_the_gateway():

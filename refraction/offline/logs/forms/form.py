@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from refraction.errors import RefractionError
-from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, open_request
+from refraction.messages.conversations import HISTORY_KEYS, is_reply, listed_tools, opening_of
 from refraction.messages.dispatch import role_of, unwrap_message
 from refraction.messages.events import Prompt, ToolResult
 from refraction.messages.fields import text_at
@@ -18,7 +18,6 @@ from refraction.model.values import Json
 Object: TypeAlias = dict[str, Json]
 
 _TRACE_KEYS = frozenset({"messages", "contents", "choices", "role", "calls", "generated_text", "format_version"})
-_INSTRUCTION_KEYS = frozenset({"system", "instructions", "system_instruction", "systemInstruction"})
 _STARTS_OF_JSON = ("{", "[", '"')
 _MAX_SECONDS = 1e11
 """A number past this, which as seconds is after the year 5000, counts a smaller unit."""
@@ -207,8 +206,7 @@ def request_in(given: Json) -> ModelRequest:
     messages = HISTORY_KEYS[key].turns(_messages(body[key]))
     if type(config := body.get("config")) is dict:  # as Gemini's SDK takes its options
         body = config | body
-    if not _INSTRUCTION_KEYS.isdisjoint(body):
-        told = (one for one in open_request(body, key)[1] if type(one) is Prompt)
+    if told := [one for one in opening_of(body) if type(one) is Prompt]:
         messages = [*({"role": one.role, "content": one.text} for one in told), *messages]
     return ModelRequest(messages, body.get("tools") or listed_tools(body), follows_in(body))
 
