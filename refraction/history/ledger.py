@@ -230,6 +230,12 @@ class Ledger:
                 connection.execute(_ENDING.where(*its, _C.outcome.in_(("failed", "not_run"))), given)
             return connection.execute(sql.select(_C.number).where(*its)).first() is not None
 
+    def release(self, call: TrackedCall) -> None:
+        """Give back a reservation, unless another check of the same call has started on it."""
+        which = {"its_mark": call.fingerprint, "its_token": call.token, "now": time.time()}
+        with self._transaction(call.fingerprint) as connection:
+            connection.execute(_SETTLE.where(_C.position == call.position), which | _ending("not_run", None))
+
     def join(self, scope: LedgerScope, guard: str) -> bool:
         """Note that a guard serves a conversation, and return whether any other guard has served it."""
         name = scope.digest

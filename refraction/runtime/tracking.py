@@ -559,6 +559,9 @@ class Tracking:
 
     def _settle_in_ledger(self, ledger: "Ledger", call: TrackedCall, rules: list[Rule], *, is_known: bool) -> None:
         """Write a call's result to the ledger. A call that it lacks was never checked or has expired, and is added."""
+        if is_known and call.outcome == "not_run":
+            ledger.release(call)
+            return
         scopes = [*filter(None, self.scoping.scopes(call))]
         result = call.result if any(rule.reads_results for rule in rules) else None
         is_stored = ledger.settle(call.fingerprint, call.outcome, result, call.token if is_known else None, scopes)

@@ -21,6 +21,7 @@ from refraction.history import tracked
 from refraction.history.ledger import Ledger
 from refraction.history.tracked import TrackedCall
 from refraction.runtime import BlockedCallError, aexecute, execute, guarded
+from refraction.runtime.decision import withdraw
 from refraction.runtime.tracking import Caller
 from tests.integrations.harness import Play, Said, in_langgraph
 from tests.runtime.ledger.bank import (
@@ -612,6 +613,18 @@ def test_the_command_makes_no_ledger(url):
     for _ in range(2):
         with pytest.raises(Exception, match="there is no ledger"):
             command("list", "--ledger", url)
+
+
+def test_withdrawing_a_second_check_does_not_release_a_call_that_is_running(url, monkeypatch):
+    monkeypatch.setattr(TrackedCall, "is_raced_by", lambda *_: False)
+    said = reply(450)
+    first, second = (guard_at(url, context=ANN).check(said, conversation="chat") for _ in range(2))
+
+    def pay(amount):
+        withdraw(second)
+        return [row.outcome for row in rows(url)]
+
+    assert execute(first, [pay]).output == [None]
 
 
 @pytest.mark.parametrize("checks_first", [False, True])
