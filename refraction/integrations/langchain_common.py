@@ -242,6 +242,6 @@ async def _checkpointed(driver: Driver, work: Callable[[Driver], Coroutine[Any, 
     async def update() -> Json:  # shaped like a node's result, because it shows in the stream of updates
         return {"messages": [], "kept": await work(driver)}
 
-    as_task = task(name="refraction_approvals")
+    as_task: Any = task(name="refraction_approvals")
     done = await driver.either(lambda: as_task(lambda: run_sync(update()))().result(), lambda: as_task(update)())
     return done["kept"]
