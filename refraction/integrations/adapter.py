@@ -14,7 +14,8 @@ from refraction.api.request import checked_context
 from refraction.history import History
 from refraction.history.calls import UNREADABLE
 from refraction.history.failures import as_refusal
-from refraction.messages.events import Prompt
+from refraction.history.history import framework_history
+from refraction.messages.events import Gap, Prompt
 from refraction.messages.providers.openai_chat import CHAT
 from refraction.model.questions import Question
 from refraction.model.values import Json
@@ -22,8 +23,9 @@ from refraction.rules.review import extras_of
 from refraction.runtime import Decision, Guard, RepeatedCallError
 from refraction.runtime.audit import logger, trace_fault
 from refraction.runtime.conversations import memory_name
-from refraction.runtime.decision import acceptable_name, distinct_ids, withdraw_off_loop, workings_of
+from refraction.runtime.decision import acceptable_name, distinct_ids, internals_of, withdraw_off_loop
 from refraction.runtime.driver import Driver
+from refraction.runtime.guard import message_reader
 from refraction.runtime.tracking import Caller
 
 _UNREAD = "The call was not run, because it could not be read."
@@ -48,6 +50,16 @@ class ModelReply(NamedTuple):
     """A person's, by the ids of their questions."""
     asks_people: bool = True
     """False leaves each approval open, for the adapter to ask about."""
+
+
+def history_of(
+    guard: Guard, caller: Caller, messages: Sequence[Any], instructions: str = "", gap: Gap | None = None
+) -> History:
+    """Read a framework's messages. Within one run, each message is read only once."""
+    opening = framework_history((), instructions=instructions, gap=gap)
+    history = opening.followed_by(message_reader(guard, caller).events(messages))
+    history.messages = messages
+    return history
 
 
 def context_of(context: HostContext, run: Any) -> _ContextSource:
@@ -129,7 +141,7 @@ def changes_nothing(decision: Decision, turn: ModelReply) -> bool:
     if decision.mode == "probe":
         return True
     as_written = [step.arguments for step in decision.result.parsed] == [call.arguments for call in decision.calls]
-    has_same_ids = workings_of(decision).written is turn.reply
+    has_same_ids = internals_of(decision).written is turn.reply
     return decision.runnable and as_written and not decision.result.edits and has_same_ids
 
 
@@ -143,7 +155,7 @@ def revised_calls(decision: Decision, calls: Sequence[RawCall]) -> list[RevisedC
     """Return the calls that replace those which `as_reply` was given."""
     if not decision.calls:
         return all_blocked(decision, calls)
-    written = [call["id"] for call in workings_of(decision).written["tool_calls"]]
+    written = [call["id"] for call in internals_of(decision).written["tool_calls"]]
     revised = decision.to_native()["tool_calls"]
     feedback = feedback_by_id(decision, (call["id"] for call in revised))
     found = []

@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, 
 from contextlib import suppress
 from typing import Any
 
-from refraction.history.history import framework_history
 from refraction.integrations import needs_extra
 from refraction.integrations.adapter import (
     ModelReply,
@@ -17,12 +16,13 @@ from refraction.integrations.adapter import (
     changes_nothing,
     decide,
     feedback_by_id,
+    history_of,
 )
 from refraction.messages.providers.langchain import opening_keywords
 from refraction.model.questions import Question
 from refraction.model.values import Json
 from refraction.runtime import Decision, Guard
-from refraction.runtime.asking import Asker
+from refraction.runtime.asking import Questioner
 from refraction.runtime.conversations import put
 from refraction.runtime.decision import withdraw_off_loop
 from refraction.runtime.driver import Driver, run_sync
@@ -87,6 +87,7 @@ def tool_specs(tools: Iterable[Any]) -> list[Json]:
 
 
 def read_reply(
+    guard: Guard,
     message: AIMessage,
     specs: list[Json],
     history: Sequence[AnyMessage],
@@ -109,12 +110,8 @@ def read_reply(
             }
         )
     before = _as_they_ran([one for one in history if one is not message])
-    return ModelReply(
-        reply,
-        specs,
-        _conversation(history)._replace(reply=message.id),
-        framework_history(before, instructions=instructions),
-    )
+    caller = _conversation(history)._replace(reply=message.id)
+    return ModelReply(reply, specs, caller, history_of(guard, caller, before, instructions))
 
 
 def apply_decision(
@@ -159,6 +156,8 @@ def latest_turn(messages: Sequence[Any]) -> tuple[AIMessage | None, list[ToolMes
 
 def _as_they_ran(history: list[AnyMessage]) -> list[AnyMessage]:
     """Put each call that a reviewer edited into the history in place of the model's own."""
+    if not any(EDITED_MARK in getattr(message, "response_metadata", ()) for message in history):
+        return history
     edits: dict[str | None, Json] = {}
     for place, message in reversed([*enumerate(history)]):
         if isinstance(message, ToolMessage) and (edit := message.response_metadata.get(EDITED_MARK)):
@@ -209,12 +208,12 @@ class ApprovalLoop:
         return self._decision or await decide(driver, self._guard, self._turn)
 
     async def _ask_people(self, driver: Driver) -> None:
-        asker = Asker(driver, self._guard.on_question)
+        questioner = Questioner(driver, self._guard.on_question)
         self._turn = self._turn._replace(asks_people=False)
         shown = self._shown or await _checkpointed(driver, self._check)
         while shown:
             for question in map(Question.model_validate, shown):
-                answer = await asker.ask(question)
+                answer = await questioner.ask(question)
                 while not isinstance(answer, bool):
                     answer = interrupt({"type": "refraction_approval", "id": question.id, "message": question.message})
                     if isinstance(answer, Mapping):
@@ -243,6 +242,6 @@ async def _checkpointed(driver: Driver, work: Callable[[Driver], Coroutine[Any, 
     async def update() -> Json:  # shaped like a node's result, because it shows in the stream of updates
         return {"messages": [], "kept": await work(driver)}
 
-    as_task = task(name="refraction_approvals")
+    as_task: Any = task(name="refraction_approvals")
     done = await driver.either(lambda: as_task(lambda: run_sync(update()))().result(), lambda: as_task(update)())
     return done["kept"]

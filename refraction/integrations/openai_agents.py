@@ -19,7 +19,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from refraction.api.result import request_of
 from refraction.errors import OptionError
 from refraction.history.failures import NOT_RUN
-from refraction.history.history import History, framework_history
+from refraction.history.history import History
 from refraction.integrations import adapter, needs_extra
 from refraction.integrations.adapter import HostContext, ModelReply, RawCall, RevisedCall
 from refraction.integrations.openai_agents_schemas import parameters_of, with_nulls
@@ -196,7 +196,7 @@ class _GuardedModel(Model):
             reply,
             request.specs(),
             request.conversation(),
-            request.history(),
+            request.history(self._guard),
             adapter.context_of(self._context, self._agent),
             {**_current_run().approved},
         )
@@ -278,11 +278,11 @@ class _Request:
         stored = self.given.get("conversation_id")
         return Caller(stored or _current_run().id, is_made_up=not stored)
 
-    def history(self) -> History:
+    def history(self, guard: Guard) -> History:
         given = self.given
         items = [("user", given["input"])] if isinstance(given["input"], str) else [*map(_as_written, self._history)]
         gap = next((Gap(hides=hides) for key, hides in _KEPT_ELSEWHERE.items() if given.get(key)), None)
-        return framework_history(items, instructions=given["system_instructions"] or "", gap=gap)
+        return adapter.history_of(guard, self.conversation(), items, given["system_instructions"] or "", gap)
 
     def refused(self) -> Iterator[Step]:
         """The held calls that a person has just refused. The SDK answers them itself."""
@@ -340,22 +340,24 @@ def _reachable(agent: Agent[Any]) -> list[Agent[Any]]:
 
 
 @dataclass(eq=False)
-class _Run:
+class _AgentRun:
     id: str | None
     approved: dict[str, bool] = field(default_factory=dict)
     """The approvals that a person has given in this run, and that wait for the model to send their calls again."""
 
 
-_RUNS: WeakKeyDictionary[Any, _Run] = WeakKeyDictionary()
-_NO_RUN = _Run(None)
+_RUNS: WeakKeyDictionary[Any, _AgentRun] = WeakKeyDictionary()
+_NO_RUN = _AgentRun(None)
 
 
-def _current_run() -> _Run:
+def _current_run() -> _AgentRun:
     """Find the current run by its trace. A model is told nothing of its run, but each run has a trace."""
     if (trace := get_current_trace()) is None:
         return _NO_RUN
     if trace not in _RUNS:
-        _RUNS[trace] = _Run(trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}")
+        _RUNS[trace] = _AgentRun(
+            trace.trace_id if trace.trace_id.startswith("trace_") else f"run_{secrets.token_hex(8)}"
+        )
     return _RUNS[trace]
 
 
@@ -367,8 +369,8 @@ class _SeenRuns:
     """The runs in which an agent has asked a model, and those in which its guard has seen a reply."""
 
     def __init__(self) -> None:
-        self.asked: WeakSet[_Run] = WeakSet()
-        self.seen: WeakSet[_Run] = WeakSet()
+        self.asked: WeakSet[_AgentRun] = WeakSet()
+        self.seen: WeakSet[_AgentRun] = WeakSet()
 
 
 def _install(agent: Agent[Any], runs: _SeenRuns | None) -> None:

@@ -73,7 +73,7 @@ def read_conversation(
         if speaker is None and type(message) is dict and "call_id" in message and type(message.get("type")) is str:
             speaker = message["type"]  # a call or a result in the form of Responses
         elif type(speaker) is not str or speaker not in ROLES:
-            message = dispatch.unstored(message)
+            message = dispatch.unwrap_message(message)
             fields = fields_of(message)
             speaker = speaker_of(fields)
         role, content = ROLES.get(speaker), fields.get("content")
@@ -119,12 +119,17 @@ def open_request(request: Fields, key: str | None = None) -> tuple[Any, list[Tur
 
     `key` says where the messages are, if that is known.
     """
-    opening = _turns(event for provider in _OPENERS for event in provider.opening(request))
+    opening = opening_of(request)
     key = key or next((key for key in HISTORY_KEYS if request.get(key) is not None), "")
     listed = request.get(key)
     if isinstance(listed, str):
         return [{"role": "user", "content": listed}], opening
     return HISTORY_KEYS.get(key, USUAL).turns(listed), opening
+
+
+def opening_of(request: Fields) -> list[Turn]:
+    """Return the events of what a request tells the model beside its messages, such as its instructions."""
+    return _turns(event for provider in _OPENERS for event in provider.opening(request))
 
 
 def listed_tools(request: Fields) -> Any:
@@ -138,7 +143,7 @@ def is_request(data: Any) -> bool:
 
 def is_conversation(items: Json) -> bool:
     messages = (item for item in items if isinstance(item, dict)) if isinstance(items, list) else ()
-    return any("role" in one or "parts" in one or speaker_of(dispatch.unstored(one)) for one in messages)
+    return any("role" in one or "parts" in one or speaker_of(dispatch.unwrap_message(one)) for one in messages)
 
 
 def is_reply(data: Json) -> bool:

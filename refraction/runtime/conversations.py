@@ -11,8 +11,9 @@ from weakref import WeakValueDictionary
 from refraction.errors import OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned
-from refraction.history.history import known_calls
-from refraction.history.kept import KeptCall
+from refraction.history.history import Event, known_calls, read_events
+from refraction.history.tracked import Fingerprints, TrackedCall
+from refraction.messages.conversations import Reply
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
 from refraction.model.names import ToolNames
@@ -28,6 +29,8 @@ _RECENT_RECORDS = 1000
 
 
 class Retention:
+    """Says which calls a policy reads later, and so how much of each is kept and for how long."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.limits = [rule for rule in policy.rules if rule.reads_calls]
@@ -49,26 +52,31 @@ class Retention:
         return [rule for rule in self.limits if counts(rule, tool)]
 
     def reserves(self, tool: str) -> bool:
-        """Whether a call to it matters while it still runs."""
+        """Whether a call to this tool matters while it still runs."""
         is_change = any(record.is_changed_by(tool) for record in self._records)
         return self._shows_all or is_change or bool(self.limits_counting(tool))
 
     def reads(self, tool: str) -> bool:
+        """Whether the policy reads earlier calls to this tool."""
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
 
+    def keeps_in_memory(self, tool: str, *, is_only_copy: bool) -> bool:
+        """Whether a conversation needs this tool's calls once they have ended. A ledger has those of other limits."""
+        return tool in self._firsts or tool in self._of_records or self._lasts(tool, is_only_copy)
+
     def kept_result(self, call: PastCall, result: Returned, *, is_traced: bool = False) -> Returned:
-        """A copy with its outcome fixed, and with its value only if something reads that."""
+        """Copy a result with its outcome fixed. The copy has the value only if something reads it."""
         outcome = PastCall(call.tool, call.args, None, result, self.policy).outcome
         return result.kept(outcome, with_value=is_traced or self._reads_results or call.tool in self._of_records)
 
-    def lasting(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
-        """Those without which a rule might pass. Nothing evicts them. A ledger has all others that limits read."""
+    def lasting(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
+        """Return the calls that must never be evicted, since a rule might pass without them."""
         is_lasting = {tool: self._lasts(tool, is_only_copy) for tool in {call.tool for call in calls}}
         tools = self._with_their_records((tool for tool, lasts in is_lasting.items() if lasts), calls)
         return [call for call in calls if call.tool in tools]
 
-    def still_read(self, calls: Sequence[KeptCall], *, is_only_copy: bool) -> list[KeptCall]:
-        """Without those that can no longer matter, and the oldest of the records' calls."""
+    def still_read(self, calls: Sequence[TrackedCall], *, is_only_copy: bool) -> list[TrackedCall]:
+        """Return the calls that can still matter. Of those that tell of records, only the latest are kept."""
         firsts = {call.tool: call for call in calls if call.tool in self._firsts and call.succeeded}
         # An old look-up must not outlive the change that came after it.
         whole = self._with_their_records((tool for tool in firsts if tool in self._of_records), calls)
@@ -82,7 +90,7 @@ class Retention:
         is_counted = is_only_copy and any(rule.per is None for rule in self.limits_counting(tool))
         return is_counted or self._shows_all or tool in self._of_lenient
 
-    def _with_their_records(self, tools: Iterable[str], calls: Sequence[KeptCall]) -> set[str]:
+    def _with_their_records(self, tools: Iterable[str], calls: Sequence[TrackedCall]) -> set[str]:
         """These tools, and those of the calls that tell of the same records."""
         found, names = set(tools), {call.tool for call in calls}
         groups = [{name for name in names if name in record.tools} for record in self._records]
@@ -117,6 +125,38 @@ def memory_name(tool: str) -> str:
     return re.sub(r"[^\w-]", "_", tool)
 
 
+class MessageReader:
+    """Reads a framework's messages into events, and on the next turn reads only those that are new.
+
+    If an earlier message, or one of its `parts`, has been given another value, it reads them all again.
+    """
+
+    def __init__(self) -> None:
+        self._read: tuple[list[Any], list[Event]] = [], []
+        """The values of the messages that have been read, and their events. Threads replace the pair as a whole."""
+
+    def events(self, messages: Sequence[Any]) -> list[Event]:
+        (known, events), values = self._read, [*map(_values_of, messages)]
+        try:
+            is_same = values[: len(known)] == known
+        except Exception:  # a tool may return anything, and arrays refuse to be compared
+            is_same = False
+        events = events + read_events(messages[len(known) :]) if is_same else read_events(messages)
+        if events and type(events[-1]) is not Reply:  # the next message might belong to that reply
+            self._read = values, events
+        return events
+
+
+def _values_of(message: Any) -> list[Any]:
+    fields = message if type(message) is dict else getattr(message, "__dict__", None)
+    if fields is None:
+        return [message]
+    values = [type(message), *fields.values()]
+    if type(parts := fields.get("parts")) is list:
+        values += map(_values_of, parts)
+    return values
+
+
 class Conversation:
     """What a guard keeps of one conversation. Its methods are thread-safe, and never wait for a ledger."""
 
@@ -124,10 +164,13 @@ class Conversation:
         self.admission_lock = threading.RLock()
         """Held while calls are reserved or settled. That may wait for a ledger, so an event loop must not take it."""
         self._lock = threading.RLock()
-        self.calls: list[KeptCall] = []
+        self.calls: list[TrackedCall] = []
         """Those that the policy reads or traces values to, in the order in which they ended."""
         self.is_whole = False
         """Whether messages have shown it from its start."""
+        self.reader = MessageReader()
+        """It holds the messages, so it is dropped when the turn ends."""
+        self.fingerprints = Fingerprints()
         self.version = 0
         """It changes whenever `calls` do."""
         self.is_durable = True
@@ -139,26 +182,29 @@ class Conversation:
         self._retention, self._max_results = retention, max_results
         self._memory: OrderedDict[str, Any] = OrderedDict()
         self._recent: deque[list[PastCall]] = deque(maxlen=_MAX_REPLIES)
-        self._running: dict[int, KeptCall] = {}
+        self._running: dict[int, TrackedCall] = {}
         self._next_sweep = _MAX_REPLIES
-        self._traced: OrderedDict[KeptCall, int] = OrderedDict()
+        self._traced: OrderedDict[TrackedCall, int] = OrderedDict()
         """The calls that have their whole results, oldest first, each with its size."""
         self._traced_size = 0
-        self._lacks_results = False
+        self.lacks_results = False
+        """Whether results were dropped to save memory."""
         self._output_names: frozenset[str] = frozenset()
 
-    def history(self, without: Container[KeptCall] = ()) -> History | None:
-        """None if it has nothing to tell. A call that still runs may act at any time, so it stands last."""
-        if self._retention.is_idle and not (self._recent or self.calls or self._lacks_results):
+    def history(self, without: Container[TrackedCall] = (), *, may_lack_results: bool = False) -> History | None:
+        """Return its calls as a history, or None if there is nothing to tell. A call that still runs stands last."""
+        lacks_results = self.lacks_results or may_lack_results
+        if self._retention.is_idle and not (self._recent or self.calls or lacks_results):
             return None
         with self._lock:
             ended = (call for call in self.calls if id(call) not in self._running)
             calls = (call for call in (*ended, *self._running.values()) if call not in without)
             history = known_calls(calls, [[*reply] for reply in self._recent])
-            history.lacks_results, history.output_names = self._lacks_results, self._output_names
+            history.lacks_results, history.output_names = lacks_results, self._output_names
             return history
 
-    def add(self, calls: Iterable[KeptCall], *, are_running: bool = False) -> None:
+    def add(self, calls: Iterable[TrackedCall], *, are_running: bool = False) -> None:
+        """Add calls, and now and then drop those that can no longer matter."""
         with self._lock:
             for call in calls:
                 self.calls.append(call)
@@ -169,8 +215,8 @@ class Conversation:
                 self.calls = [call for call in self.calls if call in read]
                 self._next_sweep = 2 * len(self.calls) + _MAX_REPLIES
 
-    def end(self, call: KeptCall) -> None:
-        """A reserved call has its result."""
+    def end(self, call: TrackedCall) -> None:
+        """Move a call behind the others, now that it has its result."""
         with self._lock:
             self._running.pop(id(call), None)
             place = next((place for place in reversed(range(len(self.calls))) if self.calls[place] is call), None)
@@ -178,7 +224,7 @@ class Conversation:
                 del self.calls[place]
             self.add([call])
 
-    def trace_to(self, call: KeptCall) -> None:
+    def trace_to(self, call: TrackedCall) -> None:
         """Keep the whole result of a call that is about to `end`. The oldest ones make room for it."""
         size = _CALL_SIZE + len(as_json(call.args)) + len(call.returned.text if call.returned else "")
         with self._lock:
@@ -191,9 +237,9 @@ class Conversation:
         call, size = self._traced.popitem(last=False)
         call.returned = call.returned and self._retention.kept_result(call, call.returned)
         self._traced_size -= size
-        self._lacks_results = True
+        self.lacks_results = True
 
-    def catch_up(self, stored: Iterable[KeptCall]) -> None:
+    def catch_up(self, stored: Iterable[TrackedCall]) -> None:
         """End the reserved calls that another process, or a person, has settled in the ledger."""
         with self._lock:
             waiting = {call.token: call for call in self.calls if call.is_open}
@@ -203,12 +249,13 @@ class Conversation:
                     self.end(call)
 
     def begin_reply(self) -> None:
+        """Start the next reply in the count of repeats."""
         with self._lock:
             if self._recent and self._recent[-1]:
                 self._recent.append([])
 
     def note(self, call: PastCall) -> None:
-        """For the count of repeats, which starts with the turn's first call that goes amiss."""
+        """Note a call for the count of repeats, which starts with the turn's first call that goes amiss."""
         with self._lock:
             if self._recent or (call.returned and call.returned.is_amiss):
                 if not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
@@ -219,6 +266,7 @@ class Conversation:
         with self._lock:
             self._recent.clear()
             self._running.clear()
+            self.reader = MessageReader()
             for call in self.calls:
                 call.turns_ago += 1
 
@@ -232,7 +280,7 @@ class Conversation:
             self._output_names -= {name}
 
     def gave(self, call: Step, output: Any = NO_OUTPUT) -> None:
-        """If it gave nothing, a reference to it must not read the call before it."""
+        """Remember a call's output. With no output, forget the older one, so that no reference reads that instead."""
         name = bare(call.label or "") or memory_name(call.name)
         with self._lock:
             if output is NO_OUTPUT:
@@ -250,8 +298,9 @@ class Conversation:
             calls = self.calls if self.is_durable else []
             self.calls = self._retention.lasting(calls, is_only_copy=self.is_only_copy)
             self._memory.clear()
+            self.fingerprints = Fingerprints()
             self.end_turn()
-            return bool(self.calls) or (self._lacks_results and self.is_durable)
+            return bool(self.calls) or (self.lacks_results and self.is_durable)
 
 
 class Conversations:

@@ -14,7 +14,7 @@ from refraction.differ.feedback import Feedbacks
 from refraction.errors import RefractionError
 from refraction.history.calls import UNREADABLE
 from refraction.history.failures import as_refusal
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.messages.fields import field_at, fields_of, with_field
 from refraction.messages.provider import fit_name, short_id
 from refraction.model.calls import Call
@@ -23,15 +23,15 @@ from refraction.model.questions import Question
 from refraction.model.values import printable
 from refraction.parser import Parsed
 from refraction.rules.approvals import APPROVED, REFUSED
-from refraction.runtime.asking import Approving
+from refraction.runtime.asking import CheckApprovals
 from refraction.runtime.driver import Driver
 from refraction.runtime.tracking import Tracking
 
 ApprovalState: TypeAlias = Literal["asked", "approved", "refused"]
 
 
-class Workings(NamedTuple):
-    """What the executor and the adapters need of a decision, and a caller does not."""
+class Internals(NamedTuple):
+    """What the executor and the adapters need of a decision, and a user does not."""
 
     enforced: Result
     """The result with the statuses that the modes give its calls."""
@@ -40,16 +40,16 @@ class Workings(NamedTuple):
     written: Any
     """The reply, with an id of its own for each call."""
     tracking: Tracking
-    reserved: Mapping[int, KeptCall]
+    reserved: Mapping[int, TrackedCall]
     """By step."""
     usual: Mode
     """The guard's mode, for the tools that have none of their own."""
-    approving: Approving
+    approving: CheckApprovals
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """Run the calls in `allowed`, and answer each of those in `blocked` with its feedback."""
+    """What a guard decided. Run the calls in `allowed`, and answer each one in `blocked` with its feedback."""
 
     mode: Mode
     result: Result
@@ -61,22 +61,22 @@ class Decision:
     """Whether a failing call has been repeated too often, so that the loop should end."""
     fault: Exception | None = None
     """What went wrong inside Refraction, if anything did."""
-    _workings: Workings = field(repr=False)
+    _internals: Internals = field(repr=False)
 
     @property
     def allowed(self) -> list[Call]:
-        """In a labelled sequence, references between calls are still text here: give the decision to `execute`."""
+        """The calls to run. References between them are still text, so give a labelled sequence to `execute`."""
         return [call for call in self.calls if call.runnable]
 
     @property
     def blocked(self) -> list[Call]:
-        """In `probe` mode, only calls whose arguments cannot be read, since there is nothing to run."""
+        """The calls that may not run. In `probe`, these are only the calls whose arguments cannot be read."""
         return [call for call in self.calls if not call.runnable]
 
     @property
     def runnable(self) -> bool:
         """Whether nothing is blocked. A reply can be unreadable as a whole, and then has no calls."""
-        return self._workings.enforced.runnable and not self.blocked
+        return self._internals.enforced.runnable and not self.blocked
 
     @property
     def approvals(self) -> list[Question]:
@@ -93,7 +93,7 @@ class Decision:
             return "\n".join(dict.fromkeys(texts))
         # Feedback is built on the unresolved call, so that it holds nothing from the memory.
         found = self._unresolved.get(call.step, call)
-        note = printable(self._workings.notes.get(call.step, ""))
+        note = printable(self._internals.notes.get(call.step, ""))
         if call.runnable:
             return self._feedbacks.on(found) if call.status == "repaired" else ""
         if found.runnable:
@@ -104,14 +104,14 @@ class Decision:
 
     def to_native(self) -> Any:
         """The reply in its own shape, for the history. Blocked calls are in it too, so run only `allowed`."""
-        request = request_of(self._workings.enforced)
+        request = request_of(self._internals.enforced)
         if request is None or self.mode == "probe":
-            return self._workings.written
-        return parser.to_native(request.parsed, presentable(request, self.calls))
+            return self._internals.written
+        return parser.to_native(request.parsed, well_formed(request, self.calls))
 
     def tool_errors(self) -> list[Any]:
         """The error reply to each blocked call, in the form of the provider whose message was checked."""
-        request = request_of(self._workings.enforced)
+        request = request_of(self._internals.enforced)
         if request is None:
             return []
         written = len(request.parsed.steps)
@@ -129,28 +129,31 @@ class Decision:
 
 
 def withdraw(decision: Decision, but: Container[Any] = ()) -> None:
-    """Give back what was reserved for its calls, because they will not go out, `but` for those with these ids."""
-    workings = decision._workings
-    workings.tracking.release(call for call in workings.reserved.values() if call.id not in but)
-    id_of = workings.tracking.caller.delivered_id or attrgetter("id")
-    workings.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
+    """Give back the reservations and approvals of calls that will not run after all.
+
+    `but` has the ids of those that will.
+    """
+    internals = decision._internals
+    internals.tracking.release(call for call in internals.reserved.values() if call.id not in but)
+    id_of = internals.tracking.caller.delivered_id or attrgetter("id")
+    internals.approving.give_back(but={call.step for call in decision.allowed if id_of(call) in but})
 
 
 async def withdraw_off_loop(driver: Driver, decision: Decision) -> None:
     """`withdraw`, without blocking an async caller's event loop."""
-    await decision._workings.tracking.off_loop(driver, partial(withdraw, decision))
+    await decision._internals.tracking.off_loop(driver, partial(withdraw, decision))
 
 
 def approval_states(decision: Decision) -> dict[int | None, ApprovalState]:
-    """By step, where each call stands that a person was asked about, or is to be. In `probe` nobody is."""
+    """Return the state of each call's approval, by step. In `probe` nobody is asked, so there are none."""
     answered: dict[str, ApprovalState] = {APPROVED: "approved", REFUSED: "refused"}
     states = {issue.step: answered[issue.code] for issue in decision.result.issues if issue.code in answered}
     return states | {question.step: "asked" for question in decision.approvals}
 
 
-def workings_of(decision: Decision) -> Workings:
-    """A function, since whatever a `Decision` shows is public."""
-    return decision._workings
+def internals_of(decision: Decision) -> Internals:
+    """Return a decision's internals. This is a function, because every member of a `Decision` is public."""
+    return decision._internals
 
 
 class BlockedCallError(RefractionError):
@@ -171,10 +174,11 @@ class RepeatedCallError(BlockedCallError):
 # Writing a reply back in a form that its provider accepts
 
 
-def presentable(request: Request, calls: Sequence[Call]) -> list[Call]:
-    """Providers refuse a whole conversation for one call with an ill-formed name or arguments that are not JSON.
+def well_formed(request: Request, calls: Sequence[Call]) -> list[Call]:
+    """Return the calls in a form that the provider accepts in a history.
 
-    Such a call is written as if it were repaired, but only so far that no tool would take it.
+    Providers refuse a whole conversation for one call with an ill-formed name, or with arguments that are not JSON.
+    Such a call is made well-formed, but so that no tool would take it.
     """
     parsed = request.parsed
     unreadable = {issue.step: issue.found for issue in parsed.issues if issue.severity == "error"}
@@ -203,7 +207,7 @@ def acceptable_name(name: str, tools: Container[str] = ()) -> str:
 
 
 def distinct_ids(ids: Sequence[str | None]) -> list[str]:
-    """Some local models give empty ids, or one id to several calls. Each call needs its own to be answered under."""
+    """Replace each empty or repeated id, as some local models give, so that each call can be answered."""
     chosen: dict[str, None] = {}
     for call_id in ids:
         chosen[call_id if call_id and call_id not in chosen else short_id(secrets.token_hex(8))] = None

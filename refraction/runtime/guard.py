@@ -26,14 +26,21 @@ from refraction.model.rules import title_of
 from refraction.model.values import Json, canonical, printable
 from refraction.planning.goals import read_called
 from refraction.runtime.arguments import Binder, has_json_form, json_view
-from refraction.runtime.asking import Approving, Asker, OnQuestion, UsedApprovals, checked_callback
+from refraction.runtime.asking import CheckApprovals, OnQuestion, Questioner, UsedApprovals, checked_callback
 from refraction.runtime.audit import AuditLog, AuditTarget, logger, trace_fault
-from refraction.runtime.conversations import NO_OUTPUT, Conversation, checked_id, checked_memory, positive
-from refraction.runtime.decision import BlockedCallError, Decision, withdraw_off_loop, workings_of
+from refraction.runtime.conversations import (
+    NO_OUTPUT,
+    Conversation,
+    MessageReader,
+    checked_id,
+    checked_memory,
+    positive,
+)
+from refraction.runtime.decision import BlockedCallError, Decision, internals_of, withdraw_off_loop
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
-from refraction.runtime.judging import BatchPolicies, CheckInputs, Judging, Reporter, batch_policies
+from refraction.runtime.judging import BatchPolicies, CheckInputs, ReplyCheck, Reporter, batch_policies
 from refraction.runtime.modes import only_observes
-from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+from refraction.runtime.tracking import Caller, CallStore, Tracking, result_of
 
 _NO_CONVERSATION = "{} needs a conversation: give it conversation=, or use `with guard.conversation(id):`"
 
@@ -97,14 +104,15 @@ class Guard:
                     f"{title_of(rule, number)} has `per`, so it needs a ledger, or a restart would reset its total: "
                     'give the guard ledger="sqlite:///refraction.db", or the command --ledger'
                 )
-        self._keeper = Keeper(
+        self._store = CallStore(
             policy, ledger, positive("max_conversations", max_conversations), positive("max_results", max_results)
         )
-        self._used_approvals = UsedApprovals(self._keeper.ledger)
+        self._used_approvals = UsedApprovals(self._store.ledger)
         self._reporter = Reporter(audit, tracer)
 
     @property
     def audit(self) -> AuditLog | None:
+        """The audit log, if there is one."""
         return self._reporter.audit
 
     def check(
@@ -135,11 +143,11 @@ class Guard:
             on_question: Used in place of the guard's own.
             answers: Answers to the questions of an earlier decision, by id, such as a person's approval.
         """
-        asker = Asker(SYNC, checked_callback(on_question) or self.on_question)
-        turn = self._turn(catalog, memory, called, query, messages, answers)
+        questioner = Questioner(SYNC, checked_callback(on_question) or self.on_question)
+        inputs = self._inputs(catalog, memory, called, query, messages, answers)
         if any(map(inspect.iscoroutinefunction, self.policy.checks)):
             raise OptionError("a check of the policy is async, so it needs an async caller, such as acheck")
-        return run_sync(self._decide(reply, turn, asker, self._tracking(conversation, context)))
+        return run_sync(self._decide(reply, inputs, questioner, self._tracking(conversation, context)))
 
     async def acheck(
         self,
@@ -156,9 +164,9 @@ class Guard:
         answers: Mapping[str, Json] | None = None,
     ) -> Decision:
         """`check` for async code. Callbacks and checks may be async, and a ledger is used in a thread."""
-        asker = Asker(ASYNC, checked_callback(on_question) or self.on_question)
-        turn = self._turn(catalog, memory, called, query, messages, answers)
-        return await self._decide(reply, turn, asker, self._tracking(conversation, context))
+        questioner = Questioner(ASYNC, checked_callback(on_question) or self.on_question)
+        inputs = self._inputs(catalog, memory, called, query, messages, answers)
+        return await self._decide(reply, inputs, questioner, self._tracking(conversation, context))
 
     @contextmanager
     def conversation(self, conversation: Hashable, *, context: Mapping[str, Any] | None = None) -> Iterator[None]:
@@ -172,7 +180,7 @@ class Guard:
         finally:
             _SETTINGS.reset(token)
             # A guarded function sees no reply without calls, so nothing else would show that the turn is over.
-            if (state := self._keeper.conversations.peek(conversation)) and not state.sees_replies:
+            if (state := self._store.conversations.peek(conversation)) and not state.sees_replies:
                 state.end_turn()
 
     def record(
@@ -224,13 +232,13 @@ class Guard:
     def forget(self, conversation: Hashable = None) -> None:
         """Drop all that is known of a conversation. The totals of rules with `per` stay."""
         if (caller := self._setting(conversation)[0]).id is not None:
-            self._keeper.forget(caller)
+            self._store.forget(caller)
 
     def _known(self, conversation: Hashable) -> Conversation | None:
-        return self._keeper.conversations.peek(self._setting(conversation)[0].id)
+        return self._store.conversations.peek(self._setting(conversation)[0].id)
 
     def _setting(self, conversation: Hashable) -> tuple[Caller, dict[str, Json]]:
-        """The context that `Guard.conversation` has set is no other conversation's."""
+        """Return the caller and its context. The context of `Guard.conversation` applies only to that conversation."""
         caller = conversation if isinstance(conversation, Caller) else Caller(checked_id(conversation))
         if (setting := _SETTINGS.get({}).get(self)) is None:
             return caller, self.context
@@ -241,11 +249,11 @@ class Guard:
 
     def _tracking(self, conversation: Hashable, context: Mapping[str, Any] | None, needed_by: str = "") -> Tracking:
         caller, known = self._setting(conversation)
-        if needed_by and caller.id is None and self._keeper.ledger is None:
+        if needed_by and caller.id is None and self._store.ledger is None:
             raise MissingConversationError(_NO_CONVERSATION.format(needed_by))
-        return self._keeper.tracking(caller, known if context is None else known | checked_context(context))
+        return self._store.tracking(caller, known if context is None else known | checked_context(context))
 
-    def _turn(
+    def _inputs(
         self,
         catalog: Any,
         memory: Memory | None,
@@ -264,34 +272,42 @@ class Guard:
             read_called(called) if self.policy.ordering else (),
             query,
             messages,
-            {} if answers is None else _sound_answers(answers),
+            {} if answers is None else _valid_answers(answers),
         )
 
-    async def _decide(self, reply: Any, turn: CheckInputs, asker: Asker, tracking: Tracking) -> Decision:
+    async def _decide(self, reply: Any, inputs: CheckInputs, questioner: Questioner, tracking: Tracking) -> Decision:
         started = time.perf_counter_ns()
         conversation = tracking.caller.id if tracking.caller.name is None else tracking.caller.name
-        approving = Approving(self._used_approvals, self.audit, conversation)
-        judging = Judging(
-            reply, turn, asker, tracking, approving, self.mode, self.policy, self._batch_policies, self.max_repeats
+        approving = CheckApprovals(self._used_approvals, self.audit, conversation)
+        check = ReplyCheck(
+            reply,
+            inputs,
+            questioner,
+            tracking,
+            approving,
+            self.mode,
+            self.policy,
+            self._batch_policies,
+            self.max_repeats,
         )
         try:
-            decision = await judging.decision()
+            decision = await check.decision()
             if decision.calls or not decision.result.runnable:
-                self._reporter.report(decision, conversation, asker.answered, started)
+                self._reporter.report(decision, conversation, questioner.answered, started)
             elif tracking.state:
                 tracking.state.end_turn()
         except GeneratorExit:  # its event loop is gone, so nothing can be awaited
             raise
         except BaseException as fault:
-            await judging.undo()
-            if asker.has_failed or not isinstance(fault, Exception):
+            await check.undo()
+            if questioner.has_failed or not isinstance(fault, Exception):
                 raise
             is_callers = isinstance(fault, CatalogError | HistoryError | MissingConversationError)
             if is_callers and not only_observes(self.mode, self.policy):
                 raise
-            decision = judging.faulted(fault)
+            decision = check.faulted(fault)
             try:
-                self._reporter.report(decision, conversation, asker.answered, started)
+                self._reporter.report(decision, conversation, questioner.answered, started)
             except Exception as error:
                 logger.error("a decision could not be reported: %s", trace_fault(error))
         return decision
@@ -301,8 +317,8 @@ class Guard:
         return batch_policies(self.policy)
 
 
-def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
-    """Checked out here, where the caller's mistake raises, and is not taken for a fault of Refraction's."""
+def _valid_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
+    """Check the answers before the reply is judged, so that a caller's mistake raises and is no fault of ours."""
     checked = checked_answers(answers)
     confirm_answers(checked)
     approval_answers(checked)
@@ -310,12 +326,18 @@ def _sound_answers(answers: Mapping[str, Json]) -> dict[str, Json]:
 
 
 def ledger_tracking(guard: Guard, context: Mapping[str, Any] | None) -> Tracking | None:
-    """This thread's or task's calls, if the guard's limits read them from a ledger. A method would be public."""
-    return guard._tracking(None, context) if guard._keeper.ledger and guard._keeper.retention.limits else None
+    """Return this thread's or task's calls, if the guard's limits read them from a ledger."""
+    return guard._tracking(None, context) if guard._store.ledger and guard._store.retention.limits else None
+
+
+def message_reader(guard: Guard, caller: Caller) -> MessageReader:
+    """Return the reader of a conversation's messages."""
+    state = guard._known(caller)
+    return state.reader if state else MessageReader()
 
 
 def guard_of(guard: Guard | None, options: Mapping[str, Any]) -> Guard:
-    """For whatever takes either a guard or a guard's options."""
+    """Return the guard, or make one from these options. Raises `OptionError` if both are given."""
     if guard is None:
         known = inspect.signature(Guard).parameters.keys() - {"catalog"}
         if unknown := sorted(options.keys() - known):
@@ -353,21 +375,21 @@ def guarded(function: F | None = None, /, *, guard: Guard | None = None, **optio
         return cast(F, type(function)(guarded(function.__func__, guard=chosen)))
     if not callable(function) or isinstance(function, type):
         raise OptionError(f"guarded goes on a function, not on {function!r}; its options are given by name")
-    gate = _Gate(function, chosen)
+    target = _GuardedFunction(function, chosen)
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        return run_sync(_Invocation(gate, args, kwargs).run(SYNC))
+        return run_sync(_Invocation(target, args, kwargs).run(SYNC))
 
     @functools.wraps(function)
     async def achecked(*args: Any, **kwargs: Any) -> Any:
-        return await _Invocation(gate, args, kwargs).run(ASYNC)
+        return await _Invocation(target, args, kwargs).run(ASYNC)
 
     return cast(F, achecked if inspect.iscoroutinefunction(function) else checked)
 
 
-class _Gate:
-    """Read on the first call, by when the annotations' forward references can be resolved."""
+class _GuardedFunction:
+    """A guarded function with its catalog. That is read on the first call, when forward references can be resolved."""
 
     def __init__(self, function: Callable[..., Any], guard: Guard) -> None:
         self.name = python_name(function).strip("<>")
@@ -384,7 +406,7 @@ class _Gate:
 
     @functools.cached_property
     def unchecked(self) -> frozenset[str]:
-        """What the host passes and the model never sees: `self`, a framework's context, withheld parameters."""
+        """The parameters that the model never sees: `self`, a framework's context and withheld ones."""
         declared = self.catalog[self.name].input.properties
         named = (
             name
@@ -396,27 +418,29 @@ class _Gate:
 
 
 class _Invocation:
-    def __init__(self, gate: _Gate, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        parameters = gate.binder.parameters
+    """One call of a guarded function."""
+
+    def __init__(self, target: _GuardedFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        parameters = target.binder.parameters
         slots = [name for name, one in parameters.items() if one.kind <= one.POSITIONAL_OR_KEYWORD]
         given = dict(zip(slots, args, strict=False))
-        self._gate = gate
-        self._as_given = functools.partial(gate.binder.function, *args, **kwargs)
+        self._target = target
+        self._as_given = functools.partial(target.binder.function, *args, **kwargs)
         self._extra = args[len(slots) :]
         if twice := sorted(given.keys() & kwargs.keys()):
-            raise TypeError(f"{gate.name}() got multiple values for argument {twice[0]!r}")
+            raise TypeError(f"{target.name}() got multiple values for argument {twice[0]!r}")
         given |= kwargs
-        self._unchecked = {name: given.pop(name) for name in gate.unchecked if name in given}
-        self._given = {gate.schema_names.get(name, name): value for name, value in given.items()}
+        self._unchecked = {name: given.pop(name) for name in target.unchecked if name in given}
+        self._given = {target.schema_names.get(name, name): value for name, value in given.items()}
         try:
             self._views = json_view(self._given)
         except Exception:  # the guard then refuses them as they are, or only observes
             self._views = self._given
-        self.reply = {"name": gate.name, "arguments": self._views, "id": gate.name}
+        self.reply = {"name": target.name, "arguments": self._views, "id": target.name}
 
     async def run(self, driver: Driver) -> Any:
         """Check the call, make it, and record its result."""
-        guard, catalog = self._gate.guard, self._gate.catalog
+        guard, catalog = self._target.guard, self._target.catalog
         decision = await driver.either(
             guard.check, guard.acheck, self.reply, catalog=catalog, conversation=_EACH_ONE_RUNS
         )
@@ -449,14 +473,14 @@ class _Invocation:
         try:
             if edited and not has_json_form(edited):  # the repair was made on a stand-in
                 raise ValueError("An argument that needs a repair holds a value with no JSON form.")
-            return self._gate.binder.bind(arguments, self._extra, self._unchecked)
+            return self._target.binder.bind(arguments, self._extra, self._unchecked)
         except ValueError as error:
-            raise BlockedCallError(f"{self._gate.name} was not run. {printable(str(error))}", decision) from None
+            raise BlockedCallError(f"{self._target.name} was not run. {printable(str(error))}", decision) from None
 
 
 async def _settle(driver: Driver, decision: Decision, output: Any, error: Exception | None) -> None:
-    workings = workings_of(decision)
-    if decision.calls and (workings.tracking.state or workings.reserved):
-        call, tracking = decision.calls[0], workings.tracking
-        reserved = workings.reserved.get(call.step)
+    internals = internals_of(decision)
+    if decision.calls and (internals.tracking.state or internals.reserved):
+        call, tracking = decision.calls[0], internals.tracking
+        reserved = internals.reserved.get(call.step)
         await tracking.off_loop(driver, lambda: tracking.settle(call, result_of(output, error), reserved))

@@ -19,7 +19,7 @@ from refraction.history import History, PastCall
 from refraction.history.calls import UNREADABLE, returned
 from refraction.history.failures import as_refusal, may_pass
 from refraction.history.history import Try, tries_of
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
 from refraction.model.memory import Memory
@@ -34,25 +34,25 @@ from refraction.runtime.asking import (
     MAX_QUESTIONS,
     NO_LEDGER,
     ApprovalReview,
-    Approving,
-    Asker,
+    CheckApprovals,
+    Questioner,
     await_checks,
     with_approval_questions,
 )
 from refraction.runtime.audit import Answered, AuditLog, AuditTarget, conversation_field, describe, logger, trace_fault
-from refraction.runtime.decision import Decision, Workings, approval_states, presentable, with_distinct_ids
+from refraction.runtime.decision import Decision, Internals, approval_states, well_formed, with_distinct_ids
 from refraction.runtime.modes import (
     Enforced,
     blocking,
     delivered,
-    echoes,
+    duplicates,
     enforce,
     faulted,
     in_modes,
-    leading,
     mode_of,
     modes_of,
     only_observes,
+    strongest_mode,
 )
 from refraction.runtime.tracking import Tracking
 
@@ -79,7 +79,7 @@ class CheckInputs(NamedTuple):
 
 
 class BatchPolicies(NamedTuple):
-    """For a provider's parallel calls, which are not added to or reordered unless the policy says so itself."""
+    """The policies for a provider's parallel calls. Unless the user says so, none is inserted or reordered."""
 
     literal: Policy
     """For a check that brings no memory. Nor are its calls read for references."""
@@ -92,37 +92,43 @@ def batch_policies(policy: Policy) -> BatchPolicies:
     return BatchPolicies(policy.model_copy(update=plain | literal), policy.model_copy(update=plain))
 
 
-class Judging:
-    """It keeps how far it has read the reply, so that `faulted` can go on from there."""
+class ReplyCheck:
+    """One check of one reply.
+
+    It keeps what it has read and reserved, so that `undo` and `faulted` can follow a fault.
+    """
 
     def __init__(
         self,
         reply: Any,
-        turn: CheckInputs,
-        asker: Asker,
+        inputs: CheckInputs,
+        questioner: Questioner,
         tracking: Tracking,
-        approving: Approving,
+        approving: CheckApprovals,
         usual: Mode,
         policy: Policy,
         for_batches: BatchPolicies,
         max_repeats: int | None,
     ) -> None:
-        self._reply, self._turn, self._tracking, self._approving = reply, turn, tracking, approving
-        self._asker, self._driver = asker, asker.driver
-        self._state = None if turn.is_stateless else tracking.state
+        self._reply, self._inputs, self._tracking, self._approving = reply, inputs, tracking, approving
+        self._questioner, self._driver = questioner, questioner.driver
+        self._state = None if inputs.is_stateless else tracking.state
         self._version = self._state.version if self._state else 0
         self._usual, self._policy, self._for_batches, self._max_repeats = usual, policy, for_batches, max_repeats
         self._request: Request | None = None
-        self._echoes: dict[int, str] = {}
-        self._reserved: Mapping[int, KeptCall] = {}
+        self._duplicates: dict[int, str] = {}
+        self._reserved: Mapping[int, TrackedCall] = {}
 
     async def decision(self) -> Decision:
-        request = self._read(partial(self._request_of, cached_catalog(self._turn.catalog)))
+        """Repair the reply, ask its questions, and decide which calls may run."""
+        if self._inputs.messages is None and self._tracking.must_join:
+            await self._tracking.off_loop(self._driver, self._tracking.join)
+        request = self._read(partial(self._request_of, cached_catalog(self._inputs.catalog)))
         result = run(request)
-        if self._tracking.keeper.retention.limits:
+        if self._tracking.store.retention.limits:
             self._require_conversation(result)
         if result.questions or request.awaited:
-            result = await self._asker.ask_all(result, self._may_ask)
+            result = await self._questioner.ask_all(result, self._may_ask)
         if self._may_need_person(result):
             decision = await self._with_approvals(result)
         else:
@@ -134,16 +140,16 @@ class Judging:
     async def _decided(self, result: Result, *, reserves: bool = True) -> Decision:
         """Apply the modes, the count of repeats and the limits."""
         request = live_request(result)
-        enforced = enforce(result, request, self._usual, self._echoes)
+        enforced = enforce(result, request, self._usual, self._duplicates)
         while request.awaited and await await_checks(self._driver, request.awaited):  # on the memory's values
-            enforced = enforce(result, request, self._usual, self._echoes)
+            enforced = enforce(result, request, self._usual, self._duplicates)
         mode, ruled, real, notes = enforced
         repeated = {} if mode == "probe" else self._repeated(enforced, request)
         ruled = blocking(ruled, request, repeated) if repeated else ruled
         calls = ruled.calls if mode == "probe" else delivered(ruled, request, real)
         if result.questions:
-            result = self._without_idle_approvals(result)
-        if not self._tracking.keeper.retention.is_idle:
+            result = self._without_needless_approvals(result)
+        if not self._tracking.store.retention.is_idle:
             admit = partial(self._admit, result, ruled, calls, reserves=reserves)
             issues = await self._tracking.off_loop(self._driver, admit)
             result = self._with_limits(result, issues)
@@ -152,14 +158,14 @@ class Judging:
                 calls = [call if judged.runnable else judged for call, judged in zip(calls, ruled.calls, strict=True)]
                 enforced = enforced._replace(result=ruled)
                 repeated |= self._repeated(enforced, request)
-                result = self._without_idle_approvals(result)
-        workings = self._workings(ruled, notes | repeated, self._reserved)
-        return Decision(mode, result, calls=calls, stopped=bool(repeated), _workings=workings)
+                result = self._without_needless_approvals(result)
+        internals = self._internals(ruled, notes | repeated, self._reserved)
+        return Decision(mode, result, calls=calls, stopped=bool(repeated), _internals=internals)
 
     def _may_need_person(self, result: Result) -> bool:
-        limits = self._tracking.keeper.retention.limits
+        limits = self._tracking.store.retention.limits
         return bool(
-            self._turn.answers
+            self._inputs.answers
             or any(question.is_approval for question in result.questions)
             or (limits and any(rule.otherwise == "ask" for rule in limits))
         )
@@ -169,15 +175,15 @@ class Judging:
         approving, asked = self._approving, set[str]()
         while True:
             trial = await self._decided(result, reserves=False)
-            steps = {call.step for call in result.calls} if self._turn.answers else {*approval_states(trial)}
+            steps = {call.step for call in result.calls} if self._inputs.answers else {*approval_states(trial)}
             current = await self._tracking.off_loop(self._driver, partial(approving.updated, result, steps))
             if current is not result:
-                result = await self._asker.with_checks(current)
+                result = await self._questioner.with_checks(current)
                 continue
-            result = self._unless_cut_off(result, trial)
-            if not approving.is_cut_off and (answers := (await self._first_answer(trial.approvals, asked))):
+            result = self._unless_unreachable(result, trial)
+            if not approving.is_unreachable and (answers := (await self._first_answer(trial.approvals, asked))):
                 request = live_request(result)
-                result = await self._asker.with_checks(
+                result = await self._questioner.with_checks(
                     run(dataclasses.replace(request, answers=request.answers | answers))
                 )
                 continue
@@ -190,18 +196,18 @@ class Judging:
             await self._tracking.off_loop(self._driver, partial(self._tracking.release, self._reserved.values()))
 
     async def _first_answer(self, questions: list[Question], asked: set[str]) -> dict[str, Json]:
-        """An answer can make the other questions moot, so it ends the round."""
+        """Ask until a question is answered, and return that answer. It can make the others needless."""
         for question in questions:
             if question.id not in asked and len(asked) < MAX_QUESTIONS:
                 asked.add(question.id)
-                if (answer := await self._asker.ask(question)) is not None:
-                    self._asker.answered.append(Answered(question, answer))
+                if (answer := await self._questioner.ask(question)) is not None:
+                    self._questioner.answered.append(Answered(question, answer))
                     return {question.id: answer}
         return {}
 
-    def _unless_cut_off(self, result: Result, trial: Decision) -> Result:
-        """Without the ledger, nothing shows whether an approval has been used."""
-        if not self._approving.is_cut_off:
+    def _unless_unreachable(self, result: Result, trial: Decision) -> Result:
+        """Block the calls that need an approval if the ledger, which knows the used ones, cannot be reached."""
+        if not self._approving.is_unreachable:
             return result
         steps = {*approval_states(trial)}
         issues = [
@@ -209,9 +215,9 @@ class Judging:
         ]
         return _with_issues(result, issues, steps)
 
-    def _without_idle_approvals(self, result: Result) -> Result:
-        """A call that the guard itself would block is not worth a question."""
-        idle = {*self._echoes}
+    def _without_needless_approvals(self, result: Result) -> Result:
+        """Drop the approvals of calls that the guard would block anyway."""
+        idle = {*self._duplicates}
         edited = {edit.step for edit in result.edits if edit.kind != "parse"}
         for call in result.calls:
             if call.step in edited and mode_of(call.name, self._usual, self._policy) == "validate":
@@ -229,6 +235,7 @@ class Judging:
         await self._tracking.off_loop(self._driver, give_back)
 
     def faulted(self, fault: Exception) -> Decision:
+        """Return the decision for a check that has raised. It blocks every call, except in `probe`."""
         if self._request is None:
             with suppress(Exception):  # even without a catalog, the calls can be answered, or run in `probe`
                 self._read(
@@ -237,16 +244,17 @@ class Judging:
         result = faulted(self._request)
         modes = modes_of(result, self._usual, self._policy)
         ruled = in_modes(result, None, modes, self._usual)
-        mode = leading(modes, self._usual)
-        return Decision(mode, result, calls=ruled.calls, fault=fault, _workings=self._workings(ruled, {}, {}))
+        mode = strongest_mode(modes, self._usual)
+        return Decision(mode, result, calls=ruled.calls, fault=fault, _internals=self._internals(ruled, {}, {}))
 
-    def _workings(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, KeptCall]) -> Workings:
-        return Workings(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
+    def _internals(self, ruled: Result, notes: dict[int, str], reserved: Mapping[int, TrackedCall]) -> Internals:
+        return Internals(ruled, notes, self._reply, self._tracking, reserved, self._usual, self._approving)
 
     def _require_conversation(self, result: Result) -> None:
+        """Raise `MissingConversationError` if a limit applies and has no earlier calls to read."""
         tracking = self._tracking
         if tracking.state is None and tracking.messages is None:
-            limits = [rule for rule in tracking.keeper.retention.limits if rule.per is None and rule.is_enforced]
+            limits = [rule for rule in tracking.store.retention.limits if rule.per is None and rule.is_enforced]
             for call in result.calls:
                 is_ruled = any(rule.judges(call.name, self._policy.records) for rule in limits)
                 if is_ruled and mode_of(call.name, self._usual, self._policy) != "probe":
@@ -274,32 +282,33 @@ class Judging:
         return [issue.model_copy(update={"step": calls[issue.step or 0].step}) for issue in issues]
 
     def _observed(self, result: Result) -> set[int]:
-        """The steps that run whatever is found."""
+        """Return the steps whose tools are in `probe`, and so run whatever is found."""
         return {call.step for call in result.calls if mode_of(call.name, self._usual, self._policy) == "probe"}
 
     def _with_limits(self, result: Result, issues: list[Issue]) -> Result:
-        """An answer to it that comes later, without the guard, must not skip the limits."""
+        """Add the limits' issues to the result, and make sure that a later `Result.answer` cannot skip the limits."""
         if (request := live_request(result)).defers_limits:
-            past_calls = only_guard_knows if self._tracking.keeper.ledger else None
+            past_calls = only_guard_knows if self._tracking.store.ledger else None
             result = with_request(result, dataclasses.replace(request, defers_limits=False, past_calls=past_calls))
         fresh = [issue for issue in issues if issue not in result.issues]
         return _with_issues(result, fresh, {issue.step for issue in fresh}) if fresh else result
 
     def _note_blocked(self, decision: Decision) -> None:
+        """Note the blocked calls in the conversation, for the count of repeats."""
         assert self._state is not None
         self._state.begin_reply()
         self._state.sees_replies = self._tracking.caller.delivered_id is None
         if decision.runnable or decision.mode == "probe":
             return
-        blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._echoes]
+        blocked: Sequence[Call | None] = [call for call in decision.blocked if call.step not in self._duplicates]
         for call in blocked if decision.calls else [None]:
             step = as_blocked(decision.result, call)
             self._state.note(PastCall(step.name, step.arguments, None, returned(as_refusal(decision.feedback(call)))))
 
     def _read(self, request_of: Callable[[Any], Request]) -> Request:
-        """It notes the calls that only echo another, and then gives each call an id of its own."""
+        """Parse the reply, note the calls that it holds twice, and give each call an id of its own."""
         request = request_of(self._reply)
-        self._echoes = echoes(request.parsed.steps)
+        self._duplicates = duplicates(request.parsed.steps)
         renumbered = None if only_observes(self._usual, self._policy) else with_distinct_ids(request.parsed)
         if renumbered is not None:
             request, self._reply = request_of(renumbered), renumbered
@@ -307,30 +316,32 @@ class Judging:
         return request
 
     def _request_of(self, catalog: Catalog, reply: Any) -> Request:
-        policy, turn, state, tracking = self._policy, self._turn, self._state, self._tracking
-        called = turn.called
-        if state and policy.ordering and turn.messages is not None:
+        policy, inputs, state, tracking = self._policy, self._inputs, self._state, self._tracking
+        called = inputs.called
+        if state and policy.ordering and inputs.messages is not None:
             called = {*called, *(call.tool for call in [*state.calls] if call.succeeded)}
         request = make_request(
             reply,
             catalog,
-            {**state.memory(), **turn.memory} if state else turn.memory,
+            {**state.memory(), **inputs.memory} if state else inputs.memory,
             policy,
-            turn.query,
-            answers=turn.answers or None,
+            inputs.query,
+            answers=inputs.answers or None,
             called=called,
-            messages=state.history() if state and turn.messages is None else turn.messages,
+            messages=state.history(may_lack_results=tracking.may_lack_results)
+            if state and inputs.messages is None
+            else inputs.messages,
             has_all_tools=False,
         )
-        request.host, request.conversation = tracking.context, tracking.filing.name
-        if turn.messages is not None and request.history:
+        request.host, request.conversation = tracking.context, tracking.scoping.name
+        if inputs.messages is not None and request.history:
             request.history = tracking.resumed(request.history)
-        tracking.messages = None if turn.messages is None else request.history
+        tracking.messages = None if inputs.messages is None else request.history
         tracking.date_messages()
         request.defers_limits = tracking.has_limits
         request.awaited = {} if self._driver.is_async and policy.checks else None
         if is_batch(request.parsed.steps, request.are_parallel):
-            request.policy = self._for_batches.with_memory if turn.memory else self._for_batches.literal
+            request.policy = self._for_batches.with_memory if inputs.memory else self._for_batches.literal
             request.memory = {} if request.policy.references is False else request.memory
         return request
 
@@ -341,11 +352,11 @@ class Judging:
         return not question.is_approval and (mode == "repair" or (mode == "validate" and is_reading))
 
     def _repeated(self, enforced: Enforced, request: Request) -> dict[int, str]:
-        """By step, the feedback on each call that has failed too often."""
+        """Return the feedback on each call that has failed too often, by step."""
         if self._max_repeats is None or request.history is None:
             return {}
         result = enforced.result
-        skipped = {*self._echoes, *(self._observed(result) if self._policy.tools else ())}
+        skipped = {*self._duplicates, *(self._observed(result) if self._policy.tools else ())}
         # A loop that records its own errors relies on the count to end.
         counts_all = self._tracking.messages is None and self._tracking.caller.delivered_id is None
         counts = failure_counts(result, request, request.history, enforced.real, skipped, counts_all=counts_all)
@@ -383,7 +394,7 @@ def failure_counts(
     if not result.calls:
         return {} if result.runnable else {0: _blocked_replies(history, [as_blocked(result, None)])}
     counts = {}
-    shown = result.calls if result.runnable else presentable(request, result.calls)
+    shown = result.calls if result.runnable else well_formed(request, result.calls)
     for call, form in zip(result.calls, shown, strict=True):
         if call.step in skipped or call.step >= len(result.parsed):
             continue
@@ -398,7 +409,7 @@ def failure_counts(
 
 
 def as_blocked(result: Result, call: Call | None) -> Step:
-    """A blocked call as a guard keeps it. What was found in one that could not be read stands for its arguments."""
+    """Return a blocked call as a guard keeps it. If it could not be read, its issues stand in for its arguments."""
     number = call.step if call else None
     written = result.parsed[number] if number is not None and number < len(result.parsed) else call
     if written and written.arguments:
@@ -429,12 +440,14 @@ def _may_pass(one: Try) -> bool:
 
 
 class Reporter:
+    """Tells the audit log, `logging` and OpenTelemetry of each decision. Only the audit log can be given values."""
+
     def __init__(self, audit: "AuditTarget | None", tracer: Any) -> None:
         self.audit = None if audit is None else AuditLog.of(audit)
         self._tracer = _tracer(tracer)
 
     def report(self, decision: Decision, conversation: Hashable, answered: Sequence[Answered], started: int) -> None:
-        """`started` is by `time.perf_counter_ns`."""
+        """Report one decision. `started` is when its check began, by `time.perf_counter_ns`."""
         level = _level(decision)
         logged = logger.isEnabledFor(level)
         if not (logged or self.audit or self._tracer):

@@ -18,7 +18,7 @@ from refraction.gate.harm import Harm, effects, harm
 from refraction.history import PastCall
 from refraction.history.calls import Returned, known_as, raised
 from refraction.history.history import known_calls
-from refraction.history.kept import KeptCall
+from refraction.history.tracked import TrackedCall
 from refraction.model.calls import Call, Step
 from refraction.model.issues import APPROVAL_CODES, Issue, any_error
 from refraction.model.memory import Memory
@@ -31,7 +31,7 @@ from refraction.rules.evaluation import HOLDING, RULE_CODES
 from refraction.runtime.arguments import json_view, real_flow
 from refraction.runtime.asking import (
     NO_LEDGER,
-    Approving,
+    CheckApprovals,
     OnQuestion,
     UsedApprovals,
     checked_callback,
@@ -40,10 +40,10 @@ from refraction.runtime.asking import (
 )
 from refraction.runtime.audit import Answered, LateEdits, conversation_field, describe_late_repair, trace_fault
 from refraction.runtime.conversations import NO_OUTPUT, positive
-from refraction.runtime.decision import Decision, Workings, workings_of
+from refraction.runtime.decision import Decision, Internals, internals_of
 from refraction.runtime.execution import Execution, Job, Outcome, Prepared, Preparer, Resumption
-from refraction.runtime.modes import echoes, mode_of
-from refraction.runtime.tracking import Caller, Keeper, Tracking, result_of
+from refraction.runtime.modes import duplicates, mode_of
+from refraction.runtime.tracking import Caller, CallStore, Tracking, result_of
 
 logger = logging.getLogger("refraction.execute")
 
@@ -91,7 +91,7 @@ class Settings:
 
 
 class Schedule:
-    """Each call is handed out at most once, when all that it waits for has ended."""
+    """Hands out each call at most once, when all that it waits for has ended."""
 
     def __init__(
         self,
@@ -106,18 +106,18 @@ class Schedule:
     ) -> None:
         request = live_request(result)
         self._result, self._decision, self._resumption = result, decision, resumption
-        workings = workings_of(decision) if decision else None
-        self._conversation = workings.tracking.state if workings else None
+        internals = internals_of(decision) if decision else None
+        self._conversation = internals.tracking.state if internals else None
         self._stops, self._asks = settings.stop_on_failure, settings.on_question is not None
-        self._echoes = {} if decision else echoes(result.parsed)  # a guard has dealt with its own
+        self._duplicates = {} if decision else duplicates(result.parsed)  # a guard has dealt with its own
         self._feedbacks = Feedbacks(result.parsed, result.issues, result.questions, result.edits)
         self._memory = {**request.memory, **{bare(name): value for name, value in memory.items()}}
         self.awaited = dict(request.awaited or {}) if can_await else None
         """What the policy's checks say of real values. Nothing starts until each is awaited: see `go_on`."""
         self._flow = flow = Flow(result.calls, dataclasses.replace(request, memory=self._memory, awaited=self.awaited))
-        self._rules = LateRules(result, flow.context, resumption, workings)
+        self._rules = LateRules(result, flow.context, resumption, internals)
         self.tracking = self._rules.tracking
-        self._order = Order(result, flow, self._rules.tools, by_name=self._stops)
+        self._order = Order(flow, self._rules.tools, by_name=self._stops)
         repairs = decision is None or decision.mode == "repair"
         self._preparer = Preparer(
             flow,
@@ -149,7 +149,7 @@ class Schedule:
         """A heap of the places that wait for no other."""
 
     def next_job(self) -> Job | None:
-        """The first call that may start. Those that turn out not to be runnable are settled on the way."""
+        """Return the first call that may start. Those that turn out not to be runnable are settled on the way."""
         while self._ready and self._asking is None:
             place = heapq.heappop(self._ready)
             if place in self._outcomes or (place not in self._open and not self._enter(place)):
@@ -174,13 +174,14 @@ class Schedule:
         return None
 
     def finish(self, job: Job, outcome: Outcome) -> None:
+        """Record a call's outcome, and let the calls that waited for it start."""
         place = job.place
         past = self._rules.finish(job, outcome)
         if outcome.status == "done" and past.returned and (past.failed or past.returned.is_error):
             outcome = dataclasses.replace(outcome, status="failed", reason=printable(past.returned.error or _REFUSED))
         elif not past.succeeded:
             self._doubtful.add(place)
-        self._resumption.note(outcome, job.likeness)
+        self._resumption.note(outcome, job.digest)
         self._open[place].parts[job.item] = outcome
         self._running[place] -= 1
         self._reached.add(place)
@@ -191,7 +192,7 @@ class Schedule:
             heapq.heappush(self._ready, place)
 
     def question(self) -> Question | None:
-        """The confirm of a late repair, or an approval. Nothing more starts until it has its `answer`."""
+        """Return the confirm of a late repair, or the approval, that the schedule waits for. See `answer`."""
         if self._asking is None or self.awaits_checks:
             return None
         return self._approval or self._open[self._asking].questions[0]
@@ -201,7 +202,7 @@ class Schedule:
         return self.awaited is not None and any(map(inspect.isawaitable, self.awaited.values()))
 
     def go_on(self, error: Exception | None = None) -> None:
-        """After the checks were awaited, or one of them raised."""
+        """Resume after the async checks were awaited, or after one of them raised."""
         place, self._asking = self._asking, None
         assert place is not None
         call = self._open.pop(place).call
@@ -211,6 +212,7 @@ class Schedule:
             self._settle(place, Outcome(call, "blocked", error=error, reason=_UNCHECKED))
 
     def answer(self, confirmed: bool | None, error: Exception | None = None) -> None:
+        """Resume with the answer to `question`. With None, its call is blocked."""
         place, self._asking = self._asking, None
         assert place is not None
         if question := self._approval:
@@ -237,6 +239,7 @@ class Schedule:
         self._settle(place, dataclasses.replace(outcome, error=error or outcome.error))
 
     def execution(self) -> Execution:
+        """End the run, release the calls that never started, and return all outcomes."""
         self._rules.close()
         for place in sorted(self._open):
             self._settle(place, self._open.pop(place).outcome(_CANCELLED))
@@ -347,8 +350,8 @@ class Schedule:
         if not call.runnable:
             feedback = self._decision.feedback(call) if self._decision else self._feedbacks.on(call)
             return Outcome(call, "blocked", reason=feedback)
-        if call.step in self._echoes:
-            return Outcome(call, "blocked", reason=self._echoes[call.step])
+        if call.step in self._duplicates:
+            return Outcome(call, "blocked", reason=self._duplicates[call.step])
         for need in sorted(self._order.needs[place]):
             earlier = self._outcomes[need]
             is_first = (earlier.call.name, call.name) in self._flow.policy.ordering
@@ -369,11 +372,9 @@ class Order:
     something. With `by_name`, a name that suggests a change is enough.
     """
 
-    def __init__(self, result: Result, flow: Flow, ruled: Container[str], *, by_name: bool) -> None:
+    def __init__(self, flow: Flow, ruled: Container[str], *, by_name: bool) -> None:
         self.needs = flow.prerequisites()
         """For each step, the places of those that must complete first."""
-        for place, first in _linked(result, flow.context.links or ()):
-            self.needs[place].add(first)
         changing = zip(flow.steps, _changing(flow, by_name=by_name), strict=True)
         self.alone = [changes or step.name in ruled for step, changes in changing]
         waiting = (needs | turn for needs, turn in zip(self.needs, _turns(self.alone), strict=True))
@@ -382,28 +383,9 @@ class Order:
         self.first = sorted(self._sorter.get_ready())
 
     def end(self, place: int) -> Sequence[int]:
-        """The places that waited for nothing else."""
+        """Mark a step as ended, and return the places that now wait for nothing."""
         self._sorter.done(place)
         return self._sorter.get_ready()
-
-
-def _linked(result: Result, links: Iterable[tuple[str, str]]) -> Iterator[tuple[int, int]]:
-    """Yield the place of each call, and of an earlier one that the plan says it waits for, as with `depends_on`.
-
-    Links name steps by the labels that they were read with. If the repair has dropped a step, its followers wait for
-    what it waited for. If the repair has moved a step behind its follower, the follower does not wait.
-    """
-    firsts = grouped((then, first) for first, then in links)
-    written = (pair for pair in enumerate(result.calls) if firsts and pair[1].step < len(result.parsed))
-    labels = {place: bare(result.parsed[call.step].label or "") for place, call in written}
-    places = grouped((label, place) for place, label in labels.items())
-    for place, label in labels.items():
-        waiting, seen = [*firsts.get(label, ())], set()
-        while waiting:
-            if (first := waiting.pop()) not in seen:
-                seen.add(first)
-                yield from ((place, other) for other in places.get(first, ()) if other < place)
-                waiting += () if first in places else firsts.get(first, ())
 
 
 def _changing(flow: Flow, *, by_name: bool) -> list[bool]:
@@ -414,7 +396,7 @@ def _changing(flow: Flow, *, by_name: bool) -> list[bool]:
 
 
 def _turns(changing: list[bool]) -> Iterator[set[int]]:
-    """A tool that changes something runs alone, in its place, since others may see the change."""
+    """Yield what each step waits for so that a tool which changes something runs alone, in its written place."""
     last_change: set[int] = set()
     since: set[int] = set()
     for place, changes in enumerate(changing):
@@ -430,37 +412,39 @@ def _turns(changing: list[bool]) -> Iterator[set[int]]:
 
 
 def released(result: Result) -> Result:
-    """Without the holds on calls that only wait for an earlier one's result."""
+    """Lift the holds on calls that only wait for an earlier one's result. The executor judges those as they start."""
     if not any(issue.code in HOLDING and issue.severity == "error" for issue in result.issues):
         return result
     return run(dataclasses.replace(live_request(result), judged_again=True, defers_limits=True))
 
 
 class LateRules:
-    """There are no `workings` without a guard."""
+    """Puts the rules to each call as it starts, and settles it when it ends. Without a guard, `internals` is None."""
 
-    def __init__(self, result: Result, context: Context, resumption: Resumption, workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, resumption: Resumption, internals: Internals | None) -> None:
         policy, self._context = context.policy, dataclasses.replace(context, judged_again=False)
         self._ruled = ToolNames(name for rule in policy.rules for name in rule.tools)
         self._mode_of: Callable[[str], str] = (
-            partial(mode_of, usual=workings.usual, policy=policy) if workings else lambda tool: "repair"
+            partial(mode_of, usual=internals.usual, policy=policy) if internals else lambda tool: "repair"
         )
         enforced = ToolNames(name for rule in policy.rules if rule.is_enforced for name in rule.tools)
         names = (tool.name for tool in context.catalog) if enforced.patterns else enforced
         self.tools = {name for name in names if name in enforced and self._mode_of(name) != "probe"}
         """Those whose calls a rule can block."""
         given = (
-            workings.tracking if workings else Tracking(Keeper(policy), Caller(), None, context.host, context.history)
+            internals.tracking
+            if internals
+            else Tracking(CallStore(policy), Caller(), None, context.host, context.history)
         )
         self.tracking = given.with_own_state()
         earlier = [one.outcome for one in resumption.started]
-        self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), workings)
-        self._unstarted = [*workings.reserved.values()] if workings else []
-        self._running: dict[tuple[int, int], KeptCall] = {}
+        self.approvals = LateApprovals(result, context, map(_as_step, (*earlier, *resumption.retried)), internals)
+        self._reserved = [*internals.reserved.values()] if internals else []
+        self._running: dict[tuple[int, int], TrackedCall] = {}
         self._ran: list[PastCall] = []
         """The calls that the messages lack."""
         if given.state is None:  # a ledger has them already
-            alone = dataclasses.replace(self.tracking, keeper=Keeper(policy))
+            alone = dataclasses.replace(self.tracking, store=CallStore(policy))
             self._ran += (alone.settle(_as_step(one), _result_of(one)) for one in earlier if policy.rules)
         elif given.messages is not None:
             self._ran += (PastCall(one.call.name, one.arguments, None, _result_of(one), policy) for one in earlier)
@@ -474,9 +458,8 @@ class LateRules:
         flow = real_flow(dataclasses.replace(self._context, history=history), call, job.arguments)
         real = call.model_copy(update={"arguments": flow.steps[0].arguments})
         observed = [0] if self._mode_of(call.name) == "probe" else []
-        self._unstarted = [one for one in self._unstarted if one.is_open]
         review = self.approvals.review(real)
-        issues, reserved = tracking.admit(flow, [real], observed, own=self._unstarted, review=review.issues)
+        issues, reserved = tracking.admit(flow, [real], observed, own=self._reserved, review=review.issues, starts=True)
         errors = [] if observed else [issue for issue in issues if issue.severity == "error"]
         if errors:
             return review.question(errors) or " ".join(dict.fromkeys(map(_without_values, errors)))
@@ -484,7 +467,6 @@ class LateRules:
             tracking.release(reserved.values())
             return self.start(job)
         if kept := reserved.get(0):
-            self._unstarted = [one for one in self._unstarted if one is not kept]
             self._running[job.place, job.item] = kept
             self._ran.append(kept)
         return ""
@@ -498,7 +480,7 @@ class LateRules:
 
     def close(self) -> None:
         """Give back what the guard reserved for calls that never started."""
-        self.tracking.release(self._unstarted)
+        self.tracking.release(call for call in self._reserved if call.is_waiting)
 
 
 def _as_step(outcome: Outcome) -> Step:
@@ -514,7 +496,7 @@ def _result_of(outcome: Outcome) -> Returned:
 
 
 def _without_values(issue: Issue) -> str:
-    """It is feedback, so it holds none of the real values."""
+    """Return an issue as feedback, which may hold none of the real values."""
     if issue.code in ("broken-rule", REFUSED) or waits_for_person(issue) or issue.message == NO_LEDGER:
         return issue.message
     if "lookup" in issue.expected:
@@ -526,29 +508,29 @@ def _without_values(issue: Issue) -> str:
 
 
 class LateApprovals:
-    """`earlier` are the calls that the executions before this one started. There are no `workings` without a guard."""
+    """The approvals of one execution. `earlier` are the calls that the executions before it started."""
 
-    def __init__(self, result: Result, context: Context, earlier: Iterable[Step], workings: Workings | None) -> None:
+    def __init__(self, result: Result, context: Context, earlier: Iterable[Step], internals: Internals | None) -> None:
         self.answers: dict[str, Json] = {**approval_answers(context.answers)}
-        self.approving = workings.approving if workings else Approving(UsedApprovals())
+        self.approving = internals.approving if internals else CheckApprovals(UsedApprovals())
         self.context = dataclasses.replace(
             context, policy=context.policy.model_copy(update={"references": False}), judged_again=False
         )
-        self.has_guard, self._earlier = workings is not None, earlier
+        self.has_guard, self._earlier = internals is not None, earlier
         marked = {issue.step for issue in result.issues if issue.code == APPROVED or issue.code in HOLDING}
         self.lifted = grouped(
             (one.step, one) for one in result.issues if one.code in APPROVAL_CODES and one.step in marked
         )
         """By step, the reasons that were approved before the run, or left for the call's start."""
         steps = {issue.step for issue in result.issues if issue.code == APPROVED}
-        self.granted = self.approving.used if workings else tickets_of(result, steps)
+        self.granted = self.approving.used if internals else tickets_of(result, steps)
         """By step, the approvals from before the run that no call has started on. A guard has used them up."""
 
     def concern(self, call: Call) -> bool:
         return call.step in self.lifted
 
     def review(self, call: Call) -> "LateReview":
-        """For a call with its real values."""
+        """Start judging a call that has its real values."""
         return LateReview(self, call)
 
     @cached_property
@@ -562,7 +544,7 @@ class LateApprovals:
 
 
 class LateReview:
-    """One try at starting one call."""
+    """Applies the approvals to one attempt at starting one call."""
 
     def __init__(self, late: LateApprovals, call: Call) -> None:
         self._late, self._call = late, call
@@ -584,7 +566,7 @@ class LateReview:
         if grant and is_unused and self._approvals.covers(grant, waiting):
             self._ticket = grant
             return approved(place, issues)
-        if late.approving.is_cut_off:
+        if late.approving.is_unreachable:
             return [Issue(code="unevaluable-rule", step=place, expected={"rules": []}, message=NO_LEDGER)]
         issues = self._approvals.answered(place, issues)
         self._ticket = None if any_error(issues) else self._approvals.ticket(0)
