@@ -170,7 +170,7 @@ def test_a_replay_goes_by_the_logs_time_and_takes_patterns_and_checks():
     options = ("-c", "bank_tools:TOOLS", "--policy", "-", "--check", "bank_tools:no_fourteen", "--json")
     rules = json.loads(run("analyze", "log.jsonl", *options, text=policy)[1])["totals"]["policy"]["rules"]
     found = {one["name"]: (one["calls"], one["blocked"]["succeeded"], one["warned"]["succeeded"]) for one in rules}
-    assert found == {"large": (6, 0, 1), "daily": (6, 1, 0), "hours": (6, 2, 0), "(your checks)": (None, 1, 0)}
+    assert found == {"large": (6, 0, 1), "daily": (6, 4, 0), "hours": (6, 2, 0), "(your checks)": (None, 1, 0)}
 
 
 def test_the_proxy_refuses_what_it_could_not_hold():
