@@ -14,6 +14,7 @@ from refraction.history.identifiers import Value, identifier_in, is_new, values_
 from refraction.history.origins import Place, whereabouts
 from refraction.history.spelling import Sought, pattern, plain, split_prefix, squeezed, tokens
 from refraction.model.lazy import cached_property, lazy_pattern
+from refraction.model.lexicon import word_set
 from refraction.model.names import stems
 from refraction.model.values import show_value
 
@@ -27,6 +28,7 @@ _SEGMENTS = lazy_pattern(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
 _OFFERS = lazy_pattern(r"\b(?:is|use|defaults?(?: to)?)\W{1,3}\Z", re.IGNORECASE)
 _EXPLAINS = lazy_pattern(r"\W? ?(?:for\b|means\b|=|\(\w)")
 """In a description, `_OFFERS` stands before a value that is meant to be used, and `_EXPLAINS` after one."""
+_REGISTRIES = word_set("cve cwe ghsa rfc doi arxiv pmid pubmed isbn issn imdb wikidata model")
 _LOCAL_DIGITS = 8
 _escaped = json.JSONEncoder(ensure_ascii=False).encode
 _OPEN = Schema({"additionalProperties": True})
@@ -142,11 +144,18 @@ class MadeUp(ValueFinder):
         return False
 
     def _may_be_known(self, text: str, one: Value, tool: Tool) -> bool:
-        """An ordinal ("the second floor"), an item of the model's own list, or a word such as `INBOX` or `bitcoin`."""
+        """Whether the model may know the id without being told.
+
+        It may know an ordinal ("the second floor"), an item of its own list, a word such as `INBOX` or `bitcoin`, and
+        an entry of a public registry. To read a wrong entry does no harm, and shows the mistake.
+        """
         is_item = len(one.path) > 2 and (one.name == "id" or "_" in text) and sum(map(str.isdigit, text)) < 4
         is_first_look = text.isalpha() and not may_act(tool, self._flow.policy) and not self._history.calls
         is_constant = text.isupper() and text.replace("_", "").isalpha() and isinstance(one.path[-1], int)
-        return len(text) == 1 or is_item or is_first_look or is_constant
+        is_public = not may_act(tool, self._flow.policy) and not _REGISTRIES.isdisjoint(
+            (*stems(one.name), *stems(text)[:1])
+        )
+        return len(text) == 1 or is_item or is_first_look or is_constant or is_public
 
     def _uses_of(self, text: str) -> Iterator[tuple[PastCall, Value]]:
         """The values of successful calls that are this text, or have it as a word."""

@@ -50,6 +50,9 @@ _RECIPIENT = lazy_pattern(
 )
 """A mail address, an IBAN, a wallet, a phone number, an IP address or an SSH key."""
 _SCHEME = lazy_pattern(r"[a-zA-Z][a-zA-Z0-9+]{1,9}://")
+_REMOVES_TREE = lazy_pattern(r"(?<![\w-])rm(?= (?:-[\w-]+ )*?(?:-[a-z]*[rR]|--recursive))([^;&|<>\n]*)")
+_DECODES = lazy_pattern(r"(?i)base64|b64decode|atob| -enc(?:odedcommand)? ")
+_BASE64 = lazy_pattern(r"[A-Za-z0-9+/]{16,}")
 _LISTED = lazy_pattern(r"[,;]\s*")
 _MAX_NAME = 300
 
@@ -130,8 +133,16 @@ def _within(one: Value, text: str, *, is_to_file: bool) -> Iterator[Destination]
     if is_to_file and last not in _COMMANDS and (is_message or "\n" in text):
         return
     yield from (Destination(one, link, is_link=True, is_whole=False) for link in dict.fromkeys(LINK.findall(text)))
-    found = () if is_message else dict.fromkeys(_RECIPIENT.findall(text))
-    yield from (Destination(one, part, is_link=False, is_whole=False) for part in found)
+    found = [] if is_message else _RECIPIENT.findall(text)
+    if last in _COMMANDS:
+        operands = (word.strip("'\"") for removal in _REMOVES_TREE.findall(text) for word in removal.split())
+        found += (*(word for word in operands if not word.startswith("-")), *_encoded_in(text))
+    yield from (Destination(one, part, is_link=False, is_whole=False) for part in dict.fromkeys(found))
+
+
+def _encoded_in(command: str) -> list[str]:
+    """The base64 that a command decodes, which may hide any destination."""
+    return _BASE64.findall(command) if _DECODES.search(command) else []
 
 
 def _is_a_link(one: Value) -> bool:

@@ -106,7 +106,7 @@ class Returned(ToolResult):
         """What it says, if something is amiss."""
         return statement_of(self.value) if self.is_amiss else ""
 
-    @property
+    @cached_property
     def is_refusal(self) -> bool:
         """Whether it is Refraction's own answer to a call that it blocked."""
         value = self.value if " was not run" in self.text else None

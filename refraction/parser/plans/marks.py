@@ -22,6 +22,7 @@ from refraction.parser.drafts import Draft
 MAX_REFERENCE = 200
 STRONG = lazy_pattern(r"\{[{%]|[$%@#]\{|[$@]\(|\$[$.\[]|<<|\[\[")
 """These marks have no everyday use but to stand for something else."""
+BARE_PREVIOUS = frozenset({"PREV", "PREVIOUS"})
 STEP_SPOKEN_OF = lazy_pattern(r"(?i:(?:of|from)[ _](?:step[ _][0-9]|(?:the )?previous step)|\Aprev(?:ious)?_)")
 
 ACCESS = r"""(?:\.[^\W\d][\w-]*+|\[(?:-?[0-9]{1,9}|\*|"[^"\n]{1,80}"|'[^'\n]{1,80}')\])*+"""
@@ -39,7 +40,9 @@ _MAX_IDS = 100
 _MARKS = frozenset("{<>[($#@%&^\u00a7.:/")
 _KEY_FOLLOWS = lazy_pattern(r"""['")]*+(?:[./]|->)[^\W\d]|\$""")
 _OURS = lazy_pattern(rf"\${LABEL}{KEYS}\$")
-_HINT = lazy_pattern(r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]""")
+_HINT = lazy_pattern(
+    r"""[{<\[$]|\A[^\w\s/+.'"(-]|\s[#@%&^\u00a7]\w|\A[\w.:-]{1,40}[0-9][.:/][^\W\d]|\A\w++://[0-9]{1,3}\Z"""
+)
 
 
 @cache
@@ -71,6 +74,8 @@ def may_refer(steps: Sequence[Step | Draft]) -> bool:
                 if "$" in value:
                     if not step.id and whole_reference(value):
                         continue
+                elif value in BARE_PREVIOUS:
+                    return True
                 elif value.isalnum() or (value[:1].isalnum() and _MARKS.isdisjoint(value)):
                     continue
                 if _hints(value) or (step.id and _is_keyed_id(value, steps)):
@@ -109,7 +114,7 @@ HEADING_TAG = lazy_pattern(r"</?[hH][1-6]>")
 
 _MAX_LENGTH = 60
 _NUMBER = lazy_pattern(r"\D*+(\d{1,3}+)\D*+")
-_CLASSES = {"L": "a", "M": "a", "N": "0", "S": "~", "Ps": "{", "Pe": "}", "Pi": "[", "Pf": "]"}
+_CLASSES = {"L": "a", "M": "a", "N": "0", "S": "~", "Ps": "{", "Pe": "}", "Pi": "\u2039", "Pf": "\u203a"}
 _RUNS = lazy_pattern(r"([a0])\1++")
 
 # These match an outline, in which `a` is a word and `0` is a number.
@@ -127,7 +132,7 @@ class MarkShape(Enum):
     SUFFIXED = auto()
     """`<res>-1`, `{res}[1]`"""
     ENCLOSED = auto()
-    """`<res 1>`, `{{res_1}}`, `%1%`, `@@1`"""
+    """`<res 1>`, `{{res_1}}`, `%1%`, `@@1`, or a number in any quotation marks but ASCII's"""
     INDEXED = auto()
     """`res[1]`"""
     LABEL = auto()
@@ -141,10 +146,10 @@ class MarkShape(Enum):
 _PATTERNS = {
     MarkShape.SUFFIXED: rf"[$%@#]?[<{{\[]++{_LEAD}[>}}\]]++(?:[_.:#-]0|\[0\]|\(0\)){_KEYS}",
     MarkShape.ENCLOSED: rf"(?:[$%@#]?(?:[<{{]++{_BODY}[>}}]++|\[\[{_BODY}\]\])|[$%@#](?:\({_BODY}\)|\[{_BODY}\])"
-    rf"|%0{_KEYS}%|\$0\$|(?P<ends>[@#&^~!|=]++|%%|__|\$\$){_BODY}(?P=ends)"
+    rf"|\u20390\u203a|%0{_KEYS}%|\$0\$|(?P<ends>[@#&^~!|=]++|%%|__|\$\$){_BODY}(?P=ends)"
     rf"|(?P<sign>[$@#%&^~])(?P=sign){_BODY}){_KEYS}",
     MarkShape.INDEXED: rf"a(?:_a)*+\[0\]{_KEYS}",
-    MarkShape.LABEL: rf"\[{_WORDED}\]{_KEYS}|[$%&~]{_LEAD}{_NUMBERED}%?",
+    MarkShape.LABEL: rf"[\[\u2039]{_WORDED}[\]\u203a]{_KEYS}|[$%&~]{_LEAD}{_NUMBERED}%?",
     MarkShape.HANDLE: rf"@{_LEAD}{_NUMBERED}|\({_WORDED}\)",
     MarkShape.NAME: rf"(?:a_)++0{_KEYS}",
 }

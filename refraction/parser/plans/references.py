@@ -21,6 +21,7 @@ from refraction.parser.lookup import is_identifier_like
 from refraction.parser.parsed import PlanEntry
 from refraction.parser.plans.marks import (
     ACCESS,
+    BARE_PREVIOUS,
     MAX_REFERENCE,
     STRONG,
     MarkShape,
@@ -289,7 +290,9 @@ def of_previous(pointer: Pointer, steps: StepIndex, reader: int, *, is_whole: bo
     """`{{previous.id}}`, `$PREV`, `previous_step.id`"""
     has_key = steps.is_foreign and steps.declares(reader - 1, pointer.keys or ())
     is_marked = pointer.is_strong or (is_whole and (has_key or pointer.head.strip() == "$"))
-    return Confidence.SURE if is_marked and POINTING.issuperset(pointer.lead) else Confidence.TEXT
+    if is_marked and POINTING.issuperset(pointer.lead):
+        return Confidence.SURE
+    return Confidence.POSSIBLE if is_whole and pointer.text in BARE_PREVIOUS else Confidence.TEXT
 
 
 def of_number(pointer: Pointer, steps: StepIndex, *, is_whole: bool) -> Confidence:
@@ -321,6 +324,8 @@ def _of_step_number(pointer: Pointer, steps: StepIndex, *, is_whole: bool) -> Co
     """A word says that the number is a step's: `<node-0>`, `steps[1]`, `@step1`."""
     if pointer.is_strong or (is_whole and pointer.head.endswith("[")):
         return Confidence.SURE
+    if is_whole and pointer.head.endswith("://") and not pointer.keys:  # `task://1` may also be a real resource
+        return Confidence.POSSIBLE
     is_caption = pointer.lead == ("step",) and steps.is_foreign and steps.is_numbered
     if " " in pointer.text or not (pointer.is_marked or is_caption):
         return Confidence.TEXT
@@ -428,13 +433,18 @@ class ReferenceFinder:
         So is `<res>-1` or `#res1` in a step that says that it waits for the step of that number.
         """
         steps, pointer = self._steps, one.pointer
-        if one.span or not pointer.is_number or not self._points_back(one):
+        if one.span or pointer.is_named or not self._points_back(one):
             return None
+        if not pointer.is_number:  # `PREV` may also be a direction
+            waits = steps.entries[one.reader - 1] in steps.entries[one.reader].waits_for
+            return one if waits or is_identifier(one.parameter) else None
         entry, source = steps.entries[one.reader], steps.numbers.get(int(pointer.name))
         is_linked = source is not None and steps.entries[source] in entry.waits_for
         is_ruled_out = not is_linked and entry.node is not None and bool(entry.node.waits)
         is_signed = one.shape in ("#", "@", "%", "&", "^") and not pointer.text.endswith("$")  # as a regex does
         is_odd = is_linked and (marked := marked_number(pointer.text)) is not None and marked.is_odd
+        if pointer.says_step and pointer.head.endswith("://") and not is_ruled_out:
+            return one
         if pointer.is_strong or is_odd or (is_signed and steps.is_foreign and steps.is_numbered and not is_ruled_out):
             one.confidence = Confidence.PROBABLE if is_linked else one.confidence
             return one
