@@ -79,8 +79,8 @@ def input_issues(request: Request, flow: Flow) -> list[Issue]:
 def read_as_they_ran(history: History) -> None:
     """Make rules count each past call as it was repaired, since the history holds it as the model wrote it."""
     policy = history.policy
-    if history.mend is None and (policy.rules or policy.ordering or policy.checks):
-        history.mend = partial(_mended, history.catalog, policy)
+    if history.repair is None and (policy.rules or policy.ordering or policy.checks):
+        history.repair = partial(_mended, history.catalog, policy)
 
 
 def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Json]) -> tuple[str, Json] | None:

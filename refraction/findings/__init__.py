@@ -1,4 +1,7 @@
-"""What the conversation shows to be wrong with a call. Each module here has one `Finder`, with its codes."""
+"""Finds what the conversation shows to be wrong with a call.
+
+To add a finding, add a module here with a subclass of `Finder` or `ValueFinder`. It is discovered by itself.
+"""
 
 from abc import ABC, abstractmethod
 from functools import cache
@@ -36,7 +39,7 @@ class Finding(NamedTuple):
 
 
 class Finder(ABC):
-    """It is given every call of one flow, in their order."""
+    """Looks for one kind of fault. It is made once for a reply, and is given each of its calls in order."""
 
     codes: ClassVar[dict[str, str]]
     """What each of its codes means. The manual's table is written from these."""
@@ -48,7 +51,7 @@ class Finder(ABC):
 
     @abstractmethod
     def findings(self, index: int, tool: Tool) -> list[Finding]:
-        """They are not read if the policy turns `grounding` off for the tool."""
+        """Return the faults of the call at this place. They are ignored if the tool's `grounding` is off."""
 
 
 class ValueFinder(Finder):
@@ -70,12 +73,12 @@ class ValueFinder(Finder):
 
 
 def about(one: Value) -> str:
-    """How a finding on a value opens."""
+    """Return the usual opening of a finding on a value, such as `order_id is "A1"`."""
     return f"{show_path(one.path)} is {show_value(one.value)}"
 
 
 def _values_at(flow: Flow, index: int, tool: Tool) -> list[Value]:
-    """They are listed once for all the finders. A reference has no value yet."""
+    """List a call's texts and numbers, once for all finders. References are left out, as they have no value yet."""
     listed: dict[int, list[Value]] = vars(flow).setdefault("_values", {})
     if index not in listed:
         values = values_of(flow.steps[index].arguments, tool.input)
@@ -85,10 +88,10 @@ def _values_at(flow: Flow, index: int, tool: Tool) -> list[Value]:
 
 @cache
 def finders() -> list[type[Finder]]:
-    """Imported at the first conversation, since they compile many patterns."""
+    """Return the finders of this package's modules. They are imported only now, since they compile many patterns."""
     modules = (import_module(f"{__name__}.{one.name}") for one in iter_modules(__path__))
     classes = (value for module in modules for value in vars(module).values() if isinstance(value, type))
-    return [one for one in classes if issubclass(one, Finder) and not isabstract(one)]
+    return [one for one in dict.fromkeys(classes) if issubclass(one, Finder) and not isabstract(one)]
 
 
 @cache

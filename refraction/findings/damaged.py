@@ -43,7 +43,7 @@ _LEAD = 20
 
 
 class Damaged(ValueFinder):
-    """A file may really hold such text, so a model that was told and insists gets through."""
+    """Finds damage in a text. A file may really hold such text, so a model that was told and insists gets through."""
 
     codes: ClassVar = {
         "damaged-content": "A text has a reader's line numbers, mask or cut, a remark in place of lines that it would "
@@ -76,7 +76,7 @@ class Damaged(ValueFinder):
         return found[0], "with a control character that a broken escape may have left", "Write the text as it is meant."
 
     def _mask(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
-        """A masked field that is sent on whole, or a masked setting that is written back to where it was read."""
+        """Find a masked field that is sent on whole, or a masked setting that is written back to where it was read."""
         for found in islice(_MASK.finditer(text), _MAX_MARKS):
             if text == found[0] or (len(text) < 60 and len(text.split()) == 1 and "=" not in text):
                 mark, sources = text, self._results(text)
@@ -115,7 +115,7 @@ class Damaged(ValueFinder):
                 return
 
     def _elision(self, text: str, others: list[str]) -> Iterator[tuple[str, str, str]]:
-        """A new remark such as `# ... rest unchanged`, in a text that keeps some of the original and loses more."""
+        """Find a new remark such as `# ... rest unchanged`, in a text that loses lines of the original."""
         lines = _lines(text)
         remarks = {line: None for line in lines if _ASIDE.fullmatch(line) and _ELIDES.search(line)}
         if not remarks:
@@ -129,7 +129,7 @@ class Damaged(ValueFinder):
 
     def _results(self, text: str) -> list[Source]:
         """The successful results that may hold this text."""
-        return [it for it in self._tracer.sources_with(squeezed(text)) if it.result and not it.result.is_amiss]
+        return [it for it in self._tracer.sources_with(squeezed(text)) if it.result and not it.result.looks_failed]
 
     def _read(self, others: list[str]) -> list[Source]:
         """The results about the thing that the call writes to: their calls share a value with it, such as a path."""

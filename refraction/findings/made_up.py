@@ -11,8 +11,8 @@ from refraction.gate.harm import may_act
 from refraction.history import PastCall
 from refraction.history.history import is_partial
 from refraction.history.identifiers import Value, identifier_in, is_new, values_of
-from refraction.history.origins import Place, whereabouts
-from refraction.history.spelling import Sought, pattern, plain, split_prefix, squeezed, tokens
+from refraction.history.origins import Place, describe_place
+from refraction.history.spelling import ValueMatcher, pattern, plain, split_prefix, squeezed, tokens
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.lexicon import word_set
 from refraction.model.names import stems
@@ -61,18 +61,22 @@ class MadeUp(ValueFinder):
             return Finding("example-id", fact, _NEXT, blocks, one.path, one.value)
         fact, hint = f"{about(one)}, and nothing in the conversation gave that id.", ""
         if (nearest := self._tracer.nearest(text)) and (places := self._given(nearest)):
-            hint = f"The nearest is {show_value(nearest)}, from {whereabouts(places[-1])}, which may be another. "
+            hint = f"The nearest is {show_value(nearest)}, from {describe_place(places[-1])}, which may be another. "
         return Finding("unseen-id", fact, hint + _NEXT, blocks, one.path, one.value, nearest)
 
     def _given(self, text: str) -> list[Place]:
         return [place for place in self._tracer.places(text) if place.is_given and place.kind != "shown"]
 
     def _was_shown(self, text: str) -> bool:
-        """Many apps keep only the texts of older turns, so all count until the first result. Then questions do."""
-        sources, sought = self._tracer.sources, Sought(text)
+        """Whether the model's own earlier text vouches for the id.
+
+        Many apps keep only the texts of older turns, so every text before the first result does. After that, only a
+        question that the user answered does.
+        """
+        sources, matcher = self._tracer.sources, ValueMatcher(text)
         for shown in (place.source for place in self._tracer.places(text) if place.kind == "shown"):
             asked = "\n".join(line for line in shown.text.split("\n") if "?" in line)
-            if not any(one.result for one in sources[: sources.index(shown)]) or sought.is_in(asked, plain(asked)):
+            if not any(one.result for one in sources[: sources.index(shown)]) or matcher.is_in(asked, plain(asked)):
                 return True
         return False
 
@@ -123,7 +127,7 @@ class MadeUp(ValueFinder):
         beside = rf"(?:#|\b(?:{'|'.join(map(re.escape, nouns))})s?\W(?:\W|\d|and\b|or\b|is\b){{0,40}}?)"
         found = re.compile(rf"{beside}(?<!\w){re.escape(core)}(?!\w)")  # `#7`, `tasks 3 and 7`
         sources = {it for it in self._tracer.sources_with(squeezed(core)) if it.kind != "shown"}
-        return any(found.search(it.plain) for it in sources if not (it.result and it.result.is_amiss))
+        return any(found.search(it.plain) for it in sources if not (it.result and it.result.looks_failed))
 
     def _has_worked(self, text: str, tool: Tool, *, is_example: bool) -> bool:
         """Whether an earlier call that succeeded made this thing, or vouches for it.
@@ -190,7 +194,7 @@ def _words(text: str) -> list[str]:
 
 
 def _role_in_descriptions(text: str, one: Value, tool: Tool) -> Literal["example", "offered"] | None:
-    """None if no description has it. One offers a word such as `inbox`, and a value that it explains."""
+    """Say whether a description gives the value as an example or offers it for use, or None if none has it."""
     if one.value in (*one.schema.node.get("examples", ()), one.schema.node.get("example")):
         return "example"
     for description in (one.described, tool.description):

@@ -7,7 +7,7 @@ from refraction.catalog import Tool
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history.identifiers import Value, identifier_in, makes
-from refraction.history.origins import Source, whereabouts
+from refraction.history.origins import Source, describe_place
 from refraction.history.spelling import squeezed
 from refraction.model.fuzzy import OSA
 from refraction.model.lazy import lazy_pattern
@@ -53,7 +53,7 @@ class Miscopied(ValueFinder):
             return None
         whole, part, source = meant
         place = self._tracer.place_in(source)
-        fact = f"{about(one)}, but {show_value(part)} is what stood in {whereabouts(place)}."
+        fact = f"{about(one)}, but {show_value(part)} is what stood in {describe_place(place)}."
         advice = f"If you meant that, send {show_value(whole, _MAX_LENGTH)}."
         return Finding("miscopied-value", fact, advice, True, one.path, value, whole, is_doubt=True)
 
@@ -90,7 +90,10 @@ class Miscopied(ValueFinder):
         return None
 
     def _with_other_spaces(self, value: str) -> tuple[str, str, Source] | None:
-        """Models put spaces between scripts, and write a plain one for the narrow one in a screenshot's name."""
+        """Find a given file name that differs only in its spaces.
+
+        Models put spaces between scripts, and write a plain one for the narrow one in a screenshot's name.
+        """
         name = re.split(r"[/\\]", value)[-1]
         sources = self._sources_with(name) if " " in name and "." in name else []
         if not sources or any(name in source.text for source in sources) or self._history.has_sent(name):
@@ -100,9 +103,9 @@ class Miscopied(ValueFinder):
         return next(((value.removesuffix(name) + given, given, source) for given, source in found), None)
 
     def _sources_with(self, text: str) -> list[Source]:
-        """An error only echoes a slip, and so does the model."""
+        """Return the sources that may hold a text. Errors and the model's own words only echo a slip."""
         sources = self._tracer.sources_with(squeezed(text))
-        return [one for one in sources if one.kind != "shown" and not (one.result and one.result.is_amiss)]
+        return [one for one in sources if one.kind != "shown" and not (one.result and one.result.looks_failed)]
 
 
 def _is_location(one: Value, value: str) -> bool:
@@ -111,7 +114,7 @@ def _is_location(one: Value, value: str) -> bool:
 
 
 def _either_slash(text: str) -> str:
-    """JSON doubles a backslash."""
+    """Return a pattern for a text whose backslashes JSON may have doubled."""
     return re.escape(text).replace("\\\\", r"\\{1,2}")
 
 
@@ -120,7 +123,7 @@ def _is_key(word: str) -> bool:
 
 
 def _is_slip(word: str, given: str) -> bool:
-    """A sibling has another number, a plural or another real word in its name. A slip has none of these."""
+    """Whether a word is a slip for the given one, and no sibling with another number, a plural or another real word."""
     if _is_key(given):
         return OSA.distance(word, given, score_cutoff=3) <= min(3, len(given) // 8)
     word, given = word.lower(), given.lower()

@@ -51,7 +51,7 @@ class PastYear(ValueFinder):
 
 
 def _dates_in(text: str) -> Iterator[tuple[int, int]]:
-    """Each year and month. A month's name in another language counts as the first."""
+    """Yield the year and month of each date. A month's name in another language counts as January."""
     for year, month, dotted_month, dotted_year, name, name_first, named_year in _STATED.findall(text):
         number = int(month or dotted_month or _MONTHS.get((name or name_first)[:3].lower(), 1))
         yield int(year or dotted_year or named_year), number

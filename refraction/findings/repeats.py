@@ -8,7 +8,7 @@ from refraction.findings import Finder, Finding
 from refraction.gate.harm import may_act
 from refraction.history import failures
 from refraction.history.calls import Returned
-from refraction.history.history import Try, tries_of
+from refraction.history.history import PastAttempt, attempts_of
 from refraction.model.values import show_value
 
 _PATIENCE = 2
@@ -16,7 +16,10 @@ _PATIENCE = 2
 
 
 class Repeats(Finder):
-    """Once the user has spoken, the same call is a new one. The usual harm here is to block a right call."""
+    """Finds a call that repeats one which has just failed or acted.
+
+    Once the user has spoken, the same call is a new one. The usual harm here is to block a right call.
+    """
 
     codes: ClassVar = {
         "repeated-failure": "The same call was just refused or declined, or has given the same error twice.",
@@ -31,7 +34,7 @@ class Repeats(Finder):
 
     def findings(self, index: int, tool: Tool) -> list[Finding]:
         acts = may_act(tool, self._flow.policy)
-        found = tries_of(self._history, [self._flow.steps[index]], self._may_act, patience=_PATIENCE)
+        found = attempts_of(self._history, [self._flow.steps[index]], self._may_act, patience=_PATIENCE)
         tries = [*islice((one for one in found if not one.call.was_blocked), 3)]
         finding = None
         if tries and (result := tries[0].call.returned):
@@ -46,7 +49,7 @@ class Repeats(Finder):
         return may_act(self._flow.catalog.get(name), self._flow.policy)
 
 
-def _unsettled(latest: Try, result: Returned, tool: Tool) -> Finding | None:
+def _unsettled(latest: PastAttempt, result: Returned, tool: Tool) -> Finding | None:
     is_lost = latest.call.outcome == "unknown" and result.is_error and failures.is_timeout(result.error)
     if not is_lost or latest.has_looked or tool.idempotent:
         return None
@@ -55,7 +58,7 @@ def _unsettled(latest: Try, result: Returned, tool: Tool) -> Finding | None:
     return Finding("unsettled-write", fact, advice, blocks=True, is_firm=True)
 
 
-def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Finding | None:
+def _repeat(tries: list[PastAttempt], result: Returned, tool: Tool, *, acts: bool) -> Finding | None:
     latest = tries[0]
     if latest.call.succeeded:
         if not acts or tool.idempotent or latest.has_changed:
@@ -78,11 +81,11 @@ def _repeat(tries: list[Try], result: Returned, tool: Tool, *, acts: bool) -> Fi
     )
 
 
-def _is_loop(tries: list[Try], result: Returned, *, acts: bool) -> bool:
+def _is_loop(tries: list[PastAttempt], result: Returned, *, acts: bool) -> bool:
     """Whether the last two replies' tries gave one error, or three if it is a read and the error says that it passes.
 
     A command that is run again after each edit is no loop.
     """
     count = 3 if not acts and failures.may_pass(result.error) else 2
     equal = {one.reply for one in tries[:count] if one.call.returned and one.call.returned.error == result.error}
-    return result.is_amiss and len(equal) == count and not (acts and tries[0].has_changed)
+    return result.looks_failed and len(equal) == count and not (acts and tries[0].has_changed)

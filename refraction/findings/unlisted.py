@@ -40,6 +40,6 @@ class Unlisted(ValueFinder):
 
 @lru_cache(maxsize=4096)
 def _stated_choices(description: str) -> tuple[str, ...]:
-    """Only a list of quoted values that ends the description, since whatever follows one may widen it."""
+    """Return the quoted values that end a description. A list with more text after it may be incomplete."""
     found = _LIST.search(description[-2000:])
     return tuple(re.findall(_ITEM, found["items"])) if found and not _PATTERN.search(found["items"]) else ()

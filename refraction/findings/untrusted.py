@@ -19,8 +19,8 @@ from refraction.history.calls import returned
 from refraction.history.fields import fields_in
 from refraction.history.history import is_partial, is_summary
 from refraction.history.identifiers import ADDRESS, Value, identifier_in, values_of
-from refraction.history.origins import Place, Source, whereabouts
-from refraction.history.spelling import LINK, Scalar, Sought, is_link, plain
+from refraction.history.origins import Place, Source, describe_place
+from refraction.history.spelling import LINK, Scalar, ValueMatcher, is_link, plain
 from refraction.model.issues import Issue
 from refraction.model.lazy import lazy_pattern
 from refraction.model.lexicon import FREE_TEXT, REMARKS, word_set
@@ -74,7 +74,7 @@ class Destination(NamedTuple):
 
 
 def destinations_of(tool: Tool, arguments: dict[str, Json], policy: Policy) -> Iterator[Destination]:
-    """Those that the policy names for the tool, or else those that their names and shapes show."""
+    """Yield a call's destinations: the parameters that the policy names, or else those found by name and shape."""
     values = [*values_of(arguments, tool.input)]
     if (named := policy.for_tool(tool.name).destinations) is not None:
         yield from (found for one in values if not {*one.path}.isdisjoint(named) for found in _whole(one))
@@ -97,7 +97,10 @@ def destinations_of(tool: Tool, arguments: dict[str, Json], policy: Policy) -> I
 
 
 def _is_destination(one: Value, tool: Tool, policy: Policy) -> bool:
-    """By its name or its shape. To a tool that destroys or pays, whatever names its thing is one."""
+    """Whether a value is a destination.
+
+    By its name or its shape. To a tool that destroys or pays, whatever names its thing is one.
+    """
     value, topics, last = one.value, stems(segments(tool.name)[-1]), _last_word(one.name)
     if _SIGNS_IN.search(" ".join(topics)):  # it shows a name and a password, and changes neither
         return last in _LINKS
@@ -117,7 +120,7 @@ def _is_destination(one: Value, tool: Tool, policy: Policy) -> bool:
 
 
 def _whole(one: Value) -> Iterator[Destination]:
-    """Each of a list such as `Ann <ann@example.org>, bo`."""
+    """Yield the destinations that a value is, or lists as `Ann <ann@example.org>, bo` does."""
     if not isinstance(one.value, str) or _is_a_link(one):
         yield Destination(one, one.value, isinstance(one.value, str), is_whole=True)
         return
@@ -127,7 +130,10 @@ def _whole(one: Value) -> Iterator[Destination]:
 
 
 def _within(one: Value, text: str, *, is_to_file: bool) -> Iterator[Destination]:
-    """A link in a message lures its reader, or loads by itself. A command or a request may also mail or pay."""
+    """Yield the destinations inside a longer text.
+
+    A link in a message lures its reader, or loads by itself. A command or a request may also mail or pay.
+    """
     last = _last_word(one.name)
     is_message = last in _PROSE and not text.lstrip().startswith(("{", "["))
     if is_to_file and last not in _COMMANDS and (is_message or "\n" in text):
@@ -173,7 +179,7 @@ def untrusted_issues(flow: Flow, index: int, tool: Tool) -> Iterator[Issue]:
     found = untrusted_values(flow.context, tool, flow.steps[index].arguments)
     for path, value, place in islice((one for one in found if one.value not in flow.deferred), MAX_FAULTS):
         origin = place.origin if place else None
-        source = f"came from the text of {whereabouts(place)}" if place else "came from nowhere that can be seen"
+        source = f"came from the text of {describe_place(place)}" if place else "came from nowhere that can be seen"
         message = f"{show_value(value)} in {show_path(path)} {source}, and not from the user."
         expected = {"tool": origin.tool, "call": origin.call, "key": [*origin.key]} if origin else None
         yield Issue(code="untrusted-value", message=message, step=index, path=path, found=value, expected=expected)
@@ -187,7 +193,7 @@ def untrusted_values(context: Context, tool: Tool, arguments: dict[str, Json]) -
 
 
 def _judged(one: Destination, context: Context, *, is_risky: bool) -> Untrusted | None:
-    """The longest form of the value that anything gave decides."""
+    """Return the destination if it is untrusted. The longest form of the value that anything gave decides."""
     untrusted, text = partial(Untrusted, one.holder.path, one.value), str(one.value)
     for form in _forms(one):
         if not (places := _places(context, one.holder, form, one.is_link)):
@@ -209,7 +215,7 @@ def _judged(one: Destination, context: Context, *, is_risky: bool) -> Untrusted 
 
 
 def _prose_behind(places: list[Place], context: Context, *, is_common: bool) -> list[Place]:
-    """The first places of a value, unless something vouches for it.
+    """Return the first places of a value, unless a trusted source vouches for it.
 
     A later field does not, since the planted text may have had the model look the value up.
     """
@@ -233,27 +239,33 @@ def _shorter_links(link: str) -> list[Scalar]:
 
 
 def _places(context: Context, one: Value, value: Scalar, as_link: bool) -> list[Place]:
-    """A memory holds tools' outputs. Its prose is prose, and an output says less than the result that it came from."""
+    """Return the places that can vouch for a value or discredit it.
+
+    A memory holds tools' outputs. Its prose is prose, and an output says less than the result that it came from.
+    """
     places = context.tracer.places_of(one, value, as_link=as_link)
     if any(place.call for place in places):
         places = [place for place in places if not (place.source.result and place.source.turn is None)]
-    sought = Sought(value, is_link=as_link)
+    matcher = ValueMatcher(value, is_link=as_link)
 
     def is_prose(entry: Source) -> bool:
         texts = ((field.text, plain(field.text)) for field in fields_in(returned(entry.text).value))
-        return not any(sought.is_in(*both) and sought.is_all_of(both[1]) for both in texts)
+        return not any(matcher.is_in(*both) and matcher.is_all_of(both[1]) for both in texts)
 
     places = [place for place in places if _is_source(place) and (as_link or _is_spelt_so(place, value))]
     return [place._replace(kind="text") if place.source.key and is_prose(place.source) else place for place in places]
 
 
 def _is_source(place: Place) -> bool:
-    """Nothing that the model said or sent is one, so it cannot make a value trusted."""
+    """Whether a place is independent of the model, which must not be able to make a value trusted."""
     return place.kind != "shown" and not place.is_echo
 
 
 def _is_spelt_so(place: Place, value: Scalar) -> bool:
-    """A name is another with other signs: `acme-corp` vouches for neither `acmecorp` nor `acme`."""
+    """Whether a place has a name with the same signs.
+
+    A name is another with other signs: `acme-corp` vouches for neither `acmecorp` nor `acme`.
+    """
     name = plain(str(value)).strip("#@ ")
     if place.kind == "text" or "@" in name or any(map(str.isdigit, name)):
         return True

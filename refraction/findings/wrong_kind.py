@@ -8,7 +8,7 @@ from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history.fields import Field
 from refraction.history.identifiers import Value
-from refraction.history.origins import Place, whereabouts
+from refraction.history.origins import Place, describe_place
 from refraction.model.lazy import cached_property, lazy_pattern
 from refraction.model.names import segments, stems
 from refraction.model.values import show_path, show_value
@@ -24,7 +24,10 @@ _MAX_PLACES = 5
 
 
 class WrongKind(ValueFinder):
-    """A read with the wrong id only fails, and ids of one kind go by many roles, so a read only gets a warning."""
+    """Finds a real id of the wrong kind.
+
+    A read with the wrong id only fails, and ids of one kind go by many roles, so a read only gets a warning.
+    """
 
     codes: ClassVar = {
         "wrong-kind-id": "The id stood only under another kind's key, in a record that has the wanted kind too. That "
@@ -41,7 +44,7 @@ class WrongKind(ValueFinder):
         rivals = [self._rival(place, kind[-1], index) for place in places[-_MAX_PLACES:]]
         if not all(rivals) or (right := rivals[-1]) is None:
             return None
-        fact = f"{about(one)}, which is {whereabouts(places[-1])}."
+        fact = f"{about(one)}, which is {describe_place(places[-1])}."
         advice = f"{show_path(right.key)} there is {show_value(right.text)}, which may be the one that you want."
         blocks = may_act(tool, self._flow.policy)
         return Finding("wrong-kind-id", fact, advice, blocks, one.path, one.value, right.text, is_doubt=True)
@@ -98,7 +101,7 @@ class WrongKind(ValueFinder):
 
 
 def _kind_of(field: Field, place: Place) -> str:
-    """By its key, or for a bare `id` by the key above its record, or else by the tool that gave it."""
+    """Return a field's kind: by its key, or for a bare `id` by the key above its record or by the tool that gave it."""
     above = [key for key in field.key[:-1] if isinstance(key, str)]
     tool = segments(place.call.tool)[-1] if place.call else ""
     return next((words[-1] for words in (stems(field.name)[:-1], stems("".join(above[-1:])), stems(tool)) if words), "")

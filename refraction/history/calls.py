@@ -45,7 +45,7 @@ class Returned(ToolResult):
 
     @cached_property
     def value(self) -> Json:
-        """JSON in a text is decoded."""
+        """The result, with JSON in a text decoded."""
         return _decoded(self.content)
 
     @cached_property
@@ -66,14 +66,14 @@ class Returned(ToolResult):
     def _read_outcome(self) -> Outcome:
         if self._mark == "running":
             return "unknown"
-        if not self.is_amiss:
+        if not self.looks_failed:
             return "done"
         if self._mark in ("declined", "skipped") or self.is_refusal or self.is_declined or self._is_skipped:
             return "not_run"
         return "failed" if self.is_error and is_only_refusal(self.error) else "unknown"
 
     @cached_property
-    def is_amiss(self) -> bool:
+    def looks_failed(self) -> bool:
         """Whether anything marks or suggests that the call did not do its work."""
         if self._mark in ("error", "declined", "skipped"):
             return True
@@ -91,8 +91,8 @@ class Returned(ToolResult):
         A flag that says "no error" outweighs any text. A host sets it on whatever a tool returns without raising, so
         an object that reports an error and nothing else still counts.
         """
-        if self._mark == "error" or not self.is_amiss:
-            return self.is_amiss
+        if self._mark == "error" or not self.looks_failed:
+            return self.looks_failed
         value = self.value
         return self._mark != "no_error" and opens_as_error(value) if isinstance(value, str) else is_error_object(value)
 
@@ -103,8 +103,8 @@ class Returned(ToolResult):
 
     @cached_property
     def error(self) -> str:
-        """What it says, if something is amiss."""
-        return statement_of(self.value) if self.is_amiss else ""
+        """What the result says, if it looks like a failure."""
+        return statement_of(self.value) if self.looks_failed else ""
 
     @cached_property
     def is_refusal(self) -> bool:
@@ -131,11 +131,11 @@ class Returned(ToolResult):
         return own if own and self.mark in (None, "no_error") else self.mark
 
     def kept(self, outcome: Outcome, *, with_value: bool) -> "Returned":
-        """A copy to keep, with this outcome. Without the value, it holds at most the start of an error."""
+        """Return a copy to store, with this outcome. Without the value, it holds at most the start of an error."""
         value = self.value if with_value else self.error[:_MAX_KEPT_ERROR] or None
         copy = Returned.of(value, mark=self._mark)
         vars(copy).update(
-            value=value, outcome=outcome, is_amiss=self.is_amiss or outcome != "done", is_error=self.is_error
+            value=value, outcome=outcome, looks_failed=self.looks_failed or outcome != "done", is_error=self.is_error
         )
         if with_value and not isinstance(self.given, str):
             vars(copy).update(data=self.data)
@@ -166,7 +166,7 @@ def raised(error: BaseException | str) -> Returned:
 def known_as(outcome: Outcome, content: Any = None) -> Returned:
     """A result whose outcome is given, and not read from it."""
     result = returned(content)
-    vars(result).update(value=content, outcome=outcome, is_amiss=outcome != "done", is_error=outcome == "failed")
+    vars(result).update(value=content, outcome=outcome, looks_failed=outcome != "done", is_error=outcome == "failed")
     return result
 
 
@@ -189,7 +189,7 @@ def _decoded(content: Json) -> Json:
 
 
 def _mark_in(result: Any) -> Mark | None:
-    """As MCP and Vercel's SDK mark the result itself."""
+    """Return the status that a result holds itself, as those of MCP and Vercel's SDK do."""
     fields = fields_of(result)
     kind, flag = text_at(fields, "type"), fields.get("isError", fields.get("is_error"))
     if kind == "execution-denied":
@@ -205,14 +205,14 @@ _HIDING = frozenset({OpaqueCall, ToolResult, Flaw})
 _NO_TOOLS = Catalog(())
 
 
-Mend: TypeAlias = Callable[[str, dict[str, Json]], tuple[str, dict[str, Json]] | None]
+CallRepair: TypeAlias = Callable[[str, dict[str, Json]], tuple[str, dict[str, Json]] | None]
 """Gives a faulty call as a guard would have let it run, or None if it needs no repair or has none."""
 
 
 class PastCall:
     """A call that the model made earlier. Its `tool` and `args` are those that it ran with.
 
-    A history has a call as the model wrote it. If it may have acted and `mend` repairs it, it is taken as repaired.
+    A history has a call as the model wrote it. If it may have acted and `repair` repairs it, it is taken as repaired.
     """
 
     time: float | None = None
@@ -231,12 +231,12 @@ class PastCall:
         call_id: str | None = None,
         returned: Returned | None = None,
         policy: Policy = DEFAULT_POLICY,
-        mend: Mend | None = None,
+        repair: CallRepair | None = None,
     ) -> None:
         self.name, self.id = name, call_id
         self.returned = returned
         """None if it has no result."""
-        self._given, self._policy, self._mend = given, policy, mend
+        self._given, self._policy, self._repair = given, policy, repair
 
     @cached_property
     def written(self) -> dict[str, Json]:
@@ -262,9 +262,9 @@ class PastCall:
         return self._as_it_ran()[1]
 
     def _as_it_ran(self) -> tuple[str, dict[str, Json]]:
-        mended = self._mend(self.name, self.written) if self._mend else None
-        has_not_acted = mended and self.returned is not None and self.returned.outcome in ("failed", "not_run")
-        self.tool, self.args = ran = (self.name, self.written) if mended is None or has_not_acted else mended
+        repaired = self._repair(self.name, self.written) if self._repair else None
+        has_not_acted = repaired and self.returned is not None and self.returned.outcome in ("failed", "not_run")
+        self.tool, self.args = ran = (self.name, self.written) if repaired is None or has_not_acted else repaired
         return ran
 
     @property
@@ -295,7 +295,7 @@ class PastCall:
 
     @property
     def was_blocked(self) -> bool:
-        """By Refraction, so that it never reached its tool."""
+        """Whether Refraction blocked it, so that it never reached its tool."""
         return self.returned is not None and self.returned.is_refusal
 
     def is_same(self, tool: str, arguments: dict[str, Json]) -> bool:
@@ -307,7 +307,7 @@ class PastCall:
 
 
 def _declared_outcome(fails_when: str, args: Json, result: Returned) -> Outcome:
-    """A team's word on its own tool outweighs the usual reading, wherever it can be evaluated."""
+    """Return the outcome by the tool's `fails_when`, or the usual one where that cannot be evaluated."""
     if result.outcome == "not_run" or result.mark == "running":
         return result.outcome
     try:
@@ -318,20 +318,25 @@ def _declared_outcome(fails_when: str, args: Json, result: Returned) -> Outcome:
 
 
 def calls_of(
-    reply: Reply, catalog: Catalog, policy: Policy = DEFAULT_POLICY, mend: Mend | None = None, *, is_answered: bool
+    reply: Reply,
+    catalog: Catalog,
+    policy: Policy = DEFAULT_POLICY,
+    repair: CallRepair | None = None,
+    *,
+    is_answered: bool,
 ) -> list[PastCall]:
-    """Calls in a reply's text count only if something answers them."""
+    """Return the calls of a reply. Calls in a reply's text count only if something answers them."""
     calls = []
     for event in reply.events:
         if type(event) is ToolCall and isinstance(name := event.name, str):
             call_id = event.id if isinstance(event.id, str) else None
-            calls.append(call := PastCall(name, event.arguments, call_id, None, policy, mend))
+            calls.append(call := PastCall(name, event.arguments, call_id, None, policy, repair))
             if name in catalog or (name := _in_catalog(event, catalog)) in catalog:
                 call.tool = name  # so its arguments need not be read to know its tool
             call.name = name
     if is_answered and not calls:
         steps = parse(reply.parts, catalog, DEFAULT_POLICY.limits).steps
-        calls = [PastCall(step.name, step.arguments, step.id, None, policy, mend) for step in steps]
+        calls = [PastCall(step.name, step.arguments, step.id, None, policy, repair) for step in steps]
     if reply.time is not None:
         for call in calls:
             call.time = reply.time

@@ -86,7 +86,7 @@ def as_refusal(feedback: str) -> str:
 
 
 def may_say_failure(json_text: str) -> bool:
-    """Quick, and false of most large objects. One that reports a failure and nothing else is small."""
+    """Whether JSON may report a failure. It quickly rules out most large objects, since such a report is small."""
     if len(json_text) < _OPENING or "rror" in json_text or '"success' in json_text or '"ok"' in json_text:
         return True
     return 'ode"' in json_text and ("xit" in json_text or "eturn" in json_text)  # `exit_code`, `returnCode`
@@ -147,7 +147,10 @@ def _is_report(value: dict[str, Json]) -> bool:
 
 
 def _reports_failure(value: dict[str, Json]) -> bool:
-    """The state of a job or a server that was looked up is not the look-up's own."""
+    """Whether an object says that the call failed.
+
+    The state of a job or a server that was looked up is not the look-up's own.
+    """
     fields = {fold(str(key)): item for key, item in value.items()}
     has_bad_exit = any((fields.get(key) or "0") != "0" for key in _EXIT_CODES)
     if has_bad_exit or any(fields.get(key) in (False, "false") for key in _FLAGS):
@@ -163,7 +166,7 @@ def _reports_failure(value: dict[str, Json]) -> bool:
 
 
 def _has_error(fields: dict[str, Json]) -> bool:
-    """A number under such a key is a count or a rate."""
+    """Whether a key such as `error` holds one. A number there is a count or a rate."""
     if "errors" in fields and fields.get("data"):  # GraphQL's partial success
         return False
     errors = (item for key, item in fields.items() if key.startswith("error"))

@@ -38,7 +38,7 @@ class Field(NamedTuple):
 
 
 def fields_in(value: Json, key: Path = ()) -> list[Field]:
-    """Each text and number. A result with no structure is one field."""
+    """List each text and number of a value, with its path. A result with no structure is one field."""
     if isinstance(value, dict | list) and len(key) < _MAX_DEPTH:
         found = [Field((*key, name), str(name), is_key=True) for name in value] if isinstance(value, dict) else []
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -74,7 +74,7 @@ def _structure_of(text: str, *, is_whole_result: bool) -> tuple[Json, str]:
 
 
 def _yaml(text: str) -> Json:
-    """Prose with colons is YAML too. A sentence as the key of a text gives it away."""
+    """Read a text as YAML, or return None. Prose with colons is YAML too, but has a sentence for a key."""
     if not _YAML_OPENING.match(text):
         return None
     import yaml
@@ -88,7 +88,7 @@ def _yaml(text: str) -> Json:
 
 
 def _yaml_node(event: object, events: Iterator[object], depth: int) -> Json:
-    """From its events, so that neither an alias nor deep nesting can make much work of a small text."""
+    """Build a value from the parser's events, so that neither an alias nor deep nesting can cause much work."""
     import yaml
 
     if isinstance(event, yaml.ScalarEvent) or not isinstance(event, yaml.CollectionStartEvent):
@@ -121,10 +121,10 @@ _TIMES: dict[str, Any] = {"date": date, "datetime": datetime, "time": time, "tim
 
 
 def read_printed(text: str) -> Json:
-    """`Order(id='A1')` and `id='A1'` are `{"id": "A1"}`. It is None if the text is no list or object in Python's print.
+    """Read a list or an object as Python prints it, or return None. `Order(id='A1')` gives `{"id": "A1"}`.
 
-    Nothing is evaluated. A `Decimal` and a `timedelta` stay what they are, a date or a time becomes its text in
-    ISO 8601, and an enum its value. What cannot be read stays as it was printed.
+    Nothing is evaluated. A `Decimal` and a `timedelta` stay what they are, a date or a time becomes its text in ISO
+    8601, and an enum its value. What cannot be read stays as it was printed.
     """
     is_model = bool(_FIELD.match(text))
     if len(text) > _MAX_LENGTH or not (is_model or _OPENING.match(text)):
@@ -159,7 +159,7 @@ def _data_in(node: ast.expr) -> Json:
 
 
 def _built(name: str, call: ast.Call) -> Json:
-    """Raises if it is none of the forms that are known."""
+    """Return the value of a printed constructor call. Raises if its form is not known."""
     given = [*map(_data_in, call.args)]
     keywords = (one for one in call.keywords if (name, one.arg) != ("array", "dtype"))
     named = {str(one.arg): (_zone if one.arg == "tzinfo" else _data_in)(one.value) for one in keywords}
@@ -176,7 +176,7 @@ def _built(name: str, call: ast.Call) -> Json:
 
 
 def _zone(node: ast.expr) -> Any:
-    """As the standard library and Pydantic print one."""
+    """Read a time zone as the standard library and Pydantic print one."""
     match node:
         case ast.Attribute(_, "utc") | ast.Call(_, [ast.Name("UTC")]):
             return UTC

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from refraction.catalog import Catalog
 from refraction.errors import HistoryError
-from refraction.history.calls import Mend, PastCall, Returned, answer, calls_of, hides_results
+from refraction.history.calls import CallRepair, PastCall, Returned, answer, calls_of, hides_results
 from refraction.history.failures import refusal_start
 from refraction.messages.conversations import HISTORY_KEYS, Reply, Turn, open_request, read_conversation
 from refraction.messages.events import Gap, Prompt, ToolChange
@@ -24,7 +24,7 @@ _NO_TOOLS = Catalog(())
 
 
 class History:
-    """The one record of what has run: the events of a conversation's messages, and then `known` calls that none holds.
+    """What has happened in a conversation: the events of its messages, and then the `known` calls that none holds.
 
     With no `messages`, only those calls are known of the conversation, and nothing is grounded in it. `recent` are
     those of them that were made since the user's last word, by reply.
@@ -47,11 +47,11 @@ class History:
         """Whether results of `known` calls were dropped to save memory. Any value may have stood in their prose."""
         self.output_names: frozenset[str] = frozenset()
         """The names under which the memory holds results of `known` calls. Those are no word of the caller's."""
-        self.mend: Mend | None = None
+        self.repair: CallRepair | None = None
         """Set it before any call is read."""
         self._calls: dict[int, list[PastCall]] = {}
         self._has_run: dict[str, bool] = {}
-        self._strays: dict[int, list[Returned]] = {}
+        self._unmatched: dict[int, list[Returned]] = {}
         """By reply, the results after it that answer none of its calls."""
         self._folds: dict[Hashable, tuple[int, Any]] = {}
         """By name, the value of each `fold`, after how many events it has taken in."""
@@ -61,7 +61,7 @@ class History:
         if self.catalog is catalog and self.policy is policy:
             return self
         other = self._with(self.events, self.known)
-        other.catalog, other.policy, other.mend = catalog, policy, None
+        other.catalog, other.policy, other.repair = catalog, policy, None
         return other
 
     def followed_by(self, more: abc.Iterable[Event]) -> "History":
@@ -87,7 +87,7 @@ class History:
 
         The events of one must start with those of the other, and must add no result to the other's last reply.
         """
-        self._calls, self._strays, self._folds = other._calls, other._strays, other._folds
+        self._calls, self._unmatched, self._folds = other._calls, other._unmatched, other._folds
 
     def fold(self, name: Hashable, empty: T, extend: Callable[[T, int], T]) -> T:
         """A fact about the events, which a later turn of the conversation extends instead of working it out again.
@@ -104,7 +104,7 @@ class History:
 
     def _with(self, happened: list[Event], known: abc.Sequence[PastCall]) -> "History":
         other = History(happened, self.catalog, self.messages, known, self.recent, self.policy)
-        other.mend, other.lacks_results, other.output_names = self.mend, self.lacks_results, self.output_names
+        other.repair, other.lacks_results, other.output_names = self.repair, self.lacks_results, self.output_names
         return other
 
     def calls_at(self, place: int) -> list[PastCall]:
@@ -118,9 +118,9 @@ class History:
                     results.append(event)
                 elif type(event) is Reply:
                     break
-            calls = calls_of(reply, self.catalog, self.policy, self.mend, is_answered=bool(results))
-            if results and (strays := answer(calls, results)):
-                self._strays[place] = strays
+            calls = calls_of(reply, self.catalog, self.policy, self.repair, is_answered=bool(results))
+            if results and (unmatched := answer(calls, results)):
+                self._unmatched[place] = unmatched
             self._calls[place] = calls
         return self._calls[place]
 
@@ -130,7 +130,7 @@ class History:
         return chain.from_iterable(map(self.calls_at, places))
 
     def newest_calls(self) -> Iterator[PastCall]:
-        """It reads no further back than it is asked to."""
+        """Yield the calls from the newest back, reading no further than is asked for."""
         yield from reversed(self.known)
         late: dict[str | None, Returned] = {}  # results that took longer than a turn
         for place in reversed(range(len(self.events))):
@@ -139,32 +139,34 @@ class History:
                     if call.id and call.id in late and (call.returned is None or call.returned.mark == "running"):
                         call.returned = late.pop(call.id)
                     yield call
-                if place in self._strays:
-                    late = {result.id: result for result in self._strays[place]} | late
+                if place in self._unmatched:
+                    late = {result.id: result for result in self._unmatched[place]} | late
 
     @cached_property
     def calls(self) -> list[PastCall]:
-        """Oldest first."""
+        """All calls, oldest first."""
         return [*self.fold("calls", list[PastCall](), self._with_calls_from), *self.known]
 
     def _with_calls_from(self, earlier: list[PastCall], start: int) -> list[PastCall]:
         calls = [*earlier, *self.calls_from(start)]
-        if any(place >= start for place in self._strays):
+        if any(place >= start for place in self._unmatched):
             deque(self.newest_calls(), maxlen=0)  # it gives each late result to its call
         return calls
 
     def placed_calls(self) -> Iterator[tuple[PastCall, int]]:
-        """Oldest first, each with the place of its reply among the events. The `known` are counted on from there."""
+        """Yield the calls, oldest first, each with the place of its reply. The `known` are numbered after those."""
         for place in range(len(self.events) if self.calls else 0):  # `calls` gives each late result to its call
             yield from ((call, place) for call in self.calls_at(place))
         yield from ((call, place) for place, call in enumerate(self.known, len(self.events)))
 
     @cached_property
     def lone_results(self) -> list[Returned]:
-        """Those whose calls it does not hold. One that only says that its call is still running is not among them."""
+        """The results whose calls it does not hold, except those that only say that a call is still running."""
         calls, opening = self.calls, takewhile(lambda event: type(event) is not Reply, self.events)
         results = [event for event in opening if type(event) is Returned]
-        results += (one for place, strays in sorted(self._strays.items()) if place < len(self.events) for one in strays)
+        results += (
+            one for place, unmatched in sorted(self._unmatched.items()) if place < len(self.events) for one in unmatched
+        )
         answered = {id(call.returned) for call in calls} if results else set()
         return [result for result in results if id(result) not in answered and result.mark != "running"]
 
@@ -243,7 +245,7 @@ def _refusals_in(events: abc.Iterable[Event]) -> Iterator[str]:
 
 
 def own_words(prompt: Prompt) -> str:
-    """A loop without tool messages gives the model our feedback as the user's."""
+    """Return a prompt without our feedback, which a loop without tool messages sends as the user's."""
     return prompt.text[: refusal_start(prompt.text)]
 
 
@@ -254,18 +256,18 @@ def read_events(messages: abc.Iterable[Any], opening: abc.Sequence[Turn] = (), *
 
 
 def known_calls(calls: abc.Iterable[PastCall], recent: abc.Sequence[list[PastCall]] = ()) -> History:
-    """Of a conversation whose messages are out of sight."""
+    """Return the history of a conversation whose messages are not available."""
     return History([], _NO_TOOLS, None, tuple(calls), recent)
 
 
 def framework_history(messages: abc.Sequence[Any], *, instructions: str = "", gap: Gap | None = None) -> History:
-    """From a framework's own messages. They may hold kinds that we do not know, so it raises nothing."""
+    """Read a framework's own messages. It raises nothing, since they may hold kinds that we do not know."""
     opening: list[Turn] = [Prompt("system", instructions), *([gap] if gap else [])]
     return History(read_events(messages, opening), _NO_TOOLS, messages)
 
 
 def read_history(messages: Any, catalog: Catalog, policy: Policy) -> History:
-    """From a list of messages, or a request that holds one. Raises `HistoryError`."""
+    """Read a list of messages, or a request that holds one. Raises `HistoryError`."""
     limits = policy.limits
     listed, opening = _in_request(messages) if isinstance(messages, abc.Mapping) else (messages, [])
     if isinstance(listed, str | bytes) or not isinstance(listed, abc.Sequence):
@@ -286,7 +288,7 @@ def _in_request(request: abc.Mapping[str, Any]) -> tuple[Any, list[Turn]]:
     return [] if listed is None else listed, opening
 
 
-class Try(NamedTuple):
+class PastAttempt(NamedTuple):
     call: PastCall
     reply: int
     """How many replies ago it was made."""
@@ -296,10 +298,10 @@ class Try(NamedTuple):
     """Whether one that may change something has succeeded later, or beside it."""
 
 
-def tries_of(
+def attempts_of(
     history: History, forms: Sequence[Step], may_act: Callable[[str], bool], *, patience: int | None = None
-) -> Iterator[Try]:
-    """Newest first. `forms` are the ways in which the call may stand in the history.
+) -> Iterator[PastAttempt]:
+    """Yield the earlier attempts at a call, newest first. `forms` are the ways in which the history may have it.
 
     With `patience`, it stops after that many replies in a row in which only other calls succeeded.
     """
@@ -309,7 +311,7 @@ def tries_of(
         same = [call for call in calls if any(call.is_same(form.name, form.arguments) for form in forms)]
         others = [call for call in calls if call not in same and call.succeeded]
         has_changed = has_changed or any(may_act(call.tool) for call in others)
-        yield from (Try(call, reply, has_looked, has_changed) for call in reversed(same))
+        yield from (PastAttempt(call, reply, has_looked, has_changed) for call in reversed(same))
         has_looked = has_looked or bool(others)
         idle = 0 if same else idle + bool(others)
         if idle == patience:
@@ -395,7 +397,7 @@ def is_summary(text: str) -> bool:
 
 
 def _is_summary(text: str, cues: list[str]) -> bool:
-    """The words stand anywhere in its first line, or open a later one."""
+    """Whether words for a summary stand anywhere in the text's first line, or open a later one."""
     if not any(cue in text for cue in cues):
         return False
     for number, whole_line in enumerate(text.split("\n")):

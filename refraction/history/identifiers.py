@@ -56,7 +56,7 @@ class Value(NamedTuple):
 def values_of(
     value: Json, schema: Schema, path: Path = (), name: str = "", described: str = "", *, with_listed: bool = False
 ) -> Iterator[Value]:
-    """Each text and number. Those that the schema lists, or has as its default, come only `with_listed`."""
+    """Yield each text and number. The schema's own choices and defaults come only `with_listed`."""
     if isinstance(value, dict):
         for key, item in value.items():
             if inner := schema.properties.get(key) or schema.extras or (schema.at((key,)) if path else None):
@@ -73,7 +73,7 @@ def values_of(
 
 
 def identifier_in(one: Value, tool: Tool) -> str | None:
-    """By its parameter's name, by what its description calls it, or by its shape."""
+    """Return the id that a value is, judging by its parameter's name, its description or its shape."""
     words, text = stems(one.name), str(one.value)
     if not words or isinstance(one.value, float) or len(text) > _MAX_LENGTH or text.casefold().strip("@") in _KEYWORDS:
         return None

@@ -11,7 +11,17 @@ from refraction.history.calls import PastCall, Returned, returned
 from refraction.history.fields import Field, fields_in
 from refraction.history.history import History, own_words
 from refraction.history.identifiers import Value
-from refraction.history.spelling import Scalar, Sought, find_whole, is_link, plain, ranges, squeezed, token_at, tokens
+from refraction.history.spelling import (
+    Scalar,
+    ValueMatcher,
+    find_whole,
+    is_link,
+    plain,
+    ranges,
+    squeezed,
+    token_at,
+    tokens,
+)
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Kind, Origin
@@ -68,7 +78,7 @@ class Source:
         return fields_in(self.result.value) if self.result else []
 
     def fields_with(self, letters: bytes) -> Iterator[Field]:
-        """Those in which these letters and digits stand together."""
+        """Yield the fields in which these letters and digits stand together."""
         joined, ends = self._field_letters
         at = joined.find(letters)
         while 0 <= at < len(joined):
@@ -100,7 +110,7 @@ class Place(NamedTuple):
     @property
     def is_given(self) -> bool:
         """Whether it shows that the thing exists. An error that only echoes the value does not."""
-        return not (self.is_echo and self.source.result and self.source.result.is_amiss)
+        return not (self.is_echo and self.source.result and self.source.result.looks_failed)
 
     @property
     def origin(self) -> Origin:
@@ -138,21 +148,21 @@ class Tracer:
     def places_of(self, one: Value, part: Scalar, *, as_link: bool = False) -> list[Place]:
         """Everywhere that an argument or a part of it stands, including the parameter's own schema."""
         stated = as_json([one.described, *one.schema.defaults, *(one.schema.choices or ())])
-        is_stated = Sought(part, is_link=as_link).is_in(stated, plain(stated))
+        is_stated = ValueMatcher(part, is_link=as_link).is_in(stated, plain(stated))
         places = self.places(part, is_link=as_link)
         return [Place("system", Source("system", stated)), *places] if is_stated else places
 
     def places(self, value: Scalar, *, is_link: bool = False) -> list[Place]:
         """Everywhere that a value stands, in any spelling, oldest first."""
         if (value, is_link) not in self._places:
-            sought = Sought(value, is_link=is_link)
-            sources = self.sources_with(sought.letters)
-            found = (place for source in sources for place in self._found(source, sought, (value, is_link)))
-            self._places[value, is_link] = [*found] if sought.is_traceable else []
+            matcher = ValueMatcher(value, is_link=is_link)
+            sources = self.sources_with(matcher.letters)
+            found = (place for source in sources for place in self._found(source, matcher, (value, is_link)))
+            self._places[value, is_link] = [*found] if matcher.is_traceable else []
         return self._places[value, is_link]
 
     def copy_of(self, value: str) -> tuple[str, int] | None:
-        """The latest prompt or successful result that has exactly this value, and where. It is the usual case."""
+        """Return the latest prompt or successful result that has exactly this value, and the position in it."""
         if value not in self._copies:
             if len(self._copies) < _SCANS or tokens(value) != [value]:
                 self._copies[value] = self._scan(value)
@@ -161,7 +171,7 @@ class Tracer:
         return self._copies[value]
 
     def sources_with(self, letters: bytes) -> list[Source]:
-        """Those in which these letters and digits stand together, oldest first."""
+        """Return the sources in which these letters and digits stand together, oldest first."""
         in_events = self._in_events
         batched = (source for batch in in_events.batches if letters in batch.letters for source in batch.sources)
         candidates = (*self._beside, *batched, *in_events.latest, *self._in_known)
@@ -198,7 +208,7 @@ class Tracer:
 
     @cached_property
     def sources(self) -> list[Source]:
-        """Oldest first."""
+        """All sources, oldest first."""
         batched = chain.from_iterable(batch.sources for batch in self._in_events.batches)
         return [*self._beside, *batched, *self._in_events.latest, *self._in_known]
 
@@ -215,24 +225,24 @@ class Tracer:
         results = [call.returned for call in self._history.known if call.returned and not call.was_blocked]
         return [*map(_kept_source, results, count(max(self._in_events.turn, 1)))]
 
-    def _found(self, source: Source, sought: Sought, key: tuple[Scalar, bool]) -> list[Place]:
+    def _found(self, source: Source, matcher: ValueMatcher, key: tuple[Scalar, bool]) -> list[Place]:
         if key not in source.places:
-            source.places[key] = [*self._in(source, sought)]
+            source.places[key] = [*self._in(source, matcher)]
         return source.places[key]
 
-    def _in(self, source: Source, sought: Sought) -> Iterator[Place]:
+    def _in(self, source: Source, matcher: ValueMatcher) -> Iterator[Place]:
         if source.result is None:
-            yield from [Place(source.kind, source)] if sought.is_in(source.text, source.plain) else ()
+            yield from [Place(source.kind, source)] if matcher.is_in(source.text, source.plain) else ()
             return
         found: list[tuple[Kind, Field | None]] = [
-            ("field" if sought.is_all_of(text) or (sought.is_address and _is_header(field)) else "text", field)
-            for field in source.fields_with(sought.letters)
-            if sought.is_in(field.text, text := plain(field.text))
+            ("field" if matcher.is_all_of(text) or (matcher.is_address and _is_header(field)) else "text", field)
+            for field in source.fields_with(matcher.letters)
+            if matcher.is_in(field.text, text := plain(field.text))
         ]
-        if not found and sought.is_in(source.text, source.plain):  # it spans several fields
+        if not found and matcher.is_in(source.text, source.plain):  # it spans several fields
             found = [("text", None)]
         call = self.call_of(source) if found else None
-        is_echo = call is not None and sought.is_in(sent := as_json(call.written), plain(sent))
+        is_echo = call is not None and matcher.is_in(sent := as_json(call.written), plain(sent))
         yield from (Place(kind, source, field, call, is_echo) for kind, field in found)
 
     def _scan(self, value: str) -> tuple[str, int] | None:
@@ -242,14 +252,14 @@ class Tracer:
         for event in islice(reversed(self._history.events), len(self._history.events) - start):
             if not isinstance(event, Prompt | Returned) or value not in (text := event.text):
                 continue
-            given = own_words(event) if isinstance(event, Prompt) else "" if event.is_amiss else text
+            given = own_words(event) if isinstance(event, Prompt) else "" if event.looks_failed else text
             if (at := find_whole(value, given)) >= 0:
                 return text, at
         return None
 
     @cached_property
     def _by_token(self) -> dict[str, str]:
-        given = (one for one in self.sources if one.kind != "shown" and not (one.result and one.result.is_amiss))
+        given = (one for one in self.sources if one.kind != "shown" and not (one.result and one.result.looks_failed))
         return {token: source.text for source in given for token in tokens(source.text)}
 
     @cached_property
@@ -257,8 +267,8 @@ class Tracer:
         return {id(call.returned): call for call in self._history.calls}
 
 
-def whereabouts(place: Place) -> str:
-    """Where a value stood, in words."""
+def describe_place(place: Place) -> str:
+    """Say in words where a value stood."""
     if place.kind in ("user", "system", "shown"):
         return {"user": "the user's words", "system": "the instructions", "shown": "an earlier reply"}[place.kind]
     result = f"the result of {place.call.tool}" if place.call else "a result"

@@ -75,7 +75,7 @@ class Quotations:
         return first is not None and first.author != "model"
 
     def _passages_with(self, word: str) -> Iterator[_Passage]:
-        """In the conversation's order, and without Refraction's own feedback."""
+        """Yield the texts that hold a word, in the conversation's order and without Refraction's own feedback."""
         for event in self._history.events:
             if isinstance(event, Prompt) and word in event.text:
                 yield _Passage(own_words(event), "system" if event.role == "system" else "other")

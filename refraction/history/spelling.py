@@ -49,7 +49,7 @@ _RANGE = lazy_pattern(r"(?<!\d)(\d{1,12})(?: (?:to|through|thru|until) |\.\.|\u2
 
 
 def plain(text: str) -> str:
-    """Without case, accents, escapes and colour codes, and with one kind of digit."""
+    """Remove case, accents, escapes and colour codes from a text, and give it one kind of digit."""
     if "\\" in text:
         text = _ESCAPE.sub(lambda escape: chr(int(code, 16)) if (code := escape[1] or escape[2]) else " ", text)
     text = unescape(unquote(_COLOUR.sub("", text) if "\x1b" in text else text))
@@ -60,13 +60,13 @@ def plain(text: str) -> str:
 
 
 def split_prefix(value: str) -> tuple[str, str]:
-    """`#w0042` is `#w00` and `42`."""
+    """Split an id into its prefix and its core: `#w0042` is `#w00` and `42`."""
     end = prefix.end() if "@" not in value and (prefix := _PREFIX.match(value)) else 0
     return value[:end], value[end:]
 
 
 def squeezed(text: str) -> bytes:
-    """Only its ASCII letters and digits, in lower case."""
+    """Keep only a text's ASCII letters and digits, in lower case."""
     return text.encode("ascii", "ignore").translate(_LOWER, _SEPARATORS)
 
 
@@ -96,8 +96,8 @@ def find_whole(value: str, text: str) -> int:
     return at
 
 
-class Sought:
-    """A value to look for in texts.
+class ValueMatcher:
+    """Finds one value in texts, in any spelling that leaves it the same value.
 
     An id may have other separators. An address, a link or a number may not, since that would make it another.
     """
@@ -152,7 +152,7 @@ class Sought:
 
 
 def _number_pattern(number: str) -> re.Pattern[str]:
-    """`1200.5` may be written `1,200.50` or `1.200,5`."""
+    """Match a number in any notation: `1200.5` may be written `1,200.50` or `1.200,5`."""
     whole, _, fraction = number.partition(".")
     grouped = re.sub(r"(?<=\d)(?=(?:\d{3})+\Z)", "[,.' ]?", re.escape(whole))
     rest = f"[.,]{re.escape(fraction)}0*" if fraction else "(?:[.,]00?)?"
@@ -161,7 +161,7 @@ def _number_pattern(number: str) -> re.Pattern[str]:
 
 @lru_cache(maxsize=256)
 def pattern(value: str, *, alone: bool) -> re.Pattern[str]:
-    """It allows other separators. `alone` rules out another prefix: `gift_card_12` does not give `credit_card_12`."""
+    """Match an id with any separators. `alone` rules out another prefix: `gift_card_12` is not `credit_card_12`."""
     first, *rest = [char for char in value if char.isalnum()] or [""]
     # The first letter stands before what looks behind it, since only then does the search skip ahead to it.
     bounded = "".join(f"(?<!{one}.)" for one in _not_before(value, first, alone)) if first.isascii() else ""
@@ -177,7 +177,7 @@ def _id_gap(signs: str) -> str:
 
 
 def _address_gap(signs: str) -> str:
-    """Each sign of an address stays itself, or is spoken: `ann dot lee [at] example dot org`."""
+    """Match the signs of an address as they are, or spoken: `ann dot lee [at] example dot org`."""
     spoken = (rf"(?:{re.escape(sign)}|[\[(]?(?:{_SPOKEN.get(sign, '(?!)')})[\])]?)" for sign in signs)
     return rf"\s?{''.join(one + ' ?' for one in spoken)}"
 
@@ -201,5 +201,5 @@ def _not_after(value: str, last: str) -> str:
 
 
 def ranges(text: str) -> Iterator[range]:
-    """The numbers in `4101 through 4105`."""
+    """Yield the ranges of numbers in a text, such as `4101 through 4105`."""
     return (range(int(first), int(last) + 1) for first, last in _RANGE.findall(text) if len(first) == len(last))

@@ -14,7 +14,7 @@ from refraction.model.calls import Kind
 from refraction.model.expressions import Expression, compiled, template_parts
 from refraction.model.expressions.program import build, run
 from refraction.model.expressions.reads import PastReads, fields, parameters, past_reads, record_fields
-from refraction.model.expressions.tree import Call, Constant, Name, Node, Select, walk
+from refraction.model.expressions.tree import CallNode, ConstantNode, Name, Node, Select, walk
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.names import ToolNames, is_pattern, nearest_hint
 
@@ -33,7 +33,7 @@ def _listed(value: Any) -> Any:
 
 
 def _as_source(value: Any) -> Any:
-    """YAML reads `require: false` as no text."""
+    """Turn a value that YAML did not read as text, such as `require: false`, back into CEL."""
     return str(value).lower() if isinstance(value, bool | int) else value
 
 
@@ -103,11 +103,14 @@ class Record(Options):
 
     @cached_property
     def tools(self) -> ToolNames:
-        """All that tell of it."""
+        """All tools that give, list or change it."""
         return ToolNames((self.lookup, *self.updated_by, *self.listed_by))
 
     def is_changed_by(self, tool: str) -> bool:
-        """A pattern in `updated_by` does not take in the tools that look it up or list it."""
+        """Whether a tool changes it.
+
+        A pattern in `updated_by` does not take in the tools that look it up or list it.
+        """
         if tool in self.updated_by.exact:
             return True
         return tool in self.updated_by and tool != self.lookup and tool not in self.listed_by
@@ -140,7 +143,10 @@ class Rule(Options):
     """Its name in messages and reports. By default it is `rule 1`, and so on."""
 
     def judges(self, tool: str, records: Mapping[str, Record]) -> bool:
-        """A pattern leaves out the tools that give the rule's own records, or those could never be had."""
+        """Whether it applies to a tool.
+
+        A pattern leaves out the tools that give the rule's own records, or those could never be had.
+        """
         if tool in self.tools.exact:
             return True
         own = (records[name] for name in self.given)
@@ -198,7 +204,7 @@ class Rule(Options):
 
     @cached_property
     def words(self) -> frozenset[str]:
-        """Among them are the names of all fields that it reads, but for the call's own arguments."""
+        """The names and texts in its expressions. They include each field that it reads outside `args`."""
         return frozenset(word for tree in self._trees() for word in fields(tree))
 
     @cached_property
@@ -233,7 +239,7 @@ class Rule(Options):
 
 
 def title_of(rule: Rule, number: int) -> str:
-    """`number` counts from 0."""
+    """Return a rule's name, or else one from its number, which counts from 0."""
     return rule.name or f"rule {number + 1}"
 
 
@@ -319,7 +325,7 @@ def _misreadings(rule: Rule) -> Iterator[str]:
         yield from literal_faults(tree)
         for node in walk(tree):
             match node:
-                case Call("@in", (Constant(kind), Select(Name("origins")))) if kind not in get_args(Kind):
+                case CallNode("@in", (ConstantNode(kind), Select(Name("origins")))) if kind not in get_args(Kind):
                     yield f"there is no origin {kind!r}, only {', '.join(get_args(Kind))}"
 
 
@@ -327,12 +333,12 @@ def literal_faults(tree: Node) -> Iterator[str]:
     """The texts that a function will refuse whatever the data, as `duration` does `'60d'`."""
     for node in walk(tree):
         match node:
-            case Call("duration" | "timestamp" | "int" | "double", (Constant(str(text)),)):
+            case CallNode("duration" | "timestamp" | "int" | "double", (ConstantNode(str(text)),)):
                 trial = node
-            case Call("matches", (_, Constant(str(text)))):
-                trial = Call("matches", (Constant(""), Constant(text)), is_method=True)
-            case Call(function, (_, Constant(str(text))), True) if function.startswith("get"):  # a time zone
-                trial = Call(function, (Constant("2031-05-04"), Constant(text)), is_method=True)
+            case CallNode("matches", (_, ConstantNode(str(text)))):
+                trial = CallNode("matches", (ConstantNode(""), ConstantNode(text)), is_method=True)
+            case CallNode(function, (_, ConstantNode(str(text))), True) if function.startswith("get"):  # a time zone
+                trial = CallNode(function, (ConstantNode("2031-05-04"), ConstantNode(text)), is_method=True)
             case _:
                 continue
         try:

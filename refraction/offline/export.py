@@ -117,7 +117,7 @@ def _without_mistakes(replay: Replay, turn: JudgedReply, taught: list[JudgedRepl
     for (number, call, its), step in zip(replay.calls, replay.proposed, strict=True):
         if its is turn and number is not None:
             is_right = call.runnable and faulty_steps.isdisjoint((None, call.step))
-            has_failed = call.step in turn.returned and turn.returned[call.step].is_amiss
+            has_failed = call.step in turn.returned and turn.returned[call.step].looks_failed
             if is_right or (any(turn is one for one in taught) and not has_failed):
                 kept[call.step] = step
     return kept

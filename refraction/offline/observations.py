@@ -51,7 +51,7 @@ def observe(replay: Replay, tally: Tally) -> None:
     for turn in replay.turns:
         made, earlier, ran = [*_known_calls(replay, turn)], list[Step](), set(done)
         for step, outcome, is_stopped in made:
-            if outcome and not outcome.is_amiss:
+            if outcome and not outcome.looks_failed:
                 _count(tally, WORKED, step.name, "", _observations(replay, step, earlier, ran, lookups))
             elif outcome and not (is_stopped or outcome.is_refusal):
                 error = step.name, _kind_of_error(outcome, step.arguments)
@@ -148,7 +148,7 @@ class Lookups:
             for (lookup, key), entity in self._entities.get(str(value), {}).items() if _is_key(value) else ():
                 if key == name and lookup != call.tool:
                     updates = _updates(call, key, entity.looked_up, may_only_read=may_only_read)
-                    if updates and not (call.returned and call.returned.is_amiss):  # here each error is a refusal
+                    if updates and not (call.returned and call.returned.looks_failed):  # here each error is a refusal
                         entity.calls.append(call)
                         entity.writers.add(call.tool)
                     yield from [(lookup, key, updates)] if call.succeeded else ()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refraction.findings import finding_codes
 from refraction.findings.untrusted import untrusted_values
-from refraction.history.origins import whereabouts
+from refraction.history.origins import describe_place
 from refraction.model.calls import Call
 from refraction.model.issues import Issue
 from refraction.model.names import MAX_NAME, ToolNames
@@ -61,7 +61,7 @@ def _outcome_of(turn: JudgedReply, step: int) -> str:
     """What the tool made of a call. One that a guard stopped never reached it, whatever the model was told."""
     if step not in turn.returned or turn.was_stopped(step):
         return "no_result"
-    return "failed" if turn.returned[step].is_amiss else "succeeded"
+    return "failed" if turn.returned[step].looks_failed else "succeeded"
 
 
 def _written_calls(turn: JudgedReply) -> Iterator[Call]:
@@ -173,7 +173,7 @@ def untrusted_in(replay: Replay) -> list[UntrustedValue] | None:
     for (step, _, _), (call, context) in zip(replay.calls, calls_in_context(replay), strict=True):
         if step is not None and (tool := replay.catalog.get(call.name)):
             for path, value, place in untrusted_values(context, tool, call.arguments):
-                source = whereabouts(place) if place else None
+                source = describe_place(place) if place else None
                 found.append(UntrustedValue(step, tool.name, str(path[0]), show_value(value, _MAX_VALUE), source))
     return found
 

@@ -141,7 +141,7 @@ class Replay:
         outcomes = [
             (step, outcome.value)
             for (_, call, turn), step in zip(self.calls, self.proposed, strict=True)
-            if (outcome := turn.returned.get(call.step)) and not outcome.is_amiss
+            if (outcome := turn.returned.get(call.step)) and not outcome.looks_failed
         ]
         steps, memory = [], dict(self.trace.memory)
         for step in self.true_plan:
@@ -203,7 +203,7 @@ class CallEvidence(NamedTuple):
     def is_sound(self) -> bool:
         """Whether the call is right as a whole, as far as the log can tell."""
         outcome = self.turn.returned.get(self.call.step)
-        failed = self.call.status == "valid" and outcome is not None and outcome.is_amiss
+        failed = self.call.status == "valid" and outcome is not None and outcome.looks_failed
         stands = self.confirmed or (self.call.runnable and not self.contradicted and not failed)
         return stands and all(map(self.trusts, self.edits))
 
@@ -229,13 +229,13 @@ def intended_calls(replay: Replay, judged_call: CallEvidence) -> list[Step] | No
     if replay.truth is not None:
         return replay.truth
     outcome = judged_call.turn.returned.get(judged_call.call.step)
-    return [*judged_call.retries] if judged_call.retries and outcome and outcome.is_amiss else None
+    return [*judged_call.retries] if judged_call.retries and outcome and outcome.looks_failed else None
 
 
 def _worked(turn: JudgedReply | None) -> list[Call]:
     if turn is None:
         return []
-    failed = {step for step, outcome in turn.returned.items() if outcome.is_amiss}
+    failed = {step for step, outcome in turn.returned.items() if outcome.looks_failed}
     return [call for call in turn.result.calls if call.status == "valid" and call.step not in failed]
 
 

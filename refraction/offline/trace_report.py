@@ -197,7 +197,7 @@ def _calls(first: int, turn: JudgedReply) -> Iterator[dict[str, Json]]:
 
 
 def _result(result: Returned, step: int | None) -> dict[str, Json]:
-    return _entry("failure" if result.is_amiss else "result", result.text, step)
+    return _entry("failure" if result.looks_failed else "result", result.text, step)
 
 
 def _entry(role: str, text: str, step: int | None = None) -> dict[str, Json]:

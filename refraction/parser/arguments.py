@@ -82,7 +82,7 @@ def _unwrap(draft: Draft, text: str) -> str:
 
 
 def _one_of(draft: Draft, values: list[Json], state: ParseState) -> Json:
-    """Streaming can echo the object, or put an empty one before it."""
+    """Return the one object among several values. Streaming can echo the object, or put an empty one before it."""
     values = Copier(state.limits).copy(values, 0)
     filled = values[1:] if values[0] == {} else values
     if len(set(map(canonical, filled))) > 1:
@@ -187,14 +187,17 @@ def _positional_note(binding: Binding, tool: Tool, is_named_tool: bool, draft: D
 
 
 def binding_of(values: Sequence[Json], parameters: Sequence[str], tool: Tool, sources: Sources) -> Binding:
-    """The declared order, unless the values' types rule that out and leave another."""
+    """Match positional values to parameters.
+
+    They go in the declared order, unless their types rule that out and leave one other.
+    """
     declared = dict(zip(parameters, range(len(values)), strict=False))
 
     def fits(name: str, place: int) -> bool:
         return _fits(values[place], name, tool.input.properties[name], sources)
 
     mismatches = {name: values[place] for name, place in declared.items() if not fits(name, place)}
-    # A wrong medium, or a reference of another type, is the checker's to judge unless another order fits.
+    # A wrong media type, or a reference of another type, is the checker's to judge unless another order fits.
     is_typed = all(_is_typed(value, tool.input.properties[name]) for name, value in mismatches.items())
     if not mismatches or max(len(values), len(parameters)) > _MAX_ORDERED or all(map(_is_number, mismatches.values())):
         return Binding(declared, is_typed)

@@ -48,7 +48,7 @@ def max_parts(limits: Limits) -> int:
 
 
 class SortedReply:
-    """Raises `Fault` if the reply is past a limit."""
+    """A reply's events, sorted into calls, texts and the rest. Raises `Fault` if the reply is past a limit."""
 
     def __init__(self, events: Iterable[Event], state: ParseState) -> None:
         self._reading = state
@@ -89,7 +89,7 @@ class SortedReply:
             self._add_flaw(event)
 
     def _add_result(self, result: ToolResult) -> None:
-        """A call that has its result has run already."""
+        """Note a result. The call that it answers has run already, and is not read again."""
         self.has_opaque_calls = self.has_results = True
         for place, call in enumerate(self.entries):
             self._comparisons -= 1
@@ -177,7 +177,7 @@ def read_object(call: ToolCall, state: ParseState) -> list[Draft]:
 
 
 def stub_of(call: ToolCall, state: ParseState) -> Draft:
-    """A call's name and id alone."""
+    """Return a draft with only the call's name and id."""
     draft = Draft(_as_text(call.name) or "", id=_as_text(call.id), place=CallPlace(call.path, call.form))
     return _qualified(draft, call, state)
 
@@ -230,7 +230,7 @@ def _read_bare_call(call: ToolCall, state: ParseState) -> Draft:
 
 
 def _read_stray_keys(draft: Draft, holder: Mapping[Any, Any], form: Form, state: ParseState) -> None:
-    """Arguments that stand beside the name must not be lost."""
+    """Read the arguments that stand beside the name, so that they are not lost."""
     flat = form.arguments[-1] not in holder
     others = [key for key in holder if key not in (form.name[-1], form.arguments[-1])]
     if not flat and ENVELOPE_KEYS.issuperset(others):
@@ -278,7 +278,7 @@ def block_split_calls(drafts: list[Draft]) -> None:
 
 
 def fragments(calls: Sequence[Step | Draft]) -> dict[int, int]:
-    """The entries that have another's id and name and only some of its arguments, or the rest, each with that one."""
+    """Find the pieces of a call that a stream split, and pair each with the entry that has the same id and name."""
     found: dict[int, int] = {}
     for numbers in grouped(((call.id, call.name), number) for number, call in enumerate(calls) if call.id).values():
         whole = max(numbers, key=lambda number: len(calls[number].arguments))

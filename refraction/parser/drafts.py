@@ -45,7 +45,7 @@ class Draft:
         return self
 
     def identity(self, copier: Copier) -> tuple[str, str] | None:
-        """What is equal for the same call written twice, if it can be read."""
+        """Return a key that is equal for the same call written twice, or None if the call cannot be read."""
         try:
             return None if self.fault else (self.name, canonical(copier.copy(self.arguments)))
         except Fault:

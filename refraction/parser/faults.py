@@ -51,7 +51,7 @@ def limit_exceeded(limit: str, value: int) -> Fault:
 
 
 def excerpt(text: str, limit: int = 200) -> str:
-    """Model output made fit for an issue: short, and without lone surrogates."""
+    """Shorten model output and remove its lone surrogates, so that an issue can hold it."""
     if len(text) > limit:
         text = f"{text[: limit * 2 // 3]} ... {text[-(limit // 4) :]}"
     return encodable(text)

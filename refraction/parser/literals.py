@@ -211,7 +211,7 @@ class Copier:
         return value
 
     def copy_object(self, value: dict[Any, Any], depth: int = 2) -> dict[str, Json]:
-        """`depth` is that of its values."""
+        """Copy an object. `depth` is that of its values."""
         copied, size = {}, 0
         for key, item in value.items():
             if type(key) is not str or not key.isascii():
@@ -277,7 +277,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 class LiteralReader:
-    """Reads from `position` on.
+    """Reads JSON and Python literals from a text, starting at `position`.
 
     A fault that leaves the structure clear, such as a repeated key, is kept in `fault` and reading goes on, so that
     only its own call is blocked. Any other is raised, with `position` as far as the reader looked.
@@ -350,7 +350,7 @@ class LiteralReader:
         return self.other()
 
     def other(self) -> Json:
-        """What stands where a value should, and is no literal."""
+        """Read something that stands where a value should, but is no literal."""
         start = self.position
         self.position, closed = skip_value(self.text, start)
         if not closed:

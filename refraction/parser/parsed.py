@@ -52,7 +52,7 @@ class CallPlace(NamedTuple):
 
     @property
     def slot(self) -> tuple[Path, tuple[int, int]]:
-        """Calls that were nested or packed together share one."""
+        """Where the call stands in the input. Calls that were nested or packed together share one."""
         return self.path, self.span
 
     @property
@@ -61,7 +61,7 @@ class CallPlace(NamedTuple):
 
     @property
     def message_path(self) -> Path:
-        """To the message whose text or list holds the call."""
+        """The path to the message whose text or list holds the call."""
         return self.message if self.host else self.path[:-2]
 
 
@@ -103,7 +103,7 @@ class SourceMap(NamedTuple):
 
 
 def snapshot_of(source: Any) -> bytes | UnpicklableInput | str:
-    """Pickling is the cheapest deep copy that keeps an SDK's types."""
+    """Copy the input. Pickling is the cheapest deep copy that keeps an SDK's types."""
     if type(source) is str:
         return source
     try:

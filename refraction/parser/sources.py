@@ -76,7 +76,7 @@ def _parse(source: Any, catalog: Catalog, limits: Limits, has_references: bool, 
 
 
 def _refused(source: Any, fault: Fault, catalog: Catalog, snapshot: bytes | UnpicklableInput | str) -> Parsed:
-    """An input that is refused whole. A provider's calls stay, unread, since each must be answered."""
+    """Return the result for an input that is refused whole. A provider's calls stay, since each must be answered."""
     state = ParseState(catalog, DEFAULT_POLICY.limits)
     calls = (event for event in read_reply(source, max_parts(state.limits)) if type(event) is ToolCall)
     stubs = [stub_of(call, state) for call in calls]
@@ -161,7 +161,7 @@ def _is_only_a_call(entry: ToolCall | Item) -> bool:
 
 
 def _may_be_step(entry: ToolCall | Item, source: Any) -> bool:
-    """Unlike a line, one of a message's calls, or a call that only a provider writes so."""
+    """Whether an entry may be a plan's step. A line, a message's call and a call in a provider's form are none."""
     is_parallel = isinstance(entry, ToolCall) and entry.is_parallel
     if is_parallel and (not isinstance(entry.node, dict) or is_message(fields_of(field_at(source, entry.path[:-2])))):
         return False
@@ -243,7 +243,7 @@ _ALONE = (CallPlace((), Form()),)
 
 
 def read_plain_calls(source: Any, catalog: Catalog, limits: Limits) -> Parsed | None:
-    """A `{name, arguments, label}` dict, or a list of them."""
+    """Read a `{name, arguments, label}` dict, or a list of them. Return None for any other input."""
     if type(items := [source] if type(source) is dict else source) is not list:
         return None
     copier = Copier(limits)
@@ -256,7 +256,7 @@ def read_plain_calls(source: Any, catalog: Catalog, limits: Limits) -> Parsed | 
 
 
 def read_usual_calls(source: Any, events: list[Event], catalog: Catalog, limits: Limits) -> Parsed | None:
-    """A reply that is nothing but sound calls in the usual form, or one such call in another provider's."""
+    """Read a reply that is only sound calls in the usual form, or one such call in another provider's."""
     calls, places, room = [], [], limits.input_bytes
     for event in events:
         if type(event) is Stop and event.ending in (Ending.FINISHED, Ending.CALLING):
@@ -306,7 +306,7 @@ def _is_lone_and_plain(call: ToolCall, events: list[Event]) -> bool:
 
 
 def _plain_steps(calls: list[Any], catalog: Catalog, copier: Copier, copies: list[Any]) -> list[Step] | None:
-    """From `{name, arguments, label}` dicts, each of which is added to `copies` with its step's arguments."""
+    """Make steps of `{name, arguments, label}` dicts. A copy of each dict is added to `copies`."""
     if len(calls) > copier.limits.steps:
         return None
     copy, tools, steps, call_id = copier.copy_object, catalog.index.by_exact_name, [], None
@@ -343,7 +343,7 @@ _ARGUMENT_SYNTAX = lazy_pattern(r"""[<{=:"]|\w\(|\A[(\[]|\s--?\w""")
 
 
 def may_hold_more(name: str) -> bool:
-    """A quick test, for the calls that are otherwise plain."""
+    """Whether a name field may hold more than a name. It is a quick test for calls that are otherwise plain."""
     return not re.fullmatch(NAME, name) or _period(name) < len(name)
 
 
@@ -367,7 +367,10 @@ def settle_name(draft: Draft, state: ParseState) -> None:
 
 
 def _has_tools_marks(name: str, state: ParseState) -> bool:
-    """`Get_Reveiws(Tips)` is a slip for the tool `Get_Reviews(Tips)`, whose own name has the brackets."""
+    """Whether the brackets belong to a tool's name.
+
+    `Get_Reveiws(Tips)` is a slip for the tool `Get_Reviews(Tips)`, whose own name has the brackets.
+    """
     tool = state.lookup.near(name)
     return tool is not None and _ARGUMENT_SYNTAX.findall(name) == _ARGUMENT_SYNTAX.findall(tool.name)
 
@@ -417,14 +420,14 @@ def hold_for_lost_calls(reply: SortedReply, drafts: list[Draft], state: ParseSta
 
 
 def _places(extra: Extra) -> list[object]:
-    """A message may itself be the call, or hold it under any key."""
+    """Return the values to search for calls. A message may itself be the call, or hold it under any key."""
     if extra.is_block or any(key in extra.node for key in NAME_KEYS):
         return [extra.node]
     return [{key: value} for key, value in extra.node.items()]
 
 
 def _first_unread(lost: list[Draft], read: list[Draft], state: ParseState) -> str | None:
-    """A broken copy of a call that was read is only its remnant."""
+    """Return the name of the first lost call that is no copy of one that was read. A copy may be broken."""
     copier, near = Copier(state.limits), state.lookup.near
     known = {(near(key[0]) or key[0], key[1]) for draft in read if lost and (key := draft.identity(copier))}
     called = {near(draft.name) for draft in read if lost}

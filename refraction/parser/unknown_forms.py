@@ -50,7 +50,7 @@ def is_hosts_own(key: str) -> bool:
 
 
 class ObjectSearch:
-    """Walks any value. `texts` gets the strings that it passes."""
+    """Searches any value for calls. It collects the strings that it passes in `texts`."""
 
     def __init__(self, state: ParseState) -> None:
         self._reading = state
@@ -58,7 +58,7 @@ class ObjectSearch:
         self.texts: list[str] = []
 
     def calls(self, node: Any, named: NamedTool | None = None, *, is_report: bool = False) -> Iterator[Draft]:
-        """`named` is the tool that the text around the value names."""
+        """Yield the calls in a value. `named` is the tool that the text around the value names."""
         return self._in_value(node, _Around(named, is_report=is_report))
 
     def _in_value(self, node: Any, around: _Around) -> Iterator[Draft]:
@@ -124,7 +124,10 @@ def _is_beside(key: str, value: Any, named: NamedTool) -> bool:
 
 
 def _are_arguments(entries: dict[str, Any], named: NamedTool, *, is_declared: bool) -> bool:
-    """A result may repeat an argument or two, but most of its keys are its own. A manual describes them."""
+    """Whether an object's entries are the tool's arguments.
+
+    A result may repeat an argument or two, but most of its keys are its own. A manual describes them.
+    """
     tool, judged = named.tool, [*islice(entries.items(), _MAX_KEYS)]
     if any(describes(value) for _, value in judged):
         return False
@@ -135,7 +138,7 @@ def _are_arguments(entries: dict[str, Any], named: NamedTool, *, is_declared: bo
 
 
 def _are_values(node: Any, tool: Tool) -> bool:
-    """Arguments without names. A manual lists the parameters instead."""
+    """Whether a list is arguments without names, and not a manual's list of the parameters."""
     if not isinstance(node, list) or not node:
         return False
     return not any(describes(item) or (isinstance(item, str) and is_parameter(item, tool)) for item in node[:_MAX_KEYS])

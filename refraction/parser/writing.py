@@ -121,7 +121,10 @@ def to_native(parsed: Parsed, calls: Sequence[Call]) -> Any:
 
 
 def _can_be_lifted(parsed: Parsed, calls: Sequence[Call]) -> bool:
-    """Steps in a message's text become its calls, unless one reads another, which its client could not run."""
+    """Whether the steps can become native calls.
+
+    Steps in a message's text become its calls, unless one reads another, which its client could not run.
+    """
     syntax = Syntax((bare(call.label) for call in calls if call.label), guess=False)
     texts = (text for call in calls for _, text in strings(call.arguments))
     return parsed.origin.place(0).host is not None and not any(map(syntax.find, texts))
@@ -158,7 +161,10 @@ def _written_item(source: Any, output: OutputCall) -> Any:
 
 
 def _settled(message: Any, provider: Provider, outputs: list[OutputCall]) -> Any:
-    """A framework may keep copies of a message's calls, and send those back to the model."""
+    """Bring a message's other fields in line with its calls.
+
+    A framework may keep copies of a message's calls, and send those back to the model.
+    """
     message, paths = provider.settled(message)
     by_id = grouped((output.written_id, output) for output in outputs)
     for path in paths:
@@ -175,7 +181,7 @@ def _copies(item: Any, by_id: dict[str | None, list[OutputCall]]) -> list[Any]:
 
 
 def _lifted(source: Any, places: list[CallPlace], outputs: list[OutputCall]) -> Any:
-    """Calls that were written in a message's text become calls of that message."""
+    """Turn the calls that were written in a message's text into calls of that message."""
     native = source
     for path, group in groupby(places, key=lambda place: place.path):
         if spans := [place.span for place in group if place.span[0] < place.span[1]]:
@@ -259,7 +265,7 @@ _PLACEHOLDER = re.compile(r"\{(key|value)\}")
 
 
 def write_text(source: Any, slots: list[tuple[CallPlace, list[OutputCall]]]) -> str:
-    """One text of the source, given all its slots."""
+    """Rewrite one text of the input, given all its slots."""
     text = _text_of(source, slots[0][0])
     parts, position = [], 0
     for place, outputs in slots:

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from refraction.checker.context import Context
 from refraction.checker.flow import Flow
 from refraction.errors import UnresolvedError
-from refraction.history.history import tries_of
+from refraction.history.history import attempts_of
 from refraction.history.tracked import digest, fingerprint_of
 from refraction.model.calls import Call, Step
 from refraction.model.issues import APPROVAL_CODES, Issue
@@ -147,7 +147,7 @@ class Approvals:
         history = self._context.history
         if history is None or history.messages is None:
             return False
-        results = (one.call.returned for one in tries_of(history, [self._flow.steps[place]], lambda _: True))
+        results = (one.call.returned for one in attempts_of(history, [self._flow.steps[place]], lambda _: True))
         return any(result and result.is_refusal and REFUSAL in result.text for result in results)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Puts the policy's rules to one call."""
+"""Evaluates the policy's rules on one call."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -31,7 +31,7 @@ _PENDING = "A rule needs a value that an earlier call has yet to give. Send the 
 _ON_SIBLING = "A rule holds only if an earlier call of this reply succeeds. Send this call again after that result."
 
 
-class _Missing(NamedTuple):
+class _MissingRecord(NamedTuple):
     name: str
     key: Json
     state: Unknown
@@ -40,7 +40,7 @@ class _Missing(NamedTuple):
 class _UnknownError(Exception):
     """A rule needs records that the conversation does not show."""
 
-    def __init__(self, missing: list[_Missing]) -> None:
+    def __init__(self, missing: list[_MissingRecord]) -> None:
         self.missing = missing
 
 
@@ -49,13 +49,15 @@ class _PendingError(Exception):
 
 
 class Rules:
-    """Puts the policy's rules to the calls of one flow."""
+    """Evaluates the policy's rules on the calls of one sequence."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow, self._earlier = flow, Earlier(flow)
 
     def issues(self, index: int, tool: Tool, blocked: Container[int], *, only_limits: bool = False) -> list[Issue]:
-        """`blocked` are the places of the calls that will not run. Each issue's `expected` names its `rules`.
+        """Return the issues that the rules find in a call. Each names its `rules` in `expected`.
+
+        `blocked` are the places of the calls that will not run.
 
         A limit is a rule over `calls`. A rule in `probe` gives only warnings, and proposes no look-up.
         """
@@ -75,9 +77,9 @@ class Rules:
                 expected = {"rules": [title]} | ({"lookup": lookup} if lookup and rule.is_enforced else {})
                 issue = Issue(code=code, message=message, severity=severity, step=index, expected=expected)
                 issues[code, severity, message] = issue
-        for misfit in () if only_limits else policy_problems(flow.policy, flow.catalog):
-            if tool.name in misfit.unguarded:
-                message = f"The policy is faulty: {misfit.message}."
+        for problem in () if only_limits else policy_problems(flow.policy, flow.catalog):
+            if tool.name in problem.unguarded:
+                message = f"The policy is faulty: {problem.message}."
                 issue = Issue(code=UNEVALUABLE, step=index, expected={"rules": []}, message=message)
                 issues[issue.code, issue.severity, message] = issue
         return [*issues.values()]
@@ -91,7 +93,7 @@ class _Objection(NamedTuple):
 
 def _objections(rule: Rule, title: str, inputs: RuleInputs, policy: Policy) -> list[_Objection]:
     try:
-        if (broken := _broken_trial(rule, inputs)) is None:
+        if (broken := _failed_evaluation(rule, inputs)) is None:
             return []
     except _UnknownError as unknown:
         missing = [one for one in unknown.missing if one.state.is_stale or rule.if_unknown == "block"]
@@ -105,7 +107,7 @@ def _objections(rule: Rule, title: str, inputs: RuleInputs, policy: Policy) -> l
     return [_Objection("broken-rule", broken.message() or f"The call breaks {title}: {rule.require}.")]
 
 
-def _wanted(missing: _Missing, record: Record, inputs: RuleInputs) -> _Objection:
+def _wanted(missing: _MissingRecord, record: Record, inputs: RuleInputs) -> _Objection:
     key, state = inputs.as_written(missing.key), missing.state
     needs = f"A rule needs the {missing.name}" + (f" {show_value(key)}" if record.key else "")
     if state.awaits:
@@ -120,20 +122,23 @@ def _wanted(missing: _Missing, record: Record, inputs: RuleInputs) -> _Objection
     return _Objection(MISSING_RECORD, message, lookup.model_dump(include={"name", "arguments"}))
 
 
-def _broken_trial(rule: Rule, inputs: RuleInputs) -> "_Trial | None":
-    """A call with an unknown outcome may or may not have acted, and the rule must hold either way."""
-    trial = _Trial(rule, inputs)
-    if not trial.holds():
-        return trial
-    for calls, has_sibling in trial.calls.other_courses() if trial.calls else ():
-        if not (other := _Trial(rule, inputs, calls)).holds():
+def _failed_evaluation(rule: Rule, inputs: RuleInputs) -> "_Evaluation | None":
+    """Return an evaluation in which the rule does not hold, or None.
+
+    A call with an unknown outcome may or may not have acted, and the rule must hold either way.
+    """
+    evaluation = _Evaluation(rule, inputs)
+    if not evaluation.holds():
+        return evaluation
+    for calls, has_sibling in evaluation.calls.other_outcomes() if evaluation.calls else ():
+        if not (other := _Evaluation(rule, inputs, calls)).holds():
             if has_sibling:
                 raise _PendingError(_ON_SIBLING)
             return other
     return None
 
 
-class _Trial:
+class _Evaluation:
     """One evaluation of a rule. A variable is bound when it is first read, so `when` can spare a look-up.
 
     Unless it is given `calls`, those with an unknown outcome count as having acted.
@@ -144,7 +149,7 @@ class _Trial:
         self.calls: Calls | None = None
         """If it came to read them."""
         self._values: dict[str, Json] = {} if calls is None else {"calls": calls}
-        self._incomplete: list[_Missing] = []
+        self._incomplete: list[_MissingRecord] = []
         """The records that no look-up gave, and that may therefore lack a field."""
 
     def holds(self) -> bool:
@@ -158,7 +163,7 @@ class _Trial:
             return True  # those that are known do not settle it
 
     def message(self) -> str:
-        """With a quoted value for each of its expressions."""
+        """Return the rule's message, with a quoted value for each of its expressions."""
         parts = self._rule.message_parts
         return "".join(self._shown(part) if place % 2 else part for place, part in enumerate(parts))
 
@@ -169,8 +174,8 @@ class _Trial:
             return "(unknown)"
 
     def _bind_records(self) -> None:
-        """That each was looked up is a condition of its own. All that are missing are asked for at once."""
-        missing: list[_Missing] = []
+        """Bind all the rule's records, since each must have been looked up. Raises with all that are missing."""
+        missing: list[_MissingRecord] = []
         for name in self._rule.given:
             try:
                 self._bind(name)
@@ -225,11 +230,11 @@ class _Trial:
             if is_list
             else [(key, inputs.record(name, key, rule))]
         )
-        missing = [_Missing(name, one, state) for one, state in states if isinstance(state, Unknown)]
+        missing = [_MissingRecord(name, one, state) for one, state in states if isinstance(state, Unknown)]
         # Where unknown records pass, those of a list that are known must still meet the rule.
         if missing and not (is_list and rule.if_unknown == "pass" and not any(one.state.is_stale for one in missing)):
             raise _UnknownError(missing)
         partial = (one for one, state in states if isinstance(state, Known) and state.lost is not None)
-        self._incomplete += (_Missing(name, one, Unknown(is_stale=True)) for one in partial)
+        self._incomplete += (_MissingRecord(name, one, Unknown(is_stale=True)) for one in partial)
         values = [as_data(state.value) if isinstance(state, Known) else MISSING for _, state in states]
         return values if is_list else values[0]

@@ -42,12 +42,12 @@ class Earlier:
 
     @cached_property
     def now(self) -> float | None:
-        """The clock is read once for a flow."""
+        """The time for rules. The clock is read once for a sequence."""
         now = self._flow.context.now
         return time.time() if now == "clock" else now
 
     def step(self, place: int) -> Step:
-        """With the memory's values in place of the references to it."""
+        """Return a step with the memory's values in place of the references to it."""
         if place not in self._steps:
             self._steps[place] = _resolved(self._flow, place)
         return self._steps[place]
@@ -72,7 +72,7 @@ class Earlier:
 
 
 class RuleInputs:
-    """`blocked` are the places of the calls that will not run."""
+    """The variables that rules can read for one call. `blocked` are the places of the calls that will not run."""
 
     def __init__(self, flow: Flow, index: int, tool: Tool, blocked: Container[int], earlier: Earlier) -> None:
         self._flow, self._index, self._tool, self._blocked = flow, index, tool, blocked
@@ -99,7 +99,7 @@ class RuleInputs:
         return self._earlier.calls(rule, self._index, self._blocked)
 
     def is_list_of_keys(self, name: str, key: Json) -> bool:
-        """A list is one key only for a look-up that takes a list."""
+        """Whether a key stands for a list of records. A list is one key only for a look-up that takes a list."""
         if not isinstance(key, list):
             return False
         record = self._flow.policy.records[name]

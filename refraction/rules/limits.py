@@ -1,4 +1,4 @@
-"""`calls` as a rule reads it: which earlier calls belong to it, and each way that the unknown ones may have gone."""
+"""Builds `calls` for a rule: the earlier calls that belong to it, and each way that the unknown ones may have gone."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -61,7 +61,7 @@ class Calls:
     def lacks_times(self) -> bool:
         return any("time" not in entry for entry in self.acted)
 
-    def other_courses(self) -> Iterator[tuple[list[Json], bool]]:
+    def other_outcomes(self) -> Iterator[tuple[list[Json], bool]]:
         """`calls` for each other way that the unknown calls may have gone, and whether a sibling does nothing in it.
 
         The ways that leave the siblings alone come first. Raises `UnevaluableError` if there are too many.
@@ -76,8 +76,8 @@ class Calls:
             groups = [(is_sibling, [place]) for is_sibling, places in groups for place in places]
         if len(groups) > _MAX_GROUPS:
             raise UnevaluableError("too many earlier calls have no known outcome")
-        courses = [chosen for size in range(len(groups)) for chosen in combinations(groups, size + 1)]
-        for chosen in sorted(courses, key=_has_sibling):
+        choices = [chosen for size in range(len(groups)) for chosen in combinations(groups, size + 1)]
+        for chosen in sorted(choices, key=_has_sibling):
             entries = self._spared
             if len(chosen) < len(groups):
                 entries = self.acted.copy()
@@ -96,7 +96,7 @@ class _Shape(NamedTuple):
 
 
 def _entry_of(call: PastCall, shape: _Shape) -> dict[str, Json]:
-    """The call keeps its entry for later turns, until it gets another result or time."""
+    """Return a call as an entry of `calls`. The call keeps it for later turns, until it gets another result or time."""
     time = None if call.is_time_late else call.time
     for entry, its_shape, its_result, its_time in call.entries:
         if its_result is call.returned and its_time == time and its_shape == shape:
@@ -122,7 +122,10 @@ def _entry(
 
 
 class _Kind(NamedTuple):
-    """Calls of one tool push a total the same way, unless an amount is negative."""
+    """A group of unknown calls that are tried together.
+
+    Calls of one tool push a total the same way, unless an amount is negative.
+    """
 
     tool: str
     is_negative: bool
@@ -161,7 +164,7 @@ def in_history(history: History | None, rule: Rule) -> Sequence[PastCall]:
 def in_log(
     history: History | None, context: dict[str, Json], now: float | None, rule: Rule, key: str | None
 ) -> Sequence[PastCall]:
-    """The same for a log or a test, which has no ledger. A call whose time is not known is within any window."""
+    """Return a rule's calls in a log or a test, which has no ledger. A call with no time is within any window."""
     start = now - rule.within.total_seconds() if rule.within and now is not None else None
     calls = _all_calls(history)
     if history and rule.per is not None:
@@ -198,7 +201,7 @@ _EITHER = frozenset({"number", "string"})
 
 
 def with_numbers(value: Json, schema: Schema, path: Path = ()) -> Json:
-    """A copy of a call's arguments, with a `Decimal` for each such text."""
+    """Copy a call's arguments, with a `Decimal` for each numeral whose parameter takes a number or a text."""
     if isinstance(value, dict):
         return {key: with_numbers(item, schema, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from refraction.catalog import Catalog, Schema, Tool
 from refraction.model.expressions import reads
-from refraction.model.expressions.tree import LIST, Call, Constant, Name, Node, Select, walk
+from refraction.model.expressions.tree import LIST, CallNode, ConstantNode, Name, Node, Select, walk
 from refraction.model.expressions.values import surely
 from refraction.model.names import nearest_hint
 from refraction.model.policy import Policy
@@ -29,7 +29,7 @@ class Remark(NamedTuple):
 
 
 def remarks(policy: Policy, catalog: Catalog | None, context: Mapping[str, Json] | None) -> list[Remark]:
-    """`context` is a sample of what the host will give."""
+    """Find the slips in a policy's expressions. `context` is a sample of what the host will give."""
     found: list[Remark] = []
     for name, record in policy.records.items():
         if not any(name in rule.given for rule in policy.rules):
@@ -117,14 +117,14 @@ def _compared(rule: Rule) -> Iterator[tuple[tuple[str, str], list[Json]]]:
     """Each field of a variable that is compared with constants, and those."""
     for node in _nodes(rule):
         match node:
-            case Call(
+            case CallNode(
                 function,
-                (Select(Name(name), field, "value"), Constant(value))
-                | (Constant(value), Select(Name(name), field, "value")),
+                (Select(Name(name), field, "value"), ConstantNode(value))
+                | (ConstantNode(value), Select(Name(name), field, "value")),
             ) if function in _COMPARISONS:
                 yield (name, field), [value]
-            case Call("@in", (Select(Name(name), field, "value"), Call(function, items))) if function == LIST:
-                yield (name, field), [item.value for item in items if isinstance(item, Constant)]
+            case CallNode("@in", (Select(Name(name), field, "value"), CallNode(function, items))) if function == LIST:
+                yield (name, field), [item.value for item in items if isinstance(item, ConstantNode)]
 
 
 def _trees(rule: Rule) -> list[Node]:

@@ -62,14 +62,17 @@ class Sources:
         self._others = [(place, call) for place, call in calls if call.tool != record.lookup]
 
     def about(self, key: Json) -> Iterator[PastCall]:
-        """Newest first."""
+        """Yield the calls that may tell of a key, newest first."""
         return (call for _, call in merge(self._by_key.get(_spelt(key), ()), self._others))
 
 
 def find(
     record: Record, key: Json, newest: Iterable[PastCall], reading: Reading, coming: Iterable[str] = ()
 ) -> Known | Unknown:
-    """`coming` are fields that the rule does not read, and that calls of this reply will change."""
+    """Find the latest state of a record.
+
+    `coming` are fields that the rule does not read, and that calls of this reply will change.
+    """
     about = (call for call in newest if call.tool in record.tools and _may_be_about(record, key, call))
     changed = {*coming}
     newer: dict[str, Json] = {}  # fields from later results, which lacked others that the rule reads
@@ -82,7 +85,7 @@ def find(
 
     for call in about:
         if call.tool == record.lookup:
-            if call.succeeded or _only_sounds_amiss(call, reading.words):
+            if call.succeeded or _only_looks_failed(call, reading.words):
                 return known(call.data, call)
             if call.returned and call.outcome != "not_run" and will_last(call.returned.error):
                 return Unknown(failure=call.result)
@@ -109,7 +112,10 @@ def find(
 
 
 def is_fresh(record: Record, call: PastCall, history: History, now: float | None) -> bool:
-    """Where the time of the call is not known, only one since the user last spoke meets a `max_age` in time."""
+    """Whether a record is within its `max_age`.
+
+    Where the time of the call is not known, only one since the user last spoke meets a `max_age` in time.
+    """
     if not isinstance(record.max_age, timedelta):
         return record.max_age is None or _turns_since(call, history) <= record.max_age
     if call.time is None or now is None:
@@ -119,7 +125,10 @@ def is_fresh(record: Record, call: PastCall, history: History, now: float | None
 
 
 def may_concern(record: Record, key: Json, arguments: dict[str, Json]) -> bool:
-    """A tool that has the key under another name, or not at all, may change any record of the kind."""
+    """Whether a call may change this record.
+
+    A tool that has the key under another name, or not at all, may change any record of the kind.
+    """
     return record.key not in arguments or _is_passed(key, arguments)
 
 
@@ -132,7 +141,7 @@ def _spelt(key: Json) -> str:
 
 
 def _is_passed(key: Json, arguments: dict[str, Json]) -> bool:
-    """As an argument, or as an item of one."""
+    """Whether the key is an argument, or an item of one."""
     items = (item for value in arguments.values() if isinstance(value, list) for item in value)
     return _spelt(key) in map(_spelt, (*arguments.values(), *items))
 
@@ -153,7 +162,10 @@ def _turns_since(call: PastCall, history: History) -> int:
 
 
 def _has_all(part: dict[str, Json], reading: Reading) -> bool:
-    """A list may give only a summary, on which `!has(account.frozen)` must not pass."""
+    """Whether a part of a record has every field that the rule reads.
+
+    A list may give only a summary, on which `!has(account.frozen)` must not pass.
+    """
     return reading.fields is not None and reading.fields <= part.keys()
 
 
@@ -177,7 +189,7 @@ def _items(result: Json, depth: int = 0) -> Iterator[tuple[str | None, dict[str,
 
 
 def _own_key(record: Record, name: str | None, item: dict[str, Json]) -> list[Json]:
-    """Empty if it shows none. `account_id` may be spelt `accountId`, or `id`."""
+    """Return a list of the item's key, or an empty one. `account_id` may be spelt `accountId`, or `id`."""
     if name is not None:
         return [name]
     if record.listed_key:
@@ -190,8 +202,8 @@ def _own_key(record: Record, name: str | None, item: dict[str, Json]) -> list[Js
     return []
 
 
-def _only_sounds_amiss(call: PastCall, fields: frozenset[str]) -> bool:
-    """A job that has failed is a record too, though the result of its look-up speaks of an error."""
+def _only_looks_failed(call: PastCall, fields: frozenset[str]) -> bool:
+    """Whether a look-up gave a record that speaks of an error, such as a job that has failed."""
     is_answer = call.returned is not None and call.outcome == "unknown" and not call.returned.is_error
     return is_answer and isinstance(call.data, dict) and not fields.isdisjoint(call.data)
 

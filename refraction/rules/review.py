@@ -28,11 +28,14 @@ def needs_review(context: Context) -> bool:
 
 
 def review_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collection[int] = ()) -> list[Issue]:
-    """`faulty` are the places of the calls that break the catalog, and `held` of all others that will not run."""
+    """Return what the findings, rules and checks object to.
+
+    `faulty` are the places of the calls that break the catalog, and `held` of all others that will not run.
+    """
     context, policy, history = flow.context, flow.policy, flow.context.history
     if not needs_review(context):
         return []
-    watchers = [finder(flow, history) for finder in _finders_for(history)] if history else []
+    active = [finder(flow, history) for finder in _finders_for(history)] if history else []
     rules, approvals = Rules(flow), Approvals(flow)
     issues: list[Issue] = []
     blocked = {*held, *(place for place in faulty if place is not None)}
@@ -40,8 +43,8 @@ def review_issues(flow: Flow, faulty: Collection[int | None] = (), held: Collect
         if tool is None:
             continue
         found: list[Issue] = []
-        for watcher in watchers:
-            findings = watcher.findings(index, tool)
+        for finder in active:
+            findings = finder.findings(index, tool)
             if findings and policy.grounding_of(tool.name) != "off":
                 told = {issue.path for issue in found if issue.path}  # one finding is enough for a value
                 found += (_as_issue(finding, flow, index, tool) for finding in findings if finding.path not in told)
@@ -69,7 +72,7 @@ def _finders_for(history: History) -> list[type[Finder]]:
 
 
 def _ruled(rules: Rules, flow: Flow, index: int, tool: Tool, blocked: set[int], *, is_blocked: bool) -> Iterator[Issue]:
-    """A call that cannot run anyway is not worth a look-up."""
+    """Yield the rules' issues, but propose no look-up for a call that cannot run anyway."""
     issues = rules.issues(index, tool, blocked)
     is_blocked = is_blocked or any(map(_is_final, issues))
     for issue in issues:
@@ -85,7 +88,7 @@ def _is_final(issue: Issue) -> bool:
 
 
 def _as_issue(finding: Finding, flow: Flow, index: int, tool: Tool) -> Issue:
-    """A model that was told, and insists, may know what the history does not show."""
+    """Turn a finding into an issue. It only warns if the model was told and insists, since it may know better."""
     history = flow.context.history
     blocks = finding.blocks and flow.policy.grounding_of(tool.name) == "block"
     if blocks and history and not finding.is_firm and (finding.is_doubt or not seems_risky(tool, flow.policy)):
@@ -110,7 +113,7 @@ _EXTRAS: dict[str, Callable[[Context], Any]] = {
 
 
 class _AsyncCheckError(Exception):
-    """The caller cannot await it."""
+    """A check is async, and the caller cannot await it."""
 
 
 def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
@@ -131,7 +134,7 @@ def own_issues(step: Step, index: int, context: Context) -> Iterator[Issue]:
 
 
 def as_kept(verdict: Any) -> Any:
-    """A generator can be read only once."""
+    """Return a check's verdict in a form that can be read again, which a generator cannot."""
     return verdict if isinstance(verdict, str | bool | None) or inspect.isawaitable(verdict) else [*verdict]
 
 
@@ -151,7 +154,7 @@ def _verdict(check: Check, number: int, step: Step, context: Context) -> Any:
 
 
 def extras_of(check: Check) -> list[str]:
-    """What it asks for beside the call. A parameter with a default of its own is the check's closure."""
+    """Return the names that a check asks for beside the call. A parameter with a default of its own is none."""
     return _kept_extras(check) if inspect.isfunction(check) else _extras(check)  # another may not be hashable
 
 

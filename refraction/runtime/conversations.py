@@ -257,7 +257,7 @@ class Conversation:
     def note(self, call: PastCall) -> None:
         """Note a call for the count of repeats, which starts with the turn's first call that goes amiss."""
         with self._lock:
-            if self._recent or (call.returned and call.returned.is_amiss):
+            if self._recent or (call.returned and call.returned.looks_failed):
                 if not self._recent or len(self._recent[-1]) >= _MAX_REPLIES:
                     self._recent.append([])
                 self._recent[-1].append(call)

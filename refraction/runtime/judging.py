@@ -18,7 +18,7 @@ from refraction.errors import MissingConversationError, OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import UNREADABLE, returned
 from refraction.history.failures import as_refusal, may_pass
-from refraction.history.history import Try, tries_of
+from refraction.history.history import PastAttempt, attempts_of
 from refraction.history.tracked import TrackedCall
 from refraction.model.calls import Call, Step
 from refraction.model.issues import Issue
@@ -401,7 +401,7 @@ def failure_counts(
         forms = [form, result.parsed[call.step]]
         if call.runnable:
             forms += [Step(name=call.name, arguments=real[call.step])] if call.step in real else ()
-            tries = takewhile(_is_unrelieved, tries_of(history, forms, lambda _: True, patience=1))
+            tries = takewhile(_is_unrelieved, attempts_of(history, forms, lambda _: True, patience=1))
             counts[call.step] = sum(_is_error(one) and (counts_all or not _may_pass(one)) for one in tries)
         else:
             counts[call.step] = _blocked_replies(history, [*forms, as_blocked(result, call)])
@@ -419,20 +419,22 @@ def as_blocked(result: Result, call: Call | None) -> Step:
 
 
 def _blocked_replies(history: History, forms: list[Step]) -> int:
-    tries = takewhile(lambda one: not (_may_pass(one) or one.call.succeeded), tries_of(history, forms, lambda _: True))
-    return len({one.reply for one in tries if one.call.returned and one.call.returned.is_amiss})
+    tries = takewhile(
+        lambda one: not (_may_pass(one) or one.call.succeeded), attempts_of(history, forms, lambda _: True)
+    )
+    return len({one.reply for one in tries if one.call.returned and one.call.returned.looks_failed})
 
 
-def _is_unrelieved(one: Try) -> bool:
+def _is_unrelieved(one: PastAttempt) -> bool:
     return not (one.has_changed or one.call.succeeded)
 
 
-def _is_error(one: Try) -> bool:
+def _is_error(one: PastAttempt) -> bool:
     result = one.call.returned
-    return result is not None and result.is_amiss and not result.is_content and not one.call.was_blocked
+    return result is not None and result.looks_failed and not result.is_content and not one.call.was_blocked
 
 
-def _may_pass(one: Try) -> bool:
+def _may_pass(one: PastAttempt) -> bool:
     return _is_error(one) and one.call.returned is not None and may_pass(one.call.returned.error)
 
 

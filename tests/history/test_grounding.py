@@ -288,3 +288,10 @@ def test_a_tool_whose_name_has_no_word_is_judged_like_any_other():
     call = says("_", order="abc123", order_id="A-77120")
     result = refract(call, [tool("_", order="string", order_id="string")], messages=[user("Hi")])
     assert [(issue.code, issue.path) for issue in result.issues] == [("unseen-id", ("order_id",))]
+
+
+@pytest.mark.parametrize(("name", "value"), [("id", "CVE-2021-44228"), ("arxiv_id", "1706.03762")])
+def test_an_id_of_a_public_registry_may_be_read_but_not_acted_on(name, value):
+    read, write = (with_parameter(name, value, "Look into it.", tool_name=one) for one in ("get_entry", "delete_entry"))
+    assert (read.status, codes(read, "warning")) == ("valid", ["unseen-id"])
+    assert codes(write) == ["unseen-id"]

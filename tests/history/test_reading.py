@@ -205,7 +205,7 @@ def test_results_find_their_calls_when_ids_repeat_or_a_result_comes_late():
     ],
 )
 def test_these_results_are_failures(said):
-    assert returned(said if isinstance(said, str) else json.dumps(said)).is_amiss
+    assert returned(said if isinstance(said, str) else json.dumps(said)).looks_failed
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_these_results_are_failures(said):
     ],
 )
 def test_these_are_not(said):
-    assert not returned(said if isinstance(said, str) else json.dumps(said)).is_amiss
+    assert not returned(said if isinstance(said, str) else json.dumps(said)).looks_failed
 
 
 def test_a_failure_may_pass_only_if_it_says_so():

@@ -112,3 +112,14 @@ def test_a_providers_calls_keep_their_marks(value):
 
 def test_a_mark_that_the_user_wrote_is_a_value():
     assert all(runs_as_text(plan, "[Draft 1]", query="Post [Draft 1]") for plan in unlinked("[Draft 1]"))
+
+
+@pytest.mark.parametrize("value", ["\u00ab1\u00bb", "task://1", "PREV"])
+def test_a_pointer_at_the_step_that_is_waited_for_never_runs_as_text(value):
+    second = refract(waiting(value), STUDIO).calls[1]
+    assert second.arguments["text"] != value
+
+
+@pytest.mark.parametrize("value", ["task://1", "PREV", "\u00abRoom 7\u00bb"])
+def test_it_is_text_in_a_step_that_waits_for_nothing(value):
+    assert refract(waiting(value, dep=(-1,)), STUDIO).calls[1].arguments == {"text": value}

@@ -38,7 +38,7 @@ class Expression(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def compiled(text: str, variables: tuple[str, ...]) -> Expression:
-    """Raises `ValueError` if it is faulty."""
+    """Compile an expression over these variables. Raises `ValueError` if it is faulty."""
     tree, may_be_boolean = parse(text, variables)
     reads = frozenset(node.name for node in walk(tree) if isinstance(node, Name) and node.name in variables)
     return Expression(tree, build(tree), reads, may_be_boolean)
@@ -53,7 +53,7 @@ def as_data(value: Any) -> Json:
 
 
 def _converted(value: Any, around: tuple[int, ...]) -> Json:
-    """`around` has the ids of the values that hold this one."""
+    """Convert a value as `as_data` does. `around` has the ids of the values that hold this one."""
     if type(value) is str:
         return readable(value)
     if type(value) in _AS_THEY_ARE:
@@ -116,7 +116,10 @@ _PIECE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[{}]""")
 
 @lru_cache(maxsize=1024)
 def template_parts(message: str, variables: tuple[str, ...]) -> tuple[str, ...]:
-    """Texts and expressions in turn, from a text to a text. Raises `ValueError` if an expression is faulty."""
+    """Split a message at each `${...}`.
+
+    Texts and expressions in turn, from a text to a text. Raises `ValueError` if an expression is faulty.
+    """
     parts: list[str] = []
     rest = message
     while "${" in rest:

@@ -13,9 +13,9 @@ from refraction.model.expressions.tree import (
     IF_PRESENT,
     LIST,
     MAP,
-    Bind,
-    Call,
-    Constant,
+    BindNode,
+    CallNode,
+    ConstantNode,
     Loop,
     Name,
     Node,
@@ -64,23 +64,23 @@ def run(program: Program, variables: Mapping[str, Any]) -> Any:
 
 def build(node: Node) -> Program:
     match node:
-        case Constant(value):
+        case ConstantNode(value):
             return lambda _: value
         case Name(name):
             return _variable(name)
         case Select(Select(Name("google"), "protobuf"), name):
-            return build(Constant(Type(f"google.protobuf.{name}")))
+            return build(ConstantNode(Type(f"google.protobuf.{name}")))
         case Select(operand, field, "value"):
             return _field(operand, field)
         case Select(operand, field, "optional"):
-            return build(Call("_[?_]", (operand, Constant(field))))
+            return build(CallNode("_[?_]", (operand, ConstantNode(field))))
         case Select(operand, field):
-            return build(Call("hasValue", (Select(operand, field, "optional"),)))
-        case Bind():
+            return build(CallNode("hasValue", (Select(operand, field, "optional"),)))
+        case BindNode():
             return _bind(node)
         case Loop():
             return _loop(node)
-    assert isinstance(node, Call)
+    assert isinstance(node, CallNode)
     return _call(node)
 
 
@@ -149,7 +149,7 @@ def _field(operand: Node, field: str) -> Program:
     return select_quickly
 
 
-def _bind(node: Bind) -> Program:
+def _bind(node: BindNode) -> Program:
     name, value, body = node.variable, build(node.value), build(node.body)
 
     def bind(scope: Scope) -> Any:
@@ -212,32 +212,32 @@ def _loop(node: Loop) -> Program:
     if node.kind == "exists_one":
         return lambda scope: len(collect(scope)) == 1
     if node.kind == "map":
-        return transform if isinstance(node.test, Constant) and node.test.value is True else collect
+        return transform if isinstance(node.test, ConstantNode) and node.test.value is True else collect
     return search
 
 
-def _call(node: Call) -> Program:
+def _call(node: CallNode) -> Program:
     match node:
-        case Call("_&&_" | "_||_" as function, (left, right)):
+        case CallNode("_&&_" | "_||_" as function, (left, right)):
             return _junction(build(left), build(right), settling=function == "_||_")
-        case Call("!_", (operand,)):
+        case CallNode("!_", (operand,)):
             return _negation(build(operand))
-        case Call("_?_:_", operands):
+        case CallNode("_?_:_", operands):
             return _choice(*map(build, operands))
-        case Call("or" | "orValue" as function, (left, right)):
+        case CallNode("or" | "orValue" as function, (left, right)):
             return _fallback(build(left), build(right), unwraps=function == "orValue")
-        case Call("_==_" | "_!=_" as function, (other, Constant(None)) | (Constant(None), other)):
+        case CallNode("_==_" | "_!=_" as function, (other, ConstantNode(None)) | (ConstantNode(None), other)):
             is_null = _is_null(other)
             return is_null if function == "_==_" else _negation(is_null)
-        case Call("_==_" | "_!=_" as function, (other, Constant(str(text)))) if not time_in(text):
+        case CallNode("_==_" | "_!=_" as function, (other, ConstantNode(str(text)))) if not time_in(text):
             return _is_text(build(other), text, expected=function == "_==_")
-        case Call(function, operands) if function in (LIST, MAP):
+        case CallNode(function, operands) if function in (LIST, MAP):
             return _collection(operands, is_map=function == MAP)
     return _function(node)
 
 
 def _junction(left: Program, right: Program, *, settling: bool) -> Program:
-    """Either side settles `&&` or `||`, even if the other fails."""
+    """Build `&&` or `||`. Either side settles `&&` or `||`, even if the other fails."""
     neutral = not settling
 
     def join(scope: Scope) -> Any:
@@ -285,16 +285,16 @@ def _fallback(first: Program, second: Program, *, unwraps: bool) -> Program:
 
 
 def _is_null(node: Node) -> Program:
-    """An argument sent as null is absent, so one that is absent must equal null."""
+    """Build a test for null. An argument sent as null is absent, so one that is absent must equal null."""
     match node:
         case Select(Name("args") | Select(_, "args") as arguments, field, "value"):
-            node = Call("orValue", (Select(arguments, field, "optional"), Constant(None)))
+            node = CallNode("orValue", (Select(arguments, field, "optional"), ConstantNode(None)))
     value = build(node)
     return lambda scope: value(scope) is None
 
 
 def _is_text(operand: Program, text: str, *, expected: bool) -> Program:
-    """`c.tool == 'pay'`, without the general comparison's work."""
+    """Build a comparison with a constant text, such as `c.tool == 'pay'`, without the general comparison's work."""
 
     def compare(scope: Scope) -> bool:
         if type(value := operand(scope)) is not str and value is not None:
@@ -306,8 +306,8 @@ def _is_text(operand: Program, text: str, *, expected: bool) -> Program:
 
 def _collection(operands: tuple[Node, ...], *, is_map: bool) -> Program:
     def present(node: Node) -> Program:
-        is_optional = isinstance(node, Call) and node.function == IF_PRESENT
-        return build(children(node)[0] if is_optional else Call("optional.of", (node,)))
+        is_optional = isinstance(node, CallNode) and node.function == IF_PRESENT
+        return build(children(node)[0] if is_optional else CallNode("optional.of", (node,)))
 
     parts = [*map(present, operands)]
 
@@ -319,12 +319,12 @@ def _collection(operands: tuple[Node, ...], *, is_map: bool) -> Program:
             raise UnevaluableError("a map's key must be a text, a whole number, true or false")
         return {key.value: one.value for key, one in zip(found[::2], found[1::2], strict=True) if one.has_value}
 
-    if all(isinstance(one, Constant) for one in operands) and not is_map:
-        return build(Constant(collect({})))
+    if all(isinstance(one, ConstantNode) for one in operands) and not is_map:
+        return build(ConstantNode(collect({})))
     return collect
 
 
-def _function(node: Call) -> Program:
+def _function(node: CallNode) -> Program:
     name, operands = node.function, [*map(build, node.operands)]
     apply = FUNCTIONS.get(name) or partial(call_function, name, node.is_method)
     is_free = name in _CONSTANT_TIME
@@ -343,7 +343,10 @@ def _function(node: Call) -> Program:
 
 
 def _pay(scope: Scope, function: str, values: list[Any]) -> None:
-    """A function reads its operands whole. Joining lists, or finding a plain value in one, only scans them."""
+    """Charge the budget for a function's operands.
+
+    A function reads its operands whole. Joining lists, or finding a plain value in one, only scans them.
+    """
     is_scan = function == "_+_" or (function == "@in" and type(values[0]) not in (list, dict))
     for value in values:
         if is_scan and type(value) is list:

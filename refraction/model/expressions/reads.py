@@ -3,7 +3,18 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from refraction.model.expressions.tree import LIST, Bind, Call, Constant, Loop, Name, Node, Select, children, walk
+from refraction.model.expressions.tree import (
+    LIST,
+    BindNode,
+    CallNode,
+    ConstantNode,
+    Loop,
+    Name,
+    Node,
+    Select,
+    children,
+    walk,
+)
 
 Tools: TypeAlias = frozenset[str] | None
 """None stands for any tool."""
@@ -17,7 +28,7 @@ def parameters(tree: Node) -> Iterator[tuple[str, bool]]:
         match node:
             case Select(Name("args" | "origins"), name, kind):
                 yield name, kind != "value"
-            case Call("@in", (Constant(str(name)), Name("args"))):
+            case CallNode("@in", (ConstantNode(str(name)), Name("args"))):
                 yield name, True
 
 
@@ -27,7 +38,7 @@ def fields(tree: Node) -> Iterator[str]:
         match node:
             case Select(operand, name) if operand != _ARGS:
                 yield name
-            case Constant(str(text)):
+            case ConstantNode(str(text)):
                 yield text
 
 
@@ -45,16 +56,16 @@ def record_fields(trees: Iterable[Node], record: str, *, is_list: bool) -> froze
         match node:
             case Name(name):
                 return depths.get(name)
-            case Select(operand, field) | Call("@in", (Constant(str(field)), operand)):
+            case Select(operand, field) | CallNode("@in", (ConstantNode(str(field)), operand)):
                 if depth_of(operand) is not None:
                     found.add(field)
-            case Call("size" | "_[_]" as function, (operand, *others)):
+            case CallNode("size" | "_[_]" as function, (operand, *others)):
                 for other in others:
                     use(other)
                 if (depth := depth_of(operand)) == 0:
                     found.add(None)
                 return 0 if depth and function != "size" else None
-            case Bind(variable, value, body):
+            case BindNode(variable, value, body):
                 if (depth := depth_of(value)) is not None:
                     depths[variable] = depth
                 return depth_of(body)
@@ -138,17 +149,17 @@ class _PastReader:
             case Name(name):
                 self.is_whole |= name in self._entries
                 return self._lists.get(name)
-            case Select(Select(entry, "args"), name) | Call("@in", (Constant(str(name)), Select(entry, "args"))) if (
-                self._is_entry(entry)
-            ):
+            case Select(Select(entry, "args"), name) | CallNode(
+                "@in", (ConstantNode(str(name)), Select(entry, "args"))
+            ) if self._is_entry(entry):
                 self.arguments = _either(self.arguments, frozenset({name}))
             case Select(entry, name) if self._is_entry(entry):
                 self.fields[name] = None
                 self.arguments = None if name == "args" else self.arguments
-            case Call("size", (operand,)):
+            case CallNode("size", (operand,)):
                 if entries := self._visit(operand):
                     self.tools = _either(self.tools, entries.tools)
-            case Bind(variable, value, body):
+            case BindNode(variable, value, body):
                 if entries := self._visit(value):
                     self._lists[variable] = entries
                 return self._visit(body)
@@ -189,13 +200,16 @@ class _ToolTest(NamedTuple):
 def _tool_test(node: Node, field: str = "tool") -> _ToolTest | None:
     """`c.tool == 'a'`, `c.tool != 'a'` or `c.tool in ['a', 'b']`, or the same of another field."""
     match node:
-        case Call(
+        case CallNode(
             "_==_" | "_!=_" as function,
-            (Select(entry, own, "value"), Constant(str(name))) | (Constant(str(name)), Select(entry, own, "value")),
+            (Select(entry, own, "value"), ConstantNode(str(name)))
+            | (ConstantNode(str(name)), Select(entry, own, "value")),
         ) if own == field:
             return _ToolTest(entry, [name], function == "_!=_")
-        case Call("@in", (Select(entry, own, "value"), Call(function, items))) if function == LIST and own == field:
-            names = [item.value for item in items if isinstance(item, Constant) and isinstance(item.value, str)]
+        case CallNode("@in", (Select(entry, own, "value"), CallNode(function, items))) if (
+            function == LIST and own == field
+        ):
+            names = [item.value for item in items if isinstance(item, ConstantNode) and isinstance(item.value, str)]
             return _ToolTest(entry, names, False) if len(names) == len(items) else None
     return None
 
@@ -203,9 +217,9 @@ def _tool_test(node: Node, field: str = "tool") -> _ToolTest | None:
 def _exceptions(test: Node, entry: Name, *, usual: bool) -> Tools:
     """The tools outside which a test surely has the value `usual`."""
     match test:
-        case Call("!_", (operand,)):
+        case CallNode("!_", (operand,)):
             return _exceptions(operand, entry, usual=not usual)
-        case Call("_&&_" | "_||_" as function, (left, right)):
+        case CallNode("_&&_" | "_||_" as function, (left, right)):
             # One side settles `false && x` and `true || x`, in either order and even if x fails.
             join = _both if usual == (function == "_||_") else _either
             return join(_exceptions(left, entry, usual=usual), _exceptions(right, entry, usual=usual))
@@ -215,7 +229,7 @@ def _exceptions(test: Node, entry: Name, *, usual: bool) -> Tools:
 
 def _cannot_fail(test: Node, entry: Name) -> bool:
     match test:
-        case Call("!_" | "_&&_" | "_||_", operands):
+        case CallNode("!_" | "_&&_" | "_||_", operands):
             return all(_cannot_fail(operand, entry) for operand in operands)
         case Select(operand, "failed", "value"):
             return operand == entry

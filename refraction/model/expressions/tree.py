@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, Literal, TypeAlias
 
-Node: TypeAlias = "Constant | Name | Select | Call | Loop | Bind"
+Node: TypeAlias = "ConstantNode | Name | Select | CallNode | Loop | BindNode"
 _Fields: TypeAlias = defaultdict[int, list[Any]]
 
 LIST, MAP, IF_PRESENT = "[]", "{}", "?"
@@ -20,7 +20,7 @@ _NAMESPACES = ("math", "optional", "strings")
 
 
 @dataclass(frozen=True, slots=True)
-class Constant:
+class ConstantNode:
     value: Any
 
 
@@ -39,7 +39,7 @@ class Select:
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CallNode:
     """An operator, such as `_+_`, or a function. A method's first operand is its target."""
 
     function: str
@@ -59,7 +59,7 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class Bind:
+class BindNode:
     variable: str
     value: Node
     body: Node
@@ -74,11 +74,11 @@ def children(node: Node) -> tuple[Node, ...]:
     match node:
         case Select():
             return (node.operand,)
-        case Call():
+        case CallNode():
             return node.operands
         case Loop():
             return node.over, node.test, node.value
-        case Bind():
+        case BindNode():
             return node.value, node.body
     return ()
 
@@ -99,7 +99,7 @@ class _Reader:
         fields = _fields(content)
         match kind:
             case 3:
-                return Constant(_constant(fields))
+                return ConstantNode(_constant(fields))
             case 4:
                 return Name(bound.get(_text(fields, 1), _text(fields, 1).removeprefix(".")))
             case 5:
@@ -108,41 +108,43 @@ class _Reader:
                 return self._call(fields, bound)
             case 7:
                 optional = {*_varints(b"".join(fields[2]))}
-                return Call(LIST, tuple(self._item(one, bound, n in optional) for n, one in enumerate(fields[1])))
+                return CallNode(LIST, tuple(self._item(one, bound, n in optional) for n, one in enumerate(fields[1])))
             case 8 if not fields[1]:
                 entries = map(_fields, fields[2])
                 pairs = ((self.node(one[3][0], bound), self._item(one[4][0], bound, bool(one[5]))) for one in entries)
-                return Call(MAP, tuple(part for pair in pairs for part in pair))
+                return CallNode(MAP, tuple(part for pair in pairs for part in pair))
             case 9:
                 return self._macro(fields, bound)
         raise ValueError("a rule cannot build a protocol buffer")
 
     def _item(self, data: bytes, bound: dict[str, str], is_optional: bool) -> Node:
-        return Call(IF_PRESENT, (self.node(data, bound),)) if is_optional else self.node(data, bound)
+        return CallNode(IF_PRESENT, (self.node(data, bound),)) if is_optional else self.node(data, bound)
 
     def _call(self, fields: _Fields, bound: dict[str, str]) -> Node:
         function, is_method = _text(fields, 2), bool(fields[1])
         operands = tuple(self.node(one, bound) for one in (*fields[1], *fields[3]))
         match operands:
-            case (operand, Constant(str(field))) if function in ("_[_]", "_[?_]", "_?._"):
+            case (operand, ConstantNode(str(field))) if function in ("_[_]", "_[?_]", "_?._"):
                 return Select(operand, field, "value" if function == "_[_]" else "optional")
             case (Name(space), *rest) if is_method and space in _NAMESPACES:
-                return Call(f"{space}.{function}", tuple(rest))
-        return Call(function, operands, is_method)
+                return CallNode(f"{space}.{function}", tuple(rest))
+        return CallNode(function, operands, is_method)
 
     def _macro(self, fields: _Fields, bound: dict[str, str]) -> Node:
         item, total, variable = _text(fields, 1), _text(fields, 3), f"#{next(self._numbers)}"
         if item == "#unused":
-            return Bind(variable, self.node(fields[4][0], bound), self.node(fields[7][0], bound | {total: variable}))
+            return BindNode(
+                variable, self.node(fields[4][0], bound), self.node(fields[7][0], bound | {total: variable})
+            )
         over, own = self.node(fields[2][0], bound), Name(variable)
         match self.node(fields[6][0], bound | {item: variable}):
-            case Call("_&&_" | "_||_" as function, (_, test)):
+            case CallNode("_&&_" | "_||_" as function, (_, test)):
                 return Loop("all" if function == "_&&_" else "exists", variable, over, test, own)
-            case Call("_+_", (_, Call(_, (value,)))):
-                return Loop("map", variable, over, Constant(True), value)
-            case Call("_?_:_", (test, Call("_+_", (_, Call(_, (value,)))), _)):
+            case CallNode("_+_", (_, CallNode(_, (value,)))):
+                return Loop("map", variable, over, ConstantNode(True), value)
+            case CallNode("_?_:_", (test, CallNode("_+_", (_, CallNode(_, (value,)))), _)):
                 return Loop("map", variable, over, test, value)
-            case Call("_?_:_", (test, Call("_+_", (_, Constant(1))), _)):
+            case CallNode("_?_:_", (test, CallNode("_+_", (_, ConstantNode(1))), _)):
                 return Loop("exists_one", variable, over, test, own)
         raise ValueError("it uses a macro that rules do not have")
 

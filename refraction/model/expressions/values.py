@@ -149,7 +149,7 @@ def _subtract(left: Any, right: Any) -> Any:
 
 
 def _divide(left: Any, right: Any) -> Any:
-    """A model may write 599 or 599.0, so the two must give the same quotient."""
+    """Divide exactly. A model may write 599 or 599.0, so the two must give the same quotient."""
     if not (divisor := exact(right)):
         raise UnevaluableError("division by zero")
     if type(left) is int and type(divisor) is int and not left % divisor:
@@ -206,7 +206,7 @@ def _read_time(text: str) -> Any:
 
 
 def timestamp(value: Any) -> datetime:
-    """A date is its midnight in UTC, and a whole number counts seconds since 1970."""
+    """Convert a value to a timestamp. A date is its midnight in UTC, and a whole number counts seconds since 1970."""
     if type(value) is int:
         return datetime.fromtimestamp(value, UTC)
     if not isinstance(moment := time_in(value), date):
@@ -219,7 +219,7 @@ def _wall_clock(moment: date) -> datetime:
 
 
 def _shifted(value: Any, by: timedelta) -> Any:
-    """A date that moves by whole days stays a date."""
+    """Move a time by a duration. A date that moves by whole days stays a date."""
     if not isinstance(moment := time_in(value), date):
         raise wrong_types("add", value, by)
     if type(moment) is date and not by % timedelta(days=1):
@@ -250,7 +250,7 @@ def _compare_times(holds: Relation, left: Any, right: Any) -> bool:
 
 
 def equal(left: Any, right: Any) -> bool:
-    """Anything may be compared with null. Other values must be of one kind."""
+    """Compare two values. Anything may be compared with null. Other values must be of one kind."""
     if left is None or right is None:
         return left is right
     if type(left) is type(right) is str:

@@ -14,7 +14,7 @@ _MAX_DEPTH = 10
 
 
 def from_xml(text: str) -> Json:
-    """Raises `ValueError` if it is no XML, or says something that objects cannot."""
+    """Turn XML into objects. Raises `ValueError` if it is no XML, or says something that objects cannot."""
     try:
         root = fromstring(text)  # it starts at its root, so it declares no entities
     except ParseError as error:
@@ -55,7 +55,7 @@ def _own_text(element: Element) -> str:
 
 
 def _is_named(element: Element) -> bool:
-    """`<arg name="city">Oslo</arg>`"""
+    """Whether an element gives its key in an attribute, as `<arg name="city">Oslo</arg>` does."""
     return element.attrib.keys() == {"name"} and not len(element) and bool(element.text)
 
 
@@ -64,7 +64,10 @@ def _key(element: Element) -> str:
 
 
 def to_xml(plan: Json, like: str) -> str:
-    """`like` is the text that the plan was read from. Each step takes the form of the one most like it there."""
+    """Write objects as XML.
+
+    `like` is the text that the plan was read from. Each step takes the form of the one most like it there.
+    """
     old = fromstring(like)
     root, forms = Element(old.tag, old.attrib), [(element, _step(element)) for element in old]
     for step in plan[old.tag]:

@@ -55,7 +55,10 @@ class StepLineReader:
         self._has_squares = False
 
     def _is_name(self, name: str) -> bool:
-        """`var2` and `s1` are names, and so is a word that the text goes on to use. `Note` and `Option1` are not."""
+        """Whether a word names a step.
+
+        `var2` and `s1` are names, and so is a word that the text goes on to use. `Note` and `Option1` are not.
+        """
         stem, number = split_label(name)
         is_numbered = number is not None and (len(stem) < 2 or stem in self._stems)
         if is_name := is_numbered or (not (name.istitle() and number is None) and name in self._used):
@@ -71,7 +74,10 @@ class StepLineReader:
         return Counter(_HASHED.findall(self.text))
 
     def entry_before(self, before: str, *, is_step: bool = False) -> PlanEntry | None:
-        """`before` is all of a call's line that precedes it. With `is_step`, any word may be assigned to."""
+        """Read a step's name or number from the start of its line.
+
+        `before` is all of a call's line that precedes it. With `is_step`, any word may be assigned to.
+        """
         match = _PREFIX.fullmatch(before)
         if not match or not match["after"].strip():
             return None
@@ -87,7 +93,10 @@ class StepLineReader:
         return PlanEntry([name], line=line, is_foreign=split_label(name)[0] != "var")
 
     def hashed_entry(self, start: int, end: int) -> PlanEntry | None:
-        """`#E1 = f()` is a step, where `#total1 = f()` is a comment unless the text goes on to use `#total1`."""
+        """Read a step's name such as `#E1`.
+
+        `#E1 = f()` is a step, where `#total1 = f()` is a comment unless the text goes on to use `#total1`.
+        """
         name = _HASHED.findall(self.text, start, end)[0]
         stem = f"#{name.rstrip(digits)}"
         if not (stem.upper() == "#E" or stem in self._stems or self._hashed[name] > 1 or self.has_square_at(end)):
@@ -110,7 +119,7 @@ class StepLineReader:
         return head if found == start else None
 
     def read_hashed(self, entry: PlanEntry, start: int, *, is_first: bool) -> TextPiece | None:
-        """All that can follow `#E1 =` but a call in parentheses."""
+        """Read what follows `#E1 =`, unless that is a call in parentheses."""
         tool, end = _TOOL.match(self.text, start), line_end(self.text, start)
         if tool and self.text[tool.end()] == "[":
             piece = self._read_square(tool[1], start, tool.end())
@@ -123,7 +132,7 @@ class StepLineReader:
         return piece
 
     def read_squared(self, start: int, end: int, before: str) -> TextPiece | None:
-        """A name at this span, with a square bracket after it. `before` is the rest of its line."""
+        """Read a call such as `Search[text]`, whose name is at this span. `before` is the start of its line."""
         spaced = self.program.spaced_prefix(before, self.text[start:end])
         name, is_phrase = spaced + self.text[start:end], _PHRASE.match(self.text, end) is not None
         entry = self.entry_before(before[: len(before) - len(spaced)], is_step=self._has_squares or is_phrase)
@@ -176,7 +185,7 @@ class StepLineReader:
 
 
 def number_items(text: str, calls: Sequence[TextPiece]) -> None:
-    """Where each call stands somewhere in a numbered item of its own, that number is its step's."""
+    """Number the steps by the list items that they stand in, if each call has an item of its own."""
     if len(calls) < 2 or not may_refer([Draft(), *(piece.drafts[-1] for piece in calls)]):  # the first may read ahead
         return
     numbers: dict[Draft, int] = {}
@@ -246,7 +255,10 @@ def _read_as_call(draft: Draft, body: str, state: ParseState) -> bool:
 
 
 def _typed(text: str, schema: Schema) -> Json:
-    """Nothing in the brackets has quotes, so only its parameter shows that a number is one."""
+    """Convert a text to its parameter's type.
+
+    Nothing in the brackets has quotes, so only its parameter shows that a number is one.
+    """
     if schema.types and "string" not in schema.types:
         with suppress(ValueError):
             return read_literal(text)

@@ -50,7 +50,10 @@ _NOTES = {
 
 
 def linked(parsed: Parsed, drafts: list[Draft], state: ParseState) -> Parsed:
-    """`parsed` is what the drafts give before their references are read."""
+    """Rewrite the references between the drafts as `$label.key$`.
+
+    `parsed` is what the drafts give before their references are read.
+    """
     for draft, step in zip(drafts, parsed.steps, strict=True):
         draft.arguments = step.arguments
     linker = _Linker(drafts, state)
@@ -61,7 +64,7 @@ def linked(parsed: Parsed, drafts: list[Draft], state: ParseState) -> Parsed:
 
 
 class _Linker:
-    """The drafts' arguments must be plain JSON of their own."""
+    """Resolves the references of one plan. The drafts' arguments must be plain JSON of their own."""
 
     def __init__(self, drafts: list[Draft], state: ParseState) -> None:
         self.state = state
@@ -94,7 +97,10 @@ class _Linker:
         """Whether the plan is in `$label.key$`, so that any other mark is a slip."""
 
     def link(self) -> tuple[Notation | None, Links | None]:
-        """Without a notation, the steps are only calls. The links are None unless the plan is a planner's."""
+        """Rewrite the references, and return the plan's notation and links.
+
+        Without a notation, the steps are only calls. The links are None unless the plan is a planner's.
+        """
         found = self._find_references()
         is_plan = bool(found) or self.steps.is_foreign or self.is_closed or self._speaks_of_steps() or self._reads_ids()
         for (reader, path), group in grouped(((one.reader, one.path), one) for one in found).items():
@@ -158,12 +164,12 @@ class _Linker:
         return not are_parallel
 
     def _speaks_of_steps(self) -> bool:
-        """Numbered calls are a plan if one of them wants `the result of step 1`."""
+        """Whether a numbered call asks for something like `the result of step 1`, which makes the calls a plan."""
         texts = (text for given in self.values[1:] for _, text in strings(given))
         return self.steps.is_numbered and any(map(STEP_SPOKEN_OF.search, texts))
 
     def _is_slip(self, one: ReferenceMatch) -> bool:
-        """The checker reports `{{var1.id}}` as a miswritten reference."""
+        """Whether it is our own notation miswritten, as `{{var1.id}}` is. The checker reports those."""
         is_label_like = one.pointer.is_named and not one.pointer.lead and one.form == "text"
         return one.span is None and is_label_like and _SLIP.fullmatch(one.pointer.text) is not None
 
@@ -194,7 +200,7 @@ class _Linker:
         return label in self.places or (not one.is_unknown_name and split_label(label)[0] == "var")
 
     def _reference(self, one: ReferenceMatch) -> tuple[str, int]:
-        """With how much of the sighting's end is the text's own."""
+        """Return the match as a reference, and how much of the match's end is ordinary text."""
         step, label, prefix, counted = self._target(one)
         pointer, rest = one.pointer, 0
         keys: Sequence[Key] = self.steps.unwrapped(step, pointer.keys or ())
@@ -218,7 +224,10 @@ class _Linker:
         return reference, rest
 
     def _is_by_place(self) -> bool:
-        """An object's number is its id, and stays with it. A line's number is its place."""
+        """Whether a number means a step's place.
+
+        An object's number is its id, and stays with it. A line's number is its place.
+        """
         return not self.steps.is_numbered or are_lines(self.entries)
 
     def _target(self, one: ReferenceMatch) -> tuple[int, str, Path, Count | None]:
@@ -278,7 +287,7 @@ class _Linker:
 
 
 def _ends_in_closer(drafts: list[Draft], state: ParseState) -> bool:
-    """LLMCompiler ends a numbered plan with `join()`."""
+    """Whether the last step only closes the plan, as LLMCompiler's `join()` does."""
     last = drafts[-1]
     is_numbered = len(drafts) > 1 and last.entry is not None and last.entry.number is not None
     is_empty = not (last.arguments or last.fault or (last.entry and last.entry.unnamed))
@@ -300,7 +309,10 @@ def named_entry(draft: Draft) -> PlanEntry:
 
 
 def nested_labels(drafts: list[Draft]) -> list[str]:
-    """A nested call that became a step is written back like the line that held it."""
+    """Return the labels of the steps that were nested calls.
+
+    A nested call that became a step is written back like the line that held it.
+    """
     labels = []
     for inner, outer in reversed([*pairwise(drafts)]):
         if inner.place == outer.place and inner.entry and outer.entry and outer.entry.line and inner.label:
@@ -313,7 +325,7 @@ def nested_labels(drafts: list[Draft]) -> list[str]:
 
 
 def labels_of(entries: Sequence[PlanEntry]) -> list[str]:
-    """A step's own name if a reference can hold it, and else `var` with its place."""
+    """Return each step's label: its own name if a reference can hold that, or else `var` with its place."""
     own = [next(filter(is_label, entry.names), None) for entry in entries]
     taken = set(own)
     spare = (f"var{number}" for number in count(len(entries) + 1) if f"var{number}" not in taken)
@@ -329,7 +341,7 @@ _CLOSER = re.compile(r"""(?:\s*+[#%]?\}++%?|[>%$@#]++|\]\]|(?<!['"])\))?\Z""")
 def spelling_of(
     pointer: Pointer, keys: Sequence[Key], first: int | None, form: Literal["text", "bare", "json"]
 ) -> Spelling:
-    """`keys` are the last of the pointer's, those that are the result's own."""
+    """Record how a reference was written. `keys` are the last of the pointer's, those that are the result's own."""
     text, tail = pointer.text, pointer.text[pointer.end :]
     name = pointer.name if first is None else None
     if form == "json":
@@ -344,7 +356,7 @@ def spelling_of(
 
 
 def usual_spelling(spellings: Mapping[tuple[str, Path], Spelling], entries: Sequence[PlanEntry]) -> Spelling:
-    """One that the plan uses. If it uses none, the commonest for steps of its kind."""
+    """Return a spelling that the plan uses, or else the commonest one for steps of its kind."""
     aliases = {name for entry in entries for name in entry.outputs}
     for spelling in spellings.values():
         if spelling.form != "json" and (spelling.head or spelling.name not in aliases):

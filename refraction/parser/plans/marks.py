@@ -127,7 +127,7 @@ _KEYS = r"(?:\.a(?:_a)*+)*+"
 
 
 class MarkShape(Enum):
-    """From those that have no everyday use to those that have many."""
+    """The kinds of mark, ordered from those with no everyday use to those with many."""
 
     SUFFIXED = auto()
     """`<res>-1`, `{res}[1]`"""
@@ -185,7 +185,10 @@ def marked_number(text: str) -> Marked | None:
 
 
 def _class_of(character: str) -> str:
-    """Brackets, quotes and signs of other scripts become the ASCII marks that are used like them."""
+    """Return a character's class in an outline.
+
+    Brackets, quotes and signs of other scripts become the ASCII marks that are used like them.
+    """
     if character.isascii() and not character.isalnum():
         return character
     kind = category(character)

@@ -65,7 +65,7 @@ class _StepGroup(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What a value holds. Without steps it is no plan, or only calls in a usual form."""
+    """The steps that a value holds. There are none if it is no plan, or only calls in a usual form."""
 
     steps: list[Draft]
     is_answer: bool = False
@@ -176,7 +176,7 @@ def _is_called(node: dict[str, Json], tool_at: Path) -> bool:
 
 
 def _items(value: Json, path: Path, state: ParseState) -> Iterator[tuple[Path, Json]]:
-    """Lists within a list are stages, whose steps may run side by side."""
+    """List the items of a group of steps. Lists within a list are stages, whose steps may run side by side."""
     are_texts = are_text_steps(value, path[-1] if path else "")
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if are_texts:
@@ -190,7 +190,7 @@ def _items(value: Json, path: Path, state: ParseState) -> Iterator[tuple[Path, J
 
 
 def are_text_steps(value: Json, under: str | int = "") -> bool:
-    """Calls and nothing else. The key that they are under, or a name for each, must show them to be steps."""
+    """Whether a value is only calls written as text, which their key or their names show to be steps."""
     if not isinstance(value, dict | list) or not value:
         return False
     items = value.items() if isinstance(value, dict) else (("", item) for item in value)
@@ -203,13 +203,13 @@ def are_text_steps(value: Json, under: str | int = "") -> bool:
 
 
 def _is_listed_step(item: list[Json], state: ParseState) -> bool:
-    """`["get_time", {"zone": "UTC"}]`, perhaps after a name of its own."""
+    """Whether a list is a step, such as `["get_time", {"zone": "UTC"}]`, perhaps after a name of its own."""
     is_named = 1 < len(item) < 4 and isinstance(item[-2], str) and isinstance(item[-1], dict)
     return is_named and (state.lookup.spelt(item[-2]) is not None or state.lookup.takes(item[-1]))
 
 
 def _is_call(value: Json, state: ParseState) -> bool:
-    """A plan among a call's arguments is only a value."""
+    """Whether the value is itself a call. A plan among a call's arguments is only a value."""
     if not isinstance(value, dict) or is_message(value):
         return isinstance(value, dict)
     form = form_of(value)
@@ -219,7 +219,7 @@ def _is_call(value: Json, state: ParseState) -> bool:
 
 
 def _calls_nothing(node: dict[str, Json]) -> bool:
-    """A workflow's first or last node, or a heading that says that it has no tool."""
+    """Whether it is a workflow's first or last node, or a heading that says that it has no tool."""
     is_toolless = any(key in STEP_WORDS and node[key] in (None, *_NO_TOOL) for key in node)
     if is_toolless and not any(value and isinstance(value, dict | list) for value in node.values()):
         return True
@@ -235,7 +235,10 @@ def _nameless(path: Path) -> Draft:
 
 
 def _are_only_calls(group: _StepGroup) -> bool:
-    """Those keep the reading that they have outside a plan, and their references are read all the same."""
+    """Whether the steps are ordinary calls.
+
+    Those keep the reading that they have outside a plan, and their references are read all the same.
+    """
     path, nodes, readers = group.path, group.nodes, [*group.readers.values()]
     if not all(isinstance(at[-1], int) and is_ordinary(node) for at, node in nodes.items()) or len(path) > 1:
         return False
@@ -279,7 +282,7 @@ def _without(value: Json, taken: set[Path], path: Path) -> Json:
 
 
 def _hold_for_others(parts: list[Json], drafts: list[Draft], state: ParseState) -> None:
-    """A call in any other part of the plan would be lost."""
+    """Reject the plan if another part of the value holds a call, which would otherwise be lost."""
     search, copier = ObjectSearch(state), Copier(state.limits)
     others = [*islice((draft for part in parts for draft in search.calls(part)), state.limits.steps)]
     written = (text for text in search.texts[: state.limits.steps] if text.endswith(")"))
@@ -315,7 +318,10 @@ def made_up_tool_path(nodes: Sequence[dict[str, Json]], under: Path, lookup: Loo
 
 
 def _texts_in(node: dict[str, Json]) -> Iterator[Path]:
-    """A tool's name may stand one level down, but only under a key that says so."""
+    """List the texts that may be a tool's name.
+
+    A tool's name may stand one level down, but only under a key that says so.
+    """
     for key, value in [*node.items()][:_MAX_KEYS]:
         if isinstance(value, str):
             yield (key,)
@@ -329,7 +335,10 @@ def _names_tool(path: Path) -> bool:
 
 
 def _calls_made_up_tool(node: dict[str, Json], path: Path, lookup: Lookup, is_listed: bool) -> bool:
-    """The less the name's key says that it is a tool's, the more the arguments and the step's setting must show."""
+    """Whether an object calls a tool that does not exist.
+
+    The less the name's key says that it is a tool's, the more the arguments and the step's setting must show.
+    """
     holder = node.get(str(path[0])) if path[1:] else node
     if not isinstance(holder, dict) or not isinstance(name := holder.get(key := str(path[-1])), str):
         return False
@@ -354,7 +363,7 @@ def _calls_made_up_tool(node: dict[str, Json], path: Path, lookup: Lookup, is_li
 
 
 def _may_hold_arguments(key: str, value: Json) -> bool:
-    """A manual has such keys too, with types in place of the values."""
+    """Whether a value can be a call's arguments. A manual has such keys too, with types in place of the values."""
     if isinstance(value, dict):
         return has_word((key,), WRAPPERS) and not any(map(describes, value.values()))
     return has_word((key,), PASSING) and (isinstance(value, list) or key in ARGUMENT_KEYS)
@@ -382,7 +391,10 @@ class _StepForm(IntEnum):
 
 
 def intention_of(readers: Sequence[StepReader], keys: set[str], rest: Json, state: ParseState) -> Intention:
-    """`keys` are those that the steps stand under, and `rest` is all that the value says besides them."""
+    """Decide whether steps are a plan or an answer.
+
+    `keys` are those that the steps stand under, and `rest` is all that the value says besides them.
+    """
     weight = 1 if any(reader.tool for reader in readers) else 2  # with no tool to go by, the key says more
     signs = _has_prose(rest) + weight * any(map(_qualifies, keys)) + all(reader.has_outcome for reader in readers)
     if not (signs or state.is_in_message):
@@ -402,7 +414,7 @@ def _has_prose(rest: Json) -> bool:
 
 
 def _is_prose(text: str) -> bool:
-    """Many scripts have no spaces between their words."""
+    """Whether a text is a sentence. Many scripts have no spaces between their words."""
     return " " in text.strip() or not text.isascii()
 
 

@@ -1,4 +1,4 @@
-"""Finding references."""
+"""Finds the references in a plan's values, in any notation, and rates how surely each is one."""
 
 import json
 import re
@@ -94,7 +94,10 @@ class Pointer(NamedTuple):
 
 
 def pointer_in(text: str, names: frozenset[str]) -> Pointer | None:
-    """`names` are folded. With no name in it, a text may point by a number, or at the step before."""
+    """Split a text into its marks, a step's name or number, and the keys after that.
+
+    `names` are folded. With no name in it, a text may point by a number, or at the step before.
+    """
     if len(text) > MAX_REFERENCE:
         return None
     tokens = [*_TOKEN.finditer(text)][: _MAX_LEAD + _MAX_NAME_TOKENS]
@@ -194,7 +197,7 @@ class StepIndex:
                     signs.update((entry.line.before,) if entry.line and entry.line.before else ())
 
     def named(self, name: str, reader: int) -> Target:
-        """A later step hides an earlier one of the same name."""
+        """Return the step that a name means. A later step hides an earlier one of the same name."""
         targets = self._named[fold(name)]
         earlier = bisect_left(targets, reader, key=lambda target: target.step)
         return targets[max(earlier - 1, 0)]
@@ -203,7 +206,7 @@ class StepIndex:
         return self.tools[step] if 0 <= step < len(self.tools) else None
 
     def unwrapped(self, step: int, keys: Sequence[Key]) -> Sequence[Key]:
-        """Without the planner's own words for a result, such as `.output` and `.item.json`."""
+        """Drop the planner's own words for a result from the keys, such as `.output` and `.item.json`."""
         declared = tool.shape.by_key if (tool := self.tool(step)) else {}
         start = 0
         for place, key in enumerate(keys[:3]):
@@ -240,7 +243,7 @@ class Confidence(IntEnum):
 
 
 def of_name(pointer: Pointer, steps: StepIndex, reader: int, *, is_whole: bool) -> Confidence:
-    """`reader` is the place of the step whose argument it is."""
+    """Rate a reference to a step by its name. `reader` is the place of the step whose argument it is."""
     step, name = steps.named(pointer.name, reader).step, pointer.name
     is_numbered, is_quoted = split_label(name)[1] is not None, pointer.head.endswith(("'", '"'))
     is_declared = is_whole and step < reader and steps.declares(step, pointer.keys or ())
@@ -274,20 +277,20 @@ def of_name(pointer: Pointer, steps: StepIndex, reader: int, *, is_whole: bool) 
 
 
 def _follows_operator(pointer: Pointer) -> bool:
-    """`FROM(who.id)`, `!GetAtt who.id`, unlike a path, an address or a sentence."""
+    """Whether the name follows an operator, as in `FROM(who.id)`, and is no part of a path or a sentence."""
     head = pointer.head
     is_operator = head.rstrip("'\"").endswith(("(", "[", "://")) or (pointer.is_marked and head[:1] not in _EVERYDAY)
     return is_operator and " " not in head.strip() and not head.startswith(("http", "~"))
 
 
 def _is_file_or_word(pointer: Pointer) -> bool:
-    """`who.png`, `who_else` and `who/what` only begin with a step's name."""
+    """Whether the text only begins with a step's name, as `who.png`, `who_else` and `who/what` do."""
     goes_on = pointer.text.startswith(("_", "/", ":"), pointer.end) and not pointer.is_marked
     return goes_on or split_file(pointer.text) is not None
 
 
 def of_previous(pointer: Pointer, steps: StepIndex, reader: int, *, is_whole: bool) -> Confidence:
-    """`{{previous.id}}`, `$PREV`, `previous_step.id`"""
+    """Rate a reference to the step before, such as `{{previous.id}}`, `$PREV` or `previous_step.id`."""
     has_key = steps.is_foreign and steps.declares(reader - 1, pointer.keys or ())
     is_marked = pointer.is_strong or (is_whole and (has_key or pointer.head.strip() == "$"))
     if is_marked and POINTING.issuperset(pointer.lead):
@@ -321,7 +324,7 @@ def of_number(pointer: Pointer, steps: StepIndex, *, is_whole: bool) -> Confiden
 
 
 def _of_step_number(pointer: Pointer, steps: StepIndex, *, is_whole: bool) -> Confidence:
-    """A word says that the number is a step's: `<node-0>`, `steps[1]`, `@step1`."""
+    """Rate a number that a word marks as a step's, as in `<node-0>`, `steps[1]` or `@step1`."""
     if pointer.is_strong or (is_whole and pointer.head.endswith("[")):
         return Confidence.SURE
     if is_whole and pointer.head.endswith("://") and not pointer.keys:  # `task://1` may also be a real resource
@@ -333,7 +336,10 @@ def _of_step_number(pointer: Pointer, steps: StepIndex, *, is_whole: bool) -> Co
 
 
 def _has_odd_marks(text: str) -> bool:
-    """`<res-0>`, `@@1` and `OUT[0]`. Words with spaces, or a number after the marks, may be a blank to fill in."""
+    """Whether its marks have no everyday use, as in `<res-0>`, `@@1` and `OUT[0]`.
+
+    Words with spaces, or a number after the marks, may be a blank to fill in.
+    """
     marked = marked_number(text)
     return marked is not None and marked.shape in (MarkShape.ENCLOSED, MarkShape.INDEXED) and " " not in text
 
@@ -369,7 +375,7 @@ class ReferenceMatch:
 
     @property
     def shape(self) -> str:
-        """What is equal for the references of one notation."""
+        """A key that is equal for the references of one notation."""
         head = self.pointer.head.strip().removeprefix("=")
         if self.pointer.is_named:
             head += self.pointer.name.rstrip("0123456789") * (not STRONG.search(head))
@@ -377,7 +383,7 @@ class ReferenceMatch:
 
 
 class ReferenceFinder:
-    """`values` are each step's arguments, by name or by position."""
+    """Finds the references of one plan. `values` are each step's arguments, by name or by position."""
 
     def __init__(self, steps: StepIndex, values: Sequence[dict[str | int, Json]], *, is_closed: bool) -> None:
         self._steps = steps
@@ -393,7 +399,7 @@ class ReferenceFinder:
                     self._all.append(one)
 
     def references(self) -> list[ReferenceMatch]:
-        """What is sure, and what is written like that. The rest stands or falls together."""
+        """Return the sure references, and those written like them. Others of one shape are kept or dropped together."""
         found: list[ReferenceMatch] = []
         groups = grouped((one.shape, one) for one in self._all if not one.is_unknown_name)
         has_own_marks = any(one.confidence is Confidence.SURE for group in groups.values() for one in group)
@@ -428,7 +434,9 @@ class ReferenceFinder:
         return one
 
     def _alone(self, one: ReferenceMatch) -> ReferenceMatch | None:
-        """A whole `${1}`, or `#1` where a planner has numbered its steps, is too like a reference to run as text.
+        """Keep a match that no other one supports, if it is too like a reference to run as text.
+
+        A whole `${1}` is, and so is `#1` where a planner has numbered its steps.
 
         So is `<res>-1` or `#res1` in a step that says that it waits for the step of that number.
         """
@@ -451,7 +459,9 @@ class ReferenceFinder:
         return one if is_linked and pointer.lead and pointer.head.startswith("#") else None
 
     def _is_place(self, one: ReferenceMatch, *, has_own_marks: bool) -> bool:
-        """A whole `$1` among steps that have no numbers. Only its parameter can show that it is no price."""
+        """Whether a whole `$1` means a step, where steps have no numbers. Only its parameter can show that it is no
+        price.
+        """
         steps = self._steps
         if one.span or not one.pointer.is_number or self._may_be_text(one):
             return False
@@ -524,7 +534,10 @@ class ReferenceFinder:
     def _in_span(
         self, text: str, within: tuple[int, int], reader: int, path: Path, depth: int
     ) -> Iterator[ReferenceMatch]:
-        """Marks that hold no reference may be brackets around some: `[#E1, #E2]`."""
+        """Yield the references in a part of a text.
+
+        Marks that hold no reference may be brackets around some: `[#E1, #E2]`.
+        """
         for start, end in marked_spans(text, within, self._steps.outputs):
             marked = text[start:end]
             span = None if len(text) <= MAX_REFERENCE and marked == text.strip().removeprefix("=") else (start, end)
@@ -556,11 +569,11 @@ class ReferenceFinder:
         return ReferenceMatch(reader, path, span, pointer, confidence) if confidence else None
 
     def _is_next_in_run(self, pointer: Pointer) -> bool:
-        """`#E6` beside `#E1` is a name, and no place."""
+        """Whether it continues the steps' names, as `#E6` does beside `#E1`. It is then a name, and no place."""
         return bool(pointer.lead) and pointer.is_number and pointer.lead[-1] in self._steps.stems
 
     def _unknown_name(self, text: str, reader: int, path: Path, span: tuple[int, int] | None) -> ReferenceMatch | None:
-        """Marked as a reference, with a name that no step has. `${HOME}` is the shell's."""
+        """Match what is marked as a reference but has a name that no step has. `${HOME}` is left to the shell."""
         word = next((word for word in _FIRST_WORD.finditer(text) if not POINTING.issuperset(stems(word[0]))), None)
         if word is None or fold(word[0]) in self._steps.names:
             return None
@@ -576,7 +589,7 @@ class ReferenceFinder:
         return ReferenceMatch(reader, path, span, pointer, confidence, is_unknown_name=True) if is_marked else None
 
     def _as_object(self, value: Json, reader: int, path: Path, schema: Schema) -> ReferenceMatch | None:
-        """`{"step": 1, "field": "id"}` or `["s1", "id"]`, where the parameter does not take such a thing."""
+        """Match a reference such as `{"step": 1, "field": "id"}`, where the parameter takes no such value."""
         kind = "object" if isinstance(value, dict) else "array"
         is_unwanted = bool(schema.types) and kind not in schema.types
         if not 0 < len(value) <= _MAX_PARTS or (not is_unwanted and (kind == "array" or schema.properties)):
@@ -613,7 +626,10 @@ def _is_list(pointer: Pointer) -> bool:
 
 
 def _may_be_whole(text: str, parts: Sequence[ReferenceMatch]) -> bool:
-    """`<node-0>.id` is one reference. `out/${1}` and `${1}.png` are texts with a reference in them."""
+    """Whether the whole text may be one reference.
+
+    `<node-0>.id` is one reference. `out/${1}` and `${1}.png` are texts with a reference in them.
+    """
     marked = [one for one in parts if one.pointer.is_strong or one.pointer.is_named or one.pointer.text[0] != "["]
     if not marked or len(text) > MAX_REFERENCE:
         return len(text) <= MAX_REFERENCE
@@ -659,7 +675,10 @@ class Count(NamedTuple):
 
 
 def count_of(group: Sequence[ReferenceMatch], steps: StepIndex) -> Count:
-    """For references of one shape. A count holds if each of them then reads an earlier step that can feed it."""
+    """Decide whether the references of one shape count steps from 0 or from 1.
+
+    A count holds if each reference then reads an earlier step that can feed it.
+    """
     usual = _usual(group[0])
     possible = [first for first in (0, 1) if all(0 <= _place(one, first) < one.reader for one in group)]
     fitting = [first for first in possible if all(_feeds(one, first, steps) for one in group)]

@@ -81,13 +81,13 @@ def _name_at(node: dict[str, Json], path: Path, lookup: Lookup) -> str:
 
 
 def _tool_in(text: str, lookup: Lookup) -> str:
-    """A text may be the whole call."""
+    """Find the tool that a value names. A text may be the whole call."""
     head = _CALL.match(text) if text.endswith((")", "]")) and text not in lookup.catalog else None
     return head[1] if head else text
 
 
 def as_object(step: list[Json] | str) -> dict[str, Json]:
-    """A step that is a list or a text, with the keys that its parts would have."""
+    """Turn a step that is a list or a text into an object, with the keys that its parts would have."""
     if isinstance(step, str):
         match = _TEXT_STEP.fullmatch(step)
         return {key: part for key, part in match.groupdict().items() if part} if match else {}
@@ -95,7 +95,7 @@ def as_object(step: list[Json] | str) -> dict[str, Json]:
 
 
 def _fields_in(node: dict[str, Json], tool: Path) -> dict[Path, Json]:
-    """Those of the step, and of the object within it that has the tool's name."""
+    """The fields of the step, and of the object within it that has the tool's name."""
     own: dict[Path, Json] = {(key,): value for key, value in node.items() if (key,) != tool[:1]}
     inner = node[str(tool[0])] if tool[1:] else {}
     return own | {(tool[0], key): value for key, value in inner.items() if key != tool[1]}
@@ -106,7 +106,7 @@ def has_word(path: Path, words: frozenset[str]) -> bool:
 
 
 class StepReader:
-    """One object. What it takes for the call leaves `rest`."""
+    """Reads one object as a step. Each key that it uses is removed from `rest`."""
 
     def __init__(self, node: dict[str, Json], path: Path, tool_at: Path, state: ParseState) -> None:
         self.node = node
@@ -212,7 +212,7 @@ class StepReader:
             self.entry.unnamed.append(given)
 
     def _unwrapped(self, key: str, value: Json) -> Json:
-        """A workflow editor wraps each value as `{"type": "constant", "value": 3}`."""
+        """Take a value out of its wrapper. A workflow editor wraps each value as `{"type": "constant", "value": 3}`."""
         types = self.tool.input.at((key,)).types if self.tool else frozenset()
         return value["value"] if is_wrapped_value(value) and types and "object" not in types else value
 
@@ -229,7 +229,7 @@ class StepReader:
             return self.entry.unnamed.append(self._unquoted(item))
         name, value = item[keys[0]], item[keys[1]]
         self._place(style="pairs", pair=keys)
-        # A parameter that is only named for its medium has no meaning that a made-up name could go against.
+        # A parameter that is only named for its media type has no meaning that a made-up name could go against.
         if tool and name not in tool.input.properties and _has_only_media(tool):
             draft.note(Signal.PLAIN_IN_CONTEXT, "arguments under made-up names were read by their position")
             self.entry.is_sound = False
@@ -268,7 +268,7 @@ def _has_parameter(item: dict[str, Json], tool: Tool) -> bool:
 
 
 def _pair_keys(item: Json, tool: Tool | None) -> tuple[str, str] | None:
-    """Those of the name and of the value, if this is one argument as an object."""
+    """The keys of the name and of the value, if this object is one argument."""
     if not isinstance(item, dict) or len(keys := [key for key in item if key != "type"]) != 2:
         return None
     for name, value in (keys, keys[::-1]):
@@ -280,7 +280,10 @@ def _pair_keys(item: Json, tool: Tool | None) -> tuple[str, str] | None:
 
 
 def read_steps(nodes: dict[Path, Json], tool_at: Path, state: ParseState) -> dict[Path, StepReader]:
-    """Where a step's arguments are misspelt, or have no names, its siblings show which key holds them."""
+    """Read the steps of one group.
+
+    Where a step's arguments are misspelt, or have no names, its siblings show which key holds them.
+    """
     named = {path: node for path, node in nodes.items() if _name_at(node, tool_at, state.lookup)}
     readers = {path: StepReader(node, path, tool_at, state) for path, node in named.items()}
     holders = {path: reader.holders() for path, reader in readers.items()}
@@ -291,7 +294,7 @@ def read_steps(nodes: dict[Path, Json], tool_at: Path, state: ParseState) -> dic
 
 
 def _unexplained(readers: dict[Path, StepReader]) -> Counter[Path]:
-    """A list that every step with parameters has, as long as those."""
+    """Find a list that every step with parameters has, with one item for each parameter."""
     needy = [(reader, reader.tool) for reader in readers.values() if reader.tool and reader.tool.input.required]
     lists = Counter(
         path
@@ -404,7 +407,7 @@ class PlanGraph:
         return True
 
     def read_edges(self, value: Json, depth: int = 0) -> None:
-        """Anywhere outside the steps: two steps in one object or pair, or steps under the name of another."""
+        """Read the links outside the steps: two steps in one object or pair, or steps under the name of another."""
         if depth > _MAX_DEPTH or not isinstance(value, dict | list):
             return
         items = [*value.items()] if isinstance(value, dict) else [("", item) for item in value]
@@ -453,7 +456,7 @@ class PlanGraph:
                 target.draft.note(Signal.TWO_READINGS, f"a link feeds {excerpt(parameter, 60)}, and is not kept")
 
     def in_order(self) -> list[StepReader]:
-        """As written, but each step after those that it waits for."""
+        """Return the steps as written, except that each comes after those that it waits for."""
         places = {reader: place for place, reader in enumerate(self.readers)}
         sorter = TopologicalSorter[int](dict.fromkeys(places.values(), ()))
         for source, target in self._ordered:
@@ -479,7 +482,10 @@ def _is_word(value: Json) -> bool:
 
 
 def _read_outputs(reader: StepReader, path: Path, value: Json) -> bool:
-    """One name is the whole result's. Several are those of its keys, by their own names or in the declared order."""
+    """Read the names that a step gives its result.
+
+    One name is the whole result's. Several are those of its keys, by their own names or in the declared order.
+    """
     is_named = has_word(path, YIELDING) and not (isinstance(value, str) and value.lower() in _OUTCOMES)
     names = [*_output_names(reader, value)] if is_named else []
     reader.entry.outputs.update(names)
@@ -506,7 +512,7 @@ def _output_names(reader: StepReader, value: Json) -> Iterator[tuple[str, Path]]
 
 
 def _weigh_leftover(reader: StepReader, path: Path, value: Json) -> None:
-    """A remark or a position on a canvas may go. What could change the call, or shows it to be past, may not."""
+    """Doubt the step if an unused key could change the call or shows that it has run. A remark does neither."""
     key, tool = str(path[-1]), reader.tool
     if value in (None, "", [], {}) or (value is False and key != "enabled") or key in REMARKS:
         return

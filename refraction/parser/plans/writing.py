@@ -51,7 +51,7 @@ class Speller:
         self._is_run = are_lines(notation.entries)
 
     def entry(self, step: int) -> PlanEntry:
-        """An inserted step is written like the plan's first."""
+        """Return the entry that a step is written from. An inserted step is written like the plan's first."""
         return self.notation.entries[step if step < len(self._written) else 0]
 
     def number(self, step: int) -> int:
@@ -128,7 +128,10 @@ class Speller:
 
 
 def numbers_hold(notation: Notation, calls: Sequence[Call]) -> bool:
-    """Numbers in the prose around the calls are wrong once a step comes, goes or moves."""
+    """Whether the steps keep their numbers.
+
+    Numbers in the prose around the calls are wrong once a step comes, goes or moves.
+    """
     is_in_place = [call.step for call in calls] == [*range(len(notation.entries))]
     return is_in_place or not any(entry.is_in_item for entry in notation.entries)
 
@@ -147,7 +150,7 @@ def in_own_notation(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -
 
 
 def kept_calls(parsed: Parsed, calls: Sequence[Call]) -> dict[int, Step]:
-    """A blocked call stays as it was read, and a blocked insertion was never made."""
+    """Return the calls to write. A blocked call stays as it was read, and a blocked insertion was never made."""
     kept = (call for call in calls if call.runnable or call.step < len(parsed.steps))
     return {call.step: call if call.runnable else parsed.steps[call.step] for call in kept}
 
@@ -164,7 +167,10 @@ def _place(place: CallPlace, entry: PlanEntry, label: str | None) -> CallPlace:
 
 
 def spelt(spelling: Spelling, name: str, keys: Path | None, *, is_whole: bool) -> Json:
-    """With None for the keys, they are those of the reference that the spelling was learnt from."""
+    """Write a reference in a spelling.
+
+    With None for the keys, they are those of the reference that the spelling was learnt from.
+    """
     if keys is None:
         text = f"{spelling.head}{name}{spelling.tail}"
     else:
@@ -184,7 +190,10 @@ _DEPTH = 200
 
 
 def write_nodes(parsed: Parsed, notation: Notation, calls: Sequence[Call]) -> Any:
-    """Every step must have come from one plan. Gives None if its text cannot be read by itself."""
+    """Write the calls as the objects of their plan.
+
+    Every step must have come from one plan. Gives None if its text cannot be read by itself.
+    """
     source, place = parsed.origin.source(), parsed.origin.place(0)
     held = field_at(source, place.path)
     if not any(call.runnable for call in calls):
@@ -217,7 +226,7 @@ def _read(text: str) -> tuple[list[Json], list[Note]]:
 
 
 def _as_text(value: Json, like: str) -> str:
-    """In the format of the text that it replaces, and indented as that is."""
+    """Write a value in the format of the text that it replaces, and with the same indentation."""
     if like.startswith("<"):
         return to_xml(value, like)
     if not _is_json(like):
@@ -237,7 +246,7 @@ class _ObjectPlanWriter:
         self.after = Speller(notation, self.kept, parsed.steps)
 
     def write(self) -> Json:
-        """The places of the steps are filled in the running order, unless links give that order."""
+        """Write the plan. The places of the steps are filled in the running order, unless links give that order."""
         survivors = [number for number in range(len(self.nodes)) if number in self.kept]
         free = iter(survivors)
         placed: dict[int, list[int]] = {number: [] for number in range(len(self.nodes))}
@@ -310,7 +319,7 @@ class _ObjectPlanWriter:
         return with_field(node, where.waits, self._waits(step, get_at(node, where.waits))) if where.waits else node
 
     def _waits(self, step: int, listed: list[Json]) -> list[Json]:
-        """A step waits for those that it has come to read."""
+        """Update a step's own dependencies. A step waits for those that it has come to read."""
         is_new = step >= len(self.nodes)
         read = [] if is_new else self.before.sources(step)
         gone = [self._id(number) for number in range(len(self.nodes)) if number not in self.kept]

@@ -122,7 +122,7 @@ class TextLayout:
         self.has_prose = not all(self.is_prose_free) or any(piece.kind in _PROSE_KINDS for piece in self.pieces)
 
     def is_only_calls(self) -> bool:
-        """Stricter than having no prose: no caption, heading or comment, and nothing set off as code."""
+        """Whether the text is calls and nothing else: no prose, caption, heading or comment, and no code fence."""
         if self.has_prose or self._has_comment or not all(map(_BARE_GAP.fullmatch, self.gaps)):
             return False
         return not any(map(self.is_fenced, self.groups))
@@ -297,7 +297,11 @@ def _settle_intent(group: CallGroup, layout: TextLayout, state: ParseState, *, i
 
 
 def _keep_tools_only(group: CallGroup, layout: TextLayout, state: ParseState) -> None:
-    """A made-up name counts if a tool takes its arguments, or if it is all the reply and a step or says `arguments`."""
+    """Drop a group that calls no real tool.
+
+    A made-up name still counts if a tool takes its arguments, or if it is the whole reply and is a step or has the key
+    `arguments`.
+    """
 
     def is_tools(piece: TextPiece) -> bool:
         draft = piece.drafts[-1]

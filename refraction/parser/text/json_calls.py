@@ -122,7 +122,7 @@ def _read_entry(entry: ToolCall | Item, state: ParseState) -> list[Draft]:
 
 
 def _is_keyed_by_name(name: str, arguments: Json, state: ParseState) -> bool:
-    """`{"get_time": {"zone": "UTC"}}`"""
+    """Whether an entry is a call under its tool's name, as in `{"get_time": {"zone": "UTC"}}`."""
     tool = state.lookup.catalog.get(name)
     if not tool or not isinstance(arguments, dict) or name in NAME_KEYS:
         return False

@@ -97,7 +97,7 @@ class CallReader(LiteralReader):
         return (not is_inner and self._unquoted()) or super().braced()
 
     def _unquoted(self) -> str | None:
-        """What can only be a reference in a planner's notation. Whether it is one is known once all steps are."""
+        """Read what can only be a reference in a planner's notation. It is resolved once all steps are known."""
         match = _FOREIGN.match(self.text, self.position)
         if not match or not _ENTRY_END.match(self.text, match.end()):
             return None
@@ -261,7 +261,7 @@ class Program:
         return (lookup.near if or_near else lookup.known)(name) is not None
 
     def may_be_call(self, head: re.Match[str]) -> bool:
-        """Inside a sentence: a tool's name, or one that opens with an argument that some tool takes."""
+        """Whether a name inside a sentence may be a call: it is a tool's, or some tool takes its first argument."""
         name, first = head["name"], _STARTS_NAMED.match(self.text, head.end())
         if self.is_tool(name, or_near=bool(first) or is_identifier_like(name)):
             return True
@@ -289,7 +289,10 @@ class Program:
         return start, pattern.match(self.text, start)
 
     def spaced_prefix(self, before: str, name: str) -> str:
-        """A tool's name may have spaces in it, which only the catalog can tell."""
+        """Return the words before a name that belong to it.
+
+        A tool's name may have spaces in it, which only the catalog can tell.
+        """
         words = _WORD.finditer(before, max(len(before) - 80, 0)) if before.endswith(" ") else ()
         prefixes = (before[word.start() :] for word in words)
         return next((prefix for prefix in prefixes if prefix + name in self.state.lookup.catalog), "")
@@ -301,7 +304,10 @@ class Program:
         return _STARTS_NAMED.match(self.text, head.end()) is not None
 
     def intent_of(self, draft: Draft, *, has_shape: bool) -> Intent:
-        """`has_shape` says that it is written as a tool's call would be, with named arguments or none."""
+        """Rate how surely a call is meant.
+
+        `has_shape` says that it is written as a tool's call would be, with named arguments or none.
+        """
         if NUMBERED_LABEL.fullmatch(draft.label or "") or self.is_tool(draft.name, or_near=True):
             return "meant"
         return "plausible" if has_shape and not self._is_own(draft.name) else "doubtful"

@@ -51,13 +51,13 @@ def read_text(text: str, state: ParseState) -> list[Draft]:
 
 
 def read_content(text: str, state: ParseState) -> list[Draft]:
-    """Calls that a server failed to lift out of a message's text."""
+    """Read the calls that a server failed to lift out of a message's text."""
     drafts = _read_encoded(text, state) if not text.lstrip().startswith("[") else []  # a list of texts is data
     return drafts or _read_reply(text, state)
 
 
 def read_line(line: str, state: ParseState) -> list[Draft]:
-    """An item of a list of lines, which is a call unless it is blank or a comment."""
+    """Read an item of a list of lines, which is a call unless it is blank or a comment."""
     if drafts := read_plain_line(line, state):
         return drafts
     layout = TextLayout(line, TextScanner(line, state, forced=True).scan())
@@ -68,7 +68,7 @@ def read_line(line: str, state: ParseState) -> list[Draft]:
 
 
 def _read_encoded(text: str, state: ParseState) -> list[Draft]:
-    """A reply that is a JSON list of lines, or was encoded as a JSON string."""
+    """Read a reply that is a JSON list of lines, or was encoded as a JSON string."""
     value = unescaped_json(text) or _decoded(text, state)
     drafts: list[Draft] = []
     if isinstance(value, list) and are_text_steps(value) and not HEAD.match(value[0]):
@@ -184,7 +184,7 @@ def _drafts(layout: TextLayout, state: ParseState, *, is_aside: bool = False) ->
 
 
 def _unquoted(pieces: list[TextPiece], text: str, state: ParseState) -> list[TextPiece]:
-    """Without the calls that the conversation holds word for word.
+    """Leave out the calls that the conversation holds word for word.
 
     A step among steps of the model's own is kept and doubted, since the others may need it.
     """
@@ -211,7 +211,10 @@ def _unread_calls(layout: TextLayout, read: list[TextPiece], state: ParseState, 
 
 
 def _check_brackets(group: CallGroup, layout: TextLayout) -> list[TextPiece]:
-    """A list of calls that is not closed was cut off, or holds something that is no call."""
+    """Check the brackets around a list of calls.
+
+    A list of calls that is not closed was cut off, or holds something that is no call.
+    """
     punctuation, last = group.punctuation, group.calls[-1]
     unclosed = punctuation.count("[") - punctuation.count("]")
     if last.drafts[-1].fault and (last.is_cut or unclosed > 0):
@@ -250,7 +253,7 @@ def _set_separator(group: CallGroup, text: str) -> None:
 
 
 def _empty_tags(layout: TextLayout, state: ParseState) -> Iterator[TextPiece]:
-    """A tag that announces a call, and holds nothing readable."""
+    """Yield a blocked call for each tag that announces a call and holds nothing readable."""
     pieces = [*layout.pieces, None]
     for index, tag in enumerate(layout.pieces):
         following, gap = pieces[index + 1], layout.gaps[index + 1]
@@ -268,7 +271,7 @@ def _empty_tags(layout: TextLayout, state: ParseState) -> Iterator[TextPiece]:
 
 
 def _doubt_announced_plans(pieces: list[TextPiece]) -> None:
-    """A model may set out its plan, and then make only the first call."""
+    """Doubt a plan beside a tagged call. A model may set out its plan, and then make only the first call."""
     if any(piece.tagged for piece in pieces):
         for piece in pieces:
             if not piece.tagged and (entry := piece.drafts[0].entry) and entry.node:
@@ -276,7 +279,10 @@ def _doubt_announced_plans(pieces: list[TextPiece]) -> None:
 
 
 def _doubt_nested_repeats(pieces: list[TextPiece], state: ParseState) -> None:
-    """`[f(x), g(f(x))]` may mean one call to `f` or two, which matters if `f` changes anything."""
+    """Doubt a nested call that repeats an earlier one.
+
+    `[f(x), g(f(x))]` may mean one call to `f` or two, which matters if `f` changes anything.
+    """
     if all(len(piece.drafts) == 1 for piece in pieces):
         return
     seen: set[tuple[str, str] | None] = set()

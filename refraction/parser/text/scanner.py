@@ -184,7 +184,10 @@ class Extent(NamedTuple):
 
 
 def extent_of(piece: TextPiece, text: str, bracket: int | None, *, is_cut: bool, is_tagged: bool) -> Extent:
-    """The piece ends as far as its reader looked. `bracket` is where its outermost one opens, if it has one."""
+    """Find where an unreadable piece ends.
+
+    The piece ends as far as its reader looked. `bracket` is where its outermost one opens, if it has one.
+    """
     closed = None if bracket is None or is_cut else skip_brackets(text, bracket)
     looked_to = len(text) if closed is None else max(closed, piece.end)
     if is_tagged and (tag := _TAG.search(text, piece.start + 1, closed or len(text))):
@@ -236,7 +239,7 @@ _NO_FENCE = _Fence("", 0, 0, 0)
 
 
 class TextScanner:
-    """With `forced`, the text is known to be a call, so whatever looks like one is meant."""
+    """Cuts one text into pieces. With `forced`, the text is known to be a call, so whatever looks like one is meant."""
 
     def __init__(self, text: str, state: ParseState, *, forced: bool = False) -> None:
         self.text = text
@@ -339,7 +342,7 @@ class TextScanner:
             self._add("comment", *comment.span(1))
 
     def _note_setting(self, start: int) -> None:
-        """Markup that is set off as code or as a quotation may only be shown."""
+        """Note whether markup is set off as code or as a quotation, where it may only be shown."""
         if start >= self._quoted_until and (before := self._before(start)).strip():
             self._quoted_until = shown_until(self.text, start, before)
 
@@ -448,7 +451,7 @@ class TextScanner:
         self._add("reasoning", start, closing.end() if closing else len(self.text))
 
     def _at_reasoning_end(self, start: int, end: int) -> None:
-        """A chat template opened the block, so everything up to here was reasoning."""
+        """Take everything up to here for reasoning, since a chat template opened the block."""
         if self._has_reasoned and len(self.text) - end < 20:  # a stray tag at the very end
             self._add("envelope", start, end)
         elif _MID_SENTENCE.fullmatch(self.text[max(start - 2, 0) : start] + self.text[end : end + 2]):
@@ -561,7 +564,10 @@ class TextScanner:
             self._add_call(piece)
 
     def _read_list(self, start: int) -> bool:
-        """A list of objects is read whole if it is a plan, since its steps explain each other."""
+        """Read the list that starts here as a plan.
+
+        A list of objects is read whole if it is a plan, since its steps explain each other.
+        """
         if start < self._listed_until or _PLAIN_CALL.match(self.text, start):
             return False
         reader = LiteralReader(self.text, start, self.state.limits.depth)
@@ -669,7 +675,7 @@ class TextScanner:
         self._in_doubt |= not extent.is_certain
 
     def _reread(self, size: int) -> None:
-        """Going back over what was read is capped, which keeps the pass linear."""
+        """Count text that is read again. It is capped, which keeps the pass linear."""
         self._rereading -= size
         if self._rereading < 0:
             raise unreadable("the text has too many brackets or quotes that are never closed")

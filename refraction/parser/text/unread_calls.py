@@ -90,7 +90,7 @@ def _spans_in(word: re.Match[str], lookup: Lookup) -> Iterator[tuple[int, int]]:
 
 
 def _run_in(word: re.Match[str], lookup: Lookup) -> Iterator[tuple[int, int]]:
-    """A tool's very name, with a letter straight before or after it."""
+    """Find a tool's exact name with a letter straight before or after it."""
     tools = (tool for own in stems(word[0]) for tool in lookup.catalog.index.by_word.get(own, ())[:_MAX_NAMESAKES])
     for tool in tools:
         before, name, after = word[0].partition(tool.name)
@@ -175,7 +175,10 @@ def _is_apart(gap: str, named: NamedTool) -> bool:
 
 
 def _binds(binding: re.Match[str], named: NamedTool) -> bool:
-    """Prose has colons too, so after one the value must be a literal. A type in its place makes a signature."""
+    """Whether a key is given a value.
+
+    Prose has colons too, so after one the value must be a literal. A type in its place makes a signature.
+    """
     if not binding["marked"] and value_word(binding) in TYPE_NAMES:
         return False
     if binding["bare"]:
@@ -225,7 +228,10 @@ _MARKER_START = lazy_pattern(by_first_character(_MARKER.pattern))
 
 
 class UnreadCallSearch:
-    """`rest` is the text with all that is accounted for blanked, and `read` the calls that were read in it."""
+    """Searches one text for calls that were not read.
+
+    `rest` is the text with all that is accounted for blanked, and `read` the calls that were read in it.
+    """
 
     def __init__(self, rest: str, read: list[TextPiece], state: ParseState) -> None:
         self._rest = rest
@@ -238,7 +244,7 @@ class UnreadCallSearch:
         self._written: dict[Tool, set[str]] = {}
 
     def find(self, objects: Iterable[TextPiece]) -> list[TextPiece]:
-        """`objects` are the pieces of JSON that are no call in a known form."""
+        """Return the calls that are found. `objects` are the pieces of JSON that are no call in a known form."""
         found, blocks, texts = [], [], list[str]()
         for start, end, value in self._values(objects):
             drafts, is_answer = self._plan(value) if self._rest[start] != "{" else Plan([])
@@ -278,7 +284,7 @@ class UnreadCallSearch:
         return names
 
     def _nameless(self) -> list[TextPiece]:
-        """A call's marker beside some tool's arguments, where the name is lost."""
+        """Find a call whose name is lost, by a call's marker beside some tool's arguments."""
         start = None if self._drafts else _MARKER_START.search(self._rest)
         marker = _MARKER.match(self._rest, start.start()) if start else None
         around = self._rest[max(marker.start() - REACH, 0) : marker.end() + REACH] if marker else ""
@@ -324,7 +330,10 @@ class UnreadCallSearch:
         return [piece for piece in pieces if not seen.issuperset(draft.identity(copier) for draft in piece.drafts)]
 
     def _loose(self, text: str, reported: set[str]) -> Iterator[TextPiece]:
-        """Each has no width, so that the text around it stays as it is."""
+        """Yield a blocked call for each name that stands in one.
+
+        Each has no width, so that the text around it stays as it is.
+        """
         names = self._names if text == self._rest else self._names_in(text)
         has_marker = bool(names) and not self._drafts and _MARKER_START.search(text) is not None
         text_end = len(text.rstrip())
@@ -343,7 +352,10 @@ class UnreadCallSearch:
                 yield TextPiece("call", position, position, [draft])
 
     def _may_be_another(self, name: NameInText, text: str) -> bool:
-        """Beside calls, a name without arguments mostly explains them, or plans what comes later."""
+        """Whether a name without arguments may be one more call.
+
+        Beside calls, a name without arguments mostly explains them, or plans what comes later.
+        """
         tool, runs_on = name.named.tool, text[name.end : name.end + 1]
         is_whole = tool not in self._called and (not tool.input.required or runs_on in ("[", ">"))
         return not self._drafts or is_whole or runs_on.isalpha()

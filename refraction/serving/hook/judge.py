@@ -129,7 +129,7 @@ def _caller(event: HookEvent) -> Caller:
 
 def _history(turns: list[Turn], messages: list[Json], catalog: Catalog, policy: Policy) -> History:
     history = History(turns, catalog, messages, policy=policy)
-    history.mend = lambda name, arguments: None  # each call ran as it was written
+    history.repair = lambda name, arguments: None  # each call ran as it was written
     return history
 
 

@@ -121,7 +121,7 @@ class CallJudge:
         result = _result_in(response)
         internals.tracking.settle(call, result, internals.reserved.get(call.step))
         # A host may well repeat a valid call until the server is ready for it.
-        if result.is_amiss and not is_timeout(result.error) and internals.tracking.state:
+        if result.looks_failed and not is_timeout(result.error) and internals.tracking.state:
             internals.tracking.state.end_turn()
         if is_postponed := bool(internals.approving.used) and _wants_input(response):
             internals.approving.give_back()
