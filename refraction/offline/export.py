@@ -14,7 +14,7 @@ from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
 from refraction.model.calls import Step
 from refraction.model.memory import as_text
-from refraction.model.values import Json
+from refraction.model.values import Json, grouped
 from refraction.offline.jobs import LogJob, Tally, count_unchecked
 from refraction.offline.logs.rows import LogRow
 from refraction.offline.metrics import canonical_calls, same_calls
@@ -44,8 +44,8 @@ class Export(LogJob):
         if (replay := self.replayer(row)) is None:
             return
         count_unchecked(replay.trace, tally)
-        judged = list(call_evidence(replay))
-        outcomes = [self._outcome(replay, turn, [one for one in judged if one.turn is turn]) for turn in replay.turns]
+        judged = grouped((id(one.turn), one) for one in call_evidence(replay))
+        outcomes = [self._outcome(replay, turn, judged.get(id(turn), [])) for turn in replay.turns]
         taught = [turn for turn, outcome in zip(replay.turns, outcomes, strict=True) if outcome == "written"]
         tally.lines += [json.dumps(self._pair(replay, turn, taught)) for turn in taught]
         for outcome in outcomes:
