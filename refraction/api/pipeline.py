@@ -72,7 +72,7 @@ def input_issues(request: Request, flow: Flow) -> list[Issue]:
     if request.history:
         read_as_they_ran(request.history)
     issues = request.readable(find_issues(flow) + plan_issues(flow))
-    faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
+    faulty = {*request.parsed.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
     return issues + request.readable(review_issues(flow, faulty))
 
 

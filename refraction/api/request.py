@@ -55,14 +55,8 @@ class Request(Context):
         """Return the issues, less those of the steps that could not be read."""
         if not self.parsed.issues:
             return issues
-        unreadable = self.unreadable_steps()
+        unreadable = self.parsed.unreadable_steps()
         return [issue for issue in issues if issue.step not in unreadable]
-
-    def unreadable_steps(self) -> set[int]:
-        if not self.parsed.issues:
-            return set()
-        steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}
-        return set(range(len(self.parsed.steps))) if None in steps else {step for step in steps if step is not None}
 
 
 def make_request(

@@ -81,6 +81,11 @@ class Flow:
         return {use.source for index, uses in enumerate(self.uses) if not self.is_result(index) for use in uses}
 
     @cached_property
+    def readers(self) -> dict[object, list[Use]]:
+        """The references to each source. Those under None have a dangling label."""
+        return grouped((use.source, use) for uses in self.uses for use in uses)
+
+    @cached_property
     def is_batch(self) -> bool:
         """Whether these are a provider's parallel calls, none of which can read another."""
         return is_batch(self.steps, self.context.are_parallel)

@@ -38,7 +38,7 @@ def repair_calls(revision: Revision, flow: Flow, issues: list[Issue]) -> None:
     if not any_error(issues) and flow.context.links is None:
         return
     first_ids = revision.first.ask_ids if revision.first and revision.refused else None
-    space = propose(flow, issues, revision.unreadable)
+    space = propose(flow, issues, revision.parsed.unreadable_steps())
     if not space.task.decisions and not space.tools:
         return
     solution = solve(space.task, flow.policy, flow.context.engine)

@@ -65,12 +65,6 @@ class Revision:
             self.add(Fix([Change("parse", StepNumber(step), reason=reason)], (signal,), question, affects=affects))
 
     @property
-    def unreadable(self) -> set[int]:
-        """The steps that the parser could not read. They are left as they are."""
-        steps = {issue.step for issue in self.parsed.issues if issue.severity == "error"}
-        return set(range(len(self.written))) if None in steps else {step for step in steps if step is not None}
-
-    @property
     def flow(self) -> Flow:
         return self._current()[1]
 

@@ -130,7 +130,7 @@ class Scoring(LogJob):
 def _replies(written: str, replay: Replay) -> tuple[str, str, str]:
     """The reply that is scored at each stage. A reading that would not be acted on gains it nothing."""
     results = [turn.result for turn in replay.turns]
-    is_unread = any(live_request(result).unreadable_steps() for result in results)
+    is_unread = any(live_request(result).parsed.unreadable_steps() for result in results)
     if is_unread or (listed(written) and not any(result.edits for result in results)):
         return written, written, written
     is_doubted = any(

@@ -1,7 +1,6 @@
 """Turns a solution into choices, each with what the repair as a whole says of it."""
 
-from collections.abc import Collection, Hashable, Sequence
-from itertools import chain
+from collections.abc import Collection, Sequence
 
 from refraction.checker import Flow, Use
 from refraction.gate.signals import Signal, grade, is_certain
@@ -93,15 +92,12 @@ def _fill(space: Workspace, insertion: Insertion) -> None:
 
 def collapsing(flow: Flow, reads: Sequence[Read]) -> set[Use]:
     """Return the uses that come to read what another does: in one text (`$a.x$ - $a.x$`), or in two equal calls."""
-    changed = {read.use: read.output for read in reads}
-    paths = {use.path for use in changed}
-    groups: dict[Hashable, list[Use]] = {}
-    for use in chain.from_iterable(flow.uses):
-        if use.path in paths and (use.source is not None or use in changed):
-            output = changed.get(use) or (use.source, use.reference.keys)
-            groups.setdefault((flow.steps[use.step].name, use.path, output), []).append(use)
+    changed = {read.use: read.output for read in reads if read.use.reference.label}
+    alike = grouped(((flow.steps[use.step].name, use.path, output), use) for use, output in changed.items())
     found: set[Use] = set()
-    for uses in groups.values():
+    for (name, path, (source, keys)), uses in alike.items():
+        others = (use for use in flow.readers.get(source, ()) if use.path == path and use.reference.keys == keys)
+        uses += (use for use in others if use not in changed and flow.steps[use.step].name == name)
         if uses[1:] and len({use.reference[:2] for use in uses}) > 1:
             found.update(use for use in _kept_apart(flow, uses) if use in changed)
     return found

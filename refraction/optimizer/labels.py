@@ -5,7 +5,6 @@ same parameter elsewhere. A gap in the numbering points to a call that was left 
 """
 
 from collections.abc import Iterator
-from itertools import chain
 
 from refraction.catalog.shape import ValueShape
 from refraction.checker import Use
@@ -36,8 +35,8 @@ class Labels:
         self.flow = space.flow
         self.uses: dict[str, list[Use]] = {}
         """Of each dangling label."""
-        for use in chain.from_iterable(self.flow.uses):
-            if use.source is None and use not in self.flow.placeholders and use not in space.rewirings:
+        for use in self.flow.readers.get(None, ()):
+            if use not in self.flow.placeholders and use not in space.rewirings:
                 self.uses.setdefault(use.reference.label, []).append(use)
         self._readers = {label: {use.step for use in uses} for label, uses in self.uses.items()}
         self._decided: dict[str, list[Option]] = {}

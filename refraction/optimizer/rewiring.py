@@ -71,7 +71,7 @@ def _missing(plan: Connections) -> Iterator[tuple[Slot, StandIn]]:
 def _miscounted(plan: Connections) -> Iterator[tuple[Use, Slot]]:
     """Find the references to their own step, and a planner's numbers for a step that does not come before."""
     flow = plan.flow
-    for use in (use for uses in flow.uses for use in uses if use.source is None and use not in flow.placeholders):
+    for use in (use for use in flow.readers.get(None, ()) if use not in flow.placeholders):
         label, keys, *_ = use.reference
         is_own = label == flow.labels[use.step] and (plan.is_planners or not keys)
         # A later step that reads nothing may really be meant, and is then moved up.
@@ -123,8 +123,8 @@ def _for_reference(use: Use, slot: Slot, plan: Connections) -> list[Offer]:
 def _may_be_converted(use: Use, source: int, slot: Slot, plan: Connections) -> bool:
     """Whether the reference may be right after all: a text may hold a number, and nothing else reads that step."""
     given = plan.flow.shape(source).types_at(use.reference.keys) or CONTAINERS
-    others = (sources for step, sources in enumerate(plan.sources) if step != use.step)
-    return CONTAINERS.isdisjoint(given | slot.schema.types) and not any(source in sources for sources in others)
+    is_read_elsewhere = any(other.step != use.step for other in plan.flow.readers.get(source, ()))
+    return CONTAINERS.isdisjoint(given | slot.schema.types) and not is_read_elsewhere
 
 
 def _offers(

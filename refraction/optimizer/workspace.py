@@ -88,14 +88,10 @@ class Numbering:
         if self._counts[stem, number] > 1:
             return False
         before, after = self._labels[source - 1 : source], self._labels[source + 1 : source + 2]
-        if before == [(stem, number - 1)] or after == [(stem, number + 1)] or source in self._mentioned:
+        if before == [(stem, number - 1)] or after == [(stem, number + 1)] or source in self._flow.readers:
             return True
         # A step that uses the dangling label is not the one that should carry it.
         return any(split_label(use.reference.label) == dangling for use in self._flow.uses[source])
-
-    @cached_property
-    def _mentioned(self) -> set[int | str | None]:
-        return {use.source for uses in self._flow.uses for use in uses}
 
 
 class Workspace:

@@ -256,6 +256,11 @@ class Parsed:
     has_prose: bool = False
     """Whether they stand in a message's text that is more than calls, and so may be an answer that shows them."""
 
+    def unreadable_steps(self) -> set[int]:
+        """Return the steps that could not be read. They are neither checked nor repaired."""
+        steps = {issue.step for issue in self.issues if issue.severity == "error"}
+        return set(range(len(self.steps))) if None in steps else {step for step in steps if step is not None}
+
 
 def is_batch(steps: Sequence[Step], are_parallel: bool) -> bool:
     """Whether nobody runs these in order, so that none can read another. Ids without labels show that too."""

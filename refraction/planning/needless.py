@@ -8,7 +8,7 @@ from refraction.model.goals import Goal
 from refraction.model.memory import as_data, has_value
 from refraction.model.names import fold
 from refraction.model.references import is_label
-from refraction.model.values import canonical, get_at, grouped, with_value
+from refraction.model.values import canonical, get_at, with_value
 from refraction.optimizer.keys import is_specific
 from refraction.optimizer.moves import Output
 from refraction.optimizer.solving import solve
@@ -27,11 +27,6 @@ class Remembered(NamedTuple):
     reads: dict[Use, Output]
     by_label: bool
     """Whether the memory has the step's own label, and not just a key of the same name."""
-
-
-def readers(flow: Flow) -> dict[int, list[Use]]:
-    """Return the references that read each step."""
-    return grouped((use.source, use) for uses in flow.uses for use in uses if isinstance(use.source, int))
 
 
 def meanings(flow: Flow, index: int, same: dict[int, int]) -> dict[str, str]:
@@ -72,13 +67,12 @@ def remembered(flow: Flow) -> Iterator[Remembered]:
         return
     wanted = {step for goal in flow.context.goals if not met_before(goal, flow) for step in steps_meeting(goal, flow)}
     wanted.update(wait.after for wait in waits(flow) if wait.after is not None)
-    read = readers(flow)
     for index, label in enumerate(flow.labels):
         if may_have_effects(flow, index):
             return
         if index in wanted or not only_reads(flow, index):
             continue
-        uses = read.get(index, [])
+        uses = flow.readers.get(index, [])
         if label and label in flow.memory and flow.definitions[label] == [index]:
             reads = {use: Output(label, use.reference.keys) for use in uses}
             if _is_about(flow, index, label) and all(_serves(flow, use, output) for use, output in reads.items()):

@@ -22,7 +22,7 @@ from refraction.optimizer.moves import Output
 from refraction.optimizer.solving import solve
 from refraction.optimizer.task import Decision, Option, Pair, Task
 from refraction.optimizer.values import mend
-from refraction.planning.needless import meanings, readers
+from refraction.planning.needless import meanings
 
 _OPEN_GROUPS = 8
 _MAX_TRIES = 50
@@ -100,7 +100,7 @@ def groups(flow: Flow, tries: Mapping[int, Try]) -> Iterator[Group]:
 
     Two join only if nothing with effects is between them, and nothing has read the first.
     """
-    read_by = {step: {use.step for use in uses} for step, uses in readers(flow).items()}
+    read_by = {step: {use.step for use in uses} for step, uses in flow.readers.items() if isinstance(step, int)}
     first_reader = {step: min(steps) for step, steps in read_by.items()}
     found: list[Group] = []
     waiting: dict[Tool, list[Group]] = {}

@@ -220,12 +220,12 @@ def _pinned(revision: Revision, cleared: Clearance) -> set[int]:
     """Return the steps that must not be merged: their reading is in doubt, or their label is read before it is set."""
     flow = revision.flow
     misread = {confirm.step for confirm in cleared.confirms if cleared.edits[confirm.edit or 0].kind == "parse"}
-    early = {use.reference.label for uses in flow.uses for use in uses if use.source is None}
+    early = {use.reference.label for use in flow.readers.get(None, ())}
     return {place for place, number in enumerate(revision.numbers) if number in misread or flow.labels[place] in early}
 
 
 def _redirected(revision: Revision, same: Mapping[int, int]) -> dict[Use, Output]:
-    read = needless.readers(revision.flow) if same else {}
+    read = revision.flow.readers if same else {}
     return {use: Output(first, use.reference.keys) for place, first in same.items() for use in read.get(place, ())}
 
 
@@ -242,7 +242,7 @@ def _drop(revision: Revision, drops: Mapping[int, _Drop], reads: Mapping[Use, Ou
     rewired = revision.rewiring(labels, references, "the step that was read is dropped", drops)
     revision.add(Fix(rewired, (Signal.AS_WRITTEN,), ""))
     by_place = {(change.step, change.path): change for change in rewired}
-    sources = needless.readers(flow)
+    sources = flow.readers
     for place, (signal, reason, question, holder, cost) in drops.items():
         written, cost = flow.steps[place].model_dump(mode="json"), cost + weigh(policy.costs.drop, share(signal))
         uses = [(numbers[use.step], use.path) for use in sources.get(place, ()) if use in reads]

@@ -135,7 +135,7 @@ def unedited(result: Result, request: Request) -> Result:
     """Apply `validate`: a call runs only if it was right as it was read."""
     if result.status == "valid":
         return result
-    faulty: set[int | None] = {*request.unreadable_steps()}
+    faulty: set[int | None] = {*request.parsed.unreadable_steps()}
     faulty |= {issue.step for issue in result.issues if issue.severity == "error"}
     faulty |= {call.step for call in result.calls if not call.runnable}
     reread = {edit.step for edit in result.edits if edit.kind == "parse"}
