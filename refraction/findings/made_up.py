@@ -177,8 +177,11 @@ class MadeUp(ValueFinder):
         def extend(earlier: list[tuple[PastCall, str]], start: int) -> list[tuple[PastCall, str]]:
             return earlier + [(call, _escaped(call.args)) for call in history.calls_from(start)]
 
-        calls = history.fold("arguments", [], extend) if history.calls else []  # `calls` hands out late results
-        return calls + [(call, _escaped(call.args)) for call in history.known]
+        if not history.calls:  # this also gives each late result to its call
+            return []
+        return history.fold("arguments", list[tuple[PastCall, str]](), extend) + [
+            (call, _escaped(call.args)) for call in history.known
+        ]
 
     @cached_property
     def _since_user(self) -> set[PastCall]:

@@ -180,7 +180,7 @@ class History:
         def extend(earlier: list[T], start: int) -> list[T]:
             return [*earlier, *[event for event in self.events[start:] if type(event) is kind]]
 
-        return self.fold(kind, [], extend)
+        return self.fold(kind.__name__, [], extend)
 
     def any_event(self, test: Callable[[Event], bool]) -> bool:
         """Whether an event passes a test, which must be the same function at each turn."""

@@ -246,7 +246,10 @@ class Tracer:
         yield from (Place(kind, source, field, call, is_echo) for kind, field in found)
 
     def _scan(self, value: str) -> tuple[str, int] | None:
-        return self._history.fold(("copy", value), None, lambda old, start: self._scan_from(start, value) or old)
+        def extend(earlier: tuple[str, int] | None, start: int) -> tuple[str, int] | None:
+            return self._scan_from(start, value) or earlier
+
+        return self._history.fold(("copy", value), None, extend)
 
     def _scan_from(self, start: int, value: str) -> tuple[str, int] | None:
         for event in islice(reversed(self._history.events), len(self._history.events) - start):

@@ -145,7 +145,8 @@ def _copied_from(value: Json, origins: list[Place]) -> Iterator[tuple[Returned, 
     """
     if len(str(value)) < _MIN_DISTINCTIVE:
         return
-    for origin in sorted(origins, key=lambda one: (-one.source.place, len(one.origin.key))):
+    order = {origin.source: number for number, origin in enumerate(origins)}
+    for origin in sorted(origins, key=lambda one: (-order[one.source], len(one.origin.key))):
         if origin.kind == "field" and not origin.is_echo and (result := origin.source.result):
             keys = tuple(key for key in origin.origin.key if isinstance(key, str))
             with suppress(UnresolvedError):

@@ -175,7 +175,9 @@ def in_log(
         def extend(earlier: list[PastCall], start: int) -> list[PastCall]:
             return earlier + of_key(history.calls_from(start))
 
-        calls = history.fold(("key", rule.per, key, canonical(context)), [], extend) + of_key(history.known)
+        calls = history.fold(("key", rule.per, key, canonical(context)), list[PastCall](), extend) + of_key(
+            history.known
+        )
     return calls if start is None else [call for call in calls if call.time is None or call.time >= start]
 
 
