@@ -8,12 +8,14 @@ import hashlib
 import os
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 from refraction.history.calls import PastCall, Returned
+from refraction.history.history import History
 from refraction.model.lazy import cached_property
 from refraction.model.values import Json, canonical, grouped, printable
 
@@ -77,26 +79,38 @@ class MessageCall(NamedTuple):
         return self.call.returned is not None and self.call.returned.mark != "running"
 
 
-class Fingerprints:
-    """Remembers the fingerprints of the calls in a conversation's latest messages. It holds none of their values."""
+class MessageCalls(NamedTuple):
+    """The calls of some messages that may have reached their tools, oldest first."""
 
-    def __init__(self) -> None:
-        self._by_hash: dict[int, str] = {}
+    calls: list[MessageCall]
+    counts: Counter[str]
+    """How many of them have each fingerprint."""
+    unanswered: list[PastCall]
 
-    def of(self, calls: Iterable[PastCall], conversation: str, *, with_ids: bool) -> list[MessageCall]:
-        """Give a fingerprint and an ordinal to each call that may have reached its tool."""
-        known, latest, found = self._by_hash, {}, []
-        before: dict[str, int] = {}
-        for call in calls:
-            if not call.was_blocked:
-                call_id = call.id if with_ids else None
-                key = hash((conversation, call_id, call.tool, repr(call.args)))
-                fingerprint = known.get(key) or fingerprint_of(conversation, call_id, call.tool, call.args)
-                latest[key], ordinal = fingerprint, before.get(fingerprint, 0)
-                before[fingerprint] = ordinal + 1
-                found.append(MessageCall(call, fingerprint, ordinal))
-        self._by_hash = latest
-        return found
+
+def message_calls(history: History, reads: Callable[[str], bool], conversation: str, *, with_ids: bool) -> MessageCalls:
+    """Fingerprint a history's calls to the tools that are read. A later turn only adds its new calls to these."""
+    empty = MessageCalls([], Counter(), [])
+
+    def extended(earlier: MessageCalls, more: Iterable[PastCall]) -> MessageCalls:
+        calls, counts, unanswered = [*earlier.calls], earlier.counts.copy(), [*earlier.unanswered]
+        for call in more:
+            if reads(call.tool) and not call.was_blocked:
+                fingerprint = fingerprint_of(conversation, call.id if with_ids else None, call.tool, call.args)
+                calls.append(one := MessageCall(call, fingerprint, counts[fingerprint]))
+                counts[fingerprint] += 1
+                unanswered += () if one.has_ended else (call,)
+        return MessageCalls(calls, counts, unanswered)
+
+    def extend(earlier: MessageCalls, start: int) -> MessageCalls:
+        if any(call.was_blocked for call in earlier.unanswered):  # a late refusal changes the ordinals after it
+            earlier, start = empty, 0
+        return extended(earlier, history.calls_from(start))
+
+    if not history.calls:  # reading them gives each late result to its call
+        return empty
+    found = history.fold((message_calls, reads, conversation, with_ids), empty, extend)
+    return extended(found, history.known) if history.known else found
 
 
 class LedgerScope(NamedTuple):
@@ -153,13 +167,14 @@ class CallLog:
 
     def merge(self, shown: Iterable[MessageCall], track: Callable[[MessageCall], TrackedCall]) -> None:
         """Settle the reserved calls that the messages show to have ended, and add the calls that this log lacks."""
-        known = grouped(((call.fingerprint, call.ordinal), call) for call in self.calls)
+        known = {(call.fingerprint, call.ordinal) for call in self.calls}
+        waiting = {call.fingerprint for call in self.calls if call.returned is None}
+        alike = grouped(((call.fingerprint, call.ordinal), call) for call in self.calls if call.fingerprint in waiting)
         for one in shown:
-            twins = known.get((one.fingerprint, one.ordinal))
-            if twins is None:
+            if (key := (one.fingerprint, one.ordinal)) not in known:
                 if self.wants(one):
                     self.add(track(one))
-            elif any(twin.is_open for twin in twins) and (result := track(one).returned):
+            elif (twins := alike.get(key)) and (result := track(one).returned):
                 # Ids come again in other conversations, and ordinals after a summary.
                 twins = [twin for twin in twins if one.position and twin.position == one.position] or twins
                 live = twins if result.outcome == "not_run" else _unreleased(twins)

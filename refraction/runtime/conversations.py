@@ -12,7 +12,7 @@ from refraction.errors import OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned
 from refraction.history.history import Event, known_calls, read_events
-from refraction.history.tracked import Fingerprints, TrackedCall
+from refraction.history.tracked import TrackedCall
 from refraction.messages.conversations import Reply
 from refraction.model.calls import Step
 from refraction.model.memory import Memory
@@ -170,7 +170,6 @@ class Conversation:
         """Whether messages have shown it from its start."""
         self.reader = MessageReader()
         """It holds the messages, so it is dropped when the turn ends."""
-        self.fingerprints = Fingerprints()
         self.version = 0
         """It changes whenever `calls` do."""
         self.is_durable = True
@@ -298,7 +297,6 @@ class Conversation:
             calls = self.calls if self.is_durable else []
             self.calls = self._retention.lasting(calls, is_only_copy=self.is_only_copy)
             self._memory.clear()
-            self.fingerprints = Fingerprints()
             self.end_turn()
             return bool(self.calls) or (self.lacks_results and self.is_durable)
 

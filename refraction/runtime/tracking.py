@@ -22,14 +22,15 @@ from refraction.history.history import missing_calls
 from refraction.history.resuming import RecentHistories
 from refraction.history.tracked import (
     CallLog,
-    Fingerprints,
     LedgerScope,
     MessageCall,
+    MessageCalls,
     StoredPart,
     TrackedCall,
     address_of,
     digest,
     fingerprint_of,
+    message_calls,
 )
 from refraction.messages.conversations import Reply
 from refraction.messages.events import Prompt
@@ -276,7 +277,7 @@ class Tracking:
         if not (retention.has_timed_records and state and self.messages):
             return
         met = {(call.fingerprint, call.ordinal): call for call in state.calls[::-1]}
-        for call, fingerprint, ordinal, _ in self._in_messages():
+        for call, fingerprint, ordinal, _ in self._in_messages().calls:
             if call.time is None and (twin := met.get((fingerprint, ordinal))):
                 call.time, call.is_time_late = twin.time, twin.is_time_late
 
@@ -411,12 +412,14 @@ class Tracking:
         The key None is for the log in the guard's memory.
         """
         state, ledger, messages = self.state, self.store.ledger, self.messages
-        asked, shown = [*asked], self._in_messages()
-        shown = [one for one in shown if one.has_ended] if self.caller.is_hook else shown
-        times = Counter(map(attrgetter("fingerprint"), shown))
+        asked, (shown, counts, _) = [*asked], self._in_messages()
+        if self.caller.is_hook:
+            shown = [one for one in shown if one.has_ended]
+            counts = Counter(one.fingerprint for one in shown)
+        twins: Counter[str] = Counter()
         for call in asked:
-            call.ordinal = times[call.fingerprint]
-            times[call.fingerprint] += bool(messages)
+            call.ordinal = counts[call.fingerprint] + twins[call.fingerprint]
+            twins[call.fingerprint] += bool(messages)
         are_whole, track = cache(self._are_messages_whole), self._tracker()
         logs: dict[LedgerScope | None, CallLog] = {None: self._log_in_memory()}
         scopes = self._to_lock(asked, also, are_whole) if ledger and with_ledger else []
@@ -468,21 +471,19 @@ class Tracking:
                 scopes |= {scope for rule in limits for scope in self.scoping.scope_of(rule, {})}
         return [*filter(None, scopes)]
 
-    def _in_messages(self) -> list[MessageCall]:
-        """Return the calls of the messages that the policy reads."""
+    def _in_messages(self) -> MessageCalls:
+        """Return the calls of the messages that the policy reads. Those of the newest reply have their position."""
         if self.messages is None:
-            return []
-        reads, fingerprints = (
-            cache(self.store.retention.reads),
-            self.state.fingerprints if self.state else Fingerprints(),
-        )
-        calls = (call for call in self.messages.calls if reads(call.tool))
-        shown = fingerprints.of(calls, self.scoping.name, with_ids=self.caller.keeps_ids)
+            return MessageCalls([], Counter(), [])
+        reads, with_ids = self.store.retention.reads, self.caller.keeps_ids
+        found = message_calls(self.messages, reads, self.scoping.name, with_ids=with_ids)
         place, newest = self._newest()
-        if newest and not self.caller.reply:
-            position, own = self._position(place), {*newest}
-            shown = [one._replace(position=position) if one.call in own else one for one in shown]
-        return shown
+        if self.caller.reply or not newest:
+            return found
+        position, own = self._position(place), {*newest}
+        start = max(0, len(found.calls) - len(newest) - len(self.messages.known))
+        latest = [one._replace(position=position) if one.call in own else one for one in found.calls[start:]]
+        return found._replace(calls=found.calls[:start] + latest)
 
     def _tracker(self) -> Callable[[MessageCall], TrackedCall]:
         """Return a function that makes the tracked form of a call. It makes each once, so all logs get one token."""
