@@ -72,15 +72,15 @@ def input_issues(request: Request, flow: Flow) -> list[Issue]:
     if request.history:
         read_as_they_ran(request.history)
     issues = request.readable(find_issues(flow) + plan_issues(flow))
-    faulty = {*request.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
+    faulty = {*request.parsed.unreadable_steps(), *(issue.step for issue in issues if issue.severity == "error")}
     return issues + request.readable(review_issues(flow, faulty))
 
 
 def read_as_they_ran(history: History) -> None:
     """Make rules count each past call as it was repaired, since the history holds it as the model wrote it."""
     policy = history.policy
-    if history.mend is None and (policy.rules or policy.ordering or policy.checks):
-        history.mend = partial(_mended, history.catalog, policy)
+    if history.repair is None and (policy.rules or policy.ordering or policy.checks):
+        history.repair = partial(_mended, history.catalog, policy)
 
 
 def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Json]) -> tuple[str, Json] | None:

@@ -11,9 +11,10 @@ from refraction.gate.harm import may_act
 from refraction.history import PastCall
 from refraction.history.history import is_partial
 from refraction.history.identifiers import Value, identifier_in, is_new, values_of
-from refraction.history.origins import Place, whereabouts
-from refraction.history.spelling import Sought, pattern, plain, split_prefix, squeezed, tokens
+from refraction.history.origins import Place, describe_place
+from refraction.history.spelling import ValueMatcher, pattern, plain, split_prefix, squeezed, tokens
 from refraction.model.lazy import cached_property, lazy_pattern
+from refraction.model.lexicon import word_set
 from refraction.model.names import stems
 from refraction.model.values import show_value
 
@@ -27,6 +28,7 @@ _SEGMENTS = lazy_pattern(r"[/:|#]|%2F|(?<=[^\W\d])\.(?!.*@)")
 _OFFERS = lazy_pattern(r"\b(?:is|use|defaults?(?: to)?)\W{1,3}\Z", re.IGNORECASE)
 _EXPLAINS = lazy_pattern(r"\W? ?(?:for\b|means\b|=|\(\w)")
 """In a description, `_OFFERS` stands before a value that is meant to be used, and `_EXPLAINS` after one."""
+_REGISTRIES = word_set("cve cwe ghsa rfc doi arxiv pmid pubmed isbn issn imdb wikidata model")
 _LOCAL_DIGITS = 8
 _escaped = json.JSONEncoder(ensure_ascii=False).encode
 _OPEN = Schema({"additionalProperties": True})
@@ -59,18 +61,22 @@ class MadeUp(ValueFinder):
             return Finding("example-id", fact, _NEXT, blocks, one.path, one.value)
         fact, hint = f"{about(one)}, and nothing in the conversation gave that id.", ""
         if (nearest := self._tracer.nearest(text)) and (places := self._given(nearest)):
-            hint = f"The nearest is {show_value(nearest)}, from {whereabouts(places[-1])}, which may be another. "
+            hint = f"The nearest is {show_value(nearest)}, from {describe_place(places[-1])}, which may be another. "
         return Finding("unseen-id", fact, hint + _NEXT, blocks, one.path, one.value, nearest)
 
     def _given(self, text: str) -> list[Place]:
         return [place for place in self._tracer.places(text) if place.is_given and place.kind != "shown"]
 
     def _was_shown(self, text: str) -> bool:
-        """Many apps keep only the texts of older turns, so all count until the first result. Then questions do."""
-        sources, sought = self._tracer.sources, Sought(text)
+        """Whether the model's own earlier text vouches for the id.
+
+        Many apps keep only the texts of older turns, so every text before the first result does. After that, only a
+        question that the user answered does.
+        """
+        sources, matcher = self._tracer.sources, ValueMatcher(text)
         for shown in (place.source for place in self._tracer.places(text) if place.kind == "shown"):
             asked = "\n".join(line for line in shown.text.split("\n") if "?" in line)
-            if not any(one.result for one in sources[: sources.index(shown)]) or sought.is_in(asked, plain(asked)):
+            if not any(one.result for one in sources[: sources.index(shown)]) or matcher.is_in(asked, plain(asked)):
                 return True
         return False
 
@@ -121,7 +127,7 @@ class MadeUp(ValueFinder):
         beside = rf"(?:#|\b(?:{'|'.join(map(re.escape, nouns))})s?\W(?:\W|\d|and\b|or\b|is\b){{0,40}}?)"
         found = re.compile(rf"{beside}(?<!\w){re.escape(core)}(?!\w)")  # `#7`, `tasks 3 and 7`
         sources = {it for it in self._tracer.sources_with(squeezed(core)) if it.kind != "shown"}
-        return any(found.search(it.plain) for it in sources if not (it.result and it.result.is_amiss))
+        return any(found.search(it.plain) for it in sources if not (it.result and it.result.looks_failed))
 
     def _has_worked(self, text: str, tool: Tool, *, is_example: bool) -> bool:
         """Whether an earlier call that succeeded made this thing, or vouches for it.
@@ -142,11 +148,18 @@ class MadeUp(ValueFinder):
         return False
 
     def _may_be_known(self, text: str, one: Value, tool: Tool) -> bool:
-        """An ordinal ("the second floor"), an item of the model's own list, or a word such as `INBOX` or `bitcoin`."""
+        """Whether the model may know the id without being told.
+
+        It may know an ordinal ("the second floor"), an item of its own list, a word such as `INBOX` or `bitcoin`, and
+        an entry of a public registry. To read a wrong entry does no harm, and shows the mistake.
+        """
         is_item = len(one.path) > 2 and (one.name == "id" or "_" in text) and sum(map(str.isdigit, text)) < 4
         is_first_look = text.isalpha() and not may_act(tool, self._flow.policy) and not self._history.calls
         is_constant = text.isupper() and text.replace("_", "").isalpha() and isinstance(one.path[-1], int)
-        return len(text) == 1 or is_item or is_first_look or is_constant
+        is_public = not may_act(tool, self._flow.policy) and not _REGISTRIES.isdisjoint(
+            (*stems(one.name), *stems(text)[:1])
+        )
+        return len(text) == 1 or is_item or is_first_look or is_constant or is_public
 
     def _uses_of(self, text: str) -> Iterator[tuple[PastCall, Value]]:
         """The values of successful calls that are this text, or have it as a word."""
@@ -181,7 +194,7 @@ def _words(text: str) -> list[str]:
 
 
 def _role_in_descriptions(text: str, one: Value, tool: Tool) -> Literal["example", "offered"] | None:
-    """None if no description has it. One offers a word such as `inbox`, and a value that it explains."""
+    """Say whether a description gives the value as an example or offers it for use, or None if none has it."""
     if one.value in (*one.schema.node.get("examples", ()), one.schema.node.get("example")):
         return "example"
     for description in (one.described, tool.description):

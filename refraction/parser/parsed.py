@@ -52,7 +52,7 @@ class CallPlace(NamedTuple):
 
     @property
     def slot(self) -> tuple[Path, tuple[int, int]]:
-        """Calls that were nested or packed together share one."""
+        """Where the call stands in the input. Calls that were nested or packed together share one."""
         return self.path, self.span
 
     @property
@@ -61,7 +61,7 @@ class CallPlace(NamedTuple):
 
     @property
     def message_path(self) -> Path:
-        """To the message whose text or list holds the call."""
+        """The path to the message whose text or list holds the call."""
         return self.message if self.host else self.path[:-2]
 
 
@@ -103,7 +103,7 @@ class SourceMap(NamedTuple):
 
 
 def snapshot_of(source: Any) -> bytes | UnpicklableInput | str:
-    """Pickling is the cheapest deep copy that keeps an SDK's types."""
+    """Copy the input. Pickling is the cheapest deep copy that keeps an SDK's types."""
     if type(source) is str:
         return source
     try:
@@ -255,6 +255,11 @@ class Parsed:
     """Whether the steps are a provider's own calls, which its client runs side by side."""
     has_prose: bool = False
     """Whether they stand in a message's text that is more than calls, and so may be an answer that shows them."""
+
+    def unreadable_steps(self) -> set[int]:
+        """Return the steps that could not be read. They are neither checked nor repaired."""
+        steps = {issue.step for issue in self.issues if issue.severity == "error"}
+        return set(range(len(self.steps))) if None in steps else {step for step in steps if step is not None}
 
 
 def is_batch(steps: Sequence[Step], are_parallel: bool) -> bool:
