@@ -9,7 +9,7 @@ import pytest
 from refraction import Guard, OptionError, Policy, ToolPolicy, execute, refract
 from refraction.history.calls import raised, returned
 from tests.history.shop import SHOP, codes, did, reply, ruled, says, user
-from tests.history.test_enforcing import AT_MOST
+from tests.rules.test_enforcing import AT_MOST
 
 ASK = user("Refund A-1001.")
 CAPPED = Policy(rules=[AT_MOST])
