@@ -60,9 +60,14 @@ class Retention:
         """Whether the policy reads earlier calls to this tool."""
         return tool in self._firsts or tool in self._of_records or self.reserves(tool)
 
-    def keeps_in_memory(self, tool: str, *, is_only_copy: bool) -> bool:
-        """Whether a conversation needs this tool's calls once they have ended. A ledger has those of other limits."""
-        return tool in self._firsts or tool in self._of_records or self._lasts(tool, is_only_copy)
+    def keeps_in_memory(self, tool: str, kept: Iterable[TrackedCall], *, is_only_copy: bool) -> bool:
+        """Whether a conversation that has these calls needs further ended ones of this tool.
+
+        An ordering needs only one success, and a ledger has the calls of the limits that it serves.
+        """
+        if tool in self._of_records or self._lasts(tool, is_only_copy):
+            return True
+        return tool in self._firsts and not any(call.tool == tool and call.succeeded for call in kept)
 
     def kept_result(self, call: PastCall, result: Returned, *, is_traced: bool = False) -> Returned:
         """Copy a result with its outcome fixed. The copy has the value only if something reads it."""

@@ -445,8 +445,8 @@ class Tracking:
     def _log_in_memory(self) -> CallLog:
         state = self.state
         is_only_copy = state.is_only_copy if state else self.scoping.own_scope is None
-        keeps = cache(partial(self.store.retention.keeps_in_memory, is_only_copy=is_only_copy))
         log = CallLog([*state.calls], state.is_whole) if state else CallLog()
+        keeps = cache(partial(self.store.retention.keeps_in_memory, kept=log.calls, is_only_copy=is_only_copy))
         log.wants = lambda one: keeps(one.call.tool) or not one.has_ended
         return log
 

@@ -27,6 +27,7 @@ from tests.integrations.harness import Play, Said, in_langgraph
 from tests.runtime.ledger.bank import (
     HELLO,
     OVER,
+    POLICY,
     REFUSAL,
     SUMMARY,
     TOOLS,
@@ -653,8 +654,9 @@ def test_an_edit_of_an_old_message_is_counted():
     assert not allowed(guard, 10, name="tip", messages=messages, conversation="chat")
 
 
-def test_a_call_in_the_messages_is_digested_and_stored_only_once(file_url, monkeypatch):
-    guard, messages, made = guard_at(file_url), [HELLO], []
+@pytest.mark.parametrize("policy", [POLICY, Policy(ordering=[("pay", "tip")])], ids=["limit", "ordering"])
+def test_a_call_in_the_messages_is_digested_and_stored_only_once(file_url, monkeypatch, policy):
+    guard, messages, made = guard_at(file_url, policy), [HELLO], []
     for _ in range(100):
         messages += [said := reply(1), result(said, "sent")]
     for _ in range(2):
