@@ -21,7 +21,7 @@ from refraction.optimizer.nl2flow.planner import Deadline, require_installed
 FORMAT_VERSION = 1
 
 
-class Gap(FrozenModel):
+class UnmetNeed(FrozenModel):
     """Something that a call needs, and that nothing before it provides."""
 
     step: int | None
@@ -34,7 +34,7 @@ class Verification(FrozenModel):
 
     format_version: int = FORMAT_VERSION
     sound: bool
-    gaps: list[Gap]
+    gaps: list[UnmetNeed]
     assumed: list[str]
     """The ids of the open questions. The verdict holds once they are answered."""
 
@@ -117,11 +117,11 @@ class _DataFlow:
     def links(self) -> Sequence[StepItems]:
         return [StepItems([need.item for need in turn.needs], turn.gives) for turn in self.turns]
 
-    def gaps(self) -> list[Gap]:
-        known, gaps = set(self.known), list[Gap]()
+    def gaps(self) -> list[UnmetNeed]:
+        known, gaps = set(self.known), list[UnmetNeed]()
         for turn in self.turns:
             lacking = (need for need in turn.needs if need.item not in known)
-            gaps += (Gap(step=turn.step, path=need.path, message=need.lack) for need in lacking)
+            gaps += (UnmetNeed(step=turn.step, path=need.path, message=need.lack) for need in lacking)
             known.update(turn.gives)
         return gaps
 
