@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from refraction.api.request import Request, make_request
 from refraction.catalog import Catalog
@@ -14,6 +15,7 @@ from refraction.history import History
 from refraction.model.calls import Call, Status, as_call
 from refraction.model.edits import Edit, replay
 from refraction.model.issues import UNMET_GOAL, Issue, any_error
+from refraction.model.lazy import lazy_module
 from refraction.model.policy import Policy
 from refraction.model.questions import Question, confirm_answers
 from refraction.model.statuses import decide
@@ -22,6 +24,11 @@ from refraction.planning.goals import goal_issues
 from refraction.planning.ordering import ordering_issues
 from refraction.rules.approvals import Approvals
 from refraction.rules.review import needs_review, review_issues
+
+if TYPE_CHECKING:
+    from refraction.differ import editor
+else:
+    editor = lazy_module("refraction.differ.editor")  # valid input never needs it
 
 _CODE = attrgetter("code")
 _ALONE = {"rules": (), "records": {}, "ordering": (), "checks": (), "references": False, "insert_calls": False}
@@ -64,7 +71,8 @@ def verdict_of(request: Request) -> Verdict:
 def needs_revision(request: Request, issues: list[Issue]) -> bool:
     """Whether anything calls for edits. If nothing does, the calls come back as they were written."""
     parsed = request.parsed
-    return bool(parsed.notes or parsed.issues or request.tidying or request.judged_again or any_error(issues))
+    is_faulty = parsed.notes or parsed.issues or (issues and any_error(issues))
+    return bool(is_faulty or request.tidying or request.judged_again)
 
 
 def input_issues(request: Request, flow: Flow) -> list[Issue]:
@@ -109,9 +117,7 @@ def revise(request: Request, flow: Flow, issues: list[Issue]) -> Revision:
         if not PLAN_CODES.isdisjoint(codes):
             issues = [issue for issue in issues if issue.code not in PLAN_CODES]
         if any_error(issues) or request.links is not None:
-            from refraction.differ.editor import repair_calls
-
-            repair_calls(revision, flow, issues)
+            editor.repair_calls(revision, flow, issues)
     if request.tidying in ("shorten", "replan"):
         from refraction.planning.tidying import shorten
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from itertools import count
 from typing import TYPE_CHECKING
 
+from refraction.catalog import Tool
 from refraction.checker import Context, Flow, Use
 from refraction.gate.decision import Clearance, Fix, clear
 from refraction.gate.signals import Signal
@@ -97,7 +98,7 @@ class Revision:
     def cleared(self) -> Clearance:
         """Put the fixes so far through the gate."""
         changes, fixes, catalog = self.changes, self.fixes, self.context.catalog
-        tools = {StepNumber(number): catalog.get(step.name) for number, step in enumerate(self.written)}
+        tools: dict[int, Tool | None] = {number: catalog.get(step.name) for number, step in enumerate(self.written)}
         for change in changes:
             if change.kind == "rename_tool":
                 tools[change.step] = catalog.get(change.after)

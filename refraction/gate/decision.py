@@ -99,7 +99,7 @@ class Clearance:
 def clear(
     changes: Sequence[Change],
     fixes: Sequence[Fix],
-    tools: Mapping[StepNumber, Tool | None],
+    tools: Mapping[int, Tool | None],
     policy: Policy,
     answers: Mapping[str, bool],
 ) -> Clearance:
@@ -145,7 +145,7 @@ def clear(
     return cleared
 
 
-def _most_harmful(fix: Fix, tools: Mapping[StepNumber, Tool | None], policy: Policy) -> tuple[Harm, str]:
+def _most_harmful(fix: Fix, tools: Mapping[int, Tool | None], policy: Policy) -> tuple[Harm, str]:
     """Return the harm and the name of the worst tool whose call the fix changes."""
     worst = Harm.NONE, ""
     for step in [change.step for change in fix.edits] if fix.affects is None else fix.affects:

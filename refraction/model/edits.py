@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NewType, TypeAlias
+from typing import Literal, NewType, TypeAlias, cast
 
 from refraction.model.base import FrozenModel, fast_constructor
 from refraction.model.calls import Step, new_step
@@ -79,7 +79,7 @@ class Change:
 
 def replay(steps: Sequence[Step], edits: Iterable[Edit | Change]) -> dict[StepNumber, Step]:
     """Apply edits to the input. Returns the steps by their numbers, in running order."""
-    edited = {StepNumber(number): step for number, step in enumerate(steps)}
+    edited = cast("dict[StepNumber, Step]", dict(enumerate(steps)))
     order = [*edited]
     for edit in edits:
         if edit.kind == "parse" or edit.step is None:

@@ -42,8 +42,9 @@ def decide(
         elif issue.severity == "error":
             found[issue.step] = _worse(found.get(issue.step, "valid"), status_for(issue))
 
-    of_all = found.get(None, "valid")
-    statuses = [_worse(call.status, _worse(of_all, found.get(call.step, "valid"))) for call in calls]
+    statuses = [_worse(call.status, found[call.step]) if call.step in found else call.status for call in calls]
+    if None in found:
+        statuses = [_worse(status, found[None]) for status in statuses]
     whole = max({at_best, *statuses, *found.values()}, key=_RANKS.__getitem__)
     if prerequisites and whole not in RUNNABLE and len(calls) > 1:
         for place, needed in enumerate(prerequisites()):

@@ -81,8 +81,9 @@ class Feeds:
         self.resolver = Resolver(space)
         self._takers: dict[Source, list[Option]] = {}
         """The options so far that would use up each unread source."""
-        self._settled: list[Feed] = []
-        """The current step's feeds that the model wrote well."""
+        self._step, self._doubtful = 0, list[Use]()
+        self._settled: list[Feed] | None = None
+        """The current step's feeds that the model wrote well, once they are needed."""
         self._open: list[list[tuple[Option, Feed]]] = []
         """The options of the current step's decisions so far."""
         self._inserted: dict[tuple[int, str, str], list[Option]] = {}
@@ -92,13 +93,7 @@ class Feeds:
 
         `fillers` are the options that give a stray argument to each parameter.
         """
-        sound = islice(filterfalse(set(doubtful).__contains__, self.flow.uses[step]), _MAX_SETTLED)
-        self._settled = [
-            Feed(self.space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
-            for use in sound
-            if use.source is not None
-        ]
-        self._open = []
+        self._step, self._doubtful, self._settled, self._open = step, doubtful, None, []
         for use in doubtful:
             self._propose_reference(use)
         if fillers is not None:
@@ -106,7 +101,7 @@ class Feeds:
 
     def _propose_reference(self, use: Use) -> None:
         space, offers = self.space, self.resolver.sources(use)
-        is_rewired = offers is space.rewirings.get(use)
+        is_rewired = bool(space.rewirings) and offers is space.rewirings.get(use)
         is_dangling = use.source is None and not is_rewired
         options = []
         for output, signals, cost, reason, needs, claims, _ in offers:
@@ -153,8 +148,8 @@ class Feeds:
                     option.needs += variant.needs
                     option.claims += slot
                     options.append(option)
-            supplies = [option for option in options if isinstance(option.move, Supply)]
-            self._weigh_roles([(o, Feed(name, o.move.value)) for o in supplies if isinstance(o.move.value, Output)])
+            if supplies := [option for option in options if isinstance(option.move, Supply)]:
+                self._weigh_roles([(o, Feed(name, o.move.value)) for o in supplies if isinstance(o.move.value, Output)])
             self.space.decide(decision_name(need), options)
 
     def _needs(self, step: int, tool: Tool | None) -> dict[str, Need]:
@@ -233,7 +228,15 @@ class Feeds:
                     yield tool, cost, min(fits, key=lambda fit: fit.cost).output.keys
 
     def _clash(self, feed: Feed) -> int:
-        return max([clash(other, feed) for other in self._settled], default=0)
+        """Rate how much speaks against a feed, beside those of the current step that the model wrote well."""
+        if self._settled is None:
+            sound = islice(filterfalse(set(self._doubtful).__contains__, self.flow.uses[self._step]), _MAX_SETTLED)
+            self._settled = [
+                Feed(self.space.parameter(use)[0], Output(use.source, use.reference.keys), use.reference.label)
+                for use in sound
+                if use.source is not None
+            ]
+        return max([clash(other, feed) for other in self._settled]) if self._settled else 0
 
     def _weigh_roles(self, options: list[tuple[Option, Feed]]) -> None:
         """Charge the options of one decision for their clashes with the step's other feeds."""
@@ -300,7 +303,7 @@ def suggestions(space: Workspace, need: Need) -> list[Output | Constant]:
     values = [*_literals(space, need), *schema.defaults, *schema.choices]
     values += examples if isinstance(examples, list) else ()
     distinct = {canonical(value): value for value in values if value is not None and schema.accepts(value)}
-    asked = text_stems(space.flow.context.query or "")
+    asked = text_stems(space.flow.context.query or "") if len(distinct) > 1 else frozenset()
 
     def mentioned(value: Json) -> bool:
         words = text_stems(str(value))

@@ -36,10 +36,10 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
         errors = _repairable(space.flow, find_issues(space.flow, warnings=False), skipped)
         _propose_tools(space, errors)
 
-    is_miscounted = any(issue.code == "unknown-label" for issue in errors)
-    if is_miscounted or space.flow.may_describe or space.flow.context.links is not None:
+    rewired: Collection[tuple[int, Path]] = ()
+    if space.flow.may_describe or space.flow.context.links is not None or _reads_itself(space.flow, errors):
         _find_rewirings(space, skipped)
-    rewired = {(target.step, target.path) for target in space.rewirings if isinstance(target, Use)}
+        rewired = {(target.step, target.path) for target in space.rewirings if isinstance(target, Use)}
     faulty: dict[int, set[str | int]] = {}
     """By step, the arguments that have an error."""
     misread = bool(space.tools or rewired)
@@ -54,10 +54,19 @@ def propose(flow: Flow, issues: Sequence[Issue], unreadable: Collection[int]) ->
     for index, uses in enumerate(space.flow.uses):
         fillers = propose_arguments(space, index, faulty[index]) if index in faulty else None
         doubtful = [*filter(feeds.resolver.in_doubt, uses)] if misread and uses and index not in skipped else []
-        doubtful += space.stand_ins.get(index, ())
+        if index in space.stand_ins:
+            doubtful += space.stand_ins[index]
         if doubtful or fillers is not None:
             feeds.propose(index, doubtful, fillers)
     return space
+
+
+def _reads_itself(flow: Flow, errors: list[Issue]) -> bool:
+    """Whether a step reads its own label, which no earlier step has."""
+    for issue in errors:
+        if issue.code == "unknown-label":
+            return any(use.reference.label == flow.labels[use.step] for use in flow.readers[None])
+    return False
 
 
 def _find_rewirings(space: Workspace, skipped: Collection[int]) -> None:

@@ -6,6 +6,7 @@ names a label (`labels`) and a key (`keys`). For a parameter with no value there
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 
 from refraction.catalog import Tool
@@ -59,7 +60,7 @@ class Resolver:
 
     def in_doubt(self, use: Use) -> bool:
         """Whether a reference lacks its source or its key, or may mean an earlier step with the same label."""
-        if use.source is None or use in self.space.rewirings:
+        if use.source is None or (self.space.rewirings and use in self.space.rewirings):
             return True
         for shape, _ in self.space.shapes(use.source):
             if shape.types_at(use.reference.keys) is None:
@@ -165,7 +166,7 @@ class Resolver:
 
     def _for_plan(self, need: Need) -> Iterator[Source]:
         """Yield what a call that is to be inserted could read, in running order, and then the tools that could run."""
-        space, catalog, keys = self.space, self.flow.catalog, self.space.keys_for(need)
+        space, catalog, keys = self.space, self.flow.catalog, [*self.space.keys_for(need)]
         mappings = space.mappings_to(need.tool, need.name)
         tools = [catalog[name] for mapping in mappings if (name := mapping.from_tool) and name in catalog]
         steps = [step for step in range(need.step) if self.flow.tools[step] in tools] if tools else []
@@ -244,13 +245,13 @@ def _in_context(
     if not inferred:
         return
     is_read = is_read or source in space.reads(need.step)
-    context = _placement(space, need, source, is_read=is_read)
+    context, ends = _placement(space, need, source, is_read=is_read), _other_ends(space, need)
     # An unrelated call's echo of its own argument is no better than a literal copied from it.
     is_unrelated = isinstance(source, int) and not (is_read or _are_related(space.tool(source), need.tool))
     echoed = space.flow.steps[source].arguments if is_unrelated and isinstance(source, int) else ()
     for (keys, facts), signals in inferred.items():
         output = Output(source, keys)
-        signals += (Signal.OTHER_SUBJECT,) if _other_end_differs(space, need, output) else context
+        signals += (Signal.OTHER_SUBJECT,) if any(_differs(space, end, output) for end in ends) else context
         yield _offer(space, output, signals + (Signal.UNLINKED,) * (len(keys) == 1 and keys[0] in echoed), facts)
 
 
@@ -272,21 +273,22 @@ def _are_related(tool: Tool | None, other: Tool) -> bool:
     return tool is not None and not content_words(tool.name).isdisjoint(content_words(other.name))
 
 
-def _other_end_differs(space: Workspace, need: Need, output: Output) -> bool:
-    """Whether the call gets the other end of a pair in another way: as a literal, or by another tool and key."""
+def _other_ends(space: Workspace, need: Need) -> list[Use | None]:
+    """Return the reference that each opposite of a parameter is given in its call, or None for a literal."""
     if OPPOSITES.keys().isdisjoint(stems(need.name)):
-        return False
+        return []
     uses = {use.path[0]: use for use in space.flow.uses[need.step]}
-    for name in space.flow.steps[need.step].arguments:
-        if _is_other_end(name, need.name):
-            if (use := uses.get(name)) is None:
-                return True
-            is_other_tool = use.source is not None and space.tool(use.source) is not space.tool(output.source)
-            if is_other_tool and use.reference.keys[-1:] != output.keys[-1:]:
-                return True
-    return False
+    return [uses.get(name) for name in space.flow.steps[need.step].arguments if _is_other_end(name, need.name)]
 
 
+def _differs(space: Workspace, end: Use | None, output: Output) -> bool:
+    """Whether the other end of a pair comes in another way: as a literal, or by another tool and key."""
+    if end is None or end.source is None:
+        return end is None
+    return space.tool(end.source) is not space.tool(output.source) and end.reference.keys[-1:] != output.keys[-1:]
+
+
+@lru_cache(maxsize=4096)
 def _is_other_end(name: str, parameter: str) -> bool:
     """Whether two names form a pair, such as `from_id` and `to_id`, or `pick_up_id` and `drop_off_id`."""
     alike = likeness(name, parameter)

@@ -1,7 +1,7 @@
 """What the proposers of candidates share while they build one task."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from refraction.catalog import Schema, Tool
@@ -179,6 +179,8 @@ class Workspace:
 
     def reads(self, step: int) -> list[Source | None]:
         """Return the sources that a step reads if each rewiring takes its likeliest offer."""
+        if not self.rewirings:
+            return [use.source for use in self.flow.uses[step]]
         written = (use.source for use in self.flow.uses[step] if use not in self.rewirings)
         return [*written, *self._rewired.get(step, ())]
 
@@ -190,11 +192,12 @@ class Workspace:
                 value = with_value(value, use.path[1:], UNKNOWN_VALUE)
         return value
 
-    def keys_for(self, need: Need) -> list[str]:
-        """Return the output keys to look up for a parameter: its name, that less its first words, and mapped ones."""
+    def keys_for(self, need: Need) -> Iterator[str]:
+        """Yield the output keys to look up for a parameter: its name, that less its first words, and mapped ones."""
         own = stems(need.name)
-        mapped = (mapping.key.rpartition(".")[2] for mapping in self.mappings_to(need.tool, need.name))
-        return [need.name, *("_".join(own[start:]) for start in range(1, len(own))), *mapped]
+        yield need.name
+        yield from ("_".join(own[start:]) for start in range(1, len(own)))
+        yield from (mapping.key.rpartition(".")[2] for mapping in self.mappings_to(need.tool, need.name))
 
     def parameter(self, use: Use) -> tuple[str, Schema]:
         """Return the name and the schema of what a reference feeds, as far as they are known."""
