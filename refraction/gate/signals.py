@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from refraction.gate.harm import Harm
@@ -206,6 +207,7 @@ def only_rank(signals: Iterable[Signal]) -> bool:
     return _COLUMNS.ranking.issuperset(signals)
 
 
+@lru_cache(maxsize=1024)
 def reason_of(signals: Signals) -> str:
     """Return the words of the signals that set the grade."""
     deciding, reasons = grade(signals), []

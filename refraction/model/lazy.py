@@ -16,6 +16,7 @@ this, before it imports any."""
 if TYPE_CHECKING or sys.version_info >= (3, 12):
     from functools import cached_property
 else:
+    _set = object.__setattr__
 
     class cached_property:
         """A cached property without the lock that Python 3.11 shares between all instances of a class."""
@@ -24,7 +25,11 @@ else:
             self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
-            return self if instance is None else instance.__dict__.setdefault(self._name, self._compute(instance))
+            if instance is None:
+                return self
+            # Reading `__dict__` would make Python build one for the instance, and slow all its attributes.
+            _set(instance, self._name, value := self._compute(instance))
+            return value
 
 
 def lazy_pattern(source: str, flags: int = 0) -> re.Pattern[str]:

@@ -49,15 +49,15 @@ def choices(space: Workspace, solution: Solution) -> list[Choice]:
 def _merging(space: Workspace, chosen: list[Option]) -> Collection[Option]:
     """Return the guesses that would make a reference read the same as another."""
     reads = {option: option.move for option in chosen if isinstance(option.move, Read)}
-    if not reads or not (collapsed := collapsing(space.flow, [*reads.values()])):
+    if not reads:
         return ()
     binds = (option.move for option in chosen if isinstance(option.move, Bind))
     guessed = {bind.label for bind in binds if Signal.HAS_THE_KEYS in bind.signals}
-    return {
-        option
-        for option, read in reads.items()
-        if read.use in collapsed and (not is_certain(read.signals) or read.use.reference.label in guessed)
-    }
+    guesses = [
+        one for one, read in reads.items() if not is_certain(read.signals) or read.use.reference.label in guessed
+    ]
+    collapsed = collapsing(space.flow, [*reads.values()]) if guesses else ()
+    return {option for option in guesses if reads[option].use in collapsed} if collapsed else ()
 
 
 def _doubt_of_inference(space: Workspace, decision: Decision, option: Option, solution: Solution) -> Signal | None:

@@ -214,9 +214,11 @@ class Labels:
 
     def _crossing(self, step: int, reader: int) -> Signals:
         """Return a doubt if moving a step up passes a call that it may affect, or be affected by."""
+        if step <= reader + 1:
+            return ()
         policy, own = self.space.policy, self.space.tool(step)
         passed = list(filter(None, map(self.space.tool, range(reader + 1, min(step, reader + _MAX_VISITS)))))
-        risky = step > reader + 1 and any(tool and seems_risky(tool, policy) for tool in (own, *passed))
+        risky = any(tool and seems_risky(tool, policy) for tool in (own, *passed))
         subject = content_words(own.name) if own and seems_harmless(own, policy) else frozenset()
         stale = any(not seems_harmless(tool, policy) and subject & content_words(tool.name) for tool in passed)
         return (Signal.PASSES_EFFECTS,) * (risky or stale)

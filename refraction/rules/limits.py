@@ -40,22 +40,21 @@ class Calls:
         self._unknown: dict[_Kind, list[int]] = {}
         self._shape = shape = _Shape(rule.past_arguments, rule.reads_results, "time" in rule.words, catalog)
         tools = rule.past_tools
-        for call in past:
-            if tools is None or call.tool in tools:
-                self._append(_entry_of(call, shape))
+        self._extend([_entry_of(call, shape) for call in past if tools is None or call.tool in tools])
 
     def add_sibling(self, tool: str, arguments: dict[str, Json], outcome: str, time: float | None) -> None:
         """Add an earlier call of the same reply."""
-        self._append(_entry(self._shape, tool, arguments, outcome, None, time), is_sibling=True)
+        self._extend([_entry(self._shape, tool, arguments, outcome, None, time)], is_sibling=True)
 
-    def _append(self, entry: dict[str, Json], *, is_sibling: bool = False) -> None:
-        spared = entry
-        if entry["outcome"] == "unknown":
-            is_negative = any(isinstance(one, int | float | Decimal) and one < 0 for one in entry["args"].values())
-            self._unknown.setdefault(_Kind(entry["tool"], is_negative, is_sibling), []).append(len(self.acted))
-            spared = entry | {"failed": True, "outcome": "failed"}
-        self.acted.append(entry)
-        self._spared.append(spared)
+    def _extend(self, entries: list[dict[str, Json]], *, is_sibling: bool = False) -> None:
+        start = len(self.acted)
+        self.acted += entries
+        self._spared += entries
+        for place, entry in enumerate(entries, start):
+            if entry["outcome"] == "unknown":
+                is_negative = any(isinstance(one, int | float | Decimal) and one < 0 for one in entry["args"].values())
+                self._unknown.setdefault(_Kind(entry["tool"], is_negative, is_sibling), []).append(place)
+                self._spared[place] = entry | {"failed": True, "outcome": "failed"}
 
     @property
     def lacks_times(self) -> bool:

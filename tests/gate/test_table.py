@@ -42,6 +42,7 @@ def large_steps():
 
 
 def forget_scores():
+    table.reason_of.cache_clear()
     likeness._likeness.cache_clear()
     tools._compare.cache_clear()
     likeness._word_likeness.cache_clear()
