@@ -81,7 +81,7 @@ def read_conversation(
             if type(content) is str or "output" in fields:
                 found.append(result(fields))
             else:
-                found += (result(one.fields) for one in _results_in(fields))
+                found += (result(one.fields) for one in _results_in(_with_content(fields)))
         elif role == "user" or role == "system":
             if type(content) is str and (len(fields) == 2 or (content and _BESIDE_CONTENT.isdisjoint(fields))):
                 found.append(Prompt(role, content))
@@ -94,6 +94,7 @@ def read_conversation(
             elif strict and isinstance(content, int | float):
                 raise HistoryError(f"messages[{number}] has a content that is neither text nor a list of blocks")
             else:
+                fields = _with_content(fields)
                 told = _context(fields) if kind_of(fields) in CONTEXT_TYPES else _read_prompt(role, fields)
                 found += (result(one.fields) if isinstance(one, ToolResult) else one for one in told)
         elif role is None and (speaker or kind_of(fields)) in CONTEXT_TYPES:
@@ -180,6 +181,11 @@ def _check_reply(message: Any, fields: Fields, number: int) -> None:
 
 def _is_response(fields: Fields) -> bool:
     return any(key in fields for key in _RESPONSE_KEYS) or dispatch.provider_of(fields, "") is not None
+
+
+def _with_content(message: Fields) -> Fields:
+    """Unwrap a message whose role is known, but which may keep its content under a provider's own key."""
+    return message if "content" in message else fields_of(dispatch.unwrap_message(dict(message)))
 
 
 def _blocks(message: Fields) -> Iterable[Any]:

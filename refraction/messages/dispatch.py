@@ -5,7 +5,7 @@ from typing import Any
 
 from refraction.messages import parts
 from refraction.messages.events import Event, Form, Role, Site, ToolCall
-from refraction.messages.fields import Fields, field_at, fields_of, items_of, text_at
+from refraction.messages.fields import Fields, field_at, fields_of, text_at
 from refraction.messages.parts import ARGUMENT_KEYS, Part, PartReader
 from refraction.messages.provider import KeyKind, Provider
 from refraction.messages.providers import PROVIDERS
@@ -13,9 +13,6 @@ from refraction.model.values import grouped
 
 _ALL = tuple(PROVIDERS.values())
 _NOWHERE = Site()
-_BY_CLASS = {
-    f"{name}Message{ending}": name.lower() for name in ("Human", "AI", "System", "Tool") for ending in ("", "Chunk")
-}
 
 
 def _readers(table: Callable[[Provider], Mapping[str, PartReader]]) -> dict[str, list[PartReader]]:
@@ -34,7 +31,7 @@ _CONTEXT = _readers(lambda provider: provider.context_parts())
 CONTEXT_TYPES = frozenset(_CONTEXT)
 _BY_TYPE = _readers(lambda provider: provider.typed_parts()) | _CONTEXT
 _BY_KEY = _readers(lambda provider: provider.keyed_parts())
-_RECOGNISERS, _SPEAKERS, _CALL_OWNERS = map(overriding, ("recognises", "speaker", "bare_call"))
+_RECOGNISERS, _SPEAKERS, _UNWRAPPERS, _CALL_OWNERS = map(overriding, ("recognises", "speaker", "unwrap", "bare_call"))
 
 
 def keys_of_kind(holds: KeyKind) -> tuple[str, ...]:
@@ -61,13 +58,12 @@ def is_message(fields: Fields) -> bool:
 
 
 def unwrap_message(message: Any) -> Any:
-    """Unwrap a message that LangChain has serialised, or that is a pair of a role and a text."""
+    """Give the usual keys to a message that has a provider's own, or that is a pair of a role and a text."""
     if isinstance(message, dict):
-        inner = (message.get("data") or message.get("kwargs")) if "type" in message else None
-        if not isinstance(inner, dict) or "name" in message:
-            return message
-        classes = items_of(message.get("id"))  # in JavaScript, only the class tells the role
-        return {"type": _BY_CLASS.get(str(classes[-1]) if classes else "", message["type"]), **inner}
+        for provider in _UNWRAPPERS:
+            if (usual := provider.unwrap(message)) is not None:
+                return usual
+        return message
     is_pair = isinstance(message, tuple | list) and len(message) == 2 and isinstance(message[0], str)
     return {"role": message[0], "content": message[1]} if is_pair and message[0] in ROLES else message
 

@@ -95,7 +95,10 @@ class Provider:
         return {}
 
     def keyed_parts(self) -> Mapping[str, PartReader]:
-        """Return the readers of the parts that are known by a key, such as `functionCall`."""
+        """Return the readers of the parts that are known by a key, such as `functionCall`.
+
+        A reader is given every part with that key, whoever wrote it, so it must return None for another provider's.
+        """
         return {}
 
     def context_parts(self) -> Mapping[str, PartReader]:
@@ -110,12 +113,20 @@ class Provider:
         """Return the role of a message that has no `role` key, or "" if the message is not this provider's."""
         return ""
 
+    def unwrap(self, message: Fields) -> Fields | None:
+        """Return a prompt or a result of its own with the usual keys, or None for any other message.
+
+        Those are `role`, `content` and, for a result, `tool_call_id`. A message that has a known `role` and a `content`
+        is read as it is.
+        """
+        return None
+
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         """Read a call that no type or key marks, if it is this provider's. `form` is what the usual keys give."""
         return None
 
     def amend(self, message: Fields, events: list[Event]) -> list[Event]:
-        """Return a message's events, corrected by what the message's other keys say."""
+        """Return the events of a message that the model wrote, corrected by what its other keys say."""
         return events
 
     def opening(self, request: Fields) -> Iterable[Event]:
@@ -123,7 +134,7 @@ class Provider:
         return ()
 
     def turns(self, listed: Any) -> Any:
-        """Return what a request has under `history_key`, with every role spelt out."""
+        """Return what a request has under `history_key`, with whatever only that key implies spelt out."""
         return listed
 
     def listed_tools(self, request: Fields) -> Any:

@@ -15,8 +15,9 @@ from refraction.model.values import Path
 CALL_LISTS = keys_of_kind(KeyKind.CALLS)
 PLAN_LISTS = ("steps", "plan", "actions", "sequence")
 CHOICE_LISTS = keys_of_kind(KeyKind.CHOICES)
-_CONTENTS = (*CHOICE_LISTS, "message", "messages", "output", "content", "parts")
-_LISTS = (*CALL_LISTS, *PLAN_LISTS)
+# A provider may declare a key that is listed here too, and it must still be read once.
+_CONTENTS = tuple(dict.fromkeys((*CHOICE_LISTS, "message", "messages", "output", "content", "parts")))
+_LISTS = tuple(dict.fromkeys((*CALL_LISTS, *PLAN_LISTS)))
 CONTAINER_KEYS = frozenset((*_LISTS, *_CONTENTS))
 _LONE_CALLS = {key: one.name for one in PROVIDERS.values() for key in one.keys if one.keys[key] is KeyKind.ONE_CALL}
 _STOP_KEYS = sorted(keys_of_kind(KeyKind.STOP_REASON), key=lambda key: key not in USUAL.keys)

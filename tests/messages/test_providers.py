@@ -5,13 +5,14 @@ import pickle
 import shutil
 import subprocess
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 import refraction
 from refraction import Catalog, refract
-from refraction.messages.dispatch import ENDINGS, form_of, keys_of_kind, overriding
+from refraction.messages.dispatch import ENDINGS, as_part, form_of, keys_of_kind, overriding
 from refraction.messages.events import Ending
 from refraction.messages.provider import KeyKind
 from refraction.messages.providers import PROVIDERS
@@ -30,13 +31,44 @@ def test_a_new_module_is_all_that_the_parser_the_history_the_logs_and_the_gatewa
     (tmp_path / "tests").symlink_to(here.parent)
     command = [sys.executable, "-m", "pytest", "--import-mode=importlib", "--rootdir=.", "-c", "/dev/null"]
     shutil.copy(here / "zenith_checks.py", tmp_path)
-    done = subprocess.run([*command, "zenith_checks.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "5 passed" in done.stdout, done.stdout + done.stderr
+    done = subprocess.run(
+        [*command, "-xq", "--tb=short", "zenith_checks.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def written(name, arguments):
     provider = PROVIDERS[name]
     return provider.new_call("id_7", "weather", provider.written(arguments))
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_no_other_provider_takes_a_providers_call(name):
+    part = as_part(written(name, {"city": "Rome"}))
+    taker = PROVIDERS[form_of(part.node).provider]
+    hooks = [f"keyed_parts()[{key!r}]" for key in taker.keyed_parts() if key in part.fields]
+    hooks += [f"typed_parts()[{part.kind!r}]"] if part.kind in taker.typed_parts() else []
+    assert taker.name == name, (
+        f"{taker.name} collides with {name}: its {' or '.join(hooks) or 'bare_call'} must return None for {part.node}"
+    )
+
+
+@pytest.mark.parametrize("table", ["roles", "keys", "endings"])
+def test_no_two_providers_give_one_word_different_meanings(table):
+    collisions = [
+        f"{word!r} is {meaning} in {one.name}.{table}, but {getattr(other, table)[word]} in {other.name}.{table}"
+        for one, other in combinations(PROVIDERS.values(), 2)
+        for word, meaning in getattr(one, table).items()
+        if getattr(other, table).get(word, meaning) != meaning
+    ]
+    assert not collisions, "\n".join(collisions)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_call_under_a_declared_key_is_read_and_written_once(name):
+    for key in keys_of_kind(KeyKind.CALLS):
+        result = refract({"role": "assistant", key: [written(name, {"City": "Rome"})]}, CATALOG)
+        assert (len(result.calls), json.dumps(result.to_native()).count("id_7")) == (1, 1), key
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -1,4 +1,4 @@
-"""A made-up provider that shares no key with the real ones. A test copies it among them."""
+"""A made-up provider with keys of its own. A test copies it among the real ones."""
 
 from refraction.messages import parts
 from refraction.messages.api import Api, RequestOptions
@@ -11,7 +11,8 @@ FORM = Form("zenith", name=("verb",), arguments=("slots",), id=("ref",))
 class Zenith(Api):
     name = "zenith"
     roles = {"oracle": "model", "seeker": "user"}  # noqa: RUF012
-    keys = {"deeds": KeyKind.CALLS, "halt": KeyKind.STOP_REASON}  # noqa: RUF012
+    # Plans have `actions` too.
+    keys = {"deeds": KeyKind.CALLS, "actions": KeyKind.CALLS, "halt": KeyKind.STOP_REASON}  # noqa: RUF012
     endings = endings(finished="rested", out_of_room="spent")
     history_key = "scroll"
     name_key, argument_key = "verb", "slots"
@@ -29,6 +30,13 @@ class Zenith(Api):
 
     def recognises(self, message, speaker):
         return speaker == "oracle"
+
+    def unwrap(self, message):
+        if "utters" in message:
+            return {"role": "user", "content": message["utters"]}
+        if "bears" in message:
+            return {"role": "tool", "tool_call_id": message["ref"], "content": message["bears"]}
+        return None
 
     def opening(self, request):
         return [Prompt("system", request["creed"])] if "creed" in request else []

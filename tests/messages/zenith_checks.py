@@ -2,11 +2,14 @@
 
 import json
 
-from refraction import refract
+import pytest
+
+from refraction import Catalog, refract
 from refraction.offline.logs.importing import imported
 from refraction.offline.logs.rows import LogFiles, LogRow
 from refraction.offline.replayer import Replayer
 from refraction.serving.gateway.app import GatewaySettings
+from tests.messages import test_providers as generic
 from tests.serving.gateway.clients import HTTP, TOOLS
 from tests.serving.gateway.conftest import _running
 from tests.serving.gateway.upstream import Raw, ScriptedUpstream
@@ -22,6 +25,10 @@ FAILED = {"role": "seeker", "content": [{"type": "echo", "ref": "d1", "heard": "
 REQUEST = {"creed": "Be brief.", "powers": TOOLS, "scroll": [ASKED]}
 
 
+test_no_collision = generic.test_no_other_provider_takes_a_providers_call
+test_each_call_once = generic.test_a_call_under_a_declared_key_is_read_and_written_once
+
+
 def test_a_reply():
     assert refract(MISSPELT, TOOLS).to_native() == RIGHT
     assert refract(reply("get_weather", "spent", city="Oslo"), TOOLS).issues[0].code == "truncated"
@@ -31,6 +38,19 @@ def test_a_reply():
 def test_a_history():
     request = REQUEST | {"scroll": [ASKED, RIGHT, FAILED]}
     assert [issue.code for issue in refract(RIGHT, TOOLS, messages=request).issues] == ["repeated-failure"]
+
+
+@pytest.mark.parametrize(("user", "tool"), [({}, {}), ({"role": "seeker"}, {"role": "tool"})])
+@pytest.mark.parametrize("wrap", [list, lambda messages: {"scroll": messages}])
+def test_prompts_and_results_with_keys_of_their_own(user, tool, wrap):
+    tools = [{"name": name, "parameters": {"order_id": {"type": "string"}}} for name in ("get_order", "cancel_order")]
+    asked, told = user | {"utters": "Cancel what replaced ORD-11873."}, tool | {"ref": "d1", "bears": ["ORD-48213"]}
+    messages = wrap([asked, reply("get_order", order_id="ORD-11873"), told])
+    statuses = [
+        refract(reply("cancel_order", order_id=one), tools, messages=messages).status
+        for one in ("ORD-11873", "ORD-48213", "ORD-99107")
+    ]
+    assert statuses == ["valid", "valid", "rejected"]
 
 
 def test_a_log():
@@ -50,6 +70,23 @@ def test_a_form_of_log(tmp_path):
     replay = Replayer()(row)
     assert replay.trace.events[0].text == "Be brief."
     assert [turn.result.status for turn in replay.turns] == ["repaired", "valid"]
+
+
+def diaries(tmp_path, *rows):
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, rows)))
+    return [*imported(LogFiles([tmp_path / "log"]))]
+
+
+def test_a_log_of_single_messages_is_checked_against_the_catalog_and_needs_no_session_or_times(tmp_path):
+    rows = diaries(tmp_path, *({"diary": name, "entry": one} for one in (ASKED, MISSPELT) for name in "ab"))
+    replays = [*map(Replayer({"": Catalog.load(TOOLS)}), rows)]
+    assert [[turn.result.status for turn in replay.turns] for replay in replays] == [["repaired"], ["repaired"]]
+
+
+def test_a_faulty_fragment_is_reported_at_its_own_line(tmp_path):
+    good = {"diary": "a", "entry": ASKED}
+    rows = diaries(tmp_path, good, good | {"diary": "b"}, {"diary": "a"}, good)
+    assert [(row.line, "'entry'" in row.fault) for row in rows if row.fault] == [(3, True)]
 
 
 def test_the_gateway():

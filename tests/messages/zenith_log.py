@@ -1,6 +1,6 @@
-"""A made-up form of log that shares no key with the real ones. A test copies it among them."""
+"""Two made-up forms of log that share no key with the real ones. A test copies them among those."""
 
-from refraction.offline.logs.forms.form import LogForm, Span, exchange, request_in
+from refraction.offline.logs.forms.form import Fragment, LogForm, Span, Transcript, exchange, request_in
 
 
 class ChronicleForm(LogForm):
@@ -13,3 +13,19 @@ class ChronicleForm(LogForm):
     def read(self, row, file):
         span = Span(row["saga"], row["omen"], start=row["omen"], end=row["omen"])
         return exchange(span, request_in(row["plea"]), row["boon"], "keep the pleas", has_failed=False)
+
+
+class DiaryForm(LogForm):
+    """Each row has one message, and the rows of several conversations may be mixed."""
+
+    title = "Zenith's diaries"
+
+    @staticmethod
+    def recognises(row):
+        return "diary" in row
+
+    def read(self, row, file):
+        return [Fragment(row["diary"], 0, row)]
+
+    def assemble(self, fragments):
+        return [Transcript({}, [row["entry"] for row in fragments])]

@@ -15,6 +15,9 @@ from refraction.model.values import Json, Path, grouped
 
 _FUNCTION_MESSAGE_KEYS = frozenset({"type", "name", "content", "id", "additional_kwargs", "response_metadata"})
 _CHUNKS = {f"{kind.title()}MessageChunk": kind for kind in ("human", "system", "tool", "function")}
+_BY_CLASS = {
+    f"{name}Message{ending}": name.lower() for name in ("Human", "AI", "System", "Tool") for ending in ("", "Chunk")
+}
 
 
 class LangChain(Provider):
@@ -42,6 +45,14 @@ class LangChain(Provider):
             return kind if "content" in message and message.keys() <= _FUNCTION_MESSAGE_KEYS else ""
         is_told = kind in ("human", "user", "system", "developer", "tool") and "content" in message
         return kind if is_told or kind in ("ai", "AIMessageChunk") else ""
+
+    def unwrap(self, message: Fields) -> Fields | None:
+        """Take a serialised message out of its envelope."""
+        inner = (message.get("data") or message.get("kwargs")) if "type" in message else None
+        if not isinstance(inner, dict) or "name" in message or "role" in message:
+            return None
+        classes = items_of(message.get("id"))  # in JavaScript, only the class tells the role
+        return {"type": _BY_CLASS.get(str(classes[-1]) if classes else "", message["type"]), **inner}
 
     def bare_call(self, part: Part, form: Form) -> ToolCall | None:
         if form.provider != "plain" or form.arguments != ("args",) or "id" not in part.fields:

@@ -1,7 +1,7 @@
 """Turns a log's rows into traces. A row that is one already passes through, and the others are joined.
 
 A form maps each row to events, which wait in a `Store`. When all are read, the `Joiner` links them, and each
-conversation becomes one row. That is a JSON list of whose it is, its lists of tools (false in a transcript), the
+conversation becomes one row. That is a JSON list of whose it is, its lists of tools (false for a coding agent), the
 messages that another conversation has counted, and its own messages in parts, each a time and a list.
 """
 
@@ -146,11 +146,11 @@ class _Import:
     def _assemble_fragments(self) -> Iterator[LogRow]:
         faults = []
         forms = [form for _, form in self._forms.values()]
-        for number, file, line, fragments in self._store.fragments():
+        for number, fragments in self._store.fragments():
             try:
-                self._add(forms[number].assemble(fragments), number, file, line)
+                self._add(forms[number].assemble(iter(fragments)), number, *fragments.first)
             except (BadRowError, *_SHAPE_ERRORS) as error:
-                faults.append((file, line, _fault(forms[number], error)))
+                faults.append((*fragments.current, _fault(forms[number], error)))
         return (LogRow(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
 
     def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: Json, parts: list[bytes]) -> LogRow:
@@ -209,13 +209,17 @@ class _Import:
             file, line, data = self._store.peek(
                 "SELECT file, line, transcript FROM transcripts WHERE rowid = ?", number
             )
-            about, messages, times = loads(data)
-            start = first_uncounted(self._store, messages, seed=next(filter(None, times), about["session"]))
+            about, messages, times, is_coding_agent = loads(data)
+            times += [None] * (len(messages) - len(times))
+            seed = next(filter(None, times), about.get("session")) or number
+            start = first_uncounted(self._store, messages, seed=seed)
             parts, is_models = [], [role(message) == "model" for message in messages]
             for _, group in groupby(range(start, len(messages)), is_models.__getitem__):
                 places = [*group]
                 parts.append(_part(times[places[0]], items(messages[places[0] : places[-1] + 1])))
-            yield self._row(file, line, dumps(about), b"false", items(messages[:start]), parts)
+            yield self._row(
+                file, line, dumps(about), b"false" if is_coding_agent else b"null", items(messages[:start]), parts
+            )
 
     def _tool_run_rows(self, joiner: Joiner) -> Iterator[LogRow]:
         """Make conversations from the runs of tools, where the model's side was not recorded."""

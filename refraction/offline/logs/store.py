@@ -157,13 +157,30 @@ class Store:
             self.insert("tools", (known, dumps(tools)), len(text))
         return known
 
-    def fragments(self) -> Iterator[tuple[int, int, int, Iterator[Json]]]:
-        """Yield the fragments of each key, after their form and the file and line of the first."""
+    def fragments(self) -> Iterator[tuple[int, "Fragments"]]:
+        """Yield the fragments of each key, after their form."""
         self.query("CREATE INDEX pieces_in_order ON pieces (form, key, place)")
         rows = self.query("SELECT form, key, file, line, data FROM pieces ORDER BY form, key, place, rowid")
-        for _, group in groupby(rows, lambda row: row[:2]):
-            first = next(group)
-            yield first[0], first[2], first[3], (loads(row[4]) for row in chain([first], group))
+        for (form, _), group in groupby(rows, lambda row: row[:2]):
+            yield form, Fragments(group)
+
+
+class Fragments:
+    """The fragments that have one key. It follows their reading, so that a fault can be given its row."""
+
+    def __init__(self, rows: Iterator[Any]) -> None:
+        first = next(rows)
+        self._rows = chain([first], rows)
+        self.first: tuple[int, int] = first[2:4]
+        """The file and line of the first."""
+        self.current = self.first
+        """Those of the one that is being read, or of the first when all are read."""
+
+    def __iter__(self) -> Iterator[Json]:
+        for row in self._rows:
+            self.current = row[2:4]
+            yield loads(row[4])
+        self.current = self.first
 
 
 def _trace(span: Span) -> int:

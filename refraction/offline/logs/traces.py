@@ -60,6 +60,7 @@ class Trace:
     is_joined: bool = False
     """Whether it was put together from the rows of a tracing library or a transcript."""
     is_transcript: bool = False
+    """Whether it is a coding agent's."""
     unchecked: list[str] = field(default_factory=list)
     """The tools that it calls and whose schemas are not known."""
     counted: int = 0
@@ -111,7 +112,7 @@ def _read_joined(data: Json, trace: Trace) -> None:
     if isinstance(about, list):
         about = dict(zip(("trace", "session", "user"), about, strict=True))
     trace.id, trace.is_conversation, trace.is_joined = (
-        id_text(about["session"] or about.get("trace")) or None,
+        id_text(about.get("session") or about.get("trace")) or None,
         True,
         True,
     )

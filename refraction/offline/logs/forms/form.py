@@ -1,7 +1,7 @@
 """Defines a form of log, the events that it maps its rows to, and the readers that all forms share."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
@@ -78,10 +78,11 @@ class EmptySpan(NamedTuple):
 
 
 class Fragment(NamedTuple):
-    """A part of an event that spans several rows. Those with one key are given to `assemble`, sorted by `order`."""
+    """A part of an event that spans several rows. Those with one key are given to `assemble` together."""
 
     key: str
     order: float
+    """What they are sorted by. Equal ones keep the log's order, so 0 will do for a log that is written in order."""
     data: Json
 
 
@@ -89,9 +90,13 @@ class Transcript(NamedTuple):
     """A whole conversation."""
 
     context: Object
-    """Its `session`, its `agent` and its `cwd`."""
+    """What rules read as `context`. Its `session`, if it has one, names the conversation in reports."""
     messages: list[Json]
-    times: list[float | None]
+    """In any provider's form."""
+    times: Sequence[float | None] = ()
+    """Of each message, in seconds since 1970."""
+    is_coding_agent: bool = False
+    """Whether to judge it as the hook would, by the context's `agent` and `cwd`. Then any tool is taken to exist."""
 
 
 LogEvent: TypeAlias = LoggedExchange | ToolRun | EmptySpan | Fragment | Transcript
@@ -156,7 +161,10 @@ class LogForm:
         raise NotImplementedError
 
     def assemble(self, fragments: Iterator[Json]) -> Iterable[LogEvent]:
-        """Make events from the data of the fragments that have one key."""
+        """Make events from the data of the fragments that have one key. Raises `BadRowError`.
+
+        A fault is reported at the row of the fragment that was taken last, or at the first row once the loop is over.
+        """
         raise NotImplementedError
 
 

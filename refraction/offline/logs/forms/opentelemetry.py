@@ -121,7 +121,7 @@ class OpenTelemetryForm(LogForm):
     def assemble(self, fragments: Iterator[Json]) -> Iterator[LogEvent]:
         """Join log records, which hold one message each, into exchanges. A span may have several requests."""
         events: list[Json] = []
-        for fragment in fragments:
+        for fragment in [*fragments]:  # taken first, since a fault shows only after its own row
             if events and events[-1]["name"] == _CHOICE != fragment["name"]:
                 yield from _of_events(events)
                 events = []

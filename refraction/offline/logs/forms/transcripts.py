@@ -41,7 +41,9 @@ class TranscriptForm(LogForm):
         times = [seconds(entry.timestamp) for entry in entries]
         folders = (text_at(row, "cwd") or text_at(row, "payload", "cwd") for row in rows)
         context = {"session": session, "agent": agent_of(rows[0]), "cwd": next(filter(None, folders), None)}
-        return [Transcript(context, [entry.message for entry in entries], times)] if entries else ()
+        return (
+            [Transcript(context, [entry.message for entry in entries], times, is_coding_agent=True)] if entries else ()
+        )
 
 
 def _session_of(row: Object) -> str:
