@@ -37,6 +37,15 @@ COMMANDS = {
 """Each command's module and its line of help. The module's `app` has a command or a group with the same name."""
 
 
+def _show_flags_bare(command: Any) -> None:
+    """Take `<bool>` out of the help of a command and those under it. Typer shows it, though a flag takes no value."""
+    for parameter in command.get_params(typer.Context(command)):  # with --help
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _show_flags_bare(inner)
+
+
 class _Commands(Mapping[str, Any]):
     """The commands by name. Each is built when it is asked for."""
 
@@ -49,6 +58,7 @@ class _Commands(Mapping[str, Any]):
         alone.registered_groups = [one for one in shared.registered_groups if one.name == name]
         command = typer.main.get_group(alone).commands[name]
         command.help = summary
+        _show_flags_bare(command)
         return command
 
     def __iter__(self) -> Iterator[str]:
@@ -61,6 +71,7 @@ class _Commands(Mapping[str, Any]):
 class _Root(TyperGroup):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
+        _show_flags_bare(self)  # before it has commands, so that none is imported
         self.commands = _Commands()  # type: ignore[assignment]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

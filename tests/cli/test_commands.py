@@ -3,8 +3,11 @@ import subprocess
 import sys
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from refraction.cli import demo
+from refraction.cli.app import app
 
 BROKEN = 'var1 = SkyScrapperSearchAirport(qeury="Zürich")\n'
 TRAVEL = ("--catalog", "builtin:travel")
@@ -19,6 +22,19 @@ def run(*arguments, text=""):
     )
     assert b"Traceback" not in done.stderr
     return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def paths_under(command, path=()):
+    yield path
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from paths_under(inner, (*path, name))
+
+
+def test_no_help_shows_a_flag_as_taking_a_value():
+    helps = {path: CliRunner().invoke(app, [*path, "--help"]) for path in paths_under(typer.main.get_command(app))}
+    assert "--steps" in helps["analyze",].output
+    assert ("eval", "nestful") in helps
+    assert [path for path, shown in helps.items() if shown.exit_code or "<bool" in shown.output] == []
 
 
 def test_demo():
