@@ -144,7 +144,7 @@ class _Import:
             self._has_records = True
 
     def _assemble_fragments(self) -> Iterator[LogRow]:
-        faults = []
+        faults: list[tuple[int, int, str]] = []
         forms = [form for _, form in self._forms.values()]
         for number, fragments in self._store.fragments():
             try:
