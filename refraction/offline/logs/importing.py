@@ -144,14 +144,14 @@ class _Import:
             self._has_records = True
 
     def _assemble_fragments(self) -> Iterator[LogRow]:
-        faults: list[tuple[int, int, str]] = []
+        faults = []
         forms = [form for _, form in self._forms.values()]
         for number, fragments in self._store.fragments():
             try:
                 self._add(forms[number].assemble(iter(fragments)), number, *fragments.first)
             except (BadRowError, *_SHAPE_ERRORS) as error:
-                faults.append((*fragments.current, _fault(forms[number], error)))
-        return (LogRow(self._source.files[file], line, "", fault=fault) for file, line, fault in sorted(faults))
+                faults.append((fragments.current, _fault(forms[number], error)))
+        return (LogRow(self._source.files[file], line, "", fault=fault) for (file, line), fault in sorted(faults))
 
     def _row(self, file: int, line: int, about: bytes, tools: bytes, earlier: Json, parts: list[bytes]) -> LogRow:
         text = listed(about, tools, listed(earlier), listed(*parts))

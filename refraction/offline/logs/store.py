@@ -173,7 +173,7 @@ class Fragments:
         self._rows = chain([first], rows)
         self.first: tuple[int, int] = first[2:4]
         """The file and line of the first."""
-        self.current = self.first
+        self.current: tuple[int, int] = self.first
         """Those of the one that is being read, or of the first when all are read."""
 
     def __iter__(self) -> Iterator[Json]:
