@@ -93,7 +93,7 @@ def read_as_they_ran(history: History) -> None:
 
 def _mended(catalog: Catalog, policy: Policy, name: str, arguments: dict[str, Json]) -> tuple[str, Json] | None:
     """Return the repaired name and arguments of a past call, or None if it was valid or could not be repaired."""
-    tool = catalog.get(name)
+    tool = catalog.index.by_exact_name.get(name)
     if tool and tool.parameters.issuperset(arguments) and tool.input.validator.is_valid(arguments):
         return None
     alone = policy.model_copy(update=_ALONE)

@@ -58,7 +58,7 @@ class Returned(ToolResult):
 
     @cached_property
     def outcome(self) -> Outcome:
-        given = self.given
+        given = self.fields.get("content") or self.given
         if type(given) is str and len(given) <= _MAX_ACKNOWLEDGEMENT:
             return _outcome_of_text(given, self.mark)
         return self._read_outcome()
@@ -221,8 +221,8 @@ class PastCall:
     """Whether `time` is only when a guard first saw it in messages. It may have run long before."""
     turns_ago = 0
     """For one that no messages hold, how many turns of the user have ended since."""
-    entries: tuple[tuple[dict[str, Json], object, Returned | None, float | None], ...] = ()
-    """The forms in which rules have read it, each with the shape, the result and the time that it was made from."""
+    entries: tuple[tuple[dict[str, Json], object, Returned | None, float | None], ...] | None = None
+    """The forms in which rules have read it, each with its shape, result and time. None until a rule has read it."""
 
     def __init__(
         self,
@@ -326,12 +326,12 @@ def calls_of(
     is_answered: bool,
 ) -> list[PastCall]:
     """Return the calls of a reply. Calls in a reply's text count only if something answers them."""
-    calls = []
-    for event in reply.events:
+    calls, tools = [], catalog.index.by_exact_name
+    for event in reply.read():
         if type(event) is ToolCall and isinstance(name := event.name, str):
             call_id = event.id if isinstance(event.id, str) else None
             calls.append(call := PastCall(name, event.arguments, call_id, None, policy, repair))
-            if name in catalog or (name := _in_catalog(event, catalog)) in catalog:
+            if name in tools or (name := _in_catalog(event, catalog)) in tools:
                 call.tool = name  # so its arguments need not be read to know its tool
             call.name = name
     if is_answered and not calls:

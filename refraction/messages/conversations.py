@@ -13,7 +13,6 @@ from refraction.messages.parts import Part, kind_of
 from refraction.messages.provider import KeyKind
 from refraction.messages.providers import PROVIDERS, USUAL
 from refraction.messages.replies import CALL_LISTS, CHOICE_LISTS, read_reply
-from refraction.model.lazy import cached_property
 from refraction.model.values import Json, show_value
 
 HISTORY_KEYS = {one.history_key: one for one in (USUAL, *PROVIDERS.values()) if one.history_key}
@@ -36,12 +35,24 @@ class Reply:
     time: float | None = None
     """When the model wrote it, in seconds since 1970, where a log says so."""
 
+    _events: list[Event] | None = None
+
     def __init__(self, parts: list[Any]) -> None:
         self.parts = parts
 
-    @cached_property
+    @property
     def events(self) -> list[Event]:
-        return read_reply(self.parts, sys.maxsize)
+        if self._events is None:
+            self._events = self.read()
+        return self._events
+
+    @events.setter
+    def events(self, events: list[Event]) -> None:
+        self._events = events
+
+    def read(self) -> list[Event]:
+        """Return the events without keeping them, for a single pass over a long history."""
+        return read_reply(self.parts, sys.maxsize) if self._events is None else self._events
 
     @property
     def text(self) -> str:

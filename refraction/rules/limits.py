@@ -95,13 +95,14 @@ class _Shape(NamedTuple):
 
 
 def _entry_of(call: PastCall, shape: _Shape) -> dict[str, Json]:
-    """Return a call as an entry of `calls`. The call keeps it for later turns, until it gets another result or time."""
-    time = None if call.is_time_late else call.time
-    for entry, its_shape, its_result, its_time in call.entries:
+    """Return a call as an entry of `calls`. One that is read again keeps it, until it gets another result or time."""
+    time, kept = None if call.is_time_late else call.time, call.entries
+    for entry, its_shape, its_result, its_time in kept or ():
         if its_result is call.returned and its_time == time and its_shape == shape:
             return entry
     entry = _entry(shape, call.tool, call.args, call.outcome, as_data(call.data) if shape.has_result else None, time)
-    call.entries = ((entry, shape, call.returned, time), *call.entries[: _MAX_SHAPES - 1])
+    # A check with `messages=` reads each call once, and to keep those entries would add a tenth to it.
+    call.entries = () if kept is None else ((entry, shape, call.returned, time), *kept[: _MAX_SHAPES - 1])
     return entry
 
 
