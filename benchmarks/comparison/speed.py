@@ -19,7 +19,7 @@ from refraction import refract
 Work = Callable[[], object]
 
 _SLIPS = (WRONG_TOOL, WRONG_PARAMETER)
-_IMPORT = "import time; began = time.process_time(); import {}; print(time.process_time() - began)"
+_IMPORT = "import time; began = time.process_time(); {}; print(time.process_time() - began)"
 
 
 def measure() -> Figures:
@@ -82,10 +82,11 @@ def _import_ratio() -> float:
     """Both from bytecode, as after an install, whether or not a clone has any."""
     variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(WORK_FOLDER / "bytecode")}
 
-    def seconds(module: str) -> float:
-        return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(module)], env=variables))
+    def seconds(statement: str) -> float:
+        return float(subprocess.check_output([sys.executable, "-c", _IMPORT.format(statement)], env=variables))
 
-    own, base = zip(*((seconds("refraction"), seconds("pydantic.main")) for _ in range(7)), strict=True)
+    rounds = [(seconds("from refraction import refract"), seconds("import pydantic.main")) for _ in range(7)]
+    own, base = zip(*rounds, strict=True)
     return float(min(own) / min(base))
 
 

@@ -21,7 +21,7 @@ _SPEEDS = {
     "tools_valid": "Valid input, 10,000 / 1,000 tools",
     "tools_repair": "Repair, 10,000 / 1,000 tools",
     "steps_repair": "Repair, 500 / 50 steps",
-    "import": "`import refraction` / `import pydantic.main`",
+    "import": "`from refraction import refract` / `import pydantic.main`",
 }
 _FAMILIES = {
     "Tool names": ("tool",),
