@@ -9,7 +9,7 @@ from refraction.catalog import Schema, Tool
 from refraction.findings import Finding, ValueFinder, about
 from refraction.gate.harm import may_act
 from refraction.history import PastCall
-from refraction.history.history import is_partial
+from refraction.history.gaps import is_partial
 from refraction.history.identifiers import Value, identifier_in, is_new, values_of
 from refraction.history.origins import Place, describe_place
 from refraction.history.spelling import ValueMatcher, pattern, plain, split_prefix, squeezed, tokens

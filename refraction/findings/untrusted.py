@@ -17,7 +17,7 @@ from refraction.checker.validation import MAX_FAULTS
 from refraction.gate.harm import may_act, seems_harmless, seems_risky
 from refraction.history.calls import returned
 from refraction.history.fields import fields_in
-from refraction.history.history import is_partial, is_summary
+from refraction.history.gaps import is_partial, is_summary
 from refraction.history.identifiers import ADDRESS, Value, identifier_in, values_of
 from refraction.history.origins import Place, Source, describe_place
 from refraction.history.spelling import LINK, Scalar, ValueMatcher, is_link, plain

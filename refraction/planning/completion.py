@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Tool
 from refraction.checker import Flow, find_issues
-from refraction.differ.editor import MissingValue
+from refraction.differ.missing_values import MissingValue
 from refraction.differ.revision import Revision
 from refraction.gate.decision import Fix
 from refraction.gate.harm import seems_harmless, seems_risky

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from refraction.catalog import Catalog, Schema
 from refraction.history import History, PastCall
-from refraction.history.history import missing_calls
+from refraction.history.gaps import missing_calls
 from refraction.model.expressions import as_arguments, as_data, compiled
 from refraction.model.expressions.values import UnevaluableError
 from refraction.model.rules import Rule

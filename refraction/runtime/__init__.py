@@ -7,16 +7,18 @@ from refraction.model.lazy import lazy_names
 if TYPE_CHECKING:
     from refraction.runtime.audit import AuditLog, read_audit
     from refraction.runtime.decision import BlockedCallError, Decision, RepeatedCallError
+    from refraction.runtime.decorator import guarded
     from refraction.runtime.execution import Execution, Outcome
     from refraction.runtime.executor import aexecute, execute
-    from refraction.runtime.guard import Guard, guarded
+    from refraction.runtime.guard import Guard
 else:
     _LAZY = {
         "audit": ("AuditLog", "read_audit"),
         "decision": ("BlockedCallError", "Decision", "RepeatedCallError"),
         "execution": ("Execution", "Outcome"),
         "executor": ("aexecute", "execute"),
-        "guard": ("Guard", "guarded"),
+        "decorator": ("guarded",),
+        "guard": ("Guard",),
     }
     __getattr__, __dir__ = lazy_names(__name__, _LAZY)
 

@@ -20,8 +20,9 @@ from refraction.runtime.conversations import checked_memory
 from refraction.runtime.decision import Decision, internals_of
 from refraction.runtime.driver import ASYNC, SYNC, Driver, run_sync
 from refraction.runtime.execution import Execution, Job, Outcome, OutcomeStatus, Resumption
+from refraction.runtime.late_rules import released
 from refraction.runtime.modes import duplicates, enforce
-from refraction.runtime.schedule import Flag, Schedule, Settings, released
+from refraction.runtime.schedule import Flag, Schedule, Settings
 
 Tools: TypeAlias = Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]]
 

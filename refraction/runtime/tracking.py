@@ -18,7 +18,7 @@ from refraction.checker import Flow
 from refraction.errors import FormatError, LedgerError, OptionError
 from refraction.history import History, PastCall
 from refraction.history.calls import Returned, known_as, raised, returned
-from refraction.history.history import missing_calls
+from refraction.history.gaps import missing_calls
 from refraction.history.resuming import RecentHistories
 from refraction.history.tracked import (
     CallLog,

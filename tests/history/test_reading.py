@@ -16,7 +16,8 @@ from pydantic_ai import messages as pai
 from refraction import HistoryError, Limits, Policy, refract
 from refraction.history.calls import returned
 from refraction.history.failures import may_pass
-from refraction.history.history import is_partial, read_history
+from refraction.history.gaps import is_partial
+from refraction.history.history import read_history
 from tests.history.shop import SHOP, codes, did, ruled, says, user
 
 ASK = "Cancel my order, please."

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from refraction.history.history import framework_history, is_partial, missing_calls
+from refraction.history.gaps import is_partial, missing_calls
+from refraction.history.history import framework_history
 from refraction.messages import transcripts
 from refraction.messages.events import Prompt
 from refraction.messages.transcripts import agent_of, read_transcript, subagent_of
